@@ -1,0 +1,103 @@
+use std::sync::Arc;
+
+use imbl::OrdMap;
+
+use super::{Applied, host_mut, job_mut, require};
+use crate::{
+    AttemptId, AttemptStatus, JobEvicted, JobScheduled, JobStateUpdated, Seq, State,
+    state::{Attempt, Host, Slot},
+};
+
+impl State {
+    pub(super) fn job_scheduled(&mut self, fact: &JobScheduled) -> Applied {
+        require(fact.attempt.seq == self.next_seq, "the attempt's ID is not its seq")?;
+        let job = job_mut(&mut self.jobs, &fact.job)?;
+        let spec = &job.version(fact.version).ok_or("the job has no such version")?.spec;
+        let attempt = Attempt {
+            id: fact.attempt,
+            job: fact.job.clone(),
+            version: fact.version,
+            group: fact.group.clone(),
+            index: fact.index,
+            host: fact.host.clone(),
+            resources: spec.groups.get(&fact.group).ok_or("the job has no such group")?.resources(),
+            ports: fact.ports.clone(),
+            failures: fact.failures,
+            eviction: None,
+            superseded: false,
+            revision: 0,
+            status: AttemptStatus::default(),
+            updated_seq: self.next_seq,
+            updated_time: self.time,
+        };
+        let slot = Slot::of(job.id, &attempt);
+        let same_instance =
+            |other: &&Slot| (other.0, &other.1, other.2) == (slot.0, &slot.1, slot.2);
+        if let Some(previous) = self.slots.get_prev(&slot).filter(same_instance).cloned() {
+            let earlier = &self.attempts[&previous.3];
+            if earlier.is_live() {
+                let id = earlier.id;
+                attempt_mut(&mut self.attempts, id)?.superseded = true;
+            } else {
+                job.tally.remove(earlier.status.state);
+                self.attempts.remove(&previous.3);
+                self.slots.remove(&previous);
+            }
+        }
+        job.tally.add(attempt.status.state);
+        job.blocked.remove(&fact.group);
+        occupy(host_mut(&mut self.hosts, &fact.host)?, &attempt);
+        self.slots.insert(slot);
+        self.attempts.insert(self.next_seq, Arc::new(attempt));
+        Ok(())
+    }
+
+    pub(super) fn job_state_updated(&mut self, fact: &JobStateUpdated) -> Applied {
+        let attempt = attempt_mut(&mut self.attempts, fact.attempt)?;
+        let job = job_mut(&mut self.jobs, &attempt.job)?;
+        let was_live = attempt.is_live();
+        job.tally.remove(attempt.status.state);
+        attempt.revision = fact.revision;
+        attempt.status = fact.status.clone();
+        (attempt.updated_seq, attempt.updated_time) = (self.next_seq, self.time);
+        if was_live != attempt.is_live() {
+            let host = host_mut(&mut self.hosts, &attempt.host)?;
+            host.obstacles.extend(fact.status.obstacle.clone());
+            // An attempt comes back to life when a lost host returns with it still running.
+            if was_live { vacate(host, attempt) } else { occupy(host, attempt) }
+        }
+        if attempt.superseded && !attempt.is_live() {
+            self.slots.remove(&Slot::of(job.id, attempt));
+            self.attempts.remove(&fact.attempt.seq);
+        } else {
+            job.tally.add(attempt.status.state);
+        }
+        Ok(())
+    }
+
+    pub(super) fn job_evicted(&mut self, fact: &JobEvicted) -> Applied {
+        let attempt = attempt_mut(&mut self.attempts, fact.attempt)?;
+        attempt.eviction = Some(fact.reason);
+        (attempt.updated_seq, attempt.updated_time) = (self.next_seq, self.time);
+        Ok(())
+    }
+}
+
+fn attempt_mut(attempts: &mut OrdMap<Seq, Arc<Attempt>>, id: AttemptId) -> Applied<&mut Attempt> {
+    let attempt = attempts.get_mut(&id.seq).filter(|attempt| attempt.id == id);
+    attempt.map(Arc::make_mut).ok_or_else(|| format!("there is no attempt {id}"))
+}
+
+fn occupy(host: &mut Host, attempt: &Attempt) {
+    host.used += attempt.resources;
+    host.attempts.insert(attempt.id.seq);
+    host.ports.extend(attempt.ports.values().copied());
+}
+
+fn vacate(host: &mut Host, attempt: &Attempt) {
+    host.used -= attempt.resources;
+    host.attempts.remove(&attempt.id.seq);
+    for port in attempt.ports.values() {
+        host.ports.remove(port);
+    }
+}

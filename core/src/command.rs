@@ -1,0 +1,130 @@
+//! Commands: requests to the leader, each of which yields events or a refusal.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Actor, AttemptId, AttemptStatus, Hash, HostInfo, JobKey, Name, Obstacle, RequestStamp, Seq,
+    event::stored_bytes, spec::JobSpec, status::worded_enum,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    pub actor: Actor,
+    /// The client's idempotency key. An agent needs none: its reports can be repeated.
+    pub key: Option<String>,
+    pub command: Command,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Command {
+    SubmitJob {
+        spec: Arc<JobSpec>,
+        /// Run it again even if this very spec has completed.
+        again: bool,
+    },
+    StopJob {
+        job: JobKey,
+        purge: bool,
+    },
+    /// Purges a job that history still finds but the live state no longer holds.
+    PurgeRetiredJob {
+        job: JobKey,
+    },
+    JoinHost {
+        host: Name,
+        info: Arc<HostInfo>,
+        /// What the agent runs, or ran without the end being acknowledged.
+        attempts: Vec<(AttemptId, AttemptStatus)>,
+    },
+    Report {
+        host: Name,
+        report: Report,
+    },
+}
+
+/// What an agent tells the leader. One that is late or repeated changes nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Report {
+    Bid {
+        offer: Seq,
+        group: Name,
+        count: u32,
+        ports: Vec<u16>,
+    },
+    Decline {
+        offer: Seq,
+        group: Name,
+        obstacle: Obstacle,
+    },
+    ObstacleCleared {
+        obstacle: Obstacle,
+    },
+    /// Taken only if `revision` is above the attempt's, and the attempt has not ended.
+    Status {
+        attempt: AttemptId,
+        revision: u32,
+        status: AttemptStatus,
+    },
+}
+
+/// An accepted command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outcome {
+    /// Its first event; none if there was nothing to change. A retry gets the original's.
+    pub seq: Option<Seq>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub kind: RefusalKind,
+    pub message: String,
+}
+
+worded_enum! {
+    pub enum RefusalKind {
+        /// The request is wrong in itself.
+        Invalid = "invalid",
+        NotFound = "not_found",
+        /// The request makes no sense in the present state.
+        Conflict = "conflict",
+        Unauthenticated = "unauthenticated",
+        Forbidden = "forbidden",
+        /// The request may succeed later or elsewhere; a retry with the same key is safe.
+        Unavailable = "unavailable",
+        /// The log cannot be written or read, as on a full disk.
+        Storage = "storage",
+    }
+}
+
+impl Refusal {
+    pub fn new(kind: RefusalKind, message: impl Into<String>) -> Self {
+        Refusal { kind, message: message.into() }
+    }
+
+    pub fn no_such_job(job: &JobKey) -> Self {
+        Refusal::new(RefusalKind::NotFound, format!("there is no job named {job}"))
+    }
+}
+
+impl Request {
+    pub fn stamp(&self) -> Option<RequestStamp> {
+        let key = self.key.as_ref()?;
+        let command = rmp_serde::to_vec_named(&self.command).expect("a command always encodes");
+        let [a, b, c, d, ..] = Hash::of(&command).0;
+        Some(RequestStamp {
+            key: Hash::of(format!("{}\n{key}", self.actor.as_str()).as_bytes()),
+            fingerprint: u32::from_le_bytes([a, b, c, d]),
+        })
+    }
+}
+
+impl HostInfo {
+    pub fn stored_bytes(&self) -> usize {
+        stored_bytes(self)
+    }
+}

@@ -1,0 +1,185 @@
+//! The fields of each kind of event.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    AttemptId, AttemptStatus, EvictionReason, Generation, Hash, HostInfo, JobKey, JobPhase, Name,
+    Obstacle, Ports, Seq, Timestamp, is_default, spec::JobSpec,
+};
+
+/// Structs that are stored in the log.
+macro_rules! stored {
+    ($($item:item)+) => {$(
+        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        $item
+    )+};
+}
+
+stored! {
+    /// Opens every log, and every leader's term.
+    pub struct LeaderElected {
+        pub server: Name,
+        pub epoch: u64,
+        pub generation: Generation,
+    }
+
+    /// Idempotency keys of commands before this `seq` are no longer remembered.
+    pub struct RequestsForgotten {
+        pub before: Seq,
+    }
+
+    /// A host is new, is back, or has changed.
+    pub struct HostJoined {
+        pub host: Name,
+        /// The host's own number for life: the index of its instance of each system job.
+        pub ordinal: u32,
+        pub info: Arc<HostInfo>,
+    }
+
+    pub struct HostLost {
+        pub host: Name,
+    }
+
+    pub struct HostObstacleCleared {
+        pub host: Name,
+        pub obstacle: Obstacle,
+    }
+
+    /// A new job, or a new version of one.
+    pub struct JobSubmitted {
+        pub job: JobKey,
+        pub version: u32,
+        pub spec_hash: Hash,
+        /// Left out if one of the job's remembered versions has this hash.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub spec: Option<Arc<JobSpec>>,
+        /// Earlier versions that leave the state.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub forget_versions: Vec<u32>,
+    }
+
+    pub struct JobPhaseChanged {
+        pub job: JobKey,
+        pub phase: JobPhase,
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub message: Option<String>,
+        /// The job starts afresh: its attempts, which have all ended, leave the state.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub afresh: bool,
+    }
+
+    /// The job is now `stopping`.
+    pub struct JobStopRequested {
+        pub job: JobKey,
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub purge: bool,
+    }
+
+    /// The job is now `stopped`: nothing of it runs.
+    pub struct JobStopped {
+        pub job: JobKey,
+    }
+
+    /// A finished job leaves the live state, and is still found by its name.
+    pub struct JobRetired {
+        pub job: JobKey,
+    }
+
+    /// A finished or retired job is no longer found by its name. Its events stay.
+    pub struct JobPurged {
+        pub job: JobKey,
+    }
+
+    /// Instances of a group cannot be placed. Logged once; they then wait in silence.
+    pub struct JobBlocked {
+        pub job: JobKey,
+        pub group: Name,
+        pub message: String,
+    }
+
+    pub struct JobOffered {
+        pub job: JobKey,
+        pub version: u32,
+        pub deadline: Timestamp,
+        /// Sorted by host, then group.
+        pub invitations: Vec<Invitation>,
+    }
+
+    /// Asks one host to run instances of one group.
+    pub struct Invitation {
+        pub host: Name,
+        pub group: Name,
+        pub count: u32,
+        /// A host to fall back on. Capacity is held on first choices only.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub spare: bool,
+    }
+
+    pub struct JobBid {
+        pub job: JobKey,
+        pub offer: Seq,
+        pub host: Name,
+        pub group: Name,
+        /// How many of the offered instances the host can take.
+        pub count: u32,
+        /// Free ports, for the instances' dynamic ones.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub ports: Vec<u16>,
+    }
+
+    pub struct JobDeclined {
+        pub job: JobKey,
+        pub offer: Seq,
+        pub host: Name,
+        pub group: Name,
+        pub obstacle: Obstacle,
+    }
+
+    /// The offer's held capacity is free again. Its awards follow in the same record.
+    pub struct JobOfferClosed {
+        pub job: JobKey,
+        pub offer: Seq,
+        /// Hosts that had not answered by the deadline.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub silent: Vec<Name>,
+    }
+
+    /// A new attempt. The instance's earlier attempts leave the state, each once it has ended.
+    pub struct JobScheduled {
+        pub job: JobKey,
+        pub group: Name,
+        pub index: u32,
+        pub host: Name,
+        pub attempt: AttemptId,
+        pub version: u32,
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub ports: Ports,
+        /// How many attempts of this instance failed in a row before this one.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub failures: u32,
+    }
+
+    pub struct JobStateUpdated {
+        pub job: JobKey,
+        pub group: Name,
+        pub index: u32,
+        pub host: Name,
+        pub attempt: AttemptId,
+        /// Rises with each update of the attempt, so that a late report is known to be late.
+        pub revision: u32,
+        pub status: AttemptStatus,
+    }
+
+    /// The host is to stop an attempt, which holds its capacity until it has ended.
+    pub struct JobEvicted {
+        pub job: JobKey,
+        pub group: Name,
+        pub index: u32,
+        pub host: Name,
+        pub attempt: AttemptId,
+        pub reason: EvictionReason,
+    }
+}

@@ -1,0 +1,57 @@
+//! The flat JSON form of an event, which `orch tail events` prints and subscribers read.
+
+use serde_json::{Map, Value, json};
+
+use crate::{Event, Seq, Timestamp};
+
+impl Event {
+    /// The fixed fields come first and are always there, null where they do not apply. The fact's
+    /// own follow, with those of its `status` lifted to the top.
+    pub fn to_json(&self, seq: Seq, time: Timestamp) -> Value {
+        let job = self.fact.job();
+        let mut flat = object(json!({
+            "seq": seq,
+            "time": time,
+            "kind": self.fact.kind(),
+            "cause": self.cause,
+            "actor": self.actor,
+            "namespace": job.map(|job| &job.namespace),
+            "job": job.map(|job| &job.name),
+            "host": self.fact.host(),
+        }));
+        for (name, value) in object(json!(self.fact)).into_values().flat_map(object) {
+            match name.as_str() {
+                "job" | "host" => {}
+                "status" => flat.extend(object(value)),
+                _ => drop(flat.insert(name, value)),
+            }
+        }
+        Value::Object(flat)
+    }
+}
+
+fn object(value: Value) -> Map<String, Value> {
+    match value {
+        Value::Object(fields) => fields,
+        _ => Map::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::*;
+
+    #[test]
+    fn a_bid_has_the_documented_shape() {
+        let (web, host) = (Name::new("web").unwrap(), Name::new("a").unwrap());
+        let job = JobKey { namespace: Name::DEFAULT, name: web.clone() };
+        let fact =
+            JobBid { job, offer: 11, host: host.clone(), group: web, count: 1, ports: vec![] };
+        let event =
+            Event { cause: Some(11), actor: Actor::host(&host), request: None, fact: fact.into() };
+        assert_eq!(
+            event.to_json(12, "2026-12-25T10:00:00.123Z".parse().unwrap()).to_string(),
+            r#"{"seq":12,"time":"2026-12-25T10:00:00.123Z","kind":"job_bid","cause":11,"actor":"host:a","namespace":"default","job":"web","host":"a","offer":11,"group":"web","count":1}"#
+        );
+    }
+}

@@ -1,0 +1,137 @@
+//! Events: the facts that the log holds.
+//!
+//! They are stored with their field names, and decoding refuses a kind or field that it does not
+//! know. To change one compatibly, add a field that is left out at its default.
+
+mod facts;
+mod json;
+
+use std::io;
+
+pub use facts::*;
+use serde::{Deserialize, Serialize};
+
+use crate::{Actor, Hash, JobKey, Name, Seq, is_default};
+
+/// A fact and its origin. Its `seq` and time come from the record that holds it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Event {
+    /// The event that led to this one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cause: Option<Seq>,
+    pub actor: Actor,
+    /// On the first event of a command that carried an idempotency key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub request: Option<RequestStamp>,
+    pub fact: Fact,
+}
+
+/// Lets a retry be recognised.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RequestStamp {
+    /// Of the actor and the key, so that one client cannot collide with another.
+    pub key: Hash,
+    /// Of the command, so that a key used again for something else is noticed.
+    pub fingerprint: u32,
+}
+
+impl Event {
+    /// The bytes that this event takes in a record.
+    pub fn stored_bytes(&self) -> usize {
+        stored_bytes(self)
+    }
+}
+
+pub(crate) fn stored_bytes(value: &impl Serialize) -> usize {
+    struct Counter(usize);
+    impl io::Write for Counter {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut counter = Counter(0);
+    rmp_serde::encode::write_named(&mut counter, value).expect("model types always encode");
+    counter.0
+}
+
+/// Declares [`Fact`] from one table: each kind's type and word, and the fields that name its job
+/// and host.
+macro_rules! facts {
+    ($($variant:ident = $kind:literal $(, job: $job:ident)? $(, host: $host:ident)?;)+) => {
+        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum Fact {
+            $(#[serde(rename = $kind)] $variant($variant),)+
+        }
+
+        $(impl From<$variant> for Fact {
+            fn from(fact: $variant) -> Fact {
+                Fact::$variant(fact)
+            }
+        })+
+
+        impl Fact {
+            pub const KINDS: &[&str] = &[$($kind),+];
+
+            pub fn kind(&self) -> &'static str {
+                match self {
+                    $(Fact::$variant(_) => $kind,)+
+                }
+            }
+
+            pub fn job(&self) -> Option<&JobKey> {
+                match self {
+                    $(Fact::$variant(_fact) => None$(.or(Some(&_fact.$job)))?,)+
+                }
+            }
+
+            pub fn host(&self) -> Option<&Name> {
+                match self {
+                    $(Fact::$variant(_fact) => None$(.or(Some(&_fact.$host)))?,)+
+                }
+            }
+        }
+    };
+}
+
+facts! {
+    LeaderElected = "leader_elected";
+    RequestsForgotten = "requests_forgotten";
+
+    HostJoined = "host_joined", host: host;
+    HostLost = "host_lost", host: host;
+    HostObstacleCleared = "host_obstacle_cleared", host: host;
+
+    JobSubmitted = "job_submitted", job: job;
+    JobPhaseChanged = "job_phase_changed", job: job;
+    JobStopRequested = "job_stop_requested", job: job;
+    JobStopped = "job_stopped", job: job;
+    JobRetired = "job_retired", job: job;
+    JobPurged = "job_purged", job: job;
+
+    JobBlocked = "job_blocked", job: job;
+    JobOffered = "job_offered", job: job;
+    JobBid = "job_bid", job: job, host: host;
+    JobDeclined = "job_declined", job: job, host: host;
+    JobOfferClosed = "job_offer_closed", job: job;
+
+    JobScheduled = "job_scheduled", job: job, host: host;
+    JobStateUpdated = "job_state_updated", job: job, host: host;
+    JobEvicted = "job_evicted", job: job, host: host;
+}
+
+impl Fact {
+    /// Whether the fact is about `host`, or is an offer that invites it.
+    pub fn involves(&self, host: &str) -> bool {
+        match self {
+            Fact::JobOffered(offer) => offer.invitations.iter().any(|to| *to.host == *host),
+            Fact::JobOfferClosed(closed) => closed.silent.iter().any(|silent| **silent == *host),
+            _ => self.host().is_some_and(|own| **own == *host),
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! orch's model: what users ask for ([`spec`], [`Command`]), what happened ([`Event`]), and what
+//! that adds up to ([`State`]). Nothing here does I/O, reads a clock or draws a random number.
+
+mod apply;
+mod command;
+mod digest;
+mod event;
+mod ids;
+pub mod invariants;
+pub mod limits;
+pub mod link;
+mod name;
+mod resources;
+pub mod slice;
+pub mod spec;
+pub mod state;
+mod status;
+mod time;
+
+pub use apply::ApplyError;
+pub use command::{Command, Outcome, Refusal, RefusalKind, Report, Request};
+pub use event::*;
+pub use ids::{Actor, AttemptId, Generation, Hash, JobKey, Seq};
+pub use name::{Name, NameError};
+pub use resources::{Resources, format_bytes, format_cores};
+pub use state::State;
+pub use status::*;
+pub use time::{Millis, Timestamp};
+
+/// Stored types leave out fields that hold their default, so that adding a field changes neither
+/// the bytes nor the hash of anything that does not use it.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

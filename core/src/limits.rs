@@ -1,0 +1,22 @@
+//! The limits that users can meet. Input past one is refused before anything is stored.
+
+/// One size holds on every log; it leaves room for headers under NATS's 1 MiB.
+pub const MAX_RECORD_BYTES: usize = 1000 * 1024;
+/// A job's spec, encoded.
+pub const MAX_SPEC_BYTES: usize = 256 * 1024;
+pub const MAX_NAME_BYTES: usize = 128;
+pub const MAX_INSTANCES_PER_JOB: u64 = 1_000_000;
+pub const MAX_GROUPS_PER_JOB: usize = 64;
+pub const MAX_TASKS_PER_GROUP: usize = 32;
+pub const MAX_PORTS_PER_GROUP: usize = 64;
+/// Linux refuses to start a process with a longer argument or variable.
+pub const MAX_ARGUMENT_BYTES: usize = 128 * 1024 - 1;
+pub const MAX_CPU_MILLIS: u64 = 1_000_000 * 1000;
+/// Memory or disk, of a task or a host: 1 PiB. Sums of these cannot overflow.
+pub const MAX_SIZE_BYTES: u64 = 1 << 50;
+/// Any duration in a spec: ten years.
+pub const MAX_DURATION_MS: u64 = 10 * 365 * 24 * 3600 * 1000;
+/// A reason that an agent gives. Longer ones are cut.
+pub const MAX_MESSAGE_BYTES: usize = 512;
+/// A host's attributes and labels together, encoded.
+pub const MAX_HOST_INFO_BYTES: usize = 32 * 1024;

@@ -1,0 +1,179 @@
+//! A job as orch stores it. Every file format is read into these types, with that format's defaults
+//! already filled in: a `#[serde(default)]` here is part of the log's format and never changes.
+
+mod validate;
+pub mod variables;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+pub use validate::SpecProblem;
+
+use crate::{Hash, JobKey, Millis, Name, Resources, is_default, status::worded_enum};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct JobSpec {
+    pub namespace: Name,
+    pub name: Name,
+    pub kind: JobKind,
+    pub groups: BTreeMap<Name, GroupSpec>,
+}
+
+worded_enum! {
+    pub enum JobKind {
+        /// Runs until it is stopped.
+        Service = "service",
+        /// Runs to its end.
+        Batch = "batch",
+        /// A service with one instance on every matching host.
+        System = "system",
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GroupSpec {
+    /// Always 1 in a system job, where it is for each host.
+    pub count: u32,
+    pub tasks: BTreeMap<Name, TaskSpec>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ports: BTreeMap<Name, Port>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub restart: RestartPolicy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Port {
+    Dynamic,
+    Static(u16),
+}
+
+/// How the agent restarts a task in place. A service's task is restarted whenever it exits, a batch
+/// task only when it fails. Once the restarts are used up, the attempt fails.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RestartPolicy {
+    /// Restarts allowed for each task, unless `unlimited`.
+    pub attempts: u32,
+    pub unlimited: bool,
+    /// The first wait. It doubles with each restart in a row.
+    pub delay_ms: Millis,
+    pub max_delay_ms: Millis,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TaskSpec {
+    /// The program and its arguments. No shell is involved.
+    pub command: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub env: BTreeMap<String, String>,
+    pub resources: Resources,
+    pub stop_signal: Signal,
+    /// Between the stop signal and the kill.
+    pub kill_timeout_ms: Millis,
+    pub output: OutputLimits,
+}
+
+worded_enum! {
+    pub enum Signal {
+        Hup = "SIGHUP",
+        Int = "SIGINT",
+        Quit = "SIGQUIT",
+        Kill = "SIGKILL",
+        Usr1 = "SIGUSR1",
+        Usr2 = "SIGUSR2",
+        Term = "SIGTERM",
+        Winch = "SIGWINCH",
+    }
+}
+
+/// Rotation of standard output and of standard error, each on its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OutputLimits {
+    pub max_file_bytes: u64,
+    /// Including the file being written.
+    pub max_files: u32,
+}
+
+impl JobSpec {
+    /// A job of one group with one task, both named after the job, with the native defaults.
+    pub fn of_one_task(name: Name, kind: JobKind, command: Vec<String>) -> Self {
+        let group = GroupSpec {
+            count: 1,
+            tasks: [(name.clone(), TaskSpec::native(command))].into(),
+            restart: RestartPolicy::native(kind),
+            ..GroupSpec::default()
+        };
+        JobSpec {
+            namespace: Name::DEFAULT,
+            name: name.clone(),
+            kind,
+            groups: [(name, group)].into(),
+        }
+    }
+
+    pub fn key(&self) -> JobKey {
+        JobKey { namespace: self.namespace.clone(), name: self.name.clone() }
+    }
+
+    pub fn hash(&self) -> Hash {
+        Hash::of(&self.encode())
+    }
+
+    /// The groups' counts together.
+    pub fn instances(&self) -> u64 {
+        self.groups.values().map(|group| u64::from(group.count)).sum()
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        rmp_serde::to_vec_named(self).expect("a spec always encodes")
+    }
+}
+
+impl GroupSpec {
+    /// What one instance needs.
+    pub fn resources(&self) -> Resources {
+        self.tasks.values().map(|task| task.resources).sum()
+    }
+
+    pub fn static_ports(&self) -> impl Iterator<Item = u16> + '_ {
+        self.ports.values().filter_map(|port| match port {
+            Port::Static(number) => Some(*number),
+            Port::Dynamic => None,
+        })
+    }
+
+    pub fn dynamic_ports(&self) -> usize {
+        self.ports.values().filter(|port| **port == Port::Dynamic).count()
+    }
+}
+
+impl RestartPolicy {
+    /// The native default: a service always comes back, and batch work is not retried.
+    pub fn native(kind: JobKind) -> Self {
+        RestartPolicy {
+            attempts: 0,
+            unlimited: kind != JobKind::Batch,
+            delay_ms: Millis(500),
+            max_delay_ms: Millis::seconds(30),
+        }
+    }
+}
+
+impl TaskSpec {
+    /// A task with the native defaults.
+    pub fn native(command: Vec<String>) -> Self {
+        TaskSpec {
+            command,
+            env: BTreeMap::new(),
+            resources: Resources { cpu_millis: 100, memory_bytes: 128 << 20, disk_bytes: 0 },
+            stop_signal: Signal::Term,
+            kill_timeout_ms: Millis::seconds(5),
+            output: OutputLimits { max_file_bytes: 10 << 20, max_files: 10 },
+        }
+    }
+}

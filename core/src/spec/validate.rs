@@ -1,0 +1,208 @@
+//! The rules that every spec obeys, whichever file or client it came from.
+
+use std::{collections::BTreeMap, fmt};
+
+use super::{GroupSpec, JobKind, JobSpec, Port, TaskSpec, variables};
+use crate::{Millis, format_bytes, format_cores, limits::*};
+
+/// One thing wrong with a spec.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SpecProblem {
+    /// Where, in the words of the native file's long form: `groups`, `web`, `count`.
+    pub path: Vec<String>,
+    pub message: String,
+}
+
+impl fmt::Display for SpecProblem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.path.is_empty() {
+            write!(f, "{}: ", self.path.join("."))?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+/// Collects problems while it walks a spec.
+#[derive(Default)]
+pub(super) struct Findings {
+    path: Vec<String>,
+    problems: Vec<SpecProblem>,
+}
+
+impl Findings {
+    pub(super) fn inside(&mut self, steps: &[&str], check: impl FnOnce(&mut Self)) {
+        let depth = self.path.len();
+        self.path.extend(steps.iter().map(|step| step.to_string()));
+        check(self);
+        self.path.truncate(depth);
+    }
+
+    pub(super) fn add(&mut self, steps: &[&str], message: impl Into<String>) {
+        self.inside(steps, |found| {
+            found.problems.push(SpecProblem { path: found.path.clone(), message: message.into() });
+        });
+    }
+
+    pub(super) fn at_most(&mut self, steps: &[&str], what: &str, count: usize, limit: usize) {
+        if count > limit {
+            self.add(steps, format!("there can be at most {limit} {what}, and there are {count}"));
+        }
+    }
+
+    pub(super) fn duration(&mut self, steps: &[&str], duration: Millis) {
+        if duration.0 > MAX_DURATION_MS {
+            self.add(steps, format!("a duration can be at most {}", Millis(MAX_DURATION_MS)));
+        }
+    }
+}
+
+impl JobSpec {
+    /// Everything that is wrong with this spec; empty if it can run.
+    pub fn problems(&self) -> Vec<SpecProblem> {
+        let mut found = Findings::default();
+        let bytes = self.encode().len();
+        if bytes > MAX_SPEC_BYTES {
+            let (limit, size) = (format_bytes(MAX_SPEC_BYTES as u64), format_bytes(bytes as u64));
+            found.add(
+                &[],
+                format!("a job can take at most {limit} when stored, and this one takes {size}"),
+            );
+            return found.problems;
+        }
+        if self.groups.is_empty() {
+            found.add(&["groups"], "a job needs at least one group");
+        }
+        found.at_most(&["groups"], "groups in a job", self.groups.len(), MAX_GROUPS_PER_JOB);
+        let largest = self.groups.iter().max_by_key(|(_, group)| group.count);
+        if let Some((name, _)) = largest {
+            let (count, limit) = (self.instances() as usize, MAX_INSTANCES_PER_JOB as usize);
+            found.at_most(&["groups", name, "count"], "instances in a job", count, limit);
+        }
+        for (name, group) in &self.groups {
+            found.inside(&["groups", name], |found| check_group(found, self.kind, group));
+        }
+        found.problems
+    }
+}
+
+fn check_group(found: &mut Findings, kind: JobKind, group: &GroupSpec) {
+    if kind == JobKind::System && group.count != 1 {
+        found.add(&["count"], "a system job runs one instance on every host, so it takes no count");
+    }
+    if group.tasks.is_empty() {
+        found.add(&["tasks"], "a group needs at least one task");
+    }
+    found.at_most(&["tasks"], "tasks in a group", group.tasks.len(), MAX_TASKS_PER_GROUP);
+    found.duration(&["restart", "delay"], group.restart.delay_ms);
+    found.duration(&["restart", "max_delay"], group.restart.max_delay_ms);
+    if group.restart.max_delay_ms < group.restart.delay_ms {
+        found.add(&["restart", "max_delay"], "max_delay cannot be shorter than delay");
+    }
+    check_ports(found, group);
+    for (name, task) in &group.tasks {
+        found.inside(&["tasks", name], |found| check_task(found, group, task));
+    }
+}
+
+fn check_ports(found: &mut Findings, group: &GroupSpec) {
+    found.at_most(&["ports"], "ports in a group", group.ports.len(), MAX_PORTS_PER_GROUP);
+    let (mut numbers, mut env_names) = (BTreeMap::new(), BTreeMap::new());
+    for (label, port) in &group.ports {
+        let at = ["ports", label];
+        if !label.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
+            found.add(&at, "a port's label can hold only letters, digits, - and _");
+        }
+        let env_name = variables::port_env_name(label);
+        if let Some(other) = env_names.insert(env_name.clone(), label) {
+            found.add(&at, format!("ports {other} and {label} would both be {env_name}"));
+        }
+        match *port {
+            Port::Static(0) => found.add(&at, "a port is a number from 1 to 65535, or dynamic"),
+            Port::Static(number) => {
+                if let Some(other) = numbers.insert(number, label) {
+                    found.add(&at, format!("ports {other} and {label} both ask for {number}"));
+                }
+            }
+            Port::Dynamic => {}
+        }
+    }
+}
+
+fn check_task(found: &mut Findings, group: &GroupSpec, task: &TaskSpec) {
+    if task.command.first().is_none_or(String::is_empty) {
+        found.add(&["command"], "a task needs a command, starting with the program to run");
+    }
+    for (position, argument) in task.command.iter().enumerate() {
+        check_text(found, &["command", &position.to_string()], group, argument, 0);
+    }
+    for (name, value) in &task.env {
+        if name.is_empty() || name.contains(['=', '\0']) {
+            found.add(&["env", name], "a variable's name cannot be empty or hold = or a NUL byte");
+        }
+        check_text(found, &["env", name], group, value, name.len() + 1);
+    }
+    if !(1..=MAX_CPU_MILLIS).contains(&task.resources.cpu_millis) {
+        let most = format_cores(MAX_CPU_MILLIS);
+        found.add(&["resources", "cpu"], format!("cpu is in cores, from 0.001 to {most}"));
+    }
+    let most = format_bytes(MAX_SIZE_BYTES);
+    if !(1 << 20..=MAX_SIZE_BYTES).contains(&task.resources.memory_bytes) {
+        found.add(&["resources", "memory"], format!("memory goes from 1 MiB to {most}"));
+    }
+    if task.resources.disk_bytes > MAX_SIZE_BYTES {
+        found.add(&["resources", "disk"], format!("disk can be at most {most}"));
+    }
+    found.duration(&["kill_timeout"], task.kill_timeout_ms);
+    if !(1024..=MAX_SIZE_BYTES).contains(&task.output.max_file_bytes) {
+        found.add(&["output", "max_file_size"], format!("max_file_size goes from 1 KiB to {most}"));
+    }
+    if !(1..=1000).contains(&task.output.max_files) {
+        found.add(&["output", "max_files"], "max_files goes from 1 to 1000");
+    }
+}
+
+fn check_text(
+    found: &mut Findings,
+    at: &[&str],
+    group: &GroupSpec,
+    text: &str,
+    prefix_bytes: usize,
+) {
+    if text.contains('\0') {
+        found.add(at, "a NUL byte cannot be passed to a process");
+    }
+    found.at_most(
+        at,
+        "bytes in an argument or variable",
+        prefix_bytes + text.len(),
+        MAX_ARGUMENT_BYTES,
+    );
+    for name in variables::used_in(text) {
+        match name.split_once('.') {
+            Some(("port", label)) if group.ports.contains_key(label) => {}
+            Some(("port", label)) => {
+                let labels: Vec<&str> = group.ports.keys().map(|label| label.as_str()).collect();
+                let hint = match labels.as_slice() {
+                    [] => format!("add `ports: {{{label}: dynamic}}`"),
+                    labels => format!("its ports are {}", labels.join(", ")),
+                };
+                found.add(
+                    at,
+                    format!("${{{name}}} names a port that the group does not have; {hint}"),
+                );
+            }
+            Some(("secret", _)) => {
+                found
+                    .add(at, format!("${{{name}}} needs a secret store, which orch does not have"));
+            }
+            _ if variables::FIXED.contains(&name.as_str()) => {}
+            _ => {
+                let known = variables::FIXED.join(", ");
+                found.add(
+                    at,
+                    format!("${{{name}}} is not a variable; there are port.LABEL, {known}"),
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The `${...}` names that orch replaces in a task's command and environment.
+//!
+//! Only a dotted name under one of orch's own prefixes is a variable. `$X`, `${X}`, `${a.b}` and
+//! `$$` belong to the task, and reach it as written.
+
+const PREFIXES: [&str; 7] = ["port", "secret", "job", "group", "instance", "host", "task"];
+
+/// The variables that every task has, beside one `port.LABEL` for each port.
+pub const FIXED: [&str; 7] = [
+    "job.name",
+    "job.namespace",
+    "group.name",
+    "instance.index",
+    "host.name",
+    "task.name",
+    "task.dir",
+];
+
+/// Replaces each variable with `value_of` its name. One without a value stays as written.
+pub fn expand(text: &str, mut value_of: impl FnMut(&str) -> Option<String>) -> String {
+    let mut expanded = String::with_capacity(text.len());
+    let mut rest = text;
+    while let Some(dollar) = rest.find('$') {
+        expanded.push_str(&rest[..dollar]);
+        rest = &rest[dollar..];
+        let replacement = variable_at(rest).and_then(|name| Some((name.len(), value_of(name)?)));
+        let taken = if let Some((name_bytes, value)) = replacement {
+            expanded.push_str(&value);
+            name_bytes + "${}".len()
+        } else {
+            let kept = if rest.starts_with("$$") { "$$" } else { "$" };
+            expanded.push_str(kept);
+            kept.len()
+        };
+        rest = &rest[taken..];
+    }
+    expanded + rest
+}
+
+/// The names of the variables in `text`.
+pub fn used_in(text: &str) -> Vec<String> {
+    let mut names = Vec::new();
+    expand(text, |name| {
+        names.push(name.to_owned());
+        None
+    });
+    names
+}
+
+/// `http-admin` gives `ORCH_PORT_HTTP_ADMIN`.
+pub fn port_env_name(label: &str) -> String {
+    let spelled = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { '_' };
+    "ORCH_PORT_".chars().chain(label.chars().map(spelled)).collect()
+}
+
+fn variable_at(text: &str) -> Option<&str> {
+    let inside = text.strip_prefix("${")?;
+    // Stopping at the next `$` keeps a text of many unclosed `${` linear.
+    let end = inside.find(['}', '$'])?;
+    let name = &inside[..end];
+    let (prefix, _) = name.split_once('.')?;
+    (inside[end..].starts_with('}') && PREFIXES.contains(&prefix)).then_some(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_orchs_own_names_are_replaced() {
+        let text = "$X ${X} $$ ${a.b} $${port.http} ${port.http}/${Y:-${port.http}} ${port.http";
+        assert_eq!(
+            expand(text, |name| (name == "port.http").then(|| "80".into())),
+            "$X ${X} $$ ${a.b} $${port.http} 80/${Y:-80} ${port.http"
+        );
+        assert_eq!(used_in(text), ["port.http", "port.http"]);
+    }
+}

@@ -1,0 +1,33 @@
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    AttemptId, AttemptStatus, EvictionReason, JobKey, Name, Ports, Resources, Seq, Timestamp,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub id: AttemptId,
+    pub job: JobKey,
+    pub version: u32,
+    pub group: Name,
+    pub index: u32,
+    pub host: Name,
+    pub resources: Resources,
+    pub ports: Ports,
+    pub failures: u32,
+    pub eviction: Option<EvictionReason>,
+    /// A later attempt of the instance exists.
+    pub superseded: bool,
+    pub revision: u32,
+    pub status: AttemptStatus,
+    /// The last event about it.
+    pub updated_seq: Seq,
+    pub updated_time: Timestamp,
+}
+
+impl Attempt {
+    /// A live attempt holds its capacity and ports.
+    pub fn is_live(&self) -> bool {
+        !self.status.state.has_ended()
+    }
+}

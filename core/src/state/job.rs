@@ -1,0 +1,77 @@
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Hash, InstanceState, JobKey, JobPhase, Name, Seq, Timestamp, spec::JobSpec};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Job {
+    pub key: JobKey,
+    /// The `seq` of its first submission. A job submitted again after a purge has another.
+    pub id: Seq,
+    /// Oldest first, and never empty.
+    pub versions: Vec<JobVersion>,
+    pub phase: JobPhase,
+    /// The event that brought the phase.
+    pub phase_seq: Seq,
+    pub phase_time: Timestamp,
+    pub message: Option<String>,
+    /// It is to be purged once it has stopped.
+    pub purge: bool,
+    /// Why a group waits, as last logged.
+    pub blocked: BTreeMap<Name, String>,
+    /// A job has at most one open offer.
+    pub offer: Option<Seq>,
+    pub tally: Tally,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobVersion {
+    pub number: u32,
+    pub spec_hash: Hash,
+    pub spec: Arc<JobSpec>,
+    pub seq: Seq,
+    pub time: Timestamp,
+}
+
+impl Job {
+    pub fn current(&self) -> &JobVersion {
+        self.versions.last().expect("a job has a version")
+    }
+
+    pub fn spec(&self) -> &Arc<JobSpec> {
+        &self.current().spec
+    }
+
+    pub fn version(&self, number: u32) -> Option<&JobVersion> {
+        self.versions.iter().rfind(|version| version.number == number)
+    }
+}
+
+/// A job's attempts in the state, counted by their state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally([u32; InstanceState::WORDS.len()]);
+
+impl Tally {
+    pub fn of(&self, state: InstanceState) -> u32 {
+        self.0[state as usize]
+    }
+
+    /// Those that have not ended.
+    pub fn live(&self) -> u32 {
+        use InstanceState::*;
+        self.of(Pending) + self.of(Starting) + self.of(Running)
+    }
+
+    pub fn total(&self) -> u32 {
+        self.0.iter().sum()
+    }
+
+    pub(crate) fn add(&mut self, state: InstanceState) {
+        self.0[state as usize] += 1;
+    }
+
+    pub(crate) fn remove(&mut self, state: InstanceState) {
+        self.0[state as usize] -= 1;
+    }
+}

@@ -1,0 +1,156 @@
+//! The state: what the events so far add up to.
+//!
+//! Its maps are persistent, so a clone costs nothing and shares all that has not changed since.
+//! That is how readers hold the committed state while the leader works ahead of it. Only
+//! [`State::apply`] changes one.
+
+mod attempt;
+mod host;
+mod job;
+mod offer;
+
+use std::{ops::Range, sync::Arc};
+
+pub use attempt::Attempt;
+pub use host::Host;
+use imbl::{OrdMap, OrdSet};
+pub use job::{Job, JobVersion, Tally};
+pub use offer::{Answer, Offer};
+use serde::{Deserialize, Serialize};
+
+use crate::{AttemptId, Generation, Hash, JobKey, Name, Seq, Timestamp};
+
+/// Raised whenever the serialized form of [`State`] changes. Snapshots of another layout are
+/// passed over.
+pub const LAYOUT: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct State {
+    pub(crate) next_seq: Seq,
+    pub(crate) time: Timestamp,
+    pub(crate) generation: Generation,
+    pub(crate) epoch: u64,
+    pub(crate) leader: Option<Name>,
+    pub(crate) jobs: OrdMap<JobKey, Arc<Job>>,
+    pub(crate) hosts: OrdMap<Name, Arc<Host>>,
+    pub(crate) offers: OrdMap<Seq, Arc<Offer>>,
+    /// Each instance's latest attempt, and earlier ones that have not ended.
+    pub(crate) attempts: OrdMap<Seq, Arc<Attempt>>,
+    pub(crate) requests: OrdMap<Hash, RememberedRequest>,
+    /// An index of `attempts`.
+    pub(crate) slots: OrdSet<Slot>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RememberedRequest {
+    pub seq: Seq,
+    pub fingerprint: u32,
+}
+
+/// Orders attempts by job (its `id`), group, index and age.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Slot(pub Seq, pub Name, pub u32, pub Seq);
+
+impl Slot {
+    pub(crate) fn of(job_id: Seq, attempt: &Attempt) -> Slot {
+        Slot(job_id, attempt.group.clone(), attempt.index, attempt.id.seq)
+    }
+
+    pub(crate) fn of_job(job_id: Seq) -> Range<Slot> {
+        Slot(job_id, Name::MIN, 0, 0)..Slot(job_id + 1, Name::MIN, 0, 0)
+    }
+}
+
+impl State {
+    /// The `seq` of the next event, and so the number of events folded.
+    pub fn next_seq(&self) -> Seq {
+        self.next_seq
+    }
+
+    pub fn last_seq(&self) -> Option<Seq> {
+        self.next_seq.checked_sub(1)
+    }
+
+    /// The time of the last event.
+    pub fn time(&self) -> Timestamp {
+        self.time
+    }
+
+    pub fn generation(&self) -> Generation {
+        self.generation
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    pub fn leader(&self) -> Option<&Name> {
+        self.leader.as_ref()
+    }
+
+    pub fn job(&self, key: &JobKey) -> Option<&Arc<Job>> {
+        self.jobs.get(key)
+    }
+
+    pub fn jobs(&self) -> impl ExactSizeIterator<Item = &Arc<Job>> {
+        self.jobs.values()
+    }
+
+    pub fn host(&self, name: &str) -> Option<&Arc<Host>> {
+        self.hosts.get(name)
+    }
+
+    pub fn hosts(&self) -> impl ExactSizeIterator<Item = &Arc<Host>> {
+        self.hosts.values()
+    }
+
+    pub fn offer(&self, id: Seq) -> Option<&Arc<Offer>> {
+        self.offers.get(&id)
+    }
+
+    pub fn offers(&self) -> impl ExactSizeIterator<Item = &Arc<Offer>> {
+        self.offers.values()
+    }
+
+    pub fn attempt(&self, id: AttemptId) -> Option<&Arc<Attempt>> {
+        self.attempts.get(&id.seq).filter(|attempt| attempt.id == id)
+    }
+
+    pub fn attempts(&self) -> impl ExactSizeIterator<Item = &Arc<Attempt>> {
+        self.attempts.values()
+    }
+
+    /// A job's attempts by group, index and age.
+    pub fn attempts_of_job<'a>(
+        &'a self,
+        job: &Job,
+    ) -> impl Iterator<Item = &'a Arc<Attempt>> + use<'a> {
+        self.slots.range(Slot::of_job(job.id)).map(|slot| &self.attempts[&slot.3])
+    }
+
+    /// An instance's attempts, oldest first.
+    pub fn attempts_of_instance<'a>(
+        &'a self,
+        job: &Job,
+        group: &Name,
+        index: u32,
+    ) -> impl Iterator<Item = &'a Arc<Attempt>> + use<'a> {
+        let range =
+            Slot(job.id, group.clone(), index, 0)..Slot(job.id, group.clone(), index, Seq::MAX);
+        self.slots.range(range).map(|slot| &self.attempts[&slot.3])
+    }
+
+    /// The attempts on a host that have not ended.
+    pub fn attempts_on<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a Arc<Attempt>> {
+        host.attempts.iter().map(|seq| &self.attempts[seq])
+    }
+
+    pub fn request(&self, key: &Hash) -> Option<RememberedRequest> {
+        self.requests.get(key).copied()
+    }
+
+    pub fn requests(&self) -> impl ExactSizeIterator<Item = &RememberedRequest> {
+        self.requests.values()
+    }
+}

@@ -1,0 +1,199 @@
+//! How jobs, attempts and hosts are doing, in the words that users see.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Name, Resources, is_default};
+
+/// An enum with one word for each variant: in the log, in JSON, on screen and on the command line.
+macro_rules! worded_enum {
+    ($(#[$meta:meta])* pub enum $name:ident {
+        $($(#[$variant_meta:meta])* $variant:ident = $word:literal,)+
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        pub enum $name {
+            $($(#[$variant_meta])* #[serde(rename = $word)] $variant,)+
+        }
+
+        impl $name {
+            pub const WORDS: &[&str] = &[$($word),+];
+
+            pub fn as_str(self) -> &'static str {
+                Self::WORDS[self as usize]
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(word: &str) -> Result<Self, String> {
+                match word {
+                    $($word => Ok(Self::$variant),)+
+                    _ => Err(format!("{word:?} is not one of {}", Self::WORDS.join(", "))),
+                }
+            }
+        }
+    };
+}
+pub(crate) use worded_enum;
+
+worded_enum! {
+    pub enum JobPhase {
+        Pending = "pending",
+        Running = "running",
+        Restarting = "restarting",
+        Suspending = "suspending",
+        Suspended = "suspended",
+        Completing = "completing",
+        Completed = "completed",
+        Stopping = "stopping",
+        Stopped = "stopped",
+        Failed = "failed",
+    }
+}
+
+impl JobPhase {
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Completed | Self::Stopped | Self::Failed)
+    }
+
+    /// Whether the job wants its instances to run.
+    pub fn is_active(self) -> bool {
+        matches!(self, Self::Pending | Self::Running)
+    }
+}
+
+worded_enum! {
+    /// The state of an attempt, and of each task in it.
+    #[derive(Default)]
+    pub enum InstanceState {
+        /// Not placed, or placed and not yet taken up by its host.
+        #[default]
+        Pending = "pending",
+        /// Claimed by its host. Some task is yet to start, or waits to be restarted.
+        Starting = "starting",
+        Running = "running",
+        Succeeded = "succeeded",
+        Failed = "failed",
+        Stopped = "stopped",
+        /// What became of it cannot be known.
+        Lost = "lost",
+        /// Handed back by its host before anything ran.
+        Returned = "returned",
+    }
+}
+
+impl InstanceState {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Pending | Self::Starting | Self::Running)
+    }
+}
+
+worded_enum! {
+    /// Why an attempt ended, where its state and exit code do not tell.
+    pub enum EndReason {
+        StartFailed = "start_failed",
+        SupervisorDied = "supervisor_died",
+        /// The host restarted, or its agent lost its folder.
+        HostRestarted = "host_restarted",
+        HostLost = "host_lost",
+    }
+}
+
+worded_enum! {
+    pub enum EvictionReason {
+        /// The job as a whole stops or restarts.
+        JobEnding = "job_ending",
+        /// A new version of the job needs other tasks.
+        Updated = "updated",
+        ScaledDown = "scaled_down",
+        /// The host no longer has the room that it promised.
+        HostShrank = "host_shrank",
+    }
+}
+
+worded_enum! {
+    pub enum HostState {
+        Ready = "ready",
+        Lost = "lost",
+    }
+}
+
+/// All that an agent says about an attempt. Each report replaces the last.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AttemptStatus {
+    pub state: InstanceState,
+    /// Once it has ended: that of the task that decided the outcome. 128 + N after signal N.
+    #[serde(skip_serializing_if = "is_default")]
+    pub exit_code: Option<i32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub reason: Option<EndReason>,
+    /// For people: why it ended, or why it waits to restart.
+    #[serde(skip_serializing_if = "is_default")]
+    pub message: Option<String>,
+    /// Why it was returned.
+    #[serde(skip_serializing_if = "is_default")]
+    pub obstacle: Option<Obstacle>,
+    /// In the order of the group's tasks. Empty until the attempt is claimed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tasks: Vec<TaskStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TaskStatus {
+    pub state: InstanceState,
+    /// While it runs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pid: Option<u32>,
+    /// Of its last run that ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub exit_code: Option<i32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub restarts: u32,
+}
+
+/// Something in the way that only a host's agent can see. It stands, for every job that it
+/// concerns, until the agent reports that it has cleared.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Obstacle {
+    PortInUse(u16),
+    NoDynamicPorts,
+    DiskFull,
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::PortInUse(port) => write!(f, "port {port} is in use outside orch"),
+            Self::NoDynamicPorts => f.write_str("no dynamic port is free"),
+            Self::DiskFull => f.write_str("the disk is full"),
+        }
+    }
+}
+
+/// What an agent says of its host when it joins.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HostInfo {
+    pub capacity: Resources,
+    /// Found by the agent: `os.name`, `cpu.arch` and so on.
+    pub attributes: BTreeMap<String, String>,
+    /// Given by the operator.
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+}
+
+/// Port numbers by label.
+pub type Ports = BTreeMap<Name, u16>;

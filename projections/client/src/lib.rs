@@ -1,0 +1,3 @@
+//! The orch API: its wire types, and an HTTP client for it.
+
+pub mod api;

@@ -1,0 +1,67 @@
+use std::{io, path::Path, path::PathBuf};
+
+use orch_core::{ApplyError, Seq, limits::MAX_RECORD_BYTES};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LogError {
+    /// Nothing was written.
+    #[error(
+        "record {number} does not continue the log, which holds {records} records; \
+         another writer got there first"
+    )]
+    Conflict { number: u64, records: u64 },
+    /// `seq` is the first event that cannot be trusted.
+    #[error(
+        "the log is damaged at seq {seq}: {problem}; orch never skips damage, so restore the data \
+         folder from a backup (see docs/log.md)"
+    )]
+    Damaged { seq: Seq, problem: String },
+    /// Bytes that are no record at all, and so have no `seq`.
+    #[error("this is not a record of an orch log: {problem}")]
+    NotARecord { problem: String },
+    #[error("the event at seq {seq} was written by a newer orch ({problem}); upgrade to read it")]
+    Newer { seq: Seq, problem: String },
+    #[error(transparent)]
+    Apply(#[from] ApplyError),
+    #[error("a record needs at least one event")]
+    Empty,
+    #[error("a record can take at most {MAX_RECORD_BYTES} bytes, and this one takes {bytes}")]
+    TooLarge { bytes: usize },
+    #[error(
+        "another orch server is already using {}; stop it, or choose another --data-dir",
+        path.display()
+    )]
+    Locked { path: PathBuf },
+    #[error("there is no log in {}; check --data-dir, or start one with `orch up`", path.display())]
+    NotFound { path: PathBuf },
+    #[error("the log in {} was opened for reading only", path.display())]
+    ReadOnly { path: PathBuf },
+    #[error(
+        "no space left on the disk that holds {}; writes are refused while it is full, and \
+         resume once you free some",
+        path.display()
+    )]
+    Full { path: PathBuf },
+    #[error("cannot use {}: {problem}", path.display())]
+    Io { path: PathBuf, problem: String },
+}
+
+impl LogError {
+    pub(crate) fn damaged(seq: Seq, problem: impl ToString) -> Self {
+        LogError::Damaged { seq, problem: problem.to_string() }
+    }
+
+    /// A failure of the system or of RocksDB, which passes the system's on as text alone.
+    pub(crate) fn io(path: &Path, error: impl ToString) -> Self {
+        let (path, problem) = (path.to_owned(), error.to_string());
+        let mentions = |errno: rustix::io::Errno| {
+            let text = io::Error::from(errno).to_string();
+            problem.contains(text.split(" (").next().unwrap_or(&text))
+        };
+        if mentions(rustix::io::Errno::NOSPC) || mentions(rustix::io::Errno::DQUOT) {
+            LogError::Full { path }
+        } else {
+            LogError::Io { path, problem }
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! One open RocksDB, and how records lie in it.
+//!
+//! A record's value starts with its hash: the chain protects a record only once another follows it.
+
+use std::path::Path;
+
+use bytes::Bytes;
+use orch_core::Seq;
+use rocksdb::{
+    BlockBasedOptions, Cache, DB, DBCompressionType, DBRecoveryMode, LogLevel, Options,
+    ReadOptions, WriteBatch,
+};
+
+use crate::{Head, LogError, StoredRecord};
+
+// The other keys sort after the records. A flushed file then spans only the newest records, and
+// compaction leaves the old ones alone.
+const RECORD: u8 = b'r';
+const DERIVED: u8 = b't';
+/// Holds the number of records under the newest snapshot.
+pub(super) const SNAPSHOT_KEY: &[u8] = b"s";
+
+const WRITE_BUFFER_BYTES: usize = 4 << 20;
+const CACHE_BYTES: usize = 2 << 20;
+pub(super) const SCAN_BYTES: usize = 1 << 20;
+
+pub(super) fn options(recovery: DBRecoveryMode) -> Options {
+    // By default each write-ahead log reserves more than a write buffer of disk.
+    let mut options = Options::default()
+        .get_options_from_string("allow_fallocate=false")
+        .expect("RocksDB knows this option");
+    let mut table = BlockBasedOptions::default();
+    table.set_block_cache(&Cache::new_lru_cache(CACHE_BYTES));
+    table.set_block_size(16 << 10);
+    options.set_block_based_table_factory(&table);
+    options.set_wal_recovery_mode(recovery);
+    options.set_compression_type(DBCompressionType::Lz4);
+    options.set_write_buffer_size(WRITE_BUFFER_BYTES);
+    options.set_max_write_buffer_number(3);
+    options.set_max_background_jobs(2);
+    options.set_max_file_opening_threads(1);
+    options.set_max_manifest_file_size(4 << 20);
+    options.set_skip_stats_update_on_db_open(true);
+    options.set_stats_dump_period_sec(0);
+    options.set_stats_persist_period_sec(0);
+    options.set_log_level(LogLevel::Warn);
+    options.set_max_log_file_size(1 << 20);
+    options.set_keep_log_file_num(2);
+    options
+}
+
+fn record_key(number: u64) -> [u8; 9] {
+    let mut key = [RECORD; 9];
+    key[1..].copy_from_slice(&number.to_be_bytes());
+    key
+}
+
+pub(super) fn derived_key(key: &[u8]) -> Vec<u8> {
+    [&[DERIVED], key].concat()
+}
+
+pub(super) fn batch_of(records: &[StoredRecord]) -> WriteBatch {
+    let mut batch = WriteBatch::default();
+    for record in records {
+        let value = [&record.head().hash.0[..], record.bytes()].concat();
+        batch.put(record_key(record.number()), value);
+    }
+    batch
+}
+
+/// Why a record cannot be had. Only its neighbours can tell its `seq`.
+enum Fault {
+    Damage(String),
+    Other(LogError),
+}
+
+pub(super) struct Database {
+    pub(super) db: DB,
+    pub(super) writable: bool,
+}
+
+impl Database {
+    pub(super) fn for_writing(path: &Path) -> Result<Self, rocksdb::Error> {
+        let mut options = options(DBRecoveryMode::PointInTime);
+        options.create_if_missing(true);
+        options.set_max_open_files(256);
+        Ok(Database { db: DB::open(&options, path)?, writable: true })
+    }
+
+    /// Opens every file at once, so a server that compacts meanwhile takes none away.
+    pub(super) fn for_reading(path: &Path, options: &Options) -> Result<Self, rocksdb::Error> {
+        Ok(Database { db: DB::open_for_read_only(options, path, false)?, writable: false })
+    }
+
+    /// One more than the number of the last record, intact or not.
+    pub(super) fn count(&self) -> Result<u64, rocksdb::Error> {
+        let mut cursor = self.cursor();
+        cursor.seek_to_last();
+        cursor.status()?;
+        let last = cursor.key().and_then(|key| key[1..].try_into().ok());
+        Ok(last.map_or(0, |number| u64::from_be_bytes(number).saturating_add(1)))
+    }
+
+    /// Where the chain stood when it had this many records.
+    pub(super) fn head_at(&self, records: u64) -> Result<Head, LogError> {
+        match records.checked_sub(1) {
+            Some(last) => Ok(self.record(last)?.head()),
+            None => Ok(Head::default()),
+        }
+    }
+
+    /// A record that must exist.
+    pub(super) fn record(&self, number: u64) -> Result<StoredRecord, LogError> {
+        self.get(number).map_err(|fault| match fault {
+            Fault::Damage(problem) => LogError::damaged(self.first_bad_seq(number), problem),
+            Fault::Other(error) => error,
+        })
+    }
+
+    /// Records from `from` and before `end`, which must exist. A page stops short of damage, so that
+    /// everything before it can be read, and the next page reports it.
+    pub(super) fn page(
+        &self,
+        from: u64,
+        end: u64,
+        max_bytes: usize,
+    ) -> Result<Vec<StoredRecord>, LogError> {
+        let (mut page, mut bytes) = (Vec::new(), 0);
+        let mut cursor = self.cursor();
+        cursor.seek(record_key(from));
+        for number in from..end {
+            let value = cursor.item().filter(|(key, _)| *key == record_key(number));
+            let record = match value.map(|(_, value)| unwrap_value(number, value)) {
+                Some(Ok(record)) => record,
+                // A cursor also fails on damage near by. A lookup tells whether this record is hit.
+                _ => match self.record(number) {
+                    Ok(record) => record,
+                    Err(error) if page.is_empty() => return Err(error),
+                    Err(_) => break,
+                },
+            };
+            bytes += record.bytes().len();
+            page.push(record);
+            if bytes >= max_bytes {
+                break;
+            }
+            if cursor.valid() {
+                cursor.next();
+            }
+        }
+        Ok(page)
+    }
+
+    /// The end of the unbroken chain from the first record.
+    pub(super) fn intact_head(&self) -> Head {
+        let mut head = Head::default();
+        while let Ok(page) = self.page(head.records, u64::MAX, SCAN_BYTES) {
+            for record in page {
+                if record.follows(&head).is_err() {
+                    return head;
+                }
+                head = record.head();
+            }
+        }
+        head
+    }
+
+    fn cursor(&self) -> rocksdb::DBRawIterator<'_> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_lower_bound([RECORD]);
+        options.set_iterate_upper_bound([RECORD + 1]);
+        self.db.raw_iterator_opt(options)
+    }
+
+    fn get(&self, number: u64) -> Result<StoredRecord, Fault> {
+        match self.db.get_pinned(record_key(number)) {
+            Ok(Some(value)) => unwrap_value(number, &value),
+            Ok(None) => Err(Fault::Damage(format!("record {number} is missing"))),
+            Err(error) if is_damage(&error) => {
+                Err(Fault::Damage(format!("record {number} cannot be read ({error})")))
+            }
+            Err(error) => Err(Fault::Other(LogError::io(self.db.path(), error))),
+        }
+    }
+
+    /// The `seq` after the nearest intact record before `number`.
+    fn first_bad_seq(&self, number: u64) -> Seq {
+        const NEAR: usize = 256;
+        let intact = (0..number).rev().take(NEAR).find_map(|earlier| self.get(earlier).ok());
+        let from_the_start = || (0..number).map_while(|earlier| self.get(earlier).ok()).last();
+        intact.or_else(from_the_start).map_or(0, |record| record.head().next_seq)
+    }
+}
+
+/// Whether the files are at fault, and not the system.
+pub(super) fn is_damage(error: &rocksdb::Error) -> bool {
+    error.kind() == rocksdb::ErrorKind::Corruption
+        || error.as_ref().contains("No such file or directory")
+}
+
+fn unwrap_value(number: u64, value: &[u8]) -> Result<StoredRecord, Fault> {
+    let changed = || Fault::Damage(format!("record {number} does not match its hash"));
+    let (hash, bytes) = value.split_first_chunk::<32>().ok_or_else(changed)?;
+    match StoredRecord::from_bytes(Bytes::copy_from_slice(bytes)) {
+        Ok(record) if record.head().hash.0 != *hash => Err(changed()),
+        Ok(record) if record.number() == number => Ok(record),
+        Ok(other) => Err(Fault::Damage(format!(
+            "record {} stands where record {number} should",
+            other.number()
+        ))),
+        Err(newer @ LogError::Newer { .. }) if blake3::hash(bytes) == *hash => {
+            Err(Fault::Other(newer))
+        }
+        Err(_) => Err(changed()),
+    }
+}

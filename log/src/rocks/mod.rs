@@ -1,0 +1,319 @@
+//! The log in RocksDB.
+//!
+//! After a failed write, RocksDB's memory and its files may disagree about that write. The database
+//! is then closed and the head is read from the files again, so no record can turn up later. It
+//! stays open for reading until a write finds room to reopen it.
+
+mod database;
+mod mark;
+mod recovery;
+mod snapshot;
+
+use std::{
+    fs::{DirBuilder, File},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    slice,
+    sync::{Arc, Mutex, RwLock},
+};
+
+use database::{Database, batch_of, derived_key};
+use mark::MarkFile;
+use orch_core::{Seq, Timestamp};
+use rocksdb::{WriteBatch, WriteOptions};
+
+use crate::{Head, Log, LogError, StoredRecord, unpoisoned};
+
+/// What reopening needs on disk, beyond room to copy the write-ahead log.
+const REOPEN_BYTES: u64 = 256 << 10;
+
+/// A log on this machine's disk. Clones share it, and the last to be dropped closes it.
+#[derive(Clone)]
+pub struct RocksLog(Arc<Shared>);
+
+/// Locks are taken in the order `saving`, `writer`, `database`, `head`.
+struct Shared {
+    folder: PathBuf,
+    /// An error while it cannot even be read.
+    database: RwLock<Result<Database, LogError>>,
+    head: Mutex<Head>,
+    /// None for a reader. It comes after `database`, so that it is unlocked once that is closed.
+    writer: Option<Mutex<Writer>>,
+    saving: Mutex<()>,
+}
+
+struct Writer {
+    mark: MarkFile,
+    /// Whether copies have been appended since the last sync.
+    unsynced: bool,
+}
+
+impl RocksLog {
+    /// Opens or creates the log in `data_dir/log`. On a full disk it opens, and refuses writes.
+    pub fn open(data_dir: &Path) -> Result<Self, LogError> {
+        let folder = data_dir.join("log");
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        created.map_err(|error| LogError::io(&folder, error))?;
+        let writer = Writer { mark: MarkFile::lock(&folder)?, unsynced: false };
+        if !recovery::exists(&folder)? {
+            let database = Database::for_writing(&folder).map_err(|e| LogError::io(&folder, e))?;
+            writer.mark.write(&Head::default());
+            let synced = File::open(folder.join("..")).and_then(|parent| parent.sync_all());
+            synced.map_err(|error| LogError::io(data_dir, error))?;
+            return Ok(Self::of(folder, (database, Head::default()), Some(writer)));
+        }
+        let inspected = recovery::inspect(&folder)?;
+        let log = Self::of(folder, inspected, Some(writer));
+        match log.writing(|_| Ok(())) {
+            Err(full @ LogError::Full { .. }) => tracing::warn!("{full}"),
+            other => other?,
+        }
+        Ok(log)
+    }
+
+    /// Opens the log as it is now, beside a running server or without one. Changes no file.
+    pub fn open_read_only(data_dir: &Path) -> Result<Self, LogError> {
+        let folder = data_dir.join("log");
+        if !recovery::exists(&folder)? {
+            return Err(LogError::NotFound { path: data_dir.to_owned() });
+        }
+        // A running server may replace a file while it is being opened. Damage fails every time.
+        let inspect = |_| recovery::inspect(&folder);
+        let inspected = recovery::inspect(&folder).or_else(inspect).or_else(inspect)?;
+        Ok(Self::of(folder, inspected, None))
+    }
+
+    fn of(folder: PathBuf, (database, head): (Database, Head), writer: Option<Writer>) -> Self {
+        RocksLog(Arc::new(Shared {
+            folder,
+            database: RwLock::new(Ok(database)),
+            head: Mutex::new(head),
+            writer: writer.map(Mutex::new),
+            saving: Mutex::new(()),
+        }))
+    }
+
+    /// The head. It does not wait for an append in flight.
+    pub fn last(&self) -> Head {
+        *unpoisoned(self.0.head.lock())
+    }
+
+    /// [`Log::append`], on this thread.
+    pub fn append_blocking(&self, record: &StoredRecord) -> Result<(), LogError> {
+        self.writing(|writer| {
+            let records = self.new_among(slice::from_ref(record))?;
+            if records.is_empty() && !writer.unsynced {
+                return Ok(());
+            }
+            self.write(batch_of(records), true)?;
+            self.advance(records);
+            writer.unsynced = false;
+            writer.mark.write(&self.last());
+            Ok(())
+        })
+    }
+
+    /// Appends records that are durable elsewhere: all or none, and without a sync.
+    pub fn append_copies(&self, records: &[StoredRecord]) -> Result<(), LogError> {
+        self.writing(|writer| {
+            let records = self.new_among(records)?;
+            self.write(batch_of(records), false)?;
+            self.advance(records);
+            writer.unsynced = true;
+            Ok(())
+        })
+    }
+
+    /// [`Log::read`], on this thread.
+    pub fn read_blocking(
+        &self,
+        from: u64,
+        max_bytes: usize,
+    ) -> Result<Vec<StoredRecord>, LogError> {
+        self.reading(|database| database.page(from, self.last().records, max_bytes))
+    }
+
+    /// The number of the record that holds `seq`, or of the next record if none does yet.
+    pub fn record_at_seq(&self, seq: Seq) -> Result<u64, LogError> {
+        self.first_record_where(|after| after.next_seq > seq)
+    }
+
+    /// The number of the first record at or after `time`, or of the next record if there is none.
+    pub fn record_at_time(&self, time: Timestamp) -> Result<u64, LogError> {
+        self.first_record_where(|after| after.time >= time)
+    }
+
+    /// Sets or removes a row that is derived from the log. It is not synced, but is durable before
+    /// a later snapshot is, so folding on from that snapshot brings back any that were lost.
+    pub fn put_derived(&self, key: &[u8], value: Option<&[u8]>) -> Result<(), LogError> {
+        let mut batch = WriteBatch::default();
+        match value {
+            Some(value) => batch.put(derived_key(key), value),
+            None => batch.delete(derived_key(key)),
+        }
+        self.write_aside(batch, false)
+    }
+
+    pub fn derived(&self, key: &[u8]) -> Result<Option<Vec<u8>>, LogError> {
+        self.get(&derived_key(key))
+    }
+
+    fn first_record_where(&self, reached: impl Fn(&Head) -> bool) -> Result<u64, LogError> {
+        let (mut low, mut high) = (0, self.last().records);
+        while low < high {
+            let middle = low.midpoint(high);
+            if reached(&self.reading(|database| database.record(middle))?.head()) {
+                high = middle;
+            } else {
+                low = middle + 1;
+            }
+        }
+        Ok(low)
+    }
+
+    /// Leaves out the records that are already there, and checks that the rest continue the chain.
+    fn new_among<'a>(&self, records: &'a [StoredRecord]) -> Result<&'a [StoredRecord], LogError> {
+        let last = self.last();
+        let conflict = |record: &StoredRecord| {
+            Err(LogError::Conflict { number: record.number(), records: last.records })
+        };
+        let known = records.iter().take_while(|record| record.number() < last.records).count();
+        let (known, new) = records.split_at(known);
+        for record in known {
+            if self.reading(|database| database.record(record.number()))? != *record {
+                return conflict(record);
+            }
+        }
+        let mut head = last;
+        for record in new {
+            if record.follows(&head).is_err() {
+                return conflict(record);
+            }
+            head = record.head();
+        }
+        Ok(new)
+    }
+
+    fn advance(&self, written: &[StoredRecord]) {
+        if let Some(last) = written.last() {
+            *unpoisoned(self.0.head.lock()) = last.head();
+        }
+    }
+
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, LogError> {
+        self.reading(|database| database.db.get(key).map_err(|e| LogError::io(&self.0.folder, e)))
+    }
+
+    fn reading<T>(
+        &self,
+        read: impl FnOnce(&Database) -> Result<T, LogError>,
+    ) -> Result<T, LogError> {
+        read(unpoisoned(self.0.database.read()).as_ref().map_err(LogError::clone)?)
+    }
+
+    /// Runs `work` as the only writer, with the database open for writing.
+    fn writing(
+        &self,
+        work: impl FnOnce(&mut Writer) -> Result<(), LogError>,
+    ) -> Result<(), LogError> {
+        let read_only = || LogError::ReadOnly { path: self.0.folder.clone() };
+        let mut writer = unpoisoned(self.0.writer.as_ref().ok_or_else(read_only)?.lock());
+        if self.reading(|database| Ok(database.writable)) != Ok(true) {
+            self.reopen_for_writing()?;
+            // Recovery has flushed and synced all that it found.
+            writer.mark.write(&self.last());
+            writer.unsynced = false;
+        }
+        work(&mut writer)
+    }
+
+    fn write_aside(&self, batch: WriteBatch, sync: bool) -> Result<(), LogError> {
+        self.writing(|_| self.write(batch, sync))
+    }
+
+    /// Only for use inside [`Self::writing`].
+    fn write(&self, batch: WriteBatch, sync: bool) -> Result<(), LogError> {
+        let mut options = WriteOptions::default();
+        options.set_sync(sync);
+        let written = self.reading(|database| {
+            database.db.write_opt(batch, &options).map_err(|e| LogError::io(&self.0.folder, e))
+        });
+        if let Err(error) = &written {
+            let mut database = unpoisoned(self.0.database.write());
+            // Closing may still finish the write, so it has to come before the files are read.
+            *database = Err(error.clone());
+            *database = self.inspect();
+        }
+        written
+    }
+
+    fn inspect(&self) -> Result<Database, LogError> {
+        let (database, head) = recovery::inspect(&self.0.folder)?;
+        *unpoisoned(self.0.head.lock()) = head;
+        Ok(database)
+    }
+
+    fn reopen_for_writing(&self) -> Result<(), LogError> {
+        let folder = &self.0.folder;
+        // An attempt replays the write-ahead log, which is too slow to repeat for every refusal.
+        let needed = recovery::bytes_in(folder, &["log"]) + REOPEN_BYTES;
+        let is_short = |disk: rustix::fs::StatVfs| {
+            let free =
+                if rustix::process::geteuid().is_root() { disk.f_bfree } else { disk.f_bavail };
+            disk.f_blocks > 0 && free.saturating_mul(disk.f_frsize) < needed
+        };
+        if rustix::fs::statvfs(folder).is_ok_and(is_short) {
+            return Err(LogError::Full { path: folder.clone() });
+        }
+        let mut database = unpoisoned(self.0.database.write());
+        if database.is_err() {
+            *database = Ok(self.inspect()?);
+        }
+        *database = Err(LogError::io(folder, "it is being reopened"));
+        match Database::for_writing(folder) {
+            Ok(reopened) => {
+                let records = reopened.count().map_err(|error| recovery::locate(folder, error))?;
+                if records != self.last().records {
+                    let problem = "recovery did not end at the last record";
+                    return Err(LogError::damaged(reopened.intact_head().next_seq, problem));
+                }
+                *database = Ok(reopened);
+                Ok(())
+            }
+            Err(error) => {
+                *database = self.inspect();
+                Err(recovery::locate(folder, error))
+            }
+        }
+    }
+
+    async fn off_thread<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&RocksLog) -> Result<T, LogError> + Send + 'static,
+    ) -> Result<T, LogError> {
+        let log = self.clone();
+        let done = tokio::task::spawn_blocking(move || work(&log)).await;
+        done.map_err(|error| LogError::io(&self.0.folder, error))?
+    }
+}
+
+impl std::fmt::Debug for RocksLog {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("RocksLog").field(&self.0.folder).finish()
+    }
+}
+
+impl Log for RocksLog {
+    async fn head(&self) -> Result<Head, LogError> {
+        self.reading(|_| Ok(self.last()))
+    }
+
+    async fn append(&self, record: &StoredRecord) -> Result<(), LogError> {
+        let record = record.clone();
+        self.off_thread(move |log| log.append_blocking(&record)).await
+    }
+
+    async fn read(&self, from: u64, max_bytes: usize) -> Result<Vec<StoredRecord>, LogError> {
+        self.off_thread(move |log| log.read_blocking(from, max_bytes)).await
+    }
+}

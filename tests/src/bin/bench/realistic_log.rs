@@ -1,0 +1,146 @@
+//! Writes a long log quickly: the real leader on a fake clock, with hosts that run nothing.
+//!
+//! Batch jobs of mixed sizes come and go, and every tenth job is a service that is stopped later.
+
+use std::{collections::VecDeque, path::Path, sync::Arc};
+
+use anyhow::Result;
+use orch_core::{
+    Actor, AttemptStatus, Command, Event, Fact, Generation, HostInfo, InstanceState, JobKey,
+    Millis, Name, Report, Request, State, TaskStatus, Timestamp, spec::JobKind,
+};
+use orch_log::{RocksLog, StoredRecord};
+use orch_projections::{Leader, Settings};
+
+use crate::rig::{TASK, batch_job};
+
+const HOSTS: u32 = 100;
+const SLOTS_PER_HOST: u32 = 64;
+const JOB_SIZES: [u32; 7] = [1, 1, 1, 3, 10, 30, 100];
+const RUNNING_SERVICES: usize = 100;
+const TICK: Millis = Millis(100);
+
+struct Cluster {
+    leader: Leader,
+    log: RocksLog,
+    now: Timestamp,
+    hosts: Vec<Name>,
+    /// What the hosts will say next.
+    reports: VecDeque<(Name, Report)>,
+    services: VecDeque<JobKey>,
+}
+
+/// Writes at least this many events, and returns the state that they add up to.
+pub(crate) fn write(data_dir: &Path, events: u64) -> Result<State> {
+    let mut cluster = Cluster::new(data_dir)?;
+    let mut number = 0;
+    while cluster.log.last().next_seq < events {
+        cluster.tick();
+        cluster.submit(number)?;
+        number += 1;
+        for _ in 0..cluster.reports.len() {
+            let Some((host, report)) = cluster.reports.pop_front() else { break };
+            cluster.decide(Actor::host(&host), None, Command::Report { host, report })?;
+        }
+        while cluster.leader.step(cluster.now) {}
+        cluster.commit()?;
+    }
+    let state = cluster.leader.state().clone();
+    drop(cluster);
+    // Opening moves the write-ahead log into tables, where all but the end of a long log is.
+    RocksLog::open(data_dir)?;
+    Ok(state)
+}
+
+impl Cluster {
+    fn new(data_dir: &Path) -> Result<Self> {
+        let now = Timestamp(1_800_000_000_000);
+        let settings = Settings::default();
+        let mut cluster = Cluster {
+            leader: Leader::new(State::default(), "bench".parse()?, Generation(1), &settings, now),
+            log: RocksLog::open(data_dir)?,
+            now,
+            hosts: Vec::new(),
+            reports: VecDeque::new(),
+            services: VecDeque::new(),
+        };
+        let info = Arc::new(HostInfo { capacity: TASK * SLOTS_PER_HOST, ..HostInfo::default() });
+        for number in 0..HOSTS {
+            let host: Name = format!("host-{number}").parse()?;
+            let join =
+                Command::JoinHost { host: host.clone(), info: info.clone(), attempts: vec![] };
+            cluster.decide(Actor::host(&host), None, join)?;
+            cluster.hosts.push(host);
+        }
+        Ok(cluster)
+    }
+
+    fn tick(&mut self) {
+        self.now = self.now + TICK;
+        for host in &self.hosts {
+            self.leader.heard(host, self.now);
+        }
+    }
+
+    fn submit(&mut self, number: usize) -> Result<()> {
+        let name = format!("job-{number}");
+        let count = JOB_SIZES[number % JOB_SIZES.len()];
+        let mut spec = batch_job(&name, count, &["/usr/bin/work", "--input", &name])?.spec;
+        if number.is_multiple_of(10) {
+            Arc::make_mut(&mut spec).kind = JobKind::Service;
+            self.services.push_back(spec.key());
+        }
+        let user = Actor::user("bench");
+        self.decide(user.clone(), Some(name), Command::SubmitJob { spec, again: false })?;
+        if self.services.len() > RUNNING_SERVICES
+            && let Some(job) = self.services.pop_front()
+        {
+            self.decide(user, None, Command::StopJob { job, purge: false })?;
+        }
+        Ok(())
+    }
+
+    fn decide(&mut self, actor: Actor, key: Option<String>, command: Command) -> Result<()> {
+        if self.leader.is_full() {
+            self.commit()?;
+        }
+        self.leader.decide(Request { actor, key, command }, self.now)?;
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        let Some(batch) = self.leader.seal() else { return Ok(()) };
+        let head = self.log.last();
+        let record = StoredRecord::seal(&head, batch.state.epoch(), batch.time, &batch.events)?;
+        self.log.append_copies(&[record])?;
+        for (seq, event) in (head.next_seq..).zip(&batch.events) {
+            self.reports.extend(answers(&batch.state, seq, event));
+        }
+        Ok(())
+    }
+}
+
+/// Every host bids for all that it is offered, and every task starts and succeeds.
+fn answers(state: &State, seq: u64, event: &Event) -> Vec<(Name, Report)> {
+    let is_batch = |job| state.job(job).is_some_and(|job| job.spec().kind == JobKind::Batch);
+    let (host, attempt, revision, reached) = match &event.fact {
+        Fact::JobOffered(offer) => {
+            let bids = offer.invitations.iter().map(|to| {
+                let (group, count) = (to.group.clone(), to.count);
+                (to.host.clone(), Report::Bid { offer: seq, group, count, ports: vec![] })
+            });
+            return bids.collect();
+        }
+        Fact::JobScheduled(it) => (&it.host, it.attempt, 1, InstanceState::Running),
+        Fact::JobStateUpdated(it) if !it.status.state.has_ended() && is_batch(&it.job) => {
+            (&it.host, it.attempt, 2, InstanceState::Succeeded)
+        }
+        Fact::JobEvicted(it) => (&it.host, it.attempt, 2, InstanceState::Stopped),
+        _ => return Vec::new(),
+    };
+    let exit_code = reached.has_ended().then_some(0);
+    let pid = exit_code.is_none().then_some(seq as u32);
+    let tasks = vec![TaskStatus { state: reached, pid, exit_code, restarts: 0 }];
+    let status = AttemptStatus { state: reached, exit_code, tasks, ..AttemptStatus::default() };
+    vec![(host.clone(), Report::Status { attempt, revision, status })]
+}

@@ -1,0 +1,131 @@
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use serde_json::Value;
+
+use super::{Output, Process, sandbox::OUTPUT_FOLDER, wait_for};
+
+/// Runs `orch` on one data folder, from the root of its sandbox.
+#[derive(Clone)]
+pub struct Cli {
+    root: PathBuf,
+    data_dir: PathBuf,
+}
+
+impl Cli {
+    pub(super) fn new(root: &Path, data_folder: &str) -> Self {
+        Cli { root: root.to_owned(), data_dir: root.join(data_folder) }
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        &self.data_dir
+    }
+
+    /// With a bare environment, so that the user's own settings never point a test at their cluster.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(binary());
+        command.args(args).current_dir(&self.root).stdin(Stdio::null()).env_clear();
+        command
+            .envs(env::vars_os().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH"));
+        command.env("HOME", &self.root).env("ORCH_DATA_DIR", &self.data_dir);
+        command
+    }
+
+    /// A path that no other command has.
+    pub(super) fn new_file(&self, extension: &str) -> PathBuf {
+        static FILES: AtomicU64 = AtomicU64::new(0);
+        let number = FILES.fetch_add(1, Ordering::Relaxed);
+        self.root.join(OUTPUT_FOLDER).join(format!("{number}.{extension}"))
+    }
+
+    pub fn spawn(&self, args: &[&str]) -> Process {
+        Process::start(self.command(args), self.new_file("stdout"), self.new_file("stderr"))
+    }
+
+    #[track_caller]
+    pub fn run(&self, args: &[&str]) -> Output {
+        self.spawn(args).finish()
+    }
+
+    /// The standard output of a command that must succeed.
+    #[track_caller]
+    pub fn ok(&self, args: &[&str]) -> String {
+        self.run(args).exits(0).stdout
+    }
+
+    /// Adds `--json`.
+    #[track_caller]
+    pub fn json(&self, args: &[&str]) -> Value {
+        self.run(&[args, &["--json"]].concat()).exits(0).json()
+    }
+
+    /// Submits a job file without following it. `@SANDBOX@` stands for the sandbox's folder.
+    #[track_caller]
+    pub fn submit(&self, yaml: &str) {
+        let file = self.new_file("yaml");
+        fs::write(&file, yaml.replace("@SANDBOX@", self.root.to_str().unwrap())).unwrap();
+        self.ok(&["run", "--detach", file.to_str().unwrap()]);
+    }
+
+    #[track_caller]
+    pub fn job(&self, name: &str) -> Value {
+        self.json(&["status", name])
+    }
+
+    /// The job's status, once `holds` is true of it.
+    #[track_caller]
+    pub fn wait_for_job(&self, name: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        wait_for(&format!("job {name}: {what}"), || {
+            let job = self.job(name);
+            if holds(&job) { Ok(job) } else { Err(job) }
+        })
+    }
+
+    #[track_caller]
+    pub fn wait_for_phase(&self, name: &str, phase: &str) -> Value {
+        self.wait_for_job(name, phase, |job| job["phase"] == phase)
+    }
+
+    /// The PIDs of the job's tasks, once `count` of them run.
+    #[track_caller]
+    pub fn wait_for_pids(&self, name: &str, count: usize) -> Vec<u32> {
+        let pids = |job: &Value| -> Vec<u32> {
+            let instances = job["instances"].as_array().unwrap().iter();
+            let tasks = instances.flat_map(|instance| instance["tasks"].as_array().unwrap());
+            tasks.filter_map(|task| task["pid"].as_u64()?.try_into().ok()).collect()
+        };
+        pids(&self.wait_for_job(name, &format!("{count} PIDs"), |job| pids(job).len() == count))
+    }
+
+    /// Returns once nothing of the job runs.
+    #[track_caller]
+    pub fn stop_job(&self, name: &str) -> Value {
+        self.ok(&["stop", name]);
+        self.wait_for_phase(name, "stopped")
+    }
+
+    /// The events so far that pass `filters`, which are flags of `orch tail events`.
+    #[track_caller]
+    pub fn events(&self, filters: &[&str]) -> Vec<Value> {
+        let tail = ["tail", "events", "--from", "0", "--no-follow", "--json"];
+        let lines = self.ok(&[&tail, filters].concat());
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// Of the last event.
+    #[track_caller]
+    pub fn seq(&self) -> u64 {
+        self.json(&["status"])["seq"].as_u64().unwrap()
+    }
+}
+
+/// Cargo puts tests one folder below the binaries, and the benchmark beside them.
+fn binary() -> PathBuf {
+    let own = env::current_exe().unwrap();
+    let mut candidates = own.ancestors().skip(1).take(2).map(|folder| folder.join("orch"));
+    candidates.find(|path| path.is_file()).expect("orch is not built; ops/test builds it first")
+}

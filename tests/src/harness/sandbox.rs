@@ -1,0 +1,106 @@
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    thread,
+};
+
+use tempfile::TempDir;
+
+use super::{Cli, leftovers::Leftovers, process::tail, wait_for};
+
+/// Holds what commands have printed. Files that end in `.daemon` are shown after a failure.
+pub(super) const OUTPUT_FOLDER: &str = "printed";
+
+/// A temporary folder. Dropping it ends every process that was started from it, however indirectly.
+pub struct Sandbox {
+    root: PathBuf,
+    leftovers: Leftovers,
+    mounts: Vec<PathBuf>,
+    _folder: TempDir,
+}
+
+impl Default for Sandbox {
+    fn default() -> Self {
+        Sandbox::under(&std::env::temp_dir())
+    }
+}
+
+impl Sandbox {
+    pub fn under(parent: &Path) -> Self {
+        let folder = TempDir::with_prefix_in("orch-test-", parent).unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        fs::create_dir(root.join(OUTPUT_FOLDER)).unwrap();
+        Sandbox { leftovers: Leftovers::of(&root), root, mounts: Vec::new(), _folder: folder }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// For commands on the data folder of this name.
+    pub fn cli(&self, data_folder: &str) -> Cli {
+        Cli::new(&self.root, data_folder)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.root.join(name), content).unwrap();
+    }
+
+    /// None if there is no such file.
+    pub fn lines(&self, name: &str) -> Vec<String> {
+        let text = fs::read_to_string(self.root.join(name)).unwrap_or_default();
+        text.lines().map(str::to_owned).collect()
+    }
+
+    #[track_caller]
+    pub fn wait_for_lines(&self, name: &str, count: usize) -> Vec<String> {
+        wait_for(&format!("{count} lines in {name}"), || {
+            let lines = self.lines(name);
+            if lines.len() >= count { Ok(lines) } else { Err(format!("{lines:?}")) }
+        })
+    }
+
+    /// Makes a folder that is a disk of its own, which takes root's rights.
+    pub fn mount_small_disk(&mut self, name: &str, bytes: u64) -> Result<PathBuf, String> {
+        let folder = self.root.join(name);
+        fs::create_dir(&folder).unwrap();
+        let mut mount = Command::new("mount");
+        mount.args(["-t", "tmpfs", "-o", &format!("size={bytes},mode=700"), "tmpfs"]).arg(&folder);
+        let output = mount.output().map_err(|error| error.to_string())?;
+        if !output.status.success() {
+            return Err(String::from_utf8_lossy(&output.stderr).trim().to_owned());
+        }
+        self.mounts.push(folder.clone());
+        Ok(folder)
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.leftovers.remove();
+        if thread::panicking() {
+            for log in files_under(&self.root.join(OUTPUT_FOLDER)) {
+                if log.extension().is_some_and(|extension| extension == "daemon") {
+                    eprintln!("--- the end of {}\n{}", log.display(), tail(&log));
+                }
+            }
+        }
+        for folder in &self.mounts {
+            let _ = Command::new("umount").arg("--lazy").arg(folder).status();
+        }
+    }
+}
+
+/// Everything below a folder, folders included, in order. Links are not followed.
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        found.push(entry.path());
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            found.extend(files_under(&entry.path()));
+        }
+    }
+    found.sort();
+    found
+}

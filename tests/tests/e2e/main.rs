@@ -1,0 +1,40 @@
+//! Tests of the built `orch` binary. They share one executable, which is linked once.
+
+mod bad_input;
+mod batch;
+mod command_line;
+mod crashes;
+mod history;
+mod output;
+mod placement;
+mod sandbox;
+mod services;
+mod stopping;
+mod storage;
+
+use serde_json::Value;
+
+/// One field of each element of a JSON list.
+fn column(rows: &Value, field: &str) -> Value {
+    rows.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
+}
+
+/// A one-task job that runs a shell script, in which `$S` is the sandbox's folder. `more` is
+/// further lines of the job file.
+fn script_job(name: &str, kind: &str, script: &str, more: &str) -> String {
+    let command = serde_json::json!(["sh", "-c", format!("S='@SANDBOX@'; {script}")]);
+    format!("name: {}\nkind: {kind}\ncommand: {command}\n{more}\n", Value::from(name))
+}
+
+/// A service that idles, for longer than any test but not for ever.
+fn idle_service(name: &str, more: &str) -> String {
+    script_job(name, "service", "exec sleep 900", more)
+}
+
+/// A job that no host has room for.
+fn oversized_job(name: &str) -> String {
+    idle_service(name, "resources: {cpu: 9000}")
+}
+
+/// A line of script that waits until the test writes the file `go`, or its sandbox is gone.
+const AWAIT_GO: &str = "while [ -d $S ] && [ ! -e $S/go ]; do sleep 0.05; done";

@@ -1,0 +1,217 @@
+//! A cgroup for each run, inside one for the agent's folder, inside the agent's own.
+//!
+//! The one for the folder exists only while it holds a run: whoever removes a run's cgroup tries
+//! to remove it too, and whoever makes one makes it again.
+
+use std::{
+    ffi::OsString,
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    sync::Once,
+};
+
+use orch_core::Hash;
+use rustix::{
+    fs::{Access, access},
+    process::Pid,
+};
+use serde::{Deserialize, Serialize};
+
+use super::{RunId, if_found, procfs};
+
+/// Each try but the last lost a race with the removal of the parent.
+const CREATE_TRIES: usize = 100;
+const V1_CONTROLLERS: [&str; 2] = ["pids", "freezer"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CgroupVersion {
+    V2,
+    V1,
+}
+
+impl CgroupVersion {
+    pub(super) const BEST_FIRST: [Self; 2] = [Self::V2, Self::V1];
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Cgroup {
+    version: CgroupVersion,
+    path: OsString,
+}
+
+/// The quick way into a cgroup. A write to `cgroup.procs` waits for an RCU grace period.
+pub(super) enum Entrance {
+    /// For `CLONE_INTO_CGROUP`.
+    Folder(File),
+    /// A thread that writes `0` here moves itself.
+    Tasks(File),
+}
+
+impl Cgroup {
+    /// The parent for the runs in the folder `root`, if the agent may make it.
+    pub(super) fn for_agent(root: &Path, version: CgroupVersion) -> Option<Cgroup> {
+        let mounts = fs::read("/proc/self/mountinfo").ok()?;
+        let mounts = String::from_utf8_lossy(&mounts);
+        let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
+        let name = format!("orch-{:.16}", Hash::of(root.as_os_str().as_bytes()));
+        let controllers = match version {
+            CgroupVersion::V2 => &[""][..],
+            CgroupVersion::V1 => &V1_CONTROLLERS,
+        };
+        controllers.iter().find_map(|controller| {
+            let own = own_cgroup(&mounts, &memberships, controller)?;
+            // A move in v2 needs this right on the cgroup that holds both its ends.
+            access(own.join("cgroup.procs"), Access::WRITE_OK).ok()?;
+            let path = own.join(&name);
+            create_unless_present(&path).ok()?;
+            let _in_use_by_earlier_runs = fs::remove_dir(&path);
+            Some(Cgroup { version, path: path.into() })
+        })
+    }
+
+    pub(super) fn for_run(&self, id: RunId) -> Cgroup {
+        let name = format!("{}.{}.{}", id.attempt, id.task, id.run);
+        Cgroup { version: self.version, path: self.path().join(name).into() }
+    }
+
+    pub(super) fn create(&self) -> io::Result<Entrance> {
+        for _ in 0..CREATE_TRIES {
+            match create_unless_present(self.path()) {
+                Ok(()) => break,
+                Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV)) => {
+                    self.path().parent().map_or(Ok(()), create_unless_present)?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(match self.version {
+            CgroupVersion::V2 => Entrance::Folder(File::open(self.path())?),
+            CgroupVersion::V1 => Entrance::Tasks(self.control("tasks")?),
+        })
+    }
+
+    pub(super) fn kill(&self) {
+        let set = |name, value: &[u8]| self.control(name)?.write_all(value);
+        if self.version == CgroupVersion::V2 && set("cgroup.kill", b"1").is_ok() {
+            return;
+        }
+        // Where there is this controller, nothing can outrun the kill by forking.
+        let _ = set("pids.max", b"0");
+        procfs::kill_listed(|| self.members());
+    }
+
+    /// Kills whatever is inside, and returns once it is gone.
+    pub(super) fn destroy(&self) {
+        let is_busy = |path: &Path| {
+            fs::remove_dir(path).is_err_and(|error| error.kind() == io::ErrorKind::ResourceBusy)
+        };
+        procfs::repeat_until(|| {
+            if !is_busy(self.path()) {
+                return true;
+            }
+            self.kill();
+            self.tree().iter().rev().filter(|path| is_busy(path)).count() == 0
+        });
+        let _in_use_by_other_runs = self.path().parent().map(fs::remove_dir);
+    }
+
+    fn path(&self) -> &Path {
+        Path::new(&self.path)
+    }
+
+    fn control(&self, name: &str) -> io::Result<File> {
+        File::options().write(true).open(self.path().join(name))
+    }
+
+    /// This cgroup and any that the task has made inside it, parents first.
+    fn tree(&self) -> Vec<PathBuf> {
+        let mut tree = vec![self.path().to_owned()];
+        let mut next = 0;
+        while let Some(folder) = tree.get(next) {
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            tree.extend(folders.map(|entry| entry.path()));
+            next += 1;
+        }
+        tree
+    }
+
+    fn members(&self) -> Vec<Pid> {
+        let mut members = Vec::new();
+        for folder in self.tree() {
+            if let Ok(Some(text)) = if_found(fs::read_to_string(folder.join("cgroup.procs"))) {
+                members.extend(procfs::parse_pids(&text));
+            }
+        }
+        members
+    }
+}
+
+pub(super) fn warn_once_of_none(cause: &str) {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| {
+        tracing::warn!(
+            "tasks run without cgroups ({cause}), so a stop may miss a process that changes its \
+             user, forks faster than it is killed, or resets its limits and outlives its supervisor"
+        );
+    });
+}
+
+fn create_unless_present(path: &Path) -> io::Result<()> {
+    match fs::create_dir(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        other => other,
+    }
+}
+
+/// The folder of this process's cgroup for a v1 controller, or for v2 if `controller` is empty.
+fn own_cgroup(mountinfo: &str, memberships: &str, controller: &str) -> Option<PathBuf> {
+    let is_in = |list: &str| list.split(',').any(|item| item == controller);
+    let own = memberships.lines().find_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        is_in(controllers).then_some(Path::new(path))
+    })?;
+    // A later mount hides an earlier one.
+    mountinfo.lines().rev().find_map(|line| {
+        let (mount, filesystem) = line.split_once(" - ")?;
+        let matches = match filesystem.split(' ').collect::<Vec<_>>()[..] {
+            ["cgroup2", ..] => controller.is_empty(),
+            ["cgroup", _, options] => is_in(options),
+            _ => false,
+        };
+        let mut paths = mount.split(' ').skip(3).map(unescape);
+        let (root, mount_point) = (paths.next()?, paths.next()?);
+        // A cgroup outside this process's cgroup namespace shows with a leading `..`.
+        let inside = own.strip_prefix(root).ok().filter(|inside| !inside.starts_with(".."))?;
+        matches.then(|| Path::new(&mount_point).join(inside))
+    })
+}
+
+fn unescape(field: &str) -> String {
+    let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
+    escapes.iter().fold(field.to_owned(), |text, (from, to)| text.replace(from, to))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_systemd_service_stays_inside_its_own_cgroup() {
+        let mounts = "30 24 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw,nsdelegate";
+        let own = |controller| own_cgroup(mounts, "0::/system.slice/orch.service\n", controller);
+        assert_eq!(own(""), Some("/sys/fs/cgroup/system.slice/orch.service".into()));
+        assert_eq!(own("pids"), None);
+    }
+
+    #[test]
+    fn a_container_sees_its_cgroup_at_the_mount_point() {
+        let mounts = "44 36 0:40 /docker/a\\040b /sys/fs/cgroup/pids rw - cgroup cgroup rw,pids";
+        let own = |memberships| own_cgroup(mounts, memberships, "pids");
+        assert_eq!(own("8:pids:/docker/a b/c\n0::/\n"), Some("/sys/fs/cgroup/pids/c".into()));
+        assert_eq!(own("8:pids:/elsewhere\n"), None);
+    }
+}

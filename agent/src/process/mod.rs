@@ -1,0 +1,238 @@
+//! Runs tasks as processes that outlive the agent.
+//!
+//! The agent executes itself once more as the [`forker`], which forks a [`supervisor`] for each
+//! run. The supervisor starts the task, keeps its [`output`], stops it, and notes each step in the
+//! [`run_file`], from which a later agent takes over. The agent's side of a run is in [`watch`].
+
+mod cgroup;
+mod folders;
+mod forker;
+mod lease;
+mod output;
+mod procfs;
+mod run_file;
+mod spawn;
+mod supervisor;
+mod watch;
+
+use std::{
+    collections::{BTreeMap, HashMap, hash_map::Entry},
+    fs, io,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use bytes::Bytes;
+pub use cgroup::CgroupVersion;
+pub use forker::run_helper_if_asked;
+use orch_core::{
+    AttemptId, Millis,
+    link::OutputStream,
+    spec::{OutputLimits, Signal},
+};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, Semaphore, mpsc},
+};
+
+use self::{cgroup::Cgroup, folders::Folders, forker::Forker, procfs::BootId};
+
+/// Launches between the agent and their task's start. The rest wait their turn.
+const MAX_LAUNCHES_IN_FLIGHT: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RunId {
+    pub attempt: AttemptId,
+    pub task: u32,
+    /// 0, and one more for each restart in place.
+    pub run: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Launch {
+    pub id: RunId,
+    pub command: Vec<String>,
+    /// The task's whole environment.
+    pub env: BTreeMap<String, String>,
+    pub stop_signal: Signal,
+    pub kill_timeout: Millis,
+    pub output: OutputLimits,
+    /// Killed by its supervisor the moment the lease ends, even with the agent dead.
+    pub leased: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RunEvent {
+    Started {
+        id: RunId,
+        pid: u32,
+    },
+    /// The whole process tree is gone, and all its output is in the files.
+    Ended {
+        id: RunId,
+        end: RunEnd,
+    },
+}
+
+/// Stored in run files, which the next release must be able to read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunEnd {
+    /// 128 + N after signal N.
+    Exited {
+        code: i32,
+    },
+    /// 127 if the program was not found, and 126 otherwise.
+    StartFailed {
+        code: i32,
+        message: String,
+    },
+    LeaseEnded,
+    /// The result is unknown: the supervisor was killed, or its file is damaged.
+    SupervisorDied,
+    HostRestarted,
+    /// The run did not start, and only a new launch can start it.
+    NeverLaunched,
+}
+
+impl RunEnd {
+    fn cannot_start(message: impl Into<String>) -> Self {
+        RunEnd::StartFailed { code: 126, message: message.into() }
+    }
+}
+
+#[derive(Clone)]
+pub struct Processes(Arc<Shared>);
+
+struct Shared {
+    folders: Folders,
+    boot: BootId,
+    /// Holds a cgroup for each run.
+    cgroups: Option<Cgroup>,
+    forker: Mutex<Forker>,
+    launch_permits: Semaphore,
+    watched: Mutex<HashMap<RunId, Arc<Wishes>>>,
+    events: mpsc::UnboundedSender<RunEvent>,
+    runtime: Handle,
+}
+
+/// What to tell a run's supervisor, once there is one.
+#[derive(Default)]
+struct Wishes {
+    stop: Notify,
+    reread_lease: Notify,
+}
+
+impl Processes {
+    /// `root` is the agent's own tasks folder. Needs a tokio runtime. The channel holds at most two
+    /// events for each launch or adoption.
+    pub fn open(root: &Path) -> io::Result<(Processes, mpsc::UnboundedReceiver<RunEvent>)> {
+        Self::open_with_cgroups(root, &CgroupVersion::BEST_FIRST)
+    }
+
+    /// Uses the first of `versions` that the agent has the rights to.
+    pub fn open_with_cgroups(
+        root: &Path,
+        versions: &[CgroupVersion],
+    ) -> io::Result<(Processes, mpsc::UnboundedReceiver<RunEvent>)> {
+        let runtime = Handle::try_current().map_err(io::Error::other)?;
+        fs::create_dir_all(root)?;
+        let root = root.canonicalize()?;
+        let cgroups = versions.iter().find_map(|version| Cgroup::for_agent(&root, *version));
+        if cgroups.is_none() {
+            cgroup::warn_once_of_none("the agent may not create any");
+        }
+        let (events, receiver) = mpsc::unbounded_channel();
+        let shared = Shared {
+            folders: Folders::new(root),
+            boot: BootId::current()?,
+            cgroups,
+            forker: Mutex::new(Forker::start()?),
+            launch_permits: Semaphore::new(MAX_LAUNCHES_IN_FLIGHT),
+            watched: Mutex::default(),
+            events,
+            runtime,
+        };
+        Ok((Processes(Arc::new(shared)), receiver))
+    }
+
+    /// The task's working folder, kept across runs.
+    pub fn task_dir(&self, attempt: AttemptId, task: u32) -> PathBuf {
+        self.0.folders.task(attempt, task)
+    }
+
+    /// Never blocks. Gives `Started` then `Ended`, or `Ended` alone. A run that has already begun
+    /// is adopted instead.
+    pub fn launch(&self, launch: Launch) {
+        self.watch(launch.id, Some(launch));
+    }
+
+    /// Takes over a run of an earlier agent. Gives `Started` if it still runs, then `Ended`.
+    pub fn adopt(&self, id: RunId) {
+        self.watch(id, None);
+    }
+
+    /// Sends the stop signal, and kills the whole tree after the kill timeout. May be called at any
+    /// time after the launch or adoption, and more than once.
+    pub fn stop(&self, id: RunId) {
+        if let Some(wishes) = lock(&self.0.watched).get(&id) {
+            wishes.stop.notify_one();
+        }
+    }
+
+    /// Lets all leased runs go on for `remaining` from now.
+    pub fn renew_lease(&self, remaining: Duration) -> io::Result<()> {
+        let path = self.0.folders.lease();
+        let previous_end = lease::end(&path, &self.0.boot);
+        let end = lease::now().saturating_add(remaining);
+        lease::set_end(&path, &self.0.boot, end)?;
+        // Supervisors sleep until the end that they last read.
+        if previous_end.is_some_and(|previous| end < previous) {
+            lock(&self.0.watched).values().for_each(|wishes| wishes.reread_lease.notify_one());
+        }
+        Ok(())
+    }
+
+    /// Up to `OutputChunk::MAX_BYTES` from `offset`, and the offset of the first, which is larger
+    /// if that part has been dropped. Empty if there is nothing yet. Blocks.
+    pub fn read_output(
+        &self,
+        attempt: AttemptId,
+        task: u32,
+        stream: OutputStream,
+        offset: u64,
+    ) -> io::Result<(u64, Bytes)> {
+        output::read(&self.0.folders.output(attempt, task, stream), offset)
+    }
+
+    /// Deletes the folder of an attempt whose runs have all ended. Blocks.
+    pub fn remove_attempt(&self, attempt: AttemptId) -> io::Result<()> {
+        self.0.folders.remove_attempt(attempt)
+    }
+
+    pub fn attempts_on_disk(&self) -> io::Result<Vec<AttemptId>> {
+        self.0.folders.attempts()
+    }
+
+    fn watch(&self, id: RunId, launch: Option<Launch>) {
+        let wishes = match lock(&self.0.watched).entry(id) {
+            Entry::Occupied(_) => return,
+            Entry::Vacant(entry) => entry.insert(Arc::default()).clone(),
+        };
+        self.0.runtime.spawn(watch::run(self.0.clone(), id, wishes, launch));
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// `None` for a file or folder that does not exist.
+fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}

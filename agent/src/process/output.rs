@@ -1,0 +1,204 @@
+//! One stream of a task's output, in rotated files.
+//!
+//! `0.stdout` is the active file. A rotated one is named for the offset at which it ends, as in
+//! `0.stdout.1024`, and the active file starts at the largest such offset. So one rename both
+//! rotates and moves the offsets, and no crash can part the two. An empty rotated file only holds
+//! its offset, when the bytes before it are gone.
+
+use std::{
+    collections::VecDeque,
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use bytes::Bytes;
+use orch_core::{link::OutputChunk, spec::OutputLimits};
+
+use super::if_found;
+
+/// Each try but the last was overtaken by a rotation.
+const READ_TRIES: usize = 16;
+
+pub(super) struct Writer {
+    path: PathBuf,
+    limits: OutputLimits,
+    /// Opened by the first byte, so a silent task costs no files.
+    files: Option<Files>,
+    /// Bytes that could not be written, and that the offsets do not show yet.
+    dropped: u64,
+}
+
+struct Files {
+    active: File,
+    active_bytes: u64,
+    /// Oldest first.
+    rotated: VecDeque<Rotated>,
+}
+
+struct Rotated {
+    end: u64,
+    is_empty: bool,
+}
+
+impl Writer {
+    pub(super) fn new(path: PathBuf, limits: OutputLimits) -> Self {
+        Writer { path, limits, files: None, dropped: 0 }
+    }
+
+    /// Drops what the disk does not take, since the task must go on.
+    pub(super) fn write(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            match self.write_some(bytes) {
+                Ok(written) if written > 0 => bytes = &bytes[written..],
+                _ => {
+                    self.dropped += bytes.len() as u64;
+                    return;
+                }
+            }
+        }
+    }
+
+    /// Makes the offsets show a gap at the very end, if the disk allows.
+    pub(super) fn finish(&mut self) {
+        if self.dropped > 0 {
+            let _ = self.make_room();
+        }
+    }
+
+    fn write_some(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let max_file_bytes = self.limits.max_file_bytes;
+        let files = self.make_room()?;
+        let room = max_file_bytes.saturating_sub(files.active_bytes).min(bytes.len() as u64);
+        let written = files.active.write(&bytes[..room as usize])?;
+        files.active_bytes += written as u64;
+        Ok(written)
+    }
+
+    /// After a failure, the next call starts from what is on disk.
+    fn make_room(&mut self) -> io::Result<&mut Files> {
+        let mut files = self.files.take().map_or_else(|| Files::open(&self.path), Ok)?;
+        if self.dropped > 0 || files.active_bytes >= self.limits.max_file_bytes {
+            files.rotate(&self.path)?;
+            if self.dropped > 0 {
+                files.skip(&self.path, self.dropped)?;
+                self.dropped = 0;
+            }
+            files.prune(&self.path, self.limits.max_files.saturating_sub(1) as usize)?;
+        }
+        Ok(self.files.insert(files))
+    }
+}
+
+impl Files {
+    fn open(path: &Path) -> io::Result<Self> {
+        let active = open_to_append(path)?;
+        let mut rotated = VecDeque::new();
+        for end in rotated_ends(path)? {
+            let is_empty = fs::metadata(rotated_path(path, end))?.len() == 0;
+            rotated.push_back(Rotated { end, is_empty });
+        }
+        Ok(Files { active_bytes: active.metadata()?.len(), active, rotated })
+    }
+
+    fn active_start(&self) -> u64 {
+        self.rotated.back().map_or(0, |newest| newest.end)
+    }
+
+    fn rotate(&mut self, path: &Path) -> io::Result<()> {
+        if self.active_bytes > 0 {
+            let end = self.active_start() + self.active_bytes;
+            fs::rename(path, rotated_path(path, end))?;
+            self.rotated.push_back(Rotated { end, is_empty: false });
+            self.active = open_to_append(path)?;
+            self.active_bytes = 0;
+        }
+        Ok(())
+    }
+
+    /// Moves the start of the active file, which is empty.
+    fn skip(&mut self, path: &Path, bytes: u64) -> io::Result<()> {
+        let end = self.active_start() + bytes;
+        match self.rotated.pop_back_if(|newest| newest.is_empty) {
+            Some(gap) => fs::rename(rotated_path(path, gap.end), rotated_path(path, end))?,
+            None => drop(open_to_append(&rotated_path(path, end))?),
+        }
+        self.rotated.push_back(Rotated { end, is_empty: true });
+        Ok(())
+    }
+
+    /// Leaves `keep` rotated files that have contents, and the newest name whatever happens.
+    fn prune(&mut self, path: &Path, keep: usize) -> io::Result<()> {
+        let mut excess = self.rotated.iter().filter(|f| !f.is_empty).count().saturating_sub(keep);
+        while excess > 0
+            && let Some(oldest) = self.rotated.pop_front()
+        {
+            excess -= usize::from(!oldest.is_empty);
+            if self.rotated.is_empty() {
+                File::create(rotated_path(path, oldest.end))?;
+                self.rotated.push_back(Rotated { is_empty: true, ..oldest });
+            } else {
+                if_found(fs::remove_file(rotated_path(path, oldest.end)))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The first bytes at or after `offset`, and their offset. Safe beside a writer.
+pub(super) fn read(path: &Path, offset: u64) -> io::Result<(u64, Bytes)> {
+    for _ in 0..READ_TRIES {
+        // Measured before the listing: the start of an active file is fixed once it has a byte.
+        let active = if_found(File::open(path))?;
+        let measured = active.as_ref().map(File::metadata).transpose()?;
+        let Some(ends) = if_found(rotated_ends(path))? else { break };
+        for &end in ends.iter().filter(|end| **end > offset) {
+            let Some(file) = if_found(File::open(rotated_path(path, end)))? else { continue };
+            let start = end.saturating_sub(file.metadata()?.len());
+            if let Some(chunk) = read_part(&file, start, end, offset)? {
+                return Ok(chunk);
+            }
+        }
+        let (Some(active), Some(measured)) = (active, measured) else { break };
+        if if_found(fs::metadata(path))?.is_some_and(|now| now.ino() == measured.ino()) {
+            let start = ends.last().copied().unwrap_or(0);
+            let chunk = read_part(&active, start, start + measured.len(), offset)?;
+            return Ok(chunk.unwrap_or((offset, Bytes::new())));
+        }
+    }
+    Ok((offset, Bytes::new()))
+}
+
+/// Reads from a file that holds the stream from `start` to `end`.
+fn read_part(file: &File, start: u64, end: u64, offset: u64) -> io::Result<Option<(u64, Bytes)>> {
+    let first = offset.max(start);
+    if first >= end {
+        return Ok(None);
+    }
+    let mut bytes = vec![0; (end - first).min(OutputChunk::MAX_BYTES as u64) as usize];
+    let count = file.read_at(&mut bytes, first - start)?;
+    bytes.truncate(count);
+    Ok((count > 0).then(|| (first, bytes.into())))
+}
+
+fn open_to_append(path: &Path) -> io::Result<File> {
+    File::options().append(true).create(true).mode(0o600).open(path)
+}
+
+fn rotated_path(path: &Path, end: u64) -> PathBuf {
+    path.with_added_extension(end.to_string())
+}
+
+/// In ascending order.
+fn rotated_ends(path: &Path) -> io::Result<Vec<u64>> {
+    let mut ends = Vec::new();
+    for entry in fs::read_dir(path.parent().unwrap_or(path))? {
+        let name = PathBuf::from(entry?.file_name());
+        if name.file_stem() == path.file_name() {
+            ends.extend(name.extension().and_then(|end| end.to_str()?.parse::<u64>().ok()));
+        }
+    }
+    ends.sort_unstable();
+    Ok(ends)
+}

@@ -1,0 +1,144 @@
+//! What is known of a run on disk, and the lock that lets it begin at most once.
+//!
+//! The agent locks the file before it asks for a launch, and the lock travels with the request.
+//! The supervisor writes [`Step::Begun`] before it starts anything, and unlocks once the task has
+//! started. So whoever holds the lock and finds no `Begun` knows that the run did not start and
+//! that no request for it is under way.
+//!
+//! Nothing is synced: the page cache survives all that a supervisor survives.
+
+use std::{
+    fs::{File, Permissions},
+    io::{self, Read},
+    os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt},
+    path::Path,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    RunEnd,
+    cgroup::Cgroup,
+    procfs::{BootId, Identity},
+};
+
+const MAX_FILE_BYTES: u64 = 64 * 1024;
+const UNUSED_MODE: u32 = 0o600;
+/// Tells a file that has lost its contents from one that never had any.
+const USED_MODE: u32 = 0o640;
+
+/// A supervisor writes these to the run file, and to the agent that launched it. The next release
+/// must be able to read them.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Step {
+    Begun(Begun),
+    Started { pid: u32, cgroup_error: Option<String> },
+    Ended(RunEnd),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Begun {
+    pub boot: BootId,
+    pub supervisor: Identity,
+    pub cgroup: Option<Cgroup>,
+}
+
+pub(super) enum Progress {
+    NotBegun,
+    Begun {
+        begun: Begun,
+        pid: Option<u32>,
+    },
+    Ended(RunEnd),
+    /// The file is damaged, or a later run has taken it over.
+    Unknown,
+}
+
+pub(super) fn create(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create(true).truncate(false).mode(UNUSED_MODE).open(path)
+}
+
+/// Reads from the file's position, so `file` must be newly opened.
+pub(super) fn read(file: &File, run: u32) -> io::Result<Progress> {
+    let metadata = file.metadata()?;
+    if metadata.len() == 0 {
+        let used = metadata.permissions().mode() & USED_MODE & !UNUSED_MODE != 0;
+        return Ok(if used { Progress::Unknown } else { Progress::NotBegun });
+    }
+    let mut bytes = Vec::new();
+    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+    let mut rest = &bytes[..];
+    let begun = match frame::take::<(u32, Step)>(&mut rest) {
+        Some((of_run, _)) if of_run < run => return Ok(Progress::NotBegun),
+        Some((of_run, Step::Begun(begun))) if of_run == run => begun,
+        _ => return Ok(Progress::Unknown),
+    };
+    let mut pid = None;
+    // The steps of an earlier run may follow, where this one has not overwritten them yet.
+    while let Some((_, step)) = frame::take::<(u32, Step)>(&mut rest).filter(|(of, _)| *of == run) {
+        match step {
+            Step::Started { pid: started, .. } => pid = Some(started),
+            Step::Ended(end) => return Ok(Progress::Ended(end)),
+            Step::Begun(_) => break,
+        }
+    }
+    Ok(Progress::Begun { begun, pid })
+}
+
+/// A run's steps fit in the block that its first one took, so a disk that fills later loses none.
+pub(super) struct Writer {
+    file: File,
+    run: u32,
+    position: u64,
+}
+
+impl Writer {
+    /// `file` is locked.
+    pub(super) fn new(file: File, run: u32) -> Self {
+        Writer { file, run, position: 0 }
+    }
+
+    pub(super) fn append(&mut self, step: &Step) -> io::Result<()> {
+        let bytes = frame::encode(&(self.run, step))?;
+        self.file.write_all_at(&bytes, self.position)?;
+        self.position += bytes.len() as u64;
+        match step {
+            Step::Begun(_) => self.file.set_permissions(Permissions::from_mode(USED_MODE)),
+            Step::Started { .. } | Step::Ended(_) => Ok(()),
+        }
+    }
+
+    pub(super) fn unlock(&self) -> io::Result<()> {
+        self.file.unlock()
+    }
+}
+
+/// A value as its length, a checksum and named MessagePack.
+pub(super) mod frame {
+    use std::io;
+
+    use serde::{Serialize, de::DeserializeOwned};
+
+    const CHECKSUM_BYTES: usize = 8;
+
+    pub(in crate::process) fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
+        let body = rmp_serde::to_vec_named(value).map_err(io::Error::other)?;
+        let length = u32::try_from(body.len()).map_err(io::Error::other)?;
+        let hash = blake3::hash(&body);
+        Ok([&length.to_le_bytes(), &hash.as_bytes()[..CHECKSUM_BYTES], &body].concat())
+    }
+
+    /// Takes the first value off `bytes`, if it is whole and sound.
+    pub(in crate::process) fn take<T: DeserializeOwned>(bytes: &mut &[u8]) -> Option<T> {
+        let (length, rest) = bytes.split_first_chunk()?;
+        let (checksum, rest) = rest.split_at_checked(CHECKSUM_BYTES)?;
+        let (body, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+        if !blake3::hash(body).as_bytes().starts_with(checksum) {
+            return None;
+        }
+        let value = rmp_serde::from_slice(body).ok()?;
+        *bytes = rest;
+        Some(value)
+    }
+}

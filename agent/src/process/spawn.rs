@@ -1,0 +1,245 @@
+//! Starts a task's process, inside its cgroup from the first instruction.
+
+use std::{
+    ffi::{CStr, CString, c_char},
+    fs::File,
+    io::{self, Read},
+    mem::MaybeUninit,
+    os::fd::{AsRawFd, OwnedFd},
+    path::Path,
+    ptr,
+};
+
+use rustix::{
+    fs::{Mode, OFlags, openat},
+    io::Errno,
+    pipe::{PipeFlags, pipe_with},
+    process::{
+        Pid, Resource, Rlimit, Signal, WaitOptions, chdir, getrlimit,
+        set_parent_process_death_signal, setrlimit, setsid, waitpid,
+    },
+    stdio::{dup2_stderr, dup2_stdout},
+};
+
+use super::{Launch, RunEnd, cgroup::Entrance};
+
+/// For a task whose environment has no `PATH`.
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+const MAX_PROGRAM_CHARS_IN_MESSAGE: usize = 200;
+const CLONE_INTO_CGROUP: u64 = 1 << 33;
+
+pub(super) struct Program<'a> {
+    name: &'a str,
+    /// Where it may be, in the order of `PATH`.
+    candidates: Vec<CString>,
+    arguments: CStrings,
+    env: CStrings,
+    folder: &'a Path,
+    open_files: Option<u64>,
+    /// Nothing would hold a leased task to its lease without the supervisor.
+    dies_with_supervisor: bool,
+}
+
+pub(super) enum SpawnError {
+    Cgroup(io::Error),
+    Failed(RunEnd),
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    JoinCgroup,
+    Prepare,
+    Execute,
+}
+
+impl<'a> Program<'a> {
+    pub(super) fn new(
+        launch: &'a Launch,
+        folder: &'a Path,
+        open_files: Option<u64>,
+    ) -> Result<Self, RunEnd> {
+        let name = launch.command.first().filter(|name| !name.is_empty());
+        let name = name.ok_or_else(|| RunEnd::cannot_start("the command is empty"))?;
+        let candidates = if name.contains('/') {
+            vec![name.clone()]
+        } else {
+            let path = launch.env.get("PATH").map_or(DEFAULT_PATH, String::as_str);
+            let folders = path.split(':').map(|entry| if entry.is_empty() { "." } else { entry });
+            folders.map(|folder| format!("{folder}/{name}")).collect()
+        };
+        let env = launch.env.iter().map(|(name, value)| format!("{name}={value}"));
+        Ok(Program {
+            name,
+            candidates: to_c_strings(candidates)?,
+            arguments: CStrings::new(to_c_strings(launch.command.iter().cloned())?),
+            env: CStrings::new(to_c_strings(env)?),
+            folder,
+            open_files,
+            dies_with_supervisor: launch.leased,
+        })
+    }
+
+    /// Returns once the program runs. The caller must have one thread.
+    pub(super) fn spawn(
+        &self,
+        output: &[OwnedFd; 2],
+        cgroup: Option<&Entrance>,
+    ) -> Result<Pid, SpawnError> {
+        let cannot_prepare = |errno| self.explain(Stage::Prepare as i32, errno);
+        let (failures, report) = pipe_with(PipeFlags::CLOEXEC).map_err(cannot_prepare)?;
+        let (forked, to_join) = match cgroup {
+            Some(Entrance::Folder(folder)) => match fork_into(folder) {
+                Ok(forked) => (Ok(forked), None),
+                Err(_) => (fork(), cgroup),
+            },
+            _ => (fork(), cgroup),
+        };
+        let Some(pid) = forked.map_err(cannot_prepare)? else {
+            let (stage, errno) = self.become_task(output, to_join);
+            let _ = rustix::io::write(&report, &[stage as u8, errno.raw_os_error() as u8]);
+            // SAFETY: ends the child without running the parent's destructors.
+            unsafe { libc::_exit(126) }
+        };
+        drop(report);
+        let mut failure = [0; 2];
+        if File::from(failures).read_exact(&mut failure).is_err() {
+            return Ok(pid);
+        }
+        let _ = waitpid(Some(pid), WaitOptions::empty());
+        Err(self.explain(failure[0].into(), Errno::from_raw_os_error(failure[1].into())))
+    }
+
+    /// Returns only on failure.
+    fn become_task(&self, output: &[OwnedFd; 2], to_join: Option<&Entrance>) -> (Stage, Errno) {
+        if let Some(Err(errno)) = to_join.map(join) {
+            return (Stage::JoinCgroup, errno);
+        }
+        if let Err(errno) = self.prepare(output) {
+            return (Stage::Prepare, errno);
+        }
+        let mut most_telling = Errno::NOENT;
+        for candidate in &self.candidates {
+            match self.execute(candidate) {
+                Errno::NOENT | Errno::NOTDIR => {}
+                Errno::ACCESS => most_telling = Errno::ACCESS,
+                errno => return (Stage::Execute, errno),
+            }
+        }
+        (Stage::Execute, most_telling)
+    }
+
+    fn prepare(&self, [stdout, stderr]: &[OwnedFd; 2]) -> Result<(), Errno> {
+        setsid()?;
+        if self.dies_with_supervisor {
+            set_parent_process_death_signal(Some(Signal::KILL))?;
+        }
+        dup2_stdout(stdout)?;
+        dup2_stderr(stderr)?;
+        chdir(self.folder)?;
+        let open_files = Rlimit { current: self.open_files, ..getrlimit(Resource::Nofile) };
+        setrlimit(Resource::Nofile, open_files)?;
+        let mut none = MaybeUninit::uninit();
+        // SAFETY: the first call initialises the set that the second reads.
+        unsafe {
+            libc::sigemptyset(none.as_mut_ptr());
+            libc::sigprocmask(libc::SIG_SETMASK, none.as_ptr(), ptr::null_mut());
+        }
+        Ok(())
+    }
+
+    fn execute(&self, path: &CStr) -> Errno {
+        // SAFETY: both lists end in a null pointer, and `self` keeps their strings alive.
+        unsafe {
+            libc::execve(
+                path.as_ptr(),
+                self.arguments.pointers.as_ptr(),
+                self.env.pointers.as_ptr(),
+            )
+        };
+        last_errno()
+    }
+
+    fn explain(&self, stage: i32, errno: Errno) -> SpawnError {
+        if stage == Stage::JoinCgroup as i32 {
+            return SpawnError::Cgroup(errno.into());
+        }
+        let name: String = self.name.chars().take(MAX_PROGRAM_CHARS_IN_MESSAGE).collect();
+        let (code, cause) = match errno {
+            _ if stage == Stage::Prepare as i32 => (126, format!("cannot make a process: {errno}")),
+            Errno::NOENT if self.name.contains('/') => {
+                (127, "the file, or the interpreter that it names, was not found".to_owned())
+            }
+            Errno::NOENT => (127, "not found in the task's PATH".to_owned()),
+            Errno::NOEXEC => (126, "not a program for this host, nor a script with #!".to_owned()),
+            _ => (126, errno.to_string()),
+        };
+        let message = format!("cannot start {name:?}: {cause}");
+        SpawnError::Failed(RunEnd::StartFailed { code, message })
+    }
+}
+
+/// A list in the form that `execve` takes.
+struct CStrings {
+    pointers: Vec<*const c_char>,
+    _strings: Vec<CString>,
+}
+
+impl CStrings {
+    fn new(strings: Vec<CString>) -> Self {
+        let pointers = strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect();
+        CStrings { pointers, _strings: strings }
+    }
+}
+
+fn to_c_strings(strings: impl IntoIterator<Item = String>) -> Result<Vec<CString>, RunEnd> {
+    let converted: Result<_, _> = strings.into_iter().map(CString::new).collect();
+    converted.map_err(|_| RunEnd::cannot_start("the command or its environment holds a NUL byte"))
+}
+
+fn join(cgroup: &Entrance) -> Result<(), Errno> {
+    match cgroup {
+        Entrance::Tasks(tasks) => rustix::io::write(tasks, b"0"),
+        // The slow way, where `clone3` is too old or filtered out.
+        Entrance::Folder(folder) => {
+            let flags = OFlags::WRONLY | OFlags::CLOEXEC;
+            rustix::io::write(openat(folder, c"cgroup.procs", flags, Mode::empty())?, b"0")
+        }
+    }
+    .map(drop)
+}
+
+/// `None` in the child.
+fn fork() -> Result<Option<Pid>, Errno> {
+    // SAFETY: a supervisor has one thread.
+    forked(unsafe { libc::fork() })
+}
+
+fn fork_into(cgroup: &File) -> Result<Option<Pid>, Errno> {
+    /// The kernel's `struct clone_args`.
+    #[repr(C, align(8))]
+    #[derive(Default)]
+    struct CloneArgs {
+        flags: u64,
+        pidfd_and_tids: [u64; 3],
+        exit_signal: u64,
+        stack_tls_and_set_tid: [u64; 5],
+        cgroup: u64,
+    }
+    let arguments = CloneArgs {
+        flags: CLONE_INTO_CGROUP,
+        exit_signal: libc::SIGCHLD as u64,
+        cgroup: cgroup.as_raw_fd() as u64,
+        ..CloneArgs::default()
+    };
+    // SAFETY: as for `fork`: the child gets its own copy of the memory of a process with one
+    // thread. It uses nothing that depends on the C library's idea of its thread ID.
+    forked(unsafe { libc::syscall(libc::SYS_clone3, &arguments, size_of::<CloneArgs>()) } as i32)
+}
+
+fn forked(result: i32) -> Result<Option<Pid>, Errno> {
+    if result < 0 { Err(last_errno()) } else { Ok(Pid::from_raw(result)) }
+}
+
+fn last_errno() -> Errno {
+    Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)
+}

@@ -1,0 +1,353 @@
+//! The process that stays with one run from its start to its end, whatever becomes of the agent.
+//!
+//! It is a child subreaper, so every orphan of the task becomes its child, and the task's tree is
+//! gone exactly when it has no children left.
+
+use std::{
+    ffi::OsString,
+    fs::{self, File},
+    io::{self, Read, Write},
+    mem::MaybeUninit,
+    os::{
+        fd::{FromRawFd, OwnedFd},
+        unix::net::UnixStream,
+    },
+    path::PathBuf,
+    time::Duration,
+};
+
+use orch_core::{link::OutputStream, spec};
+use rustix::{
+    buffer::spare_capacity,
+    event::{PollFd, PollFlags, poll},
+    io::{Errno, ioctl_fionread},
+    pipe::{PipeFlags, pipe_with},
+    process::{
+        Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group, set_child_subreaper,
+        setsid, wait,
+    },
+    time::{
+        Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+        timerfd_settime,
+    },
+};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Launch, RunEnd,
+    cgroup::Cgroup,
+    folders::Folders,
+    lease, output,
+    procfs::{self, BootId, Identity},
+    run_file::{self, Begun, Step, frame},
+    spawn::{Program, SpawnError},
+};
+
+/// Not SIGTERM, which a supervisor may get along with every other orch process.
+pub(super) const STOP: Signal = Signal::USR1;
+pub(super) const REREAD_LEASE: Signal = Signal::USR2;
+
+const COPY_BYTES: usize = 64 * 1024;
+const KILL_AGAIN_AFTER: Duration = Duration::from_millis(100);
+
+/// What the agent sends a new supervisor.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Orders {
+    pub launch: Launch,
+    pub root: OsString,
+    pub boot: BootId,
+    pub cgroup: Option<Cgroup>,
+    pub open_files: Option<u64>,
+}
+
+pub(super) fn run(locked_run_file: File, mut agent: UnixStream) {
+    let mut bytes = Vec::with_capacity(4096);
+    let orders = agent.read_to_end(&mut bytes).ok().and_then(|_| frame::take(&mut &bytes[..]));
+    drop(bytes);
+    // Without them the agent died while it sent them, and the run has not begun.
+    let Some(orders): Option<Orders> = orders else { return };
+    let mut run_file = run_file::Writer::new(locked_run_file, orders.launch.id.run);
+    let end = match begin(&orders, &mut run_file) {
+        Ok(begun) => {
+            tell(&agent, &begun);
+            let end = supervise(&orders, |started| {
+                let _ = run_file.append(started);
+                let _ = run_file.unlock();
+                tell(&agent, started);
+            });
+            orders.cgroup.iter().for_each(Cgroup::destroy);
+            let end = Step::Ended(end);
+            // If this fails and the agent is away too, the result is reported as unknown.
+            let _ = run_file.append(&end);
+            end
+        }
+        Err(error) => Step::Ended(RunEnd::cannot_start(format!("cannot record the run: {error}"))),
+    };
+    drop(run_file);
+    tell(&agent, &end);
+}
+
+/// The agent may be gone. The next one reads the run file.
+pub(super) fn tell(mut agent: &UnixStream, step: &Step) {
+    let _ = frame::encode(step).and_then(|bytes| agent.write_all(&bytes));
+}
+
+fn begin(orders: &Orders, run_file: &mut run_file::Writer) -> io::Result<Step> {
+    setsid()?;
+    rustix::thread::set_name(c"orch-supervisor")?;
+    set_child_subreaper(Some(getpid()))?;
+    let supervisor = Identity::own()?;
+    // Only a hard limit forbids this. The mark matters only if the supervisor is killed.
+    let _ = supervisor.mark_descendants();
+    let begun =
+        Step::Begun(Begun { boot: orders.boot.clone(), supervisor, cgroup: orders.cgroup.clone() });
+    run_file.append(&begun)?;
+    Ok(begun)
+}
+
+fn supervise(orders: &Orders, on_start: impl FnOnce(&Step)) -> RunEnd {
+    match Supervisor::start(orders) {
+        Ok((supervisor, started)) => {
+            on_start(&started);
+            supervisor.run_to_end()
+        }
+        Err(end) => end,
+    }
+}
+
+struct Supervisor<'a> {
+    orders: &'a Orders,
+    /// The task's first process, until it has been reaped.
+    main: Option<Pid>,
+    streams: Vec<Stream>,
+    buffer: Vec<u8>,
+    signals: File,
+    timer: OwnedFd,
+    lease_path: PathBuf,
+    /// This and `kill_at` are times since boot.
+    lease_end: Option<Duration>,
+    kill_at: Option<Duration>,
+    /// Once this is known, whatever is left of the tree is killed.
+    end: Option<RunEnd>,
+}
+
+struct Stream {
+    pipe: OwnedFd,
+    files: output::Writer,
+    is_open: bool,
+}
+
+impl<'a> Supervisor<'a> {
+    fn start(orders: &'a Orders) -> Result<(Self, Step), RunEnd> {
+        let Orders { launch, boot, .. } = orders;
+        let folders = Folders::new(orders.root.clone().into());
+        let folder = folders.task(launch.id.attempt, launch.id.task);
+        let program = Program::new(launch, &folder, orders.open_files)?;
+        let (mut supervisor, output) = fs::create_dir_all(&folder)
+            .and_then(|()| Supervisor::new(orders, &folders))
+            .map_err(|error| RunEnd::cannot_start(format!("cannot prepare the task: {error}")))?;
+        if launch.leased {
+            let end = lease::end(&supervisor.lease_path, boot).filter(|end| *end > lease::now());
+            supervisor.lease_end = Some(end.ok_or(RunEnd::LeaseEnded)?);
+        }
+        let mut cgroup = orders.cgroup.as_ref();
+        let mut cgroup_error = None;
+        let pid = loop {
+            let entrance = cgroup.map(Cgroup::create).transpose().map_err(SpawnError::Cgroup);
+            match entrance.and_then(|entrance| program.spawn(&output, entrance.as_ref())) {
+                Ok(pid) => break pid,
+                Err(SpawnError::Failed(end)) => return Err(end),
+                Err(SpawnError::Cgroup(error)) => {
+                    (cgroup, cgroup_error) = (None, Some(error.to_string()));
+                }
+            }
+        };
+        supervisor.main = Some(pid);
+        Ok((supervisor, Step::Started { pid: pid.as_raw_pid() as u32, cgroup_error }))
+    }
+
+    /// Also returns the task's ends of the output pipes.
+    fn new(orders: &'a Orders, folders: &Folders) -> io::Result<(Self, [OwnedFd; 2])> {
+        let Launch { id, output: limits, .. } = orders.launch;
+        let mut streams = Vec::new();
+        let mut open = |stream| -> io::Result<OwnedFd> {
+            let (pipe, tasks_end) = pipe_with(PipeFlags::CLOEXEC)?;
+            let files = output::Writer::new(folders.output(id.attempt, id.task, stream), limits);
+            streams.push(Stream { pipe, files, is_open: true });
+            Ok(tasks_end)
+        };
+        let output = [open(OutputStream::Stdout)?, open(OutputStream::Stderr)?];
+        let supervisor = Supervisor {
+            orders,
+            main: None,
+            streams,
+            buffer: Vec::new(),
+            signals: signal_file(&[Signal::CHILD, STOP, REREAD_LEASE])?,
+            timer: timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)?,
+            lease_path: folders.lease(),
+            lease_end: None,
+            kill_at: None,
+            end: None,
+        };
+        Ok((supervisor, output))
+    }
+
+    fn run_to_end(mut self) -> RunEnd {
+        self.set_timer();
+        loop {
+            let [signalled, timed_out] = self.wait_and_copy_output();
+            if !signalled && !timed_out {
+                continue;
+            }
+            let signal = signalled.then(|| self.next_signal()).flatten();
+            if !self.reap() {
+                break;
+            }
+            if signal == Some(STOP) {
+                self.stop();
+            }
+            if timed_out || signal == Some(REREAD_LEASE) {
+                self.check_lease();
+            }
+            if self.end.is_some() || self.kill_at.is_some_and(|time| time <= lease::now()) {
+                self.kill_tree();
+                self.kill_at = Some(lease::now() + KILL_AGAIN_AFTER);
+            }
+            self.set_timer();
+        }
+        for stream in &mut self.streams {
+            stream.drain(&mut self.buffer);
+        }
+        self.end.unwrap_or(RunEnd::SupervisorDied)
+    }
+
+    /// Returns whether a signal has come, and whether the timer has run out.
+    fn wait_and_copy_output(&mut self) -> [bool; 2] {
+        let mut fds = vec![
+            PollFd::new(&self.signals, PollFlags::IN),
+            PollFd::new(&self.timer, PollFlags::IN),
+        ];
+        let open = self.streams.iter().filter(|stream| stream.is_open);
+        fds.extend(open.map(|stream| PollFd::new(&stream.pipe, PollFlags::IN)));
+        // After a failure nothing is ready, and the caller comes back.
+        let _ = poll(&mut fds, None);
+        let ready: Vec<bool> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
+        let open = self.streams.iter_mut().filter(|stream| stream.is_open);
+        for (stream, _) in open.zip(&ready[2..]).filter(|(_, ready)| **ready) {
+            stream.copy(&mut self.buffer);
+        }
+        [ready[0], ready[1]]
+    }
+
+    fn next_signal(&mut self) -> Option<Signal> {
+        let mut info = [0; size_of::<libc::signalfd_siginfo>()];
+        self.signals.read_exact(&mut info).ok()?;
+        Signal::from_named_raw(i32::from_ne_bytes(*info.first_chunk()?))
+    }
+
+    /// Returns whether any process is left.
+    fn reap(&mut self) -> bool {
+        loop {
+            match wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) if self.main == Some(pid) => {
+                    self.main = None;
+                    let by_signal = || 128 + status.terminating_signal().unwrap_or(0);
+                    let code = status.exit_status().unwrap_or_else(by_signal);
+                    self.end.get_or_insert(RunEnd::Exited { code });
+                }
+                Ok(Some(_)) => {}
+                other => return !matches!(other, Err(Errno::CHILD)),
+            }
+        }
+    }
+
+    fn stop(&mut self) {
+        if let (Some(main), None) = (self.main, self.kill_at) {
+            let launch = &self.orders.launch;
+            // The kill follows whether or not this arrives.
+            let _ = kill_process_group(main, os_signal(launch.stop_signal));
+            let timeout = Duration::from_millis(launch.kill_timeout.0);
+            self.kill_at = Some(lease::now().saturating_add(timeout));
+        }
+    }
+
+    /// There is no grace after the lease: another copy of the task may be starting by then.
+    fn check_lease(&mut self) {
+        let Some(known) = self.lease_end else { return };
+        let end = lease::end(&self.lease_path, &self.orders.boot).unwrap_or(known);
+        self.lease_end = (end > lease::now()).then_some(end);
+        if self.lease_end.is_none() {
+            self.end.get_or_insert(RunEnd::LeaseEnded);
+        }
+    }
+
+    /// One round. Each death hands the supervisor that process's children, for the next.
+    fn kill_tree(&self) {
+        self.orders.cgroup.iter().for_each(Cgroup::kill);
+        // These numbers cannot be reused before this process reaps them.
+        if let Some(main) = self.main {
+            let _ = kill_process_group(main, Signal::KILL);
+        }
+        for child in procfs::own_children() {
+            let _ = kill_process(child, Signal::KILL);
+        }
+    }
+
+    /// Setting the timer also clears its last expiry.
+    fn set_timer(&self) {
+        let never = Timespec::default();
+        let next = self.kill_at.into_iter().chain(self.lease_end).min();
+        let it_value = next.and_then(|time| time.try_into().ok()).unwrap_or(never);
+        let setting = Itimerspec { it_interval: never, it_value };
+        let _ = timerfd_settime(&self.timer, TimerfdTimerFlags::ABSTIME, &setting);
+    }
+}
+
+impl Stream {
+    /// Blocks unless the pipe is ready.
+    fn copy(&mut self, buffer: &mut Vec<u8>) -> usize {
+        buffer.clear();
+        buffer.reserve(COPY_BYTES);
+        self.is_open = rustix::io::read(&self.pipe, spare_capacity(buffer)) != Ok(0);
+        self.files.write(buffer);
+        buffer.len()
+    }
+
+    /// Takes only what is there now: the task may have passed its pipe to a process that lives on.
+    fn drain(&mut self, buffer: &mut Vec<u8>) {
+        let mut left = ioctl_fionread(&self.pipe).unwrap_or(0) as usize;
+        while left > 0 && self.is_open {
+            left = left.saturating_sub(self.copy(buffer));
+        }
+        self.files.finish();
+    }
+}
+
+/// The signals must be blocked.
+fn signal_file(signals: &[Signal]) -> io::Result<File> {
+    let mut set = MaybeUninit::uninit();
+    // SAFETY: the first call initialises the set, and a new descriptor has no other owner.
+    unsafe {
+        libc::sigemptyset(set.as_mut_ptr());
+        for signal in signals {
+            libc::sigaddset(set.as_mut_ptr(), signal.as_raw());
+        }
+        match libc::signalfd(-1, set.as_ptr(), libc::SFD_CLOEXEC) {
+            -1 => Err(io::Error::last_os_error()),
+            fd => Ok(File::from_raw_fd(fd)),
+        }
+    }
+}
+
+fn os_signal(signal: spec::Signal) -> Signal {
+    match signal {
+        spec::Signal::Hup => Signal::HUP,
+        spec::Signal::Int => Signal::INT,
+        spec::Signal::Quit => Signal::QUIT,
+        spec::Signal::Kill => Signal::KILL,
+        spec::Signal::Usr1 => Signal::USR1,
+        spec::Signal::Usr2 => Signal::USR2,
+        spec::Signal::Term => Signal::TERM,
+        spec::Signal::Winch => Signal::WINCH,
+    }
+}

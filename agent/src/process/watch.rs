@@ -1,0 +1,245 @@
+//! The agent's side of one run.
+//!
+//! After a launch it listens to the supervisor. Whenever that tells it too little, and for an
+//! adoption, it goes by the run file.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    os::unix::net::UnixStream as StdUnixStream,
+    sync::Arc,
+    thread,
+    time::Duration,
+};
+
+use rustix::process::pidfd_send_signal;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, Interest, unix::AsyncFd},
+    net::UnixStream,
+    sync::oneshot,
+    task::spawn_blocking,
+};
+
+use super::{
+    Launch, RunEnd, RunEvent, RunId, Shared, Wishes,
+    cgroup::{self, Cgroup},
+    forker::ORIGINAL_OPEN_FILES,
+    if_found, lock,
+    procfs::Identity,
+    run_file::{self, Progress, Step, frame},
+    supervisor::{self, Orders},
+};
+
+/// A request is lost if the forker dies with it.
+const LAUNCH_TRIES: usize = 3;
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// Follows a run to its end, or until nobody listens.
+pub(super) async fn run(
+    shared: Arc<Shared>,
+    id: RunId,
+    wishes: Arc<Wishes>,
+    launch: Option<Launch>,
+) {
+    let mut watch = Watch { shared: &shared, id, wishes: &wishes, has_started: false };
+    let follow = async {
+        match launch {
+            Some(launch) => watch.launch(launch).await,
+            None => watch.adopt().await,
+        }
+    };
+    let end = tokio::select! {
+        end = follow => Some(end),
+        () = shared.events.closed() => None,
+    };
+    // Before the event, whose receiver may launch this very run.
+    lock(&shared.watched).remove(&id);
+    if let Some(end) = end {
+        let _ = shared.events.send(RunEvent::Ended { id, end });
+    }
+}
+
+struct Watch<'a> {
+    shared: &'a Arc<Shared>,
+    id: RunId,
+    wishes: &'a Wishes,
+    has_started: bool,
+}
+
+impl Watch<'_> {
+    async fn launch(&mut self, launch: Launch) -> RunEnd {
+        let orders = Orders {
+            launch,
+            root: self.shared.folders.root().into(),
+            boot: self.shared.boot.clone(),
+            cgroup: self.cgroup(),
+            open_files: *ORIGINAL_OPEN_FILES,
+        };
+        for _ in 0..LAUNCH_TRIES {
+            let end = match self.launch_once(&orders).await {
+                Ok(Some(end)) => end,
+                Ok(None) => self.adopt().await,
+                Err(error) => RunEnd::cannot_start(format!("cannot launch the task: {error}")),
+            };
+            if end != RunEnd::NeverLaunched {
+                return end;
+            }
+        }
+        RunEnd::cannot_start("cannot launch the task: orch's helper process keeps dying")
+    }
+
+    /// An error means that no orders were sent, and `None` that the run file has the answer.
+    async fn launch_once(&mut self, orders: &Orders) -> io::Result<Option<RunEnd>> {
+        let mut permit = self.shared.launch_permits.acquire().await.ok();
+        let (shared, id) = (self.shared.clone(), self.id);
+        let Some(socket) = spawn_blocking(move || request_supervisor(&shared, id)).await?? else {
+            return Ok(None);
+        };
+        socket.set_nonblocking(true)?;
+        let mut socket = UnixStream::from_std(socket)?;
+        // If these fail, the other end has closed, and the read below finds out why.
+        let _ = socket.write_all(&frame::encode(orders)?).await;
+        let _ = socket.shutdown().await;
+        let mut supervisor = None;
+        let mut received = Vec::with_capacity(512);
+        loop {
+            let read = tokio::select! {
+                read = socket.read_buf(&mut received) => read,
+                () = self.relay_wishes(supervisor) => continue,
+            };
+            if !read.is_ok_and(|bytes| bytes > 0) {
+                return Ok(None);
+            }
+            let mut rest = &received[..];
+            while let Some(step) = frame::take(&mut rest) {
+                match step {
+                    Step::Begun(begun) => supervisor = Some(begun.supervisor),
+                    Step::Started { pid, cgroup_error } => {
+                        drop(permit.take());
+                        cgroup_error.as_deref().map(cgroup::warn_once_of_none);
+                        self.report_start(pid);
+                    }
+                    Step::Ended(end) => return Ok(Some(end)),
+                }
+            }
+            received = rest.to_vec();
+        }
+    }
+
+    /// An error here, such as too many open files, says nothing about the run, which may be fine.
+    async fn adopt(&mut self) -> RunEnd {
+        let mut warned = false;
+        loop {
+            match self.follow_run_file().await {
+                Ok(end) => return end,
+                Err(error) if !std::mem::replace(&mut warned, true) => {
+                    let RunId { attempt, task, .. } = self.id;
+                    tracing::warn!(%attempt, task, %error, "cannot adopt a task yet; still trying");
+                }
+                Err(_) => {}
+            }
+            tokio::time::sleep(RETRY_AFTER).await;
+        }
+    }
+
+    async fn follow_run_file(&mut self) -> io::Result<RunEnd> {
+        let (begun, pid) = match self.read_run_file().await? {
+            Progress::NotBegun => return Ok(RunEnd::NeverLaunched),
+            Progress::Ended(end) => return Ok(end),
+            Progress::Unknown => return kill_remains(self.cgroup(), None).await,
+            Progress::Begun { begun, .. } if begun.boot != self.shared.boot => {
+                return Ok(RunEnd::HostRestarted);
+            }
+            Progress::Begun { begun, pid } => (begun, pid),
+        };
+        if let Some(pidfd) = begun.supervisor.open()? {
+            // SAFETY: an `OwnedFd` keeps one descriptor open for as long as it lives.
+            let pidfd = unsafe { AsyncFd::register_with_interest(pidfd, Interest::READABLE) }?;
+            if let Some(pid) = pid {
+                self.report_start(pid);
+            }
+            tokio::select! {
+                exited = pidfd.readable() => drop(exited?),
+                () = self.relay_wishes(Some(begun.supervisor)) => {}
+            }
+        }
+        match self.read_run_file().await? {
+            Progress::Ended(end) => Ok(end),
+            _ => kill_remains(begun.cgroup, Some(begun.supervisor)).await,
+        }
+    }
+
+    /// Waits for a launch that is under way.
+    async fn read_run_file(&self) -> io::Result<Progress> {
+        let (path, run) = (self.shared.folders.run_file(self.id), self.id.run);
+        on_own_thread(move || {
+            let Some(file) = if_found(File::open(path))? else { return Ok(Progress::NotBegun) };
+            file.lock_shared()?;
+            let progress = run_file::read(&file, run);
+            // Closing is not enough while a fork of the agent has a copy of the descriptor.
+            file.unlock()?;
+            progress
+        })
+        .await?
+    }
+
+    /// Never returns. Wishes wait while there is no supervisor.
+    async fn relay_wishes(&self, supervisor: Option<Identity>) {
+        let Some(supervisor) = supervisor else { return std::future::pending().await };
+        loop {
+            let (wish, signal) = tokio::select! {
+                () = self.wishes.stop.notified() => (&self.wishes.stop, supervisor::STOP),
+                () = self.wishes.reread_lease.notified() => {
+                    (&self.wishes.reread_lease, supervisor::REREAD_LEASE)
+                }
+            };
+            let send = |pidfd| Ok(pidfd_send_signal(pidfd, signal)?);
+            if supervisor.open().and_then(|pidfd| pidfd.map_or(Ok(()), send)).is_err() {
+                wish.notify_one();
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
+        }
+    }
+
+    fn report_start(&mut self, pid: u32) {
+        if !std::mem::replace(&mut self.has_started, true) {
+            let _ = self.shared.events.send(RunEvent::Started { id: self.id, pid });
+        }
+    }
+
+    fn cgroup(&self) -> Option<Cgroup> {
+        self.shared.cgroups.as_ref().map(|parent| parent.for_run(self.id))
+    }
+}
+
+/// `None` if the run has begun, or someone else is at its file.
+fn request_supervisor(shared: &Shared, id: RunId) -> io::Result<Option<StdUnixStream>> {
+    fs::create_dir_all(shared.folders.attempt(id.attempt))?;
+    let file = run_file::create(&shared.folders.run_file(id))?;
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => return Ok(None),
+        other => other?,
+    }
+    match run_file::read(&file, id.run)? {
+        Progress::NotBegun => lock(&shared.forker).request(&file).map(Some),
+        _ => Ok(None),
+    }
+}
+
+async fn kill_remains(cgroup: Option<Cgroup>, supervisor: Option<Identity>) -> io::Result<RunEnd> {
+    on_own_thread(move || {
+        cgroup.iter().for_each(Cgroup::destroy);
+        supervisor.into_iter().for_each(Identity::kill_marked);
+        RunEnd::SupervisorDied
+    })
+    .await
+}
+
+/// For waits on other processes, which in tokio's pool would hold up the agent's exit.
+async fn on_own_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<T> {
+    let (sender, result) = oneshot::channel();
+    thread::Builder::new().spawn(move || drop(sender.send(work())))?;
+    result.await.map_err(io::Error::other)
+}

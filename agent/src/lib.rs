@@ -1,1 +1,16 @@
+//! The agent: it bids for work on its host, claims what it is given, and keeps it running.
+//!
+//! The [`reconciler`] makes every decision. [`Agent`] connects it to a server, a journal of claims
+//! and real processes.
 
+mod daemon;
+mod facts;
+mod journal;
+#[doc(hidden)]
+pub mod process;
+#[doc(hidden)]
+pub mod reconciler;
+
+pub use daemon::{Agent, AgentConfig, AgentError, Connector, Session};
+pub use facts::host_name;
+pub use process::run_helper_if_asked;

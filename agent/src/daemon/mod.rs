@@ -1,0 +1,268 @@
+//! The agent's loop: it feeds the reconciler, and carries out its effects on the real host.
+
+mod folders;
+mod link;
+mod output;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use folders::Folders;
+pub use link::{Connector, Session};
+use link::{LinkEvent, Outbox};
+use orch_core::{
+    AttemptId, HostInfo, Name, Report,
+    limits::MAX_HOST_INFO_BYTES,
+    link::{FromAgent, Hello},
+};
+use tokio::{sync::mpsc, task::JoinSet, time::MissedTickBehavior};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use crate::{
+    facts,
+    journal::{Journal, Writer},
+    process::{Processes, RunEvent},
+    reconciler::{Action, Claim, Host, Reconciler, Settings},
+};
+
+const MAX_QUEUED_LINK_EVENTS: usize = 256;
+/// Reports past this are dropped, and the reconciler repeats them.
+const MAX_QUEUED_REPORTS: usize = 65_536;
+const MAX_REPORTS_PER_MESSAGE: usize = 256;
+const TIDY_EVERY: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+pub struct AgentConfig {
+    /// Holds the journal and the tasks' folders. It is made if it is missing.
+    pub dir: PathBuf,
+    pub name: Name,
+    pub labels: BTreeMap<String, String>,
+    /// What to offer, in place of all that the machine has.
+    pub cpu_millis: Option<u64>,
+    pub memory_bytes: Option<u64>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum AgentError {
+    #[error("another agent is using {}: stop it, or give this one its own --data-dir", .0.display())]
+    FolderInUse(PathBuf),
+    #[error("cannot use the agent's folder {}: {cause}", dir.display())]
+    Folder { dir: PathBuf, cause: io::Error },
+    #[error("{} was written by a newer orch: run that version on this host", .0.display())]
+    NewerJournal(PathBuf),
+    #[error("cannot inspect this machine: {0}")]
+    Inspect(io::Error),
+    #[error(
+        "the host's labels and attributes take {0} bytes, and the limit is {MAX_HOST_INFO_BYTES}"
+    )]
+    LabelsTooLarge(usize),
+    #[error("the agent's {0} stopped unexpectedly; its tasks keep running")]
+    PartStopped(&'static str),
+}
+
+impl AgentError {
+    pub(crate) fn folder(dir: &Path) -> impl Fn(io::Error) -> AgentError {
+        move |cause| AgentError::Folder { dir: dir.into(), cause }
+    }
+}
+
+pub struct Agent {
+    name: Name,
+    info: Arc<HostInfo>,
+    reconciler: Reconciler,
+    machine: Machine,
+    journal: Writer,
+    runs: mpsc::UnboundedReceiver<RunEvent>,
+    outbox: Option<Outbox>,
+    reports: VecDeque<Report>,
+    reads: output::Reads,
+    removals: JoinSet<()>,
+}
+
+struct Machine {
+    dir: PathBuf,
+    processes: Processes,
+    folders: Folders,
+}
+
+impl Host for Machine {
+    fn port_is_free(&self, port: u16) -> bool {
+        facts::port_is_free(port)
+    }
+
+    fn disk_has_room(&self) -> bool {
+        facts::disk_has_room(&self.dir)
+    }
+
+    fn has_traces_of(&self, attempt: AttemptId) -> bool {
+        self.folders.contains(attempt)
+    }
+
+    fn task_dir(&self, attempt: AttemptId, task: u32) -> String {
+        self.processes.task_dir(attempt, task).to_string_lossy().into_owned()
+    }
+}
+
+impl Agent {
+    /// Locks the folder and reads its journal. Call it inside a Tokio runtime.
+    pub fn open(config: AgentConfig) -> Result<Agent, AgentError> {
+        let unusable = AgentError::folder(&config.dir);
+        let dir = std::path::absolute(&config.dir).map_err(&unusable)?;
+        let journal = Journal::open(&dir)?;
+        let info = facts::host_info(&config).map_err(AgentError::Inspect)?;
+        if info.stored_bytes() > MAX_HOST_INFO_BYTES {
+            return Err(AgentError::LabelsTooLarge(info.stored_bytes()));
+        }
+        let settings = Settings {
+            host: config.name.clone(),
+            capacity: info.capacity,
+            base_env: facts::base_env(),
+            boot: facts::boot().map_err(AgentError::Inspect)?,
+            random: facts::random(),
+        };
+        let (processes, runs) = Processes::open(&dir.join("tasks")).map_err(&unusable)?;
+        let claimed = journal.claims().map(Claim::id).collect();
+        let folders = Folders::find(&processes, &claimed).map_err(&unusable)?;
+        Ok(Agent {
+            name: config.name.clone(),
+            info: Arc::new(info),
+            reconciler: Reconciler::new(settings, journal.claims().cloned()),
+            machine: Machine { dir, processes, folders },
+            journal: Writer::start(journal).map_err(&unusable)?,
+            runs,
+            outbox: None,
+            reports: VecDeque::new(),
+            reads: output::Reads::default(),
+            removals: JoinSet::new(),
+        })
+    }
+
+    /// Runs until `shutdown`, with or without a server, and leaves the tasks running.
+    pub async fn run(
+        mut self,
+        connector: impl Connector,
+        shutdown: CancellationToken,
+    ) -> Result<(), AgentError> {
+        let (events, inbox) = mpsc::channel(MAX_QUEUED_LINK_EVENTS);
+        let link = AbortOnDropHandle::new(tokio::spawn(link::keep_connected(connector, events)));
+        let result = shutdown.run_until_cancelled(self.serve(inbox)).await;
+        drop(link);
+        self.journal.close().await;
+        result.unwrap_or(Ok(()))
+    }
+
+    async fn serve(&mut self, mut link: mpsc::Receiver<LinkEvent>) -> Result<(), AgentError> {
+        use AgentError::PartStopped;
+        let mut tidy = tokio::time::interval(TIDY_EVERY);
+        tidy.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            self.step();
+            let wake = self.reconciler.next_wake().map(|at| Duration::from(at.since(facts::now())));
+            let outbox = self.outbox.as_ref().filter(|_| !self.reports.is_empty());
+            let to_server = outbox.map(|outbox| outbox.to_server.clone());
+            tokio::select! {
+                written = self.journal.finished() => {
+                    self.reconciler.batch_finished(written.ok_or(PartStopped("journal"))?, facts::now());
+                }
+                event = self.runs.recv() => {
+                    self.reconciler.run_changed(event.ok_or(PartStopped("supervision"))?, facts::now());
+                }
+                event = link.recv() => self.on_link_event(event.ok_or(PartStopped("connection"))?),
+                Some(permit) = async { Some(to_server?.reserve_owned().await) } => match permit {
+                    Ok(permit) => drop(permit.send(self.next_reports())),
+                    Err(_closed) => self.reports.clear(),
+                },
+                () = async { tokio::time::sleep(wake.unwrap_or_default()).await }, if wake.is_some() => {}
+                _ = tidy.tick() => self.tidy(),
+            }
+            // All that is waiting joins this step, and so shares its sync and its message.
+            for _ in 0..link.len() {
+                link.try_recv().into_iter().for_each(|event| self.on_link_event(event));
+            }
+            while let Ok(event) = self.runs.try_recv() {
+                self.reconciler.run_changed(event, facts::now());
+            }
+        }
+    }
+
+    fn step(&mut self) {
+        let effects = self.reconciler.step(facts::now(), &self.machine);
+        if let Some(batch) = effects.batch {
+            self.journal.write(batch);
+        }
+        let room = MAX_QUEUED_REPORTS - self.reports.len();
+        self.reports.extend(effects.reports.into_iter().take(room));
+        for action in effects.actions {
+            match action {
+                Action::Launch(launch) => self.machine.processes.launch(launch),
+                Action::Adopt(run) => self.machine.processes.adopt(run),
+                Action::Stop(run) => self.machine.processes.stop(run),
+                Action::Ended(attempt) => self.reads.attempt_ended(attempt),
+                Action::Released(attempt) => self.machine.folders.keep(attempt, SystemTime::now()),
+            }
+        }
+    }
+
+    fn next_reports(&mut self) -> FromAgent {
+        let count = self.reports.len().min(MAX_REPORTS_PER_MESSAGE);
+        FromAgent::Reports(self.reports.drain(..count).collect())
+    }
+
+    fn on_link_event(&mut self, event: LinkEvent) {
+        match (event, &self.outbox) {
+            (LinkEvent::Opened(outbox, hello), _) => {
+                self.outbox = Some(outbox);
+                let (cursor, attempts) = self.reconciler.session_opened();
+                let (host, info) = (self.name.clone(), self.info.clone());
+                let _ = hello.send(Hello { host, info, cursor, attempts });
+            }
+            (LinkEvent::Closed, _) => self.close_session(),
+            (LinkEvent::Update(update), Some(_)) => {
+                if let Err(error) = self.reconciler.slice_updated(&update) {
+                    tracing::error!("{error}");
+                    self.close_session();
+                }
+            }
+            (LinkEvent::ReadOutput { request, read }, Some(outbox)) => {
+                let kept = self.machine.folders.contains(read.attempt);
+                let has_ended = kept.then_some(true).or(self.reconciler.has_ended(read.attempt));
+                let processes = &self.machine.processes;
+                self.reads.serve((request, read), has_ended, processes, &outbox.to_server);
+            }
+            (_of_a_session_given_up, None) => {}
+        }
+    }
+
+    fn close_session(&mut self) {
+        self.outbox = None;
+        self.reports.clear();
+        self.reads = output::Reads::default();
+        self.reconciler.session_closed();
+    }
+
+    fn tidy(&mut self) {
+        self.reads.forget_unwatched();
+        while self.removals.try_join_next().is_some() {}
+        if !self.removals.is_empty() {
+            return;
+        }
+        let expired = self.machine.folders.take_expired(SystemTime::now());
+        if expired.is_empty() {
+            return;
+        }
+        let processes = self.machine.processes.clone();
+        self.removals.spawn_blocking(move || {
+            for id in expired {
+                if let Err(error) = processes.remove_attempt(id) {
+                    tracing::warn!("cannot remove the folder of attempt {id}: {error}");
+                }
+            }
+        });
+    }
+}

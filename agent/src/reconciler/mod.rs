@@ -1,0 +1,236 @@
+//! Makes a host match its slice of the log. Inputs and the time go in, and effects come out: there
+//! is no I/O, clock or randomness here, so the simulator runs the very same code.
+//!
+//! A run is launched only once its claim is synced to the journal, and a claim that is found there
+//! is adopted, never launched blind. That gives each run at most one start. Stops and ends are
+//! written before they are acted on or reported, so that a restarted agent cannot undo them.
+
+mod attempt;
+mod bidding;
+mod claim;
+mod converge;
+mod launch;
+mod room;
+mod saves;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use attempt::Attempt;
+pub use claim::{Batch, Claim, Progress};
+use orch_core::{
+    AttemptId, AttemptStatus, Hash, Millis, Name, Report, Resources, Seq, Timestamp,
+    slice::{Cursor, MissingSpec, Slice, SliceEvent, SliceUpdate},
+};
+pub use room::DYNAMIC_PORTS;
+
+use crate::process::{Launch, RunEvent, RunId};
+
+/// A report that the slice has not shown by then is sent again.
+const REPEAT_AFTER: Millis = Millis(1500);
+
+/// What only the host itself can tell.
+pub trait Host {
+    fn port_is_free(&self, port: u16) -> bool;
+    fn disk_has_room(&self) -> bool;
+    /// Whether an attempt that has no claim has left traces of having run.
+    fn has_traces_of(&self, attempt: AttemptId) -> bool;
+    fn task_dir(&self, attempt: AttemptId, task: u32) -> String;
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub host: Name,
+    pub capacity: Resources,
+    /// What every task's environment starts from.
+    pub base_env: BTreeMap<String, String>,
+    /// Differs from one boot of the host to the next. The clock must not go back within one.
+    pub boot: Hash,
+    /// Picks the first dynamic port.
+    pub random: u32,
+}
+
+#[derive(Default)]
+pub struct Effects {
+    /// To write to the journal, and to answer with [`Reconciler::batch_finished`].
+    pub batch: Option<Batch>,
+    pub actions: Vec<Action>,
+    /// For the session. Any may be dropped.
+    pub reports: Vec<Report>,
+}
+
+pub enum Action {
+    Launch(Launch),
+    Adopt(RunId),
+    Stop(RunId),
+    /// Nothing of the attempt runs, or ever will.
+    Ended(AttemptId),
+    /// The log has the attempt's end, so its folder is needed only for its output.
+    Released(AttemptId),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Link {
+    Down,
+    /// The hello is out, and the slice may be stale until the first update.
+    Opened,
+    Current,
+}
+
+pub struct Reconciler {
+    settings: Settings,
+    slice: Slice,
+    link: Link,
+    attempts: BTreeMap<AttemptId, Attempt>,
+    room: room::Room,
+    saves: saves::Saves,
+    /// Attempts to look at in the next step, and at later times.
+    dirty: BTreeSet<AttemptId>,
+    timers: BTreeSet<(Timestamp, AttemptId)>,
+    /// Assignments that wait for the room of an attempt that is still stopping.
+    crowded_out: BTreeSet<AttemptId>,
+    new_invites: BTreeSet<(Seq, Name)>,
+    /// With the time to answer again, in that order.
+    answered: VecDeque<(Timestamp, (Seq, Name))>,
+    next_obstacle_check: Timestamp,
+    effects: Effects,
+}
+
+impl Reconciler {
+    /// Starts from the claims in the journal. The first step adopts their runs.
+    pub fn new(settings: Settings, claims: impl IntoIterator<Item = Claim>) -> Self {
+        let mut room = room::Room::new(settings.capacity, settings.random);
+        let mut effects = Effects::default();
+        let mut attempts = BTreeMap::new();
+        for claim in claims {
+            let mut attempt = Attempt::recovered(claim, settings.boot);
+            effects.actions.extend(attempt.adopting().map(Action::Adopt));
+            if !attempt.has_ended() {
+                room.occupy(&attempt.claim);
+                attempt.holds_room = true;
+            }
+            attempts.insert(attempt.claim.id(), attempt);
+        }
+        Reconciler {
+            settings,
+            slice: Slice::default(),
+            link: Link::Down,
+            dirty: attempts.keys().copied().collect(),
+            attempts,
+            room,
+            saves: saves::Saves::default(),
+            timers: BTreeSet::new(),
+            crowded_out: BTreeSet::new(),
+            new_invites: BTreeSet::new(),
+            answered: VecDeque::new(),
+            next_obstacle_check: Timestamp::default(),
+            effects,
+        }
+    }
+
+    /// A session has opened. Gives its hello's cursor and attempts.
+    pub fn session_opened(&mut self) -> (Option<Cursor>, Vec<(AttemptId, AttemptStatus)>) {
+        self.link = Link::Opened;
+        let wanted = self.attempts.iter().filter(|(_, attempt)| !attempt.is_orphan());
+        (self.slice.cursor, wanted.map(|(id, attempt)| (*id, attempt.status())).collect())
+    }
+
+    pub fn session_closed(&mut self) {
+        self.link = Link::Down;
+    }
+
+    /// After an error the session must be closed; the next one starts the slice afresh.
+    pub fn slice_updated(&mut self, update: &SliceUpdate) -> Result<(), MissingSpec> {
+        if let Err(error) = self.slice.apply(update) {
+            (self.slice, self.link) = (Slice::default(), Link::Down);
+            return Err(error);
+        }
+        if self.link != Link::Current || update.reset {
+            self.link = Link::Current;
+            self.look_at_everything();
+            return Ok(());
+        }
+        for event in &update.events {
+            match event {
+                SliceEvent::Offered(invite) => {
+                    self.new_invites.insert((invite.offer, invite.group.clone()));
+                }
+                SliceEvent::Scheduled(placement) => {
+                    self.dirty.insert(placement.attempt);
+                }
+                SliceEvent::StateUpdated { attempt, .. } | SliceEvent::Evicted { attempt } => {
+                    self.dirty.insert(*attempt);
+                }
+                SliceEvent::Answered { .. }
+                | SliceEvent::OfferClosed { .. }
+                | SliceEvent::ObstacleRaised(_)
+                | SliceEvent::ObstacleCleared(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn look_at_everything(&mut self) {
+        self.answered.clear();
+        self.crowded_out.clear();
+        self.new_invites = self.slice.invites.keys().cloned().collect();
+        self.dirty.extend(self.slice.assignments.keys().chain(self.attempts.keys()));
+        for sent in self.attempts.values_mut().filter_map(|attempt| attempt.sent.as_mut()) {
+            sent.repeat_at = Timestamp::default();
+        }
+    }
+
+    pub fn run_changed(&mut self, event: RunEvent, now: Timestamp) {
+        let (RunEvent::Started { id, .. } | RunEvent::Ended { id, .. }) = event;
+        let Some(attempt) = self.attempts.get_mut(&id.attempt) else { return };
+        match event {
+            RunEvent::Started { pid, .. } => attempt.run_started(id, pid),
+            RunEvent::Ended { end, .. } => attempt.run_ended(id, end, now),
+        }
+        self.dirty.insert(id.attempt);
+    }
+
+    /// The journal has written the last batch, or could not.
+    pub fn batch_finished(&mut self, written: bool, now: Timestamp) {
+        self.dirty.extend(self.saves.finish(written, &mut self.attempts, now));
+    }
+
+    /// Acts on the inputs since the last step, and on what has come due.
+    pub fn step(&mut self, now: Timestamp, host: &impl Host) -> Effects {
+        while let Some((_, id)) = self.timers.first().filter(|(at, _)| *at <= now) {
+            self.dirty.insert(*id);
+            self.timers.pop_first();
+        }
+        self.converge(now, host);
+        if self.link == Link::Current {
+            self.answer_invites(now, host);
+            self.check_obstacles(now, host);
+        }
+        self.effects.batch = self.saves.next_batch(&mut self.attempts, now);
+        std::mem::take(&mut self.effects)
+    }
+
+    /// When to step if no input comes first.
+    pub fn next_wake(&self) -> Option<Timestamp> {
+        let current = self.link == Link::Current;
+        let watches = current && !self.slice.obstacles.is_empty();
+        let times = [
+            self.timers.first().map(|(at, _)| *at),
+            self.saves.next_retry(),
+            self.answered.front().filter(|_| current).map(|(at, _)| *at),
+            watches.then_some(self.next_obstacle_check),
+        ];
+        times.into_iter().flatten().min()
+    }
+
+    /// Whether the attempt has ended here; none if it is over and forgotten, or never was here.
+    /// One that the slice has yet to reach has not ended.
+    pub fn has_ended(&self, id: AttemptId) -> Option<bool> {
+        let passed =
+            |cursor: Cursor| cursor.generation != id.generation || cursor.next_seq > id.seq;
+        let to_come =
+            self.slice.assignments.contains_key(&id) || !self.slice.cursor.is_some_and(passed);
+        self.attempts.get(&id).map(Attempt::has_ended).or(to_come.then_some(false))
+    }
+}

@@ -1,0 +1,201 @@
+//! The native job file. Each field is one line in `job`, `group` or `task`, and through that line
+//! works in the short forms too.
+
+use std::collections::BTreeMap;
+
+use orch_core::{
+    Name,
+    spec::{GroupSpec, JobKind, JobSpec, Port, RestartPolicy, Signal, TaskSpec},
+};
+
+use crate::{
+    fields::{Fields, Reading, entries},
+    problem::{Fault, Faults, quoted},
+    scalars::{self, cores, duration, is_word, size, text, whole, whole_or, word},
+    yaml::{Node, Value},
+};
+
+/// Fields that users may look for, and what orch does without them.
+const UNSUPPORTED: [(&str, &str); 4] = [
+    ("image", "tasks run as processes on the host, so give a `command` alone"),
+    ("queue", "remove it: all jobs share the hosts"),
+    ("priority", "remove it: all jobs have the same priority"),
+    ("min_available", "remove it: instances are placed as room allows"),
+];
+
+/// The job of one document, if it at least has a name. It is whole only if no fault was added.
+pub(crate) fn read(document: &Node, faults: &mut Faults) -> Option<JobSpec> {
+    let mut reading = Reading::new(faults, document.at);
+    if !matches!(document.value, Value::Map(_)) {
+        let fault = document.expected("a job, with fields such as `name: web`");
+        reading.add(match document.value {
+            Value::List(_) => fault.suggest("put a line of `---` between jobs"),
+            _ => fault,
+        });
+        return None;
+    }
+    let (spec, named) = reading.fields(document, job).ok()?;
+    reading.trace(spec.problems());
+    named.then_some(spec)
+}
+
+fn job(fields: &mut Fields) -> (JobSpec, bool) {
+    let written_name = fields.walk("name", |_, node| scalars::name(node));
+    let name = written_name.clone().unwrap_or(Name::DEFAULT);
+    let (mut namespace, mut kind) = (Name::DEFAULT, JobKind::Service);
+    fields.set("namespace", &mut namespace, scalars::name);
+    fields.set("kind", &mut kind, |node| word(node, "kind", JobKind::WORDS));
+    // A place for anchors, as in Compose files.
+    fields.allow_prefix("x-");
+
+    let groups = fields.walk("groups", |reading, node| {
+        reading.named(node, "a map of groups by name", |reading, name, node| {
+            reading.fields(node, |fields| group(fields, name, kind))
+        })
+    });
+    let groups = if fields.has("groups") {
+        for field in Fields::names_in(|fields| group(fields, &name, kind)) {
+            fields.refuse(field, "cannot stand beside `groups`", "move it into a group");
+        }
+        groups.unwrap_or_default()
+    } else {
+        fields.inline("groups", &name, |fields| group(fields, &name, kind))
+    };
+    refuse_unsupported(fields);
+    fields.require("name", "a job needs a name", "add a line such as `name: web`");
+    (JobSpec { namespace, name, kind, groups }, written_name.is_some())
+}
+
+fn group(fields: &mut Fields, name: &Name, kind: JobKind) -> GroupSpec {
+    let mut group =
+        GroupSpec { count: 1, restart: RestartPolicy::native(kind), ..GroupSpec::default() };
+    fields.set("count", &mut group.count, whole);
+    group.ports = fields.walk("ports", ports).unwrap_or_default();
+    fields.section("restart", |fields| restart(fields, &mut group.restart));
+
+    let tasks = fields.walk("tasks", |reading, node| {
+        reading.named(node, "a map of tasks by name", |reading, _, node| {
+            reading.fields(node, task_of_many)
+        })
+    });
+    group.tasks = if fields.has("tasks") {
+        for field in Fields::names_in(task) {
+            fields.refuse(field, "cannot stand beside `tasks`", "move it into a task");
+        }
+        tasks.unwrap_or_default()
+    } else {
+        fields.inline("tasks", name, task)
+    };
+    refuse_unsupported(fields);
+    group
+}
+
+fn task(fields: &mut Fields) -> TaskSpec {
+    let mut task = TaskSpec::native(fields.walk("command", command).unwrap_or_default());
+    task.env = fields.walk("env", env).unwrap_or_default();
+    fields.section("resources", |fields| {
+        fields.set("cpu", &mut task.resources.cpu_millis, cores);
+        fields.set("memory", &mut task.resources.memory_bytes, size);
+        fields.set("disk", &mut task.resources.disk_bytes, size);
+    });
+    fields.set("stop_signal", &mut task.stop_signal, signal);
+    fields.set("kill_timeout", &mut task.kill_timeout_ms, duration);
+    fields.section("output", |fields| {
+        fields.set("max_file_size", &mut task.output.max_file_bytes, size);
+        fields.set("max_files", &mut task.output.max_files, whole);
+    });
+    for field in ["cpu", "memory", "disk"] {
+        fields.refuse(field, "is a resource", &format!("write `resources: {{{field}: ...}}`"));
+    }
+    refuse_unsupported(fields);
+    task
+}
+
+/// A task under `tasks`, where its group's fields are a likely slip.
+fn task_of_many(fields: &mut Fields) -> TaskSpec {
+    let own = Fields::names_in(task);
+    for field in Fields::names_in(|fields| group(fields, &Name::DEFAULT, JobKind::Service)) {
+        if field != "tasks" && !own.contains(&field) {
+            fields.refuse(field, "belongs to the group", "move it up, beside `tasks`");
+        }
+    }
+    task(fields)
+}
+
+fn refuse_unsupported(fields: &mut Fields) {
+    for (field, instead) in UNSUPPORTED {
+        fields.refuse(field, "is not supported", instead);
+    }
+}
+
+fn restart(fields: &mut Fields, policy: &mut RestartPolicy) {
+    let limit = |node: &Node| match is_word(node, "unlimited") {
+        true => Ok(None),
+        false => whole_or(node, "a whole number, or `unlimited`").map(Some),
+    };
+    if let Some(limit) = fields.walk("attempts", |_, node| limit(node)) {
+        (policy.attempts, policy.unlimited) = (limit.unwrap_or(0), limit.is_none());
+    }
+    fields.set("delay", &mut policy.delay_ms, duration);
+    // Whoever sets one of the two should not trip over the other's default.
+    policy.max_delay_ms = policy.max_delay_ms.max(policy.delay_ms);
+    fields.set("max_delay", &mut policy.max_delay_ms, duration);
+    if !fields.has("delay") {
+        policy.delay_ms = policy.delay_ms.min(policy.max_delay_ms);
+    }
+}
+
+fn ports(reading: &mut Reading, node: &Node) -> Result<BTreeMap<Name, Port>, Fault> {
+    reading.named(node, "a map of ports by label, such as `{http: dynamic}`", |reading, _, node| {
+        if is_word(node, "dynamic") {
+            return Ok(Port::Dynamic);
+        }
+        let port = whole_or(node, "`dynamic` or a port number from 1 to 65535").map(Port::Static);
+        // The label stays, so that its uses are not reported too.
+        Ok(port.map_err(|fault| reading.add(fault)).unwrap_or(Port::Dynamic))
+    })
+}
+
+fn command(reading: &mut Reading, node: &Node) -> Result<Vec<String>, Fault> {
+    match &node.value {
+        Value::Scalar { text, .. } if text.trim().is_empty() => Ok(Vec::new()),
+        Value::Scalar { text, .. } => Ok(vec!["/bin/sh".into(), "-c".into(), text.to_string()]),
+        Value::List(items) => {
+            let argument = |(index, item): (usize, &Node)| {
+                let read = |_: &mut Reading| match item.is_blank() {
+                    true => {
+                        Err(item.expected("an argument").suggest("write \"\" for an empty one"))
+                    }
+                    false => text(item).map(str::to_owned),
+                };
+                reading.value(&index.to_string(), item.at, read).unwrap_or_else(|| "?".into())
+            };
+            Ok(items.iter().enumerate().map(argument).collect())
+        }
+        Value::Map(_) => Err(node.expected("a list of arguments, or a line for the shell")),
+    }
+}
+
+fn env(reading: &mut Reading, node: &Node) -> Result<BTreeMap<String, String>, Fault> {
+    let mut env = BTreeMap::new();
+    for entry in entries(node, "a map of variables, such as `{MODE: production}`")? {
+        let value = reading.value(&entry.key, entry.at, |_| {
+            // `{A:b}` and `{A: b,c}` are valid YAML for variables `A:b` and `c` without a value.
+            if entry.value.is_blank() {
+                let fault = Fault::new(entry.at, format!("{} has no value", quoted(&entry.key)));
+                return Err(fault.suggest(
+                    "write `NAME: value`, with quotes around a value that is empty or holds a comma",
+                ));
+            }
+            text(&entry.value)
+        });
+        env.extend(value.map(|value| (entry.key.to_string(), value.to_owned())));
+    }
+    Ok(env)
+}
+
+fn signal(node: &Node) -> Result<Signal, Fault> {
+    let short = Signal::WORDS.iter().find(|word| is_word(node, word.trim_start_matches("SIG")));
+    let short = short.and_then(|word| word.parse().ok());
+    short.map_or_else(|| word(node, "signal", Signal::WORDS), Ok)
+}

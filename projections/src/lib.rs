@@ -1,1 +1,19 @@
+//! Everything that orch decides, as plain functions of the state and the time.
+//!
+//! [`Leader`] turns commands into events, and runs the controllers that act on what it finds.
+//! Controllers keep only hints in memory: what is dirty, what is due, indexes. A new leader marks
+//! everything dirty, so it loses nothing.
 
+mod decide;
+mod demand;
+mod draft;
+mod leader;
+mod lifecycle;
+mod liveness;
+mod retention;
+mod scheduler;
+pub mod slices;
+mod timers;
+
+pub use draft::Batch;
+pub use leader::{Leader, Settings};

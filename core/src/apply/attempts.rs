@@ -45,7 +45,6 @@ impl State {
             }
         }
         job.tally.add(attempt.status.state);
-        job.blocked.remove(&fact.group);
         occupy(host_mut(&mut self.hosts, &fact.host)?, &attempt);
         self.slots.insert(slot);
         self.attempts.insert(self.next_seq, Arc::new(attempt));

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use super::{Applied, job_mut, require};
 use crate::{
     JobBlocked, JobKey, JobPhase, JobPhaseChanged, JobStopRequested, JobStopped, JobSubmitted,
-    State,
+    JobUnblocked, State,
     state::{Job, JobVersion, Slot, Tally},
 };
 
@@ -62,6 +62,11 @@ impl State {
         job_mut(&mut self.jobs, &fact.job)?
             .blocked
             .insert(fact.group.clone(), fact.message.clone());
+        Ok(())
+    }
+
+    pub(super) fn job_unblocked(&mut self, fact: &JobUnblocked) -> Applied {
+        job_mut(&mut self.jobs, &fact.job)?.blocked.remove(&fact.group);
         Ok(())
     }
 

@@ -70,6 +70,7 @@ impl State {
             }
             Fact::JobPurged(_already_retired) => Ok(()),
             Fact::JobBlocked(fact) => self.job_blocked(fact),
+            Fact::JobUnblocked(fact) => self.job_unblocked(fact),
             Fact::JobOffered(fact) => self.job_offered(fact),
             Fact::JobBid(fact) => self.job_bid(fact),
             Fact::JobDeclined(fact) => self.job_declined(fact),

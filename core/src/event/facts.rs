@@ -100,6 +100,12 @@ stored! {
         pub message: String,
     }
 
+    /// No instance of the group waits any longer.
+    pub struct JobUnblocked {
+        pub job: JobKey,
+        pub group: Name,
+    }
+
     pub struct JobOffered {
         pub job: JobKey,
         pub version: u32,

@@ -115,6 +115,7 @@ facts! {
     JobPurged = "job_purged", job: job;
 
     JobBlocked = "job_blocked", job: job;
+    JobUnblocked = "job_unblocked", job: job;
     JobOffered = "job_offered", job: job;
     JobBid = "job_bid", job: job, host: host;
     JobDeclined = "job_declined", job: job, host: host;

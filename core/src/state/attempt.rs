@@ -1,7 +1,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AttemptId, AttemptStatus, EvictionReason, JobKey, Name, Ports, Resources, Seq, Timestamp,
+    AttemptId, AttemptStatus, EvictionReason, JobEvicted, JobKey, JobStateUpdated, Name, Ports,
+    Resources, Seq, Timestamp,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,5 +30,17 @@ impl Attempt {
     /// A live attempt holds its capacity and ports.
     pub fn is_live(&self) -> bool {
         !self.status.state.has_ended()
+    }
+
+    /// The fact that gives it a new status.
+    pub fn updated(&self, revision: u32, status: AttemptStatus) -> JobStateUpdated {
+        let (job, group, host) = (self.job.clone(), self.group.clone(), self.host.clone());
+        JobStateUpdated { job, group, index: self.index, host, attempt: self.id, revision, status }
+    }
+
+    /// The fact that evicts it.
+    pub fn evicted(&self, reason: EvictionReason) -> JobEvicted {
+        let (job, group, host) = (self.job.clone(), self.group.clone(), self.host.clone());
+        JobEvicted { job, group, index: self.index, host, attempt: self.id, reason }
     }
 }

@@ -24,8 +24,14 @@ pub struct Host {
 }
 
 impl Host {
+    /// What can still be promised. Nothing, on a host that came back smaller than its load.
     pub fn free(&self) -> Resources {
-        self.info.capacity - self.used - self.held
+        let promised = self.used + self.held;
+        if promised.fits_in(self.info.capacity) {
+            self.info.capacity - promised
+        } else {
+            Resources::default()
+        }
     }
 
     /// Whether a live attempt has this port.

@@ -1,0 +1,70 @@
+use std::sync::Arc;
+
+use orch_core::{
+    Actor, AttemptId, AttemptStatus, EndReason, HostInfo, HostJoined, HostState, Name, Refusal,
+    State, format_bytes,
+    limits::{MAX_CPU_MILLIS, MAX_HOST_INFO_BYTES, MAX_SIZE_BYTES},
+    state::Attempt,
+};
+
+use super::{invalid, reports};
+use crate::draft::Draft;
+
+pub(super) fn join(
+    draft: &mut Draft,
+    actor: &Actor,
+    name: &Name,
+    info: &Arc<HostInfo>,
+    attempts: &[(AttemptId, AttemptStatus)],
+) -> Result<(), Refusal> {
+    if info.stored_bytes() > MAX_HOST_INFO_BYTES {
+        let limit = format_bytes(MAX_HOST_INFO_BYTES as u64);
+        return Err(invalid(format!("a host's attributes and labels can take at most {limit}")));
+    }
+    let [cpu, memory, disk] = info.capacity.amounts();
+    if cpu > MAX_CPU_MILLIS || memory.max(disk) > MAX_SIZE_BYTES {
+        return Err(invalid(
+            "a host can have at most a million cores, and 1 PiB of memory or disk",
+        ));
+    }
+    let known = draft.state().host(name);
+    let was_lost = known.is_some_and(|host| host.state == HostState::Lost);
+    let mut cause = None;
+    if was_lost || known.is_none_or(|host| host.info != *info) {
+        // Hosts never leave the state, so their number is the next unused ordinal.
+        let ordinal = known.map_or(draft.state().hosts().len() as u32, |host| host.ordinal);
+        cause = Some(draft.emit(
+            actor,
+            None,
+            HostJoined { host: name.clone(), ordinal, info: info.clone() },
+        ));
+    }
+    for (id, status) in attempts.iter().filter(|_| was_lost) {
+        let Some(attempt) =
+            draft.state().attempt(*id).filter(|attempt| attempt.host == *name).cloned()
+        else {
+            continue;
+        };
+        if !draft.is_nearly_at_limit()
+            && reports::check_status(status).is_ok()
+            && is_still_wanted(draft.state(), &attempt, status)
+        {
+            draft.emit(actor, cause, attempt.updated(attempt.revision + 1, status.clone()));
+        }
+    }
+    Ok(())
+}
+
+/// An attempt that was lost with its host is taken back, running or with its true result, unless
+/// it has been replaced. Otherwise the agent finds it missing from its slice and stops it.
+fn is_still_wanted(state: &State, attempt: &Attempt, reported: &AttemptStatus) -> bool {
+    let (Some(job), Some(host)) = (state.job(&attempt.job), state.host(&attempt.host)) else {
+        return false;
+    };
+    let has_room = attempt.resources.fits_in(host.free())
+        && !attempt.ports.values().any(|port| host.has_assigned(*port));
+    attempt.status.reason == Some(EndReason::HostLost)
+        && attempt.eviction.is_none()
+        && job.phase.is_active()
+        && (reported.state.has_ended() || has_room)
+}

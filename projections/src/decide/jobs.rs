@@ -1,0 +1,101 @@
+use std::{collections::BTreeSet, sync::Arc};
+
+use orch_core::{
+    Actor, JobKey, JobPhase, JobPhaseChanged, JobPurged, JobStopRequested, JobSubmitted, Refusal,
+    State, spec::JobSpec, state::Job,
+};
+
+use super::{conflict, invalid};
+use crate::draft::Draft;
+
+/// The newest versions of a job that stay in the state, beside those that attempts still use.
+const KEPT_VERSIONS: usize = 10;
+/// Of a refused spec.
+const SHOWN_PROBLEMS: usize = 10;
+
+pub(super) fn submit(
+    draft: &mut Draft,
+    actor: &Actor,
+    spec: &Arc<JobSpec>,
+    again: bool,
+) -> Result<(), Refusal> {
+    let problems: Vec<String> =
+        spec.problems().iter().take(SHOWN_PROBLEMS).map(ToString::to_string).collect();
+    if !problems.is_empty() {
+        return Err(invalid(problems.join("; ")));
+    }
+    let (key, spec_hash) = (spec.key(), spec.hash());
+    let mut submitted = JobSubmitted {
+        job: key.clone(),
+        version: 1,
+        spec_hash,
+        spec: Some(spec.clone()),
+        forget_versions: vec![],
+    };
+    let Some(job) = draft.state().job(&key).cloned() else {
+        draft.emit(actor, None, submitted);
+        return Ok(());
+    };
+
+    let unchanged = job.current().spec_hash == spec_hash;
+    let next_phase = match job.phase {
+        JobPhase::Completed if unchanged && !again => return Ok(()),
+        JobPhase::Completed | JobPhase::Stopped | JobPhase::Failed => Some(JobPhase::Pending),
+        JobPhase::Stopping | JobPhase::Completing => Some(JobPhase::Restarting),
+        _ if unchanged => return Ok(()),
+        _ if job.spec().kind != spec.kind => {
+            let (was, wanted) = (job.spec().kind, spec.kind);
+            return Err(conflict(format!(
+                "{key} is a {was} job; stop it before you submit it as a {wanted} job"
+            )));
+        }
+        _ => None,
+    };
+    submitted.version = job.current().number + 1;
+    submitted.forget_versions = unneeded_versions(draft.state(), &job);
+    if job.versions.iter().any(|version| version.spec_hash == spec_hash) {
+        submitted.spec = None;
+    }
+    let cause = draft.emit(actor, None, submitted);
+    if let Some(phase) = next_phase {
+        let afresh = phase == JobPhase::Pending;
+        draft.emit(actor, Some(cause), JobPhaseChanged { job: key, phase, message: None, afresh });
+    }
+    Ok(())
+}
+
+fn unneeded_versions(state: &State, job: &Job) -> Vec<u32> {
+    let old = &job.versions[..job.versions.len().saturating_sub(KEPT_VERSIONS - 1)];
+    if old.is_empty() {
+        return Vec::new();
+    }
+    let offered = job.offer.and_then(|id| state.offer(id)).map(|offer| offer.version);
+    let used: BTreeSet<u32> =
+        state.attempts_of_job(job).map(|attempt| attempt.version).chain(offered).collect();
+    old.iter().map(|version| version.number).filter(|number| !used.contains(number)).collect()
+}
+
+pub(super) fn stop(
+    draft: &mut Draft,
+    actor: &Actor,
+    key: &JobKey,
+    purge: bool,
+) -> Result<(), Refusal> {
+    let job = draft.state().job(key).ok_or_else(|| Refusal::no_such_job(key))?;
+    if job.phase.is_finished() {
+        if purge {
+            draft.emit(actor, None, JobPurged { job: key.clone() });
+        }
+    } else if job.phase != JobPhase::Stopping || (purge && !job.purge) {
+        draft.emit(actor, None, JobStopRequested { job: key.clone(), purge });
+    }
+    Ok(())
+}
+
+pub(super) fn purge_retired(draft: &mut Draft, actor: &Actor, key: &JobKey) -> Result<(), Refusal> {
+    if draft.state().job(key).is_some() {
+        return Err(conflict(format!("{key} has just been submitted again")));
+    }
+    draft.emit(actor, None, JobPurged { job: key.clone() });
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! Commands in, events out. Each handler checks everything before it emits anything, so a refusal
+//! leaves no trace.
+
+mod hosts;
+mod jobs;
+mod reports;
+
+use orch_core::{Command, Outcome, Refusal, RefusalKind, Request};
+
+use crate::draft::Draft;
+
+pub(crate) fn decide(draft: &mut Draft, request: &Request) -> Result<Outcome, Refusal> {
+    let stamp = request.stamp();
+    if let Some(stamp) = stamp
+        && let Some(earlier) = draft.state().request(&stamp.key)
+    {
+        return if earlier.fingerprint == stamp.fingerprint {
+            Ok(Outcome { seq: Some(earlier.seq) })
+        } else {
+            Err(conflict("this idempotency key was already used for a different request"))
+        };
+    }
+    let first = draft.state().next_seq();
+    draft.set_stamp(stamp);
+    let decided = dispatch(draft, request);
+    draft.set_stamp(None);
+    decided.map(|()| Outcome { seq: (draft.state().next_seq() > first).then_some(first) })
+}
+
+fn dispatch(draft: &mut Draft, Request { actor, command, .. }: &Request) -> Result<(), Refusal> {
+    match command {
+        Command::SubmitJob { spec, again } => jobs::submit(draft, actor, spec, *again),
+        Command::StopJob { job, purge } => jobs::stop(draft, actor, job, *purge),
+        Command::PurgeRetiredJob { job } => jobs::purge_retired(draft, actor, job),
+        Command::JoinHost { host, info, attempts } => {
+            hosts::join(draft, actor, host, info, attempts)
+        }
+        Command::Report { host, report } => reports::take(draft, actor, host, report),
+    }
+}
+
+fn invalid(message: impl Into<String>) -> Refusal {
+    Refusal::new(RefusalKind::Invalid, message)
+}
+
+fn conflict(message: impl Into<String>) -> Refusal {
+    Refusal::new(RefusalKind::Conflict, message)
+}

@@ -1,0 +1,91 @@
+//! The next record, while it is being decided.
+
+use orch_core::{
+    Actor, Event, Fact, RequestStamp, Seq, State, Timestamp, limits::MAX_RECORD_BYTES,
+};
+
+/// A draft takes no further command or step once it is this large.
+const FULL_BYTES: usize = 256 * 1024;
+/// So one command or step may add this much. The rest is for the record's header.
+pub(crate) const STEP_BYTES: usize = MAX_RECORD_BYTES - FULL_BYTES - 1024;
+
+/// The events of one record, and the state once they are committed.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    pub time: Timestamp,
+    pub events: Vec<Event>,
+    pub state: State,
+}
+
+/// The committed state plus every pending event. Each event is applied as it is emitted, so the
+/// rest of a decision sees it.
+pub(crate) struct Draft {
+    state: State,
+    events: Vec<Event>,
+    bytes: usize,
+    /// Never goes back.
+    now: Timestamp,
+    stamp: Option<RequestStamp>,
+}
+
+impl Draft {
+    pub(crate) fn new(state: State, now: Timestamp) -> Self {
+        Draft { now: now.max(state.time()), state, events: Vec::new(), bytes: 0, stamp: None }
+    }
+
+    pub(crate) fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub(crate) fn events(&self) -> &[Event] {
+        &self.events
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    pub(crate) fn advance_to(&mut self, now: Timestamp) {
+        self.now = self.now.max(now);
+    }
+
+    /// Work that can be split stops here, and goes on in the next record.
+    pub(crate) fn is_full(&self) -> bool {
+        self.bytes >= FULL_BYTES
+    }
+
+    /// For work that cannot be split and has no bound of its own.
+    pub(crate) fn is_nearly_at_limit(&self) -> bool {
+        self.bytes >= STEP_BYTES
+    }
+
+    /// Marks the next event as the answer to a request.
+    pub(crate) fn set_stamp(&mut self, stamp: Option<RequestStamp>) {
+        self.stamp = stamp;
+    }
+
+    pub(crate) fn emit(&mut self, actor: &Actor, cause: Option<Seq>, fact: impl Into<Fact>) -> Seq {
+        let seq = self.state.next_seq();
+        // A record has one time: that of its first event.
+        let time = if self.events.is_empty() { self.now } else { self.state.time() };
+        let event =
+            Event { cause, actor: actor.clone(), request: self.stamp.take(), fact: fact.into() };
+        // Better to die than to commit an event that no replay could get past.
+        if let Err(error) = self.state.apply(time, &event) {
+            panic!("the leader decided an impossible event: {error}: {event:?}");
+        }
+        self.bytes += event.stored_bytes();
+        self.events.push(event);
+        seq
+    }
+
+    pub(crate) fn seal(&mut self) -> Option<Batch> {
+        self.bytes = 0;
+        let events = std::mem::take(&mut self.events);
+        (!events.is_empty()).then(|| Batch {
+            time: self.state.time(),
+            events,
+            state: self.state.clone(),
+        })
+    }
+}

@@ -1,0 +1,156 @@
+use orch_core::{
+    Actor, Command, Generation, LeaderElected, Millis, Name, Outcome, Refusal, Request, State,
+    Timestamp,
+};
+
+use crate::{
+    decide,
+    demand::Demand,
+    draft::{Batch, Draft},
+    lifecycle::Lifecycle,
+    liveness::Liveness,
+    retention::Retention,
+    scheduler::Scheduler,
+};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// A host that is silent for this long is lost.
+    pub host_timeout: Millis,
+    /// How long an offer waits for bids.
+    pub offer_timeout: Millis,
+    /// Finished jobs beyond this many, oldest first, leave the live state.
+    pub max_finished_jobs: usize,
+    /// The same, counting their attempts.
+    pub max_finished_attempts: u64,
+    /// Idempotency keys beyond this many, oldest first, are forgotten.
+    pub max_remembered_requests: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Settings {
+            host_timeout: Millis::seconds(15),
+            offer_timeout: Millis::seconds(2),
+            max_finished_jobs: 1000,
+            max_finished_attempts: 100_000,
+            max_remembered_requests: 100_000,
+        }
+    }
+}
+
+impl Settings {
+    /// Shorter than the timeout, so that a host knows it is cut off before the leader says so.
+    pub fn host_lease(&self) -> Millis {
+        Millis(self.host_timeout.0 * 2 / 3)
+    }
+}
+
+/// One term of office: the only writer of events.
+///
+/// Feed it commands and call [`step`](Self::step) until there is nothing to do or it
+/// [is full](Self::is_full), then [`seal`](Self::seal) and append the batch. It can go on deciding
+/// during the append. No reply, refusal included, may leave before all that was decided up to it is
+/// committed. If an append fails, drop the leader and start a new one from the committed state.
+pub struct Leader {
+    draft: Draft,
+    /// How many of the draft's events the controllers have seen.
+    noticed: usize,
+    demand: Demand,
+    liveness: Liveness,
+    lifecycle: Lifecycle,
+    scheduler: Scheduler,
+    retention: Retention,
+}
+
+impl Leader {
+    /// Starts with a pending `leader_elected`. `generation` is random, and used if the log is new.
+    pub fn new(
+        state: State,
+        server: Name,
+        generation: Generation,
+        settings: &Settings,
+        now: Timestamp,
+    ) -> Self {
+        let generation = if state.next_seq() == 0 { generation } else { state.generation() };
+        let elected = LeaderElected { server, epoch: state.epoch() + 1, generation };
+        let mut draft = Draft::new(state, now);
+        draft.emit(&Actor::LEADER, None, elected);
+        let state = draft.state();
+        Leader {
+            noticed: 0,
+            demand: Demand::default(),
+            liveness: Liveness::new(state, settings, draft.now()),
+            lifecycle: Lifecycle::new(state),
+            scheduler: Scheduler::new(state, settings),
+            retention: Retention::new(state, settings),
+            draft,
+        }
+    }
+
+    /// The committed state plus everything pending.
+    pub fn state(&self) -> &State {
+        self.draft.state()
+    }
+
+    /// Whether the next record has no room for another command.
+    pub fn is_full(&self) -> bool {
+        self.draft.is_full()
+    }
+
+    pub fn decide(&mut self, request: Request, now: Timestamp) -> Result<Outcome, Refusal> {
+        self.draft.advance_to(now);
+        let outcome = decide::decide(&mut self.draft, &request)?;
+        self.notice();
+        if let Command::JoinHost { host, .. } = &request.command {
+            self.heard(host, now);
+            self.scheduler.end_back_off(host);
+        }
+        Ok(outcome)
+    }
+
+    /// Notes a heartbeat. False if the host is unknown or lost, and so has to join again.
+    pub fn heard(&mut self, host: &Name, now: Timestamp) -> bool {
+        self.draft.advance_to(now);
+        self.liveness.heard(host, self.draft.now())
+    }
+
+    /// Does one bounded piece of the controllers' work. False if there is none, or no room.
+    pub fn step(&mut self, now: Timestamp) -> bool {
+        self.draft.advance_to(now);
+        if self.is_full() {
+            return false;
+        }
+        // The scheduler trusts the demand, so it runs only once the lifecycle has caught up.
+        let worked = self.liveness.step(&mut self.draft)
+            || self.lifecycle.step(&mut self.draft, &mut self.demand)
+            || self.scheduler.step(&mut self.draft, &mut self.demand)
+            || self.retention.step(&mut self.draft);
+        self.notice();
+        worked
+    }
+
+    /// When to call [`step`](Self::step) again if nothing else happens.
+    pub fn next_wake(&self) -> Timestamp {
+        let timers = [self.lifecycle.next_wake(), self.scheduler.next_wake()];
+        timers.into_iter().flatten().fold(self.liveness.next_wake(), Timestamp::min)
+    }
+
+    /// Closes the next record, if anything is pending.
+    pub fn seal(&mut self) -> Option<Batch> {
+        self.notice();
+        self.noticed = 0;
+        self.draft.seal()
+    }
+
+    fn notice(&mut self) {
+        let (state, events) = (self.draft.state(), self.draft.events());
+        for event in &events[self.noticed..] {
+            self.liveness.notice(&event.fact, self.draft.now());
+            self.lifecycle.notice(state, &event.fact);
+            self.scheduler.notice(state, &event.fact);
+            self.retention.notice(state, &event.fact);
+        }
+        self.noticed = events.len();
+    }
+}

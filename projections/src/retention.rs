@@ -1,0 +1,85 @@
+//! Keeps the live state bounded. It goes by counts and not by age, so an idle cluster appends nothing.
+
+use std::collections::BTreeMap;
+
+use orch_core::{Actor, Fact, JobKey, JobRetired, RequestsForgotten, Seq, State, state::Job};
+
+use crate::{Settings, draft::Draft};
+
+pub(crate) struct Retention {
+    settings: Settings,
+    /// By the `seq` at which they finished, with their number of attempts.
+    finished: BTreeMap<Seq, (JobKey, u64)>,
+    finished_at: BTreeMap<JobKey, Seq>,
+    attempts: u64,
+}
+
+impl Retention {
+    pub(crate) fn new(state: &State, settings: &Settings) -> Self {
+        let mut retention = Retention {
+            settings: settings.clone(),
+            finished: BTreeMap::new(),
+            finished_at: BTreeMap::new(),
+            attempts: 0,
+        };
+        state.jobs().for_each(|job| retention.add_if_finished(job));
+        retention
+    }
+
+    pub(crate) fn notice(&mut self, state: &State, fact: &Fact) {
+        use Fact::*;
+        let (JobPhaseChanged(_) | JobStopped(_) | JobRetired(_) | JobPurged(_), Some(key)) =
+            (fact, fact.job())
+        else {
+            return;
+        };
+        if let Some((_, attempts)) =
+            self.finished_at.remove(key).and_then(|seq| self.finished.remove(&seq))
+        {
+            self.attempts -= attempts;
+        }
+        if let Some(job) = state.job(key) {
+            self.add_if_finished(job);
+        }
+    }
+
+    fn add_if_finished(&mut self, job: &Job) {
+        if job.phase.is_finished() {
+            let attempts = job.tally.total().into();
+            self.finished.insert(job.phase_seq, (job.key.clone(), attempts));
+            self.finished_at.insert(job.key.clone(), job.phase_seq);
+            self.attempts += attempts;
+        }
+    }
+
+    pub(crate) fn step(&mut self, draft: &mut Draft) -> bool {
+        self.retire_a_job(draft) || self.forget_requests(draft)
+    }
+
+    fn retire_a_job(&self, draft: &mut Draft) -> bool {
+        let too_many = self.finished.len() > self.settings.max_finished_jobs
+            || (self.attempts > self.settings.max_finished_attempts && self.finished.len() > 1);
+        // History takes a retired job from the state before the record, so it must have finished by then.
+        let record_start = draft.state().next_seq() - draft.events().len() as u64;
+        match self.finished.first_key_value() {
+            Some((seq, (job, _))) if too_many && *seq < record_start => {
+                draft.emit(&Actor::LIFECYCLE, Some(*seq), JobRetired { job: job.clone() });
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Forgets a quarter at a time, since doing so takes a pass over all of them.
+    fn forget_requests(&self, draft: &mut Draft) -> bool {
+        let requests = draft.state().requests();
+        if requests.len() <= self.settings.max_remembered_requests {
+            return false;
+        }
+        let mut seqs: Vec<Seq> = requests.map(|request| request.seq).collect();
+        let quarter = seqs.len() / 4;
+        let before = *seqs.select_nth_unstable(quarter).1 + 1;
+        draft.emit(&Actor::LEADER, None, RequestsForgotten { before });
+        true
+    }
+}

@@ -1,0 +1,147 @@
+//! Narrows the log to what each host's agent needs.
+//!
+//! Events are read together with the state after them. Whatever was opened and closed among them is
+//! left out, so an agent never acts on an offer or attempt that is already over.
+
+use std::collections::BTreeMap;
+
+use orch_core::{
+    Event, Fact, Invitation, Name, Seq, State,
+    slice::{Cursor, Invite, Placement, SliceEvent, SliceUpdate},
+    state::{Attempt, Offer},
+};
+
+/// A host's whole slice, for an agent that has nothing to resume from.
+pub fn whole(state: &State, host: &Name) -> SliceUpdate {
+    let mut update = SliceUpdate { reset: true, ..unchanged(state) };
+    let Some(host) = state.host(host) else { return update };
+    update.events.extend(host.obstacles.iter().cloned().map(SliceEvent::ObstacleRaised));
+    for attempt in state.attempts_on(host) {
+        add_placement(&mut update, state, attempt);
+        let (id, revision, status) = (attempt.id, attempt.revision, attempt.status.clone());
+        update.events.push(SliceEvent::StateUpdated { attempt: id, revision, status });
+        update.events.extend(attempt.eviction.map(|_| SliceEvent::Evicted { attempt: id }));
+    }
+    for offer in state.offers() {
+        let first = offer.invitations.partition_point(|invitation| invitation.host < host.name);
+        let own =
+            offer.entries().skip(first).take_while(|(invitation, _)| invitation.host == host.name);
+        let awaited = own.filter(|(_, answer)| answer.is_none());
+        update
+            .events
+            .extend(awaited.filter_map(|(invitation, _)| invite(state, offer, invitation)));
+    }
+    update
+}
+
+/// An update that only moves the cursor.
+pub fn unchanged(state: &State) -> SliceUpdate {
+    let cursor = Cursor { generation: state.generation(), next_seq: state.next_seq() };
+    SliceUpdate { cursor, ..SliceUpdate::default() }
+}
+
+/// What a record means to each host that it concerns. `before` and `after` are the states around it.
+///
+/// An agent whose host is lost in the record must get none of it: its session has to end, so that
+/// its next hello can bring its attempts back instead of its stopping them.
+pub fn route(before: &State, events: &[Event], after: &State) -> BTreeMap<Name, SliceUpdate> {
+    let mut routed = Routed { after, updates: BTreeMap::new() };
+    for (seq, event) in (before.next_seq()..).zip(events) {
+        routed.add(before, seq, &event.fact);
+    }
+    routed.updates
+}
+
+struct Routed<'a> {
+    after: &'a State,
+    updates: BTreeMap<Name, SliceUpdate>,
+}
+
+impl Routed<'_> {
+    fn update(&mut self, host: &Name) -> &mut SliceUpdate {
+        self.updates.entry(host.clone()).or_insert_with(|| unchanged(self.after))
+    }
+
+    fn push(&mut self, host: &Name, event: SliceEvent) {
+        self.update(host).events.push(event);
+    }
+
+    fn add(&mut self, before: &State, seq: Seq, fact: &Fact) {
+        let after = self.after;
+        match fact {
+            Fact::JobOffered(_) => {
+                let Some(offer) = after.offer(seq) else { return };
+                for invitation in &offer.invitations {
+                    self.update(&invitation.host).events.extend(invite(after, offer, invitation));
+                }
+            }
+            Fact::JobBid(bid) => self.push(
+                &bid.host,
+                SliceEvent::Answered { offer: bid.offer, group: bid.group.clone() },
+            ),
+            Fact::JobDeclined(declined) => {
+                self.push(
+                    &declined.host,
+                    SliceEvent::Answered { offer: declined.offer, group: declined.group.clone() },
+                );
+                self.push(&declined.host, SliceEvent::ObstacleRaised(declined.obstacle.clone()));
+            }
+            Fact::JobOfferClosed(closed) => {
+                let entries =
+                    before.offer(closed.offer).into_iter().flat_map(|offer| offer.entries());
+                for (invitation, _) in entries.filter(|(_, answer)| answer.is_none()) {
+                    self.push(&invitation.host, SliceEvent::OfferClosed { offer: closed.offer });
+                }
+            }
+            Fact::JobScheduled(scheduled) => {
+                if let Some(attempt) =
+                    after.attempt(scheduled.attempt).filter(|attempt| attempt.is_live())
+                {
+                    add_placement(self.update(&scheduled.host), after, attempt);
+                }
+            }
+            Fact::JobStateUpdated(updated) => {
+                if let Some(obstacle) = &updated.status.obstacle {
+                    self.push(&updated.host, SliceEvent::ObstacleRaised(obstacle.clone()));
+                }
+                let (attempt, revision, status) =
+                    (updated.attempt, updated.revision, updated.status.clone());
+                self.push(&updated.host, SliceEvent::StateUpdated { attempt, revision, status });
+            }
+            Fact::JobEvicted(evicted) => {
+                self.push(&evicted.host, SliceEvent::Evicted { attempt: evicted.attempt })
+            }
+            Fact::HostObstacleCleared(cleared) => {
+                self.push(&cleared.host, SliceEvent::ObstacleCleared(cleared.obstacle.clone()));
+            }
+            _ => {}
+        }
+    }
+}
+
+fn add_placement(update: &mut SliceUpdate, state: &State, attempt: &Attempt) {
+    let Some(version) = state.job(&attempt.job).and_then(|job| job.version(attempt.version)) else {
+        return;
+    };
+    update.specs.entry(version.spec_hash).or_insert_with(|| version.spec.clone());
+    update.events.push(SliceEvent::Scheduled(Placement {
+        attempt: attempt.id,
+        spec_hash: version.spec_hash,
+        group: attempt.group.clone(),
+        index: attempt.index,
+        ports: attempt.ports.clone(),
+    }));
+}
+
+fn invite(state: &State, offer: &Offer, invitation: &Invitation) -> Option<SliceEvent> {
+    let group =
+        state.job(&offer.job)?.version(offer.version)?.spec.groups.get(&invitation.group)?;
+    Some(SliceEvent::Offered(Invite {
+        offer: offer.id,
+        group: invitation.group.clone(),
+        count: invitation.count,
+        resources: group.resources(),
+        static_ports: group.static_ports().collect(),
+        dynamic_ports: group.dynamic_ports() as u32,
+    }))
+}

@@ -1,1 +1,50 @@
-fn main() {}
+//! The `orch` binary: commands, terminal output and wiring.
+
+mod args;
+mod commands;
+mod daemon;
+mod exit;
+mod follow;
+mod history;
+mod job_files;
+mod position;
+mod terminal;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::{
+    args::{Cli, Command, Globals},
+    commands::{store::Store, tail::Tail},
+    exit::Exit,
+};
+
+fn main() -> ExitCode {
+    orch_agent::run_helper_if_asked();
+    let Cli { command, data_dir, json } = Cli::parse();
+    let globals = Globals { data_dir, json };
+    let exit = dispatch(command, &globals).unwrap_or_else(|error| exit::report(&error, &globals));
+    ExitCode::from(exit.0)
+}
+
+fn dispatch(command: Command, globals: &Globals) -> Result<Exit> {
+    match command {
+        Command::Up(up) => daemon::run(|shutdown| up.run(globals, shutdown)),
+        Command::Server(server) => daemon::run(|shutdown| server.run(globals, shutdown)),
+        Command::Run(run) => on_this_thread(run.run(globals)),
+        Command::Validate(validate) => validate.run(globals),
+        Command::Status(status) => on_this_thread(status.run(globals)),
+        Command::Logs(logs) => on_this_thread(logs.run(globals)),
+        Command::Stop(stop) => on_this_thread(stop.run(globals)),
+        Command::Wait(wait) => on_this_thread(wait.run(globals)),
+        Command::Tail(Tail::Events(events)) => on_this_thread(events.run(globals)),
+        Command::Replay(replay) => replay.run(globals),
+        Command::Store(Store::Verify(verify)) => verify.run(globals),
+    }
+}
+
+fn on_this_thread(command: impl Future<Output = Result<Exit>>) -> Result<Exit> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}

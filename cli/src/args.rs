@@ -1,0 +1,158 @@
+//! The command line's outline, and the options that several commands share.
+
+use std::{env, path::PathBuf};
+
+use anyhow::{Context as _, Result};
+use clap::{Args, Parser, Subcommand};
+use orch_client::Client;
+use orch_core::{JobKey, Name};
+use serde::Serialize;
+
+use crate::{
+    commands::*,
+    exit::{Exit, usage},
+    terminal,
+};
+
+const ROOT_DATA_DIR: &str = "/var/lib/orch";
+
+const EXAMPLES: &str = "\
+Examples:
+  orch up &                      Start a server and an agent on this machine
+  orch run -- echo hello         Run a command and show its output
+  orch run web.yaml              Run a job file
+  orch status                    See jobs and hosts
+
+Exit codes: 0 done, 1 the job or request failed, 2 bad usage or a bad file, 124 wait timed out.";
+
+/// A cluster orchestrator that never forgets
+#[derive(Debug, Parser)]
+#[command(name = "orch", version, after_help = EXAMPLES, max_term_width = 100)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// The data folder [default: /var/lib/orch for root, else $XDG_DATA_HOME/orch]
+    #[arg(long, global = true, env = "ORCH_DATA_DIR", value_name = "DIR", display_order = 100)]
+    pub data_dir: Option<PathBuf>,
+    /// Print JSON, and nothing else, on standard output
+    #[arg(long, global = true, display_order = 101)]
+    pub json: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    Up(up::Up),
+    Server(server::Server),
+    Run(run::Run),
+    Validate(validate::Validate),
+    Status(status::Status),
+    Logs(logs::Logs),
+    Stop(stop::Stop),
+    Wait(wait::Wait),
+    /// Print what happens, as it happens
+    #[command(subcommand, after_help = tail::EXAMPLES)]
+    Tail(tail::Tail),
+    Replay(replay::Replay),
+    /// Look after the stored log
+    #[command(subcommand, after_help = store::EXAMPLES)]
+    Store(store::Store),
+}
+
+/// The options that every command takes.
+#[derive(Debug)]
+pub(crate) struct Globals {
+    pub data_dir: Option<PathBuf>,
+    pub json: bool,
+}
+
+impl Globals {
+    pub(crate) fn data_dir(&self) -> Result<PathBuf> {
+        let chosen = self.data_dir.clone().or_else(|| {
+            let xdg = env::var_os("XDG_DATA_HOME").map(PathBuf::from);
+            default_data_dir(rustix::process::geteuid().is_root(), xdg, env::home_dir())
+        });
+        let chosen = chosen.ok_or_else(|| usage("there is no home folder; give --data-dir"))?;
+        std::path::absolute(&chosen).with_context(|| format!("cannot find {}", chosen.display()))
+    }
+
+    pub(crate) fn client(&self) -> Result<Client> {
+        self.data_dir().map(Client::local)
+    }
+
+    /// Ends a command by printing its result in the form that was asked for.
+    pub(crate) fn print(
+        &self,
+        json: &impl Serialize,
+        text: impl FnOnce() -> String,
+    ) -> Result<Exit> {
+        if self.json { terminal::print_json(json) } else { terminal::print(&text()) }?;
+        Ok(Exit::DONE)
+    }
+}
+
+fn default_data_dir(root: bool, xdg: Option<PathBuf>, home: Option<PathBuf>) -> Option<PathBuf> {
+    if root {
+        return Some(ROOT_DATA_DIR.into());
+    }
+    // The XDG specification says to ignore a relative path.
+    let base = xdg.filter(|xdg| xdg.is_absolute()).or_else(|| Some(home?.join(".local/share")));
+    Some(base?.join("orch"))
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct JobArg {
+    /// The job's name
+    job: Name,
+    /// The job's namespace
+    #[arg(long, short, default_value = "default", value_name = "NAME")]
+    namespace: Name,
+}
+
+impl JobArg {
+    pub(crate) fn key(&self) -> JobKey {
+        JobKey { namespace: self.namespace.clone(), name: self.job.clone() }
+    }
+}
+
+pub(crate) fn key_value(text: &str) -> Result<(String, String), String> {
+    match text.split_once('=') {
+        Some((key, value)) if !key.is_empty() => Ok((key.into(), value.into())),
+        _ => Err("write it as KEY=VALUE".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_command_has_a_summary_and_examples() {
+        fn check(command: &clap::Command) {
+            let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(examples.starts_with("Examples:"), "{}", command.get_name());
+            assert!(command.get_about().is_some(), "{}", command.get_name());
+            command.get_subcommands().for_each(check);
+        }
+        Cli::command().debug_assert();
+        check(&Cli::command());
+    }
+
+    #[test]
+    fn the_default_data_folder_follows_the_user() {
+        let choose = |root, xdg: Option<&str>| {
+            default_data_dir(root, xdg.map(PathBuf::from), Some("/home/u".into())).unwrap()
+        };
+        assert_eq!(choose(true, Some("/x")), *"/var/lib/orch");
+        assert_eq!(choose(false, Some("/x")), *"/x/orch");
+        assert_eq!(choose(false, Some("relative")), *"/home/u/.local/share/orch");
+        assert_eq!(default_data_dir(false, None, None), None);
+    }
+
+    #[test]
+    fn a_value_may_hold_equals_signs_but_a_key_cannot_be_empty() {
+        assert_eq!(key_value("A=b=c"), Ok(("A".into(), "b=c".into())));
+        assert!(key_value("=b").is_err() && key_value("A").is_err());
+    }
+}

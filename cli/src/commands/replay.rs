@@ -1,0 +1,125 @@
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use orch_client::api::{HostSummary, JobSummary, Position};
+use orch_core::{Hash, Seq, State, Timestamp};
+use orch_log::Fold;
+use serde::Serialize;
+
+use crate::{
+    args::Globals,
+    exit::{Exit, usage},
+    history::History,
+    position,
+    terminal::{counted, progress::Progress, views},
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  orch replay --from 0                     The state now, from the log alone
+  orch replay --from 0 --to 120            The state just after event 120
+  orch replay --to '10m ago' --json        The state ten minutes ago
+
+It works with or without a server, changes nothing and starts nothing.";
+
+/// Fold the log, check its hash chain, and print the state and its digest
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Replay {
+    /// Start from the state before this event
+    #[arg(long, value_name = "SEQ|TIME", default_value = "0", value_parser = position::parse)]
+    from: Position,
+    /// The last event to fold [default: the log's end]
+    #[arg(long, value_name = "SEQ|TIME", value_parser = position::parse)]
+    to: Option<Position>,
+}
+
+#[derive(Serialize)]
+struct Replayed {
+    /// The last event folded, and its time.
+    seq: Seq,
+    time: Timestamp,
+    from: Seq,
+    events: u64,
+    digest: Hash,
+    jobs: Vec<JobSummary>,
+    hosts: Vec<HostSummary>,
+}
+
+impl Replay {
+    pub(crate) fn run(self, globals: &Globals) -> Result<Exit> {
+        let history = History::open(&globals.data_dir()?)?;
+        self.check_range(history.events)?;
+        let (state, from) = self.fold(history)?;
+        let seq = state.last_seq().context("--to is before the log's first event")?;
+        let Some(from) = from.filter(|from| *from <= seq) else {
+            let (from, time) = (self.from, state.time());
+            bail!("--from {from} is after the last event to fold, which is seq {seq} at {time}");
+        };
+        let replayed = Replayed {
+            seq,
+            time: state.time(),
+            from,
+            events: state.next_seq() - from,
+            digest: state.digest(),
+            jobs: state.jobs().map(|job| JobSummary::of(job)).collect(),
+            hosts: state.hosts().map(|host| HostSummary::of(host)).collect(),
+        };
+        globals.print(&replayed, || describe(&replayed))
+    }
+
+    fn check_range(&self, events: u64) -> Result<()> {
+        let last = events.checked_sub(1).context("the log has no events")?;
+        for (option, position) in [("--from", Some(self.from)), ("--to", self.to)] {
+            if let Some(Position::Seq(seq)) = position
+                && seq > last
+            {
+                bail!("{option} {seq} is past the end of the log, whose last event is seq {last}");
+            }
+        }
+        let is_backwards = match (self.from, self.to) {
+            (Position::Seq(from), Some(Position::Seq(to))) => from > to,
+            (Position::Time(from), Some(Position::Time(to))) => from > to,
+            _ => false,
+        };
+        if is_backwards { Err(usage("--from is after --to")) } else { Ok(()) }
+    }
+
+    /// The state at `--to`, and the `seq` that `--from` stands for. The state before `--from` is
+    /// folded from 0 as well, since a snapshot is only a cache and proves nothing.
+    fn fold(&self, history: History) -> Result<(State, Option<Seq>)> {
+        let last = match self.to {
+            Some(Position::Seq(seq)) => seq,
+            _ => history.events - 1,
+        };
+        let (mut fold, mut from) = (Fold::default(), None);
+        let mut progress = Progress::of("events");
+        for entry in history.entries() {
+            let entry = entry?;
+            let after = entry.stored.head();
+            if matches!(self.to, Some(Position::Time(to)) if after.time > to) {
+                break;
+            }
+            from = from.or(match self.from {
+                Position::Seq(seq) => Some(seq),
+                Position::Time(time) => (after.time >= time).then_some(entry.stored.first_seq()),
+            });
+            if after.next_seq > last {
+                fold.push_until(&entry.stored, last)?;
+                break;
+            }
+            entry.fold_into(&mut fold)?;
+            progress.show(after.next_seq, last + 1, String::new());
+        }
+        Ok((fold.state, from))
+    }
+}
+
+fn describe(replayed: &Replayed) -> String {
+    let Replayed { seq, time, from, digest, .. } = replayed;
+    let overview = views::overview(&replayed.jobs, &replayed.hosts, *time);
+    let events = counted(replayed.events, "event");
+    format!(
+        "{overview}\nReplayed {events}, seq {from} to {seq} ({time}); the hash chain holds.\n\
+         Digest: {digest}\n"
+    )
+}

@@ -1,0 +1,120 @@
+//! Following a batch job to its end.
+
+use anyhow::Result;
+use orch_client::{
+    Client,
+    api::{Instance, JobDetail},
+};
+use orch_core::{InstanceState, JobPhase};
+
+use super::{Submitted, WaitNotice, cause_of, purged};
+use crate::{
+    args::Globals,
+    exit::Exit,
+    follow::{Format, JobWatch, OutputFollower, TaskFilter},
+    terminal::{self, job_words, progress::Progress, views},
+};
+
+const MAX_NAMED_FAILURES: usize = 10;
+
+/// For a job of one task: its output and its exit code become this process's.
+pub(super) async fn stream(
+    client: &Client,
+    submitted: &Submitted,
+    globals: &Globals,
+) -> Result<(JobDetail, Exit)> {
+    let key = submitted.spec.key();
+    let format = if globals.json { Format::RawToStderr } else { Format::Raw };
+    let ran_earlier = submitted.seq.is_none() && submitted.summary.phase.is_finished();
+    let is_being_replaced = |instance: &Instance| {
+        let is_older = instance.attempt.zip(submitted.seq).is_some_and(|(id, seq)| id.seq < seq);
+        is_older && (instance.evicted || instance.state.has_ended())
+    };
+    let mut watch = JobWatch::new(client, &key);
+    let mut output = OutputFollower::new(client, &key, TaskFilter::default());
+    let mut notice = WaitNotice::default();
+    let job = loop {
+        let job = output.until_change(&mut watch).await?.ok_or_else(|| purged(&key))?;
+        notice.consider(&job.summary);
+        if !ran_earlier && !job.instances.iter().any(is_being_replaced) {
+            output.include(&job.instances, format).await?;
+        }
+        if job.summary.phase.is_finished() {
+            break job;
+        }
+    };
+    output.finish().await?;
+    let exit = task_outcome(&job);
+    Ok((job, exit))
+}
+
+/// A task that merely exits with a code has said all there is to say.
+fn task_outcome(job: &JobDetail) -> Exit {
+    let (key, phase) = (job.summary.key(), job.summary.phase);
+    let instance = job.instances.first();
+    let code = instance.and_then(|instance| u8::try_from(instance.exit_code?).ok());
+    let code = code.filter(|code| *code != 0);
+    match instance {
+        _ if phase == JobPhase::Completed => return Exit::DONE,
+        _ if phase == JobPhase::Stopped => terminal::error(format!("{key} was stopped")),
+        Some(instance) if instance.reason.is_some() || code.is_none() => {
+            terminal::error(format!("{key} failed: {}", cause_of(instance)));
+        }
+        Some(_) => {}
+        None => terminal::error(format!("{key} failed")),
+    }
+    code.map_or(Exit::FAILED, Exit)
+}
+
+/// For a larger job: progress, and then which instances failed.
+pub(super) async fn count(
+    client: &Client,
+    submitted: &Submitted,
+    globals: &Globals,
+) -> Result<(JobDetail, Exit)> {
+    let key = submitted.spec.key();
+    let mut watch = JobWatch::new(client, &key);
+    let (mut notice, mut progress) = (WaitNotice::default(), Progress::of("instances"));
+    let mut summary = submitted.summary.clone();
+    let job = loop {
+        if summary.phase.is_finished() {
+            let job = watch.detail_now().await?.ok_or_else(|| purged(&key))?;
+            if job.summary.phase.is_finished() {
+                break job;
+            }
+        }
+        notice.consider(&summary);
+        let counts = summary.counts;
+        let remark = format!("({} running, {} failed)", counts.running, counts.failed);
+        progress.show((counts.succeeded + counts.failed).into(), counts.wanted, remark);
+        if let Some(changed) = progress.or_tick(watch.summary()).await {
+            summary = changed?.ok_or_else(|| purged(&key))?;
+        }
+    };
+    drop(progress);
+    let outcome = format!("{key} {}: {}", job.summary.phase, views::counts(&job.summary));
+    if job.summary.phase != JobPhase::Completed {
+        terminal::error(outcome);
+        name_failures(&job);
+        return Ok((job, Exit::FAILED));
+    }
+    if !globals.json {
+        terminal::print_line(outcome)?;
+    }
+    Ok((job, Exit::DONE))
+}
+
+fn name_failures(job: &JobDetail) {
+    let mut failures = (job.instances.iter())
+        .filter(|instance| matches!(instance.state, InstanceState::Failed | InstanceState::Lost));
+    for instance in failures.by_ref().take(MAX_NAMED_FAILURES) {
+        let name = views::instance_name(&job.summary.name, instance);
+        terminal::note(format!("  {name}: {}", cause_of(instance)));
+    }
+    let words = job_words(&job.summary.key());
+    match failures.count() {
+        0 => {}
+        more => terminal::note(format!("  and {more} more; see: orch status {words}")),
+    }
+    terminal::note(format!("See the output with: orch logs {words}"));
+}

@@ -1,0 +1,234 @@
+mod batch;
+mod inline;
+mod service;
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use orch_client::{
+    Client,
+    api::{Instance, JobDetail, JobSummary, SubmitJob},
+};
+use orch_core::{
+    JobKey, JobPhase, Name, Seq,
+    spec::{JobKind, JobSpec},
+};
+use serde::Serialize;
+
+use crate::{
+    args::Globals,
+    exit::{self, Exit, PipeClosed},
+    job_files,
+    terminal::{self, job_words},
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  orch run web.yaml                        Follow a service until it is rolled out
+  orch run --detach jobs/*.yaml            Check all the files, submit them and return
+  orch run -- sh -c 'echo hi; exit 7'      Print hi and exit with 7
+  orch run --count 100 --cpu 0.5 -- sh -c 'render $ORCH_INDEX'
+
+Ctrl-C stops following, and leaves the job running.";
+
+/// Run job files, or a command as a batch job
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES, about = "Run job files, or a command as a batch job")]
+#[command(
+    override_usage = "orch run [OPTIONS] <FILE>...\n       orch run [OPTIONS] -- <COMMAND>..."
+)]
+pub(crate) struct Run {
+    /// Job files, or - for standard input
+    #[arg(value_name = "FILE", required_unless_present = "command")]
+    #[arg(conflicts_with_all = ["command", "name", "count", "cpu", "memory", "env"])]
+    files: Vec<PathBuf>,
+    /// Return once the job is in the log, instead of following it
+    #[arg(long, short)]
+    detach: bool,
+    /// Run a batch job again although it has completed
+    #[arg(long)]
+    again: bool,
+    /// Run in this namespace, whatever a file says
+    #[arg(long, short, value_name = "NAME")]
+    namespace: Option<Name>,
+    #[command(flatten)]
+    inline: inline::InlineJob,
+}
+
+/// A job that the server has accepted.
+struct Submitted {
+    spec: Arc<JobSpec>,
+    /// None if nothing changed.
+    seq: Option<Seq>,
+    summary: JobSummary,
+}
+
+/// The JSON of one job.
+#[derive(Serialize)]
+struct Printed<T> {
+    seq: Option<Seq>,
+    #[serde(flatten)]
+    job: T,
+}
+
+impl Run {
+    pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
+        let Some(specs) = self.specs()? else { return Ok(Exit::USAGE) };
+        let client = globals.client()?;
+        let again = self.again || self.files.is_empty();
+        let mut jobs = Vec::new();
+        for spec in specs {
+            jobs.push(submit(&client, spec, again).await?);
+            if !self.detach {
+                announce(&jobs[jobs.len() - 1]);
+            }
+        }
+        if self.detach {
+            // Printing waits until all are in, so that a closed pipe cannot leave some out.
+            jobs.iter().try_for_each(|job| print_detached(job, globals))?;
+            return Ok(Exit::DONE);
+        }
+        exit::on_interrupt(farewell(&jobs))?;
+        let mut exit = Exit::DONE;
+        for job in &jobs {
+            match follow(&client, job, globals).await {
+                // The outcome is unknown, and 0 would claim success.
+                Err(error) if error.is::<PipeClosed>() => return Ok(Exit::PIPE_CLOSED),
+                outcome if exit == Exit::DONE => exit = outcome?,
+                outcome => drop(outcome?),
+            }
+        }
+        Ok(exit)
+    }
+
+    /// None if some file is bad, which has then been reported.
+    fn specs(&self) -> Result<Option<Vec<JobSpec>>> {
+        if self.files.is_empty() {
+            return Ok(Some(vec![self.inline.spec(self.namespace.as_ref())?]));
+        }
+        let (mut specs, mut all_good) = (Vec::new(), true);
+        for file in job_files::read_all(&self.files, self.namespace.as_ref()) {
+            match file.jobs {
+                Ok(jobs) => specs.extend(jobs),
+                Err(problems) => {
+                    problems.report();
+                    all_good = false;
+                }
+            }
+        }
+        Ok(all_good.then_some(specs))
+    }
+}
+
+async fn submit(client: &Client, spec: JobSpec, again: bool) -> Result<Submitted> {
+    let spec = Arc::new(spec);
+    let accepted = client.submit(&SubmitJob { spec: spec.clone(), again }).await;
+    let accepted = accepted.with_context(|| format!("cannot submit {}", spec.key()))?;
+    let summary = accepted.job.ok_or_else(|| purged(&spec.key()))?;
+    Ok(Submitted { spec, seq: accepted.seq, summary })
+}
+
+impl Submitted {
+    fn is_one_batch_task(&self) -> bool {
+        let tasks = self.spec.groups.values().map(|group| group.tasks.len() * group.count as usize);
+        self.spec.kind == JobKind::Batch && tasks.sum::<usize>() == 1
+    }
+
+    fn news(&self) -> String {
+        let (key, JobSummary { version, phase, .. }) = (self.spec.key(), &self.summary);
+        match self.seq {
+            Some(_) => format!("{key}: submitted version {version}"),
+            None if *phase == JobPhase::Completed => format!(
+                "{key}: nothing changed; version {version} has completed, and --again reruns it"
+            ),
+            None => format!("{key}: nothing changed; version {version} is {phase}"),
+        }
+    }
+}
+
+/// A job of one task is to feel like running that task, so its start goes unsaid.
+fn announce(job: &Submitted) {
+    if job.seq.is_none() || !job.is_one_batch_task() {
+        terminal::note(job.news());
+    }
+}
+
+fn print_detached(job: &Submitted, globals: &Globals) -> Result<()> {
+    if !globals.json {
+        return terminal::print_line(job.news());
+    }
+    if job.seq.is_none() {
+        terminal::note(job.news());
+    }
+    terminal::print_json(&Printed { seq: job.seq, job: &job.summary })
+}
+
+fn farewell(jobs: &[Submitted]) -> String {
+    match jobs {
+        [job] => {
+            let (key, words) = (job.spec.key(), job_words(&job.spec.key()));
+            format!("{key} keeps running. Stop it with: orch stop {words}")
+        }
+        _ => "The jobs keep running. See them with: orch status".into(),
+    }
+}
+
+async fn follow(client: &Client, job: &Submitted, globals: &Globals) -> Result<Exit> {
+    let (detail, exit) = match job.spec.kind {
+        JobKind::Batch if job.is_one_batch_task() => batch::stream(client, job, globals).await?,
+        JobKind::Batch => batch::count(client, job, globals).await?,
+        JobKind::Service | JobKind::System => service::roll_out(client, job, globals).await?,
+    };
+    if globals.json {
+        terminal::print_json(&Printed::<JobDetail> { seq: job.seq, job: detail })?;
+    }
+    Ok(exit)
+}
+
+fn purged(job: &JobKey) -> anyhow::Error {
+    anyhow::anyhow!("{job} was stopped and purged")
+}
+
+/// Says once why a job waits.
+#[derive(Default)]
+struct WaitNotice {
+    said: bool,
+}
+
+impl WaitNotice {
+    fn consider(&mut self, job: &JobSummary) {
+        if let Some(message) = job.message.as_ref().filter(|_| job.phase.is_active() && !self.said)
+        {
+            terminal::note(format!("{} is waiting: {message}", job.key()));
+            self.said = true;
+        }
+    }
+}
+
+/// Why an instance ended or is restarting, as far as is known.
+fn cause_of(instance: &Instance) -> String {
+    let code = instance.exit_code.or_else(|| instance.tasks.iter().find_map(|task| task.exit_code));
+    (instance.message.clone())
+        .or_else(|| instance.reason.map(|reason| reason.as_str().replace('_', " ")))
+        .or_else(|| code.map(|code| format!("exit code {code}")))
+        .unwrap_or_else(|| instance.state.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use crate::args::Cli;
+
+    #[test]
+    fn run_takes_files_or_a_command_with_its_options_but_not_both() {
+        let parses = |line: &str| Cli::try_parse_from(line.split(' ')).is_ok();
+        assert!(parses("orch run a.yaml - --detach"));
+        assert!(parses("orch run --count 2 --env A=b -- ls --detach"));
+        assert!(!parses("orch run"));
+        assert!(!parses("orch run --count 2"));
+        assert!(!parses("orch run a.yaml --count 2"));
+        assert!(!parses("orch run a.yaml -- ls"));
+    }
+}

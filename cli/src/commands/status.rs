@@ -1,0 +1,59 @@
+use anyhow::Result;
+use clap::Args;
+use orch_client::api::{self, Role, StatusQuery};
+use orch_core::{JobKey, Name};
+
+use crate::{
+    args::Globals,
+    exit::Exit,
+    position::now,
+    terminal::{self, views},
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  orch status                              All jobs and hosts
+  orch status web                          One job's instances, with their ports and exit codes
+  orch status --digest --json              With the digest that `orch replay` must arrive at";
+
+/// Show jobs and hosts, or one job's instances
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Status {
+    /// Show this job alone
+    job: Option<Name>,
+    /// The job's namespace, or the only one to list
+    #[arg(long, short, value_name = "NAME")]
+    namespace: Option<Name>,
+    /// Add the digest of the live state
+    #[arg(long, conflicts_with = "job")]
+    digest: bool,
+}
+
+impl Status {
+    pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
+        let (client, Status { job, namespace, digest }) = (globals.client()?, self);
+        if let Some(name) = job {
+            let namespace = namespace.unwrap_or(Name::DEFAULT);
+            let job = client.job(&JobKey { namespace, name }).await?;
+            globals.print(&job, || views::job(&job, now()))
+        } else {
+            let status = client.status(&StatusQuery { namespace, digest }).await?;
+            if let Some(problem) = &status.problem {
+                terminal::warn(format!("the server cannot write: {problem}"));
+            }
+            globals.print(&status, || describe(&status))
+        }
+    }
+}
+
+fn describe(status: &api::Status) -> String {
+    let role = match status.role {
+        Role::Leader => "leader",
+        Role::Follower => "follower",
+    };
+    let seq = status.seq.map(|seq| format!(", at seq {seq}")).unwrap_or_default();
+    let digest = status.digest.map(|digest| format!("Digest: {digest}\n")).unwrap_or_default();
+    let overview = views::overview(&status.jobs, &status.hosts, now());
+    format!("{overview}\nServer: {role}{seq}\n{digest}")
+}

@@ -1,0 +1,61 @@
+use anyhow::Result;
+use clap::Args;
+use orch_core::JobPhase;
+use serde_json::json;
+
+use crate::{
+    args::{Globals, JobArg},
+    exit::{self, Exit},
+    follow::JobWatch,
+    terminal::escape,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  orch stop web                            Stop it, and wait until nothing of it runs
+  orch stop web --purge                    And forget its name; its events stay in the log";
+
+/// Stop a job
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Stop {
+    #[command(flatten)]
+    job: JobArg,
+    /// Remove the job once it has stopped
+    #[arg(long)]
+    purge: bool,
+    /// Return once the request is in the log
+    #[arg(long, short)]
+    detach: bool,
+}
+
+impl Stop {
+    pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
+        let (client, key) = (globals.client()?, self.job.key());
+        let accepted = client.stop(&key, self.purge).await?;
+        let mut phase = accepted.job.map(|job| job.phase);
+        if !self.detach && phase == Some(JobPhase::Stopping) {
+            exit::on_interrupt(format!("No longer waiting; {key} goes on stopping."))?;
+            let mut watch = JobWatch::new(&client, &key);
+            while phase == Some(JobPhase::Stopping) {
+                phase = watch.summary().await?.map(|job| job.phase);
+            }
+        }
+        let outcome = match phase {
+            None => "is purged".into(),
+            Some(phase) if phase.is_finished() && accepted.seq.is_none() => {
+                format!("had already {phase}")
+            }
+            Some(phase @ (JobPhase::Stopping | JobPhase::Stopped)) => format!("is {phase}"),
+            Some(phase) => format!("was run again meanwhile, and is {phase}"),
+        };
+        let json = json!({
+            "namespace": key.namespace,
+            "name": key.name,
+            "seq": accepted.seq,
+            "phase": phase,
+            "purged": phase.is_none(),
+        });
+        globals.print(&json, || format!("{} {outcome}\n", escape(&key.to_string())))
+    }
+}

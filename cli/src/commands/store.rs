@@ -1,0 +1,115 @@
+use anyhow::{Result, bail, ensure};
+use clap::{Args, Subcommand};
+use orch_core::{Hash, Seq, State, invariants};
+use orch_log::Fold;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::{
+    args::Globals,
+    exit::Exit,
+    history::History,
+    terminal::{self, counted, progress::Progress},
+};
+
+/// A check reads the whole state, so a larger state is checked less often.
+const MIN_EVENTS_BETWEEN_CHECKS: u64 = 1000;
+const EVENTS_BETWEEN_CHECKS_PER_ITEM: u64 = 4;
+const MAX_NAMED_PROBLEMS: usize = 5;
+
+pub(crate) const EXAMPLES: &str = "\
+Examples:
+  orch store verify                        Exit 0 if the log is sound; else name the damage
+  orch store verify --data-dir /mnt/copy   Check a copy, with no server";
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Store {
+    Verify(Verify),
+}
+
+/// Check the log's hash chain, the state's invariants and the snapshot
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Verify {}
+
+#[derive(Serialize)]
+struct Verified {
+    ok: bool,
+    seq: Option<Seq>,
+    events: u64,
+    records: u64,
+    digest: Hash,
+    /// The last event of the snapshot that was compared, if one was.
+    snapshot_seq: Option<Seq>,
+}
+
+impl Verify {
+    pub(crate) fn run(self, globals: &Globals) -> Result<Exit> {
+        match History::open(&globals.data_dir()?).and_then(verify) {
+            Ok(verified) => globals.print(&verified, || describe(&verified)),
+            Err(error) if globals.json => {
+                // The error matters more than whether this could be printed.
+                drop(terminal::print_json(&json!({"ok": false, "error": format!("{error:#}")})));
+                Err(error)
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn verify(history: History) -> Result<Verified> {
+    let snapshot = history.folder().map(|log| log.load_snapshot()).transpose()?.flatten();
+    let (events, mut progress) = (history.events, Progress::of("events"));
+    let (mut fold, mut next_check, mut snapshot_seq) = (Fold::default(), 0, None);
+    for entry in history.entries() {
+        entry?.fold_into(&mut fold)?;
+        let (state, seq) = (&fold.state, fold.head.next_seq - 1);
+        if seq >= next_check {
+            check_invariants(state)?;
+            let items = (state.jobs().len() + state.hosts().len() + state.attempts().len()) as u64;
+            next_check =
+                seq + MIN_EVENTS_BETWEEN_CHECKS.max(items * EVENTS_BETWEEN_CHECKS_PER_ITEM);
+        }
+        if let Some(saved) =
+            snapshot.as_ref().filter(|saved| saved.head.records == fold.head.records)
+        {
+            ensure!(*saved == fold, "the snapshot at seq {seq} differs from the fold of the log");
+            snapshot_seq = Some(seq);
+        }
+        progress.show(fold.head.next_seq, events, String::new());
+    }
+    check_invariants(&fold.state)?;
+    Ok(Verified {
+        ok: true,
+        seq: fold.state.last_seq(),
+        events: fold.head.next_seq,
+        records: fold.head.records,
+        digest: fold.state.digest(),
+        snapshot_seq,
+    })
+}
+
+fn check_invariants(state: &State) -> Result<()> {
+    let broken = invariants::check(state);
+    if broken.is_empty() {
+        return Ok(());
+    }
+    bail!(
+        "the state at seq {} breaks {}: {}",
+        state.last_seq().unwrap_or(0),
+        counted(broken.len() as u64, "invariant"),
+        broken[..broken.len().min(MAX_NAMED_PROBLEMS)].join("; ")
+    )
+}
+
+fn describe(verified: &Verified) -> String {
+    let (events, records) =
+        (counted(verified.events, "event"), counted(verified.records, "record"));
+    let snapshot = verified.snapshot_seq.map(|seq| format!("The snapshot at seq {seq} agrees.\n"));
+    format!(
+        "The log is sound: {events} in {records}. The hash chain and the invariants hold.\n\
+         {}Digest: {}\n",
+        snapshot.unwrap_or_default(),
+        verified.digest
+    )
+}

@@ -1,0 +1,234 @@
+use std::{collections::VecDeque, path::Path};
+
+use anyhow::{Context, Result};
+use clap::{Args, Subcommand};
+use futures_util::FutureExt;
+use orch_client::{
+    Client, ClientError, Lines,
+    api::{EventsQuery, Position, StatusQuery},
+};
+use orch_core::{Fact, Name, Seq};
+use orch_log::RocksLog;
+use serde_json::Value;
+
+use crate::{
+    args::Globals,
+    exit::{self, Exit},
+    follow::Outage,
+    history::{History, folder_may_do},
+    position,
+    terminal::{self, Stream, event_line::event_line},
+};
+
+/// Without `--from`, following starts with this many matching events from the log's last stretch.
+const RECENT_EVENTS: usize = 10;
+const FILTERED_STRETCH_EVENTS: u64 = 10_000;
+const MAX_UNPRINTED_BYTES: usize = 64 * 1024;
+/// How alike, from 0 to 1, a kind must be to be suggested.
+const MIN_SIMILARITY: f64 = 0.6;
+
+pub(crate) const EXAMPLES: &str = "\
+Examples:
+  orch tail events                         The last few events, and then new ones
+  orch tail events --job web --no-follow   A job's whole history; this needs no server
+  orch tail events --from '10m ago' --kind host_lost,host_joined
+  orch tail events --from 0 --json         Every event, one JSON object a line";
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Tail {
+    Events(Events),
+}
+
+/// Print events from the log
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Events {
+    /// The first event: a seq, a time or an age such as '10m ago' [default: the last few, or 0 with
+    /// --no-follow]
+    #[arg(long, value_name = "SEQ|TIME", value_parser = position::parse)]
+    from: Option<Position>,
+    /// Only events of jobs with this name
+    #[arg(long, value_name = "NAME")]
+    job: Option<Name>,
+    /// Only events of jobs in this namespace
+    #[arg(long, short, value_name = "NAME")]
+    namespace: Option<Name>,
+    /// Only events that involve this host
+    #[arg(long, value_name = "NAME")]
+    host: Option<Name>,
+    /// Only events of these kinds, such as job_bid,job_scheduled
+    #[arg(long = "kind", value_name = "KIND", value_delimiter = ',', value_parser = known_kind)]
+    kinds: Vec<String>,
+    /// Stop at the log's end
+    #[arg(long)]
+    no_follow: bool,
+}
+
+impl Events {
+    pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
+        let query = EventsQuery {
+            from: self.from,
+            namespace: self.namespace,
+            job: self.job,
+            host: self.host,
+            kind: (!self.kinds.is_empty()).then(|| self.kinds.join(",")),
+            follow: !self.no_follow,
+        };
+        let client = globals.client()?;
+        let mut printer = Printer { json: globals.json, unprinted: String::new(), last_seq: None };
+        let outcome = if query.follow {
+            follow(&client, query, &mut printer).await
+        } else {
+            match client.events(&query).await {
+                Ok(mut events) => printer.print_all(&mut events).await,
+                Err(error) if folder_may_do(&error) => {
+                    from_folder(&globals.data_dir()?, &query, &mut printer)
+                }
+                Err(error) => Err(error.into()),
+            }
+        };
+        outcome.and(printer.flush()).map(|()| Exit::DONE)
+    }
+}
+
+async fn follow(client: &Client, mut query: EventsQuery, printer: &mut Printer) -> Result<()> {
+    if query.from.is_none() {
+        query.from = Some(Position::Seq(print_recent(client, &query, printer).await?));
+    }
+    let mut events = client.events(&query).await?;
+    exit::on_closed_pipe();
+    let mut outage = Outage::default();
+    loop {
+        if let Err(error) = printer.print_all(&mut events).await {
+            outage.sit_out(error.downcast::<ClientError>()?).await?;
+        }
+        printer.flush()?;
+        query.from = printer.last_seq.map(|seq| Position::Seq(seq + 1)).or(query.from);
+        outage.pause().await;
+        events = loop {
+            match client.events(&query).await {
+                Ok(events) => break events,
+                Err(error) => outage.sit_out(error).await?,
+            }
+        };
+        outage.end();
+    }
+}
+
+/// Returns the `seq` to go on from.
+async fn print_recent(client: &Client, query: &EventsQuery, printer: &mut Printer) -> Result<Seq> {
+    let end = client.status(&StatusQuery::default()).await?.seq.map_or(0, |seq| seq + 1);
+    let is_filtered = query.kind.is_some()
+        || [&query.namespace, &query.job, &query.host].iter().any(|name| name.is_some());
+    let stretch = if is_filtered { FILTERED_STRETCH_EVENTS } else { RECENT_EVENTS as u64 };
+    let from = Some(Position::Seq(end.saturating_sub(stretch)));
+    let mut events = client.events(&EventsQuery { from, follow: false, ..query.clone() }).await?;
+    let mut recent = VecDeque::new();
+    while let Some(event) = events.next().await?
+        && seq_of(&event)? < end
+    {
+        if recent.len() == RECENT_EVENTS {
+            recent.pop_front();
+        }
+        recent.push_back(event);
+    }
+    recent.iter().try_for_each(|event| printer.print(event))?;
+    Ok(end)
+}
+
+fn from_folder(data_dir: &Path, query: &EventsQuery, printer: &mut Printer) -> Result<()> {
+    let log = RocksLog::open_read_only(data_dir)?;
+    let (first_record, first_seq) = match query.from.unwrap_or(Position::Seq(0)) {
+        Position::Seq(seq) => (log.record_at_seq(seq)?, seq),
+        Position::Time(time) => (log.record_at_time(time)?, 0),
+    };
+    let mut head = None;
+    for entry in History::of_folder(log, first_record).entries() {
+        let entry = entry?;
+        if let Some(before) = head.replace(entry.stored.head()) {
+            entry.stored.follows(&before)?;
+        }
+        let record = entry.decoded?;
+        for (seq, event) in (record.first_seq..).zip(&record.events) {
+            if seq >= first_seq && query.matches(&event.fact) {
+                printer.print(&event.to_json(seq, record.time))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Gathers lines while they come quickly, and prints them before any wait.
+struct Printer {
+    json: bool,
+    unprinted: String,
+    last_seq: Option<Seq>,
+}
+
+impl Printer {
+    async fn print_all(&mut self, events: &mut Lines<Value>) -> Result<()> {
+        loop {
+            let event = match events.next().now_or_never() {
+                Some(event) => event,
+                None => {
+                    self.flush()?;
+                    events.next().await
+                }
+            };
+            let Some(event) = event? else { return Ok(()) };
+            self.print(&event)?;
+        }
+    }
+
+    fn print(&mut self, event: &Value) -> Result<()> {
+        self.last_seq = Some(seq_of(event)?);
+        self.unprinted += &if self.json {
+            serde_json::to_string(event)?
+        } else {
+            event_line(event, Stream::Stdout.has_colour())
+        };
+        self.unprinted.push('\n');
+        if self.unprinted.len() > MAX_UNPRINTED_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        terminal::print(&std::mem::take(&mut self.unprinted))
+    }
+}
+
+fn seq_of(event: &Value) -> Result<Seq> {
+    event["seq"].as_u64().context("the server sent an event without a seq")
+}
+
+fn known_kind(word: &str) -> Result<String, String> {
+    if Fact::KINDS.contains(&word) {
+        return Ok(word.into());
+    }
+    // `JobBid` and `bid` both mean `job_bid`.
+    let letters = |text: &str| text.to_lowercase().replace(['_', '-', '.'], "");
+    let similarity = |kind: &str| {
+        let spellings = [kind, kind.split_once('_').map_or(kind, |(_, verb)| verb)];
+        let score =
+            |spelling| strsim::normalized_damerau_levenshtein(&letters(word), &letters(spelling));
+        spellings.map(score).into_iter().fold(0.0, f64::max)
+    };
+    let closest = Fact::KINDS.iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b)));
+    Err(match closest.filter(|kind| similarity(kind) >= MIN_SIMILARITY) {
+        Some(kind) => format!("there is no such kind of event; did you mean {kind}?"),
+        None => format!("there is no such kind of event; there are {}", Fact::KINDS.join(", ")),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_kind_gets_a_suggestion_or_else_the_list() {
+        assert_eq!(known_kind("job_bid").unwrap(), "job_bid");
+        for near in ["job_bdi", "JobBid", "bid"] {
+            assert!(known_kind(near).unwrap_err().ends_with("did you mean job_bid?"), "{near}");
+        }
+        assert!(known_kind("zzz").unwrap_err().contains("host_joined, host_lost"));
+    }
+}

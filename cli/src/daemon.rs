@@ -1,0 +1,59 @@
+//! What every long-running command needs: threads, diagnostics and a clean stop.
+
+use std::{env, io, time::Duration};
+
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::level_filters::LevelFilter;
+
+use crate::{
+    exit::{Exit, usage},
+    terminal::Stream,
+};
+
+/// How long background work may delay the exit once the daemon has stopped.
+const EXIT_GRACE: Duration = Duration::from_secs(5);
+
+/// Runs a daemon. Its token is cancelled on SIGTERM or SIGINT.
+pub(crate) fn run<F>(daemon: impl FnOnce(CancellationToken) -> F) -> Result<Exit>
+where
+    F: Future<Output = Result<()>>,
+{
+    start_tracing()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let result = runtime.block_on(async { daemon(cancel_on_signal()?).await });
+    runtime.shutdown_timeout(EXIT_GRACE);
+    result.map(|()| Exit::DONE)
+}
+
+fn start_tracing() -> Result<()> {
+    let level = match env::var("ORCH_LOG") {
+        Ok(word) if !word.is_empty() => word.parse().map_err(|_| {
+            usage(format!("ORCH_LOG is {word:?}; use off, error, warn, info, debug or trace"))
+        })?,
+        _ => LevelFilter::INFO,
+    };
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_ansi(Stream::Stderr.has_colour())
+        .with_target(false)
+        .with_max_level(level)
+        // Reporting a failed write would panic when standard error is closed or its disk is full.
+        .log_internal_errors(false)
+        .init();
+    Ok(())
+}
+
+fn cancel_on_signal() -> io::Result<CancellationToken> {
+    let shutdown = CancellationToken::new();
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signals, shutdown) = (signal(kind)?, shutdown.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            tracing::info!("stopping; tasks keep running");
+            shutdown.cancel();
+        });
+    }
+    Ok(shutdown)
+}

@@ -1,0 +1,136 @@
+//! How the process ends: exit codes, and the last words of a command that failed.
+
+use std::{fmt, io, process, thread};
+
+use orch_client::ClientError;
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    fs::{FileType, fstat},
+};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    args::Globals,
+    terminal::{self, shell_word},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Exit(pub u8);
+
+impl Exit {
+    pub(crate) const DONE: Exit = Exit(0);
+    pub(crate) const FAILED: Exit = Exit(1);
+    pub(crate) const USAGE: Exit = Exit(2);
+    pub(crate) const TIMED_OUT: Exit = Exit(124);
+    /// What a shell reports after SIGINT.
+    const INTERRUPTED: Exit = Exit(130);
+    /// What a shell reports after SIGPIPE.
+    pub(crate) const PIPE_CLOSED: Exit = Exit(141);
+}
+
+/// An error that ends the process with a code other than 1.
+#[derive(Debug)]
+struct Coded(Exit, String);
+
+impl fmt::Display for Coded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.1)
+    }
+}
+
+impl std::error::Error for Coded {}
+
+/// Whoever read the output has gone, as `head` does. That is no error.
+#[derive(Debug)]
+pub(crate) struct PipeClosed;
+
+impl fmt::Display for PipeClosed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the output was closed")
+    }
+}
+
+impl std::error::Error for PipeClosed {}
+
+pub(crate) fn usage(message: impl Into<String>) -> anyhow::Error {
+    Coded(Exit::USAGE, message.into()).into()
+}
+
+pub(crate) fn timed_out(message: impl Into<String>) -> anyhow::Error {
+    Coded(Exit::TIMED_OUT, message.into()).into()
+}
+
+pub(crate) fn report(error: &anyhow::Error, globals: &Globals) -> Exit {
+    if error.is::<PipeClosed>() {
+        return Exit::DONE;
+    }
+    terminal::error(with_causes(error));
+    match error.downcast_ref() {
+        Some(ClientError::NoServer { .. }) => {
+            let folder = globals.data_dir.as_ref().map(|dir| shell_word(&dir.to_string_lossy()));
+            let option = folder.map(|folder| format!(" --data-dir {folder}")).unwrap_or_default();
+            terminal::note(format!("Start one with: orch up{option}"));
+        }
+        Some(ClientError::Connect { cause, .. })
+            if cause.kind() == io::ErrorKind::PermissionDenied =>
+        {
+            terminal::note("Run orch as the user that runs the server.");
+        }
+        _ => {}
+    }
+    error.downcast_ref::<Coded>().map_or(Exit::FAILED, |coded| coded.0)
+}
+
+/// Some errors already quote their cause, which is then not said twice.
+fn with_causes(error: &anyhow::Error) -> String {
+    let mut text = error.to_string();
+    for cause in error.chain().skip(1).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+/// On Ctrl-C, says `farewell` and exits. It has a thread of its own, because the main one may be
+/// stuck writing to a pager.
+pub(crate) fn on_interrupt(farewell: String) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    thread::Builder::new().spawn(move || {
+        runtime.block_on(async {
+            if let Ok(mut interrupts) = signal(SignalKind::interrupt()) {
+                interrupts.recv().await;
+                terminal::note(farewell);
+                process::exit(Exit::INTERRUPTED.0.into());
+            }
+        });
+    })?;
+    Ok(())
+}
+
+/// Exits once standard output's reader has gone, without waiting for something to write.
+pub(crate) fn on_closed_pipe() {
+    let is_pipe = |stat: rustix::fs::Stat| FileType::from_raw_mode(stat.st_mode) == FileType::Fifo;
+    if fstat(io::stdout()).is_ok_and(is_pipe) {
+        thread::spawn(|| {
+            let stdout = io::stdout();
+            let mut pipe = [PollFd::new(&stdout, PollFlags::empty())];
+            if rustix::io::retry_on_intr(|| poll(&mut pipe, None)).is_ok() {
+                process::exit(Exit::DONE.0.into());
+            }
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::anyhow;
+
+    use super::*;
+
+    #[test]
+    fn a_cause_is_said_once() {
+        let quoted = anyhow!("disk full").context("cannot write: disk full").context("web");
+        assert_eq!(with_causes(&quoted), "web: cannot write: disk full");
+    }
+}

@@ -1,0 +1,130 @@
+//! Where one stream of a task's output goes, and in what form.
+
+use anyhow::Result;
+use orch_core::{Name, link::OutputStream};
+use serde_json::json;
+
+use crate::terminal::{Stream, escape};
+
+/// A longer line is printed in parts, so that output without line breaks cannot fill the memory.
+const MAX_LINE_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Format {
+    /// Byte for byte, each stream to its own.
+    Raw,
+    /// Byte for byte, leaving standard output free for JSON.
+    RawToStderr,
+    /// Each line after `group/index/task`.
+    Prefixed,
+    /// An object for each line.
+    Json,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Origin {
+    pub group: Name,
+    pub index: u32,
+    pub task: Name,
+    pub stream: OutputStream,
+}
+
+impl Origin {
+    pub(super) fn label(&self) -> String {
+        format!("{}/{}/{}", self.group, self.index, self.task)
+    }
+}
+
+pub(super) struct Sink {
+    pub origin: Origin,
+    format: Format,
+    unfinished_line: Vec<u8>,
+}
+
+impl Sink {
+    pub(super) fn new(origin: Origin, format: Format) -> Self {
+        Sink { origin, format, unfinished_line: Vec::new() }
+    }
+
+    pub(super) fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        match self.format {
+            Format::Raw | Format::RawToStderr => self.target().write(bytes),
+            Format::Prefixed | Format::Json => self.target().write(&self.lines(bytes)),
+        }
+    }
+
+    /// Prints a line that will never get its line break.
+    pub(super) fn finish_line(&mut self) -> Result<()> {
+        if self.unfinished_line.is_empty() { Ok(()) } else { self.write(b"\n") }
+    }
+
+    fn target(&self) -> Stream {
+        match (self.format, self.origin.stream) {
+            (Format::Json, _) | (Format::Raw | Format::Prefixed, OutputStream::Stdout) => {
+                Stream::Stdout
+            }
+            _ => Stream::Stderr,
+        }
+    }
+
+    /// The lines that `bytes` completes, formatted.
+    fn lines(&mut self, bytes: &[u8]) -> Vec<u8> {
+        let Origin { group, index, task, stream } = &self.origin;
+        let prefix = format!("{} | ", escape(&self.origin.label()));
+        let mut formatted = Vec::new();
+        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
+            let line = &mut self.unfinished_line;
+            line.extend_from_slice(piece);
+            if line.pop_if(|last| *last == b'\n').is_none() && line.len() < MAX_LINE_BYTES {
+                break;
+            }
+            if self.format == Format::Json {
+                let line = String::from_utf8_lossy(line);
+                let object = json!({
+                    "group": group, "index": index, "task": task, "stream": stream, "line": line,
+                });
+                formatted.extend_from_slice(object.to_string().as_bytes());
+            } else {
+                formatted.extend_from_slice(prefix.as_bytes());
+                formatted.extend_from_slice(line);
+            }
+            formatted.push(b'\n');
+            line.clear();
+        }
+        formatted
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sink(format: Format) -> Sink {
+        let (group, task) = ("api".parse().unwrap(), "main".parse().unwrap());
+        Sink::new(Origin { group, index: 2, task, stream: OutputStream::Stderr }, format)
+    }
+
+    #[test]
+    fn a_line_split_across_chunks_gets_one_prefix() {
+        let mut sink = sink(Format::Prefixed);
+        assert_eq!(sink.lines(b"one\n\ntw"), b"api/2/main | one\napi/2/main | \n");
+        assert_eq!(sink.lines(b"o\n"), b"api/2/main | two\n");
+    }
+
+    #[test]
+    fn json_keeps_a_character_that_is_split_across_chunks() {
+        let mut sink = sink(Format::Json);
+        assert_eq!(sink.lines(b"\xc3"), b"");
+        assert_eq!(
+            String::from_utf8(sink.lines(b"\xa9\n")).unwrap(),
+            "{\"group\":\"api\",\"index\":2,\"task\":\"main\",\"stream\":\"stderr\",\"line\":\"é\"}\n"
+        );
+    }
+
+    #[test]
+    fn an_endless_line_is_printed_in_parts() {
+        let mut sink = sink(Format::Prefixed);
+        assert!(sink.lines(&vec![b'x'; MAX_LINE_BYTES]).ends_with(b"x\n"));
+        assert!(sink.unfinished_line.is_empty());
+    }
+}

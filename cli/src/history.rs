@@ -1,0 +1,162 @@
+//! The log's records, from a server if one answers and from the data folder otherwise.
+//!
+//! Reading, hashing and decoding happen on a thread of their own, ahead of whoever folds.
+
+use std::{
+    path::Path,
+    sync::mpsc::{self, Receiver},
+    thread, vec,
+};
+
+use anyhow::{Context, Result, ensure};
+use orch_client::{Client, ClientError, api::RecordsQuery};
+use orch_core::Seq;
+use orch_log::{Fold, LogError, Record, RocksLog, StoredRecord};
+use tokio::runtime::Runtime;
+
+const BATCH_BYTES: usize = 256 * 1024;
+const MAX_BATCHES_AHEAD: usize = 4;
+
+pub(crate) struct History {
+    /// How many events the log held when it was opened.
+    pub events: Seq,
+    source: Source,
+}
+
+enum Source {
+    Server { runtime: Box<Runtime>, records: orch_client::Records },
+    Folder { log: RocksLog, next: u64 },
+}
+
+/// A record that is not yet checked against the one before it.
+pub(crate) struct Entry {
+    pub stored: StoredRecord,
+    pub decoded: Result<Record, LogError>,
+}
+
+impl History {
+    /// The whole log.
+    pub(crate) fn open(data_dir: &Path) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        match runtime.block_on(Client::local(data_dir).records(&RecordsQuery::default())) {
+            Ok(records) => Ok(History {
+                events: records.head_seq().map_or(0, |seq| seq + 1),
+                source: Source::Server { runtime: runtime.into(), records },
+            }),
+            Err(error) if folder_may_do(&error) => {
+                Ok(History::of_folder(RocksLog::open_read_only(data_dir)?, 0))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// From the record with the number `first`.
+    pub(crate) fn of_folder(log: RocksLog, first: u64) -> Self {
+        History { events: log.last().next_seq, source: Source::Folder { log, next: first } }
+    }
+
+    /// The stored log itself, if no server stands between.
+    pub(crate) fn folder(&self) -> Option<&RocksLog> {
+        match &self.source {
+            Source::Folder { log, .. } => Some(log),
+            Source::Server { .. } => None,
+        }
+    }
+
+    pub(crate) fn entries(self) -> Entries {
+        let (sender, batches) = mpsc::sync_channel(MAX_BATCHES_AHEAD);
+        let History { events, mut source } = self;
+        let reader = thread::spawn(move || {
+            let mut next_seq = None;
+            loop {
+                let mut records = Vec::new();
+                let read = source.read_into(&mut records, next_seq.unwrap_or(0));
+                let at_end = records.is_empty() || read.is_err();
+                next_seq = records.last().map(|last| last.head().next_seq).or(next_seq);
+                let read = read.and_then(|()| {
+                    let reached = next_seq.unwrap_or(events);
+                    ensure!(!at_end || reached >= events, "the log breaks off at seq {reached}");
+                    Ok(())
+                });
+                let entry = |stored: StoredRecord| Ok(Entry { decoded: stored.decode(), stored });
+                let batch = records.into_iter().map(entry).chain(read.err().map(Err)).collect();
+                if sender.send(batch).is_err() || at_end {
+                    return;
+                }
+            }
+        });
+        Entries { batch: Vec::new().into_iter(), batches: Some(batches), reader: Some(reader) }
+    }
+}
+
+/// Whether no server can be asked. A copy of a folder may be readable when its socket is not.
+pub(crate) fn folder_may_do(error: &ClientError) -> bool {
+    matches!(error, ClientError::Connect { .. }) || error.is_transient()
+}
+
+impl Source {
+    /// What was read before an error stays in `batch`.
+    fn read_into(&mut self, batch: &mut Vec<StoredRecord>, mut next_seq: Seq) -> Result<()> {
+        match self {
+            Source::Folder { log, next } => {
+                *batch = log.read_blocking(*next, BATCH_BYTES)?;
+                *next += batch.len() as u64;
+                Ok(())
+            }
+            Source::Server { runtime, records } => runtime.block_on(async {
+                let mut bytes_read = 0;
+                while bytes_read < BATCH_BYTES {
+                    let at = || format!("cannot read the record at seq {next_seq}");
+                    let Some(bytes) = records.next().await.with_context(at)? else { break };
+                    bytes_read += bytes.len();
+                    let record = StoredRecord::from_bytes(bytes).with_context(at)?;
+                    next_seq = record.head().next_seq;
+                    batch.push(record);
+                }
+                Ok(())
+            }),
+        }
+    }
+}
+
+pub(crate) struct Entries {
+    batch: vec::IntoIter<Result<Entry>>,
+    batches: Option<Receiver<Vec<Result<Entry>>>>,
+    reader: Option<thread::JoinHandle<()>>,
+}
+
+impl Iterator for Entries {
+    type Item = Result<Entry>;
+
+    fn next(&mut self) -> Option<Result<Entry>> {
+        loop {
+            if let Some(entry) = self.batch.next() {
+                return Some(entry);
+            }
+            let Ok(batch) = self.batches.as_ref()?.recv() else {
+                let ended_well = self.reader.take()?.join().is_ok();
+                return (!ended_well).then(|| Err(anyhow::anyhow!("reading the log failed")));
+            };
+            self.batch = batch.into_iter();
+        }
+    }
+}
+
+/// RocksDB must not be in use on another thread while the process exits.
+impl Drop for Entries {
+    fn drop(&mut self) {
+        self.batches = None;
+        self.reader.take().map(thread::JoinHandle::join);
+    }
+}
+
+impl Entry {
+    /// [`Fold::push`], with the decoding already done.
+    pub(crate) fn fold_into(self, fold: &mut Fold) -> Result<(), LogError> {
+        self.stored.follows(&fold.head)?;
+        let record = self.decoded?;
+        record.events.iter().try_for_each(|event| fold.state.apply(record.time, event))?;
+        fold.head = self.stored.head();
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! Everything that is printed. Data goes to standard output and the rest to standard error.
+//!
+//! `println!` is never used: it panics on a closed pipe.
+
+pub(crate) mod event_line;
+pub(crate) mod progress;
+mod table;
+mod text;
+pub(crate) mod views;
+
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+    sync::LazyLock,
+};
+
+use anstream::{AutoStream, ColorChoice};
+use anstyle::{AnsiColor, Style};
+use anyhow::{Result, anyhow};
+use serde::Serialize;
+pub(crate) use text::{counted, escape, job_words, shell_word};
+
+use crate::exit::PipeClosed;
+
+const PLAIN: Style = Style::new();
+const BOLD: Style = Style::new().bold();
+const DIM: Style = Style::new().dimmed();
+const GOOD: Style = AnsiColor::Green.on_default();
+const BUSY: Style = AnsiColor::Yellow.on_default();
+const BAD: Style = AnsiColor::Red.on_default();
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stream {
+    Stdout,
+    Stderr,
+}
+
+impl Stream {
+    /// True on a terminal, unless `NO_COLOR` or `TERM` says otherwise.
+    pub(crate) fn has_colour(self) -> bool {
+        static CHOICES: LazyLock<[ColorChoice; 2]> = LazyLock::new(|| {
+            [AutoStream::choice(&io::stdout()), AutoStream::choice(&io::stderr())]
+        });
+        CHOICES[self as usize] != ColorChoice::Never
+    }
+
+    /// Writes the bytes as they are, at once.
+    pub(crate) fn write(self, bytes: &[u8]) -> Result<()> {
+        let written = match self {
+            Stream::Stdout => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+            Stream::Stderr => io::stderr().write_all(bytes),
+        };
+        written.map_err(|error| match error.kind() {
+            io::ErrorKind::BrokenPipe => PipeClosed.into(),
+            _ => anyhow!("cannot write the output: {error}"),
+        })
+    }
+}
+
+fn paint(text: &str, style: Style, colour: bool) -> String {
+    if colour { format!("{style}{text}{style:#}") } else { text.into() }
+}
+
+/// Prints text that is already laid out and escaped.
+pub(crate) fn print(text: &str) -> Result<()> {
+    Stream::Stdout.write(text.as_bytes())
+}
+
+pub(crate) fn print_line(line: impl Display) -> Result<()> {
+    print(&format!("{}\n", escape(&line.to_string())))
+}
+
+/// One line for programs, indented for people.
+pub(crate) fn print_json(value: &impl Serialize) -> Result<()> {
+    let json = if io::stdout().is_terminal() {
+        serde_json::to_string_pretty(value)
+    } else {
+        serde_json::to_string(value)
+    };
+    print(&(json? + "\n"))
+}
+
+pub(crate) fn note(message: impl Display) {
+    say("", message);
+}
+
+pub(crate) fn warn(message: impl Display) {
+    say(&paint("warning: ", BUSY.bold(), Stream::Stderr.has_colour()), message);
+}
+
+pub(crate) fn error(message: impl Display) {
+    say(&paint("error: ", BAD.bold(), Stream::Stderr.has_colour()), message);
+}
+
+fn say(label: &str, message: impl Display) {
+    let line = format!("{label}{}\n", escape(&message.to_string()));
+    // There is nowhere left to report that standard error failed.
+    progress::hidden_during(|| drop(Stream::Stderr.write(line.as_bytes())));
+}

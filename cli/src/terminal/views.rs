@@ -1,0 +1,182 @@
+//! Jobs, instances and hosts, laid out for people.
+
+use orch_client::api::{HostSummary, Instance, JobDetail, JobSummary};
+use orch_core::{Millis, Name, Timestamp, format_bytes, format_cores, spec::JobKind};
+
+use super::{
+    BAD, BOLD, BUSY, DIM, GOOD, Stream, escape, paint,
+    table::{Cell, table},
+};
+
+/// A phase or a state has the same colour wherever it appears.
+pub(super) fn style_of(word: &str) -> anstyle::Style {
+    match word {
+        "running" | "ready" | "completed" | "succeeded" => GOOD,
+        "failed" | "lost" => BAD,
+        "stopped" | "suspended" => DIM,
+        _ => BUSY,
+    }
+}
+
+fn state(word: &str) -> Cell {
+    Cell::new(word, style_of(word))
+}
+
+fn age(since: Timestamp, now: Timestamp) -> Millis {
+    Millis::seconds(now.since(since).0 / 1000)
+}
+
+/// `2/3 running`, `7/10 succeeded, 2 running, 1 failed`.
+pub(crate) fn counts(job: &JobSummary) -> String {
+    let counts = job.counts;
+    let mut parts = vec![("running", counts.running), ("failed", counts.failed)];
+    if job.kind == JobKind::Batch {
+        parts.insert(0, ("succeeded", counts.succeeded));
+    }
+    let first = format!("{}/{} {}", parts[0].1, counts.wanted, parts[0].0);
+    let rest = parts[1..].iter().filter(|(_, count)| *count > 0);
+    rest.fold(first, |text, (word, count)| format!("{text}, {count} {word}"))
+}
+
+/// Both tables of `status` and `replay`.
+pub(crate) fn overview(jobs: &[JobSummary], hosts: &[HostSummary], now: Timestamp) -> String {
+    let colour = Stream::Stdout.has_colour();
+    let jobs = if jobs.is_empty() { "No jobs.\n".into() } else { job_table(jobs, now, colour) };
+    let hosts = if hosts.is_empty() { "No hosts.\n".into() } else { host_table(hosts, colour) };
+    format!("{jobs}\n{hosts}")
+}
+
+fn job_table(jobs: &[JobSummary], now: Timestamp, colour: bool) -> String {
+    let has_namespaces = jobs.iter().any(|job| job.namespace != Name::DEFAULT);
+    let rows = jobs.iter().map(|job| {
+        [
+            Cell::optional(has_namespaces.then_some(&job.namespace)),
+            Cell::plain(&job.name),
+            Cell::plain(job.kind),
+            state(job.phase.as_str()),
+            Cell::plain(age(job.since, now)),
+            Cell::plain(job.version),
+            Cell::plain(counts(job)),
+            Cell::optional(job.message.as_ref()),
+        ]
+    });
+    let titles = ["NAMESPACE", "JOB", "KIND", "PHASE", "FOR", "VERSION", "INSTANCES", "MESSAGE"];
+    table(titles, rows, colour)
+}
+
+fn host_table(hosts: &[HostSummary], colour: bool) -> String {
+    let rows = hosts.iter().map(|host| {
+        let (used, capacity) = (host.used, host.capacity);
+        let cpu = [used, capacity].map(|amounts| format_cores(amounts.cpu_millis));
+        let memory = [used, capacity].map(|amounts| format_bytes(amounts.memory_bytes));
+        [
+            Cell::plain(&host.name),
+            state(host.state.as_str()),
+            Cell::plain(host.instances),
+            Cell::plain(cpu.join(" / ")),
+            Cell::plain(memory.join(" / ")),
+            Cell::plain(pairs(&host.labels)),
+            Cell::plain(host.obstacles.join("; ")),
+        ]
+    });
+    table(["HOST", "STATE", "INSTANCES", "CPU", "MEMORY", "LABELS", "MESSAGE"], rows, colour)
+}
+
+pub(crate) fn job(job: &JobDetail, now: Timestamp) -> String {
+    let (summary, colour) = (&job.summary, Stream::Stdout.has_colour());
+    let phase = summary.phase.as_str();
+    let mut text = format!(
+        "{}: {} job, version {}, {} for {} ({})\n",
+        paint(&escape(&summary.key().to_string()), BOLD, colour),
+        summary.kind,
+        summary.version,
+        paint(phase, style_of(phase), colour),
+        age(summary.since, now),
+        counts(summary),
+    );
+    if let Some(message) = &summary.message {
+        text += &format!("{}\n", escape(message));
+    }
+    if !job.instances.is_empty() {
+        text += &format!("\n{}", instance_table(job, colour));
+    }
+    text
+}
+
+pub(crate) fn instance_name(job: &Name, instance: &Instance) -> String {
+    format!("{job}/{}/{}", instance.group, instance.index)
+}
+
+fn instance_table(job: &JobDetail, colour: bool) -> String {
+    let rows = job.instances.iter().map(|instance| {
+        let restarts: u32 = instance.tasks.iter().map(|task| task.restarts).sum();
+        let pids = instance.tasks.iter().filter_map(|task| Some(task.pid?.to_string()));
+        let is_stopping = instance.evicted && !instance.state.has_ended();
+        let message = (instance.message.as_deref())
+            .filter(|message| job.summary.message.as_deref() != Some(message))
+            .or(instance.reason.map(|reason| reason.as_str()))
+            .or(is_stopping.then_some("told to stop"));
+        [
+            Cell::plain(instance_name(&job.summary.name, instance)),
+            state(instance.state.as_str()),
+            Cell::optional(instance.host.as_ref()),
+            Cell::optional(instance.version),
+            Cell::plain(pids.collect::<Vec<_>>().join(",")),
+            Cell::plain(pairs(&instance.ports)),
+            Cell::optional((restarts > 0).then_some(restarts)),
+            Cell::optional(instance.exit_code),
+            Cell::optional(message),
+        ]
+    });
+    let titles =
+        ["INSTANCE", "STATE", "HOST", "VERSION", "PID", "PORTS", "RESTARTS", "EXIT", "MESSAGE"];
+    table(titles, rows, colour)
+}
+
+fn pairs(map: &std::collections::BTreeMap<impl ToString, impl ToString>) -> String {
+    let pairs = map.iter().map(|(key, value)| key.to_string() + "=" + &value.to_string());
+    pairs.collect::<Vec<_>>().join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use orch_client::api::Counts;
+    use orch_core::JobPhase;
+
+    use super::*;
+
+    fn summary(name: &str, kind: JobKind, counts: Counts) -> JobSummary {
+        JobSummary {
+            namespace: Name::DEFAULT,
+            name: name.parse().unwrap(),
+            kind,
+            phase: JobPhase::Running,
+            version: 2,
+            since: Timestamp(0),
+            message: None,
+            counts,
+        }
+    }
+
+    #[test]
+    fn services_count_what_runs_and_batches_what_succeeded() {
+        let jobs = [
+            summary(
+                "web",
+                JobKind::Service,
+                Counts { wanted: 3, running: 2, succeeded: 0, failed: 0 },
+            ),
+            summary(
+                "sum",
+                JobKind::Batch,
+                Counts { wanted: 9, running: 2, succeeded: 6, failed: 1 },
+            ),
+        ];
+        assert_eq!(
+            job_table(&jobs, Timestamp(90_700), false),
+            "JOB  KIND     PHASE    FOR    VERSION  INSTANCES\n\
+             web  service  running  1m30s  2        2/3 running\n\
+             sum  batch    running  1m30s  2        6/9 succeeded, 2 running, 1 failed\n"
+        );
+    }
+}

@@ -2,7 +2,7 @@
 //!
 //! A record's value starts with its hash: the chain protects a record only once another follows it.
 
-use std::path::Path;
+use std::{fs, path::Path};
 
 use bytes::Bytes;
 use orch_core::Seq;
@@ -22,7 +22,6 @@ pub(super) const SNAPSHOT_KEY: &[u8] = b"s";
 
 const WRITE_BUFFER_BYTES: usize = 4 << 20;
 const CACHE_BYTES: usize = 2 << 20;
-pub(super) const SCAN_BYTES: usize = 1 << 20;
 
 pub(super) fn options(recovery: DBRecoveryMode) -> Options {
     // By default each write-ahead log reserves more than a write buffer of disk.
@@ -151,18 +150,36 @@ impl Database {
         Ok(page)
     }
 
-    /// The end of the unbroken chain from the first record.
-    pub(super) fn intact_head(&self) -> Head {
+    /// The first `seq` that the unbroken chain from the first record does not reach.
+    pub(super) fn intact_until(&self) -> Seq {
+        let in_a_copy = if self.probes_every_table() { self.chain_end_in_a_copy() } else { None };
+        self.chain_end().max(in_a_copy.unwrap_or(0))
+    }
+
+    fn chain_end(&self) -> Seq {
         let mut head = Head::default();
-        while let Ok(page) = self.page(head.records, u64::MAX, SCAN_BYTES) {
-            for record in page {
-                if record.follows(&head).is_err() {
-                    return head;
-                }
-                head = record.head();
-            }
+        while let Some(next) = self.get(head.records).ok().filter(|r| r.follows(&head).is_ok()) {
+            head = next.head();
         }
-        head
+        head.next_seq
+    }
+
+    /// While there are only two or three tables, RocksDB looks for a key in each of them, so a bad
+    /// table hides the good ones before it.
+    fn probes_every_table(&self) -> bool {
+        let tables = self.db.live_files().unwrap_or_default();
+        (2..=3).contains(&tables.len()) && tables.iter().all(|table| table.level == 0)
+    }
+
+    /// Looks past a bad table, by having RocksDB drop it from a scratch copy.
+    fn chain_end_in_a_copy(&self) -> Option<Seq> {
+        let copy = tempfile::tempdir().ok()?;
+        for file in fs::read_dir(self.db.path()).ok()?.flatten().filter(|f| f.path().is_file()) {
+            fs::copy(file.path(), copy.path().join(file.file_name())).ok()?;
+        }
+        let options = options(DBRecoveryMode::PointInTime);
+        DB::repair(&options, copy.path()).ok()?;
+        Some(Database::for_reading(copy.path(), &options).ok()?.chain_end())
     }
 
     fn cursor(&self) -> rocksdb::DBRawIterator<'_> {
@@ -187,8 +204,7 @@ impl Database {
     fn first_bad_seq(&self, number: u64) -> Seq {
         const NEAR: usize = 256;
         let intact = (0..number).rev().take(NEAR).find_map(|earlier| self.get(earlier).ok());
-        let from_the_start = || (0..number).map_while(|earlier| self.get(earlier).ok()).last();
-        intact.or_else(from_the_start).map_or(0, |record| record.head().next_seq)
+        intact.map_or_else(|| self.intact_until(), |record| record.head().next_seq)
     }
 }
 

@@ -275,7 +275,7 @@ impl RocksLog {
                 let records = reopened.count().map_err(|error| recovery::locate(folder, error))?;
                 if records != self.last().records {
                     let problem = "recovery did not end at the last record";
-                    return Err(LogError::damaged(reopened.intact_head().next_seq, problem));
+                    return Err(LogError::damaged(reopened.intact_until(), problem));
                 }
                 *database = Ok(reopened);
                 Ok(())

@@ -44,8 +44,7 @@ pub(super) fn inspect(folder: &Path) -> Result<(Database, Head), LogError> {
     };
     let records = database.count().map_err(|error| locate(folder, error))?;
     let head = database.head_at(records)?;
-    let damaged =
-        |problem: String| Err(LogError::damaged(database.intact_head().next_seq, problem));
+    let damaged = |problem: String| Err(LogError::damaged(database.intact_until(), problem));
 
     if let Some(error) = mismatch {
         let beyond = open(DBRecoveryMode::SkipAnyCorruptedRecord).and_then(|all| all.count());
@@ -67,7 +66,7 @@ pub(super) fn inspect(folder: &Path) -> Result<(Database, Head), LogError> {
         let record = database.record(marked)?;
         if record.head().hash != mark.hash {
             let problem = format!("record {marked} is not the one that was written");
-            let seq = database.intact_head().next_seq.min(record.first_seq());
+            let seq = database.intact_until().min(record.first_seq());
             return Err(LogError::damaged(seq, problem));
         }
     }
@@ -81,6 +80,6 @@ pub(super) fn locate(folder: &Path, error: rocksdb::Error) -> LogError {
     }
     let mut lenient = options(DBRecoveryMode::PointInTime);
     lenient.set_paranoid_checks(false);
-    let intact = Database::for_reading(folder, &lenient).map(|database| database.intact_head());
-    LogError::damaged(intact.map_or(0, |head| head.next_seq), error)
+    let intact = Database::for_reading(folder, &lenient).map(|database| database.intact_until());
+    LogError::damaged(intact.unwrap_or(0), error)
 }

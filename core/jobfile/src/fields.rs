@@ -218,12 +218,7 @@ impl<'a, 'f> Fields<'a, 'f> {
             let meant = self.asked.iter().filter(|(name, _)| Some(*name) == meant);
             self.reading.failed.extend(meant.map(|(_, path)| path.clone()));
             let fault = Fault::new(*at, format!("unknown field {}", quoted(key)));
-            self.reading.add(match key.split_once([':', '=']) {
-                Some((field, value)) if known.contains(&field) => {
-                    fault.suggest(format!("write {}", quoted(&format!("{field}: {value}"))))
-                }
-                _ => fault.suggest_among(key, &known),
-            });
+            self.reading.add(fault.suggest_among(key, &known));
         }
     }
 }

@@ -10,7 +10,7 @@ use orch_core::{
 
 use crate::{
     fields::{Fields, Reading, entries},
-    problem::{Fault, Faults, quoted},
+    problem::{Fault, Faults},
     scalars::{self, cores, duration, is_word, size, text, whole, whole_or, word},
     yaml::{Node, Value},
 };
@@ -179,16 +179,7 @@ fn command(reading: &mut Reading, node: &Node) -> Result<Vec<String>, Fault> {
 fn env(reading: &mut Reading, node: &Node) -> Result<BTreeMap<String, String>, Fault> {
     let mut env = BTreeMap::new();
     for entry in entries(node, "a map of variables, such as `{MODE: production}`")? {
-        let value = reading.value(&entry.key, entry.at, |_| {
-            // `{A:b}` and `{A: b,c}` are valid YAML for variables `A:b` and `c` without a value.
-            if entry.value.is_blank() {
-                let fault = Fault::new(entry.at, format!("{} has no value", quoted(&entry.key)));
-                return Err(fault.suggest(
-                    "write `NAME: value`, with quotes around a value that is empty or holds a comma",
-                ));
-            }
-            text(&entry.value)
-        });
+        let value = reading.value(&entry.key, entry.at, |_| text(&entry.value));
         env.extend(value.map(|value| (entry.key.to_string(), value.to_owned())));
     }
     Ok(env)

@@ -87,6 +87,7 @@ pub(crate) fn parse(text: &str, faults: &mut Faults) -> Result<Vec<Node>, Fault>
     }
     let mut builder = Builder {
         text: &text,
+        lines: text.lines().map(|line| line.chars().collect()).collect(),
         events: Parser::new_from_str(&text),
         anchors: BTreeMap::new(),
         aliased_bytes: 0,
@@ -130,6 +131,7 @@ fn json_as_yaml(text: &str) -> Cow<'_, str> {
 
 struct Builder<'a> {
     text: &'a str,
+    lines: Vec<Box<[char]>>,
     events: Parser<'a, StrInput<'a>>,
     anchors: BTreeMap<usize, Node>,
     aliased_bytes: usize,
@@ -206,6 +208,10 @@ impl<'a> Builder<'a> {
                 self.faults.add(fault);
                 continue;
             };
+            if self.lacks_colon(value) {
+                self.faults.add(without_value(text, key.at));
+                continue;
+            }
             if let Some(line) = lines.get(text) {
                 let message = format!("duplicate key {}", quoted(text));
                 let first = format!("it is already set on line {line}");
@@ -216,7 +222,7 @@ impl<'a> Builder<'a> {
             if key.plain() == Some("<<") {
                 merged = self.merged(value);
             } else {
-                // The parser puts a missing value at whatever comes next.
+                // A missing value has no place of its own.
                 let at = if value.is_blank() { key.at } else { value.at };
                 entries.push(Entry {
                     key: text.clone(),
@@ -228,6 +234,13 @@ impl<'a> Builder<'a> {
         let mut seen: BTreeSet<_> = lines.into_keys().collect();
         entries.extend(merged.into_iter().filter(|entry| seen.insert(entry.key.clone())));
         entries
+    }
+
+    /// `{a:b}` and `{a: b,c}` are valid YAML for keys `a:b` and `c` without a value, which nobody
+    /// means. The parser puts such a value at the next comma or brace, and any other at its colon.
+    fn lacks_colon(&self, value: &Node) -> bool {
+        let line = self.lines.get(value.at.line - 1);
+        value.is_blank() && matches!(line.and_then(|l| l.get(value.at.column - 1)), Some(',' | '}'))
     }
 
     /// The entries that `<<` brings in, strongest first.
@@ -260,6 +273,15 @@ fn is_known(tag: &Tag) -> bool {
 
 fn position(marker: &Marker) -> Position {
     Position { line: marker.line().max(1), column: marker.col() + 1 }
+}
+
+fn without_value(key: &str, at: Position) -> Fault {
+    Fault::new(at, format!("{} has no value", quoted(key))).suggest(
+        match key.split_once([':', '=']) {
+            Some((key, value)) => format!("write {}", quoted(&format!("{key}: {value}"))),
+            None => "write `key: value`, and put a value that holds a comma in quotes".into(),
+        },
+    )
 }
 
 fn too_deep(at: Position) -> Fault {

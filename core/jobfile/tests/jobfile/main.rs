@@ -1,0 +1,30 @@
+mod forms;
+mod problems;
+mod properties;
+mod units;
+
+use orch_core::spec::{JobSpec, TaskSpec};
+
+#[track_caller]
+fn job(text: impl AsRef<[u8]>) -> JobSpec {
+    let jobs = orch_jobfile::read("web.yaml", text.as_ref());
+    let mut jobs = jobs.unwrap_or_else(|problems| panic!("{problems}"));
+    assert_eq!(jobs.len(), 1);
+    jobs.remove(0)
+}
+
+/// The task of a job named `web` with these further lines.
+#[track_caller]
+fn task(lines: &str) -> TaskSpec {
+    job(format!("name: web\n{lines}")).groups["web"].tasks["web"].clone()
+}
+
+/// Each problem's first line, without the file's name.
+#[track_caller]
+fn problems(text: impl AsRef<[u8]>) -> Vec<String> {
+    let problems = orch_jobfile::read("web.yaml", text.as_ref()).unwrap_err();
+    let first_line = |problem: &orch_jobfile::Problem| {
+        problem.to_string().lines().next().unwrap().replacen("web.yaml:", "", 1)
+    };
+    problems.0.iter().map(first_line).collect()
+}

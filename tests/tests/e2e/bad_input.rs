@@ -55,11 +55,10 @@ fn a_command_that_cannot_be_started_fails_its_task_with_the_reason() {
     let machine = Machine::up();
     machine.sandbox.write("plain-text", "not a program");
     let plain_text = machine.sandbox.root().join("plain-text").display().to_string();
-    let cases = [("missing", "/no/such/program", "No such file"), ("text", &plain_text, "denied")];
-    for (name, program, reason) in cases {
-        let output =
-            machine.run(&["run", "--name", name, "--", program]).says(program).says(reason);
-        assert_ne!(output.code, 0);
+    let cases =
+        [("missing", "/no/such/program", 127, "not found"), ("text", &plain_text, 126, "denied")];
+    for (name, program, code, reason) in cases {
+        machine.run(&["run", "--name", name, "--", program]).exits(code).says(program).says(reason);
         let instance = &machine.wait_for_phase(name, "failed")["instances"][0];
         assert_eq!(instance["reason"], "start_failed");
         assert!(instance["message"].as_str().unwrap().contains(reason), "{instance}");

@@ -104,7 +104,7 @@ fn a_restart_from_a_snapshot_and_its_suffix_equals_a_full_replay() {
     let mut machine = Machine::up();
     machine.ok(&["run", "--name", "inside", "--", "true"]);
     machine.daemon.terminate();
-    assert_eq!(files_ending_in(&machine, "snapshot").len(), 1);
+    let saved = machine.events(&[]).len();
     machine.start();
     machine.ok(&["run", "--name", "past", "--", "true"]);
     machine.wait_for_phase("past", "completed");
@@ -112,7 +112,8 @@ fn a_restart_from_a_snapshot_and_its_suffix_equals_a_full_replay() {
     machine.crash_and_restart();
     assert_eq!(job_names(&machine), json!(["inside", "past"]));
     assert_replay_matches(&machine, &machine.json(&["status", "--digest"]));
-    assert!(!machine.daemon.log().contains("passing over the snapshot"));
+    let from_snapshot = format!(", {saved} of them from a snapshot");
+    assert_eq!(machine.daemon.log().matches(&from_snapshot).count(), 2);
 }
 
 #[test]

@@ -294,6 +294,9 @@ fn syntax_fault(text: &str, error: &ScanError) -> Fault {
     if info.contains("recursion limit") {
         return too_deep(at);
     }
+    if let Some(fault) = foreign_syntax(text, at) {
+        return fault;
+    }
     let line = text.lines().nth(at.line - 1).unwrap_or_default();
     let indent = &line[..line.len() - line.trim_start().len()];
     let fault = Fault::new(at, format!("this is not valid YAML: {info}"));
@@ -310,4 +313,22 @@ fn syntax_fault(text: &str, error: &ScanError) -> Fault {
     } else {
         fault
     }
+}
+
+/// What pasting brings along. The parser takes it for text, and may stumble only a line later.
+fn foreign_syntax(text: &str, stumbled: Position) -> Option<Fault> {
+    let mut nearby = text.lines().zip(1..=stumbled.line).skip(stumbled.line.saturating_sub(2));
+    nearby.find_map(|(text, line)| {
+        let indent = text.len() - text.trim_start_matches([' ', '\t']).len();
+        let (index, what, fix) = match &text[indent..] {
+            rest if rest.starts_with("```") => (indent, "a Markdown fence", "remove the line"),
+            rest if rest.starts_with("//") || rest.starts_with("/*") => {
+                (indent, "this kind of comment", "start a comment with `#`")
+            }
+            rest if rest.starts_with('\u{a0}') => (indent, "a no-break space", "use a plain space"),
+            _ => (text.find(":\u{a0}")? + 1, "a no-break space", "use a plain space"),
+        };
+        let at = Position { line, ..Position::after(&text[..index]) };
+        Some(Fault::new(at, format!("{what} is not valid YAML")).suggest(fix))
+    })
 }

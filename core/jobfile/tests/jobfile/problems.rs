@@ -110,6 +110,18 @@ fn syntax_errors_say_what_to_try() {
 }
 
 #[test]
+fn what_pasting_brings_along_is_named() {
+    for (text, start) in [
+        ("name:\u{a0}web\ncommand: a", "1:6: a no-break space"),
+        ("```yaml\nname: web\n```", "1:1: a Markdown fence"),
+        ("{\n  // the site\n  \"name\": \"web\"\n}", "2:3: this kind of comment"),
+    ] {
+        let found = problems(text);
+        assert!(found[0].starts_with(start), "{found:?}");
+    }
+}
+
+#[test]
 fn a_field_in_the_wrong_place_is_told_where_to_go() {
     assert_problem("tasks: {a: {command: b}}", "2:1: `command` cannot stand beside `tasks`");
     assert_problem("groups: {a: {command: b}}", "2:1: `command` cannot stand beside `groups`");

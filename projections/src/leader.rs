@@ -98,6 +98,11 @@ impl Leader {
         self.draft.is_full()
     }
 
+    /// A report is small, so it may still be decided in a full record until this holds.
+    pub fn is_nearly_at_limit(&self) -> bool {
+        self.draft.is_nearly_at_limit()
+    }
+
     pub fn decide(&mut self, request: Request, now: Timestamp) -> Result<Outcome, Refusal> {
         self.draft.advance_to(now);
         let outcome = decide::decide(&mut self.draft, &request)?;

@@ -1,0 +1,139 @@
+use axum::{
+    Json,
+    http::header,
+    response::{IntoResponse, Response},
+};
+use orch_client::api::{
+    Accepted, ENDED_HEADER, JobDetail, JobQuery, JobSummary, OFFSET_HEADER, OutputQuery, StopQuery,
+    SubmitJob,
+};
+use orch_core::{Command, JobKey, Millis, Name, Outcome, Refusal, RefusalKind, link::OutputRead};
+
+use super::{
+    Shared,
+    extract::{Answer, Body, Caller, Named, Params},
+    off_thread,
+};
+use crate::node::{Node, storage};
+
+const MAX_OUTPUT_WAIT: Millis = Millis::seconds(30);
+
+pub(super) async fn submit(
+    node: Shared,
+    caller: Caller,
+    Body(body): Body<SubmitJob>,
+) -> Answer<Json<Accepted>> {
+    let key = body.spec.key();
+    let outcome = node
+        .command(caller.request(Command::SubmitJob { spec: body.spec, again: body.again }))
+        .await?;
+    Ok(accepted(&node, &key, outcome))
+}
+
+pub(super) async fn stop(
+    node: Shared,
+    caller: Caller,
+    Named(name): Named,
+    Params(query): Params<StopQuery>,
+) -> Answer<Json<Accepted>> {
+    let job = JobKey { namespace: query.namespace, name };
+    let stop = Command::StopJob { job: job.clone(), purge: query.purge };
+    let outcome = match node.command(caller.request(stop)).await {
+        Err(refusal) if refusal.kind == RefusalKind::NotFound => {
+            retired(&node, &job)?;
+            if query.purge {
+                node.command(caller.request(Command::PurgeRetiredJob { job: job.clone() })).await?
+            } else {
+                Outcome { seq: None }
+            }
+        }
+        outcome => outcome?,
+    };
+    Ok(accepted(&node, &job, outcome))
+}
+
+fn accepted(node: &Node, key: &JobKey, outcome: Outcome) -> Json<Accepted> {
+    Json(Accepted { seq: outcome.seq, job: summary(node, key).ok() })
+}
+
+pub(super) fn summary(node: &Node, key: &JobKey) -> Result<JobSummary, Refusal> {
+    match node.committed().state.job(key) {
+        Some(job) => Ok(JobSummary::of(job)),
+        None => Ok(retired(node, key)?.summary),
+    }
+}
+
+fn retired(node: &Node, key: &JobKey) -> Result<JobDetail, Refusal> {
+    node.history.find(key).map_err(storage)?.ok_or_else(|| Refusal::no_such_job(key))
+}
+
+pub(super) async fn detail(
+    node: Shared,
+    Named(name): Named,
+    Params(query): Params<JobQuery>,
+) -> Answer<Response> {
+    let key = JobKey { namespace: query.namespace, name };
+    off_thread(move || {
+        let state = &node.committed().state;
+        let detail = state
+            .job(&key)
+            .map_or_else(|| retired(&node, &key), |job| Ok(JobDetail::of(state, job)))?;
+        Ok(Json(detail).into_response())
+    })
+    .await
+}
+
+pub(super) async fn output(
+    node: Shared,
+    Named(name): Named,
+    Params(query): Params<OutputQuery>,
+) -> Answer<Response> {
+    let key = JobKey { namespace: query.namespace.clone(), name };
+    let (host, task) = locate(&node, &key, &query)?;
+    let wait = query.wait_ms.min(MAX_OUTPUT_WAIT);
+    let read = OutputRead {
+        attempt: query.attempt,
+        task,
+        stream: query.stream,
+        offset: query.offset,
+        wait,
+    };
+    let chunk = node.sessions.read_output(&host, read).await?;
+    let place =
+        [(OFFSET_HEADER, chunk.offset.to_string()), (ENDED_HEADER, chunk.ended.to_string())];
+    // Without `nosniff`, a browser could take a task's output for a page.
+    let kind = [
+        (header::CONTENT_TYPE, "application/octet-stream"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    Ok((place, kind, chunk.bytes).into_response())
+}
+
+/// The attempt's host, and the task's position in its group.
+fn locate(node: &Node, key: &JobKey, query: &OutputQuery) -> Result<(Name, u32), Refusal> {
+    let state = &node.committed().state;
+    let found = match state.job(key) {
+        Some(job) => {
+            state.attempt(query.attempt).filter(|attempt| attempt.job == *key).and_then(|attempt| {
+                let tasks = &job.version(attempt.version)?.spec.groups.get(&attempt.group)?.tasks;
+                Some((attempt.host.clone(), tasks.keys().position(|task| *task == query.task)?))
+            })
+        }
+        None => {
+            let mut instances = retired(node, key)?.instances.into_iter();
+            instances.find(|instance| instance.attempt == Some(query.attempt)).and_then(
+                |instance| {
+                    Some((
+                        instance.host?,
+                        instance.tasks.iter().position(|task| task.name == query.task)?,
+                    ))
+                },
+            )
+        }
+    };
+    let missing =
+        || format!("job {key} has no attempt {} with a task {}", query.attempt, query.task);
+    found
+        .map(|(host, task)| (host, task as u32))
+        .ok_or_else(|| Refusal::new(RefusalKind::NotFound, missing()))
+}

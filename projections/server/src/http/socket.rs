@@ -1,0 +1,72 @@
+//! The Unix socket. Whoever may write to it may do everything, so only its owner may.
+
+use std::{
+    convert::Infallible,
+    fs::{self, File, Permissions},
+    io,
+    os::{fd::AsRawFd, unix::fs::PermissionsExt},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use axum::Router;
+use orch_client::api::SOCKET_FILE;
+use orch_core::Actor;
+use tokio::net::{UnixListener, UnixSocket};
+use tokio_util::sync::CancellationToken;
+
+const BACKLOG: u32 = 1024;
+
+pub(crate) struct Socket {
+    listener: UnixListener,
+    path: PathBuf,
+}
+
+impl Socket {
+    pub(crate) fn bind(data_dir: &Path) -> io::Result<Socket> {
+        let path = data_dir.join(SOCKET_FILE);
+        let _ = fs::remove_file(&path);
+        let socket = UnixSocket::new_stream()?;
+        // A socket's address holds 108 bytes, and a folder's path may not fit.
+        let folder = File::open(data_dir)?;
+        socket.bind(format!("/proc/self/fd/{}/{SOCKET_FILE}", folder.as_raw_fd()))?;
+        fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+        Ok(Socket { listener: socket.listen(BACKLOG)?, path })
+    }
+
+    pub(crate) async fn serve(&self, routes: Router, close: &CancellationToken) -> Infallible {
+        let mut last_user: Option<(u32, Actor)> = None;
+        loop {
+            let accepted = self
+                .listener
+                .accept()
+                .await
+                .and_then(|(stream, _)| Ok((stream.peer_cred()?.uid(), stream)));
+            match accepted {
+                Ok((uid, stream)) => {
+                    last_user.take_if(|(last, _)| *last != uid);
+                    let (_, actor) =
+                        last_user.get_or_insert_with(|| (uid, Actor::user(&user_name(uid))));
+                    super::serve_connection(stream, routes.clone(), actor.clone(), close.clone());
+                }
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// From the local file alone: a directory service could be slow, or be a host that nobody named.
+fn user_name(uid: u32) -> String {
+    let (uid, passwd) = (uid.to_string(), fs::read_to_string("/etc/passwd").unwrap_or_default());
+    let entry = passwd.lines().find(|line| line.split(':').nth(2) == Some(&uid));
+    entry.and_then(|line| line.split(':').next()).map_or(uid.clone(), str::to_owned)
+}

@@ -1,0 +1,31 @@
+use axum::{
+    Json,
+    response::{IntoResponse, Response},
+};
+use orch_client::api::{HostSummary, JobSummary, Role, Status, StatusQuery};
+
+use super::{
+    Shared,
+    extract::{Answer, Params},
+    off_thread,
+};
+
+pub(super) async fn status(node: Shared, Params(query): Params<StatusQuery>) -> Answer<Response> {
+    let (fold, problem) = (node.committed(), node.problem.borrow().clone());
+    off_thread(move || {
+        let state = &fold.state;
+        let jobs = state
+            .jobs()
+            .filter(|job| query.namespace.as_ref().is_none_or(|only| job.key.namespace == *only));
+        let status = Status {
+            seq: state.last_seq(),
+            role: Role::Leader,
+            digest: query.digest.then(|| state.digest()),
+            problem,
+            jobs: jobs.map(|job| JobSummary::of(job)).collect(),
+            hosts: state.hosts().map(|host| HostSummary::of(host)).collect(),
+        };
+        Ok(Json(status).into_response())
+    })
+    .await
+}

@@ -1,0 +1,157 @@
+//! Responses that go on. Each reads only as fast as its client does, so a stalled client holds one
+//! chunk and nothing more.
+
+use std::{convert::Infallible, sync::Arc};
+
+use axum::{
+    body::Body,
+    http::header::CONTENT_TYPE,
+    response::{IntoResponse, Response},
+};
+use futures_util::{Stream, StreamExt, stream};
+use orch_client::api::{ErrorBody, EventsQuery, JobQuery, Position, RecordsQuery, SEQ_HEADER};
+use orch_core::{Fact, JobKey, Refusal, Seq};
+use orch_log::StoredRecord;
+use serde::Serialize;
+
+use super::{
+    Shared,
+    extract::{Answer, Named, Params, invalid},
+    jobs, off_thread,
+};
+use crate::node::{Node, storage};
+
+const CHUNK_BYTES: usize = 256 * 1024;
+const LINES: &str = "application/x-ndjson";
+
+fn push_line(lines: &mut Vec<u8>, value: &impl Serialize) {
+    serde_json::to_writer(&mut *lines, value).expect("API types always encode");
+    lines.push(b'\n');
+}
+
+pub(super) async fn watch_job(
+    node: Shared,
+    Named(name): Named,
+    Params(query): Params<JobQuery>,
+) -> Answer<Response> {
+    let key = JobKey { namespace: query.namespace, name };
+    let commits = node.commits();
+    jobs::summary(&node, &key)?;
+    let lines =
+        stream::unfold((node, key, commits, None), |(node, key, mut commits, last)| async move {
+            loop {
+                commits.mark_unchanged();
+                let summary = Some(jobs::summary(&node, &key).ok()?);
+                if summary != last {
+                    let mut line = Vec::new();
+                    push_line(&mut line, &summary);
+                    return Some((Ok::<_, Infallible>(line), (node, key, commits, summary)));
+                }
+                commits.changed().await.ok()?;
+            }
+        });
+    Ok(([(CONTENT_TYPE, LINES)], Body::from_stream(lines)).into_response())
+}
+
+/// Committed records from number `from`, a chunk at a time: up to `end`, or for ever. Ends after an error.
+fn chunks<T: Send + 'static>(
+    node: Arc<Node>,
+    from: u64,
+    end: Option<u64>,
+    convert: impl Fn(&[StoredRecord]) -> Result<T, Refusal> + Clone + Send + 'static,
+) -> impl Stream<Item = Result<T, Refusal>> {
+    stream::unfold(Some(from), move |next| {
+        let (node, convert) = (node.clone(), convert.clone());
+        async move {
+            let next = next.filter(|next| end.is_none_or(|end| *next < end))?;
+            let committed =
+                node.commits().wait_for(|fold| fold.head.records > next).await.ok()?.head.records;
+            let read = off_thread(move || {
+                let mut records = node.store.read_blocking(next, CHUNK_BYTES).map_err(storage)?;
+                records.truncate((end.unwrap_or(committed) - next) as usize);
+                Ok((convert(&records)?, next + records.len() as u64))
+            });
+            Some(match read.await {
+                Ok((chunk, next)) => (Ok(chunk), Some(next)),
+                Err(error) => (Err(error.0), None),
+            })
+        }
+    })
+}
+
+pub(super) async fn events(node: Shared, Params(query): Params<EventsQuery>) -> Answer<Response> {
+    let mut kinds = query.kind.iter().flat_map(|kinds| kinds.split(','));
+    if let Some(kind) = kinds.find(|kind| !Fact::KINDS.contains(kind)) {
+        return Err(invalid(format!(
+            "{kind:?} is not a kind of event; there are {}",
+            Fact::KINDS.join(", ")
+        )));
+    }
+    let head = node.committed().head;
+    let (record, first_seq) = match query.from.unwrap_or(Position::Seq(0)) {
+        Position::Seq(seq) if seq > head.next_seq => {
+            return Err(invalid(format!(
+                "the log has {} events, so it has no seq {seq}",
+                head.next_seq
+            )));
+        }
+        Position::Seq(seq) => (node.store.record_at_seq(seq), seq),
+        Position::Time(time) => (node.store.record_at_time(time), 0),
+    };
+    let end = (!query.follow).then_some(head.records);
+    let query = Arc::new(query);
+    let lines = chunks(node.0, record.map_err(storage)?, end, move |records| {
+        event_lines(records, &query, first_seq)
+    });
+    let lines = lines.map(|lines| {
+        Ok::<_, Infallible>(lines.unwrap_or_else(|error| {
+            let mut line = Vec::new();
+            push_line(&mut line, &ErrorBody { error });
+            line
+        }))
+    });
+    Ok(streamed(LINES, head.next_seq, Body::from_stream(lines)))
+}
+
+fn event_lines(
+    records: &[StoredRecord],
+    query: &EventsQuery,
+    first_seq: Seq,
+) -> Result<Vec<u8>, Refusal> {
+    let mut lines = Vec::new();
+    for record in records {
+        let record = record.decode().map_err(storage)?;
+        if matches!(query.from, Some(Position::Time(from)) if record.time < from) {
+            continue;
+        }
+        for (seq, event) in (record.first_seq..).zip(&record.events) {
+            if seq >= first_seq && query.matches(&event.fact) {
+                push_line(&mut lines, &event.to_json(seq, record.time));
+            }
+        }
+    }
+    Ok(lines)
+}
+
+pub(super) async fn records(node: Shared, Params(query): Params<RecordsQuery>) -> Answer<Response> {
+    let head = node.committed().head;
+    let framed = chunks(node.0, query.from, Some(head.records), |records| {
+        let mut frames =
+            Vec::with_capacity(records.iter().map(|record| 4 + record.bytes().len()).sum());
+        for record in records {
+            frames.extend((record.bytes().len() as u32).to_be_bytes());
+            frames.extend_from_slice(record.bytes());
+        }
+        Ok(frames)
+    });
+    // A failure midway can only cut the stream. The client asks again from there, and is told why.
+    let mut framed = Box::pin(framed.fuse());
+    let first = framed.next().await.transpose()?;
+    let body = Body::from_stream(stream::iter(first.map(Ok)).chain(framed));
+    Ok(streamed("application/octet-stream", head.next_seq, body))
+}
+
+fn streamed(content_type: &'static str, next_seq: Seq, body: Body) -> Response {
+    let last_seq = next_seq.checked_sub(1).map(|seq| [(SEQ_HEADER, seq.to_string())]);
+    ([(CONTENT_TYPE, content_type)], last_seq, body).into_response()
+}

@@ -1,0 +1,159 @@
+//! Starts a server's parts, and stops them in order.
+
+use std::{io, os::unix::fs::DirBuilderExt, path::PathBuf, sync::Arc, time::Duration};
+
+use orch_core::{
+    Name, Outcome,
+    link::{FromAgent, ToAgent},
+};
+use orch_log::{Fold, LogError, RocksLog};
+use orch_projections::Settings;
+use tokio::{sync::mpsc, task::JoinHandle};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::{
+    history::History,
+    http::{self, socket::Socket},
+    node::{Inbox, Message, Node, storage},
+    session, snapshots, term,
+};
+
+/// After a failed append, commands are refused for this long before the next try.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
+
+pub struct ServerConfig {
+    pub data_dir: PathBuf,
+    /// Stands in `leader_elected`.
+    pub name: Name,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServerError {
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("the leader crashed: {0}")]
+    Crashed(#[from] tokio::task::JoinError),
+}
+
+pub struct Server {
+    node: Arc<Node>,
+    socket: Socket,
+    stop: CancellationToken,
+    leading: JoinHandle<Result<(), LogError>>,
+    snapshots: JoinHandle<()>,
+    _stops_when_dropped: DropGuard,
+}
+
+/// Opens sessions for an agent in the server's own process.
+#[derive(Clone)]
+pub struct LocalAgents {
+    node: Arc<Node>,
+    stop: CancellationToken,
+}
+
+impl LocalAgents {
+    pub fn open_session(&self) -> (mpsc::Sender<FromAgent>, mpsc::Receiver<ToAgent>) {
+        session::open(self.node.clone(), &self.stop)
+    }
+}
+
+impl Server {
+    /// Opens and folds the log, and takes the lead. On a full disk the server still starts, and
+    /// answers reads.
+    pub async fn start(config: ServerConfig) -> Result<Server, ServerError> {
+        let ServerConfig { data_dir, name } = config;
+        let failed = |action, cause| ServerError::Io { action, path: data_dir.clone(), cause };
+        let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&data_dir);
+        created.map_err(|cause| failed("create the data folder", cause))?;
+        let store = RocksLog::open(&data_dir)?;
+        let history = History::new(store.clone());
+        let (fold, saved) = snapshots::recover(&store, &history)?;
+        tracing::info!("folded {} events, {saved} of them from a snapshot", fold.head.next_seq);
+
+        let (node, inbox) = Node::new(name, Settings::default(), store, history, fold);
+        let (mut commits, mut problem) = (node.commits(), node.problem.subscribe());
+        let stop = CancellationToken::new();
+        let guard = stop.clone().drop_guard();
+        let leading = tokio::spawn(lead_alone(node.clone(), inbox, stop.clone()));
+        let snapshots = tokio::spawn(snapshots::keep(node.clone(), saved, stop.clone()));
+        tokio::select! {
+            _ = commits.changed() => {}
+            _ = problem.changed() => {}
+        }
+        // The log's lock is held by now, so a socket left here belongs to no live server.
+        let socket =
+            Socket::bind(&data_dir).map_err(|cause| failed("listen on a socket in", cause))?;
+        Ok(Server { node, socket, stop, leading, snapshots, _stops_when_dropped: guard })
+    }
+
+    pub fn local_agents(&self) -> LocalAgents {
+        LocalAgents { node: self.node.clone(), stop: self.stop.clone() }
+    }
+
+    /// Serves until `shutdown`, then commits what was decided and saves a snapshot.
+    pub async fn run(mut self, shutdown: CancellationToken) -> Result<(), ServerError> {
+        let routes = http::routes(self.node.clone());
+        let connections = CancellationToken::new();
+        let ended = tokio::select! {
+            never = self.socket.serve(routes, &connections) => match never {},
+            ended = &mut self.leading => ended,
+            () = shutdown.cancelled() => {
+                self.stop.cancel();
+                self.leading.await
+            }
+        };
+        self.stop.cancel();
+        drop(self.socket);
+        self.snapshots.await?;
+        connections.cancel();
+        Ok(ended??)
+    }
+}
+
+/// On one machine nobody else can lead, so a term that fails is followed by another.
+async fn lead_alone(
+    node: Arc<Node>,
+    mut inbox: Inbox,
+    stop: CancellationToken,
+) -> Result<(), LogError> {
+    let log = Arc::new(node.store.clone());
+    while let Err(error) = term::lead(&node, &log, &mut inbox, &stop).await {
+        if node.problem.send_replace(Some(error.to_string())).is_none() {
+            tracing::error!("writes are refused, and running tasks are left alone: {error}");
+        }
+        let refusing = async {
+            while let Some(message) = inbox.next().await {
+                let _ = match message {
+                    Message::Command(_, reply) => reply.send(Err(storage(error.clone()))),
+                    // No host can be declared lost without a write.
+                    Message::Heartbeat(_, reply) => reply.send(Ok(Outcome { seq: None })),
+                    Message::Reports(..) => Ok(()),
+                };
+            }
+        };
+        if stop
+            .run_until_cancelled(tokio::time::timeout(PAUSE_AFTER_FAILURE, refusing))
+            .await
+            .is_none()
+        {
+            break;
+        }
+        catch_up(&node)?;
+    }
+    Ok(())
+}
+
+/// A record whose sync failed may be in the log all the same.
+fn catch_up(node: &Node) -> Result<(), LogError> {
+    while node.committed().head.records < node.store.last().records {
+        let committed = node.committed();
+        let mut fold = Fold { head: committed.head, state: committed.state.clone() };
+        for record in node.store.read_blocking(fold.head.records, 0)?.iter().take(1) {
+            let events = fold.push(record)?.events;
+            node.publish(&events, Fold { head: fold.head, state: fold.state.clone() });
+        }
+    }
+    Ok(())
+}

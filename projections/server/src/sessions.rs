@@ -1,0 +1,182 @@
+//! The agents that are connected to this server, and what each is to hear.
+
+use std::{
+    collections::{BTreeMap, HashMap, VecDeque},
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use orch_core::{
+    Event, Fact, HostState, Name, Refusal, Seq, State,
+    link::{OutputChunk, OutputRead, ToAgent},
+    slice::{Cursor, SliceUpdate},
+};
+use orch_projections::slices;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::node::unavailable;
+
+/// An agent that is further behind than this gets its whole slice instead of what it missed.
+const RESUMABLE_EVENTS: u64 = 4096;
+/// Beyond the wait that a read of output asks for.
+const OUTPUT_PATIENCE: Duration = Duration::from_secs(10);
+
+pub(crate) struct Sessions(Mutex<Inner>);
+
+/// One lock holds the state and the sessions together, so that a session starts exactly between
+/// two records.
+struct Inner {
+    state: State,
+    /// The last records' updates, each after its first `seq`.
+    recent: VecDeque<(Seq, BTreeMap<Name, SliceUpdate>)>,
+    open: HashMap<Name, Open>,
+    next_id: u64,
+}
+
+struct Open {
+    id: u64,
+    to_agent: mpsc::Sender<ToAgent>,
+    reads: HashMap<u64, oneshot::Sender<Result<OutputChunk, String>>>,
+    /// Removing a session from the map ends it.
+    _ends: DropGuard,
+}
+
+impl Sessions {
+    pub(crate) fn new(state: State) -> Self {
+        Sessions(Mutex::new(Inner {
+            state,
+            recent: VecDeque::new(),
+            open: HashMap::new(),
+            next_id: 0,
+        }))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Inner> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Sends the first update, and replaces the host's earlier session. `ended` is cancelled when
+    /// this one is over.
+    pub(crate) fn attach(
+        &self,
+        host: &Name,
+        cursor: Option<Cursor>,
+        to_agent: mpsc::Sender<ToAgent>,
+        ended: CancellationToken,
+    ) -> Result<u64, Refusal> {
+        let mut inner = self.lock();
+        if inner.state.host(host).is_none_or(|host| host.state == HostState::Lost) {
+            return Err(unavailable(format!("host {host} has to join again")));
+        }
+        let update = cursor.and_then(|cursor| inner.missed(host, cursor));
+        let update = update.unwrap_or_else(|| slices::whole(&inner.state, host));
+        to_agent
+            .try_send(ToAgent::Update(update))
+            .map_err(|_| unavailable("the agent has gone"))?;
+        inner.next_id += 1;
+        let open =
+            Open { id: inner.next_id, to_agent, reads: HashMap::new(), _ends: ended.drop_guard() };
+        inner.open.insert(host.clone(), open);
+        Ok(inner.next_id)
+    }
+
+    pub(crate) fn detach(&self, host: &Name, id: u64) {
+        let mut inner = self.lock();
+        if inner.open.get(host).is_some_and(|open| open.id == id) {
+            inner.open.remove(host);
+        }
+    }
+
+    /// An agent that does not keep up loses its session, and resumes in a new one.
+    pub(crate) fn deliver(&self, events: &[Event], after: &State) {
+        let mut inner = self.lock();
+        let updates = slices::route(&inner.state, events, after);
+        for event in events {
+            if let Fact::HostLost(lost) = &event.fact {
+                inner.open.remove(&lost.host);
+            }
+        }
+        for (host, update) in &updates {
+            let sent = inner
+                .open
+                .get(host)
+                .map(|open| open.to_agent.try_send(ToAgent::Update(update.clone())));
+            if let Some(Err(_)) = sent {
+                inner.open.remove(host);
+            }
+        }
+        let first = std::mem::replace(&mut inner.state, after.clone()).next_seq();
+        inner.recent.push_back((first, updates));
+        while inner
+            .recent
+            .front()
+            .is_some_and(|(first, _)| after.next_seq() - first > RESUMABLE_EVENTS)
+        {
+            inner.recent.pop_front();
+        }
+    }
+
+    pub(crate) async fn read_output(
+        &self,
+        host: &Name,
+        read: OutputRead,
+    ) -> Result<OutputChunk, Refusal> {
+        let unreachable =
+            || unavailable(format!("host {host}, which has the output, is not connected"));
+        let (reply, replied) = oneshot::channel();
+        let patience = Duration::from(read.wait) + OUTPUT_PATIENCE;
+        let (request, to_agent) = {
+            let mut inner = self.lock();
+            inner.next_id += 1;
+            let request = inner.next_id;
+            let open = inner.open.get_mut(host).ok_or_else(unreachable)?;
+            open.reads.retain(|_, reader| !reader.is_closed());
+            open.reads.insert(request, reply);
+            (request, open.to_agent.clone())
+        };
+        // Readers may fill half the queue, so that they cannot cost the agent its session.
+        if to_agent.capacity() < to_agent.max_capacity() / 2 {
+            return Err(unavailable(format!("host {host} is busy with other readers of output")));
+        }
+        to_agent.try_send(ToAgent::ReadOutput { request, read }).map_err(|_| unreachable())?;
+        drop(to_agent);
+        match tokio::time::timeout(patience, replied).await {
+            Ok(Ok(chunk)) => {
+                chunk.map_err(|message| Refusal::new(orch_core::RefusalKind::NotFound, message))
+            }
+            _ => Err(unreachable()),
+        }
+    }
+
+    pub(crate) fn answer_read(
+        &self,
+        host: &Name,
+        request: u64,
+        chunk: Result<OutputChunk, String>,
+    ) {
+        if let Some(reader) =
+            self.lock().open.get_mut(host).and_then(|open| open.reads.remove(&request))
+        {
+            let _ = reader.send(chunk);
+        }
+    }
+}
+
+impl Inner {
+    /// All that the host missed, as one update, so that its agent acts on the end result alone.
+    fn missed(&self, host: &Name, cursor: Cursor) -> Option<SliceUpdate> {
+        let oldest = self.recent.front().map_or(self.state.next_seq(), |(first, _)| *first);
+        let is_resumable = cursor.generation == self.state.generation()
+            && (oldest..=self.state.next_seq()).contains(&cursor.next_seq)
+            // Attempts that came back with a lost host are in no update but a whole one.
+            && self.state.host(host)?.state_seq < cursor.next_seq;
+        let mut merged = is_resumable.then(|| slices::unchanged(&self.state))?;
+        let missed = self.recent.iter().filter(|(first, _)| *first >= cursor.next_seq);
+        for update in missed.filter_map(|(_, updates)| updates.get(host)) {
+            merged.specs.extend(update.specs.clone());
+            merged.events.extend(update.events.iter().cloned());
+        }
+        Some(merged)
+    }
+}

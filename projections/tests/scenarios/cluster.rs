@@ -1,0 +1,293 @@
+//! A leader on a fake clock, with hosts that do as a scenario tells them.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use orch_core::{state::Attempt, *};
+use orch_projections::{Leader, Settings};
+
+use crate::transcript;
+
+pub(crate) struct Cluster {
+    leader: Leader,
+    settings: Settings,
+    pub now: Timestamp,
+    /// Every committed event.
+    pub log: Vec<Event>,
+    /// How much of the log earlier expectations have covered.
+    seen: usize,
+    /// Hosts that send nothing at all.
+    pub silent: BTreeSet<Name>,
+    /// Hosts that send heartbeats, and leave bids and statuses to the scenario.
+    pub manual: BTreeSet<Name>,
+    next_port: u16,
+}
+
+pub(crate) fn name(text: &str) -> Name {
+    Name::new(text).unwrap()
+}
+
+pub(crate) fn job(text: &str) -> JobKey {
+    JobKey { namespace: Name::DEFAULT, name: name(text) }
+}
+
+/// A job from the fields of a one-line job file, less its command.
+pub(crate) fn spec(fields: &str) -> Arc<spec::JobSpec> {
+    let has_command = fields.contains("command:");
+    let file = format!("{{{fields}{}}}", if has_command { "" } else { ", command: [x]" });
+    let read = orch_jobfile::read("job.yaml", file.as_bytes());
+    Arc::new(read.unwrap_or_else(|problems| panic!("{problems}")).remove(0))
+}
+
+/// With as many GiB of memory as cores.
+pub(crate) fn host_info(cores: u64, labels: &[(&str, &str)]) -> HostInfo {
+    HostInfo {
+        capacity: Resources {
+            cpu_millis: cores * 1000,
+            memory_bytes: cores << 30,
+            disk_bytes: 100 << 30,
+        },
+        labels: labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
+        ..HostInfo::default()
+    }
+}
+
+pub(crate) fn status(state: InstanceState, exit_code: Option<i32>) -> AttemptStatus {
+    AttemptStatus { state, exit_code, ..AttemptStatus::default() }
+}
+
+impl Cluster {
+    /// Hosts by name and cores.
+    pub(crate) fn of(hosts: &[(&str, u64)]) -> Self {
+        Cluster::with_settings(Settings::default(), hosts)
+    }
+
+    pub(crate) fn with_settings(settings: Settings, hosts: &[(&str, u64)]) -> Self {
+        let now = Timestamp(1_800_000_000_000);
+        let leader = Leader::new(State::default(), name("server"), Generation(1), &settings, now);
+        let (silent, manual) = Default::default();
+        let mut cluster = Cluster {
+            leader,
+            settings,
+            now,
+            log: vec![],
+            seen: 0,
+            silent,
+            manual,
+            next_port: 20000,
+        };
+        hosts.iter().for_each(|(host, cores)| cluster.join(host, host_info(*cores, &[])));
+        cluster.settle();
+        cluster.skip();
+        cluster
+    }
+
+    pub(crate) fn state(&self) -> &State {
+        self.leader.state()
+    }
+
+    pub(crate) fn request(
+        &mut self,
+        key: Option<&str>,
+        command: Command,
+    ) -> Result<Outcome, Refusal> {
+        let request = Request { actor: Actor::user("test"), key: key.map(str::to_owned), command };
+        let outcome = self.leader.decide(request, self.now);
+        self.settle();
+        outcome
+    }
+
+    pub(crate) fn command(&mut self, command: Command) -> Outcome {
+        self.request(None, command).unwrap()
+    }
+
+    pub(crate) fn try_submit(&mut self, fields: &str) -> Result<Outcome, Refusal> {
+        self.request(None, Command::SubmitJob { spec: spec(fields), again: false })
+    }
+
+    pub(crate) fn submit(&mut self, fields: &str) -> Outcome {
+        self.try_submit(fields).unwrap()
+    }
+
+    pub(crate) fn stop(&mut self, name: &str) {
+        self.command(Command::StopJob { job: job(name), purge: false });
+    }
+
+    pub(crate) fn join(&mut self, host: &str, info: HostInfo) {
+        self.rejoin(host, info, Vec::new());
+    }
+
+    pub(crate) fn rejoin(
+        &mut self,
+        host: &str,
+        info: HostInfo,
+        attempts: Vec<(AttemptId, AttemptStatus)>,
+    ) {
+        self.silent.remove(host);
+        self.command(Command::JoinHost { host: name(host), info: Arc::new(info), attempts });
+    }
+
+    pub(crate) fn report(&mut self, host: &str, report: Report) -> Outcome {
+        self.command(Command::Report { host: name(host), report })
+    }
+
+    /// The latest attempt of an instance of a job with one group.
+    pub(crate) fn attempt(&self, of: &str, index: u32) -> Arc<Attempt> {
+        let attempts = self.state().attempts_of_job(self.state().job(&job(of)).unwrap());
+        attempts.filter(|attempt| attempt.index == index).last().unwrap().clone()
+    }
+
+    pub(crate) fn set_status(&mut self, of: &str, index: u32, status: AttemptStatus) {
+        let attempt = self.attempt(of, index);
+        self.report(
+            &attempt.host,
+            Report::Status { attempt: attempt.id, revision: attempt.revision + 1, status },
+        );
+    }
+
+    pub(crate) fn exit(&mut self, of: &str, index: u32, code: i32) {
+        let state = if code == 0 { InstanceState::Succeeded } else { InstanceState::Failed };
+        self.set_status(of, index, status(state, Some(code)));
+    }
+
+    pub(crate) fn open_offer(&self, of: &str) -> Seq {
+        self.state().job(&job(of)).unwrap().offer.unwrap()
+    }
+
+    pub(crate) fn pass_seconds(&mut self, seconds: u64) {
+        for _ in 0..seconds * 4 {
+            self.now = self.now + Millis(250);
+            let hosts: Vec<Name> = self.state().hosts().map(|host| host.name.clone()).collect();
+            for host in hosts.iter().filter(|host| !self.silent.contains(*host)) {
+                self.leader.heard(host, self.now);
+            }
+            self.settle();
+        }
+    }
+
+    /// Another server takes over, with nothing but the state.
+    pub(crate) fn fail_over(&mut self) {
+        self.leader = Leader::new(
+            self.state().clone(),
+            name("other"),
+            Generation(2),
+            &self.settings,
+            self.now,
+        );
+        self.settle();
+    }
+
+    /// Runs the controllers and the hosts until neither has anything to do.
+    pub(crate) fn settle(&mut self) {
+        loop {
+            while self.leader.step(self.now) {}
+            let sealed = self.leader.seal();
+            if let Some(batch) = &sealed {
+                let bytes: usize = batch.events.iter().map(Event::stored_bytes).sum();
+                assert!(bytes < limits::MAX_RECORD_BYTES, "a record of {bytes} bytes");
+                assert_eq!(invariants::check(&batch.state), Vec::<String>::new());
+                self.log.extend_from_slice(&batch.events);
+            }
+            let reports = self.reports();
+            if sealed.is_none() && reports.is_empty() {
+                return;
+            }
+            for (host, report) in reports {
+                let request = Request {
+                    actor: Actor::host(&host),
+                    key: None,
+                    command: Command::Report { host, report },
+                };
+                if !self.leader.is_full() {
+                    self.leader.decide(request, self.now).unwrap();
+                }
+            }
+        }
+    }
+
+    /// A willing host bids for all it is offered, starts what it is given and stops what is evicted.
+    fn reports(&mut self) -> Vec<(Name, Report)> {
+        let state = self.leader.state();
+        let is_willing = |host: &Name| !self.silent.contains(host) && !self.manual.contains(host);
+        let mut reports = Vec::new();
+        for offer in state.offers() {
+            for (to, _) in
+                offer.entries().filter(|(to, answer)| answer.is_none() && is_willing(&to.host))
+            {
+                let spec = &state.job(&offer.job).unwrap().version(offer.version).unwrap().spec;
+                let first = self.next_port;
+                self.next_port += to.count as u16 * spec.groups[&to.group].dynamic_ports() as u16;
+                let ports = (first..self.next_port).collect();
+                reports.push((
+                    to.host.clone(),
+                    Report::Bid {
+                        offer: offer.id,
+                        group: to.group.clone(),
+                        count: to.count,
+                        ports,
+                    },
+                ));
+            }
+        }
+        for attempt in
+            state.attempts().filter(|attempt| attempt.is_live() && is_willing(&attempt.host))
+        {
+            let next = match (attempt.eviction, attempt.status.state) {
+                (Some(_), _) => InstanceState::Stopped,
+                (None, InstanceState::Pending) => InstanceState::Running,
+                _ => continue,
+            };
+            let report = Report::Status {
+                attempt: attempt.id,
+                revision: attempt.revision + 1,
+                status: status(next, None),
+            };
+            reports.push((attempt.host.clone(), report));
+        }
+        reports
+    }
+
+    /// Leaves the events so far out of the next expectation.
+    pub(crate) fn skip(&mut self) {
+        self.seen = self.log.len();
+    }
+
+    /// Asserts all that has happened since the last expectation, one event a line.
+    #[track_caller]
+    pub(crate) fn expect(&mut self, expected: &str) {
+        self.expect_of(|_| true, expected);
+    }
+
+    #[track_caller]
+    fn expect_of(&mut self, is_shown: impl Fn(&Fact) -> bool, expected: &str) {
+        let facts = self.log[self.seen..].iter().map(|event| &event.fact);
+        let actual: Vec<String> =
+            facts.filter(|fact| is_shown(fact)).map(transcript::line).collect();
+        let expected: Vec<&str> =
+            expected.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        assert!(
+            actual == expected,
+            "expected:\n{}\n\nbut got:\n{}\n",
+            expected.join("\n"),
+            actual.join("\n")
+        );
+        self.skip();
+    }
+
+    /// Like [`Self::expect`], without the auctions and hosts' acknowledgements behind each decision.
+    #[track_caller]
+    pub(crate) fn expect_decisions(&mut self, expected: &str) {
+        let is_decision = |fact: &Fact| match fact {
+            Fact::JobSubmitted(_)
+            | Fact::JobOffered(_)
+            | Fact::JobBid(_)
+            | Fact::JobUnblocked(_) => false,
+            Fact::JobOfferClosed(closed) => !closed.silent.is_empty(),
+            Fact::JobPhaseChanged(changed) => !changed.phase.is_active(),
+            Fact::JobStateUpdated(updated) => {
+                !matches!(updated.status.state, InstanceState::Running | InstanceState::Stopped)
+            }
+            _ => true,
+        };
+        self.expect_of(is_decision, expected);
+    }
+}

@@ -1,0 +1,7 @@
+//! Short stories told to the real leader, each with the events that must come of it.
+
+mod cluster;
+mod hosts;
+mod jobs;
+mod offers;
+mod transcript;

@@ -162,6 +162,7 @@ impl<'a> Builder<'a> {
             }
             Event::MappingStart(anchor, tag) => {
                 let items = self.children(at, depth)?;
+                items.iter().step_by(2).try_for_each(|key| self.check_key(key))?;
                 (Value::Map(self.entries(&items).into()), anchor, tag, measure(&items))
             }
             _ => return Ok(None),
@@ -198,6 +199,16 @@ impl<'a> Builder<'a> {
             return Err(too_deep(at));
         }
         Ok(Node { at, ..node.clone() })
+    }
+
+    /// A `//` comment or an indent of no-break spaces would pass for the start of the next key.
+    fn check_key(&self, key: &Node) -> Result<(), Fault> {
+        let text = key.plain().unwrap_or_default();
+        if ["//", "/*", "\u{a0}"].iter().any(|start| text.starts_with(start)) {
+            let unclear = || key.expected("a key").suggest("start a comment with `#`, or quote it");
+            return Err(foreign_syntax(self.text, key.at).unwrap_or_else(unclear));
+        }
+        Ok(())
     }
 
     fn entries(&mut self, keys_and_values: &[Node]) -> Vec<Entry> {

@@ -113,6 +113,8 @@ fn syntax_errors_say_what_to_try() {
 fn what_pasting_brings_along_is_named() {
     for (text, start) in [
         ("name:\u{a0}web\ncommand: a", "1:6: a no-break space"),
+        ("env:\n\u{a0}\u{a0}A: b", "2:1: a no-break space"),
+        ("env: {A: b, // why\n  C: d}", "1:13: expected a key"),
         ("```yaml\nname: web\n```", "1:1: a Markdown fence"),
         ("{\n  // the site\n  \"name\": \"web\"\n}", "2:3: this kind of comment"),
     ] {

@@ -96,14 +96,14 @@ fn with_causes(error: &anyhow::Error) -> String {
 /// stuck writing to a pager.
 pub(crate) fn on_interrupt(farewell: String) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let mut interrupts = {
+        let _inside = runtime.enter();
+        signal(SignalKind::interrupt())?
+    };
     thread::Builder::new().spawn(move || {
-        runtime.block_on(async {
-            if let Ok(mut interrupts) = signal(SignalKind::interrupt()) {
-                interrupts.recv().await;
-                terminal::note(farewell);
-                process::exit(Exit::INTERRUPTED.0.into());
-            }
-        });
+        runtime.block_on(interrupts.recv());
+        terminal::note(farewell);
+        process::exit(Exit::INTERRUPTED.0.into());
     })?;
     Ok(())
 }

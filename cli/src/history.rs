@@ -9,9 +9,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use orch_client::{Client, ClientError, api::RecordsQuery};
+use orch_client::{Client, ClientError, Records, api::RecordsQuery};
 use orch_core::Seq;
-use orch_log::{Fold, LogError, Record, RocksLog, StoredRecord};
+use orch_log::{Fold, Head, LogError, Record, RocksLog, StoredRecord};
 use tokio::runtime::Runtime;
 
 const BATCH_BYTES: usize = 256 * 1024;
@@ -24,7 +24,7 @@ pub(crate) struct History {
 }
 
 enum Source {
-    Server { runtime: Box<Runtime>, records: orch_client::Records },
+    Server { runtime: Box<Runtime>, stream: Box<RecordStream> },
     Folder { log: RocksLog, next: u64 },
 }
 
@@ -38,11 +38,13 @@ impl History {
     /// The whole log.
     pub(crate) fn open(data_dir: &Path) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        match runtime.block_on(Client::local(data_dir).records(&RecordsQuery::default())) {
-            Ok(records) => Ok(History {
-                events: records.head_seq().map_or(0, |seq| seq + 1),
-                source: Source::Server { runtime: runtime.into(), records },
-            }),
+        let client = Client::local(data_dir);
+        match runtime.block_on(client.records(&RecordsQuery::default())) {
+            Ok(records) => {
+                let events = records.head_seq().map_or(0, |seq| seq + 1);
+                let stream = RecordStream { client, records, head: Head::default() }.into();
+                Ok(History { events, source: Source::Server { runtime: runtime.into(), stream } })
+            }
             Err(error) if folder_may_do(&error) => {
                 Ok(History::of_folder(RocksLog::open_read_only(data_dir)?, 0))
             }
@@ -70,7 +72,7 @@ impl History {
             let mut next_seq = None;
             loop {
                 let mut records = Vec::new();
-                let read = source.read_into(&mut records, next_seq.unwrap_or(0));
+                let read = source.read_into(&mut records);
                 let at_end = records.is_empty() || read.is_err();
                 next_seq = records.last().map(|last| last.head().next_seq).or(next_seq);
                 let read = read.and_then(|()| {
@@ -96,26 +98,50 @@ pub(crate) fn folder_may_do(error: &ClientError) -> bool {
 
 impl Source {
     /// What was read before an error stays in `batch`.
-    fn read_into(&mut self, batch: &mut Vec<StoredRecord>, mut next_seq: Seq) -> Result<()> {
+    fn read_into(&mut self, batch: &mut Vec<StoredRecord>) -> Result<()> {
         match self {
             Source::Folder { log, next } => {
                 *batch = log.read_blocking(*next, BATCH_BYTES)?;
                 *next += batch.len() as u64;
                 Ok(())
             }
-            Source::Server { runtime, records } => runtime.block_on(async {
+            Source::Server { runtime, stream } => runtime.block_on(async {
                 let mut bytes_read = 0;
                 while bytes_read < BATCH_BYTES {
-                    let at = || format!("cannot read the record at seq {next_seq}");
-                    let Some(bytes) = records.next().await.with_context(at)? else { break };
-                    bytes_read += bytes.len();
-                    let record = StoredRecord::from_bytes(bytes).with_context(at)?;
-                    next_seq = record.head().next_seq;
+                    let seq = stream.head.next_seq;
+                    let record = stream.next().await;
+                    let record =
+                        record.with_context(|| format!("cannot read on from seq {seq}"))?;
+                    let Some(record) = record else { break };
+                    bytes_read += record.bytes().len();
                     batch.push(record);
                 }
                 Ok(())
             }),
         }
+    }
+}
+
+struct RecordStream {
+    client: Client,
+    records: Records,
+    head: Head,
+}
+
+impl RecordStream {
+    async fn next(&mut self) -> Result<Option<StoredRecord>> {
+        let bytes = match self.records.next().await {
+            // A server that meets damage can only cut the stream. Asked again, it tells why.
+            Err(ClientError::Broken(_)) => {
+                self.records =
+                    self.client.records(&RecordsQuery { from: self.head.records }).await?;
+                self.records.next().await
+            }
+            bytes => bytes,
+        };
+        let record = bytes?.map(StoredRecord::from_bytes).transpose()?;
+        self.head = record.as_ref().map_or(self.head, StoredRecord::head);
+        Ok(record)
     }
 }
 

@@ -108,7 +108,7 @@ impl Replay {
                 break;
             }
             entry.fold_into(&mut fold)?;
-            progress.show(after.next_seq, last + 1, String::new());
+            progress.step(after.next_seq, last + 1);
         }
         Ok((fold.state, from))
     }

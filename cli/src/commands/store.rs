@@ -76,7 +76,7 @@ fn verify(history: History) -> Result<Verified> {
             ensure!(*saved == fold, "the snapshot at seq {seq} differs from the fold of the log");
             snapshot_seq = Some(seq);
         }
-        progress.show(fold.head.next_seq, events, String::new());
+        progress.step(fold.head.next_seq, events);
     }
     check_invariants(&fold.state)?;
     Ok(Verified {

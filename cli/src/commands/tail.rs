@@ -1,6 +1,6 @@
 use std::{collections::VecDeque, path::Path};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
 use futures_util::FutureExt;
 use orch_client::{
@@ -139,6 +139,9 @@ async fn print_recent(client: &Client, query: &EventsQuery, printer: &mut Printe
 fn from_folder(data_dir: &Path, query: &EventsQuery, printer: &mut Printer) -> Result<()> {
     let log = RocksLog::open_read_only(data_dir)?;
     let (first_record, first_seq) = match query.from.unwrap_or(Position::Seq(0)) {
+        Position::Seq(seq) if seq > log.last().next_seq => {
+            bail!("the log has {} events, so it has no seq {seq}", log.last().next_seq)
+        }
         Position::Seq(seq) => (log.record_at_seq(seq)?, seq),
         Position::Time(time) => (log.record_at_time(time)?, 0),
     };

@@ -74,7 +74,11 @@ impl TaskFilter {
 }
 
 fn attempt_with_output(instance: &Instance) -> Option<AttemptId> {
-    let never_began = matches!(instance.state, InstanceState::Pending | InstanceState::Returned);
+    let never_began = match instance.state {
+        InstanceState::Pending | InstanceState::Returned => true,
+        InstanceState::Stopped => instance.tasks.iter().all(|task| task.exit_code.is_none()),
+        _ => false,
+    };
     instance.attempt.filter(|_| !never_began)
 }
 
@@ -196,7 +200,9 @@ impl Reader {
                 Err(error) if error.is_transient() && outage.length() < POLL_INTERVAL => {
                     outage.pause().await;
                 }
-                Err(error) if error.refusal().is_some() => return self.give_up(&error),
+                Err(error) if error.refusal().is_some() => {
+                    return self.give_up(&error).map(|_| false);
+                }
                 Err(error) => return Err(error.into()),
             }
         }
@@ -289,7 +295,7 @@ impl Reader {
         }
     }
 
-    /// An attempt that has been replaced or purged takes its output along, which is no failure.
+    /// True if the attempt was replaced or purged, which a follower has to expect.
     fn give_up(&mut self, error: &ClientError) -> Result<bool> {
         self.sink.finish_line()?;
         terminal::warn(format!("cannot read {}: {error}", self.subject()));

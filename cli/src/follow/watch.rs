@@ -8,14 +8,17 @@ use orch_client::{
     api::{JobDetail, JobSummary},
 };
 use orch_core::{JobKey, RefusalKind};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Outage;
 
-/// Reading all instances of a large job is costly, so it may take only one part in this many of the
-/// time.
-const DETAIL_DUTY: u32 = 4;
-const MAX_DETAIL_PAUSE: Duration = Duration::from_secs(2);
+/// An instance can restart or be replaced without its job's summary changing.
+const DETAIL_INTERVAL: Duration = Duration::from_millis(500);
+/// Reading all instances of a large job is costly, so a slow reading is followed by a rest several
+/// times as long.
+const SLOW_READING: Duration = Duration::from_millis(20);
+const REST_FACTOR: u32 = 3;
+const MAX_REST: Duration = Duration::from_secs(5);
 
 /// Watches a job that is known to have existed; `None` means that it has been purged since. Every
 /// method may be cancelled without a change being missed.
@@ -72,9 +75,12 @@ impl JobWatch {
         }
     }
 
-    /// Like [`Self::summary`], with the instances.
+    /// The job with its instances, after a change or a short while.
     pub(crate) async fn detail(&mut self) -> Result<Option<JobDetail>, ClientError> {
-        if !self.detail_is_due && self.summary().await?.is_none() {
+        if !self.detail_is_due
+            && let Ok(changed) = timeout(DETAIL_INTERVAL, self.summary()).await
+            && changed?.is_none()
+        {
             return Ok(None);
         }
         self.detail_is_due = true;
@@ -82,9 +88,9 @@ impl JobWatch {
             sleep_until(self.next_detail).await;
         }
         // One reading covers all the changes announced so far.
-        while let Some(Ok(Some(_))) =
-            self.lines.as_mut().and_then(|lines| lines.next().now_or_never())
-        {}
+        while let Some(line) = self.lines.as_mut().and_then(|lines| lines.next().now_or_never()) {
+            self.lines.take_if(|_| !matches!(line, Ok(Some(_))));
+        }
         let detail = self.detail_now().await?;
         self.detail_is_due = false;
         Ok(detail)
@@ -96,8 +102,8 @@ impl JobWatch {
             match self.client.job(&self.job).await {
                 Ok(detail) => {
                     self.outage.end();
-                    self.next_detail =
-                        started + (started.elapsed() * DETAIL_DUTY).min(MAX_DETAIL_PAUSE);
+                    let rest = started.elapsed().saturating_sub(SLOW_READING) * REST_FACTOR;
+                    self.next_detail = Instant::now() + rest.min(MAX_REST);
                     return Ok(Some(detail));
                 }
                 Err(error) if is_gone(&error) => return Ok(None),

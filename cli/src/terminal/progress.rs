@@ -10,6 +10,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use super::Stream;
 
 const QUIET_TIME: Duration = Duration::from_millis(300);
+const MIN_STEP: u64 = 1000;
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
@@ -22,11 +23,12 @@ pub(crate) struct Progress {
     unit: &'static str,
     started: Instant,
     bar: Option<ProgressBar>,
+    last_step: u64,
 }
 
 impl Progress {
     pub(crate) fn of(unit: &'static str) -> Self {
-        Progress { unit, started: Instant::now(), bar: None }
+        Progress { unit, started: Instant::now(), bar: None, last_step: 0 }
     }
 
     /// Awaits `news`, but gives up when the bar is due to appear, so that the caller can show it.
@@ -34,6 +36,14 @@ impl Progress {
         match self.bar {
             Some(_) => Some(news.await),
             None => tokio::time::timeout_at((self.started + QUIET_TIME).into(), news).await.ok(),
+        }
+    }
+
+    /// [`Self::show`] for a hot loop, where even a look at the clock counts.
+    pub(crate) fn step(&mut self, done: u64, total: u64) {
+        if done >= self.last_step + MIN_STEP {
+            self.last_step = done;
+            self.show(done, total, String::new());
         }
     }
 

@@ -7,7 +7,7 @@ use orch_client::{
     Client,
     api::{Instance, JobDetail},
 };
-use orch_core::{AttemptId, EndReason, InstanceState, JobPhase, spec::JobKind};
+use orch_core::{AttemptId, InstanceState, JobPhase, spec::JobKind};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Submitted, WaitNotice, cause_of, purged};
@@ -132,8 +132,6 @@ impl Rollout {
 fn trouble_of(instance: &Instance, earlier: Earlier) -> Option<&'static str> {
     if earlier.had_ended {
         None
-    } else if instance.reason == Some(EndReason::StartFailed) {
-        Some("cannot start")
     } else if instance.state == InstanceState::Failed {
         Some("failed")
     } else if restarts(instance) >= earlier.restarts + MAX_RESTARTS && !is_up(instance) {
@@ -202,7 +200,7 @@ mod tests {
             json!({"state": "failed", "reason": "start_failed", "message": "no such file"});
         assert_eq!(
             Rollout::new(2).judge(&job(0, failed)),
-            Verdict::Failed("web/api/0 cannot start: no such file".into())
+            Verdict::Failed("web/api/0 failed: no such file".into())
         );
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use orch_core::{
-    AttemptId, EndReason, Hash, HostState, InstanceState, JobPhase, Name, Ports, Resources, Seq,
-    State, Timestamp,
+    AttemptId, EndReason, Hash, HostState, InstanceState, JobKey, JobPhase, Name, Ports, Resources,
+    Seq, State, Timestamp,
     spec::JobKind,
     state::{Attempt, Host, Job},
 };
@@ -105,6 +105,10 @@ pub struct HostSummary {
 }
 
 impl JobSummary {
+    pub fn key(&self) -> JobKey {
+        JobKey { namespace: self.namespace.clone(), name: self.name.clone() }
+    }
+
     pub fn of(job: &Job) -> Self {
         let spec = job.spec();
         let wanted =

@@ -12,13 +12,21 @@ use super::{Output, Process, sandbox::OUTPUT_FOLDER, wait_for};
 /// Runs `orch` on one data folder, from the root of its sandbox.
 #[derive(Clone)]
 pub struct Cli {
+    binary: PathBuf,
     root: PathBuf,
     data_dir: PathBuf,
 }
 
 impl Cli {
     pub(super) fn new(root: &Path, data_folder: &str) -> Self {
-        Cli { root: root.to_owned(), data_dir: root.join(data_folder) }
+        Cli { binary: binary(), root: root.to_owned(), data_dir: root.join(data_folder) }
+    }
+
+    /// The same, with a copy of the binary installed at this path.
+    pub fn installed_at(&self, path: &Path) -> Self {
+        // Written by another process: a file that this one's children inherit open cannot be run.
+        assert!(Command::new("install").args([&self.binary, path]).status().unwrap().success());
+        Cli { binary: path.to_owned(), ..self.clone() }
     }
 
     pub fn data_dir(&self) -> &Path {
@@ -27,7 +35,7 @@ impl Cli {
 
     /// With a bare environment, so that the user's own settings never point a test at their cluster.
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(binary());
+        let mut command = Command::new(&self.binary);
         command.args(args).current_dir(&self.root).stdin(Stdio::null()).env_clear();
         command
             .envs(env::vars_os().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH"));

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use orch_tests::harness::{Cli, Machine, is_running, wait_for, wait_until};
+use orch_tests::harness::{Cli, Daemon, Machine, Sandbox, is_running, wait_for, wait_until};
 use serde_json::json;
 
 use crate::{AWAIT_GO, column, history::assert_replay_matches, idle_service, script_job};
@@ -58,6 +58,27 @@ fn sigterm_ends_the_daemon_and_leaves_its_tasks_running() {
     machine.ok(&["run", "--", "true"]);
     assert_eq!(machine.wait_for_pids("web", 2), pids);
     assert!(pids.into_iter().all(is_running));
+}
+
+#[test]
+fn tasks_outlive_the_replacement_of_the_binary() {
+    let sandbox = Sandbox::default();
+    let (cli, path) = (sandbox.cli("data"), sandbox.root().join("orch"));
+    let mut daemon = Daemon::new(&cli.installed_at(&path), &["up"]);
+    daemon.start(1);
+    cli.submit(&idle_service("web", ""));
+    let pids = cli.wait_for_pids("web", 1);
+
+    cli.installed_at(&path);
+    assert_eq!(cli.ok(&["run", "--", "echo", "old daemon"]), "old daemon\n");
+    daemon.kill();
+    daemon.start(1);
+    assert_eq!(cli.ok(&["run", "--", "echo", "new daemon"]), "new daemon\n");
+
+    assert_eq!(cli.wait_for_pids("web", 1), pids);
+    assert!(is_running(pids[0]));
+    cli.stop_job("web");
+    assert!(!is_running(pids[0]));
 }
 
 #[test]

@@ -1,0 +1,366 @@
+//! An agent around the real [`Reconciler`], on a simulated [`Machine`].
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use orch_agent::{
+    process::{Launch, RunEnd, RunEvent, RunId},
+    reconciler::{Action, Reconciler, Settings},
+};
+use orch_core::{
+    AttemptId, Hash, HostInfo, Millis, Name, Report, Resources, Timestamp,
+    link::Hello,
+    slice::{SliceEvent, SliceUpdate},
+};
+
+use super::{
+    Checked,
+    machine::Machine,
+    server::{self, Peer},
+    timeline::{Alarm, Happening, Timeline},
+    workload::{BATCH_PROGRAM, MISSING_PROGRAM, name},
+};
+
+const HEARTBEAT_EVERY_MS: u64 = 2000;
+/// How long a silent session lasts before the agent gives it up.
+const PATIENCE_MS: u64 = 5000;
+
+pub(super) enum Input {
+    StartAgent,
+    Exit(RunId, RunEnd),
+    Mend(fn(&mut Host)),
+    Update {
+        session: u64,
+        update: SliceUpdate,
+    },
+    Closed {
+        session: u64,
+    },
+    Heartbeat {
+        session: u64,
+    },
+    /// Dies with the agent process that queued it.
+    Own {
+        life: u64,
+        input: OwnInput,
+    },
+}
+
+pub(super) enum OwnInput {
+    Wake,
+    Connect,
+    Written,
+    Launch(Launch),
+    Adopt(RunId),
+    Run(RunEvent),
+}
+
+pub(super) struct Host {
+    pub id: usize,
+    pub name: Name,
+    pub machine: Machine,
+    agent: Option<Agent>,
+    booted_at: Timestamp,
+    boot: u64,
+    cut_off_until: Timestamp,
+    /// What each task of each attempt sent here needs.
+    needs: BTreeMap<AttemptId, Vec<Resources>>,
+}
+
+struct Agent {
+    life: u64,
+    reconciler: Reconciler,
+    session: Option<u64>,
+    /// Runs that it launched or adopted, and those among them to stop as soon as they start.
+    watched: BTreeSet<RunId>,
+    doomed: BTreeSet<RunId>,
+    last_message: Timestamp,
+    last_run_event: Timestamp,
+    alarm: Alarm,
+}
+
+impl Host {
+    pub(super) fn new(id: usize, time: &mut Timeline) -> Host {
+        let mut machine = Machine::default();
+        machine.resize(time);
+        let joins_within = time.pick(&[100, 100, 30_000]);
+        time.within(joins_within, Happening::Host(id, Input::StartAgent));
+        Host {
+            id,
+            name: name(&format!("h{id}")),
+            machine,
+            agent: None,
+            booted_at: time.now(),
+            boot: 0,
+            cut_off_until: time.now(),
+            needs: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn crash_agent(&mut self, time: &mut Timeline) {
+        if self.agent.take().is_some() {
+            self.machine.journal.crash(time);
+            let downtime = time.pick(&[10, 3000, 25_000]);
+            time.within(downtime, Happening::Host(self.id, Input::StartAgent));
+        }
+    }
+
+    /// The host may come back with another size.
+    pub(super) fn reboot(&mut self, time: &mut Timeline) {
+        self.crash_agent(time);
+        self.machine.lose_power(time);
+        (self.boot, self.booted_at) = (self.boot + 1, time.now());
+        if time.rng.bool() {
+            self.machine.resize(time);
+        }
+    }
+
+    pub(super) fn break_session(&mut self, time: &mut Timeline) {
+        if let Some(session) = self.agent.as_ref().and_then(|agent| agent.session) {
+            time.after(0, Happening::Host(self.id, Input::Closed { session }));
+        }
+    }
+
+    /// Nothing gets through for a while, and the agent is slow to notice.
+    pub(super) fn cut_off(&mut self, time: &mut Timeline) {
+        let lasts = Millis(time.rng.u64(PATIENCE_MS + 1..30_000));
+        self.cut_off_until = self.cut_off_until.max(time.now() + lasts);
+        if let Some(session) = self.agent.as_ref().and_then(|agent| agent.session) {
+            time.after(PATIENCE_MS, Happening::Host(self.id, Input::Closed { session }));
+        }
+    }
+
+    pub(super) fn is_connected(&self, time: &Timeline) -> bool {
+        self.agent.as_ref().is_some_and(|agent| agent.session.is_some()) && !self.is_cut_off(time)
+    }
+
+    fn is_cut_off(&self, time: &Timeline) -> bool {
+        time.now() < self.cut_off_until
+    }
+
+    /// The agent's clock starts again at each boot.
+    fn clock(&self, time: &Timeline) -> Timestamp {
+        Timestamp(time.now().since(self.booted_at).0)
+    }
+
+    pub(super) fn handle(&mut self, input: Input, time: &mut Timeline) -> Checked {
+        let cut_off = self.is_cut_off(time);
+        match (input, &mut self.agent) {
+            (Input::StartAgent, _) => self.start_agent(time),
+            (Input::Exit(run, end), _) => self.end_run(run, end, time),
+            (Input::Mend(mend), _) => mend(self),
+            (Input::Own { life, input }, Some(agent)) if life == agent.life => {
+                self.own(input, time)?
+            }
+            (Input::Update { session, update }, Some(agent)) if agent.has(session) && !cut_off => {
+                agent.reconciler.slice_updated(&update).map_err(|error| error.to_string())?;
+                self.note_needs(&update);
+            }
+            (Input::Closed { session }, Some(agent)) if agent.has(session) => {
+                agent.session = None;
+                agent.reconciler.session_closed();
+                time.within(1000, agent.own(self.id, OwnInput::Connect));
+            }
+            (Input::Heartbeat { session }, Some(agent)) if agent.has(session) => {
+                self.send(server::Input::Heartbeat, time);
+                time.after(
+                    HEARTBEAT_EVERY_MS,
+                    Happening::Host(self.id, Input::Heartbeat { session }),
+                );
+                return Ok(());
+            }
+            _ => return Ok(()),
+        }
+        self.step(time);
+        Ok(())
+    }
+
+    fn start_agent(&mut self, time: &mut Timeline) {
+        let settings = Settings {
+            host: self.name.clone(),
+            capacity: self.machine.capacity,
+            base_env: BTreeMap::new(),
+            boot: Hash::of(&self.boot.to_le_bytes()),
+            // Narrow, so that a restarted agent bids the ports of its last life again.
+            random: time.rng.u32(..4),
+        };
+        let agent = self.agent.insert(Agent {
+            life: time.fresh_id(),
+            reconciler: Reconciler::new(settings, self.machine.journal.claims()),
+            session: None,
+            watched: BTreeSet::new(),
+            doomed: BTreeSet::new(),
+            last_message: time.now(),
+            last_run_event: time.now(),
+            alarm: Alarm::default(),
+        });
+        time.soon(agent.own(self.id, OwnInput::Connect));
+    }
+
+    fn note_needs(&mut self, update: &SliceUpdate) {
+        for event in &update.events {
+            if let SliceEvent::Scheduled(placement) = event {
+                let tasks =
+                    update.specs[&placement.spec_hash].groups[&placement.group].tasks.values();
+                self.needs.insert(placement.attempt, tasks.map(|task| task.resources).collect());
+            }
+        }
+    }
+
+    fn own(&mut self, input: OwnInput, time: &mut Timeline) -> Checked {
+        let (clock, cut_off) = (self.clock(time), self.is_cut_off(time));
+        let Some(agent) = &mut self.agent else { return Ok(()) };
+        match input {
+            OwnInput::Wake => {}
+            OwnInput::Connect if cut_off => time.after(1000, agent.own(self.id, OwnInput::Connect)),
+            OwnInput::Connect => {
+                let session = *agent.session.insert(time.fresh_id());
+                agent.last_message = time.now();
+                let (cursor, attempts) = agent.reconciler.session_opened();
+                let info =
+                    Arc::new(HostInfo { capacity: self.machine.capacity, ..Default::default() });
+                let hello = Hello { host: self.name.clone(), info, cursor, attempts };
+                self.send_maybe_twice(|peer| server::Input::Hello(peer, hello.clone()), time);
+                time.after(0, Happening::Host(self.id, Input::Heartbeat { session }));
+            }
+            OwnInput::Written => {
+                let written = !self.machine.disk_full && !time.mishap("failed journal write", 8);
+                if written {
+                    self.machine.journal.finish_write();
+                }
+                agent.reconciler.batch_finished(written, clock);
+            }
+            OwnInput::Launch(launch) => self.launch(&launch, time)?,
+            OwnInput::Adopt(id) => {
+                agent.watched.insert(id);
+                let event = match self.machine.process(id) {
+                    Some(process) => RunEvent::Started { id, pid: process.pid },
+                    None => RunEvent::Ended { id, end: self.machine.recorded_end(id) },
+                };
+                agent.tell(self.id, event, time);
+            }
+            OwnInput::Run(event) => agent.reconciler.run_changed(event, clock),
+        }
+        Ok(())
+    }
+
+    fn launch(&mut self, launch: &Launch, time: &mut Timeline) -> Checked {
+        let (id, pid, program) = (launch.id, time.fresh_id() as u32, &launch.command[0]);
+        time.note(|| format!("{} starts {}", self.name, describe(id)));
+        self.machine.start(launch, self.needs[&id.attempt][id.task as usize], pid)?;
+        let Some(agent) = &mut self.agent else { return Ok(()) };
+        agent.watched.insert(id);
+        if program == MISSING_PROGRAM {
+            self.end_run(id, RunEnd::StartFailed { code: 127, message: "not found".into() }, time);
+            return Ok(());
+        }
+        agent.tell(self.id, RunEvent::Started { id, pid }, time);
+        if agent.doomed.remove(&id) {
+            self.stop(id, time);
+        } else if program == BATCH_PROGRAM {
+            let code = i32::from(time.mishap("failed batch task", 50));
+            let lasts = time.pick(&[1, 2000, 20_000]);
+            time.within(lasts, Happening::Host(self.id, Input::Exit(id, RunEnd::Exited { code })));
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self, run: RunId, time: &mut Timeline) {
+        if let Some(process) = self.machine.process(run) {
+            let exit = Input::Exit(run, RunEnd::Exited { code: 143 });
+            time.within(process.kill_timeout_ms, Happening::Host(self.id, exit));
+        } else if let Some(agent) = &mut self.agent {
+            agent.doomed.insert(run);
+        }
+    }
+
+    fn end_run(&mut self, id: RunId, end: RunEnd, time: &mut Timeline) {
+        if !self.machine.end(id, &end) {
+            return;
+        }
+        time.note(|| format!("{} ends {}: {end:?}", self.name, describe(id)));
+        if let Some(agent) = self.agent.as_mut().filter(|agent| agent.watched.contains(&id)) {
+            agent.tell(self.id, RunEvent::Ended { id, end }, time);
+        }
+    }
+
+    fn step(&mut self, time: &mut Timeline) {
+        let clock = self.clock(time);
+        let Some(agent) = &mut self.agent else { return };
+        let effects = agent.reconciler.step(clock, &self.machine);
+        if let Some(wake) = agent.reconciler.next_wake() {
+            let happening = agent.own(self.id, OwnInput::Wake);
+            agent.alarm.set(time.now() + wake.since(clock), time, happening);
+        }
+        let busy = effects.batch.is_some() || !effects.actions.is_empty();
+        if let Some(batch) = effects.batch {
+            self.machine.journal.write(batch);
+            time.soon(agent.own(self.id, OwnInput::Written));
+        }
+        let mut stops = Vec::new();
+        for action in effects.actions {
+            match action {
+                Action::Launch(launch) => time.soon(agent.own(self.id, OwnInput::Launch(launch))),
+                Action::Adopt(run) => time.soon(agent.own(self.id, OwnInput::Adopt(run))),
+                Action::Stop(run) => stops.push(run),
+                Action::Ended(_) | Action::Released(_) => {}
+            }
+        }
+        stops.into_iter().for_each(|run| self.stop(run, time));
+        self.report(effects.reports, time);
+        // Crashes at random times would seldom fall in the few milliseconds that matter.
+        if busy && time.mishap("agent crash in mid-step", 3) {
+            if time.rng.bool() { self.crash_agent(time) } else { self.reboot(time) }
+        }
+    }
+
+    fn report(&mut self, mut reports: Vec<Report>, time: &mut Timeline) {
+        reports.retain(|_| !time.mishap("lost report", 15));
+        if !reports.is_empty() {
+            self.send_maybe_twice(|peer| server::Input::Reports(peer, reports.clone()), time);
+        }
+    }
+
+    /// The second copy arrives out of order, as one held up in a forwarding server would.
+    fn send_maybe_twice(&mut self, message: impl Fn(Peer) -> server::Input, time: &mut Timeline) {
+        if let Some(peer) = self.send(&message, time)
+            && time.mishap("duplicated and late message", 30)
+        {
+            let lateness = time.pick(&[50, 4000, 30_000]);
+            time.within(lateness, Happening::Server(message(peer)));
+        }
+    }
+
+    fn send(
+        &mut self,
+        message: impl Fn(Peer) -> server::Input,
+        time: &mut Timeline,
+    ) -> Option<Peer> {
+        let cut_off = self.is_cut_off(time);
+        let agent = self.agent.as_mut().filter(|_| !cut_off)?;
+        let peer = Peer { host: self.id, name: self.name.clone(), session: agent.session? };
+        time.in_order(&mut agent.last_message, Happening::Server(message(peer.clone())));
+        Some(peer)
+    }
+}
+
+impl Agent {
+    fn has(&self, session: u64) -> bool {
+        self.session == Some(session)
+    }
+
+    fn own(&self, host: usize, input: OwnInput) -> Happening {
+        Happening::Host(host, Input::Own { life: self.life, input })
+    }
+
+    fn tell(&mut self, host: usize, event: RunEvent, time: &mut Timeline) {
+        let happening = self.own(host, OwnInput::Run(event));
+        time.in_order(&mut self.last_run_event, happening);
+    }
+}
+
+fn describe(run: RunId) -> String {
+    format!("attempt {} task {} run {}", run.attempt.seq, run.task, run.run)
+}

@@ -1,0 +1,80 @@
+//! Users: each sends a command with an idempotency key, and repeats it until it has an answer.
+
+use std::collections::BTreeMap;
+
+use orch_core::{Actor, Command, Outcome, Refusal, RefusalKind, Request};
+
+use super::{
+    Checked, ensure, server,
+    store::Store,
+    timeline::{Happening, Timeline},
+};
+
+const RETRY_AFTER_MS: u64 = 1000;
+
+pub(super) enum Input {
+    Retry(usize),
+    Reply(usize, Result<Outcome, Refusal>),
+}
+
+#[derive(Default)]
+pub(super) struct Clients {
+    /// Each with all the answers that it got.
+    calls: Vec<(Request, Vec<Result<Outcome, Refusal>>)>,
+}
+
+impl Clients {
+    pub(super) fn send(&mut self, command: Command, time: &mut Timeline) {
+        let id = self.calls.len();
+        let request = Request { actor: Actor::user("sim"), key: Some(id.to_string()), command };
+        self.calls.push((request, Vec::new()));
+        self.handle(Input::Retry(id), time);
+    }
+
+    pub(super) fn handle(&mut self, input: Input, time: &mut Timeline) {
+        match input {
+            Input::Reply(id, result) => self.calls[id].1.push(result),
+            Input::Retry(id) if self.calls[id].1.is_empty() => {
+                let copy =
+                    || Happening::Server(server::Input::Request(id, self.calls[id].0.clone()));
+                time.soon(copy());
+                if time.mishap("duplicated command", 60) {
+                    time.within(3000, copy());
+                }
+                time.after(RETRY_AFTER_MS, Happening::Client(Input::Retry(id)));
+            }
+            Input::Retry(_answered) => {}
+        }
+    }
+
+    pub(super) fn all_answered(&self) -> bool {
+        self.calls.iter().all(|(_, answers)| !answers.is_empty())
+    }
+
+    /// Every acknowledged command is in the log where it was said to be, and none is there twice.
+    pub(super) fn check_acknowledged(&self, store: &Store) -> Checked {
+        let mut logged = BTreeMap::new();
+        for (seq, event) in (0..).zip(store.events()) {
+            if let Some(first) = event.request.and_then(|stamp| logged.insert(stamp.key, seq)) {
+                return Err(format!("one command took effect twice, as events {first} and {seq}"));
+            }
+        }
+        for (id, (request, answers)) in self.calls.iter().enumerate() {
+            let logged = request.stamp().and_then(|stamp| logged.get(&stamp.key));
+            for answer in answers {
+                match answer {
+                    Ok(Outcome { seq: Some(seq) }) => ensure(logged == Some(seq), || {
+                        format!(
+                            "command {id} was acknowledged as event {seq}, which is not its own"
+                        )
+                    })?,
+                    Err(refusal) if refusal.kind == RefusalKind::Invalid => {
+                        return Err(format!("command {id} was taken to be invalid: {refusal}"));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+}

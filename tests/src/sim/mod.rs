@@ -1,0 +1,156 @@
+//! Runs the real leader, fold and agent reconciler in one process, on a fake clock, under faults.
+//!
+//! A run has a storm, in which `workload` sends commands and `faults` break things, and then a
+//! calm, in which the cluster must converge and fall silent. Safety is checked all along. A seed
+//! decides everything, so it reproduces a run.
+//!
+//! To extend it, add a row to `faults::FAULTS` or a choice to `workload`, and say in
+//! `convergence` what must then be true in the end.
+
+mod agent;
+mod clients;
+mod convergence;
+mod faults;
+mod machine;
+mod server;
+mod store;
+mod timeline;
+mod workload;
+
+use std::{
+    collections::BTreeMap,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
+
+use orch_core::{Hash, Millis};
+use timeline::{Happening, Timeline};
+
+const STORM: Millis = Millis::seconds(60);
+/// Longer than any message can be late.
+const AFTERMATH: Millis = Millis::seconds(30);
+/// Longer than the longest back-off before a replacement.
+const CONVERGES_WITHIN: Millis = Millis::seconds(600);
+const LOOK_EVERY: Millis = Millis::seconds(5);
+/// Longer than any timeout, and than the scheduler's longest pause.
+const QUIET_FOR: Millis = Millis::seconds(70);
+/// More than this at one instant is a livelock.
+const MAX_HAPPENINGS_AT_ONCE: u32 = 10_000;
+
+pub struct Run {
+    /// The final state's digest, or what went wrong.
+    pub result: Result<Hash, String>,
+    /// How often each fault, kind of event and end of an attempt occurred.
+    pub counts: BTreeMap<&'static str, u64>,
+    /// Empty unless asked for.
+    pub transcript: Vec<String>,
+}
+
+pub fn simulate(seed: u64, with_transcript: bool) -> Run {
+    let mut world = World::new(Timeline::new(seed, with_transcript));
+    let result = catch_unwind(AssertUnwindSafe(|| world.run())).unwrap_or_else(|panic| {
+        let literal = || panic.downcast_ref::<&str>().map(|text| text.to_string());
+        let text = panic.downcast_ref::<String>().cloned().or_else(literal);
+        Err(format!("panicked: {}", text.unwrap_or_default()))
+    });
+    let (counts, transcript) = world.time.into_records();
+    Run { result, counts, transcript }
+}
+
+/// Runs seeds from 0 to `seeds`, and adds up their counts. Stops at the first that fails.
+pub fn simulate_many(seeds: u64) -> Result<BTreeMap<&'static str, u64>, String> {
+    let mut counts = BTreeMap::new();
+    for seed in 0..seeds {
+        let run = simulate(seed, false);
+        run.result.map_err(|problem| {
+            format!(
+                "seed {seed}: {problem}\n\
+                 for its transcript: cargo run -p orch-tests --bin simulate -- --seed {seed}"
+            )
+        })?;
+        run.counts.into_iter().for_each(|(what, count)| *counts.entry(what).or_default() += count);
+    }
+    Ok(counts)
+}
+
+/// A broken promise, in words.
+type Checked<T = ()> = Result<T, String>;
+
+fn ensure(holds: bool, problem: impl FnOnce() -> String) -> Checked {
+    if holds { Ok(()) } else { Err(problem()) }
+}
+
+struct World {
+    time: Timeline,
+    server: server::Server,
+    hosts: Vec<agent::Host>,
+    clients: clients::Clients,
+    faults: faults::Mix,
+}
+
+impl World {
+    fn new(mut time: Timeline) -> World {
+        let server = server::Server::new(&mut time);
+        let hosts = (0..time.rng.usize(1..=5)).map(|id| agent::Host::new(id, &mut time)).collect();
+        let faults = faults::Mix::new(&mut time);
+        time.within(500, Happening::Work);
+        time.within(5000, Happening::Fault);
+        World { time, server, hosts, clients: clients::Clients::default(), faults }
+    }
+
+    fn run(&mut self) -> Checked<Hash> {
+        self.run_for(STORM)?;
+        self.time.end_storm();
+        self.run_for(AFTERMATH)?;
+        let deadline = self.time.now() + CONVERGES_WITHIN;
+        loop {
+            let before = self.server.store.state().next_seq();
+            self.run_for(LOOK_EVERY)?;
+            let still = self.server.store.state().next_seq() == before;
+            match convergence::check(self) {
+                Ok(()) if still => break,
+                _ if self.time.now() < deadline => {}
+                Ok(()) => return Err("events never stop".into()),
+                Err(problem) => return Err(format!("never converged: {problem}")),
+            }
+        }
+        let settled = self.server.store.state().next_seq();
+        self.run_for(QUIET_FOR)?;
+        let store = &self.server.store;
+        ensure(store.state().next_seq() == settled, || {
+            format!("event {settled} was appended after convergence")
+        })?;
+        convergence::check(self)?;
+        self.clients.check_acknowledged(store)?;
+        store.check_replay()?;
+        Ok(store.state().digest())
+    }
+
+    fn run_for(&mut self, duration: Millis) -> Checked {
+        let until = self.time.now() + duration;
+        let (mut instant, mut at_once) = (self.time.now(), 0);
+        while let Some(happening) = self.time.next_before(until) {
+            at_once = if self.time.now() == instant { at_once + 1 } else { 0 };
+            instant = self.time.now();
+            ensure(at_once < MAX_HAPPENINGS_AT_ONCE, || "time stands still".into())?;
+            self.happen(happening)?;
+        }
+        Ok(())
+    }
+
+    fn happen(&mut self, happening: Happening) -> Checked {
+        let time = &mut self.time;
+        match happening {
+            Happening::Server(input) => return self.server.handle(input, time),
+            Happening::Host(id, input) => return self.hosts[id].handle(input, time),
+            Happening::Client(input) => self.clients.handle(input, time),
+            Happening::Work if time.is_stormy() => {
+                self.clients.send(workload::command(self.server.store.state(), time), time);
+                let pause = time.pick(&[2, 50, 3000, 6000]);
+                time.within(pause, Happening::Work);
+            }
+            Happening::Fault if time.is_stormy() => return faults::strike(self),
+            Happening::Work | Happening::Fault => {}
+        }
+        Ok(())
+    }
+}

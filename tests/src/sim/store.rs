@@ -1,0 +1,91 @@
+//! The log, as stored bytes, and the committed state that a follower would fold from it.
+
+use orch_core::{Event, Fact, State, Timestamp, invariants, limits::MAX_RECORD_BYTES};
+use orch_projections::Batch;
+
+use super::{Checked, ensure, timeline::Timeline};
+
+#[derive(Default)]
+pub(super) struct Store {
+    records: Vec<(Timestamp, Vec<u8>)>,
+    events: Vec<Event>,
+    state: State,
+    /// With the number of records that it covers.
+    snapshot: Option<(usize, Vec<u8>)>,
+}
+
+impl Store {
+    pub(super) fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub(super) fn events(&self) -> &[Event] {
+        &self.events
+    }
+
+    pub(super) fn append(&mut self, batch: &Batch, time: &mut Timeline) -> Checked {
+        ensure(batch.time >= self.state.time(), || "a record goes back in time".into())?;
+        let bytes = rmp_serde::to_vec_named(&batch.events).map_err(text)?;
+        ensure(bytes.len() <= MAX_RECORD_BYTES, || "a record is too large".into())?;
+        self.records.push((batch.time, bytes));
+        for event in &batch.events {
+            time.count(event.fact.kind());
+            if let Fact::JobStateUpdated(updated) = &event.fact {
+                time.count(updated.status.state.as_str());
+            }
+            time.note(|| format!("#{} {}", self.events.len(), describe(event)));
+            self.events.push(event.clone());
+        }
+        self.state = batch.state.clone();
+        // Each record is as likely as any other to have the last snapshot.
+        if time.rng.usize(..self.records.len()) == 0 {
+            let bytes = rmp_serde::to_vec_named(&self.state).map_err(text)?;
+            self.snapshot = Some((self.records.len(), bytes));
+        }
+        Ok(())
+    }
+
+    /// The state as a restarted server finds it.
+    pub(super) fn recover(&self) -> Checked<State> {
+        match &self.snapshot {
+            Some((covered, bytes)) => {
+                self.fold(rmp_serde::from_slice(bytes).map_err(text)?, *covered)
+            }
+            None => self.fold(State::default(), 0),
+        }
+    }
+
+    fn fold(&self, mut state: State, from_record: usize) -> Checked<State> {
+        for (time, bytes) in &self.records[from_record..] {
+            for event in rmp_serde::from_slice::<Vec<Event>>(bytes).map_err(text)? {
+                state.apply(*time, &event).map_err(text)?;
+            }
+        }
+        Ok(state)
+    }
+
+    pub(super) fn check_replay(&self) -> Checked {
+        let replayed = self.fold(State::default(), 0)?;
+        for (how, state) in [("replay from 0", replayed), ("snapshot plus suffix", self.recover()?)]
+        {
+            let same = state == self.state && state.digest() == self.state.digest();
+            ensure(same, || format!("{how} differs from the live state"))?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn check_invariants(state: &State) -> Checked {
+    let broken = invariants::check(state);
+    ensure(broken.is_empty(), || {
+        format!("before event {}: {}", state.next_seq(), broken.join("; "))
+    })
+}
+
+fn describe(event: &Event) -> String {
+    serde_json::to_string(&event.fact).unwrap_or_else(text)
+}
+
+fn text(error: impl ToString) -> String {
+    error.to_string()
+}

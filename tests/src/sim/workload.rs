@@ -1,0 +1,87 @@
+//! What users ask for. There are few names, ports and cores, so that commands and jobs collide.
+
+use std::sync::Arc;
+
+use orch_core::{
+    Command, JobKey, Millis, Name, Resources, State,
+    spec::{GroupSpec, JobKind, JobSpec, Port, RestartPolicy, TaskSpec},
+};
+
+use super::timeline::Timeline;
+
+/// The last is also a dynamic port.
+pub(super) const STATIC_PORTS: [u16; 3] = [80, 443, 20_000];
+/// The one command that cannot be started.
+pub(super) const MISSING_PROGRAM: &str = "missing";
+/// The one that runs to an end by itself.
+pub(super) const BATCH_PROGRAM: &str = "work";
+
+pub(super) fn name(text: &str) -> Name {
+    Name::new(text).expect("the simulator's names are valid")
+}
+
+pub(super) fn command(state: &State, time: &mut Timeline) -> Command {
+    let job =
+        JobKey { namespace: Name::DEFAULT, name: name(time.pick(&["p", "q", "r", "s", "t"])) };
+    let current = state.job(&job).map(|job| JobSpec::clone(job.spec()));
+    let spec = match (time.rng.u32(..10), current) {
+        (0 | 1, Some(_)) => return Command::StopJob { job, purge: time.rng.bool() },
+        (0, None) => return Command::PurgeRetiredJob { job },
+        (2, Some(unchanged)) => unchanged,
+        (3..=7, Some(current)) => updated(current, time),
+        _ => {
+            let kind =
+                time.pick(&[JobKind::Service, JobKind::Batch, JobKind::Batch, JobKind::System]);
+            let names = &["main", "side"][..time.pick(&[1, 1, 2])];
+            let groups = names.iter().map(|text| (name(text), group(kind, time))).collect();
+            JobSpec { namespace: job.namespace, name: job.name, kind, groups }
+        }
+    };
+    Command::SubmitJob { spec: Arc::new(spec), again: time.rng.bool() }
+}
+
+fn updated(mut spec: JobSpec, time: &mut Timeline) -> JobSpec {
+    let (kind, which) = (spec.kind, name(time.pick(&["main", "side"])));
+    match (time.rng.u32(..4), spec.groups.get_mut(&which)) {
+        (0 | 1, Some(group)) => group.count = count(kind, time),
+        (2, Some(_)) if &*which == "side" => drop(spec.groups.remove(&which)),
+        _ => drop(spec.groups.insert(which, group(kind, time))),
+    }
+    spec
+}
+
+fn count(kind: JobKind, time: &mut Timeline) -> u32 {
+    if kind == JobKind::System { 1 } else { time.pick(&[0, 1, 1, 2, 3, 6]) }
+}
+
+fn group(kind: JobKind, time: &mut Timeline) -> GroupSpec {
+    let names = &["first", "second"][..time.pick(&[1, 1, 2])];
+    let fixed = Port::Static(time.pick(&STATIC_PORTS));
+    let ports =
+        time.pick(&[&[][..], &[], &[Port::Dynamic], &[fixed], &[fixed, Port::Dynamic]]).to_vec();
+    let limited = RestartPolicy { attempts: 1, unlimited: false, ..RestartPolicy::native(kind) };
+    GroupSpec {
+        count: count(kind, time),
+        tasks: names.iter().map(|text| (name(text), task(kind, time))).collect(),
+        ports: ["http", "admin"].map(name).into_iter().zip(ports).collect(),
+        restart: time.pick(&[RestartPolicy::native(kind), limited]),
+    }
+}
+
+fn task(kind: JobKind, time: &mut Timeline) -> TaskSpec {
+    // A service that cannot start is replaced for ever, so it would never converge.
+    let program = match kind {
+        JobKind::Batch if time.rng.u32(..15) == 0 => MISSING_PROGRAM,
+        JobKind::Batch => BATCH_PROGRAM,
+        JobKind::Service | JobKind::System => "serve",
+    };
+    TaskSpec {
+        resources: Resources {
+            cpu_millis: time.pick(&[100, 250, 500, 1000]),
+            memory_bytes: time.pick(&[64, 256, 1024]) << 20,
+            disk_bytes: time.pick(&[0, 0, 1 << 30]),
+        },
+        kill_timeout_ms: Millis(time.pick(&[10, 5000])),
+        ..TaskSpec::native(vec![program.into()])
+    }
+}

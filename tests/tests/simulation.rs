@@ -1,0 +1,28 @@
+//! Each run checks safety at every step and convergence at its end, and that both replay from 0 and
+//! a snapshot plus its suffix give the live state.
+
+use orch_core::{Fact, InstanceState};
+use orch_tests::sim::{simulate, simulate_many};
+
+const SEEDS: u64 = 200;
+
+#[test]
+fn the_cluster_stays_safe_converges_and_replays_under_faults() {
+    let counts = simulate_many(SEEDS).unwrap_or_else(|problem| panic!("{problem}"));
+    // An attempt is pending until its first update, and these runs forget no idempotency key.
+    let unreached = ["pending", "requests_forgotten"];
+    let words = Fact::KINDS.iter().chain(InstanceState::WORDS);
+    let missed: Vec<_> =
+        words.filter(|word| !counts.contains_key(*word) && !unreached.contains(word)).collect();
+    assert!(missed.is_empty(), "no run reached {missed:?}");
+}
+
+#[test]
+fn a_seed_reproduces_its_run() {
+    for seed in 0..5 {
+        let (first, second) = (simulate(seed, true), simulate(seed, true));
+        assert_eq!(first.transcript, second.transcript);
+        assert_eq!(first.result.unwrap(), second.result.unwrap());
+    }
+    assert_ne!(simulate(0, false).result, simulate(1, false).result);
+}

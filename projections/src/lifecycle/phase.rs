@@ -48,7 +48,7 @@ fn has_started(job: &Job, has_demand: bool) -> bool {
     let more_is_coming = count(InstanceState::Pending) > 0
         || job.offer.is_some()
         || (has_demand && job.blocked.is_empty());
-    count(InstanceState::Running) > 0 && !more_is_coming
+    (count(InstanceState::Running) > 0 && !more_is_coming) || job.spec().instances() == 0
 }
 
 fn batch_result(state: &State, job: &Job) -> (JobPhase, Option<String>) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use orch_core::{
-    Millis, Refusal,
+    Millis, Refusal, Timestamp,
     link::{FromAgent, Hello, OutputRead, ToAgent},
     slice::SliceUpdate,
 };
@@ -38,6 +38,7 @@ pub trait Connector: Send + 'static {
 pub(super) enum LinkEvent {
     Opened(Outbox, oneshot::Sender<Hello>),
     Update(SliceUpdate),
+    Lease { sent: Timestamp, duration: Millis },
     ReadOutput { request: u64, read: OutputRead },
     Closed,
 }
@@ -94,7 +95,7 @@ impl Link {
             let message = tokio::select! {
                 // What has arrived is read before silence is judged, as after a pause of the agent.
                 biased;
-                () = hung_up.cancelled() => return "the server's update could not be used".into(),
+                () = hung_up.cancelled() => return "what the server sent was late or unusable".into(),
                 Ok(permit) = heartbeat_due, if !to_server.is_closed() => {
                     permit.send(FromAgent::Heartbeat { sent_ms: facts::now().0 });
                     beat_at = Instant::now() + every;
@@ -111,7 +112,7 @@ impl Link {
                 Some(ToAgent::ReadOutput { request, read }) => {
                     LinkEvent::ReadOutput { request, read }
                 }
-                Some(ToAgent::Lease { duration, .. }) => {
+                Some(ToAgent::Lease { sent_ms, duration }) => {
                     let lease = Duration::from(duration.max(MIN_LEASE));
                     (every, patience) = (lease / HEARTBEATS_PER_LEASE, lease / 2);
                     beat_at = beat_at.min(heard_at + every);
@@ -119,7 +120,7 @@ impl Link {
                     if self.last_problem.take().is_some() {
                         tracing::info!("connected to a server");
                     }
-                    continue;
+                    LinkEvent::Lease { sent: Timestamp(sent_ms), duration }
                 }
             };
             let _ = self.events.send(event).await;

@@ -56,6 +56,12 @@ pub enum AgentError {
     Folder { dir: PathBuf, cause: io::Error },
     #[error("{} was written by a newer orch: run that version on this host", .0.display())]
     NewerJournal(PathBuf),
+    #[error(
+        "{} belongs to the host {stored}, and as {asked} it would lose that host's tasks: leave \
+         out --name, or give the new host its own --data-dir",
+        dir.display()
+    )]
+    OtherName { dir: PathBuf, stored: Name, asked: Name },
     #[error("cannot inspect this machine: {0}")]
     Inspect(io::Error),
     #[error(
@@ -115,6 +121,7 @@ impl Agent {
         let unusable = AgentError::folder(&config.dir);
         let dir = std::path::absolute(&config.dir).map_err(&unusable)?;
         let journal = Journal::open(&dir)?;
+        crate::identity::remember(&dir, &config.name)?;
         let info = facts::host_info(&config).map_err(AgentError::Inspect)?;
         if info.stored_bytes() > MAX_HOST_INFO_BYTES {
             return Err(AgentError::LabelsTooLarge(info.stored_bytes()));
@@ -205,6 +212,13 @@ impl Agent {
                 Action::Stop(run) => self.machine.processes.stop(run),
                 Action::Ended(attempt) => self.reads.attempt_ended(attempt),
                 Action::Released(attempt) => self.machine.folders.keep(attempt, SystemTime::now()),
+                Action::RenewLease(end) => {
+                    let since_boot = Duration::from_millis(end.0);
+                    if let Err(error) = self.machine.processes.set_lease_end(since_boot) {
+                        tracing::error!("cannot renew the lease, so its tasks will stop: {error}");
+                    }
+                }
+                Action::Reconnect => self.close_session(),
             }
         }
     }
@@ -218,7 +232,7 @@ impl Agent {
         match (event, &self.outbox) {
             (LinkEvent::Opened(outbox, hello), _) => {
                 self.outbox = Some(outbox);
-                let (cursor, attempts) = self.reconciler.session_opened();
+                let (cursor, attempts) = self.reconciler.session_opened(facts::now());
                 let (host, info) = (self.name.clone(), self.info.clone());
                 let _ = hello.send(Hello { host, info, cursor, attempts });
             }
@@ -228,6 +242,9 @@ impl Agent {
                     tracing::error!("{error}");
                     self.close_session();
                 }
+            }
+            (LinkEvent::Lease { sent, duration }, Some(_)) => {
+                self.reconciler.lease_granted(sent, duration, facts::now());
             }
             (LinkEvent::ReadOutput { request, read }, Some(outbox)) => {
                 let kept = self.machine.folders.contains(read.attempt);

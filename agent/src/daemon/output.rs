@@ -4,7 +4,7 @@ use std::{collections::HashMap, io, time::Duration};
 
 use bytes::Bytes;
 use orch_core::{
-    AttemptId, Millis,
+    AttemptId, Millis, Refusal, RefusalKind,
     link::{FromAgent, OutputChunk, OutputRead},
 };
 use tokio::{
@@ -39,7 +39,8 @@ impl Reads {
     ) {
         while self.open.try_join_next().is_some() {}
         if self.open.len() >= MAX_OPEN_READS {
-            let chunk = Err(format!("the host already serves {MAX_OPEN_READS} reads of output"));
+            let busy = format!("the host already serves {MAX_OPEN_READS} reads of output");
+            let chunk = Err(Refusal::new(RefusalKind::Unavailable, busy));
             return drop(to_server.try_send(FromAgent::Output { request, chunk }));
         }
         let end = has_ended.map(|ended| match ended {
@@ -51,11 +52,15 @@ impl Reads {
             let attempt = read.attempt;
             let chunk = match end {
                 Some(end) => await_chunk(read, end, processes).await.map_err(|error| {
-                    format!("cannot read the output of attempt {attempt}: {error}")
+                    let message = format!("cannot read the output of attempt {attempt}: {error}");
+                    Refusal::new(RefusalKind::Storage, message)
                 }),
-                None => Err(format!(
-                    "the host has no output of attempt {attempt}: its folder was cleaned up, or it \
-                     never started"
+                None => Err(Refusal::new(
+                    RefusalKind::NotFound,
+                    format!(
+                        "the host has no output of attempt {attempt}: its folder was cleaned up, \
+                         or it never started"
+                    ),
                 )),
             };
             let _ = to_server.send(FromAgent::Output { request, chunk }).await;

@@ -13,6 +13,7 @@ mod procfs;
 mod run_file;
 mod spawn;
 mod supervisor;
+mod tripwire;
 mod watch;
 
 use std::{
@@ -184,9 +185,13 @@ impl Processes {
 
     /// Lets all leased runs go on for `remaining` from now.
     pub fn renew_lease(&self, remaining: Duration) -> io::Result<()> {
+        self.set_lease_end(lease::now().saturating_add(remaining))
+    }
+
+    /// The same until a time since boot, which a pause of the caller cannot move.
+    pub(crate) fn set_lease_end(&self, end: Duration) -> io::Result<()> {
         let path = self.0.folders.lease();
         let previous_end = lease::end(&path, &self.0.boot);
-        let end = lease::now().saturating_add(remaining);
         lease::set_end(&path, &self.0.boot, end)?;
         // Supervisors sleep until the end that they last read.
         if previous_end.is_some_and(|previous| end < previous) {

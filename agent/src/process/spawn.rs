@@ -25,6 +25,7 @@ use super::{Launch, RunEnd, cgroup::Entrance};
 
 /// For a task whose environment has no `PATH`.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+const NOT_FOUND: &str = "the file, or the interpreter that it names, was not found";
 const MAX_PROGRAM_CHARS_IN_MESSAGE: usize = 200;
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
 
@@ -166,8 +167,9 @@ impl<'a> Program<'a> {
         let name: String = self.name.chars().take(MAX_PROGRAM_CHARS_IN_MESSAGE).collect();
         let (code, cause) = match errno {
             _ if stage == Stage::Prepare as i32 => (126, format!("cannot make a process: {errno}")),
+            Errno::NOENT if self.name.starts_with('/') => (127, NOT_FOUND.to_owned()),
             Errno::NOENT if self.name.contains('/') => {
-                (127, "the file, or the interpreter that it names, was not found".to_owned())
+                (127, format!("{NOT_FOUND}; a task starts in its own folder, so give a full path"))
             }
             Errno::NOENT => (127, "not found in the task's PATH".to_owned()),
             Errno::NOEXEC => (126, "not a program for this host, nor a script with #!".to_owned()),

@@ -41,6 +41,7 @@ use super::{
     procfs::{self, BootId, Identity},
     run_file::{self, Begun, Step, frame},
     spawn::{Program, SpawnError},
+    tripwire::Tripwire,
 };
 
 /// Not SIGTERM, which a supervisor may get along with every other orch process.
@@ -127,6 +128,8 @@ struct Supervisor<'a> {
     /// This and `kill_at` are times since boot.
     lease_end: Option<Duration>,
     kill_at: Option<Duration>,
+    /// Nothing else would hold a leased task's children to the lease if this process were killed.
+    tripwire: Option<Tripwire>,
     /// Once this is known, whatever is left of the tree is killed.
     end: Option<RunEnd>,
 }
@@ -163,6 +166,10 @@ impl<'a> Supervisor<'a> {
             }
         };
         supervisor.main = Some(pid);
+        if let Some(Err(error)) = supervisor.tripwire.as_ref().map(|wire| wire.aim_at(pid)) {
+            supervisor.end = Some(RunEnd::cannot_start(format!("cannot guard the task: {error}")));
+            supervisor.kill_at = Some(lease::now());
+        }
         Ok((supervisor, Step::Started { pid: pid.as_raw_pid() as u32, cgroup_error }))
     }
 
@@ -187,6 +194,7 @@ impl<'a> Supervisor<'a> {
             lease_path: folders.lease(),
             lease_end: None,
             kill_at: None,
+            tripwire: orders.launch.leased.then(Tripwire::new).transpose()?,
             end: None,
         };
         Ok((supervisor, output))

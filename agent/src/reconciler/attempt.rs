@@ -120,6 +120,10 @@ impl Attempt {
         self.claim.progress.tasks.iter().all(|task| matches!(task.phase, Phase::Ended(_)))
     }
 
+    pub(super) fn has_process(&self) -> bool {
+        self.runs.iter().any(|run| run.process != Process::Absent)
+    }
+
     pub(super) fn is_orphan(&self) -> bool {
         self.claim.progress.stop == Some(StopOrder::Orphaned)
     }
@@ -144,6 +148,13 @@ impl Attempt {
     pub(super) fn order_stop(&mut self, order: StopOrder) {
         if self.claim.progress.stop != Some(order) && !self.is_orphan() {
             self.change().stop = Some(order);
+        }
+    }
+
+    /// The lease is about to end. An attempt without a process can wait for the next one.
+    pub(super) fn wind_down(&mut self) {
+        if self.has_process() && !self.is_stopping() {
+            self.decide(lease_ended());
         }
     }
 
@@ -240,10 +251,7 @@ impl Attempt {
                 let message = format!("the supervisor of task {} died", self.task_name(position));
                 self.end_as(ended(InstanceState::Lost, Some(EndReason::SupervisorDied), message))
             }
-            RunEnd::LeaseEnded => {
-                let message = "it was stopped when its host's lease ended".into();
-                self.end_as(ended(InstanceState::Lost, Some(EndReason::HostLost), message))
-            }
+            RunEnd::LeaseEnded => self.end_as(lease_ended()),
         };
         self.change().tasks[position].phase = Phase::Ended(state);
     }
@@ -286,11 +294,13 @@ impl Attempt {
             self.tasks().map(|(_, task, run)| task_status(task, run)).collect();
         let first = |state| tasks.iter().position(|task| task.state == state);
         let plain = |state, exit_code| AttemptStatus { state, exit_code, ..Default::default() };
+        // The work may finish between a verdict and its stop.
+        let finished = !tasks.is_empty() && tasks.iter().all(|task| task.state == Succeeded);
         let status = if let Some(position) = first(Starting) {
             AttemptStatus { message: self.why_waiting(position), ..plain(Starting, None) }
         } else if first(Running).is_some() {
             plain(Running, None)
-        } else if let Some(verdict) = &self.claim.progress.verdict {
+        } else if let Some(verdict) = self.claim.progress.verdict.as_ref().filter(|_| !finished) {
             verdict.clone()
         } else if let Some(position) = first(Stopped) {
             plain(Stopped, tasks[position].exit_code)
@@ -335,6 +345,11 @@ pub(super) fn ended(
 pub(super) fn returned(obstacle: Obstacle) -> AttemptStatus {
     let status = ended(InstanceState::Returned, None, obstacle.to_string());
     AttemptStatus { obstacle: Some(obstacle), ..status }
+}
+
+fn lease_ended() -> AttemptStatus {
+    let message = "it was stopped because its host was cut off (when_cut_off: stop)".into();
+    ended(InstanceState::Lost, Some(EndReason::HostLost), message)
 }
 
 fn host_restarted() -> AttemptStatus {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use orch_core::{
     AttemptId, AttemptStatus, Hash, InstanceState, Millis, Timestamp,
     slice::Placement,
-    spec::{GroupSpec, JobSpec},
+    spec::{GroupSpec, JobSpec, WhenCutOff},
 };
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,10 @@ impl Claim {
 
     pub(super) fn group(&self) -> &GroupSpec {
         &self.spec.groups[&self.progress.placement.group]
+    }
+
+    pub(super) fn is_leased(&self) -> bool {
+        self.group().when_cut_off == WhenCutOff::Stop
     }
 }
 

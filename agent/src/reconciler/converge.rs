@@ -44,6 +44,7 @@ impl Reconciler {
             let mut attempt = Attempt::claimed(assignment, self.settings.boot, now);
             self.room.occupy(&attempt.claim);
             attempt.holds_room = true;
+            self.lease.attempts.extend(attempt.claim.is_leased().then_some(id));
             attempt
         } else {
             self.crowded_out.insert(id);
@@ -86,6 +87,7 @@ impl Reconciler {
         if vacates {
             attempt.holds_room = false;
             self.room.vacate(&attempt.claim);
+            self.lease.attempts.remove(&id);
             self.effects.actions.push(Action::Ended(id));
         }
         vacates
@@ -110,6 +112,8 @@ impl Reconciler {
             Saving::Writing => return,
             // A full disk must not keep a task from being stopped, or its end from being known.
             Saving::Failed => {}
+            Saving::Saved
+                if attempt.claim.is_leased() && !(assigned && self.lease.allows_launch(now)) => {}
             Saving::Saved => {
                 // A first run found unlaunched after a restart may have been handed back.
                 let due: Vec<_> =

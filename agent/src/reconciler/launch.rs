@@ -40,6 +40,6 @@ pub(super) fn launch(id: RunId, claim: &Claim, settings: &Settings, task_dir: &s
         stop_signal: task.stop_signal,
         kill_timeout: task.kill_timeout_ms,
         output: task.output,
-        leased: false,
+        leased: claim.is_leased(),
     }
 }

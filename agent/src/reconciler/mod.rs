@@ -10,6 +10,7 @@ mod bidding;
 mod claim;
 mod converge;
 mod launch;
+mod lease;
 mod room;
 mod saves;
 #[cfg(test)]
@@ -68,6 +69,10 @@ pub enum Action {
     Ended(AttemptId),
     /// The log has the attempt's end, so its folder is needed only for its output.
     Released(AttemptId),
+    /// Leased runs may go on until then.
+    RenewLease(Timestamp),
+    /// Close the session: only a new one can make the slice trustworthy again.
+    Reconnect,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -83,6 +88,7 @@ pub struct Reconciler {
     slice: Slice,
     link: Link,
     attempts: BTreeMap<AttemptId, Attempt>,
+    lease: lease::Lease,
     room: room::Room,
     saves: saves::Saves,
     /// Attempts to look at in the next step, and at later times.
@@ -103,12 +109,14 @@ impl Reconciler {
         let mut room = room::Room::new(settings.capacity, settings.random);
         let mut effects = Effects::default();
         let mut attempts = BTreeMap::new();
+        let mut lease = lease::Lease::default();
         for claim in claims {
             let mut attempt = Attempt::recovered(claim, settings.boot);
             effects.actions.extend(attempt.adopting().map(Action::Adopt));
             if !attempt.has_ended() {
                 room.occupy(&attempt.claim);
                 attempt.holds_room = true;
+                lease.attempts.extend(attempt.claim.is_leased().then(|| attempt.claim.id()));
             }
             attempts.insert(attempt.claim.id(), attempt);
         }
@@ -118,6 +126,7 @@ impl Reconciler {
             link: Link::Down,
             dirty: attempts.keys().copied().collect(),
             attempts,
+            lease,
             room,
             saves: saves::Saves::default(),
             timers: BTreeSet::new(),
@@ -130,8 +139,12 @@ impl Reconciler {
     }
 
     /// A session has opened. Gives its hello's cursor and attempts.
-    pub fn session_opened(&mut self) -> (Option<Cursor>, Vec<(AttemptId, AttemptStatus)>) {
+    pub fn session_opened(
+        &mut self,
+        now: Timestamp,
+    ) -> (Option<Cursor>, Vec<(AttemptId, AttemptStatus)>) {
         self.link = Link::Opened;
+        self.lease.session_opened(now);
         let wanted = self.attempts.iter().filter(|(_, attempt)| !attempt.is_orphan());
         (self.slice.cursor, wanted.map(|(id, attempt)| (*id, attempt.status())).collect())
     }
@@ -202,6 +215,7 @@ impl Reconciler {
             self.dirty.insert(*id);
             self.timers.pop_first();
         }
+        self.keep_lease(now);
         self.converge(now, host);
         if self.link == Link::Current {
             self.answer_invites(now, host);
@@ -218,6 +232,7 @@ impl Reconciler {
         let times = [
             self.timers.first().map(|(at, _)| *at),
             self.saves.next_retry(),
+            self.lease.next_wake(),
             self.answered.front().filter(|_| current).map(|(at, _)| *at),
             watches.then_some(self.next_obstacle_check),
         ];

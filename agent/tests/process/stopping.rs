@@ -18,6 +18,7 @@ pub(crate) fn all() -> Vec<Trial> {
         a_shortened_lease_ends_leased_runs_only,
         a_renewed_lease_outlasts_its_first_end,
         a_leased_process_dies_with_its_supervisor,
+        leased_children_die_with_their_supervisor,
     ];
     let modes: [(&str, Cgroups); 3] = [
         ("cgroup_v2", &[CgroupVersion::V2]),
@@ -89,6 +90,18 @@ fn a_renewed_lease_outlasts_its_first_end() {
     host.start(leased("sleep 3.2"));
     host.processes.renew_lease(HOUR).unwrap();
     assert_eq!(host.ended(), exited(0));
+}
+
+fn leased_children_die_with_their_supervisor() {
+    let mut host = Host::new();
+    host.processes.renew_lease(HOUR).unwrap();
+    let pid = host.start(leased("trap '' TERM HUP IO; sleep 1000 & echo $!; wait"));
+    wait_until("the child runs", || host.stdout().ends_with('\n'));
+    let child = host.stdout().trim().parse().unwrap();
+    host.restart();
+    kill(parent(pid));
+    wait_until("the child is dead", || !is_running(child));
+    assert_eq!(host.adopt_ended(RUN), RunEnd::SupervisorDied);
 }
 
 fn a_leased_process_dies_with_its_supervisor() {

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 
 use orch_core::{
     Name,
-    spec::{GroupSpec, JobKind, JobSpec, Port, RestartPolicy, Signal, TaskSpec},
+    limits::MAX_INSTANCES_PER_JOB,
+    spec::{GroupSpec, JobKind, JobSpec, Port, RestartPolicy, Signal, TaskSpec, WhenCutOff},
 };
 
 use crate::{
     fields::{Fields, Reading, entries},
     problem::{Fault, Faults},
-    scalars::{self, cores, duration, is_word, size, text, whole, whole_or, word},
+    scalars::{self, cores, duration, is_word, size, text, whole_or, word},
     yaml::{Node, Value},
 };
 
@@ -69,9 +70,14 @@ fn job(fields: &mut Fields) -> (JobSpec, bool) {
 fn group(fields: &mut Fields, name: &Name, kind: JobKind) -> GroupSpec {
     let mut group =
         GroupSpec { count: 1, restart: RestartPolicy::native(kind), ..GroupSpec::default() };
-    fields.set("count", &mut group.count, whole);
+    fields.set("count", &mut group.count, |node| {
+        whole_or(node, &format!("a whole number from 0 to {MAX_INSTANCES_PER_JOB}"))
+    });
     group.ports = fields.walk("ports", ports).unwrap_or_default();
     fields.section("restart", |fields| restart(fields, &mut group.restart));
+    fields.set("when_cut_off", &mut group.when_cut_off, |node| {
+        word(node, "choice", WhenCutOff::WORDS)
+    });
 
     let tasks = fields.walk("tasks", |reading, node| {
         reading.named(node, "a map of tasks by name", |reading, _, node| {
@@ -102,7 +108,9 @@ fn task(fields: &mut Fields) -> TaskSpec {
     fields.set("kill_timeout", &mut task.kill_timeout_ms, duration);
     fields.section("output", |fields| {
         fields.set("max_file_size", &mut task.output.max_file_bytes, size);
-        fields.set("max_files", &mut task.output.max_files, whole);
+        fields.set("max_files", &mut task.output.max_files, |node| {
+            whole_or(node, "a whole number from 1 to 1000")
+        });
     });
     for field in ["cpu", "memory", "disk"] {
         fields.refuse(field, "is a resource", &format!("write `resources: {{{field}: ...}}`"));

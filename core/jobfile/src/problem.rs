@@ -10,6 +10,14 @@ const MAX_MESSAGE_CHARS: usize = 400;
 const MAX_QUOTED_CHARS: usize = 60;
 /// How much of a long line is shown on each side of a problem.
 const EXCERPT_CHARS: usize = 60;
+/// What other tools call orch's fields.
+const SYNONYMS: [(&str, &str); 5] = [
+    ("replicas", "count"),
+    ("instances", "count"),
+    ("cmd", "command"),
+    ("environment", "env"),
+    ("type", "kind"),
+];
 
 /// Everything that is wrong with a file, from top to bottom.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -141,6 +149,10 @@ pub(crate) fn closest<'w>(word: &str, words: &[&'w str]) -> Option<&'w str> {
         return None;
     }
     let word = word.to_lowercase();
+    let synonym = SYNONYMS.iter().find(|(other, _)| *other == word).map(|(_, own)| *own);
+    if let Some(own) = words.iter().find(|known| Some(**known) == synonym) {
+        return Some(own);
+    }
     let distance = |known: &str| strsim::osa_distance(&word, &known.to_lowercase());
     let best = words.iter().copied().min_by_key(|known| distance(known))?;
     (distance(best) <= best.len().div_ceil(3)).then_some(best)

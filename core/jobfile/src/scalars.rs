@@ -21,10 +21,6 @@ pub(crate) fn name(node: &Node) -> Result<Name, Fault> {
     Name::new(written(node, "a name")?).map_err(|error| Fault::new(node.at, error))
 }
 
-pub(crate) fn whole(node: &Node) -> Result<u32, Fault> {
-    whole_or(node, &format!("a whole number from 0 to {}", u32::MAX))
-}
-
 pub(crate) fn whole_or<T: TryFrom<u64>>(node: &Node, wanted: &str) -> Result<T, Fault> {
     let number = units::parse_whole(written(node, wanted)?);
     number.and_then(|number| number.try_into().ok()).ok_or_else(|| node.expected(wanted))

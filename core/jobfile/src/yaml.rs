@@ -308,6 +308,11 @@ fn syntax_fault(text: &str, error: &ScanError) -> Fault {
     if let Some(fault) = foreign_syntax(text, at) {
         return fault;
     }
+    if info.contains("tab")
+        && let Some(tab) = indenting_tab(text, at.line)
+    {
+        return Fault::new(tab, "a tab cannot indent YAML").suggest("indent with spaces, not tabs");
+    }
     let line = text.lines().nth(at.line - 1).unwrap_or_default();
     let indent = &line[..line.len() - line.trim_start().len()];
     let fault = Fault::new(at, format!("this is not valid YAML: {info}"));
@@ -324,6 +329,15 @@ fn syntax_fault(text: &str, error: &ScanError) -> Fault {
     } else {
         fault
     }
+}
+
+/// The parser blames a tab on the value before it, which may be some lines up.
+fn indenting_tab(text: &str, from_line: usize) -> Option<Position> {
+    text.lines().zip(1..).skip(from_line - 1).find_map(|(text, line)| {
+        let content = text.trim_start_matches([' ', '\t']);
+        let index = text[..text.len() - content.len()].find('\t')?;
+        (!content.is_empty()).then_some(Position { line, column: index + 1 })
+    })
 }
 
 /// What pasting brings along. The parser takes it for text, and may stumble only a line later.

@@ -41,6 +41,20 @@ pub struct GroupSpec {
     pub ports: BTreeMap<Name, Port>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub restart: RestartPolicy,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub when_cut_off: WhenCutOff,
+}
+
+worded_enum! {
+    /// What becomes of an instance whose host cannot reach a leader.
+    #[derive(Default)]
+    pub enum WhenCutOff {
+        /// It runs on, beside its replacement, until the host is back.
+        #[default]
+        KeepRunning = "keep_running",
+        /// It is stopped before it can be replaced, so at most one copy runs.
+        Stop = "stop",
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -68,6 +68,7 @@ fn is_outdated(job: &Job, attempt: &Attempt) -> bool {
     match (placed, job.spec().groups.get(&attempt.group)) {
         (Some(old), Some(new)) => {
             (&old.tasks, &old.ports, old.restart) != (&new.tasks, &new.ports, new.restart)
+                || old.when_cut_off != new.when_cut_off
         }
         _ => true,
     }

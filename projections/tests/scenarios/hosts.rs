@@ -56,6 +56,15 @@ fn a_returning_host_keeps_what_was_not_replaced() {
 }
 
 #[test]
+fn asking_for_at_most_one_copy_replaces_what_runs_without_a_lease() {
+    let mut cluster = Cluster::of(&[("a", 1)]);
+    cluster.submit("name: web");
+    let before = cluster.attempt("web", 0).id;
+    cluster.submit("name: web, when_cut_off: stop");
+    assert_ne!(cluster.attempt("web", 0).id, before);
+}
+
+#[test]
 fn a_paused_leader_blames_no_host() {
     let mut cluster = Cluster::of(&[("a", 1)]);
     cluster.now = cluster.now + Millis::seconds(600);

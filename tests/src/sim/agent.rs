@@ -218,7 +218,7 @@ impl Host {
             OwnInput::Connect => {
                 let session = *agent.session.insert(time.fresh_id());
                 agent.last_message = time.now();
-                let (cursor, attempts) = agent.reconciler.session_opened();
+                let (cursor, attempts) = agent.reconciler.session_opened(clock);
                 let info =
                     Arc::new(HostInfo { capacity: self.machine.capacity, ..Default::default() });
                 let hello = Hello { host: self.name.clone(), info, cursor, attempts };
@@ -305,7 +305,7 @@ impl Host {
                 Action::Launch(launch) => time.soon(agent.own(self.id, OwnInput::Launch(launch))),
                 Action::Adopt(run) => time.soon(agent.own(self.id, OwnInput::Adopt(run))),
                 Action::Stop(run) => stops.push(run),
-                Action::Ended(_) | Action::Released(_) => {}
+                _ => {}
             }
         }
         stops.into_iter().for_each(|run| self.stop(run, time));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use orch_core::{
     Command, JobKey, Millis, Name, Resources, State,
-    spec::{GroupSpec, JobKind, JobSpec, Port, RestartPolicy, TaskSpec},
+    spec::{GroupSpec, JobKind, JobSpec, Port, RestartPolicy, TaskSpec, WhenCutOff},
 };
 
 use super::timeline::Timeline;
@@ -65,6 +65,7 @@ fn group(kind: JobKind, time: &mut Timeline) -> GroupSpec {
         tasks: names.iter().map(|text| (name(text), task(kind, time))).collect(),
         ports: ["http", "admin"].map(name).into_iter().zip(ports).collect(),
         restart: time.pick(&[RestartPolicy::native(kind), limited]),
+        when_cut_off: time.pick(&[WhenCutOff::KeepRunning, WhenCutOff::Stop]),
     }
 }
 

@@ -1,4 +1,5 @@
 mod bidding;
+mod lease;
 mod recovery;
 mod running;
 
@@ -53,6 +54,8 @@ struct Bench {
     stops: Vec<RunId>,
     adoptions: Vec<RunId>,
     reports: Vec<Report>,
+    lease_ends: Vec<Timestamp>,
+    reconnects: u32,
 }
 
 fn name(text: &str) -> Name {
@@ -124,6 +127,8 @@ impl Bench {
             stops: Vec::new(),
             adoptions: Vec::new(),
             reports: Vec::new(),
+            lease_ends: Vec::new(),
+            reconnects: 0,
         };
         bench.connect(SliceUpdate::default());
         bench
@@ -136,7 +141,7 @@ impl Bench {
     }
 
     fn connect(&mut self, slice: SliceUpdate) {
-        self.reconciler.session_opened();
+        self.reconciler.session_opened(self.now);
         self.update(SliceUpdate { reset: true, ..slice });
     }
 
@@ -192,6 +197,8 @@ impl Bench {
                     Action::Launch(launch) => self.launches.push(launch),
                     Action::Adopt(run) => self.adoptions.push(run),
                     Action::Stop(run) => self.stops.push(run),
+                    Action::RenewLease(end) => self.lease_ends.push(end),
+                    Action::Reconnect => self.reconnects += 1,
                     Action::Ended(_) | Action::Released(_) => {}
                 }
             }

@@ -41,7 +41,7 @@ fn a_stop_order_survives_a_restart() {
     bench.exited(run(1, 0, 0), 143);
     bench.wait(60_000);
     assert_eq!(bench.launched(), []);
-    assert_eq!(bench.reconciler.session_opened().1[0].1.state, Stopped);
+    assert_eq!(bench.reconciler.session_opened(bench.now).1[0].1.state, Stopped);
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn new_work_waits_for_the_port_or_capacity_of_an_orphan() {
         let old_runs = bench.launched();
         bench.connect(assignment_of(2, spec));
         assert_eq!((&bench.stops, &bench.launched()), (&old_runs, &old_runs));
-        assert_eq!(bench.reconciler.session_opened().1, []);
+        assert_eq!(bench.reconciler.session_opened(bench.now).1, []);
         bench.update(SliceUpdate::default());
         bench.host.busy_ports.clear();
         old_runs.iter().for_each(|run| bench.exited(*run, 143));

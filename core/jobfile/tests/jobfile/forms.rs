@@ -37,6 +37,13 @@ fn every_form_gives_the_same_job() {
 }
 
 #[test]
+fn a_group_keeps_running_when_cut_off_unless_it_says_stop() {
+    let with = |choice| job(format!("name: web\ncommand: [true]\nwhen_cut_off: {choice}"));
+    assert_eq!(with("keep_running").hash(), with("null").hash());
+    assert_eq!(with("stop").groups["web"].when_cut_off, orch_core::spec::WhenCutOff::Stop);
+}
+
+#[test]
 fn it_does_not_matter_how_an_editor_saved_the_file() {
     let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| -> Vec<u8> {
         text.encode_utf16().flat_map(bytes).collect()

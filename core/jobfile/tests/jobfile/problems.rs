@@ -33,7 +33,7 @@ groups:
 ";
     let expected = [
         "2:7: unknown kind `servce`; did you mean `service`?",
-        "5:12: expected a whole number from 0 to 4294967295, found `-1`",
+        "5:12: expected a whole number from 0 to 1000000, found `-1`",
         "8:26: ${port.http} names a port that the group does not have; add `ports: {http: dynamic}`",
         "9:29: `64` needs a unit; write `64MiB` or `64B`",
         "9:38: cpu is in cores, from 0.001 to 1000000",
@@ -48,6 +48,11 @@ fn one_slip_is_one_problem() {
         ("nmae: web\ncommand: a", "1:1: unknown field `nmae`; did you mean `name`?"),
         ("name: web\nComand: a", "2:1: unknown field `Comand`; did you mean `command`?"),
         ("name: a\ngroup: {b: {command: c}}", "2:1: unknown field `group`; did you mean `groups`?"),
+        (
+            "name: a\ncommand: b\nreplicas: 2",
+            "3:1: unknown field `replicas`; did you mean `count`?",
+        ),
+        ("name: a\n\tcommand: b", "2:1: a tab cannot indent YAML; indent with spaces, not tabs"),
         ("command: a", "1:1: a job needs a name; add a line such as `name: web`"),
         ("name: ''\ncommand: a", "1:7: a name cannot be empty"),
         ("name: a\ncommand:", "2:1: a task needs a command, starting with the program to run"),
@@ -64,7 +69,7 @@ fn one_slip_is_one_problem() {
 fn bad_values_name_their_cause() {
     assert_problem(
         "count:\nkind: batch",
-        "3:1: expected a whole number from 0 to 4294967295, found n",
+        "3:1: expected a whole number from 0 to 1000000, found n",
     );
     assert_problem("count: 2.5", "3:8: expected a whole number");
     assert_problem("count: 1000001", "3:8: there can be at most 1000000 instances");

@@ -53,7 +53,7 @@ prop_compose! {
             delay_ms: Millis(delay),
             max_delay_ms: Millis(delay + more),
         };
-        GroupSpec { count, tasks, ports: [(Name::DEFAULT, port)].into(), restart }
+        GroupSpec { count, tasks, ports: [(Name::DEFAULT, port)].into(), restart, ..GroupSpec::default() }
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod daemon;
 mod facts;
+mod identity;
 mod journal;
 #[doc(hidden)]
 pub mod process;
@@ -13,4 +14,5 @@ pub mod reconciler;
 
 pub use daemon::{Agent, AgentConfig, AgentError, Connector, Session};
 pub use facts::host_name;
+pub use identity::name_for;
 pub use process::run_helper_if_asked;

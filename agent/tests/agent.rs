@@ -70,7 +70,9 @@ async fn a_read_waits_for_an_attempt_to_come(dir: &Path) {
     server.send(read(ATTEMPT, 3)).await;
     assert!(server.chunk().await.unwrap().ended);
     server.send(read(AttemptId { seq: 1, ..ATTEMPT }, 0)).await;
-    assert!(server.chunk().await.unwrap_err().contains("cleaned up"));
+    let refusal = server.chunk().await.unwrap_err();
+    assert_eq!(refusal.kind, orch_core::RefusalKind::NotFound);
+    assert!(refusal.message.contains("cleaned up"));
     agent.stop().await;
 }
 
@@ -188,7 +190,7 @@ impl Server {
         .await
     }
 
-    async fn chunk(&mut self) -> Result<OutputChunk, String> {
+    async fn chunk(&mut self) -> Result<OutputChunk, orch_core::Refusal> {
         self.until(|message| match message {
             FromAgent::Output { chunk, .. } => Some(chunk),
             _ => None,

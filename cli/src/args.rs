@@ -43,6 +43,7 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     Up(up::Up),
     Server(server::Server),
+    Keygen(keygen::Keygen),
     Run(run::Run),
     Validate(validate::Validate),
     Status(status::Status),
@@ -75,7 +76,20 @@ impl Globals {
         std::path::absolute(&chosen).with_context(|| format!("cannot find {}", chosen.display()))
     }
 
+    /// Whether the server to use is the data folder's.
+    pub(crate) fn is_local(&self) -> bool {
+        true
+    }
+
+    /// Gives a server that is just starting the time to listen.
     pub(crate) fn client(&self) -> Result<Client> {
+        if self.is_local() {
+            crate::starting::await_server(&self.data_dir()?);
+        }
+        self.client_now()
+    }
+
+    pub(crate) fn client_now(&self) -> Result<Client> {
         self.data_dir().map(Client::local)
     }
 

@@ -54,6 +54,11 @@ impl History {
 
     /// From the record with the number `first`.
     pub(crate) fn of_folder(log: RocksLog, first: u64) -> Self {
+        if let Some(seq) = log.cut_short() {
+            crate::terminal::warn(format!(
+                "the last acknowledged record, from seq {seq}, was cut short and is left out"
+            ));
+        }
         History { events: log.last().next_seq, source: Source::Folder { log, next: first } }
     }
 

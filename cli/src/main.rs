@@ -7,7 +7,9 @@ mod exit;
 mod follow;
 mod history;
 mod job_files;
+mod namesake;
 mod position;
+mod starting;
 mod terminal;
 
 use std::process::ExitCode;
@@ -33,6 +35,7 @@ fn dispatch(command: Command, globals: &Globals) -> Result<Exit> {
     match command {
         Command::Up(up) => daemon::run(|shutdown| up.run(globals, shutdown)),
         Command::Server(server) => daemon::run(|shutdown| server.run(globals, shutdown)),
+        Command::Keygen(keygen) => keygen.run(globals),
         Command::Run(run) => on_this_thread(run.run(globals)),
         Command::Validate(validate) => validate.run(globals),
         Command::Status(status) => on_this_thread(status.run(globals)),

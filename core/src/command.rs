@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, AttemptId, AttemptStatus, Hash, HostInfo, JobKey, Name, Obstacle, RequestStamp, Seq,
-    event::stored_bytes, spec::JobSpec, status::worded_enum,
+    Actor, AttemptId, AttemptStatus, FormatVersion, Hash, HostInfo, JobKey, Millis, Name, Obstacle,
+    RequestStamp, Seq, event::stored_bytes, spec::JobSpec, state::Grant, status::worded_enum,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +33,23 @@ pub enum Command {
     PurgeRetiredJob {
         job: JobKey,
     },
+    /// Each server of a cluster sends this when it starts, and every minute after.
+    JoinServer {
+        server: Name,
+        understands: FormatVersion,
+    },
+    CreateToken(NewToken),
+    RevokeToken {
+        token: Name,
+    },
+    /// Registers a host's own credential. Repeating it changes nothing.
+    AdmitHost {
+        host: Name,
+        secret_hash: Hash,
+    },
+    RevokeHost {
+        host: Name,
+    },
     JoinHost {
         host: Name,
         info: Arc<HostInfo>,
@@ -43,6 +60,26 @@ pub enum Command {
         host: Name,
         report: Report,
     },
+}
+
+/// A token whose secret its holder has made.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewToken {
+    pub name: Option<Name>,
+    pub secret_hash: Hash,
+    pub grant: Grant,
+    pub ttl_ms: Option<Millis>,
+}
+
+impl NewToken {
+    /// The one given, or one such as `deploy-3fa1c2d0`.
+    pub fn name(&self) -> Name {
+        self.name.clone().unwrap_or_else(|| {
+            Name::new(&format!("{}-{:.8}", self.grant.role, self.secret_hash))
+                .expect("it is short and plain")
+        })
+    }
 }
 
 /// What an agent tells the leader. One that is late or repeated changes nothing.
@@ -96,7 +133,7 @@ worded_enum! {
         Forbidden = "forbidden",
         /// The request may succeed later or elsewhere; a retry with the same key is safe.
         Unavailable = "unavailable",
-        /// The log cannot be written or read, as on a full disk.
+        /// The log or a task's output cannot be written or read, as on a full disk.
         Storage = "storage",
     }
 }
@@ -104,6 +141,12 @@ worded_enum! {
 impl Refusal {
     pub fn new(kind: RefusalKind, message: impl Into<String>) -> Self {
         Refusal { kind, message: message.into() }
+    }
+
+    pub fn host_name_taken(host: &Name, owner: &str) -> Self {
+        let fix = "choose another with --name, or free this one with `orch token revoke --host`";
+        let message = format!("the host name {host} belongs to {owner}; {fix}");
+        Refusal::new(RefusalKind::Conflict, message)
     }
 
     pub fn no_such_job(job: &JobKey) -> Self {

@@ -28,7 +28,7 @@ pub enum FromAgent {
     /// The answer to [`ToAgent::ReadOutput`].
     Output {
         request: u64,
-        chunk: Result<OutputChunk, String>,
+        chunk: Result<OutputChunk, Refusal>,
     },
 }
 

@@ -9,7 +9,7 @@ use crate::{
     args::{Globals, JobArg},
     exit::{self, Exit},
     follow::{Format, JobWatch, OutputFollower, TaskFilter, print_output},
-    terminal,
+    namesake, terminal,
 };
 
 const EXAMPLES: &str = "\
@@ -19,7 +19,7 @@ Examples:
   orch logs web --index 2 --stream stderr  One instance's errors
 
 A task's stdout goes to standard output and its stderr to standard error. In a job of several
-tasks, each line starts with group/index/task.";
+tasks, each line starts with job/group/index, and /task if the group has several.";
 
 /// Show the output of a job's tasks
 #[derive(Debug, Args)]
@@ -37,14 +37,15 @@ pub(crate) struct Logs {
 impl Logs {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
         let client = globals.client()?;
-        let job = client.job(&self.job.key()).await?;
+        let key = self.job.key();
+        let mut watch = JobWatch::new(&client, &key);
+        let job = namesake::or_hint(&client, &key, watch.read()).await?;
         check_filter(&self.filter, &job)?;
         let complete = if self.follow && !job.summary.phase.is_finished() {
-            follow(&client, job, self.filter, globals).await?
+            follow(&client, watch, job, self.filter, globals).await?
         } else {
-            if job.instances.iter().all(|instance| instance.attempt.is_none()) {
+            if job.instances.is_empty() {
                 let why = job.summary.message.as_ref().map(|why| format!(": {why}"));
-                let key = job.summary.key();
                 terminal::note(format!(
                     "No task of {key} has started{}",
                     why.unwrap_or(".".into())
@@ -58,13 +59,13 @@ impl Logs {
 
 async fn follow(
     client: &Client,
+    mut watch: JobWatch,
     mut job: JobDetail,
     filter: TaskFilter,
     globals: &Globals,
 ) -> Result<bool> {
     exit::on_closed_pipe();
     let key = job.summary.key();
-    let mut watch = JobWatch::new(client, &key);
     let mut output = OutputFollower::new(client, &key, filter);
     loop {
         output.include(&job.instances, format_for(&job, globals)).await?;
@@ -80,7 +81,7 @@ async fn follow(
 fn format_for(job: &JobDetail, globals: &Globals) -> Format {
     match job.instances.as_slice() {
         _ if globals.json => Format::Json,
-        [only] if only.tasks.len() <= 1 => Format::Raw,
+        [only] if job.total == 1 && only.tasks.len() <= 1 => Format::Raw,
         _ => Format::Prefixed,
     }
 }
@@ -88,26 +89,24 @@ fn format_for(job: &JobDetail, globals: &Globals) -> Format {
 /// A filter that can match nothing is a mistake, and silence would hide it.
 fn check_filter(filter: &TaskFilter, job: &JobDetail) -> Result<()> {
     let key = job.summary.key();
-    let groups: BTreeSet<&Name> = job.instances.iter().map(|instance| &instance.group).collect();
-    if groups.is_empty() {
-        return Ok(());
-    }
+    let placed_groups = job.instances.iter().map(|instance| &instance.group);
+    let groups: BTreeSet<&Name> = job.groups.keys().chain(placed_groups).collect();
     if let Some(group) = filter.group.as_ref().filter(|group| !groups.contains(group)) {
         bail!("job {key} has no group {group}; it has {}", listed(groups));
     }
-    let chosen = || job.instances.iter().filter(|instance| filter.takes_instance(instance));
-    if let Some(index) = filter.index.filter(|_| chosen().next().is_none()) {
+    let is_chosen = |name: &Name| filter.group.as_ref().is_none_or(|only| only == name);
+    let wanted = || job.groups.iter().filter(|(name, _)| is_chosen(name)).map(|(_, group)| group);
+    let placed = || job.instances.iter().filter(|instance| filter.takes_instance(instance));
+    if let Some(index) = filter.index
+        && placed().next().is_none()
+        && wanted().all(|group| index >= group.count)
+    {
         bail!("job {key} has no instance {index}; see `orch status {}`", terminal::job_words(&key));
     }
-    // An instance's tasks are known once it is placed.
-    let placed: BTreeSet<&Name> = chosen()
-        .filter(|instance| instance.attempt.is_some())
-        .map(|placed| &placed.group)
-        .collect();
-    let all_known = chosen().all(|instance| placed.contains(&instance.group));
+    let placed_tasks = placed().flat_map(|instance| &instance.tasks).map(|task| &task.name);
     let tasks: BTreeSet<&Name> =
-        chosen().flat_map(|instance| &instance.tasks).map(|task| &task.name).collect();
-    if let Some(task) = filter.task.as_ref().filter(|task| all_known && !tasks.contains(task)) {
+        wanted().flat_map(|group| &group.tasks).chain(placed_tasks).collect();
+    if let Some(task) = filter.task.as_ref().filter(|task| !tasks.contains(task)) {
         bail!("job {key} has no task {task}; it has {}", listed(tasks));
     }
     Ok(())

@@ -15,9 +15,9 @@ Examples:
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Server {
-    /// This machine's name in orch [default: its host name]
+    /// This machine's name in orch [default: its host name; an agent keeps the one it had]
     #[arg(long)]
-    name: Option<Name>,
+    pub(super) name: Option<Name>,
 }
 
 impl Server {

@@ -1,13 +1,17 @@
 use anyhow::Result;
 use clap::Args;
-use orch_client::api::{self, Role, StatusQuery};
+use orch_client::api::{self, DetailQuery, Role, StatusQuery};
 use orch_core::{JobKey, Name};
 
 use crate::{
     args::Globals,
     exit::Exit,
+    namesake,
     position::now,
-    terminal::{self, views},
+    terminal::{
+        self,
+        views::{self, SHOWN_INSTANCES},
+    },
 };
 
 const EXAMPLES: &str = "\
@@ -28,15 +32,25 @@ pub(crate) struct Status {
     /// Add the digest of the live state
     #[arg(long, conflicts_with = "job")]
     digest: bool,
+    /// Skip this many of the job's instances
+    #[arg(long, value_name = "N", requires = "job")]
+    offset: Option<usize>,
+    /// Show this many of the job's instances [default: 100, or all with --json]
+    #[arg(long, value_name = "N", requires = "job")]
+    limit: Option<usize>,
 }
 
 impl Status {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
-        let (client, Status { job, namespace, digest }) = (globals.client()?, self);
+        let (client, Status { job, namespace, digest, offset, limit }) = (globals.client()?, self);
         if let Some(name) = job {
             let namespace = namespace.unwrap_or(Name::DEFAULT);
-            let job = client.job(&JobKey { namespace, name }).await?;
-            globals.print(&job, || views::job(&job, now()))
+            let key = JobKey { namespace: namespace.clone(), name };
+            let offset = offset.unwrap_or(0);
+            let limit = limit.unwrap_or(if globals.json { usize::MAX } else { SHOWN_INSTANCES });
+            let query = DetailQuery { namespace, offset, limit, ..DetailQuery::default() };
+            let job = namesake::or_hint(&client, &key, client.job_part(&key.name, &query)).await?;
+            globals.print(&job, || views::job(&job, offset, now()))
         } else {
             let status = client.status(&StatusQuery { namespace, digest }).await?;
             if let Some(problem) = &status.problem {

@@ -7,6 +7,7 @@ use crate::{
     args::{Globals, JobArg},
     exit::{self, Exit},
     follow::JobWatch,
+    namesake,
     terminal::escape,
 };
 
@@ -32,7 +33,7 @@ pub(crate) struct Stop {
 impl Stop {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
         let (client, key) = (globals.client()?, self.job.key());
-        let accepted = client.stop(&key, self.purge).await?;
+        let accepted = namesake::or_hint(&client, &key, client.stop(&key, self.purge)).await?;
         let mut phase = accepted.job.map(|job| job.phase);
         if !self.detach && phase == Some(JobPhase::Stopping) {
             exit::on_interrupt(format!("No longer waiting; {key} goes on stopping."))?;

@@ -41,6 +41,8 @@ struct Verified {
     digest: Hash,
     /// The last event of the snapshot that was compared, if one was.
     snapshot_seq: Option<Seq>,
+    /// The first event of an acknowledged last record that is lost, if one is.
+    cut_short_seq: Option<Seq>,
 }
 
 impl Verify {
@@ -59,6 +61,7 @@ impl Verify {
 
 fn verify(history: History) -> Result<Verified> {
     let snapshot = history.folder().map(|log| log.load_snapshot()).transpose()?.flatten();
+    let cut_short_seq = history.folder().and_then(|log| log.cut_short());
     let (events, mut progress) = (history.events, Progress::of("events"));
     let (mut fold, mut next_check, mut snapshot_seq) = (Fold::default(), 0, None);
     for entry in history.entries() {
@@ -86,6 +89,7 @@ fn verify(history: History) -> Result<Verified> {
         records: fold.head.records,
         digest: fold.state.digest(),
         snapshot_seq,
+        cut_short_seq,
     })
 }
 
@@ -106,8 +110,12 @@ fn describe(verified: &Verified) -> String {
     let (events, records) =
         (counted(verified.events, "event"), counted(verified.records, "record"));
     let snapshot = verified.snapshot_seq.map(|seq| format!("The snapshot at seq {seq} agrees.\n"));
+    let verdict = match verified.cut_short_seq {
+        Some(seq) => format!("The log has lost its last record, from seq {seq}. The rest is sound"),
+        None => "The log is sound".into(),
+    };
     format!(
-        "The log is sound: {events} in {records}. The hash chain and the invariants hold.\n\
+        "{verdict}: {events} in {records}. The hash chain and the invariants hold.\n\
          {}Digest: {}\n",
         snapshot.unwrap_or_default(),
         verified.digest

@@ -74,7 +74,7 @@ impl Events {
             kind: (!self.kinds.is_empty()).then(|| self.kinds.join(",")),
             follow: !self.no_follow,
         };
-        let client = globals.client()?;
+        let client = if query.follow { globals.client() } else { globals.client_now() }?;
         let mut printer = Printer { json: globals.json, unprinted: String::new(), last_seq: None };
         let outcome = if query.follow {
             follow(&client, query, &mut printer).await

@@ -39,10 +39,16 @@ pub(crate) struct Up {
 }
 
 impl Up {
-    pub(crate) async fn run(self, globals: &Globals, shutdown: CancellationToken) -> Result<()> {
+    pub(crate) async fn run(
+        mut self,
+        globals: &Globals,
+        shutdown: CancellationToken,
+    ) -> Result<()> {
+        let agent_dir = globals.data_dir()?.join(AGENT_FOLDER);
+        self.server.name = Some(orch_agent::name_for(&agent_dir, self.server.name)?);
         let server_config = self.server.config(globals)?;
         let agent_config = AgentConfig {
-            dir: server_config.data_dir.join(AGENT_FOLDER),
+            dir: agent_dir,
             name: server_config.name.clone(),
             labels: self.labels.into_iter().collect(),
             cpu_millis: self.cpu,

@@ -28,9 +28,7 @@ pub(crate) struct Validate {
 
 impl Validate {
     pub(crate) fn run(self, globals: &Globals) -> Result<Exit> {
-        // Each file stands alone: two may well be versions of one job.
-        let files: Vec<JobFile> =
-            self.files.chunks(1).flat_map(|file| job_files::read_all(file, None)).collect();
+        let files = job_files::read_all(&self.files, None);
         let valid = files.iter().all(|file| file.jobs.is_ok());
         files.iter().filter_map(|file| file.jobs.as_ref().err()).for_each(|bad| bad.report());
         let printed = if globals.json {

@@ -14,6 +14,7 @@ use crate::{
     args::{Globals, JobArg},
     exit::{Exit, timed_out},
     follow::JobWatch,
+    namesake,
     terminal::escape,
 };
 
@@ -65,7 +66,7 @@ impl Wait {
         let (started, wanted) = (Instant::now(), self.wanted);
         let limit = self.timeout.unwrap_or(Millis(u64::MAX));
         let first_look = async {
-            let mut watch = JobWatch::open(client, key).await?;
+            let mut watch = namesake::or_hint(client, key, JobWatch::open(client, key)).await?;
             anyhow::Ok((watch.summary().await?, watch))
         };
         let first_look = within(started, FIRST_LOOK_TIME.max(limit.into()), first_look).await;

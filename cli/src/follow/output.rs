@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use orch_client::{
     Client, ClientError,
-    api::{Instance, JobDetail, OutputQuery, Task},
+    api::{DetailQuery, Instance, JobDetail, OutputQuery, Task},
 };
 use orch_core::{
     AttemptId, InstanceState, JobKey, Millis, Name, format_bytes,
@@ -62,9 +62,15 @@ impl TaskFilter {
         for task in instance.tasks.iter().filter(|task| self.takes_task(task)) {
             for stream in [OutputStream::Stdout, OutputStream::Stderr] {
                 if self.takes_instance(instance) && self.stream.is_none_or(|only| only == stream) {
-                    let (group, task) = (instance.group.clone(), task.name.clone());
-                    let sink =
-                        Sink::new(Origin { group, index: instance.index, task, stream }, format);
+                    let origin = Origin {
+                        job: source.job.name.clone(),
+                        group: instance.group.clone(),
+                        index: instance.index,
+                        task: task.name.clone(),
+                        is_only_task: instance.tasks.len() == 1,
+                        stream,
+                    };
+                    let sink = Sink::new(origin, format);
                     readers.push(Reader { source: source.clone(), attempt, offset: 0, sink });
                 }
             }
@@ -289,7 +295,10 @@ impl Reader {
         let is_live = |instance: &Instance| {
             instance.attempt == Some(self.attempt) && !instance.state.has_ended()
         };
-        match self.source.client.job(&self.source.job).await {
+        let Source { client, job, .. } = &self.source;
+        let (namespace, attempt) = (job.namespace.clone(), Some(self.attempt));
+        let query = DetailQuery { namespace, attempt, ..DetailQuery::default() };
+        match client.job_part(&job.name, &query).await {
             Ok(job) => !job.instances.iter().any(is_live),
             Err(error) => is_gone(&error),
         }

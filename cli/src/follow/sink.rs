@@ -15,7 +15,7 @@ pub(crate) enum Format {
     Raw,
     /// Byte for byte, leaving standard output free for JSON.
     RawToStderr,
-    /// Each line after `group/index/task`.
+    /// Each line after `job/group/index`, and `/task` in a group of several.
     Prefixed,
     /// An object for each line.
     Json,
@@ -23,15 +23,18 @@ pub(crate) enum Format {
 
 #[derive(Clone, Debug)]
 pub(super) struct Origin {
+    pub job: Name,
     pub group: Name,
     pub index: u32,
     pub task: Name,
+    pub is_only_task: bool,
     pub stream: OutputStream,
 }
 
 impl Origin {
     pub(super) fn label(&self) -> String {
-        format!("{}/{}/{}", self.group, self.index, self.task)
+        let instance = format!("{}/{}/{}", self.job, self.group, self.index);
+        if self.is_only_task { instance } else { format!("{instance}/{}", self.task) }
     }
 }
 
@@ -69,7 +72,7 @@ impl Sink {
 
     /// The lines that `bytes` completes, formatted.
     fn lines(&mut self, bytes: &[u8]) -> Vec<u8> {
-        let Origin { group, index, task, stream } = &self.origin;
+        let Origin { group, index, task, stream, .. } = &self.origin;
         let prefix = format!("{} | ", escape(&self.origin.label()));
         let mut formatted = Vec::new();
         for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
@@ -100,15 +103,16 @@ mod tests {
     use super::*;
 
     fn sink(format: Format) -> Sink {
-        let (group, task) = ("api".parse().unwrap(), "main".parse().unwrap());
-        Sink::new(Origin { group, index: 2, task, stream: OutputStream::Stderr }, format)
+        let [job, group, task] = ["web", "api", "main"].map(|name| name.parse().unwrap());
+        let stream = OutputStream::Stderr;
+        Sink::new(Origin { job, group, index: 2, task, is_only_task: false, stream }, format)
     }
 
     #[test]
     fn a_line_split_across_chunks_gets_one_prefix() {
         let mut sink = sink(Format::Prefixed);
-        assert_eq!(sink.lines(b"one\n\ntw"), b"api/2/main | one\napi/2/main | \n");
-        assert_eq!(sink.lines(b"o\n"), b"api/2/main | two\n");
+        assert_eq!(sink.lines(b"one\n\ntw"), b"web/api/2/main | one\nweb/api/2/main | \n");
+        assert_eq!(sink.lines(b"o\n"), b"web/api/2/main | two\n");
     }
 
     #[test]

@@ -5,17 +5,14 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use orch_client::{
     Client, ClientError, Lines,
-    api::{JobDetail, JobSummary},
+    api::{DetailQuery, JobDetail, JobSummary},
 };
-use orch_core::{JobKey, RefusalKind};
-use tokio::time::{Instant, sleep_until, timeout};
+use orch_core::{JobKey, RefusalKind, Seq};
+use tokio::time::{Instant, sleep_until};
 
 use super::Outage;
 
-/// An instance can restart or be replaced without its job's summary changing.
-const DETAIL_INTERVAL: Duration = Duration::from_millis(500);
-/// Reading all instances of a large job is costly, so a slow reading is followed by a rest several
-/// times as long.
+/// Reading many instances is costly, so a slow reading is followed by a rest several times as long.
 const SLOW_READING: Duration = Duration::from_millis(20);
 const REST_FACTOR: u32 = 3;
 const MAX_REST: Duration = Duration::from_secs(5);
@@ -29,6 +26,8 @@ pub(crate) struct JobWatch {
     outage: Outage,
     detail_is_due: bool,
     next_detail: Instant,
+    /// The last reading, so that the next asks only for what has changed.
+    known: Option<JobDetail>,
 }
 
 impl JobWatch {
@@ -40,6 +39,7 @@ impl JobWatch {
             outage: Outage::default(),
             detail_is_due: false,
             next_detail: Instant::now(),
+            known: None,
         }
     }
 
@@ -75,12 +75,9 @@ impl JobWatch {
         }
     }
 
-    /// The job with its instances, after a change or a short while.
+    /// The job with the instances that were placed: now at first, and then after its next change.
     pub(crate) async fn detail(&mut self) -> Result<Option<JobDetail>, ClientError> {
-        if !self.detail_is_due
-            && let Ok(changed) = timeout(DETAIL_INTERVAL, self.summary()).await
-            && changed?.is_none()
-        {
+        if !self.detail_is_due && self.summary().await?.is_none() {
             return Ok(None);
         }
         self.detail_is_due = true;
@@ -99,7 +96,7 @@ impl JobWatch {
     pub(crate) async fn detail_now(&mut self) -> Result<Option<JobDetail>, ClientError> {
         loop {
             let started = Instant::now();
-            match self.client.job(&self.job).await {
+            match self.read().await {
                 Ok(detail) => {
                     self.outage.end();
                     let rest = started.elapsed().saturating_sub(SLOW_READING) * REST_FACTOR;
@@ -110,6 +107,30 @@ impl JobWatch {
                 Err(error) => self.outage.sit_out(error).await?,
             }
         }
+    }
+
+    /// The job with the instances that were placed. It fails at once if there is no server.
+    pub(crate) async fn read(&mut self) -> Result<JobDetail, ClientError> {
+        let from = self.known.as_ref().map_or(0, |known| known.summary.changed_seq + 1);
+        let mut job = self.changed_from(from).await?;
+        // Another run of the job starts without the attempts of the last.
+        let run = |job: &JobSummary| (job.version, job.phase, job.since);
+        if self.known.as_ref().is_some_and(|known| run(&known.summary) != run(&job.summary)) {
+            job = self.changed_from(0).await?;
+            self.known = None;
+        }
+        job.fill_from(self.known.take().map(|known| known.instances).unwrap_or_default());
+        Ok(self.known.insert(job).clone())
+    }
+
+    async fn changed_from(&mut self, seq: Seq) -> Result<JobDetail, ClientError> {
+        let query = DetailQuery {
+            namespace: self.job.namespace.clone(),
+            limit: usize::MAX,
+            changed_from: Some(seq),
+            ..DetailQuery::default()
+        };
+        self.client.job_part(&self.job.name, &query).await
     }
 }
 

@@ -7,7 +7,7 @@ use unicode_width::UnicodeWidthStr;
 use super::{BOLD, DIM, PLAIN, escape, paint, views::style_of};
 
 const KIND_WIDTH: usize = 21;
-const SUBJECT_WIDTH: usize = 24;
+const SUBJECT_WIDTH: usize = 28;
 /// Of a list or map. `--json` has the whole.
 const MAX_NESTED_CHARS: usize = 100;
 const HASH_CHARS: usize = 64;
@@ -105,7 +105,7 @@ mod tests {
         });
         assert_eq!(
             line(event),
-            r#"    12  T  job_state_updated      web/api/2                 host=a state=failed message="no such\nfile""#
+            r#"    12  T  job_state_updated      web/api/2                     host=a state=failed message="no such\nfile""#
         );
     }
 
@@ -117,7 +117,7 @@ mod tests {
         });
         assert_eq!(
             line(event),
-            r"    12  T  host_painted           a                         coats=[{colour:red\u{1b}}] hash=abababababab by=user:u"
+            r"    12  T  host_painted           a                             coats=[{colour:red\u{1b}}] hash=abababababab by=user:u"
         );
     }
 

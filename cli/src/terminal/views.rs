@@ -4,9 +4,12 @@ use orch_client::api::{HostSummary, Instance, JobDetail, JobSummary};
 use orch_core::{Millis, Name, Timestamp, format_bytes, format_cores, spec::JobKind};
 
 use super::{
-    BAD, BOLD, BUSY, DIM, GOOD, Stream, escape, paint,
+    BAD, BOLD, BUSY, DIM, GOOD, Stream, escape, job_words, paint,
     table::{Cell, table},
 };
+
+/// How many of a job's instances people are shown, unless they ask for more.
+pub(crate) const SHOWN_INSTANCES: usize = 100;
 
 /// A phase or a state has the same colour wherever it appears.
 pub(super) fn style_of(word: &str) -> anstyle::Style {
@@ -82,7 +85,8 @@ fn host_table(hosts: &[HostSummary], colour: bool) -> String {
     table(["HOST", "STATE", "INSTANCES", "CPU", "MEMORY", "LABELS", "MESSAGE"], rows, colour)
 }
 
-pub(crate) fn job(job: &JobDetail, now: Timestamp) -> String {
+/// `offset` is how many instances come before those in `job`.
+pub(crate) fn job(job: &JobDetail, offset: usize, now: Timestamp) -> String {
     let (summary, colour) = (&job.summary, Stream::Stdout.has_colour());
     let phase = summary.phase.as_str();
     let mut text = format!(
@@ -99,6 +103,12 @@ pub(crate) fn job(job: &JobDetail, now: Timestamp) -> String {
     }
     if !job.instances.is_empty() {
         text += &format!("\n{}", instance_table(job, colour));
+    }
+    let next = offset.saturating_add(job.instances.len());
+    if next < job.total {
+        let (more, words) = (job.total - next, job_words(&summary.key()));
+        let hint = format!("{more} more; see them with: orch status --offset {next} {words}");
+        text += &format!("{}\n", escape(&hint));
     }
     text
 }
@@ -154,6 +164,8 @@ mod tests {
             version: 2,
             since: Timestamp(0),
             message: None,
+            blocked: false,
+            changed_seq: 0,
             counts,
         }
     }

@@ -4,8 +4,8 @@ use imbl::OrdMap;
 
 use super::{Applied, host_mut, job_mut, require};
 use crate::{
-    AttemptId, AttemptStatus, JobEvicted, JobScheduled, JobStateUpdated, Seq, State,
-    state::{Attempt, Host, Slot},
+    AttemptId, AttemptStatus, InstanceState, JobEvicted, JobScheduled, JobStateUpdated, Seq, State,
+    state::{Attempt, Host, Job, Slot, Trouble},
 };
 
 impl State {
@@ -45,6 +45,7 @@ impl State {
             }
         }
         job.tally.add(attempt.status.state);
+        job.changed_seq = self.next_seq;
         occupy(host_mut(&mut self.hosts, &fact.host)?, &attempt);
         self.slots.insert(slot);
         self.attempts.insert(self.next_seq, Arc::new(attempt));
@@ -65,11 +66,13 @@ impl State {
             // An attempt comes back to life when a lost host returns with it still running.
             if was_live { vacate(host, attempt) } else { occupy(host, attempt) }
         }
+        job.changed_seq = self.next_seq;
         if attempt.superseded && !attempt.is_live() {
             self.slots.remove(&Slot::of(job.id, attempt));
             self.attempts.remove(&fact.attempt.seq);
         } else {
             job.tally.add(attempt.status.state);
+            track_trouble(job, attempt);
         }
         Ok(())
     }
@@ -77,8 +80,26 @@ impl State {
     pub(super) fn job_evicted(&mut self, fact: &JobEvicted) -> Applied {
         let attempt = attempt_mut(&mut self.attempts, fact.attempt)?;
         attempt.eviction = Some(fact.reason);
+        job_mut(&mut self.jobs, &attempt.job)?.changed_seq = self.next_seq;
         (attempt.updated_seq, attempt.updated_time) = (self.next_seq, self.time);
         Ok(())
+    }
+}
+
+fn track_trouble(job: &mut Job, attempt: &Attempt) {
+    let Attempt { group, index, status, .. } = attempt;
+    if let Some(message) = status.message.clone() {
+        if job.phase.is_active() && attempt.eviction.is_none() {
+            job.trouble = Some(Arc::new(Trouble { group: group.clone(), index: *index, message }));
+        }
+    } else if let Some(trouble) = &job.trouble {
+        let (running, succeeded) = (InstanceState::Running, InstanceState::Succeeded);
+        let well = u64::from(job.tally.of(running) + job.tally.of(succeeded));
+        let all_run = job.tally.live() == job.tally.of(running) && well >= job.spec().instances();
+        let is_its_own = (&trouble.group, trouble.index) == (group, *index);
+        if all_run || (is_its_own && status.state == succeeded) {
+            job.trouble = None;
+        }
     }
 }
 

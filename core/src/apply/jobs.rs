@@ -22,6 +22,8 @@ impl State {
                 blocked: Default::default(),
                 offer: None,
                 tally: Tally::default(),
+                changed_seq: self.next_seq,
+                trouble: None,
             })
         });
         let job = Arc::make_mut(job);
@@ -37,6 +39,7 @@ impl State {
             time: self.time,
         });
         job.purge = false;
+        job.trouble = None;
         job.blocked.clear();
         Ok(())
     }
@@ -81,6 +84,7 @@ impl State {
         (job.phase, job.phase_seq, job.phase_time) = (phase, self.next_seq, self.time);
         job.message = None;
         if !phase.is_active() {
+            job.trouble = None;
             job.blocked.clear();
         }
         Ok(job)

@@ -23,6 +23,17 @@ pub struct Job {
     /// A job has at most one open offer.
     pub offer: Option<Seq>,
     pub tally: Tally,
+    /// The last event about one of its attempts, or else its `id`.
+    pub changed_seq: Seq,
+    /// What an attempt last had to say, until all instances run.
+    pub trouble: Option<Arc<Trouble>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trouble {
+    pub group: Name,
+    pub index: u32,
+    pub message: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

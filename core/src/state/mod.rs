@@ -4,6 +4,7 @@
 //! That is how readers hold the committed state while the leader works ahead of it. Only
 //! [`State::apply`] changes one.
 
+mod access;
 mod attempt;
 mod host;
 mod job;
@@ -11,18 +12,19 @@ mod offer;
 
 use std::{ops::Range, sync::Arc};
 
+pub use access::{Access, Grant, Holder, HostCredential, Token, TokenRole};
 pub use attempt::Attempt;
 pub use host::Host;
 use imbl::{OrdMap, OrdSet};
-pub use job::{Job, JobVersion, Tally};
+pub use job::{Job, JobVersion, Tally, Trouble};
 pub use offer::{Answer, Offer};
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, Generation, Hash, JobKey, Name, Seq, Timestamp};
+use crate::{AttemptId, FormatVersion, Generation, Hash, JobKey, Name, Seq, Timestamp};
 
 /// Raised whenever the serialized form of [`State`] changes. Snapshots of another layout are
 /// passed over.
-pub const LAYOUT: u32 = 1;
+pub const LAYOUT: u32 = 2;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -32,12 +34,15 @@ pub struct State {
     pub(crate) generation: Generation,
     pub(crate) epoch: u64,
     pub(crate) leader: Option<Name>,
+    pub(crate) format: FormatVersion,
+    pub(crate) servers: OrdMap<Name, FormatVersion>,
     pub(crate) jobs: OrdMap<JobKey, Arc<Job>>,
     pub(crate) hosts: OrdMap<Name, Arc<Host>>,
     pub(crate) offers: OrdMap<Seq, Arc<Offer>>,
     /// Each instance's latest attempt, and earlier ones that have not ended.
     pub(crate) attempts: OrdMap<Seq, Arc<Attempt>>,
     pub(crate) requests: OrdMap<Hash, RememberedRequest>,
+    pub(crate) access: Access,
     /// An index of `attempts`.
     pub(crate) slots: OrdSet<Slot>,
 }
@@ -89,6 +94,16 @@ impl State {
         self.leader.as_ref()
     }
 
+    /// No event of a later version may be written.
+    pub fn format(&self) -> FormatVersion {
+        self.format
+    }
+
+    /// A cluster's servers, each with the newest format that it understands.
+    pub fn servers(&self) -> impl Iterator<Item = (&Name, FormatVersion)> {
+        self.servers.iter().map(|(name, understands)| (name, *understands))
+    }
+
     pub fn job(&self, key: &JobKey) -> Option<&Arc<Job>> {
         self.jobs.get(key)
     }
@@ -129,6 +144,18 @@ impl State {
         self.slots.range(Slot::of_job(job.id)).map(|slot| &self.attempts[&slot.3])
     }
 
+    /// A group's attempts by index and age, from the instance with this index.
+    pub fn attempts_of_group_from<'a>(
+        &'a self,
+        job: &Job,
+        group: &Name,
+        index: u32,
+    ) -> impl Iterator<Item = &'a Arc<Attempt>> + use<'a> {
+        let range =
+            Slot(job.id, group.clone(), index, 0)..Slot(job.id, group.clone(), u32::MAX, Seq::MAX);
+        self.slots.range(range).map(|slot| &self.attempts[&slot.3])
+    }
+
     /// An instance's attempts, oldest first.
     pub fn attempts_of_instance<'a>(
         &'a self,
@@ -144,6 +171,10 @@ impl State {
     /// The attempts on a host that have not ended.
     pub fn attempts_on<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a Arc<Attempt>> {
         host.attempts.iter().map(|seq| &self.attempts[seq])
+    }
+
+    pub fn access(&self) -> &Access {
+        &self.access
     }
 
     pub fn request(&self, key: &Hash) -> Option<RememberedRequest> {

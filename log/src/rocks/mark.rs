@@ -8,6 +8,7 @@ use std::{
     fs::{self, File, TryLockError},
     os::unix::fs::FileExt,
     path::Path,
+    time::Duration,
 };
 
 use orch_core::Hash;
@@ -15,6 +16,9 @@ use orch_core::Hash;
 use crate::{Head, LogError};
 
 const FILE_NAME: &str = "ACKNOWLEDGED";
+/// [`MarkFile::is_locked`] holds the lock for a moment.
+const LOCK_TRIES: u32 = 25;
+const LOCK_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Mark {
@@ -44,11 +48,19 @@ impl MarkFile {
         let path = folder.join(FILE_NAME);
         let file = File::options().write(true).create(true).truncate(false).open(&path);
         let file = file.map_err(|error| LogError::io(&path, error))?;
-        match file.try_lock() {
-            Ok(()) => Ok(MarkFile(file)),
-            Err(TryLockError::WouldBlock) => Err(LogError::Locked { path: folder.to_owned() }),
-            Err(TryLockError::Error(error)) => Err(LogError::io(&path, error)),
+        for _ in 0..LOCK_TRIES {
+            match file.try_lock() {
+                Ok(()) => return Ok(MarkFile(file)),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_PAUSE),
+                Err(TryLockError::Error(error)) => return Err(LogError::io(&path, error)),
+            }
         }
+        Err(LogError::Locked { path: folder.to_owned() })
+    }
+
+    pub(super) fn is_locked(folder: &Path) -> bool {
+        File::open(folder.join(FILE_NAME))
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
     /// `head` must be durable. It stays so if this fails, so a failure is only worth a warning.

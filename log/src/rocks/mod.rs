@@ -4,9 +4,11 @@
 //! is then closed and the head is read from the files again, so no record can turn up later. It
 //! stays open for reading until a write finds room to reopen it.
 
+mod copy;
 mod database;
 mod mark;
 mod recovery;
+mod reserve;
 mod snapshot;
 
 use std::{
@@ -14,18 +16,20 @@ use std::{
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     slice,
-    sync::{Arc, Mutex, RwLock},
+    sync::{Arc, Mutex, OnceLock, RwLock},
 };
 
 use database::{Database, batch_of, derived_key};
-use mark::MarkFile;
-use orch_core::{Seq, Timestamp};
+use mark::{Mark, MarkFile};
+use orch_core::{Seq, Timestamp, limits::MAX_RECORD_BYTES};
+use reserve::Reserve;
 use rocksdb::{WriteBatch, WriteOptions};
 
 use crate::{Head, Log, LogError, StoredRecord, unpoisoned};
 
-/// What reopening needs on disk, beyond room to copy the write-ahead log.
-const REOPEN_BYTES: u64 = 256 << 10;
+/// What reopening needs on disk, beyond room to copy the write-ahead log. With less than the
+/// largest record, small ones would get in between failures, and start a term each time.
+const REOPEN_BYTES: u64 = (256 << 10) + MAX_RECORD_BYTES as u64;
 
 /// A log on this machine's disk. Clones share it, and the last to be dropped closes it.
 #[derive(Clone)]
@@ -40,12 +44,14 @@ struct Shared {
     /// None for a reader. It comes after `database`, so that it is unlocked once that is closed.
     writer: Option<Mutex<Writer>>,
     saving: Mutex<()>,
+    cut_short: OnceLock<Seq>,
 }
 
 struct Writer {
     mark: MarkFile,
     /// Whether copies have been appended since the last sync.
     unsynced: bool,
+    reserve: Option<Reserve>,
 }
 
 impl RocksLog {
@@ -54,7 +60,7 @@ impl RocksLog {
         let folder = data_dir.join("log");
         let created = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
         created.map_err(|error| LogError::io(&folder, error))?;
-        let writer = Writer { mark: MarkFile::lock(&folder)?, unsynced: false };
+        let writer = Writer { mark: MarkFile::lock(&folder)?, unsynced: false, reserve: None };
         if !recovery::exists(&folder)? {
             let database = Database::for_writing(&folder).map_err(|e| LogError::io(&folder, e))?;
             writer.mark.write(&Head::default());
@@ -77,10 +83,40 @@ impl RocksLog {
         if !recovery::exists(&folder)? {
             return Err(LogError::NotFound { path: data_dir.to_owned() });
         }
+        let acknowledged = Mark::read(&folder).records;
         // A running server may replace a file while it is being opened. Damage fails every time.
         let inspect = |_| recovery::inspect(&folder);
         let inspected = recovery::inspect(&folder).or_else(inspect).or_else(inspect)?;
-        Ok(Self::of(folder, inspected, None))
+        let log = Self::of(folder, inspected, None);
+        if log.last().records < acknowledged {
+            log.0.cut_short.get_or_init(|| log.last().next_seq);
+        }
+        Ok(log)
+    }
+
+    /// For a reader: the first `seq` of an acknowledged last record that is torn, and so left out.
+    pub fn cut_short(&self) -> Option<Seq> {
+        self.0.cut_short.get().copied()
+    }
+
+    /// Whether some process has the log in `data_dir` open for writing.
+    pub fn is_in_use(data_dir: &Path) -> bool {
+        MarkFile::is_locked(&data_dir.join("log"))
+    }
+
+    /// From now on sets some disk space aside, whenever there is room.
+    pub fn keep_reserve(&self) {
+        if let Some(writer) = &self.0.writer {
+            unpoisoned(writer.lock()).reserve.insert(Reserve::new(&self.0.folder)).refill();
+        }
+    }
+
+    /// Gives the disk back what was set aside. False if nothing was.
+    pub fn release_reserve(&self) -> bool {
+        let release = |writer: &Mutex<Writer>| {
+            unpoisoned(writer.lock()).reserve.as_mut().is_some_and(Reserve::release)
+        };
+        self.0.writer.as_ref().is_some_and(release)
     }
 
     fn of(folder: PathBuf, (database, head): (Database, Head), writer: Option<Writer>) -> Self {
@@ -90,6 +126,7 @@ impl RocksLog {
             head: Mutex::new(head),
             writer: writer.map(Mutex::new),
             saving: Mutex::new(()),
+            cut_short: OnceLock::new(),
         }))
     }
 
@@ -224,6 +261,7 @@ impl RocksLog {
             writer.mark.write(&self.last());
             writer.unsynced = false;
         }
+        writer.reserve.iter_mut().for_each(Reserve::refill);
         work(&mut writer)
     }
 
@@ -257,12 +295,7 @@ impl RocksLog {
         let folder = &self.0.folder;
         // An attempt replays the write-ahead log, which is too slow to repeat for every refusal.
         let needed = recovery::bytes_in(folder, &["log"]) + REOPEN_BYTES;
-        let is_short = |disk: rustix::fs::StatVfs| {
-            let free =
-                if rustix::process::geteuid().is_root() { disk.f_bfree } else { disk.f_bavail };
-            disk.f_blocks > 0 && free.saturating_mul(disk.f_frsize) < needed
-        };
-        if rustix::fs::statvfs(folder).is_ok_and(is_short) {
+        if reserve::has_less_free(folder, needed) {
             return Err(LogError::Full { path: folder.clone() });
         }
         let mut database = unpoisoned(self.0.database.write());

@@ -24,7 +24,8 @@ impl History {
                 Fact::JobPurged(purged) => (&purged.job, None),
                 _ => continue,
             };
-            let json = detail.and_then(|job| serde_json::to_vec(&JobDetail::of(before, job)).ok());
+            let json =
+                detail.and_then(|job| serde_json::to_vec(&JobDetail::of_placed(before, job)).ok());
             if let Err(error) = self.store.put_derived(&key_of(job), json.as_deref()) {
                 tracing::warn!("history is out of date for {job} until the next start: {error}");
                 self.complete.store(false, Ordering::Relaxed);

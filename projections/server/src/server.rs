@@ -68,6 +68,7 @@ impl Server {
         let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&data_dir);
         created.map_err(|cause| failed("create the data folder", cause))?;
         let store = RocksLog::open(&data_dir)?;
+        store.keep_reserve();
         let history = History::new(store.clone());
         let (fold, saved) = snapshots::recover(&store, &history)?;
         tracing::info!("folded {} events, {saved} of them from a snapshot", fold.head.next_seq);

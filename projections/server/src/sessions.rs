@@ -37,7 +37,7 @@ struct Inner {
 struct Open {
     id: u64,
     to_agent: mpsc::Sender<ToAgent>,
-    reads: HashMap<u64, oneshot::Sender<Result<OutputChunk, String>>>,
+    reads: HashMap<u64, oneshot::Sender<Result<OutputChunk, Refusal>>>,
     /// Removing a session from the map ends it.
     _ends: DropGuard,
 }
@@ -142,9 +142,7 @@ impl Sessions {
         to_agent.try_send(ToAgent::ReadOutput { request, read }).map_err(|_| unreachable())?;
         drop(to_agent);
         match tokio::time::timeout(patience, replied).await {
-            Ok(Ok(chunk)) => {
-                chunk.map_err(|message| Refusal::new(orch_core::RefusalKind::NotFound, message))
-            }
+            Ok(Ok(chunk)) => chunk,
             _ => Err(unreachable()),
         }
     }
@@ -153,7 +151,7 @@ impl Sessions {
         &self,
         host: &Name,
         request: u64,
-        chunk: Result<OutputChunk, String>,
+        chunk: Result<OutputChunk, Refusal>,
     ) {
         if let Some(reader) =
             self.lock().open.get_mut(host).and_then(|open| open.reads.remove(&request))

@@ -64,8 +64,9 @@ fn batch_result(state: &State, job: &Job) -> (JobPhase, Option<String>) {
     let message = match job.spec().instances() {
         1 => how,
         all => format!(
-            "{} of {all} instances failed; {}/{}: {how}",
+            "{} of {all} instances failed; {}/{}/{}: {how}",
             1 + failed.count(),
+            job.key.name,
             first.group,
             first.index
         ),

@@ -41,6 +41,10 @@ impl Process {
         read_text(&self.stdout)
     }
 
+    pub fn stderr(&self) -> String {
+        read_text(&self.stderr)
+    }
+
     pub fn signal(&mut self, signal: Signal) {
         // Until it is reaped, its PID cannot pass to another process.
         if self.child.try_wait().unwrap().is_none() {

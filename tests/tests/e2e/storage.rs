@@ -74,6 +74,22 @@ fn a_torn_last_record_is_dropped_whole_and_the_log_goes_on() {
 }
 
 #[test]
+fn readers_tell_of_an_acknowledged_record_that_was_cut_short() {
+    let mut machine = Machine::up();
+    crash_after_submitting(&mut machine, &["a"]);
+    let (path, bytes) = write_ahead_log(&machine);
+    fs::write(path, &bytes[..bytes.len() - 10]).unwrap();
+
+    let commands: [&[&str]; 3] =
+        [&["store", "verify"], &["replay"], &["tail", "events", "--no-follow"]];
+    for args in commands {
+        machine.run(args).exits(0).says("was cut short");
+    }
+    let verified = machine.json(&["store", "verify"]);
+    assert_eq!(verified["cut_short_seq"], verified["events"]);
+}
+
+#[test]
 fn damage_further_in_is_reported_with_its_seq_and_never_skipped() {
     let mut machine = Machine::up();
     let events = crash_after_submitting(&mut machine, &["before", "damaged-job", "later"]);
@@ -150,21 +166,42 @@ fn submit_until_refused(machine: &Machine) -> Vec<String> {
     }
 }
 
-#[test]
-fn a_full_disk_refuses_writes_and_loses_nothing_that_was_acknowledged() {
+/// A machine that runs the service `web` on a full disk, its PIDs, and the file that fills the disk.
+fn on_a_full_disk() -> Option<(Machine, Vec<u32>, PathBuf)> {
     let mut sandbox = Sandbox::default();
-    let disk = match sandbox.mount_small_disk("data", 32 << 20) {
-        Ok(disk) => disk,
-        // Not eprintln, which the test runner would hide.
-        Err(why) => return writeln!(io::stderr(), "SKIPPED the full-disk test: {why}").unwrap(),
-    };
-    let mut machine = Machine::up_in(sandbox, &[]);
+    let disk = sandbox.mount_small_disk("data", 32 << 20);
+    // Not eprintln, which the test runner would hide.
+    let disk =
+        disk.map_err(|why| writeln!(io::stderr(), "SKIPPED a full-disk test: {why}")).ok()?;
+    let machine = Machine::up_in(sandbox, &[]);
     machine.submit(&idle_service("web", ""));
     let pids = machine.wait_for_pids("web", 1);
 
     let filler = disk.join("filler");
     let filled = io::copy(&mut io::repeat(1), &mut File::create(&filler).unwrap());
     assert_eq!(filled.unwrap_err().kind(), io::ErrorKind::StorageFull);
+    Some((machine, pids, filler))
+}
+
+#[test]
+fn a_job_can_be_stopped_on_a_full_disk() {
+    let Some((machine, pids, filler)) = on_a_full_disk() else { return };
+    submit_until_refused(&machine);
+    machine.stop_job("web");
+    assert!(!is_running(pids[0]));
+    assert_eq!(machine.events(&["--kind", "leader_elected"]).len(), 2);
+    assert_eq!(machine.daemon.log().matches("no space left").count(), 1);
+
+    fs::remove_file(filler).unwrap();
+    wait_until("the reserve to be made again", || {
+        machine.ok(&["run", "--", "true"]);
+        machine.data_dir().join("log/RESERVE").exists()
+    });
+}
+
+#[test]
+fn a_full_disk_refuses_writes_and_loses_nothing_that_was_acknowledged() {
+    let Some((mut machine, pids, filler)) = on_a_full_disk() else { return };
     let mut acknowledged = submit_until_refused(&machine);
     acknowledged.push("web".into());
     assert_eq!(job_names(&machine), json!(acknowledged));

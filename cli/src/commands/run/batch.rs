@@ -100,6 +100,7 @@ pub(super) async fn count(
     }
     if !globals.json {
         terminal::print_line(outcome)?;
+        terminal::note(format!("See the output with: orch logs {}", job_words(&key)));
     }
     Ok((job, Exit::DONE))
 }

@@ -1,16 +1,22 @@
 //! The job that `orch run -- COMMAND` stands for.
 
+use std::path::Path;
+
 use anyhow::Result;
 use clap::Args;
 use orch_core::{
     Hash, Name,
+    limits::MAX_INSTANCES_PER_JOB,
     spec::{JobKind, JobSpec},
 };
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::{args::key_value, exit::usage};
 
-const MAX_STEM_CHARS: usize = 20;
+/// Short enough for an instance's name to fit its column in `tail events`.
+const MAX_STEM_CHARS: usize = 8;
+/// The name of the job's one group, and of its one task.
+const MAIN: &str = "main";
 
 #[derive(Debug, Args)]
 pub(super) struct InlineJob {
@@ -18,7 +24,7 @@ pub(super) struct InlineJob {
     #[arg(long)]
     name: Option<Name>,
     /// How many instances of the command to run; each has its own $ORCH_INDEX [default: 1]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_INSTANCES_PER_JOB as i64))]
     count: Option<u32>,
     /// Cores for each instance of the command [default: 0.1]
     #[arg(long, value_name = "CORES", value_parser = orch_jobfile::parse_cores)]
@@ -35,9 +41,17 @@ pub(super) struct InlineJob {
 }
 
 impl InlineJob {
-    pub(super) fn spec(&self, namespace: Option<&Name>) -> Result<JobSpec> {
+    /// `is_local` tells whether the server is on this machine.
+    pub(super) fn spec(&self, namespace: Option<&Name>, is_local: bool) -> Result<JobSpec> {
         let name = self.name.clone().map_or_else(|| fresh_name(&self.command), Ok)?;
-        let mut spec = JobSpec::of_one_task(name, JobKind::Batch, self.command.clone());
+        let mut command = self.command.clone();
+        if let Some(program) = command.first_mut().filter(|_| is_local)
+            && let Some(path) = found_from_here(program)
+        {
+            *program = path;
+        }
+        let mut spec = JobSpec::of_one_task(MAIN.parse()?, JobKind::Batch, command);
+        spec.name = name;
         spec.namespace = namespace.cloned().unwrap_or(Name::DEFAULT);
         for group in spec.groups.values_mut() {
             group.count = self.count.unwrap_or(group.count);
@@ -52,6 +66,13 @@ impl InlineJob {
             spec.problems().into_iter().map(|problem| problem.message).collect();
         if problems.is_empty() { Ok(spec) } else { Err(usage(problems.join("; "))) }
     }
+}
+
+/// The full path of a program such as `./build.sh`. As in a shell, a bare word is left to `PATH`.
+fn found_from_here(program: &str) -> Option<String> {
+    let path = Path::new(program);
+    (program.contains('/') && path.is_relative() && path.exists()).then_some(())?;
+    std::path::absolute(path).ok()?.into_os_string().into_string().ok()
 }
 
 /// `/bin/sleep 5` gives a name such as `sleep-3fa1c2d0e9`.

@@ -30,6 +30,9 @@ Examples:
   orch run -- sh -c 'echo hi; exit 7'      Print hi and exit with 7
   orch run --count 100 --cpu 0.5 -- sh -c 'render $ORCH_INDEX'
 
+A task starts in an empty folder of its own. A program such as ./build.sh is found from here if the
+server is on this machine; give other files by their full paths.
+
 Ctrl-C stops following, and leaves the job running.";
 
 /// Run job files, or a command as a batch job
@@ -74,7 +77,7 @@ struct Printed<T> {
 
 impl Run {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
-        let Some(specs) = self.specs()? else { return Ok(Exit::USAGE) };
+        let Some(specs) = self.specs(globals)? else { return Ok(Exit::USAGE) };
         let client = globals.client()?;
         let again = self.again || self.files.is_empty();
         let mut jobs = Vec::new();
@@ -103,9 +106,9 @@ impl Run {
     }
 
     /// None if some file is bad, which has then been reported.
-    fn specs(&self) -> Result<Option<Vec<JobSpec>>> {
+    fn specs(&self, globals: &Globals) -> Result<Option<Vec<JobSpec>>> {
         if self.files.is_empty() {
-            return Ok(Some(vec![self.inline.spec(self.namespace.as_ref())?]));
+            return Ok(Some(vec![self.inline.spec(self.namespace.as_ref(), globals.is_local())?]));
         }
         let (mut specs, mut all_good) = (Vec::new(), true);
         for file in job_files::read_all(&self.files, self.namespace.as_ref()) {
@@ -181,6 +184,9 @@ async fn follow(client: &Client, job: &Submitted, globals: &Globals) -> Result<E
         JobKind::Service | JobKind::System => service::roll_out(client, job, globals).await?,
     };
     if globals.json {
+        // A follower knows only the instances that were placed.
+        let is_whole = detail.instances.len() >= detail.total;
+        let detail = if is_whole { detail } else { client.job(&job.spec.key()).await? };
         terminal::print_json(&Printed::<JobDetail> { seq: job.seq, job: detail })?;
     }
     Ok(exit)
@@ -198,8 +204,7 @@ struct WaitNotice {
 
 impl WaitNotice {
     fn consider(&mut self, job: &JobSummary) {
-        if let Some(message) = job.message.as_ref().filter(|_| job.phase.is_active() && !self.said)
-        {
+        if let Some(message) = job.message.as_ref().filter(|_| job.blocked && !self.said) {
             terminal::note(format!("{} is waiting: {message}", job.key()));
             self.said = true;
         }

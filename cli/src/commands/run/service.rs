@@ -69,7 +69,8 @@ pub(super) async fn roll_out(
     }
     drop(progress);
     if !globals.json {
-        terminal::print(&views::job(&job, now()))?;
+        job.instances.truncate(views::SHOWN_INSTANCES);
+        terminal::print(&views::job(&job, 0, now()))?;
     }
     Ok((job, Exit::DONE))
 }
@@ -125,7 +126,8 @@ impl Rollout {
         }
         let wants_none = summary.kind == JobKind::Service && summary.counts.wanted == 0;
         let has_begun = summary.phase == JobPhase::Running || wants_none;
-        if has_begun && job.instances.iter().all(is_up) { Verdict::AllUp } else { Verdict::Waiting }
+        let all_up = job.instances.len() >= job.total && job.instances.iter().all(is_up);
+        if has_begun && all_up { Verdict::AllUp } else { Verdict::Waiting }
     }
 }
 

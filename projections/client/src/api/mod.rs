@@ -4,20 +4,33 @@
 //! |---|---|---|
 //! | `GET /v1/status` | [`StatusQuery`] | [`Status`] |
 //! | `POST /v1/jobs` | [`SubmitJob`] | [`Accepted`] |
-//! | `GET /v1/jobs/{name}` | [`JobQuery`] | [`JobDetail`] |
+//! | `GET /v1/jobs/{name}` | [`DetailQuery`] | a page of [`JobDetail`] |
 //! | `GET /v1/jobs/{name}/watch` | [`JobQuery`] | a [`JobSummary`] line now and after changes; ends if the job is purged |
 //! | `POST /v1/jobs/{name}/stop` | [`StopQuery`] | [`Accepted`] |
 //! | `GET /v1/jobs/{name}/output` | [`OutputQuery`] | bytes, with [`OFFSET_HEADER`] and [`ENDED_HEADER`] |
 //! | `GET /v1/events` | [`EventsQuery`] | one event a line |
 //! | `GET /v1/records` | [`RecordsQuery`] | stored records up to the head, each after its length as 4 big-endian bytes |
+//! | `GET /v1/hosts` | | a list of [`HostSummary`] |
+//! | `POST /v1/hosts/{name}/cordon`, `/uncordon`, `/revoke` | | [`Accepted`] |
+//! | `GET /v1/tokens` | | [`Tokens`] |
+//! | `POST /v1/tokens` | [`orch_core::NewToken`] | [`Accepted`] |
+//! | `POST /v1/tokens/{name}/revoke` | | [`Accepted`] |
+//! | `GET /v1/ca` | | [`Authority`] |
+//! | `GET /v1/ping` | | nothing, or a refusal if the server is out of touch with its cluster |
+//! | `POST /v1/agent/join` | [`Join`] | [`Accepted`] |
+//! | `GET /v1/agent/session` | an upgrade | the messages of [`orch_core::link`] |
 //!
 //! A refusal is an [`ErrorBody`] with a 4xx or 5xx status. A stream of lines that fails midway ends
 //! with one as its last line.
 
+mod access;
+mod detail;
 mod views;
 
 use std::{fmt, str::FromStr, sync::Arc};
 
+pub use access::*;
+pub use detail::*;
 use orch_core::{
     AttemptId, Millis, Name, Refusal, Seq, Timestamp, link::OutputStream, spec::JobSpec,
 };

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use orch_core::{
     AttemptId, EndReason, Hash, HostState, InstanceState, JobKey, JobPhase, Name, Ports, Resources,
-    Seq, State, Timestamp,
+    Seq, Timestamp,
     spec::JobKind,
-    state::{Attempt, Host, Job},
+    state::{Attempt, Host, Job, Trouble},
 };
 use serde::{Deserialize, Serialize};
 
@@ -40,8 +40,14 @@ pub struct JobSummary {
     pub version: u32,
     /// When it entered the phase.
     pub since: Timestamp,
-    /// Why it failed, or why some of it waits.
+    /// Why it failed, why some of it waits, or else the latest trouble of an instance.
     pub message: Option<String>,
+    /// Some of it cannot be placed.
+    #[serde(default)]
+    pub blocked: bool,
+    /// The last event about one of its attempts, or else its first submission.
+    #[serde(default)]
+    pub changed_seq: Seq,
     pub counts: Counts,
 }
 
@@ -53,14 +59,6 @@ pub struct Counts {
     pub running: u32,
     pub succeeded: u32,
     pub failed: u32,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct JobDetail {
-    #[serde(flatten)]
-    pub summary: JobSummary,
-    pub spec_hash: Hash,
-    pub instances: Vec<Instance>,
 }
 
 /// An instance and its latest attempt, if it has had one.
@@ -113,6 +111,10 @@ impl JobSummary {
         let spec = job.spec();
         let wanted =
             if spec.kind == JobKind::System { job.tally.live().into() } else { spec.instances() };
+        let trouble = || {
+            let Trouble { group, index, message } = job.trouble.as_deref()?;
+            Some(format!("{}/{group}/{index}: {message}", job.key.name))
+        };
         JobSummary {
             namespace: job.key.namespace.clone(),
             name: job.key.name.clone(),
@@ -120,7 +122,9 @@ impl JobSummary {
             phase: job.phase,
             version: job.current().number,
             since: job.phase_time,
-            message: job.message.as_ref().or(job.blocked.values().next()).cloned(),
+            message: job.message.as_ref().or(job.blocked.values().next()).cloned().or_else(trouble),
+            blocked: !job.blocked.is_empty(),
+            changed_seq: job.changed_seq,
             counts: Counts {
                 wanted,
                 running: job.tally.of(InstanceState::Running),
@@ -131,42 +135,13 @@ impl JobSummary {
     }
 }
 
-impl JobDetail {
-    pub fn of(state: &State, job: &Job) -> Self {
-        let mut instances = BTreeMap::new();
-        for (name, group) in job.spec().groups.iter().filter(|_| job.spec().kind != JobKind::System)
-        {
-            instances.extend((0..group.count).map(|index| ((name, index), None)));
-        }
-        for attempt in state.attempts_of_job(job) {
-            let key = (&attempt.group, attempt.index);
-            // What an update has removed is shown only until it has ended.
-            if attempt.is_live()
-                || job.spec().kind == JobKind::System
-                || instances.contains_key(&key)
-            {
-                instances.insert(key, Some(attempt));
-            }
-        }
-        let instances = instances.into_iter().map(|((group, index), attempt)| match attempt {
-            Some(attempt) => Instance::of(job, attempt),
-            None => Instance::unplaced(job, group, index),
-        });
-        JobDetail {
-            summary: JobSummary::of(job),
-            spec_hash: job.current().spec_hash,
-            instances: instances.collect(),
-        }
-    }
-}
-
 impl Instance {
-    fn unplaced(job: &Job, group: &Name, index: u32) -> Self {
+    pub(super) fn unplaced(phase: JobPhase, group: &Name, index: u32) -> Self {
         Instance {
             group: group.clone(),
             index,
             host: None,
-            state: if job.phase.is_finished() {
+            state: if phase.is_finished() {
                 InstanceState::Stopped
             } else {
                 InstanceState::Pending
@@ -176,13 +151,13 @@ impl Instance {
             version: None,
             evicted: false,
             reason: None,
-            message: job.blocked.get(group).cloned(),
+            message: None,
             ports: Ports::new(),
             tasks: Vec::new(),
         }
     }
 
-    fn of(job: &Job, attempt: &Attempt) -> Self {
+    pub(super) fn of(job: &Job, attempt: &Attempt) -> Self {
         let status = &attempt.status;
         let group = job
             .version(attempt.version)

@@ -1,13 +1,16 @@
+use std::time::Duration;
+
 use axum::{
     Json,
     http::header,
     response::{IntoResponse, Response},
 };
 use orch_client::api::{
-    Accepted, ENDED_HEADER, JobDetail, JobQuery, JobSummary, OFFSET_HEADER, OutputQuery, StopQuery,
-    SubmitJob,
+    Accepted, DetailQuery, ENDED_HEADER, JobDetail, JobSummary, MAX_PAGE_INSTANCES, OFFSET_HEADER,
+    OutputQuery, StopQuery, SubmitJob,
 };
 use orch_core::{Command, JobKey, Millis, Name, Outcome, Refusal, RefusalKind, link::OutputRead};
+use tokio::time::{Instant, sleep};
 
 use super::{
     Shared,
@@ -17,6 +20,9 @@ use super::{
 use crate::node::{Node, storage};
 
 const MAX_OUTPUT_WAIT: Millis = Millis::seconds(30);
+/// How long the log gets to resume once its reserve is released.
+const RESERVE_PATIENCE: Duration = Duration::from_secs(5);
+const RESERVE_RETRY_DELAY: Duration = Duration::from_millis(50);
 
 pub(super) async fn submit(
     node: Shared,
@@ -38,7 +44,7 @@ pub(super) async fn stop(
 ) -> Answer<Json<Accepted>> {
     let job = JobKey { namespace: query.namespace, name };
     let stop = Command::StopJob { job: job.clone(), purge: query.purge };
-    let outcome = match node.command(caller.request(stop)).await {
+    let outcome = match even_on_a_full_disk(&node, caller.request(stop)).await {
         Err(refusal) if refusal.kind == RefusalKind::NotFound => {
             retired(&node, &job)?;
             if query.purge {
@@ -50,6 +56,25 @@ pub(super) async fn stop(
         outcome => outcome?,
     };
     Ok(accepted(&node, &job, outcome))
+}
+
+/// Spends the log's reserve on a stop, since the job may be what fills the disk.
+async fn even_on_a_full_disk(node: &Node, stop: orch_core::Request) -> Result<Outcome, Refusal> {
+    let mut deadline = None;
+    loop {
+        let refusal = match node.command(stop.clone()).await {
+            Err(refusal) if refusal.kind == RefusalKind::Storage => refusal,
+            settled => return settled,
+        };
+        if deadline.is_none() && node.store.release_reserve() {
+            deadline = Some(Instant::now() + RESERVE_PATIENCE);
+        }
+        if deadline.is_none_or(|deadline| Instant::now() > deadline) {
+            let way_out = "`orch status JOB` shows the PID of a task, for you to kill on its host";
+            return Err(Refusal::new(refusal.kind, format!("{refusal}; {way_out}")));
+        }
+        sleep(RESERVE_RETRY_DELAY).await;
+    }
 }
 
 fn accepted(node: &Node, key: &JobKey, outcome: Outcome) -> Json<Accepted> {
@@ -70,14 +95,18 @@ fn retired(node: &Node, key: &JobKey) -> Result<JobDetail, Refusal> {
 pub(super) async fn detail(
     node: Shared,
     Named(name): Named,
-    Params(query): Params<JobQuery>,
+    Params(query): Params<DetailQuery>,
 ) -> Answer<Response> {
-    let key = JobKey { namespace: query.namespace, name };
+    if query.limit > MAX_PAGE_INSTANCES {
+        return Err(super::extract::invalid(format!("limit can be at most {MAX_PAGE_INSTANCES}")));
+    }
+    let key = JobKey { namespace: query.namespace.clone(), name };
     off_thread(move || {
         let state = &node.committed().state;
-        let detail = state
-            .job(&key)
-            .map_or_else(|| retired(&node, &key), |job| Ok(JobDetail::of(state, job)))?;
+        let detail = match state.job(&key) {
+            Some(job) => JobDetail::of(state, job, &query),
+            None => retired(&node, &key)?.page(&query),
+        };
         Ok(Json(detail).into_response())
     })
     .await

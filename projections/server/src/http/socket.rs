@@ -35,6 +35,7 @@ impl Socket {
     }
 
     pub(crate) async fn serve(&self, routes: Router, close: &CancellationToken) -> Infallible {
+        tracing::info!("ready; the socket is {}", self.path.display());
         let mut last_user: Option<(u32, Actor)> = None;
         loop {
             let accepted = self

@@ -1,0 +1,31 @@
+//! A job that was not found may only be in another namespace.
+
+use anyhow::{Result, anyhow};
+use orch_client::{Client, ClientError, api::StatusQuery};
+use orch_core::{JobKey, RefusalKind};
+
+use crate::terminal::shell_word;
+
+const MAX_NAMED: usize = 5;
+
+/// Awaits a request about a job. If there is no such job, the error names those of the same name.
+pub(crate) async fn or_hint<T>(
+    client: &Client,
+    key: &JobKey,
+    request: impl Future<Output = Result<T, ClientError>>,
+) -> Result<T> {
+    let error = match request.await {
+        Err(error) if error.refusal() == Some(RefusalKind::NotFound) => error,
+        other => return Ok(other?),
+    };
+    let jobs = client.status(&StatusQuery::default()).await.map(|status| status.jobs);
+    let options: Vec<String> = (jobs.iter().flatten())
+        .filter(|job| job.name == key.name && job.namespace != key.namespace)
+        .map(|job| format!("--namespace={}", shell_word(&job.namespace)))
+        .take(MAX_NAMED)
+        .collect();
+    if options.is_empty() {
+        return Err(error.into());
+    }
+    Err(anyhow!("{error}; another namespace has one: use {}", options.join(" or ")))
+}

@@ -1,0 +1,206 @@
+//! A job with its instances, a page at a time. Instances that were never placed cost nothing until
+//! a page holds them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use orch_core::{
+    AttemptId, Hash, Name, Seq, State,
+    spec::JobKind,
+    state::{Attempt, Job},
+};
+use serde::{Deserialize, Serialize};
+
+use super::{Instance, JobSummary};
+
+/// The most instances in one reply.
+pub const MAX_PAGE_INSTANCES: usize = 5000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DetailQuery {
+    pub namespace: Name,
+    /// How many instances to skip, in the order of group and index.
+    pub offset: usize,
+    /// At most [`MAX_PAGE_INSTANCES`].
+    pub limit: usize,
+    /// Only instances whose latest attempt has an event at or after this `seq`, also those that an
+    /// update has removed. With 0, all that were placed.
+    pub changed_from: Option<Seq>,
+    /// Only the instance of which this is the latest attempt.
+    pub attempt: Option<AttemptId>,
+}
+
+impl Default for DetailQuery {
+    fn default() -> Self {
+        DetailQuery {
+            namespace: Name::DEFAULT,
+            offset: 0,
+            limit: MAX_PAGE_INSTANCES,
+            changed_from: None,
+            attempt: None,
+        }
+    }
+}
+
+impl DetailQuery {
+    fn is_filtered(&self) -> bool {
+        self.changed_from.is_some() || self.attempt.is_some()
+    }
+
+    fn page<T>(&self, all: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
+        all.skip(self.offset).take(self.limit)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobDetail {
+    #[serde(flatten)]
+    pub summary: JobSummary,
+    pub spec_hash: Hash,
+    #[serde(default)]
+    pub groups: BTreeMap<Name, Group>,
+    /// How many instances the job has, on all pages and whatever the filters.
+    #[serde(default)]
+    pub total: usize,
+    pub instances: Vec<Instance>,
+}
+
+/// A group of the job's current version.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Group {
+    /// 0 in a system job, which has the instances that were placed.
+    pub count: u32,
+    pub tasks: Vec<Name>,
+}
+
+/// For each group: how many instances are wanted, and the indexes of those beyond them.
+type Layout<'a> = BTreeMap<&'a Name, (u32, BTreeSet<u32>)>;
+
+impl JobDetail {
+    pub fn of(state: &State, job: &Job, query: &DetailQuery) -> Self {
+        let is_system = job.spec().kind == JobKind::System;
+        let groups = job.spec().groups.iter().map(|(name, group)| {
+            let count = if is_system { 0 } else { group.count };
+            (name.clone(), Group { count, tasks: group.tasks.keys().cloned().collect() })
+        });
+        let mut detail = JobDetail {
+            summary: JobSummary::of(job),
+            spec_hash: job.current().spec_hash,
+            groups: groups.collect(),
+            total: 0,
+            instances: Vec::new(),
+        };
+        let mut layout = Layout::new();
+        for name in job.versions.iter().flat_map(|version| version.spec.groups.keys()) {
+            layout.entry(name).or_insert_with(|| {
+                let count = detail.count_of(name);
+                // What an update has removed is shown only until it has ended.
+                let beyond = state.attempts_of_group_from(job, name, count);
+                let shown = beyond.filter(|attempt| is_system || attempt.is_live());
+                (count, shown.map(|attempt| attempt.index).collect())
+            });
+        }
+        detail.total = size_of_layout(&layout);
+        let instance = |(group, index): (&Name, u32)| match state
+            .attempts_of_instance(job, group, index)
+            .last()
+        {
+            Some(attempt) => Instance::of(job, attempt),
+            None => Instance {
+                message: job.blocked.get(group).cloned(),
+                ..Instance::unplaced(job.phase, group, index)
+            },
+        };
+        detail.instances = if query.is_filtered() {
+            let attempts = query.page(matching(state, job, query));
+            attempts.map(|attempt| Instance::of(job, attempt)).collect()
+        } else {
+            page_of_layout(&layout, query).into_iter().map(instance).collect()
+        };
+        detail
+    }
+
+    /// All that there is to keep of a finished job: [`JobDetail::page`] gives back the rest.
+    pub fn of_placed(state: &State, job: &Job) -> Self {
+        let all = DetailQuery { limit: usize::MAX, changed_from: Some(0), ..Default::default() };
+        let mut detail = JobDetail::of(state, job, &all);
+        detail.drop_removed();
+        detail
+    }
+
+    /// A page of what [`JobDetail::of_placed`] gave, in which every attempt counts as changed last.
+    pub fn page(mut self, query: &DetailQuery) -> Self {
+        let placed = std::mem::take(&mut self.instances);
+        if query.is_filtered() {
+            let has_changed = query.changed_from.is_none_or(|seq| seq <= self.summary.changed_seq);
+            let matches = |instance: &Instance| {
+                has_changed && query.attempt.is_none_or(|id| instance.attempt == Some(id))
+            };
+            self.instances = query.page(placed.into_iter().filter(matches)).collect();
+            return self;
+        }
+        let counts = self.groups.iter().map(|(name, group)| (name, (group.count, BTreeSet::new())));
+        let mut layout: Layout = counts.collect();
+        for beyond in placed.iter().filter(|placed| placed.index >= self.count_of(&placed.group)) {
+            layout.entry(&beyond.group).or_default().1.insert(beyond.index);
+        }
+        let instance = |(group, index): (&Name, u32)| match placed
+            .binary_search_by_key(&(group, index), |at| (&at.group, at.index))
+        {
+            Ok(found) => placed[found].clone(),
+            Err(_) => Instance::unplaced(self.summary.phase, group, index),
+        };
+        let total = size_of_layout(&layout);
+        let instances = page_of_layout(&layout, query).into_iter().map(instance).collect();
+        JobDetail { total, instances, ..self }
+    }
+
+    /// Adds the instances of an earlier reading that this one, of changes alone, does not replace.
+    pub fn fill_from(&mut self, earlier: Vec<Instance>) {
+        let all = earlier.into_iter().chain(self.instances.drain(..));
+        let latest: BTreeMap<_, _> = all.map(|one| ((one.group.clone(), one.index), one)).collect();
+        self.instances = latest.into_values().collect();
+        self.drop_removed();
+    }
+
+    fn drop_removed(&mut self) {
+        let mut instances = std::mem::take(&mut self.instances);
+        instances.retain(|instance| {
+            self.summary.kind == JobKind::System
+                || !instance.state.has_ended()
+                || instance.index < self.count_of(&instance.group)
+        });
+        self.instances = instances;
+    }
+
+    fn count_of(&self, group: &Name) -> u32 {
+        self.groups.get(group).map_or(0, |group| group.count)
+    }
+}
+
+/// The latest attempts that pass the query's filters.
+fn matching<'a>(
+    state: &'a State,
+    job: &Job,
+    query: &DetailQuery,
+) -> impl Iterator<Item = &'a Attempt> {
+    let named = query.attempt.and_then(|id| state.attempt(id)).filter(|one| one.job == job.key);
+    let all = query.attempt.is_none().then(|| state.attempts_of_job(job));
+    let from = query.changed_from.unwrap_or(0);
+    let attempts = named.into_iter().chain(all.into_iter().flatten()).map(|attempt| &**attempt);
+    attempts.filter(move |attempt| !attempt.superseded && attempt.updated_seq >= from)
+}
+
+fn size_of_layout(layout: &Layout) -> usize {
+    layout.values().map(|(count, beyond)| *count as usize + beyond.len()).sum()
+}
+
+fn page_of_layout<'a>(layout: &Layout<'a>, query: &DetailQuery) -> Vec<(&'a Name, u32)> {
+    let (mut page, mut to_skip) = (Vec::new(), query.offset);
+    for (group, (count, beyond)) in layout {
+        let indexes = (0..*count).chain(beyond.iter().copied()).skip(to_skip);
+        page.extend(indexes.take(query.limit - page.len()).map(|index| (*group, index)));
+        to_skip = to_skip.saturating_sub(*count as usize + beyond.len());
+    }
+    page
+}

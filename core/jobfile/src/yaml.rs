@@ -311,7 +311,8 @@ fn syntax_fault(text: &str, error: &ScanError) -> Fault {
     if info.contains("tab")
         && let Some(tab) = indenting_tab(text, at.line)
     {
-        return Fault::new(tab, "a tab cannot indent YAML").suggest("indent with spaces, not tabs");
+        return Fault::new(tab, "a tab in an indent is not valid YAML")
+            .suggest("indent with spaces, not tabs");
     }
     let line = text.lines().nth(at.line - 1).unwrap_or_default();
     let indent = &line[..line.len() - line.trim_start().len()];

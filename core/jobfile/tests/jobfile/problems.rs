@@ -52,7 +52,10 @@ fn one_slip_is_one_problem() {
             "name: a\ncommand: b\nreplicas: 2",
             "3:1: unknown field `replicas`; did you mean `count`?",
         ),
-        ("name: a\n\tcommand: b", "2:1: a tab cannot indent YAML; indent with spaces, not tabs"),
+        (
+            "name: a\n\tcommand: b",
+            "2:1: a tab in an indent is not valid YAML; indent with spaces, not tabs",
+        ),
         ("command: a", "1:1: a job needs a name; add a line such as `name: web`"),
         ("name: ''\ncommand: a", "1:7: a name cannot be empty"),
         ("name: a\ncommand:", "2:1: a task needs a command, starting with the program to run"),

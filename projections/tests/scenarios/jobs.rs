@@ -53,7 +53,7 @@ fn a_batch_runs_as_room_appears_and_fails_if_an_instance_did() {
          job_state_updated sum/0 failed
          job_scheduled sum/1 on a
          job_state_updated sum/1 succeeded
-         job_phase_changed sum failed: 1 of 2 instances failed; sum/0: exit code 7",
+         job_phase_changed sum failed: 1 of 2 instances failed; sum/sum/0: exit code 7",
     );
 }
 

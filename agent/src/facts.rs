@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use orch_core::{Hash, HostInfo, Name, Resources, Timestamp};
+use orch_core::{FormatVersion, Hash, HostInfo, Name, Resources, Timestamp};
 use rustix::{
     io::Errno,
     net::{AddressFamily, SocketFlags, SocketType, sockopt},
@@ -54,6 +54,7 @@ pub(crate) fn host_info(config: &AgentConfig) -> io::Result<HostInfo> {
     ];
     let known = attributes.into_iter().filter(|(_, value)| !value.is_empty());
     Ok(HostInfo {
+        understands: FormatVersion::NEWEST,
         capacity: Resources {
             cpu_millis: config.cpu_millis.unwrap_or(cores * 1000),
             memory_bytes: config.memory_bytes.unwrap_or(memory_bytes),

@@ -8,7 +8,7 @@ use std::io::BufWriter;
 
 use serde::Serialize;
 
-use crate::{Hash, State};
+use crate::{FormatVersion, Hash, State};
 
 const VIEW: &str = "orch state, view 1";
 
@@ -24,6 +24,12 @@ impl State {
     pub fn digest(&self) -> Hash {
         let mut view = View(BufWriter::new(blake3::Hasher::new()));
         view.put(VIEW, (self.next_seq, self.time, self.generation, self.epoch, &self.leader));
+        if self.format != FormatVersion::FIRST {
+            view.put("format", self.format);
+        }
+        for server in self.servers() {
+            view.put("server", server);
+        }
         for job in self.jobs() {
             let phase = (job.phase, job.phase_seq, job.phase_time, &job.message);
             view.put("job", (&job.key, job.id, phase, job.purge, &job.blocked));
@@ -47,6 +53,13 @@ impl State {
             );
             let updated = (attempt.revision, attempt.updated_seq, attempt.updated_time);
             view.put("status", (&attempt.status, attempt.eviction, updated));
+        }
+        for token in self.access.tokens() {
+            let times = (token.created, token.expires);
+            view.put("token", (&token.name, token.secret_hash, &token.grant, times));
+        }
+        for (host, credential) in &self.access.hosts {
+            view.put("credential", (host, credential.map(|held| (held.secret_hash, held.created))));
         }
         for (key, request) in &self.requests {
             view.put("request", (key, request.seq, request.fingerprint));

@@ -5,6 +5,7 @@ mod apply;
 mod command;
 mod digest;
 mod event;
+mod format;
 mod ids;
 pub mod invariants;
 pub mod limits;
@@ -18,8 +19,9 @@ mod status;
 mod time;
 
 pub use apply::ApplyError;
-pub use command::{Command, Outcome, Refusal, RefusalKind, Report, Request};
+pub use command::{Command, NewToken, Outcome, Refusal, RefusalKind, Report, Request};
 pub use event::*;
+pub use format::FormatVersion;
 pub use ids::{Actor, AttemptId, Generation, Hash, JobKey, Seq};
 pub use name::{Name, NameError};
 pub use resources::{Resources, format_bytes, format_cores};

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, Resources, is_default};
+use crate::{FormatVersion, Name, Resources, is_default};
 
 /// An enum with one word for each variant: in the log, in JSON, on screen and on the command line.
 macro_rules! worded_enum {
@@ -193,6 +193,9 @@ pub struct HostInfo {
     /// Given by the operator.
     #[serde(skip_serializing_if = "is_default")]
     pub labels: BTreeMap<String, String>,
+    /// The newest format that the agent understands.
+    #[serde(skip_serializing_if = "is_default")]
+    pub understands: FormatVersion,
 }
 
 /// Port numbers by label.

@@ -6,7 +6,7 @@
 use std::fmt;
 
 use bytes::Bytes;
-use orch_core::{Event, Hash, Seq, Timestamp, limits::MAX_RECORD_BYTES};
+use orch_core::{Event, Fact, FormatVersion, Hash, Seq, Timestamp, limits::MAX_RECORD_BYTES};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::LogError;
@@ -176,7 +176,19 @@ impl StoredRecord {
         let mut events = Vec::with_capacity(count.min(4096) as usize);
         let mut decoder = rmp_serde::Deserializer::from_read_ref(&self.bytes[self.events_at..]);
         let decoded = decoder.deserialize_seq(Collect(&mut events));
+        let too_new = events.iter().enumerate().find_map(|(at, event)| match &event.fact {
+            Fact::FormatRaised(raised) if raised.version > FormatVersion::NEWEST => {
+                Some((at, raised.version))
+            }
+            _ => None,
+        });
+        events.truncate(too_new.map_or(events.len(), |(at, _)| at));
         let seq = first_seq.saturating_add(events.len() as u64);
+        if let Some((_, version)) = too_new {
+            let newest = FormatVersion::NEWEST;
+            let problem = format!("it starts format {version}, and this orch understands {newest}");
+            return (events, Err(LogError::Newer { seq, problem }));
+        }
         let outcome = match decoded {
             Ok(()) if events.len() == count as usize => Ok(()),
             Ok(()) => {

@@ -1,7 +1,8 @@
 //! The next record, while it is being decided.
 
 use orch_core::{
-    Actor, Event, Fact, RequestStamp, Seq, State, Timestamp, limits::MAX_RECORD_BYTES,
+    Actor, Event, Fact, FormatVersion, RequestStamp, Seq, State, Timestamp,
+    limits::MAX_RECORD_BYTES,
 };
 
 /// A draft takes no further command or step once it is this large.
@@ -70,6 +71,7 @@ impl Draft {
         let time = if self.events.is_empty() { self.now } else { self.state.time() };
         let event =
             Event { cause, actor: actor.clone(), request: self.stamp.take(), fact: fact.into() };
+        assert_readable(&event.fact, event.fact.since(), self.state.format());
         // Better to die than to commit an event that no replay could get past.
         if let Err(error) = self.state.apply(time, &event) {
             panic!("the leader decided an impossible event: {error}: {event:?}");
@@ -87,5 +89,24 @@ impl Draft {
             events,
             state: self.state.clone(),
         })
+    }
+}
+
+/// An event that some server cannot read would stop that server for good.
+fn assert_readable(fact: &Fact, since: FormatVersion, logged: FormatVersion) {
+    let kind = fact.kind();
+    assert!(since <= logged, "{kind} needs format {since}, and the log is at format {logged}");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[should_panic = "requests_forgotten needs format 2, and the log is at format 1"]
+    fn a_kind_above_the_logged_version_is_not_written() {
+        let fact = orch_core::RequestsForgotten { before: 0 }.into();
+        assert_readable(&fact, FormatVersion(2), FormatVersion(2));
+        assert_readable(&fact, FormatVersion(2), FormatVersion(1));
     }
 }

@@ -1,6 +1,6 @@
 use orch_core::{
-    Actor, Command, Generation, LeaderElected, Millis, Name, Outcome, Refusal, Request, State,
-    Timestamp,
+    Actor, Command, FormatVersion, Generation, LeaderElected, Millis, Name, Outcome, Refusal,
+    Request, State, Timestamp,
 };
 
 use crate::{
@@ -11,6 +11,7 @@ use crate::{
     liveness::Liveness,
     retention::Retention,
     scheduler::Scheduler,
+    upgrades::Upgrades,
 };
 
 #[derive(Clone, Debug)]
@@ -25,6 +26,8 @@ pub struct Settings {
     pub max_finished_attempts: u64,
     /// Idempotency keys beyond this many, oldest first, are forgotten.
     pub max_remembered_requests: usize,
+    /// The newest format that this server may raise the log to.
+    pub understands: FormatVersion,
 }
 
 impl Default for Settings {
@@ -35,6 +38,7 @@ impl Default for Settings {
             max_finished_jobs: 1000,
             max_finished_attempts: 100_000,
             max_remembered_requests: 100_000,
+            understands: FormatVersion::NEWEST,
         }
     }
 }
@@ -42,7 +46,7 @@ impl Default for Settings {
 impl Settings {
     /// Shorter than the timeout, so that a host knows it is cut off before the leader says so.
     pub fn host_lease(&self) -> Millis {
-        Millis(self.host_timeout.0 * 2 / 3)
+        Millis(self.host_timeout.0 * 4 / 5)
     }
 }
 
@@ -61,6 +65,7 @@ pub struct Leader {
     lifecycle: Lifecycle,
     scheduler: Scheduler,
     retention: Retention,
+    upgrades: Upgrades,
 }
 
 impl Leader {
@@ -84,6 +89,7 @@ impl Leader {
             lifecycle: Lifecycle::new(state),
             scheduler: Scheduler::new(state, settings),
             retention: Retention::new(state, settings),
+            upgrades: Upgrades::new(settings, draft.now()),
             draft,
         }
     }
@@ -111,6 +117,9 @@ impl Leader {
             self.heard(host, now);
             self.scheduler.end_back_off(host);
         }
+        if let Command::JoinServer { server, .. } = &request.command {
+            self.upgrades.heard(server, self.draft.now());
+        }
         Ok(outcome)
     }
 
@@ -118,6 +127,13 @@ impl Leader {
     pub fn heard(&mut self, host: &Name, now: Timestamp) -> bool {
         self.draft.advance_to(now);
         self.liveness.heard(host, self.draft.now())
+    }
+
+    /// Gives every host a full timeout again, and no less than `at_least`: after a time in which
+    /// this leader could not hear them, or to honour a former leader's longer leases.
+    pub fn spare_hosts(&mut self, now: Timestamp, at_least: Millis) {
+        self.draft.advance_to(now);
+        self.liveness.spare(self.draft.now(), at_least);
     }
 
     /// Does one bounded piece of the controllers' work. False if there is none, or no room.
@@ -130,7 +146,8 @@ impl Leader {
         let worked = self.liveness.step(&mut self.draft)
             || self.lifecycle.step(&mut self.draft, &mut self.demand)
             || self.scheduler.step(&mut self.draft, &mut self.demand)
-            || self.retention.step(&mut self.draft);
+            || self.retention.step(&mut self.draft)
+            || self.upgrades.step(&mut self.draft);
         self.notice();
         worked
     }

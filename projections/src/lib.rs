@@ -14,6 +14,7 @@ mod retention;
 mod scheduler;
 pub mod slices;
 mod timers;
+mod upgrades;
 
 pub use draft::Batch;
 pub use leader::{Leader, Settings};

@@ -1,6 +1,7 @@
 //! The fold. It copies facts into the state and keeps the indexes in step, and holds no policy:
 //! an old log must give the same state under every later release.
 
+mod access;
 mod attempts;
 mod hosts;
 mod jobs;
@@ -57,7 +58,26 @@ impl State {
                 self.requests = kept.map(|(key, request)| (*key, *request)).collect();
                 Ok(())
             }
-            Fact::HostJoined(fact) => self.host_joined(fact),
+            Fact::ServerJoined(joined) => {
+                self.servers.insert(joined.server.clone(), joined.understands);
+                Ok(())
+            }
+            Fact::ServerRetired(retired) => {
+                require(self.servers.remove(&retired.server).is_some(), "there is no such server")
+            }
+            Fact::FormatRaised(raised) => {
+                require(raised.version > self.format, "the format does not rise")?;
+                self.format = raised.version;
+                Ok(())
+            }
+            Fact::TokenCreated(fact) => self.access.token_created(fact, self.time),
+            Fact::TokenRevoked(fact) => self.access.token_revoked(fact),
+            Fact::HostAdmitted(fact) => self.access.host_admitted(fact, self.time),
+            Fact::HostRevoked(fact) => self.access.host_revoked(fact),
+            Fact::HostJoined(fact) => {
+                self.access.host_joined(&fact.host);
+                self.host_joined(fact)
+            }
             Fact::HostLost(fact) => self.host_lost(fact),
             Fact::HostObstacleCleared(fact) => self.host_obstacle_cleared(fact),
             Fact::JobSubmitted(fact) => self.job_submitted(fact),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AttemptId, AttemptStatus, EvictionReason, Generation, Hash, HostInfo, JobKey, JobPhase, Name,
-    Obstacle, Ports, Seq, Timestamp, is_default, spec::JobSpec,
+    AttemptId, AttemptStatus, EvictionReason, FormatVersion, Generation, Hash, HostInfo, JobKey,
+    JobPhase, Name, Obstacle, Ports, Seq, Timestamp, is_default, spec::JobSpec, state::Grant,
 };
 
 /// Structs that are stored in the log.
@@ -26,9 +26,48 @@ stored! {
         pub generation: Generation,
     }
 
+    /// A server of a cluster is new, or runs a binary that understands another format.
+    pub struct ServerJoined {
+        pub server: Name,
+        pub understands: FormatVersion,
+    }
+
+    /// A server that has long been silent no longer holds the format back.
+    pub struct ServerRetired {
+        pub server: Name,
+    }
+
+    /// Events of this version may follow.
+    pub struct FormatRaised {
+        pub version: FormatVersion,
+    }
+
     /// Idempotency keys of commands before this `seq` are no longer remembered.
     pub struct RequestsForgotten {
         pub before: Seq,
+    }
+
+    pub struct TokenCreated {
+        pub token: Name,
+        pub secret_hash: Hash,
+        pub grant: Grant,
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub expires: Option<Timestamp>,
+    }
+
+    pub struct TokenRevoked {
+        pub token: Name,
+    }
+
+    /// An agent token was exchanged for a host's own credential.
+    pub struct HostAdmitted {
+        pub host: Name,
+        pub secret_hash: Hash,
+    }
+
+    /// The host's credential, if it had one, no longer holds, and its name is free.
+    pub struct HostRevoked {
+        pub host: Name,
     }
 
     /// A host is new, is back, or has changed.

@@ -11,7 +11,7 @@ use std::io;
 pub use facts::*;
 use serde::{Deserialize, Serialize};
 
-use crate::{Actor, Hash, JobKey, Name, Seq, is_default};
+use crate::{Actor, FormatVersion, Hash, JobKey, Name, Seq, is_default};
 
 /// A fact and its origin. Its `seq` and time come from the record that holds it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,10 +60,11 @@ pub(crate) fn stored_bytes(value: &impl Serialize) -> usize {
     counter.0
 }
 
-/// Declares [`Fact`] from one table: each kind's type and word, and the fields that name its job
-/// and host.
+/// Declares [`Fact`] from one table: each kind's type and word, the fields that name its job and
+/// host, and the format version that brought it, if not the first.
 macro_rules! facts {
-    ($($variant:ident = $kind:literal $(, job: $job:ident)? $(, host: $host:ident)?;)+) => {
+    ($($variant:ident = $kind:literal $(, job: $job:ident)? $(, host: $host:ident)?
+        $(, since: $since:literal)?;)+) => {
         #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
         pub enum Fact {
             $(#[serde(rename = $kind)] $variant($variant),)+
@@ -81,6 +82,13 @@ macro_rules! facts {
             pub fn kind(&self) -> &'static str {
                 match self {
                     $(Fact::$variant(_) => $kind,)+
+                }
+            }
+
+            /// The format version that brought this kind.
+            pub fn since(&self) -> FormatVersion {
+                match self {
+                    $(Fact::$variant(_) => FormatVersion::FIRST$(.max(FormatVersion($since)))?,)+
                 }
             }
 
@@ -102,7 +110,15 @@ macro_rules! facts {
 facts! {
     LeaderElected = "leader_elected";
     RequestsForgotten = "requests_forgotten";
+    ServerJoined = "server_joined";
+    ServerRetired = "server_retired";
+    FormatRaised = "format_raised";
 
+    TokenCreated = "token_created";
+    TokenRevoked = "token_revoked";
+
+    HostAdmitted = "host_admitted", host: host;
+    HostRevoked = "host_revoked", host: host;
     HostJoined = "host_joined", host: host;
     HostLost = "host_lost", host: host;
     HostObstacleCleared = "host_obstacle_cleared", host: host;

@@ -78,6 +78,9 @@ impl RocksLog {
     }
 
     fn check_snapshot(&self, head: &Head, state: &State) -> Result<(), String> {
+        if state.format() > orch_core::FormatVersion::NEWEST {
+            return Err("it was written by a newer orch".into());
+        }
         let in_chain = head.records <= self.last().records
             && self.reading(|db| db.head_at(head.records)).map_err(|e| e.to_string())? == *head;
         if in_chain && state.next_seq() == head.next_seq {

@@ -62,6 +62,14 @@ fn what_a_newer_orch_wrote_stops_the_fold_at_its_seq() {
 }
 
 #[test]
+fn a_fold_stops_where_the_format_rises_past_its_own() {
+    let version = orch_core::FormatVersion(orch_core::FormatVersion::NEWEST.0 + 1);
+    let events = [elected(0), crate::event(orch_core::FormatRaised { version })];
+    let record = StoredRecord::seal(&Head::default(), 1, Timestamp(1), &events).unwrap();
+    assert!(matches!(Fold::default().push(&record), Err(LogError::Newer { seq: 1, .. })));
+}
+
+#[test]
 fn a_fold_refuses_a_gap() {
     let records = chain(3);
     let skipped = fold(&records[..1]).push(&records[2]);

@@ -7,7 +7,7 @@ use orch_core::{
     state::Attempt,
 };
 
-use super::{invalid, reports};
+use super::{invalid, reports, servers};
 use crate::draft::Draft;
 
 pub(super) fn join(
@@ -27,10 +27,14 @@ pub(super) fn join(
             "a host can have at most a million cores, and 1 PiB of memory or disk",
         ));
     }
+    servers::check_understands(draft.state(), &format!("host {name}"), info.understands)?;
     let known = draft.state().host(name);
     let was_lost = known.is_some_and(|host| host.state == HostState::Lost);
     let mut cause = None;
-    if was_lost || known.is_none_or(|host| host.info != *info) {
+    if was_lost
+        || draft.state().access().is_freed(name)
+        || known.is_none_or(|host| host.info != *info)
+    {
         // Hosts never leave the state, so their number is the next unused ordinal.
         let ordinal = known.map_or(draft.state().hosts().len() as u32, |host| host.ordinal);
         cause = Some(draft.emit(

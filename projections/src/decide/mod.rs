@@ -1,9 +1,11 @@
 //! Commands in, events out. Each handler checks everything before it emits anything, so a refusal
 //! leaves no trace.
 
+mod access;
 mod hosts;
 mod jobs;
 mod reports;
+mod servers;
 
 use orch_core::{Command, Outcome, Refusal, RefusalKind, Request};
 
@@ -32,6 +34,15 @@ fn dispatch(draft: &mut Draft, Request { actor, command, .. }: &Request) -> Resu
         Command::SubmitJob { spec, again } => jobs::submit(draft, actor, spec, *again),
         Command::StopJob { job, purge } => jobs::stop(draft, actor, job, *purge),
         Command::PurgeRetiredJob { job } => jobs::purge_retired(draft, actor, job),
+        Command::JoinServer { server, understands } => {
+            servers::join(draft, actor, server, *understands)
+        }
+        Command::CreateToken(token) => access::create_token(draft, actor, token),
+        Command::RevokeToken { token } => access::revoke_token(draft, actor, token),
+        Command::AdmitHost { host, secret_hash } => {
+            access::admit_host(draft, actor, host, *secret_hash)
+        }
+        Command::RevokeHost { host } => access::revoke_host(draft, actor, host),
         Command::JoinHost { host, info, attempts } => {
             hosts::join(draft, actor, host, info, attempts)
         }

@@ -5,3 +5,4 @@ mod hosts;
 mod jobs;
 mod offers;
 mod transcript;
+mod upgrades;

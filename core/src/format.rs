@@ -1,0 +1,28 @@
+//! The version of the log's format, which lets servers and agents be upgraded one at a time.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A set of kinds of event and fields. Each version has all that the one before it has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FormatVersion(pub u32);
+
+impl FormatVersion {
+    /// Every log starts at this.
+    pub const FIRST: FormatVersion = FormatVersion(1);
+    /// The newest that this build understands.
+    pub const NEWEST: FormatVersion = FormatVersion(1);
+}
+
+impl Default for FormatVersion {
+    fn default() -> Self {
+        FormatVersion::FIRST
+    }
+}
+
+impl fmt::Display for FormatVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -1,0 +1,64 @@
+//! Raises the log's format version once all who read the log have said that they understand it.
+//!
+//! A server that is gone for good cannot say so. Servers therefore repeat their version, which
+//! appends nothing, and one that alone stands in the way is retired after a long silence.
+
+use std::collections::BTreeMap;
+
+use orch_core::{
+    Actor, FormatRaised, FormatVersion, HostState, Millis, Name, ServerRetired, Timestamp,
+};
+
+use crate::{Settings, draft::Draft};
+
+/// A look reads every host, and is taken only while this leader is ahead of the log.
+const LOOK_EVERY: Millis = Millis::seconds(5);
+const RETIRE_AFTER: Millis = Millis::seconds(600);
+
+pub(crate) struct Upgrades {
+    understood: FormatVersion,
+    elected_at: Timestamp,
+    last_heard: BTreeMap<Name, Timestamp>,
+    next_look: Timestamp,
+}
+
+impl Upgrades {
+    pub(crate) fn new(settings: &Settings, now: Timestamp) -> Self {
+        Upgrades {
+            understood: settings.understands,
+            elected_at: now,
+            last_heard: BTreeMap::new(),
+            next_look: now + LOOK_EVERY,
+        }
+    }
+
+    pub(crate) fn heard(&mut self, server: &Name, now: Timestamp) {
+        self.last_heard.insert(server.clone(), now);
+    }
+
+    pub(crate) fn step(&mut self, draft: &mut Draft) -> bool {
+        let (state, now) = (draft.state(), draft.now());
+        if self.understood <= state.format() || now < self.next_look {
+            return false;
+        }
+        self.next_look = now + LOOK_EVERY;
+        let is_gone = |server: &Name| {
+            now.since(*self.last_heard.get(server).unwrap_or(&self.elected_at)) >= RETIRE_AFTER
+        };
+        let hosts = state.hosts().filter(|host| host.state != HostState::Lost);
+        let servers = state.servers().filter(|(server, _)| !is_gone(server));
+        let version = hosts
+            .map(|host| host.info.understands)
+            .chain(servers.map(|(_, understands)| understands))
+            .fold(self.understood, Ord::min);
+        if version <= state.format() {
+            return false;
+        }
+        let left_behind = state.servers().filter(|(_, understands)| *understands < version);
+        for server in left_behind.map(|(server, _)| server.clone()).collect::<Vec<_>>() {
+            draft.emit(&Actor::LEADER, None, ServerRetired { server });
+        }
+        draft.emit(&Actor::LEADER, None, FormatRaised { version });
+        true
+    }
+}

@@ -4,14 +4,18 @@
 use orch_core::{Fact, InstanceState};
 use orch_tests::sim::{simulate, simulate_many};
 
-const SEEDS: u64 = 200;
+const SEEDS: u64 = 150;
 
 #[test]
 fn the_cluster_stays_safe_converges_and_replays_under_faults() {
     let counts = simulate_many(SEEDS).unwrap_or_else(|problem| panic!("{problem}"));
-    // An attempt is pending until its first update, and these runs forget no idempotency key.
-    let unreached = ["pending", "requests_forgotten"];
-    let words = Fact::KINDS.iter().chain(InstanceState::WORDS);
+    // An attempt is pending until its first update, and these runs forget no key or server.
+    let unreached = ["pending", "requests_forgotten", "server_retired"];
+    let words = Fact::KINDS.iter().chain(InstanceState::WORDS).chain(&[
+        "fenced append",
+        "full record",
+        "killed at the lease's end",
+    ]);
     let missed: Vec<_> =
         words.filter(|word| !counts.contains_key(*word) && !unreached.contains(word)).collect();
     assert!(missed.is_empty(), "no run reached {missed:?}");

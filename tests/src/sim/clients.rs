@@ -17,13 +17,17 @@ pub(super) enum Input {
     Reply(usize, Result<Outcome, Refusal>),
 }
 
-#[derive(Default)]
 pub(super) struct Clients {
+    servers: usize,
     /// Each with all the answers that it got.
     calls: Vec<(Request, Vec<Result<Outcome, Refusal>>)>,
 }
 
 impl Clients {
+    pub(super) fn new(servers: usize) -> Clients {
+        Clients { servers, calls: Vec::new() }
+    }
+
     pub(super) fn send(&mut self, command: Command, time: &mut Timeline) {
         let id = self.calls.len();
         let request = Request { actor: Actor::user("sim"), key: Some(id.to_string()), command };
@@ -35,11 +39,12 @@ impl Clients {
         match input {
             Input::Reply(id, result) => self.calls[id].1.push(result),
             Input::Retry(id) if self.calls[id].1.is_empty() => {
-                let copy =
-                    || Happening::Server(server::Input::Request(id, self.calls[id].0.clone()));
-                time.soon(copy());
+                let ask = server::Ask::Request(id, self.calls[id].0.clone());
+                let copy = |server| Happening::Server(server, server::Input::Ask(ask.clone()));
+                let [first, second] = [(); 2].map(|()| time.rng.usize(..self.servers));
+                time.soon(copy(first));
                 if time.mishap("duplicated command", 60) {
-                    time.within(3000, copy());
+                    time.within(3000, copy(second));
                 }
                 time.after(RETRY_AFTER_MS, Happening::Client(Input::Retry(id)));
             }

@@ -9,7 +9,7 @@ use orch_core::{
     state::{Attempt, Host, Job},
 };
 
-use super::{Checked, World, agent, ensure};
+use super::{Checked, World, agent, ensure, machine::Process};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Wish {
@@ -19,9 +19,11 @@ enum Wish {
 }
 
 pub(super) fn check(world: &World) -> Checked {
-    let state = world.server.store.state();
+    let state = world.servers.store.state();
     ensure(world.clients.all_answered(), || "a command has no answer".into())?;
     ensure(state.offers().len() == 0, || "an offer is open".into())?;
+    world.servers.check_one_digest()?;
+    check_one_copy(world, |_| true)?;
     for host in &world.hosts {
         ensure(host.is_connected(&world.time), || format!("{} has no session", host.name))?;
         check_host(state, host).map_err(|problem| format!("host {}: {problem}", host.name))?;
@@ -38,10 +40,23 @@ pub(super) fn check(world: &World) -> Checked {
     Ok(())
 }
 
+/// No instance has processes of two attempts, among those that `counts`.
+pub(super) fn check_one_copy(world: &World, counts: fn(&Process) -> bool) -> Checked {
+    let mut attempts = BTreeMap::new();
+    let running = world.hosts.iter().flat_map(|host| host.machine.running());
+    for (run, process) in running.filter(|(_, process)| counts(process)) {
+        let first = *attempts.entry(&process.instance).or_insert(run.attempt);
+        ensure(first == run.attempt, || {
+            format!("{} runs as both {first} and {}", process.instance.join("/"), run.attempt)
+        })?;
+    }
+    Ok(())
+}
+
 /// The last word on each job.
 fn wishes(world: &World) -> BTreeMap<&JobKey, Wish> {
     let mut wishes = BTreeMap::new();
-    for event in world.server.store.events() {
+    for event in world.servers.store.events() {
         let wish = match &event.fact {
             Fact::JobSubmitted(_) => Wish::Run,
             Fact::JobStopRequested(stop) if !stop.purge => Wish::Stop,

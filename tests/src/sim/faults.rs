@@ -3,23 +3,36 @@
 
 use orch_agent::{process::RunEnd, reconciler::DYNAMIC_PORTS};
 
+use orch_core::{Millis, Timestamp};
+
 use super::{
-    Checked, World,
+    World,
     agent::{Host, Input},
+    server::Servers,
     timeline::{Happening, Timeline},
     workload::STATIC_PORTS,
 };
 
 #[derive(Clone, Copy)]
 pub(super) enum Fault {
-    Cluster(fn(&mut World) -> Checked),
+    /// Strikes one server, most often the leader.
+    Server(fn(&mut Servers, usize, &mut Timeline)),
     /// Strikes one host, picked at random.
     Host(fn(&mut Host, &mut Timeline)),
 }
 
 /// Each undoes itself in time.
 pub(super) const FAULTS: &[(&str, Fault)] = &[
-    ("leader crash", Fault::Cluster(|world| world.server.crash(&mut world.time))),
+    ("server crash", Fault::Server(Servers::crash)),
+    (
+        "frozen server",
+        Fault::Server(|servers, id, time| servers.all[id].frozen_until = later(time)),
+    ),
+    (
+        "server cut off",
+        Fault::Server(|servers, id, time| servers.all[id].cut_off_until = later(time)),
+    ),
+    ("log outage", Fault::Server(take_the_log_away)),
     ("agent crash", Fault::Host(Host::crash_agent)),
     ("host reboot", Fault::Host(Host::reboot)),
     ("broken session", Fault::Host(Host::break_session)),
@@ -44,23 +57,34 @@ impl Mix {
     }
 }
 
-pub(super) fn strike(world: &mut World) -> Checked {
+pub(super) fn strike(world: &mut World) {
     let time = &mut world.time;
-    let Some(&(what, fault)) = time.rng.choice(&world.faults.faults) else { return Ok(()) };
+    let Some(&(what, fault)) = time.rng.choice(&world.faults.faults) else { return };
     time.within(world.faults.longest_pause_ms, Happening::Fault);
     time.count(what);
     match fault {
-        Fault::Cluster(strike) => {
-            time.note(|| format!("! {what}"));
-            strike(world)
+        Fault::Server(strike) => {
+            let id = world.servers.victim(time);
+            time.note(|| format!("! {what} on s{id}"));
+            strike(&mut world.servers, id, time);
         }
         Fault::Host(strike) => {
             let id = time.rng.usize(..world.hosts.len());
             time.note(|| format!("! {what} on {}", world.hosts[id].name));
             strike(&mut world.hosts[id], time);
-            Ok(())
         }
     }
+}
+
+/// Before or after the leader's lease, or a host's, has ended.
+fn later(time: &mut Timeline) -> Timestamp {
+    let longest = time.pick(&[2000, 6000, 25_000]);
+    time.now() + Millis(time.rng.u64(..longest))
+}
+
+fn take_the_log_away(servers: &mut Servers, _: usize, time: &mut Timeline) {
+    let until = later(time);
+    servers.all.iter_mut().for_each(|server| server.cut_off_until = until);
 }
 
 fn end_a_task(host: &mut Host, end: RunEnd, time: &mut Timeline) {

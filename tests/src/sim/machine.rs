@@ -9,13 +9,16 @@ use orch_agent::{
     process::{Launch, RunEnd, RunId},
     reconciler::{self, Batch, Claim},
 };
-use orch_core::{AttemptId, Resources};
+use orch_core::{AttemptId, Resources, Timestamp};
 
 use super::{Checked, ensure, timeline::Timeline};
 
 pub(super) struct Process {
     pub pid: u32,
     pub kill_timeout_ms: u64,
+    pub leased: bool,
+    /// Job, group and index.
+    pub instance: [String; 3],
     resources: Resources,
     ports: Vec<u16>,
 }
@@ -26,6 +29,8 @@ pub(super) struct Machine {
     pub outside_ports: Vec<RangeInclusive<u16>>,
     pub disk_full: bool,
     pub journal: Journal,
+    /// As the supervisors read it, on the simulator's clock.
+    pub lease_end: Timestamp,
     running: BTreeMap<RunId, Process>,
     /// As the supervisors have recorded them.
     ends: BTreeMap<RunId, RunEnd>,
@@ -78,9 +83,23 @@ impl Machine {
             ensure(!clashes, || format!("{id:?} shares its task or a port with {other:?}"))?;
         }
         let kill_timeout_ms = launch.kill_timeout.0;
-        self.running.insert(id, Process { pid, kill_timeout_ms, resources, ports });
+        let instance = ["ORCH_JOB", "ORCH_GROUP", "ORCH_INDEX"].map(|key| launch.env[key].clone());
+        let leased = launch.leased;
+        self.running
+            .insert(id, Process { pid, kill_timeout_ms, leased, instance, resources, ports });
         let used: Resources = self.running.values().map(|process| process.resources).sum();
         ensure(used.fits_in(self.capacity), || format!("{id:?} takes its host past its capacity"))
+    }
+
+    /// The supervisor found no lease.
+    pub(super) fn refuse(&mut self, run: RunId) {
+        self.ends.insert(run, RunEnd::LeaseEnded);
+    }
+
+    /// The runs that their supervisors kill at this time.
+    pub(super) fn past_the_lease(&self, now: Timestamp) -> Vec<RunId> {
+        let lapsed = self.running().filter(|(_, process)| process.leased && self.lease_end <= now);
+        lapsed.map(|(run, _)| run).collect()
     }
 
     /// False if the run was not running.
@@ -97,6 +116,7 @@ impl Machine {
 
     /// Kills everything. Supervisors do not sync, so any of their records may be lost.
     pub(super) fn lose_power(&mut self, time: &mut Timeline) {
+        self.lease_end = Timestamp::default();
         let killed = std::mem::take(&mut self.running).into_keys();
         self.ends.extend(killed.map(|run| (run, RunEnd::HostRestarted)));
         self.ends.retain(|_, _| time.rng.bool());

@@ -12,8 +12,12 @@ mod clients;
 mod convergence;
 mod faults;
 mod machine;
+#[cfg(test)]
+mod outages;
 mod server;
+mod sessions;
 mod store;
+mod term;
 mod timeline;
 mod workload;
 
@@ -81,31 +85,43 @@ fn ensure(holds: bool, problem: impl FnOnce() -> String) -> Checked {
 
 struct World {
     time: Timeline,
-    server: server::Server,
+    servers: server::Servers,
     hosts: Vec<agent::Host>,
     clients: clients::Clients,
     faults: faults::Mix,
+    /// Users send bursts of large jobs, which fill records.
+    bulky: bool,
 }
 
 impl World {
     fn new(mut time: Timeline) -> World {
-        let server = server::Server::new(&mut time);
-        let hosts = (0..time.rng.usize(1..=5)).map(|id| agent::Host::new(id, &mut time)).collect();
+        World::of(time.pick(&[1, 2, 3, 3]), time.rng.usize(1..=5), time)
+    }
+
+    fn of(servers: usize, hosts: usize, mut time: Timeline) -> World {
+        let hosts = (0..hosts).map(|id| agent::Host::new(id, servers, &mut time)).collect();
+        let clients = clients::Clients::new(servers);
+        let servers = server::Servers::new(servers, &mut time);
+        let bulky = time.rng.u32(..10) == 0;
         let faults = faults::Mix::new(&mut time);
         time.within(500, Happening::Work);
         time.within(5000, Happening::Fault);
-        World { time, server, hosts, clients: clients::Clients::default(), faults }
+        World { time, servers, hosts, clients, faults, bulky }
     }
 
     fn run(&mut self) -> Checked<Hash> {
         self.run_for(STORM)?;
         self.time.end_storm();
+        self.settle()
+    }
+
+    fn settle(&mut self) -> Checked<Hash> {
         self.run_for(AFTERMATH)?;
         let deadline = self.time.now() + CONVERGES_WITHIN;
         loop {
-            let before = self.server.store.state().next_seq();
+            let before = self.servers.store.state().next_seq();
             self.run_for(LOOK_EVERY)?;
-            let still = self.server.store.state().next_seq() == before;
+            let still = self.servers.store.state().next_seq() == before;
             match convergence::check(self) {
                 Ok(()) if still => break,
                 _ if self.time.now() < deadline => {}
@@ -113,9 +129,9 @@ impl World {
                 Err(problem) => return Err(format!("never converged: {problem}")),
             }
         }
-        let settled = self.server.store.state().next_seq();
+        let settled = self.servers.store.state().next_seq();
         self.run_for(QUIET_FOR)?;
-        let store = &self.server.store;
+        let store = &self.servers.store;
         ensure(store.state().next_seq() == settled, || {
             format!("event {settled} was appended after convergence")
         })?;
@@ -140,15 +156,28 @@ impl World {
     fn happen(&mut self, happening: Happening) -> Checked {
         let time = &mut self.time;
         match happening {
-            Happening::Server(input) => return self.server.handle(input, time),
-            Happening::Host(id, input) => return self.hosts[id].handle(input, time),
+            Happening::Server(id, input) => return self.servers.handle(id, input, time),
+            Happening::Host(id, input) => {
+                let launches = input.is_launch();
+                self.hosts[id].handle(input, time)?;
+                if launches {
+                    convergence::check_one_copy(self, |process| process.leased)?;
+                }
+            }
             Happening::Client(input) => self.clients.handle(input, time),
             Happening::Work if time.is_stormy() => {
-                self.clients.send(workload::command(self.server.store.state(), time), time);
+                self.clients.send(workload::command(self.servers.store.state(), time), time);
+                if time.rng.u32(..10) == 0 {
+                    self.clients.send(workload::access_command(time), time);
+                }
+                if self.bulky && time.rng.u32(..8) == 0 {
+                    let burst = workload::burst(self.servers.store.state(), time);
+                    burst.into_iter().for_each(|command| self.clients.send(command, time));
+                }
                 let pause = time.pick(&[2, 50, 3000, 6000]);
                 time.within(pause, Happening::Work);
             }
-            Happening::Fault if time.is_stormy() => return faults::strike(self),
+            Happening::Fault if time.is_stormy() => faults::strike(self),
             Happening::Work | Happening::Fault => {}
         }
         Ok(())

@@ -1,278 +1,291 @@
-//! A server around the real [`Leader`]: one append in flight, and no reply before its commit.
+//! Servers over one log. Each follows the log into its own copy, serves agents and clients from
+//! that copy, and forwards what they ask to whichever holds the leader's lease.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 
 use orch_core::{
-    Actor, Command, Fact, Generation, Name, Outcome, Refusal, RefusalKind, Report, Request, Seq,
-    State, Timestamp,
-    link::Hello,
-    slice::{Cursor, SliceUpdate},
+    FormatVersion, Millis, Name, Outcome, Refusal, Report, Request, Seq, State, Timestamp,
+    link::Hello, slice::Cursor,
 };
-use orch_projections::{Batch, Leader, Settings, slices};
+use orch_projections::{Batch, Settings};
 
 use super::{
-    Checked, agent, clients, ensure,
-    store::{Store, check_invariants},
-    timeline::{Alarm, Happening, Timeline},
+    Checked, clients, ensure,
+    sessions::{Peer, Sessions, hang_up},
+    store::Store,
+    term::Term,
+    timeline::{Happening, Timeline},
+    workload::name,
 };
 
-/// More than this with nothing new coming in is a livelock.
-const MAX_STEPS_IN_A_ROW: u32 = 10_000;
-
-/// The agent's end of a session.
-#[derive(Clone)]
-pub(super) struct Peer {
-    pub host: usize,
-    pub name: Name,
-    pub session: u64,
-}
+/// Newer than any real one, so that runs raise the log's format.
+pub(super) const UPGRADED: FormatVersion = FormatVersion(FormatVersion::NEWEST.0 + 1);
+const LEADER_LEASE: Millis = Millis::seconds(3);
+const TICK_MS: u64 = 1000;
 
 pub(super) enum Input {
     Start,
+    Tick {
+        life: u64,
+    },
     Wake,
-    Appended { term: u64 },
+    Follow,
+    /// An append reaches the log, whatever has become of its sender.
+    Append {
+        term: u64,
+        after_records: usize,
+        batch: Box<Batch>,
+    },
+    Appended {
+        term: u64,
+        committed: bool,
+    },
+    Ask(Ask),
+    Forwarded {
+        from: usize,
+        ask: Ask,
+    },
+    /// To pass on once the server's copy has reached this `seq`.
+    Reply(Seq, Reply),
+}
+
+#[derive(Clone)]
+pub(super) enum Ask {
     Request(usize, Request),
     Hello(Peer, Hello),
-    Heartbeat(Peer),
+    Heartbeat(Peer, Timestamp),
     Reports(Peer, Vec<Report>),
+    Announce(Name),
 }
 
-enum Reply {
+pub(super) enum Reply {
     Client(usize, Result<Outcome, Refusal>),
     Welcome(Peer, Option<Cursor>),
+    Lease(Peer, Timestamp, Millis),
+    Unknown(Peer),
+    Announced,
 }
 
-struct Session {
-    peer: Peer,
-    /// It has had its first update, and now gets each record's part.
-    welcomed: bool,
-    last_delivery: Timestamp,
-}
-
-struct Term {
-    id: u64,
-    leader: Leader,
-    appending: Option<(Batch, Vec<Reply>)>,
-    replies: Vec<Reply>,
-}
-
-pub(super) struct Server {
+/// What the servers share, which in a real cluster is NATS.
+pub(super) struct Servers {
     pub store: Store,
+    pub all: Vec<Server>,
     settings: Settings,
-    term: Option<Term>,
-    sessions: BTreeMap<Name, Session>,
-    /// Each record's updates since the server started, by its first `seq`.
-    routed: BTreeMap<Seq, BTreeMap<Name, SliceUpdate>>,
-    alarm: Alarm,
+    /// Who may try to lead, and until when. Only the log's condition keeps others from writing.
+    lease: Option<(usize, Timestamp)>,
 }
 
-impl Server {
-    pub(super) fn new(time: &mut Timeline) -> Server {
-        time.within(1000, Happening::Server(Input::Start));
-        let settings = Settings { max_finished_jobs: time.pick(&[1, 100]), ..Settings::default() };
-        let (store, sessions, routed, alarm) = Default::default();
-        Server { store, settings, term: None, sessions, routed, alarm }
-    }
+#[derive(Default)]
+pub(super) struct Server {
+    pub frozen_until: Timestamp,
+    /// From the log, and so from the other servers. Agents and clients still reach it.
+    pub cut_off_until: Timestamp,
+    process: Option<Process>,
+}
 
-    /// Loses all that is pending. The append in flight may have reached the log.
-    pub(super) fn crash(&mut self, time: &mut Timeline) -> Checked {
-        let Some(term) = self.term.take() else { return Ok(()) };
-        if let Some((batch, _)) = term.appending.filter(|_| time.rng.bool()) {
-            self.store.append(&batch, time)?;
+struct Process {
+    life: u64,
+    copy: State,
+    records: usize,
+    sessions: Sessions,
+    held: VecDeque<(Seq, Reply)>,
+    announced: bool,
+    term: Option<Term>,
+}
+
+impl Servers {
+    pub(super) fn new(count: usize, time: &mut Timeline) -> Servers {
+        (0..count).for_each(|id| time.within(1000, Happening::Server(id, Input::Start)));
+        let max_finished_jobs = time.pick(&[1, 100]);
+        Servers {
+            store: Store::default(),
+            all: (0..count).map(|_| Server::default()).collect(),
+            settings: Settings { max_finished_jobs, understands: UPGRADED, ..Settings::default() },
+            lease: None,
         }
-        std::mem::take(&mut self.sessions)
-            .values()
-            .for_each(|session| hang_up(&session.peer, time));
-        self.routed.clear();
-        let downtime = time.pick(&[10, 2000, 20_000]);
-        time.within(downtime, Happening::Server(Input::Start));
-        Ok(())
     }
 
-    fn elect(&mut self, state: State, time: &mut Timeline) {
-        let (name, generation) = (Name::DEFAULT, Generation(time.rng.u32(..)));
-        let leader = Leader::new(state, name, generation, &self.settings, time.now());
-        self.term =
-            Some(Term { id: time.fresh_id(), leader, appending: None, replies: Vec::new() });
+    /// The leader more often than not.
+    pub(super) fn victim(&self, time: &mut Timeline) -> usize {
+        let any = time.rng.usize(..self.all.len());
+        self.lease.filter(|_| time.rng.bool()).map_or(any, |(holder, _)| holder)
     }
 
-    pub(super) fn handle(&mut self, input: Input, time: &mut Timeline) -> Checked {
-        match (input, &mut self.term) {
-            (Input::Start, _) => self.elect(self.store.recover()?, time),
-            (Input::Hello(peer, _) | Input::Heartbeat(peer), None) => hang_up(&peer, time),
-            (_, None) | (Input::Wake, _) => {}
-            (Input::Appended { term }, Some(current)) if term != current.id => {}
-            (Input::Appended { .. }, Some(_)) => self.finish_append(time)?,
-            (Input::Request(id, request), Some(term)) => {
-                let result = term.decide(request, time)?;
-                term.replies.push(Reply::Client(id, result));
+    /// Loses all that is pending. The append in flight may still reach the log.
+    pub(super) fn crash(&mut self, id: usize, time: &mut Timeline) {
+        if let Some(mut process) = self.all[id].process.take() {
+            process.sessions.close_all(time);
+            let downtime = time.pick(&[10, 2000, 20_000]);
+            time.within(downtime, Happening::Server(id, Input::Start));
+        }
+    }
+
+    pub(super) fn check_one_digest(&self) -> Checked {
+        let digest = self.store.state().digest();
+        self.all.iter().enumerate().try_for_each(|(id, server)| {
+            let agrees = server.process.as_ref().is_some_and(|own| own.copy.digest() == digest);
+            ensure(agrees, || format!("server {id} does not have the log's digest"))
+        })
+    }
+
+    pub(super) fn handle(&mut self, id: usize, input: Input, time: &mut Timeline) -> Checked {
+        let Server { frozen_until, cut_off_until, process } = &mut self.all[id];
+        let cut_off = time.now() < *cut_off_until;
+        match (input, process) {
+            (input @ Input::Append { .. }, _) if cut_off => {
+                time.at(*cut_off_until, Happening::Server(id, input));
             }
-            (Input::Hello(peer, Hello { host, info, attempts, cursor }), Some(term)) => {
-                term.decide_for(&peer, Command::JoinHost { host, info, attempts }, time)?;
-                term.replies.push(Reply::Welcome(peer.clone(), cursor));
-                // Even a stale hello takes the host's session, so the agent corrects it in the next.
-                let name = peer.name.clone();
-                self.close_sessions(time, |old| old.peer.name == name);
-                self.sessions
-                    .insert(name, Session { peer, welcomed: false, last_delivery: time.now() });
-            }
-            (Input::Heartbeat(peer), Some(term)) => {
-                let known = self.sessions.get(&peer.name).is_some_and(|own| own.is_of(&peer));
-                if !known || !term.leader.heard(&peer.name, time.now()) {
-                    hang_up(&peer, time);
+            (Input::Append { term, after_records, batch }, _) => {
+                let committed = !time.mishap("failed append", 8)
+                    && self.store.append(after_records, &batch, time)?;
+                time.soon(Happening::Server(id, Input::Appended { term, committed }));
+                for other in (0..self.all.len()).filter(|other| committed && *other != id) {
+                    let lag = if time.mishap("lagging follower", 30) { 20_000 } else { 5 };
+                    time.within(lag, Happening::Server(other, Input::Follow));
+                }
+                if time.mishap("leader crash during an append", 3) {
+                    self.crash(id, time);
                 }
             }
-            (Input::Reports(peer, reports), Some(term)) => {
-                for report in reports {
-                    term.decide_for(
-                        &peer,
-                        Command::Report { host: peer.name.clone(), report },
-                        time,
-                    )?;
+            (input, _) if time.now() < *frozen_until => {
+                time.at(*frozen_until, Happening::Server(id, input));
+            }
+            (Input::Start, process) => *process = Some(Process::start(id, &self.store, time)?),
+            (Input::Ask(Ask::Hello(peer, _) | Ask::Heartbeat(peer, _)), None) => {
+                hang_up(&peer, time);
+            }
+            (_, None) => {}
+            (input, Some(_)) => self.handle_running(id, input, cut_off, time)?,
+        }
+        Ok(())
+    }
+
+    fn handle_running(
+        &mut self,
+        id: usize,
+        input: Input,
+        cut_off: bool,
+        time: &mut Timeline,
+    ) -> Checked {
+        let Some(process) = &mut self.all[id].process else { return Ok(()) };
+        let leader = self.lease.map(|(holder, _)| holder).filter(|_| !cut_off);
+        match input {
+            Input::Tick { life } if life == process.life => {
+                time.after(TICK_MS, Happening::Server(id, Input::Tick { life }));
+                process.term.take_if(|term| term.lease_end <= time.now());
+                if !process.announced {
+                    process.forward(id, leader, Ask::Announce(server_name(id)), time);
+                }
+                if !cut_off && self.lease.is_none_or(|(own, end)| own == id || end <= time.now()) {
+                    let lease_end = time.now() + LEADER_LEASE;
+                    self.lease = Some((id, lease_end));
+                    process.lead(id, lease_end, &self.store, &self.settings, time)?;
+                } else if !cut_off && !time.is_stormy() {
+                    process.follow(&self.store, time)?;
                 }
             }
+            Input::Follow if cut_off => time.after(TICK_MS, Happening::Server(id, Input::Follow)),
+            Input::Follow => process.follow(&self.store, time)?,
+            Input::Appended { term, committed } => {
+                process.follow(&self.store, time)?;
+                process.term.take_if(|own| own.id == term && !committed);
+                if let Some(own) = process.term.as_mut().filter(|own| own.id == term) {
+                    own.committed(time);
+                }
+            }
+            Input::Ask(ask) => process.forward(id, leader, ask, time),
+            Input::Forwarded { from, ask } if from == id || !cut_off => {
+                process.term.iter_mut().for_each(|term| term.enqueue(from, ask.clone()));
+            }
+            Input::Reply(seq, reply) => process.held.push_back((seq, reply)),
+            _ => {}
         }
-        self.drive(time)
+        process.pass_on_replies(id, time);
+        process.term.as_mut().map_or(Ok(()), |term| term.drive(time))
+    }
+}
+
+impl Process {
+    fn start(id: usize, store: &Store, time: &mut Timeline) -> Checked<Process> {
+        let life = time.fresh_id();
+        time.after(0, Happening::Server(id, Input::Tick { life }));
+        let (sessions, held, announced, term) = Default::default();
+        let (copy, records) = (store.recover()?, store.records());
+        Ok(Process { life, copy, records, sessions, held, announced, term })
     }
 
-    fn drive(&mut self, time: &mut Timeline) -> Checked {
-        let Some(term) = &mut self.term else { return Ok(()) };
-        term.run_controllers(time)?;
-        self.alarm.set(term.leader.next_wake(), time, Happening::Server(Input::Wake));
-        if term.appending.is_some() {
-            return Ok(());
+    fn lead(
+        &mut self,
+        id: usize,
+        lease_end: Timestamp,
+        store: &Store,
+        settings: &Settings,
+        time: &mut Timeline,
+    ) -> Checked {
+        if self.term.is_none() {
+            self.follow(store, time)?;
+            self.term = Some(Term::new(id, self.copy.clone(), self.records, settings, time));
         }
-        let replies = std::mem::take(&mut term.replies);
-        if let Some(batch) = term.leader.seal() {
-            term.appending = Some((batch, replies));
-            time.soon(Happening::Server(Input::Appended { term: term.id }));
-        } else {
-            self.send(replies, time);
+        self.term.iter_mut().for_each(|term| term.lease_end = lease_end);
+        Ok(())
+    }
+
+    fn follow(&mut self, store: &Store, time: &mut Timeline) -> Checked {
+        while let Some((at, events)) = store.record(self.records) {
+            let before = self.copy.clone();
+            for event in events {
+                self.copy.apply(at, event).map_err(|error| error.to_string())?;
+            }
+            self.records += 1;
+            self.sessions.deliver(&before, events, &self.copy, time);
         }
         Ok(())
     }
 
-    fn finish_append(&mut self, time: &mut Timeline) -> Checked {
-        if time.mishap("leader crash during an append", 3) {
-            return self.crash(time);
-        }
-        let appending = self.term.as_mut().and_then(|term| term.appending.take());
-        let Some((batch, replies)) = appending else { return Ok(()) };
-        if time.mishap("failed append", 8) {
-            self.close_sessions(time, |session| !session.welcomed);
-            self.elect(self.store.state().clone(), time);
-            return Ok(());
-        }
-        let updates = slices::route(self.store.state(), &batch.events, &batch.state);
-        self.routed.insert(self.store.state().next_seq(), updates.clone());
-        self.store.append(&batch, time)?;
-        for event in &batch.events {
-            if let Fact::HostLost(lost) = &event.fact {
-                self.close_sessions(time, |session| session.peer.name == lost.host);
-            }
-        }
-        for (host, update) in updates {
-            if let Some(session) = self.sessions.get_mut(&host).filter(|session| session.welcomed) {
-                session.push(update, time);
-            }
-        }
-        self.send(replies, time);
-        Ok(())
-    }
-
-    /// All that a host missed, as one update. One that has joined since needs its whole slice.
-    fn missed(&self, host: &Name, cursor: Cursor) -> Option<SliceUpdate> {
-        let state = self.store.state();
-        let resumes =
-            self.routed.contains_key(&cursor.next_seq) || cursor.next_seq == state.next_seq();
-        let mut merged = slices::unchanged(state);
-        for update in
-            self.routed.range(cursor.next_seq..).filter_map(|(_, updates)| updates.get(host))
+    fn forward(&mut self, id: usize, leader: Option<usize>, ask: Ask, time: &mut Timeline) {
+        if let Ask::Heartbeat(peer, _) | Ask::Reports(peer, _) = &ask
+            && self.sessions.has_ended(peer)
         {
-            merged.specs.extend(update.specs.clone());
-            merged.events.extend(update.events.iter().cloned());
+            return hang_up(peer, time);
         }
-        (resumes && state.host(host)?.state_seq < cursor.next_seq).then_some(merged)
+        match &ask {
+            Ask::Hello(peer, _) => self.sessions.open(peer, time),
+            Ask::Heartbeat(peer, sent) if self.sessions.hold_heartbeat(peer, *sent) => return,
+            _ => {}
+        }
+        match (leader, &mut self.term) {
+            (_, Some(term)) => term.enqueue(id, ask),
+            (Some(leader), None) => {
+                time.soon(Happening::Server(leader, Input::Forwarded { from: id, ask }));
+            }
+            (None, None) => {}
+        }
     }
 
-    fn close_sessions(&mut self, time: &mut Timeline, which: impl Fn(&Session) -> bool) {
-        let closed = self.sessions.extract_if(.., |_, session| which(session));
-        closed.for_each(|(_, session)| hang_up(&session.peer, time));
-    }
-
-    fn send(&mut self, replies: Vec<Reply>, time: &mut Timeline) {
-        for reply in replies {
+    fn pass_on_replies(&mut self, server: usize, time: &mut Timeline) {
+        for (seq, reply) in std::mem::take(&mut self.held) {
             match reply {
+                reply if seq > self.copy.next_seq() => self.held.push_back((seq, reply)),
                 Reply::Client(..) if time.mishap("lost acknowledgement", 60) => {}
                 Reply::Client(id, result) => {
                     time.soon(Happening::Client(clients::Input::Reply(id, result)));
                 }
                 Reply::Welcome(peer, cursor) => {
-                    let missed = cursor.and_then(|cursor| self.missed(&peer.name, cursor));
-                    let update =
-                        missed.unwrap_or_else(|| slices::whole(self.store.state(), &peer.name));
-                    if let Some(session) =
-                        self.sessions.get_mut(&peer.name).filter(|own| own.is_of(&peer))
-                    {
-                        session.welcomed = true;
-                        session.push(update, time);
+                    if let Some(sent) = self.sessions.welcome(&peer, cursor, &self.copy, time) {
+                        let heartbeat = Input::Ask(Ask::Heartbeat(peer, sent));
+                        time.after(0, Happening::Server(server, heartbeat));
                     }
                 }
+                Reply::Lease(peer, sent, duration) => {
+                    self.sessions.grant(&peer, sent, duration, time);
+                }
+                Reply::Unknown(peer) => hang_up(&peer, time),
+                Reply::Announced => self.announced = true,
             }
         }
     }
 }
 
-impl Term {
-    fn decide(&mut self, request: Request, time: &Timeline) -> Checked<Result<Outcome, Refusal>> {
-        let before = self.leader.state().next_seq();
-        let result = self.leader.decide(request, time.now());
-        if self.leader.state().next_seq() > before {
-            ensure(result.is_ok(), || "a refused command left events".into())?;
-            check_invariants(self.leader.state())?;
-        }
-        Ok(result)
-    }
-
-    fn decide_for(&mut self, peer: &Peer, command: Command, time: &Timeline) -> Checked {
-        match self.decide(Request { actor: Actor::host(&peer.name), key: None, command }, time)? {
-            Err(refusal) if refusal.kind == RefusalKind::Invalid => {
-                Err(format!("host {} said something invalid: {refusal}", peer.name))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn run_controllers(&mut self, time: &mut Timeline) -> Checked {
-        for _ in 0..MAX_STEPS_IN_A_ROW {
-            let before = self.leader.state().next_seq();
-            if !self.leader.step(time.now()) {
-                return Ok(());
-            }
-            if self.leader.state().next_seq() > before {
-                check_invariants(self.leader.state())?;
-            }
-            // A busy server takes commands, and seals records, between any two steps.
-            if time.mishap("interrupted controllers", 30) {
-                time.soon(Happening::Server(Input::Wake));
-                return Ok(());
-            }
-        }
-        Err("the controllers never come to rest".into())
-    }
-}
-
-impl Session {
-    fn is_of(&self, peer: &Peer) -> bool {
-        self.peer.session == peer.session
-    }
-
-    fn push(&mut self, update: SliceUpdate, time: &mut Timeline) {
-        let input = agent::Input::Update { session: self.peer.session, update };
-        time.in_order(&mut self.last_delivery, Happening::Host(self.peer.host, input));
-    }
-}
-
-fn hang_up(peer: &Peer, time: &mut Timeline) {
-    time.soon(Happening::Host(peer.host, agent::Input::Closed { session: peer.session }));
+pub(super) fn server_name(id: usize) -> Name {
+    name(&format!("s{id}"))
 }

@@ -1,5 +1,7 @@
 //! The log, as stored bytes, and the committed state that a follower would fold from it.
 
+use std::ops::Range;
+
 use orch_core::{Event, Fact, State, Timestamp, invariants, limits::MAX_RECORD_BYTES};
 use orch_projections::Batch;
 
@@ -8,6 +10,8 @@ use super::{Checked, ensure, timeline::Timeline};
 #[derive(Default)]
 pub(super) struct Store {
     records: Vec<(Timestamp, Vec<u8>)>,
+    /// Each record's part of `events`.
+    spans: Vec<Range<usize>>,
     events: Vec<Event>,
     state: State,
     /// With the number of records that it covers.
@@ -23,7 +27,30 @@ impl Store {
         &self.events
     }
 
-    pub(super) fn append(&mut self, batch: &Batch, time: &mut Timeline) -> Checked {
+    pub(super) fn records(&self) -> usize {
+        self.records.len()
+    }
+
+    pub(super) fn record(&self, number: usize) -> Option<(Timestamp, &[Event])> {
+        Some((self.records.get(number)?.0, &self.events[self.spans[number].clone()]))
+    }
+
+    /// False if the log does not have exactly `after_records`.
+    pub(super) fn append(
+        &mut self,
+        after_records: usize,
+        batch: &Batch,
+        time: &mut Timeline,
+    ) -> Checked<bool> {
+        if after_records != self.records.len() {
+            time.count("fenced append");
+            return Ok(false);
+        }
+        let elects = matches!(batch.events[0].fact, Fact::LeaderElected(_));
+        let rightful = batch.state.epoch() == self.state.epoch() + u64::from(elects)
+            && (elects || batch.state.leader() == self.state.leader());
+        ensure(rightful, || format!("a deposed leader wrote event {}", self.events.len()))?;
+        self.spans.push(self.events.len()..self.events.len() + batch.events.len());
         ensure(batch.time >= self.state.time(), || "a record goes back in time".into())?;
         let bytes = rmp_serde::to_vec_named(&batch.events).map_err(text)?;
         ensure(bytes.len() <= MAX_RECORD_BYTES, || "a record is too large".into())?;
@@ -42,7 +69,7 @@ impl Store {
             let bytes = rmp_serde::to_vec_named(&self.state).map_err(text)?;
             self.snapshot = Some((self.records.len(), bytes));
         }
-        Ok(())
+        Ok(true)
     }
 
     /// The state as a restarted server finds it.

@@ -7,7 +7,7 @@ use orch_core::{Millis, Timestamp};
 use super::{agent, clients, server};
 
 pub(super) enum Happening {
-    Server(server::Input),
+    Server(usize, server::Input),
     Host(usize, agent::Input),
     Client(clients::Input),
     Work,

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use orch_core::{
-    Command, JobKey, Millis, Name, Resources, State,
+    Command, Hash, JobKey, Millis, Name, NewToken, Resources, State,
     spec::{GroupSpec, JobKind, JobSpec, Port, RestartPolicy, TaskSpec, WhenCutOff},
+    state::{Grant, TokenRole},
 };
 
 use super::timeline::Timeline;
@@ -34,10 +35,38 @@ pub(super) fn command(state: &State, time: &mut Timeline) -> Command {
                 time.pick(&[JobKind::Service, JobKind::Batch, JobKind::Batch, JobKind::System]);
             let names = &["main", "side"][..time.pick(&[1, 1, 2])];
             let groups = names.iter().map(|text| (name(text), group(kind, time))).collect();
-            JobSpec { namespace: job.namespace, name: job.name, kind, groups }
+            JobSpec { namespace: job.namespace, name: job.name, kind, groups, unprivileged: false }
         }
     };
     Command::SubmitJob { spec: Arc::new(spec), again: time.rng.bool() }
+}
+
+/// Tokens and credentials gate nothing here. They are for the fold, the digest and snapshots.
+pub(super) fn access_command(time: &mut Timeline) -> Command {
+    let who = name(time.pick(&["x", "y"]));
+    let secret_hash = Hash::of(&time.fresh_id().to_le_bytes());
+    let grant = Grant { role: TokenRole::Read, namespace: None, privileged: false };
+    let ttl_ms = time.pick(&[None, Some(Millis::seconds(5))]);
+    match time.rng.u32(..4) {
+        0 => Command::CreateToken(NewToken { name: Some(who), secret_hash, grant, ttl_ms }),
+        1 => Command::RevokeToken { token: who },
+        2 => Command::AdmitHost { host: who, secret_hash },
+        _ => Command::RevokeHost { host: who },
+    }
+}
+
+/// Three of these fill a record.
+pub(super) fn burst(state: &State, time: &mut Timeline) -> Vec<Command> {
+    let mut commands: Vec<_> = (0..8).map(|_| command(state, time)).collect();
+    for command in &mut commands {
+        if let Command::SubmitJob { spec, .. } = command
+            && let Some(group) = Arc::make_mut(spec).groups.get_mut("main")
+            && let Some(task) = group.tasks.get_mut("first")
+        {
+            task.env.insert("BALLAST".into(), "x".repeat(time.rng.usize(90_000..100_000)));
+        }
+    }
+    commands
 }
 
 fn updated(mut spec: JobSpec, time: &mut Timeline) -> JobSpec {

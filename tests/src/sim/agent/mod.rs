@@ -1,5 +1,7 @@
 //! An agent around the real [`Reconciler`], on a simulated [`Machine`].
 
+mod runs;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -18,9 +20,10 @@ use orch_core::{
 use super::{
     Checked,
     machine::Machine,
-    server::{self, Peer},
+    server::{self, Ask, UPGRADED},
+    sessions::Peer,
     timeline::{Alarm, Happening, Timeline},
-    workload::{BATCH_PROGRAM, MISSING_PROGRAM, name},
+    workload::name,
 };
 
 const HEARTBEAT_EVERY_MS: u64 = 2000;
@@ -35,6 +38,13 @@ pub(super) enum Input {
         session: u64,
         update: SliceUpdate,
     },
+    Lease {
+        session: u64,
+        sent: Timestamp,
+        duration: Millis,
+    },
+    /// The supervisors look at the lease, with or without an agent.
+    LeaseDue,
     Closed {
         session: u64,
     },
@@ -46,6 +56,12 @@ pub(super) enum Input {
         life: u64,
         input: OwnInput,
     },
+}
+
+impl Input {
+    pub(super) fn is_launch(&self) -> bool {
+        matches!(self, Input::Own { input: OwnInput::Launch(_), .. })
+    }
 }
 
 pub(super) enum OwnInput {
@@ -61,6 +77,7 @@ pub(super) struct Host {
     pub id: usize,
     pub name: Name,
     pub machine: Machine,
+    servers: usize,
     agent: Option<Agent>,
     booted_at: Timestamp,
     boot: u64,
@@ -73,6 +90,8 @@ struct Agent {
     life: u64,
     reconciler: Reconciler,
     session: Option<u64>,
+    server: usize,
+    heard_at: Timestamp,
     /// Runs that it launched or adopted, and those among them to stop as soon as they start.
     watched: BTreeSet<RunId>,
     doomed: BTreeSet<RunId>,
@@ -82,7 +101,7 @@ struct Agent {
 }
 
 impl Host {
-    pub(super) fn new(id: usize, time: &mut Timeline) -> Host {
+    pub(super) fn new(id: usize, servers: usize, time: &mut Timeline) -> Host {
         let mut machine = Machine::default();
         machine.resize(time);
         let joins_within = time.pick(&[100, 100, 30_000]);
@@ -91,6 +110,7 @@ impl Host {
             id,
             name: name(&format!("h{id}")),
             machine,
+            servers,
             agent: None,
             booted_at: time.now(),
             boot: 0,
@@ -100,10 +120,14 @@ impl Host {
     }
 
     pub(super) fn crash_agent(&mut self, time: &mut Timeline) {
+        let longest = time.pick(&[10, 3000, 25_000]);
+        self.kill_agent_for(time.rng.u64(..=longest), time);
+    }
+
+    pub(super) fn kill_agent_for(&mut self, millis: u64, time: &mut Timeline) {
         if self.agent.take().is_some() {
             self.machine.journal.crash(time);
-            let downtime = time.pick(&[10, 3000, 25_000]);
-            time.within(downtime, Happening::Host(self.id, Input::StartAgent));
+            time.after(millis, Happening::Host(self.id, Input::StartAgent));
         }
     }
 
@@ -125,8 +149,11 @@ impl Host {
 
     /// Nothing gets through for a while, and the agent is slow to notice.
     pub(super) fn cut_off(&mut self, time: &mut Timeline) {
-        let lasts = Millis(time.rng.u64(PATIENCE_MS + 1..30_000));
-        self.cut_off_until = self.cut_off_until.max(time.now() + lasts);
+        self.cut_off_for(time.rng.u64(PATIENCE_MS + 1..30_000), time);
+    }
+
+    pub(super) fn cut_off_for(&mut self, millis: u64, time: &mut Timeline) {
+        self.cut_off_until = self.cut_off_until.max(time.now() + Millis(millis));
         if let Some(session) = self.agent.as_ref().and_then(|agent| agent.session) {
             time.after(PATIENCE_MS, Happening::Host(self.id, Input::Closed { session }));
         }
@@ -146,17 +173,30 @@ impl Host {
     }
 
     pub(super) fn handle(&mut self, input: Input, time: &mut Timeline) -> Checked {
-        let cut_off = self.is_cut_off(time);
+        let (clock, cut_off) = (self.clock(time), self.is_cut_off(time));
         match (input, &mut self.agent) {
             (Input::StartAgent, _) => self.start_agent(time),
             (Input::Exit(run, end), _) => self.end_run(run, end, time),
+            (Input::LeaseDue, _) => {
+                for run in self.machine.past_the_lease(time.now()) {
+                    time.count("killed at the lease's end");
+                    self.end_run(run, RunEnd::LeaseEnded, time);
+                }
+            }
             (Input::Mend(mend), _) => mend(self),
             (Input::Own { life, input }, Some(agent)) if life == agent.life => {
                 self.own(input, time)?
             }
             (Input::Update { session, update }, Some(agent)) if agent.has(session) && !cut_off => {
                 agent.reconciler.slice_updated(&update).map_err(|error| error.to_string())?;
+                agent.heard_at = time.now();
                 self.note_needs(&update);
+            }
+            (Input::Lease { session, sent, duration }, Some(agent))
+                if agent.has(session) && !cut_off =>
+            {
+                agent.heard_at = time.now();
+                agent.reconciler.lease_granted(sent, duration, clock);
             }
             (Input::Closed { session }, Some(agent)) if agent.has(session) => {
                 agent.session = None;
@@ -164,7 +204,10 @@ impl Host {
                 time.within(1000, agent.own(self.id, OwnInput::Connect));
             }
             (Input::Heartbeat { session }, Some(agent)) if agent.has(session) => {
-                self.send(server::Input::Heartbeat, time);
+                if time.now().since(agent.heard_at).0 >= PATIENCE_MS {
+                    self.break_session(time);
+                }
+                self.send(|peer| Ask::Heartbeat(peer, clock), time);
                 time.after(
                     HEARTBEAT_EVERY_MS,
                     Happening::Host(self.id, Input::Heartbeat { session }),
@@ -190,6 +233,8 @@ impl Host {
             life: time.fresh_id(),
             reconciler: Reconciler::new(settings, self.machine.journal.claims()),
             session: None,
+            server: 0,
+            heard_at: time.now(),
             watched: BTreeSet::new(),
             doomed: BTreeSet::new(),
             last_message: time.now(),
@@ -217,12 +262,16 @@ impl Host {
             OwnInput::Connect if cut_off => time.after(1000, agent.own(self.id, OwnInput::Connect)),
             OwnInput::Connect => {
                 let session = *agent.session.insert(time.fresh_id());
-                agent.last_message = time.now();
+                agent.server = time.rng.usize(..self.servers);
+                (agent.last_message, agent.heard_at) = (time.now(), time.now());
                 let (cursor, attempts) = agent.reconciler.session_opened(clock);
-                let info =
-                    Arc::new(HostInfo { capacity: self.machine.capacity, ..Default::default() });
+                let info = Arc::new(HostInfo {
+                    capacity: self.machine.capacity,
+                    understands: UPGRADED,
+                    ..Default::default()
+                });
                 let hello = Hello { host: self.name.clone(), info, cursor, attempts };
-                self.send_maybe_twice(|peer| server::Input::Hello(peer, hello.clone()), time);
+                self.send_maybe_twice(|peer| Ask::Hello(peer, hello.clone()), time);
                 time.after(0, Happening::Host(self.id, Input::Heartbeat { session }));
             }
             OwnInput::Written => {
@@ -246,46 +295,6 @@ impl Host {
         Ok(())
     }
 
-    fn launch(&mut self, launch: &Launch, time: &mut Timeline) -> Checked {
-        let (id, pid, program) = (launch.id, time.fresh_id() as u32, &launch.command[0]);
-        time.note(|| format!("{} starts {}", self.name, describe(id)));
-        self.machine.start(launch, self.needs[&id.attempt][id.task as usize], pid)?;
-        let Some(agent) = &mut self.agent else { return Ok(()) };
-        agent.watched.insert(id);
-        if program == MISSING_PROGRAM {
-            self.end_run(id, RunEnd::StartFailed { code: 127, message: "not found".into() }, time);
-            return Ok(());
-        }
-        agent.tell(self.id, RunEvent::Started { id, pid }, time);
-        if agent.doomed.remove(&id) {
-            self.stop(id, time);
-        } else if program == BATCH_PROGRAM {
-            let code = i32::from(time.mishap("failed batch task", 50));
-            let lasts = time.pick(&[1, 2000, 20_000]);
-            time.within(lasts, Happening::Host(self.id, Input::Exit(id, RunEnd::Exited { code })));
-        }
-        Ok(())
-    }
-
-    fn stop(&mut self, run: RunId, time: &mut Timeline) {
-        if let Some(process) = self.machine.process(run) {
-            let exit = Input::Exit(run, RunEnd::Exited { code: 143 });
-            time.within(process.kill_timeout_ms, Happening::Host(self.id, exit));
-        } else if let Some(agent) = &mut self.agent {
-            agent.doomed.insert(run);
-        }
-    }
-
-    fn end_run(&mut self, id: RunId, end: RunEnd, time: &mut Timeline) {
-        if !self.machine.end(id, &end) {
-            return;
-        }
-        time.note(|| format!("{} ends {}: {end:?}", self.name, describe(id)));
-        if let Some(agent) = self.agent.as_mut().filter(|agent| agent.watched.contains(&id)) {
-            agent.tell(self.id, RunEvent::Ended { id, end }, time);
-        }
-    }
-
     fn step(&mut self, time: &mut Timeline) {
         let clock = self.clock(time);
         let Some(agent) = &mut self.agent else { return };
@@ -305,7 +314,15 @@ impl Host {
                 Action::Launch(launch) => time.soon(agent.own(self.id, OwnInput::Launch(launch))),
                 Action::Adopt(run) => time.soon(agent.own(self.id, OwnInput::Adopt(run))),
                 Action::Stop(run) => stops.push(run),
-                _ => {}
+                Action::RenewLease(end) => {
+                    self.machine.lease_end = self.booted_at + Millis(end.0);
+                    time.at(self.machine.lease_end, Happening::Host(self.id, Input::LeaseDue));
+                }
+                Action::Reconnect => {
+                    let closed = agent.session.map(|session| Input::Closed { session });
+                    closed.into_iter().for_each(|it| time.after(0, Happening::Host(self.id, it)));
+                }
+                Action::Ended(_) | Action::Released(_) => {}
             }
         }
         stops.into_iter().for_each(|run| self.stop(run, time));
@@ -319,29 +336,28 @@ impl Host {
     fn report(&mut self, mut reports: Vec<Report>, time: &mut Timeline) {
         reports.retain(|_| !time.mishap("lost report", 15));
         if !reports.is_empty() {
-            self.send_maybe_twice(|peer| server::Input::Reports(peer, reports.clone()), time);
+            self.send_maybe_twice(|peer| Ask::Reports(peer, reports.clone()), time);
         }
     }
 
     /// The second copy arrives out of order, as one held up in a forwarding server would.
-    fn send_maybe_twice(&mut self, message: impl Fn(Peer) -> server::Input, time: &mut Timeline) {
+    fn send_maybe_twice(&mut self, message: impl Fn(Peer) -> Ask, time: &mut Timeline) {
         if let Some(peer) = self.send(&message, time)
             && time.mishap("duplicated and late message", 30)
         {
             let lateness = time.pick(&[50, 4000, 30_000]);
-            time.within(lateness, Happening::Server(message(peer)));
+            let (from, ask) = (time.rng.usize(..self.servers), message(peer));
+            let to = time.rng.usize(..self.servers);
+            time.within(lateness, Happening::Server(to, server::Input::Forwarded { from, ask }));
         }
     }
 
-    fn send(
-        &mut self,
-        message: impl Fn(Peer) -> server::Input,
-        time: &mut Timeline,
-    ) -> Option<Peer> {
+    fn send(&mut self, message: impl Fn(Peer) -> Ask, time: &mut Timeline) -> Option<Peer> {
         let cut_off = self.is_cut_off(time);
         let agent = self.agent.as_mut().filter(|_| !cut_off)?;
         let peer = Peer { host: self.id, name: self.name.clone(), session: agent.session? };
-        time.in_order(&mut agent.last_message, Happening::Server(message(peer.clone())));
+        let input = server::Input::Ask(message(peer.clone()));
+        time.in_order(&mut agent.last_message, Happening::Server(agent.server, input));
         Some(peer)
     }
 }
@@ -359,8 +375,4 @@ impl Agent {
         let happening = self.own(host, OwnInput::Run(event));
         time.in_order(&mut self.last_run_event, happening);
     }
-}
-
-fn describe(run: RunId) -> String {
-    format!("attempt {} task {} run {}", run.attempt.seq, run.task, run.run)
 }

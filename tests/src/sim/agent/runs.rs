@@ -1,0 +1,62 @@
+//! What supervisors do: start, stop and end runs, and tell the agent if there is one.
+
+use orch_agent::process::{Launch, RunEnd, RunEvent, RunId};
+
+use super::{Host, Input};
+use crate::sim::{
+    Checked,
+    timeline::{Happening, Timeline},
+    workload::{BATCH_PROGRAM, MISSING_PROGRAM},
+};
+
+impl Host {
+    pub(super) fn launch(&mut self, launch: &Launch, time: &mut Timeline) -> Checked {
+        let (id, pid, program) = (launch.id, time.fresh_id() as u32, &launch.command[0]);
+        if launch.leased && self.machine.lease_end <= time.now() {
+            self.machine.refuse(id);
+            let event = RunEvent::Ended { id, end: RunEnd::LeaseEnded };
+            self.agent.iter_mut().for_each(|agent| agent.tell(self.id, event.clone(), time));
+            return Ok(());
+        }
+        time.note(|| format!("{} starts {}", self.name, describe(id)));
+        self.machine.start(launch, self.needs[&id.attempt][id.task as usize], pid)?;
+        let Some(agent) = &mut self.agent else { return Ok(()) };
+        agent.watched.insert(id);
+        if program == MISSING_PROGRAM {
+            self.end_run(id, RunEnd::StartFailed { code: 127, message: "not found".into() }, time);
+            return Ok(());
+        }
+        agent.tell(self.id, RunEvent::Started { id, pid }, time);
+        if agent.doomed.remove(&id) {
+            self.stop(id, time);
+        } else if program == BATCH_PROGRAM {
+            let code = i32::from(time.mishap("failed batch task", 50));
+            let lasts = time.pick(&[1, 2000, 20_000]);
+            time.within(lasts, Happening::Host(self.id, Input::Exit(id, RunEnd::Exited { code })));
+        }
+        Ok(())
+    }
+
+    pub(super) fn stop(&mut self, run: RunId, time: &mut Timeline) {
+        if let Some(process) = self.machine.process(run) {
+            let exit = Input::Exit(run, RunEnd::Exited { code: 143 });
+            time.within(process.kill_timeout_ms, Happening::Host(self.id, exit));
+        } else if let Some(agent) = &mut self.agent {
+            agent.doomed.insert(run);
+        }
+    }
+
+    pub(super) fn end_run(&mut self, id: RunId, end: RunEnd, time: &mut Timeline) {
+        if !self.machine.end(id, &end) {
+            return;
+        }
+        time.note(|| format!("{} ends {}: {end:?}", self.name, describe(id)));
+        if let Some(agent) = self.agent.as_mut().filter(|agent| agent.watched.contains(&id)) {
+            agent.tell(self.id, RunEvent::Ended { id, end }, time);
+        }
+    }
+}
+
+fn describe(run: RunId) -> String {
+    format!("attempt {} task {} run {}", run.attempt.seq, run.task, run.run)
+}

@@ -1,0 +1,156 @@
+//! The agents' sessions on one server, fed from that server's copy of the log.
+
+use std::collections::BTreeMap;
+
+use orch_core::{
+    Event, Fact, HostState, Millis, Name, Seq, State, Timestamp,
+    slice::{Cursor, SliceUpdate},
+};
+use orch_projections::slices;
+
+use super::{
+    agent,
+    timeline::{Happening, Timeline},
+};
+
+/// The agent's end of a session.
+#[derive(Clone)]
+pub(super) struct Peer {
+    pub host: usize,
+    pub name: Name,
+    pub session: u64,
+}
+
+struct Session {
+    peer: Peer,
+    /// It has had its first update, and now gets each record's part.
+    welcomed: bool,
+    /// When the last heartbeat that waits for the welcome was sent.
+    early_heartbeat: Option<Timestamp>,
+    last_delivery: Timestamp,
+}
+
+#[derive(Default)]
+pub(super) struct Sessions {
+    open: BTreeMap<Name, Session>,
+    /// Each record's updates since the server started, by its first `seq`.
+    routed: BTreeMap<Seq, BTreeMap<Name, SliceUpdate>>,
+}
+
+impl Sessions {
+    /// Even a stale hello takes the host's session on this server.
+    pub(super) fn open(&mut self, peer: &Peer, time: &mut Timeline) {
+        let session = Session {
+            peer: peer.clone(),
+            welcomed: false,
+            early_heartbeat: None,
+            last_delivery: time.now(),
+        };
+        if let Some(old) = self.open.insert(peer.name.clone(), session) {
+            hang_up(&old.peer, time);
+        }
+    }
+
+    pub(super) fn has_ended(&self, peer: &Peer) -> bool {
+        self.open.get(&peer.name).is_none_or(|own| own.peer.session != peer.session)
+    }
+
+    /// False if the session is welcomed, and so its heartbeat can go to the leader.
+    pub(super) fn hold_heartbeat(&mut self, peer: &Peer, sent: Timestamp) -> bool {
+        let waiting = self.of(peer).filter(|session| !session.welcomed);
+        waiting.map(|session| session.early_heartbeat = Some(sent)).is_some()
+    }
+
+    fn of(&mut self, peer: &Peer) -> Option<&mut Session> {
+        self.open.get_mut(&peer.name).filter(|own| own.peer.session == peer.session)
+    }
+
+    pub(super) fn close_all(&mut self, time: &mut Timeline) {
+        std::mem::take(&mut self.open).values().for_each(|session| hang_up(&session.peer, time));
+    }
+
+    /// Gives the heartbeat that was held.
+    pub(super) fn welcome(
+        &mut self,
+        peer: &Peer,
+        cursor: Option<Cursor>,
+        state: &State,
+        time: &mut Timeline,
+    ) -> Option<Timestamp> {
+        if state.host(&peer.name).is_none_or(|host| host.state == HostState::Lost) {
+            hang_up(peer, time);
+            return None;
+        }
+        let missed = cursor.and_then(|cursor| self.missed(&peer.name, cursor, state));
+        let session = self.of(peer).filter(|session| !session.welcomed)?;
+        session.welcomed = true;
+        session.push(missed.unwrap_or_else(|| slices::whole(state, &peer.name)), time);
+        session.early_heartbeat
+    }
+
+    /// It does not wait for the copy, so it can overtake any update.
+    pub(super) fn grant(
+        &mut self,
+        peer: &Peer,
+        sent: Timestamp,
+        duration: Millis,
+        time: &mut Timeline,
+    ) {
+        if let Some(session) = self.of(peer) {
+            session.send(agent::Input::Lease { session: peer.session, sent, duration }, time);
+        }
+    }
+
+    pub(super) fn deliver(
+        &mut self,
+        before: &State,
+        events: &[Event],
+        after: &State,
+        time: &mut Timeline,
+    ) {
+        for event in events {
+            // A join that a welcomed session sees is not its own, so its agent has to correct it.
+            if let Fact::HostLost(_) | Fact::HostJoined(_) = event.fact {
+                let ends = |host: &Name, session: &mut Session| {
+                    session.welcomed && event.fact.host() == Some(host)
+                };
+                self.open.extract_if(.., ends).for_each(|(_, old)| hang_up(&old.peer, time));
+            }
+        }
+        let updates = slices::route(before, events, after);
+        for (host, update) in &updates {
+            if let Some(session) = self.open.get_mut(host).filter(|session| session.welcomed) {
+                session.push(update.clone(), time);
+            }
+        }
+        self.routed.insert(before.next_seq(), updates);
+    }
+
+    /// All that a host missed, as one update. One that has joined since needs its whole slice.
+    fn missed(&self, host: &Name, cursor: Cursor, state: &State) -> Option<SliceUpdate> {
+        let resumes =
+            self.routed.contains_key(&cursor.next_seq) || cursor.next_seq == state.next_seq();
+        let mut merged = slices::unchanged(state);
+        for update in
+            self.routed.range(cursor.next_seq..).filter_map(|(_, updates)| updates.get(host))
+        {
+            merged.specs.extend(update.specs.clone());
+            merged.events.extend(update.events.iter().cloned());
+        }
+        (resumes && state.host(host)?.state_seq < cursor.next_seq).then_some(merged)
+    }
+}
+
+impl Session {
+    fn push(&mut self, update: SliceUpdate, time: &mut Timeline) {
+        self.send(agent::Input::Update { session: self.peer.session, update }, time);
+    }
+
+    fn send(&mut self, input: agent::Input, time: &mut Timeline) {
+        time.in_order(&mut self.last_delivery, Happening::Host(self.peer.host, input));
+    }
+}
+
+pub(super) fn hang_up(peer: &Peer, time: &mut Timeline) {
+    time.soon(Happening::Host(peer.host, agent::Input::Closed { session: peer.session }));
+}

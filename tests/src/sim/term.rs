@@ -1,0 +1,180 @@
+//! One term around the real [`Leader`]: one append in flight, and no reply before its commit.
+//!
+//! A term goes on deciding and appending until its server notices that it is over, so frozen and
+//! deposed leaders do try to write. What the log cannot fence needs the leader's lease: a host's
+//! lease, and a reply that appends nothing.
+
+use std::collections::VecDeque;
+
+use orch_core::{
+    Actor, Command, Generation, Millis, Name, Outcome, Refusal, RefusalKind, Request, Seq, State,
+    Timestamp, link::Hello,
+};
+use orch_projections::{Leader, Settings};
+
+use super::{
+    Checked, ensure,
+    server::{Ask, Input, Reply, UPGRADED, server_name},
+    store::check_invariants,
+    timeline::{Alarm, Happening, Timeline},
+};
+
+/// More than this with nothing new coming in is a livelock.
+const MAX_STEPS_IN_A_ROW: u32 = 10_000;
+
+/// Each with the server that asked.
+type Replies = Vec<(usize, Reply)>;
+
+pub(super) struct Term {
+    pub id: u64,
+    pub lease_end: Timestamp,
+    server: usize,
+    leader: Leader,
+    host_lease: Millis,
+    /// Its `leader_elected` is committed, so no earlier leader can still declare a host lost.
+    established: bool,
+    records: usize,
+    inbox: VecDeque<(usize, Ask)>,
+    /// With the `seq` that follows the record.
+    appending: Option<(Seq, Replies)>,
+    replies: Replies,
+    alarm: Alarm,
+}
+
+impl Term {
+    pub(super) fn new(
+        server: usize,
+        state: State,
+        records: usize,
+        settings: &Settings,
+        time: &mut Timeline,
+    ) -> Term {
+        let generation = Generation(time.rng.u32(..));
+        Term {
+            id: time.fresh_id(),
+            lease_end: time.now(),
+            server,
+            leader: Leader::new(state, server_name(server), generation, settings, time.now()),
+            host_lease: settings.host_lease(),
+            established: false,
+            records,
+            inbox: VecDeque::new(),
+            appending: None,
+            replies: Vec::new(),
+            alarm: Alarm::default(),
+        }
+    }
+
+    pub(super) fn enqueue(&mut self, from: usize, ask: Ask) {
+        self.inbox.push_back((from, ask));
+    }
+
+    pub(super) fn committed(&mut self, time: &mut Timeline) {
+        (self.established, self.records) = (true, self.records + 1);
+        self.appending.take().into_iter().for_each(|(seq, replies)| send(seq, replies, time));
+    }
+
+    pub(super) fn drive(&mut self, time: &mut Timeline) -> Checked {
+        while !self.leader.is_full()
+            && let Some((from, ask)) = self.inbox.pop_front()
+        {
+            self.take(from, ask, time)?;
+        }
+        self.run_controllers(time)?;
+        if !self.leader.is_full() {
+            let wake = Happening::Server(self.server, Input::Wake);
+            self.alarm.set(self.leader.next_wake(), time, wake);
+        }
+        if self.appending.is_some() {
+            return Ok(());
+        }
+        if self.leader.is_full() {
+            time.count("full record");
+        }
+        let (seq, replies) = (self.leader.state().next_seq(), std::mem::take(&mut self.replies));
+        if let Some(batch) = self.leader.seal() {
+            self.appending = Some((seq, replies));
+            let (term, after_records, batch) = (self.id, self.records, Box::new(batch));
+            time.soon(Happening::Server(self.server, Input::Append { term, after_records, batch }));
+        } else if time.now() < self.lease_end {
+            send(seq, replies, time);
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, from: usize, ask: Ask, time: &mut Timeline) -> Checked {
+        match ask {
+            Ask::Request(id, request) => {
+                let result = self.decide(request, time)?;
+                self.replies.push((from, Reply::Client(id, result)));
+            }
+            Ask::Announce(server) => {
+                let command = Command::JoinServer { server, understands: UPGRADED };
+                let request = Request { actor: Actor::LEADER, key: None, command };
+                self.decide(request, time)?.map_err(|refusal| refusal.message)?;
+                self.replies.push((from, Reply::Announced));
+            }
+            Ask::Hello(peer, Hello { host, info, attempts, cursor }) => {
+                self.decide_for(&peer.name, Command::JoinHost { host, info, attempts }, time)?;
+                self.replies.push((from, Reply::Welcome(peer, cursor)));
+            }
+            Ask::Heartbeat(peer, sent) => {
+                if !self.leader.heard(&peer.name, time.now()) {
+                    send(0, vec![(from, Reply::Unknown(peer))], time);
+                } else if self.established && time.now() < self.lease_end {
+                    send(0, vec![(from, Reply::Lease(peer, sent, self.host_lease))], time);
+                }
+            }
+            Ask::Reports(peer, reports) => {
+                for report in reports {
+                    let command = Command::Report { host: peer.name.clone(), report };
+                    self.decide_for(&peer.name, command, time)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn decide(&mut self, request: Request, time: &Timeline) -> Checked<Result<Outcome, Refusal>> {
+        let before = self.leader.state().next_seq();
+        let result = self.leader.decide(request, time.now());
+        if self.leader.state().next_seq() > before {
+            ensure(result.is_ok(), || "a refused command left events".into())?;
+            check_invariants(self.leader.state())?;
+        }
+        Ok(result)
+    }
+
+    fn decide_for(&mut self, host: &Name, command: Command, time: &Timeline) -> Checked {
+        match self.decide(Request { actor: Actor::host(host), key: None, command }, time)? {
+            Err(refusal) if refusal.kind == RefusalKind::Invalid => {
+                Err(format!("host {host} said something invalid: {refusal}"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn run_controllers(&mut self, time: &mut Timeline) -> Checked {
+        for _ in 0..MAX_STEPS_IN_A_ROW {
+            let before = self.leader.state().next_seq();
+            if !self.leader.step(time.now()) {
+                return Ok(());
+            }
+            if self.leader.state().next_seq() > before {
+                check_invariants(self.leader.state())?;
+            }
+            // A busy server takes commands, and seals records, between any two steps.
+            if time.mishap("interrupted controllers", 30) {
+                time.soon(Happening::Server(self.server, Input::Wake));
+                return Ok(());
+            }
+        }
+        Err("the controllers never come to rest".into())
+    }
+}
+
+fn send(seq: Seq, replies: Replies, time: &mut Timeline) {
+    for (server, reply) in replies {
+        time.soon(Happening::Server(server, Input::Reply(seq, reply)));
+    }
+}

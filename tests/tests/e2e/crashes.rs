@@ -61,6 +61,25 @@ fn sigterm_ends_the_daemon_and_leaves_its_tasks_running() {
 }
 
 #[test]
+fn an_at_most_one_job_outlives_a_restart_of_the_daemon_but_not_its_lease() {
+    let mut machine = Machine::up();
+    // It sleeps past the end of any lease from before the restart.
+    let script = format!("{AWAIT_GO}; sleep 10; echo done > $S/done; exec sleep 900");
+    machine.submit(&script_job("db", "service", &script, "when_cut_off: stop"));
+    let pids = machine.wait_for_pids("db", 1);
+    machine.daemon.kill();
+    machine.start();
+    machine.sandbox.write("go", "");
+    machine.sandbox.wait_for_lines("done", 1);
+    assert_eq!(machine.wait_for_pids("db", 1), pids);
+
+    machine.daemon.kill();
+    wait_until("the lease to end the task", || !is_running(pids[0]));
+    machine.start();
+    wait_until("a replacement", || machine.wait_for_pids("db", 1) != pids);
+}
+
+#[test]
 fn tasks_outlive_the_replacement_of_the_binary() {
     let sandbox = Sandbox::default();
     let (cli, path) = (sandbox.cli("data"), sandbox.root().join("orch"));

@@ -25,6 +25,8 @@ pub(crate) struct Liveness {
     /// Every host that is not lost.
     last_heard: BTreeMap<Name, Timestamp>,
     next_sweep: Timestamp,
+    /// No host is lost before this.
+    spared_until: Timestamp,
     overdue: BTreeSet<Name>,
     /// Lost hosts that may still have live attempts.
     to_clear: BTreeSet<Name>,
@@ -38,6 +40,7 @@ impl Liveness {
             timeout: settings.host_timeout,
             last_heard: alive.iter().map(|host| (host.name.clone(), now)).collect(),
             next_sweep: now,
+            spared_until: now,
             overdue: BTreeSet::new(),
             to_clear: lost.iter().map(|host| host.name.clone()).collect(),
         }
@@ -46,6 +49,12 @@ impl Liveness {
     pub(crate) fn heard(&mut self, host: &Name, now: Timestamp) -> bool {
         self.overdue.remove(host);
         self.last_heard.get_mut(host).map(|heard| *heard = now).is_some()
+    }
+
+    pub(crate) fn spare(&mut self, now: Timestamp, at_least: Millis) {
+        self.last_heard.values_mut().for_each(|heard| *heard = now);
+        self.overdue.clear();
+        self.spared_until = self.spared_until.max(now + at_least);
     }
 
     pub(crate) fn notice(&mut self, fact: &Fact, now: Timestamp) {
@@ -85,9 +94,12 @@ impl Liveness {
     fn sweep(&mut self, now: Timestamp) {
         let interval = (self.timeout.0 / SWEEPS_PER_TIMEOUT).max(1);
         if now.since(self.next_sweep).0 > interval * PAUSE_SWEEPS {
-            self.last_heard.values_mut().for_each(|heard| *heard = now);
+            self.spare(now, Millis(0));
         }
         self.next_sweep = now + Millis(interval);
+        if now < self.spared_until {
+            return;
+        }
         let silent_for =
             |ms: u64| self.last_heard.iter().filter(move |(_, heard)| now.since(**heard).0 >= ms);
         let silent = silent_for(self.timeout.0 / 2).count();

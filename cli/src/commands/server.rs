@@ -1,15 +1,24 @@
+use std::path::PathBuf;
+
 use anyhow::Result;
 use clap::Args;
-use orch_core::Name;
+use orch_core::{Millis, Name};
 use orch_server::ServerConfig;
 use tokio_util::sync::CancellationToken;
 
-use crate::args::Globals;
+use crate::{args::Globals, exit::usage, listen::{self, ListenArgs}, nats::NatsArgs};
+
+/// A shorter timeout would not span a failover.
+const MIN_HOST_TIMEOUT: Millis = Millis::seconds(3);
+const MAX_HOST_TIMEOUT: Millis = Millis::seconds(3600);
 
 const EXAMPLES: &str = "\
 Examples:
   orch server                              Keep the log and schedule, but run no tasks here
-  orch server --data-dir /srv/orch         Keep the log in that folder";
+  orch server --listen 0.0.0.0:7400        Let hosts join, and remote commands in
+  orch server --data-dir /srv/orch         Keep the log in that folder
+  orch server --nats nats://n1,nats://n2,nats://n3 --cluster-key cluster.key
+                                           Be one of a cluster's servers";
 
 /// Start a server without an agent
 #[derive(Debug, Args)]
@@ -18,16 +27,49 @@ pub(crate) struct Server {
     /// This machine's name in orch [default: its host name; an agent keeps the one it had]
     #[arg(long)]
     pub(super) name: Option<Name>,
+    #[command(flatten)]
+    listen: ListenArgs,
+    /// The key that all servers of a cluster share; `orch keygen` prints one
+    #[arg(long, value_name = "FILE")]
+    cluster_key: Option<PathBuf>,
+    /// A host that is silent for this long is lost; give all servers the same [default: 15s]
+    #[arg(long, value_name = "DURATION", value_parser = host_timeout)]
+    host_timeout: Option<Millis>,
+    /// Publish events to this NATS, or as this user of it [default: where --nats says, if given]
+    #[arg(long, value_name = "URL[,URL]", value_delimiter = ',')]
+    #[arg(env = "ORCH_PUBLISH_TO", hide_env_values = true)]
+    publish_to: Vec<String>,
+    #[command(flatten)]
+    nats: NatsArgs,
 }
 
 impl Server {
     pub(crate) async fn run(self, globals: &Globals, shutdown: CancellationToken) -> Result<()> {
+        listen::allow_many_connections();
         let server = orch_server::Server::start(self.config(globals)?).await?;
         Ok(server.run(shutdown).await?)
     }
 
     pub(super) fn config(self, globals: &Globals) -> Result<ServerConfig> {
         let name = self.name.unwrap_or_else(orch_agent::host_name);
-        Ok(ServerConfig { data_dir: globals.data_dir()?, name })
+        let nats = self.nats.config();
+        if nats.is_some() && self.cluster_key.is_none() {
+            return Err(usage(orch_server::ServerError::NoClusterKey.to_string()));
+        }
+        Ok(ServerConfig {
+            data_dir: globals.data_dir()?,
+            name,
+            nats,
+            cluster_key: self.cluster_key,
+            publish_to: self.nats.config_for(&self.publish_to),
+            host_timeout: self.host_timeout, listen: self.listen.config(),
+        })
+    }
+}
+
+fn host_timeout(text: &str) -> Result<Millis, String> {
+    match orch_jobfile::parse_duration(text)? {
+        timeout if (MIN_HOST_TIMEOUT..=MAX_HOST_TIMEOUT).contains(&timeout) => Ok(timeout),
+        _ => Err(format!("it must be from {MIN_HOST_TIMEOUT} to {MAX_HOST_TIMEOUT}")),
     }
 }

@@ -1,27 +1,40 @@
 //! What the parts of a server share: the committed state, and the way to the leader.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use orch_core::{Event, Name, Outcome, Refusal, RefusalKind, Report, Request};
+use orch_client::api::Role;
+use orch_core::{
+    Event, Millis, Name, Outcome, Refusal, RefusalKind, Report, Request,
+    link::{OutputChunk, OutputRead},
+};
 use orch_log::{Fold, LogError, RocksLog};
 use orch_projections::Settings;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::{history::History, sessions::Sessions};
+use crate::{ClusterKey, cluster::Cluster, history::History, sessions::Sessions, tenure::Tenure};
 
+/// How long anything waits for a cluster's leader. It spans a failover.
+pub(crate) const LEADER_PATIENCE: Duration = Duration::from_secs(4);
 /// Users' commands that wait for the leader. More are refused.
 const QUEUED_COMMANDS: usize = 4096;
 /// Agents' messages that wait for the leader. More hold up their sessions.
 const QUEUED_AGENT_MESSAGES: usize = 16_384;
 
 pub(crate) type Reply = oneshot::Sender<Result<Outcome, Refusal>>;
+/// The length of the host's lease; none if the host has to join again.
+pub(crate) type LeaseReply = oneshot::Sender<Result<Option<Millis>, Refusal>>;
 
 pub(crate) enum Message {
     /// Answered once all that was decided up to it is committed.
     Command(Request, Reply),
+    /// A session's `JoinHost`, and a moment no later than the session's start.
+    Hello(Request, Instant, Reply),
     /// Not answered: the agent sees in its slice what was taken.
     Reports(Name, Vec<Report>),
-    Heartbeat(Name, Reply),
+    Heartbeat(Name, LeaseReply),
 }
 
 /// Agents have their own queue, so that a flood of submissions gets no host declared lost.
@@ -43,9 +56,13 @@ impl Inbox {
 pub(crate) struct Node {
     pub name: Name,
     pub settings: Settings,
+    pub key: ClusterKey,
     pub store: RocksLog,
     pub history: History,
     pub sessions: Sessions,
+    pub tenure: Tenure,
+    /// None on one machine.
+    pub cluster: Option<Arc<Cluster>>,
     /// Why the log cannot be written, while it cannot.
     pub problem: watch::Sender<Option<String>>,
     committed: watch::Sender<Arc<Fold>>,
@@ -57,6 +74,8 @@ impl Node {
     pub(crate) fn new(
         name: Name,
         settings: Settings,
+        key: ClusterKey,
+        cluster: Option<Arc<Cluster>>,
         store: RocksLog,
         history: History,
         fold: Fold,
@@ -66,6 +85,9 @@ impl Node {
         let node = Node {
             name,
             settings,
+            key,
+            tenure: if cluster.is_some() { Tenure::not_held() } else { Tenure::without_rivals() },
+            cluster,
             store,
             history,
             sessions: Sessions::new(fold.state.clone()),
@@ -92,6 +114,48 @@ impl Node {
         self.committed.send_replace(Arc::new(after));
     }
 
+    pub(crate) fn role(&self) -> Role {
+        if self.cluster.is_none() || self.tenure.leads() { Role::Leader } else { Role::Follower }
+    }
+
+    /// Logs each change once.
+    pub(crate) fn set_problem(&self, problem: Option<String>) {
+        let former = self.problem.send_replace(problem.clone());
+        match problem {
+            _ if problem == former => {}
+            Some(problem) => tracing::error!("{problem}"),
+            None => tracing::info!("the log in NATS agrees with this server's copy"),
+        }
+    }
+
+    /// Brings the committed state up to the leader's, if the leader can be reached quickly.
+    /// False if it cannot.
+    pub(crate) async fn catch_up_for_read(&self) -> bool {
+        match &self.cluster {
+            Some(cluster) => cluster.catch_up_for_read(self).await,
+            None => true,
+        }
+    }
+
+    /// Whether the host has a session here that its agent has not given up on, as it does after
+    /// half a lease.
+    pub(crate) fn hears(&self, host: &Name) -> bool {
+        let patience = Duration::from(self.settings.host_lease()) / 2;
+        self.sessions.silence(host).is_some_and(|silence| silence < patience)
+    }
+
+    /// Through whichever server has the host's session.
+    pub(crate) async fn read_output(
+        &self,
+        host: &Name,
+        read: OutputRead,
+    ) -> Result<OutputChunk, Refusal> {
+        match &self.cluster {
+            Some(cluster) if !self.hears(host) => cluster.read_output(host, read).await,
+            _ => self.sessions.read_output(host, read).await,
+        }
+    }
+
     /// A user's command. Once it returns, the committed state shows its result.
     pub(crate) async fn command(&self, request: Request) -> Result<Outcome, Refusal> {
         let (reply, replied) = oneshot::channel();
@@ -102,16 +166,46 @@ impl Node {
                 "the server is busy with {QUEUED_COMMANDS} other commands; try again"
             )));
         }
-        replied.await.unwrap_or_else(|_| Err(stopping()))
+        self.patiently(async { replied.await.unwrap_or_else(|_| Err(self.interrupted())) }).await
     }
 
-    pub(crate) async fn ask_for_agent(
+    pub(crate) async fn ask_for_agent<T>(
         &self,
-        message: impl FnOnce(Reply) -> Message,
-    ) -> Result<Outcome, Refusal> {
+        message: impl FnOnce(oneshot::Sender<Result<T, Refusal>>) -> Message,
+    ) -> Result<T, Refusal> {
         let (reply, replied) = oneshot::channel();
-        self.tell_for_agent(message(reply)).await?;
-        replied.await.unwrap_or_else(|_| Err(stopping()))
+        self.patiently(async {
+            self.tell_for_agent(message(reply)).await?;
+            replied.await.unwrap_or_else(|_| Err(self.interrupted()))
+        })
+        .await
+    }
+
+    /// One machine's leader is always there, but a cluster's may not be.
+    async fn patiently<T>(
+        &self,
+        answer: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
+        if self.cluster.is_none() {
+            return answer.await;
+        }
+        tokio::time::timeout(LEADER_PATIENCE, answer).await.unwrap_or_else(|_| {
+            let cause = self.problem.borrow().clone();
+            let cause = cause.unwrap_or_else(|| "NATS may be away, or choosing a leader".into());
+            Err(unavailable(format!("no leader confirmed the request in time: {cause}")))
+        })
+    }
+
+    fn interrupted(&self) -> Refusal {
+        match self.cluster {
+            Some(_) => unavailable("the leader changed before it answered"),
+            None => stopping(),
+        }
+    }
+
+    /// Dropped if the queue is full.
+    pub(crate) fn try_tell_for_agent(&self, message: Message) {
+        let _ = self.agents.try_send(message);
     }
 
     pub(crate) async fn tell_for_agent(&self, message: Message) -> Result<(), Refusal> {

@@ -3,19 +3,23 @@
 use std::{io, os::unix::fs::DirBuilderExt, path::PathBuf, sync::Arc, time::Duration};
 
 use orch_core::{
-    Name, Outcome,
+    Millis, Name,
     link::{FromAgent, ToAgent},
 };
-use orch_log::{Fold, LogError, RocksLog};
+use orch_log::{Fold, LogError, NatsConfig, RocksLog};
 use orch_projections::Settings;
 use tokio::{sync::mpsc, task::JoinHandle};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
+    ClusterKey, ClusterKeyError, ListenConfig, ListenError,
+    cluster::{self, Cluster},
     history::History,
-    http::{self, socket::Socket},
+    http::{self, listener::Listener, socket::Socket},
     node::{Inbox, Message, Node, storage},
-    session, snapshots, term,
+    publisher,
+    session::{self, Agent},
+    snapshots, term,
 };
 
 /// After a failed append, commands are refused for this long before the next try.
@@ -25,6 +29,16 @@ pub struct ServerConfig {
     pub data_dir: PathBuf,
     /// Stands in `leader_elected`.
     pub name: Name,
+    /// Keeps the log in JetStream, shared with other servers. It needs `cluster_key`.
+    pub nats: Option<NatsConfig>,
+    /// Without it, the key is the data folder's own.
+    pub cluster_key: Option<PathBuf>,
+    /// Where events are published, if not through `nats`.
+    pub publish_to: Option<NatsConfig>,
+    /// A host that is silent for this long is lost. None for the default.
+    pub host_timeout: Option<Millis>,
+    /// Without it, nothing listens on the network.
+    pub listen: Option<ListenConfig>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +47,16 @@ pub enum ServerError {
     Log(#[from] LogError),
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Key(#[from] ClusterKeyError),
+    #[error(transparent)]
+    Listen(#[from] ListenError),
+    #[error(
+        "--nats needs --cluster-key FILE, the same on every server; `orch keygen` prints a key"
+    )]
+    NoClusterKey,
+    #[error("cannot listen to the other servers in NATS: {0}")]
+    Subscribe(#[from] async_nats::SubscribeError),
     #[error("the leader crashed: {0}")]
     Crashed(#[from] tokio::task::JoinError),
 }
@@ -40,8 +64,9 @@ pub enum ServerError {
 pub struct Server {
     node: Arc<Node>,
     socket: Socket,
+    listener: Option<Listener>,
     stop: CancellationToken,
-    leading: JoinHandle<Result<(), LogError>>,
+    leading: JoinHandle<Result<(), ServerError>>,
     snapshots: JoinHandle<()>,
     _stops_when_dropped: DropGuard,
 }
@@ -55,29 +80,55 @@ pub struct LocalAgents {
 
 impl LocalAgents {
     pub fn open_session(&self) -> (mpsc::Sender<FromAgent>, mpsc::Receiver<ToAgent>) {
-        session::open(self.node.clone(), &self.stop)
+        session::open(self.node.clone(), Agent::Own, &self.stop)
     }
 }
 
 impl Server {
-    /// Opens and folds the log, and takes the lead. On a full disk the server still starts, and
-    /// answers reads.
+    /// Opens and folds the log, and on one machine takes the lead. On a full disk, or before NATS
+    /// is up, the server still starts, and answers reads.
     pub async fn start(config: ServerConfig) -> Result<Server, ServerError> {
-        let ServerConfig { data_dir, name } = config;
+        let ServerConfig { data_dir, name, nats, cluster_key, publish_to, host_timeout, listen } =
+            config;
         let failed = |action, cause| ServerError::Io { action, path: data_dir.clone(), cause };
         let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&data_dir);
         created.map_err(|cause| failed("create the data folder", cause))?;
         let store = RocksLog::open(&data_dir)?;
+        if nats.is_none() && store.is_copy() {
+            return Err(LogError::IsCopy { path: data_dir }.into());
+        }
+        let key = match cluster_key {
+            Some(path) => ClusterKey::read(&path)?,
+            None if nats.is_some() => return Err(ServerError::NoClusterKey),
+            None => ClusterKey::load_or_create(&data_dir)?,
+        };
         store.keep_reserve();
         let history = History::new(store.clone());
         let (fold, saved) = snapshots::recover(&store, &history)?;
         tracing::info!("folded {} events, {saved} of them from a snapshot", fold.head.next_seq);
+        let listener = match &listen {
+            Some(listen) => Some(Listener::bind(listen, &key, &name).await?),
+            None => None,
+        };
 
-        let (node, inbox) = Node::new(name, Settings::default(), store, history, fold);
+        let mut settings = Settings::default();
+        settings.host_timeout = host_timeout.unwrap_or(settings.host_timeout);
+        let cluster = nats.is_some().then(|| Cluster::new(&key));
+        let (node, inbox) = Node::new(name, settings, key, cluster.clone(), store, history, fold);
         let (mut commits, mut problem) = (node.commits(), node.problem.subscribe());
         let stop = CancellationToken::new();
         let guard = stop.clone().drop_guard();
-        let leading = tokio::spawn(lead_alone(node.clone(), inbox, stop.clone()));
+        let leading = match cluster.zip(nats) {
+            Some((cluster, nats)) => tokio::spawn(cluster::run(
+                node.clone(),
+                cluster,
+                nats,
+                publish_to,
+                inbox,
+                stop.clone(),
+            )),
+            None => tokio::spawn(run_alone(node.clone(), inbox, publish_to, stop.clone())),
+        };
         let snapshots = tokio::spawn(snapshots::keep(node.clone(), saved, stop.clone()));
         tokio::select! {
             _ = commits.changed() => {}
@@ -86,7 +137,7 @@ impl Server {
         // The log's lock is held by now, so a socket left here belongs to no live server.
         let socket =
             Socket::bind(&data_dir).map_err(|cause| failed("listen on a socket in", cause))?;
-        Ok(Server { node, socket, stop, leading, snapshots, _stops_when_dropped: guard })
+        Ok(Server { node, socket, listener, stop, leading, snapshots, _stops_when_dropped: guard })
     }
 
     pub fn local_agents(&self) -> LocalAgents {
@@ -98,7 +149,8 @@ impl Server {
         let routes = http::routes(self.node.clone());
         let connections = CancellationToken::new();
         let ended = tokio::select! {
-            never = self.socket.serve(routes, &connections) => match never {},
+            never = self.socket.serve(routes.clone(), &connections) => match never {},
+            never = Listener::serve(self.listener.as_ref(), routes, &connections) => match never {},
             ended = &mut self.leading => ended,
             () = shutdown.cancelled() => {
                 self.stop.cancel();
@@ -106,10 +158,34 @@ impl Server {
             }
         };
         self.stop.cancel();
-        drop(self.socket);
+        drop((self.socket, self.listener));
         self.snapshots.await?;
         connections.cancel();
-        Ok(ended??)
+        ended?
+    }
+}
+
+async fn run_alone(
+    node: Arc<Node>,
+    inbox: Inbox,
+    publish_to: Option<NatsConfig>,
+    stop: CancellationToken,
+) -> Result<(), ServerError> {
+    let publishing = async {
+        let Some(nats) = publish_to else { return Ok(()) };
+        let (store, elected) = (node.store.clone(), node.tenure.elected.subscribe());
+        let client = nats.connect().await?;
+        publisher::publish_events(client, store, node.commits(), elected, stop.clone()).await;
+        Ok(())
+    };
+    let mut leading = tokio::spawn(lead_alone(node.clone(), inbox, stop.clone()));
+    tokio::select! {
+        led = &mut leading => Ok(led??),
+        Err(refused) = publishing => {
+            stop.cancel();
+            leading.await??;
+            Err(ServerError::Log(refused))
+        }
     }
 }
 
@@ -120,18 +196,22 @@ async fn lead_alone(
     stop: CancellationToken,
 ) -> Result<(), LogError> {
     let log = Arc::new(node.store.clone());
-    while let Err(error) = term::lead(&node, &log, &mut inbox, &stop).await {
+    while let Err(error) = term::lead(&node, &log, &mut inbox, Millis(0), &stop).await {
         if node.problem.send_replace(Some(error.to_string())).is_none() {
             tracing::error!("writes are refused, and running tasks are left alone: {error}");
         }
         let refusing = async {
             while let Some(message) = inbox.next().await {
-                let _ = match message {
-                    Message::Command(_, reply) => reply.send(Err(storage(error.clone()))),
+                match message {
+                    Message::Command(_, reply) | Message::Hello(_, _, reply) => {
+                        drop(reply.send(Err(storage(error.clone()))))
+                    }
                     // No host can be declared lost without a write.
-                    Message::Heartbeat(_, reply) => reply.send(Ok(Outcome { seq: None })),
-                    Message::Reports(..) => Ok(()),
-                };
+                    Message::Heartbeat(_, reply) => {
+                        drop(reply.send(Ok(Some(node.settings.host_lease()))))
+                    }
+                    Message::Reports(..) => {}
+                }
             }
         };
         if stop

@@ -1,29 +1,58 @@
 //! One agent's session, whatever carries it.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use orch_core::{
-    Actor, Command, Name, Refusal, RefusalKind, Request,
+    Actor, Command, Millis, Name, Refusal, RefusalKind, Request,
     link::{FromAgent, ToAgent},
 };
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::node::{Message, Node};
+use crate::node::{LEADER_PATIENCE, Message, Node, unavailable};
 
 /// In each direction.
 const QUEUED_MESSAGES: usize = 1024;
+const HEARTBEAT_RETRY: Duration = Duration::from_millis(100);
+
+pub(crate) enum Agent {
+    /// In the server's process.
+    Own,
+    /// It has shown this host's credential.
+    Of(Name),
+}
+
+impl Agent {
+    fn may_speak_for(&self, node: &Node, host: &Name) -> Result<(), Refusal> {
+        match self {
+            Agent::Own if node.committed().state.access().credential(host).is_some() => {
+                Err(Refusal::host_name_taken(host, "another agent"))
+            }
+            Agent::Of(own) if own != host => Err(Refusal::new(
+                RefusalKind::Forbidden,
+                format!("the credential of host {own} cannot speak for {host}"),
+            )),
+            _ => Ok(()),
+        }
+    }
+}
 
 /// Starts serving a session, and returns the agent's ends of it.
 pub(crate) fn open(
     node: Arc<Node>,
+    agent: Agent,
     stop: &CancellationToken,
 ) -> (mpsc::Sender<FromAgent>, mpsc::Receiver<ToAgent>) {
     let (to_server, from_agent) = mpsc::channel(QUEUED_MESSAGES);
     let (to_agent, from_server) = mpsc::channel(QUEUED_MESSAGES);
-    let ended = stop.child_token();
+    let (opened, ended) = (Instant::now(), stop.child_token());
     tokio::spawn(async move {
-        let served = ended.run_until_cancelled(serve(&node, from_agent, &to_agent, &ended)).await;
+        let served = ended
+            .run_until_cancelled(serve(&node, agent, opened, from_agent, &to_agent, &ended))
+            .await;
         if let Some(Err(refusal)) = served {
             let _ = to_agent.try_send(ToAgent::Refused(refusal));
         }
@@ -46,6 +75,8 @@ impl Drop for Attached<'_> {
 
 async fn serve(
     node: &Node,
+    agent: Agent,
+    opened: Instant,
     mut from_agent: mpsc::Receiver<FromAgent>,
     to_agent: &mpsc::Sender<ToAgent>,
     ended: &CancellationToken,
@@ -58,10 +89,11 @@ async fn serve(
         None => return Ok(()),
     };
     let host = hello.host;
+    agent.may_speak_for(node, &host)?;
     let command =
         Command::JoinHost { host: host.clone(), info: hello.info, attempts: hello.attempts };
     let request = Request { actor: Actor::host(&host), key: None, command };
-    node.ask_for_agent(|reply| Message::Command(request, reply)).await?;
+    node.ask_for_agent(|reply| Message::Hello(request, opened, reply)).await?;
     let id = node.sessions.attach(&host, hello.cursor, to_agent.clone(), ended.clone())?;
     let _attached = Attached { node, host: host.clone(), id };
 
@@ -72,9 +104,9 @@ async fn serve(
                 node.tell_for_agent(Message::Reports(host.clone(), reports)).await?
             }
             FromAgent::Heartbeat { sent_ms } => {
-                node.ask_for_agent(|reply| Message::Heartbeat(host.clone(), reply)).await?;
-                let _ = to_agent
-                    .try_send(ToAgent::Lease { sent_ms, duration: node.settings.host_lease() });
+                node.sessions.note_heartbeat(&host);
+                let duration = lease_for(node, &host).await?;
+                let _ = to_agent.try_send(ToAgent::Lease { sent_ms, duration });
             }
             FromAgent::Output { request, chunk } => {
                 node.sessions.answer_read(&host, request, chunk)
@@ -82,4 +114,18 @@ async fn serve(
         }
     }
     Ok(())
+}
+
+/// Asks for as long as a failover takes, so that the session survives one. After that the agent is
+/// better off trying another server.
+async fn lease_for(node: &Node, host: &Name) -> Result<Millis, Refusal> {
+    let since = Instant::now();
+    loop {
+        match node.ask_for_agent(|reply| Message::Heartbeat(host.clone(), reply)).await {
+            Ok(Some(duration)) => return Ok(duration),
+            Ok(None) => return Err(unavailable(format!("host {host} has to join again"))),
+            Err(refusal) if since.elapsed() >= LEADER_PATIENCE => return Err(refusal),
+            Err(_) => tokio::time::sleep(HEARTBEAT_RETRY).await,
+        }
+    }
 }

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
     sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use orch_core::{
@@ -20,7 +20,7 @@ use crate::node::unavailable;
 /// An agent that is further behind than this gets its whole slice instead of what it missed.
 const RESUMABLE_EVENTS: u64 = 4096;
 /// Beyond the wait that a read of output asks for.
-const OUTPUT_PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const OUTPUT_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Sessions(Mutex<Inner>);
 
@@ -36,10 +36,15 @@ struct Inner {
 
 struct Open {
     id: u64,
+    heard: Instant,
     to_agent: mpsc::Sender<ToAgent>,
     reads: HashMap<u64, oneshot::Sender<Result<OutputChunk, Refusal>>>,
     /// Removing a session from the map ends it.
     _ends: DropGuard,
+}
+
+pub(crate) fn not_connected(host: &Name) -> Refusal {
+    unavailable(format!("host {host}, which has the output, is not connected"))
 }
 
 impl Sessions {
@@ -75,8 +80,13 @@ impl Sessions {
             .try_send(ToAgent::Update(update))
             .map_err(|_| unavailable("the agent has gone"))?;
         inner.next_id += 1;
-        let open =
-            Open { id: inner.next_id, to_agent, reads: HashMap::new(), _ends: ended.drop_guard() };
+        let open = Open {
+            id: inner.next_id,
+            heard: Instant::now(),
+            to_agent,
+            reads: HashMap::new(),
+            _ends: ended.drop_guard(),
+        };
         inner.open.insert(host.clone(), open);
         Ok(inner.next_id)
     }
@@ -88,13 +98,27 @@ impl Sessions {
         }
     }
 
+    pub(crate) fn note_heartbeat(&self, host: &Name) {
+        if let Some(open) = self.lock().open.get_mut(host) {
+            open.heard = Instant::now();
+        }
+    }
+
+    /// Since the last heartbeat, if the host has a session.
+    pub(crate) fn silence(&self, host: &Name) -> Option<Duration> {
+        self.lock().open.get(host).map(|open| open.heard.elapsed())
+    }
+
     /// An agent that does not keep up loses its session, and resumes in a new one.
     pub(crate) fn deliver(&self, events: &[Event], after: &State) {
         let mut inner = self.lock();
         let updates = slices::route(&inner.state, events, after);
         for event in events {
-            if let Fact::HostLost(lost) = &event.fact {
-                inner.open.remove(&lost.host);
+            // A session opens after its own join. This one is a late hello, which its agent corrects.
+            if let (Fact::HostLost(_) | Fact::HostJoined(_), Some(host)) =
+                (&event.fact, event.fact.host())
+            {
+                inner.open.remove(host);
             }
         }
         for (host, update) in &updates {
@@ -122,8 +146,7 @@ impl Sessions {
         host: &Name,
         read: OutputRead,
     ) -> Result<OutputChunk, Refusal> {
-        let unreachable =
-            || unavailable(format!("host {host}, which has the output, is not connected"));
+        let unreachable = || not_connected(host);
         let (reply, replied) = oneshot::channel();
         let patience = Duration::from(read.wait) + OUTPUT_PATIENCE;
         let (request, to_agent) = {

@@ -2,19 +2,26 @@
 //!
 //! One append is in flight at a time, and what arrives meanwhile is decided into the next record.
 //! Every reply waits for all that was decided before it, so nobody learns of what might not commit.
+//! An append proves that nobody else leads. Without one, only the tenure does, so while that has
+//! lapsed this leader answers nothing and judges no host.
 
-use std::{pin::Pin, sync::Arc};
+use std::{
+    collections::HashMap,
+    pin::Pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures_util::future::OptionFuture;
-use orch_core::{Actor, Command, Generation, Outcome, Refusal, RefusalKind, Request};
+use orch_core::{Actor, Command, Generation, Millis, Name, Outcome, Refusal, Request};
 use orch_log::{Fold, Log, LogError, StoredRecord};
 use orch_projections::{Batch, Leader};
-use tokio::{sync::mpsc, task::JoinHandle};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::mpsc;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     clock::Clock,
-    node::{Inbox, Message, Node, Reply, storage},
+    node::{Inbox, Message, Node, Reply, storage, unavailable},
 };
 
 /// Messages from each queue, and controller steps, in one turn of the loop. Taking turns keeps any
@@ -23,6 +30,8 @@ const MESSAGES_A_TURN: usize = 512;
 const STEPS_A_TURN: usize = 4096;
 /// Replies that wait for the next record. Refusals add no events, so the record's size is no bound.
 const MAX_HELD_REPLIES: usize = 8192;
+/// How often a leader whose tenure has lapsed looks whether it is back.
+const LAPSED_LOOK_EVERY: Duration = Duration::from_millis(50);
 
 type Held = Vec<(Reply, Result<Outcome, Refusal>)>;
 
@@ -39,31 +48,56 @@ struct Term<'a, L> {
     clock: Clock,
     replies: Held,
     in_flight: Option<InFlight>,
-    append: Option<JoinHandle<Result<(), LogError>>>,
+    append: Option<AbortOnDropHandle<Result<(), LogError>>>,
+    /// The tenure's, when it was last seen to hold.
+    spell: Option<u64>,
+    began: Instant,
+    /// When each host's last hello was taken.
+    greeted: HashMap<Name, Instant>,
 }
 
 /// Leads from the committed state until `stop`, or until an append fails. Whatever was pending is
-/// then discarded, and its commands are refused.
+/// then discarded, and its commands are refused. No host is lost within `host_grace`.
 pub(crate) async fn lead<L: Log>(
     node: &Node,
     log: &Arc<L>,
     inbox: &mut Inbox,
+    host_grace: Millis,
     stop: &CancellationToken,
 ) -> Result<(), LogError> {
     let state = node.committed().state.clone();
     let mut clock = Clock::not_before(state.time());
-    let leader =
+    let mut leader =
         Leader::new(state, node.name.clone(), random_generation(), &node.settings, clock.now());
-    let mut term =
-        Term { node, log, leader, clock, replies: Vec::new(), in_flight: None, append: None };
+    leader.spare_hosts(clock.now(), host_grace);
+    let mut term = Term {
+        node,
+        log,
+        leader,
+        clock,
+        replies: Vec::new(),
+        in_flight: None,
+        append: None,
+        spell: node.tenure.spell(),
+        began: Instant::now(),
+        greeted: HashMap::new(),
+    };
     let ended = term.run(inbox, stop).await;
     if let Err(error) = &ended {
+        let refusal = match node.cluster {
+            Some(_) => unavailable(format!("the leader stepped down: {error}")),
+            None => storage(error.clone()),
+        };
         let in_flight = term.in_flight.into_iter().flat_map(|in_flight| in_flight.replies);
         for (reply, _) in in_flight.chain(term.replies) {
-            let _ = reply.send(Err(storage(error.clone())));
+            let _ = reply.send(Err(refusal.clone()));
         }
     }
     ended
+}
+
+fn in_doubt() -> Refusal {
+    unavailable("the leader cannot renew its lease in NATS")
 }
 
 fn random_generation() -> Generation {
@@ -96,6 +130,15 @@ impl<L: Log> Term<'_, L> {
         !self.leader.is_full() && self.replies.len() < MAX_HELD_REPLIES
     }
 
+    /// Whether the tenure holds. What hosts said while it did not was not heard.
+    fn is_sure(&mut self) -> bool {
+        let Some(spell) = self.node.tenure.spell() else { return false };
+        if self.spell.replace(spell) != Some(spell) {
+            self.leader.spare_hosts(self.clock.now(), Millis(0));
+        }
+        true
+    }
+
     /// One turn. True if the controllers may have more to do.
     fn work(&mut self, inbox: &mut Inbox) -> bool {
         self.take_from(&mut inbox.agents);
@@ -116,7 +159,8 @@ impl<L: Log> Term<'_, L> {
 
     fn run_controllers(&mut self) -> bool {
         let now = self.clock.now();
-        (0..STEPS_A_TURN).all(|_| self.leader.step(now)) || self.leader.is_full()
+        self.is_sure()
+            && ((0..STEPS_A_TURN).all(|_| self.leader.step(now)) || self.leader.is_full())
     }
 
     fn take(&mut self, message: Message) {
@@ -124,6 +168,10 @@ impl<L: Log> Term<'_, L> {
         match message {
             Message::Command(request, reply) => {
                 self.replies.push((reply, self.leader.decide(request, now)))
+            }
+            Message::Hello(request, opened, reply) => {
+                let checked = self.check_hello(&request.command, opened);
+                self.replies.push((reply, checked.and_then(|()| self.leader.decide(request, now))))
             }
             Message::Reports(host, reports) => {
                 // What does not fit in this record is dropped; the agent repeats it.
@@ -141,21 +189,32 @@ impl<L: Log> Term<'_, L> {
                 }
             }
             Message::Heartbeat(host, reply) => {
-                let _ = reply.send(if self.leader.heard(&host, now) {
-                    Ok(Outcome { seq: None })
-                } else {
-                    Err(Refusal::new(
-                        RefusalKind::Unavailable,
-                        format!("host {host} has to join again"),
-                    ))
-                });
+                let is_known = self.leader.heard(&host, now);
+                // Until the election commits, a former leader's `host_lost` may still get in.
+                let may_promise = self.node.cluster.is_none() || self.node.tenure.leads();
+                let lease = is_known.then(|| self.node.settings.host_lease());
+                let _ = reply.send(if may_promise { Ok(lease) } else { Err(in_doubt()) });
             }
         }
     }
 
+    /// A hello can be held up on its way, as in a server that was frozen. It may change what is
+    /// known of its host only if its session began after the last hello that any leader took.
+    fn check_hello(&mut self, command: &Command, opened: Instant) -> Result<(), Refusal> {
+        let Command::JoinHost { host, info, .. } = command else { return Ok(()) };
+        let former_leaders = self.node.cluster.is_some().then_some(&self.began);
+        let may_be_late = self.greeted.get(host).or(former_leaders).is_some_and(|at| opened < *at);
+        if may_be_late && self.leader.state().host(host).is_some_and(|known| known.info != *info) {
+            return Err(unavailable(format!("host {host} may have a newer session by now")));
+        }
+        self.greeted.insert(host.clone(), Instant::now());
+        Ok(())
+    }
+
     fn set_timer(&mut self, timer: &mut Pin<Box<tokio::time::Sleep>>) {
-        let wait = self.leader.next_wake().since(self.clock.now());
-        timer.as_mut().reset(tokio::time::Instant::now() + wait.into());
+        let due = self.leader.next_wake().since(self.clock.now());
+        let wait = if self.is_sure() { due.into() } else { LAPSED_LOOK_EVERY };
+        timer.as_mut().reset(tokio::time::Instant::now() + wait);
     }
 
     fn start_append(&mut self) -> Result<(), LogError> {
@@ -163,6 +222,9 @@ impl<L: Log> Term<'_, L> {
             return Ok(());
         }
         let Some(batch) = self.leader.seal() else {
+            if !self.is_sure() {
+                self.replies.iter_mut().for_each(|(_, result)| *result = Err(in_doubt()));
+            }
             send(std::mem::take(&mut self.replies));
             return Ok(());
         };
@@ -173,7 +235,8 @@ impl<L: Log> Term<'_, L> {
             &batch.events,
         )?;
         let (log, appended) = (self.log.clone(), record.clone());
-        self.append = Some(tokio::spawn(async move { log.append(&appended).await }));
+        let append = tokio::spawn(async move { log.append(&appended).await });
+        self.append = Some(AbortOnDropHandle::new(append));
         self.in_flight =
             Some(InFlight { batch, record, replies: std::mem::take(&mut self.replies) });
         Ok(())
@@ -185,6 +248,7 @@ impl<L: Log> Term<'_, L> {
         if let Some(InFlight { batch, record, replies }) = self.in_flight.take() {
             self.node.publish(&batch.events, Fold { head: record.head(), state: batch.state });
             self.node.problem.send_if_modified(|problem| problem.take().is_some());
+            self.node.tenure.elected.send_if_modified(|elected| !std::mem::replace(elected, true));
             send(replies);
         }
         Ok(())

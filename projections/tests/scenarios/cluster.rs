@@ -164,6 +164,10 @@ impl Cluster {
         }
     }
 
+    pub(crate) fn spare_hosts(&mut self, at_least: Millis) {
+        self.leader.spare_hosts(self.now, at_least);
+    }
+
     /// Another server takes over, with nothing but the state.
     pub(crate) fn fail_over(&mut self) {
         self.leader = Leader::new(

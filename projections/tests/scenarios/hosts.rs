@@ -73,6 +73,20 @@ fn a_paused_leader_blames_no_host() {
 }
 
 #[test]
+fn a_spared_host_gets_a_full_timeout_again_or_a_former_leaders_longer_one() {
+    for (at_least, lost_after) in [(0, 15), (60, 60)] {
+        let mut cluster = Cluster::of(&[("a", 1)]);
+        cluster.silent.insert(name("a"));
+        cluster.pass_seconds(14);
+        cluster.spare_hosts(Millis::seconds(at_least));
+        cluster.pass_seconds(lost_after - 1);
+        cluster.expect("");
+        cluster.pass_seconds(2);
+        cluster.expect_decisions("host_lost a");
+    }
+}
+
+#[test]
 fn hosts_that_vanish_together_get_longer() {
     let mut cluster = Cluster::of(&[("a", 1), ("b", 1), ("c", 1), ("d", 1)]);
     cluster.silent.extend(["a", "b", "c"].map(name));

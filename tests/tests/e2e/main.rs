@@ -2,10 +2,13 @@
 
 mod bad_input;
 mod batch;
+mod cluster;
 mod command_line;
 mod crashes;
+mod deployment;
 mod first_steps;
 mod history;
+mod leadership;
 mod output;
 mod placement;
 mod sandbox;

@@ -1,0 +1,222 @@
+//! A server among others, with the log in NATS JetStream. It follows, and leads when it can.
+//!
+//! The lease decides who tries, and the log fences: a leader catches up, checks that it still holds
+//! the lease, and only then appends its election, which fails if anyone has written since.
+
+mod answer;
+mod copy;
+mod forward;
+mod lease;
+mod peers;
+mod wire;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use async_nats::Client;
+use copy::{Replica, Verdict};
+use lease::{Held, Lease};
+use orch_core::{Actor, Command, Millis, Refusal, Request};
+use orch_log::{JetStreamLog, NatsConfig};
+use peers::{PULSE_EVERY, Peers};
+use tokio::{
+    sync::{Mutex, Notify, Semaphore, watch},
+    time::{sleep, timeout},
+};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{AbortOnDropHandle, TaskTracker},
+};
+
+use crate::{
+    ClusterKey, ServerError,
+    node::{Inbox, Node},
+    publisher, term,
+};
+
+/// At shutdown, for each of: the last append, the release of the lease, the last answers.
+const PARTING_PATIENCE: Duration = Duration::from_millis(1500);
+/// After a term or a campaign that failed, so that another server gets its turn.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(300);
+
+const ANNOUNCE_EVERY: Duration = Duration::from_secs(60);
+
+/// What a server's parts share about the cluster. It exists before NATS is reached.
+pub(crate) struct Cluster {
+    peers: Peers,
+    /// Why this server takes no part, while its copy cannot follow the stream.
+    fault: watch::Sender<Option<Refusal>>,
+    /// Whether the copy and the stream are known to agree as far as both go.
+    shares_history: watch::Sender<bool>,
+    /// Someone waits for records that have not been delivered.
+    is_lagging: Notify,
+    /// When the leader was last asked how many records it has committed, and its answer.
+    position: Mutex<Option<(Instant, u64)>>,
+    command_slots: Arc<Semaphore>,
+    hello_slots: Arc<Semaphore>,
+    answering: TaskTracker,
+}
+
+impl Cluster {
+    pub(crate) fn new(key: &ClusterKey) -> Arc<Self> {
+        Arc::new(Cluster {
+            peers: Peers::new(key),
+            fault: watch::Sender::new(None),
+            shares_history: watch::Sender::new(false),
+            is_lagging: Notify::new(),
+            position: Mutex::new(None),
+            command_slots: Arc::new(Semaphore::new(forward::MAX_FORWARDED)),
+            hello_slots: Arc::new(Semaphore::new(forward::MAX_FORWARDED)),
+            answering: TaskTracker::new(),
+        })
+    }
+}
+
+/// Runs until `stop`. It fails only on what waiting cannot mend, such as the wrong cluster key.
+pub(crate) async fn run(
+    node: Arc<Node>,
+    cluster: Arc<Cluster>,
+    nats: NatsConfig,
+    publish_to: Option<NatsConfig>,
+    mut inbox: Inbox,
+    stop: CancellationToken,
+) -> Result<(), ServerError> {
+    let (client, stream) = tokio::select! {
+        joined = join(&node, &nats) => joined?,
+        never = forward::forward(&node, &cluster, &mut inbox) => match never {},
+        () = stop.cancelled() => return Ok(()),
+    };
+    let subscribe = |to| client.subscribe(wire::subject(to));
+    let (own, all) = tokio::try_join!(subscribe(Some(cluster.peers.id)), subscribe(None))?;
+    cluster.peers.use_client(client.clone());
+    let messages = futures_util::stream::select(own, all);
+    let _listening = spawn_child(answer::listen(node.clone(), cluster.clone(), messages));
+    let _announcing = spawn_child(announce(node.clone(), cluster.clone()));
+    let publishing = spawn_child(publish(node.clone(), client.clone(), publish_to, stop.clone()));
+
+    let (id, name, host_timeout) =
+        (cluster.peers.id, node.name.clone(), node.settings.host_timeout);
+    let member = Member {
+        lease: Lease::new(client.clone(), stream.replicas(), id, name, host_timeout),
+        replica: Arc::new(Replica::new(node.clone(), cluster.clone(), client.clone(), stream)),
+        node,
+        cluster,
+        stop,
+    };
+    tokio::select! {
+        () = member.take_turns(&mut inbox) => {}
+        Ok(Err(refused)) = publishing => return Err(refused.into()),
+    }
+    member.cluster.answering.close();
+    let _ = timeout(PARTING_PATIENCE / 3, member.cluster.answering.wait()).await;
+    let _ = timeout(PARTING_PATIENCE / 3, client.flush()).await;
+    Ok(())
+}
+
+/// With `publish_to`, subscribers can be in a NATS account that has no way to the log.
+async fn publish(
+    node: Arc<Node>,
+    own: Client,
+    publish_to: Option<NatsConfig>,
+    stop: CancellationToken,
+) -> Result<(), orch_log::LogError> {
+    let client = match publish_to {
+        Some(nats) => nats.connect().await?,
+        None => own,
+    };
+    let (store, elected) = (node.store.clone(), node.tenure.elected.subscribe());
+    publisher::publish_events(client, store, node.commits(), elected, stop).await;
+    Ok(())
+}
+
+fn spawn_child<T: Send + 'static>(
+    work: impl Future<Output = T> + Send + 'static,
+) -> AbortOnDropHandle<T> {
+    AbortOnDropHandle::new(tokio::spawn(work))
+}
+
+async fn join(node: &Node, nats: &NatsConfig) -> Result<(Client, JetStreamLog), ServerError> {
+    node.problem.send_replace(Some("this server is waiting for NATS".into()));
+    let client = nats.connect().await?;
+    let stream = JetStreamLog::open(client.clone(), node.key.id()).await?;
+    Ok((client, stream))
+}
+
+/// Tells the leader which format this server can read. Only news is appended.
+async fn announce(node: Arc<Node>, cluster: Arc<Cluster>) {
+    loop {
+        cluster.peers.next_leader(None).await;
+        // The log knows servers by name, so those that share one speak for the oldest of them.
+        let own = node.settings.understands;
+        let understands = cluster.peers.understood_by(&node.name).map_or(own, |all| all.min(own));
+        let command = Command::JoinServer { server: node.name.clone(), understands };
+        let told = node.command(Request { actor: Actor::LEADER, key: None, command }).await;
+        sleep(if told.is_ok() { ANNOUNCE_EVERY } else { PULSE_EVERY }).await;
+    }
+}
+
+struct Member {
+    node: Arc<Node>,
+    cluster: Arc<Cluster>,
+    replica: Arc<Replica>,
+    lease: Lease,
+    stop: CancellationToken,
+}
+
+impl Member {
+    async fn take_turns(&self, inbox: &mut Inbox) {
+        // Long enough to hear how much history the other servers hold.
+        let mut pause = PULSE_EVERY * 2;
+        while !self.stop.is_cancelled() {
+            let mut held = tokio::select! {
+                held = self.campaign(pause) => held,
+                never = self.replica.follow() => match never {},
+                never = forward::forward(&self.node, &self.cluster, inbox) => match never {},
+                () = self.stop.cancelled() => return,
+            };
+            let grace = held.inherited_grace();
+            let overdue = async {
+                self.stop.cancelled().await;
+                sleep(PARTING_PATIENCE).await;
+            };
+            let reason = tokio::select! {
+                reason = self.lead(inbox, grace) => reason,
+                () = self.lease.keep(&mut held, &self.node.tenure) => "the lease is lost".into(),
+                () = self.replica.audit() => "the log in NATS cannot be trusted".into(),
+                () = overdue => "the server is stopping, and NATS does not answer".into(),
+            };
+            self.node.tenure.end();
+            tracing::info!("no longer the leader: {reason}");
+            let _ = timeout(PARTING_PATIENCE, self.lease.release(held)).await;
+            pause = PAUSE_AFTER_FAILURE;
+        }
+    }
+
+    async fn campaign(&self, pause: Duration) -> Held {
+        let (mut vacant, ()) = tokio::join!(self.lease.vacancy(), sleep(pause));
+        loop {
+            if self.replica.catch_up().await == Verdict::Agrees
+                && let Some(held) = self.lease.take(vacant, &self.node.tenure).await
+            {
+                return held;
+            }
+            sleep(PAUSE_AFTER_FAILURE).await;
+            vacant = self.lease.vacancy().await;
+        }
+    }
+
+    /// Gives the reason that the term ended.
+    async fn lead(&self, inbox: &mut Inbox, host_grace: Millis) -> String {
+        // The former leader may have written until the lease changed hands.
+        if self.replica.catch_up().await != Verdict::Agrees || self.node.tenure.spell().is_none() {
+            return "it could not catch up in time".into();
+        }
+        tracing::info!("leading from epoch {}", self.node.committed().head.epoch + 1);
+        match term::lead(&self.node, &self.replica, inbox, host_grace, &self.stop).await {
+            Ok(()) => "the server is stopping".into(),
+            Err(error) => error.to_string(),
+        }
+    }
+}

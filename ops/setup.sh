@@ -7,6 +7,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # The version that the librocksdb-sys crate bundles, whose headers the bindings are made from.
 ROCKSDB_VERSION=11.8.1
+# The tests need what this NATS has. orch itself accepts older ones.
+NATS_VERSION=2.12
 ORCH_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/orch
 
 say() { printf 'setup: %s\n' "$*" >&2; }
@@ -80,6 +82,7 @@ ensure_rust() {
 
 ensure_linters() {
     have shellcheck || apt_install shellcheck
+    ensure_python
     if ! { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1; then
         have rustup || die "install rustfmt and clippy for your Rust, then run this again"
         say "installing rustfmt and clippy with rustup"
@@ -134,6 +137,131 @@ ensure_rocksdb() {
         fill_cache "$compiled" compile_rocksdb || die "could not compile RocksDB"
         export ROCKSDB_LIB_DIR=$compiled/lib ROCKSDB_STATIC=1
     fi
+}
+
+# nats_is_current PROGRAM
+nats_is_current() {
+    local found
+    found=$("$1" --version 2>/dev/null) &&
+        printf '%s\n' "$NATS_VERSION" "${found##* v}" | sort --version-sort --check=silent
+}
+
+# The Debian mirror that apt uses here, whichever format names it, or else Debian's own.
+debian_mirror() {
+    # shellcheck disable=SC2016 # apt fills these in
+    apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' |
+        grep --max-count 1 . || echo http://deb.debian.org/debian
+}
+
+# Unpacks the server from Debian sid, through an apt that has its own lists and checks signatures.
+# Stable releases have older ones. It installs nothing.
+download_nats() (
+    local work=$1/apt keyring=/usr/share/keyrings/debian-archive-keyring.gpg
+    have apt-get && mkdir -p "$work"/{lists/partial,empty} && cd "$work" || exit
+    say "unpacking Debian sid's nats-server into $ORCH_CACHE"
+    local apt=(apt-get -qq -o "APT::Sandbox::User=$(id -un)" -o "Dir::Cache=$work"
+        -o "Dir::State::Lists=$work/lists" -o Acquire::Languages=none)
+    if [[ ! -e $keyring ]]; then
+        # Ubuntu packages Debian's keys, and its own signature vouches for them.
+        "${apt[@]}" update >&2 || say "apt-get update failed; using the lists that it got"
+        "${apt[@]}" download debian-archive-keyring >&2 &&
+            dpkg-deb --extract debian-archive-keyring_*.deb keys || exit
+        keyring=$work/keys$keyring
+    fi
+    echo "deb [arch=$(dpkg --print-architecture) signed-by=$keyring] $(debian_mirror) sid main" >sid.list
+    apt+=(-o "Dir::Etc::SourceList=$work/sid.list" -o Dir::Etc::SourceParts=-
+        -o "Dir::Etc::Preferences=$work/empty/none" -o "Dir::Etc::PreferencesParts=$work/empty")
+    "${apt[@]}" update >&2 && "${apt[@]}" download nats-server/sid >&2 &&
+        dpkg-deb --extract nats-server_*.deb server && mv server/usr/sbin/nats-server "$1" &&
+        cd "$1" && rm -rf "$work" && nats_is_current ./nats-server
+)
+
+copy_nats() { mkdir "$1" && cp --dereference "$(command -v nats-server)" "$1"; }
+
+# Only `python -m` is used, since a script in a renamed environment names the old folder.
+install_python_packages() {
+    say "installing the packages of ops/requirements.txt into $ORCH_CACHE"
+    python3 -m venv "$1" && "$1/bin/python" -m pip install --quiet --disable-pip-version-check \
+        --requirement ops/requirements.txt >&2 && cp ops/requirements.txt "$1"
+}
+
+# Leaves an interpreter with a NATS client and the linters at $ORCH_CACHE/python/bin/python.
+ensure_python() {
+    local venv=$ORCH_CACHE/python
+    cmp --silent ops/requirements.txt "$venv/requirements.txt" && [[ -x $venv/bin/python ]] && return
+    python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+    rm -rf "$venv"
+    fill_cache "$venv" install_python_packages || die "could not install ops/requirements.txt"
+}
+
+# Leaves the server that the tests start at $ORCH_CACHE/nats/nats-server.
+ensure_nats() {
+    local fill=download_nats
+    if ! nats_is_current "$ORCH_CACHE/nats/nats-server"; then
+        if nats_is_current nats-server; then fill=copy_nats; fi
+        rm -rf "$ORCH_CACHE/nats"
+        fill_cache "$ORCH_CACHE/nats" "$fill" ||
+            die "put nats-server $NATS_VERSION or later on the PATH, then run this again"
+    fi
+    ensure_python
+}
+
+# What the fault run cuts its network with.
+ensure_network_tools() {
+    local missing=()
+    have ip || [[ -x /usr/sbin/ip ]] || missing+=(iproute2)
+    have nft || [[ -x /usr/sbin/nft ]] || missing+=(nftables)
+    ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
+}
+
+# Unpacked and not installed, since the package would replace the machine's own busybox.
+download_busybox() (
+    mkdir -p "$1/lists/partial" && cd "$1" || exit
+    say "unpacking busybox-static into $ORCH_CACHE"
+    local apt=(apt-get -qq -o "APT::Sandbox::User=$(id -un)" -o "Dir::Cache=$1/lists"
+        -o "Dir::State::Lists=$1/lists" -o Acquire::Languages=none)
+    "${apt[@]}" update >&2 || say "apt-get update failed; using the lists that it got"
+    "${apt[@]}" download busybox-static >&2 && dpkg-deb --extract busybox-static_*.deb package &&
+        find package -type f -path '*/bin/busybox' -exec mv {} . \; &&
+        rm -rf lists package ./*.deb && ./busybox true
+)
+
+# Leaves a static shell and tools for images at $ORCH_CACHE/busybox/busybox.
+ensure_busybox() {
+    fill_cache "$ORCH_CACHE/busybox" download_busybox || die "could not download busybox-static"
+}
+
+# Of the machine's own release, so that what is built here runs there.
+bootstrap_systemd() {
+    local release mirror=()
+    release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+    if grep --quiet '^ID=debian$' /etc/os-release; then mirror=("$(debian_mirror)"); fi
+    have debootstrap || apt_install debootstrap
+    say "making a minimal $release with systemd in $ORCH_CACHE, once: about a minute"
+    # Its mounts end with the namespace, also if it is interrupted.
+    mkdir "$1" && unshare --mount debootstrap --variant=minbase --include=systemd,dbus \
+        "$release" "$1/root" "${mirror[@]}" >/dev/null &&
+        tar --create --file "$1/root.tar" --directory "$1/root" --exclude=./var/cache/apt \
+            --exclude=./var/lib/apt/lists --exclude=./usr/share/{doc,locale,man} . &&
+        rm -rf --one-file-system "$1/root"
+}
+
+# Leaves a root file system for `docker import` at $ORCH_CACHE/systemd/root.tar. It takes root.
+ensure_systemd_root() {
+    fill_cache "$ORCH_CACHE/systemd" bootstrap_systemd || die "could not make a root with debootstrap"
+}
+
+ensure_compose() {
+    docker compose version >/dev/null 2>&1 || have docker-compose || apt_install docker-compose
+}
+
+# For the tests of clusters and of ops/. Those that lack root or Docker say that they are skipped.
+ensure_cluster_tools() {
+    if ((EUID == 0)); then ensure_network_tools; fi
+    docker info >/dev/null 2>&1 || return 0
+    ensure_compose
+    ensure_busybox
+    if ((EUID == 0)); then ensure_systemd_root; fi
 }
 
 # The folder that cargo builds in, whether a variable or a configuration file chose it.

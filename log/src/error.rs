@@ -44,11 +44,41 @@ pub enum LogError {
     Full { path: PathBuf },
     #[error("cannot use {}: {problem}", path.display())]
     Io { path: PathBuf, problem: String },
+    /// Asking again may help.
+    #[error("NATS is unavailable: {problem}")]
+    Unavailable { problem: String },
+    /// Asking again will not help.
+    #[error("cannot use NATS: {problem}")]
+    Nats { problem: String },
+    #[error(
+        "the stream in NATS holds {records} records, but {expected} were committed; restore it \
+         from a server's copy with `orch store migrate` (see docs/log.md)"
+    )]
+    Behind { records: u64, expected: u64 },
+    #[error(
+        "record {number} is missing from the stream in NATS; restore the stream from a server's \
+         copy (see docs/log.md)"
+    )]
+    Missing { number: u64 },
+    #[error(
+        "the log in {} is a copy of a cluster's, and writing to it here would fork it; start the \
+         server with --nats and --cluster-key",
+        path.display()
+    )]
+    IsCopy { path: PathBuf },
 }
 
 impl LogError {
     pub(crate) fn damaged(seq: Seq, problem: impl ToString) -> Self {
         LogError::Damaged { seq, problem: problem.to_string() }
+    }
+
+    pub(crate) fn unavailable(problem: impl ToString) -> Self {
+        LogError::Unavailable { problem: problem.to_string() }
+    }
+
+    pub(crate) fn nats(problem: impl ToString) -> Self {
+        LogError::Nats { problem: problem.to_string() }
     }
 
     /// A failure of the system or of RocksDB, which passes the system's on as text alone.

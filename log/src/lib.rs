@@ -2,7 +2,9 @@
 
 mod error;
 mod fold;
+mod jetstream;
 mod memory;
+mod nats;
 mod record;
 mod rocks;
 
@@ -10,7 +12,9 @@ use std::sync::{LockResult, PoisonError};
 
 pub use error::LogError;
 pub use fold::Fold;
+pub use jetstream::JetStreamLog;
 pub use memory::MemoryLog;
+pub use nats::{NatsConfig, NatsMessage, NatsStream, Published, StreamInfo};
 pub use record::{Head, Record, StoredRecord};
 pub use rocks::RocksLog;
 

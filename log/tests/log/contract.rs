@@ -1,9 +1,9 @@
 //! What every [`Log`] promises. A new kind of log adds a [`Place`] and a line at the end.
 
 use orch_core::{Hash, Timestamp, limits::MAX_RECORD_BYTES};
-use orch_log::{Head, Log, LogError, MemoryLog, RocksLog, StoredRecord};
+use orch_log::{Head, JetStreamLog, Log, LogError, MemoryLog, RocksLog, StoredRecord};
 
-use crate::{bulky, chain, record_after};
+use crate::{bulky, chain, jetstream, nats::Nats, record_after};
 
 /// Where a log lasts while it is closed.
 trait Place {
@@ -33,6 +33,22 @@ impl Place for tempfile::TempDir {
 
     async fn open(&self) -> RocksLog {
         RocksLog::open(self.path()).unwrap()
+    }
+}
+
+struct Stream<const REPLICAS: usize>(Nats);
+
+impl<const REPLICAS: usize> Place for Stream<REPLICAS> {
+    type Log = JetStreamLog;
+
+    async fn create() -> Self {
+        Stream(Nats::start(REPLICAS))
+    }
+
+    async fn open(&self) -> JetStreamLog {
+        let log = jetstream::open(&self.0).await;
+        assert_eq!(log.replicas(), REPLICAS);
+        log
     }
 }
 
@@ -146,3 +162,5 @@ macro_rules! contract {
 
 contract!(memory: orch_log::MemoryLog);
 contract!(rocks: tempfile::TempDir);
+contract!(jetstream_on_one_server: super::Stream<1>);
+contract!(jetstream_on_a_cluster: super::Stream<3>);

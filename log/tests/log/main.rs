@@ -1,6 +1,11 @@
+mod connecting;
 mod contract;
 mod damage;
 mod full_disk;
+mod jetstream;
+#[path = "../../../tests/src/harness/nats.rs"]
+#[allow(dead_code, unreachable_pub, reason = "other tests use the rest")]
+mod nats;
 mod records;
 mod rocks;
 mod snapshots;

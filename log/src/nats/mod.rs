@@ -1,0 +1,35 @@
+//! Reaching NATS, and speaking to one JetStream stream.
+
+mod config;
+mod stream;
+
+pub use config::NatsConfig;
+pub use stream::{NatsMessage, NatsStream, Published, StreamInfo};
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::LogError;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const FIRST_REMINDER: Duration = Duration::from_secs(1);
+const BETWEEN_REMINDERS: Duration = Duration::from_secs(30);
+
+/// Repeats `attempt` for as long as NATS is unavailable, and says so now and then.
+pub(crate) async fn until_available<T, F: Future<Output = Result<T, LogError>>>(
+    mut attempt: impl FnMut() -> F,
+) -> Result<T, LogError> {
+    let mut remind_at = Instant::now() + FIRST_REMINDER;
+    loop {
+        match attempt().await {
+            Err(LogError::Unavailable { problem }) if Instant::now() >= remind_at => {
+                tracing::warn!("waiting for NATS: {problem}");
+                remind_at = Instant::now() + BETWEEN_REMINDERS;
+            }
+            Err(LogError::Unavailable { .. }) => {}
+            settled => return settled,
+        }
+        sleep(RETRY_PAUSE).await;
+    }
+}

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, AttemptId, AttemptStatus, FormatVersion, Hash, HostInfo, JobKey, Millis, Name, Obstacle,
-    RequestStamp, Seq, event::stored_bytes, spec::JobSpec, state::Grant, status::worded_enum,
+    Actor, AttemptId, AttemptStatus, FormatVersion, Hash, HostInfo, HostMarks, JobKey, Millis,
+    Name, Obstacle, QueueSpec, RequestStamp, Seq, event::stored_bytes, spec::JobSpec, state::Grant,
+    status::worded_enum,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +25,8 @@ pub enum Command {
         spec: Arc<JobSpec>,
         /// Run it again even if this very spec has completed.
         again: bool,
+        /// Refuse unless this is the job's version; 0 stands for no job.
+        if_version: Option<u32>,
     },
     StopJob {
         job: JobKey,
@@ -49,6 +52,25 @@ pub enum Command {
     },
     RevokeHost {
         host: Name,
+    },
+    SetQueue {
+        queue: Name,
+        spec: Arc<QueueSpec>,
+    },
+    DeleteQueue {
+        queue: Name,
+    },
+    CordonHost {
+        host: Name,
+        cordoned: bool,
+    },
+    /// Changes a host's [`HostMarks`]. A new taint takes the place of one with its key and effect.
+    MarkHost {
+        host: Name,
+        add: HostMarks,
+        remove_labels: Vec<String>,
+        /// By key.
+        remove_taints: Vec<Name>,
     },
     JoinHost {
         host: Name,
@@ -91,6 +113,7 @@ pub enum Report {
         group: Name,
         count: u32,
         ports: Vec<u16>,
+        penalty: u16,
     },
     Decline {
         offer: Seq,
@@ -163,6 +186,12 @@ impl Request {
             key: Hash::of(format!("{}\n{key}", self.actor.as_str()).as_bytes()),
             fingerprint: u32::from_le_bytes([a, b, c, d]),
         })
+    }
+}
+
+impl HostMarks {
+    pub fn stored_bytes(&self) -> usize {
+        stored_bytes(self)
     }
 }
 

@@ -40,6 +40,7 @@ impl State {
         for host in self.hosts() {
             let state = (host.state, host.state_seq, host.state_time);
             view.put("host", (&host.name, host.ordinal, &host.info, state, &host.obstacles));
+            view.put("marks", (&host.marks, host.cordoned));
         }
         for offer in self.offers() {
             view.put("offer", (offer.id, &offer.job, offer.version, offer.deadline));
@@ -51,6 +52,7 @@ impl State {
                 "attempt",
                 (attempt.id, instance, &attempt.host, &attempt.ports, attempt.failures),
             );
+            view.put("devices", &attempt.devices);
             let updated = (attempt.revision, attempt.updated_seq, attempt.updated_time);
             view.put("status", (&attempt.status, attempt.eviction, updated));
         }
@@ -60,6 +62,9 @@ impl State {
         }
         for (host, credential) in &self.access.hosts {
             view.put("credential", (host, credential.map(|held| (held.secret_hash, held.created))));
+        }
+        for (name, queue) in &self.queues {
+            view.put("queue", (name, queue));
         }
         for (key, request) in &self.requests {
             view.put("request", (key, request.seq, request.fingerprint));

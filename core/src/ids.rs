@@ -80,7 +80,7 @@ impl fmt::Display for JobKey {
     }
 }
 
-/// Who caused an event: `user:root`, `host:a`, or a part of orch such as `orch:scheduler`.
+/// Who caused an event: `user:root`, `token:ci`, `host:a`, or a part of orch such as `orch:scheduler`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Actor(SmolStr);
 
@@ -92,6 +92,10 @@ impl Actor {
 
     pub fn user(name: &str) -> Self {
         Actor(format_smolstr!("user:{name}"))
+    }
+
+    pub fn token(name: &Name) -> Self {
+        Actor(format_smolstr!("token:{name}"))
     }
 
     pub fn host(name: &Name) -> Self {

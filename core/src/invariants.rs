@@ -17,6 +17,8 @@ pub fn check(state: &State) -> Vec<String> {
     check_attempts(state, &mut broken);
     check_jobs(state, &mut broken);
     check_hosts(state, &mut broken);
+    check_devices(state, &mut broken);
+    check_census(state, &mut broken);
     broken
 }
 
@@ -70,12 +72,12 @@ fn check_jobs(state: &State, broken: &mut Vec<String>) {
         if job.tally != tallies.remove(&job.key).unwrap_or_default() {
             broken.push(format!("job {}'s tally differs from its attempts", job.key));
         }
-        if job.offer.is_some_and(|id| state.offer(id).is_none_or(|offer| offer.job != job.key)) {
+        if job.offers.iter().any(|id| state.offer(*id).is_none_or(|offer| offer.job != job.key)) {
             broken.push(format!("job {} points at an offer that is not its own", job.key));
         }
     }
     for offer in state.offers() {
-        if state.job(&offer.job).is_none_or(|job| job.offer != Some(offer.id)) {
+        if state.job(&offer.job).is_none_or(|job| !job.offers.contains(&offer.id)) {
             broken.push(format!("offer {} has no job", offer.id));
         }
     }
@@ -154,5 +156,42 @@ fn check_hosts(state: &State, broken: &mut Vec<String>) {
         if !indexed {
             broken.push(format!("host {name}'s accounts differ from its attempts and offers"));
         }
+    }
+}
+
+fn check_devices(state: &State, broken: &mut Vec<String>) {
+    let mut assigned = BTreeSet::new();
+    for attempt in state.attempts().filter(|attempt| attempt.is_live()) {
+        let tasks = group_of(state, attempt).into_iter().flat_map(|group| group.tasks.values());
+        let asked: u32 = tasks.flat_map(|task| task.devices.values()).sum();
+        if attempt.devices.len() != asked as usize {
+            broken.push(format!("attempt {} has other devices than its tasks ask for", attempt.id));
+        }
+        for device in &attempt.devices {
+            if !assigned.insert((&attempt.host, &device.kind, &device.id)) {
+                broken.push(format!(
+                    "{} {} is assigned twice on host {}",
+                    device.kind, device.id, attempt.host
+                ));
+            }
+        }
+    }
+}
+
+fn check_census(state: &State, broken: &mut Vec<String>) {
+    let live = state
+        .attempts()
+        .filter(|attempt| attempt.is_live())
+        .map(|it| (&it.job, &it.group, &it.host, 1));
+    let held = state.offers().flat_map(|offer| {
+        offer.first_choices().map(|to| (&offer.job, &to.group, &to.host, to.count))
+    });
+    let mut counted = BTreeMap::new();
+    for (job, group, host, count) in live.chain(held) {
+        *counted.entry((state.job(job).map(|job| job.id), group, host)).or_insert(0) += count;
+    }
+    if !state.census.iter().map(|(key, count)| ((Some(key.0), &key.1, &key.2), *count)).eq(counted)
+    {
+        broken.push("the census differs from the attempts and offers".into());
     }
 }

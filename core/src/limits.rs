@@ -2,6 +2,8 @@
 
 /// One size holds on every log; it leaves room for headers under NATS's 1 MiB.
 pub const MAX_RECORD_BYTES: usize = 1000 * 1024;
+/// What one command or decision may add to a record.
+pub const MAX_DECISION_BYTES: usize = 740 * 1024;
 /// A job's spec, encoded.
 pub const MAX_SPEC_BYTES: usize = 256 * 1024;
 pub const MAX_NAME_BYTES: usize = 128;
@@ -9,6 +11,10 @@ pub const MAX_INSTANCES_PER_JOB: u64 = 1_000_000;
 pub const MAX_GROUPS_PER_JOB: usize = 64;
 pub const MAX_TASKS_PER_GROUP: usize = 32;
 pub const MAX_PORTS_PER_GROUP: usize = 64;
+pub const MAX_DEVICES_PER_GROUP: usize = 64;
+/// A group's placement rules together, and each of a job's lists of other jobs.
+pub const MAX_RULES: usize = 64;
+pub const MAX_QUEUES: usize = 1000;
 /// Linux refuses to start a process with a longer argument or variable.
 pub const MAX_ARGUMENT_BYTES: usize = 128 * 1024 - 1;
 pub const MAX_CPU_MILLIS: u64 = 1_000_000 * 1000;
@@ -18,5 +24,7 @@ pub const MAX_SIZE_BYTES: u64 = 1 << 50;
 pub const MAX_DURATION_MS: u64 = 10 * 365 * 24 * 3600 * 1000;
 /// A reason that an agent gives. Longer ones are cut.
 pub const MAX_MESSAGE_BYTES: usize = 512;
+/// Tokens and hosts' credentials together.
+pub const MAX_SECRETS: usize = 100_000;
 /// A host's attributes and labels together, encoded.
 pub const MAX_HOST_INFO_BYTES: usize = 32 * 1024;

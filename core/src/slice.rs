@@ -11,7 +11,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AttemptId, AttemptStatus, Generation, Hash, Name, Obstacle, Ports, Resources, Seq,
+    AttemptId, AttemptStatus, DeviceGrant, Generation, Hash, Name, Obstacle, Ports, Resources, Seq,
     spec::{GroupSpec, JobSpec},
 };
 
@@ -77,6 +77,8 @@ pub struct Placement {
     pub group: Name,
     pub index: u32,
     pub ports: Ports,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<DeviceGrant>,
 }
 
 /// A live attempt, as the log has it.

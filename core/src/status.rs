@@ -1,10 +1,13 @@
 //! How jobs, attempts and hosts are doing, in the words that users see.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FormatVersion, Name, Resources, is_default};
+use crate::{FormatVersion, Load, Name, Resources, is_default, spec::Taint};
 
 /// An enum with one word for each variant: in the log, in JSON, on screen and on the command line.
 macro_rules! worded_enum {
@@ -118,12 +121,24 @@ worded_enum! {
         ScaledDown = "scaled_down",
         /// The host no longer has the room that it promised.
         HostShrank = "host_shrank",
+        /// A rule of its job, or a taint, no longer lets it stay.
+        Disqualified = "disqualified",
+        /// A job that replaces its own has arrived on the host.
+        Replaced = "replaced",
+        /// For a job of higher priority in its queue.
+        Preempted = "preempted",
+        /// For a queue that has less than its share.
+        Reclaimed = "reclaimed",
+        /// Too few of its gang are left.
+        GangBroken = "gang_broken",
     }
 }
 
 worded_enum! {
     pub enum HostState {
         Ready = "ready",
+        /// It keeps what it runs, and takes nothing new.
+        Cordoned = "cordoned",
         Lost = "lost",
     }
 }
@@ -196,6 +211,40 @@ pub struct HostInfo {
     /// The newest format that the agent understands.
     #[serde(skip_serializing_if = "is_default")]
     pub understands: FormatVersion,
+    #[serde(skip_serializing_if = "is_default")]
+    pub taints: BTreeSet<Taint>,
+    /// IDs by kind.
+    #[serde(skip_serializing_if = "is_default")]
+    pub devices: BTreeMap<Name, BTreeSet<Name>>,
+}
+
+impl HostInfo {
+    /// Its capacity, with its devices.
+    pub fn size(&self) -> Load {
+        let devices = self.devices.iter().filter(|(_, ids)| !ids.is_empty());
+        Load {
+            resources: self.capacity,
+            devices: devices.map(|(kind, ids)| (kind.clone(), ids.len() as u64)).collect(),
+        }
+    }
+}
+
+/// Labels and taints given to a host through the API. They add to its agent's own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HostMarks {
+    pub labels: BTreeMap<String, String>,
+    pub taints: BTreeSet<Taint>,
+}
+
+/// One device, given to one task.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DeviceGrant {
+    /// The task's position in its group.
+    pub task: u32,
+    pub kind: Name,
+    pub id: Name,
 }
 
 /// Port numbers by label.

@@ -2,13 +2,13 @@
 
 use orch_core::{
     Actor, Event, Fact, FormatVersion, RequestStamp, Seq, State, Timestamp,
-    limits::MAX_RECORD_BYTES,
+    limits::{MAX_DECISION_BYTES, MAX_RECORD_BYTES},
 };
 
 /// A draft takes no further command or step once it is this large.
 const FULL_BYTES: usize = 256 * 1024;
-/// So one command or step may add this much. The rest is for the record's header.
-pub(crate) const STEP_BYTES: usize = MAX_RECORD_BYTES - FULL_BYTES - 1024;
+// One more decision must fit after that, and the record's header.
+const _: () = assert!(FULL_BYTES + MAX_DECISION_BYTES + 1024 <= MAX_RECORD_BYTES);
 
 /// The events of one record, and the state once they are committed.
 #[derive(Clone, Debug)]
@@ -57,7 +57,7 @@ impl Draft {
 
     /// For work that cannot be split and has no bound of its own.
     pub(crate) fn is_nearly_at_limit(&self) -> bool {
-        self.bytes >= STEP_BYTES
+        self.bytes >= MAX_DECISION_BYTES
     }
 
     /// Marks the next event as the answer to a request.

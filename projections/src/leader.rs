@@ -9,6 +9,7 @@ use crate::{
     draft::{Batch, Draft},
     lifecycle::Lifecycle,
     liveness::Liveness,
+    moves::Moves,
     retention::Retention,
     scheduler::Scheduler,
     upgrades::Upgrades,
@@ -63,6 +64,7 @@ pub struct Leader {
     demand: Demand,
     liveness: Liveness,
     lifecycle: Lifecycle,
+    moves: Moves,
     scheduler: Scheduler,
     retention: Retention,
     upgrades: Upgrades,
@@ -87,6 +89,7 @@ impl Leader {
             demand: Demand::default(),
             liveness: Liveness::new(state, settings, draft.now()),
             lifecycle: Lifecycle::new(state),
+            moves: Moves::new(state),
             scheduler: Scheduler::new(state, settings),
             retention: Retention::new(state, settings),
             upgrades: Upgrades::new(settings, draft.now()),
@@ -145,6 +148,7 @@ impl Leader {
         // The scheduler trusts the demand, so it runs only once the lifecycle has caught up.
         let worked = self.liveness.step(&mut self.draft)
             || self.lifecycle.step(&mut self.draft, &mut self.demand)
+            || self.moves.step(&mut self.draft)
             || self.scheduler.step(&mut self.draft, &mut self.demand)
             || self.retention.step(&mut self.draft)
             || self.upgrades.step(&mut self.draft);
@@ -167,9 +171,11 @@ impl Leader {
 
     fn notice(&mut self) {
         let (state, events) = (self.draft.state(), self.draft.events());
-        for event in &events[self.noticed..] {
+        let unseen = &events[self.noticed..];
+        for (seq, event) in (state.next_seq() - unseen.len() as u64..).zip(unseen) {
             self.liveness.notice(&event.fact, self.draft.now());
             self.lifecycle.notice(state, &event.fact);
+            self.moves.notice(state, seq, &event.fact);
             self.scheduler.notice(state, &event.fact);
             self.retention.notice(state, &event.fact);
         }

@@ -10,11 +10,22 @@ mod draft;
 mod leader;
 mod lifecycle;
 mod liveness;
+mod moves;
 mod retention;
+mod rules;
 mod scheduler;
 pub mod slices;
+mod survey;
 mod timers;
 mod upgrades;
 
 pub use draft::Batch;
 pub use leader::{Leader, Settings};
+pub use survey::{QueueShare, Survey, Wait};
+
+/// Cuts a message for an event, since it can quote users' rules at any length.
+fn bounded(mut message: String) -> String {
+    const MAX_BYTES: usize = 2048;
+    message.truncate(message.floor_char_boundary(MAX_BYTES));
+    message
+}

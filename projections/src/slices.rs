@@ -130,6 +130,7 @@ fn add_placement(update: &mut SliceUpdate, state: &State, attempt: &Attempt) {
         group: attempt.group.clone(),
         index: attempt.index,
         ports: attempt.ports.clone(),
+        devices: attempt.devices.clone(),
     }));
 }
 

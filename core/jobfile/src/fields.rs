@@ -90,6 +90,22 @@ impl<'f> Reading<'f> {
         Ok(named)
     }
 
+    /// Reads a list, or one item that stands for a list of it.
+    pub(crate) fn list<T>(
+        &mut self,
+        node: &Node,
+        mut read: impl FnMut(&mut Self, &Node) -> Result<T, Fault>,
+    ) -> Vec<T> {
+        let items = match &node.value {
+            Value::List(items) => items.iter().collect(),
+            _ => vec![node],
+        };
+        let item = |(position, item): (usize, &Node)| {
+            self.value(&position.to_string(), item.at, |reading| read(reading, item))
+        };
+        items.into_iter().enumerate().filter_map(item).collect()
+    }
+
     /// Reports a fault in the value being read.
     pub(crate) fn fail(&mut self, fault: Fault) {
         self.failed.insert(self.path.clone());
@@ -156,6 +172,15 @@ impl<'a, 'f> Fields<'a, 'f> {
         if let Some(value) = self.walk(name, |_, node| read(node)) {
             *target = value;
         }
+    }
+
+    /// Reads a field that is a list, or one item of it. Empty if it is missing.
+    pub(crate) fn list<T>(
+        &mut self,
+        name: &'static str,
+        read: impl FnMut(&mut Reading<'f>, &Node) -> Result<T, Fault>,
+    ) -> Vec<T> {
+        self.walk(name, |reading, node| Ok(reading.list(node, read))).unwrap_or_default()
     }
 
     /// Reads a field that is a map of known fields.

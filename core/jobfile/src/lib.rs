@@ -3,6 +3,7 @@
 mod fields;
 mod native;
 mod problem;
+mod rules;
 mod scalars;
 mod text;
 mod units;

@@ -12,17 +12,14 @@ use orch_core::{
 use crate::{
     fields::{Fields, Reading, entries},
     problem::{Fault, Faults},
-    scalars::{self, cores, duration, is_word, size, text, whole_or, word},
+    rules,
+    scalars::{self, cores, duration, is_word, size, text, whole, whole_or, word},
     yaml::{Node, Value},
 };
 
 /// Fields that users may look for, and what orch does without them.
-const UNSUPPORTED: [(&str, &str); 4] = [
-    ("image", "tasks run as processes on the host, so give a `command` alone"),
-    ("queue", "remove it: all jobs share the hosts"),
-    ("priority", "remove it: all jobs have the same priority"),
-    ("min_available", "remove it: instances are placed as room allows"),
-];
+const UNSUPPORTED: [(&str, &str); 1] =
+    [("image", "tasks run as processes on the host, so give a `command` alone")];
 
 /// The job of one document, if it at least has a name. It is whole only if no fault was added.
 pub(crate) fn read(document: &Node, faults: &mut Faults) -> Option<JobSpec> {
@@ -46,15 +43,20 @@ fn job(fields: &mut Fields) -> (JobSpec, bool) {
     let (mut namespace, mut kind) = (Name::DEFAULT, JobKind::Service);
     fields.set("namespace", &mut namespace, scalars::name);
     fields.set("kind", &mut kind, |node| word(node, "kind", JobKind::WORDS));
+    let scheduling = rules::scheduling(fields);
     // A place for anchors, as in Compose files.
     fields.allow_prefix("x-");
 
     let groups = fields.walk("groups", |reading, node| {
         reading.named(node, "a map of groups by name", |reading, name, node| {
-            reading.fields(node, |fields| group(fields, name, kind))
+            reading.fields(node, |fields| {
+                let mut group = group(fields, name, kind);
+                fields.set("min_available", &mut group.min_available, whole);
+                GroupSpec { rules: rules::host_rules(fields, false), ..group }
+            })
         })
     });
-    let groups = if fields.has("groups") {
+    let mut groups = if fields.has("groups") {
         for field in Fields::names_in(|fields| group(fields, &name, kind)) {
             fields.refuse(field, "cannot stand beside `groups`", "move it into a group");
         }
@@ -62,9 +64,13 @@ fn job(fields: &mut Fields) -> (JobSpec, bool) {
     } else {
         fields.inline("groups", &name, |fields| group(fields, &name, kind))
     };
+    rules::add_those_of_the_job(fields, &mut groups);
     refuse_unsupported(fields);
     fields.require("name", "a job needs a name", "add a line such as `name: web`");
-    (JobSpec { namespace, name, kind, groups }, written_name.is_some())
+    (
+        JobSpec { namespace, name, kind, scheduling, groups, unprivileged: false },
+        written_name.is_some(),
+    )
 }
 
 fn group(fields: &mut Fields, name: &Name, kind: JobKind) -> GroupSpec {
@@ -103,6 +109,7 @@ fn task(fields: &mut Fields) -> TaskSpec {
         fields.set("cpu", &mut task.resources.cpu_millis, cores);
         fields.set("memory", &mut task.resources.memory_bytes, size);
         fields.set("disk", &mut task.resources.disk_bytes, size);
+        task.devices = rules::devices(fields);
     });
     fields.set("stop_signal", &mut task.stop_signal, signal);
     fields.set("kill_timeout", &mut task.kill_timeout_ms, duration);

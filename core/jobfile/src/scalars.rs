@@ -21,6 +21,10 @@ pub(crate) fn name(node: &Node) -> Result<Name, Fault> {
     Name::new(written(node, "a name")?).map_err(|error| Fault::new(node.at, error))
 }
 
+pub(crate) fn whole(node: &Node) -> Result<u32, Fault> {
+    whole_or(node, "a whole number")
+}
+
 pub(crate) fn whole_or<T: TryFrom<u64>>(node: &Node, wanted: &str) -> Result<T, Fault> {
     let number = units::parse_whole(written(node, wanted)?);
     number.and_then(|number| number.try_into().ok()).ok_or_else(|| node.expected(wanted))
@@ -60,4 +64,12 @@ fn amount<T>(node: &Node, wanted: &str, parse: fn(&str) -> Result<T, String>) ->
 
 fn written<'n>(node: &'n Node, wanted: &str) -> Result<&'n str, Fault> {
     text(node).ok().filter(|_| !node.is_blank()).ok_or_else(|| node.expected(wanted))
+}
+
+pub(crate) fn flag(node: &Node) -> Result<bool, Fault> {
+    let is_any = |words: [&str; 3]| words.iter().any(|word| is_word(node, word));
+    match (is_any(["true", "yes", "on"]), is_any(["false", "no", "off"])) {
+        (false, false) => Err(node.expected("true or false")),
+        (is_true, _) => Ok(is_true),
+    }
 }

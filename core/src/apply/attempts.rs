@@ -2,10 +2,14 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 
-use super::{Applied, host_mut, job_mut, require};
+use super::{
+    Applied,
+    books::{Change, Entry},
+    host_mut, job_mut, require,
+};
 use crate::{
     AttemptId, AttemptStatus, InstanceState, JobEvicted, JobScheduled, JobStateUpdated, Seq, State,
-    state::{Attempt, Host, Job, Slot, Trouble},
+    state::{Attempt, Job, Slot, Trouble},
 };
 
 impl State {
@@ -22,6 +26,7 @@ impl State {
             host: fact.host.clone(),
             resources: spec.groups.get(&fact.group).ok_or("the job has no such group")?.resources(),
             ports: fact.ports.clone(),
+            devices: fact.devices.clone(),
             failures: fact.failures,
             eviction: None,
             superseded: false,
@@ -46,7 +51,15 @@ impl State {
         }
         job.tally.add(attempt.status.state);
         job.changed_seq = self.next_seq;
-        occupy(host_mut(&mut self.hosts, &fact.host)?, &attempt);
+        let host = host_mut(&mut self.hosts, &fact.host)?;
+        let entry = Entry {
+            job,
+            version: fact.version,
+            group: &fact.group,
+            host,
+            census: &mut self.census,
+        };
+        entry.book_attempt(Change::Add, &attempt)?;
         self.slots.insert(slot);
         self.attempts.insert(self.next_seq, Arc::new(attempt));
         Ok(())
@@ -64,7 +77,15 @@ impl State {
             let host = host_mut(&mut self.hosts, &attempt.host)?;
             host.obstacles.extend(fact.status.obstacle.clone());
             // An attempt comes back to life when a lost host returns with it still running.
-            if was_live { vacate(host, attempt) } else { occupy(host, attempt) }
+            let change = if was_live { Change::Remove } else { Change::Add };
+            let entry = Entry {
+                job,
+                version: attempt.version,
+                group: &attempt.group,
+                host,
+                census: &mut self.census,
+            };
+            entry.book_attempt(change, attempt)?;
         }
         job.changed_seq = self.next_seq;
         if attempt.superseded && !attempt.is_live() {
@@ -106,18 +127,4 @@ fn track_trouble(job: &mut Job, attempt: &Attempt) {
 fn attempt_mut(attempts: &mut OrdMap<Seq, Arc<Attempt>>, id: AttemptId) -> Applied<&mut Attempt> {
     let attempt = attempts.get_mut(&id.seq).filter(|attempt| attempt.id == id);
     attempt.map(Arc::make_mut).ok_or_else(|| format!("there is no attempt {id}"))
-}
-
-fn occupy(host: &mut Host, attempt: &Attempt) {
-    host.used += attempt.resources;
-    host.attempts.insert(attempt.id.seq);
-    host.ports.extend(attempt.ports.values().copied());
-}
-
-fn vacate(host: &mut Host, attempt: &Attempt) {
-    host.used -= attempt.resources;
-    host.attempts.remove(&attempt.id.seq);
-    for port in attempt.ports.values() {
-        host.ports.remove(port);
-    }
 }

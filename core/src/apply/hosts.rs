@@ -1,7 +1,10 @@
 use std::sync::Arc;
 
 use super::{Applied, host_mut};
-use crate::{HostJoined, HostLost, HostObstacleCleared, HostState, State, state::Host};
+use crate::{
+    HostCordoned, HostJoined, HostLost, HostMarked, HostObstacleCleared, HostState, State,
+    state::Host,
+};
 
 impl State {
     pub(super) fn host_joined(&mut self, fact: &HostJoined) -> Applied {
@@ -10,20 +13,25 @@ impl State {
                 name: fact.host.clone(),
                 ordinal: fact.ordinal,
                 info: fact.info.clone(),
+                marks: Default::default(),
                 state: HostState::Ready,
                 state_seq: self.next_seq,
                 state_time: self.time,
+                cordoned: false,
                 obstacles: Default::default(),
                 used: Default::default(),
                 held: Default::default(),
+                promised: Default::default(),
+                lasting: Default::default(),
                 ports: Default::default(),
+                devices: Default::default(),
                 attempts: Default::default(),
             })
         });
         let host = Arc::make_mut(host);
         host.info = fact.info.clone();
         (host.state, host.state_seq, host.state_time) =
-            (HostState::Ready, self.next_seq, self.time);
+            (state_when_heard(host), self.next_seq, self.time);
         Ok(())
     }
 
@@ -33,8 +41,26 @@ impl State {
         Ok(())
     }
 
+    pub(super) fn host_cordoned(&mut self, fact: &HostCordoned) -> Applied {
+        let host = host_mut(&mut self.hosts, &fact.host)?;
+        host.cordoned = fact.cordoned;
+        if host.state != HostState::Lost {
+            host.state = state_when_heard(host);
+        }
+        Ok(())
+    }
+
+    pub(super) fn host_marked(&mut self, fact: &HostMarked) -> Applied {
+        host_mut(&mut self.hosts, &fact.host)?.marks = fact.marks.clone();
+        Ok(())
+    }
+
     pub(super) fn host_obstacle_cleared(&mut self, fact: &HostObstacleCleared) -> Applied {
         host_mut(&mut self.hosts, &fact.host)?.obstacles.remove(&fact.obstacle);
         Ok(())
     }
+}
+
+fn state_when_heard(host: &Host) -> HostState {
+    if host.cordoned { HostState::Cordoned } else { HostState::Ready }
 }

@@ -20,7 +20,8 @@ impl State {
                 message: None,
                 purge: false,
                 blocked: Default::default(),
-                offer: None,
+                offers: Vec::new(),
+                load: Default::default(),
                 tally: Tally::default(),
                 changed_seq: self.next_seq,
                 trouble: None,
@@ -76,7 +77,7 @@ impl State {
     pub(super) fn remove_job(&mut self, key: &JobKey) -> Applied {
         self.remove_attempts(key)?;
         let job = self.jobs.remove(key);
-        require(job.is_some_and(|job| job.offer.is_none()), "the job has an open offer")
+        require(job.is_some_and(|job| job.offers.is_empty()), "the job has an open offer")
     }
 
     fn enter_phase(&mut self, key: &JobKey, phase: JobPhase) -> Applied<&mut Job> {

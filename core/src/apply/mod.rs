@@ -3,6 +3,7 @@
 
 mod access;
 mod attempts;
+mod books;
 mod hosts;
 mod jobs;
 mod offers;
@@ -80,6 +81,15 @@ impl State {
             }
             Fact::HostLost(fact) => self.host_lost(fact),
             Fact::HostObstacleCleared(fact) => self.host_obstacle_cleared(fact),
+            Fact::HostCordoned(fact) => self.host_cordoned(fact),
+            Fact::HostMarked(fact) => self.host_marked(fact),
+            Fact::QueueSet(fact) => {
+                self.queues.insert(fact.queue.clone(), fact.spec.clone());
+                Ok(())
+            }
+            Fact::QueueDeleted(fact) => {
+                require(self.queues.remove(&fact.queue).is_some(), "there is no such queue")
+            }
             Fact::JobSubmitted(fact) => self.job_submitted(fact),
             Fact::JobPhaseChanged(fact) => self.job_phase_changed(fact),
             Fact::JobStopRequested(fact) => self.job_stop_requested(fact),

@@ -1,42 +1,37 @@
 use std::sync::Arc;
 
-use super::{Applied, host_mut, job_mut, require};
+use super::{
+    Applied,
+    books::{Change, Entry},
+    host_mut, job_mut,
+};
 use crate::{
-    JobBid, JobDeclined, JobOfferClosed, JobOffered, Name, Resources, Seq, State,
+    JobBid, JobDeclined, JobOfferClosed, JobOffered, Name, Seq, State,
     state::{Answer, Offer},
 };
 
 impl State {
     pub(super) fn job_offered(&mut self, fact: &JobOffered) -> Applied {
-        let job = job_mut(&mut self.jobs, &fact.job)?;
-        require(job.offer.replace(self.next_seq).is_none(), "the job has an open offer already")?;
-        let spec = &job.version(fact.version).ok_or("the job has no such version")?.spec;
-        let mut holds = Vec::with_capacity(fact.invitations.len());
-        for invitation in &fact.invitations {
-            let group = spec.groups.get(&invitation.group).ok_or("the job has no such group")?;
-            let hold = if invitation.spare {
-                Resources::default()
-            } else {
-                group.resources() * invitation.count
-            };
-            host_mut(&mut self.hosts, &invitation.host)?.held += hold;
-            holds.push(hold);
-        }
         let offer = Offer {
             id: self.next_seq,
             job: fact.job.clone(),
             version: fact.version,
             deadline: fact.deadline,
             invitations: fact.invitations.clone(),
-            answers: vec![None; holds.len()],
-            holds,
+            answers: vec![None; fact.invitations.len()],
         };
+        self.book_offer(Change::Add, &offer)?;
         self.offers.insert(offer.id, Arc::new(offer));
         Ok(())
     }
 
     pub(super) fn job_bid(&mut self, fact: &JobBid) -> Applied {
-        let bid = Answer::Bid { seq: self.next_seq, count: fact.count, ports: fact.ports.clone() };
+        let bid = Answer::Bid {
+            seq: self.next_seq,
+            count: fact.count,
+            ports: fact.ports.clone(),
+            penalty: fact.penalty,
+        };
         self.answer(fact.offer, &fact.host, &fact.group, bid)
     }
 
@@ -47,9 +42,25 @@ impl State {
 
     pub(super) fn job_offer_closed(&mut self, fact: &JobOfferClosed) -> Applied {
         let offer = self.offers.remove(&fact.offer).ok_or("the offer is not open")?;
-        job_mut(&mut self.jobs, &offer.job)?.offer = None;
-        for (invitation, hold) in offer.invitations.iter().zip(&offer.holds) {
-            host_mut(&mut self.hosts, &invitation.host)?.held -= *hold;
+        self.book_offer(Change::Remove, &offer)
+    }
+
+    fn book_offer(&mut self, change: Change, offer: &Offer) -> Applied {
+        let job = job_mut(&mut self.jobs, &offer.job)?;
+        match change {
+            Change::Add => job.offers.push(offer.id),
+            Change::Remove => job.offers.retain(|id| *id != offer.id),
+        }
+        for invitation in offer.first_choices() {
+            let host = host_mut(&mut self.hosts, &invitation.host)?;
+            let entry = Entry {
+                job,
+                version: offer.version,
+                group: &invitation.group,
+                host,
+                census: &mut self.census,
+            };
+            entry.book_hold(change, invitation.count)?;
         }
         Ok(())
     }

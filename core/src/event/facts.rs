@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AttemptId, AttemptStatus, EvictionReason, FormatVersion, Generation, Hash, HostInfo, JobKey,
-    JobPhase, Name, Obstacle, Ports, Seq, Timestamp, is_default, spec::JobSpec, state::Grant,
+    AttemptId, AttemptStatus, DeviceGrant, EvictionReason, FormatVersion, Generation, Hash,
+    HostInfo, HostMarks, JobKey, JobPhase, Name, Obstacle, Ports, QueueSpec, Seq, Timestamp,
+    is_default, spec::JobSpec, state::Grant,
 };
 
 /// Structs that are stored in the log.
@@ -80,6 +81,26 @@ stored! {
 
     pub struct HostLost {
         pub host: Name,
+    }
+
+    pub struct HostCordoned {
+        pub host: Name,
+        /// False when it is uncordoned.
+        pub cordoned: bool,
+    }
+
+    pub struct HostMarked {
+        pub host: Name,
+        pub marks: Arc<HostMarks>,
+    }
+
+    pub struct QueueSet {
+        pub queue: Name,
+        pub spec: Arc<QueueSpec>,
+    }
+
+    pub struct QueueDeleted {
+        pub queue: Name,
     }
 
     pub struct HostObstacleCleared {
@@ -161,6 +182,27 @@ stored! {
         /// A host to fall back on. Capacity is held on first choices only.
         #[serde(default, skip_serializing_if = "is_default")]
         pub spare: bool,
+        pub score: Score,
+    }
+
+    /// How well a host suits an instance, in thousandths. The total is the mean of `packing` and
+    /// the other parts that are not 0.
+    #[derive(Copy, Default)]
+    #[serde(default)]
+    pub struct Score {
+        pub total: i16,
+        /// How full the host would be.
+        pub packing: i16,
+        /// For the group's other instances there.
+        #[serde(skip_serializing_if = "is_default")]
+        pub crowding: i16,
+        /// For an attempt that failed there, or a taint that asks to be avoided.
+        #[serde(skip_serializing_if = "is_default")]
+        pub aversion: i16,
+        #[serde(skip_serializing_if = "is_default")]
+        pub affinity: i16,
+        #[serde(skip_serializing_if = "is_default")]
+        pub spread: i16,
     }
 
     pub struct JobBid {
@@ -173,6 +215,9 @@ stored! {
         /// Free ports, for the instances' dynamic ones.
         #[serde(default, skip_serializing_if = "is_default")]
         pub ports: Vec<u16>,
+        /// Thousandths that the host takes off its own score, because it would do the work badly.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub penalty: u16,
     }
 
     pub struct JobDeclined {
@@ -202,6 +247,8 @@ stored! {
         pub version: u32,
         #[serde(default, skip_serializing_if = "is_default")]
         pub ports: Ports,
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub devices: Vec<DeviceGrant>,
         /// How many attempts of this instance failed in a row before this one.
         #[serde(default, skip_serializing_if = "is_default")]
         pub failures: u32,
@@ -226,5 +273,8 @@ stored! {
         pub host: Name,
         pub attempt: AttemptId,
         pub reason: EvictionReason,
+        /// Which rule it broke, or which job it makes room for.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub message: Option<String>,
     }
 }

@@ -45,8 +45,15 @@ mod tests {
     fn a_bid_has_the_documented_shape() {
         let (web, host) = (Name::new("web").unwrap(), Name::new("a").unwrap());
         let job = JobKey { namespace: Name::DEFAULT, name: web.clone() };
-        let fact =
-            JobBid { job, offer: 11, host: host.clone(), group: web, count: 1, ports: vec![] };
+        let fact = JobBid {
+            job,
+            offer: 11,
+            host: host.clone(),
+            group: web,
+            count: 1,
+            ports: vec![],
+            penalty: 0,
+        };
         let event =
             Event { cause: Some(11), actor: Actor::host(&host), request: None, fact: fact.into() };
         assert_eq!(

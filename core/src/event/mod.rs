@@ -122,6 +122,11 @@ facts! {
     HostJoined = "host_joined", host: host;
     HostLost = "host_lost", host: host;
     HostObstacleCleared = "host_obstacle_cleared", host: host;
+    HostCordoned = "host_cordoned", host: host;
+    HostMarked = "host_marked", host: host;
+
+    QueueSet = "queue_set";
+    QueueDeleted = "queue_deleted";
 
     JobSubmitted = "job_submitted", job: job;
     JobPhaseChanged = "job_phase_changed", job: job;

@@ -1,15 +1,25 @@
 //! A job as orch stores it. Every file format is read into these types, with that format's defaults
 //! already filled in: a `#[serde(default)]` here is part of the log's format and never changes.
 
+mod matcher;
+mod rules;
 mod validate;
+mod validate_rules;
 pub mod variables;
+mod versions;
 
 use std::collections::BTreeMap;
 
+pub use matcher::Matcher;
+pub use rules::*;
 use serde::{Deserialize, Serialize};
 pub use validate::SpecProblem;
 
-use crate::{Hash, JobKey, Millis, Name, Resources, is_default, status::worded_enum};
+use crate::{
+    Hash, JobKey, Load, Millis, Name, Resources, is_default,
+    limits::{MAX_DECISION_BYTES, MAX_NAME_BYTES},
+    status::worded_enum,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -17,7 +27,12 @@ pub struct JobSpec {
     pub namespace: Name,
     pub name: Name,
     pub kind: JobKind,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scheduling: Scheduling,
     pub groups: BTreeMap<Name, GroupSpec>,
+    /// Its tasks never run as root. A server sets this on what a deploy token submits.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unprivileged: bool,
 }
 
 worded_enum! {
@@ -36,6 +51,11 @@ worded_enum! {
 pub struct GroupSpec {
     /// Always 1 in a system job, where it is for each host.
     pub count: u32,
+    /// How many of the job's gang must come from this group.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub min_available: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rules: HostRules,
     pub tasks: BTreeMap<Name, TaskSpec>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub ports: BTreeMap<Name, Port>,
@@ -85,6 +105,9 @@ pub struct TaskSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub env: BTreeMap<String, String>,
     pub resources: Resources,
+    /// How many of each kind it gets for itself.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub devices: BTreeMap<Name, u32>,
     pub stop_signal: Signal,
     /// Between the stop signal and the kill.
     pub kill_timeout_ms: Millis,
@@ -126,7 +149,9 @@ impl JobSpec {
             namespace: Name::DEFAULT,
             name: name.clone(),
             kind,
+            scheduling: Scheduling::default(),
             groups: [(name, group)].into(),
+            unprivileged: false,
         }
     }
 
@@ -143,6 +168,25 @@ impl JobSpec {
         self.groups.values().map(|group| u64::from(group.count)).sum()
     }
 
+    /// How many instances are placed together or not at all.
+    pub fn gang_size(&self) -> u32 {
+        let of_groups =
+            self.groups.values().fold(0, |sum: u32, group| sum.saturating_add(group.min_available));
+        self.scheduling.min_available.max(of_groups)
+    }
+
+    /// How many placements are sure to fit in one record, as an offer or as its award.
+    pub fn largest_wave(&self) -> usize {
+        const FIELD_BYTES: usize = 224;
+        let group_bytes = self.groups.iter().map(|(name, group)| {
+            let ports: usize = group.ports.keys().map(|label| label.len() + 8).sum();
+            let devices = group.load().devices.values().sum::<u64>() as usize;
+            name.len() + ports + devices * (24 + 2 * MAX_NAME_BYTES)
+        });
+        let names = self.namespace.len() + self.name.len() + MAX_NAME_BYTES;
+        MAX_DECISION_BYTES * 9 / 10 / (FIELD_BYTES + names + group_bytes.max().unwrap_or(0))
+    }
+
     fn encode(&self) -> Vec<u8> {
         rmp_serde::to_vec_named(self).expect("a spec always encodes")
     }
@@ -152,6 +196,29 @@ impl GroupSpec {
     /// What one instance needs.
     pub fn resources(&self) -> Resources {
         self.tasks.values().map(|task| task.resources).sum()
+    }
+
+    /// The same, with its devices.
+    pub fn load(&self) -> Load {
+        let mut load = Load::from(self.resources());
+        for (kind, count) in
+            self.tasks.values().flat_map(|task| &task.devices).filter(|(_, count)| **count > 0)
+        {
+            *load.devices.entry(kind.clone()).or_default() += u64::from(*count);
+        }
+        load
+    }
+
+    /// Whether an attempt of one would run just as an attempt of the other.
+    pub fn runs_like(&self, other: &GroupSpec) -> bool {
+        let rules = other.rules.clone();
+        *other
+            == GroupSpec {
+                count: other.count,
+                min_available: other.min_available,
+                rules,
+                ..self.clone()
+            }
     }
 
     pub fn static_ports(&self) -> impl Iterator<Item = u16> + '_ {
@@ -185,6 +252,7 @@ impl TaskSpec {
             command,
             env: BTreeMap::new(),
             resources: Resources { cpu_millis: 100, memory_bytes: 128 << 20, disk_bytes: 0 },
+            devices: BTreeMap::new(),
             stop_signal: Signal::Term,
             kill_timeout_ms: Millis::seconds(5),
             output: OutputLimits { max_file_bytes: 10 << 20, max_files: 10 },

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use super::{GroupSpec, JobKind, JobSpec, Port, TaskSpec, variables};
-use crate::{Millis, format_bytes, format_cores, limits::*};
+use super::{GroupSpec, JobKind, JobSpec, Port, TaskSpec, validate_rules, variables};
+use crate::{Dimension, Millis, format_bytes, format_cores, limits::*};
 
 /// One thing wrong with a spec.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,6 +78,7 @@ impl JobSpec {
             let (count, limit) = (self.instances() as usize, MAX_INSTANCES_PER_JOB as usize);
             found.at_most(&["groups", name, "count"], "instances in a job", count, limit);
         }
+        validate_rules::check_scheduling(&mut found, self);
         for (name, group) in &self.groups {
             found.inside(&["groups", name], |found| check_group(found, self.kind, group));
         }
@@ -99,6 +100,7 @@ fn check_group(found: &mut Findings, kind: JobKind, group: &GroupSpec) {
         found.add(&["restart", "max_delay"], "max_delay cannot be shorter than delay");
     }
     check_ports(found, group);
+    validate_rules::check_rules(found, group);
     for (name, task) in &group.tasks {
         found.inside(&["tasks", name], |found| check_task(found, group, task));
     }
@@ -151,6 +153,16 @@ fn check_task(found: &mut Findings, group: &GroupSpec, task: &TaskSpec) {
     }
     if task.resources.disk_bytes > MAX_SIZE_BYTES {
         found.add(&["resources", "disk"], format!("disk can be at most {most}"));
+    }
+    for kind in task
+        .devices
+        .keys()
+        .filter(|kind| !matches!(Dimension::from((*kind).clone()), Dimension::Device(_)))
+    {
+        found.add(
+            &["resources", "devices"],
+            format!("{kind} is not a device; write it beside `devices`"),
+        );
     }
     found.duration(&["kill_timeout"], task.kill_timeout_ms);
     if !(1024..=MAX_SIZE_BYTES).contains(&task.output.max_file_bytes) {

@@ -49,8 +49,17 @@ pub fn used_in(text: &str) -> Vec<String> {
 
 /// `http-admin` gives `ORCH_PORT_HTTP_ADMIN`.
 pub fn port_env_name(label: &str) -> String {
+    env_name("ORCH_PORT_", label)
+}
+
+/// `nvidia.com/gpu` gives `ORCH_DEVICE_NVIDIA_COM_GPU`.
+pub fn device_env_name(kind: &str) -> String {
+    env_name("ORCH_DEVICE_", kind)
+}
+
+fn env_name(prefix: &str, label: &str) -> String {
     let spelled = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { '_' };
-    "ORCH_PORT_".chars().chain(label.chars().map(spelled)).collect()
+    prefix.chars().chain(label.chars().map(spelled)).collect()
 }
 
 fn variable_at(text: &str) -> Option<&str> {

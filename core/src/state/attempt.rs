@@ -1,8 +1,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AttemptId, AttemptStatus, EvictionReason, JobEvicted, JobKey, JobStateUpdated, Name, Ports,
-    Resources, Seq, Timestamp,
+    AttemptId, AttemptStatus, DeviceGrant, EvictionReason, JobEvicted, JobKey, JobStateUpdated,
+    Load, Name, Ports, Resources, Seq, Timestamp,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +15,7 @@ pub struct Attempt {
     pub host: Name,
     pub resources: Resources,
     pub ports: Ports,
+    pub devices: Vec<DeviceGrant>,
     pub failures: u32,
     pub eviction: Option<EvictionReason>,
     /// A later attempt of the instance exists.
@@ -32,6 +33,19 @@ impl Attempt {
         !self.status.state.has_ended()
     }
 
+    /// Live, and not told to stop.
+    pub fn is_staying(&self) -> bool {
+        self.is_live() && self.eviction.is_none()
+    }
+
+    pub fn load(&self) -> Load {
+        let mut load = Load::from(self.resources);
+        for device in &self.devices {
+            *load.devices.entry(device.kind.clone()).or_default() += 1;
+        }
+        load
+    }
+
     /// The fact that gives it a new status.
     pub fn updated(&self, revision: u32, status: AttemptStatus) -> JobStateUpdated {
         let (job, group, host) = (self.job.clone(), self.group.clone(), self.host.clone());
@@ -41,6 +55,6 @@ impl Attempt {
     /// The fact that evicts it.
     pub fn evicted(&self, reason: EvictionReason) -> JobEvicted {
         let (job, group, host) = (self.job.clone(), self.group.clone(), self.host.clone());
-        JobEvicted { job, group, index: self.index, host, attempt: self.id, reason }
+        JobEvicted { job, group, index: self.index, host, attempt: self.id, reason, message: None }
     }
 }

@@ -2,7 +2,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Hash, InstanceState, JobKey, JobPhase, Name, Seq, Timestamp, spec::JobSpec};
+use crate::{Hash, InstanceState, JobKey, JobPhase, Load, Name, Seq, Timestamp, spec::JobSpec};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Job {
@@ -20,8 +20,10 @@ pub struct Job {
     pub purge: bool,
     /// Why a group waits, as last logged.
     pub blocked: BTreeMap<Name, String>,
-    /// A job has at most one open offer.
-    pub offer: Option<Seq>,
+    /// Those that are open.
+    pub offers: Vec<Seq>,
+    /// Of its live attempts and first choices.
+    pub load: Load,
     pub tally: Tally,
     /// The last event about one of its attempts, or else its `id`.
     pub changed_seq: Seq,

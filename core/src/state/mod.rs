@@ -20,7 +20,7 @@ pub use job::{Job, JobVersion, Tally, Trouble};
 pub use offer::{Answer, Offer};
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, FormatVersion, Generation, Hash, JobKey, Name, Seq, Timestamp};
+use crate::{AttemptId, FormatVersion, Generation, Hash, JobKey, Name, QueueSpec, Seq, Timestamp};
 
 /// Raised whenever the serialized form of [`State`] changes. Snapshots of another layout are
 /// passed over.
@@ -41,11 +41,18 @@ pub struct State {
     pub(crate) offers: OrdMap<Seq, Arc<Offer>>,
     /// Each instance's latest attempt, and earlier ones that have not ended.
     pub(crate) attempts: OrdMap<Seq, Arc<Attempt>>,
+    pub(crate) queues: OrdMap<Name, Arc<QueueSpec>>,
     pub(crate) requests: OrdMap<Hash, RememberedRequest>,
     pub(crate) access: Access,
     /// An index of `attempts`.
     pub(crate) slots: OrdSet<Slot>,
+    /// An index of live attempts and first choices: how many each group has on each host.
+    pub(crate) census: OrdMap<Presence, u32>,
 }
+
+/// A job's `id`, a group and a host.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Presence(pub Seq, pub Name, pub Name);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RememberedRequest {
@@ -175,6 +182,35 @@ impl State {
 
     pub fn access(&self) -> &Access {
         &self.access
+    }
+
+    /// How many instances of a group live on a host, or hold room there.
+    pub fn presence(&self, job: &Job, group: &Name, host: &Name) -> u32 {
+        self.census.get(&Presence(job.id, group.clone(), host.clone())).copied().unwrap_or(0)
+    }
+
+    /// Each group, host and count for which [`Self::presence`] is not 0.
+    pub fn presences<'a>(
+        &'a self,
+        job: &Job,
+    ) -> impl Iterator<Item = (&'a Name, &'a Name, u32)> + use<'a> {
+        let range =
+            Presence(job.id, Name::MIN, Name::MIN)..Presence(job.id + 1, Name::MIN, Name::MIN);
+        self.census.range(range).map(|(key, count)| (&key.1, &key.2, *count))
+    }
+
+    /// The default queue is always there.
+    pub fn queue(&self, name: &Name) -> Option<&QueueSpec> {
+        let unset = (*name == Name::DEFAULT).then_some(QueueSpec::DEFAULT);
+        self.queues.get(name).map(Arc::as_ref).or(unset)
+    }
+
+    pub fn queues(&self) -> impl Iterator<Item = (Name, &QueueSpec)> {
+        let unset = (!self.queues.contains_key(&Name::DEFAULT))
+            .then_some((Name::DEFAULT, QueueSpec::DEFAULT));
+        unset
+            .into_iter()
+            .chain(self.queues.iter().map(|(name, spec)| (name.clone(), spec.as_ref())))
     }
 
     pub fn request(&self, key: &Hash) -> Option<RememberedRequest> {

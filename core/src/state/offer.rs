@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::{Invitation, JobKey, Name, Obstacle, Resources, Seq, Timestamp};
+use crate::{Invitation, JobKey, Name, Obstacle, Seq, Timestamp};
 
 /// An open offer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,14 +13,12 @@ pub struct Offer {
     pub invitations: Vec<Invitation>,
     /// One for each invitation.
     pub answers: Vec<Option<Answer>>,
-    /// What each invitation holds on its host.
-    pub(crate) holds: Vec<Resources>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
-    Bid { seq: Seq, count: u32, ports: Vec<u16> },
+    Bid { seq: Seq, count: u32, ports: Vec<u16>, penalty: u16 },
     Declined(Obstacle),
 }
 
@@ -30,6 +28,11 @@ impl Offer {
         let found =
             self.invitations.binary_search_by(|to| (&to.host, &to.group).cmp(&(host, group)));
         found.ok().filter(|position| self.answers[*position].is_none())
+    }
+
+    /// The invitations that hold room.
+    pub fn first_choices(&self) -> impl Iterator<Item = &Invitation> {
+        self.invitations.iter().filter(|invitation| !invitation.spare)
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (&Invitation, Option<&Answer>)> {

@@ -1,10 +1,10 @@
 use std::sync::Arc;
 
 use orch_core::{
-    Actor, AttemptId, AttemptStatus, EndReason, HostInfo, HostJoined, HostState, Name, Refusal,
-    State, format_bytes,
+    Actor, AttemptId, AttemptStatus, EndReason, HostCordoned, HostInfo, HostJoined, HostMarked,
+    HostMarks, HostState, Name, Refusal, RefusalKind, State, format_bytes,
     limits::{MAX_CPU_MILLIS, MAX_HOST_INFO_BYTES, MAX_SIZE_BYTES},
-    state::Attempt,
+    state::{Attempt, Host},
 };
 
 use super::{invalid, reports, servers};
@@ -65,10 +65,73 @@ fn is_still_wanted(state: &State, attempt: &Attempt, reported: &AttemptStatus) -
     let (Some(job), Some(host)) = (state.job(&attempt.job), state.host(&attempt.host)) else {
         return false;
     };
-    let has_room = attempt.resources.fits_in(host.free())
+    let has_room = attempt.load().fits_in(&host.free())
+        && attempt
+            .devices
+            .iter()
+            .all(|device| host.unassigned_devices(&device.kind).any(|id| *id == device.id))
         && !attempt.ports.values().any(|port| host.has_assigned(*port));
     attempt.status.reason == Some(EndReason::HostLost)
         && attempt.eviction.is_none()
         && job.phase.is_active()
         && (reported.state.has_ended() || has_room)
+}
+
+fn find<'a>(state: &'a State, name: &Name) -> Result<&'a Arc<Host>, Refusal> {
+    state.host(name).ok_or_else(|| {
+        Refusal::new(RefusalKind::NotFound, format!("there is no host named {name}"))
+    })
+}
+
+pub(super) fn cordon(
+    draft: &mut Draft,
+    actor: &Actor,
+    name: &Name,
+    cordoned: bool,
+) -> Result<(), Refusal> {
+    if find(draft.state(), name)?.cordoned != cordoned {
+        draft.emit(actor, None, HostCordoned { host: name.clone(), cordoned });
+    }
+    Ok(())
+}
+
+pub(super) fn mark(
+    draft: &mut Draft,
+    actor: &Actor,
+    name: &Name,
+    add: &HostMarks,
+    remove_labels: &[String],
+    remove_taints: &[Name],
+) -> Result<(), Refusal> {
+    let host = find(draft.state(), name)?;
+    let mut marks = HostMarks::clone(&host.marks);
+    let own_label = remove_labels
+        .iter()
+        .find(|key| !marks.labels.contains_key(*key) && host.info.labels.contains_key(*key));
+    let has_key = |taints: &std::collections::BTreeSet<orch_core::spec::Taint>, key: &Name| {
+        taints.iter().any(|taint| taint.key == *key)
+    };
+    let own_taint = remove_taints
+        .iter()
+        .find(|key| !has_key(&marks.taints, key) && has_key(&host.info.taints, key));
+    if let Some(key) = own_label.map(String::as_str).or(own_taint.map(Name::as_str)) {
+        return Err(invalid(format!(
+            "{key} comes from the command line of {name}'s agent; remove it there"
+        )));
+    }
+    marks.labels.retain(|key, _| !remove_labels.contains(key));
+    marks.labels.extend(add.labels.clone());
+    marks.taints.retain(|old| {
+        !remove_taints.contains(&old.key)
+            && !add.taints.iter().any(|new| (&new.key, new.effect) == (&old.key, old.effect))
+    });
+    marks.taints.extend(add.taints.clone());
+    if marks.stored_bytes() > MAX_HOST_INFO_BYTES {
+        let limit = format_bytes(MAX_HOST_INFO_BYTES as u64);
+        return Err(invalid(format!("a host's labels and taints can take at most {limit}")));
+    }
+    if marks != *host.marks {
+        draft.emit(actor, None, HostMarked { host: name.clone(), marks: Arc::new(marks) });
+    }
+    Ok(())
 }

@@ -5,7 +5,7 @@ use orch_core::{
     State, spec::JobSpec, state::Job,
 };
 
-use super::{conflict, invalid};
+use super::{admission, conflict, invalid};
 use crate::draft::Draft;
 
 /// The newest versions of a job that stay in the state, beside those that attempts still use.
@@ -24,6 +24,7 @@ pub(super) fn submit(
     if !problems.is_empty() {
         return Err(invalid(problems.join("; ")));
     }
+    admission::check_spec(draft.state(), spec)?;
     let (key, spec_hash) = (spec.key(), spec.hash());
     let mut submitted = JobSubmitted {
         job: key.clone(),
@@ -69,7 +70,7 @@ fn unneeded_versions(state: &State, job: &Job) -> Vec<u32> {
     if old.is_empty() {
         return Vec::new();
     }
-    let offered = job.offer.and_then(|id| state.offer(id)).map(|offer| offer.version);
+    let offered = job.offers.iter().filter_map(|id| state.offer(*id)).map(|offer| offer.version);
     let used: BTreeSet<u32> =
         state.attempts_of_job(job).map(|attempt| attempt.version).chain(offered).collect();
     old.iter().map(|version| version.number).filter(|number| !used.contains(number)).collect()

@@ -2,8 +2,10 @@
 //! leaves no trace.
 
 mod access;
+mod admission;
 mod hosts;
 mod jobs;
+mod queues;
 mod reports;
 mod servers;
 
@@ -31,7 +33,16 @@ pub(crate) fn decide(draft: &mut Draft, request: &Request) -> Result<Outcome, Re
 
 fn dispatch(draft: &mut Draft, Request { actor, command, .. }: &Request) -> Result<(), Refusal> {
     match command {
-        Command::SubmitJob { spec, again } => jobs::submit(draft, actor, spec, *again),
+        Command::SubmitJob { spec, again, if_version } => {
+            admission::check_version(draft.state(), &spec.key(), *if_version)?;
+            jobs::submit(draft, actor, spec, *again)
+        }
+        Command::SetQueue { queue, spec } => queues::set(draft, actor, queue, spec),
+        Command::DeleteQueue { queue } => queues::delete(draft, actor, queue),
+        Command::CordonHost { host, cordoned } => hosts::cordon(draft, actor, host, *cordoned),
+        Command::MarkHost { host, add, remove_labels, remove_taints } => {
+            hosts::mark(draft, actor, host, add, remove_labels, remove_taints)
+        }
         Command::StopJob { job, purge } => jobs::stop(draft, actor, job, *purge),
         Command::PurgeRetiredJob { job } => jobs::purge_retired(draft, actor, job),
         Command::JoinServer { server, understands } => {

@@ -23,7 +23,7 @@ pub(super) fn take(
     };
     let own = name.clone();
     match report {
-        Report::Bid { offer, group, count, ports } => {
+        Report::Bid { offer, group, count, ports, penalty } => {
             if let Some((open, offered, dynamic_ports)) = awaited(state, *offer, name, group) {
                 let count = offered.min(*count);
                 let ports = ports.iter().copied().filter(|port| *port != 0);
@@ -35,6 +35,7 @@ pub(super) fn take(
                     group: group.clone(),
                     count,
                     ports,
+                    penalty: *penalty,
                 };
                 draft.emit(actor, Some(*offer), bid);
             }

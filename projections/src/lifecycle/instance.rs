@@ -63,13 +63,11 @@ fn is_outdated(job: &Job, attempt: &Attempt) -> bool {
     if attempt.version == job.current().number {
         return false;
     }
-    let placed =
-        job.version(attempt.version).and_then(|version| version.spec.groups.get(&attempt.group));
+    let placed = job.version(attempt.version).map(|version| &version.spec);
+    let placed = placed.filter(|spec| spec.unprivileged == job.spec().unprivileged);
+    let placed = placed.and_then(|spec| spec.groups.get(&attempt.group));
     match (placed, job.spec().groups.get(&attempt.group)) {
-        (Some(old), Some(new)) => {
-            (&old.tasks, &old.ports, old.restart) != (&new.tasks, &new.ports, new.restart)
-                || old.when_cut_off != new.when_cut_off
-        }
+        (Some(old), Some(new)) => !old.runs_like(new),
         _ => true,
     }
 }

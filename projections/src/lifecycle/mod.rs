@@ -13,14 +13,15 @@ use std::{
 
 pub(crate) use instance::failures_so_far;
 use orch_core::{
-    Actor, EvictionReason, Fact, HostState, JobKey, Name, Seq, State, Timestamp,
-    spec::JobKind,
+    Actor, Fact, JobKey, Name, Seq, State, Timestamp,
+    spec::{GroupSpec, JobKind},
     state::{Attempt, Job},
 };
 
 use crate::{
     demand::{Demand, Wanted},
     draft::Draft,
+    rules::Filter,
     timers::Timers,
 };
 
@@ -47,8 +48,8 @@ pub(crate) struct Lifecycle {
     /// Instances that wait out a back-off before they are placed again.
     replacements: Timers<InstanceKey>,
     system_jobs: BTreeSet<JobKey>,
-    /// The ordinals of the hosts that can take work: a system job's indexes.
-    ready_hosts: BTreeSet<u32>,
+    /// By ordinal, which is the index of a system job's instance there.
+    host_names: BTreeMap<u32, Name>,
 }
 
 impl Lifecycle {
@@ -62,9 +63,10 @@ impl Lifecycle {
 
     pub(crate) fn notice(&mut self, state: &State, fact: &Fact) {
         match fact {
-            Fact::HostJoined(_) | Fact::HostLost(_) => {
-                self.dirty_hosts.extend(fact.host().cloned())
-            }
+            Fact::HostJoined(_)
+            | Fact::HostLost(_)
+            | Fact::HostCordoned(_)
+            | Fact::HostMarked(_) => self.dirty_hosts.extend(fact.host().cloned()),
             Fact::JobPhaseChanged(changed) if changed.phase.is_active() && !changed.afresh => {}
             Fact::JobSubmitted(_)
             | Fact::JobPhaseChanged(_)
@@ -97,7 +99,7 @@ impl Lifecycle {
     /// Phases come last, because they are judged on the demand.
     pub(crate) fn step(&mut self, draft: &mut Draft, demand: &mut Demand) -> bool {
         if let Some(host) = self.dirty_hosts.pop_first() {
-            self.review_host(draft, host);
+            self.review_host(draft.state(), &host);
         } else if let Some(job) = self.dirty_jobs.pop_first() {
             self.review_job(draft, demand, job);
         } else if let Some(key) =
@@ -112,37 +114,13 @@ impl Lifecycle {
         true
     }
 
-    fn review_host(&mut self, draft: &mut Draft, name: Name) {
-        let Some(host) = draft.state().host(&name).cloned() else { return };
-        if host.state == HostState::Ready {
-            self.ready_hosts.insert(host.ordinal);
-        } else {
-            self.ready_hosts.remove(&host.ordinal);
-        }
-        for job in self.system_jobs.iter().filter_map(|key| draft.state().job(key)) {
+    fn review_host(&mut self, state: &State, name: &Name) {
+        let Some(host) = state.host(name) else { return };
+        self.host_names.insert(host.ordinal, name.clone());
+        for job in self.system_jobs.iter().filter_map(|key| state.job(key)) {
             let groups = job.spec().groups.keys();
             self.dirty_instances
                 .extend(groups.map(|group| InstanceKey::new(&job.key, group, host.ordinal)));
-        }
-        if host.used.fits_in(host.info.capacity) {
-            return;
-        }
-        // The host came back smaller. The oldest attempts keep what room there is.
-        let mut room = host.info.capacity;
-        let attempts: Vec<_> = draft.state().attempts_on(&host).cloned().collect();
-        for attempt in attempts.iter().filter(|attempt| attempt.eviction.is_none()) {
-            if attempt.resources.fits_in(room) {
-                room -= attempt.resources;
-            } else if draft.is_full() {
-                self.dirty_hosts.insert(name);
-                return;
-            } else {
-                draft.emit(
-                    &Actor::LIFECYCLE,
-                    Some(host.state_seq),
-                    attempt.evicted(EvictionReason::HostShrank),
-                );
-            }
         }
     }
 
@@ -154,7 +132,7 @@ impl Lifecycle {
         if job.spec().kind == JobKind::System && job.phase.is_active() {
             self.system_jobs.insert(key.clone());
         }
-        let mut wanted = self.all_instances(&job);
+        let mut wanted = all_instances(draft.state(), &job);
         let attempts: Vec<_> = draft.state().attempts_of_job(&job).cloned().collect();
         for attempt in &attempts {
             if draft.is_full() {
@@ -182,7 +160,11 @@ impl Lifecycle {
         }
         let exists = job.phase.is_active()
             && job.spec().groups.get(&key.group).is_some_and(|group| match job.spec().kind {
-                JobKind::System => self.ready_hosts.contains(&key.index),
+                JobKind::System => {
+                    let host =
+                        self.host_names.get(&key.index).and_then(|name| draft.state().host(name));
+                    host.is_some_and(|host| Filter::new(&group.rules).admits(host).is_ok())
+                }
                 _ => key.index < group.count,
             });
         if exists && latest.is_none_or(|attempt| self.is_due(draft.now(), &job, &attempt)) {
@@ -190,18 +172,6 @@ impl Lifecycle {
         } else {
             demand.remove(&key.job, &key.group, key.index);
         }
-    }
-
-    fn all_instances(&self, job: &Job) -> Wanted {
-        let groups =
-            job.spec().groups.iter().filter(|(_, group)| job.phase.is_active() && group.count > 0);
-        let indexes = |count: u32| match job.spec().kind {
-            JobKind::System => {
-                self.ready_hosts.iter().map(|ordinal| *ordinal..ordinal + 1).collect()
-            }
-            _ => std::iter::once(0..count).collect(),
-        };
-        groups.map(|(name, group)| (name.clone(), indexes(group.count))).collect()
     }
 
     /// Whether the instance needs a new attempt now. If it will later, this sets a timer.
@@ -218,4 +188,18 @@ fn evict_if_unwanted(draft: &mut Draft, job: &Job, attempt: &Arc<Attempt>) {
     if let Some((reason, cause)) = instance::eviction(job, attempt) {
         draft.emit(&Actor::LIFECYCLE, Some(cause), attempt.evicted(reason));
     }
+}
+
+fn all_instances(state: &State, job: &Job) -> Wanted {
+    let groups =
+        job.spec().groups.iter().filter(|(_, group)| job.phase.is_active() && group.count > 0);
+    let indexes = |group: &GroupSpec| match job.spec().kind {
+        JobKind::System => {
+            let filter = Filter::new(&group.rules);
+            let hosts = state.hosts().filter(|host| filter.admits(host).is_ok());
+            hosts.map(|host| host.ordinal..host.ordinal + 1).collect()
+        }
+        _ => std::iter::once(0..group.count).collect(),
+    };
+    groups.map(|(name, group)| (name.clone(), indexes(group))).collect()
 }

@@ -26,13 +26,21 @@ pub(super) fn review(draft: &mut Draft, key: &JobKey, has_demand: bool, cause: O
 
 fn next_phase(state: &State, job: &Job, has_demand: bool) -> Option<(JobPhase, Option<String>)> {
     use JobPhase::*;
-    let is_idle = job.tally.live() == 0 && job.offer.is_none();
+    let is_idle = job.tally.live() == 0 && job.offers.is_empty();
     let is_batch = job.spec().kind == JobKind::Batch;
     match job.phase {
         Stopping if is_idle => Some((Stopped, None)),
         Restarting if is_idle => Some((Pending, None)),
         Pending | Running if is_batch && is_idle && !has_demand => Some(batch_result(state, job)),
         Pending if has_started(job, has_demand) => Some((Running, None)),
+        Pending | Running
+            if job.spec().kind == JobKind::System
+                && is_idle
+                && !has_demand
+                && job.tally.total() == 0 =>
+        {
+            job.message.is_none().then(|| (Pending, Some("no ready host meets its rules".into())))
+        }
         Running if !is_batch && is_idle && !job.blocked.is_empty() => Some((Pending, None)),
         _ => None,
     }
@@ -46,7 +54,7 @@ fn has_started(job: &Job, has_demand: bool) -> bool {
         return count(InstanceState::Running) + count(InstanceState::Succeeded) > 0;
     }
     let more_is_coming = count(InstanceState::Pending) > 0
-        || job.offer.is_some()
+        || !job.offers.is_empty()
         || (has_demand && job.blocked.is_empty());
     (count(InstanceState::Running) > 0 && !more_is_coming) || job.spec().instances() == 0
 }

@@ -1,15 +1,27 @@
-//! Closes an offer and turns its bids into attempts, each checked against the state as it is now.
+//! Closes an offer and turns its bids into attempts. This is the plan's check: each placement is
+//! tried again on the state as it is now, and what conflicts is left for the next evaluation.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use orch_core::{
-    Actor, AttemptId, HostState, Invitation, JobOfferClosed, JobScheduled, Name, Ports, Seq, State,
+    Actor, AttemptId, DeviceGrant, HostState, Invitation, JobOfferClosed, JobScheduled, Name,
+    Ports, Seq, State,
     spec::{JobKind, Port},
     state::{Answer, Host, Job, Offer},
 };
 
-use super::fit::{Need, Planned};
-use crate::{demand::Demand, draft::Draft, lifecycle::failures_so_far};
+use super::{
+    trial::{Barriers, Need, Trial},
+    wants::Wants,
+};
+use crate::{
+    demand::{Demand, Wanted},
+    draft::Draft,
+    lifecycle::failures_so_far,
+};
 
 pub(super) struct Closed {
     pub silent: Vec<Name>,
@@ -17,65 +29,74 @@ pub(super) struct Closed {
     pub only_conflicts: bool,
 }
 
+struct Bid<'a> {
+    invitation: &'a Invitation,
+    seq: Seq,
+    count: u32,
+    ports: &'a [u16],
+    penalty: u16,
+}
+
+struct Award {
+    bid: Seq,
+    group: Name,
+    host: Name,
+    ordinal: u32,
+    ports: Ports,
+    devices: Vec<DeviceGrant>,
+}
+
 pub(super) fn close_if_settled(
     draft: &mut Draft,
     demand: &mut Demand,
+    barriers: &Barriers,
     offer: &Offer,
 ) -> Option<Closed> {
-    let job = draft.state().job(&offer.job)?.clone();
-    let is_wanted = offer.version == job.current().number && demand.of(&job.key).is_some();
-    let awaited = if is_wanted { awaited_hosts(draft.state(), offer) } else { BTreeSet::new() };
+    let job = draft.state().job(&offer.job)?;
+    let wanted = demand.of(&offer.job).filter(|_| offer.version == job.current().number);
+    let awaited =
+        if wanted.is_some() { awaited_hosts(draft.state(), offer) } else { BTreeSet::new() };
     if !awaited.is_empty() && draft.now() < offer.deadline {
         return None;
     }
     let silent: Vec<Name> = awaited.into_iter().cloned().collect();
-    let closed = JobOfferClosed { job: job.key.clone(), offer: offer.id, silent: silent.clone() };
+    let closed = JobOfferClosed { job: offer.job.clone(), offer: offer.id, silent: silent.clone() };
     draft.emit(&Actor::SCHEDULER, Some(offer.id), closed);
-    if !is_wanted {
-        return Some(Closed { silent, only_conflicts: false });
-    }
+    let Some(wanted) = wanted else { return Some(Closed { silent, only_conflicts: false }) };
 
-    let mut unawarded = offered_by_group(offer);
-    let mut placed = 0;
-    let (spares, first_choices): (Vec<_>, Vec<_>) =
-        offer.entries().partition(|(invitation, _)| invitation.spare);
-    for (invitation, answer) in first_choices.into_iter().chain(spares) {
-        let (Some(Answer::Bid { seq, count, ports }), Some(left)) =
-            (answer, unawarded.get_mut(&invitation.group))
-        else {
-            continue;
-        };
-        let mut ports = ports.iter().copied();
-        for _ in 0..(*left).min(*count) {
-            if schedule(draft, demand, &job, invitation, *seq, &mut ports).is_none() {
-                break;
-            }
-            *left -= 1;
-            placed += 1;
-        }
-    }
+    let job = draft.state().job(&offer.job)?.clone();
+    let awards = check_bids(Trial::new(draft.state(), barriers, &job), wanted, offer);
     let declined = offer.answers.iter().any(|answer| matches!(answer, Some(Answer::Declined(_))));
-    Some(Closed { only_conflicts: placed == 0 && silent.is_empty() && !declined, silent })
+    let only_conflicts = awards.is_empty() && silent.is_empty() && !declined;
+    for award in awards {
+        schedule(draft, demand, &job, award);
+    }
+    Some(Closed { silent, only_conflicts })
+}
+
+fn bids(offer: &Offer) -> impl Iterator<Item = Bid<'_>> {
+    offer.entries().filter_map(|(invitation, answer)| match answer? {
+        Answer::Bid { seq, count, ports, penalty } => {
+            Some(Bid { invitation, seq: *seq, count: *count, ports, penalty: *penalty })
+        }
+        Answer::Declined(_) => None,
+    })
 }
 
 fn offered_by_group(offer: &Offer) -> BTreeMap<&Name, u32> {
     let mut offered = BTreeMap::new();
-    for invitation in offer.invitations.iter().filter(|invitation| !invitation.spare) {
+    for invitation in offer.first_choices() {
         *offered.entry(&invitation.group).or_default() += invitation.count;
     }
     offered
 }
 
-/// The hosts whose answer could still change the result: first choices, and spares where the bids
-/// so far fall short.
+/// The hosts whose answer could still change the result: first choices, and the spares of a group
+/// whose first choices have not all bid in full and without a penalty.
 fn awaited_hosts<'a>(state: &State, offer: &'a Offer) -> BTreeSet<&'a Name> {
     let mut uncovered = offered_by_group(offer);
-    for (invitation, answer) in offer.entries() {
-        if let (Some(Answer::Bid { count, .. }), Some(left)) =
-            (answer, uncovered.get_mut(&invitation.group))
-        {
-            *left = left.saturating_sub(*count);
-        }
+    for bid in bids(offer).filter(|bid| !bid.invitation.spare && bid.penalty == 0) {
+        uncovered.entry(&bid.invitation.group).and_modify(|left| *left -= bid.count);
     }
     let matters =
         |to: &Invitation| !to.spare || uncovered.get(&to.group).is_some_and(|left| *left > 0);
@@ -86,54 +107,106 @@ fn awaited_hosts<'a>(state: &State, offer: &'a Offer) -> BTreeSet<&'a Name> {
     unanswered.map(|(invitation, _)| &invitation.host).filter(can_answer).collect()
 }
 
-/// Places one waiting instance, unless it no longer fits or none waits.
-fn schedule(
-    draft: &mut Draft,
-    demand: &mut Demand,
-    job: &Job,
-    invitation: &Invitation,
-    bid: Seq,
-    free_ports: &mut impl Iterator<Item = u16>,
-) -> Option<()> {
-    let (state, group) = (draft.state(), &invitation.group);
-    let (host, need) = (state.host(&invitation.host)?, Need::of(job, group)?);
-    let waiting = demand.of(&job.key)?.get(group)?;
-    let index = match job.spec().kind {
-        JobKind::System => Some(host.ordinal).filter(|ordinal| waiting.contains(ordinal))?,
-        _ => waiting.first()?.start,
-    };
-    need.check(host, &Planned::default()).ok()?;
-    let previous = state.attempts_of_instance(job, group, index).last();
-    let scheduled = JobScheduled {
-        job: job.key.clone(),
-        group: group.clone(),
-        index,
-        host: host.name.clone(),
-        attempt: AttemptId { seq: state.next_seq(), generation: state.generation() },
-        version: job.current().number,
-        ports: assign_ports(&need, host, free_ports)?,
-        failures: previous.map_or(0, |previous| failures_so_far(job, previous)),
-    };
-    draft.emit(&Actor::SCHEDULER, Some(bid), scheduled);
-    demand.remove(&job.key, group, index);
-    Some(())
+/// The placements that still hold; none if they leave a gang short.
+fn check_bids<'a>(mut trial: Trial<'a>, wanted: &'a Wanted, offer: &'a Offer) -> Vec<Award> {
+    let wants = Wants::of(trial.state, trial.job, wanted);
+    let offered = offered_by_group(offer);
+    let mut bids: Vec<Bid> = bids(offer).collect();
+    bids.sort_by_key(|bid| {
+        let (to, penalty) = (bid.invitation, i32::from(bid.penalty));
+        (to.spare || penalty > 0, Reverse(i32::from(to.score.total) - penalty), to.spare)
+    });
+    let mut awards = Vec::new();
+    for want in &wants.groups {
+        let Some(mut need) = trial.need(want.group) else { continue };
+        let most =
+            awards.len() + want.count.min(offered.get(want.group).copied().unwrap_or(0)) as usize;
+        for bid in bids.iter().filter(|bid| bid.invitation.group == *want.group) {
+            let Some(host) = trial.state.host(&bid.invitation.host) else { continue };
+            let is_wanted_there =
+                trial.job.spec().kind != JobKind::System || want.indexes.contains(&host.ordinal);
+            let mut free_ports = bid.ports.iter().copied();
+            for _ in 0..bid.count {
+                if awards.len() == most || !is_wanted_there || trial.check(&need, host).is_err() {
+                    break;
+                }
+                let Some(ports) = assign_ports(&trial, &need, host, &mut free_ports) else { break };
+                let devices = assign_devices(&trial, &need, host);
+                trial.place(&mut need, host, bid.invitation.score);
+                trial.planned.entry(host.ordinal).or_default().ports.extend(ports.values());
+                let (group, name) = (want.group.clone(), host.name.clone());
+                awards.push(Award {
+                    bid: bid.seq,
+                    group,
+                    host: name,
+                    ordinal: host.ordinal,
+                    ports,
+                    devices,
+                });
+            }
+        }
+    }
+    let is_whole =
+        wants.is_met_by(|group| awards.iter().filter(|award| award.group == *group).count() as u32);
+    if is_whole { awards } else { Vec::new() }
 }
 
 fn assign_ports(
+    trial: &Trial,
     need: &Need,
     host: &Host,
     free_ports: &mut impl Iterator<Item = u16>,
 ) -> Option<Ports> {
+    let planned = trial.planned.get(&host.ordinal).map_or(&[][..], |planned| &planned.ports);
     let mut ports = Ports::new();
     for (label, port) in &need.group.ports {
         let number = match port {
             Port::Static(number) => *number,
             Port::Dynamic => free_ports.find(|free| {
-                let mut own = ports.values().copied().chain(need.group.static_ports());
+                let mut own =
+                    ports.values().chain(planned).copied().chain(need.group.static_ports());
                 !host.has_assigned(*free) && !own.any(|own| own == *free)
             })?,
         };
         ports.insert(label.clone(), number);
     }
     Some(ports)
+}
+
+/// The host has enough of them, or the check would have failed.
+fn assign_devices(trial: &Trial, need: &Need, host: &Host) -> Vec<DeviceGrant> {
+    let planned = trial.planned.get(&host.ordinal).map(|planned| planned.taken.devices.clone());
+    let mut given = planned.unwrap_or_default();
+    let mut grants = Vec::new();
+    for (task, spec) in (0..).zip(need.group.tasks.values()) {
+        for (kind, count) in &spec.devices {
+            let given = given.entry(kind.clone()).or_default();
+            let ids = host.unassigned_devices(kind).skip(*given as usize).take(*count as usize);
+            grants.extend(ids.map(|id| DeviceGrant { task, kind: kind.clone(), id: id.clone() }));
+            *given += u64::from(*count);
+        }
+    }
+    grants
+}
+
+fn schedule(draft: &mut Draft, demand: &mut Demand, job: &Job, award: Award) {
+    let Award { bid, group, host, ordinal, ports, devices } = award;
+    let first_waiting = || Some(demand.of(&job.key)?.get(&group)?.first()?.start);
+    let index = if job.spec().kind == JobKind::System { Some(ordinal) } else { first_waiting() };
+    let Some(index) = index else { return };
+    demand.remove(&job.key, &group, index);
+    let state = draft.state();
+    let previous = state.attempts_of_instance(job, &group, index).last();
+    let scheduled = JobScheduled {
+        job: job.key.clone(),
+        failures: previous.map_or(0, |previous| failures_so_far(job, previous)),
+        group,
+        index,
+        host,
+        attempt: AttemptId { seq: state.next_seq(), generation: state.generation() },
+        version: job.current().number,
+        ports,
+        devices,
+    };
+    draft.emit(&Actor::SCHEDULER, Some(bid), scheduled);
 }

@@ -1,84 +1,99 @@
-//! The hosts in order of their free room, so that an evaluation looks at few of them.
+//! The scheduler's view of the hosts, and for each set of rules in use a [`Pool`] of those that meet it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
-use orch_core::{HostState, Name, Resources, State, state::Host};
+use orch_core::{
+    HostState, Load, Name, State,
+    spec::HostRules,
+    state::{Host, Job},
+};
 
-use super::fit::{Misfit, Need, Planned};
-use crate::timers::Timers;
+use super::pool::Pool;
 
-/// Free CPU, free memory and ordinal.
-type RoomKey = (u64, u64, u32);
+/// Beside those of the job being evaluated. The longest unused goes first.
+const KEPT_POOLS: usize = 32;
 
 #[derive(Default)]
 pub(super) struct HostIndex {
-    by_ordinal: BTreeMap<u32, Arc<Host>>,
-    by_room: BTreeSet<RoomKey>,
+    /// By ordinal, each with the tick of its last change.
+    hosts: Vec<Option<(Arc<Host>, u64)>>,
+    /// Ordinals by that tick, so that a pool catches up on what changed and no more.
+    changes: BTreeMap<u64, u32>,
+    tick: u64,
     stale: BTreeSet<Name>,
-    had_hosts: bool,
-    /// Hosts that left an offer unanswered, until they are asked again.
-    pub backed_off: Timers<Name>,
+    /// Each with the tick that it has caught up to, and when it was last asked for.
+    pools: BTreeMap<HostRules, (Pool, u64, u64)>,
+    uses: u64,
+    /// The size of the hosts that are not lost.
+    total: Load,
 }
 
 impl HostIndex {
     pub(super) fn new(state: &State) -> Self {
-        let stale: BTreeSet<Name> = state.hosts().map(|host| host.name.clone()).collect();
-        HostIndex { had_hosts: !stale.is_empty(), stale, ..HostIndex::default() }
+        HostIndex {
+            stale: state.hosts().map(|host| host.name.clone()).collect(),
+            ..HostIndex::default()
+        }
     }
 
     pub(super) fn mark_stale(&mut self, host: &Name) {
         self.stale.insert(host.clone());
     }
 
-    /// True once, for the cluster's first host.
-    pub(super) fn take_first_arrival(&mut self) -> bool {
-        !std::mem::replace(&mut self.had_hosts, true)
-    }
-
     pub(super) fn refresh(&mut self, state: &State) {
         for host in std::mem::take(&mut self.stale).iter().filter_map(|name| state.host(name)) {
-            if let Some(old) = self.by_ordinal.insert(host.ordinal, host.clone()) {
-                self.by_room.remove(&room_key(&old));
+            let position = host.ordinal as usize;
+            if self.hosts.len() <= position {
+                self.hosts.resize(position + 1, None);
             }
-            if host.state == HostState::Ready {
-                self.by_room.insert(room_key(host));
+            self.tick += 1;
+            if let Some((old, changed)) = self.hosts[position].replace((host.clone(), self.tick)) {
+                self.changes.remove(&changed);
+                self.total.remove(&old.info.size(), (old.state != HostState::Lost).into());
             }
+            self.changes.insert(self.tick, host.ordinal);
+            self.total.add(&host.info.size(), (host.state != HostState::Lost).into());
         }
     }
 
+    /// Brings the pools of the job's groups up to date.
+    pub(super) fn prepare(&mut self, job: &Job) {
+        self.uses += 1;
+        for group in job.spec().groups.values() {
+            if !self.pools.contains_key(&group.rules) {
+                self.pools.insert(group.rules.clone(), (Pool::new(&group.rules), 0, 0));
+            }
+            let Some((pool, caught_up, used)) = self.pools.get_mut(&group.rules) else { continue };
+            let changed = self
+                .changes
+                .range(*caught_up + 1..)
+                .map(|(_, ordinal)| &self.hosts[*ordinal as usize]);
+            changed.flatten().for_each(|(host, _)| pool.update(host));
+            (*caught_up, *used) = (self.tick, self.uses);
+        }
+        while self.pools.len() > KEPT_POOLS + job.spec().groups.len() {
+            let oldest = self.pools.values().map(|(.., used)| *used).min();
+            self.pools.retain(|_, (.., used)| Some(*used) != oldest);
+        }
+    }
+
+    /// For a group of the job last prepared.
+    pub(super) fn pool(&self, rules: &HostRules) -> &Pool {
+        &self.pools[rules].0
+    }
+
     pub(super) fn get(&self, ordinal: u32) -> Option<&Host> {
-        self.by_ordinal.get(&ordinal).map(Arc::as_ref)
+        self.hosts.get(ordinal as usize)?.as_ref().map(|(host, _)| host.as_ref())
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Host> {
-        self.by_ordinal.values().map(Arc::as_ref)
+        self.hosts.iter().flatten().map(|(host, _)| host.as_ref())
     }
 
-    pub(super) fn check(&self, need: &Need, host: &Host, planned: &Planned) -> Result<(), Misfit> {
-        need.check(host, planned)?;
-        if self.backed_off.is_set(&host.name) { Err(Misfit::Silent) } else { Ok(()) }
+    pub(super) fn total(&self) -> &Load {
+        &self.total
     }
-
-    /// The ready hosts with this much CPU and memory free, tightest fit first.
-    pub(super) fn with_room_for(&self, need: Resources) -> impl Iterator<Item = &Host> {
-        let mut from = (need.cpu_millis, need.memory_bytes, 0);
-        std::iter::from_fn(move || {
-            loop {
-                let &(cpu, memory, ordinal) = self.by_room.range(from..).next()?;
-                if memory >= need.memory_bytes {
-                    from = (cpu, memory, ordinal + 1);
-                    return self.get(ordinal);
-                }
-                from = (cpu, need.memory_bytes, 0);
-            }
-        })
-    }
-}
-
-fn room_key(host: &Host) -> RoomKey {
-    let free = host.free();
-    (free.cpu_millis, free.memory_bytes, host.ordinal)
 }

@@ -1,23 +1,45 @@
 //! Places the demand, by auction.
 //!
-//! An evaluation picks hosts from the state and offers them a wave of instances. Once the bids
-//! settle the result, the award checks each placement against the state as it is by then. What is
-//! left is evaluated again, and what fits nowhere waits for a host to change.
+//! Events mark jobs and hosts. The fairest ready job is evaluated (`evaluation`), which offers a
+//! wave of its instances to the best hosts (`wave`). Once the bids settle the result, the award
+//! checks each placement against the state as it is by then (`award`). A job that fits nowhere
+//! makes room (`preempt`) or waits (`waiting`) for a change that could help it (`wake`).
 
 mod award;
-mod evaluate;
-mod fit;
+mod choose;
+mod evaluation;
+mod explain;
 mod hosts;
+mod pool;
+mod preempt;
+mod reservations;
+mod score;
+mod shares;
+mod starvation;
+mod trial;
 mod waiting;
+mod wake;
+mod wants;
+mod wave;
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use orch_core::{
-    Actor, Fact, JobBlocked, JobKey, JobOffered, JobUnblocked, Millis, Name, Seq, State, Timestamp,
-    spec::JobKind, state::Job,
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
 };
 
-use self::{fit::Need, hosts::HostIndex, waiting::Waiting};
+use orch_core::{
+    Actor, Fact, JobKey, JobUnblocked, Load, Millis, Name, Seq, State, Timestamp, state::Job,
+};
+
+use self::{
+    hosts::HostIndex,
+    shares::{Shares, dominant_share},
+    starvation::Starving,
+    trial::Barriers,
+    waiting::{Rank, Waiting},
+    wake::Changes,
+    wants::Wants,
+};
 use crate::{Settings, demand::Demand, draft::Draft, timers::Timers};
 
 /// Offers in a row that end in conflicts alone, before the job has to pause between them.
@@ -28,9 +50,12 @@ const MAX_BACK_OFF: Millis = Millis::seconds(60);
 pub(crate) struct Scheduler {
     offer_timeout: Millis,
     hosts: HostIndex,
+    barriers: Barriers,
+    shares: Shares,
     waiting: Waiting,
-    /// Hosts that may now take something that they could not.
-    improved_hosts: BTreeSet<Name>,
+    starving: Starving,
+    changes: Changes,
+    dirty_jobs: BTreeSet<JobKey>,
     dirty_offers: BTreeSet<Seq>,
     offer_deadlines: Timers<Seq>,
     /// Offers in a row that a host left unanswered.
@@ -38,6 +63,10 @@ pub(crate) struct Scheduler {
     /// Offers in a row that ended in conflicts alone.
     conflicts: BTreeMap<JobKey, u32>,
     paused_jobs: Timers<JobKey>,
+    /// Gangs that are short of members, until they have to let the rest go.
+    broken_gangs: Timers<JobKey>,
+    /// Of the reservations, while any job waits for room.
+    next_review: Option<Timestamp>,
 }
 
 impl Scheduler {
@@ -45,26 +74,36 @@ impl Scheduler {
         Scheduler {
             offer_timeout: settings.offer_timeout,
             hosts: HostIndex::new(state),
+            barriers: Barriers::default(),
+            shares: Shares::new(state),
             waiting: Waiting::default(),
-            improved_hosts: BTreeSet::new(),
+            starving: Starving::default(),
+            changes: Changes::default(),
+            dirty_jobs: BTreeSet::new(),
             dirty_offers: state.offers().map(|offer| offer.id).collect(),
             offer_deadlines: Timers::default(),
             silences: BTreeMap::new(),
             conflicts: BTreeMap::new(),
             paused_jobs: Timers::default(),
+            broken_gangs: Timers::default(),
+            next_review: None,
         }
     }
 
     pub(crate) fn notice(&mut self, state: &State, fact: &Fact) {
+        self.changes.notice(state, fact);
         if let Some(host) = fact.host().filter(|_| !matches!(fact, Fact::JobBid(_))) {
             self.hosts.mark_stale(host);
         }
         match fact {
-            Fact::HostJoined(_) | Fact::HostObstacleCleared(_) => {
-                self.improved_hosts.extend(fact.host().cloned())
-            }
             Fact::JobStateUpdated(updated) if updated.status.state.has_ended() => {
-                self.improved_hosts.insert(updated.host.clone());
+                self.dirty_jobs.insert(updated.job.clone());
+            }
+            Fact::HostJoined(joined) => {
+                // Its attempts may have come back with it.
+                let attempts =
+                    state.host(&joined.host).into_iter().flat_map(|host| state.attempts_on(host));
+                self.dirty_jobs.extend(attempts.map(|attempt| attempt.job.clone()));
             }
             Fact::HostLost(lost) => {
                 let concerned = state
@@ -77,68 +116,143 @@ impl Scheduler {
                 self.silences.remove(&bid.host);
             }
             Fact::JobDeclined(declined) => drop(self.dirty_offers.insert(declined.offer)),
+            Fact::QueueSet(_) | Fact::QueueDeleted(_) => {
+                self.shares.note_queues(state);
+                self.dirty_jobs.extend(self.waiting.jobs().cloned());
+            }
             _ => {}
         }
     }
 
     /// A host that has just connected is worth asking again.
     pub(crate) fn end_back_off(&mut self, host: &Name) {
-        if self.hosts.backed_off.cancel(host) {
-            self.improved_hosts.insert(host.clone());
+        if self.barriers.backed_off.cancel(host) {
+            self.changes.improve(host);
         }
     }
 
     pub(crate) fn next_wake(&self) -> Option<Timestamp> {
-        [self.offer_deadlines.next(), self.hosts.backed_off.next(), self.paused_jobs.next()]
-            .into_iter()
-            .flatten()
-            .min()
+        let timers = [&self.paused_jobs, &self.broken_gangs].map(Timers::next);
+        let others =
+            [self.offer_deadlines.next(), self.barriers.backed_off.next(), self.next_review];
+        timers.into_iter().chain(others).flatten().min()
     }
 
     /// Evaluations come last, so that freed room goes to the first job in line, not the first noticed.
     pub(crate) fn step(&mut self, draft: &mut Draft, demand: &mut Demand) -> bool {
         let now = draft.now();
-        if let Some(key) = demand.pop_changed().or_else(|| self.paused_jobs.pop_due(now)) {
-            self.requeue(draft.state(), &key);
+        if let Some(key) = demand.pop_changed() {
+            // Its offers may be for a version or a demand that is gone.
+            self.dirty_offers
+                .extend(draft.state().job(&key).into_iter().flat_map(|job| &job.offers));
+            self.note_repelling(draft.state(), &key);
+            self.dirty_jobs.insert(key);
         } else if let Some(offer) =
             self.dirty_offers.pop_first().or_else(|| self.offer_deadlines.pop_due(now))
         {
             self.review_offer(draft, demand, offer);
-        } else if let Some(host) =
-            self.improved_hosts.pop_first().or_else(|| self.hosts.backed_off.pop_due(now))
+        } else if let Some(key) =
+            self.dirty_jobs.pop_first().or_else(|| self.paused_jobs.pop_due(now))
         {
-            self.wake_for(draft.state(), demand, &host);
-        } else if let Some(key) = self.waiting.pop_ready() {
-            self.evaluate(draft, demand, &key);
+            self.review_job(draft, demand, &key);
+        } else if let Some(key) = self.broken_gangs.pop_due(now) {
+            evaluation::disband(draft, &key);
         } else {
-            return false;
+            self.refresh(draft.state());
+            return self.wake_step(draft.state(), demand, now) || self.evaluate_next(draft, demand);
         }
         true
     }
 
-    fn requeue(&mut self, state: &State, key: &JobKey) {
-        match state.job(key) {
-            Some(job) => {
-                self.dirty_offers.extend(job.offer);
-                self.waiting.make_ready(job);
+    fn refresh(&mut self, state: &State) {
+        self.hosts.refresh(state);
+        self.shares.settle(state, self.hosts.total());
+    }
+
+    /// Brings the books and the job's place in line up to date.
+    fn review_job(&mut self, draft: &mut Draft, demand: &Demand, key: &JobKey) {
+        let job = draft.state().job(key).cloned();
+        let (job, wanted) = (job.as_deref(), demand.of(key));
+        self.book(draft.state(), demand, key);
+        for group in job.iter().flat_map(|job| job.blocked.keys()) {
+            if wanted.is_none_or(|wanted| !wanted.contains_key(group)) {
+                draft.emit(
+                    &Actor::SCHEDULER,
+                    None,
+                    JobUnblocked { job: key.clone(), group: group.clone() },
+                );
             }
-            None => self.waiting.remove(key),
+        }
+        match job.filter(|_| wanted.is_some()) {
+            Some(job) => {
+                self.hosts.refresh(draft.state());
+                self.waiting.make_ready(job, self.rank(job));
+            }
+            None => {
+                self.waiting.remove(key);
+                self.conflicts.remove(key);
+                self.stop_waiting(key);
+            }
+        }
+    }
+
+    fn book(&mut self, state: &State, demand: &Demand, key: &JobKey) {
+        let job = state.job(key).map(AsRef::as_ref);
+        let waiting = job
+            .zip(demand.of(key))
+            .map_or_else(Load::default, |(job, wanted)| Wants::of(state, job, wanted).load());
+        self.changes.relieved_queues.extend(self.shares.note_job(key, job, waiting));
+    }
+
+    fn note_repelling(&mut self, state: &State, key: &JobKey) {
+        let repels = state
+            .job(key)
+            .is_some_and(|job| job.spec().scheduling.repels() && !job.phase.is_finished());
+        let repelling = &mut self.barriers.repelling;
+        if !repels {
+            repelling.remove(key);
+        } else if repelling.insert(key.clone()) && repelling.len() == 1 {
+            // Jobs that share a shape can now differ by name.
+            self.dirty_jobs.extend(self.waiting.jobs().cloned());
+        }
+    }
+
+    fn rank(&self, job: &Job) -> Rank {
+        let share = dominant_share(&job.load, self.hosts.total());
+        Rank {
+            priority: Reverse(job.spec().scheduling.priority),
+            share,
+            id: job.id,
+            job: job.key.clone(),
+        }
+    }
+
+    /// The job has been served, or wants nothing.
+    fn stop_waiting(&mut self, key: &JobKey) {
+        self.starving.remove(key);
+        self.broken_gangs.cancel(key);
+        self.release(key);
+    }
+
+    fn release(&mut self, key: &JobKey) {
+        for ordinal in self.barriers.reservations.set(key, None) {
+            self.hosts.get(ordinal).into_iter().for_each(|host| self.changes.improve(&host.name));
         }
     }
 
     fn review_offer(&mut self, draft: &mut Draft, demand: &mut Demand, id: Seq) {
         let Some(offer) = draft.state().offer(id).cloned() else { return };
-        let Some(closed) = award::close_if_settled(draft, demand, &offer) else {
+        let Some(closed) = award::close_if_settled(draft, demand, &self.barriers, &offer) else {
             return self.offer_deadlines.set(id, offer.deadline);
         };
         self.offer_deadlines.cancel(&id);
-        for invitation in offer.invitations.iter().filter(|invitation| !invitation.spare) {
+        for invitation in offer.first_choices() {
             self.hosts.mark_stale(&invitation.host);
-            self.improved_hosts.insert(invitation.host.clone());
+            self.changes.improve(&invitation.host);
         }
         for host in closed.silent {
             let silences = self.silences.entry(host.clone()).or_default();
-            self.hosts
+            self.barriers
                 .backed_off
                 .set(host, draft.now() + FIRST_BACK_OFF.doubled(*silences, MAX_BACK_OFF));
             *silences += 1;
@@ -155,87 +269,6 @@ impl Scheduler {
         } else {
             self.conflicts.remove(&offer.job);
         }
-        self.requeue(draft.state(), &offer.job);
-    }
-
-    fn wake_for(&mut self, state: &State, demand: &Demand, name: &Name) {
-        let Some(host) = state.host(name).filter(|_| !self.hosts.backed_off.is_set(name)) else {
-            return;
-        };
-        self.waiting.wake(host.free(), |key, group| {
-            let Some(job) = state.job(key) else { return true };
-            let wants_this_host = job.spec().kind != JobKind::System
-                || demand
-                    .of(key)
-                    .and_then(|wanted| wanted.get(group))
-                    .is_some_and(|hosts| hosts.contains(&host.ordinal));
-            wants_this_host
-                && Need::of(job, group)
-                    .is_none_or(|need| need.check(host, &Default::default()).is_ok())
-        });
-        if self.hosts.take_first_arrival() {
-            // Jobs that were told that there is no host deserve a better reason.
-            self.waiting.make_all_ready();
-        }
-    }
-
-    fn evaluate(&mut self, draft: &mut Draft, demand: &Demand, key: &JobKey) {
-        let Some(job) = draft.state().job(key).cloned() else { return };
-        let wanted = demand.of(key);
-        for group in job
-            .blocked
-            .keys()
-            .filter(|group| wanted.is_none_or(|wanted| !wanted.contains_key(*group)))
-        {
-            draft.emit(
-                &Actor::SCHEDULER,
-                None,
-                JobUnblocked { job: key.clone(), group: group.clone() },
-            );
-        }
-        let Some(wanted) = wanted else {
-            self.conflicts.remove(key);
-            return;
-        };
-        if job.offer.is_some() || self.paused_jobs.is_set(key) {
-            return;
-        }
-        self.hosts.refresh(draft.state());
-        let invitations = evaluate::invitations(&self.hosts, &job, wanted);
-        let cause = Some(evaluate::cause(draft.state(), &job, wanted));
-        if invitations.is_empty() {
-            return wanted
-                .iter()
-                .for_each(|(group, indexes)| self.block(draft, &job, group, indexes, cause));
-        }
-        invitations.iter().for_each(|invitation| self.hosts.mark_stale(&invitation.host));
-        let deadline = draft.now() + self.offer_timeout;
-        let offered =
-            JobOffered { job: key.clone(), version: job.current().number, deadline, invitations };
-        let id = draft.emit(&Actor::SCHEDULER, cause, offered);
-        self.offer_deadlines.set(id, deadline);
-    }
-
-    fn block(
-        &mut self,
-        draft: &mut Draft,
-        job: &Job,
-        group: &Name,
-        indexes: &rangemap::RangeSet<u32>,
-        cause: Option<Seq>,
-    ) {
-        let Some(need) = Need::of(job, group) else { return };
-        self.waiting.block(job, group, need.shape());
-        let logged = job.blocked.get(group);
-        if logged.is_none_or(|message| message == evaluate::NO_HOSTS) {
-            let message = evaluate::explain(&self.hosts, &need, indexes);
-            if logged != Some(&message) {
-                draft.emit(
-                    &Actor::SCHEDULER,
-                    cause,
-                    JobBlocked { job: job.key.clone(), group: group.clone(), message },
-                );
-            }
-        }
+        self.dirty_jobs.insert(offer.job.clone());
     }
 }

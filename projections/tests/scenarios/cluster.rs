@@ -101,7 +101,10 @@ impl Cluster {
     }
 
     pub(crate) fn try_submit(&mut self, fields: &str) -> Result<Outcome, Refusal> {
-        self.request(None, Command::SubmitJob { spec: spec(fields), again: false })
+        self.request(
+            None,
+            Command::SubmitJob { spec: spec(fields), again: false, if_version: None },
+        )
     }
 
     pub(crate) fn submit(&mut self, fields: &str) -> Outcome {
@@ -150,7 +153,7 @@ impl Cluster {
     }
 
     pub(crate) fn open_offer(&self, of: &str) -> Seq {
-        self.state().job(&job(of)).unwrap().offer.unwrap()
+        self.state().job(&job(of)).unwrap().offers[0]
     }
 
     pub(crate) fn pass_seconds(&mut self, seconds: u64) {
@@ -228,6 +231,7 @@ impl Cluster {
                         group: to.group.clone(),
                         count: to.count,
                         ports,
+                        penalty: 0,
                     },
                 ));
             }

@@ -5,7 +5,10 @@ use orch_core::{AttemptStatus, InstanceState, Obstacle, Report};
 use crate::cluster::{Cluster, name, status};
 
 fn bid(cluster: &mut Cluster, host: &str, offer: u64, job: &str, ports: &[u16]) {
-    cluster.report(host, Report::Bid { offer, group: name(job), count: 1, ports: ports.to_vec() });
+    cluster.report(
+        host,
+        Report::Bid { offer, group: name(job), count: 1, ports: ports.to_vec(), penalty: 0 },
+    );
 }
 
 #[test]

@@ -33,6 +33,7 @@ prop_compose! {
             command,
             env,
             resources: Resources { cpu_millis, memory_bytes, disk_bytes },
+            devices: Default::default(),
             stop_signal: signal.parse().unwrap(),
             kill_timeout_ms: Millis(timeout),
             output: OutputLimits { max_file_bytes, max_files },
@@ -63,7 +64,7 @@ prop_compose! {
         kind in sample::select(&[JobKind::Service, JobKind::Batch][..]),
         groups in btree_map(name(), group(), 1..3),
     ) -> JobSpec {
-        JobSpec { namespace, name, kind, groups }
+        JobSpec { namespace, name, kind, scheduling: Default::default(), groups, unprivileged: false }
     }
 }
 

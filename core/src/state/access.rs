@@ -1,0 +1,109 @@
+//! Who may call the API. A secret is known here by its hash alone.
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{Hash, Name, Timestamp, is_default, status::worded_enum};
+
+worded_enum! {
+    pub enum TokenRole {
+        /// May do everything.
+        Admin = "admin",
+        /// Runs, stops and sees the jobs of one namespace.
+        Deploy = "deploy",
+        /// Sees, and changes nothing.
+        Read = "read",
+        /// Lets hosts join.
+        Agent = "agent",
+    }
+}
+
+/// What a token allows.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Grant {
+    pub role: TokenRole,
+    /// The only namespace that it reaches.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub namespace: Option<Name>,
+    /// A deploy token whose tasks run with their agent's rights.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub privileged: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Token {
+    pub name: Name,
+    pub secret_hash: Hash,
+    pub grant: Grant,
+    pub created: Timestamp,
+    pub expires: Option<Timestamp>,
+}
+
+impl Token {
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.expires.is_some_and(|expires| expires <= now)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostCredential {
+    pub secret_hash: Hash,
+    pub created: Timestamp,
+}
+
+/// Whose a secret is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Holder {
+    Token(Arc<Token>),
+    Host(Name),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Access {
+    pub(crate) tokens: OrdMap<Name, Arc<Token>>,
+    /// `None` marks a name that was set free. A host that is not here at all is a server's own.
+    pub(crate) hosts: OrdMap<Name, Option<HostCredential>>,
+    /// An index of both.
+    pub(crate) holders: OrdMap<Hash, Holder>,
+    pub(crate) revocations: u64,
+}
+
+impl Access {
+    pub fn holder(&self, secret_hash: &Hash) -> Option<&Holder> {
+        self.holders.get(secret_hash)
+    }
+
+    /// Tokens and hosts' credentials together.
+    pub fn secrets(&self) -> usize {
+        self.holders.len()
+    }
+
+    pub fn token(&self, name: &str) -> Option<&Arc<Token>> {
+        self.tokens.get(name)
+    }
+
+    pub fn tokens(&self) -> impl Iterator<Item = &Arc<Token>> {
+        self.tokens.values()
+    }
+
+    pub fn credential(&self, host: &str) -> Option<&HostCredential> {
+        self.hosts.get(host)?.as_ref()
+    }
+
+    pub fn credentials(&self) -> impl Iterator<Item = (&Name, &HostCredential)> {
+        self.hosts.iter().filter_map(|(host, credential)| Some((host, credential.as_ref()?)))
+    }
+
+    /// Whether another machine may take this host's name.
+    pub fn is_freed(&self, host: &str) -> bool {
+        self.hosts.get(host) == Some(&None)
+    }
+
+    /// How many there have been, so that a reader notices one without a search.
+    pub fn revocations(&self) -> u64 {
+        self.revocations
+    }
+}

@@ -1,0 +1,198 @@
+//! The rules that say whether a group may be on a host at all, whatever room there is. The same
+//! code keeps work off a host and moves it away once it stops qualifying.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use orch_core::{
+    Dimension, JobKey, Name, Obstacle, State,
+    spec::{Constraint, HOST_NAME, HostRules, Matcher, Operator, Taint, TaintEffect, Toleration},
+    state::{Host, Job},
+};
+
+/// Why an instance cannot go on a host.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Misfit {
+    Lost,
+    Cordoned,
+    Lacks(String),
+    Fails(Constraint),
+    Tainted(Taint),
+    Without(Name),
+    Conflicts(Name),
+    ReplacedBy(Name),
+    /// An attribute, and the limit for each of its values.
+    NotDistinct(String, u32),
+    /// What is short, and how much of it is needed.
+    Short(Dimension, u64),
+    PortAssigned(u16),
+    Obstacle(Obstacle),
+    Reserved(Name),
+    Silent,
+}
+
+impl Misfit {
+    /// What follows a count of hosts, as in `8 have under 4 GiB of memory free`.
+    pub(crate) fn said_of(&self, hosts: usize) -> String {
+        let (is, has, does, s) =
+            if hosts == 1 { ("is", "has", "does", "s") } else { ("are", "have", "do", "") };
+        match self {
+            Misfit::Lost => format!("{is} lost"),
+            Misfit::Cordoned => format!("{is} cordoned"),
+            Misfit::Lacks(attribute) => match attribute.strip_prefix("label.") {
+                Some(label) => format!("lack{s} label {label}"),
+                None if attribute.contains('.') => format!("lack{s} {attribute}"),
+                None => format!("lack{s} label {attribute}"),
+            },
+            Misfit::Fails(constraint) => format!("{does} not meet `{constraint}`"),
+            Misfit::Tainted(taint) => format!("{has} the taint {taint}"),
+            Misfit::Without(job) => format!("{does} not run {job}"),
+            Misfit::Conflicts(job) => format!("run{s} {job}, which conflicts"),
+            Misfit::ReplacedBy(job) => format!("run{s} {job}, which replaces it"),
+            Misfit::NotDistinct(attribute, 1) if attribute == HOST_NAME => {
+                format!("{has} one of its instances already")
+            }
+            Misfit::NotDistinct(attribute, limit) => {
+                format!("{is} at the limit of {limit} for each {attribute}")
+            }
+            Misfit::Short(dimension, need) => {
+                format!("{has} under {} free", dimension.describe(*need))
+            }
+            Misfit::PortAssigned(port) => format!("{has} port {port} assigned"),
+            Misfit::Obstacle(obstacle) => format!("declined because {obstacle}"),
+            Misfit::Reserved(job) => format!("{is} keeping room for {job}"),
+            Misfit::Silent => format!("{has} not answered an offer"),
+        }
+    }
+}
+
+/// The rules that depend on the host alone.
+#[derive(Clone)]
+pub(crate) struct Filter {
+    constraints: Vec<Matcher>,
+    tolerations: Vec<Toleration>,
+}
+
+impl Filter {
+    pub(crate) fn new(rules: &HostRules) -> Self {
+        // A host that has no value cannot be told apart from others.
+        let must_be_set = rules.distinct.iter().map(|distinct| Constraint {
+            attribute: distinct.attribute.clone(),
+            operator: Operator::IsSet,
+            value: String::new(),
+        });
+        let constraints = rules.constraints.iter().cloned().chain(must_be_set);
+        Filter {
+            constraints: constraints
+                .filter_map(|constraint| Matcher::new(&constraint).ok())
+                .collect(),
+            tolerations: rules.tolerations.clone(),
+        }
+    }
+
+    pub(crate) fn admits(&self, host: &Host) -> Result<(), Misfit> {
+        match host.state {
+            orch_core::HostState::Lost => Err(Misfit::Lost),
+            orch_core::HostState::Cordoned => Err(Misfit::Cordoned),
+            orch_core::HostState::Ready => self.check(host, TaintEffect::NoSchedule),
+        }
+    }
+
+    /// Whether what is there already may stay.
+    pub(crate) fn keeps(&self, host: &Host) -> Result<(), Misfit> {
+        self.check(host, TaintEffect::NoExecute)
+    }
+
+    pub(crate) fn would_rather_avoid(&self, host: &Host) -> bool {
+        self.untolerated(host, TaintEffect::PreferNoSchedule).is_some()
+    }
+
+    fn check(&self, host: &Host, weakest_taint: TaintEffect) -> Result<(), Misfit> {
+        for matcher in &self.constraints {
+            let constraint = matcher.constraint();
+            match host.attribute(&constraint.attribute) {
+                found if matcher.accepts(found) => {}
+                Some(_) => return Err(Misfit::Fails(constraint.clone())),
+                None => return Err(Misfit::Lacks(constraint.attribute.clone())),
+            }
+        }
+        self.untolerated(host, weakest_taint)
+            .map_or(Ok(()), |taint| Err(Misfit::Tainted(taint.clone())))
+    }
+
+    fn untolerated<'a>(&self, host: &'a Host, weakest: TaintEffect) -> Option<&'a Taint> {
+        let is_tolerated =
+            |taint: &Taint| self.tolerations.iter().any(|toleration| toleration.covers(taint));
+        host.taints().find(|taint| taint.effect >= weakest && !is_tolerated(taint))
+    }
+}
+
+/// The jobs on a host, for the rules between jobs. Those rules hold within a namespace.
+pub(crate) struct Residents<'a>(BTreeMap<&'a JobKey, Resident<'a>>);
+
+struct Resident<'a> {
+    job: &'a Arc<Job>,
+    /// It has an attempt there that has not been told to stop.
+    stays: bool,
+}
+
+impl<'a> Residents<'a> {
+    pub(crate) fn of(state: &'a State, host: &'a Host) -> Self {
+        let mut residents = BTreeMap::new();
+        for attempt in state.attempts_on(host) {
+            if let Some(job) = state.job(&attempt.job) {
+                residents.entry(&job.key).or_insert(Resident { job, stays: false }).stays |=
+                    attempt.is_staying();
+            }
+        }
+        Residents(residents)
+    }
+
+    /// A job that is on its way out still conflicts with a newcomer.
+    pub(crate) fn admit(&self, job: &Job) -> Result<(), Misfit> {
+        self.check(job, true)
+    }
+
+    pub(crate) fn keep(&self, job: &Job) -> Result<(), Misfit> {
+        self.check(job, false)
+    }
+
+    pub(crate) fn note_leaving(&mut self, job: &JobKey) {
+        if let Some(resident) = self.0.get_mut(job) {
+            resident.stays = false;
+        }
+    }
+
+    fn check(&self, job: &Job, is_newcomer: bool) -> Result<(), Misfit> {
+        let own = &job.spec().scheduling;
+        for target in &own.run_with {
+            let key = JobKey { namespace: job.key.namespace.clone(), name: target.clone() };
+            if !self.0.get(&key).is_some_and(|resident| resident.stays) {
+                return Err(Misfit::Without(target.clone()));
+            }
+        }
+        let others = self
+            .0
+            .values()
+            .filter(|other| other.job.key.namespace == job.key.namespace && other.job.id != job.id);
+        for Resident { job: other, stays } in others {
+            let (name, theirs) = (&other.key.name, &other.spec().scheduling);
+            // Between residents, the one that declares the conflict leaves.
+            let conflicts =
+                own.conflicts_with(name) || (is_newcomer && theirs.conflicts_with(&job.key.name));
+            if conflicts && (*stays || is_newcomer) {
+                return Err(Misfit::Conflicts(name.clone()));
+            }
+            if *stays && replaces(other, job) {
+                return Err(Misfit::ReplacedBy(name.clone()));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Jobs that replace each other do not, or they would take turns for ever.
+pub(crate) fn replaces(job: &Job, other: &Job) -> bool {
+    job.key.namespace == other.key.namespace
+        && job.spec().scheduling.replaces(&other.key.name)
+        && !other.spec().scheduling.replaces(&job.key.name)
+}

@@ -1,0 +1,181 @@
+//! Picks the best hosts for a group's instances, one instance at a time.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use orch_core::{InstanceState, JobKey, Name, Score, state::Host};
+
+use super::{
+    hosts::HostIndex,
+    pool::Traits,
+    score,
+    trial::{Need, Pick, Trial},
+};
+use crate::rules::replaces;
+
+/// How many of a bucket's tightest hosts are compared, not counting those with a mark against them.
+const COMPARED: usize = 16;
+/// How many with a mark against them are passed in search of those.
+const PASSED: usize = 1024;
+/// Waiting instances whose last host is looked up, to avoid it if they failed there.
+pub(super) const RECALLED_INSTANCES: usize = 16;
+
+/// The hosts of one bucket that have been scored, best last, and the source of more.
+struct Lane<'a> {
+    traits: &'a Traits,
+    source: Box<dyn Iterator<Item = &'a Host> + 'a>,
+    scored: BTreeMap<(i16, Reverse<&'a Name>), (&'a Host, Score)>,
+    unmarked: usize,
+}
+
+pub(super) struct Chooser<'a> {
+    lanes: Vec<Lane<'a>>,
+    failed_on: BTreeSet<&'a Name>,
+}
+
+impl<'a> Chooser<'a> {
+    /// `indexes` are the first of the waiting instances.
+    pub(super) fn new(
+        trial: &Trial<'a>,
+        need: &Need<'a>,
+        hosts: &'a HostIndex,
+        indexes: &[u32],
+    ) -> Self {
+        let Some(target) = trial.job.spec().scheduling.run_with.first() else {
+            let resources = need.load.resources;
+            let buckets = hosts.pool(&need.group.rules).buckets().iter();
+            let lanes = buckets.map(|bucket| {
+                Lane::new(
+                    &bucket.traits,
+                    bucket.with_room_for(resources).filter_map(|ordinal| hosts.get(ordinal)),
+                )
+            });
+            return Chooser::of_lanes(trial, need, lanes.collect(), indexes);
+        };
+        let target = JobKey { namespace: trial.job.key.namespace.clone(), name: target.clone() };
+        let present =
+            trial.state.job(&target).into_iter().flat_map(|target| trial.state.presences(target));
+        Chooser::among(trial, need, hosts, present.map(|(_, host, _)| host).collect(), indexes)
+    }
+
+    /// Only the hosts of the jobs that this one replaces.
+    pub(super) fn among_replaced(
+        trial: &Trial<'a>,
+        need: &Need<'a>,
+        hosts: &'a HostIndex,
+        indexes: &[u32],
+    ) -> Self {
+        let replaced = trial.state.jobs().filter(|other| replaces(trial.job, other));
+        let names =
+            replaced.flat_map(|other| trial.state.presences(other)).map(|(_, host, _)| host);
+        Chooser::among(trial, need, hosts, names.collect(), indexes)
+    }
+
+    fn among(
+        trial: &Trial<'a>,
+        need: &Need<'a>,
+        hosts: &'a HostIndex,
+        names: BTreeSet<&Name>,
+        indexes: &[u32],
+    ) -> Self {
+        let pool = hosts.pool(&need.group.rules);
+        let hosts = names.into_iter().filter_map(|name| trial.state.host(name));
+        let lanes = hosts.filter_map(|host| {
+            Some(Lane::new(pool.traits_of(host)?, std::iter::once(host.as_ref())))
+        });
+        Chooser::of_lanes(trial, need, lanes.collect(), indexes)
+    }
+
+    fn of_lanes(trial: &Trial<'a>, need: &Need<'a>, lanes: Vec<Lane<'a>>, indexes: &[u32]) -> Self {
+        let last = indexes.iter().filter_map(|index| {
+            trial.state.attempts_of_instance(trial.job, need.name, *index).last()
+        });
+        let failed = last.filter(|attempt| attempt.status.state == InstanceState::Failed);
+        Chooser { lanes, failed_on: failed.map(|attempt| &attempt.host).collect() }
+    }
+
+    /// Places one instance on the best host, if any fits.
+    pub(super) fn place(&mut self, trial: &mut Trial<'a>, need: &mut Need<'a>) -> bool {
+        let Some((lane, pick)) = self.take_best(trial, need) else { return false };
+        trial.place(need, pick.host, pick.score);
+        self.lanes[lane].consider(trial, need, pick.host, &self.failed_on);
+        true
+    }
+
+    /// The next best host, which is not given again.
+    pub(super) fn runner_up(&mut self, trial: &Trial<'a>, need: &Need<'a>) -> Option<Pick<'a>> {
+        self.take_best(trial, need).map(|(_, pick)| pick)
+    }
+
+    fn take_best(&mut self, trial: &Trial<'a>, need: &Need<'a>) -> Option<(usize, Pick<'a>)> {
+        self.lanes.retain_mut(|lane| lane.refill(trial, need, &self.failed_on));
+        let kinds: Vec<&Traits> = self.lanes.iter().map(|lane| lane.traits).collect();
+        let heads = self.lanes.iter().zip(score::spreads(need, &kinds)).enumerate().filter_map(
+            |(position, (lane, spread))| {
+                let (host, score) = lane.scored.values().next_back()?;
+                Some((
+                    position,
+                    Pick { group: need.name, host, score: score::with_spread(*score, spread) },
+                ))
+            },
+        );
+        let (position, pick) =
+            heads.max_by_key(|(_, pick)| (pick.score.total, Reverse(&pick.host.name)))?;
+        self.lanes[position].pop();
+        Some((position, pick))
+    }
+}
+
+fn is_unmarked(score: &Score) -> bool {
+    score.crowding == 0 && score.aversion == 0
+}
+
+impl<'a> Lane<'a> {
+    fn new(traits: &'a Traits, source: impl Iterator<Item = &'a Host> + 'a) -> Self {
+        Lane { traits, source: Box::new(source.fuse()), scored: BTreeMap::new(), unmarked: 0 }
+    }
+
+    /// Leaves a host that fits at the top. False once there is none.
+    fn refill(&mut self, trial: &Trial<'a>, need: &Need<'a>, failed_on: &BTreeSet<&Name>) -> bool {
+        loop {
+            while self.unmarked < COMPARED && self.scored.len() < COMPARED + PASSED {
+                let Some(host) = self.source.next() else { break };
+                self.consider(trial, need, host, failed_on);
+            }
+            match self.scored.values().next_back() {
+                None => return false,
+                // A pick on another host can use up the limit for a value that they share.
+                Some((host, _))
+                    if !need.group.rules.distinct.is_empty()
+                        && trial.check(need, host).is_err() =>
+                {
+                    self.pop()
+                }
+                Some(_) => return true,
+            }
+        }
+    }
+
+    fn consider(
+        &mut self,
+        trial: &Trial<'a>,
+        need: &Need<'a>,
+        host: &'a Host,
+        failed_on: &BTreeSet<&Name>,
+    ) {
+        if trial.check(need, host).is_ok() {
+            let score =
+                score::of_host(trial, need, host, self.traits, failed_on.contains(&host.name));
+            self.unmarked += usize::from(is_unmarked(&score));
+            self.scored.insert((score.total, Reverse(&host.name)), (host, score));
+        }
+    }
+
+    fn pop(&mut self) {
+        if let Some((_, (_, score))) = self.scored.pop_last() {
+            self.unmarked -= usize::from(is_unmarked(&score));
+        }
+    }
+}

@@ -1,0 +1,282 @@
+//! One job's turn: offer what fits, or make room, or wait.
+
+use std::collections::BTreeMap;
+
+use orch_core::{
+    Actor, EvictionReason, Invitation, JobBlocked, JobEvicted, JobKey, JobOffered, Load, Millis,
+    Name, Seq, State, state::Job,
+};
+
+use super::{
+    Scheduler,
+    explain::{NO_HOSTS, why_not},
+    preempt::Victims,
+    reservations::Reservation,
+    shares::dominant_share,
+    trial::{Planned, Trial},
+    waiting::{Awaits, Rank, Shape},
+    wake::REVIEW_EVERY,
+    wants::Wants,
+    wave::{MAX_WAVE, Wave},
+};
+use crate::{
+    demand::{Demand, Wanted},
+    draft::Draft,
+    survey::{QueueShare, Wait},
+};
+
+const MAX_OPEN_OFFERS: usize = 64;
+/// When room is fought over, a turn takes at least this part of it, so that turns stay few.
+const LEAST_PART: u64 = 16;
+/// How long a gang that has lost members holds its room while it waits to be whole. Without an
+/// end, two such gangs could wait for each other.
+const GANG_PATIENCE: Millis = Millis::seconds(60);
+
+enum Verdict {
+    Offer(Vec<Invitation>),
+    Blocked {
+        /// Evictions, and the room that they make.
+        preemption: Option<(Vec<JobEvicted>, BTreeMap<u32, Planned>)>,
+        to_log: Vec<(Name, String)>,
+        awaits_room: bool,
+    },
+}
+
+impl Scheduler {
+    /// The emptiest queue goes first.
+    pub(super) fn evaluate_next(&mut self, draft: &mut Draft, demand: &Demand) -> bool {
+        let first =
+            self.waiting.heads().min_by_key(|(queue, rank)| (self.shares.fullness(queue), *rank));
+        let Some(rank) = first.map(|(_, rank)| rank.clone()) else { return false };
+        self.waiting.remove(&rank.job);
+        if let (Some(job), Some(wanted)) =
+            (draft.state().job(&rank.job).cloned(), demand.of(&rank.job))
+        {
+            self.evaluate(draft, &job, wanted, &rank);
+        }
+        true
+    }
+
+    /// A job that is passed over here is marked again when its offer closes, its pause is over or
+    /// its attempt ends.
+    fn evaluate(&mut self, draft: &mut Draft, job: &Job, wanted: &Wanted, rank: &Rank) {
+        let state = draft.state();
+        let wants = Wants::of(state, job, wanted);
+        let is_leaving =
+            || state.attempts_of_job(job).any(|attempt| attempt.is_live() && !attempt.is_staying());
+        // A gang's members count towards it only once it is settled which of them there are.
+        let gang_is_unsettled = job.spec().gang_size() > 0
+            && (!job.offers.is_empty() || (wants.required > 0 && is_leaving()));
+        if wants.groups.is_empty()
+            || gang_is_unsettled
+            || job.offers.len() >= MAX_OPEN_OFFERS
+            || self.paused_jobs.is_set(&job.key)
+        {
+            return;
+        }
+        let cause = Some(cause(state, job, wanted));
+        match self.judge(state, job, &wants, rank) {
+            Verdict::Offer(invitations) => {
+                invitations.iter().for_each(|invitation| self.hosts.mark_stale(&invitation.host));
+                let (version, deadline) = (job.current().number, draft.now() + self.offer_timeout);
+                let offered = JobOffered { job: job.key.clone(), version, deadline, invitations };
+                let id = draft.emit(&Actor::SCHEDULER, cause, offered);
+                self.offer_deadlines.set(id, deadline);
+                self.stop_waiting(&job.key);
+                self.dirty_jobs.insert(job.key.clone());
+            }
+            Verdict::Blocked { preemption, to_log, awaits_room } => {
+                for (group, message) in to_log {
+                    draft.emit(
+                        &Actor::SCHEDULER,
+                        cause,
+                        JobBlocked { job: job.key.clone(), group, message },
+                    );
+                }
+                if awaits_room {
+                    self.starving.add(job, draft.now());
+                    self.next_review.get_or_insert(draft.now() + REVIEW_EVERY);
+                } else {
+                    self.starving.remove(&job.key);
+                }
+                if wants.required == 0 || job.tally.live() == 0 {
+                    self.broken_gangs.cancel(&job.key);
+                } else if !self.broken_gangs.is_set(&job.key) {
+                    self.broken_gangs.set(job.key.clone(), draft.now() + GANG_PATIENCE);
+                }
+                self.make_room(draft, job, cause, preemption);
+            }
+        }
+    }
+
+    /// A job that is blocked is put to sleep here too.
+    fn judge(&mut self, state: &State, job: &Job, wants: &Wants, rank: &Rank) -> Verdict {
+        self.hosts.prepare(job);
+        let (hosts, queue) = (&self.hosts, &job.spec().scheduling.queue);
+        let allowance = self.shares.allowance(state, queue);
+        let most =
+            self.fair_turn(queue, rank, wants).min(MAX_WAVE).min(job.spec().largest_wave() as u32);
+        let empty = Trial::new(state, &self.barriers, job);
+        let wave = Wave::plan(&empty, hosts, wants, &allowance, most);
+        if wave.is_usable {
+            return Verdict::Offer(wave.invitations());
+        }
+
+        let (mut to_log, mut awaits_room) = (Vec::new(), false);
+        for (want, need) in
+            wants.groups.iter().filter_map(|want| Some((want, wave.trial.need(want.group)?)))
+        {
+            let awaits = if allowance.exceeded_after(&wave.trial.taken, &need.load).is_some() {
+                Awaits::Allowance
+            } else if hosts.pool(&need.group.rules).could_ever_take(&need.load) {
+                Awaits::Room
+            } else {
+                Awaits::Host
+            };
+            awaits_room |= awaits == Awaits::Room;
+            let shape = Shape::of(job, &need, !self.barriers.repelling.is_empty());
+            let known = self.waiting.block(rank, want.group, awaits, shape);
+            let logged = job.blocked.get(want.group);
+            if job.offers.is_empty() && logged.is_none_or(|message| message == NO_HOSTS) {
+                *known = known.take().or_else(|| {
+                    why_not(&wave.trial, &need, hosts, wants, want, &allowance).map(crate::bounded)
+                });
+                to_log.extend(
+                    known
+                        .clone()
+                        .filter(|message| Some(message) != logged)
+                        .map(|message| (want.group.clone(), message)),
+                );
+            }
+        }
+        let coming = self.barriers.reservations.coming_to_queue_of(job);
+        let victims = awaits_room
+            .then(|| Victims::of(&empty, &self.shares, hosts.total(), &coming))
+            .flatten();
+        let preemption = victims.and_then(|victims| victims.plan(empty, hosts, wants, &allowance));
+        Verdict::Blocked { preemption, to_log, awaits_room }
+    }
+
+    /// How many instances the job may take before it is another's turn.
+    fn fair_turn(&self, queue: &Name, rank: &Rank, wants: &Wants) -> u32 {
+        let (Some(want), Some(room)) = (wants.groups.first(), self.shares.scarce_room()) else {
+            return u32::MAX;
+        };
+        let until = |own: u64, next: u64, whole: &Load| {
+            next.saturating_sub(own) / dominant_share(&want.each, whole).max(1) + 1
+        };
+        let turns =
+            self.waiting.heads().filter_map(|(other, next)| match self.shares.queue(queue) {
+                Some(own) if other != queue => Some(until(
+                    self.shares.fullness(queue),
+                    self.shares.fullness(other),
+                    &own.deserved,
+                )),
+                _ => (next.priority == rank.priority)
+                    .then(|| until(rank.share, next.share, self.hosts.total())),
+            });
+        let turn = turns.min().unwrap_or(u64::MAX).max(want.each.times_in(&room) / LEAST_PART);
+        turn.try_into().unwrap_or(u32::MAX)
+    }
+
+    fn make_room(
+        &mut self,
+        draft: &mut Draft,
+        job: &Job,
+        cause: Option<Seq>,
+        preemption: Option<(Vec<JobEvicted>, BTreeMap<u32, Planned>)>,
+    ) {
+        let Some((evictions, hosts)) = preemption else {
+            if self
+                .barriers
+                .reservations
+                .of(&job.key)
+                .is_some_and(|reservation| reservation.after_evictions)
+            {
+                self.release(&job.key);
+            }
+            return;
+        };
+        // What does not fit in this record is found again at the next review.
+        for eviction in evictions {
+            if !draft.is_nearly_at_limit() {
+                draft.emit(&Actor::SCHEDULER, cause, eviction);
+            }
+        }
+        let scheduling = &job.spec().scheduling;
+        let reservation = Reservation {
+            binds_up_to: scheduling.priority,
+            queue: scheduling.queue.clone(),
+            after_evictions: true,
+            hosts,
+        };
+        self.changes
+            .loosened_hosts
+            .extend(self.barriers.reservations.set(&job.key, Some(reservation)));
+    }
+
+    /// Takes in every job, without evaluating any, for the questions below.
+    pub(crate) fn survey(&mut self, state: &State, demand: &Demand) {
+        for job in state.jobs() {
+            self.note_repelling(state, &job.key);
+            self.book(state, demand, &job.key);
+        }
+        self.refresh(state);
+    }
+
+    pub(crate) fn waits(&mut self, state: &State, job: &Job, wanted: &Wanted) -> Vec<Wait> {
+        self.hosts.prepare(job);
+        let wants = Wants::of(state, job, wanted);
+        let allowance = self.shares.allowance(state, &job.spec().scheduling.queue);
+        let wave =
+            Wave::plan(&Trial::new(state, &self.barriers, job), &self.hosts, &wants, &allowance, 1);
+        let trial =
+            if wave.is_usable { Trial::new(state, &self.barriers, job) } else { wave.trial };
+        let alone =
+            Wants { required: if wave.is_usable { 0 } else { wants.required }, ..wants.clone() };
+        let wait = |want: &super::wants::Want| {
+            let reason = trial
+                .need(want.group)
+                .and_then(|need| why_not(&trial, &need, &self.hosts, &alone, want, &allowance));
+            Wait {
+                group: want.group.clone(),
+                instances: want.count,
+                each: want.each.clone(),
+                reason,
+            }
+        };
+        wants.groups.iter().map(wait).collect()
+    }
+
+    pub(crate) fn queue_share(&self, queue: &Name) -> QueueShare {
+        self.shares.queue(queue).map_or_else(QueueShare::default, |account| QueueShare {
+            used: account.used.clone(),
+            waiting: account.waiting.clone(),
+            deserved: account.deserved.clone(),
+        })
+    }
+}
+
+/// The event that made the first waiting instance wait.
+fn cause(state: &State, job: &Job, wanted: &Wanted) -> Seq {
+    let last = wanted.iter().next().and_then(|(group, indexes)| {
+        state.attempts_of_instance(job, group, indexes.first()?.start).last()
+    });
+    last.map_or(job.current().seq, |attempt| attempt.updated_seq)
+}
+
+pub(super) fn disband(draft: &mut Draft, key: &JobKey) {
+    let state = draft.state();
+    let members = state
+        .job(key)
+        .into_iter()
+        .flat_map(|job| state.attempts_of_job(job))
+        .filter(|attempt| attempt.is_staying());
+    let evictions: Vec<JobEvicted> =
+        members.map(|attempt| attempt.evicted(EvictionReason::GangBroken)).collect();
+    for eviction in evictions {
+        if !draft.is_nearly_at_limit() {
+            draft.emit(&Actor::SCHEDULER, None, eviction);
+        }
+    }
+}

@@ -1,0 +1,307 @@
+//! Makes room for a job by evicting others: as little as possible, and only if an instance, or all
+//! that its gang lacks, then fits.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use orch_core::{
+    AttemptId, EvictionReason, JobEvicted, Load, Name, Score, Seq,
+    spec::JobKind,
+    state::{Attempt, Host, Job},
+};
+
+use super::{
+    hosts::HostIndex,
+    shares::{Allowance, Shares, dominant_share},
+    trial::{Need, Planned, Trial},
+    wants::{Want, Wants},
+    wave::place_in_free_room,
+};
+use crate::rules::replaces;
+
+/// A victim's priority is at least this much lower.
+const PRIORITY_GAP: u8 = 10;
+/// Instances that one evaluation makes room for, unless a gang needs more.
+const MAX_INSTANCES: u32 = 128;
+/// Hosts with victims that are compared, beyond the number needed.
+const COMPARED_HOSTS: usize = 128;
+
+/// The highest priority lost, the share of the cluster lost, and how many attempts. Less is better.
+type Cost = (u8, u64, usize);
+
+/// Whom one job may evict, and whom it has chosen so far.
+#[derive(Clone)]
+pub(super) struct Victims<'a> {
+    shares: &'a Shares,
+    total: &'a Load,
+    /// What each queue that is over its share uses, less what is chosen.
+    debts: BTreeMap<&'a Name, Load>,
+    /// What the job's queue may still reclaim.
+    credit: Load,
+    chosen: BTreeMap<AttemptId, &'a Attempt>,
+}
+
+impl<'a> Victims<'a> {
+    /// None if the job can have none, which is cheap to tell. `coming` is what earlier evictions
+    /// are freeing for its queue.
+    pub(super) fn of(
+        trial: &Trial<'a>,
+        shares: &'a Shares,
+        total: &'a Load,
+        coming: &Load,
+    ) -> Option<Self> {
+        let own = &trial.job.spec().scheduling;
+        let account = shares.queue(&own.queue)?;
+        let mut credit = account.deserved.clone();
+        credit.remove(&account.used, 1);
+        credit.remove(coming, 1);
+        let debtors = shares.debtors(trial.state, &own.queue).filter(|_| own.preempt);
+        let debts: BTreeMap<_, _> =
+            debtors.map(|(name, queue)| (name, queue.used.clone())).collect();
+        let outranks = own.preempt
+            && shares
+                .lowest_priority_in(&own.queue)
+                .is_some_and(|lowest| lowest + PRIORITY_GAP <= own.priority);
+        (outranks || !debts.is_empty() || !own.replaces.is_empty()).then_some(Victims {
+            shares,
+            total,
+            debts,
+            credit,
+            chosen: BTreeMap::new(),
+        })
+    }
+
+    pub(super) fn can_reclaim(&self) -> bool {
+        !self.debts.is_empty() && !self.credit.is_zero()
+    }
+
+    fn right_to_evict(&self, trial: &Trial, need: &Need, other: &Job) -> Option<EvictionReason> {
+        let (own, theirs) = (&trial.job.spec().scheduling, &other.spec().scheduling);
+        let mut claimed = trial.taken.clone();
+        claimed.add(&need.load, 1);
+        if replaces(trial.job, other) {
+            Some(EvictionReason::Replaced)
+        } else if other.key.namespace == trial.job.key.namespace
+            && own.run_with.contains(&other.key.name)
+        {
+            None
+        } else if theirs.queue == own.queue {
+            (own.preempt && theirs.priority + PRIORITY_GAP <= own.priority)
+                .then_some(EvictionReason::Preempted)
+        } else {
+            (self.debts.contains_key(&theirs.queue) && claimed.fits_in(&self.credit))
+                .then_some(EvictionReason::Reclaimed)
+        }
+    }
+
+    /// Takes a victim off its queue's debt. False if the queue is down to its share already.
+    fn repay(&self, debts: &mut BTreeMap<&'a Name, Load>, queue: &Name, victim: &Attempt) -> bool {
+        let (Some(used), Some(account)) = (debts.get_mut(queue), self.shares.queue(queue)) else {
+            return true;
+        };
+        let is_over = !used.fits_in(&account.deserved);
+        used.remove(&victim.load(), is_over.into());
+        is_over
+    }
+
+    /// The cheapest attempts whose leaving lets one more instance onto the host.
+    pub(super) fn on(
+        &self,
+        trial: &Trial<'a>,
+        need: &Need,
+        host: &'a Host,
+    ) -> Option<(Cost, Vec<&'a Attempt>)> {
+        trial.check_rules(need, host).ok()?;
+        let mut base = trial.planned.get(&host.ordinal).cloned().unwrap_or_default();
+        let (mut leaving, mut candidates) = (Vec::new(), Vec::new());
+        for attempt in
+            trial.state.attempts_on(host).filter(|attempt| !self.chosen.contains_key(&attempt.id))
+        {
+            let Some(job) = trial.state.job(&attempt.job) else { continue };
+            if !attempt.is_staying() {
+                base.free_up(attempt);
+                leaving.push(attempt.as_ref());
+            } else if self.right_to_evict(trial, need, job).is_some() {
+                candidates.push(self.candidate(trial.job, job, attempt));
+            }
+        }
+        // Most valuable first. Among equals the oldest, which has the most work to lose.
+        candidates.sort_by_key(|it| (Reverse(it.priority), Reverse(it.loss), it.attempt.id));
+        let mut smallest_first = candidates.clone();
+        smallest_first.sort_by_key(|it| (Reverse(it.priority), it.loss, it.attempt.id));
+
+        let fits = |planned: &Planned| trial.check_room(need, host, planned).is_ok();
+        let alone = candidates
+            .iter()
+            .rev()
+            .map(|candidate| fewest(&base, std::slice::from_ref(candidate), fits));
+        let sets = [&candidates, &smallest_first].map(|order| fewest(&base, order, fits));
+        let is_owed = |set: &Vec<Candidate>| {
+            let mut debts = self.debts.clone();
+            set.iter().all(|victim| self.repay(&mut debts, victim.queue, victim.attempt))
+        };
+        let cost = |set: &Vec<Candidate>| {
+            let highest = set.iter().map(|victim| victim.priority).max().unwrap_or(0);
+            (
+                highest,
+                set.iter().fold(0, |sum: u64, victim| sum.saturating_add(victim.loss)),
+                set.len(),
+            )
+        };
+        let best = sets.into_iter().chain(alone).flatten().filter(is_owed).min_by_key(cost)?;
+        Some((cost(&best), best.iter().map(|victim| victim.attempt).chain(leaving).collect()))
+    }
+
+    fn candidate(&self, newcomer: &Job, job: &'a Job, attempt: &'a Attempt) -> Candidate<'a> {
+        let scheduling = &job.spec().scheduling;
+        let breaks_gang = job.spec().gang_size() > 0 && job.tally.live() <= job.spec().gang_size();
+        let loss = if breaks_gang { job.load.clone() } else { attempt.load() };
+        let priority = if replaces(newcomer, job) { 0 } else { scheduling.priority };
+        Candidate {
+            attempt,
+            queue: &scheduling.queue,
+            priority,
+            loss: dominant_share(&loss, self.total),
+        }
+    }
+
+    fn place(
+        &mut self,
+        trial: &mut Trial<'a>,
+        need: &mut Need<'a>,
+        hosts: &'a HostIndex,
+        want: &Want,
+        count: u32,
+    ) {
+        let is_system = trial.job.spec().kind == JobKind::System;
+        let may_go = |trial: &Trial, need: &Need, host: &Host| {
+            !is_system
+                || (want.indexes.contains(&host.ordinal) && trial.neighbours(need, host) == 0)
+        };
+        let members =
+            hosts.pool(&need.group.rules).members().filter_map(|ordinal| hosts.get(ordinal));
+        let costs = members.filter(|host| may_go(trial, need, host));
+        let costs = costs
+            .filter_map(|host| Some((self.on(trial, need, host)?.0, &host.name, host.ordinal)));
+        let mut cheapest: BTreeSet<_> = costs.take(count as usize + COMPARED_HOSTS).collect();
+        let mut left = count;
+        while left > 0
+            && let Some((old_cost, name, ordinal)) = cheapest.pop_first()
+        {
+            let host = hosts.get(ordinal).filter(|host| may_go(trial, need, host));
+            let Some((host, (cost, victims))) =
+                host.and_then(|host| Some((host, self.on(trial, need, host)?)))
+            else {
+                continue;
+            };
+            if cost <= old_cost {
+                self.choose(trial, victims);
+                trial.place(need, host, Score::default());
+                left -= 1;
+            }
+            cheapest.insert((cost, name, ordinal));
+        }
+    }
+
+    fn choose(&mut self, trial: &mut Trial<'a>, victims: Vec<&'a Attempt>) {
+        let mut debts = std::mem::take(&mut self.debts);
+        for victim in victims {
+            if let (Some(job), Some(host)) =
+                (trial.state.job(&victim.job), trial.state.host(&victim.host))
+            {
+                self.repay(&mut debts, &job.spec().scheduling.queue, victim);
+                trial.planned.entry(host.ordinal).or_default().free_up(victim);
+                self.chosen.insert(victim.id, victim);
+            }
+        }
+        self.debts = debts;
+    }
+
+    /// The evictions, and the room that they make.
+    pub(super) fn plan(
+        mut self,
+        mut trial: Trial<'a>,
+        hosts: &'a HostIndex,
+        wants: &Wants<'a>,
+        allowance: &Allowance,
+    ) -> Option<(Vec<JobEvicted>, BTreeMap<u32, Planned>)> {
+        let most = if wants.required > 0 { wants.required } else { MAX_INSTANCES };
+        let is_usable = wants.fill(&mut trial, most, |trial, need, want, count| {
+            let (count, before) =
+                (count.min(allowance.instances_after(&trial.taken, &need.load)), trial.picks.len());
+            place_in_free_room(trial, need, hosts, want, count);
+            let left = count - (trial.picks.len() - before) as u32;
+            if left > 0 {
+                self.place(trial, need, hosts, want, left);
+            }
+        });
+        is_usable.then(|| (self.evictions(&trial), trial.planned))
+    }
+
+    /// A gang that would be left short goes whole.
+    fn evictions(&self, trial: &Trial) -> Vec<JobEvicted> {
+        let mut by_job: BTreeMap<Seq, (&Job, Vec<&Attempt>)> = BTreeMap::new();
+        for victim in self.chosen.values().filter(|victim| victim.is_staying()) {
+            if let Some(job) = trial.state.job(&victim.job) {
+                by_job.entry(job.id).or_insert((job, Vec::new())).1.push(victim);
+            }
+        }
+        let mut evictions = Vec::new();
+        for (job, mut victims) in by_job.into_values() {
+            if job.spec().gang_size() > 0 {
+                let staying: Vec<&Attempt> = trial
+                    .state
+                    .attempts_of_job(job)
+                    .map(AsRef::as_ref)
+                    .filter(|it| it.is_staying())
+                    .collect();
+                if staying.len() - victims.len() < job.spec().gang_size() as usize {
+                    victims = staying;
+                }
+            }
+            let reason = match job.spec().scheduling.queue == trial.job.spec().scheduling.queue {
+                _ if replaces(trial.job, job) => EvictionReason::Replaced,
+                true => EvictionReason::Preempted,
+                false => EvictionReason::Reclaimed,
+            };
+            let message = Some(format!("to make room for {}", trial.job.key));
+            evictions.extend(
+                victims.iter().map(|victim| JobEvicted {
+                    message: message.clone(),
+                    ..victim.evicted(reason)
+                }),
+            );
+        }
+        evictions
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Candidate<'a> {
+    attempt: &'a Attempt,
+    queue: &'a Name,
+    priority: u8,
+    loss: u64,
+}
+
+/// Supposes all of them gone, then spares each in turn that can be spared.
+fn fewest<'a>(
+    base: &Planned,
+    order: &[Candidate<'a>],
+    fits: impl Fn(&Planned) -> bool,
+) -> Option<Vec<Candidate<'a>>> {
+    let mut planned = base.clone();
+    order.iter().for_each(|candidate| planned.free_up(candidate.attempt));
+    fits(&planned).then_some(())?;
+    let is_needed = |candidate: &&Candidate| {
+        planned.spare(candidate.attempt);
+        let is_needed = !fits(&planned);
+        if is_needed {
+            planned.free_up(candidate.attempt);
+        }
+        is_needed
+    };
+    Some(order.iter().filter(is_needed).copied().collect())
+}

@@ -1,0 +1,87 @@
+//! How well a host suits an instance. The parts and their mean are Nomad's, in thousandths.
+
+use orch_core::{Score, spec::Spread, state::Host};
+
+use super::{
+    pool::Traits,
+    trial::{Counts, Need, Trial},
+};
+
+pub(super) const WORST: i16 = -1000;
+
+/// Everything but the spread, which changes with every pick.
+pub(super) fn of_host(
+    trial: &Trial,
+    need: &Need,
+    host: &Host,
+    traits: &Traits,
+    failed_there: bool,
+) -> Score {
+    let (size, left) = (host.info.capacity, trial.room_on(host).resources - need.load.resources);
+    let slack = |left: u64, size: u64| 10f64.powf(left as f64 / size.max(1) as f64);
+    let fullness = 20.0
+        - slack(left.cpu_millis, size.cpu_millis)
+        - slack(left.memory_bytes, size.memory_bytes);
+    let crowding = match u64::from(trial.neighbours(need, host)) {
+        0 => 0,
+        neighbours => {
+            -(((neighbours + 1) * 1000).div_ceil(need.group.count.max(1).into()).min(1000) as i16)
+        }
+    };
+    let score = Score {
+        packing: (fullness.clamp(0.0, 18.0) / 18.0 * 1000.0).round() as i16,
+        crowding,
+        aversion: if failed_there || traits.is_avoided { WORST } else { 0 },
+        affinity: traits.affinity,
+        ..Score::default()
+    };
+    with_spread(score, 0)
+}
+
+pub(super) fn with_spread(score: Score, spread: i16) -> Score {
+    let others = [score.crowding, score.aversion, score.affinity, spread]
+        .into_iter()
+        .filter(|part| *part != 0);
+    let total = (score.packing + others.clone().sum::<i16>()) / (1 + others.count() as i16);
+    Score { total, spread, ..score }
+}
+
+/// The spread part for each of the kinds of host that can still take the instance.
+pub(super) fn spreads(need: &Need, kinds: &[&Traits]) -> Vec<i16> {
+    let rules = &need.group.rules.spreads;
+    let all_weights: i64 = rules.iter().map(|spread| i64::from(spread.weight)).sum();
+    let mut parts = vec![0; kinds.len()];
+    for (position, (spread, counts)) in rules.iter().zip(&need.spreads).enumerate() {
+        let values = kinds.iter().map(|traits| traits.values[position].as_deref());
+        let used = |value: &str| i64::from(counts.get(value).copied().unwrap_or(0));
+        let least = values.clone().flatten().map(used).min().unwrap_or(0);
+        let most = values.clone().flatten().map(used).max().unwrap_or(0);
+        for (part, value) in parts.iter_mut().zip(values) {
+            let boost = match value {
+                None => WORST.into(),
+                Some(value) if spread.targets.is_empty() => {
+                    1000 - 2000 * (used(value) - least) / (most - least).max(1)
+                }
+                Some(value) => towards_target(spread, counts, value, need.group.count),
+            };
+            *part += (boost * i64::from(spread.weight) / all_weights) as i16;
+        }
+    }
+    parts
+}
+
+/// The part of its target that a value still lacks. One that has reached it comes last.
+fn towards_target(spread: &Spread, counts: &Counts, value: &str, instances: u32) -> i64 {
+    let (percent, used) = match spread.targets.get(value) {
+        Some(percent) => (i64::from(*percent), counts.get(value).copied().unwrap_or(0)),
+        None => {
+            let others = counts.iter().filter(|(value, _)| !spread.targets.contains_key(**value));
+            (
+                100 - spread.targets.values().map(|percent| i64::from(*percent)).sum::<i64>(),
+                others.map(|(_, count)| count).sum(),
+            )
+        }
+    };
+    let (desired, used) = (percent * i64::from(instances), i64::from(used) * 100);
+    if used < desired { ((desired - used) * 1000 / desired).max(1) } else { WORST.into() }
+}

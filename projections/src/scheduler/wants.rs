@@ -1,0 +1,106 @@
+//! How much of a job is to be placed, and how much of that must be placed together.
+
+use std::collections::BTreeMap;
+
+use orch_core::{Load, Name, State, state::Job};
+use rangemap::RangeSet;
+
+use super::trial::{Need, Trial};
+use crate::demand::Wanted;
+
+#[derive(Clone)]
+pub(super) struct Want<'a> {
+    pub group: &'a Name,
+    pub indexes: &'a RangeSet<u32>,
+    pub each: Load,
+    /// Waiting, and in no open offer.
+    pub count: u32,
+    /// How many of those the group lacks for its own minimum.
+    pub required: u32,
+}
+
+#[derive(Clone)]
+pub(super) struct Wants<'a> {
+    /// Largest instances first: they have the fewest places to go.
+    pub groups: Vec<Want<'a>>,
+    /// How many the gang lacks. Instances that run, have finished or are on offer count towards it.
+    pub required: u32,
+}
+
+impl<'a> Wants<'a> {
+    pub(super) fn of(state: &State, job: &Job, wanted: &'a Wanted) -> Self {
+        let mut offered: BTreeMap<&Name, u32> = BTreeMap::new();
+        for invitation in job
+            .offers
+            .iter()
+            .filter_map(|id| state.offer(*id))
+            .flat_map(|offer| offer.first_choices())
+        {
+            *offered.entry(&invitation.group).or_default() += invitation.count;
+        }
+        let spec = job.spec();
+        let want = |(name, indexes): (&'a Name, &'a RangeSet<u32>)| {
+            let group = spec.groups.get(name)?;
+            let waiting: u32 = indexes.iter().map(|range| range.end - range.start).sum();
+            let count = waiting
+                .checked_sub(offered.get(name).copied().unwrap_or(0))
+                .filter(|count| *count > 0)?;
+            let required = group.min_available.saturating_sub(group.count.saturating_sub(count));
+            Some(Want { group: name, indexes, each: group.load(), count, required })
+        };
+        let mut groups: Vec<Want> = wanted.iter().filter_map(want).collect();
+        groups.sort_by(|a, b| b.each.cmp(&a.each));
+        let accounted =
+            (spec.instances() as u32).saturating_sub(groups.iter().map(|want| want.count).sum());
+        let of_groups = groups.iter().map(|want| want.required).sum();
+        Wants { required: spec.gang_size().saturating_sub(accounted).max(of_groups), groups }
+    }
+
+    pub(super) fn load(&self) -> Load {
+        let mut load = Load::default();
+        self.groups.iter().for_each(|want| load.add(&want.each, want.count));
+        load
+    }
+
+    /// Whether this many of each group make up what the gang lacks.
+    pub(super) fn is_met_by(&self, placed: impl Fn(&Name) -> u32) -> bool {
+        self.groups.iter().all(|want| placed(want.group) >= want.required)
+            && self.groups.iter().map(|want| placed(want.group)).sum::<u32>() >= self.required
+    }
+
+    /// Places up to `most` instances, or what the gang lacks if that is more, through `place`, which
+    /// is given how many to try. True if that gives something that can be used.
+    pub(super) fn fill(
+        &self,
+        trial: &mut Trial<'a>,
+        most: u32,
+        mut place: impl FnMut(&mut Trial<'a>, &mut Need<'a>, &Want<'a>, u32),
+    ) -> bool {
+        let placed = |trial: &Trial, group: &Name| {
+            trial.picks.iter().filter(|pick| pick.group == group).count() as u32
+        };
+        let most = most.max(self.required);
+        for minimums in [true, false] {
+            for want in &self.groups {
+                let count = match minimums {
+                    true => want.required,
+                    false => (want.count - placed(trial, want.group))
+                        .min(most - trial.picks.len() as u32),
+                };
+                if let Some(mut need) = (count > 0).then(|| trial.need(want.group)).flatten() {
+                    place(trial, &mut need, want, count);
+                }
+            }
+        }
+        !trial.picks.is_empty() && self.is_met_by(|group| placed(trial, group))
+    }
+
+    /// The other order worth trying for a gang: more of it may fit if the small ones go first.
+    pub(super) fn smallest_first(&self) -> Option<Self> {
+        (self.required > 0 && self.groups.len() > 1).then(|| {
+            let mut reversed = self.clone();
+            reversed.groups.reverse();
+            reversed
+        })
+    }
+}

@@ -1,0 +1,126 @@
+//! One evaluation's result: the hosts to invite for a wave of a job's instances.
+
+use std::collections::BTreeMap;
+
+use orch_core::{Invitation, Name, Score, spec::JobKind};
+
+use super::{
+    choose::{Chooser, RECALLED_INSTANCES},
+    hosts::HostIndex,
+    shares::Allowance,
+    trial::{Need, Pick, Trial},
+    wants::{Want, Wants},
+};
+
+/// Unless a gang needs more.
+pub(super) const MAX_WAVE: u32 = 1024;
+
+pub(super) struct Wave<'a> {
+    /// As far as it got, if it is not usable.
+    pub trial: Trial<'a>,
+    pub is_usable: bool,
+    spares: Vec<(Pick<'a>, u32)>,
+}
+
+impl<'a> Wave<'a> {
+    pub(super) fn plan(
+        empty: &Trial<'a>,
+        hosts: &'a HostIndex,
+        wants: &Wants<'a>,
+        allowance: &Allowance,
+        most: u32,
+    ) -> Self {
+        let attempt = |wants: &Wants<'a>| {
+            let (mut trial, mut spares) = (empty.clone(), Vec::new());
+            let is_usable = wants.fill(&mut trial, most, |trial, need, want, count| {
+                spares.extend(place_in_free_room(
+                    trial,
+                    need,
+                    hosts,
+                    want,
+                    count.min(allowance.instances_after(&trial.taken, &need.load)),
+                ));
+            });
+            Wave { trial, is_usable, spares }
+        };
+        let wave = attempt(wants);
+        let other = wants.smallest_first().filter(|_| !wave.is_usable).map(|wants| attempt(&wants));
+        other.filter(|other| other.is_usable).unwrap_or(wave)
+    }
+
+    /// Sorted by host, then group.
+    pub(super) fn invitations(&self) -> Vec<Invitation> {
+        let invitation = |pick: &Pick, count, spare| Invitation {
+            host: pick.host.name.clone(),
+            group: pick.group.clone(),
+            count,
+            spare,
+            score: pick.score,
+        };
+        let mut invitations: BTreeMap<(&Name, &Name), Invitation> = BTreeMap::new();
+        for pick in &self.trial.picks {
+            invitations
+                .entry((&pick.host.name, pick.group))
+                .or_insert_with(|| invitation(pick, 0, false))
+                .count += 1;
+        }
+        for (pick, count) in &self.spares {
+            invitations
+                .entry((&pick.host.name, pick.group))
+                .or_insert_with(|| invitation(pick, *count, true));
+        }
+        invitations.into_values().collect()
+    }
+}
+
+/// Places up to `count` instances, and returns the spare hosts with how many each could take.
+pub(super) fn place_in_free_room<'a>(
+    trial: &mut Trial<'a>,
+    need: &mut Need<'a>,
+    hosts: &'a HostIndex,
+    want: &Want,
+    count: u32,
+) -> Vec<(Pick<'a>, u32)> {
+    let before = trial.picks.len();
+    let has_more = |trial: &Trial| trial.picks.len() - before < count as usize;
+    let indexes = want.indexes.iter().flat_map(Clone::clone);
+    if trial.job.spec().kind == JobKind::System {
+        for host in indexes.filter_map(|ordinal| hosts.get(ordinal)) {
+            if has_more(trial)
+                && trial.neighbours(need, host) == 0
+                && trial.check(need, host).is_ok()
+            {
+                trial.place(need, host, Score::default());
+            }
+        }
+        return Vec::new();
+    }
+    let indexes: Vec<u32> = indexes.take(RECALLED_INSTANCES).collect();
+    if !trial.job.spec().scheduling.replaces.is_empty() {
+        let mut chooser = Chooser::among_replaced(trial, need, hosts, &indexes);
+        while let Some(pick) = has_more(trial).then(|| chooser.runner_up(trial, need)).flatten() {
+            trial.place(need, pick.host, pick.score);
+        }
+    }
+    let mut chooser = Chooser::new(trial, need, hosts, &indexes);
+    while has_more(trial) && chooser.place(trial, need) {}
+
+    // Few first choices fail, and each spare costs a bid.
+    let placed = trial.picks.len() - before;
+    let runners_up = std::iter::from_fn(|| chooser.runner_up(trial, need));
+    let is_picked = |pick: &Pick| {
+        trial
+            .planned
+            .get(&pick.host.ordinal)
+            .is_some_and(|it| it.instances.contains_key(pick.group))
+    };
+    let spares = runners_up
+        .take(2 * placed + 2)
+        .filter(|pick| !is_picked(pick))
+        .take((2 + placed / 32).min(2 * placed));
+    let takes = |pick: &Pick| match need.group.static_ports().next() {
+        Some(_) => 1,
+        None => need.load.times_in(&trial.room_on(pick.host)).min(placed as u64) as u32,
+    };
+    spares.map(|pick| (pick, takes(&pick))).collect()
+}

@@ -6,6 +6,7 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::{
     exit::{Exit, usage},
@@ -34,6 +35,9 @@ fn start_tracing() -> Result<()> {
         })?,
         _ => LevelFilter::INFO,
     };
+    // The NATS client reports each try to reconnect, and at `trace` what it sends.
+    let targets =
+        Targets::new().with_default(level).with_target("async_nats", level.min(LevelFilter::WARN));
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_ansi(Stream::Stderr.has_colour())
@@ -41,6 +45,8 @@ fn start_tracing() -> Result<()> {
         .with_max_level(level)
         // Reporting a failed write would panic when standard error is closed or its disk is full.
         .log_internal_errors(false)
+        .finish()
+        .with(targets)
         .init();
     Ok(())
 }

@@ -7,7 +7,10 @@ mod exit;
 mod follow;
 mod history;
 mod job_files;
+mod joining;
+mod listen;
 mod namesake;
+mod nats;
 mod position;
 mod starting;
 mod terminal;
@@ -25,8 +28,8 @@ use crate::{
 
 fn main() -> ExitCode {
     orch_agent::run_helper_if_asked();
-    let Cli { command, data_dir, json } = Cli::parse();
-    let globals = Globals { data_dir, json };
+    let Cli { command, data_dir, server, token, json } = Cli::parse();
+    let globals = Globals { data_dir, server, token, json };
     let exit = dispatch(command, &globals).unwrap_or_else(|error| exit::report(&error, &globals));
     ExitCode::from(exit.0)
 }
@@ -35,6 +38,9 @@ fn dispatch(command: Command, globals: &Globals) -> Result<Exit> {
     match command {
         Command::Up(up) => daemon::run(|shutdown| up.run(globals, shutdown)),
         Command::Server(server) => daemon::run(|shutdown| server.run(globals, shutdown)),
+        Command::Agent(agent) => daemon::run(|shutdown| agent.run(globals, shutdown)),
+        Command::Token(token) => on_this_thread(token.run(globals)),
+        Command::Host(host) => on_this_thread(host.run(globals)),
         Command::Keygen(keygen) => keygen.run(globals),
         Command::Run(run) => on_this_thread(run.run(globals)),
         Command::Validate(validate) => validate.run(globals),
@@ -44,6 +50,7 @@ fn dispatch(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Wait(wait) => on_this_thread(wait.run(globals)),
         Command::Tail(Tail::Events(events)) => on_this_thread(events.run(globals)),
         Command::Replay(replay) => replay.run(globals),
+        Command::Store(Store::Migrate(migrate)) => daemon::run(|stop| migrate.run(globals, stop)),
         Command::Store(Store::Verify(verify)) => verify.run(globals),
     }
 }

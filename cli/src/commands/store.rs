@@ -25,6 +25,7 @@ Examples:
 #[derive(Debug, Subcommand)]
 pub(crate) enum Store {
     Verify(Verify),
+    Migrate(super::migrate::Migrate),
 }
 
 /// Check the log's hash chain, the state's invariants and the snapshot
@@ -47,7 +48,7 @@ struct Verified {
 
 impl Verify {
     pub(crate) fn run(self, globals: &Globals) -> Result<Exit> {
-        match History::open(&globals.data_dir()?).and_then(verify) {
+        match History::open(globals).and_then(verify) {
             Ok(verified) => globals.print(&verified, || describe(&verified)),
             Err(error) if globals.json => {
                 // The error matters more than whether this could be printed.

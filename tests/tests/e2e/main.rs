@@ -9,12 +9,16 @@ mod deployment;
 mod first_steps;
 mod history;
 mod leadership;
+mod migration;
 mod output;
 mod placement;
+mod remote;
 mod sandbox;
+mod security;
 mod services;
 mod stopping;
 mod storage;
+mod subscribers;
 
 use serde_json::Value;
 

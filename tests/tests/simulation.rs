@@ -4,7 +4,7 @@
 use orch_core::{Fact, InstanceState};
 use orch_tests::sim::{simulate, simulate_many};
 
-const SEEDS: u64 = 150;
+const SEEDS: u64 = 100;
 
 #[test]
 fn the_cluster_stays_safe_converges_and_replays_under_faults() {

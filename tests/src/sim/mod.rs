@@ -26,7 +26,7 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
-use orch_core::{Hash, Millis};
+use orch_core::{Command, Hash, Millis};
 use timeline::{Happening, Timeline};
 
 const STORM: Millis = Millis::seconds(60);
@@ -112,6 +112,11 @@ impl World {
     fn run(&mut self) -> Checked<Hash> {
         self.run_for(STORM)?;
         self.time.end_storm();
+        self.run_for(AFTERMATH)?;
+        for host in &self.hosts {
+            let uncordon = Command::CordonHost { host: host.name.clone(), cordoned: false };
+            self.clients.send(uncordon, &mut self.time);
+        }
         self.settle()
     }
 
@@ -169,6 +174,9 @@ impl World {
                 self.clients.send(workload::command(self.servers.store.state(), time), time);
                 if time.rng.u32(..10) == 0 {
                     self.clients.send(workload::access_command(time), time);
+                }
+                if time.rng.u32(..8) == 0 {
+                    self.clients.send(workload::operator_command(self.hosts.len(), time), time);
                 }
                 if self.bulky && time.rng.u32(..8) == 0 {
                     let burst = workload::burst(self.servers.store.state(), time);

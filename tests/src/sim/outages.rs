@@ -32,7 +32,7 @@ fn clusters(count: u32, when_cut_off: WhenCutOff) -> impl Iterator<Item = World>
         for group in spec.groups.values_mut() {
             (group.count, group.when_cut_off) = (count, when_cut_off);
         }
-        let command = Command::SubmitJob { spec: Arc::new(spec), again: false };
+        let command = Command::SubmitJob { spec: Arc::new(spec), again: false, if_version: None };
         world.clients.send(command, &mut world.time);
         world.pass(5);
         assert_eq!(world.running().len(), count as usize);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use orch_core::{
-    Command, Hash, JobKey, Millis, Name, NewToken, Resources, State,
+    Command, Hash, HostMarks, JobKey, Millis, Name, NewToken, Resources, State,
     spec::{GroupSpec, JobKind, JobSpec, Port, RestartPolicy, TaskSpec, WhenCutOff},
     state::{Grant, TokenRole},
 };
@@ -35,10 +35,17 @@ pub(super) fn command(state: &State, time: &mut Timeline) -> Command {
                 time.pick(&[JobKind::Service, JobKind::Batch, JobKind::Batch, JobKind::System]);
             let names = &["main", "side"][..time.pick(&[1, 1, 2])];
             let groups = names.iter().map(|text| (name(text), group(kind, time))).collect();
-            JobSpec { namespace: job.namespace, name: job.name, kind, groups, unprivileged: false }
+            JobSpec {
+                namespace: job.namespace,
+                name: job.name,
+                kind,
+                scheduling: Default::default(),
+                groups,
+                unprivileged: false,
+            }
         }
     };
-    Command::SubmitJob { spec: Arc::new(spec), again: time.rng.bool() }
+    Command::SubmitJob { spec: Arc::new(spec), again: time.rng.bool(), if_version: None }
 }
 
 /// Tokens and credentials gate nothing here. They are for the fold, the digest and snapshots.
@@ -52,6 +59,19 @@ pub(super) fn access_command(time: &mut Timeline) -> Command {
         1 => Command::RevokeToken { token: who },
         2 => Command::AdmitHost { host: who, secret_hash },
         _ => Command::RevokeHost { host: who },
+    }
+}
+
+/// What an operator does to queues and hosts.
+pub(super) fn operator_command(hosts: usize, time: &mut Timeline) -> Command {
+    let (queue, host) = (name("night"), name(&format!("h{}", time.rng.usize(..hosts))));
+    let labels = [("rack".into(), time.pick(&["1", "2"]).into())].into();
+    let add = HostMarks { labels, ..HostMarks::default() };
+    match time.rng.u32(..5) {
+        0 => Command::SetQueue { queue, spec: Arc::default() },
+        1 => Command::DeleteQueue { queue },
+        2 => Command::MarkHost { host, add, remove_labels: Vec::new(), remove_taints: Vec::new() },
+        _ => Command::CordonHost { host, cordoned: time.rng.bool() },
     }
 }
 
@@ -95,6 +115,7 @@ fn group(kind: JobKind, time: &mut Timeline) -> GroupSpec {
         ports: ["http", "admin"].map(name).into_iter().zip(ports).collect(),
         restart: time.pick(&[RestartPolicy::native(kind), limited]),
         when_cut_off: time.pick(&[WhenCutOff::KeepRunning, WhenCutOff::Stop]),
+        ..GroupSpec::default()
     }
 }
 

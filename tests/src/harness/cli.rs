@@ -15,11 +15,17 @@ pub struct Cli {
     binary: PathBuf,
     root: PathBuf,
     data_dir: PathBuf,
+    variables: Vec<(&'static str, String)>,
 }
 
 impl Cli {
     pub(super) fn new(root: &Path, data_folder: &str) -> Self {
-        Cli { binary: binary(), root: root.to_owned(), data_dir: root.join(data_folder) }
+        Cli {
+            binary: binary(),
+            root: root.to_owned(),
+            data_dir: root.join(data_folder),
+            variables: Vec::new(),
+        }
     }
 
     /// The same, with a copy of the binary installed at this path.
@@ -27,6 +33,17 @@ impl Cli {
         // Written by another process: a file that this one's children inherit open cannot be run.
         assert!(Command::new("install").args([&self.binary, path]).status().unwrap().success());
         Cli { binary: path.to_owned(), ..self.clone() }
+    }
+
+    /// The same, for another program.
+    pub fn of_program(&self, path: PathBuf) -> Self {
+        Cli { binary: path, ..self.clone() }
+    }
+
+    /// The same, for these servers and with this token.
+    pub fn remote(&self, servers: &str, token: &str) -> Self {
+        let variables = vec![("ORCH_SERVER", servers.into()), ("ORCH_TOKEN", token.into())];
+        Cli { variables, ..self.clone() }
     }
 
     pub fn data_dir(&self) -> &Path {
@@ -40,6 +57,7 @@ impl Cli {
         command
             .envs(env::vars_os().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH"));
         command.env("HOME", &self.root).env("ORCH_DATA_DIR", &self.data_dir);
+        command.envs(self.variables.clone());
         command
     }
 
@@ -132,7 +150,7 @@ impl Cli {
 }
 
 /// Cargo puts tests one folder below the binaries, and the benchmark beside them.
-fn binary() -> PathBuf {
+pub fn binary() -> PathBuf {
     let own = env::current_exe().unwrap();
     let mut candidates = own.ancestors().skip(1).take(2).map(|folder| folder.join("orch"));
     candidates.find(|path| path.is_file()).expect("orch is not built; ops/test builds it first")

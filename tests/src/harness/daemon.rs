@@ -1,8 +1,10 @@
-use std::{ops::Deref, path::PathBuf};
+use std::{ops::Deref, path::PathBuf, process::Command};
 
 use rustix::process::Signal;
 
 use super::{Cli, Process, Sandbox, wait_for};
+
+type Preparation = Box<dyn Fn(&mut Command) + Send + Sync>;
 
 /// A command that runs until it is ended, and can be started again. All its runs share one log.
 pub struct Daemon {
@@ -10,13 +12,24 @@ pub struct Daemon {
     args: Vec<String>,
     log: PathBuf,
     process: Option<Process>,
+    prepare: Option<Preparation>,
 }
 
 impl Daemon {
     /// Starts nothing yet.
     pub fn new(cli: &Cli, args: &[&str]) -> Self {
         let args = args.iter().map(|&arg| arg.to_owned()).collect();
-        Daemon { cli: cli.clone(), args, log: cli.new_file("daemon"), process: None }
+        Daemon { cli: cli.clone(), args, log: cli.new_file("daemon"), process: None, prepare: None }
+    }
+
+    /// Names its log, and has `prepare` change the command before each start.
+    pub fn prepared(
+        self,
+        name: &str,
+        prepare: impl Fn(&mut Command) + Send + Sync + 'static,
+    ) -> Self {
+        let log = self.log.with_file_name(format!("{name}.daemon"));
+        Daemon { log, prepare: Some(Box::new(prepare)), ..self }
     }
 
     /// Does not wait for it to be ready.
@@ -24,6 +37,7 @@ impl Daemon {
         assert!(self.process.is_none(), "the daemon runs already");
         let mut command = self.cli.command(&[]);
         command.args(&self.args);
+        self.prepare.iter().for_each(|prepare| prepare(&mut command));
         self.process = Some(Process::start(command, self.log.clone(), self.log.clone()));
     }
 
@@ -54,6 +68,10 @@ impl Daemon {
     #[track_caller]
     pub fn terminate(&mut self) {
         assert_eq!(self.end(Signal::TERM), 0, "the daemon's exit code");
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        self.process.as_mut().expect("the daemon was started").signal(signal);
     }
 
     pub fn log(&self) -> String {

@@ -5,14 +5,29 @@
 //! `orch up`. Every failure is a panic, after which the sandbox prints its daemons' logs.
 
 mod cli;
+mod cluster;
 mod daemon;
 mod leftovers;
+pub mod nats;
+mod needs;
 mod process;
+mod relay;
+mod remote;
 mod sandbox;
+mod streams;
+mod systemd;
 mod wait;
+mod witness;
 
-pub use cli::Cli;
+pub use cli::{Cli, binary};
+pub use cluster::{Cluster, Member, Site, leader_among};
 pub use daemon::{Daemon, Machine};
+pub use needs::{ops, skip};
 pub use process::{Output, Process, is_running, kill, parent_of};
+pub use relay::Relay;
+pub use remote::{ListeningServer, unused_address};
 pub use sandbox::{Sandbox, files_under};
-pub use wait::{wait_for, wait_until};
+pub use streams::Streams;
+pub use systemd::{SystemdMachine, has_docker, printed_by};
+pub use wait::{interrupt, is_interrupted, wait_for, wait_until};
+pub use witness::{Start, Witness};

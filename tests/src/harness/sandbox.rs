@@ -79,7 +79,7 @@ impl Sandbox {
 impl Drop for Sandbox {
     fn drop(&mut self) {
         self.leftovers.remove();
-        if thread::panicking() {
+        if thread::panicking() && !super::is_interrupted() {
             for log in files_under(&self.root.join(OUTPUT_FOLDER)) {
                 if log.extension().is_some_and(|extension| extension == "daemon") {
                     eprintln!("--- the end of {}\n{}", log.display(), tail(&log));

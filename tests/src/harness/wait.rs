@@ -1,5 +1,7 @@
 use std::{
     fmt::Display,
+    panic,
+    sync::atomic::{AtomicBool, Ordering},
     thread,
     time::{Duration, Instant},
 };
@@ -8,11 +10,25 @@ use std::{
 const DEADLINE: Duration = Duration::from_secs(90);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// Makes every wait unwind, now and later, so that a program cleans up on a signal.
+pub fn interrupt() {
+    INTERRUPTED.store(true, Ordering::Relaxed);
+}
+
+pub fn is_interrupted() -> bool {
+    INTERRUPTED.load(Ordering::Relaxed)
+}
+
 /// Polls until `look` succeeds. Its error says what it saw instead, for the failure message.
 #[track_caller]
 pub fn wait_for<T, Seen: Display>(what: &str, mut look: impl FnMut() -> Result<T, Seen>) -> T {
     let start = Instant::now();
     loop {
+        if is_interrupted() {
+            panic::resume_unwind(Box::new("interrupted"));
+        }
         match look() {
             Ok(found) => return found,
             Err(seen) if start.elapsed() > DEADLINE => {

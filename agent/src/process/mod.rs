@@ -14,6 +14,7 @@ mod run_file;
 mod spawn;
 mod supervisor;
 mod tripwire;
+mod unprivileged;
 mod watch;
 
 use std::{
@@ -62,6 +63,8 @@ pub struct Launch {
     pub output: OutputLimits,
     /// Killed by its supervisor the moment the lease ends, even with the agent dead.
     pub leased: bool,
+    /// Never runs as root.
+    pub unprivileged: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -21,7 +21,7 @@ use rustix::{
     stdio::{dup2_stderr, dup2_stdout},
 };
 
-use super::{Launch, RunEnd, cgroup::Entrance};
+use super::{Launch, RunEnd, cgroup::Entrance, unprivileged::Confinement};
 
 /// For a task whose environment has no `PATH`.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -39,6 +39,7 @@ pub(super) struct Program<'a> {
     open_files: Option<u64>,
     /// Nothing would hold a leased task to its lease without the supervisor.
     dies_with_supervisor: bool,
+    confinement: Option<Confinement>,
 }
 
 pub(super) enum SpawnError {
@@ -58,6 +59,7 @@ impl<'a> Program<'a> {
         launch: &'a Launch,
         folder: &'a Path,
         open_files: Option<u64>,
+        confinement: Option<Confinement>,
     ) -> Result<Self, RunEnd> {
         let name = launch.command.first().filter(|name| !name.is_empty());
         let name = name.ok_or_else(|| RunEnd::cannot_start("the command is empty"))?;
@@ -77,6 +79,7 @@ impl<'a> Program<'a> {
             folder,
             open_files,
             dies_with_supervisor: launch.leased,
+            confinement,
         })
     }
 
@@ -129,14 +132,18 @@ impl<'a> Program<'a> {
         (Stage::Execute, most_telling)
     }
 
-    fn prepare(&self, [stdout, stderr]: &[OwnedFd; 2]) -> Result<(), Errno> {
+    fn prepare(&self, output @ [stdout, stderr]: &[OwnedFd; 2]) -> Result<(), Errno> {
         setsid()?;
+        chdir(self.folder)?;
+        // A change of user clears the death signal, so it comes first.
+        if let Some(confinement) = &self.confinement {
+            confinement.enter(self.folder, output)?;
+        }
         if self.dies_with_supervisor {
             set_parent_process_death_signal(Some(Signal::KILL))?;
         }
         dup2_stdout(stdout)?;
         dup2_stderr(stderr)?;
-        chdir(self.folder)?;
         let open_files = Rlimit { current: self.open_files, ..getrlimit(Resource::Nofile) };
         setrlimit(Resource::Nofile, open_files)?;
         let mut none = MaybeUninit::uninit();
@@ -242,6 +249,6 @@ fn forked(result: i32) -> Result<Option<Pid>, Errno> {
     if result < 0 { Err(last_errno()) } else { Ok(Pid::from_raw(result)) }
 }
 
-fn last_errno() -> Errno {
+pub(super) fn last_errno() -> Errno {
     Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)
 }

@@ -42,6 +42,7 @@ use super::{
     run_file::{self, Begun, Step, frame},
     spawn::{Program, SpawnError},
     tripwire::Tripwire,
+    unprivileged::Confinement,
 };
 
 /// Not SIGTERM, which a supervisor may get along with every other orch process.
@@ -145,10 +146,14 @@ impl<'a> Supervisor<'a> {
         let Orders { launch, boot, .. } = orders;
         let folders = Folders::new(orders.root.clone().into());
         let folder = folders.task(launch.id.attempt, launch.id.task);
-        let program = Program::new(launch, &folder, orders.open_files)?;
-        let (mut supervisor, output) = fs::create_dir_all(&folder)
-            .and_then(|()| Supervisor::new(orders, &folders))
-            .map_err(|error| RunEnd::cannot_start(format!("cannot prepare the task: {error}")))?;
+        let unprepared = |error| RunEnd::cannot_start(format!("cannot prepare the task: {error}"));
+        fs::create_dir_all(&folder).map_err(unprepared)?;
+        let confinement = launch.unprivileged.then(|| Confinement::prepare(&folder));
+        let confinement = confinement.transpose().map_err(unprepared)?;
+        let reworded = confinement.as_ref().and_then(|way| way.reworded(launch, &folder));
+        let launch = reworded.as_ref().unwrap_or(launch);
+        let program = Program::new(launch, &folder, orders.open_files, confinement)?;
+        let (mut supervisor, output) = Supervisor::new(orders, &folders).map_err(unprepared)?;
         if launch.leased {
             let end = lease::end(&supervisor.lease_path, boot).filter(|end| *end > lease::now());
             supervisor.lease_end = Some(end.ok_or(RunEnd::LeaseEnded)?);

@@ -28,6 +28,9 @@ pub(super) fn launch(id: RunId, claim: &Claim, settings: &Settings, task_dir: &s
         })
     };
     let mut env = settings.base_env.clone();
+    if claim.spec.unprivileged {
+        env.insert("HOME".into(), task_dir.into());
+    }
     env.extend(task.env.iter().map(|(name, value)| (name.clone(), expand(value))));
     env.extend(fixed.map(|(_, name, value)| (name.to_owned(), value.to_owned())));
     for (label, port) in &placement.ports {
@@ -41,5 +44,6 @@ pub(super) fn launch(id: RunId, claim: &Claim, settings: &Settings, task_dir: &s
         kill_timeout: task.kill_timeout_ms,
         output: task.output,
         leased: claim.is_leased(),
+        unprivileged: claim.spec.unprivileged,
     }
 }

@@ -36,6 +36,7 @@ pub(crate) fn command(id: RunId, command: &[&str]) -> Launch {
         kill_timeout: Millis::seconds(3600),
         output: OutputLimits { max_file_bytes: 1 << 20, max_files: 4 },
         leased: false,
+        unprivileged: false,
     }
 }
 

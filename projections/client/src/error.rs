@@ -9,6 +9,15 @@ pub enum ClientError {
     NoServer { address: String },
     #[error("cannot connect to {address}: {cause}")]
     Connect { address: String, cause: io::Error },
+    /// Nothing was sent.
+    #[error("cannot reach {address}: {cause}")]
+    Unreachable { address: String, cause: io::Error },
+    /// Nothing was sent.
+    #[error("{address} is not a server of the cluster that the token is for")]
+    Untrusted { address: String },
+    /// Why each of several servers could not be used. Nothing was sent.
+    #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))]
+    NoneReachable(Vec<ClientError>),
     #[error("the connection to the server broke: {0}")]
     Broken(String),
     #[error("the server did not answer in {} seconds", .0.as_secs())]
@@ -35,11 +44,25 @@ impl ClientError {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::NoServer { .. } | Self::Broken(_) | Self::Silent(_) => true,
+            Self::Unreachable { .. } => true,
+            Self::NoneReachable(errors) => errors.iter().any(Self::is_transient),
             // A Unix socket's full backlog.
             Self::Connect { cause, .. } => cause.kind() == io::ErrorKind::WouldBlock,
             Self::Refused(refusal) => refusal.kind == RefusalKind::Unavailable,
-            Self::Unconfirmed(_) | Self::BadReply(_) => false,
+            Self::Untrusted { .. } | Self::Unconfirmed(_) | Self::BadReply(_) => false,
         }
+    }
+
+    /// Whether no server can have seen the request.
+    pub(crate) fn is_unheard(&self) -> bool {
+        matches!(
+            self,
+            Self::NoServer { .. }
+                | Self::Connect { .. }
+                | Self::Unreachable { .. }
+                | Self::Untrusted { .. }
+                | Self::NoneReachable(_)
+        )
     }
 
     pub(crate) fn broken(error: hyper::Error) -> Self {

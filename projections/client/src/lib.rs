@@ -2,10 +2,18 @@
 
 pub mod api;
 mod client;
+mod endpoint;
 mod error;
+#[doc(hidden)]
+pub mod frames;
 mod streams;
+#[doc(hidden)]
+pub mod tls;
+mod token;
 mod transport;
 
 pub use client::Client;
 pub use error::ClientError;
 pub use streams::{Lines, Records};
+pub use tls::Address;
+pub use token::{MalformedToken, Pin, Token};

@@ -1,38 +1,34 @@
-//! Connections: how one is made, and how it is kept for the next request.
+//! Chooses the server for each request: the one that last worked, or else the first to answer.
 
 use std::{
-    io,
-    os::fd::AsRawFd,
-    path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use bytes::Bytes;
-use http::{Request, response::Parts};
+use http::{Request, StatusCode, response::Parts};
 use http_body_util::{BodyExt, Full};
-use hyper::{
-    body::Incoming,
-    client::conn::http1::{self, SendRequest},
+use hyper::body::Incoming;
+use tokio::{task::JoinSet, time::timeout};
+
+use crate::{
+    ClientError,
+    endpoint::{Connection, Endpoint, Watchdog},
 };
-use hyper_util::rt::TokioIo;
-use rustix::fs::{Mode, OFlags};
-use tokio::net::UnixStream;
 
-use crate::{ClientError, api::SOCKET_FILE};
-
-const MAX_IDLE_CONNECTIONS: usize = 64;
 /// Longer than the longest wait for output that a server grants.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
-/// `sun_path`, less its closing NUL.
-const MAX_SOCKET_PATH_BYTES: usize = 107;
-
-type Connection = SendRequest<Full<Bytes>>;
+/// How long a server has to finish its handshake before the next is tried beside it.
+const HEAD_START: Duration = Duration::from_millis(300);
 
 #[derive(Debug)]
 pub(crate) struct Transport {
-    data_dir: PathBuf,
-    idle: Mutex<Vec<Connection>>,
+    /// At least one.
+    endpoints: Vec<Arc<Endpoint>>,
+    preferred: AtomicUsize,
 }
 
 /// A reply's body. Once it is read to its end, its connection serves other requests.
@@ -40,12 +36,27 @@ pub(crate) struct Transport {
 pub(crate) struct Body {
     incoming: Incoming,
     connection: Option<Connection>,
+    watchdog: Option<Arc<Watchdog>>,
     transport: Arc<Transport>,
+    server: usize,
 }
 
 impl Transport {
-    pub(crate) fn local(data_dir: PathBuf) -> Self {
-        Transport { data_dir, idle: Mutex::default() }
+    pub(crate) fn new(endpoints: Vec<Arc<Endpoint>>) -> Arc<Self> {
+        Arc::new(Transport { endpoints, preferred: AtomicUsize::new(0) })
+    }
+
+    pub(crate) fn servers(&self) -> usize {
+        self.endpoints.len()
+    }
+
+    /// Makes the next request start with another server than this one.
+    pub(crate) fn pass_over(&self, server: usize) {
+        let next = (server + 1) % self.servers();
+        if next != server && self.preferred.compare_exchange(server, next, Relaxed, Relaxed).is_ok()
+        {
+            self.endpoints[server].close_idle();
+        }
     }
 
     /// Every request of the API is safe to repeat, so one that fails on a kept connection, which
@@ -54,86 +65,81 @@ impl Transport {
         self: &Arc<Self>,
         request: &Request<Full<Bytes>>,
     ) -> Result<(Parts, Body), ClientError> {
-        let exchange = async {
-            let Some(kept) = self.take_idle().await else {
-                return self.send_on(self.connect().await?, request).await;
-            };
-            match self.send_on(kept, request).await {
-                Ok(reply) => Ok(reply),
-                Err(broken) => {
-                    self.send_on(self.connect().await.map_err(|_| broken)?, request).await
-                }
+        let (server, mut broken) = (self.preferred.load(Relaxed), None);
+        if let Some(kept) = self.endpoints[server].take_idle().await {
+            match self.send_on(server, kept, request).await {
+                Err(error @ ClientError::Broken(_)) => broken = Some(error),
+                reply => return reply,
             }
-        };
-        let reply = tokio::time::timeout(REPLY_TIMEOUT, exchange).await;
-        reply.unwrap_or(Err(ClientError::Silent(REPLY_TIMEOUT)))
+        }
+        let (server, connection) =
+            self.connect(server).await.map_err(|new| broken.unwrap_or(new))?;
+        self.preferred.store(server, Relaxed);
+        self.send_on(server, connection, request).await
     }
 
     async fn send_on(
         self: &Arc<Self>,
+        server: usize,
         mut connection: Connection,
         request: &Request<Full<Bytes>>,
     ) -> Result<(Parts, Body), ClientError> {
-        let reply = connection.send_request(request.clone()).await.map_err(ClientError::broken)?;
-        let (head, incoming) = reply.into_parts();
-        Ok((head, Body { incoming, connection: Some(connection), transport: self.clone() }))
+        let watchdog = self.endpoints[server].watchdog();
+        let exchange = async {
+            let reply = timeout(REPLY_TIMEOUT, connection.send_request(request.clone())).await;
+            reply.map_err(|_| ClientError::Silent(REPLY_TIMEOUT))?.map_err(ClientError::broken)
+        };
+        let reply = Watchdog::guard(watchdog.as_deref(), exchange).await;
+        let (head, incoming) = reply.inspect_err(|_| self.pass_over(server))?.into_parts();
+        if head.status == StatusCode::SERVICE_UNAVAILABLE {
+            self.pass_over(server);
+        }
+        let connection = Some(connection);
+        Ok((head, Body { incoming, connection, watchdog, transport: self.clone(), server }))
     }
 
-    async fn take_idle(&self) -> Option<Connection> {
-        // Lets the connections' tasks notice a server that has gone.
-        tokio::task::yield_now().await;
+    /// A frozen server costs only its head start, and a distant one is not given up early.
+    async fn connect(&self, first: usize) -> Result<(usize, Connection), ClientError> {
+        let mut untried = (first..self.servers()).chain(0..first);
+        let (mut trying, mut errors) = (JoinSet::new(), Vec::new());
         loop {
-            let mut connection = self.idle().pop()?;
-            if connection.ready().await.is_ok() {
-                return Some(connection);
+            if let Some(server) = untried.next() {
+                let endpoint = self.endpoints[server].clone();
+                trying.spawn(async move { Ok((server, endpoint.connect().await?)) });
+            }
+            match timeout(HEAD_START, trying.join_next()).await {
+                Ok(Some(Ok(Ok(connected)))) => return Ok(connected),
+                Ok(Some(Ok(Err(error)))) => errors.push(error),
+                Ok(Some(Err(ended))) => errors.push(ClientError::Broken(ended.to_string())),
+                Ok(None) if errors.len() == 1 => return Err(errors.remove(0)),
+                Ok(None) => return Err(ClientError::NoneReachable(errors)),
+                Err(_head_start_is_over) => {}
             }
         }
     }
-
-    async fn connect(&self) -> Result<Connection, ClientError> {
-        let stream = connect_in(&self.data_dir).await.map_err(|cause| {
-            let address = self.data_dir.join(SOCKET_FILE).display().to_string();
-            match cause.kind() {
-                io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
-                    ClientError::NoServer { address }
-                }
-                _ => ClientError::Connect { address, cause },
-            }
-        })?;
-        let (connection, driver) =
-            http1::handshake(TokioIo::new(stream)).await.map_err(ClientError::broken)?;
-        // Its errors reach whoever waits for a reply.
-        tokio::spawn(driver);
-        Ok(connection)
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<Connection>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-async fn connect_in(data_dir: &Path) -> io::Result<UnixStream> {
-    let socket = data_dir.join(SOCKET_FILE);
-    if socket.as_os_str().len() <= MAX_SOCKET_PATH_BYTES {
-        return UnixStream::connect(socket).await;
-    }
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let folder = rustix::fs::open(data_dir, flags, Mode::empty())?;
-    UnixStream::connect(format!("/proc/self/fd/{}/{SOCKET_FILE}", folder.as_raw_fd())).await
 }
 
 impl Body {
+    /// Which of the transport's servers it comes from.
+    pub(crate) fn server(&self) -> usize {
+        self.server
+    }
+
     pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, ClientError> {
-        while let Some(frame) = self.incoming.frame().await {
-            if let Ok(bytes) = frame.map_err(ClientError::broken)?.into_data() {
-                return Ok(Some(bytes));
+        let next = async {
+            while let Some(frame) = self.incoming.frame().await {
+                if let Ok(bytes) = frame.map_err(ClientError::broken)?.into_data() {
+                    return Ok(Some(bytes));
+                }
             }
+            Ok(None)
+        };
+        let chunk = Watchdog::guard(self.watchdog.as_deref(), next).await;
+        let chunk = chunk.inspect_err(|_| self.transport.pass_over(self.server))?;
+        if let Some(connection) = self.connection.take_if(|_| chunk.is_none()) {
+            self.transport.endpoints[self.server].keep(connection);
         }
-        let mut idle = self.transport.idle();
-        if idle.len() < MAX_IDLE_CONNECTIONS {
-            idle.extend(self.connection.take());
-        }
-        Ok(None)
+        Ok(chunk)
     }
 
     pub(crate) async fn bytes(mut self) -> Result<Vec<u8>, ClientError> {

@@ -1,18 +1,24 @@
 //! Reads requests, so that every kind of bad one gets the same kind of answer.
 
+use std::time::Duration;
+
 use axum::{
     Json,
     body::Bytes,
     extract::{FromRequest, FromRequestParts, Path, Query, Request},
-    http::{StatusCode, request::Parts},
+    http::{StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
-use orch_client::api::{ErrorBody, IDEMPOTENCY_HEADER};
-use orch_core::{Actor, Command, Name, Refusal, RefusalKind, format_bytes};
+use orch_client::api::{Accepted, ErrorBody, IDEMPOTENCY_HEADER};
+use orch_core::{Command, Name, Refusal, RefusalKind, format_bytes};
 use serde::de::DeserializeOwned;
+
+use super::access::Identity;
+use crate::node::Node;
 
 /// Room for the largest spec, which is larger as JSON than it is stored.
 pub(super) const MAX_BODY_BYTES: usize = 2 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_KEY_BYTES: usize = 256;
 
 pub(super) struct ApiError(pub Refusal);
@@ -36,7 +42,10 @@ impl IntoResponse for ApiError {
             RefusalKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             RefusalKind::Storage => StatusCode::INSUFFICIENT_STORAGE,
         };
-        (status, Json(ErrorBody { error: self.0 })).into_response()
+        // A stranger keeps no connection.
+        let challenge = [(header::WWW_AUTHENTICATE, "Bearer"), (header::CONNECTION, "close")];
+        let challenge = (status == StatusCode::UNAUTHORIZED).then_some(challenge);
+        (status, challenge, Json(ErrorBody { error: self.0 })).into_response()
     }
 }
 
@@ -78,13 +87,16 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Answer<Self> {
+        let read = tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, state)).await;
         let bytes =
-            Bytes::from_request(request, state).await.map_err(|error| match error.status() {
-                StatusCode::PAYLOAD_TOO_LARGE => invalid(format!(
-                    "a request can have at most {}",
-                    format_bytes(MAX_BODY_BYTES as u64)
-                )),
-                _ => invalid(error.body_text()),
+            read.map_err(|_| invalid("the request's body came too slowly"))?.map_err(|error| {
+                match error.status() {
+                    StatusCode::PAYLOAD_TOO_LARGE => invalid(format!(
+                        "a request can have at most {}",
+                        format_bytes(MAX_BODY_BYTES as u64)
+                    )),
+                    _ => invalid(error.body_text()),
+                }
             })?;
         serde_json::from_slice(&bytes)
             .map(Body)
@@ -92,30 +104,46 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     }
 }
 
+impl<S: Sync> FromRequestParts<S> for Identity {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
+        let anonymous = || Refusal::new(RefusalKind::Unauthenticated, "the request names nobody");
+        Ok(parts.extensions.get().cloned().ok_or_else(anonymous)?)
+    }
+}
+
 /// Who asks, and their idempotency key.
 pub(super) struct Caller {
-    actor: Actor,
+    identity: Identity,
     key: Option<String>,
 }
 
 impl Caller {
-    pub(super) fn request(&self, command: Command) -> orch_core::Request {
-        orch_core::Request { actor: self.actor.clone(), key: self.key.clone(), command }
+    /// Refuses a command that the caller may not give.
+    pub(super) fn request(&self, command: Command) -> Result<orch_core::Request, Refusal> {
+        let command = self.identity.permit(command)?;
+        Ok(orch_core::Request { actor: self.identity.actor(), key: self.key.clone(), command })
+    }
+
+    /// For a command that is about no job.
+    pub(super) async fn give(&self, node: &Node, command: Command) -> Answer<Json<Accepted>> {
+        let outcome = node.command(self.request(command)?).await?;
+        Ok(Json(Accepted { seq: outcome.seq, job: None }))
     }
 }
 
 impl<S: Sync> FromRequestParts<S> for Caller {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
-        let anonymous = || Refusal::new(RefusalKind::Unauthenticated, "the request names nobody");
-        let actor = parts.extensions.remove::<Actor>().ok_or_else(anonymous)?;
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
+        let identity = Identity::from_request_parts(parts, state).await?;
         let key = parts.headers.get(IDEMPOTENCY_HEADER).map(|key| match key.to_str() {
             Ok(key) if (1..=MAX_KEY_BYTES).contains(&key.len()) => Ok(key.to_owned()),
             _ => {
                 Err(invalid(format!("an idempotency key is 1 to {MAX_KEY_BYTES} ASCII characters")))
             }
         });
-        Ok(Caller { actor, key: key.transpose()? })
+        Ok(Caller { identity, key: key.transpose()? })
     }
 }

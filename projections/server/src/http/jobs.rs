@@ -31,7 +31,11 @@ pub(super) async fn submit(
 ) -> Answer<Json<Accepted>> {
     let key = body.spec.key();
     let outcome = node
-        .command(caller.request(Command::SubmitJob { spec: body.spec, again: body.again }))
+        .command(caller.request(Command::SubmitJob {
+            spec: body.spec,
+            again: body.again,
+            if_version: None,
+        })?)
         .await?;
     Ok(accepted(&node, &key, outcome))
 }
@@ -44,11 +48,11 @@ pub(super) async fn stop(
 ) -> Answer<Json<Accepted>> {
     let job = JobKey { namespace: query.namespace, name };
     let stop = Command::StopJob { job: job.clone(), purge: query.purge };
-    let outcome = match even_on_a_full_disk(&node, caller.request(stop)).await {
+    let outcome = match even_on_a_full_disk(&node, caller.request(stop)?).await {
         Err(refusal) if refusal.kind == RefusalKind::NotFound => {
             retired(&node, &job)?;
             if query.purge {
-                node.command(caller.request(Command::PurgeRetiredJob { job: job.clone() })).await?
+                node.command(caller.request(Command::PurgeRetiredJob { job: job.clone() })?).await?
             } else {
                 Outcome { seq: None }
             }
@@ -127,7 +131,7 @@ pub(super) async fn output(
         offset: query.offset,
         wait,
     };
-    let chunk = node.sessions.read_output(&host, read).await?;
+    let chunk = node.read_output(&host, read).await?;
     let place =
         [(OFFSET_HEADER, chunk.offset.to_string()), (ENDED_HEADER, chunk.ended.to_string())];
     // Without `nosniff`, a browser could take a task's output for a page.

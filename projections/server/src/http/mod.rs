@@ -1,43 +1,66 @@
 //! The HTTP API. `orch_client::api` describes its routes and types.
 
+mod access;
+mod agents;
 mod extract;
+mod gate;
+mod hosts;
 mod jobs;
+pub(crate) mod listener;
+pub(crate) mod routes;
 pub(crate) mod socket;
 mod status;
 mod streams;
+mod tokens;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
     extract::DefaultBodyLimit,
     http::{Method, Uri},
-    routing::{get, post},
+    middleware::from_fn_with_state,
 };
 use extract::{ApiError, MAX_BODY_BYTES};
 use hyper::{body::Incoming, server::conn::http1, service::Service};
-use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
 use orch_core::{Actor, Refusal, RefusalKind};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::OwnedSemaphorePermit,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::node::Node;
 
+/// Over the network. It also ends a connection that is idle for this long.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(15);
+
 type Shared = axum::extract::State<Arc<Node>>;
 
+/// Where a connection comes from.
+#[derive(Clone)]
+enum Origin {
+    Socket(Actor),
+    /// Holds one of the listener's places.
+    Network {
+        _place: Arc<OwnedSemaphorePermit>,
+    },
+}
+
 pub(crate) fn routes(node: Arc<Node>) -> Router {
-    Router::new()
-        .route("/v1/status", get(status::status))
-        .route("/v1/jobs", post(jobs::submit))
-        .route("/v1/jobs/{name}", get(jobs::detail))
-        .route("/v1/jobs/{name}/watch", get(streams::watch_job))
-        .route("/v1/jobs/{name}/stop", post(jobs::stop))
-        .route("/v1/jobs/{name}/output", get(jobs::output))
-        .route("/v1/events", get(streams::events))
-        .route("/v1/records", get(streams::records))
+    let router = routes::table().into_iter().fold(Router::new(), |router, route| {
+        let guard = from_fn_with_state(route.callers, gate::authorize);
+        router.route(route.path, route.handler.route_layer(guard))
+    });
+    router
         .fallback(no_route)
         .method_not_allowed_fallback(no_route)
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(from_fn_with_state(gate::Gate::new(node.clone()), gate::authenticate))
         .with_state(node)
 }
 
@@ -45,17 +68,23 @@ async fn no_route(method: Method, uri: Uri) -> ApiError {
     Refusal::new(RefusalKind::NotFound, format!("there is no route {method} {}", uri.path())).into()
 }
 
-fn serve_connection<S>(stream: S, routes: Router, actor: Actor, close: CancellationToken)
+fn serve_connection<S>(stream: S, routes: Router, origin: Origin, close: CancellationToken)
 where
     S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
 {
     let routes = TowerToHyperService::new(routes);
+    let header_timeout = matches!(origin, Origin::Network { .. }).then_some(HEADER_TIMEOUT);
+    let closing = close.clone();
     let service = hyper::service::service_fn(move |mut request: hyper::Request<Incoming>| {
-        request.extensions_mut().insert(actor.clone());
+        request.extensions_mut().insert(origin.clone());
+        request.extensions_mut().insert(closing.clone());
         routes.call(request)
     });
-    let connection =
-        http1::Builder::new().serve_connection(TokioIo::new(stream), service).with_upgrades();
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(header_timeout)
+        .serve_connection(TokioIo::new(stream), service)
+        .with_upgrades();
     tokio::spawn(close.run_until_cancelled_owned(connection));
 }
 

@@ -48,7 +48,8 @@ impl Socket {
                     last_user.take_if(|(last, _)| *last != uid);
                     let (_, actor) =
                         last_user.get_or_insert_with(|| (uid, Actor::user(&user_name(uid))));
-                    super::serve_connection(stream, routes.clone(), actor.clone(), close.clone());
+                    let origin = super::Origin::Socket(actor.clone());
+                    super::serve_connection(stream, routes.clone(), origin, close.clone());
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");

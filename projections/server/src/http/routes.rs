@@ -1,0 +1,66 @@
+//! Every route, and who may call it. The router is built from this table and nothing else.
+
+use std::sync::Arc;
+
+use axum::{
+    handler::Handler,
+    http::Method,
+    routing::{MethodFilter, MethodRouter, on},
+};
+
+use super::{access::Callers, agents, hosts, jobs, status, streams, tokens};
+use crate::node::Node;
+
+pub(super) struct Route {
+    pub method: Method,
+    pub path: &'static str,
+    pub callers: Callers,
+    pub handler: MethodRouter<Arc<Node>>,
+}
+
+pub(super) fn table() -> Vec<Route> {
+    use Callers::*;
+    vec![
+        get("/v1/ping", Everyone, status::ping),
+        get("/v1/ca", Everyone, tokens::authority),
+        get("/v1/status", NamespaceReaders, status::status),
+        get("/v1/events", NamespaceReaders, streams::events),
+        get("/v1/records", LogReaders, streams::records),
+        post("/v1/jobs", Deployers, jobs::submit),
+        get("/v1/jobs/{name}", NamespaceReaders, jobs::detail),
+        get("/v1/jobs/{name}/watch", NamespaceReaders, streams::watch_job),
+        get("/v1/jobs/{name}/output", NamespaceReaders, jobs::output),
+        post("/v1/jobs/{name}/stop", Deployers, jobs::stop),
+        get("/v1/hosts", Readers, hosts::list),
+        post("/v1/hosts/{name}/cordon", Admins, hosts::cordon),
+        post("/v1/hosts/{name}/uncordon", Admins, hosts::uncordon),
+        post("/v1/hosts/{name}/revoke", Admins, hosts::revoke),
+        get("/v1/tokens", Admins, tokens::list),
+        post("/v1/tokens", Admins, tokens::create),
+        post("/v1/tokens/{name}/revoke", Admins, tokens::revoke),
+        post("/v1/agent/join", Joiners, agents::join),
+        get("/v1/agent/session", Hosts, agents::session),
+    ]
+}
+
+/// The method and path of each route.
+#[doc(hidden)]
+pub fn route_list() -> Vec<String> {
+    table().iter().map(|route| format!("{} {}", route.method, route.path)).collect()
+}
+
+fn get<T: 'static>(
+    path: &'static str,
+    callers: Callers,
+    handler: impl Handler<T, Arc<Node>>,
+) -> Route {
+    Route { method: Method::GET, path, callers, handler: on(MethodFilter::GET, handler) }
+}
+
+fn post<T: 'static>(
+    path: &'static str,
+    callers: Callers,
+    handler: impl Handler<T, Arc<Node>>,
+) -> Route {
+    Route { method: Method::POST, path, callers, handler: on(MethodFilter::POST, handler) }
+}

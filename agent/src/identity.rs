@@ -38,6 +38,14 @@ pub(crate) fn remember(dir: &Path, name: &Name) -> Result<(), AgentError> {
     Ok(())
 }
 
+/// Lets a folder that has never held a task take another name, as after its name was refused.
+pub fn forget_unused_name(dir: &Path) {
+    let mut entries = fs::read_dir(dir.join("tasks")).into_iter().flatten().flatten();
+    if !entries.any(|entry| entry.path().is_dir()) {
+        let _ = fs::remove_file(dir.join(FILE_NAME));
+    }
+}
+
 fn stored(dir: &Path) -> Result<Option<Name>, AgentError> {
     let text = match fs::read_to_string(dir.join(FILE_NAME)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),

@@ -14,5 +14,5 @@ pub mod reconciler;
 
 pub use daemon::{Agent, AgentConfig, AgentError, Connector, Session};
 pub use facts::host_name;
-pub use identity::name_for;
+pub use identity::{forget_unused_name, name_for};
 pub use process::run_helper_if_asked;

@@ -4,7 +4,7 @@ use std::{env, path::PathBuf};
 
 use anyhow::{Context as _, Result};
 use clap::{Args, Parser, Subcommand};
-use orch_client::Client;
+use orch_client::{Address, Client, Token};
 use orch_core::{JobKey, Name};
 use serde::Serialize;
 
@@ -34,6 +34,12 @@ pub(crate) struct Cli {
     /// The data folder [default: /var/lib/orch for root, else $XDG_DATA_HOME/orch]
     #[arg(long, global = true, env = "ORCH_DATA_DIR", value_name = "DIR", display_order = 100)]
     pub data_dir: Option<PathBuf>,
+    /// Use these servers over TLS, instead of the data folder's
+    #[arg(long, global = true, env = "ORCH_SERVER", value_name = "URL[,URL]", display_order = 100)]
+    pub server: Option<String>,
+    /// The token for them, from `orch token create`
+    #[arg(long, global = true, env = "ORCH_TOKEN", hide_env_values = true, display_order = 100)]
+    pub token: Option<String>,
     /// Print JSON, and nothing else, on standard output
     #[arg(long, global = true, display_order = 101)]
     pub json: bool,
@@ -43,13 +49,20 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     Up(up::Up),
     Server(server::Server),
+    Agent(agent::Agent),
     Keygen(keygen::Keygen),
+    /// Make, list and revoke tokens
+    #[command(subcommand, after_help = token::EXAMPLES)]
+    Token(token::Token),
     Run(run::Run),
     Validate(validate::Validate),
     Status(status::Status),
     Logs(logs::Logs),
     Stop(stop::Stop),
     Wait(wait::Wait),
+    /// List hosts, and keep work off them
+    #[command(subcommand, after_help = host::EXAMPLES)]
+    Host(host::Host),
     /// Print what happens, as it happens
     #[command(subcommand, after_help = tail::EXAMPLES)]
     Tail(tail::Tail),
@@ -60,9 +73,10 @@ pub(crate) enum Command {
 }
 
 /// The options that every command takes.
-#[derive(Debug)]
 pub(crate) struct Globals {
     pub data_dir: Option<PathBuf>,
+    pub server: Option<String>,
+    pub token: Option<String>,
     pub json: bool,
 }
 
@@ -78,7 +92,19 @@ impl Globals {
 
     /// Whether the server to use is the data folder's.
     pub(crate) fn is_local(&self) -> bool {
-        true
+        given(&self.server).is_none()
+    }
+
+    pub(crate) fn servers(&self) -> Result<Vec<Address>> {
+        let addresses = given(&self.server).into_iter().flat_map(|list| list.split(','));
+        addresses
+            .map(|text| text.parse().map_err(|why| usage(format!("--server: {why}"))))
+            .collect()
+    }
+
+    /// Not parsed by clap, whose error would quote it.
+    pub(crate) fn token(&self) -> Result<Option<Token>> {
+        given(&self.token).map(str::parse).transpose().map_err(|why| usage(format!("{why}")))
     }
 
     /// Gives a server that is just starting the time to listen.
@@ -90,7 +116,17 @@ impl Globals {
     }
 
     pub(crate) fn client_now(&self) -> Result<Client> {
-        self.data_dir().map(Client::local)
+        let servers = self.servers()?;
+        match self.token()? {
+            None if servers.is_empty() => Ok(Client::local(self.data_dir()?)),
+            Some(token) if servers.is_empty() => {
+                Ok(Client::local(self.data_dir()?).with_token(&token))
+            }
+            Some(token) => Ok(Client::remote(&servers, &token)),
+            None => {
+                Err(usage("--server needs --token or ORCH_TOKEN; `orch token create` makes one"))
+            }
+        }
     }
 
     /// Ends a command by printing its result in the form that was asked for.
@@ -102,6 +138,11 @@ impl Globals {
         if self.json { terminal::print_json(json) } else { terminal::print(&text()) }?;
         Ok(Exit::DONE)
     }
+}
+
+/// An empty variable counts as unset.
+fn given(option: &Option<String>) -> Option<&str> {
+    option.as_deref().filter(|text| !text.is_empty())
 }
 
 fn default_data_dir(root: bool, xdg: Option<PathBuf>, home: Option<PathBuf>) -> Option<PathBuf> {

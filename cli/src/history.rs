@@ -3,7 +3,6 @@
 //! Reading, hashing and decoding happen on a thread of their own, ahead of whoever folds.
 
 use std::{
-    path::Path,
     sync::mpsc::{self, Receiver},
     thread, vec,
 };
@@ -13,6 +12,8 @@ use orch_client::{Client, ClientError, Records, api::RecordsQuery};
 use orch_core::Seq;
 use orch_log::{Fold, Head, LogError, Record, RocksLog, StoredRecord};
 use tokio::runtime::Runtime;
+
+use crate::args::Globals;
 
 const BATCH_BYTES: usize = 256 * 1024;
 const MAX_BATCHES_AHEAD: usize = 4;
@@ -36,17 +37,17 @@ pub(crate) struct Entry {
 
 impl History {
     /// The whole log.
-    pub(crate) fn open(data_dir: &Path) -> Result<Self> {
+    pub(crate) fn open(globals: &Globals) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let client = Client::local(data_dir);
+        let client = globals.client_now()?;
         match runtime.block_on(client.records(&RecordsQuery::default())) {
             Ok(records) => {
                 let events = records.head_seq().map_or(0, |seq| seq + 1);
                 let stream = RecordStream { client, records, head: Head::default() }.into();
                 Ok(History { events, source: Source::Server { runtime: runtime.into(), stream } })
             }
-            Err(error) if folder_may_do(&error) => {
-                Ok(History::of_folder(RocksLog::open_read_only(data_dir)?, 0))
+            Err(error) if globals.is_local() && folder_may_do(&error) => {
+                Ok(History::of_folder(RocksLog::open_read_only(&globals.data_dir()?)?, 0))
             }
             Err(error) => Err(error.into()),
         }

@@ -47,7 +47,7 @@ struct Replayed {
 
 impl Replay {
     pub(crate) fn run(self, globals: &Globals) -> Result<Exit> {
-        let history = History::open(&globals.data_dir()?)?;
+        let history = History::open(globals)?;
         self.check_range(history.events)?;
         let (state, from) = self.fold(history)?;
         let seq = state.last_seq().context("--to is before the log's first event")?;

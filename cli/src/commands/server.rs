@@ -6,7 +6,12 @@ use orch_core::{Millis, Name};
 use orch_server::ServerConfig;
 use tokio_util::sync::CancellationToken;
 
-use crate::{args::Globals, exit::usage, listen::{self, ListenArgs}, nats::NatsArgs};
+use crate::{
+    args::Globals,
+    exit::usage,
+    listen::{self, ListenArgs},
+    nats::NatsArgs,
+};
 
 /// A shorter timeout would not span a failover.
 const MIN_HOST_TIMEOUT: Millis = Millis::seconds(3);
@@ -62,7 +67,8 @@ impl Server {
             nats,
             cluster_key: self.cluster_key,
             publish_to: self.nats.config_for(&self.publish_to),
-            host_timeout: self.host_timeout, listen: self.listen.config(),
+            host_timeout: self.host_timeout,
+            listen: self.listen.config(),
         })
     }
 }

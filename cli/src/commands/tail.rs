@@ -81,7 +81,7 @@ impl Events {
         } else {
             match client.events(&query).await {
                 Ok(mut events) => printer.print_all(&mut events).await,
-                Err(error) if folder_may_do(&error) => {
+                Err(error) if globals.is_local() && folder_may_do(&error) => {
                     from_folder(&globals.data_dir()?, &query, &mut printer)
                 }
                 Err(error) => Err(error.into()),

@@ -1,22 +1,21 @@
 use anyhow::Result;
 use clap::Args;
-use orch_agent::{Agent, AgentConfig, Connector, Session};
-use orch_core::{
-    Refusal, format_bytes, format_cores,
-    limits::{MAX_CPU_MILLIS, MAX_SIZE_BYTES},
-};
+use orch_agent::{Agent, Connector, Session};
+use orch_core::Refusal;
 use orch_server::LocalAgents;
 use tokio_util::sync::CancellationToken;
 
-use super::server::Server;
-use crate::args::{Globals, key_value};
-
-const AGENT_FOLDER: &str = "agent";
+use super::{
+    agent::{AGENT_FOLDER, HostArgs},
+    server::Server,
+};
+use crate::args::Globals;
 
 const EXAMPLES: &str = "\
 Examples:
   orch up                                  Run jobs on this machine
   orch up --cpu 4 --memory 8GiB            Give jobs only this much of it
+  orch up --listen 0.0.0.0:7400            Let other hosts join, and remote commands in
   orch up --data-dir ./orch-data           Keep everything in that folder
 
 SIGTERM or Ctrl-C stops the daemon and leaves its tasks running; the next `orch up` adopts them.";
@@ -27,15 +26,8 @@ SIGTERM or Ctrl-C stops the daemon and leaves its tasks running; the next `orch 
 pub(crate) struct Up {
     #[command(flatten)]
     server: Server,
-    /// A label for this host; may be repeated
-    #[arg(long = "label", value_name = "K=V", value_parser = key_value)]
-    labels: Vec<(String, String)>,
-    /// The cores that jobs may use [default: all]
-    #[arg(long, value_name = "CORES", value_parser = host_cores)]
-    cpu: Option<u64>,
-    /// The memory that jobs may use [default: all]
-    #[arg(long, value_name = "SIZE", value_parser = host_memory)]
-    memory: Option<u64>,
+    #[command(flatten)]
+    host: HostArgs,
 }
 
 impl Up {
@@ -47,13 +39,7 @@ impl Up {
         let agent_dir = globals.data_dir()?.join(AGENT_FOLDER);
         self.server.name = Some(orch_agent::name_for(&agent_dir, self.server.name)?);
         let server_config = self.server.config(globals)?;
-        let agent_config = AgentConfig {
-            dir: agent_dir,
-            name: server_config.name.clone(),
-            labels: self.labels.into_iter().collect(),
-            cpu_millis: self.cpu,
-            memory_bytes: self.memory,
-        };
+        let agent_config = self.host.config(agent_dir, server_config.name.clone());
         // The server comes first: it is the one that refuses a folder in use.
         let server = orch_server::Server::start(server_config).await?;
         let agent = Agent::open(agent_config)?;
@@ -82,16 +68,4 @@ impl Connector for InProcess {
         let (to_server, from_server) = self.0.open_session();
         Ok(Session { to_server, from_server })
     }
-}
-
-fn host_cores(text: &str) -> Result<u64, String> {
-    at_most(orch_jobfile::parse_cores(text)?, MAX_CPU_MILLIS, format_cores)
-}
-
-fn host_memory(text: &str) -> Result<u64, String> {
-    at_most(orch_jobfile::parse_size(text)?, MAX_SIZE_BYTES, format_bytes)
-}
-
-fn at_most(amount: u64, limit: u64, format: fn(u64) -> String) -> Result<u64, String> {
-    if amount <= limit { Ok(amount) } else { Err(format!("it can be at most {}", format(limit))) }
 }

@@ -30,7 +30,9 @@ pub(crate) fn event_line(event: &Value, colour: bool) -> String {
     let details = event.as_object().into_iter().flatten().filter(|(name, value)| {
         !value.is_null() && !NOT_DETAILS.contains(&name.as_str()) && !used.contains(&name.as_str())
     });
-    let user = event.get("actor").filter(|_| field("actor").starts_with("user:"));
+    let user = event
+        .get("actor")
+        .filter(|_| ["user:", "token:"].iter().any(|who| field("actor").starts_with(who)));
     for (name, value) in
         details.map(|(name, value)| (name.as_str(), value)).chain(user.map(|user| ("by", user)))
     {

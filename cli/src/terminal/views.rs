@@ -1,6 +1,6 @@
 //! Jobs, instances and hosts, laid out for people.
 
-use orch_client::api::{HostSummary, Instance, JobDetail, JobSummary};
+use orch_client::api::{HostSummary, Instance, JobDetail, JobSummary, Tokens};
 use orch_core::{Millis, Name, Timestamp, format_bytes, format_cores, spec::JobKind};
 
 use super::{
@@ -45,7 +45,7 @@ pub(crate) fn counts(job: &JobSummary) -> String {
 pub(crate) fn overview(jobs: &[JobSummary], hosts: &[HostSummary], now: Timestamp) -> String {
     let colour = Stream::Stdout.has_colour();
     let jobs = if jobs.is_empty() { "No jobs.\n".into() } else { job_table(jobs, now, colour) };
-    let hosts = if hosts.is_empty() { "No hosts.\n".into() } else { host_table(hosts, colour) };
+    let hosts = self::hosts(hosts);
     format!("{jobs}\n{hosts}")
 }
 
@@ -65,6 +65,43 @@ fn job_table(jobs: &[JobSummary], now: Timestamp, colour: bool) -> String {
     });
     let titles = ["NAMESPACE", "JOB", "KIND", "PHASE", "FOR", "VERSION", "INSTANCES", "MESSAGE"];
     table(titles, rows, colour)
+}
+
+pub(crate) fn hosts(hosts: &[HostSummary]) -> String {
+    if hosts.is_empty() {
+        "No hosts.\n".into()
+    } else {
+        host_table(hosts, Stream::Stdout.has_colour())
+    }
+}
+
+pub(crate) fn tokens(listed: &Tokens, now: Timestamp) -> String {
+    if listed.tokens.is_empty() && listed.hosts.is_empty() {
+        return "No tokens.\n".into();
+    }
+    let tokens = listed.tokens.iter().map(|token| {
+        [
+            Cell::plain(&token.name),
+            Cell::plain(format!(
+                "{}{}",
+                token.role,
+                if token.privileged { ", privileged" } else { "" }
+            )),
+            Cell::optional(token.namespace.as_ref()),
+            Cell::plain(age(token.created, now)),
+            match token.expires {
+                Some(end) if end <= now => Cell::new("expired", BAD),
+                Some(end) => Cell::plain(format!("in {}", age(now, end))),
+                None => Cell::plain("never"),
+            },
+        ]
+    });
+    let hosts = listed.hosts.iter().map(|host| {
+        [host.name.as_str(), "host", "", &age(host.created, now).to_string(), "never"]
+            .map(Cell::plain)
+    });
+    let titles = ["NAME", "ROLE", "NAMESPACE", "AGE", "EXPIRES"];
+    table(titles, tokens.chain(hosts), Stream::Stdout.has_colour())
 }
 
 fn host_table(hosts: &[HostSummary], colour: bool) -> String {

@@ -1,0 +1,97 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use orch_agent::AgentConfig;
+use orch_core::{
+    Name, format_bytes, format_cores,
+    limits::{MAX_CPU_MILLIS, MAX_SIZE_BYTES},
+};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    args::{Globals, key_value},
+    exit::usage,
+    joining::Remote,
+};
+
+/// Below the data folder.
+pub(super) const AGENT_FOLDER: &str = "agent";
+
+const EXAMPLES: &str = "\
+Examples:
+  orch agent --server 10.0.0.1:7400 --token \"$TOKEN\"
+                                           Join with a token from `orch token create --role agent`
+  ORCH_TOKEN=$TOKEN orch agent --server s1,s2,s3 --label rack=4
+                                           Use whichever server works; keep the token out of `ps`
+
+The token is needed once: the host then has a credential of its own in the data folder.
+SIGTERM or Ctrl-C stops the agent and leaves its tasks running; the next `orch agent` adopts them.";
+
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES, about = "Join a cluster, and run its tasks on this machine")]
+pub(crate) struct Agent {
+    /// This host's name in orch [default: the one it had, or else its host name]
+    #[arg(long)]
+    name: Option<Name>,
+    #[command(flatten)]
+    host: HostArgs,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct HostArgs {
+    /// A label for this host; may be repeated
+    #[arg(long = "label", value_name = "K=V", value_parser = key_value)]
+    labels: Vec<(String, String)>,
+    /// The cores that jobs may use [default: all]
+    #[arg(long, value_name = "CORES", value_parser = host_cores)]
+    cpu: Option<u64>,
+    /// The memory that jobs may use [default: all]
+    #[arg(long, value_name = "SIZE", value_parser = host_memory)]
+    memory: Option<u64>,
+}
+
+impl Agent {
+    pub(crate) async fn run(self, globals: &Globals, shutdown: CancellationToken) -> Result<()> {
+        let (servers, token) = (globals.servers()?, globals.token()?);
+        if servers.is_empty() {
+            return Err(usage("give --server, the address that a server has as --listen"));
+        }
+        let dir = globals.data_dir()?.join(AGENT_FOLDER);
+        let name = orch_agent::name_for(&dir, self.name)?;
+        let agent = orch_agent::Agent::open(self.host.config(dir.clone(), name.clone()))?;
+        let (fatal, mut failure) = mpsc::channel(1);
+        let connector = Remote::new(&dir, name, &servers, token, fatal);
+        let connector = connector.inspect_err(|_| orch_agent::forget_unused_name(&dir))?;
+        let mut running = std::pin::pin!(agent.run(connector, shutdown.clone()));
+        tokio::select! {
+            ended = &mut running => Ok(ended?),
+            Some(error) = failure.recv() => {
+                shutdown.cancel();
+                running.await?;
+                orch_agent::forget_unused_name(&dir);
+                Err(error)
+            }
+        }
+    }
+}
+
+impl HostArgs {
+    pub(super) fn config(self, dir: PathBuf, name: Name) -> AgentConfig {
+        let labels = self.labels.into_iter().collect();
+        AgentConfig { dir, name, labels, cpu_millis: self.cpu, memory_bytes: self.memory }
+    }
+}
+
+fn host_cores(text: &str) -> Result<u64, String> {
+    at_most(orch_jobfile::parse_cores(text)?, MAX_CPU_MILLIS, format_cores)
+}
+
+fn host_memory(text: &str) -> Result<u64, String> {
+    at_most(orch_jobfile::parse_size(text)?, MAX_SIZE_BYTES, format_bytes)
+}
+
+fn at_most(amount: u64, limit: u64, format: fn(u64) -> String) -> Result<u64, String> {
+    if amount <= limit { Ok(amount) } else { Err(format!("it can be at most {}", format(limit))) }
+}

@@ -1,0 +1,120 @@
+use anyhow::{Context, Result};
+use clap::{Args, Subcommand};
+use orch_client::Client;
+use orch_core::{
+    Millis, Name, NewToken,
+    state::{Grant, TokenRole},
+};
+use serde_json::json;
+
+use crate::{
+    args::Globals,
+    exit::{Exit, usage},
+    position::now,
+    terminal::views,
+};
+
+pub(crate) const EXAMPLES: &str = "\
+Examples:
+  orch token create --role agent --ttl 1h  For hosts to join with
+  orch token create --role deploy --name ci --namespace shop
+  orch token list                          Tokens and hosts' credentials, without their secrets
+  orch token revoke ci                     End a token, and all that it has open
+  orch token revoke --host node7           End a host's credential, and free its name
+  orch token ca > ca.pem                   For curl --cacert, or Prometheus";
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Token {
+    /// Make a token, and print it this once
+    #[command(after_help = EXAMPLES)]
+    Create(Create),
+    /// List tokens and hosts' credentials
+    #[command(after_help = EXAMPLES)]
+    List,
+    /// End a token or a host's credential
+    #[command(after_help = EXAMPLES)]
+    Revoke(Revoke),
+    /// Print the cluster's CA certificate as PEM
+    #[command(after_help = EXAMPLES)]
+    Ca,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Create {
+    /// What it may do: admin, deploy, read or agent
+    #[arg(long)]
+    role: TokenRole,
+    /// Its name in lists and events [default: its role and a number]
+    #[arg(long)]
+    name: Option<Name>,
+    /// The only namespace that a deploy or read token reaches [default for deploy: default]
+    #[arg(long, short, value_name = "NAME")]
+    namespace: Option<Name>,
+    /// How long it lasts, such as 90m or 30d [default: until it is revoked]
+    #[arg(long, value_name = "DURATION", value_parser = orch_jobfile::parse_duration)]
+    ttl: Option<Millis>,
+    /// Let a deploy token's tasks run with their agent's rights, which may be root's
+    #[arg(long)]
+    privileged: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Revoke {
+    /// The token's name, or the token itself
+    name: String,
+    /// The name is a host's
+    #[arg(long)]
+    host: bool,
+}
+
+impl Token {
+    pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
+        let client = globals.client()?;
+        match self {
+            Token::Create(create) => create.run(&client, globals).await,
+            Token::Revoke(revoke) => revoke.run(&client, globals).await,
+            Token::List => {
+                let tokens = client.tokens().await?;
+                globals.print(&tokens, || views::tokens(&tokens, now()))
+            }
+            Token::Ca => {
+                let authority = client.authority().await?;
+                globals.print(&authority, || authority.pem.clone())
+            }
+        }
+    }
+}
+
+impl Create {
+    async fn run(self, client: &Client, globals: &Globals) -> Result<Exit> {
+        let Create { role, name, namespace, ttl, privileged } = self;
+        let token = orch_client::Token::generate(client.authority().await?.pin);
+        let grant = Grant { role, namespace, privileged };
+        let new = NewToken { name, secret_hash: token.secret_hash(), grant, ttl_ms: ttl };
+        client.create_token(&new).await?;
+        globals.print(&json!({"token": token, "name": new.name()}), || format!("{token}\n"))
+    }
+}
+
+impl Revoke {
+    async fn run(self, client: &Client, globals: &Globals) -> Result<Exit> {
+        let name = match self.name.parse::<orch_client::Token>() {
+            Ok(token) if !self.host => {
+                let mut tokens = client.tokens().await?.tokens.into_iter();
+                let found = tokens.find(|listed| listed.secret_hash == token.secret_hash());
+                found
+                    .context("this token is revoked already, or was not made by this cluster")?
+                    .name
+            }
+            _ => Name::new(&self.name).map_err(|error| usage(error.to_string()))?,
+        };
+        let (accepted, what) = if self.host {
+            (client.revoke_host(&name).await?, "the credential of host")
+        } else {
+            (client.revoke_token(&name).await?, "the token")
+        };
+        globals.print(&json!({"seq": accepted.seq, "name": name}), || {
+            format!("Revoked {what} {name}.\n")
+        })
+    }
+}

@@ -195,7 +195,9 @@ const GROW: &str = r#"
     cp /root/secrets/server.env /var/lib/orch/cluster.key /etc/orch
     systemctl stop orch
     (set -a; . /etc/orch/server.env; orch store migrate)
-    systemctl start orch-server orch-agent"#;
+    systemctl start orch-server
+    until orch token revoke --host units; do sleep 0.2; done
+    systemctl start orch-agent"#;
 
 const LOSE_NATS_DATA: &str = "
     systemctl stop orch-nats{,-2,-3}

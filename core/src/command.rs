@@ -36,6 +36,24 @@ pub enum Command {
     PurgeRetiredJob {
         job: JobKey,
     },
+    /// Asks for one run of a template.
+    DispatchJob {
+        job: JobKey,
+        input: crate::spec::RunInput,
+    },
+    AddWatch {
+        watch: crate::WatchKey,
+        spec: Arc<crate::WatchSpec>,
+    },
+    RemoveWatch {
+        watch: crate::WatchKey,
+    },
+    /// The leader's server has called a watch's webhook for an event, or has given up.
+    ReportDelivery {
+        watch: Seq,
+        event: Seq,
+        failure: Option<String>,
+    },
     /// Each server of a cluster sends this when it starts, and every minute after.
     JoinServer {
         server: Name,
@@ -52,6 +70,26 @@ pub enum Command {
     },
     RevokeHost {
         host: Name,
+    },
+    /// Given by a server, once it has stored the ciphertext.
+    SetSecret(crate::SecretSet),
+    DeleteSecret {
+        namespace: Name,
+        secret: Name,
+    },
+    OrderJob {
+        job: JobKey,
+        order: JobOrder,
+        /// The caller may not start privileged tasks.
+        unprivileged: bool,
+    },
+    DrainHost {
+        host: Name,
+        within: Millis,
+    },
+    /// Moves these instances of services to wherever the scheduler would now put them.
+    MoveAttempts {
+        attempts: Vec<AttemptId>,
     },
     SetQueue {
         queue: Name,
@@ -102,6 +140,16 @@ impl NewToken {
                 .expect("it is short and plain")
         })
     }
+}
+
+/// What `orch job` asks of a job. A job of one group needs none named.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum JobOrder {
+    Act { action: crate::spec::Action, group: Option<Name>, index: Option<u32> },
+    Scale { group: Option<Name>, count: u32 },
+    Promote,
+    Revert { version: Option<u32> },
 }
 
 /// What an agent tells the leader. One that is late or repeated changes nothing.

@@ -33,6 +33,16 @@ impl State {
         for job in self.jobs() {
             let phase = (job.phase, job.phase_seq, job.phase_time, &job.message);
             view.put("job", (&job.key, job.id, phase, job.purge, &job.blocked));
+            let life = &job.life;
+            view.put(
+                "life",
+                (life.retries, life.failing, life.released, life.resumed_seq, &life.blocked_since),
+            );
+            view.put("delayed", &life.delayed);
+            view.put(
+                "rollout",
+                life.rollout.as_ref().map(|record| (&record.rollout, record.seq, record.time)),
+            );
             for version in &job.versions {
                 view.put("version", (version.number, version.spec_hash, version.seq, version.time));
             }
@@ -40,7 +50,10 @@ impl State {
         for host in self.hosts() {
             let state = (host.state, host.state_seq, host.state_time);
             view.put("host", (&host.name, host.ordinal, &host.info, state, &host.obstacles));
-            view.put("marks", (&host.marks, host.cordoned));
+            view.put(
+                "marks",
+                (&host.marks, host.cordoned, host.drain.map(|drain| (drain.seq, drain.deadline))),
+            );
         }
         for offer in self.offers() {
             view.put("offer", (offer.id, &offer.job, offer.version, offer.deadline));
@@ -53,6 +66,10 @@ impl State {
                 (attempt.id, instance, &attempt.host, &attempt.ports, attempt.failures),
             );
             view.put("devices", &attempt.devices);
+            view.put(
+                "course",
+                (attempt.discarded, attempt.moving, attempt.placed_time, attempt.health_time),
+            );
             let updated = (attempt.revision, attempt.updated_seq, attempt.updated_time);
             view.put("status", (&attempt.status, attempt.eviction, updated));
         }
@@ -65,6 +82,19 @@ impl State {
         }
         for (name, queue) in &self.queues {
             view.put("queue", (name, queue));
+        }
+        for secret in self.secrets() {
+            view.put("secret", (&secret.current, secret.updated));
+        }
+        for claim in &self.claims {
+            view.put("claim", claim);
+        }
+        for (key, template) in self.runs.templates() {
+            view.put("template", (key, template.ticked_until, &template.waiting));
+        }
+        for watch in self.watches.all() {
+            let progress = (watch.stage, watch.deadline, &watch.outbox, watch.missed);
+            view.put("watch", (watch.id, &watch.key, &watch.spec, progress, &watch.failure));
         }
         for (key, request) in &self.requests {
             view.put("request", (key, request.seq, request.fingerprint));

@@ -89,6 +89,8 @@ impl Actor {
     pub const SCHEDULER: Actor = Actor(SmolStr::new_inline("orch:scheduler"));
     pub const LIFECYCLE: Actor = Actor(SmolStr::new_inline("orch:lifecycle"));
     pub const LIVENESS: Actor = Actor(SmolStr::new_inline("orch:liveness"));
+    pub const SCHEDULES: Actor = Actor(SmolStr::new_inline("orch:schedules"));
+    pub const WATCHES: Actor = Actor(SmolStr::new_inline("orch:watches"));
 
     pub fn user(name: &str) -> Self {
         Actor(format_smolstr!("user:{name}"))

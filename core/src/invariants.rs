@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     InstanceState, Name, Resources, Seq, State,
+    services::Provider,
     spec::{GroupSpec, Port},
     state::{Attempt, Slot, Tally},
 };
@@ -19,6 +20,10 @@ pub fn check(state: &State) -> Vec<String> {
     check_hosts(state, &mut broken);
     check_devices(state, &mut broken);
     check_census(state, &mut broken);
+    let providers: BTreeSet<_> = state.jobs().flat_map(|job| Provider::all_of(job)).collect();
+    if !state.providers.iter().eq(&providers) {
+        broken.push("the index of services differs from the jobs".into());
+    }
     broken
 }
 
@@ -53,7 +58,12 @@ fn check_attempts(state: &State, broken: &mut Vec<String>) {
         if job.phase.is_finished() {
             broken.push(format!("attempt {id} lives although job {} is {}", job.key, job.phase));
         }
-        if attempt.eviction.is_none() && !wanted.insert((job.id, &attempt.group, attempt.index)) {
+        // An attempt that moves runs on beside its replacement.
+        let is_moving = attempt.superseded && attempt.moving.is_some();
+        if attempt.eviction.is_none()
+            && !is_moving
+            && !wanted.insert((job.id, &attempt.group, attempt.index))
+        {
             broken
                 .push(format!("{}/{}/{} has two attempts", job.key, attempt.group, attempt.index));
         }
@@ -71,6 +81,16 @@ fn check_jobs(state: &State, broken: &mut Vec<String>) {
     for job in state.jobs() {
         if job.tally != tallies.remove(&job.key).unwrap_or_default() {
             broken.push(format!("job {}'s tally differs from its attempts", job.key));
+        }
+        let healthy = state
+            .attempts_of_job(job)
+            .filter(|attempt| attempt.is_healthy() && !attempt.discarded)
+            .count();
+        if job.healthy() as usize != healthy {
+            broken.push(format!(
+                "job {}'s count of healthy instances differs from its attempts",
+                job.key
+            ));
         }
         if job.offers.iter().any(|id| state.offer(*id).is_none_or(|offer| offer.job != job.key)) {
             broken.push(format!("job {} points at an offer that is not its own", job.key));

@@ -2,11 +2,13 @@
 //! that adds up to ([`State`]). Nothing here does I/O, reads a clock or draws a random number.
 
 mod apply;
+mod blob;
 mod command;
 mod digest;
 mod event;
 mod format;
 mod ids;
+pub mod inputs;
 pub mod invariants;
 pub mod limits;
 pub mod link;
@@ -14,14 +16,18 @@ mod load;
 mod name;
 mod queue;
 mod resources;
+pub mod services;
 pub mod slice;
 pub mod spec;
 pub mod state;
 mod status;
+pub mod template;
 mod time;
+mod watch;
 
 pub use apply::ApplyError;
-pub use command::{Command, NewToken, Outcome, Refusal, RefusalKind, Report, Request};
+pub use blob::Blob;
+pub use command::{Command, JobOrder, NewToken, Outcome, Refusal, RefusalKind, Report, Request};
 pub use event::*;
 pub use format::FormatVersion;
 pub use ids::{Actor, AttemptId, Generation, Hash, JobKey, Seq};
@@ -32,6 +38,7 @@ pub use resources::{Resources, format_bytes, format_cores};
 pub use state::State;
 pub use status::*;
 pub use time::{Millis, Timestamp};
+pub use watch::*;
 
 /// Stored types leave out fields that hold their default, so that adding a field changes neither
 /// the bytes nor the hash of anything that does not use it.

@@ -109,6 +109,10 @@ worded_enum! {
         /// The host restarted, or its agent lost its folder.
         HostRestarted = "host_restarted",
         HostLost = "host_lost",
+        /// The kernel killed it for want of memory. `message` has its limit and its peak.
+        OutOfMemory = "out_of_memory",
+        /// It ran past its group's `time_limit`.
+        TimedOut = "timed_out",
     }
 }
 
@@ -131,6 +135,12 @@ worded_enum! {
         Reclaimed = "reclaimed",
         /// Too few of its gang are left.
         GangBroken = "gang_broken",
+        /// It did not reach `running` in time.
+        LaunchDeadline = "launch_deadline",
+        /// Its group or instance is restarted, by a policy or a command.
+        Restarted = "restarted",
+        Drained = "drained",
+        Rebalanced = "rebalanced",
     }
 }
 
@@ -139,6 +149,8 @@ worded_enum! {
         Ready = "ready",
         /// It keeps what it runs, and takes nothing new.
         Cordoned = "cordoned",
+        /// Cordoned, and its work is leaving.
+        Draining = "draining",
         Lost = "lost",
     }
 }
@@ -156,12 +168,21 @@ pub struct AttemptStatus {
     /// For people: why it ended, or why it waits to restart.
     #[serde(skip_serializing_if = "is_default")]
     pub message: Option<String>,
+    /// Its group has checks that have yet to pass, or that fail. `message` says which.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unhealthy: bool,
     /// Why it was returned.
     #[serde(skip_serializing_if = "is_default")]
     pub obstacle: Option<Obstacle>,
     /// In the order of the group's tasks. Empty until the attempt is claimed.
     #[serde(skip_serializing_if = "is_default")]
     pub tasks: Vec<TaskStatus>,
+}
+
+impl AttemptStatus {
+    pub fn is_healthy(&self) -> bool {
+        self.state == InstanceState::Running && !self.unhealthy
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -176,6 +197,9 @@ pub struct TaskStatus {
     pub exit_code: Option<i32>,
     #[serde(skip_serializing_if = "is_default")]
     pub restarts: u32,
+    /// If systemd runs it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unit: Option<crate::spec::UnitState>,
 }
 
 /// Something in the way that only a host's agent can see. It stands, for every job that it

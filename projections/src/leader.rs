@@ -7,12 +7,16 @@ use crate::{
     decide,
     demand::Demand,
     draft::{Batch, Draft},
+    drains::Drains,
     lifecycle::Lifecycle,
     liveness::Liveness,
     moves::Moves,
     retention::Retention,
+    rollouts::Rollouts,
     scheduler::Scheduler,
+    schedules::Schedules,
     upgrades::Upgrades,
+    watches::Watcher,
 };
 
 #[derive(Clone, Debug)]
@@ -63,7 +67,11 @@ pub struct Leader {
     noticed: usize,
     demand: Demand,
     liveness: Liveness,
+    schedules: Schedules,
+    watcher: Watcher,
     lifecycle: Lifecycle,
+    rollouts: Rollouts,
+    drains: Drains,
     moves: Moves,
     scheduler: Scheduler,
     retention: Retention,
@@ -88,7 +96,11 @@ impl Leader {
             noticed: 0,
             demand: Demand::default(),
             liveness: Liveness::new(state, settings, draft.now()),
+            schedules: Schedules::new(state),
+            watcher: Watcher::new(state, settings, draft.now()),
             lifecycle: Lifecycle::new(state),
+            rollouts: Rollouts::new(state),
+            drains: Drains::new(state),
             moves: Moves::new(state),
             scheduler: Scheduler::new(state, settings),
             retention: Retention::new(state, settings),
@@ -147,7 +159,11 @@ impl Leader {
         }
         // The scheduler trusts the demand, so it runs only once the lifecycle has caught up.
         let worked = self.liveness.step(&mut self.draft)
+            || self.schedules.step(&mut self.draft)
+            || self.watcher.step(&mut self.draft)
             || self.lifecycle.step(&mut self.draft, &mut self.demand)
+            || self.rollouts.step(&mut self.draft, &self.demand)
+            || self.drains.step(&mut self.draft, &self.demand)
             || self.moves.step(&mut self.draft)
             || self.scheduler.step(&mut self.draft, &mut self.demand)
             || self.retention.step(&mut self.draft)
@@ -158,7 +174,15 @@ impl Leader {
 
     /// When to call [`step`](Self::step) again if nothing else happens.
     pub fn next_wake(&self) -> Timestamp {
-        let timers = [self.lifecycle.next_wake(), self.scheduler.next_wake()];
+        let timers = [
+            self.schedules.next_wake(),
+            self.watcher.next_wake(),
+            self.lifecycle.next_wake(),
+            self.rollouts.next_wake(),
+            self.drains.next_wake(),
+            self.scheduler.next_wake(),
+            self.retention.next_wake(),
+        ];
         timers.into_iter().flatten().fold(self.liveness.next_wake(), Timestamp::min)
     }
 
@@ -174,7 +198,11 @@ impl Leader {
         let unseen = &events[self.noticed..];
         for (seq, event) in (state.next_seq() - unseen.len() as u64..).zip(unseen) {
             self.liveness.notice(&event.fact, self.draft.now());
-            self.lifecycle.notice(state, &event.fact);
+            self.schedules.notice(state, &event.fact);
+            self.watcher.notice(state, seq, &event.fact);
+            self.lifecycle.notice(seq, &event.fact);
+            self.rollouts.notice(state, &event.fact);
+            self.drains.notice(state, &event.fact);
             self.moves.notice(state, seq, &event.fact);
             self.scheduler.notice(state, &event.fact);
             self.retention.notice(state, &event.fact);

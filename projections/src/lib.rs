@@ -7,20 +7,26 @@
 mod decide;
 mod demand;
 mod draft;
+mod drains;
 mod leader;
 mod lifecycle;
 mod liveness;
 mod moves;
+mod preview;
 mod retention;
+mod rollouts;
 mod rules;
 mod scheduler;
+mod schedules;
 pub mod slices;
 mod survey;
 mod timers;
 mod upgrades;
+mod watches;
 
 pub use draft::Batch;
 pub use leader::{Leader, Settings};
+pub use preview::{FieldChange, Preview};
 pub use survey::{QueueShare, Survey, Wait};
 
 /// Cuts a message for an event, since it can quote users' rules at any length.

@@ -1,10 +1,13 @@
-//! Keeps the live state bounded. It goes by counts and not by age, so an idle cluster appends nothing.
+//! Keeps the live state bounded. Unless a job sets a time to live, it goes by counts and not by age,
+//! so an idle cluster appends nothing.
 
 use std::collections::BTreeMap;
 
-use orch_core::{Actor, Fact, JobKey, JobRetired, RequestsForgotten, Seq, State, state::Job};
+use orch_core::{
+    Actor, Fact, JobKey, JobRetired, RequestsForgotten, Seq, State, Timestamp, state::Job,
+};
 
-use crate::{Settings, draft::Draft};
+use crate::{Settings, draft::Draft, timers::Timers};
 
 pub(crate) struct Retention {
     settings: Settings,
@@ -12,6 +15,7 @@ pub(crate) struct Retention {
     finished: BTreeMap<Seq, (JobKey, u64)>,
     finished_at: BTreeMap<JobKey, Seq>,
     attempts: u64,
+    expiries: Timers<JobKey>,
 }
 
 impl Retention {
@@ -21,6 +25,7 @@ impl Retention {
             finished: BTreeMap::new(),
             finished_at: BTreeMap::new(),
             attempts: 0,
+            expiries: Timers::default(),
         };
         state.jobs().for_each(|job| retention.add_if_finished(job));
         retention
@@ -38,6 +43,7 @@ impl Retention {
         {
             self.attempts -= attempts;
         }
+        self.expiries.cancel(key);
         if let Some(job) = state.job(key) {
             self.add_if_finished(job);
         }
@@ -49,7 +55,14 @@ impl Retention {
             self.finished.insert(job.phase_seq, (job.key.clone(), attempts));
             self.finished_at.insert(job.key.clone(), job.phase_seq);
             self.attempts += attempts;
+            if let Some(ttl) = job.spec().life.ttl_ms {
+                self.expiries.set(job.key.clone(), job.phase_time + ttl);
+            }
         }
+    }
+
+    pub(crate) fn next_wake(&self) -> Option<Timestamp> {
+        self.expiries.next()
     }
 
     pub(crate) fn step(&mut self, draft: &mut Draft) -> bool {
@@ -61,13 +74,17 @@ impl Retention {
             || (self.attempts > self.settings.max_finished_attempts && self.finished.len() > 1);
         // History takes a retired job from the state before the record, so it must have finished by then.
         let record_start = draft.state().next_seq() - draft.events().len() as u64;
-        match self.finished.first_key_value() {
-            Some((seq, (job, _))) if too_many && *seq < record_start => {
-                draft.emit(&Actor::LIFECYCLE, Some(*seq), JobRetired { job: job.clone() });
-                true
-            }
-            _ => false,
-        }
+        let expired = self
+            .expiries
+            .first_due(draft.now())
+            .and_then(|job| Some((*self.finished_at.get(job)?, job)));
+        let oldest =
+            self.finished.first_key_value().filter(|_| too_many).map(|(seq, (job, _))| (*seq, job));
+        let next = expired.into_iter().chain(oldest).find(|(seq, _)| *seq < record_start);
+        next.map(|(seq, job)| {
+            draft.emit(&Actor::LIFECYCLE, Some(seq), JobRetired { job: job.clone() })
+        })
+        .is_some()
     }
 
     /// Forgets a quarter at a time, since doing so takes a pass over all of them.

@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use orch_core::{
-    Dimension, JobKey, Name, Obstacle, State,
+    Dimension, EvictionReason, JobKey, Name, Obstacle, State,
     spec::{Constraint, HOST_NAME, HostRules, Matcher, Operator, Taint, TaintEffect, Toleration},
     state::{Host, Job},
 };
@@ -92,7 +92,9 @@ impl Filter {
     pub(crate) fn admits(&self, host: &Host) -> Result<(), Misfit> {
         match host.state {
             orch_core::HostState::Lost => Err(Misfit::Lost),
-            orch_core::HostState::Cordoned => Err(Misfit::Cordoned),
+            orch_core::HostState::Cordoned | orch_core::HostState::Draining => {
+                Err(Misfit::Cordoned)
+            }
             orch_core::HostState::Ready => self.check(host, TaintEffect::NoSchedule),
         }
     }
@@ -147,9 +149,13 @@ impl<'a> Residents<'a> {
         Residents(residents)
     }
 
-    /// A job that is on its way out still conflicts with a newcomer.
-    pub(crate) fn admit(&self, job: &Job) -> Result<(), Misfit> {
-        self.check(job, true)
+    /// A job that is on its way out still conflicts with a newcomer. One that [`was_displaced`]
+    /// keeps away from the jobs that it would replace.
+    pub(crate) fn admit(&self, job: &Job, was_displaced: bool) -> Result<(), Misfit> {
+        self.check(job, true)?;
+        let is_replaced = |it: &&Resident| was_displaced && it.stays && replaces(job, it.job);
+        let replaced = self.0.values().find(is_replaced);
+        replaced.map_or(Ok(()), |other| Err(Misfit::Conflicts(other.job.key.name.clone())))
     }
 
     pub(crate) fn keep(&self, job: &Job) -> Result<(), Misfit> {
@@ -188,6 +194,23 @@ impl<'a> Residents<'a> {
         }
         Ok(())
     }
+}
+
+/// Whether the job's conflicts or replacements match the other.
+pub(crate) fn names(job: &Job, other: &JobKey) -> bool {
+    let own = &job.spec().scheduling;
+    job.key.namespace == other.namespace
+        && (own.conflicts_with(&other.name) || own.replaces(&other.name))
+}
+
+/// Whether an instance of this version has lost its place to another job and has no new one. Such a
+/// job has fewer rights to evict, or a ring of jobs could push each other out for ever.
+pub(crate) fn was_displaced(state: &State, job: &Job) -> bool {
+    use EvictionReason::*;
+    state.attempts_of_job(job).any(|attempt| {
+        attempt.updated_seq > job.current().seq
+            && matches!(attempt.eviction, Some(Replaced | Preempted | Reclaimed | Disqualified))
+    })
 }
 
 /// Jobs that replace each other do not, or they would take turns for ever.

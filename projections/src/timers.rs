@@ -25,12 +25,20 @@ impl<K: Ord + Clone> Timers<K> {
         self.by_key.remove_entry(key).is_some_and(|(key, due)| self.by_time.remove(&(due, key)))
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.by_key.is_empty()
+    }
+
     pub(crate) fn is_set(&self, key: &K) -> bool {
         self.by_key.contains_key(key)
     }
 
     pub(crate) fn next(&self) -> Option<Timestamp> {
         self.by_time.first().map(|(due, _)| *due)
+    }
+
+    pub(crate) fn first_due(&self, now: Timestamp) -> Option<&K> {
+        self.by_time.first().filter(|(due, _)| *due <= now).map(|(_, key)| key)
     }
 
     pub(crate) fn pop_due(&mut self, now: Timestamp) -> Option<K> {

@@ -1,10 +1,18 @@
 //! Reads job files into orch's model, and says where a bad one is wrong.
 
+mod checks;
+mod container;
 mod fields;
+mod files;
+mod life;
 mod native;
+mod order;
 mod problem;
+mod process;
 mod rules;
 mod scalars;
+mod services;
+mod template;
 mod text;
 mod units;
 mod yaml;

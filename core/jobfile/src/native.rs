@@ -6,20 +6,17 @@ use std::collections::BTreeMap;
 use orch_core::{
     Name,
     limits::MAX_INSTANCES_PER_JOB,
-    spec::{GroupSpec, JobKind, JobSpec, Port, RestartPolicy, Signal, TaskSpec, WhenCutOff},
+    spec::{GroupSpec, JobKind, JobSpec, RestartPolicy, Signal, TaskSpec, WhenCutOff},
 };
 
 use crate::{
     fields::{Fields, Reading, entries},
+    life,
     problem::{Fault, Faults},
     rules,
     scalars::{self, cores, duration, is_word, size, text, whole, whole_or, word},
     yaml::{Node, Value},
 };
-
-/// Fields that users may look for, and what orch does without them.
-const UNSUPPORTED: [(&str, &str); 1] =
-    [("image", "tasks run as processes on the host, so give a `command` alone")];
 
 /// The job of one document, if it at least has a name. It is whole only if no fault was added.
 pub(crate) fn read(document: &Node, faults: &mut Faults) -> Option<JobSpec> {
@@ -44,6 +41,9 @@ fn job(fields: &mut Fields) -> (JobSpec, bool) {
     fields.set("namespace", &mut namespace, scalars::name);
     fields.set("kind", &mut kind, |node| word(node, "kind", JobKind::WORDS));
     let scheduling = rules::scheduling(fields);
+    let schedule = crate::template::schedule(fields);
+    let parameters = crate::template::parameters(fields);
+    let life = life::of_job(fields);
     // A place for anchors, as in Compose files.
     fields.allow_prefix("x-");
 
@@ -52,6 +52,7 @@ fn job(fields: &mut Fields) -> (JobSpec, bool) {
             reading.fields(node, |fields| {
                 let mut group = group(fields, name, kind);
                 fields.set("min_available", &mut group.min_available, whole);
+                life::of_named_group(fields, kind, &mut group.life);
                 GroupSpec { rules: rules::host_rules(fields, false), ..group }
             })
         })
@@ -65,10 +66,9 @@ fn job(fields: &mut Fields) -> (JobSpec, bool) {
         fields.inline("groups", &name, |fields| group(fields, &name, kind))
     };
     rules::add_those_of_the_job(fields, &mut groups);
-    refuse_unsupported(fields);
     fields.require("name", "a job needs a name", "add a line such as `name: web`");
     (
-        JobSpec { namespace, name, kind, scheduling, groups, unprivileged: false },
+        JobSpec { namespace, name, kind, scheduling, life, groups, unprivileged: false, schedule, parameters, origin: None },
         written_name.is_some(),
     )
 }
@@ -79,15 +79,21 @@ fn group(fields: &mut Fields, name: &Name, kind: JobKind) -> GroupSpec {
     fields.set("count", &mut group.count, |node| {
         whole_or(node, &format!("a whole number from 0 to {MAX_INSTANCES_PER_JOB}"))
     });
-    group.ports = fields.walk("ports", ports).unwrap_or_default();
-    fields.section("restart", |fields| restart(fields, &mut group.restart));
+    crate::container::ports_and_network(fields, &mut group);
+    group.life = life::of_group(fields, kind);
+    group.volumes = crate::files::volumes(fields);
+    group.restart = crate::order::restart(fields, group.restart).unwrap_or(group.restart);
+    group.checks = crate::checks::checks(fields, &group.ports);
+    group.services = crate::services::services(fields, &group.ports);
+    crate::order::timing(fields, &mut group, kind);
+    group.launch_deadline_ms = fields.walk("launch_deadline", |_, node| duration(node));
     fields.set("when_cut_off", &mut group.when_cut_off, |node| {
         word(node, "choice", WhenCutOff::WORDS)
     });
 
     let tasks = fields.walk("tasks", |reading, node| {
         reading.named(node, "a map of tasks by name", |reading, _, node| {
-            reading.fields(node, task_of_many)
+            reading.fields(node, |fields| task_of_many(fields, group.restart))
         })
     });
     group.tasks = if fields.has("tasks") {
@@ -98,19 +104,24 @@ fn group(fields: &mut Fields, name: &Name, kind: JobKind) -> GroupSpec {
     } else {
         fields.inline("tasks", name, task)
     };
-    refuse_unsupported(fields);
     group
 }
 
 fn task(fields: &mut Fields) -> TaskSpec {
     let mut task = TaskSpec::native(fields.walk("command", command).unwrap_or_default());
+    crate::container::container(fields, &mut task);
     task.env = fields.walk("env", env).unwrap_or_default();
+    task.files = crate::files::task_files(fields);
     fields.section("resources", |fields| {
         fields.set("cpu", &mut task.resources.cpu_millis, cores);
         fields.set("memory", &mut task.resources.memory_bytes, size);
         fields.set("disk", &mut task.resources.disk_bytes, size);
+        crate::process::limits(fields, &mut task);
         task.devices = rules::devices(fields);
     });
+    crate::process::task(fields, &mut task);
+    task.role = crate::order::role(fields);
+    task.payload_file = fields.walk("payload_file", crate::template::owned_text);
     fields.set("stop_signal", &mut task.stop_signal, signal);
     fields.set("kill_timeout", &mut task.kill_timeout_ms, duration);
     fields.section("output", |fields| {
@@ -122,56 +133,21 @@ fn task(fields: &mut Fields) -> TaskSpec {
     for field in ["cpu", "memory", "disk"] {
         fields.refuse(field, "is a resource", &format!("write `resources: {{{field}: ...}}`"));
     }
-    refuse_unsupported(fields);
     task
 }
 
 /// A task under `tasks`, where its group's fields are a likely slip.
-fn task_of_many(fields: &mut Fields) -> TaskSpec {
+fn task_of_many(fields: &mut Fields, restart: RestartPolicy) -> TaskSpec {
     let own = Fields::names_in(task);
     for field in Fields::names_in(|fields| group(fields, &Name::DEFAULT, JobKind::Service)) {
-        if field != "tasks" && !own.contains(&field) {
+        if !["tasks", "restart"].contains(&field) && !own.contains(&field) {
             fields.refuse(field, "belongs to the group", "move it up, beside `tasks`");
         }
     }
-    task(fields)
+    TaskSpec { restart: crate::order::restart(fields, restart), ..task(fields) }
 }
 
-fn refuse_unsupported(fields: &mut Fields) {
-    for (field, instead) in UNSUPPORTED {
-        fields.refuse(field, "is not supported", instead);
-    }
-}
-
-fn restart(fields: &mut Fields, policy: &mut RestartPolicy) {
-    let limit = |node: &Node| match is_word(node, "unlimited") {
-        true => Ok(None),
-        false => whole_or(node, "a whole number, or `unlimited`").map(Some),
-    };
-    if let Some(limit) = fields.walk("attempts", |_, node| limit(node)) {
-        (policy.attempts, policy.unlimited) = (limit.unwrap_or(0), limit.is_none());
-    }
-    fields.set("delay", &mut policy.delay_ms, duration);
-    // Whoever sets one of the two should not trip over the other's default.
-    policy.max_delay_ms = policy.max_delay_ms.max(policy.delay_ms);
-    fields.set("max_delay", &mut policy.max_delay_ms, duration);
-    if !fields.has("delay") {
-        policy.delay_ms = policy.delay_ms.min(policy.max_delay_ms);
-    }
-}
-
-fn ports(reading: &mut Reading, node: &Node) -> Result<BTreeMap<Name, Port>, Fault> {
-    reading.named(node, "a map of ports by label, such as `{http: dynamic}`", |reading, _, node| {
-        if is_word(node, "dynamic") {
-            return Ok(Port::Dynamic);
-        }
-        let port = whole_or(node, "`dynamic` or a port number from 1 to 65535").map(Port::Static);
-        // The label stays, so that its uses are not reported too.
-        Ok(port.map_err(|fault| reading.add(fault)).unwrap_or(Port::Dynamic))
-    })
-}
-
-fn command(reading: &mut Reading, node: &Node) -> Result<Vec<String>, Fault> {
+pub(crate) fn command(reading: &mut Reading, node: &Node) -> Result<Vec<String>, Fault> {
     match &node.value {
         Value::Scalar { text, .. } if text.trim().is_empty() => Ok(Vec::new()),
         Value::Scalar { text, .. } => Ok(vec!["/bin/sh".into(), "-c".into(), text.to_string()]),
@@ -191,7 +167,7 @@ fn command(reading: &mut Reading, node: &Node) -> Result<Vec<String>, Fault> {
     }
 }
 
-fn env(reading: &mut Reading, node: &Node) -> Result<BTreeMap<String, String>, Fault> {
+pub(crate) fn env(reading: &mut Reading, node: &Node) -> Result<BTreeMap<String, String>, Fault> {
     let mut env = BTreeMap::new();
     for entry in entries(node, "a map of variables, such as `{MODE: production}`")? {
         let value = reading.value(&entry.key, entry.at, |_| text(&entry.value));
@@ -200,7 +176,7 @@ fn env(reading: &mut Reading, node: &Node) -> Result<BTreeMap<String, String>, F
     Ok(env)
 }
 
-fn signal(node: &Node) -> Result<Signal, Fault> {
+pub(crate) fn signal(node: &Node) -> Result<Signal, Fault> {
     let short = Signal::WORDS.iter().find(|word| is_word(node, word.trim_start_matches("SIG")));
     let short = short.and_then(|word| word.parse().ok());
     short.map_or_else(|| word(node, "signal", Signal::WORDS), Ok)

@@ -15,6 +15,7 @@ use crate::{
 impl State {
     pub(super) fn job_scheduled(&mut self, fact: &JobScheduled) -> Applied {
         require(fact.attempt.seq == self.next_seq, "the attempt's ID is not its seq")?;
+        self.note_claim(fact);
         let job = job_mut(&mut self.jobs, &fact.job)?;
         let spec = &job.version(fact.version).ok_or("the job has no such version")?.spec;
         let attempt = Attempt {
@@ -30,6 +31,10 @@ impl State {
             failures: fact.failures,
             eviction: None,
             superseded: false,
+            discarded: false,
+            moving: None,
+            placed_time: self.time,
+            health_time: self.time,
             revision: 0,
             status: AttemptStatus::default(),
             updated_seq: self.next_seq,
@@ -44,12 +49,12 @@ impl State {
                 let id = earlier.id;
                 attempt_mut(&mut self.attempts, id)?.superseded = true;
             } else {
-                job.tally.remove(earlier.status.state);
+                job.count(earlier, false);
                 self.attempts.remove(&previous.3);
                 self.slots.remove(&previous);
             }
         }
-        job.tally.add(attempt.status.state);
+        job.count(&attempt, true);
         job.changed_seq = self.next_seq;
         let host = host_mut(&mut self.hosts, &fact.host)?;
         let entry = Entry {
@@ -69,9 +74,14 @@ impl State {
         let attempt = attempt_mut(&mut self.attempts, fact.attempt)?;
         let job = job_mut(&mut self.jobs, &attempt.job)?;
         let was_live = attempt.is_live();
-        job.tally.remove(attempt.status.state);
+        job.count(attempt, false);
+        let health = |attempt: &Attempt| attempt.is_healthy().then(|| attempt.restarts());
+        let before = health(attempt);
         attempt.revision = fact.revision;
         attempt.status = fact.status.clone();
+        if health(attempt) != before {
+            attempt.health_time = self.time;
+        }
         (attempt.updated_seq, attempt.updated_time) = (self.next_seq, self.time);
         if was_live != attempt.is_live() {
             let host = host_mut(&mut self.hosts, &attempt.host)?;
@@ -92,17 +102,29 @@ impl State {
             self.slots.remove(&Slot::of(job.id, attempt));
             self.attempts.remove(&fact.attempt.seq);
         } else {
-            job.tally.add(attempt.status.state);
+            job.count(attempt, true);
             track_trouble(job, attempt);
         }
         Ok(())
     }
 
     pub(super) fn job_evicted(&mut self, fact: &JobEvicted) -> Applied {
-        let attempt = attempt_mut(&mut self.attempts, fact.attempt)?;
-        attempt.eviction = Some(fact.reason);
-        job_mut(&mut self.jobs, &attempt.job)?.changed_seq = self.next_seq;
+        self.change_attempt(fact.attempt, |attempt| attempt.eviction = Some(fact.reason))
+    }
+
+    /// For a change that leaves it as live as it was.
+    pub(super) fn change_attempt(
+        &mut self,
+        id: AttemptId,
+        change: impl FnOnce(&mut Attempt),
+    ) -> Applied {
+        let attempt = attempt_mut(&mut self.attempts, id)?;
+        let job = job_mut(&mut self.jobs, &attempt.job)?;
+        job.count(attempt, false);
+        change(attempt);
         (attempt.updated_seq, attempt.updated_time) = (self.next_seq, self.time);
+        job.count(attempt, true);
+        job.changed_seq = self.next_seq;
         Ok(())
     }
 }

@@ -18,6 +18,7 @@ impl State {
                 state_seq: self.next_seq,
                 state_time: self.time,
                 cordoned: false,
+                drain: None,
                 obstacles: Default::default(),
                 used: Default::default(),
                 held: Default::default(),
@@ -44,9 +45,8 @@ impl State {
     pub(super) fn host_cordoned(&mut self, fact: &HostCordoned) -> Applied {
         let host = host_mut(&mut self.hosts, &fact.host)?;
         host.cordoned = fact.cordoned;
-        if host.state != HostState::Lost {
-            host.state = state_when_heard(host);
-        }
+        host.drain = host.drain.filter(|_| fact.cordoned);
+        restate(host);
         Ok(())
     }
 
@@ -61,6 +61,16 @@ impl State {
     }
 }
 
+pub(super) fn restate(host: &mut Host) {
+    if host.state != HostState::Lost {
+        host.state = state_when_heard(host);
+    }
+}
+
 fn state_when_heard(host: &Host) -> HostState {
-    if host.cordoned { HostState::Cordoned } else { HostState::Ready }
+    match host.drain {
+        Some(_) => HostState::Draining,
+        None if host.cordoned => HostState::Cordoned,
+        None => HostState::Ready,
+    }
 }

@@ -4,6 +4,7 @@ use super::{Applied, job_mut, require};
 use crate::{
     JobBlocked, JobKey, JobPhase, JobPhaseChanged, JobStopRequested, JobStopped, JobSubmitted,
     JobUnblocked, State,
+    services::Provider,
     state::{Job, JobVersion, Slot, Tally},
 };
 
@@ -23,6 +24,8 @@ impl State {
                 offers: Vec::new(),
                 load: Default::default(),
                 tally: Tally::default(),
+                group_tallies: Vec::new(),
+                life: Default::default(),
                 changed_seq: self.next_seq,
                 trouble: None,
             })
@@ -31,6 +34,7 @@ impl State {
         let remembered = || job.versions.iter().find(|version| version.spec_hash == fact.spec_hash);
         let spec = fact.spec.as_ref().or_else(|| Some(&remembered()?.spec));
         let spec = spec.ok_or("its spec was never stored")?.clone();
+        Provider::all_of(job).for_each(|provider| drop(self.providers.remove(&provider)));
         job.versions.retain(|version| !fact.forget_versions.contains(&version.number));
         job.versions.push(JobVersion {
             number: fact.version,
@@ -39,9 +43,14 @@ impl State {
             seq: self.next_seq,
             time: self.time,
         });
+        self.providers.extend(Provider::all_of(job));
         job.purge = false;
         job.trouble = None;
         job.blocked.clear();
+        job.life.blocked_since.clear();
+        if job.phase.is_finished() {
+            job.life.released = false;
+        }
         Ok(())
     }
 
@@ -49,12 +58,15 @@ impl State {
         if fact.afresh {
             self.remove_attempts(&fact.job)?;
         }
-        self.enter_phase(&fact.job, fact.phase)?.message = fact.message.clone();
+        let job = self.enter_phase(&fact.job, fact.phase)?;
+        (job.message, job.life.failing) = (fact.message.clone(), fact.failing);
+        job.life.retries = fact.retries.unwrap_or(job.life.retries);
         Ok(())
     }
 
     pub(super) fn job_stop_requested(&mut self, fact: &JobStopRequested) -> Applied {
-        self.enter_phase(&fact.job, JobPhase::Stopping)?.purge = fact.purge;
+        let job = self.enter_phase(&fact.job, JobPhase::Stopping)?;
+        (job.purge, job.message, job.life.failing) = (fact.purge, fact.message.clone(), false);
         Ok(())
     }
 
@@ -63,28 +75,37 @@ impl State {
     }
 
     pub(super) fn job_blocked(&mut self, fact: &JobBlocked) -> Applied {
-        job_mut(&mut self.jobs, &fact.job)?
-            .blocked
-            .insert(fact.group.clone(), fact.message.clone());
+        let job = job_mut(&mut self.jobs, &fact.job)?;
+        job.blocked.insert(fact.group.clone(), fact.message.clone());
+        job.life.blocked_since.entry(fact.group.clone()).or_insert(self.time);
         Ok(())
     }
 
     pub(super) fn job_unblocked(&mut self, fact: &JobUnblocked) -> Applied {
-        job_mut(&mut self.jobs, &fact.job)?.blocked.remove(&fact.group);
+        let job = job_mut(&mut self.jobs, &fact.job)?;
+        job.blocked.remove(&fact.group);
+        job.life.blocked_since.remove(&fact.group);
         Ok(())
     }
 
     pub(super) fn remove_job(&mut self, key: &JobKey) -> Applied {
         self.remove_attempts(key)?;
         let job = self.jobs.remove(key);
+        for provider in job.iter().flat_map(|job| Provider::all_of(job)) {
+            self.providers.remove(&provider);
+        }
         require(job.is_some_and(|job| job.offers.is_empty()), "the job has an open offer")
     }
 
     fn enter_phase(&mut self, key: &JobKey, phase: JobPhase) -> Applied<&mut Job> {
         let job = job_mut(&mut self.jobs, key)?;
+        if phase.is_active() && !job.phase.is_active() {
+            job.life.resumed_seq = self.next_seq;
+        }
         (job.phase, job.phase_seq, job.phase_time) = (phase, self.next_seq, self.time);
-        job.message = None;
         if !phase.is_active() {
+            job.life.delayed.clear();
+            job.life.blocked_since.clear();
             job.trouble = None;
             job.blocked.clear();
         }
@@ -95,6 +116,7 @@ impl State {
         let job = job_mut(&mut self.jobs, key)?;
         require(job.tally.live() == 0, "the job has attempts that have not ended")?;
         job.tally = Tally::default();
+        job.group_tallies.clear();
         let slots: Vec<Slot> = self.slots.range(Slot::of_job(job.id)).cloned().collect();
         for slot in slots {
             self.attempts.remove(&slot.3);

@@ -6,7 +6,10 @@ mod attempts;
 mod books;
 mod hosts;
 mod jobs;
+mod life;
 mod offers;
+mod runs;
+mod watches;
 
 use std::sync::Arc;
 
@@ -31,11 +34,13 @@ impl State {
     pub fn apply(&mut self, time: Timestamp, event: &Event) -> Result<(), ApplyError> {
         let seq = self.next_seq;
         self.time = time;
+        self.show_to_watches(&event.fact);
         self.apply_fact(&event.fact).map_err(|problem| ApplyError {
             seq,
             kind: event.fact.kind(),
             problem,
         })?;
+        self.track_runs(&event.fact);
         if let Some(stamp) = event.request {
             self.requests
                 .insert(stamp.key, RememberedRequest { seq, fingerprint: stamp.fingerprint });
@@ -83,6 +88,14 @@ impl State {
             Fact::HostObstacleCleared(fact) => self.host_obstacle_cleared(fact),
             Fact::HostCordoned(fact) => self.host_cordoned(fact),
             Fact::HostMarked(fact) => self.host_marked(fact),
+            Fact::SecretSet(fact) => {
+                self.secret_set(fact);
+                Ok(())
+            }
+            Fact::SecretDeleted(fact) => {
+                let key = (fact.namespace.clone(), fact.secret.clone());
+                require(self.secrets.remove(&key).is_some(), "there is no such secret")
+            }
             Fact::QueueSet(fact) => {
                 self.queues.insert(fact.queue.clone(), fact.spec.clone());
                 Ok(())
@@ -92,13 +105,21 @@ impl State {
             }
             Fact::JobSubmitted(fact) => self.job_submitted(fact),
             Fact::JobPhaseChanged(fact) => self.job_phase_changed(fact),
+            Fact::JobReleased(fact) => self.job_released(fact),
+            Fact::JobPartRestarted(fact) => self.job_part_restarted(fact),
+            Fact::JobActionDelayed(fact) => self.job_action_delayed(fact),
+            Fact::JobRolloutChanged(fact) => self.job_rollout_changed(fact),
+            Fact::JobMoveChanged(fact) => self.job_move_changed(fact),
+            Fact::HostDrainStarted(fact) => self.host_drain_started(fact),
+            Fact::HostDrained(fact) => self.host_drained(fact),
             Fact::JobStopRequested(fact) => self.job_stop_requested(fact),
             Fact::JobStopped(fact) => self.job_stopped(fact),
             Fact::JobRetired(fact) => self.remove_job(&fact.job),
-            Fact::JobPurged(fact) if self.jobs.contains_key(&fact.job) => {
-                self.remove_job(&fact.job)
+            Fact::JobPurged(fact) => {
+                self.claims.remove(&fact.job);
+                let is_retired = !self.jobs.contains_key(&fact.job);
+                if is_retired { Ok(()) } else { self.remove_job(&fact.job) }
             }
-            Fact::JobPurged(_already_retired) => Ok(()),
             Fact::JobBlocked(fact) => self.job_blocked(fact),
             Fact::JobUnblocked(fact) => self.job_unblocked(fact),
             Fact::JobOffered(fact) => self.job_offered(fact),
@@ -108,6 +129,14 @@ impl State {
             Fact::JobScheduled(fact) => self.job_scheduled(fact),
             Fact::JobStateUpdated(fact) => self.job_state_updated(fact),
             Fact::JobEvicted(fact) => self.job_evicted(fact),
+            Fact::JobRunRequested(fact) => self.job_run_requested(fact),
+            Fact::JobRunDropped(fact) => self.job_run_dropped(fact),
+            Fact::JobTicksSkipped(fact) => self.job_ticks_skipped(fact),
+            Fact::WatchAdded(fact) => self.watches.added(fact, self.next_seq, self.time),
+            Fact::WatchDone(fact) => self.watches.done(fact.id),
+            Fact::WatchExpired(fact) => self.watches.expired(fact.id, self.next_seq),
+            Fact::WatchRemoved(fact) => self.watches.removed(fact.id),
+            Fact::WatchHandled(fact) => self.watches.handled(fact),
         }
     }
 }

@@ -18,6 +18,7 @@ macro_rules! stored {
         $item
     )+};
 }
+pub(super) use stored;
 
 stored! {
     /// Opens every log, and every leader's term.
@@ -129,6 +130,12 @@ stored! {
         /// The job starts afresh: its attempts, which have all ended, leave the state.
         #[serde(default, skip_serializing_if = "is_default")]
         pub afresh: bool,
+        /// Its restarts by policy so far, if that changes.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub retries: Option<u32>,
+        /// It is stopping in order to fail.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub failing: bool,
     }
 
     /// The job is now `stopping`.
@@ -136,6 +143,9 @@ stored! {
         pub job: JobKey,
         #[serde(default, skip_serializing_if = "is_default")]
         pub purge: bool,
+        /// Why a policy asks for it.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub message: Option<String>,
     }
 
     /// The job is now `stopped`: nothing of it runs.
@@ -185,8 +195,8 @@ stored! {
         pub score: Score,
     }
 
-    /// How well a host suits an instance, in thousandths. The total is the mean of `packing` and
-    /// the other parts that are not 0.
+    /// How well a host suits an instance, in thousandths. The total is the mean of the parts
+    /// that apply.
     #[derive(Copy, Default)]
     #[serde(default)]
     pub struct Score {

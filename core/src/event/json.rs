@@ -6,7 +6,7 @@ use crate::{Event, Seq, Timestamp};
 
 impl Event {
     /// The fixed fields come first and are always there, null where they do not apply. The fact's
-    /// own follow, with those of its `status` lifted to the top.
+    /// own follow, with those of its `status` or `rollout` lifted to the top.
     pub fn to_json(&self, seq: Seq, time: Timestamp) -> Value {
         let job = self.fact.job();
         let mut flat = object(json!({
@@ -22,7 +22,7 @@ impl Event {
         for (name, value) in object(json!(self.fact)).into_values().flat_map(object) {
             match name.as_str() {
                 "job" | "host" => {}
-                "status" => flat.extend(object(value)),
+                "status" | "rollout" => flat.extend(object(value)),
                 _ => drop(flat.insert(name, value)),
             }
         }

@@ -5,12 +5,19 @@
 
 mod facts;
 mod json;
+mod runs;
+mod secrets;
+mod life;
 
 use std::io;
 
 pub use facts::*;
+pub use runs::*;
+pub use secrets::*;
+pub use life::*;
 use serde::{Deserialize, Serialize};
 
+use crate::{WatchAdded, WatchDone, WatchExpired, WatchHandled, WatchRemoved};
 use crate::{Actor, FormatVersion, Hash, JobKey, Name, Seq, is_default};
 
 /// A fact and its origin. Its `seq` and time come from the record that holds it.
@@ -124,12 +131,22 @@ facts! {
     HostObstacleCleared = "host_obstacle_cleared", host: host;
     HostCordoned = "host_cordoned", host: host;
     HostMarked = "host_marked", host: host;
+    HostDrainStarted = "host_drain_started", host: host;
+    HostDrained = "host_drained", host: host;
 
     QueueSet = "queue_set";
     QueueDeleted = "queue_deleted";
 
+    SecretSet = "secret_set";
+    SecretDeleted = "secret_deleted";
+
     JobSubmitted = "job_submitted", job: job;
     JobPhaseChanged = "job_phase_changed", job: job;
+    JobReleased = "job_released", job: job;
+    JobPartRestarted = "job_part_restarted", job: job;
+    JobActionDelayed = "job_action_delayed", job: job;
+    JobRolloutChanged = "job_rollout_changed", job: job;
+    JobMoveChanged = "job_move_changed", job: job, host: host;
     JobStopRequested = "job_stop_requested", job: job;
     JobStopped = "job_stopped", job: job;
     JobRetired = "job_retired", job: job;
@@ -145,6 +162,16 @@ facts! {
     JobScheduled = "job_scheduled", job: job, host: host;
     JobStateUpdated = "job_state_updated", job: job, host: host;
     JobEvicted = "job_evicted", job: job, host: host;
+
+    JobRunRequested = "job_run_requested", job: job;
+    JobRunDropped = "job_run_dropped", job: job;
+    JobTicksSkipped = "job_ticks_skipped", job: job;
+
+    WatchAdded = "watch_added";
+    WatchDone = "watch_done";
+    WatchExpired = "watch_expired";
+    WatchRemoved = "watch_removed";
+    WatchHandled = "watch_handled";
 }
 
 impl Fact {

@@ -1,18 +1,43 @@
 //! A job as orch stores it. Every file format is read into these types, with that format's defaults
 //! already filled in: a `#[serde(default)]` here is part of the log's format and never changes.
 
+mod calendar;
+mod checks;
+mod container;
+mod files;
+mod cycles;
+mod life;
 mod matcher;
+mod order;
+mod process;
 mod rules;
+mod services;
+mod template;
+mod unit;
 mod validate;
+mod validate_files;
+mod validate_container;
+mod validate_life;
 mod validate_rules;
 pub mod variables;
 mod versions;
 
 use std::collections::BTreeMap;
 
+pub use calendar::Calendar;
+pub use checks::*;
+pub use container::*;
+pub use files::*;
+pub use cycles::cycle_through;
+pub use life::*;
 pub use matcher::Matcher;
+pub use order::*;
+pub use process::Limits;
 pub use rules::*;
 use serde::{Deserialize, Serialize};
+pub use services::Service;
+pub use template::*;
+pub use unit::{Unit, UnitState};
 pub use validate::SpecProblem;
 
 use crate::{
@@ -29,10 +54,19 @@ pub struct JobSpec {
     pub kind: JobKind,
     #[serde(default, skip_serializing_if = "is_default")]
     pub scheduling: Scheduling,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub life: JobLife,
     pub groups: BTreeMap<Name, GroupSpec>,
     /// Its tasks never run as root. A server sets this on what a deploy token submits.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unprivileged: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub schedule: Option<Box<Schedule>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parameters: Option<Box<Parameters>>,
+    /// Set by the leader on the children of a template.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub origin: Option<Box<Origin>>,
 }
 
 worded_enum! {
@@ -56,13 +90,38 @@ pub struct GroupSpec {
     pub min_available: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub rules: HostRules,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub life: GroupLife,
     pub tasks: BTreeMap<Name, TaskSpec>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub ports: BTreeMap<Name, Port>,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub network: Network,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub restart: RestartPolicy,
     #[serde(default, skip_serializing_if = "is_default")]
     pub when_cut_off: WhenCutOff,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub volumes: BTreeMap<Name, Volume>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checks: Vec<Check>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub services: Vec<Service>,
+    /// An attempt that has run this long, restarts included, is stopped and fails.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub time_limit_ms: Option<Millis>,
+    /// Between an eviction and the stop signal.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shutdown_delay_ms: Millis,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub poststop_timeout_ms: Option<Millis>,
+    /// Its instances are placed, and their tasks are not started.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hold: bool,
+    /// An attempt that has not run by then is placed again. None for the leader's default, and 0
+    /// for no deadline.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub launch_deadline_ms: Option<Millis>,
 }
 
 worded_enum! {
@@ -84,8 +143,7 @@ pub enum Port {
     Static(u16),
 }
 
-/// How the agent restarts a task in place. A service's task is restarted whenever it exits, a batch
-/// task only when it fails. Once the restarts are used up, the attempt fails.
+/// How the agent restarts a task in place.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct RestartPolicy {
@@ -95,6 +153,14 @@ pub struct RestartPolicy {
     /// The first wait. It doubles with each restart in a row.
     pub delay_ms: Millis,
     pub max_delay_ms: Millis,
+    /// `attempts` are counted anew after this long. 0 for never.
+    #[serde(skip_serializing_if = "is_default")]
+    pub interval_ms: Millis,
+    #[serde(skip_serializing_if = "is_default")]
+    pub mode: RestartMode,
+    /// See [`GroupSpec::restart_on`].
+    #[serde(skip_serializing_if = "is_default")]
+    pub on: Option<RestartOn>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,6 +168,8 @@ pub struct RestartPolicy {
 pub struct TaskSpec {
     /// The program and its arguments. No shell is involved.
     pub command: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub container: Option<Box<Container>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub env: BTreeMap<String, String>,
     pub resources: Resources,
@@ -112,6 +180,30 @@ pub struct TaskSpec {
     /// Between the stop signal and the kill.
     pub kill_timeout_ms: Millis,
     pub output: OutputLimits,
+    /// Where in its folder a dispatch's payload goes, if not to `payload`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub payload_file: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub limits: Limits,
+    /// `USER` or `USER:GROUP`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub user: Option<String>,
+    /// Where it starts, if not in its folder.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub workdir: Option<String>,
+    /// In PID, IPC and mount namespaces of its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub isolated: bool,
+    /// With a `command` too, that runs in its place on a host without systemd.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unit: Option<Unit>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: TaskFiles,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub role: TaskRole,
+    /// In place of its group's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub restart: Option<RestartPolicy>,
 }
 
 worded_enum! {
@@ -150,8 +242,9 @@ impl JobSpec {
             name: name.clone(),
             kind,
             scheduling: Scheduling::default(),
+            life: JobLife::default(),
             groups: [(name, group)].into(),
-            unprivileged: false,
+            unprivileged: false, schedule: None, parameters: None, origin: None,
         }
     }
 
@@ -216,7 +309,10 @@ impl GroupSpec {
             == GroupSpec {
                 count: other.count,
                 min_available: other.min_available,
+                launch_deadline_ms: other.launch_deadline_ms,
                 rules,
+                life: other.life.clone(),
+                services: other.services.clone(),
                 ..self.clone()
             }
     }
@@ -241,6 +337,7 @@ impl RestartPolicy {
             unlimited: kind != JobKind::Batch,
             delay_ms: Millis(500),
             max_delay_ms: Millis::seconds(30),
+            ..RestartPolicy::default()
         }
     }
 }
@@ -250,12 +347,22 @@ impl TaskSpec {
     pub fn native(command: Vec<String>) -> Self {
         TaskSpec {
             command,
+            container: None,
             env: BTreeMap::new(),
             resources: Resources { cpu_millis: 100, memory_bytes: 128 << 20, disk_bytes: 0 },
             devices: BTreeMap::new(),
             stop_signal: Signal::Term,
             kill_timeout_ms: Millis::seconds(5),
             output: OutputLimits { max_file_bytes: 10 << 20, max_files: 10 },
+            limits: Limits::default(),
+            user: None,
+            workdir: None,
+            isolated: false,
+            unit: None,
+            files: TaskFiles::default(),
+            role: TaskRole::default(),
+            payload_file: None,
+            restart: None,
         }
     }
 }

@@ -27,6 +27,8 @@ impl fmt::Display for SpecProblem {
 pub(super) struct Findings {
     path: Vec<String>,
     problems: Vec<SpecProblem>,
+    /// The job's parameters.
+    meta_keys: std::collections::BTreeSet<String>,
 }
 
 impl Findings {
@@ -79,8 +81,24 @@ impl JobSpec {
             found.at_most(&["groups", name, "count"], "instances in a job", count, limit);
         }
         validate_rules::check_scheduling(&mut found, self);
+        found.meta_keys = self.meta_keys();
+        super::template::check(&mut found, self);
+        super::validate_life::check(&mut found, self);
         for (name, group) in &self.groups {
+            found.inside(&["groups", name], |found| {
+                super::validate_files::check_files(found, self, group);
+                super::services::check(found, self, name, group);
+            });
+            found.inside(&["groups", name], |found| {
+                super::validate_container::check_containers(found, self, group);
+            });
             found.inside(&["groups", name], |found| check_group(found, self.kind, group));
+            for (task_name, task) in &group.tasks {
+                found.inside(&["groups", name, "tasks", task_name], |found| {
+                    super::process::check(found, task, self.unprivileged);
+                    super::unit::check(found, task, self.unprivileged);
+                });
+            }
         }
         found.problems
     }
@@ -94,11 +112,8 @@ fn check_group(found: &mut Findings, kind: JobKind, group: &GroupSpec) {
         found.add(&["tasks"], "a group needs at least one task");
     }
     found.at_most(&["tasks"], "tasks in a group", group.tasks.len(), MAX_TASKS_PER_GROUP);
-    found.duration(&["restart", "delay"], group.restart.delay_ms);
-    found.duration(&["restart", "max_delay"], group.restart.max_delay_ms);
-    if group.restart.max_delay_ms < group.restart.delay_ms {
-        found.add(&["restart", "max_delay"], "max_delay cannot be shorter than delay");
-    }
+    super::order::check_order(found, kind, group);
+    super::checks::check_checks(found, group);
     check_ports(found, group);
     validate_rules::check_rules(found, group);
     for (name, task) in &group.tasks {
@@ -131,7 +146,7 @@ fn check_ports(found: &mut Findings, group: &GroupSpec) {
 }
 
 fn check_task(found: &mut Findings, group: &GroupSpec, task: &TaskSpec) {
-    if task.command.first().is_none_or(String::is_empty) {
+    if task.container.is_none() && (task.unit.is_none() || !task.command.is_empty()) && task.command.first().is_none_or(String::is_empty) {
         found.add(&["command"], "a task needs a command, starting with the program to run");
     }
     for (position, argument) in task.command.iter().enumerate() {
@@ -173,7 +188,7 @@ fn check_task(found: &mut Findings, group: &GroupSpec, task: &TaskSpec) {
     }
 }
 
-fn check_text(
+pub(super) fn check_text(
     found: &mut Findings,
     at: &[&str],
     group: &GroupSpec,
@@ -191,6 +206,8 @@ fn check_text(
     );
     for name in variables::used_in(text) {
         match name.split_once('.') {
+            Some(("meta", key)) if found.meta_keys.contains(key) => {}
+            Some(("meta", _)) => found.add(at, format!("${{{name}}} is not among `parameters`")),
             Some(("port", label)) if group.ports.contains_key(label) => {}
             Some(("port", label)) => {
                 let labels: Vec<&str> = group.ports.keys().map(|label| label.as_str()).collect();
@@ -203,16 +220,18 @@ fn check_text(
                     format!("${{{name}}} names a port that the group does not have; {hint}"),
                 );
             }
-            Some(("secret", _)) => {
-                found
-                    .add(at, format!("${{{name}}} needs a secret store, which orch does not have"));
+            Some(("secret", secret)) => {
+                if let Err(error) = crate::Name::new(secret) {
+                    found.add(at, format!("${{{name}}} does not name a secret: {error}"));
+                }
             }
+            Some(("attr" | "label", _)) => {}
             _ if variables::FIXED.contains(&name.as_str()) => {}
             _ => {
                 let known = variables::FIXED.join(", ");
                 found.add(
                     at,
-                    format!("${{{name}}} is not a variable; there are port.LABEL, {known}"),
+                    format!("${{{name}}} is not a variable; there are port.LABEL, secret.NAME, attr.NAME, label.NAME, {known}"),
                 );
             }
         }

@@ -3,10 +3,10 @@
 //! Only a dotted name under one of orch's own prefixes is a variable. `$X`, `${X}`, `${a.b}` and
 //! `$$` belong to the task, and reach it as written.
 
-const PREFIXES: [&str; 7] = ["port", "secret", "job", "group", "instance", "host", "task"];
+const PREFIXES: &[&str] = &["attempt", "attr", "label", "meta", "port", "secret", "job", "group", "instance", "host", "task"];
 
 /// The variables that every task has, beside one `port.LABEL` for each port.
-pub const FIXED: [&str; 7] = [
+pub const FIXED: &[&str] = &[
     "job.name",
     "job.namespace",
     "group.name",
@@ -14,6 +14,10 @@ pub const FIXED: [&str; 7] = [
     "host.name",
     "task.name",
     "task.dir",
+    "task.secrets_dir",
+    "instance.dir",
+    "host.address",
+    "attempt.id",
 ];
 
 /// Replaces each variable with `value_of` its name. One without a value stays as written.
@@ -52,9 +56,19 @@ pub fn port_env_name(label: &str) -> String {
     env_name("ORCH_PORT_", label)
 }
 
+/// `http` gives `ORCH_HOST_PORT_HTTP`.
+pub fn host_port_env_name(label: &str) -> String {
+    env_name("ORCH_HOST_PORT_", label)
+}
+
 /// `nvidia.com/gpu` gives `ORCH_DEVICE_NVIDIA_COM_GPU`.
 pub fn device_env_name(kind: &str) -> String {
     env_name("ORCH_DEVICE_", kind)
+}
+
+/// `batch-size` gives `ORCH_META_BATCH_SIZE`.
+pub fn meta_env_name(key: &str) -> String {
+    env_name("ORCH_META_", key)
 }
 
 fn env_name(prefix: &str, label: &str) -> String {

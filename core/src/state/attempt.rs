@@ -1,8 +1,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AttemptId, AttemptStatus, DeviceGrant, EvictionReason, JobEvicted, JobKey, JobStateUpdated,
-    Load, Name, Ports, Resources, Seq, Timestamp,
+    AttemptId, AttemptStatus, DeviceGrant, EndReason, EvictionReason, InstanceState, JobEvicted,
+    JobKey, JobMoveChanged, JobStateUpdated, Load, MoveStage, Name, Ports, Resources, Seq,
+    Timestamp,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +21,12 @@ pub struct Attempt {
     pub eviction: Option<EvictionReason>,
     /// A later attempt of the instance exists.
     pub superseded: bool,
+    /// Its group or instance has been restarted, so its result no longer counts.
+    pub discarded: bool,
+    pub moving: Option<MoveStage>,
+    pub placed_time: Timestamp,
+    /// When it last became healthy, stopped being so, or restarted a task while healthy.
+    pub health_time: Timestamp,
     pub revision: u32,
     pub status: AttemptStatus,
     /// The last event about it.
@@ -36,6 +43,29 @@ impl Attempt {
     /// Live, and not told to stop.
     pub fn is_staying(&self) -> bool {
         self.is_live() && self.eviction.is_none()
+    }
+
+    /// Running with its checks passing, and not told to stop.
+    pub fn is_healthy(&self) -> bool {
+        self.status.is_healthy() && self.eviction.is_none()
+    }
+
+    /// Losing a host is not the work's fault. Losing its supervisor may be, and the work may have
+    /// had its effect.
+    pub fn has_failed(&self) -> bool {
+        self.status.state == InstanceState::Failed
+            || self.status.reason == Some(EndReason::SupervisorDied)
+    }
+
+    /// Of its tasks, in place.
+    pub fn restarts(&self) -> u64 {
+        self.status.tasks.iter().map(|task| u64::from(task.restarts)).sum()
+    }
+
+    /// The fact that starts, queues or calls off its move.
+    pub fn moved(&self, stage: Option<MoveStage>) -> JobMoveChanged {
+        let (job, group, host) = (self.job.clone(), self.group.clone(), self.host.clone());
+        JobMoveChanged { job, group, index: self.index, host, attempt: self.id, stage }
     }
 
     pub fn load(&self) -> Load {

@@ -20,6 +20,7 @@ pub struct Host {
     pub state_time: Timestamp,
     /// This outlasts its being lost.
     pub cordoned: bool,
+    pub drain: Option<super::Drain>,
     pub obstacles: BTreeSet<Obstacle>,
     /// By live attempts.
     pub used: Resources,

@@ -2,7 +2,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Hash, InstanceState, JobKey, JobPhase, Load, Name, Seq, Timestamp, spec::JobSpec};
+use crate::{
+    Hash, InstanceState, JobKey, JobPhase, JobPhaseChanged, Load, Name, Seq, Timestamp,
+    spec::JobSpec,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Job {
@@ -25,6 +28,8 @@ pub struct Job {
     /// Of its live attempts and first choices.
     pub load: Load,
     pub tally: Tally,
+    pub(crate) group_tallies: Vec<(Name, super::GroupTally)>,
+    pub life: super::Life,
     /// The last event about one of its attempts, or else its `id`.
     pub changed_seq: Seq,
     /// What an attempt last had to say, until all instances run.
@@ -50,6 +55,18 @@ pub struct JobVersion {
 impl Job {
     pub fn current(&self) -> &JobVersion {
         self.versions.last().expect("a job has a version")
+    }
+
+    /// The fact that brings it into a phase, with nothing else to say.
+    pub fn entering(&self, phase: JobPhase) -> JobPhaseChanged {
+        JobPhaseChanged {
+            job: self.key.clone(),
+            phase,
+            message: None,
+            afresh: false,
+            retries: None,
+            failing: false,
+        }
     }
 
     pub fn spec(&self) -> &Arc<JobSpec> {

@@ -6,25 +6,36 @@
 
 mod access;
 mod attempt;
+mod claims;
 mod host;
 mod job;
+mod life;
 mod offer;
+mod runs;
+mod watches;
+mod secrets;
 
 use std::{ops::Range, sync::Arc};
 
 pub use access::{Access, Grant, Holder, HostCredential, Token, TokenRole};
 pub use attempt::Attempt;
+pub use claims::VolumeClaim;
 pub use host::Host;
 use imbl::{OrdMap, OrdSet};
 pub use job::{Job, JobVersion, Tally, Trouble};
+pub use life::{Drain, GroupTally, Life, RolloutRecord};
 pub use offer::{Answer, Offer};
+pub use runs::{Runs, Template};
+pub(crate) use watches::{Listening, Subject};
+pub use watches::{Watch, WatchStage, Watches};
+pub use secrets::Secret;
 use serde::{Deserialize, Serialize};
 
 use crate::{AttemptId, FormatVersion, Generation, Hash, JobKey, Name, QueueSpec, Seq, Timestamp};
 
 /// Raised whenever the serialized form of [`State`] changes. Snapshots of another layout are
 /// passed over.
-pub const LAYOUT: u32 = 2;
+pub const LAYOUT: u32 = 4;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -44,6 +55,12 @@ pub struct State {
     pub(crate) queues: OrdMap<Name, Arc<QueueSpec>>,
     pub(crate) requests: OrdMap<Hash, RememberedRequest>,
     pub(crate) access: Access,
+    pub(crate) runs: Runs,
+    pub(crate) watches: Watches,
+    pub(crate) secrets: secrets::Secrets,
+    pub(crate) claims: OrdMap<JobKey, VolumeClaim>,
+    /// An index of `jobs` by their services.
+    pub(crate) providers: OrdSet<crate::services::Provider>,
     /// An index of `attempts`.
     pub(crate) slots: OrdSet<Slot>,
     /// An index of live attempts and first choices: how many each group has on each host.

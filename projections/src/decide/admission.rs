@@ -1,8 +1,9 @@
 //! What can be wrong with a spec only in the light of the state.
 
-use std::collections::BTreeMap;
-
-use orch_core::{JobKey, Name, Refusal, RefusalKind, State, spec::JobSpec};
+use orch_core::{
+    JobKey, Name, Refusal, RefusalKind, State,
+    spec::{JobSpec, cycle_through},
+};
 
 use super::{conflict, invalid, queues};
 
@@ -32,38 +33,22 @@ pub(super) fn check_spec(state: &State, spec: &JobSpec) -> Result<(), Refusal> {
     if queue.closed && !is_in_it {
         return Err(conflict(format!("queue {name} is closed to new jobs")));
     }
-    match cycle_through(state, spec) {
-        Some(cycle) => Err(invalid(format!(
-            "run_with goes in a circle, so none of these could start: {cycle}"
-        ))),
-        None => Ok(()),
-    }
-}
-
-/// A way from the job back to itself through the jobs that each must run with.
-fn cycle_through(state: &State, spec: &JobSpec) -> Option<String> {
-    let mut reached_from: BTreeMap<&Name, &Name> = BTreeMap::new();
-    let mut to_visit = vec![spec];
-    while let Some(follower) = to_visit.pop() {
-        for target in &follower.scheduling.run_with {
-            if *target == spec.name {
-                let back = std::iter::successors(Some(&follower.name), |name| {
-                    reached_from.get(name).copied()
-                });
-                let mut names: Vec<&str> =
-                    std::iter::once(target).chain(back).map(Name::as_str).collect();
-                names.reverse();
-                return Some(names.join(" → "));
-            }
-            let key = JobKey { namespace: spec.namespace.clone(), name: target.clone() };
-            if let Some(job) = state
-                .job(&key)
-                .filter(|job| !job.phase.is_finished() && !reached_from.contains_key(target))
-            {
-                reached_from.insert(target, &follower.name);
-                to_visit.push(job.spec());
-            }
+    type NamedBy = fn(&JobSpec) -> &[Name];
+    let fields: [(&str, NamedBy); 2] = [
+        ("run_with", |spec| &spec.scheduling.run_with),
+        ("depends_on", |spec| &spec.life.depends_on),
+    ];
+    for (field, named_by) in fields {
+        let next = |name: &Name| {
+            let job = state.job(&JobKey { namespace: spec.namespace.clone(), name: name.clone() });
+            let stored = job.filter(|job| !job.phase.is_finished()).map(|job| job.spec().as_ref());
+            if *name == spec.name { Some(spec) } else { stored }.map_or(&[][..], named_by)
+        };
+        if let Some(cycle) = cycle_through(&spec.name, next) {
+            return Err(invalid(format!(
+                "{field} goes in a circle, so none of these could start: {cycle}"
+            )));
         }
     }
-    None
+    Ok(())
 }

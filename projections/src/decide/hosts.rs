@@ -77,7 +77,7 @@ fn is_still_wanted(state: &State, attempt: &Attempt, reported: &AttemptStatus) -
         && (reported.state.has_ended() || has_room)
 }
 
-fn find<'a>(state: &'a State, name: &Name) -> Result<&'a Arc<Host>, Refusal> {
+pub(super) fn find<'a>(state: &'a State, name: &Name) -> Result<&'a Arc<Host>, Refusal> {
     state.host(name).ok_or_else(|| {
         Refusal::new(RefusalKind::NotFound, format!("there is no host named {name}"))
     })

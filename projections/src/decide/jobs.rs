@@ -2,11 +2,11 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use orch_core::{
     Actor, JobKey, JobPhase, JobPhaseChanged, JobPurged, JobStopRequested, JobSubmitted, Refusal,
-    State, spec::JobSpec, state::Job,
+    Seq, State, spec::JobSpec, state::Job,
 };
 
 use super::{admission, conflict, invalid};
-use crate::draft::Draft;
+use crate::{draft::Draft, rollouts};
 
 /// The newest versions of a job that stay in the state, beside those that attempts still use.
 const KEPT_VERSIONS: usize = 10;
@@ -26,15 +26,13 @@ pub(super) fn submit(
     }
     admission::check_spec(draft.state(), spec)?;
     let (key, spec_hash) = (spec.key(), spec.hash());
-    let mut submitted = JobSubmitted {
-        job: key.clone(),
-        version: 1,
-        spec_hash,
-        spec: Some(spec.clone()),
-        forget_versions: vec![],
-    };
     let Some(job) = draft.state().job(&key).cloned() else {
-        draft.emit(actor, None, submitted);
+        let spec = Some(spec.clone());
+        draft.emit(
+            actor,
+            None,
+            JobSubmitted { job: key, version: 1, spec_hash, spec, forget_versions: vec![] },
+        );
         return Ok(());
     };
 
@@ -52,17 +50,37 @@ pub(super) fn submit(
         }
         _ => None,
     };
-    submitted.version = job.current().number + 1;
-    submitted.forget_versions = unneeded_versions(draft.state(), &job);
-    if job.versions.iter().any(|version| version.spec_hash == spec_hash) {
-        submitted.spec = None;
-    }
-    let cause = draft.emit(actor, None, submitted);
+    let cause = add_version(draft, actor, None, &job, spec);
     if let Some(phase) = next_phase {
         let afresh = phase == JobPhase::Pending;
-        draft.emit(actor, Some(cause), JobPhaseChanged { job: key, phase, message: None, afresh });
+        draft.emit(
+            actor,
+            Some(cause),
+            JobPhaseChanged { afresh, retries: Some(0), ..job.entering(phase) },
+        );
+    } else if job.phase.is_active() {
+        rollouts::begin(draft, actor, &job, None);
     }
     Ok(())
+}
+
+pub(crate) fn add_version(
+    draft: &mut Draft,
+    actor: &Actor,
+    cause: Option<Seq>,
+    job: &Job,
+    spec: &Arc<JobSpec>,
+) -> Seq {
+    let spec_hash = spec.hash();
+    let is_stored = job.versions.iter().any(|version| version.spec_hash == spec_hash);
+    let submitted = JobSubmitted {
+        job: job.key.clone(),
+        version: job.current().number + 1,
+        spec_hash,
+        spec: (!is_stored).then(|| spec.clone()),
+        forget_versions: unneeded_versions(draft.state(), job),
+    };
+    draft.emit(actor, cause, submitted)
 }
 
 fn unneeded_versions(state: &State, job: &Job) -> Vec<u32> {
@@ -71,8 +89,12 @@ fn unneeded_versions(state: &State, job: &Job) -> Vec<u32> {
         return Vec::new();
     }
     let offered = job.offers.iter().filter_map(|id| state.offer(*id)).map(|offer| offer.version);
-    let used: BTreeSet<u32> =
-        state.attempts_of_job(job).map(|attempt| attempt.version).chain(offered).collect();
+    let used: BTreeSet<u32> = state
+        .attempts_of_job(job)
+        .map(|attempt| attempt.version)
+        .chain(offered)
+        .chain(job.rollout().and_then(|rollout| rollout.fallback))
+        .collect();
     old.iter().map(|version| version.number).filter(|number| !used.contains(number)).collect()
 }
 
@@ -88,7 +110,7 @@ pub(super) fn stop(
             draft.emit(actor, None, JobPurged { job: key.clone() });
         }
     } else if job.phase != JobPhase::Stopping || (purge && !job.purge) {
-        draft.emit(actor, None, JobStopRequested { job: key.clone(), purge });
+        draft.emit(actor, None, JobStopRequested { job: key.clone(), purge, message: None });
     }
     Ok(())
 }

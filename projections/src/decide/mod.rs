@@ -4,13 +4,18 @@
 mod access;
 mod admission;
 mod hosts;
-mod jobs;
+pub(crate) mod jobs;
+mod life;
 mod queues;
 mod reports;
+mod runs;
+mod secrets;
 mod servers;
+mod watches;
 
 use orch_core::{Command, Outcome, Refusal, RefusalKind, Request};
 
+pub(crate) use self::runs::request_run;
 use crate::draft::Draft;
 
 pub(crate) fn decide(draft: &mut Draft, request: &Request) -> Result<Outcome, Refusal> {
@@ -35,8 +40,24 @@ fn dispatch(draft: &mut Draft, Request { actor, command, .. }: &Request) -> Resu
     match command {
         Command::SubmitJob { spec, again, if_version } => {
             admission::check_version(draft.state(), &spec.key(), *if_version)?;
+            runs::check_origin(draft.state(), spec)?;
             jobs::submit(draft, actor, spec, *again)
         }
+        Command::SetSecret(set) => secrets::set(draft, actor, set),
+        Command::DeleteSecret { namespace, secret } => {
+            secrets::delete(draft, actor, namespace, secret)
+        }
+        Command::DispatchJob { job, input } => runs::dispatch(draft, actor, job, input),
+        Command::AddWatch { watch, spec } => watches::add(draft, actor, watch, spec),
+        Command::RemoveWatch { watch } => watches::remove(draft, actor, watch),
+        Command::ReportDelivery { watch, event, failure } => {
+            watches::report_delivery(draft, *watch, *event, failure)
+        }
+        Command::OrderJob { job, order, unprivileged } => {
+            life::order(draft, actor, job, order, *unprivileged)
+        }
+        Command::DrainHost { host, within } => life::drain(draft, actor, host, *within),
+        Command::MoveAttempts { attempts } => life::move_attempts(draft, actor, attempts),
         Command::SetQueue { queue, spec } => queues::set(draft, actor, queue, spec),
         Command::DeleteQueue { queue } => queues::delete(draft, actor, queue),
         Command::CordonHost { host, cordoned } => hosts::cordon(draft, actor, host, *cordoned),

@@ -1,24 +1,23 @@
 //! What one instance needs, judged from its job and its latest attempt.
 
 use orch_core::{
-    EndReason, EvictionReason, InstanceState, Millis, Seq, Timestamp,
-    spec::JobKind,
+    EvictionReason, InstanceState, Millis, MoveStage, Seq, Timestamp,
+    spec::{Growth, JobKind, Reschedule},
     state::{Attempt, Job},
 };
 
-/// Before a failed attempt of a service is replaced. It doubles with each failure in a row.
-const FIRST_DELAY: Millis = Millis::seconds(1);
-const MAX_DELAY: Millis = Millis::seconds(300);
-
-/// Why a live attempt has to go, and the event behind that.
+/// Why a live attempt has to go now, and the event behind that.
 pub(super) fn eviction(job: &Job, attempt: &Attempt) -> Option<(EvictionReason, Seq)> {
-    if !attempt.is_live() || attempt.eviction.is_some() {
+    if !attempt.is_staying() {
         None
     } else if !job.phase.is_active() {
         Some((EvictionReason::JobEnding, job.phase_seq))
-    } else if is_surplus(job, attempt) {
-        Some((EvictionReason::ScaledDown, job.current().seq))
-    } else if is_outdated(job, attempt) {
+    } else if attempt.discarded {
+        Some((EvictionReason::Restarted, attempt.updated_seq))
+    } else if job.is_surplus(attempt) {
+        let rollout_seq = job.life.rollout.as_ref().map_or(0, |record| record.seq);
+        Some((EvictionReason::ScaledDown, job.current().seq.max(rollout_seq)))
+    } else if !job.is_paced() && job.is_outdated(attempt) {
         Some((EvictionReason::Updated, job.current().seq))
     } else {
         None
@@ -27,47 +26,65 @@ pub(super) fn eviction(job: &Job, attempt: &Attempt) -> Option<(EvictionReason, 
 
 /// When the instance is to get its next attempt, if ever.
 pub(super) fn replacement_time(job: &Job, latest: &Attempt) -> Option<Timestamp> {
-    let is_batch = job.spec().kind == JobKind::Batch;
+    let at_once = Some(latest.updated_time);
     if latest.is_live() {
-        None
-    } else if is_outdated(job, latest) {
-        Some(latest.updated_time)
-    } else if has_failed(latest) {
-        (!is_batch).then(|| latest.updated_time + FIRST_DELAY.doubled(latest.failures, MAX_DELAY))
-    } else if is_batch && latest.status.state == InstanceState::Succeeded {
-        None
+        at_once.filter(|_| {
+            latest.is_staying()
+                && matches!(latest.moving, Some(MoveStage::Draining | MoveStage::Rebalancing))
+        })
+    } else if is_forgiven(job, latest) {
+        at_once
+    } else if latest.has_failed() {
+        let (policy, earlier) = (reschedule(job, latest), failures_so_far(job, latest) - 1);
+        policy
+            .attempts
+            .is_none_or(|allowed| earlier < allowed)
+            .then(|| latest.updated_time + delay(&policy, earlier))
     } else {
-        Some(latest.updated_time)
+        at_once.filter(|_| latest.status.state != InstanceState::Succeeded)
     }
 }
 
-/// The `failures` of the attempt that follows `latest`.
+/// Whether its result no longer counts: the job has changed, was restarted, or was resumed after it failed.
+fn is_forgiven(job: &Job, attempt: &Attempt) -> bool {
+    attempt.discarded
+        || job.is_outdated(attempt)
+        || (attempt.has_failed() && attempt.updated_seq < job.life.resumed_seq)
+}
+
+fn reschedule(job: &Job, attempt: &Attempt) -> Reschedule {
+    let own = job.spec().groups.get(&attempt.group).and_then(|group| group.life.reschedule);
+    own.unwrap_or_else(|| Reschedule::native(job.spec().kind))
+}
+
+fn delay(policy: &Reschedule, earlier_failures: u32) -> Millis {
+    match policy.growth {
+        Growth::Constant => policy.delay_ms,
+        Growth::Exponential => policy.delay_ms.doubled(earlier_failures, policy.max_delay_ms),
+        Growth::Fibonacci => {
+            let (factor, _) = (0..earlier_failures.min(80))
+                .fold((1u64, 1u64), |(this, next), _| (next, this + next));
+            Millis(policy.delay_ms.0.saturating_mul(factor)).min(policy.max_delay_ms)
+        }
+    }
+}
+
+/// The `failures` of the attempt that follows `latest`. Being lost or evicted is none.
 pub(crate) fn failures_so_far(job: &Job, latest: &Attempt) -> u32 {
-    if is_outdated(job, latest) { 0 } else { latest.failures + u32::from(has_failed(latest)) }
-}
-
-/// Losing a host is not the work's fault. Losing its supervisor may be, and the work may have had
-/// its effect, so batch work is not run again for that.
-pub(super) fn has_failed(attempt: &Attempt) -> bool {
-    attempt.status.state == InstanceState::Failed
-        || attempt.status.reason == Some(EndReason::SupervisorDied)
-}
-
-pub(super) fn is_surplus(job: &Job, attempt: &Attempt) -> bool {
-    let group = job.spec().groups.get(&attempt.group);
-    group.is_none_or(|group| job.spec().kind != JobKind::System && attempt.index >= group.count)
-}
-
-/// Whether the current version would run something else. A new count alone restarts nothing.
-fn is_outdated(job: &Job, attempt: &Attempt) -> bool {
-    if attempt.version == job.current().number {
-        return false;
+    if is_forgiven(job, latest) {
+        return 0;
     }
-    let placed = job.version(attempt.version).map(|version| &version.spec);
-    let placed = placed.filter(|spec| spec.unprivileged == job.spec().unprivileged);
-    let placed = placed.and_then(|spec| spec.groups.get(&attempt.group));
-    match (placed, job.spec().groups.get(&attempt.group)) {
-        (Some(old), Some(new)) => !old.runs_like(new),
-        _ => true,
+    let lasted =
+        latest.updated_time.since(latest.placed_time) >= reschedule(job, latest).interval_ms;
+    // Batch work that always fails late would otherwise be retried for ever.
+    let starts_afresh = lasted && job.spec().kind != JobKind::Batch;
+    (if starts_afresh { 0 } else { latest.failures }).saturating_add(latest.has_failed().into())
+}
+
+pub(crate) fn describe_failure(attempt: &Attempt) -> String {
+    match (&attempt.status.message, attempt.status.exit_code) {
+        (Some(message), _) => message.clone(),
+        (None, Some(code)) => format!("exit code {code}"),
+        (None, None) => attempt.status.state.to_string(),
     }
 }

@@ -1,23 +1,24 @@
-//! Carries jobs from submission to their end: evicts what should not run, puts what should into the
-//! demand, and moves each job through its phases.
+//! Carries jobs from submission to their end: applies their policies, evicts what should not run,
+//! puts what should into the demand, and moves each job through its phases.
 //!
 //! A change to a job reviews all its instances. A change to an attempt reviews that instance alone.
 
 mod instance;
+mod order;
 mod phase;
+mod policies;
+pub(crate) mod transitions;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-pub(crate) use instance::failures_so_far;
+pub(crate) use instance::{describe_failure, failures_so_far};
 use orch_core::{
-    Actor, Fact, JobKey, Name, Seq, State, Timestamp,
-    spec::{GroupSpec, JobKind},
+    Actor, Fact, JobKey, JobPhase, Name, Seq, State, Timestamp,
+    spec::JobKind,
     state::{Attempt, Job},
 };
 
+use self::{phase::Outlook, policies::Outcome};
 use crate::{
     demand::{Demand, Wanted},
     draft::Draft,
@@ -25,28 +26,31 @@ use crate::{
     timers::Timers,
 };
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct InstanceKey {
-    job: JobKey,
-    group: Name,
-    index: u32,
-}
+/// A group and an index.
+type Instance = (Name, u32);
 
-impl InstanceKey {
-    fn new(job: &JobKey, group: &Name, index: u32) -> Self {
-        InstanceKey { job: job.clone(), group: group.clone(), index }
-    }
+/// What is remembered of a job that needs more than its demand.
+#[derive(Default)]
+struct Notes {
+    /// Instances that wait out a back-off before they are placed again.
+    backing_off: BTreeSet<Instance>,
+    /// Groups that wait for others.
+    held_groups: Vec<Name>,
+    awaited_jobs: Vec<JobKey>,
 }
 
 #[derive(Default)]
 pub(crate) struct Lifecycle {
     dirty_jobs: BTreeSet<JobKey>,
     dirty_hosts: BTreeSet<Name>,
-    dirty_instances: BTreeSet<InstanceKey>,
+    dirty_instances: BTreeSet<(JobKey, Instance)>,
     /// With the last event that may have changed the phase.
     dirty_phases: BTreeMap<JobKey, Option<Seq>>,
-    /// Instances that wait out a back-off before they are placed again.
-    replacements: Timers<InstanceKey>,
+    instance_timers: Timers<(JobKey, Instance)>,
+    policy_timers: Timers<JobKey>,
+    notes: BTreeMap<JobKey, Notes>,
+    /// The jobs that wait for each job.
+    dependents: BTreeMap<JobKey, BTreeSet<JobKey>>,
     system_jobs: BTreeSet<JobKey>,
     /// By ordinal, which is the index of a system job's instance there.
     host_names: BTreeMap<u32, Name>,
@@ -61,53 +65,62 @@ impl Lifecycle {
         }
     }
 
-    pub(crate) fn notice(&mut self, state: &State, fact: &Fact) {
-        match fact {
-            Fact::HostJoined(_)
-            | Fact::HostLost(_)
-            | Fact::HostCordoned(_)
-            | Fact::HostMarked(_) => self.dirty_hosts.extend(fact.host().cloned()),
-            Fact::JobPhaseChanged(changed) if changed.phase.is_active() && !changed.afresh => {}
-            Fact::JobSubmitted(_)
-            | Fact::JobPhaseChanged(_)
-            | Fact::JobStopRequested(_)
-            | Fact::JobStopped(_) => {
-                self.dirty_jobs.extend(fact.job().cloned());
+    pub(crate) fn notice(&mut self, seq: Seq, fact: &Fact) {
+        use Fact::*;
+        let Some(job) = fact.job() else {
+            if matches!(
+                fact,
+                HostJoined(_) | HostLost(_) | HostCordoned(_) | HostMarked(_) | HostDrainStarted(_)
+            ) {
+                self.dirty_hosts.extend(fact.host().cloned());
             }
-            Fact::JobStateUpdated(updated) => {
-                let seq = state.attempt(updated.attempt).map(|attempt| attempt.updated_seq);
-                self.dirty_instances.insert(InstanceKey::new(
-                    &updated.job,
-                    &updated.group,
-                    updated.index,
-                ));
-                self.dirty_phases.insert(updated.job.clone(), seq);
+            return;
+        };
+        let instance = match fact {
+            JobStateUpdated(it) => Some((&it.group, it.index)),
+            JobEvicted(it) => Some((&it.group, it.index)),
+            JobMoveChanged(it) => Some((&it.group, it.index)),
+            JobScheduled(it) => Some((&it.group, it.index)),
+            JobActionDelayed(it) => it.index.map(|index| (&it.group, index)),
+            JobOfferClosed(_) | JobBlocked(_) => {
+                self.dirty_phases.entry(job.clone()).or_default();
+                return;
             }
-            Fact::JobOfferClosed(_) | Fact::JobBlocked(_) => {
-                if let Some(job) = fact.job() {
-                    self.dirty_phases.entry(job.clone()).or_default();
-                }
+            JobPhaseChanged(changed) if changed.phase == JobPhase::Running => None,
+            JobSubmitted(_) | JobPhaseChanged(_) | JobStopRequested(_) | JobStopped(_)
+            | JobReleased(_) | JobPartRestarted(_) | JobRolloutChanged(_) => {
+                self.dirty_jobs.insert(job.clone());
+                None
             }
-            _ => {}
+            _ => return,
+        };
+        self.dirty_instances
+            .extend(instance.map(|(group, index)| (job.clone(), (group.clone(), index))));
+        self.dirty_phases.insert(job.clone(), Some(seq));
+        for dependent in self.dependents.get(job).into_iter().flatten() {
+            self.dirty_phases.insert(dependent.clone(), Some(seq));
         }
     }
 
     pub(crate) fn next_wake(&self) -> Option<Timestamp> {
-        self.replacements.next()
+        self.instance_timers.next().into_iter().chain(self.policy_timers.next()).min()
     }
 
     /// Phases come last, because they are judged on the demand.
     pub(crate) fn step(&mut self, draft: &mut Draft, demand: &mut Demand) -> bool {
+        let now = draft.now();
         if let Some(host) = self.dirty_hosts.pop_first() {
             self.review_host(draft.state(), &host);
         } else if let Some(job) = self.dirty_jobs.pop_first() {
             self.review_job(draft, demand, job);
-        } else if let Some(key) =
-            self.dirty_instances.pop_first().or_else(|| self.replacements.pop_due(draft.now()))
+        } else if let Some((job, instance)) =
+            self.dirty_instances.pop_first().or_else(|| self.instance_timers.pop_due(now))
         {
-            self.review_instance(draft, demand, key);
-        } else if let Some((key, cause)) = self.dirty_phases.pop_first() {
-            phase::review(draft, &key, demand.of(&key).is_some(), cause);
+            self.review_instance(draft, demand, &job, instance);
+        } else if let Some((job, cause)) =
+            self.dirty_phases.pop_first().or_else(|| Some((self.policy_timers.pop_due(now)?, None)))
+        {
+            self.review_phase(draft, demand, job, cause);
         } else {
             return false;
         }
@@ -120,27 +133,23 @@ impl Lifecycle {
         for job in self.system_jobs.iter().filter_map(|key| state.job(key)) {
             let groups = job.spec().groups.keys();
             self.dirty_instances
-                .extend(groups.map(|group| InstanceKey::new(&job.key, group, host.ordinal)));
+                .extend(groups.map(|group| (job.key.clone(), (group.clone(), host.ordinal))));
         }
     }
 
     fn review_job(&mut self, draft: &mut Draft, demand: &mut Demand, key: JobKey) {
-        self.system_jobs.remove(&key);
-        let Some(job) = draft.state().job(&key).cloned() else {
-            return demand.replace(&key, Wanted::new());
-        };
-        if job.spec().kind == JobKind::System && job.phase.is_active() {
-            self.system_jobs.insert(key.clone());
-        }
+        let job = draft.state().job(&key).cloned();
+        self.take_notes(&key, job.as_deref().filter(|job| job.phase.is_active()));
+        let Some(job) = job else { return demand.replace(&key, Wanted::new()) };
         let mut wanted = all_instances(draft.state(), &job);
         let attempts: Vec<_> = draft.state().attempts_of_job(&job).cloned().collect();
         for attempt in &attempts {
-            if draft.is_full() {
+            if draft.is_full() || self.review_attempt(draft, &job, attempt) {
                 self.dirty_jobs.insert(key);
                 return;
             }
-            evict_if_unwanted(draft, &job, attempt);
-            if let Some(indexes) = wanted.get_mut(&attempt.group)
+            if let Some(indexes) =
+                wanted.get_mut(&attempt.group).filter(|indexes| indexes.contains(&attempt.index))
                 && !attempt.superseded
                 && !self.is_due(draft.now(), &job, attempt)
             {
@@ -151,55 +160,142 @@ impl Lifecycle {
         self.dirty_phases.entry(key).or_default();
     }
 
-    fn review_instance(&mut self, draft: &mut Draft, demand: &mut Demand, key: InstanceKey) {
-        let Some(job) = draft.state().job(&key.job).cloned() else { return };
-        let latest =
-            draft.state().attempts_of_instance(&job, &key.group, key.index).last().cloned();
-        if let Some(attempt) = &latest {
-            evict_if_unwanted(draft, &job, attempt);
+    fn take_notes(&mut self, key: &JobKey, active: Option<&Job>) {
+        self.system_jobs.remove(key);
+        for awaited in self.notes.remove(key).into_iter().flat_map(|notes| notes.awaited_jobs) {
+            if self
+                .dependents
+                .get_mut(&awaited)
+                .is_some_and(|jobs| jobs.remove(key) && jobs.is_empty())
+            {
+                self.dependents.remove(&awaited);
+            }
         }
-        let exists = job.phase.is_active()
-            && job.spec().groups.get(&key.group).is_some_and(|group| match job.spec().kind {
+        let Some(job) = active else { return };
+        if job.spec().kind == JobKind::System {
+            self.system_jobs.insert(key.clone());
+        }
+        let held_groups: Vec<Name> = job
+            .spec()
+            .groups
+            .keys()
+            .filter(|group| !order::may_start(job, group))
+            .cloned()
+            .collect();
+        let awaited_jobs: Vec<JobKey> =
+            order::dependencies(job).filter(|_| order::awaits_jobs(job)).collect();
+        for awaited in &awaited_jobs {
+            self.dependents.entry(awaited.clone()).or_default().insert(key.clone());
+        }
+        if !held_groups.is_empty() {
+            self.notes.insert(key.clone(), Notes { held_groups, awaited_jobs, ..Notes::default() });
+        }
+    }
+
+    fn review_instance(
+        &mut self,
+        draft: &mut Draft,
+        demand: &mut Demand,
+        key: &JobKey,
+        instance: Instance,
+    ) {
+        let Some(job) = draft.state().job(key).cloned() else { return };
+        if let Some(notes) = self.notes.get_mut(key) {
+            notes.backing_off.remove(&instance);
+        }
+        let (group, index) = (&instance.0, instance.1);
+        let latest = draft.state().attempts_of_instance(&job, group, index).last().cloned();
+        if latest.as_ref().is_some_and(|attempt| self.review_attempt(draft, &job, attempt)) {
+            return;
+        }
+        let exists = order::may_start(&job, group)
+            && job.spec().groups.get(group).is_some_and(|spec| match job.spec().kind {
                 JobKind::System => {
                     let host =
-                        self.host_names.get(&key.index).and_then(|name| draft.state().host(name));
-                    host.is_some_and(|host| Filter::new(&group.rules).admits(host).is_ok())
+                        self.host_names.get(&index).and_then(|name| draft.state().host(name));
+                    host.is_some_and(|host| Filter::new(&spec.rules).admits(host).is_ok())
                 }
-                _ => key.index < group.count,
+                _ => index < job.count_of(group),
             });
         if exists && latest.is_none_or(|attempt| self.is_due(draft.now(), &job, &attempt)) {
-            demand.add(&key.job, &key.group, key.index);
+            demand.add(key, group, index);
         } else {
-            demand.remove(&key.job, &key.group, key.index);
+            demand.remove(key, group, index);
         }
+    }
+
+    /// True if a policy has acted, so that the job is no longer as it was read.
+    fn review_attempt(&mut self, draft: &mut Draft, job: &Job, attempt: &Attempt) -> bool {
+        if let Some((reason, cause)) = instance::eviction(job, attempt) {
+            draft.emit(&Actor::LIFECYCLE, Some(cause), attempt.evicted(reason));
+        } else if job.phase.is_active() && !attempt.superseded {
+            match policies::review_attempt(draft, job, attempt) {
+                Outcome::Acted => return true,
+                Outcome::LookAgainAt(due) => self
+                    .instance_timers
+                    .set((job.key.clone(), (attempt.group.clone(), attempt.index)), due),
+                Outcome::Nothing => {}
+            }
+        }
+        false
     }
 
     /// Whether the instance needs a new attempt now. If it will later, this sets a timer.
     fn is_due(&mut self, now: Timestamp, job: &Job, latest: &Attempt) -> bool {
         let Some(due) = instance::replacement_time(job, latest) else { return false };
         if due > now {
-            self.replacements.set(InstanceKey::new(&latest.job, &latest.group, latest.index), due);
+            let instance = (latest.group.clone(), latest.index);
+            self.notes.entry(job.key.clone()).or_default().backing_off.insert(instance.clone());
+            self.instance_timers.set((job.key.clone(), instance), due);
         }
         due <= now
     }
-}
 
-fn evict_if_unwanted(draft: &mut Draft, job: &Job, attempt: &Arc<Attempt>) {
-    if let Some((reason, cause)) = instance::eviction(job, attempt) {
-        draft.emit(&Actor::LIFECYCLE, Some(cause), attempt.evicted(reason));
+    fn review_phase(
+        &mut self,
+        draft: &mut Draft,
+        demand: &Demand,
+        key: JobKey,
+        cause: Option<Seq>,
+    ) {
+        let Some(job) = draft.state().job(&key).cloned() else { return };
+        let notes = self.notes.get(&key);
+        if notes.is_some_and(|notes| {
+            notes.held_groups.iter().any(|group| order::may_start(&job, group))
+        }) {
+            self.dirty_jobs.insert(key);
+            return;
+        }
+        let outlook = Outlook {
+            has_demand: demand.of(&key).is_some(),
+            has_back_off: notes.is_some_and(|notes| !notes.backing_off.is_empty()),
+        };
+        match if job.phase.is_active() {
+            policies::review_job(draft, &job)
+        } else {
+            Outcome::Nothing
+        } {
+            Outcome::Acted => return,
+            Outcome::LookAgainAt(due) => self.policy_timers.set(key, due),
+            Outcome::Nothing => drop(self.policy_timers.cancel(&key)),
+        }
+        phase::review(draft, &job, outlook, cause);
     }
 }
 
 fn all_instances(state: &State, job: &Job) -> Wanted {
-    let groups =
-        job.spec().groups.iter().filter(|(_, group)| job.phase.is_active() && group.count > 0);
-    let indexes = |group: &GroupSpec| match job.spec().kind {
+    let groups = job
+        .spec()
+        .groups
+        .iter()
+        .filter(|(name, _)| job.count_of(name) > 0 && order::may_start(job, name));
+    let indexes = groups.map(|(name, group)| match job.spec().kind {
         JobKind::System => {
             let filter = Filter::new(&group.rules);
             let hosts = state.hosts().filter(|host| filter.admits(host).is_ok());
-            hosts.map(|host| host.ordinal..host.ordinal + 1).collect()
+            (name.clone(), hosts.map(|host| host.ordinal..host.ordinal + 1).collect())
         }
-        _ => std::iter::once(0..group.count).collect(),
-    };
-    groups.map(|(name, group)| (name.clone(), indexes(group))).collect()
+        _ => (name.clone(), std::iter::once(0..job.count_of(name)).collect()),
+    });
+    indexes.collect()
 }

@@ -17,6 +17,10 @@ use crate::rules::replaces;
 
 /// How many of a bucket's tightest hosts are compared, not counting those with a mark against them.
 const COMPARED: usize = 16;
+/// Buckets that are searched that far. More than these share the effort.
+const FULL_LANES: usize = 4;
+/// Buckets that are compared before the first pick. Each pick opens one more.
+const OPEN_LANES: usize = 16;
 /// How many with a mark against them are passed in search of those.
 const PASSED: usize = 1024;
 /// Waiting instances whose last host is looked up, to avoid it if they failed there.
@@ -32,6 +36,10 @@ struct Lane<'a> {
 
 pub(super) struct Chooser<'a> {
     lanes: Vec<Lane<'a>>,
+    /// The most promising first.
+    unopened: Box<dyn Iterator<Item = Lane<'a>> + 'a>,
+    /// In each lane.
+    compared: usize,
     failed_on: BTreeSet<&'a Name>,
 }
 
@@ -45,14 +53,18 @@ impl<'a> Chooser<'a> {
     ) -> Self {
         let Some(target) = trial.job.spec().scheduling.run_with.first() else {
             let resources = need.load.resources;
-            let buckets = hosts.pool(&need.group.rules).buckets().iter();
-            let lanes = buckets.map(|bucket| {
-                Lane::new(
-                    &bucket.traits,
-                    bucket.with_room_for(resources).filter_map(|ordinal| hosts.get(ordinal)),
-                )
+            let buckets = hosts.pool(&need.group.rules).buckets();
+            let kinds: Vec<&Traits> = buckets.iter().map(|bucket| &bucket.traits).collect();
+            let mut ranked: Vec<_> = buckets.iter().zip(score::spreads(need, &kinds)).collect();
+            ranked.sort_by_key(|(bucket, spread)| Reverse(score::promise(&bucket.traits, *spread)));
+            let lanes = ranked.into_iter().map(move |(bucket, _)| {
+                let roomy = bucket.with_room_for(resources);
+                Lane::new(&bucket.traits, roomy.filter_map(|ordinal| hosts.get(ordinal)))
             });
-            return Chooser::of_lanes(trial, need, lanes.collect(), indexes);
+            let mut chooser = Chooser::of_lanes(trial, need, Vec::new(), indexes);
+            chooser.compared = (COMPARED * FULL_LANES / buckets.len().max(1)).clamp(1, COMPARED);
+            chooser.unopened = Box::new(lanes);
+            return chooser;
         };
         let target = JobKey { namespace: trial.job.key.namespace.clone(), name: target.clone() };
         let present =
@@ -93,7 +105,8 @@ impl<'a> Chooser<'a> {
             trial.state.attempts_of_instance(trial.job, need.name, *index).last()
         });
         let failed = last.filter(|attempt| attempt.status.state == InstanceState::Failed);
-        Chooser { lanes, failed_on: failed.map(|attempt| &attempt.host).collect() }
+        let failed_on = failed.map(|attempt| &attempt.host).collect();
+        Chooser { lanes, unopened: Box::new(std::iter::empty()), compared: COMPARED, failed_on }
     }
 
     /// Places one instance on the best host, if any fits.
@@ -110,14 +123,23 @@ impl<'a> Chooser<'a> {
     }
 
     fn take_best(&mut self, trial: &Trial<'a>, need: &Need<'a>) -> Option<(usize, Pick<'a>)> {
-        self.lanes.retain_mut(|lane| lane.refill(trial, need, &self.failed_on));
+        let refill = |lane: &mut Lane<'a>| lane.refill(trial, need, self.compared, &self.failed_on);
+        self.lanes.retain_mut(refill);
+        let opened =
+            self.unopened.by_ref().filter_map(|mut lane| refill(&mut lane).then_some(lane));
+        let more = OPEN_LANES.saturating_sub(self.lanes.len()).max(1);
+        self.lanes.extend(opened.take(more));
         let kinds: Vec<&Traits> = self.lanes.iter().map(|lane| lane.traits).collect();
         let heads = self.lanes.iter().zip(score::spreads(need, &kinds)).enumerate().filter_map(
             |(position, (lane, spread))| {
                 let (host, score) = lane.scored.values().next_back()?;
                 Some((
                     position,
-                    Pick { group: need.name, host, score: score::with_spread(*score, spread) },
+                    Pick {
+                        group: need.name,
+                        host,
+                        score: score::with_spread(need, *score, spread),
+                    },
                 ))
             },
         );
@@ -138,9 +160,15 @@ impl<'a> Lane<'a> {
     }
 
     /// Leaves a host that fits at the top. False once there is none.
-    fn refill(&mut self, trial: &Trial<'a>, need: &Need<'a>, failed_on: &BTreeSet<&Name>) -> bool {
+    fn refill(
+        &mut self,
+        trial: &Trial<'a>,
+        need: &Need<'a>,
+        compared: usize,
+        failed_on: &BTreeSet<&Name>,
+    ) -> bool {
         loop {
-            while self.unmarked < COMPARED && self.scored.len() < COMPARED + PASSED {
+            while self.unmarked < compared && self.scored.len() < COMPARED + PASSED {
                 let Some(host) = self.source.next() else { break };
                 self.consider(trial, need, host, failed_on);
             }

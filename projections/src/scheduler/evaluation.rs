@@ -67,8 +67,10 @@ impl Scheduler {
         // A gang's members count towards it only once it is settled which of them there are.
         let gang_is_unsettled = job.spec().gang_size() > 0
             && (!job.offers.is_empty() || (wants.required > 0 && is_leaving()));
-        if wants.groups.is_empty()
-            || gang_is_unsettled
+        if wants.groups.is_empty() {
+            return self.stop_waiting(&job.key);
+        }
+        if gang_is_unsettled
             || job.offers.len() >= MAX_OPEN_OFFERS
             || self.paused_jobs.is_set(&job.key)
         {
@@ -77,12 +79,21 @@ impl Scheduler {
         let cause = Some(cause(state, job, wanted));
         match self.judge(state, job, &wants, rank) {
             Verdict::Offer(invitations) => {
-                invitations.iter().for_each(|invitation| self.hosts.mark_stale(&invitation.host));
+                for to in invitations.iter().filter(|to| !to.spare) {
+                    self.hosts.mark_stale(&to.host);
+                    if let Some(host) = state.host(&to.host) {
+                        self.barriers.reservations.note_offered(job, host.ordinal, to);
+                    }
+                }
                 let (version, deadline) = (job.current().number, draft.now() + self.offer_timeout);
                 let offered = JobOffered { job: job.key.clone(), version, deadline, invitations };
                 let id = draft.emit(&Actor::SCHEDULER, cause, offered);
                 self.offer_deadlines.set(id, deadline);
-                self.stop_waiting(&job.key);
+                // Room that is still being freed stays reserved for the rest of the job.
+                if !self.barriers.reservations.of(&job.key).is_some_and(|it| it.after_evictions) {
+                    self.stop_waiting(&job.key);
+                }
+                self.broken_gangs.cancel(&job.key);
                 self.dirty_jobs.insert(job.key.clone());
             }
             Verdict::Blocked { preemption, to_log, awaits_room } => {
@@ -99,7 +110,8 @@ impl Scheduler {
                 } else {
                     self.starving.remove(&job.key);
                 }
-                if wants.required == 0 || job.tally.live() == 0 {
+                // Canaries and replacements for a drain wait while the gang is whole.
+                if wants.required == 0 || !(1..job.spec().gang_size()).contains(&job.tally.live()) {
                     self.broken_gangs.cancel(&job.key);
                 } else if !self.broken_gangs.is_set(&job.key) {
                     self.broken_gangs.set(job.key.clone(), draft.now() + GANG_PATIENCE);
@@ -123,6 +135,7 @@ impl Scheduler {
         }
 
         let (mut to_log, mut awaits_room) = (Vec::new(), false);
+        let is_named = empty.is_named();
         for (want, need) in
             wants.groups.iter().filter_map(|want| Some((want, wave.trial.need(want.group)?)))
         {
@@ -134,7 +147,13 @@ impl Scheduler {
                 Awaits::Host
             };
             awaits_room |= awaits == Awaits::Room;
-            let shape = Shape::of(job, &need, !self.barriers.repelling.is_empty());
+            let shape = Shape::of(job, &need, is_named);
+            if wants.order_matters(job) {
+                // Another arrangement may be stopped by something else than this one was.
+                for other in [Awaits::Room, Awaits::Allowance] {
+                    self.waiting.block(rank, want.group, other, shape.clone());
+                }
+            }
             let known = self.waiting.block(rank, want.group, awaits, shape);
             let logged = job.blocked.get(want.group);
             if job.offers.is_empty() && logged.is_none_or(|message| message == NO_HOSTS) {
@@ -205,7 +224,8 @@ impl Scheduler {
         }
         let scheduling = &job.spec().scheduling;
         let reservation = Reservation {
-            binds_up_to: scheduling.priority,
+            // What it replaces may outrank it.
+            binds_up_to: if scheduling.replaces.is_empty() { scheduling.priority } else { u8::MAX },
             queue: scheduling.queue.clone(),
             after_evictions: true,
             hosts,

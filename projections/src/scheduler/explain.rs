@@ -28,6 +28,7 @@ pub(super) fn why_not(
         over_allowance(trial, need, allowance).or_else(|| misfits(trial, need, hosts, want));
     let (gang, placed) = (wants.required, trial.picks.len());
     match reason {
+        None if gang == 1 => Some("its gang lacks an instance of another group".into()),
         _ if gang <= 1 => reason,
         Some(reason) => Some(format!(
             "its gang needs {gang} places at once, and {placed} can be had; for the next, {reason}"

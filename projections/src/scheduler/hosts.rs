@@ -29,12 +29,15 @@ pub(super) struct HostIndex {
     uses: u64,
     /// The size of the hosts that are not lost.
     total: Load,
+    /// Hosts that a former leader's victims have yet to leave, by ordinal.
+    being_left: BTreeSet<u32>,
 }
 
 impl HostIndex {
     pub(super) fn new(state: &State) -> Self {
         HostIndex {
             stale: state.hosts().map(|host| host.name.clone()).collect(),
+            being_left: state.hosts().map(|host| host.ordinal).collect(),
             ..HostIndex::default()
         }
     }
@@ -48,6 +51,11 @@ impl HostIndex {
             let position = host.ordinal as usize;
             if self.hosts.len() <= position {
                 self.hosts.resize(position + 1, None);
+            }
+            if self.being_left.contains(&host.ordinal)
+                && state.attempts_on(host).all(|it| it.is_staying())
+            {
+                self.being_left.remove(&host.ordinal);
             }
             self.tick += 1;
             if let Some((old, changed)) = self.hosts[position].replace((host.clone(), self.tick)) {
@@ -91,6 +99,10 @@ impl HostIndex {
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Host> {
         self.hosts.iter().flatten().map(|(host, _)| host.as_ref())
+    }
+
+    pub(super) fn being_left(&self) -> impl Iterator<Item = u32> {
+        self.being_left.iter().copied()
     }
 
     pub(super) fn total(&self) -> &Load {

@@ -8,12 +8,14 @@
 mod award;
 mod choose;
 mod evaluation;
+mod evictions;
 mod explain;
 mod hosts;
 mod pool;
 mod preempt;
 mod reservations;
 mod score;
+mod search;
 mod shares;
 mod starvation;
 mod trial;
@@ -25,6 +27,7 @@ mod wave;
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
 
 use orch_core::{
@@ -40,7 +43,7 @@ use self::{
     wake::Changes,
     wants::Wants,
 };
-use crate::{Settings, demand::Demand, draft::Draft, timers::Timers};
+use crate::{Settings, demand::Demand, draft::Draft, rules::names, timers::Timers};
 
 /// Offers in a row that end in conflicts alone, before the job has to pause between them.
 const PROMPT_RETRIES: u32 = 3;
@@ -99,10 +102,10 @@ impl Scheduler {
             Fact::JobStateUpdated(updated) if updated.status.state.has_ended() => {
                 self.dirty_jobs.insert(updated.job.clone());
             }
-            Fact::HostJoined(joined) => {
-                // Its attempts may have come back with it.
-                let attempts =
-                    state.host(&joined.host).into_iter().flat_map(|host| state.attempts_on(host));
+            Fact::HostJoined(_) | Fact::HostMarked(_) => {
+                // Its attempts may have come back with it, or count towards another distinct value.
+                let host = fact.host().and_then(|name| state.host(name));
+                let attempts = host.into_iter().flat_map(|host| state.attempts_on(host));
                 self.dirty_jobs.extend(attempts.map(|attempt| attempt.job.clone()));
             }
             Fact::HostLost(lost) => {
@@ -205,15 +208,15 @@ impl Scheduler {
     }
 
     fn note_repelling(&mut self, state: &State, key: &JobKey) {
-        let repels = state
-            .job(key)
-            .is_some_and(|job| job.spec().scheduling.repels() && !job.phase.is_finished());
-        let repelling = &mut self.barriers.repelling;
-        if !repels {
-            repelling.remove(key);
-        } else if repelling.insert(key.clone()) && repelling.len() == 1 {
-            // Jobs that share a shape can now differ by name.
-            self.dirty_jobs.extend(self.waiting.jobs().cloned());
+        let repels = |job: &&Arc<Job>| job.spec().scheduling.repels() && !job.phase.is_finished();
+        let Some(job) = state.job(key).filter(repels) else {
+            self.barriers.repelling.remove(key);
+            return;
+        };
+        let version = job.current().seq;
+        if self.barriers.repelling.insert(key.clone(), version) != Some(version) {
+            // The jobs that it names no longer fit where others of their shape do.
+            self.dirty_jobs.extend(self.waiting.jobs().filter(|other| names(job, other)).cloned());
         }
     }
 

@@ -7,19 +7,19 @@ use std::{
 };
 
 use orch_core::{
-    AttemptId, EvictionReason, JobEvicted, Load, Name, Score, Seq,
-    spec::JobKind,
+    AttemptId, EvictionReason, JobEvicted, Load, Name, Score,
     state::{Attempt, Host, Job},
 };
 
 use super::{
+    evictions,
     hosts::HostIndex,
     shares::{Allowance, Shares, dominant_share},
     trial::{Need, Planned, Trial},
     wants::{Want, Wants},
     wave::place_in_free_room,
 };
-use crate::rules::replaces;
+use crate::rules::{replaces, was_displaced};
 
 /// A victim's priority is at least this much lower.
 const PRIORITY_GAP: u8 = 10;
@@ -40,6 +40,8 @@ pub(super) struct Victims<'a> {
     debts: BTreeMap<&'a Name, Load>,
     /// What the job's queue may still reclaim.
     credit: Load,
+    /// A job that was displaced itself pushes no queue below its share, which would strike back.
+    takes_only_excess: bool,
     chosen: BTreeMap<AttemptId, &'a Attempt>,
 }
 
@@ -57,6 +59,10 @@ impl<'a> Victims<'a> {
         let mut credit = account.deserved.clone();
         credit.remove(&account.used, 1);
         credit.remove(coming, 1);
+        // Two queues that are each over their share in something would rob each other in turn.
+        if !account.used.fits_in(&account.deserved) {
+            credit = Load::default();
+        }
         let debtors = shares.debtors(trial.state, &own.queue).filter(|_| own.preempt);
         let debts: BTreeMap<_, _> =
             debtors.map(|(name, queue)| (name, queue.used.clone())).collect();
@@ -64,13 +70,11 @@ impl<'a> Victims<'a> {
             && shares
                 .lowest_priority_in(&own.queue)
                 .is_some_and(|lowest| lowest + PRIORITY_GAP <= own.priority);
-        (outranks || !debts.is_empty() || !own.replaces.is_empty()).then_some(Victims {
-            shares,
-            total,
-            debts,
-            credit,
-            chosen: BTreeMap::new(),
-        })
+        let is_clearing = trial.hosts_being_cleared().next().is_some();
+        let takes_only_excess = !debts.is_empty() && was_displaced(trial.state, trial.job);
+        (outranks || is_clearing || !debts.is_empty() || !own.replaces.is_empty()).then_some(
+            Victims { shares, total, debts, credit, takes_only_excess, chosen: BTreeMap::new() },
+        )
     }
 
     pub(super) fn can_reclaim(&self) -> bool {
@@ -97,12 +101,18 @@ impl<'a> Victims<'a> {
     }
 
     /// Takes a victim off its queue's debt. False if the queue is down to its share already.
-    fn repay(&self, debts: &mut BTreeMap<&'a Name, Load>, queue: &Name, victim: &Attempt) -> bool {
+    fn repay(&self, debts: &mut BTreeMap<&'a Name, Load>, job: &Job, victim: &Attempt) -> bool {
+        let queue = &job.spec().scheduling.queue;
         let (Some(used), Some(account)) = (debts.get_mut(queue), self.shares.queue(queue)) else {
             return true;
         };
-        let is_over = !used.fits_in(&account.deserved);
-        used.remove(&victim.load(), is_over.into());
+        let load = victim.load();
+        let at_stake = if job.spec().gang_size() > 0 { &job.load } else { &load };
+        let is_over = load.amounts().any(|(dimension, _)| {
+            let excess = used.of(&dimension).saturating_sub(account.deserved.of(&dimension));
+            excess >= if self.takes_only_excess { at_stake.of(&dimension) } else { 1 }
+        });
+        used.remove(&load, is_over.into());
         is_over
     }
 
@@ -115,7 +125,7 @@ impl<'a> Victims<'a> {
     ) -> Option<(Cost, Vec<&'a Attempt>)> {
         trial.check_rules(need, host).ok()?;
         let mut base = trial.planned.get(&host.ordinal).cloned().unwrap_or_default();
-        let (mut leaving, mut candidates) = (Vec::new(), Vec::new());
+        let (mut leaving, mut candidates, mut immune) = (Vec::new(), Vec::new(), Vec::new());
         for attempt in
             trial.state.attempts_on(host).filter(|attempt| !self.chosen.contains_key(&attempt.id))
         {
@@ -125,7 +135,21 @@ impl<'a> Victims<'a> {
                 leaving.push(attempt.as_ref());
             } else if self.right_to_evict(trial, need, job).is_some() {
                 candidates.push(self.candidate(trial.job, job, attempt));
+            } else {
+                immune.push(job.as_ref());
             }
+        }
+        // Evicting a job evicts those that run with it, so it is as safe as they are.
+        if !candidates.is_empty() {
+            let expected = trial.expected_on(host);
+            immune.extend(expected.filter(|job| self.right_to_evict(trial, need, job).is_none()));
+        }
+        while let Some(follower) = immune.pop() {
+            let is_target = |it: &mut Candidate| {
+                it.attempt.job.namespace == follower.key.namespace
+                    && follower.spec().scheduling.run_with.contains(&it.attempt.job.name)
+            };
+            immune.extend(candidates.extract_if(.., is_target).map(|target| target.job));
         }
         // Most valuable first. Among equals the oldest, which has the most work to lose.
         candidates.sort_by_key(|it| (Reverse(it.priority), Reverse(it.loss), it.attempt.id));
@@ -140,7 +164,7 @@ impl<'a> Victims<'a> {
         let sets = [&candidates, &smallest_first].map(|order| fewest(&base, order, fits));
         let is_owed = |set: &Vec<Candidate>| {
             let mut debts = self.debts.clone();
-            set.iter().all(|victim| self.repay(&mut debts, victim.queue, victim.attempt))
+            set.iter().all(|victim| self.repay(&mut debts, victim.job, victim.attempt))
         };
         let cost = |set: &Vec<Candidate>| {
             let highest = set.iter().map(|victim| victim.priority).max().unwrap_or(0);
@@ -159,12 +183,7 @@ impl<'a> Victims<'a> {
         let breaks_gang = job.spec().gang_size() > 0 && job.tally.live() <= job.spec().gang_size();
         let loss = if breaks_gang { job.load.clone() } else { attempt.load() };
         let priority = if replaces(newcomer, job) { 0 } else { scheduling.priority };
-        Candidate {
-            attempt,
-            queue: &scheduling.queue,
-            priority,
-            loss: dominant_share(&loss, self.total),
-        }
+        Candidate { attempt, job, priority, loss: dominant_share(&loss, self.total) }
     }
 
     fn place(
@@ -175,14 +194,11 @@ impl<'a> Victims<'a> {
         want: &Want,
         count: u32,
     ) {
-        let is_system = trial.job.spec().kind == JobKind::System;
-        let may_go = |trial: &Trial, need: &Need, host: &Host| {
-            !is_system
-                || (want.indexes.contains(&host.ordinal) && trial.neighbours(need, host) == 0)
-        };
-        let members =
-            hosts.pool(&need.group.rules).members().filter_map(|ordinal| hosts.get(ordinal));
-        let costs = members.filter(|host| may_go(trial, need, host));
+        // Where victims are leaving already comes first, or a second look would evict others too.
+        let pool = hosts.pool(&need.group.rules);
+        let members = trial.hosts_being_cleared().chain(hosts.being_left()).chain(pool.members());
+        let members = members.filter_map(|ordinal| hosts.get(ordinal));
+        let costs = members.filter(|host| want.may_go_on(trial, need, host));
         let costs = costs
             .filter_map(|host| Some((self.on(trial, need, host)?.0, &host.name, host.ordinal)));
         let mut cheapest: BTreeSet<_> = costs.take(count as usize + COMPARED_HOSTS).collect();
@@ -190,7 +206,7 @@ impl<'a> Victims<'a> {
         while left > 0
             && let Some((old_cost, name, ordinal)) = cheapest.pop_first()
         {
-            let host = hosts.get(ordinal).filter(|host| may_go(trial, need, host));
+            let host = hosts.get(ordinal).filter(|host| want.may_go_on(trial, need, host));
             let Some((host, (cost, victims))) =
                 host.and_then(|host| Some((host, self.on(trial, need, host)?)))
             else {
@@ -208,11 +224,9 @@ impl<'a> Victims<'a> {
     fn choose(&mut self, trial: &mut Trial<'a>, victims: Vec<&'a Attempt>) {
         let mut debts = std::mem::take(&mut self.debts);
         for victim in victims {
-            if let (Some(job), Some(host)) =
-                (trial.state.job(&victim.job), trial.state.host(&victim.host))
-            {
-                self.repay(&mut debts, &job.spec().scheduling.queue, victim);
-                trial.planned.entry(host.ordinal).or_default().free_up(victim);
+            if let Some(job) = trial.state.job(&victim.job) {
+                self.repay(&mut debts, job, victim);
+                trial.suppose_gone(victim);
                 self.chosen.insert(victim.id, victim);
             }
         }
@@ -222,11 +236,12 @@ impl<'a> Victims<'a> {
     /// The evictions, and the room that they make.
     pub(super) fn plan(
         mut self,
-        mut trial: Trial<'a>,
+        empty: Trial<'a>,
         hosts: &'a HostIndex,
         wants: &Wants<'a>,
         allowance: &Allowance,
     ) -> Option<(Vec<JobEvicted>, BTreeMap<u32, Planned>)> {
+        let mut trial = empty.clone();
         let most = if wants.required > 0 { wants.required } else { MAX_INSTANCES };
         let is_usable = wants.fill(&mut trial, most, |trial, need, want, count| {
             let (count, before) =
@@ -237,51 +252,18 @@ impl<'a> Victims<'a> {
                 self.place(trial, need, hosts, want, left);
             }
         });
-        is_usable.then(|| (self.evictions(&trial), trial.planned))
-    }
-
-    /// A gang that would be left short goes whole.
-    fn evictions(&self, trial: &Trial) -> Vec<JobEvicted> {
-        let mut by_job: BTreeMap<Seq, (&Job, Vec<&Attempt>)> = BTreeMap::new();
-        for victim in self.chosen.values().filter(|victim| victim.is_staying()) {
-            if let Some(job) = trial.state.job(&victim.job) {
-                by_job.entry(job.id).or_insert((job, Vec::new())).1.push(victim);
-            }
-        }
-        let mut evictions = Vec::new();
-        for (job, mut victims) in by_job.into_values() {
-            if job.spec().gang_size() > 0 {
-                let staying: Vec<&Attempt> = trial
-                    .state
-                    .attempts_of_job(job)
-                    .map(AsRef::as_ref)
-                    .filter(|it| it.is_staying())
-                    .collect();
-                if staying.len() - victims.len() < job.spec().gang_size() as usize {
-                    victims = staying;
-                }
-            }
-            let reason = match job.spec().scheduling.queue == trial.job.spec().scheduling.queue {
-                _ if replaces(trial.job, job) => EvictionReason::Replaced,
-                true => EvictionReason::Preempted,
-                false => EvictionReason::Reclaimed,
-            };
-            let message = Some(format!("to make room for {}", trial.job.key));
-            evictions.extend(
-                victims.iter().map(|victim| JobEvicted {
-                    message: message.clone(),
-                    ..victim.evicted(reason)
-                }),
-            );
-        }
-        evictions
+        is_usable.then(|| {
+            let (evictions, trial) =
+                evictions::needed(&empty, trial, hosts, wants, self.chosen.into_values());
+            (evictions, trial.planned)
+        })
     }
 }
 
 #[derive(Clone, Copy)]
 struct Candidate<'a> {
     attempt: &'a Attempt,
-    queue: &'a Name,
+    job: &'a Job,
     priority: u8,
     loss: u64,
 }

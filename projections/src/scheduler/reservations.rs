@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use orch_core::{JobKey, Load, Name, state::Job};
+use orch_core::{Invitation, JobKey, Load, Name, state::Job};
 
 use super::trial::Planned;
 
@@ -43,7 +43,10 @@ impl Reservations {
     ) -> impl Iterator<Item = (&'a JobKey, &'a Planned)> {
         self.holders_on(host).filter(|holder| **holder != job.key).filter_map(move |holder| {
             let reservation = self.by_job.get(holder)?;
-            (job.spec().scheduling.priority <= reservation.binds_up_to)
+            let own = &job.spec().scheduling;
+            // Or a victim of high priority would take back the room that was reclaimed from it.
+            let is_rival = reservation.after_evictions && own.queue != reservation.queue;
+            (is_rival || own.priority <= reservation.binds_up_to)
                 .then_some((holder, reservation.hosts.get(&host)?))
         })
     }
@@ -59,6 +62,15 @@ impl Reservations {
             .flat_map(|(_, it)| it.hosts.values())
             .for_each(|planned| load.add(&planned.taken, 1));
         load
+    }
+
+    /// Room that an offer holds is not reserved as well: counted twice, it would have others evict
+    /// for room that is there.
+    pub(super) fn note_offered(&mut self, job: &Job, host: u32, to: &Invitation) {
+        let planned = self.by_job.get_mut(&job.key).and_then(|it| it.hosts.get_mut(&host));
+        if let Some((planned, group)) = planned.zip(job.spec().groups.get(&to.group)) {
+            planned.taken.remove(&group.load(), to.count);
+        }
     }
 
     /// Returns the hosts on which less is reserved than before.

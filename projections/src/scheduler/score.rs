@@ -35,15 +35,22 @@ pub(super) fn of_host(
         affinity: traits.affinity,
         ..Score::default()
     };
-    with_spread(score, 0)
+    with_spread(need, score, 0)
 }
 
-pub(super) fn with_spread(score: Score, spread: i16) -> Score {
-    let others = [score.crowding, score.aversion, score.affinity, spread]
-        .into_iter()
-        .filter(|part| *part != 0);
-    let total = (score.packing + others.clone().sum::<i16>()) / (1 + others.count() as i16);
-    Score { total, spread, ..score }
+/// What a kind of host adds to the score of each host of that kind.
+pub(super) fn promise(traits: &Traits, spread: i16) -> i16 {
+    traits.affinity + spread + if traits.is_avoided { WORST } else { 0 }
+}
+
+/// Affinity and spread count on every host if the group has any, and a mark against a host never
+/// dilutes a bad score. Otherwise a host could lose for matching an affinity, or win for a mark.
+pub(super) fn with_spread(need: &Need, score: Score, spread: i16) -> Score {
+    let rules = &need.group.rules;
+    let sum = score.packing + score.crowding + score.aversion + score.affinity + spread;
+    let parts = 1 + i16::from(!rules.affinities.is_empty()) + i16::from(!rules.spreads.is_empty());
+    let marks = i16::from(score.crowding != 0) + i16::from(score.aversion != 0);
+    Score { total: (sum / parts).min(sum / (parts + marks)), spread, ..score }
 }
 
 /// The spread part for each of the kinds of host that can still take the instance.

@@ -1,17 +1,17 @@
 //! Placing one job's instances on paper. Evaluations, awards, preemption, wake-ups and explanations
 //! all ask [`Trial::check`], so they cannot disagree.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use orch_core::{
-    JobKey, Load, Name, Obstacle, Score, State,
+    Invitation, JobKey, Load, Name, Obstacle, Resources, Score, Seq, State,
     spec::GroupSpec,
-    state::{Attempt, Host, Job},
+    state::{Attempt, Host, Job, Offer},
 };
 
 use super::reservations::Reservations;
 use crate::{
-    rules::{Filter, Misfit, Residents},
+    rules::{Filter, Misfit, Residents, names, was_displaced},
     timers::Timers,
 };
 
@@ -22,8 +22,8 @@ pub(super) struct Barriers {
     pub backed_off: Timers<Name>,
     pub reservations: Reservations,
     /// Jobs that conflict with others or replace them. While there is none, no host's residents
-    /// have to be looked at.
-    pub repelling: BTreeSet<JobKey>,
+    /// have to be looked at. Each has the `seq` of its version.
+    pub repelling: BTreeMap<JobKey, Seq>,
 }
 
 /// What a trial has put on one host, and supposes to be gone from it.
@@ -52,6 +52,7 @@ impl Planned {
 pub(super) type Counts<'a> = BTreeMap<&'a str, u32>;
 
 /// What one instance of a group needs.
+#[derive(Clone)]
 pub(super) struct Need<'a> {
     pub name: &'a Name,
     pub group: &'a GroupSpec,
@@ -74,6 +75,7 @@ pub(super) struct Trial<'a> {
     pub state: &'a State,
     pub job: &'a Job,
     barriers: &'a Barriers,
+    was_displaced: bool,
     /// By ordinal.
     pub planned: BTreeMap<u32, Planned>,
     pub picks: Vec<Pick<'a>>,
@@ -87,6 +89,7 @@ impl<'a> Trial<'a> {
             state,
             job,
             barriers,
+            was_displaced: !job.spec().scheduling.replaces.is_empty() && was_displaced(state, job),
             planned: BTreeMap::new(),
             picks: Vec::new(),
             taken: Load::default(),
@@ -142,7 +145,7 @@ impl<'a> Trial<'a> {
     pub(super) fn check_rules(&self, need: &Need, host: &Host) -> Result<(), Misfit> {
         need.filter.admits(host)?;
         if !self.barriers.repelling.is_empty() || !self.job.spec().scheduling.run_with.is_empty() {
-            Residents::of(self.state, host).admit(self.job)?;
+            Residents::of(self.state, host).admit(self.job, self.was_displaced)?;
         }
         for (rule, counts) in need.group.rules.distinct.iter().zip(&need.distinct) {
             let count = host.attribute(&rule.attribute).and_then(|value| counts.get(value));
@@ -172,6 +175,7 @@ impl<'a> Trial<'a> {
         let is_taken = |port: &u16| {
             planned.ports.contains(port)
                 || (host.has_assigned(*port) && !planned.freed_ports.contains(port))
+                || self.is_on_offer(host, *port)
         };
         if let Some(port) = need.group.static_ports().find(is_taken) {
             return Err(Misfit::PortAssigned(port));
@@ -185,6 +189,53 @@ impl<'a> Trial<'a> {
             }
         }
         Ok(())
+    }
+
+    /// An offer holds no ports, so without this a job's next wave would ask for them again.
+    fn is_on_offer(&self, host: &Host, port: u16) -> bool {
+        self.job.offers.iter().filter_map(|id| self.state.offer(*id)).any(|offer| {
+            first_choices_on(offer, host)
+                .filter_map(|to| self.job.spec().groups.get(&to.group))
+                .any(|group| group.static_ports().any(|own| own == port))
+        })
+    }
+
+    /// The jobs for which room on the host is held or reserved.
+    pub(super) fn expected_on(&self, host: &'a Host) -> impl Iterator<Item = &'a Job> + use<'a> {
+        let state = self.state;
+        let offers = state.offers().take_while(|_| host.held != Resources::default());
+        let offers = offers.filter(|offer| first_choices_on(offer, host).next().is_some());
+        let holders = self.barriers.reservations.holders_on(host.ordinal);
+        let jobs = offers.map(|offer| &offer.job).chain(holders);
+        jobs.filter_map(|key| state.job(key).map(AsRef::as_ref))
+    }
+
+    /// Whether a rule between jobs sets this one apart from others of its size.
+    pub(super) fn is_named(&self) -> bool {
+        let mut repelling = self.barriers.repelling.keys().filter_map(|key| self.state.job(key));
+        self.job.spec().scheduling.repels() || repelling.any(|other| names(other, &self.job.key))
+    }
+
+    /// The hosts on which evictions are making room for the job.
+    pub(super) fn hosts_being_cleared(&self) -> impl Iterator<Item = u32> + use<'a> {
+        let own = self.barriers.reservations.of(&self.job.key).filter(|it| it.after_evictions);
+        own.into_iter().flat_map(|reservation| reservation.hosts.keys().copied())
+    }
+
+    pub(super) fn suppose_gone(&mut self, attempt: &Attempt) {
+        if let Some(host) = self.state.host(&attempt.host) {
+            self.planned.entry(host.ordinal).or_default().free_up(attempt);
+        }
+    }
+
+    pub(super) fn suppose_staying(&mut self, attempt: &Attempt) {
+        if let Some(host) = self.state.host(&attempt.host) {
+            self.planned.entry(host.ordinal).or_default().spare(attempt);
+        }
+    }
+
+    pub(super) fn picks_of(&self, group: &Name) -> u32 {
+        self.picks.iter().filter(|pick| pick.group == group).count() as u32
     }
 
     pub(super) fn room_on(&self, host: &Host) -> Load {
@@ -219,6 +270,11 @@ impl<'a> Trial<'a> {
             }
         }
     }
+}
+
+fn first_choices_on<'a>(offer: &'a Offer, host: &Host) -> impl Iterator<Item = &'a Invitation> {
+    let first = offer.invitations.partition_point(|to| to.host < host.name);
+    offer.invitations[first..].iter().take_while(|to| to.host == host.name).filter(|to| !to.spare)
 }
 
 fn room_on(host: &Host, planned: &Planned) -> Load {

@@ -41,7 +41,7 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    /// `names_matter`: some job's rules name other jobs.
+    /// `names_matter`: its rules name other jobs, or theirs name it.
     pub(super) fn of(job: &Job, need: &Need, names_matter: bool) -> Shape {
         let (spec, rules) = (job.spec(), &need.group.rules);
         let is_its_own = names_matter

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use orch_core::{Load, Name, State, state::Job};
+use orch_core::{
+    Load, Name, State,
+    spec::{GroupSpec, JobKind},
+    state::{Host, Job},
+};
 use rangemap::RangeSet;
 
 use super::trial::{Need, Trial};
@@ -25,6 +29,14 @@ pub(super) struct Wants<'a> {
     pub groups: Vec<Want<'a>>,
     /// How many the gang lacks. Instances that run, have finished or are on offer count towards it.
     pub required: u32,
+}
+
+impl Want<'_> {
+    /// A system job has one instance for each host.
+    pub(super) fn may_go_on(&self, trial: &Trial, need: &Need, host: &Host) -> bool {
+        trial.job.spec().kind != JobKind::System
+            || (self.indexes.contains(&host.ordinal) && trial.neighbours(need, host) == 0)
+    }
 }
 
 impl<'a> Wants<'a> {
@@ -76,15 +88,12 @@ impl<'a> Wants<'a> {
         most: u32,
         mut place: impl FnMut(&mut Trial<'a>, &mut Need<'a>, &Want<'a>, u32),
     ) -> bool {
-        let placed = |trial: &Trial, group: &Name| {
-            trial.picks.iter().filter(|pick| pick.group == group).count() as u32
-        };
         let most = most.max(self.required);
         for minimums in [true, false] {
             for want in &self.groups {
                 let count = match minimums {
                     true => want.required,
-                    false => (want.count - placed(trial, want.group))
+                    false => (want.count - trial.picks_of(want.group))
                         .min(most - trial.picks.len() as u32),
                 };
                 if let Some(mut need) = (count > 0).then(|| trial.need(want.group)).flatten() {
@@ -92,15 +101,17 @@ impl<'a> Wants<'a> {
                 }
             }
         }
-        !trial.picks.is_empty() && self.is_met_by(|group| placed(trial, group))
+        !trial.picks.is_empty() && self.is_met_by(|group| trial.picks_of(group))
     }
 
-    /// The other order worth trying for a gang: more of it may fit if the small ones go first.
-    pub(super) fn smallest_first(&self) -> Option<Self> {
-        (self.required > 0 && self.groups.len() > 1).then(|| {
-            let mut reversed = self.clone();
-            reversed.groups.reverse();
-            reversed
-        })
+    /// Whether where one member of the gang goes can decide if the rest fit.
+    pub(super) fn order_matters(&self, job: &Job) -> bool {
+        let is_tangled = |group: &GroupSpec| group.rules.distinct.len() > 1;
+        self.required > 1 && (self.groups.len() > 1 || job.spec().groups.values().any(is_tangled))
+    }
+
+    /// More of a gang may fit if the small ones go first.
+    pub(super) fn smallest_first(&self) -> Self {
+        Wants { groups: self.groups.iter().rev().cloned().collect(), ..*self }
     }
 }

@@ -7,6 +7,7 @@ use orch_core::{Invitation, Name, Score, spec::JobKind};
 use super::{
     choose::{Chooser, RECALLED_INSTANCES},
     hosts::HostIndex,
+    search,
     shares::Allowance,
     trial::{Need, Pick, Trial},
     wants::{Want, Wants},
@@ -44,8 +45,15 @@ impl<'a> Wave<'a> {
             Wave { trial, is_usable, spares }
         };
         let wave = attempt(wants);
-        let other = wants.smallest_first().filter(|_| !wave.is_usable).map(|wants| attempt(&wants));
-        other.filter(|other| other.is_usable).unwrap_or(wave)
+        if wave.is_usable || !wants.order_matters(empty.job) {
+            return wave;
+        }
+        let searched = || {
+            let trial = search::arrange(empty, hosts, wants, allowance)?;
+            Some(Wave { trial, is_usable: true, spares: Vec::new() })
+        };
+        let reversed = Some(attempt(&wants.smallest_first())).filter(|other| other.is_usable);
+        reversed.or_else(searched).unwrap_or(wave)
     }
 
     /// Sorted by host, then group.

@@ -19,6 +19,8 @@ pub(crate) struct Cluster {
     pub silent: BTreeSet<Name>,
     /// Hosts that send heartbeats, and leave bids and statuses to the scenario.
     pub manual: BTreeSet<Name>,
+    /// Pieces of work that the controllers have done.
+    pub steps: u64,
     next_port: u16,
 }
 
@@ -55,6 +57,12 @@ pub(crate) fn status(state: InstanceState, exit_code: Option<i32>) -> AttemptSta
     AttemptStatus { state, exit_code, ..AttemptStatus::default() }
 }
 
+/// The program `sick` runs, and never passes its checks.
+fn is_sick(state: &State, attempt: &Attempt) -> bool {
+    let spec = &state.job(&attempt.job).unwrap().version(attempt.version).unwrap().spec;
+    spec.groups[&attempt.group].tasks.values().any(|task| task.command == ["sick"])
+}
+
 impl Cluster {
     /// Hosts by name and cores.
     pub(crate) fn of(hosts: &[(&str, u64)]) -> Self {
@@ -73,6 +81,7 @@ impl Cluster {
             seen: 0,
             silent,
             manual,
+            steps: 0,
             next_port: 20000,
         };
         hosts.iter().for_each(|(host, cores)| cluster.join(host, host_info(*cores, &[])));
@@ -98,6 +107,18 @@ impl Cluster {
 
     pub(crate) fn command(&mut self, command: Command) -> Outcome {
         self.request(None, command).unwrap()
+    }
+
+    /// The controllers see none of them before the last.
+    pub(crate) fn at_once(&mut self, commands: impl IntoIterator<Item = Command>) {
+        for command in commands {
+            if self.leader.is_full() {
+                self.settle();
+            }
+            let request = Request { actor: Actor::user("test"), key: None, command };
+            self.leader.decide(request, self.now).unwrap();
+        }
+        self.settle();
     }
 
     pub(crate) fn try_submit(&mut self, fields: &str) -> Result<Outcome, Refusal> {
@@ -185,8 +206,13 @@ impl Cluster {
 
     /// Runs the controllers and the hosts until neither has anything to do.
     pub(crate) fn settle(&mut self) {
+        let (first_step, first_event) = (self.steps, self.log.len());
         loop {
-            while self.leader.step(self.now) {}
+            while self.leader.step(self.now) {
+                self.steps += 1;
+                assert!(self.steps - first_step < 200_000, "the leader steps without end");
+            }
+            assert!(self.log.len() - first_event < 20_000, "the leader decides without end");
             let sealed = self.leader.seal();
             if let Some(batch) = &sealed {
                 let bytes: usize = batch.events.iter().map(Event::stored_bytes).sum();
@@ -247,7 +273,7 @@ impl Cluster {
             let report = Report::Status {
                 attempt: attempt.id,
                 revision: attempt.revision + 1,
-                status: status(next, None),
+                status: AttemptStatus { unhealthy: is_sick(state, attempt), ..status(next, None) },
             };
             reports.push((attempt.host.clone(), report));
         }

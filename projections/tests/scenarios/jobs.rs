@@ -80,14 +80,12 @@ fn finished_batch_work_runs_again_only_when_asked() {
 }
 
 #[test]
-fn a_new_count_restarts_nothing_and_a_new_command_replaces() {
+fn a_lower_count_evicts_the_last_instances_alone() {
     let mut cluster = Cluster::of(&[("a", 2)]);
     cluster.submit("name: web, count: 2");
     cluster.skip();
     cluster.submit("name: web, count: 1");
     cluster.expect_decisions("job_evicted web/1 from a: scaled_down");
-    cluster.submit("name: web, count: 1, command: [y]");
-    cluster.expect_decisions("job_evicted web/0 from a: updated\n job_scheduled web/0 on a");
 }
 
 #[test]

@@ -1,8 +1,22 @@
 //! Short stories told to the real leader, each with the events that must come of it.
 
 mod cluster;
+mod constraints;
+mod gangs;
 mod hosts;
 mod jobs;
+mod neighbours;
 mod offers;
+mod operator;
+mod phases;
+mod policies;
+mod preemption;
+mod properties;
+mod queues;
+mod reference;
+mod refusals;
+mod rollouts;
+mod scoring;
 mod transcript;
 mod upgrades;
+mod waking;

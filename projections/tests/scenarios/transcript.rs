@@ -26,6 +26,10 @@ fn detail(fact: &Fact) -> String {
                 it.message.as_ref().map_or(String::new(), |why| format!(": {why}"))
             )
         }
+        Fact::JobRolloutChanged(it) => {
+            let why = it.rollout.message.as_ref().map_or(String::new(), |why| format!(": {why}"));
+            format!(" v{} {}{why}", it.rollout.version, it.rollout.state)
+        }
         Fact::JobBlocked(it) => format!(": {}", it.message),
         Fact::JobOffered(it) => {
             let hosts = it.invitations.iter().map(|to| match to.spare {

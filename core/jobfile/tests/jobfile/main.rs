@@ -1,6 +1,7 @@
 mod forms;
 mod problems;
 mod properties;
+mod running;
 mod units;
 
 use orch_core::spec::{JobSpec, TaskSpec};

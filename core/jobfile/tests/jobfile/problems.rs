@@ -142,7 +142,7 @@ fn a_field_in_the_wrong_place_is_told_where_to_go() {
 
 #[test]
 fn what_orch_cannot_do_is_not_ignored() {
-    assert_problem("image: nginx", "3:1: `image` is not supported");
+    assert_problem("privileged: true", "3:1: `privileged` is for containers");
 }
 
 #[test]

@@ -33,10 +33,12 @@ prop_compose! {
             command,
             env,
             resources: Resources { cpu_millis, memory_bytes, disk_bytes },
+            limits: orch_core::spec::Limits { memory_bytes: Some(memory_bytes), ..Default::default() },
             devices: Default::default(),
             stop_signal: signal.parse().unwrap(),
             kill_timeout_ms: Millis(timeout),
             output: OutputLimits { max_file_bytes, max_files },
+            ..TaskSpec::native(Vec::new())
         }
     }
 }
@@ -53,6 +55,7 @@ prop_compose! {
             unlimited: attempts.is_none(),
             delay_ms: Millis(delay),
             max_delay_ms: Millis(delay + more),
+            ..RestartPolicy::default()
         };
         GroupSpec { count, tasks, ports: [(Name::DEFAULT, port)].into(), restart, ..GroupSpec::default() }
     }
@@ -64,7 +67,7 @@ prop_compose! {
         kind in sample::select(&[JobKind::Service, JobKind::Batch][..]),
         groups in btree_map(name(), group(), 1..3),
     ) -> JobSpec {
-        JobSpec { namespace, name, kind, scheduling: Default::default(), groups, unprivileged: false }
+        JobSpec { namespace, name, kind, scheduling: Default::default(), life: Default::default(), groups, unprivileged: false, schedule: None, parameters: None, origin: None }
     }
 }
 
@@ -92,7 +95,7 @@ fn write_task(task: &TaskSpec) -> Value {
 }
 
 fn write_group(group: &GroupSpec) -> Value {
-    let RestartPolicy { attempts, unlimited, delay_ms, max_delay_ms } = group.restart;
+    let RestartPolicy { attempts, unlimited, delay_ms, max_delay_ms, .. } = group.restart;
     json!({
         "count": group.count,
         "tasks": by_name(&group.tasks, write_task),

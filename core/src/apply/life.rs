@@ -1,0 +1,75 @@
+use std::sync::Arc;
+
+use super::{Applied, host_mut, job_mut};
+use crate::{
+    HostDrainStarted, HostDrained, JobActionDelayed, JobMoveChanged, JobPartRestarted, JobReleased,
+    JobRolloutChanged, State,
+    state::{Drain, RolloutRecord},
+};
+
+impl State {
+    pub(super) fn job_released(&mut self, fact: &JobReleased) -> Applied {
+        let job = job_mut(&mut self.jobs, &fact.job)?;
+        (job.life.released, job.message) = (true, None);
+        Ok(())
+    }
+
+    pub(super) fn job_part_restarted(&mut self, fact: &JobPartRestarted) -> Applied {
+        let covers = |group: &crate::Name, index: Option<u32>| {
+            *group == fact.group && fact.index.is_none_or(|own| Some(own) == index)
+        };
+        let job = job_mut(&mut self.jobs, &fact.job)?;
+        job.life.retries = fact.retries;
+        job.life.delayed = job
+            .life
+            .delayed
+            .clone()
+            .into_iter()
+            .filter(|((group, index), _)| !covers(group, *index))
+            .collect();
+        let job = self.jobs[&fact.job].clone();
+        let attempts = self
+            .attempts_of_job(&job)
+            .filter(|attempt| covers(&attempt.group, Some(attempt.index)));
+        let ids: Vec<_> = attempts.map(|attempt| attempt.id).collect();
+        ids.into_iter()
+            .try_for_each(|id| self.change_attempt(id, |attempt| attempt.discarded = true))
+    }
+
+    pub(super) fn job_action_delayed(&mut self, fact: &JobActionDelayed) -> Applied {
+        let delayed = &mut job_mut(&mut self.jobs, &fact.job)?.life.delayed;
+        let key = (fact.group.clone(), fact.index);
+        match &fact.delayed {
+            Some(action) => delayed.insert(key, action.clone()),
+            None => delayed.remove(&key),
+        };
+        Ok(())
+    }
+
+    pub(super) fn job_rollout_changed(&mut self, fact: &JobRolloutChanged) -> Applied {
+        let record =
+            RolloutRecord { rollout: fact.rollout.clone(), seq: self.next_seq, time: self.time };
+        let job = job_mut(&mut self.jobs, &fact.job)?;
+        (job.life.rollout, job.changed_seq) = (Some(Arc::new(record)), self.next_seq);
+        Ok(())
+    }
+
+    pub(super) fn job_move_changed(&mut self, fact: &JobMoveChanged) -> Applied {
+        self.change_attempt(fact.attempt, |attempt| attempt.moving = fact.stage)
+    }
+
+    pub(super) fn host_drain_started(&mut self, fact: &HostDrainStarted) -> Applied {
+        let host = host_mut(&mut self.hosts, &fact.host)?;
+        (host.cordoned, host.drain) =
+            (true, Some(Drain { seq: self.next_seq, deadline: fact.deadline }));
+        super::hosts::restate(host);
+        Ok(())
+    }
+
+    pub(super) fn host_drained(&mut self, fact: &HostDrained) -> Applied {
+        let host = host_mut(&mut self.hosts, &fact.host)?;
+        host.drain = None;
+        super::hosts::restate(host);
+        Ok(())
+    }
+}

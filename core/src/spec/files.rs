@@ -1,0 +1,255 @@
+//! What is put in place before a task starts: secrets, templates, artifacts and volumes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{GroupSpec, Signal, TaskSpec, rules::glob, variables};
+use crate::{Millis, Name, is_default, status::worded_enum, template::Parsed};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TaskFiles {
+    /// The secret that each file in the task's secrets folder holds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub secrets: BTreeMap<String, Name>,
+    /// For those files, and for `${secret.NAME}`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub on_secret_change: OnChange,
+    /// Fetched once for an attempt, before the templates are rendered.
+    #[serde(skip_serializing_if = "is_default")]
+    pub artifacts: Vec<Artifact>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub templates: Vec<Template>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub mounts: Vec<VolumeMount>,
+}
+
+/// What is done to a running task once its files have changed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum OnChange {
+    /// It spends none of the task's restarts.
+    #[default]
+    Restart,
+    Signal(Signal),
+    /// Runs beside the task, as `orch exec` would.
+    Script {
+        command: Vec<String>,
+        timeout_ms: Millis,
+        /// The task is restarted if the script fails.
+        restart_on_error: bool,
+    },
+    Nothing,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Template {
+    #[serde(skip_serializing_if = "is_default")]
+    pub text: String,
+    /// A [`Place`] that holds the text instead, such as a file of an artifact.
+    #[serde(skip_serializing_if = "is_default")]
+    pub source: Option<String>,
+    /// A [`Place`].
+    pub destination: String,
+    /// In place of `{{` and `}}`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub delimiters: Option<(String, String)>,
+    /// Its lines of `NAME=value` join the task's environment.
+    #[serde(skip_serializing_if = "is_default")]
+    pub env: bool,
+    /// 0644 if none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub permissions: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub on_change: OnChange,
+    /// The longest random wait before `on_change`, so that instances do not act together.
+    #[serde(skip_serializing_if = "is_default")]
+    pub splay_ms: Millis,
+    /// Globs of the secrets that it may read, beside those that `text` names in quotes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub secrets: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Artifact {
+    pub url: String,
+    /// A [`Place`]: the folder that it goes into, or with `as_file` its own path.
+    #[serde(skip_serializing_if = "is_default")]
+    pub destination: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub as_file: bool,
+    /// `sha256:HEX`, or the same with sha512, sha1 or md5.
+    #[serde(skip_serializing_if = "is_default")]
+    pub checksum: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub unpack: Unpack,
+    #[serde(skip_serializing_if = "is_default")]
+    pub headers: BTreeMap<String, String>,
+}
+
+worded_enum! {
+    #[derive(Default)]
+    pub enum Unpack {
+        /// By the ending of the URL's path.
+        #[default]
+        Auto = "auto",
+        None = "none",
+        Tar = "tar",
+        TarGz = "tar.gz",
+        Zip = "zip",
+        Gz = "gz",
+    }
+}
+
+/// Where a group's volume comes from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Volume {
+    /// Declared by the host's operator under this name.
+    Host { name: Name, read_only: bool },
+    /// Claimed for each instance, which then stays on its host.
+    Instance,
+    /// Claimed once on each host, for all the job's instances there, which then stay too.
+    Job,
+    /// Any absolute path on the host. Not for unprivileged jobs.
+    Path(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct VolumeMount {
+    pub volume: Name,
+    /// Relative to the task's folder, or absolute in a container or an isolated task. A plain
+    /// process finds a link at this path below its folder.
+    pub destination: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub read_only: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Folder {
+    Task,
+    Secrets,
+    Instance,
+}
+
+/// A path below one of a task's folders. It is written relative to the task's own, or starts with
+/// `${task.dir}`, `${task.secrets_dir}` or `${instance.dir}`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub folder: Folder,
+    /// Without `.`, `..` or empty parts. Empty for the folder itself.
+    pub path: String,
+}
+
+impl Place {
+    pub fn parse(written: &str) -> Result<Place, String> {
+        let starts = [
+            ("${task.dir}", Folder::Task),
+            ("${task.secrets_dir}", Folder::Secrets),
+            ("${instance.dir}", Folder::Instance),
+        ];
+        let named = starts.iter().find_map(|(start, to)| Some((*to, written.strip_prefix(start)?)));
+        let (folder, rest) = named.unwrap_or((Folder::Task, written));
+        let parts: Vec<&str> = rest.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+        if written.starts_with('/') || parts.contains(&"..") || written.contains('\0') {
+            return Err(format!(
+                "{written:?} leads out of the task's folders; write a relative path without `..`"
+            ));
+        }
+        Ok(Place { folder, path: parts.join("/") })
+    }
+}
+
+impl Template {
+    pub fn delimiters(&self) -> (&str, &str) {
+        self.delimiters.as_ref().map_or(("{{", "}}"), |(left, right)| (left, right))
+    }
+}
+
+/// An artifact's expected hash.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checksum {
+    pub algorithm: HashAlgorithm,
+    /// In lower case.
+    pub hex: String,
+}
+
+worded_enum! {
+    pub enum HashAlgorithm {
+        Md5 = "md5",
+        Sha1 = "sha1",
+        Sha256 = "sha256",
+        Sha512 = "sha512",
+    }
+}
+
+impl Checksum {
+    /// Without a prefix, the length tells the algorithm.
+    pub fn parse(written: &str) -> Result<Checksum, String> {
+        use HashAlgorithm::*;
+        let (prefix, hex) = written.split_once(':').unwrap_or(("", written));
+        let fits = |(algorithm, digits): &(HashAlgorithm, usize)| {
+            ["", algorithm.as_str()].contains(&prefix)
+                && hex.len() == *digits
+                && hex.chars().all(|c| c.is_ascii_hexdigit())
+        };
+        let found = [(Md5, 32), (Sha1, 40), (Sha256, 64), (Sha512, 128)].into_iter().find(fits);
+        let wanted = "a checksum is `sha256:` and 64 hex digits, or likewise sha512, sha1 or md5";
+        Ok(Checksum { algorithm: found.ok_or(wanted)?.0, hex: hex.to_ascii_lowercase() })
+    }
+}
+
+impl VolumeMount {
+    /// Where a plain process finds its link.
+    pub fn place(&self) -> Result<Place, String> {
+        Place::parse(self.destination.trim_start_matches('/'))
+    }
+}
+
+impl Volume {
+    /// The host's attribute, `rw` or `ro`, that says that its operator declared this volume.
+    pub fn attribute(name: &Name) -> String {
+        format!("volume.{name}")
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        matches!(self, Volume::Instance | Volume::Job)
+    }
+}
+
+impl TaskSpec {
+    /// The texts in which `${secret.NAME}` is replaced.
+    fn texts_with_secrets(&self) -> impl Iterator<Item = &String> {
+        let headers = self.files.artifacts.iter().flat_map(|artifact| artifact.headers.values());
+        self.env.values().chain(headers)
+    }
+
+    /// The secrets that it needs as variables or as files.
+    pub fn secrets(&self) -> BTreeSet<Name> {
+        let used = self.texts_with_secrets().flat_map(|text| variables::used_in(text));
+        used.filter_map(|name| Name::new(name.strip_prefix("secret.")?).ok())
+            .chain(self.files.secrets.values().cloned())
+            .collect()
+    }
+
+    /// Whether its host may be given this secret.
+    pub fn may_read_secret(&self, name: &Name) -> bool {
+        let allows = |template: &Template| {
+            template.secrets.iter().any(|it| glob(it).is_ok_and(|it| it.matches(name)))
+                || Parsed::new(&template.text, template.delimiters())
+                    .is_ok_and(|parsed| parsed.secrets().any(|named| named == name.as_str()))
+        };
+        self.secrets().contains(name) || self.files.templates.iter().any(allows)
+    }
+}
+
+impl GroupSpec {
+    /// Whether its instances have data on their hosts, and so stay there.
+    pub fn claims_volumes(&self) -> bool {
+        self.volumes.values().any(Volume::is_claimed)
+    }
+}

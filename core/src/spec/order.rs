@@ -1,0 +1,139 @@
+//! When an instance's tasks start, restart and stop.
+
+use serde::{Deserialize, Serialize};
+
+use super::{GroupSpec, JobKind, RestartPolicy, TaskSpec, validate::Findings};
+use crate::{Millis, is_default, status::worded_enum};
+
+/// A task's part in its instance. The default is a main task.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TaskRole {
+    #[serde(skip_serializing_if = "is_default")]
+    pub hook: Option<Hook>,
+    /// A prestart or poststart task that runs for as long as the main tasks do.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sidecar: bool,
+    /// A prestart task waits for those with a lower number.
+    #[serde(skip_serializing_if = "is_default")]
+    pub order: u32,
+    /// The main task whose end ends the others, and which is the first to be stopped.
+    #[serde(skip_serializing_if = "is_default")]
+    pub leader: bool,
+}
+
+worded_enum! {
+    pub enum Hook {
+        Prestart = "prestart",
+        Poststart = "poststart",
+        Poststop = "poststop",
+    }
+}
+
+worded_enum! {
+    /// Which exits a task is restarted after.
+    pub enum RestartOn {
+        Always = "always",
+        Failure = "failure",
+        Never = "never",
+    }
+}
+
+worded_enum! {
+    /// What happens when a task has used up its restarts.
+    #[derive(Default)]
+    pub enum RestartMode {
+        /// The attempt fails.
+        #[default]
+        Fail = "fail",
+        /// The task waits for the next interval.
+        Delay = "delay",
+    }
+}
+
+impl TaskRole {
+    pub fn is_main(self) -> bool {
+        self.hook.is_none()
+    }
+}
+
+impl GroupSpec {
+    /// The native `shutdown_delay` of a service that has checks.
+    pub const SHUTDOWN_DELAY_WITH_CHECKS: Millis = Millis::seconds(1);
+
+    /// How long its poststop tasks may take together.
+    pub fn poststop_timeout(&self) -> Millis {
+        self.poststop_timeout_ms.unwrap_or(Millis::seconds(60))
+    }
+
+    pub fn restart_of(&self, task: &TaskSpec) -> RestartPolicy {
+        task.restart.unwrap_or(self.restart)
+    }
+
+    /// Which exits this task of the group is restarted after.
+    pub fn restart_on(&self, task: &TaskSpec, kind: JobKind) -> RestartOn {
+        let stays = task.role.sidecar || (task.role.is_main() && kind != JobKind::Batch);
+        match self.restart_of(task).on {
+            Some(RestartOn::Never) => RestartOn::Never,
+            Some(RestartOn::Failure) if !task.role.sidecar => RestartOn::Failure,
+            _ if stays => RestartOn::Always,
+            _ => RestartOn::Failure,
+        }
+    }
+}
+
+pub(super) fn check_order(found: &mut Findings, kind: JobKind, group: &GroupSpec) {
+    let roles = || group.tasks.iter().map(|(name, task)| (name, task.role));
+    if !group.tasks.is_empty() && !roles().any(|(_, role)| role.is_main()) {
+        found.add(&["tasks"], "a group needs a main task, which is one without a `hook`");
+    }
+    for (name, _) in roles().filter(|(_, role)| role.leader).skip(1) {
+        found.add(&["tasks", name, "leader"], "a group can have only one leader");
+    }
+    check_restart(found, kind, group.restart);
+    for (name, task) in &group.tasks {
+        found.inside(&["tasks", name], |found| {
+            check_role(found, task.role);
+            task.restart.into_iter().for_each(|policy| check_restart(found, kind, policy));
+        });
+    }
+    found.duration(&["shutdown_delay"], group.shutdown_delay_ms);
+    let limits =
+        [("time_limit", group.time_limit_ms), ("poststop_timeout", group.poststop_timeout_ms)];
+    for (field, limit) in limits {
+        found.duration(&[field], limit.unwrap_or_default());
+        if limit == Some(Millis(0)) {
+            found.add(&[field], format!("{field} must be longer than 0s"));
+        }
+    }
+    if group.time_limit_ms.is_some() && kind != JobKind::Batch {
+        found.add(&["time_limit"], format!("time_limit is for batch jobs, not {kind} jobs"));
+    }
+}
+
+fn check_role(found: &mut Findings, role: TaskRole) {
+    if role.sidecar && !matches!(role.hook, Some(Hook::Prestart | Hook::Poststart)) {
+        found.add(&["sidecar"], "a sidecar's hook is prestart or poststart");
+    }
+    if role.order != 0 && role.hook != Some(Hook::Prestart) {
+        found.add(&["order"], "only prestart tasks take an order");
+    }
+    if role.leader && !role.is_main() {
+        found.add(&["leader"], "only a main task can be the leader");
+    }
+}
+
+fn check_restart(found: &mut Findings, kind: JobKind, policy: RestartPolicy) {
+    found.duration(&["restart", "delay"], policy.delay_ms);
+    found.duration(&["restart", "max_delay"], policy.max_delay_ms);
+    found.duration(&["restart", "interval"], policy.interval_ms);
+    if policy.max_delay_ms < policy.delay_ms {
+        found.add(&["restart", "max_delay"], "max_delay cannot be shorter than delay");
+    }
+    if policy.mode == RestartMode::Delay && policy.interval_ms == Millis(0) {
+        found.add(&["restart", "mode"], "mode delay waits for the next `interval`, so give one");
+    }
+    if policy.on == Some(RestartOn::Always) && kind == JobKind::Batch {
+        found.add(&["restart", "on"], "a batch task that is always restarted would never end");
+    }
+}

@@ -1,0 +1,144 @@
+//! Secrets, templates, artifacts and volumes that could not be put in place.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Artifact, Checksum, Folder, GroupSpec, JobSpec, OnChange, Place, TaskSpec, Template, Volume,
+    rules::glob,
+    validate::{Findings, check_text},
+    variables,
+};
+use crate::template::Parsed;
+
+/// Of each: volumes in a group; secret files, templates, artifacts and mounts in a task.
+const MAX_OF_A_KIND: usize = 64;
+
+pub(super) fn check_files(found: &mut Findings, spec: &JobSpec, group: &GroupSpec) {
+    found.at_most(&["volumes"], "volumes in a group", group.volumes.len(), MAX_OF_A_KIND);
+    for (name, volume) in &group.volumes {
+        match volume {
+            Volume::Path(_) if spec.unprivileged => found.add(
+                &["volumes", name],
+                "an unprivileged job cannot mount a host's path; use a host volume",
+            ),
+            Volume::Path(path) if !path.starts_with('/') || path.contains('\0') => {
+                found.add(&["volumes", name], "a host's path must be absolute");
+            }
+            _ => {}
+        }
+    }
+    for (name, task) in &group.tasks {
+        found.inside(&["tasks", name], |found| check_task(found, group, task));
+    }
+}
+
+fn check_task(found: &mut Findings, group: &GroupSpec, task: &TaskSpec) {
+    let files = &task.files;
+    let counts = [
+        ("secrets", files.secrets.len()),
+        ("templates", files.templates.len()),
+        ("artifacts", files.artifacts.len()),
+        ("mounts", files.mounts.len()),
+    ];
+    for (field, count) in counts {
+        found.at_most(&[field], &format!("{field} in a task"), count, MAX_OF_A_KIND);
+    }
+    for (position, argument) in task.command.iter().enumerate() {
+        refuse_secrets(found, &["command", &position.to_string()], argument);
+    }
+    check_on_change(found, "on_secret_change", group, &files.on_secret_change);
+    let mut taken = BTreeSet::new();
+    let mut take = |found: &mut Findings, at: &[&str], place: Result<Place, String>| match place {
+        Err(why) => found.add(at, why),
+        Ok(place) if place.path.is_empty() => found.add(at, "a destination needs a file's name"),
+        Ok(place) if taken.contains(&place) => {
+            found.add(at, format!("{:?} is the destination of something else too", place.path));
+        }
+        Ok(place) => drop(taken.insert(place)),
+    };
+    for file in files.secrets.keys() {
+        let place = Place::parse(file).map(|place| Place { folder: Folder::Secrets, ..place });
+        take(found, &["secrets", file], place);
+    }
+    for (position, template) in files.templates.iter().enumerate() {
+        found.inside(&["templates", &position.to_string()], |found| {
+            take(found, &["destination"], Place::parse(&template.destination));
+            check_template(found, group, template);
+        });
+    }
+    for (position, artifact) in files.artifacts.iter().enumerate() {
+        found.inside(&["artifacts", &position.to_string()], |found| {
+            if artifact.as_file {
+                take(found, &["destination"], Place::parse(&artifact.destination));
+            } else if let Err(why) = Place::parse(&artifact.destination) {
+                found.add(&["destination"], why);
+            }
+            check_artifact(found, group, artifact);
+        });
+    }
+    for (position, mount) in files.mounts.iter().enumerate() {
+        let at = ["mounts", &position.to_string()];
+        take(found, &at, mount.place());
+        if !group.volumes.contains_key(&mount.volume) {
+            let name = &mount.volume;
+            found.add(&at, format!("the group has no volume {name}; add it under `volumes`"));
+        }
+    }
+}
+
+fn refuse_secrets(found: &mut Findings, at: &[&str], text: &str) {
+    for name in variables::used_in(text).iter().filter(|name| name.starts_with("secret.")) {
+        found.add(at, format!("others could see ${{{name}}} here; pass it through `env`"));
+    }
+}
+
+fn check_on_change(found: &mut Findings, field: &str, group: &GroupSpec, on_change: &OnChange) {
+    let OnChange::Script { command, timeout_ms, .. } = on_change else { return };
+    if command.first().is_none_or(String::is_empty) {
+        found.add(&[field], "a script needs a command");
+    }
+    for argument in command {
+        check_text(found, &[field], group, argument, 0);
+        refuse_secrets(found, &[field], argument);
+    }
+    found.duration(&[field, "timeout"], *timeout_ms);
+}
+
+fn check_template(found: &mut Findings, group: &GroupSpec, template: &Template) {
+    match (&template.source, Parsed::new(&template.text, template.delimiters())) {
+        (Some(_), _) if !template.text.is_empty() => {
+            found.add(&["source"], "a template has `text` or `source`, not both");
+        }
+        (_, Err(why)) => found.add(&["text"], format!("in the template, {why}")),
+        (Some(source), _) => {
+            Place::parse(source).err().into_iter().for_each(|why| found.add(&["source"], why));
+        }
+        (None, Ok(parsed)) if parsed.computes_secret_names() && template.secrets.is_empty() => {
+            let fix = "list those that it may read under `secrets`";
+            found.add(&["text"], format!("the template computes the name of a secret; {fix}"));
+        }
+        (None, Ok(_)) => {}
+    }
+    if template.permissions.is_some_and(|permissions| permissions > 0o777) {
+        found.add(&["permissions"], "permissions go up to 777");
+    }
+    for pattern in template.secrets.iter().filter(|pattern| glob(pattern).is_err()) {
+        found.add(&["secrets"], format!("{pattern:?} is not a glob"));
+    }
+    found.duration(&["splay"], template.splay_ms);
+    check_on_change(found, "on_change", group, &template.on_change);
+}
+
+fn check_artifact(found: &mut Findings, group: &GroupSpec, artifact: &Artifact) {
+    if !["http://", "https://"].iter().any(|scheme| artifact.url.starts_with(scheme)) {
+        found.add(&["url"], "an artifact's URL starts with http:// or https://");
+    }
+    check_text(found, &["url"], group, &artifact.url, 0);
+    refuse_secrets(found, &["url"], &artifact.url);
+    if let Some(Err(why)) = artifact.checksum.as_deref().map(Checksum::parse) {
+        found.add(&["checksum"], why);
+    }
+    for (name, value) in &artifact.headers {
+        check_text(found, &["headers", name], group, value, 0);
+    }
+}

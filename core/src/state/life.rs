@@ -1,0 +1,158 @@
+use std::{collections::BTreeMap, sync::Arc};
+
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Attempt, Job};
+use crate::{
+    DelayedAction, InstanceState, Name, Rollout, RolloutState, Seq, Timestamp, spec::JobKind,
+};
+
+/// Where a job stands with its policies, dependencies and rollout.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Life {
+    /// Restarts by policy.
+    pub retries: u32,
+    /// It is stopping in order to fail.
+    pub failing: bool,
+    /// The jobs that it depends on were ready.
+    pub released: bool,
+    /// When it last became active again. No policy acts on what happened before.
+    pub resumed_seq: Seq,
+    /// By group, and instance if it is about one.
+    pub delayed: OrdMap<(Name, Option<u32>), DelayedAction>,
+    /// When each of its blocked groups became so.
+    pub blocked_since: BTreeMap<Name, Timestamp>,
+    /// The last one.
+    pub rollout: Option<Arc<RolloutRecord>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RolloutRecord {
+    pub rollout: Rollout,
+    /// Of its last change.
+    pub seq: Seq,
+    pub time: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Drain {
+    pub seq: Seq,
+    pub deadline: Timestamp,
+}
+
+/// One group's attempts in the state, without those that a restart has discarded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupTally {
+    pub attempts: u32,
+    pub healthy: u32,
+    pub succeeded: u32,
+    /// In place and on other hosts, of attempts that were not evicted.
+    pub restarts: u64,
+    /// The last event about one of them.
+    pub changed_seq: Seq,
+}
+
+impl Job {
+    pub fn group_tally(&self, group: &Name) -> GroupTally {
+        self.group_tallies
+            .iter()
+            .find(|(name, _)| name == group)
+            .map(|(_, tally)| *tally)
+            .unwrap_or_default()
+    }
+
+    /// How many of its instances are healthy.
+    pub fn healthy(&self) -> u32 {
+        self.group_tallies.iter().map(|(_, tally)| tally.healthy).sum()
+    }
+
+    /// The rollout of its current version.
+    pub fn rollout(&self) -> Option<&Rollout> {
+        self.life
+            .rollout
+            .as_ref()
+            .map(|record| &record.rollout)
+            .filter(|rollout| rollout.version == self.current().number)
+    }
+
+    /// A group's count, with its canaries.
+    pub fn count_of(&self, group: &Name) -> u32 {
+        let canaries = self
+            .rollout()
+            .filter(|rollout| rollout.state.is_under_way())
+            .and_then(|rollout| rollout.canaries.get(group));
+        self.spec().groups.get(group).map_or(0, |spec| spec.count + canaries.copied().unwrap_or(0))
+    }
+
+    /// Whether the current version would run something else. A new count alone restarts nothing.
+    pub fn is_outdated(&self, attempt: &Attempt) -> bool {
+        attempt.version != self.current().number
+            && self.differs_from(attempt.version, &attempt.group)
+    }
+
+    /// Whether a group of that version runs something else than it does now.
+    pub fn differs_from(&self, version: u32, group: &Name) -> bool {
+        let old = self.version(version).map(|version| &version.spec);
+        let old = old.filter(|old| {
+            (old.unprivileged, old.kind) == (self.spec().unprivileged, self.spec().kind)
+        });
+        match (old.and_then(|old| old.groups.get(group)), self.spec().groups.get(group)) {
+            (Some(old), Some(new)) => !old.runs_like(new),
+            _ => true,
+        }
+    }
+
+    /// Whether the job no longer has the attempt's instance.
+    pub fn is_surplus(&self, attempt: &Attempt) -> bool {
+        let Some(group) = self.spec().groups.get(&attempt.group) else { return true };
+        let is_canary =
+            || attempt.index < self.count_of(&attempt.group) && !self.is_outdated(attempt);
+        self.spec().kind != JobKind::System && attempt.index >= group.count && !is_canary()
+    }
+
+    /// Whether its outdated attempts stay until a rollout comes to them.
+    pub fn is_paced(&self) -> bool {
+        self.rollout().is_some_and(|rollout| {
+            rollout.state.is_under_way() || rollout.state == RolloutState::Failed
+        })
+    }
+
+    /// Adds an attempt to the tallies, or takes it out of them.
+    pub(crate) fn count(&mut self, attempt: &Attempt, is_added: bool) {
+        if is_added {
+            self.tally.add(attempt.status.state)
+        } else {
+            self.tally.remove(attempt.status.state)
+        }
+        if attempt.discarded {
+            return;
+        }
+        let position =
+            self.group_tallies.iter().position(|(name, _)| *name == attempt.group).unwrap_or_else(
+                || {
+                    self.group_tallies.reserve_exact(1);
+                    self.group_tallies.push((attempt.group.clone(), GroupTally::default()));
+                    self.group_tallies.len() - 1
+                },
+            );
+        let tally = &mut self.group_tallies[position].1;
+        let healthy = u32::from(attempt.is_healthy());
+        let succeeded = u32::from(attempt.status.state == InstanceState::Succeeded);
+        let restarts = if attempt.eviction.is_none() {
+            attempt.restarts() + u64::from(attempt.failures)
+        } else {
+            0
+        };
+        if is_added {
+            (tally.attempts, tally.healthy) = (tally.attempts + 1, tally.healthy + healthy);
+            (tally.succeeded, tally.restarts) =
+                (tally.succeeded + succeeded, tally.restarts + restarts);
+            tally.changed_seq = attempt.updated_seq;
+        } else {
+            (tally.attempts, tally.healthy) = (tally.attempts - 1, tally.healthy - healthy);
+            (tally.succeeded, tally.restarts) =
+                (tally.succeeded - succeeded, tally.restarts - restarts);
+        }
+    }
+}

@@ -1,0 +1,37 @@
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{Name, SecretSet, State, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Secret {
+    pub current: SecretSet,
+    pub updated: Timestamp,
+}
+
+/// By namespace and name.
+pub(crate) type Secrets = OrdMap<(Name, Name), Secret>;
+
+impl State {
+    pub fn secret(&self, namespace: &Name, name: &Name) -> Option<&Secret> {
+        self.secrets.get(&(namespace.clone(), name.clone()))
+    }
+
+    pub fn secrets(&self) -> impl ExactSizeIterator<Item = &Secret> {
+        self.secrets.values()
+    }
+
+    pub fn next_secret_version(&self, namespace: &Name, name: &Name) -> u32 {
+        self.secret(namespace, name).map_or(1, |secret| secret.current.version.wrapping_add(1))
+    }
+
+    /// Quick while nothing has changed, since the two then share their map.
+    pub fn has_same_secrets(&self, other: &State) -> bool {
+        self.secrets.ptr_eq(&other.secrets) || self.secrets == other.secrets
+    }
+
+    pub(crate) fn secret_set(&mut self, fact: &SecretSet) {
+        let secret = Secret { current: fact.clone(), updated: self.time };
+        self.secrets.insert((fact.namespace.clone(), fact.secret.clone()), secret);
+    }
+}

@@ -1,0 +1,149 @@
+//! Commands to a job that is there already, and drains.
+
+use std::sync::Arc;
+
+use orch_core::{
+    Actor, AttemptId, HostDrainStarted, JobKey, JobOrder, Millis, MoveStage, Name, Refusal,
+    RefusalKind,
+    limits::MAX_DURATION_MS,
+    spec::{Action, JobKind, JobSpec},
+    state::Job,
+};
+
+use super::{conflict, hosts, invalid, jobs};
+use crate::{
+    draft::Draft,
+    lifecycle::transitions::{Order, act},
+    rollouts,
+};
+
+/// In one command.
+const MAX_MOVES: usize = 1000;
+
+pub(super) fn order(
+    draft: &mut Draft,
+    actor: &Actor,
+    key: &JobKey,
+    order: &JobOrder,
+    unprivileged: bool,
+) -> Result<(), Refusal> {
+    let job = draft.state().job(key).cloned().ok_or_else(|| Refusal::no_such_job(key))?;
+    let resubmit = |draft: &mut Draft, spec: JobSpec| {
+        if !job.phase.is_active() && job.phase != orch_core::JobPhase::Suspended {
+            return Err(conflict(format!(
+                "cannot change {key}, which is {}; `orch run` starts it anew",
+                job.phase
+            )));
+        }
+        if unprivileged && !spec.unprivileged {
+            let message =
+                format!("that version of {key} runs with privileges that this token does not have");
+            return Err(Refusal::new(RefusalKind::Forbidden, message));
+        }
+        jobs::submit(draft, actor, &Arc::new(spec), false)
+    };
+    match order {
+        JobOrder::Act { action, group, index } => {
+            let is_partial = matches!(action, Action::RestartGroup | Action::RestartInstance);
+            let group = is_partial.then(|| group_of(&job, group.as_ref())).transpose()?;
+            if let (Some(group), Action::RestartInstance) = (group, action) {
+                let index = index.ok_or_else(|| invalid("say which instance to restart"))?;
+                if draft.state().attempts_of_instance(&job, group, index).next().is_none() {
+                    return Err(conflict(format!(
+                        "{key}/{group}/{index} is not placed, so there is nothing to restart"
+                    )));
+                }
+            }
+            act(
+                draft,
+                actor,
+                None,
+                &job,
+                Order { action: *action, group, index: *index, spends_retry: false, message: None },
+            )
+        }
+        JobOrder::Scale { group, count } => {
+            let (name, mut spec) = (group_of(&job, group.as_ref())?, JobSpec::clone(job.spec()));
+            spec.groups.entry(name.clone()).and_modify(|group| group.count = *count);
+            resubmit(draft, spec)
+        }
+        JobOrder::Promote => rollouts::promote(draft, actor, &job),
+        JobOrder::Revert { version } => resubmit(draft, earlier_spec(&job, *version)?),
+    }
+}
+
+fn group_of<'a>(job: &'a Job, name: Option<&Name>) -> Result<&'a Name, Refusal> {
+    let groups = &job.spec().groups;
+    let all = || groups.keys().map(Name::as_str).collect::<Vec<_>>().join(", ");
+    match name {
+        Some(name) => groups
+            .keys()
+            .find(|own| *own == name)
+            .ok_or_else(|| invalid(format!("{} has no group {name}; it has {}", job.key, all()))),
+        None => groups
+            .keys()
+            .next()
+            .filter(|_| groups.len() == 1)
+            .ok_or_else(|| invalid(format!("say which group: {}", all()))),
+    }
+}
+
+/// Without a number: the last healthy version if a rollout is unfinished, else the one before this.
+fn earlier_spec(job: &Job, version: Option<u32>) -> Result<JobSpec, Refusal> {
+    let unfinished = job.rollout().filter(|_| job.is_paced()).and_then(|rollout| rollout.fallback);
+    let found = match version.or(unfinished) {
+        Some(number) => job.version(number),
+        None => job.versions.iter().rfind(|version| version.spec_hash != job.current().spec_hash),
+    };
+    let kept: Vec<String> = job.versions.iter().map(|version| version.number.to_string()).collect();
+    let wanted = version.map_or("earlier version".into(), |number| format!("version {number}"));
+    let missing = || {
+        Refusal::new(
+            RefusalKind::NotFound,
+            format!("{} has no {wanted} to go back to; it keeps {}", job.key, kept.join(", ")),
+        )
+    };
+    found.map(|version| JobSpec::clone(&version.spec)).ok_or_else(missing)
+}
+
+/// Draining a host again sets a new deadline.
+pub(super) fn drain(
+    draft: &mut Draft,
+    actor: &Actor,
+    host: &Name,
+    within: Millis,
+) -> Result<(), Refusal> {
+    hosts::find(draft.state(), host)?;
+    if within.0 > MAX_DURATION_MS {
+        return Err(invalid(format!("a deadline can be at most {}", Millis(MAX_DURATION_MS))));
+    }
+    draft.emit(
+        actor,
+        None,
+        HostDrainStarted { host: host.clone(), deadline: draft.now() + within },
+    );
+    Ok(())
+}
+
+/// Attempts that have gone or are moving since they were chosen are passed over.
+pub(super) fn move_attempts(
+    draft: &mut Draft,
+    actor: &Actor,
+    ids: &[AttemptId],
+) -> Result<(), Refusal> {
+    if ids.len() > MAX_MOVES {
+        return Err(invalid(format!("at most {MAX_MOVES} instances can be moved at once")));
+    }
+    for id in ids {
+        let state = draft.state();
+        let attempt = state
+            .attempt(*id)
+            .filter(|it| it.is_staying() && !it.superseded && it.moving.is_none());
+        if let Some(attempt) = attempt
+            .filter(|it| state.job(&it.job).is_some_and(|job| job.spec().kind == JobKind::Service))
+        {
+            draft.emit(actor, None, attempt.moved(Some(MoveStage::Requested)));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,33 @@
+use orch_core::{Actor, Name, Refusal, RefusalKind, SecretDeleted, SecretSet};
+
+use super::{conflict, invalid};
+use crate::draft::Draft;
+
+const MAX_SECRETS: usize = 10_000;
+
+/// The ciphertext is bound to its version, so one that was overtaken has to be made again.
+pub(super) fn set(draft: &mut Draft, actor: &Actor, set: &SecretSet) -> Result<(), Refusal> {
+    let (state, SecretSet { namespace, secret, .. }) = (draft.state(), set);
+    if set.version != state.next_secret_version(namespace, secret) {
+        return Err(conflict(format!("secret {secret} was changed at the same time; try again")));
+    }
+    if state.secret(namespace, secret).is_none() && state.secrets().len() >= MAX_SECRETS {
+        return Err(invalid(format!("there can be at most {MAX_SECRETS} secrets")));
+    }
+    draft.emit(actor, None, set.clone());
+    Ok(())
+}
+
+pub(super) fn delete(
+    draft: &mut Draft,
+    actor: &Actor,
+    namespace: &Name,
+    secret: &Name,
+) -> Result<(), Refusal> {
+    if draft.state().secret(namespace, secret).is_none() {
+        let message = format!("there is no secret named {secret} in the namespace {namespace}");
+        return Err(Refusal::new(RefusalKind::NotFound, message));
+    }
+    draft.emit(actor, None, SecretDeleted { namespace: namespace.clone(), secret: secret.clone() });
+    Ok(())
+}

@@ -1,0 +1,337 @@
+//! Replaces a service's instances with those of its new version, a few at a time and only while
+//! the new ones prove healthy.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use orch_core::{
+    Actor, EvictionReason, Fact, JobKey, JobRolloutChanged, Name, Refusal, RefusalKind, Rollout,
+    RolloutState, Seq, State, Timestamp,
+    spec::{JobKind, UpdateStrategy},
+    state::{Attempt, Job},
+};
+
+use crate::{
+    decide::jobs, demand::Demand, draft::Draft, lifecycle::describe_failure, timers::Timers,
+};
+
+/// A new instance that has restarted this often without proving itself need not wait for its deadline.
+const CRASHES: u64 = 3;
+
+#[derive(Default)]
+pub(crate) struct Rollouts {
+    dirty: BTreeSet<JobKey>,
+    timers: Timers<JobKey>,
+}
+
+fn is_under_way(job: &Job) -> bool {
+    job.rollout().is_some_and(|rollout| rollout.state.is_under_way())
+}
+
+impl Rollouts {
+    pub(crate) fn new(state: &State) -> Self {
+        let dirty =
+            state.jobs().filter(|job| is_under_way(job)).map(|job| job.key.clone()).collect();
+        Rollouts { dirty, ..Rollouts::default() }
+    }
+
+    pub(crate) fn notice(&mut self, state: &State, fact: &Fact) {
+        if !matches!(fact, Fact::JobBid(_) | Fact::JobOffered(_))
+            && let Some(job) =
+                fact.job().and_then(|key| state.job(key)).filter(|job| is_under_way(job))
+        {
+            self.dirty.insert(job.key.clone());
+        }
+    }
+
+    pub(crate) fn next_wake(&self) -> Option<Timestamp> {
+        self.timers.next()
+    }
+
+    pub(crate) fn step(&mut self, draft: &mut Draft, demand: &Demand) -> bool {
+        let Some(key) = self.dirty.pop_first().or_else(|| self.timers.pop_due(draft.now())) else {
+            return false;
+        };
+        self.timers.cancel(&key);
+        if let Some(job) = draft.state().job(&key).filter(|job| is_under_way(job)).cloned()
+            && let Some(due) = review(draft, demand, &job)
+        {
+            self.timers.set(key, due);
+        }
+        true
+    }
+}
+
+/// When an attempt will have been healthy for long enough to count, if it is healthy.
+pub(crate) fn proven_at(attempt: &Attempt, strategy: &UpdateStrategy) -> Option<Timestamp> {
+    attempt.is_healthy().then(|| attempt.health_time + strategy.min_healthy_ms)
+}
+
+/// Starts a rollout for the version just submitted, if there is something to replace.
+/// `before` is the job as it was, and `reverts` the rollout whose failure this undoes.
+pub(crate) fn begin(draft: &mut Draft, actor: &Actor, before: &Job, reverts: Option<&Rollout>) {
+    let Some(job) =
+        draft.state().job(&before.key).filter(|job| job.spec().kind != JobKind::Batch).cloned()
+    else {
+        return;
+    };
+    let attempts = draft.state().attempts_of_job(&job).filter(|attempt| attempt.is_staying());
+    let changed: BTreeSet<&Name> = attempts
+        .filter(|it| job.is_outdated(it) && !job.is_surplus(it))
+        .map(|it| &it.group)
+        .collect();
+    if changed.is_empty() && !is_under_way(before) && reverts.is_none() {
+        return;
+    }
+    let unfinished = before.rollout().filter(|rollout| rollout.state != RolloutState::Succeeded);
+    // A change of count alone does not take back a promotion.
+    let is_promoted = |group: &Name| {
+        unfinished.is_some_and(|it| {
+            it.state == RolloutState::Rolling && !job.differs_from(it.version, group)
+        })
+    };
+    let groups = job
+        .spec()
+        .groups
+        .iter()
+        .filter(|(name, _)| changed.contains(name) && !is_promoted(name) && reverts.is_none());
+    let canaries: BTreeMap<Name, u32> = groups
+        .map(|(name, group)| (name.clone(), group.life.update.canary))
+        .filter(|(_, count)| *count > 0)
+        .collect();
+    let fallback = match unfinished {
+        Some(rollout) if rollout.reverts.is_none() => rollout.fallback,
+        _ => (before.healthy() > 0).then_some(before.current().number),
+    };
+    let rollout = Rollout {
+        version: job.current().number,
+        state: if canaries.is_empty() { RolloutState::Rolling } else { RolloutState::Canary },
+        canaries,
+        fallback: fallback.filter(|_| reverts.is_none()),
+        reverts: reverts.map(|failed| failed.version),
+        message: reverts.and_then(|failed| failed.message.clone()),
+    };
+    draft.emit(actor, Some(job.current().seq), JobRolloutChanged { job: job.key.clone(), rollout });
+}
+
+pub(crate) fn promote(draft: &mut Draft, actor: &Actor, job: &Job) -> Result<(), Refusal> {
+    let refuse = |why: String| {
+        Err(Refusal::new(RefusalKind::Conflict, format!("cannot promote {}: {why}", job.key)))
+    };
+    let Some(rollout) = job.rollout().filter(|rollout| rollout.state == RolloutState::Canary)
+    else {
+        return refuse("it has no canaries that wait for that".into());
+    };
+    match unproven_canaries(draft.state(), job, rollout, draft.now()) {
+        0 => change(
+            draft,
+            actor,
+            None,
+            job,
+            Rollout { state: RolloutState::Rolling, ..rollout.clone() },
+        ),
+        unproven => return refuse(format!("{unproven} of its canaries are not healthy yet")),
+    };
+    Ok(())
+}
+
+fn unproven_canaries(state: &State, job: &Job, rollout: &Rollout, now: Timestamp) -> usize {
+    let groups =
+        rollout.canaries.keys().filter_map(|name| Some((name, job.spec().groups.get(name)?)));
+    let canaries = groups.flat_map(|(name, group)| {
+        (group.count..job.count_of(name)).map(move |index| (name, group, index))
+    });
+    let is_unproven = |(name, group, index): &(&Name, &orch_core::spec::GroupSpec, u32)| {
+        let latest = state
+            .attempts_of_instance(job, name, *index)
+            .last()
+            .filter(|attempt| !job.is_outdated(attempt));
+        latest.and_then(|attempt| proven_at(attempt, &group.life.update)).is_none_or(|at| at > now)
+    };
+    canaries.filter(is_unproven).count()
+}
+
+fn change(
+    draft: &mut Draft,
+    actor: &Actor,
+    cause: Option<Seq>,
+    job: &Job,
+    rollout: Rollout,
+) -> Seq {
+    draft.emit(actor, cause, JobRolloutChanged { job: job.key.clone(), rollout })
+}
+
+/// How one group stands.
+#[derive(Default)]
+struct Progress {
+    /// Instances of the old version that still run.
+    old: Vec<Arc<Attempt>>,
+    /// Instances that are between their old attempt and a proven new one.
+    in_flight: u32,
+    /// Something else is yet to happen before the group is through.
+    is_unsettled: bool,
+    last_proof: Timestamp,
+    next_due: Option<Timestamp>,
+    failure: Option<(Seq, String)>,
+}
+
+impl Progress {
+    fn of(state: &State, demand: &Demand, job: &Job, name: &Name, now: Timestamp) -> Self {
+        let (strategy, started) = (&job.spec().groups[name].life.update, job.current().seq);
+        let waiting = demand.of(&job.key).and_then(|wanted| wanted.get(name));
+        let is_blocked = job.blocked.contains_key(name);
+        let mut progress =
+            Progress { is_unsettled: waiting.is_some() && !is_blocked, ..Progress::default() };
+        let mut is_touched = false;
+        for attempt in state
+            .attempts_of_job(job)
+            .filter(|attempt| attempt.group == *name && !job.is_surplus(attempt))
+        {
+            let (is_old, is_new) = (job.is_outdated(attempt), attempt.id.seq > started);
+            is_touched |= is_old || is_new;
+            if attempt.superseded {
+                progress.is_unsettled |= is_old;
+            } else if is_old && attempt.is_staying() {
+                progress.old.push(attempt.clone());
+            } else if !attempt.is_live() && !(is_new && attempt.has_failed()) {
+                // What could not be placed before the rollout does not hold it up.
+                let was_stuck = is_blocked && attempt.updated_seq < started;
+                progress.in_flight += u32::from(
+                    !was_stuck && waiting.is_some_and(|indexes| indexes.contains(&attempt.index)),
+                );
+            } else {
+                progress.judge(job, attempt, strategy, is_new, now);
+            }
+        }
+        if is_touched { progress } else { Progress::default() }
+    }
+
+    fn judge(
+        &mut self,
+        job: &Job,
+        attempt: &Attempt,
+        strategy: &UpdateStrategy,
+        is_new: bool,
+        now: Timestamp,
+    ) {
+        let proof = proven_at(attempt, strategy);
+        if let Some(at) = proof.filter(|at| *at <= now) {
+            return self.last_proof = self.last_proof.max(at);
+        }
+        self.in_flight += 1;
+        let deadline = (is_new && attempt.is_staying())
+            .then(|| attempt.health_time + strategy.healthy_deadline_ms);
+        let said =
+            || attempt.status.message.as_ref().map_or(String::new(), |said| format!(": {said}"));
+        let problem = if is_new && attempt.has_failed() {
+            format!("failed: {}", describe_failure(attempt))
+        } else if is_new && attempt.restarts() >= CRASHES {
+            format!("keeps crashing{}", said())
+        } else if proof.is_none() && deadline.is_some_and(|deadline| deadline <= now) {
+            format!("was not healthy within {}{}", strategy.healthy_deadline_ms, said())
+        } else {
+            return self.next_due = self.next_due.into_iter().chain(proof.or(deadline)).min();
+        };
+        let message = format!("{}/{}/{} {problem}", job.key.name, attempt.group, attempt.index);
+        self.failure.get_or_insert((attempt.updated_seq, message));
+    }
+}
+
+/// Returns when to look again, unless an event has been emitted that brings that about.
+fn review(draft: &mut Draft, demand: &Demand, job: &Job) -> Option<Timestamp> {
+    let (record, now, actor) = (job.life.rollout.as_ref()?, draft.now(), &Actor::LIFECYCLE);
+    let (rollout, groups) = (&record.rollout, &job.spec().groups);
+    let enter = |draft: &mut Draft, state, cause| {
+        change(draft, actor, Some(cause), job, Rollout { state, ..rollout.clone() });
+        None
+    };
+    if !job.phase.is_active() {
+        return enter(draft, RolloutState::Cancelled, job.phase_seq);
+    }
+    let progress: Vec<_> = groups
+        .iter()
+        .map(|(name, group)| {
+            (name, &group.life.update, Progress::of(draft.state(), demand, job, name, now))
+        })
+        .collect();
+    let is_canary = rollout.state == RolloutState::Canary;
+    let mut next_due = None;
+    for (name, strategy, progress) in &progress {
+        let is_waiting = progress.in_flight > 0 || progress.is_unsettled;
+        let is_waiting = is_waiting
+            || (is_canary
+                && rollout.canaries.contains_key(*name)
+                && job.blocked.contains_key(*name));
+        let deadline = is_waiting
+            .then(|| record.time.max(progress.last_proof) + strategy.progress_deadline_ms);
+        let stalled = deadline.filter(|deadline| *deadline <= now).map(|_| {
+            let why = job.blocked.get(*name).map_or(String::new(), |why| format!(": {why}"));
+            (
+                record.seq,
+                format!(
+                    "{}/{name} made no progress for {}{why}",
+                    job.key.name, strategy.progress_deadline_ms
+                ),
+            )
+        });
+        if let Some((cause, message)) = progress.failure.clone().or(stalled) {
+            fail(draft, job, rollout, strategy, cause, crate::bounded(message));
+            return None;
+        }
+        next_due = [next_due, deadline, progress.next_due].into_iter().flatten().min();
+    }
+
+    if is_canary {
+        let is_automatic = rollout
+            .canaries
+            .keys()
+            .all(|name| groups.get(name).is_some_and(|group| group.life.update.auto_promote));
+        if is_automatic && unproven_canaries(draft.state(), job, rollout, now) == 0 {
+            return enter(draft, RolloutState::Rolling, job.changed_seq);
+        }
+    } else if progress
+        .iter()
+        .all(|(.., it)| it.old.is_empty() && it.in_flight == 0 && !it.is_unsettled)
+    {
+        return enter(draft, RolloutState::Succeeded, job.changed_seq);
+    } else {
+        for (_, strategy, progress) in &progress {
+            // An instance that serves nobody costs nothing to replace.
+            let (serving, broken): (Vec<_>, Vec<_>) =
+                progress.old.iter().partition(|attempt| attempt.is_healthy());
+            let allowed = if strategy.max_parallel == 0 { u32::MAX } else { strategy.max_parallel };
+            let turns =
+                (allowed.saturating_sub(progress.in_flight) as usize).saturating_sub(broken.len());
+            for attempt in broken.into_iter().chain(serving.into_iter().take(turns)) {
+                if !draft.is_full() {
+                    draft.emit(actor, Some(record.seq), attempt.evicted(EvictionReason::Updated));
+                }
+            }
+        }
+    }
+    next_due
+}
+
+fn fail(
+    draft: &mut Draft,
+    job: &Job,
+    rollout: &Rollout,
+    strategy: &UpdateStrategy,
+    cause: Seq,
+    message: String,
+) {
+    let actor = &Actor::LIFECYCLE;
+    let failed = Rollout { state: RolloutState::Failed, message: Some(message), ..rollout.clone() };
+    let seq = change(draft, actor, Some(cause), job, failed.clone());
+    // A version that gives the job more rights than its last submitter had is not brought back unasked.
+    let fallback =
+        rollout.fallback.filter(|_| strategy.auto_revert).and_then(|version| job.version(version));
+    if let Some(fallback) =
+        fallback.filter(|version| version.spec.unprivileged || !job.spec().unprivileged)
+    {
+        jobs::add_version(draft, actor, Some(seq), job, &fallback.spec);
+        begin(draft, actor, job, Some(&failed));
+    }
+}

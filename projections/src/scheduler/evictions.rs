@@ -1,0 +1,112 @@
+//! Turns the victims that were chosen one instance at a time into the evictions that are needed.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use orch_core::{
+    EvictionReason, JobEvicted, Score, Seq,
+    state::{Attempt, Job},
+};
+
+use super::{hosts::HostIndex, trial::Trial, wants::Wants};
+use crate::rules::replaces;
+
+/// Victims times instances, beyond which no victim is given a second look.
+const MAX_RECHECKS: usize = 1 << 16;
+
+/// Attempts that go or stay together: one alone, or all of a gang that would be left short.
+struct Loss<'a> {
+    job: &'a Job,
+    attempts: Vec<&'a Attempt>,
+}
+
+/// `filled` has the newcomer in the room of `chosen`. A later victim, or the rest of a victim's
+/// gang, can free so much that an earlier one may stay.
+pub(super) fn needed<'a>(
+    empty: &Trial<'a>,
+    mut filled: Trial<'a>,
+    hosts: &'a HostIndex,
+    wants: &Wants<'a>,
+    chosen: impl Iterator<Item = &'a Attempt>,
+) -> (Vec<JobEvicted>, Trial<'a>) {
+    let (staying, leaving): (Vec<_>, Vec<_>) = chosen.partition(|victim| victim.is_staying());
+    let mut losses = losses(empty, staying);
+    if losses.len() > 1 && losses.len() * filled.picks.len() <= MAX_RECHECKS {
+        let mut cleared = empty.clone();
+        let victims = losses.iter().flat_map(|loss| &loss.attempts);
+        victims.chain(&leaving).for_each(|victim| cleared.suppose_gone(victim));
+        losses.retain(|loss| {
+            let mut spared = cleared.clone();
+            loss.attempts.iter().for_each(|victim| spared.suppose_staying(victim));
+            let Some(refilled) = refill(spared.clone(), &filled, hosts, wants) else { return true };
+            (cleared, filled) = (spared, refilled);
+            false
+        });
+    }
+    (losses.iter().flat_map(|loss| loss.evictions(empty.job)).collect(), filled)
+}
+
+/// The most valuable first.
+fn losses<'a>(trial: &Trial<'a>, victims: Vec<&'a Attempt>) -> Vec<Loss<'a>> {
+    let mut by_job: BTreeMap<Seq, Loss> = BTreeMap::new();
+    for victim in victims {
+        if let Some(job) = trial.state.job(&victim.job) {
+            by_job.entry(job.id).or_insert(Loss { job, attempts: vec![] }).attempts.push(victim);
+        }
+    }
+    let mut losses = Vec::new();
+    for Loss { job, attempts } in by_job.into_values() {
+        let gang = job.spec().gang_size() as usize;
+        let members = trial.state.attempts_of_job(job).take_while(|_| gang > 0);
+        let members: Vec<&Attempt> =
+            members.map(AsRef::as_ref).filter(|member| member.is_staying()).collect();
+        if gang > 0 && members.len() < gang + attempts.len() {
+            losses.push(Loss { job, attempts: members });
+        } else {
+            losses.extend(attempts.into_iter().map(|victim| Loss { job, attempts: vec![victim] }));
+        }
+    }
+    losses.sort_by_key(|loss| Reverse((loss.job.spec().scheduling.priority, loss.attempts.len())));
+    losses
+}
+
+/// Places as much as `filled` did, on the hosts that either trial has touched.
+fn refill<'a>(
+    mut trial: Trial<'a>,
+    filled: &Trial<'a>,
+    hosts: &'a HostIndex,
+    wants: &Wants<'a>,
+) -> Option<Trial<'a>> {
+    let touched: Vec<u32> = filled.planned.keys().chain(trial.planned.keys()).copied().collect();
+    for want in &wants.groups {
+        let mut need = trial.need(want.group)?;
+        let goal = trial.picks.len() + filled.picks_of(want.group) as usize;
+        for host in touched.iter().filter_map(|ordinal| hosts.get(*ordinal)) {
+            while trial.picks.len() < goal
+                && want.may_go_on(&trial, &need, host)
+                && trial.check(&need, host).is_ok()
+            {
+                trial.place(&mut need, host, Score::default());
+            }
+        }
+        (trial.picks.len() == goal).then_some(())?;
+    }
+    Some(trial)
+}
+
+impl Loss<'_> {
+    fn evictions(&self, newcomer: &Job) -> impl Iterator<Item = JobEvicted> {
+        let reason = if replaces(newcomer, self.job) {
+            EvictionReason::Replaced
+        } else if self.job.spec().scheduling.queue == newcomer.spec().scheduling.queue {
+            EvictionReason::Preempted
+        } else {
+            EvictionReason::Reclaimed
+        };
+        let message = Some(format!("to make room for {}", newcomer.key));
+        let eviction = move |victim: &&Attempt| JobEvicted {
+            message: message.clone(),
+            ..victim.evicted(reason)
+        };
+        self.attempts.iter().map(eviction)
+    }
+}

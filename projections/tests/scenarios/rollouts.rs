@@ -1,0 +1,192 @@
+//! New versions of services, and moving them off hosts.
+
+use orch_core::{Command, HostState, JobOrder, Millis, RefusalKind};
+
+use crate::cluster::{Cluster, host_info, job, name};
+
+fn serving(fields: &str) -> Cluster {
+    let mut cluster = Cluster::of(&[("a", 4)]);
+    cluster.submit(&format!("name: web, {fields}"));
+    cluster.pass_seconds(2);
+    cluster.skip();
+    cluster
+}
+
+fn healthy(cluster: &Cluster) -> u32 {
+    cluster.state().job(&job("web")).unwrap().healthy()
+}
+
+fn drain(cluster: &mut Cluster, seconds: u64) {
+    cluster.command(Command::DrainHost { host: name("a"), within: Millis::seconds(seconds) });
+}
+
+#[test]
+fn each_new_instance_proves_healthy_before_the_next_is_replaced() {
+    let mut cluster = serving("count: 2");
+    cluster.submit("name: web, count: 2, command: [y], update: {min_healthy_time: 10s}");
+    cluster.pass_seconds(9);
+    cluster.expect_decisions("job_rollout_changed web v2 rolling\n job_evicted web/0 from a: updated\n job_scheduled web/0 on a");
+    cluster.fail_over();
+    cluster.skip();
+    cluster.pass_seconds(11);
+    cluster.expect_decisions("job_evicted web/1 from a: updated\n job_scheduled web/1 on a\n job_rollout_changed web v2 succeeded");
+}
+
+#[test]
+fn a_bad_version_costs_one_replica_of_five_and_is_reverted() {
+    let mut cluster = serving("count: 5");
+    cluster.submit("name: web, count: 5, command: [sick], update: {healthy_deadline: 30s}");
+    for _ in 0..32 {
+        assert!(healthy(&cluster) >= 4);
+        cluster.pass_seconds(1);
+    }
+    cluster.expect_decisions(
+        "job_rollout_changed web v2 rolling
+         job_evicted web/0 from a: updated
+         job_scheduled web/0 on a
+         job_rollout_changed web v2 failed: web/web/0 was not healthy within 30s
+         job_rollout_changed web v3 rolling: web/web/0 was not healthy within 30s
+         job_evicted web/0 from a: updated
+         job_scheduled web/0 on a
+         job_rollout_changed web v3 succeeded: web/web/0 was not healthy within 30s",
+    );
+    cluster.exit("web", 4, 1);
+    cluster.pass_seconds(1);
+    assert_eq!((healthy(&cluster), cluster.attempt("web", 4).version), (5, 3));
+}
+
+#[test]
+fn without_auto_revert_a_failed_rollout_waits_for_a_user() {
+    let mut cluster = serving("count: 3");
+    cluster.submit(
+        "name: web, count: 3, command: [sick], update: {healthy_deadline: 5s, auto_revert: false}",
+    );
+    cluster.pass_seconds(60);
+    assert_eq!(healthy(&cluster), 2);
+    cluster.skip();
+    cluster.order("web", JobOrder::Revert { version: None }).unwrap();
+    cluster.pass_seconds(1);
+    cluster.expect_decisions(
+        "job_rollout_changed web v3 rolling
+         job_evicted web/0 from a: updated
+         job_scheduled web/0 on a
+         job_rollout_changed web v3 succeeded",
+    );
+}
+
+#[test]
+fn a_version_that_cannot_be_placed_fails_by_its_progress_deadline() {
+    let mut cluster = serving("count: 2");
+    cluster.submit("name: web, count: 2, resources: {cpu: 8}, update: {progress_deadline: 20s}");
+    cluster.pass_seconds(22);
+    let web = cluster.state().job(&job("web")).unwrap();
+    assert_eq!((web.rollout().unwrap().reverts, healthy(&cluster)), (Some(2), 2));
+}
+
+#[test]
+fn canaries_run_beside_the_old_version_until_they_are_promoted() {
+    let mut cluster = serving("count: 1");
+    cluster.submit("name: web, command: [y], update: {canary: 1}");
+    assert_eq!(cluster.order("web", JobOrder::Promote).unwrap_err().kind, RefusalKind::Conflict);
+    cluster.pass_seconds(900);
+    cluster.expect_decisions("job_rollout_changed web v2 canary\n job_scheduled web/1 on a");
+    cluster.order("web", JobOrder::Promote).unwrap();
+    cluster.pass_seconds(1);
+    cluster.expect_decisions(
+        "job_rollout_changed web v2 rolling
+         job_evicted web/0 from a: updated
+         job_scheduled web/0 on a
+         job_rollout_changed web v2 succeeded
+         job_evicted web/1 from a: scaled_down",
+    );
+}
+
+#[test]
+fn healthy_canaries_promote_themselves_and_sick_ones_touch_nothing() {
+    for (command, version) in [("y", 2), ("sick", 1)] {
+        let mut cluster = serving("count: 1");
+        cluster.submit(&format!("name: web, command: [{command}], update: {{canary: 1, auto_promote: true, healthy_deadline: 5s}}"));
+        cluster.pass_seconds(10);
+        assert_eq!((cluster.attempt("web", 0).version, healthy(&cluster)), (version, 1));
+        assert_eq!(cluster.state().host("a").unwrap().live_attempts(), 1);
+    }
+}
+
+#[test]
+fn scaling_and_new_policies_restart_nothing() {
+    let mut cluster = serving("count: 1");
+    cluster.order("web", JobOrder::Scale { group: None, count: 2 }).unwrap();
+    cluster.submit("name: web, count: 2, priority: 60, update: {max_parallel: 2}, policies: {on: evicted, action: stop}");
+    cluster.pass_seconds(5);
+    cluster.expect_decisions("job_scheduled web/1 on a");
+}
+
+#[test]
+fn a_drain_starts_the_replacement_first_and_is_done_when_all_has_ended() {
+    let mut cluster = serving("count: 1");
+    cluster.submit("name: logs, kind: system");
+    cluster.join("b", host_info(4, &[]));
+    cluster.skip();
+    drain(&mut cluster, 3600);
+    cluster
+        .expect_decisions("host_drain_started a\n job_move_changed web\n job_scheduled web/0 on b");
+    cluster.fail_over();
+    cluster.skip();
+    cluster.pass_seconds(1);
+    cluster.expect_decisions(
+        "job_evicted web/0 from a: drained\n job_evicted logs/0 from a: drained\n host_drained a",
+    );
+    assert_eq!(cluster.state().host("a").unwrap().state, HostState::Cordoned);
+}
+
+#[test]
+fn a_drain_stops_an_at_most_one_service_first_and_one_instance_at_a_time() {
+    let mut cluster = serving("count: 2, when_cut_off: stop");
+    cluster.join("b", host_info(4, &[]));
+    cluster.skip();
+    drain(&mut cluster, 3600);
+    cluster.expect_decisions(
+        "host_drain_started a\n job_evicted web/0 from a: drained\n job_scheduled web/0 on b",
+    );
+    cluster.pass_seconds(1);
+    cluster.expect_decisions(
+        "job_evicted web/1 from a: drained\n host_drained a\n job_scheduled web/1 on b",
+    );
+}
+
+#[test]
+fn what_cannot_move_or_has_not_finished_stays_until_the_deadline() {
+    let mut cluster = serving("count: 1");
+    cluster.submit("name: sum, kind: batch");
+    drain(&mut cluster, 60);
+    cluster.pass_seconds(59);
+    assert_eq!((healthy(&cluster), cluster.state().host("a").unwrap().live_attempts()), (1, 2));
+    cluster.pass_seconds(1);
+    let host = cluster.state().host("a").unwrap();
+    assert_eq!((host.live_attempts(), host.state), (0, HostState::Cordoned));
+}
+
+#[test]
+fn uncordoning_calls_a_drain_off() {
+    let mut cluster = serving("count: 1");
+    drain(&mut cluster, 60);
+    cluster.skip();
+    cluster.command(Command::CordonHost { host: name("a"), cordoned: false });
+    cluster.pass_seconds(120);
+    cluster.expect("host_cordoned a\n job_move_changed web\n job_unblocked web");
+}
+
+#[test]
+fn chosen_instances_move_within_the_disruption_budget() {
+    let mut cluster = serving("count: 3");
+    ["b", "c"].iter().for_each(|host| cluster.join(host, host_info(4, &[])));
+    cluster.skip();
+    let attempts = [1, 2].map(|index| cluster.attempt("web", index).id).into();
+    cluster.command(Command::MoveAttempts { attempts });
+    for _ in 0..3 {
+        assert!((3..=4).contains(&healthy(&cluster)));
+        cluster.pass_seconds(1);
+    }
+    let hosts = [0, 1, 2].map(|index| cluster.attempt("web", index).host.to_string());
+    assert_eq!((hosts, healthy(&cluster)), (["a", "b", "c"].map(String::from), 3));
+}

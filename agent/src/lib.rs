@@ -3,7 +3,10 @@
 //! The [`reconciler`] makes every decision. [`Agent`] connects it to a server, a journal of claims
 //! and real processes.
 
+mod checks;
 mod daemon;
+#[doc(hidden)]
+pub mod drivers;
 mod facts;
 mod identity;
 mod journal;

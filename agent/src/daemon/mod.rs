@@ -24,6 +24,8 @@ use tokio::{sync::mpsc, task::JoinSet, time::MissedTickBehavior};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
+    checks::Prober,
+    drivers::{Driver, Drivers},
     facts,
     journal::{Journal, Writer},
     process::{Processes, RunEvent},
@@ -42,6 +44,9 @@ pub struct AgentConfig {
     pub dir: PathBuf,
     pub name: Name,
     pub labels: BTreeMap<String, String>,
+    pub taints: std::collections::BTreeSet<orch_core::spec::Taint>,
+    /// IDs by kind.
+    pub devices: BTreeMap<Name, std::collections::BTreeSet<Name>>,
     /// What to offer, in place of all that the machine has.
     pub cpu_millis: Option<u64>,
     pub memory_bytes: Option<u64>,
@@ -88,12 +93,14 @@ pub struct Agent {
     outbox: Option<Outbox>,
     reports: VecDeque<Report>,
     reads: output::Reads,
+    prober: Prober,
     removals: JoinSet<()>,
 }
 
 struct Machine {
     dir: PathBuf,
     processes: Processes,
+    drivers: Drivers,
     folders: Folders,
 }
 
@@ -104,6 +111,10 @@ impl Host for Machine {
 
     fn disk_has_room(&self) -> bool {
         facts::disk_has_room(&self.dir)
+    }
+
+    fn available_memory_bytes(&self) -> Option<u64> {
+        facts::available_memory_bytes()
     }
 
     fn has_traces_of(&self, attempt: AttemptId) -> bool {
@@ -133,14 +144,17 @@ impl Agent {
             boot: facts::boot().map_err(AgentError::Inspect)?,
             random: facts::random(),
         };
-        let (processes, runs) = Processes::open(&dir.join("tasks")).map_err(&unusable)?;
+        let groups = journal.claims().map(|claim| (claim.id(), claim.group()));
+        let (drivers, runs) = Drivers::open(&dir.join("tasks"), groups).map_err(&unusable)?;
+        let processes = drivers.processes().clone();
         let claimed = journal.claims().map(Claim::id).collect();
         let folders = Folders::find(&processes, &claimed).map_err(&unusable)?;
         Ok(Agent {
             name: config.name.clone(),
+            prober: Prober::new(info.attributes.get("host.address").and_then(|it| it.parse().ok())),
             info: Arc::new(info),
             reconciler: Reconciler::new(settings, journal.claims().cloned()),
-            machine: Machine { dir, processes, folders },
+            machine: Machine { dir, processes, drivers, folders },
             journal: Writer::start(journal).map_err(&unusable)?,
             runs,
             outbox: None,
@@ -180,6 +194,10 @@ impl Agent {
                 event = self.runs.recv() => {
                     self.reconciler.run_changed(event.ok_or(PartStopped("supervision"))?, facts::now());
                 }
+                probed = self.prober.finished() => {
+                    let (id, result) = probed.ok_or(PartStopped("health checks"))?;
+                    self.reconciler.probe_finished(id, result, facts::now());
+                }
                 event = link.recv() => self.on_link_event(event.ok_or(PartStopped("connection"))?),
                 Some(permit) = async { Some(to_server?.reserve_owned().await) } => match permit {
                     Ok(permit) => drop(permit.send(self.next_reports())),
@@ -207,10 +225,13 @@ impl Agent {
         self.reports.extend(effects.reports.into_iter().take(room));
         for action in effects.actions {
             match action {
-                Action::Launch(launch) => self.machine.processes.launch(launch),
-                Action::Adopt(run) => self.machine.processes.adopt(run),
-                Action::Stop(run) => self.machine.processes.stop(run),
-                Action::Ended(attempt) => self.reads.attempt_ended(attempt),
+                Action::Launch(launch) => self.machine.drivers.launch(launch),
+                Action::Adopt(run) => self.machine.drivers.adopt(run),
+                Action::Stop(run) => self.machine.drivers.stop(run),
+                Action::Ended(attempt) => {
+                    self.machine.drivers.attempt_ended(attempt);
+                    self.reads.attempt_ended(attempt);
+                }
                 Action::Released(attempt) => self.machine.folders.keep(attempt, SystemTime::now()),
                 Action::RenewLease(end) => {
                     let since_boot = Duration::from_millis(end.0);
@@ -218,6 +239,7 @@ impl Agent {
                         tracing::error!("cannot renew the lease, so its tasks will stop: {error}");
                     }
                 }
+                Action::Probe(order) => self.prober.start(order, &self.machine.drivers),
                 Action::Reconnect => self.close_session(),
             }
         }

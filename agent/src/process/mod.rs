@@ -31,7 +31,7 @@ pub use forker::run_helper_if_asked;
 use orch_core::{
     AttemptId, Millis,
     link::OutputStream,
-    spec::{OutputLimits, Signal},
+    spec::{DriverKind, OutputLimits, Signal},
 };
 use serde::{Deserialize, Serialize};
 use tokio::{
@@ -40,6 +40,7 @@ use tokio::{
 };
 
 use self::{cgroup::Cgroup, folders::Folders, forker::Forker, procfs::BootId};
+use crate::drivers::{ContainerLaunch, Mount};
 
 /// Launches between the agent and their task's start. The rest wait their turn.
 const MAX_LAUNCHES_IN_FLIGHT: usize = 64;
@@ -63,12 +64,48 @@ pub struct Launch {
     pub output: OutputLimits,
     /// Killed by its supervisor the moment the lease ends, even with the agent dead.
     pub leased: bool,
+    /// Stopped by its supervisor this long after its start, even with the agent dead.
+    #[serde(default)]
+    pub time_limit: Option<Millis>,
     /// Never runs as root.
     pub unprivileged: bool,
+    /// For a container or an isolated task.
+    pub mounts: Vec<Mount>,
+    #[serde(skip)]
+    pub container: Option<Box<ContainerLaunch>>,
+}
+
+impl Launch {
+    /// A process with an empty environment, no limits and the native defaults.
+    pub fn new(id: RunId, command: Vec<String>) -> Self {
+        let native = orch_core::spec::TaskSpec::native(Vec::new());
+        Launch {
+            id,
+            command,
+            env: BTreeMap::new(),
+            stop_signal: native.stop_signal,
+            kill_timeout: native.kill_timeout_ms,
+            output: native.output,
+            leased: false,
+            time_limit: None,
+            unprivileged: false,
+            mounts: Vec::new(),
+            container: None,
+        }
+    }
+
+    pub fn driver(&self) -> DriverKind {
+        if self.container.is_some() { DriverKind::Docker } else { DriverKind::Process }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RunEvent {
+    /// The run is yet to start, for this reason: "pulling nginx".
+    Preparing {
+        id: RunId,
+        message: String,
+    },
     Started {
         id: RunId,
         pid: u32,
@@ -78,6 +115,14 @@ pub enum RunEvent {
         id: RunId,
         end: RunEnd,
     },
+}
+
+impl RunEvent {
+    pub fn id(&self) -> RunId {
+        match self {
+            Self::Preparing { id, .. } | Self::Started { id, .. } | Self::Ended { id, .. } => *id,
+        }
+    }
 }
 
 /// Stored in run files, which the next release must be able to read.
@@ -94,6 +139,8 @@ pub enum RunEnd {
         message: String,
     },
     LeaseEnded,
+    /// It was stopped at its time limit.
+    TimedOut,
     /// The result is unknown: the supervisor was killed, or its file is damaged.
     SupervisorDied,
     HostRestarted,
@@ -160,6 +207,10 @@ impl Processes {
             runtime,
         };
         Ok((Processes(Arc::new(shared)), receiver))
+    }
+
+    pub(crate) fn events(&self) -> mpsc::UnboundedSender<RunEvent> {
+        self.0.events.clone()
     }
 
     /// The task's working folder, kept across runs.

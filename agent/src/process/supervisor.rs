@@ -129,6 +129,9 @@ struct Supervisor<'a> {
     /// This and `kill_at` are times since boot.
     lease_end: Option<Duration>,
     kill_at: Option<Duration>,
+    /// The end of its time limit, until then.
+    stop_at: Option<Duration>,
+    out_of_time: bool,
     /// Nothing else would hold a leased task's children to the lease if this process were killed.
     tripwire: Option<Tripwire>,
     /// Once this is known, whatever is left of the tree is killed.
@@ -199,6 +202,8 @@ impl<'a> Supervisor<'a> {
             lease_path: folders.lease(),
             lease_end: None,
             kill_at: None,
+            stop_at: orders.launch.time_limit.map(|limit| lease::now() + limit.into()),
+            out_of_time: false,
             tripwire: orders.launch.leased.then(Tripwire::new).transpose()?,
             end: None,
         };
@@ -219,6 +224,10 @@ impl<'a> Supervisor<'a> {
             if signal == Some(STOP) {
                 self.stop();
             }
+            if self.stop_at.take_if(|time| *time <= lease::now()).is_some() {
+                self.out_of_time = self.main.is_some() && self.kill_at.is_none();
+                self.stop();
+            }
             if timed_out || signal == Some(REREAD_LEASE) {
                 self.check_lease();
             }
@@ -227,6 +236,9 @@ impl<'a> Supervisor<'a> {
                 self.kill_at = Some(lease::now() + KILL_AGAIN_AFTER);
             }
             self.set_timer();
+        }
+        if self.out_of_time {
+            self.end = Some(RunEnd::TimedOut);
         }
         for stream in &mut self.streams {
             stream.drain(&mut self.buffer);
@@ -309,7 +321,7 @@ impl<'a> Supervisor<'a> {
     /// Setting the timer also clears its last expiry.
     fn set_timer(&self) {
         let never = Timespec::default();
-        let next = self.kill_at.into_iter().chain(self.lease_end).min();
+        let next = self.kill_at.into_iter().chain(self.lease_end).chain(self.stop_at).min();
         let it_value = next.and_then(|time| time.try_into().ok()).unwrap_or(never);
         let setting = Itimerspec { it_interval: never, it_value };
         let _ = timerfd_settime(&self.timer, TimerfdTimerFlags::ABSTIME, &setting);

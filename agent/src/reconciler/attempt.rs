@@ -1,15 +1,18 @@
 //! One attempt on its host: how its tasks' runs add up to a status.
 
+mod health;
+mod order;
+mod restart;
+mod status;
+
 use orch_core::{
-    AttemptStatus, EndReason, Hash, InstanceState, Millis, Obstacle, TaskStatus, Timestamp,
-    limits::MAX_MESSAGE_BYTES, slice::Assignment, spec::JobKind,
+    AttemptStatus, EndReason, Hash, InstanceState, Obstacle, TaskStatus, Timestamp,
+    limits::MAX_MESSAGE_BYTES, slice::Assignment,
 };
 
-use super::claim::{Claim, Phase, Progress, StopOrder, TaskProgress};
+use self::order::is_poststop;
+use super::claim::{Claim, Phase, Progress, Standing, StopOrder, TaskProgress};
 use crate::process::{RunEnd, RunId};
-
-/// A run at least this long resets its task's back-off.
-pub(super) const HEALTHY_RUN: Millis = Millis::seconds(60);
 
 pub(super) struct Attempt {
     pub(super) claim: Claim,
@@ -21,10 +24,17 @@ pub(super) struct Attempt {
     pub(super) sent: Option<Sent>,
     /// Claimed in an earlier boot.
     rebooted: bool,
+    /// This agent has launched a run of it.
+    has_launched: bool,
+    /// One for each check. None while its tasks do not run.
+    probing: Vec<Option<health::Probing>>,
+    probes_sent: u64,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Run {
+    /// Why it is yet to start, if that takes a while.
+    preparing: Option<String>,
     process: Process,
     /// It may have been told to stop, so its exit is not its own.
     signalled: bool,
@@ -57,9 +67,10 @@ pub(super) struct Sent {
 
 impl Attempt {
     pub(super) fn claimed(assignment: &Assignment, boot: Hash, now: Timestamp) -> Self {
-        let task =
-            TaskProgress { run: 0, streak: 0, exit_code: None, phase: Phase::Claimed { at: now } };
-        Self::fresh(assignment, boot, vec![task; assignment.group().tasks.len()], None)
+        let tasks = vec![TaskProgress::default(); assignment.group().tasks.len()];
+        let mut attempt = Self::fresh(assignment, boot, tasks, None);
+        attempt.advance(now);
+        attempt
     }
 
     /// One that ends as `verdict` without running.
@@ -75,25 +86,47 @@ impl Attempt {
     ) -> Self {
         let runs = vec![Run::default(); tasks.len()];
         let placement = assignment.placement.clone();
-        let progress = Progress { placement, boot, tasks, stop: None, verdict };
+        let progress = Progress {
+            placement,
+            boot,
+            tasks,
+            stop: None,
+            verdict,
+            started_at: None,
+            stop_at: None,
+            poststop_until: None,
+            poststop_is_over: false,
+            checks: vec![Standing::Unknown; assignment.group().checks.len()],
+        };
         let claim = Claim { spec: assignment.spec.clone(), progress };
-        let saving = Saving::Changed;
-        Attempt { claim, runs, saving, holds_room: false, sent: None, rebooted: false }
+        Attempt { runs, saving: Saving::Changed, ..Self::recovered(claim, boot) }
     }
 
     /// Takes up a claim from the journal. The caller adopts [`Attempt::adopting`].
     pub(super) fn recovered(claim: Claim, boot: Hash) -> Self {
         let progress = &claim.progress;
-        let signalled = progress.stop.is_some() || progress.verdict.is_some();
-        let run = |task: &TaskProgress| match task.phase {
+        let stopping = progress.stop.is_some() || progress.verdict.is_some();
+        let run = |(position, task): (usize, &TaskProgress)| match task.phase {
             Phase::Claimed { .. } => {
-                Run { process: Process::Adopting, signalled, stop_sent: false }
+                let is_poststop = is_poststop(claim.task(position).role);
+                let signalled = if is_poststop { progress.poststop_is_over } else { stopping };
+                Run { process: Process::Adopting, signalled, ..Run::default() }
             }
             _ => Run::default(),
         };
-        let runs = progress.tasks.iter().map(run).collect();
+        let runs = progress.tasks.iter().enumerate().map(run).collect();
         let rebooted = progress.boot != boot;
-        Attempt { claim, runs, saving: Saving::Saved, holds_room: false, sent: None, rebooted }
+        Attempt {
+            probing: vec![None; progress.checks.len()],
+            probes_sent: 0,
+            has_launched: false,
+            claim,
+            runs,
+            saving: Saving::Saved,
+            holds_room: false,
+            sent: None,
+            rebooted,
+        }
     }
 
     fn tasks(&self) -> impl Iterator<Item = (RunId, &TaskProgress, &Run)> {
@@ -136,6 +169,7 @@ impl Attempt {
     pub(super) fn is_in_flux(&self) -> bool {
         self.tasks().any(|(_, task, run)| match (task.phase, run.process) {
             (Phase::Claimed { .. }, Process::Absent) => self.saving != Saving::Failed,
+            _ if run.preparing.is_some() => false,
             (_, process) => matches!(process, Process::Adopting | Process::Launching),
         })
     }
@@ -167,47 +201,25 @@ impl Attempt {
     pub(super) fn save_failed(&mut self) {
         self.saving = Saving::Failed;
         let first_runs = self.unlaunched().filter(|id| id.run == 0).count();
-        if first_runs > 0 && first_runs == self.runs.len() {
+        let waiting = self.tasks().filter(|(_, task, _)| task.phase == Phase::Waiting).count();
+        if !self.runs.is_empty() && first_runs + waiting == self.runs.len() {
             self.decide(returned(Obstacle::DiskFull));
             self.change().tasks.clear();
             self.runs.clear();
         }
     }
 
-    /// Ends or restarts the tasks that have no process. Gives the time of the next restart.
-    pub(super) fn advance(&mut self, now: Timestamp) -> Option<Timestamp> {
-        let mut next_restart = None;
-        for position in 0..self.runs.len() {
-            let phase = self.claim.progress.tasks[position].phase;
-            if self.runs[position].process != Process::Absent || matches!(phase, Phase::Ended(_)) {
-                continue;
-            }
-            if self.rebooted && !self.is_stopping() {
-                self.decide(host_restarted());
-            }
-            if self.is_stopping() {
-                self.change().tasks[position].phase = Phase::Ended(InstanceState::Stopped);
-            } else if let Phase::BackingOff { until, .. } = phase {
-                if until <= now {
-                    let task = &mut self.change().tasks[position];
-                    (task.run, task.phase) = (task.run + 1, Phase::Claimed { at: now });
-                } else {
-                    next_restart = Some(until.min(next_restart.unwrap_or(until)));
-                }
-            }
-        }
-        next_restart
-    }
-
     pub(super) fn launched(&mut self, id: RunId) {
         self.runs[id.task as usize].process = Process::Launching;
+        self.has_launched = true;
     }
 
     /// The runs to stop now. One still being adopted waits, in case it has ended by itself.
     pub(super) fn take_stops(&mut self) -> Vec<RunId> {
         let alive = |run: &Run| matches!(run.process, Process::Launching | Process::Running(_));
-        let due =
-            self.tasks().filter(|(.., run)| self.is_stopping() && alive(run) && !run.stop_sent);
+        let due = self.tasks().filter(|(id, _, run)| {
+            alive(run) && !run.stop_sent && self.must_stop(id.task as usize)
+        });
         let stops: Vec<RunId> = due.map(|(id, ..)| id).collect();
         for id in &stops {
             let run = &mut self.runs[id.task as usize];
@@ -222,66 +234,68 @@ impl Attempt {
         Some(&mut self.runs[id.task as usize]).filter(|run| run.process != Process::Absent)
     }
 
+    pub(super) fn run_preparing(&mut self, id: RunId, mut message: String) {
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        if let Some(run) = self.awaited(id) {
+            run.preparing = Some(message);
+        }
+    }
+
     pub(super) fn run_started(&mut self, id: RunId, pid: u32) {
         if let Some(run) = self.awaited(id) {
             run.process = Process::Running(pid);
+            run.preparing = None;
         }
     }
 
     pub(super) fn run_ended(&mut self, id: RunId, end: RunEnd, now: Timestamp) {
         let Some(Run { signalled, .. }) = self.awaited(id).map(std::mem::take) else { return };
         let position = id.task as usize;
+        self.forget_checks_of(position);
         let state = match end {
             RunEnd::Exited { code } => {
                 self.change().tasks[position].exit_code = Some(code);
-                if !signalled {
-                    return self.exited_by_itself(position, code, now);
+                let goes_on = match self.claim.progress.tasks[position].failed_check {
+                    Some(_) => !self.is_ending(),
+                    None => !signalled,
+                };
+                if goes_on && !self.is_being_left(position) {
+                    return self.restart_or_end(position, code, now);
                 }
                 InstanceState::Stopped
             }
             // The claim is saved again, since the agent that wrote it may have died before its sync.
             RunEnd::NeverLaunched if !self.rebooted => return self.saving = Saving::Changed,
-            RunEnd::NeverLaunched | RunEnd::HostRestarted => self.end_as(host_restarted()),
+            RunEnd::NeverLaunched | RunEnd::HostRestarted => {
+                self.end_as(position, host_restarted())
+            }
             RunEnd::StartFailed { code, message } => {
                 self.change().tasks[position].exit_code = Some(code);
                 let verdict = ended(InstanceState::Failed, Some(EndReason::StartFailed), message);
-                self.end_as(AttemptStatus { exit_code: Some(code), ..verdict })
+                self.end_as(position, AttemptStatus { exit_code: Some(code), ..verdict })
             }
             RunEnd::SupervisorDied => {
                 let message = format!("the supervisor of task {} died", self.task_name(position));
-                self.end_as(ended(InstanceState::Lost, Some(EndReason::SupervisorDied), message))
+                self.end_as(
+                    position,
+                    ended(InstanceState::Lost, Some(EndReason::SupervisorDied), message),
+                )
             }
-            RunEnd::LeaseEnded => self.end_as(lease_ended()),
+            RunEnd::TimedOut => {
+                self.task_timed_out(position);
+                InstanceState::Stopped
+            }
+            RunEnd::LeaseEnded => self.end_as(position, lease_ended()),
         };
         self.change().tasks[position].phase = Phase::Ended(state);
     }
 
-    fn end_as(&mut self, verdict: AttemptStatus) -> InstanceState {
+    fn end_as(&mut self, position: usize, verdict: AttemptStatus) -> InstanceState {
         let state = verdict.state;
-        self.decide(verdict);
+        if self.bears_on_result(position) {
+            self.decide(verdict);
+        }
         state
-    }
-
-    fn exited_by_itself(&mut self, position: usize, code: i32, now: Timestamp) {
-        let policy = self.claim.group().restart;
-        let TaskProgress { run, streak, phase, .. } = self.claim.progress.tasks[position];
-        let next = if code == 0 && self.claim.spec.kind == JobKind::Batch {
-            Phase::Ended(InstanceState::Succeeded)
-        } else if policy.unlimited || run < policy.attempts {
-            let healthy = matches!(phase, Phase::Claimed { at } if now.since(at) >= HEALTHY_RUN);
-            let streak = if healthy { 0 } else { streak };
-            let delay = policy.delay_ms.doubled(streak, policy.max_delay_ms.max(policy.delay_ms));
-            self.change().tasks[position].streak = streak.saturating_add(1);
-            Phase::BackingOff { until: now + delay, delay }
-        } else {
-            let mut message = format!("task {} exited with code {code}", self.task_name(position));
-            if run > 0 {
-                message += &format!(" and has no restarts left of {run}");
-            }
-            let verdict = ended(InstanceState::Failed, None, message);
-            Phase::Ended(self.end_as(AttemptStatus { exit_code: Some(code), ..verdict }))
-        };
-        self.change().tasks[position].phase = next;
     }
 
     fn task_name(&self, position: usize) -> &str {
@@ -289,57 +303,34 @@ impl Attempt {
     }
 
     pub(super) fn status(&self) -> AttemptStatus {
-        use InstanceState::*;
         let tasks: Vec<TaskStatus> =
             self.tasks().map(|(_, task, run)| task_status(task, run)).collect();
-        let first = |state| tasks.iter().position(|task| task.state == state);
-        let plain = |state, exit_code| AttemptStatus { state, exit_code, ..Default::default() };
-        // The work may finish between a verdict and its stop.
-        let finished = !tasks.is_empty() && tasks.iter().all(|task| task.state == Succeeded);
-        let status = if let Some(position) = first(Starting) {
-            AttemptStatus { message: self.why_waiting(position), ..plain(Starting, None) }
-        } else if first(Running).is_some() {
-            plain(Running, None)
-        } else if let Some(verdict) = self.claim.progress.verdict.as_ref().filter(|_| !finished) {
-            verdict.clone()
-        } else if let Some(position) = first(Stopped) {
-            plain(Stopped, tasks[position].exit_code)
-        } else {
-            plain(Succeeded, Some(0))
-        };
+        let status = if self.has_ended() { self.outcome(&tasks) } else { self.live_status(&tasks) };
         AttemptStatus { tasks, ..status }
-    }
-
-    fn why_waiting(&self, position: usize) -> Option<String> {
-        let (name, task) = (self.task_name(position), &self.claim.progress.tasks[position]);
-        match (task.phase, task.exit_code) {
-            (Phase::BackingOff { delay, .. }, Some(code)) => {
-                Some(format!("task {name} exited with code {code} and restarts after {delay}"))
-            }
-            _ if self.saving == Saving::Failed => {
-                Some(format!("task {name} cannot restart until the agent can write to its disk"))
-            }
-            _ => None,
-        }
     }
 }
 
 fn task_status(task: &TaskProgress, run: &Run) -> TaskStatus {
     let (state, pid) = match (task.phase, run.process) {
         (Phase::Ended(state), _) => (state, None),
+        (Phase::Waiting, _) => (InstanceState::Pending, None),
         (_, Process::Running(pid)) => (InstanceState::Running, Some(pid)),
         _ => (InstanceState::Starting, None),
     };
-    TaskStatus { state, pid, exit_code: task.exit_code, restarts: task.run }
+    TaskStatus { state, pid, exit_code: task.exit_code, restarts: task.run, unit: None }
 }
 
 pub(super) fn ended(
     state: InstanceState,
     reason: Option<EndReason>,
-    mut message: String,
+    message: String,
 ) -> AttemptStatus {
+    AttemptStatus { state, reason, message: Some(cut(message)), ..Default::default() }
+}
+
+fn cut(mut message: String) -> String {
     message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-    AttemptStatus { state, reason, message: Some(message), ..Default::default() }
+    message
 }
 
 pub(super) fn returned(obstacle: Obstacle) -> AttemptStatus {

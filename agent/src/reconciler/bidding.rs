@@ -5,6 +5,8 @@ use orch_core::{Millis, Obstacle, Report, Timestamp, limits::MAX_PORTS_PER_GROUP
 use super::{Host, REPEAT_AFTER, Reconciler};
 
 const OBSTACLE_CHECK_EVERY: Millis = Millis(500);
+/// Taken off the host's score when an instance would have to swap, or be killed.
+const LOW_MEMORY_PENALTY: u16 = 500;
 
 impl Reconciler {
     pub(super) fn answer_invites(&mut self, now: Timestamp, host: &impl Host) {
@@ -16,7 +18,12 @@ impl Reconciler {
             let Some(invite) = self.slice.invites.get(&key).cloned() else { continue };
             let (offer, group) = key.clone();
             let report = match self.bid(&invite, host) {
-                Ok((count, ports)) => Report::Bid { offer, group, count, ports },
+                Ok((count, ports)) => {
+                    let available = host.available_memory_bytes();
+                    let is_short = available.is_some_and(|bytes| bytes < invite.resources.memory_bytes);
+                    let penalty = if is_short { LOW_MEMORY_PENALTY } else { 0 };
+                    Report::Bid { offer, group, count, ports, penalty }
+                }
                 Err(obstacle) => Report::Decline { offer, group, obstacle },
             };
             self.effects.reports.push(report);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use orch_core::{
     AttemptId, AttemptStatus, Hash, InstanceState, Millis, Timestamp,
     slice::Placement,
-    spec::{GroupSpec, JobSpec, WhenCutOff},
+    spec::{GroupSpec, JobSpec, TaskSpec, WhenCutOff},
 };
 use serde::{Deserialize, Serialize};
 
@@ -20,8 +20,17 @@ impl Claim {
         self.progress.placement.attempt
     }
 
-    pub(super) fn group(&self) -> &GroupSpec {
+    pub(crate) fn group(&self) -> &GroupSpec {
         &self.spec.groups[&self.progress.placement.group]
+    }
+
+    pub(super) fn task(&self, position: usize) -> &TaskSpec {
+        self.group().tasks.values().nth(position).expect("a run belongs to a task")
+    }
+
+    /// Whether the job has its own answer to this exit code, so that the agent restarts nothing.
+    pub(super) fn has_policy_for_exit(&self, code: i32) -> bool {
+        self.spec.has_policy_for_exit(&self.progress.placement.group, code)
     }
 
     pub(super) fn is_leased(&self) -> bool {
@@ -40,6 +49,28 @@ pub struct Progress {
     pub(crate) stop: Option<StopOrder>,
     /// How the attempt ends once its other tasks have stopped.
     pub(crate) verdict: Option<AttemptStatus>,
+    /// When its first task started. Kept only for a group with hooks or a time limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) started_at: Option<Timestamp>,
+    /// The end of the shutdown delay after an eviction.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) stop_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) poststop_until: Option<Timestamp>,
+    #[serde(default)]
+    pub(crate) poststop_is_over: bool,
+    /// One for each of the group's checks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) checks: Vec<Standing>,
+}
+
+/// What a check says, from best to worst.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Standing {
+    Passing,
+    Unknown,
+    Failing(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,7 +81,7 @@ pub(crate) enum StopOrder {
     Orphaned,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct TaskProgress {
     /// The last run claimed.
     pub(crate) run: u32,
@@ -58,12 +89,23 @@ pub(crate) struct TaskProgress {
     pub(crate) streak: u32,
     pub(crate) exit_code: Option<i32>,
     pub(crate) phase: Phase,
+    /// Restarts are counted from this time and this run.
+    #[serde(default)]
+    pub(crate) interval_start: Timestamp,
+    #[serde(default)]
+    pub(crate) interval_first_run: u32,
+    /// The check for which its last run is to be stopped, or was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) failed_check: Option<u32>,
 }
 
 /// Times are on the agent's clock, which holds for one boot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Phase {
+    /// For its turn.
+    #[default]
+    Waiting,
     /// The run may have been launched.
     Claimed {
         at: Timestamp,

@@ -10,6 +10,7 @@ use super::{
     claim::StopOrder,
     launch::launch,
 };
+use crate::process::Launch;
 
 impl Reconciler {
     pub(super) fn converge(&mut self, now: Timestamp, host: &impl Host) {
@@ -20,6 +21,7 @@ impl Reconciler {
         let mut vacated = false;
         for id in claimed {
             vacated |= self.advance(id, now);
+            self.order_probes(id, now, host);
             self.act(id, now, host);
         }
         if vacated {
@@ -78,11 +80,11 @@ impl Reconciler {
         if self.slice.cursor.is_some() && !attempt.has_ended() {
             match self.slice.assignments.get(&id) {
                 None => attempt.order_stop(StopOrder::Orphaned),
-                Some(assignment) if assignment.evicted => attempt.order_stop(StopOrder::Evicted),
+                Some(assignment) if assignment.evicted => attempt.evict(now),
                 Some(_) => {}
             }
         }
-        self.timers.extend(attempt.advance(now).map(|restart_at| (restart_at, id)));
+        self.timers.extend(attempt.advance(now).map(|due_at| (due_at, id)));
         let vacates = attempt.holds_room && attempt.has_ended();
         if vacates {
             attempt.holds_room = false;
@@ -116,13 +118,15 @@ impl Reconciler {
                 if attempt.claim.is_leased() && !(assigned && self.lease.allows_launch(now)) => {}
             Saving::Saved => {
                 // A first run found unlaunched after a restart may have been handed back.
+                let is_ours = assigned || attempt.claim.progress.started_at.is_some();
                 let due: Vec<_> =
-                    attempt.unlaunched().filter(|run| run.run > 0 || assigned).collect();
+                    attempt.unlaunched().filter(|run| run.run > 0 || is_ours).collect();
                 for run in due {
                     attempt.launched(run);
                     let task_dir = host.task_dir(id, run.task);
                     let launch = launch(run, &attempt.claim, &self.settings, &task_dir);
-                    self.effects.actions.push(Action::Launch(launch));
+                    let time_limit = attempt.time_left(run.task, now);
+                    self.effects.actions.push(Action::Launch(Launch { time_limit, ..launch }));
                 }
             }
         }

@@ -11,6 +11,7 @@ mod claim;
 mod converge;
 mod launch;
 mod lease;
+mod probes;
 mod room;
 mod saves;
 #[cfg(test)]
@@ -24,6 +25,7 @@ use orch_core::{
     AttemptId, AttemptStatus, Hash, Millis, Name, Report, Resources, Seq, Timestamp,
     slice::{Cursor, MissingSpec, Slice, SliceEvent, SliceUpdate},
 };
+pub use probes::{ProbeId, ProbeOrder};
 pub use room::DYNAMIC_PORTS;
 
 use crate::process::{Launch, RunEvent, RunId};
@@ -35,6 +37,10 @@ const REPEAT_AFTER: Millis = Millis(1500);
 pub trait Host {
     fn port_is_free(&self, port: u16) -> bool;
     fn disk_has_room(&self) -> bool;
+    /// What new work could really have, whatever has been promised. None if it cannot be told.
+    fn available_memory_bytes(&self) -> Option<u64> {
+        None
+    }
     /// Whether an attempt that has no claim has left traces of having run.
     fn has_traces_of(&self, attempt: AttemptId) -> bool;
     fn task_dir(&self, attempt: AttemptId, task: u32) -> String;
@@ -65,6 +71,7 @@ pub enum Action {
     Launch(Launch),
     Adopt(RunId),
     Stop(RunId),
+    Probe(ProbeOrder),
     /// Nothing of the attempt runs, or ever will.
     Ended(AttemptId),
     /// The log has the attempt's end, so its folder is needed only for its output.
@@ -195,9 +202,10 @@ impl Reconciler {
     }
 
     pub fn run_changed(&mut self, event: RunEvent, now: Timestamp) {
-        let (RunEvent::Started { id, .. } | RunEvent::Ended { id, .. }) = event;
+        let id = event.id();
         let Some(attempt) = self.attempts.get_mut(&id.attempt) else { return };
         match event {
+            RunEvent::Preparing { message, .. } => attempt.run_preparing(id, message),
             RunEvent::Started { pid, .. } => attempt.run_started(id, pid),
             RunEvent::Ended { end, .. } => attempt.run_ended(id, end, now),
         }

@@ -1,8 +1,8 @@
-//! The capacity and ports that this host's attempts really hold, whatever the log thinks.
+//! The capacity, ports and devices that this host's attempts really hold, whatever the log thinks.
 
 use std::{collections::BTreeSet, ops::RangeInclusive};
 
-use orch_core::{Resources, slice::Assignment};
+use orch_core::{Name, Resources, slice::{Assignment, Placement}};
 
 use super::{Claim, Host};
 
@@ -13,30 +13,41 @@ pub(super) struct Room {
     capacity: Resources,
     used: Resources,
     ports: BTreeSet<u16>,
+    /// By kind and ID.
+    devices: BTreeSet<(Name, Name)>,
     /// Where the search for dynamic ports goes on, so that open bids do not share any.
     next_port: u16,
+}
+
+fn devices_of(placement: &Placement) -> impl Iterator<Item = (Name, Name)> {
+    placement.devices.iter().map(|device| (device.kind.clone(), device.id.clone()))
 }
 
 impl Room {
     pub(super) fn new(capacity: Resources, random: u32) -> Self {
         let next_port = DYNAMIC_PORTS.start() + (random as usize % DYNAMIC_PORTS.len()) as u16;
-        Room { capacity, used: Resources::default(), ports: BTreeSet::new(), next_port }
+        Room { capacity, used: Resources::default(), ports: BTreeSet::new(), devices: BTreeSet::new(), next_port }
     }
 
     pub(super) fn fits(&self, assignment: &Assignment) -> bool {
         (self.used + assignment.group().resources()).fits_in(self.capacity)
             && !assignment.placement.ports.values().any(|port| self.ports.contains(port))
+            && !devices_of(&assignment.placement).any(|device| self.devices.contains(&device))
     }
 
     pub(super) fn occupy(&mut self, claim: &Claim) {
         self.used += claim.group().resources();
         self.ports.extend(claim.progress.placement.ports.values());
+        self.devices.extend(devices_of(&claim.progress.placement));
     }
 
     pub(super) fn vacate(&mut self, claim: &Claim) {
         self.used -= claim.group().resources();
         for port in claim.progress.placement.ports.values() {
             self.ports.remove(port);
+        }
+        for device in devices_of(&claim.progress.placement) {
+            self.devices.remove(&device);
         }
     }
 

@@ -8,7 +8,7 @@ fn offered(offer: Seq, count: u32, static_ports: &[u16], dynamic_ports: u32) -> 
 }
 
 fn bid(offer: Seq, count: u32, ports: &[u16]) -> Report {
-    Report::Bid { offer, group: name("web"), count, ports: ports.into() }
+    Report::Bid { offer, group: name("web"), count, ports: ports.into(), penalty: 0 }
 }
 
 fn decline(offer: Seq, obstacle: Obstacle) -> Report {

@@ -1,5 +1,7 @@
 mod bidding;
+mod health;
 mod lease;
+mod order;
 mod recovery;
 mod running;
 
@@ -52,6 +54,7 @@ struct Bench {
     journal_fails: bool,
     launches: Vec<Launch>,
     stops: Vec<RunId>,
+    probes: Vec<ProbeOrder>,
     adoptions: Vec<RunId>,
     reports: Vec<Report>,
     lease_ends: Vec<Timestamp>,
@@ -99,7 +102,7 @@ fn with_second_task(mut spec: JobSpec) -> JobSpec {
 fn assignment_of(seq: Seq, spec: JobSpec) -> SliceUpdate {
     let ports = spec.groups["web"].static_ports().map(|port| (name("http"), port)).collect();
     let placement =
-        Placement { attempt: id(seq), spec_hash: spec.hash(), group: name("web"), index: 3, ports };
+        Placement { attempt: id(seq), spec_hash: spec.hash(), group: name("web"), index: 3, ports, devices: vec![] };
     SliceUpdate {
         specs: [(spec.hash(), Arc::new(spec))].into(),
         events: vec![SliceEvent::Scheduled(placement)],
@@ -125,6 +128,7 @@ impl Bench {
             journal_fails: false,
             launches: Vec::new(),
             stops: Vec::new(),
+            probes: Vec::new(),
             adoptions: Vec::new(),
             reports: Vec::new(),
             lease_ends: Vec::new(),
@@ -196,6 +200,7 @@ impl Bench {
                 match action {
                     Action::Launch(launch) => self.launches.push(launch),
                     Action::Adopt(run) => self.adoptions.push(run),
+                    Action::Probe(order) => self.probes.push(order),
                     Action::Stop(run) => self.stops.push(run),
                     Action::RenewLease(end) => self.lease_ends.push(end),
                     Action::Reconnect => self.reconnects += 1,

@@ -1,0 +1,92 @@
+//! Carries out the probes that the reconciler orders.
+//!
+//! A probe contacts its instance's port on this host, and nothing else: no name is looked up, no
+//! proxy is used and no redirect is followed.
+
+mod command;
+mod http;
+mod tls;
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    sync::Arc,
+};
+
+use orch_core::spec::Probe;
+use tokio::{net::TcpStream, sync::Semaphore, task::JoinSet};
+
+use crate::{
+    drivers::Drivers,
+    reconciler::{ProbeId, ProbeOrder},
+};
+
+/// The others wait their turn, which does not count against their timeout.
+const MAX_PROBES_IN_FLIGHT: usize = 256;
+
+type Outcome = Result<(), String>;
+
+pub(crate) struct Prober {
+    /// Where a task may listen, in the order to try.
+    addresses: Arc<[IpAddr]>,
+    turns: Arc<Semaphore>,
+    /// At most one for each check of each run.
+    running: JoinSet<(ProbeId, Outcome)>,
+}
+
+impl Prober {
+    pub(crate) fn new(host_address: Option<IpAddr>) -> Self {
+        let all =
+            [Some(Ipv4Addr::LOCALHOST.into()), host_address, Some(Ipv6Addr::LOCALHOST.into())];
+        let mut addresses: Vec<IpAddr> = all.into_iter().flatten().collect();
+        addresses.dedup();
+        let turns = Arc::new(Semaphore::new(MAX_PROBES_IN_FLIGHT));
+        Prober { addresses: addresses.into(), turns, running: JoinSet::new() }
+    }
+
+    pub(crate) fn start(&mut self, order: ProbeOrder, drivers: &Drivers) {
+        let (addresses, turns, drivers) =
+            (self.addresses.clone(), self.turns.clone(), drivers.clone());
+        self.running.spawn(async move {
+            let _turn = turns.acquire().await;
+            let probe = async {
+                match &order.probe {
+                    Probe::Command(command) => command::run(&drivers, order.run, command).await,
+                    Probe::Tcp { .. } => connect(&addresses, order.port).await.map(drop),
+                    Probe::Http(request) => {
+                        http::ask(connect(&addresses, order.port).await?, request).await
+                    }
+                }
+            };
+            let outcome = tokio::time::timeout(order.timeout.into(), probe).await;
+            (order.id, outcome.unwrap_or_else(|_| Err(format!("no answer in {}", order.timeout))))
+        });
+    }
+
+    /// Waits for a probe to finish. None if one has panicked.
+    pub(crate) async fn finished(&mut self) -> Option<(ProbeId, Outcome)> {
+        match self.running.join_next().await {
+            Some(joined) => joined.ok(),
+            None => std::future::pending().await,
+        }
+    }
+}
+
+async fn connect(addresses: &[IpAddr], port: u16) -> Result<TcpStream, String> {
+    let mut first_error = None;
+    for address in addresses {
+        match TcpStream::connect((*address, port)).await {
+            // With no listener, Linux may pick the same port for this end and connect it to itself.
+            Ok(stream) if stream.local_addr().ok() == stream.peer_addr().ok() => {
+                // A reset leaves no TIME_WAIT on the port, which the task has yet to bind.
+                let _ = stream.set_zero_linger();
+            }
+            Ok(stream) => return Ok(stream),
+            Err(error) => first_error = first_error.or(Some(error)),
+        }
+    }
+    Err(match first_error.filter(|error| error.kind() != io::ErrorKind::ConnectionRefused) {
+        Some(error) => format!("cannot connect to port {port}: {error}"),
+        None => format!("nothing listens on port {port}"),
+    })
+}

@@ -251,12 +251,26 @@ ensure_systemd_root() {
     fill_cache "$ORCH_CACHE/systemd" bootstrap_systemd || die "could not make a root with debootstrap"
 }
 
+download_traefik() {
+    say "installing conda-forge's traefik with micromamba into $ORCH_CACHE"
+    micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge \
+        traefik >&2 && [[ -x $1/bin/traefik ]]
+}
+
+# Leaves a proxy at $ORCH_CACHE/traefik/bin/traefik. Without micromamba its tests are skipped.
+ensure_discovery_tools() {
+    have dig || apt_install bind9-dnsutils
+    have micromamba || return 0
+    fill_cache "$ORCH_CACHE/traefik" download_traefik || say "micromamba could not install Traefik"
+}
+
 ensure_compose() {
     docker compose version >/dev/null 2>&1 || have docker-compose || apt_install docker-compose
 }
 
 # For the tests of clusters and of ops/. Those that lack root or Docker say that they are skipped.
 ensure_cluster_tools() {
+    ensure_discovery_tools
     if ((EUID == 0)); then ensure_network_tools; fi
     docker info >/dev/null 2>&1 || return 0
     ensure_compose

@@ -65,6 +65,8 @@ pub(crate) fn host_info(config: &AgentConfig) -> io::Result<HostInfo> {
         },
         attributes: known.map(|(name, value)| (name.to_owned(), value)).collect(),
         labels: config.labels.clone(),
+        taints: config.taints.clone(),
+        devices: config.devices.clone(),
     })
 }
 
@@ -133,6 +135,13 @@ pub(crate) fn now() -> Timestamp {
 pub(crate) fn random() -> u32 {
     use std::hash::{BuildHasher, RandomState};
     RandomState::new().hash_one(std::process::id()) as u32
+}
+
+/// The kernel's estimate of what new work can have without swapping.
+pub(crate) fn available_memory_bytes() -> Option<u64> {
+    let meminfo = fs::read_to_string("/proc/meminfo").ok()?;
+    let amount = meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
+    amount.trim().strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
 }
 
 pub(crate) fn disk_has_room(dir: &Path) -> bool {

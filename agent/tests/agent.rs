@@ -97,7 +97,8 @@ fn assign(script: &str) -> ToAgent {
     let command = ["sh", "-c", script].map(String::from).into();
     let spec = JobSpec::of_one_task(name("job"), JobKind::Batch, command);
     let (spec_hash, group, ports) = (spec.hash(), name("job"), BTreeMap::new());
-    let placement = Placement { attempt: ATTEMPT, spec_hash, group, index: 0, ports };
+    let placement =
+        Placement { attempt: ATTEMPT, spec_hash, group, index: 0, ports, devices: vec![] };
     ToAgent::Update(SliceUpdate {
         reset: true,
         cursor: Cursor { generation: ATTEMPT.generation, next_seq: ATTEMPT.seq + 1 },
@@ -120,6 +121,8 @@ struct Running {
 impl Running {
     fn start(dir: &Path) -> Running {
         let config = AgentConfig {
+            taints: Default::default(),
+            devices: Default::default(),
             dir: dir.join("agent"),
             name: name("a"),
             labels: BTreeMap::new(),

@@ -56,13 +56,27 @@ pub(crate) enum Command {
     Token(token::Token),
     Run(run::Run),
     Validate(validate::Validate),
+    Plan(plan::Plan),
     Status(status::Status),
+    Why(why::Why),
     Logs(logs::Logs),
     Stop(stop::Stop),
     Wait(wait::Wait),
+    /// Act on a job that has been submitted
+    #[command(subcommand, after_help = job::EXAMPLES)]
+    Job(job::Job),
     /// List hosts, and keep work off them
     #[command(subcommand, after_help = host::EXAMPLES)]
     Host(host::Host),
+    /// Share the cluster between teams
+    #[command(subcommand, after_help = queue::EXAMPLES)]
+    Queue(queue::Queue),
+    /// Set, list and delete secrets
+    #[command(subcommand, after_help = secret::EXAMPLES)]
+    Secret(secret::Secret),
+    /// Act when an event happens, or fails to
+    #[command(subcommand, after_help = watch::EXAMPLES)]
+    Watch(watch::Watch),
     /// Print what happens, as it happens
     #[command(subcommand, after_help = tail::EXAMPLES)]
     Tail(tail::Tail),

@@ -58,6 +58,13 @@ pub(crate) fn read_all(paths: &[PathBuf], namespace: Option<&Name>) -> Vec<JobFi
     paths.iter().map(read).collect()
 }
 
+/// The jobs of all the files. None if some file is bad, which has then been reported.
+pub(crate) fn jobs_or_report(files: Vec<JobFile>) -> Option<Vec<JobSpec>> {
+    files.iter().filter_map(|file| file.jobs.as_ref().err()).for_each(Problems::report);
+    let jobs: Option<Vec<_>> = files.into_iter().map(|file| file.jobs.ok()).collect();
+    Some(jobs?.concat())
+}
+
 fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }

@@ -47,6 +47,8 @@ pub enum Command {
     },
     RemoveWatch {
         watch: crate::WatchKey,
+        /// False unless an admin asks.
+        even_a_webhook: bool,
     },
     /// The leader's server has called a watch's webhook for an event, or has given up.
     ReportDelivery {

@@ -36,7 +36,10 @@ pub enum Found {
     /// Names and tags.
     Services(Vec<(Name, Vec<String>)>),
     /// `id` tells a job's volumes from those of a purged job of the same name.
-    Claim { id: Option<AttemptId>, generation: Generation },
+    Claim {
+        id: Option<AttemptId>,
+        generation: Generation,
+    },
     /// Why there is no answer for now.
     Unavailable(String),
 }

@@ -25,6 +25,8 @@ pub enum FromAgent {
     Heartbeat {
         sent_ms: u64,
     },
+    /// Answered by [`ToAgent::Found`], at once and after each change.
+    Watch(crate::inputs::Watch),
     /// The answer to [`ToAgent::ReadOutput`].
     Output {
         request: u64,
@@ -55,6 +57,10 @@ pub enum ToAgent {
     ReadOutput {
         request: u64,
         read: OutputRead,
+    },
+    Found {
+        watch: crate::inputs::Watch,
+        found: crate::inputs::Found,
     },
     /// The session ends for this reason.
     Refused(Refusal),

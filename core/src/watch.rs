@@ -38,6 +38,13 @@ pub struct WatchSpec {
     pub on_expiry: Option<WatchAction>,
 }
 
+impl WatchSpec {
+    pub fn has_webhook(&self) -> bool {
+        let mut actions = self.on_match.iter().chain(&self.on_expiry);
+        actions.any(|action| matches!(action, WatchAction::Webhook { .. }))
+    }
+}
+
 /// An event must meet every part that is given.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -164,10 +171,14 @@ impl EventFilter {
     /// `template` is that of the fact's job. The fold calls this, so its meaning never changes.
     pub(crate) fn matches(&self, fact: &Fact, template: Option<&Name>) -> bool {
         let job = fact.job();
-        let is_job = |name: &Name| job.is_some_and(|job| job.name == *name) || template == Some(name);
+        let is_job =
+            |name: &Name| job.is_some_and(|job| job.name == *name) || template == Some(name);
         let reports = |state| matches!(fact, Fact::JobStateUpdated(it) if it.status.state == state);
         (self.kinds.is_empty() || self.kinds.contains(fact.kind()))
-            && self.namespace.as_ref().is_none_or(|own| job.is_some_and(|job| job.namespace == *own))
+            && self
+                .namespace
+                .as_ref()
+                .is_none_or(|own| job.is_some_and(|job| job.namespace == *own))
             && self.job.as_ref().is_none_or(is_job)
             && self.host.as_ref().is_none_or(|own| fact.host() == Some(own))
             && self.state.is_none_or(reports)

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use orch_core::{
     Millis, Refusal, Timestamp,
+    inputs::{Found, Watch},
     link::{FromAgent, Hello, OutputRead, ToAgent},
     slice::SliceUpdate,
 };
@@ -38,6 +39,7 @@ pub trait Connector: Send + 'static {
 pub(super) enum LinkEvent {
     Opened(Outbox, oneshot::Sender<Hello>),
     Update(SliceUpdate),
+    Found(Watch, Found),
     Lease { sent: Timestamp, duration: Millis },
     ReadOutput { request: u64, read: OutputRead },
     Closed,
@@ -108,6 +110,7 @@ impl Link {
             let event = match message {
                 None => return CLOSED.into(),
                 Some(ToAgent::Refused(refusal)) => return refusal.message,
+                Some(ToAgent::Found { watch, found }) => LinkEvent::Found(watch, found),
                 Some(ToAgent::Update(update)) => LinkEvent::Update(update),
                 Some(ToAgent::ReadOutput { request, read }) => {
                     LinkEvent::ReadOutput { request, read }

@@ -274,6 +274,7 @@ impl Agent {
                 let processes = &self.machine.processes;
                 self.reads.serve((request, read), has_ended, processes, &outbox.to_server);
             }
+            (LinkEvent::Found(..), Some(_)) => {}
             (_of_a_session_given_up, None) => {}
         }
     }

@@ -20,7 +20,8 @@ impl Reconciler {
             let report = match self.bid(&invite, host) {
                 Ok((count, ports)) => {
                     let available = host.available_memory_bytes();
-                    let is_short = available.is_some_and(|bytes| bytes < invite.resources.memory_bytes);
+                    let is_short =
+                        available.is_some_and(|bytes| bytes < invite.resources.memory_bytes);
                     let penalty = if is_short { LOW_MEMORY_PENALTY } else { 0 };
                     Report::Bid { offer, group, count, ports, penalty }
                 }

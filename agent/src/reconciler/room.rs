@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, ops::RangeInclusive};
 
-use orch_core::{Name, Resources, slice::{Assignment, Placement}};
+use orch_core::{
+    Name, Resources,
+    slice::{Assignment, Placement},
+};
 
 use super::{Claim, Host};
 
@@ -26,7 +29,13 @@ fn devices_of(placement: &Placement) -> impl Iterator<Item = (Name, Name)> {
 impl Room {
     pub(super) fn new(capacity: Resources, random: u32) -> Self {
         let next_port = DYNAMIC_PORTS.start() + (random as usize % DYNAMIC_PORTS.len()) as u16;
-        Room { capacity, used: Resources::default(), ports: BTreeSet::new(), devices: BTreeSet::new(), next_port }
+        Room {
+            capacity,
+            used: Resources::default(),
+            ports: BTreeSet::new(),
+            devices: BTreeSet::new(),
+            next_port,
+        }
     }
 
     pub(super) fn fits(&self, assignment: &Assignment) -> bool {

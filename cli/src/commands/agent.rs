@@ -1,11 +1,15 @@
-use std::path::PathBuf;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use anyhow::Result;
 use clap::Args;
 use orch_agent::AgentConfig;
 use orch_core::{
-    Name, format_bytes, format_cores,
+    Dimension, Name, format_bytes, format_cores,
     limits::{MAX_CPU_MILLIS, MAX_SIZE_BYTES},
+    spec::Taint,
 };
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -18,6 +22,9 @@ use crate::{
 
 /// Below the data folder.
 pub(super) const AGENT_FOLDER: &str = "agent";
+
+/// Of one kind, on one host.
+const MAX_DEVICES: u32 = 1024;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -44,6 +51,12 @@ pub(super) struct HostArgs {
     /// A label for this host; may be repeated
     #[arg(long = "label", value_name = "K=V", value_parser = key_value)]
     labels: Vec<(String, String)>,
+    /// Keep work that does not tolerate this off the host; may be repeated
+    #[arg(long = "taint", value_name = "KEY[=VALUE][:EFFECT]")]
+    taints: Vec<Taint>,
+    /// Devices to hand out, as in gpu=2 (numbered from 0) or gpu=1,3; may be repeated
+    #[arg(long = "device", value_name = "KIND=COUNT|ID,ID", value_parser = devices)]
+    devices: Vec<(Name, BTreeSet<Name>)>,
     /// The cores that jobs may use [default: all]
     #[arg(long, value_name = "CORES", value_parser = host_cores)]
     cpu: Option<u64>,
@@ -80,7 +93,42 @@ impl Agent {
 impl HostArgs {
     pub(super) fn config(self, dir: PathBuf, name: Name) -> AgentConfig {
         let labels = self.labels.into_iter().collect();
-        AgentConfig { dir, name, labels, cpu_millis: self.cpu, memory_bytes: self.memory }
+        let taints = self.taints.into_iter().collect();
+        let mut devices: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+        for (kind, ids) in self.devices {
+            devices.entry(kind).or_default().extend(ids);
+        }
+        AgentConfig {
+            dir,
+            name,
+            labels,
+            taints,
+            devices,
+            cpu_millis: self.cpu,
+            memory_bytes: self.memory,
+        }
+    }
+}
+
+/// A lone number is a count, so a lone ID that is a number takes a comma after it.
+fn devices(text: &str) -> Result<(Name, BTreeSet<Name>), String> {
+    let (kind, list) = key_value(text).map_err(|_| "write it as KIND=COUNT or KIND=ID,ID")?;
+    let name = |text: &str| Name::new(text.trim()).map_err(|error| error.to_string());
+    let Dimension::Device(kind) = name(&kind)?.into() else {
+        return Err(format!("{kind} is a resource, and no kind of device"));
+    };
+    let ids: Vec<String> = match list.parse::<i128>() {
+        Ok(count) if count < 0 || count > MAX_DEVICES.into() => {
+            return Err(format!("a count of devices goes from 0 to {MAX_DEVICES}"));
+        }
+        Ok(count) => (0..count).map(|id| id.to_string()).collect(),
+        Err(_) => list.strip_suffix(',').unwrap_or(&list).split(',').map(Into::into).collect(),
+    };
+    let distinct = ids.iter().map(|id| name(id)).collect::<Result<BTreeSet<_>, _>>()?;
+    if distinct.len() < ids.len() {
+        Err("an ID is given twice".into())
+    } else {
+        Ok((kind, distinct))
     }
 }
 

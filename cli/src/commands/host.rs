@@ -1,15 +1,24 @@
 use anyhow::Result;
 use clap::Subcommand;
-use orch_core::Name;
+use orch_client::api::MarkHost;
+use orch_core::{HostMarks, Name, spec::Taint};
 use serde_json::json;
 
-use crate::{args::Globals, exit::Exit, terminal::views};
+use crate::{
+    args::{Globals, key_value},
+    exit::Exit,
+    terminal::views,
+};
 
 pub(crate) const EXAMPLES: &str = "\
 Examples:
   orch host list                           Every host, with what it runs and has room for
   orch host cordon node7                   Place nothing new there; what runs there stays
-  orch host uncordon node7                 Place work there again";
+  orch host uncordon node7                 Place work there again
+  orch host label node7 rack=r2 --remove ssd
+  orch host taint node7 dedicated=db:NoExecute
+                                           Move away all that does not tolerate it
+  orch host untaint node7 dedicated";
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Host {
@@ -28,6 +37,47 @@ pub(crate) enum Host {
         /// The host's name
         host: Name,
     },
+    /// Set or remove labels; work that stops qualifying is moved
+    #[command(after_help = EXAMPLES)]
+    Label {
+        /// The host's name
+        host: Name,
+        /// Labels to set
+        #[arg(value_name = "K=V", value_parser = key_value, required_unless_present = "remove")]
+        labels: Vec<(String, String)>,
+        /// A label to remove; may be repeated
+        #[arg(long, value_name = "KEY")]
+        remove: Vec<String>,
+    },
+    /// Keep work that does not tolerate it off a host
+    #[command(after_help = EXAMPLES)]
+    Taint {
+        /// The host's name
+        host: Name,
+        /// The effect is NoSchedule (the default), PreferNoSchedule or NoExecute
+        #[arg(value_name = "KEY[=VALUE][:EFFECT]", required = true)]
+        taints: Vec<Taint>,
+    },
+    /// Remove a host's taints
+    #[command(after_help = EXAMPLES)]
+    Untaint {
+        /// The host's name
+        host: Name,
+        /// Every taint with one of these keys goes
+        #[arg(value_name = "KEY", required = true, value_parser = taint_key)]
+        keys: Vec<Name>,
+    },
+}
+
+/// A whole taint, as `host list` shows it, stands for its key.
+fn taint_key(text: &str) -> Result<Name, String> {
+    text.parse().map(|taint: Taint| taint.key)
+}
+
+async fn mark(globals: &Globals, host: Name, marks: MarkHost) -> Result<Exit> {
+    let seq = globals.client()?.mark_host(&host, &marks).await?.seq;
+    let news = if seq.is_some() { "is changed" } else { "was so already" };
+    globals.print(&json!({"name": host, "seq": seq}), || format!("Host {host} {news}.\n"))
 }
 
 impl Host {
@@ -37,6 +87,23 @@ impl Host {
             Host::List => {
                 let hosts = client.hosts().await?;
                 return globals.print(&json!({"hosts": hosts}), || views::hosts(&hosts));
+            }
+            Host::Label { host, labels, remove } => {
+                let add = HostMarks { labels: labels.into_iter().collect(), ..Default::default() };
+                return mark(
+                    globals,
+                    host,
+                    MarkHost { add, remove_labels: remove, ..Default::default() },
+                )
+                .await;
+            }
+            Host::Taint { host, taints } => {
+                let add = HostMarks { taints: taints.into_iter().collect(), ..Default::default() };
+                return mark(globals, host, MarkHost { add, ..Default::default() }).await;
+            }
+            Host::Untaint { host, keys } => {
+                return mark(globals, host, MarkHost { remove_taints: keys, ..Default::default() })
+                    .await;
             }
             Host::Cordon { host } => (host, true),
             Host::Uncordon { host } => (host, false),

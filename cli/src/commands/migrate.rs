@@ -51,7 +51,8 @@ impl Migrate {
         drop(RocksLog::open_read_only(&data_dir)?);
         let store = RocksLog::open(&data_dir)?;
         let (key, cluster_key) = self.key(&data_dir)?;
-        let Some(outcome) = stop.run_until_cancelled(copy(&store, &nats, &key)).await else {
+        let Some(outcome) = stop.run_until_cancelled(copy(&store, &data_dir, &nats, &key)).await
+        else {
             bail!("interrupted; run the same command again to go on");
         };
         let (copied, replicas) = outcome?;
@@ -84,8 +85,14 @@ impl Migrate {
 }
 
 /// Returns how many records it copied, and to how many replicas.
-async fn copy(store: &RocksLog, nats: &NatsConfig, key: &ClusterKey) -> Result<(u64, usize)> {
-    let stream = JetStreamLog::open(nats.connect().await?, key.id()).await?;
+async fn copy(
+    store: &RocksLog,
+    data_dir: &Path,
+    nats: &NatsConfig,
+    key: &ClusterKey,
+) -> Result<(u64, usize)> {
+    let client = nats.connect().await?;
+    let stream = JetStreamLog::open(client.clone(), key.id()).await?;
     let (start, end) = (stream.head().await?.records, store.last().records);
     // Equal records have equal histories before them.
     if let Some(last_shared) = start.min(end).checked_sub(1) {
@@ -95,6 +102,7 @@ async fn copy(store: &RocksLog, nats: &NatsConfig, key: &ClusterKey) -> Result<(
              see docs/log.md"
         );
     }
+    orch_server::migrate_secrets(data_dir, client, stream.replicas()).await?;
     let (mut next, mut progress) = (start, Progress::of("records"));
     while next < end {
         for record in store.read(next, PAGE_BYTES).await? {

@@ -2,11 +2,15 @@
 
 pub(crate) mod agent;
 pub(crate) mod host;
+pub(crate) mod job;
 pub(crate) mod keygen;
 pub(crate) mod logs;
 pub(crate) mod migrate;
+pub(crate) mod plan;
+pub(crate) mod queue;
 pub(crate) mod replay;
 pub(crate) mod run;
+pub(crate) mod secret;
 pub(crate) mod server;
 pub(crate) mod status;
 pub(crate) mod stop;
@@ -16,3 +20,5 @@ pub(crate) mod token;
 pub(crate) mod up;
 pub(crate) mod validate;
 pub(crate) mod wait;
+pub(crate) mod watch;
+pub(crate) mod why;

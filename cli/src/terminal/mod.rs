@@ -4,9 +4,11 @@
 
 pub(crate) mod event_line;
 pub(crate) mod progress;
+pub(crate) mod scheduling;
 mod table;
 mod text;
 pub(crate) mod views;
+pub(crate) mod watches;
 
 use std::{
     fmt::Display,

@@ -25,12 +25,15 @@ fn state(word: &str) -> Cell {
     Cell::new(word, style_of(word))
 }
 
-fn age(since: Timestamp, now: Timestamp) -> Millis {
+pub(super) fn age(since: Timestamp, now: Timestamp) -> Millis {
     Millis::seconds(now.since(since).0 / 1000)
 }
 
 /// `2/3 running`, `7/10 succeeded, 2 running, 1 failed`.
 pub(crate) fn counts(job: &JobSummary) -> String {
+    if job.is_template {
+        return "template".into();
+    }
     let counts = job.counts;
     let mut parts = vec![("running", counts.running), ("failed", counts.failed)];
     if job.kind == JobKind::Batch {
@@ -49,7 +52,7 @@ pub(crate) fn overview(jobs: &[JobSummary], hosts: &[HostSummary], now: Timestam
     format!("{jobs}\n{hosts}")
 }
 
-fn job_table(jobs: &[JobSummary], now: Timestamp, colour: bool) -> String {
+pub(super) fn job_table(jobs: &[JobSummary], now: Timestamp, colour: bool) -> String {
     let has_namespaces = jobs.iter().any(|job| job.namespace != Name::DEFAULT);
     let rows = jobs.iter().map(|job| {
         [
@@ -73,6 +76,16 @@ pub(crate) fn hosts(hosts: &[HostSummary]) -> String {
     } else {
         host_table(hosts, Stream::Stdout.has_colour())
     }
+}
+
+pub(crate) fn secrets(listed: &[orch_client::api::SecretSummary], now: Timestamp) -> String {
+    if listed.is_empty() {
+        return "No secrets.\n".into();
+    }
+    let rows = listed.iter().map(|it| {
+        [Cell::plain(&it.name), Cell::plain(it.version), Cell::plain(age(it.updated, now))]
+    });
+    table(["SECRET", "VERSION", "AGE"], rows, Stream::Stdout.has_colour())
 }
 
 pub(crate) fn tokens(listed: &Tokens, now: Timestamp) -> String {
@@ -107,6 +120,8 @@ pub(crate) fn tokens(listed: &Tokens, now: Timestamp) -> String {
 fn host_table(hosts: &[HostSummary], colour: bool) -> String {
     let rows = hosts.iter().map(|host| {
         let (used, capacity) = (host.used, host.capacity);
+        let devices =
+            host.devices.iter().map(|(kind, of)| format!("{} / {} {kind}", of.used, of.ids.len()));
         let cpu = [used, capacity].map(|amounts| format_cores(amounts.cpu_millis));
         let memory = [used, capacity].map(|amounts| format_bytes(amounts.memory_bytes));
         [
@@ -115,11 +130,17 @@ fn host_table(hosts: &[HostSummary], colour: bool) -> String {
             Cell::plain(host.instances),
             Cell::plain(cpu.join(" / ")),
             Cell::plain(memory.join(" / ")),
+            Cell::plain(devices.collect::<Vec<_>>().join(", ")),
             Cell::plain(pairs(&host.labels)),
+            Cell::plain(host.taints.join(",")),
             Cell::plain(host.obstacles.join("; ")),
         ]
     });
-    table(["HOST", "STATE", "INSTANCES", "CPU", "MEMORY", "LABELS", "MESSAGE"], rows, colour)
+    table(
+        ["HOST", "STATE", "INSTANCES", "CPU", "MEMORY", "DEVICES", "LABELS", "TAINTS", "MESSAGE"],
+        rows,
+        colour,
+    )
 }
 
 /// `offset` is how many instances come before those in `job`.
@@ -137,6 +158,9 @@ pub(crate) fn job(job: &JobDetail, offset: usize, now: Timestamp) -> String {
     );
     if let Some(message) = &summary.message {
         text += &format!("{}\n", escape(message));
+    }
+    if let Some(template) = &job.template {
+        text += &super::watches::template(template, now, colour);
     }
     if !job.instances.is_empty() {
         text += &format!("\n{}", instance_table(job, colour));
@@ -166,6 +190,7 @@ fn instance_table(job: &JobDetail, colour: bool) -> String {
         [
             Cell::plain(instance_name(&job.summary.name, instance)),
             state(instance.state.as_str()),
+            Cell::optional(instance.healthy.map(|it| if it { "healthy" } else { "unhealthy" })),
             Cell::optional(instance.host.as_ref()),
             Cell::optional(instance.version),
             Cell::plain(pids.collect::<Vec<_>>().join(",")),
@@ -175,8 +200,10 @@ fn instance_table(job: &JobDetail, colour: bool) -> String {
             Cell::optional(message),
         ]
     });
-    let titles =
-        ["INSTANCE", "STATE", "HOST", "VERSION", "PID", "PORTS", "RESTARTS", "EXIT", "MESSAGE"];
+    let titles = [
+        "INSTANCE", "STATE", "HEALTH", "HOST", "VERSION", "PID", "PORTS", "RESTARTS", "EXIT",
+        "MESSAGE",
+    ];
     table(titles, rows, colour)
 }
 
@@ -194,9 +221,12 @@ mod tests {
 
     fn summary(name: &str, kind: JobKind, counts: Counts) -> JobSummary {
         JobSummary {
+            is_template: false,
             namespace: Name::DEFAULT,
             name: name.parse().unwrap(),
             kind,
+            queue: Name::DEFAULT,
+            priority: 50,
             phase: JobPhase::Running,
             version: 2,
             since: Timestamp(0),

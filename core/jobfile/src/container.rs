@@ -22,7 +22,8 @@ pub(crate) fn container(fields: &mut Fields, task: &mut TaskSpec) {
     let container = settings(fields);
     if fields.has("image") {
         // The stand-in keeps the lack of a command from being reported too.
-        task.container = Some(Box::new(Container { image: image.unwrap_or_default(), ..container }));
+        task.container =
+            Some(Box::new(Container { image: image.unwrap_or_default(), ..container }));
     } else {
         for field in Fields::names_in(settings) {
             fields.refuse(field, "is for containers", "add an `image`");
@@ -45,7 +46,7 @@ fn settings(fields: &mut Fields) -> Container {
         cap_add: texts(fields, "cap_add"),
         cap_drop: texts(fields, "cap_drop"),
         host_devices: fields.list("host_devices", device),
-        labels: text_map(fields, "labels"),
+        labels: text_map(fields, "container_labels"),
         ..Container::default()
     };
     let ulimits = fields.walk("ulimits", |reading, node| {
@@ -62,11 +63,15 @@ fn settings(fields: &mut Fields) -> Container {
 
 pub(crate) fn ports_and_network(fields: &mut Fields, group: &mut GroupSpec) {
     let ports = fields.walk("ports", |reading, node| {
-        reading.named(node, "a map of ports by label, such as `{http: dynamic}`", |reading, _, node| {
-            // The label stays, so that its uses are not reported too.
-            let port = mapped_port(reading, node).map_err(|fault| reading.add(fault));
-            Ok(port.unwrap_or((Port::Dynamic, None)))
-        })
+        reading.named(
+            node,
+            "a map of ports by label, such as `{http: dynamic}`",
+            |reading, _, node| {
+                // The label stays, so that its uses are not reported too.
+                let port = mapped_port(reading, node).map_err(|fault| reading.add(fault));
+                Ok(port.unwrap_or((Port::Dynamic, None)))
+            },
+        )
     });
     for (label, (port, to)) in ports.unwrap_or_default() {
         group.network.port_maps.extend(to.map(|to| (label.clone(), to)));

@@ -68,7 +68,18 @@ fn job(fields: &mut Fields) -> (JobSpec, bool) {
     rules::add_those_of_the_job(fields, &mut groups);
     fields.require("name", "a job needs a name", "add a line such as `name: web`");
     (
-        JobSpec { namespace, name, kind, scheduling, life, groups, unprivileged: false, schedule, parameters, origin: None },
+        JobSpec {
+            namespace,
+            name,
+            kind,
+            scheduling,
+            life,
+            groups,
+            unprivileged: false,
+            schedule,
+            parameters,
+            origin: None,
+        },
         written_name.is_some(),
     )
 }

@@ -22,9 +22,11 @@ pub(crate) fn schedule(fields: &mut Fields) -> Option<Box<Schedule>> {
         reading.fields(node, |fields| {
             schedule.cron = fields.list("cron", owned_text);
             schedule.time_zone = fields.walk("time_zone", owned_text);
-            fields.set("overlap", &mut schedule.overlap, |node| word(node, "choice", Overlap::WORDS));
             fields
-                .set("catch_up", &mut schedule.catch_up, |node| word(node, "choice", CatchUp::WORDS));
+                .set("overlap", &mut schedule.overlap, |node| word(node, "choice", Overlap::WORDS));
+            fields.set("catch_up", &mut schedule.catch_up, |node| {
+                word(node, "choice", CatchUp::WORDS)
+            });
             schedule.start_deadline_ms = fields.walk("start_deadline", |_, node| duration(node));
             fields.set("enabled", &mut schedule.disabled, |node| Ok(!flag(node)?));
             schedule

@@ -60,7 +60,8 @@ impl State {
         let template = self.runs.templates.entry(sibling(origin.template.clone())).or_default();
         let template = Arc::make_mut(template);
         template.waiting.remove(&origin.request);
-        let list = if job.phase.is_finished() { &mut template.finished } else { &mut template.live };
+        let list =
+            if job.phase.is_finished() { &mut template.finished } else { &mut template.live };
         list.insert((job.id, key.name.clone()));
     }
 
@@ -72,7 +73,8 @@ impl State {
         }
         let template = Arc::make_mut(self.runs.templates.entry(key.clone()).or_default());
         let active = job.filter(|job| job.phase.is_active());
-        let schedule = active.and_then(|job| job.spec().schedule.as_ref()).filter(|it| !it.disabled);
+        let schedule =
+            active.and_then(|job| job.spec().schedule.as_ref()).filter(|it| !it.disabled);
         if template.schedule.as_ref() != schedule {
             template.schedule = schedule.cloned();
             template.ticked_until = template.ticked_until.max(self.time);
@@ -89,6 +91,9 @@ impl State {
 
 impl Runs {
     fn template_mut(&mut self, key: &JobKey) -> Applied<&mut Template> {
-        self.templates.get_mut(key).map(Arc::make_mut).ok_or_else(|| format!("{key} is no template"))
+        self.templates
+            .get_mut(key)
+            .map(Arc::make_mut)
+            .ok_or_else(|| format!("{key} is no template"))
     }
 }

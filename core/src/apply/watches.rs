@@ -45,7 +45,8 @@ impl State {
         let spec = match fact {
             Fact::JobRunRequested(run) => return (None, &run.watches),
             Fact::JobRunDropped(dropped) => {
-                let run = self.runs.of(&dropped.job).and_then(|it| it.waiting.get(&dropped.request));
+                let run =
+                    self.runs.of(&dropped.job).and_then(|it| it.waiting.get(&dropped.request));
                 return (None, run.map_or(&[], |run| &run.watches));
             }
             Fact::JobSubmitted(submitted) => submitted.spec.as_ref().or_else(known),
@@ -100,7 +101,8 @@ impl Watch {
 
     fn listenings(&self) -> impl Iterator<Item = Listening> {
         let filter = &self.spec.filter;
-        let kinds = filter.kinds.iter().cloned().chain(filter.kinds.is_empty().then_some(Name::MIN));
+        let kinds =
+            filter.kinds.iter().cloned().chain(filter.kinds.is_empty().then_some(Name::MIN));
         kinds.map(|kind| Listening(Subject::of(filter), kind, self.id))
     }
 }
@@ -193,7 +195,9 @@ impl Watches {
         }
         let kinds = [Name::MIN, Name::new(fact.kind()).expect("a kind is a name")];
         let mut ids = Vec::new();
-        for (subject, kind) in subjects.iter().flat_map(|it| kinds.iter().map(move |kind| (it, kind))) {
+        for (subject, kind) in
+            subjects.iter().flat_map(|it| kinds.iter().map(move |kind| (it, kind)))
+        {
             let at = |id| Listening(subject.clone(), kind.clone(), id);
             ids.extend(self.listening.range(at(0)..at(Seq::MAX)).map(|entry| entry.2));
         }

@@ -5,20 +5,20 @@
 
 mod facts;
 mod json;
+mod life;
 mod runs;
 mod secrets;
-mod life;
 
 use std::io;
 
 pub use facts::*;
+pub use life::*;
 pub use runs::*;
 pub use secrets::*;
-pub use life::*;
 use serde::{Deserialize, Serialize};
 
-use crate::{WatchAdded, WatchDone, WatchExpired, WatchHandled, WatchRemoved};
 use crate::{Actor, FormatVersion, Hash, JobKey, Name, Seq, is_default};
+use crate::{WatchAdded, WatchDone, WatchExpired, WatchHandled, WatchRemoved};
 
 /// A fact and its origin. Its `seq` and time come from the record that holds it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

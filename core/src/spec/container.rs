@@ -200,7 +200,10 @@ impl GroupSpec {
 
     /// The images that a host would have to pull if it lacked them.
     pub fn images(&self) -> BTreeSet<String> {
-        self.tasks.values().filter_map(|task| Some(task.container.as_ref()?.image.clone())).collect()
+        self.tasks
+            .values()
+            .filter_map(|task| Some(task.container.as_ref()?.image.clone()))
+            .collect()
     }
 
     /// The port in the instance's own network to which the host's port leads. Beside tasks that

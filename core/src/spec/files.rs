@@ -225,7 +225,8 @@ impl TaskSpec {
     /// The texts in which `${secret.NAME}` is replaced.
     fn texts_with_secrets(&self) -> impl Iterator<Item = &String> {
         let headers = self.files.artifacts.iter().flat_map(|artifact| artifact.headers.values());
-        self.env.values().chain(headers)
+        let login = self.container.iter().flat_map(|container| &container.login);
+        self.env.values().chain(headers).chain(login.flat_map(|it| [&it.username, &it.password]))
     }
 
     /// The secrets that it needs as variables or as files.

@@ -4,8 +4,8 @@
 mod calendar;
 mod checks;
 mod container;
-mod files;
 mod cycles;
+mod files;
 mod life;
 mod matcher;
 mod order;
@@ -15,8 +15,8 @@ mod services;
 mod template;
 mod unit;
 mod validate;
-mod validate_files;
 mod validate_container;
+mod validate_files;
 mod validate_life;
 mod validate_rules;
 pub mod variables;
@@ -27,8 +27,8 @@ use std::collections::BTreeMap;
 pub use calendar::Calendar;
 pub use checks::*;
 pub use container::*;
-pub use files::*;
 pub use cycles::cycle_through;
+pub use files::*;
 pub use life::*;
 pub use matcher::Matcher;
 pub use order::*;
@@ -244,7 +244,10 @@ impl JobSpec {
             scheduling: Scheduling::default(),
             life: JobLife::default(),
             groups: [(name, group)].into(),
-            unprivileged: false, schedule: None, parameters: None, origin: None,
+            unprivileged: false,
+            schedule: None,
+            parameters: None,
+            origin: None,
         }
     }
 

@@ -42,8 +42,7 @@ pub(super) fn check(found: &mut Findings, task: &TaskSpec, unprivileged: bool) {
         };
         if is_bad(user) || group.is_some_and(is_bad) {
             found.add(&["user"], "a user is a name or a number, with :GROUP after it if need be");
-        } else if unprivileged && task.user.as_deref() != Some("nobody")
-        {
+        } else if unprivileged && task.user.as_deref() != Some("nobody") {
             found.add(&["user"], "a deploy token's processes run as nobody, and as no one else");
         }
     }

@@ -146,7 +146,10 @@ fn check_ports(found: &mut Findings, group: &GroupSpec) {
 }
 
 fn check_task(found: &mut Findings, group: &GroupSpec, task: &TaskSpec) {
-    if task.container.is_none() && (task.unit.is_none() || !task.command.is_empty()) && task.command.first().is_none_or(String::is_empty) {
+    if task.container.is_none()
+        && (task.unit.is_none() || !task.command.is_empty())
+        && task.command.first().is_none_or(String::is_empty)
+    {
         found.add(&["command"], "a task needs a command, starting with the program to run");
     }
     for (position, argument) in task.command.iter().enumerate() {

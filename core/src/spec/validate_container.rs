@@ -12,8 +12,21 @@ use crate::limits::MAX_SIZE_BYTES;
 const MAX_IMAGE_BYTES: usize = 512;
 const MAX_HOSTNAME_BYTES: usize = 63;
 const ULIMITS: [&str; 15] = [
-    "core", "cpu", "data", "fsize", "locks", "memlock", "msgqueue", "nice", "nofile", "nproc",
-    "rss", "rtprio", "rttime", "sigpending", "stack",
+    "core",
+    "cpu",
+    "data",
+    "fsize",
+    "locks",
+    "memlock",
+    "msgqueue",
+    "nice",
+    "nofile",
+    "nproc",
+    "rss",
+    "rtprio",
+    "rttime",
+    "sigpending",
+    "stack",
 ];
 
 pub(super) fn check_containers(found: &mut Findings, job: &JobSpec, group: &GroupSpec) {
@@ -89,12 +102,16 @@ fn check_network(found: &mut Findings, job: &JobSpec, group: &GroupSpec) {
     let names = names.chain(network.aliases.iter().map(|name| ("aliases", name)));
     for (field, name) in names.chain(network.extra_hosts.keys().map(|name| ("extra_hosts", name))) {
         check_text(found, &[field], group, name, 0);
-        if !is_made_of(name, "-._") || (field == "hostname" && plain(name).len() > MAX_HOSTNAME_BYTES) {
+        if !is_made_of(name, "-._")
+            || (field == "hostname" && plain(name).len() > MAX_HOSTNAME_BYTES)
+        {
             found.add(&[field], format!("{name:?} is not a host name such as db-1"));
         }
     }
     let addresses = network.dns.iter().map(|address| ("dns", address));
-    for (field, address) in addresses.chain(network.extra_hosts.values().map(|it| ("extra_hosts", it))) {
+    for (field, address) in
+        addresses.chain(network.extra_hosts.values().map(|it| ("extra_hosts", it)))
+    {
         check_text(found, &[field], group, address, 0);
         let is_gateway = field == "extra_hosts" && address == "host-gateway";
         if plain(address) == *address && !is_gateway && address.parse::<IpAddr>().is_err() {
@@ -119,7 +136,10 @@ fn check_image(found: &mut Findings, group: &GroupSpec, container: &Container) {
             found.add(&["login"], "a login needs a username and a password");
         }
     }
-    container.pull_timeout_ms.iter().for_each(|timeout| found.duration(&["pull_timeout"], *timeout));
+    container
+        .pull_timeout_ms
+        .iter()
+        .for_each(|timeout| found.duration(&["pull_timeout"], *timeout));
 }
 
 fn check_paths(found: &mut Findings, group: &GroupSpec, container: &Container) {

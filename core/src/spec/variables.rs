@@ -3,7 +3,10 @@
 //! Only a dotted name under one of orch's own prefixes is a variable. `$X`, `${X}`, `${a.b}` and
 //! `$$` belong to the task, and reach it as written.
 
-const PREFIXES: &[&str] = &["attempt", "attr", "label", "meta", "port", "secret", "job", "group", "instance", "host", "task"];
+const PREFIXES: &[&str] = &[
+    "attempt", "attr", "label", "meta", "port", "secret", "job", "group", "instance", "host",
+    "task",
+];
 
 /// The variables that every task has, beside one `port.LABEL` for each port.
 pub const FIXED: &[&str] = &[

@@ -12,8 +12,8 @@ mod job;
 mod life;
 mod offer;
 mod runs;
-mod watches;
 mod secrets;
+mod watches;
 
 use std::{ops::Range, sync::Arc};
 
@@ -26,10 +26,10 @@ pub use job::{Job, JobVersion, Tally, Trouble};
 pub use life::{Drain, GroupTally, Life, RolloutRecord};
 pub use offer::{Answer, Offer};
 pub use runs::{Runs, Template};
-pub(crate) use watches::{Listening, Subject};
-pub use watches::{Watch, WatchStage, Watches};
 pub use secrets::Secret;
 use serde::{Deserialize, Serialize};
+pub(crate) use watches::{Listening, Subject};
+pub use watches::{Watch, WatchStage, Watches};
 
 use crate::{AttemptId, FormatVersion, Generation, Hash, JobKey, Name, QueueSpec, Seq, Timestamp};
 

@@ -40,7 +40,10 @@ fn rendered(text: &str) -> Result<String, String> {
 fn templates_render_as_in_go() {
     for (text, expected) in [
         ("a \n{{- /* c */ -}}\n b {{-3}} {{ \"}}\" }}", "ab -3 }}"),
-        (r#"{{ or (env "B") "b" }}{{ env "A" | toUpper | printf "%s-%03d-%q" "x" 7 }}"#, "bx-007-\"A\""),
+        (
+            r#"{{ or (env "B") "b" }}{{ env "A" | toUpper | printf "%s-%03d-%q" "x" 7 }}"#,
+            "bx-007-\"A\"",
+        ),
         (r#"{{range $i, $s := service "web"}}{{if $i}},{{end}}{{$s.Port}}{{end}}"#, "1,2"),
         (r#"{{with service "t2.web"}}{{(index . 0).Port}}{{end}}"#, "2"),
         (r#"{{range service "none"}}x{{else}}empty{{end}}"#, "empty"),
@@ -48,7 +51,10 @@ fn templates_render_as_in_go() {
         (r#"{{if keyExists "no"}}1{{else if eq 1 2 1}}2{{else}}3{{end}}"#, "2"),
         (r#"{{with secret "db"}}{{.Data.user}}{{.Data.data.user}}{{end}}"#, "uu"),
         (r#"{{(secret "db" | parseJSON).user}}{{keyOrDefault "no" "d"}}"#, "ud"),
-        (r#"{{range $k, $v := nomadVar "db"}}{{$k}}={{$v.Value}};{{end}}"#, "password=hunter2;user=u;"),
+        (
+            r#"{{range $k, $v := nomadVar "db"}}{{$k}}={{$v.Value}};{{end}}"#,
+            "password=hunter2;user=u;",
+        ),
         ("{{$n := 0}}{{range 9}}{{if gt . 2}}{{break}}{{end}}{{$n = add $n .}}{{end}}{{$n}}", "3"),
         (r#"{{5 | subtract 2}} {{split "," "a,b" | toJSON}}"#, r#"3 ["a","b"]"#),
         (r#"{{timestamp}} {{timestamp "2006/01/02"}}"#, "1970-01-02T00:00:00Z 1970/01/02"),
@@ -74,7 +80,10 @@ fn faults_name_their_line_and_never_a_value() {
         (r#"{{ key "db" | parseInt }}"#, "line 1: parseInt: that is not a whole number"),
         (r#"{{ key "no" }}"#, "waiting for secret no, which is not set"),
         ("{{range 99999999999}}{{end}}", "line 1: it takes too much work"),
-        ("{{$s := `x`}}{{range 99}}{{$s = print $s $s}}{{end}}", "line 1: print: a text can be at most 1 MiB"),
+        (
+            "{{$s := `x`}}{{range 99}}{{$s = print $s $s}}{{end}}",
+            "line 1: print: a text can be at most 1 MiB",
+        ),
     ] {
         assert_eq!(rendered(text), Err(expected.into()));
     }

@@ -1,5 +1,8 @@
 //! One method for each route.
 
+mod scheduling;
+mod watches;
+
 use std::{io, path::PathBuf, str::FromStr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
@@ -166,6 +169,35 @@ impl Client {
     /// Ends the host's credential, and frees its name.
     pub async fn revoke_host(&self, host: &Name) -> Result<Accepted, ClientError> {
         self.post(path("hosts", host, "/revoke"), Bytes::new()).await
+    }
+
+    /// The reply has no `seq` if the secret had this value already.
+    pub async fn set_secret(
+        &self,
+        namespace: &Name,
+        name: &Name,
+        value: &[u8],
+    ) -> Result<Accepted, ClientError> {
+        let query = crate::api::SecretQuery { namespace: namespace.clone() };
+        let body = to_json(&crate::api::SecretValue::new(value));
+        self.post(with_query(&path("secrets", name, ""), &query), body).await
+    }
+
+    pub async fn delete_secret(
+        &self,
+        namespace: &Name,
+        name: &Name,
+    ) -> Result<Accepted, ClientError> {
+        let query = crate::api::SecretQuery { namespace: namespace.clone() };
+        self.post(with_query(&path("secrets", name, "/delete"), &query), Bytes::new()).await
+    }
+
+    pub async fn secrets(
+        &self,
+        namespace: &Name,
+    ) -> Result<Vec<crate::api::SecretSummary>, ClientError> {
+        let query = crate::api::SecretQuery { namespace: namespace.clone() };
+        json(self.get("/v1/secrets", &query).await?.1).await
     }
 
     pub async fn authority(&self) -> Result<Authority, ClientError> {

@@ -5,8 +5,10 @@ mod cluster;
 mod cluster_key;
 mod history;
 mod http;
+mod inputs;
 mod node;
 mod publisher;
+mod secrets;
 mod server;
 mod session;
 mod sessions;
@@ -14,11 +16,14 @@ mod snapshots;
 mod tenure;
 mod term;
 mod tls;
+mod webhooks;
+mod why;
 
 pub use cluster_key::{ClusterKey, ClusterKeyError};
 pub use http::{
     listener::{ListenConfig, ListenError},
     routes::route_list,
 };
+pub use secrets::migrate_secrets;
 pub use server::{LocalAgents, Server, ServerConfig, ServerError};
 pub use tls::OwnCertificate;

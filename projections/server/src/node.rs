@@ -14,7 +14,10 @@ use orch_log::{Fold, LogError, RocksLog};
 use orch_projections::Settings;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::{ClusterKey, cluster::Cluster, history::History, sessions::Sessions, tenure::Tenure};
+use crate::{
+    ClusterKey, cluster::Cluster, history::History, secrets::SecretStore, sessions::Sessions,
+    tenure::Tenure,
+};
 
 /// How long anything waits for a cluster's leader. It spans a failover.
 pub(crate) const LEADER_PATIENCE: Duration = Duration::from_secs(4);
@@ -60,6 +63,7 @@ pub(crate) struct Node {
     pub store: RocksLog,
     pub history: History,
     pub sessions: Sessions,
+    pub secrets: SecretStore,
     pub tenure: Tenure,
     /// None on one machine.
     pub cluster: Option<Arc<Cluster>>,
@@ -74,7 +78,7 @@ impl Node {
     pub(crate) fn new(
         name: Name,
         settings: Settings,
-        key: ClusterKey,
+        (key, secrets): (ClusterKey, SecretStore),
         cluster: Option<Arc<Cluster>>,
         store: RocksLog,
         history: History,
@@ -86,6 +90,7 @@ impl Node {
             name,
             settings,
             key,
+            secrets,
             tenure: if cluster.is_some() { Tenure::not_held() } else { Tenure::without_rivals() },
             cluster,
             store,

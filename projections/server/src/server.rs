@@ -114,7 +114,9 @@ impl Server {
         let mut settings = Settings::default();
         settings.host_timeout = host_timeout.unwrap_or(settings.host_timeout);
         let cluster = nats.is_some().then(|| Cluster::new(&key));
-        let (node, inbox) = Node::new(name, settings, key, cluster.clone(), store, history, fold);
+        let secrets = crate::secrets::SecretStore::new(&data_dir, &key, cluster.is_some());
+        let (node, inbox) =
+            Node::new(name, settings, (key, secrets), cluster.clone(), store, history, fold);
         let (mut commits, mut problem) = (node.commits(), node.problem.subscribe());
         let stop = CancellationToken::new();
         let guard = stop.clone().drop_guard();
@@ -129,6 +131,10 @@ impl Server {
             )),
             None => tokio::spawn(run_alone(node.clone(), inbox, publish_to, stop.clone())),
         };
+        tokio::spawn(stop.clone().run_until_cancelled_owned(crate::secrets::keep(node.clone())));
+        tokio::spawn(
+            stop.clone().run_until_cancelled_owned(crate::webhooks::deliver(node.clone())),
+        );
         let snapshots = tokio::spawn(snapshots::keep(node.clone(), saved, stop.clone()));
         tokio::select! {
             _ = commits.changed() => {}

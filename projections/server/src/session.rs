@@ -74,7 +74,7 @@ impl Drop for Attached<'_> {
 }
 
 async fn serve(
-    node: &Node,
+    node: &Arc<Node>,
     agent: Agent,
     opened: Instant,
     mut from_agent: mpsc::Receiver<FromAgent>,
@@ -96,6 +96,9 @@ async fn serve(
     node.ask_for_agent(|reply| Message::Hello(request, opened, reply)).await?;
     let id = node.sessions.attach(&host, hello.cursor, to_agent.clone(), ended.clone())?;
     let _attached = Attached { node, host: host.clone(), id };
+    let (watches, asked) = mpsc::channel(QUEUED_MESSAGES);
+    let answering = crate::inputs::serve(node.clone(), host.clone(), asked, to_agent.clone());
+    let _answering = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(answering));
 
     while let Some(message) = from_agent.recv().await {
         match message {
@@ -103,6 +106,7 @@ async fn serve(
             FromAgent::Reports(reports) => {
                 node.tell_for_agent(Message::Reports(host.clone(), reports)).await?
             }
+            FromAgent::Watch(watch) => drop(watches.send(watch).await),
             FromAgent::Heartbeat { sent_ms } => {
                 node.sessions.note_heartbeat(&host);
                 let duration = lease_for(node, &host).await?;

@@ -91,6 +91,11 @@ impl Sessions {
         Ok(inner.next_id)
     }
 
+    /// At least as new as every update that an agent has been sent.
+    pub(crate) fn state(&self) -> State {
+        self.lock().state.clone()
+    }
+
     pub(crate) fn detach(&self, host: &Name, id: u64) {
         let mut inner = self.lock();
         if inner.open.get(host).is_some_and(|open| open.id == id) {

@@ -49,7 +49,9 @@ fn dispatch(draft: &mut Draft, Request { actor, command, .. }: &Request) -> Resu
         }
         Command::DispatchJob { job, input } => runs::dispatch(draft, actor, job, input),
         Command::AddWatch { watch, spec } => watches::add(draft, actor, watch, spec),
-        Command::RemoveWatch { watch } => watches::remove(draft, actor, watch),
+        Command::RemoveWatch { watch, even_a_webhook } => {
+            watches::remove(draft, actor, watch, *even_a_webhook)
+        }
         Command::ReportDelivery { watch, event, failure } => {
             watches::report_delivery(draft, *watch, *event, failure)
         }

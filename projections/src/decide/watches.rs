@@ -38,9 +38,19 @@ pub(super) fn add(
     Ok(())
 }
 
-pub(super) fn remove(draft: &mut Draft, actor: &Actor, key: &WatchKey) -> Result<(), Refusal> {
+pub(super) fn remove(
+    draft: &mut Draft,
+    actor: &Actor,
+    key: &WatchKey,
+    even_a_webhook: bool,
+) -> Result<(), Refusal> {
     let missing = || Refusal::new(RefusalKind::NotFound, format!("there is no watch named {key}"));
-    let id = draft.state().watches().named(key).ok_or_else(missing)?.id;
+    let watch = draft.state().watches().named(key).ok_or_else(missing)?;
+    if watch.spec.has_webhook() && !even_a_webhook {
+        let message = format!("{key} has a webhook, so only an admin may remove it");
+        return Err(Refusal::new(RefusalKind::Forbidden, message));
+    }
+    let id = watch.id;
     draft.emit(actor, Some(id), WatchRemoved { watch: key.clone(), id });
     Ok(())
 }

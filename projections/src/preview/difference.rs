@@ -86,5 +86,6 @@ impl Walk<'_> {
 
 fn restarts(old: &JobSpec, new: &JobSpec) -> bool {
     let mut kept = old.groups.iter().filter_map(|(name, old)| Some((old, new.groups.get(name)?)));
-    old.unprivileged != new.unprivileged || kept.any(|(old, new)| !old.runs_like(new))
+    (old.unprivileged, old.kind) != (new.unprivileged, new.kind)
+        || kept.any(|(old, new)| !old.runs_like(new))
 }

@@ -1,18 +1,18 @@
 //! A leader on a fork of the state, among hosts that do at once whatever they are asked.
 //!
-//! The fork's clock stands still, so no host is lost, no delay passes and batch work never ends.
+//! Its clock moves only when told to. No host is ever lost, and batch work never ends.
 
 use std::ops::RangeInclusive;
 
 use orch_core::{
-    Actor, AttemptId, AttemptStatus, Command, Fact, InstanceState, Name, Outcome, Refusal, Report,
-    Request, State, TaskStatus, Timestamp,
+    Actor, AttemptId, AttemptStatus, Command, Fact, InstanceState, JobKey, Millis, Name, Outcome,
+    Refusal, Report, Request, State, TaskStatus, Timestamp,
     state::{Attempt, Offer},
 };
 
-use crate::{Leader, Settings};
+use crate::{Leader, Settings, rollouts::proven_at};
 
-/// Steps and reports in one settling, beside those that a new leader spends on reading the state.
+/// Steps and reports in a fork's life, beside those that a new leader spends on reading the state.
 const MAX_MOVES: usize = 100_000;
 /// Any will do, since nothing binds them.
 const PORTS: RangeInclusive<u16> = 20_000..=32_000;
@@ -20,6 +20,7 @@ const PORTS: RangeInclusive<u16> = 20_000..=32_000;
 pub(crate) struct Fork {
     leader: Leader,
     now: Timestamp,
+    moves_left: usize,
     /// Attempts whose host has yet to start or stop them.
     due: Vec<AttemptId>,
     /// Goes round, so that open bids share no port.
@@ -33,6 +34,7 @@ impl Fork {
         Fork {
             leader: Leader::new(state.clone(), server, state.generation(), settings, now),
             now,
+            moves_left: MAX_MOVES + 8 * (state.jobs().len() + state.hosts().len()),
             due: due.map(|attempt| attempt.id).collect(),
             ports: PORTS.cycle(),
         }
@@ -46,12 +48,25 @@ impl Fork {
         self.leader.decide(request, self.now)
     }
 
+    pub(crate) fn skip_to(&mut self, time: Timestamp) {
+        self.now = self.now.max(time);
+        self.leader.spare_hosts(self.now, Millis(0));
+    }
+
+    /// When the job's rollout next has an instance that has been healthy for long enough.
+    pub(crate) fn next_proof(&self, job: &JobKey) -> Option<Timestamp> {
+        let job = self.state().job(job)?;
+        job.rollout().filter(|rollout| rollout.state.is_under_way())?;
+        let proofs = self.state().attempts_of_job(job).filter_map(|attempt| {
+            proven_at(attempt, &job.spec().groups.get(&attempt.group)?.life.update)
+        });
+        proofs.filter(|time| *time > self.now).min()
+    }
+
     /// Plays on until nothing more happens, and shows each fact. False if it ran out of moves.
     pub(crate) fn settle(&mut self, mut see: impl FnMut(Fact)) -> bool {
-        let limit = MAX_MOVES + 4 * (self.state().jobs().len() + self.state().hosts().len());
-        let mut moves = 0;
-        while moves < limit {
-            moves += 1;
+        while self.moves_left > 0 {
+            self.moves_left -= 1;
             if self.leader.step(self.now) || self.seal(&mut see) {
                 continue;
             }
@@ -59,7 +74,7 @@ impl Fork {
             if reports.is_empty() {
                 return true;
             }
-            moves += reports.len();
+            self.moves_left = self.moves_left.saturating_sub(reports.len());
             for (host, report) in reports {
                 if self.leader.is_full() {
                     self.seal(&mut see);

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
     EndReason, Fact, HostState, InstanceState, JobKey, JobPhase, Name, State,
-    spec::{GroupSpec, JobKind},
+    spec::{GroupSpec, JobKind, TaintEffect},
     state::{Attempt, Host, Job},
 };
 
-use super::{Checked, World, agent, ensure, machine::Process};
+use super::{Checked, World, agent, ensure, machine::Process, places};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Wish {
@@ -79,9 +79,10 @@ fn check_host(state: &State, real: &agent::Host) -> Checked {
     ensure(machine.outside_ports.is_empty() && !machine.disk_full, || "a fault lasts".into())?;
     let (mut logged, mut live) = (BTreeSet::new(), BTreeSet::new());
     for attempt in state.attempts_on(host) {
-        let settled = attempt.status.state == InstanceState::Running && attempt.eviction.is_none();
+        let settled = attempt.status.is_healthy() && attempt.eviction.is_none();
         ensure(settled, || format!("attempt {} is {}", attempt.id, attempt.status.state))?;
-        logged.extend(attempt.status.tasks.iter().map(|task| (attempt.id, task.pid)));
+        let tasks = attempt.status.tasks.iter().filter(|task| task.state == InstanceState::Running);
+        logged.extend(tasks.map(|task| (attempt.id, task.pid)));
         live.insert(attempt.id);
     }
     let running: BTreeSet<_> =
@@ -89,7 +90,9 @@ fn check_host(state: &State, real: &agent::Host) -> Checked {
     ensure(running == logged, || format!("it runs {running:?}, and the log says {logged:?}"))?;
     ensure(machine.journal.attempts() == live, || "its journal differs from what it runs".into())?;
     for attempt in state.attempts().filter(|attempt| attempt.host == host.name) {
-        let did = |task| machine.has_succeeded(attempt.id, task as u32);
+        let did = |task| {
+            machine.has_succeeded(attempt.id, task as u32) || real.is_sidecar(attempt.id, task)
+        };
         let truthful = attempt.status.state != InstanceState::Succeeded
             || (0..attempt.status.tasks.len().max(1)).all(did);
         ensure(truthful, || format!("attempt {} did not really succeed", attempt.id))?;
@@ -103,10 +106,13 @@ struct Instances {
     failed: usize,
     /// They fit nowhere.
     waiting: usize,
+    /// The gang is short, so none of the job can start.
+    is_short: bool,
 }
 
 fn check_job(state: &State, job: &Job) -> Checked {
     let mut all = Instances::default();
+    // The only group with a minimum comes first.
     for (name, group) in &job.spec().groups {
         let waited = all.waiting;
         check_group(state, job, (name, group), &mut all)?;
@@ -114,6 +120,7 @@ fn check_job(state: &State, job: &Job) -> Checked {
         ensure(waits == explained, || format!("{name} waits: {waits}; explained: {explained}"))?;
     }
     ensure(all.running == job.tally.live() as usize, || "a surplus attempt lives".into())?;
+    ensure(!all.is_short || all.running == 0, || "part of a gang holds room".into())?;
     let right: &[JobPhase] = match (job.spec().kind, all) {
         (JobKind::Batch, Instances { waiting: 0, failed: 0, .. }) => &[JobPhase::Completed],
         (JobKind::Batch, Instances { waiting: 0, .. }) => &[JobPhase::Failed],
@@ -134,12 +141,12 @@ fn check_group(
 ) -> Checked {
     let kind = job.spec().kind;
     let count = if kind == JobKind::System { state.hosts().len() as u32 } else { group.count };
+    let mut waiting = Vec::new();
     for index in 0..count {
         let may_host = |host: &Host| kind != JobKind::System || host.ordinal == index;
         let is_current = |attempt: &&Attempt| {
             let placed = job.version(attempt.version).and_then(|own| own.spec.groups.get(name));
-            placed
-                .is_some_and(|placed| GroupSpec { count: group.count, ..placed.clone() } == *group)
+            placed.is_some_and(|placed| placed.runs_like(group))
         };
         let latest = state.attempts_of_instance(job, name, index).last().map(AsRef::as_ref);
         let latest = latest.filter(is_current);
@@ -154,25 +161,31 @@ fn check_group(
             }
             (_, Some((InstanceState::Running, _))) => {
                 let host = latest.and_then(|attempt| state.host(&attempt.host));
-                ensure(host.is_some_and(|host| may_host(host)), || {
+                let belongs = |host: &Host| {
+                    may_host(host)
+                        && places::qualifies(host, group, TaintEffect::NoExecute)
+                        && places::gets_along(state, host, job)
+                };
+                ensure(host.is_some_and(|host| belongs(host)), || {
                     format!("{name}/{index} strayed")
                 })?;
                 all.running += 1;
             }
-            _ => match state.hosts().find(|host| may_host(host) && has_room(state, host, group)) {
-                Some(host) => {
-                    return Err(format!("{name}/{index} waits, and fits on {}", host.name));
-                }
-                None => all.waiting += 1,
-            },
+            _ => waiting.push(index),
         }
     }
+    let hosts =
+        state.hosts().filter(|host| places::qualifies(host, group, TaintEffect::NoSchedule));
+    let hosts: Vec<_> =
+        hosts.filter(|host| kind != JobKind::System || waiting.contains(&host.ordinal)).collect();
+    let waiting = if kind == JobKind::System { hosts.len() } else { waiting.len() };
+    let lacking = u64::from((group.min_available + waiting as u32).saturating_sub(count));
+    let room: u64 = hosts.iter().map(|host| places::on(state, host, job, name, group)).sum();
+    let room = room.min(places::under_cap(state, job, group));
+    ensure(waiting == 0 || all.is_short || room < lacking.max(1), || {
+        format!("{name} waits, and {room} of it would fit")
+    })?;
+    all.waiting += waiting;
+    all.is_short |= lacking > 0;
     Ok(())
-}
-
-fn has_room(state: &State, host: &Host, group: &GroupSpec) -> bool {
-    let used = state.attempts_on(host).fold(group.resources(), |sum, other| sum + other.resources);
-    let mut ports = state.attempts_on(host).flat_map(|other| other.ports.values());
-    used.fits_in(host.info.capacity)
-        && !ports.any(|port| group.static_ports().any(|own| own == *port))
 }

@@ -14,6 +14,7 @@ mod faults;
 mod machine;
 #[cfg(test)]
 mod outages;
+mod places;
 mod server;
 mod sessions;
 mod store;
@@ -175,7 +176,7 @@ impl World {
                 if time.rng.u32(..10) == 0 {
                     self.clients.send(workload::access_command(time), time);
                 }
-                if time.rng.u32(..8) == 0 {
+                if time.rng.u32(..3) == 0 {
                     self.clients.send(workload::operator_command(self.hosts.len(), time), time);
                 }
                 if self.bulky && time.rng.u32(..8) == 0 {

@@ -3,8 +3,13 @@
 use std::sync::Arc;
 
 use orch_core::{
-    Command, Hash, HostMarks, JobKey, Millis, Name, NewToken, Resources, State,
-    spec::{GroupSpec, JobKind, JobSpec, Port, RestartPolicy, TaskSpec, WhenCutOff},
+    Command, Dimension, Hash, HostMarks, JobKey, Millis, Name, NewToken, QueueSpec, Resources,
+    State,
+    spec::{
+        Check, CheckRestart, Constraint, Distinct, GroupSpec, HOST_NAME, Hook, HostRules, JobKind,
+        JobSpec, Operator, Port, Probe, RestartPolicy, Scheduling, Spread, Taint, TaintEffect,
+        TaskRole, TaskSpec, Toleration, WhenCutOff,
+    },
     state::{Grant, TokenRole},
 };
 
@@ -16,6 +21,8 @@ pub(super) const STATIC_PORTS: [u16; 3] = [80, 443, 20_000];
 pub(super) const MISSING_PROGRAM: &str = "missing";
 /// The one that runs to an end by itself.
 pub(super) const BATCH_PROGRAM: &str = "work";
+/// Ends within a second.
+pub(super) const HOOK_PROGRAM: &str = "hook";
 
 pub(super) fn name(text: &str) -> Name {
     Name::new(text).expect("the simulator's names are valid")
@@ -25,27 +32,69 @@ pub(super) fn command(state: &State, time: &mut Timeline) -> Command {
     let job =
         JobKey { namespace: Name::DEFAULT, name: name(time.pick(&["p", "q", "r", "s", "t"])) };
     let current = state.job(&job).map(|job| JobSpec::clone(job.spec()));
-    let spec = match (time.rng.u32(..10), current) {
+    let mut spec = match (time.rng.u32(..10), current) {
         (0 | 1, Some(_)) => return Command::StopJob { job, purge: time.rng.bool() },
         (0, None) => return Command::PurgeRetiredJob { job },
         (2, Some(unchanged)) => unchanged,
-        (3..=7, Some(current)) => updated(current, time),
+        (3, Some(current)) => JobSpec { scheduling: scheduling(state, &job, time), ..current },
+        (4..=7, Some(current)) => updated(current, time),
         _ => {
             let kind =
                 time.pick(&[JobKind::Service, JobKind::Batch, JobKind::Batch, JobKind::System]);
             let names = &["main", "side"][..time.pick(&[1, 1, 2])];
             let groups = names.iter().map(|text| (name(text), group(kind, time))).collect();
             JobSpec {
+                scheduling: scheduling(state, &job, time),
                 namespace: job.namespace,
                 name: job.name,
                 kind,
-                scheduling: Default::default(),
                 groups,
+                life: Default::default(),
                 unprivileged: false,
+                schedule: None,
+                parameters: None,
+                origin: None,
             }
         }
     };
+    for (name, group) in &mut spec.groups {
+        let may_be_gang = spec.kind != JobKind::System && &**name == "main";
+        group.min_available = group.min_available.min(if may_be_gang { group.count } else { 0 });
+    }
     Command::SubmitJob { spec: Arc::new(spec), again: time.rng.bool(), if_version: None }
+}
+
+/// A job follows `p` and conflicts with `q`, if at all, so that no spec contradicts another.
+fn scheduling(state: &State, job: &JobKey, time: &mut Timeline) -> Scheduling {
+    let is_night = state.queue(&name("night")).is_some() && time.rng.bool();
+    let mut at_times = |other| (&*job.name != other && time.rng.u32(..6) == 0).then_some(other);
+    Scheduling {
+        run_with: at_times("p").map(name).into_iter().collect(),
+        conflicts: at_times("q").map(String::from).into_iter().collect(),
+        queue: if is_night { name("night") } else { Name::DEFAULT },
+        priority: time.pick(&[20, 50, 50, 80]),
+        ..Scheduling::default()
+    }
+}
+
+fn rules(time: &mut Timeline) -> HostRules {
+    let (mut rules, attribute) = (HostRules::default(), String::from("rack"));
+    match time.rng.u32(..8) {
+        0 => rules.constraints.push(Constraint {
+            attribute,
+            operator: Operator::Equal,
+            value: "1".into(),
+        }),
+        1 => rules.distinct.push(Distinct {
+            attribute: HOST_NAME.into(),
+            limit: 1,
+            whole_job: false,
+        }),
+        2 => rules.spreads.push(Spread { attribute, weight: 50, targets: Default::default() }),
+        3 | 4 => rules.tolerations.push(Toleration::default()),
+        _ => {}
+    }
+    rules
 }
 
 /// Tokens and credentials gate nothing here. They are for the fold, the digest and snapshots.
@@ -64,15 +113,26 @@ pub(super) fn access_command(time: &mut Timeline) -> Command {
 
 /// What an operator does to queues and hosts.
 pub(super) fn operator_command(hosts: usize, time: &mut Timeline) -> Command {
-    let (queue, host) = (name("night"), name(&format!("h{}", time.rng.usize(..hosts))));
-    let labels = [("rack".into(), time.pick(&["1", "2"]).into())].into();
-    let add = HostMarks { labels, ..HostMarks::default() };
-    match time.rng.u32(..5) {
-        0 => Command::SetQueue { queue, spec: Arc::default() },
-        1 => Command::DeleteQueue { queue },
-        2 => Command::MarkHost { host, add, remove_labels: Vec::new(), remove_taints: Vec::new() },
-        _ => Command::CordonHost { host, cordoned: time.rng.bool() },
+    let host = name(&format!("h{}", time.rng.usize(..hosts)));
+    let (mut add, mut remove_taints) = (HostMarks::default(), Vec::new());
+    match time.rng.u32(..12) {
+        0..=2 => {
+            let cap = time.pick(&[None, Some((Dimension::Cpu, 1500))]).into_iter().collect();
+            let spec = QueueSpec { weight: time.pick(&[1, 3]), cap, ..QueueSpec::default() };
+            let queue = name(time.pick(&["night", "night", "spare"]));
+            return Command::SetQueue { queue, spec: Arc::new(spec) };
+        }
+        // No job uses it: one that lost the race with this would be invalid.
+        3 => return Command::DeleteQueue { queue: name("spare") },
+        4 | 5 => return Command::CordonHost { host, cordoned: time.rng.bool() },
+        6 => {
+            let effect = time.pick(&[TaintEffect::NoSchedule, TaintEffect::NoExecute]);
+            add.taints.insert(Taint { key: name("odd"), value: String::new(), effect });
+        }
+        7 | 8 => remove_taints.push(name("odd")),
+        _ => drop(add.labels.insert("rack".into(), time.pick(&["1", "1", "2"]).into())),
     }
+    Command::MarkHost { host, add, remove_labels: Vec::new(), remove_taints }
 }
 
 /// Three of these fill a record.
@@ -109,13 +169,39 @@ fn group(kind: JobKind, time: &mut Timeline) -> GroupSpec {
     let ports =
         time.pick(&[&[][..], &[], &[Port::Dynamic], &[fixed], &[fixed, Port::Dynamic]]).to_vec();
     let limited = RestartPolicy { attempts: 1, unlimited: false, ..RestartPolicy::native(kind) };
-    GroupSpec {
+    let mut group = GroupSpec {
         count: count(kind, time),
         tasks: names.iter().map(|text| (name(text), task(kind, time))).collect(),
         ports: ["http", "admin"].map(name).into_iter().zip(ports).collect(),
         restart: time.pick(&[RestartPolicy::native(kind), limited]),
+        min_available: time.pick(&[0, 0, 0, 2, 3]),
+        rules: rules(time),
         when_cut_off: time.pick(&[WhenCutOff::KeepRunning, WhenCutOff::Stop]),
         ..GroupSpec::default()
+    };
+    add_hooks_and_limits(&mut group, kind, time);
+    group
+}
+
+fn add_hooks_and_limits(group: &mut GroupSpec, kind: JobKind, time: &mut Timeline) {
+    let hooks = [
+        ("prestart", Hook::Prestart, false),
+        ("sidecar", Hook::Prestart, true),
+        ("poststart", Hook::Poststart, false),
+        ("poststop", Hook::Poststop, false),
+    ];
+    for (text, hook, sidecar) in hooks.into_iter().filter(|_| time.rng.u32(..8) == 0) {
+        let mut task = TaskSpec::native(vec![if sidecar { "serve" } else { HOOK_PROGRAM }.into()]);
+        task.role = TaskRole { hook: Some(hook), sidecar, ..TaskRole::default() };
+        group.tasks.insert(name(text), task);
+    }
+    if kind == JobKind::Batch {
+        group.time_limit_ms = time.pick(&[None, None, Some(Millis(3000))]);
+    } else if time.rng.u32(..3) == 0 {
+        let restart = time.pick(&[None, Some(CheckRestart { after: 2, grace_ms: Millis(0) })]);
+        let check = Check::native(Probe::Command(vec!["probe".into()]));
+        group.checks.push(Check { task: Some(name("first")), failures: 1, restart, ..check });
+        group.shutdown_delay_ms = GroupSpec::SHUTDOWN_DELAY_WITH_CHECKS;
     }
 }
 
@@ -132,6 +218,7 @@ fn task(kind: JobKind, time: &mut Timeline) -> TaskSpec {
             memory_bytes: time.pick(&[64, 256, 1024]) << 20,
             disk_bytes: time.pick(&[0, 0, 1 << 30]),
         },
+        devices: (time.rng.u32(..8) == 0).then(|| (name("gpu"), 1)).into_iter().collect(),
         kill_timeout_ms: Millis(time.pick(&[10, 5000])),
         ..TaskSpec::native(vec![program.into()])
     }

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod batch;
+mod checks;
 mod cluster;
 mod command_line;
 mod crashes;
@@ -10,10 +11,12 @@ mod first_steps;
 mod history;
 mod leadership;
 mod migration;
+mod order;
 mod output;
 mod placement;
 mod remote;
 mod sandbox;
+mod scheduling;
 mod security;
 mod services;
 mod stopping;

@@ -20,7 +20,7 @@ fn assert_waits_for(machine: &Machine, name: &str, cause: &str) {
 }
 
 /// A port below those that the kernel or orch hand out, so that it stays free once it is released.
-fn hold_port(from: u16) -> (TcpListener, u16) {
+pub(crate) fn hold_port(from: u16) -> (TcpListener, u16) {
     let bind = |port| Some((TcpListener::bind(("127.0.0.1", port)).ok()?, port));
     let first = from + (std::process::id() % 900) as u16;
     (first..from + 1000).find_map(bind).expect("a free port")

@@ -95,3 +95,36 @@ fn work_that_cannot_be_claimed_is_handed_back_until_the_journal_works() {
     );
     assert_eq!(bench.launched(), []);
 }
+
+#[test]
+fn a_host_that_is_really_short_of_memory_bids_with_a_penalty() {
+    for (available, penalty) in [(99, 500), (100, 0)] {
+        let (mut bench, mut event) = (Bench::new(), offered(5, 1, &[], 0));
+        bench.host.available_memory_bytes = Some(available);
+        if let SliceEvent::Offered(invite) = &mut event {
+            invite.resources.memory_bytes = 100;
+        }
+        bench.event(event);
+        let (group, ports) = (name("web"), vec![]);
+        assert_eq!(bench.reports, [Report::Bid { offer: 5, group, count: 1, ports, penalty }]);
+    }
+}
+
+#[test]
+fn new_work_waits_for_the_device_of_an_orphan() {
+    let with_gpu = |seq| {
+        let mut update = assignment_of(seq, job(JobKind::Service));
+        if let SliceEvent::Scheduled(placement) = &mut update.events[0] {
+            let grant = orch_core::DeviceGrant { task: 0, kind: name("gpu"), id: name("0") };
+            placement.devices.push(grant);
+        }
+        update
+    };
+    let mut bench = Bench::new();
+    bench.update(with_gpu(1));
+    bench.started(run(1, 0, 0));
+    bench.connect(with_gpu(2));
+    assert_eq!(bench.launched(), [run(1, 0, 0)]);
+    bench.exited(run(1, 0, 0), 143);
+    assert_eq!(bench.launched(), [run(1, 0, 0), run(2, 0, 0)]);
+}

@@ -23,6 +23,7 @@ use crate::process::RunEnd;
 struct FakeHost {
     busy_ports: BTreeSet<u16>,
     disk_full: bool,
+    available_memory_bytes: Option<u64>,
     traces: BTreeSet<AttemptId>,
 }
 
@@ -33,6 +34,10 @@ impl Host for FakeHost {
 
     fn disk_has_room(&self) -> bool {
         !self.disk_full
+    }
+
+    fn available_memory_bytes(&self) -> Option<u64> {
+        self.available_memory_bytes
     }
 
     fn has_traces_of(&self, attempt: AttemptId) -> bool {
@@ -101,8 +106,14 @@ fn with_second_task(mut spec: JobSpec) -> JobSpec {
 
 fn assignment_of(seq: Seq, spec: JobSpec) -> SliceUpdate {
     let ports = spec.groups["web"].static_ports().map(|port| (name("http"), port)).collect();
-    let placement =
-        Placement { attempt: id(seq), spec_hash: spec.hash(), group: name("web"), index: 3, ports, devices: vec![] };
+    let placement = Placement {
+        attempt: id(seq),
+        spec_hash: spec.hash(),
+        group: name("web"),
+        index: 3,
+        ports,
+        devices: vec![],
+    };
     SliceUpdate {
         specs: [(spec.hash(), Arc::new(spec))].into(),
         events: vec![SliceEvent::Scheduled(placement)],

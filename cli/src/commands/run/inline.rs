@@ -32,6 +32,12 @@ pub(super) struct InlineJob {
     /// Memory for each instance of the command [default: 128MiB]
     #[arg(long, value_name = "SIZE", value_parser = orch_jobfile::parse_size)]
     memory: Option<u64>,
+    /// The command's queue [default: default]
+    #[arg(long, value_name = "NAME")]
+    queue: Option<Name>,
+    /// The command's priority, from 1 to 100 [default: 50]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=100))]
+    priority: Option<u8>,
     /// An environment variable for the command; may be repeated
     #[arg(long, short, value_name = "K=V", value_parser = key_value)]
     env: Vec<(String, String)>,
@@ -52,6 +58,8 @@ impl InlineJob {
         }
         let mut spec = JobSpec::of_one_task(MAIN.parse()?, JobKind::Batch, command);
         spec.name = name;
+        spec.scheduling.queue = self.queue.clone().unwrap_or(Name::DEFAULT);
+        spec.scheduling.priority = self.priority.unwrap_or(spec.scheduling.priority);
         spec.namespace = namespace.cloned().unwrap_or(Name::DEFAULT);
         for group in spec.groups.values_mut() {
             group.count = self.count.unwrap_or(group.count);
@@ -59,6 +67,7 @@ impl InlineJob {
                 let resources = &mut task.resources;
                 resources.cpu_millis = self.cpu.unwrap_or(resources.cpu_millis);
                 resources.memory_bytes = self.memory.unwrap_or(resources.memory_bytes);
+                task.limits.memory_bytes = self.memory;
                 task.env.extend(self.env.iter().cloned());
             }
         }

@@ -44,7 +44,7 @@ Ctrl-C stops following, and leaves the job running.";
 pub(crate) struct Run {
     /// Job files, or - for standard input
     #[arg(value_name = "FILE", required_unless_present = "command")]
-    #[arg(conflicts_with_all = ["command", "name", "count", "cpu", "memory", "env"])]
+    #[arg(conflicts_with_all = ["command", "name", "count", "cpu", "memory", "env", "queue", "priority"])]
     files: Vec<PathBuf>,
     /// Return once the job is in the log, instead of following it
     #[arg(long, short)]
@@ -52,6 +52,9 @@ pub(crate) struct Run {
     /// Run a batch job again although it has completed
     #[arg(long)]
     again: bool,
+    /// Refuse unless the job is at this version, as `orch plan` prints it; 0 for no job
+    #[arg(long, value_name = "N")]
+    if_version: Option<u32>,
     /// Run in this namespace, whatever a file says
     #[arg(long, short, value_name = "NAME")]
     namespace: Option<Name>,
@@ -78,12 +81,15 @@ struct Printed<T> {
 impl Run {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
         let Some(specs) = self.specs(globals)? else { return Ok(Exit::USAGE) };
+        if self.if_version.is_some() && specs.len() > 1 {
+            return Err(exit::usage("--if-version is about one job, and these files have several"));
+        }
         let client = globals.client()?;
         let again = self.again || self.files.is_empty();
         let mut jobs = Vec::new();
         for spec in specs {
-            jobs.push(submit(&client, spec, again).await?);
-            if !self.detach {
+            jobs.push(submit(&client, spec, again, self.if_version).await?);
+            if !self.detach && !jobs[jobs.len() - 1].spec.is_template() {
                 announce(&jobs[jobs.len() - 1]);
             }
         }
@@ -110,23 +116,18 @@ impl Run {
         if self.files.is_empty() {
             return Ok(Some(vec![self.inline.spec(self.namespace.as_ref(), globals.is_local())?]));
         }
-        let (mut specs, mut all_good) = (Vec::new(), true);
-        for file in job_files::read_all(&self.files, self.namespace.as_ref()) {
-            match file.jobs {
-                Ok(jobs) => specs.extend(jobs),
-                Err(problems) => {
-                    problems.report();
-                    all_good = false;
-                }
-            }
-        }
-        Ok(all_good.then_some(specs))
+        Ok(job_files::jobs_or_report(job_files::read_all(&self.files, self.namespace.as_ref())))
     }
 }
 
-async fn submit(client: &Client, spec: JobSpec, again: bool) -> Result<Submitted> {
+async fn submit(
+    client: &Client,
+    spec: JobSpec,
+    again: bool,
+    if_version: Option<u32>,
+) -> Result<Submitted> {
     let spec = Arc::new(spec);
-    let accepted = client.submit(&SubmitJob { spec: spec.clone(), again }).await;
+    let accepted = client.submit(&SubmitJob { spec: spec.clone(), again, if_version }).await;
     let accepted = accepted.with_context(|| format!("cannot submit {}", spec.key()))?;
     let summary = accepted.job.ok_or_else(|| purged(&spec.key()))?;
     Ok(Submitted { spec, seq: accepted.seq, summary })
@@ -177,7 +178,27 @@ fn farewell(jobs: &[Submitted]) -> String {
     }
 }
 
+/// Follows a template's child, which was submitted as event `seq`.
+pub(crate) async fn follow_child(
+    client: &Client,
+    seq: Seq,
+    spec: JobSpec,
+    globals: &Globals,
+) -> Result<Exit> {
+    let summary = crate::follow::JobWatch::new(client, &spec.key()).summary().await?;
+    let summary = summary.ok_or_else(|| purged(&spec.key()))?;
+    let job = Submitted { spec: Arc::new(spec), seq: Some(seq), summary };
+    announce(&job);
+    match follow(client, &job, globals).await {
+        Err(error) if error.is::<PipeClosed>() => Ok(Exit::PIPE_CLOSED),
+        outcome => outcome,
+    }
+}
+
 async fn follow(client: &Client, job: &Submitted, globals: &Globals) -> Result<Exit> {
+    if job.spec.is_template() {
+        return print_detached(job, globals).map(|()| Exit::DONE);
+    }
     let (detail, exit) = match job.spec.kind {
         JobKind::Batch if job.is_one_batch_task() => batch::stream(client, job, globals).await?,
         JobKind::Batch => batch::count(client, job, globals).await?,

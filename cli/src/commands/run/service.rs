@@ -145,7 +145,7 @@ fn trouble_of(instance: &Instance, earlier: Earlier) -> Option<&'static str> {
 
 /// The version does not tell: an attempt whose group did not change keeps its older one.
 fn is_up(instance: &Instance) -> bool {
-    instance.state == InstanceState::Running && !instance.evicted
+    instance.state == InstanceState::Running && !instance.evicted && instance.healthy != Some(false)
 }
 
 fn restarts(instance: &Instance) -> u32 {

@@ -1,6 +1,7 @@
 mod forms;
 mod problems;
 mod properties;
+mod rules;
 mod running;
 mod units;
 

@@ -63,12 +63,15 @@ pub struct JobDetail {
     #[serde(default)]
     pub total: usize,
     pub instances: Vec<Instance>,
+    /// If it has a schedule or parameters.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub template: Option<super::TemplateDetail>,
 }
 
 /// A group of the job's current version.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Group {
-    /// 0 in a system job, which has the instances that were placed.
+    /// 0 in a template, and in a system job, which has the instances that were placed.
     pub count: u32,
     pub tasks: Vec<Name>,
 }
@@ -80,7 +83,7 @@ impl JobDetail {
     pub fn of(state: &State, job: &Job, query: &DetailQuery) -> Self {
         let is_system = job.spec().kind == JobKind::System;
         let groups = job.spec().groups.iter().map(|(name, group)| {
-            let count = if is_system { 0 } else { group.count };
+            let count = if is_system || job.spec().is_template() { 0 } else { group.count };
             (name.clone(), Group { count, tasks: group.tasks.keys().cloned().collect() })
         });
         let mut detail = JobDetail {
@@ -89,6 +92,7 @@ impl JobDetail {
             groups: groups.collect(),
             total: 0,
             instances: Vec::new(),
+            template: super::TemplateDetail::of(state, job),
         };
         let mut layout = Layout::new();
         for name in job.versions.iter().flat_map(|version| version.spec.groups.keys()) {

@@ -8,6 +8,10 @@
 //! | `GET /v1/jobs/{name}/watch` | [`JobQuery`] | a [`JobSummary`] line now and after changes; ends if the job is purged |
 //! | `POST /v1/jobs/{name}/stop` | [`StopQuery`] | [`Accepted`] |
 //! | `GET /v1/jobs/{name}/output` | [`OutputQuery`] | bytes, with [`OFFSET_HEADER`] and [`ENDED_HEADER`] |
+//! | `POST /v1/jobs/{name}/dispatch` | [`JobQuery`], [`Dispatch`] | [`Dispatched`] |
+//! | `GET /v1/watches` | [`WatchesQuery`] | a list of [`WatchSummary`] |
+//! | `POST /v1/watches` | [`JobQuery`], [`NewWatch`] | [`Accepted`] |
+//! | `POST /v1/watches/{name}/remove` | [`JobQuery`] | [`Accepted`] |
 //! | `GET /v1/events` | [`EventsQuery`] | one event a line |
 //! | `GET /v1/records` | [`RecordsQuery`] | stored records up to the head, each after its length as 4 big-endian bytes |
 //! | `GET /v1/hosts` | | a list of [`HostSummary`] |
@@ -25,7 +29,11 @@
 
 mod access;
 mod detail;
+mod runs;
+mod scheduling;
+mod secrets;
 mod views;
+mod watches;
 
 use std::{fmt, str::FromStr, sync::Arc};
 
@@ -34,8 +42,12 @@ pub use detail::*;
 use orch_core::{
     AttemptId, Millis, Name, Refusal, Seq, Timestamp, link::OutputStream, spec::JobSpec,
 };
+pub use runs::*;
+pub use scheduling::*;
+pub use secrets::*;
 use serde::{Deserialize, Serialize};
 pub use views::*;
+pub use watches::*;
 
 /// In a server's data folder.
 pub const SOCKET_FILE: &str = "orch.sock";
@@ -68,6 +80,9 @@ pub struct SubmitJob {
     /// Run it again even if this very spec has completed.
     #[serde(default)]
     pub again: bool,
+    /// Refuse unless this is the job's version; 0 stands for no job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub if_version: Option<u32>,
 }
 
 /// The reply to a command, once it is in the log.
@@ -189,6 +204,14 @@ impl From<Position> for String {
     fn from(position: Position) -> String {
         position.to_string()
     }
+}
+
+fn default_priority() -> u8 {
+    orch_core::spec::Scheduling::default().priority
+}
+
+fn default_queue() -> Name {
+    Name::DEFAULT
 }
 
 fn default_namespace() -> Name {

@@ -36,6 +36,13 @@ pub struct JobSummary {
     pub namespace: Name,
     pub name: Name,
     pub kind: JobKind,
+    /// It has a schedule or parameters, and no instances.
+    #[serde(default)]
+    pub is_template: bool,
+    #[serde(default = "super::default_queue")]
+    pub queue: Name,
+    #[serde(default = "super::default_priority")]
+    pub priority: u8,
     pub phase: JobPhase,
     pub version: u32,
     /// When it entered the phase.
@@ -69,11 +76,17 @@ pub struct Instance {
     pub host: Option<Name>,
     pub state: InstanceState,
     pub exit_code: Option<i32>,
+    /// Whether its checks pass. None unless it runs and has checks.
+    #[serde(default)]
+    pub healthy: Option<bool>,
     pub attempt: Option<AttemptId>,
     /// The version of the job that the attempt was placed from.
     pub version: Option<u32>,
     /// It has been told to stop.
     pub evicted: bool,
+    /// The last event about the attempt.
+    #[serde(default)]
+    pub changed_seq: Option<Seq>,
     pub reason: Option<EndReason>,
     pub message: Option<String>,
     pub ports: Ports,
@@ -100,6 +113,19 @@ pub struct HostSummary {
     pub obstacles: Vec<String>,
     pub attributes: BTreeMap<String, String>,
     pub labels: BTreeMap<String, String>,
+    /// Each as `key=value:Effect`.
+    #[serde(default)]
+    pub taints: Vec<String>,
+    /// By kind.
+    #[serde(default)]
+    pub devices: BTreeMap<Name, Devices>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Devices {
+    pub ids: Vec<Name>,
+    /// How many of them tasks have.
+    pub used: usize,
 }
 
 impl JobSummary {
@@ -119,6 +145,9 @@ impl JobSummary {
             namespace: job.key.namespace.clone(),
             name: job.key.name.clone(),
             kind: spec.kind,
+            is_template: spec.is_template(),
+            queue: spec.scheduling.queue.clone(),
+            priority: spec.scheduling.priority,
             phase: job.phase,
             version: job.current().number,
             since: job.phase_time,
@@ -126,7 +155,7 @@ impl JobSummary {
             blocked: !job.blocked.is_empty(),
             changed_seq: job.changed_seq,
             counts: Counts {
-                wanted,
+                wanted: if spec.is_template() { 0 } else { wanted },
                 running: job.tally.of(InstanceState::Running),
                 succeeded: job.tally.of(InstanceState::Succeeded),
                 failed: job.tally.of(InstanceState::Failed),
@@ -147,9 +176,11 @@ impl Instance {
                 InstanceState::Pending
             },
             exit_code: None,
+            healthy: None,
             attempt: None,
             version: None,
             evicted: false,
+            changed_seq: None,
             reason: None,
             message: None,
             ports: Ports::new(),
@@ -181,9 +212,13 @@ impl Instance {
             host: Some(attempt.host.clone()),
             state: status.state,
             exit_code: status.exit_code,
+            healthy: group
+                .filter(|group| !group.checks.is_empty() && status.state == InstanceState::Running)
+                .map(|_| !status.unhealthy),
             attempt: Some(attempt.id),
             version: Some(attempt.version),
             evicted: attempt.eviction.is_some(),
+            changed_seq: Some(attempt.updated_seq),
             reason: status.reason,
             message: status.message.clone(),
             ports: attempt.ports.clone(),
@@ -194,6 +229,10 @@ impl Instance {
 
 impl HostSummary {
     pub fn of(host: &Host) -> Self {
+        let devices = |(kind, ids): (&Name, &std::collections::BTreeSet<Name>)| {
+            let used = ids.len() - host.unassigned_devices(kind).count();
+            (kind.clone(), Devices { ids: ids.iter().cloned().collect(), used })
+        };
         HostSummary {
             name: host.name.clone(),
             state: host.state,
@@ -203,7 +242,9 @@ impl HostSummary {
             instances: host.live_attempts(),
             obstacles: host.obstacles.iter().map(ToString::to_string).collect(),
             attributes: host.info.attributes.clone(),
-            labels: host.info.labels.clone(),
+            labels: host.info.labels.clone().into_iter().chain(host.marks.labels.clone()).collect(),
+            taints: host.taints().map(ToString::to_string).collect(),
+            devices: host.info.devices.iter().map(devices).collect(),
         }
     }
 }

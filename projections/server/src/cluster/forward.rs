@@ -259,7 +259,13 @@ mod tests {
     #[test]
     fn many_reports_are_split_into_calls_that_fit_and_keep_their_order() {
         let name = |text: &str| text.parse::<Name>().unwrap();
-        let bid = |offer| Report::Bid { offer, group: name("g"), count: 1, ports: vec![9000; 64], penalty: 0 };
+        let bid = |offer| Report::Bid {
+            offer,
+            group: name("g"),
+            count: 1,
+            ports: vec![9000; 64],
+            penalty: 0,
+        };
         let reports = ["a", "b"].map(|host| (name(host), (0..4000).map(bid).collect::<Vec<_>>()));
         let singly = |reports: Vec<(Name, Vec<Report>)>| -> Vec<(Name, Report)> {
             let of_host = |(host, all): (Name, Vec<_>)| std::iter::repeat(host).zip(all);

@@ -91,6 +91,7 @@ pub(crate) async fn run(
     let subscribe = |to| client.subscribe(wire::subject(to));
     let (own, all) = tokio::try_join!(subscribe(Some(cluster.peers.id)), subscribe(None))?;
     cluster.peers.use_client(client.clone());
+    node.secrets.share_through(client.clone(), stream.replicas());
     let messages = futures_util::stream::select(own, all);
     let _listening = spawn_child(answer::listen(node.clone(), cluster.clone(), messages));
     let _announcing = spawn_child(announce(node.clone(), cluster.clone()));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::http::Uri;
 use orch_core::{
-    Actor, Command, Name, Refusal, RefusalKind,
+    Actor, Command, Name, Refusal, RefusalKind, WatchAction, WatchSpec,
     state::{Grant, Holder, TokenRole},
 };
 
@@ -111,6 +111,23 @@ impl Identity {
         Ok(())
     }
 
+    /// A deploy token's watch sees its namespace alone, and only dispatches.
+    fn confine_watch(
+        &self,
+        spec: &mut WatchSpec,
+        namespace: &Name,
+        privileged: bool,
+    ) -> Result<(), Refusal> {
+        self.check_namespace(spec.filter.namespace.get_or_insert_with(|| namespace.clone()))?;
+        for action in spec.on_match.iter_mut().chain(&mut spec.on_expiry) {
+            match action {
+                WatchAction::Webhook { .. } => return Err(self.may_not("add a webhook")),
+                WatchAction::Dispatch { input, .. } => input.unprivileged |= !privileged,
+            }
+        }
+        Ok(())
+    }
+
     /// The command as this caller may give it. It is checked apart from the route, so a new command
     /// is for admins alone until it is named here.
     pub(super) fn permit(&self, mut command: Command) -> Result<Command, Refusal> {
@@ -125,6 +142,23 @@ impl Identity {
                 Some((TokenRole::Deploy, _)),
                 Command::StopJob { job, .. } | Command::PurgeRetiredJob { job },
             ) => self.check_namespace(&job.namespace)?,
+            (
+                Some((TokenRole::Deploy, _)),
+                Command::SetSecret(orch_core::SecretSet { namespace, .. })
+                | Command::DeleteSecret { namespace, .. },
+            ) => self.check_namespace(namespace)?,
+            (Some((TokenRole::Deploy, privileged)), Command::DispatchJob { job, input }) => {
+                self.check_namespace(&job.namespace)?;
+                input.unprivileged |= !privileged;
+            }
+            (Some((TokenRole::Deploy, privileged)), Command::AddWatch { watch, spec }) => {
+                self.check_namespace(&watch.namespace)?;
+                self.confine_watch(Arc::make_mut(spec), &watch.namespace, privileged)?;
+            }
+            (Some((TokenRole::Deploy, _)), Command::RemoveWatch { watch, even_a_webhook }) => {
+                self.check_namespace(&watch.namespace)?;
+                *even_a_webhook = false;
+            }
             _ => return Err(self.may_not("give this command")),
         }
         Ok(command)

@@ -34,7 +34,7 @@ pub(super) async fn submit(
         .command(caller.request(Command::SubmitJob {
             spec: body.spec,
             again: body.again,
-            if_version: None,
+            if_version: body.if_version,
         })?)
         .await?;
     Ok(accepted(&node, &key, outcome))
@@ -92,7 +92,7 @@ pub(super) fn summary(node: &Node, key: &JobKey) -> Result<JobSummary, Refusal> 
     }
 }
 
-fn retired(node: &Node, key: &JobKey) -> Result<JobDetail, Refusal> {
+pub(super) fn retired(node: &Node, key: &JobKey) -> Result<JobDetail, Refusal> {
     node.history.find(key).map_err(storage)?.ok_or_else(|| Refusal::no_such_job(key))
 }
 
@@ -108,7 +108,14 @@ pub(super) async fn detail(
     off_thread(move || {
         let state = &node.committed().state;
         let detail = match state.job(&key) {
-            Some(job) => JobDetail::of(state, job, &query),
+            Some(job) => {
+                let mut detail = JobDetail::of(state, job, &query);
+                // A follower asks after every change, and has no use for it.
+                if query.changed_from.is_none() && query.attempt.is_none() {
+                    crate::why::freshen(&mut detail, state, job);
+                }
+                detail
+            }
             None => retired(&node, &key)?.page(&query),
         };
         Ok(Json(detail).into_response())

@@ -8,10 +8,13 @@ mod hosts;
 mod jobs;
 pub(crate) mod listener;
 pub(crate) mod routes;
+mod scheduling;
+mod secrets;
 pub(crate) mod socket;
 mod status;
 mod streams;
 mod tokens;
+mod watches;
 
 use std::{sync::Arc, time::Duration};
 

@@ -8,7 +8,7 @@ use axum::{
     routing::{MethodFilter, MethodRouter, on},
 };
 
-use super::{access::Callers, agents, hosts, jobs, status, streams, tokens};
+use super::{access::Callers, agents, hosts, jobs, scheduling, status, streams, tokens, watches};
 use crate::node::Node;
 
 pub(super) struct Route {
@@ -31,10 +31,23 @@ pub(super) fn table() -> Vec<Route> {
         get("/v1/jobs/{name}/watch", NamespaceReaders, streams::watch_job),
         get("/v1/jobs/{name}/output", NamespaceReaders, jobs::output),
         post("/v1/jobs/{name}/stop", Deployers, jobs::stop),
+        post("/v1/jobs/{name}/dispatch", Deployers, watches::dispatch),
+        get("/v1/watches", NamespaceReaders, watches::list),
+        post("/v1/watches", Deployers, watches::add),
+        post("/v1/watches/{name}/remove", Deployers, watches::remove),
         get("/v1/hosts", Readers, hosts::list),
         post("/v1/hosts/{name}/cordon", Admins, hosts::cordon),
         post("/v1/hosts/{name}/uncordon", Admins, hosts::uncordon),
         post("/v1/hosts/{name}/revoke", Admins, hosts::revoke),
+        post("/v1/hosts/{name}/mark", Admins, scheduling::mark_host),
+        get("/v1/jobs/{name}/why", NamespaceReaders, scheduling::why),
+        post("/v1/plan", Deployers, scheduling::plan),
+        get("/v1/queues", Readers, scheduling::queues),
+        post("/v1/queues/{name}", Admins, scheduling::change_queue),
+        post("/v1/queues/{name}/delete", Admins, scheduling::delete_queue),
+        get("/v1/secrets", NamespaceReaders, super::secrets::list),
+        post("/v1/secrets/{name}", Deployers, super::secrets::set),
+        post("/v1/secrets/{name}/delete", Deployers, super::secrets::delete),
         get("/v1/tokens", Admins, tokens::list),
         post("/v1/tokens", Admins, tokens::create),
         post("/v1/tokens/{name}/revoke", Admins, tokens::revoke),

@@ -3,6 +3,7 @@
 
 mod figure;
 mod launch;
+mod placement;
 mod realistic_log;
 mod replay;
 mod rig;
@@ -23,6 +24,7 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("throughput", throughput::measure),
     ("submits", submits::measure),
     ("replay", replay::measure),
+    ("placement", placement::measure),
 ];
 
 /// Measures orch beside the machine's floor.

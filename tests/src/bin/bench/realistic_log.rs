@@ -91,7 +91,11 @@ impl Cluster {
             self.services.push_back(spec.key());
         }
         let user = Actor::user("bench");
-        self.decide(user.clone(), Some(name), Command::SubmitJob { spec, again: false })?;
+        self.decide(
+            user.clone(),
+            Some(name),
+            Command::SubmitJob { spec, again: false, if_version: None },
+        )?;
         if self.services.len() > RUNNING_SERVICES
             && let Some(job) = self.services.pop_front()
         {
@@ -127,7 +131,10 @@ fn answers(state: &State, seq: u64, event: &Event) -> Vec<(Name, Report)> {
         Fact::JobOffered(offer) => {
             let bids = offer.invitations.iter().map(|to| {
                 let (group, count) = (to.group.clone(), to.count);
-                (to.host.clone(), Report::Bid { offer: seq, group, count, ports: vec![] })
+                (
+                    to.host.clone(),
+                    Report::Bid { offer: seq, group, count, ports: vec![], penalty: 0 },
+                )
             });
             return bids.collect();
         }
@@ -140,7 +147,7 @@ fn answers(state: &State, seq: u64, event: &Event) -> Vec<(Name, Report)> {
     };
     let exit_code = reached.has_ended().then_some(0);
     let pid = exit_code.is_none().then_some(seq as u32);
-    let tasks = vec![TaskStatus { state: reached, pid, exit_code, restarts: 0 }];
+    let tasks = vec![TaskStatus { state: reached, pid, exit_code, ..TaskStatus::default() }];
     let status = AttemptStatus { state: reached, exit_code, tasks, ..AttemptStatus::default() };
     vec![(host.clone(), Report::Status { attempt, revision, status })]
 }

@@ -73,5 +73,5 @@ pub(crate) fn batch_job(name: &str, count: u32, command: &[&str]) -> Result<Subm
         group.count = count;
         group.tasks.values_mut().for_each(|task| task.resources = TASK);
     }
-    Ok(SubmitJob { spec: spec.into(), again: false })
+    Ok(SubmitJob { spec: spec.into(), again: false, if_version: None })
 }

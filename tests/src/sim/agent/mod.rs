@@ -9,7 +9,7 @@ use std::{
 
 use orch_agent::{
     process::{Launch, RunEnd, RunEvent, RunId},
-    reconciler::{Action, Reconciler, Settings},
+    reconciler::{Action, ProbeId, Reconciler, Settings},
 };
 use orch_core::{
     AttemptId, Hash, HostInfo, Millis, Name, Report, Resources, Timestamp,
@@ -71,6 +71,7 @@ pub(super) enum OwnInput {
     Launch(Launch),
     Adopt(RunId),
     Run(RunEvent),
+    Probed(ProbeId),
 }
 
 pub(super) struct Host {
@@ -84,6 +85,7 @@ pub(super) struct Host {
     cut_off_until: Timestamp,
     /// What each task of each attempt sent here needs.
     needs: BTreeMap<AttemptId, Vec<Resources>>,
+    sidecars: BTreeSet<(AttemptId, usize)>,
 }
 
 struct Agent {
@@ -116,6 +118,7 @@ impl Host {
             boot: 0,
             cut_off_until: time.now(),
             needs: BTreeMap::new(),
+            sidecars: BTreeSet::new(),
         }
     }
 
@@ -244,11 +247,17 @@ impl Host {
         time.soon(agent.own(self.id, OwnInput::Connect));
     }
 
+    pub(super) fn is_sidecar(&self, attempt: AttemptId, task: usize) -> bool {
+        self.sidecars.contains(&(attempt, task))
+    }
+
     fn note_needs(&mut self, update: &SliceUpdate) {
         for event in &update.events {
             if let SliceEvent::Scheduled(placement) = event {
                 let tasks =
                     update.specs[&placement.spec_hash].groups[&placement.group].tasks.values();
+                let sidecars = tasks.clone().enumerate().filter(|(_, task)| task.role.sidecar);
+                self.sidecars.extend(sidecars.map(|(task, _)| (placement.attempt, task)));
                 self.needs.insert(placement.attempt, tasks.map(|task| task.resources).collect());
             }
         }
@@ -268,6 +277,7 @@ impl Host {
                 let info = Arc::new(HostInfo {
                     capacity: self.machine.capacity,
                     understands: UPGRADED,
+                    devices: [(name("gpu"), ["0", "1"].map(name).into())].into(),
                     ..Default::default()
                 });
                 let hello = Hello { host: self.name.clone(), info, cursor, attempts };
@@ -289,6 +299,11 @@ impl Host {
                     None => RunEvent::Ended { id, end: self.machine.recorded_end(id) },
                 };
                 agent.tell(self.id, event, time);
+            }
+            OwnInput::Probed(id) => {
+                let fails = time.mishap("failed probe", 100);
+                let result = if fails { Err("status 500".into()) } else { Ok(()) };
+                agent.reconciler.probe_finished(id, result, clock);
             }
             OwnInput::Run(event) => agent.reconciler.run_changed(event, clock),
         }
@@ -314,6 +329,7 @@ impl Host {
                 Action::Launch(launch) => time.soon(agent.own(self.id, OwnInput::Launch(launch))),
                 Action::Adopt(run) => time.soon(agent.own(self.id, OwnInput::Adopt(run))),
                 Action::Stop(run) => stops.push(run),
+                Action::Probe(order) => time.soon(agent.own(self.id, OwnInput::Probed(order.id))),
                 Action::RenewLease(end) => {
                     self.machine.lease_end = self.booted_at + Millis(end.0);
                     time.at(self.machine.lease_end, Happening::Host(self.id, Input::LeaseDue));

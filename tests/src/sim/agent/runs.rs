@@ -6,7 +6,7 @@ use super::{Host, Input};
 use crate::sim::{
     Checked,
     timeline::{Happening, Timeline},
-    workload::{BATCH_PROGRAM, MISSING_PROGRAM},
+    workload::{BATCH_PROGRAM, HOOK_PROGRAM, MISSING_PROGRAM},
 };
 
 impl Host {
@@ -27,8 +27,16 @@ impl Host {
             return Ok(());
         }
         agent.tell(self.id, RunEvent::Started { id, pid }, time);
+        if let Some(limit) = launch.time_limit {
+            // The agent's stop may come first, or the supervisor's.
+            let after = limit.0 + time.rng.u64(..100);
+            time.after(after, Happening::Host(self.id, Input::Exit(id, RunEnd::TimedOut)));
+        }
         if agent.doomed.remove(&id) {
             self.stop(id, time);
+        } else if program == HOOK_PROGRAM {
+            let code = i32::from(time.mishap("failed hook", 50));
+            time.within(1000, Happening::Host(self.id, Input::Exit(id, RunEnd::Exited { code })));
         } else if program == BATCH_PROGRAM {
             let code = i32::from(time.mishap("failed batch task", 50));
             let lasts = time.pick(&[1, 2000, 20_000]);

@@ -1,0 +1,194 @@
+//! A launch, in the words of the engine's `POST /containers/create`.
+
+use std::path::{Path, PathBuf};
+
+use orch_core::spec::{Container, ContainerMount, NetworkMode};
+use serde_json::{Value, json};
+
+use super::engine::{EngineError, Reply};
+use crate::{
+    drivers::{ContainerLaunch, Mount, TASK_DIR_INSIDE},
+    process::Launch,
+};
+
+pub(super) const NOBODY: &str = "65534:65534";
+const MAX_DNS_LABEL_BYTES: usize = 63;
+const CPU_PERIOD_MICROS: u64 = 100_000;
+
+pub(super) struct Config<'a> {
+    pub launch: &'a Launch,
+    pub placed: &'a ContainerLaunch,
+    pub container: &'a Container,
+}
+
+impl<'a> Config<'a> {
+    /// Refuses what an unprivileged job may not have, whatever a server let through.
+    pub(super) fn of(launch: &'a Launch) -> Reply<Self> {
+        let placed = launch.container.as_deref();
+        let found = placed.and_then(|placed| Some((placed, placed.task.container.as_deref()?)));
+        let (placed, container) = found.ok_or_else(|| EngineError::refused("it has no image"))?;
+        let host_network = (placed.network.mode == NetworkMode::Host).then_some("network");
+        match container.privileges().chain(host_network).find(|_| launch.unprivileged) {
+            Some(it) => Err(EngineError::refused(format!("an unprivileged job cannot have this `{it}`"))),
+            None => Ok(Config { launch, placed, container }),
+        }
+    }
+
+    /// `holder` is the container whose network it joins. Without one it is on the host's.
+    pub(super) fn body(&self, labels: Value, task_dir: &Path, holder: Option<&str>) -> Reply<Value> {
+        let Config { launch, placed, container } = self;
+        let env: Vec<_> = launch.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        // An empty list would mean the image's own.
+        let none = || vec![String::new()];
+        let entrypoint = container.entrypoint.clone().map(|it| if it.is_empty() { none() } else { it });
+        let mut body = json!({
+            "Image": container.image,
+            "Entrypoint": entrypoint,
+            "Cmd": Some(&launch.command).filter(|command| !command.is_empty()),
+            "Env": env,
+            "User": placed.task.user,
+            "WorkingDir": placed.task.workdir,
+            "Labels": container.labels,
+            "StopSignal": launch.stop_signal,
+            "Healthcheck": {"Test": ["NONE"]},
+            "HostConfig": self.host_config(task_dir)?,
+        });
+        merge(&mut body, json!({"Labels": labels, "HostConfig": self.limits()}));
+        let mode = holder.map_or("host".into(), |holder| format!("container:{holder}"));
+        body["HostConfig"]["NetworkMode"] = mode.into();
+        if holder.is_none() {
+            merge(&mut body, name_resolution(placed));
+        }
+        if launch.unprivileged {
+            let confined = json!({"CapDrop": ["ALL"], "SecurityOpt": ["no-new-privileges"]});
+            merge(&mut body, json!({"User": NOBODY, "HostConfig": confined}));
+        }
+        Ok(body)
+    }
+
+    fn host_config(&self, task_dir: &Path) -> Reply<Value> {
+        let container = self.container;
+        let mounts = self.mounts(task_dir)?.into_iter().map(|Mount { source, target, read_only }| {
+            let [source, target] = [source, target].map(|it| it.to_string_lossy().into_owned());
+            json!({"Type": "bind", "Source": source, "Target": target, "ReadOnly": read_only})
+        });
+        let tmpfs = container.tmpfs.iter().map(|(path, bytes)| {
+            json!({"Type": "tmpfs", "Target": path, "TmpfsOptions": {"SizeBytes": bytes, "Mode": 0o1777}})
+        });
+        let mut config = json!({
+            "Mounts": mounts.chain(tmpfs).collect::<Value>(),
+            "ShmSize": container.shm_bytes,
+            "Sysctls": container.sysctls,
+            "CapAdd": container.cap_add,
+            "CapDrop": container.cap_drop,
+            "Privileged": container.privileged,
+            "PidMode": if container.host_pid { "host" } else { "" },
+            "ReadonlyRootfs": container.read_only,
+            "Init": container.init,
+            // The keeper has the output, and the engine would keep a second copy.
+            "LogConfig": {"Type": "none"},
+        });
+        merge(&mut config, self.devices());
+        Ok(config)
+    }
+
+    fn limits(&self) -> Value {
+        let task = &self.placed.task;
+        let ulimits = (self.container.ulimits.iter())
+            .map(|(name, limit)| json!({"Name": name, "Soft": limit.soft, "Hard": limit.hard}));
+        json!({
+            "Memory": task.limits.memory_bytes,
+            // Memory and swap together.
+            "MemorySwap": task.limits.memory_bytes,
+            "CpuShares": (task.resources.cpu_millis * 1024 / 1000).clamp(2, 262_144),
+            "CpuPeriod": task.limits.cpu_millis.map(|_| CPU_PERIOD_MICROS),
+            "CpuQuota": task.limits.cpu_millis.map(|millis| millis * CPU_PERIOD_MICROS / 1000),
+            "PidsLimit": task.limits.pids,
+            "Ulimits": ulimits.collect::<Value>(),
+        })
+    }
+
+    /// A granted device is passed in if its ID is its path, or if it is a GPU of NVIDIA's.
+    fn devices(&self) -> Value {
+        let device = |source: &str, target: &str, permissions: &str| json!({"PathOnHost": source, "PathInContainer": target, "CgroupPermissions": permissions});
+        let asked = self.container.host_devices.iter();
+        let asked = asked.map(|it| device(&it.source, &it.target, &it.permissions));
+        let (paths, others): (Vec<_>, Vec<_>) =
+            self.placed.grants.iter().partition(|grant| grant.id.starts_with("/dev/"));
+        let granted = paths.iter().map(|grant| device(&grant.id, &grant.id, "rw"));
+        let gpus = others.iter().filter(|grant| grant.kind.ends_with("gpu"));
+        let gpus: Vec<_> = gpus.map(|grant| &grant.id).collect();
+        let requests = (!gpus.is_empty() && Path::new("/dev/nvidiactl").exists())
+            .then(|| json!([{"Driver": "nvidia", "DeviceIDs": gpus, "Capabilities": [["gpu"]]}]));
+        json!({"Devices": asked.chain(granted).collect::<Value>(), "DeviceRequests": requests})
+    }
+
+    fn mounts(&self, task_dir: &Path) -> Reply<Vec<Mount>> {
+        let mut given = self.launch.mounts.clone();
+        if !given.iter().any(|mount| mount.target == Path::new(TASK_DIR_INSIDE)) {
+            given.push(Mount { source: task_dir.into(), target: TASK_DIR_INSIDE.into(), read_only: false });
+        }
+        let asked = self.container.mounts.iter().map(|mount| resolve(mount, &given));
+        let asked = asked.collect::<Reply<Vec<_>>>()?;
+        Ok([given, asked].concat())
+    }
+}
+
+/// A source in /local, /secrets or /alloc means the folder of the host that appears there.
+fn resolve(mount: &ContainerMount, given: &[Mount]) -> Reply<Mount> {
+    let (target, read_only) = (PathBuf::from(&mount.target), mount.read_only);
+    let source = Path::new(TASK_DIR_INSIDE).join(&mount.source);
+    let own = [TASK_DIR_INSIDE, crate::drivers::SECRETS_DIR_INSIDE, crate::drivers::INSTANCE_DIR_INSIDE];
+    let mut own = given.iter().filter(|it| own.iter().any(|path| it.target == Path::new(path)));
+    let Some((folder, rest)) = own.find_map(|it| Some((it, source.strip_prefix(&it.target).ok()?))) else {
+        return Ok(Mount { source, target, read_only });
+    };
+    let refused = |cause| EngineError::refused(format!("cannot mount {}: {cause}", mount.source));
+    let real = |path: &Path| path.canonicalize().map_err(|error| refused(error.to_string()));
+    let source = real(&folder.source.join(rest))?;
+    if !source.starts_with(real(&folder.source)?) {
+        return Err(refused("it leads out of the task's folders".into()));
+    }
+    Ok(Mount { source, target, read_only: read_only || folder.read_only })
+}
+
+/// The settings of the container that owns a network.
+pub(super) fn name_resolution(placed: &ContainerLaunch) -> Value {
+    let network = &placed.network;
+    let own_name = (network.mode != NetworkMode::Host).then(|| instance_name(placed));
+    let hosts = network.extra_hosts.iter().map(|(name, address)| format!("{name}:{address}"));
+    json!({
+        "Hostname": network.hostname.clone().or(own_name),
+        "HostConfig": {
+            "Dns": network.dns,
+            "DnsSearch": network.dns_search,
+            "DnsOptions": network.dns_options,
+            "ExtraHosts": hosts.collect::<Value>(),
+        },
+    })
+}
+
+/// `web-api-2`. A long name loses its middle and not its index.
+pub(super) fn instance_name(placed: &ContainerLaunch) -> String {
+    let index = format!("-{}", placed.index);
+    let mut name = dns_label(&format!("{}-{}", placed.job.name, placed.group));
+    name.truncate(MAX_DNS_LABEL_BYTES - index.len());
+    name + &index
+}
+
+pub(super) fn dns_label(name: &str) -> String {
+    let spelled = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
+    name.chars().map(spelled).take(MAX_DNS_LABEL_BYTES).collect()
+}
+
+/// Objects are joined field by field. Anything else is replaced.
+pub(super) fn merge(into: &mut Value, more: Value) {
+    match (into, more) {
+        (Value::Object(into), Value::Object(more)) => {
+            for (name, value) in more {
+                merge(into.entry(name).or_insert(Value::Null), value);
+            }
+        }
+        (into, more) => *into = more,
+    }
+}

@@ -1,0 +1,110 @@
+//! Commands that run in a task's container.
+
+use std::{io, time::Duration};
+
+use bytes::BytesMut;
+use orch_core::link::OutputStream;
+use rustix::process::{Signal, pidfd_send_signal};
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    sync::mpsc,
+};
+
+use super::{
+    engine::{Engine, next_frame},
+    keeper::process_in,
+};
+use crate::drivers::{Exec, ExecInput, ExecOutput, Execution, TerminalSize};
+
+const ASK_FOR_EXIT_EVERY: Duration = Duration::from_millis(50);
+
+pub(super) async fn start(engine: Engine, container: &str, exec: Exec) -> io::Result<Execution> {
+    let has_terminal = exec.terminal.is_some();
+    let request = json!({
+        "Cmd": exec.command,
+        "Tty": has_terminal,
+        "AttachStdin": true,
+        "AttachStdout": true,
+        "AttachStderr": true,
+    });
+    let made = engine.post(&format!("/containers/{container}/exec"), &request).await?;
+    let path = format!("/exec/{}", made["Id"].as_str().unwrap_or_default());
+    let stream = engine.hijack(&format!("{path}/start"), &json!({"Tty": has_terminal})).await?;
+    let (execution, input, output) = Execution::new();
+    let command = Command { engine, path };
+    tokio::spawn(async move {
+        let (reader, writer) = tokio::io::split(stream);
+        let feed = async {
+            command.feed(exec.terminal, input, writer).await;
+            output.closed().await;
+        };
+        tokio::select! {
+            () = command.relay(has_terminal, reader, &output) => {}
+            () = output.closed() => command.kill().await,
+            () = feed => command.kill().await,
+        }
+    });
+    Ok(execution)
+}
+
+struct Command {
+    engine: Engine,
+    path: String,
+}
+
+impl Command {
+    async fn feed(
+        &self,
+        terminal: Option<TerminalSize>,
+        mut input: mpsc::Receiver<ExecInput>,
+        mut to: impl AsyncWrite + Unpin,
+    ) {
+        let mut first = terminal.map(ExecInput::Resize);
+        loop {
+            let next = if first.is_some() { first.take() } else { input.recv().await };
+            match next {
+                Some(ExecInput::Bytes(bytes)) if to.write_all(&bytes).await.is_err() => return,
+                Some(ExecInput::Bytes(_)) => {}
+                Some(ExecInput::Resize(TerminalSize { rows, columns })) => {
+                    let path = format!("{}/resize?h={rows}&w={columns}", self.path);
+                    let _ = self.engine.post(&path, &Value::Null).await;
+                }
+                // The engine would take a closed input for the end of a terminal's output too.
+                None if terminal.is_some() => return drop(to.write_all(b"\x04").await),
+                None => return drop(to.shutdown().await),
+            }
+        }
+    }
+
+    async fn relay(&self, has_terminal: bool, mut from: impl AsyncRead + Unpin, to: &mpsc::Sender<ExecOutput>) {
+        loop {
+            let next = if has_terminal {
+                let mut bytes = BytesMut::with_capacity(8192);
+                let read = from.read_buf(&mut bytes).await.is_ok_and(|count| count > 0);
+                read.then(|| (OutputStream::Stdout, bytes.freeze()))
+            } else {
+                next_frame(&mut from).await
+            };
+            let Some((stream, bytes)) = next else { break };
+            if to.send(ExecOutput::Bytes(stream, bytes)).await.is_err() {
+                return self.kill().await;
+            }
+        }
+        while let Ok(state) = self.engine.get(&format!("{}/json", self.path)).await {
+            if let Some(code) = state["ExitCode"].as_i64().filter(|_| state["Running"] == false) {
+                return drop(to.send(ExecOutput::Exited { code: code as i32 }).await);
+            }
+            tokio::time::sleep(ASK_FOR_EXIT_EVERY).await;
+        }
+    }
+
+    /// The engine has no call for this, so it takes the right to signal the process.
+    async fn kill(&self) {
+        let Ok(state) = self.engine.get(&format!("{}/json", self.path)).await else { return };
+        let found = state["ContainerID"].as_str().zip(state["Pid"].as_u64());
+        if let Some(process) = found.and_then(|(container, pid)| process_in(container, pid as u32)) {
+            let _ = pidfd_send_signal(process, Signal::KILL);
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The container that holds an instance's network while its tasks come and go.
+//!
+//! Its image is one tiny program that sleeps. The agent writes it, so nothing has to be pulled.
+
+use hyper::Method;
+use serde_json::{Map, Value, json};
+
+use super::{
+    AGENT_LABEL, Shared,
+    config::{NOBODY, dns_label, instance_name, merge, name_resolution},
+    engine::{EngineError, Reply, if_found, with_query},
+};
+use crate::drivers::ContainerLaunch;
+use orch_core::{AttemptId, Hash, spec::NetworkMode};
+
+pub(super) const NETWORK_LABEL: &str = "orch.network";
+
+impl Shared {
+    pub(super) fn holder_image(&self) -> String {
+        format!("orch-holder:{}", self.identity)
+    }
+
+    /// Gives the name of the attempt's holder, once it runs.
+    pub(super) async fn ensure_holder(&self, attempt: AttemptId, launch: &ContainerLaunch) -> Reply<String> {
+        let name = format!("orch-{}-{attempt}", self.identity);
+        if self.own_container(&name).await?.is_none() {
+            let namespace = Hash::of(launch.job.namespace.as_bytes());
+            let network = format!("orch-{}-{namespace:.12}", self.identity);
+            let making = self.making.lock().await;
+            self.ensure_image().await?;
+            if launch.network.mode == NetworkMode::Bridge {
+                self.ensure_network(&network).await?;
+            }
+            drop(making);
+            let config = self.holder_config(attempt, launch, &network);
+            self.engine.post(&format!("/containers/create?name={name}"), &config).await?;
+        }
+        self.engine.post(&format!("/containers/{name}/start"), &Value::Null).await?;
+        Ok(name)
+    }
+
+    fn holder_config(&self, attempt: AttemptId, launch: &ContainerLaunch, network: &str) -> Value {
+        let mut labels = self.labels(attempt, launch);
+        labels[NETWORK_LABEL] = network.into();
+        let mut config = json!({
+            "Image": self.holder_image(),
+            "Cmd": ["/hold"],
+            "User": NOBODY,
+            "StopSignal": "SIGKILL",
+            "Labels": labels,
+            "HostConfig": {
+                "NetworkMode": "none",
+                "Sysctls": launch.network_sysctls,
+                "CapDrop": ["ALL"],
+                "ReadonlyRootfs": true,
+                "LogConfig": {"Type": "none"},
+            },
+        });
+        merge(&mut config, name_resolution(launch));
+        if launch.network.mode != NetworkMode::Bridge {
+            return config;
+        }
+        let (mut exposed, mut bindings) = (Map::new(), Map::new());
+        for (on_host, inside) in &launch.published {
+            for port in ["tcp", "udp"].map(|protocol| format!("{inside}/{protocol}")) {
+                exposed.insert(port.clone(), json!({}));
+                if let Value::Array(to) = bindings.entry(port).or_insert_with(|| json!([])) {
+                    to.push(json!({"HostPort": on_host.to_string()}));
+                }
+            }
+        }
+        let (own, job) = (instance_name(launch), dns_label(&launch.job.name));
+        let aliases = [&[format!("{own}.{job}"), own, job], &launch.network.aliases[..]].concat();
+        let bridged = json!({
+            "ExposedPorts": exposed,
+            "HostConfig": {"NetworkMode": network, "PortBindings": bindings},
+            "NetworkingConfig": {"EndpointsConfig": {network: {"Aliases": aliases}}},
+        });
+        merge(&mut config, bridged);
+        config
+    }
+
+    async fn ensure_network(&self, name: &str) -> Reply<()> {
+        if let Some(found) = if_found(self.engine.get(&format!("/networks/{name}")).await)? {
+            return self.check_own(name, &found["Labels"]);
+        }
+        let network = json!({"Name": name, "Driver": "bridge", "Labels": self.own_labels()});
+        self.engine.post("/networks/create", &network).await.map(drop)
+    }
+
+    async fn ensure_image(&self) -> Reply<()> {
+        let name = self.holder_image();
+        if let Some(found) = if_found(self.engine.get(&format!("/images/{name}/json")).await)? {
+            return self.check_own(&name, &found["Config"]["Labels"]);
+        }
+        let label = format!("LABEL {AGENT_LABEL}={}", self.identity);
+        let path = with_query("/images/create", &[("fromSrc", "-"), ("repo", &name), ("changes", &label)]);
+        let headers = [("content-type", "application/x-tar")];
+        let mut lines = self.engine.lines(Method::POST, &path, &headers, archive()?.into()).await?;
+        while lines.next().await?.is_some() {}
+        Ok(())
+    }
+}
+
+fn archive() -> Reply<Vec<u8>> {
+    let program = sleeper().ok_or_else(|| {
+        EngineError::refused("on this kind of processor, containers need `network: host`")
+    })?;
+    let mut header = tar::Header::new_ustar();
+    header.set_size(program.len() as u64);
+    header.set_mode(0o555);
+    let mut archive = tar::Builder::new(Vec::new());
+    archive.append_data(&mut header, "hold", &program[..]).map_err(EngineError::refused)?;
+    archive.into_inner().map_err(EngineError::refused)
+}
+
+/// An ELF executable of one segment, which waits for a signal in a loop. See `elf(5)`.
+fn sleeper() -> Option<Vec<u8>> {
+    const ADDRESS: u64 = 0x40_0000;
+    const FILE_HEADER: u16 = 64;
+    const SEGMENT_HEADER: u16 = 56;
+    let (machine, code): (u16, Vec<u8>) = match std::env::consts::ARCH {
+        // mov eax, SYS_pause; syscall; jmp back
+        "x86_64" => (62, vec![0xb8, 34, 0, 0, 0, 0x0f, 0x05, 0xeb, 0xf7]),
+        // mov x0 to x3, 0; mov x8, SYS_ppoll; svc 0; b back
+        "aarch64" => {
+            let zeroes = (0..4).map(|register| 0xd280_0000_u32 + register);
+            let words = zeroes.chain([0xd280_0928, 0xd400_0001, 0x17ff_fffa]);
+            (183, words.flat_map(u32::to_le_bytes).collect())
+        }
+        _ => return None,
+    };
+    let headers = u64::from(FILE_HEADER + SEGMENT_HEADER);
+    let size = headers + code.len() as u64;
+    // 64 bits, little-endian, version 1.
+    let mut file = b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec();
+    let (executable, loaded, read_and_execute) = (2_u16, 1_u32, 5_u32);
+    file.extend([executable, machine].map(u16::to_le_bytes).concat());
+    file.extend(1_u32.to_le_bytes());
+    file.extend([ADDRESS + headers, FILE_HEADER.into(), 0].map(u64::to_le_bytes).concat());
+    file.extend(0_u32.to_le_bytes());
+    file.extend([FILE_HEADER, SEGMENT_HEADER, 1, 0, 0, 0].map(u16::to_le_bytes).concat());
+    file.extend([loaded, read_and_execute].map(u32::to_le_bytes).concat());
+    file.extend([0, ADDRESS, ADDRESS, size, size, 0x1_0000].map(u64::to_le_bytes).concat());
+    file.extend(code);
+    Some(file)
+}

@@ -1,0 +1,273 @@
+//! The process that stands for a container under an ordinary supervisor.
+//!
+//! It starts the container, copies its output, stops it, and holds it to the lease. So a container
+//! has what a process has: one start for each run, and no need of the agent. What an exit code
+//! cannot say, it writes in its notes.
+
+use std::{
+    cell::{Cell, OnceCell},
+    env,
+    fs::{self, File},
+    io::{self, Write},
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+    process,
+    time::Duration,
+};
+
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use orch_core::{Millis, link::OutputStream, spec::Signal};
+use rustix::process::{
+    Pid, PidfdFlags, Signal as OsSignal, pidfd_open, pidfd_send_signal,
+    set_parent_process_death_signal,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::{sleep, timeout},
+};
+
+use super::engine::{Engine, EngineError, Reply, next_frame};
+use crate::process::{Launch, RunEnd, RunId, lease_remaining};
+
+const FLAG: &str = "--keep-container";
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+/// A lease can be cut short.
+const REREAD_LEASE_EVERY: Duration = Duration::from_millis(500);
+const KILL_PATIENCE: Duration = Duration::from_secs(2);
+/// The supervisor's own kill comes this much after the keeper's.
+const BACKSTOP: Millis = Millis::seconds(30);
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Orders {
+    pub engine: Engine,
+    /// Its ID.
+    pub container: String,
+    pub notes: PathBuf,
+    pub run: u32,
+    pub stop_signal: Signal,
+    pub kill_timeout: Millis,
+    /// The tasks folder, if the run is leased.
+    pub lease_in: Option<PathBuf>,
+}
+
+/// One line of the notes. The next release must be able to read it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Note {
+    /// Written before the container is started.
+    Starting,
+    Started { pid: u32 },
+    Ended(RunEnd),
+}
+
+/// `None` if the run's container was never started.
+pub(super) fn last_note(notes: &Path, id: RunId) -> Option<Note> {
+    let text = fs::read_to_string(notes).ok()?;
+    let mut notes = text.lines().rev().filter_map(|line| serde_json::from_str(line).ok());
+    notes.find_map(|(run, note): (u32, Note)| (run == id.run).then_some(note))
+}
+
+impl Orders {
+    /// The process that carries these out for the container of `launch`.
+    pub(super) fn keeper_of(&self, launch: &Launch) -> io::Result<Launch> {
+        let command = vec!["/proc/self/exe".into(), FLAG.into(), serde_json::to_string(self)?];
+        let libraries = env::var("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH".into(), path));
+        Ok(Launch {
+            env: libraries.into_iter().collect(),
+            stop_signal: Signal::Usr1,
+            kill_timeout: Millis(self.kill_timeout.0.saturating_add(BACKSTOP.0)),
+            output: launch.output,
+            ..Launch::new(launch.id, command)
+        })
+    }
+}
+
+/// Never returns if this process was executed as a keeper.
+pub(crate) fn keep_container_if_asked() {
+    let mut arguments = env::args_os().skip(1);
+    if arguments.next().is_none_or(|argument| argument != FLAG) {
+        return;
+    }
+    let keep = || -> io::Result<()> {
+        let orders = serde_json::from_slice(arguments.next().unwrap_or_default().as_encoded_bytes())?;
+        rustix::thread::set_name(c"orch-keeper")?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(Keeper::run(orders))
+    };
+    if let Err(error) = { keep }() {
+        eprintln!("orch cannot keep the container: {error}");
+        process::exit(126);
+    }
+    process::exit(0);
+}
+
+struct Keeper {
+    orders: Orders,
+    notes: File,
+    /// The container's first process, where this one can see it.
+    first_process: OnceCell<OwnedFd>,
+    /// Why it was killed, if not for a stop.
+    verdict: Cell<Option<RunEnd>>,
+}
+
+impl Keeper {
+    async fn run(orders: Orders) -> io::Result<()> {
+        let mut stop = signal(SignalKind::user_defined1())?;
+        let mut orphaned = signal(SignalKind::hangup())?;
+        // It may get this along with every other orch process.
+        let _ignored = signal(SignalKind::terminate())?;
+        set_parent_process_death_signal(Some(OsSignal::HUP))?;
+        let notes = File::create(&orders.notes)?;
+        let keeper = Keeper { orders, notes, first_process: OnceCell::new(), verdict: Cell::new(None) };
+        keeper.note(&Note::Starting)?;
+        let police = async {
+            let verdict = tokio::select! {
+                () = keeper.lease_ends() => Some(RunEnd::LeaseEnded),
+                _ = orphaned.recv() => Some(RunEnd::SupervisorDied),
+                () = async { stop.recv().await; keeper.stop_gently().await } => None,
+            };
+            keeper.verdict.set(verdict);
+            keeper.kill().await
+        };
+        let end = match keeper.lease_left() {
+            Some(Duration::ZERO) => Some(RunEnd::LeaseEnded),
+            _ => tokio::select! { end = keeper.start_and_follow() => end, end = police => Some(end) },
+        };
+        // Without a note, the agent takes the container for alive and removes it.
+        end.map_or(Ok(()), |end| keeper.note(&Note::Ended(keeper.verdict.take().unwrap_or(end))))
+    }
+
+    fn note(&self, note: &Note) -> io::Result<()> {
+        let line = serde_json::to_string(&(self.orders.run, note))? + "\n";
+        (&self.notes).write_all(line.as_bytes())
+    }
+
+    async fn start_and_follow(&self) -> Option<RunEnd> {
+        let Orders { engine, container, .. } = &self.orders;
+        let mut output = match self.attach().await {
+            Ok(output) => Some(output),
+            Err(error) => return Some(start_failed(&error)),
+        };
+        match engine.post(&format!("/containers/{container}/start"), &Value::Null).await {
+            Err(error @ EngineError::Refused { .. }) => return Some(start_failed(&error)),
+            // It may have started all the same.
+            Err(EngineError::Down(_)) => output = None,
+            Ok(_) => {}
+        }
+        // The first connection carries all output, even of a container that has exited already.
+        let (mut is_first, mut has_started) = (output.is_some(), false);
+        loop {
+            let details = engine.get(&format!("/containers/{container}/json")).await;
+            let state = details.as_ref().map_or(&Value::Null, |details| &details["State"]);
+            let is_running = state["Running"] == true;
+            if is_running && !std::mem::replace(&mut has_started, true) {
+                let pid = state["Pid"].as_u64().unwrap_or(0) as u32;
+                let _ = process_in(container, pid).map(|found| self.first_process.set(found));
+                let _ = self.note(&Note::Started { pid });
+            }
+            let is_first = std::mem::take(&mut is_first);
+            if let Some(output) = output.take().filter(|_| is_running || is_first) {
+                copy(output).await;
+                continue;
+            }
+            match details {
+                Ok(details) if !is_running => return Some(end_of(&details)),
+                Err(error) if error.is_not_found() => return None,
+                _ => sleep(RETRY_AFTER).await,
+            }
+            output = self.attach().await.ok();
+        }
+    }
+
+    async fn attach(&self) -> Reply<TokioIo<Upgraded>> {
+        let Orders { engine, container, .. } = &self.orders;
+        let path = format!("/containers/{container}/attach?stream=true&stdout=true&stderr=true");
+        engine.hijack(&path, &Value::Null).await
+    }
+
+    fn lease_left(&self) -> Option<Duration> {
+        self.orders.lease_in.as_deref().map(lease_remaining)
+    }
+
+    async fn lease_ends(&self) {
+        loop {
+            match self.lease_left() {
+                None => std::future::pending().await,
+                Some(Duration::ZERO) => return,
+                Some(left) => sleep(left.min(REREAD_LEASE_EVERY)).await,
+            }
+        }
+    }
+
+    /// Returns when the kill is due.
+    async fn stop_gently(&self) {
+        let Orders { engine, container, stop_signal, kill_timeout, .. } = &self.orders;
+        let signal = async {
+            // It is refused until the container has started.
+            while engine.signal(container, stop_signal.as_str()).await.is_err() {
+                sleep(RETRY_AFTER).await;
+            }
+            std::future::pending::<()>().await;
+        };
+        let _ = timeout(Duration::from_millis(kill_timeout.0), signal).await;
+    }
+
+    /// Returns only if the container is known to be dead and the engine cannot say so.
+    async fn kill(&self) -> RunEnd {
+        let Orders { engine, container, .. } = &self.orders;
+        loop {
+            let direct = self.first_process.get().map(|it| pidfd_send_signal(it, OsSignal::KILL));
+            let asked = timeout(KILL_PATIENCE, engine.signal(container, "SIGKILL")).await;
+            let is_down = matches!(asked, Err(_) | Ok(Err(EngineError::Down(_))));
+            if is_down && direct == Some(Err(rustix::io::Errno::SRCH)) {
+                return RunEnd::Exited { code: 128 + libc::SIGKILL };
+            }
+            sleep(RETRY_AFTER).await;
+        }
+    }
+}
+
+/// The engine's numbers name other processes if it is in another PID namespace.
+pub(super) fn process_in(container: &str, pid: u32) -> Option<OwnedFd> {
+    let pidfd = pidfd_open(Pid::from_raw(pid.try_into().ok()?)?, PidfdFlags::empty()).ok()?;
+    fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?.contains(container).then_some(pidfd)
+}
+
+async fn copy(output: TokioIo<Upgraded>) {
+    let mut output = tokio::io::BufReader::new(output);
+    while let Some((stream, bytes)) = next_frame(&mut output).await {
+        // This fails only without a supervisor, and then the container is being killed.
+        let _ = match stream {
+            OutputStream::Stdout => io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush()),
+            OutputStream::Stderr => io::stderr().write_all(&bytes),
+        };
+    }
+}
+
+fn end_of(details: &Value) -> RunEnd {
+    let state = &details["State"];
+    let code = state["ExitCode"].as_i64().unwrap_or(-1) as i32;
+    let limit = details["HostConfig"]["Memory"].as_u64().unwrap_or(0);
+    if state["Status"] == "created" {
+        start_failed(&EngineError::refused("the Docker engine went away while it started"))
+    } else if state["OOMKilled"] == true && code != 0 && limit > 0 {
+        // The cgroup is gone by now, and the kernel kills only at the limit.
+        RunEnd::OutOfMemory { limit, peak: limit }
+    } else {
+        RunEnd::Exited { code }
+    }
+}
+
+fn start_failed(error: &EngineError) -> RunEnd {
+    let said = error.to_string();
+    // The runtime's layers each put their own words before the cause.
+    let cause = said.rsplit("container process: ").next().unwrap_or(&said);
+    let cause = cause.trim_end_matches(": unknown");
+    let is_missing = cause.starts_with("exec: ")
+        && (cause.contains("not found") || cause.contains("no such file"));
+    let message = format!("cannot start the container: {cause}");
+    RunEnd::StartFailed { code: if is_missing { 127 } else { 126 }, message }
+}

@@ -1,0 +1,249 @@
+//! Runs tasks as Docker containers.
+//!
+//! The agent pulls the image and creates the container. It then has the process driver run a
+//! [`keeper`], which does the rest with or without the agent. An instance's containers join the
+//! network of its [`holder`]. Everything that the agent makes is labelled with its identity, and it
+//! changes nothing that is not.
+
+mod config;
+mod engine;
+mod exec;
+mod holder;
+mod images;
+mod keeper;
+mod run;
+mod upkeep;
+
+use std::{
+    collections::{BTreeSet, HashMap, hash_map::Entry},
+    env, io,
+    os::unix::net::UnixStream,
+    path::{Path, PathBuf},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use futures_util::future::BoxFuture;
+pub(crate) use keeper::keep_container_if_asked;
+use orch_core::{AttemptId, Hash, spec::Signal};
+use serde_json::{Value, json};
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, RwLock, Semaphore, mpsc},
+};
+use tokio_util::sync::CancellationToken;
+
+use self::engine::{Engine, EngineError, Reply, if_found};
+use super::{ContainerLaunch, Driver, Exec, Execution, Usage, lock};
+use crate::process::{Launch, Processes, RunEvent, RunId};
+
+const AGENT_LABEL: &str = "orch.agent";
+const ATTEMPT_LABEL: &str = "orch.attempt";
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+const MAX_CREATIONS_IN_FLIGHT: usize = 8;
+
+/// Where the engine is, and the logins that the agent has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DockerSettings {
+    pub socket: PathBuf,
+    /// What `docker login` writes.
+    pub config_file: Option<PathBuf>,
+}
+
+impl DockerSettings {
+    /// The engine at `socket`, with the logins that the `docker` command would use.
+    pub fn at(socket: PathBuf) -> Self {
+        let in_home = || Some(env::home_dir()?.join(".docker"));
+        let folder = env::var_os("DOCKER_CONFIG").map(PathBuf::from).or_else(in_home);
+        DockerSettings { socket, config_file: folder.map(|folder| folder.join("config.json")) }
+    }
+
+    /// The engine in its usual place, if there is one that this user may use.
+    pub fn of_this_host() -> Option<Self> {
+        let socket = "/var/run/docker.sock";
+        rustix::fs::access(socket, rustix::fs::Access::WRITE_OK).ok()?;
+        Some(Self::at(socket.into()))
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Docker(Arc<Shared>);
+
+struct Shared {
+    engine: Engine,
+    config_file: Option<PathBuf>,
+    identity: String,
+    /// The tasks folder.
+    root: PathBuf,
+    processes: Processes,
+    events: mpsc::UnboundedSender<RunEvent>,
+    runtime: Handle,
+    runs: Mutex<HashMap<RunId, RunHandle>>,
+    /// Those that have not ended. Each one's tasks take turns, so that one of them makes the holder.
+    attempts: Mutex<HashMap<AttemptId, Arc<tokio::sync::Mutex<()>>>>,
+    creations: Semaphore,
+    /// Held while a network or the holders' image is made.
+    making: tokio::sync::Mutex<()>,
+    /// Written while those are removed, and read until a container uses them.
+    sweeping: RwLock<()>,
+    sweep_wanted: Notify,
+    is_up: AtomicBool,
+    images: Mutex<BTreeSet<String>>,
+}
+
+struct RunHandle {
+    stop: CancellationToken,
+    keeper: mpsc::UnboundedSender<RunEvent>,
+}
+
+impl Docker {
+    /// Removes what it finds of attempts other than `claimed`.
+    pub(super) fn open(
+        settings: &DockerSettings,
+        (root, host): (&Path, &str),
+        processes: Processes,
+        events: mpsc::UnboundedSender<RunEvent>,
+        claimed: impl Iterator<Item = AttemptId>,
+    ) -> io::Result<Self> {
+        let root = root.canonicalize()?;
+        let own = [root.as_os_str().as_encoded_bytes(), b"\0", host.as_bytes()].concat();
+        let shared = Arc::new(Shared {
+            engine: Engine { socket: std::path::absolute(&settings.socket)? },
+            config_file: settings.config_file.clone(),
+            identity: format!("{:.16}", Hash::of(&own)),
+            root,
+            processes,
+            events,
+            runtime: Handle::try_current().map_err(io::Error::other)?,
+            runs: Mutex::default(),
+            attempts: Mutex::new(claimed.map(|id| (id, Arc::default())).collect()),
+            creations: Semaphore::new(MAX_CREATIONS_IN_FLIGHT),
+            making: tokio::sync::Mutex::default(),
+            sweeping: RwLock::default(),
+            sweep_wanted: Notify::new(),
+            is_up: UnixStream::connect(&settings.socket).is_ok().into(),
+            images: Mutex::default(),
+        });
+        shared.runtime.spawn(upkeep::run(shared.clone()));
+        Ok(Docker(shared))
+    }
+
+    /// Takes an event of the process driver if it is about a keeper, and otherwise gives it back.
+    pub(super) fn intercept(&self, event: RunEvent) -> Option<RunEvent> {
+        let runs = lock(&self.0.runs);
+        match (runs.get(&event.id()), &event) {
+            (None, _) | (_, RunEvent::Preparing { .. }) => Some(event),
+            (Some(run), _) => run.keeper.send(event).err().map(|unsent| unsent.0),
+        }
+    }
+
+    pub(super) fn has_image(&self, image: &str) -> bool {
+        lock(&self.0.images).contains(&images::listed_name(image))
+    }
+
+    fn follow(&self, id: RunId, launch: Option<Launch>) {
+        let (stop, (to_run, keeper)) = (CancellationToken::new(), mpsc::unbounded_channel());
+        match lock(&self.0.runs).entry(id) {
+            Entry::Occupied(_) => return,
+            Entry::Vacant(entry) => entry.insert(RunHandle { stop: stop.clone(), keeper: to_run }),
+        };
+        lock(&self.0.attempts).entry(id.attempt).or_default();
+        self.0.runtime.spawn(run::Run { shared: self.0.clone(), id, stop, keeper }.follow(launch));
+    }
+}
+
+impl Driver for Docker {
+    fn launch(&self, launch: Launch) {
+        self.follow(launch.id, Some(launch));
+    }
+
+    fn adopt(&self, id: RunId) {
+        self.follow(id, None);
+    }
+
+    fn stop(&self, id: RunId) {
+        lock(&self.0.runs).get(&id).into_iter().for_each(|run| run.stop.cancel());
+    }
+
+    fn signal(&self, id: RunId, signal: Signal) -> BoxFuture<'static, io::Result<()>> {
+        let (engine, name) = (self.0.engine.clone(), self.0.container_name(id));
+        Box::pin(async move { Ok(engine.signal(&name, signal.as_str()).await?) })
+    }
+
+    fn exec(&self, id: RunId, exec: Exec) -> BoxFuture<'static, io::Result<Execution>> {
+        let (engine, name) = (self.0.engine.clone(), self.0.container_name(id));
+        Box::pin(async move { exec::start(engine, &name, exec).await })
+    }
+
+    fn usage(&self, id: RunId) -> BoxFuture<'static, Option<Usage>> {
+        let (engine, name) = (self.0.engine.clone(), self.0.container_name(id));
+        Box::pin(async move {
+            let path = format!("/containers/{name}/stats?stream=false&one-shot=true");
+            let stats = engine.get(&path).await.ok()?;
+            let (memory, parts) = (&stats["memory_stats"], &stats["memory_stats"]["stats"]);
+            // As `docker stats` counts, under cgroup v1 and v2.
+            let cache = parts["total_inactive_file"].as_u64().or(parts["inactive_file"].as_u64());
+            Some(Usage {
+                cpu_micros: stats["cpu_stats"]["cpu_usage"]["total_usage"].as_u64()? / 1000,
+                memory_bytes: memory["usage"].as_u64()?.saturating_sub(cache.unwrap_or(0)),
+            })
+        })
+    }
+
+    fn is_up(&self) -> bool {
+        self.0.is_up.load(Ordering::Relaxed)
+    }
+
+    fn attempt_ended(&self, attempt: AttemptId) {
+        if lock(&self.0.attempts).remove(&attempt).is_some() {
+            self.0.sweep_wanted.notify_one();
+        }
+    }
+}
+
+impl Shared {
+    fn container_name(&self, RunId { attempt, task, run }: RunId) -> String {
+        format!("orch-{}-{attempt}.{task}.{run}", self.identity)
+    }
+
+    fn own_labels(&self) -> Value {
+        json!({AGENT_LABEL: self.identity, "orch.folder": self.root.to_string_lossy()})
+    }
+
+    fn labels(&self, attempt: AttemptId, placed: &ContainerLaunch) -> Value {
+        let mut labels = json!({
+            ATTEMPT_LABEL: attempt.to_string(),
+            "orch.namespace": placed.job.namespace,
+            "orch.job": placed.job.name,
+            "orch.group": placed.group,
+            "orch.index": placed.index.to_string(),
+        });
+        config::merge(&mut labels, self.own_labels());
+        labels
+    }
+
+    fn check_own(&self, name: &str, labels: &Value) -> Reply<()> {
+        match labels[AGENT_LABEL] == self.identity {
+            true => Ok(()),
+            false => Err(EngineError::refused(format!("{name} exists, and this agent did not make it"))),
+        }
+    }
+
+    /// Its ID, if it exists.
+    async fn own_container(&self, name: &str) -> Reply<Option<String>> {
+        let found = if_found(self.engine.get(&format!("/containers/{name}/json")).await)?;
+        let Some(found) = found else { return Ok(None) };
+        self.check_own(name, &found["Config"]["Labels"])?;
+        Ok(found["Id"].as_str().map(str::to_owned))
+    }
+
+    async fn remove_own_container(&self, name: &str) -> Reply<()> {
+        match self.own_container(name).await? {
+            Some(id) => self.engine.remove_container(&id).await,
+            None => Ok(()),
+        }
+    }
+}

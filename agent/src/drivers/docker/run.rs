@@ -1,0 +1,196 @@
+//! The agent's side of one run of a container.
+
+use std::{
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use orch_core::spec::NetworkMode;
+use tokio::{sync::mpsc, time::sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    RETRY_AFTER, Shared,
+    config::Config,
+    engine::{EngineError, Reply},
+    images::Pull,
+    keeper::{Note, Orders, last_note},
+};
+use crate::{
+    drivers::lock,
+    process::{Launch, RunEnd, RunEvent, RunId},
+};
+
+const READ_NOTES_EVERY: Duration = Duration::from_millis(25);
+
+pub(super) struct Run {
+    pub shared: Arc<Shared>,
+    pub id: RunId,
+    pub stop: CancellationToken,
+    /// The process driver's events about the keeper.
+    pub keeper: mpsc::UnboundedReceiver<RunEvent>,
+}
+
+impl Run {
+    pub(super) async fn follow(mut self, launch: Option<Launch>) {
+        let id = self.id;
+        self.shared.processes.adopt(id);
+        let mut end = self.follow_keeper().await;
+        if let (RunEnd::NeverLaunched, Some(launch)) = (&end, launch) {
+            end = match self.prepare(&launch).await {
+                Ok(keeper) => {
+                    self.shared.processes.launch(keeper);
+                    self.follow_keeper().await
+                }
+                Err(end) => end,
+            };
+        }
+        let end = self.settle(end).await;
+        // Before the event, whose receiver may launch this very run.
+        lock(&self.shared.runs).remove(&id);
+        self.send(RunEvent::Ended { id, end });
+    }
+
+    fn send(&self, event: RunEvent) {
+        let _ = self.shared.events.send(event);
+    }
+
+    fn report(&self, message: String) {
+        self.send(RunEvent::Preparing { id: self.id, message });
+    }
+
+    fn task_dir(&self) -> PathBuf {
+        self.shared.processes.task_dir(self.id.attempt, self.id.task)
+    }
+
+    fn notes(&self) -> PathBuf {
+        self.task_dir().with_extension("container")
+    }
+
+    /// Gives how the keeper ended.
+    async fn follow_keeper(&mut self) -> RunEnd {
+        let (id, mut is_starting, mut is_stopping) = (self.id, false, false);
+        loop {
+            tokio::select! {
+                event = self.keeper.recv() => match event {
+                    Some(RunEvent::Ended { end, .. }) => return end,
+                    Some(_) => is_starting = true,
+                    None => return RunEnd::SupervisorDied,
+                },
+                () = self.stop.cancelled(), if !is_stopping => {
+                    is_stopping = true;
+                    self.shared.processes.stop(id);
+                }
+                () = sleep(READ_NOTES_EVERY), if is_starting => {
+                    if let Some(Note::Started { pid }) = last_note(&self.notes(), id) {
+                        is_starting = false;
+                        self.send(RunEvent::Started { id, pid });
+                    }
+                }
+            }
+        }
+    }
+
+    /// Removes the container, and gives how it ended.
+    async fn settle(&self, of_keeper: RunEnd) -> RunEnd {
+        let name = self.shared.container_name(self.id);
+        let (end, may_run) = match (last_note(&self.notes(), self.id), of_keeper) {
+            (_, end @ RunEnd::NeverLaunched) => return end,
+            (Some(Note::Ended(end)), _) => (end, false),
+            (_, end @ RunEnd::HostRestarted) => (end, false),
+            (None, end @ (RunEnd::Exited { .. } | RunEnd::StartFailed { .. })) => (end, false),
+            _ => (RunEnd::SupervisorDied, true),
+        };
+        let shared = self.shared.clone();
+        let removal = tokio::spawn(async move {
+            while let Err(error) = shared.remove_own_container(&name).await {
+                if !may_run {
+                    return tracing::debug!("container {name} stays until its attempt ends: {error}");
+                }
+                sleep(RETRY_AFTER).await;
+            }
+        });
+        if may_run {
+            let _ = removal.await;
+        }
+        end
+    }
+
+    /// Gives the keeper to launch. It waits for an engine that is down.
+    async fn prepare(&self, launch: &Launch) -> Result<Launch, RunEnd> {
+        loop {
+            match self.try_to_prepare(launch).await {
+                _ if self.stop.is_cancelled() => return Err(RunEnd::NeverLaunched),
+                Ok(keeper) => return Ok(keeper),
+                Err(EngineError::Refused { message, .. }) => {
+                    return Err(RunEnd::StartFailed { code: 126, message });
+                }
+                Err(down) => self.report(format!("waiting, because {down}")),
+            }
+            let waited = self.stop.run_until_cancelled(sleep(RETRY_AFTER)).await;
+            waited.ok_or(RunEnd::NeverLaunched)?;
+        }
+    }
+
+    async fn try_to_prepare(&self, launch: &Launch) -> Reply<Launch> {
+        let shared = &self.shared;
+        let config = Config::of(launch)?;
+        let pull = Pull {
+            engine: &shared.engine,
+            container: config.container,
+            config_file: shared.config_file.as_deref(),
+            report: &|message| self.report(message),
+        };
+        // Only this step is cut short: what the others make must exist before it can be removed.
+        let pulled = self.stop.run_until_cancelled(pull.if_needed(self.id.run == 0)).await;
+        pulled.ok_or_else(|| EngineError::refused("it was stopped"))??;
+        let unprepared = |error| EngineError::refused(format!("cannot prepare the task: {error}"));
+        self.open_task_dir().map_err(unprepared)?;
+        let container = self.create(&config).await.map_err(|error| match error {
+            EngineError::Refused { message, .. } => {
+                EngineError::refused(format!("cannot create the container: {message}"))
+            }
+            down => down,
+        })?;
+        let orders = Orders {
+            engine: shared.engine.clone(),
+            container,
+            notes: self.notes(),
+            run: self.id.run,
+            stop_signal: launch.stop_signal,
+            kill_timeout: launch.kill_timeout,
+            lease_in: launch.leased.then(|| shared.root.clone()),
+        };
+        orders.keeper_of(launch).map_err(unprepared)
+    }
+
+    /// To whichever user the image runs as. The agent's folder keeps the host's users out.
+    fn open_task_dir(&self) -> io::Result<()> {
+        fs::create_dir_all(self.task_dir())?;
+        fs::set_permissions(self.task_dir(), Permissions::from_mode(0o777))
+    }
+
+    /// Gives the container's ID.
+    async fn create(&self, config: &Config<'_>) -> Reply<String> {
+        let (shared, attempt) = (&self.shared, self.id.attempt);
+        let turn = lock(&shared.attempts).entry(attempt).or_default().clone();
+        let _turn = turn.lock().await;
+        let _permit = shared.creations.acquire().await;
+        let _not_swept = shared.sweeping.read().await;
+        let holder = match config.placed.network.mode {
+            NetworkMode::Host => None,
+            _ => Some(shared.ensure_holder(attempt, config.placed).await?),
+        };
+        let labels = shared.labels(attempt, config.placed);
+        let body = config.body(labels, &self.task_dir(), holder.as_deref())?;
+        let name = shared.container_name(self.id);
+        // An earlier agent may have got this far. Only a keeper starts it, and there was none.
+        shared.remove_own_container(&name).await?;
+        let made = shared.engine.post(&format!("/containers/create?name={name}"), &body).await?;
+        Ok(made["Id"].as_str().unwrap_or(&name).to_owned())
+    }
+}

@@ -1,0 +1,99 @@
+//! What goes on beside the runs: the watch on the engine, and the removal of what is left over.
+
+use std::{
+    collections::BTreeSet,
+    convert::Infallible,
+    sync::{Arc, atomic::Ordering},
+};
+
+use bytes::Bytes;
+use hyper::Method;
+use orch_core::AttemptId;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::{
+    AGENT_LABEL, ATTEMPT_LABEL, RETRY_AFTER, Shared,
+    engine::{EngineError, Reply, with_query},
+    holder::NETWORK_LABEL,
+};
+use crate::drivers::lock;
+
+/// Returns when nobody listens to the driver any more.
+pub(super) async fn run(shared: Arc<Shared>) {
+    let watch = async {
+        loop {
+            let Err(error) = shared.watch_engine().await;
+            if shared.is_up.swap(false, Ordering::Relaxed) {
+                tracing::warn!("this host takes no containers for now: {error}");
+            }
+            sleep(RETRY_AFTER).await;
+        }
+    };
+    let sweep = async {
+        loop {
+            shared.sweep_wanted.notified().await;
+            let mut delay = RETRY_AFTER;
+            while let Err(error) = shared.sweep().await {
+                tracing::debug!("cannot remove old containers yet: {error}");
+                sleep(delay).await;
+                delay = (delay * 2).min(RETRY_AFTER * 30);
+            }
+        }
+    };
+    tokio::select! { () = watch => {}, () = sweep => {}, () = shared.events.closed() => {} }
+}
+
+impl Shared {
+    /// The engine is up for as long as its stream of events is open.
+    async fn watch_engine(&self) -> Reply<Infallible> {
+        let path = with_query("/events", &[("filters", r#"{"type":["image"]}"#)]);
+        let mut events = self.engine.lines(Method::GET, &path, &[], Bytes::new()).await?;
+        self.sweep_wanted.notify_one();
+        loop {
+            let images = self.engine.get("/images/json").await?;
+            let names = items(&images).flat_map(|it| items(&it["RepoTags"]).chain(items(&it["RepoDigests"])));
+            *lock(&self.images) = names.filter_map(Value::as_str).map(str::to_owned).collect();
+            self.is_up.store(true, Ordering::Relaxed);
+            events.next().await?.ok_or_else(|| EngineError::Down("it has shut down".into()))?;
+        }
+    }
+
+    async fn list_own(&self, path: &str) -> Reply<Value> {
+        let filters = json!({"label": [format!("{AGENT_LABEL}={}", self.identity)]}).to_string();
+        self.engine.get(&with_query(path, &[("all", "true"), ("filters", &filters)])).await
+    }
+
+    async fn sweep(&self) -> Reply<()> {
+        let mut outcome = Ok(());
+        for container in items(&self.list_own("/containers/json").await?) {
+            let attempt = container["Labels"][ATTEMPT_LABEL].as_str();
+            let attempt = attempt.and_then(|id| id.parse::<AttemptId>().ok());
+            if attempt.is_some_and(|id| !lock(&self.attempts).contains_key(&id)) {
+                outcome = outcome.and(self.engine.remove_container(id_of(container)).await);
+            }
+        }
+        let _alone = self.sweeping.write().await;
+        let left = self.list_own("/containers/json").await?;
+        let used: BTreeSet<_> = items(&left).filter_map(|it| it["Labels"][NETWORK_LABEL].as_str()).collect();
+        for network in items(&self.list_own("/networks").await?) {
+            if network["Name"].as_str().is_some_and(|name| !used.contains(name)) {
+                outcome = outcome.and(self.engine.delete(&format!("/networks/{}", id_of(network))).await);
+            }
+        }
+        if used.is_empty() {
+            for image in items(&self.list_own("/images/json").await?) {
+                outcome = outcome.and(self.engine.delete(&format!("/images/{}", id_of(image))).await);
+            }
+        }
+        outcome
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn id_of(item: &Value) -> &str {
+    item["Id"].as_str().unwrap_or("unnamed")
+}

@@ -1,0 +1,46 @@
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use orch_client::api::SubmitJob;
+use orch_core::Name;
+
+use crate::{args::Globals, exit::Exit, job_files, terminal::scheduling};
+
+const EXAMPLES: &str = "\
+Examples:
+  orch plan web.yaml                       What would change, start, stop or not fit
+  orch run --if-version 3 web.yaml         Apply it, unless the job has changed since
+
+Nothing is appended or started. Each job is planned alone, against the cluster as it is now.";
+
+/// Show what running a job file would change, and where it would land
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Plan {
+    /// Job files, or - for standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Plan to run a batch job again although it has completed
+    #[arg(long)]
+    again: bool,
+    /// Plan in this namespace, whatever a file says
+    #[arg(long, short, value_name = "NAME")]
+    namespace: Option<Name>,
+}
+
+impl Plan {
+    pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
+        let files = job_files::read_all(&self.files, self.namespace.as_ref());
+        let Some(specs) = job_files::jobs_or_report(files) else { return Ok(Exit::USAGE) };
+        let client = globals.client()?;
+        for (position, spec) in specs.into_iter().enumerate() {
+            let key = spec.key();
+            let submit = SubmitJob { spec: spec.into(), again: self.again, if_version: None };
+            let plan = client.plan(&submit).await.with_context(|| format!("cannot plan {key}"))?;
+            let gap = if position == 0 { "" } else { "\n" };
+            globals.print(&plan, || format!("{gap}{}", scheduling::plan(&plan)))?;
+        }
+        Ok(Exit::DONE)
+    }
+}

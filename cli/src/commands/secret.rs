@@ -1,0 +1,100 @@
+use std::io::{self, IsTerminal, Read};
+
+use anyhow::{Context, Result};
+use clap::{Args, Subcommand};
+use orch_core::{Name, format_bytes, inputs::Plaintext};
+use serde_json::json;
+
+use crate::{
+    args::Globals,
+    exit::{Exit, usage},
+    position::now,
+    terminal::views,
+};
+
+pub(crate) const EXAMPLES: &str = "\
+Examples:
+  orch secret set tls-key < key.pem        Set a secret, or rotate it
+  echo hunter2 | orch secret set db        One line is stored without its line break
+  orch secret list                         Names and versions; no command shows a value
+  orch secret delete db";
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Secret {
+    /// Set a secret to what standard input holds
+    #[command(after_help = EXAMPLES)]
+    Set {
+        name: Name,
+        /// Keep the line break at the end of a single line
+        #[arg(long)]
+        exact: bool,
+        #[command(flatten)]
+        within: Within,
+    },
+    /// List a namespace's secrets, without their values
+    #[command(after_help = EXAMPLES)]
+    List(Within),
+    /// Delete a secret; running tasks keep the value that they have
+    #[command(after_help = EXAMPLES)]
+    Delete {
+        name: Name,
+        #[command(flatten)]
+        within: Within,
+    },
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Within {
+    /// The namespace, whose jobs can all use the secret
+    #[arg(long, short, default_value = "default", value_name = "NAME")]
+    namespace: Name,
+}
+
+impl Secret {
+    pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
+        let client = globals.client()?;
+        match self {
+            Secret::Set { name, exact, within } => {
+                let value = read_value()?;
+                let value = if exact { &value } else { without_line_break(&value) };
+                let seq = client.set_secret(&within.namespace, &name, value).await?.seq;
+                globals.print(&json!({"seq": seq, "name": name}), || match seq {
+                    Some(_) => format!("Set the secret {name}.\n"),
+                    None => format!("The secret {name} has this value already.\n"),
+                })
+            }
+            Secret::Delete { name, within } => {
+                let seq = client.delete_secret(&within.namespace, &name).await?.seq;
+                globals.print(&json!({"seq": seq, "name": name}), || {
+                    format!("Deleted the secret {name}.\n")
+                })
+            }
+            Secret::List(within) => {
+                let secrets = client.secrets(&within.namespace).await?;
+                globals.print(&secrets, || views::secrets(&secrets, now()))
+            }
+        }
+    }
+}
+
+fn read_value() -> Result<Vec<u8>> {
+    if io::stdin().is_terminal() {
+        eprintln!("Type the value, then Enter and Ctrl-D.");
+    }
+    let (mut value, most) = (Vec::new(), Plaintext::MAX_BYTES as u64);
+    io::stdin().take(most + 1).read_to_end(&mut value).context("cannot read standard input")?;
+    match value.len() as u64 {
+        0 => Err(usage("standard input is empty; give the secret's value there")),
+        bytes if bytes > most => {
+            Err(usage(format!("a secret can have at most {}", format_bytes(most))))
+        }
+        _ => Ok(value),
+    }
+}
+
+/// Only a single line of text loses it: a key file or binary data stays as it is.
+fn without_line_break(value: &[u8]) -> &[u8] {
+    let is_text =
+        |line: &&[u8]| str::from_utf8(line).is_ok_and(|it| !it.contains(char::is_control));
+    value.strip_suffix(b"\n").filter(is_text).unwrap_or(value)
+}

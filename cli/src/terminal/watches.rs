@@ -1,0 +1,80 @@
+//! Watches and templates, laid out for people.
+
+use orch_client::api::{Handler, TemplateDetail, WatchSummary};
+use orch_core::{EventFilter, Name, Timestamp};
+
+use super::{
+    Stream, escape,
+    table::{Cell, table},
+    views::{age, job_table},
+};
+
+pub(crate) fn watches(watches: &[WatchSummary], now: Timestamp) -> String {
+    if watches.is_empty() {
+        return "No watches.\n".into();
+    }
+    let has_namespaces = watches.iter().any(|watch| watch.namespace != Name::DEFAULT);
+    let rows = watches.iter().map(|watch| {
+        let how_often = if watch.every { "every" } else { "first" };
+        [
+            Cell::optional(has_namespaces.then_some(&watch.namespace)),
+            Cell::plain(&watch.name),
+            Cell::plain(&watch.state),
+            Cell::plain(format!("{how_often} {}", filter(&watch.filter))),
+            Cell::optional(watch.on_match.as_ref().map(handler)),
+            Cell::optional(watch.deadline.map(|deadline| format!("in {}", age(now, deadline)))),
+            Cell::optional(watch.on_expiry.as_ref().map(handler)),
+            Cell::optional((watch.waiting > 0).then_some(watch.waiting)),
+            Cell::optional(watch.failure.as_ref()),
+        ]
+    });
+    let titles =
+        ["NAMESPACE", "WATCH", "STATE", "ON", "THEN", "EXPIRES", "ELSE", "WAITING", "LAST FAILURE"];
+    table(titles, rows, Stream::Stdout.has_colour())
+}
+
+fn filter(filter: &EventFilter) -> String {
+    let kinds: Vec<&str> = filter.kinds.iter().map(Name::as_str).collect();
+    let parts = [
+        ("namespace", filter.namespace.as_deref()),
+        ("job", filter.job.as_deref()),
+        ("host", filter.host.as_deref()),
+        ("state", filter.state.map(|state| state.as_str())),
+        ("phase", filter.phase.map(|phase| phase.as_str())),
+    ];
+    let given = parts.into_iter().filter_map(|(part, value)| Some(format!(" {part}={}", value?)));
+    let kinds = if kinds.is_empty() { "event".into() } else { kinds.join(",") };
+    kinds + &given.collect::<String>()
+}
+
+fn handler(handler: &Handler) -> String {
+    match handler {
+        Handler::Webhook { url } => format!("call {url}"),
+        Handler::Dispatch { job, .. } => format!("dispatch {job}"),
+    }
+}
+
+pub(super) fn template(template: &TemplateDetail, now: Timestamp, colour: bool) -> String {
+    let mut lines = Vec::new();
+    if let Some(schedule) = &template.schedule {
+        let (cron, zone) = (schedule.cron.join("; "), schedule.time_zone.as_deref());
+        lines.push(format!("Schedule: {cron} ({})", zone.unwrap_or("UTC")));
+        lines.push(match template.next_tick {
+            Some(tick) => format!("Next tick: {tick}, in {}", age(now, tick)),
+            None if schedule.disabled => "Next tick: none; the schedule is disabled".into(),
+            None => "Next tick: none".into(),
+        });
+    }
+    if let Some(parameters) = &template.parameters {
+        let optional = parameters.optional.keys().map(|key| format!("[{key}]"));
+        let keys = parameters.required.iter().cloned().chain(optional);
+        let keys: String = keys.map(|key| format!("{key}, ")).collect();
+        lines.push(format!("Parameters: {keys}payload {}", parameters.payload));
+    }
+    lines.push(format!("Runs: {} under way, {} waiting", template.live, template.waiting));
+    let mut text: String = lines.iter().map(|line| format!("{}\n", escape(line))).collect();
+    if !template.children.is_empty() {
+        text += &format!("\n{}", job_table(&template.children, now, colour));
+    }
+    text
+}

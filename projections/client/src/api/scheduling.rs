@@ -1,0 +1,240 @@
+//! Explanations, plans, queues and the marks on hosts.
+//!
+//! | Route | Takes | Gives |
+//! |---|---|---|
+//! | `GET /v1/jobs/{name}/why` | [`WhyQuery`] | [`Why`] |
+//! | `POST /v1/plan` | [`PlanQuery`], [`SubmitJob`](super::SubmitJob) | [`Plan`] |
+//! | `GET /v1/queues` | | a list of [`Queue`] |
+//! | `POST /v1/queues/{name}` | [`ChangeQueue`] | [`Accepted`](super::Accepted) |
+//! | `POST /v1/queues/{name}/delete` | | the same |
+//! | `POST /v1/hosts/{name}/mark` | [`MarkHost`] | the same |
+
+use std::collections::BTreeMap;
+
+use orch_core::{Dimension, EvictionReason, HostMarks, InstanceState, JobKey, Name, Score, Seq};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::JobSummary;
+
+/// The most instances in one explanation.
+pub const MAX_EXPLAINED_INSTANCES: usize = 100;
+
+/// CPU is in thousandths of a core, memory and disk in bytes, and devices are counted.
+pub type Amounts = BTreeMap<Dimension, u64>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WhyQuery {
+    pub namespace: Name,
+    pub group: Option<Name>,
+    pub index: Option<u32>,
+    pub host: Option<Name>,
+    /// At most [`MAX_EXPLAINED_INSTANCES`].
+    pub limit: usize,
+}
+
+impl Default for WhyQuery {
+    fn default() -> Self {
+        WhyQuery { namespace: Name::DEFAULT, group: None, index: None, host: None, limit: 3 }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Why {
+    #[serde(flatten)]
+    pub job: JobSummary,
+    pub waiting: Vec<Waiting>,
+    /// What is on offer, or being evicted for the job.
+    pub under_way: Vec<String>,
+    /// Those in trouble come first.
+    pub placed: Vec<Placed>,
+    /// How many placed instances pass the filters, whatever the limit.
+    pub total_placed: usize,
+}
+
+/// Instances of one group that have no place.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Waiting {
+    pub group: Name,
+    pub instances: u32,
+    /// For each of them.
+    pub needs: Amounts,
+    pub reason: String,
+}
+
+/// An instance's latest attempt, and how it came to its host.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Placed {
+    pub group: Name,
+    pub index: u32,
+    pub host: Name,
+    pub state: InstanceState,
+    /// Why it was evicted, or failed.
+    pub trouble: Option<String>,
+    /// What became of the attempt before it, if that is what led to the offer.
+    pub previous: Option<String>,
+    /// The `seq` of its `job_offered`.
+    pub offer: Seq,
+    /// Why this host won.
+    pub verdict: String,
+    /// The winner, and the others that matter most.
+    pub candidates: Vec<Candidate>,
+    /// How many hosts were invited.
+    pub invited: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Candidate {
+    pub host: Name,
+    pub spare: bool,
+    /// How many instances it was offered.
+    pub offered: u32,
+    pub score: Score,
+    #[serde(flatten)]
+    pub answer: HostAnswer,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "answer", rename_all = "snake_case")]
+pub enum HostAnswer {
+    Bid {
+        count: u32,
+        penalty: u16,
+    },
+    Declined {
+        obstacle: String,
+    },
+    /// It missed the deadline.
+    Silent,
+    /// The offer closed without a need for its answer.
+    NotAwaited,
+    /// The log between the offer and its award was too long to read.
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PlanQuery {
+    /// Name only this namespace's instances. The others are still counted.
+    pub namespace: Option<Name>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    #[serde(flatten)]
+    pub job: JobKey,
+    /// For `if_version`; 0 if there is no such job.
+    pub version: u32,
+    /// Null if nothing would change.
+    pub next_version: Option<u32>,
+    pub diff: Vec<Difference>,
+    /// Of this job and of others. A long list is cut, and `totals` is not.
+    pub changes: Vec<PlannedChange>,
+    pub totals: BTreeMap<PlannedAction, usize>,
+    pub waiting: Vec<Waiting>,
+    /// The rollout would halt at its canaries.
+    pub awaits_promotion: bool,
+    /// False if there was too much to foresee.
+    pub complete: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Difference {
+    /// In the stored spec.
+    pub path: Vec<String>,
+    /// Null if absent or at its default.
+    pub old: Value,
+    pub new: Value,
+    pub restarts: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PlannedAction {
+    Start,
+    Stop,
+    Preempt,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PlannedChange {
+    pub action: PlannedAction,
+    pub namespace: Name,
+    pub job: Name,
+    pub group: Name,
+    pub index: u32,
+    pub host: Name,
+    pub reason: Option<EvictionReason>,
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Queue {
+    pub name: Name,
+    pub weight: u32,
+    pub cap: Amounts,
+    pub guarantee: Amounts,
+    pub reclaimable: bool,
+    pub closed: bool,
+    pub used: Amounts,
+    pub waiting: Amounts,
+    pub deserved: Amounts,
+}
+
+/// What is left out stays as it is.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ChangeQueue {
+    /// Make the queue if there is none.
+    pub create: bool,
+    pub weight: Option<u32>,
+    pub cap: Option<Amounts>,
+    pub guarantee: Option<Amounts>,
+    pub reclaimable: Option<bool>,
+    pub closed: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MarkHost {
+    pub add: HostMarks,
+    pub remove_labels: Vec<String>,
+    /// By key.
+    pub remove_taints: Vec<Name>,
+}
+
+/// A score or penalty as people read it: 1000 is `1.000`.
+pub fn format_score(thousandths: impl Into<f64>) -> String {
+    format!("{:.3}", thousandths.into() / 1000.0)
+}
+
+impl Candidate {
+    /// The parts of its score, by name.
+    pub fn parts(&self) -> [(&'static str, i16); 5] {
+        let Score { packing, crowding, aversion, affinity, spread, .. } = self.score;
+        [
+            ("packing", packing),
+            ("crowding", crowding),
+            ("aversion", aversion),
+            ("affinity", affinity),
+            ("spread", spread),
+        ]
+    }
+}
+
+/// What follows the host's name in a sentence.
+impl std::fmt::Display for HostAnswer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            HostAnswer::Bid { count, penalty: 0 } => write!(f, "bid for {count}"),
+            HostAnswer::Bid { count, penalty } => {
+                write!(f, "bid for {count} with a penalty of {}", format_score(*penalty))
+            }
+            HostAnswer::Declined { obstacle } => write!(f, "declined because {obstacle}"),
+            HostAnswer::Silent => f.write_str("did not answer in time"),
+            HostAnswer::NotAwaited => f.write_str("was not waited for"),
+            HostAnswer::Unknown => f.write_str("may have answered; see `orch tail events`"),
+        }
+    }
+}

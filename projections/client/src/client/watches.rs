@@ -1,0 +1,44 @@
+//! Dispatches and watches.
+
+use bytes::Bytes;
+use orch_core::{JobKey, Name, WatchKey, spec::run_name};
+
+use super::{Client, job_path, json, path, to_json, with_query};
+use crate::{
+    ClientError,
+    api::{Accepted, Dispatch, Dispatched, JobQuery, NewWatch, WatchSummary, WatchesQuery},
+};
+
+impl Client {
+    pub async fn dispatch(&self, job: &JobKey, run: &Dispatch) -> Result<Dispatched, ClientError> {
+        let target = within(&job.namespace, &job_path(&job.name, "/dispatch"));
+        let seq = self.post(target, to_json(run)).await?.seq;
+        let seq = seq.ok_or_else(|| ClientError::bad_reply("a dispatch came without its seq"))?;
+        Ok(Dispatched {
+            seq,
+            namespace: job.namespace.clone(),
+            name: run_name(&job.name, None, seq),
+        })
+    }
+
+    pub async fn watches(&self, query: &WatchesQuery) -> Result<Vec<WatchSummary>, ClientError> {
+        json(self.get("/v1/watches", query).await?.1).await
+    }
+
+    pub async fn add_watch(
+        &self,
+        namespace: &Name,
+        watch: &NewWatch,
+    ) -> Result<Accepted, ClientError> {
+        self.post(within(namespace, "/v1/watches"), to_json(watch)).await
+    }
+
+    pub async fn remove_watch(&self, watch: &WatchKey) -> Result<Accepted, ClientError> {
+        let target = within(&watch.namespace, &path("watches", &watch.name, "/remove"));
+        self.post(target, Bytes::new()).await
+    }
+}
+
+fn within(namespace: &Name, path: &str) -> String {
+    with_query(path, &JobQuery { namespace: namespace.clone() })
+}

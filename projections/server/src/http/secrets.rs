@@ -1,0 +1,92 @@
+//! No route gives a secret's value back.
+
+use axum::Json;
+use orch_client::api::{Accepted, SecretQuery, SecretSummary, SecretValue};
+use orch_core::{Command, Hash, RefusalKind, SecretSet, format_bytes, inputs::Plaintext};
+use ring::rand::{SystemRandom, generate};
+
+use super::{
+    Shared,
+    extract::{Answer, Body, Caller, Named, Params, invalid},
+};
+
+/// When others set the same secret at the same time.
+const MAX_TRIES: u32 = 16;
+
+pub(super) async fn list(
+    node: Shared,
+    Params(query): Params<SecretQuery>,
+) -> Json<Vec<SecretSummary>> {
+    let fold = node.committed();
+    let secrets = fold.state.secrets().filter(|it| it.current.namespace == query.namespace);
+    Json(secrets.map(SecretSummary::of).collect())
+}
+
+pub(super) async fn set(
+    node: Shared,
+    caller: Caller,
+    Named(name): Named,
+    Params(SecretQuery { namespace }): Params<SecretQuery>,
+    Body(body): Body<SecretValue>,
+) -> Answer<Json<Accepted>> {
+    let value = body.decode().ok_or_else(|| invalid("value_base64 is not base64"))?;
+    if value.0.len() > Plaintext::MAX_BYTES {
+        let most = format_bytes(Plaintext::MAX_BYTES as u64);
+        return Err(invalid(format!("a secret can have at most {most}")));
+    }
+    let mut tries = 1;
+    loop {
+        node.catch_up_for_read().await;
+        let state = &node.committed().state;
+        let random = generate(&SystemRandom::new()).expect("Linux has getrandom");
+        let new = SecretSet {
+            version: state.next_secret_version(&namespace, &name),
+            namespace: namespace.clone(),
+            secret: name.clone(),
+            stored_as: Hash(random.expose()),
+        };
+        let request = caller.request(Command::SetSecret(new.clone()))?;
+        // The command differs on each try, so a retry is recognised here and not by the leader.
+        if let Some(earlier) = request.stamp().and_then(|stamp| state.request(&stamp.key)) {
+            return Ok(Json(Accepted { seq: Some(earlier.seq), job: None }));
+        }
+        let old = state.secret(&namespace, &name).map(|secret| &secret.current);
+        if let Some(old) = old
+            && node.secrets.get(old).await.is_ok_and(|old| old == value)
+        {
+            return Ok(Json(Accepted { seq: None, job: None }));
+        }
+        node.secrets.put(&new, &value).await?;
+        match node.command(request).await {
+            Ok(outcome) => {
+                if let Some(old) = old {
+                    node.secrets.remove(old.stored_as).await;
+                }
+                return Ok(Json(Accepted { seq: outcome.seq, job: None }));
+            }
+            // After any other refusal the event may yet turn out to be in the log.
+            Err(refusal) if refusal.kind == RefusalKind::Conflict && tries < MAX_TRIES => {
+                node.secrets.remove(new.stored_as).await;
+                tries += 1;
+            }
+            Err(refusal) => return Err(refusal.into()),
+        }
+    }
+}
+
+pub(super) async fn delete(
+    node: Shared,
+    caller: Caller,
+    Named(secret): Named,
+    Params(SecretQuery { namespace }): Params<SecretQuery>,
+) -> Answer<Json<Accepted>> {
+    let stored_as = || Some(node.committed().state.secret(&namespace, &secret)?.current.stored_as);
+    let before = stored_as();
+    let command = Command::DeleteSecret { namespace: namespace.clone(), secret: secret.clone() };
+    let accepted = caller.give(&node, command).await?;
+    // A late retry must leave alone what has been set since.
+    if let Some(old) = before.filter(|old| stored_as() != Some(*old)) {
+        node.secrets.remove(old).await;
+    }
+    Ok(accepted)
+}

@@ -1,0 +1,65 @@
+//! Keeps an instance on the host that has its volumes.
+
+use std::collections::BTreeMap;
+
+use orch_core::{Name, State, state::Job};
+use rangemap::RangeSet;
+
+use crate::rules::Misfit;
+
+/// Where a group's waiting instances may go.
+#[derive(Clone)]
+pub(super) struct Homes<'a> {
+    /// How many have their volumes on each host.
+    pub bound: BTreeMap<&'a Name, u32>,
+    /// How many have none yet.
+    pub free: u32,
+}
+
+impl<'a> Homes<'a> {
+    /// None for a group that claims no volumes.
+    pub(super) fn of(state: &'a State, job: &Job, group: &Name, waiting: &RangeSet<u32>) -> Option<Self> {
+        job.spec().groups.get(group).filter(|group| group.claims_volumes())?;
+        let mut homes = Homes { bound: BTreeMap::new(), free: 0 };
+        for index in waiting.iter().flat_map(Clone::clone) {
+            match state.home_of(&job.key, group, index) {
+                Some(host) => *homes.bound.entry(host).or_default() += 1,
+                None => homes.free += 1,
+            }
+        }
+        Some(homes)
+    }
+
+    pub(super) fn admit(&self, host: &Name) -> Result<(), Misfit> {
+        match self.bound.keys().next() {
+            Some(home) if self.free == 0 && !self.bound.contains_key(host) => {
+                Err(Misfit::VolumesElsewhere((*home).clone()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn place(&mut self, host: &Name) {
+        match self.bound.get_mut(host) {
+            Some(1) => drop(self.bound.remove(host)),
+            Some(count) => *count -= 1,
+            None => self.free = self.free.saturating_sub(1),
+        }
+    }
+}
+
+/// The waiting instance that a place on `host` goes to.
+pub(super) fn instance_for(
+    state: &State,
+    job: &Job,
+    group: &Name,
+    waiting: &RangeSet<u32>,
+    host: &Name,
+) -> Option<u32> {
+    let mut indexes = waiting.iter().flat_map(Clone::clone);
+    if !job.spec().groups.get(group)?.claims_volumes() {
+        return indexes.next();
+    }
+    let home = |index: &u32| state.home_of(&job.key, group, *index);
+    indexes.clone().find(|it| home(it) == Some(host)).or_else(|| indexes.find(|it| home(it).is_none()))
+}

@@ -1,0 +1,208 @@
+//! What a placement costs the leader as the cluster grows, and beside a backlog. It runs in this
+//! process, with hosts that agree to everything, and counts processor time.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use orch_core::{spec::JobSpec, *};
+use orch_projections::{Leader, Settings};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::{Options, figure::Figure};
+
+const HOSTS_IN_A_RACK: u32 = 40;
+/// Of each host's 16, before anything is measured.
+const FILLED_CORES: u32 = 4;
+
+pub(crate) fn measure(options: &Options) -> Result<Vec<Figure>> {
+    let sizes = if options.quick { [100, 200, 400] } else { [100, 1000, 10_000] };
+    let mut clusters = sizes.map(Cluster::filled).into_iter().collect::<Result<Vec<_>>>()?;
+    let mut figures = Vec::new();
+    for (policy, rules) in [("packed", ""), ("spread", "spread: [rack]")] {
+        for count in [100, 1] {
+            let rounds = options.size(10, 1);
+            let costs = clusters.iter_mut().map(|cluster| cluster.cost(count, rules, rounds));
+            let costs = costs.collect::<Result<Vec<_>>>()?;
+            for (hosts, cost) in sizes.iter().zip(&costs).skip(1) {
+                figures.extend([0, 1].map(|unit| Figure {
+                    what: format!(
+                        "{count} {policy}, {hosts} hosts, {} each",
+                        ["events", "µs"][unit]
+                    ),
+                    orch: cost[unit],
+                    floor: costs[0][unit],
+                    floor_is: "100 hosts",
+                }));
+            }
+        }
+    }
+    let (crashing, waiting) = (options.size(1000, 50), options.size(100_000, 500));
+    figures.push(Figure {
+        what: format!("new service beside {waiting} waiting jobs, ms"),
+        orch: new_service_ms(crashing, waiting)?,
+        floor: new_service_ms(crashing, 0)?,
+        floor_is: "the same crash loops, and no job waiting",
+    });
+    Ok(figures)
+}
+
+/// The slowest of several, each submitted just as every crash loop fails again.
+fn new_service_ms(crashing: u32, waiting: u32) -> Result<f64> {
+    let mut cluster = Cluster::filled(100)?;
+    let looping = cluster.submit(&job(&format!("count: {crashing}"))?)?;
+    let reasons = ["resources: {cpu: 15}", "resources: {cpu: 64}", "constraints: [gpu = yes]"];
+    let unplaceable = reasons.into_iter().map(job).collect::<Result<Vec<_>>>()?;
+    for spec in unplaceable.iter().cycle().take(waiting as usize) {
+        cluster.submit(spec)?;
+    }
+    let (service, mut slowest) = (job("count: 1")?, Duration::ZERO);
+    for _ in 0..5 {
+        while cluster.running(&looping) < crashing {
+            cluster.pass_a_second()?;
+        }
+        let (state, began) = (cluster.leader.state().clone(), processor_time());
+        let attempts = state.attempts_of_job(state.job(&looping).context("no crash loop")?);
+        for attempt in attempts.filter(|attempt| attempt.is_live()) {
+            let report = status(attempt.id, attempt.revision + 1, InstanceState::Failed);
+            cluster.decide(Command::Report { host: attempt.host.clone(), report })?;
+        }
+        let key = cluster.submit(&service)?;
+        cluster.settle()?;
+        slowest = slowest.max(processor_time() - began);
+        ensure!(cluster.running(&key) == 1, "the new service did not start");
+    }
+    Ok(slowest.as_secs_f64() * 1000.0)
+}
+
+fn job(fields: &str) -> Result<JobSpec> {
+    let file = format!("{{name: job, command: [x], {fields}}}");
+    let mut jobs = orch_jobfile::read("job.yaml", file.as_bytes()).map_err(|it| anyhow!("{it}"))?;
+    jobs.pop().context("no job")
+}
+
+fn status(attempt: AttemptId, revision: u32, state: InstanceState) -> Report {
+    Report::Status { attempt, revision, status: AttemptStatus { state, ..Default::default() } }
+}
+
+fn processor_time() -> Duration {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+struct Cluster {
+    leader: Leader,
+    now: Timestamp,
+    /// What the hosts have yet to say.
+    reports: Vec<(Name, Report)>,
+    /// Kept as a server keeps it, since a state that is shared costs more to change.
+    committed: State,
+}
+
+impl Cluster {
+    fn filled(hosts: u32) -> Result<Self> {
+        let (now, settings) = (Timestamp(1_800_000_000_000), Settings::default());
+        let leader = Leader::new(State::default(), Name::DEFAULT, Generation(1), &settings, now);
+        let mut cluster = Cluster { leader, now, reports: Vec::new(), committed: State::default() };
+        for number in 0..hosts {
+            let info = Arc::new(HostInfo {
+                capacity: Resources {
+                    cpu_millis: 16_000,
+                    memory_bytes: 64 << 30,
+                    disk_bytes: 1 << 40,
+                },
+                labels: [("rack".into(), (number / HOSTS_IN_A_RACK).to_string())].into(),
+                ..HostInfo::default()
+            });
+            let host = Name::new(&format!("host-{number}"))?;
+            cluster.decide(Command::JoinHost { host, info, attempts: Vec::new() })?;
+        }
+        cluster.submit(&job(&format!("kind: system, resources: {{cpu: {FILLED_CORES}}}"))?)?;
+        cluster.settle()?;
+        Ok(cluster)
+    }
+
+    /// Events and microseconds for each placement, from submission to running. A round places 100
+    /// instances and stops them again. The first, which builds the index of hosts, does not count.
+    fn cost(&mut self, count: u32, rules: &str, rounds: u32) -> Result<[f64; 2]> {
+        let spec = job(&format!("count: {count}, resources: {{cpu: 1}}, {rules}"))?;
+        let mut costs = Vec::new();
+        for _ in 0..=rounds {
+            let (first_event, began) = (self.leader.state().next_seq(), processor_time());
+            let mut jobs = Vec::new();
+            for _ in 0..100 / count {
+                jobs.push(self.submit(&spec)?);
+                self.settle()?;
+            }
+            let micros = (processor_time() - began).as_secs_f64() * 1e6;
+            costs.push([(self.leader.state().next_seq() - first_event) as f64, micros]);
+            for job in jobs {
+                ensure!(self.running(&job) == count, "{job} was not placed");
+                self.decide(Command::StopJob { job, purge: true })?;
+            }
+            self.settle()?;
+        }
+        let sum = |unit: usize| costs[1..].iter().map(|cost| cost[unit]).sum::<f64>();
+        Ok([0, 1].map(|unit| sum(unit) / f64::from(rounds * 100)))
+    }
+
+    /// Under a new name.
+    fn submit(&mut self, spec: &JobSpec) -> Result<JobKey> {
+        let name = Name::new(&format!("job-{}", self.leader.state().next_seq()))?;
+        let spec = Arc::new(JobSpec { name, ..spec.clone() });
+        let key = spec.key();
+        self.decide(Command::SubmitJob { spec, again: false, if_version: None })?;
+        Ok(key)
+    }
+
+    fn running(&self, job: &JobKey) -> u32 {
+        self.leader.state().job(job).map_or(0, |job| job.tally.of(InstanceState::Running))
+    }
+
+    fn decide(&mut self, command: Command) -> Result<()> {
+        if self.leader.is_full() {
+            self.commit();
+        }
+        self.leader.decide(Request { actor: Actor::LEADER, key: None, command }, self.now)?;
+        Ok(())
+    }
+
+    fn pass_a_second(&mut self) -> Result<()> {
+        self.now = self.now + Millis::seconds(1);
+        self.leader.spare_hosts(self.now, Millis(0));
+        self.settle()
+    }
+
+    fn settle(&mut self) -> Result<()> {
+        loop {
+            while self.leader.step(self.now) {}
+            if !self.commit() && self.reports.is_empty() {
+                return Ok(());
+            }
+            for (host, report) in std::mem::take(&mut self.reports) {
+                self.decide(Command::Report { host, report })?;
+            }
+        }
+    }
+
+    /// False if nothing was pending.
+    fn commit(&mut self) -> bool {
+        let Some(batch) = self.leader.seal() else { return false };
+        for (seq, event) in (self.committed.next_seq()..).zip(batch.events) {
+            match event.fact {
+                Fact::JobOffered(it) => self.reports.extend(it.invitations.into_iter().map(|to| {
+                    let (group, count, ports) = (to.group, to.count, Vec::new());
+                    (to.host, Report::Bid { offer: seq, group, count, ports, penalty: 0 })
+                })),
+                Fact::JobScheduled(it) => {
+                    self.reports.push((it.host, status(it.attempt, 1, InstanceState::Running)));
+                }
+                Fact::JobEvicted(it) => {
+                    self.reports.push((it.host, status(it.attempt, 2, InstanceState::Stopped)));
+                }
+                _ => {}
+            }
+        }
+        self.committed = batch.state;
+        true
+    }
+}

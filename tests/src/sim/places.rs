@@ -1,0 +1,60 @@
+//! Where an instance could go, for the rules that the workload uses.
+
+use orch_core::{
+    Dimension, State,
+    spec::{GroupSpec, TaintEffect},
+    state::{Attempt, Host, Job},
+};
+
+/// Whether the host's label and taints let the group be there, minding taints from `weakest` up.
+pub(super) fn qualifies(host: &Host, group: &GroupSpec, weakest: TaintEffect) -> bool {
+    let rules = &group.rules;
+    let is_tainted = host.marks.taints.iter().any(|taint| taint.effect >= weakest);
+    rules.constraints.iter().all(|it| host.marks.labels.get(&it.attribute) == Some(&it.value))
+        && !(is_tainted && rules.tolerations.is_empty())
+}
+
+/// Whether the jobs on the host suit this one, and it suits them.
+pub(super) fn gets_along(state: &State, host: &Host, job: &Job) -> bool {
+    let residents = || state.attempts_on(host).filter_map(|attempt| state.job(&attempt.job));
+    let names = |job: &Job, other: &Job| {
+        job.spec().scheduling.conflicts.iter().any(|name| **name == *other.key.name)
+    };
+    let targets = &job.spec().scheduling.run_with;
+    targets.iter().all(|target| residents().any(|other| other.key.name == *target))
+        && !residents().any(|other| names(job, other) || names(other, job))
+}
+
+/// How many more of the group's instances the host could take.
+pub(super) fn on(state: &State, host: &Host, job: &Job, name: &str, group: &GroupSpec) -> u64 {
+    let here = || state.attempts_on(host);
+    let mut ports = here().flat_map(|other| other.ports.values());
+    let is_own = |other: &Attempt| other.job == job.key && &*other.group == name;
+    let is_distinct = !group.rules.distinct.is_empty();
+    if !(qualifies(host, group, TaintEffect::NoSchedule) && gets_along(state, host, job))
+        || ports.any(|port| group.static_ports().any(|own| own == *port))
+        || (is_distinct && here().any(|other| is_own(other)))
+    {
+        return 0;
+    }
+    let free = here().fold(host.info.capacity, |free, other| free - other.resources);
+    let gpus = host.info.devices.values().map(|ids| ids.len() as u64).sum::<u64>();
+    let free_gpus = gpus - here().map(|other| other.devices.len() as u64).sum::<u64>();
+    let own_gpus = group.tasks.values().flat_map(|task| task.devices.values()).sum::<u32>();
+    let amounts = free.amounts().into_iter().zip(group.resources().amounts());
+    let times = amounts.chain([(free_gpus, own_gpus.into())]);
+    let most = if is_distinct || group.static_ports().next().is_some() { 1 } else { u64::MAX };
+    times.filter_map(|(free, each)| free.checked_div(each)).fold(most, u64::min)
+}
+
+/// How many more of them the cap of the job's queue allows.
+pub(super) fn under_cap(state: &State, job: &Job, group: &GroupSpec) -> u64 {
+    let queue = &job.spec().scheduling.queue;
+    let Some(cap) = state.queue(queue).and_then(|it| it.cap.get(&Dimension::Cpu)) else {
+        return u64::MAX;
+    };
+    let jobs = state.jobs().filter(|other| other.spec().scheduling.queue == *queue);
+    let live = jobs.flat_map(|other| state.attempts_of_job(other)).filter(|it| it.is_live());
+    let used = live.map(|attempt| attempt.resources.cpu_millis).sum();
+    cap.saturating_sub(used) / group.resources().cpu_millis
+}

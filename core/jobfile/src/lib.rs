@@ -4,6 +4,7 @@ mod checks;
 mod container;
 mod fields;
 mod files;
+mod import;
 mod life;
 mod native;
 mod order;
@@ -19,6 +20,8 @@ mod yaml;
 
 use std::collections::BTreeMap;
 
+use import::Remarks;
+pub use import::{Contents, FileSecret, Include, Options};
 use orch_core::spec::JobSpec;
 use problem::{Fault, Faults, Position};
 pub use problem::{Problem, Problems};
@@ -27,28 +30,55 @@ pub use units::{parse_cores, parse_duration, parse_size};
 /// A caller need read only one byte more than this to have a larger file refused.
 pub const MAX_FILE_BYTES: usize = 1 << 20;
 
-/// The jobs in a native file, one for each YAML document. `file_name` is for messages alone.
+/// The jobs in a file that needs no [`Options`].
 pub fn read(file_name: &str, bytes: &[u8]) -> Result<Vec<JobSpec>, Problems> {
-    let mut faults = Faults::default();
+    read_with(file_name, bytes, &Options::default()).map(|contents| contents.jobs)
+}
+
+/// Reads a file of any format, which is recognised by its content.
+pub fn read_with(file_name: &str, bytes: &[u8], options: &Options) -> Result<Contents, Problems> {
+    let (mut faults, mut remarks) = (Faults::default(), Remarks::default());
     let text = text::decode(bytes).map_err(|fault| faults.add(fault)).unwrap_or_default();
+    let mut contents = Contents::default();
     if faults.is_empty() {
-        match jobs(&text, &mut faults) {
-            Ok(jobs) if faults.is_empty() => return Ok(jobs),
-            Ok(_) => {}
+        match any_format(file_name, &text, options, &mut faults, &mut remarks) {
+            Ok(read) => contents = read,
             Err(fault) => faults.add(fault),
         }
     }
-    Err(faults.into_problems(file_name, &text))
+    if !options.skip_unsupported {
+        remarks.unsupported.drain(..).for_each(|fault| faults.add(fault));
+    }
+    if !faults.is_empty() {
+        return Err(faults.into_problems(file_name, &text));
+    }
+    let located = |found: Vec<Fault>| {
+        let mut faults = Faults::default();
+        found.into_iter().for_each(|fault| faults.add(fault));
+        faults.into_problems(file_name, &text).0
+    };
+    let (warnings, dropped) = (located(remarks.warnings), located(remarks.unsupported));
+    Ok(Contents { warnings, dropped, ..contents })
 }
 
-fn jobs(text: &str, faults: &mut Faults) -> Result<Vec<JobSpec>, Fault> {
+fn any_format(
+    _file_name: &str,
+    text: &str,
+    _options: &Options,
+    faults: &mut Faults,
+    _remarks: &mut Remarks,
+) -> Result<Contents, Fault> {
     let documents = yaml::parse(text, faults)?;
+    Ok(Contents { jobs: native_jobs(&documents, faults)?, ..Contents::default() })
+}
+
+fn native_jobs(documents: &[yaml::Node], faults: &mut Faults) -> Result<Vec<JobSpec>, Fault> {
     if documents.is_empty() {
         let fault = Fault::new(Position::START, "the file is empty");
         return Err(fault.suggest("a job needs at least a `name` and a `command`"));
     }
     let (mut jobs, mut lines) = (Vec::new(), BTreeMap::new());
-    for document in &documents {
+    for document in documents {
         if faults.is_full() {
             break;
         }

@@ -1,0 +1,57 @@
+//! What goes into the reading of a file of any format, and what comes out.
+
+use std::{collections::BTreeMap, io};
+
+use orch_core::{Name, QueueSpec, inputs::Plaintext, spec::JobSpec};
+
+use crate::{Problem, problem::Fault};
+
+/// Reads a file that a job file names, by a path relative to the job file.
+pub type Include<'a> = dyn Fn(&str) -> io::Result<Vec<u8>> + 'a;
+
+/// What the command line adds to a file.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Options<'a> {
+    /// From `--var`. These win over `variable_files`, and those over `environment`.
+    pub variables: Vec<(String, String)>,
+    /// From `--var-file`: each one's name and bytes.
+    pub variable_files: Vec<(String, Vec<u8>)>,
+    /// The `NOMAD_VAR_*` variables, by their whole names.
+    pub environment: BTreeMap<String, String>,
+    /// Leave out what orch has no counterpart for, in place of refusing the file.
+    pub skip_unsupported: bool,
+    /// Without it, a file that includes another is refused.
+    pub include: Option<&'a Include<'a>>,
+}
+
+/// Everything that a file declares.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Contents {
+    pub jobs: Vec<JobSpec>,
+    /// To be set before the jobs are submitted.
+    pub queues: Vec<(Name, QueueSpec)>,
+    /// To be stored before the jobs are submitted, which only name them.
+    pub secrets: Vec<FileSecret>,
+    /// Fields that have no effect.
+    pub warnings: Vec<Problem>,
+    /// What `skip_unsupported` left out.
+    pub dropped: Vec<Problem>,
+}
+
+/// A secret or a registry's password that was written in a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FileSecret {
+    pub namespace: Name,
+    pub name: Name,
+    pub value: Plaintext,
+}
+
+/// A reader's findings beside its faults.
+#[derive(Default)]
+pub(crate) struct Remarks {
+    pub(crate) warnings: Vec<Fault>,
+    /// The reader goes on as if these were not there. Each suggests what to do instead.
+    pub(crate) unsupported: Vec<Fault>,
+}

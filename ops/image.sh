@@ -29,18 +29,34 @@ import_image() {
         --change 'ENV PATH=/usr/local/bin:/usr/bin:/bin' --change 'ENV HOME=/root' - "$2" >/dev/null
 }
 
+# add_busybox ROOT
+add_busybox() {
+    local tool
+    install -D "$ORCH_CACHE/busybox/busybox" "$1/bin/busybox"
+    for tool in $("$1/bin/busybox" --list); do
+        [[ -e $1/bin/$tool ]] || ln "$1/bin/busybox" "$1/bin/$tool"
+    done
+    install --directory --mode 1777 "$1/tmp"
+    install --directory "$1/etc"
+    printf '%s\n' root:x:0:0::/root:/bin/sh guest:x:1234:1234::/tmp:/bin/sh >"$1/etc/passwd"
+}
+
+# make_busybox_image NAME
+make_busybox_image() (
+    root=$(mktemp --directory)
+    trap 'rm -rf "$root"' EXIT
+    chmod 755 "$root"
+    add_busybox "$root"
+    import_image "$root" "$1"
+)
+
 # make_small_image NAME BINARY: orch, NATS and busybox.
 make_small_image() (
     root=$(mktemp --directory)
     trap 'rm -rf "$root"' EXIT
     chmod 755 "$root"
     add_orch "$root" "$2"
-    install -D "$ORCH_CACHE/busybox/busybox" "$root/bin/busybox"
-    for tool in $("$root/bin/busybox" --list); do
-        [[ -e $root/bin/$tool ]] || ln --symbolic busybox "$root/bin/$tool"
-    done
-    install --directory --mode 1777 "$root/tmp"
-    echo 'root:x:0:0::/root:/bin/sh' >"$root/etc/passwd"
+    add_busybox "$root"
     import_image "$root" "$1"
 )
 

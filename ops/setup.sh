@@ -214,14 +214,19 @@ ensure_network_tools() {
     ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
 }
 
+# download_package NAME: unpacks it into ./package, through an apt with its own lists in ./lists.
+download_package() {
+    local apt=(apt-get -qq -o "APT::Sandbox::User=$(id -un)" -o "Dir::Cache=$PWD/lists"
+        -o "Dir::State::Lists=$PWD/lists" -o Acquire::Languages=none)
+    "${apt[@]}" update >&2 || say "apt-get update failed; using the lists that it got"
+    "${apt[@]}" download "$1" >&2 && dpkg-deb --extract "$1"_*.deb package
+}
+
 # Unpacked and not installed, since the package would replace the machine's own busybox.
 download_busybox() (
     mkdir -p "$1/lists/partial" && cd "$1" || exit
     say "unpacking busybox-static into $ORCH_CACHE"
-    local apt=(apt-get -qq -o "APT::Sandbox::User=$(id -un)" -o "Dir::Cache=$1/lists"
-        -o "Dir::State::Lists=$1/lists" -o Acquire::Languages=none)
-    "${apt[@]}" update >&2 || say "apt-get update failed; using the lists that it got"
-    "${apt[@]}" download busybox-static >&2 && dpkg-deb --extract busybox-static_*.deb package &&
+    download_package busybox-static &&
         find package -type f -path '*/bin/busybox' -exec mv {} . \; &&
         rm -rf lists package ./*.deb && ./busybox true
 )
@@ -229,6 +234,19 @@ download_busybox() (
 # Leaves a static shell and tools for images at $ORCH_CACHE/busybox/busybox.
 ensure_busybox() {
     fill_cache "$ORCH_CACHE/busybox" download_busybox || die "could not download busybox-static"
+}
+
+# Unpacked and not installed, since the package would start a service.
+download_registry() (
+    mkdir -p "$1/lists/partial" && cd "$1" || exit
+    say "unpacking docker-registry into $ORCH_CACHE"
+    download_package docker-registry && mv package/usr/bin/docker-registry . &&
+        rm -rf lists package ./*.deb && ./docker-registry --version >/dev/null
+)
+
+# Leaves a registry for images at $ORCH_CACHE/registry/docker-registry.
+ensure_registry() {
+    fill_cache "$ORCH_CACHE/registry" download_registry || die "could not download docker-registry"
 }
 
 # Of the machine's own release, so that what is built here runs there.
@@ -275,6 +293,7 @@ ensure_cluster_tools() {
     docker info >/dev/null 2>&1 || return 0
     ensure_compose
     ensure_busybox
+    ensure_registry
     if ((EUID == 0)); then ensure_systemd_root; fi
 }
 

@@ -16,6 +16,7 @@ pub mod process;
 pub mod reconciler;
 
 pub use daemon::{Agent, AgentConfig, AgentError, Connector, Session};
+pub use drivers::DockerSettings;
 pub use facts::host_name;
 pub use identity::{forget_unused_name, name_for};
 pub use process::run_helper_if_asked;

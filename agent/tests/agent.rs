@@ -128,6 +128,7 @@ impl Running {
             labels: BTreeMap::new(),
             cpu_millis: None,
             memory_bytes: None,
+            docker: None,
         };
         let ((door, sessions), shutdown) = (mpsc::channel(1), CancellationToken::new());
         let run = tokio::spawn(Agent::open(config).unwrap().run(Door(door), shutdown.clone()));

@@ -1,11 +1,17 @@
 //! The rules that say whether a group may be on a host at all, whatever room there is. The same
 //! code keeps work off a host and moves it away once it stops qualifying.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use orch_core::{
     Dimension, EvictionReason, JobKey, Name, Obstacle, State,
-    spec::{Constraint, HOST_NAME, HostRules, Matcher, Operator, Taint, TaintEffect, Toleration},
+    spec::{
+        Constraint, DriverKind, GroupSpec, HOST_NAME, HostRules, Matcher, Operator, Taint,
+        TaintEffect, Toleration,
+    },
     state::{Host, Job},
 };
 
@@ -15,6 +21,7 @@ pub(crate) enum Misfit {
     Lost,
     Cordoned,
     Lacks(String),
+    NoDriver(DriverKind),
     Fails(Constraint),
     Tainted(Taint),
     Without(Name),
@@ -43,6 +50,8 @@ impl Misfit {
                 None if attribute.contains('.') => format!("lack{s} {attribute}"),
                 None => format!("lack{s} label {attribute}"),
             },
+            Misfit::NoDriver(DriverKind::Docker) => format!("{has} no Docker engine that answers"),
+            Misfit::NoDriver(kind) => format!("{has} no working {kind} driver"),
             Misfit::Fails(constraint) => format!("{does} not meet `{constraint}`"),
             Misfit::Tainted(taint) => format!("{has} the taint {taint}"),
             Misfit::Without(job) => format!("{does} not run {job}"),
@@ -70,9 +79,16 @@ impl Misfit {
 pub(crate) struct Filter {
     constraints: Vec<Matcher>,
     tolerations: Vec<Toleration>,
+    /// Needed to start. What runs stays through a driver's outage.
+    drivers: BTreeSet<DriverKind>,
 }
 
 impl Filter {
+    pub(crate) fn of(group: &GroupSpec) -> Self {
+        Filter { drivers: group.drivers(), ..Filter::new(&group.rules) }
+    }
+
+    /// Admits every host that a group with these rules could have.
     pub(crate) fn new(rules: &HostRules) -> Self {
         // A host that has no value cannot be told apart from others.
         let must_be_set = rules.distinct.iter().map(|distinct| Constraint {
@@ -86,6 +102,7 @@ impl Filter {
                 .filter_map(|constraint| Matcher::new(&constraint).ok())
                 .collect(),
             tolerations: rules.tolerations.clone(),
+            drivers: BTreeSet::new(),
         }
     }
 
@@ -95,7 +112,12 @@ impl Filter {
             orch_core::HostState::Cordoned | orch_core::HostState::Draining => {
                 Err(Misfit::Cordoned)
             }
-            orch_core::HostState::Ready => self.check(host, TaintEffect::NoSchedule),
+            orch_core::HostState::Ready => {
+                self.check(host, TaintEffect::NoSchedule)?;
+                let is_lacking = |name| !host.info.attributes.contains_key(name);
+                let lacking = self.drivers.iter().find(|it| it.attribute().is_some_and(is_lacking));
+                lacking.map_or(Ok(()), |kind| Err(Misfit::NoDriver(*kind)))
+            }
         }
     }
 

@@ -17,7 +17,7 @@ use orch_core::spec::Probe;
 use tokio::{net::TcpStream, sync::Semaphore, task::JoinSet};
 
 use crate::{
-    drivers::Drivers,
+    drivers::{Driver, Drivers},
     reconciler::{ProbeId, ProbeOrder},
 };
 
@@ -52,7 +52,10 @@ impl Prober {
             let probe = async {
                 match &order.probe {
                     Probe::Command(command) => command::run(&drivers, order.run, command).await,
-                    Probe::Tcp { .. } => connect(&addresses, order.port).await.map(drop),
+                    Probe::Tcp { .. } => match drivers.destination(order.run, order.port).await {
+                        Some(inside) => connect(&[inside.ip()], inside.port()).await.map(drop),
+                        None => connect(&addresses, order.port).await.map(drop),
+                    },
                     Probe::Http(request) => {
                         http::ask(connect(&addresses, order.port).await?, request).await
                     }

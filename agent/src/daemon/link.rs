@@ -97,7 +97,7 @@ impl Link {
             let message = tokio::select! {
                 // What has arrived is read before silence is judged, as after a pause of the agent.
                 biased;
-                () = hung_up.cancelled() => return "what the server sent was late or unusable".into(),
+                () = hung_up.cancelled() => return "the agent ended the last one, to start afresh".into(),
                 Ok(permit) = heartbeat_due, if !to_server.is_closed() => {
                     permit.send(FromAgent::Heartbeat { sent_ms: facts::now().0 });
                     beat_at = Instant::now() + every;

@@ -25,7 +25,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     checks::Prober,
-    drivers::{Driver, Drivers},
+    drivers::{Driver, DriverSettings, Drivers},
     facts,
     journal::{Journal, Writer},
     process::{Processes, RunEvent},
@@ -50,6 +50,8 @@ pub struct AgentConfig {
     /// What to offer, in place of all that the machine has.
     pub cpu_millis: Option<u64>,
     pub memory_bytes: Option<u64>,
+    /// `None` for a host that takes no containers.
+    pub docker: Option<crate::DockerSettings>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -133,7 +135,7 @@ impl Agent {
         let dir = std::path::absolute(&config.dir).map_err(&unusable)?;
         let journal = Journal::open(&dir)?;
         crate::identity::remember(&dir, &config.name)?;
-        let info = facts::host_info(&config).map_err(AgentError::Inspect)?;
+        let mut info = facts::host_info(&config).map_err(AgentError::Inspect)?;
         if info.stored_bytes() > MAX_HOST_INFO_BYTES {
             return Err(AgentError::LabelsTooLarge(info.stored_bytes()));
         }
@@ -145,7 +147,9 @@ impl Agent {
             random: facts::random(),
         };
         let groups = journal.claims().map(|claim| (claim.id(), claim.group()));
-        let (drivers, runs) = Drivers::open(&dir.join("tasks"), groups).map_err(&unusable)?;
+        let with = DriverSettings { host: config.name.to_string(), docker: config.docker.clone() };
+        let (drivers, runs) = Drivers::open(&dir.join("tasks"), &with, groups).map_err(&unusable)?;
+        drivers.set_attributes(&mut info.attributes);
         let processes = drivers.processes().clone();
         let claimed = journal.claims().map(Claim::id).collect();
         let folders = Folders::find(&processes, &claimed).map_err(&unusable)?;
@@ -232,7 +236,11 @@ impl Agent {
                     self.machine.drivers.attempt_ended(attempt);
                     self.reads.attempt_ended(attempt);
                 }
-                Action::Released(attempt) => self.machine.folders.keep(attempt, SystemTime::now()),
+                Action::Released(attempt) => {
+                    // It may have ended under an earlier agent.
+                    self.machine.drivers.attempt_ended(attempt);
+                    self.machine.folders.keep(attempt, SystemTime::now());
+                }
                 Action::RenewLease(end) => {
                     let since_boot = Duration::from_millis(end.0);
                     if let Err(error) = self.machine.processes.set_lease_end(since_boot) {
@@ -286,7 +294,18 @@ impl Agent {
         self.reconciler.session_closed();
     }
 
+    /// A server learns a host's attributes from its hello, so a change takes a new session.
+    fn follow_drivers(&mut self) {
+        let mut attributes = self.info.attributes.clone();
+        self.machine.drivers.set_attributes(&mut attributes);
+        if attributes != self.info.attributes {
+            Arc::make_mut(&mut self.info).attributes = attributes;
+            self.close_session();
+        }
+    }
+
     fn tidy(&mut self) {
+        self.follow_drivers();
         self.reads.forget_unwatched();
         while self.removals.try_join_next().is_some() {}
         if !self.removals.is_empty() {

@@ -3,16 +3,20 @@
 //! Every driver keeps the same promises. A run begins at most once, outlives the agent, and writes
 //! to the same rotated files. Its events arrive on the one channel that [`Drivers::open`] gives.
 
+mod docker;
 mod process;
 
 use std::{
     collections::{BTreeMap, HashMap},
     io,
+    net::SocketAddr,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use bytes::Bytes;
+pub use docker::DockerSettings;
+pub(crate) use docker::keep_container_if_asked;
 use futures_util::future::BoxFuture;
 use orch_core::{
     AttemptId, DeviceGrant, JobKey, Name,
@@ -32,8 +36,8 @@ pub const SECRETS_DIR_INSIDE: &str = "/secrets";
 pub const INSTANCE_DIR_INSIDE: &str = "/alloc";
 
 pub trait Driver: Send + Sync {
-    /// Never blocks. Gives any number of `Preparing`, then `Started` if it starts, then `Ended`.
-    /// A run that has already begun is adopted instead.
+    /// Never blocks. Gives any number of `Preparing`, then `Started` if it is seen running, then
+    /// `Ended`. A run that has already begun is adopted instead.
     fn launch(&self, launch: Launch);
 
     /// Takes over a run of an earlier agent. Gives `Started` if it still runs, then `Ended`.
@@ -51,6 +55,16 @@ pub trait Driver: Send + Sync {
 
     /// `None` unless it runs.
     fn usage(&self, id: RunId) -> BoxFuture<'static, Option<Usage>>;
+
+    /// Where the host's port leads, if it leads into a network of the task's own.
+    fn destination(&self, _id: RunId, _port: u16) -> BoxFuture<'static, Option<SocketAddr>> {
+        Box::pin(async { None })
+    }
+
+    /// Whether it can start tasks now. Never blocks.
+    fn is_up(&self) -> bool {
+        true
+    }
 
     /// No run of the attempt is left, and none will follow.
     fn attempt_ended(&self, _attempt: AttemptId) {}
@@ -177,8 +191,16 @@ impl ContainerLaunch {
     /// The texts that may name variables, the registry's password among them.
     pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
         let of_container = self.task.container.iter_mut().flat_map(|it| it.texts_mut());
-        of_container.chain(&mut self.task.workdir).chain(self.network.texts_mut())
+        of_container.chain(self.network.texts_mut())
     }
+}
+
+/// What a host has beside processes.
+#[derive(Clone, Debug, Default)]
+pub struct DriverSettings {
+    /// Tells this agent's containers from those of another with the same folder and engine.
+    pub host: String,
+    pub docker: Option<DockerSettings>,
 }
 
 /// Picks the driver for each run.
@@ -196,10 +218,11 @@ impl Drivers {
     /// running. Needs a tokio runtime.
     pub fn open<'a>(
         root: &Path,
+        settings: &DriverSettings,
         claimed: impl IntoIterator<Item = (AttemptId, &'a GroupSpec)>,
     ) -> io::Result<(Drivers, mpsc::UnboundedReceiver<RunEvent>)> {
-        let (processes, receiver) = Processes::open(root)?;
-        let events = processes.events();
+        let (processes, mut receiver) = Processes::open(root)?;
+        let mut events = processes.events();
         let mut by_kind = BTreeMap::<_, Arc<dyn Driver>>::new();
         by_kind.insert(DriverKind::Process, Arc::new(processes.clone()));
         let kinds = claimed.into_iter().filter(|(_, group)| {
@@ -208,7 +231,17 @@ impl Drivers {
         let kinds = kinds.map(|(id, group)| {
             (id, (0..).zip(group.tasks.values().map(TaskSpec::driver)).collect())
         });
-        let kinds = Arc::new(Mutex::new(kinds.collect()));
+        let kinds: HashMap<_, _> = kinds.collect();
+        if let Some(docker) = &settings.docker {
+            let (sender, for_agent) = mpsc::unbounded_channel();
+            let (own, claimed) = ((root, settings.host.as_str()), kinds.keys().copied());
+            let docker =
+                docker::Docker::open(docker, own, processes.clone(), sender.clone(), claimed)?;
+            tokio::spawn(docker.clone().relay(std::mem::replace(&mut receiver, for_agent)));
+            by_kind.insert(DriverKind::Docker, Arc::new(docker));
+            events = sender;
+        }
+        let kinds = Arc::new(Mutex::new(kinds));
         Ok((Drivers { processes, by_kind: Arc::new(by_kind), kinds, events }, receiver))
     }
 
@@ -220,6 +253,17 @@ impl Drivers {
     /// For a stage before the drivers, whose events must keep their order with theirs.
     pub fn events(&self) -> mpsc::UnboundedSender<RunEvent> {
         self.events.clone()
+    }
+
+    /// Gives a host the attribute of each driver that works now, and of no other.
+    pub(crate) fn set_attributes(&self, attributes: &mut BTreeMap<String, String>) {
+        for (kind, driver) in self.by_kind.iter() {
+            match kind.attribute() {
+                Some(name) if driver.is_up() => drop(attributes.insert(name.into(), "true".into())),
+                Some(name) => drop(attributes.remove(name)),
+                None => {}
+            }
+        }
     }
 
     fn of(&self, id: RunId) -> Result<&dyn Driver, String> {
@@ -269,6 +313,13 @@ impl Driver for Drivers {
     fn usage(&self, id: RunId) -> BoxFuture<'static, Option<Usage>> {
         match self.of(id) {
             Ok(driver) => driver.usage(id),
+            Err(_) => Box::pin(async { None }),
+        }
+    }
+
+    fn destination(&self, id: RunId, port: u16) -> BoxFuture<'static, Option<SocketAddr>> {
+        match self.of(id) {
+            Ok(driver) => driver.destination(id, port),
             Err(_) => Box::pin(async { None }),
         }
     }

@@ -100,6 +100,7 @@ impl Drop for Forker {
 /// Call first thing in `main`. Returns at once unless this process was executed as the helper, in
 /// which case it never returns.
 pub fn run_helper_if_asked() {
+    crate::drivers::keep_container_if_asked();
     if env::args_os().nth(1).is_some_and(|argument| argument == HELPER_FLAG) {
         if let Err(error) = serve() {
             eprintln!("{HELPER_FLAG} is for the agent's own use: {error}");

@@ -11,7 +11,7 @@ use std::{
 
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{procfs::BootId, run_file::frame};
+use super::{folders::Folders, procfs::BootId, run_file::frame};
 
 const READ_TRIES: usize = 3;
 
@@ -24,6 +24,13 @@ pub(super) fn now() -> Duration {
 pub(super) fn set_end(path: &Path, boot: &BootId, end: Duration) -> io::Result<()> {
     let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
     file.write_all_at(&frame::encode(&(boot, end))?, 0)
+}
+
+/// What is left of the lease of the agent with this tasks folder. Zero without one.
+pub(crate) fn remaining(root: &Path) -> Duration {
+    let path = Folders::new(root.into()).lease();
+    let end = BootId::current().ok().and_then(|boot| end(&path, &boot));
+    end.unwrap_or_default().saturating_sub(now())
 }
 
 /// `None` without a readable lease from this boot.

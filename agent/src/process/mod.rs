@@ -28,10 +28,11 @@ use std::{
 use bytes::Bytes;
 pub use cgroup::CgroupVersion;
 pub use forker::run_helper_if_asked;
+pub(crate) use lease::remaining as lease_remaining;
 use orch_core::{
     AttemptId, Millis,
     link::OutputStream,
-    spec::{DriverKind, OutputLimits, Signal},
+    spec::{DriverKind, Limits, OutputLimits, Signal, Unit, UnitState},
 };
 use serde::{Deserialize, Serialize};
 use tokio::{
@@ -69,6 +70,17 @@ pub struct Launch {
     pub time_limit: Option<Millis>,
     /// Never runs as root.
     pub unprivileged: bool,
+    /// `USER` or `USER:GROUP`, each a name or a number.
+    pub user: Option<String>,
+    /// Where it starts, if not in its own folder.
+    pub workdir: Option<String>,
+    pub limits: Limits,
+    /// It has its own PID and mount namespaces.
+    pub isolated: bool,
+    #[serde(skip)]
+    pub unit: Option<Box<Unit>>,
+    /// Its unit is loaded and not started.
+    pub held: bool,
     /// For a container or an isolated task.
     pub mounts: Vec<Mount>,
     #[serde(skip)]
@@ -89,13 +101,23 @@ impl Launch {
             leased: false,
             time_limit: None,
             unprivileged: false,
+            user: None,
+            workdir: None,
+            limits: Limits::default(),
+            isolated: false,
+            unit: None,
+            held: false,
             mounts: Vec::new(),
             container: None,
         }
     }
 
     pub fn driver(&self) -> DriverKind {
-        if self.container.is_some() { DriverKind::Docker } else { DriverKind::Process }
+        match (&self.container, &self.unit) {
+            (Some(_), _) => DriverKind::Docker,
+            (None, Some(_)) => DriverKind::Systemd,
+            (None, None) => DriverKind::Process,
+        }
     }
 }
 
@@ -110,6 +132,11 @@ pub enum RunEvent {
         id: RunId,
         pid: u32,
     },
+    /// What systemd says of the run's unit has changed.
+    Unit {
+        id: RunId,
+        state: UnitState,
+    },
     /// The whole process tree is gone, and all its output is in the files.
     Ended {
         id: RunId,
@@ -121,6 +148,7 @@ impl RunEvent {
     pub fn id(&self) -> RunId {
         match self {
             Self::Preparing { id, .. } | Self::Started { id, .. } | Self::Ended { id, .. } => *id,
+            Self::Unit { id, .. } => *id,
         }
     }
 }
@@ -137,6 +165,11 @@ pub enum RunEnd {
     StartFailed {
         code: i32,
         message: String,
+    },
+    /// The kernel killed it for want of memory. Both are in bytes.
+    OutOfMemory {
+        limit: u64,
+        peak: u64,
     },
     LeaseEnded,
     /// It was stopped at its time limit.

@@ -23,6 +23,8 @@ use crate::{
 /// Below the data folder.
 pub(super) const AGENT_FOLDER: &str = "agent";
 
+const DOCKER_SOCKET: &str = "/var/run/docker.sock";
+
 /// Of one kind, on one host.
 const MAX_DEVICES: u32 = 1024;
 
@@ -63,6 +65,12 @@ pub(super) struct HostArgs {
     /// The memory that jobs may use [default: all]
     #[arg(long, value_name = "SIZE", value_parser = host_memory)]
     memory: Option<u64>,
+    /// The socket of the Docker engine that runs containers
+    #[arg(long, value_name = "PATH", env = "ORCH_DOCKER_SOCKET", default_value = DOCKER_SOCKET)]
+    docker_socket: PathBuf,
+    /// Take no containers, and leave the Docker engine alone
+    #[arg(long)]
+    no_docker: bool,
 }
 
 impl Agent {
@@ -106,6 +114,7 @@ impl HostArgs {
             devices,
             cpu_millis: self.cpu,
             memory_bytes: self.memory,
+            docker: (!self.no_docker).then(|| orch_agent::DockerSettings::at(self.docker_socket)),
         }
     }
 }

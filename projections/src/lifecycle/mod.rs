@@ -213,7 +213,7 @@ impl Lifecycle {
                 JobKind::System => {
                     let host =
                         self.host_names.get(&index).and_then(|name| draft.state().host(name));
-                    host.is_some_and(|host| Filter::new(&spec.rules).admits(host).is_ok())
+                    host.is_some_and(|host| Filter::of(spec).admits(host).is_ok())
                 }
                 _ => index < job.count_of(group),
             });
@@ -291,7 +291,7 @@ fn all_instances(state: &State, job: &Job) -> Wanted {
         .filter(|(name, _)| job.count_of(name) > 0 && order::may_start(job, name));
     let indexes = groups.map(|(name, group)| match job.spec().kind {
         JobKind::System => {
-            let filter = Filter::new(&group.rules);
+            let filter = Filter::of(group);
             let hosts = state.hosts().filter(|host| filter.admits(host).is_ok());
             (name.clone(), hosts.map(|host| host.ordinal..host.ordinal + 1).collect())
         }

@@ -104,7 +104,7 @@ impl<'a> Trial<'a> {
             name,
             group,
             load: group.load(),
-            filter: Filter::new(rules),
+            filter: Filter::of(group),
             distinct: rules
                 .distinct
                 .iter()

@@ -7,6 +7,7 @@
 mod cli;
 mod cluster;
 mod daemon;
+mod docker;
 mod leftovers;
 pub mod nats;
 mod needs;
@@ -22,6 +23,7 @@ mod witness;
 pub use cli::{Cli, binary};
 pub use cluster::{Cluster, Member, Site, leader_among};
 pub use daemon::{Daemon, Machine};
+pub use docker::docker;
 pub use needs::{ops, skip};
 pub use process::{Output, Process, is_running, kill, parent_of};
 pub use relay::Relay;

@@ -2,12 +2,13 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::Command,
+    sync::OnceLock,
     thread,
 };
 
 use tempfile::TempDir;
 
-use super::{Cli, leftovers::Leftovers, process::tail, wait_for};
+use super::{Cli, docker, leftovers::Leftovers, process::tail, wait_for};
 
 /// Holds what commands have printed. Files that end in `.daemon` are shown after a failure.
 pub(super) const OUTPUT_FOLDER: &str = "printed";
@@ -17,6 +18,7 @@ pub struct Sandbox {
     root: PathBuf,
     leftovers: Leftovers,
     mounts: Vec<PathBuf>,
+    image: OnceLock<String>,
     _folder: TempDir,
 }
 
@@ -31,7 +33,8 @@ impl Sandbox {
         let folder = TempDir::with_prefix_in("orch-test-", parent).unwrap();
         let root = folder.path().canonicalize().unwrap();
         fs::create_dir(root.join(OUTPUT_FOLDER)).unwrap();
-        Sandbox { leftovers: Leftovers::of(&root), root, mounts: Vec::new(), _folder: folder }
+        let leftovers = Leftovers::of(&root);
+        Sandbox { leftovers, root, mounts: Vec::new(), image: OnceLock::new(), _folder: folder }
     }
 
     pub fn root(&self) -> &Path {
@@ -41,6 +44,12 @@ impl Sandbox {
     /// For commands on the data folder of this name.
     pub fn cli(&self, data_folder: &str) -> Cli {
         Cli::new(&self.root, data_folder)
+    }
+
+    /// The name of an image with busybox, which takes Docker. From now on, dropping the sandbox
+    /// also removes its agents' containers and networks.
+    pub fn image(&self) -> &str {
+        self.image.get_or_init(|| docker::make_image(&self.root))
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
@@ -79,6 +88,7 @@ impl Sandbox {
 impl Drop for Sandbox {
     fn drop(&mut self) {
         self.leftovers.remove();
+        self.image.get().into_iter().for_each(|image| docker::remove_leftovers(&self.root, image));
         if thread::panicking() && !super::is_interrupted() {
             for log in files_under(&self.root.join(OUTPUT_FOLDER)) {
                 if log.extension().is_some_and(|extension| extension == "daemon") {

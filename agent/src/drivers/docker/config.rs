@@ -29,25 +29,34 @@ impl<'a> Config<'a> {
         let (placed, container) = found.ok_or_else(|| EngineError::refused("it has no image"))?;
         let host_network = (placed.network.mode == NetworkMode::Host).then_some("network");
         match container.privileges().chain(host_network).find(|_| launch.unprivileged) {
-            Some(it) => Err(EngineError::refused(format!("an unprivileged job cannot have this `{it}`"))),
+            Some(it) => {
+                Err(EngineError::refused(format!("an unprivileged job cannot have this `{it}`")))
+            }
             None => Ok(Config { launch, placed, container }),
         }
     }
 
     /// `holder` is the container whose network it joins. Without one it is on the host's.
-    pub(super) fn body(&self, labels: Value, task_dir: &Path, holder: Option<&str>) -> Reply<Value> {
+    pub(super) fn body(
+        &self,
+        labels: Value,
+        task_dir: &Path,
+        holder: Option<&str>,
+    ) -> Reply<Value> {
         let Config { launch, placed, container } = self;
-        let env: Vec<_> = launch.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let env: Vec<_> =
+            launch.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
         // An empty list would mean the image's own.
         let none = || vec![String::new()];
-        let entrypoint = container.entrypoint.clone().map(|it| if it.is_empty() { none() } else { it });
+        let entrypoint =
+            container.entrypoint.clone().map(|it| if it.is_empty() { none() } else { it });
         let mut body = json!({
             "Image": container.image,
             "Entrypoint": entrypoint,
             "Cmd": Some(&launch.command).filter(|command| !command.is_empty()),
             "Env": env,
-            "User": placed.task.user,
-            "WorkingDir": placed.task.workdir,
+            "User": launch.user,
+            "WorkingDir": launch.workdir,
             "Labels": container.labels,
             "StopSignal": launch.stop_signal,
             "Healthcheck": {"Test": ["NONE"]},
@@ -68,10 +77,11 @@ impl<'a> Config<'a> {
 
     fn host_config(&self, task_dir: &Path) -> Reply<Value> {
         let container = self.container;
-        let mounts = self.mounts(task_dir)?.into_iter().map(|Mount { source, target, read_only }| {
-            let [source, target] = [source, target].map(|it| it.to_string_lossy().into_owned());
-            json!({"Type": "bind", "Source": source, "Target": target, "ReadOnly": read_only})
-        });
+        let mounts =
+            self.mounts(task_dir)?.into_iter().map(|Mount { source, target, read_only }| {
+                let [source, target] = [source, target].map(|it| it.to_string_lossy().into_owned());
+                json!({"Type": "bind", "Source": source, "Target": target, "ReadOnly": read_only})
+            });
         let tmpfs = container.tmpfs.iter().map(|(path, bytes)| {
             json!({"Type": "tmpfs", "Target": path, "TmpfsOptions": {"SizeBytes": bytes, "Mode": 0o1777}})
         });
@@ -93,17 +103,17 @@ impl<'a> Config<'a> {
     }
 
     fn limits(&self) -> Value {
-        let task = &self.placed.task;
+        let (limits, reserved) = (self.launch.limits, self.placed.task.resources);
         let ulimits = (self.container.ulimits.iter())
             .map(|(name, limit)| json!({"Name": name, "Soft": limit.soft, "Hard": limit.hard}));
         json!({
-            "Memory": task.limits.memory_bytes,
+            "Memory": limits.memory_bytes,
             // Memory and swap together.
-            "MemorySwap": task.limits.memory_bytes,
-            "CpuShares": (task.resources.cpu_millis * 1024 / 1000).clamp(2, 262_144),
-            "CpuPeriod": task.limits.cpu_millis.map(|_| CPU_PERIOD_MICROS),
-            "CpuQuota": task.limits.cpu_millis.map(|millis| millis * CPU_PERIOD_MICROS / 1000),
-            "PidsLimit": task.limits.pids,
+            "MemorySwap": limits.memory_bytes,
+            "CpuShares": (reserved.cpu_millis * 1024 / 1000).clamp(2, 262_144),
+            "CpuPeriod": limits.cpu_millis.map(|_| CPU_PERIOD_MICROS),
+            "CpuQuota": limits.cpu_millis.map(|millis| millis * CPU_PERIOD_MICROS / 1000),
+            "PidsLimit": limits.pids,
             "Ulimits": ulimits.collect::<Value>(),
         })
     }
@@ -126,7 +136,11 @@ impl<'a> Config<'a> {
     fn mounts(&self, task_dir: &Path) -> Reply<Vec<Mount>> {
         let mut given = self.launch.mounts.clone();
         if !given.iter().any(|mount| mount.target == Path::new(TASK_DIR_INSIDE)) {
-            given.push(Mount { source: task_dir.into(), target: TASK_DIR_INSIDE.into(), read_only: false });
+            given.push(Mount {
+                source: task_dir.into(),
+                target: TASK_DIR_INSIDE.into(),
+                read_only: false,
+            });
         }
         let asked = self.container.mounts.iter().map(|mount| resolve(mount, &given));
         let asked = asked.collect::<Reply<Vec<_>>>()?;
@@ -138,9 +152,11 @@ impl<'a> Config<'a> {
 fn resolve(mount: &ContainerMount, given: &[Mount]) -> Reply<Mount> {
     let (target, read_only) = (PathBuf::from(&mount.target), mount.read_only);
     let source = Path::new(TASK_DIR_INSIDE).join(&mount.source);
-    let own = [TASK_DIR_INSIDE, crate::drivers::SECRETS_DIR_INSIDE, crate::drivers::INSTANCE_DIR_INSIDE];
+    let own =
+        [TASK_DIR_INSIDE, crate::drivers::SECRETS_DIR_INSIDE, crate::drivers::INSTANCE_DIR_INSIDE];
     let mut own = given.iter().filter(|it| own.iter().any(|path| it.target == Path::new(path)));
-    let Some((folder, rest)) = own.find_map(|it| Some((it, source.strip_prefix(&it.target).ok()?))) else {
+    let Some((folder, rest)) = own.find_map(|it| Some((it, source.strip_prefix(&it.target).ok()?)))
+    else {
         return Ok(Mount { source, target, read_only });
     };
     let refused = |cause| EngineError::refused(format!("cannot mount {}: {cause}", mount.source));

@@ -190,7 +190,9 @@ impl Lines {
 
 /// The next piece of a process without a terminal: a stream's number, three zeros, a length, and
 /// that many bytes. `None` once the connection has ended.
-pub(super) async fn next_frame(from: &mut (impl AsyncRead + Unpin)) -> Option<(OutputStream, Bytes)> {
+pub(super) async fn next_frame(
+    from: &mut (impl AsyncRead + Unpin),
+) -> Option<(OutputStream, Bytes)> {
     let mut header = [0; 8];
     from.read_exact(&mut header).await.ok()?;
     let length = (&header[4..]).get_u32() as usize;

@@ -30,7 +30,10 @@ pub(super) async fn start(engine: Engine, container: &str, exec: Exec) -> io::Re
     });
     let made = engine.post(&format!("/containers/{container}/exec"), &request).await?;
     let path = format!("/exec/{}", made["Id"].as_str().unwrap_or_default());
-    let stream = engine.hijack(&format!("{path}/start"), &json!({"Tty": has_terminal})).await?;
+    // Engines before API 1.42 ignore the size here, and get it just after the start.
+    let size = exec.terminal.map(|size| [size.rows, size.columns]);
+    let how = json!({"Tty": has_terminal, "ConsoleSize": size});
+    let stream = engine.hijack(&format!("{path}/start"), &how).await?;
     let (execution, input, output) = Execution::new();
     let command = Command { engine, path };
     tokio::spawn(async move {
@@ -77,7 +80,12 @@ impl Command {
         }
     }
 
-    async fn relay(&self, has_terminal: bool, mut from: impl AsyncRead + Unpin, to: &mpsc::Sender<ExecOutput>) {
+    async fn relay(
+        &self,
+        has_terminal: bool,
+        mut from: impl AsyncRead + Unpin,
+        to: &mpsc::Sender<ExecOutput>,
+    ) {
         loop {
             let next = if has_terminal {
                 let mut bytes = BytesMut::with_capacity(8192);
@@ -103,7 +111,8 @@ impl Command {
     async fn kill(&self) {
         let Ok(state) = self.engine.get(&format!("{}/json", self.path)).await else { return };
         let found = state["ContainerID"].as_str().zip(state["Pid"].as_u64());
-        if let Some(process) = found.and_then(|(container, pid)| process_in(container, pid as u32)) {
+        if let Some(process) = found.and_then(|(container, pid)| process_in(container, pid as u32))
+        {
             let _ = pidfd_send_signal(process, Signal::KILL);
         }
     }

@@ -3,15 +3,15 @@
 //! Its image is one tiny program that sleeps. The agent writes it, so nothing has to be pulled.
 
 use hyper::Method;
+use orch_core::{AttemptId, Hash, spec::NetworkMode};
 use serde_json::{Map, Value, json};
 
 use super::{
-    AGENT_LABEL, Shared,
+    AGENT_LABEL, FOLDER_LABEL, Shared,
     config::{NOBODY, dns_label, instance_name, merge, name_resolution},
     engine::{EngineError, Reply, if_found, with_query},
 };
 use crate::drivers::ContainerLaunch;
-use orch_core::{AttemptId, Hash, spec::NetworkMode};
 
 pub(super) const NETWORK_LABEL: &str = "orch.network";
 
@@ -21,8 +21,12 @@ impl Shared {
     }
 
     /// Gives the name of the attempt's holder, once it runs.
-    pub(super) async fn ensure_holder(&self, attempt: AttemptId, launch: &ContainerLaunch) -> Reply<String> {
-        let name = format!("orch-{}-{attempt}", self.identity);
+    pub(super) async fn ensure_holder(
+        &self,
+        attempt: AttemptId,
+        launch: &ContainerLaunch,
+    ) -> Reply<String> {
+        let name = self.holder_name(attempt);
         if self.own_container(&name).await?.is_none() {
             let namespace = Hash::of(launch.job.namespace.as_bytes());
             let network = format!("orch-{}-{namespace:.12}", self.identity);
@@ -70,7 +74,9 @@ impl Shared {
             }
         }
         let (own, job) = (instance_name(launch), dns_label(&launch.job.name));
-        let aliases = [&[format!("{own}.{job}"), own, job], &launch.network.aliases[..]].concat();
+        let mut aliases = vec![format!("{own}.{job}"), own, job.clone()];
+        aliases.extend(launch.network.hostname.iter().map(|name| format!("{name}.{job}")));
+        aliases.extend(launch.network.aliases.iter().cloned());
         let bridged = json!({
             "ExposedPorts": exposed,
             "HostConfig": {"NetworkMode": network, "PortBindings": bindings},
@@ -93,8 +99,12 @@ impl Shared {
         if let Some(found) = if_found(self.engine.get(&format!("/images/{name}/json")).await)? {
             return self.check_own(&name, &found["Config"]["Labels"]);
         }
-        let label = format!("LABEL {AGENT_LABEL}={}", self.identity);
-        let path = with_query("/images/create", &[("fromSrc", "-"), ("repo", &name), ("changes", &label)]);
+        // This is a line of a Dockerfile, where these characters have meanings.
+        let is_special = |c: char| c.is_control() || "\"\\$".contains(c);
+        let folder = self.root.to_string_lossy().replace(is_special, "?");
+        let label = format!("LABEL {AGENT_LABEL}={} {FOLDER_LABEL}=\"{folder}\"", self.identity);
+        let path =
+            with_query("/images/create", &[("fromSrc", "-"), ("repo", &name), ("changes", &label)]);
         let headers = [("content-type", "application/x-tar")];
         let mut lines = self.engine.lines(Method::POST, &path, &headers, archive()?.into()).await?;
         while lines.next().await?.is_some() {}

@@ -59,7 +59,9 @@ pub(super) struct Orders {
 pub(super) enum Note {
     /// Written before the container is started.
     Starting,
-    Started { pid: u32 },
+    Started {
+        pid: u32,
+    },
     Ended(RunEnd),
 }
 
@@ -80,6 +82,7 @@ impl Orders {
             stop_signal: Signal::Usr1,
             kill_timeout: Millis(self.kill_timeout.0.saturating_add(BACKSTOP.0)),
             output: launch.output,
+            time_limit: launch.time_limit,
             ..Launch::new(launch.id, command)
         })
     }
@@ -92,7 +95,8 @@ pub(crate) fn keep_container_if_asked() {
         return;
     }
     let keep = || -> io::Result<()> {
-        let orders = serde_json::from_slice(arguments.next().unwrap_or_default().as_encoded_bytes())?;
+        let orders =
+            serde_json::from_slice(arguments.next().unwrap_or_default().as_encoded_bytes())?;
         rustix::thread::set_name(c"orch-keeper")?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(Keeper::run(orders))
@@ -121,7 +125,8 @@ impl Keeper {
         let _ignored = signal(SignalKind::terminate())?;
         set_parent_process_death_signal(Some(OsSignal::HUP))?;
         let notes = File::create(&orders.notes)?;
-        let keeper = Keeper { orders, notes, first_process: OnceCell::new(), verdict: Cell::new(None) };
+        let keeper =
+            Keeper { orders, notes, first_process: OnceCell::new(), verdict: Cell::new(None) };
         keeper.note(&Note::Starting)?;
         let police = async {
             let verdict = tokio::select! {
@@ -134,7 +139,9 @@ impl Keeper {
         };
         let end = match keeper.lease_left() {
             Some(Duration::ZERO) => Some(RunEnd::LeaseEnded),
-            _ => tokio::select! { end = keeper.start_and_follow() => end, end = police => Some(end) },
+            _ => {
+                tokio::select! { end = keeper.start_and_follow() => end, end = police => Some(end) }
+            }
         };
         // Without a note, the agent takes the container for alive and removes it.
         end.map_or(Ok(()), |end| keeper.note(&Note::Ended(keeper.verdict.take().unwrap_or(end))))
@@ -241,7 +248,9 @@ async fn copy(output: TokioIo<Upgraded>) {
     while let Some((stream, bytes)) = next_frame(&mut output).await {
         // This fails only without a supervisor, and then the container is being killed.
         let _ = match stream {
-            OutputStream::Stdout => io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush()),
+            OutputStream::Stdout => {
+                io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush())
+            }
             OutputStream::Stderr => io::stderr().write_all(&bytes),
         };
     }

@@ -11,12 +11,14 @@ mod exec;
 mod holder;
 mod images;
 mod keeper;
+mod ports;
 mod run;
 mod upkeep;
 
 use std::{
-    collections::{BTreeSet, HashMap, hash_map::Entry},
+    collections::{HashMap, hash_map::Entry},
     env, io,
+    net::SocketAddr,
     os::unix::net::UnixStream,
     path::{Path, PathBuf},
     sync::{
@@ -41,6 +43,8 @@ use super::{ContainerLaunch, Driver, Exec, Execution, Usage, lock};
 use crate::process::{Launch, Processes, RunEvent, RunId};
 
 const AGENT_LABEL: &str = "orch.agent";
+/// For people: the agent goes by its identity alone.
+const FOLDER_LABEL: &str = "orch.folder";
 const ATTEMPT_LABEL: &str = "orch.attempt";
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 const MAX_CREATIONS_IN_FLIGHT: usize = 8;
@@ -60,13 +64,6 @@ impl DockerSettings {
         let folder = env::var_os("DOCKER_CONFIG").map(PathBuf::from).or_else(in_home);
         DockerSettings { socket, config_file: folder.map(|folder| folder.join("config.json")) }
     }
-
-    /// The engine in its usual place, if there is one that this user may use.
-    pub fn of_this_host() -> Option<Self> {
-        let socket = "/var/run/docker.sock";
-        rustix::fs::access(socket, rustix::fs::Access::WRITE_OK).ok()?;
-        Some(Self::at(socket.into()))
-    }
 }
 
 #[derive(Clone)]
@@ -82,8 +79,9 @@ struct Shared {
     events: mpsc::UnboundedSender<RunEvent>,
     runtime: Handle,
     runs: Mutex<HashMap<RunId, RunHandle>>,
-    /// Those that have not ended. Each one's tasks take turns, so that one of them makes the holder.
-    attempts: Mutex<HashMap<AttemptId, Arc<tokio::sync::Mutex<()>>>>,
+    /// Those that have not ended, with their ports once they have been looked up. Each one's tasks
+    /// take turns at this lock, so that one of them makes the holder.
+    attempts: Mutex<HashMap<AttemptId, Arc<tokio::sync::Mutex<Option<ports::Destinations>>>>>,
     creations: Semaphore,
     /// Held while a network or the holders' image is made.
     making: tokio::sync::Mutex<()>,
@@ -91,7 +89,6 @@ struct Shared {
     sweeping: RwLock<()>,
     sweep_wanted: Notify,
     is_up: AtomicBool,
-    images: Mutex<BTreeSet<String>>,
 }
 
 struct RunHandle {
@@ -125,23 +122,27 @@ impl Docker {
             sweeping: RwLock::default(),
             sweep_wanted: Notify::new(),
             is_up: UnixStream::connect(&settings.socket).is_ok().into(),
-            images: Mutex::default(),
         });
         shared.runtime.spawn(upkeep::run(shared.clone()));
         Ok(Docker(shared))
     }
 
-    /// Takes an event of the process driver if it is about a keeper, and otherwise gives it back.
-    pub(super) fn intercept(&self, event: RunEvent) -> Option<RunEvent> {
+    /// Passes on the process driver's events, but for those about keepers.
+    pub(super) async fn relay(self, mut of_processes: mpsc::UnboundedReceiver<RunEvent>) {
+        let relay = async {
+            while let Some(event) = of_processes.recv().await {
+                let _ = self.intercept(event).map(|event| self.0.events.send(event));
+            }
+        };
+        tokio::select! { () = relay => {}, () = self.0.events.closed() => {} }
+    }
+
+    fn intercept(&self, event: RunEvent) -> Option<RunEvent> {
         let runs = lock(&self.0.runs);
         match (runs.get(&event.id()), &event) {
             (None, _) | (_, RunEvent::Preparing { .. }) => Some(event),
             (Some(run), _) => run.keeper.send(event).err().map(|unsent| unsent.0),
         }
-    }
-
-    pub(super) fn has_image(&self, image: &str) -> bool {
-        lock(&self.0.images).contains(&images::listed_name(image))
     }
 
     fn follow(&self, id: RunId, launch: Option<Launch>) {
@@ -193,6 +194,11 @@ impl Driver for Docker {
         })
     }
 
+    fn destination(&self, id: RunId, port: u16) -> BoxFuture<'static, Option<SocketAddr>> {
+        let shared = self.0.clone();
+        Box::pin(async move { shared.destination(id.attempt, port).await })
+    }
+
     fn is_up(&self) -> bool {
         self.0.is_up.load(Ordering::Relaxed)
     }
@@ -209,8 +215,12 @@ impl Shared {
         format!("orch-{}-{attempt}.{task}.{run}", self.identity)
     }
 
+    fn holder_name(&self, attempt: AttemptId) -> String {
+        format!("orch-{}-{attempt}", self.identity)
+    }
+
     fn own_labels(&self) -> Value {
-        json!({AGENT_LABEL: self.identity, "orch.folder": self.root.to_string_lossy()})
+        json!({AGENT_LABEL: self.identity, FOLDER_LABEL: self.root.to_string_lossy()})
     }
 
     fn labels(&self, attempt: AttemptId, placed: &ContainerLaunch) -> Value {
@@ -228,7 +238,9 @@ impl Shared {
     fn check_own(&self, name: &str, labels: &Value) -> Reply<()> {
         match labels[AGENT_LABEL] == self.identity {
             true => Ok(()),
-            false => Err(EngineError::refused(format!("{name} exists, and this agent did not make it"))),
+            false => {
+                Err(EngineError::refused(format!("{name} exists, and this agent did not make it")))
+            }
         }
     }
 

@@ -100,16 +100,19 @@ impl Run {
         let name = self.shared.container_name(self.id);
         let (end, may_run) = match (last_note(&self.notes(), self.id), of_keeper) {
             (_, end @ RunEnd::NeverLaunched) => return end,
+            (Some(Note::Ended(RunEnd::Exited { .. })), end @ RunEnd::TimedOut) => (end, false),
             (Some(Note::Ended(end)), _) => (end, false),
             (_, end @ RunEnd::HostRestarted) => (end, false),
-            (None, end @ (RunEnd::Exited { .. } | RunEnd::StartFailed { .. })) => (end, false),
+            (None, end) if end != RunEnd::SupervisorDied => (end, false),
             _ => (RunEnd::SupervisorDied, true),
         };
         let shared = self.shared.clone();
         let removal = tokio::spawn(async move {
             while let Err(error) = shared.remove_own_container(&name).await {
                 if !may_run {
-                    return tracing::debug!("container {name} stays until its attempt ends: {error}");
+                    return tracing::debug!(
+                        "container {name} stays until its attempt ends: {error}"
+                    );
                 }
                 sleep(RETRY_AFTER).await;
             }
@@ -178,7 +181,9 @@ impl Run {
     async fn create(&self, config: &Config<'_>) -> Reply<String> {
         let (shared, attempt) = (&self.shared, self.id.attempt);
         let turn = lock(&shared.attempts).entry(attempt).or_default().clone();
-        let _turn = turn.lock().await;
+        let mut destinations = turn.lock().await;
+        // A holder that is started again may get another address.
+        *destinations = None;
         let _permit = shared.creations.acquire().await;
         let _not_swept = shared.sweeping.read().await;
         let holder = match config.placed.network.mode {

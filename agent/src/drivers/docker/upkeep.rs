@@ -4,13 +4,14 @@ use std::{
     collections::BTreeSet,
     convert::Infallible,
     sync::{Arc, atomic::Ordering},
+    time::Duration,
 };
 
 use bytes::Bytes;
 use hyper::Method;
 use orch_core::AttemptId;
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{
     AGENT_LABEL, ATTEMPT_LABEL, RETRY_AFTER, Shared,
@@ -19,12 +20,17 @@ use super::{
 };
 use crate::drivers::lock;
 
+const PING_EVERY: Duration = Duration::from_secs(15);
+const PING_PATIENCE: Duration = Duration::from_secs(30);
+
 /// Returns when nobody listens to the driver any more.
 pub(super) async fn run(shared: Arc<Shared>) {
     let watch = async {
+        // A host without Docker needs no warning.
+        let mut is_news = shared.engine.socket.exists();
         loop {
             let Err(error) = shared.watch_engine().await;
-            if shared.is_up.swap(false, Ordering::Relaxed) {
+            if shared.is_up.swap(false, Ordering::Relaxed) | std::mem::take(&mut is_news) {
                 tracing::warn!("this host takes no containers for now: {error}");
             }
             sleep(RETRY_AFTER).await;
@@ -45,17 +51,20 @@ pub(super) async fn run(shared: Arc<Shared>) {
 }
 
 impl Shared {
-    /// The engine is up for as long as its stream of events is open.
+    /// The engine is up for as long as its stream of events is open, and it answers.
     async fn watch_engine(&self) -> Reply<Infallible> {
-        let path = with_query("/events", &[("filters", r#"{"type":["image"]}"#)]);
+        let path = with_query("/events", &[("filters", r#"{"type":["daemon"]}"#)]);
         let mut events = self.engine.lines(Method::GET, &path, &[], Bytes::new()).await?;
         self.sweep_wanted.notify_one();
         loop {
-            let images = self.engine.get("/images/json").await?;
-            let names = items(&images).flat_map(|it| items(&it["RepoTags"]).chain(items(&it["RepoDigests"])));
-            *lock(&self.images) = names.filter_map(Value::as_str).map(str::to_owned).collect();
-            self.is_up.store(true, Ordering::Relaxed);
-            events.next().await?.ok_or_else(|| EngineError::Down("it has shut down".into()))?;
+            let ping = timeout(PING_PATIENCE, self.engine.get("/version")).await;
+            ping.map_err(|_| EngineError::Down("it hangs".into()))??;
+            if !self.is_up.swap(true, Ordering::Relaxed) {
+                tracing::info!("the Docker engine answers, so this host takes containers");
+            }
+            if let Ok(event) = timeout(PING_EVERY, events.next()).await {
+                event?.ok_or_else(|| EngineError::Down("it has shut down".into()))?;
+            }
         }
     }
 
@@ -75,15 +84,18 @@ impl Shared {
         }
         let _alone = self.sweeping.write().await;
         let left = self.list_own("/containers/json").await?;
-        let used: BTreeSet<_> = items(&left).filter_map(|it| it["Labels"][NETWORK_LABEL].as_str()).collect();
+        let used: BTreeSet<_> =
+            items(&left).filter_map(|it| it["Labels"][NETWORK_LABEL].as_str()).collect();
         for network in items(&self.list_own("/networks").await?) {
             if network["Name"].as_str().is_some_and(|name| !used.contains(name)) {
-                outcome = outcome.and(self.engine.delete(&format!("/networks/{}", id_of(network))).await);
+                outcome =
+                    outcome.and(self.engine.delete(&format!("/networks/{}", id_of(network))).await);
             }
         }
         if used.is_empty() {
             for image in items(&self.list_own("/images/json").await?) {
-                outcome = outcome.and(self.engine.delete(&format!("/images/{}", id_of(image))).await);
+                outcome =
+                    outcome.and(self.engine.delete(&format!("/images/{}", id_of(image))).await);
             }
         }
         outcome

@@ -7,7 +7,7 @@ use clap::Args;
 use orch_core::{
     Hash, Name,
     limits::MAX_INSTANCES_PER_JOB,
-    spec::{JobKind, JobSpec},
+    spec::{Container, JobKind, JobSpec},
 };
 use rustix::rand::{GetRandomFlags, getrandom};
 
@@ -26,6 +26,9 @@ pub(super) struct InlineJob {
     /// How many instances of the command to run; each has its own $ORCH_INDEX [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_INSTANCES_PER_JOB as i64))]
     count: Option<u32>,
+    /// Run the command in a container of this image; without a command, run the image's own
+    #[arg(long, value_name = "IMAGE")]
+    image: Option<String>,
     /// Cores for each instance of the command [default: 0.1]
     #[arg(long, value_name = "CORES", value_parser = orch_jobfile::parse_cores)]
     cpu: Option<u64>,
@@ -51,7 +54,7 @@ impl InlineJob {
     pub(super) fn spec(&self, namespace: Option<&Name>, is_local: bool) -> Result<JobSpec> {
         let name = self.name.clone().map_or_else(|| fresh_name(&self.command), Ok)?;
         let mut command = self.command.clone();
-        if let Some(program) = command.first_mut().filter(|_| is_local)
+        if let Some(program) = command.first_mut().filter(|_| is_local && self.image.is_none())
             && let Some(path) = found_from_here(program)
         {
             *program = path;
@@ -68,6 +71,7 @@ impl InlineJob {
                 resources.cpu_millis = self.cpu.unwrap_or(resources.cpu_millis);
                 resources.memory_bytes = self.memory.unwrap_or(resources.memory_bytes);
                 task.limits.memory_bytes = self.memory;
+                task.container = self.image.as_ref().map(|image| Box::new(Container::of(image)));
                 task.env.extend(self.env.iter().cloned());
             }
         }

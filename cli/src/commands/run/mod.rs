@@ -14,12 +14,13 @@ use orch_core::{
     JobKey, JobPhase, Name, Seq,
     spec::{JobKind, JobSpec},
 };
+use orch_jobfile::Contents;
 use serde::Serialize;
 
 use crate::{
     args::Globals,
     exit::{self, Exit, PipeClosed},
-    job_files,
+    job_files, prerequisites,
     terminal::{self, job_words},
 };
 
@@ -28,6 +29,7 @@ Examples:
   orch run web.yaml                        Follow a service until it is rolled out
   orch run --detach jobs/*.yaml            Check all the files, submit them and return
   orch run -- sh -c 'echo hi; exit 7'      Print hi and exit with 7
+  orch run --image alpine -- uname -a      Run in a container
   orch run --count 100 --cpu 0.5 -- sh -c 'render $ORCH_INDEX'
 
 A task starts in an empty folder of its own. A program such as ./build.sh is found from here if the
@@ -42,9 +44,9 @@ Ctrl-C stops following, and leaves the job running.";
     override_usage = "orch run [OPTIONS] <FILE>...\n       orch run [OPTIONS] -- <COMMAND>..."
 )]
 pub(crate) struct Run {
-    /// Job files, or - for standard input
-    #[arg(value_name = "FILE", required_unless_present = "command")]
-    #[arg(conflicts_with_all = ["command", "name", "count", "cpu", "memory", "env", "queue", "priority"])]
+    /// Job files, folders of them, or - for standard input
+    #[arg(value_name = "FILE", required_unless_present_any = ["command", "image"])]
+    #[arg(conflicts_with_all = ["command", "name", "count", "image", "cpu", "memory", "env", "queue", "priority"])]
     files: Vec<PathBuf>,
     /// Return once the job is in the log, instead of following it
     #[arg(long, short)]
@@ -58,6 +60,8 @@ pub(crate) struct Run {
     /// Run in this namespace, whatever a file says
     #[arg(long, short, value_name = "NAME")]
     namespace: Option<Name>,
+    #[command(flatten)]
+    reading: job_files::ReadFlags,
     #[command(flatten)]
     inline: inline::InlineJob,
 }
@@ -80,14 +84,15 @@ struct Printed<T> {
 
 impl Run {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
-        let Some(specs) = self.specs(globals)? else { return Ok(Exit::USAGE) };
-        if self.if_version.is_some() && specs.len() > 1 {
+        let Some(contents) = self.contents(globals)? else { return Ok(Exit::USAGE) };
+        if self.if_version.is_some() && contents.jobs.len() > 1 {
             return Err(exit::usage("--if-version is about one job, and these files have several"));
         }
         let client = globals.client()?;
+        prerequisites::store(&client, &contents).await?;
         let again = self.again || self.files.is_empty();
         let mut jobs = Vec::new();
-        for spec in specs {
+        for spec in contents.jobs {
             jobs.push(submit(&client, spec, again, self.if_version).await?);
             if !self.detach && !jobs[jobs.len() - 1].spec.is_template() {
                 announce(&jobs[jobs.len() - 1]);
@@ -112,11 +117,14 @@ impl Run {
     }
 
     /// None if some file is bad, which has then been reported.
-    fn specs(&self, globals: &Globals) -> Result<Option<Vec<JobSpec>>> {
+    fn contents(&self, globals: &Globals) -> Result<Option<Contents>> {
         if self.files.is_empty() {
-            return Ok(Some(vec![self.inline.spec(self.namespace.as_ref(), globals.is_local())?]));
+            let mut contents = Contents::default();
+            contents.jobs.push(self.inline.spec(self.namespace.as_ref(), globals.is_local())?);
+            return Ok(Some(contents));
         }
-        Ok(job_files::jobs_or_report(job_files::read_all(&self.files, self.namespace.as_ref())))
+        let files = job_files::read_all(&self.files, self.namespace.as_ref(), &self.reading);
+        Ok(job_files::contents_or_report(files))
     }
 }
 

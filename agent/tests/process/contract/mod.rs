@@ -1,0 +1,55 @@
+//! What every driver promises. A driver joins with a [`Fixture`] and a line in [`all`].
+
+mod cases;
+mod docker;
+mod host;
+
+use std::path::Path;
+
+use libtest_mimic::Trial;
+use orch_agent::{drivers::DriverSettings, process::Launch};
+use orch_core::spec::TaskSpec;
+
+use crate::{needing, trial};
+
+/// How to get a shell script run by one driver. Dropping it removes what the driver left.
+trait Fixture: Sized + 'static {
+    /// `root` is the agent's tasks folder, which exists.
+    fn new(root: &Path) -> Self;
+
+    fn settings(&self) -> DriverSettings {
+        DriverSettings::default()
+    }
+
+    /// Makes a process's spec into one of this driver's.
+    fn adapt_spec(&self, _task: &mut TaskSpec) {}
+
+    /// The same for its launch, in which `$DIR` must name the task's folder as the task sees it.
+    fn adapt_launch(&self, _launch: &mut Launch, _task: &TaskSpec) {}
+}
+
+struct Process;
+
+impl Fixture for Process {
+    fn new(_root: &Path) -> Self {
+        Process
+    }
+}
+
+pub(crate) fn all() -> Vec<Trial> {
+    let drivers =
+        [suite::<Process>("process", None), suite::<docker::Docker>("docker", docker::lacking())];
+    drivers.into_iter().flatten().collect()
+}
+
+/// `lacking` is what this machine would need to run it.
+fn suite<F: Fixture>(driver: &str, lacking: Option<&str>) -> Vec<Trial> {
+    if let Some(what) = lacking {
+        assert!(std::env::var("CI").as_deref() != Ok("true"), "CI must have {what}");
+    }
+    let trials = cases::all::<F>().into_iter().map(|(name, case)| {
+        let trial = trial(&format!("contract::{driver}::{name}"), move || case(host::Host::new()));
+        needing(lacking.unwrap_or_default(), lacking.is_none(), trial)
+    });
+    trials.collect()
+}

@@ -97,6 +97,10 @@ fn reachable_address(entry: &libc::ifaddrs) -> Option<IpAddr> {
     if entry.ifa_flags & (libc::IFF_UP | libc::IFF_LOOPBACK) as u32 != libc::IFF_UP as u32 {
         return None;
     }
+    // SAFETY: every entry has a name, which ends in a NUL.
+    if is_docker_network(unsafe { std::ffi::CStr::from_ptr(entry.ifa_name) }.to_bytes()) {
+        return None;
+    }
     // SAFETY: `ifa_addr` is null, or points at the structure that its family names.
     unsafe {
         match i32::from(entry.ifa_addr.as_ref()?.sa_family) {
@@ -113,6 +117,12 @@ fn reachable_address(entry: &libc::ifaddrs) -> Option<IpAddr> {
             _ => None,
         }
     }
+}
+
+/// These bridges come and go with jobs, and lead nowhere outside the machine.
+fn is_docker_network(interface: &[u8]) -> bool {
+    let id = interface.strip_prefix(b"br-");
+    id.is_some_and(|id| id.len() == 12 && id.iter().all(u8::is_ascii_hexdigit))
 }
 
 pub(crate) fn base_env() -> BTreeMap<String, String> {

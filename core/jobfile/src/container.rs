@@ -39,7 +39,7 @@ fn settings(fields: &mut Fields) -> Container {
         }),
         pull_timeout_ms: fields.walk("pull_timeout", |_, node| duration(node)),
         login: fields.walk("login", |reading, node| reading.fields(node, login)),
-        mounts: fields.list("mounts", mount),
+        mounts: fields.list("binds", mount),
         tmpfs: fields.walk("tmpfs", tmpfs).unwrap_or_default(),
         shm_bytes: fields.walk("shm_size", |_, node| size(node)),
         sysctls: text_map(fields, "sysctls"),

@@ -56,7 +56,7 @@ impl Container {
     pub fn privileges(&self) -> impl Iterator<Item = &'static str> {
         // A task can turn any path in its folder into a link to the host's files.
         let asked = [
-            ("mounts", !self.mounts.is_empty()),
+            ("binds", !self.mounts.is_empty()),
             ("cap_add", !self.cap_add.is_empty()),
             ("privileged", self.privileged),
             ("host_devices", !self.host_devices.is_empty()),
@@ -149,16 +149,16 @@ fn check_paths(found: &mut Findings, group: &GroupSpec, container: &Container) {
             found.add(&[field], format!("{path:?} is not an absolute path"));
         }
     };
-    container.mounts.iter().for_each(|mount| absolute("mounts", &mount.target));
+    container.mounts.iter().for_each(|mount| absolute("binds", &mount.target));
     container.tmpfs.keys().for_each(|path| absolute("tmpfs", path));
     for device in &container.host_devices {
         absolute("host_devices", &device.source);
         absolute("host_devices", &device.target);
     }
     for source in container.mounts.iter().map(|mount| &mount.source) {
-        check_text(found, &["mounts"], group, source, 0);
+        check_text(found, &["binds"], group, source, 0);
         if source.is_empty() || source.split('/').any(|step| step == "..") {
-            found.add(&["mounts"], "a mount's source is a path without `..`");
+            found.add(&["binds"], "a mount's source is a path without `..`");
         }
     }
     for permissions in container.host_devices.iter().map(|device| &device.permissions) {

@@ -171,10 +171,12 @@ impl Run {
         orders.keeper_of(launch).map_err(unprepared)
     }
 
-    /// To whichever user the image runs as. The agent's folder keeps the host's users out.
+    /// To whichever user the image runs as. The attempt's folder keeps the host's users out.
     fn open_task_dir(&self) -> io::Result<()> {
-        fs::create_dir_all(self.task_dir())?;
-        fs::set_permissions(self.task_dir(), Permissions::from_mode(0o777))
+        let folder = self.task_dir();
+        fs::create_dir_all(&folder)?;
+        fs::set_permissions(folder.join(".."), Permissions::from_mode(0o700))?;
+        fs::set_permissions(folder, Permissions::from_mode(0o777))
     }
 
     /// Gives the container's ID.

@@ -1,6 +1,6 @@
 //! Each script traps the signals that it is to notice, since it may be its namespace's first process.
 
-use std::time::Duration;
+use std::{fs, time::Duration};
 
 use orch_agent::{
     drivers::{Driver, Exec, ExecInput, TerminalSize},
@@ -16,7 +16,7 @@ use super::{
     Fixture,
     host::{AWAIT_RELEASE, Host},
 };
-use crate::fixture::{RUN, exited, is_running, wait_until};
+use crate::fixture::{RUN, all_pids, exited, is_running, wait_until};
 
 type Case<F> = (&'static str, fn(Host<F>));
 
@@ -137,7 +137,11 @@ fn a_lease_ends_without_an_agent<F: Fixture>(mut host: Host<F>) {
 
 fn commands_run_beside_the_task_and_its_usage_is_known<F: Fixture>(mut host: Host<F>) {
     let busy = "seq 300000 | md5sum >/dev/null";
-    host.start(host.shell(&format!("echo mine >$DIR/note; {busy}; echo ready; {AWAIT_RELEASE}")));
+    let mut launch =
+        host.shell(&format!("echo mine >$DIR/note; {busy}; echo ready; {AWAIT_RELEASE}"));
+    let mark = host.folder().display().to_string();
+    launch.env.insert("MARK".into(), mark.clone());
+    host.start(launch);
     host.await_stdout("ready");
     let run = |script: &str, terminal, input: &'static str| {
         let command = ["/bin/sh", "-c", script].map(String::from).into();
@@ -152,6 +156,18 @@ fn commands_run_beside_the_task_and_its_usage_is_known<F: Fixture>(mut host: Hos
     let terminal = Some(TerminalSize { rows: 31, columns: 97 });
     let (code, shown) = run("read line; test -t 1 && stty size", terminal, "\n");
     assert_eq!((code, shown.trim()), (0, "31 97"));
+
+    let command = ["/bin/sh", "-c", "exec sleep 987"].map(String::from).into();
+    let abandoned = host.exec(Exec { command, terminal: None }).unwrap();
+    let is_it = |pid: &u32| {
+        let holds = |file, text: &str| {
+            fs::read_to_string(format!("/proc/{pid}/{file}")).is_ok_and(|it| it.contains(text))
+        };
+        holds("environ", &mark) && holds("cmdline", "sleep\x00987")
+    };
+    wait_until("the command runs", || all_pids().any(|pid| is_it(&pid)));
+    drop(abandoned);
+    wait_until("the command has been killed", || !all_pids().any(|pid| is_it(&pid)));
 
     let usage = host.ask(async |drivers| drivers.usage(RUN).await).unwrap();
     assert!(usage.cpu_micros > 0 && usage.memory_bytes > 0, "{usage:?}");

@@ -47,8 +47,12 @@ pub(super) enum Readiness {
     Never(String),
 }
 
+/// Dependencies hold back a job's start. One that an update adds later stops nothing.
 pub(super) fn readiness(state: &State, job: &Job) -> Readiness {
     let mut readiness = Readiness::Ready;
+    if job.tally.total() > 0 || !job.offers.is_empty() {
+        return readiness;
+    }
     for key in dependencies(job) {
         let name = &key.name;
         let awaited = match state.job(&key) {

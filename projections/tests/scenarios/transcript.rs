@@ -31,6 +31,8 @@ fn detail(fact: &Fact) -> String {
             format!(" v{} {}{why}", it.rollout.version, it.rollout.state)
         }
         Fact::JobBlocked(it) => format!(": {}", it.message),
+        Fact::JobTicksSkipped(it) => format!(": {}", it.message),
+        Fact::JobRunDropped(it) => format!(": {}", it.message),
         Fact::JobOffered(it) => {
             let hosts = it.invitations.iter().map(|to| match to.spare {
                 true => format!(" ({})", to.host),

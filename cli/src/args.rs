@@ -60,6 +60,7 @@ pub(crate) enum Command {
     Status(status::Status),
     Why(why::Why),
     Logs(logs::Logs),
+    Exec(exec::Exec),
     Stop(stop::Stop),
     Wait(wait::Wait),
     /// Act on a job that has been submitted
@@ -68,9 +69,13 @@ pub(crate) enum Command {
     /// List hosts, and keep work off them
     #[command(subcommand, after_help = host::EXAMPLES)]
     Host(host::Host),
+    Rebalance(rebalance::Rebalance),
     /// Share the cluster between teams
     #[command(subcommand, after_help = queue::EXAMPLES)]
     Queue(queue::Queue),
+    /// See where services' healthy instances are
+    #[command(subcommand, after_help = service::EXAMPLES)]
+    Service(service::Service),
     /// Set, list and delete secrets
     #[command(subcommand, after_help = secret::EXAMPLES)]
     Secret(secret::Secret),

@@ -12,6 +12,8 @@ mod listen;
 mod namesake;
 mod nats;
 mod position;
+mod prerequisites;
+mod ssh_key;
 mod starting;
 mod terminal;
 
@@ -44,6 +46,7 @@ fn dispatch(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Job(job) => on_this_thread(job.run(globals)),
         Command::Watch(watch) => on_this_thread(watch.run(globals)),
         Command::Host(host) => on_this_thread(host.run(globals)),
+        Command::Rebalance(rebalance) => on_this_thread(rebalance.run(globals)),
         Command::Keygen(keygen) => keygen.run(globals),
         Command::Run(run) => on_this_thread(run.run(globals)),
         Command::Validate(validate) => validate.run(globals),
@@ -51,6 +54,8 @@ fn dispatch(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Plan(plan) => on_this_thread(plan.run(globals)),
         Command::Why(why) => on_this_thread(why.run(globals)),
         Command::Queue(queue) => on_this_thread(queue.run(globals)),
+        Command::Exec(exec) => on_this_thread(exec.run(globals)),
+        Command::Service(service) => on_this_thread(service.run(globals)),
         Command::Logs(logs) => on_this_thread(logs.run(globals)),
         Command::Stop(stop) => on_this_thread(stop.run(globals)),
         Command::Wait(wait) => on_this_thread(wait.run(globals)),

@@ -13,6 +13,8 @@ mod lifecycle;
 mod liveness;
 mod moves;
 mod preview;
+mod rebalance;
+mod recovery;
 mod retention;
 mod rollouts;
 mod rules;
@@ -27,6 +29,7 @@ mod watches;
 pub use draft::Batch;
 pub use leader::{Leader, Settings};
 pub use preview::{FieldChange, Preview};
+pub use rebalance::{Move, Rebalance};
 pub use survey::{QueueShare, Survey, Wait};
 
 /// Cuts a message for an event, since it can quote users' rules at any length.

@@ -10,8 +10,8 @@ use std::{
 
 pub use difference::FieldChange;
 use orch_core::{
-    Actor, AttemptId, Command, Fact, JobEvicted, JobKey, JobScheduled, Refusal, Request,
-    RolloutState, State, Timestamp, spec::JobSpec,
+    Actor, AttemptId, Command, Fact, JobEvicted, JobKey, JobScheduled, Refusal, Request, State,
+    Timestamp, spec::JobSpec,
 };
 use willing::Fork;
 
@@ -70,7 +70,7 @@ impl Preview {
             changes.leave_out(&Changes::unprompted(&settled, settings, now, &turns), &key);
         }
         let rollout = fork.state().job(&key).and_then(|job| job.rollout());
-        let awaits_promotion = rollout.is_some_and(|it| it.state == RolloutState::Canary);
+        let awaits_promotion = rollout.is_some_and(|it| it.state.is_unpromoted());
         let running = state.job(&key).map(|job| job.current());
         let (fields, has_all_fields) =
             running.map_or((Vec::new(), true), |old| difference::between(&old.spec, &spec));

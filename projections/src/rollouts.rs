@@ -120,8 +120,7 @@ pub(crate) fn promote(draft: &mut Draft, actor: &Actor, job: &Job) -> Result<(),
     let refuse = |why: String| {
         Err(Refusal::new(RefusalKind::Conflict, format!("cannot promote {}: {why}", job.key)))
     };
-    let Some(rollout) = job.rollout().filter(|rollout| rollout.state == RolloutState::Canary)
-    else {
+    let Some(rollout) = job.rollout().filter(|rollout| rollout.state.is_unpromoted()) else {
         return refuse("it has no canaries that wait for that".into());
     };
     match unproven_canaries(draft.state(), job, rollout, draft.now()) {
@@ -189,7 +188,7 @@ impl Progress {
             .attempts_of_job(job)
             .filter(|attempt| attempt.group == *name && !job.is_surplus(attempt))
         {
-            let (is_old, is_new) = (job.is_outdated(attempt), attempt.id.seq > started);
+            let (is_old, is_new) = (job.is_outdated(attempt), attempt.seq > started);
             is_touched |= is_old || is_new;
             if attempt.superseded {
                 progress.is_unsettled |= is_old;
@@ -256,7 +255,7 @@ fn review(draft: &mut Draft, demand: &Demand, job: &Job) -> Option<Timestamp> {
             (name, &group.life.update, Progress::of(draft.state(), demand, job, name, now))
         })
         .collect();
-    let is_canary = rollout.state == RolloutState::Canary;
+    let is_canary = rollout.state.is_unpromoted();
     let mut next_due = None;
     for (name, strategy, progress) in &progress {
         let is_waiting = progress.in_flight > 0 || progress.is_unsettled;
@@ -288,8 +287,13 @@ fn review(draft: &mut Draft, demand: &Demand, job: &Job) -> Option<Timestamp> {
             .canaries
             .keys()
             .all(|name| groups.get(name).is_some_and(|group| group.life.update.auto_promote));
-        if is_automatic && unproven_canaries(draft.state(), job, rollout, now) == 0 {
-            return enter(draft, RolloutState::Rolling, job.changed_seq);
+        let state = match unproven_canaries(draft.state(), job, rollout, now) {
+            0 if is_automatic => RolloutState::Rolling,
+            0 => RolloutState::Promotable,
+            _ => RolloutState::Canary,
+        };
+        if state != rollout.state {
+            return enter(draft, state, job.changed_seq);
         }
     } else if progress
         .iter()

@@ -4,6 +4,7 @@ use orch_client::api::MarkHost;
 use orch_core::{HostMarks, Name, spec::Taint};
 use serde_json::json;
 
+use super::drain;
 use crate::{
     args::{Globals, key_value},
     exit::Exit,
@@ -14,6 +15,7 @@ pub(crate) const EXAMPLES: &str = "\
 Examples:
   orch host list                           Every host, with what it runs and has room for
   orch host cordon node7                   Place nothing new there; what runs there stays
+  orch host drain node7                    And move what runs there away
   orch host uncordon node7                 Place work there again
   orch host label node7 rack=r2 --remove ssd
   orch host taint node7 dedicated=db:NoExecute
@@ -31,7 +33,8 @@ pub(crate) enum Host {
         /// The host's name
         host: Name,
     },
-    /// Let a cordoned host take work again
+    Drain(drain::Drain),
+    /// Let a cordoned host take work again, and call off its drain
     #[command(after_help = EXAMPLES)]
     Uncordon {
         /// The host's name
@@ -86,8 +89,11 @@ impl Host {
         let (host, cordoned) = match self {
             Host::List => {
                 let hosts = client.hosts().await?;
-                return globals.print(&json!({"hosts": hosts}), || views::hosts(&hosts));
+                let blockers = drain::blockers(&client, &hosts, globals).await;
+                let text = || views::hosts(&hosts) + &blockers;
+                return globals.print(&json!({"hosts": hosts}), text);
             }
+            Host::Drain(drain) => return drain.run(globals).await,
             Host::Label { host, labels, remove } => {
                 let add = HostMarks { labels: labels.into_iter().collect(), ..Default::default() };
                 return mark(

@@ -38,17 +38,21 @@ pub(crate) struct Status {
     /// Show this many of the job's instances [default: 100, or all with --json]
     #[arg(long, value_name = "N", requires = "job")]
     limit: Option<usize>,
+    /// Do not ask the hosts for each task's CPU and memory use
+    #[arg(long, requires = "job")]
+    no_usage: bool,
 }
 
 impl Status {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
-        let (client, Status { job, namespace, digest, offset, limit }) = (globals.client()?, self);
+        let client = globals.client()?;
+        let Status { job, namespace, digest, offset, limit, no_usage } = self;
         if let Some(name) = job {
             let namespace = namespace.unwrap_or(Name::DEFAULT);
             let key = JobKey { namespace: namespace.clone(), name };
             let offset = offset.unwrap_or(0);
             let limit = limit.unwrap_or(if globals.json { usize::MAX } else { SHOWN_INSTANCES });
-            let query = DetailQuery { namespace, offset, limit, ..DetailQuery::default() };
+            let query = DetailQuery { namespace, offset, limit, usage: !no_usage, ..DetailQuery::default() };
             let job = namesake::or_hint(&client, &key, client.job_part(&key.name, &query)).await?;
             globals.print(&job, || views::job(&job, offset, now()))
         } else {
@@ -56,7 +60,8 @@ impl Status {
             if let Some(problem) = &status.problem {
                 terminal::warn(format!("the server cannot write: {problem}"));
             }
-            globals.print(&status, || describe(&status))
+            let blockers = super::drain::blockers(&client, &status.hosts, globals).await;
+            globals.print(&status, || describe(&status) + &blockers)
         }
     }
 }

@@ -1,11 +1,13 @@
 //! Following a job or the log for as long as it takes, across restarts of the server.
 
+mod leavers;
 mod output;
 mod sink;
 mod watch;
 
 use std::time::{Duration, Instant};
 
+pub(crate) use leavers::LeaverWatch;
 use orch_client::ClientError;
 pub(crate) use output::{OutputFollower, TaskFilter, print_output};
 pub(crate) use sink::Format;

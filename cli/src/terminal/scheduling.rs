@@ -107,7 +107,7 @@ pub(crate) fn plan(plan: &Plan) -> String {
     text
 }
 
-fn difference(difference: &Difference) -> String {
+pub(super) fn difference(difference: &Difference) -> String {
     let path = difference.path.join(".");
     let shown = |value: &Value| match value.as_u64() {
         Some(bytes) if path.ends_with("_bytes") => format_bytes(bytes),

@@ -40,6 +40,8 @@ pub(crate) fn counts(job: &JobSummary) -> String {
         parts.insert(0, ("succeeded", counts.succeeded));
     }
     let first = format!("{}/{} {}", parts[0].1, counts.wanted, parts[0].0);
+    let is_ailing = job.kind != JobKind::Batch && counts.healthy < counts.running;
+    let first = if is_ailing { format!("{first}, {} healthy", counts.healthy) } else { first };
     let rest = parts[1..].iter().filter(|(_, count)| *count > 0);
     rest.fold(first, |text, (word, count)| format!("{text}, {count} {word}"))
 }
@@ -63,10 +65,12 @@ pub(super) fn job_table(jobs: &[JobSummary], now: Timestamp, colour: bool) -> St
             Cell::plain(age(job.since, now)),
             Cell::plain(job.version),
             Cell::plain(counts(job)),
+            Cell::optional(super::life::notable_rollout(job)),
             Cell::optional(job.message.as_ref()),
         ]
     });
-    let titles = ["NAMESPACE", "JOB", "KIND", "PHASE", "FOR", "VERSION", "INSTANCES", "MESSAGE"];
+    let titles =
+        ["NAMESPACE", "JOB", "KIND", "PHASE", "FOR", "VERSION", "INSTANCES", "ROLLOUT", "MESSAGE"];
     table(titles, rows, colour)
 }
 
@@ -124,6 +128,9 @@ fn host_table(hosts: &[HostSummary], colour: bool) -> String {
             host.devices.iter().map(|(kind, of)| format!("{} / {} {kind}", of.used, of.ids.len()));
         let cpu = [used, capacity].map(|amounts| format_cores(amounts.cpu_millis));
         let memory = [used, capacity].map(|amounts| format_bytes(amounts.memory_bytes));
+        let drain = host
+            .drain_deadline
+            .map(|end| format!("deadline in {}", age(crate::position::now(), end)));
         [
             Cell::plain(&host.name),
             state(host.state.as_str()),
@@ -133,7 +140,9 @@ fn host_table(hosts: &[HostSummary], colour: bool) -> String {
             Cell::plain(devices.collect::<Vec<_>>().join(", ")),
             Cell::plain(pairs(&host.labels)),
             Cell::plain(host.taints.join(",")),
-            Cell::plain(host.obstacles.join("; ")),
+            Cell::plain(
+                drain.into_iter().chain(host.obstacles.clone()).collect::<Vec<_>>().join("; "),
+            ),
         ]
     });
     table(
@@ -159,11 +168,15 @@ pub(crate) fn job(job: &JobDetail, offset: usize, now: Timestamp) -> String {
     if let Some(message) = &summary.message {
         text += &format!("{}\n", escape(message));
     }
+    text += &super::life::standing(summary);
     if let Some(template) = &job.template {
         text += &super::watches::template(template, now, colour);
     }
     if !job.instances.is_empty() {
         text += &format!("\n{}", instance_table(job, colour));
+    }
+    if job.instances.iter().flat_map(|it| &it.tasks).any(|task| task.usage.is_some()) {
+        text += &format!("\n{}", usage_table(job, colour));
     }
     let next = offset.saturating_add(job.instances.len());
     if next < job.total {
@@ -207,6 +220,21 @@ fn instance_table(job: &JobDetail, colour: bool) -> String {
     table(titles, rows, colour)
 }
 
+fn usage_table(job: &JobDetail, colour: bool) -> String {
+    let tasks = job.instances.iter().flat_map(|it| it.tasks.iter().map(move |task| (it, task)));
+    let rows = tasks.filter_map(|(instance, task)| {
+        let usage = task.usage?;
+        Some([
+            Cell::plain(instance_name(&job.summary.name, instance)),
+            Cell::plain(&task.name),
+            Cell::plain(format_cores(usage.cpu_millis)),
+            Cell::plain(Millis::seconds(usage.cpu_time_ms / 1000)),
+            Cell::plain(format_bytes(usage.memory_bytes)),
+        ])
+    });
+    table(["INSTANCE", "TASK", "CPU", "CPU TIME", "MEMORY"], rows, colour)
+}
+
 fn pairs(map: &std::collections::BTreeMap<impl ToString, impl ToString>) -> String {
     let pairs = map.iter().map(|(key, value)| key.to_string() + "=" + &value.to_string());
     pairs.collect::<Vec<_>>().join(",")
@@ -234,6 +262,8 @@ mod tests {
             blocked: false,
             changed_seq: 0,
             counts,
+            retries: 0,
+            rollout: None,
         }
     }
 
@@ -243,12 +273,12 @@ mod tests {
             summary(
                 "web",
                 JobKind::Service,
-                Counts { wanted: 3, running: 2, succeeded: 0, failed: 0 },
+                Counts { wanted: 3, running: 2, healthy: 2, succeeded: 0, failed: 0 },
             ),
             summary(
                 "sum",
                 JobKind::Batch,
-                Counts { wanted: 9, running: 2, succeeded: 6, failed: 1 },
+                Counts { wanted: 9, running: 2, healthy: 2, succeeded: 6, failed: 1 },
             ),
         ];
         assert_eq!(

@@ -97,6 +97,8 @@ worded_enum! {
     pub enum RolloutState {
         /// Only canaries run the new version, until it is promoted.
         Canary = "canary",
+        /// Its canaries are healthy, and wait for a user to promote them.
+        Promotable = "promotable",
         Rolling = "rolling",
         Succeeded = "succeeded",
         /// The instances that it has not reached keep their version.
@@ -107,7 +109,11 @@ worded_enum! {
 
 impl RolloutState {
     pub fn is_under_way(self) -> bool {
-        matches!(self, Self::Canary | Self::Rolling)
+        self == Self::Rolling || self.is_unpromoted()
+    }
+
+    pub fn is_unpromoted(self) -> bool {
+        matches!(self, Self::Canary | Self::Promotable)
     }
 }
 

@@ -1,6 +1,9 @@
 //! One method for each route.
 
+mod life;
 mod scheduling;
+mod services;
+pub(crate) mod tasks;
 mod watches;
 
 use std::{io, path::PathBuf, str::FromStr, sync::Arc, time::Duration};

@@ -62,6 +62,9 @@ pub(super) fn order(
                 Order { action: *action, group, index: *index, spends_retry: false, message: None },
             )
         }
+        JobOrder::Scale { .. } if job.spec().kind == JobKind::System => Err(conflict(format!(
+            "cannot scale {key}: a system job has one instance on each host that meets its rules"
+        ))),
         JobOrder::Scale { group, count } => {
             let (name, mut spec) = (group_of(&job, group.as_ref())?, JobSpec::clone(job.spec()));
             spec.groups.entry(name.clone()).and_modify(|group| group.count = *count);
@@ -88,12 +91,15 @@ fn group_of<'a>(job: &'a Job, name: Option<&Name>) -> Result<&'a Name, Refusal> 
     }
 }
 
-/// Without a number: the last healthy version if a rollout is unfinished, else the one before this.
+/// Without a number: the last healthy version if a rollout is unfinished, else the one before
+/// this, passing over one that has just failed.
 fn earlier_spec(job: &Job, version: Option<u32>) -> Result<JobSpec, Refusal> {
     let unfinished = job.rollout().filter(|_| job.is_paced()).and_then(|rollout| rollout.fallback);
+    let failed = job.rollout().and_then(|rollout| job.version(rollout.reverts?));
+    let passed: Vec<_> = failed.into_iter().chain([job.current()]).map(|it| it.spec_hash).collect();
     let found = match version.or(unfinished) {
         Some(number) => job.version(number),
-        None => job.versions.iter().rfind(|version| version.spec_hash != job.current().spec_hash),
+        None => job.versions.iter().rfind(|version| !passed.contains(&version.spec_hash)),
     };
     let kept: Vec<String> = job.versions.iter().map(|version| version.number.to_string()).collect();
     let wanted = version.map_or("earlier version".into(), |number| format!("version {number}"));

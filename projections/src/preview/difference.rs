@@ -22,6 +22,13 @@ pub struct FieldChange {
     pub restarts: bool,
 }
 
+impl FieldChange {
+    /// The first of them, if there are very many.
+    pub fn between(old: &JobSpec, new: &JobSpec) -> Vec<Self> {
+        between(old, new).0
+    }
+}
+
 /// The changes, and whether they are all of them.
 pub(super) fn between(old: &JobSpec, new: &JobSpec) -> (Vec<FieldChange>, bool) {
     let [old_json, new_json] =

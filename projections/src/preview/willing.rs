@@ -2,7 +2,7 @@
 //!
 //! Its clock moves only when told to. No host is ever lost, and batch work never ends.
 
-use std::ops::RangeInclusive;
+use std::{ops::RangeInclusive, sync::Arc};
 
 use orch_core::{
     Actor, AttemptId, AttemptStatus, Command, Fact, InstanceState, JobKey, Millis, Name, Outcome,
@@ -53,10 +53,15 @@ impl Fork {
         self.leader.spare_hosts(self.now, Millis(0));
     }
 
-    /// When the job's rollout next has an instance that has been healthy for long enough.
+    /// When the job's rollout or move next has an instance that has been healthy for long enough.
     pub(crate) fn next_proof(&self, job: &JobKey) -> Option<Timestamp> {
         let job = self.state().job(job)?;
-        job.rollout().filter(|rollout| rollout.state.is_under_way())?;
+        let is_moving = |attempt: &Arc<Attempt>| attempt.is_live() && attempt.moving.is_some();
+        if !job.rollout().is_some_and(|rollout| rollout.state.is_under_way())
+            && !self.state().attempts_of_job(job).any(is_moving)
+        {
+            return None;
+        }
         let proofs = self.state().attempts_of_job(job).filter_map(|attempt| {
             proven_at(attempt, &job.spec().groups.get(&attempt.group)?.life.update)
         });

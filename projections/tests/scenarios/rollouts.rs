@@ -1,8 +1,8 @@
 //! New versions of services, and moving them off hosts.
 
-use orch_core::{Command, HostState, JobOrder, Millis, RefusalKind};
+use orch_core::{AttemptStatus, Command, HostState, InstanceState, JobOrder, Millis, RefusalKind};
 
-use crate::cluster::{Cluster, host_info, job, name};
+use crate::cluster::{Cluster, host_info, job, name, status};
 
 fn serving(fields: &str) -> Cluster {
     let mut cluster = Cluster::of(&[("a", 4)]);
@@ -89,7 +89,11 @@ fn canaries_run_beside_the_old_version_until_they_are_promoted() {
     cluster.submit("name: web, command: [y], update: {canary: 1}");
     assert_eq!(cluster.order("web", JobOrder::Promote).unwrap_err().kind, RefusalKind::Conflict);
     cluster.pass_seconds(900);
-    cluster.expect_decisions("job_rollout_changed web v2 canary\n job_scheduled web/1 on a");
+    cluster.expect_decisions(
+        "job_rollout_changed web v2 canary
+         job_scheduled web/1 on a
+         job_rollout_changed web v2 promotable",
+    );
     cluster.order("web", JobOrder::Promote).unwrap();
     cluster.pass_seconds(1);
     cluster.expect_decisions(
@@ -189,4 +193,29 @@ fn chosen_instances_move_within_the_disruption_budget() {
     }
     let hosts = [0, 1, 2].map(|index| cluster.attempt("web", index).host.to_string());
     assert_eq!((hosts, healthy(&cluster)), (["a", "b", "c"].map(String::from), 3));
+}
+
+#[test]
+fn a_revert_passes_over_the_version_that_has_just_failed() {
+    let mut cluster = serving("count: 1");
+    cluster.submit("name: web, command: [y]");
+    cluster.pass_seconds(2);
+    cluster.submit("name: web, command: [sick], update: {healthy_deadline: 5s}");
+    cluster.pass_seconds(10);
+    cluster.order("web", JobOrder::Revert { version: None }).unwrap();
+    let web = cluster.state().job(&job("web")).unwrap();
+    assert_eq!((web.current().number, web.current().spec_hash), (5, web.versions[0].spec_hash));
+}
+
+#[test]
+fn a_canary_that_falls_sick_can_no_longer_be_promoted() {
+    let mut cluster = serving("count: 1");
+    cluster.submit("name: web, command: [y], update: {canary: 1}");
+    cluster.pass_seconds(900);
+    cluster.skip();
+    let sick = AttemptStatus { unhealthy: true, ..status(InstanceState::Running, None) };
+    cluster.set_status("web", 1, sick);
+    cluster.expect_decisions("job_rollout_changed web v2 canary");
+    let refusal = cluster.order("web", JobOrder::Promote).unwrap_err();
+    assert_eq!(refusal.message, "cannot promote web: 1 of its canaries are not healthy yet");
 }

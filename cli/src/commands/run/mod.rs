@@ -16,6 +16,7 @@ use orch_core::{
 };
 use orch_jobfile::Contents;
 use serde::Serialize;
+pub(crate) use service::Goal;
 
 use crate::{
     args::Globals,
@@ -74,12 +75,12 @@ struct Submitted {
     summary: JobSummary,
 }
 
-/// The JSON of one job.
+/// The JSON of one job, or of whatever else a command was about.
 #[derive(Serialize)]
-struct Printed<T> {
-    seq: Option<Seq>,
+pub(crate) struct Printed<T> {
+    pub seq: Option<Seq>,
     #[serde(flatten)]
-    job: T,
+    pub job: T,
 }
 
 impl Run {
@@ -210,18 +211,34 @@ async fn follow(client: &Client, job: &Submitted, globals: &Globals) -> Result<E
     let (detail, exit) = match job.spec.kind {
         JobKind::Batch if job.is_one_batch_task() => batch::stream(client, job, globals).await?,
         JobKind::Batch => batch::count(client, job, globals).await?,
-        JobKind::Service | JobKind::System => service::roll_out(client, job, globals).await?,
+        JobKind::Service | JobKind::System => {
+            return follow_service(client, Goal::submitted(&job.summary, job.seq), globals).await;
+        }
     };
+    print_whole(client, job.seq, detail, globals).await.map(|()| exit)
+}
+
+pub(crate) async fn follow_service(client: &Client, goal: Goal, globals: &Globals) -> Result<Exit> {
+    let (detail, exit) = service::roll_out(client, &goal, globals).await?;
+    print_whole(client, goal.seq, detail, globals).await.map(|()| exit)
+}
+
+async fn print_whole(
+    client: &Client,
+    seq: Option<Seq>,
+    detail: JobDetail,
+    globals: &Globals,
+) -> Result<()> {
     if globals.json {
         // A follower knows only the instances that were placed.
         let is_whole = detail.instances.len() >= detail.total;
-        let detail = if is_whole { detail } else { client.job(&job.spec.key()).await? };
-        terminal::print_json(&Printed::<JobDetail> { seq: job.seq, job: detail })?;
+        let detail = if is_whole { detail } else { client.job(&detail.summary.key()).await? };
+        terminal::print_json(&Printed { seq, job: detail })?;
     }
-    Ok(exit)
+    Ok(())
 }
 
-fn purged(job: &JobKey) -> anyhow::Error {
+pub(crate) fn purged(job: &JobKey) -> anyhow::Error {
     anyhow::anyhow!("{job} was stopped and purged")
 }
 

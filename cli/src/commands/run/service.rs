@@ -5,12 +5,12 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::Result;
 use orch_client::{
     Client,
-    api::{Instance, JobDetail},
+    api::{Instance, JobDetail, JobSummary},
 };
-use orch_core::{AttemptId, InstanceState, JobPhase, spec::JobKind};
+use orch_core::{AttemptId, InstanceState, JobKey, JobPhase, RolloutState, Seq, spec::JobKind};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Submitted, WaitNotice, cause_of, purged};
+use super::{WaitNotice, cause_of, purged};
 use crate::{
     args::Globals,
     exit::Exit,
@@ -23,36 +23,65 @@ use crate::{
 const SETTLE_TIME: Duration = Duration::from_secs(1);
 /// This many restarts of an instance during a rollout mean that it keeps crashing.
 const MAX_RESTARTS: u32 = 3;
+/// A rollout's progress is said at most this many times.
+const PROGRESS_LINES: u64 = 10;
+
+/// The version that a command waits to see running.
+pub(crate) struct Goal {
+    key: JobKey,
+    version: u32,
+    /// The command's first event; none if it changed nothing.
+    pub seq: Option<Seq>,
+}
+
+impl Goal {
+    /// After a command that makes a version. That may have been reverted by the time of the reply.
+    pub(crate) fn submitted(job: &JobSummary, seq: Option<Seq>) -> Self {
+        let reverted = seq.and(job.rollout.as_ref()).and_then(|rollout| rollout.reverts);
+        Goal { version: reverted.unwrap_or(job.version), ..Goal::ordered(job, seq) }
+    }
+
+    pub(crate) fn ordered(job: &JobSummary, seq: Option<Seq>) -> Self {
+        Goal { key: job.key(), version: job.version, seq }
+    }
+}
 
 pub(super) async fn roll_out(
     client: &Client,
-    submitted: &Submitted,
+    goal: &Goal,
     globals: &Globals,
 ) -> Result<(JobDetail, Exit)> {
-    let key = submitted.spec.key();
-    let mut watch = JobWatch::new(client, &key);
+    let key = &goal.key;
+    let mut watch = JobWatch::new(client, key);
     let (mut notice, mut progress) = (WaitNotice::default(), Progress::of("instances running"));
-    let mut rollout = Rollout::new(submitted.summary.version);
-    let mut job = watch.detail().await?.ok_or_else(|| purged(&key))?;
-    let mut settled_at = (submitted.seq.is_none()).then(Instant::now);
+    let (mut rollout, mut said) = (Rollout::new(goal.version, goal.seq), String::new());
+    let mut job = watch.detail().await?.ok_or_else(|| purged(key))?;
+    let mut settled_at = (goal.seq.is_none()).then(Instant::now);
     loop {
         notice.consider(&job.summary);
         let changed = match rollout.judge(&job) {
             Verdict::Failed(why) => {
                 terminal::error(why);
-                if job.summary.phase.is_active() {
-                    let words = job_words(&key);
-                    terminal::note(format!("See its output with: orch logs {words}"));
-                    terminal::note(format!("orch keeps trying until: orch stop {words}"));
-                }
+                advise(&job.summary, goal);
                 return Ok((job, Exit::FAILED));
             }
+            Verdict::Promotable => break,
             Verdict::Waiting => {
                 settled_at = None;
-                let up = job.instances.iter().filter(|instance| is_up(instance)).count();
-                progress.show(up as u64, job.summary.counts.wanted, String::new());
+                let up = job.instances.iter().filter(|it| is_up(it) && !it.outdated).count() as u64;
+                if let Some(news) = news_of(&job.summary, up).filter(|news| *news != said) {
+                    terminal::note(&news);
+                    said = news;
+                }
+                progress.show(
+                    up.min(job.summary.counts.wanted),
+                    job.summary.counts.wanted,
+                    "".into(),
+                );
                 progress.or_tick(watch.detail()).await
             }
+            // The leader has seen each instance stay healthy.
+            Verdict::AllUp if !said.is_empty() => break,
             Verdict::AllUp => {
                 let deadline = *settled_at.get_or_insert_with(|| Instant::now() + SETTLE_TIME);
                 let Ok(changed) = timeout_at(deadline, watch.detail()).await else { break };
@@ -60,7 +89,7 @@ pub(super) async fn roll_out(
             }
         };
         if let Some(changed) = changed {
-            let changed = changed?.ok_or_else(|| purged(&key))?;
+            let changed = changed?.ok_or_else(|| purged(key))?;
             if !changed.instances.iter().map(life).eq(job.instances.iter().map(life)) {
                 settled_at = None;
             }
@@ -75,15 +104,43 @@ pub(super) async fn roll_out(
     Ok((job, Exit::DONE))
 }
 
+/// How a rollout stands, while one is under way. `up` counts the instances of its version.
+fn news_of(job: &JobSummary, up: u64) -> Option<String> {
+    let rollout = job.rollout.as_ref().filter(|rollout| rollout.state.is_under_way())?;
+    let (key, version, wanted) = (job.key(), job.version, job.counts.wanted);
+    if rollout.reverts.is_some() || rollout.state.is_unpromoted() {
+        return Some(format!("{key}: {}", terminal::life::rollout(job)?));
+    }
+    let up = up.min(wanted);
+    let up = if up == wanted { up } else { up - up % wanted.div_ceil(PROGRESS_LINES) };
+    Some(format!("{key}: {up} of {wanted} instances are healthy at version {version}"))
+}
+
+fn advise(job: &JobSummary, goal: &Goal) {
+    let words = job_words(&goal.key);
+    if job.version != goal.version || !job.phase.is_active() {
+        return;
+    }
+    terminal::note(format!("See its output with: orch logs {words}"));
+    if job.rollout.as_ref().is_some_and(|rollout| rollout.state == RolloutState::Failed) {
+        terminal::note(format!("The rollout has halted. Go back with: orch job revert {words}"));
+    } else {
+        terminal::note(format!("orch keeps trying until: orch stop {words}"));
+    }
+}
+
 #[derive(Debug, PartialEq, Eq)]
 enum Verdict {
     Waiting,
     AllUp,
+    Promotable,
     Failed(String),
 }
 
 struct Rollout {
     version: u32,
+    /// What happened before this event is not the command's doing.
+    from: Seq,
     /// Restarts from before the rollout say nothing about it.
     first_seen: Option<BTreeMap<AttemptId, Earlier>>,
 }
@@ -95,24 +152,61 @@ struct Earlier {
 }
 
 impl Rollout {
-    fn new(version: u32) -> Self {
-        Rollout { version, first_seen: None }
+    fn new(version: u32, from: Option<Seq>) -> Self {
+        Rollout { version, from: from.unwrap_or(0), first_seen: None }
     }
 
     fn judge(&mut self, job: &JobDetail) -> Verdict {
-        let (summary, key) = (&job.summary, job.summary.key());
-        if summary.version != self.version {
-            let (newer, own) = (summary.version, self.version);
-            return Verdict::Failed(format!("version {newer} of {key} has replaced version {own}"));
-        }
-        if summary.phase.is_finished() {
-            let why = summary.message.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
-            return Verdict::Failed(format!("{key} has {}{why}", summary.phase));
-        }
+        self.leaders_verdict(&job.summary).unwrap_or_else(|| self.judge_instances(job))
+    }
+
+    /// What the phase and the leader's own rollout settle. A first version has no such rollout.
+    fn leaders_verdict(&self, job: &JobSummary) -> Option<Verdict> {
+        let (key, own, rollout) = (job.key(), self.version, job.rollout.as_ref());
+        let because =
+            |why: &Option<String>| why.as_ref().map_or("".into(), |why| format!(": {why}"));
+        let failure = match (rollout, job.phase) {
+            (Some(revert), _) if revert.reverts == Some(own) => {
+                let outcome = match revert.state {
+                    state if state.is_under_way() => return Some(Verdict::Waiting),
+                    RolloutState::Succeeded => "and was reverted",
+                    _ => "and so did the revert",
+                };
+                format!("version {own} of {key} failed, {outcome}{}", because(&revert.message))
+            }
+            _ if job.version != own => {
+                format!("version {} of {key} has replaced version {own}", job.version)
+            }
+            (_, phase) if phase.is_finished() => {
+                format!("{key} has {phase}{}", because(&job.message))
+            }
+            (_, JobPhase::Suspending | JobPhase::Suspended) => {
+                format!(
+                    "{key} is {}; start it with: orch job resume {}",
+                    job.phase,
+                    job_words(&key)
+                )
+            }
+            (_, phase) if !phase.is_active() => return Some(Verdict::Waiting),
+            (rollout, _) => match rollout?.state {
+                RolloutState::Promotable => return Some(Verdict::Promotable),
+                state if state.is_under_way() => return Some(Verdict::Waiting),
+                RolloutState::Failed if rollout?.seq >= self.from => {
+                    format!("version {own} of {key} failed{}", because(&rollout?.message))
+                }
+                _ => return None,
+            },
+        };
+        Some(Verdict::Failed(failure))
+    }
+
+    fn judge_instances(&mut self, job: &JobDetail) -> Verdict {
+        let summary = &job.summary;
         let first_seen = self.first_seen.get_or_insert_with(|| {
             let earlier = |instance: &Instance| {
-                let had_ended =
-                    instance.state.has_ended() && instance.version != Some(self.version);
+                let is_old = instance.version != Some(self.version)
+                    || instance.changed_seq.is_some_and(|seq| seq < self.from);
+                let had_ended = instance.state.has_ended() && is_old;
                 Some((instance.attempt?, Earlier { restarts: restarts(instance), had_ended }))
             };
             job.instances.iter().filter_map(earlier).collect()
@@ -182,7 +276,7 @@ mod tests {
 
     #[test]
     fn an_older_attempt_counts_unless_it_is_being_replaced() {
-        let judge = |changes| Rollout::new(2).judge(&job(0, changes));
+        let judge = |changes| Rollout::new(2, None).judge(&job(0, changes));
         assert_eq!(judge(json!({"version": 1})), Verdict::AllUp);
         assert_eq!(judge(json!({"version": 1, "evicted": true})), Verdict::Waiting);
         assert_eq!(judge(json!({"version": 1, "state": "failed"})), Verdict::Waiting);
@@ -190,7 +284,7 @@ mod tests {
 
     #[test]
     fn only_restarts_during_the_rollout_count_against_it() {
-        let mut rollout = Rollout::new(2);
+        let mut rollout = Rollout::new(2, None);
         let mut judge = |restarts| rollout.judge(&job(restarts, json!({"state": "starting"})));
         assert_eq!(judge(40), Verdict::Waiting);
         assert_eq!(judge(43), Verdict::Failed("web/api/0 keeps crashing: exit code 3".into()));
@@ -201,7 +295,7 @@ mod tests {
         let failed =
             json!({"state": "failed", "reason": "start_failed", "message": "no such file"});
         assert_eq!(
-            Rollout::new(2).judge(&job(0, failed)),
+            Rollout::new(2, None).judge(&job(0, failed)),
             Verdict::Failed("web/api/0 failed: no such file".into())
         );
     }

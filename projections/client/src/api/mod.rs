@@ -8,7 +8,17 @@
 //! | `GET /v1/jobs/{name}/watch` | [`JobQuery`] | a [`JobSummary`] line now and after changes; ends if the job is purged |
 //! | `POST /v1/jobs/{name}/stop` | [`StopQuery`] | [`Accepted`] |
 //! | `GET /v1/jobs/{name}/output` | [`OutputQuery`] | bytes, with [`OFFSET_HEADER`] and [`ENDED_HEADER`] |
+//! | `GET /v1/jobs/{name}/output/start` | [`OutputStartQuery`] | [`OutputOffset`] |
+//! | `GET /v1/jobs/{name}/exec` | [`ExecQuery`], an upgrade, [`ToExec`] | [`FromExec`] |
+//! | `GET /v1/services` | [`ServicesQuery`] | a list of [`NamespaceServices`] |
+//! | `GET /v1/service/{name}` | [`ServicesQuery`] | a list of [`Registration`] |
 //! | `POST /v1/jobs/{name}/dispatch` | [`JobQuery`], [`Dispatch`] | [`Dispatched`] |
+//! | `POST /v1/jobs/{name}/order` | [`JobQuery`], [`orch_core::JobOrder`] | [`Accepted`] |
+//! | `GET /v1/jobs/{name}/history` | [`JobQuery`] | [`JobHistory`] |
+//! | `POST /v1/hosts/{name}/drain` | [`StartDrain`] | [`Accepted`] |
+//! | `GET /v1/hosts/{name}/drain` | [`DrainQuery`] | [`DrainStatus`] |
+//! | `GET /v1/rebalance` | [`RebalanceQuery`] | [`RebalancePlan`] |
+//! | `POST /v1/rebalance` | [`MoveAttempts`] | [`Accepted`] |
 //! | `GET /v1/watches` | [`WatchesQuery`] | a list of [`WatchSummary`] |
 //! | `POST /v1/watches` | [`JobQuery`], [`NewWatch`] | [`Accepted`] |
 //! | `POST /v1/watches/{name}/remove` | [`JobQuery`] | [`Accepted`] |
@@ -29,9 +39,12 @@
 
 mod access;
 mod detail;
+mod life;
 mod runs;
 mod scheduling;
 mod secrets;
+mod services;
+mod tasks;
 mod views;
 mod watches;
 
@@ -39,6 +52,7 @@ use std::{fmt, str::FromStr, sync::Arc};
 
 pub use access::*;
 pub use detail::*;
+pub use life::*;
 use orch_core::{
     AttemptId, Millis, Name, Refusal, Seq, Timestamp, link::OutputStream, spec::JobSpec,
 };
@@ -46,6 +60,8 @@ pub use runs::*;
 pub use scheduling::*;
 pub use secrets::*;
 use serde::{Deserialize, Serialize};
+pub use services::*;
+pub use tasks::*;
 pub use views::*;
 pub use watches::*;
 

@@ -56,6 +56,12 @@ pub struct JobSummary {
     #[serde(default)]
     pub changed_seq: Seq,
     pub counts: Counts,
+    /// Restarts by policy so far.
+    #[serde(default)]
+    pub retries: u32,
+    /// None unless this version had instances to replace.
+    #[serde(default)]
+    pub rollout: Option<super::RolloutSummary>,
 }
 
 /// A job's instances.
@@ -64,6 +70,9 @@ pub struct Counts {
     /// For a system job, those placed.
     pub wanted: u64,
     pub running: u32,
+    /// Those that run, pass their checks and have not been told to stop.
+    #[serde(default)]
+    pub healthy: u32,
     pub succeeded: u32,
     pub failed: u32,
 }
@@ -82,6 +91,9 @@ pub struct Instance {
     pub attempt: Option<AttemptId>,
     /// The version of the job that the attempt was placed from.
     pub version: Option<u32>,
+    /// The job's current version would run something else.
+    #[serde(default)]
+    pub outdated: bool,
     /// It has been told to stop.
     pub evicted: bool,
     /// The last event about the attempt.
@@ -100,6 +112,9 @@ pub struct Task {
     pub pid: Option<u32>,
     pub exit_code: Option<i32>,
     pub restarts: u32,
+    /// If it was asked for, the task runs, and its host answered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<orch_core::ask::TaskUsage>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -110,6 +125,9 @@ pub struct HostSummary {
     pub capacity: Resources,
     pub used: Resources,
     pub instances: usize,
+    /// While it drains.
+    #[serde(default)]
+    pub drain_deadline: Option<Timestamp>,
     pub obstacles: Vec<String>,
     pub attributes: BTreeMap<String, String>,
     pub labels: BTreeMap<String, String>,
@@ -154,9 +172,12 @@ impl JobSummary {
             message: job.message.as_ref().or(job.blocked.values().next()).cloned().or_else(trouble),
             blocked: !job.blocked.is_empty(),
             changed_seq: job.changed_seq,
+            retries: job.life.retries,
+            rollout: super::RolloutSummary::of(job),
             counts: Counts {
                 wanted: if spec.is_template() { 0 } else { wanted },
                 running: job.tally.of(InstanceState::Running),
+                healthy: job.healthy(),
                 succeeded: job.tally.of(InstanceState::Succeeded),
                 failed: job.tally.of(InstanceState::Failed),
             },
@@ -179,6 +200,7 @@ impl Instance {
             healthy: None,
             attempt: None,
             version: None,
+            outdated: false,
             evicted: false,
             changed_seq: None,
             reason: None,
@@ -204,6 +226,7 @@ impl Instance {
                 pid: task.pid.filter(|_| !overtaken),
                 exit_code: task.exit_code,
                 restarts: task.restarts,
+                usage: None,
             }
         });
         Instance {
@@ -217,6 +240,7 @@ impl Instance {
                 .map(|_| !status.unhealthy),
             attempt: Some(attempt.id),
             version: Some(attempt.version),
+            outdated: job.is_outdated(attempt),
             evicted: attempt.eviction.is_some(),
             changed_seq: Some(attempt.updated_seq),
             reason: status.reason,
@@ -240,6 +264,7 @@ impl HostSummary {
             capacity: host.info.capacity,
             used: host.used,
             instances: host.live_attempts(),
+            drain_deadline: host.drain.map(|drain| drain.deadline),
             obstacles: host.obstacles.iter().map(ToString::to_string).collect(),
             attributes: host.info.attributes.clone(),
             labels: host.info.labels.clone().into_iter().chain(host.marks.labels.clone()).collect(),

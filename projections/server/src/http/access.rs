@@ -71,6 +71,11 @@ impl Identity {
         }
     }
 
+    /// Whether the caller's own tasks could run as root.
+    pub(super) fn may_run_privileged(&self) -> bool {
+        self.grant().is_some_and(|grant| grant.role == TokenRole::Admin || grant.privileged)
+    }
+
     pub(super) fn may_not(&self, what: &str) -> Refusal {
         let who = match self.grant() {
             Some(Grant { role, namespace: Some(namespace), .. }) => {
@@ -150,6 +155,13 @@ impl Identity {
             (Some((TokenRole::Deploy, privileged)), Command::DispatchJob { job, input }) => {
                 self.check_namespace(&job.namespace)?;
                 input.unprivileged |= !privileged;
+            }
+            (
+                Some((TokenRole::Deploy, privileged)),
+                Command::OrderJob { job, unprivileged, .. },
+            ) => {
+                self.check_namespace(&job.namespace)?;
+                *unprivileged |= !privileged;
             }
             (Some((TokenRole::Deploy, privileged)), Command::AddWatch { watch, spec }) => {
                 self.check_namespace(&watch.namespace)?;

@@ -2,17 +2,21 @@
 
 mod access;
 mod agents;
+mod exec;
 mod extract;
 mod gate;
 mod hosts;
 mod jobs;
+mod life;
 pub(crate) mod listener;
 pub(crate) mod routes;
 mod scheduling;
 mod secrets;
+mod services;
 pub(crate) mod socket;
 mod status;
 mod streams;
+mod tasks;
 mod tokens;
 mod watches;
 

@@ -1,0 +1,34 @@
+use anyhow::Result;
+use clap::Args;
+
+use crate::{
+    args::{Globals, JobArg},
+    exit::Exit,
+    namesake,
+    position::now,
+    terminal::life,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  orch job history web                     The versions that web can be reverted to
+  orch job history web --diff              With what each one changed";
+
+/// List a job's versions
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct History {
+    #[command(flatten)]
+    job: JobArg,
+    /// Show the old and new value of each changed field
+    #[arg(long)]
+    diff: bool,
+}
+
+impl History {
+    pub(super) async fn run(self, globals: &Globals) -> Result<Exit> {
+        let (client, key) = (globals.client()?, self.job.key());
+        let history = namesake::or_hint(&client, &key, client.job_history(&key)).await?;
+        globals.print(&history, || life::history(&history, self.diff, now()))
+    }
+}

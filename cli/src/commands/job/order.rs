@@ -1,0 +1,146 @@
+//! Orders to a job. Each is followed until it has taken effect.
+
+use anyhow::{Result, anyhow};
+use clap::{Args, Subcommand};
+use orch_client::{Client, api::JobSummary};
+use orch_core::{
+    JobOrder, JobPhase, Name, Seq,
+    spec::{Action, JobKind},
+};
+
+use super::EXAMPLES;
+use crate::{
+    args::{Globals, JobArg},
+    commands::run::{self, Goal, Printed},
+    exit::{self, Exit},
+    follow::JobWatch,
+    namesake,
+    terminal::{self, escape, views},
+};
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Order {
+    /// Stop all of a job, a group or an instance at once, and place it anew
+    #[command(after_help = EXAMPLES)]
+    Restart {
+        #[command(flatten)]
+        target: Target,
+        /// Only this group
+        #[arg(long, value_name = "NAME")]
+        group: Option<Name>,
+        /// Only this instance
+        #[arg(long, value_name = "N")]
+        index: Option<u32>,
+    },
+    /// Stop a job's instances until it is resumed
+    #[command(after_help = EXAMPLES)]
+    Suspend(Target),
+    /// Start again what had not succeeded of a suspended job
+    #[command(after_help = EXAMPLES)]
+    Resume(Target),
+    /// Stop what is left of a job, and count it as completed
+    #[command(after_help = EXAMPLES)]
+    Complete(Target),
+    /// Change a group's count, and restart nothing
+    #[command(after_help = EXAMPLES)]
+    Scale {
+        #[command(flatten)]
+        target: Target,
+        /// The new number of instances
+        count: u32,
+        /// The group, if the job has several
+        #[arg(long, value_name = "NAME")]
+        group: Option<Name>,
+    },
+    /// Roll out the version that a job's canaries run
+    #[command(after_help = EXAMPLES)]
+    Promote(Target),
+    /// Submit an earlier version again
+    #[command(after_help = EXAMPLES)]
+    Revert {
+        #[command(flatten)]
+        target: Target,
+        /// As in `orch job history` [default: the last healthy or else the previous one]
+        version: Option<u32>,
+    },
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Target {
+    #[command(flatten)]
+    job: JobArg,
+    /// Return once the request is in the log
+    #[arg(long, short)]
+    detach: bool,
+}
+
+impl Order {
+    fn into_parts(self) -> (Target, JobOrder) {
+        let act = |action| JobOrder::Act { action, group: None, index: None };
+        match self {
+            Order::Restart { target, group, index } => {
+                let action = match (&group, index) {
+                    (_, Some(_)) => Action::RestartInstance,
+                    (Some(_), None) => Action::RestartGroup,
+                    (None, None) => Action::RestartJob,
+                };
+                (target, JobOrder::Act { action, group, index })
+            }
+            Order::Suspend(target) => (target, act(Action::Suspend)),
+            Order::Resume(target) => (target, act(Action::Resume)),
+            Order::Complete(target) => (target, act(Action::Complete)),
+            Order::Scale { target, count, group } => (target, JobOrder::Scale { group, count }),
+            Order::Promote(target) => (target, JobOrder::Promote),
+            Order::Revert { target, version } => (target, JobOrder::Revert { version }),
+        }
+    }
+
+    pub(super) async fn run(self, globals: &Globals) -> Result<Exit> {
+        let (target, order) = self.into_parts();
+        let (client, key) = (globals.client()?, target.job.key());
+        let accepted = namesake::or_hint(&client, &key, client.order_job(&key, &order)).await?;
+        let (seq, mut job) = (accepted.seq, accepted.job.ok_or_else(|| run::purged(&key))?);
+        if seq.is_none() {
+            terminal::note(format!("{key}: nothing changed"));
+        }
+        if target.detach {
+            return print(globals, seq, job);
+        }
+        exit::on_interrupt(format!("No longer following; {key} goes on."))?;
+        if let JobOrder::Act { action: action @ (Action::Suspend | Action::Complete), .. } = order {
+            let (passing, wanted) = match action {
+                Action::Suspend => (JobPhase::Suspending, JobPhase::Suspended),
+                _ => (JobPhase::Completing, JobPhase::Completed),
+            };
+            job = wait_out(&client, job, passing).await?;
+            if job.phase != wanted {
+                return Err(anyhow!("{key} got another order meanwhile, and is {}", job.phase));
+            }
+        } else if job.kind != JobKind::Batch && !job.is_template && job.phase != JobPhase::Suspended
+        {
+            let goal = match order {
+                JobOrder::Act { .. } | JobOrder::Promote => Goal::ordered(&job, seq),
+                JobOrder::Scale { .. } | JobOrder::Revert { .. } => Goal::submitted(&job, seq),
+            };
+            return run::follow_service(&client, goal, globals).await;
+        } else {
+            job = wait_out(&client, job, JobPhase::Restarting).await?;
+        }
+        print(globals, seq, job)
+    }
+}
+
+async fn wait_out(client: &Client, mut job: JobSummary, phase: JobPhase) -> Result<JobSummary> {
+    let key = job.key();
+    let mut watch = JobWatch::new(client, &key);
+    while job.phase == phase {
+        job = watch.summary().await?.ok_or_else(|| run::purged(&key))?;
+    }
+    Ok(job)
+}
+
+fn print(globals: &Globals, seq: Option<Seq>, job: JobSummary) -> Result<Exit> {
+    let (key, counts) = (job.key(), views::counts(&job));
+    let text = format!("{key} is {} at version {} ({counts})", job.phase, job.version);
+    globals.print(&Printed { seq, job }, || format!("{}\n", escape(&text)))
+}

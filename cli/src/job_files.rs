@@ -2,20 +2,33 @@
 
 use std::{
     collections::BTreeMap,
-    fs::File,
+    fs::{self, File},
     io::{self, Read},
     path::{Path, PathBuf},
 };
 
-use orch_core::{Name, spec::JobSpec};
-use orch_jobfile::MAX_FILE_BYTES;
+use clap::Args;
+use orch_core::{Name, inputs::Plaintext};
+use orch_jobfile::{Contents, MAX_FILE_BYTES, Options};
 use serde_json::{Value, json};
 
 use crate::terminal;
 
+/// What is read of a folder that holds other files too.
+const JOB_FILE_ENDINGS: [&str; 10] =
+    ["yaml", "yml", "json", "nomad", "hcl", "service", "timer", "socket", "mount", "path"];
+
+/// The flags of every command that reads job files.
+#[derive(Debug, Args)]
+pub(crate) struct ReadFlags {
+    /// Leave out what orch has no counterpart for, and list it, instead of refusing the file
+    #[arg(long)]
+    skip_unsupported: bool,
+}
+
 pub(crate) struct JobFile {
     pub name: String,
-    pub jobs: Result<Vec<JobSpec>, Problems>,
+    pub contents: Result<Contents, Problems>,
 }
 
 /// What is wrong with a file, for people and for programs.
@@ -32,44 +45,135 @@ impl Problems {
             json: json!([{"file": file, "line": null, "column": null, "message": message, "suggestion": null}]),
         }
     }
+}
 
+impl JobFile {
+    /// Prints its problems, or else its warnings and what was dropped from it.
     pub(crate) fn report(&self) {
-        self.text.lines().for_each(terminal::note);
+        let contents = match &self.contents {
+            Ok(contents) => contents,
+            Err(problems) => return problems.text.lines().for_each(terminal::note),
+        };
+        let first_line = |text: String| text.lines().next().unwrap_or_default().to_owned();
+        for warning in &contents.warnings {
+            terminal::warn(first_line(warning.to_string()));
+        }
+        for dropped in &contents.dropped {
+            terminal::note(format!("dropped: {}", first_line(dropped.to_string())));
+        }
     }
 }
 
 /// Reads every file, also after a bad one. `namespace` replaces the files' own.
-pub(crate) fn read_all(paths: &[PathBuf], namespace: Option<&Name>) -> Vec<JobFile> {
-    let mut defined_in = BTreeMap::new();
-    let read = |path: &PathBuf| {
-        let name = if is_stdin(path) { "<stdin>".into() } else { path.display().to_string() };
-        let jobs = parse(path, &name).and_then(|mut jobs| {
-            for job in &mut jobs {
-                job.namespace = namespace.unwrap_or(&job.namespace).clone();
-                if let Some(other) = defined_in.insert(job.key(), name.clone()) {
-                    let message = format!("job {} is already defined in {other}", job.key());
-                    return Err(Problems::whole_file(&name, message));
-                }
-            }
-            Ok(jobs)
+pub(crate) fn read_all(
+    paths: &[PathBuf],
+    namespace: Option<&Name>,
+    flags: &ReadFlags,
+) -> Vec<JobFile> {
+    let (mut files, mut declared) = (Vec::new(), Declared::default());
+    for path in paths {
+        let paths = files_at(path).unwrap_or_else(|message| {
+            let name = path.display().to_string();
+            files.push(JobFile { contents: Err(Problems::whole_file(&name, message)), name });
+            Vec::new()
         });
-        JobFile { name, jobs }
-    };
-    paths.iter().map(read).collect()
+        for path in paths {
+            let name = if is_stdin(&path) { "<stdin>".into() } else { path.display().to_string() };
+            let contents = parse(&path, &name, flags).and_then(|mut contents| {
+                namespace.into_iter().for_each(|namespace| contents.move_to(namespace));
+                let added = declared.add(&name, &contents);
+                added.map(|()| contents).map_err(|message| Problems::whole_file(&name, message))
+            });
+            files.push(JobFile { name, contents });
+        }
+    }
+    files
 }
 
-/// The jobs of all the files. None if some file is bad, which has then been reported.
-pub(crate) fn jobs_or_report(files: Vec<JobFile>) -> Option<Vec<JobSpec>> {
-    files.iter().filter_map(|file| file.jobs.as_ref().err()).for_each(Problems::report);
-    let jobs: Option<Vec<_>> = files.into_iter().map(|file| file.jobs.ok()).collect();
-    Some(jobs?.concat())
+/// Reports on the files, and gives what they declare together. None if some file is bad.
+pub(crate) fn contents_or_report(files: Vec<JobFile>) -> Option<Contents> {
+    files.iter().for_each(JobFile::report);
+    let mut all = Contents::default();
+    for file in files {
+        let contents = file.contents.ok()?;
+        all.jobs.extend(contents.jobs);
+        all.queues.extend(contents.queues);
+        all.secrets.extend(contents.secrets);
+        all.ssh_keys.extend(contents.ssh_keys);
+    }
+    Some(all)
+}
+
+/// Where each thing was first seen. Files may repeat a queue or a secret if they agree on it.
+#[derive(Default)]
+struct Declared {
+    jobs: BTreeMap<orch_core::JobKey, String>,
+    queues: BTreeMap<Name, (String, orch_core::QueueSpec)>,
+    secrets: BTreeMap<(Name, Name), (String, Plaintext)>,
+}
+
+impl Declared {
+    fn add(&mut self, file: &str, contents: &Contents) -> Result<(), String> {
+        for job in &contents.jobs {
+            if let Some(other) = self.jobs.insert(job.key(), file.into()) {
+                return Err(format!("job {} is already defined in {other}", job.key()));
+            }
+        }
+        for (name, queue) in &contents.queues {
+            let (other, first) =
+                self.queues.entry(name.clone()).or_insert_with(|| (file.into(), queue.clone()));
+            if first != queue {
+                return Err(format!("queue {name} has other settings in {other}"));
+            }
+        }
+        for secret in &contents.secrets {
+            let entry = self.secrets.entry((secret.namespace.clone(), secret.name.clone()));
+            let (other, first) = entry.or_insert_with(|| (file.into(), secret.value.clone()));
+            if *first != secret.value {
+                return Err(format!("secret {} has another value in {other}", secret.name));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The path itself, or the job files that are directly in a folder, by name.
+fn files_at(path: &Path) -> Result<Vec<PathBuf>, String> {
+    if is_stdin(path) || !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let listed = fs::read_dir(path).and_then(|entries| entries.map(|it| Ok(it?.path())).collect());
+    let mut files: Vec<PathBuf> =
+        listed.map_err(|error| format!("cannot read the folder: {error}"))?;
+    let is_hidden =
+        |file: &Path| file.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."));
+    // A broken link stays, to be reported.
+    files.retain(|file| !is_hidden(file) && (file.is_file() || !file.exists()));
+    files.sort();
+    let (known, others): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| {
+        let ending = file.extension().unwrap_or_default();
+        JOB_FILE_ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known))
+    });
+    match (known.is_empty(), others.is_empty()) {
+        (true, true) => {
+            Err("the folder holds no files; those in folders below are not read".into())
+        }
+        (true, false) => Ok(others),
+        (false, _) => {
+            for other in others {
+                let other = other.display();
+                terminal::note(format!("{other}: skipped for its ending; name it to read it"));
+            }
+            Ok(known)
+        }
+    }
 }
 
 fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
-fn parse(path: &Path, name: &str) -> Result<Vec<JobSpec>, Problems> {
+fn parse(path: &Path, name: &str, flags: &ReadFlags) -> Result<Contents, Problems> {
     let bytes =
         if is_stdin(path) { bounded(io::stdin()) } else { File::open(path).and_then(bounded) };
     let bytes = bytes.map_err(|error| {
@@ -77,7 +181,9 @@ fn parse(path: &Path, name: &str) -> Result<Vec<JobSpec>, Problems> {
         let hint = if is_missing_word { "; to run a command, put -- before it" } else { "" };
         Problems::whole_file(name, format!("cannot read the file: {error}{hint}"))
     })?;
-    orch_jobfile::read(name, &bytes)
+    let mut options = Options::default();
+    options.skip_unsupported = flags.skip_unsupported;
+    orch_jobfile::read_with(name, &bytes, &options)
         .map_err(|problems| Problems { text: problems.to_string(), json: json!(problems.0) })
 }
 

@@ -5,7 +5,12 @@ use clap::Args;
 use orch_client::api::SubmitJob;
 use orch_core::Name;
 
-use crate::{args::Globals, exit::Exit, job_files, terminal::scheduling};
+use crate::{
+    args::Globals,
+    exit::Exit,
+    job_files, prerequisites,
+    terminal::{self, scheduling},
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -18,7 +23,7 @@ Nothing is appended or started. Each job is planned alone, against the cluster a
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Plan {
-    /// Job files, or - for standard input
+    /// Job files, folders of them, or - for standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Plan to run a batch job again although it has completed
@@ -27,15 +32,27 @@ pub(crate) struct Plan {
     /// Plan in this namespace, whatever a file says
     #[arg(long, short, value_name = "NAME")]
     namespace: Option<Name>,
+    #[command(flatten)]
+    reading: job_files::ReadFlags,
 }
 
 impl Plan {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
-        let files = job_files::read_all(&self.files, self.namespace.as_ref());
-        let Some(specs) = job_files::jobs_or_report(files) else { return Ok(Exit::USAGE) };
+        let files = job_files::read_all(&self.files, self.namespace.as_ref(), &self.reading);
+        let Some(contents) = job_files::contents_or_report(files) else { return Ok(Exit::USAGE) };
         let client = globals.client()?;
-        for (position, spec) in specs.into_iter().enumerate() {
+        prerequisites::describe(&contents).for_each(|it| terminal::note(format!("A run {it}.")));
+        let mut new_queues: Vec<&Name> = contents.queues.iter().map(|(name, _)| name).collect();
+        if !new_queues.is_empty() {
+            let existing = client.queues().await?;
+            new_queues.retain(|name| existing.iter().all(|queue| queue.name != **name));
+        }
+        for (position, mut spec) in contents.jobs.into_iter().enumerate() {
             let key = spec.key();
+            if new_queues.contains(&&spec.scheduling.queue) {
+                let queue = std::mem::replace(&mut spec.scheduling.queue, Name::DEFAULT);
+                terminal::warn(format!("queue {queue} is new, so {key} is planned in `default`"));
+            }
             let submit = SubmitJob { spec: spec.into(), again: self.again, if_version: None };
             let plan = client.plan(&submit).await.with_context(|| format!("cannot plan {key}"))?;
             let gap = if position == 0 { "" } else { "\n" };

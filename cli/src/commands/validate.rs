@@ -9,7 +9,8 @@ use crate::{
     args::Globals,
     exit::{Exit, PipeClosed},
     job_files::{self, JobFile},
-    terminal::{self, counted},
+    prerequisites,
+    terminal::{self, counted, escape},
 };
 
 const EXAMPLES: &str = "\
@@ -21,16 +22,18 @@ Examples:
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Validate {
-    /// Job files, or - for standard input
+    /// Job files, folders of them, or - for standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    reading: job_files::ReadFlags,
 }
 
 impl Validate {
     pub(crate) fn run(self, globals: &Globals) -> Result<Exit> {
-        let files = job_files::read_all(&self.files, None);
-        let valid = files.iter().all(|file| file.jobs.is_ok());
-        files.iter().filter_map(|file| file.jobs.as_ref().err()).for_each(|bad| bad.report());
+        let files = job_files::read_all(&self.files, None, &self.reading);
+        let valid = files.iter().all(|file| file.contents.is_ok());
+        files.iter().for_each(JobFile::report);
         let printed = if globals.json {
             let files: Vec<Value> = files.iter().map(file_json).collect();
             terminal::print_json(&json!({"valid": valid, "files": files}))
@@ -45,7 +48,11 @@ impl Validate {
 }
 
 fn print_jobs(file: &JobFile) -> Result<()> {
-    file.jobs.iter().flatten().try_for_each(|job| {
+    let Ok(contents) = &file.contents else { return Ok(()) };
+    for step in prerequisites::describe(contents) {
+        terminal::print_line(format!("{}: {}", file.name, escape(&step)))?;
+    }
+    contents.jobs.iter().try_for_each(|job| {
         let (key, instances) = (job.key(), counted(job.instances(), "instance"));
         terminal::print_line(format!("{}: {key} is valid ({}, {instances})", file.name, job.kind))
     })
@@ -54,7 +61,14 @@ fn print_jobs(file: &JobFile) -> Result<()> {
 fn file_json(file: &JobFile) -> Value {
     let job =
         |job: &JobSpec| json!({"namespace": job.namespace, "name": job.name, "kind": job.kind});
-    let jobs: Vec<Value> = file.jobs.iter().flatten().map(job).collect();
-    let problems = file.jobs.as_ref().map_or_else(|bad| bad.json.clone(), |_| json!([]));
-    json!({"file": file.name, "jobs": jobs, "problems": problems})
+    let none = orch_jobfile::Contents::default();
+    let contents = file.contents.as_ref().unwrap_or(&none);
+    let jobs: Vec<Value> = contents.jobs.iter().map(job).collect();
+    let queues: Vec<_> = contents.queues.iter().map(|(name, _)| name).collect();
+    let secrets: Vec<_> = contents.secrets.iter().map(|secret| &secret.name).collect();
+    let problems = file.contents.as_ref().map_or_else(|bad| bad.json.clone(), |_| json!([]));
+    json!({
+        "file": file.name, "jobs": jobs, "queues": queues, "secrets": secrets,
+        "problems": problems, "warnings": contents.warnings, "dropped": contents.dropped,
+    })
 }

@@ -34,10 +34,30 @@ pub struct Contents {
     pub queues: Vec<(Name, QueueSpec)>,
     /// To be stored before the jobs are submitted, which only name them.
     pub secrets: Vec<FileSecret>,
+    /// To be made before the jobs are submitted, unless they are stored already.
+    pub ssh_keys: Vec<SshKeyPair>,
     /// Fields that have no effect.
     pub warnings: Vec<Problem>,
     /// What `skip_unsupported` left out.
     pub dropped: Vec<Problem>,
+}
+
+impl Contents {
+    /// Puts the jobs and their secrets in this namespace.
+    pub fn move_to(&mut self, namespace: &Name) {
+        let own = (self.jobs.iter_mut().map(|job| &mut job.namespace))
+            .chain(self.secrets.iter_mut().map(|secret| &mut secret.namespace))
+            .chain(self.ssh_keys.iter_mut().map(|pair| &mut pair.namespace));
+        own.for_each(|own| own.clone_from(namespace));
+    }
+}
+
+/// The names of the two secrets that hold a job's ssh key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SshKeyPair {
+    pub namespace: Name,
+    pub private: Name,
+    pub public: Name,
 }
 
 /// A secret or a registry's password that was written in a file.

@@ -21,7 +21,7 @@ mod yaml;
 use std::collections::BTreeMap;
 
 use import::Remarks;
-pub use import::{Contents, FileSecret, Include, Options};
+pub use import::{Contents, FileSecret, Include, Options, SshKeyPair};
 use orch_core::spec::JobSpec;
 use problem::{Fault, Faults, Position};
 pub use problem::{Problem, Problems};

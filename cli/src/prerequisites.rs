@@ -1,0 +1,62 @@
+//! What job files declare beside their jobs, which must be in place before those are submitted.
+
+use anyhow::{Context, Result};
+use orch_client::{Client, api::ChangeQueue};
+use orch_core::Name;
+use orch_jobfile::{Contents, SshKeyPair};
+
+use crate::{ssh_key::SshKey, terminal};
+
+/// Doing it again changes nothing, so a run that failed half-way can be repeated.
+pub(crate) async fn store(client: &Client, contents: &Contents) -> Result<()> {
+    for (name, queue) in &contents.queues {
+        let change = ChangeQueue {
+            create: true,
+            weight: Some(queue.weight),
+            cap: Some(queue.cap.clone()),
+            guarantee: Some(queue.guarantee.clone()),
+            reclaimable: Some(queue.reclaimable),
+            closed: queue.closed.then_some(true),
+        };
+        let accepted = client.change_queue(name, &change).await;
+        if accepted.with_context(|| format!("cannot set the queue {name}"))?.seq.is_some() {
+            terminal::note(format!("Set the queue {name}."));
+        }
+    }
+    for secret in &contents.secrets {
+        set_secret(client, &secret.namespace, &secret.name, &secret.value.0).await?;
+    }
+    for pair in &contents.ssh_keys {
+        ensure_key_pair(client, pair).await?;
+    }
+    Ok(())
+}
+
+/// Says what [`store`] would do.
+pub(crate) fn describe(contents: &Contents) -> impl Iterator<Item = String> {
+    let queues = contents.queues.iter().map(|(name, _)| format!("sets the queue {name}"));
+    let secrets = contents.secrets.iter().map(|it| format!("stores the secret {}", it.name));
+    let keys = contents.ssh_keys.iter();
+    let keys = keys.map(|it| format!("makes the ssh key {}, unless it is there", it.private));
+    queues.chain(secrets).chain(keys)
+}
+
+/// A pair that is there is kept, since running instances trust it.
+async fn ensure_key_pair(client: &Client, pair: &SshKeyPair) -> Result<()> {
+    let stored = client.secrets(&pair.namespace).await.context("cannot list the secrets")?;
+    let is_stored = |name: &Name| stored.iter().any(|secret| secret.name == *name);
+    if is_stored(&pair.private) && is_stored(&pair.public) {
+        return Ok(());
+    }
+    let key = SshKey::generate()?;
+    set_secret(client, &pair.namespace, &pair.private, key.private.as_bytes()).await?;
+    set_secret(client, &pair.namespace, &pair.public, key.public.as_bytes()).await
+}
+
+async fn set_secret(client: &Client, namespace: &Name, name: &Name, value: &[u8]) -> Result<()> {
+    let accepted = client.set_secret(namespace, name, value).await;
+    if accepted.with_context(|| format!("cannot store the secret {name}"))?.seq.is_some() {
+        terminal::note(format!("Set the secret {name}."));
+    }
+    Ok(())
+}

@@ -11,6 +11,7 @@ use crate::{
     lifecycle::Lifecycle,
     liveness::Liveness,
     moves::Moves,
+    recovery::Recovery,
     retention::Retention,
     rollouts::Rollouts,
     scheduler::Scheduler,
@@ -67,6 +68,7 @@ pub struct Leader {
     noticed: usize,
     demand: Demand,
     liveness: Liveness,
+    recovery: Recovery,
     schedules: Schedules,
     watcher: Watcher,
     lifecycle: Lifecycle,
@@ -96,6 +98,7 @@ impl Leader {
             noticed: 0,
             demand: Demand::default(),
             liveness: Liveness::new(state, settings, draft.now()),
+            recovery: Recovery::new(state, settings, draft.now()),
             schedules: Schedules::new(state),
             watcher: Watcher::new(state, settings, draft.now()),
             lifecycle: Lifecycle::new(state),
@@ -132,6 +135,9 @@ impl Leader {
             self.heard(host, now);
             self.scheduler.end_back_off(host);
         }
+        if let Command::Recall { host, .. } = &request.command {
+            self.heard(host, now);
+        }
         if let Command::JoinServer { server, .. } = &request.command {
             self.upgrades.heard(server, self.draft.now());
         }
@@ -157,23 +163,30 @@ impl Leader {
         if self.is_full() {
             return false;
         }
+        let may_act = self.recovery.waits_until(self.draft.now()).is_none();
+        let worked = self.liveness.step(&mut self.draft) || (may_act && self.act());
+        self.notice();
+        worked
+    }
+
+    fn act(&mut self) -> bool {
         // The scheduler trusts the demand, so it runs only once the lifecycle has caught up.
-        let worked = self.liveness.step(&mut self.draft)
-            || self.schedules.step(&mut self.draft)
+        self.schedules.step(&mut self.draft)
             || self.watcher.step(&mut self.draft)
             || self.lifecycle.step(&mut self.draft, &mut self.demand)
             || self.rollouts.step(&mut self.draft, &self.demand)
             || self.drains.step(&mut self.draft, &self.demand)
             || self.moves.step(&mut self.draft)
             || self.scheduler.step(&mut self.draft, &mut self.demand)
-            || self.retention.step(&mut self.draft)
-            || self.upgrades.step(&mut self.draft);
-        self.notice();
-        worked
+            || self.retention.step(&mut self.draft, &self.lifecycle)
+            || self.upgrades.step(&mut self.draft)
     }
 
     /// When to call [`step`](Self::step) again if nothing else happens.
     pub fn next_wake(&self) -> Timestamp {
+        if let Some(until) = self.recovery.waits_until(self.draft.now()) {
+            return until.min(self.liveness.next_wake());
+        }
         let timers = [
             self.schedules.next_wake(),
             self.watcher.next_wake(),
@@ -198,6 +211,7 @@ impl Leader {
         let unseen = &events[self.noticed..];
         for (seq, event) in (state.next_seq() - unseen.len() as u64..).zip(unseen) {
             self.liveness.notice(&event.fact, self.draft.now());
+            self.recovery.notice(&event.fact);
             self.schedules.notice(state, &event.fact);
             self.watcher.notice(state, seq, &event.fact);
             self.lifecycle.notice(seq, &event.fact);

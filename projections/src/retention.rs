@@ -1,13 +1,13 @@
 //! Keeps the live state bounded. Unless a job sets a time to live, it goes by counts and not by age,
 //! so an idle cluster appends nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
     Actor, Fact, JobKey, JobRetired, RequestsForgotten, Seq, State, Timestamp, state::Job,
 };
 
-use crate::{Settings, draft::Draft, timers::Timers};
+use crate::{Settings, draft::Draft, lifecycle::Lifecycle, timers::Timers};
 
 pub(crate) struct Retention {
     settings: Settings,
@@ -16,6 +16,8 @@ pub(crate) struct Retention {
     finished_at: BTreeMap<JobKey, Seq>,
     attempts: u64,
     expiries: Timers<JobKey>,
+    /// Due to retire, but a job that has not started depends on their result.
+    spared: BTreeSet<JobKey>,
 }
 
 impl Retention {
@@ -26,6 +28,7 @@ impl Retention {
             finished_at: BTreeMap::new(),
             attempts: 0,
             expiries: Timers::default(),
+            spared: BTreeSet::new(),
         };
         state.jobs().for_each(|job| retention.add_if_finished(job));
         retention
@@ -33,20 +36,39 @@ impl Retention {
 
     pub(crate) fn notice(&mut self, state: &State, fact: &Fact) {
         use Fact::*;
+        if let JobReleased(_) | JobSubmitted(_) | JobPhaseChanged(_) | JobStopRequested(_) = fact
+            && let Some(job) = fact.job().and_then(|key| state.job(key))
+        {
+            self.reconsider_dependencies(state, job);
+        }
         let (JobPhaseChanged(_) | JobStopped(_) | JobRetired(_) | JobPurged(_), Some(key)) =
             (fact, fact.job())
         else {
             return;
         };
+        self.forget(key);
+        if let Some(job) = state.job(key) {
+            self.add_if_finished(job);
+        }
+    }
+
+    fn reconsider_dependencies(&mut self, state: &State, job: &Job) {
+        for name in job.versions.iter().flat_map(|version| &version.spec.life.depends_on) {
+            let key = JobKey { namespace: job.key.namespace.clone(), name: name.clone() };
+            if let Some(spared) = self.spared.take(&key).and_then(|key| state.job(&key)) {
+                self.add_if_finished(spared);
+            }
+        }
+    }
+
+    fn forget(&mut self, key: &JobKey) {
         if let Some((_, attempts)) =
             self.finished_at.remove(key).and_then(|seq| self.finished.remove(&seq))
         {
             self.attempts -= attempts;
         }
         self.expiries.cancel(key);
-        if let Some(job) = state.job(key) {
-            self.add_if_finished(job);
-        }
+        self.spared.remove(key);
     }
 
     fn add_if_finished(&mut self, job: &Job) {
@@ -65,11 +87,11 @@ impl Retention {
         self.expiries.next()
     }
 
-    pub(crate) fn step(&mut self, draft: &mut Draft) -> bool {
-        self.retire_a_job(draft) || self.forget_requests(draft)
+    pub(crate) fn step(&mut self, draft: &mut Draft, lifecycle: &Lifecycle) -> bool {
+        self.retire_a_job(draft, lifecycle) || self.forget_requests(draft)
     }
 
-    fn retire_a_job(&self, draft: &mut Draft) -> bool {
+    fn retire_a_job(&mut self, draft: &mut Draft, lifecycle: &Lifecycle) -> bool {
         let too_many = self.finished.len() > self.settings.max_finished_jobs
             || (self.attempts > self.settings.max_finished_attempts && self.finished.len() > 1);
         // History takes a retired job from the state before the record, so it must have finished by then.
@@ -81,10 +103,14 @@ impl Retention {
         let oldest =
             self.finished.first_key_value().filter(|_| too_many).map(|(seq, (job, _))| (*seq, job));
         let next = expired.into_iter().chain(oldest).find(|(seq, _)| *seq < record_start);
-        next.map(|(seq, job)| {
-            draft.emit(&Actor::LIFECYCLE, Some(seq), JobRetired { job: job.clone() })
-        })
-        .is_some()
+        let Some((seq, job)) = next.map(|(seq, job)| (seq, job.clone())) else { return false };
+        if lifecycle.is_awaited(&job) {
+            self.forget(&job);
+            self.spared.insert(job);
+        } else {
+            draft.emit(&Actor::LIFECYCLE, Some(seq), JobRetired { job });
+        }
+        true
     }
 
     /// Forgets a quarter at a time, since doing so takes a pass over all of them.

@@ -263,7 +263,8 @@ fn review(draft: &mut Draft, demand: &Demand, job: &Job) -> Option<Timestamp> {
             || (is_canary
                 && rollout.canaries.contains_key(*name)
                 && job.blocked.contains_key(*name));
-        let deadline = is_waiting
+        // The wait for a user does not count: a canary that falls sick after it gets a full deadline.
+        let deadline = (is_waiting && rollout.state != RolloutState::Promotable)
             .then(|| record.time.max(progress.last_proof) + strategy.progress_deadline_ms);
         let stalled = deadline.filter(|deadline| *deadline <= now).map(|_| {
             let why = job.blocked.get(*name).map_or(String::new(), |why| format!(": {why}"));

@@ -102,6 +102,11 @@ impl Lifecycle {
         }
     }
 
+    /// Whether a job that has not started depends on this one.
+    pub(crate) fn is_awaited(&self, job: &JobKey) -> bool {
+        self.dependents.contains_key(job)
+    }
+
     pub(crate) fn next_wake(&self) -> Option<Timestamp> {
         self.instance_timers.next().into_iter().chain(self.policy_timers.next()).min()
     }

@@ -120,3 +120,17 @@ fn a_finished_job_leaves_the_state_after_its_time_to_live() {
     cluster.pass_seconds(1);
     cluster.expect("job_retired j");
 }
+
+#[test]
+fn a_job_is_not_retired_while_another_waits_with_its_result() {
+    let mut cluster = Cluster::of(&[("a", 1)]);
+    cluster.submit("name: quick, kind: batch, ttl: 1s");
+    cluster.submit("name: slow, kind: batch");
+    cluster.submit("name: last, kind: batch, depends_on: [quick, slow]");
+    cluster.exit("quick", 0, 0);
+    cluster.pass_seconds(5);
+    cluster.fail_over();
+    cluster.exit("slow", 0, 0);
+    assert_eq!(cluster.phase("last"), JobPhase::Running);
+    assert!(cluster.state().job(&job("quick")).is_none());
+}

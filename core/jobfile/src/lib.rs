@@ -16,6 +16,7 @@ mod services;
 mod template;
 mod text;
 mod units;
+mod volcano;
 mod yaml;
 
 use std::collections::BTreeMap;
@@ -66,9 +67,12 @@ fn any_format(
     text: &str,
     _options: &Options,
     faults: &mut Faults,
-    _remarks: &mut Remarks,
+    remarks: &mut Remarks,
 ) -> Result<Contents, Fault> {
     let documents = yaml::parse(text, faults)?;
+    if volcano::recognises(&documents) {
+        return Ok(volcano::read(&documents, faults, remarks));
+    }
     Ok(Contents { jobs: native_jobs(&documents, faults)?, ..Contents::default() })
 }
 

@@ -14,6 +14,8 @@ pub const FIXED: &[&str] = &[
     "job.namespace",
     "group.name",
     "instance.index",
+    "instance.number",
+    "instance.address",
     "host.name",
     "task.name",
     "task.dir",

@@ -1,0 +1,143 @@
+//! A container, as a task.
+
+use orch_core::spec::{Container, GroupSpec, PullPolicy, RestartOn, TaskRole, TaskSpec};
+
+use super::{
+    catalog::registry_of,
+    env,
+    object::{Object, peek_text},
+    pod::{Pod, RESTARTS},
+    probes, resources,
+};
+use crate::{problem::quoted, scalars};
+
+/// Who a container runs as. Its own settings go over its pod's.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Identity {
+    user: Option<u32>,
+    group: Option<u32>,
+    must_not_be_root: bool,
+}
+
+impl Identity {
+    /// Reads what the security contexts of a pod and of a container have in common.
+    pub(super) fn read(security: &Object, outer: Identity) -> Self {
+        for field in ["seccompProfile", "appArmorProfile"] {
+            let kind = security.get(field).and_then(|profile| peek_text(profile, &["type"]));
+            if kind != Some("RuntimeDefault") {
+                security.unsupported(&[field], "containers get the profile `RuntimeDefault`");
+            }
+        }
+        security.unsupported(&["seLinuxOptions"], "containers get the engine's default label");
+        security.no_effect(&["windowsOptions"], "every host runs Linux");
+        Identity {
+            user: security.whole("runAsUser").or(outer.user),
+            group: security.whole("runAsGroup").or(outer.group),
+            must_not_be_root: (security.read("runAsNonRoot", scalars::flag))
+                .unwrap_or(outer.must_not_be_root),
+        }
+    }
+
+    fn user(self, security: &Object) -> Option<String> {
+        if self.must_not_be_root && self.user == Some(0) {
+            security.fault("runAsUser", "`runAsNonRoot` forbids `runAsUser: 0`");
+        } else if self.user.is_none() && (self.must_not_be_root || self.group.is_some()) {
+            let what = "`runAsNonRoot` or `runAsGroup` with the image's own user";
+            security.notes.unsupported(security.at, what, "add `runAsUser`");
+        }
+        let user = self.user?;
+        Some(self.group.map_or_else(|| user.to_string(), |group| format!("{user}:{group}")))
+    }
+}
+
+pub(super) fn add(spec: &Object, role: TaskRole, pod: &Pod, group: &mut GroupSpec) {
+    // Volcano names a container that has no name, too.
+    let name =
+        spec.text("name").map_or_else(|| format!("default{}", group.tasks.len()), Into::into);
+    let fields = ["command", "env", "image", "resources"].map(|field| (field, field));
+    let path = ["groups", &pod.peer.name, "tasks", &name];
+    pod.scope.places.note(&path, spec, &fields);
+    pod.scope.places.note(&path, spec, &[("mounts", "volumeMounts"), ("workdir", "workingDir")]);
+    spec.no_effect(&["terminationMessagePath", "terminationMessagePolicy"], "see `orch logs`");
+    spec.no_effect(&["stdin", "stdinOnce", "tty"], "a task has no terminal; see `orch exec`");
+    spec.no_effect(&["resizePolicy"], "new resources replace an instance");
+    spec.unsupported(&["lifecycle"], "do it in the command, with `trap` for a `preStop`");
+    spec.unsupported(&["volumeDevices"], "mount the device as a `hostPath`, with `privileged`");
+    spec.unsupported(&["restartPolicyRules"], "use a policy with an `exitCode`");
+
+    let mut task =
+        TaskSpec { role, kill_timeout_ms: pod.kill_timeout_ms, ..TaskSpec::native(Vec::new()) };
+    read_restart_policy(spec, group, &mut task);
+    task.workdir = spec.text("workingDir").map(Into::into);
+    resources::read(&spec.object("resources"), &mut task);
+    let mut container = image(spec, pod);
+    let security = spec.object("securityContext");
+    task.user = Identity::read(&security, pod.identity).user(&security);
+    read_privileges(&security, &mut container);
+    env::read(spec, pod, &mut task);
+    pod.scope.plugins.add_env(spec, pod.peer, &mut task);
+    let expanded = |field| -> Vec<String> {
+        let expand = |text| env::expand(spec.notes, spec.place(field), text, &task.env);
+        spec.texts(field).into_iter().map(expand).collect()
+    };
+    let (command, arguments) = (expanded("command"), expanded("args"));
+    let command = pod.scope.plugins.command(pod.peer, &name).unwrap_or(command);
+    container.entrypoint = Some(command).filter(|command| !command.is_empty());
+    task.command = arguments;
+    task.container = Some(Box::new(container));
+    pod.volumes.mount(spec, group, &mut task);
+    pod.scope.job_volumes.iter().for_each(|volume| volume.mount(group, &mut task));
+    pod.scope.plugins.add_files(spec, &mut task);
+    let name = spec.notes.name(spec.place("name"), &name);
+    probes::read(spec, name.as_ref(), &task, group);
+    if let Some(name) = name
+        && group.tasks.insert(name.clone(), task).is_some()
+    {
+        spec.fault("name", format!("the pod has a container {} already", quoted(&name)));
+    }
+}
+
+/// An init container that always restarts is a sidecar.
+fn read_restart_policy(spec: &Object, group: &GroupSpec, task: &mut TaskSpec) {
+    match spec.word("restartPolicy", &["Always", "OnFailure", "Never"]) {
+        Some("Always") if !task.role.is_main() => {
+            task.role.sidecar = true;
+            task.restart = (group.restart.on == Some(RestartOn::Never)).then_some(RESTARTS);
+        }
+        _ => spec.unsupported(&["restartPolicy"], "set it on the pod"),
+    }
+}
+
+fn image(spec: &Object, pod: &Pod) -> Container {
+    let image = spec.required("image", scalars::text).unwrap_or_default();
+    let last_part = image.rsplit('/').next().unwrap_or_default();
+    let is_latest = !last_part.contains([':', '@']) || last_part.ends_with(":latest");
+    Container {
+        pull: match spec.word("imagePullPolicy", &["Always", "IfNotPresent", "Never"]) {
+            Some("Never") => PullPolicy::Never,
+            Some("Always") => PullPolicy::Always,
+            None if is_latest => PullPolicy::Always,
+            _ => PullPolicy::Missing,
+        },
+        login: pod.logins.iter().find_map(|logins| logins.get(registry_of(image))).cloned(),
+        host_pid: pod.host_pid,
+        sysctls: pod.sysctls.clone(),
+        ..Container::of(image)
+    }
+}
+
+fn read_privileges(security: &Object, container: &mut Container) {
+    container.privileged = security.flag("privileged");
+    container.read_only = security.flag("readOnlyRootFilesystem");
+    let capabilities = security.object("capabilities");
+    [container.cap_add, container.cap_drop] = ["add", "drop"]
+        .map(|field| capabilities.texts(field).into_iter().map(Into::into).collect());
+    if security.read("allowPrivilegeEscalation", scalars::flag) == Some(false) {
+        let (at, what) =
+            (security.place("allowPrivilegeEscalation"), "`allowPrivilegeEscalation: false`");
+        security.notes.unsupported(at, what, "drop `ALL` capabilities, or use a deploy token");
+    }
+    if security.text("procMount").is_some_and(|mount| mount != "Default") {
+        security.unsupported(&["procMount"], "use `privileged`");
+    }
+}

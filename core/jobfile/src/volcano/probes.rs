@@ -1,0 +1,134 @@
+//! A container's ports and probes.
+
+use std::collections::BTreeMap;
+
+use orch_core::{
+    Millis, Name,
+    spec::{
+        Check, CheckRestart, GroupSpec, HttpProbe, NetworkMode, Port, Probe, ProbeTls, TaskSpec,
+    },
+};
+
+use super::{env, object::Object};
+use crate::{
+    problem::{Fault, quoted},
+    scalars,
+    yaml::Node,
+};
+
+type NamedPorts<'a> = BTreeMap<&'a str, u16>;
+
+pub(super) fn read(
+    container: &Object,
+    name: Option<&Name>,
+    task: &TaskSpec,
+    group: &mut GroupSpec,
+) {
+    let named = read_ports(container, group);
+    // A liveness probe waits for as long as the startup probe may take.
+    let mut startup_ms = 0;
+    for field in ["startupProbe", "livenessProbe", "readinessProbe"] {
+        let Some(spec) = container.present(field) else { continue };
+        spec.no_effect(&["terminationGracePeriodSeconds"], "the pod's own is used");
+        let setting = |field, default| spec.whole(field).filter(|it| *it > 0).unwrap_or(default);
+        let seconds = |field, default| Millis::seconds(setting(field, default).into());
+        let (interval_ms, timeout_ms) =
+            (seconds("periodSeconds", 10), seconds("timeoutSeconds", 1));
+        let (successes, failures) =
+            (setting("successThreshold", 1), setting("failureThreshold", 3));
+        let grace_ms = Millis(seconds("initialDelaySeconds", 0).0.max(startup_ms));
+        startup_ms = grace_ms.0.saturating_add(interval_ms.0.saturating_mul(failures.into()));
+        let Some(probe) = probe(&spec, &named, task, group) else { continue };
+        group.checks.push(Check {
+            name: Name::new(field.trim_end_matches("Probe")).ok(),
+            probe,
+            task: name.cloned(),
+            interval_ms,
+            timeout_ms,
+            successes,
+            failures,
+            restart: (field != "readinessProbe")
+                .then_some(CheckRestart { after: failures, grace_ms }),
+        });
+    }
+}
+
+/// Other containers reach every port, so only those on the host are set aside.
+fn read_ports<'a>(container: &Object<'a>, group: &mut GroupSpec) -> NamedPorts<'a> {
+    let mut named = NamedPorts::new();
+    for port in container.objects("ports") {
+        port.word("protocol", &["TCP", "UDP", "SCTP"]);
+        if port.text("hostIP").is_some_and(|address| address != "0.0.0.0") {
+            port.unsupported(&["hostIP"], "a `hostPort` is open on every address of its host");
+        }
+        let (name, on_host) = (port.text("name"), port.read("hostPort", number));
+        let Some(inside) = port.required("containerPort", number) else { continue };
+        named.extend(name.map(|name| (name, inside)));
+        let on_host = on_host.filter(|on_host| *on_host != 0);
+        if group.network.mode == NetworkMode::Host && on_host.is_some_and(|it| it != inside) {
+            port.fault("hostPort", "with `hostNetwork`, `hostPort` is the `containerPort`");
+        } else if group.network.mode == NetworkMode::Host || on_host.is_some() {
+            publish(group, inside, on_host);
+        }
+    }
+    named
+}
+
+fn number(node: &Node) -> Result<u16, Fault> {
+    scalars::whole_or(node, "a port from 1 to 65535")
+}
+
+/// The label of a port of the host that leads to `inside`.
+fn publish(group: &mut GroupSpec, inside: u16, on_host: Option<u16>) -> Name {
+    let label = Name::new(&format!("p{}", on_host.unwrap_or(inside))).expect("it is short");
+    if group.network.mode == NetworkMode::Host {
+        group.ports.insert(label.clone(), Port::Static(inside));
+        return label;
+    }
+    let label =
+        if on_host.is_some() { label } else { format!("probe{inside}").parse().unwrap_or(label) };
+    group.ports.insert(label.clone(), on_host.map_or(Port::Dynamic, Port::Static));
+    group.network.port_maps.insert(label.clone(), inside);
+    label
+}
+
+fn probe(
+    spec: &Object,
+    named: &NamedPorts,
+    task: &TaskSpec,
+    group: &mut GroupSpec,
+) -> Option<Probe> {
+    let handlers = ["exec", "httpGet", "tcpSocket", "grpc"];
+    if handlers.iter().filter(|handler| spec.get(handler).is_some()).count() != 1 {
+        spec.fault("", "a probe has one of `exec`, `httpGet` and `tcpSocket`");
+        return None;
+    }
+    spec.unsupported(&["grpc"], "use `tcpSocket`, or `exec` with grpc_health_probe");
+    let mut port_of = |handler: &Object| {
+        handler.unsupported(&["host"], "a probe goes to its own instance; use `exec` for another");
+        let inside = handler.required("port", |node| match scalars::text(node)? {
+            text if text.starts_with(|c: char| c.is_ascii_digit()) => number(node),
+            text => named.get(text).copied().ok_or_else(|| {
+                Fault::new(node.at, format!("the container has no port {}", quoted(text)))
+            }),
+        });
+        Some(publish(group, inside?, None))
+    };
+    if let Some(exec) = spec.present("exec") {
+        let expand = |text| env::expand(spec.notes, exec.at, text, &task.env);
+        return Some(Probe::Command(exec.texts("command").into_iter().map(expand).collect()));
+    }
+    if let Some(tcp) = spec.present("tcpSocket") {
+        return Some(Probe::Tcp { port: port_of(&tcp)? });
+    }
+    let http = spec.present("httpGet")?;
+    let header = |header: Object| {
+        let value = header.text("value").unwrap_or_default();
+        Some((header.required("name", scalars::text)?.into(), value.into()))
+    };
+    let headers = http.objects("httpHeaders").filter_map(header).collect();
+    let is_secure = http.word("scheme", &["HTTP", "HTTPS"]) == Some("HTTPS");
+    let tls = is_secure.then_some(ProbeTls { skip_verify: true, server_name: None });
+    let path = format!("/{}", http.text("path").unwrap_or_default().trim_start_matches('/'));
+    Some(Probe::Http(HttpProbe { headers, tls, ..HttpProbe::get(port_of(&http)?, path) }))
+}

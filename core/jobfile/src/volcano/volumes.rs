@@ -1,0 +1,422 @@
+//! A pod's volumes, and where its containers mount them.
+
+use std::collections::BTreeMap;
+
+use orch_core::{
+    Name,
+    spec::{ContainerMount, GroupSpec, OnChange, TaskSpec, Template, Volume, VolumeMount},
+};
+
+use super::{
+    catalog::{Catalog, Item, Reference, Store},
+    job::Scope,
+    object::{Object, items, peek, peek_text},
+    resources::quantity,
+};
+use crate::{
+    problem::{Fault, quoted},
+    scalars,
+    yaml::Node,
+};
+
+const NETWORK_STORAGE: [&str; 21] = [
+    "nfs",
+    "csi",
+    "cephfs",
+    "rbd",
+    "iscsi",
+    "glusterfs",
+    "fc",
+    "flexVolume",
+    "flocker",
+    "cinder",
+    "awsElasticBlockStore",
+    "azureDisk",
+    "azureFile",
+    "gcePersistentDisk",
+    "portworxVolume",
+    "quobyte",
+    "scaleIO",
+    "storageos",
+    "vsphereVolume",
+    "photonPersistentDisk",
+    "image",
+];
+const HOST_PATH_TYPES: [&str; 7] = [
+    "Directory",
+    "DirectoryOrCreate",
+    "File",
+    "FileOrCreate",
+    "Socket",
+    "CharDevice",
+    "BlockDevice",
+];
+
+enum Source {
+    Files(Vec<File>),
+    /// A folder that ends with the attempt.
+    Scratch,
+    /// With its size, or 0.
+    Memory(u64),
+    Stored(Name, Volume),
+    /// It has been reported.
+    Dropped,
+}
+
+#[derive(Clone)]
+pub(super) struct File {
+    pub(super) path: String,
+    pub(super) item: Item,
+    pub(super) mode: Option<u32>,
+}
+
+/// One of the job's own `volumes`, which every container mounts.
+pub(super) struct JobVolume {
+    name: Name,
+    volume: Volume,
+    path: String,
+}
+
+pub(super) struct Volumes {
+    sources: BTreeMap<Name, Source>,
+}
+
+impl Volumes {
+    pub(super) fn read(pod: &Object, scope: &Scope) -> Self {
+        let mut sources = BTreeMap::new();
+        for volume in pod.objects("volumes") {
+            let Some(name) = volume.required("name", plain_name) else {
+                volume.skip_all();
+                continue;
+            };
+            let source = source(&volume, &name, pod, scope);
+            if sources.insert(name, source).is_some() {
+                volume.fault("name", "the pod has a volume of this name already");
+            }
+        }
+        Volumes { sources }
+    }
+
+    pub(super) fn mount(&self, container: &Object, group: &mut GroupSpec, task: &mut TaskSpec) {
+        for mount in container.objects("volumeMounts") {
+            if mount.text("mountPropagation").is_some_and(|mode| mode != "None") {
+                mount.unsupported(
+                    &["mountPropagation"],
+                    "mount it on the host before the job starts",
+                );
+            }
+            mount.no_effect(&["recursiveReadOnly"], "the engine decides");
+            mount.unsupported(&["subPathExpr"], "mount the volume, and choose in the command");
+            let (read_only, part) = (mount.flag("readOnly"), mount.read("subPath", inner_path));
+            let target = mount.required("mountPath", scalars::text);
+            let (Some(name), Some(target)) = (mount.required("name", scalars::name), target) else {
+                continue;
+            };
+            let part = part.filter(|part| !part.is_empty());
+            let target = format!("/{}", target.trim_matches('/'));
+            match self.sources.get(&name) {
+                None => mount.fault(
+                    "name",
+                    format!("the pod has no volume {} under `volumes`", quoted(&name)),
+                ),
+                Some(Source::Dropped) => {}
+                Some(Source::Files(files)) => mount_files(&mount, files, &name, part, target, task),
+                Some(Source::Scratch) => {
+                    let part = part.map(|part| format!("/{part}")).unwrap_or_default();
+                    bind(
+                        task,
+                        format!("${{instance.dir}}/volumes/{name}{part}"),
+                        target,
+                        read_only,
+                    );
+                }
+                Some(Source::Memory(bytes)) => {
+                    task.container.get_or_insert_default().tmpfs.insert(target, *bytes);
+                }
+                Some(Source::Stored(name, volume)) => {
+                    let (name, volume) = match (volume, part) {
+                        (Volume::Path(path), Some(part)) => {
+                            let name = Name::new(&format!("{name}/{part}")).unwrap_or(name.clone());
+                            (name, Volume::Path(format!("{}/{part}", path.trim_end_matches('/'))))
+                        }
+                        _ => {
+                            mount.unsupported(&["subPath"], "mount the whole of a claim");
+                            (name.clone(), volume.clone())
+                        }
+                    };
+                    let read_only =
+                        read_only || matches!(volume, Volume::Host { read_only: true, .. });
+                    group.volumes.insert(name.clone(), volume);
+                    task.files.mounts.push(VolumeMount {
+                        volume: name,
+                        destination: target,
+                        read_only,
+                    });
+                }
+            }
+        }
+    }
+}
+
+impl JobVolume {
+    pub(super) fn mount(&self, group: &mut GroupSpec, task: &mut TaskSpec) {
+        group.volumes.insert(self.name.clone(), self.volume.clone());
+        let (volume, destination) = (self.name.clone(), self.path.clone());
+        task.files.mounts.push(VolumeMount { volume, destination, read_only: false });
+    }
+}
+
+pub(super) fn of_job(job: &Object, namespace: &Name, catalog: &Catalog) -> Vec<JobVolume> {
+    const MAX_JOB_VOLUMES: usize = 64;
+    if job.items("volumes").len() > MAX_JOB_VOLUMES {
+        job.fault("volumes", format!("a job can have at most {MAX_JOB_VOLUMES} `volumes`"));
+    }
+    let read = |(position, spec): (usize, Object)| {
+        let (path, named) = (
+            spec.required("mountPath", scalars::text),
+            spec.read("volumeClaimName", scalars::name),
+        );
+        let (name, volume) = match (spec.present("volumeClaim"), named) {
+            (Some(claim), named) => {
+                read_claim(&claim);
+                (named.or_else(|| format!("claim-{position}").parse().ok())?, Volume::Job)
+            }
+            (None, Some(name)) => (name.clone(), claimed(name, false, namespace, catalog)),
+            (None, None) => {
+                spec.fault("", "a job's volume needs a `volumeClaim` or a `volumeClaimName`");
+                return None;
+            }
+        };
+        Some(JobVolume { name, volume, path: path?.into() })
+    };
+    job.objects("volumes").take(MAX_JOB_VOLUMES).enumerate().filter_map(read).collect()
+}
+
+/// Reads the spec of a claim, which is a folder on each host that the job uses.
+pub(super) fn read_claim(claim: &Object) {
+    if claim.texts("accessModes").iter().any(|mode| mode.ends_with("Many")) {
+        claim
+            .notes
+            .warn(claim.place("accessModes"), "only instances on the same host share a claim");
+    }
+    claim.no_effect(
+        &["resources", "storageClassName", "volumeAttributesClassName"],
+        "a claim is a folder on its host, of any size",
+    );
+    if claim.text("volumeMode").is_some_and(|mode| mode != "Filesystem") {
+        claim.unsupported(&["volumeMode"], "mount the device as a `hostPath`");
+    }
+    claim.unsupported(
+        &["volumeName", "selector", "dataSource", "dataSourceRef"],
+        "remove the claim, and declare a host volume of its name on the agents",
+    );
+}
+
+/// A claim that the file does not make is the hosts' volume of that name.
+fn claimed(name: Name, read_only: bool, namespace: &Name, catalog: &Catalog) -> Volume {
+    if catalog.has_claim(namespace, &name) { Volume::Job } else { Volume::Host { name, read_only } }
+}
+
+fn source(volume: &Object, name: &Name, pod: &Object, scope: &Scope) -> Source {
+    volume.unsupported(&NETWORK_STORAGE, "mount it on the hosts, and use a `hostPath`");
+    volume.unsupported(&["gitRepo"], "clone it into an `emptyDir` in an init container");
+    volume.unsupported(&["downwardAPI"], "pass the fields as variables, with `fieldRef`");
+    let is_dropped = NETWORK_STORAGE
+        .iter()
+        .chain(&["gitRepo", "downwardAPI"])
+        .any(|it| volume.get(it).is_some());
+    let files = |field, store, name| {
+        let spec = volume.present(field)?;
+        Some(Source::Files(files(&spec, store, name, spec.read("defaultMode", mode), scope)))
+    };
+    let sources = [
+        is_dropped.then_some(Source::Dropped),
+        files("configMap", Store::ConfigMap, "name"),
+        files("secret", Store::Secret, "secretName"),
+        volume.present("projected").map(|spec| projected(&spec, scope)),
+        volume.present("emptyDir").map(|spec| empty_dir(&spec, name, pod)),
+        volume.present("hostPath").map(|spec| host_path(&spec, name)),
+        volume.present("persistentVolumeClaim").map(|spec| {
+            let read_only = spec.flag("readOnly");
+            spec.required("claimName", scalars::name).map_or(Source::Dropped, |claim| {
+                Source::Stored(
+                    claim.clone(),
+                    claimed(claim, read_only, scope.namespace, scope.catalog),
+                )
+            })
+        }),
+        volume.present("ephemeral").map(|spec| {
+            let template = spec.object("volumeClaimTemplate");
+            template.skip(&["metadata"]);
+            read_claim(&template.object("spec"));
+            Source::Stored(name.clone(), Volume::Instance)
+        }),
+    ];
+    let mut sources = sources.into_iter().flatten();
+    let source = sources.next().unwrap_or(Source::Scratch);
+    if sources.next().is_some() {
+        volume.fault("", "a volume has one source");
+    }
+    source
+}
+
+fn host_path(spec: &Object, name: &Name) -> Source {
+    if spec.word("type", &HOST_PATH_TYPES).is_some_and(|kind| kind.ends_with("OrCreate")) {
+        spec.notes.warn(spec.place("type"), "orch makes no path on a host, so this must exist");
+    }
+    let path = spec.required("path", scalars::text).unwrap_or("/");
+    Source::Stored(name.clone(), Volume::Path(path.into()))
+}
+
+fn empty_dir(spec: &Object, name: &Name, pod: &Object) -> Source {
+    let size = spec.read("sizeLimit", quantity);
+    if spec.text("medium").is_some_and(|medium| medium.starts_with("HugePages")) {
+        spec.unsupported(&["medium"], "mount the host's huge pages as a `hostPath`");
+    } else if spec.word("medium", &["Memory"]).is_some() {
+        let containers = pod.items("containers").iter().chain(pod.items("initContainers"));
+        let mounts = containers.filter_map(|it| items(peek(it, &["volumeMounts"])?).ok()).flatten();
+        let mut own = mounts.filter(|mount| peek_text(mount, &["name"]) == Some(name));
+        if own.nth(1).is_none() {
+            return Source::Memory(size.unwrap_or(0));
+        }
+        spec.no_effect(&["medium"], "a volume that is mounted twice is kept on disk");
+    }
+    spec.no_effect(&["sizeLimit"], "a volume on disk has no limit");
+    Source::Scratch
+}
+
+fn projected(spec: &Object, scope: &Scope) -> Source {
+    let (default_mode, mut all) = (spec.read("defaultMode", mode), Vec::new());
+    for source in spec.objects("sources") {
+        source.unsupported(
+            &["downwardAPI", "serviceAccountToken", "clusterTrustBundle", "podCertificate"],
+            "project only ConfigMaps and Secrets",
+        );
+        for (field, store) in [("configMap", Store::ConfigMap), ("secret", Store::Secret)] {
+            let files =
+                source.present(field).map(|it| files(&it, store, "name", default_mode, scope));
+            all.extend(files.into_iter().flatten());
+        }
+    }
+    Source::Files(all)
+}
+
+fn files(
+    spec: &Object,
+    store: Store,
+    field: &'static str,
+    default_mode: Option<u32>,
+    scope: &Scope,
+) -> Vec<File> {
+    let is_whole = spec.items("items").is_empty();
+    let Some(named) = Reference::read(store, spec, field) else { return Vec::new() };
+    if is_whole {
+        let items = scope.catalog.items(scope.namespace, &named).into_iter();
+        return items.map(|(path, item)| File { path, item, mode: default_mode }).collect();
+    }
+    let chosen = |choice: Object| {
+        let (mode, path) = (choice.read("mode", mode), choice.required("path", inner_path));
+        let item =
+            scope.catalog.item(scope.namespace, &named, choice.required("key", scalars::text)?)?;
+        Some(File { path: path?.into(), item, mode: mode.or(default_mode) })
+    };
+    spec.objects("items").filter_map(chosen).collect()
+}
+
+fn mount_files(
+    mount: &Object,
+    files: &[File],
+    name: &str,
+    part: Option<&str>,
+    target: String,
+    task: &mut TaskSpec,
+) {
+    let is_inside = |file: &&File| {
+        let rest = part.map_or(Some(""), |part| file.path.strip_prefix(part));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    };
+    if !mount.notes.has_room(mount.at, files.len()) {
+        return;
+    }
+    let files: Vec<&File> = files.iter().filter(is_inside).collect();
+    if files.is_empty() && part.is_some() {
+        return mount.fault("subPath", "the volume has no such file");
+    }
+    let folder = put_files(mount, &files, &format!("volumes/{name}"), task);
+    bind(task, part.map_or(folder.clone(), |part| format!("{folder}/{part}")), target, true);
+}
+
+/// Has the files written below one of the task's folders, and returns where.
+pub(super) fn put_files(
+    owner: &Object,
+    files: &[&File],
+    below: &str,
+    task: &mut TaskSpec,
+) -> String {
+    const FILE_BYTES: usize = 256;
+    let is_secret = files.iter().any(|file| matches!(file.item, Item::Secret(_)));
+    let folder = format!("${{task.{}}}/{below}", if is_secret { "secrets_dir" } else { "dir" });
+    for File { path, item, mode } in files {
+        let bytes = if let Item::Text(text) = item { text.len() } else { 0 };
+        if !owner.notes.has_room(owner.at, FILE_BYTES + path.len() + bytes) {
+            break;
+        }
+        let (text, delimiters) = match (item, mode) {
+            // Unlike a template, this can be binary.
+            (Item::Secret(name), None) => {
+                task.files.secrets.insert(format!("{below}/{path}"), name.clone());
+                continue;
+            }
+            (Item::Secret(name), _) => (format!("{{{{ key {} }}}}", serde_json::json!(name)), None),
+            (Item::Text(text), _) => (text.clone(), unused_delimiters(text)),
+        };
+        let template = Template {
+            text,
+            delimiters,
+            destination: format!("{folder}/{path}"),
+            permissions: *mode,
+            on_change: OnChange::Nothing,
+            ..Template::default()
+        };
+        if !task.files.templates.contains(&template) {
+            task.files.templates.push(template);
+        }
+    }
+    folder
+}
+
+pub(super) fn bind(task: &mut TaskSpec, source: String, target: String, read_only: bool) {
+    task.container.get_or_insert_default().mounts.push(ContainerMount {
+        source,
+        target,
+        read_only,
+    });
+}
+
+/// With these, a template gives its text as it is.
+fn unused_delimiters(text: &str) -> Option<(String, String)> {
+    let mark = text.contains("{{").then(|| orch_core::Hash::of(text.as_bytes()))?;
+    Some((format!("<{mark:.16}"), ">".into()))
+}
+
+/// In octal after a 0, as YAML 1.1 has it, and otherwise in decimal.
+fn mode(node: &Node) -> Result<u32, Fault> {
+    let text = scalars::text(node)?;
+    let octal = text.strip_prefix("0o").or_else(|| text.strip_prefix('0').map(|_| text));
+    let mode = octal.map_or_else(|| text.parse(), |digits| u32::from_str_radix(digits, 8));
+    mode.ok().filter(|mode| *mode <= 0o777).ok_or_else(|| node.expected("a mode from 0 to 0777"))
+}
+
+fn inner_path(node: &Node) -> Result<&str, Fault> {
+    let path = scalars::text(node)?;
+    if path.starts_with('/') || path.split('/').any(|step| step == "..") {
+        return Err(node.expected("a relative path without `..`"));
+    }
+    Ok(path.trim_start_matches("./").trim_end_matches('/'))
+}
+
+fn plain_name(node: &Node) -> Result<Name, Fault> {
+    let name = scalars::name(node)?;
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    is_plain.then_some(name).ok_or_else(|| node.expected("a name of letters, digits and -"))
+}

@@ -1,7 +1,7 @@
 //! Each run checks safety at every step and convergence at its end, and that both replay from 0 and
 //! a snapshot plus its suffix give the live state.
 
-use orch_core::{Fact, InstanceState};
+use orch_core::{EvictionReason, Fact, InstanceState, JobPhase, RolloutState};
 use orch_tests::sim::{simulate, simulate_many};
 
 const SEEDS: u64 = 100;
@@ -9,9 +9,18 @@ const SEEDS: u64 = 100;
 #[test]
 fn the_cluster_stays_safe_converges_and_replays_under_faults() {
     let counts = simulate_many(SEEDS).unwrap_or_else(|problem| panic!("{problem}"));
-    // An attempt is pending until its first update, and these runs forget no key or server.
-    let unreached = ["pending", "requests_forgotten", "server_retired"];
-    let words = Fact::KINDS.iter().chain(InstanceState::WORDS).chain(&[
+    // These runs forget no key or server, and have no secrets and no job that replaces another.
+    let unreached =
+        ["secret_set", "secret_deleted", "replaced", "requests_forgotten", "server_retired"];
+    let lists = [
+        Fact::KINDS,
+        InstanceState::WORDS,
+        JobPhase::WORDS,
+        EvictionReason::WORDS,
+        RolloutState::WORDS,
+    ];
+    let words = lists.into_iter().flatten().chain(&[
+        "revert",
         "fenced append",
         "full record",
         "killed at the lease's end",

@@ -5,26 +5,34 @@
 //! decides everything, so it reproduces a run.
 //!
 //! To extend it, add a row to `faults::FAULTS` or a choice to `workload`, and say in
-//! `convergence` what must then be true in the end.
+//! `convergence` what must then be true in the end, or in `promises` what must hold of each decision.
 
 mod agent;
 mod clients;
 mod convergence;
 mod faults;
+mod lives;
 mod machine;
 #[cfg(test)]
 mod outages;
 mod places;
+mod promises;
 mod server;
 mod sessions;
 mod store;
 mod term;
 mod timeline;
+mod triggers;
 mod workload;
 
 use std::{
     collections::BTreeMap,
     panic::{AssertUnwindSafe, catch_unwind},
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+    thread,
 };
 
 use orch_core::{Command, Hash, Millis};
@@ -40,6 +48,7 @@ const LOOK_EVERY: Millis = Millis::seconds(5);
 const QUIET_FOR: Millis = Millis::seconds(70);
 /// More than this at one instant is a livelock.
 const MAX_HAPPENINGS_AT_ONCE: u32 = 10_000;
+const MAX_FAILURES: usize = 20;
 
 pub struct Run {
     /// The final state's digest, or what went wrong.
@@ -61,20 +70,28 @@ pub fn simulate(seed: u64, with_transcript: bool) -> Run {
     Run { result, counts, transcript }
 }
 
-/// Runs seeds from 0 to `seeds`, and adds up their counts. Stops at the first that fails.
+/// Runs seeds from 0 to `seeds` on every core, and adds up their counts. Stops once a few have failed.
 pub fn simulate_many(seeds: u64) -> Result<BTreeMap<&'static str, u64>, String> {
-    let mut counts = BTreeMap::new();
-    for seed in 0..seeds {
-        let run = simulate(seed, false);
-        run.result.map_err(|problem| {
-            format!(
-                "seed {seed}: {problem}\n\
-                 for its transcript: cargo run -p orch-tests --bin simulate -- --seed {seed}"
-            )
-        })?;
-        run.counts.into_iter().for_each(|(what, count)| *counts.entry(what).or_default() += count);
-    }
-    Ok(counts)
+    let (next, totals) = (AtomicU64::new(0), Mutex::new((BTreeMap::new(), BTreeMap::new())));
+    let work = || {
+        while let seed = next.fetch_add(1, Ordering::Relaxed)
+            && seed < seeds
+        {
+            let run = simulate(seed, false);
+            let (counts, failures) = &mut *totals.lock().expect("a run's panic is caught");
+            run.counts.into_iter().for_each(|(it, count)| *counts.entry(it).or_default() += count);
+            failures.extend(run.result.err().map(|problem| (seed, problem)));
+            if failures.len() >= MAX_FAILURES {
+                return;
+            }
+        }
+    };
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    thread::scope(|scope| (0..cores).for_each(|_| drop(scope.spawn(work))));
+    let (counts, failures) = totals.into_inner().expect("a run's panic is caught");
+    let lines = failures.iter().map(|(seed, problem)| format!("seed {seed}: {problem}\n"));
+    let hint = "for a transcript: cargo run -p orch-tests --bin simulate -- --seed SEED";
+    if failures.is_empty() { Ok(counts) } else { Err(lines.collect::<String>() + hint) }
 }
 
 /// A broken promise, in words.
@@ -92,6 +109,11 @@ struct World {
     faults: faults::Mix,
     /// Users send bursts of large jobs, which fill records.
     bulky: bool,
+    /// Users give orders to jobs, and drain hosts.
+    meddling: bool,
+    /// Users have templates and watches.
+    automated: bool,
+    courier: triggers::Courier,
 }
 
 impl World {
@@ -107,13 +129,24 @@ impl World {
         let faults = faults::Mix::new(&mut time);
         time.within(500, Happening::Work);
         time.within(5000, Happening::Fault);
-        World { time, servers, hosts, clients, faults, bulky }
+        let (meddling, automated) = (time.rng.bool(), time.rng.u32(..3) == 0);
+        let courier = triggers::Courier::default();
+        World { time, servers, hosts, clients, faults, bulky, meddling, automated, courier }
     }
 
     fn run(&mut self) -> Checked<Hash> {
         self.run_for(STORM)?;
         self.time.end_storm();
         self.run_for(AFTERMATH)?;
+        let state = self.servers.store.state();
+        if self.automated || state.hosts().any(|host| host.drain.is_some()) {
+            self.run_for(AFTERMATH)?;
+            let state = self.servers.store.state();
+            convergence::check_deadlines(state, self.time.now())?;
+            if let Some(command) = triggers::disable_schedule(state) {
+                self.clients.send(command, &mut self.time);
+            }
+        }
         for host in &self.hosts {
             let uncordon = Command::CordonHost { host: host.name.clone(), cordoned: false };
             self.clients.send(uncordon, &mut self.time);
@@ -143,7 +176,7 @@ impl World {
         })?;
         convergence::check(self)?;
         self.clients.check_acknowledged(store)?;
-        store.check_replay()?;
+        promises::check(store)?;
         Ok(store.state().digest())
     }
 
@@ -162,33 +195,42 @@ impl World {
     fn happen(&mut self, happening: Happening) -> Checked {
         let time = &mut self.time;
         match happening {
-            Happening::Server(id, input) => return self.servers.handle(id, input, time),
+            Happening::Server(id, input) => {
+                self.servers.handle(id, input, time)?;
+                if self.automated {
+                    let reports = self.courier.deliver(self.servers.store.state(), time);
+                    reports.into_iter().for_each(|report| self.clients.send(report, time));
+                }
+            }
             Happening::Host(id, input) => {
                 let launches = input.is_launch();
                 self.hosts[id].handle(input, time)?;
                 if launches {
-                    convergence::check_one_copy(self, |process| process.leased)?;
+                    convergence::check_one_copy(self, |_, process| process.leased)?;
                 }
             }
             Happening::Client(input) => self.clients.handle(input, time),
-            Happening::Work if time.is_stormy() => {
-                self.clients.send(workload::command(self.servers.store.state(), time), time);
-                if time.rng.u32(..10) == 0 {
-                    self.clients.send(workload::access_command(time), time);
-                }
-                if time.rng.u32(..3) == 0 {
-                    self.clients.send(workload::operator_command(self.hosts.len(), time), time);
-                }
-                if self.bulky && time.rng.u32(..8) == 0 {
-                    let burst = workload::burst(self.servers.store.state(), time);
-                    burst.into_iter().for_each(|command| self.clients.send(command, time));
-                }
-                let pause = time.pick(&[2, 50, 3000, 6000]);
-                time.within(pause, Happening::Work);
-            }
+            Happening::Work if time.is_stormy() => self.work(),
             Happening::Fault if time.is_stormy() => faults::strike(self),
             Happening::Work | Happening::Fault => {}
         }
         Ok(())
+    }
+
+    fn work(&mut self) {
+        let (state, hosts, time) = (self.servers.store.state(), self.hosts.len(), &mut self.time);
+        let mut commands = vec![workload::command(state, time)];
+        commands.extend((time.rng.u32(..10) == 0).then(|| workload::access_command(time)));
+        commands.extend((time.rng.u32(..3) == 0).then(|| workload::operator_command(hosts, time)));
+        let meddles = self.meddling && time.rng.bool();
+        commands.extend(meddles.then(|| lives::command(state, hosts, time)));
+        let automates = self.automated && time.rng.bool();
+        commands.extend(automates.then(|| triggers::command(state, time)));
+        if self.bulky && time.rng.u32(..8) == 0 {
+            commands.extend(workload::burst(state, time));
+        }
+        commands.into_iter().for_each(|command| self.clients.send(command, time));
+        let pause = time.pick(&[2, 50, 3000, 6000]);
+        time.within(pause, Happening::Work);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use orch_core::{Event, Fact, State, Timestamp, invariants, limits::MAX_RECORD_BYTES};
+use orch_core::{Event, Fact, Seq, State, Timestamp, invariants, limits::MAX_RECORD_BYTES};
 use orch_projections::Batch;
 
 use super::{Checked, ensure, timeline::Timeline};
@@ -13,6 +13,8 @@ pub(super) struct Store {
     /// Each record's part of `events`.
     spans: Vec<Range<usize>>,
     events: Vec<Event>,
+    /// When each event was appended.
+    appended: Vec<Timestamp>,
     state: State,
     /// With the number of records that it covers.
     snapshot: Option<(usize, Vec<u8>)>,
@@ -25,6 +27,11 @@ impl Store {
 
     pub(super) fn events(&self) -> &[Event] {
         &self.events
+    }
+
+    /// An event was decided between its record's time and this one.
+    pub(super) fn appended_at(&self, seq: Seq) -> Timestamp {
+        self.appended[seq as usize]
     }
 
     pub(super) fn records(&self) -> usize {
@@ -57,11 +64,17 @@ impl Store {
         self.records.push((batch.time, bytes));
         for event in &batch.events {
             time.count(event.fact.kind());
-            if let Fact::JobStateUpdated(updated) = &event.fact {
-                time.count(updated.status.state.as_str());
+            match &event.fact {
+                Fact::JobStateUpdated(updated) => time.count(updated.status.state.as_str()),
+                Fact::JobEvicted(evicted) => time.count(evicted.reason.as_str()),
+                Fact::JobRolloutChanged(it) if it.rollout.reverts.is_some() => time.count("revert"),
+                Fact::JobRolloutChanged(changed) => time.count(changed.rollout.state.as_str()),
+                Fact::JobPhaseChanged(changed) => time.count(changed.phase.as_str()),
+                _ => {}
             }
             time.note(|| format!("#{} {}", self.events.len(), describe(event)));
             self.events.push(event.clone());
+            self.appended.push(time.now());
         }
         self.state = batch.state.clone();
         // Each record is as likely as any other to have the last snapshot.
@@ -76,23 +89,34 @@ impl Store {
     pub(super) fn recover(&self) -> Checked<State> {
         match &self.snapshot {
             Some((covered, bytes)) => {
-                self.fold(rmp_serde::from_slice(bytes).map_err(text)?, *covered)
+                self.fold(rmp_serde::from_slice(bytes).map_err(text)?, *covered, |_, _, _| Ok(()))
             }
-            None => self.fold(State::default(), 0),
+            None => self.fold(State::default(), 0, |_, _, _| Ok(())),
         }
     }
 
-    fn fold(&self, mut state: State, from_record: usize) -> Checked<State> {
+    fn fold(
+        &self,
+        mut state: State,
+        from_record: usize,
+        mut judge: impl FnMut(&State, Timestamp, &Event) -> Checked,
+    ) -> Checked<State> {
         for (time, bytes) in &self.records[from_record..] {
             for event in rmp_serde::from_slice::<Vec<Event>>(bytes).map_err(text)? {
+                judge(&state, *time, &event)?;
                 state.apply(*time, &event).map_err(text)?;
             }
         }
         Ok(state)
     }
 
-    pub(super) fn check_replay(&self) -> Checked {
-        let replayed = self.fold(State::default(), 0)?;
+    /// Shows each event with the state before it. Both this replay from 0 and a snapshot plus its
+    /// suffix must give the live state.
+    pub(super) fn replay(
+        &self,
+        judge: impl FnMut(&State, Timestamp, &Event) -> Checked,
+    ) -> Checked {
+        let replayed = self.fold(State::default(), 0, judge)?;
         for (how, state) in [("replay from 0", replayed), ("snapshot plus suffix", self.recover()?)]
         {
             let same = state == self.state && state.digest() == self.state.digest();

@@ -13,8 +13,11 @@ use orch_core::{
     state::{Grant, TokenRole},
 };
 
-use super::timeline::Timeline;
+use super::{lives, timeline::Timeline};
 
+pub(super) const JOBS: [&str; 5] = ["p", "q", "r", "s", "t"];
+/// The check that never passes.
+const SICK_PROBE: &str = "sick";
 /// The last is also a dynamic port.
 pub(super) const STATIC_PORTS: [u16; 3] = [80, 443, 20_000];
 /// The one command that cannot be started.
@@ -24,13 +27,20 @@ pub(super) const BATCH_PROGRAM: &str = "work";
 /// Ends within a second.
 pub(super) const HOOK_PROGRAM: &str = "hook";
 
+pub(super) fn is_sick(group: &GroupSpec) -> bool {
+    group.checks.iter().any(|check| is_sick_probe(&check.probe))
+}
+
+pub(super) fn is_sick_probe(probe: &Probe) -> bool {
+    matches!(probe, Probe::Command(command) if command == &[SICK_PROBE])
+}
+
 pub(super) fn name(text: &str) -> Name {
     Name::new(text).expect("the simulator's names are valid")
 }
 
 pub(super) fn command(state: &State, time: &mut Timeline) -> Command {
-    let job =
-        JobKey { namespace: Name::DEFAULT, name: name(time.pick(&["p", "q", "r", "s", "t"])) };
+    let job = JobKey { namespace: Name::DEFAULT, name: name(time.pick(&JOBS)) };
     let current = state.job(&job).map(|job| JobSpec::clone(job.spec()));
     let mut spec = match (time.rng.u32(..10), current) {
         (0 | 1, Some(_)) => return Command::StopJob { job, purge: time.rng.bool() },
@@ -42,14 +52,14 @@ pub(super) fn command(state: &State, time: &mut Timeline) -> Command {
             let kind =
                 time.pick(&[JobKind::Service, JobKind::Batch, JobKind::Batch, JobKind::System]);
             let names = &["main", "side"][..time.pick(&[1, 1, 2])];
-            let groups = names.iter().map(|text| (name(text), group(kind, time))).collect();
+            let groups = names.iter().map(|text| (name(text), group(text, kind, time))).collect();
             JobSpec {
                 scheduling: scheduling(state, &job, time),
+                life: lives::of_job(&job.name, kind, time),
                 namespace: job.namespace,
                 name: job.name,
                 kind,
                 groups,
-                life: Default::default(),
                 unprivileged: false,
                 schedule: None,
                 parameters: None,
@@ -61,6 +71,7 @@ pub(super) fn command(state: &State, time: &mut Timeline) -> Command {
         let may_be_gang = spec.kind != JobKind::System && &**name == "main";
         group.min_available = group.min_available.min(if may_be_gang { group.count } else { 0 });
     }
+    spec.life.min_success = spec.life.min_success.filter(|it| u64::from(*it) <= spec.instances());
     Command::SubmitJob { spec: Arc::new(spec), again: time.rng.bool(), if_version: None }
 }
 
@@ -154,7 +165,7 @@ fn updated(mut spec: JobSpec, time: &mut Timeline) -> JobSpec {
     match (time.rng.u32(..4), spec.groups.get_mut(&which)) {
         (0 | 1, Some(group)) => group.count = count(kind, time),
         (2, Some(_)) if &*which == "side" => drop(spec.groups.remove(&which)),
-        _ => drop(spec.groups.insert(which, group(kind, time))),
+        _ => drop(spec.groups.insert(which.clone(), group(&which, kind, time))),
     }
     spec
 }
@@ -163,7 +174,7 @@ fn count(kind: JobKind, time: &mut Timeline) -> u32 {
     if kind == JobKind::System { 1 } else { time.pick(&[0, 1, 1, 2, 3, 6]) }
 }
 
-fn group(kind: JobKind, time: &mut Timeline) -> GroupSpec {
+fn group(which: &str, kind: JobKind, time: &mut Timeline) -> GroupSpec {
     let names = &["first", "second"][..time.pick(&[1, 1, 2])];
     let fixed = Port::Static(time.pick(&STATIC_PORTS));
     let ports =
@@ -176,6 +187,8 @@ fn group(kind: JobKind, time: &mut Timeline) -> GroupSpec {
         restart: time.pick(&[RestartPolicy::native(kind), limited]),
         min_available: time.pick(&[0, 0, 0, 2, 3]),
         rules: rules(time),
+        life: lives::of_group(which, kind, time),
+        launch_deadline_ms: time.pick(&[None, None, Some(Millis::seconds(3))]),
         when_cut_off: time.pick(&[WhenCutOff::KeepRunning, WhenCutOff::Stop]),
         ..GroupSpec::default()
     };
@@ -199,7 +212,10 @@ fn add_hooks_and_limits(group: &mut GroupSpec, kind: JobKind, time: &mut Timelin
         group.time_limit_ms = time.pick(&[None, None, Some(Millis(3000))]);
     } else if time.rng.u32(..3) == 0 {
         let restart = time.pick(&[None, Some(CheckRestart { after: 2, grace_ms: Millis(0) })]);
-        let check = Check::native(Probe::Command(vec!["probe".into()]));
+        // One that is sick and restarts would never converge.
+        let is_sick = restart.is_none() && time.rng.bool();
+        let probe = if is_sick { SICK_PROBE } else { "probe" };
+        let check = Check::native(Probe::Command(vec![probe.into()]));
         group.checks.push(Check { task: Some(name("first")), failures: 1, restart, ..check });
         group.shutdown_delay_ms = GroupSpec::SHUTDOWN_DELAY_WITH_CHECKS;
     }

@@ -8,6 +8,9 @@ mod command_line;
 mod containers;
 mod crashes;
 mod deployment;
+mod discovery;
+mod exec;
+mod files;
 mod first_steps;
 mod history;
 mod leadership;
@@ -19,12 +22,16 @@ mod placement;
 mod remote;
 mod rollouts;
 mod sandbox;
+mod schedules;
 mod scheduling;
+mod secrets;
 mod security;
 mod services;
 mod stopping;
 mod storage;
 mod subscribers;
+mod volcano;
+mod watches;
 
 use serde_json::Value;
 

@@ -23,7 +23,7 @@ use super::{
     server::{self, Ask, UPGRADED},
     sessions::Peer,
     timeline::{Alarm, Happening, Timeline},
-    workload::name,
+    workload::{is_sick_probe, name},
 };
 
 const HEARTBEAT_EVERY_MS: u64 = 2000;
@@ -71,7 +71,7 @@ pub(super) enum OwnInput {
     Launch(Launch),
     Adopt(RunId),
     Run(RunEvent),
-    Probed(ProbeId),
+    Probed { id: ProbeId, is_sick: bool },
 }
 
 pub(super) struct Host {
@@ -228,6 +228,7 @@ impl Host {
             host: self.name.clone(),
             capacity: self.machine.capacity,
             base_env: BTreeMap::new(),
+            variables: Default::default(),
             boot: Hash::of(&self.boot.to_le_bytes()),
             // Narrow, so that a restarted agent bids the ports of its last life again.
             random: time.rng.u32(..4),
@@ -300,8 +301,8 @@ impl Host {
                 };
                 agent.tell(self.id, event, time);
             }
-            OwnInput::Probed(id) => {
-                let fails = time.mishap("failed probe", 100);
+            OwnInput::Probed { id, is_sick } => {
+                let fails = is_sick || time.mishap("failed probe", 100);
                 let result = if fails { Err("status 500".into()) } else { Ok(()) };
                 agent.reconciler.probe_finished(id, result, clock);
             }
@@ -329,7 +330,10 @@ impl Host {
                 Action::Launch(launch) => time.soon(agent.own(self.id, OwnInput::Launch(launch))),
                 Action::Adopt(run) => time.soon(agent.own(self.id, OwnInput::Adopt(run))),
                 Action::Stop(run) => stops.push(run),
-                Action::Probe(order) => time.soon(agent.own(self.id, OwnInput::Probed(order.id))),
+                Action::Probe(order) => {
+                    let (id, is_sick) = (order.id, is_sick_probe(&order.probe));
+                    time.soon(agent.own(self.id, OwnInput::Probed { id, is_sick }));
+                }
                 Action::RenewLease(end) => {
                     self.machine.lease_end = self.booted_at + Millis(end.0);
                     time.at(self.machine.lease_end, Happening::Host(self.id, Input::LeaseDue));

@@ -1,0 +1,105 @@
+//! What controllers promise of each decision. The whole log is read again at the end of a run, and
+//! each event is judged against the state before it.
+
+mod runs;
+mod watches;
+
+use orch_core::{
+    EvictionReason, Fact, JobEvicted, JobKey, JobPhase, RolloutState, State, Timestamp,
+    spec::{JobKind, WhenCutOff},
+    state::{Attempt, Job},
+};
+
+pub(super) use self::runs::has_room;
+use super::{Checked, ensure, store::Store};
+
+pub(super) fn check(store: &Store) -> Checked {
+    let (mut ticks, mut watches) = (runs::Ticks::default(), watches::Ledger::default());
+    store.replay(|before, stamped, event| {
+        let now = store.appended_at(before.next_seq());
+        decision(before, now, &event.fact)
+            .and_then(|()| ticks.judge(before, now, &event.fact))
+            .and_then(|()| watches.judge(before, (stamped, now), event))
+            .map_err(|problem| format!("event {}: {problem}", before.next_seq()))
+    })?;
+    watches.close(store.state())
+}
+
+fn decision(state: &State, now: Timestamp, fact: &Fact) -> Checked {
+    match (fact, fact.job().and_then(|key| state.job(key))) {
+        (Fact::HostDrained(drained), _) => {
+            let is_empty = !state.attempts().any(|it| it.host == drained.host && it.is_live());
+            ensure(is_empty, || "a drain is done while something runs".into())
+        }
+        (Fact::JobScheduled(_), Some(job)) => {
+            let may_start = job.life.released || job.spec().life.depends_on.is_empty();
+            let may_start = may_start && job.phase.is_active() && !job.spec().is_template();
+            ensure(may_start, || "it is placed, and may not start".into())
+        }
+        (Fact::JobReleased(_), Some(job)) => {
+            let has_begun = job.tally.total() > 0 || !job.offers.is_empty();
+            ensure(has_begun || dependencies_are_ready(state, job), || "released early".into())
+        }
+        (Fact::JobEvicted(evicted), Some(job)) => eviction(state, now, job, evicted),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn dependencies_are_ready(state: &State, job: &Job) -> bool {
+    job.spec().life.depends_on.iter().all(|name| {
+        let key = JobKey { namespace: job.key.namespace.clone(), name: name.clone() };
+        state.job(&key).is_some_and(|other| {
+            let attempts = || state.attempts_of_job(other);
+            let healthy = attempts().filter(|it| it.is_healthy() && !it.discarded).count() as u64;
+            match (other.phase, other.spec().kind) {
+                (JobPhase::Completed, _) => true,
+                (JobPhase::Running, JobKind::Service) => healthy >= other.spec().instances(),
+                (JobPhase::Running, JobKind::System) => healthy >= other.tally.live().into(),
+                _ => false,
+            }
+        })
+    })
+}
+
+fn eviction(state: &State, now: Timestamp, job: &Job, evicted: &JobEvicted) -> Checked {
+    let attempt = state.attempt(evicted.attempt).ok_or("an unknown attempt is evicted")?;
+    let Some(group) = job.spec().groups.get(&evicted.group) else { return Ok(()) };
+    let peers = || state.attempts_of_job(job).filter(|other| other.group == evicted.group);
+    match (evicted.reason, job.rollout().map(|rollout| rollout.state)) {
+        (EvictionReason::Updated, Some(RolloutState::Canary | RolloutState::Failed)) => {
+            Err("an instance is replaced by a rollout that is not to go on".into())
+        }
+        (EvictionReason::Updated, Some(RolloutState::Rolling)) if attempt.is_healthy() => {
+            let is_leaving = |other: &Attempt| {
+                other.eviction == Some(EvictionReason::Updated)
+                    && other.is_live()
+                    && !other.superseded
+                    && !job.is_surplus(other)
+            };
+            let leaving = peers().filter(|other| is_leaving(other)).count() as u32;
+            let allowed = group.life.update.max_parallel;
+            ensure(allowed == 0 || leaving < allowed, || "a rollout exceeds max_parallel".into())
+        }
+        (EvictionReason::Drained | EvictionReason::Rebalanced, _)
+            if job.spec().kind == JobKind::Service
+                && group.when_cut_off == WhenCutOff::KeepRunning =>
+        {
+            let drain = state.host(&evicted.host).and_then(|host| host.drain);
+            let is_replaced = peers()
+                .any(|new| new.index == attempt.index && new.id > attempt.id && new.is_healthy());
+            let is_late = drain.is_some_and(|drain| drain.deadline <= now);
+            ensure(is_replaced || is_late || !attempt.is_healthy(), || {
+                "a move stops an instance before its replacement is healthy".into()
+            })
+        }
+        (EvictionReason::LaunchDeadline, _) => {
+            let deadline = job.version(attempt.version).and_then(|own| {
+                Some(attempt.placed_time + own.spec.groups[&attempt.group].launch_deadline_ms?)
+            });
+            let is_overdue = deadline.is_some_and(|deadline| deadline <= now);
+            let runs = attempt.status.state == orch_core::InstanceState::Running;
+            ensure(is_overdue && !runs, || "the launch deadline strikes without cause".into())
+        }
+        _ => Ok(()),
+    }
+}

@@ -121,8 +121,11 @@ struct Running {
 impl Running {
     fn start(dir: &Path) -> Running {
         let config = AgentConfig {
+            keep_output: std::time::Duration::MAX,
+            address: None,
             taints: Default::default(),
             devices: Default::default(),
+            volumes: Vec::new(),
             dir: dir.join("agent"),
             name: name("a"),
             labels: BTreeMap::new(),

@@ -3,6 +3,7 @@
 mod folders;
 mod link;
 mod output;
+mod questions;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -27,7 +28,8 @@ use crate::{
     checks::Prober,
     drivers::{Driver, DriverSettings, Drivers},
     facts,
-    journal::{Journal, Writer},
+    journal::{Journal, Past, Writer},
+    prepare::Preparer,
     process::{Processes, RunEvent},
     reconciler::{Action, Claim, Host, Reconciler, Settings},
 };
@@ -44,12 +46,18 @@ pub struct AgentConfig {
     pub dir: PathBuf,
     pub name: Name,
     pub labels: BTreeMap<String, String>,
+    /// Where its tasks are reached, in place of the machine's first address.
+    pub address: Option<std::net::IpAddr>,
     pub taints: std::collections::BTreeSet<orch_core::spec::Taint>,
     /// IDs by kind.
     pub devices: BTreeMap<Name, std::collections::BTreeSet<Name>>,
+    /// Folders that jobs may mount.
+    pub volumes: Vec<crate::HostVolume>,
     /// What to offer, in place of all that the machine has.
     pub cpu_millis: Option<u64>,
     pub memory_bytes: Option<u64>,
+    /// How long the folder of an attempt that has ended stays, with its output.
+    pub keep_output: Duration,
     /// `None` for a host that takes no containers.
     pub docker: Option<crate::DockerSettings>,
 }
@@ -91,11 +99,14 @@ pub struct Agent {
     reconciler: Reconciler,
     machine: Machine,
     journal: Writer,
+    past: Past,
     runs: mpsc::UnboundedReceiver<RunEvent>,
     outbox: Option<Outbox>,
     reports: VecDeque<Report>,
     reads: output::Reads,
+    questions: questions::Questions,
     prober: Prober,
+    preparer: Preparer,
     removals: JoinSet<()>,
 }
 
@@ -117,6 +128,10 @@ impl Host for Machine {
 
     fn available_memory_bytes(&self) -> Option<u64> {
         facts::available_memory_bytes()
+    }
+
+    fn has_image(&self, image: &str) -> bool {
+        self.drivers.has_image(image)
     }
 
     fn has_traces_of(&self, attempt: AttemptId) -> bool {
@@ -143,27 +158,41 @@ impl Agent {
             host: config.name.clone(),
             capacity: info.capacity,
             base_env: facts::base_env(),
+            variables: Arc::new(facts::variables(&info)),
             boot: facts::boot().map_err(AgentError::Inspect)?,
             random: facts::random(),
         };
         let groups = journal.claims().map(|claim| (claim.id(), claim.group()));
-        let with = DriverSettings { host: config.name.to_string(), docker: config.docker.clone() };
-        let (drivers, runs) = Drivers::open(&dir.join("tasks"), &with, groups).map_err(&unusable)?;
+        let with = DriverSettings {
+            host: config.name.to_string(),
+            docker: config.docker.clone(),
+            systemd: crate::drivers::has_systemd(),
+        };
+        let (drivers, runs) =
+            Drivers::open(&dir.join("tasks"), &with, groups).map_err(&unusable)?;
         drivers.set_attributes(&mut info.attributes);
         let processes = drivers.processes().clone();
         let claimed = journal.claims().map(Claim::id).collect();
-        let folders = Folders::find(&processes, &claimed).map_err(&unusable)?;
+        let folders = Folders::find(&processes, &claimed, config.keep_output).map_err(&unusable)?;
         Ok(Agent {
             name: config.name.clone(),
             prober: Prober::new(info.attributes.get("host.address").and_then(|it| it.parse().ok())),
+            preparer: Preparer::open(
+                &dir,
+                config.volumes.clone(),
+                drivers.clone(),
+                journal.claims(),
+            ),
             info: Arc::new(info),
             reconciler: Reconciler::new(settings, journal.claims().cloned()),
+            past: Past::in_folder(&dir),
             machine: Machine { dir, processes, drivers, folders },
             journal: Writer::start(journal).map_err(&unusable)?,
             runs,
             outbox: None,
             reports: VecDeque::new(),
             reads: output::Reads::default(),
+            questions: questions::Questions::default(),
             removals: JoinSet::new(),
         })
     }
@@ -195,9 +224,8 @@ impl Agent {
                 written = self.journal.finished() => {
                     self.reconciler.batch_finished(written.ok_or(PartStopped("journal"))?, facts::now());
                 }
-                event = self.runs.recv() => {
-                    self.reconciler.run_changed(event.ok_or(PartStopped("supervision"))?, facts::now());
-                }
+                event = self.runs.recv() => self.on_run_event(event.ok_or(PartStopped("supervision"))?),
+                news = self.preparer.news() => self.reconciler.files_changed(news, facts::now()),
                 probed = self.prober.finished() => {
                     let (id, result) = probed.ok_or(PartStopped("health checks"))?;
                     self.reconciler.probe_finished(id, result, facts::now());
@@ -215,13 +243,19 @@ impl Agent {
                 link.try_recv().into_iter().for_each(|event| self.on_link_event(event));
             }
             while let Ok(event) = self.runs.try_recv() {
-                self.reconciler.run_changed(event, facts::now());
+                self.on_run_event(event);
             }
         }
     }
 
+    fn on_run_event(&mut self, event: RunEvent) {
+        self.preparer.run_changed(&event);
+        self.reconciler.run_changed(event, facts::now());
+    }
+
     fn step(&mut self) {
         let effects = self.reconciler.step(facts::now(), &self.machine);
+        self.past.add(effects.released);
         if let Some(batch) = effects.batch {
             self.journal.write(batch);
         }
@@ -229,16 +263,23 @@ impl Agent {
         self.reports.extend(effects.reports.into_iter().take(room));
         for action in effects.actions {
             match action {
-                Action::Launch(launch) => self.machine.drivers.launch(launch),
-                Action::Adopt(run) => self.machine.drivers.adopt(run),
-                Action::Stop(run) => self.machine.drivers.stop(run),
+                Action::Launch(launch) => {
+                    let recipe = self.reconciler.recipe(launch.id, &self.machine);
+                    self.preparer.launch(launch, recipe);
+                }
+                Action::Adopt(run) => {
+                    self.preparer.adopt(run, self.reconciler.recipe(run, &self.machine));
+                }
+                Action::Stop(run) => self.preparer.stop(run),
                 Action::Ended(attempt) => {
                     self.machine.drivers.attempt_ended(attempt);
+                    self.preparer.attempt_ended(attempt);
                     self.reads.attempt_ended(attempt);
                 }
                 Action::Released(attempt) => {
                     // It may have ended under an earlier agent.
                     self.machine.drivers.attempt_ended(attempt);
+                    self.preparer.attempt_ended(attempt);
                     self.machine.folders.keep(attempt, SystemTime::now());
                 }
                 Action::RenewLease(end) => {
@@ -267,7 +308,13 @@ impl Agent {
                 let _ = hello.send(Hello { host, info, cursor, attempts });
             }
             (LinkEvent::Closed, _) => self.close_session(),
-            (LinkEvent::Update(update), Some(_)) => {
+            (LinkEvent::Recall(question), Some(outbox)) => {
+                let page = self.past.answer(&question, || self.reconciler.recollections());
+                // If it is dropped, the server falls silent and the next session starts over.
+                let _ = outbox.to_server.try_send(FromAgent::Recalled(page));
+            }
+            (LinkEvent::Update(update), Some(outbox)) => {
+                self.preparer.session_is_open(&outbox.to_server);
                 if let Err(error) = self.reconciler.slice_updated(&update) {
                     tracing::error!("{error}");
                     self.close_session();
@@ -282,7 +329,11 @@ impl Agent {
                 let processes = &self.machine.processes;
                 self.reads.serve((request, read), has_ended, processes, &outbox.to_server);
             }
-            (LinkEvent::Found(..), Some(_)) => {}
+            (LinkEvent::Found(watch, found), Some(_)) => self.preparer.found(watch, found),
+            (LinkEvent::Ask { request, question }, Some(outbox)) => {
+                let (asked, drivers) = ((request, question), &self.machine.drivers);
+                self.questions.serve(asked, &self.reconciler, drivers, &outbox.to_server);
+            }
             (_of_a_session_given_up, None) => {}
         }
     }
@@ -291,6 +342,8 @@ impl Agent {
         self.outbox = None;
         self.reports.clear();
         self.reads = output::Reads::default();
+        self.past.session_closed();
+        self.preparer.session_closed();
         self.reconciler.session_closed();
     }
 
@@ -307,11 +360,13 @@ impl Agent {
     fn tidy(&mut self) {
         self.follow_drivers();
         self.reads.forget_unwatched();
+        self.questions.tidy();
         while self.removals.try_join_next().is_some() {}
         if !self.removals.is_empty() {
             return;
         }
-        let expired = self.machine.folders.take_expired(SystemTime::now());
+        let needs_room = self.outbox.is_some() && !self.machine.disk_has_room();
+        let expired = self.machine.folders.take_expired(SystemTime::now(), needs_room);
         if expired.is_empty() {
             return;
         }

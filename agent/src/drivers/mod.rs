@@ -5,6 +5,7 @@
 
 mod docker;
 mod process;
+mod systemd;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -14,13 +15,13 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use bytes::Bytes;
 pub use docker::DockerSettings;
 pub(crate) use docker::keep_container_if_asked;
+pub(crate) use systemd::{is_usable as has_systemd, keep_unit_if_asked};
 use futures_util::future::BoxFuture;
+pub use orch_core::ask::{Exec, ExecInput, ExecOutput, TerminalSize};
 use orch_core::{
     AttemptId, DeviceGrant, JobKey, Name,
-    link::OutputStream,
     slice::Placement,
     spec::{DriverKind, GroupSpec, JobSpec, Network, Signal, TaskSpec},
 };
@@ -61,6 +62,11 @@ pub trait Driver: Send + Sync {
         Box::pin(async { None })
     }
 
+    /// As far as it knows. Never blocks.
+    fn has_image(&self, _image: &str) -> bool {
+        false
+    }
+
     /// Whether it can start tasks now. Never blocks.
     fn is_up(&self) -> bool {
         true
@@ -70,37 +76,12 @@ pub trait Driver: Send + Sync {
     fn attempt_ended(&self, _attempt: AttemptId) {}
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Exec {
-    pub command: Vec<String>,
-    /// With a terminal, all output is standard output.
-    pub terminal: Option<TerminalSize>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TerminalSize {
-    pub rows: u16,
-    pub columns: u16,
-}
-
 /// A command that runs beside a task. Dropping `output` before its end kills the command.
 pub struct Execution {
     /// Dropping this closes standard input.
     pub input: mpsc::Sender<ExecInput>,
     /// Ends with `Exited`, unless the command's fate is unknown.
     pub output: mpsc::Receiver<ExecOutput>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ExecInput {
-    Bytes(Bytes),
-    Resize(TerminalSize),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ExecOutput {
-    Bytes(OutputStream, Bytes),
-    Exited { code: i32 },
 }
 
 impl Execution {
@@ -201,6 +182,7 @@ pub struct DriverSettings {
     /// Tells this agent's containers from those of another with the same folder and engine.
     pub host: String,
     pub docker: Option<DockerSettings>,
+    pub systemd: bool,
 }
 
 /// Picks the driver for each run.
@@ -241,6 +223,8 @@ impl Drivers {
             by_kind.insert(DriverKind::Docker, Arc::new(docker));
             events = sender;
         }
+        let systemd = systemd::Systemd::open(settings.systemd, processes.clone(), events.clone())?;
+        by_kind.insert(DriverKind::Systemd, Arc::new(systemd));
         let kinds = Arc::new(Mutex::new(kinds));
         Ok((Drivers { processes, by_kind: Arc::new(by_kind), kinds, events }, receiver))
     }
@@ -322,6 +306,10 @@ impl Driver for Drivers {
             Ok(driver) => driver.destination(id, port),
             Err(_) => Box::pin(async { None }),
         }
+    }
+
+    fn has_image(&self, image: &str) -> bool {
+        self.by_kind.values().any(|driver| driver.has_image(image))
     }
 
     fn attempt_ended(&self, attempt: AttemptId) {

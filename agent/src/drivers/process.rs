@@ -5,7 +5,7 @@ use std::io;
 use futures_util::future::BoxFuture;
 use orch_core::spec::Signal;
 
-use super::{Driver, Exec, Execution, Usage, refusal};
+use super::{Driver, Exec, Execution, Usage};
 use crate::process::{Launch, Processes, RunId};
 
 impl Driver for Processes {
@@ -21,15 +21,18 @@ impl Driver for Processes {
         Processes::stop(self, id);
     }
 
-    fn signal(&self, _id: RunId, _signal: Signal) -> BoxFuture<'static, io::Result<()>> {
-        refusal("the process driver cannot send signals".into())
+    fn signal(&self, id: RunId, signal: Signal) -> BoxFuture<'static, io::Result<()>> {
+        Box::pin(std::future::ready(self.signal_task(id, signal)))
     }
 
-    fn exec(&self, _id: RunId, _exec: Exec) -> BoxFuture<'static, io::Result<Execution>> {
-        refusal("the process driver cannot run commands".into())
+    fn exec(&self, id: RunId, exec: Exec) -> BoxFuture<'static, io::Result<Execution>> {
+        Box::pin(self.clone().exec_beside(id, exec, None))
     }
 
-    fn usage(&self, _id: RunId) -> BoxFuture<'static, Option<Usage>> {
-        Box::pin(async { None })
+    fn usage(&self, id: RunId) -> BoxFuture<'static, Option<Usage>> {
+        let processes = self.clone();
+        Box::pin(
+            async move { tokio::task::spawn_blocking(move || processes.measure(id)).await.ok()? },
+        )
     }
 }

@@ -1,4 +1,5 @@
 //! A cgroup for each run, inside one for the agent's folder, inside the agent's own.
+//! Only for limits in v2 does that one lie higher up, where the controllers are to be had.
 //!
 //! The one for the folder exists only while it holds a run: whoever removes a run's cgroup tries
 //! to remove it too, and whoever makes one makes it again.
@@ -9,7 +10,6 @@ use std::{
     io::{self, Write},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    sync::Once,
 };
 
 use orch_core::Hash;
@@ -19,7 +19,7 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{RunId, if_found, procfs};
+use super::{RunId, if_found, limits::Controller, procfs};
 
 /// Each try but the last lost a race with the removal of the parent.
 const CREATE_TRIES: usize = 100;
@@ -38,8 +38,11 @@ impl CgroupVersion {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Cgroup {
-    version: CgroupVersion,
-    path: OsString,
+    pub version: CgroupVersion,
+    pub path: OsString,
+    /// Those in which it has limits.
+    #[serde(default)]
+    pub controllers: Vec<Controller>,
 }
 
 /// The quick way into a cgroup. A write to `cgroup.procs` waits for an RCU grace period.
@@ -53,28 +56,55 @@ pub(super) enum Entrance {
 impl Cgroup {
     /// The parent for the runs in the folder `root`, if the agent may make it.
     pub(super) fn for_agent(root: &Path, version: CgroupVersion) -> Option<Cgroup> {
-        let mounts = fs::read("/proc/self/mountinfo").ok()?;
-        let mounts = String::from_utf8_lossy(&mounts);
-        let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
-        let name = format!("orch-{:.16}", Hash::of(root.as_os_str().as_bytes()));
         let controllers = match version {
             CgroupVersion::V2 => &[""][..],
             CgroupVersion::V1 => &V1_CONTROLLERS,
         };
-        controllers.iter().find_map(|controller| {
-            let own = own_cgroup(&mounts, &memberships, controller)?;
-            // A move in v2 needs this right on the cgroup that holds both its ends.
-            access(own.join("cgroup.procs"), Access::WRITE_OK).ok()?;
-            let path = own.join(&name);
-            create_unless_present(&path).ok()?;
-            let _in_use_by_earlier_runs = fs::remove_dir(&path);
-            Some(Cgroup { version, path: path.into() })
-        })
+        controllers.iter().find_map(|name| Cgroup::inside(&own(name)?, root, version, Vec::new()))
+    }
+
+    /// The parents for runs with limits, for as many of `wanted` as the agent may use.
+    pub(super) fn limiting(
+        root: &Path,
+        version: CgroupVersion,
+        wanted: &[Controller],
+    ) -> Vec<Cgroup> {
+        if version == CgroupVersion::V1 {
+            let of = |it: &Controller| Cgroup::inside(&own(it.name())?, root, version, vec![*it]);
+            return wanted.iter().filter_map(of).collect();
+        }
+        // A cgroup with a process in it, as the agent's is, cannot pass controllers down.
+        let own = own("");
+        let nearest = own.iter().flat_map(|own| own.ancestors()).find_map(|above| {
+            let passed = fs::read_to_string(above.join("cgroup.subtree_control")).ok()?;
+            let is_passed =
+                |it: &Controller| passed.split_whitespace().any(|name| name == it.name());
+            let controllers: Vec<_> = wanted.iter().copied().filter(is_passed).collect();
+            (!controllers.is_empty()).then_some((above, controllers))
+        });
+        nearest
+            .and_then(|(above, its)| Cgroup::inside(above, root, version, its))
+            .into_iter()
+            .collect()
+    }
+
+    fn inside(
+        above: &Path,
+        root: &Path,
+        version: CgroupVersion,
+        controllers: Vec<Controller>,
+    ) -> Option<Cgroup> {
+        // A move in v2 needs this right on the cgroup that holds both its ends.
+        access(above.join("cgroup.procs"), Access::WRITE_OK).ok()?;
+        let path = above.join(format!("orch-{:.16}", Hash::of(root.as_os_str().as_bytes())));
+        create_unless_present(&path).ok()?;
+        let _in_use_by_earlier_runs = fs::remove_dir(&path);
+        Some(Cgroup { version, path: path.into(), controllers })
     }
 
     pub(super) fn for_run(&self, id: RunId) -> Cgroup {
         let name = format!("{}.{}.{}", id.attempt, id.task, id.run);
-        Cgroup { version: self.version, path: self.path().join(name).into() }
+        Cgroup { path: self.path().join(name).into(), ..self.clone() }
     }
 
     pub(super) fn create(&self) -> io::Result<Entrance> {
@@ -87,6 +117,16 @@ impl Cgroup {
                 Err(error) => return Err(error),
             }
         }
+        if self.version == CgroupVersion::V2 && !self.controllers.is_empty() {
+            let enabled: String =
+                self.controllers.iter().map(|it| format!("+{} ", it.name())).collect();
+            // A failure shows when the limits are set.
+            let _ = self.set("../cgroup.subtree_control", &enabled);
+        }
+        self.entrance()
+    }
+
+    pub(super) fn entrance(&self) -> io::Result<Entrance> {
         Ok(match self.version {
             CgroupVersion::V2 => Entrance::Folder(File::open(self.path())?),
             CgroupVersion::V1 => Entrance::Tasks(self.control("tasks")?),
@@ -94,12 +134,11 @@ impl Cgroup {
     }
 
     pub(super) fn kill(&self) {
-        let set = |name, value: &[u8]| self.control(name)?.write_all(value);
-        if self.version == CgroupVersion::V2 && set("cgroup.kill", b"1").is_ok() {
+        if self.version == CgroupVersion::V2 && self.set("cgroup.kill", "1").is_ok() {
             return;
         }
         // Where there is this controller, nothing can outrun the kill by forking.
-        let _ = set("pids.max", b"0");
+        let _ = self.set("pids.max", "0");
         procfs::kill_listed(|| self.members());
     }
 
@@ -118,7 +157,17 @@ impl Cgroup {
         let _in_use_by_other_runs = self.path().parent().map(fs::remove_dir);
     }
 
-    fn path(&self) -> &Path {
+    pub(super) fn set(&self, file: &str, value: &str) -> io::Result<()> {
+        self.control(file)?.write_all(value.as_bytes())
+    }
+
+    /// The number on the first line of `file` that starts with `key`.
+    pub(super) fn number(&self, file: &str, key: &str) -> Option<u64> {
+        let text = fs::read_to_string(self.path().join(file)).ok()?;
+        text.lines().find_map(|line| line.strip_prefix(key))?.parse().ok()
+    }
+
+    pub(super) fn path(&self) -> &Path {
         Path::new(&self.path)
     }
 
@@ -150,14 +199,17 @@ impl Cgroup {
     }
 }
 
-pub(super) fn warn_once_of_none(cause: &str) {
-    static WARNED: Once = Once::new();
-    WARNED.call_once(|| {
-        tracing::warn!(
-            "tasks run without cgroups ({cause}), so a stop may miss a process that changes its \
-             user, forks faster than it is killed, or resets its limits and outlives its supervisor"
-        );
-    });
+pub(super) fn lack(cause: &str) -> String {
+    format!(
+        "tasks run without cgroups ({cause}), so a stop may miss a process that changes its user, \
+         forks faster than it is killed, or resets its limits and outlives its supervisor"
+    )
+}
+
+fn own(controller: &str) -> Option<PathBuf> {
+    let mounts = fs::read("/proc/self/mountinfo").ok()?;
+    let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
+    own_cgroup(&String::from_utf8_lossy(&mounts), &memberships, controller)
 }
 
 fn create_unless_present(path: &Path) -> io::Result<()> {

@@ -58,14 +58,18 @@ impl Folders {
     }
 
     pub(super) fn remove_attempt(&self, attempt: AttemptId) -> io::Result<()> {
-        let folder = self.attempt(attempt);
-        match if_found(fs::remove_dir_all(&folder)) {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                make_folders_writable(&folder)?;
-                fs::remove_dir_all(&folder)
-            }
-            other => other.map(drop),
+        remove_folder(&self.attempt(attempt))
+    }
+}
+
+/// With all that is in it, if it exists.
+pub(crate) fn remove_folder(folder: &Path) -> io::Result<()> {
+    match if_found(fs::remove_dir_all(folder)) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            make_folders_writable(folder)?;
+            fs::remove_dir_all(folder)
         }
+        other => other.map(drop),
     }
 }
 

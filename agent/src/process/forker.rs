@@ -101,6 +101,7 @@ impl Drop for Forker {
 /// which case it never returns.
 pub fn run_helper_if_asked() {
     crate::drivers::keep_container_if_asked();
+    crate::drivers::keep_unit_if_asked();
     if env::args_os().nth(1).is_some_and(|argument| argument == HELPER_FLAG) {
         if let Err(error) = serve() {
             eprintln!("{HELPER_FLAG} is for the agent's own use: {error}");
@@ -158,12 +159,12 @@ fn receive(socket: &OwnedFd) -> io::Result<Option<Vec<OwnedFd>>> {
 }
 
 /// Whatever the agent, or what started it, opened without close-on-exec.
-fn close_inherited_files() -> io::Result<()> {
+pub(super) fn close_inherited_files() -> io::Result<()> {
     let open: Vec<i32> = fs::read_dir("/proc/self/fd")?
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
         .collect();
     for fd in open.into_iter().filter(|fd| *fd > libc::STDERR_FILENO) {
-        // SAFETY: `main` has only just begun, so nothing owns a descriptor.
+        // SAFETY: the callers never use or drop a descriptor that they had before.
         unsafe { libc::close(fd) };
     }
     Ok(())
@@ -197,7 +198,7 @@ fn reset_and_block_signals() {
 }
 
 /// While SIGCHLD is ignored, the kernel reaps children by itself.
-fn set_child_disposition(disposition: libc::sighandler_t) {
+pub(super) fn set_child_disposition(disposition: libc::sighandler_t) {
     // SAFETY: the callers pass SIG_IGN or SIG_DFL, never a function.
     unsafe { libc::signal(libc::SIGCHLD, disposition) };
 }

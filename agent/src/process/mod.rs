@@ -4,29 +4,38 @@
 //! run. The supervisor starts the task, keeps its [`output`], stops it, and notes each step in the
 //! [`run_file`], from which a later agent takes over. The agent's side of a run is in [`watch`].
 
+mod account;
 mod cgroup;
+mod confinement;
+mod exec;
 mod folders;
 mod forker;
+mod guests;
+mod isolation;
 mod lease;
+mod limits;
+mod mounts;
 mod output;
 mod procfs;
 mod run_file;
 mod spawn;
 mod supervisor;
+mod task;
 mod tripwire;
-mod unprivileged;
 mod watch;
 
 use std::{
-    collections::{BTreeMap, HashMap, hash_map::Entry},
+    collections::{BTreeMap, BTreeSet, HashMap, hash_map::Entry},
     fs, io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::Duration,
 };
 
+pub(crate) use account::numbers_of;
 use bytes::Bytes;
 pub use cgroup::CgroupVersion;
+pub(crate) use folders::remove_folder;
 pub use forker::run_helper_if_asked;
 pub(crate) use lease::remaining as lease_remaining;
 use orch_core::{
@@ -34,14 +43,22 @@ use orch_core::{
     link::OutputStream,
     spec::{DriverKind, Limits, OutputLimits, Signal, Unit, UnitState},
 };
+pub(crate) use procfs::usage_from;
 use serde::{Deserialize, Serialize};
+pub(crate) use supervisor::{os_signal, signal_file};
 use tokio::{
     runtime::Handle,
     sync::{Notify, Semaphore, mpsc},
 };
 
-use self::{cgroup::Cgroup, folders::Folders, forker::Forker, procfs::BootId};
-use crate::drivers::{ContainerLaunch, Mount};
+use self::{
+    cgroup::Cgroup,
+    folders::Folders,
+    forker::Forker,
+    limits::Parents,
+    procfs::{BootId, Identity},
+};
+use crate::drivers::{ContainerLaunch, Exec, Execution, Mount, Usage};
 
 /// Launches between the agent and their task's start. The rest wait their turn.
 const MAX_LAUNCHES_IN_FLIGHT: usize = 64;
@@ -193,8 +210,7 @@ pub struct Processes(Arc<Shared>);
 struct Shared {
     folders: Folders,
     boot: BootId,
-    /// Holds a cgroup for each run.
-    cgroups: Option<Cgroup>,
+    cgroups: Parents,
     forker: Mutex<Forker>,
     launch_permits: Semaphore,
     watched: Mutex<HashMap<RunId, Arc<Wishes>>>,
@@ -207,6 +223,14 @@ struct Shared {
 struct Wishes {
     stop: Notify,
     reread_lease: Notify,
+    running: OnceLock<Running>,
+}
+
+/// A run whose task has started.
+#[derive(Clone)]
+struct Running {
+    supervisor: Identity,
+    cgroups: Vec<Cgroup>,
 }
 
 impl Processes {
@@ -224,9 +248,9 @@ impl Processes {
         let runtime = Handle::try_current().map_err(io::Error::other)?;
         fs::create_dir_all(root)?;
         let root = root.canonicalize()?;
-        let cgroups = versions.iter().find_map(|version| Cgroup::for_agent(&root, *version));
-        if cgroups.is_none() {
-            cgroup::warn_once_of_none("the agent may not create any");
+        let cgroups = Parents::find(&root, versions);
+        if !cgroups.has_holder() {
+            warn_once(cgroup::lack("the agent may not create any"));
         }
         let (events, receiver) = mpsc::unbounded_channel();
         let shared = Shared {
@@ -246,6 +270,10 @@ impl Processes {
         self.0.events.clone()
     }
 
+    pub(crate) fn root(&self) -> &Path {
+        self.0.folders.root()
+    }
+
     /// The task's working folder, kept across runs.
     pub fn task_dir(&self, attempt: AttemptId, task: u32) -> PathBuf {
         self.0.folders.task(attempt, task)
@@ -254,12 +282,12 @@ impl Processes {
     /// Never blocks. Gives `Started` then `Ended`, or `Ended` alone. A run that has already begun
     /// is adopted instead.
     pub fn launch(&self, launch: Launch) {
-        self.watch(launch.id, Some(launch));
+        self.watch(launch.id, Some(launch), self.events());
     }
 
     /// Takes over a run of an earlier agent. Gives `Started` if it still runs, then `Ended`.
     pub fn adopt(&self, id: RunId) {
-        self.watch(id, None);
+        self.watch(id, None, self.events());
     }
 
     /// Sends the stop signal, and kills the whole tree after the kill timeout. May be called at any
@@ -268,6 +296,40 @@ impl Processes {
         if let Some(wishes) = lock(&self.0.watched).get(&id) {
             wishes.stop.notify_one();
         }
+    }
+
+    fn running(&self, id: RunId) -> io::Result<Running> {
+        let running = lock(&self.0.watched).get(&id).and_then(|run| run.running.get().cloned());
+        running.ok_or_else(|| io::Error::other("the task is not running"))
+    }
+
+    pub(crate) fn signal_task(&self, id: RunId, signal: Signal) -> io::Result<()> {
+        let signal = supervisor::os_signal(signal).as_raw();
+        self.running(id)?.supervisor.signal_with(supervisor::pass_on_signal(), signal)
+    }
+
+    /// The command gets the user, environment and files of the process `like`, or else the task's.
+    pub(crate) async fn exec_beside(
+        self,
+        id: RunId,
+        exec: Exec,
+        like: Option<u32>,
+    ) -> io::Result<Execution> {
+        exec::start(self.running(id)?.supervisor, exec, like).await
+    }
+
+    /// Blocks.
+    pub(crate) fn measure(&self, id: RunId) -> Option<Usage> {
+        let Running { supervisor, cgroups } = self.running(id).ok()?;
+        let counted = (limits::cpu_micros(&cgroups), limits::memory_in_use(&cgroups));
+        if let (Some(cpu_micros), Some(memory_bytes)) = counted {
+            return Some(Usage { cpu_micros, memory_bytes });
+        }
+        let summed = procfs::usage_below(supervisor.pid()?)?;
+        Some(Usage {
+            cpu_micros: counted.0.unwrap_or(summed.cpu_micros),
+            memory_bytes: counted.1.unwrap_or(summed.memory_bytes),
+        })
     }
 
     /// Lets all leased runs go on for `remaining` from now.
@@ -299,6 +361,12 @@ impl Processes {
         output::read(&self.0.folders.output(attempt, task, stream), offset)
     }
 
+    /// The offset at which the output that is asked for begins. Blocks.
+    pub fn output_start(&self, asked: &orch_core::ask::OutputStart) -> io::Result<u64> {
+        let path = self.0.folders.output(asked.attempt, asked.task, asked.stream);
+        output::start(&path, asked.tail, asked.since)
+    }
+
     /// Deletes the folder of an attempt whose runs have all ended. Blocks.
     pub fn remove_attempt(&self, attempt: AttemptId) -> io::Result<()> {
         self.0.folders.remove_attempt(attempt)
@@ -308,12 +376,29 @@ impl Processes {
         self.0.folders.attempts()
     }
 
-    fn watch(&self, id: RunId, launch: Option<Launch>) {
+    /// Launches or adopts a run, whose events go to `events`.
+    pub(crate) fn watch(
+        &self,
+        id: RunId,
+        launch: Option<Launch>,
+        events: mpsc::UnboundedSender<RunEvent>,
+    ) {
         let wishes = match lock(&self.0.watched).entry(id) {
             Entry::Occupied(_) => return,
             Entry::Vacant(entry) => entry.insert(Arc::default()).clone(),
         };
-        self.0.runtime.spawn(watch::run(self.0.clone(), id, wishes, launch));
+        self.0.runtime.spawn(watch::run(self.0.clone(), id, wishes, launch, events));
+    }
+}
+
+/// For what the agent cannot enforce, which is the same for one task after another.
+fn warn_once(message: String) {
+    const MAX_WARNINGS: usize = 64;
+    static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let mut given = lock(&GIVEN);
+    if given.len() < MAX_WARNINGS && !given.contains(&message) {
+        tracing::warn!("{message}");
+        given.insert(message);
     }
 }
 

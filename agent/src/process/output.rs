@@ -5,16 +5,21 @@
 //! rotates and moves the offsets, and no crash can part the two. An empty rotated file only holds
 //! its offset, when the bytes before it are gone.
 
+mod start;
+mod times;
+
 use std::{
     collections::VecDeque,
     fs::{self, File},
     io::{self, Write},
     os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use bytes::Bytes;
-use orch_core::{link::OutputChunk, spec::OutputLimits};
+use orch_core::{Timestamp, link::OutputChunk, spec::OutputLimits};
+pub(super) use start::start;
 
 use super::if_found;
 
@@ -33,6 +38,7 @@ pub(super) struct Writer {
 struct Files {
     active: File,
     active_bytes: u64,
+    written_at: Timestamp,
     /// Oldest first.
     rotated: VecDeque<Rotated>,
 }
@@ -69,8 +75,14 @@ impl Writer {
 
     fn write_some(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let max_file_bytes = self.limits.max_file_bytes;
+        let (path, now) = (self.path.clone(), times::timestamp(SystemTime::now()));
         let files = self.make_room()?;
         let room = max_file_bytes.saturating_sub(files.active_bytes).min(bytes.len() as u64);
+        let before = std::mem::replace(&mut files.written_at, now);
+        let offset = files.active_start() + files.active_bytes;
+        if offset > 0 && before.0 / 1000 != now.0 / 1000 {
+            let _ = times::add(&path, times::Mark { time: before, offset });
+        }
         let written = files.active.write(&bytes[..room as usize])?;
         files.active_bytes += written as u64;
         Ok(written)
@@ -99,7 +111,9 @@ impl Files {
             let is_empty = fs::metadata(rotated_path(path, end))?.len() == 0;
             rotated.push_back(Rotated { end, is_empty });
         }
-        Ok(Files { active_bytes: active.metadata()?.len(), active, rotated })
+        let measured = active.metadata()?;
+        let written_at = times::timestamp(measured.modified()?);
+        Ok(Files { active_bytes: measured.len(), written_at, active, rotated })
     }
 
     fn active_start(&self) -> u64 {

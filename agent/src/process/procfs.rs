@@ -1,6 +1,12 @@
 //! Finds processes, and kills them without ever hitting one that has merely inherited a PID.
 
-use std::{collections::HashSet, fs, io, os::fd::OwnedFd, thread, time::Duration};
+use std::{
+    collections::HashSet,
+    fs, io,
+    os::fd::{AsRawFd, OwnedFd},
+    thread,
+    time::Duration,
+};
 
 use rustix::{
     io::Errno,
@@ -11,9 +17,12 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::if_found;
+use super::{if_found, mounts::checked};
+use crate::drivers::Usage;
 
 const MAX_PIDFDS_AT_ONCE: usize = 256;
+/// A task with more is measured in part.
+const MAX_PROCESSES_MEASURED: usize = 4096;
 const MAX_KILL_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +64,31 @@ impl Identity {
         Ok(Stat::of(pid)?.is_some_and(is_alive).then_some(pidfd))
     }
 
+    pub(super) fn pid(self) -> Option<Pid> {
+        Pid::from_raw(self.pid)
+    }
+
+    /// Queues a real-time signal that carries `value`.
+    pub(super) fn signal_with(self, signal: i32, value: i32) -> io::Result<()> {
+        /// The kernel's `siginfo_t` for `SI_QUEUE`. What follows the head is aligned like a pointer.
+        #[repr(C)]
+        struct Info {
+            head: [i32; 3],
+            _aligned: [usize; 0],
+            sender: [i32; 2],
+            value: i32,
+            _rest: [u8; 128],
+        }
+        let pidfd = self.open()?.ok_or_else(|| io::Error::other("the task has ended"))?;
+        let head = [signal, 0, libc::SI_QUEUE];
+        let info = Info { head, _aligned: [], sender: [0; 2], value, _rest: [0; 128] };
+        // SAFETY: `info` is no shorter than the 128 bytes that the kernel reads.
+        let sent = unsafe {
+            libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), signal, &info, 0)
+        };
+        Ok(checked(sent).map(drop)?)
+    }
+
     /// Marks this process, which has this identity, and all that will descend from it.
     ///
     /// The mark is the soft `RLIMIT_LOCKS`, which Linux has not enforced since 2.4.25. Unlike a
@@ -86,6 +120,9 @@ struct Stat {
     has_exited: bool,
     parent: i32,
     start_ticks: u64,
+    own_cpu_ticks: u64,
+    reaped_cpu_ticks: u64,
+    resident_pages: u64,
 }
 
 impl Stat {
@@ -101,11 +138,15 @@ impl Stat {
         let after_name = bytes.rsplit(|byte| *byte == b')').next()?;
         let fields: Vec<&str> = str::from_utf8(after_name).ok()?.split_whitespace().collect();
         let field = |number_in_manual: usize| fields.get(number_in_manual - 3).copied();
+        let count = |number| field(number)?.parse::<u64>().ok();
         Some(Stat {
             // A process whose first thread has exited shows as a zombie while the others run.
             has_exited: matches!(field(3)?, "Z" | "X") && matches!(field(20)?, "0" | "1"),
             parent: field(4)?.parse().ok()?,
-            start_ticks: field(22)?.parse().ok()?,
+            start_ticks: count(22)?,
+            own_cpu_ticks: count(14)? + count(15)?,
+            reaped_cpu_ticks: count(16)? + count(17)?,
+            resident_pages: count(24)?,
         })
     }
 }
@@ -115,16 +156,42 @@ fn all() -> impl Iterator<Item = Pid> {
     entries.filter_map(|entry| parse_pid(entry.file_name().to_str()?))
 }
 
-/// Of a process with one thread.
-pub(super) fn own_children() -> Vec<Pid> {
-    match fs::read_to_string("/proc/thread-self/children") {
-        Ok(text) => parse_pids(&text).collect(),
-        // Not every kernel is built with that file.
-        Err(_) => {
-            let own = getpid().as_raw_pid();
-            all().filter(|pid| matches!(Stat::of(*pid), Ok(Some(s)) if s.parent == own)).collect()
-        }
+pub(super) fn children(parent: Pid) -> Vec<Pid> {
+    // Not every kernel is built with these files.
+    if fs::metadata("/proc/thread-self/children").is_err() {
+        let is_child =
+            |pid: &Pid| matches!(Stat::of(*pid), Ok(Some(it)) if it.parent == parent.as_raw_pid());
+        return all().filter(is_child).collect();
     }
+    let threads = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
+    let lists =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    lists.flat_map(|list| parse_pids(&list).collect::<Vec<_>>()).collect()
+}
+
+/// What all descendants of `top` use, where no cgroup counts it.
+pub(super) fn usage_below(top: Pid) -> Option<Usage> {
+    Some(usage(children(top), Stat::of(top).ok()??.reaped_cpu_ticks))
+}
+
+/// The same with `top` itself.
+pub(crate) fn usage_from(top: u32) -> Option<Usage> {
+    Some(usage(vec![Pid::from_raw(top.try_into().ok()?)?], 0))
+}
+
+fn usage(mut left: Vec<Pid>, mut ticks: u64) -> Usage {
+    // SAFETY: it takes no pointer.
+    let setting = |name| unsafe { libc::sysconf(name) } as u64;
+    let [ticks_per_second, page_bytes] = [libc::_SC_CLK_TCK, libc::_SC_PAGESIZE].map(setting);
+    let mut pages = 0;
+    for _ in 0..MAX_PROCESSES_MEASURED {
+        let Some(pid) = left.pop() else { break };
+        let Ok(Some(stat)) = Stat::of(pid) else { continue };
+        ticks += stat.own_cpu_ticks + stat.reaped_cpu_ticks;
+        pages += stat.resident_pages;
+        left.extend(children(pid));
+    }
+    Usage { cpu_micros: ticks * 1_000_000 / ticks_per_second, memory_bytes: pages * page_bytes }
 }
 
 pub(super) fn parse_pids(text: &str) -> impl Iterator<Item = Pid> {

@@ -33,7 +33,12 @@ const USED_MODE: u32 = 0o640;
 #[serde(rename_all = "snake_case")]
 pub(super) enum Step {
     Begun(Begun),
-    Started { pid: u32, cgroup_error: Option<String> },
+    Started {
+        pid: u32,
+        /// What was asked for and could not be done.
+        #[serde(default)]
+        unenforced: Vec<String>,
+    },
     Ended(RunEnd),
 }
 
@@ -42,6 +47,15 @@ pub(super) struct Begun {
     pub boot: BootId,
     pub supervisor: Identity,
     pub cgroup: Option<Cgroup>,
+    /// In the other trees of v1.
+    #[serde(default)]
+    pub more_cgroups: Vec<Cgroup>,
+}
+
+impl Begun {
+    pub(super) fn cgroups(&self) -> Vec<Cgroup> {
+        self.cgroup.iter().chain(&self.more_cgroups).cloned().collect()
+    }
 }
 
 pub(super) enum Progress {

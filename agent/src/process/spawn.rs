@@ -5,8 +5,7 @@ use std::{
     fs::File,
     io::{self, Read},
     mem::MaybeUninit,
-    os::fd::{AsRawFd, OwnedFd},
-    path::Path,
+    os::fd::{AsRawFd, BorrowedFd},
     ptr,
 };
 
@@ -15,13 +14,13 @@ use rustix::{
     io::Errno,
     pipe::{PipeFlags, pipe_with},
     process::{
-        Pid, Resource, Rlimit, Signal, WaitOptions, chdir, getrlimit,
+        Pid, Resource, Rlimit, Signal, WaitOptions, chdir, getrlimit, ioctl_tiocsctty,
         set_parent_process_death_signal, setrlimit, setsid, waitpid,
     },
-    stdio::{dup2_stderr, dup2_stdout},
+    stdio::{dup2_stderr, dup2_stdin, dup2_stdout},
 };
 
-use super::{Launch, RunEnd, cgroup::Entrance, unprivileged::Confinement};
+use super::{Launch, RunEnd, cgroup::Entrance, confinement::Confinement};
 
 /// For a task whose environment has no `PATH`.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -35,11 +34,17 @@ pub(super) struct Program<'a> {
     candidates: Vec<CString>,
     arguments: CStrings,
     env: CStrings,
-    folder: &'a Path,
+    workdir: Option<&'a str>,
     open_files: Option<u64>,
     /// Nothing would hold a leased task to its lease without the supervisor.
     dies_with_supervisor: bool,
-    confinement: Option<Confinement>,
+    confinement: &'a Confinement,
+}
+
+pub(super) struct Stdio<'a> {
+    /// Input, output and errors. `None` leaves `/dev/null`.
+    pub streams: [Option<BorrowedFd<'a>>; 3],
+    pub is_terminal: bool,
 }
 
 pub(super) enum SpawnError {
@@ -51,15 +56,15 @@ pub(super) enum SpawnError {
 enum Stage {
     JoinCgroup,
     Prepare,
+    EnterWorkdir,
     Execute,
 }
 
 impl<'a> Program<'a> {
     pub(super) fn new(
         launch: &'a Launch,
-        folder: &'a Path,
         open_files: Option<u64>,
-        confinement: Option<Confinement>,
+        confinement: &'a Confinement,
     ) -> Result<Self, RunEnd> {
         let name = launch.command.first().filter(|name| !name.is_empty());
         let name = name.ok_or_else(|| RunEnd::cannot_start("the command is empty"))?;
@@ -70,13 +75,15 @@ impl<'a> Program<'a> {
             let folders = path.split(':').map(|entry| if entry.is_empty() { "." } else { entry });
             folders.map(|folder| format!("{folder}/{name}")).collect()
         };
-        let env = launch.env.iter().map(|(name, value)| format!("{name}={value}"));
+        let of_user = confinement.variables().filter(|(name, _)| !launch.env.contains_key(*name));
+        let env = launch.env.iter().map(|(name, value)| (name.as_str(), value)).chain(of_user);
+        let env = env.map(|(name, value)| format!("{name}={value}"));
         Ok(Program {
             name,
             candidates: to_c_strings(candidates)?,
             arguments: CStrings::new(to_c_strings(launch.command.iter().cloned())?),
             env: CStrings::new(to_c_strings(env)?),
-            folder,
+            workdir: launch.workdir.as_deref(),
             open_files,
             dies_with_supervisor: launch.leased,
             confinement,
@@ -84,22 +91,18 @@ impl<'a> Program<'a> {
     }
 
     /// Returns once the program runs. The caller must have one thread.
-    pub(super) fn spawn(
-        &self,
-        output: &[OwnedFd; 2],
-        cgroup: Option<&Entrance>,
-    ) -> Result<Pid, SpawnError> {
+    pub(super) fn spawn(&self, stdio: &Stdio<'_>, cgroups: &[Entrance]) -> Result<Pid, SpawnError> {
         let cannot_prepare = |errno| self.explain(Stage::Prepare as i32, errno);
         let (failures, report) = pipe_with(PipeFlags::CLOEXEC).map_err(cannot_prepare)?;
-        let (forked, to_join) = match cgroup {
-            Some(Entrance::Folder(folder)) => match fork_into(folder) {
-                Ok(forked) => (Ok(forked), None),
-                Err(_) => (fork(), cgroup),
+        let (forked, to_join) = match cgroups {
+            [Entrance::Folder(folder), others @ ..] => match fork_into(folder) {
+                Ok(forked) => (Ok(forked), others),
+                Err(_) => (fork(), cgroups),
             },
-            _ => (fork(), cgroup),
+            _ => (fork(), cgroups),
         };
         let Some(pid) = forked.map_err(cannot_prepare)? else {
-            let (stage, errno) = self.become_task(output, to_join);
+            let (stage, errno) = self.become_task(stdio, to_join);
             let _ = rustix::io::write(&report, &[stage as u8, errno.raw_os_error() as u8]);
             // SAFETY: ends the child without running the parent's destructors.
             unsafe { libc::_exit(126) }
@@ -114,12 +117,15 @@ impl<'a> Program<'a> {
     }
 
     /// Returns only on failure.
-    fn become_task(&self, output: &[OwnedFd; 2], to_join: Option<&Entrance>) -> (Stage, Errno) {
-        if let Some(Err(errno)) = to_join.map(join) {
+    fn become_task(&self, stdio: &Stdio<'_>, to_join: &[Entrance]) -> (Stage, Errno) {
+        if let Err(errno) = to_join.iter().try_for_each(join) {
             return (Stage::JoinCgroup, errno);
         }
-        if let Err(errno) = self.prepare(output) {
+        if let Err(errno) = self.prepare(stdio) {
             return (Stage::Prepare, errno);
+        }
+        if let Some(Err(errno)) = self.workdir.map(chdir) {
+            return (Stage::EnterWorkdir, errno);
         }
         let mut most_telling = Errno::NOENT;
         for candidate in &self.candidates {
@@ -132,18 +138,18 @@ impl<'a> Program<'a> {
         (Stage::Execute, most_telling)
     }
 
-    fn prepare(&self, output @ [stdout, stderr]: &[OwnedFd; 2]) -> Result<(), Errno> {
+    fn prepare(&self, stdio: &Stdio<'_>) -> Result<(), Errno> {
+        let [stdin, stdout, stderr] = stdio.streams;
         setsid()?;
-        chdir(self.folder)?;
+        stdin.filter(|_| stdio.is_terminal).map_or(Ok(()), ioctl_tiocsctty)?;
         // A change of user clears the death signal, so it comes first.
-        if let Some(confinement) = &self.confinement {
-            confinement.enter(self.folder, output)?;
-        }
+        self.confinement.enter(&stdio.streams)?;
         if self.dies_with_supervisor {
             set_parent_process_death_signal(Some(Signal::KILL))?;
         }
-        dup2_stdout(stdout)?;
-        dup2_stderr(stderr)?;
+        stdin.map_or(Ok(()), dup2_stdin)?;
+        stdout.map_or(Ok(()), dup2_stdout)?;
+        stderr.map_or(Ok(()), dup2_stderr)?;
         let open_files = Rlimit { current: self.open_files, ..getrlimit(Resource::Nofile) };
         setrlimit(Resource::Nofile, open_files)?;
         let mut none = MaybeUninit::uninit();
@@ -174,6 +180,10 @@ impl<'a> Program<'a> {
         let name: String = self.name.chars().take(MAX_PROGRAM_CHARS_IN_MESSAGE).collect();
         let (code, cause) = match errno {
             _ if stage == Stage::Prepare as i32 => (126, format!("cannot make a process: {errno}")),
+            _ if stage == Stage::EnterWorkdir as i32 => {
+                let workdir = self.workdir.unwrap_or_default();
+                (126, format!("cannot enter the workdir {workdir:.200}: {errno}"))
+            }
             Errno::NOENT if self.name.starts_with('/') => (127, NOT_FOUND.to_owned()),
             Errno::NOENT if self.name.contains('/') => {
                 (127, format!("{NOT_FOUND}; a task starts in its own folder, so give a full path"))
@@ -218,7 +228,7 @@ fn join(cgroup: &Entrance) -> Result<(), Errno> {
 }
 
 /// `None` in the child.
-fn fork() -> Result<Option<Pid>, Errno> {
+pub(super) fn fork() -> Result<Option<Pid>, Errno> {
     // SAFETY: a supervisor has one thread.
     forked(unsafe { libc::fork() })
 }

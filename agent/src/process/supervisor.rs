@@ -5,9 +5,9 @@
 
 use std::{
     ffi::OsString,
-    fs::{self, File},
+    fs::File,
     io::{self, Read, Write},
-    mem::MaybeUninit,
+    mem::{MaybeUninit, offset_of},
     os::{
         fd::{FromRawFd, OwnedFd},
         unix::net::UnixStream,
@@ -37,18 +37,29 @@ use super::{
     Launch, RunEnd,
     cgroup::Cgroup,
     folders::Folders,
-    lease, output,
+    guests::Guests,
+    lease, limits, output,
     procfs::{self, BootId, Identity},
     run_file::{self, Begun, Step, frame},
-    spawn::{Program, SpawnError},
+    task::Task,
     tripwire::Tripwire,
-    unprivileged::Confinement,
 };
 
 /// Not SIGTERM, which a supervisor may get along with every other orch process.
 pub(super) const STOP: Signal = Signal::USR1;
 pub(super) const REREAD_LEASE: Signal = Signal::USR2;
 
+/// Carries a signal for the task's first process.
+pub(super) fn pass_on_signal() -> i32 {
+    libc::SIGRTMIN()
+}
+
+/// Carries the number of a socket on which the agent waits with a command.
+pub(super) fn call_back_signal() -> i32 {
+    libc::SIGRTMIN() + 1
+}
+
+const KILLED: RunEnd = RunEnd::Exited { code: 128 + libc::SIGKILL };
 const COPY_BYTES: usize = 64 * 1024;
 const KILL_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
@@ -58,7 +69,7 @@ pub(super) struct Orders {
     pub launch: Launch,
     pub root: OsString,
     pub boot: BootId,
-    pub cgroup: Option<Cgroup>,
+    pub cgroups: Vec<Cgroup>,
     pub open_files: Option<u64>,
 }
 
@@ -77,7 +88,7 @@ pub(super) fn run(locked_run_file: File, mut agent: UnixStream) {
                 let _ = run_file.unlock();
                 tell(&agent, started);
             });
-            orders.cgroup.iter().for_each(Cgroup::destroy);
+            orders.cgroups.iter().for_each(Cgroup::destroy);
             let end = Step::Ended(end);
             // If this fails and the agent is away too, the result is reported as unknown.
             let _ = run_file.append(&end);
@@ -101,8 +112,9 @@ fn begin(orders: &Orders, run_file: &mut run_file::Writer) -> io::Result<Step> {
     let supervisor = Identity::own()?;
     // Only a hard limit forbids this. The mark matters only if the supervisor is killed.
     let _ = supervisor.mark_descendants();
-    let begun =
-        Step::Begun(Begun { boot: orders.boot.clone(), supervisor, cgroup: orders.cgroup.clone() });
+    let mut cgroups = orders.cgroups.iter().cloned();
+    let (cgroup, more_cgroups) = (cgroups.next(), cgroups.collect());
+    let begun = Step::Begun(Begun { boot: orders.boot.clone(), supervisor, cgroup, more_cgroups });
     run_file.append(&begun)?;
     Ok(begun)
 }
@@ -119,6 +131,8 @@ fn supervise(orders: &Orders, on_start: impl FnOnce(&Step)) -> RunEnd {
 
 struct Supervisor<'a> {
     orders: &'a Orders,
+    task: Task<'a>,
+    guests: Guests,
     /// The task's first process, until it has been reaped.
     main: Option<Pid>,
     streams: Vec<Stream>,
@@ -150,39 +164,29 @@ impl<'a> Supervisor<'a> {
         let folders = Folders::new(orders.root.clone().into());
         let folder = folders.task(launch.id.attempt, launch.id.task);
         let unprepared = |error| RunEnd::cannot_start(format!("cannot prepare the task: {error}"));
-        fs::create_dir_all(&folder).map_err(unprepared)?;
-        let confinement = launch.unprivileged.then(|| Confinement::prepare(&folder));
-        let confinement = confinement.transpose().map_err(unprepared)?;
-        let reworded = confinement.as_ref().and_then(|way| way.reworded(launch, &folder));
-        let launch = reworded.as_ref().unwrap_or(launch);
-        let program = Program::new(launch, &folder, orders.open_files, confinement)?;
-        let (mut supervisor, output) = Supervisor::new(orders, &folders).map_err(unprepared)?;
+        let mut unenforced = Vec::new();
+        let task = Task::prepare(orders, &folder, &mut unenforced).map_err(unprepared)?;
+        let (mut supervisor, output) =
+            Supervisor::new(orders, task, &folders).map_err(unprepared)?;
         if launch.leased {
             let end = lease::end(&supervisor.lease_path, boot).filter(|end| *end > lease::now());
             supervisor.lease_end = Some(end.ok_or(RunEnd::LeaseEnded)?);
         }
-        let mut cgroup = orders.cgroup.as_ref();
-        let mut cgroup_error = None;
-        let pid = loop {
-            let entrance = cgroup.map(Cgroup::create).transpose().map_err(SpawnError::Cgroup);
-            match entrance.and_then(|entrance| program.spawn(&output, entrance.as_ref())) {
-                Ok(pid) => break pid,
-                Err(SpawnError::Failed(end)) => return Err(end),
-                Err(SpawnError::Cgroup(error)) => {
-                    (cgroup, cgroup_error) = (None, Some(error.to_string()));
-                }
-            }
-        };
+        let pid = supervisor.task.start(&output, &mut unenforced)?;
         supervisor.main = Some(pid);
         if let Some(Err(error)) = supervisor.tripwire.as_ref().map(|wire| wire.aim_at(pid)) {
             supervisor.end = Some(RunEnd::cannot_start(format!("cannot guard the task: {error}")));
             supervisor.kill_at = Some(lease::now());
         }
-        Ok((supervisor, Step::Started { pid: pid.as_raw_pid() as u32, cgroup_error }))
+        Ok((supervisor, Step::Started { pid: pid.as_raw_pid() as u32, unenforced }))
     }
 
     /// Also returns the task's ends of the output pipes.
-    fn new(orders: &'a Orders, folders: &Folders) -> io::Result<(Self, [OwnedFd; 2])> {
+    fn new(
+        orders: &'a Orders,
+        task: Task<'a>,
+        folders: &Folders,
+    ) -> io::Result<(Self, [OwnedFd; 2])> {
         let Launch { id, output: limits, .. } = orders.launch;
         let mut streams = Vec::new();
         let mut open = |stream| -> io::Result<OwnedFd> {
@@ -192,12 +196,21 @@ impl<'a> Supervisor<'a> {
             Ok(tasks_end)
         };
         let output = [open(OutputStream::Stdout)?, open(OutputStream::Stderr)?];
+        let [child, stop, reread_lease] = [Signal::CHILD, STOP, REREAD_LEASE].map(Signal::as_raw);
         let supervisor = Supervisor {
             orders,
+            task,
+            guests: Guests::default(),
             main: None,
             streams,
             buffer: Vec::new(),
-            signals: signal_file(&[Signal::CHILD, STOP, REREAD_LEASE])?,
+            signals: signal_file(&[
+                child,
+                stop,
+                reread_lease,
+                pass_on_signal(),
+                call_back_signal(),
+            ])?,
             timer: timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)?,
             lease_path: folders.lease(),
             lease_end: None,
@@ -217,7 +230,7 @@ impl<'a> Supervisor<'a> {
             if !signalled && !timed_out {
                 continue;
             }
-            let signal = signalled.then(|| self.next_signal()).flatten();
+            let signal = signalled.then(|| self.take_signal()).flatten();
             if !self.reap() {
                 break;
             }
@@ -252,38 +265,61 @@ impl<'a> Supervisor<'a> {
             PollFd::new(&self.signals, PollFlags::IN),
             PollFd::new(&self.timer, PollFlags::IN),
         ];
+        fds.extend(self.guests.sockets().map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)));
+        let first_stream = fds.len();
         let open = self.streams.iter().filter(|stream| stream.is_open);
         fds.extend(open.map(|stream| PollFd::new(&stream.pipe, PollFlags::IN)));
         // After a failure nothing is ready, and the caller comes back.
         let _ = poll(&mut fds, None);
         let ready: Vec<bool> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
         let open = self.streams.iter_mut().filter(|stream| stream.is_open);
-        for (stream, _) in open.zip(&ready[2..]).filter(|(_, ready)| **ready) {
+        for (stream, _) in open.zip(&ready[first_stream..]).filter(|(_, ready)| **ready) {
             stream.copy(&mut self.buffer);
         }
+        self.guests.serve(&ready[2..first_stream], |request, streams| match self.end {
+            Some(_) => Err("the task has ended".into()),
+            None => self.task.start_guest(request, &streams),
+        });
         [ready[0], ready[1]]
     }
 
-    fn next_signal(&mut self) -> Option<Signal> {
+    /// Acts on a signal that carries a value, and returns any other.
+    fn take_signal(&mut self) -> Option<Signal> {
         let mut info = [0; size_of::<libc::signalfd_siginfo>()];
         self.signals.read_exact(&mut info).ok()?;
-        Signal::from_named_raw(i32::from_ne_bytes(*info.first_chunk()?))
+        let field = |offset: usize| info[offset..].first_chunk().copied().map(i32::from_ne_bytes);
+        let (signal, value) = (field(0)?, field(offset_of!(libc::signalfd_siginfo, ssi_int))?);
+        if signal == pass_on_signal() {
+            kill_process(self.main?, Signal::from_named_raw(value)?).ok()?;
+        } else if signal == call_back_signal() {
+            self.guests.call_back(value).ok()?;
+        }
+        Signal::from_named_raw(signal)
     }
 
     /// Returns whether any process is left.
     fn reap(&mut self) -> bool {
         loop {
             match wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if self.main == Some(pid) => {
-                    self.main = None;
+                Ok(Some((pid, status))) => {
                     let by_signal = || 128 + status.terminating_signal().unwrap_or(0);
                     let code = status.exit_status().unwrap_or_else(by_signal);
-                    self.end.get_or_insert(RunEnd::Exited { code });
+                    if self.main.take_if(|main| *main == pid).is_some() {
+                        let end = self.explained(RunEnd::Exited { code });
+                        self.end.get_or_insert(end);
+                    }
+                    self.guests.exited(pid, code);
                 }
-                Ok(Some(_)) => {}
                 other => return !matches!(other, Err(Errno::CHILD)),
             }
         }
+    }
+
+    /// Tells the kernel's kill for want of memory from any other.
+    fn explained(&self, end: RunEnd) -> RunEnd {
+        let Orders { launch, cgroups, .. } = self.orders;
+        let is_suspect = end == KILLED && self.kill_at.is_none();
+        is_suspect.then(|| limits::out_of_memory(&launch.limits, cgroups)).flatten().unwrap_or(end)
     }
 
     fn stop(&mut self) {
@@ -308,12 +344,12 @@ impl<'a> Supervisor<'a> {
 
     /// One round. Each death hands the supervisor that process's children, for the next.
     fn kill_tree(&self) {
-        self.orders.cgroup.iter().for_each(Cgroup::kill);
+        self.orders.cgroups.first().into_iter().for_each(Cgroup::kill);
         // These numbers cannot be reused before this process reaps them.
         if let Some(main) = self.main {
             let _ = kill_process_group(main, Signal::KILL);
         }
-        for child in procfs::own_children() {
+        for child in procfs::children(getpid()) {
             let _ = kill_process(child, Signal::KILL);
         }
     }
@@ -348,15 +384,16 @@ impl Stream {
     }
 }
 
-/// The signals must be blocked.
-fn signal_file(signals: &[Signal]) -> io::Result<File> {
+/// Blocks the signals, and gives the file from which they are read.
+pub(crate) fn signal_file(signals: &[i32]) -> io::Result<File> {
     let mut set = MaybeUninit::uninit();
     // SAFETY: the first call initialises the set, and a new descriptor has no other owner.
     unsafe {
         libc::sigemptyset(set.as_mut_ptr());
         for signal in signals {
-            libc::sigaddset(set.as_mut_ptr(), signal.as_raw());
+            libc::sigaddset(set.as_mut_ptr(), *signal);
         }
+        libc::sigprocmask(libc::SIG_BLOCK, set.as_ptr(), std::ptr::null_mut());
         match libc::signalfd(-1, set.as_ptr(), libc::SFD_CLOEXEC) {
             -1 => Err(io::Error::last_os_error()),
             fd => Ok(File::from_raw_fd(fd)),
@@ -364,7 +401,7 @@ fn signal_file(signals: &[Signal]) -> io::Result<File> {
     }
 }
 
-fn os_signal(signal: spec::Signal) -> Signal {
+pub(crate) fn os_signal(signal: spec::Signal) -> Signal {
     match signal {
         spec::Signal::Hup => Signal::HUP,
         spec::Signal::Int => Signal::INT,

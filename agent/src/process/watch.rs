@@ -16,18 +16,19 @@ use rustix::process::pidfd_send_signal;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, Interest, unix::AsyncFd},
     net::UnixStream,
-    sync::oneshot,
+    sync::{mpsc, oneshot},
     task::spawn_blocking,
 };
 
 use super::{
-    Launch, RunEnd, RunEvent, RunId, Shared, Wishes,
-    cgroup::{self, Cgroup},
+    Launch, RunEnd, RunEvent, RunId, Running, Shared, Wishes,
+    cgroup::Cgroup,
     forker::ORIGINAL_OPEN_FILES,
     if_found, lock,
     procfs::Identity,
     run_file::{self, Progress, Step, frame},
     supervisor::{self, Orders},
+    warn_once,
 };
 
 /// A request is lost if the forker dies with it.
@@ -40,8 +41,9 @@ pub(super) async fn run(
     id: RunId,
     wishes: Arc<Wishes>,
     launch: Option<Launch>,
+    events: mpsc::UnboundedSender<RunEvent>,
 ) {
-    let mut watch = Watch { shared: &shared, id, wishes: &wishes, has_started: false };
+    let mut watch = Watch { shared: &shared, id, wishes: &wishes, events: &events };
     let follow = async {
         match launch {
             Some(launch) => watch.launch(launch).await,
@@ -50,12 +52,12 @@ pub(super) async fn run(
     };
     let end = tokio::select! {
         end = follow => Some(end),
-        () = shared.events.closed() => None,
+        () = events.closed() => None,
     };
     // Before the event, whose receiver may launch this very run.
     lock(&shared.watched).remove(&id);
     if let Some(end) = end {
-        let _ = shared.events.send(RunEvent::Ended { id, end });
+        let _ = events.send(RunEvent::Ended { id, end });
     }
 }
 
@@ -63,16 +65,16 @@ struct Watch<'a> {
     shared: &'a Arc<Shared>,
     id: RunId,
     wishes: &'a Wishes,
-    has_started: bool,
+    events: &'a mpsc::UnboundedSender<RunEvent>,
 }
 
 impl Watch<'_> {
     async fn launch(&mut self, launch: Launch) -> RunEnd {
         let orders = Orders {
+            cgroups: self.shared.cgroups.for_run(self.id, &launch.limits),
             launch,
             root: self.shared.folders.root().into(),
             boot: self.shared.boot.clone(),
-            cgroup: self.cgroup(),
             open_files: *ORIGINAL_OPEN_FILES,
         };
         for _ in 0..LAUNCH_TRIES {
@@ -114,10 +116,12 @@ impl Watch<'_> {
             while let Some(step) = frame::take(&mut rest) {
                 match step {
                     Step::Begun(begun) => supervisor = Some(begun.supervisor),
-                    Step::Started { pid, cgroup_error } => {
+                    Step::Started { pid, unenforced } => {
                         drop(permit.take());
-                        cgroup_error.as_deref().map(cgroup::warn_once_of_none);
-                        self.report_start(pid);
+                        unenforced.into_iter().for_each(warn_once);
+                        if let Some(supervisor) = supervisor {
+                            self.report_start(pid, supervisor, orders.cgroups.clone());
+                        }
                     }
                     Step::Ended(end) => return Ok(Some(end)),
                 }
@@ -146,7 +150,9 @@ impl Watch<'_> {
         let (begun, pid) = match self.read_run_file().await? {
             Progress::NotBegun => return Ok(RunEnd::NeverLaunched),
             Progress::Ended(end) => return Ok(end),
-            Progress::Unknown => return kill_remains(self.cgroup(), None).await,
+            Progress::Unknown => {
+                return kill_remains(self.shared.cgroups.all_of(self.id), None).await;
+            }
             Progress::Begun { begun, .. } if begun.boot != self.shared.boot => {
                 return Ok(RunEnd::HostRestarted);
             }
@@ -156,7 +162,7 @@ impl Watch<'_> {
             // SAFETY: an `OwnedFd` keeps one descriptor open for as long as it lives.
             let pidfd = unsafe { AsyncFd::register_with_interest(pidfd, Interest::READABLE) }?;
             if let Some(pid) = pid {
-                self.report_start(pid);
+                self.report_start(pid, begun.supervisor, begun.cgroups());
             }
             tokio::select! {
                 exited = pidfd.readable() => drop(exited?),
@@ -165,7 +171,7 @@ impl Watch<'_> {
         }
         match self.read_run_file().await? {
             Progress::Ended(end) => Ok(end),
-            _ => kill_remains(begun.cgroup, Some(begun.supervisor)).await,
+            _ => kill_remains(begun.cgroups(), Some(begun.supervisor)).await,
         }
     }
 
@@ -201,14 +207,10 @@ impl Watch<'_> {
         }
     }
 
-    fn report_start(&mut self, pid: u32) {
-        if !std::mem::replace(&mut self.has_started, true) {
-            let _ = self.shared.events.send(RunEvent::Started { id: self.id, pid });
+    fn report_start(&self, pid: u32, supervisor: Identity, cgroups: Vec<Cgroup>) {
+        if self.wishes.running.set(Running { supervisor, cgroups }).is_ok() {
+            let _ = self.events.send(RunEvent::Started { id: self.id, pid });
         }
-    }
-
-    fn cgroup(&self) -> Option<Cgroup> {
-        self.shared.cgroups.as_ref().map(|parent| parent.for_run(self.id))
     }
 }
 
@@ -226,9 +228,9 @@ fn request_supervisor(shared: &Shared, id: RunId) -> io::Result<Option<StdUnixSt
     }
 }
 
-async fn kill_remains(cgroup: Option<Cgroup>, supervisor: Option<Identity>) -> io::Result<RunEnd> {
+async fn kill_remains(cgroups: Vec<Cgroup>, supervisor: Option<Identity>) -> io::Result<RunEnd> {
     on_own_thread(move || {
-        cgroup.iter().for_each(Cgroup::destroy);
+        cgroups.iter().for_each(Cgroup::destroy);
         supervisor.into_iter().for_each(Identity::kill_marked);
         RunEnd::SupervisorDied
     })

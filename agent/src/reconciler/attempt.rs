@@ -2,17 +2,21 @@
 
 mod health;
 mod order;
+mod renewal;
 mod restart;
 mod status;
 
 use orch_core::{
     AttemptStatus, EndReason, Hash, InstanceState, Obstacle, TaskStatus, Timestamp,
-    limits::MAX_MESSAGE_BYTES, slice::Assignment,
+    limits::MAX_MESSAGE_BYTES, slice::Assignment, spec::UnitState,
 };
 
 use self::order::is_poststop;
-use super::claim::{Claim, Phase, Progress, Standing, StopOrder, TaskProgress};
+use super::claim::{Claim, MemoryKill, Phase, Progress, Standing, StopOrder, TaskProgress};
 use crate::process::{RunEnd, RunId};
+
+/// The exit code after SIGKILL.
+const KILLED: i32 = 137;
 
 pub(super) struct Attempt {
     pub(super) claim: Claim,
@@ -35,6 +39,9 @@ pub(super) struct Attempt {
 struct Run {
     /// Why it is yet to start, if that takes a while.
     preparing: Option<String>,
+    /// Why its files are behind.
+    stale: Option<String>,
+    unit: Option<UnitState>,
     process: Process,
     /// It may have been told to stop, so its exit is not its own.
     signalled: bool,
@@ -96,6 +103,7 @@ impl Attempt {
             stop_at: None,
             poststop_until: None,
             poststop_is_over: false,
+            renewal: None,
             checks: vec![Standing::Unknown; assignment.group().checks.len()],
         };
         let claim = Claim { spec: assignment.spec.clone(), progress };
@@ -209,6 +217,11 @@ impl Attempt {
         }
     }
 
+    pub(super) fn running(&self) -> impl Iterator<Item = RunId> {
+        let running = self.tasks().filter(|(.., run)| matches!(run.process, Process::Running(_)));
+        running.map(|(id, ..)| id)
+    }
+
     pub(super) fn launched(&mut self, id: RunId) {
         self.runs[id.task as usize].process = Process::Launching;
         self.has_launched = true;
@@ -238,6 +251,16 @@ impl Attempt {
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
         if let Some(run) = self.awaited(id) {
             run.preparing = Some(message);
+            // It has not ended, so it can be stopped. A held unit never gets further.
+            if run.process == Process::Adopting {
+                run.process = Process::Launching;
+            }
+        }
+    }
+
+    pub(super) fn unit_changed(&mut self, id: RunId, state: UnitState) {
+        if let Some(run) = self.awaited(id) {
+            run.unit = Some(state);
         }
     }
 
@@ -249,12 +272,21 @@ impl Attempt {
     }
 
     pub(super) fn run_ended(&mut self, id: RunId, end: RunEnd, now: Timestamp) {
-        let Some(Run { signalled, .. }) = self.awaited(id).map(std::mem::take) else { return };
-        let position = id.task as usize;
+        let Some(run) = self.awaited(id).map(std::mem::take) else { return };
+        let (position, signalled) = (id.task as usize, run.signalled);
+        self.runs[position].unit = run.unit;
+        self.change().tasks[position].out_of_memory = match end {
+            RunEnd::OutOfMemory { limit, peak } => Some(MemoryKill { limit, peak }),
+            _ => None,
+        };
         self.forget_checks_of(position);
         let state = match end {
-            RunEnd::Exited { code } => {
+            RunEnd::Exited { .. } | RunEnd::OutOfMemory { .. } => {
+                let code = if let RunEnd::Exited { code } = end { code } else { KILLED };
                 self.change().tasks[position].exit_code = Some(code);
+                if self.restarts_renewed(position, now) {
+                    return;
+                }
                 let goes_on = match self.claim.progress.tasks[position].failed_check {
                     Some(_) => !self.is_ending(),
                     None => !signalled,
@@ -314,10 +346,11 @@ fn task_status(task: &TaskProgress, run: &Run) -> TaskStatus {
     let (state, pid) = match (task.phase, run.process) {
         (Phase::Ended(state), _) => (state, None),
         (Phase::Waiting, _) => (InstanceState::Pending, None),
-        (_, Process::Running(pid)) => (InstanceState::Running, Some(pid)),
+        // A unit such as a timer has no process.
+        (_, Process::Running(pid)) => (InstanceState::Running, (pid != 0).then_some(pid)),
         _ => (InstanceState::Starting, None),
     };
-    TaskStatus { state, pid, exit_code: task.exit_code, restarts: task.run, unit: None }
+    TaskStatus { state, pid, exit_code: task.exit_code, restarts: task.run, unit: run.unit.clone() }
 }
 
 pub(super) fn ended(

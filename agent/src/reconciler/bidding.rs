@@ -7,6 +7,8 @@ use super::{Host, REPEAT_AFTER, Reconciler};
 const OBSTACLE_CHECK_EVERY: Millis = Millis(500);
 /// Taken off the host's score when an instance would have to swap, or be killed.
 const LOW_MEMORY_PENALTY: u16 = 500;
+/// Small, so that it settles near ties and overrides no preference of the job's.
+const PULL_PENALTY: u16 = 20;
 
 impl Reconciler {
     pub(super) fn answer_invites(&mut self, now: Timestamp, host: &impl Host) {
@@ -22,7 +24,9 @@ impl Reconciler {
                     let available = host.available_memory_bytes();
                     let is_short =
                         available.is_some_and(|bytes| bytes < invite.resources.memory_bytes);
-                    let penalty = if is_short { LOW_MEMORY_PENALTY } else { 0 };
+                    let must_pull = !invite.images.iter().all(|image| host.has_image(image));
+                    let penalty = u16::from(is_short) * LOW_MEMORY_PENALTY
+                        + u16::from(must_pull) * PULL_PENALTY;
                     Report::Bid { offer, group, count, ports, penalty }
                 }
                 Err(obstacle) => Report::Decline { offer, group, obstacle },

@@ -62,6 +62,34 @@ pub struct Progress {
     /// One for each of the group's checks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) checks: Vec<Standing>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) renewal: Option<Renewal>,
+}
+
+/// A restart of the tasks that are outdated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Renewal {
+    pub(crate) number: u32,
+    pub(crate) stage: RenewalStage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum RenewalStage {
+    Queued,
+    /// It is no longer listed, and waits out its shutdown delay.
+    Leaving {
+        until: Timestamp,
+    },
+    /// At `until` it gives up its turn, healthy or not.
+    Restarting {
+        until: Timestamp,
+    },
+    /// It is healthy, and must stay so until `healthy_at`.
+    Settling {
+        until: Timestamp,
+        healthy_at: Timestamp,
+    },
 }
 
 /// What a check says, from best to worst.
@@ -97,6 +125,19 @@ pub(crate) struct TaskProgress {
     /// The check for which its last run is to be stopped, or was.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) failed_check: Option<u32>,
+    /// Its run started with secrets or templates that have changed since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) outdated: bool,
+    /// If that is how its last run ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) out_of_memory: Option<MemoryKill>,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct MemoryKill {
+    pub(crate) limit: u64,
+    pub(crate) peak: u64,
 }
 
 /// Times are on the agent's clock, which holds for one boot.

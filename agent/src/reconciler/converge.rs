@@ -101,6 +101,7 @@ impl Reconciler {
         let assigned = self.slice.assignments.contains_key(&id);
         // While a hello is out, the leader may yet take this end in place of `lost`.
         if attempt.has_ended() && !assigned && self.link == Link::Current {
+            self.effects.released.push(attempt.recollection());
             self.attempts.remove(&id);
             self.saves.released.push(id);
             self.effects.actions.push(Action::Released(id));

@@ -1,57 +1,61 @@
 //! A task's command and environment, as its process gets them.
 
-use orch_core::DeviceGrant;
 use std::collections::BTreeMap;
 
-use orch_core::{Ports, spec::variables};
+use orch_core::{DeviceGrant, spec::variables};
 
-use super::{Claim, Settings};
+use super::{Claim, Settings, Variables};
 use crate::{
-    drivers::{ContainerLaunch, TASK_DIR_INSIDE},
+    drivers::ContainerLaunch,
     process::{Launch, RunId},
 };
 
 /// The kinds of device that CUDA is told of.
 const CUDA_KINDS: [&str; 2] = ["gpu", "nvidia.com/gpu"];
 
+/// The variables that every task also has in its environment.
+const IN_ENV: [(&str, &str); 7] = [
+    ("job.name", "ORCH_JOB"),
+    ("job.namespace", "ORCH_NAMESPACE"),
+    ("group.name", "ORCH_GROUP"),
+    ("instance.index", "ORCH_INDEX"),
+    ("host.name", "ORCH_HOST"),
+    ("task.name", "ORCH_TASK"),
+    ("task.dir", "ORCH_TASK_DIR"),
+];
+/// And those of the folders that only a prepared task has.
+const FOLDERS_IN_ENV: [(&str, &str); 2] =
+    [("task.secrets_dir", "ORCH_SECRETS_DIR"), ("instance.dir", "ORCH_INSTANCE_DIR")];
+
+/// Without secrets, which only the stage that prepares a run has.
 pub(super) fn launch(id: RunId, claim: &Claim, settings: &Settings, task_dir: &str) -> Launch {
-    let placement = &claim.progress.placement;
-    let (task_name, task) =
-        claim.group().tasks.iter().nth(id.task as usize).expect("a run belongs to a task");
-    let task_dir = if task.container.is_some() { TASK_DIR_INSIDE } else { task_dir };
-    let index = placement.index.to_string();
-    let fixed = [
-        ("job.name", "ORCH_JOB", claim.spec.name.as_str()),
-        ("job.namespace", "ORCH_NAMESPACE", &claim.spec.namespace),
-        ("group.name", "ORCH_GROUP", &placement.group),
-        ("instance.index", "ORCH_INDEX", &index),
-        ("host.name", "ORCH_HOST", &settings.host),
-        ("task.name", "ORCH_TASK", task_name),
-        ("task.dir", "ORCH_TASK_DIR", task_dir),
-    ];
+    launch_with(id, claim, settings, &Variables::of(id, claim, settings, task_dir.as_ref()))
+}
+
+pub(super) fn launch_with(
+    id: RunId,
+    claim: &Claim,
+    settings: &Settings,
+    values: &Variables,
+) -> Launch {
+    let (placement, task) = (&claim.progress.placement, claim.task(id.task as usize));
     let mut container = ContainerLaunch::of(&claim.spec, placement, id.task);
-    let listen_on = |port: &u16| {
-        *container.as_ref().and_then(|container| container.published.get(port)).unwrap_or(port)
-    };
-    let ports: Ports =
-        placement.ports.iter().map(|(label, port)| (label.clone(), listen_on(port))).collect();
-    let expand = |text: &String| {
-        variables::expand(text, |name| match name.strip_prefix("port.") {
-            Some(label) => ports.get(label).map(u16::to_string),
-            None => {
-                fixed.iter().find(|(known, ..)| *known == name).map(|(.., value)| (*value).into())
-            }
-        })
-    };
+    let expand = |text: &String| values.expand(text);
+    let value = |name: &str| values.get(name).unwrap_or_default();
     container.iter_mut().flat_map(|it| it.texts_mut()).for_each(|text| *text = expand(text));
     let mut env = if container.is_some() { BTreeMap::new() } else { settings.base_env.clone() };
-    if claim.spec.unprivileged {
-        env.insert("HOME".into(), task_dir.into());
+    if task.user.is_some() {
+        env.remove("HOME");
+    }
+    if claim.spec.unprivileged || task.isolated {
+        env.insert("HOME".into(), value("task.dir"));
     }
     env.extend(task.env.iter().map(|(name, value)| (name.clone(), expand(value))));
-    env.extend(fixed.map(|(_, name, value)| (name.to_owned(), value.to_owned())));
+    let folders = claim.needs_preparing().then_some(FOLDERS_IN_ENV).into_iter().flatten();
+    env.extend(IN_ENV.into_iter().chain(folders).map(|(name, to)| (to.to_owned(), value(name))));
+    env.extend(claim.meta().map(|(key, value)| (variables::meta_env_name(key), value.clone())));
     for (label, port) in &placement.ports {
-        env.insert(variables::port_env_name(label), ports[label].to_string());
+        env.insert(variables::port_env_name(label), value(&format!("port.{label}")));
         env.insert(variables::host_port_env_name(label), port.to_string());
     }
     env.extend(device_variables(&placement.devices, id.task));
@@ -65,6 +69,12 @@ pub(super) fn launch(id: RunId, claim: &Claim, settings: &Settings, task_dir: &s
         leased: claim.is_leased(),
         time_limit: None,
         unprivileged: claim.spec.unprivileged,
+        user: task.user.clone(),
+        workdir: task.workdir.as_ref().map(expand),
+        limits: task.limits,
+        isolated: task.isolated,
+        unit: task.unit.as_ref().map(|unit| Box::new(unit.of_instance(placement.index))),
+        held: claim.group().hold,
         mounts: Vec::new(),
         container,
     }

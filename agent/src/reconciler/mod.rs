@@ -12,6 +12,7 @@ mod converge;
 mod launch;
 mod lease;
 mod probes;
+mod recipe;
 mod room;
 mod saves;
 #[cfg(test)]
@@ -23,12 +24,17 @@ use attempt::Attempt;
 pub use claim::{Batch, Claim, Progress};
 use orch_core::{
     AttemptId, AttemptStatus, Hash, Millis, Name, Report, Resources, Seq, Timestamp,
+    recall::Recollection,
     slice::{Cursor, MissingSpec, Slice, SliceEvent, SliceUpdate},
 };
 pub use probes::{ProbeId, ProbeOrder};
+pub(crate) use recipe::{Recipe, Variables};
 pub use room::DYNAMIC_PORTS;
 
-use crate::process::{Launch, RunEvent, RunId};
+use crate::{
+    prepare::News,
+    process::{Launch, RunEvent, RunId},
+};
 
 /// A report that the slice has not shown by then is sent again.
 const REPEAT_AFTER: Millis = Millis(1500);
@@ -41,6 +47,9 @@ pub trait Host {
     fn available_memory_bytes(&self) -> Option<u64> {
         None
     }
+    fn has_image(&self, _image: &str) -> bool {
+        true
+    }
     /// Whether an attempt that has no claim has left traces of having run.
     fn has_traces_of(&self, attempt: AttemptId) -> bool;
     fn task_dir(&self, attempt: AttemptId, task: u32) -> String;
@@ -52,6 +61,8 @@ pub struct Settings {
     pub capacity: Resources,
     /// What every task's environment starts from.
     pub base_env: BTreeMap<String, String>,
+    /// Those in `${...}` that describe the host.
+    pub variables: std::sync::Arc<BTreeMap<String, String>>,
     /// Differs from one boot of the host to the next. The clock must not go back within one.
     pub boot: Hash,
     /// Picks the first dynamic port.
@@ -65,6 +76,8 @@ pub struct Effects {
     pub actions: Vec<Action>,
     /// For the session. Any may be dropped.
     pub reports: Vec<Report>,
+    /// Ended attempts whose claims leave the journal.
+    pub released: Vec<Recollection>,
 }
 
 pub enum Action {
@@ -156,6 +169,11 @@ impl Reconciler {
         (self.slice.cursor, wanted.map(|(id, attempt)| (*id, attempt.status())).collect())
     }
 
+    /// The claimed attempts that the log has not given up.
+    pub fn recollections(&self) -> Vec<Recollection> {
+        self.attempts.values().filter(|it| !it.is_orphan()).map(Attempt::recollection).collect()
+    }
+
     pub fn session_closed(&mut self) {
         self.link = Link::Down;
     }
@@ -207,9 +225,23 @@ impl Reconciler {
         match event {
             RunEvent::Preparing { message, .. } => attempt.run_preparing(id, message),
             RunEvent::Started { pid, .. } => attempt.run_started(id, pid),
+            RunEvent::Unit { state, .. } => attempt.unit_changed(id, state),
             RunEvent::Ended { end, .. } => attempt.run_ended(id, end, now),
         }
         self.dirty.insert(id.attempt);
+    }
+
+    pub(crate) fn files_changed(&mut self, news: News, now: Timestamp) {
+        let (News::Outdated(RunId { attempt: id, .. })
+        | News::Stale(RunId { attempt: id, .. }, _)
+        | News::Turn(id, _)) = news;
+        let Some(attempt) = self.attempts.get_mut(&id) else { return };
+        match news {
+            News::Outdated(run) => attempt.run_outdated(run),
+            News::Stale(run, why) => attempt.run_stale(run, why),
+            News::Turn(_, number) => attempt.turn_granted(number, now),
+        }
+        self.dirty.insert(id);
     }
 
     /// The journal has written the last batch, or could not.
@@ -245,6 +277,11 @@ impl Reconciler {
             watches.then_some(self.next_obstacle_check),
         ];
         times.into_iter().flatten().min()
+    }
+
+    /// The runs of an attempt that have started and not ended.
+    pub fn running(&self, id: AttemptId) -> Vec<RunId> {
+        self.attempts.get(&id).into_iter().flat_map(Attempt::running).collect()
     }
 
     /// Whether the attempt has ended here; none if it is over and forgotten, or never was here.

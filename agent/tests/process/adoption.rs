@@ -130,7 +130,7 @@ fn a_lease_ends_without_an_agent() {
     wait_until("the task is gone", || host.task_pids().is_empty());
     host.processes.adopt(RUN);
     let end = std::iter::repeat_with(|| host.event()).find_map(|event| match event {
-        RunEvent::Preparing { .. } | RunEvent::Started { .. } => None,
+        RunEvent::Preparing { .. } | RunEvent::Unit { .. } | RunEvent::Started { .. } => None,
         RunEvent::Ended { end, .. } => Some(end),
     });
     assert_eq!(end, Some(RunEnd::LeaseEnded));

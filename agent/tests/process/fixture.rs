@@ -29,17 +29,11 @@ pub(crate) const fn run_of(seq: u64) -> RunId {
 
 pub(crate) fn command(id: RunId, command: &[&str]) -> Launch {
     Launch {
-        container: None,
-        mounts: Vec::new(),
-        id,
-        command: command.iter().map(|word| word.to_string()).collect(),
         env: [("PATH".into(), "/usr/bin:/bin".into())].into(),
         stop_signal: Signal::Term,
         kill_timeout: Millis::seconds(3600),
         output: OutputLimits { max_file_bytes: 1 << 20, max_files: 4 },
-        leased: false,
-        time_limit: None,
-        unprivileged: false,
+        ..Launch::new(id, command.iter().map(|word| word.to_string()).collect())
     }
 }
 

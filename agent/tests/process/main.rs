@@ -2,6 +2,7 @@
 //! binary executed again.
 
 mod adoption;
+mod confinement;
 mod contract;
 mod fixture;
 mod output;
@@ -33,6 +34,13 @@ fn needing(what: &str, available: bool, trial: Trial) -> Trial {
 fn main() {
     orch_agent::process::run_helper_if_asked();
     adoption::act_as_agent_if_asked();
-    let all = [starting::all(), stopping::all(), adoption::all(), output::all(), contract::all()];
+    let all = [
+        starting::all(),
+        stopping::all(),
+        adoption::all(),
+        output::all(),
+        confinement::all(),
+        contract::all(),
+    ];
     libtest_mimic::run(&Arguments::from_args(), all.into_iter().flatten().collect()).exit();
 }

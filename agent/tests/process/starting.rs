@@ -118,7 +118,7 @@ fn many_tasks_at_once_each_report_their_own_end() {
     let mut has_ended = BTreeMap::new();
     for _ in 0..400 {
         match host.event() {
-            RunEvent::Preparing { .. } => panic!("a process needs no preparation"),
+            RunEvent::Preparing { .. } | RunEvent::Unit { .. } => panic!("not a process's event"),
             RunEvent::Started { id, .. } => assert_eq!(has_ended.insert(id, false), None),
             RunEvent::Ended { id, end } => {
                 assert_eq!(has_ended.insert(id, true), Some(false));

@@ -50,6 +50,9 @@ pub(crate) struct Agent {
 
 #[derive(Debug, Args)]
 pub(super) struct HostArgs {
+    /// The IP address at which others reach this host's tasks [default: the machine's first]
+    #[arg(long, value_name = "IP")]
+    address: Option<std::net::IpAddr>,
     /// A label for this host; may be repeated
     #[arg(long = "label", value_name = "K=V", value_parser = key_value)]
     labels: Vec<(String, String)>,
@@ -59,12 +62,18 @@ pub(super) struct HostArgs {
     /// Devices to hand out, as in gpu=2 (numbered from 0) or gpu=1,3; may be repeated
     #[arg(long = "device", value_name = "KIND=COUNT|ID,ID", value_parser = devices)]
     devices: Vec<(Name, BTreeSet<Name>)>,
+    /// A folder that jobs may mount by this name; may be repeated
+    #[arg(long = "volume", value_name = "NAME=PATH[:ro]")]
+    volumes: Vec<orch_agent::HostVolume>,
     /// The cores that jobs may use [default: all]
     #[arg(long, value_name = "CORES", value_parser = host_cores)]
     cpu: Option<u64>,
     /// The memory that jobs may use [default: all]
     #[arg(long, value_name = "SIZE", value_parser = host_memory)]
     memory: Option<u64>,
+    /// How long the folders and output of ended tasks are kept
+    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = orch_jobfile::parse_duration)]
+    keep_output: orch_core::Millis,
     /// The socket of the Docker engine that runs containers
     #[arg(long, value_name = "PATH", env = "ORCH_DOCKER_SOCKET", default_value = DOCKER_SOCKET)]
     docker_socket: PathBuf,
@@ -107,13 +116,16 @@ impl HostArgs {
             devices.entry(kind).or_default().extend(ids);
         }
         AgentConfig {
+            address: self.address,
             dir,
             name,
             labels,
             taints,
             devices,
+            volumes: self.volumes,
             cpu_millis: self.cpu,
             memory_bytes: self.memory,
+            keep_output: self.keep_output.into(),
             docker: (!self.no_docker).then(|| orch_agent::DockerSettings::at(self.docker_socket)),
         }
     }

@@ -70,12 +70,13 @@ impl Attempt {
         self.keep_deadlines(now);
         // One task's move can make way for another's.
         while (0..self.runs.len()).any(|position| self.move_on(position, now)) {}
+        let renewal = self.renew(now);
         let progress = &self.claim.progress;
         let restarts = progress.tasks.iter().filter_map(|task| match task.phase {
             Phase::BackingOff { until, .. } => Some(until),
             _ => None,
         });
-        let deadlines = [progress.stop_at, self.work_deadline(), progress.poststop_until];
+        let deadlines = [progress.stop_at, self.work_deadline(), progress.poststop_until, renewal];
         let times = restarts.chain(deadlines.into_iter().flatten());
         times.filter(|at| *at > now && !self.has_ended()).min()
     }
@@ -192,7 +193,8 @@ impl Attempt {
         if !is_poststop(role) {
             return self.is_ending() || self.have_ended(is_work);
         }
-        let nothing_ran = progress.started_at.is_none() && self.have_ended(|it| !is_poststop(it));
+        let none_started = progress.started_at.is_none() || self.claim.group().hold;
+        let nothing_ran = none_started && self.have_ended(|it| !is_poststop(it));
         let retries = matches!(self.phase(position), Phase::BackingOff { .. });
         nothing_ran || self.bars_poststop() || (self.is_stopping() && (retries || self.rebooted))
     }
@@ -208,7 +210,10 @@ impl Attempt {
     fn has_its_turn(&self, position: usize) -> bool {
         let role = self.role(position);
         match role.hook {
-            _ if self.claim.group().hold => false,
+            // Its driver loads a held unit, and does not start it.
+            _ if self.claim.group().hold => {
+                self.claim.task(position).unit.is_some() && !is_poststop(role)
+            }
             None | Some(Hook::Prestart) => self.awaited_prestart(position).is_none(),
             Some(Hook::Poststart) => {
                 self.those(TaskRole::is_main).all(|main| self.has_started(main))
@@ -234,7 +239,9 @@ impl Attempt {
     /// The leader stops first, then the rest of the work, and the sidecars last.
     pub(super) fn must_stop(&self, position: usize) -> bool {
         let role = self.role(position);
-        if self.claim.progress.tasks[position].failed_check.is_some() {
+        if self.claim.progress.tasks[position].failed_check.is_some()
+            || self.is_being_renewed(position)
+        {
             true
         } else if is_poststop(role) {
             self.bars_poststop()

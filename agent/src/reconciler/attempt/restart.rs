@@ -1,12 +1,12 @@
 //! What follows the exit of a task that was not told to stop for good.
 
 use orch_core::{
-    AttemptStatus, InstanceState, Millis, Timestamp,
+    AttemptStatus, EndReason, InstanceState, Millis, Timestamp, format_bytes,
     spec::{RestartMode, RestartOn, RestartPolicy},
 };
 
 use super::{Attempt, ended};
-use crate::reconciler::claim::{Phase, TaskProgress};
+use crate::reconciler::claim::{MemoryKill, Phase, TaskProgress};
 
 /// A run at least this long resets its task's back-off.
 const HEALTHY_RUN: Millis = Millis::seconds(60);
@@ -35,7 +35,10 @@ impl Attempt {
     }
 
     fn fail(&mut self, position: usize, code: i32, more: &str) -> Phase {
-        let verdict = ended(InstanceState::Failed, None, self.how_it_ended(position, code) + more);
+        let kill = self.claim.progress.tasks[position].out_of_memory;
+        let reason = kill.map(|_| EndReason::OutOfMemory);
+        let verdict =
+            ended(InstanceState::Failed, reason, self.how_it_ended(position, code) + more);
         // The code after a failed check comes of orch's own signal.
         let own_exit = self.claim.progress.tasks[position].failed_check.is_none();
         let exit_code = own_exit.then_some(code);
@@ -44,7 +47,12 @@ impl Attempt {
 
     pub(super) fn how_it_ended(&self, position: usize, code: i32) -> String {
         let name = self.task_name(position);
-        match self.claim.progress.tasks[position].failed_check {
+        let task = &self.claim.progress.tasks[position];
+        if let Some(MemoryKill { limit, peak }) = task.out_of_memory {
+            let [limit, peak] = [limit, peak].map(format_bytes);
+            return format!("task {name} ran out of memory (OOM: limit {limit}, peak {peak})");
+        }
+        match task.failed_check {
             Some(check) => {
                 format!("task {name} failed {}", self.claim.group().checks[check as usize])
             }

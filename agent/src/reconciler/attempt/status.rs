@@ -1,11 +1,16 @@
 //! How the states of an attempt's tasks add up to its own.
 
-use orch_core::{AttemptStatus, InstanceState, TaskStatus, spec::TaskRole};
+use orch_core::{AttemptStatus, InstanceState, TaskStatus, recall::Recollection, spec::TaskRole};
 
 use super::{Attempt, Saving, cut, order::is_work};
 use crate::reconciler::claim::Phase;
 
 impl Attempt {
+    pub(in crate::reconciler) fn recollection(&self) -> Recollection {
+        let attempts = vec![(self.claim.progress.placement.clone(), self.status())];
+        Recollection { spec: self.claim.spec.clone(), attempts }
+    }
+
     pub(super) fn live_status(&self, tasks: &[TaskStatus]) -> AttemptStatus {
         use InstanceState::*;
         let starting = tasks.iter().position(|task| task.state == Starting);
@@ -13,11 +18,12 @@ impl Attempt {
         let (state, message, unhealthy) = match starting.or(waiting) {
             Some(position) => (Starting, self.why_waiting(position), !self.probing.is_empty()),
             None => {
-                let why = self.why_unhealthy();
-                (Running, why.clone(), why.is_some())
+                let why = self.why_leaving().or_else(|| self.why_unhealthy());
+                (Running, why.clone().or_else(|| self.why_behind()), why.is_some())
             }
         };
-        AttemptStatus { state, message: message.map(cut), unhealthy, ..Default::default() }
+        let renewal = self.claim.progress.renewal.map(|renewal| renewal.number);
+        AttemptStatus { state, message: message.map(cut), unhealthy, renewal, ..Default::default() }
     }
 
     pub(super) fn outcome(&self, tasks: &[TaskStatus]) -> AttemptStatus {

@@ -4,7 +4,9 @@ use super::*;
 
 fn offered(offer: Seq, count: u32, static_ports: &[u16], dynamic_ports: u32) -> SliceEvent {
     let (group, resources, static_ports) = (name("web"), Resources::default(), static_ports.into());
-    SliceEvent::Offered(Invite { offer, group, count, resources, static_ports, dynamic_ports })
+    let images = BTreeSet::new();
+    let invite = Invite { offer, group, count, resources, static_ports, dynamic_ports, images };
+    SliceEvent::Offered(invite)
 }
 
 fn bid(offer: Seq, count: u32, ports: &[u16]) -> Report {
@@ -94,6 +96,17 @@ fn work_that_cannot_be_claimed_is_handed_back_until_the_journal_works() {
         Some(&Report::ObstacleCleared { obstacle: Obstacle::DiskFull })
     );
     assert_eq!(bench.launched(), []);
+}
+
+#[test]
+fn a_host_that_would_have_to_pull_bids_with_a_penalty() {
+    for (image, penalty) in [("absent", 20), ("present", 0)] {
+        let mut bench = Bench::new();
+        let SliceEvent::Offered(invite) = offered(5, 1, &[], 0) else { unreachable!() };
+        bench.event(SliceEvent::Offered(Invite { images: [image.into()].into(), ..invite }));
+        let (group, ports) = (name("web"), Vec::new());
+        assert_eq!(bench.reports, [Report::Bid { offer: 5, group, count: 1, ports, penalty }]);
+    }
 }
 
 #[test]

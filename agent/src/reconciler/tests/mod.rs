@@ -40,6 +40,10 @@ impl Host for FakeHost {
         self.available_memory_bytes
     }
 
+    fn has_image(&self, image: &str) -> bool {
+        image == "present"
+    }
+
     fn has_traces_of(&self, attempt: AttemptId) -> bool {
         self.traces.contains(&attempt)
     }
@@ -84,6 +88,7 @@ fn settings(boot: &str) -> Settings {
         host: name("a"),
         capacity: Resources { cpu_millis: 200, memory_bytes: 1 << 30, disk_bytes: 0 },
         base_env: [("PATH".into(), "/bin".into())].into(),
+        variables: Default::default(),
         boot: Hash::of(boot.as_bytes()),
         random: 0,
     }

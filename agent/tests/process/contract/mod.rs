@@ -3,6 +3,7 @@
 mod cases;
 mod docker;
 mod host;
+mod systemd;
 
 use std::path::Path;
 
@@ -36,9 +37,26 @@ impl Fixture for Process {
     }
 }
 
+struct Isolated;
+
+impl Fixture for Isolated {
+    fn new(_root: &Path) -> Self {
+        Isolated
+    }
+
+    fn adapt_launch(&self, launch: &mut Launch, _task: &TaskSpec) {
+        launch.isolated = true;
+        launch.env.insert("DIR".into(), orch_agent::drivers::TASK_DIR_INSIDE.into());
+    }
+}
+
 pub(crate) fn all() -> Vec<Trial> {
-    let drivers =
-        [suite::<Process>("process", None), suite::<docker::Docker>("docker", docker::lacking())];
+    let drivers = [
+        suite::<Process>("process", None),
+        suite::<docker::Docker>("docker", docker::lacking()),
+        suite::<Isolated>("isolated", None),
+        systemd::all(),
+    ];
     drivers.into_iter().flatten().collect()
 }
 

@@ -1,0 +1,139 @@
+//! A task's own PID and mount namespaces.
+//!
+//! Their first process is orch's. It builds the task's root and reaps orphans, so the task takes
+//! signals like any other process. The task and the commands run beside it stay the supervisor's
+//! own children: they are born in its new PID namespace, and join the mount namespace.
+
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, Read},
+    os::{
+        fd::OwnedFd,
+        unix::fs::{PermissionsExt, symlink},
+    },
+    path::Path,
+};
+
+use libc::{MS_NODEV, MS_NOEXEC, MS_NOSUID};
+use rustix::{
+    fs::Mode,
+    pipe::{PipeFlags, pipe_with},
+    process::{Signal, chdir, getegid, geteuid, set_parent_process_death_signal, umask},
+};
+
+use super::{
+    forker,
+    mounts::{self, Tree, mount},
+    spawn::fork,
+};
+use crate::drivers::Mount;
+
+/// What the task sees of the host, read-only.
+const SYSTEM: [&str; 9] = [
+    "/bin",
+    "/etc",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/sbin",
+    "/usr",
+    "/run/resolvconf",
+    "/run/systemd/resolve",
+];
+const DEVICES: [&str; 6] =
+    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+const LINKS: [(&str, &str); 5] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+    ("/dev/ptmx", "pts/ptmx"),
+];
+const KERNEL_SETTINGS: [&str; 2] = ["/proc/sys", "/proc/sysrq-trigger"];
+
+/// Puts the caller's later children in a new PID namespace. An ordinary user needs a user
+/// namespace for that, in which it stays itself.
+pub(super) fn begin() -> io::Result<()> {
+    let (user, group) = (geteuid(), getegid().as_raw());
+    if user.is_root() {
+        return Ok(mounts::unshare(libc::CLONE_NEWPID)?);
+    }
+    mounts::unshare(libc::CLONE_NEWUSER)?;
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("{0} {0} 1", user.as_raw()))?;
+    fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
+    Ok(mounts::unshare(libc::CLONE_NEWPID)?)
+}
+
+/// Starts the first process, and gives its mount namespace. `folder` is any that exists.
+pub(super) fn start(folder: &Path, mounts: &[Mount]) -> io::Result<OwnedFd> {
+    let (failures, report) = pipe_with(PipeFlags::CLOEXEC)?;
+    let Some(first) = fork()? else { be_first_process(folder, mounts, &report) };
+    drop(report);
+    let mut failure = String::new();
+    File::from(failures).read_to_string(&mut failure)?;
+    if !failure.is_empty() {
+        return Err(io::Error::other(failure));
+    }
+    Ok(File::open(format!("/proc/{first}/ns/mnt"))?.into())
+}
+
+fn be_first_process(folder: &Path, mounts: &[Mount], report: &OwnedFd) -> ! {
+    let _ = rustix::thread::set_name(c"orch-init");
+    forker::set_child_disposition(libc::SIG_IGN);
+    let built = set_parent_process_death_signal(Some(Signal::KILL))
+        .map_err(io::Error::from)
+        .and_then(|()| build_root(folder, mounts))
+        .and_then(|()| forker::close_inherited_files());
+    if let Err(error) = built {
+        let _ = rustix::io::write(report, error.to_string().as_bytes());
+        // SAFETY: ends the child without running the parent's destructors.
+        unsafe { libc::_exit(126) }
+    }
+    loop {
+        rustix::event::pause();
+    }
+}
+
+fn build_root(folder: &Path, of_task: &[Mount]) -> io::Result<()> {
+    let in_place = |path: &&str, read_only| {
+        Path::new(path).exists().then(|| Mount {
+            source: path.into(),
+            target: path.into(),
+            read_only,
+        })
+    };
+    let mut all: Vec<_> = SYSTEM.iter().filter_map(|path| in_place(path, true)).collect();
+    all.extend(DEVICES.iter().filter_map(|path| in_place(path, false)));
+    all.extend_from_slice(of_task);
+    all.sort_by(|a, b| a.target.cmp(&b.target));
+    umask(Mode::from_raw_mode(0o022));
+    mounts::own_namespace()?;
+    let trees: Vec<_> = all.iter().map(|mount| Tree::of(&mount.source)).collect();
+
+    mount(c"tmpfs", folder, MS_NOSUID | MS_NODEV, c"mode=755")?;
+    chdir(folder)?;
+    for name in ["proc", "dev/pts", "dev/shm", "tmp"] {
+        fs::create_dir_all(name)?;
+    }
+    for shared in ["dev/shm", "tmp"] {
+        fs::set_permissions(shared, Permissions::from_mode(0o1777))?;
+    }
+    mount(c"proc", Path::new("proc"), MS_NOSUID | MS_NODEV | MS_NOEXEC, c"")?;
+    mount(c"devpts", Path::new("dev/pts"), MS_NOSUID | MS_NOEXEC, c"newinstance,ptmxmode=666")?;
+    // From here on no link in a target can lead to the host.
+    mounts::pivot_here()?;
+
+    LINKS.iter().try_for_each(|(link, to)| symlink(to, link))?;
+    for path in KERNEL_SETTINGS.map(Path::new).into_iter().filter(|path| path.exists()) {
+        Tree::of(path)?.attach(path, true)?;
+    }
+    for (Mount { source, target, read_only }, tree) in all.iter().zip(trees) {
+        let attached = tree.map_err(io::Error::from).and_then(|it| it.attach(target, *read_only));
+        attached.map_err(|error| {
+            let [source, target] = [source, target].map(|path| path.display());
+            io::Error::other(format!("cannot mount {source} at {target}: {error}"))
+        })?;
+    }
+    Ok(())
+}

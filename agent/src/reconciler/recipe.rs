@@ -1,0 +1,152 @@
+//! All that a run's launch is made from, for the stage that prepares its files.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use orch_core::{
+    Blob, Name,
+    spec::{Folder, NetworkMode, TaskFiles, TaskSpec, variables},
+};
+
+use super::{Claim, Host, Reconciler, Settings, launch::launch_with};
+use crate::{
+    drivers::{INSTANCE_DIR_INSIDE, SECRETS_DIR_INSIDE, TASK_DIR_INSIDE},
+    prepare::folder_of,
+    process::{Launch, RunId},
+};
+
+pub(crate) struct Recipe {
+    pub(crate) id: RunId,
+    pub(crate) claim: Claim,
+    /// On the host.
+    pub(crate) task_dir: PathBuf,
+    settings: Settings,
+}
+
+/// What `${...}` stands for in one run. All are replaced in one pass, so no value is read as a name.
+pub(crate) struct Variables {
+    own: BTreeMap<String, String>,
+    of_host: Arc<BTreeMap<String, String>>,
+}
+
+impl Reconciler {
+    /// None if there is nothing to prepare.
+    pub(crate) fn recipe(&self, id: RunId, host: &impl Host) -> Option<Recipe> {
+        let claim = &self.attempts.get(&id.attempt)?.claim;
+        claim.needs_preparing().then(|| Recipe {
+            id,
+            claim: claim.clone(),
+            task_dir: host.task_dir(id.attempt, id.task).into(),
+            settings: self.settings.clone(),
+        })
+    }
+}
+
+impl Claim {
+    /// False for a lone process that needs only its own folder, and so starts without delay.
+    pub(crate) fn needs_preparing(&self) -> bool {
+        let names_more = |text: &String| {
+            ["${secret.", "${task.secrets_dir}", "${instance.dir}"]
+                .iter()
+                .any(|it| text.contains(it))
+        };
+        let needs_more = |task: &TaskSpec| {
+            let mut texts = task.command.iter().chain(task.env.values()).chain(&task.workdir);
+            task.is_enclosed() || task.files != TaskFiles::default() || texts.any(names_more)
+        };
+        let tasks = &self.group().tasks;
+        tasks.len() > 1 || self.payload().is_some() || tasks.values().any(needs_more)
+    }
+
+    pub(crate) fn payload(&self) -> Option<&Blob> {
+        self.spec.origin.as_ref()?.input.payload.as_ref()
+    }
+
+    pub(super) fn meta(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.spec.origin.iter().flat_map(|origin| &origin.input.meta)
+    }
+}
+
+impl Recipe {
+    pub(crate) fn task(&self) -> &TaskSpec {
+        self.claim.task(self.id.task as usize)
+    }
+
+    pub(crate) fn sees(&self, folder: Folder) -> PathBuf {
+        seen_by(self.task(), &self.task_dir, folder)
+    }
+
+    pub(crate) fn variables(&self) -> Variables {
+        Variables::of(self.id, &self.claim, &self.settings, &self.task_dir)
+    }
+
+    pub(crate) fn launch(&self, variables: &Variables) -> Launch {
+        launch_with(self.id, &self.claim, &self.settings, variables)
+    }
+}
+
+/// The path at which a task finds one of its folders.
+fn seen_by(task: &TaskSpec, task_dir: &Path, folder: Folder) -> PathBuf {
+    match folder {
+        _ if !task.is_enclosed() => folder_of(task_dir, folder),
+        Folder::Task => TASK_DIR_INSIDE.into(),
+        Folder::Secrets => SECRETS_DIR_INSIDE.into(),
+        Folder::Instance => INSTANCE_DIR_INSIDE.into(),
+    }
+}
+
+impl Variables {
+    pub(super) fn of(id: RunId, claim: &Claim, settings: &Settings, task_dir: &Path) -> Self {
+        let (placement, group) = (&claim.progress.placement, claim.group());
+        let (name, task) = group.tasks.iter().nth(id.task as usize).expect("a run has a task");
+        let folder = |folder| seen_by(task, task_dir, folder).to_string_lossy().into_owned();
+        let fixed = [
+            ("job.name", claim.spec.name.to_string()),
+            ("job.namespace", claim.spec.namespace.to_string()),
+            ("group.name", placement.group.to_string()),
+            ("instance.index", placement.index.to_string()),
+            ("instance.number", (placement.index + 1).to_string()),
+            ("instance.dir", folder(Folder::Instance)),
+            ("attempt.id", id.attempt.to_string()),
+            ("host.name", settings.host.to_string()),
+            ("task.name", name.to_string()),
+            ("task.dir", folder(Folder::Task)),
+            ("task.secrets_dir", folder(Folder::Secrets)),
+        ];
+        let ports = placement.ports.iter().map(|(label, port)| {
+            let inside = task.container.as_ref().and_then(|_| group.port_inside(label, *port));
+            (format!("port.{label}"), inside.unwrap_or(*port).to_string())
+        });
+        let meta = claim.meta().map(|(key, value)| (format!("meta.{key}"), value.clone()));
+        // A container's own address is for its driver to fill in, once it has a network.
+        let is_on_host = task.container.is_none() || group.network.mode == NetworkMode::Host;
+        let address = settings.variables.get("host.address").filter(|_| is_on_host);
+        let address = address.map(|address| ("instance.address", address.clone()));
+        let fixed = fixed.into_iter().chain(address).map(|(name, value)| (name.to_owned(), value));
+        let own = fixed.chain(ports).chain(meta).collect();
+        Variables { own, of_host: settings.variables.clone() }
+    }
+
+    pub(crate) fn with_secrets<'a>(
+        mut self,
+        secrets: impl Iterator<Item = (&'a Name, &'a str)>,
+    ) -> Self {
+        self.own.extend(secrets.map(|(name, value)| (format!("secret.{name}"), value.into())));
+        self
+    }
+
+    pub(crate) fn has_secrets(&self) -> bool {
+        self.own.keys().any(|name| name.starts_with("secret."))
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<String> {
+        self.own.get(name).or_else(|| self.of_host.get(name)).cloned()
+    }
+
+    pub(crate) fn expand(&self, text: &str) -> String {
+        variables::expand(text, |name| self.get(name))
+    }
+}

@@ -40,6 +40,7 @@ pub(crate) fn host_info(config: &AgentConfig) -> io::Result<HostInfo> {
         .or_else(|_| fs::read_to_string("/usr/lib/os-release"))
         .unwrap_or_default();
     let addresses: Vec<String> = addresses().iter().map(IpAddr::to_string).collect();
+    let first_address = addresses.first().map_or("127.0.0.1", String::as_str);
     let attributes = [
         ("os.name", release_field(&release, "ID").unwrap_or("linux").to_owned()),
         ("os.version", release_field(&release, "VERSION_ID").unwrap_or_default().to_owned()),
@@ -48,7 +49,7 @@ pub(crate) fn host_info(config: &AgentConfig) -> io::Result<HostInfo> {
         ("cpu.cores", cores.to_string()),
         ("memory.bytes", memory_bytes.to_string()),
         ("host.name", config.name.to_string()),
-        ("host.address", addresses.first().map_or("127.0.0.1", String::as_str).to_owned()),
+        ("host.address", config.address.map_or(first_address.to_owned(), |it| it.to_string())),
         ("host.addresses", addresses.join(",")),
         ("driver.process", "true".to_owned()),
     ];
@@ -63,11 +64,22 @@ pub(crate) fn host_info(config: &AgentConfig) -> io::Result<HostInfo> {
                 .saturating_mul(disk.f_frsize)
                 .min(orch_core::limits::MAX_SIZE_BYTES),
         },
-        attributes: known.map(|(name, value)| (name.to_owned(), value)).collect(),
+        attributes: (known.map(|(name, value)| (name.to_owned(), value)))
+            .chain(config.volumes.iter().map(crate::HostVolume::attribute))
+            .collect(),
         labels: config.labels.clone(),
         taints: config.taints.clone(),
         devices: config.devices.clone(),
     })
+}
+
+/// What `${attr.NAME}`, `${label.NAME}` and `${host.address}` stand for.
+pub(crate) fn variables(info: &HostInfo) -> BTreeMap<String, String> {
+    let attributes = info.attributes.iter().map(|(name, value)| (format!("attr.{name}"), value));
+    let labels = info.labels.iter().map(|(name, value)| (format!("label.{name}"), value));
+    let address = info.attributes.get_key_value(orch_core::services::ADDRESS_ATTRIBUTE);
+    let all = attributes.chain(labels).chain(address.map(|(name, value)| (name.clone(), value)));
+    all.map(|(name, value)| (name, value.clone())).collect()
 }
 
 fn release_field<'a>(release: &'a str, name: &str) -> Option<&'a str> {

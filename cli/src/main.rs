@@ -24,7 +24,7 @@ use clap::Parser;
 
 use crate::{
     args::{Cli, Command, Globals},
-    commands::{store::Store, tail::Tail},
+    commands::tail::Tail,
     exit::Exit,
 };
 
@@ -61,8 +61,7 @@ fn dispatch(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Wait(wait) => on_this_thread(wait.run(globals)),
         Command::Tail(Tail::Events(events)) => on_this_thread(events.run(globals)),
         Command::Replay(replay) => replay.run(globals),
-        Command::Store(Store::Migrate(migrate)) => daemon::run(|stop| migrate.run(globals, stop)),
-        Command::Store(Store::Verify(verify)) => verify.run(globals),
+        Command::Store(store) => store.run(globals),
     }
 }
 

@@ -14,6 +14,13 @@ pub(crate) fn parse(text: &str) -> Result<Position, String> {
     parse_at(text, now())
 }
 
+/// A time, or an age with or without `ago`.
+pub(crate) fn parse_time(text: &str) -> Result<Timestamp, String> {
+    let age = orch_jobfile::parse_duration(text.strip_suffix("ago").unwrap_or(text).trim());
+    let time = age.map(|age| Timestamp(now().0.saturating_sub(age.0))).or_else(|_| text.parse());
+    time.map_err(|_| "write an age such as 10m, or a time such as 2026-12-25T10:00:00Z".into())
+}
+
 fn parse_at(text: &str, now: Timestamp) -> Result<Position, String> {
     match text.strip_suffix("ago") {
         Some(duration) => {

@@ -2,6 +2,7 @@
 //! that adds up to ([`State`]). Nothing here does I/O, reads a clock or draws a random number.
 
 mod apply;
+pub mod ask;
 mod blob;
 mod command;
 mod digest;
@@ -15,6 +16,7 @@ pub mod link;
 mod load;
 mod name;
 mod queue;
+pub mod recall;
 mod resources;
 pub mod services;
 pub mod slice;

@@ -27,10 +27,17 @@ pub enum FromAgent {
     },
     /// Answered by [`ToAgent::Found`], at once and after each change.
     Watch(crate::inputs::Watch),
+    /// The next page of the answer to [`ToAgent::Recall`], or nothing at its end.
+    Recalled(Vec<crate::recall::Recollection>),
     /// The answer to [`ToAgent::ReadOutput`].
     Output {
         request: u64,
         chunk: Result<OutputChunk, Refusal>,
+    },
+    /// The answer to [`ToAgent::Ask`].
+    Reply {
+        request: u64,
+        reply: Result<crate::ask::Reply, Refusal>,
     },
 }
 
@@ -58,10 +65,16 @@ pub enum ToAgent {
         request: u64,
         read: OutputRead,
     },
+    Ask {
+        request: u64,
+        question: crate::ask::Question,
+    },
     Found {
         watch: crate::inputs::Watch,
         found: crate::inputs::Found,
     },
+    /// Only before the first update.
+    Recall(crate::recall::Question),
     /// The session ends for this reason.
     Refused(Refusal),
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use orch_core::{
     Millis, Refusal, Timestamp,
+    ask::Question,
     inputs::{Found, Watch},
     link::{FromAgent, Hello, OutputRead, ToAgent},
     slice::SliceUpdate,
@@ -38,10 +39,12 @@ pub trait Connector: Send + 'static {
 
 pub(super) enum LinkEvent {
     Opened(Outbox, oneshot::Sender<Hello>),
+    Recall(orch_core::recall::Question),
     Update(SliceUpdate),
     Found(Watch, Found),
     Lease { sent: Timestamp, duration: Millis },
     ReadOutput { request: u64, read: OutputRead },
+    Ask { request: u64, question: Question },
     Closed,
 }
 
@@ -111,6 +114,8 @@ impl Link {
                 None => return CLOSED.into(),
                 Some(ToAgent::Refused(refusal)) => return refusal.message,
                 Some(ToAgent::Found { watch, found }) => LinkEvent::Found(watch, found),
+                Some(ToAgent::Recall(question)) => LinkEvent::Recall(question),
+                Some(ToAgent::Ask { request, question }) => LinkEvent::Ask { request, question },
                 Some(ToAgent::Update(update)) => LinkEvent::Update(update),
                 Some(ToAgent::ReadOutput { request, read }) => {
                     LinkEvent::ReadOutput { request, read }

@@ -16,6 +16,7 @@ const EXAMPLES: &str = "\
 Examples:
   orch logs web                            What the job's tasks have written so far
   orch logs web -f                         And what they write until the job ends
+  orch logs web --tail 20 --since 10m      The last lines of each task, if they are recent
   orch logs web --index 2 --stream stderr  One instance's errors
 
 A task's stdout goes to standard output and its stderr to standard error. In a job of several

@@ -7,7 +7,6 @@ pub(crate) mod host;
 pub(crate) mod job;
 pub(crate) mod keygen;
 pub(crate) mod logs;
-pub(crate) mod migrate;
 pub(crate) mod plan;
 pub(crate) mod queue;
 pub(crate) mod rebalance;

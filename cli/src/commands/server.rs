@@ -34,6 +34,12 @@ pub(crate) struct Server {
     pub(super) name: Option<Name>,
     #[command(flatten)]
     listen: ListenArgs,
+    /// Answer DNS questions about services at this address, over UDP and TCP, for anyone who asks
+    #[arg(long, value_name = "IP:PORT")]
+    dns: Option<std::net::SocketAddr>,
+    /// The domain of those names, as in web.service.orch
+    #[arg(long, value_name = "DOMAIN", default_value = "orch", requires = "dns")]
+    dns_domain: orch_server::Domain,
     /// The key that all servers of a cluster share; `orch keygen` prints one
     #[arg(long, value_name = "FILE")]
     cluster_key: Option<PathBuf>,
@@ -44,6 +50,8 @@ pub(crate) struct Server {
     #[arg(long, value_name = "URL[,URL]", value_delimiter = ',')]
     #[arg(env = "ORCH_PUBLISH_TO", hide_env_values = true)]
     publish_to: Vec<String>,
+    #[command(flatten)]
+    retention: super::store::compact::RetentionArgs,
     #[command(flatten)]
     nats: NatsArgs,
 }
@@ -68,7 +76,11 @@ impl Server {
             cluster_key: self.cluster_key,
             publish_to: self.nats.config_for(&self.publish_to),
             host_timeout: self.host_timeout,
+            retention: self.retention.limits(),
             listen: self.listen.config(),
+            dns: self
+                .dns
+                .map(|address| orch_server::DnsConfig { address, domain: self.dns_domain }),
         })
     }
 }

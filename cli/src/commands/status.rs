@@ -52,7 +52,13 @@ impl Status {
             let key = JobKey { namespace: namespace.clone(), name };
             let offset = offset.unwrap_or(0);
             let limit = limit.unwrap_or(if globals.json { usize::MAX } else { SHOWN_INSTANCES });
-            let query = DetailQuery { namespace, offset, limit, usage: !no_usage, ..DetailQuery::default() };
+            let query = DetailQuery {
+                namespace,
+                offset,
+                limit,
+                usage: !no_usage,
+                ..DetailQuery::default()
+            };
             let job = namesake::or_hint(&client, &key, client.job_part(&key.name, &query)).await?;
             globals.print(&job, || views::job(&job, offset, now()))
         } else {

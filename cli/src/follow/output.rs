@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 use clap::Args;
 use orch_client::{
     Client, ClientError,
-    api::{DetailQuery, Instance, JobDetail, OutputQuery, Task},
+    api::{DetailQuery, Instance, JobDetail, OutputQuery, OutputStartQuery, Task},
 };
 use orch_core::{
-    AttemptId, InstanceState, JobKey, Millis, Name, format_bytes,
+    AttemptId, InstanceState, JobKey, Millis, Name, Timestamp, format_bytes,
     link::{OutputChunk, OutputStream},
 };
 use tokio::{sync::Semaphore, task::JoinSet, time::sleep};
@@ -44,6 +44,12 @@ pub(crate) struct TaskFilter {
     /// Only stdout or only stderr
     #[arg(long)]
     pub stream: Option<OutputStream>,
+    /// Only the last N lines of each task's stdout, and of its stderr
+    #[arg(long, value_name = "N")]
+    pub tail: Option<u64>,
+    /// Only what was written since then: an age such as 10m, or a time
+    #[arg(long, value_name = "AGE|TIME", value_parser = crate::position::parse_time)]
+    pub since: Option<Timestamp>,
 }
 
 impl TaskFilter {
@@ -71,7 +77,8 @@ impl TaskFilter {
                         stream,
                     };
                     let sink = Sink::new(origin, format);
-                    readers.push(Reader { source: source.clone(), attempt, offset: 0, sink });
+                    let (source, tail, since) = (source.clone(), self.tail, self.since);
+                    readers.push(Reader { source, attempt, offset: 0, tail, since, sink });
                 }
             }
         }
@@ -139,6 +146,8 @@ impl OutputFollower {
                 self.readers.spawn(reader.follow());
             }
         }
+        // All that a later attempt writes is new.
+        self.filter.tail = None;
         Ok(())
     }
 
@@ -183,6 +192,9 @@ struct Reader {
     source: Source,
     attempt: AttemptId,
     offset: u64,
+    /// Each is none once the offset meets it.
+    tail: Option<u64>,
+    since: Option<Timestamp>,
     sink: Sink,
 }
 
@@ -190,7 +202,11 @@ impl Reader {
     async fn print_so_far(mut self) -> Result<bool> {
         let (mut outage, mut bound) = (Outage::default(), None);
         loop {
-            match self.read(self.offset, Millis(0)).await {
+            let next = async {
+                self.skip_to_start().await?;
+                self.read(self.offset, Millis(0)).await
+            };
+            match next.await {
                 Ok(chunk) => {
                     outage.end();
                     self.print(&chunk)?;
@@ -253,7 +269,27 @@ impl Reader {
         }
     }
 
-    async fn read_when_there_is_more(&self) -> Result<OutputChunk, ClientError> {
+    async fn skip_to_start(&mut self) -> Result<(), ClientError> {
+        if self.tail.is_none() && self.since.is_none() {
+            return Ok(());
+        }
+        let Source { client, job, polling, .. } = &self.source;
+        let query = OutputStartQuery {
+            namespace: job.namespace.clone(),
+            attempt: self.attempt,
+            task: self.sink.origin.task.clone(),
+            stream: self.sink.origin.stream,
+            tail: self.tail,
+            since: self.since,
+        };
+        let _permit = polling.acquire().await;
+        self.offset = client.output_start(&job.name, &query).await?;
+        (self.tail, self.since) = (None, None);
+        Ok(())
+    }
+
+    async fn read_when_there_is_more(&mut self) -> Result<OutputChunk, ClientError> {
+        self.skip_to_start().await?;
         loop {
             if let Ok(_permit) = self.source.waiting.try_acquire() {
                 return self.read(self.offset, READ_WAIT).await;

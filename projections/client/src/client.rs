@@ -4,6 +4,7 @@ mod life;
 mod scheduling;
 mod services;
 pub(crate) mod tasks;
+mod store;
 mod watches;
 
 use std::{io, path::PathBuf, str::FromStr, sync::Arc, time::Duration};

@@ -39,6 +39,17 @@ pub async fn read<T: DeserializeOwned>(
     rmp_serde::from_slice(&bytes).map_err(|error| invalid(format!("bad message: {error}")))
 }
 
+/// Waits for as long as the peer does not read.
+pub async fn write(
+    stream: &mut (impl AsyncWrite + Unpin),
+    message: &impl Serialize,
+) -> io::Result<()> {
+    let mut bytes = Vec::new();
+    encode(message, &mut bytes);
+    stream.write_all(&bytes).await?;
+    stream.flush().await
+}
+
 /// Carries messages both ways, until the stream ends or all that `outgoing` will give is written.
 pub async fn pump<In: DeserializeOwned, Out: Serialize>(
     stream: impl AsyncRead + AsyncWrite,

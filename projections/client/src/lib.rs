@@ -12,7 +12,10 @@ pub mod tls;
 mod token;
 mod transport;
 
-pub use client::Client;
+pub use client::{
+    Client,
+    tasks::{ExecReader, ExecWriter},
+};
 pub use error::ClientError;
 pub use streams::{Lines, Records};
 pub use tls::Address;

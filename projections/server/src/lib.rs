@@ -3,16 +3,18 @@
 mod clock;
 mod cluster;
 mod cluster_key;
+mod dns;
 mod history;
 mod http;
 mod inputs;
 mod node;
 mod publisher;
+mod recall;
 mod secrets;
 mod server;
 mod session;
 mod sessions;
-mod snapshots;
+mod store;
 mod tenure;
 mod term;
 mod tls;
@@ -20,10 +22,11 @@ mod webhooks;
 mod why;
 
 pub use cluster_key::{ClusterKey, ClusterKeyError};
+pub use dns::{DnsConfig, Domain};
 pub use http::{
     listener::{ListenConfig, ListenError},
     routes::route_list,
 };
-pub use secrets::migrate_secrets;
 pub use server::{LocalAgents, Server, ServerConfig, ServerError};
+pub use store::{Migrated, Restore, Restored, StoreError, compact_folder, migrate, sealed_secrets};
 pub use tls::OwnCertificate;

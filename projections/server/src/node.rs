@@ -8,6 +8,7 @@ use std::{
 use orch_client::api::Role;
 use orch_core::{
     Event, Millis, Name, Outcome, Refusal, RefusalKind, Report, Request,
+    ask,
     link::{OutputChunk, OutputRead},
 };
 use orch_log::{Fold, LogError, RocksLog};
@@ -15,8 +16,8 @@ use orch_projections::Settings;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::{
-    ClusterKey, cluster::Cluster, history::History, secrets::SecretStore, sessions::Sessions,
-    tenure::Tenure,
+    ClusterKey, cluster::Cluster, secrets::SecretStore, sessions::Sessions,
+    store::upkeep::Upkeep, tenure::Tenure,
 };
 
 /// How long anything waits for a cluster's leader. It spans a failover.
@@ -61,7 +62,7 @@ pub(crate) struct Node {
     pub settings: Settings,
     pub key: ClusterKey,
     pub store: RocksLog,
-    pub history: History,
+    pub upkeep: Upkeep,
     pub sessions: Sessions,
     pub secrets: SecretStore,
     pub tenure: Tenure,
@@ -81,7 +82,7 @@ impl Node {
         (key, secrets): (ClusterKey, SecretStore),
         cluster: Option<Arc<Cluster>>,
         store: RocksLog,
-        history: History,
+        upkeep: Upkeep,
         fold: Fold,
     ) -> (Arc<Node>, Inbox) {
         let (users, from_users) = mpsc::channel(QUEUED_COMMANDS);
@@ -94,7 +95,7 @@ impl Node {
             tenure: if cluster.is_some() { Tenure::not_held() } else { Tenure::without_rivals() },
             cluster,
             store,
-            history,
+            upkeep,
             sessions: Sessions::new(fold.state.clone()),
             problem: watch::Sender::new(None),
             committed: watch::Sender::new(Arc::new(fold)),
@@ -114,9 +115,15 @@ impl Node {
 
     /// Shows a committed record to readers and agents. `after` is the fold that includes it.
     pub(crate) fn publish(&self, events: &[Event], after: Fold) {
-        self.history.note(&self.committed().state, events);
+        self.upkeep.history.note(&self.committed().state, events);
         self.sessions.deliver(events, &after.state);
         self.committed.send_replace(Arc::new(after));
+    }
+
+    /// Shows a fold that is further on than the next record.
+    pub(crate) fn leap_to(&self, fold: Fold) {
+        self.sessions.start_over(fold.state.clone());
+        self.committed.send_replace(Arc::new(fold));
     }
 
     pub(crate) fn role(&self) -> Role {
@@ -158,6 +165,18 @@ impl Node {
         match &self.cluster {
             Some(cluster) if !self.hears(host) => cluster.read_output(host, read).await,
             _ => self.sessions.read_output(host, read).await,
+        }
+    }
+
+    /// Through whichever server has the host's session.
+    pub(crate) async fn ask_host(
+        &self,
+        host: &Name,
+        question: ask::Question,
+    ) -> Result<ask::Reply, Refusal> {
+        match &self.cluster {
+            Some(cluster) if !self.hears(host) => cluster.ask_host(host, question).await,
+            _ => self.sessions.ask(host, question).await,
         }
     }
 
@@ -227,5 +246,6 @@ pub(crate) fn stopping() -> Refusal {
 }
 
 pub(crate) fn storage(error: LogError) -> Refusal {
-    Refusal::new(RefusalKind::Storage, error.to_string())
+    let is_gone = matches!(error, LogError::Gone { .. });
+    Refusal::new(if is_gone { RefusalKind::NotFound } else { RefusalKind::Storage }, error.to_string())
 }

@@ -6,7 +6,7 @@ use orch_core::{
     Millis, Name,
     link::{FromAgent, ToAgent},
 };
-use orch_log::{Fold, LogError, NatsConfig, RocksLog};
+use orch_log::{Fold, LogError, NatsConfig, Retention, RocksLog};
 use orch_projections::Settings;
 use tokio::{sync::mpsc, task::JoinHandle};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -14,12 +14,15 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::{
     ClusterKey, ClusterKeyError, ListenConfig, ListenError,
     cluster::{self, Cluster},
-    history::History,
     http::{self, listener::Listener, socket::Socket},
     node::{Inbox, Message, Node, storage},
     publisher,
     session::{self, Agent},
-    snapshots, term,
+    store::{
+        self,
+        upkeep::{self, Upkeep},
+    },
+    term,
 };
 
 /// After a failed append, commands are refused for this long before the next try.
@@ -37,8 +40,11 @@ pub struct ServerConfig {
     pub publish_to: Option<NatsConfig>,
     /// A host that is silent for this long is lost. None for the default.
     pub host_timeout: Option<Millis>,
+    pub retention: Retention,
     /// Without it, nothing listens on the network.
     pub listen: Option<ListenConfig>,
+    /// Where to answer DNS questions about services.
+    pub dns: Option<crate::DnsConfig>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -51,6 +57,8 @@ pub enum ServerError {
     Key(#[from] ClusterKeyError),
     #[error(transparent)]
     Listen(#[from] ListenError),
+    #[error("cannot answer DNS on {0}: {1}")]
+    Dns(std::net::SocketAddr, io::Error),
     #[error(
         "--nats needs --cluster-key FILE, the same on every server; `orch keygen` prints a key"
     )]
@@ -88,8 +96,17 @@ impl Server {
     /// Opens and folds the log, and on one machine takes the lead. On a full disk, or before NATS
     /// is up, the server still starts, and answers reads.
     pub async fn start(config: ServerConfig) -> Result<Server, ServerError> {
-        let ServerConfig { data_dir, name, nats, cluster_key, publish_to, host_timeout, listen } =
-            config;
+        let ServerConfig {
+            data_dir,
+            name,
+            nats,
+            cluster_key,
+            publish_to,
+            host_timeout,
+            retention,
+            listen,
+            dns,
+        } = config;
         let failed = |action, cause| ServerError::Io { action, path: data_dir.clone(), cause };
         let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&data_dir);
         created.map_err(|cause| failed("create the data folder", cause))?;
@@ -103,8 +120,13 @@ impl Server {
             None => ClusterKey::load_or_create(&data_dir)?,
         };
         store.keep_reserve();
-        let history = History::new(store.clone());
-        let (fold, saved) = snapshots::recover(&store, &history)?;
+        if nats.is_none()
+            && let Some(record) = store::turning_record(&store, name.clone())
+        {
+            store.append_blocking(&record)?;
+        }
+        let upkeep = Upkeep::new(store.clone(), retention);
+        let (fold, saved) = upkeep.recover()?;
         tracing::info!("folded {} events, {saved} of them from a snapshot", fold.head.next_seq);
         let listener = match &listen {
             Some(listen) => Some(Listener::bind(listen, &key, &name).await?),
@@ -116,10 +138,20 @@ impl Server {
         let cluster = nats.is_some().then(|| Cluster::new(&key));
         let secrets = crate::secrets::SecretStore::new(&data_dir, &key, cluster.is_some());
         let (node, inbox) =
-            Node::new(name, settings, (key, secrets), cluster.clone(), store, history, fold);
+            Node::new(name, settings, (key, secrets), cluster.clone(), store, upkeep, fold);
+        let dns = match dns {
+            Some(dns) => {
+                let bound = crate::dns::Dns::bind(&dns).await;
+                Some(bound.map_err(|cause| ServerError::Dns(dns.address, cause))?)
+            }
+            None => None,
+        };
         let (mut commits, mut problem) = (node.commits(), node.problem.subscribe());
         let stop = CancellationToken::new();
         let guard = stop.clone().drop_guard();
+        if let Some(dns) = dns {
+            tokio::spawn(stop.clone().run_until_cancelled_owned(dns.serve(node.clone())));
+        }
         let leading = match cluster.zip(nats) {
             Some((cluster, nats)) => tokio::spawn(cluster::run(
                 node.clone(),
@@ -135,7 +167,7 @@ impl Server {
         tokio::spawn(
             stop.clone().run_until_cancelled_owned(crate::webhooks::deliver(node.clone())),
         );
-        let snapshots = tokio::spawn(snapshots::keep(node.clone(), saved, stop.clone()));
+        let snapshots = tokio::spawn(upkeep::keep(node.clone(), stop.clone()));
         tokio::select! {
             _ = commits.changed() => {}
             _ = problem.changed() => {}

@@ -94,6 +94,7 @@ async fn serve(
         Command::JoinHost { host: host.clone(), info: hello.info, attempts: hello.attempts };
     let request = Request { actor: Actor::host(&host), key: None, command };
     node.ask_for_agent(|reply| Message::Hello(request, opened, reply)).await?;
+    crate::recall::hear_out(node, &host, &mut from_agent, to_agent).await?;
     let id = node.sessions.attach(&host, hello.cursor, to_agent.clone(), ended.clone())?;
     let _attached = Attached { node, host: host.clone(), id };
     let (watches, asked) = mpsc::channel(QUEUED_MESSAGES);
@@ -102,7 +103,7 @@ async fn serve(
 
     while let Some(message) = from_agent.recv().await {
         match message {
-            FromAgent::Hello(_) => return Err(out_of_order()),
+            FromAgent::Hello(_) | FromAgent::Recalled(_) => return Err(out_of_order()),
             FromAgent::Reports(reports) => {
                 node.tell_for_agent(Message::Reports(host.clone(), reports)).await?
             }
@@ -112,8 +113,8 @@ async fn serve(
                 let duration = lease_for(node, &host).await?;
                 let _ = to_agent.try_send(ToAgent::Lease { sent_ms, duration });
             }
-            FromAgent::Output { request, chunk } => {
-                node.sessions.answer_read(&host, request, chunk)
+            FromAgent::Output { request, .. } | FromAgent::Reply { request, .. } => {
+                node.sessions.answered(&host, request, message)
             }
         }
     }

@@ -8,7 +8,8 @@ use std::{
 
 use orch_core::{
     Event, Fact, HostState, Name, Refusal, Seq, State,
-    link::{OutputChunk, OutputRead, ToAgent},
+    ask::{LONGEST_WAIT, Question, Reply},
+    link::{FromAgent, OutputChunk, OutputRead, ToAgent},
     slice::{Cursor, SliceUpdate},
 };
 use orch_projections::slices;
@@ -38,13 +39,13 @@ struct Open {
     id: u64,
     heard: Instant,
     to_agent: mpsc::Sender<ToAgent>,
-    reads: HashMap<u64, oneshot::Sender<Result<OutputChunk, Refusal>>>,
+    reads: HashMap<u64, oneshot::Sender<FromAgent>>,
     /// Removing a session from the map ends it.
     _ends: DropGuard,
 }
 
 pub(crate) fn not_connected(host: &Name) -> Refusal {
-    unavailable(format!("host {host}, which has the output, is not connected"))
+    unavailable(format!("host {host}, which has the task, is not connected"))
 }
 
 impl Sessions {
@@ -94,6 +95,14 @@ impl Sessions {
     /// At least as new as every update that an agent has been sent.
     pub(crate) fn state(&self) -> State {
         self.lock().state.clone()
+    }
+
+    /// Ends every session, since what their agents have missed is not known.
+    pub(crate) fn start_over(&self, state: State) {
+        let mut inner = self.lock();
+        inner.state = state;
+        inner.recent.clear();
+        inner.open.clear();
     }
 
     pub(crate) fn detach(&self, host: &Name, id: u64) {
@@ -151,9 +160,31 @@ impl Sessions {
         host: &Name,
         read: OutputRead,
     ) -> Result<OutputChunk, Refusal> {
+        let wait = read.wait.into();
+        match self.exchange(host, wait, |request| ToAgent::ReadOutput { request, read }).await? {
+            FromAgent::Output { chunk, .. } => chunk,
+            _ => Err(not_connected(host)),
+        }
+    }
+
+    pub(crate) async fn ask(&self, host: &Name, question: Question) -> Result<Reply, Refusal> {
+        let message = |request| ToAgent::Ask { request, question };
+        match self.exchange(host, LONGEST_WAIT.into(), message).await? {
+            FromAgent::Reply { reply, .. } => reply,
+            _ => Err(not_connected(host)),
+        }
+    }
+
+    /// Sends a numbered request, which the agent may hold for `wait`, and gives its answer.
+    async fn exchange(
+        &self,
+        host: &Name,
+        wait: Duration,
+        message: impl FnOnce(u64) -> ToAgent,
+    ) -> Result<FromAgent, Refusal> {
         let unreachable = || not_connected(host);
         let (reply, replied) = oneshot::channel();
-        let patience = Duration::from(read.wait) + OUTPUT_PATIENCE;
+        let patience = wait + OUTPUT_PATIENCE;
         let (request, to_agent) = {
             let mut inner = self.lock();
             inner.next_id += 1;
@@ -167,24 +198,19 @@ impl Sessions {
         if to_agent.capacity() < to_agent.max_capacity() / 2 {
             return Err(unavailable(format!("host {host} is busy with other readers of output")));
         }
-        to_agent.try_send(ToAgent::ReadOutput { request, read }).map_err(|_| unreachable())?;
+        to_agent.try_send(message(request)).map_err(|_| unreachable())?;
         drop(to_agent);
         match tokio::time::timeout(patience, replied).await {
-            Ok(Ok(chunk)) => chunk,
+            Ok(Ok(answer)) => Ok(answer),
             _ => Err(unreachable()),
         }
     }
 
-    pub(crate) fn answer_read(
-        &self,
-        host: &Name,
-        request: u64,
-        chunk: Result<OutputChunk, Refusal>,
-    ) {
+    pub(crate) fn answered(&self, host: &Name, request: u64, answer: FromAgent) {
         if let Some(reader) =
             self.lock().open.get_mut(host).and_then(|open| open.reads.remove(&request))
         {
-            let _ = reader.send(chunk);
+            let _ = reader.send(answer);
         }
     }
 }

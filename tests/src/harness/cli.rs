@@ -99,7 +99,7 @@ impl Cli {
 
     #[track_caller]
     pub fn job(&self, name: &str) -> Value {
-        self.json(&["status", name])
+        self.json(&["status", name, "--no-usage"])
     }
 
     /// The job's status, once `holds` is true of it.

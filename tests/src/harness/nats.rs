@@ -48,11 +48,16 @@ impl Port {
 
 /// Something that `ensure_nats` in `ops/setup.sh` provides.
 pub fn cached(name: &str) -> PathBuf {
-    let cache = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty());
-    let cache = cache.map_or_else(|| env::home_dir().unwrap().join(".cache"), PathBuf::from);
-    let path = cache.join("orch").join(name);
+    let path = cache_path(name);
     assert!(path.exists(), "{} is missing; run the tests with ops/test", path.display());
     path
+}
+
+/// Where ops/setup.sh puts this, if it can install it.
+pub fn cache_path(name: &str) -> PathBuf {
+    let cache = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty());
+    let cache = cache.map_or_else(|| env::home_dir().unwrap().join(".cache"), PathBuf::from);
+    cache.join("orch").join(name)
 }
 
 impl Nats {

@@ -14,6 +14,7 @@ mod files;
 mod first_steps;
 mod history;
 mod leadership;
+mod limits;
 mod migration;
 mod order;
 mod orders;
@@ -30,6 +31,7 @@ mod services;
 mod stopping;
 mod storage;
 mod subscribers;
+mod units;
 mod volcano;
 mod watches;
 

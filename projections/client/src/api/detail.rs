@@ -28,6 +28,9 @@ pub struct DetailQuery {
     pub changed_from: Option<Seq>,
     /// Only the instance of which this is the latest attempt.
     pub attempt: Option<AttemptId>,
+    /// Ask the hosts what each running task uses.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub usage: bool,
 }
 
 impl Default for DetailQuery {
@@ -38,6 +41,7 @@ impl Default for DetailQuery {
             limit: MAX_PAGE_INSTANCES,
             changed_from: None,
             attempt: None,
+            usage: false,
         }
     }
 }

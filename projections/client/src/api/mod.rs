@@ -45,6 +45,7 @@ mod scheduling;
 mod secrets;
 mod services;
 mod tasks;
+mod store;
 mod views;
 mod watches;
 
@@ -62,6 +63,7 @@ pub use secrets::*;
 use serde::{Deserialize, Serialize};
 pub use services::*;
 pub use tasks::*;
+pub use store::*;
 pub use views::*;
 pub use watches::*;
 
@@ -145,7 +147,7 @@ pub struct OutputQuery {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct EventsQuery {
-    /// Without it, the log's start.
+    /// Without it, the oldest event that is kept.
     pub from: Option<Position>,
     pub namespace: Option<Name>,
     pub job: Option<Name>,

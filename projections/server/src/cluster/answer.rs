@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::{
-    Cluster,
+    Cluster, archives,
     peers::PULSE_EVERY,
     wire::{Answer, Call, Content, Envelope, Pulse, ServerId, Tick},
 };
@@ -66,13 +66,15 @@ pub(super) async fn listen(
 impl Listener {
     async fn pulse(&self) {
         let (head, peers) = (self.node.committed().head, &self.cluster.peers);
+        // Another history, however long, says nothing of what the stream should hold.
+        let records = if *self.cluster.shares_history.borrow() { head.records } else { 0 };
         let pulse = Pulse {
             name: self.node.name.clone(),
             understands: self.node.settings.understands,
             tick: peers.tick(),
             leads: self.node.tenure.leads().then_some(head.epoch),
-            // Another history, however long, says nothing of what the stream should hold.
-            records: if *self.cluster.shares_history.borrow() { head.records } else { 0 },
+            records,
+            archived: self.node.store.archived().records.min(records),
         };
         let _ = peers.send(None, Content::Pulse(pulse)).await;
     }
@@ -165,6 +167,11 @@ async fn answer(node: &Node, cluster: &Cluster, call: Call) -> Answer {
             .read_output(&host, read)
             .await
             .map_or_else(Answer::Refused, Answer::Output),
+        Call::AskHost { host, question } => {
+            node.sessions.ask(&host, question).await.map_or_else(Answer::Refused, Answer::Reply)
+        }
+        Call::Records { from } => archives::give_records(node.store.clone(), from).await,
+        Call::Base { offset } => archives::give_base(node.store.clone(), offset).await,
         _ if !node.tenure.leads() => Answer::NotLeading,
         Call::Position => Answer::Position { records: records() },
         Call::Command(request) => decided(node.command(request).await),

@@ -7,7 +7,7 @@ use std::{
 };
 
 use orch_core::{
-    Name, Outcome, Refusal, Report, Request,
+    Name, Outcome, Refusal, Report, Request, ask,
     link::{OutputChunk, OutputRead},
 };
 use tokio::{
@@ -227,26 +227,47 @@ impl Cluster {
         }
     }
 
-    /// From the server that has the host's session.
     pub(crate) async fn read_output(
         &self,
         host: &Name,
         read: OutputRead,
     ) -> Result<OutputChunk, Refusal> {
+        let wait = read.wait.into();
+        match self.call_through(host, wait, Call::ReadOutput { host: host.clone(), read }).await? {
+            Answer::Output(chunk) => Ok(chunk),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    pub(crate) async fn ask_host(
+        &self,
+        host: &Name,
+        question: ask::Question,
+    ) -> Result<ask::Reply, Refusal> {
+        let call = Call::AskHost { host: host.clone(), question };
+        match self.call_through(host, ask::LONGEST_WAIT.into(), call).await? {
+            Answer::Reply(reply) => Ok(reply),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    /// Calls the server that has the host's session. The host may take `wait` to answer.
+    async fn call_through(
+        &self,
+        host: &Name,
+        wait: Duration,
+        call: Call,
+    ) -> Result<Answer, Refusal> {
         let found = timeout(FIND_PATIENCE, self.peers.find(host)).await;
         let server = found.ok().flatten().ok_or_else(|| not_connected(host))?;
-        let patience = Duration::from(read.wait) + OUTPUT_PATIENCE;
-        let call = Call::ReadOutput { host: host.clone(), read };
+        let patience = wait + OUTPUT_PATIENCE;
         let gone = async {
             while self.peers.get(server.id).is_some() {
                 sleep(PULSE_EVERY).await;
             }
         };
         tokio::select! {
-            answer = self.peers.call(&server, &call) => match answer? {
-                Answer::Output(chunk) => Ok(chunk),
-                other => Err(unexpected(other)),
-            },
+            answer = self.peers.call(&server, &call) => answer,
             _ = timeout(patience, gone) => Err(not_connected(host)),
         }
     }

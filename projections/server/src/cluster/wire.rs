@@ -6,6 +6,7 @@
 use bytes::Bytes;
 use orch_core::{
     FormatVersion, Millis, Name, Outcome, Refusal, Report, Request,
+    ask::{Question, Reply},
     link::{OutputChunk, OutputRead},
 };
 use serde::{Deserialize, Serialize};
@@ -64,6 +65,8 @@ pub(super) struct Pulse {
     pub leads: Option<u64>,
     /// How many records of the log its copy holds.
     pub records: u64,
+    /// How many of those it has archived.
+    pub archived: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,9 +83,20 @@ pub(super) enum Call {
         reports: Vec<(Name, Vec<Report>)>,
     },
     Position,
+    Records {
+        from: u64,
+    },
+    /// A part of the snapshot that the server's oldest record follows.
+    Base {
+        offset: u64,
+    },
     ReadOutput {
         host: Name,
         read: OutputRead,
+    },
+    AskHost {
+        host: Name,
+        question: Question,
     },
 }
 
@@ -99,8 +113,12 @@ pub(super) enum Answer {
     Position {
         records: u64,
     },
+    Bytes(Bytes),
+    /// Those records are past the server's retention.
+    Gone,
     Found(ServerId),
     Output(OutputChunk),
+    Reply(Reply),
     /// Nothing was done, so the call can be made again.
     NotLeading,
     Refused(Refusal),

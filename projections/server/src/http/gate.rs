@@ -141,11 +141,14 @@ async fn end_what_is_revoked(
 }
 
 fn bearer(headers: &HeaderMap) -> Result<Option<Token>, Refusal> {
-    let Some(value) = headers.get(header::AUTHORIZATION) else { return Ok(None) };
+    let parse = |token: &str| token.parse().map_err(|error| unauthenticated(format!("{error}")));
+    let Some(value) = headers.get(header::AUTHORIZATION) else {
+        // Where Nomad's clients put it.
+        let token = headers.get("x-nomad-token");
+        return token.map(|token| parse(token.to_str().unwrap_or_default())).transpose();
+    };
     match value.to_str().ok().and_then(|value| value.split_once(' ')) {
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
-            token.parse().map(Some).map_err(|error| unauthenticated(format!("{error}")))
-        }
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => parse(token).map(Some),
         _ => Err(unauthenticated("write the header as `Authorization: Bearer TOKEN`")),
     }
 }

@@ -93,7 +93,7 @@ pub(super) fn summary(node: &Node, key: &JobKey) -> Result<JobSummary, Refusal> 
 }
 
 pub(super) fn retired(node: &Node, key: &JobKey) -> Result<JobDetail, Refusal> {
-    node.history.find(key).map_err(storage)?.ok_or_else(|| Refusal::no_such_job(key))
+    node.upkeep.history.find(key).map_err(storage)?.ok_or_else(|| Refusal::no_such_job(key))
 }
 
 pub(super) async fn detail(
@@ -105,7 +105,8 @@ pub(super) async fn detail(
         return Err(super::extract::invalid(format!("limit can be at most {MAX_PAGE_INSTANCES}")));
     }
     let key = JobKey { namespace: query.namespace.clone(), name };
-    off_thread(move || {
+    let (asker, wants_usage) = (node.clone(), query.usage);
+    let mut detail = off_thread(move || {
         let state = &node.committed().state;
         let detail = match state.job(&key) {
             Some(job) => {
@@ -118,9 +119,13 @@ pub(super) async fn detail(
             }
             None => retired(&node, &key)?.page(&query),
         };
-        Ok(Json(detail).into_response())
+        Ok(detail)
     })
-    .await
+    .await?;
+    if wants_usage {
+        super::tasks::add_usage(&asker, &mut detail).await;
+    }
+    off_thread(move || Ok(Json(detail).into_response())).await
 }
 
 pub(super) async fn output(
@@ -129,7 +134,7 @@ pub(super) async fn output(
     Params(query): Params<OutputQuery>,
 ) -> Answer<Response> {
     let key = JobKey { namespace: query.namespace.clone(), name };
-    let (host, task) = locate(&node, &key, &query)?;
+    let (host, task) = locate(&node, &key, query.attempt, &query.task)?;
     let wait = query.wait_ms.min(MAX_OUTPUT_WAIT);
     let read = OutputRead {
         attempt: query.attempt,
@@ -150,29 +155,26 @@ pub(super) async fn output(
 }
 
 /// The attempt's host, and the task's position in its group.
-fn locate(node: &Node, key: &JobKey, query: &OutputQuery) -> Result<(Name, u32), Refusal> {
+pub(super) fn locate(
+    node: &Node,
+    key: &JobKey,
+    id: orch_core::AttemptId,
+    name: &Name,
+) -> Result<(Name, u32), Refusal> {
     let state = &node.committed().state;
     let found = match state.job(key) {
-        Some(job) => {
-            state.attempt(query.attempt).filter(|attempt| attempt.job == *key).and_then(|attempt| {
-                let tasks = &job.version(attempt.version)?.spec.groups.get(&attempt.group)?.tasks;
-                Some((attempt.host.clone(), tasks.keys().position(|task| *task == query.task)?))
-            })
-        }
+        Some(job) => state.attempt(id).filter(|attempt| attempt.job == *key).and_then(|attempt| {
+            let tasks = &job.version(attempt.version)?.spec.groups.get(&attempt.group)?.tasks;
+            Some((attempt.host.clone(), tasks.keys().position(|task| *task == *name)?))
+        }),
         None => {
             let mut instances = retired(node, key)?.instances.into_iter();
-            instances.find(|instance| instance.attempt == Some(query.attempt)).and_then(
-                |instance| {
-                    Some((
-                        instance.host?,
-                        instance.tasks.iter().position(|task| task.name == query.task)?,
-                    ))
-                },
-            )
+            instances.find(|instance| instance.attempt == Some(id)).and_then(|instance| {
+                Some((instance.host?, instance.tasks.iter().position(|task| task.name == *name)?))
+            })
         }
     };
-    let missing =
-        || format!("job {key} has no attempt {} with a task {}", query.attempt, query.task);
+    let missing = || format!("job {key} has no attempt {id} with a task {name}");
     found
         .map(|(host, task)| (host, task as u32))
         .ok_or_else(|| Refusal::new(RefusalKind::NotFound, missing()))

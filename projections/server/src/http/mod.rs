@@ -15,6 +15,7 @@ mod secrets;
 mod services;
 pub(crate) mod socket;
 mod status;
+mod store;
 mod streams;
 mod tasks;
 mod tokens;

@@ -26,11 +26,13 @@ struct Session(mpsc::Sender<FromAgent>, mpsc::Receiver<ToAgent>);
 impl Local {
     fn join(servers: &Servers) -> Self {
         let config = ServerConfig {
+            dns: None,
             data_dir: servers.sandbox.root().join("local"),
             name: "local".parse().unwrap(),
             nats: Some(NatsConfig { urls: servers.nats.urls(), ..NatsConfig::default() }),
             cluster_key: Some(servers.sandbox.root().join("key")),
             publish_to: None,
+            retention: Default::default(),
             host_timeout: Some(OWN_HOST_TIMEOUT),
             listen: None,
         };

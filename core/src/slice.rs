@@ -68,6 +68,9 @@ pub struct Invite {
     pub resources: Resources,
     pub static_ports: Vec<u16>,
     pub dynamic_ports: u32,
+    /// As the job file writes them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub images: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -144,5 +144,6 @@ fn invite(state: &State, offer: &Offer, invitation: &Invitation) -> Option<Slice
         resources: group.resources(),
         static_ports: group.static_ports().collect(),
         dynamic_ports: group.dynamic_ports() as u32,
+        images: group.images(),
     }))
 }

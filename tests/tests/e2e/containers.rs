@@ -5,7 +5,7 @@ mod registry;
 
 use std::{
     io::{Read, Write},
-    net::TcpStream,
+    net::{TcpListener, TcpStream},
 };
 
 use orch_tests::harness::{
@@ -184,6 +184,10 @@ groups:
     });
 }
 
+fn is_free(port: &u16) -> bool {
+    TcpListener::bind(("0.0.0.0", *port)).is_ok()
+}
+
 fn get(port: &Value) -> std::io::Result<String> {
     let mut stream = TcpStream::connect(format!("127.0.0.1:{port}"))?;
     stream.write_all(b"GET /passwd HTTP/1.0\r\n\r\n")?;
@@ -232,6 +236,24 @@ fn a_service_answers_through_a_crash_of_the_agent_which_removes_only_its_own() {
         wait_until("nothing is left", || made_by(&machine, &listing).is_empty());
     }
     docker(&["inspect", bystander.trim()]);
+}
+
+#[test]
+fn a_replacement_takes_over_a_fixed_port() {
+    if !has_docker() {
+        return skip("Docker");
+    }
+    // Below the ports that orch and the kernel hand out.
+    let port = (18_000 + (std::process::id() % 1000) as u16..).find(is_free).unwrap();
+    let (machine, port) = (Machine::up(), Value::from(port));
+    for version in ["one", "two"] {
+        let serve = format!("echo {version} >/tmp/passwd; httpd -h /tmp; @IDLE@");
+        let ports = format!("ports: {{http: {{host: {port}, to: 80}}}}");
+        submit(&machine, &format!("name: web\nimage: '@IMAGE@'\ncommand: {serve}\n{ports}"));
+        wait_until(version, || get(&port).is_ok_and(|reply| reply.trim().ends_with(version)));
+    }
+    let updates = machine.events(&["--kind", "job_state_updated"]);
+    assert!(updates.iter().all(|it| !it.to_string().contains("start_failed")), "{updates:?}");
 }
 
 #[test]

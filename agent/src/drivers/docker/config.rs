@@ -1,6 +1,10 @@
 //! A launch, in the words of the engine's `POST /containers/create`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
 
 use orch_core::spec::{Container, ContainerMount, NetworkMode};
 use serde_json::{Value, json};
@@ -161,9 +165,21 @@ fn resolve(mount: &ContainerMount, given: &[Mount]) -> Reply<Mount> {
     };
     let refused = |cause| EngineError::refused(format!("cannot mount {}: {cause}", mount.source));
     let real = |path: &Path| path.canonicalize().map_err(|error| refused(error.to_string()));
-    let source = real(&folder.source.join(rest))?;
-    if !source.starts_with(real(&folder.source)?) {
-        return Err(refused("it leads out of the task's folders".into()));
+    let top = real(&folder.source)?;
+    let mut source = top.clone();
+    for step in rest {
+        source.push(step);
+        // The instance's tasks share what is made here, whichever users they run as.
+        if folder.target == Path::new(crate::drivers::INSTANCE_DIR_INSIDE)
+            && fs::create_dir(&source).is_ok()
+        {
+            let opened = fs::set_permissions(&source, Permissions::from_mode(0o777));
+            opened.map_err(|error| refused(error.to_string()))?;
+        }
+        source = real(&source)?;
+        if !source.starts_with(&top) {
+            return Err(refused("it leads out of the task's folders".into()));
+        }
     }
     Ok(Mount { source, target, read_only: read_only || folder.read_only })
 }

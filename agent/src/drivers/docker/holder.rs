@@ -43,6 +43,28 @@ impl Shared {
         Ok(name)
     }
 
+    /// Replaces `${instance.address}` in a container's command and environment.
+    pub(super) async fn fill_in_address(&self, holder: &str, body: &mut Value) -> Reply<()> {
+        const NAME: &str = "instance.address";
+        let lists = body.as_object_mut().into_iter().flatten();
+        let lists =
+            lists.filter(|(field, _)| ["Entrypoint", "Cmd", "Env"].contains(&field.as_str()));
+        let mut texts: Vec<_> =
+            lists.filter_map(|(_, list)| list.as_array_mut()).flatten().collect();
+        texts.retain(|text| text.as_str().is_some_and(|text| text.contains(NAME)));
+        if texts.is_empty() {
+            return Ok(());
+        }
+        let found = self.engine.get(&format!("/containers/{holder}/json")).await?;
+        let address = super::ports::address_of(&found).unwrap_or("127.0.0.1");
+        for text in texts {
+            let value_of = |name: &str| (name == NAME).then(|| address.to_owned());
+            *text = orch_core::spec::variables::expand(text.as_str().unwrap_or_default(), value_of)
+                .into();
+        }
+        Ok(())
+    }
+
     fn holder_config(&self, attempt: AttemptId, launch: &ContainerLaunch, network: &str) -> Value {
         let mut labels = self.labels(attempt, launch);
         labels[NETWORK_LABEL] = network.into();

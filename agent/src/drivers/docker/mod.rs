@@ -16,7 +16,7 @@ mod run;
 mod upkeep;
 
 use std::{
-    collections::{HashMap, hash_map::Entry},
+    collections::{BTreeSet, HashMap, hash_map::Entry},
     env, io,
     net::SocketAddr,
     os::unix::net::UnixStream,
@@ -89,6 +89,8 @@ struct Shared {
     sweeping: RwLock<()>,
     sweep_wanted: Notify,
     is_up: AtomicBool,
+    /// The names that the engine lists.
+    images: Mutex<BTreeSet<String>>,
 }
 
 struct RunHandle {
@@ -121,6 +123,7 @@ impl Docker {
             making: tokio::sync::Mutex::default(),
             sweeping: RwLock::default(),
             sweep_wanted: Notify::new(),
+            images: Mutex::default(),
             is_up: UnixStream::connect(&settings.socket).is_ok().into(),
         });
         shared.runtime.spawn(upkeep::run(shared.clone()));
@@ -197,6 +200,10 @@ impl Driver for Docker {
     fn destination(&self, id: RunId, port: u16) -> BoxFuture<'static, Option<SocketAddr>> {
         let shared = self.0.clone();
         Box::pin(async move { shared.destination(id.attempt, port).await })
+    }
+
+    fn has_image(&self, image: &str) -> bool {
+        lock(&self.0.images).contains(&images::listed_name(image))
     }
 
     fn is_up(&self) -> bool {

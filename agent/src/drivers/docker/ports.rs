@@ -28,9 +28,13 @@ impl Shared {
     }
 }
 
-fn destinations(holder: &Value) -> Option<Destinations> {
+pub(super) fn address_of(holder: &Value) -> Option<&str> {
     let network = holder["HostConfig"]["NetworkMode"].as_str()?;
-    let address = holder["NetworkSettings"]["Networks"][network]["IPAddress"].as_str()?;
+    holder["NetworkSettings"]["Networks"][network]["IPAddress"].as_str().filter(|it| !it.is_empty())
+}
+
+fn destinations(holder: &Value) -> Option<Destinations> {
+    let address = address_of(holder)?;
     let mut found = Destinations::new();
     for (inside, bindings) in holder["HostConfig"]["PortBindings"].as_object()? {
         let Some(inside) = inside.strip_suffix("/tcp") else { continue };

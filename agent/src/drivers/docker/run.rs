@@ -193,7 +193,10 @@ impl Run {
             _ => Some(shared.ensure_holder(attempt, config.placed).await?),
         };
         let labels = shared.labels(attempt, config.placed);
-        let body = config.body(labels, &self.task_dir(), holder.as_deref())?;
+        let mut body = config.body(labels, &self.task_dir(), holder.as_deref())?;
+        if let Some(holder) = &holder {
+            shared.fill_in_address(holder, &mut body).await?;
+        }
         let name = shared.container_name(self.id);
         // An earlier agent may have got this far. Only a keeper starts it, and there was none.
         shared.remove_own_container(&name).await?;

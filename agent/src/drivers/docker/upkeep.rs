@@ -53,12 +53,13 @@ pub(super) async fn run(shared: Arc<Shared>) {
 impl Shared {
     /// The engine is up for as long as its stream of events is open, and it answers.
     async fn watch_engine(&self) -> Reply<Infallible> {
-        let path = with_query("/events", &[("filters", r#"{"type":["daemon"]}"#)]);
+        let path = with_query("/events", &[("filters", r#"{"type":["image"]}"#)]);
         let mut events = self.engine.lines(Method::GET, &path, &[], Bytes::new()).await?;
         self.sweep_wanted.notify_one();
         loop {
-            let ping = timeout(PING_PATIENCE, self.engine.get("/version")).await;
-            ping.map_err(|_| EngineError::Down("it hangs".into()))??;
+            let images = timeout(PING_PATIENCE, self.engine.get("/images/json")).await;
+            *lock(&self.images) =
+                names(&images.map_err(|_| EngineError::Down("it hangs".into()))??);
             if !self.is_up.swap(true, Ordering::Relaxed) {
                 tracing::info!("the Docker engine answers, so this host takes containers");
             }
@@ -104,6 +105,12 @@ impl Shared {
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
+}
+
+fn names(images: &Value) -> BTreeSet<String> {
+    let names =
+        items(images).flat_map(|it| items(&it["RepoTags"]).chain(items(&it["RepoDigests"])));
+    names.filter_map(Value::as_str).map(str::to_owned).collect()
 }
 
 fn id_of(item: &Value) -> &str {

@@ -10,6 +10,7 @@ pub mod drivers;
 mod facts;
 mod identity;
 mod journal;
+mod prepare;
 #[doc(hidden)]
 pub mod process;
 #[doc(hidden)]
@@ -19,4 +20,5 @@ pub use daemon::{Agent, AgentConfig, AgentError, Connector, Session};
 pub use drivers::DockerSettings;
 pub use facts::host_name;
 pub use identity::{forget_unused_name, name_for};
+pub use prepare::HostVolume;
 pub use process::run_helper_if_asked;

@@ -27,6 +27,9 @@ impl State {
         if self.format != FormatVersion::FIRST {
             view.put("format", self.format);
         }
+        if let Some(rewind) = self.rewind() {
+            view.put("rewind", rewind);
+        }
         for server in self.servers() {
             view.put("server", server);
         }
@@ -66,6 +69,9 @@ impl State {
                 (attempt.id, instance, &attempt.host, &attempt.ports, attempt.failures),
             );
             view.put("devices", &attempt.devices);
+            if let Some(seq) = attempt.renewal_seq {
+                view.put("renewal", seq);
+            }
             view.put(
                 "course",
                 (attempt.discarded, attempt.moving, attempt.placed_time, attempt.health_time),

@@ -25,6 +25,8 @@ pub enum Input {
     Services,
     /// That of the attempt's job.
     Claim,
+    /// The attempt's turn to restart for changed files.
+    Turn,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +42,8 @@ pub enum Found {
         id: Option<AttemptId>,
         generation: Generation,
     },
+    /// The `renewal` in the attempt's status, once it may go ahead.
+    Turn(Option<u32>),
     /// Why there is no answer for now.
     Unavailable(String),
 }
@@ -74,6 +78,7 @@ impl fmt::Display for Input {
             Input::Service(name) => write!(f, "service {name}"),
             Input::Services => f.write_str("the list of services"),
             Input::Claim => f.write_str("its volumes"),
+            Input::Turn => f.write_str("its turn to restart"),
         }
     }
 }

@@ -171,6 +171,10 @@ pub struct AttemptStatus {
     /// Its group has checks that have yet to pass, or that fail. `message` says which.
     #[serde(skip_serializing_if = "is_default")]
     pub unhealthy: bool,
+    /// It has to restart for changed files, or has done so and is yet to prove healthy. The number
+    /// tells one such restart from the next.
+    #[serde(skip_serializing_if = "is_default")]
+    pub renewal: Option<u32>,
     /// Why it was returned.
     #[serde(skip_serializing_if = "is_default")]
     pub obstacle: Option<Obstacle>,

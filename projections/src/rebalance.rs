@@ -86,7 +86,7 @@ fn next_to_move(
     name: &Name,
     group: &GroupSpec,
 ) -> Option<Arc<Attempt>> {
-    let job = state.job(key)?;
+    let job = state.job(key).filter(|_| !group.claims_volumes())?;
     let mut layout = Layout::of(state, job, name, group);
     let movable = state.attempts_of_job(job).filter(|attempt| {
         attempt.group == *name && attempt.is_healthy() && attempt.id.seq < real.next_seq()
@@ -98,7 +98,7 @@ fn next_to_move(
         })
         .min_by_key(|(change, attempt, _)| (*change, attempt.index))?;
     layout.count(from, -1);
-    let (filter, to_return) = (Filter::new(&group.rules), layout.change(from, 1));
+    let (filter, to_return) = (Filter::of(group), layout.change(from, 1));
     let is_better = |host: &Arc<Host>| {
         host.state == HostState::Ready
             && layout.change(host, 1) < to_return

@@ -24,6 +24,9 @@ pub(crate) enum Misfit {
     NoDriver(DriverKind),
     Fails(Constraint),
     Tainted(Taint),
+    /// A host volume, and whether it has to be writable.
+    NoVolume(Name, bool),
+    VolumesElsewhere(Name),
     Without(Name),
     Conflicts(Name),
     ReplacedBy(Name),
@@ -54,6 +57,9 @@ impl Misfit {
             Misfit::NoDriver(kind) => format!("{has} no working {kind} driver"),
             Misfit::Fails(constraint) => format!("{does} not meet `{constraint}`"),
             Misfit::Tainted(taint) => format!("{has} the taint {taint}"),
+            Misfit::NoVolume(name, false) => format!("lack{s} volume {name}"),
+            Misfit::NoVolume(name, true) => format!("lack{s} a writable volume {name}"),
+            Misfit::VolumesElsewhere(home) => format!("{is} not {home}, which has its volumes"),
             Misfit::Without(job) => format!("{does} not run {job}"),
             Misfit::Conflicts(job) => format!("run{s} {job}, which conflicts"),
             Misfit::ReplacedBy(job) => format!("run{s} {job}, which replaces it"),
@@ -81,11 +87,13 @@ pub(crate) struct Filter {
     tolerations: Vec<Toleration>,
     /// Needed to start. What runs stays through a driver's outage.
     drivers: BTreeSet<DriverKind>,
+    volumes: Vec<(Name, bool)>,
 }
 
 impl Filter {
     pub(crate) fn of(group: &GroupSpec) -> Self {
-        Filter { drivers: group.drivers(), ..Filter::new(&group.rules) }
+        let volumes = group.host_volumes().map(|(name, writes)| (name.clone(), writes)).collect();
+        Filter { drivers: group.drivers(), volumes, ..Filter::new(&group.rules) }
     }
 
     /// Admits every host that a group with these rules could have.
@@ -103,6 +111,7 @@ impl Filter {
                 .collect(),
             tolerations: rules.tolerations.clone(),
             drivers: BTreeSet::new(),
+            volumes: Vec::new(),
         }
     }
 
@@ -114,6 +123,7 @@ impl Filter {
             }
             orch_core::HostState::Ready => {
                 self.check(host, TaintEffect::NoSchedule)?;
+                self.check_volumes(host)?;
                 let is_lacking = |name| !host.info.attributes.contains_key(name);
                 let lacking = self.drivers.iter().find(|it| it.attribute().is_some_and(is_lacking));
                 lacking.map_or(Ok(()), |kind| Err(Misfit::NoDriver(*kind)))
@@ -128,6 +138,15 @@ impl Filter {
 
     pub(crate) fn would_rather_avoid(&self, host: &Host) -> bool {
         self.untolerated(host, TaintEffect::PreferNoSchedule).is_some()
+    }
+
+    fn check_volumes(&self, host: &Host) -> Result<(), Misfit> {
+        self.volumes.iter().try_for_each(|(name, writes)| {
+            match host.info.attributes.get(&orch_core::spec::Volume::attribute(name)) {
+                Some(access) if access == "rw" || !writes => Ok(()),
+                access => Err(Misfit::NoVolume(name.clone(), access.is_some())),
+            }
+        })
     }
 
     fn check(&self, host: &Host, weakest_taint: TaintEffect) -> Result<(), Misfit> {

@@ -5,7 +5,7 @@
 
 mod command;
 mod http;
-mod tls;
+pub(crate) mod tls;
 
 use std::{
     io,

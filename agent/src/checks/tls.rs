@@ -33,7 +33,7 @@ static TRUSTING: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
     finish(builder().dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
 });
 
-pub(super) async fn connect(
+pub(crate) async fn connect(
     stream: TcpStream,
     address: IpAddr,
     settings: &ProbeTls,

@@ -14,12 +14,17 @@ use crate::{
 
 impl State {
     pub(super) fn job_scheduled(&mut self, fact: &JobScheduled) -> Applied {
-        require(fact.attempt.seq == self.next_seq, "the attempt's ID is not its seq")?;
+        if fact.attempt.generation == self.generation {
+            require(fact.attempt.seq == self.next_seq, "the attempt's ID is not its seq")?;
+        } else {
+            require(self.adopted.insert(fact.attempt, self.next_seq).is_none(), "it is known")?;
+        }
         self.note_claim(fact);
         let job = job_mut(&mut self.jobs, &fact.job)?;
         let spec = &job.version(fact.version).ok_or("the job has no such version")?.spec;
         let attempt = Attempt {
             id: fact.attempt,
+            seq: self.next_seq,
             job: fact.job.clone(),
             version: fact.version,
             group: fact.group.clone(),
@@ -35,6 +40,7 @@ impl State {
             moving: None,
             placed_time: self.time,
             health_time: self.time,
+            renewal_seq: None,
             revision: 0,
             status: AttemptStatus::default(),
             updated_seq: self.next_seq,
@@ -47,7 +53,7 @@ impl State {
             let earlier = &self.attempts[&previous.3];
             if earlier.is_live() {
                 let id = earlier.id;
-                attempt_mut(&mut self.attempts, id)?.superseded = true;
+                attempt_mut(&mut self.attempts, previous.3, id)?.superseded = true;
             } else {
                 job.count(earlier, false);
                 self.attempts.remove(&previous.3);
@@ -71,12 +77,16 @@ impl State {
     }
 
     pub(super) fn job_state_updated(&mut self, fact: &JobStateUpdated) -> Applied {
-        let attempt = attempt_mut(&mut self.attempts, fact.attempt)?;
+        let seq = self.placed_at(fact.attempt);
+        let attempt = attempt_mut(&mut self.attempts, seq, fact.attempt)?;
         let job = job_mut(&mut self.jobs, &attempt.job)?;
         let was_live = attempt.is_live();
         job.count(attempt, false);
         let health = |attempt: &Attempt| attempt.is_healthy().then(|| attempt.restarts());
         let before = health(attempt);
+        if attempt.status.renewal != fact.status.renewal {
+            attempt.renewal_seq = fact.status.renewal.map(|_| self.next_seq);
+        }
         attempt.revision = fact.revision;
         attempt.status = fact.status.clone();
         if health(attempt) != before {
@@ -100,7 +110,7 @@ impl State {
         job.changed_seq = self.next_seq;
         if attempt.superseded && !attempt.is_live() {
             self.slots.remove(&Slot::of(job.id, attempt));
-            self.attempts.remove(&fact.attempt.seq);
+            self.attempts.remove(&seq);
         } else {
             job.count(attempt, true);
             track_trouble(job, attempt);
@@ -118,7 +128,8 @@ impl State {
         id: AttemptId,
         change: impl FnOnce(&mut Attempt),
     ) -> Applied {
-        let attempt = attempt_mut(&mut self.attempts, id)?;
+        let seq = self.placed_at(id);
+        let attempt = attempt_mut(&mut self.attempts, seq, id)?;
         let job = job_mut(&mut self.jobs, &attempt.job)?;
         job.count(attempt, false);
         change(attempt);
@@ -146,7 +157,7 @@ fn track_trouble(job: &mut Job, attempt: &Attempt) {
     }
 }
 
-fn attempt_mut(attempts: &mut OrdMap<Seq, Arc<Attempt>>, id: AttemptId) -> Applied<&mut Attempt> {
-    let attempt = attempts.get_mut(&id.seq).filter(|attempt| attempt.id == id);
+fn attempt_mut(attempts: &mut OrdMap<Seq, Arc<Attempt>>, seq: Seq, id: AttemptId) -> Applied<&mut Attempt> {
+    let attempt = attempts.get_mut(&seq).filter(|attempt| attempt.id == id);
     attempt.map(Arc::make_mut).ok_or_else(|| format!("there is no attempt {id}"))
 }

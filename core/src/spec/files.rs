@@ -222,6 +222,11 @@ impl Volume {
 }
 
 impl TaskSpec {
+    /// Whether it has a tree of mounts of its own.
+    pub fn is_enclosed(&self) -> bool {
+        self.container.is_some() || self.isolated
+    }
+
     /// The texts in which `${secret.NAME}` is replaced.
     fn texts_with_secrets(&self) -> impl Iterator<Item = &String> {
         let headers = self.files.artifacts.iter().flat_map(|artifact| artifact.headers.values());
@@ -249,6 +254,15 @@ impl TaskSpec {
 }
 
 impl GroupSpec {
+    /// The volumes that a host must have declared, each with whether a task may write to it.
+    pub fn host_volumes(&self) -> impl Iterator<Item = (&Name, bool)> {
+        self.volumes.iter().filter_map(|(own, volume)| {
+            let Volume::Host { name, read_only } = volume else { return None };
+            let mut mounts = self.tasks.values().flat_map(|task| &task.files.mounts);
+            Some((name, !read_only && mounts.any(|it| it.volume == *own && !it.read_only)))
+        })
+    }
+
     /// Whether its instances have data on their hosts, and so stay there.
     pub fn claims_volumes(&self) -> bool {
         self.volumes.values().any(Volume::is_claimed)

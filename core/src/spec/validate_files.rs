@@ -79,7 +79,13 @@ fn check_task(found: &mut Findings, group: &GroupSpec, task: &TaskSpec) {
     for (position, mount) in files.mounts.iter().enumerate() {
         let at = ["mounts", &position.to_string()];
         take(found, &at, mount.place());
-        if !group.volumes.contains_key(&mount.volume) {
+        let volume = group.volumes.get(&mount.volume);
+        let read_only =
+            mount.read_only || matches!(volume, Some(Volume::Host { read_only: true, .. }));
+        if read_only && !task.is_enclosed() {
+            found.add(&at, "a read-only mount takes an `image` or `isolated: true`");
+        }
+        if volume.is_none() {
             let name = &mount.volume;
             found.add(&at, format!("the group has no volume {name}; add it under `volumes`"));
         }

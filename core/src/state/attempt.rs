@@ -9,6 +9,8 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attempt {
     pub id: AttemptId,
+    /// Of its `job_scheduled`.
+    pub seq: Seq,
     pub job: JobKey,
     pub version: u32,
     pub group: Name,
@@ -27,6 +29,9 @@ pub struct Attempt {
     pub placed_time: Timestamp,
     /// When it last became healthy, stopped being so, or restarted a task while healthy.
     pub health_time: Timestamp,
+    /// The event that first showed its status's `renewal`: its place in its group's queue.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub renewal_seq: Option<Seq>,
     pub revision: u32,
     pub status: AttemptStatus,
     /// The last event about it.

@@ -85,6 +85,7 @@ impl Watches<'_> {
                 let namespace = &attempt.job.namespace;
                 match input {
                     Input::Claim => claim(state, &attempt.job),
+                    Input::Turn => Found::Turn(turn(state, attempt)),
                     Input::Service(name) => {
                         let listed = services::instances(state, namespace, name).into_iter();
                         Found::Service(listed.take(MAX_LISTED).map(Into::into).collect())
@@ -142,6 +143,19 @@ fn claim(state: &State, job: &JobKey) -> Found {
         id: state.volume_claim(job).map(|claim| claim.id),
         generation: state.generation(),
     }
+}
+
+/// Turns go in the order of the log, so every server gives the same ones, however far behind it is.
+fn turn(state: &State, attempt: &Attempt) -> Option<u32> {
+    let (own, job) = (attempt.renewal_seq?, state.job(&attempt.job)?);
+    let group = job.version(attempt.version)?.spec.groups.get(&attempt.group)?;
+    let at_once = match group.life.update.max_parallel {
+        0 => return attempt.status.renewal,
+        most => most.min(group.count.saturating_sub(1)).max(1),
+    };
+    let mut ahead = (state.attempts_of_group_from(job, &attempt.group, 0))
+        .filter(|other| other.is_live() && other.renewal_seq.is_some_and(|seq| seq < own));
+    attempt.status.renewal.filter(|_| ahead.nth(at_once as usize - 1).is_none())
 }
 
 fn may_read(state: &State, attempt: &Attempt, secret: &Name) -> bool {

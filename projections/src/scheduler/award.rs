@@ -14,6 +14,7 @@ use orch_core::{
 };
 
 use super::{
+    homes::instance_for,
     trial::{Barriers, Need, Trial},
     wants::Wants,
 };
@@ -108,8 +109,9 @@ fn awaited_hosts<'a>(state: &State, offer: &'a Offer) -> BTreeSet<&'a Name> {
 }
 
 /// The placements that still hold; none if they leave a gang short.
-fn check_bids<'a>(mut trial: Trial<'a>, wanted: &'a Wanted, offer: &'a Offer) -> Vec<Award> {
+fn check_bids<'a>(trial: Trial<'a>, wanted: &'a Wanted, offer: &'a Offer) -> Vec<Award> {
     let wants = Wants::of(trial.state, trial.job, wanted);
+    let mut trial = trial.placing(&wants);
     let offered = offered_by_group(offer);
     let mut bids: Vec<Bid> = bids(offer).collect();
     bids.sort_by_key(|bid| {
@@ -191,7 +193,8 @@ fn assign_devices(trial: &Trial, need: &Need, host: &Host) -> Vec<DeviceGrant> {
 
 fn schedule(draft: &mut Draft, demand: &mut Demand, job: &Job, award: Award) {
     let Award { bid, group, host, ordinal, ports, devices } = award;
-    let first_waiting = || Some(demand.of(&job.key)?.get(&group)?.first()?.start);
+    let first_waiting =
+        || instance_for(draft.state(), job, &group, demand.of(&job.key)?.get(&group)?, &host);
     let index = if job.spec().kind == JobKind::System { Some(ordinal) } else { first_waiting() };
     let Some(index) = index else { return };
     demand.remove(&job.key, &group, index);

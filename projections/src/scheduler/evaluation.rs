@@ -128,7 +128,7 @@ impl Scheduler {
         let allowance = self.shares.allowance(state, queue);
         let most =
             self.fair_turn(queue, rank, wants).min(MAX_WAVE).min(job.spec().largest_wave() as u32);
-        let empty = Trial::new(state, &self.barriers, job);
+        let empty = Trial::new(state, &self.barriers, job).placing(wants);
         let wave = Wave::plan(&empty, hosts, wants, &allowance, most);
         if wave.is_usable {
             return Verdict::Offer(wave.invitations());
@@ -248,10 +248,9 @@ impl Scheduler {
         self.hosts.prepare(job);
         let wants = Wants::of(state, job, wanted);
         let allowance = self.shares.allowance(state, &job.spec().scheduling.queue);
-        let wave =
-            Wave::plan(&Trial::new(state, &self.barriers, job), &self.hosts, &wants, &allowance, 1);
-        let trial =
-            if wave.is_usable { Trial::new(state, &self.barriers, job) } else { wave.trial };
+        let empty = Trial::new(state, &self.barriers, job).placing(&wants);
+        let wave = Wave::plan(&empty, &self.hosts, &wants, &allowance, 1);
+        let trial = if wave.is_usable { empty } else { wave.trial };
         let alone =
             Wants { required: if wave.is_usable { 0 } else { wants.required }, ..wants.clone() };
         let wait = |want: &super::wants::Want| {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use orch_core::{Name, State, state::Job};
+use orch_core::{Name, State, spec::JobKind, state::Job};
 use rangemap::RangeSet;
 
 use crate::rules::Misfit;
@@ -17,15 +17,25 @@ pub(super) struct Homes<'a> {
 }
 
 impl<'a> Homes<'a> {
-    /// None for a group that claims no volumes.
-    pub(super) fn of(state: &'a State, job: &Job, group: &Name, waiting: &RangeSet<u32>) -> Option<Self> {
-        job.spec().groups.get(group).filter(|group| group.claims_volumes())?;
+    /// None for a group that claims no volumes, and for a system job, which cannot move anyway.
+    pub(super) fn of(
+        state: &'a State,
+        job: &Job,
+        group: &Name,
+        waiting: &RangeSet<u32>,
+    ) -> Option<Self> {
+        let spec = job.spec();
+        spec.groups.get(group).filter(|it| it.claims_volumes() && spec.kind != JobKind::System)?;
         let mut homes = Homes { bound: BTreeMap::new(), free: 0 };
         for index in waiting.iter().flat_map(Clone::clone) {
             match state.home_of(&job.key, group, index) {
                 Some(host) => *homes.bound.entry(host).or_default() += 1,
                 None => homes.free += 1,
             }
+        }
+        let offers = job.offers.iter().filter_map(|id| state.offer(*id));
+        for to in offers.flat_map(|offer| offer.first_choices()).filter(|to| to.group == *group) {
+            (0..to.count).for_each(|_| homes.place(&to.host));
         }
         Some(homes)
     }
@@ -56,10 +66,10 @@ pub(super) fn instance_for(
     waiting: &RangeSet<u32>,
     host: &Name,
 ) -> Option<u32> {
-    let mut indexes = waiting.iter().flat_map(Clone::clone);
+    let indexes = || waiting.iter().flat_map(Clone::clone);
     if !job.spec().groups.get(group)?.claims_volumes() {
-        return indexes.next();
+        return indexes().next();
     }
     let home = |index: &u32| state.home_of(&job.key, group, *index);
-    indexes.clone().find(|it| home(it) == Some(host)).or_else(|| indexes.find(|it| home(it).is_none()))
+    indexes().find(|it| home(it) == Some(host)).or_else(|| indexes().find(|it| home(it).is_none()))
 }

@@ -10,6 +10,7 @@ mod choose;
 mod evaluation;
 mod evictions;
 mod explain;
+mod homes;
 mod hosts;
 mod pool;
 mod preempt;

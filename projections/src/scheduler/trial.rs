@@ -9,7 +9,7 @@ use orch_core::{
     state::{Attempt, Host, Job, Offer},
 };
 
-use super::reservations::Reservations;
+use super::{homes::Homes, reservations::Reservations, wants::Wants};
 use crate::{
     rules::{Filter, Misfit, Residents, names, was_displaced},
     timers::Timers,
@@ -58,6 +58,7 @@ pub(super) struct Need<'a> {
     pub group: &'a GroupSpec,
     pub load: Load,
     pub filter: Filter,
+    homes: Option<Homes<'a>>,
     /// One for each of the group's rules of that kind.
     distinct: Vec<Counts<'a>>,
     pub spreads: Vec<Counts<'a>>,
@@ -76,6 +77,8 @@ pub(super) struct Trial<'a> {
     pub job: &'a Job,
     barriers: &'a Barriers,
     was_displaced: bool,
+    /// Of the groups that claim volumes, before any pick.
+    homes: BTreeMap<&'a Name, Homes<'a>>,
     /// By ordinal.
     pub planned: BTreeMap<u32, Planned>,
     pub picks: Vec<Pick<'a>>,
@@ -90,17 +93,33 @@ impl<'a> Trial<'a> {
             job,
             barriers,
             was_displaced: !job.spec().scheduling.replaces.is_empty() && was_displaced(state, job),
+            homes: BTreeMap::new(),
             planned: BTreeMap::new(),
             picks: Vec::new(),
             taken: Load::default(),
         }
     }
 
+    /// Holds the waiting instances to the hosts that have their volumes.
+    pub(super) fn placing(mut self, wants: &Wants<'a>) -> Self {
+        let homes = wants.groups.iter().filter_map(|want| {
+            Some((want.group, Homes::of(self.state, self.job, want.group, want.indexes)?))
+        });
+        self.homes = homes.collect();
+        self
+    }
+
     /// It counts the picks so far, and must be the one that further picks of its group go through.
     pub(super) fn need(&self, group: &Name) -> Option<Need<'a>> {
         let (name, group) = self.job.spec().groups.get_key_value(group)?;
         let rules = &group.rules;
+        let homes = self.homes.get(name).cloned().map(|mut homes| {
+            let own = self.picks.iter().filter(|pick| pick.group == name);
+            own.for_each(|pick| homes.place(&pick.host.name));
+            homes
+        });
         Some(Need {
+            homes,
             name,
             group,
             load: group.load(),
@@ -144,6 +163,7 @@ impl<'a> Trial<'a> {
     /// All that no eviction can help.
     pub(super) fn check_rules(&self, need: &Need, host: &Host) -> Result<(), Misfit> {
         need.filter.admits(host)?;
+        need.homes.iter().try_for_each(|homes| homes.admit(&host.name))?;
         if !self.barriers.repelling.is_empty() || !self.job.spec().scheduling.run_with.is_empty() {
             Residents::of(self.state, host).admit(self.job, self.was_displaced)?;
         }
@@ -260,6 +280,7 @@ impl<'a> Trial<'a> {
         planned.ports.extend(need.group.static_ports());
         *planned.instances.entry(need.name.clone()).or_default() += 1;
         self.taken.add(&need.load, 1);
+        need.homes.iter_mut().for_each(|homes| homes.place(&host.name));
         self.picks.push(Pick { group: need.name, host, score });
         let rules = &need.group.rules;
         let distinct = rules.distinct.iter().map(|rule| &rule.attribute).zip(&mut need.distinct);

@@ -47,6 +47,7 @@ impl Shape {
         let is_its_own = names_matter
             || spec.kind == JobKind::System
             || spec.gang_size() > 0
+            || !need.group.volumes.is_empty()
             || !(spec.scheduling.run_with.is_empty() && rules.distinct.is_empty());
         Shape {
             load: need.load.clone(),

@@ -1,0 +1,117 @@
+//! Keeps a running task's files current, and tells it when they change.
+//!
+//! Whatever goes wrong here, the task runs on with what it has, and its status says so.
+
+use std::{sync::Arc, time::Duration};
+
+use orch_core::{Hash, Millis, spec::OnChange};
+use tokio::time::{sleep, timeout};
+
+use super::{Message, News, blocking, layout::Layout, render, worker::Worker};
+use crate::{
+    drivers::{Driver, Exec},
+    facts,
+};
+
+/// Changes that come closer together are answered together.
+const GATHER_FOR: Duration = Duration::from_millis(100);
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+
+impl Worker {
+    /// Runs until it is dropped.
+    pub(super) async fn follow(&mut self, layout: &Arc<Layout>) {
+        // Ahead of `given` while a restart is due: only the next run has been given those.
+        let mut written = self.given.hashes.clone();
+        let (mut reported, mut refused) = (None, None);
+        loop {
+            let refreshed = self.refresh(layout, &mut written, &mut refused).await;
+            let failure = refreshed.and(self.save(layout).await).err();
+            let unavailable = self.known.borrow().problem_with(&self.inputs);
+            let problem = failure.clone().or(unavailable).or(refused.clone());
+            if problem != reported {
+                reported = problem.clone();
+                self.tell(Message::News(News::Stale(self.recipe.id, problem)));
+            }
+            tokio::select! {
+                _ = self.changes.changed() => sleep(GATHER_FOR).await,
+                () = sleep(RETRY_AFTER), if failure.is_some() => {}
+            }
+        }
+    }
+
+    /// `refused` is why the task could not be told of the last change.
+    async fn refresh(
+        &mut self,
+        layout: &Arc<Layout>,
+        written: &mut Vec<Hash>,
+        refused: &mut Option<String>,
+    ) -> Result<(), String> {
+        let parts = self.attempt(layout, render::parts).await.map_err(|halt| halt.to_string())?;
+        self.note_secret_files(&parts);
+        written.resize(parts.len(), Hash([0; 32]));
+        self.given.hashes.resize(parts.len(), Hash([0; 32]));
+        let changed = parts.into_iter().enumerate().filter(|(at, part)| part.hash != written[*at]);
+        let (changed, layout): (Vec<_>, _) = (changed.collect(), layout.clone());
+        let Some(splay) = changed.iter().map(|(_, part)| part.splay).max() else { return Ok(()) };
+        let changed = blocking(move || {
+            changed.iter().try_for_each(|(_, part)| part.write(&layout)).map(|()| changed)
+        });
+        let changed = changed.await?;
+        sleep(Millis(u64::from(facts::random()) % (splay.0 + 1)).into()).await;
+        let (mut answered, mut restarts) = (Vec::new(), false);
+        *refused = None;
+        for (position, part) in &changed {
+            if !answered.contains(&&part.on_change) {
+                answered.push(&part.on_change);
+                match self.answer(&part.on_change).await {
+                    Ok(needs_restart) => restarts |= needs_restart,
+                    Err(why) => *refused = Some(why),
+                }
+            }
+            written[*position] = part.hash;
+        }
+        if restarts {
+            self.tell(Message::News(News::Outdated(self.recipe.id)));
+        } else {
+            changed.iter().for_each(|(position, part)| self.given.hashes[*position] = part.hash);
+        }
+        Ok(())
+    }
+
+    /// Says whether the task is to restart.
+    async fn answer(&self, on_change: &OnChange) -> Result<bool, String> {
+        match on_change {
+            OnChange::Nothing => Ok(false),
+            OnChange::Restart => Ok(true),
+            OnChange::Signal(signal) => match self.drivers.signal(self.recipe.id, *signal).await {
+                Ok(()) => Ok(false),
+                Err(error) => Err(format!("cannot signal it: {error}")),
+            },
+            OnChange::Script { command, timeout_ms, restart_on_error } => {
+                match self.script(command, *timeout_ms).await {
+                    Err(_) if *restart_on_error => Ok(true),
+                    done => done.map(|()| false).map_err(|why| format!("its script {why}")),
+                }
+            }
+        }
+    }
+
+    /// Its output may show secrets, so none of it is kept.
+    async fn script(&self, command: &[String], limit: Millis) -> Result<(), String> {
+        let variables = self.recipe.variables();
+        let command = command.iter().map(|argument| variables.expand(argument)).collect();
+        let run = async {
+            self.drivers
+                .exec(self.recipe.id, Exec { command, terminal: None })
+                .await?
+                .finish(0)
+                .await
+        };
+        match timeout(limit.into(), run).await {
+            Ok(Ok((0, _))) => Ok(()),
+            Ok(Ok((code, _))) => Err(format!("exited with code {code}")),
+            Ok(Err(error)) => Err(format!("cannot run: {error}")),
+            Err(_) => Err(format!("timed out after {limit}")),
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Reads and writes below a folder that a task can change at any time.
+//!
+//! Every step of a path is opened relative to the last and never through a link, so neither an
+//! archive nor a running task can steer the agent out of the folder.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    os::fd::OwnedFd,
+    path::Path,
+};
+
+use rustix::{
+    fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Uid},
+    io::Errno,
+};
+
+use crate::facts;
+
+const A_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
+
+/// The user and the group that get what is made.
+pub(super) type Owner = Option<(u32, u32)>;
+
+pub(super) struct Dir {
+    fd: OwnedFd,
+    owner: Owner,
+}
+
+impl Dir {
+    /// `path` is the agent's own, and is trusted.
+    pub(super) fn open(path: &Path, owner: Owner) -> io::Result<Dir> {
+        Ok(Dir { fd: fs::open(path, A_FOLDER, Mode::empty())?, owner })
+    }
+
+    /// Makes what is missing of it.
+    pub(super) fn folder(&self, path: &str) -> io::Result<Dir> {
+        self.descend(&steps(path)?, true)
+    }
+
+    /// Makes a folder in this one. One that exists is left as it is.
+    pub(super) fn make(&self, name: &str, mode: u32) -> io::Result<Dir> {
+        let is_new = match fs::mkdirat(&self.fd, name, Mode::RWXU) {
+            Err(Errno::EXIST) => false,
+            other => other.map(|()| true)?,
+        };
+        let made = self.enter(name)?;
+        if is_new {
+            self.hand_over(&made.fd, mode)?;
+        }
+        Ok(made)
+    }
+
+    fn enter(&self, name: &str) -> io::Result<Dir> {
+        match fs::openat(&self.fd, name, A_FOLDER | OFlags::NOFOLLOW, Mode::empty()) {
+            Err(Errno::NOTDIR | Errno::LOOP) => {
+                Err(io::Error::other(format!("{name:?} is a link or a file, and not a folder")))
+            }
+            opened => Ok(Dir { fd: opened?, owner: self.owner }),
+        }
+    }
+
+    fn descend(&self, steps: &[&str], makes: bool) -> io::Result<Dir> {
+        let start = Dir { fd: self.fd.try_clone()?, owner: self.owner };
+        steps.iter().try_fold(start, |at, step| match makes {
+            true => at.make(step, 0o755),
+            false => at.enter(step),
+        })
+    }
+
+    fn parent<'a>(&self, path: &'a str, makes: bool) -> io::Result<(Dir, &'a str)> {
+        let steps = steps(path)?;
+        let (name, way) = steps.split_last().ok_or_else(|| io::Error::other("it has no name"))?;
+        Ok((self.descend(way, makes)?, name))
+    }
+
+    fn hand_over(&self, fd: impl std::os::fd::AsFd, mode: u32) -> io::Result<()> {
+        if let Some((user, group)) = self.owner {
+            fs::fchown(&fd, Some(Uid::from_raw(user)), Some(Gid::from_raw(group)))?;
+        }
+        Ok(fs::fchmod(&fd, Mode::from_raw_mode(mode & 0o777))?)
+    }
+
+    /// Replaces the file in one step, so that no reader sees a part. Gives its size.
+    pub(super) fn write(&self, path: &str, mut content: impl Read, mode: u32) -> io::Result<u64> {
+        let (parent, name) = self.parent(path, true)?;
+        let draft = format!(".orch-{:08x}", facts::random());
+        let new = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let mut file = File::from(fs::openat(&parent.fd, &draft, new, Mode::RUSR | Mode::WUSR)?);
+        let written = io::copy(&mut content, &mut file).and_then(|size| {
+            self.hand_over(&file, mode)?;
+            fs::renameat(&parent.fd, &draft, &parent.fd, name)?;
+            Ok(size)
+        });
+        if written.is_err() {
+            let _ = fs::unlinkat(&parent.fd, &draft, AtFlags::empty());
+        }
+        written
+    }
+
+    /// Only a plain file is opened: a pipe would never answer.
+    pub(super) fn read(&self, path: &str) -> io::Result<File> {
+        let (parent, name) = self.parent(path, false)?;
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let not_plain = || io::Error::other("it is not a plain file");
+        let fd = match fs::openat(&parent.fd, name, flags, Mode::empty()) {
+            Err(Errno::LOOP) => return Err(not_plain()),
+            opened => opened?,
+        };
+        let is_plain = FileType::from_raw_mode(fs::fstat(&fd)?.st_mode) == FileType::RegularFile;
+        is_plain.then(|| fd.into()).ok_or_else(not_plain)
+    }
+
+    pub(super) fn link(&self, path: &str, target: &Path) -> io::Result<()> {
+        let (parent, name) = self.parent(path, true)?;
+        parent.remove(name)?;
+        Ok(fs::symlinkat(target, &parent.fd, name)?)
+    }
+
+    pub(super) fn remove(&self, path: &str) -> io::Result<()> {
+        let (parent, name) = self.parent(path, false)?;
+        match fs::unlinkat(&parent.fd, name, AtFlags::empty()) {
+            Err(Errno::NOENT) => Ok(()),
+            other => Ok(other?),
+        }
+    }
+}
+
+pub(super) fn steps(path: &str) -> io::Result<Vec<&str>> {
+    let steps: Vec<&str> = path.split('/').filter(|step| !matches!(*step, "" | ".")).collect();
+    if path.starts_with('/') || steps.contains(&"..") {
+        return Err(io::Error::other("it leads out of its folder"));
+    }
+    Ok(steps)
+}

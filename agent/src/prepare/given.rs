@@ -1,0 +1,63 @@
+//! What a run was given, kept on disk so that a restarted agent can go on without a server, and can
+//! tell what has changed meanwhile. It holds secrets, and goes when the attempt ends.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
+};
+
+use orch_core::{
+    Hash, Timestamp,
+    inputs::{Found, Input},
+    spec::{Folder, Place},
+};
+use serde::{Deserialize, Serialize};
+
+use super::{folder::Dir, layout::folder_of};
+use crate::process::remove_folder;
+
+const EXTENSION: &str = "given";
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Given {
+    /// What templates take for the time, so that time alone changes none.
+    pub(super) time: Timestamp,
+    /// Of each part, as the run last got it.
+    pub(super) hashes: Vec<Hash>,
+    pub(super) inputs: Vec<(Input, Found)>,
+    /// The destinations of templates that hold secrets.
+    pub(super) secret_files: BTreeSet<String>,
+}
+
+impl Given {
+    pub(super) fn read(task_dir: &Path) -> Given {
+        let bytes = fs::read(task_dir.with_extension(EXTENSION)).unwrap_or_default();
+        rmp_serde::from_slice(&bytes).unwrap_or_default()
+    }
+
+    /// Not synced: no attempt outlasts its host's boot.
+    pub(super) fn write(&self, task_dir: &Path) -> io::Result<()> {
+        let draft = task_dir.with_extension("draft");
+        let mut options = fs::File::options();
+        let mut file = options.write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        file.write_all(&rmp_serde::to_vec_named(self).map_err(io::Error::other)?)?;
+        fs::rename(draft, task_dir.with_extension(EXTENSION))
+    }
+}
+
+/// Removes every secret that the agent put in place for a task.
+pub(super) fn wipe(task_dir: &Path) -> io::Result<()> {
+    for place in Given::read(task_dir).secret_files.iter().flat_map(|it| Place::parse(it)) {
+        // The task may have moved it or its folder, and it is then the task's own.
+        let top = Dir::open(&folder_of(task_dir, place.folder), None);
+        let _ = top.and_then(|top| top.remove(&place.path));
+    }
+    for extension in [EXTENSION, "draft", "download"] {
+        let _ = fs::remove_file(task_dir.with_extension(extension));
+    }
+    remove_folder(&folder_of(task_dir, Folder::Secrets))
+}

@@ -1,0 +1,136 @@
+//! The last that a server has said of an attempt's secrets, services and volumes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use orch_core::{
+    AttemptId, Generation, Name, Timestamp,
+    inputs::{Found, Input, ServiceInstance},
+    template::{Halt, Sources},
+};
+
+/// Secrets and services that one task may read.
+const MAX_INPUTS: usize = 512;
+
+#[derive(Clone, Default)]
+pub(super) struct Known {
+    values: BTreeMap<Input, Found>,
+    /// Why there is no newer answer. The last value stays.
+    problems: BTreeMap<Input, String>,
+}
+
+impl Known {
+    pub(super) fn learn(&mut self, input: Input, found: Found) {
+        match found {
+            Found::Unavailable(why) => drop(self.problems.insert(input, why)),
+            // An attempt keeps its volumes to its end.
+            Found::Claim { id: None, .. } => {}
+            found => {
+                self.problems.remove(&input);
+                self.values.insert(input, found);
+            }
+        }
+    }
+
+    /// Takes what an earlier agent knew, unless there is newer.
+    pub(super) fn recall(&mut self, values: &[(Input, Found)]) {
+        for (input, found) in values {
+            self.values.entry(input.clone()).or_insert_with(|| found.clone());
+        }
+    }
+
+    pub(super) fn values_of(&self, inputs: &BTreeSet<Input>) -> Vec<(Input, Found)> {
+        let known = inputs.iter().filter_map(|input| self.values.get_key_value(input));
+        known.map(|(input, found)| (input.clone(), found.clone())).collect()
+    }
+
+    pub(super) fn problem_with(&self, inputs: &BTreeSet<Input>) -> Option<String> {
+        let (input, why) = self.problems.iter().find(|(input, _)| inputs.contains(input))?;
+        Some(format!("{input}: {why}"))
+    }
+
+    pub(super) fn claim(&self) -> Option<(AttemptId, Generation)> {
+        match self.values.get(&Input::Claim)? {
+            Found::Claim { id, generation } => Some(((*id)?, *generation)),
+            _ => None,
+        }
+    }
+}
+
+/// Reads from what is known, and notes what was asked for.
+pub(super) struct Reader {
+    pub(super) known: Arc<Known>,
+    pub(super) used: BTreeSet<Input>,
+    pub(super) env: BTreeMap<String, String>,
+    pub(super) now: Timestamp,
+    /// How often a secret has been read.
+    pub(super) secret_reads: usize,
+}
+
+impl Reader {
+    pub(super) fn new(known: Arc<Known>, now: Timestamp) -> Self {
+        Reader { known, used: BTreeSet::new(), env: BTreeMap::new(), now, secret_reads: 0 }
+    }
+
+    fn read<T>(&mut self, input: Input, take: impl Fn(&Found) -> Option<T>) -> Result<T, Halt> {
+        if self.used.len() >= MAX_INPUTS && !self.used.contains(&input) {
+            return Err(Halt::Failed(format!("a task can read {MAX_INPUTS} secrets and services")));
+        }
+        let value = self.known.values.get(&input).and_then(take).ok_or_else(|| {
+            let why = self.known.problems.get(&input).map(|why| format!(": {why}"));
+            Halt::Waiting(format!("{input}{}", why.unwrap_or_default()))
+        });
+        self.used.insert(input);
+        value
+    }
+
+    /// Asks for all of them before it waits for any.
+    pub(super) fn secrets(&mut self, names: BTreeSet<Name>) -> Result<BTreeMap<Name, Bytes>, Halt> {
+        let read = |name: Name| {
+            let value = self.secret(&name)?.ok_or_else(|| Halt::missing_secret(&name))?;
+            Ok((name, value.into()))
+        };
+        let all: Vec<Result<_, Halt>> = names.into_iter().map(read).collect();
+        all.into_iter().collect()
+    }
+
+    pub(super) fn claim(&mut self) -> Result<(AttemptId, Generation), Halt> {
+        let claim = self.known.claim();
+        self.read(Input::Claim, |_| claim)
+    }
+}
+
+impl Sources for Reader {
+    fn env(&self, name: &str) -> Option<&str> {
+        self.env.get(name).map(String::as_str)
+    }
+
+    fn secret(&mut self, name: &Name) -> Result<Option<Vec<u8>>, Halt> {
+        self.secret_reads += 1;
+        self.read(Input::Secret(name.clone()), |found| match found {
+            Found::Secret(value) => Some(value.as_ref().map(|value| value.0.to_vec())),
+            _ => None,
+        })
+    }
+
+    fn service(&mut self, name: &Name) -> Result<Vec<ServiceInstance>, Halt> {
+        self.read(Input::Service(name.clone()), |found| match found {
+            Found::Service(instances) => Some(instances.clone()),
+            _ => None,
+        })
+    }
+
+    fn services(&mut self) -> Result<Vec<(Name, Vec<String>)>, Halt> {
+        self.read(Input::Services, |found| match found {
+            Found::Services(names) => Some(names.clone()),
+            _ => None,
+        })
+    }
+
+    fn now(&self) -> Timestamp {
+        self.now
+    }
+}

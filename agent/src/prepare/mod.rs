@@ -1,0 +1,333 @@
+//! The stage before the drivers: it puts a run's secrets, templates, artifacts and volumes in place,
+//! and keeps them current while it runs.
+//!
+//! Each such run has a [`worker`]. Its launch comes back here before a driver gets it, so that a stop
+//! finds the run either still being prepared or with its driver, and never in between.
+
+mod artifacts;
+mod changes;
+mod download;
+mod folder;
+mod given;
+mod known;
+mod layout;
+mod render;
+mod unpack;
+mod volumes;
+mod worker;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    path::Path,
+    sync::Arc,
+};
+
+pub(crate) use layout::folder_of;
+use orch_core::{
+    AttemptId, Generation, JobKey,
+    inputs::{Found, Input, Watch},
+    link::FromAgent,
+};
+use tokio::sync::{Notify, mpsc, watch};
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+pub use volumes::HostVolume;
+
+use self::{known::Known, volumes::Volumes, worker::Worker};
+use crate::{
+    drivers::{Driver, Drivers},
+    process::{Launch, RunEnd, RunEvent, RunId},
+    reconciler::{Claim, Recipe},
+};
+
+/// What the reconciler is to hear of.
+pub(crate) enum News {
+    /// The run has to restart to get its changed files.
+    Outdated(RunId),
+    /// Why the run's files are behind; none once they are current again.
+    Stale(RunId, Option<String>),
+    /// The attempt may make the restart that has this number.
+    Turn(AttemptId, u32),
+}
+
+/// From a worker, which sends a few for each change.
+enum Message {
+    Wants(AttemptId, BTreeSet<Input>),
+    Prepared(RunId, Result<Box<Launch>, String>),
+    News(News),
+}
+
+pub(crate) struct Preparer {
+    drivers: Drivers,
+    volumes: Arc<Volumes>,
+    attempts: HashMap<AttemptId, Tended>,
+    /// The claims that have folders here.
+    claims: BTreeMap<AttemptId, (JobKey, Generation)>,
+    /// Those of them that go once no attempt uses them.
+    purged: BTreeSet<AttemptId>,
+    /// Holds each watch once.
+    session: Option<(mpsc::UnboundedSender<Watch>, AbortOnDropHandle<()>)>,
+    to_self: mpsc::UnboundedSender<Message>,
+    messages: mpsc::UnboundedReceiver<Message>,
+}
+
+struct Tended {
+    job: JobKey,
+    tasks: u32,
+    known: watch::Sender<Arc<Known>>,
+    watched: BTreeSet<Input>,
+    runs: HashMap<RunId, Run>,
+    writers: TaskTracker,
+}
+
+struct Run {
+    has_driver: bool,
+    started: Arc<Notify>,
+    _worker: AbortOnDropHandle<()>,
+}
+
+impl Preparer {
+    /// `claimed` is what an earlier agent left in `dir`.
+    pub(crate) fn open<'a>(
+        dir: &Path,
+        declared: Vec<HostVolume>,
+        drivers: Drivers,
+        claimed: impl IntoIterator<Item = &'a Claim>,
+    ) -> Self {
+        let volumes = Arc::new(Volumes { root: dir.join("volumes"), declared });
+        let claimed = claimed.into_iter().filter(|claim| claim.needs_preparing());
+        let (to_self, messages) = mpsc::unbounded_channel();
+        let preparer = Preparer {
+            attempts: claimed.map(|claim| (claim.id(), Tended::new(claim))).collect(),
+            claims: volumes.claims(),
+            purged: BTreeSet::new(),
+            session: None,
+            drivers,
+            volumes,
+            to_self,
+            messages,
+        };
+        preparer.empty_bin();
+        preparer
+    }
+
+    /// Without a recipe there is nothing to prepare.
+    pub(crate) fn launch(&mut self, launch: Launch, recipe: Option<Recipe>) {
+        match recipe {
+            Some(recipe) => self.tend(recipe, Some(launch)),
+            None => self.drivers.launch(launch),
+        }
+    }
+
+    pub(crate) fn adopt(&mut self, id: RunId, recipe: Option<Recipe>) {
+        recipe.into_iter().for_each(|recipe| self.tend(recipe, None));
+        self.drivers.adopt(id);
+    }
+
+    pub(crate) fn stop(&mut self, id: RunId) {
+        match self.forget(id) {
+            Some(Run { has_driver: false, .. }) => self.end(id, RunEnd::NeverLaunched),
+            _ => self.drivers.stop(id),
+        }
+    }
+
+    fn tend(&mut self, recipe: Recipe, plain: Option<Launch>) {
+        let (id, has_driver, started) = (recipe.id, plain.is_none(), Arc::new(Notify::new()));
+        let tended = self.attempts.entry(id.attempt).or_insert_with(|| Tended::new(&recipe.claim));
+        let mut worker = Worker {
+            recipe: Arc::new(recipe),
+            volumes: self.volumes.clone(),
+            drivers: self.drivers.clone(),
+            to_preparer: self.to_self.clone(),
+            known: tended.known.clone(),
+            changes: tended.known.subscribe(),
+            inputs: BTreeSet::new(),
+            given: Default::default(),
+        };
+        let (has_started, in_use) = (started.clone(), tended.writers.token());
+        let work = tokio::spawn(async move {
+            let layout = worker.begin(in_use).await;
+            if let Some(time_limit) = plain.map(|plain| plain.time_limit) {
+                let launch = async { worker.prepare(&layout.clone()?).await }.await;
+                let launch = launch.map(|launch| Box::new(Launch { time_limit, ..launch }));
+                worker.tell(Message::Prepared(id, launch));
+            }
+            if let (Ok(layout), true) = (layout, worker.has_inputs()) {
+                worker.watch_turns();
+                has_started.notified().await;
+                worker.follow(&layout).await;
+            }
+        });
+        tended.runs.insert(id, Run { has_driver, started, _worker: AbortOnDropHandle::new(work) });
+    }
+
+    fn run(&mut self, id: RunId) -> Option<&mut Run> {
+        self.attempts.get_mut(&id.attempt)?.runs.get_mut(&id)
+    }
+
+    fn forget(&mut self, id: RunId) -> Option<Run> {
+        self.attempts.get_mut(&id.attempt)?.runs.remove(&id)
+    }
+
+    fn end(&self, id: RunId, end: RunEnd) {
+        let _ = self.drivers.events().send(RunEvent::Ended { id, end });
+    }
+
+    pub(crate) fn run_changed(&mut self, event: &RunEvent) {
+        match event {
+            RunEvent::Started { id, .. } => {
+                self.run(*id).iter().for_each(|it| it.started.notify_one())
+            }
+            RunEvent::Ended { id, .. } => drop(self.forget(*id)),
+            _ => {}
+        }
+    }
+
+    /// Removes the attempt's secrets.
+    pub(crate) fn attempt_ended(&mut self, id: AttemptId) {
+        let Some(tended) = self.attempts.remove(&id) else { return };
+        let folders = (0..tended.tasks).map(|task| self.drivers.processes().task_dir(id, task));
+        let folders: Vec<_> = folders.collect();
+        let wipe = move || {
+            for error in folders.iter().filter_map(|folder| given::wipe(folder).err()) {
+                tracing::warn!("cannot remove the secrets of attempt {id}: {error}");
+            }
+        };
+        let writers = tended.writers;
+        writers.close();
+        tokio::spawn(async move {
+            writers.wait().await;
+            tokio::task::spawn_blocking(wipe);
+        });
+        self.remove_purged();
+    }
+
+    /// Serves the workers until there is news. Safe to cancel.
+    pub(crate) async fn news(&mut self) -> News {
+        loop {
+            match self.messages.recv().await.expect("it holds a sender itself") {
+                Message::News(news) => return news,
+                Message::Wants(id, inputs) => {
+                    let Some(tended) = self.attempts.get_mut(&id) else { continue };
+                    let new = inputs.into_iter().filter(|it| tended.watched.insert(it.clone()));
+                    let new: Vec<Input> = new.collect();
+                    new.into_iter().for_each(|input| self.ask(Watch::Input(id, input)));
+                }
+                Message::Prepared(id, launch) => {
+                    let Some(run) = self.run(id).filter(|run| !run.has_driver) else { continue };
+                    run.has_driver = true;
+                    match launch {
+                        Ok(launch) => self.drivers.launch(*launch),
+                        Err(message) => self.end(id, RunEnd::StartFailed { code: 126, message }),
+                    }
+                }
+            }
+        }
+    }
+
+    /// The server has taken the session's hello. Does nothing the second time.
+    pub(crate) fn session_is_open(&mut self, to_server: &mpsc::Sender<FromAgent>) {
+        if self.session.is_some() {
+            return;
+        }
+        let ((watches, mut queue), to_server) = (mpsc::unbounded_channel(), to_server.clone());
+        let sending = tokio::spawn(async move {
+            while let Some(watch) = queue.recv().await {
+                let _ = to_server.send(FromAgent::Watch(watch)).await;
+            }
+        });
+        self.session = Some((watches, AbortOnDropHandle::new(sending)));
+        for (id, tended) in &self.attempts {
+            tended.watched.iter().for_each(|input| self.ask(Watch::Input(*id, input.clone())));
+        }
+        self.claims.values().for_each(|(job, _)| self.ask(Watch::Claim(job.clone())));
+    }
+
+    pub(crate) fn session_closed(&mut self) {
+        let stale = self.attempts.values().filter(|tended| !tended.watched.is_empty()).count();
+        if self.session.take().is_some() && stale > 0 {
+            tracing::warn!(
+                instances = stale,
+                "secrets and templates are stale until a server answers; tasks keep their last values"
+            );
+        }
+    }
+
+    fn ask(&self, watch: Watch) {
+        self.session.iter().for_each(|(watches, _)| drop(watches.send(watch.clone())));
+    }
+
+    pub(crate) fn found(&mut self, watch: Watch, found: Found) {
+        match (watch, found) {
+            (Watch::Claim(job), Found::Claim { id, generation }) => {
+                self.claim_found(&job, id, generation);
+            }
+            (Watch::Claim(_), _) => {}
+            (Watch::Input(id, _), Found::Turn(turn)) => {
+                let news = turn.map(|turn| Message::News(News::Turn(id, turn)));
+                news.into_iter().for_each(|news| drop(self.to_self.send(news)));
+            }
+            (Watch::Input(id, input), found) => {
+                let Some(tended) = self.attempts.get(&id) else { return };
+                if let Found::Claim { id: Some(claim), generation } = found
+                    && !self.claims.contains_key(&claim)
+                {
+                    self.claims.insert(claim, (tended.job.clone(), generation));
+                    self.ask(Watch::Claim(tended.job.clone()));
+                }
+                tended.known.send_modify(|known| Arc::make_mut(known).learn(input, found));
+            }
+        }
+    }
+
+    fn claim_found(&mut self, job: &JobKey, current: Option<AttemptId>, generation: Generation) {
+        for (id, (_, confirmed)) in self.claims.iter_mut().filter(|(_, (own, _))| own == job) {
+            if Some(*id) != current {
+                self.purged.extend((*confirmed == generation).then_some(*id));
+            } else if *confirmed != generation && self.volumes.note(*id, job, generation).is_ok() {
+                *confirmed = generation;
+            }
+        }
+        self.remove_purged();
+    }
+
+    fn remove_purged(&mut self) {
+        let is_unused = |id: &AttemptId| {
+            let job = self.claims.get(id).map(|(job, _)| job);
+            let mut of_job = self.attempts.values().filter(|tended| Some(&tended.job) == job);
+            of_job.all(|tended| tended.known.borrow().claim().is_some_and(|(own, _)| own != *id))
+        };
+        let unused: Vec<AttemptId> = self.purged.extract_if(.., is_unused).collect();
+        for id in &unused {
+            self.claims.remove(id);
+            self.volumes.discard(*id);
+        }
+        if !unused.is_empty() {
+            self.empty_bin();
+        }
+    }
+
+    fn empty_bin(&self) {
+        let volumes = self.volumes.clone();
+        tokio::task::spawn_blocking(move || volumes.empty_bin());
+    }
+}
+
+impl Tended {
+    fn new(claim: &Claim) -> Self {
+        Tended {
+            job: claim.spec.key(),
+            tasks: claim.group().tasks.len() as u32,
+            known: watch::Sender::default(),
+            watched: BTreeSet::new(),
+            runs: HashMap::new(),
+            writers: TaskTracker::new(),
+        }
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, String> + Send + 'static,
+) -> Result<T, String> {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.unwrap_or_else(|_| Err("its preparation was cut short".into()))
+}

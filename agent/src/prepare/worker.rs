@@ -1,0 +1,203 @@
+//! Prepares one run.
+
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
+
+use orch_core::{
+    Timestamp,
+    inputs::Input,
+    spec::{Folder, OnChange, Place},
+    template::Halt,
+};
+use tokio::{
+    sync::{mpsc, watch},
+    time::timeout,
+};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::{
+    Message, artifacts, blocking,
+    given::Given,
+    known::{Known, Reader},
+    layout::Layout,
+    render::{self, Part},
+    volumes::Volumes,
+};
+use crate::{
+    drivers::{Drivers, Mount},
+    process::{Launch, RunEvent},
+    reconciler::Recipe,
+};
+
+/// A shorter wait for an answer is not worth an event.
+const QUIET_WAIT: Duration = Duration::from_millis(300);
+
+pub(super) struct Worker {
+    pub(super) recipe: Arc<Recipe>,
+    pub(super) volumes: Arc<Volumes>,
+    pub(super) drivers: Drivers,
+    pub(super) to_preparer: mpsc::UnboundedSender<Message>,
+    pub(super) known: watch::Sender<Arc<Known>>,
+    pub(super) changes: watch::Receiver<Arc<Known>>,
+    /// All that it has asked for.
+    pub(super) inputs: BTreeSet<Input>,
+    pub(super) given: Given,
+}
+
+impl Worker {
+    /// Makes the folders, and takes up what an earlier run or agent knew.
+    pub(super) async fn begin(&mut self, in_use: TaskTrackerToken) -> Result<Arc<Layout>, String> {
+        let recipe = self.recipe.clone();
+        let (layout, given) = blocking(move || {
+            let layout = Layout::make(&recipe, in_use);
+            let layout = layout.map_err(|error| format!("cannot make its folders: {error}"))?;
+            Ok((Arc::new(layout), Given::read(&recipe.task_dir)))
+        })
+        .await?;
+        self.known.send_modify(|known| Arc::make_mut(known).recall(&given.inputs));
+        self.ask(given.inputs.iter().map(|(input, _)| input.clone()).collect());
+        self.given = given;
+        Ok(layout)
+    }
+
+    pub(super) async fn prepare(&mut self, layout: &Arc<Layout>) -> Result<Launch, String> {
+        let recipe = self.recipe.clone();
+        let (task, files) = (recipe.task(), &recipe.task().files);
+        self.given.time = Timestamp(UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64);
+        let mounts = self.mounts(layout).await?;
+        let secrets = |recipe: &Recipe, _: &Layout, reader: &mut Reader| {
+            Ok(render::variables_with(recipe, &reader.secrets(recipe.task().secrets())?))
+        };
+        if !files.artifacts.is_empty() {
+            let variables = self.wait_for(layout, secrets).await?;
+            for artifact in files.artifacts.iter().enumerate() {
+                artifacts::fetch(artifact, layout, &variables, |what| self.say(what)).await?;
+            }
+        }
+        let all = move |recipe: &Recipe, layout: &Layout, reader: &mut Reader| {
+            write_payload(recipe, layout).map_err(Halt::Failed)?;
+            Ok((secrets(recipe, layout, reader)?, render::parts(recipe, layout, reader)?))
+        };
+        let (variables, parts) = self.wait_for(layout, all).await?;
+        let mut launch = recipe.launch(&variables);
+        launch.env.extend(parts.iter().flat_map(|part| part.env.clone()));
+        if task.is_enclosed() || launch.unprivileged || launch.user.is_some() {
+            launch.mounts.extend(layout.mounts(&recipe).into_iter().chain(mounts));
+        }
+        self.given.hashes = parts.iter().map(|part| part.hash).collect();
+        self.note_secret_files(&parts);
+        self.save(layout).await?;
+        let layout = layout.clone();
+        blocking(move || parts.iter().try_for_each(|part| part.write(&layout))).await?;
+        Ok(launch)
+    }
+
+    async fn mounts(&mut self, layout: &Arc<Layout>) -> Result<Vec<Mount>, String> {
+        if self.recipe.task().files.mounts.is_empty() {
+            return Ok(Vec::new());
+        }
+        let volumes = self.volumes.clone();
+        let mount_all = move |recipe: &Recipe, layout: &Layout, reader: &mut Reader| {
+            let claim =
+                recipe.claim.group().claims_volumes().then(|| reader.claim()).transpose()?;
+            let mounts = recipe.task().files.mounts.iter().map(|mount| {
+                let mounted = volumes.mount(mount, (recipe, layout), claim);
+                mounted.map_err(|error| Halt::Failed(format!("volume {}: {error}", mount.volume)))
+            });
+            mounts.collect()
+        };
+        self.wait_for(layout, mount_all).await
+    }
+
+    /// Tries `step` each time that more is known, until it no longer waits.
+    async fn wait_for<T: Send + 'static>(
+        &mut self,
+        layout: &Arc<Layout>,
+        step: impl Fn(&Recipe, &Layout, &mut Reader) -> Result<T, Halt> + Clone + Send + 'static,
+    ) -> Result<T, String> {
+        loop {
+            match self.attempt(layout, step.clone()).await {
+                Ok(done) => return Ok(done),
+                Err(Halt::Failed(why)) => return Err(why),
+                Err(waiting) if timeout(QUIET_WAIT, self.changes.changed()).await.is_err() => {
+                    self.say(waiting.to_string());
+                    let _ = self.changes.changed().await;
+                }
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// Runs `step` on what is known now, where it may block, and asks for what it has read.
+    pub(super) async fn attempt<T: Send + 'static>(
+        &mut self,
+        layout: &Arc<Layout>,
+        step: impl FnOnce(&Recipe, &Layout, &mut Reader) -> Result<T, Halt> + Send + 'static,
+    ) -> Result<T, Halt> {
+        let mut reader = Reader::new(self.changes.borrow_and_update().clone(), self.given.time);
+        let (recipe, layout) = (self.recipe.clone(), layout.clone());
+        let tried = blocking(move || Ok((step(&recipe, &layout, &mut reader), reader.used)));
+        let (result, used) = tried.await.map_err(Halt::Failed)?;
+        self.ask(used);
+        result
+    }
+
+    fn ask(&mut self, mut inputs: BTreeSet<Input>) {
+        inputs.retain(|input| !self.inputs.contains(input));
+        if !inputs.is_empty() {
+            self.inputs.extend(inputs.iter().cloned());
+            self.tell(Message::Wants(self.recipe.id.attempt, inputs));
+        }
+    }
+
+    pub(super) fn note_secret_files(&mut self, parts: &[Part]) {
+        let templates = self.recipe.task().files.templates.iter().zip(&parts[1..]);
+        let holding = templates.filter(|(_, part)| part.holds_secrets);
+        self.given.secret_files.extend(holding.map(|(template, _)| template.destination.clone()));
+    }
+
+    pub(super) async fn save(&mut self, layout: &Arc<Layout>) -> Result<(), String> {
+        self.given.inputs = self.known.borrow().values_of(&self.inputs);
+        if self.inputs.is_empty() && self.recipe.task().files.templates.is_empty() {
+            return Ok(());
+        }
+        let (given, layout) = (self.given.clone(), layout.clone());
+        let write =
+            move || given.write(&layout.task).map_err(|it| format!("cannot keep notes: {it}"));
+        blocking(write).await
+    }
+
+    pub(super) fn tell(&self, message: Message) {
+        let _ = self.to_preparer.send(message);
+    }
+
+    fn say(&self, message: String) {
+        let _ = self.drivers.events().send(RunEvent::Preparing { id: self.recipe.id, message });
+    }
+
+    /// Whether anything can change under the run.
+    pub(super) fn has_inputs(&self) -> bool {
+        self.inputs.iter().any(|input| *input != Input::Claim)
+    }
+
+    /// A restart takes a turn, which must be heard of also by an agent that did not ask for it.
+    pub(super) fn watch_turns(&self) {
+        let files = &self.recipe.task().files;
+        let answers = files.templates.iter().map(|template| &template.on_change);
+        let may_restart = |answer: &OnChange| {
+            matches!(answer, OnChange::Restart | OnChange::Script { restart_on_error: true, .. })
+        };
+        if answers.chain([&files.on_secret_change]).any(may_restart) {
+            self.tell(Message::Wants(self.recipe.id.attempt, [Input::Turn].into()));
+        }
+    }
+}
+
+fn write_payload(recipe: &Recipe, layout: &Layout) -> Result<(), String> {
+    let Some(payload) = recipe.claim.payload() else { return Ok(()) };
+    let path = recipe.task().payload_file.clone().unwrap_or_else(|| "payload".into());
+    layout.write(&Place { folder: Folder::Task, path }, &payload.0, 0o644)
+}

@@ -226,6 +226,16 @@ struct Wishes {
     running: OnceLock<Running>,
 }
 
+impl Wishes {
+    /// At once if it can be, so that it holds even if the agent dies next.
+    fn reread_lease_now(&self) {
+        let signal = supervisor::REREAD_LEASE.as_raw();
+        if self.running.get().is_none_or(|run| run.supervisor.signal_with(signal, 0).is_err()) {
+            self.reread_lease.notify_one();
+        }
+    }
+}
+
 /// A run whose task has started.
 #[derive(Clone)]
 struct Running {
@@ -344,7 +354,7 @@ impl Processes {
         lease::set_end(&path, &self.0.boot, end)?;
         // Supervisors sleep until the end that they last read.
         if previous_end.is_some_and(|previous| end < previous) {
-            lock(&self.0.watched).values().for_each(|wishes| wishes.reread_lease.notify_one());
+            lock(&self.0.watched).values().for_each(|wishes| wishes.reread_lease_now());
         }
         Ok(())
     }

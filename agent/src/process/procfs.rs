@@ -68,7 +68,7 @@ impl Identity {
         Pid::from_raw(self.pid)
     }
 
-    /// Queues a real-time signal that carries `value`.
+    /// Queues a signal that carries `value`.
     pub(super) fn signal_with(self, signal: i32, value: i32) -> io::Result<()> {
         /// The kernel's `siginfo_t` for `SI_QUEUE`. What follows the head is aligned like a pointer.
         #[repr(C)]

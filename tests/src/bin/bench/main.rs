@@ -2,6 +2,7 @@
 //! same work with no orchestrator in the way.
 
 mod figure;
+mod footprint;
 mod launch;
 mod placement;
 mod realistic_log;
@@ -22,6 +23,7 @@ type Workload = fn(&Options) -> Result<Vec<Figure>>;
 const WORKLOADS: &[(&str, Workload)] = &[
     ("launch", launch::measure),
     ("throughput", throughput::measure),
+    ("footprint", footprint::measure),
     ("submits", submits::measure),
     ("replay", replay::measure),
     ("placement", placement::measure),

@@ -38,6 +38,11 @@ impl Rig {
         Ok(rig)
     }
 
+    pub(crate) fn submit(&self, job: &SubmitJob) -> Result<()> {
+        self.runtime.block_on(self.client.submit(job))?;
+        Ok(())
+    }
+
     /// Submits a job, and returns once the server reports it complete.
     pub(crate) fn complete(&self, job: &SubmitJob) -> Result<()> {
         self.runtime.block_on(async {
@@ -71,7 +76,11 @@ pub(crate) fn batch_job(name: &str, count: u32, command: &[&str]) -> Result<Subm
     let mut spec = JobSpec::of_one_task(name.parse()?, JobKind::Batch, command);
     for group in spec.groups.values_mut() {
         group.count = count;
-        group.tasks.values_mut().for_each(|task| task.resources = TASK);
+        group.tasks.values_mut().for_each(|task| {
+            task.resources = TASK;
+            // As a job file that names its memory has.
+            task.limits.memory_bytes = Some(TASK.memory_bytes);
+        });
     }
     Ok(SubmitJob { spec: spec.into(), again: false, if_version: None })
 }

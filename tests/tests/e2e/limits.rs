@@ -1,0 +1,71 @@
+//! What a task may use of its host, and what the agent does when the host runs short.
+
+use std::{
+    fs::{self, File},
+    io,
+};
+
+use orch_tests::harness::{Machine, Sandbox, files_under, skip, wait_for, wait_until};
+
+use crate::{idle_service, script_job};
+
+#[test]
+fn a_kill_for_memory_is_reported_with_limit_and_peak_and_another_kill_is_not() {
+    if !rustix::process::geteuid().is_root() {
+        return skip("root");
+    }
+    let machine = Machine::up();
+    let end_of = |name, script| {
+        machine.submit(&script_job(name, "batch", script, "resources: {memory: 16MiB}"));
+        machine.wait_for_phase(name, "failed")["instances"][0].to_string()
+    };
+    let greedy = end_of("greedy", "tail /dev/zero");
+    assert!(greedy.contains("out_of_memory"), "{greedy}");
+    assert!(greedy.contains("(OOM: limit 16") && greedy.contains(", peak 1"), "{greedy}");
+    let killed = end_of("killed", "kill -9 $$");
+    assert!(killed.contains("code 137") && !killed.contains("out_of_memory"), "{killed}");
+}
+
+#[test]
+fn the_folder_of_an_ended_task_goes_after_its_time_and_a_running_ones_stays() {
+    let machine = Machine::up_in(Sandbox::default(), &["--keep-output", "1s"]);
+    machine.submit(&script_job("web", "service", "echo up; exec sleep 900", ""));
+    machine.ok(&["run", "--", "echo", "done"]);
+    wait_until("only the service's output is left", || {
+        let files = files_under(&machine.data_dir().join("agent/tasks"));
+        let outputs = files.iter().filter(|file| file.ends_with("0.stdout"));
+        outputs.flat_map(fs::read_to_string).collect::<String>() == "up\n"
+    });
+}
+
+#[test]
+fn an_agent_with_a_full_disk_and_a_cut_journal_starts_and_takes_no_work_until_there_is_room() {
+    let mut sandbox = Sandbox::default();
+    fs::create_dir(sandbox.root().join("data")).unwrap();
+    let Ok(disk) = sandbox.mount_small_disk("data/agent", 8 << 20) else {
+        return skip("the right to mount");
+    };
+    let mut machine = Machine::up_in(sandbox, &[]);
+    machine.submit(&script_job("old", "service", "echo start >>$S/old; exec sleep 900", ""));
+    machine.sandbox.wait_for_lines("old", 1);
+    machine.daemon.kill();
+    let journal = File::options().write(true).open(disk.join("claims")).unwrap();
+    journal.set_len(journal.metadata().unwrap().len() / 2).unwrap();
+    drop(journal);
+    let filled = io::copy(&mut io::repeat(1), &mut File::create(disk.join("filler")).unwrap());
+    assert_eq!(filled.unwrap_err().kind(), io::ErrorKind::StorageFull);
+
+    machine.start();
+    machine.submit(&script_job("new", "batch", "echo start >>$S/new", ""));
+    machine.submit(&idle_service("later", ""));
+    wait_for("the reason", || {
+        let why = machine.run(&["why", "new"]);
+        why.stdout.contains("disk").then_some(()).ok_or(why)
+    });
+    assert_eq!([machine.sandbox.lines("old").len(), machine.sandbox.lines("new").len()], [1, 0]);
+
+    fs::remove_file(disk.join("filler")).unwrap();
+    machine.wait_for_phase("new", "completed");
+    machine.wait_for_pids("later", 1);
+    assert_eq!(machine.sandbox.lines("new").len(), 1);
+}

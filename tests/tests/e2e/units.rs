@@ -1,0 +1,73 @@
+//! Tasks that are units, under a real systemd in a container.
+
+use orch_tests::harness::{SystemdMachine, has_docker, skip};
+use serde_json::{Value, json};
+
+const WEB: &str = "[Service]\nUser=daemon\nRestart=always\n\
+                   ExecStart=/bin/sh -c 'echo $ORCH_JOB is %i; exec sleep 900'";
+
+fn submit(machine: &SystemdMachine, job: Value) {
+    machine.run(&format!("orch run --detach - <<'END'\n{job}\nEND"));
+}
+
+fn await_status(machine: &SystemdMachine, job: &str, text: &str) {
+    machine.eventually(&format!(
+        "orch status {job} --json | tr -d ' \\n' | grep -F '{text}' || ! orch status {job} --json"
+    ));
+}
+
+#[test]
+fn units_are_loaded_started_adopted_and_removed_and_the_hosts_own_are_left_alone() {
+    if !has_docker() || !rustix::process::geteuid().is_root() {
+        return skip("root and Docker");
+    }
+    let machine = SystemdMachine::boot("driver");
+    machine.run("systemctl start orch");
+    machine.eventually("orch status");
+    a_held_unit_is_loaded_and_a_started_one_outlives_the_agent(&machine);
+
+    let timer = "[Timer]\nOnActiveSec=10ms\nAccuracySec=1ms";
+    let service = "[Service]\nType=oneshot\nExecStart=/bin/echo tock";
+    let unit =
+        json!({"name": "tick.timer", "text": timer, "companions": {"tick.service": service}});
+    submit(&machine, json!({"name": "tick", "unit": unit}));
+    for (name, unit, text) in [
+        ("foreign", "systemd-journald.service", service),
+        ("broken", "broken.service", "[Service]\nType=simple"),
+    ] {
+        submit(
+            &machine,
+            json!({"name": name, "kind": "batch", "unit": {"name": unit, "text": text}}),
+        );
+    }
+    machine.eventually("orch logs tick | grep tock");
+    await_status(&machine, "tick", r#""active":"active","sub":"elapsed""#);
+    await_status(&machine, "foreign", "systemd-journald.serviceofitsown");
+    await_status(&machine, "broken", "bad-setting");
+
+    machine.run("orch stop web; orch stop tick; systemctl is-active systemd-journald");
+    machine.eventually("test -z \"$(ls /run/systemd/system)\" && ! systemctl is-active web@0");
+}
+
+fn a_held_unit_is_loaded_and_a_started_one_outlives_the_agent(machine: &SystemdMachine) {
+    let web =
+        |hold| json!({"name": "web", "hold": hold, "unit": {"name": "web@.service", "text": WEB}});
+    submit(machine, web(true));
+    await_status(machine, "web", r#"{"load":"loaded","active":"inactive","sub":"dead"}"#);
+    machine.run("systemctl cat web@0 && ! systemctl is-active web@0 && systemctl restart orch");
+    machine.eventually("orch status");
+
+    submit(machine, web(false));
+    await_status(machine, "web", r#"{"load":"loaded","active":"active","sub":"running"}"#);
+    machine.eventually("orch logs web | grep 'web is 0'");
+    machine.run("orch events --json | grep -F '\"sub\":\"running\"'");
+    let main_pid =
+        || machine.run("systemctl show --value --property MainPID web@0").trim().to_owned();
+    let first = main_pid();
+    machine.run("systemctl restart orch; systemctl daemon-reexec");
+    await_status(machine, "web", &format!("\"pid\":{first}"));
+    assert_eq!(main_pid(), first);
+
+    machine.run("systemctl restart web@0");
+    await_status(machine, "web", &format!("\"pid\":{}", main_pid()));
+}

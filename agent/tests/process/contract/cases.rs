@@ -1,6 +1,6 @@
 //! Each script traps the signals that it is to notice, since it may be its namespace's first process.
 
-use std::{fs, time::Duration};
+use std::{fs, sync::mpsc, thread, time::Duration};
 
 use orch_agent::{
     drivers::{Driver, Exec, ExecInput, TerminalSize},
@@ -125,9 +125,18 @@ fn an_exit_without_an_agent_keeps_its_code<F: Fixture>(mut host: Host<F>) {
 }
 
 fn a_lease_ends_without_an_agent<F: Fixture>(mut host: Host<F>) {
-    host.drivers().processes().renew_lease(Duration::from_secs(3600)).unwrap();
+    // Renewed, and never cut short: it takes an agent to tell a supervisor of an earlier end.
+    let (processes, lease) = (host.drivers().processes().clone(), Duration::from_secs(4));
+    processes.renew_lease(lease).unwrap();
+    let (is_starting, started) = mpsc::channel::<()>();
+    let renewals = thread::spawn(move || {
+        while started.recv_timeout(lease / 40) == Err(mpsc::RecvTimeoutError::Timeout) {
+            processes.renew_lease(lease).unwrap();
+        }
+    });
     let pid = host.start(Launch { leased: true, ..stubborn(&host) });
-    host.drivers().processes().renew_lease(Duration::from_secs(1)).unwrap();
+    drop(is_starting);
+    renewals.join().unwrap();
     host.end_agent();
     wait_until("it has been killed", || !is_running(pid));
     host.start_agent();

@@ -194,7 +194,7 @@ impl Progress {
                 progress.is_unsettled |= is_old;
             } else if is_old && attempt.is_staying() {
                 progress.old.push(attempt.clone());
-            } else if !attempt.is_live() && !(is_new && attempt.has_failed()) {
+            } else if !(attempt.is_live() || (is_new && attempt.has_failed())) {
                 // What could not be placed before the rollout does not hold it up.
                 let was_stuck = is_blocked && attempt.updated_seq < started;
                 progress.in_flight += u32::from(

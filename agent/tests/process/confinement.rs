@@ -1,6 +1,6 @@
 //! Users, limits, isolation, and commands beside a task.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, process::Command};
 
 use libtest_mimic::Trial;
 use orch_agent::{
@@ -20,7 +20,6 @@ pub(crate) fn all() -> Vec<Trial> {
         a_task_runs_as_its_user_and_reaches_its_folder,
         a_kill_for_memory_differs_from_another_and_leaves_no_cgroup,
         process_and_cpu_limits_hold,
-        an_isolated_task_sees_its_mounts_and_its_own_processes,
         an_isolated_task_ends_with_its_supervisor,
     ];
     let mut all = trials![
@@ -29,6 +28,11 @@ pub(crate) fn all() -> Vec<Trial> {
         a_command_beside_a_task_dies_with_its_caller,
     ];
     all.extend(for_root.into_iter().map(|trial| needing("root", is_root, trial)));
+    let namespaces = ["--map-root-user", "--pid", "--fork", "--mount-proc", "/bin/true"];
+    let tried = Command::new("/usr/bin/unshare").args(namespaces).output();
+    let may_isolate = is_root || tried.is_ok_and(|output| output.status.success());
+    let isolating = trials![an_isolated_task_sees_its_mounts_and_its_own_processes];
+    all.extend(isolating.into_iter().map(|trial| needing("namespaces", may_isolate, trial)));
     all
 }
 

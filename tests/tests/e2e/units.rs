@@ -25,6 +25,7 @@ fn units_are_loaded_started_adopted_and_removed_and_the_hosts_own_are_left_alone
     machine.run("systemctl start orch");
     machine.eventually("orch status");
     a_held_unit_is_loaded_and_a_started_one_outlives_the_agent(&machine);
+    a_name_in_use_is_waited_for_and_a_unit_goes_with_its_keeper(&machine);
 
     let timer = "[Timer]\nOnActiveSec=10ms\nAccuracySec=1ms";
     let service = "[Service]\nType=oneshot\nExecStart=/bin/echo tock";
@@ -70,4 +71,16 @@ fn a_held_unit_is_loaded_and_a_started_one_outlives_the_agent(machine: &SystemdM
 
     machine.run("systemctl restart web@0");
     await_status(machine, "web", &format!("\"pid\":{}", main_pid()));
+}
+
+fn a_name_in_use_is_waited_for_and_a_unit_goes_with_its_keeper(machine: &SystemdMachine) {
+    let unit = json!({"name": "web@0.service", "text": WEB});
+    submit(machine, json!({"name": "rival", "unit": unit}));
+    await_status(machine, "rival", "anothertaskonthishosthastheunitweb@0.service");
+    machine.run("orch stop rival; systemctl is-active web@0");
+
+    let pid = machine.run("systemctl show --value --property MainPID web@0");
+    machine.run("kill -9 $(grep -lx orch-keeper /proc/[0-9]*/comm | cut -d/ -f3)");
+    machine.eventually("orch events --json | grep -F supervisor_died");
+    machine.run(&format!("test ! -e /proc/{}", pid.trim()));
 }

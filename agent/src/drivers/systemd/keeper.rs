@@ -134,8 +134,9 @@ impl Keeper {
                 }
             }
         }
-        claims.kill(&mut systemd)?;
         self.orders.files.write(claims)?;
+        // A keeper that was killed may have left them running.
+        claims.kill(&mut systemd)?;
         systemd.call("Reload", &[])?;
         let (name, held) = (self.orders.name.clone(), self.orders.held);
         systemd.watch(&name)?;

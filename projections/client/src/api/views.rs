@@ -112,6 +112,9 @@ pub struct Task {
     pub pid: Option<u32>,
     pub exit_code: Option<i32>,
     pub restarts: u32,
+    /// If systemd runs it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unit: Option<orch_core::spec::UnitState>,
     /// If it was asked for, the task runs, and its host answered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<orch_core::ask::TaskUsage>,
@@ -226,6 +229,7 @@ impl Instance {
                 pid: task.pid.filter(|_| !overtaken),
                 exit_code: task.exit_code,
                 restarts: task.restarts,
+                unit: task.unit.clone(),
                 usage: None,
             }
         });

@@ -177,6 +177,11 @@ impl Plan {
                 Some(MoveStage::Draining) if drain.is_none() => {
                     plan.facts.push((latest.updated_seq, latest.moved(None).into()))
                 }
+                // The job has asked for at most one copy since the move began.
+                stage @ Some(MoveStage::Draining | MoveStage::Rebalancing) if stops_first => {
+                    in_flight += 1;
+                    plan.facts.push((latest.updated_seq, latest.evicted(reason(stage)).into()));
+                }
                 Some(MoveStage::Draining) => in_flight += 1,
                 Some(MoveStage::Rebalancing) => {
                     // A rebalance gives up on an instance that it finds no place for.

@@ -194,7 +194,7 @@ impl Leader {
             self.rollouts.next_wake(),
             self.drains.next_wake(),
             self.scheduler.next_wake(),
-            self.retention.next_wake(),
+            self.retention.next_wake(&self.draft),
         ];
         timers.into_iter().flatten().fold(self.liveness.next_wake(), Timestamp::min)
     }

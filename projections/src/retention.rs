@@ -83,8 +83,10 @@ impl Retention {
         }
     }
 
-    pub(crate) fn next_wake(&self) -> Option<Timestamp> {
-        self.expiries.next()
+    /// A job that has finished in the open record waits for that to be sealed, and not for a time.
+    pub(crate) fn next_wake(&self, draft: &Draft) -> Option<Timestamp> {
+        let due = self.expiries.first_due(draft.now()).and_then(|job| self.finished_at.get(job));
+        self.expiries.next().filter(|_| due.is_none_or(|seq| *seq < record_start(draft)))
     }
 
     pub(crate) fn step(&mut self, draft: &mut Draft, lifecycle: &Lifecycle) -> bool {
@@ -95,14 +97,13 @@ impl Retention {
         let too_many = self.finished.len() > self.settings.max_finished_jobs
             || (self.attempts > self.settings.max_finished_attempts && self.finished.len() > 1);
         // History takes a retired job from the state before the record, so it must have finished by then.
-        let record_start = draft.state().next_seq() - draft.events().len() as u64;
         let expired = self
             .expiries
             .first_due(draft.now())
             .and_then(|job| Some((*self.finished_at.get(job)?, job)));
         let oldest =
             self.finished.first_key_value().filter(|_| too_many).map(|(seq, (job, _))| (*seq, job));
-        let next = expired.into_iter().chain(oldest).find(|(seq, _)| *seq < record_start);
+        let next = expired.into_iter().chain(oldest).find(|(seq, _)| *seq < record_start(draft));
         let Some((seq, job)) = next.map(|(seq, job)| (seq, job.clone())) else { return false };
         if lifecycle.is_awaited(&job) {
             self.forget(&job);
@@ -125,4 +126,8 @@ impl Retention {
         draft.emit(&Actor::LEADER, None, RequestsForgotten { before });
         true
     }
+}
+
+fn record_start(draft: &Draft) -> Seq {
+    draft.state().next_seq() - draft.events().len() as u64
 }

@@ -111,7 +111,7 @@ impl Scheduler {
                     self.starving.remove(&job.key);
                 }
                 // Canaries and replacements for a drain wait while the gang is whole.
-                if wants.required == 0 || !(1..job.spec().gang_size()).contains(&job.tally.live()) {
+                if wants.required == 0 || !is_broken(draft.state(), job) {
                     self.broken_gangs.cancel(&job.key);
                 } else if !self.broken_gangs.is_set(&job.key) {
                     self.broken_gangs.set(job.key.clone(), draft.now() + GANG_PATIENCE);
@@ -282,6 +282,18 @@ fn cause(state: &State, job: &Job, wanted: &Wanted) -> Seq {
         state.attempts_of_instance(job, group, indexes.first()?.start).last()
     });
     last.map_or(job.current().seq, |attempt| attempt.updated_seq)
+}
+
+/// Whether a gang holds room while it, or one of its groups, has fewer members than it needs.
+fn is_broken(state: &State, job: &Job) -> bool {
+    let mut groups = job.spec().groups.iter().filter(|(_, group)| group.min_available > 0);
+    let members = |name: &Name| {
+        let live = state.attempts_of_job(job).filter(|it| it.group == *name && it.is_live());
+        live.count() as u32 + job.group_tally(name).succeeded
+    };
+    job.tally.live() > 0
+        && (job.tally.live() < job.spec().gang_size()
+            || groups.any(|(name, group)| members(name) < group.min_available))
 }
 
 pub(super) fn disband(draft: &mut Draft, key: &JobKey) {

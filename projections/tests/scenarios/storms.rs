@@ -1,8 +1,12 @@
 //! Faults that the simulator has found, each cut down to a short story.
 
-use orch_core::JobPhase;
+use orch_core::*;
+use orch_projections::{Leader, Settings};
 
-use crate::cluster::Cluster;
+use crate::{
+    cluster::{Cluster, job, name},
+    operator::submission,
+};
 
 #[test]
 fn a_dependency_that_an_update_adds_does_not_fail_a_job_that_runs() {
@@ -12,4 +16,42 @@ fn a_dependency_that_an_update_adds_does_not_fail_a_job_that_runs() {
     cluster.submit("name: web");
     cluster.submit("name: web, depends_on: [setup]");
     assert_eq!((cluster.phase("web"), cluster.live("web")), (JobPhase::Running, 1));
+}
+
+#[test]
+fn a_gang_whose_required_group_is_gone_lets_the_room_of_its_other_groups_go() {
+    let mut cluster = Cluster::of(&[("a", 1), ("b", 1)]);
+    cluster.submit(
+        "name: mpi, groups: {main: {min_available: 1, host: a, command: [x]}, \
+                             side: {host: b, command: [x]}}",
+    );
+    cluster.taint("a", "broken:NoExecute");
+    assert_eq!(cluster.hosts_of("mpi"), "b");
+    cluster.pass_seconds(60);
+    assert_eq!((cluster.live("mpi"), cluster.evictions()), (0, 2));
+}
+
+#[test]
+fn a_move_stops_first_once_an_update_asks_for_at_most_one_copy() {
+    let mut cluster = Cluster::of(&[("a", 4)]);
+    cluster.submit("name: web");
+    cluster.command(Command::DrainHost { host: name("a"), within: Millis::seconds(600) });
+    cluster.submit("name: web, when_cut_off: stop, update: {canary: 1}");
+    assert_eq!(cluster.attempt("web", 0).eviction, Some(EvictionReason::Drained));
+}
+
+#[test]
+fn a_ttl_that_ends_before_its_record_is_sealed_does_not_spin_the_leader() {
+    let now = Timestamp(1_800_000_000_000);
+    let settings = Settings::default();
+    let mut leader = Leader::new(State::default(), name("server"), Generation(1), &settings, now);
+    let stop = Command::StopJob { job: job("brief"), purge: false };
+    for command in [submission("name: brief, kind: batch, ttl: 0s"), stop] {
+        leader.decide(Request { actor: Actor::user("test"), key: None, command }, now).unwrap();
+    }
+    while leader.step(now) {}
+    assert!(leader.next_wake() > now);
+    leader.seal();
+    while leader.step(now) {}
+    assert!(leader.state().job(&job("brief")).is_none());
 }

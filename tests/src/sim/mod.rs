@@ -113,6 +113,8 @@ struct World {
     meddling: bool,
     /// Users have templates and watches.
     automated: bool,
+    /// Users mostly release new versions of services, and leave them time to roll out.
+    releasing: bool,
     courier: triggers::Courier,
 }
 
@@ -125,13 +127,24 @@ impl World {
         let hosts = (0..hosts).map(|id| agent::Host::new(id, servers, &mut time)).collect();
         let clients = clients::Clients::new(servers);
         let servers = server::Servers::new(servers, &mut time);
-        let bulky = time.rng.u32(..10) == 0;
+        let bulky = time.rng.u32(..20) == 0;
         let faults = faults::Mix::new(&mut time);
         time.within(500, Happening::Work);
         time.within(5000, Happening::Fault);
         let (meddling, automated) = (time.rng.bool(), time.rng.u32(..3) == 0);
-        let courier = triggers::Courier::default();
-        World { time, servers, hosts, clients, faults, bulky, meddling, automated, courier }
+        let (releasing, courier) = (time.rng.u32(..3) == 0, triggers::Courier::default());
+        World {
+            time,
+            servers,
+            hosts,
+            clients,
+            faults,
+            bulky,
+            meddling,
+            automated,
+            releasing,
+            courier,
+        }
     }
 
     fn run(&mut self) -> Checked<Hash> {
@@ -219,7 +232,11 @@ impl World {
 
     fn work(&mut self) {
         let (state, hosts, time) = (self.servers.store.state(), self.hosts.len(), &mut self.time);
-        let mut commands = vec![workload::command(state, time)];
+        let mut commands = match time.rng.u32(..8) {
+            0..=2 if self.releasing => vec![workload::release(time)],
+            3..=6 if self.releasing => Vec::new(),
+            _ => vec![workload::command(state, time)],
+        };
         commands.extend((time.rng.u32(..10) == 0).then(|| workload::access_command(time)));
         commands.extend((time.rng.u32(..3) == 0).then(|| workload::operator_command(hosts, time)));
         let meddles = self.meddling && time.rng.bool();

@@ -75,6 +75,24 @@ pub(super) fn command(state: &State, time: &mut Timeline) -> Command {
     Command::SubmitJob { spec: Arc::new(spec), again: time.rng.bool(), if_version: None }
 }
 
+/// A new version of a small service, which at times never gets healthy.
+pub(super) fn release(time: &mut Timeline) -> Command {
+    let mut spec = JobSpec::of_one_task(name("main"), JobKind::Service, vec!["serve".into()]);
+    for group in spec.groups.values_mut() {
+        let version = time.fresh_id().to_string();
+        group.tasks.values_mut().for_each(|task| task.command.push(version.clone()));
+        let probe = time.pick(&["probe", "probe", SICK_PROBE]);
+        let check = Check::native(Probe::Command(vec![probe.into()]));
+        group.checks.push(Check { task: Some(name("main")), failures: 1, ..check });
+        group.count = time.pick(&[2, 3, 3, 3]);
+        group.life = lives::of_group("main", JobKind::Service, time);
+        group.when_cut_off =
+            time.pick(&[WhenCutOff::KeepRunning, WhenCutOff::KeepRunning, WhenCutOff::Stop]);
+    }
+    let spec = Arc::new(JobSpec { name: name(time.pick(&JOBS[2..])), ..spec });
+    Command::SubmitJob { spec, again: false, if_version: None }
+}
+
 /// A job follows `p` and conflicts with `q`, if at all, so that no spec contradicts another.
 fn scheduling(state: &State, job: &JobKey, time: &mut Timeline) -> Scheduling {
     let is_night = state.queue(&name("night")).is_some() && time.rng.bool();

@@ -91,10 +91,9 @@ fn check_rollout(job: &Job) -> Checked {
     let Some(rollout) = job.rollout() else { return Ok(()) };
     let mut strategies = job.spec().groups.values().map(|group| group.life.update);
     let is_stuck = match rollout.state {
-        RolloutState::Rolling => true,
-        RolloutState::Canary => {
+        RolloutState::Rolling | RolloutState::Canary => true,
+        RolloutState::Promotable => {
             rollout.canaries.keys().all(|name| job.spec().groups[name].life.update.auto_promote)
-                || rollout.canaries.keys().any(|name| job.blocked.contains_key(name))
         }
         RolloutState::Failed => rollout.fallback.is_some() && strategies.all(|it| it.auto_revert),
         _ => false,
@@ -160,7 +159,7 @@ fn check_running(state: &State, job: &Job, group: &GroupSpec, attempt: &Attempt)
     ensure(!attempt.discarded, || format!("{what} was not restarted"))?;
     if !is_current(job, attempt) {
         let state = job.rollout().map(|rollout| rollout.state);
-        let may_stay = matches!(state, Some(RolloutState::Canary | RolloutState::Failed));
+        let may_stay = matches!(state, Some(RolloutState::Promotable | RolloutState::Failed));
         return ensure(may_stay, || format!("{what} is left on an old version"));
     }
     let belongs = |host: &Host| {

@@ -66,9 +66,10 @@ fn eviction(state: &State, now: Timestamp, job: &Job, evicted: &JobEvicted) -> C
     let Some(group) = job.spec().groups.get(&evicted.group) else { return Ok(()) };
     let peers = || state.attempts_of_job(job).filter(|other| other.group == evicted.group);
     match (evicted.reason, job.rollout().map(|rollout| rollout.state)) {
-        (EvictionReason::Updated, Some(RolloutState::Canary | RolloutState::Failed)) => {
-            Err("an instance is replaced by a rollout that is not to go on".into())
-        }
+        (
+            EvictionReason::Updated,
+            Some(RolloutState::Canary | RolloutState::Promotable | RolloutState::Failed),
+        ) => Err("an instance is replaced by a rollout that is not to go on".into()),
         (EvictionReason::Updated, Some(RolloutState::Rolling)) if attempt.is_healthy() => {
             let is_leaving = |other: &Attempt| {
                 other.eviction == Some(EvictionReason::Updated)

@@ -111,8 +111,9 @@ fn listing(job: &Job, attempt: &Arc<Attempt>, host: &Host, service: &Service) ->
         ("attr", name) => Some(host.attribute(name).unwrap_or_default().to_owned()),
         ("label", _) => Some(host.attribute(name).unwrap_or_default().to_owned()),
         ("host", "name") => Some(host.name.to_string()),
-        ("host", "address") => Some(address.to_owned()),
+        ("host" | "instance", "address") => Some(address.to_owned()),
         ("instance", "index") => Some(attempt.index.to_string()),
+        ("instance", "number") => Some((attempt.index + 1).to_string()),
         ("attempt", "id") => Some(attempt.id.to_string()),
         _ => job.spec().group_variable(&attempt.group, name),
     };

@@ -18,6 +18,9 @@ const MAX_DEPTH: usize = 32;
 const MAX_ALIASED_BYTES: usize = 4 << 20;
 /// What a node counts for towards that, beside its text.
 const NODE_BYTES: usize = 32;
+/// [`indent_brackets`] parses the text again for each line that it indents.
+const MAX_INDENTED_LINES: usize = 256;
+const MAX_REPARSED_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
@@ -85,6 +88,7 @@ pub(crate) fn parse(text: &str, faults: &mut Faults) -> Result<Vec<Node>, Fault>
         return Err(Fault::new(Position::after(&text[..index]), message)
             .suggest("remove it, or write it as an escape such as \"\\x1b\""));
     }
+    let text = indent_brackets(&text).map_or(text, Cow::Owned);
     let mut builder = Builder {
         text: &text,
         lines: text.lines().map(|line| line.chars().collect()).collect(),
@@ -103,6 +107,24 @@ pub(crate) fn parse(text: &str, faults: &mut Faults) -> Result<Vec<Node>, Fault>
             _ => {}
         }
     }
+}
+
+/// Most tools let the lines inside brackets, and above all the closing one, start as far left as
+/// their key. YAML's own rules do not. None unless indenting such lines is all that the text needs.
+fn indent_brackets(text: &str) -> Option<String> {
+    let mut text = Cow::Borrowed(text);
+    for _ in 0..(MAX_REPARSED_BYTES / text.len().max(1)).min(MAX_INDENTED_LINES) {
+        let mut events = Parser::new_from_str(&text);
+        let Some(error) = events.find_map(Result::err) else {
+            return if let Cow::Owned(text) = text { Some(text) } else { None };
+        };
+        let causes = ["invalid indentation", "invalid indentation in flow construct"];
+        causes.contains(&error.info()).then_some(())?;
+        let above = text.split_inclusive('\n').take(error.marker().line().saturating_sub(1));
+        let start = above.map(str::len).sum();
+        text.to_mut().insert_str(start, "  ");
+    }
+    None
 }
 
 /// Rewrites the little in valid JSON that a YAML parser refuses: tabs, DEL and surrogate pairs.

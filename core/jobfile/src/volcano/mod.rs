@@ -3,6 +3,7 @@
 mod catalog;
 mod container;
 mod env;
+mod files;
 mod job;
 mod object;
 mod peers;

@@ -169,6 +169,12 @@ fn secrets_are_set_aside_and_do_not_change_the_hash() {
 }
 
 #[test]
+fn a_bracket_may_close_under_its_key() {
+    let read = |arguments| contents(&file("", "", arguments)).jobs;
+    assert_eq!(read("args: [\n            'a',\n          b,\n          ]"), read("args: [a, b]"));
+}
+
+#[test]
 fn a_queue_keeps_its_limits() {
     let (_, queue) = &contents(TRAINING).queues[0];
     assert_eq!((queue.weight, queue.reclaimable, queue.cap[&Dimension::Cpu]), (3, false, 8000));

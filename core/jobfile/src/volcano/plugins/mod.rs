@@ -16,9 +16,9 @@ use orch_core::{
 use super::{
     Header,
     catalog::Item,
+    files::{File, bind, put_files},
     object::{Notes, Object},
     peers::{INDEX, Peer},
-    volumes::{File, bind, put_files},
 };
 use crate::{
     import::{Contents, FileSecret, SshKeyPair},

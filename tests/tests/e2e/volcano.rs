@@ -1,0 +1,133 @@
+//! Volcano's files, from the command line to running containers.
+
+use orch_tests::harness::{Machine, has_docker, skip};
+use serde_json::json;
+
+use crate::column;
+
+/// The workers never end, so only the policy on the master can complete the job.
+const GANG: &str = r#"
+apiVersion: batch.volcano.sh/v1alpha1
+kind: Job
+metadata: {name: ring}
+spec:
+  queue: lab
+  plugins: {env: [], ssh: [], pytorch: []}
+  volumes: [{mountPath: /results, volumeClaim: {}}]
+  tasks:
+  - name: master
+    replicas: 1
+    policies: [{event: TaskCompleted, action: CompleteJob}]
+    template:
+      spec:
+        restartPolicy: Never
+        volumes:
+        - {name: scripts, configMap: {name: scripts, defaultMode: 0555}}
+        - {name: keys, secret: {secretName: keys}}
+        - {name: shm, emptyDir: {medium: Memory, sizeLimit: 8Mi}}
+        containers:
+        - name: main
+          image: "@IMAGE@"
+          command: [/bin/master.sh]
+          env: [{name: TOKEN, valueFrom: {secretKeyRef: {name: keys, key: token}}}]
+          volumeMounts:
+          - {name: scripts, mountPath: /bin/master.sh, subPath: master.sh}
+          - {name: keys, mountPath: /keys}
+          - {name: shm, mountPath: /dev/shm}
+  - name: worker
+    replicas: 2
+    template:
+      spec:
+        restartPolicy: OnFailure
+        volumes: [{name: site, emptyDir: {}}]
+        initContainers:
+        - name: write
+          image: "@IMAGE@"
+          command: [sh, -c, 'echo "$(POD) rank $(RANK) of $WORLD_SIZE" > /out/who; echo $(IP) > /out/ip']
+          env:
+          - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+          - {name: IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+          volumeMounts: [{name: site, mountPath: /out}]
+        containers:
+        - name: serve
+          image: "@IMAGE@"
+          command: [sh, -c, 'trap exit TERM; echo > /results/$VC_TASK_INDEX; httpd -f -p 80 -h /www & wait']
+          securityContext: {runAsUser: 1234}
+          readinessProbe: {httpGet: {port: 80, path: /who}, periodSeconds: 1}
+          volumeMounts: [{name: site, mountPath: /www, readOnly: true}]
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: scripts}
+data:
+  master.sh: |
+    #!/bin/sh
+    set -e
+    for host in $(cat /etc/volcano/worker.host); do
+      until wget -q -O - http://$host/who 2> /dev/null; do sleep 0.1; done
+      wget -q -O - http://$(wget -q -O - http://$host.default.svc/ip)/who
+    done
+    echo "{{ $(hostname) }}" $(ls /results) $(stat -c %a /root/.ssh /root/.ssh/id_rsa)
+    cut -d ' ' -f 1 /root/.ssh/authorized_keys
+    [ "$TOKEN" = "$(cat /keys/token)" ] && echo ${#TOKEN}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: keys}, stringData: {token: correct-horse, empty: ""}}
+---
+{apiVersion: scheduling.volcano.sh/v1beta1, kind: Queue, metadata: {name: lab}, spec: {weight: 2}}
+"#;
+
+#[test]
+fn a_gang_finds_its_workers_by_name_and_completes_by_policy() {
+    if !has_docker() {
+        return skip("Docker");
+    }
+    let machine = Machine::up();
+    machine.submit(&GANG.replace("@IMAGE@", machine.sandbox.image()));
+    let has_ended =
+        |job: &serde_json::Value| job["phase"] == "completed" || job["phase"] == "failed";
+    let status = machine.wait_for_job("ring", "its end", has_ended);
+    let logs = machine.run(&["logs", "ring", "--group", "master"]);
+    assert_eq!(
+        column(&status["instances"], "state"),
+        json!(["succeeded", "stopped", "stopped"]),
+        "{status}\n{logs}"
+    );
+    assert_eq!(status["phase"], "completed");
+    let (first, second) = ("ring-worker-0 rank 1 of 3", "ring-worker-1 rank 2 of 3");
+    let expected =
+        [first, first, second, second, "{{ ring-master-0 }} 0 1 755 600", "ssh-ed25519", "13"];
+    assert_eq!(logs.stdout.lines().count(), expected.len(), "{logs}");
+    assert!(logs.stdout.lines().zip(expected).all(|(line, end)| line.ends_with(end)), "{logs}");
+}
+
+#[test]
+fn a_folders_queue_and_secrets_are_stored_once_and_stay_out_of_the_log() {
+    let machine = Machine::up();
+    let folder = machine.sandbox.root().join("jobs");
+    std::fs::create_dir(&folder).unwrap();
+    let unplaceable = "nodeSelector: {pool: none}\n        hostIPC: true\n        restartPolicy:";
+    machine.sandbox.write(
+        "jobs/ring.yaml",
+        GANG.replace("@IMAGE@", "app:1").replace("restartPolicy:", unplaceable),
+    );
+    machine.sandbox.write("jobs/README.md", "# Jobs");
+    let folder = folder.to_str().unwrap();
+
+    let before = machine.seq();
+    machine.run(&["run", "--detach", folder]).exits(2).says("`hostIPC` is not supported");
+    machine.run(&["plan", "--skip-unsupported", folder]).exits(0).says("A run sets the queue lab");
+    assert_eq!(machine.seq(), before);
+
+    let run = || machine.run(&["run", "--detach", "--skip-unsupported", "-n", "team", folder]);
+    run().exits(0).says("dropped: ").says("README.md: skipped");
+    assert!(run().exits(0).stdout.contains("nothing changed"));
+    let secrets = machine.json(&["secret", "list", "-n", "team"]);
+    let names = ["keys/empty", "keys/token", "ring-ssh/id_rsa", "ring-ssh/id_rsa.pub"];
+    assert_eq!(column(&secrets, "name"), json!(names));
+    assert_eq!(column(&secrets, "version"), json!([1, 1, 1, 1]));
+    assert_eq!(machine.json(&["queue", "show", "lab"])["weight"], 2);
+    let log = json!(machine.events(&[])).to_string();
+    assert!(
+        log.contains("keys/token") && !log.contains("correct-horse") && !log.contains("PRIVATE")
+    );
+}

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
     AttemptId, Fact, HostState, InstanceState, JobKey, JobPhase, Millis, State, Timestamp,
-    state::Attempt,
+    spec::Hook, state::Attempt,
 };
 
 use super::{Checked, World, agent, ensure, machine::Process, triggers::TICK, workload::is_sick};
@@ -134,11 +134,20 @@ fn check_host(state: &State, real: &agent::Host) -> Checked {
     ensure(machine.journal.attempts() == live, || "its journal differs from what it runs".into())?;
     for attempt in state.attempts().filter(|attempt| attempt.host == host.name) {
         let did = |task| {
-            machine.has_succeeded(attempt.id, task as u32) || real.is_sidecar(attempt.id, task)
+            machine.has_succeeded(attempt.id, task as u32)
+                || real.is_sidecar(attempt.id, task)
+                || is_cut_short(state, attempt, task)
         };
         let truthful = attempt.status.state != InstanceState::Succeeded
             || (0..attempt.status.tasks.len().max(1)).all(did);
         ensure(truthful, || format!("attempt {} did not really succeed", attempt.id))?;
     }
     Ok(())
+}
+
+/// An eviction during a poststop task does not undo the work before it.
+fn is_cut_short(state: &State, attempt: &Attempt, task: usize) -> bool {
+    let version = state.job(&attempt.job).and_then(|job| job.version(attempt.version));
+    let task = version.and_then(|it| it.spec.groups[&attempt.group].tasks.values().nth(task));
+    attempt.eviction.is_some() && task.is_some_and(|task| task.role.hook == Some(Hook::Poststop))
 }

@@ -5,6 +5,7 @@
 //! a failed sync left on disk cannot be known.
 
 mod frames;
+mod past;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -20,6 +21,7 @@ use std::{
 };
 
 use orch_core::{AttemptId, Hash, spec::JobSpec};
+pub(crate) use past::Past;
 use serde::{Deserialize, Serialize};
 pub(crate) use writer::Writer;
 
@@ -38,6 +40,7 @@ const LOCK_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[allow(clippy::large_enum_variant, reason = "records are encoded or decoded one at a time")]
 enum Record {
     Version(u32),
     Spec(Hash, Arc<JobSpec>),

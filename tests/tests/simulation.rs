@@ -10,8 +10,16 @@ const SEEDS: u64 = 100;
 fn the_cluster_stays_safe_converges_and_replays_under_faults() {
     let counts = simulate_many(SEEDS).unwrap_or_else(|problem| panic!("{problem}"));
     // These runs forget no key or server, and have no secrets and no job that replaces another.
-    let unreached =
-        ["secret_set", "secret_deleted", "replaced", "requests_forgotten", "server_retired"];
+    // Nor do they restore a backup. A gang is disbanded too seldom to count on it.
+    let unreached = [
+        "host_recalled",
+        "gang_broken",
+        "secret_set",
+        "secret_deleted",
+        "replaced",
+        "requests_forgotten",
+        "server_retired",
+    ];
     let lists = [
         Fact::KINDS,
         InstanceState::WORDS,

@@ -7,6 +7,7 @@
 mod account;
 mod cgroup;
 mod confinement;
+mod events;
 mod exec;
 mod folders;
 mod forker;
@@ -18,6 +19,7 @@ mod mounts;
 mod output;
 mod procfs;
 mod run_file;
+mod signals;
 mod spawn;
 mod supervisor;
 mod task;
@@ -35,17 +37,18 @@ use std::{
 pub(crate) use account::numbers_of;
 use bytes::Bytes;
 pub use cgroup::CgroupVersion;
+pub use events::{RunEnd, RunEvent};
 pub(crate) use folders::remove_folder;
 pub use forker::run_helper_if_asked;
 pub(crate) use lease::remaining as lease_remaining;
 use orch_core::{
     AttemptId, Millis,
     link::OutputStream,
-    spec::{DriverKind, Limits, OutputLimits, Signal, Unit, UnitState},
+    spec::{DriverKind, Limits, OutputLimits, Signal, Unit},
 };
 pub(crate) use procfs::usage_from;
 use serde::{Deserialize, Serialize};
-pub(crate) use supervisor::{os_signal, signal_file};
+pub(crate) use signals::{os_signal, signal_file};
 use tokio::{
     runtime::Handle,
     sync::{Notify, Semaphore, mpsc},
@@ -135,72 +138,6 @@ impl Launch {
             (None, Some(_)) => DriverKind::Systemd,
             (None, None) => DriverKind::Process,
         }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum RunEvent {
-    /// The run is yet to start, for this reason: "pulling nginx".
-    Preparing {
-        id: RunId,
-        message: String,
-    },
-    Started {
-        id: RunId,
-        pid: u32,
-    },
-    /// What systemd says of the run's unit has changed.
-    Unit {
-        id: RunId,
-        state: UnitState,
-    },
-    /// The whole process tree is gone, and all its output is in the files.
-    Ended {
-        id: RunId,
-        end: RunEnd,
-    },
-}
-
-impl RunEvent {
-    pub fn id(&self) -> RunId {
-        match self {
-            Self::Preparing { id, .. } | Self::Started { id, .. } | Self::Ended { id, .. } => *id,
-            Self::Unit { id, .. } => *id,
-        }
-    }
-}
-
-/// Stored in run files, which the next release must be able to read.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum RunEnd {
-    /// 128 + N after signal N.
-    Exited {
-        code: i32,
-    },
-    /// 127 if the program was not found, and 126 otherwise.
-    StartFailed {
-        code: i32,
-        message: String,
-    },
-    /// The kernel killed it for want of memory. Both are in bytes.
-    OutOfMemory {
-        limit: u64,
-        peak: u64,
-    },
-    LeaseEnded,
-    /// It was stopped at its time limit.
-    TimedOut,
-    /// The result is unknown: the supervisor was killed, or its file is damaged.
-    SupervisorDied,
-    HostRestarted,
-    /// The run did not start, and only a new launch can start it.
-    NeverLaunched,
-}
-
-impl RunEnd {
-    fn cannot_start(message: impl Into<String>) -> Self {
-        RunEnd::StartFailed { code: 126, message: message.into() }
     }
 }
 
@@ -314,7 +251,7 @@ impl Processes {
     }
 
     pub(crate) fn signal_task(&self, id: RunId, signal: Signal) -> io::Result<()> {
-        let signal = supervisor::os_signal(signal).as_raw();
+        let signal = os_signal(signal).as_raw();
         self.running(id)?.supervisor.signal_with(supervisor::pass_on_signal(), signal)
     }
 

@@ -7,16 +7,13 @@ use std::{
     ffi::OsString,
     fs::File,
     io::{self, Read, Write},
-    mem::{MaybeUninit, offset_of},
-    os::{
-        fd::{FromRawFd, OwnedFd},
-        unix::net::UnixStream,
-    },
+    mem::offset_of,
+    os::{fd::OwnedFd, unix::net::UnixStream},
     path::PathBuf,
     time::Duration,
 };
 
-use orch_core::{link::OutputStream, spec};
+use orch_core::link::OutputStream;
 use rustix::{
     buffer::spare_capacity,
     event::{PollFd, PollFlags, poll},
@@ -41,6 +38,7 @@ use super::{
     lease, limits, output,
     procfs::{self, BootId, Identity},
     run_file::{self, Begun, Step, frame},
+    signals::{os_signal, signal_file},
     task::Task,
     tripwire::Tripwire,
 };
@@ -381,35 +379,5 @@ impl Stream {
             left = left.saturating_sub(self.copy(buffer));
         }
         self.files.finish();
-    }
-}
-
-/// Blocks the signals, and gives the file from which they are read.
-pub(crate) fn signal_file(signals: &[i32]) -> io::Result<File> {
-    let mut set = MaybeUninit::uninit();
-    // SAFETY: the first call initialises the set, and a new descriptor has no other owner.
-    unsafe {
-        libc::sigemptyset(set.as_mut_ptr());
-        for signal in signals {
-            libc::sigaddset(set.as_mut_ptr(), *signal);
-        }
-        libc::sigprocmask(libc::SIG_BLOCK, set.as_ptr(), std::ptr::null_mut());
-        match libc::signalfd(-1, set.as_ptr(), libc::SFD_CLOEXEC) {
-            -1 => Err(io::Error::last_os_error()),
-            fd => Ok(File::from_raw_fd(fd)),
-        }
-    }
-}
-
-pub(crate) fn os_signal(signal: spec::Signal) -> Signal {
-    match signal {
-        spec::Signal::Hup => Signal::HUP,
-        spec::Signal::Int => Signal::INT,
-        spec::Signal::Quit => Signal::QUIT,
-        spec::Signal::Kill => Signal::KILL,
-        spec::Signal::Usr1 => Signal::USR1,
-        spec::Signal::Usr2 => Signal::USR2,
-        spec::Signal::Term => Signal::TERM,
-        spec::Signal::Winch => Signal::WINCH,
     }
 }

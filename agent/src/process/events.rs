@@ -1,0 +1,72 @@
+//! What a driver says of a run.
+
+use orch_core::spec::UnitState;
+use serde::{Deserialize, Serialize};
+
+use super::RunId;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RunEvent {
+    /// The run is yet to start, for this reason: "pulling nginx".
+    Preparing {
+        id: RunId,
+        message: String,
+    },
+    Started {
+        id: RunId,
+        pid: u32,
+    },
+    /// What systemd says of the run's unit has changed.
+    Unit {
+        id: RunId,
+        state: UnitState,
+    },
+    /// The whole process tree is gone, and all its output is in the files.
+    Ended {
+        id: RunId,
+        end: RunEnd,
+    },
+}
+
+impl RunEvent {
+    pub fn id(&self) -> RunId {
+        match self {
+            Self::Preparing { id, .. } | Self::Started { id, .. } | Self::Ended { id, .. } => *id,
+            Self::Unit { id, .. } => *id,
+        }
+    }
+}
+
+/// Stored in run files, which the next release must be able to read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunEnd {
+    /// 128 + N after signal N.
+    Exited {
+        code: i32,
+    },
+    /// 127 if the program was not found, and 126 otherwise.
+    StartFailed {
+        code: i32,
+        message: String,
+    },
+    /// The kernel killed it for want of memory. Both are in bytes.
+    OutOfMemory {
+        limit: u64,
+        peak: u64,
+    },
+    LeaseEnded,
+    /// It was stopped at its time limit.
+    TimedOut,
+    /// The result is unknown: the supervisor was killed, or its file is damaged.
+    SupervisorDied,
+    HostRestarted,
+    /// The run did not start, and only a new launch can start it.
+    NeverLaunched,
+}
+
+impl RunEnd {
+    pub(super) fn cannot_start(message: impl Into<String>) -> Self {
+        RunEnd::StartFailed { code: 126, message: message.into() }
+    }
+}

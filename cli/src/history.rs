@@ -7,7 +7,8 @@ use std::{
     thread, vec,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
 use orch_client::{Client, ClientError, Records, api::RecordsQuery};
 use orch_core::Seq;
 use orch_log::{Fold, Head, LogError, Record, RocksLog, StoredRecord};
@@ -21,6 +22,10 @@ const MAX_BATCHES_AHEAD: usize = 4;
 pub(crate) struct History {
     /// How many events the log held when it was opened.
     pub events: Seq,
+    /// The state before the first record that it reads. Retention moves that on from 0.
+    pub start: Fold,
+    /// The snapshot file that `start` was read from.
+    pub base: Option<Bytes>,
     source: Source,
 }
 
@@ -36,18 +41,27 @@ pub(crate) struct Entry {
 }
 
 impl History {
-    /// The whole log.
+    /// All of the log that is kept.
     pub(crate) fn open(globals: &Globals) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let client = globals.client_now()?;
-        match runtime.block_on(client.records(&RecordsQuery::default())) {
-            Ok(records) => {
+        match runtime.block_on(client.base()) {
+            Ok(base) => {
+                let start = base.as_deref().map(Fold::from_snapshot).transpose();
+                let start = start.map_err(|why| anyhow!("the server's oldest snapshot: {why}"))?;
+                let (start, base) = (start.unwrap_or_default(), base.map(Bytes::from));
+                let from = RecordsQuery { from: start.head.records };
+                let records = runtime.block_on(client.records(&from))?;
                 let events = records.head_seq().map_or(0, |seq| seq + 1);
-                let stream = RecordStream { client, records, head: Head::default() }.into();
-                Ok(History { events, source: Source::Server { runtime: runtime.into(), stream } })
+                let stream = RecordStream { client, records, head: start.head }.into();
+                let source = Source::Server { runtime: runtime.into(), stream };
+                Ok(History { events, start, base, source })
             }
             Err(error) if globals.is_local() && folder_may_do(&error) => {
-                Ok(History::of_folder(RocksLog::open_read_only(&globals.data_dir()?)?, 0))
+                let log = RocksLog::open_read_only(&globals.data_dir()?)?;
+                let (start, base) = (log.base()?, log.base_path()?.map(std::fs::read).transpose()?);
+                let first = start.head.records;
+                Ok(History { start, base: base.map(Bytes::from), ..History::of_folder(log, first) })
             }
             Err(error) => Err(error.into()),
         }
@@ -60,7 +74,12 @@ impl History {
                 "the last acknowledged record, from seq {seq}, was cut short and is left out"
             ));
         }
-        History { events: log.last().next_seq, source: Source::Folder { log, next: first } }
+        History {
+            events: log.last().next_seq,
+            start: Fold::default(),
+            base: None,
+            source: Source::Folder { log, next: first },
+        }
     }
 
     /// The stored log itself, if no server stands between.
@@ -73,7 +92,7 @@ impl History {
 
     pub(crate) fn entries(self) -> Entries {
         let (sender, batches) = mpsc::sync_channel(MAX_BATCHES_AHEAD);
-        let History { events, mut source } = self;
+        let History { events, mut source, .. } = self;
         let reader = thread::spawn(move || {
             let mut next_seq = None;
             loop {
@@ -167,7 +186,7 @@ impl Iterator for Entries {
             }
             let Ok(batch) = self.batches.as_ref()?.recv() else {
                 let ended_well = self.reader.take()?.join().is_ok();
-                return (!ended_well).then(|| Err(anyhow::anyhow!("reading the log failed")));
+                return (!ended_well).then(|| Err(anyhow!("reading the log failed")));
             };
             self.batch = batch.into_iter();
         }

@@ -118,6 +118,11 @@ pub enum Command {
         /// What the agent runs, or ran without the end being acknowledged.
         attempts: Vec<(AttemptId, AttemptStatus)>,
     },
+    /// A page of what a host did in the part of history that a restore has lost.
+    Recall {
+        host: Name,
+        page: Vec<crate::recall::Recollection>,
+    },
     Report {
         host: Name,
         report: Report,

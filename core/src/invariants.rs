@@ -134,9 +134,9 @@ fn loads(state: &State) -> BTreeMap<&Name, Load> {
         if let Some(group) = group_of(state, attempt).filter(|_| live) {
             let load = loads.entry(&attempt.host).or_default();
             add_instances(&mut load.used, group, 1);
-            load.promised_since_join |= attempt.id.seq > joined(&attempt.host);
+            load.promised_since_join |= attempt.seq > joined(&attempt.host);
             load.ports.extend(attempt.ports.values());
-            load.attempts.push(attempt.id.seq);
+            load.attempts.push(attempt.seq);
         }
     }
     for offer in state.offers() {

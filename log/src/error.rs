@@ -1,6 +1,6 @@
 use std::{io, path::Path, path::PathBuf};
 
-use orch_core::{ApplyError, Seq, limits::MAX_RECORD_BYTES};
+use orch_core::{ApplyError, Seq, Timestamp, limits::MAX_RECORD_BYTES};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LogError {
@@ -12,10 +12,25 @@ pub enum LogError {
     Conflict { number: u64, records: u64 },
     /// `seq` is the first event that cannot be trusted.
     #[error(
-        "the log is damaged at seq {seq}: {problem}; orch never skips damage, so restore the data \
-         folder from a backup (see docs/log.md)"
+        "the log is damaged at seq {seq}: {problem}; orch never skips damage, so restore a \
+         backup (see docs/log.md)"
     )]
     Damaged { seq: Seq, problem: String },
+    #[error(
+        "{} is damaged: {problem}; put back a copy of that file, or restore a backup (see \
+         docs/backups.md)",
+        path.display()
+    )]
+    Archive { path: PathBuf, problem: String },
+    /// `until` is the time of the event at `last`.
+    #[error(
+        "the events from seq {first} to {last} (until {until}) are no longer kept: retention has \
+         removed their archives, or they were taken away; the log goes on from seq {}",
+        last + 1
+    )]
+    Gone { first: Seq, last: Seq, until: Timestamp },
+    #[error("{} cannot be restored: {problem}", path.display())]
+    Backup { path: PathBuf, problem: String },
     /// Bytes that are no record at all, and so have no `seq`.
     #[error("this is not a record of an orch log: {problem}")]
     NotARecord { problem: String },
@@ -56,8 +71,8 @@ pub enum LogError {
     )]
     Behind { records: u64, expected: u64 },
     #[error(
-        "record {number} is missing from the stream in NATS; restore the stream from a server's \
-         copy (see docs/log.md)"
+        "record {number} is missing from the stream in NATS, and no server in reach has it; start \
+         one that has, or restore the stream (see docs/log.md)"
     )]
     Missing { number: u64 },
     #[error(
@@ -71,6 +86,10 @@ pub enum LogError {
 impl LogError {
     pub(crate) fn damaged(seq: Seq, problem: impl ToString) -> Self {
         LogError::Damaged { seq, problem: problem.to_string() }
+    }
+
+    pub(crate) fn archive(path: &Path, problem: impl ToString) -> Self {
+        LogError::Archive { path: path.into(), problem: problem.to_string() }
     }
 
     pub(crate) fn unavailable(problem: impl ToString) -> Self {

@@ -1,5 +1,7 @@
 //! orch's log: hash-chained records of events, the places that keep them, and their fold.
 
+mod archive;
+mod backup;
 mod error;
 mod fold;
 mod jetstream;
@@ -10,13 +12,14 @@ mod rocks;
 
 use std::sync::{LockResult, PoisonError};
 
+pub use backup::{BackupHeader, BackupReader, BackupWriter};
 pub use error::LogError;
 pub use fold::Fold;
 pub use jetstream::JetStreamLog;
 pub use memory::MemoryLog;
 pub use nats::{NatsConfig, NatsMessage, NatsStream, Published, StreamInfo};
 pub use record::{Head, Record, StoredRecord};
-pub use rocks::RocksLog;
+pub use rocks::{Retention, RocksLog};
 
 /// Where records are kept. Every implementation passes the cases in `tests/log/contract.rs`.
 pub trait Log: Send + Sync + 'static {

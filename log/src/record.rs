@@ -123,6 +123,28 @@ impl StoredRecord {
         Ok(StoredRecord { hash: Hash::of(&bytes), header, events_at, bytes })
     }
 
+    /// Records one after another, each after its length in 4 big-endian bytes.
+    pub fn framed(records: &[StoredRecord]) -> Vec<u8> {
+        let mut frames = Vec::with_capacity(records.iter().map(|it| 4 + it.bytes.len()).sum());
+        for record in records {
+            frames.extend((record.bytes.len() as u32).to_be_bytes());
+            frames.extend_from_slice(&record.bytes);
+        }
+        frames
+    }
+
+    pub fn unframed(mut frames: Bytes) -> Result<Vec<StoredRecord>, LogError> {
+        let mut records = Vec::new();
+        while !frames.is_empty() {
+            let length = frames.first_chunk().map(|length| u32::from_be_bytes(*length) as usize);
+            let Some(length) = length.filter(|length| *length <= frames.len() - 4) else {
+                return Err(LogError::NotARecord { problem: "it is cut short".into() });
+            };
+            records.push(Self::from_bytes(frames.split_to(4 + length).slice(4..))?);
+        }
+        Ok(records)
+    }
+
     pub fn bytes(&self) -> &Bytes {
         &self.bytes
     }

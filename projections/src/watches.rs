@@ -49,9 +49,9 @@ impl Watcher {
             Fact::WatchAdded(_) => Watched::Event(seq),
             Fact::WatchDone(done) => Watched::Event(done.id),
             Fact::WatchRemoved(removed) => Watched::Event(removed.id),
-            Fact::JobScheduled(scheduled) => Watched::Launch(scheduled.attempt.seq),
-            Fact::JobStateUpdated(updated) => Watched::Launch(updated.attempt.seq),
-            Fact::JobEvicted(evicted) => Watched::Launch(evicted.attempt.seq),
+            Fact::JobScheduled(_) => Watched::Launch(seq),
+            Fact::JobStateUpdated(updated) => Watched::Launch(state.placed_at(updated.attempt)),
+            Fact::JobEvicted(evicted) => Watched::Launch(state.placed_at(evicted.attempt)),
             _ => return,
         };
         self.set_timer(state, watched);

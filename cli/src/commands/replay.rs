@@ -2,7 +2,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use orch_client::api::{HostSummary, JobSummary, Position};
 use orch_core::{Hash, Seq, State, Timestamp};
-use orch_log::Fold;
+use orch_log::{Head, LogError};
 use serde::Serialize;
 
 use crate::{
@@ -49,6 +49,7 @@ impl Replay {
     pub(crate) fn run(self, globals: &Globals) -> Result<Exit> {
         let history = History::open(globals)?;
         self.check_range(history.events)?;
+        self.check_is_kept(&history.start.head)?;
         let (state, from) = self.fold(history)?;
         let seq = state.last_seq().context("--to is before the log's first event")?;
         let Some(from) = from.filter(|from| *from <= seq) else {
@@ -84,14 +85,23 @@ impl Replay {
         if is_backwards { Err(usage("--from is after --to")) } else { Ok(()) }
     }
 
+    fn check_is_kept(&self, start: &Head) -> Result<(), LogError> {
+        let first = match self.from {
+            Position::Seq(seq) if seq < start.next_seq => seq,
+            Position::Time(time) if start.next_seq > 0 && time <= start.time => 0,
+            _ => return Ok(()),
+        };
+        Err(LogError::Gone { first, last: start.next_seq - 1, until: start.time })
+    }
+
     /// The state at `--to`, and the `seq` that `--from` stands for. The state before `--from` is
-    /// folded from 0 as well, since a snapshot is only a cache and proves nothing.
+    /// folded from the oldest event kept, since a snapshot is only a cache and proves nothing.
     fn fold(&self, history: History) -> Result<(State, Option<Seq>)> {
         let last = match self.to {
             Some(Position::Seq(seq)) => seq,
             _ => history.events - 1,
         };
-        let (mut fold, mut from) = (Fold::default(), None);
+        let (mut fold, mut from) = (history.start.clone(), None);
         let mut progress = Progress::of("events");
         for entry in history.entries() {
             let entry = entry?;

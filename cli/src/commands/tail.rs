@@ -122,7 +122,14 @@ async fn print_recent(client: &Client, query: &EventsQuery, printer: &mut Printe
         || [&query.namespace, &query.job, &query.host].iter().any(|name| name.is_some());
     let stretch = if is_filtered { FILTERED_STRETCH_EVENTS } else { RECENT_EVENTS as u64 };
     let from = Some(Position::Seq(end.saturating_sub(stretch)));
-    let mut events = client.events(&EventsQuery { from, follow: false, ..query.clone() }).await?;
+    let stretch = EventsQuery { from, follow: false, ..query.clone() };
+    let mut events = match client.events(&stretch).await {
+        // Retention has left less than that.
+        Err(ClientError::Refused(refusal)) if refusal.kind == orch_core::RefusalKind::NotFound => {
+            client.events(&EventsQuery { from: None, ..stretch }).await?
+        }
+        events => events?,
+    };
     let mut recent = VecDeque::new();
     while let Some(event) = events.next().await?
         && seq_of(&event)? < end
@@ -138,13 +145,14 @@ async fn print_recent(client: &Client, query: &EventsQuery, printer: &mut Printe
 
 fn from_folder(data_dir: &Path, query: &EventsQuery, printer: &mut Printer) -> Result<()> {
     let log = RocksLog::open_read_only(data_dir)?;
-    let (first_record, first_seq) = match query.from.unwrap_or(Position::Seq(0)) {
-        Position::Seq(seq) if seq > log.last().next_seq => {
-            bail!("the log has {} events, so it has no seq {seq}", log.last().next_seq)
-        }
-        Position::Seq(seq) => (log.record_at_seq(seq)?, seq),
-        Position::Time(time) => (log.record_at_time(time)?, 0),
-    };
+    let (first_record, first_seq) =
+        match query.from.unwrap_or(Position::Seq(log.oldest()?.next_seq)) {
+            Position::Seq(seq) if seq > log.last().next_seq => {
+                bail!("the log has {} events, so it has no seq {seq}", log.last().next_seq)
+            }
+            Position::Seq(seq) => (log.record_at_seq(seq)?, seq),
+            Position::Time(time) => (log.record_at_time(time)?, 0),
+        };
     let mut head = None;
     for entry in History::of_folder(log, first_record).entries() {
         let entry = entry?;

@@ -157,7 +157,11 @@ fn track_trouble(job: &mut Job, attempt: &Attempt) {
     }
 }
 
-fn attempt_mut(attempts: &mut OrdMap<Seq, Arc<Attempt>>, seq: Seq, id: AttemptId) -> Applied<&mut Attempt> {
+fn attempt_mut(
+    attempts: &mut OrdMap<Seq, Arc<Attempt>>,
+    seq: Seq,
+    id: AttemptId,
+) -> Applied<&mut Attempt> {
     let attempt = attempts.get_mut(&seq).filter(|attempt| attempt.id == id);
     attempt.map(Arc::make_mut).ok_or_else(|| format!("there is no attempt {id}"))
 }

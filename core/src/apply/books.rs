@@ -40,12 +40,12 @@ impl Entry<'_> {
         let devices = attempt.devices.iter().map(|device| (device.kind.clone(), device.id.clone()));
         if change == Change::Add {
             host.used += used;
-            host.attempts.insert(attempt.id.seq);
+            host.attempts.insert(attempt.seq);
             host.ports.extend(attempt.ports.values().copied());
             host.devices.extend(devices);
         } else {
             host.used -= used;
-            host.attempts.remove(&attempt.id.seq);
+            host.attempts.remove(&attempt.seq);
             for port in attempt.ports.values() {
                 host.ports.remove(port);
             }

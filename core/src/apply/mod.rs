@@ -55,13 +55,14 @@ impl State {
                 require(elected.epoch > self.epoch, "the epoch does not rise")?;
                 self.epoch = elected.epoch;
                 self.leader = Some(elected.server.clone());
-                self.generation = elected.generation;
+                self.enter_generation(elected.generation);
                 Ok(())
             }
             Fact::RequestsForgotten(forgotten) => {
                 let kept =
                     self.requests.iter().filter(|(_, request)| request.seq >= forgotten.before);
                 self.requests = kept.map(|(key, request)| (*key, *request)).collect();
+                self.forget_adopted_that_have_left();
                 Ok(())
             }
             Fact::ServerJoined(joined) => {
@@ -84,6 +85,7 @@ impl State {
                 self.access.host_joined(&fact.host);
                 self.host_joined(fact)
             }
+            Fact::HostRecalled(fact) => self.host_recalled(&fact.host),
             Fact::HostLost(fact) => self.host_lost(fact),
             Fact::HostObstacleCleared(fact) => self.host_obstacle_cleared(fact),
             Fact::HostCordoned(fact) => self.host_cordoned(fact),

@@ -60,10 +60,10 @@ impl State {
 
     fn track_launch(&mut self, fact: &Fact) {
         let (attempt, is_awaited) = match fact {
-            Fact::JobScheduled(scheduled) => (scheduled.attempt.seq, true),
-            Fact::JobEvicted(evicted) => (evicted.attempt.seq, false),
+            Fact::JobScheduled(_) => (self.next_seq, true),
+            Fact::JobEvicted(evicted) => (self.placed_at(evicted.attempt), false),
             Fact::JobStateUpdated(updated) => {
-                let (seq, state) = (updated.attempt.seq, updated.status.state);
+                let (seq, state) = (self.placed_at(updated.attempt), updated.status.state);
                 let is_awaited = matches!(state, InstanceState::Pending | InstanceState::Starting);
                 // The count starts anew after a prestart task, and when a lost host is back.
                 let counts_anew = |old: &Arc<crate::state::Attempt>| match old.is_live() {

@@ -80,6 +80,11 @@ stored! {
         pub info: Arc<HostInfo>,
     }
 
+    /// After a restore, the host has told all that it runs and has run since the backup.
+    pub struct HostRecalled {
+        pub host: Name,
+    }
+
     pub struct HostLost {
         pub host: Name,
     }

@@ -127,6 +127,7 @@ facts! {
     HostAdmitted = "host_admitted", host: host;
     HostRevoked = "host_revoked", host: host;
     HostJoined = "host_joined", host: host;
+    HostRecalled = "host_recalled", host: host;
     HostLost = "host_lost", host: host;
     HostObstacleCleared = "host_obstacle_cleared", host: host;
     HostCordoned = "host_cordoned", host: host;

@@ -33,9 +33,9 @@ pub use watches::{Watch, WatchStage, Watches};
 
 use crate::{AttemptId, FormatVersion, Generation, Hash, JobKey, Name, QueueSpec, Seq, Timestamp};
 
-/// Raised whenever the serialized form of [`State`] changes. Snapshots of another layout are
-/// passed over.
-pub const LAYOUT: u32 = 4;
+/// Names the serialized form of [`State`]. Once retention has removed a log's beginning, a snapshot
+/// is the only way to its state, so a new field needs a default, and a new layout a migration.
+pub const LAYOUT: u32 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -59,6 +59,9 @@ pub struct State {
     pub(crate) watches: Watches,
     pub(crate) secrets: secrets::Secrets,
     pub(crate) claims: OrdMap<JobKey, VolumeClaim>,
+    pub(crate) rewind: Option<Arc<crate::recall::Rewind>>,
+    /// An index of the `attempts` that come from an earlier generation's lost end.
+    pub(crate) adopted: OrdMap<AttemptId, Seq>,
     /// An index of `jobs` by their services.
     pub(crate) providers: OrdSet<crate::services::Provider>,
     /// An index of `attempts`.
@@ -83,7 +86,7 @@ pub(crate) struct Slot(pub Seq, pub Name, pub u32, pub Seq);
 
 impl Slot {
     pub(crate) fn of(job_id: Seq, attempt: &Attempt) -> Slot {
-        Slot(job_id, attempt.group.clone(), attempt.index, attempt.id.seq)
+        Slot(job_id, attempt.group.clone(), attempt.index, attempt.seq)
     }
 
     pub(crate) fn of_job(job_id: Seq) -> Range<Slot> {
@@ -153,7 +156,7 @@ impl State {
     }
 
     pub fn attempt(&self, id: AttemptId) -> Option<&Arc<Attempt>> {
-        self.attempts.get(&id.seq).filter(|attempt| attempt.id == id)
+        self.attempts.get(&self.placed_at(id)).filter(|attempt| attempt.id == id)
     }
 
     pub fn attempts(&self) -> impl ExactSizeIterator<Item = &Arc<Attempt>> {

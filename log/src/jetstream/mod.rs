@@ -78,6 +78,33 @@ impl JetStreamLog {
         self.replicas
     }
 
+    /// Removes the records before this number from the stream, but never its last.
+    pub async fn trim_before(&self, number: u64) -> Result<(), LogError> {
+        let tail = self.tail().await?;
+        let Some(last) = tail.end.head.records.checked_sub(1) else { return Ok(()) };
+        match self.locate(number.min(last), &tail).await {
+            Ok((sequence, _)) => self.stream.purge_before(sequence).await,
+            Err(LogError::Missing { .. }) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Removes every record.
+    pub async fn clear(&self) -> Result<(), LogError> {
+        let tail = patiently(|| self.tail()).await?;
+        patiently(|| self.stream.purge_before(tail.end.sequence + 1)).await
+    }
+
+    /// Lets the first record of an empty stream be the one after this head.
+    pub async fn begin_after(&self, head: Head) -> Result<(), LogError> {
+        let end = patiently(|| self.tail()).await?.end;
+        if end.head.records > 0 {
+            return Err(LogError::Conflict { number: head.records, records: end.head.records });
+        }
+        *unpoisoned(self.known.lock()) = Some(Position { head, ..end });
+        Ok(())
+    }
+
     /// One try, which is safe to repeat whatever became of the one before.
     async fn try_append(&self, record: &StoredRecord) -> Result<Published, LogError> {
         let known = *unpoisoned(self.known.lock());

@@ -159,6 +159,13 @@ impl NatsStream {
         Ok(Some(NatsMessage { sequence, headers, payload: decode(message.data)?.into() }))
     }
 
+    /// Removes the messages before this sequence. Later ones keep theirs.
+    pub(crate) async fn purge_before(&self, sequence: u64) -> Result<(), LogError> {
+        // NATS takes 0 to mean all.
+        let purged = self.api::<Value>("PURGE", &json!({"seq": sequence.max(1)})).await?;
+        purged.map(drop).map_err(|refusal| self.explain(refusal))
+    }
+
     /// The nearest message with this header, looking back from `sequence`.
     pub async fn last_with_header(
         &self,

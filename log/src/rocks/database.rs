@@ -19,6 +19,8 @@ const RECORD: u8 = b'r';
 const DERIVED: u8 = b't';
 /// Holds the number of records under the newest snapshot.
 pub(super) const SNAPSHOT_KEY: &[u8] = b"s";
+/// Holds the head before the first record that is not archived.
+const FLOOR_KEY: &[u8] = b"u";
 
 const WRITE_BUFFER_BYTES: usize = 4 << 20;
 const CACHE_BYTES: usize = 2 << 20;
@@ -67,6 +69,13 @@ pub(super) fn batch_of(records: &[StoredRecord]) -> WriteBatch {
     batch
 }
 
+pub(super) fn raising_floor(floor: &Head) -> WriteBatch {
+    let mut batch = WriteBatch::default();
+    batch.delete_range(record_key(0), record_key(floor.records));
+    batch.put(FLOOR_KEY, rmp_serde::to_vec_named(floor).expect("a head always encodes"));
+    batch
+}
+
 /// Why a record cannot be had. Only its neighbours can tell its `seq`.
 enum Fault {
     Damage(String),
@@ -91,21 +100,48 @@ impl Database {
         Ok(Database { db: DB::open_for_read_only(options, path, false)?, writable: false })
     }
 
+    /// One that cannot be read counts as none, and the records before it then as missing.
+    pub(super) fn floor(&self) -> Head {
+        let value = self.db.get(FLOOR_KEY).ok().flatten();
+        value.and_then(|value| rmp_serde::from_slice(&value).ok()).unwrap_or_default()
+    }
+
     /// One more than the number of the last record, intact or not.
     pub(super) fn count(&self) -> Result<u64, rocksdb::Error> {
         let mut cursor = self.cursor();
         cursor.seek_to_last();
         cursor.status()?;
         let last = cursor.key().and_then(|key| key[1..].try_into().ok());
-        Ok(last.map_or(0, |number| u64::from_be_bytes(number).saturating_add(1)))
+        let last = last.map(|number| u64::from_be_bytes(number).saturating_add(1));
+        Ok(last.unwrap_or_else(|| self.floor().records))
     }
 
-    /// Where the chain stood when it had this many records.
+    /// Where the chain stood when it had this many records, at the floor or above.
     pub(super) fn head_at(&self, records: u64) -> Result<Head, LogError> {
-        match records.checked_sub(1) {
-            Some(last) => Ok(self.record(last)?.head()),
-            None => Ok(Head::default()),
+        match self.floor() {
+            floor if records <= floor.records => Ok(floor),
+            _ => Ok(self.record(records - 1)?.head()),
         }
+    }
+
+    /// Gives the disk back what deleted records took.
+    pub(super) fn reclaim_before(&self, number: u64) {
+        self.db.compact_range(Some(record_key(0)), Some(record_key(number)));
+    }
+
+    /// Deletes the derived rows that were last set before the log had passed this many events.
+    pub(super) fn derived_before(&self, events: Seq) -> Result<WriteBatch, LogError> {
+        let mut batch = WriteBatch::default();
+        let mut cursor = self.cursor_over(DERIVED);
+        cursor.seek_to_first();
+        while let Some((key, value)) = cursor.item() {
+            if value.first_chunk().is_none_or(|stamp| Seq::from_be_bytes(*stamp) <= events) {
+                batch.delete(key);
+            }
+            cursor.next();
+        }
+        cursor.status().map_err(|error| LogError::io(self.db.path(), error))?;
+        Ok(batch)
     }
 
     /// A record that must exist.
@@ -157,7 +193,7 @@ impl Database {
     }
 
     fn chain_end(&self) -> Seq {
-        let mut head = Head::default();
+        let mut head = self.floor();
         while let Some(next) = self.get(head.records).ok().filter(|r| r.follows(&head).is_ok()) {
             head = next.head();
         }
@@ -183,9 +219,13 @@ impl Database {
     }
 
     fn cursor(&self) -> rocksdb::DBRawIterator<'_> {
+        self.cursor_over(RECORD)
+    }
+
+    fn cursor_over(&self, prefix: u8) -> rocksdb::DBRawIterator<'_> {
         let mut options = ReadOptions::default();
-        options.set_iterate_lower_bound([RECORD]);
-        options.set_iterate_upper_bound([RECORD + 1]);
+        options.set_iterate_lower_bound([prefix]);
+        options.set_iterate_upper_bound([prefix + 1]);
         self.db.raw_iterator_opt(options)
     }
 

@@ -4,24 +4,28 @@
 //! is then closed and the head is read from the files again, so no record can turn up later. It
 //! stays open for reading until a write finds room to reopen it.
 
-mod copy;
+mod archives;
 mod database;
+mod labels;
 mod mark;
+mod reading;
 mod recovery;
 mod reserve;
 mod snapshot;
 
 use std::{
-    fs::{DirBuilder, File},
+    fs::{self, DirBuilder, File},
+    io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     slice,
     sync::{Arc, Mutex, OnceLock, RwLock},
 };
 
+pub use archives::Retention;
 use database::{Database, batch_of, derived_key};
 use mark::{Mark, MarkFile};
-use orch_core::{Seq, Timestamp, limits::MAX_RECORD_BYTES};
+use orch_core::{Seq, limits::MAX_RECORD_BYTES};
 use reserve::Reserve;
 use rocksdb::{WriteBatch, WriteOptions};
 
@@ -41,6 +45,10 @@ struct Shared {
     /// An error while it cannot even be read.
     database: RwLock<Result<Database, LogError>>,
     head: Mutex<Head>,
+    /// The database has the records from here on, and archives those before.
+    floor: Mutex<Head>,
+    /// The archived block that was read last.
+    last_block: Mutex<Arc<[StoredRecord]>>,
     /// None for a reader. It comes after `database`, so that it is unlocked once that is closed.
     writer: Option<Mutex<Writer>>,
     saving: Mutex<()>,
@@ -75,6 +83,14 @@ impl RocksLog {
             other => other?,
         }
         Ok(log)
+    }
+
+    /// Opens a log for writing, and creates none.
+    pub fn open_existing(data_dir: &Path) -> Result<Self, LogError> {
+        if !recovery::exists(&data_dir.join("log"))? {
+            return Err(LogError::NotFound { path: data_dir.to_owned() });
+        }
+        Self::open(data_dir)
     }
 
     /// Opens the log as it is now, beside a running server or without one. Changes no file.
@@ -122,6 +138,8 @@ impl RocksLog {
     fn of(folder: PathBuf, (database, head): (Database, Head), writer: Option<Writer>) -> Self {
         RocksLog(Arc::new(Shared {
             folder,
+            floor: Mutex::new(database.floor()),
+            last_block: Mutex::default(),
             database: RwLock::new(Ok(database)),
             head: Mutex::new(head),
             writer: writer.map(Mutex::new),
@@ -161,51 +179,23 @@ impl RocksLog {
         })
     }
 
-    /// [`Log::read`], on this thread.
-    pub fn read_blocking(
-        &self,
-        from: u64,
-        max_bytes: usize,
-    ) -> Result<Vec<StoredRecord>, LogError> {
-        self.reading(|database| database.page(from, self.last().records, max_bytes))
-    }
-
-    /// The number of the record that holds `seq`, or of the next record if none does yet.
-    pub fn record_at_seq(&self, seq: Seq) -> Result<u64, LogError> {
-        self.first_record_where(|after| after.next_seq > seq)
-    }
-
-    /// The number of the first record at or after `time`, or of the next record if there is none.
-    pub fn record_at_time(&self, time: Timestamp) -> Result<u64, LogError> {
-        self.first_record_where(|after| after.time >= time)
-    }
-
     /// Sets or removes a row that is derived from the log. It is not synced, but is durable before
     /// a later snapshot is, so folding on from that snapshot brings back any that were lost.
+    /// It lasts as long as the record that is now the last.
     pub fn put_derived(&self, key: &[u8], value: Option<&[u8]>) -> Result<(), LogError> {
         let mut batch = WriteBatch::default();
         match value {
-            Some(value) => batch.put(derived_key(key), value),
+            Some(value) => {
+                batch.put(derived_key(key), [&self.last().next_seq.to_be_bytes(), value].concat())
+            }
             None => batch.delete(derived_key(key)),
         }
         self.write_aside(batch, false)
     }
 
     pub fn derived(&self, key: &[u8]) -> Result<Option<Vec<u8>>, LogError> {
-        self.get(&derived_key(key))
-    }
-
-    fn first_record_where(&self, reached: impl Fn(&Head) -> bool) -> Result<u64, LogError> {
-        let (mut low, mut high) = (0, self.last().records);
-        while low < high {
-            let middle = low.midpoint(high);
-            if reached(&self.reading(|database| database.record(middle))?.head()) {
-                high = middle;
-            } else {
-                low = middle + 1;
-            }
-        }
-        Ok(low)
+        let stamped = self.get(&derived_key(key))?;
+        Ok(stamped.and_then(|value| Some(value.get(size_of::<Seq>()..)?.to_vec())))
     }
 
     /// Leaves out the records that are already there, and checks that the rest continue the chain.
@@ -217,7 +207,7 @@ impl RocksLog {
         let known = records.iter().take_while(|record| record.number() < last.records).count();
         let (known, new) = records.split_at(known);
         for record in known {
-            if self.reading(|database| database.record(record.number()))? != *record {
+            if self.head_at(record.number() + 1)? != record.head() {
                 return conflict(record);
             }
         }
@@ -328,6 +318,20 @@ impl RocksLog {
         let done = tokio::task::spawn_blocking(move || work(&log)).await;
         done.map_err(|error| LogError::io(&self.0.folder, error))?
     }
+}
+
+/// The files of a folder that may not exist, in order, each with its name less the ending.
+fn files_ending(folder: &Path, ending: &str) -> io::Result<Vec<(String, PathBuf)>> {
+    let files = match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        files => files?.collect::<io::Result<Vec<_>>>()?,
+    };
+    let named = |file: &fs::DirEntry| {
+        Some((file.file_name().to_str()?.strip_suffix(ending)?.to_owned(), file.path()))
+    };
+    let mut files: Vec<_> = files.iter().filter_map(named).collect();
+    files.sort();
+    Ok(files)
 }
 
 impl std::fmt::Debug for RocksLog {

@@ -62,7 +62,9 @@ pub(super) fn inspect(folder: &Path) -> Result<(Database, Head), LogError> {
         return damaged(format!(
             "{acknowledged} records were written to {folder}, and only {records} can be read"
         ));
-    } else if let Some(marked) = mark.records.checked_sub(1) {
+    } else if let Some(marked) = mark.records.checked_sub(1)
+        && marked >= database.floor().records
+    {
         let record = database.record(marked)?;
         if record.head().hash != mark.hash {
             let problem = format!("record {marked} is not the one that was written");

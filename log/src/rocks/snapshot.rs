@@ -1,6 +1,7 @@
 //! Snapshots. They are files beside the database, so writing one never holds up an append.
 //!
-//! A file is a line that names the layout, a BLAKE3 checksum, and then the head and the state.
+//! A file is a line that names the layout, a BLAKE3 checksum, and then the head and the state,
+//! compressed. The last two are kept for a quick restart, and one for each archive.
 
 use std::{
     fs::{self, File},
@@ -9,57 +10,85 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use orch_core::{State, state::LAYOUT};
+use orch_core::{Seq, state::LAYOUT};
 use rocksdb::WriteBatch;
 
 use super::{RocksLog, database::SNAPSHOT_KEY};
-use crate::{Fold, Head, LogError, unpoisoned};
+use crate::{Fold, LogError, archive::COMPRESSION_LEVEL, unpoisoned};
 
 const KEPT: usize = 2;
+const READ_BYTES: usize = 1 << 20;
 
 fn first_line() -> String {
     format!("orch snapshot, layout {LAYOUT}\n")
 }
 
 impl RocksLog {
-    /// Saves the state that was folded to `head`, and keeps the one saved before it.
-    pub fn save_snapshot(&self, head: &Head, state: &State) -> Result<(), LogError> {
+    /// Saves a fold of this log, and keeps the one saved before it.
+    pub fn save_snapshot(&self, fold: &Fold) -> Result<(), LogError> {
         let _one_at_a_time = unpoisoned(self.0.saving.lock());
         let folder = self.snapshot_folder();
-        self.check_snapshot(head, state).map_err(|problem| LogError::io(&folder, problem))?;
-        // Syncing this also syncs the copies and derived rows that the snapshot relies on.
-        let mut batch = WriteBatch::default();
-        batch.put(SNAPSHOT_KEY, head.records.max(self.snapshot_reach()?).to_be_bytes());
-        self.write_aside(batch, true)?;
-
-        let unfinished = folder.join("unfinished");
-        let save = || {
-            fs::create_dir_all(&folder)?;
-            write_file(&unfinished, head, state)?;
-            fs::rename(&unfinished, folder.join(format!("{:020}.snapshot", head.records)))?;
-            File::open(&folder)?.sync_all()?;
+        self.write_snapshot(&folder, fold)?;
+        let tidy = || {
             let records = self.last().records;
             let (usable, ahead): (Vec<_>, Vec<_>) =
                 list(&folder)?.into_iter().partition(|(number, _)| *number <= records);
             usable.iter().skip(KEPT).chain(&ahead).try_for_each(|(_, path)| fs::remove_file(path))
         };
-        save().map_err(|error| {
-            let _ = fs::remove_file(&unfinished);
-            LogError::io(&folder, error)
-        })
+        tidy().map_err(|error| LogError::io(&folder, error))
+    }
+
+    pub(super) fn write_snapshot(&self, folder: &Path, fold: &Fold) -> Result<(), LogError> {
+        self.check_snapshot(fold).map_err(|problem| LogError::io(folder, problem))?;
+        // Syncing this also syncs the copies and derived rows that the snapshot relies on.
+        let mut batch = WriteBatch::default();
+        batch.put(SNAPSHOT_KEY, fold.head.records.max(self.snapshot_reach()?).to_be_bytes());
+        self.write_aside(batch, true)?;
+        write(folder, fold).map_err(|error| LogError::io(folder, error))
     }
 
     /// The newest snapshot that is intact, has this release's layout and matches the chain.
     pub fn load_snapshot(&self) -> Result<Option<Fold>, LogError> {
-        let folder = self.snapshot_folder();
-        let reach = self.snapshot_reach()?;
-        for (_, path) in list(&folder).map_err(|error| LogError::io(&folder, error))? {
-            let loaded = read_file(&path).and_then(|fold| {
-                self.check_snapshot(&fold.head, &fold.state)?;
-                let covered = fold.head.records <= reach;
-                covered.then_some(fold).ok_or_else(|| "the log does not know of it".into())
-            });
-            match loaded {
+        self.snapshot_within(self.snapshot_reach()?)
+    }
+
+    /// The oldest state from which the log can be folded to its end: that of no events, unless
+    /// retention has removed some.
+    pub fn base(&self) -> Result<Fold, LogError> {
+        let Some(path) = self.base_path()? else { return Ok(Fold::default()) };
+        let fold = read(&path).and_then(|fold| self.check_snapshot(&fold).map(|()| fold));
+        fold.map_err(|why| LogError::archive(&path, why))
+    }
+
+    /// The snapshot file of [`Self::base`], unless that is empty.
+    pub fn base_path(&self) -> Result<Option<PathBuf>, LogError> {
+        let oldest = self.oldest()?.records;
+        Ok((oldest > 0).then(|| path_of(&self.archive_folder(), oldest)))
+    }
+
+    /// The state just after an event, from the nearest snapshot before it.
+    pub fn fold_to(&self, last: Seq) -> Result<Fold, LogError> {
+        let within = self.record_at_seq(last.saturating_add(1))?;
+        let mut fold = self.snapshot_within(within)?.unwrap_or_default();
+        while fold.head.next_seq <= last && fold.head.records < self.last().records {
+            for record in self.read_blocking(fold.head.records, READ_BYTES)? {
+                if fold.head.next_seq <= last {
+                    fold.push_until(&record, last)?;
+                }
+            }
+        }
+        Ok(fold)
+    }
+
+    fn snapshot_within(&self, records: u64) -> Result<Option<Fold>, LogError> {
+        let mut snapshots = Vec::new();
+        for folder in [self.snapshot_folder(), self.archive_folder()] {
+            snapshots.extend(list(&folder).map_err(|error| LogError::io(&folder, error))?);
+        }
+        snapshots.retain(|(number, _)| *number <= records);
+        snapshots.sort_by(|a, b| b.cmp(a));
+        for (_, path) in snapshots {
+            match read(&path).and_then(|fold| self.check_snapshot(&fold).map(|()| fold)) {
                 Ok(fold) => return Ok(Some(fold)),
                 Err(why) => tracing::warn!("passing over the snapshot {}: {why}", path.display()),
             }
@@ -77,12 +106,9 @@ impl RocksLog {
         Ok(value.map_or(0, u64::from_be_bytes))
     }
 
-    fn check_snapshot(&self, head: &Head, state: &State) -> Result<(), String> {
-        if state.format() > orch_core::FormatVersion::NEWEST {
-            return Err("it was written by a newer orch".into());
-        }
+    fn check_snapshot(&self, Fold { head, state }: &Fold) -> Result<(), String> {
         let in_chain = head.records <= self.last().records
-            && self.reading(|db| db.head_at(head.records)).map_err(|e| e.to_string())? == *head;
+            && self.head_at(head.records).map_err(|error| error.to_string())? == *head;
         if in_chain && state.next_seq() == head.next_seq {
             Ok(())
         } else {
@@ -91,18 +117,47 @@ impl RocksLog {
     }
 }
 
+impl Fold {
+    /// Reads the bytes of a snapshot file.
+    pub fn from_snapshot(bytes: &[u8]) -> Result<Fold, String> {
+        let rest = bytes.strip_prefix(first_line().as_bytes()).ok_or("it has another layout")?;
+        let (checksum, body) = rest.split_first_chunk::<32>().ok_or("it is cut short")?;
+        if blake3::hash(body) != *checksum {
+            return Err("it does not match its checksum".into());
+        }
+        let body = zstd::decode_all(body).map_err(|error| error.to_string())?;
+        let (head, state) = rmp_serde::from_slice(&body).map_err(|error| error.to_string())?;
+        let fold = Fold { head, state };
+        if fold.state.format() > orch_core::FormatVersion::NEWEST {
+            return Err("it was written by a newer orch".into());
+        }
+        Ok(fold)
+    }
+}
+
+pub(super) fn path_of(folder: &Path, records: u64) -> PathBuf {
+    folder.join(format!("{records:020}.snapshot"))
+}
+
 /// The snapshots and their numbers of records, newest first.
-fn list(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
-    let files = match fs::read_dir(folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        files => files?.collect::<io::Result<Vec<_>>>()?,
+pub(super) fn list(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
+    let files = super::files_ending(folder, ".snapshot")?.into_iter().rev();
+    Ok(files.filter_map(|(stem, path)| Some((stem.parse().ok()?, path))).collect())
+}
+
+pub(super) fn read(path: &Path) -> Result<Fold, String> {
+    Fold::from_snapshot(&fs::read(path).map_err(|error| error.to_string())?)
+}
+
+pub(super) fn write(folder: &Path, fold: &Fold) -> io::Result<()> {
+    let unfinished = folder.join("unfinished");
+    let save = || {
+        fs::create_dir_all(folder)?;
+        write_file(&unfinished, fold)?;
+        fs::rename(&unfinished, path_of(folder, fold.head.records))?;
+        folder.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
     };
-    let numbered = |file: &fs::DirEntry| {
-        Some((file.file_name().to_str()?.strip_suffix(".snapshot")?.parse().ok()?, file.path()))
-    };
-    let mut snapshots: Vec<_> = files.iter().filter_map(numbered).collect();
-    snapshots.sort_by(|a, b| b.cmp(a));
-    Ok(snapshots)
+    save().inspect_err(|_| drop(fs::remove_file(&unfinished)))
 }
 
 /// Hashes what passes through, so that a large state is never held encoded in memory.
@@ -120,26 +175,16 @@ impl Write for Hashing<'_> {
     }
 }
 
-fn write_file(path: &Path, head: &Head, state: &State) -> io::Result<()> {
+fn write_file(path: &Path, Fold { head, state }: &Fold) -> io::Result<()> {
     let mut file = File::create(path)?;
     file.write_all(&[first_line().as_bytes(), &[0; 32]].concat())?;
-    let mut body = BufWriter::with_capacity(1 << 16, Hashing(&file, blake3::Hasher::new()));
+    let compressed = zstd::Encoder::new(Hashing(&file, blake3::Hasher::new()), COMPRESSION_LEVEL)?;
+    let mut body = BufWriter::with_capacity(1 << 16, compressed);
     rmp_serde::encode::write_named(&mut body, &(head, state)).map_err(|error| match error {
         rmp_serde::encode::Error::InvalidValueWrite(cause) => cause.into(),
         other => io::Error::other(other),
     })?;
-    body.flush()?;
-    file.write_all_at(body.get_ref().1.finalize().as_bytes(), first_line().len() as u64)?;
+    let Hashing(_, hasher) = body.into_inner()?.finish()?;
+    file.write_all_at(hasher.finalize().as_bytes(), first_line().len() as u64)?;
     file.sync_all()
-}
-
-fn read_file(path: &Path) -> Result<Fold, String> {
-    let bytes = fs::read(path).map_err(|error| error.to_string())?;
-    let rest = bytes.strip_prefix(first_line().as_bytes()).ok_or("it has another layout")?;
-    let (checksum, body) = rest.split_first_chunk::<32>().ok_or("it is cut short")?;
-    if blake3::hash(body) != *checksum {
-        return Err("it does not match its checksum".into());
-    }
-    let (head, state) = rmp_serde::from_slice(body).map_err(|error| error.to_string())?;
-    Ok(Fold { head, state })
 }

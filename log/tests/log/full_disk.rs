@@ -104,8 +104,8 @@ fn a_snapshot_that_does_not_fit_leaves_the_one_before() {
     let (log, records) = (RocksLog::open(disk.path()).unwrap(), chain(2));
     log.append_copies(&records).unwrap();
     let (older, newer) = (fold(&records[..1]), fold(&records));
-    log.save_snapshot(&older.head, &older.state).unwrap();
+    log.save_snapshot(&older).unwrap();
     disk.fill();
-    assert_full(log.save_snapshot(&newer.head, &newer.state));
+    assert_full(log.save_snapshot(&newer));
     assert_eq!(log.load_snapshot(), Ok(Some(older)));
 }

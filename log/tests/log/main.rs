@@ -1,3 +1,4 @@
+mod archives;
 mod connecting;
 mod contract;
 mod damage;

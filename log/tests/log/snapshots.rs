@@ -8,8 +8,7 @@ use crate::{
 };
 
 fn save(log: &RocksLog, records: &[StoredRecord]) {
-    let Fold { head, state } = fold(records);
-    log.save_snapshot(&head, &state).unwrap();
+    log.save_snapshot(&fold(records)).unwrap();
 }
 
 fn load(folder: &Path) -> Option<Fold> {
@@ -44,8 +43,8 @@ fn a_snapshot_of_another_log_is_neither_saved_nor_loaded() {
     let (ours, theirs) = (chain(1), [record_after(&Head::default(), 2)]);
     let folders = [folder_with(&ours), folder_with(&theirs)];
     let log = RocksLog::open(folders[0].path()).unwrap();
-    assert!(log.save_snapshot(&theirs[0].head(), &fold(&theirs).state).is_err());
-    assert!(log.save_snapshot(&ours[0].head(), &fold(&theirs).state).is_err());
+    assert!(log.save_snapshot(&fold(&theirs)).is_err());
+    assert!(log.save_snapshot(&Fold { head: ours[0].head(), ..fold(&theirs) }).is_err());
 
     save(&log, &ours);
     save(&RocksLog::open(folders[1].path()).unwrap(), &theirs);

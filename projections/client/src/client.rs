@@ -3,8 +3,8 @@
 mod life;
 mod scheduling;
 mod services;
-pub(crate) mod tasks;
 mod store;
+pub(crate) mod tasks;
 mod watches;
 
 use std::{io, path::PathBuf, str::FromStr, sync::Arc, time::Duration};

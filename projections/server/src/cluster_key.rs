@@ -12,7 +12,6 @@ use orch_core::Hash;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 const PREFIX: &str = "orchkey_";
-const FILE: &str = "cluster.key";
 /// Enough for a key and the blank lines around it, and an end to a file such as `/dev/zero`.
 const MAX_FILE_BYTES: u64 = 1024;
 
@@ -28,6 +27,8 @@ pub enum ClusterKeyError {
 }
 
 impl ClusterKey {
+    pub(crate) const FILE: &str = "cluster.key";
+
     pub fn generate() -> Self {
         let mut key = [0; 32];
         rustix::io::retry_on_intr(|| getrandom(&mut key[..], GetRandomFlags::empty()))
@@ -48,7 +49,7 @@ impl ClusterKey {
 
     /// Where a one-machine server keeps its key.
     pub fn path_in(data_dir: &Path) -> PathBuf {
-        data_dir.join(FILE)
+        data_dir.join(Self::FILE)
     }
 
     /// The key in a data folder, made on first use. The caller holds the folder's lock.
@@ -63,8 +64,8 @@ impl ClusterKey {
     }
 
     /// A crash leaves the whole key or none.
-    fn save(&self, data_dir: &Path) -> io::Result<()> {
-        let unfinished = data_dir.join(format!("{FILE}.new"));
+    pub(crate) fn save(&self, data_dir: &Path) -> io::Result<()> {
+        let unfinished = data_dir.join(format!("{}.new", Self::FILE));
         let _ = fs::remove_file(&unfinished);
         let mut file =
             File::options().write(true).create_new(true).mode(0o600).open(&unfinished)?;
@@ -109,7 +110,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let key = ClusterKey::load_or_create(dir.path()).unwrap();
         assert_eq!(ClusterKey::load_or_create(dir.path()).unwrap(), key);
-        let mode = dir.path().join(FILE).metadata().unwrap().permissions().mode();
+        let mode = dir.path().join(ClusterKey::FILE).metadata().unwrap().permissions().mode();
         assert_eq!(mode & 0o777, 0o600);
         assert_ne!(key.id(), ClusterKey::generate().id());
     }
@@ -117,9 +118,9 @@ mod tests {
     #[test]
     fn a_damaged_key_is_reported_and_never_replaced() {
         let dir = tempfile::tempdir().unwrap();
-        fs::write(dir.path().join(FILE), "orchkey_12").unwrap();
+        fs::write(dir.path().join(ClusterKey::FILE), "orchkey_12").unwrap();
         let error = ClusterKey::load_or_create(dir.path()).unwrap_err();
         assert!(error.to_string().contains("does not hold a cluster key"));
-        assert_eq!(fs::read(dir.path().join(FILE)).unwrap(), b"orchkey_12");
+        assert_eq!(fs::read(dir.path().join(ClusterKey::FILE)).unwrap(), b"orchkey_12");
     }
 }

@@ -7,8 +7,7 @@ use std::{
 
 use orch_client::api::Role;
 use orch_core::{
-    Event, Millis, Name, Outcome, Refusal, RefusalKind, Report, Request,
-    ask,
+    Event, Millis, Name, Outcome, Refusal, RefusalKind, Report, Request, ask,
     link::{OutputChunk, OutputRead},
 };
 use orch_log::{Fold, LogError, RocksLog};
@@ -16,8 +15,8 @@ use orch_projections::Settings;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::{
-    ClusterKey, cluster::Cluster, secrets::SecretStore, sessions::Sessions,
-    store::upkeep::Upkeep, tenure::Tenure,
+    ClusterKey, cluster::Cluster, secrets::SecretStore, sessions::Sessions, store::upkeep::Upkeep,
+    tenure::Tenure,
 };
 
 /// How long anything waits for a cluster's leader. It spans a failover.
@@ -247,5 +246,8 @@ pub(crate) fn stopping() -> Refusal {
 
 pub(crate) fn storage(error: LogError) -> Refusal {
     let is_gone = matches!(error, LogError::Gone { .. });
-    Refusal::new(if is_gone { RefusalKind::NotFound } else { RefusalKind::Storage }, error.to_string())
+    Refusal::new(
+        if is_gone { RefusalKind::NotFound } else { RefusalKind::Storage },
+        error.to_string(),
+    )
 }

@@ -13,7 +13,7 @@ use std::{
 };
 
 use futures_util::future::OptionFuture;
-use orch_core::{Actor, Command, Generation, Millis, Name, Outcome, Refusal, Request};
+use orch_core::{Actor, Command, Millis, Name, Outcome, Refusal, Request};
 use orch_log::{Fold, Log, LogError, StoredRecord};
 use orch_projections::{Batch, Leader};
 use tokio::sync::mpsc;
@@ -22,6 +22,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use crate::{
     clock::Clock,
     node::{Inbox, Message, Node, Reply, storage, unavailable},
+    store::random_generation,
 };
 
 /// Messages from each queue, and controller steps, in one turn of the loop. Taking turns keeps any
@@ -98,11 +99,6 @@ pub(crate) async fn lead<L: Log>(
 
 fn in_doubt() -> Refusal {
     unavailable("the leader cannot renew its lease in NATS")
-}
-
-fn random_generation() -> Generation {
-    use std::hash::BuildHasher;
-    Generation(std::hash::RandomState::new().hash_one(()) as u32)
 }
 
 impl<L: Log> Term<'_, L> {

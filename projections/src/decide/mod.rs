@@ -7,6 +7,7 @@ mod hosts;
 pub(crate) mod jobs;
 mod life;
 mod queues;
+mod recall;
 mod reports;
 mod runs;
 mod secrets;
@@ -80,6 +81,7 @@ fn dispatch(draft: &mut Draft, Request { actor, command, .. }: &Request) -> Resu
         Command::JoinHost { host, info, attempts } => {
             hosts::join(draft, actor, host, info, attempts)
         }
+        Command::Recall { host, page } => recall::take(draft, actor, host, page),
         Command::Report { host, report } => reports::take(draft, actor, host, report),
     }
 }

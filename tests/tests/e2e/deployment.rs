@@ -35,9 +35,9 @@ fn nats_syncs_always_and_lets_nobody_drop_the_log_and_subscribers_only_read() {
     for user in [&orch, &subscriber] {
         send(user, "$JS.API.STREAM.UPDATE.ORCH_LOG", "_INBOX.a", config.clone());
         send(user, "$JS.API.STREAM.MSG.DELETE.ORCH_LOG", "_INBOX.a", json!({"seq": 1}));
-        send(user, "$JS.API.STREAM.PURGE.ORCH_LOG", "_INBOX.a", json!({}));
         send(user, "$JS.API.STREAM.DELETE.ORCH_LOG", "_INBOX.a", json!({}));
     }
+    send(&subscriber, "$JS.API.STREAM.PURGE.ORCH_LOG", "_INBOX.a", json!({}));
     send(&subscriber, "orch.log", "_INBOX.a", json!({}));
     send(&subscriber, "orch.events.job_submitted.a.b", "_INBOX.a", json!({}));
     send(&subscriber, "$JS.API.STREAM.DELETE.ORCH_EVENTS", "_INBOX.a", json!({}));

@@ -1,5 +1,6 @@
 //! Several servers on one real NATS: who leads, and what the others do meanwhile.
 
+mod archives;
 mod servers;
 mod sessions;
 

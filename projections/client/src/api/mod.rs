@@ -44,8 +44,8 @@ mod runs;
 mod scheduling;
 mod secrets;
 mod services;
-mod tasks;
 mod store;
+mod tasks;
 mod views;
 mod watches;
 
@@ -62,8 +62,8 @@ pub use scheduling::*;
 pub use secrets::*;
 use serde::{Deserialize, Serialize};
 pub use services::*;
-pub use tasks::*;
 pub use store::*;
+pub use tasks::*;
 pub use views::*;
 pub use watches::*;
 

@@ -17,7 +17,10 @@ use orch_core::{Refusal, RefusalKind};
 use orch_log::{Fold, Head, JetStreamLog, Log, LogError, StoredRecord};
 use tokio::time::{sleep, timeout};
 
-use super::Cluster;
+use super::{
+    Cluster,
+    archives::{self, Continuation},
+};
 use crate::node::{Node, unavailable};
 
 const STREAM: &str = "ORCH_LOG";
@@ -39,8 +42,8 @@ enum Trouble {
     Behind { stream: u64, witness: String, copy: u64 },
     #[error(
         "the log in NATS differs from this server's copy, at or before record {0}. This server \
-         refuses writes, and running tasks are left alone. If NATS is right, start this server \
-         with an empty data folder. If not, delete the stream {STREAM}, {HOW_TO_RESTORE}"
+         refuses writes, and running tasks are left alone. If NATS is right, move `log` out of \
+         this server's data folder and start it again. If not, delete the stream {STREAM}, {HOW_TO_RESTORE}"
     )]
     Differs(u64),
     #[error(transparent)]
@@ -126,12 +129,30 @@ impl Replica {
         }
     }
 
+    pub(super) async fn trim(&self) -> Infallible {
+        archives::trim(&self.node, &self.cluster.peers, &self.stream).await
+    }
+
     pub(super) async fn catch_up(&self) -> Verdict {
         let caught_up = async {
             let head = self.compare().await?;
             while self.node.committed().head.records < head.records {
                 let copy = self.node.committed().head.records;
-                let records = self.stream.read(copy, READ_BYTES).await?;
+                let records = match self.stream.read(copy, READ_BYTES).await {
+                    Err(missing @ LogError::Missing { .. }) => {
+                        match archives::ask_others(&self.cluster.peers, copy)
+                            .await
+                            .ok_or(missing)?
+                        {
+                            Continuation::Records(records) => records,
+                            Continuation::Snapshot(fold) => {
+                                self.change_copy(move |node| leap(node, *fold)).await?;
+                                continue;
+                            }
+                        }
+                    }
+                    records => records?,
+                };
                 if records.is_empty() {
                     return Err(LogError::Behind { records: copy, expected: head.records }.into());
                 }
@@ -154,9 +175,13 @@ impl Replica {
             head => head?,
         };
         if (1..=own.records).contains(&head.records) {
-            let same_place = self.node.store.read(head.records - 1, 0).await?;
-            if same_place.first().map(StoredRecord::head) != Some(head) {
-                return Err(Trouble::Differs(head.records - 1));
+            let store = self.node.store.clone();
+            match finished(tokio::task::spawn_blocking(move || store.head_at(head.records))).await {
+                // The stream is then behind, whatever else it is.
+                Err(LogError::Gone { .. }) => {}
+                Ok(same_place) if same_place == head => {}
+                Ok(_) => return Err(Trouble::Differs(head.records - 1)),
+                Err(error) => return Err(error.into()),
             }
         }
         let (witness, copy) = match peer {
@@ -210,10 +235,17 @@ impl Replica {
     }
 
     async fn absorb(&self, records: Vec<StoredRecord>) -> Result<(), Trouble> {
+        self.change_copy(move |node| absorb(node, &records)).await
+    }
+
+    async fn change_copy(
+        &self,
+        change: impl FnOnce(&Node) -> Result<(), Trouble> + Send + 'static,
+    ) -> Result<(), Trouble> {
         let (node, absorbing) = (self.node.clone(), self.absorbing.clone());
         let absorbed = tokio::task::spawn_blocking(move || {
             let _alone = absorbing.lock().unwrap_or_else(PoisonError::into_inner);
-            absorb(&node, &records)
+            change(&node)
         });
         finished(absorbed).await
     }
@@ -233,6 +265,13 @@ fn absorb(node: &Node, records: &[StoredRecord]) -> Result<(), Trouble> {
         }
         node.publish(&events, fold.clone());
     }
+    Ok(())
+}
+
+fn leap(node: &Node, fold: Fold) -> Result<(), Trouble> {
+    node.store.skip_to(&fold)?;
+    tracing::info!("going on from another server's snapshot, at seq {}", fold.head.next_seq);
+    node.leap_to(fold);
     Ok(())
 }
 

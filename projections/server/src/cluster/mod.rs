@@ -4,6 +4,7 @@
 //! the lease, and only then appends its election, which fails if anyone has written since.
 
 mod answer;
+mod archives;
 mod copy;
 mod forward;
 mod lease;
@@ -186,6 +187,7 @@ impl Member {
                 reason = self.lead(inbox, grace) => reason,
                 () = self.lease.keep(&mut held, &self.node.tenure) => "the lease is lost".into(),
                 () = self.replica.audit() => "the log in NATS cannot be trusted".into(),
+                never = self.replica.trim() => match never {},
                 () = overdue => "the server is stopping, and NATS does not answer".into(),
             };
             self.node.tenure.end();

@@ -126,6 +126,11 @@ impl Peers {
         self.known.borrow().get(&id).filter(|peer| peer.is_there()).cloned()
     }
 
+    /// This server too.
+    pub(super) fn all(&self) -> Vec<Peer> {
+        self.known.borrow().values().filter(|peer| peer.is_there()).cloned().collect()
+    }
+
     /// Of all servers ever heard, the one whose copy is longest. One that has gone still counts: it
     /// may have been stopped to refill the stream.
     pub(super) fn furthest(&self) -> Option<Pulse> {

@@ -88,7 +88,8 @@ pub(super) async fn events(node: Shared, Params(query): Params<EventsQuery>) -> 
         )));
     }
     let head = node.committed().head;
-    let (record, first_seq) = match query.from.unwrap_or(Position::Seq(0)) {
+    let oldest = || Ok::<_, Refusal>(Position::Seq(node.store.oldest().map_err(storage)?.next_seq));
+    let (record, first_seq) = match query.from.map_or_else(oldest, Ok)? {
         Position::Seq(seq) if seq > head.next_seq => {
             return Err(invalid(format!(
                 "the log has {} events, so it has no seq {seq}",
@@ -135,15 +136,8 @@ fn event_lines(
 
 pub(super) async fn records(node: Shared, Params(query): Params<RecordsQuery>) -> Answer<Response> {
     let head = node.committed().head;
-    let framed = chunks(node.0, query.from, Some(head.records), |records| {
-        let mut frames =
-            Vec::with_capacity(records.iter().map(|record| 4 + record.bytes().len()).sum());
-        for record in records {
-            frames.extend((record.bytes().len() as u32).to_be_bytes());
-            frames.extend_from_slice(record.bytes());
-        }
-        Ok(frames)
-    });
+    let framed =
+        chunks(node.0, query.from, Some(head.records), |records| Ok(StoredRecord::framed(records)));
     // A failure midway can only cut the stream. The client asks again from there, and is told why.
     let mut framed = Box::pin(framed.fuse());
     let first = framed.next().await.transpose()?;

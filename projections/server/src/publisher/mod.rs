@@ -150,6 +150,14 @@ impl Publisher {
             Some(last) => self.seq_after(&last).await?,
             None => 0,
         };
+        let oldest = self.with_store(RocksLog::oldest).await?.next_seq;
+        if (1..oldest).contains(&next_seq) {
+            tracing::warn!(
+                "events {next_seq} to {} expired before they were published",
+                oldest - 1
+            );
+        }
+        let next_seq = next_seq.max(oldest);
         let batch_limit = if info.config["allow_atomic"] == true { MAX_BATCH_MESSAGES } else { 1 };
         Ok(Cursor { next_seq, last_sequence, batch_limit })
     }
@@ -159,7 +167,10 @@ impl Publisher {
         let seq = last.header(SEQ_HEADER).and_then(|seq| seq.parse().ok()).unwrap_or(Seq::MAX);
         let holder =
             self.with_store(move |store| store.read_blocking(store.record_at_seq(seq)?, 0));
-        let hash = holder.await?.first().map(|record| record.head().hash.to_string());
+        let hash = match holder.await {
+            Err(Trouble::Log(LogError::Gone { .. })) => return Ok(seq + 1),
+            holder => holder?.first().map(|record| record.head().hash.to_string()),
+        };
         let generation = generation_text(self.commits.borrow().state.generation());
         match hash {
             Some(hash) if last.header(RECORD_HASH_HEADER) == Some(&hash) => Ok(seq + 1),
@@ -168,9 +179,7 @@ impl Publisher {
             // Two logs would otherwise start over after each other for ever.
             _ if self.has_published => Err(Trouble::Shared),
             _ => {
-                tracing::warn!(
-                    "stream {STREAM} ends with another log's events; going on from seq 0"
-                );
+                tracing::warn!("stream {STREAM} ends with another log's events; starting over");
                 Ok(0)
             }
         }

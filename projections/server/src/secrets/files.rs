@@ -48,10 +48,10 @@ pub(super) struct Files(PathBuf);
 
 impl Files {
     pub(super) fn of(data_dir: &Path) -> Self {
-        Files(data_dir.join("secrets"))
+        Files(data_dir.join(super::FOLDER))
     }
 
-    fn path(&self, id: Hash) -> PathBuf {
+    pub(super) fn path(&self, id: Hash) -> PathBuf {
         self.0.join(id.to_string())
     }
 
@@ -61,17 +61,22 @@ impl Files {
 
     /// A file that a crash cuts short fails to open, and no committed event names it alone.
     pub(super) async fn write(&self, id: Hash, sealed: Bytes) -> io::Result<()> {
-        let (folder, path) = (self.0.clone(), self.path(id));
-        let write = move || {
-            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-            let mut file =
-                File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
-            file.write_all(&sealed)?;
-            file.set_len(sealed.len() as u64)?;
-            file.sync_all()?;
-            folder.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
-        };
-        tokio::task::spawn_blocking(write).await?
+        let files = self.clone();
+        tokio::task::spawn_blocking(move || files.write_blocking(id, &sealed)).await?
+    }
+
+    pub(super) fn write_blocking(&self, id: Hash, sealed: &[u8]) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
+        let mut file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(self.path(id))?;
+        file.write_all(sealed)?;
+        file.set_len(sealed.len() as u64)?;
+        file.sync_all()?;
+        self.0.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
     }
 
     pub(super) async fn remove(&self, id: Hash) {

@@ -14,6 +14,7 @@ use std::{
 };
 
 use bucket::Bucket;
+use bytes::Bytes;
 use files::{Cipher, Files};
 use orch_client::api::Role;
 use orch_core::{Hash, Refusal, RefusalKind, SecretSet, State, inputs::Plaintext};
@@ -24,6 +25,8 @@ use crate::{
     node::{Node, unavailable},
 };
 
+/// In the data folder.
+pub(crate) const FOLDER: &str = "secrets";
 /// Ciphertext that no event names may belong to one that is yet to commit, for this long.
 const UNNAMED_GRACE: Duration = Duration::from_secs(600);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -80,6 +83,16 @@ impl SecretStore {
             tracing::warn!("cannot keep a copy of secret {}: {error}", secret.secret);
         }
         Ok(value)
+    }
+
+    /// The ciphertext of all of a state's secrets, each seen to open.
+    pub(crate) async fn all_sealed(&self, state: &State) -> Result<Vec<(Hash, Bytes)>, Refusal> {
+        let mut all = Vec::new();
+        for secret in state.secrets().map(|secret| &secret.current) {
+            let value = self.get(secret).await.map_err(|why| unreadable(secret, why))?;
+            all.push((secret.stored_as, self.cipher.seal(secret, &value)));
+        }
+        Ok(all)
     }
 
     /// False if NATS may still have it.
@@ -162,8 +175,26 @@ pub(crate) async fn keep(node: Arc<Node>) {
     }
 }
 
+fn unreadable(secret: &SecretSet, why: impl std::fmt::Display) -> Refusal {
+    let (namespace, name) = (&secret.namespace, &secret.secret);
+    Refusal::new(RefusalKind::Storage, format!("cannot read secret {name} in {namespace}: {why}"))
+}
+
+/// The ciphertext of a state's secrets, from a stopped server's folder.
+pub fn sealed_secrets(data_dir: &Path, state: &State) -> Result<Vec<(Hash, Bytes)>, Refusal> {
+    let read = |secret: &SecretSet| {
+        let sealed = std::fs::read(Files::of(data_dir).path(secret.stored_as));
+        Ok((secret.stored_as, sealed.map_err(|why| unreadable(secret, why))?.into()))
+    };
+    state.secrets().map(|secret| read(&secret.current)).collect()
+}
+
+pub(crate) fn write_sealed(data_dir: &Path, secrets: &[(Hash, Bytes)]) -> std::io::Result<()> {
+    secrets.iter().try_for_each(|(id, sealed)| Files::of(data_dir).write_blocking(*id, sealed))
+}
+
 /// Puts the secrets of a stopped server's folder into NATS.
-pub async fn migrate_secrets(
+pub(crate) async fn migrate_secrets(
     data_dir: &Path,
     client: async_nats::Client,
     replicas: usize,

@@ -142,6 +142,14 @@ impl Reader<'_> {
         let (Some(attempt), Some(host)) = (instance.attempt, &instance.host) else {
             return Ok(None);
         };
+        // Its auction may have been lost in a restore, or removed by retention.
+        let store = self.trail.store;
+        if !(store.oldest().map_err(crate::node::storage)?.next_seq..store.last().next_seq)
+            .contains(&attempt.seq)
+            || !matches!(&self.trail.event(attempt.seq)?.fact, Fact::JobScheduled(it) if it.attempt == attempt)
+        {
+            return Ok(None);
+        }
         let bid = self.trail.event(attempt.seq)?.cause.unwrap_or(attempt.seq);
         let Fact::JobBid(bid) = &self.trail.event(bid)?.fact else {
             return Err(unexpected(bid, "a bid"));

@@ -13,7 +13,7 @@ const KEPT_RECORDS: usize = 16;
 const MAX_UPDATES: usize = 128;
 
 pub(super) struct Trail<'a> {
-    store: &'a RocksLog,
+    pub(super) store: &'a RocksLog,
     /// The events of each record, by the first one's `seq`.
     records: BTreeMap<Seq, Vec<Event>>,
 }

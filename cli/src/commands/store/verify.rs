@@ -1,7 +1,6 @@
 use anyhow::{Result, bail, ensure};
-use clap::{Args, Subcommand};
+use clap::Args;
 use orch_core::{Hash, Seq, State, invariants};
-use orch_log::Fold;
 use serde::Serialize;
 use serde_json::json;
 
@@ -17,16 +16,10 @@ const MIN_EVENTS_BETWEEN_CHECKS: u64 = 1000;
 const EVENTS_BETWEEN_CHECKS_PER_ITEM: u64 = 4;
 const MAX_NAMED_PROBLEMS: usize = 5;
 
-pub(crate) const EXAMPLES: &str = "\
+const EXAMPLES: &str = "\
 Examples:
   orch store verify                        Exit 0 if the log is sound; else name the damage
   orch store verify --data-dir /mnt/copy   Check a copy, with no server";
-
-#[derive(Debug, Subcommand)]
-pub(crate) enum Store {
-    Verify(Verify),
-    Migrate(super::migrate::Migrate),
-}
 
 /// Check the log's hash chain, the state's invariants and the snapshot
 #[derive(Debug, Args)]
@@ -37,6 +30,8 @@ pub(crate) struct Verify {}
 struct Verified {
     ok: bool,
     seq: Option<Seq>,
+    /// The oldest event that is kept.
+    from: Seq,
     events: u64,
     records: u64,
     digest: Hash,
@@ -63,8 +58,9 @@ impl Verify {
 fn verify(history: History) -> Result<Verified> {
     let snapshot = history.folder().map(|log| log.load_snapshot()).transpose()?.flatten();
     let cut_short_seq = history.folder().and_then(|log| log.cut_short());
+    let start = history.start.head;
     let (events, mut progress) = (history.events, Progress::of("events"));
-    let (mut fold, mut next_check, mut snapshot_seq) = (Fold::default(), 0, None);
+    let (mut fold, mut next_check, mut snapshot_seq) = (history.start.clone(), 0, None);
     for entry in history.entries() {
         entry?.fold_into(&mut fold)?;
         let (state, seq) = (&fold.state, fold.head.next_seq - 1);
@@ -86,8 +82,9 @@ fn verify(history: History) -> Result<Verified> {
     Ok(Verified {
         ok: true,
         seq: fold.state.last_seq(),
-        events: fold.head.next_seq,
-        records: fold.head.records,
+        from: start.next_seq,
+        events: fold.head.next_seq - start.next_seq,
+        records: fold.head.records - start.records,
         digest: fold.state.digest(),
         snapshot_seq,
         cut_short_seq,
@@ -111,13 +108,15 @@ fn describe(verified: &Verified) -> String {
     let (events, records) =
         (counted(verified.events, "event"), counted(verified.records, "record"));
     let snapshot = verified.snapshot_seq.map(|seq| format!("The snapshot at seq {seq} agrees.\n"));
+    let from = (verified.from > 0).then(|| format!(", from seq {}", verified.from));
     let verdict = match verified.cut_short_seq {
         Some(seq) => format!("The log has lost its last record, from seq {seq}. The rest is sound"),
         None => "The log is sound".into(),
     };
     format!(
-        "{verdict}: {events} in {records}. The hash chain and the invariants hold.\n\
+        "{verdict}: {events} in {records}{}. The hash chain and the invariants hold.\n\
          {}Digest: {}\n",
+        from.unwrap_or_default(),
         snapshot.unwrap_or_default(),
         verified.digest
     )

@@ -1,0 +1,132 @@
+use std::{
+    fs::{self, File},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use orch_core::{Hash, Seq, Timestamp, format_bytes};
+use orch_log::{BackupHeader, BackupWriter, Fold};
+use orch_server::ClusterKey;
+use serde::Serialize;
+
+use super::key_file;
+use crate::{
+    args::Globals,
+    exit::{Exit, usage},
+    history::{self, History},
+    terminal::{counted, progress::Progress},
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  orch store backup orch.backup            Back up a running server, or a stopped one's folder
+
+A backup holds the log and the encrypted secrets. It does not hold the cluster key, and cannot be
+restored without it: keep a copy of the key somewhere else.";
+
+/// Write the log and the secrets to one file
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Backup {
+    /// The file to write; one that exists is replaced once the new one is whole
+    file: PathBuf,
+    /// With no server running: the cluster's key [default: cluster.key in the data folder]
+    #[arg(long, value_name = "FILE")]
+    cluster_key: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct BackedUp {
+    file: PathBuf,
+    bytes: u64,
+    /// The first event, and the last with its time.
+    from: Seq,
+    seq: Option<Seq>,
+    time: Timestamp,
+    digest: Hash,
+    secrets: usize,
+}
+
+impl Backup {
+    pub(crate) fn run(self, globals: &Globals) -> Result<Exit> {
+        let name = self
+            .file
+            .file_name()
+            .filter(|_| self.file.metadata().is_ok_and(|it| it.is_file()) || !self.file.exists());
+        let name = name.ok_or_else(|| usage(format!("{} is not a file", self.file.display())))?;
+        let mut unfinished = name.to_owned();
+        unfinished.push(format!(".unfinished-{}", std::process::id()));
+        let unfinished = self.file.with_file_name(unfinished);
+        let (header, history) = self.open(globals)?;
+        let from = history.start.head.next_seq;
+        let written = write(&unfinished, &header, history).and_then(|fold| {
+            fs::rename(&unfinished, &self.file)?;
+            File::open(std::path::absolute(&self.file)?.with_file_name(""))?.sync_all()?;
+            Ok(fold)
+        });
+        let Fold { state, .. } = written
+            .inspect_err(|_| drop(fs::remove_file(&unfinished)))
+            .with_context(|| format!("cannot back up to {}", self.file.display()))?;
+        let (seq, time, digest) = (state.last_seq(), state.time(), state.digest());
+        let (bytes, secrets) = (self.file.metadata()?.len(), header.secrets.len());
+        let done = BackedUp { file: self.file, bytes, from, seq, time, digest, secrets };
+        globals.print(&done, || describe(&done))
+    }
+
+    /// The history ends where the secrets were taken.
+    fn open(&self, globals: &Globals) -> Result<(BackupHeader, History)> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let sealed = match runtime.block_on(globals.client_now()?.sealed_secrets()) {
+            Err(error) if globals.is_local() && history::folder_may_do(&error) => None,
+            sealed => Some(sealed?),
+        };
+        let mut history = History::open(globals)?;
+        let (cluster, secrets) = match (sealed, history.folder()) {
+            (Some(sealed), _) => {
+                history.events = sealed.events;
+                (
+                    sealed.cluster,
+                    sealed.secrets.into_iter().map(|it| (it.id, it.sealed.0)).collect(),
+                )
+            }
+            (None, log) => {
+                let log = log.context("a server has just started; run this again")?;
+                let data_dir = globals.data_dir()?;
+                let key = ClusterKey::read(&key_file(self.cluster_key.as_deref(), &data_dir)?)?;
+                (key.id(), orch_server::sealed_secrets(&data_dir, &log.fold_to(Seq::MAX)?.state)?)
+            }
+        };
+        Ok((BackupHeader { cluster, secrets, base: history.base.take() }, history))
+    }
+}
+
+fn write(path: &Path, header: &BackupHeader, history: History) -> Result<Fold> {
+    let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+    let mut writer = BackupWriter::new(file, header)?;
+    let (events, mut fold) = (history.events, history.start.clone());
+    let (mut entries, mut progress) = (history.entries(), Progress::of("events"));
+    while fold.head.next_seq < events
+        && let Some(entry) = entries.next().transpose()?
+    {
+        writer.add(&entry.stored)?;
+        entry.fold_into(&mut fold)?;
+        progress.step(fold.head.next_seq, events);
+    }
+    ensure!(fold.head.next_seq == events, "the log changed under the backup; run it again");
+    writer.finish(&fold)?.sync_all()?;
+    Ok(fold)
+}
+
+fn describe(BackedUp { file, bytes, from, seq, time, digest, secrets }: &BackedUp) -> String {
+    format!(
+        "Backed up seq {from} to {} ({time}) and {} to {}, {}.\n\
+         Digest: {digest}\n\
+         The cluster key is not in it, and a restore needs it.\n",
+        seq.unwrap_or(0),
+        counted(*secrets as u64, "secret"),
+        file.display(),
+        format_bytes(*bytes),
+    )
+}

@@ -1,0 +1,83 @@
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use orch_server::Restored;
+use tokio_util::sync::CancellationToken;
+
+use super::key_file;
+use crate::{
+    args::Globals,
+    nats::NatsArgs,
+    terminal::{counted, progress::Progress},
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  orch store restore orch.backup --cluster-key cluster.key        Onto an empty machine
+  orch store restore orch.backup --overwrite                      Rewind this folder's log
+  orch store restore orch.backup --cluster-key key --nats URL     Rebuild a lost stream too
+
+Stop the servers first. Tasks keep running, and their agents tell the restored log what it missed.";
+
+/// Rebuild the log from a backup, checking its hash chain and digest
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Restore {
+    /// A file from `orch store backup`
+    file: PathBuf,
+    /// The key of the cluster that was backed up [default: cluster.key in the data folder]
+    #[arg(long, value_name = "FILE")]
+    cluster_key: Option<PathBuf>,
+    /// Replace a log that is there: the folder's is moved aside, and the stream is emptied
+    #[arg(long, visible_alias = "force")]
+    overwrite: bool,
+    #[command(flatten)]
+    nats: NatsArgs,
+}
+
+impl Restore {
+    pub(crate) async fn run(self, globals: &Globals, stop: CancellationToken) -> Result<()> {
+        let (data_dir, nats) = (globals.data_dir()?, self.nats.config());
+        let key_file = key_file(self.cluster_key.as_deref(), &data_dir)?;
+        let restore =
+            orch_server::Restore::prepare(&self.file, &data_dir, &key_file, self.overwrite)?;
+        let key = restore.key().clone();
+        let stream = match &nats {
+            Some(nats) => match stop.run_until_cancelled(restore.check_stream(nats)).await {
+                Some(stream) => Some(stream?),
+                None => bail!("interrupted; nothing was changed"),
+            },
+            None => None,
+        };
+        let restored = tokio::task::block_in_place(|| restore.into_folder(&stop))?;
+        if let Some((nats, stream)) = nats.zip(stream) {
+            let mut progress = Progress::of("records");
+            let refill = async {
+                stream.clear().await?;
+                orch_server::migrate(&data_dir, &nats, &key, |done, all| progress.step(done, all))
+                    .await
+            };
+            let Some(refilled) = stop.run_until_cancelled(refill).await else {
+                bail!("interrupted; run the same command again, with --overwrite");
+            };
+            refilled?;
+        }
+        globals.print(&restored, || describe(&restored)).map(drop)
+    }
+}
+
+fn describe(restored: &Restored) -> String {
+    let aside = restored.replaced.as_ref();
+    format!(
+        "Restored the log up to seq {} ({}), and {}. The hash chain holds.\n\
+         Digest: {}\n{}",
+        restored.seq.unwrap_or(0),
+        restored.time,
+        counted(restored.secrets as u64, "secret"),
+        restored.digest,
+        aside
+            .map(|path| format!("What it replaced is in {}.\n", path.display()))
+            .unwrap_or_default()
+    )
+}

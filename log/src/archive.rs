@@ -1,0 +1,153 @@
+//! An archive: a run of records in one compressed file that never changes.
+//!
+//! The file is a line that names the format, blocks of records, an index of the blocks, and the
+//! index's length and checksum. Any record can so be read for the cost of one block.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use bytes::Bytes;
+use orch_core::{Hash, limits::MAX_RECORD_BYTES};
+use serde::{Deserialize, Serialize};
+
+use crate::{Head, LogError, StoredRecord};
+
+const FIRST_LINE: &[u8] = b"orch archive, format 1\n";
+/// Before compression. A block ends with the record that takes it past this.
+pub(crate) const BLOCK_BYTES: usize = 256 << 10;
+const MAX_BLOCK_BYTES: usize = 2 * (BLOCK_BYTES + MAX_RECORD_BYTES);
+const TRAILER_BYTES: u64 = 8 + 32;
+pub(crate) const COMPRESSION_LEVEL: i32 = 1;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Index {
+    /// Where the chain stands before the first record.
+    start: Head,
+    blocks: Vec<Block>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Block {
+    offset: u64,
+    bytes: u32,
+    checksum: Hash,
+    end: Head,
+}
+
+pub(crate) struct ArchiveWriter {
+    file: File,
+    offset: u64,
+    index: Index,
+}
+
+impl ArchiveWriter {
+    pub(crate) fn create(path: &Path, start: Head) -> io::Result<Self> {
+        let mut file = File::create(path)?;
+        file.write_all(FIRST_LINE)?;
+        let index = Index { start, blocks: Vec::new() };
+        Ok(ArchiveWriter { file, offset: FIRST_LINE.len() as u64, index })
+    }
+
+    pub(crate) fn add_block(&mut self, records: &[StoredRecord]) -> io::Result<()> {
+        let Some(last) = records.last() else { return Ok(()) };
+        let block = zstd::bulk::compress(&StoredRecord::framed(records), COMPRESSION_LEVEL)?;
+        self.file.write_all(&block)?;
+        let (bytes, checksum) = (block.len() as u32, Hash::of(&block));
+        self.index.blocks.push(Block { offset: self.offset, bytes, checksum, end: last.head() });
+        self.offset += u64::from(bytes);
+        Ok(())
+    }
+
+    pub(crate) fn finish(mut self) -> io::Result<()> {
+        let index = rmp_serde::to_vec_named(&self.index).expect("an index always encodes");
+        let length = (index.len() as u64).to_be_bytes();
+        self.file.write_all(&[&index[..], &length, &Hash::of(&index).0].concat())?;
+        self.file.sync_all()
+    }
+}
+
+pub(crate) struct Archive {
+    path: PathBuf,
+    file: File,
+    index: Index,
+}
+
+impl Archive {
+    pub(crate) fn open(path: &Path) -> Result<Self, LogError> {
+        let file = File::open(path).map_err(|error| LogError::io(path, error))?;
+        let index = read_index(&file).map_err(|error| LogError::archive(path, error))?;
+        Ok(Archive { path: path.into(), file, index })
+    }
+
+    pub(crate) fn start(&self) -> Head {
+        self.index.start
+    }
+
+    pub(crate) fn end(&self) -> Head {
+        self.index.blocks.last().map_or(self.index.start, |block| block.end)
+    }
+
+    /// The records of the first block after which the chain has `reached` something, if any.
+    pub(crate) fn block_where(
+        &self,
+        reached: impl Fn(&Head) -> bool,
+    ) -> Result<Vec<StoredRecord>, LogError> {
+        let blocks = &self.index.blocks;
+        let at = blocks.partition_point(|block| !reached(&block.end));
+        let Some(block) = blocks.get(at) else { return Ok(Vec::new()) };
+        let before = at.checked_sub(1).map_or(self.index.start, |before| blocks[before].end);
+        self.read_block(&before, block).map_err(|problem| {
+            let (first, last) = (before.next_seq, block.end.next_seq.saturating_sub(1));
+            LogError::archive(&self.path, format!("seq {first} to {last}: {problem}"))
+        })
+    }
+
+    /// Reads every record, and checks the chain from the start to the end.
+    pub(crate) fn verify(&self) -> Result<(), LogError> {
+        let mut ends = self.index.blocks.iter().map(|block| block.end.records);
+        ends.try_for_each(|end| self.block_where(|head| head.records >= end).map(drop))
+    }
+
+    fn read_block(&self, before: &Head, block: &Block) -> io::Result<Vec<StoredRecord>> {
+        let compressed = read_at(&self.file, block.offset, block.bytes.into())?;
+        if Hash::of(&compressed) != block.checksum {
+            return Err(io::Error::other("their block does not match its checksum"));
+        }
+        let frames = zstd::bulk::decompress(&compressed, MAX_BLOCK_BYTES)?;
+        let records = StoredRecord::unframed(Bytes::from(frames)).map_err(io::Error::other)?;
+        let step = |head, record: &StoredRecord| record.follows(&head).ok().map(|()| record.head());
+        if records.iter().try_fold(*before, step) != Some(block.end) {
+            return Err(io::Error::other("the hash chain breaks among them"));
+        }
+        Ok(records)
+    }
+}
+
+fn read_at(file: &File, offset: u64, length: u64) -> io::Result<Vec<u8>> {
+    if offset.saturating_add(length) > file.metadata()?.len() {
+        return Err(io::Error::other("the file is cut short"));
+    }
+    let mut bytes = vec![0; length as usize];
+    file.read_exact_at(&mut bytes, offset)?;
+    Ok(bytes)
+}
+
+fn read_index(file: &File) -> io::Result<Index> {
+    if read_at(file, 0, FIRST_LINE.len() as u64)? != FIRST_LINE {
+        return Err(io::Error::other("it does not begin as an archive of this release does"));
+    }
+    let index_end = file.metadata()?.len().saturating_sub(TRAILER_BYTES);
+    let trailer = read_at(file, index_end, TRAILER_BYTES)?;
+    let (length, checksum) = trailer.split_first_chunk().expect("it was read whole");
+    let length = u64::from_be_bytes(*length);
+    let index = index_end.checked_sub(length).map(|at| read_at(file, at, length)).transpose()?;
+    let index = index.filter(|index| Hash::of(index).0 == *checksum);
+    let index = index.ok_or_else(|| io::Error::other("its index is cut short or changed"))?;
+    rmp_serde::from_slice(&index).map_err(io::Error::other)
+}

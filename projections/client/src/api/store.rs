@@ -1,0 +1,29 @@
+use orch_core::{Blob, Hash, Seq};
+use serde::{Deserialize, Serialize};
+
+/// A server's stored log after `orch store compact`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Compacted {
+    /// The events before this `seq` are no longer in the database.
+    pub archived_events: u64,
+    /// The oldest event that is kept.
+    pub first_seq: Seq,
+    /// Of the archives and their snapshots.
+    pub archive_bytes: u64,
+    pub removed_archives: usize,
+}
+
+/// The secrets that the log named when it had this many events, encrypted under the cluster key.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SealedSecrets {
+    /// The cluster key's public ID.
+    pub cluster: Hash,
+    pub events: u64,
+    pub secrets: Vec<SealedSecret>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SealedSecret {
+    pub id: Hash,
+    pub sealed: Blob,
+}

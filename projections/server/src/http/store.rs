@@ -1,0 +1,43 @@
+//! What backups and `orch store compact` need of a running server.
+
+use axum::Json;
+use orch_client::api::{Compacted, SealedSecret, SealedSecrets};
+use orch_core::Blob;
+use orch_log::LogError;
+
+use super::{Shared, extract::Answer, off_thread};
+use crate::node::storage;
+
+/// Reading is repeated if a secret was replaced meanwhile.
+const TRIES: usize = 5;
+
+pub(super) async fn compact(node: Shared) -> Answer<Json<Compacted>> {
+    off_thread(move || node.upkeep.compact(&node.committed()).map(Json).map_err(storage)).await
+}
+
+/// Empty if the log is whole from its first event.
+pub(super) async fn base(node: Shared) -> Answer<Vec<u8>> {
+    let read = move || match node.store.base_path()? {
+        Some(path) => std::fs::read(&path)
+            .map_err(|error| LogError::Archive { path, problem: error.to_string() }),
+        None => Ok(Vec::new()),
+    };
+    off_thread(move || read().map_err(storage)).await
+}
+
+pub(super) async fn secrets(node: Shared) -> Answer<Json<SealedSecrets>> {
+    let mut tries = 1..TRIES;
+    loop {
+        let fold = node.committed();
+        match node.secrets.all_sealed(&fold.state).await {
+            Err(_) if tries.next().is_some() => {}
+            sealed => {
+                let secrets = sealed?
+                    .into_iter()
+                    .map(|(id, sealed)| SealedSecret { id, sealed: Blob(sealed) });
+                let (cluster, events) = (node.key.id(), fold.head.next_seq);
+                return Ok(Json(SealedSecrets { cluster, events, secrets: secrets.collect() }));
+            }
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Copies a stopped server's log into JetStream. What is archived stays out of the stream, and the
+//! other servers get it from this one.
+
+use std::path::Path;
+
+use orch_core::Name;
+use orch_log::{JetStreamLog, Log, LogError, NatsConfig, RocksLog};
+
+use super::{StoreError, turning_record};
+use crate::{ClusterKey, secrets};
+
+const PAGE_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[non_exhaustive]
+pub struct Migrated {
+    /// In the folder.
+    pub records: u64,
+    pub events: u64,
+    /// How many of the records the stream lacked.
+    pub copied: u64,
+    pub replicas: usize,
+}
+
+/// It can be interrupted and run again. `progress` is told the records done and their total.
+pub async fn migrate(
+    data_dir: &Path,
+    nats: &NatsConfig,
+    key: &ClusterKey,
+    mut progress: impl FnMut(u64, u64),
+) -> Result<Migrated, StoreError> {
+    let store = RocksLog::open_existing(data_dir)?;
+    let client = nats.connect().await?;
+    let stream = JetStreamLog::open(client.clone(), key.id()).await?;
+    let (mut shared, end) = (stream.head().await?, store.last());
+    if shared.records > end.records {
+        let same_place = stream.read(end.records.saturating_sub(1), 0).await?;
+        shared = same_place.first().map(|record| record.head()).unwrap_or_default();
+    } else if shared.records == 0 {
+        shared = store.head_at(store.archived().records.min(end.records.saturating_sub(1)))?;
+        stream.begin_after(shared).await?;
+    }
+    // Equal records have equal histories before them.
+    if store.head_at(shared.records.min(end.records))? != shared {
+        return Err(StoreError::OtherHistory);
+    }
+    secrets::migrate_secrets(data_dir, client, stream.replicas()).await?;
+    let mut next = shared.records;
+    while next < end.records {
+        for record in store.read(next, PAGE_BYTES).await? {
+            match stream.append(&record).await {
+                Err(LogError::Conflict { number, .. }) => {
+                    return Err(StoreError::Overtaken(number));
+                }
+                other => other?,
+            }
+            next += 1;
+            progress(next, end.records);
+        }
+    }
+    if stream.head().await? == end
+        && let Some(record) = turning_record(&store, Name::new("restore").expect("it is plain"))
+    {
+        stream.append(&record).await?;
+    }
+    // Until now the stream held only a beginning of this log, which could go on alone.
+    store.mark_as_copy()?;
+    let (copied, replicas) = (next - shared.records, stream.replicas());
+    Ok(Migrated { records: end.records, events: end.next_seq, copied, replicas })
+}

@@ -1,0 +1,131 @@
+//! Rebuilds a data folder's log from a backup.
+//!
+//! The new log is built and checked beside the old one, which is then moved aside and never deleted.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    io,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use orch_core::{Hash, Seq, Timestamp};
+use orch_log::{BackupReader, Fold, JetStreamLog, Log, LogError, NatsConfig, Retention, RocksLog};
+use tokio_util::sync::CancellationToken;
+
+use super::{StoreError, upkeep::Upkeep};
+use crate::{ClusterKey, clock::Clock, secrets};
+
+const STAGING: &str = "restoring";
+/// What a restore replaces. The log comes last, so a folder that has it has the rest.
+const PARTS: [&str; 3] = [ClusterKey::FILE, secrets::FOLDER, "log"];
+
+/// A backup that may be restored into a folder.
+pub struct Restore {
+    backup: BackupReader,
+    data_dir: PathBuf,
+    key: ClusterKey,
+    overwrite: bool,
+}
+
+#[derive(Clone, Debug, serde::Serialize)]
+#[non_exhaustive]
+pub struct Restored {
+    /// The last event, and its time.
+    pub seq: Option<Seq>,
+    pub time: Timestamp,
+    pub digest: Hash,
+    pub secrets: usize,
+    /// Where the folder's former log is now, if it had one.
+    pub replaced: Option<PathBuf>,
+}
+
+impl Restore {
+    /// Changes nothing.
+    pub fn prepare(
+        backup: &Path,
+        data_dir: &Path,
+        key_file: &Path,
+        overwrite: bool,
+    ) -> Result<Self, StoreError> {
+        let (backup, key) = (BackupReader::open(backup)?, ClusterKey::read(key_file)?);
+        if backup.header().cluster != key.id() {
+            return Err(StoreError::OtherCluster(key_file.into()));
+        }
+        if RocksLog::is_in_use(data_dir) {
+            return Err(LogError::Locked { path: data_dir.into() }.into());
+        }
+        if !overwrite && data_dir.join("log").exists() {
+            return Err(StoreError::Occupied(data_dir.display().to_string()));
+        }
+        Ok(Restore { backup, data_dir: data_dir.into(), key, overwrite })
+    }
+
+    pub fn key(&self) -> &ClusterKey {
+        &self.key
+    }
+
+    /// The cluster's stream, if it is empty or may be overwritten.
+    pub async fn check_stream(&self, nats: &NatsConfig) -> Result<JetStreamLog, StoreError> {
+        let stream = JetStreamLog::open(nats.connect().await?, self.key.id()).await?;
+        if !self.overwrite && stream.head().await?.records > 0 {
+            return Err(StoreError::Occupied("the stream in NATS".into()));
+        }
+        Ok(stream)
+    }
+
+    pub fn into_folder(mut self, stop: &CancellationToken) -> Result<Restored, StoreError> {
+        let staging = self.data_dir.join(STAGING);
+        let failed = |cause| StoreError::Io { path: staging.clone(), cause };
+        drop(fs::remove_dir_all(&staging));
+        DirBuilder::new().recursive(true).mode(0o700).create(&staging).map_err(failed)?;
+        let built = self.build(&staging, stop);
+        let Fold { state, .. } = built.inspect_err(|_| drop(fs::remove_dir_all(&staging)))?;
+        self.key.save(&staging).map_err(failed)?;
+        secrets::write_sealed(&staging, &self.backup.header().secrets).map_err(failed)?;
+        if RocksLog::is_in_use(&self.data_dir) {
+            return Err(LogError::Locked { path: self.data_dir }.into());
+        }
+        let replaced = swap_in(&staging, &self.data_dir).map_err(failed)?;
+        let (seq, time, digest) = (state.last_seq(), state.time(), state.digest());
+        Ok(Restored { seq, time, digest, secrets: state.secrets().count(), replaced })
+    }
+
+    fn build(&mut self, folder: &Path, stop: &CancellationToken) -> Result<Fold, StoreError> {
+        let (store, mut fold) = (RocksLog::open(folder)?, self.backup.base()?);
+        if fold.head.records > 0 {
+            store.skip_to(&fold)?;
+        }
+        let upkeep = Upkeep::new(store.clone(), Retention::default());
+        while let Some(record) = self.backup.next(&fold)? {
+            store.append_copies(std::slice::from_ref(&record))?;
+            upkeep.fold(&mut fold, &record)?;
+            if stop.is_cancelled() {
+                return Err(StoreError::Interrupted);
+            }
+        }
+        // This syncs the records too.
+        store.save_snapshot(&fold)?;
+        store.mark_as_restored()?;
+        Ok(fold)
+    }
+}
+
+fn swap_in(staging: &Path, data_dir: &Path) -> io::Result<Option<PathBuf>> {
+    let now = Clock::not_before(Timestamp(0)).now();
+    let aside = data_dir.join(format!("replaced-{}", now.0));
+    let has_same_key =
+        fs::read(staging.join(PARTS[0])).ok() == fs::read(data_dir.join(PARTS[0])).ok();
+    for part in PARTS[usize::from(has_same_key)..].iter().rev() {
+        if data_dir.join(part).exists() {
+            DirBuilder::new().recursive(true).mode(0o700).create(&aside)?;
+            fs::rename(data_dir.join(part), aside.join(part))?;
+        }
+    }
+    for part in PARTS.iter().filter(|part| staging.join(part).exists()) {
+        fs::rename(staging.join(part), data_dir.join(part))?;
+    }
+    fs::remove_dir(staging)?;
+    File::open(data_dir)?.sync_all()?;
+    Ok(aside.exists().then_some(aside))
+}

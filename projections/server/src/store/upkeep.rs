@@ -1,0 +1,147 @@
+//! Saves the state now and then, so that a restart folds only what came after; moves older records
+//! to archives; and removes archives that are past the retention limit.
+
+use std::{
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use orch_client::api::Compacted;
+use orch_core::{Seq, Timestamp};
+use orch_log::{Fold, LogError, Retention, RocksLog, StoredRecord};
+use tokio_util::sync::CancellationToken;
+
+use crate::{clock::Clock, history::History, node::Node};
+
+/// A larger state waits for as many events as it has entries, so that saving costs each event the same.
+const MIN_EVENTS_BETWEEN: u64 = 20_000;
+/// Each archive keeps a snapshot, so this also bounds what a look at the past has to fold.
+const MIN_ARCHIVE_EVENTS: u64 = 200_000;
+const ARCHIVE_EVENTS_PER_ENTRY: u64 = 4;
+/// On a quiet log, records are archived at this fraction of the age limit, so that they can expire.
+const ARCHIVES_PER_MAX_AGE: u64 = 8;
+const LOOK_AT_AGE_EVERY: Duration = Duration::from_secs(600);
+const READ_BYTES: usize = 4 << 20;
+
+pub(crate) struct Upkeep {
+    store: RocksLog,
+    pub history: History,
+    retention: Retention,
+    /// How many events the last snapshot has.
+    saved: AtomicU64,
+}
+
+impl Upkeep {
+    pub(crate) fn new(store: RocksLog, retention: Retention) -> Self {
+        Upkeep { history: History::new(store.clone()), store, retention, saved: 0.into() }
+    }
+
+    /// The newest snapshot plus the records after it, and how many events the snapshot had.
+    pub(crate) fn recover(&self) -> Result<(Fold, Seq), LogError> {
+        let mut fold = self.store.load_snapshot()?.map_or_else(|| self.store.base(), Ok)?;
+        let saved = fold.head.next_seq;
+        self.saved.store(saved, Ordering::Relaxed);
+        loop {
+            let records = self.store.read_blocking(fold.head.records, READ_BYTES)?;
+            if records.is_empty() {
+                return Ok((fold, saved));
+            }
+            records.iter().try_for_each(|record| self.fold(&mut fold, record))?;
+        }
+    }
+
+    /// For a record that is in the store, when no server is running.
+    pub(super) fn fold(&self, fold: &mut Fold, record: &StoredRecord) -> Result<(), LogError> {
+        let before = fold.state.clone();
+        self.history.note(&before, &fold.push(record)?.events);
+        if self.wants_archive(fold) && self.wants_snapshot(fold) {
+            self.tend(fold);
+        }
+        Ok(())
+    }
+
+    fn wants_snapshot(&self, fold: &Fold) -> bool {
+        let unsaved = fold.head.next_seq.saturating_sub(self.saved.load(Ordering::Relaxed));
+        unsaved >= MIN_EVENTS_BETWEEN.max(entries(fold))
+    }
+
+    fn wants_archive(&self, fold: &Fold) -> bool {
+        let unarchived = fold.head.next_seq.saturating_sub(self.store.archived().next_seq);
+        unarchived >= MIN_ARCHIVE_EVENTS.max(entries(fold) * ARCHIVE_EVENTS_PER_ENTRY)
+    }
+
+    fn has_aged(&self) -> Result<bool, LogError> {
+        let Some(max_age) = self.retention.max_age else { return Ok(false) };
+        let first = self.store.read_blocking(self.store.archived().records, 0)?;
+        let age = first.first().map(|record| now().since(record.head().time));
+        Ok(age.is_some_and(|age| age.0 > max_age.0 / ARCHIVES_PER_MAX_AGE))
+    }
+
+    /// Does what is due. A failure costs time and disk space, and loses nothing.
+    pub(super) fn tend(&self, fold: &Fold) {
+        let is_unsaved =
+            self.saved.swap(fold.head.next_seq, Ordering::Relaxed) < fold.head.next_seq;
+        let tend = || {
+            if self.wants_archive(fold) || self.has_aged()? {
+                self.archive(fold)?;
+            } else if is_unsaved && self.history.is_complete() {
+                self.store.save_snapshot(fold)?;
+            }
+            self.store.expire(self.retention, now())
+        };
+        if let Err(error) = tend() {
+            tracing::warn!("cannot save a snapshot or look after the archives: {error}");
+        }
+    }
+
+    fn archive(&self, fold: &Fold) -> Result<(), LogError> {
+        // The next start mends the history by folding from the last snapshot, so that must stay the last.
+        if self.history.is_complete() { self.store.archive(fold) } else { Ok(()) }
+    }
+
+    /// Archives all that is committed, and applies the retention limit.
+    pub(crate) fn compact(&self, fold: &Fold) -> Result<Compacted, LogError> {
+        self.archive(fold)?;
+        Ok(Compacted {
+            removed_archives: self.store.expire(self.retention, now())?,
+            archived_events: self.store.archived().next_seq,
+            first_seq: self.store.oldest()?.next_seq,
+            archive_bytes: self.store.archived_bytes(),
+        })
+    }
+}
+
+fn entries(Fold { state, .. }: &Fold) -> u64 {
+    (state.attempts().len() + state.jobs().len() + state.requests().len()) as u64
+}
+
+fn now() -> Timestamp {
+    Clock::not_before(Timestamp(0)).now()
+}
+
+/// Compacts the log of a server that is not running.
+pub fn compact_folder(data_dir: &Path, retention: Retention) -> Result<Compacted, LogError> {
+    let upkeep = Upkeep::new(RocksLog::open_existing(data_dir)?, retention);
+    upkeep.compact(&upkeep.recover()?.0)
+}
+
+/// Runs until `stop`, and then saves once more.
+pub(crate) async fn keep(node: Arc<Node>, stop: CancellationToken) {
+    let mut commits = node.commits();
+    loop {
+        let is_due = async {
+            let has_grown = commits.wait_for(|fold| node.upkeep.wants_snapshot(fold));
+            drop(tokio::time::timeout(LOOK_AT_AGE_EVERY, has_grown).await);
+        };
+        let stopping = stop.run_until_cancelled(is_due).await.is_none();
+        let node = node.clone();
+        let _ = tokio::task::spawn_blocking(move || node.upkeep.tend(&node.committed())).await;
+        if stopping {
+            return;
+        }
+    }
+}

@@ -12,7 +12,7 @@ fn submit(machine: &SystemdMachine, job: Value) {
 
 fn await_status(machine: &SystemdMachine, job: &str, text: &str) {
     machine.eventually(&format!(
-        "orch status {job} --json | tr -d ' \\n' | grep -F '{text}' || ! orch status {job} --json"
+        "orch status {job} --json | tr -d ' \\n' | grep -F '{text}' || {{ orch status {job}; false; }}"
     ));
 }
 
@@ -44,7 +44,7 @@ fn units_are_loaded_started_adopted_and_removed_and_the_hosts_own_are_left_alone
     machine.eventually("orch logs tick | grep tock");
     await_status(&machine, "tick", r#""active":"active","sub":"elapsed""#);
     await_status(&machine, "foreign", "systemd-journald.serviceofitsown");
-    await_status(&machine, "broken", "bad-setting");
+    await_status(&machine, "broken", "hasabadunitfilesetting");
 
     machine.run("orch stop web; orch stop tick; systemctl is-active systemd-journald");
     machine.eventually("test -z \"$(ls /run/systemd/system)\" && ! systemctl is-active web@0");
@@ -61,7 +61,7 @@ fn a_held_unit_is_loaded_and_a_started_one_outlives_the_agent(machine: &SystemdM
     submit(machine, web(false));
     await_status(machine, "web", r#"{"load":"loaded","active":"active","sub":"running"}"#);
     machine.eventually("orch logs web | grep 'web is 0'");
-    machine.run("orch tail --json | grep -F '\"sub\":\"running\"'");
+    machine.run("orch tail events --from 0 --no-follow --json | grep -F '\"sub\":\"running\"'");
     let main_pid =
         || machine.run("systemctl show --value --property MainPID web@0").trim().to_owned();
     let first = main_pid();
@@ -81,6 +81,6 @@ fn a_name_in_use_is_waited_for_and_a_unit_goes_with_its_keeper(machine: &Systemd
 
     let pid = machine.run("systemctl show --value --property MainPID web@0");
     machine.run("kill -9 $(grep -lx orch-keeper /proc/[0-9]*/comm | cut -d/ -f3)");
-    machine.eventually("orch tail --json | grep -F supervisor_died");
+    machine.eventually("orch tail events --from 0 --no-follow --json | grep -F supervisor_died");
     machine.run(&format!("test ! -e /proc/{}", pid.trim()));
 }

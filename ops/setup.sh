@@ -282,6 +282,18 @@ ensure_discovery_tools() {
     fill_cache "$ORCH_CACHE/traefik" download_traefik || say "micromamba could not install Traefik"
 }
 
+download_nomad() {
+    say "installing conda-forge's nomad with micromamba into $ORCH_CACHE"
+    micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge \
+        nomad=1.11.3 >&2 && [[ -x $1/bin/nomad ]]
+}
+
+# Leaves what the Nomad reader is compared with at $ORCH_CACHE/nomad/bin/nomad.
+ensure_nomad() {
+    have micromamba || return 0
+    fill_cache "$ORCH_CACHE/nomad" download_nomad || say "micromamba could not install Nomad"
+}
+
 ensure_compose() {
     docker compose version >/dev/null 2>&1 || have docker-compose || apt_install docker-compose
 }
@@ -289,7 +301,10 @@ ensure_compose() {
 # For the tests of clusters and of ops/. Those that lack root or Docker say that they are skipped.
 ensure_cluster_tools() {
     ensure_discovery_tools
-    if ((EUID == 0)); then ensure_network_tools; fi
+    if ((EUID == 0)); then
+        ensure_network_tools
+        ensure_nomad
+    fi
     docker info >/dev/null 2>&1 || return 0
     ensure_compose
     ensure_busybox

@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use orch_core::{FormatVersion, Hash, HostInfo, Name, Resources, Timestamp};
+use orch_core::{FormatVersion, Hash, HostInfo, Name, Resources, Timestamp, spec::DATACENTER};
 use rustix::{
     io::Errno,
     net::{AddressFamily, SocketFlags, SocketType, sockopt},
@@ -46,6 +46,9 @@ pub(crate) fn host_info(config: &AgentConfig) -> io::Result<HostInfo> {
         ("os.version", release_field(&release, "VERSION_ID").unwrap_or_default().to_owned()),
         ("kernel.version", uname.release().to_string_lossy().into_owned()),
         ("cpu.arch", uname.machine().to_string_lossy().into_owned()),
+        ("cpu.go_arch", go_architecture().to_owned()),
+        ("kernel.name", "linux".to_owned()),
+        (DATACENTER, config.labels.get("datacenter").map_or("dc1", String::as_str).to_owned()),
         ("cpu.cores", cores.to_string()),
         ("memory.bytes", memory_bytes.to_string()),
         ("host.name", config.name.to_string()),
@@ -80,6 +83,16 @@ pub(crate) fn variables(info: &HostInfo) -> BTreeMap<String, String> {
     let address = info.attributes.get_key_value(orch_core::services::ADDRESS_ATTRIBUTE);
     let all = attributes.chain(labels).chain(address.map(|(name, value)| (name.clone(), value)));
     all.map(|(name, value)| (name, value.clone())).collect()
+}
+
+/// As Nomad and most download pages spell it.
+fn go_architecture() -> &'static str {
+    match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        "x86" => "386",
+        other => other,
+    }
 }
 
 fn release_field<'a>(release: &'a str, name: &str) -> Option<&'a str> {

@@ -24,6 +24,12 @@ pub(crate) struct ReadFlags {
     /// Leave out what orch has no counterpart for, and list it, instead of refusing the file
     #[arg(long)]
     skip_unsupported: bool,
+    /// Set a variable of a Nomad file, over --var-file and NOMAD_VAR_NAME
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = variable)]
+    variables: Vec<(String, String)>,
+    /// Read variables of a Nomad file from HCL or JSON; later files win
+    #[arg(long = "var-file", value_name = "FILE", value_parser = variable_file)]
+    variable_files: Vec<(String, Vec<u8>)>,
 }
 
 pub(crate) struct JobFile {
@@ -181,10 +187,36 @@ fn parse(path: &Path, name: &str, flags: &ReadFlags) -> Result<Contents, Problem
         let hint = if is_missing_word { "; to run a command, put -- before it" } else { "" };
         Problems::whole_file(name, format!("cannot read the file: {error}{hint}"))
     })?;
+    let include = |included: &str| {
+        let path = path.parent().unwrap_or(path).join(included);
+        // A pipe would never answer.
+        if !fs::metadata(&path)?.is_file() {
+            return Err(io::Error::other("it is not a plain file"));
+        }
+        File::open(path).and_then(bounded)
+    };
     let mut options = Options::default();
+    options.include = Some(&include);
+    options.variables.clone_from(&flags.variables);
+    options.variable_files.clone_from(&flags.variable_files);
+    options.environment = std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+        .filter(|(name, _)| name.starts_with("NOMAD_VAR_"))
+        .collect();
+    options.working_folder = std::env::current_dir().ok().map(|it| it.display().to_string());
+    options.home_folder = std::env::var("HOME").ok();
     options.skip_unsupported = flags.skip_unsupported;
     orch_jobfile::read_with(name, &bytes, &options)
         .map_err(|problems| Problems { text: problems.to_string(), json: json!(problems.0) })
+}
+
+fn variable(written: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = written.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}
+
+fn variable_file(path: &str) -> io::Result<(String, Vec<u8>)> {
+    Ok((path.into(), File::open(path).and_then(bounded)?))
 }
 
 /// One byte past the limit is enough for the file to be refused.

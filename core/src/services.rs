@@ -112,6 +112,7 @@ fn listing(job: &Job, attempt: &Arc<Attempt>, host: &Host, service: &Service) ->
         ("label", _) => Some(host.attribute(name).unwrap_or_default().to_owned()),
         ("host", "name") => Some(host.name.to_string()),
         ("host" | "instance", "address") => Some(address.to_owned()),
+        ("host", rest) => attempt.ports.get(rest.strip_prefix("port.")?).map(u16::to_string),
         ("instance", "index") => Some(attempt.index.to_string()),
         ("instance", "number") => Some((attempt.index + 1).to_string()),
         ("attempt", "id") => Some(attempt.id.to_string()),

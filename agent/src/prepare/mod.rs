@@ -11,6 +11,7 @@ mod folder;
 mod given;
 mod known;
 mod layout;
+mod nomad;
 mod render;
 mod unpack;
 mod volumes;

@@ -84,15 +84,26 @@ impl Worker {
         let (variables, parts) = self.wait_for(layout, all).await?;
         let mut launch = recipe.launch(&variables);
         launch.env.extend(parts.iter().flat_map(|part| part.env.clone()));
+        launch.command =
+            task.command.iter().map(|it| variables.expand_in(&launch.env, it)).collect();
         if task.is_enclosed() || launch.unprivileged || launch.user.is_some() {
             launch.mounts.extend(layout.mounts(&recipe).into_iter().chain(mounts));
         }
         self.given.hashes = parts.iter().map(|part| part.hash).collect();
         self.note_secret_files(&parts);
         self.save(layout).await?;
-        let layout = layout.clone();
-        blocking(move || parts.iter().try_for_each(|part| part.write(&layout))).await?;
-        Ok(launch)
+        let (recipe, layout) = (recipe.clone(), layout.clone());
+        blocking(move || {
+            parts.iter().try_for_each(|part| part.write(&layout))?;
+            let is_nomads = recipe.task().files.nomad_folders;
+            if let Some(program) = launch.command.first_mut().filter(|_| is_nomads) {
+                let own = super::nomad::arrange(&recipe, &layout, program);
+                let own = own.map_err(|error| format!("cannot arrange its folder: {error}"))?;
+                own.into_iter().for_each(|own| *program = own.to_string_lossy().into_owned());
+            }
+            Ok(launch)
+        })
+        .await
     }
 
     async fn mounts(&mut self, layout: &Arc<Layout>) -> Result<Vec<Mount>, String> {

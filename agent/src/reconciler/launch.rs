@@ -50,7 +50,8 @@ pub(super) fn launch_with(
     if claim.spec.unprivileged || task.isolated {
         env.insert("HOME".into(), value("task.dir"));
     }
-    env.extend(task.env.iter().map(|(name, value)| (name.clone(), expand(value))));
+    let own = task.env.iter().map(|(name, value)| (name.clone(), values.expand_in(&env, value)));
+    env.extend(own.collect::<Vec<_>>());
     let folders = claim.needs_preparing().then_some(FOLDERS_IN_ENV).into_iter().flatten();
     env.extend(IN_ENV.into_iter().chain(folders).map(|(name, to)| (to.to_owned(), value(name))));
     env.extend(claim.meta().map(|(key, value)| (variables::meta_env_name(key), value.clone())));
@@ -61,7 +62,7 @@ pub(super) fn launch_with(
     env.extend(device_variables(&placement.devices, id.task));
     Launch {
         id,
-        command: task.command.iter().map(expand).collect(),
+        command: task.command.iter().map(|text| values.expand_in(&env, text)).collect(),
         env,
         stop_signal: task.stop_signal,
         kill_timeout: task.kill_timeout_ms,

@@ -120,6 +120,9 @@ impl Variables {
             let inside = task.container.as_ref().and_then(|_| group.port_inside(label, *port));
             (format!("port.{label}"), inside.unwrap_or(*port).to_string())
         });
+        let outside = placement.ports.iter();
+        let ports =
+            ports.chain(outside.map(|(it, port)| (format!("host.port.{it}"), port.to_string())));
         let meta = claim.meta().map(|(key, value)| (format!("meta.{key}"), value.clone()));
         // A container's own address is for its driver to fill in, once it has a network.
         let is_on_host = task.container.is_none() || group.network.mode == NetworkMode::Host;
@@ -148,5 +151,13 @@ impl Variables {
 
     pub(crate) fn expand(&self, text: &str) -> String {
         variables::expand(text, |name| self.get(name))
+    }
+
+    /// With `${env.NAME}` too. One that is not set becomes `${NAME}`, for a shell to read.
+    pub(crate) fn expand_in(&self, env: &BTreeMap<String, String>, text: &str) -> String {
+        variables::expand(text, |name| match name.strip_prefix("env.") {
+            Some(name) => Some(env.get(name).cloned().unwrap_or_else(|| format!("${{{name}}}"))),
+            None => self.get(name),
+        })
     }
 }

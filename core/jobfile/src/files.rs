@@ -24,6 +24,7 @@ pub(crate) fn task_files(fields: &mut Fields) -> TaskFiles {
         artifacts: fields.list("artifacts", artifact),
         templates: fields.list("templates", |reading, node| reading.fields(node, template)),
         mounts: fields.list("mounts", mount),
+        nomad_folders: fields.walk("nomad_folders", |_, node| flag(node)).unwrap_or_default(),
     }
 }
 

@@ -21,6 +21,9 @@ pub struct Options<'a> {
     pub environment: BTreeMap<String, String>,
     /// Leave out what orch has no counterpart for, in place of refusing the file.
     pub skip_unsupported: bool,
+    /// For `abspath` and `pathexpand`, which without these leave a path as it is.
+    pub working_folder: Option<String>,
+    pub home_folder: Option<String>,
     /// Without it, a file that includes another is refused.
     pub include: Option<&'a Include<'a>>,
 }

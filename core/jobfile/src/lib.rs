@@ -7,6 +7,7 @@ mod files;
 mod import;
 mod life;
 mod native;
+mod nomad;
 mod order;
 mod problem;
 mod process;
@@ -65,11 +66,17 @@ pub fn read_with(file_name: &str, bytes: &[u8], options: &Options) -> Result<Con
 fn any_format(
     _file_name: &str,
     text: &str,
-    _options: &Options,
+    options: &Options,
     faults: &mut Faults,
     remarks: &mut Remarks,
 ) -> Result<Contents, Fault> {
+    if nomad::is_hcl(text) {
+        return nomad::read_hcl(text, options, faults, remarks);
+    }
     let documents = yaml::parse(text, faults)?;
+    if nomad::is_json(&documents) {
+        return Ok(nomad::read_json(&documents, faults, remarks));
+    }
     if volcano::recognises(&documents) {
         return Ok(volcano::read(&documents, faults, remarks));
     }

@@ -23,6 +23,10 @@ pub struct TaskFiles {
     pub templates: Vec<Template>,
     #[serde(skip_serializing_if = "is_default")]
     pub mounts: Vec<VolumeMount>,
+    /// A process finds the links `local`, `secrets` and `alloc` in its folder, and its program is
+    /// looked for there first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub nomad_folders: bool,
 }
 
 /// What is done to a running task once its files have changed.

@@ -61,6 +61,8 @@ pub struct HostRules {
 
 /// The attribute that holds a host's name.
 pub const HOST_NAME: &str = "host.name";
+/// The attribute that holds its label `datacenter`, or else `dc1`.
+pub const DATACENTER: &str = "host.datacenter";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

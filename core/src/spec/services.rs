@@ -86,7 +86,7 @@ pub(super) fn check(found: &mut Findings, job: &JobSpec, group_name: &Name, grou
 fn check_listed_text(found: &mut Findings, at: &[&str], group: &GroupSpec, text: &str) {
     let is_private = |name: &String| {
         name == "instance.dir"
-            || ["secret.", "task.", "meta."].iter().any(|it| name.starts_with(it))
+            || ["secret.", "task.", "meta.", "env."].iter().any(|it| name.starts_with(it))
     };
     match variables::used_in(text).into_iter().find(is_private) {
         Some(name) => found.add(at, format!("${{{name}}} is for tasks, and not for a service")),

@@ -228,7 +228,9 @@ pub(super) fn check_text(
                     found.add(at, format!("${{{name}}} does not name a secret: {error}"));
                 }
             }
-            Some(("attr" | "label", _)) => {}
+            Some(("attr" | "label" | "env", _)) => {}
+            Some(("host", rest))
+                if rest.strip_prefix("port.").is_some_and(|it| group.ports.contains_key(it)) => {}
             _ if variables::FIXED.contains(&name.as_str()) => {}
             _ => {
                 let known = variables::FIXED.join(", ");

@@ -5,7 +5,7 @@
 
 const PREFIXES: &[&str] = &[
     "attempt", "attr", "label", "meta", "port", "secret", "job", "group", "instance", "host",
-    "task",
+    "task", "env",
 ];
 
 /// The variables that every task has, beside one `port.LABEL` for each port.

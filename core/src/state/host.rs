@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     HostInfo, HostMarks, HostState, Load, Name, Obstacle, Resources, Seq, Timestamp,
-    spec::{HOST_NAME, Taint},
+    spec::{DATACENTER, HOST_NAME, Taint},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +71,9 @@ impl Host {
         let label = |key: &str| self.marks.labels.get(key).or_else(|| self.info.labels.get(key));
         let value = match name.strip_prefix("label.") {
             Some(key) => label(key),
+            None if name == DATACENTER => {
+                label("datacenter").or_else(|| self.info.attributes.get(name))
+            }
             None => self.info.attributes.get(name).or_else(|| label(name)),
         };
         value.map(String::as_str)

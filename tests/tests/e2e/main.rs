@@ -17,6 +17,7 @@ mod history;
 mod leadership;
 mod limits;
 mod migration;
+mod nomad;
 mod order;
 mod orders;
 mod output;

@@ -1,4 +1,5 @@
 mod forms;
+mod nomad;
 mod problems;
 mod properties;
 mod rules;

@@ -1,0 +1,226 @@
+//! A task's `template`, `artifact` and `volume_mount` blocks.
+
+use orch_core::{
+    Millis,
+    spec::{Artifact, OnChange, Template, Unpack, VolumeMount, variables},
+};
+use serde_json::Value;
+
+use super::{
+    block::{Section, duration, name, signal},
+    docker,
+    group::Group,
+    hcl::{
+        clean_path, in_query,
+        value::{expected, text},
+    },
+    task::Task,
+};
+use crate::problem::quoted;
+
+const DEFAULT_SPLAY: Millis = Millis::seconds(5);
+const DEFAULT_SCRIPT_TIMEOUT: Millis = Millis::seconds(5);
+/// Nomad's folders, and orch's.
+const FOLDERS: [(&str, &str); 3] =
+    [("local", "${task.dir}"), ("secrets", "${task.secrets_dir}"), ("alloc", "${instance.dir}")];
+
+pub(super) fn read(owner: &mut Section, task: &mut Task, group: &Group, is_container: bool) {
+    for (position, mut section) in owner.sections("template").into_iter().enumerate() {
+        section.becomes(owner.path(), &["templates", &position.to_string()]);
+        let template = template(section, task);
+        task.spec.files.templates.push(template);
+    }
+    for mut section in owner.sections("artifact") {
+        let position = task.spec.files.artifacts.len().to_string();
+        section.becomes(owner.path(), &["artifacts", &position]);
+        let artifact = artifact(section, task, group, &position);
+        task.spec.files.artifacts.extend(artifact);
+    }
+    for mut section in owner.sections("volume_mount") {
+        section.becomes(owner.path(), &["mounts", &task.spec.files.mounts.len().to_string()]);
+        let volume =
+            section.require("volume", name).filter(|it| !group.refused_volumes.contains(it));
+        let written = section.require("destination", text).unwrap_or_default();
+        let mut destination = task.scope.translate(&section, &written);
+        for (nomads, own) in FOLDERS {
+            destination = destination.replace(own, &format!("/{nomads}"));
+        }
+        if is_container {
+            destination = clean_path(&format!("/{destination}"));
+        }
+        let read_only = section.flag("read_only");
+        docker::private_only(&mut section, "propagation_mode");
+        section.unsupported(&["selinux_label"], "label the folder on the host");
+        task.spec.files.mounts.extend(volume.map(|volume| VolumeMount {
+            volume,
+            destination,
+            read_only,
+        }));
+    }
+}
+
+/// A path from the root of Nomad's task folder, as one of orch's places. Both `local/x` and `x` are
+/// `x` in the task's folder.
+pub(super) fn place(path: &str) -> String {
+    let path =
+        FOLDERS.iter().fold(path.to_owned(), |path, (nomads, own)| path.replace(own, nomads));
+    let path = clean_path(path.trim_start_matches('/'));
+    let path = if path.starts_with("../alloc") { &path[3..] } else { &path };
+    let (first, rest) = path.split_once('/').unwrap_or((path, ""));
+    match FOLDERS.iter().find(|(nomads, _)| *nomads == first) {
+        _ if first == "local" || first == "." => rest.into(),
+        Some((_, own)) => format!("{own}/{rest}").trim_end_matches('/').into(),
+        None => path.into(),
+    }
+}
+
+fn fixed_place(section: &Section, field: &str, task: &Task, written: &str) -> String {
+    let place = place(&task.scope.translate(section, written));
+    let is_folder = |name: &String| FOLDERS.iter().any(|(_, own)| own.contains(name));
+    if !variables::used_in(&place).iter().all(is_folder) {
+        section.refuse(field, "a path that differs between instances", "use a fixed name");
+    }
+    place
+}
+
+fn template(mut section: Section, task: &mut Task) -> Template {
+    let destination = section.require("destination", text).unwrap_or_default();
+    let source = section.text("source");
+    if source.as_ref().is_some_and(|path| path.starts_with('/')) {
+        section
+            .fault("source", "a template's source is in the task's folder; use `data = file(...)`");
+    }
+    let left = section.text("left_delimiter").unwrap_or("{{".into());
+    let right = section.text("right_delimiter").unwrap_or("}}".into());
+    let template = Template {
+        text: section.text("data").unwrap_or_default(),
+        source: source.map(|path| fixed_place(&section, "source", task, &path)),
+        destination: fixed_place(&section, "destination", task, &destination),
+        delimiters: (left != "{{" || right != "}}").then_some((left, right)),
+        env: section.flag("env"),
+        permissions: section.get("perms", permissions).filter(|bits| *bits != 0o644),
+        on_change: on_change(&mut section, task),
+        splay_ms: section.get("splay", duration).unwrap_or(DEFAULT_SPLAY),
+        secrets: Vec::new(),
+    };
+    for field in ["uid", "gid"] {
+        if section.get(field, super::hcl::value::whole).is_some_and(|id| id >= 0) {
+            section.warn(field, format!("`{field}` has no effect: the file is the task's user's"));
+        }
+    }
+    section.without_effect(&["wait"], "`splay` alone delays a change");
+    section.without_effect(&["vault_grace"], "Nomad ignores it too");
+    section.unsupported(&["error_on_missing_key"], "test the field with `if`");
+    // In a template, `env` also reads the host's attributes and either spelling of a variable.
+    for piece in template.text.split("env ").skip(1) {
+        let name = piece.trim_start().strip_prefix('"').and_then(|it| it.split_once('"'));
+        let found =
+            name.and_then(|(name, _)| Some((name.into(), task.scope.value_of(&section, name)?)));
+        task.scope.env.extend(found);
+    }
+    with_computed_secrets(template)
+}
+
+/// A Nomad template may read any key, and one whose keys cannot be seen here keeps that right.
+fn with_computed_secrets(template: Template) -> Template {
+    let parsed = orch_core::template::Parsed::new(&template.text, template.delimiters());
+    match template.source.is_some() || parsed.is_ok_and(|parsed| parsed.computes_secret_names()) {
+        true => Template { secrets: vec!["*".into()], ..template },
+        false => template,
+    }
+}
+
+fn permissions(value: &Value) -> Result<u32, String> {
+    u32::from_str_radix(&text(value)?, 8)
+        .map_err(|_| expected("octal digits such as \"644\"", value))
+}
+
+fn on_change(section: &mut Section, task: &Task) -> OnChange {
+    let mode = section.choice("change_mode", &["restart", "noop", "signal", "script"]);
+    let script = section.section("change_script").map(|mut script| {
+        let program = script.require("command", text).map(|it| task.scope.translate(&script, &it));
+        OnChange::Script {
+            command: program.into_iter().chain(task.scope.texts(&mut script, "args")).collect(),
+            timeout_ms: script.get("timeout", duration).unwrap_or(DEFAULT_SCRIPT_TIMEOUT),
+            restart_on_error: script.flag("fail_on_error"),
+        }
+    });
+    let chosen = match mode {
+        "signal" => section.require("change_signal", signal).map(OnChange::Signal),
+        "script" if script.is_none() => {
+            section.fault("change_mode", "the mode `script` needs a `change_script` block");
+            None
+        }
+        "script" => script,
+        "noop" => Some(OnChange::Nothing),
+        _ => None,
+    };
+    section.without_effect(&["change_signal"], "`change_mode` is not `signal`");
+    if section.flag("once") { OnChange::Nothing } else { chosen.unwrap_or_default() }
+}
+
+fn artifact(mut section: Section, task: &Task, group: &Group, position: &str) -> Option<Artifact> {
+    let source = section.require("source", text).map(|it| task.scope.translate(&section, &it));
+    let destination = section.text("destination").unwrap_or_default();
+    let mut artifact = Artifact {
+        destination: fixed_place(&section, "destination", task, &destination),
+        as_file: section.choice("mode", &["any", "file", "dir"]) == "file",
+        headers: task.scope.map(&mut section, "headers"),
+        ..Artifact::default()
+    };
+    let mut options = task.scope.map(&mut section, "options");
+    section.unsupported(&["insecure"], "add the server's CA to the hosts");
+    section.without_effect(&["chown"], "the files are the task's user's");
+    let source = source?;
+    let authority = source.split('/').nth(2).unwrap_or_default();
+    if !source.starts_with("http://") && !source.starts_with("https://") {
+        section.refuse("source", "an artifact from Git, S3 or the like", "give an https:// URL");
+        return None;
+    } else if authority.contains('@') {
+        section.refuse("source", "a password in a URL", "send it in an `Authorization` header");
+        return None;
+    }
+    // These two are for the downloader wherever they stand, and the rest are for the server.
+    let (address, query) = source.split_once('?').unwrap_or((&source, ""));
+    let mut kept = Vec::new();
+    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+        match pair.split_once('=') {
+            Some((name @ ("checksum" | "archive"), value)) => {
+                drop(options.insert(name.into(), value.into()))
+            }
+            _ => kept.push(pair.to_owned()),
+        }
+    }
+    artifact.checksum = options.remove("checksum");
+    artifact.unpack = options.remove("archive").map_or(Unpack::Auto, |it| unpack(&section, &it));
+    kept.extend(
+        options.iter().map(|(name, value)| format!("{}={}", in_query(name), in_query(value))),
+    );
+    artifact.url =
+        if kept.is_empty() { address.into() } else { format!("{address}?{}", kept.join("&")) };
+    let is_packed_otherwise =
+        [".xz", ".txz", ".bz2", ".tbz2", ".zst", ".tzst"].iter().any(|it| address.ends_with(it));
+    if artifact.unpack == Unpack::Auto && is_packed_otherwise {
+        unpack(&section, address.rsplit('.').next().unwrap_or_default());
+    }
+    for (name, value) in &mut artifact.headers {
+        let name = name.to_lowercase();
+        if ["auth", "token", "key", "secret", "cookie"].iter().any(|word| name.contains(word)) {
+            let purpose = format!("artifact-{position}-{name}");
+            *value = task.keep_secret(&section, group, &purpose, std::mem::take(value));
+        }
+    }
+    Some(artifact)
+}
+
+fn unpack(section: &Section, written: &str) -> Unpack {
+    match written {
+        "false" => Unpack::None,
+        "tgz" => Unpack::TarGz,
+        _ => written.parse().unwrap_or_else(|_| {
+            let instead = "use tar, tar.gz, zip or gz, or `archive = false` and a prestart task";
+            section.refuse("options", &format!("unpacking {}", quoted(written)), instead);
+            Unpack::None
+        }),
+    }
+}

@@ -1,0 +1,206 @@
+//! The `group` block.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use orch_core::{
+    Millis, Name,
+    limits::MAX_TASKS_PER_GROUP,
+    spec::{DATACENTER, GroupLife, GroupSpec, JobKind, Volume},
+};
+
+use super::{
+    block::{Block, Section, duration, name, whole},
+    hcl::value::{flag, text},
+    job::{INSTEAD_OF_VAULT, Job},
+    network::GroupNetwork,
+    placement, policies,
+    runtime::Scope,
+    services, task,
+};
+
+const DEFAULT_DISK_MIB: u32 = 300;
+
+/// A group while its tasks are read.
+pub(super) struct Group<'j> {
+    pub(super) job: &'j Job,
+    pub(super) name: Name,
+    /// In a native file.
+    pub(super) path: Vec<String>,
+    pub(super) spec: GroupSpec,
+    pub(super) network: GroupNetwork,
+    pub(super) meta: BTreeMap<String, String>,
+    /// Their mounts are left out with them.
+    pub(super) refused_volumes: BTreeSet<Name>,
+}
+
+pub(super) fn read(mut section: Section, name: &Name, job: &Job) -> GroupSpec {
+    let tasks =
+        section.sections("task").into_iter().map(|mut it| (it.label_as_name(), it)).collect();
+    with_tasks(section, tasks, name, job)
+}
+
+/// A task that stands directly in the job is a group of its own.
+pub(super) fn of_lone_task(task: Section, name: &Name, job: &Job) -> GroupSpec {
+    let block = Block::new(task.position(), "group", Vec::new());
+    let section = Section::new(block, task.path().to_vec(), task.findings);
+    with_tasks(section, vec![(name.clone(), task)], name, job)
+}
+
+fn with_tasks(
+    mut section: Section,
+    mut tasks: Vec<(Name, Section)>,
+    name: &Name,
+    job: &Job,
+) -> GroupSpec {
+    if tasks.len() > MAX_TASKS_PER_GROUP {
+        section.fault("", format!("there can be at most {MAX_TASKS_PER_GROUP} tasks in a group"));
+        tasks.drain(..).for_each(|(_, task)| task.abandon());
+    }
+    let mut group = Group {
+        job,
+        name: name.clone(),
+        path: section.path().to_vec(),
+        spec: own_fields(&mut section, job),
+        network: GroupNetwork::default(),
+        meta: job.meta.clone().into_iter().chain(section.map("meta", text)).collect(),
+        refused_volumes: BTreeSet::new(),
+    };
+    section.sections("volume").into_iter().for_each(|volume| group.add_volume(volume));
+    let before_ports = group.scope(&section, None, &BTreeMap::new());
+    group.network.read(&mut section, None, &before_ports);
+    // Each task is told of the others' ports, so all are needed first.
+    let mut demands = Vec::new();
+    for (name, task) in &mut tasks {
+        task.becomes(&group.path, &["tasks", name]);
+        demands.push(task::resources(task, name, &mut group.network, &before_ports));
+    }
+    let mut longest_delay = Millis(0);
+    for ((name, mut task), demand) in tasks.into_iter().zip(demands) {
+        longest_delay = longest_delay.max(task.get("shutdown_delay", duration).unwrap_or_default());
+        task::add(task, &name, demand, &mut group);
+    }
+    let scope = group.scope(&section, None, &BTreeMap::new());
+    services::add(&mut section, None, &scope, &mut group);
+    let Group { mut spec, network, .. } = group;
+    spec.shutdown_delay_ms.0 = spec.shutdown_delay_ms.0.saturating_add(longest_delay.0);
+    let disk_bytes = disk_bytes(&mut section);
+    spec.tasks.values_mut().take(1).for_each(|first| first.resources.disk_bytes = disk_bytes);
+    network.finish(&section, &mut spec);
+    spec
+}
+
+fn own_fields(section: &mut Section, job: &Job) -> GroupSpec {
+    let policies = job.policies.with_those_of(section, job.kind);
+    let (update, reschedule) = (policies.update(job.kind), policies.reschedule(job.kind));
+    let least = section.section("scaling").and_then(|mut scaling| {
+        let least = scaling.get("min", whole);
+        if scaling.section("policy").map(Section::abandon).is_some()
+            && scaling.get("enabled", flag) != Some(false)
+        {
+            scaling.refuse("", "a `scaling` policy", "set the count with `orch job scale`");
+        } else {
+            scaling.warn("", "`scaling` has no effect: `orch job scale` takes any count");
+        }
+        scaling.abandon();
+        least
+    });
+    let mut spec = GroupSpec {
+        count: section.get("count", whole).or(least).unwrap_or(1),
+        rules: job.rules.clone(),
+        life: GroupLife { update, reschedule, ..GroupLife::default() },
+        restart: policies::restart(section, policies::default_restart(job.kind)),
+        when_cut_off: policies::when_cut_off(section),
+        shutdown_delay_ms: section.get("shutdown_delay", duration).unwrap_or_default(),
+        ..GroupSpec::default()
+    };
+    if job.kind == JobKind::Batch {
+        spec.time_limit_ms = section.get("max_run_duration", duration).filter(|it| it.0 > 0);
+    }
+    placement::add(section, &mut spec.rules, false);
+    section.unsupported(&["vault", "secret"], INSTEAD_OF_VAULT);
+    no_consul(section);
+    spec
+}
+
+pub(super) fn no_consul(owner: &mut Section) {
+    if let Some(mut consul) = owner.section("consul") {
+        consul.text("cluster");
+        consul.without_effect(&["namespace", "partition"], "services are in the job's namespace");
+    }
+}
+
+fn disk_bytes(group: &mut Section) -> u64 {
+    let mut size = DEFAULT_DISK_MIB;
+    if let Some(mut disk) = group.section("ephemeral_disk") {
+        disk.set("size", &mut size, whole);
+        disk.unsupported(&["sticky", "migrate"], "keep the data in a host volume");
+    }
+    u64::from(size) << 20
+}
+
+impl Group<'_> {
+    fn add_volume(&mut self, mut section: Section) {
+        let label = section.label_as_name();
+        section.becomes(&self.path, &["volumes", &label]);
+        if section.choice("type", &["host", "csi"]) == "csi" {
+            section.refuse("type", "a CSI volume", "mount it on the hosts, and use a host volume");
+            self.refused_volumes.insert(label);
+            return section.abandon();
+        }
+        let read_only = section.flag("read_only");
+        let volume = section.require("source", name).map(|name| Volume::Host { name, read_only });
+        section.unsupported(
+            &["per_alloc", "sticky"],
+            "use `volumes: {data: instance}` in a native file",
+        );
+        let for_storage = ["access_mode", "attachment_mode", "mount_options"];
+        section.without_effect(&for_storage, "a host volume is a folder that all may mount");
+        match volume {
+            Some(volume) => drop(self.spec.volumes.insert(label, volume)),
+            None => drop(self.refused_volumes.insert(label)),
+        }
+    }
+
+    /// The variables of a task that has this `meta` of its own, or else those of the group.
+    pub(super) fn scope(
+        &self,
+        section: &Section,
+        task: Option<&Name>,
+        meta: &BTreeMap<String, String>,
+    ) -> Scope {
+        let mut scope = Scope::default();
+        let of_instance = [
+            ("JOB_ID", "${job.name}"),
+            ("JOB_NAME", "${job.name}"),
+            ("NAMESPACE", "${job.namespace}"),
+            ("REGION", &self.job.region),
+            ("DC", &format!("${{attr.{DATACENTER}}}")),
+            ("GROUP_NAME", &self.name),
+            ("ALLOC_ID", "${attempt.id}"),
+            ("SHORT_ALLOC_ID", "${attempt.id}"),
+            ("ALLOC_INDEX", "${instance.index}"),
+            ("ALLOC_NAME", "${job.name}.${group.name}[${instance.index}]"),
+        ];
+        of_instance.into_iter().for_each(|(name, value)| scope.set(name, value));
+        if let Some(task) = task {
+            scope.set("TASK_NAME", task);
+            scope.set("TASK_DIR", "${task.dir}");
+            scope.set("SECRETS_DIR", "${task.secrets_dir}");
+            scope.set("ALLOC_DIR", "${instance.dir}");
+        }
+        self.network.add_variables(&mut scope, task);
+        let before_meta = scope.clone();
+        let all = self.meta.iter().filter(|(key, _)| !meta.contains_key(*key)).chain(meta);
+        let all = all.map(|(key, value)| (key, before_meta.translate(section, value)));
+        for (key, value) in super::runtime::bounded(all, |(key, value)| key.len() + value.len()) {
+            scope.set_meta(key, &value);
+        }
+        for key in self.job.parameters.iter().take(orch_core::limits::MAX_PARAMETERS) {
+            scope.set_meta(key, &format!("${{meta.{key}}}"));
+        }
+        if !self.job.parameters.is_empty() {
+            scope.set("JOB_PARENT_ID", &self.job.name);
+        }
+        scope
+    }
+}

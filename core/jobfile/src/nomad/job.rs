@@ -1,0 +1,132 @@
+//! The `job` block.
+
+use std::collections::BTreeMap;
+
+use orch_core::{
+    Name,
+    limits::MAX_GROUPS_PER_JOB,
+    spec::{HostRules, JobKind, JobSpec, Overlap, Parameters, Schedule, Scheduling},
+};
+
+use super::{
+    block::{Section, name, whole, word},
+    group,
+    hcl::value::{flag, text},
+    placement,
+    policies::Policies,
+};
+
+pub(super) const INSTEAD_OF_VAULT: &str = "store the values with `orch secret set`; a template reads them with `secret`, `key` or `nomadVar`";
+
+/// What a job hands down to its groups and tasks.
+pub(super) struct Job {
+    pub(super) name: Name,
+    pub(super) namespace: Name,
+    pub(super) kind: JobKind,
+    pub(super) region: String,
+    pub(super) meta: BTreeMap<String, String>,
+    /// The keys that a dispatch sets.
+    pub(super) parameters: Vec<String>,
+    pub(super) rules: HostRules,
+    pub(super) policies: Policies,
+}
+
+pub(super) fn read(mut section: Section) -> JobSpec {
+    let label = section.label_as_name();
+    let id = section.get("id", name).unwrap_or(label);
+    if section.text("name").is_some_and(|name| name != *id) {
+        section.warn("name", format!("`name` has no effect: the job goes by its ID, {id}"));
+    }
+    let kind = kind(&mut section);
+    let meta = section.map("meta", text);
+    let parameters = section.section("parameterized").map(|it| parameters(it, &meta));
+    let job = Job {
+        name: id,
+        namespace: section.get("namespace", name).unwrap_or(Name::DEFAULT),
+        kind,
+        region: section.text("region").unwrap_or("global".into()),
+        meta,
+        parameters: parameters.iter().flat_map(Parameters::keys).cloned().collect(),
+        rules: placement::of_job(&mut section),
+        policies: Policies::defaults(kind).with_those_of(&mut section, kind),
+    };
+    if job.region != "global" {
+        section.warn("region", "`region` only sets NOMAD_REGION: the job runs where it is sent");
+    }
+    let groups = groups(&mut section, &job);
+    let mut spec = JobSpec {
+        namespace: job.namespace,
+        scheduling: Scheduling { preempt: kind == JobKind::System, ..Scheduling::default() },
+        schedule: section.section("periodic").map(schedule).map(Box::new),
+        parameters: parameters.map(Box::new),
+        groups,
+        ..JobSpec::of_one_task(job.name, kind, Vec::new())
+    };
+    section.set("priority", &mut spec.scheduling.priority, whole);
+    if section.flag("all_at_once") && kind != JobKind::System {
+        spec.scheduling.min_available = spec.instances().try_into().unwrap_or(u32::MAX);
+    }
+    section.unsupported(&["vault", "secret"], INSTEAD_OF_VAULT);
+    section.unsupported(&["multiregion"], "run the job on each cluster");
+    section.unsupported(&["stop", "payload"], "use `orch stop` or `orch job dispatch`");
+    section.without_effect(&["ui"], "it is for Nomad's web page");
+    let tokens = ["consul_token", "vault_token", "consul_namespace", "vault_namespace"];
+    section.without_effect(&tokens, "orch contacts neither Consul nor Vault");
+    spec
+}
+
+fn kind(section: &mut Section) -> JobKind {
+    match section.choice("type", &["service", "batch", "system", "sysbatch"]) {
+        "service" => JobKind::Service,
+        "system" => JobKind::System,
+        "batch" => JobKind::Batch,
+        _ => {
+            let instead = "use a batch job with a `count` and a `distinct_hosts` constraint";
+            section.refuse("type", "a `sysbatch` job", instead);
+            JobKind::Batch
+        }
+    }
+}
+
+fn groups(section: &mut Section, job: &Job) -> BTreeMap<Name, orch_core::spec::GroupSpec> {
+    let (named, lone_tasks) = (section.sections("group"), section.sections("task"));
+    let named = named.into_iter().map(|it| (it, false));
+    let mut groups = BTreeMap::new();
+    for (mut block, is_task) in named.chain(lone_tasks.into_iter().map(|it| (it, true))) {
+        let name = block.label_as_name();
+        if groups.contains_key(&name) {
+            block.fault("", format!("the job has two groups named {name}"));
+            block.abandon();
+        } else if groups.len() == MAX_GROUPS_PER_JOB {
+            section.fault("", format!("there can be at most {MAX_GROUPS_PER_JOB} groups in a job"));
+            block.abandon();
+        } else {
+            block.becomes(&[], &["groups", &name]);
+            let read = if is_task { group::of_lone_task } else { group::read };
+            groups.insert(name.clone(), read(block, &name, job));
+        }
+    }
+    groups
+}
+
+fn schedule(mut section: Section) -> Schedule {
+    section.becomes(&[], &["schedule"]);
+    Schedule {
+        cron: section.text("cron").into_iter().chain(section.texts("crons")).collect(),
+        time_zone: section.text("time_zone").filter(|zone| zone != "UTC"),
+        overlap: if section.flag("prohibit_overlap") { Overlap::Skip } else { Overlap::Allow },
+        disabled: section.get("enabled", flag) == Some(false),
+        ..Schedule::default()
+    }
+}
+
+fn parameters(mut section: Section, meta: &BTreeMap<String, String>) -> Parameters {
+    section.becomes(&[], &["parameters"]);
+    let with_default = |key: String| (key.clone(), meta.get(&key).cloned().unwrap_or_default());
+    Parameters {
+        required: section.texts("meta_required").into_iter().collect(),
+        optional: section.texts("meta_optional").into_iter().map(with_default).collect(),
+        payload: section.get("payload", word).unwrap_or_default(),
+        max_concurrent: None,
+    }
+}

@@ -1,0 +1,190 @@
+//! A group's ports and network, from its `network` block and from those in its tasks' `resources`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use orch_core::{
+    Name,
+    limits::MAX_PORTS_PER_GROUP,
+    spec::{GroupSpec, Network, NetworkMode, Port},
+};
+
+use super::{
+    block::{Section, whole},
+    runtime::Scope,
+};
+
+struct Declared {
+    label: Name,
+    /// The task in whose `resources` it stands.
+    task: Option<Name>,
+    /// In the spec. Tasks may each use a label, and the spec has it once.
+    own_label: Name,
+    port: Port,
+    to: Option<u16>,
+}
+
+#[derive(Default)]
+pub(super) struct GroupNetwork {
+    declared: Vec<Declared>,
+    pub(super) settings: Network,
+    is_bridged: bool,
+    /// What each container asked for.
+    pub(super) modes: Vec<NetworkMode>,
+    /// The ports that containers list.
+    pub(super) published: BTreeSet<Name>,
+}
+
+impl GroupNetwork {
+    pub(super) fn read(&mut self, owner: &mut Section, task: Option<&Name>, scope: &Scope) {
+        for mut section in owner.sections("network") {
+            match section.text("mode").as_deref() {
+                None | Some("host") => {}
+                Some("bridge") => self.is_bridged = true,
+                Some("none") => self.settings.mode = NetworkMode::None,
+                Some(_) => section.refuse("mode", "a CNI network", "use `bridge` or `host`"),
+            }
+            self.settings.hostname =
+                scope.text(&mut section, "hostname").or(self.settings.hostname.take());
+            if let Some(mut dns) = section.section("dns") {
+                self.settings.dns = scope.texts(&mut dns, "servers");
+                self.settings.dns_search = scope.texts(&mut dns, "searches");
+                self.settings.dns_options = dns.texts("options");
+            }
+            section.without_effect(&["mbits", "device", "ip", "cidr"], "Nomad ignores it too");
+            section.unsupported(&["cni"], "use `bridge` or `host`");
+            section.sections("port").into_iter().for_each(|port| self.declare(port, task));
+        }
+    }
+
+    fn declare(&mut self, mut section: Section, task: Option<&Name>) {
+        let label = section.label_as_name();
+        let number = section.get("static", whole).filter(|number| *number > 0);
+        let to = section.get("to", |value| if *value == -1 { Ok(0) } else { whole(value) });
+        if section.text("host_network").is_some_and(|name| name != "default") {
+            let instead = "ports open on all of a host's addresses, so limit them with a firewall";
+            section.refuse("host_network", "`host_network`", instead);
+        }
+        section.unsupported(&["ignore_collision"], "give each instance a port of its own");
+        if self.declared.len() == MAX_PORTS_PER_GROUP {
+            return section
+                .fault("", format!("a group can have at most {MAX_PORTS_PER_GROUP} ports"));
+        }
+        if self.visible_to(task).any(|other| other.label == label) {
+            return section.fault("", format!("there are two ports named {label}"));
+        }
+        let is_taken = self.declared.iter().any(|other| other.label == label);
+        let longer =
+            task.filter(|_| is_taken).and_then(|it| Name::new(&format!("{it}-{label}")).ok());
+        self.declared.push(Declared {
+            own_label: longer.unwrap_or(label.clone()),
+            label,
+            task: task.cloned(),
+            port: number.map_or(Port::Dynamic, Port::Static),
+            to: to.filter(|number| *number > 0),
+        });
+    }
+
+    fn visible_to(&self, task: Option<&Name>) -> impl Iterator<Item = &Declared> {
+        self.declared.iter().filter(move |it| it.task.is_none() || it.task.as_ref() == task)
+    }
+
+    /// The spec's label for a port that is written as its label or its number.
+    pub(super) fn find(
+        &self,
+        section: &Section,
+        field: &str,
+        written: &str,
+        task: Option<&Name>,
+    ) -> Option<Name> {
+        let number = written.parse().ok();
+        let has_number = |it: &&Declared| {
+            let inside = it.to.or(self.settings.port_maps.get(&it.own_label).copied());
+            number.is_some_and(|number| inside == Some(number) || it.port == Port::Static(number))
+        };
+        let by_label = self.visible_to(task).find(|it| *it.label == *written);
+        let found = by_label.or_else(|| self.visible_to(task).find(has_number));
+        match (found, number) {
+            (None, Some(_)) => {
+                section.refuse(field, "a port without a label", "declare it in `network`")
+            }
+            (None, None) => {
+                section.fault(field, format!("no `network` block has a port {written:?}"))
+            }
+            _ => {}
+        }
+        found.map(|it| it.own_label.clone())
+    }
+
+    pub(super) fn add_variables(&self, scope: &mut Scope, task: Option<&Name>) {
+        for Declared { label, task: owner, own_label, to, .. } in &self.declared {
+            let label = match owner {
+                Some(other) if Some(other) != task => format!("{other}_{label}"),
+                _ => label.to_string(),
+            };
+            let inside = to.map_or(format!("${{port.{own_label}}}"), |to| to.to_string());
+            let outside = format!("${{host.port.{own_label}}}");
+            scope.set(&format!("PORT_{label}"), &inside);
+            scope.set(&format!("ALLOC_PORT_{label}"), &inside);
+            scope.set(&format!("HOST_PORT_{label}"), &outside);
+            for prefix in ["", "HOST_"] {
+                scope.set(&format!("{prefix}IP_{label}"), "${host.address}");
+                scope.set(&format!("{prefix}ADDR_{label}"), format!("${{host.address}}:{outside}"));
+            }
+        }
+    }
+
+    /// Once the tasks have been read.
+    pub(super) fn finish(mut self, section: &Section, group: &mut GroupSpec) {
+        let containers = group.tasks.values().filter(|task| task.container.is_some()).count();
+        let has_processes = containers < group.tasks.len();
+        group.ports = self.declared.iter().map(|it| (it.own_label.clone(), it.port)).collect();
+        if let Some(mode) = self.modes.iter().find(|mode| **mode != NetworkMode::Bridge) {
+            self.settings.mode = *mode;
+            if self.modes.iter().any(|other| other != mode) {
+                let instead = "a group's containers share one network, so use two groups";
+                section.refuse("", "more than one `network_mode` in a group", instead);
+            }
+        }
+        if self.is_bridged && has_processes {
+            section
+                .warn("network", "`bridge` is for containers: other tasks use the host's network");
+        }
+        let can_map = containers > 0 && self.settings.mode == NetworkMode::Bridge;
+        let mut maps =
+            if can_map { std::mem::take(&mut self.settings.port_maps) } else { BTreeMap::new() };
+        for Declared { own_label: label, port, to, .. } in &self.declared {
+            let is_published = self.published.contains(label);
+            let is_inside = can_map && (is_published || self.is_bridged || !has_processes);
+            match (*to, *port) {
+                (Some(to), _) if is_inside => drop(maps.insert(label.clone(), to)),
+                (Some(to), Port::Static(number)) if to == number => {}
+                (Some(_), _) if self.is_bridged => {
+                    section.refuse(
+                        "network",
+                        &format!("`to` outside a container, in port {label},"),
+                        "listen on ${NOMAD_PORT_label} and leave `to` out",
+                    );
+                }
+                (Some(_), _) => section.warn(
+                    "network",
+                    format!("`to` only sets NOMAD_PORT_{label}: it leads into no container"),
+                ),
+                (None, _)
+                    if !(is_inside && is_published && has_processes)
+                        || maps.contains_key(label) => {}
+                (None, Port::Static(number)) => drop(maps.insert(label.clone(), number)),
+                (None, Port::Dynamic) => {
+                    let what =
+                        format!("a container's port {label} without `to`, beside other tasks,");
+                    section.refuse("network", &what, "give it a `to`");
+                }
+            }
+        }
+        if containers > 0 {
+            group.network = Network { port_maps: maps, ..self.settings };
+        } else if self.settings != Network::default() {
+            let what = "`dns`, `hostname` or the mode `none` outside a container";
+            section.refuse("network", what, "use the docker driver");
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! The `task` block, and the drivers that run processes.
+
+use orch_core::{
+    Hash, Name, Resources,
+    inputs::Plaintext,
+    limits::MAX_NAME_BYTES,
+    spec::{Signal, TaskRole, TaskSpec, variables},
+};
+
+use super::{
+    block::{Section, duration, signal, whole, word},
+    docker, files,
+    group::{self, Group},
+    hcl::value::text,
+    job::INSTEAD_OF_VAULT,
+    network::GroupNetwork,
+    placement, policies,
+    runtime::{self, Scope},
+    services,
+};
+use crate::{FileSecret, problem::quoted};
+
+const MHZ_PER_CORE: u64 = 2000;
+const DEFAULT_MHZ: u32 = 100;
+const DEFAULT_MEMORY_MIB: u32 = 300;
+const SHELLS: [&str; 5] = ["sh", "bash", "dash", "ash", "zsh"];
+
+/// A task while it is read.
+pub(super) struct Task {
+    pub(super) name: Name,
+    pub(super) spec: TaskSpec,
+    pub(super) scope: Scope,
+}
+
+/// A task that has only its resources.
+pub(super) fn resources(
+    owner: &mut Section,
+    task: &Name,
+    network: &mut GroupNetwork,
+    scope: &Scope,
+) -> TaskSpec {
+    let mut spec = TaskSpec::native(Vec::new());
+    let (mut mhz, mut cores, mut memory, mut most) = (None, None, None, None);
+    if let Some(mut section) = owner.section("resources") {
+        (mhz, cores) = (section.positive("cpu"), section.positive("cores"));
+        (memory, most) = (section.positive("memory"), section.get("memory_max", whole::<i32>));
+        network.read(&mut section, Some(task), scope);
+        for mut device in section.sections("device") {
+            // `TYPE`, `VENDOR/TYPE` or `VENDOR/TYPE/MODEL`.
+            let written = device.label_as_name();
+            let mut parts = written.split('/');
+            let kind =
+                parts.nth(1).and_then(|kind| Name::new(kind).ok()).unwrap_or(written.clone());
+            let instead = "label the hosts, and put a `constraint` on the group";
+            if parts.next().is_some() {
+                device.refuse("", "a device's model", instead);
+            }
+            device.unsupported(&["constraint", "affinity"], instead);
+            spec.devices.insert(kind, device.get("count", whole).unwrap_or(1));
+        }
+        section.without_effect(&["disk", "iops"], "Nomad ignores it too");
+        section.without_effect(&["secrets"], "the secrets folder has no size of its own");
+        section.unsupported(&["numa"], "start the command through numactl");
+    }
+    let from_mhz = (u64::from(mhz.unwrap_or(DEFAULT_MHZ)) * 1000).div_ceil(MHZ_PER_CORE);
+    spec.resources = Resources {
+        cpu_millis: cores.map_or(from_mhz, |cores| u64::from(cores) * 1000),
+        memory_bytes: u64::from(memory.unwrap_or(DEFAULT_MEMORY_MIB)) << 20,
+        disk_bytes: 0,
+    };
+    spec.limits.memory_bytes = match most.unwrap_or(0) {
+        0 => Some(spec.resources.memory_bytes),
+        most => u64::try_from(most).ok().map(|most| most << 20),
+    };
+    spec
+}
+
+pub(super) fn add(mut section: Section, name: &Name, spec: TaskSpec, group: &mut Group) {
+    let meta = section.map("meta", text);
+    let scope = group.scope(&section, Some(name), &meta);
+    let mut task = Task { name: name.clone(), spec, scope };
+    let driver = section.require("driver", text).unwrap_or_default();
+    let is_container = matches!(driver.as_str(), "docker" | "podman");
+    task.read_env(&mut section, is_container);
+    files::read(&mut section, &mut task, group, is_container);
+    task.spec.user = section.text("user");
+    task.spec.stop_signal = if is_container { Signal::Term } else { Signal::Int };
+    task.read_life(&mut section, group);
+    placement::add(&mut section, &mut group.spec.rules, false);
+    section.unsupported(&["vault", "secret"], INSTEAD_OF_VAULT);
+    section.unsupported(&["csi_plugin"], "mount the storage on the hosts, and use a host volume");
+    section.unsupported(&["scaling", "schedule"], "use `orch job scale`, `suspend` and `resume`");
+    section.without_effect(&["action"], "run the command with `orch exec`");
+    section.without_effect(&["identity"], "a task gets no token");
+    section.without_effect(&["kind"], "it is for Consul Connect");
+    group::no_consul(&mut section);
+    let config = section.section("config");
+    match (driver.as_str(), config) {
+        ("docker" | "podman", Some(config)) => docker::read(config, &mut task, group),
+        ("exec" | "raw_exec", Some(config)) => task.read_process(config, driver == "exec"),
+        ("docker" | "podman" | "exec" | "raw_exec", None) => {
+            section.fault("", "this `task` block needs `config`");
+        }
+        (_, config) => {
+            config.into_iter().for_each(Section::abandon);
+            if !driver.is_empty() || section.had("driver") {
+                let instead = "start the program with the exec, raw_exec or docker driver";
+                section.refuse("driver", &format!("the driver {}", quoted(&driver)), instead);
+            }
+            return section.sections("service").into_iter().for_each(Section::abandon);
+        }
+    }
+    if driver == "podman" {
+        section.warn("driver", "a podman task runs on the host's Docker engine");
+    }
+    task.spec.env = task.scope.env.clone();
+    if group.spec.tasks.insert(name.clone(), task.spec).is_some() {
+        section.fault("", format!("the group has two tasks named {name}"));
+    }
+    services::add(&mut section, Some(name), &task.scope, group);
+}
+
+impl Task {
+    fn read_env(&mut self, section: &mut Section, is_container: bool) {
+        let TaskSpec { resources, limits, .. } = &self.spec;
+        self.scope.set("CPU_LIMIT", resources.cpu_millis * MHZ_PER_CORE / 1000);
+        self.scope.set("MEMORY_LIMIT", resources.memory_bytes >> 20);
+        if let Some(most) = limits.memory_bytes.filter(|most| *most != resources.memory_bytes) {
+            self.scope.set("MEMORY_MAX_LIMIT", most >> 20);
+        }
+        let value_of = |section: &Section, name: &str| match name {
+            "PATH" | "HOME" if !is_container => Some(format!("${{env.{name}}}")),
+            _ => self.scope.value_of(section, name),
+        };
+        let written = section.map("env", text).into_iter();
+        let own = written
+            .map(|(name, value)| (name, runtime::replace(&value, |it| value_of(section, it))));
+        let own: Vec<_> = runtime::bounded(own, |(_, value)| value.len()).collect();
+        self.scope.env.extend(own);
+    }
+
+    fn read_life(&mut self, section: &mut Section, group: &Group) {
+        let spec = &mut self.spec;
+        spec.restart = Some(policies::restart(section, group.spec.restart))
+            .filter(|it| *it != group.spec.restart);
+        section.set("kill_signal", &mut spec.stop_signal, signal);
+        section.set("kill_timeout", &mut spec.kill_timeout_ms, duration);
+        if let Some(mut lifecycle) = section.section("lifecycle") {
+            let (hook, sidecar) = (lifecycle.require("hook", word), lifecycle.flag("sidecar"));
+            spec.role = TaskRole { hook, sidecar, ..TaskRole::default() };
+        }
+        spec.role.leader = section.flag("leader");
+        if let Some(mut logs) = section.section("logs") {
+            logs.becomes(section.path(), &["output"]);
+            logs.set("max_files", &mut spec.output.max_files, whole);
+            let in_bytes = |value: &_| whole::<u32>(value).map(|mib| u64::from(mib) << 20);
+            logs.set("max_file_size", &mut spec.output.max_file_bytes, in_bytes);
+            logs.without_effect(&["disabled", "enabled"], "output is always kept");
+        }
+        if let Some(mut payload) = section.section("dispatch_payload") {
+            spec.payload_file = payload.text("file");
+        }
+    }
+
+    fn read_process(&mut self, mut config: Section, isolated: bool) {
+        let program = config.require("command", text);
+        self.read_command(&mut config, program);
+        let spec = &mut self.spec;
+        spec.files.nomad_folders = true;
+        spec.workdir = self.scope.text(&mut config, "work_dir");
+        spec.isolated = isolated;
+        if isolated {
+            spec.user.get_or_insert("nobody".into());
+        }
+        for field in ["pid_mode", "ipc_mode"] {
+            if config.choice(field, &["private", "host"]) == "host" {
+                config.refuse(field, &format!("`{field} = \"host\"`"), "use the raw_exec driver");
+            }
+        }
+        config.unsupported(&["cap_add", "cap_drop"], "set a `user`, or use the docker driver");
+        let of_cgroups = ["cgroup_v1_override", "cgroup_v2_override", "oom_score_adj"];
+        config.unsupported(&of_cgroups, "set limits in `resources`");
+        config.without_effect(&["denied_envvars"], "only PATH, HOME, LANG and TZ are inherited");
+    }
+
+    /// The program, if there is one, and `args`.
+    pub(super) fn read_command(&mut self, config: &mut Section, program: Option<String>) {
+        let written: Vec<String> = program.into_iter().chain(config.texts("args")).collect();
+        let is_shell =
+            |program: &String| SHELLS.contains(&program.rsplit('/').next().unwrap_or_default());
+        let has_script = written.first().is_some_and(is_shell)
+            && written.get(1).is_some_and(|flag| flag.starts_with('-') && flag.ends_with('c'));
+        let templates_set_env = self.spec.files.templates.iter().any(|template| template.env);
+        let value_of = |name: &str, in_script: bool| {
+            let known = self.scope.value_of(config, name);
+            let uses = |prefix| {
+                known.iter().flat_map(|it| variables::used_in(it)).any(|it| it.starts_with(prefix))
+            };
+            // The shell reads these from the environment, and so does not run them as code.
+            if in_script && (uses("meta.") || uses("secret.")) {
+                return Some(format!("${{{}}}", name.replace('-', "_")));
+            }
+            let may_change =
+                templates_set_env && !name.starts_with("NOMAD_") && !name.contains('.');
+            let is_late = may_change && (known.is_some() || !in_script);
+            if is_late || uses("env.") { Some(format!("${{env.{name}}}")) } else { known }
+        };
+        let translated = written.iter().enumerate().map(|(position, argument)| {
+            runtime::replace(argument, |name| value_of(name, has_script && position == 2))
+        });
+        self.spec.command = runtime::bounded(translated, String::len).collect();
+    }
+
+    /// Moves a value out of the spec and into a secret, and gives the variable that stands for it.
+    pub(super) fn keep_secret(
+        &self,
+        section: &Section,
+        group: &Group,
+        purpose: &str,
+        value: String,
+    ) -> String {
+        if value.is_empty() || !variables::used_in(&value).is_empty() {
+            return value;
+        }
+        let path = format!("{}/{}/{}/{purpose}", group.job.name, group.name, self.name);
+        let name = match path.len() > MAX_NAME_BYTES || path.contains(['$', '}']) {
+            true => format!("nomad/{:.24}", Hash::of(path.as_bytes())),
+            false => path,
+        };
+        let variable = format!("${{secret.{name}}}");
+        let secret =
+            Name::new(&name).map_err(|why| section.fault("", why)).ok().map(|name| FileSecret {
+                namespace: group.job.namespace.clone(),
+                name,
+                value: Plaintext(value.into()),
+            });
+        section.findings.borrow_mut().secrets.extend(secret);
+        variable
+    }
+}

@@ -21,8 +21,9 @@ const FRESH_FOR: Duration = Duration::from_secs(1);
 /// A rate is measured from the last sample if that is younger than this, and else over a pause.
 const STALE_AFTER: Duration = Duration::from_secs(15);
 const PAUSE: Duration = Duration::from_millis(100);
-/// A driver that hangs must not hide the other drivers' tasks.
-const DRIVER_PATIENCE: Duration = Duration::from_millis(800);
+/// A driver that hangs must not hide the other drivers' tasks. An older Docker engine answers at its
+/// next collection, of which it makes one a second.
+const DRIVER_PATIENCE: Duration = Duration::from_millis(2200);
 
 type Sample = (Instant, Usage);
 

@@ -19,7 +19,7 @@ use super::{
 use crate::node::{Node, unavailable};
 
 /// Hosts that take longer are left out, so that a status comes whatever has become of them.
-const USAGE_PATIENCE: Duration = Duration::from_secs(2);
+const USAGE_PATIENCE: Duration = Duration::from_secs(5);
 const HOSTS_ASKED_AT_ONCE: usize = 512;
 
 pub(super) async fn output_start(

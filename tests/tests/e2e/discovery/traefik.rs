@@ -103,17 +103,18 @@ fn a_polling_traefik_routes_to_the_enabled_services_of_its_namespace() {
     wait_until("the route to go", || traefik.has_no_route("shown"));
 }
 
+/// It reads its configuration once, as most servers do, so a rotation has to restart it.
 const SHOP: &str = r#"
 name: shop
 count: 2
 image: "@IMAGE@"
-command: "trap exit TERM; httpd -f -p 8080 -h /local/www & wait"
-env: {RELEASE: "@RELEASE@"}
+command: |
+  trap exit TERM; mkdir -p /www; echo "$(cat /local/shop.conf) $GREETING" > /www/index.html
+  httpd -f -p 8080 -h /www & wait
+env: {RELEASE: "@RELEASE@", GREETING: "${secret.greeting}"}
 ports: {http: {to: 8080}}
 templates:
-  - destination: www/index.html
-    text: '{{ env "RELEASE" }} {{ key "greeting" }}'
-    on_change: nothing
+  - {destination: shop.conf, text: '{{ env "RELEASE" }}'}
 services: [{tags: ["traefik.http.routers.shop.rule=Host(`shop.test`)"]}]
 checks: [{http: /, interval: 100ms, timeout: 1m}]
 update: {min_healthy_time: 1s}
@@ -164,15 +165,22 @@ fn a_container_answers_through_a_rollout_a_rotation_and_the_death_of_its_agent()
         };
         release("two");
         traefik.wait_for_page("shop.test", "two hello");
+        let outdated = server.wait_for_pids("shop", 2);
         set_secret("welcome");
         traefik.wait_for_page("shop.test", "two welcome");
+        wait_until("both to restart", || {
+            server.wait_for_pids("shop", 2).iter().all(|pid| !outdated.contains(pid))
+        });
+        wait_for_listed(&server, &["shop"], 2);
 
         let pids = server.wait_for_pids("shop", 2);
         agent.kill();
         more_traffic();
         agent.spawn();
-        set_secret("back");
-        traefik.wait_for_page("shop.test", "two back");
+        wait_until("the agent to measure what it has adopted", || {
+            let status = server.json(&["status", "shop"]);
+            status["instances"][0]["tasks"][0]["usage"]["memory_bytes"].is_u64()
+        });
         more_traffic();
         assert_eq!(server.wait_for_pids("shop", 2), pids);
         drop(is_on);
@@ -180,8 +188,9 @@ fn a_container_answers_through_a_rollout_a_rotation_and_the_death_of_its_agent()
     });
     pages.sort();
     pages.dedup();
-    let expected = ["one hello", "two back", "two hello", "two welcome"];
+    let expected = ["one hello", "two hello", "two welcome"];
     assert_eq!(pages, expected.map(|page| Ok(page.to_owned())));
-    let inside = server.ok(&["exec", "shop", "--", "cat", "/local/www/index.html"]);
-    assert_eq!(inside, "two back");
+    let script = "test -t 1 && cat /www/index.html; exit 4";
+    let inside = server.run(&["exec", "shop", "-t", "--", "sh", "-c", script]).exits(4);
+    assert!(inside.stdout.contains("two welcome\r\n"), "{inside}");
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use orch_core::{
     Name,
-    limits::MAX_GROUPS_PER_JOB,
-    spec::{HostRules, JobKind, JobSpec, Overlap, Parameters, Schedule, Scheduling},
+    limits::{MAX_GROUPS_PER_JOB, MAX_SPEC_BYTES},
+    spec::{GroupSpec, HostRules, JobKind, JobSpec, Overlap, Parameters, Schedule, Scheduling},
 };
 
 use super::{
@@ -88,7 +88,7 @@ fn kind(section: &mut Section) -> JobKind {
     }
 }
 
-fn groups(section: &mut Section, job: &Job) -> BTreeMap<Name, orch_core::spec::GroupSpec> {
+fn groups(section: &mut Section, job: &Job) -> BTreeMap<Name, GroupSpec> {
     let (named, lone_tasks) = (section.sections("group"), section.sections("task"));
     let named = named.into_iter().map(|it| (it, false));
     let mut groups = BTreeMap::new();
@@ -100,6 +100,9 @@ fn groups(section: &mut Section, job: &Job) -> BTreeMap<Name, orch_core::spec::G
         } else if groups.len() == MAX_GROUPS_PER_JOB {
             section.fault("", format!("there can be at most {MAX_GROUPS_PER_JOB} groups in a job"));
             block.abandon();
+        } else if env_bytes(&groups) > MAX_SPEC_BYTES {
+            // The spec is refused for its size, and each task would copy the job's `meta` again.
+            block.abandon();
         } else {
             block.becomes(&[], &["groups", &name]);
             let read = if is_task { group::of_lone_task } else { group::read };
@@ -107,6 +110,11 @@ fn groups(section: &mut Section, job: &Job) -> BTreeMap<Name, orch_core::spec::G
         }
     }
     groups
+}
+
+fn env_bytes(groups: &BTreeMap<Name, GroupSpec>) -> usize {
+    let variables = groups.values().flat_map(|it| it.tasks.values()).flat_map(|task| &task.env);
+    variables.map(|(name, value)| name.len() + value.len()).sum()
 }
 
 fn schedule(mut section: Section) -> Schedule {

@@ -249,6 +249,21 @@ ensure_registry() {
     fill_cache "$ORCH_CACHE/registry" download_registry || die "could not download docker-registry"
 }
 
+# Unpacked and not installed, since the package would start a service. Newer releases of Debian
+# have promtool in a package of its own.
+download_prometheus() (
+    mkdir -p "$1/lists/partial" && cd "$1" || exit
+    say "unpacking prometheus into $ORCH_CACHE"
+    download_package prometheus && { [[ -e package/usr/bin/promtool ]] || download_package promtool; } &&
+        mv package/usr/bin/{prometheus,promtool} . &&
+        rm -rf lists package ./*.deb && ./promtool --version >/dev/null
+)
+
+# Leaves prometheus and promtool in $ORCH_CACHE/prometheus.
+ensure_prometheus() {
+    fill_cache "$ORCH_CACHE/prometheus" download_prometheus || die "could not download prometheus"
+}
+
 # Of the machine's own release, so that what is built here runs there.
 bootstrap_systemd() {
     local release mirror=()
@@ -292,6 +307,11 @@ download_nomad() {
 ensure_nomad() {
     have micromamba || return 0
     fill_cache "$ORCH_CACHE/nomad" download_nomad || say "micromamba could not install Nomad"
+}
+
+# For the tests of the web page. Ubuntu has Chromium only as a snap, so there they are skipped.
+ensure_browser() {
+    have chromium || ! grep --quiet '^ID=debian$' /etc/os-release || apt_install chromium
 }
 
 ensure_compose() {

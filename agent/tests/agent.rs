@@ -132,6 +132,7 @@ impl Running {
             cpu_millis: None,
             memory_bytes: None,
             docker: None,
+            metrics: None,
         };
         let ((door, sessions), shutdown) = (mpsc::channel(1), CancellationToken::new());
         let run = tokio::spawn(Agent::open(config).unwrap().run(Door(door), shutdown.clone()));

@@ -38,20 +38,23 @@ fn start_tracing() -> Result<()> {
     // The NATS client reports each try to reconnect, and at `trace` what it sends.
     let targets =
         Targets::new().with_default(level).with_target("async_nats", level.min(LevelFilter::WARN));
-    tracing_subscriber::fmt()
+    let lines = tracing_subscriber::fmt()
         .with_writer(io::stderr)
-        .with_ansi(Stream::Stderr.has_colour())
-        .with_target(false)
         .with_max_level(level)
         // Reporting a failed write would panic when standard error is closed or its disk is full.
-        .log_internal_errors(false)
-        .finish()
-        .with(targets)
-        .init();
+        .log_internal_errors(false);
+    match env::var("ORCH_LOG_FORMAT").unwrap_or_default().as_str() {
+        "" | "text" => {
+            let text = lines.with_ansi(Stream::Stderr.has_colour()).with_target(false);
+            text.finish().with(targets).init();
+        }
+        "json" => lines.json().flatten_event(true).finish().with(targets).init(),
+        word => return Err(usage(format!("ORCH_LOG_FORMAT is {word:?}; use text or json"))),
+    }
     Ok(())
 }
 
-fn cancel_on_signal() -> io::Result<CancellationToken> {
+pub(crate) fn cancel_on_signal() -> io::Result<CancellationToken> {
     let shutdown = CancellationToken::new();
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
         let (mut signals, shutdown) = (signal(kind)?, shutdown.clone());

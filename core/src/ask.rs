@@ -34,7 +34,7 @@ pub enum Reply {
     NotYet,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct TaskUsage {
     /// Thousandths of a core, of late.
     pub cpu_millis: u64,

@@ -61,6 +61,7 @@ pub enum Command {
         server: Name,
         understands: FormatVersion,
     },
+    Inventory(crate::inventory::InventoryCommand),
     CreateToken(NewToken),
     RevokeToken {
         token: Name,
@@ -130,7 +131,7 @@ pub enum Command {
 }
 
 /// A token whose secret its holder has made.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewToken {
     pub name: Option<Name>,
@@ -150,7 +151,7 @@ impl NewToken {
 }
 
 /// What `orch job` asks of a job. A job of one group needs none named.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum JobOrder {
     Act { action: crate::spec::Action, group: Option<Name>, index: Option<u32> },
@@ -193,7 +194,7 @@ pub struct Outcome {
     pub seq: Option<Seq>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, schemars::JsonSchema)]
 #[error("{message}")]
 pub struct Refusal {
     pub kind: RefusalKind,

@@ -63,7 +63,7 @@ impl<'de> Deserialize<'de> for AttemptId {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct JobKey {
     pub namespace: Name,
@@ -90,6 +90,7 @@ impl Actor {
     pub const LIFECYCLE: Actor = Actor(SmolStr::new_inline("orch:lifecycle"));
     pub const LIVENESS: Actor = Actor(SmolStr::new_inline("orch:liveness"));
     pub const SCHEDULES: Actor = Actor(SmolStr::new_inline("orch:schedules"));
+    pub const INVENTORY: Actor = Actor(SmolStr::new_inline("orch:inventory"));
     pub const WATCHES: Actor = Actor(SmolStr::new_inline("orch:watches"));
 
     pub fn user(name: &str) -> Self {

@@ -29,6 +29,16 @@ macro_rules! worded_enum {
             }
         }
 
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                crate::schema::one_of_words(Self::WORDS)
+            }
+        }
+
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.pad(self.as_str())
@@ -216,6 +226,18 @@ pub enum Obstacle {
     DiskFull,
 }
 
+impl Obstacle {
+    pub const KINDS: &[&str] = &["port_in_use", "no_dynamic_ports", "disk_full"];
+
+    pub fn kind(&self) -> &'static str {
+        Self::KINDS[match self {
+            Self::PortInUse(_) => 0,
+            Self::NoDynamicPorts => 1,
+            Self::DiskFull => 2,
+        }]
+    }
+}
+
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -258,7 +280,7 @@ impl HostInfo {
 }
 
 /// Labels and taints given to a host through the API. They add to its agent's own.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct HostMarks {
     pub labels: BTreeMap<String, String>,

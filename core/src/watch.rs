@@ -46,7 +46,7 @@ impl WatchSpec {
 }
 
 /// An event must meet every part that is given.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct EventFilter {
     /// Any of these.

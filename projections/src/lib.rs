@@ -8,9 +8,11 @@ mod decide;
 mod demand;
 mod draft;
 mod drains;
+pub mod inventory;
 mod leader;
 mod lifecycle;
 mod liveness;
+mod metrics;
 mod moves;
 mod preview;
 mod rebalance;
@@ -28,7 +30,8 @@ mod watches;
 
 pub use draft::Batch;
 pub use leader::{Leader, Settings};
-pub use preview::{FieldChange, Preview};
+pub use metrics::write_metrics;
+pub use preview::{Consequences, FieldChange, Preview, Supposition};
 pub use rebalance::{Move, Rebalance};
 pub use survey::{QueueShare, Survey, Wait};
 

@@ -2,6 +2,7 @@
 
 mod folders;
 mod link;
+mod metrics;
 mod output;
 mod questions;
 
@@ -16,6 +17,7 @@ use std::{
 use folders::Folders;
 pub use link::{Connector, Session};
 use link::{LinkEvent, Outbox};
+use metrics::{Activity, Endpoint};
 use orch_core::{
     AttemptId, HostInfo, Name, Report,
     limits::MAX_HOST_INFO_BYTES,
@@ -60,6 +62,8 @@ pub struct AgentConfig {
     pub keep_output: Duration,
     /// `None` for a host that takes no containers.
     pub docker: Option<crate::DockerSettings>,
+    /// Where to serve metrics, to anyone who asks.
+    pub metrics: Option<std::net::SocketAddr>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -77,6 +81,8 @@ pub enum AgentError {
         dir.display()
     )]
     OtherName { dir: PathBuf, stored: Name, asked: Name },
+    #[error("cannot serve metrics on {0}: {1}")]
+    Metrics(std::net::SocketAddr, io::Error),
     #[error("cannot inspect this machine: {0}")]
     Inspect(io::Error),
     #[error(
@@ -108,6 +114,8 @@ pub struct Agent {
     prober: Prober,
     preparer: Preparer,
     removals: JoinSet<()>,
+    endpoint: Option<Endpoint>,
+    activity: Activity,
 }
 
 struct Machine {
@@ -149,6 +157,8 @@ impl Agent {
         let unusable = AgentError::folder(&config.dir);
         let dir = std::path::absolute(&config.dir).map_err(&unusable)?;
         let journal = Journal::open(&dir)?;
+        let bind = |at| Endpoint::bind(at).map_err(|cause| AgentError::Metrics(at, cause));
+        let endpoint = config.metrics.map(bind).transpose()?;
         crate::identity::remember(&dir, &config.name)?;
         let mut info = facts::host_info(&config).map_err(AgentError::Inspect)?;
         if info.stored_bytes() > MAX_HOST_INFO_BYTES {
@@ -194,6 +204,8 @@ impl Agent {
             reads: output::Reads::default(),
             questions: questions::Questions::default(),
             removals: JoinSet::new(),
+            endpoint,
+            activity: Activity::default(),
         })
     }
 
@@ -222,12 +234,14 @@ impl Agent {
             let to_server = outbox.map(|outbox| outbox.to_server.clone());
             tokio::select! {
                 written = self.journal.finished() => {
+                    self.activity.failed_saves += u64::from(written == Some(false));
                     self.reconciler.batch_finished(written.ok_or(PartStopped("journal"))?, facts::now());
                 }
                 event = self.runs.recv() => self.on_run_event(event.ok_or(PartStopped("supervision"))?),
                 news = self.preparer.news() => self.reconciler.files_changed(news, facts::now()),
                 probed = self.prober.finished() => {
                     let (id, result) = probed.ok_or(PartStopped("health checks"))?;
+                    self.activity.checked(result.is_ok());
                     self.reconciler.probe_finished(id, result, facts::now());
                 }
                 event = link.recv() => self.on_link_event(event.ok_or(PartStopped("connection"))?),
@@ -236,6 +250,7 @@ impl Agent {
                     Err(_closed) => self.reports.clear(),
                 },
                 () = async { tokio::time::sleep(wake.unwrap_or_default()).await }, if wake.is_some() => {}
+                Some(reply) = Endpoint::asked(&mut self.endpoint) => drop(reply.send(self.vitals())),
                 _ = tidy.tick() => self.tidy(),
             }
             // All that is waiting joins this step, and so shares its sync and its message.
@@ -259,11 +274,13 @@ impl Agent {
         if let Some(batch) = effects.batch {
             self.journal.write(batch);
         }
+        effects.reports.iter().for_each(|report| self.activity.reported(report));
         let room = MAX_QUEUED_REPORTS - self.reports.len();
         self.reports.extend(effects.reports.into_iter().take(room));
         for action in effects.actions {
             match action {
                 Action::Launch(launch) => {
+                    self.activity.launches += 1;
                     let recipe = self.reconciler.recipe(launch.id, &self.machine);
                     self.preparer.launch(launch, recipe);
                 }
@@ -303,6 +320,7 @@ impl Agent {
         match (event, &self.outbox) {
             (LinkEvent::Opened(outbox, hello), _) => {
                 self.outbox = Some(outbox);
+                self.activity.sessions += 1;
                 let (cursor, attempts) = self.reconciler.session_opened(facts::now());
                 let (host, info) = (self.name.clone(), self.info.clone());
                 let _ = hello.send(Hello { host, info, cursor, attempts });

@@ -279,6 +279,18 @@ impl Reconciler {
         times.into_iter().flatten().min()
     }
 
+    /// Whether a session keeps the slice up to date.
+    pub(crate) fn is_current(&self) -> bool {
+        self.link == Link::Current
+    }
+
+    /// What the attempts hold, and how many are in each state.
+    pub(crate) fn workload(&self) -> (orch_core::Load, orch_core::metrics::Counts) {
+        let mut states = orch_core::metrics::Counts::default();
+        self.attempts.values().for_each(|attempt| states.add(attempt.status().state.as_str()));
+        (self.room.load(), states)
+    }
+
     /// The runs of an attempt that have started and not ended.
     pub fn running(&self, id: AttemptId) -> Vec<RunId> {
         self.attempts.get(&id).into_iter().flat_map(Attempt::running).collect()

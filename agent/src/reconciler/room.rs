@@ -44,6 +44,14 @@ impl Room {
             && !devices_of(&assignment.placement).any(|device| self.devices.contains(&device))
     }
 
+    pub(super) fn load(&self) -> orch_core::Load {
+        let mut load = orch_core::Load::from(self.used);
+        for (kind, _) in &self.devices {
+            *load.devices.entry(kind.clone()).or_default() += 1;
+        }
+        load
+    }
+
     pub(super) fn occupy(&mut self, claim: &Claim) {
         self.used += claim.group().resources();
         self.ports.extend(claim.progress.placement.ports.values());

@@ -80,6 +80,9 @@ pub(super) struct HostArgs {
     /// Take no containers, and leave the Docker engine alone
     #[arg(long)]
     no_docker: bool,
+    /// Serve this host's metrics and health over plain HTTP at this address, for anyone who asks
+    #[arg(long, value_name = "IP:PORT")]
+    metrics_listen: Option<std::net::SocketAddr>,
 }
 
 impl Agent {
@@ -126,6 +129,7 @@ impl HostArgs {
             cpu_millis: self.cpu,
             memory_bytes: self.memory,
             keep_output: self.keep_output.into(),
+            metrics: self.metrics_listen,
             docker: (!self.no_docker).then(|| orch_agent::DockerSettings::at(self.docker_socket)),
         }
     }

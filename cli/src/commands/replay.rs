@@ -1,9 +1,10 @@
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use orch_client::api::{HostSummary, JobSummary, Position};
-use orch_core::{Hash, Seq, State, Timestamp};
+use orch_core::{Hash, Seq, State, Timestamp, metrics::Exposition};
 use orch_log::{Head, LogError};
 use serde::Serialize;
+use serde_json::json;
 
 use crate::{
     args::Globals,
@@ -18,6 +19,7 @@ Examples:
   orch replay --from 0                     The state now, from the log alone
   orch replay --from 0 --to 120            The state just after event 120
   orch replay --to '10m ago' --json        The state ten minutes ago
+  orch replay --metrics                    The part of a server's /metrics that the log decides
 
 It works with or without a server, changes nothing and starts nothing.";
 
@@ -31,6 +33,9 @@ pub(crate) struct Replay {
     /// The last event to fold [default: the log's end]
     #[arg(long, value_name = "SEQ|TIME", value_parser = position::parse)]
     to: Option<Position>,
+    /// Print the metrics of that state instead, as Prometheus reads them
+    #[arg(long)]
+    metrics: bool,
 }
 
 #[derive(Serialize)]
@@ -56,6 +61,12 @@ impl Replay {
             let (from, time) = (self.from, state.time());
             bail!("--from {from} is after the last event to fold, which is seq {seq} at {time}");
         };
+        if self.metrics {
+            let mut page = Exposition::default();
+            orch_projections::write_metrics(&mut page, &state);
+            let page = page.finish();
+            return globals.print(&json!({"seq": seq, "metrics": page}), || page.clone());
+        }
         let replayed = Replayed {
             seq,
             time: state.time(),

@@ -100,7 +100,7 @@ impl State {
     fn enter_phase(&mut self, key: &JobKey, phase: JobPhase) -> Applied<&mut Job> {
         let job = job_mut(&mut self.jobs, key)?;
         if phase.is_active() && !job.phase.is_active() {
-            job.life.resumed_seq = self.next_seq;
+            (job.life.resumed_seq, job.life.resumed_time) = (self.next_seq, self.time);
         }
         (job.phase, job.phase_seq, job.phase_time) = (phase, self.next_seq, self.time);
         if !phase.is_active() {

@@ -5,6 +5,7 @@ mod access;
 mod attempts;
 mod books;
 mod hosts;
+mod inventory;
 mod jobs;
 mod life;
 mod offers;
@@ -41,6 +42,7 @@ impl State {
             problem,
         })?;
         self.track_runs(&event.fact);
+        Arc::make_mut(&mut self.counters).count(&event.fact);
         if let Some(stamp) = event.request {
             self.requests
                 .insert(stamp.key, RememberedRequest { seq, fingerprint: stamp.fingerprint });
@@ -139,6 +141,14 @@ impl State {
             Fact::WatchExpired(fact) => self.watches.expired(fact.id, self.next_seq),
             Fact::WatchRemoved(fact) => self.watches.removed(fact.id),
             Fact::WatchHandled(fact) => self.watches.handled(fact),
+            Fact::InventoryConfigured(_)
+            | Fact::InventoryEnabled(_)
+            | Fact::InventoryUnread(_)
+            | Fact::MachinesChanged(_)
+            | Fact::MembershipChanged(_)
+            | Fact::MembershipChecked(_)
+            | Fact::MemberProvisioned(_)
+            | Fact::HostEnrolled(_) => self.inventory.apply(fact, self.next_seq, self.time),
         }
     }
 }

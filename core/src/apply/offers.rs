@@ -16,6 +16,7 @@ impl State {
             id: self.next_seq,
             job: fact.job.clone(),
             version: fact.version,
+            opened: self.time,
             deadline: fact.deadline,
             invitations: fact.invitations.clone(),
             answers: vec![None; fact.invitations.len()],
@@ -42,6 +43,7 @@ impl State {
 
     pub(super) fn job_offer_closed(&mut self, fact: &JobOfferClosed) -> Applied {
         let offer = self.offers.remove(&fact.offer).ok_or("the offer is not open")?;
+        Arc::make_mut(&mut self.counters).offer_duration.observe(self.time.since(offer.opened));
         self.book_offer(Change::Remove, &offer)
     }
 

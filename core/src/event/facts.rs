@@ -18,7 +18,7 @@ macro_rules! stored {
         $item
     )+};
 }
-pub(super) use stored;
+pub(crate) use stored;
 
 stored! {
     /// Opens every log, and every leader's term.
@@ -202,7 +202,7 @@ stored! {
 
     /// How well a host suits an instance, in thousandths. The total is the mean of the parts
     /// that apply.
-    #[derive(Copy, Default)]
+    #[derive(Copy, Default, schemars::JsonSchema)]
     #[serde(default)]
     pub struct Score {
         pub total: i16,
@@ -264,6 +264,9 @@ stored! {
         pub ports: Ports,
         #[serde(default, skip_serializing_if = "is_default")]
         pub devices: Vec<DeviceGrant>,
+        /// The last event so far about the instance's attempt before this one.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub replaces: Option<Seq>,
         /// How many attempts of this instance failed in a row before this one.
         #[serde(default, skip_serializing_if = "is_default")]
         pub failures: u32,

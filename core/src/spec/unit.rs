@@ -26,7 +26,7 @@ pub struct Unit {
 }
 
 /// A unit's states, in systemd's words.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct UnitState {
     pub load: String,

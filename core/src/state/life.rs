@@ -19,6 +19,8 @@ pub struct Life {
     pub released: bool,
     /// When it last became active again. No policy acts on what happened before.
     pub resumed_seq: Seq,
+    #[serde(default)]
+    pub(crate) resumed_time: Timestamp,
     /// By group, and instance if it is about one.
     pub delayed: OrdMap<(Name, Option<u32>), DelayedAction>,
     /// When each of its blocked groups became so.

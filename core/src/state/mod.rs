@@ -8,6 +8,7 @@ mod access;
 mod attempt;
 mod claims;
 mod host;
+mod inventory;
 mod job;
 mod life;
 mod offer;
@@ -22,6 +23,7 @@ pub use attempt::Attempt;
 pub use claims::VolumeClaim;
 pub use host::Host;
 use imbl::{OrdMap, OrdSet};
+pub use inventory::{Inventory, Member};
 pub use job::{Job, JobVersion, Tally, Trouble};
 pub use life::{Drain, GroupTally, Life, RolloutRecord};
 pub use offer::{Answer, Offer};
@@ -59,7 +61,11 @@ pub struct State {
     pub(crate) watches: Watches,
     pub(crate) secrets: secrets::Secrets,
     pub(crate) claims: OrdMap<JobKey, VolumeClaim>,
+    #[serde(default)]
+    pub(crate) inventory: Inventory,
     pub(crate) rewind: Option<Arc<crate::recall::Rewind>>,
+    #[serde(default)]
+    pub(crate) counters: Arc<crate::metrics::Counters>,
     /// An index of the `attempts` that come from an earlier generation's lost end.
     pub(crate) adopted: OrdMap<AttemptId, Seq>,
     /// An index of `jobs` by their services.
@@ -198,6 +204,10 @@ impl State {
     /// The attempts on a host that have not ended.
     pub fn attempts_on<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a Arc<Attempt>> {
         host.attempts.iter().map(|seq| &self.attempts[seq])
+    }
+
+    pub fn counters(&self) -> &crate::metrics::Counters {
+        &self.counters
     }
 
     pub fn access(&self) -> &Access {

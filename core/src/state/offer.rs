@@ -8,6 +8,8 @@ pub struct Offer {
     pub id: Seq,
     pub job: JobKey,
     pub version: u32,
+    #[serde(default)]
+    pub(crate) opened: Timestamp,
     pub deadline: Timestamp,
     /// Sorted by host, then group.
     pub invitations: Vec<Invitation>,

@@ -134,6 +134,11 @@ impl RocksLog {
         super::recovery::bytes_in(&self.archive_folder(), &["archive", "snapshot"])
     }
 
+    /// Of the records that are not archived, and the rows derived from the log.
+    pub fn database_bytes(&self) -> u64 {
+        super::recovery::bytes_in(&self.0.folder, &["sst", "log"])
+    }
+
     /// Makes a log that ends before this fold go on from it. The records between stay missing.
     pub fn skip_to(&self, fold: &Fold) -> Result<(), LogError> {
         let _one_at_a_time = unpoisoned(self.0.saving.lock());

@@ -4,10 +4,12 @@ mod clock;
 mod cluster;
 mod cluster_key;
 mod dns;
+mod gauges;
 mod history;
 mod http;
 mod inputs;
 mod node;
+mod past;
 mod publisher;
 mod recall;
 mod secrets;
@@ -25,6 +27,7 @@ pub use cluster_key::{ClusterKey, ClusterKeyError};
 pub use dns::{DnsConfig, Domain};
 pub use http::{
     listener::{ListenConfig, ListenError},
+    page::loopback::LoopbackPage,
     routes::route_list,
 };
 pub use server::{LocalAgents, Server, ServerConfig, ServerError};

@@ -62,9 +62,11 @@ pub(crate) struct Node {
     pub key: ClusterKey,
     pub store: RocksLog,
     pub upkeep: Upkeep,
+    pub past: crate::past::Past,
     pub sessions: Sessions,
     pub secrets: SecretStore,
     pub tenure: Tenure,
+    pub gauges: Arc<crate::gauges::Gauges>,
     /// None on one machine.
     pub cluster: Option<Arc<Cluster>>,
     /// Why the log cannot be written, while it cannot.
@@ -95,7 +97,9 @@ impl Node {
             cluster,
             store,
             upkeep,
+            past: Default::default(),
             sessions: Sessions::new(fold.state.clone()),
+            gauges: Arc::default(),
             problem: watch::Sender::new(None),
             committed: watch::Sender::new(Arc::new(fold)),
             users,
@@ -127,6 +131,10 @@ impl Node {
 
     pub(crate) fn role(&self) -> Role {
         if self.cluster.is_none() || self.tenure.leads() { Role::Leader } else { Role::Follower }
+    }
+
+    pub(crate) fn queued_commands(&self) -> usize {
+        QUEUED_COMMANDS - self.users.capacity()
     }
 
     /// Logs each change once.

@@ -211,9 +211,8 @@ async fn run_alone(
 ) -> Result<(), ServerError> {
     let publishing = async {
         let Some(nats) = publish_to else { return Ok(()) };
-        let (store, elected) = (node.store.clone(), node.tenure.elected.subscribe());
         let client = nats.connect().await?;
-        publisher::publish_events(client, store, node.commits(), elected, stop.clone()).await;
+        publisher::publish_events(client, &node, stop.clone()).await;
         Ok(())
     };
     let mut leading = tokio::spawn(lead_alone(node.clone(), inbox, stop.clone()));

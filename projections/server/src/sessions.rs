@@ -112,6 +112,10 @@ impl Sessions {
         }
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.lock().open.len()
+    }
+
     pub(crate) fn note_heartbeat(&self, host: &Name) {
         if let Some(open) = self.lock().open.get_mut(host) {
             open.heard = Instant::now();

@@ -39,6 +39,7 @@ type Held = Vec<(Reply, Result<Outcome, Refusal>)>;
 struct InFlight {
     batch: Batch,
     record: StoredRecord,
+    sent: Instant,
     replies: Held,
 }
 
@@ -233,15 +234,16 @@ impl<L: Log> Term<'_, L> {
         let (log, appended) = (self.log.clone(), record.clone());
         let append = tokio::spawn(async move { log.append(&appended).await });
         self.append = Some(AbortOnDropHandle::new(append));
-        self.in_flight =
-            Some(InFlight { batch, record, replies: std::mem::take(&mut self.replies) });
+        let replies = std::mem::take(&mut self.replies);
+        self.in_flight = Some(InFlight { batch, record, sent: Instant::now(), replies });
         Ok(())
     }
 
     fn finish_append(&mut self, appended: Result<(), LogError>) -> Result<(), LogError> {
         self.append = None;
-        appended?;
-        if let Some(InFlight { batch, record, replies }) = self.in_flight.take() {
+        appended.inspect_err(|_| self.node.gauges.append_failed())?;
+        if let Some(InFlight { batch, record, sent, replies }) = self.in_flight.take() {
+            self.node.gauges.appended(sent.elapsed());
             self.node.publish(&batch.events, Fold { head: record.head(), state: batch.state });
             self.node.problem.send_if_modified(|problem| problem.take().is_some());
             self.node.tenure.elected.send_if_modified(|elected| !std::mem::replace(elected, true));

@@ -5,6 +5,7 @@ mod constraints;
 mod gangs;
 mod hosts;
 mod jobs;
+mod metrics;
 mod neighbours;
 mod offers;
 mod operator;

@@ -4,8 +4,10 @@
 //! data folder there, and a [`Daemon`] keeps one of them running. A [`Machine`] is all three, for
 //! `orch up`. Every failure is a panic, after which the sandbox prints its daemons' logs.
 
+mod browser;
 mod cli;
 mod cluster;
+mod curl;
 mod daemon;
 mod docker;
 mod leftovers;
@@ -20,8 +22,10 @@ mod systemd;
 mod wait;
 mod witness;
 
+pub use browser::Browser;
 pub use cli::{Cli, binary};
-pub use cluster::{Cluster, Member, Site, leader_among};
+pub use cluster::{Cluster, Loopback, Member, Site, leader_among};
+pub use curl::{Reply, curl};
 pub use daemon::{Daemon, Machine};
 pub use docker::docker;
 pub use needs::{ops, skip};

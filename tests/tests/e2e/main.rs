@@ -13,14 +13,18 @@ mod discovery;
 mod exec;
 mod files;
 mod first_steps;
+mod fleet;
 mod history;
 mod leadership;
 mod limits;
+mod metrics;
 mod migration;
 mod nomad;
 mod order;
 mod orders;
 mod output;
+mod overload;
+mod past;
 mod placement;
 mod remote;
 mod rollouts;
@@ -36,6 +40,7 @@ mod subscribers;
 mod units;
 mod volcano;
 mod watches;
+mod web;
 
 use serde_json::Value;
 

@@ -17,6 +17,9 @@ const TOKENS: &str = "admin deploy read read-default";
 /// Who may call each route. It is written apart from the server's table, to be a check on it.
 const ALLOWED: &[(&str, &str)] = &[
     ("GET /v1/ping", "admin deploy read read-default agent host"),
+    ("GET /v1/health", "admin deploy read read-default agent host"),
+    ("GET /v1/ready", "admin deploy read read-default agent host"),
+    ("GET /metrics", "admin read"),
     ("GET /v1/ca", "admin deploy read read-default agent host"),
     ("GET /v1/status", TOKENS),
     ("GET /v1/events", TOKENS),
@@ -24,6 +27,8 @@ const ALLOWED: &[(&str, &str)] = &[
     ("GET /v1/store/base", "admin read"),
     ("GET /v1/store/secrets", "admin"),
     ("POST /v1/store/compact", "admin"),
+    ("GET /v1/diff", TOKENS),
+    ("POST /v1/whatif", "admin read"),
     ("POST /v1/jobs", "admin deploy"),
     ("GET /v1/jobs/{name}", TOKENS),
     ("GET /v1/jobs/{name}/watch", TOKENS),

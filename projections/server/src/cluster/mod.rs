@@ -73,6 +73,11 @@ impl Cluster {
             answering: TaskTracker::new(),
         })
     }
+
+    /// The most records that another server has said that it has.
+    pub(crate) fn furthest_copy(&self) -> u64 {
+        self.peers.furthest().map_or(0, |pulse| pulse.records)
+    }
 }
 
 /// Runs until `stop`. It fails only on what waiting cannot mend, such as the wrong cluster key.
@@ -128,8 +133,7 @@ async fn publish(
         Some(nats) => nats.connect().await?,
         None => own,
     };
-    let (store, elected) = (node.store.clone(), node.tenure.elected.subscribe());
-    publisher::publish_events(client, store, node.commits(), elected, stop).await;
+    publisher::publish_events(client, &node, stop).await;
     Ok(())
 }
 

@@ -4,16 +4,21 @@ mod access;
 mod agents;
 mod exec;
 mod extract;
+mod foresight;
 mod gate;
 mod hosts;
 mod jobs;
 mod life;
 pub(crate) mod listener;
+pub(crate) mod page;
+mod past;
+mod metrics;
 pub(crate) mod routes;
 mod scheduling;
 mod secrets;
 mod services;
 pub(crate) mod socket;
+mod stall;
 mod status;
 mod store;
 mod streams;
@@ -27,7 +32,7 @@ use axum::{
     Router,
     extract::DefaultBodyLimit,
     http::{Method, Uri},
-    middleware::from_fn_with_state,
+    middleware::{from_fn, from_fn_with_state},
 };
 use extract::{ApiError, MAX_BODY_BYTES};
 use hyper::{body::Incoming, server::conn::http1, service::Service};
@@ -69,6 +74,7 @@ pub(crate) fn routes(node: Arc<Node>) -> Router {
         .method_not_allowed_fallback(no_route)
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(from_fn_with_state(gate::Gate::new(node.clone()), gate::authenticate))
+        .layer(from_fn(page::serve))
         .with_state(node)
 }
 
@@ -88,12 +94,19 @@ where
         request.extensions_mut().insert(closing.clone());
         routes.call(request)
     });
+    let (stream, stalled) = stall::watch(stream);
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(header_timeout)
         .serve_connection(TokioIo::new(stream), service)
         .with_upgrades();
-    tokio::spawn(close.run_until_cancelled_owned(connection));
+    // An upgrade ends `connection`, and leaves stalls to the protocol that follows.
+    tokio::spawn(close.run_until_cancelled_owned(async {
+        tokio::select! {
+            _ = connection => {}
+            () = stalled => tracing::info!("dropped a client that had stopped reading"),
+        }
+    }));
 }
 
 /// For work that grows with the state or reads the disk, which would hold up the leader.

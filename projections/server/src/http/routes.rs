@@ -22,6 +22,9 @@ pub(super) fn table() -> Vec<Route> {
     use Callers::*;
     vec![
         get("/v1/ping", Everyone, status::ping),
+        get("/v1/health", Everyone, super::metrics::health),
+        get("/v1/ready", Everyone, super::metrics::ready),
+        get("/metrics", LogReaders, super::metrics::scrape),
         get("/v1/ca", Everyone, tokens::authority),
         get("/v1/status", NamespaceReaders, status::status),
         get("/v1/events", NamespaceReaders, streams::events),
@@ -50,7 +53,9 @@ pub(super) fn table() -> Vec<Route> {
         post("/v1/jobs/{name}/order", Deployers, super::life::order),
         get("/v1/jobs/{name}/history", NamespaceReaders, super::life::history),
         get("/v1/jobs/{name}/why", NamespaceReaders, scheduling::why),
-        post("/v1/plan", Deployers, scheduling::plan),
+        post("/v1/plan", Deployers, super::foresight::plan),
+        post("/v1/whatif", LogReaders, super::foresight::what_if),
+        get("/v1/diff", NamespaceReaders, super::past::diff),
         get("/v1/queues", Readers, scheduling::queues),
         post("/v1/queues/{name}", Admins, scheduling::change_queue),
         post("/v1/queues/{name}/delete", Admins, scheduling::delete_queue),

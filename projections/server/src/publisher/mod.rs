@@ -24,6 +24,8 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+use crate::{gauges::Gauges, node::Node};
+
 const STREAM: &str = "ORCH_EVENTS";
 /// The oldest events make room. An operator may change it in NATS.
 const MAX_STREAM_BYTES: u64 = 512 << 20;
@@ -34,21 +36,19 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 const FIRST_WARNING: Duration = Duration::from_secs(2);
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
-/// Publishes while `leading` is true, until `stop`.
-pub(crate) async fn publish_events(
-    client: Client,
-    store: RocksLog,
-    commits: watch::Receiver<Arc<Fold>>,
-    mut leading: watch::Receiver<bool>,
-    stop: CancellationToken,
-) {
+/// Publishes while this server leads, until `stop`.
+pub(crate) async fn publish_events(client: Client, node: &Node, stop: CancellationToken) {
+    let mut leading = node.tenure.elected.subscribe();
     let stream = NatsStream::new(client, STREAM);
     let terms = async {
         while leading.wait_for(|leading| *leading).await.is_ok() {
+            // Until the stream tells where it ends, this term's events at least are behind.
+            node.gauges.publishing_from(node.committed().state.last_seq());
             let publisher = Publisher {
                 stream: stream.clone(),
-                store: store.clone(),
-                commits: commits.clone(),
+                store: node.store.clone(),
+                commits: node.commits(),
+                gauges: node.gauges.clone(),
                 has_published: false,
                 warn_at: None,
             };
@@ -56,6 +56,7 @@ pub(crate) async fn publish_events(
                 () = async { drop(leading.wait_for(|leading| !leading).await) } => {}
                 never = publisher.run() => match never {},
             }
+            node.gauges.publishing_from(None);
         }
     };
     stop.run_until_cancelled(terms).await;
@@ -83,6 +84,7 @@ struct Publisher {
     stream: NatsStream,
     store: RocksLog,
     commits: watch::Receiver<Arc<Fold>>,
+    gauges: Arc<Gauges>,
     has_published: bool,
     /// None while all is well.
     warn_at: Option<Instant>,
@@ -112,6 +114,7 @@ impl Publisher {
         self.committed(0).await?;
         let mut cursor = self.resume().await?;
         loop {
+            self.gauges.publishing_from(Some(cursor.next_seq));
             let generation = self.committed(cursor.next_seq).await?;
             let mut messages = self.messages_from(cursor.next_seq, generation).await?;
             while !messages.is_empty() {

@@ -64,8 +64,12 @@ impl Upkeep {
         Ok(())
     }
 
+    pub(crate) fn saved_events(&self) -> u64 {
+        self.saved.load(Ordering::Relaxed)
+    }
+
     fn wants_snapshot(&self, fold: &Fold) -> bool {
-        let unsaved = fold.head.next_seq.saturating_sub(self.saved.load(Ordering::Relaxed));
+        let unsaved = fold.head.next_seq.saturating_sub(self.saved_events());
         unsaved >= MIN_EVENTS_BETWEEN.max(entries(fold))
     }
 
@@ -138,6 +142,7 @@ pub(crate) async fn keep(node: Arc<Node>, stop: CancellationToken) {
             drop(tokio::time::timeout(LOOK_AT_AGE_EVERY, has_grown).await);
         };
         let stopping = stop.run_until_cancelled(is_due).await.is_none();
+        node.past.forget();
         let node = node.clone();
         let _ = tokio::task::spawn_blocking(move || node.upkeep.tend(&node.committed())).await;
         if stopping {

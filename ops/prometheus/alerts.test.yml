@@ -1,0 +1,83 @@
+# promtool test rules alerts.test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: a cluster that is well raises no alert
+    interval: 1m
+    input_series:
+      - {series: 'up{job="orch-server", instance="s"}', values: 1x70}
+      - {series: 'up{job="orch-agent", instance="a"}', values: 1x70}
+      - {series: 'orch_server_leader{job="orch-server", instance="s"}', values: 1x70}
+      - {series: 'orch_server_ready{job="orch-server", instance="s"}', values: 1x70}
+      - {series: 'orch_events_total{job="orch-server", instance="s", kind="leader_elected"}', values: 1x70}
+      - {series: 'orch_events_total{job="orch-server", instance="s", kind="host_lost"}', values: 1x70}
+      - {series: 'orch_hosts{job="orch-server", instance="s", state="lost"}', values: 1x70}
+      - {series: 'orch_append_failures_total{job="orch-server", instance="s"}', values: 1x70}
+      - {series: 'orch_append_latency_seconds_bucket{job="orch-server", instance="s", le="0.25"}', values: 0+9x70}
+      - {series: 'orch_append_latency_seconds_bucket{job="orch-server", instance="s", le="1"}', values: 0+9x70}
+      - {series: 'orch_append_latency_seconds_bucket{job="orch-server", instance="s", le="+Inf"}', values: 0+9x70}
+      - {series: 'orch_copy_lag_records{job="orch-server", instance="s"}', values: 2x70}
+      - {series: 'orch_projection_lag_events{job="orch-server", instance="s", projection="publisher"}', values: 5x70}
+      - {series: 'orch_projection_lag_events{job="orch-server", instance="s", projection="snapshot"}', values: 19000x70}
+      - {series: 'orch_blocked_jobs{job="orch-server", instance="s"}', values: 1x20 0x50}
+      - {series: 'orch_silences_total{job="orch-server", instance="s"}', values: 3x70}
+      - {series: 'orch_task_restarts_total{job="orch-server", instance="s"}', values: 3x70}
+      - {series: 'orch_allocated_cpu_cores{job="orch-server", instance="s", state="ready"}', values: 50x70}
+      - {series: 'orch_capacity_cpu_cores{job="orch-server", instance="s", state="ready"}', values: 100x70}
+      - {series: 'orch_allocated_memory_bytes{job="orch-server", instance="s", state="ready"}', values: 50x70}
+      - {series: 'orch_capacity_memory_bytes{job="orch-server", instance="s", state="ready"}', values: 100x70}
+      - {series: 'orch_agent_connected{job="orch-agent", instance="a"}', values: 1x70}
+      - {series: 'orch_agent_disk_full{job="orch-agent", instance="a"}', values: 0x70}
+      - {series: 'orch_agent_journal_failures_total{job="orch-agent", instance="a"}', values: 0x70}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 65m
+        exp_samples: []
+  - name: each kind of trouble raises its alert
+    interval: 1m
+    input_series:
+      - {series: 'up{job="orch-server", instance="s"}', values: 0x70}
+      - {series: 'up{job="orch-agent", instance="a"}', values: 0x70}
+      - {series: 'orch_server_leader{job="orch-server", instance="s"}', values: 0x70}
+      - {series: 'orch_server_ready{job="orch-server", instance="s"}', values: 0x70}
+      - {series: 'orch_events_total{job="orch-server", instance="s", kind="leader_elected"}', values: 0+1x70}
+      - {series: 'orch_events_total{job="orch-server", instance="s", kind="host_lost"}', values: 0+1x70}
+      - {series: 'orch_hosts{job="orch-server", instance="s", state="lost"}', values: 1x70}
+      - {series: 'orch_append_failures_total{job="orch-server", instance="s"}', values: 0+2x70}
+      - {series: 'orch_append_latency_seconds_bucket{job="orch-server", instance="s", le="0.25"}', values: 0x70}
+      - {series: 'orch_append_latency_seconds_bucket{job="orch-server", instance="s", le="1"}', values: 0+9x70}
+      - {series: 'orch_append_latency_seconds_bucket{job="orch-server", instance="s", le="+Inf"}', values: 0+9x70}
+      - {series: 'orch_copy_lag_records{job="orch-server", instance="s"}', values: 500x70}
+      - {series: 'orch_projection_lag_events{job="orch-server", instance="s", projection="publisher"}', values: 5000x70}
+      - {series: 'orch_blocked_jobs{job="orch-server", instance="s"}', values: 1x70}
+      - {series: 'orch_silences_total{job="orch-server", instance="s"}', values: 0+2x70}
+      - {series: 'orch_task_restarts_total{job="orch-server", instance="s"}', values: 0+1x70}
+      - {series: 'orch_allocated_cpu_cores{job="orch-server", instance="s", state="ready"}', values: 99x70}
+      - {series: 'orch_capacity_cpu_cores{job="orch-server", instance="s", state="ready"}', values: 100x70}
+      - {series: 'orch_allocated_memory_bytes{job="orch-server", instance="s", state="ready"}', values: 99x70}
+      - {series: 'orch_capacity_memory_bytes{job="orch-server", instance="s", state="ready"}', values: 100x70}
+      - {series: 'orch_agent_connected{job="orch-agent", instance="a"}', values: 0x70}
+      - {series: 'orch_agent_disk_full{job="orch-agent", instance="a"}', values: 1x70}
+      - {series: 'orch_agent_journal_failures_total{job="orch-agent", instance="a"}', values: 0+1x70}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 65m
+        exp_samples:
+          - {labels: '{alertname="OrchServerDown"}', value: 1}
+          - {labels: '{alertname="OrchNoLeader"}', value: 1}
+          - {labels: '{alertname="OrchServerNotReady"}', value: 1}
+          - {labels: '{alertname="OrchLeaderFlapping"}', value: 1}
+          - {labels: '{alertname="OrchAppendsFailing"}', value: 1}
+          - {labels: '{alertname="OrchAppendsSlow"}', value: 1}
+          - {labels: '{alertname="OrchCopyBehind"}', value: 1}
+          - {labels: '{alertname="OrchPublisherBehind"}', value: 1}
+          - {labels: '{alertname="OrchHostsLost"}', value: 1}
+          - {labels: '{alertname="OrchJobsBlocked"}', value: 1}
+          - {labels: '{alertname="OrchHostsIgnoreOffers"}', value: 1}
+          - {labels: '{alertname="OrchTasksCrashLooping"}', value: 1}
+          - {labels: '{alertname="OrchCpuNearlyFull"}', value: 1}
+          - {labels: '{alertname="OrchMemoryNearlyFull"}', value: 1}
+          - {labels: '{alertname="OrchAgentDown"}', value: 1}
+          - {labels: '{alertname="OrchAgentDisconnected"}', value: 1}
+          - {labels: '{alertname="OrchAgentDiskFull"}', value: 1}
+          - {labels: '{alertname="OrchAgentJournalFailing"}', value: 1}

@@ -1,0 +1,120 @@
+# Every server reports the metrics that follow from the log, so rules on those take the `max`.
+# With several clusters in one Prometheus, add the label that tells them apart to each `by (job)`.
+groups:
+  - name: orch-servers
+    rules:
+      - alert: OrchServerDown
+        expr: up{job="orch-server"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Server {{ $labels.instance }} does not answer, or refuses the token."
+      - alert: OrchNoLeader
+        expr: max by (job) (orch_server_leader) == 0 or max by (job) (up{job="orch-server"}) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No server leads. Tasks keep running, and nothing is placed."
+      - alert: OrchServerNotReady
+        expr: orch_server_ready == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Server {{ $labels.instance }} cannot write or reach a leader; `orch status` on it says why."
+      - alert: OrchLeaderFlapping
+        expr: max by (job) (increase(orch_events_total{kind="leader_elected"}[15m])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "More than 5 elections in 15 minutes."
+      - alert: OrchAppendsFailing
+        expr: increase(orch_append_failures_total[5m]) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: "Appends of server {{ $labels.instance }} fail."
+      - alert: OrchAppendsSlow
+        expr: histogram_quantile(0.99, rate(orch_append_latency_seconds_bucket[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Appends of server {{ $labels.instance }} take over half a second; look at its disk and at NATS."
+      - alert: OrchCopyBehind
+        expr: orch_copy_lag_records > 100
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The copy of the log on {{ $labels.instance }} is behind."
+      - alert: OrchPublisherBehind
+        expr: orch_projection_lag_events{projection="publisher"} > 1000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Subscribers on NATS are not getting the events."
+  - name: orch-work
+    rules:
+      - alert: OrchHostsLost
+        expr: >-
+          max by (job) (increase(orch_events_total{kind="host_lost"}[30m])) > 0
+          and max by (job) (orch_hosts{state="lost"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A host was lost in the last half hour; `orch host list` names it."
+      - alert: OrchJobsBlocked
+        expr: max by (job) (orch_blocked_jobs) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs cannot be placed; `orch why JOB` says why."
+      - alert: OrchHostsIgnoreOffers
+        expr: max by (job) (increase(orch_silences_total[10m])) > 10
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Hosts let the deadlines of offers pass."
+      - alert: OrchTasksCrashLooping
+        expr: max by (job) (increase(orch_task_restarts_total[15m])) > 10
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Tasks keep restarting; `orch status` shows their jobs."
+      - alert: OrchCpuNearlyFull
+        expr: >-
+          max by (job) (orch_allocated_cpu_cores{state="ready"}
+          / orch_capacity_cpu_cores{state="ready"}) > 0.95
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "Over 95% of the ready hosts' cores are allocated."
+      - alert: OrchMemoryNearlyFull
+        expr: >-
+          max by (job) (orch_allocated_memory_bytes{state="ready"}
+          / orch_capacity_memory_bytes{state="ready"}) > 0.95
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "Over 95% of the ready hosts' memory is allocated."
+  - name: orch-agents
+    rules:
+      - alert: OrchAgentDown
+        expr: up{job="orch-agent"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Agent {{ $labels.instance }} does not answer."
+      - alert: OrchAgentDisconnected
+        expr: orch_agent_connected == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Agent {{ $labels.instance }} has no session with a server."
+      - alert: OrchAgentDiskFull
+        expr: orch_agent_disk_full == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Agent {{ $labels.instance }} declines work, since its disk is full."
+      - alert: OrchAgentJournalFailing
+        expr: increase(orch_agent_journal_failures_total[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Agent {{ $labels.instance }} cannot write its journal, and so starts nothing."

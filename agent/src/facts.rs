@@ -53,6 +53,10 @@ pub(crate) fn host_info(config: &AgentConfig) -> io::Result<HostInfo> {
         ("memory.bytes", memory_bytes.to_string()),
         ("host.name", config.name.to_string()),
         ("host.address", config.address.map_or(first_address.to_owned(), |it| it.to_string())),
+        (
+            "host.machine_id",
+            fs::read_to_string("/etc/machine-id").unwrap_or_default().trim().into(),
+        ),
         ("host.addresses", addresses.join(",")),
         ("driver.process", "true".to_owned()),
     ];

@@ -16,7 +16,8 @@ use crate::{
 };
 
 const KINDS: [&str; 4] = ["http", "https", "tcp", "command"];
-const DEFAULT_RESTART: CheckRestart = CheckRestart { after: 3, grace_ms: Millis::seconds(10) };
+pub(crate) const DEFAULT_RESTART: CheckRestart =
+    CheckRestart { after: 3, grace_ms: Millis::seconds(10) };
 
 type Ports = BTreeMap<Name, Port>;
 

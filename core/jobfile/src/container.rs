@@ -85,6 +85,7 @@ pub(crate) fn ports_and_network(fields: &mut Fields, group: &mut GroupSpec) {
             fields.set("mode", &mut network.mode, mode);
             network.hostname = fields.walk("hostname", |_, node| owned(node));
             network.aliases = texts(fields, "aliases");
+            fields.set("peers", &mut network.peers, flag);
             network.dns = texts(fields, "dns");
             network.dns_search = texts(fields, "dns_search");
             network.dns_options = texts(fields, "dns_options");

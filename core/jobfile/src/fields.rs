@@ -36,7 +36,9 @@ impl<'f> Reading<'f> {
         for SpecProblem { path, message } in problems {
             let outwards = || (0..=path.len()).rev().map(|steps| &path[..steps]);
             if !outwards().any(|outer| self.failed.contains(outer)) {
-                let at = outwards().find_map(|outer| self.places.get(outer));
+                // The job's own placement rules are written above its groups.
+                let of_job = || self.places.get(path.get(2..3)?);
+                let at = outwards().find_map(|outer| self.places.get(outer)).or_else(of_job);
                 self.faults.add(Fault::new(*at.unwrap_or(&self.start), message));
             }
         }
@@ -235,15 +237,18 @@ impl<'a, 'f> Fields<'a, 'f> {
     fn report_unknown(self) {
         let known: Vec<&str> = self.asked.iter().map(|(name, _)| *name).collect();
         let dealt_with: BTreeSet<&str> = known.iter().chain(&self.refused).copied().collect();
+        let mut listed = false;
         for Entry { key, at, .. } in self.entries {
             if dealt_with.contains(&**key) || self.reading.faults.is_full() {
                 continue;
             }
             let meant = closest(key, &known);
+            // The list of all fields is long, and once is enough.
+            let repeats = meant.is_none() && std::mem::replace(&mut listed, true);
             let meant = self.asked.iter().filter(|(name, _)| Some(*name) == meant);
             self.reading.failed.extend(meant.map(|(_, path)| path.clone()));
             let fault = Fault::new(*at, format!("unknown field {}", quoted(key)));
-            self.reading.add(fault.suggest_among(key, &known));
+            self.reading.add(if repeats { fault } else { fault.suggest_among(key, &known) });
         }
     }
 }

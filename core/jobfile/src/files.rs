@@ -15,7 +15,7 @@ use crate::{
     yaml::{Node, Value},
 };
 
-const SCRIPT_TIMEOUT: Millis = Millis::seconds(5);
+pub(crate) const SCRIPT_TIMEOUT: Millis = Millis::seconds(5);
 
 pub(crate) fn task_files(fields: &mut Fields) -> TaskFiles {
     TaskFiles {

@@ -26,6 +26,20 @@ pub struct Options<'a> {
     pub home_folder: Option<String>,
     /// Without it, a file that includes another is refused.
     pub include: Option<&'a Include<'a>>,
+    /// A fleet unit's name, in place of its file's.
+    pub unit_name: Option<String>,
+    pub unit_goal: UnitGoal,
+}
+
+/// How far a fleet unit is taken.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum UnitGoal {
+    /// Known, and on no host.
+    Submitted,
+    /// On a host, and not started.
+    Loaded,
+    #[default]
+    Started,
 }
 
 /// Everything that a file declares.

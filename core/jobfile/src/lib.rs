@@ -2,9 +2,12 @@
 
 mod checks;
 mod container;
+mod convert;
 mod fields;
 mod files;
+mod fleet;
 mod import;
+mod inventory;
 mod life;
 mod native;
 mod nomad;
@@ -13,6 +16,7 @@ mod problem;
 mod process;
 mod rules;
 mod scalars;
+mod schema;
 mod services;
 mod template;
 mod text;
@@ -22,11 +26,15 @@ mod yaml;
 
 use std::collections::BTreeMap;
 
+pub use convert::{Native, to_native};
+pub use fleet::unit_template;
 use import::Remarks;
-pub use import::{Contents, FileSecret, Include, Options, SshKeyPair};
+pub use import::{Contents, FileSecret, Include, Options, SshKeyPair, UnitGoal};
+pub use inventory::{read_inventory, read_machines, read_reply};
 use orch_core::spec::JobSpec;
 use problem::{Fault, Faults, Position};
 pub use problem::{Problem, Problems};
+pub use schema::schema;
 pub use units::{parse_cores, parse_duration, parse_size};
 
 /// A caller need read only one byte more than this to have a larger file refused.
@@ -64,12 +72,15 @@ pub fn read_with(file_name: &str, bytes: &[u8], options: &Options) -> Result<Con
 }
 
 fn any_format(
-    _file_name: &str,
+    file_name: &str,
     text: &str,
     options: &Options,
     faults: &mut Faults,
     remarks: &mut Remarks,
 ) -> Result<Contents, Fault> {
+    if fleet::recognises(text) {
+        return fleet::read(file_name, text, options, faults, remarks);
+    }
     if nomad::is_hcl(text) {
         return nomad::read_hcl(text, options, faults, remarks);
     }

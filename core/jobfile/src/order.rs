@@ -41,7 +41,10 @@ pub(crate) fn restart(fields: &mut Fields, mut policy: RestartPolicy) -> Option<
         }
         fields.set("interval", &mut policy.interval_ms, duration);
         fields.set("mode", &mut policy.mode, |node| word(node, "mode", RestartMode::WORDS));
-        fields.set("on", &mut policy.on, |node| word(node, "choice", RestartOn::WORDS).map(Some));
+        fields.set("on", &mut policy.on, |node| match is_word(node, "auto") {
+            true => Ok(None),
+            false => word(node, "choice", RestartOn::WORDS).map(Some),
+        });
         delays(fields, &mut policy);
     });
     fields.has("restart").then_some(policy)

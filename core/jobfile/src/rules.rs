@@ -6,18 +6,18 @@ use orch_core::{
     Name,
     spec::{
         Affinity, Constraint, Distinct, GroupSpec, HOST_NAME, HostRules, Matcher, Operator,
-        Scheduling, Spread,
+        Scheduling, Spread, TaintEffect, Toleration,
     },
 };
 
 use crate::{
     fields::{Fields, Reading, entries},
     problem::{Fault, quoted},
-    scalars::{self, flag, text, whole, whole_or},
+    scalars::{self, flag, text, whole, whole_or, word},
     yaml::{Node, Value},
 };
 
-const DEFAULT_WEIGHT: u8 = 50;
+pub(crate) const DEFAULT_WEIGHT: u8 = 50;
 
 pub(crate) fn scheduling(fields: &mut Fields) -> Scheduling {
     let mut scheduling = Scheduling::default();
@@ -63,9 +63,7 @@ pub(crate) fn host_rules(fields: &mut Fields, whole_job: bool) -> HostRules {
     HostRules {
         constraints,
         distinct,
-        tolerations: fields.list("tolerations", |_, node| {
-            text(node)?.parse().map_err(|error: String| Fault::new(node.at, error))
-        }),
+        tolerations: fields.list("tolerations", toleration),
         affinities: fields.list("affinities", affinity),
         spreads: fields.list("spread", spread),
     }
@@ -84,6 +82,17 @@ pub(crate) fn devices(fields: &mut Fields) -> BTreeMap<Name, u32> {
 
 fn owned(node: &Node) -> Result<String, Fault> {
     text(node).map(str::to_owned)
+}
+
+fn toleration(reading: &mut Reading, node: &Node) -> Result<Toleration, Fault> {
+    let Value::Map(_) = node.value else {
+        return text(node)?.parse().map_err(|error: String| Fault::new(node.at, error));
+    };
+    reading.fields(node, |fields| Toleration {
+        key: fields.walk("key", |_, node| scalars::name(node)),
+        value: fields.walk("value", |_, node| owned(node)),
+        effect: fields.walk("effect", |_, node| word(node, "taint's effect", TaintEffect::WORDS)),
+    })
 }
 
 fn incomplete(node: &Node) -> Fault {
@@ -153,10 +162,11 @@ fn labels(reading: &mut Reading, node: &Node) -> Result<Vec<Constraint>, Fault> 
 fn distinct_property(
     reading: &mut Reading,
     node: &Node,
-    whole_job: bool,
+    mut whole_job: bool,
 ) -> Result<Distinct, Fault> {
     let (attribute, limit) = match node.value {
         Value::Map(_) => reading.fields(node, |fields| {
+            fields.set("whole_job", &mut whole_job, flag);
             (
                 fields.walk("attribute", |_, node| owned(node)),
                 fields.walk("limit", |_, node| {
@@ -213,18 +223,18 @@ fn spread(reading: &mut Reading, node: &Node) -> Result<Spread, Fault> {
         let weight =
             fields.walk("weight", |_, node| in_range(node, 1..=100, "a weight from 1 to 100"));
         let targets = fields.walk("targets", |reading, node| {
-            reading.named(node, "percentages by value, such as `{r1: 70, r2: 30}`", |_, _, node| {
-                in_range(node, 0..=100, "a percentage")
-            })
+            let targets = entries(node, "percentages by value, such as `{r1: 70, r2: 30}`")?;
+            let targets = targets.iter().filter_map(|target| {
+                let read = |_: &mut Reading| in_range(&target.value, 0..=100, "a percentage");
+                Some((target.key.to_string(), reading.value(&target.key, target.at, read)? as u8))
+            });
+            Ok(targets.collect::<BTreeMap<_, _>>())
         });
         (attribute, weight, targets.unwrap_or_default())
     })?;
     Ok(Spread {
         attribute: attribute.ok_or_else(|| incomplete(node))?,
         weight: weight.map_or(DEFAULT_WEIGHT, |weight| weight as u8),
-        targets: targets
-            .into_iter()
-            .map(|(value, percent)| (value.to_string(), percent as u8))
-            .collect(),
+        targets,
     })
 }

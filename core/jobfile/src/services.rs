@@ -37,7 +37,10 @@ pub(crate) fn services(fields: &mut Fields, ports: &BTreeMap<Name, Port>) -> Vec
 
 fn read(fields: &mut Fields, service: &mut Service) {
     fields.set("name", &mut service.name, owned);
-    fields.set("port", &mut service.port, |node| scalars::name(node).map(Some));
+    fields.set("port", &mut service.port, |node| match text(node) {
+        Ok("") if !node.is_blank() => Ok(None),
+        _ => scalars::name(node).map(Some),
+    });
     service.tags = fields.list("tags", |_, node| owned(node));
     fields.set("meta", &mut service.meta, |node| {
         let meta = entries(node, "a map, such as `{team: search}`")?;

@@ -12,6 +12,10 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String, Fault> {
         let message = format!("the file is too large: the limit is {limit}");
         return Err(Fault::new(Position::START, message));
     }
+    decode_any_size(bytes)
+}
+
+pub(crate) fn decode_any_size(bytes: &[u8]) -> Result<String, Fault> {
     let (text, whole) = match bytes {
         [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes),
         [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes),

@@ -77,6 +77,7 @@ pub(super) fn read(mut config: Section, task: &mut Task, group: &mut Group) {
     let hard_limit = config.positive("memory_hard_limit").map(|mib| u64::from(mib) << 20);
     spec.limits.memory_bytes = spec.limits.memory_bytes.max(hard_limit);
     spec.container = Some(Box::new(container));
+    spec.files.nomad_folders = true;
     config.unsupported(&UNSUPPORTED, "leave it out, or start the container from a raw_exec task");
     config.unsupported(&["volume_driver"], INSTEAD_OF_VOLUMES);
     config.without_effect(&["logging"], "output goes to `orch logs`");

@@ -158,7 +158,7 @@ fn probe(section: &mut Section, kind: &str, offer: &Offer, group: &Group) -> Opt
     let program = offer.scope.text(section, "command");
     let command = program.into_iter().chain(offer.scope.texts(section, "args")).collect();
     let path = offer.scope.text(section, "path").unwrap_or_default();
-    let method = section.text("method").unwrap_or("GET".into());
+    let method = section.text("method").map_or("GET".into(), |it| it.to_ascii_uppercase());
     let headers = section.map("header", |value| texts(value).map(|all| all.join(", ")));
     let headers =
         headers.into_iter().map(|(name, value)| (name, offer.scope.translate(section, &value)));

@@ -57,6 +57,7 @@ pub(super) fn resources(
             }
             device.unsupported(&["constraint", "affinity"], instead);
             spec.devices.insert(kind, device.get("count", whole).unwrap_or(1));
+            spec.devices.retain(|_, count| *count > 0);
         }
         section.without_effect(&["disk", "iops"], "Nomad ignores it too");
         section.without_effect(&["secrets"], "the secrets folder has no size of its own");

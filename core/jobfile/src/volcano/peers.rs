@@ -18,6 +18,7 @@ pub(super) struct Peer {
     pub(super) labels: BTreeMap<String, String>,
     pub(super) annotations: BTreeMap<String, String>,
     pub(super) restarts_always: bool,
+    pub(super) is_on_host_network: bool,
     job: String,
     hostname: Option<String>,
     subdomain: Option<String>,
@@ -48,6 +49,8 @@ impl Peer {
             annotations: described("annotations"),
             restarts_always: of_pod("restartPolicy")
                 .is_none_or(|it| it.eq_ignore_ascii_case("Always")),
+            is_on_host_network: peek(task, &["template", "spec", "hostNetwork"])
+                .is_some_and(|it| scalars::flag(it).is_ok_and(|is_set| is_set)),
             job: job.name.to_string(),
             hostname: of_pod("hostname").map(Into::into),
             subdomain: of_pod("subdomain").map(Into::into),

@@ -60,7 +60,7 @@ pub(super) fn read(spec: &Object, peer: &Peer, scope: &Scope) -> GroupSpec {
         time_limit_ms: spec.seconds("activeDeadlineSeconds"),
         ..GroupSpec::default()
     };
-    scope.plugins.name_instances(spec, peer, &mut group.network);
+    scope.plugins.name_instances(peer, &mut group);
     let security = spec.object("securityContext");
     let pod = Pod {
         scope,

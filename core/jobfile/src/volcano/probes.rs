@@ -53,7 +53,7 @@ pub(super) fn read(
     }
 }
 
-/// Other containers reach every port, so only those on the host are set aside.
+/// A bridge reaches every port, so only those that other hosts call are set aside.
 fn read_ports<'a>(container: &Object<'a>, group: &mut GroupSpec) -> NamedPorts<'a> {
     let mut named = NamedPorts::new();
     for port in container.objects("ports") {
@@ -67,7 +67,7 @@ fn read_ports<'a>(container: &Object<'a>, group: &mut GroupSpec) -> NamedPorts<'
         let on_host = on_host.filter(|on_host| *on_host != 0);
         if group.network.mode == NetworkMode::Host && on_host.is_some_and(|it| it != inside) {
             port.fault("hostPort", "with `hostNetwork`, `hostPort` is the `containerPort`");
-        } else if group.network.mode == NetworkMode::Host || on_host.is_some() {
+        } else if group.network.mode == NetworkMode::Host || group.network.peers || on_host.is_some() {
             publish(group, inside, on_host);
         }
     }
@@ -79,14 +79,14 @@ fn number(node: &Node) -> Result<u16, Fault> {
 }
 
 /// The label of a port of the host that leads to `inside`.
-fn publish(group: &mut GroupSpec, inside: u16, on_host: Option<u16>) -> Name {
+pub(super) fn publish(group: &mut GroupSpec, inside: u16, on_host: Option<u16>) -> Name {
     let label = Name::new(&format!("p{}", on_host.unwrap_or(inside))).expect("it is short");
     if group.network.mode == NetworkMode::Host {
         group.ports.insert(label.clone(), Port::Static(inside));
         return label;
     }
     let label =
-        if on_host.is_some() { label } else { format!("probe{inside}").parse().unwrap_or(label) };
+        if on_host.is_some() { label } else { format!("to{inside}").parse().unwrap_or(label) };
     group.ports.insert(label.clone(), on_host.map_or(Port::Dynamic, Port::Static));
     group.network.port_maps.insert(label.clone(), inside);
     label

@@ -322,3 +322,18 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn pods_that_call_each_other_publish_the_ports_that_the_file_names() {
+    let ports = "command: [torchrun]\n          ports: [{containerPort: 80}]";
+    let text = TRAINING.replace("command: [torchrun]", ports);
+    let inside = |text: &str, task: &str| -> Vec<u16> {
+        let group = contents(text).jobs[0].groups[task].clone();
+        assert!(group.network.peers && !group.network.aliases.is_empty());
+        group.static_ports().chain(group.network.port_maps.values().copied()).collect()
+    };
+    assert_eq!(inside(&text, "master"), [22, 29500, 80]);
+    assert_eq!(inside(&text, "gpu-worker"), [22, 80]);
+    let on_host = text.replace("restartPolicy:", "hostNetwork: true\n        restartPolicy:");
+    assert_eq!(inside(&on_host, "master"), [80]);
+}

@@ -1,9 +1,13 @@
+mod convert;
+mod corpus;
+mod fleet;
 mod forms;
 mod nomad;
 mod problems;
 mod properties;
 mod rules;
 mod running;
+mod schema;
 mod units;
 
 use orch_core::spec::{JobSpec, TaskSpec};

@@ -81,7 +81,7 @@ fn bad_values_name_their_cause() {
     assert_problem("ports: {a: 80, b: 80}", "3:16: ports a and b both ask for 80");
     assert_problem("env: [A=b]", "3:6: expected a map of variables");
     assert_problem("env: {A: [b]}", "3:10: expected text, found a list");
-    assert_problem("env: {A: '${secret.key}'}", "3:7: ${secret.key} needs a secret store");
+    assert_problem("env: {A: '${secret.}'}", "3:7: ${secret.} does not name a secret");
     assert_problem("restart: {delay: 2s, max_delay: 1s}", "3:33: max_delay cannot be shorter");
     assert_problem("kill_timeout: 5", "3:15: `5` needs a unit; write `5s` or `5ms`");
     assert_problem("output: {max_files: 0}", "3:21: max_files goes from 1 to 1000");

@@ -6,7 +6,7 @@ use orch_jobfile::{parse_cores, parse_duration, parse_size, read};
 use proptest::{collection::btree_map, collection::vec, prelude::*, sample, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-fn seeded(cases: u32) -> ProptestConfig {
+pub(crate) fn seeded(cases: u32) -> ProptestConfig {
     let rng_seed = RngSeed::Fixed(1);
     ProptestConfig { cases, rng_seed, failure_persistence: None, ..ProptestConfig::default() }
 }
@@ -130,6 +130,16 @@ fn check_outcome(bytes: &[u8]) {
             assert!(!problems.0.is_empty());
             assert!(!problems.to_string().contains(|c: char| c.is_control() && c != '\n'));
         }
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn any_valid_spec_converts_to_a_file_that_reads_back(spec in spec()) {
+        prop_assume!(spec.problems().is_empty());
+        prop_assert_eq!(crate::job(orch_jobfile::to_native(&spec).unwrap().yaml), spec);
     }
 }
 

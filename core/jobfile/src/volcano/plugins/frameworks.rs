@@ -59,6 +59,19 @@ pub(super) fn add(
     Ok(())
 }
 
+/// Those on which a plugin expects this task's pods to listen.
+pub(super) fn ports(flags: &Flags, own: &Peer) -> impl Iterator<Item = u16> {
+    let is = |flag| own.name == flags.get(flag);
+    let named_by: &[&str] = match flags.plugin {
+        "ssh" => &["ssh-port"],
+        "mpi" | "tensorflow" => &["port"],
+        "pytorch" if is("master") => &["port"],
+        "ray" if is("head") => &["port", "dashboardPort", "clientPort"],
+        _ => &[],
+    };
+    named_by.iter().filter_map(move |flag| flags.get(flag).parse().ok())
+}
+
 fn pytorch(flags: &Flags, own: &Peer, peers: &[Peer], to: &mut Addition) -> Result<(), Fault> {
     let (master, port) = (role(flags, "master", peers)?.domain_name("0"), flags.get("port"));
     let rank = |peer: &Peer| match &peer.name {

@@ -3,14 +3,14 @@
 mod flags;
 mod frameworks;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use flags::Flags;
 use orch_core::{
     format_bytes,
     inputs::Plaintext,
     limits::MAX_ARGUMENT_BYTES,
-    spec::{GroupSpec, Network, NetworkMode, Overlap, Schedule, TaskSpec},
+    spec::{GroupSpec, Overlap, Schedule, TaskSpec},
 };
 
 use super::{
@@ -19,6 +19,7 @@ use super::{
     files::{File, bind, put_files},
     object::{Notes, Object},
     peers::{INDEX, Peer},
+    probes::publish,
 };
 use crate::{
     import::{Contents, FileSecret, SshKeyPair},
@@ -26,6 +27,8 @@ use crate::{
 };
 
 const FRAMEWORKS: [&str; 4] = ["pytorch", "mpi", "tensorflow", "ray"];
+/// Their processes go on to call each other at their own addresses, on ports chosen at random.
+const OPEN_MORE_PORTS: [&str; 3] = ["pytorch", "mpi", "ray"];
 
 #[derive(Default)]
 pub(super) struct Plugins {
@@ -35,6 +38,7 @@ pub(super) struct Plugins {
     folders: Vec<(&'static str, Vec<File>, String)>,
     by_task: BTreeMap<String, Addition>,
     names_instances: bool,
+    has_several_pods: bool,
 }
 
 /// What the frameworks add to one task's pods.
@@ -44,6 +48,8 @@ struct Addition {
     /// By container.
     commands: BTreeMap<String, Vec<String>>,
     waiting_task: Option<TaskSpec>,
+    /// Those at which the plugins tell other pods to call.
+    ports: BTreeSet<u16>,
 }
 
 impl Plugins {
@@ -74,9 +80,10 @@ impl Plugins {
         }
         if let Some(flags) = chosen.get("svc") {
             plugins.add_svc(flags, peers);
-            if peers.iter().map(|peer| u64::from(peer.replicas)).sum::<u64>() > 1 {
-                notes.warn(flags.at, "pods reach each other by name only if they land on one host");
-            }
+            plugins.has_several_pods =
+                peers.iter().map(|peer| u64::from(peer.replicas)).sum::<u64>() > 1;
+            let dynamic = OPEN_MORE_PORTS.iter().find_map(|plugin| chosen.get(plugin));
+            warn_of_networks(flags, dynamic, peers, notes);
             if schedule.is_some_and(|schedule| schedule.overlap == Overlap::Allow) {
                 notes.warn(
                     flags.at,
@@ -91,6 +98,7 @@ impl Plugins {
             let addition = plugins.by_task.entry(peer.name.clone()).or_default();
             for flags in chosen.values() {
                 notes.ok(frameworks::add(flags, peer, peers, addition));
+                addition.ports.extend(frameworks::ports(flags, peer));
             }
         }
         plugins
@@ -112,16 +120,20 @@ impl Plugins {
         self.names_instances = true;
     }
 
-    pub(super) fn name_instances(&self, pod: &Object, peer: &Peer, network: &mut Network) {
+    pub(super) fn name_instances(&self, peer: &Peer, group: &mut GroupSpec) {
         if !self.names_instances {
             return;
         }
-        if network.mode == NetworkMode::Host {
-            let message =
-                "on the host's network, the svc plugin's names resolve only if your DNS has them";
-            return pod.notes.warn(pod.place("hostNetwork"), message);
+        if self.has_several_pods && !peer.is_on_host_network {
+            for port in self.by_task.get(&peer.name).into_iter().flat_map(|it| &it.ports) {
+                publish(group, *port, None);
+            }
         }
-        network.hostname = Some(peer.hostname(INDEX));
+        let network = &mut group.network;
+        network.peers = self.has_several_pods || peer.is_on_host_network;
+        if !peer.is_on_host_network {
+            network.hostname = Some(peer.hostname(INDEX));
+        }
         let endings = [
             "",
             ".${job.namespace}",
@@ -159,6 +171,22 @@ impl Plugins {
             task.role.order = group.tasks.len() as u32;
             group.tasks.entry(name).or_insert(task);
         }
+    }
+}
+
+/// `dynamic` is a plugin whose processes call ports that no file names.
+fn warn_of_networks(svc: &Flags, dynamic: Option<&Flags>, peers: &[Peer], notes: &Notes) {
+    let pods = |on_host| -> u64 {
+        let chosen = peers.iter().filter(|peer| peer.is_on_host_network == on_host);
+        chosen.map(|peer| u64::from(peer.replicas)).sum()
+    };
+    if pods(true) > 0 && pods(false) > 0 {
+        notes.warn(svc.at, "pods with `hostNetwork` reach the others only at a `hostPort`");
+    } else if let Some(Flags { plugin, at, .. }) = dynamic.filter(|_| pods(false) > 1) {
+        let message = format!(
+            "{plugin} calls ports that it picks at random; to span hosts, its pods need `hostNetwork: true`"
+        );
+        notes.warn(*at, message);
     }
 }
 

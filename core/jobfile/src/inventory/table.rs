@@ -1,0 +1,110 @@
+//! A CSV as a spreadsheet saves it. The header is the first line that names a serial and a role.
+
+use csv::{ReaderBuilder, StringRecord, Trim};
+
+use super::machines::{Field, NAMES, Row, plain};
+use crate::problem::quoted;
+
+const SEPARATORS: [u8; 4] = *b",;\t|";
+const MAX_TITLE_LINES: usize = 50;
+
+enum Column {
+    Field(Field),
+    /// Any other that has a name.
+    Label(String),
+    Unnamed,
+}
+
+fn records(text: &str, separator: u8) -> impl Iterator<Item = csv::Result<StringRecord>> {
+    let mut reader = ReaderBuilder::new();
+    reader.delimiter(separator).has_headers(false).flexible(true).trim(Trim::All);
+    reader.from_reader(text.as_bytes()).into_records()
+}
+
+fn is_header(record: &StringRecord) -> bool {
+    let has = |field| record.iter().any(|name| Field::named(name) == Some(field));
+    has(Field::Serial) && has(Field::Role)
+}
+
+pub(super) fn rows(text: &str) -> Result<Vec<Row>, String> {
+    let found = SEPARATORS.into_iter().find_map(|separator| {
+        let mut start = records(text, separator).take(MAX_TITLE_LINES).flatten().enumerate();
+        start.find(|(_, record)| is_header(record)).map(|(at, header)| (separator, at, header))
+    });
+    let (separator, titles, header) =
+        found.ok_or("it is neither JSON nor a CSV whose header names a `serial` and a `role`")?;
+    let columns = columns(&header)?;
+    let (mut rows, mut counted) = (Vec::new(), (0, 1));
+    let mut rest = records(text, separator).skip(titles + 1).peekable();
+    while let Some(record) = rest.next() {
+        let record = record.map_err(|why| why.to_string())?;
+        let offset = record.position().map_or(0, |at| at.byte() as usize);
+        // The reader's own position lies before the empty lines that it skips.
+        let start = text.len() - text[offset..].trim_start_matches('\n').len();
+        counted = (start, counted.1 + text[counted.0..start].matches('\n').count());
+        let place = format!("line {}", counted.1);
+        // It would swallow the machines below, and they would be taken for gone.
+        let is_long = || record.iter().any(|cell| cell.contains('\n'));
+        if rest.peek().is_none() && is_long() && text[start..].matches('"').count() % 2 == 1 {
+            return Err(format!("{place}: a quotation mark is not closed"));
+        }
+        let is_comment = record.get(0).is_some_and(|first| first.starts_with("# "));
+        if !(is_comment || record.iter().all(str::is_empty) || record == header) {
+            rows.push(row(place, &columns, &record)?);
+        }
+    }
+    Ok(rows)
+}
+
+fn columns(header: &StringRecord) -> Result<Vec<Column>, String> {
+    let fields: Vec<_> = header.iter().map(Field::named).collect();
+    let column = |(at, name): (usize, &str)| match fields[at] {
+        Some(field) => match fields[..at].iter().position(|other| *other == Some(field)) {
+            Some(other) => {
+                let (one, other) = (quoted(&header[other]), quoted(name));
+                Err(format!("the columns {one} and {other} mean the same; rename one"))
+            }
+            None => Ok(Column::Field(field)),
+        },
+        None if name.is_empty() => Ok(Column::Unnamed),
+        None => {
+            // A misspelt `state` would make every machine healthy.
+            let absent = NAMES.iter().filter(|(field, _)| !fields.contains(&Some(*field)));
+            let is_slip = |known: &&str| strsim::damerau_levenshtein(known, &plain(name)) == 1;
+            if let Some(meant) = absent.map(|(_, names)| names[0]).find(is_slip) {
+                let fix = format!("if it is a label, call it `label.{name}`");
+                return Err(format!("is the column {} meant as `{meant}`? {fix}", quoted(name)));
+            }
+            let name = name.to_lowercase();
+            let bare = ["label.", "labels.", "label:"].iter().find_map(|it| name.strip_prefix(it));
+            Ok(Column::Label(bare.unwrap_or(&name).into()))
+        }
+    };
+    header.iter().enumerate().map(column).collect()
+}
+
+fn row(place: String, columns: &[Column], record: &StringRecord) -> Result<Row, String> {
+    if let Some(extra) = record.iter().skip(columns.len()).find(|cell| !cell.is_empty()) {
+        return Err(format!("{place}: {} stands beyond the header's last column", quoted(extra)));
+    }
+    let mut row = Row { place, ..Row::default() };
+    for (at, column) in columns.iter().enumerate() {
+        let cell = unwrapped(record.get(at).unwrap_or_default());
+        match column {
+            Column::Field(field) => drop(row.fields.insert(*field, cell.into())),
+            Column::Label(name) if !cell.is_empty() => {
+                row.labels.insert(name.clone(), cell.into());
+            }
+            _ => {}
+        }
+    }
+    Ok(row)
+}
+
+/// `="007"` and `'007` keep a spreadsheet from dropping the zeros. Quotes also stay on a cell that
+/// has a space before it.
+fn unwrapped(cell: &str) -> &str {
+    let quoted = cell.strip_prefix('=').unwrap_or(cell).strip_prefix('"');
+    let forced = cell.strip_prefix('\'').filter(|rest| rest.starts_with(char::is_numeric));
+    quoted.and_then(|rest| rest.strip_suffix('"')).or(forced).unwrap_or(cell)
+}

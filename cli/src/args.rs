@@ -56,6 +56,8 @@ pub(crate) enum Command {
     Token(token::Token),
     Run(run::Run),
     Validate(validate::Validate),
+    Convert(convert::Convert),
+    Schema(schema::Schema),
     Plan(plan::Plan),
     Status(status::Status),
     Why(why::Why),
@@ -69,6 +71,9 @@ pub(crate) enum Command {
     /// List hosts, and keep work off them
     #[command(subcommand, after_help = host::EXAMPLES)]
     Host(host::Host),
+    /// Choose the cluster's members from a machine inventory
+    #[command(subcommand, after_help = inventory::EXAMPLES)]
+    Inventory(inventory::Inventory),
     Rebalance(rebalance::Rebalance),
     /// Share the cluster between teams
     #[command(subcommand, after_help = queue::EXAMPLES)]
@@ -86,6 +91,9 @@ pub(crate) enum Command {
     #[command(subcommand, after_help = tail::EXAMPLES)]
     Tail(tail::Tail),
     Replay(replay::Replay),
+    Ui(ui::Ui),
+    Diff(diff::Diff),
+    Whatif(whatif::Whatif),
     /// Look after the stored log
     #[command(subcommand, after_help = store::EXAMPLES)]
     Store(store::Store),

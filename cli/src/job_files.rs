@@ -9,7 +9,7 @@ use std::{
 
 use clap::Args;
 use orch_core::{Name, inputs::Plaintext};
-use orch_jobfile::{Contents, MAX_FILE_BYTES, Options};
+use orch_jobfile::{Contents, MAX_FILE_BYTES, Options, UnitGoal};
 use serde_json::{Value, json};
 
 use crate::terminal;
@@ -30,6 +30,12 @@ pub(crate) struct ReadFlags {
     /// Read variables of a Nomad file from HCL or JSON; later files win
     #[arg(long = "var-file", value_name = "FILE", value_parser = variable_file)]
     variable_files: Vec<(String, Vec<u8>)>,
+    /// How far to take a fleet unit: submitted, loaded or started
+    #[arg(long, value_name = "STATE", default_value = "started", value_parser = unit_goal)]
+    unit_state: UnitGoal,
+    /// Name a fleet unit, in place of its file's name
+    #[arg(long, value_name = "NAME")]
+    unit_name: Option<String>,
 }
 
 pub(crate) struct JobFile {
@@ -84,8 +90,9 @@ pub(crate) fn read_all(
             Vec::new()
         });
         for path in paths {
+            let (path, instance) = template_for(path);
             let name = if is_stdin(&path) { "<stdin>".into() } else { path.display().to_string() };
-            let contents = parse(&path, &name, flags).and_then(|mut contents| {
+            let contents = parse(&path, &name, instance, flags).and_then(|mut contents| {
                 namespace.into_iter().for_each(|namespace| contents.move_to(namespace));
                 let added = declared.add(&name, &contents);
                 added.map(|()| contents).map_err(|message| Problems::whole_file(&name, message))
@@ -107,7 +114,26 @@ pub(crate) fn contents_or_report(files: Vec<JobFile>) -> Option<Contents> {
         all.secrets.extend(contents.secrets);
         all.ssh_keys.extend(contents.ssh_keys);
     }
+    leave_to_their_timers(&mut all.jobs);
     Some(all)
+}
+
+/// A service that is installed with its timer, socket or path is no job of its own.
+fn leave_to_their_timers(jobs: &mut Vec<orch_core::spec::JobSpec>) {
+    let mut owners = BTreeMap::new();
+    for job in jobs.iter() {
+        let tasks = job.groups.values().flat_map(|group| group.tasks.values());
+        for name in tasks.flat_map(|task| &task.unit).flat_map(|unit| unit.companions.keys()) {
+            owners.insert((job.namespace.clone(), name.clone()), job.name.clone());
+        }
+    }
+    jobs.retain(|job| {
+        let owner = owners.get(&(job.namespace.clone(), job.name.to_string()));
+        let owner = owner.filter(|owner| **owner != job.name);
+        owner
+            .inspect(|owner| terminal::note(format!("{}: runs as a part of {owner}", job.name)))
+            .is_none()
+    });
 }
 
 /// Where each thing was first seen. Files may repeat a queue or a secret if they agree on it.
@@ -175,11 +201,35 @@ fn files_at(path: &Path) -> Result<Vec<PathBuf>, String> {
     }
 }
 
+/// `web@.service` and the instance's name for a `web@1.service` that is not there, or else the path.
+fn template_for(path: PathBuf) -> (PathBuf, Option<String>) {
+    let name = path.file_name().and_then(|name| name.to_str()).map(String::from);
+    let template = name.as_deref().and_then(orch_jobfile::unit_template);
+    match template.map(|template| path.with_file_name(template)) {
+        Some(template) if !path.exists() && template.exists() => (template, name),
+        _ => (path, None),
+    }
+}
+
+fn unit_goal(written: &str) -> Result<UnitGoal, &'static str> {
+    match written {
+        "submitted" | "inactive" => Ok(UnitGoal::Submitted),
+        "loaded" => Ok(UnitGoal::Loaded),
+        "started" | "launched" => Ok(UnitGoal::Started),
+        _ => Err("it is submitted, loaded or started"),
+    }
+}
+
 fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
-fn parse(path: &Path, name: &str, flags: &ReadFlags) -> Result<Contents, Problems> {
+fn parse(
+    path: &Path,
+    name: &str,
+    instance: Option<String>,
+    flags: &ReadFlags,
+) -> Result<Contents, Problems> {
     let bytes =
         if is_stdin(path) { bounded(io::stdin()) } else { File::open(path).and_then(bounded) };
     let bytes = bytes.map_err(|error| {
@@ -205,6 +255,8 @@ fn parse(path: &Path, name: &str, flags: &ReadFlags) -> Result<Contents, Problem
         .collect();
     options.working_folder = std::env::current_dir().ok().map(|it| it.display().to_string());
     options.home_folder = std::env::var("HOME").ok();
+    options.unit_name = flags.unit_name.clone().or(instance);
+    options.unit_goal = flags.unit_state;
     options.skip_unsupported = flags.skip_unsupported;
     orch_jobfile::read_with(name, &bytes, &options)
         .map_err(|problems| Problems { text: problems.to_string(), json: json!(problems.0) })

@@ -12,7 +12,7 @@ use orch_client::{
 };
 use orch_core::{
     JobKey, JobPhase, Name, Seq,
-    spec::{JobKind, JobSpec},
+    spec::{GroupSpec, HOST_NAME, JobKind, JobSpec, Operator},
 };
 use orch_jobfile::Contents;
 use serde::Serialize;
@@ -95,7 +95,7 @@ impl Run {
         let mut jobs = Vec::new();
         for spec in contents.jobs {
             jobs.push(submit(&client, spec, again, self.if_version).await?);
-            if !self.detach && !jobs[jobs.len() - 1].spec.is_template() {
+            if !self.detach && !jobs[jobs.len() - 1].starts_nothing() {
                 announce(&jobs[jobs.len() - 1]);
             }
         }
@@ -143,6 +143,17 @@ async fn submit(
 }
 
 impl Submitted {
+    /// There is then nothing to follow.
+    fn starts_nothing(&self) -> bool {
+        let is_parked = |group: &GroupSpec| {
+            let fits_no_host = (group.rules.constraints.iter())
+                .any(|it| it.attribute == HOST_NAME && it.operator == Operator::IsNotSet);
+            let is_unit = group.tasks.values().all(|task| task.unit.is_some());
+            group.hold || (is_unit && (group.count == 0 || fits_no_host))
+        };
+        self.spec.is_template() || self.spec.groups.values().all(is_parked)
+    }
+
     fn is_one_batch_task(&self) -> bool {
         let tasks = self.spec.groups.values().map(|group| group.tasks.len() * group.count as usize);
         self.spec.kind == JobKind::Batch && tasks.sum::<usize>() == 1
@@ -205,7 +216,7 @@ pub(crate) async fn follow_child(
 }
 
 async fn follow(client: &Client, job: &Submitted, globals: &Globals) -> Result<Exit> {
-    if job.spec.is_template() {
+    if job.starts_nothing() {
         return print_detached(job, globals).map(|()| Exit::DONE);
     }
     let (detail, exit) = match job.spec.kind {
@@ -249,11 +260,19 @@ struct WaitNotice {
 }
 
 impl WaitNotice {
+    /// How an agent words the waits that do not end by themselves: for a secret, and for Docker.
+    const NEEDS_SOMEONE: [&str; 2] = [", which is not set", "waiting, because"];
+
     fn consider(&mut self, job: &JobSummary) {
-        if let Some(message) = job.message.as_ref().filter(|_| job.blocked && !self.said) {
+        let Some(message) = job.message.as_ref().filter(|_| !self.said) else { return };
+        if job.blocked {
             terminal::note(format!("{} is waiting: {message}", job.key()));
-            self.said = true;
+        } else if Self::NEEDS_SOMEONE.iter().any(|words| message.contains(words)) {
+            terminal::note(message);
+        } else {
+            return;
         }
+        self.said = true;
     }
 }
 

@@ -1,6 +1,6 @@
 //! Dates as people and spreadsheets write them. Only RFC 3339 keeps its time of day.
 
-use jiff::{Span, civil::Date, tz::TimeZone};
+use jiff::{Span, civil::Date};
 use orch_core::{Timestamp, inventory::DateOrder};
 
 use crate::problem::quoted;
@@ -46,12 +46,14 @@ fn evident_order(first: i32, second: i32) -> Option<DateOrder> {
 pub(super) fn read(text: &str, order: Option<DateOrder>) -> Result<Option<Timestamp>, String> {
     let time = match text.parse::<jiff::Timestamp>() {
         Ok(time) => Some(time),
-        Err(_) => day(text, order)?.and_then(|day| Some(day.to_zoned(TimeZone::UTC).ok()?.into())),
+        Err(_) => day(text, order)?.and_then(|day| Some(day.in_tz("UTC").ok()?.timestamp())),
     };
     match time {
         Some(time) => Ok(time.as_millisecond().try_into().ok().map(Timestamp)),
         // A common way to write "never", and past what can be a timestamp.
-        None if text.contains("9999") => Ok(Some(Timestamp(jiff::Timestamp::MAX.as_second() as u64 * 1000))),
+        None if text.contains("9999") => {
+            Ok(Some(Timestamp(jiff::Timestamp::MAX.as_second() as u64 * 1000)))
+        }
         None => Err(format!("{} is not a date such as 2030-01-31", quoted(text))),
     }
 }
@@ -83,6 +85,7 @@ fn day(text: &str, order: Option<DateOrder>) -> Result<Option<Date>, String> {
     };
     let is_short = runs.last().is_some_and(|run| run.len() == 2) && runs[0].len() <= 2;
     let year = if is_short { year + 2000 } else { year };
-    let date = || Date::new(year.try_into().ok()?, month.try_into().ok()?, day.try_into().ok()?).ok();
+    let date =
+        || Date::new(year.try_into().ok()?, month.try_into().ok()?, day.try_into().ok()?).ok();
     Ok(date())
 }

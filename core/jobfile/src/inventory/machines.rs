@@ -178,9 +178,10 @@ impl Row {
         let rack = self.filled(Field::Rack, "rack")?.map(|text| whole(text, "rack"));
         let index = self.text(Field::Index).map(|text| whole(text, "index"));
         let date = |field| self.text(field).map_or(Ok(None), |text| dates::read(text, order));
-        let state = self.filled(Field::State, "state")?.map_or(Ok(MachineState::Healthy), |text| {
-            text.to_lowercase().parse().map_err(|why| format!("the state {why}"))
-        })?;
+        let state =
+            self.filled(Field::State, "state")?.map_or(Ok(MachineState::Healthy), |text| {
+                text.to_lowercase().parse().map_err(|why| format!("the state {why}"))
+            })?;
         let retired_since = match (state, self.text(Field::Duration)) {
             (MachineState::Retired, Some(seconds)) => Some(before(now, seconds)?),
             (MachineState::Retired, None) => Some(date(Field::Since)?.unwrap_or(now).min(now)),

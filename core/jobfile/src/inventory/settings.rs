@@ -82,9 +82,9 @@ fn config(fields: &mut Fields, folder: &Path, template: ClusterTemplate) -> Inve
     let stand_in = Source::Sabakan(endpoint(""));
     let mut config = InventoryConfig::new(stand_in, template);
     fields.walk("source", |reading, node| {
-        reading.fields(node, |fields| source(fields, folder, &mut config))?.ok_or_else(|| {
-            Fault::new(node.at, "a source is either `file: PATH` or `sabakan: URL`")
-        })
+        reading
+            .fields(node, |fields| source(fields, folder, &mut config))?
+            .ok_or_else(|| Fault::new(node.at, "a source is either `file: PATH` or `sabakan: URL`"))
     });
     fields.walk("constraints", |reading, node| {
         config.constraints = reading.fields(node, constraints)?;

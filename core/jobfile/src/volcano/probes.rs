@@ -67,7 +67,10 @@ fn read_ports<'a>(container: &Object<'a>, group: &mut GroupSpec) -> NamedPorts<'
         let on_host = on_host.filter(|on_host| *on_host != 0);
         if group.network.mode == NetworkMode::Host && on_host.is_some_and(|it| it != inside) {
             port.fault("hostPort", "with `hostNetwork`, `hostPort` is the `containerPort`");
-        } else if group.network.mode == NetworkMode::Host || group.network.peers || on_host.is_some() {
+        } else if group.network.mode == NetworkMode::Host
+            || group.network.peers
+            || on_host.is_some()
+        {
             publish(group, inside, on_host);
         }
     }

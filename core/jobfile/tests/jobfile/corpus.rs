@@ -1,4 +1,5 @@
 //! Files that people published, from `shared/corpus` beside the checkout.
+#![allow(clippy::disallowed_methods, reason = "the test has I/O, and the reader has none")]
 
 use std::{
     env, fs,

@@ -1,3 +1,5 @@
+#![allow(clippy::disallowed_types, reason = "the test runs what the reader wrote")]
+
 use std::{io, process::Command};
 
 use orch_core::spec::{GroupSpec, JobKind, JobSpec, TaskSpec};

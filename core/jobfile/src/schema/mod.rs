@@ -1,12 +1,14 @@
 //! The native file's JSON Schema. A test holds its fields to those that the reader asks for.
 
+mod kinds;
+
 use orch_core::spec::{
     Action, CatchUp, Growth, Hook, JobKind, NetworkMode, Overlap, PayloadRule, PullPolicy,
     RestartMode, RestartOn, Signal, TaintEffect, Trigger, Unpack, Until, WhenCutOff,
 };
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-type Fields = Vec<(&'static str, Value, &'static str)>;
+use self::kinds::*;
 
 pub fn schema() -> Value {
     let mut schema =
@@ -21,64 +23,6 @@ pub fn schema() -> Value {
     schema["patternProperties"] = json!({"^x-": {"description": "A place for anchors"}});
     schema["definitions"] = defs;
     schema
-}
-
-fn object(fields: Fields) -> Value {
-    let described = fields.into_iter().map(|(name, mut schema, description)| {
-        schema["description"] = description.into();
-        (name.to_owned(), schema)
-    });
-    json!({"type": "object", "properties": Map::from_iter(described), "additionalProperties": false})
-}
-
-/// The reader takes any scalar as the text that was written.
-fn text() -> Value {
-    json!({"type": ["string", "number", "boolean"]})
-}
-
-fn whole() -> Value {
-    json!({"type": "integer", "minimum": 0})
-}
-
-fn flag() -> Value {
-    json!({"type": "boolean"})
-}
-
-fn amount(examples: &[&str]) -> Value {
-    json!({"type": ["string", "number"], "examples": examples})
-}
-
-fn duration() -> Value {
-    amount(&["30s", "1h30m"])
-}
-
-fn size() -> Value {
-    amount(&["64MiB", "1.5GiB"])
-}
-
-fn word(words: &[&str]) -> Value {
-    json!({"enum": words})
-}
-
-fn either(one: Value, other: Value) -> Value {
-    json!({"anyOf": [one, other]})
-}
-
-/// Or one item that stands for a list of it.
-fn list(item: Value) -> Value {
-    either(json!({"type": "array", "items": item}), item)
-}
-
-fn texts() -> Value {
-    list(text())
-}
-
-fn map(value: Value) -> Value {
-    json!({"type": "object", "additionalProperties": value})
-}
-
-fn text_or(fields: Fields) -> Value {
-    either(text(), object(fields))
 }
 
 fn attempts() -> (&'static str, Value, &'static str) {

@@ -27,6 +27,9 @@ struct Credential {
     secret: Token,
     /// A server has confirmed it.
     joined: bool,
+    /// The control plane, as a server last told of it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    servers: Vec<String>,
 }
 
 pub(crate) struct Remote {
@@ -35,6 +38,8 @@ pub(crate) struct Remote {
     /// Dropped with the first session: a host that is revoked while it runs stays out.
     join_token: Option<Token>,
     client: Client,
+    /// On the command line. They are tried after the ones that it has learnt.
+    given: Vec<Address>,
     fatal: mpsc::Sender<anyhow::Error>,
 }
 
@@ -64,13 +69,15 @@ impl Remote {
                 )));
             }
             (Some(saved), _) if saved.host == host && !is_other_cluster(&saved) => saved,
-            (_, Some(pin)) => Credential { host, secret: Token::generate(pin), joined: false },
+            (_, Some(pin)) => {
+                Credential { host, secret: Token::generate(pin), joined: false, servers: vec![] }
+            }
             (_, None) => {
                 return Err(usage("give --token; `orch token create --role agent` makes one"));
             }
         };
-        let client = Client::remote(servers, &credential.secret);
-        Ok(Remote { path, credential, join_token, client, fatal })
+        let client = credential.client(servers);
+        Ok(Remote { path, credential, join_token, client, given: servers.to_vec(), fatal })
     }
 
     async fn open(&mut self) -> Result<Session, Failure> {
@@ -137,6 +144,18 @@ impl Remote {
 }
 
 impl Connector for Remote {
+    fn learn_servers(&mut self, addresses: Vec<String>) {
+        if addresses == self.credential.servers {
+            return;
+        }
+        tracing::info!("the cluster's servers are at {}", addresses.join(", "));
+        self.credential.servers = addresses;
+        self.client = self.credential.client(&self.given);
+        if let Err(error) = self.credential.save(&self.path) {
+            tracing::warn!("cannot save the servers in {}: {error}", self.path.display());
+        }
+    }
+
     async fn connect(&mut self) -> Result<Session, Refusal> {
         match self.open().await {
             Ok(session) => Ok(session),
@@ -150,6 +169,12 @@ impl Connector for Remote {
 }
 
 impl Credential {
+    fn client(&self, given: &[Address]) -> Client {
+        let learnt: Vec<Address> = self.servers.iter().flat_map(|text| text.parse()).collect();
+        let others = given.iter().filter(|address| !learnt.contains(address));
+        Client::remote(&learnt.iter().chain(others).cloned().collect::<Vec<_>>(), &self.secret)
+    }
+
     fn load(path: &Path) -> Result<Option<Self>> {
         let bytes = match fs::read(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),

@@ -18,6 +18,22 @@ impl View {
     fn put(&mut self, tag: &str, fields: impl Serialize) {
         rmp_serde::encode::write_named(&mut self.0, &(tag, fields)).expect("hashing cannot fail");
     }
+
+    fn put_inventory(&mut self, it: &crate::state::Inventory) {
+        if it.declared.is_none() {
+            return;
+        }
+        self.put("inventory", (&it.declared, &it.applied, it.configured_seq, it.disabled));
+        let problems = (&it.source_problem, &it.pass_problem);
+        self.put("reading", (it.read_seq, it.read_for, problems, it.changed_seq, it.passed_time));
+        it.machines().for_each(|machine| self.put("machine", machine));
+        it.staged().for_each(|part| self.put("staged", part));
+        for member in it.members() {
+            self.put("member", (&member.machine, member.control_plane, member.taint));
+        }
+        it.enrolments.iter().for_each(|enrolment| self.put("enrolment", enrolment));
+        it.provisions().for_each(|provision| self.put("provision", provision));
+    }
 }
 
 impl State {
@@ -102,6 +118,7 @@ impl State {
             let progress = (watch.stage, watch.deadline, &watch.outbox, watch.missed);
             view.put("watch", (watch.id, &watch.key, &watch.spec, progress, &watch.failure));
         }
+        view.put_inventory(&self.inventory);
         for (key, request) in &self.requests {
             view.put("request", (key, request.seq, request.fingerprint));
         }

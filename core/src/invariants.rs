@@ -20,6 +20,7 @@ pub fn check(state: &State) -> Vec<String> {
     check_hosts(state, &mut broken);
     check_devices(state, &mut broken);
     check_census(state, &mut broken);
+    state.inventory.check(state, &mut broken);
     let providers: BTreeSet<_> = state.jobs().flat_map(|job| Provider::all_of(job)).collect();
     if !state.providers.iter().eq(&providers) {
         broken.push("the index of services differs from the jobs".into());

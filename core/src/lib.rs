@@ -17,6 +17,7 @@ pub mod link;
 mod load;
 pub mod metrics;
 mod name;
+pub mod peers;
 mod queue;
 pub mod recall;
 mod resources;

@@ -73,6 +73,8 @@ pub enum ToAgent {
         watch: crate::inputs::Watch,
         found: crate::inputs::Found,
     },
+    /// Where the control plane's servers listen, at the start and after each change.
+    Servers(Vec<String>),
     /// Only before the first update.
     Recall(crate::recall::Question),
     /// The session ends for this reason.

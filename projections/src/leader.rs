@@ -8,6 +8,7 @@ use crate::{
     demand::Demand,
     draft::{Batch, Draft},
     drains::Drains,
+    inventory::Membership,
     lifecycle::Lifecycle,
     liveness::Liveness,
     moves::Moves,
@@ -69,6 +70,7 @@ pub struct Leader {
     demand: Demand,
     liveness: Liveness,
     recovery: Recovery,
+    membership: Membership,
     schedules: Schedules,
     watcher: Watcher,
     lifecycle: Lifecycle,
@@ -99,6 +101,7 @@ impl Leader {
             demand: Demand::default(),
             liveness: Liveness::new(state, settings, draft.now()),
             recovery: Recovery::new(state, settings, draft.now()),
+            membership: Membership::new(state, draft.now()),
             schedules: Schedules::new(state),
             watcher: Watcher::new(state, settings, draft.now()),
             lifecycle: Lifecycle::new(state),
@@ -157,6 +160,11 @@ impl Leader {
         self.liveness.spare(self.draft.now(), at_least);
     }
 
+    pub(crate) fn declare_lost(&mut self, host: Name) {
+        self.draft.emit(&Actor::LIVENESS, None, orch_core::HostLost { host });
+        self.notice();
+    }
+
     /// Does one bounded piece of the controllers' work. False if there is none, or no room.
     pub fn step(&mut self, now: Timestamp) -> bool {
         self.draft.advance_to(now);
@@ -171,7 +179,9 @@ impl Leader {
 
     fn act(&mut self) -> bool {
         // The scheduler trusts the demand, so it runs only once the lifecycle has caught up.
-        self.schedules.step(&mut self.draft)
+        // A member's host has its taints before any work can be offered to it.
+        self.membership.step(&mut self.draft)
+            || self.schedules.step(&mut self.draft)
             || self.watcher.step(&mut self.draft)
             || self.lifecycle.step(&mut self.draft, &mut self.demand)
             || self.rollouts.step(&mut self.draft, &self.demand)
@@ -188,6 +198,7 @@ impl Leader {
             return until.min(self.liveness.next_wake());
         }
         let timers = [
+            self.membership.next_wake(),
             self.schedules.next_wake(),
             self.watcher.next_wake(),
             self.lifecycle.next_wake(),
@@ -212,6 +223,7 @@ impl Leader {
         for (seq, event) in (state.next_seq() - unseen.len() as u64..).zip(unseen) {
             self.liveness.notice(&event.fact, self.draft.now());
             self.recovery.notice(&event.fact);
+            self.membership.notice(state, &event.fact, self.draft.now());
             self.schedules.notice(state, &event.fact);
             self.watcher.notice(state, seq, &event.fact);
             self.lifecycle.notice(seq, &event.fact);

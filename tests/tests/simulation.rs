@@ -19,6 +19,15 @@ fn the_cluster_stays_safe_converges_and_replays_under_faults() {
         "replaced",
         "requests_forgotten",
         "server_retired",
+        // The inventory has scenarios and property tests of its own.
+        "inventory_configured",
+        "inventory_enabled",
+        "inventory_unread",
+        "machines_changed",
+        "membership_changed",
+        "membership_checked",
+        "member_provisioned",
+        "host_enrolled",
     ];
     let lists = [
         Fact::KINDS,

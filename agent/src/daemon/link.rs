@@ -35,6 +35,9 @@ pub struct Session {
 /// How an agent reaches a server.
 pub trait Connector: Send + 'static {
     fn connect(&mut self) -> impl Future<Output = Result<Session, Refusal>> + Send;
+
+    /// The addresses of the control plane's servers, for the sessions to come.
+    fn learn_servers(&mut self, _addresses: Vec<String>) {}
 }
 
 pub(super) enum LinkEvent {
@@ -58,7 +61,7 @@ pub(super) async fn keep_connected(mut connector: impl Connector, events: mpsc::
     let mut link = Link { events, failures: 0, last_problem: None };
     while !link.events.is_closed() {
         let problem = match timeout(FIRST_PATIENCE, connector.connect()).await {
-            Ok(Ok(session)) => link.converse(session).await,
+            Ok(Ok(session)) => link.converse(session, &mut connector).await,
             Ok(Err(refusal)) => refusal.message,
             Err(_) => "it did not answer in time".into(),
         };
@@ -83,7 +86,7 @@ struct Link {
 
 impl Link {
     /// Gives the reason that the session ended.
-    async fn converse(&mut self, session: Session) -> String {
+    async fn converse(&mut self, session: Session, connector: &mut impl Connector) -> String {
         const CLOSED: &str = "the connection closed";
         let Session { to_server, mut from_server } = session;
         let hung_up = CancellationToken::new();
@@ -113,6 +116,10 @@ impl Link {
             let event = match message {
                 None => return CLOSED.into(),
                 Some(ToAgent::Refused(refusal)) => return refusal.message,
+                Some(ToAgent::Servers(addresses)) => {
+                    connector.learn_servers(addresses);
+                    continue;
+                }
                 Some(ToAgent::Found { watch, found }) => LinkEvent::Found(watch, found),
                 Some(ToAgent::Recall(question)) => LinkEvent::Recall(question),
                 Some(ToAgent::Ask { request, question }) => LinkEvent::Ask { request, question },

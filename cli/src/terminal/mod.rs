@@ -3,8 +3,10 @@
 //! `println!` is never used: it panics on a closed pipe.
 
 pub(crate) mod event_line;
+pub(crate) mod inventory;
 pub(crate) mod keyboard;
 pub(crate) mod life;
+pub(crate) mod past;
 pub(crate) mod progress;
 pub(crate) mod scheduling;
 pub(crate) mod services;

@@ -4,6 +4,7 @@
 //! know. To change one compatibly, add a field that is left out at its default.
 
 mod facts;
+mod inventory;
 mod json;
 mod life;
 mod runs;
@@ -12,6 +13,8 @@ mod secrets;
 use std::io;
 
 pub use facts::*;
+pub(crate) use facts::stored;
+pub use inventory::*;
 pub use life::*;
 pub use runs::*;
 pub use secrets::*;
@@ -173,6 +176,15 @@ facts! {
     WatchExpired = "watch_expired";
     WatchRemoved = "watch_removed";
     WatchHandled = "watch_handled";
+
+    InventoryConfigured = "inventory_configured";
+    InventoryEnabled = "inventory_enabled";
+    InventoryUnread = "inventory_unread";
+    MachinesChanged = "machines_changed";
+    MembershipChanged = "membership_changed";
+    MembershipChecked = "membership_checked";
+    MemberProvisioned = "member_provisioned";
+    HostEnrolled = "host_enrolled", host: host;
 }
 
 impl Fact {

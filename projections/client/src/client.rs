@@ -1,6 +1,9 @@
 //! One method for each route.
 
+mod inventory;
 mod life;
+mod past;
+pub(crate) mod raw;
 mod scheduling;
 mod services;
 mod store;

@@ -8,6 +8,7 @@ mod gauges;
 mod history;
 mod http;
 mod inputs;
+mod inventory;
 mod node;
 mod past;
 mod publisher;

@@ -65,6 +65,7 @@ pub(crate) struct Node {
     pub past: crate::past::Past,
     pub sessions: Sessions,
     pub secrets: SecretStore,
+    pub inventory: crate::inventory::Shared,
     pub tenure: Tenure,
     pub gauges: Arc<crate::gauges::Gauges>,
     /// None on one machine.
@@ -93,6 +94,7 @@ impl Node {
             settings,
             key,
             secrets,
+            inventory: Default::default(),
             tenure: if cluster.is_some() { Tenure::not_held() } else { Tenure::without_rivals() },
             cluster,
             store,

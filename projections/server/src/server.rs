@@ -167,6 +167,7 @@ impl Server {
         tokio::spawn(
             stop.clone().run_until_cancelled_owned(crate::webhooks::deliver(node.clone())),
         );
+        tokio::spawn(stop.clone().run_until_cancelled_owned(crate::inventory::keep(node.clone())));
         let snapshots = tokio::spawn(upkeep::keep(node.clone(), stop.clone()));
         tokio::select! {
             _ = commits.changed() => {}

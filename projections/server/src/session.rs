@@ -100,6 +100,8 @@ async fn serve(
     let (watches, asked) = mpsc::channel(QUEUED_MESSAGES);
     let answering = crate::inputs::serve(node.clone(), host.clone(), asked, to_agent.clone());
     let _answering = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(answering));
+    let telling = crate::inventory::tell_of_servers(node.clone(), to_agent.clone());
+    let _telling = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(telling));
 
     while let Some(message) = from_agent.recv().await {
         match message {

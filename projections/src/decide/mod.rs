@@ -72,6 +72,7 @@ fn dispatch(draft: &mut Draft, Request { actor, command, .. }: &Request) -> Resu
         Command::JoinServer { server, understands } => {
             servers::join(draft, actor, server, *understands)
         }
+        Command::Inventory(command) => crate::inventory::decide(draft, actor, command),
         Command::CreateToken(token) => access::create_token(draft, actor, token),
         Command::RevokeToken { token } => access::revoke_token(draft, actor, token),
         Command::AdmitHost { host, secret_hash } => {

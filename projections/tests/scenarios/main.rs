@@ -4,6 +4,7 @@ mod cluster;
 mod constraints;
 mod gangs;
 mod hosts;
+mod inventory;
 mod jobs;
 mod metrics;
 mod neighbours;

@@ -16,6 +16,7 @@ mod files;
 mod first_steps;
 mod fleet;
 mod history;
+mod inventory;
 mod leadership;
 mod limits;
 mod metrics;

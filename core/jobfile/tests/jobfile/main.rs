@@ -2,6 +2,7 @@ mod convert;
 mod corpus;
 mod fleet;
 mod forms;
+mod inventory;
 mod nomad;
 mod problems;
 mod properties;

@@ -1,45 +1,14 @@
-//! What crosses the API, as JSON unless a route says otherwise.
-//!
-//! | Route | Takes | Gives |
-//! |---|---|---|
-//! | `GET /v1/status` | [`StatusQuery`] | [`Status`] |
-//! | `POST /v1/jobs` | [`SubmitJob`] | [`Accepted`] |
-//! | `GET /v1/jobs/{name}` | [`DetailQuery`] | a page of [`JobDetail`] |
-//! | `GET /v1/jobs/{name}/watch` | [`JobQuery`] | a [`JobSummary`] line now and after changes; ends if the job is purged |
-//! | `POST /v1/jobs/{name}/stop` | [`StopQuery`] | [`Accepted`] |
-//! | `GET /v1/jobs/{name}/output` | [`OutputQuery`] | bytes, with [`OFFSET_HEADER`] and [`ENDED_HEADER`] |
-//! | `GET /v1/jobs/{name}/output/start` | [`OutputStartQuery`] | [`OutputOffset`] |
-//! | `GET /v1/jobs/{name}/exec` | [`ExecQuery`], an upgrade, [`ToExec`] | [`FromExec`] |
-//! | `GET /v1/services` | [`ServicesQuery`] | a list of [`NamespaceServices`] |
-//! | `GET /v1/service/{name}` | [`ServicesQuery`] | a list of [`Registration`] |
-//! | `POST /v1/jobs/{name}/dispatch` | [`JobQuery`], [`Dispatch`] | [`Dispatched`] |
-//! | `POST /v1/jobs/{name}/order` | [`JobQuery`], [`orch_core::JobOrder`] | [`Accepted`] |
-//! | `GET /v1/jobs/{name}/history` | [`JobQuery`] | [`JobHistory`] |
-//! | `POST /v1/hosts/{name}/drain` | [`StartDrain`] | [`Accepted`] |
-//! | `GET /v1/hosts/{name}/drain` | [`DrainQuery`] | [`DrainStatus`] |
-//! | `GET /v1/rebalance` | [`RebalanceQuery`] | [`RebalancePlan`] |
-//! | `POST /v1/rebalance` | [`MoveAttempts`] | [`Accepted`] |
-//! | `GET /v1/watches` | [`WatchesQuery`] | a list of [`WatchSummary`] |
-//! | `POST /v1/watches` | [`JobQuery`], [`NewWatch`] | [`Accepted`] |
-//! | `POST /v1/watches/{name}/remove` | [`JobQuery`] | [`Accepted`] |
-//! | `GET /v1/events` | [`EventsQuery`] | one event a line |
-//! | `GET /v1/records` | [`RecordsQuery`] | stored records up to the head, each after its length as 4 big-endian bytes |
-//! | `GET /v1/hosts` | | a list of [`HostSummary`] |
-//! | `POST /v1/hosts/{name}/cordon`, `/uncordon`, `/revoke` | | [`Accepted`] |
-//! | `GET /v1/tokens` | | [`Tokens`] |
-//! | `POST /v1/tokens` | [`orch_core::NewToken`] | [`Accepted`] |
-//! | `POST /v1/tokens/{name}/revoke` | | [`Accepted`] |
-//! | `GET /v1/ca` | | [`Authority`] |
-//! | `GET /v1/ping` | | nothing, or a refusal if the server is out of touch with its cluster |
-//! | `POST /v1/agent/join` | [`Join`] | [`Accepted`] |
-//! | `GET /v1/agent/session` | an upgrade | the messages of [`orch_core::link`] |
+//! What crosses the API. A server's `/v1/openapi.json` is made from these types, with their doc
+//! comments as its descriptions, and says which route takes and gives each.
 //!
 //! A refusal is an [`ErrorBody`] with a 4xx or 5xx status. A stream of lines that fails midway ends
 //! with one as its last line.
 
 mod access;
 mod detail;
+mod inventory;
 mod life;
+mod past;
 mod runs;
 mod scheduling;
 mod secrets;
@@ -53,12 +22,15 @@ use std::{fmt, str::FromStr, sync::Arc};
 
 pub use access::*;
 pub use detail::*;
+pub use inventory::*;
 pub use life::*;
 use orch_core::{
     AttemptId, Millis, Name, Refusal, Seq, Timestamp, link::OutputStream, spec::JobSpec,
 };
+pub use past::*;
 pub use runs::*;
 pub use scheduling::*;
+use schemars::JsonSchema;
 pub use secrets::*;
 use serde::{Deserialize, Serialize};
 pub use services::*;
@@ -77,21 +49,25 @@ pub const OFFSET_HEADER: &str = "orch-offset";
 pub const ENDED_HEADER: &str = "orch-ended";
 /// On streams of events and records: the last committed `seq` when the stream began.
 pub const SEQ_HEADER: &str = "orch-seq";
+/// On a page of a list: how many entries all its pages have.
+pub const TOTAL_HEADER: &str = "orch-total";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ErrorBody {
     pub error: Refusal,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct StatusQuery {
     /// Only this namespace's jobs, instead of all.
     pub namespace: Option<Name>,
     pub digest: bool,
+    /// Answer from the state just after this event, or at this time.
+    pub at: Option<Position>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SubmitJob {
     pub spec: Arc<JobSpec>,
@@ -104,7 +80,7 @@ pub struct SubmitJob {
 }
 
 /// The reply to a command, once it is in the log.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Accepted {
     /// The command's first event; null if there was nothing to change.
     pub seq: Option<Seq>,
@@ -112,14 +88,14 @@ pub struct Accepted {
     pub job: Option<JobSummary>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct JobQuery {
     #[serde(default = "default_namespace")]
     pub namespace: Name,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StopQuery {
     #[serde(default = "default_namespace")]
@@ -128,8 +104,8 @@ pub struct StopQuery {
     pub purge: bool,
 }
 
-/// See [`orch_core::link::OutputRead`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Which output to read, and from where.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OutputQuery {
     #[serde(default = "default_namespace")]
@@ -144,11 +120,15 @@ pub struct OutputQuery {
     pub wait_ms: Millis,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct EventsQuery {
     /// Without it, the oldest event that is kept.
     pub from: Option<Position>,
+    /// End after this event, or after the last one at or before this time.
+    pub to: Option<Position>,
+    /// End after so many events have passed the filters.
+    pub limit: Option<usize>,
     pub namespace: Option<Name>,
     pub job: Option<Name>,
     pub host: Option<Name>,
@@ -174,7 +154,7 @@ impl EventsQuery {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RecordsQuery {
     /// A record's number, which is not a `seq`.
@@ -187,6 +167,16 @@ pub struct RecordsQuery {
 pub enum Position {
     Seq(Seq),
     Time(Timestamp),
+}
+
+impl JsonSchema for Position {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Position".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"type": "string", "description": "A `seq`, or an RFC 3339 time."})
+    }
 }
 
 impl FromStr for Position {

@@ -29,6 +29,7 @@ pub(super) async fn scrape(
         let (mut page, state) = (Exposition::default(), &node.committed().state);
         orch_projections::write_metrics(&mut page, state);
         gauges::write(&mut page, &node, state, readiness(&node, current).is_ok());
+        crate::inventory::write_metrics(&mut page, &node, state);
         Ok(([(CONTENT_TYPE, metrics::CONTENT_TYPE)], page.finish()).into_response())
     })
     .await

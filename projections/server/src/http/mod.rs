@@ -1,4 +1,4 @@
-//! The HTTP API. `orch_client::api` describes its routes and types.
+//! The HTTP API. [`routes`] lists its routes, and `orch_client::api` has its types.
 
 mod access;
 mod agents;
@@ -7,12 +7,15 @@ mod extract;
 mod foresight;
 mod gate;
 mod hosts;
+mod inventory;
 mod jobs;
 mod life;
 pub(crate) mod listener;
-pub(crate) mod page;
-mod past;
 mod metrics;
+mod openapi;
+pub(crate) mod page;
+mod paging;
+mod past;
 pub(crate) mod routes;
 mod scheduling;
 mod secrets;

@@ -1,4 +1,7 @@
-//! Every route, and who may call it. The router is built from this table and nothing else.
+//! Every route, who may call it, and what it gives. The router and the OpenAPI document are built
+//! from this table and nothing else.
+//!
+//! What a route takes is read from its handler's arguments, so their types derive `JsonSchema`.
 
 use std::sync::Arc;
 
@@ -7,8 +10,14 @@ use axum::{
     http::Method,
     routing::{MethodFilter, MethodRouter, on},
 };
+use orch_client::api::*;
 
-use super::{access::Callers, agents, hosts, jobs, scheduling, status, streams, tokens, watches};
+use super::{
+    access::Callers::{self, *},
+    agents, exec, foresight, hosts, inventory, jobs, life, metrics,
+    openapi::{self, Input, Inputs, outputs::*},
+    past, scheduling, secrets, services, status, store, streams, tasks, tokens, watches,
+};
 use crate::node::Node;
 
 pub(super) struct Route {
@@ -16,62 +25,154 @@ pub(super) struct Route {
     pub path: &'static str,
     pub callers: Callers,
     pub handler: MethodRouter<Arc<Node>>,
+    pub summary: &'static str,
+    pub takes: fn(&mut Inputs),
+    pub gives: Output,
 }
 
+/// It takes [`Undescribed::gives`] to make a route of it.
+struct Undescribed(Route);
+
 pub(super) fn table() -> Vec<Route> {
-    use Callers::*;
+    let parts = [of_server(), of_jobs(), of_hosts(), of_scheduling(), of_tasks(), of_access()];
+    parts.into_iter().flatten().collect()
+}
+
+fn of_server() -> Vec<Route> {
     vec![
-        get("/v1/ping", Everyone, status::ping),
-        get("/v1/health", Everyone, super::metrics::health),
-        get("/v1/ready", Everyone, super::metrics::ready),
-        get("/metrics", LogReaders, super::metrics::scrape),
-        get("/v1/ca", Everyone, tokens::authority),
-        get("/v1/status", NamespaceReaders, status::status),
-        get("/v1/events", NamespaceReaders, streams::events),
-        get("/v1/records", LogReaders, streams::records),
-        get("/v1/store/base", LogReaders, super::store::base),
-        get("/v1/store/secrets", Admins, super::store::secrets),
-        post("/v1/store/compact", Admins, super::store::compact),
-        post("/v1/jobs", Deployers, jobs::submit),
-        get("/v1/jobs/{name}", NamespaceReaders, jobs::detail),
-        get("/v1/jobs/{name}/watch", NamespaceReaders, streams::watch_job),
-        get("/v1/jobs/{name}/output", NamespaceReaders, jobs::output),
-        post("/v1/jobs/{name}/stop", Deployers, jobs::stop),
-        post("/v1/jobs/{name}/dispatch", Deployers, watches::dispatch),
-        get("/v1/watches", NamespaceReaders, watches::list),
-        post("/v1/watches", Deployers, watches::add),
-        post("/v1/watches/{name}/remove", Deployers, watches::remove),
-        get("/v1/hosts", Readers, hosts::list),
-        post("/v1/hosts/{name}/cordon", Admins, hosts::cordon),
-        post("/v1/hosts/{name}/uncordon", Admins, hosts::uncordon),
-        post("/v1/hosts/{name}/revoke", Admins, hosts::revoke),
-        post("/v1/hosts/{name}/mark", Admins, scheduling::mark_host),
-        post("/v1/hosts/{name}/drain", Admins, super::life::drain),
-        get("/v1/hosts/{name}/drain", NamespaceReaders, super::life::drain_status),
-        get("/v1/rebalance", Admins, super::life::plan_rebalance),
-        post("/v1/rebalance", Admins, super::life::move_attempts),
-        post("/v1/jobs/{name}/order", Deployers, super::life::order),
-        get("/v1/jobs/{name}/history", NamespaceReaders, super::life::history),
-        get("/v1/jobs/{name}/why", NamespaceReaders, scheduling::why),
-        post("/v1/plan", Deployers, super::foresight::plan),
-        post("/v1/whatif", LogReaders, super::foresight::what_if),
-        get("/v1/diff", NamespaceReaders, super::past::diff),
-        get("/v1/queues", Readers, scheduling::queues),
-        post("/v1/queues/{name}", Admins, scheduling::change_queue),
-        post("/v1/queues/{name}/delete", Admins, scheduling::delete_queue),
-        get("/v1/secrets", NamespaceReaders, super::secrets::list),
-        post("/v1/secrets/{name}", Deployers, super::secrets::set),
-        post("/v1/secrets/{name}/delete", Deployers, super::secrets::delete),
-        get("/v1/services", NamespaceReaders, super::services::list),
-        get("/v1/service/{name}", NamespaceReaders, super::services::instances),
-        get("/v1/event/stream", NamespaceReaders, super::services::events),
-        get("/v1/jobs/{name}/output/start", NamespaceReaders, super::tasks::output_start),
-        get("/v1/jobs/{name}/exec", Deployers, super::exec::open),
-        get("/v1/tokens", Admins, tokens::list),
-        post("/v1/tokens", Admins, tokens::create),
-        post("/v1/tokens/{name}/revoke", Admins, tokens::revoke),
-        post("/v1/agent/join", Joiners, agents::join),
-        get("/v1/agent/session", Hosts, agents::session),
+        get("/v1/ping", Everyone, status::ping).gives(NOTHING, "Whether a leader is in reach"),
+        get("/v1/health", Everyone, metrics::health).gives(NOTHING, "Whether the server runs"),
+        get("/v1/ready", Everyone, metrics::ready).gives(NOTHING, "Whether it can take commands"),
+        get("/metrics", LogReaders, metrics::scrape).gives(TEXT, "Metrics for Prometheus"),
+        get("/v1/openapi.json", Everyone, openapi::serve)
+            .gives(json::<serde_json::Value>(), "This document"),
+        get("/v1/ca", Everyone, tokens::authority).gives(json::<Authority>(), "The cluster's CA"),
+        get("/v1/status", NamespaceReaders, status::status)
+            .gives(json::<Status>(), "Jobs and hosts"),
+        get("/v1/events", NamespaceReaders, streams::events).gives(EVENTS, "Read or follow events"),
+        get("/v1/records", LogReaders, streams::records).gives(RECORDS, "The log as it is stored"),
+        get("/v1/store/base", LogReaders, store::base)
+            .gives(BYTES, "The snapshot before the oldest record; empty if the log is whole"),
+        get("/v1/store/secrets", Admins, store::secrets)
+            .gives(json::<SealedSecrets>(), "The secrets' ciphertext, for a backup"),
+        post("/v1/store/compact", Admins, store::compact)
+            .gives(json::<Compacted>(), "Archive the log, and apply its retention"),
+    ]
+}
+
+fn of_jobs() -> Vec<Route> {
+    vec![
+        post("/v1/jobs", Deployers, jobs::submit).gives(json::<Accepted>(), "Submit a job"),
+        get("/v1/jobs/{name}", NamespaceReaders, jobs::detail)
+            .gives(json::<JobDetail>(), "A job, with a page of its instances"),
+        get("/v1/jobs/{name}/watch", NamespaceReaders, streams::watch_job)
+            .gives(lines::<JobSummary>(), "A job now and after each change, until it is purged"),
+        get("/v1/jobs/{name}/output", NamespaceReaders, jobs::output)
+            .gives(TASK_OUTPUT, "Up to 256 KiB of a task's output"),
+        post("/v1/jobs/{name}/stop", Deployers, jobs::stop)
+            .gives(json::<Accepted>(), "Stop or purge a job"),
+        post("/v1/jobs/{name}/dispatch", Deployers, watches::dispatch)
+            .gives(json::<Dispatched>(), "Start a run of a parameterized job"),
+        get("/v1/watches", NamespaceReaders, watches::list)
+            .gives(page::<WatchSummary>(), "Watches"),
+        post("/v1/watches", Deployers, watches::add).gives(json::<Accepted>(), "Add a watch"),
+        post("/v1/watches/{name}/remove", Deployers, watches::remove)
+            .gives(json::<Accepted>(), "Remove a watch"),
+    ]
+}
+
+fn of_hosts() -> Vec<Route> {
+    vec![
+        get("/v1/hosts", Readers, hosts::list).gives(page::<HostSummary>(), "Hosts"),
+        post("/v1/hosts/{name}/cordon", Admins, hosts::cordon)
+            .gives(json::<Accepted>(), "Keep new work off a host"),
+        post("/v1/hosts/{name}/uncordon", Admins, hosts::uncordon)
+            .gives(json::<Accepted>(), "Let a host take work again"),
+        post("/v1/hosts/{name}/revoke", Admins, hosts::revoke)
+            .gives(json::<Accepted>(), "Revoke a host's credential"),
+        post("/v1/hosts/{name}/mark", Admins, scheduling::mark_host)
+            .gives(json::<Accepted>(), "Change a host's labels and taints"),
+        post("/v1/hosts/{name}/drain", Admins, life::drain)
+            .gives(json::<Accepted>(), "Move a host's work away"),
+        get("/v1/hosts/{name}/drain", NamespaceReaders, life::drain_status)
+            .gives(json::<DrainStatus>(), "What has yet to leave a host"),
+        get("/v1/rebalance", Admins, life::plan_rebalance)
+            .gives(json::<RebalancePlan>(), "The moves that would place services better"),
+        post("/v1/rebalance", Admins, life::move_attempts)
+            .gives(json::<Accepted>(), "Make such moves"),
+        get("/v1/inventory", LogReaders, inventory::status)
+            .gives(json::<InventoryStatus>(), "The chosen members, and which have joined"),
+        post("/v1/inventory", Admins, inventory::apply)
+            .gives(json::<Accepted>(), "Declare the inventory, and read its source"),
+        post("/v1/inventory/plan", Admins, inventory::plan)
+            .gives(json::<InventoryPlan>(), "The decisions that would follow; appends nothing"),
+        post("/v1/inventory/enable", Admins, inventory::enable)
+            .gives(json::<Accepted>(), "Follow the inventory's source again"),
+        post("/v1/inventory/disable", Admins, inventory::disable)
+            .gives(json::<Accepted>(), "Leave the membership as it is"),
+    ]
+}
+
+fn of_scheduling() -> Vec<Route> {
+    vec![
+        post("/v1/jobs/{name}/order", Deployers, life::order).gives(
+            json::<Accepted>(),
+            "Restart, suspend, resume, complete, scale, promote or revert",
+        ),
+        get("/v1/jobs/{name}/history", NamespaceReaders, life::history)
+            .gives(json::<JobHistory>(), "A job's versions"),
+        get("/v1/jobs/{name}/why", NamespaceReaders, scheduling::why)
+            .gives(json::<Why>(), "Why a job's instances are where they are, or wait"),
+        post("/v1/plan", Deployers, foresight::plan)
+            .gives(json::<Plan>(), "What a submission would change; appends nothing"),
+        post("/v1/whatif", LogReaders, foresight::what_if)
+            .gives(json::<Forecast>(), "What some changes would lead to; appends nothing"),
+        get("/v1/diff", NamespaceReaders, past::diff)
+            .gives(json::<Diff>(), "What changed between two moments"),
+        get("/v1/queues", Readers, scheduling::queues)
+            .gives(page::<Queue>(), "Queues and their shares"),
+        post("/v1/queues/{name}", Admins, scheduling::change_queue)
+            .gives(json::<Accepted>(), "Make or change a queue"),
+        post("/v1/queues/{name}/delete", Admins, scheduling::delete_queue)
+            .gives(json::<Accepted>(), "Delete a queue"),
+    ]
+}
+
+fn of_tasks() -> Vec<Route> {
+    vec![
+        get("/v1/secrets", NamespaceReaders, secrets::list)
+            .gives(page::<SecretSummary>(), "Secrets, without their values"),
+        post("/v1/secrets/{name}", Deployers, secrets::set)
+            .gives(json::<Accepted>(), "Set a secret"),
+        post("/v1/secrets/{name}/delete", Deployers, secrets::delete)
+            .gives(json::<Accepted>(), "Delete a secret"),
+        get("/v1/services", NamespaceReaders, services::list)
+            .gives(json::<Vec<NamespaceServices>>(), "Services, as Nomad lists them"),
+        get("/v1/service/{name}", NamespaceReaders, services::instances)
+            .gives(page::<Registration>(), "A service's healthy instances, as Nomad lists them"),
+        get("/v1/event/stream", NamespaceReaders, services::events)
+            .gives(NOMAD_EVENTS, "Follow services, as in Nomad"),
+        get("/v1/jobs/{name}/output/start", NamespaceReaders, tasks::output_start).gives(
+            json::<OutputOffset>(),
+            "Where a task's last lines, or those since a time, begin",
+        ),
+        get("/v1/jobs/{name}/exec", Deployers, exec::open)
+            .gives(UPGRADE, "Run a command beside a task, with `Upgrade: orch-exec/1`"),
+    ]
+}
+
+fn of_access() -> Vec<Route> {
+    vec![
+        get("/v1/tokens", Admins, tokens::list)
+            .gives(json::<Tokens>(), "Tokens and hosts' credentials"),
+        post("/v1/tokens", Admins, tokens::create)
+            .gives(json::<Accepted>(), "Create a token from the hash of its secret"),
+        post("/v1/tokens/{name}/revoke", Admins, tokens::revoke)
+            .gives(json::<Accepted>(), "Revoke a token"),
+        post("/v1/agent/join", Joiners, agents::join)
+            .gives(json::<Accepted>(), "Exchange an agent token for a host's credential"),
+        get("/v1/agent/session", Hosts, agents::session)
+            .gives(UPGRADE, "An agent's session, with `Upgrade: orch-session/1`"),
     ]
 }
 
@@ -81,18 +182,34 @@ pub fn route_list() -> Vec<String> {
     table().iter().map(|route| format!("{} {}", route.method, route.path)).collect()
 }
 
-fn get<T: 'static>(
+fn get<T: Input + 'static>(
     path: &'static str,
     callers: Callers,
     handler: impl Handler<T, Arc<Node>>,
-) -> Route {
-    Route { method: Method::GET, path, callers, handler: on(MethodFilter::GET, handler) }
+) -> Undescribed {
+    Undescribed::new(Method::GET, path, callers, on(MethodFilter::GET, handler), T::describe)
 }
 
-fn post<T: 'static>(
+fn post<T: Input + 'static>(
     path: &'static str,
     callers: Callers,
     handler: impl Handler<T, Arc<Node>>,
-) -> Route {
-    Route { method: Method::POST, path, callers, handler: on(MethodFilter::POST, handler) }
+) -> Undescribed {
+    Undescribed::new(Method::POST, path, callers, on(MethodFilter::POST, handler), T::describe)
+}
+
+impl Undescribed {
+    fn new(
+        method: Method,
+        path: &'static str,
+        callers: Callers,
+        handler: MethodRouter<Arc<Node>>,
+        takes: fn(&mut Inputs),
+    ) -> Self {
+        Undescribed(Route { method, path, callers, handler, takes, summary: "", gives: NOTHING })
+    }
+
+    fn gives(self, gives: Output, summary: &'static str) -> Route {
+        Route { gives, summary, ..self.0 }
+    }
 }

@@ -13,10 +13,10 @@ use orch_core::{Actor, Blob, Command, Millis, Request, Seq, WatchAction};
 use tokio::{sync::Semaphore, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-pub(crate) use self::url::seal;
-use self::{
-    post::{Call, Failure},
-    url::Url,
+use self::post::{Call, Failure};
+pub(crate) use self::{
+    post::Post,
+    url::{Url, seal, seal_url},
 };
 use crate::node::Node;
 

@@ -1,4 +1,4 @@
-//! One call of a webhook.
+//! One POST to a URL that a user has named.
 
 use std::{error::Error, sync::Arc, time::Duration};
 
@@ -37,11 +37,10 @@ pub(super) enum Failure {
 }
 
 impl Call {
-    pub(super) async fn post(&self) -> Result<(), Failure> {
-        let status = match tokio::time::timeout(TIMEOUT, self.connect_and_send()).await {
-            Ok(answer) => answer.map_err(|error| Failure::Passing(error.to_string()))?,
-            Err(_) => return Err(Failure::Passing(format!("no answer in {TIMEOUT:?}"))),
-        };
+    pub(super) async fn post(self) -> Result<(), Failure> {
+        let headers = vec![("orch-seq", self.seq.to_string()), ("orch-delivery", self.delivery)];
+        let post = Post { url: self.url, headers, body: self.event, timeout: TIMEOUT };
+        let (status, _) = post.send(0).await.map_err(Failure::Passing)?;
         let why = format!("it answered {status}");
         match status.as_u16() {
             200..300 => Ok(()),
@@ -50,40 +49,67 @@ impl Call {
             _ => Err(Failure::Lasting(why)),
         }
     }
+}
 
-    async fn connect_and_send(&self) -> Result<StatusCode, Failed> {
-        let stream = TcpStream::connect((&*self.url.host, self.url.port)).await?;
-        if self.url.is_https {
-            let name = self.url.host.clone().try_into()?;
-            self.send(connector().await?.connect(name, stream).await?).await
-        } else {
-            self.send(stream).await
+/// Of JSON. Redirects are not followed.
+pub(crate) struct Post {
+    pub url: Url,
+    pub headers: Vec<(&'static str, String)>,
+    pub body: Bytes,
+    pub timeout: Duration,
+}
+
+type Answered = Result<(StatusCode, Bytes), Failed>;
+
+impl Post {
+    /// The answer's body may have `max_bytes`. With 0, it is not read.
+    pub(crate) async fn send(&self, max_bytes: usize) -> Result<(StatusCode, Bytes), String> {
+        match tokio::time::timeout(self.timeout, self.connect_and_send(max_bytes)).await {
+            Ok(answer) => answer.map_err(|error| error.to_string()),
+            Err(_) => Err(format!("no answer in {:?}", self.timeout)),
         }
     }
 
-    /// The answer's body is not read.
-    async fn send(
+    async fn connect_and_send(&self, max_bytes: usize) -> Answered {
+        let stream = TcpStream::connect((&*self.url.host, self.url.port)).await?;
+        if self.url.is_https {
+            let name = self.url.host.clone().try_into()?;
+            self.exchange(connector().await?.connect(name, stream).await?, max_bytes).await
+        } else {
+            self.exchange(stream, max_bytes).await
+        }
+    }
+
+    async fn exchange(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin,
-    ) -> Result<StatusCode, Failed> {
+        max_bytes: usize,
+    ) -> Answered {
         let mut request = Request::post(&self.url.path_and_query)
             .header(header::HOST, &self.url.authority)
             .header(header::CONTENT_TYPE, "application/json")
-            .header(header::USER_AGENT, concat!("orch/", env!("CARGO_PKG_VERSION")))
-            .header("orch-seq", self.seq)
-            .header("orch-delivery", &self.delivery);
+            .header(header::USER_AGENT, concat!("orch/", env!("CARGO_PKG_VERSION")));
+        for (name, value) in &self.headers {
+            request = request.header(*name, value);
+        }
         if let Some(authorization) = &self.url.authorization {
             request = request.header(header::AUTHORIZATION, authorization);
         }
-        let request = request.body(Body::from(self.event.clone()))?;
+        let request = request.body(Body::from(self.body.clone()))?;
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-        let mut response = std::pin::pin!(sender.send_request(request));
-        let response = tokio::select! {
-            response = &mut response => response,
-            _ = connection => response.await,
-        };
-        Ok(response?.status())
+        let mut answer = std::pin::pin!(async {
+            let (head, body) = sender.send_request(request).await?.into_parts();
+            let body = match max_bytes {
+                0 => Bytes::new(),
+                _ => axum::body::to_bytes(Body::new(body), max_bytes).await?,
+            };
+            Ok((head.status, body))
+        });
+        tokio::select! {
+            answer = &mut answer => answer,
+            _ = connection => answer.await,
+        }
     }
 }
 

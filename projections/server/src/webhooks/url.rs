@@ -9,7 +9,7 @@ use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundK
 
 use crate::ClusterKey;
 
-pub(super) struct Url {
+pub(crate) struct Url {
     pub is_https: bool,
     /// Without brackets.
     pub host: String,
@@ -55,7 +55,7 @@ impl Url {
         })
     }
 
-    pub(super) fn unseal(key: &ClusterKey, sealed: &Blob) -> Result<Url, String> {
+    pub(crate) fn unseal(key: &ClusterKey, sealed: &Blob) -> Result<Url, String> {
         let open = || {
             let (nonce, text) = sealed.0.split_first_chunk::<NONCE_LEN>()?;
             let (nonce, mut text) = (Nonce::assume_unique_for_key(*nonce), text.to_vec());
@@ -66,8 +66,13 @@ impl Url {
     }
 }
 
-/// The nonce is a keyed hash of the URL, so that a repeated request is the same command.
 pub(crate) fn seal(key: &ClusterKey, text: &str) -> Result<WatchAction, String> {
+    seal_url(key, text).map(|(shown, sealed)| WatchAction::Webhook { shown, sealed })
+}
+
+/// What may be shown of a URL, and all of it encrypted. The nonce is a keyed hash of the URL, so
+/// that a repeated request is the same command.
+pub(crate) fn seal_url(key: &ClusterKey, text: &str) -> Result<(String, Blob), String> {
     let url = Url::parse(text)?;
     let hash = blake3::keyed_hash(&key.derive("orch webhook nonces, version 1"), text.as_bytes());
     let nonce = *hash.as_bytes().first_chunk::<NONCE_LEN>().expect("a hash is longer");
@@ -75,10 +80,8 @@ pub(crate) fn seal(key: &ClusterKey, text: &str) -> Result<WatchAction, String> 
     cipher(key)
         .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut sealed)
         .expect("a URL is short");
-    Ok(WatchAction::Webhook {
-        shown: format!("{}://{}", if url.is_https { "https" } else { "http" }, url.authority),
-        sealed: Blob([&nonce[..], &sealed].concat().into()),
-    })
+    let shown = format!("{}://{}", if url.is_https { "https" } else { "http" }, url.authority);
+    Ok((shown, Blob([&nonce[..], &sealed].concat().into())))
 }
 
 fn cipher(key: &ClusterKey) -> LessSafeKey {

@@ -1,66 +1,119 @@
-//! Measures the `orch` binary beside it. Each figure stands next to a floor from the same run: the
-//! same work with no orchestrator in the way.
+//! Runs one workload on the `orch` binary beside it, and prints its figures as a JSON object.
+//! `ops/bench` runs these and the peers, and makes the table.
 
 mod figure;
 mod footprint;
+mod history;
+mod inventory;
 mod launch;
+mod load;
+mod memory;
 mod placement;
+mod placing;
 mod realistic_log;
 mod replay;
 mod rig;
+mod stand_in;
 mod submits;
 mod throughput;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use clap::{Parser, builder::PossibleValuesParser};
+use anyhow::{Result, ensure};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
 
-use crate::figure::Figure;
-
-type Workload = fn(&Options) -> Result<Vec<Figure>>;
-
-const WORKLOADS: &[(&str, Workload)] = &[
-    ("launch", launch::measure),
-    ("throughput", throughput::measure),
-    ("footprint", footprint::measure),
-    ("submits", submits::measure),
-    ("replay", replay::measure),
-    ("placement", placement::measure),
-];
-
-/// Measures orch beside the machine's floor.
+/// Measures one workload. `ops/bench` runs them all, beside the peers.
 #[derive(Parser)]
 struct Options {
-    /// All of them if none is named.
-    #[arg(value_parser = PossibleValuesParser::new(WORKLOADS.iter().map(|(name, _)| name)))]
-    workloads: Vec<String>,
-    /// Small sizes, to see that the benchmark works.
-    #[arg(long)]
-    quick: bool,
+    #[command(subcommand)]
+    workload: Workload,
+    #[command(flatten)]
+    setting: Setting,
+}
+
+#[derive(Args)]
+struct Setting {
+    /// What runs the workload.
+    #[arg(long, global = true, default_value = "rocksdb")]
+    on: Subject,
     /// Where data folders go. It should be on a real disk, where a sync costs something.
-    #[arg(long, default_value = "/var/tmp")]
+    #[arg(long, global = true, default_value = "/var/tmp")]
     folder: PathBuf,
 }
 
-impl Options {
-    fn size(&self, full: u32, quick: u32) -> u32 {
-        if self.quick { quick } else { full }
-    }
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Subject {
+    /// One server
+    Rocksdb,
+    /// Three servers on three NATS nodes (w1, w2, w3, w5)
+    Jetstream,
+    /// No orchestrator (w1, w2, w5)
+    Bare,
+}
+
+#[derive(Subcommand)]
+enum Workload {
+    /// Launch latency
+    W1(launch::Sizes),
+    /// Task throughput
+    W2(throughput::Sizes),
+    /// Placement throughput, on stand-in hosts
+    W3(placing::Sizes),
+    /// Memory and cold start
+    W4(footprint::Sizes),
+    /// Durable submits
+    W5(submits::Sizes),
+    /// Replay, beside a loop that only reads, hashes and decodes
+    Replay(replay::Sizes),
+    /// Restart time, memory and disk use as the log grows
+    History(history::Sizes),
+    /// The leader's processor time for each placement, in this process
+    Placement(placement::Sizes),
+    /// A pass over inventories of 1,000 and 10,000 machines, in this process
+    Inventory(inventory::Sizes),
+    /// W5's load generator, for a server on this machine's loopback
+    Load(load::Plan),
 }
 
 fn main() -> Result<()> {
-    let options = Options::parse();
-    anyhow::ensure!(options.folder.is_dir(), "{} is not a folder", options.folder.display());
-    if cfg!(debug_assertions) || options.quick {
-        eprintln!("These figures are from a debug build or a quick run: do not quote them.");
-    }
-    println!("{}", Figure::heading());
-    for (name, measure) in WORKLOADS {
-        if options.workloads.is_empty() || options.workloads.iter().any(|chosen| chosen == name) {
-            let figures = measure(&options).with_context(|| format!("the {name} workload"))?;
-            figures.iter().for_each(|figure| println!("{figure}"));
-        }
-    }
+    let Options { workload, setting } = Options::parse();
+    ensure!(setting.folder.is_dir(), "{} is not a folder", setting.folder.display());
+    let has_a_choice =
+        matches!(workload, Workload::W1(_) | Workload::W2(_) | Workload::W3(_) | Workload::W5(_));
+    ensure!(has_a_choice || setting.on == Subject::Rocksdb, "this workload takes no --on");
+    // Each stand-in host has a connection.
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    unwind_on_a_signal()?;
+    let figures = match workload {
+        Workload::W1(sizes) => launch::measure(&setting, &sizes),
+        Workload::W2(sizes) => throughput::measure(&setting, &sizes),
+        Workload::W3(sizes) => placing::measure(&setting, &sizes),
+        Workload::W4(sizes) => footprint::measure(&setting, &sizes),
+        Workload::W5(sizes) => submits::measure(&setting, &sizes),
+        Workload::Replay(sizes) => replay::measure(&setting, &sizes),
+        Workload::History(sizes) => history::measure(&setting, &sizes),
+        Workload::Placement(sizes) => placement::measure(&sizes),
+        Workload::Inventory(sizes) => inventory::measure(&sizes),
+        Workload::Load(plan) => load::measure(&plan),
+    }?;
+    println!("{figures}");
+    Ok(())
+}
+
+/// So that a run that is stopped still ends its daemons and removes its folders.
+fn unwind_on_a_signal() -> Result<()> {
+    let runtime = rig::runtime()?;
+    let _context = runtime.enter();
+    let (mut term, mut int) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    drop(_context);
+    std::thread::spawn(move || {
+        runtime.block_on(async {
+            tokio::select! { _ = term.recv() => {}, _ = int.recv() => {} }
+        });
+        orch_tests::harness::interrupt();
+    });
     Ok(())
 }

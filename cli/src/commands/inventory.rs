@@ -1,0 +1,139 @@
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+    time::{Duration, Instant, UNIX_EPOCH},
+};
+
+use anyhow::Result;
+use clap::Subcommand;
+use orch_client::api::DeclareInventory;
+use orch_core::{
+    Blob, Timestamp,
+    inventory::{InventoryConfig, MAX_SOURCE_BYTES, Source},
+};
+
+use crate::{
+    args::Globals,
+    exit::{Exit, usage},
+    terminal::{self, inventory as view},
+};
+
+/// How long `apply` waits for the generator's decisions.
+const SETTLING: Duration = Duration::from_secs(60);
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+pub(crate) const EXAMPLES: &str = "\
+Examples:
+  orch inventory plan inventory.yml        Which machines would be chosen
+  orch inventory apply inventory.yml       Choose them, and keep up with the source
+  orch inventory status                    Who is chosen, and who has joined
+  orch inventory disable                   Leave the membership as it is for now
+
+An inventory file:
+  source: {file: machines.csv}             # or {sabakan: URL}
+  template: cke-template.yml
+  constraints: {control_plane_count: 3, minimum_workers: 6}";
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Inventory {
+    /// Declare the source, template and constraints, and read the source now
+    #[command(after_help = EXAMPLES)]
+    Apply { file: PathBuf },
+    /// Show the chosen members, and which of them have joined
+    #[command(after_help = EXAMPLES)]
+    Status,
+    /// Show the decisions that would follow; changes nothing
+    #[command(after_help = EXAMPLES)]
+    Plan {
+        /// An inventory file [default: the one in force]
+        file: Option<PathBuf>,
+    },
+    /// Follow the source again
+    #[command(after_help = EXAMPLES)]
+    Enable,
+    /// Stop polling, deciding and calling the hook; members stay as they are
+    #[command(after_help = EXAMPLES)]
+    Disable,
+}
+
+impl Inventory {
+    pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
+        match self {
+            Inventory::Apply { file } => apply(globals, &file).await,
+            Inventory::Status => {
+                let status = globals.client()?.inventory().await?;
+                globals.print(&status, || view::status(&status))
+            }
+            Inventory::Plan { file } => {
+                let declared = file.as_deref().map(declaration).transpose()?.unwrap_or_default();
+                check_source(&declared)?;
+                let plan = globals.client()?.plan_inventory(&declared).await?;
+                globals.print(&plan, || view::plan(&plan))?;
+                Ok(if plan.problem.is_some() { Exit::FAILED } else { Exit::DONE })
+            }
+            Inventory::Enable | Inventory::Disable => {
+                let enabled = matches!(self, Inventory::Enable);
+                let accepted = globals.client()?.enable_inventory(enabled).await?;
+                let word = if enabled { "enabled" } else { "disabled" };
+                globals.print(&accepted, || format!("The inventory is {word}.\n"))
+            }
+        }
+    }
+}
+
+/// A source at fault is declared all the same, so that status shows it and polling goes on.
+async fn apply(globals: &Globals, file: &Path) -> Result<Exit> {
+    let declared = declaration(file)?;
+    let client = globals.client()?;
+    client.apply_inventory(&declared).await?;
+    let started = Instant::now();
+    let mut status = client.inventory().await?;
+    while !status.settled && started.elapsed() < SETTLING {
+        tokio::time::sleep(LOOK_EVERY).await;
+        status = client.inventory().await?;
+    }
+    let problem = status.problem.clone().filter(|_| status.enabled || !status.read);
+    globals.print(&status, || view::summary(&status))?;
+    if !status.settled {
+        terminal::warn("the membership is still changing; see `orch inventory status`");
+    }
+    let Some(problem) = problem else { return Ok(Exit::DONE) };
+    terminal::error(problem);
+    Ok(if declared.file.is_some() && !status.read { Exit::USAGE } else { Exit::FAILED })
+}
+
+fn declaration(path: &Path) -> Result<DeclareInventory> {
+    let bytes = load(path, orch_jobfile::MAX_FILE_BYTES).map_err(usage)?;
+    let whole = std::path::absolute(path)?;
+    let folder = whole.parent().unwrap_or(&whole);
+    let template = |path: &Path| load(path, orch_jobfile::MAX_FILE_BYTES);
+    let config = orch_jobfile::read_inventory(&path.to_string_lossy(), &bytes, folder, template);
+    let config = config.map_err(|problems| {
+        problems.to_string().lines().for_each(terminal::note);
+        usage(format!("cannot use {}", path.display()))
+    })?;
+    let file = match &config.source {
+        Source::File { path, .. } => Some(load(path.as_ref(), MAX_SOURCE_BYTES).map_err(usage)?),
+        Source::Sabakan(_) => None,
+    };
+    Ok(DeclareInventory { config: Some(config), file: file.map(|bytes| Blob(bytes.into())) })
+}
+
+fn check_source(declared: &DeclareInventory) -> Result<()> {
+    if let (Some(config), Some(file)) = (&declared.config, &declared.file)
+        && let InventoryConfig { source: Source::File { path, .. }, .. } = config
+    {
+        let now = Timestamp(UNIX_EPOCH.elapsed()?.as_millis() as u64);
+        let read = orch_jobfile::read_machines(&file.0, config, now);
+        read.map_err(|why| usage(format!("cannot use {path}: {why}")))?;
+    }
+    Ok(())
+}
+
+/// One byte past the limit, so that the reader can refuse the file as too large.
+fn load(path: &Path, limit: usize) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|it| it.take(limit as u64 + 1).read_to_end(&mut bytes));
+    read.map(|_| bytes).map_err(|why| format!("cannot read {}: {why}", path.display()))
+}

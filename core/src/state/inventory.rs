@@ -1,0 +1,155 @@
+//! The machines as last read, the members chosen among them, and their hosts.
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, Vector};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Enrolment, InventoryConfigured, MachinesChanged, MemberProvisioned, Name, Seq, State,
+    Timestamp,
+    inventory::{ClusterTemplate, InventoryConfig, Machine, MachineState},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inventory {
+    pub(crate) declared: Option<InventoryConfigured>,
+    /// The configuration as it was at the last decision.
+    pub(crate) applied: Option<InventoryConfigured>,
+    pub configured_seq: Seq,
+    pub disabled: bool,
+    /// The end of the last whole reading, and the configuration that it was for.
+    pub read_seq: Seq,
+    pub read_for: Seq,
+    pub source_problem: Option<String>,
+    pub pass_problem: Option<String>,
+    /// The last event about any of this.
+    pub changed_seq: Seq,
+    /// Of the last reading, failure or decision that was logged.
+    pub passed_time: Option<Timestamp>,
+    pub(crate) machines: OrdMap<Name, Arc<Machine>>,
+    /// The parts of a reading that is not whole yet, each with its `seq`.
+    pub(crate) staged: Vector<(Seq, Arc<MachinesChanged>)>,
+    pub(crate) members: OrdMap<Name, Member>,
+    /// By host.
+    pub(crate) enrolments: OrdMap<Name, Arc<Enrolment>>,
+    /// By serial.
+    pub(crate) provisions: OrdMap<Name, MemberProvisioned>,
+    /// An index of `enrolments` by serial.
+    pub(crate) hosts: OrdMap<Name, Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    /// As last seen, if it is missing from the inventory.
+    pub machine: Arc<Machine>,
+    pub control_plane: bool,
+    /// The state that its taint names.
+    pub taint: Option<MachineState>,
+}
+
+impl State {
+    pub fn inventory(&self) -> &Inventory {
+        &self.inventory
+    }
+}
+
+impl Inventory {
+    pub fn config(&self) -> Option<&Arc<InventoryConfig>> {
+        self.declared.as_ref().map(|declared| &declared.config)
+    }
+
+    /// Of the template; 0 before there is one.
+    pub fn revision(&self) -> u32 {
+        self.declared.as_ref().map_or(0, |declared| declared.revision)
+    }
+
+    /// The revision that the members are made from; 0 before the first decision.
+    pub fn applied_revision(&self) -> u32 {
+        self.applied.as_ref().map_or(0, |applied| applied.revision)
+    }
+
+    pub fn applied_template(&self) -> Option<&ClusterTemplate> {
+        self.applied.as_ref().map(|applied| &applied.config.template)
+    }
+
+    /// Whether the machines are what the source last said, under the present configuration.
+    pub fn is_read(&self) -> bool {
+        self.declared.is_some()
+            && self.read_for == self.configured_seq
+            && self.source_problem.is_none()
+    }
+
+    /// Why the last pass failed.
+    pub fn problem(&self) -> Option<&str> {
+        self.source_problem.as_deref().or(self.pass_problem.as_deref())
+    }
+
+    pub fn machine(&self, serial: &str) -> Option<&Arc<Machine>> {
+        self.machines.get(serial)
+    }
+
+    /// By serial, as are the members.
+    pub fn machines(&self) -> impl ExactSizeIterator<Item = &Arc<Machine>> {
+        self.machines.values()
+    }
+
+    pub fn staged(&self) -> impl DoubleEndedIterator<Item = &(Seq, Arc<MachinesChanged>)> {
+        self.staged.iter()
+    }
+
+    pub fn member(&self, serial: &str) -> Option<&Member> {
+        self.members.get(serial)
+    }
+
+    pub fn members(&self) -> impl ExactSizeIterator<Item = &Member> {
+        self.members.values()
+    }
+
+    pub fn enrolment(&self, host: &str) -> Option<&Arc<Enrolment>> {
+        self.enrolments.get(host)
+    }
+
+    pub fn host_of(&self, serial: &str) -> Option<&Name> {
+        self.hosts.get(serial)
+    }
+
+    /// The last that was logged of the hook's calls for a machine.
+    pub fn provision(&self, serial: &str) -> Option<&MemberProvisioned> {
+        self.provisions.get(serial)
+    }
+
+    pub fn provisions(&self) -> impl Iterator<Item = &MemberProvisioned> {
+        self.provisions.values()
+    }
+
+    /// The healthy machines that are no members. One without an address counts only where no
+    /// machine has one, as in a list that sabakan has not registered yet.
+    pub fn unused(&self) -> impl Iterator<Item = &Arc<Machine>> {
+        let needs_address = self.machines().any(|machine| !machine.addresses.is_empty());
+        self.machines().filter(move |machine| {
+            machine.state == MachineState::Healthy
+                && !(needs_address && machine.addresses.is_empty())
+                && !self.members.contains_key(&machine.serial)
+        })
+    }
+
+    pub(crate) fn check(&self, state: &State, broken: &mut Vec<String>) {
+        if !self.members.is_empty() && !self.members().any(|member| member.control_plane) {
+            broken.push("there are members, and no control plane".into());
+        }
+        for (serial, member) in &self.members {
+            if self.machine(serial).is_some_and(|machine| *machine != member.machine) {
+                broken.push(format!("member {serial} differs from its machine"));
+            }
+        }
+        for (host, enrolment) in &self.enrolments {
+            if state.host(host).is_none() || self.host_of(&enrolment.serial) != Some(host) {
+                broken.push(format!("host {host} is unknown, or shares {}", enrolment.serial));
+            }
+        }
+        if self.hosts.len() != self.enrolments.len() {
+            broken.push("the index of members' hosts differs from the enrolments".into());
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! The machine inventory.
+
+use axum::{
+    Json,
+    extract::{FromRequest, Request},
+};
+use orch_client::api::{Accepted, DeclareInventory, InventoryPlan, InventoryStatus};
+use orch_core::{
+    Command,
+    inventory::{InventoryCommand, MAX_SOURCE_BYTES},
+};
+
+use super::{
+    Shared,
+    extract::{Answer, ApiError, Body, Caller, MAX_BODY_BYTES, invalid},
+    off_thread,
+    openapi::{Input, Inputs},
+};
+use crate::inventory;
+
+/// With a source's file in base64.
+const MAX_DECLARATION_BYTES: usize = MAX_BODY_BYTES + MAX_SOURCE_BYTES / 3 * 4;
+
+pub(super) async fn status(node: Shared) -> Answer<Json<InventoryStatus>> {
+    off_thread(move || Ok(Json(inventory::status(&node)))).await
+}
+
+pub(super) async fn apply(
+    node: Shared,
+    caller: Caller,
+    Declaration(declared): Declaration,
+) -> Answer<Json<Accepted>> {
+    let outcome = inventory::declare(&node, declared, |command| caller.request(command)).await?;
+    Ok(Json(Accepted { seq: outcome.seq, job: None }))
+}
+
+pub(super) async fn plan(
+    node: Shared,
+    Declaration(declared): Declaration,
+) -> Answer<Json<InventoryPlan>> {
+    Ok(Json(inventory::preview(&node, declared).await?))
+}
+
+pub(super) async fn enable(node: Shared, caller: Caller) -> Answer<Json<Accepted>> {
+    caller.give(&node, Command::Inventory(InventoryCommand::Enable(true))).await
+}
+
+pub(super) async fn disable(node: Shared, caller: Caller) -> Answer<Json<Accepted>> {
+    caller.give(&node, Command::Inventory(InventoryCommand::Enable(false))).await
+}
+
+/// A body that may be much larger than others.
+pub(super) struct Declaration(DeclareInventory);
+
+impl<S: Send + Sync> FromRequest<S> for Declaration {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> Answer<Self> {
+        let bad = |why: String| invalid(format!("bad request body: {why}"));
+        let bytes = axum::body::to_bytes(request.into_body(), MAX_DECLARATION_BYTES).await;
+        let bytes = bytes.map_err(|why| bad(why.to_string()))?;
+        let parsed = off_thread(move || Ok(serde_json::from_slice(&bytes))).await?;
+        parsed.map(Declaration).map_err(|why| bad(why.to_string()))
+    }
+}
+
+impl Input for Declaration {
+    fn describe(inputs: &mut Inputs) {
+        Body::<DeclareInventory>::describe(inputs);
+    }
+}

@@ -1,0 +1,81 @@
+//! The inventory's I/O: reading the source, calling the hook, and telling agents of the servers.
+
+mod hook;
+mod source;
+mod view;
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use orch_core::{
+    Actor, Command, Outcome, Refusal, Request, State, Timestamp, inventory::InventoryCommand,
+    link::ToAgent,
+};
+use orch_projections::inventory::server_addresses;
+use tokio::sync::{Mutex, mpsc, watch};
+
+pub(crate) use self::{
+    source::{declare, preview},
+    view::{status, write_metrics},
+};
+use crate::node::Node;
+
+#[derive(Default)]
+pub(crate) struct Shared {
+    /// Held from a reading's start to its last part, so that an older one cannot overtake it.
+    reading: Mutex<()>,
+    /// A quiet source appends nothing, so only its reader knows this.
+    last_read_ms: AtomicU64,
+    servers: watch::Sender<Vec<String>>,
+}
+
+impl Shared {
+    fn last_pass(&self, state: &State) -> Option<Timestamp> {
+        let own = Timestamp(self.last_read_ms.load(Relaxed));
+        state.inventory().passed_time.map(|logged| logged.max(own))
+    }
+}
+
+/// Runs until it is dropped.
+pub(crate) async fn keep(node: Arc<Node>) {
+    tokio::join!(source::poll(&node), hook::provision(&node), track_servers(&node));
+}
+
+async fn track_servers(node: &Node) {
+    let (mut commits, mut seen) = (node.commits(), None);
+    loop {
+        let committed = commits.borrow_and_update().clone();
+        let state = &committed.state;
+        let now = Some((state.inventory().changed_seq, state.servers().count(), state.epoch()));
+        if std::mem::replace(&mut seen, now) != now {
+            let addresses = server_addresses(state, true);
+            let replace =
+                |known: &mut Vec<String>| std::mem::replace(known, addresses.clone()) != addresses;
+            node.inventory.servers.send_if_modified(replace);
+        }
+        drop(committed);
+        let _ = commits.changed().await;
+    }
+}
+
+/// For the length of one agent's session.
+pub(crate) async fn tell_of_servers(node: Arc<Node>, to_agent: mpsc::Sender<ToAgent>) {
+    let mut servers = node.inventory.servers.subscribe();
+    loop {
+        let addresses = servers.borrow_and_update().clone();
+        if !addresses.is_empty() && to_agent.send(ToAgent::Servers(addresses)).await.is_err() {
+            return;
+        }
+        let _ = servers.changed().await;
+    }
+}
+
+async fn give(node: &Node, command: Command) -> Result<Outcome, Refusal> {
+    node.command(Request { actor: Actor::INVENTORY, key: None, command }).await
+}
+
+async fn tell(node: &Node, command: InventoryCommand) -> Result<Outcome, Refusal> {
+    give(node, Command::Inventory(command)).await
+}

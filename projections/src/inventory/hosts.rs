@@ -1,0 +1,224 @@
+//! Matches hosts with members, and marks, drains and revokes them as the membership says.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use orch_core::{
+    Actor, Enrolment, EnrolmentStage as Stage, Fact, HostCordoned, HostDrainStarted, HostEnrolled,
+    HostMarked, HostMarks, HostRevoked, HostState, Millis, Name, State, Timestamp, TokenRevoked,
+    inventory::MachineState,
+    services::ADDRESS_ATTRIBUTE,
+    spec::TaintEffect,
+    state::{Host, Member},
+};
+
+use super::{
+    marks::{marks_of, state_taint},
+    provisioning::{join_token_name, wanted_call},
+};
+use crate::{draft::Draft, timers::Timers};
+
+/// How long a removed member's agent keeps its credential, to hear that its tasks must stop.
+const FAREWELL: Millis = Millis::seconds(30);
+
+#[derive(Default)]
+pub(super) struct Hosts {
+    /// The members have changed, so every host is to be looked at.
+    is_stale: bool,
+    /// Members' serials by their addresses.
+    serials: BTreeMap<String, Name>,
+    dirty: BTreeSet<Name>,
+    /// The machines whose join tokens may have served their purpose.
+    dirty_tokens: BTreeSet<Name>,
+    farewells: Timers<Name>,
+}
+
+impl Hosts {
+    pub(super) fn new(state: &State) -> Self {
+        let inventory = state.inventory();
+        let provisioned = inventory.provisions().map(|it| it.call.machine.serial.clone());
+        let is_stale = inventory.config().is_some();
+        Hosts { is_stale, dirty_tokens: provisioned.collect(), ..Hosts::default() }
+    }
+
+    pub(super) fn notice(&mut self, state: &State, fact: &Fact) {
+        match fact {
+            Fact::MachinesChanged(part) => self.is_stale |= !part.more,
+            Fact::MembershipChanged(decision) => {
+                self.is_stale = true;
+                self.dirty_tokens.extend(decision.changes.iter().map(|it| it.serial.clone()));
+            }
+            Fact::MemberProvisioned(it) => {
+                self.dirty_tokens.insert(it.call.machine.serial.clone());
+            }
+            // Another host may have been waiting for this one's member.
+            Fact::HostLost(_) | Fact::HostRevoked(_) => {
+                let is_enrolled = |host: &Name| state.inventory().enrolment(host).is_some();
+                if fact.host().is_some_and(is_enrolled) {
+                    let unmatched = state.hosts().map(|it| &it.name).filter(|it| !is_enrolled(it));
+                    self.dirty.extend(unmatched.chain(fact.host()).cloned());
+                }
+            }
+            Fact::HostJoined(_)
+            | Fact::HostMarked(_)
+            | Fact::HostCordoned(_)
+            | Fact::HostDrained(_) => self.dirty.extend(fact.host().cloned()),
+            _ => {}
+        }
+    }
+
+    pub(super) fn next_wake(&self) -> Option<Timestamp> {
+        self.farewells.next()
+    }
+
+    pub(super) fn step(&mut self, draft: &mut Draft) -> bool {
+        if std::mem::take(&mut self.is_stale) {
+            let machines = draft.state().inventory().members().map(|member| &member.machine);
+            self.serials = machines
+                .flat_map(|it| it.addresses.iter().map(|ip| (ip.to_string(), it.serial.clone())))
+                .collect();
+            self.dirty.extend(draft.state().hosts().map(|host| host.name.clone()));
+        } else if let Some(name) = self.dirty.pop_first() {
+            if let Some(host) = draft.state().host(&name).cloned() {
+                self.review(draft, &host);
+            }
+        } else if let Some(host) = self.farewells.pop_due(draft.now()) {
+            revoke(draft, &host);
+        } else if let Some(serial) = self.dirty_tokens.pop_first() {
+            revoke_spent_token(draft, &serial);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    fn review(&mut self, draft: &mut Draft, host: &Host) {
+        let (state, name) = (draft.state(), &host.name);
+        let inventory = state.inventory();
+        if let Some(member) = self.member_of(state, host).cloned() {
+            let serial = &member.machine.serial;
+            let former = inventory.host_of(serial).filter(|former| *former != name);
+            if let Some(former) = former.and_then(|former| state.host(former)).cloned() {
+                enrol(draft, &former, None);
+            }
+            self.farewells.cancel(name);
+            self.dirty_tokens.insert(serial.clone());
+            let wanted = wanted_of(draft.state(), host, &member);
+            return enrol(draft, host, Some(wanted));
+        }
+        let Some(old) = inventory.enrolment(name).cloned() else { return };
+        let is_lost = host.state == HostState::Lost;
+        if inventory.member(&old.serial).is_some() {
+            return enrol(draft, host, None);
+        }
+        if is_lost || host.live_attempts() == 0 {
+            self.farewells.cancel(name);
+            revoke(draft, name);
+        } else if !self.farewells.is_set(name) && state.access().credential(name).is_some() {
+            self.farewells.set(name.clone(), draft.now() + FAREWELL);
+        }
+        // It stays cordoned for as long as it could be offered work.
+        let removed = Enrolment { stage: Stage::Removed, ..Enrolment::clone(&old) };
+        enrol(draft, host, (!is_lost).then_some(removed));
+    }
+
+    /// A serial decides before an address. A member keeps its host for as long as that is there.
+    fn member_of<'a>(&self, state: &'a State, host: &Host) -> Option<&'a Member> {
+        let (inventory, info) = (state.inventory(), &host.info);
+        let labelled = info.labels.get("serial").map(String::as_str);
+        let mut found = [Some(host.name.as_str()), host.attribute("host.serial")].into_iter();
+        let stated = labelled.or_else(|| {
+            let is_known =
+                |it: &str| inventory.machine(it).is_some() || inventory.member(it).is_some();
+            found.find_map(|serial| serial.filter(|serial| is_known(serial)))
+        });
+        let member = inventory.member(stated.or_else(|| {
+            let lists = [ADDRESS_ATTRIBUTE, "host.addresses"].map(|key| info.attributes.get(key));
+            let addresses = lists.into_iter().flatten().flat_map(|list| list.split(','));
+            let mut addresses = [host.name.as_str()].into_iter().chain(addresses);
+            addresses.find_map(|address| self.serials.get(address)).map(Name::as_str)
+        })?)?;
+        let is_there =
+            |host: &Host| host.state != HostState::Lost && !state.access().is_freed(&host.name);
+        let is_its_own = match inventory.host_of(&member.machine.serial) {
+            Some(holder) if *holder == host.name => true,
+            holder => {
+                is_there(host)
+                    && !holder.and_then(|it| state.host(it)).is_some_and(|it| is_there(it))
+            }
+        };
+        is_its_own.then_some(member)
+    }
+}
+
+fn wanted_of(state: &State, host: &Host, member: &Member) -> Enrolment {
+    let inventory = state.inventory();
+    let mut marks = marks_of(inventory, member);
+    let leaving = member.taint.filter(|taint| *taint != MachineState::Unreachable);
+    let has_begun = inventory.enrolment(&host.name).is_some_and(|it| it.stage == Stage::Retiring);
+    // NoExecute would stop services before their replacements are up, so it waits for the drain.
+    if let Some(leaving) = leaving.filter(|_| !has_begun || host.drain.is_some()) {
+        marks.taints.remove(&state_taint(leaving, TaintEffect::NoExecute));
+        marks.taints.insert(state_taint(leaving, TaintEffect::NoSchedule));
+    }
+    let stage = if leaving.is_some() { Stage::Retiring } else { Stage::Serving };
+    Enrolment { serial: member.machine.serial.clone(), stage, marks, cordoned: false }
+}
+
+/// Brings the host from its enrolment to this one, and leaves what an operator has set.
+fn enrol(draft: &mut Draft, host: &Host, mut new: Option<Enrolment>) {
+    let inventory = draft.state().inventory();
+    let old = inventory.enrolment(&host.name).cloned();
+    let (old_stage, had_cordoned) =
+        old.as_ref().map_or((Stage::Serving, false), |old| (old.stage, old.cordoned));
+    let stage = new.as_ref().map_or(Stage::Serving, |new| new.stage);
+    let within = match inventory.config() {
+        Some(config) if stage == Stage::Retiring => config.drain_deadline,
+        _ => Millis(0),
+    };
+    let starts_drain = stage != Stage::Serving && stage != old_stage;
+    let mut marks = HostMarks::clone(&host.marks);
+    if let Some(old) = &old {
+        marks.labels.retain(|key, _| !old.marks.labels.contains_key(key));
+        marks.taints.retain(|taint| !old.marks.taints.contains(taint));
+    }
+    if let Some(new) = &mut new {
+        marks.labels.extend(new.marks.labels.clone());
+        marks.taints.extend(new.marks.taints.clone());
+        new.cordoned = stage != Stage::Serving && (had_cordoned || starts_drain && !host.cordoned);
+    }
+    let (name, mut cause) = (|| host.name.clone(), None);
+    if old.as_deref() != new.as_ref() {
+        let enrolled = HostEnrolled { host: name(), enrolment: new.map(Arc::new) };
+        cause = Some(draft.emit(&Actor::INVENTORY, None, enrolled));
+    }
+    if marks != *host.marks {
+        draft.emit(&Actor::INVENTORY, cause, HostMarked { host: name(), marks: Arc::new(marks) });
+    }
+    if starts_drain {
+        let deadline = draft.now() + within;
+        draft.emit(&Actor::INVENTORY, cause, HostDrainStarted { host: name(), deadline });
+    } else if stage == Stage::Serving && had_cordoned && host.cordoned {
+        draft.emit(&Actor::INVENTORY, cause, HostCordoned { host: name(), cordoned: false });
+    }
+}
+
+fn revoke(draft: &mut Draft, host: &Name) {
+    if draft.state().access().credential(host).is_some() {
+        draft.emit(&Actor::INVENTORY, None, HostRevoked { host: host.clone() });
+    }
+}
+
+/// A token that outlived its use would let a removed machine back in.
+fn revoke_spent_token(draft: &mut Draft, serial: &Name) {
+    let (state, token) = (draft.state(), join_token_name(serial));
+    let inventory = state.inventory();
+    let has_joined = inventory.host_of(serial).and_then(|it| state.access().credential(it));
+    let is_spent = inventory.member(serial).is_none()
+        || has_joined.is_some() && wanted_call(inventory, serial).is_none();
+    if is_spent && state.access().token(&token).is_some() {
+        draft.emit(&Actor::INVENTORY, None, TokenRevoked { token });
+    }
+}

@@ -1,0 +1,138 @@
+//! Keeps the membership in step with the inventory.
+//!
+//! A server reads the source and logs only the [`difference`]. The generator then makes one
+//! decision a pass until none is left, and the members' hosts are marked, drained and revoked to
+//! match. All of it follows from the state, so a new leader goes on where the old one stopped.
+
+mod decide;
+mod generator;
+mod hosts;
+mod marks;
+mod provisioning;
+mod reading;
+mod roster;
+
+use std::sync::Arc;
+
+use orch_core::{
+    Actor, Fact, MembershipChanged, MembershipChecked, Millis, Refusal, State, Timestamp,
+    inventory::{InventoryCommand, InventoryConfig, Machine},
+};
+
+pub(crate) use self::decide::decide;
+use self::hosts::Hosts;
+pub use self::{
+    generator::{Pass, pass},
+    marks::marks_of,
+    provisioning::{due_call, due_serials, has_server, join_token_name, server_addresses},
+    reading::{admitted, difference},
+};
+use crate::draft::Draft;
+
+/// A pass waits until changes have paused for this long, so that a burst causes one.
+const QUIET: Millis = Millis(250);
+const MAX_DELAY: Millis = Millis::seconds(3);
+/// A plan lists no more decisions than this.
+const MAX_PLANNED_PASSES: usize = 200;
+
+pub(crate) struct Membership {
+    next_pass: Option<Timestamp>,
+    /// The first change that no pass has seen.
+    dirty_since: Option<Timestamp>,
+    hosts: Hosts,
+}
+
+impl Membership {
+    pub(crate) fn new(state: &State, now: Timestamp) -> Self {
+        let next_pass = state.inventory().config().map(|_| now + QUIET);
+        Membership { next_pass, dirty_since: None, hosts: Hosts::new(state) }
+    }
+
+    pub(crate) fn notice(&mut self, state: &State, fact: &Fact, now: Timestamp) {
+        let inventory = state.inventory();
+        if inventory.config().is_none() {
+            return;
+        }
+        self.hosts.notice(state, fact);
+        let matters = match fact {
+            Fact::InventoryConfigured(_) | Fact::InventoryEnabled(_) => true,
+            Fact::MachinesChanged(part) => !part.more,
+            // A taint can unfit a control plane, and its removal can yield the one that is lacking.
+            Fact::HostJoined(_) | Fact::HostMarked(_) | Fact::HostEnrolled(_) => {
+                let enrolment = fact.host().and_then(|host| inventory.enrolment(host));
+                let member = enrolment.and_then(|it| inventory.member(&it.serial));
+                member.is_some_and(|it| it.control_plane || inventory.pass_problem.is_some())
+            }
+            _ => false,
+        };
+        if matters {
+            let since = *self.dirty_since.get_or_insert(now);
+            self.next_pass = Some((now + QUIET).min(since + MAX_DELAY));
+        }
+    }
+
+    pub(crate) fn next_wake(&self) -> Option<Timestamp> {
+        self.next_pass.into_iter().chain(self.hosts.next_wake()).min()
+    }
+
+    pub(crate) fn step(&mut self, draft: &mut Draft) -> bool {
+        if self.hosts.step(draft) {
+            return true;
+        }
+        if self.next_pass.take_if(|due| *due <= draft.now()).is_none() {
+            return false;
+        }
+        self.dirty_since = None;
+        let inventory = draft.state().inventory();
+        if inventory.disabled {
+            return true;
+        }
+        let Some(Pass { decision, problem, again_at }) = pass(draft.state(), draft.now()) else {
+            return true;
+        };
+        let cause = Some(inventory.read_seq);
+        if let Some(decision) = decision {
+            draft.emit(&Actor::INVENTORY, cause, decision);
+            self.next_pass = Some(draft.now());
+        } else {
+            if problem != inventory.pass_problem {
+                draft.emit(&Actor::INVENTORY, cause, MembershipChecked { problem });
+            }
+            self.next_pass = again_at;
+        }
+        true
+    }
+}
+
+/// What passes would make of a configuration and its machines.
+pub struct Plan {
+    pub decisions: Vec<MembershipChanged>,
+    pub problem: Option<String>,
+    pub state: State,
+}
+
+/// Works on a fork of the state, and whether or not the inventory is enabled.
+pub fn plan(
+    state: &State,
+    config: Arc<InventoryConfig>,
+    machines: &[Arc<Machine>],
+    now: Timestamp,
+) -> Result<Plan, Refusal> {
+    let mut draft = Draft::new(state.clone(), now);
+    decide(&mut draft, &Actor::INVENTORY, &InventoryCommand::Configure(config))?;
+    let mut follows = draft.state().inventory().read_seq;
+    for mut part in difference(draft.state().inventory(), machines) {
+        part.follows = follows;
+        follows = draft.emit(&Actor::INVENTORY, None, part);
+    }
+    let (mut decisions, mut problem) = (Vec::new(), None);
+    while let Some(pass) = pass(draft.state(), now) {
+        problem = pass.problem;
+        let Some(decision) = pass.decision.filter(|_| decisions.len() < MAX_PLANNED_PASSES) else {
+            break;
+        };
+        draft.emit(&Actor::INVENTORY, None, decision.clone());
+        decisions.push(decision);
+    }
+    Ok(Plan { decisions, problem, state: draft.state().clone() })
+}

@@ -1,4 +1,4 @@
-//! A job that was not found may only be in another namespace.
+//! A job that was not found may only be in another namespace, or be one of its instances.
 
 use anyhow::{Result, anyhow};
 use orch_client::{Client, ClientError, api::StatusQuery};
@@ -19,6 +19,13 @@ pub(crate) async fn or_hint<T>(
         other => return Ok(other?),
     };
     let jobs = client.status(&StatusQuery::default()).await.map(|status| status.jobs);
+    if let [index, group, name] = key.name.rsplitn(3, '/').collect::<Vec<_>>()[..]
+        && index.parse::<u32>().is_ok()
+        && jobs.iter().flatten().any(|job| *job.name == *name && job.namespace == key.namespace)
+    {
+        let words = format!("{} --group {} --index {index}", shell_word(name), shell_word(group));
+        return Err(anyhow!("{error}; for that instance, `logs` and `exec` take: {words}"));
+    }
     let options: Vec<String> = (jobs.iter().flatten())
         .filter(|job| job.name == key.name && job.namespace != key.namespace)
         .map(|job| format!("--namespace={}", shell_word(&job.namespace)))

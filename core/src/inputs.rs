@@ -6,7 +6,7 @@ use std::fmt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, Generation, JobKey, Name};
+use crate::{AttemptId, Generation, JobKey, Name, peers::Peer};
 
 /// A watch lasts as long as the session and its attempt, or for a claim until there is none.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -27,6 +27,8 @@ pub enum Input {
     Claim,
     /// The attempt's turn to restart for changed files.
     Turn,
+    /// The instances of the attempt's job.
+    Peers,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +46,7 @@ pub enum Found {
     },
     /// The `renewal` in the attempt's status, once it may go ahead.
     Turn(Option<u32>),
+    Peers(Vec<Peer>),
     /// Why there is no answer for now.
     Unavailable(String),
 }
@@ -78,6 +81,7 @@ impl fmt::Display for Input {
             Input::Service(name) => write!(f, "service {name}"),
             Input::Services => f.write_str("the list of services"),
             Input::Claim => f.write_str("its volumes"),
+            Input::Peers => f.write_str("the list of its job's instances"),
             Input::Turn => f.write_str("its turn to restart"),
         }
     }

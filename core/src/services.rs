@@ -104,24 +104,33 @@ fn offered_by<'a>(job: &'a Job, attempt: &Attempt, name: &Name) -> Vec<&'a Servi
     services.filter(|it| it.name_in(job.spec(), group).is_ok_and(|it| it == *name)).collect()
 }
 
-fn listing(job: &Job, attempt: &Arc<Attempt>, host: &Host, service: &Service) -> Listing {
-    let address = host.attribute(ADDRESS_ATTRIBUTE).unwrap_or(&host.name);
-    let value_of = |name: &str| match name.split_once('.')? {
+/// Where the host's tasks are reached.
+pub(crate) fn address_of(host: &Host) -> &str {
+    host.attribute(ADDRESS_ATTRIBUTE).unwrap_or(&host.name)
+}
+
+/// What `${name}` stands for in an attempt, as far as a server knows.
+pub(crate) fn variable(job: &Job, attempt: &Attempt, host: &Host, name: &str) -> Option<String> {
+    match name.split_once('.')? {
         ("port", label) => attempt.ports.get(label).map(u16::to_string),
         ("attr", name) => Some(host.attribute(name).unwrap_or_default().to_owned()),
         ("label", _) => Some(host.attribute(name).unwrap_or_default().to_owned()),
         ("host", "name") => Some(host.name.to_string()),
-        ("host" | "instance", "address") => Some(address.to_owned()),
+        ("host" | "instance", "address") => Some(address_of(host).to_owned()),
         ("host", rest) => attempt.ports.get(rest.strip_prefix("port.")?).map(u16::to_string),
         ("instance", "index") => Some(attempt.index.to_string()),
         ("instance", "number") => Some((attempt.index + 1).to_string()),
         ("attempt", "id") => Some(attempt.id.to_string()),
         _ => job.spec().group_variable(&attempt.group, name),
-    };
+    }
+}
+
+fn listing(job: &Job, attempt: &Arc<Attempt>, host: &Host, service: &Service) -> Listing {
+    let value_of = |name: &str| variable(job, attempt, host, name);
     let expand = |text: &String| variables::expand(text, value_of);
     Listing {
         attempt: attempt.clone(),
-        address: address.to_owned(),
+        address: address_of(host).to_owned(),
         port: service.port.as_ref().and_then(|label| attempt.ports.get(label)).map_or(0, |it| *it),
         tags: service.tags.iter().map(expand).collect(),
         meta: service.meta.iter().map(|(key, value)| (key.clone(), expand(value))).collect(),

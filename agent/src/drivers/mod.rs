@@ -15,9 +15,8 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-pub use docker::DockerSettings;
 pub(crate) use docker::keep_container_if_asked;
-pub(crate) use systemd::{is_usable as has_systemd, keep_unit_if_asked};
+pub use docker::{DockerSettings, Route};
 use futures_util::future::BoxFuture;
 pub use orch_core::ask::{Exec, ExecInput, ExecOutput, TerminalSize};
 use orch_core::{
@@ -26,6 +25,7 @@ use orch_core::{
     spec::{DriverKind, GroupSpec, JobSpec, Network, Signal, TaskSpec},
 };
 use serde::{Deserialize, Serialize};
+pub(crate) use systemd::{is_usable as has_systemd, keep_unit_if_asked};
 use tokio::sync::mpsc;
 
 use crate::process::{Launch, Processes, RunEnd, RunEvent, RunId};
@@ -60,6 +60,11 @@ pub trait Driver: Send + Sync {
     /// Where the host's port leads, if it leads into a network of the task's own.
     fn destination(&self, _id: RunId, _port: u16) -> BoxFuture<'static, Option<SocketAddr>> {
         Box::pin(async { None })
+    }
+
+    /// Replaces the routes out of a network of the task's own.
+    fn route(&self, _id: RunId, _routes: Vec<Route>) -> BoxFuture<'static, io::Result<()>> {
+        Box::pin(async { Err(io::ErrorKind::Unsupported.into()) })
     }
 
     /// As far as it knows. Never blocks.
@@ -139,6 +144,8 @@ pub struct ContainerLaunch {
     pub network_sysctls: BTreeMap<String, String>,
     /// The port inside, by the host's port.
     pub published: BTreeMap<u16, u16>,
+    /// None unless it is to reach a bridge on another host.
+    pub routes: Option<Vec<Route>>,
     pub grants: Vec<DeviceGrant>,
 }
 
@@ -165,6 +172,7 @@ impl ContainerLaunch {
             network: group.network.clone(),
             network_sysctls,
             published: published.collect(),
+            routes: None,
             grants: placement.devices.iter().filter(|it| it.task == position).cloned().collect(),
         }))
     }
@@ -305,6 +313,13 @@ impl Driver for Drivers {
         match self.of(id) {
             Ok(driver) => driver.destination(id, port),
             Err(_) => Box::pin(async { None }),
+        }
+    }
+
+    fn route(&self, id: RunId, routes: Vec<Route>) -> BoxFuture<'static, io::Result<()>> {
+        match self.of(id) {
+            Ok(driver) => driver.route(id, routes),
+            Err(message) => Box::pin(async { Err(io::Error::other(message)) }),
         }
     }
 

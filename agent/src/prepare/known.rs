@@ -9,6 +9,7 @@ use bytes::Bytes;
 use orch_core::{
     AttemptId, Generation, Name, Timestamp,
     inputs::{Found, Input, ServiceInstance},
+    peers::Peer,
     template::{Halt, Sources},
 };
 
@@ -50,6 +51,13 @@ impl Known {
     pub(super) fn problem_with(&self, inputs: &BTreeSet<Input>) -> Option<String> {
         let (input, why) = self.problems.iter().find(|(input, _)| inputs.contains(input))?;
         Some(format!("{input}: {why}"))
+    }
+
+    pub(super) fn peers(&self) -> Option<&[Peer]> {
+        match self.values.get(&Input::Peers)? {
+            Found::Peers(peers) => Some(peers),
+            _ => None,
+        }
     }
 
     pub(super) fn claim(&self) -> Option<(AttemptId, Generation)> {
@@ -97,6 +105,11 @@ impl Reader {
         all.into_iter().collect()
     }
 
+    pub(super) fn peers(&mut self) -> Result<Vec<Peer>, Halt> {
+        let known = self.known.clone();
+        self.read(Input::Peers, |_| known.peers().map(<[Peer]>::to_vec))
+    }
+
     pub(super) fn claim(&mut self) -> Result<(AttemptId, Generation), Halt> {
         let claim = self.known.claim();
         self.read(Input::Claim, |_| claim)
@@ -105,7 +118,9 @@ impl Reader {
 
 impl Sources for Reader {
     fn env(&self, name: &str) -> Option<&str> {
-        self.env.get(name).map(String::as_str)
+        // Nomad's `env "meta.KEY"` is a variable of that name, and empty on a host without the label.
+        let is_unset = |value: &&str| name.contains('.') && value.starts_with("${label.");
+        self.env.get(name).map(String::as_str).filter(|value| !is_unset(value))
     }
 
     fn secret(&mut self, name: &Name) -> Result<Option<Vec<u8>>, Halt> {

@@ -15,6 +15,7 @@ use crate::{drivers::Mount, process::numbers_of, reconciler::Recipe};
 
 /// For a folder that several users may share. The folder above it keeps all others out.
 pub(super) const SHARED_MODE: u32 = 0o777;
+const NOMADS_SHARED_FOLDERS: [&str; 3] = ["data", "logs", "tmp"];
 
 pub(super) struct Layout {
     pub(super) task: PathBuf,
@@ -52,6 +53,15 @@ impl Layout {
         ] {
             let path = layout.path(folder);
             attempt.make(&path.file_name().unwrap_or_default().to_string_lossy(), mode)?;
+        }
+        if recipe.task().files.nomad_folders {
+            // Before templates and artifacts, which would make them for their own task's user alone.
+            let shared = layout.open(Folder::Instance)?;
+            for name in NOMADS_SHARED_FOLDERS {
+                if layout.path(Folder::Instance).join(name).symlink_metadata().is_err() {
+                    shared.make(name, SHARED_MODE)?;
+                }
+            }
         }
         Ok(layout)
     }

@@ -12,6 +12,7 @@ mod given;
 mod known;
 mod layout;
 mod nomad;
+mod peers;
 mod render;
 mod unpack;
 mod volumes;

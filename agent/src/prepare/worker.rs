@@ -89,13 +89,14 @@ impl Worker {
         if task.is_enclosed() || launch.unprivileged || launch.user.is_some() {
             launch.mounts.extend(layout.mounts(&recipe).into_iter().chain(mounts));
         }
+        self.prepare_peers(layout, &mut launch).await?;
         self.given.hashes = parts.iter().map(|part| part.hash).collect();
         self.note_secret_files(&parts);
         self.save(layout).await?;
         let (recipe, layout) = (recipe.clone(), layout.clone());
         blocking(move || {
             parts.iter().try_for_each(|part| part.write(&layout))?;
-            let is_nomads = recipe.task().files.nomad_folders;
+            let is_nomads = recipe.task().files.nomad_folders && launch.container.is_none();
             if let Some(program) = launch.command.first_mut().filter(|_| is_nomads) {
                 let own = super::nomad::arrange(&recipe, &layout, program);
                 let own = own.map_err(|error| format!("cannot arrange its folder: {error}"))?;
@@ -124,7 +125,7 @@ impl Worker {
     }
 
     /// Tries `step` each time that more is known, until it no longer waits.
-    async fn wait_for<T: Send + 'static>(
+    pub(super) async fn wait_for<T: Send + 'static>(
         &mut self,
         layout: &Arc<Layout>,
         step: impl Fn(&Recipe, &Layout, &mut Reader) -> Result<T, Halt> + Clone + Send + 'static,

@@ -9,14 +9,14 @@ use std::{
     io::{self, Read},
     os::{
         fd::OwnedFd,
-        unix::fs::{PermissionsExt, symlink},
+        unix::fs::{MetadataExt, PermissionsExt, chown, symlink},
     },
     path::Path,
 };
 
-use libc::{MS_NODEV, MS_NOEXEC, MS_NOSUID};
+use libc::{MS_MOVE, MS_NODEV, MS_NOEXEC, MS_NOSUID};
 use rustix::{
-    fs::Mode,
+    fs::{Mode, StatVfsMountFlags, statvfs},
     pipe::{PipeFlags, pipe_with},
     process::{Signal, chdir, getegid, geteuid, set_parent_process_death_signal, umask},
 };
@@ -129,11 +129,39 @@ fn build_root(folder: &Path, of_task: &[Mount]) -> io::Result<()> {
         Tree::of(path)?.attach(path, true)?;
     }
     for (Mount { source, target, read_only }, tree) in all.iter().zip(trees) {
-        let attached = tree.map_err(io::Error::from).and_then(|it| it.attach(target, *read_only));
+        let attached = make_room_for(target).and_then(|()| tree?.attach(target, *read_only));
         attached.map_err(|error| {
             let [source, target] = [source, target].map(|path| path.display());
             io::Error::other(format!("cannot mount {source} at {target}: {error}"))
         })?;
     }
     Ok(())
+}
+
+/// Nothing can be made in a read-only folder such as `/etc`. So one that lacks the way to `target`
+/// is covered by a folder in memory, into which each of its entries is mounted.
+fn make_room_for(target: &Path) -> io::Result<()> {
+    let Some(folder) = target.ancestors().find(|path| path.exists()) else { return Ok(()) };
+    if folder == target || !statvfs(folder)?.f_flag.contains(StatVfsMountFlags::RDONLY) {
+        return Ok(());
+    }
+    let (cover, original) = (Path::new("/.cover"), folder.metadata()?);
+    fs::create_dir(cover)?;
+    mount(c"tmpfs", cover, MS_NOSUID | MS_NODEV, c"")?;
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let (path, copy) = (entry.path(), cover.join(entry.file_name()));
+        match entry.file_type()?.is_symlink() {
+            true => symlink(fs::read_link(path)?, copy)?,
+            // It is read-only already, unless it is one of the task's own mounts.
+            false => Tree::of(&path)?.attach(&copy, false)?,
+        }
+    }
+    // An agent that is not root has only one user to give it to.
+    if geteuid().is_root() {
+        chown(cover, Some(original.uid()), Some(original.gid()))?;
+    }
+    fs::set_permissions(cover, original.permissions())?;
+    mount(c"/.cover", folder, MS_MOVE, c"")?;
+    fs::remove_dir(cover)
 }

@@ -75,6 +75,10 @@ impl Recipe {
         self.claim.task(self.id.task as usize)
     }
 
+    pub(crate) fn host(&self) -> &Name {
+        &self.settings.host
+    }
+
     pub(crate) fn sees(&self, folder: Folder) -> PathBuf {
         seen_by(self.task(), &self.task_dir, folder)
     }

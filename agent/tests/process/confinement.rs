@@ -131,6 +131,11 @@ fn an_isolated_task_sees_its_mounts_and_its_own_processes() {
     assert_eq!(host.stdout(), "2 /local /proc/1 /proc/2\ngiven\n");
     assert!(volume.path().join("made").exists() && host.folder().join("mine").exists());
 
+    let mounts = vec![mount("/etc/orch-test/certs", true)];
+    let script = "test -s /etc/orch-test/certs/given -a -s /etc/passwd -a ! -w /etc/passwd";
+    assert_eq!(host.run(Launch { isolated: true, mounts, ..shell(run_of(3), script) }), exited(0));
+    assert!(!Path::new("/etc/orch-test").exists());
+
     let mounts = vec![Mount { source: "/no/such".into(), ..mount("/data", false) }];
     let message = failure(&mut host, Launch { isolated: true, mounts, ..shell(run_of(2), "true") });
     assert!(message.contains("cannot mount /no/such at /data"), "{message}");

@@ -42,10 +42,20 @@ impl Logs {
         let mut watch = JobWatch::new(&client, &key);
         let job = namesake::or_hint(&client, &key, watch.read()).await?;
         check_filter(&self.filter, &job)?;
+        if job.summary.is_template {
+            anyhow::bail!(
+                "{key} is a template, and its runs have the output; `orch status` lists them"
+            );
+        }
         let complete = if self.follow && !job.summary.phase.is_finished() {
             follow(&client, watch, job, self.filter, globals).await?
         } else {
-            if job.instances.is_empty() {
+            if job.summary.is_template {
+                let words = terminal::job_words(&key);
+                terminal::note(format!(
+                    "Each run of {key} is a job with its own output; `orch status {words}` lists them."
+                ));
+            } else if job.instances.is_empty() {
                 let why = job.summary.message.as_ref().map(|why| format!(": {why}"));
                 terminal::note(format!(
                     "No task of {key} has started{}",

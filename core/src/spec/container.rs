@@ -122,6 +122,9 @@ pub struct Network {
     /// More names by which containers on the host reach the instance.
     #[serde(skip_serializing_if = "is_default")]
     pub aliases: Vec<String>,
+    /// Its containers reach the job's instances by name on any host, and not only on their bridge.
+    #[serde(skip_serializing_if = "is_default")]
+    pub peers: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub dns: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]

@@ -24,7 +24,7 @@ pub struct TaskFiles {
     #[serde(skip_serializing_if = "is_default")]
     pub mounts: Vec<VolumeMount>,
     /// A process finds the links `local`, `secrets` and `alloc` in its folder, and its program is
-    /// looked for there first.
+    /// looked for there first. The instance's folder has `data`, `logs` and `tmp`.
     #[serde(skip_serializing_if = "is_default")]
     pub nomad_folders: bool,
 }

@@ -95,8 +95,14 @@ fn check_network(found: &mut Findings, job: &JobSpec, group: &GroupSpec) {
     if network.mode == NetworkMode::Host && job.unprivileged {
         found.add(&["mode"], "an unprivileged job cannot use the host's network");
     }
-    if network.mode != NetworkMode::Bridge && !network.aliases.is_empty() {
-        found.add(&["aliases"], "`aliases` need the network mode bridge");
+    if network.mode != NetworkMode::Bridge && !network.peers && !network.aliases.is_empty() {
+        found.add(&["aliases"], "`aliases` need the network mode bridge, or `peers`");
+    }
+    if network.peers && network.mode == NetworkMode::None {
+        found.add(&["peers"], "`peers` need the network mode bridge or host");
+    }
+    if network.peers && network.extra_hosts.values().any(|address| address == "host-gateway") {
+        found.add(&["extra_hosts"], "with `peers`, write ${host.address} for host-gateway");
     }
     let names = network.hostname.iter().map(|name| ("hostname", name));
     let names = names.chain(network.aliases.iter().map(|name| ("aliases", name)));

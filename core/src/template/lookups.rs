@@ -40,10 +40,17 @@ pub(super) fn secret(arguments: &[Value], sources: &mut dyn Sources) -> Result<V
     Ok(json!({AS_TEXT: secret, "Data": data}))
 }
 
-/// `NAME`, or `TAG.NAME`.
+/// `NAME` or `TAG.NAME`. Consul's `|STATES` may follow, if healthy instances are among those.
 pub(super) fn service(query: &Value, sources: &mut dyn Sources) -> Result<Vec<Value>, Halt> {
     let query = text(query);
-    let (tag, service) = query.rsplit_once('.').map_or((None, &*query), |(a, b)| (Some(a), b));
+    let (query, states) = query.split_once('|').unwrap_or((&query, "passing"));
+    if !states.split(',').any(|state| ["passing", "any"].contains(&state.trim())) {
+        return Err("only healthy instances are listed; ask for `passing` or `any`".into());
+    }
+    if query.contains(['@', '~']) {
+        return Err("a service is looked up in the whole cluster; leave out `@` and `~`".into());
+    }
+    let (tag, service) = query.rsplit_once('.').map_or((None, query), |(a, b)| (Some(a), b));
     let instances = sources.service(&name(service)?)?.into_iter();
     let tagged = instances.filter(|it| tag.is_none_or(|tag| it.tags.iter().any(|own| own == tag)));
     let described = tagged.map(|it| {

@@ -88,3 +88,13 @@ fn faults_name_their_line_and_never_a_value() {
         assert_eq!(rendered(text), Err(expected.into()));
     }
 }
+
+#[test]
+fn consuls_additions_to_a_services_name_work_or_are_refused() {
+    assert_eq!(
+        rendered(r#"{{len (service "web|any")}}{{len (service "t1.web|passing")}}"#).unwrap(),
+        "21"
+    );
+    assert!(rendered(r#"{{service "web|critical"}}"#).unwrap_err().contains("only healthy"));
+    assert!(rendered(r#"{{service "web@east"}}"#).unwrap_err().contains("whole cluster"));
+}

@@ -8,7 +8,7 @@ use orch_core::{
     Hash, JobKey, Name, State,
     inputs::{Found, Input, Watch},
     link::ToAgent,
-    services,
+    peers, services,
     state::Attempt,
 };
 use tokio::{sync::mpsc, time::sleep};
@@ -86,6 +86,10 @@ impl Watches<'_> {
                 match input {
                     Input::Claim => claim(state, &attempt.job),
                     Input::Turn => Found::Turn(turn(state, attempt)),
+                    Input::Peers => {
+                        let Some(job) = state.job(&attempt.job) else { return false };
+                        Found::Peers(peers::of_job(state, job))
+                    }
                     Input::Service(name) => {
                         let listed = services::instances(state, namespace, name).into_iter();
                         Found::Service(listed.take(MAX_LISTED).map(Into::into).collect())

@@ -93,6 +93,37 @@ fn a_service_with_templates_and_a_check_runs() {
     machine.wait_for_job("site", "its listing", |_| fs::read_to_string(&index).unwrap() == page);
 }
 
+#[test]
+fn a_task_finds_nomads_shared_folders_and_nothing_for_a_label_that_its_host_lacks() {
+    let machine = Machine::up();
+    let job = r#"
+job "look" {
+  type = "batch"
+  task "look" {
+    driver = "raw_exec"
+    template {
+      destination = "local/rack"
+      data        = "{{ or (env \"meta.rack\") \"none\" }}"
+    }
+    config {
+      command = "sh"
+      args    = ["-c", "echo alloc/* $(cat rack)"]
+    }
+  }
+}"#;
+    machine.submit(job);
+    machine.wait_for_phase("look", "completed");
+    assert_eq!(machine.ok(&["logs", "look"]), "alloc/data alloc/logs alloc/tmp none\n");
+    machine.run(&["logs", "look/look/0"]).exits(1).says("look --group look --index 0");
+}
+
+#[test]
+fn the_logs_of_a_periodic_job_point_to_its_runs() {
+    let machine = Machine::up();
+    machine.submit("{name: daily, kind: batch, schedule: '@yearly', command: [date]}");
+    machine.run(&["logs", "daily"]).exits(0).says("`orch status daily` lists them");
+}
+
 /// A server alone probes nothing, and this one has no network to do it on.
 const ASK_NOMAD: &str = r#"
 set -eu

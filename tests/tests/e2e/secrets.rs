@@ -195,3 +195,14 @@ fn a_migration_carries_secrets_to_a_server_that_never_had_them() {
     new.submit(&script_job("web", "service", NOTE_KEY, &more));
     assert_eq!(sandbox.wait_for_lines("seen", 1), ["hush"]);
 }
+
+#[test]
+fn run_says_that_it_waits_for_a_secret() {
+    let machine = Machine::up();
+    machine.sandbox.write("job.yaml", script_job("once", "batch", "echo $KEY", KEY_IN_ENV));
+    let file = machine.sandbox.root().join("job.yaml");
+    let run = machine.spawn(&["run", file.to_str().unwrap()]);
+    wait_until("it names the secret", || run.stderr().contains("secret key, which is not set"));
+    set_secret(&machine, "key", "late");
+    assert_eq!(run.finish().exits(0).stdout, "late\n");
+}

@@ -1,6 +1,6 @@
 //! Volcano's files, from the command line to running containers.
 
-use orch_tests::harness::{Machine, has_docker, skip};
+use orch_tests::harness::{ListeningServer, Machine, has_docker, skip, unused_address};
 use serde_json::json;
 
 use crate::column;
@@ -98,6 +98,80 @@ fn a_gang_finds_its_workers_by_name_and_completes_by_policy() {
         [first, first, second, second, "{{ ring-master-0 }} 0 1 755 600", "ssh-ed25519", "13"];
     assert_eq!(logs.stdout.lines().count(), expected.len(), "{logs}");
     assert!(logs.stdout.lines().zip(expected).all(|(line, end)| line.ends_with(end)), "{logs}");
+}
+
+/// Both workers listen on one port of one host, and are placed only once the master runs.
+const SPREAD: &str = r#"
+apiVersion: batch.volcano.sh/v1alpha1
+kind: Job
+metadata: {name: wide}
+spec:
+  minAvailable: 1
+  plugins: {svc: []}
+  tasks:
+  - name: master
+    replicas: 1
+    policies: [{event: TaskCompleted, action: CompleteJob}]
+    template:
+      spec:
+        nodeName: a
+        hostNetwork: @ON_HOST@
+        restartPolicy: Never
+        hostAliases: [{ip: 127.0.0.9, hostnames: [pinned]}]
+        containers:
+        - name: main
+          image: "@IMAGE@"
+          command: [sh, -c]
+          args:
+          - |
+            for host in $(cat /etc/volcano/worker.host); do
+              until grep -q $host /etc/hosts && wget -q -O - http://$host:@PORT@/who; do sleep 0.1; done 2> /dev/null
+            done
+            grep -c pinned /etc/hosts
+            @ON_HOST@ || wget -O - http://wide-worker-0:81/ 2>&1 | grep -o refused
+  - name: worker
+    replicas: @WORKERS@
+    dependsOn: {name: [master]}
+    template:
+      spec:
+        nodeName: b
+        hostNetwork: @ON_HOST@
+        restartPolicy: Never
+        containers:
+        - name: serve
+          image: "@IMAGE@"
+          command: [sh, -c, 'trap exit TERM; echo $ORCH_HOST$ORCH_INDEX > /tmp/who; httpd -f -p @PORT@ -h /tmp & wait']
+          ports: [{containerPort: @PORT@}]
+"#;
+
+/// What the master printed.
+fn run_on_two_hosts(on_host_network: bool, workers: u32) -> Vec<String> {
+    let server = ListeningServer::start();
+    let _agents = [server.join("a"), server.join("b")];
+    let job = (SPREAD.replace("@IMAGE@", server.sandbox.image()))
+        .replace("@ON_HOST@", &on_host_network.to_string())
+        .replace("@WORKERS@", &workers.to_string())
+        .replace("@PORT@", &unused_address().port().to_string());
+    server.submit(&job);
+    server.wait_for_phase("wide", "completed");
+    let logs = server.ok(&["logs", "wide", "--group", "master"]);
+    logs.lines().filter_map(|line| line.rsplit(' ').next()).map(Into::into).collect()
+}
+
+#[test]
+fn pods_on_bridges_of_different_hosts_reach_each_other_by_name() {
+    if !has_docker() || !rustix::process::geteuid().is_root() {
+        return skip("Docker and root");
+    }
+    assert_eq!(run_on_two_hosts(false, 2), ["b0", "b1", "1", "refused"]);
+}
+
+#[test]
+fn pods_on_their_hosts_networks_reach_each_other_by_name() {
+    if !has_docker() {
+        return skip("Docker");
+    }
+    assert_eq!(run_on_two_hosts(true, 1), ["b0", "1"]);
 }
 
 #[test]

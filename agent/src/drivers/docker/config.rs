@@ -6,7 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use orch_core::spec::{Container, ContainerMount, NetworkMode};
+use orch_core::{
+    peers::instance_name,
+    spec::{Container, ContainerMount, NetworkMode},
+};
 use serde_json::{Value, json};
 
 use super::engine::{EngineError, Reply};
@@ -16,7 +19,6 @@ use crate::{
 };
 
 pub(super) const NOBODY: &str = "65534:65534";
-const MAX_DNS_LABEL_BYTES: usize = 63;
 const CPU_PERIOD_MICROS: u64 = 100_000;
 
 pub(super) struct Config<'a> {
@@ -187,7 +189,8 @@ fn resolve(mount: &ContainerMount, given: &[Mount]) -> Reply<Mount> {
 /// The settings of the container that owns a network.
 pub(super) fn name_resolution(placed: &ContainerLaunch) -> Value {
     let network = &placed.network;
-    let own_name = (network.mode != NetworkMode::Host).then(|| instance_name(placed));
+    let own_name = (network.mode != NetworkMode::Host)
+        .then(|| instance_name(&placed.job.name, &placed.group, placed.index));
     let hosts = network.extra_hosts.iter().map(|(name, address)| format!("{name}:{address}"));
     json!({
         "Hostname": network.hostname.clone().or(own_name),
@@ -198,19 +201,6 @@ pub(super) fn name_resolution(placed: &ContainerLaunch) -> Value {
             "ExtraHosts": hosts.collect::<Value>(),
         },
     })
-}
-
-/// `web-api-2`. A long name loses its middle and not its index.
-pub(super) fn instance_name(placed: &ContainerLaunch) -> String {
-    let index = format!("-{}", placed.index);
-    let mut name = dns_label(&format!("{}-{}", placed.job.name, placed.group));
-    name.truncate(MAX_DNS_LABEL_BYTES - index.len());
-    name + &index
-}
-
-pub(super) fn dns_label(name: &str) -> String {
-    let spelled = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
-    name.chars().map(spelled).take(MAX_DNS_LABEL_BYTES).collect()
 }
 
 /// Objects are joined field by field. Anything else is replaced.

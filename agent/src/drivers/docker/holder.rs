@@ -3,12 +3,12 @@
 //! Its image is one tiny program that sleeps. The agent writes it, so nothing has to be pulled.
 
 use hyper::Method;
-use orch_core::{AttemptId, Hash, spec::NetworkMode};
+use orch_core::{AttemptId, Hash, peers, spec::NetworkMode};
 use serde_json::{Map, Value, json};
 
 use super::{
     AGENT_LABEL, FOLDER_LABEL, Shared,
-    config::{NOBODY, dns_label, instance_name, merge, name_resolution},
+    config::{NOBODY, merge, name_resolution},
     engine::{EngineError, Reply, if_found, with_query},
 };
 use crate::drivers::ContainerLaunch;
@@ -95,10 +95,9 @@ impl Shared {
                 }
             }
         }
-        let (own, job) = (instance_name(launch), dns_label(&launch.job.name));
-        let mut aliases = vec![format!("{own}.{job}"), own, job.clone()];
-        aliases.extend(launch.network.hostname.iter().map(|name| format!("{name}.{job}")));
-        aliases.extend(launch.network.aliases.iter().cloned());
+        let job = &launch.job.name;
+        let mut aliases = peers::names(job, &launch.group, launch.index, &launch.network);
+        aliases.push(peers::dns_label(job));
         let bridged = json!({
             "ExposedPorts": exposed,
             "HostConfig": {"NetworkMode": network, "PortBindings": bindings},

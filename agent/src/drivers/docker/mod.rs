@@ -12,6 +12,7 @@ mod holder;
 mod images;
 mod keeper;
 mod ports;
+mod routes;
 mod run;
 mod upkeep;
 
@@ -31,6 +32,7 @@ use std::{
 use futures_util::future::BoxFuture;
 pub(crate) use keeper::keep_container_if_asked;
 use orch_core::{AttemptId, Hash, spec::Signal};
+pub use routes::Route;
 use serde_json::{Value, json};
 use tokio::{
     runtime::Handle,
@@ -200,6 +202,14 @@ impl Driver for Docker {
     fn destination(&self, id: RunId, port: u16) -> BoxFuture<'static, Option<SocketAddr>> {
         let shared = self.0.clone();
         Box::pin(async move { shared.destination(id.attempt, port).await })
+    }
+
+    fn route(&self, id: RunId, routes: Vec<Route>) -> BoxFuture<'static, io::Result<()>> {
+        let shared = self.0.clone();
+        Box::pin(async move {
+            let routed = shared.route(id.attempt, &routes).await;
+            routed.map_err(|error| io::Error::other(error.to_string()))
+        })
     }
 
     fn has_image(&self, image: &str) -> bool {

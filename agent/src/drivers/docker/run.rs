@@ -192,6 +192,9 @@ impl Run {
             NetworkMode::Host => None,
             _ => Some(shared.ensure_holder(attempt, config.placed).await?),
         };
+        if let Some(routes) = &config.placed.routes {
+            shared.route(attempt, routes).await?;
+        }
         let labels = shared.labels(attempt, config.placed);
         let mut body = config.body(labels, &self.task_dir(), holder.as_deref())?;
         if let Some(holder) = &holder {

@@ -57,6 +57,7 @@ impl Fixture for Docker {
             network: Network { mode: NetworkMode::Host, ..Network::default() },
             network_sysctls: Default::default(),
             published: Default::default(),
+            routes: None,
             grants: Vec::new(),
         }));
     }

@@ -1,6 +1,7 @@
 //! What a submission would do, found by deciding it on a fork of the state.
 
 mod difference;
+mod what_if;
 pub(crate) mod willing;
 
 use std::{
@@ -13,6 +14,7 @@ use orch_core::{
     Actor, AttemptId, Command, Fact, JobEvicted, JobKey, JobScheduled, Refusal, Request, State,
     Timestamp, spec::JobSpec,
 };
+pub use what_if::{Consequences, Supposition};
 use willing::Fork;
 
 use crate::{Settings, Survey, Wait};
@@ -59,26 +61,14 @@ impl Preview {
         let submitted = outcome.seq.and(fork.state().job(&key));
         let next_version = submitted.map(|job| job.current().number);
 
-        let (mut changes, mut turns) = (Changes::default(), Vec::new());
-        let mut is_settled = fork.settle(|fact| changes.see(fact));
-        while let Some(time) = fork.next_proof(&key).filter(|_| is_settled) {
-            fork.skip_to(time);
-            turns.push(time);
-            is_settled = fork.settle(|fact| changes.see(fact)) && turns.len() < MAX_TURNS;
-        }
-        if !turns.is_empty() {
-            changes.leave_out(&Changes::unprompted(&settled, settings, now, &turns), &key);
-        }
+        let own = std::slice::from_ref(&key);
+        let (changes, is_settled) = Changes::play(&mut fork, &settled, settings, own);
         let rollout = fork.state().job(&key).and_then(|job| job.rollout());
         let awaits_promotion = rollout.is_some_and(|it| it.state.is_unpromoted());
         let running = state.job(&key).map(|job| job.current());
         let (fields, has_all_fields) =
             running.map_or((Vec::new(), true), |old| difference::between(&old.spec, &spec));
-        let mut waits = Survey::of(fork.state()).waits(&key);
-        for wait in waits.iter_mut().filter(|wait| wait.reason.is_none()) {
-            wait.reason =
-                fork.state().job(&key).and_then(|job| job.blocked.get(&wait.group)).cloned();
-        }
+        let waits = waits_of(&mut Survey::of(fork.state()), fork.state(), &key);
         Ok(Preview {
             version: running.map_or(0, |version| version.number),
             next_version,
@@ -92,6 +82,15 @@ impl Preview {
     }
 }
 
+/// Where the survey finds no reason, the one that the fork's leader logged.
+fn waits_of(survey: &mut Survey, state: &State, job: &JobKey) -> Vec<Wait> {
+    let mut waits = survey.waits(job);
+    for wait in waits.iter_mut().filter(|wait| wait.reason.is_none()) {
+        wait.reason = state.job(job).and_then(|job| job.blocked.get(&wait.group)).cloned();
+    }
+    waits
+}
+
 #[derive(Default)]
 struct Changes {
     starts: BTreeMap<AttemptId, JobScheduled>,
@@ -99,6 +98,21 @@ struct Changes {
 }
 
 impl Changes {
+    /// Plays on through the rollouts of these jobs. False if a limit cut that short.
+    fn play(fork: &mut Fork, before: &State, settings: &Settings, own: &[JobKey]) -> (Self, bool) {
+        let (mut changes, mut turns, now) = (Changes::default(), Vec::new(), fork.now());
+        let mut is_settled = fork.settle(|fact| changes.see(fact));
+        while is_settled && let Some(time) = own.iter().filter_map(|it| fork.next_proof(it)).min() {
+            fork.skip_to(time);
+            turns.push(time);
+            is_settled = fork.settle(|fact| changes.see(fact)) && turns.len() < MAX_TURNS;
+        }
+        if !turns.is_empty() {
+            changes.leave_out(&Changes::unprompted(before, settings, now, &turns), own);
+        }
+        (changes, is_settled)
+    }
+
     /// What the mere passing of time brings: other rollouts, schedules and deadlines.
     fn unprompted(state: &State, settings: &Settings, now: Timestamp, turns: &[Timestamp]) -> Self {
         let (mut fork, mut changes) = (Fork::of(state, settings, now), Changes::default());
@@ -119,12 +133,13 @@ impl Changes {
         }
     }
 
-    fn leave_out(&mut self, anyway: &Changes, own: &JobKey) {
+    fn leave_out(&mut self, anyway: &Changes, own: &[JobKey]) {
         let starts: BTreeSet<_> =
             anyway.starts.values().map(|it| (&it.job, &it.group, it.index)).collect();
         let stops: BTreeSet<_> = anyway.stops.iter().map(|it| (it.attempt, it.reason)).collect();
-        self.starts
-            .retain(|_, it| it.job == *own || !starts.contains(&(&it.job, &it.group, it.index)));
-        self.stops.retain(|it| it.job == *own || !stops.contains(&(it.attempt, it.reason)));
+        self.starts.retain(|_, it| {
+            own.contains(&it.job) || !starts.contains(&(&it.job, &it.group, it.index))
+        });
+        self.stops.retain(|it| own.contains(&it.job) || !stops.contains(&(it.attempt, it.reason)));
     }
 }

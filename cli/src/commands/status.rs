@@ -1,13 +1,13 @@
 use anyhow::Result;
 use clap::Args;
-use orch_client::api::{self, DetailQuery, Role, StatusQuery};
+use orch_client::api::{self, DetailQuery, Position, Role, StatusQuery};
 use orch_core::{JobKey, Name};
 
 use crate::{
     args::Globals,
     exit::Exit,
     namesake,
-    position::now,
+    position::{self, now},
     terminal::{
         self,
         views::{self, SHOWN_INSTANCES},
@@ -18,6 +18,7 @@ const EXAMPLES: &str = "\
 Examples:
   orch status                              All jobs and hosts
   orch status web                          One job's instances, with their ports and exit codes
+  orch status --at '10m ago'               All of it as it was then
   orch status --digest --json              With the digest that `orch replay` must arrive at";
 
 /// Show jobs and hosts, or one job's instances
@@ -41,12 +42,15 @@ pub(crate) struct Status {
     /// Do not ask the hosts for each task's CPU and memory use
     #[arg(long, requires = "job")]
     no_usage: bool,
+    /// As it was just after this event's seq, or at a time or an age such as '10m ago'
+    #[arg(long, value_name = "SEQ|TIME", value_parser = position::parse)]
+    at: Option<Position>,
 }
 
 impl Status {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
         let client = globals.client()?;
-        let Status { job, namespace, digest, offset, limit, no_usage } = self;
+        let Status { job, namespace, digest, offset, limit, no_usage, at } = self;
         if let Some(name) = job {
             let namespace = namespace.unwrap_or(Name::DEFAULT);
             let key = JobKey { namespace: namespace.clone(), name };
@@ -57,28 +61,43 @@ impl Status {
                 offset,
                 limit,
                 usage: !no_usage,
+                at,
                 ..DetailQuery::default()
             };
             let job = namesake::or_hint(&client, &key, client.job_part(&key.name, &query)).await?;
-            globals.print(&job, || views::job(&job, offset, now()))
+            let then = match at {
+                Some(Position::Seq(_)) => {
+                    client.status(&StatusQuery { at, ..StatusQuery::default() }).await?.time
+                }
+                Some(Position::Time(time)) => time,
+                None => now(),
+            };
+            globals.print(&job, || views::job(&job, offset, then))
         } else {
-            let status = client.status(&StatusQuery { namespace, digest }).await?;
+            let status = client.status(&StatusQuery { at, namespace, digest }).await?;
             if let Some(problem) = &status.problem {
                 terminal::warn(format!("the server cannot write: {problem}"));
             }
+            if at.is_some() {
+                return globals.print(&status, || describe(&status, at));
+            }
             let blockers = super::drain::blockers(&client, &status.hosts, globals).await;
-            globals.print(&status, || describe(&status) + &blockers)
+            globals.print(&status, || describe(&status, None) + &blockers)
         }
     }
 }
 
-fn describe(status: &api::Status) -> String {
+fn describe(status: &api::Status, at: Option<Position>) -> String {
     let role = match status.role {
         Role::Leader => "leader",
         Role::Follower => "follower",
     };
     let seq = status.seq.map(|seq| format!(", at seq {seq}")).unwrap_or_default();
     let digest = status.digest.map(|digest| format!("Digest: {digest}\n")).unwrap_or_default();
-    let overview = views::overview(&status.jobs, &status.hosts, now());
-    format!("{overview}\nServer: {role}{seq}\n{digest}")
+    let (then, footing) = match at {
+        Some(Position::Time(time)) => (time, format!("As it was at {time}")),
+        Some(Position::Seq(_)) => (status.time, format!("As it was at {}", status.time)),
+        None => (now(), format!("Server: {role}")),
+    };
+    format!("{}\n{footing}{seq}\n{digest}", views::overview(&status.jobs, &status.hosts, then))
 }

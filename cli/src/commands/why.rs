@@ -1,6 +1,6 @@
 use anyhow::Result;
 use clap::Args;
-use orch_client::api::{MAX_EXPLAINED_INSTANCES, WhyQuery};
+use orch_client::api::{MAX_EXPLAINED_INSTANCES, Position, WhyQuery};
 use orch_core::Name;
 
 use crate::{
@@ -16,7 +16,7 @@ Examples:
   orch why web --group api --index 2       One instance: who was offered it, who bid, and who won
   orch why web --host node7 --limit 20     Those on one host";
 
-/// Explain why a job waits, or why it runs where it does
+/// Explain why a job waits, or how it came to be where it is
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Why {
@@ -35,14 +35,17 @@ pub(crate) struct Why {
     #[arg(long, value_name = "N", default_value_t = WhyQuery::default().limit as u32)]
     #[arg(value_parser = clap::value_parser!(u32).range(..=MAX_EXPLAINED_INSTANCES as i64))]
     limit: u32,
+    /// As it was at this event's seq, time, or age such as '10m ago'
+    #[arg(long, value_name = "SEQ|TIME", value_parser = crate::position::parse)]
+    at: Option<Position>,
 }
 
 impl Why {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
-        let (client, Why { job, group, index, host, limit }) = (globals.client()?, self);
+        let (client, Why { job, group, index, host, limit, at }) = (globals.client()?, self);
         let key = job.key();
         let namespace = key.namespace.clone();
-        let query = WhyQuery { namespace, group, index, host, limit: limit as usize };
+        let query = WhyQuery { namespace, group, index, host, limit: limit as usize, at };
         let why = namesake::or_hint(&client, &key, client.why(&key.name, &query)).await?;
         globals.print(&why, || scheduling::why(&why))
     }

@@ -1,8 +1,10 @@
 //! Explanations, plans and queues, laid out for people.
 
+use std::collections::BTreeMap;
+
 use orch_client::api::{
-    Amounts, Candidate, Difference, JobSummary, Placed, Plan, PlannedAction, Queue, Waiting, Why,
-    format_score,
+    Amounts, Candidate, Difference, JobSummary, Placed, Plan, PlannedAction, PlannedChange, Queue,
+    Step, Waiting, Why, format_score,
 };
 use orch_core::{JobKey, Millis, format_bytes, format_cores};
 use serde_json::Value;
@@ -47,21 +49,35 @@ pub(crate) fn why(why: &Why) -> String {
     } else if why.placed.is_empty() && why.waiting.is_empty() && why.under_way.is_empty() {
         text += "No instance to explain.\n";
     }
+    let told = || why.placed.iter().flat_map(|instance| &instance.story);
+    let mut rest = why.story.clone();
+    rest.retain(|step| told().all(|told| told.seq != step.seq));
+    if !rest.is_empty() {
+        text += &format!("\n{}{}", line(format!("{}:", job.name)), story(&rest));
+    }
     text
 }
 
-fn waiting(job: &str, wait: &Waiting, verb: &str) -> String {
+pub(super) fn waiting(job: &str, wait: &Waiting, verb: &str) -> String {
     let needs: Vec<_> = wait.needs.iter().map(|(kind, amount)| kind.describe(*amount)).collect();
     let instances = counted(wait.instances.into(), "instance");
     let head = format!("{job}/{}: {instances} {verb}, each for {}", wait.group, needs.join(", "));
     format!("\n{}  {}", line(head), line(&wait.reason))
 }
 
+fn story(steps: &[Step]) -> String {
+    let width = steps.last().map_or(0, |last| last.seq.to_string().len());
+    let step =
+        |Step { seq, time, text, .. }: &Step| line(format!("  {time}  seq {seq:<width$}  {text}"));
+    steps.iter().map(step).collect()
+}
+
 fn placed(job: &str, placed: &Placed) -> String {
     let Placed { group, index, host, state, offer, invited, .. } = placed;
     let mut text = format!("\n{}", line(format!("{job}/{group}/{index}: {state} on {host}")));
     text.extend(placed.trouble.iter().map(|trouble| line(format!("  {trouble}"))));
-    text.extend(placed.previous.iter().map(|before| line(format!("  Before: {before}"))));
+    text += &story(&placed.story);
+    let Some(offer) = offer else { return text };
     let hosts = counted(*invited as u64, "host");
     text += &line(format!("  Offered to {hosts} at seq {offer}: {}", placed.verdict));
     let row = |candidate: &Candidate| {
@@ -91,7 +107,7 @@ pub(crate) fn plan(plan: &Plan) -> String {
     });
     text.extend(plan.diff.iter().map(difference));
     if !plan.totals.is_empty() {
-        text += &changes(plan);
+        text += &changes(&plan.changes, &plan.totals);
     }
     text.extend(plan.waiting.iter().map(|wait| waiting(&job.name, wait, "would wait")));
     if plan.awaits_promotion {
@@ -128,16 +144,20 @@ pub(super) fn difference(difference: &Difference) -> String {
     line(format!("  {change}{}", if difference.restarts { "  (restarts)" } else { "" }))
 }
 
-fn changes(plan: &Plan) -> String {
+pub(super) fn changes(
+    changes: &[PlannedChange],
+    totals: &BTreeMap<PlannedAction, usize>,
+) -> String {
     let word = |action| match action {
         PlannedAction::Start => ("start", GOOD),
+        PlannedAction::Move => ("move", BUSY),
         PlannedAction::Stop => ("stop", BUSY),
         PlannedAction::Preempt => ("preempt", BAD),
     };
-    let totals: Vec<_> =
-        plan.totals.iter().map(|(action, count)| format!("{} {count}", word(*action).0)).collect();
-    let mut text = format!("\nIt would {}:\n", totals.join(", "));
-    let shown = &plan.changes[..plan.changes.len().min(SHOWN_CHANGES)];
+    let counts: Vec<_> =
+        totals.iter().map(|(action, count)| format!("{} {count}", word(*action).0)).collect();
+    let mut text = format!("\nIt would {}:\n", counts.join(", "));
+    let shown = &changes[..changes.len().min(SHOWN_CHANGES)];
     let rows = shown.iter().map(|change| {
         let job = JobKey { namespace: change.namespace.clone(), name: change.job.clone() };
         let (action, style) = word(change.action);
@@ -145,12 +165,17 @@ fn changes(plan: &Plan) -> String {
         [
             Cell::new(action, style),
             Cell::plain(format!("{job}/{}/{}", change.group, change.index)),
-            Cell::plain(&change.host),
+            Cell::plain(
+                change
+                    .from
+                    .iter()
+                    .fold(change.host.to_string(), |to, from| format!("{from} → {to}")),
+            ),
             Cell::optional(change.message.clone().or(reason)),
         ]
     });
     text += &indented(["ACTION", "INSTANCE", "HOST", "WHY"], rows);
-    match plan.totals.values().sum::<usize>().saturating_sub(shown.len()) {
+    match totals.values().sum::<usize>().saturating_sub(shown.len()) {
         0 => text,
         more => format!("{text}  and {more} more\n"),
     }

@@ -1,14 +1,26 @@
-//! Retired jobs, by name. The table is derived from the log, and folding from 0 rebuilds it.
+//! The jobs that have left the live state, by name. The table is derived from the log, and folding
+//! from its oldest event rebuilds it.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use orch_client::api::JobDetail;
-use orch_core::{Event, Fact, JobKey, State};
+use orch_core::{Event, Fact, JobKey, Seq, State};
 use orch_log::{LogError, RocksLog};
+use serde::{Deserialize, Serialize};
 
 pub(crate) struct History {
     store: RocksLog,
     complete: AtomicBool,
+}
+
+/// The last job of its name to have left.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Departed {
+    /// The state before this event is the last that has the job.
+    pub left: Seq,
+    pub purged: Option<Seq>,
+    /// Until it is purged.
+    detail: Option<JobDetail>,
 }
 
 impl History {
@@ -18,27 +30,43 @@ impl History {
 
     /// Brings the table up to date with a record. `before` is the state before it.
     pub(crate) fn note(&self, before: &State, events: &[Event]) {
-        for event in events {
-            let (job, detail) = match &event.fact {
-                Fact::JobRetired(retired) => (&retired.job, before.job(&retired.job)),
-                Fact::JobPurged(purged) => (&purged.job, None),
+        for (seq, event) in (before.next_seq()..).zip(events) {
+            let (job, row) = match &event.fact {
+                Fact::JobRetired(retired) => {
+                    let detail =
+                        before.job(&retired.job).map(|it| JobDetail::of_placed(before, it));
+                    (&retired.job, Ok(Departed { left: seq, purged: None, detail }))
+                }
+                Fact::JobPurged(purged) => (&purged.job, self.purged(before, &purged.job, seq)),
                 _ => continue,
             };
-            let json =
-                detail.and_then(|job| serde_json::to_vec(&JobDetail::of_placed(before, job)).ok());
-            if let Err(error) = self.store.put_derived(&key_of(job), json.as_deref()) {
+            let json = row.map(|row| serde_json::to_vec(&row).expect("a row always encodes"));
+            if let Err(error) = json.and_then(|it| self.store.put_derived(&key_of(job), Some(&it)))
+            {
                 tracing::warn!("history is out of date for {job} until the next start: {error}");
                 self.complete.store(false, Ordering::Relaxed);
             }
         }
     }
 
+    fn purged(&self, before: &State, job: &JobKey, seq: Seq) -> Result<Departed, LogError> {
+        let retired = self.departed(job)?.map(|row| row.left).filter(|left| {
+            *left < seq && (before.job(job).is_none() || *left >= before.next_seq())
+        });
+        Ok(Departed { left: retired.unwrap_or(seq), purged: Some(seq), detail: None })
+    }
+
     pub(crate) fn is_complete(&self) -> bool {
         self.complete.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn find(&self, job: &JobKey) -> Result<Option<JobDetail>, LogError> {
+    pub(crate) fn departed(&self, job: &JobKey) -> Result<Option<Departed>, LogError> {
         Ok(self.store.derived(&key_of(job))?.and_then(|json| serde_json::from_slice(&json).ok()))
+    }
+
+    /// A job that has retired, and is not purged.
+    pub(crate) fn find(&self, job: &JobKey) -> Result<Option<JobDetail>, LogError> {
+        Ok(self.departed(job)?.and_then(|row| row.detail))
     }
 }
 

@@ -1,6 +1,6 @@
 //! A leader on a fork of the state, among hosts that do at once whatever they are asked.
 //!
-//! Its clock moves only when told to. No host is ever lost, and batch work never ends.
+//! Its clock moves only when told to. No host is lost unasked, and batch work never ends.
 
 use std::{ops::RangeInclusive, sync::Arc};
 
@@ -46,6 +46,14 @@ impl Fork {
 
     pub(crate) fn decide(&mut self, request: Request) -> Result<Outcome, Refusal> {
         self.leader.decide(request, self.now)
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    pub(crate) fn lose(&mut self, host: Name) {
+        self.leader.declare_lost(host);
     }
 
     pub(crate) fn skip_to(&mut self, time: Timestamp) {

@@ -11,8 +11,6 @@ use super::trail::{Trail, unexpected};
 const NAMED_SETBACKS: usize = 3;
 
 pub(super) struct Auction {
-    /// The event that led to the offer.
-    pub cause: Option<Seq>,
     invitations: Vec<Invitation>,
     /// By host and group.
     answers: BTreeMap<(Name, Name), HostAnswer>,
@@ -32,7 +30,7 @@ impl Auction {
         let Fact::JobOffered(offered) = &event.fact else {
             return Err(unexpected(offer, "an offer"));
         };
-        let (cause, invitations) = (event.cause, offered.invitations.clone());
+        let invitations = offered.invitations.clone();
         let (mut answers, mut silent) = (BTreeMap::new(), Vec::new());
         let is_whole = trail.between(offer, award, budget_bytes, |fact| match fact {
             Fact::JobBid(bid) if bid.offer == offer => {
@@ -46,7 +44,7 @@ impl Auction {
             Fact::JobOfferClosed(closed) if closed.offer == offer => silent = closed.silent,
             _ => {}
         })?;
-        Ok(Auction { cause, invitations, answers, silent, is_whole })
+        Ok(Auction { invitations, answers, silent, is_whole })
     }
 
     /// The winner, then those that fell short, then the rest from the best down.

@@ -2,6 +2,7 @@
 //! log.
 
 mod auction;
+mod story;
 mod trail;
 
 use std::collections::{BTreeMap, btree_map::Entry};
@@ -9,11 +10,12 @@ use std::collections::{BTreeMap, btree_map::Entry};
 use auction::Auction;
 use orch_client::api::{Instance, JobDetail, Placed, Waiting, Why, WhyQuery};
 use orch_core::{
-    AttemptStatus, EvictionReason, Fact, InstanceState, JobEvicted, Name, Refusal, Seq, State,
-    spec::JobKind, state::Job,
+    AttemptStatus, EvictionReason, Fact, InstanceState, JobEvicted, JobKey, Name, Refusal,
+    RefusalKind, Seq, State, spec::JobKind, state::Job,
 };
 use orch_log::RocksLog;
 use orch_projections::{Survey, Wait};
+use story::Story;
 use trail::{Trail, unexpected};
 
 /// Of the log, for the answers to all the offers in one explanation.
@@ -30,10 +32,15 @@ pub(crate) fn explain(
     store: &RocksLog,
     state: &State,
     detail: JobDetail,
+    purged: Option<Seq>,
     query: &WhyQuery,
 ) -> Result<Why, Refusal> {
-    let JobDetail { summary, mut instances, .. } = detail;
-    let (trail, kind) = (Trail::new(store), summary.kind);
+    let JobDetail { summary, mut instances, first_seq, phase_seq, .. } = detail;
+    let (mut trail, kind, key) = (Trail::new(store), summary.kind, summary.key());
+    // A job that runs needs no more explanation than its instances give.
+    let ending = (!summary.phase.is_active()).then_some(phase_seq);
+    let landmarks: Vec<_> = purged.into_iter().chain(ending).chain([first_seq]).collect();
+    let story = Story::of(&mut trail, &key).behind(&landmarks)?;
     let mut reader =
         Reader { trail, kind, auctions: BTreeMap::new(), budget_bytes: MAX_READ_BYTES };
     let is_asked = |group: &Name| query.group.as_ref().is_none_or(|asked| asked == group);
@@ -59,9 +66,9 @@ pub(crate) fn explain(
         let has_failed = matches!(instance.state, InstanceState::Failed | InstanceState::Lost);
         (!has_failed, !instance.evicted && instance.message.is_none())
     });
-    let placed = instances.iter().take(query.limit).map(|instance| reader.placed(instance));
+    let placed = instances.iter().take(query.limit).map(|instance| reader.placed(&key, instance));
     let placed = placed.filter_map(Result::transpose).collect::<Result<_, _>>()?;
-    Ok(Why { job: summary, waiting, under_way, placed, total_placed: instances.len() })
+    Ok(Why { job: summary, story, waiting, under_way, placed, total_placed: instances.len() })
 }
 
 pub(crate) fn waiting(wait: Wait, otherwise: &str) -> Waiting {
@@ -138,39 +145,12 @@ impl Reader<'_> {
         Ok((count > 0).then(|| format!("{count} being evicted to make room, on {}", listed(hosts))))
     }
 
-    fn placed(&mut self, instance: &Instance) -> Result<Option<Placed>, Refusal> {
-        let (Some(attempt), Some(host)) = (instance.attempt, &instance.host) else {
+    fn placed(&mut self, job: &JobKey, instance: &Instance) -> Result<Option<Placed>, Refusal> {
+        let (Some(attempt), Some(host), Some(last)) =
+            (instance.attempt, &instance.host, instance.changed_seq)
+        else {
             return Ok(None);
         };
-        // Its auction may have been lost in a restore, or removed by retention.
-        let store = self.trail.store;
-        if !(store.oldest().map_err(crate::node::storage)?.next_seq..store.last().next_seq)
-            .contains(&attempt.seq)
-            || !matches!(&self.trail.event(attempt.seq)?.fact, Fact::JobScheduled(it) if it.attempt == attempt)
-        {
-            return Ok(None);
-        }
-        let bid = self.trail.event(attempt.seq)?.cause.unwrap_or(attempt.seq);
-        let Fact::JobBid(bid) = &self.trail.event(bid)?.fact else {
-            return Err(unexpected(bid, "a bid"));
-        };
-        let offer = bid.offer;
-        let auction = match self.auctions.entry(offer) {
-            Entry::Occupied(read) => read.into_mut(),
-            Entry::Vacant(unread) => unread.insert(Auction::read(
-                &mut self.trail,
-                offer,
-                attempt.seq,
-                &mut self.budget_bytes,
-            )?),
-        };
-        let (cause, mut candidates) = (auction.cause, auction.candidates(&instance.group, host));
-        let (invited, mut verdict) = (candidates.len(), auction::verdict(&candidates));
-        candidates.truncate(SHOWN_CANDIDATES);
-        if self.kind == JobKind::System {
-            verdict = "a system job runs on every host that qualifies".into();
-            candidates.truncate(1);
-        }
         let status = AttemptStatus {
             state: instance.state,
             exit_code: instance.exit_code,
@@ -178,35 +158,55 @@ impl Reader<'_> {
             message: instance.message.clone(),
             ..AttemptStatus::default()
         };
-        let eviction = match instance.changed_seq.filter(|_| instance.evicted) {
-            Some(last) => self.trail.eviction_before(last)?,
-            None => None,
-        };
-        Ok(Some(Placed {
+        let eviction = instance.evicted.then(|| unless_gone(self.trail.eviction_before(last)));
+        let trouble = trouble(&status).map(|cause| format!("{}: {cause}", instance.state));
+        let mut placed = Placed {
             group: instance.group.clone(),
             index: instance.index,
             host: host.clone(),
             state: instance.state,
-            trouble: eviction.map(|(it, _)| evicted(&it)).or_else(|| trouble(&status)),
-            previous: cause.map(|cause| self.previous(instance, cause)).transpose()?.flatten(),
-            offer,
-            verdict,
-            candidates,
-            invited,
-        }))
+            trouble: eviction.transpose()?.flatten().map(|(it, _)| evicted(&it)).or(trouble),
+            story: Story::of(&mut self.trail, job).of_instance(last)?,
+            offer: None,
+            verdict: "the log no longer has its offer".into(),
+            candidates: Vec::new(),
+            invited: 0,
+        };
+        if let Some(award) = self.trail.placement_of(attempt)? {
+            unless_gone(self.add_auction(&mut placed, award))?;
+        }
+        Ok(Some(placed))
     }
 
-    fn previous(&mut self, instance: &Instance, cause: Seq) -> Result<Option<String>, Refusal> {
-        let (host, ending) = match &self.trail.event(cause)?.fact {
-            Fact::JobStateUpdated(end)
-                if (&end.group, end.index) == (&instance.group, instance.index) =>
-            {
-                (end.host.clone(), trouble(&end.status))
-            }
-            _ => return Ok(None),
+    fn add_auction(&mut self, placed: &mut Placed, award: Seq) -> Result<(), Refusal> {
+        let bid = self.trail.event(award)?.cause.unwrap_or(award);
+        let Fact::JobBid(bid) = &self.trail.event(bid)?.fact else {
+            return Err(unexpected(bid, "a bid"));
         };
-        let ending = self.trail.eviction_before(cause)?.map(|(it, _)| evicted(&it)).or(ending);
-        Ok(ending.map(|ending| format!("on {host}, {ending}")))
+        let offer = bid.offer;
+        let auction = match self.auctions.entry(offer) {
+            Entry::Occupied(read) => read.into_mut(),
+            Entry::Vacant(unread) => {
+                unread.insert(Auction::read(&mut self.trail, offer, award, &mut self.budget_bytes)?)
+            }
+        };
+        let mut candidates = auction.candidates(&placed.group, &placed.host);
+        (placed.invited, placed.verdict) = (candidates.len(), auction::verdict(&candidates));
+        candidates.truncate(SHOWN_CANDIDATES);
+        if self.kind == JobKind::System {
+            placed.verdict = "a system job runs on every host that qualifies".into();
+            candidates.truncate(1);
+        }
+        (placed.offer, placed.candidates) = (Some(offer), candidates);
+        Ok(())
+    }
+}
+
+/// What retention has removed is left out of an explanation.
+fn unless_gone<T: Default>(read: Result<T, Refusal>) -> Result<T, Refusal> {
+    match read {
+        Err(refusal) if refusal.kind == RefusalKind::NotFound => Ok(T::default()),
+        read => read,
     }
 }
 
@@ -217,11 +217,10 @@ fn evicted(eviction: &JobEvicted) -> String {
 }
 
 fn trouble(status: &AttemptStatus) -> Option<String> {
-    let cause = (status.message.clone())
+    (status.message.clone())
         .or_else(|| status.obstacle.as_ref().map(ToString::to_string))
         .or_else(|| status.reason.map(|reason| reason.as_str().replace('_', " ")))
         .or_else(|| {
             status.exit_code.filter(|code| *code != 0).map(|code| format!("exit code {code}"))
-        });
-    cause.map(|cause| format!("{}: {cause}", status.state))
+        })
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use orch_core::{Event, Fact, JobEvicted, Refusal, RefusalKind, Seq};
-use orch_log::RocksLog;
+use orch_core::{AttemptId, Event, Fact, JobEvicted, Refusal, RefusalKind, Seq, Timestamp};
+use orch_log::{Record, RocksLog};
 
 use crate::node::storage;
 
@@ -13,9 +13,9 @@ const KEPT_RECORDS: usize = 16;
 const MAX_UPDATES: usize = 128;
 
 pub(super) struct Trail<'a> {
-    pub(super) store: &'a RocksLog,
-    /// The events of each record, by the first one's `seq`.
-    records: BTreeMap<Seq, Vec<Event>>,
+    store: &'a RocksLog,
+    /// By their first event's `seq`.
+    records: BTreeMap<Seq, Record>,
 }
 
 impl<'a> Trail<'a> {
@@ -24,21 +24,37 @@ impl<'a> Trail<'a> {
     }
 
     pub(super) fn event(&mut self, seq: Seq) -> Result<&Event, Refusal> {
+        Ok(self.timed_event(seq)?.1)
+    }
+
+    /// The attempt's `job_scheduled`, unless a restore or retention has taken it from the log.
+    pub(super) fn placement_of(&mut self, id: AttemptId) -> Result<Option<Seq>, Refusal> {
+        if id.seq >= self.store.last().next_seq {
+            return Ok(None);
+        }
+        match self.event(id.seq).map(|event| &event.fact) {
+            Ok(Fact::JobScheduled(scheduled)) if scheduled.attempt == id => Ok(Some(id.seq)),
+            Err(refusal) if refusal.kind != RefusalKind::NotFound => Err(refusal),
+            _ => Ok(None),
+        }
+    }
+
+    pub(super) fn timed_event(&mut self, seq: Seq) -> Result<(Timestamp, &Event), Refusal> {
         if self.kept(seq).is_none() {
             if self.records.len() >= KEPT_RECORDS {
                 self.records.clear();
             }
             let number = self.store.record_at_seq(seq).map_err(storage)?;
             for stored in self.store.read_blocking(number, 1).map_err(storage)? {
-                self.records.insert(stored.first_seq(), stored.decode().map_err(storage)?.events);
+                self.records.insert(stored.first_seq(), stored.decode().map_err(storage)?);
             }
         }
         self.kept(seq).ok_or_else(|| unexpected(seq, "in the log"))
     }
 
-    fn kept(&self, seq: Seq) -> Option<&Event> {
-        let (first, events) = self.records.range(..=seq).next_back()?;
-        events.get((seq - first) as usize)
+    fn kept(&self, seq: Seq) -> Option<(Timestamp, &Event)> {
+        let (first, record) = self.records.range(..=seq).next_back()?;
+        Some((record.time, record.events.get((seq - first) as usize)?))
     }
 
     /// Shows the facts from one `seq` to another. False if `budget_bytes` ran out first.

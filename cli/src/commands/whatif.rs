@@ -1,0 +1,92 @@
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::Result;
+use clap::{ArgGroup, Args};
+use orch_client::api::{self, AddedHosts, MAX_ADDED_HOSTS, Position};
+use orch_core::Name;
+
+use crate::{
+    args::{Globals, key_value},
+    exit::Exit,
+    job_files, position,
+    terminal::past,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  orch whatif --lose-host node7                    What would move, and what would no longer fit
+  orch whatif --lose-label rack=r2 --at '1h ago'   A rack fails, in the cluster of an hour ago
+  orch whatif --add-hosts 4 --like node7           What more hosts would start
+  orch whatif --submit big.yaml --weight batch=3   Several changes at once
+
+The real scheduler runs on a fork of the state, with hosts that take whatever they are offered.
+Nothing is appended or started.";
+
+/// Show what would happen if hosts, jobs or queues changed
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES, group(ArgGroup::new("change").required(true).multiple(true)))]
+pub(crate) struct Whatif {
+    /// Lose this host
+    #[arg(long, value_name = "NAME", group = "change", value_delimiter = ',')]
+    lose_host: Vec<Name>,
+    /// Lose every host with this label
+    #[arg(long, value_name = "K=V", group = "change", value_parser = key_value)]
+    lose_label: Vec<(String, String)>,
+    /// Add this many hosts
+    #[arg(long, value_name = "N", group = "change")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_ADDED_HOSTS)))]
+    add_hosts: Option<u32>,
+    /// The added hosts are like this one [default: the first by name, less its labels and taints]
+    #[arg(long, value_name = "NAME", requires = "add_hosts")]
+    like: Option<Name>,
+    /// Each added host's cores
+    #[arg(long, value_name = "CORES", requires = "add_hosts", value_parser = orch_jobfile::parse_cores)]
+    cpu: Option<u64>,
+    /// Each added host's memory
+    #[arg(long, value_name = "SIZE", requires = "add_hosts", value_parser = orch_jobfile::parse_size)]
+    memory: Option<u64>,
+    /// A label for the added hosts
+    #[arg(long = "label", value_name = "K=V", requires = "add_hosts", value_parser = key_value)]
+    labels: Vec<(String, String)>,
+    /// Give a queue this weight
+    #[arg(long = "weight", value_name = "QUEUE=N", group = "change", value_parser = weight)]
+    weights: Vec<(Name, u32)>,
+    /// Submit this job file
+    #[arg(long, value_name = "FILE", group = "change")]
+    submit: Vec<PathBuf>,
+    /// Fork the state at this event's seq, time, or age such as '10m ago' [default: now]
+    #[arg(long, value_name = "SEQ|TIME", value_parser = position::parse)]
+    at: Option<Position>,
+    #[command(flatten)]
+    reading: job_files::ReadFlags,
+}
+
+impl Whatif {
+    pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
+        let files = job_files::read_all(&self.submit, None, &self.reading);
+        let Some(contents) = job_files::contents_or_report(files) else { return Ok(Exit::USAGE) };
+        let added = |count| AddedHosts {
+            count,
+            like: self.like,
+            cpu_millis: self.cpu,
+            memory_bytes: self.memory,
+            labels: self.labels.into_iter().collect(),
+        };
+        let what_if = api::WhatIf {
+            at: self.at,
+            lose_hosts: self.lose_host,
+            lose_labels: self.lose_label,
+            add_hosts: self.add_hosts.map(added),
+            weights: self.weights.into_iter().collect(),
+            submit: contents.jobs.into_iter().map(Arc::new).collect(),
+        };
+        let forecast = globals.client()?.what_if(&what_if).await?;
+        globals.print(&forecast, || past::forecast(&forecast))
+    }
+}
+
+fn weight(text: &str) -> Result<(Name, u32), String> {
+    let (queue, weight) = key_value(text).map_err(|_| "write it as QUEUE=WEIGHT")?;
+    let weight = weight.parse().map_err(|_| "a weight is a whole number")?;
+    Ok((Name::new(&queue).map_err(|error| error.to_string())?, weight))
+}

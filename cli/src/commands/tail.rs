@@ -73,6 +73,7 @@ impl Events {
             host: self.host,
             kind: (!self.kinds.is_empty()).then(|| self.kinds.join(",")),
             follow: !self.no_follow,
+            ..EventsQuery::default()
         };
         let client = if query.follow { globals.client() } else { globals.client_now() }?;
         let mut printer = Printer { json: globals.json, unprinted: String::new(), last_seq: None };
@@ -80,7 +81,7 @@ impl Events {
             follow(&client, query, &mut printer).await
         } else {
             match client.events(&query).await {
-                Ok(mut events) => printer.print_all(&mut events).await,
+                Ok(events) => print_to_end(&client, query, events, &mut printer).await,
                 Err(error) if globals.is_local() && folder_may_do(&error) => {
                     from_folder(&globals.data_dir()?, &query, &mut printer)
                 }
@@ -88,6 +89,25 @@ impl Events {
             }
         };
         outcome.and(printer.flush()).map(|()| Exit::DONE)
+    }
+}
+
+/// A server drops a reader that stalls, as one behind a pager does, so this asks again for the rest.
+async fn print_to_end(
+    client: &Client,
+    mut query: EventsQuery,
+    mut events: Lines<Value>,
+    printer: &mut Printer,
+) -> Result<()> {
+    loop {
+        let before = printer.last_seq;
+        let Err(error) = printer.print_all(&mut events).await else { return Ok(()) };
+        let is_cut = error.downcast_ref().is_some_and(ClientError::is_transient);
+        if !is_cut || printer.last_seq == before {
+            return Err(error);
+        }
+        query.from = printer.last_seq.map(|seq| Position::Seq(seq + 1));
+        events = client.events(&query).await.map_err(|_| error)?;
     }
 }
 
@@ -211,7 +231,7 @@ fn seq_of(event: &Value) -> Result<Seq> {
     event["seq"].as_u64().context("the server sent an event without a seq")
 }
 
-fn known_kind(word: &str) -> Result<String, String> {
+pub(super) fn known_kind(word: &str) -> Result<String, String> {
     if Fact::KINDS.contains(&word) {
         return Ok(word.into());
     }

@@ -28,6 +28,7 @@ mod output;
 mod overload;
 mod past;
 mod placement;
+mod release;
 mod remote;
 mod rollouts;
 mod sandbox;

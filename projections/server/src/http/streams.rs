@@ -1,5 +1,5 @@
 //! Responses that go on. Each reads only as fast as its client does, so a stalled client holds one
-//! chunk and nothing more.
+//! chunk and nothing more, until it is dropped.
 
 use std::{convert::Infallible, sync::Arc};
 
@@ -11,18 +11,18 @@ use axum::{
 use futures_util::{Stream, StreamExt, stream};
 use orch_client::api::{ErrorBody, EventsQuery, JobQuery, Position, RecordsQuery, SEQ_HEADER};
 use orch_core::{Fact, JobKey, Refusal, Seq};
-use orch_log::StoredRecord;
+use orch_log::{Head, StoredRecord};
 use serde::Serialize;
 
 use super::{
     Shared,
-    extract::{Answer, Named, Params, invalid},
+    extract::{Answer, ApiError, Named, Params, invalid},
     jobs, off_thread,
 };
 use crate::node::{Node, storage};
 
 const CHUNK_BYTES: usize = 256 * 1024;
-const LINES: &str = "application/x-ndjson";
+pub(super) const LINES: &str = "application/x-ndjson";
 
 fn push_line(lines: &mut Vec<u8>, value: &impl Serialize) {
     serde_json::to_writer(&mut *lines, value).expect("API types always encode");
@@ -87,6 +87,11 @@ pub(super) async fn events(node: Shared, Params(query): Params<EventsQuery>) -> 
             Fact::KINDS.join(", ")
         )));
     }
+    match (query.from, query.to) {
+        (Some(Position::Seq(from)), Some(Position::Seq(to))) if from > to => Err(backwards()),
+        (Some(Position::Time(from)), Some(Position::Time(to))) if from > to => Err(backwards()),
+        _ => Ok(()),
+    }?;
     let head = node.committed().head;
     let oldest = || Ok::<_, Refusal>(Position::Seq(node.store.oldest().map_err(storage)?.next_seq));
     let (record, first_seq) = match query.from.map_or_else(oldest, Ok)? {
@@ -100,38 +105,72 @@ pub(super) async fn events(node: Shared, Params(query): Params<EventsQuery>) -> 
         Position::Time(time) => (node.store.record_at_time(time), 0),
     };
     let end = (!query.follow).then_some(head.records);
-    let query = Arc::new(query);
-    let lines = chunks(node.0, record.map_err(storage)?, end, move |records| {
-        event_lines(records, &query, first_seq)
+    let (limit, query) = (query.limit.unwrap_or(usize::MAX), Arc::new(query));
+    let stretches = chunks(node.0, record.map_err(storage)?, end, move |records| {
+        Stretch::of(records, &query, first_seq)
     });
-    let lines = lines.map(|lines| {
-        Ok::<_, Infallible>(lines.unwrap_or_else(|error| {
-            let mut line = Vec::new();
-            push_line(&mut line, &ErrorBody { error });
-            line
-        }))
-    });
-    Ok(streamed(LINES, head.next_seq, Body::from_stream(lines)))
+    Ok(streamed(LINES, head.next_seq, Body::from_stream(lines_up_to(limit, stretches))))
 }
 
-fn event_lines(
-    records: &[StoredRecord],
-    query: &EventsQuery,
-    first_seq: Seq,
-) -> Result<Vec<u8>, Refusal> {
-    let mut lines = Vec::new();
-    for record in records {
-        let record = record.decode().map_err(storage)?;
-        if matches!(query.from, Some(Position::Time(from)) if record.time < from) {
-            continue;
-        }
-        for (seq, event) in (record.first_seq..).zip(&record.events) {
-            if seq >= first_seq && query.matches(&event.fact) {
-                push_line(&mut lines, &event.to_json(seq, record.time));
+fn backwards() -> ApiError {
+    invalid("`from` is after `to`")
+}
+
+/// The lines of the events that some records have for a query.
+#[derive(Default)]
+struct Stretch {
+    lines: Vec<u8>,
+    /// Where each line ends.
+    ends: Vec<usize>,
+    /// It reaches the query's `to`.
+    is_last: bool,
+}
+
+impl Stretch {
+    fn of(records: &[StoredRecord], query: &EventsQuery, first_seq: Seq) -> Result<Self, Refusal> {
+        let last_seq = if let Some(Position::Seq(to)) = query.to { to } else { Seq::MAX };
+        let mut stretch = Stretch::default();
+        for record in records {
+            let Head { next_seq, time, .. } = record.head();
+            let is_late = matches!(query.to, Some(Position::Time(to)) if time > to);
+            let is_early = matches!(query.from, Some(Position::Time(from)) if time < from);
+            if !is_late && !is_early {
+                let record = record.decode().map_err(storage)?;
+                for (seq, event) in (record.first_seq..).zip(&record.events) {
+                    if (first_seq..=last_seq).contains(&seq) && query.matches(&event.fact) {
+                        push_line(&mut stretch.lines, &event.to_json(seq, time));
+                        stretch.ends.push(stretch.lines.len());
+                    }
+                }
+            }
+            if is_late || next_seq > last_seq {
+                return Ok(Stretch { is_last: true, ..stretch });
             }
         }
+        Ok(stretch)
     }
-    Ok(lines)
+}
+
+/// Ends with its last line, without waiting for a further stretch.
+fn lines_up_to(
+    limit: usize,
+    stretches: impl Stream<Item = Result<Stretch, Refusal>>,
+) -> impl Stream<Item = Result<Vec<u8>, Infallible>> {
+    stream::unfold((Box::pin(stretches), limit), |(mut stretches, left)| async move {
+        let last = left.checked_sub(1)?;
+        let (lines, left) = match stretches.next().await? {
+            Ok(Stretch { mut lines, ends, is_last }) => {
+                lines.truncate(ends.get(last).copied().unwrap_or(usize::MAX));
+                (lines, if is_last { 0 } else { left.saturating_sub(ends.len()) })
+            }
+            Err(error) => {
+                let mut line = Vec::new();
+                push_line(&mut line, &ErrorBody { error });
+                (line, 0)
+            }
+        };
+        Some((Ok(lines), (stretches, left)))
+    })
 }
 
 pub(super) async fn records(node: Shared, Params(query): Params<RecordsQuery>) -> Answer<Response> {

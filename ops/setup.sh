@@ -117,15 +117,16 @@ compile_rocksdb() {
         rm -rf "$1/target"
 }
 
+# With ORCH_ROCKSDB=compiled, the prebuilt library is passed over.
 ensure_rocksdb() {
     local prebuilt=$ORCH_CACHE/rocksdb-$ROCKSDB_VERSION
     local compiled=$prebuilt-static
     # A library that the user chose is theirs to make loadable.
     [[ ${ROCKSDB_LIB_DIR:-$prebuilt/lib} == "$prebuilt/lib" ]] || return 0
-    if [[ ! -d $prebuilt && ! -d $compiled ]] && have micromamba; then
+    if [[ ${ORCH_ROCKSDB:-} != compiled && ! -d $prebuilt && ! -d $compiled ]] && have micromamba; then
         fill_cache "$prebuilt" download_rocksdb || say "micromamba could not install RocksDB"
     fi
-    if [[ -d $prebuilt ]]; then
+    if [[ ${ORCH_ROCKSDB:-} != compiled && -d $prebuilt ]]; then
         [[ $prebuilt != *[[:space:],]* ]] ||
             die "the linker cannot take the path $prebuilt; set XDG_CACHE_HOME to one without spaces or commas"
         local rpath="-C link-arg=-Wl,-rpath,$prebuilt/lib"
@@ -312,6 +313,30 @@ ensure_nomad() {
 # For the tests of the web page. Ubuntu has Chromium only as a snap, so there they are skipped.
 ensure_browser() {
     have chromium || ! grep --quiet '^ID=debian$' /etc/os-release || apt_install chromium
+}
+
+download_kubernetes() {
+    say "installing conda-forge's kubernetes-server and etcd with micromamba into $ORCH_CACHE"
+    micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge \
+        kubernetes-server=1.34.3 etcd=3.4.16 >&2 && [[ -x $1/bin/kube-scheduler ]]
+}
+
+# With MessagePack, in which Nomad's stand-in nodes register.
+download_hyperqueue() {
+    say "installing hyperqueue and msgpack with pip into $ORCH_CACHE"
+    "$ORCH_CACHE/python/bin/python" -m pip install --quiet --disable-pip-version-check \
+        --target "$1" hyperqueue==0.27.0 msgpack==1.2.4 >&2
+}
+
+# What ops/bench compares orch with. The table names a peer that is missing.
+ensure_peers() {
+    ensure_python
+    ensure_nomad
+    have ip || [[ -x /usr/sbin/ip ]] || apt_install iproute2
+    have openssl || apt_install openssl
+    fill_cache "$ORCH_CACHE/hyperqueue" download_hyperqueue || say "pip could not install HyperQueue"
+    have micromamba || return 0
+    fill_cache "$ORCH_CACHE/kubernetes" download_kubernetes || say "micromamba could not install Kubernetes"
 }
 
 ensure_compose() {

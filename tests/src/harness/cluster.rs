@@ -30,7 +30,7 @@ pub trait Site: Send + Sync {
 }
 
 /// Loopback addresses that no other test process has, and that this one does not use again soon.
-pub(super) struct Loopback;
+pub struct Loopback;
 
 impl Site for Loopback {
     fn add(&self, _name: &str) -> Ipv4Addr {

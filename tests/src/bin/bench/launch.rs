@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    num::NonZeroU32,
     path::Path,
     process::Command,
     thread,
@@ -9,39 +10,56 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use orch_tests::harness::Sandbox;
+use serde_json::{Value, json};
 
 use crate::{
-    Options,
-    figure::Figure,
+    Setting, Subject,
+    figure::percentile_ms,
     rig::{Rig, batch_job},
 };
 
-pub(crate) fn measure(options: &Options) -> Result<Vec<Figure>> {
-    let samples = options.size(30, 3);
-    let rig = Rig::up(options, 2)?;
-    let file = rig.machine.sandbox.root().join("started");
-    let orch = latencies(&file, samples, |number, command| {
-        let job = batch_job(&format!("launch-{number}"), 1, command)?;
-        rig.connect()?;
-        let submitted = SystemTime::now();
-        rig.complete(&job)?;
-        Ok(submitted)
-    })?;
-    let floor = latencies(&file, samples, |_, command| {
-        let submitted = SystemTime::now();
-        ensure!(Command::new(command[0]).args(&command[1..]).status()?.success(), "bash failed");
-        Ok(submitted)
-    })?;
-    Ok(Figure::latencies("W1 launch latency", orch, floor, "a bare spawn").into())
+const SLOTS: NonZeroU32 = NonZeroU32::new(2).unwrap();
+
+#[derive(clap::Args)]
+pub(crate) struct Sizes {
+    #[arg(long, default_value = "30")]
+    samples: NonZeroU32,
+}
+
+pub(crate) fn measure(setting: &Setting, sizes: &Sizes) -> Result<Value> {
+    let samples = sizes.samples.get();
+    let mut took = if setting.on == Subject::Bare {
+        latencies(Sandbox::under(&setting.folder).root(), samples, |_, command| {
+            let submitted = SystemTime::now();
+            ensure!(
+                Command::new(command[0]).args(&command[1..]).status()?.success(),
+                "bash failed"
+            );
+            Ok(submitted)
+        })?
+    } else {
+        let rig = Rig::with_host(setting, SLOTS)?;
+        latencies(&rig.root, samples, |number, command| {
+            let job = batch_job(&format!("launch-{number}"), 1, command)?;
+            rig.connect()?;
+            let submitted = SystemTime::now();
+            rig.complete(&job)?;
+            Ok(submitted)
+        })?
+    };
+    Ok(json!({"p50_ms": percentile_ms(&mut took, 50), "p99_ms": percentile_ms(&mut took, 99)}))
 }
 
 /// `run` takes a command to its end, and returns when it began.
 fn latencies(
-    file: &Path,
+    folder: &Path,
     samples: u32,
     run: impl Fn(u32, &[&str]) -> Result<SystemTime>,
 ) -> Result<Vec<Duration>> {
-    let command = ["bash", "-c", r#"echo $EPOCHREALTIME > "$0""#, &file.to_string_lossy()];
+    let file = &folder.join("started");
+    let script = r#"echo $EPOCHREALTIME > "$0""#;
+    let command = ["/bin/bash", "--norc", "-c", script, &file.to_string_lossy()];
     let mut random = fastrand::Rng::with_seed(1);
     run(0, &command)?;
     let sample = |number| {

@@ -6,44 +6,47 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result, anyhow, ensure};
 use orch_core::{spec::JobSpec, *};
 use orch_projections::{Leader, Settings};
-use rustix::time::{ClockId, clock_gettime};
+use serde_json::{Map, Value};
 
-use crate::{Options, figure::Figure};
+use crate::figure::processor_time;
 
 const HOSTS_IN_A_RACK: u32 = 40;
 /// Of each host's 16, before anything is measured.
 const FILLED_CORES: u32 = 4;
 
-pub(crate) fn measure(options: &Options) -> Result<Vec<Figure>> {
-    let sizes = if options.quick { [100, 200, 400] } else { [100, 1000, 10_000] };
-    let mut clusters = sizes.map(Cluster::filled).into_iter().collect::<Result<Vec<_>>>()?;
-    let mut figures = Vec::new();
-    for (policy, rules) in [("packed", ""), ("spread", "spread: [rack]")] {
-        for count in [100, 1] {
-            let rounds = options.size(10, 1);
-            let costs = clusters.iter_mut().map(|cluster| cluster.cost(count, rules, rounds));
-            let costs = costs.collect::<Result<Vec<_>>>()?;
-            for (hosts, cost) in sizes.iter().zip(&costs).skip(1) {
-                figures.extend([0, 1].map(|unit| Figure {
-                    what: format!(
-                        "{count} {policy}, {hosts} hosts, {} each",
-                        ["events", "µs"][unit]
-                    ),
-                    orch: cost[unit],
-                    floor: costs[0][unit],
-                    floor_is: "100 hosts",
-                }));
+#[derive(clap::Args)]
+pub(crate) struct Sizes {
+    #[arg(long, value_delimiter = ',', default_value = "100,1000,10000")]
+    hosts: Vec<u32>,
+    #[arg(long, default_value = "10", value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Instances in a crash loop, beside which a new service is placed.
+    #[arg(long, default_value = "1000")]
+    crashing: u32,
+    /// Jobs that fit nowhere, likewise.
+    #[arg(long, default_value = "100000")]
+    waiting: u32,
+}
+
+pub(crate) fn measure(sizes: &Sizes) -> Result<Value> {
+    let mut figures = Map::new();
+    for &hosts in &sizes.hosts {
+        let mut cluster = Cluster::filled(hosts)?;
+        for (policy, rules) in [("packed", ""), ("spread", "spread: [rack]")] {
+            for count in [100, 1] {
+                let costs = cluster.cost(count, rules, sizes.rounds)?;
+                for (unit, cost) in ["events", "µs"].into_iter().zip(costs) {
+                    let what = format!("{count} {policy}, {hosts} hosts, {unit} each");
+                    figures.insert(what, cost.into());
+                }
             }
         }
     }
-    let (crashing, waiting) = (options.size(1000, 50), options.size(100_000, 500));
-    figures.push(Figure {
-        what: format!("new service beside {waiting} waiting jobs, ms"),
-        orch: new_service_ms(crashing, waiting)?,
-        floor: new_service_ms(crashing, 0)?,
-        floor_is: "the same crash loops, and no job waiting",
-    });
-    Ok(figures)
+    for waiting in [0, sizes.waiting] {
+        let what = format!("new service beside {waiting} waiting jobs, ms");
+        figures.insert(what, new_service_ms(sizes.crashing, waiting)?.into());
+    }
+    Ok(figures.into())
 }
 
 /// The slowest of several, each submitted just as every crash loop fails again.
@@ -75,18 +78,17 @@ fn new_service_ms(crashing: u32, waiting: u32) -> Result<f64> {
 }
 
 fn job(fields: &str) -> Result<JobSpec> {
-    let file = format!("{{name: job, command: [x], {fields}}}");
+    named_job("job", fields)
+}
+
+pub(crate) fn named_job(name: &str, fields: &str) -> Result<JobSpec> {
+    let file = format!("{{name: {name}, command: [x], {fields}}}");
     let mut jobs = orch_jobfile::read("job.yaml", file.as_bytes()).map_err(|it| anyhow!("{it}"))?;
     jobs.pop().context("no job")
 }
 
 fn status(attempt: AttemptId, revision: u32, state: InstanceState) -> Report {
     Report::Status { attempt, revision, status: AttemptStatus { state, ..Default::default() } }
-}
-
-fn processor_time() -> Duration {
-    let time = clock_gettime(ClockId::ThreadCPUTime);
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 struct Cluster {

@@ -4,13 +4,14 @@
 
 use std::{collections::VecDeque, path::Path, sync::Arc};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use orch_core::{
     Actor, AttemptStatus, Command, Event, Fact, Generation, HostInfo, InstanceState, JobKey,
     Millis, Name, Report, Request, State, TaskStatus, Timestamp, spec::JobKind,
 };
 use orch_log::{RocksLog, StoredRecord};
 use orch_projections::{Leader, Settings};
+use orch_tests::harness::is_interrupted;
 
 use crate::rig::{TASK, batch_job};
 
@@ -20,59 +21,65 @@ const JOB_SIZES: [u32; 7] = [1, 1, 1, 3, 10, 30, 100];
 const RUNNING_SERVICES: usize = 100;
 const TICK: Millis = Millis(100);
 
-struct Cluster {
+pub(crate) struct Writer {
     leader: Leader,
-    log: RocksLog,
+    /// Open only while it writes, so that other programs can have the folder in between.
+    log: Option<RocksLog>,
     now: Timestamp,
     hosts: Vec<Name>,
     /// What the hosts will say next.
     reports: VecDeque<(Name, Report)>,
     services: VecDeque<JobKey>,
+    jobs: usize,
+    has_keys: bool,
 }
 
-/// Writes at least this many events, and returns the state that they add up to.
-pub(crate) fn write(data_dir: &Path, events: u64) -> Result<State> {
-    let mut cluster = Cluster::new(data_dir)?;
-    let mut number = 0;
-    while cluster.log.last().next_seq < events {
-        cluster.tick();
-        cluster.submit(number)?;
-        number += 1;
-        for _ in 0..cluster.reports.len() {
-            let Some((host, report)) = cluster.reports.pop_front() else { break };
-            cluster.decide(Actor::host(&host), None, Command::Report { host, report })?;
-        }
-        while cluster.leader.step(cluster.now) {}
-        cluster.commit()?;
-    }
-    let state = cluster.leader.state().clone();
-    drop(cluster);
-    // Opening moves the write-ahead log into tables, where all but the end of a long log is.
-    RocksLog::open(data_dir)?;
-    Ok(state)
-}
-
-impl Cluster {
-    fn new(data_dir: &Path) -> Result<Self> {
+impl Writer {
+    /// With idempotency keys, the state grows until it holds as many as it may.
+    pub(crate) fn new(has_keys: bool) -> Result<Self> {
         let now = Timestamp(1_800_000_000_000);
         let settings = Settings::default();
-        let mut cluster = Cluster {
+        let mut writer = Writer {
             leader: Leader::new(State::default(), "bench".parse()?, Generation(1), &settings, now),
-            log: RocksLog::open(data_dir)?,
+            log: None,
             now,
             hosts: Vec::new(),
             reports: VecDeque::new(),
             services: VecDeque::new(),
+            jobs: 0,
+            has_keys,
         };
         let info = Arc::new(HostInfo { capacity: TASK * SLOTS_PER_HOST, ..HostInfo::default() });
         for number in 0..HOSTS {
             let host: Name = format!("host-{number}").parse()?;
             let join =
                 Command::JoinHost { host: host.clone(), info: info.clone(), attempts: vec![] };
-            cluster.decide(Actor::host(&host), None, join)?;
-            cluster.hosts.push(host);
+            writer.decide(Actor::host(&host), None, join)?;
+            writer.hosts.push(host);
         }
-        Ok(cluster)
+        Ok(writer)
+    }
+
+    /// Writes until the log has at least this many events, and returns the state that they add up to.
+    pub(crate) fn extend(&mut self, data_dir: &Path, events: u64) -> Result<State> {
+        self.log = Some(RocksLog::open(data_dir)?);
+        self.commit()?;
+        while self.leader.state().next_seq() < events {
+            ensure!(!is_interrupted(), "interrupted");
+            self.tick();
+            self.submit(self.jobs)?;
+            self.jobs += 1;
+            for _ in 0..self.reports.len() {
+                let Some((host, report)) = self.reports.pop_front() else { break };
+                self.decide(Actor::host(&host), None, Command::Report { host, report })?;
+            }
+            while self.leader.step(self.now) {}
+            self.commit()?;
+        }
+        self.log = None;
+        // Opening moves the write-ahead log into tables, where all but the end of a long log is.
+        RocksLog::open(data_dir)?;
+        Ok(self.leader.state().clone())
     }
 
     fn tick(&mut self) {
@@ -93,7 +100,7 @@ impl Cluster {
         let user = Actor::user("bench");
         self.decide(
             user.clone(),
-            Some(name),
+            self.has_keys.then_some(name),
             Command::SubmitJob { spec, again: false, if_version: None },
         )?;
         if self.services.len() > RUNNING_SERVICES
@@ -114,9 +121,10 @@ impl Cluster {
 
     fn commit(&mut self) -> Result<()> {
         let Some(batch) = self.leader.seal() else { return Ok(()) };
-        let head = self.log.last();
+        let log = self.log.as_ref().context("the log is not open")?;
+        let head = log.last();
         let record = StoredRecord::seal(&head, batch.state.epoch(), batch.time, &batch.events)?;
-        self.log.append_copies(&[record])?;
+        log.append_copies(&[record])?;
         for (seq, event) in (head.next_seq..).zip(&batch.events) {
             self.reports.extend(answers(&batch.state, seq, event));
         }

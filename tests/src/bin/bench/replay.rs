@@ -9,20 +9,22 @@ use std::{
 use anyhow::{Result, ensure};
 use orch_log::RocksLog;
 use orch_tests::harness::Sandbox;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::{
-    Options,
-    figure::{Figure, per_second},
-    realistic_log,
-};
+use crate::{Setting, figure::per_second, realistic_log::Writer};
 
 const PAGE_BYTES: usize = 4 << 20;
 
-pub(crate) fn measure(options: &Options) -> Result<Vec<Figure>> {
-    let sandbox = Sandbox::under(&options.folder);
+#[derive(clap::Args)]
+pub(crate) struct Sizes {
+    #[arg(long, default_value = "1000000")]
+    events: u64,
+}
+
+pub(crate) fn measure(setting: &Setting, sizes: &Sizes) -> Result<Value> {
+    let sandbox = Sandbox::under(&setting.folder);
     let cli = sandbox.cli("data");
-    let state = realistic_log::write(cli.data_dir(), options.size(1_000_000, 20_000).into())?;
+    let state = Writer::new(true)?.extend(cli.data_dir(), sizes.events)?;
     let events = state.next_seq();
 
     // The first pass warms the page cache for both sides.
@@ -35,12 +37,7 @@ pub(crate) fn measure(options: &Options) -> Result<Vec<Figure>> {
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let replayed: Value = serde_json::from_slice(&output.stdout)?;
     ensure!(replayed["digest"] == state.digest().to_string(), "replay reached another state");
-    Ok(vec![Figure {
-        what: format!("Replay events/s, {events} events"),
-        orch: per_second(events, took),
-        floor: per_second(events, floor),
-        floor_is: "the same records read, hashed and decoded",
-    }])
+    Ok(json!({"per_s": per_second(events, took), "bare_per_s": per_second(events, floor)}))
 }
 
 fn read_hash_and_decode(data_dir: &Path, events: u64) -> Result<Duration> {

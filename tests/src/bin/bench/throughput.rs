@@ -2,33 +2,41 @@
 
 use std::{
     io::Write,
+    num::NonZeroU32,
     process::{Command, Stdio},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
 
 use crate::{
-    Options,
-    figure::{Figure, per_second},
+    Setting, Subject,
+    figure::per_second,
     rig::{Rig, batch_job},
 };
 
-pub(crate) fn measure(options: &Options) -> Result<Vec<Figure>> {
-    let tasks = options.size(1000, 200);
-    let with_slots = |slots| {
-        Ok(Figure {
-            what: format!("W2 tasks/s, {tasks} tasks in {slots} slots"),
-            orch: per_second(tasks.into(), through_orch(options, tasks, slots)?),
-            floor: per_second(tasks.into(), through_xargs(tasks, slots)?),
-            floor_is: "xargs -P",
-        })
-    };
-    [2, 200].into_iter().map(with_slots).collect()
+#[derive(clap::Args)]
+pub(crate) struct Sizes {
+    #[arg(long, default_value = "1000")]
+    tasks: NonZeroU32,
+    /// The most that run at once.
+    #[arg(long, default_value = "2")]
+    slots: NonZeroU32,
 }
 
-fn through_orch(options: &Options, tasks: u32, slots: u32) -> Result<Duration> {
-    let rig = Rig::up(options, slots)?;
+pub(crate) fn measure(setting: &Setting, sizes: &Sizes) -> Result<Value> {
+    let tasks = sizes.tasks.get();
+    let took = match setting.on {
+        Subject::Bare => through_xargs(tasks, sizes.slots.get())?,
+        _ => through_orch(setting, tasks, sizes.slots)?,
+    };
+    Ok(json!({"per_s": per_second(tasks.into(), took)}))
+}
+
+fn through_orch(setting: &Setting, tasks: u32, slots: NonZeroU32) -> Result<Duration> {
+    let rig = Rig::with_host(setting, slots)?;
+    rig.complete(&batch_job("warm-up", 1, &["/bin/true"])?)?;
     let job = batch_job("throughput", tasks, &["/bin/true"])?;
     let start = Instant::now();
     rig.complete(&job)?;

@@ -1,0 +1,1 @@
+"""Runs orch and its peers in one sitting. ops/bench starts it."""

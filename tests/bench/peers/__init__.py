@@ -1,0 +1,1 @@
+"""The workloads on other orchestrators, each in namespaces of its own."""

@@ -7,8 +7,9 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use orch_core::{
-    Actor, EvictionReason, Fact, HostDrained, JobKey, MoveStage, Name, Seq, State, Timestamp,
-    spec::{GroupSpec, JobKind, WhenCutOff},
+    Actor, EvictionReason, Fact, HostDrained, JobEvicted, JobKey, MoveStage, Name, Seq, State,
+    Timestamp,
+    spec::{GroupSpec, JobKind, UpdateStrategy, WhenCutOff},
     state::{Attempt, Job},
 };
 
@@ -168,9 +169,12 @@ impl Plan {
                 || (latest.is_staying() && (latest.moving.is_some() || drain.is_some()));
             if let Some(old) = earlier.iter().find(|attempt| attempt.is_staying()) {
                 in_flight += 1;
-                plan.facts.extend(
-                    is_proven.then(|| (latest.updated_seq, old.evicted(reason(old.moving)).into())),
-                );
+                let must_go = state.host(&old.host).is_some_and(|host| host.drain.is_some());
+                if is_proven {
+                    plan.facts.push((latest.updated_seq, old.evicted(reason(old.moving)).into()));
+                } else if proof.is_none() && !must_go {
+                    plan.give_up(instance, old, strategy, now);
+                }
                 continue;
             }
             match latest.moving.filter(|_| latest.is_staying()) {
@@ -226,6 +230,32 @@ impl Plan {
             ));
         }
         plan
+    }
+
+    /// Ends a move whose replacement is not healthy in time: that is stopped, and then `old` stays.
+    fn give_up(
+        &mut self,
+        instance: &[&Arc<Attempt>],
+        old: &Attempt,
+        strategy: &UpdateStrategy,
+        now: Timestamp,
+    ) {
+        let Some(latest) = instance.last() else { return };
+        // A replacement that fails is followed by others, and those get no deadline of their own.
+        let began = if latest.failures == 0 { latest.placed_time } else { old.updated_time };
+        let deadline = began + strategy.healthy_deadline_ms;
+        let is_given_up = latest.eviction == Some(EvictionReason::Rebalanced);
+        if deadline > now && !is_given_up {
+            self.wake_at(Some(deadline), now);
+        } else if latest.is_staying() {
+            let (within, host) = (strategy.healthy_deadline_ms, &old.host);
+            let message =
+                Some(format!("it was not healthy within {within}, so the copy on {host} stays"));
+            let eviction = JobEvicted { message, ..latest.evicted(EvictionReason::Rebalanced) };
+            self.facts.push((latest.updated_seq, eviction.into()));
+        } else if instance.iter().all(|it| it.seq <= old.seq || !it.is_live()) {
+            self.facts.push((latest.updated_seq, old.moved(None).into()));
+        }
     }
 
     fn wake_at(&mut self, time: Option<Timestamp>, now: Timestamp) {

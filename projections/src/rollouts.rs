@@ -188,7 +188,8 @@ impl Progress {
             .attempts_of_job(job)
             .filter(|attempt| attempt.group == *name && !job.is_surplus(attempt))
         {
-            let (is_old, is_new) = (job.is_outdated(attempt), attempt.seq > started);
+            let is_old = job.is_outdated(attempt);
+            let is_new = !is_old && attempt.seq > started;
             is_touched |= is_old || is_new;
             if attempt.superseded {
                 progress.is_unsettled |= is_old;

@@ -1,10 +1,10 @@
 use std::sync::Arc;
 
-use super::{Applied, host_mut, job_mut};
+use super::{Applied, host_mut, job_mut, require};
 use crate::{
     HostDrainStarted, HostDrained, JobActionDelayed, JobMoveChanged, JobPartRestarted, JobReleased,
     JobRolloutChanged, State,
-    state::{Drain, RolloutRecord},
+    state::{Attempt, Drain, RolloutRecord, Slot},
 };
 
 impl State {
@@ -55,7 +55,28 @@ impl State {
     }
 
     pub(super) fn job_move_changed(&mut self, fact: &JobMoveChanged) -> Applied {
-        self.change_attempt(fact.attempt, |attempt| attempt.moving = fact.stage)
+        self.change_attempt(fact.attempt, |attempt| attempt.moving = fact.stage)?;
+        match self.attempt(fact.attempt).filter(|it| it.superseded && it.moving.is_none()).cloned()
+        {
+            Some(stays) => self.reinstate(&stays),
+            None => Ok(()),
+        }
+    }
+
+    /// Makes an attempt its instance's latest again, in place of the replacements that have ended.
+    fn reinstate(&mut self, stays: &Attempt) -> Applied {
+        let job = self.job(&stays.job).ok_or("the attempt has no job")?;
+        let attempts = self.attempts_of_instance(job, &stays.group, stays.index);
+        let later: Vec<_> = attempts.filter(|it| it.seq > stays.seq).cloned().collect();
+        require(later.iter().all(|it| !it.is_live()), "its replacement has not ended")?;
+        let job = job_mut(&mut self.jobs, &stays.job)?;
+        for replacement in later {
+            job.count(&replacement, false);
+            self.slots.remove(&Slot::of(job.id, &replacement));
+            self.attempts.remove(&replacement.seq);
+        }
+        job.trouble.take_if(|it| (&it.group, it.index) == (&stays.group, stays.index));
+        self.change_attempt(stays.id, |attempt| attempt.superseded = false)
     }
 
     pub(super) fn host_drain_started(&mut self, fact: &HostDrainStarted) -> Applied {

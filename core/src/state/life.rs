@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Job};
+use super::{Attempt, Job, JobVersion};
 use crate::{
     DelayedAction, InstanceState, Name, Rollout, RolloutState, Seq, Timestamp, spec::JobKind,
 };
@@ -118,6 +118,18 @@ impl Job {
         self.rollout().is_some_and(|rollout| {
             rollout.state.is_under_way() || rollout.state == RolloutState::Failed
         })
+    }
+
+    /// The last healthy version, while the current one may not spread: before its canaries are
+    /// promoted, and after its rollout has failed. It never brings back privileges.
+    pub fn standby(&self) -> Option<&JobVersion> {
+        let rollout = self.rollout()?;
+        let is_halted = rollout.state.is_unpromoted() || rollout.state == RolloutState::Failed;
+        // A job that was started afresh since then was asked for as it is.
+        let is_recent = self.life.rollout.as_ref()?.seq > self.life.resumed_seq;
+        let version = self.version(rollout.fallback.filter(|_| is_halted && is_recent)?)?;
+        let (old, new) = (&version.spec, self.spec());
+        (old.kind == new.kind && (old.unprivileged || !new.unprivileged)).then_some(version)
     }
 
     /// Adds an attempt to the tallies, or takes it out of them.

@@ -47,8 +47,10 @@ pub(super) fn replacement_time(job: &Job, latest: &Attempt) -> Option<Timestamp>
 
 /// Whether its result no longer counts: the job has changed, was restarted, or was resumed after it failed.
 fn is_forgiven(job: &Job, attempt: &Attempt) -> bool {
+    // An instance that comes back on the version that it had keeps its back-off.
+    let comes_back = job.standby().is_some_and(|standby| standby.number == attempt.version);
     attempt.discarded
-        || job.is_outdated(attempt)
+        || (job.is_outdated(attempt) && !comes_back)
         || (attempt.has_failed() && attempt.updated_seq < job.life.resumed_seq)
 }
 

@@ -16,6 +16,7 @@ use orch_core::{
 use super::{
     homes::instance_for,
     trial::{Barriers, Need, Trial},
+    versions::{Part, parts},
     wants::Wants,
 };
 use crate::{
@@ -53,26 +54,44 @@ pub(super) fn close_if_settled(
     barriers: &Barriers,
     offer: &Offer,
 ) -> Option<Closed> {
-    let job = draft.state().job(&offer.job)?;
-    let wanted = demand.of(&offer.job).filter(|_| offer.version == job.current().number);
-    let awaited =
-        if wanted.is_some() { awaited_hosts(draft.state(), offer) } else { BTreeSet::new() };
+    let job = draft.state().job(&offer.job)?.clone();
+    let is_wanted = part_for(draft.state(), &job, demand, offer).is_some();
+    let awaited = if is_wanted { awaited_hosts(draft.state(), offer) } else { BTreeSet::new() };
     if !awaited.is_empty() && draft.now() < offer.deadline {
         return None;
     }
     let silent: Vec<Name> = awaited.into_iter().cloned().collect();
     let closed = JobOfferClosed { job: offer.job.clone(), offer: offer.id, silent: silent.clone() };
     draft.emit(&Actor::SCHEDULER, Some(offer.id), closed);
-    let Some(wanted) = wanted else { return Some(Closed { silent, only_conflicts: false }) };
+    if !is_wanted {
+        return Some(Closed { silent, only_conflicts: false });
+    }
 
+    // Closing has let go of what the offer held.
     let job = draft.state().job(&offer.job)?.clone();
-    let awards = check_bids(Trial::new(draft.state(), barriers, &job), wanted, offer);
+    let Part { job: placed, wanted } = part_for(draft.state(), &job, demand, offer)?;
+    let awards = check_bids(Trial::new(draft.state(), barriers, &placed), &wanted, offer);
+    let (placed, mut wanted) = (placed.into_owned(), wanted.into_owned());
     let declined = offer.answers.iter().any(|answer| matches!(answer, Some(Answer::Declined(_))));
     let only_conflicts = awards.is_empty() && silent.is_empty() && !declined;
     for award in awards {
-        schedule(draft, demand, &job, award);
+        if let Some(index) = take_instance(draft.state(), &placed, &mut wanted, &award) {
+            demand.remove(&job.key, &award.group, index);
+            schedule(draft, &job, offer.version, index, award);
+        }
     }
     Some(Closed { silent, only_conflicts })
+}
+
+/// What still waits for the version that was offered.
+fn part_for<'a>(
+    state: &State,
+    job: &'a Job,
+    demand: &'a Demand,
+    offer: &Offer,
+) -> Option<Part<'a>> {
+    let mut parts = parts(state, job, demand.of(&offer.job)?).into_iter();
+    parts.find(|part| part.job.current().number == offer.version)
 }
 
 fn bids(offer: &Offer) -> impl Iterator<Item = Bid<'_>> {
@@ -191,23 +210,30 @@ fn assign_devices(trial: &Trial, need: &Need, host: &Host) -> Vec<DeviceGrant> {
     grants
 }
 
-fn schedule(draft: &mut Draft, demand: &mut Demand, job: &Job, award: Award) {
-    let Award { bid, group, host, ordinal, ports, devices } = award;
-    let first_waiting =
-        || instance_for(draft.state(), job, &group, demand.of(&job.key)?.get(&group)?, &host);
-    let index = if job.spec().kind == JobKind::System { Some(ordinal) } else { first_waiting() };
-    let Some(index) = index else { return };
-    demand.remove(&job.key, &group, index);
+/// The waiting instance that an award goes to.
+fn take_instance(state: &State, job: &Job, wanted: &mut Wanted, award: &Award) -> Option<u32> {
+    let waiting = wanted.get_mut(&award.group)?;
+    let index = match job.spec().kind {
+        JobKind::System => award.ordinal,
+        _ => instance_for(state, job, &award.group, waiting, &award.host)?,
+    };
+    waiting.remove(index..index + 1);
+    Some(index)
+}
+
+fn schedule(draft: &mut Draft, job: &Job, version: u32, index: u32, award: Award) {
+    let Award { bid, group, host, ports, devices, .. } = award;
     let state = draft.state();
     let previous = state.attempts_of_instance(job, &group, index).last();
     let scheduled = JobScheduled {
         job: job.key.clone(),
+        replaces: previous.map(|previous| previous.updated_seq),
         failures: previous.map_or(0, |previous| failures_so_far(job, previous)),
         group,
         index,
         host,
         attempt: AttemptId { seq: state.next_seq(), generation: state.generation() },
-        version: job.current().number,
+        version,
         ports,
         devices,
     };

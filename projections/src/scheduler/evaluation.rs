@@ -14,6 +14,7 @@ use super::{
     reservations::Reservation,
     shares::dominant_share,
     trial::{Planned, Trial},
+    versions::parts,
     waiting::{Awaits, Rank, Shape},
     wake::REVIEW_EVERY,
     wants::Wants,
@@ -52,7 +53,18 @@ impl Scheduler {
         if let (Some(job), Some(wanted)) =
             (draft.state().job(&rank.job).cloned(), demand.of(&rank.job))
         {
-            self.evaluate(draft, &job, wanted, &rank);
+            for part in parts(draft.state(), &job, wanted) {
+                // One offer at a time, or each version would count the other's as its own.
+                let is_on_offer =
+                    draft.state().job(&job.key).is_some_and(|it| !it.offers.is_empty());
+                if is_on_offer && job.standby().is_some() {
+                    break;
+                }
+                self.evaluate(draft, &part.job, &part.wanted, &rank);
+                if self.barriers.reservations.of(&job.key).is_some_and(|it| it.after_evictions) {
+                    break;
+                }
+            }
         }
         true
     }
@@ -125,7 +137,11 @@ impl Scheduler {
     fn judge(&mut self, state: &State, job: &Job, wants: &Wants, rank: &Rank) -> Verdict {
         self.hosts.prepare(job);
         let (hosts, queue) = (&self.hosts, &job.spec().scheduling.queue);
-        let allowance = self.shares.allowance(state, queue);
+        // What is being freed for others of the queue is theirs, or victims would take it back.
+        let coming = self.barriers.reservations.coming_to_queue_of(job);
+        let promised = self.barriers.reservations.coming_before(job);
+        let allowance_if = |freed: &Load| self.shares.allowance_if(state, queue, &promised, freed);
+        let allowance = allowance_if(&Load::default());
         let most =
             self.fair_turn(queue, rank, wants).min(MAX_WAVE).min(job.spec().largest_wave() as u32);
         let empty = Trial::new(state, &self.barriers, job).placing(wants);
@@ -134,7 +150,7 @@ impl Scheduler {
             return Verdict::Offer(wave.invitations());
         }
 
-        let (mut to_log, mut awaits_room) = (Vec::new(), false);
+        let (mut to_log, mut awaits_room, mut victims_may_help) = (Vec::new(), false, false);
         let is_named = empty.is_named();
         for (want, need) in
             wants.groups.iter().filter_map(|want| Some((want, wave.trial.need(want.group)?)))
@@ -147,6 +163,7 @@ impl Scheduler {
                 Awaits::Host
             };
             awaits_room |= awaits == Awaits::Room;
+            victims_may_help |= awaits != Awaits::Host;
             let shape = Shape::of(job, &need, is_named);
             if wants.order_matters(job) {
                 // Another arrangement may be stopped by something else than this one was.
@@ -168,11 +185,11 @@ impl Scheduler {
                 );
             }
         }
-        let coming = self.barriers.reservations.coming_to_queue_of(job);
-        let victims = awaits_room
+        let victims = victims_may_help
             .then(|| Victims::of(&empty, &self.shares, hosts.total(), &coming))
             .flatten();
-        let preemption = victims.and_then(|victims| victims.plan(empty, hosts, wants, &allowance));
+        let preemption =
+            victims.and_then(|victims| victims.plan(empty, hosts, wants, allowance_if));
         Verdict::Blocked { preemption, to_log, awaits_room }
     }
 
@@ -245,6 +262,11 @@ impl Scheduler {
     }
 
     pub(crate) fn waits(&mut self, state: &State, job: &Job, wanted: &Wanted) -> Vec<Wait> {
+        let parts = parts(state, job, wanted);
+        parts.iter().flat_map(|part| self.waits_of_part(state, &part.job, &part.wanted)).collect()
+    }
+
+    fn waits_of_part(&mut self, state: &State, job: &Job, wanted: &Wanted) -> Vec<Wait> {
         self.hosts.prepare(job);
         let wants = Wants::of(state, job, wanted);
         let allowance = self.shares.allowance(state, &job.spec().scheduling.queue);

@@ -3,11 +3,11 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use orch_core::{
-    EvictionReason, JobEvicted, Score, Seq,
+    EvictionReason, JobEvicted, Load, Score, Seq,
     state::{Attempt, Job},
 };
 
-use super::{hosts::HostIndex, trial::Trial, wants::Wants};
+use super::{hosts::HostIndex, shares::Allowance, trial::Trial, wants::Wants};
 use crate::rules::replaces;
 
 /// Victims times instances, beyond which no victim is given a second look.
@@ -27,22 +27,41 @@ pub(super) fn needed<'a>(
     hosts: &'a HostIndex,
     wants: &Wants<'a>,
     chosen: impl Iterator<Item = &'a Attempt>,
+    allowance_if: impl Fn(&Load) -> Allowance,
 ) -> (Vec<JobEvicted>, Trial<'a>) {
     let (staying, leaving): (Vec<_>, Vec<_>) = chosen.partition(|victim| victim.is_staying());
     let mut losses = losses(empty, staying);
     if losses.len() > 1 && losses.len() * filled.picks.len() <= MAX_RECHECKS {
         let mut cleared = empty.clone();
         let victims = losses.iter().flat_map(|loss| &loss.attempts);
-        victims.chain(&leaving).for_each(|victim| cleared.suppose_gone(victim));
+        let victims: Vec<&Attempt> = victims.chain(&leaving).copied().collect();
+        victims.iter().for_each(|victim| cleared.suppose_gone(victim));
+        let mut freed = use_of_queue(empty, &victims);
         losses.retain(|loss| {
+            let mut still_freed = freed.clone();
+            still_freed.remove(&use_of_queue(empty, &loss.attempts), 1);
+            if !allowance_if(&still_freed).covers(&filled.taken) {
+                return true;
+            }
             let mut spared = cleared.clone();
             loss.attempts.iter().for_each(|victim| spared.suppose_staying(victim));
             let Some(refilled) = refill(spared.clone(), &filled, hosts, wants) else { return true };
-            (cleared, filled) = (spared, refilled);
+            (cleared, filled, freed) = (spared, refilled, still_freed);
             false
         });
     }
     (losses.iter().flat_map(|loss| loss.evictions(empty.job)).collect(), filled)
+}
+
+/// What those of `attempts` use that are in the newcomer's queue.
+fn use_of_queue(trial: &Trial, attempts: &[&Attempt]) -> Load {
+    let (queue, mut load) = (&trial.job.spec().scheduling.queue, Load::default());
+    for attempt in attempts {
+        if trial.state.job(&attempt.job).is_some_and(|job| job.spec().scheduling.queue == *queue) {
+            load.add(&attempt.load(), 1);
+        }
+    }
+    load
 }
 
 /// The most valuable first.

@@ -20,6 +20,7 @@ mod search;
 mod shares;
 mod starvation;
 mod trial;
+mod versions;
 mod waiting;
 mod wake;
 mod wants;
@@ -239,6 +240,8 @@ impl Scheduler {
     }
 
     fn release(&mut self, key: &JobKey) {
+        let promised = self.barriers.reservations.of(key).filter(|it| it.after_evictions);
+        self.changes.relieved_queues.extend(promised.map(|it| it.queue.clone()));
         for ordinal in self.barriers.reservations.set(key, None) {
             self.hosts.get(ordinal).into_iter().for_each(|host| self.changes.improve(&host.name));
         }

@@ -66,10 +66,8 @@ impl<'a> Victims<'a> {
         let debtors = shares.debtors(trial.state, &own.queue).filter(|_| own.preempt);
         let debts: BTreeMap<_, _> =
             debtors.map(|(name, queue)| (name, queue.used.clone())).collect();
-        let outranks = own.preempt
-            && shares
-                .lowest_priority_in(&own.queue)
-                .is_some_and(|lowest| lowest + PRIORITY_GAP <= own.priority);
+        let outranks =
+            shares.lowest_priority_in(&own.queue).is_some_and(|it| outranks(trial.job, it));
         let is_clearing = trial.hosts_being_cleared().next().is_some();
         let takes_only_excess = !debts.is_empty() && was_displaced(trial.state, trial.job);
         (outranks || is_clearing || !debts.is_empty() || !own.replaces.is_empty()).then_some(
@@ -92,8 +90,7 @@ impl<'a> Victims<'a> {
         {
             None
         } else if theirs.queue == own.queue {
-            (own.preempt && theirs.priority + PRIORITY_GAP <= own.priority)
-                .then_some(EvictionReason::Preempted)
+            outranks(trial.job, theirs.priority).then_some(EvictionReason::Preempted)
         } else {
             (self.debts.contains_key(&theirs.queue) && claimed.fits_in(&self.credit))
                 .then_some(EvictionReason::Reclaimed)
@@ -233,15 +230,70 @@ impl<'a> Victims<'a> {
         self.debts = debts;
     }
 
-    /// The evictions, and the room that they make.
+    /// Chooses the cheapest of its own queue until that may take `least`, and returns what they
+    /// use. It chooses none if all of them would not do.
+    fn lower_queue(
+        &mut self,
+        trial: &mut Trial<'a>,
+        least: &Load,
+        allowance_if: impl Fn(&Load) -> Allowance,
+    ) -> Load {
+        let (state, newcomer, mut freed) = (trial.state, trial.job, Load::default());
+        let own = &newcomer.spec().scheduling;
+        let lowest = self.shares.lowest_priority_in(&own.queue);
+        if lowest.is_none_or(|it| !outranks(newcomer, it)) || allowance_if(&freed).covers(least) {
+            return freed;
+        }
+        // Evicting a job evicts those that run with it.
+        let followed: BTreeSet<(&Name, &Name)> = state
+            .jobs()
+            .filter(|job| job.phase.is_active())
+            .flat_map(|job| {
+                job.spec().scheduling.run_with.iter().map(|it| (&job.key.namespace, it))
+            })
+            .collect();
+        let lower = state.jobs().filter(|job| {
+            let theirs = &job.spec().scheduling;
+            theirs.queue == own.queue
+                && outranks(newcomer, theirs.priority)
+                && !followed.contains(&(&job.key.namespace, &job.key.name))
+        });
+        let mut candidates = Vec::new();
+        for job in lower {
+            let live = state.attempts_of_job(job).filter(|attempt| attempt.is_live());
+            candidates.extend(live.map(|attempt| self.candidate(newcomer, job, attempt)));
+        }
+        candidates.sort_by_key(|it| {
+            (it.attempt.is_staying(), it.priority, it.loss, Reverse(it.attempt.id))
+        });
+        let mut victims = Vec::new();
+        for candidate in candidates {
+            let allowance = allowance_if(&freed);
+            let Some((short, _)) = allowance.exceeded_after(&Load::default(), least) else { break };
+            if candidate.attempt.load().of(short) > 0 {
+                freed.add(&candidate.attempt.load(), 1);
+                victims.push(candidate.attempt);
+            }
+        }
+        if !allowance_if(&freed).covers(least) {
+            return Load::default();
+        }
+        self.choose(trial, victims);
+        freed
+    }
+
+    /// The evictions, and the room that they make. `allowance_if` says what the job's queue may
+    /// take once it has let go of something.
     pub(super) fn plan(
         mut self,
         empty: Trial<'a>,
         hosts: &'a HostIndex,
         wants: &Wants<'a>,
-        allowance: &Allowance,
+        allowance_if: impl Fn(&Load) -> Allowance,
     ) -> Option<(Vec<JobEvicted>, BTreeMap<u32, Planned>)> {
         let mut trial = empty.clone();
+        let freed = self.lower_queue(&mut trial, &wants.least_load(), &allowance_if);
+        let allowance = allowance_if(&freed);
         let most = if wants.required > 0 { wants.required } else { MAX_INSTANCES };
         let is_usable = wants.fill(&mut trial, most, |trial, need, want, count| {
             let (count, before) =
@@ -253,11 +305,18 @@ impl<'a> Victims<'a> {
             }
         });
         is_usable.then(|| {
+            let chosen = self.chosen.into_values();
             let (evictions, trial) =
-                evictions::needed(&empty, trial, hosts, wants, self.chosen.into_values());
+                evictions::needed(&empty, trial, hosts, wants, chosen, &allowance_if);
             (evictions, trial.planned)
         })
     }
+}
+
+/// Whether `job` may evict work of this priority from its own queue.
+fn outranks(job: &Job, priority: u8) -> bool {
+    let own = &job.spec().scheduling;
+    own.preempt && priority + PRIORITY_GAP <= own.priority
 }
 
 #[derive(Clone, Copy)]

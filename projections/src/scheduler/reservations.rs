@@ -53,10 +53,20 @@ impl Reservations {
 
     /// What evictions are freeing for the other jobs of `job`'s queue.
     pub(super) fn coming_to_queue_of(&self, job: &Job) -> Load {
+        self.coming(job, 0)
+    }
+
+    /// The part of that which is for jobs of at least its priority.
+    pub(super) fn coming_before(&self, job: &Job) -> Load {
+        self.coming(job, job.spec().scheduling.priority)
+    }
+
+    fn coming(&self, job: &Job, priority: u8) -> Load {
         let queue = &job.spec().scheduling.queue;
         let others = self
             .all()
-            .filter(|(holder, it)| **holder != job.key && it.after_evictions && it.queue == *queue);
+            .filter(|(holder, it)| **holder != job.key && it.after_evictions && it.queue == *queue)
+            .filter(|(_, it)| it.binds_up_to >= priority);
         let mut load = Load::default();
         others
             .flat_map(|(_, it)| it.hosts.values())

@@ -57,6 +57,10 @@ impl Allowance {
         times.min().and_then(|times| times.try_into().ok()).unwrap_or(u32::MAX)
     }
 
+    pub(super) fn covers(&self, load: &Load) -> bool {
+        self.exceeded_after(&Load::default(), load).is_none()
+    }
+
     /// The dimension in which one more would pass the limit, and what is left of it.
     pub(super) fn exceeded_after(&self, taken: &Load, each: &Load) -> Option<(&Dimension, u64)> {
         let mut limits = self.0.iter().map(|(dimension, left)| (dimension, *left));
@@ -167,9 +171,21 @@ impl Shares {
     }
 
     pub(super) fn allowance(&self, state: &State, name: &Name) -> Allowance {
+        self.allowance_if(state, name, &Load::default(), &Load::default())
+    }
+
+    /// As if the queue had also taken `coming`, and let go of `freed`.
+    pub(super) fn allowance_if(
+        &self,
+        state: &State,
+        name: &Name,
+        coming: &Load,
+        freed: &Load,
+    ) -> Allowance {
         let spec = state.queue(name).unwrap_or(QueueSpec::DEFAULT);
         let used = |dimension: &Dimension| {
-            self.queues.get(name).map_or(0, |queue| queue.used.of(dimension))
+            let used = self.queues.get(name).map_or(0, |queue| queue.used.of(dimension));
+            used.saturating_add(coming.of(dimension)).saturating_sub(freed.of(dimension))
         };
         let dimensions = spec
             .cap

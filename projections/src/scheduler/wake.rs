@@ -92,7 +92,10 @@ impl Scheduler {
         let (barriers, shares, total) = (&self.barriers, &self.shares, self.hosts.total());
         let free = host.free();
         let helps = |shape: &Shape, key: &JobKey, group: &Name, supposing: Supposing| {
-            let Some(job) = state.job(key) else { return true };
+            // With a standby version, what waits may need less than the current one does.
+            let Some(job) = state.job(key).filter(|job| job.standby().is_none()) else {
+                return true;
+            };
             let trial = Trial::new(state, barriers, job);
             let victims = (supposing == Supposing::Evictions)
                 .then(|| Victims::of(&trial, shares, total, &Load::default()))

@@ -74,6 +74,18 @@ impl<'a> Wants<'a> {
         load
     }
 
+    /// The least that is of use: what the gang lacks, or one instance.
+    pub(super) fn least_load(&self) -> Load {
+        let of_groups: u32 = self.groups.iter().map(|want| want.required).sum();
+        let (mut load, mut left) = (Load::default(), self.required.max(1) - of_groups);
+        for want in self.groups.iter().rev() {
+            let more = left.min(want.count.saturating_sub(want.required));
+            load.add(&want.each, want.required + more);
+            left -= more;
+        }
+        load
+    }
+
     /// Whether this many of each group make up what the gang lacks.
     pub(super) fn is_met_by(&self, placed: impl Fn(&Name) -> u32) -> bool {
         self.groups.iter().all(|want| placed(want.group) >= want.required)

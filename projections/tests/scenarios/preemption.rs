@@ -1,8 +1,10 @@
 //! Making room for work that matters more.
 
+use orch_core::{InstanceState, QueueSpec};
+
 use crate::{
-    cluster::{Cluster, name},
-    operator::submission,
+    cluster::{Cluster, name, status},
+    operator::{cores, submission},
 };
 
 #[test]
@@ -118,4 +120,33 @@ fn slow_victims_in_a_large_cluster_bring_no_further_evictions() {
     cluster.fail_over();
     cluster.let_hosts_answer();
     assert_eq!((cluster.live("high"), cluster.evictions()), (1, 2));
+}
+
+fn at_its_cap() -> Cluster {
+    let mut cluster = Cluster::of(&[("a", 16)]);
+    cluster.queue("lab", QueueSpec { cap: cores(4), ..QueueSpec::DEFAULT.clone() });
+    cluster.run("mid", 1, "queue: lab, priority: 85");
+    cluster.run("low", 1, "queue: lab, priority: 10, count: 3");
+    cluster
+}
+
+#[test]
+fn a_queue_at_its_cap_gives_way_to_its_own_higher_priority_if_that_then_fits() {
+    let mut cluster = at_its_cap();
+    cluster.run("vast", 4, "queue: lab, priority: 90");
+    assert_eq!(cluster.evictions(), 0);
+    cluster.run("high", 2, "queue: lab, priority: 90");
+    assert_eq!(["high", "mid", "low"].map(|job| cluster.live(job)), [1, 1, 1]);
+    assert_eq!(cluster.evictions(), 2);
+}
+
+#[test]
+fn a_victim_does_not_take_back_the_part_of_a_cap_that_it_has_freed() {
+    let mut cluster = at_its_cap();
+    cluster.manual.insert(name("a"));
+    cluster.run("high", 2, "queue: lab, priority: 90");
+    cluster.set_status("low", 2, status(InstanceState::Stopped, None));
+    assert_eq!(cluster.state().offers().len(), 0);
+    cluster.let_hosts_answer();
+    assert_eq!((cluster.live("high"), cluster.live("low"), cluster.evictions()), (1, 1, 2));
 }

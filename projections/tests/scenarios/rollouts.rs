@@ -219,3 +219,99 @@ fn a_canary_that_falls_sick_can_no_longer_be_promoted() {
     let refusal = cluster.order("web", JobOrder::Promote).unwrap_err();
     assert_eq!(refusal.message, "cannot promote web: 1 of its canaries are not healthy yet");
 }
+
+fn versions<const N: usize>(cluster: &Cluster, indexes: [u32; N]) -> [u32; N] {
+    indexes.map(|index| cluster.attempt("web", index).version)
+}
+
+#[test]
+fn before_a_promotion_an_old_instance_comes_back_on_its_own_version_and_size() {
+    let mut cluster = serving("count: 2");
+    cluster.submit("name: web, count: 2, command: [y], resources: {cpu: 2}, update: {canary: 1}");
+    cluster.join("b", host_info(3, &[]));
+    cluster.silent.insert(name("a"));
+    cluster.pass_seconds(30);
+    assert_eq!(
+        (cluster.hosts_of("web"), versions(&cluster, [0, 1, 2])),
+        ("b b b".into(), [1, 1, 2])
+    );
+    cluster.join("c", host_info(8, &[]));
+    cluster.order("web", JobOrder::Promote).unwrap();
+    cluster.pass_seconds(5);
+    assert_eq!((versions(&cluster, [0, 1]), healthy(&cluster)), ([2, 2], 2));
+}
+
+#[test]
+fn an_old_instance_that_fails_beside_a_canary_backs_off_and_does_not_fail_the_rollout() {
+    let mut cluster = serving("count: 1, reschedule: {delay: 5s, growth: constant}");
+    cluster.submit(
+        "name: web, command: [y], update: {canary: 1}, reschedule: {delay: 5s, growth: constant}",
+    );
+    for _ in 0..2 {
+        cluster.exit("web", 0, 1);
+        cluster.pass_seconds(4);
+        assert_eq!(healthy(&cluster), 1);
+        cluster.pass_seconds(2);
+        assert_eq!((versions(&cluster, [0, 1]), healthy(&cluster)), ([1, 2], 2));
+    }
+    cluster.order("web", JobOrder::Promote).unwrap();
+}
+
+#[test]
+fn a_canary_that_fits_nowhere_does_not_keep_old_instances_from_coming_back() {
+    let mut cluster = serving("count: 1");
+    cluster.submit("name: web, resources: {cpu: 64}, update: {canary: 1}");
+    cluster.silent.insert(name("a"));
+    cluster.pass_seconds(30);
+    cluster.join("b", host_info(1, &[]));
+    assert_eq!((cluster.hosts_of("web"), versions(&cluster, [0])), ("b".into(), [1]));
+}
+
+#[test]
+fn after_a_failed_rollout_a_drain_moves_old_instances_on_the_last_healthy_version() {
+    let sick = "name: web, count: 3, command: [sick], update: {healthy_deadline: 5s, auto_revert: false, max_parallel: 1}";
+    let mut cluster = serving("count: 3");
+    cluster.submit(sick);
+    cluster.pass_seconds(10);
+    cluster.join("b", host_info(4, &[]));
+    drain(&mut cluster, 20);
+    cluster.pass_seconds(25);
+    assert_eq!(cluster.hosts_of("web"), "b b b");
+    assert_eq!((versions(&cluster, [0, 1, 2]), healthy(&cluster)), ([2, 1, 1], 2));
+
+    cluster.stop("web");
+    cluster.submit(sick);
+    assert_eq!(
+        (cluster.live("web"), healthy(&cluster)),
+        (3, 0),
+        "a fresh start runs what is asked"
+    );
+}
+
+#[test]
+fn a_move_that_need_not_happen_is_given_up_if_its_replacement_stays_unhealthy() {
+    for is_drain in [false, true] {
+        let mut cluster = serving("count: 1, update: {healthy_deadline: 30s}");
+        cluster.join("b", host_info(4, &[]));
+        let old = cluster.attempt("web", 0).id;
+        if is_drain {
+            drain(&mut cluster, 3600);
+        } else {
+            cluster.command(Command::MoveAttempts { attempts: [old].into() });
+        }
+        let sick = AttemptStatus { unhealthy: true, ..status(InstanceState::Running, None) };
+        cluster.set_status("web", 0, sick);
+        cluster.pass_seconds(if is_drain { 60 } else { 29 });
+        assert_eq!(cluster.hosts_of("web"), "a b");
+        cluster.fail_over();
+        cluster.cordon("a", false);
+        cluster.pass_seconds(2);
+        assert_eq!((cluster.hosts_of("web"), cluster.attempt("web", 0).id), ("a".into(), old));
+        cluster.skip();
+        cluster.pass_seconds(120);
+        cluster.expect("");
+        cluster.exit("web", 0, 1);
+        cluster.pass_seconds(2);
+        assert_eq!(healthy(&cluster), 1, "it is looked after as before");
+    }
+}

@@ -205,8 +205,14 @@ fn check_group(
         hosts.filter(|host| kind != JobKind::System || waiting.contains(&host.ordinal)).collect();
     let waiting = if kind == JobKind::System { hosts.len() } else { waiting.len() };
     let lacking = u64::from((group.min_available + waiting as u32).saturating_sub(count));
-    let room: u64 = hosts.iter().map(|host| places::on(state, host, job, name, group)).sum();
-    let room = room.min(places::under_cap(state, job, group));
+    let room_for = |group: &GroupSpec| {
+        let room: u64 = hosts.iter().map(|host| places::on(state, host, job, name, group)).sum();
+        room.min(places::under_cap(state, job, group))
+    };
+    // During a halted rollout, what waits may be of either version.
+    let standby = job.standby().and_then(|version| version.spec.groups.get(name));
+    let standby = standby.map(|old| GroupSpec { rules: group.rules.clone(), ..old.clone() });
+    let room = standby.map_or(u64::MAX, |old| room_for(&old)).min(room_for(group));
     ensure(waiting == 0 || all.is_short || room < lacking.max(1), || {
         format!("{name} waits, and {room} of it would fit")
     })?;

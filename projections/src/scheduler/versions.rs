@@ -1,0 +1,69 @@
+//! Which version a waiting instance is placed on. An old instance that a halted rollout has not
+//! reached comes back on the last healthy version, and any other gets the current one.
+
+use std::{borrow::Cow, sync::Arc};
+
+use orch_core::{
+    Name, State,
+    spec::{GroupSpec, JobKind, JobSpec},
+    state::{Job, JobVersion},
+};
+use rangemap::RangeSet;
+
+use crate::demand::Wanted;
+
+/// The waiting instances that are to run one version. That is the current one of this `job`.
+pub(super) struct Part<'a> {
+    pub job: Cow<'a, Job>,
+    pub wanted: Cow<'a, Wanted>,
+}
+
+/// None is empty. Old instances come before canaries.
+pub(super) fn parts<'a>(state: &State, job: &'a Job, wanted: &'a Wanted) -> Vec<Part<'a>> {
+    let Some(standby) = job.standby() else {
+        return vec![Part { job: Cow::Borrowed(job), wanted: Cow::Borrowed(wanted) }];
+    };
+    let (mut old, mut new) = (Wanted::new(), wanted.clone());
+    for (group, indexes) in &mut new {
+        if standby.spec.groups.contains_key(group) && job.differs_from(standby.number, group) {
+            let unreached = unreached(state, job, group, indexes);
+            unreached.iter().for_each(|range| indexes.remove(range.clone()));
+            old.insert(group.clone(), unreached);
+        }
+    }
+    let part = |(job, mut wanted): (Cow<'a, Job>, Wanted)| {
+        wanted.retain(|_, indexes| !indexes.is_empty());
+        (!wanted.is_empty()).then_some(Part { job, wanted: Cow::Owned(wanted) })
+    };
+    let both = [(Cow::Owned(as_of(job, standby)), old), (Cow::Borrowed(job), new)];
+    both.into_iter().filter_map(part).collect()
+}
+
+/// Those of `waiting` that are no canaries, and were not last on the current version.
+fn unreached(state: &State, job: &Job, group: &Name, waiting: &RangeSet<u32>) -> RangeSet<u32> {
+    let mut indexes = waiting.clone();
+    if let Some(spec) = job.spec().groups.get(group).filter(|_| job.spec().kind != JobKind::System)
+    {
+        indexes.remove(spec.count..u32::MAX);
+    }
+    let latest = state.attempts_of_job(job).filter(|it| it.group == *group && !it.superseded);
+    for reached in latest.filter(|attempt| !job.is_outdated(attempt)) {
+        indexes.remove(reached.index..reached.index + 1);
+    }
+    indexes
+}
+
+/// The job with the tasks of `version`. Its counts and rules stay, since placed work is held to those.
+fn as_of(job: &Job, version: &JobVersion) -> Job {
+    let mut spec = JobSpec::clone(job.spec());
+    for (name, group) in &mut spec.groups {
+        if let Some(old) = version.spec.groups.get(name) {
+            let (count, min_available) = (group.count, group.min_available);
+            *group = GroupSpec { count, min_available, rules: group.rules.clone(), ..old.clone() };
+        }
+    }
+    let mut then = job.clone();
+    let (number, spec) = (version.number, Arc::new(spec));
+    then.versions.push(JobVersion { number, spec, ..job.current().clone() });
+    then
+}

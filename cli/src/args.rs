@@ -97,6 +97,8 @@ pub(crate) enum Command {
     /// Look after the stored log
     #[command(subcommand, after_help = store::EXAMPLES)]
     Store(store::Store),
+    Completions(manual::Completions),
+    Manual(manual::Manual),
 }
 
 /// The options that every command takes.

@@ -66,6 +66,8 @@ fn dispatch(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Diff(diff) => on_this_thread(diff.run(globals)),
         Command::Whatif(whatif) => on_this_thread(whatif.run(globals)),
         Command::Ui(ui) => on_this_thread(ui.run(globals)),
+        Command::Completions(completions) => completions.run(),
+        Command::Manual(manual) => manual.run(),
         Command::Replay(replay) => replay.run(globals),
         Command::Store(store) => store.run(globals),
     }

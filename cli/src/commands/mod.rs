@@ -1,8 +1,8 @@
 //! One module for each command: its arguments, its help, and what it does.
 
 pub(crate) mod agent;
-pub(crate) mod diff;
 pub(crate) mod convert;
+pub(crate) mod diff;
 pub(crate) mod drain;
 pub(crate) mod exec;
 pub(crate) mod host;
@@ -10,6 +10,7 @@ pub(crate) mod inventory;
 pub(crate) mod job;
 pub(crate) mod keygen;
 pub(crate) mod logs;
+pub(crate) mod manual;
 pub(crate) mod plan;
 pub(crate) mod queue;
 pub(crate) mod rebalance;

@@ -14,6 +14,7 @@ mod transport;
 
 pub use client::{
     Client,
+    raw::RawReply,
     tasks::{ExecReader, ExecWriter},
 };
 pub use error::ClientError;

@@ -76,7 +76,9 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
         let path = Path::<String>::from_request_parts(parts, state)
             .await
             .map_err(|error| invalid(error.body_text()))?;
-        Name::new(&path.0).map(Named).map_err(|error| invalid(error.to_string()))
+        // A browser resolves `.` and `..` however they are encoded, so it puts a space first.
+        let name = path.strip_prefix(' ').filter(|dots| matches!(*dots, "." | ".."));
+        Name::new(name.unwrap_or(&path.0)).map(Named).map_err(|error| invalid(error.to_string()))
     }
 }
 

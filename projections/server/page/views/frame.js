@@ -1,0 +1,69 @@
+// What surrounds the views: the bar at the top, the theme, and signing in.
+
+import { forgetToken, hasToken, useToken } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { number } from "../lib/format.js";
+import { linkTo, route } from "../lib/route.js";
+
+const THEME = "orch.theme";
+
+const brand = () => [h("img", { src: "/ui/icon.svg", alt: "" }), "orch"];
+
+export function topBar({ status }) {
+  const { view } = route();
+  const current = ["hosts", "queues", "events"].includes(view) ? view : "jobs";
+  const link = (name, count) =>
+    h("a", { href: linkTo(name), "aria-current": name === current && "page" }, name, count > 0 && h("small", number(count)));
+  return [
+    h("a.brand", { href: linkTo("jobs") }, brand()),
+    h("nav", link("jobs", status.jobs.length), link("hosts", status.hosts.length), link("queues"), link("events")),
+    h("span.dim.role", { title: "The role of the server that answers" }, status.role),
+    h("button.button", { id: "theme", title: "Light or dark", "aria-label": "Light or dark" }, h("i.half")),
+    hasToken() && h("button.button", { id: "sign-out" }, "Sign out"),
+  ];
+}
+
+export function signIn(refusal) {
+  const title = h("h1.brand", brand());
+  const reason = h("p.refusal", refusal.message);
+  if (!refusal.wantsToken && !hasToken()) {
+    return h("div.card.sign-in", title, reason, h("p.dim", "Open the latest link that ", h("code", "orch ui"), " has printed."));
+  }
+  return h("form.card.sign-in", title,
+    h("label", { for: "token" }, "Token"),
+    h("input", { id: "token", type: "password", required: true, autocomplete: "off", autofocus: true, pattern: "\\s*[!-~]+\\s*", placeholder: "orch_…" }),
+    h("button.button.primary", "Sign in"),
+    hasToken() && reason,
+    h("p.dim", h("code", "orch token create --role read"), " makes one. It is kept until this tab closes."));
+}
+
+function switchTheme() {
+  const root = document.documentElement.dataset;
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const theme = (root.theme ?? system) === "dark" ? "light" : "dark";
+  if (theme === system) {
+    delete root.theme;
+    localStorage.removeItem(THEME);
+  } else {
+    root.theme = theme;
+    localStorage.setItem(THEME, theme);
+  }
+}
+
+export function listenToFrame() {
+  const theme = localStorage.getItem(THEME);
+  if (theme) document.documentElement.dataset.theme = theme;
+  // A reload leaves nothing that another token has read.
+  document.addEventListener("click", ({ target }) => {
+    if (target.closest("#theme")) switchTheme();
+    if (target.closest("#sign-out")) {
+      forgetToken();
+      location.reload();
+    }
+  });
+  document.addEventListener("submit", (event) => {
+    event.preventDefault();
+    useToken(event.target.elements.token.value.trim());
+    location.reload();
+  });
+}

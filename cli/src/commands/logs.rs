@@ -50,12 +50,7 @@ impl Logs {
         let complete = if self.follow && !job.summary.phase.is_finished() {
             follow(&client, watch, job, self.filter, globals).await?
         } else {
-            if job.summary.is_template {
-                let words = terminal::job_words(&key);
-                terminal::note(format!(
-                    "Each run of {key} is a job with its own output; `orch status {words}` lists them."
-                ));
-            } else if job.instances.is_empty() {
+            if job.instances.is_empty() {
                 let why = job.summary.message.as_ref().map(|why| format!(": {why}"));
                 terminal::note(format!(
                     "No task of {key} has started{}",

@@ -117,13 +117,6 @@ job "look" {
     machine.run(&["logs", "look/look/0"]).exits(1).says("look --group look --index 0");
 }
 
-#[test]
-fn the_logs_of_a_periodic_job_point_to_its_runs() {
-    let machine = Machine::up();
-    machine.submit("{name: daily, kind: batch, schedule: '@yearly', command: [date]}");
-    machine.run(&["logs", "daily"]).exits(0).says("`orch status daily` lists them");
-}
-
 /// A server alone probes nothing, and this one has no network to do it on.
 const ASK_NOMAD: &str = r#"
 set -eu

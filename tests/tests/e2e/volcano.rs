@@ -1,6 +1,8 @@
 //! Volcano's files, from the command line to running containers.
 
-use orch_tests::harness::{ListeningServer, Machine, has_docker, skip, unused_address};
+use std::net::TcpListener;
+
+use orch_tests::harness::{ListeningServer, Machine, has_docker, skip};
 use serde_json::json;
 
 use crate::column;
@@ -148,10 +150,11 @@ spec:
 fn run_on_two_hosts(on_host_network: bool, workers: u32) -> Vec<String> {
     let server = ListeningServer::start();
     let _agents = [server.join("a"), server.join("b")];
+    let port = TcpListener::bind("0.0.0.0:0").and_then(|it| it.local_addr()).unwrap().port();
     let job = (SPREAD.replace("@IMAGE@", server.sandbox.image()))
         .replace("@ON_HOST@", &on_host_network.to_string())
         .replace("@WORKERS@", &workers.to_string())
-        .replace("@PORT@", &unused_address().port().to_string());
+        .replace("@PORT@", &port.to_string());
     server.submit(&job);
     server.wait_for_phase("wide", "completed");
     let logs = server.ok(&["logs", "wide", "--group", "master"]);

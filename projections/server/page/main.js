@@ -9,7 +9,7 @@ import { listenToFrame, signIn, topBar } from "./views/frame.js";
 import { hosts } from "./views/hosts.js";
 import { jobs } from "./views/jobs.js";
 import { queues } from "./views/queues.js";
-import { listenToSlider, slider } from "./views/slider.js";
+import { listenToSlider, settleSlider, slider } from "./views/slider.js";
 
 const VIEWS = new Map(Object.entries({ jobs, job, hosts, queues, events }));
 const POLL_MS = 1000;
@@ -39,6 +39,7 @@ async function redraw() {
     drawingTook = drawnAt - started;
   }
   main.ariaBusy = "false";
+  settleSlider();
 }
 
 /** What every view is given. `now` is the time that the page stands at. */
@@ -113,7 +114,8 @@ async function followAddress() {
   const { secret } = route();
   if (!secret) return redraw();
   linkRefusal = await redeem(secret).catch((refusal) => refusal);
-  choose({ secret: null });
+  if (linkRefusal?.kind === "unavailable") setTimeout(followAddress, POLL_MS);
+  else choose({ secret: null });
 }
 
 document.addEventListener("input", ({ target }) => {

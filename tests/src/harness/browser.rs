@@ -12,6 +12,7 @@ use super::{Sandbox, skip, wait_for};
 
 /// It reads commands from descriptor 3, and writes to 4.
 const LAUNCH: &str = r#"exec chromium "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1"#;
+const NETWORK_CHANGED: &str = "net::ERR_NETWORK_CHANGED";
 const FLAGS: [&str; 12] = [
     "--headless",
     "--remote-debugging-pipe",
@@ -35,6 +36,9 @@ pub struct Browser {
     session: Option<String>,
     last_id: u64,
     faults: Vec<String>,
+    /// Chromium drops its requests whenever an address of the machine changes, as it does when
+    /// another test starts a container. The page repeats its own, but not those for its files.
+    lacks_a_file: bool,
     _profile: TempDir,
 }
 
@@ -59,14 +63,16 @@ impl Browser {
             session: None,
             last_id: 0,
             faults: vec![],
+            lacks_a_file: false,
             _profile: profile,
         };
         let tab = browser.call("Target.createTarget", json!({"url": "about:blank"})).unwrap();
         let attach = json!({"targetId": tab["targetId"], "flatten": true});
         let session = browser.call("Target.attachToTarget", attach).unwrap();
         browser.session = session["sessionId"].as_str().map(str::to_owned);
-        browser.call("Runtime.enable", json!({})).unwrap();
-        browser.call("Log.enable", json!({})).unwrap();
+        for method in ["Runtime.enable", "Log.enable", "Network.enable"] {
+            browser.call(method, json!({})).unwrap();
+        }
         Some(browser)
     }
 
@@ -86,6 +92,8 @@ impl Browser {
                 return reply.get_mut("result").map(Value::take).ok_or(reply);
             }
             let details = &reply["params"];
+            self.lacks_a_file |= details["errorText"] == NETWORK_CHANGED
+                && (details["type"] == "Document" || details["type"] == "Script");
             if reply["method"] == "Runtime.exceptionThrown"
                 || details["type"] == "error"
                 || details["entry"]["source"] == "security"
@@ -103,11 +111,17 @@ impl Browser {
     #[track_caller]
     pub fn open(&mut self, url: &str) {
         let opened = self.call("Page.navigate", json!({"url": url})).unwrap();
-        assert!(opened.get("errorText").is_none(), "{url}: {opened}");
+        assert!(
+            opened.get("errorText").is_none_or(|text| text == NETWORK_CHANGED),
+            "{url}: {opened}"
+        );
     }
 
     /// Fails if the script throws, or while the tab is between two pages.
     pub fn evaluate(&mut self, script: &str) -> Result<Value, Value> {
+        if std::mem::take(&mut self.lacks_a_file) {
+            self.call("Page.reload", json!({})).inspect_err(|_| self.lacks_a_file = true)?;
+        }
         let request = json!({"expression": script, "returnByValue": true, "awaitPromise": true});
         let mut outcome = self.call("Runtime.evaluate", request)?;
         match outcome.get("exceptionDetails") {

@@ -1,6 +1,6 @@
 // The end of one task's output, which is read from its host and is not in the log.
 
-import { get, getJson, jobPath } from "../lib/api.js";
+import { getBytes, getJson, jobPath } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import * as part from "../lib/parts.js";
 import { changed } from "../lib/route.js";
@@ -26,6 +26,8 @@ export async function output(moment, job, choices) {
     (text) => (text ? h("pre.output", { tabindex: 0 }, text.replace(TERMINAL_CODES, "")) : part.note(`Nothing on ${stream}.`)),
     (refusal) => {
       if (refusal.kind === "unauthenticated" || !refusal.kind) throw refusal;
+      if (refusal.kind === "unavailable") moment.poll();
+      if (refusal.kind === "not_found" && !moment.isLive) return part.note("This attempt's output is no longer kept.");
       return part.note(`The output cannot be read: ${refusal.message}`);
     },
   );
@@ -43,12 +45,8 @@ async function offsetOf(job, source, where) {
 }
 
 async function read(job, source, offset) {
-  const reply = await get(jobPath(job, "/output"), { ...source, offset });
-  return {
-    offset: Number(reply.headers.get("orch-offset")),
-    hasEnded: reply.headers.get("orch-ended") === "true",
-    bytes: new Uint8Array(await reply.arrayBuffer()),
-  };
+  const { headers, bytes } = await getBytes(jobPath(job, "/output"), { ...source, offset });
+  return { offset: Number(headers.get("orch-offset")), hasEnded: headers.get("orch-ended") === "true", bytes };
 }
 
 async function latest(job, source, { poll }) {

@@ -27,27 +27,34 @@ export const forgetToken = () => sessionStorage.removeItem(CREDENTIAL);
  */
 export async function redeem(secret) {
   const reply = await send("/ui/session", "POST", secret);
-  localStorage.setItem(CREDENTIAL, await reply.text());
+  localStorage.setItem(CREDENTIAL, await reply.text().catch(unreachable));
+}
+
+function unreachable() {
+  throw new Refusal({ kind: "unavailable", message: "cannot reach the server" });
 }
 
 async function send(url, method, credential) {
   const headers = credential ? { Authorization: `Bearer ${credential}` } : {};
-  const reply = await fetch(url, { method, headers, cache: "no-store" }).catch(() => {
-    throw new Refusal({ kind: "unavailable", message: "cannot reach the server" });
-  });
+  const reply = await fetch(url, { method, headers, cache: "no-store" }).catch(unreachable);
   if (reply.ok) return reply;
   const body = await reply.json().catch(() => null);
   const error = body?.error ?? { kind: "unavailable", message: `the server said ${reply.status}` };
   throw new Refusal(error, reply.headers.has("WWW-Authenticate"));
 }
 
-export function get(path, query = {}) {
+function get(path, query = {}) {
   const credential = sessionStorage.getItem(CREDENTIAL) ?? localStorage.getItem(CREDENTIAL);
   return send(`${path}?${queryOf(query)}`, "GET", credential);
 }
 
 export async function getJson(path, query) {
-  return (await get(path, query)).json();
+  return (await get(path, query)).json().catch(unreachable);
+}
+
+export async function getBytes(path, query) {
+  const reply = await get(path, query);
+  return { headers: reply.headers, bytes: new Uint8Array(await reply.arrayBuffer().catch(unreachable)) };
 }
 
 export function jobPath(name, suffix = "") {
@@ -58,9 +65,8 @@ export function jobPath(name, suffix = "") {
 
 /** The last `seq` of the log, for next to no cost. */
 export async function lastSeq(known) {
-  const reply = await get("/v1/events", { from: known + 1, limit: 0 });
-  await reply.arrayBuffer();
-  return Number(reply.headers.get("orch-seq"));
+  const { headers } = await getBytes("/v1/events", { from: known + 1, limit: 0 });
+  return Number(headers.get("orch-seq"));
 }
 
 /** Yields events in batches, as they arrive. */
@@ -68,7 +74,7 @@ export async function* eventBatches(query) {
   const reader = (await get("/v1/events", query)).body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
   try {
-    for (let piece; !(piece = await reader.read()).done; ) {
+    for (let piece; !(piece = await reader.read().catch(unreachable)).done; ) {
       const lines = (unfinished + piece.value).split("\n");
       unfinished = lines.pop();
       const batch = lines.map((line) => JSON.parse(line));
@@ -76,6 +82,6 @@ export async function* eventBatches(query) {
       yield batch;
     }
   } finally {
-    await reader.cancel();
+    await reader.cancel().catch(unreachable);
   }
 }

@@ -4,7 +4,7 @@ import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { button, percent } from "../lib/parts.js";
 import { Recent } from "../lib/recent.js";
-import { changed, choose, route } from "../lib/route.js";
+import { changed, choose } from "../lib/route.js";
 
 /** The kinds of event that are marked along it, with their tones. */
 const LANDMARKS = { job_submitted: "accent", host_lost: "bad", host_drain_started: "busy", leader_elected: "idle" };
@@ -14,6 +14,8 @@ const DRAG_STEP_MS = 120;
 
 const recent = new Recent(MAX_LANDMARKS);
 let [landmarks, searchedTo, isSearching] = [[], null, false];
+/** Where the user has moved it, until the address says so too. */
+let dragged = null;
 
 /** The page does not wait for this search, which can be long. */
 async function findLandmarks({ status, head, redraw }) {
@@ -55,23 +57,25 @@ export function slider(moment) {
   ];
 }
 
+/** Drawing leaves a focused slider alone. Once the user has let go, it follows the page again. */
+export function settleSlider() {
+  const range = document.querySelector("#slider:not(:active)");
+  if (range && !dragged) range.value = range.defaultValue;
+}
+
 export function listenToSlider() {
-  let timer = null;
+  const follow = () => {
+    choose({ ...dragged, before: null });
+    dragged = null;
+  };
   document.addEventListener("input", ({ target }) => {
     if (target.id !== "slider") return;
-    timer ??= setTimeout(() => {
-      timer = null;
-      choose({ at: target.value === target.max ? null : target.value, before: null });
-    }, DRAG_STEP_MS);
+    if (!dragged) setTimeout(follow, DRAG_STEP_MS);
+    dragged = { at: target.value === target.max ? null : target.value };
   });
   document.addEventListener("change", ({ target }) => {
     if (target.id !== "time" || !target.value) return;
     const time = new Date(target.value);
     choose({ at: time < Date.now() ? time.toISOString() : null, before: null });
-  });
-  // Drawing leaves a focused slider alone, so the browser's Back has to move it here.
-  window.addEventListener("hashchange", () => {
-    const range = document.getElementById("slider");
-    if (range && timer === null) range.value = /^\d+$/.test(route().at) ? route().at : range.max;
   });
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 const PREFIX: &str = "orch_";
 
 /// The Ed25519 public key of a cluster's CA.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Pin(Hash);
 
 impl Pin {

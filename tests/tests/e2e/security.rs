@@ -120,8 +120,11 @@ fn credential_for(server: &ListeningServer, host: &str) -> Token {
 
 #[test]
 fn every_route_lets_in_exactly_those_whom_it_should() {
-    let listed: Vec<_> = ALLOWED.iter().map(|(route, _)| *route).collect();
-    assert_eq!(orch_server::route_list(), listed, "say in ALLOWED who may call a new route");
+    let mut listed: Vec<_> = ALLOWED.iter().map(|(route, _)| *route).collect();
+    let mut served = orch_server::route_list();
+    listed.sort_unstable();
+    served.sort_unstable();
+    assert_eq!(served, listed, "say in ALLOWED who may call a new route");
     let server = ListeningServer::start();
     let curl = Curl::of(&server);
     let mut callers = vec![

@@ -1,32 +1,39 @@
 //! Tokens and hosts' credentials, as the API shows them.
 
-use orch_core::{Hash, Name, State, Timestamp, state::TokenRole};
+use orch_core::{
+    Hash, Name, Timestamp,
+    state::{Token, TokenRole},
+};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Pin;
 
 /// The cluster's CA.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Authority {
     pub pin: Pin,
     pub pem: String,
 }
 
 /// Exchanges an agent token for a credential that the agent has made.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Join {
     pub host: Name,
     pub secret_hash: Hash,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Tokens {
     pub tokens: Vec<TokenSummary>,
     pub hosts: Vec<CredentialSummary>,
+    /// On all pages.
+    pub total_tokens: usize,
+    pub total_hosts: usize,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TokenSummary {
     pub name: Name,
     pub role: TokenRole,
@@ -38,15 +45,15 @@ pub struct TokenSummary {
 }
 
 /// A host's own credential.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CredentialSummary {
     pub name: Name,
     pub created: Timestamp,
 }
 
-impl Tokens {
-    pub fn of(state: &State) -> Self {
-        let tokens = state.access().tokens().map(|token| TokenSummary {
+impl TokenSummary {
+    pub fn of(token: &Token) -> Self {
+        TokenSummary {
             name: token.name.clone(),
             role: token.grant.role,
             namespace: token.grant.namespace.clone(),
@@ -54,11 +61,6 @@ impl Tokens {
             created: token.created,
             expires: token.expires,
             secret_hash: token.secret_hash,
-        });
-        let hosts = state.access().credentials().map(|(host, credential)| CredentialSummary {
-            name: host.clone(),
-            created: credential.created,
-        });
-        Tokens { tokens: tokens.collect(), hosts: hosts.collect() }
+        }
     }
 }

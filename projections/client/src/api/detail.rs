@@ -8,6 +8,7 @@ use orch_core::{
     spec::JobKind,
     state::{Attempt, Job},
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Instance, JobSummary};
@@ -15,19 +16,22 @@ use super::{Instance, JobSummary};
 /// The most instances in one reply.
 pub const MAX_PAGE_INSTANCES: usize = 5000;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct DetailQuery {
     pub namespace: Name,
     /// How many instances to skip, in the order of group and index.
     pub offset: usize,
     /// At most [`MAX_PAGE_INSTANCES`].
+    #[schemars(range(max = MAX_PAGE_INSTANCES))]
     pub limit: usize,
     /// Only instances whose latest attempt has an event at or after this `seq`, also those that an
     /// update has removed. With 0, all that were placed.
     pub changed_from: Option<Seq>,
     /// Only the instance of which this is the latest attempt.
     pub attempt: Option<AttemptId>,
+    /// Answer from the state just after this event, or at this time.
+    pub at: Option<super::Position>,
     /// Ask the hosts what each running task uses.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub usage: bool,
@@ -41,6 +45,7 @@ impl Default for DetailQuery {
             limit: MAX_PAGE_INSTANCES,
             changed_from: None,
             attempt: None,
+            at: None,
             usage: false,
         }
     }
@@ -56,11 +61,15 @@ impl DetailQuery {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct JobDetail {
     #[serde(flatten)]
     pub summary: JobSummary,
     pub spec_hash: Hash,
+    /// Its first submission.
+    pub first_seq: Seq,
+    /// The event that began its phase.
+    pub phase_seq: Seq,
     #[serde(default)]
     pub groups: BTreeMap<Name, Group>,
     /// How many instances the job has, on all pages and whatever the filters.
@@ -73,7 +82,7 @@ pub struct JobDetail {
 }
 
 /// A group of the job's current version.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Group {
     /// 0 in a template, and in a system job, which has the instances that were placed.
     pub count: u32,
@@ -93,6 +102,8 @@ impl JobDetail {
         let mut detail = JobDetail {
             summary: JobSummary::of(job),
             spec_hash: job.current().spec_hash,
+            first_seq: job.id,
+            phase_seq: job.phase_seq,
             groups: groups.collect(),
             total: 0,
             instances: Vec::new(),

@@ -5,6 +5,7 @@ use orch_core::{
     spec::JobKind,
     state::{Attempt, Host, Job},
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Difference;
@@ -15,7 +16,7 @@ pub const MAX_MOVES: usize = 1000;
 const MAX_LISTED_LEAVERS: usize = 100;
 
 /// The rollout of a job's current version.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RolloutSummary {
     pub state: RolloutState,
     /// The event that brought that state.
@@ -42,7 +43,7 @@ impl RolloutSummary {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct JobHistory {
     #[serde(flatten)]
     pub job: JobKey,
@@ -50,13 +51,14 @@ pub struct JobHistory {
     pub versions: Vec<Version>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Version {
     pub version: u32,
     /// Of its submission.
     pub seq: Seq,
     pub time: Timestamp,
     pub spec_hash: Hash,
+    pub spec: std::sync::Arc<orch_core::spec::JobSpec>,
     /// The latest earlier version with the same spec.
     pub same_as: Option<u32>,
     /// Known for the current version, and for the one that it reverts.
@@ -68,21 +70,21 @@ pub struct Version {
     pub diff: Vec<Difference>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StartDrain {
     /// From now. What is left by then is evicted.
     pub deadline_ms: Millis,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct DrainQuery {
     /// Name only this namespace's instances.
     pub namespace: Option<Name>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct DrainStatus {
     pub name: Name,
     pub cordoned: bool,
@@ -95,7 +97,7 @@ pub struct DrainStatus {
 }
 
 /// An instance that is to leave its host, and what it waits for.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Leaver {
     pub namespace: Name,
     pub job: Name,
@@ -159,7 +161,7 @@ fn awaited(state: &State, job: &Job, attempt: &Attempt) -> (bool, String) {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RebalanceQuery {
     /// Only this namespace's services.
@@ -167,6 +169,7 @@ pub struct RebalanceQuery {
     /// Only this one, of `namespace` or else of the default.
     pub job: Option<Name>,
     /// At most [`MAX_MOVES`]. With 0, nothing is tried.
+    #[schemars(range(max = MAX_MOVES))]
     pub limit: usize,
 }
 
@@ -176,7 +179,7 @@ impl Default for RebalanceQuery {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RebalancePlan {
     pub moves: Vec<PlannedMove>,
     /// False if a limit ended the search.
@@ -185,7 +188,7 @@ pub struct RebalancePlan {
     pub under_way: Vec<Leaver>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PlannedMove {
     pub namespace: Name,
     pub job: Name,
@@ -196,7 +199,7 @@ pub struct PlannedMove {
     pub to: Name,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct MoveAttempts {
     pub attempts: Vec<AttemptId>,

@@ -7,6 +7,7 @@ use orch_core::{
     spec::{Parameters, Schedule},
     state::Job,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::JobSummary;
@@ -14,7 +15,7 @@ use super::JobSummary;
 /// Of those that have not finished, and of those that have.
 const SHOWN_CHILDREN: usize = 20;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Dispatch {
     pub meta: BTreeMap<String, String>,
@@ -23,7 +24,7 @@ pub struct Dispatch {
     pub idempotency_key: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Dispatched {
     /// Of its `job_run_requested`.
     pub seq: Seq,
@@ -32,7 +33,7 @@ pub struct Dispatched {
     pub name: Name,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TemplateDetail {
     pub schedule: Option<Box<Schedule>>,
     pub parameters: Option<Box<Parameters>>,

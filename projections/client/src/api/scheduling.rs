@@ -1,17 +1,9 @@
 //! Explanations, plans, queues and the marks on hosts.
-//!
-//! | Route | Takes | Gives |
-//! |---|---|---|
-//! | `GET /v1/jobs/{name}/why` | [`WhyQuery`] | [`Why`] |
-//! | `POST /v1/plan` | [`PlanQuery`], [`SubmitJob`](super::SubmitJob) | [`Plan`] |
-//! | `GET /v1/queues` | | a list of [`Queue`] |
-//! | `POST /v1/queues/{name}` | [`ChangeQueue`] | [`Accepted`](super::Accepted) |
-//! | `POST /v1/queues/{name}/delete` | | the same |
-//! | `POST /v1/hosts/{name}/mark` | [`MarkHost`] | the same |
 
 use std::collections::BTreeMap;
 
 use orch_core::{Dimension, EvictionReason, HostMarks, InstanceState, JobKey, Name, Score, Seq};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -23,7 +15,7 @@ pub const MAX_EXPLAINED_INSTANCES: usize = 100;
 /// CPU is in thousandths of a core, memory and disk in bytes, and devices are counted.
 pub type Amounts = BTreeMap<Dimension, u64>;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct WhyQuery {
     pub namespace: Name,
@@ -31,19 +23,31 @@ pub struct WhyQuery {
     pub index: Option<u32>,
     pub host: Option<Name>,
     /// At most [`MAX_EXPLAINED_INSTANCES`].
+    #[schemars(range(max = MAX_EXPLAINED_INSTANCES))]
     pub limit: usize,
+    /// Answer from the state just after this event, or at this time.
+    pub at: Option<super::Position>,
 }
 
 impl Default for WhyQuery {
     fn default() -> Self {
-        WhyQuery { namespace: Name::DEFAULT, group: None, index: None, host: None, limit: 3 }
+        WhyQuery {
+            namespace: Name::DEFAULT,
+            group: None,
+            index: None,
+            host: None,
+            limit: 3,
+            at: None,
+        }
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Why {
     #[serde(flatten)]
     pub job: JobSummary,
+    /// Its submission and how it came to its phase, oldest first.
+    pub story: Vec<Step>,
     pub waiting: Vec<Waiting>,
     /// What is on offer, or being evicted for the job.
     pub under_way: Vec<String>,
@@ -53,8 +57,17 @@ pub struct Why {
     pub total_placed: usize,
 }
 
+/// An event that is part of a story.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Step {
+    pub seq: Seq,
+    pub time: orch_core::Timestamp,
+    pub kind: String,
+    pub text: String,
+}
+
 /// Instances of one group that have no place.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Waiting {
     pub group: Name,
     pub instances: u32,
@@ -64,7 +77,7 @@ pub struct Waiting {
 }
 
 /// An instance's latest attempt, and how it came to its host.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Placed {
     pub group: Name,
     pub index: u32,
@@ -72,10 +85,10 @@ pub struct Placed {
     pub state: InstanceState,
     /// Why it was evicted, or failed.
     pub trouble: Option<String>,
-    /// What became of the attempt before it, if that is what led to the offer.
-    pub previous: Option<String>,
-    /// The `seq` of its `job_offered`.
-    pub offer: Seq,
+    /// Its last attempts and their causes, oldest first.
+    pub story: Vec<Step>,
+    /// The `seq` of its `job_offered`, unless the log no longer has that.
+    pub offer: Option<Seq>,
     /// Why this host won.
     pub verdict: String,
     /// The winner, and the others that matter most.
@@ -84,7 +97,7 @@ pub struct Placed {
     pub invited: usize,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Candidate {
     pub host: Name,
     pub spare: bool,
@@ -95,7 +108,7 @@ pub struct Candidate {
     pub answer: HostAnswer,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "answer", rename_all = "snake_case")]
 pub enum HostAnswer {
     Bid {
@@ -113,14 +126,14 @@ pub enum HostAnswer {
     Unknown,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PlanQuery {
     /// Name only this namespace's instances. The others are still counted.
     pub namespace: Option<Name>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
     #[serde(flatten)]
     pub job: JobKey,
@@ -139,7 +152,7 @@ pub struct Plan {
     pub complete: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Difference {
     /// In the stored spec.
     pub path: Vec<String>,
@@ -149,15 +162,19 @@ pub struct Difference {
     pub restarts: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum PlannedAction {
     Start,
+    /// Only in a what-if.
+    Move,
     Stop,
     Preempt,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PlannedChange {
     pub action: PlannedAction,
     pub namespace: Name,
@@ -165,11 +182,13 @@ pub struct PlannedChange {
     pub group: Name,
     pub index: u32,
     pub host: Name,
+    /// The host that a move leaves.
+    pub from: Option<Name>,
     pub reason: Option<EvictionReason>,
     pub message: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Queue {
     pub name: Name,
     pub weight: u32,
@@ -183,7 +202,7 @@ pub struct Queue {
 }
 
 /// What is left out stays as it is.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ChangeQueue {
     /// Make the queue if there is none.
@@ -195,7 +214,7 @@ pub struct ChangeQueue {
     pub closed: Option<bool>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct MarkHost {
     pub add: HostMarks,

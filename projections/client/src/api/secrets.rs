@@ -2,16 +2,17 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use orch_core::{Name, Timestamp, inputs::Plaintext, state::Secret};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SecretQuery {
     #[serde(default = "super::default_namespace")]
     pub namespace: Name,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SecretValue {
     value_base64: String,
@@ -27,7 +28,7 @@ impl SecretValue {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SecretSummary {
     pub namespace: Name,
     pub name: Name,

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use orch_core::{AttemptId, Name, Seq};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The namespace that stands for all.
 pub const ALL_NAMESPACES: &str = "*";
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ServicesQuery {
     pub namespace: Option<Name>,
@@ -23,14 +24,14 @@ pub struct ServicesQuery {
     pub region: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct NamespaceServices {
     pub namespace: Name,
     pub services: Vec<ServiceSummary>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct ServiceSummary {
     pub service_name: Name,
@@ -40,7 +41,7 @@ pub struct ServiceSummary {
 }
 
 /// A healthy instance of a service. Nomad has all but the last three fields.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Registration {
     #[serde(rename = "ID")]

@@ -1,8 +1,9 @@
 use orch_core::{Blob, Hash, Seq};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A server's stored log after `orch store compact`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Compacted {
     /// The events before this `seq` are no longer in the database.
     pub archived_events: u64,
@@ -14,7 +15,7 @@ pub struct Compacted {
 }
 
 /// The secrets that the log named when it had this many events, encrypted under the cluster key.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SealedSecrets {
     /// The cluster key's public ID.
     pub cluster: Hash,
@@ -22,7 +23,7 @@ pub struct SealedSecrets {
     pub secrets: Vec<SealedSecret>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SealedSecret {
     pub id: Hash,
     pub sealed: Blob,

@@ -5,6 +5,7 @@ use orch_core::{
     ask::{Exec, ExecInput, ExecOutput},
     link::OutputStream,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The `Upgrade` header of a command that runs beside a task.
@@ -12,7 +13,7 @@ pub const EXEC_PROTOCOL: &str = "orch-exec/1";
 /// Of one message of that protocol.
 pub const MAX_EXEC_MESSAGE_BYTES: usize = 512 * 1024;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ExecQuery {
     #[serde(default = "super::default_namespace")]
@@ -40,7 +41,7 @@ pub enum FromExec {
 }
 
 /// See [`orch_core::ask::OutputStart`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OutputStartQuery {
     #[serde(default = "super::default_namespace")]
@@ -52,7 +53,7 @@ pub struct OutputStartQuery {
     pub since: Option<Timestamp>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct OutputOffset {
     pub offset: u64,
 }

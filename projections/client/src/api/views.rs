@@ -8,12 +8,17 @@ use orch_core::{
     spec::JobKind,
     state::{Attempt, Host, Job, Trouble},
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     /// The last event.
     pub seq: Option<Seq>,
+    /// Of that event.
+    pub time: Timestamp,
+    /// The oldest event that is kept.
+    pub first_seq: Seq,
     pub role: Role,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<Hash>,
@@ -22,16 +27,19 @@ pub struct Status {
     pub problem: Option<String>,
     pub jobs: Vec<JobSummary>,
     pub hosts: Vec<HostSummary>,
+    /// On all pages.
+    pub total_jobs: usize,
+    pub total_hosts: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     Leader,
     Follower,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct JobSummary {
     pub namespace: Name,
     pub name: Name,
@@ -65,7 +73,7 @@ pub struct JobSummary {
 }
 
 /// A job's instances.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Counts {
     /// For a system job, those placed.
     pub wanted: u64,
@@ -78,7 +86,7 @@ pub struct Counts {
 }
 
 /// An instance and its latest attempt, if it has had one.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Instance {
     pub group: Name,
     pub index: u32,
@@ -105,7 +113,7 @@ pub struct Instance {
     pub tasks: Vec<Task>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Task {
     pub name: Name,
     pub state: InstanceState,
@@ -120,7 +128,7 @@ pub struct Task {
     pub usage: Option<orch_core::ask::TaskUsage>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HostSummary {
     pub name: Name,
     pub state: HostState,
@@ -142,7 +150,7 @@ pub struct HostSummary {
     pub devices: BTreeMap<Name, Devices>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Devices {
     pub ids: Vec<Name>,
     /// How many of them tasks have.

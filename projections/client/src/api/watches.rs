@@ -6,9 +6,10 @@ use orch_core::{
     EventFilter, Millis, Name, Seq, Timestamp, WatchAction,
     state::{Watch, WatchStage},
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewWatch {
     pub name: Name,
@@ -21,7 +22,7 @@ pub struct NewWatch {
     pub on_expiry: Option<Handler>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Handler {
     /// In a list, only the scheme, host and port.
@@ -33,13 +34,13 @@ pub enum Handler {
     },
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct WatchesQuery {
     pub namespace: Option<Name>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct WatchSummary {
     pub id: Seq,
     pub namespace: Name,

@@ -2,20 +2,24 @@ use axum::{
     Json,
     response::{IntoResponse, Response},
 };
-use orch_client::api::{Accepted, HostSummary};
+use orch_client::api::{Accepted, AtQuery, HostSummary};
 use orch_core::Command;
 
 use super::{
     Shared,
-    extract::{Answer, Caller, Named},
+    extract::{Answer, Caller, Named, Params},
     off_thread,
+    paging::Paging,
 };
 
-pub(super) async fn list(node: Shared) -> Answer<Response> {
+pub(super) async fn list(
+    node: Shared,
+    paging: Paging,
+    Params(AtQuery { at }): Params<AtQuery>,
+) -> Answer<Response> {
     off_thread(move || {
-        let hosts: Vec<_> =
-            node.committed().state.hosts().map(|host| HostSummary::of(host)).collect();
-        Ok(Json(hosts).into_response())
+        let fold = node.fold_at(at)?;
+        Ok(paging.page(fold.state.hosts(), |host| HostSummary::of(host)).into_response())
     })
     .await
 }

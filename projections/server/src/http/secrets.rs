@@ -8,6 +8,7 @@ use ring::rand::{SystemRandom, generate};
 use super::{
     Shared,
     extract::{Answer, Body, Caller, Named, Params, invalid},
+    paging::{Page, Paging},
 };
 
 /// When others set the same secret at the same time.
@@ -15,11 +16,12 @@ const MAX_TRIES: u32 = 16;
 
 pub(super) async fn list(
     node: Shared,
+    paging: Paging,
     Params(query): Params<SecretQuery>,
-) -> Json<Vec<SecretSummary>> {
+) -> Page<SecretSummary> {
     let fold = node.committed();
     let secrets = fold.state.secrets().filter(|it| it.current.namespace == query.namespace);
-    Json(secrets.map(SecretSummary::of).collect())
+    paging.page(secrets, SecretSummary::of)
 }
 
 pub(super) async fn set(

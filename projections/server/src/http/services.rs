@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration}
 use axum::{
     Extension, Json,
     body::Body,
-    http::header::CONTENT_TYPE,
+    extract::FromRequestParts,
+    http::{header::CONTENT_TYPE, request::Parts},
     response::{IntoResponse, Response},
 };
 use futures_util::stream;
@@ -17,7 +18,6 @@ use orch_core::{
     services::{self, Listing},
 };
 use orch_log::Fold;
-use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::{
     sync::watch,
@@ -26,9 +26,11 @@ use tokio::{
 
 use super::{
     Shared,
-    extract::{Answer, Named, Params, invalid},
+    extract::{Answer, ApiError, Named, Params, invalid},
     gate::IsCurrent,
     off_thread,
+    openapi::{Input, Inputs},
+    paging::Paging,
 };
 use crate::node::{Node, stopping};
 
@@ -149,10 +151,12 @@ impl<T: PartialEq + Send + 'static> Lookout<T> {
         }
     }
 
-    async fn answer(mut self, query: &ServicesQuery, is_current: bool) -> Answer<Response>
-    where
-        T: Serialize,
-    {
+    async fn answer<Shown: IntoResponse>(
+        mut self,
+        query: &ServicesQuery,
+        is_current: bool,
+        show: impl FnOnce(T) -> Shown,
+    ) -> Answer<Response> {
         let wait = query.wait.as_deref().map_or(Ok(DEFAULT_WAIT), wait)?.min(MAX_WAIT);
         let (mut index, mut view) = self.now().await?;
         if query.index.is_some_and(|known| known >= index) {
@@ -163,7 +167,7 @@ impl<T: PartialEq + Send + 'static> Lookout<T> {
             ("x-nomad-lastcontact", "0".into()),
             ("x-nomad-knownleader", is_current.to_string()),
         ];
-        Ok((headers, Json(view)).into_response())
+        Ok((headers, show(view)).into_response())
     }
 }
 
@@ -180,26 +184,42 @@ pub(super) async fn list(
     Params(query): Params<ServicesQuery>,
 ) -> Answer<Response> {
     let lookout = Lookout::new(&node, Scope::new(&query, None)?, Scope::summaries);
-    lookout.answer(&query, is_current).await
+    lookout.answer(&query, is_current, Json).await
 }
 
 /// A service that nobody offers has no instances, and is no error.
 pub(super) async fn instances(
     node: Shared,
+    paging: Paging,
     Extension(IsCurrent(is_current)): Extension<IsCurrent>,
     Named(name): Named,
     Params(query): Params<ServicesQuery>,
 ) -> Answer<Response> {
     let lookout = Lookout::new(&node, Scope::new(&query, Some(vec![name]))?, Scope::registrations);
-    lookout.answer(&query, is_current).await
+    lookout.answer(&query, is_current, |all| paging.page(all, |it| it)).await
+}
+
+/// A query in which `topic` may be repeated.
+pub(super) struct Topics(Arc<Scope>);
+
+impl<S: Sync> FromRequestParts<S> for Topics {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
+        scope_of_events(Params::from_request_parts(parts, state).await?.0).map(Topics)
+    }
+}
+
+impl Input for Topics {
+    fn describe(inputs: &mut Inputs) {
+        inputs.query::<ServicesQuery>();
+        inputs.repeated("topic", "`Service`, or `Service:NAME`.");
+    }
 }
 
 /// Starts with every instance that is listed, whatever `index` says, so that none is missed.
-pub(super) async fn events(
-    node: Shared,
-    Params(pairs): Params<Vec<(String, String)>>,
-) -> Answer<Response> {
-    let mut lookout = Lookout::new(&node, scope_of_events(pairs)?, Scope::registrations);
+pub(super) async fn events(node: Shared, Topics(scope): Topics) -> Answer<Response> {
+    let mut lookout = Lookout::new(&node, scope, Scope::registrations);
     let first = lookout.now().await?;
     let lines = stream::unfold(
         (lookout, Vec::new(), Some(first)),

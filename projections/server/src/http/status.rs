@@ -9,26 +9,38 @@ use super::{
     extract::{Answer, Params},
     gate::{IsCurrent, out_of_touch},
     off_thread,
+    paging::Paging,
 };
 
 pub(super) async fn ping(Extension(IsCurrent(is_current)): Extension<IsCurrent>) -> Answer<()> {
     if is_current { Ok(()) } else { Err(out_of_touch().into()) }
 }
 
-pub(super) async fn status(node: Shared, Params(query): Params<StatusQuery>) -> Answer<Response> {
-    let (fold, problem) = (node.committed(), node.problem.borrow().clone());
+pub(super) async fn status(
+    node: Shared,
+    paging: Paging,
+    Params(query): Params<StatusQuery>,
+) -> Answer<Response> {
+    let problem = node.problem.borrow().clone();
     off_thread(move || {
-        let state = &fold.state;
+        let state = &node.fold_at(query.at)?.state;
         let jobs = state
             .jobs()
             .filter(|job| query.namespace.as_ref().is_none_or(|only| job.key.namespace == *only));
+        let jobs = paging.page(jobs, |job| JobSummary::of(job));
+        let hosts = paging.page(state.hosts(), |host| HostSummary::of(host));
         let status = Status {
             seq: state.last_seq(),
+            time: state.time(),
+            // Damage to an archive is reported to those who read it.
+            first_seq: node.store.oldest().map_or(0, |oldest| oldest.next_seq),
             role: node.role(),
             digest: query.digest.then(|| state.digest()),
             problem,
-            jobs: jobs.map(|job| JobSummary::of(job)).collect(),
-            hosts: state.hosts().map(|host| HostSummary::of(host)).collect(),
+            jobs: jobs.items,
+            hosts: hosts.items,
+            total_jobs: jobs.total,
+            total_hosts: hosts.total,
         };
         Ok(Json(status).into_response())
     })

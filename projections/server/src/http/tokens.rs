@@ -2,21 +2,32 @@ use axum::{
     Json,
     response::{IntoResponse, Response},
 };
-use orch_client::api::{Accepted, Authority, Tokens};
+use orch_client::api::{Accepted, Authority, CredentialSummary, TokenSummary, Tokens};
 use orch_core::{Command, NewToken};
 
 use super::{
     Shared,
     extract::{Answer, Body, Caller, Named},
     off_thread,
+    paging::Paging,
 };
 
 pub(super) async fn authority(node: Shared) -> Json<Authority> {
     Json(crate::tls::authority(&node.key))
 }
 
-pub(super) async fn list(node: Shared) -> Answer<Response> {
-    off_thread(move || Ok(Json(Tokens::of(&node.committed().state)).into_response())).await
+pub(super) async fn list(node: Shared, paging: Paging) -> Answer<Response> {
+    off_thread(move || {
+        let fold = node.committed();
+        let tokens = paging.page(fold.state.access().tokens(), |token| TokenSummary::of(token));
+        let hosts = paging.page(fold.state.access().credentials(), |(host, credential)| {
+            CredentialSummary { name: host.clone(), created: credential.created }
+        });
+        let (total_tokens, total_hosts) = (tokens.total, hosts.total);
+        let listed = Tokens { tokens: tokens.items, hosts: hosts.items, total_tokens, total_hosts };
+        Ok(Json(listed).into_response())
+    })
+    .await
 }
 
 pub(super) async fn create(

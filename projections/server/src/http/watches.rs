@@ -12,6 +12,7 @@ use orch_core::{
 use super::{
     Shared,
     extract::{Answer, Body, Caller, Named, Params, invalid},
+    paging::{Page, Paging},
 };
 use crate::{ClusterKey, webhooks};
 
@@ -40,12 +41,13 @@ pub(super) async fn dispatch(
 
 pub(super) async fn list(
     node: Shared,
+    paging: Paging,
     Params(query): Params<WatchesQuery>,
-) -> Json<Vec<WatchSummary>> {
+) -> Page<WatchSummary> {
     let committed = node.committed();
     let all = committed.state.watches().all();
     let shown = all.filter(|watch| query.namespace.iter().all(|own| *own == watch.key.namespace));
-    Json(shown.map(|watch| WatchSummary::of(watch)).collect())
+    paging.page(shown, |watch| WatchSummary::of(watch))
 }
 
 pub(super) async fn add(

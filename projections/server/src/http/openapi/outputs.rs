@@ -1,0 +1,122 @@
+//! What a route gives when it succeeds.
+
+use orch_client::api::{ENDED_HEADER, ErrorBody, OFFSET_HEADER, SEQ_HEADER, TOTAL_HEADER};
+use orch_core::{Actor, Fact, Name, Seq, Timestamp};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde_json::{Value, json};
+
+use crate::http::streams::LINES;
+
+const JSON: &str = "application/json";
+
+type SchemaOf = fn(&mut SchemaGenerator) -> Schema;
+/// A name, a JSON type and a description.
+type Header = (&'static str, &'static str, &'static str);
+
+const TOTAL: Header = (TOTAL_HEADER, "integer", "How many entries there are on all pages.");
+const SEQ: Header = (SEQ_HEADER, "integer", "The last committed event when the stream began.");
+
+#[derive(Clone, Copy)]
+pub(in crate::http) struct Output {
+    status: u16,
+    description: &'static str,
+    content: Option<(&'static str, SchemaOf)>,
+    headers: &'static [Header],
+}
+
+pub(in crate::http) const NOTHING: Output =
+    Output { status: 200, description: "An empty body.", content: None, headers: &[] };
+pub(in crate::http) const TEXT: Output = Output::of("text/plain", "Text.", String::json_schema);
+pub(in crate::http) const BYTES: Output =
+    Output::of("application/octet-stream", "Bytes.", |_| json_schema!({}));
+pub(in crate::http) const RECORDS: Output = Output {
+    description: "Stored records, each after its length as 4 big-endian bytes.",
+    headers: &[SEQ],
+    ..BYTES
+};
+pub(in crate::http) const TASK_OUTPUT: Output = Output {
+    headers: &[
+        (OFFSET_HEADER, "integer", "The offset of the first byte."),
+        (ENDED_HEADER, "boolean", "Whether no output will follow."),
+    ],
+    ..BYTES
+};
+pub(in crate::http) const EVENTS: Output = Output {
+    headers: &[SEQ],
+    ..Output::of(LINES, "One event a line. A stream that fails ends with a refusal.", event_line)
+};
+pub(in crate::http) const UPGRADE: Output = Output {
+    status: 101,
+    description: "Named MessagePack both ways, each message after its length as 4 big-endian bytes.",
+    ..NOTHING
+};
+
+pub(in crate::http) fn json<T: JsonSchema>() -> Output {
+    Output::of(JSON, "Done.", SchemaGenerator::subschema_for::<T>)
+}
+
+pub(in crate::http) fn page<T: JsonSchema>() -> Output {
+    Output { description: "A page of the list.", headers: &[TOTAL], ..json::<Vec<T>>() }
+}
+
+pub(in crate::http) fn lines<T: JsonSchema>() -> Output {
+    Output::of(LINES, "A stream, with one of these a line.", SchemaGenerator::subschema_for::<T>)
+}
+
+/// Nomad's clients expect a stream of objects to have the type of one.
+pub(in crate::http) const NOMAD_EVENTS: Output = Output::of(
+    JSON,
+    "A stream, with one of these a line; `{}` is a heartbeat.",
+    |_| {
+        let events = json!({"type": "array", "items": {"type": "object"}});
+        json_schema!({"type": "object", "properties": {"Index": {"type": "integer"}, "Events": events}})
+    },
+);
+
+pub(super) fn refusal() -> Output {
+    Output { description: "A refusal.", ..json::<ErrorBody>() }
+}
+
+impl Output {
+    const fn of(media_type: &'static str, description: &'static str, schema: SchemaOf) -> Output {
+        Output { status: 200, description, content: Some((media_type, schema)), headers: &[] }
+    }
+
+    pub(super) fn status(&self) -> String {
+        self.status.to_string()
+    }
+
+    pub(super) fn response(&self, generator: &mut SchemaGenerator) -> Value {
+        let mut response = json!({"description": self.description});
+        if let Some((media_type, schema)) = self.content {
+            response["content"] = json!({media_type: {"schema": schema(generator)}});
+        }
+        for (name, kind, description) in self.headers {
+            response["headers"][name] =
+                json!({"description": description, "schema": {"type": kind}});
+        }
+        response
+    }
+}
+
+/// The fixed fields of `Event::to_json`.
+fn event_line(generator: &mut SchemaGenerator) -> Schema {
+    let name = generator.subschema_for::<Option<Name>>();
+    let event = json!({
+        "title": "Event",
+        "description": "Each kind adds fields of its own.",
+        "type": "object",
+        "required": ["seq", "time", "kind", "cause", "actor", "namespace", "job", "host"],
+        "properties": {
+            "seq": generator.subschema_for::<Seq>(),
+            "time": generator.subschema_for::<Timestamp>(),
+            "kind": {"type": "string", "enum": Fact::KINDS},
+            "cause": generator.subschema_for::<Option<Seq>>(),
+            "actor": generator.subschema_for::<Actor>(),
+            "namespace": name,
+            "job": name,
+            "host": name,
+        },
+    });
+    json_schema!({"oneOf": [event, generator.subschema_for::<ErrorBody>()]})
+}

@@ -1,13 +1,13 @@
 use anyhow::{Context, Result};
 use clap::Subcommand;
-use orch_client::api::{Amounts, ChangeQueue, StatusQuery};
-use orch_core::{Dimension, Name};
+use orch_client::api::{Amounts, ChangeQueue, HostSummary, StatusQuery};
+use orch_core::{Dimension, Load, Name};
 use serde_json::json;
 
 use crate::{
     args::{Globals, key_value},
     exit::Exit,
-    terminal::{escape, scheduling},
+    terminal::{self, escape, scheduling},
 };
 
 pub(crate) const EXAMPLES: &str = "\
@@ -81,12 +81,30 @@ impl Queue {
             Queue::Close { queue } => (queue, Some(closing(true)), "closed to new jobs"),
             Queue::Delete { queue } => (queue, None, "deleted"),
         };
+        let guarantee = change.as_ref().and_then(|change| change.guarantee.clone());
         let accepted = match change {
             Some(change) => client.change_queue(&queue, &change).await?,
             None => client.delete_queue(&queue).await?,
         };
+        if let Some(guarantee) = guarantee {
+            warn_of_excess(&guarantee, &client.hosts().await?);
+        }
         let json = json!({"name": queue, "seq": accepted.seq});
         globals.print(&json, || format!("Queue {} is {now}.\n", escape(&queue)))
+    }
+}
+
+/// Hosts may be on their way, so such a guarantee is not refused.
+fn warn_of_excess(guarantee: &Amounts, hosts: &[HostSummary]) {
+    let mut total = Load::default();
+    hosts.iter().for_each(|host| total.add(&host.capacity.into(), 1));
+    for (dimension, all) in total.amounts() {
+        if guarantee.get(&dimension).is_some_and(|amount| *amount >= all) {
+            let all = dimension.describe(all);
+            terminal::note(format!(
+                "The hosts have {all} in all, so this guarantee leaves other queues nothing."
+            ));
+        }
     }
 }
 
@@ -95,6 +113,12 @@ fn amounts(text: &str) -> Result<Amounts, String> {
     for pair in text.split(',').filter(|_| text != "none") {
         let (kind, amount) = key_value(pair.trim())?;
         let dimension = Dimension::from(Name::new(&kind).map_err(|error| error.to_string())?);
+        // As a kind of device, such a slip would be accepted and limit nothing.
+        let is_slip =
+            |own: &&str| kind != *own && kind.to_lowercase().trim_end_matches('s') == *own;
+        if let Some(meant) = ["cpu", "gpu", "memory", "disk"].into_iter().find(is_slip) {
+            return Err(format!("there is no resource {kind}; did you mean {meant}?"));
+        }
         let amount = match dimension {
             Dimension::Cpu => orch_jobfile::parse_cores(&amount)?,
             Dimension::Memory | Dimension::Disk => orch_jobfile::parse_size(&amount)?,
@@ -107,4 +131,16 @@ fn amounts(text: &str) -> Result<Amounts, String> {
         }
     }
     Ok(amounts)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slip_for_a_resource_is_not_taken_for_a_device() {
+        assert!(amounts("cpus=1").unwrap_err().ends_with("did you mean cpu?"));
+        assert!(amounts("cpu=1,GPU=2").unwrap_err().ends_with("did you mean gpu?"));
+        assert_eq!(amounts("cpu=1,gpu=2,fpga=1").unwrap().len(), 3);
+    }
 }

@@ -52,7 +52,7 @@ pub(crate) struct Add {
     #[arg(long, short, value_name = "NAME")]
     namespace: Option<Name>,
     /// Match events of these kinds
-    #[arg(long, value_delimiter = ',', value_name = "KIND[,KIND]")]
+    #[arg(long, value_delimiter = ',', value_name = "KIND[,KIND]", value_parser = kind)]
     kind: Vec<Name>,
     /// Match events of this job, or of its children
     #[arg(long)]
@@ -137,5 +137,19 @@ impl Add {
                 phase: self.phase,
             },
         }
+    }
+}
+
+fn kind(word: &str) -> Result<Name, String> {
+    Name::new(&super::tail::known_kind(word)?).map_err(|error| error.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_misspelled_kind_gets_a_suggestion() {
+        assert!(kind("host_lsot").unwrap_err().ends_with("did you mean host_lost?"));
     }
 }

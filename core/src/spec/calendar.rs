@@ -67,10 +67,15 @@ pub(super) fn check_line(line: &str) -> Result<(), String> {
 }
 
 fn parse(line: &str) -> Result<Cron, String> {
+    const FIELDS: &str = "the fields are minute 0-59, hour 0-23, day 1-31, month 1-12, weekday 0-7";
     if line.len() > MAX_LINE_BYTES {
         return Err(format!("a cron line can have at most {MAX_LINE_BYTES} bytes"));
     }
     let parser =
         CronParser::builder().sloppy_ranges(true).fixed_time_rule(FixedTimeRule::NoWildcard);
-    parser.build().parse(line).map_err(|why| format!("{line:?} is not a cron line: {why}"))
+    parser.build().parse(line).map_err(|why| {
+        let why = why.to_string();
+        let why = why.trim_start_matches("Component error: ").trim_end_matches('.');
+        format!("{line:?} is not a cron line: {why}; {FIELDS}")
+    })
 }

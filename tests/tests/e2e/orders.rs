@@ -72,6 +72,10 @@ fn policies_count_retries_and_a_fatal_code_fails_the_job_and_what_depends_on_it(
     machine.sandbox.write("go", "");
     machine.run(&["wait", "report"]).exits(1).says("it depends on load, which has failed");
     assert_eq!(machine.sandbox.lines("runs").len(), 2);
+    machine
+        .sandbox
+        .write("late.yaml", "{name: late, kind: batch, command: date, depends_on: load}");
+    machine.run(&["run", "late.yaml"]).exits(1).says("late failed: it depends on load");
 }
 
 #[test]

@@ -18,6 +18,7 @@ fn parameters_and_a_payload_reach_the_task_as_they_were_given() {
     let run = machine.run(&["job", "dispatch", "encode", "--meta", title, "--payload", "clip"]);
     assert_eq!(run.exits(3).stdout, "$(id) ${secret.key} ${job.name}|at 720|{{ bytes }}\n");
     machine.run(&["job", "dispatch", "encode"]).says("it needs the parameter title");
+    machine.run(&["logs", "encode"]).exits(1).says("is a template, and its runs have the output");
 }
 
 #[test]
@@ -49,7 +50,7 @@ fn a_hung_run_times_out_and_the_next_tick_proceeds() {
 fn a_bad_cron_line_or_time_zone_is_refused_with_its_cause() {
     let machine = Machine::up();
     for (schedule, cause) in [
-        ("'61 * * * *'", "is not a cron line"),
+        ("'61 * * * *'", "out of bounds; the fields are minute 0-59"),
         ("'0 0 30 2 *'", "never fires"),
         ("{cron: '@daily', time_zone: Mars/Olympus}", "unknown time zone"),
     ] {

@@ -224,4 +224,7 @@ fn impossible_rules_are_refused_with_their_cause() {
     }
     machine.run(&["why", "web"]).exits(1).says("no job named web");
     machine.run(&["queue", "set", "lab", "--cap", "mem=1GiB"]).exits(2).says("count of devices");
+    let vast = machine.run(&["queue", "set", "vast", "--guarantee", "cpu=100000"]);
+    vast.exits(0).says("leaves other queues nothing");
+    machine.ok(&["queue", "delete", "vast"]);
 }

@@ -61,7 +61,10 @@ fn task_outcome(job: &JobDetail) -> Exit {
             terminal::error(format!("{key} failed: {}", cause_of(instance)));
         }
         Some(_) => {}
-        None => terminal::error(format!("{key} failed")),
+        None => {
+            let why = job.summary.message.as_ref().map_or(String::new(), |why| format!(": {why}"));
+            terminal::error(format!("{key} failed{why}"));
+        }
     }
     code.map_or(Exit::FAILED, Exit)
 }

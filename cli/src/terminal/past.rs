@@ -47,7 +47,7 @@ fn section<K, V>(
     let table = table([title, "BEFORE", "AFTER"], rows, Stream::Stdout.has_colour());
     match total {
         0 => String::new(),
-        ..=SHOWN_ROWS => format!("\n{table}"),
+        1..=SHOWN_ROWS => format!("\n{table}"),
         _ => format!("\n{table}and {} more; --json has more of them\n", total - SHOWN_ROWS),
     }
 }

@@ -1,6 +1,6 @@
 //! Explanations, plans and queues, laid out for people.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use orch_client::api::{
     Amounts, Candidate, Difference, JobSummary, Placed, Plan, PlannedAction, PlannedChange, Queue,
@@ -42,10 +42,15 @@ pub(crate) fn why(why: &Why) -> String {
     text.extend(job.message.iter().filter(|_| !job.blocked).map(line));
     text.extend(why.waiting.iter().map(|wait| waiting(&job.name, wait, "waiting")));
     text.extend(why.under_way.iter().map(|news| line(format!("Now: {news}"))));
-    text.extend(why.placed.iter().map(|instance| placed(&job.name, instance)));
+    let mut auctions = BTreeSet::new();
+    for instance in &why.placed {
+        text += &placed(&job.name, instance, auctions.insert((instance.offer, &instance.group)));
+    }
     if why.total_placed > why.placed.len() {
         let more = why.total_placed - why.placed.len();
         text += &format!("\n{more} more placed; choose with --group, --index, --host or --limit\n");
+    } else if job.is_template {
+        text += "It is a template. `orch status` lists its runs, and each has its own explanation.\n";
     } else if why.placed.is_empty() && why.waiting.is_empty() && why.under_way.is_empty() {
         text += "No instance to explain.\n";
     }
@@ -72,7 +77,7 @@ fn story(steps: &[Step]) -> String {
     steps.iter().map(step).collect()
 }
 
-fn placed(job: &str, placed: &Placed) -> String {
+fn placed(job: &str, placed: &Placed, with_bids: bool) -> String {
     let Placed { group, index, host, state, offer, invited, .. } = placed;
     let mut text = format!("\n{}", line(format!("{job}/{group}/{index}: {state} on {host}")));
     text.extend(placed.trouble.iter().map(|trouble| line(format!("  {trouble}"))));
@@ -80,6 +85,9 @@ fn placed(job: &str, placed: &Placed) -> String {
     let Some(offer) = offer else { return text };
     let hosts = counted(*invited as u64, "host");
     text += &line(format!("  Offered to {hosts} at seq {offer}: {}", placed.verdict));
+    if !with_bids {
+        return text;
+    }
     let row = |candidate: &Candidate| {
         let parts = candidate.parts().into_iter().filter(|(_, part)| *part != 0);
         let parts: Vec<_> =

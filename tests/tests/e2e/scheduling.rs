@@ -117,7 +117,8 @@ fn a_follower_moves_with_its_target() {
     assert_eq!(start(&server, "backup", "run_with: [db]")["instances"][0]["host"], "a");
     server.ok(&["host", "taint", "a", "repair:NoExecute"]);
     server.wait_for_job("backup", "a move", |job| job["instances"][0]["host"] == "b");
-    wait_for_why(&server, "db", "on a, evicted (disqualified): the host has the taint repair");
+    let why = wait_for_why(&server, "db", "evicted (disqualified): the host has the taint repair");
+    assert!(why.contains("from a to b, because user:") && why.contains("taints of host a"), "{why}");
     server.ok(&["host", "untaint", "a", "repair"]);
     assert_eq!(server.json(&["host", "list"])["hosts"][0]["taints"], json!([]));
 }

@@ -59,7 +59,8 @@ impl Bench {
 fn each_hook_takes_its_turn_whenever_the_agent_restarts() {
     let roles = [MAIN, POSTSTOP, POSTSTART, TaskRole { order: 1, ..SIDECAR }, PRESTART];
     // A task starts, or exits with a code; then these tasks are launched, and these stopped.
-    let script: [(u32, Option<i32>, &[u32], &[u32]); 10] = [
+    type Turn = (u32, Option<i32>, &'static [u32], &'static [u32]);
+    let script: [Turn; 10] = [
         (4, None, &[], &[]),
         (4, Some(0), &[3], &[]),
         (3, None, &[0], &[]),

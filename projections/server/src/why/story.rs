@@ -179,6 +179,7 @@ impl<'a, 't> Story<'a, 't> {
                 None => format!("{who} dispatched {job}"),
             },
             HostLost(it) => format!("host {} was lost", it.host),
+            HostMarked(it) => format!("{who} changed the labels or taints of host {}", it.host),
             HostJoined(it) => format!("host {} joined", it.host),
             HostDrainStarted(it) => format!("{who} began to drain host {}", it.host),
             LeaderElected(_) => "the log was restored, and its host told of it".into(),

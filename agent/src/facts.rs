@@ -22,6 +22,8 @@ const FALLBACK_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/
 /// With less free than this, or than a twentieth of a small file system, the disk counts as full.
 const MIN_FREE_DISK_BYTES: u64 = 64 << 20;
 const MAX_ADDRESSES: usize = 16;
+/// Only root can read it.
+const SERIAL_FILE: &str = "/sys/class/dmi/id/product_serial";
 
 /// The machine's own name, or `localhost` if it has none that can serve.
 pub fn host_name() -> Name {
@@ -51,6 +53,7 @@ pub(crate) fn host_info(config: &AgentConfig) -> io::Result<HostInfo> {
         (DATACENTER, config.labels.get("datacenter").map_or("dc1", String::as_str).to_owned()),
         ("cpu.cores", cores.to_string()),
         ("memory.bytes", memory_bytes.to_string()),
+        ("host.serial", fs::read_to_string(SERIAL_FILE).unwrap_or_default().trim().to_owned()),
         ("host.name", config.name.to_string()),
         ("host.address", config.address.map_or(first_address.to_owned(), |it| it.to_string())),
         (

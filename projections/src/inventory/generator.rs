@@ -26,6 +26,7 @@ pub struct Pass {
 
 /// The reason, if the operation applies. It then has changed the roster.
 type Applied = Result<Option<String>, String>;
+type Step<G> = fn(&mut G) -> Applied;
 
 /// None while the source is unread.
 pub fn pass(state: &State, now: Timestamp) -> Option<Pass> {
@@ -51,7 +52,7 @@ struct Generator<'a> {
 
 impl Generator<'_> {
     fn update(&mut self) -> Result<Option<MembershipChanged>, String> {
-        let operations: [(Operation, fn(&mut Self) -> Applied); 7] = [
+        let operations: [(Operation, Step<Self>); 7] = [
             (Operation::Generate, Self::generate),
             (Operation::RemoveMissing, Self::remove_missing),
             (Operation::AddControlPlane, Self::add_control_plane),

@@ -30,6 +30,8 @@ pub(super) struct Hosts {
     /// Members' serials by their addresses.
     serials: BTreeMap<String, Name>,
     dirty: BTreeSet<Name>,
+    /// Hosts that match a member which has another.
+    rivals: BTreeSet<Name>,
     /// The machines whose join tokens may have served their purpose.
     dirty_tokens: BTreeSet<Name>,
     farewells: Timers<Name>,
@@ -43,7 +45,7 @@ impl Hosts {
         Hosts { is_stale, dirty_tokens: provisioned.collect(), ..Hosts::default() }
     }
 
-    pub(super) fn notice(&mut self, state: &State, fact: &Fact) {
+    pub(super) fn notice(&mut self, fact: &Fact) {
         match fact {
             Fact::MachinesChanged(part) => self.is_stale |= !part.more,
             Fact::MembershipChanged(decision) => {
@@ -53,13 +55,9 @@ impl Hosts {
             Fact::MemberProvisioned(it) => {
                 self.dirty_tokens.insert(it.call.machine.serial.clone());
             }
-            // Another host may have been waiting for this one's member.
             Fact::HostLost(_) | Fact::HostRevoked(_) => {
-                let is_enrolled = |host: &Name| state.inventory().enrolment(host).is_some();
-                if fact.host().is_some_and(is_enrolled) {
-                    let unmatched = state.hosts().map(|it| &it.name).filter(|it| !is_enrolled(it));
-                    self.dirty.extend(unmatched.chain(fact.host()).cloned());
-                }
+                self.dirty.append(&mut self.rivals);
+                self.dirty.extend(fact.host().cloned());
             }
             Fact::HostJoined(_)
             | Fact::HostMarked(_)
@@ -97,7 +95,13 @@ impl Hosts {
     fn review(&mut self, draft: &mut Draft, host: &Host) {
         let (state, name) = (draft.state(), &host.name);
         let inventory = state.inventory();
-        if let Some(member) = self.member_of(state, host).cloned() {
+        let mut matched = self.member_of(state, host);
+        if matched.take_if(|member| !may_stand_for(state, host, member)).is_some()
+            && is_there(state, host)
+        {
+            self.rivals.insert(name.clone());
+        }
+        if let Some(member) = matched.cloned() {
             let serial = &member.machine.serial;
             let former = inventory.host_of(serial).filter(|former| *former != name);
             if let Some(former) = former.and_then(|former| state.host(former)).cloned() {
@@ -124,7 +128,7 @@ impl Hosts {
         enrol(draft, host, (!is_lost).then_some(removed));
     }
 
-    /// A serial decides before an address. A member keeps its host for as long as that is there.
+    /// A serial decides before an address.
     fn member_of<'a>(&self, state: &'a State, host: &Host) -> Option<&'a Member> {
         let (inventory, info) = (state.inventory(), &host.info);
         let labelled = info.labels.get("serial").map(String::as_str);
@@ -134,22 +138,24 @@ impl Hosts {
                 |it: &str| inventory.machine(it).is_some() || inventory.member(it).is_some();
             found.find_map(|serial| serial.filter(|serial| is_known(serial)))
         });
-        let member = inventory.member(stated.or_else(|| {
+        inventory.member(stated.or_else(|| {
             let lists = [ADDRESS_ATTRIBUTE, "host.addresses"].map(|key| info.attributes.get(key));
             let addresses = lists.into_iter().flatten().flat_map(|list| list.split(','));
             let mut addresses = [host.name.as_str()].into_iter().chain(addresses);
             addresses.find_map(|address| self.serials.get(address)).map(Name::as_str)
-        })?)?;
-        let is_there =
-            |host: &Host| host.state != HostState::Lost && !state.access().is_freed(&host.name);
-        let is_its_own = match inventory.host_of(&member.machine.serial) {
-            Some(holder) if *holder == host.name => true,
-            holder => {
-                is_there(host)
-                    && !holder.and_then(|it| state.host(it)).is_some_and(|it| is_there(it))
-            }
-        };
-        is_its_own.then_some(member)
+        })?)
+    }
+}
+
+fn is_there(state: &State, host: &Host) -> bool {
+    host.state != HostState::Lost && !state.access().is_freed(&host.name)
+}
+
+/// A member keeps its host for as long as that is there.
+fn may_stand_for(state: &State, host: &Host, member: &Member) -> bool {
+    match state.inventory().host_of(&member.machine.serial).and_then(|name| state.host(name)) {
+        Some(holder) if holder.name == host.name => true,
+        holder => is_there(state, host) && !holder.is_some_and(|holder| is_there(state, holder)),
     }
 }
 

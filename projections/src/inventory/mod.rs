@@ -53,7 +53,7 @@ impl Membership {
         if inventory.config().is_none() {
             return;
         }
-        self.hosts.notice(state, fact);
+        self.hosts.notice(fact);
         let matters = match fact {
             Fact::InventoryConfigured(_) | Fact::InventoryEnabled(_) => true,
             Fact::MachinesChanged(part) => !part.more,

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use orch_core::{
     Hash, Name, State,
-    inventory::{HookAction, HookCall, Machine},
+    inventory::{HookAction, HookCall, Machine, MachineState},
     services::ADDRESS_ATTRIBUTE,
     state::Inventory,
 };
@@ -29,13 +29,12 @@ pub fn due_call(state: &State, serial: &str) -> Option<(HookCall, Option<&'stati
     let inventory = state.inventory();
     let call = wanted_call(inventory, serial)?;
     let is_removal = call.action == HookAction::Remove;
-    let stops_server = (is_removal || !call.control_plane)
-        && inventory.provision(serial).is_some_and(|last| last.call.control_plane)
-        && has_server(state, &call.machine);
+    // Also one that was started by hand, which may be the only one.
+    let may_stop_server = (is_removal || !call.control_plane) && has_server(state, &call.machine);
     let host = inventory.host_of(serial);
     let waits_for = if inventory.disabled {
         Some("the inventory to be enabled")
-    } else if stops_server && !majority_serves(state) {
+    } else if may_stop_server && !majority_serves(state) {
         Some("a majority of the control plane to run servers")
     } else if is_removal && host.is_some_and(|host| state.access().credential(host).is_some()) {
         Some("its tasks to stop")
@@ -73,7 +72,7 @@ fn majority_serves(state: &State) -> bool {
     let control_plane = inventory.members().filter(|member| member.control_plane);
     let (serving, others): (Vec<_>, Vec<_>) = control_plane.partition(|member| {
         let machine = &member.machine;
-        member.taint != Some(orch_core::inventory::MachineState::Unreachable)
+        member.taint != Some(MachineState::Unreachable)
             && has_server(state, machine)
             && wanted_call(inventory, &machine.serial).is_none()
     });

@@ -20,6 +20,7 @@ const SYSTEM_TAINTS: &str = "node.kubernetes.io/";
 
 /// The best machine has the lowest. Ties go to the lowest rack, place in it, and serial.
 type Rank<'a> = (i64, u32, u32, &'a Name);
+type Ranked<'a> = Vec<(Rank<'a>, &'a Machine)>;
 
 #[derive(Clone)]
 pub(super) struct Roster<'a> {
@@ -163,7 +164,7 @@ struct Pool<'a> {
     count: u64,
     weight: u64,
     /// Each rack's machines, the best last, and how many have been taken from it.
-    racks: BTreeMap<u32, (Vec<(Rank<'a>, &'a Machine)>, i64)>,
+    racks: BTreeMap<u32, (Ranked<'a>, i64)>,
     /// The best of each rack.
     best: BinaryHeap<Reverse<Rank<'a>>>,
 }

@@ -228,7 +228,7 @@ impl Row {
     }
 }
 
-/// Also as `rack 3`, or as a spreadsheet's `3.00`.
+/// Also as `rack 3`, or as a spreadsheet's `3.00` or `3E+00`.
 fn whole(text: &str, what: &str) -> Result<u32, String> {
     let lower = text.to_lowercase();
     let number = lower.strip_prefix(what).map_or(&*lower, str::trim_start);
@@ -236,7 +236,15 @@ fn whole(text: &str, what: &str) -> Result<u32, String> {
         Some((digits, "0" | "00")) => digits,
         _ => number,
     };
-    digits.parse().map_err(|_| format!("the {what} {} is not a whole number", quoted(text)))
+    let scientific = || {
+        let value: f64 = number.parse().ok().filter(|_| number.contains("e+"))?;
+        Some(value as u32).filter(|whole| f64::from(*whole) == value)
+    };
+    digits
+        .parse()
+        .ok()
+        .or_else(scientific)
+        .ok_or_else(|| format!("the {what} {} is not a whole number", quoted(text)))
 }
 
 fn before(now: Timestamp, seconds: &str) -> Result<Timestamp, String> {

@@ -53,7 +53,14 @@ pub(super) fn rows(text: &str) -> Result<Vec<Row>, String> {
             rows.push(row(place, &columns, &record)?);
         }
     }
+    rows.pop_if(|last| is_total(last));
     Ok(rows)
+}
+
+fn is_total(row: &Row) -> bool {
+    let cell = |field| row.fields.get(&field).map(|text| plain(text)).unwrap_or_default();
+    let cells = [cell(Field::Serial), cell(Field::Role)];
+    cells.contains(&String::new()) && ["total", "sum"].contains(&&*cells.concat())
 }
 
 fn columns(header: &StringRecord) -> Result<Vec<Column>, String> {

@@ -70,7 +70,7 @@ fn every_form_of_source_gives_the_same_machine() {
     for date in dates {
         let table = format!(
             "\u{feff}Our machines;;\r\n\r\nSerial No.;ROLE;Rack;Index in rack;IP;State;Retire date;\
-             Site\r\n;;;;;;;\r\n=\"007\";CS;2,0;4;10.0.0.7;Healthy;{date};köln\r\n"
+             Site\r\n;;;;;;;\r\n=\"007\";CS;2,0;4;10.0.0.7;Healthy;{date};köln\r\nTotal;;2"
         );
         assert_eq!(read(&table), Ok(expected.clone()), "{date}");
         let latin: Vec<u8> = table.chars().skip(1).map(|c| c as u8).collect();

@@ -33,7 +33,7 @@ const QUERY: &str = "query orchSearch($having: MachineParams, $notHaving: Machin
     searchMachines(having: $having, notHaving: $notHaving) { \
     spec { serial labels { name value } rack indexInRack role ipv4 registerDate retireDate } \
     status { state duration } } }";
-const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(20);
 /// Changes of the configuration within this time cause one reading.
 const BURST: Duration = Duration::from_millis(250);
 /// A file that is younger may still be being written, and half a CSV is a valid one.

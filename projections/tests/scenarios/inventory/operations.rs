@@ -72,7 +72,7 @@ fn failed_control_planes_are_replaced_one_at_a_time() {
     site.set("c1", Unreachable);
     assert_eq!(
         site.decisions(),
-        "replace_control_plane: b1=worker b2=control_plane\n\
+        "replace_control_plane: b1=worker b2=control_plane c1=control_plane(unreachable)\n\
          replace_control_plane: c1=worker(unreachable) c2=control_plane"
     );
 }
@@ -118,7 +118,10 @@ fn a_retired_worker_leaves_after_the_wait_which_no_reading_or_election_restarts(
 
 #[test]
 fn taints_follow_states_even_when_the_constraints_cannot_be_met() {
-    let mut site = Site::settled("a1 a2 b1", [2, 1, 0]);
+    let mut site = Site::of("a1 a2:ss b1");
+    site.template = "{nodes: [{control_plane: true, labels: {cke.cybozu.com/role: cs}}, {}]}";
+    site.apply([2, 1, 0]);
+    site.decisions();
     site.set("a1", Unreachable);
     assert_eq!(site.decisions(), "taint: a1=control_plane(unreachable)");
     site.expect_problem("control plane a1 is unreachable, but the control plane needs 2");
@@ -167,7 +170,7 @@ fn no_pass_sees_part_of_a_large_reading() {
     let first = site.observe(parts[0].clone(), start);
     site.cluster.fail_over();
     site.cluster.pass_seconds(5);
-    assert_eq!((site.inventory().machines().len(), &*site.decisions()), (0, ""));
+    assert_eq!((&*site.decisions(), site.inventory().machines().len()), ("", 0));
 
     site.poll();
     assert_eq!(

@@ -31,7 +31,10 @@ export async function timeline(moment, job, choices) {
   past.failure = null;
   if (failure) throw failure;
   const isWhole = past.next > seq;
-  if (!isWhole) moment.poll();
+  if (!isWhole) {
+    moment.poll();
+    past.reading?.then(moment.redraw);
+  }
 
   const upToNow = (entries) => entries.filter((entry) => entry.seq <= seq);
   const offers = upToNow([...past.offers.values()]);
@@ -48,7 +51,7 @@ export async function timeline(moment, job, choices) {
     part.card("Timeline", [h("span.dim", remark), legend()],
       part.table("timeline", ["Instance", "State", axis(scale)], rows),
       part.pager(job.total)),
-    h("div.pair", explanation, auction(offer, offers, seq)),
+    h("div.pair", explanation, (isWhole || offer) && auction(offer, offers, seq)),
   ];
 }
 

@@ -1,14 +1,19 @@
-//! Runs the simulator on many seeds, or on one with its transcript.
+//! Runs the simulator on many seeds, or on one with its transcript. It also makes the frozen fixtures.
 
 use std::{
     io::{self, Write},
     process::ExitCode,
 };
 
-use orch_tests::sim::{simulate, simulate_many};
+use orch_tests::{
+    frozen::freeze,
+    sim::{simulate, simulate_many},
+};
 
 const USAGE: &str = "usage: simulate --seeds N   run seeds 0 to N, and count what happened
-       simulate --seed S    run one seed, and print its transcript";
+       simulate --seed S    run one seed, and print its transcript
+       simulate freeze [--overwrite]
+                            write the newest format's fixtures to tests/fixtures/";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -28,6 +33,9 @@ fn main() -> ExitCode {
             ),
             Err(problem) => (Vec::new(), Err(problem)),
         },
+        _ if arguments == ["freeze"] || arguments == ["freeze", "--overwrite"] => {
+            (Vec::new(), freeze(arguments.len() > 1).map_err(|error| format!("{error:#}")))
+        }
         _ => {
             eprintln!("{USAGE}");
             return ExitCode::from(2);

@@ -15,6 +15,7 @@ mod exec;
 mod files;
 mod first_steps;
 mod fleet;
+mod frozen;
 mod history;
 mod inventory;
 mod leadership;

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Of each group, the instances with a lower index are listed.
-pub const MAX_PER_GROUP: u32 = 1024;
+pub(crate) const MAX_PER_GROUP: u32 = 1024;
 /// Of a job, so that the list fits in a message.
 const MAX_LISTED: usize = 2048;
 const MAX_DNS_LABEL_BYTES: usize = 63;

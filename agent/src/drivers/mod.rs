@@ -33,8 +33,8 @@ use crate::process::{Launch, Processes, RunEnd, RunEvent, RunId};
 /// Where a container or an isolated task finds its own folder, its secrets, and the folder that its
 /// instance shares.
 pub const TASK_DIR_INSIDE: &str = "/local";
-pub const SECRETS_DIR_INSIDE: &str = "/secrets";
-pub const INSTANCE_DIR_INSIDE: &str = "/alloc";
+pub(crate) const SECRETS_DIR_INSIDE: &str = "/secrets";
+pub(crate) const INSTANCE_DIR_INSIDE: &str = "/alloc";
 
 pub trait Driver: Send + Sync {
     /// Never blocks. Gives any number of `Preparing`, then `Started` if it is seen running, then

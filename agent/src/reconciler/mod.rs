@@ -170,7 +170,7 @@ impl Reconciler {
     }
 
     /// The claimed attempts that the log has not given up.
-    pub fn recollections(&self) -> Vec<Recollection> {
+    pub(crate) fn recollections(&self) -> Vec<Recollection> {
         self.attempts.values().filter(|it| !it.is_orphan()).map(Attempt::recollection).collect()
     }
 

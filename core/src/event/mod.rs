@@ -12,8 +12,8 @@ mod secrets;
 
 use std::io;
 
-pub use facts::*;
 pub(crate) use facts::stored;
+pub use facts::*;
 pub use inventory::*;
 pub use life::*;
 pub use runs::*;

@@ -45,7 +45,7 @@ impl Histogram {
         self.counts.iter().sum()
     }
 
-    pub fn sum_micros(&self) -> u64 {
+    pub(crate) fn sum_micros(&self) -> u64 {
         self.sum_micros
     }
 

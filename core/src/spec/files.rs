@@ -220,7 +220,7 @@ impl Volume {
         format!("volume.{name}")
     }
 
-    pub fn is_claimed(&self) -> bool {
+    pub(crate) fn is_claimed(&self) -> bool {
         matches!(self, Volume::Instance | Volume::Job)
     }
 }

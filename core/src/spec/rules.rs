@@ -154,7 +154,9 @@ worded_enum! {
 }
 
 /// Keeps the groups that do not tolerate it off a host. Written `key=value:Effect`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(deny_unknown_fields)]
 pub struct Taint {
     pub key: Name,

@@ -29,7 +29,7 @@ pub struct Service {
 
 impl Service {
     /// Its name with the variables replaced.
-    pub fn name_in(&self, job: &JobSpec, group: &Name) -> Result<Name, NameError> {
+    pub(crate) fn name_in(&self, job: &JobSpec, group: &Name) -> Result<Name, NameError> {
         Name::new(&variables::expand(&self.name, |name| job.group_variable(group, name)))
     }
 }

@@ -9,7 +9,7 @@ const PREFIXES: &[&str] = &[
 ];
 
 /// The variables that every task has, beside one `port.LABEL` for each port.
-pub const FIXED: &[&str] = &[
+pub(crate) const FIXED: &[&str] = &[
     "job.name",
     "job.namespace",
     "group.name",

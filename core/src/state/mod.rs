@@ -39,8 +39,8 @@ use crate::{AttemptId, FormatVersion, Generation, Hash, JobKey, Name, QueueSpec,
 /// is the only way to its state, so a new field needs a default, and a new layout a migration.
 pub const LAYOUT: u32 = 1;
 
+/// An unknown field in a snapshot is passed over: until the format rises, it can only be an index.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct State {
     pub(crate) next_seq: Seq,
     pub(crate) time: Timestamp,

@@ -14,7 +14,7 @@ pub const PROTOCOL: &str = "orch-session/1";
 /// A hello names every attempt on its host.
 pub const MAX_FROM_AGENT_BYTES: usize = 16 << 20;
 /// A whole slice holds every spec that its host runs.
-pub const MAX_TO_AGENT_BYTES: usize = 256 << 20;
+pub(crate) const MAX_TO_AGENT_BYTES: usize = 256 << 20;
 
 /// Messages that wait are written together, up to this size.
 const BATCH_BYTES: usize = 64 * 1024;

@@ -22,7 +22,7 @@ use crate::{ClientError, Pin};
 pub const SERVER_NAME: &str = "server.orch.invalid";
 /// The CA's common name, which is all of its subject.
 pub const CA_NAME: &str = "orch cluster CA";
-pub const DEFAULT_PORT: u16 = 7400;
+pub(crate) const DEFAULT_PORT: u16 = 7400;
 
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(10);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);

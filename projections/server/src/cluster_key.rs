@@ -53,7 +53,7 @@ impl ClusterKey {
     }
 
     /// The key in a data folder, made on first use. The caller holds the folder's lock.
-    pub fn load_or_create(data_dir: &Path) -> Result<Self, ClusterKeyError> {
+    pub(crate) fn load_or_create(data_dir: &Path) -> Result<Self, ClusterKeyError> {
         let path = Self::path_in(data_dir);
         if path.symlink_metadata().is_ok() {
             return Self::read(&path);

@@ -90,7 +90,8 @@ fn an_at_most_one_job_stops_before_its_replacement_starts_even_with_the_agent_de
             }
             world.pass(5);
             assert_eq!(world.running(), [old]);
-            world.pass(6);
+            // The lease is 12 seconds from the last heartbeat.
+            world.pass(7);
             assert_eq!(world.running(), []);
             world.pass(15);
             let replaced = world.running();

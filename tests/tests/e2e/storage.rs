@@ -139,8 +139,7 @@ fn a_damaged_snapshot_is_passed_over() {
     machine.daemon.terminate();
     let snapshot = files_ending_in(&machine, "snapshot").pop().unwrap();
     let mut bytes = fs::read(&snapshot).unwrap();
-    let name = position_of("inside", &bytes);
-    bytes[name] ^= 1;
+    *bytes.last_mut().unwrap() ^= 1;
     fs::write(snapshot, bytes).unwrap();
 
     machine.start();

@@ -73,7 +73,10 @@ fn verify(history: History) -> Result<Verified> {
         if let Some(saved) =
             snapshot.as_ref().filter(|saved| saved.head.records == fold.head.records)
         {
-            ensure!(*saved == fold, "the snapshot at seq {seq} differs from the fold of the log");
+            // Not `==`, since an older release's snapshot may lack a counter.
+            let agrees = saved.head == fold.head && saved.state.digest() == state.digest();
+            ensure!(agrees, "the snapshot at seq {seq} differs from the fold of the log");
+            check_invariants(&saved.state)?;
             snapshot_seq = Some(seq);
         }
         progress.step(fold.head.next_seq, events);

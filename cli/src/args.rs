@@ -187,14 +187,25 @@ fn default_data_dir(root: bool, xdg: Option<PathBuf>, home: Option<PathBuf>) -> 
 pub(crate) struct JobArg {
     /// The job's name
     job: Name,
-    /// The job's namespace
-    #[arg(long, short, default_value = "default", value_name = "NAME")]
-    namespace: Name,
+    /// The job's namespace [default: the token's, or else default]
+    #[arg(long, short, value_name = "NAME")]
+    namespace: Option<Name>,
 }
 
 impl JobArg {
-    pub(crate) fn key(&self) -> JobKey {
-        JobKey { namespace: self.namespace.clone(), name: self.job.clone() }
+    /// The server to ask, and the job to ask it about.
+    pub(crate) async fn resolve(&self, globals: &Globals) -> Result<(Client, JobKey)> {
+        let client = globals.client()?;
+        let namespace = namespace_or_own(self.namespace.clone(), &client).await;
+        Ok((client, JobKey { namespace, name: self.job.clone() }))
+    }
+}
+
+/// If the server does not tell, the request that follows reports why, or tries again.
+pub(crate) async fn namespace_or_own(given: Option<Name>, client: &Client) -> Name {
+    match given {
+        Some(namespace) => namespace,
+        None => client.namespace().await.unwrap_or(Name::DEFAULT),
     }
 }
 

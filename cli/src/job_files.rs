@@ -8,11 +8,12 @@ use std::{
 };
 
 use clap::Args;
+use orch_client::Client;
 use orch_core::{Name, inputs::Plaintext};
 use orch_jobfile::{Contents, MAX_FILE_BYTES, Options, UnitGoal};
 use serde_json::{Value, json};
 
-use crate::terminal;
+use crate::{args::namespace_or_own, terminal};
 
 /// What is read of a folder that holds other files too.
 const JOB_FILE_ENDINGS: [&str; 10] =
@@ -90,7 +91,7 @@ pub(crate) fn read_all(
             Vec::new()
         });
         for path in paths {
-            let (path, instance) = template_for(path);
+            let (path, instance) = template_for(with_unit_ending(path));
             let name = if is_stdin(&path) { "<stdin>".into() } else { path.display().to_string() };
             let contents = parse(&path, &name, instance, flags).and_then(|mut contents| {
                 namespace.into_iter().for_each(|namespace| contents.move_to(namespace));
@@ -116,6 +117,14 @@ pub(crate) fn contents_or_report(files: Vec<JobFile>) -> Option<Contents> {
     }
     leave_to_their_timers(&mut all.jobs);
     Some(all)
+}
+
+/// Files that keep to the default namespace go to the one that the token is held to.
+pub(crate) async fn move_to_own_namespace(contents: &mut Contents, client: &Client) {
+    let jobs = contents.jobs.iter().map(|job| &job.namespace);
+    if jobs.chain(contents.secrets.iter().map(|it| &it.namespace)).all(|it| *it == Name::DEFAULT) {
+        contents.move_to(&namespace_or_own(None, client).await);
+    }
 }
 
 /// A service that is installed with its timer, socket or path is no job of its own.
@@ -199,6 +208,15 @@ fn files_at(path: &Path) -> Result<Vec<PathBuf>, String> {
             Ok(known)
         }
     }
+}
+
+/// As with fleetctl, a `web@1` that is not there stands for `web@1.service`, if that can be read.
+fn with_unit_ending(path: PathBuf) -> PathBuf {
+    let mut unit = path.clone();
+    unit.as_mut_os_string().push(".service");
+    let is_bare = !is_stdin(&path) && path.extension().is_none() && !path.exists();
+    let is_unit = is_bare && template_for(unit.clone()).0.is_file();
+    if is_unit { unit } else { path }
 }
 
 /// `web@.service` and the instance's name for a `web@1.service` that is not there, or else the path.

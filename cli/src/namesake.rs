@@ -1,10 +1,11 @@
-//! A job that was not found may only be in another namespace, or be one of its instances.
+//! A job that was not found may only be in another namespace, be one of its instances, lack
+//! a unit's ending, or be gone.
 
 use anyhow::{Result, anyhow};
 use orch_client::{Client, ClientError, api::StatusQuery};
 use orch_core::{JobKey, RefusalKind};
 
-use crate::terminal::shell_word;
+use crate::terminal::{job_words, shell_word};
 
 const MAX_NAMED: usize = 5;
 
@@ -31,8 +32,21 @@ pub(crate) async fn or_hint<T>(
         .map(|job| format!("--namespace={}", shell_word(&job.namespace)))
         .take(MAX_NAMED)
         .collect();
-    if options.is_empty() {
+    if !options.is_empty() {
+        return Err(anyhow!("{error}; another namespace has one: use {}", options.join(" or ")));
+    }
+    let has = |name: &str| {
+        jobs.iter().flatten().any(|job| *job.name == *name && job.namespace == key.namespace)
+    };
+    if has(&key.name) {
         return Err(error.into());
     }
-    Err(anyhow!("{error}; another namespace has one: use {}", options.join(" or ")))
+    let unit = format!("{}.service", key.name);
+    if has(&unit) {
+        return Err(anyhow!("{error}; did you mean {}?", shell_word(&unit)));
+    }
+    Err(match client.job_history(key).await {
+        Ok(_) => anyhow!("{error}; the log has a former one: see `orch why {}`", job_words(key)),
+        Err(_) => error.into(),
+    })
 }

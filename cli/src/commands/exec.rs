@@ -64,7 +64,7 @@ pub(crate) struct Exec {
 
 impl Exec {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
-        let (client, key) = (globals.client()?, self.job.key());
+        let (client, key) = self.job.resolve(globals).await?;
         let job = namesake::or_hint(&client, &key, client.job(&key)).await?;
         let query = self.choose(&job)?;
         let is_at_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();

@@ -86,6 +86,7 @@ impl Inventory {
 async fn apply(globals: &Globals, file: &Path) -> Result<Exit> {
     let declared = declaration(file)?;
     let client = globals.client()?;
+    let before = client.inventory().await?.members;
     client.apply_inventory(&declared).await?;
     let started = Instant::now();
     let mut status = client.inventory().await?;
@@ -94,7 +95,10 @@ async fn apply(globals: &Globals, file: &Path) -> Result<Exit> {
         status = client.inventory().await?;
     }
     let problem = status.problem.clone().filter(|_| status.enabled || !status.read);
-    globals.print(&status, || view::summary(&status))?;
+    globals.print(&status, || view::changes(&before, &status.members) + &view::summary(&status))?;
+    if !status.enabled {
+        terminal::warn("nothing is decided until `orch inventory enable`");
+    }
     if !status.settled {
         terminal::warn("the membership is still changing; see `orch inventory status`");
     }
@@ -111,7 +115,10 @@ fn declaration(path: &Path) -> Result<DeclareInventory> {
     let config = orch_jobfile::read_inventory(&path.to_string_lossy(), &bytes, folder, template);
     let config = config.map_err(|problems| {
         problems.to_string().lines().for_each(terminal::note);
-        usage(format!("cannot use {}", path.display()))
+        let is_source = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("csv"))
+            || bytes.trim_ascii_start().starts_with(b"[");
+        let hint = "; a list of machines goes under `source` in an inventory file, as --help shows";
+        usage(format!("cannot use {}{}", path.display(), if is_source { hint } else { "" }))
     })?;
     let file = match &config.source {
         Source::File { path, .. } => Some(load(path.as_ref(), MAX_SOURCE_BYTES).map_err(usage)?),

@@ -37,8 +37,7 @@ pub(crate) struct Logs {
 
 impl Logs {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
-        let client = globals.client()?;
-        let key = self.job.key();
+        let (client, key) = self.job.resolve(globals).await?;
         let mut watch = JobWatch::new(&client, &key);
         let job = namesake::or_hint(&client, &key, watch.read()).await?;
         check_filter(&self.filter, &job)?;

@@ -39,8 +39,13 @@ pub(crate) struct Plan {
 impl Plan {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
         let files = job_files::read_all(&self.files, self.namespace.as_ref(), &self.reading);
-        let Some(contents) = job_files::contents_or_report(files) else { return Ok(Exit::USAGE) };
+        let Some(mut contents) = job_files::contents_or_report(files) else {
+            return Ok(Exit::USAGE);
+        };
         let client = globals.client()?;
+        if self.namespace.is_none() {
+            job_files::move_to_own_namespace(&mut contents, &client).await;
+        }
         prerequisites::describe(&contents).for_each(|it| terminal::note(format!("A run {it}.")));
         let mut new_queues: Vec<&Name> = contents.queues.iter().map(|(name, _)| name).collect();
         if !new_queues.is_empty() {

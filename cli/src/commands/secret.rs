@@ -45,32 +45,35 @@ pub(crate) enum Secret {
 
 #[derive(Debug, Args)]
 pub(crate) struct Within {
-    /// The namespace, whose jobs can all use the secret
-    #[arg(long, short, default_value = "default", value_name = "NAME")]
-    namespace: Name,
+    /// The namespace, whose jobs can all use the secret [default: the token's, or else default]
+    #[arg(long, short, value_name = "NAME")]
+    namespace: Option<Name>,
 }
 
 impl Secret {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
         let client = globals.client()?;
+        let (Secret::Set { within, .. } | Secret::Delete { within, .. } | Secret::List(within)) =
+            &self;
+        let namespace = crate::args::namespace_or_own(within.namespace.clone(), &client).await;
         match self {
-            Secret::Set { name, exact, within } => {
+            Secret::Set { name, exact, .. } => {
                 let value = read_value()?;
                 let value = if exact { &value } else { without_line_break(&value) };
-                let seq = client.set_secret(&within.namespace, &name, value).await?.seq;
+                let seq = client.set_secret(&namespace, &name, value).await?.seq;
                 globals.print(&json!({"seq": seq, "name": name}), || match seq {
                     Some(_) => format!("Set the secret {name}.\n"),
                     None => format!("The secret {name} has this value already.\n"),
                 })
             }
-            Secret::Delete { name, within } => {
-                let seq = client.delete_secret(&within.namespace, &name).await?.seq;
+            Secret::Delete { name, .. } => {
+                let seq = client.delete_secret(&namespace, &name).await?.seq;
                 globals.print(&json!({"seq": seq, "name": name}), || {
                     format!("Deleted the secret {name}.\n")
                 })
             }
-            Secret::List(within) => {
-                let secrets = client.secrets(&within.namespace).await?;
+            Secret::List(_) => {
+                let secrets = client.secrets(&namespace).await?;
                 globals.print(&secrets, || views::secrets(&secrets, now()))
             }
         }

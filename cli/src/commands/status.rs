@@ -4,7 +4,7 @@ use orch_client::api::{self, DetailQuery, Position, Role, StatusQuery};
 use orch_core::{JobKey, Name};
 
 use crate::{
-    args::Globals,
+    args::{Globals, namespace_or_own},
     exit::Exit,
     namesake,
     position::{self, now},
@@ -52,7 +52,7 @@ impl Status {
         let client = globals.client()?;
         let Status { job, namespace, digest, offset, limit, no_usage, at } = self;
         if let Some(name) = job {
-            let namespace = namespace.unwrap_or(Name::DEFAULT);
+            let namespace = namespace_or_own(namespace, &client).await;
             let key = JobKey { namespace: namespace.clone(), name };
             let offset = offset.unwrap_or(0);
             let limit = limit.unwrap_or(if globals.json { usize::MAX } else { SHOWN_INSTANCES });
@@ -72,7 +72,8 @@ impl Status {
                 Some(Position::Time(time)) => time,
                 None => now(),
             };
-            globals.print(&job, || views::job(&job, offset, then))
+            let footing = at.map(|_| format!("\nAs it was at {then}\n")).unwrap_or_default();
+            globals.print(&job, || views::job(&job, offset, then) + &footing)
         } else {
             let status = client.status(&StatusQuery { at, namespace, digest }).await?;
             if let Some(problem) = &status.problem {
@@ -88,9 +89,12 @@ impl Status {
 }
 
 fn describe(status: &api::Status, at: Option<Position>) -> String {
-    let role = match status.role {
-        Role::Leader => "leader",
-        Role::Follower => "follower",
+    let role = match (status.role, &status.leader) {
+        (Role::Leader, _) => "leader".into(),
+        (Role::Follower, Some(leader)) if status.problem.is_none() => {
+            format!("follower of {}", terminal::escape(leader))
+        }
+        (Role::Follower, _) => "follower".into(),
     };
     let seq = status.seq.map(|seq| format!(", at seq {seq}")).unwrap_or_default();
     let digest = status.digest.map(|digest| format!("Digest: {digest}\n")).unwrap_or_default();
@@ -100,4 +104,21 @@ fn describe(status: &api::Status, at: Option<Position>) -> String {
         None => (now(), format!("Server: {role}")),
     };
     format!("{}\n{footing}{seq}\n{digest}", views::overview(&status.jobs, &status.hosts, then))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_follower_names_the_leader_unless_it_is_cut_off() {
+        let mut status: api::Status = serde_json::from_value(serde_json::json!({
+            "seq": 3, "time": "2026-12-25T10:00:00Z", "first_seq": 0, "role": "follower",
+            "leader": "m2", "jobs": [], "hosts": [], "total_jobs": 0, "total_hosts": 0,
+        }))
+        .unwrap();
+        assert!(describe(&status, None).ends_with("Server: follower of m2, at seq 3\n"));
+        status.problem = Some("waiting for NATS".into());
+        assert!(describe(&status, None).ends_with("Server: follower, at seq 3\n"));
+    }
 }

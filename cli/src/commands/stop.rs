@@ -32,7 +32,7 @@ pub(crate) struct Stop {
 
 impl Stop {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
-        let (client, key) = (globals.client()?, self.job.key());
+        let (client, key) = self.job.resolve(globals).await?;
         let accepted = namesake::or_hint(&client, &key, client.stop(&key, self.purge)).await?;
         let mut phase = accepted.job.map(|job| job.phase);
         if !self.detach && phase == Some(JobPhase::Stopping) {

@@ -44,8 +44,8 @@ pub(crate) struct Wait {
 
 impl Wait {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
-        let (key, wanted) = (self.job.key(), self.wanted);
-        let job = self.until_settled(&globals.client()?, &key).await?;
+        let ((client, key), wanted) = (self.job.resolve(globals).await?, self.wanted);
+        let job = self.until_settled(&client, &key).await?;
         let name = escape(&key.to_string()).into_owned();
         match job {
             Some(job) if has_reached(job.phase, wanted) => {

@@ -5,7 +5,7 @@ use orch_core::{EventFilter, InstanceState, JobPhase, Millis, Name, WatchKey};
 use serde_json::json;
 
 use crate::{
-    args::{Globals, key_value},
+    args::{Globals, key_value, namespace_or_own},
     exit::Exit,
     position::now,
     terminal::{escape, watches},
@@ -36,9 +36,9 @@ pub(crate) enum Watch {
     Remove {
         /// The watch's name
         name: Name,
-        /// The watch's namespace
-        #[arg(long, short, default_value = "default", value_name = "NAME")]
-        namespace: Name,
+        /// The watch's namespace [default: the token's, or else default]
+        #[arg(long, short, value_name = "NAME")]
+        namespace: Option<Name>,
     },
 }
 
@@ -48,7 +48,8 @@ pub(crate) enum Watch {
 pub(crate) struct Add {
     /// The watch's name
     name: Name,
-    /// The watch's namespace, and the only one whose events match [default: default, and any event]
+    /// The watch's namespace, and the only one whose events match [default: the token's, or
+    /// else default and any event]
     #[arg(long, short, value_name = "NAME")]
     namespace: Option<Name>,
     /// Match events of these kinds
@@ -99,13 +100,14 @@ impl Watch {
                 return globals.print(&listed, || watches::watches(&listed, now()));
             }
             Watch::Add(add) => {
-                let namespace = add.namespace.clone().unwrap_or(Name::DEFAULT);
+                let namespace = namespace_or_own(add.namespace.clone(), &client).await;
                 let key = WatchKey { namespace, name: add.name.clone() };
-                let accepted = client.add_watch(&key.namespace, &add.into_request()).await?;
+                let request = add.into_request(&key.namespace);
+                let accepted = client.add_watch(&key.namespace, &request).await?;
                 ("Added", key, accepted)
             }
             Watch::Remove { name, namespace } => {
-                let key = WatchKey { namespace, name };
+                let key = WatchKey { namespace: namespace_or_own(namespace, &client).await, name };
                 let accepted = client.remove_watch(&key).await?;
                 ("Removed", key, accepted)
             }
@@ -116,7 +118,7 @@ impl Watch {
 }
 
 impl Add {
-    fn into_request(self) -> NewWatch {
+    fn into_request(self, own: &Name) -> NewWatch {
         let handler = |url: Option<String>, job: Option<Name>| {
             let dispatch =
                 |job| Handler::Dispatch { job, meta: self.meta.iter().cloned().collect() };
@@ -130,7 +132,7 @@ impl Add {
             on_expiry: handler(self.else_webhook, self.else_dispatch),
             filter: EventFilter {
                 kinds: self.kind.into_iter().collect(),
-                namespace: self.namespace.or(self.job.is_some().then_some(Name::DEFAULT)),
+                namespace: self.namespace.or(self.job.is_some().then(|| own.clone())),
                 job: self.job,
                 host: self.host,
                 state: self.state,

@@ -42,8 +42,8 @@ pub(crate) struct Why {
 
 impl Why {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
-        let (client, Why { job, group, index, host, limit, at }) = (globals.client()?, self);
-        let key = job.key();
+        let Why { job, group, index, host, limit, at } = self;
+        let (client, key) = job.resolve(globals).await?;
         let namespace = key.namespace.clone();
         let query = WhyQuery { namespace, group, index, host, limit: limit as usize, at };
         let why = namesake::or_hint(&client, &key, client.why(&key.name, &query)).await?;

@@ -1,5 +1,7 @@
 //! The inventory, laid out for people.
 
+use std::collections::BTreeMap;
+
 use orch_client::api::{InventoryPlan, InventoryStatus, MemberStatus, PendingCall};
 use orch_core::Seat;
 
@@ -8,7 +10,7 @@ use super::{
     table::{Cell, table},
 };
 
-/// Of one decision.
+/// Of one decision, or one `apply`.
 const MAX_LISTED_CHANGES: usize = 20;
 
 pub(crate) fn summary(status: &InventoryStatus) -> String {
@@ -26,6 +28,30 @@ pub(crate) fn summary(status: &InventoryStatus) -> String {
         status.unused,
         chosen(&status.members),
     )
+}
+
+/// The members that have come, gone or changed seats.
+pub(crate) fn changes(before: &[MemberStatus], after: &[MemberStatus]) -> String {
+    let mut seats = BTreeMap::new();
+    for (side, members) in [before, after].into_iter().enumerate() {
+        for member in members {
+            seats.entry(&member.serial).or_insert(["-"; 2])[side] = seat(member);
+        }
+    }
+    seats.retain(|_, [before, after]| before != after);
+    let rows = seats.iter().take(MAX_LISTED_CHANGES);
+    let rows =
+        rows.map(|(serial, [before, after])| [serial.as_str(), *before, *after].map(Cell::plain));
+    let table = table(["SERIAL", "WAS", "IS"], rows, Stream::Stdout.has_colour());
+    match seats.len() {
+        0 => String::new(),
+        1..=MAX_LISTED_CHANGES => format!("{table}\n"),
+        all => format!("{table}and {} more\n\n", all - MAX_LISTED_CHANGES),
+    }
+}
+
+fn seat(member: &MemberStatus) -> &'static str {
+    if member.control_plane { "control plane" } else { "worker" }
 }
 
 pub(crate) fn status(status: &InventoryStatus) -> String {
@@ -49,7 +75,7 @@ pub(crate) fn status(status: &InventoryStatus) -> String {
         };
         [
             Cell::plain(&member.serial),
-            Cell::plain(if member.control_plane { "control plane" } else { "worker" }),
+            Cell::plain(seat(member)),
             Cell::plain(&member.role),
             Cell::plain(member.rack),
             Cell::optional(member.address),

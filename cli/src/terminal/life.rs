@@ -38,6 +38,15 @@ pub(crate) fn rollout(job: &JobSummary) -> Option<String> {
     })
 }
 
+/// How many instances its rollout wants beyond the job's count.
+pub(super) fn canaries(job: &JobSummary) -> u32 {
+    use RolloutState::{Canary, Promotable, Rolling};
+    let rollout = job.rollout.as_ref();
+    rollout
+        .filter(|it| matches!(it.state, Canary | Promotable | Rolling))
+        .map_or(0, |it| it.canaries)
+}
+
 /// For a table of jobs: a rollout that is unfinished, or has gone wrong.
 pub(super) fn notable_rollout(job: &JobSummary) -> Option<&'static str> {
     let rollout = job.rollout.as_ref().filter(|_| job.phase.is_active())?;

@@ -10,6 +10,9 @@ use super::{
 
 /// How many of a job's instances people are shown, unless they ask for more.
 pub(crate) const SHOWN_INSTANCES: usize = 100;
+const MAX_WHOLE_LABELS_BYTES: usize = 60;
+
+type Labels = std::collections::BTreeMap<String, String>;
 
 /// A phase or a state has the same colour wherever it appears.
 pub(super) fn style_of(word: &str) -> anstyle::Style {
@@ -35,11 +38,20 @@ pub(crate) fn counts(job: &JobSummary) -> String {
         return "template".into();
     }
     let counts = job.counts;
+    if counts.wanted == 0 && counts.running == 0 {
+        return "no instances".into();
+    }
+    let canaries = super::life::canaries(job);
     let mut parts = vec![("running", counts.running), ("failed", counts.failed)];
     if job.kind == JobKind::Batch {
         parts.insert(0, ("succeeded", counts.succeeded));
     }
-    let first = format!("{}/{} {}", parts[0].1, counts.wanted, parts[0].0);
+    let first = format!("{}/{} {}", parts[0].1, counts.wanted + u64::from(canaries), parts[0].0);
+    let first = match canaries {
+        0 => first,
+        1 => format!("{first}, with 1 canary"),
+        _ => format!("{first}, with {canaries} canaries"),
+    };
     let is_ailing = job.kind != JobKind::Batch && counts.healthy < counts.running;
     let first = if is_ailing { format!("{first}, {} healthy", counts.healthy) } else { first };
     let rest = parts[1..].iter().filter(|(_, count)| *count > 0);
@@ -50,7 +62,7 @@ pub(crate) fn counts(job: &JobSummary) -> String {
 pub(crate) fn overview(jobs: &[JobSummary], hosts: &[HostSummary], now: Timestamp) -> String {
     let colour = Stream::Stdout.has_colour();
     let jobs = if jobs.is_empty() { "No jobs.\n".into() } else { job_table(jobs, now, colour) };
-    let hosts = self::hosts(hosts);
+    let hosts = host_table(hosts, brief_labels);
     format!("{jobs}\n{hosts}")
 }
 
@@ -75,11 +87,7 @@ pub(super) fn job_table(jobs: &[JobSummary], now: Timestamp, colour: bool) -> St
 }
 
 pub(crate) fn hosts(hosts: &[HostSummary]) -> String {
-    if hosts.is_empty() {
-        "No hosts.\n".into()
-    } else {
-        host_table(hosts, Stream::Stdout.has_colour())
-    }
+    host_table(hosts, pairs)
 }
 
 pub(crate) fn secrets(listed: &[orch_client::api::SecretSummary], now: Timestamp) -> String {
@@ -121,7 +129,21 @@ pub(crate) fn tokens(listed: &Tokens, now: Timestamp) -> String {
     table(titles, tokens.chain(hosts), Stream::Stdout.has_colour())
 }
 
-fn host_table(hosts: &[HostSummary], colour: bool) -> String {
+/// An inventory gives each host a dozen long labels, which would push the rest off the screen.
+fn brief_labels(labels: &Labels) -> String {
+    let whole = pairs(labels);
+    let plain = labels.iter().filter(|(key, _)| !key.contains('/'));
+    let plain: Labels = plain.map(|(key, value)| (key.clone(), value.clone())).collect();
+    match labels.len() - plain.len() {
+        more if more == 0 || whole.len() <= MAX_WHOLE_LABELS_BYTES => whole,
+        more => format!("{} (+{more} in `host list`)", pairs(&plain)).trim_start().into(),
+    }
+}
+
+fn host_table(hosts: &[HostSummary], labels: fn(&Labels) -> String) -> String {
+    if hosts.is_empty() {
+        return "No hosts.\n".into();
+    }
     let rows = hosts.iter().map(|host| {
         let (used, capacity) = (host.used, host.capacity);
         let devices =
@@ -138,7 +160,7 @@ fn host_table(hosts: &[HostSummary], colour: bool) -> String {
             Cell::plain(cpu.join(" / ")),
             Cell::plain(memory.join(" / ")),
             Cell::plain(devices.collect::<Vec<_>>().join(", ")),
-            Cell::plain(pairs(&host.labels)),
+            Cell::plain(labels(&host.labels)),
             Cell::plain(host.taints.join(",")),
             Cell::plain(
                 drain.into_iter().chain(host.obstacles.clone()).collect::<Vec<_>>().join("; "),
@@ -148,7 +170,7 @@ fn host_table(hosts: &[HostSummary], colour: bool) -> String {
     table(
         ["HOST", "STATE", "INSTANCES", "CPU", "MEMORY", "DEVICES", "LABELS", "TAINTS", "MESSAGE"],
         rows,
-        colour,
+        Stream::Stdout.has_colour(),
     )
 }
 
@@ -265,6 +287,14 @@ mod tests {
             retries: 0,
             rollout: None,
         }
+    }
+
+    #[test]
+    fn an_overview_only_counts_long_labels_that_have_a_domain() {
+        let mut labels = Labels::from([("a.io/b".into(), "1".into()), ("rack".into(), "2".into())]);
+        assert_eq!(brief_labels(&labels), "a.io/b=1,rack=2");
+        labels.insert("cke.cybozu.com/serial".into(), "f".repeat(40));
+        assert_eq!(brief_labels(&labels), "rack=2 (+2 in `host list`)");
     }
 
     #[test]

@@ -211,6 +211,15 @@ impl Client {
         json(self.get("/v1/ca", &()).await?.1).await
     }
 
+    /// The namespace that the token is held to, or else the default one.
+    pub async fn namespace(&self) -> Result<Name, ClientError> {
+        if self.authorization.is_none() {
+            return Ok(Name::DEFAULT);
+        }
+        let JobQuery { namespace } = json(self.get("/v1/namespace", &()).await?.1).await?;
+        Ok(namespace)
+    }
+
     pub async fn tokens(&self) -> Result<Tokens, ClientError> {
         json(self.get("/v1/tokens", &()).await?.1).await
     }

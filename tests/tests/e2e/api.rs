@@ -98,9 +98,9 @@ fn change_things(api: &mut Witness, host: &str) {
 }
 
 fn read_things(api: &mut Witness) {
-    let plain = "ping health ready openapi.json ca status?digest=true&limit=9 events?from=0&to=999 \
-        records store/base store/secrets watches hosts rebalance diff?from=0 queues secrets \
-        services service/{name} tokens jobs/{name}/history jobs/{name}/why";
+    let plain = "ping health ready openapi.json ca namespace status?digest=true&limit=9 \
+        events?from=0&to=999 records store/base store/secrets watches hosts rebalance diff?from=0 \
+        queues secrets services service/{name} tokens jobs/{name}/history jobs/{name}/why";
     for path in plain.split_whitespace() {
         api.get(&format!("/v1/{path}"), "web");
     }

@@ -145,7 +145,7 @@ fn a_rewound_log_neither_kills_nor_repeats_work() {
     assert_eq!(orch.sandbox.lines("starts"), starts);
     assert_eq!(orch.job("updated")["version"], 2);
 
-    orch.ok(&["why", "new"]);
+    assert!(orch.ok(&["why", "new"]).contains("brought back version 1 of new"));
     orch.stop_job("new");
     assert!(!before[2].iter().copied().any(is_running));
     orch.ok(&["store", "verify"]);

@@ -100,7 +100,7 @@ fn a_command_is_held_to_its_callers_rights_and_ends_with_them_or_with_its_caller
     }
     let as_token = |role, flags: &[&str]| server.remote(&server.token(role, flags));
     for cli in [as_token("read", &[]), as_token("deploy", &["--namespace", "other"])] {
-        cli.run(&["exec", "ours", "--", "true"]).exits(1).says("may not");
+        cli.run(&["exec", "ours", "-n", "default", "--", "true"]).exits(1).says("may not");
     }
     deploy.run(&["exec", "admins", "--", "true"]).exits(1).says("a privileged job");
     as_token("deploy", &["--privileged"]).ok(&["exec", "admins", "--", "true"]);

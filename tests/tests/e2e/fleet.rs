@@ -44,13 +44,15 @@ fn a_unit_goes_through_its_states_as_a_process_and_its_sidekick_follows() {
     assert_eq!(cli.job("all.service")["instances"], json!([]));
 
     cli.ok(&["run", "--detach", &sidekick]);
-    cli.ok(&["run", "--unit-state", "submitted", &web]);
+    cli.ok(&["run", "--unit-state", "submitted", &format!("{dir}/web@1")]);
     assert_eq!(cli.job("web@1.service")["instances"], json!([]));
+    assert!(cli.ok(&["status", "web@1.service"]).contains("(no instances)"));
+    cli.run(&["status", "web@1"]).exits(1).says("did you mean");
     assert_eq!(cli.job("announce@1.service")["phase"], "pending");
     cli.ok(&["stop", "--purge", "announce@1.service"]);
 
     cli.ok(&["run", "--unit-state", "loaded", &web]);
-    let is_held = |job: &serde_json::Value| job["instances"].to_string().contains("it is held");
+    let is_held = |job: &serde_json::Value| job["instances"].to_string().contains("--unit-state");
     cli.wait_for_job("web@1.service", "loaded", is_held);
     assert!(sandbox.lines("web").is_empty());
 

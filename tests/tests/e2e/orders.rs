@@ -84,7 +84,7 @@ fn a_deploy_token_orders_its_own_namespace_and_gains_no_privileges() {
     let deployer = server.remote(&server.token("deploy", &["--namespace", "shop"]));
     server.submit(&oversized_job("other"));
     server.submit(&idle_service("web", "namespace: shop"));
-    deployer.run(&["job", "suspend", "other"]).exits(1).says("may not");
+    deployer.run(&["job", "suspend", "other", "-n", "default"]).exits(1).says("may not");
     deployer.run(&["job", "scale", "web", "2", "-n", "shop"]).exits(1).says("privileges");
 
     deployer.submit(&idle_service("web", "namespace: shop"));

@@ -55,6 +55,7 @@ fn two_moments_differ_by_what_happened_between_them() {
     orch.submit(&oversized_job("big"));
 
     assert_eq!(orch.json(&["status", "web", "--at", &then])["instances"][0]["state"], "running");
+    assert!(orch.ok(&["status", "web", "--at", &then]).contains("As it was at 2"));
     orch.run(&["status", "big", "--at", &then]).exits(1).says("there was no job named big");
     let diff = orch.json(&["diff", &then]);
     assert_eq!(column(&diff["jobs"], "name"), json!(["big", "web"]));
@@ -95,7 +96,7 @@ fn a_purged_job_still_has_its_story_and_its_spec() {
             .to_string()
             .contains("exit 3")
     );
-    orch.run(&["status", "retired"]).exits(1).says("no job");
+    orch.run(&["status", "retired"]).exits(1).says("no job").says("orch why retired");
 }
 
 fn hosts_by_instance(cli: &Cli, jobs: &[&str]) -> BTreeMap<String, Value> {

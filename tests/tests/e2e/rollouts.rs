@@ -176,6 +176,7 @@ fn canaries_end_the_run_and_wait_for_a_promotion_or_a_revert() {
     machine.run(&["job", "revert", "web"]).exits(1).says("has no earlier version");
     assert!(run("two").contains("go on with: orch job promote web"));
     assert_eq!(versions(machine.job("web")), json!([1, 2]));
+    assert!(machine.ok(&["status"]).contains("2/2 running, with 1 canary"));
     assert_eq!(versions(machine.json(&["job", "promote", "web"])), json!([2]));
 
     run("three");

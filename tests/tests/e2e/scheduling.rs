@@ -118,7 +118,10 @@ fn a_follower_moves_with_its_target() {
     server.ok(&["host", "taint", "a", "repair:NoExecute"]);
     server.wait_for_job("backup", "a move", |job| job["instances"][0]["host"] == "b");
     let why = wait_for_why(&server, "db", "evicted (disqualified): the host has the taint repair");
-    assert!(why.contains("from a to b, because user:") && why.contains("taints of host a"), "{why}");
+    assert!(
+        why.contains("from a to b, because user:") && why.contains("taints of host a"),
+        "{why}"
+    );
     server.ok(&["host", "untaint", "a", "repair"]);
     assert_eq!(server.json(&["host", "list"])["hosts"][0]["taints"], json!([]));
 }
@@ -179,7 +182,7 @@ fn a_deploy_token_plans_in_its_namespace_and_sees_no_other() {
     start(&server, "secret", "host: a\npriority: 1\nresources: {cpu: 2}");
     let deployer = server.remote(&server.token("deploy", &["--namespace", "shop"]));
     server.sandbox.write("web.yaml", idle_service("web", "host: a"));
-    deployer.run(&["plan", "web.yaml"]).exits(1).says("may not");
+    deployer.run(&["plan", "web.yaml", "-n", "default"]).exits(1).says("may not");
     let plan = deployer.json(&["plan", "--namespace", "shop", "web.yaml"]);
     assert_eq!(plan["totals"], json!({"start": 1, "preempt": 1}));
     assert_eq!(column(&plan["changes"], "job"), json!(["web"]));

@@ -22,6 +22,7 @@ const ALLOWED: &[(&str, &str)] = &[
     ("GET /metrics", "admin read"),
     ("GET /v1/openapi.json", "admin deploy read read-default agent host"),
     ("GET /v1/ca", "admin deploy read read-default agent host"),
+    ("GET /v1/namespace", TOKENS),
     ("GET /v1/status", TOKENS),
     ("GET /v1/events", TOKENS),
     ("GET /v1/records", "admin read"),
@@ -169,18 +170,29 @@ fn a_token_is_held_to_its_namespace() {
         assert_eq!(events[0]["actor"], "token:ci");
         assert!(events.iter().all(|event| event["job"] == "ours"), "{events:?}");
         for args in [
-            &["status", "theirs"][..],
+            &["status", "theirs", "-n", "default"][..],
             &["status", "-n", "default"],
-            &["logs", "theirs"],
-            &["wait", "theirs"],
-            &["stop", "theirs"],
+            &["logs", "theirs", "-n", "default"],
+            &["wait", "theirs", "-n", "default"],
+            &["stop", "theirs", "-n", "default"],
             &["tail", "events", "-n", "default", "--no-follow"],
-            &["run", "--detach", "--", "true"],
+            &["run", "-n", "default", "--detach", "--", "true"],
             &["replay"],
         ] {
             cli.run(args).exits(1).says("may not");
         }
+        assert_eq!(cli.json(&["status", "ours"])["namespace"], "a&b");
+        cli.run(&["why", "theirs"]).exits(1).says("no job");
     }
+    // Whatever names no namespace is in the token's.
+    deploy.submit(&idle_service("plain", "count: 0"));
+    assert_eq!(deploy.json(&["stop", "plain", "--purge"])["namespace"], "a&b");
+    deploy.ok(&["secret", "list"]);
+    deploy.submit("{name: alarm, kind: batch, command: ['true'], parameters: {optional: [a]}}");
+    let watch = deploy.json(&["watch", "add", "w", "--job", "x", "--dispatch", "alarm"]);
+    assert_eq!(watch["namespace"], "a&b");
+    deploy.ok(&["watch", "remove", "w"]);
+    deploy.ok(&["stop", "alarm", "--purge"]);
     read.run(&["stop", "ours", "-n", "a&b"]).exits(1).says("may not");
     deploy.ok(&["stop", "ours", "-n", "a&b", "--purge"]);
     assert_eq!(column(&server.json(&["status"])["jobs"], "name"), json!(["theirs"]));

@@ -30,7 +30,7 @@ use self::{
 use super::{Driver, Exec, Execution, Usage, lock, refusal};
 use crate::process::{self, Launch, Processes, RunEvent, RunId};
 
-const HELD: &str = "it is held: its unit starts when its group's `hold` is taken off";
+const HELD: &str = "it is held: run it without `--unit-state loaded` or `hold` to start it";
 
 /// Whether systemd runs this host, and the agent may add units to it.
 pub(crate) fn is_usable() -> bool {

@@ -59,7 +59,7 @@ impl Dispatch {
             payload: self.payload.as_deref().map(read_payload).transpose()?,
             idempotency_key: self.idempotency_key,
         };
-        let (client, key) = (globals.client()?, self.job.key());
+        let (client, key) = self.job.resolve(globals).await?;
         let run = namesake::or_hint(&client, &key, client.dispatch(&key, &request)).await?;
         if self.detach {
             return globals.print(&run, || format!("{}\n", escape(&run.name)));

@@ -27,7 +27,7 @@ pub(crate) struct History {
 
 impl History {
     pub(super) async fn run(self, globals: &Globals) -> Result<Exit> {
-        let (client, key) = (globals.client()?, self.job.key());
+        let (client, key) = self.job.resolve(globals).await?;
         let history = namesake::or_hint(&client, &key, client.job_history(&key)).await?;
         globals.print(&history, || life::history(&history, self.diff, now()))
     }

@@ -97,7 +97,7 @@ impl Order {
 
     pub(super) async fn run(self, globals: &Globals) -> Result<Exit> {
         let (target, order) = self.into_parts();
-        let (client, key) = (globals.client()?, target.job.key());
+        let (client, key) = target.job.resolve(globals).await?;
         let accepted = namesake::or_hint(&client, &key, client.order_job(&key, &order)).await?;
         let (seq, mut job) = (accepted.seq, accepted.job.ok_or_else(|| run::purged(&key))?);
         if seq.is_none() {

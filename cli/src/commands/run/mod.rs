@@ -85,11 +85,14 @@ pub(crate) struct Printed<T> {
 
 impl Run {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
-        let Some(contents) = self.contents(globals)? else { return Ok(Exit::USAGE) };
+        let Some(mut contents) = self.contents(globals)? else { return Ok(Exit::USAGE) };
         if self.if_version.is_some() && contents.jobs.len() > 1 {
             return Err(exit::usage("--if-version is about one job, and these files have several"));
         }
         let client = globals.client()?;
+        if self.namespace.is_none() {
+            job_files::move_to_own_namespace(&mut contents, &client).await;
+        }
         prerequisites::store(&client, &contents).await?;
         let again = self.again || self.files.is_empty();
         let mut jobs = Vec::new();

@@ -20,6 +20,9 @@ pub struct Status {
     /// The oldest event that is kept.
     pub first_seq: Seq,
     pub role: Role,
+    /// The server that was last elected.
+    #[serde(default)]
+    pub leader: Option<Name>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<Hash>,
     /// Why the server cannot write, while it cannot.

@@ -32,8 +32,8 @@ function title(name) {
 
 function heading(job, { now }) {
   const fact = (term, ...value) => h("div", h("dt", term), h("dd", value));
-  const { wanted, running, succeeded, failed } = job.counts;
-  const counts = [`${number(running)} of ${number(wanted)} running`, succeeded && `${number(succeeded)} succeeded`, failed && `${number(failed)} failed`];
+  const { running, succeeded, failed } = job.counts;
+  const counts = [`${number(running)} of ${number(part.wantedOf(job))} running`, succeeded && `${number(succeeded)} succeeded`, failed && `${number(failed)} failed`];
   return [
     h("div.heading", title(job.name), part.badge(job.phase), part.tabs("tab", [...TABS.keys()])),
     h("dl.card.facts",

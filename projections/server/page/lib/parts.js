@@ -123,3 +123,8 @@ export function pager(total) {
     turn("›", "Next page", page + 1),
     turn("»", "Last page", last));
 }
+
+/** A job's count, with the canaries of a rollout that is under way. */
+export function wantedOf({ counts, rollout }) {
+  return counts.wanted + (["canary", "promotable", "rolling"].includes(rollout?.state) ? rollout.canaries : 0);
+}

@@ -28,8 +28,8 @@ export function jobs({ status, now }, { namespace, phase }) {
 }
 
 function row(job, now) {
-  const { wanted, running, succeeded } = job.counts;
-  const progress = h("span", number(running + succeeded), h("span.dim", ` of ${number(wanted)}`));
+  const { running, succeeded } = job.counts;
+  const progress = h("span", number(running + succeeded), h("span.dim", ` of ${number(part.wantedOf(job))}`));
   return [
     h("div.titled", part.name(job.name, jobLink(job.namespace, job.name)), job.namespace !== "default" && part.chip(job.namespace)),
     part.badge(job.phase),

@@ -47,6 +47,8 @@ fn of_server() -> Vec<Route> {
         get("/v1/openapi.json", Everyone, openapi::serve)
             .gives(json::<serde_json::Value>(), "This document"),
         get("/v1/ca", Everyone, tokens::authority).gives(json::<Authority>(), "The cluster's CA"),
+        get("/v1/namespace", NamespaceReaders, tokens::namespace)
+            .gives(json::<JobQuery>(), "The namespace of a request that names none"),
         get("/v1/status", NamespaceReaders, status::status)
             .gives(json::<Status>(), "Jobs and hosts"),
         get("/v1/events", NamespaceReaders, streams::events).gives(EVENTS, "Read or follow events"),

@@ -35,6 +35,7 @@ pub(super) async fn status(
             // Damage to an archive is reported to those who read it.
             first_seq: node.store.oldest().map_or(0, |oldest| oldest.next_seq),
             role: node.role(),
+            leader: state.leader().cloned(),
             digest: query.digest.then(|| state.digest()),
             problem,
             jobs: jobs.items,

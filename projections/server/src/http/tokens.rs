@@ -2,18 +2,23 @@ use axum::{
     Json,
     response::{IntoResponse, Response},
 };
-use orch_client::api::{Accepted, Authority, CredentialSummary, TokenSummary, Tokens};
+use orch_client::api::{Accepted, Authority, CredentialSummary, JobQuery, TokenSummary, Tokens};
 use orch_core::{Command, NewToken};
 
 use super::{
     Shared,
-    extract::{Answer, Body, Caller, Named},
+    extract::{Answer, Body, Caller, Named, Params},
     off_thread,
     paging::Paging,
 };
 
 pub(super) async fn authority(node: Shared) -> Json<Authority> {
     Json(crate::tls::authority(&node.key))
+}
+
+/// The gate has put the token's own namespace in the query.
+pub(super) async fn namespace(Params(query): Params<JobQuery>) -> Json<JobQuery> {
+    Json(query)
 }
 
 pub(super) async fn list(node: Shared, paging: Paging) -> Answer<Response> {

@@ -53,7 +53,7 @@ impl<'a, 't> Story<'a, 't> {
             let host = &scheduled.host;
             let Some(earlier) = scheduled.replaces else {
                 self.add(seq, format!("placed on {host}"))?;
-                return event.cause.map_or(Ok(()), |cause| self.follow(cause, false).map(drop));
+                return event.cause.map_or(Ok(()), |bid| self.origin(bid));
             };
             self.add(seq, format!("placed again, on {host}"))?;
             let from = self.trail.event(earlier)?.fact.host().cloned().filter(|from| from != host);
@@ -68,6 +68,19 @@ impl<'a, 't> Story<'a, 't> {
             )?;
         }
         Ok(())
+    }
+
+    /// Tells what led to a first placement. One offer serves many instances and names the cause of
+    /// one, which is left out if it is another's attempt.
+    fn origin(&mut self, mut seq: Seq) -> Result<(), Refusal> {
+        loop {
+            let event = self.trail.event(seq)?;
+            match (&event.fact, event.cause) {
+                (Fact::JobBid(_) | Fact::JobOffered(_), Some(cause)) if cause < seq => seq = cause,
+                (fact, _) if fact.job().and(fact.host()).is_some() => return Ok(()),
+                _ => return self.follow(seq, false).map(drop),
+            }
+        }
     }
 
     /// Tells how an attempt came to this event. Gives its `job_scheduled`, and the root cause.
@@ -157,6 +170,9 @@ impl<'a, 't> Story<'a, 't> {
                 Some(_) => format!("a move off {} was asked for{by}", it.host),
                 None => "its move was called off".into(),
             },
+            JobSubmitted(it) if who.starts_with("host:") => {
+                format!("{who} brought back version {} of {job} after a restore", it.version)
+            }
             JobSubmitted(it) => format!("{who} submitted version {} of {job}", it.version),
             JobStopRequested(it) => format!("{who} asked for {job} to stop{}", detail(&it.message)),
             JobStopped(_) => format!("{job} stopped"),

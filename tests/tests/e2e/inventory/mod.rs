@@ -184,6 +184,9 @@ fn a_file_is_planned_applied_polled_and_replayed() {
     let seq = machine.seq();
     let plan = machine.json(&["inventory", "plan", "inventory.yml"]);
     assert_eq!((&*members(&plan, None), machine.seq()), ("a b", seq));
+    machine.run(&["inventory", "apply", "machines.csv"]).exits(2).says("goes under `source`");
+    let applied = machine.ok(&["inventory", "apply", "inventory.yml"]);
+    assert!(applied.starts_with("SERIAL") && applied.contains("  worker\n"), "{applied}");
     let status = machine.json(&["inventory", "apply", "inventory.yml"]);
     assert_eq!((&*members(&status, None), &status["unused"]), ("a b", &json!(1)));
     let seq = machine.seq();
@@ -191,6 +194,7 @@ fn a_file_is_planned_applied_polled_and_replayed() {
     assert_eq!(machine.seq(), seq);
 
     machine.ok(&["inventory", "disable"]);
+    machine.run(&["inventory", "apply", "inventory.yml"]).exits(0).says("inventory enable");
     machine.sandbox.write("machines.csv", table("unhealthy"));
     assert_eq!(machine.json(&["inventory", "plan"])["decisions"][0]["operation"], "add_worker");
     machine.crash_and_restart();

@@ -260,6 +260,6 @@ mod tests {
         for near in ["job_bdi", "JobBid", "bid"] {
             assert!(known_kind(near).unwrap_err().ends_with("did you mean job_bid?"), "{near}");
         }
-        assert!(known_kind("zzz").unwrap_err().contains("host_joined, host_lost"));
+        assert!(known_kind("zzz").unwrap_err().contains("job_offered, job_bid"));
     }
 }

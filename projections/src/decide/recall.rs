@@ -71,8 +71,7 @@ fn adopt(
         && has_room(state, host, spec, placement)
         && !latest(state, spec, placement).is_some_and(|it| is_newer(state, it, placement.attempt));
     let version = is_wanted.then(|| version_for(draft, actor, spec, placement.attempt))??;
-    let failures = latest(draft.state(), spec, placement)
-        .map_or(0, |earlier| earlier.failures + u32::from(earlier.has_failed()));
+    let earlier = latest(draft.state(), spec, placement);
     let scheduled = JobScheduled {
         job: spec.key(),
         group: placement.group.clone(),
@@ -82,7 +81,8 @@ fn adopt(
         version,
         ports: placement.ports.clone(),
         devices: placement.devices.clone(),
-        failures,
+        replaces: earlier.map(|it| it.updated_seq),
+        failures: earlier.map_or(0, |it| it.failures + u32::from(it.has_failed())),
     };
     draft.emit(actor, draft.state().rewind().map(|rewind| rewind.seq), scheduled);
     Some(())

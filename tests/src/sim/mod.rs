@@ -70,6 +70,16 @@ pub fn simulate(seed: u64, with_transcript: bool) -> Run {
     Run { result, counts, transcript }
 }
 
+/// The records of a run, each with the state that was live after it.
+pub fn history(seed: u64) -> Vec<orch_projections::Batch> {
+    let mut world = World::new(Timeline::new(seed, false));
+    // So that a real server can read them.
+    world.servers.settings.understands = orch_core::FormatVersion::NEWEST;
+    world.servers.store.batches = Some(Vec::new());
+    world.run().expect("the run keeps its promises");
+    world.servers.store.batches.unwrap_or_default()
+}
+
 /// Runs seeds from 0 to `seeds` on every core, and adds up their counts. Stops once a few have failed.
 pub fn simulate_many(seeds: u64) -> Result<BTreeMap<&'static str, u64>, String> {
     let (next, totals) = (AtomicU64::new(0), Mutex::new((BTreeMap::new(), BTreeMap::new())));

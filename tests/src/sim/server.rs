@@ -70,7 +70,7 @@ pub(super) enum Reply {
 pub(super) struct Servers {
     pub store: Store,
     pub all: Vec<Server>,
-    settings: Settings,
+    pub settings: Settings,
     /// Who may try to lead, and until when. Only the log's condition keeps others from writing.
     lease: Option<(usize, Timestamp)>,
 }

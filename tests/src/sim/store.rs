@@ -18,6 +18,8 @@ pub(super) struct Store {
     state: State,
     /// With the number of records that it covers.
     snapshot: Option<(usize, Vec<u8>)>,
+    /// Each record with the state that its leader had, if they are to be kept.
+    pub(super) batches: Option<Vec<Batch>>,
 }
 
 impl Store {
@@ -77,6 +79,7 @@ impl Store {
             self.appended.push(time.now());
         }
         self.state = batch.state.clone();
+        self.batches.iter_mut().for_each(|batches| batches.push(batch.clone()));
         // Each record is as likely as any other to have the last snapshot.
         if time.rng.usize(..self.records.len()) == 0 {
             let bytes = rmp_serde::to_vec_named(&self.state).map_err(text)?;

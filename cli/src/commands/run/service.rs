@@ -269,7 +269,7 @@ mod tests {
             "namespace": "default", "name": "web", "kind": "service", "phase": "running",
             "version": 2, "since": "2026-12-25T10:00:00Z", "spec_hash": "0".repeat(64),
             "counts": {"wanted": 1, "running": 1, "succeeded": 0, "failed": 0},
-            "instances": [instance],
+            "first_seq": 0, "phase_seq": 0, "instances": [instance],
         });
         serde_json::from_value(job).unwrap()
     }

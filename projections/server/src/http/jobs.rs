@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json,
@@ -7,9 +7,12 @@ use axum::{
 };
 use orch_client::api::{
     Accepted, DetailQuery, ENDED_HEADER, JobDetail, JobSummary, MAX_PAGE_INSTANCES, OFFSET_HEADER,
-    OutputQuery, StopQuery, SubmitJob,
+    OutputQuery, Position, StopQuery, SubmitJob,
 };
-use orch_core::{Command, JobKey, Millis, Name, Outcome, Refusal, RefusalKind, link::OutputRead};
+use orch_core::{
+    Command, JobKey, Millis, Name, Outcome, Refusal, RefusalKind, Seq, link::OutputRead,
+};
+use orch_log::Fold;
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -96,6 +99,21 @@ pub(super) fn retired(node: &Node, key: &JobKey) -> Result<JobDetail, Refusal> {
     node.upkeep.history.find(key).map_err(storage)?.ok_or_else(|| Refusal::no_such_job(key))
 }
 
+/// The state at a position, or else the last that has the job, with the event that purged it.
+pub(super) fn last_seen(
+    node: &Node,
+    key: &JobKey,
+    at: Option<Position>,
+) -> Result<(Arc<Fold>, Option<Seq>), Refusal> {
+    let fold = node.fold_at(at)?;
+    if at.is_some() || fold.state.job(key).is_some() {
+        return Ok((fold, None));
+    }
+    let departed = node.upkeep.history.departed(key).map_err(storage)?;
+    let departed = departed.ok_or_else(|| Refusal::no_such_job(key))?;
+    Ok((node.fold_at(Some(Position::Seq(departed.left - 1)))?, departed.purged))
+}
+
 pub(super) async fn detail(
     node: Shared,
     Named(name): Named,
@@ -105,9 +123,9 @@ pub(super) async fn detail(
         return Err(super::extract::invalid(format!("limit can be at most {MAX_PAGE_INSTANCES}")));
     }
     let key = JobKey { namespace: query.namespace.clone(), name };
-    let (asker, wants_usage) = (node.clone(), query.usage);
+    let (asker, wants_usage) = (node.clone(), query.usage && query.at.is_none());
     let mut detail = off_thread(move || {
-        let state = &node.committed().state;
+        let state = &node.fold_at(query.at)?.state;
         let detail = match state.job(&key) {
             Some(job) => {
                 let mut detail = JobDetail::of(state, job, &query);
@@ -116,6 +134,11 @@ pub(super) async fn detail(
                     crate::why::freshen(&mut detail, state, job);
                 }
                 detail
+            }
+            None if query.at.is_some() => {
+                let message =
+                    format!("there was no job named {key} at seq {}", state.next_seq() - 1);
+                return Err(Refusal::new(RefusalKind::NotFound, message));
             }
             None => retired(&node, &key)?.page(&query),
         };

@@ -56,8 +56,8 @@ pub(super) async fn history(
 ) -> Answer<Json<JobHistory>> {
     let key = JobKey { namespace, name };
     off_thread(move || {
-        let state = &node.committed().state;
-        let job = state.job(&key).ok_or_else(|| absent(&node, &key))?;
+        let state = &super::jobs::last_seen(&node, &key, None)?.0.state;
+        let job = state.job(&key).ok_or_else(|| Refusal::no_such_job(&key))?;
         let versions = job.versions.iter().enumerate().rev();
         let versions = versions.map(|(at, it)| version(state, job, it, &job.versions[..at]));
         Ok(Json(JobHistory { versions: versions.collect(), job: key }))
@@ -82,6 +82,7 @@ fn version(state: &State, job: &Job, own: &JobVersion, earlier: &[JobVersion]) -
         seq: own.seq,
         time: own.time,
         spec_hash: own.spec_hash,
+        spec: own.spec.clone(),
         same_as: earlier.iter().rfind(|it| it.spec_hash == own.spec_hash).map(|it| it.number),
         rollout: rollout.as_ref().map(|(state, _)| *state),
         message: rollout.and_then(|(_, message)| message),

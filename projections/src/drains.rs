@@ -154,7 +154,11 @@ impl Plan {
         group: &GroupSpec,
         now: Timestamp,
     ) -> Self {
-        let (strategy, stops_first) = (&group.life.update, group.when_cut_off == WhenCutOff::Stop);
+        // During a halted rollout, the replacement is of the last healthy version.
+        let standby = job.standby().and_then(|version| version.spec.groups.get(name));
+        let stops_first =
+            standby.into_iter().chain([group]).any(|it| it.when_cut_off == WhenCutOff::Stop);
+        let strategy = &group.life.update;
         let waiting = demand.of(&job.key).and_then(|wanted| wanted.get(name));
         let attempts: Vec<&Arc<Attempt>> =
             state.attempts_of_job(job).filter(|attempt| attempt.group == *name).collect();

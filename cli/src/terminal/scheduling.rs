@@ -50,7 +50,8 @@ pub(crate) fn why(why: &Why) -> String {
         let more = why.total_placed - why.placed.len();
         text += &format!("\n{more} more placed; choose with --group, --index, --host or --limit\n");
     } else if job.is_template {
-        text += "It is a template. `orch status` lists its runs, and each has its own explanation.\n";
+        text +=
+            "It is a template. `orch status` lists its runs, and each has its own explanation.\n";
     } else if why.placed.is_empty() && why.waiting.is_empty() && why.under_way.is_empty() {
         text += "No instance to explain.\n";
     }

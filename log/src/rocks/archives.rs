@@ -25,7 +25,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Retention {
     pub max_age: Option<Millis>,
-    /// Of the archives and their snapshots.
+    /// Of the archives, their snapshots and the database's tables.
     pub max_bytes: Option<u64>,
 }
 
@@ -100,8 +100,12 @@ impl RocksLog {
         let _one_at_a_time = unpoisoned(self.0.saving.lock());
         let folder = self.archive_folder();
         let (mut removed, mut kept_from) = (0, 0);
-        for listed in self.archives_before(&self.archived())? {
-            let is_too_large = retention.max_bytes.is_some_and(|max| self.archived_bytes() > max);
+        let archives = self.archives_before(&self.archived())?;
+        // The database's tables are mostly derived rows, which go with their archives.
+        let (tables, count) = (super::recovery::bytes_in(&self.0.folder, &["sst"]), archives.len());
+        for listed in archives {
+            let bytes = || self.archived_bytes() + tables / count as u64 * (count - removed) as u64;
+            let is_too_large = retention.max_bytes.is_some_and(|max| bytes() > max);
             let is_too_old =
                 |max| Archive::open(&listed.path).map(|it| now.since(it.end().time) > max);
             let has_the_last_record = listed.end == self.last().records;
@@ -125,6 +129,10 @@ impl RocksLog {
         if removed > 0 {
             *unpoisoned(self.0.last_block.lock()) = Arc::default();
             self.write_aside(self.reading(|database| database.derived_before(kept_from))?, false)?;
+            self.reading(|database| {
+                database.reclaim_derived();
+                Ok(())
+            })?;
         }
         Ok(removed)
     }

@@ -129,6 +129,10 @@ impl Database {
         self.db.compact_range(Some(record_key(0)), Some(record_key(number)));
     }
 
+    pub(super) fn reclaim_derived(&self) {
+        self.db.compact_range(Some([DERIVED]), Some([DERIVED + 1]));
+    }
+
     /// Deletes the derived rows that were last set before the log had passed this many events.
     pub(super) fn derived_before(&self, events: Seq) -> Result<WriteBatch, LogError> {
         let mut batch = WriteBatch::default();

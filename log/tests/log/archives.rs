@@ -78,6 +78,24 @@ fn retention_removes_whole_archives_and_the_rest_folds_from_a_snapshot() {
 }
 
 #[test]
+fn a_size_limit_counts_derived_rows_and_gives_their_disk_back() {
+    let (records, mut rng) = (chain(8), fastrand::Rng::with_seed(1));
+    let folder = folder_with(&records[..1]);
+    let log = RocksLog::open(folder.path()).unwrap();
+    for end in 2..=records.len() {
+        log.append_copies(&records[..end]).unwrap();
+        let row: Vec<u8> = std::iter::repeat_with(|| rng.u8(..)).take(4 << 20).collect();
+        log.put_derived(&[end as u8], Some(&row)).unwrap();
+        log.archive(&fold(&records[..end])).unwrap();
+    }
+    let limit = Retention { max_age: None, max_bytes: Some(10 << 20) };
+    log.expire(limit, Timestamp(0)).unwrap();
+    let tables = files_ending(folder.path(), "sst").into_iter();
+    let bytes: u64 = tables.map(|table| table.metadata().unwrap().len()).sum();
+    assert!((4 << 20..=10 << 20).contains(&bytes), "{bytes}");
+}
+
+#[test]
 fn an_archive_stays_if_the_snapshot_that_would_replace_it_is_damaged() {
     let (folder, log) = archived(&chain(30), &[10]);
     edit(&files_ending(folder.path(), "snapshot")[0], |bytes| *bytes.last_mut().unwrap() ^= 1);

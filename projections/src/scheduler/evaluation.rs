@@ -43,6 +43,28 @@ enum Verdict {
     },
 }
 
+const MAX_REPLANS: u32 = 8;
+const RESTLESS_PAUSE: orch_core::Millis = orch_core::Millis(250);
+
+/// How often each job has planned its evictions since the last event. Two jobs can each undo the
+/// other's plan for as long as their victims take to stop.
+#[derive(Default)]
+pub(super) struct Replans {
+    since: Seq,
+    counts: BTreeMap<JobKey, u32>,
+}
+
+impl Replans {
+    fn is_restless(&mut self, job: &JobKey, state: &State) -> bool {
+        if std::mem::replace(&mut self.since, state.next_seq()) != state.next_seq() {
+            self.counts.clear();
+        }
+        let count = self.counts.entry(job.clone()).or_default();
+        *count = (*count + 1) % (MAX_REPLANS + 1);
+        *count == 0
+    }
+}
+
 impl Scheduler {
     /// The emptiest queue goes first.
     pub(super) fn evaluate_next(&mut self, draft: &mut Draft, demand: &Demand) -> bool {
@@ -222,13 +244,12 @@ impl Scheduler {
         cause: Option<Seq>,
         preemption: Option<(Vec<JobEvicted>, BTreeMap<u32, Planned>)>,
     ) {
+        let has_plan = self.barriers.reservations.of(&job.key).is_some_and(|it| it.after_evictions);
+        if (has_plan || preemption.is_some()) && self.replans.is_restless(&job.key, draft.state()) {
+            return self.paused_jobs.set(job.key.clone(), draft.now() + RESTLESS_PAUSE);
+        }
         let Some((evictions, hosts)) = preemption else {
-            if self
-                .barriers
-                .reservations
-                .of(&job.key)
-                .is_some_and(|reservation| reservation.after_evictions)
-            {
+            if has_plan {
                 self.release(&job.key);
             }
             return;

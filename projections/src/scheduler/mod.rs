@@ -62,6 +62,7 @@ pub(crate) struct Scheduler {
     changes: Changes,
     dirty_jobs: BTreeSet<JobKey>,
     dirty_offers: BTreeSet<Seq>,
+    replans: evaluation::Replans,
     offer_deadlines: Timers<Seq>,
     /// Offers in a row that a host left unanswered.
     silences: BTreeMap<Name, u32>,
@@ -85,6 +86,7 @@ impl Scheduler {
             starving: Starving::default(),
             changes: Changes::default(),
             dirty_jobs: BTreeSet::new(),
+            replans: evaluation::Replans::default(),
             dirty_offers: state.offers().map(|offer| offer.id).collect(),
             offer_deadlines: Timers::default(),
             silences: BTreeMap::new(),

@@ -33,7 +33,12 @@ pub(crate) fn wait_for_reason(cli: &Cli, job: &str, why: &str) {
 
 fn holds(folder: &std::path::Path, text: &str) -> bool {
     let plain = files_under(folder).into_iter().filter(|path| path.is_file());
-    let mut contents = plain.flat_map(fs::read);
+    // A snapshot is compressed, so its state is searched.
+    let opened = |bytes: Vec<u8>| match orch_log::Fold::from_snapshot(&bytes) {
+        Ok(fold) => rmp_serde::to_vec_named(&fold.state).unwrap(),
+        Err(_) => bytes,
+    };
+    let mut contents = plain.flat_map(fs::read).map(opened);
     contents.any(|bytes| bytes.windows(text.len()).any(|part| part == text.as_bytes()))
 }
 

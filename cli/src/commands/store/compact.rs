@@ -31,7 +31,7 @@ pub(crate) struct RetentionArgs {
     /// Remove archives once their last event is this old [default: keep all]
     #[arg(long, value_name = "DURATION", value_parser = orch_jobfile::parse_duration)]
     retain_for: Option<Millis>,
-    /// Remove the oldest archives while they take more than this [default: keep all]
+    /// Remove the oldest archives while the log takes more than this [default: keep all]
     #[arg(long, value_name = "SIZE", value_parser = orch_jobfile::parse_size)]
     retain_size: Option<u64>,
 }

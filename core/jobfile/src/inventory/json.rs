@@ -1,27 +1,40 @@
 //! sabakan's JSON: a GraphQL reply, what `sabactl machines get` prints, or what `create` takes.
 
-use serde_json::{Map, Value};
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Map, Value, value::RawValue};
 
 use super::machines::{Field, Row};
 use crate::problem::quoted;
 
+/// Machines are parsed one at a time, since a tree of all would be ten times the size of the text.
 pub(super) fn rows(text: &str) -> Result<Vec<Row>, String> {
-    let whole: Value =
-        serde_json::from_str(text).map_err(|why| format!("it is malformed JSON: {why}"))?;
+    let malformed = |why| format!("it is malformed JSON: {why}");
+    let whole: &RawValue = serde_json::from_str(text).map_err(malformed)?;
+    let reply: BTreeMap<String, &RawValue> = read_as(Some(whole)).unwrap_or_default();
     // Beside errors, the data may be partial.
-    if let Some(first) = whole["errors"].get(0) {
+    if let Some(first) = read_as::<Value>(reply.get("errors").copied()).unwrap_or_default().get(0) {
         let message = first["message"].as_str().map_or_else(|| first.to_string(), Into::into);
         return Err(format!("it holds the GraphQL error {message:.300?}"));
     }
-    let list = whole.as_array().or(whole["data"]["searchMachines"].as_array());
-    let list = list.ok_or("it is neither a list of machines nor has `data.searchMachines`")?;
-    let row = |(at, machine): (usize, &Value)| {
+    let data = read_as::<BTreeMap<String, &RawValue>>(reply.get("data").copied());
+    let list = data.map_or(Some(whole), |data| data.get("searchMachines").copied());
+    let list: Vec<&RawValue> =
+        read_as(list).ok_or("it is neither a list of machines nor has `data.searchMachines`")?;
+    let row = |(at, machine): (usize, &RawValue)| {
         let place = format!("machine {}", at + 1);
         let mut row = Row { place: place.clone(), ..Row::default() };
-        fill(&mut row, machine, whole.is_object()).map_err(|why| format!("{place}: {why}"))?;
-        Ok(row)
+        let machine = serde_json::from_str(machine.get()).map_err(malformed);
+        let filled = machine.and_then(|machine| fill(&mut row, &machine, !reply.is_empty()));
+        filled.map(|()| row).map_err(|why| format!("{place}: {why}"))
     };
-    list.iter().enumerate().map(row).collect()
+    list.into_iter().enumerate().map(row).collect()
+}
+
+/// None if it is missing or has another shape.
+fn read_as<'a, T: Deserialize<'a>>(part: Option<&'a RawValue>) -> Option<T> {
+    serde_json::from_str(part?.get()).ok()
 }
 
 fn fill(row: &mut Row, machine: &Value, is_reply: bool) -> Result<(), String> {

@@ -11,6 +11,7 @@ use serde_json::{Map, Value, json};
 use crate::figure::processor_time;
 
 const SIZES: [u32; 2] = [1000, 10_000];
+const ROUNDS_A_TURN: u32 = 2;
 const MAX_RATIO: f64 = 15.0;
 const MACHINES_IN_A_RACK: u32 = 28;
 const NOW: Timestamp = Timestamp(1_800_000_000_000);
@@ -19,14 +20,22 @@ const PASSES: [&str; 3] = ["first pass", "quiet pass", "pass that replaces a wor
 #[derive(clap::Args)]
 pub(crate) struct Sizes {
     /// The cheapest round counts.
-    #[arg(long, default_value = "20", value_parser = clap::value_parser!(u32).range(1..))]
-    rounds: u32,
+    #[arg(long, default_value = "10", value_parser = clap::value_parser!(u32).range(1..))]
+    turns: u32,
 }
 
 pub(crate) fn measure(sizes: &Sizes) -> Result<Value> {
-    let [small, large] = SIZES.map(|machines| costs_ms(machines, sizes.rounds));
+    // The sizes take turns, since a machine's speed can drift during the run.
+    let mut cheapest = [[f64::MAX; 3]; 2];
+    for _ in 0..sizes.turns {
+        for (costs, machines) in cheapest.iter_mut().zip(SIZES) {
+            let found = costs_ms(machines, ROUNDS_A_TURN)?;
+            costs.iter_mut().zip(found).for_each(|(cost, found)| *cost = cost.min(found));
+        }
+    }
+    let [small, large] = cheapest;
     let mut figures = Map::new();
-    for (what, (small, large)) in PASSES.iter().zip(small?.into_iter().zip(large?)) {
+    for (what, (small, large)) in PASSES.iter().zip(small.into_iter().zip(large)) {
         let ratio = large / small;
         ensure!(ratio <= MAX_RATIO, "the {what} costs {ratio:.1} times as much, over {MAX_RATIO}");
         figures.insert(format!("{what}, {} machines, ms", SIZES[0]), small.into());

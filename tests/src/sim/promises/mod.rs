@@ -89,7 +89,10 @@ fn eviction(state: &State, now: Timestamp, job: &Job, evicted: &JobEvicted) -> C
             let is_replaced = peers()
                 .any(|new| new.index == attempt.index && new.id > attempt.id && new.is_healthy());
             let is_late = drain.is_some_and(|drain| drain.deadline <= now);
-            ensure(is_replaced || is_late || !attempt.is_healthy(), || {
+            // During a halted rollout its replacement is of a version that may allow one copy only.
+            let standby = job.standby().and_then(|it| it.spec.groups.get(&attempt.group));
+            let stops_first = standby.is_some_and(|old| old.when_cut_off == WhenCutOff::Stop);
+            ensure(is_replaced || is_late || stops_first || !attempt.is_healthy(), || {
                 "a move stops an instance before its replacement is healthy".into()
             })
         }

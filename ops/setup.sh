@@ -110,7 +110,7 @@ download_rocksdb() {
 compile_rocksdb() {
     say "compiling RocksDB $ROCKSDB_VERSION into $ORCH_CACHE, once: about 17 minutes on 2 cores"
     say "(with micromamba on the PATH, a prebuilt library is downloaded instead)"
-    cargo build --locked --release --package orch-log --target-dir "$1/target" >&2 &&
+    cargo build --locked --release --package rocksdb --target-dir "$1/target" >&2 &&
         mkdir "$1/lib" &&
         find "$1/target" -path '*/librocksdb-sys*/out/librocksdb.a' -exec mv {} "$1/lib" \; &&
         [[ -e $1/lib/librocksdb.a ]] &&

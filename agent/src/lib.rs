@@ -16,9 +16,15 @@ pub mod process;
 #[doc(hidden)]
 pub mod reconciler;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use daemon::{Agent, AgentConfig, AgentError, Connector, Session};
 pub use drivers::DockerSettings;
 pub use facts::host_name;
 pub use identity::{forget_unused_name, name_for};
 pub use prepare::HostVolume;
 pub use process::run_helper_if_asked;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

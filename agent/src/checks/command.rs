@@ -1,8 +1,10 @@
 //! A command that runs beside its task.
 
+use orch_core::ask::Exec;
+
 use super::Outcome;
 use crate::{
-    drivers::{Driver, Drivers, Exec},
+    drivers::{Driver, Drivers},
     process::RunId,
 };
 

@@ -11,30 +11,25 @@ use std::{
     collections::{BTreeMap, HashMap},
     io,
     net::SocketAddr,
-    path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    path::Path,
+    sync::{Arc, Mutex},
 };
 
+pub use docker::DockerSettings;
 pub(crate) use docker::keep_container_if_asked;
-pub use docker::{DockerSettings, Route};
 use futures_util::future::BoxFuture;
-pub use orch_core::ask::{Exec, ExecInput, ExecOutput, TerminalSize};
 use orch_core::{
-    AttemptId, DeviceGrant, JobKey, Name,
-    slice::Placement,
-    spec::{DriverKind, GroupSpec, JobSpec, Network, Signal, TaskSpec},
+    AttemptId,
+    ask::Exec,
+    spec::{DriverKind, GroupSpec, Signal, TaskSpec},
 };
-use serde::{Deserialize, Serialize};
 pub(crate) use systemd::{is_usable as has_systemd, keep_unit_if_asked};
 use tokio::sync::mpsc;
 
-use crate::process::{Launch, Processes, RunEnd, RunEvent, RunId};
-
-/// Where a container or an isolated task finds its own folder, its secrets, and the folder that its
-/// instance shares.
-pub const TASK_DIR_INSIDE: &str = "/local";
-pub(crate) const SECRETS_DIR_INSIDE: &str = "/secrets";
-pub(crate) const INSTANCE_DIR_INSIDE: &str = "/alloc";
+use crate::{
+    lock,
+    process::{Execution, Launch, Processes, Route, RunEnd, RunEvent, RunId, Usage},
+};
 
 pub trait Driver: Send + Sync {
     /// Never blocks. Gives any number of `Preparing`, then `Started` if it is seen running, then
@@ -79,109 +74,6 @@ pub trait Driver: Send + Sync {
 
     /// No run of the attempt is left, and none will follow.
     fn attempt_ended(&self, _attempt: AttemptId) {}
-}
-
-/// A command that runs beside a task. Dropping `output` before its end kills the command.
-pub struct Execution {
-    /// Dropping this closes standard input.
-    pub input: mpsc::Sender<ExecInput>,
-    /// Ends with `Exited`, unless the command's fate is unknown.
-    pub output: mpsc::Receiver<ExecOutput>,
-}
-
-impl Execution {
-    const MAX_QUEUED_CHUNKS: usize = 16;
-
-    /// Also gives the driver's ends.
-    pub(crate) fn new() -> (Self, mpsc::Receiver<ExecInput>, mpsc::Sender<ExecOutput>) {
-        let (input, from_caller) = mpsc::channel(Self::MAX_QUEUED_CHUNKS);
-        let (to_caller, output) = mpsc::channel(Self::MAX_QUEUED_CHUNKS);
-        (Execution { input, output }, from_caller, to_caller)
-    }
-
-    /// Closes its input and waits for its exit code. Keeps the first `max_bytes` of both streams.
-    pub async fn finish(self, max_bytes: usize) -> io::Result<(i32, Vec<u8>)> {
-        let Execution { input, mut output } = self;
-        drop(input);
-        let mut kept = Vec::new();
-        while let Some(next) = output.recv().await {
-            match next {
-                ExecOutput::Bytes(_, bytes) => {
-                    kept.extend(bytes.iter().take(max_bytes - kept.len()))
-                }
-                ExecOutput::Exited { code } => return Ok((code, kept)),
-            }
-        }
-        Err(io::Error::other("the command ended without an exit code"))
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
-    /// CPU time since the run began.
-    pub cpu_micros: u64,
-    pub memory_bytes: u64,
-}
-
-/// A folder or file of the host that a container or an isolated task sees.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mount {
-    pub source: PathBuf,
-    pub target: PathBuf,
-    pub read_only: bool,
-}
-
-/// What a container needs beyond the rest of its [`Launch`]. Variables are replaced already.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ContainerLaunch {
-    pub job: JobKey,
-    pub group: Name,
-    pub index: u32,
-    /// It has a `container`. Its command and environment are those of the launch.
-    pub task: TaskSpec,
-    pub network: Network,
-    /// Those of all the instance's containers.
-    pub network_sysctls: BTreeMap<String, String>,
-    /// The port inside, by the host's port.
-    pub published: BTreeMap<u16, u16>,
-    /// None unless it is to reach a bridge on another host.
-    pub routes: Option<Vec<Route>>,
-    pub grants: Vec<DeviceGrant>,
-}
-
-impl ContainerLaunch {
-    /// `None` unless the task at `position` is a container. Variables are still to be replaced.
-    pub fn of(job: &JobSpec, placement: &Placement, position: u32) -> Option<Box<Self>> {
-        let group = job.groups.get(&placement.group)?;
-        let task = group.tasks.values().nth(position as usize)?;
-        task.container.as_ref()?;
-        let published = (placement.ports.iter())
-            .filter_map(|(label, port)| Some((*port, group.port_inside(label, *port)?)));
-        let mut task = task.clone();
-        let mut network_sysctls = BTreeMap::new();
-        for container in group.tasks.values().filter_map(|task| task.container.as_ref()) {
-            let sysctls = container.sysctls.clone().into_iter();
-            network_sysctls.extend(sysctls.filter(|(name, _)| name.starts_with("net.")));
-        }
-        task.container.as_mut()?.sysctls.retain(|name, _| !network_sysctls.contains_key(name));
-        Some(Box::new(ContainerLaunch {
-            job: job.key(),
-            group: placement.group.clone(),
-            index: placement.index,
-            task,
-            network: group.network.clone(),
-            network_sysctls,
-            published: published.collect(),
-            routes: None,
-            grants: placement.devices.iter().filter(|it| it.task == position).cloned().collect(),
-        }))
-    }
-
-    /// The texts that may name variables, the registry's password among them.
-    pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
-        let of_container = self.task.container.iter_mut().flat_map(|it| it.texts_mut());
-        of_container.chain(self.network.texts_mut())
-    }
 }
 
 /// What a host has beside processes.
@@ -243,7 +135,7 @@ impl Drivers {
     }
 
     /// For a stage before the drivers, whose events must keep their order with theirs.
-    pub fn events(&self) -> mpsc::UnboundedSender<RunEvent> {
+    pub(crate) fn events(&self) -> mpsc::UnboundedSender<RunEvent> {
         self.events.clone()
     }
 
@@ -279,7 +171,7 @@ impl Driver for Drivers {
         }
         match self.of(id) {
             Ok(driver) => driver.launch(launch),
-            Err(message) => self.end(id, RunEnd::StartFailed { code: 126, message }),
+            Err(message) => self.end(id, RunEnd::cannot_start(message)),
         }
     }
 
@@ -317,10 +209,7 @@ impl Driver for Drivers {
     }
 
     fn route(&self, id: RunId, routes: Vec<Route>) -> BoxFuture<'static, io::Result<()>> {
-        match self.of(id) {
-            Ok(driver) => driver.route(id, routes),
-            Err(message) => Box::pin(async { Err(io::Error::other(message)) }),
-        }
+        self.of(id).map_or_else(refusal, |driver| driver.route(id, routes))
     }
 
     fn has_image(&self, image: &str) -> bool {
@@ -336,8 +225,4 @@ impl Driver for Drivers {
 
 fn refusal<T>(message: String) -> BoxFuture<'static, io::Result<T>> {
     Box::pin(async { Err(io::Error::other(message)) })
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

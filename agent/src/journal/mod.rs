@@ -151,8 +151,12 @@ fn lock(dir: &Path) -> Result<File, AgentError> {
     Err(AgentError::FolderInUse(dir.into()))
 }
 
-fn push(out: &mut Vec<u8>, record: &Record) {
-    frames::push(out, &rmp_serde::to_vec_named(record).expect("a record always encodes"));
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    rmp_serde::to_vec_named(value).expect("a record always encodes")
+}
+
+fn push(out: &mut Vec<u8>, record: &impl Serialize) {
+    frames::push(out, &encode(record));
 }
 
 fn push_claim(out: &mut Vec<u8>, claim: &Claim, specs_in_file: &mut BTreeSet<Hash>) {

@@ -17,7 +17,7 @@ use orch_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{frames, private_file};
+use super::{encode, frames, private_file, push};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 /// Others are written again.
@@ -63,12 +63,9 @@ impl Past {
         for Recollection { spec, attempts } in ended {
             for (placement, status) in attempts {
                 if self.specs_in_file.insert(placement.spec_hash) {
-                    frames::push(
-                        &mut bytes,
-                        &encode(&Record::Spec(placement.spec_hash, spec.clone())),
-                    );
+                    push(&mut bytes, &Record::Spec(placement.spec_hash, spec.clone()));
                 }
-                frames::push(&mut bytes, &encode(&Record::Ended(placement, status)));
+                push(&mut bytes, &Record::Ended(placement, status));
             }
         }
         file.write_all(&bytes)?;
@@ -127,10 +124,6 @@ impl Past {
         }
         ended
     }
-}
-
-fn encode(value: &impl Serialize) -> Vec<u8> {
-    rmp_serde::to_vec_named(value).expect("a record always encodes")
 }
 
 fn paged(

@@ -4,14 +4,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use orch_core::{Hash, Millis, spec::OnChange};
+use orch_core::{Hash, Millis, ask::Exec, spec::OnChange};
 use tokio::time::{sleep, timeout};
 
-use super::{Message, News, blocking, layout::Layout, render, worker::Worker};
-use crate::{
-    drivers::{Driver, Exec},
-    facts,
-};
+use super::{Message, blocking, layout::Layout, render, worker::Worker};
+use crate::{drivers::Driver, facts, process::News};
 
 /// Changes that come closer together are answered together.
 const GATHER_FOR: Duration = Duration::from_millis(100);

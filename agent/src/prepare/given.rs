@@ -16,8 +16,8 @@ use orch_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{folder::Dir, layout::folder_of};
-use crate::process::remove_folder;
+use super::folder::Dir;
+use crate::process::{folder_of, remove_folder};
 
 const EXTENSION: &str = "given";
 

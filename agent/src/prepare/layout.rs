@@ -4,14 +4,17 @@ use std::{
     fs::{self, Permissions},
     io,
     os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
 use orch_core::spec::{Folder, Place};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::folder::{Dir, Owner};
-use crate::{drivers::Mount, process::numbers_of, reconciler::Recipe};
+use crate::{
+    process::{Mount, folder_of, numbers_of},
+    reconciler::Recipe,
+};
 
 /// For a folder that several users may share. The folder above it keeps all others out.
 pub(super) const SHARED_MODE: u32 = 0o777;
@@ -24,15 +27,6 @@ pub(super) struct Layout {
     is_container: bool,
     /// Blocking work outlasts a worker that is dropped, and the wiping of secrets waits for it.
     _in_use: TaskTrackerToken,
-}
-
-/// One of the folders of the task whose own is `task`.
-pub(crate) fn folder_of(task: &Path, folder: Folder) -> PathBuf {
-    match folder {
-        Folder::Task => task.into(),
-        Folder::Secrets => task.with_extension("secrets"),
-        Folder::Instance => task.with_file_name("shared"),
-    }
 }
 
 impl Layout {

@@ -24,7 +24,6 @@ use std::{
     sync::Arc,
 };
 
-pub(crate) use layout::folder_of;
 use orch_core::{
     AttemptId, Generation, JobKey,
     inputs::{Found, Input, Watch},
@@ -37,19 +36,9 @@ pub use volumes::HostVolume;
 use self::{known::Known, volumes::Volumes, worker::Worker};
 use crate::{
     drivers::{Driver, Drivers},
-    process::{Launch, RunEnd, RunEvent, RunId},
+    process::{Launch, News, RunEnd, RunEvent, RunId},
     reconciler::{Claim, Recipe},
 };
-
-/// What the reconciler is to hear of.
-pub(crate) enum News {
-    /// The run has to restart to get its changed files.
-    Outdated(RunId),
-    /// Why the run's files are behind; none once they are current again.
-    Stale(RunId, Option<String>),
-    /// The attempt may make the restart that has this number.
-    Turn(AttemptId, u32),
-}
 
 /// From a worker, which sends a few for each change.
 enum Message {
@@ -219,7 +208,7 @@ impl Preparer {
                     run.has_driver = true;
                     match launch {
                         Ok(launch) => self.drivers.launch(*launch),
-                        Err(message) => self.end(id, RunEnd::StartFailed { code: 126, message }),
+                        Err(message) => self.end(id, RunEnd::cannot_start(message)),
                     }
                 }
             }

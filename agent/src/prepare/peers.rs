@@ -17,8 +17,8 @@ use orch_core::{
 
 use super::{blocking, known::Reader, layout::Layout, worker::Worker};
 use crate::{
-    drivers::{Driver, Mount, Route},
-    process::Launch,
+    drivers::Driver,
+    process::{Launch, Mount, Route},
     reconciler::Recipe,
 };
 

@@ -21,7 +21,10 @@ use super::{
     folder::Dir,
     layout::{Layout, SHARED_MODE},
 };
-use crate::{drivers::Mount, process::remove_folder, reconciler::Recipe};
+use crate::{
+    process::{Mount, remove_folder},
+    reconciler::Recipe,
+};
 
 const CLAIM_FILE: &str = "claim";
 /// The extension of a folder that is being removed.

@@ -27,8 +27,8 @@ use super::{
     volumes::Volumes,
 };
 use crate::{
-    drivers::{Drivers, Mount},
-    process::{Launch, RunEvent},
+    drivers::Drivers,
+    process::{Launch, Mount, RunEvent},
     reconciler::Recipe,
 };
 

@@ -69,7 +69,7 @@ impl Account {
 /// The user's and the group's numbers, or those of `nobody`. Any thread may call it.
 pub(crate) fn numbers_of(user: Option<&str>) -> Option<(u32, u32)> {
     static LOOKING_UP: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    let _alone = super::lock(&LOOKING_UP);
+    let _alone = crate::lock(&LOOKING_UP);
     let account = user.map_or_else(|| Some(Account::nobody()), |user| Account::find(user).ok())?;
     Some((account.user.as_raw(), account.group.as_raw()))
 }

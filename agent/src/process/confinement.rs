@@ -27,12 +27,11 @@ use rustix::{
 };
 
 use super::{
-    Launch,
+    Launch, Mount, TASK_DIR_INSIDE,
     account::Account,
     isolation,
     mounts::{self, Tree},
 };
-use crate::drivers::{Mount, TASK_DIR_INSIDE};
 
 /// Leads to the task's folder where nothing can be mounted. Above those that shells use.
 const FOLDER_DESCRIPTOR: i32 = 200;

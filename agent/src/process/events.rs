@@ -1,10 +1,11 @@
-//! What a driver says of a run.
+//! What the reconciler is told of a run.
 
-use orch_core::spec::UnitState;
+use orch_core::{AttemptId, spec::UnitState};
 use serde::{Deserialize, Serialize};
 
 use super::RunId;
 
+/// What a driver says of a run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RunEvent {
     /// The run is yet to start, for this reason: "pulling nginx".
@@ -29,7 +30,7 @@ pub enum RunEvent {
 }
 
 impl RunEvent {
-    pub fn id(&self) -> RunId {
+    pub(crate) fn id(&self) -> RunId {
         match self {
             Self::Preparing { id, .. } | Self::Started { id, .. } | Self::Ended { id, .. } => *id,
             Self::Unit { id, .. } => *id,
@@ -66,7 +67,17 @@ pub enum RunEnd {
 }
 
 impl RunEnd {
-    pub(super) fn cannot_start(message: impl Into<String>) -> Self {
+    pub(crate) fn cannot_start(message: impl Into<String>) -> Self {
         RunEnd::StartFailed { code: 126, message: message.into() }
     }
+}
+
+/// What the stage that keeps files current says of a run.
+pub(crate) enum News {
+    /// The run has to restart to get its changed files.
+    Outdated(RunId),
+    /// Why the run's files are behind; none once they are current again.
+    Stale(RunId, Option<String>),
+    /// The attempt may make the restart that has this number.
+    Turn(AttemptId, u32),
 }

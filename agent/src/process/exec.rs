@@ -8,7 +8,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use orch_core::link::OutputStream;
+use orch_core::{
+    ask::{Exec, ExecInput, ExecOutput, TerminalSize},
+    link::OutputStream,
+};
 use rustix::{
     fs::{Mode, OFlags},
     io::ioctl_fionbio,
@@ -34,13 +37,47 @@ use super::{
     run_file::frame,
     supervisor,
 };
-use crate::drivers::{Exec, ExecInput, ExecOutput, Execution, TerminalSize};
 
 const START_PATIENCE: Duration = Duration::from_secs(30);
 const CHUNK_BYTES: usize = 16 * 1024;
 /// A process that the command left behind may write for ever. This much holds a full pipe.
 const MAX_CHUNKS_AFTER_EXIT: usize = 64;
 const END_OF_FILE_KEY: u8 = 4;
+
+/// A command that runs beside a task. Dropping `output` before its end kills the command.
+pub struct Execution {
+    /// Dropping this closes standard input.
+    pub input: mpsc::Sender<ExecInput>,
+    /// Ends with `Exited`, unless the command's fate is unknown.
+    pub output: mpsc::Receiver<ExecOutput>,
+}
+
+impl Execution {
+    const MAX_QUEUED_CHUNKS: usize = 16;
+
+    /// Also gives the driver's ends.
+    pub(crate) fn new() -> (Self, mpsc::Receiver<ExecInput>, mpsc::Sender<ExecOutput>) {
+        let (input, from_caller) = mpsc::channel(Self::MAX_QUEUED_CHUNKS);
+        let (to_caller, output) = mpsc::channel(Self::MAX_QUEUED_CHUNKS);
+        (Execution { input, output }, from_caller, to_caller)
+    }
+
+    /// Closes its input and waits for its exit code. Keeps the first `max_bytes` of both streams.
+    pub async fn finish(self, max_bytes: usize) -> io::Result<(i32, Vec<u8>)> {
+        let Execution { input, mut output } = self;
+        drop(input);
+        let mut kept = Vec::new();
+        while let Some(next) = output.recv().await {
+            match next {
+                ExecOutput::Bytes(_, bytes) => {
+                    kept.extend(bytes.iter().take(max_bytes - kept.len()))
+                }
+                ExecOutput::Exited { code } => return Ok((code, kept)),
+            }
+        }
+        Err(io::Error::other("the command ended without an exit code"))
+    }
+}
 
 pub(super) async fn start(
     supervisor: Identity,

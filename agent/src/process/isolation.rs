@@ -22,11 +22,10 @@ use rustix::{
 };
 
 use super::{
-    forker,
+    Mount, forker,
     mounts::{self, Tree, mount},
     spawn::fork,
 };
-use crate::drivers::Mount;
 
 /// What the task sees of the host, read-only.
 const SYSTEM: [&str; 9] = [

@@ -13,6 +13,7 @@ mod folders;
 mod forker;
 mod guests;
 mod isolation;
+mod launch;
 mod lease;
 mod limits;
 mod mounts;
@@ -27,27 +28,31 @@ mod tripwire;
 mod watch;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, hash_map::Entry},
+    collections::{BTreeSet, HashMap, hash_map::Entry},
     fs, io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, Mutex, OnceLock},
     time::Duration,
 };
 
 pub(crate) use account::numbers_of;
 use bytes::Bytes;
 pub use cgroup::CgroupVersion;
+pub(crate) use events::News;
 pub use events::{RunEnd, RunEvent};
+pub use exec::Execution;
 pub(crate) use folders::remove_folder;
 pub use forker::run_helper_if_asked;
+pub use launch::{ContainerLaunch, Launch, Mount, RunId, TASK_DIR_INSIDE};
+pub(crate) use launch::{INSTANCE_DIR_INSIDE, Route, SECRETS_DIR_INSIDE, folder_of};
 pub(crate) use lease::remaining as lease_remaining;
 use orch_core::{
-    AttemptId, Millis,
+    AttemptId,
+    ask::{Exec, OutputStart},
     link::OutputStream,
-    spec::{DriverKind, Limits, OutputLimits, Signal, Unit},
+    spec::Signal,
 };
-pub(crate) use procfs::usage_from;
-use serde::{Deserialize, Serialize};
+pub(crate) use procfs::{Usage, usage_from};
 pub(crate) use signals::{os_signal, signal_file};
 use tokio::{
     runtime::Handle,
@@ -61,85 +66,10 @@ use self::{
     limits::Parents,
     procfs::{BootId, Identity},
 };
-use crate::drivers::{ContainerLaunch, Exec, Execution, Mount, Usage};
+use crate::lock;
 
 /// Launches between the agent and their task's start. The rest wait their turn.
 const MAX_LAUNCHES_IN_FLIGHT: usize = 64;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct RunId {
-    pub attempt: AttemptId,
-    pub task: u32,
-    /// 0, and one more for each restart in place.
-    pub run: u32,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Launch {
-    pub id: RunId,
-    pub command: Vec<String>,
-    /// The task's whole environment.
-    pub env: BTreeMap<String, String>,
-    pub stop_signal: Signal,
-    pub kill_timeout: Millis,
-    pub output: OutputLimits,
-    /// Killed by its supervisor the moment the lease ends, even with the agent dead.
-    pub leased: bool,
-    /// Stopped by its supervisor this long after its start, even with the agent dead.
-    #[serde(default)]
-    pub time_limit: Option<Millis>,
-    /// Never runs as root.
-    pub unprivileged: bool,
-    /// `USER` or `USER:GROUP`, each a name or a number.
-    pub user: Option<String>,
-    /// Where it starts, if not in its own folder.
-    pub workdir: Option<String>,
-    pub limits: Limits,
-    /// It has its own PID and mount namespaces.
-    pub isolated: bool,
-    #[serde(skip)]
-    pub unit: Option<Box<Unit>>,
-    /// Its unit is loaded and not started.
-    pub held: bool,
-    /// For a container or an isolated task.
-    pub mounts: Vec<Mount>,
-    #[serde(skip)]
-    pub container: Option<Box<ContainerLaunch>>,
-}
-
-impl Launch {
-    /// A process with an empty environment, no limits and the native defaults.
-    pub fn new(id: RunId, command: Vec<String>) -> Self {
-        let native = orch_core::spec::TaskSpec::native(Vec::new());
-        Launch {
-            id,
-            command,
-            env: BTreeMap::new(),
-            stop_signal: native.stop_signal,
-            kill_timeout: native.kill_timeout_ms,
-            output: native.output,
-            leased: false,
-            time_limit: None,
-            unprivileged: false,
-            user: None,
-            workdir: None,
-            limits: Limits::default(),
-            isolated: false,
-            unit: None,
-            held: false,
-            mounts: Vec::new(),
-            container: None,
-        }
-    }
-
-    pub fn driver(&self) -> DriverKind {
-        match (&self.container, &self.unit) {
-            (Some(_), _) => DriverKind::Docker,
-            (None, Some(_)) => DriverKind::Systemd,
-            (None, None) => DriverKind::Process,
-        }
-    }
-}
 
 #[derive(Clone)]
 pub struct Processes(Arc<Shared>);
@@ -183,7 +113,7 @@ struct Running {
 impl Processes {
     /// `root` is the agent's own tasks folder. Needs a tokio runtime. The channel holds at most two
     /// events for each launch or adoption.
-    pub fn open(root: &Path) -> io::Result<(Processes, mpsc::UnboundedReceiver<RunEvent>)> {
+    pub(crate) fn open(root: &Path) -> io::Result<(Processes, mpsc::UnboundedReceiver<RunEvent>)> {
         Self::open_with_cgroups(root, &CgroupVersion::BEST_FIRST)
     }
 
@@ -309,7 +239,7 @@ impl Processes {
     }
 
     /// The offset at which the output that is asked for begins. Blocks.
-    pub fn output_start(&self, asked: &orch_core::ask::OutputStart) -> io::Result<u64> {
+    pub(crate) fn output_start(&self, asked: &OutputStart) -> io::Result<u64> {
         let path = self.0.folders.output(asked.attempt, asked.task, asked.stream);
         output::start(&path, asked.tail, asked.since)
     }
@@ -347,10 +277,6 @@ fn warn_once(message: String) {
         tracing::warn!("{message}");
         given.insert(message);
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// `None` for a file or folder that does not exist.

@@ -18,7 +18,6 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 
 use super::{if_found, mounts::checked};
-use crate::drivers::Usage;
 
 const MAX_PIDFDS_AT_ONCE: usize = 256;
 /// A task with more is measured in part.
@@ -167,6 +166,13 @@ pub(super) fn children(parent: Pid) -> Vec<Pid> {
     let lists =
         threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
     lists.flat_map(|list| parse_pids(&list).collect::<Vec<_>>()).collect()
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// CPU time since the run began.
+    pub cpu_micros: u64,
+    pub memory_bytes: u64,
 }
 
 /// What all descendants of `top` use, where no cgroup counts it.

@@ -5,10 +5,7 @@ use std::collections::BTreeMap;
 use orch_core::{DeviceGrant, spec::variables};
 
 use super::{Claim, Settings, Variables};
-use crate::{
-    drivers::ContainerLaunch,
-    process::{Launch, RunId},
-};
+use crate::process::{ContainerLaunch, Launch, RunId};
 
 /// The kinds of device that CUDA is told of.
 const CUDA_KINDS: [&str; 2] = ["gpu", "nvidia.com/gpu"];

@@ -31,10 +31,7 @@ pub use probes::{ProbeId, ProbeOrder};
 pub(crate) use recipe::{Recipe, Variables};
 pub use room::DYNAMIC_PORTS;
 
-use crate::{
-    prepare::News,
-    process::{Launch, RunEvent, RunId},
-};
+use crate::process::{Launch, News, RunEvent, RunId};
 
 /// A report that the slice has not shown by then is sent again.
 const REPEAT_AFTER: Millis = Millis(1500);

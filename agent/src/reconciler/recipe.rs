@@ -12,10 +12,8 @@ use orch_core::{
 };
 
 use super::{Claim, Host, Reconciler, Settings, launch::launch_with};
-use crate::{
-    drivers::{INSTANCE_DIR_INSIDE, SECRETS_DIR_INSIDE, TASK_DIR_INSIDE},
-    prepare::folder_of,
-    process::{Launch, RunId},
+use crate::process::{
+    INSTANCE_DIR_INSIDE, Launch, RunId, SECRETS_DIR_INSIDE, TASK_DIR_INSIDE, folder_of,
 };
 
 pub(crate) struct Recipe {

@@ -4,10 +4,13 @@ use std::{fs, path::Path, process::Command};
 
 use libtest_mimic::Trial;
 use orch_agent::{
-    drivers::{Driver, Exec, ExecOutput, Mount},
-    process::{Launch, RunEnd},
+    drivers::Driver,
+    process::{Launch, Mount, RunEnd},
 };
-use orch_core::spec::Limits;
+use orch_core::{
+    ask::{Exec, ExecOutput},
+    spec::Limits,
+};
 
 use crate::{
     fixture::{AWAIT_RELEASE, Host, RUN, exited, is_running, kill, run_of, shell, wait_until},

@@ -32,7 +32,7 @@ fn needing(what: &str, available: bool, trial: Trial) -> Trial {
 }
 
 fn main() {
-    orch_agent::process::run_helper_if_asked();
+    orch_agent::run_helper_if_asked();
     adoption::act_as_agent_if_asked();
     let all = [
         starting::all(),

@@ -18,8 +18,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Replying;
 use crate::{
-    drivers::{Driver, Drivers, Execution},
-    process::RunId,
+    drivers::{Driver, Drivers},
+    process::{Execution, RunId},
 };
 
 const MAX_COMMANDS: usize = 128;

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -12,8 +12,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Replying;
 use crate::{
-    drivers::{Driver, Drivers, Usage},
-    process::RunId,
+    drivers::{Driver, Drivers},
+    lock,
+    process::{RunId, Usage},
 };
 
 /// A result is given again for this long.
@@ -43,7 +44,7 @@ impl Meter {
     }
 
     pub(super) fn forget_stale(&self) {
-        self.last().retain(|_, ((at, _), _)| at.elapsed() < STALE_AFTER);
+        lock(&self.0).retain(|_, ((at, _), _)| at.elapsed() < STALE_AFTER);
     }
 
     async fn measure(&self, run: RunId, drivers: &Drivers) -> Option<TaskUsage> {
@@ -51,7 +52,7 @@ impl Meter {
             let usage = timeout(DRIVER_PATIENCE, drivers.usage(run)).await.ok()??;
             Some((Instant::now(), usage))
         };
-        let last = self.last().get(&run).copied();
+        let last = lock(&self.0).get(&run).copied();
         let earlier = match last {
             Some(((at, _), usage)) if at.elapsed() < FRESH_FOR => return Some(usage),
             Some((earlier, _)) if earlier.0.elapsed() < STALE_AFTER => earlier,
@@ -63,12 +64,8 @@ impl Meter {
         };
         let later = sample().await?;
         let usage = between(earlier, later);
-        self.last().insert(run, (later, usage));
+        lock(&self.0).insert(run, (later, usage));
         Some(usage)
-    }
-
-    fn last(&self) -> MutexGuard<'_, HashMap<RunId, (Sample, TaskUsage)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

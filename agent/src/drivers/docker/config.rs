@@ -13,9 +13,8 @@ use orch_core::{
 use serde_json::{Value, json};
 
 use super::engine::{EngineError, Reply};
-use crate::{
-    drivers::{ContainerLaunch, Mount, TASK_DIR_INSIDE},
-    process::Launch,
+use crate::process::{
+    ContainerLaunch, INSTANCE_DIR_INSIDE, Launch, Mount, SECRETS_DIR_INSIDE, TASK_DIR_INSIDE,
 };
 
 pub(super) const NOBODY: &str = "65534:65534";
@@ -158,8 +157,7 @@ impl<'a> Config<'a> {
 fn resolve(mount: &ContainerMount, given: &[Mount]) -> Reply<Mount> {
     let (target, read_only) = (PathBuf::from(&mount.target), mount.read_only);
     let source = Path::new(TASK_DIR_INSIDE).join(&mount.source);
-    let own =
-        [TASK_DIR_INSIDE, crate::drivers::SECRETS_DIR_INSIDE, crate::drivers::INSTANCE_DIR_INSIDE];
+    let own = [TASK_DIR_INSIDE, SECRETS_DIR_INSIDE, INSTANCE_DIR_INSIDE];
     let mut own = given.iter().filter(|it| own.iter().any(|path| it.target == Path::new(path)));
     let Some((folder, rest)) = own.find_map(|it| Some((it, source.strip_prefix(&it.target).ok()?)))
     else {
@@ -172,9 +170,7 @@ fn resolve(mount: &ContainerMount, given: &[Mount]) -> Reply<Mount> {
     for step in rest {
         source.push(step);
         // The instance's tasks share what is made here, whichever users they run as.
-        if folder.target == Path::new(crate::drivers::INSTANCE_DIR_INSIDE)
-            && fs::create_dir(&source).is_ok()
-        {
+        if folder.target == Path::new(INSTANCE_DIR_INSIDE) && fs::create_dir(&source).is_ok() {
             let opened = fs::set_permissions(&source, Permissions::from_mode(0o777));
             opened.map_err(|error| refused(error.to_string()))?;
         }

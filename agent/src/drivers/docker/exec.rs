@@ -3,7 +3,10 @@
 use std::{io, time::Duration};
 
 use bytes::BytesMut;
-use orch_core::link::OutputStream;
+use orch_core::{
+    ask::{Exec, ExecInput, ExecOutput, TerminalSize},
+    link::OutputStream,
+};
 use rustix::process::{Signal, pidfd_send_signal};
 use serde_json::{Value, json};
 use tokio::{
@@ -15,7 +18,7 @@ use super::{
     engine::{Engine, next_frame},
     keeper::process_in,
 };
-use crate::drivers::{Exec, ExecInput, ExecOutput, Execution, TerminalSize};
+use crate::process::Execution;
 
 const ASK_FOR_EXIT_EVERY: Duration = Duration::from_millis(50);
 

@@ -11,7 +11,7 @@ use super::{
     config::{NOBODY, merge, name_resolution},
     engine::{EngineError, Reply, if_found, with_query},
 };
-use crate::drivers::ContainerLaunch;
+use crate::process::ContainerLaunch;
 
 pub(super) const NETWORK_LABEL: &str = "orch.network";
 

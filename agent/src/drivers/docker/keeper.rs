@@ -94,14 +94,14 @@ pub(crate) fn keep_container_if_asked() {
     if arguments.next().is_none_or(|argument| argument != FLAG) {
         return;
     }
-    let keep = || -> io::Result<()> {
+    let mut keep = || -> io::Result<()> {
         let orders =
             serde_json::from_slice(arguments.next().unwrap_or_default().as_encoded_bytes())?;
         rustix::thread::set_name(c"orch-keeper")?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(Keeper::run(orders))
     };
-    if let Err(error) = { keep }() {
+    if let Err(error) = keep() {
         eprintln!("orch cannot keep the container: {error}");
         process::exit(126);
     }

@@ -31,8 +31,8 @@ use std::{
 
 use futures_util::future::BoxFuture;
 pub(crate) use keeper::keep_container_if_asked;
-use orch_core::{AttemptId, Hash, spec::Signal};
-pub use routes::Route;
+use orch_core::{AttemptId, Hash, ask::Exec, spec::Signal};
+
 use serde_json::{Value, json};
 use tokio::{
     runtime::Handle,
@@ -41,8 +41,11 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use self::engine::{Engine, EngineError, Reply, if_found};
-use super::{ContainerLaunch, Driver, Exec, Execution, Usage, lock};
-use crate::process::{Launch, Processes, RunEvent, RunId};
+use super::Driver;
+use crate::{
+    lock,
+    process::{ContainerLaunch, Execution, Launch, Processes, Route, RunEvent, RunId, Usage},
+};
 
 const AGENT_LABEL: &str = "orch.agent";
 /// For people: the agent goes by its identity alone.

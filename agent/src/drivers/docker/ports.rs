@@ -9,7 +9,7 @@ use orch_core::AttemptId;
 use serde_json::Value;
 
 use super::Shared;
-use crate::drivers::lock;
+use crate::lock;
 
 /// By the host's port.
 pub(super) type Destinations = BTreeMap<u16, SocketAddr>;

@@ -6,7 +6,6 @@
 use std::{
     fs::File,
     io,
-    net::{Ipv4Addr, SocketAddrV4},
     os::fd::AsFd,
     process::{Output, Stdio},
 };
@@ -19,26 +18,10 @@ use super::{
     Shared,
     engine::{EngineError, Reply},
 };
+use crate::process::Route;
 
-/// Set aside by RFC 2544, so no real host has one of these. No packet leaves with one.
-const STAND_INS: (Ipv4Addr, u8) = (Ipv4Addr::new(198, 18, 0, 0), 15);
 const CHAIN: &str = "ORCH-PEERS";
 const PROGRAMS_IN: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-
-/// A port of an instance on another host, and where that host publishes it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Route {
-    pub from: SocketAddrV4,
-    pub to: SocketAddrV4,
-}
-
-impl Route {
-    /// The address that stands for the peer with this number.
-    pub(crate) fn stand_in(number: u32) -> Ipv4Addr {
-        // The range's first address is not a host's.
-        Ipv4Addr::from_bits(STAND_INS.0.to_bits() + 1 + number)
-    }
-}
 
 impl Shared {
     /// Replaces the attempt's routes in one step. Connections that are open keep theirs.
@@ -56,7 +39,7 @@ impl Shared {
 }
 
 async fn replace_rules(namespace: &str, routes: &[Route]) -> io::Result<()> {
-    let jump = format!("OUTPUT -d {}/{} -j {CHAIN}", STAND_INS.0, STAND_INS.1);
+    let jump = format!("OUTPUT -d {}/{} -j {CHAIN}", Route::STAND_INS.0, Route::STAND_INS.1);
     let check = format!("iptables --wait -t nat -C {jump}");
     let has_jump = run_in(namespace, &check, "").await?.status.success();
     // Naming the chain empties it.

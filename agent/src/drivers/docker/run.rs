@@ -21,7 +21,7 @@ use super::{
     keeper::{Note, Orders, last_note},
 };
 use crate::{
-    drivers::lock,
+    lock,
     process::{Launch, RunEnd, RunEvent, RunId},
 };
 
@@ -130,7 +130,7 @@ impl Run {
                 _ if self.stop.is_cancelled() => return Err(RunEnd::NeverLaunched),
                 Ok(keeper) => return Ok(keeper),
                 Err(EngineError::Refused { message, .. }) => {
-                    return Err(RunEnd::StartFailed { code: 126, message });
+                    return Err(RunEnd::cannot_start(message));
                 }
                 Err(down) => self.report(format!("waiting, because {down}")),
             }

@@ -18,7 +18,7 @@ use super::{
     engine::{EngineError, Reply, with_query},
     holder::NETWORK_LABEL,
 };
-use crate::drivers::lock;
+use crate::lock;
 
 const PING_EVERY: Duration = Duration::from_secs(15);
 const PING_PATIENCE: Duration = Duration::from_secs(30);

@@ -107,7 +107,7 @@ impl Keeper {
             Ok(None) => RunEnd::Exited { code: 0 },
             Err(error) => {
                 let message = format!("cannot start {}: {error}", self.orders.name);
-                RunEnd::StartFailed { code: 126, message }
+                RunEnd::cannot_start(message)
             }
         };
         let _ = Manager::connect().and_then(|mut systemd| claims.kill(&mut systemd));
@@ -284,7 +284,7 @@ fn end_of(name: &str, unit: &Properties, job_result: Option<&str>, was_stopped: 
     match (unit.text("Result"), job_result) {
         ("success", Some(result @ ("dependency" | "assert" | "timeout" | "unsupported"))) => {
             let message = format!("cannot start {name}: its job ended with the result {result:?}");
-            RunEnd::StartFailed { code: 126, message }
+            RunEnd::cannot_start(message)
         }
         ("success", _) => RunEnd::Exited { code: if was_stopped { code } else { 0 } },
         ("oom-kill", _) if unit.number("MemoryMax").is_some() => {

@@ -19,7 +19,7 @@ use std::{
 
 use futures_util::future::BoxFuture;
 pub(crate) use keeper::keep_unit_if_asked;
-use orch_core::spec::Signal;
+use orch_core::{ask::Exec, spec::Signal};
 use tokio::{runtime::Handle, sync::mpsc};
 use tokio_util::sync::CancellationToken;
 
@@ -27,8 +27,11 @@ use self::{
     folder::{Folder, Notes},
     manager::Manager,
 };
-use super::{Driver, Exec, Execution, Usage, lock, refusal};
-use crate::process::{self, Launch, Processes, RunEvent, RunId};
+use super::{Driver, refusal};
+use crate::{
+    lock,
+    process::{self, Execution, Launch, Processes, RunEvent, RunId, Usage},
+};
 
 const HELD: &str = "it is held: run it without `--unit-state loaded` or `hold` to start it";
 

@@ -12,7 +12,7 @@ use super::{
     manager::Manager,
 };
 use crate::{
-    drivers::lock,
+    lock,
     process::{Launch, RunEnd, RunEvent, RunId},
 };
 
@@ -31,10 +31,10 @@ impl Run {
         let end = match launch {
             Some(launch) if self.driver.0.has_systemd => match self.keeper_for(&launch) {
                 Ok(keeper) => self.supervised(Some(keeper)).await,
-                Err(error) => RunEnd::StartFailed { code: 126, message: error.to_string() },
+                Err(error) => RunEnd::cannot_start(error.to_string()),
             },
             Some(launch) if launch.command.is_empty() => {
-                RunEnd::StartFailed { code: 126, message: "this host has no systemd".into() }
+                RunEnd::cannot_start("this host has no systemd")
             }
             Some(launch) if launch.held => {
                 self.send(RunEvent::Preparing { id: self.id, message: HELD.into() });

@@ -3,11 +3,12 @@
 use std::{fs, sync::mpsc, thread, time::Duration};
 
 use orch_agent::{
-    drivers::{Driver, Exec, ExecInput, TerminalSize},
+    drivers::Driver,
     process::{Launch, RunEnd, RunId},
 };
 use orch_core::{
     Millis,
+    ask::{Exec, ExecInput, TerminalSize},
     link::OutputStream,
     spec::{OutputLimits, Signal},
 };

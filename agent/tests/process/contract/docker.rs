@@ -5,8 +5,8 @@ use std::{
 
 use orch_agent::{
     DockerSettings,
-    drivers::{ContainerLaunch, DriverSettings, TASK_DIR_INSIDE},
-    process::Launch,
+    drivers::DriverSettings,
+    process::{ContainerLaunch, Launch, TASK_DIR_INSIDE},
 };
 use orch_core::{
     JobKey, Name,

@@ -3,11 +3,12 @@
 use std::{fs, io, path::PathBuf, time::Duration};
 
 use orch_agent::{
-    drivers::{Driver, Drivers, Exec, Execution},
-    process::{Launch, RunEnd, RunEvent, RunId},
+    drivers::{Driver, Drivers},
+    process::{Execution, Launch, RunEnd, RunEvent, RunId},
 };
 use orch_core::{
     Millis, Name,
+    ask::Exec,
     link::OutputStream,
     spec::{GroupSpec, JobKind, JobSpec},
 };

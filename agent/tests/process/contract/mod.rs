@@ -46,7 +46,7 @@ impl Fixture for Isolated {
 
     fn adapt_launch(&self, launch: &mut Launch, _task: &TaskSpec) {
         launch.isolated = true;
-        launch.env.insert("DIR".into(), orch_agent::drivers::TASK_DIR_INSIDE.into());
+        launch.env.insert("DIR".into(), orch_agent::process::TASK_DIR_INSIDE.into());
     }
 }
 

@@ -5,6 +5,8 @@ use orch_core::{
     limits::{MAX_DECISION_BYTES, MAX_RECORD_BYTES},
 };
 
+use crate::occupancy::{Growth, Occupancy};
+
 /// A draft takes no further command or step once it is this large.
 const FULL_BYTES: usize = 256 * 1024;
 // One more decision must fit after that, and the record's header.
@@ -27,11 +29,23 @@ pub(crate) struct Draft {
     /// Never goes back.
     now: Timestamp,
     stamp: Option<RequestStamp>,
+    /// Only a leader's draft admits jobs, so no other pays for counting them.
+    occupancy: Option<Occupancy>,
 }
 
 impl Draft {
     pub(crate) fn new(state: State, now: Timestamp) -> Self {
-        Draft { now: now.max(state.time()), state, events: Vec::new(), bytes: 0, stamp: None }
+        let now = now.max(state.time());
+        Draft { now, state, events: Vec::new(), bytes: 0, stamp: None, occupancy: None }
+    }
+
+    pub(crate) fn limit_jobs(&mut self, max_jobs: usize, max_bytes: u64) {
+        self.occupancy = Some(Occupancy::new(&self.state, max_jobs, max_bytes));
+    }
+
+    /// Why the state has no room for this, if it has none.
+    pub(crate) fn shortage(&self, growth: Growth) -> Option<String> {
+        self.occupancy.as_ref()?.shortage(growth)
     }
 
     pub(crate) fn state(&self) -> &State {
@@ -75,6 +89,9 @@ impl Draft {
         // Better to die than to commit an event that no replay could get past.
         if let Err(error) = self.state.apply(time, &event) {
             panic!("the leader decided an impossible event: {error}: {event:?}");
+        }
+        if let Some(occupancy) = &mut self.occupancy {
+            occupancy.notice(&self.state, seq, &event.fact);
         }
         self.bytes += event.stored_bytes();
         self.events.push(event);

@@ -27,6 +27,10 @@ pub struct Settings {
     pub host_timeout: Millis,
     /// How long an offer waits for bids.
     pub offer_timeout: Millis,
+    /// With this many unfinished jobs and waiting runs, new ones are refused.
+    pub max_jobs: usize,
+    /// The same, counting the bytes of their specs.
+    pub max_jobs_bytes: u64,
     /// Finished jobs beyond this many, oldest first, leave the live state.
     pub max_finished_jobs: usize,
     /// The same, counting their attempts.
@@ -42,6 +46,8 @@ impl Default for Settings {
         Settings {
             host_timeout: Millis::seconds(15),
             offer_timeout: Millis::seconds(2),
+            max_jobs: 250_000,
+            max_jobs_bytes: 512 << 20,
             max_finished_jobs: 1000,
             max_finished_attempts: 100_000,
             max_remembered_requests: 100_000,
@@ -94,6 +100,7 @@ impl Leader {
         let generation = if state.next_seq() == 0 { generation } else { state.generation() };
         let elected = LeaderElected { server, epoch: state.epoch() + 1, generation };
         let mut draft = Draft::new(state, now);
+        draft.limit_jobs(settings.max_jobs, settings.max_jobs_bytes);
         draft.emit(&Actor::LEADER, None, elected);
         let state = draft.state();
         Leader {

@@ -14,6 +14,7 @@ mod lifecycle;
 mod liveness;
 mod metrics;
 mod moves;
+mod occupancy;
 mod preview;
 mod rebalance;
 mod recovery;
@@ -33,7 +34,8 @@ pub use leader::{Leader, Settings};
 pub use metrics::write_metrics;
 pub use preview::{Consequences, FieldChange, Preview, Supposition};
 pub use rebalance::{Move, Rebalance};
-pub use survey::{QueueShare, Survey, Wait};
+pub use scheduler::{QueueShare, Wait};
+pub use survey::Survey;
 
 /// Cuts a message for an event, since it can quote users' rules at any length.
 fn bounded(mut message: String) -> String {

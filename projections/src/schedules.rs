@@ -13,7 +13,7 @@ use orch_core::{
     state::{Job, Template},
 };
 
-use crate::{bounded, draft::Draft, timers::Timers};
+use crate::{bounded, draft::Draft, occupancy::Growth, timers::Timers};
 
 /// The most missed ticks that `catch_up: all` runs, and the most ticks that wait in line.
 const MAX_CATCH_UP: usize = 100;
@@ -100,7 +100,7 @@ fn tick(draft: &mut Draft, key: &JobKey) -> Option<Timestamp> {
         Some(last) => Some((*last, "it is past start_deadline".into())),
         None => missed(schedule, &due, now),
     };
-    let skipped = skipped.or_else(|| Some((first, hindrance(draft.state(), &job, &template)?)));
+    let skipped = skipped.or_else(|| Some((first, hindrance(draft, &job, &template)?)));
     if let Some((last, message)) = skipped {
         let skipped = JobTicksSkipped { job: key.clone(), first, last, message };
         draft.emit(&Actor::SCHEDULES, Some(job.current().seq), skipped);
@@ -136,7 +136,7 @@ fn missed(schedule: &Schedule, due: &[Timestamp], now: Timestamp) -> Option<(Tim
 }
 
 /// Why a tick that is on time gets no run.
-fn hindrance(state: &State, job: &Job, template: &Template) -> Option<String> {
+fn hindrance(draft: &Draft, job: &Job, template: &Template) -> Option<String> {
     let earlier = template.live.get_min().map(|(_, name)| name);
     let earlier = earlier.or_else(|| template.waiting.values().next().map(|run| &run.run));
     match (overlap(job.spec()), earlier) {
@@ -144,7 +144,7 @@ fn hindrance(state: &State, job: &Job, template: &Template) -> Option<String> {
         _ if template.waiting.len() >= MAX_CATCH_UP => {
             Some(format!("{} runs wait already", template.waiting.len()))
         }
-        _ => queue_trouble(state, job.spec()),
+        _ => queue_trouble(draft.state(), job.spec()).or_else(|| draft.shortage(Growth::New)),
     }
 }
 
@@ -175,7 +175,10 @@ fn advance_line(draft: &mut Draft, key: &JobKey) -> Option<Seq> {
         None if !job.phase.is_active() || queue_trouble(draft.state(), spec).is_some() => {
             return None;
         }
-        None if template.live.len() < max_live(spec) => child(draft.state(), spec, *request, run),
+        None if template.live.len() < max_live(spec) => match draft.shortage(Growth::InPlace) {
+            Some(shortage) => Err(shortage),
+            None => child(draft.state(), spec, *request, run),
+        },
         None if overlap(spec) == Overlap::Replace => {
             let live = template.live.iter().filter_map(|(_, name)| {
                 draft.state().job(&JobKey { namespace: key.namespace.clone(), name: name.clone() })

@@ -146,8 +146,7 @@ fn dispatch(
     let input =
         template.map(|spec| input_for(spec, given, &watch.key, matched)).unwrap_or_default();
     let chain = [&matched.watches[..], &[watch.id]].concat();
-    let run =
-        request_run(draft.state(), target, input, chain).map_err(|refusal| refusal.message)?;
+    let run = request_run(draft, target, input, chain).map_err(|refusal| refusal.message)?;
     Ok(draft.emit(&Actor::WATCHES, Some(matched.seq), run))
 }
 

@@ -1,11 +1,12 @@
 //! What can be wrong with a spec only in the light of the state.
 
 use orch_core::{
-    JobKey, Name, Refusal, RefusalKind, State,
+    JobKey, JobPhase, Name, Refusal, RefusalKind, State,
     spec::{JobSpec, cycle_through},
 };
 
 use super::{conflict, invalid, queues};
+use crate::{draft::Draft, occupancy::Growth};
 
 pub(super) fn check_version(
     state: &State,
@@ -21,6 +22,20 @@ pub(super) fn check_version(
         Some(expected) => {
             Err(conflict(format!("{key} has changed: it is at version {version}, not {expected}")))
         }
+    }
+}
+
+/// A submission that changes nothing needs no room.
+pub(super) fn check_room(draft: &Draft, spec: &JobSpec, again: bool) -> Result<(), Refusal> {
+    let job = draft.state().job(&spec.key());
+    let is_update = job.is_some_and(|job| !job.phase.is_finished());
+    let growth = if is_update { Growth::InPlace } else { Growth::New };
+    let Some(shortage) = draft.shortage(growth) else { return Ok(()) };
+    let same = job.filter(|job| job.current().spec_hash == spec.hash());
+    if same.is_some_and(|job| is_update || (job.phase == JobPhase::Completed && !again)) {
+        Ok(())
+    } else {
+        Err(conflict(shortage))
     }
 }
 

@@ -42,6 +42,7 @@ fn dispatch(draft: &mut Draft, Request { actor, command, .. }: &Request) -> Resu
         Command::SubmitJob { spec, again, if_version } => {
             admission::check_version(draft.state(), &spec.key(), *if_version)?;
             runs::check_origin(draft.state(), spec)?;
+            admission::check_room(draft, spec, *again)?;
             jobs::submit(draft, actor, spec, *again)
         }
         Command::SetSecret(set) => secrets::set(draft, actor, set),

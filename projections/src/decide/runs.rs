@@ -5,7 +5,7 @@ use orch_core::{
 };
 
 use super::{conflict, invalid};
-use crate::{draft::Draft, schedules};
+use crate::{draft::Draft, occupancy::Growth, schedules};
 
 pub(super) fn dispatch(
     draft: &mut Draft,
@@ -13,18 +13,19 @@ pub(super) fn dispatch(
     key: &JobKey,
     input: &RunInput,
 ) -> Result<(), Refusal> {
-    let run = request_run(draft.state(), key, input.clone(), Vec::new())?;
+    let run = request_run(draft, key, input.clone(), Vec::new())?;
     draft.emit(actor, None, run);
     Ok(())
 }
 
 /// The fact of a dispatch, which must be the next event.
 pub(crate) fn request_run(
-    state: &State,
+    draft: &Draft,
     key: &JobKey,
     input: RunInput,
     watches: Vec<Seq>,
 ) -> Result<JobRunRequested, Refusal> {
+    let state = draft.state();
     let job = state.job(key).ok_or_else(|| Refusal::no_such_job(key))?;
     let cannot = |why: &str| format!("{key} cannot be dispatched: {why}");
     if !job.spec().is_template() {
@@ -33,7 +34,9 @@ pub(crate) fn request_run(
     if !job.phase.is_active() {
         return Err(conflict(cannot(&format!("it is {}", job.phase))));
     }
-    if let Some(why) = schedules::queue_trouble(state, job.spec()) {
+    if let Some(why) =
+        schedules::queue_trouble(state, job.spec()).or_else(|| draft.shortage(Growth::New))
+    {
         return Err(conflict(cannot(&why)));
     }
     if state.runs().of(key).is_some_and(|runs| runs.waiting.len() >= MAX_WAITING_RUNS) {

@@ -8,6 +8,7 @@ mod inventory;
 mod jobs;
 mod metrics;
 mod neighbours;
+mod occupancy;
 mod offers;
 mod operator;
 mod phases;

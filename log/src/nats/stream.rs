@@ -72,7 +72,7 @@ struct Peer {
 
 #[derive(Debug)]
 pub struct NatsMessage {
-    pub sequence: u64,
+    pub(crate) sequence: u64,
     headers: String,
     pub(crate) payload: Bytes,
 }
@@ -138,7 +138,7 @@ impl NatsStream {
     }
 
     /// None if the stream has no message with this sequence.
-    pub async fn message(&self, sequence: u64) -> Result<Option<NatsMessage>, LogError> {
+    pub(crate) async fn message(&self, sequence: u64) -> Result<Option<NatsMessage>, LogError> {
         #[derive(Deserialize)]
         struct Found {
             message: Encoded,

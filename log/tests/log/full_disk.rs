@@ -1,23 +1,22 @@
 //! A disk that really fills up: a small tmpfs, which takes the right to mount.
 
-use std::{fs, io::Write, path::Path, process::Command};
+use std::{fs, path::Path, process::Command};
 
 use orch_log::{Fold, LogError, RocksLog};
 
-use crate::{chain, fold, record_after, replay};
+use crate::{chain, fold, needs::skip, record_after, replay};
 
 struct SmallDisk(tempfile::TempDir);
 
 impl SmallDisk {
-    fn mount(test: &str) -> Option<Self> {
+    fn mount() -> Option<Self> {
         let folder = tempfile::tempdir().unwrap();
         let mut mount = Command::new("mount");
         mount.args(["-t", "tmpfs", "-o", "size=8m", "tmpfs"]).arg(folder.path());
         if mount.output().is_ok_and(|mounted| mounted.status.success()) {
             return Some(SmallDisk(folder));
         }
-        // Past the test harness, which hides what a passing test prints.
-        let _ = writeln!(std::io::stderr(), "SKIPPED {test}: mounting a tmpfs needs root");
+        skip("the right to mount");
         None
     }
 
@@ -48,7 +47,7 @@ fn assert_full<T: std::fmt::Debug>(result: Result<T, LogError>) {
 
 #[test]
 fn a_full_disk_refuses_appends_loses_nothing_and_recovers_without_a_restart() {
-    let Some(disk) = SmallDisk::mount("appends on a full disk") else { return };
+    let Some(disk) = SmallDisk::mount() else { return };
     let log = RocksLog::open(disk.path()).unwrap();
     let mut acknowledged = Vec::new();
     for events in [3, 2000, 1] {
@@ -78,7 +77,7 @@ fn a_full_disk_refuses_appends_loses_nothing_and_recovers_without_a_restart() {
 
 #[test]
 fn a_log_opens_on_a_full_disk() {
-    let Some(disk) = SmallDisk::mount("opening on a full disk") else { return };
+    let Some(disk) = SmallDisk::mount() else { return };
     let records = chain(4);
     RocksLog::open(disk.path()).unwrap().append_copies(&records[..3]).unwrap();
     disk.fill();
@@ -91,7 +90,7 @@ fn a_log_opens_on_a_full_disk() {
 
 #[test]
 fn a_new_log_on_a_full_disk_can_be_made_later() {
-    let Some(disk) = SmallDisk::mount("creating on a full disk") else { return };
+    let Some(disk) = SmallDisk::mount() else { return };
     disk.fill();
     assert_full(RocksLog::open(disk.path()));
     disk.make_room();
@@ -100,7 +99,7 @@ fn a_new_log_on_a_full_disk_can_be_made_later() {
 
 #[test]
 fn a_snapshot_that_does_not_fit_leaves_the_one_before() {
-    let Some(disk) = SmallDisk::mount("snapshots on a full disk") else { return };
+    let Some(disk) = SmallDisk::mount() else { return };
     let (log, records) = (RocksLog::open(disk.path()).unwrap(), chain(2));
     log.append_copies(&records).unwrap();
     let (older, newer) = (fold(&records[..1]), fold(&records));

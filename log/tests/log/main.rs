@@ -7,6 +7,9 @@ mod jetstream;
 #[path = "../../../tests/src/harness/nats.rs"]
 #[allow(dead_code, unreachable_pub, reason = "other tests use the rest")]
 mod nats;
+#[path = "../../../tests/src/harness/needs.rs"]
+#[allow(dead_code, unreachable_pub, reason = "other tests use the rest")]
+mod needs;
 mod records;
 mod rocks;
 mod snapshots;

@@ -62,8 +62,8 @@ fn wait_for_state(observers: &[Cli], name: &str, state: &str) {
     wait_until(&format!("{name} to be {state}"), || {
         // Asking costs a process, and the members need the processor more.
         hold(Duration::from_millis(200));
-        let output = turns.next().unwrap().run(&["status", "--json"]);
+        let status = turns.next().unwrap().status();
         let is_so = |host: &Value| host["name"] == name && host["state"] == state;
-        output.code == 0 && output.json()["hosts"].as_array().unwrap().iter().any(is_so)
+        status.is_ok_and(|status| status["hosts"].as_array().unwrap().iter().any(is_so))
     });
 }

@@ -24,10 +24,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use orch_tests::harness::{
-    Cluster, Sandbox, Streams, Witness, files_under, interrupt, is_interrupted, wait_for,
-    wait_until,
+    Cluster, Sandbox, Streams, Witness, interrupt_on_signals, is_interrupted, wait_for, wait_until,
 };
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     control::{ControlPlane, Pause},
@@ -88,10 +86,8 @@ fn run(options: &Options) -> Result<()> {
         panic::catch_unwind(AssertUnwindSafe(|| try_out(options, &mut cluster, &network)));
     if let Some(folder) = &options.logs {
         fs::create_dir_all(folder)?;
-        for log in files_under(&cluster.sandbox.root().join("printed")) {
-            if log.extension().is_some_and(|extension| extension == "daemon") {
-                fs::copy(&log, folder.join(log.file_name().expect("it has an extension")))?;
-            }
+        for log in cluster.sandbox.daemon_logs() {
+            fs::copy(&log, folder.join(log.file_name().expect("it has an extension")))?;
         }
     }
     outcome.unwrap_or_else(|panic| panic::resume_unwind(panic))
@@ -151,19 +147,6 @@ fn report(pauses: &[Pause]) -> Duration {
         println!("  {:<20} median {median:.2}, longest {most:.2}, of {count}", format!("{kind:?}"));
     }
     pauses.iter().map(|pause| pause.took).max().unwrap_or_default()
-}
-
-/// Every wait then gives up, and the unwinding clears everything away.
-fn interrupt_on_signals() -> Result<tokio::runtime::Runtime> {
-    let runtime = load::runtime()?;
-    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
-        let mut arrivals = runtime.block_on(async { signal(kind) })?;
-        runtime.spawn(async move {
-            arrivals.recv().await;
-            interrupt();
-        });
-    }
-    Ok(runtime)
 }
 
 /// Keeps a fault in place for a while.

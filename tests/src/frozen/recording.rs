@@ -3,12 +3,9 @@
 //! The log of this run describes the machine, so it is not kept. To the frozen log, the agent's work
 //! is what a host did after a backup, and the agent tells of it after a restore.
 
-use std::{
-    fs::{self, File},
-    path::Path,
-};
+use std::{fs, path::Path};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use orch_core::Fact;
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -23,11 +20,7 @@ pub(super) fn record(source: &Path, made: &Path) -> Result<Vec<Fact>> {
         fs::write(data_dir.join("cluster.key"), format!("orchkey_{}\n", "0".repeat(64)))?;
     }
     let mut server = ListeningServer::start_in(sandbox, &["server"]);
-    server.sandbox.write("value", SECRET);
-    let value = File::open(server.sandbox.root().join("value"))?;
-    let set = server.command(&["secret", "set", "word"]).stdin(value).output()?;
-    ensure!(set.status.success(), "{}", String::from_utf8_lossy(&set.stderr));
-
+    server.set_secret("word", SECRET);
     let mut agent = server.join(HOST);
     server.submit(&fs::read_to_string(source.join("agent-jobs.yaml"))?);
     server.wait_for_phase("finished", "completed");

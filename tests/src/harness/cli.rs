@@ -1,5 +1,6 @@
 use std::{
     env, fs,
+    io::{self, Write},
     path::{Path, PathBuf},
     process::{Command, Stdio},
     sync::atomic::{AtomicU64, Ordering},
@@ -97,6 +98,12 @@ impl Cli {
         self.ok(&["run", "--detach", file.to_str().unwrap()]);
     }
 
+    /// The server's own view, or what it printed instead.
+    pub fn status(&self) -> Result<Value, String> {
+        let output = self.run(&["status", "--json"]);
+        if output.code == 0 { Ok(output.json()) } else { Err(output.to_string()) }
+    }
+
     #[track_caller]
     pub fn job(&self, name: &str) -> Value {
         self.json(&["status", name, "--no-usage"])
@@ -125,6 +132,51 @@ impl Cli {
             tasks.filter_map(|task| task["pid"].as_u64()?.try_into().ok()).collect()
         };
         pids(&self.wait_for_job(name, &format!("{count} PIDs"), |job| pids(job).len() == count))
+    }
+
+    /// The job's status, once it has completed or failed.
+    #[track_caller]
+    pub fn wait_for_end(&self, name: &str) -> Value {
+        self.wait_for_job(name, "its end", |job| {
+            job["phase"] == "completed" || job["phase"] == "failed"
+        })
+    }
+
+    /// The standard output of a command that must succeed, once it holds `text`.
+    #[track_caller]
+    pub fn wait_for_text(&self, args: &[&str], text: &str) -> String {
+        wait_for(&format!("{args:?} to say {text:?}"), || {
+            let said = self.ok(args);
+            if said.contains(text) { Ok(said) } else { Err(said) }
+        })
+    }
+
+    #[track_caller]
+    pub fn wait_for_host(&self, name: &str, state: &str) {
+        wait_for(&format!("{name} to be {state}"), || {
+            let hosts = self.status()?["hosts"].take();
+            let is_so = |host: &Value| host["name"] == name && host["state"] == state;
+            hosts.as_array().unwrap().iter().any(is_so).then_some(()).ok_or(hosts.to_string())
+        });
+    }
+
+    /// `flags` follow `--role ROLE`.
+    #[track_caller]
+    pub fn token(&self, role: &str, flags: &[&str]) -> String {
+        self.ok(&[&["token", "create", "--role", role], flags].concat()).trim().to_owned()
+    }
+
+    /// The value goes through a pipe, so that no file of the sandbox holds it.
+    #[track_caller]
+    pub fn set_secret(&self, name: &str, value: &str) {
+        let (input, mut pipe) = io::pipe().unwrap();
+        let mut command = self.command(&["secret", "set", name]);
+        command.stdin(input);
+        let process = Process::start(command, self.new_file("stdout"), self.new_file("stderr"));
+        let written = pipe.write_all(value.as_bytes());
+        drop(pipe);
+        process.finish().exits(0);
+        written.unwrap();
     }
 
     /// Returns once nothing of the job runs.

@@ -12,9 +12,7 @@ use std::{
     },
 };
 
-use serde_json::Value;
-
-use super::{Cli, Daemon, Sandbox, nats::cached, ops, wait_for};
+use super::{Cli, Daemon, Sandbox, daemon::ROOM, nats::cached, ops, wait_for};
 
 // Below the ports that Linux hands out, and not those of a NATS or orch that the machine runs.
 const NATS_PORT: u16 = 24222;
@@ -58,12 +56,6 @@ impl Member {
 
     pub fn url(&self) -> String {
         format!("https://{}", self.listens_at())
-    }
-
-    /// A server's own view, or what it printed instead.
-    pub fn status(&self) -> Result<Value, String> {
-        let output = self.cli.run(&["status", "--json"]);
-        if output.code == 0 { Ok(output.json()) } else { Err(output.to_string()) }
     }
 }
 
@@ -127,7 +119,7 @@ impl Cluster {
         let name = format!("host-{}", self.agents.len() + 1);
         let token = self.token("agent");
         let args = ["agent", "--name", &name, "--server", urls, "--token", &token];
-        let args = [&args[..], &["--cpu", "16", "--memory", "64GiB"]].concat();
+        let args = [&args[..], &ROOM].concat();
         let (address, cli) = (self.site.add(&name), self.sandbox.cli(&name));
         self.agents.push(self.spawn(&name, address, cli, &args, BTreeMap::new()));
         self.wait_for_host(&name, "ready");
@@ -162,7 +154,7 @@ impl Cluster {
 
     #[track_caller]
     pub fn token(&self, role: &str) -> String {
-        self.cli().ok(&["token", "create", "--role", role]).trim().to_owned()
+        self.cli().token(role, &[])
     }
 
     #[track_caller]
@@ -172,11 +164,7 @@ impl Cluster {
 
     #[track_caller]
     pub fn wait_for_host(&self, name: &str, state: &str) {
-        wait_for(&format!("{name} to be {state}"), || {
-            let hosts = self.servers[0].status()?["hosts"].take();
-            let is_so = |host: &Value| host["name"] == name && host["state"] == state;
-            hosts.as_array().unwrap().iter().any(is_so).then_some(()).ok_or(hosts.to_string())
-        });
+        self.cli().wait_for_host(name, state);
     }
 
     /// How orch reaches the log's account.
@@ -207,7 +195,8 @@ impl Cluster {
 #[track_caller]
 pub fn leader_among(servers: &[Member]) -> usize {
     wait_for("one leader", || {
-        let views = servers.iter().map(Member::status).collect::<Result<Vec<_>, _>>()?;
+        let views =
+            servers.iter().map(|server| server.cli.status()).collect::<Result<Vec<_>, _>>()?;
         let leaders = (0..views.len()).filter(|&at| views[at]["role"] == "leader");
         match leaders.collect::<Vec<_>>()[..] {
             [leader] => Ok(leader),

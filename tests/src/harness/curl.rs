@@ -1,6 +1,11 @@
-//! HTTP through a client that is not orch's.
+//! HTTP through clients that are not orch's.
 
-use std::process::Command;
+use std::{
+    io::{self, Read, Write},
+    net::{SocketAddr, TcpStream},
+    process::Command,
+    time::Duration,
+};
 
 use serde_json::Value;
 
@@ -22,6 +27,16 @@ pub fn curl(args: &[&str]) -> Reply {
     let (head, body) = printed.split_once("\r\n\r\n").unwrap_or_default();
     let status = head.split(' ').nth(1).map_or(0, |status| status.parse().unwrap());
     Reply { status, head: head.into(), body: body.into() }
+}
+
+/// Sends a request without a body as it is written, and gives the whole reply. `head` is its lines,
+/// and should ask for HTTP/1.0, so that the server closes the connection.
+pub fn raw_http(address: impl Into<SocketAddr>, head: &str) -> io::Result<String> {
+    let (mut stream, mut reply) = (TcpStream::connect(address.into())?, String::new());
+    stream.set_read_timeout(Some(Duration::from_secs(60)))?;
+    stream.write_all(format!("{head}\r\n\r\n").as_bytes())?;
+    stream.read_to_string(&mut reply)?;
+    Ok(reply)
 }
 
 impl Cli {

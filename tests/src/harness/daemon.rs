@@ -4,6 +4,9 @@ use rustix::process::Signal;
 
 use super::{Cli, Process, Sandbox, wait_for};
 
+/// An agent's flags for room for any test's jobs, whatever the real machine has.
+pub(super) const ROOM: [&str; 4] = ["--cpu", "16", "--memory", "64GiB"];
+
 type Preparation = Box<dyn Fn(&mut Command) + Send + Sync>;
 
 /// A command that runs until it is ended, and can be started again. All its runs share one log.
@@ -94,10 +97,10 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// With room for any test's jobs, whatever the real machine has.
+    /// With room for any test's jobs.
     #[track_caller]
     pub fn up() -> Self {
-        Machine::up_in(Sandbox::default(), &["--cpu", "16", "--memory", "64GiB"])
+        Machine::up_in(Sandbox::default(), &ROOM)
     }
 
     /// The data folder is the sandbox's `data`.

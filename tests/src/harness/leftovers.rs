@@ -16,7 +16,7 @@ use std::{
 use orch_core::Hash;
 use rustix::process::{getpid, set_child_subreaper};
 
-use super::{is_running, kill, parent_of};
+use super::{all_pids, is_running, kill, parent_of};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// An agent keeps its attempts at most this far below the sandbox.
@@ -55,10 +55,8 @@ impl Leftovers {
     }
 
     fn processes(&self) -> Vec<u32> {
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
         let parents: BTreeMap<u32, u32> =
-            pids.filter_map(|pid| Some((pid, parent_of(pid)?))).collect();
+            all_pids().filter_map(|pid| Some((pid, parent_of(pid)?))).collect();
         let lineage =
             |pid| iter::successors(Some(pid), |pid| parents.get(pid).copied()).take(parents.len());
         let is_descendant = |pid: &u32| lineage(*pid).skip(1).any(|above| above == process::id());

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, ops::Deref};
 
-use super::{Cli, Daemon, Sandbox, Site, cluster::Loopback, wait_for};
+use super::{Cli, Daemon, Sandbox, Site, cluster::Loopback, daemon::ROOM};
 
 /// Below the ports that Linux hands out, so the server gets it back after a restart.
 const PORT: u16 = 27400;
@@ -40,12 +40,6 @@ impl ListeningServer {
         format!("https://{}", self.address)
     }
 
-    /// `flags` follow `--role ROLE`.
-    #[track_caller]
-    pub fn token(&self, role: &str, flags: &[&str]) -> String {
-        self.ok(&[&["token", "create", "--role", role], flags].concat()).trim().to_owned()
-    }
-
     /// As on another machine, with no data folder of its own.
     pub fn remote(&self, token: &str) -> Cli {
         self.sandbox.cli("elsewhere").remote(&self.url(), token)
@@ -53,27 +47,27 @@ impl ListeningServer {
 
     /// Starts nothing yet. Its data folder has the host's name.
     pub fn agent(&self, name: &str, token: &str) -> Daemon {
-        let cli = self.sandbox.cli(name).remote(&self.url(), token);
-        Daemon::new(&cli, &["agent", "--name", name, "--cpu", "16", "--memory", "64GiB"])
+        self.agent_with(name, token, &ROOM)
     }
 
     /// Starts an agent, and waits until its host is ready.
     #[track_caller]
     pub fn join(&self, name: &str) -> Daemon {
-        let mut agent = self.agent(name, &self.token("agent", &[]));
+        self.join_with(name, &ROOM)
+    }
+
+    /// The same with these flags of `orch agent`, in place of ample room.
+    #[track_caller]
+    pub fn join_with(&self, name: &str, flags: &[&str]) -> Daemon {
+        let mut agent = self.agent_with(name, &self.token("agent", &[]), flags);
         agent.spawn();
         self.wait_for_host(name, "ready");
         agent
     }
 
-    #[track_caller]
-    pub fn wait_for_host(&self, name: &str, state: &str) {
-        wait_for(&format!("{name} to be {state}"), || {
-            let hosts = self.json(&["status"])["hosts"].take();
-            let mut listed = hosts.as_array().unwrap().iter();
-            let is_so = listed.any(|host| host["name"] == name && host["state"] == state);
-            is_so.then_some(()).ok_or(hosts.to_string())
-        });
+    fn agent_with(&self, name: &str, token: &str, flags: &[&str]) -> Daemon {
+        let cli = self.sandbox.cli(name).remote(&self.url(), token);
+        Daemon::new(&cli, &[&["agent", "--name", name], flags].concat())
     }
 }
 

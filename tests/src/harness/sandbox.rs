@@ -70,6 +70,10 @@ impl Sandbox {
         })
     }
 
+    pub fn daemon_logs(&self) -> Vec<PathBuf> {
+        files_ending_in(&self.root.join(OUTPUT_FOLDER), "daemon")
+    }
+
     /// Makes a folder that is a disk of its own, which takes root's rights.
     pub fn mount_small_disk(&mut self, name: &str, bytes: u64) -> Result<PathBuf, String> {
         let folder = self.root.join(name);
@@ -90,10 +94,8 @@ impl Drop for Sandbox {
         self.leftovers.remove();
         self.image.get().into_iter().for_each(|image| docker::remove_leftovers(&self.root, image));
         if thread::panicking() && !super::is_interrupted() {
-            for log in files_under(&self.root.join(OUTPUT_FOLDER)) {
-                if log.extension().is_some_and(|extension| extension == "daemon") {
-                    eprintln!("--- the end of {}\n{}", log.display(), tail(&log));
-                }
+            for log in self.daemon_logs() {
+                eprintln!("--- the end of {}\n{}", log.display(), tail(&log));
             }
         }
         for folder in &self.mounts {
@@ -113,4 +115,11 @@ pub fn files_under(folder: &Path) -> Vec<PathBuf> {
     }
     found.sort();
     found
+}
+
+/// Those of [`files_under`] with this extension.
+pub fn files_ending_in(folder: &Path, extension: &str) -> Vec<PathBuf> {
+    let mut files = files_under(folder);
+    files.retain(|path| path.extension() == Some(extension.as_ref()));
+    files
 }

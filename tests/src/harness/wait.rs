@@ -1,9 +1,14 @@
 use std::{
     fmt::Display,
-    panic,
+    io, panic,
     sync::atomic::{AtomicBool, Ordering},
     thread,
     time::{Duration, Instant},
+};
+
+use tokio::{
+    runtime::{Builder, Runtime},
+    signal::unix::{SignalKind, signal},
 };
 
 /// Only a test that fails waits this long, so it allows for a very busy machine.
@@ -12,9 +17,18 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
-/// Makes every wait unwind, now and later, so that a program cleans up on a signal.
-pub fn interrupt() {
-    INTERRUPTED.store(true, Ordering::Relaxed);
+/// After a signal to stop, every wait unwinds, so that the program cleans up. It holds for as long
+/// as the result lives.
+pub fn interrupt_on_signals() -> io::Result<Runtime> {
+    let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        let mut arrivals = runtime.block_on(async { signal(kind) })?;
+        runtime.spawn(async move {
+            arrivals.recv().await;
+            INTERRUPTED.store(true, Ordering::Relaxed);
+        });
+    }
+    Ok(runtime)
 }
 
 pub fn is_interrupted() -> bool {

@@ -6,18 +6,11 @@ use std::{
     thread,
 };
 
-use orch_tests::harness::{Daemon, Machine, files_under, is_running, wait_until};
+use orch_tests::harness::{Daemon, Machine, files_ending_in, files_under, is_running, wait_until};
 
 use crate::{AWAIT_GO, idle_service, oversized_job, script_job};
 
 const RECORD_START: &str = "echo $ORCH_JOB/$ORCH_INDEX >>$S/starts";
-
-fn set_secret(orch: &Machine, name: &str, value: &str) {
-    orch.sandbox.write("value", value);
-    let mut command = orch.command(&["secret", "set", name]);
-    command.stdin(fs::File::open(orch.sandbox.root().join("value")).unwrap());
-    assert!(command.output().unwrap().status.success());
-}
 
 #[test]
 fn finished_work_stays_finished_and_replays_across_archives() {
@@ -39,8 +32,7 @@ fn finished_work_stays_finished_and_replays_across_archives() {
     assert_eq!(replayed["digest"], live["digest"]);
     assert_eq!(orch.sandbox.lines("starts"), ["once/0"]);
 
-    let is_archive = |path: &std::path::PathBuf| path.extension() == Some("archive".as_ref());
-    let archive = files_under(orch.data_dir()).into_iter().find(is_archive).unwrap();
+    let archive = files_ending_in(orch.data_dir(), "archive").remove(0);
     orch.daemon.terminate();
     fs::write(&archive, &fs::read(&archive).unwrap()[..100]).unwrap();
     orch.run(&["store", "verify"]).exits(1).says(archive.to_str().unwrap());
@@ -78,7 +70,7 @@ fn what_retention_has_removed_is_named_and_the_rest_still_replays_and_backs_up()
 #[test]
 fn a_backup_under_load_restores_on_an_empty_machine_with_its_digest_and_secrets() {
     let mut orch = Machine::up();
-    set_secret(&orch, "word", "hunter2");
+    orch.set_secret("word", "hunter2");
     let done = AtomicBool::new(false);
     let backup = thread::scope(|scope| {
         scope.spawn(|| {

@@ -3,13 +3,10 @@
 mod engine;
 mod registry;
 
-use std::{
-    io::{Read, Write},
-    net::{TcpListener, TcpStream},
-};
+use std::net::{Ipv4Addr, TcpListener};
 
 use orch_tests::harness::{
-    Machine, docker, has_docker, is_running, skip, unused_address, wait_for, wait_until,
+    Machine, docker, has_docker, is_running, raw_http, skip, unused_address, wait_for, wait_until,
 };
 use serde_json::Value;
 
@@ -22,8 +19,7 @@ fn submit(machine: &Machine, yaml: &str) {
 
 #[track_caller]
 fn output_of(machine: &Machine, job: &str) -> String {
-    let ended = |job: &Value| job["phase"] == "completed" || job["phase"] == "failed";
-    let status = machine.wait_for_job(job, "its end", ended);
+    let status = machine.wait_for_end(job);
     let logs = machine.run(&["logs", job]);
     assert_eq!(status["phase"], "completed", "{status}\n{logs}");
     logs.stdout
@@ -38,10 +34,7 @@ fn made_by(machine: &Machine, listing: &[&str]) -> String {
 #[track_caller]
 fn wait_for_reason(machine: &Machine, job: &str, reason: &str) {
     for command in ["status", "why"] {
-        wait_for(&format!("{command} to say {reason}"), || {
-            let said = machine.ok(&[command, job]);
-            said.contains(reason).then_some(()).ok_or(said)
-        });
+        machine.wait_for_text(&[command, job], reason);
     }
 }
 
@@ -119,8 +112,8 @@ fn a_deploy_tokens_container_runs_as_nobody_and_gets_nothing_of_the_host() {
     }
     let listen = unused_address().to_string();
     let machine = Machine::up_in(Default::default(), &["--listen", &listen]);
-    let token = machine.ok(&["token", "create", "--role", "deploy", "--namespace", "default"]);
-    let deployer = machine.sandbox.cli("elsewhere").remote(&listen, token.trim());
+    let token = machine.token("deploy", &["--namespace", "default"]);
+    let deployer = machine.sandbox.cli("elsewhere").remote(&listen, &token);
     let image = machine.sandbox.image();
     let script = "id -u; grep -e CapBnd -e NoNewPrivs /proc/self/status; touch /local/file";
     let shown = deployer.ok(&["run", "--image", image, "--", "sh", "-c", script]);
@@ -189,10 +182,7 @@ fn is_free(port: &u16) -> bool {
 }
 
 fn get(port: &Value) -> std::io::Result<String> {
-    let mut stream = TcpStream::connect(format!("127.0.0.1:{port}"))?;
-    stream.write_all(b"GET /passwd HTTP/1.0\r\n\r\n")?;
-    let mut reply = String::new();
-    stream.read_to_string(&mut reply).map(|_| reply)
+    raw_http((Ipv4Addr::LOCALHOST, port.as_u64().unwrap() as u16), "GET /passwd HTTP/1.0")
 }
 
 #[test]

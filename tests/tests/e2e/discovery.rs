@@ -72,16 +72,11 @@ fn a_token_sees_the_services_of_its_own_namespace() {
 #[test]
 fn nomads_routes_wait_for_a_change_and_refuse_what_they_do_not_know() {
     let machine = Machine::up();
-    let curl = |path: &str| {
-        let mut curl = Command::new("curl");
-        curl.args(["-q", "-sSi", "--noproxy", "*", "-m", "90", "--unix-socket"]);
-        curl.arg(machine.data_dir().join("orch.sock")).arg(format!("http://localhost{path}"));
-        printed_by(&mut curl).unwrap()
-    };
-    let empty = curl("/v1/service/web?stale=&region=global&index=999999&wait=1ms");
-    assert!(empty.ends_with("[]") && empty.contains("x-nomad-index: "), "{empty}");
+    let get = |path: &str| machine.api(&format!("GET {path}"), &[]);
+    let empty = get("/v1/service/web?stale=&region=global&index=999999&wait=1ms");
+    assert!(empty.ok() == "[]" && empty.header("x-nomad-index").is_some(), "{empty:?}");
     let waited = std::thread::scope(|scope| {
-        let waiting = scope.spawn(|| curl("/v1/service/web?index=999999&wait=10m"));
+        let waiting = scope.spawn(|| get("/v1/service/web?index=999999&wait=10m"));
         // Nothing shows when the request has arrived, so the changes go on until it is answered.
         let mut changes = 0;
         wait_until("the answer", || {
@@ -92,15 +87,15 @@ fn nomads_routes_wait_for_a_change_and_refuse_what_they_do_not_know() {
         });
         waiting.join().unwrap()
     });
-    assert!(waited.contains(r#""ServiceName":"web""#), "{waited}");
+    assert!(waited.ok().contains(r#""ServiceName":"web""#), "{waited:?}");
     for (path, problem) in [
         ("/v1/services?filter=Port%3D%3D1", "the only filter"),
         ("/v1/services?wait=soon", "write `wait`"),
         ("/v1/service/web?choose=1", "unknown field"),
         ("/v1/event/stream?topic=Job", "topic=Service"),
     ] {
-        let refused = curl(path);
-        assert!(refused.contains("400 Bad") && refused.contains(problem), "{refused}");
+        let refused = get(path);
+        assert!(refused.status == 400 && refused.body.contains(problem), "{refused:?}");
     }
 }
 

@@ -3,13 +3,10 @@
 use std::{fs, path::Path, process::Command};
 
 use orch_tests::harness::{
-    Daemon, ListeningServer, Machine, Sandbox, has_docker, skip, wait_until,
+    Daemon, ListeningServer, Machine, Sandbox, has_docker, printed_by, skip, wait_until,
 };
 
-use crate::{
-    idle_service, script_job,
-    secrets::{set_secret, wait_for_reason},
-};
+use crate::{idle_service, script_job, secrets::wait_for_reason};
 
 /// Serves the sandbox's `www`, over TLS too. `/private/*` takes a token, and redirects.
 const SERVER: &str = r#"
@@ -34,10 +31,9 @@ plain.serve_forever()
 "#;
 
 fn shell(sandbox: &Sandbox, script: &str) -> String {
-    let output = Command::new("sh").args(["-ec", script]).current_dir(sandbox.root()).output();
-    let output = output.unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+    let mut shell = Command::new("sh");
+    shell.args(["-ec", script]).current_dir(sandbox.root());
+    printed_by(&mut shell).unwrap().trim().to_owned()
 }
 
 /// A machine that trusts the server's certificate, and the server's URL.
@@ -66,7 +62,7 @@ fn with_web_server() -> (Machine, String) {
 #[test]
 fn artifacts_are_fetched_checked_and_unpacked_and_a_bad_one_says_why() {
     let (machine, url) = with_web_server();
-    set_secret(&machine, "token", "hush");
+    machine.set_secret("token", "hush");
     let sum = |tool, file| shell(&machine.sandbox, &format!("{tool} < www/{file} | cut -d' ' -f1"));
     let (sha256, md5) = (sum("sha256sum", "app.tar.gz"), sum("md5sum", "app.zip"));
     let more = format!(
@@ -100,12 +96,12 @@ fn a_destination_cannot_leave_the_folder_by_dots_or_by_a_link() {
         .write("up.yaml", idle_service("up", "templates: [{destination: ../a, text: a}]"));
     machine.run(&["validate", "up.yaml"]).exits(2).says("leads out");
 
-    set_secret(&machine, "key", "one");
+    machine.set_secret("key", "one");
     let script = "mkdir $S/out; rm -r etc; ln -s $S/out etc; echo > $S/linked; exec sleep 900";
     let template = r#"templates: [{destination: etc/conf, text: '{{key "key"}}'}]"#;
     machine.submit(&script_job("web", "service", script, template));
     machine.sandbox.wait_for_lines("linked", 1);
-    set_secret(&machine, "key", "two");
+    machine.set_secret("key", "two");
     wait_for_reason(&machine, "web", "is a link or a file");
     assert_eq!(fs::read_dir(machine.sandbox.root().join("out")).unwrap().count(), 0);
 }
@@ -190,7 +186,7 @@ fn a_container_an_isolated_task_and_another_user_reach_their_files_and_volumes()
     let sandbox = Sandbox::default();
     shell(&sandbox, "mkdir -m 777 store");
     let machine = Machine::up_in(sandbox, &["--volume", "store=store"]);
-    set_secret(&machine, "key", "hush");
+    machine.set_secret("key", "hush");
     let script = "echo own > data/x; echo shared > ${instance.dir}/x; \
                   echo $KEY $(cat ${task.secrets_dir}/key conf data/x ${instance.dir}/x) \
                   $(touch /fixed/x 2> /dev/null || echo fixed)";
@@ -209,9 +205,7 @@ volumes: {{data: job, store: host}}
 mounts: ['data:data'{more}]"#
         );
         machine.submit(&script_job(name, "batch", &format!("cd ${{task.dir}}; {script}"), &files));
-        let ended =
-            |job: &serde_json::Value| job["phase"] == "completed" || job["phase"] == "failed";
-        let status = machine.wait_for_job(name, "its end", ended);
+        let status = machine.wait_for_end(name);
         let logs = machine.run(&["logs", name]);
         assert_eq!(logs.stdout, "hush hush-hush own shared fixed\n", "{status}\n{logs}");
     }

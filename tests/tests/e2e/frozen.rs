@@ -10,7 +10,7 @@ use orch_core::{Fact, FormatVersion};
 use orch_log::{Fold, RocksLog, StoredRecord};
 use orch_tests::{
     frozen::{FUTURE_FORMAT, HOST, SECRET, copy_files, folder_of, records_in},
-    harness::{Cli, Daemon, ListeningServer, Sandbox, files_under},
+    harness::{Cli, Daemon, ListeningServer, Sandbox, files_ending_in},
 };
 use serde_json::Value;
 
@@ -53,8 +53,7 @@ impl Frozen {
     }
 
     fn files_ending_in(&self, extension: &str) -> Vec<PathBuf> {
-        let mut files = files_under(self.server.data_dir());
-        files.retain(|path| path.extension() == Some(extension.as_ref()));
+        let files = files_ending_in(self.server.data_dir(), extension);
         assert!(!files.is_empty(), "the fixtures have no {extension}");
         files
     }

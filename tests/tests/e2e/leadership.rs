@@ -169,7 +169,7 @@ fn a_deleted_stream_stops_writes_but_no_task_until_it_is_refilled() {
     let pids = servers.all[0].cli.wait_for_pids("web", 1);
     servers.all[0].cli.wait_for_phase("web", "running");
     servers.agree();
-    servers.ask_nats("$JS.API.STREAM.DELETE.ORCH_LOG", Value::Null);
+    servers.ask_nats("$JS.API.STREAM.DELETE.ORCH_LOG");
     for server in &servers.all {
         server.wait_for_problem("orch store migrate");
         assert!(server.daemon.log().contains("the log in NATS is behind"));

@@ -1,13 +1,9 @@
 //! Nomad's job files: one that runs, and what Nomad itself makes of others.
 
-use std::{
-    env, fs,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{fs, path::Path, process::Command};
 
 use orch_core::spec::{JobKind, JobSpec, Port};
-use orch_tests::harness::{Machine, Sandbox, skip};
+use orch_tests::harness::{Machine, Sandbox, nats::cache_path, skip};
 use serde_json::Value;
 
 const SERVICE: &str = r#"
@@ -77,9 +73,7 @@ fn a_service_with_templates_and_a_check_runs() {
     sandbox.write("site.nomad", SERVICE);
     sandbox.write("serve.sh", SERVE);
     sandbox.write("site.vars", format!("greeting = \"lost\"\nout = {:?}", path("seen")));
-    sandbox.write("level", "debug");
-    let mut set = machine.command(&["secret", "set", "site/level"]);
-    assert!(set.stdin(fs::File::open(path("level")).unwrap()).output().unwrap().status.success());
+    machine.set_secret("site/level", "debug");
     let variables = ["--var", "greeting=hello", "--var-file", &path("site.vars")];
     machine.ok(&[&["run", "--detach", &path("site.nomad")][..], &variables].concat());
 
@@ -154,8 +148,7 @@ fn read(name: &str, bytes: &[u8]) -> JobSpec {
 
 #[test]
 fn nomad_reads_the_corpus_as_orch_does() {
-    let cache = env::var("XDG_CACHE_HOME").unwrap_or(env::var("HOME").unwrap() + "/.cache");
-    let nomad = PathBuf::from(cache).join("orch/nomad/bin/nomad");
+    let nomad = cache_path("nomad/bin/nomad");
     let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/corpus/nomad");
     let can_confine = Command::new("unshare").args(["--net", "true"]).status();
     if !(nomad.exists() && corpus.exists() && can_confine.is_ok_and(|it| it.success())) {

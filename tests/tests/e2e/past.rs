@@ -64,6 +64,12 @@ fn two_moments_differ_by_what_happened_between_them() {
     assert_eq!([&instance["before"]["state"], &instance["after"]["state"]], ["running", "stopped"]);
     assert_eq!(diff["hosts"], json!([]));
     assert!(orch.ok(&["diff", &then, &then]).contains("No job, host or queue changed"));
+    assert_eq!(
+        column(&orch.json(&["diff", &then, "--job", "big"])["jobs"], "name"),
+        json!(["big"])
+    );
+    assert_eq!(orch.json(&["diff", &then, &then, "--job", "web"])["jobs"], json!([]));
+    orch.run(&["diff", &then, "--job", "wbe"]).exits(1).says("there was no job named wbe");
 }
 
 #[test]
@@ -111,14 +117,8 @@ fn hosts_by_instance(cli: &Cli, jobs: &[&str]) -> BTreeMap<String, Value> {
 #[test]
 fn whatif_foresees_where_a_lost_hosts_work_goes_and_why_tells_of_it() {
     let server = ListeningServer::start_in(Sandbox::default(), &["server", "--host-timeout", "5s"]);
-    let token = server.token("agent", &[]);
     let mut agents = [("a", "rack=r1"), ("b", "rack=r2"), ("c", "rack=r2")].map(|(name, label)| {
-        let cli = server.sandbox.cli(name).remote(&server.url(), &token);
-        let args = ["agent", "--name", name, "--label", label, "--cpu", "4", "--memory", "8GiB"];
-        let mut agent = Daemon::new(&cli, &args);
-        agent.spawn();
-        server.wait_for_host(name, "ready");
-        agent
+        server.join_with(name, &["--label", label, "--cpu", "4", "--memory", "8GiB"])
     });
     let jobs = ["api", "pinned", "web"];
     let rules = ["count: 3\nresources: {cpu: 1}", "host: a", "count: 6\nresources: {cpu: 0.5}"];

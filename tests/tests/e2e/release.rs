@@ -1,21 +1,18 @@
 //! `ops/release`, with the binary under test in place of a release build.
 
-use std::{path::Path, process::Command};
+use std::process::Command;
 
-use orch_tests::harness::{Daemon, Sandbox, binary};
+use orch_tests::harness::{Daemon, Sandbox, binary, ops, printed_by};
 
 #[track_caller]
 fn run(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
+    printed_by(command).unwrap()
 }
 
 #[test]
 fn the_archive_and_the_package_hold_an_orch_that_runs_a_job_and_all_that_goes_with_it() {
     let sandbox = Sandbox::default();
-    let (root, script) =
-        (sandbox.root(), Path::new(env!("CARGO_MANIFEST_DIR")).join("../ops/release"));
+    let (root, script) = (sandbox.root(), ops("release"));
     // Compressing the symbols would take most of the time.
     run(Command::new("strip").arg(binary()).arg("-o").arg(root.join("orch")));
     let made =

@@ -2,15 +2,15 @@
 
 use std::{
     collections::BTreeSet,
-    io::{self, Read, Write},
-    net::TcpStream,
+    io,
+    net::Ipv4Addr,
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     sync::atomic::{AtomicBool, Ordering},
     thread,
     time::{Duration, Instant},
 };
 
-use orch_tests::harness::{Cli, ListeningServer, Machine, is_running, wait_for};
+use orch_tests::harness::{Cli, ListeningServer, Machine, is_running, raw_http, wait_for};
 use serde_json::{Value, json};
 
 use crate::{column, idle_service};
@@ -46,9 +46,7 @@ fn write_web(server: &ListeningServer, answer: &str) {
 }
 
 fn get(port: u16) -> io::Result<String> {
-    let (mut stream, mut reply) = (TcpStream::connect(("127.0.0.1", port))?, String::new());
-    stream.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
-    stream.read_to_string(&mut reply)?;
+    let reply = raw_http((Ipv4Addr::LOCALHOST, port), "GET / HTTP/1.0")?;
     let body = reply.strip_prefix("HTTP/1.0 200 OK\r\n\r\n").map(str::to_owned);
     body.ok_or_else(|| io::Error::other(reply))
 }

@@ -1,6 +1,6 @@
 //! Placement with real agents, and what `why`, `plan` and `queue` say of it.
 
-use orch_tests::harness::{Cli, Daemon, ListeningServer, Machine, Sandbox, wait_for};
+use orch_tests::harness::{Cli, Daemon, ListeningServer, Machine, Sandbox, wait_until};
 use serde_json::{Value, json};
 
 use crate::{column, idle_service, placement::hold_port, script_job};
@@ -14,24 +14,14 @@ fn machine(flags: &[&str]) -> Machine {
 /// Hosts `a`, in rack r1, and `b`, in rack r2.
 fn two_hosts() -> ([Daemon; 2], ListeningServer) {
     let server = ListeningServer::start();
-    let token = server.token("agent", &[]);
-    let agents = [("a", "rack=r1"), ("b", "rack=r2")].map(|(name, label)| {
-        let cli = server.sandbox.cli(name).remote(&server.url(), &token);
-        let args = [&["agent", "--name", name, "--label", label], &SIZE[..]].concat();
-        let mut agent = Daemon::new(&cli, &args);
-        agent.spawn();
-        server.wait_for_host(name, "ready");
-        agent
-    });
+    let agents = [("a", "rack=r1"), ("b", "rack=r2")]
+        .map(|(name, label)| server.join_with(name, &[&["--label", label], &SIZE[..]].concat()));
     (agents, server)
 }
 
 #[track_caller]
 fn wait_for_why(cli: &Cli, job: &str, words: &str) -> String {
-    wait_for(&format!("why {job} to say {words:?}"), || {
-        let why = cli.ok(&["why", job]);
-        if why.contains(words) { Ok(why) } else { Err(why) }
-    })
+    cli.wait_for_text(&["why", job], words)
 }
 
 #[track_caller]
@@ -108,6 +98,20 @@ fn a_preemption_is_planned_done_and_explained() {
     machine.wait_for_phase("high", "running");
     let why = wait_for_why(&machine, "low", "evicted (preempted)");
     assert!(why.contains("high") && why.contains("1 instance waiting"), "{why}");
+}
+
+#[test]
+fn run_says_that_others_are_being_evicted_for_its_job() {
+    let machine = machine(&[]);
+    let script = format!("trap '' TERM; touch $S/deaf; {}", crate::AWAIT_GO);
+    let more = "priority: 10\nresources: {cpu: 1.5}\nkill_timeout: 10m";
+    machine.submit(&script_job("low", "service", &script, more));
+    wait_until("the task to ignore its signal", || machine.sandbox.root().join("deaf").exists());
+
+    let run = machine.spawn(&["run", "--cpu", "1", "--", "true"]);
+    wait_until("the news", || run.stderr().contains("Now: 1 being evicted to make room, on a"));
+    machine.sandbox.write("go", "");
+    run.finish().exits(0).says("is waiting: ");
 }
 
 #[test]

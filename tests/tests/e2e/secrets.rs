@@ -4,7 +4,7 @@ use std::fs;
 
 use orch_tests::harness::{
     Cli, Cluster, Daemon, ListeningServer, Machine, Sandbox, files_under, kill, leader_among,
-    nats::Nats, wait_for, wait_until,
+    nats::Nats, wait_until,
 };
 
 use crate::script_job;
@@ -13,21 +13,9 @@ const KEY_IN_ENV: &str = "env: {KEY: '${secret.key}'}";
 const NOTE_KEY: &str = "echo $KEY >> $S/seen; exec sleep 900";
 
 #[track_caller]
-pub(crate) fn set_secret(cli: &Cli, name: &str, value: &str) {
-    let mut input = tempfile::NamedTempFile::new().unwrap();
-    std::io::Write::write_all(&mut input, value.as_bytes()).unwrap();
-    let mut command = cli.command(&["secret", "set", name]);
-    let output = command.stdin(input.reopen().unwrap()).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-}
-
-#[track_caller]
 pub(crate) fn wait_for_reason(cli: &Cli, job: &str, why: &str) {
     for command in ["status", "why"] {
-        wait_for(&format!("{command} to say {why:?}"), || {
-            let said = cli.ok(&[command, job, "--json"]);
-            said.contains(why).then_some(()).ok_or(said)
-        });
+        cli.wait_for_text(&[command, job, "--json"], why);
     }
 }
 
@@ -52,9 +40,9 @@ fn a_secret_is_awaited_used_rotated_and_deleted_and_its_plaintext_is_kept_nowher
     machine.submit(&job);
     wait_for_reason(&machine, "web", "secret key, which is not set");
 
-    set_secret(&machine, "key", "hush-one");
+    machine.set_secret("key", "hush-one");
     assert_eq!(machine.sandbox.wait_for_lines("seen", 1), ["hush-one"]);
-    set_secret(&machine, "key", "hush-two");
+    machine.set_secret("key", "hush-two");
     assert_eq!(machine.sandbox.wait_for_lines("seen", 2), ["hush-one", "hush-two"]);
     assert_eq!(machine.sandbox.lines("files"), ["hush-one=hush-one", "hush-two=hush-two"]);
     machine.sandbox.write("web.yaml", job);
@@ -90,13 +78,13 @@ fn a_job_that_waits_for_a_secret_can_be_stopped() {
 fn a_rotation_restarts_one_instance_at_a_time_across_hosts_and_spends_no_restart() {
     let server = ListeningServer::start();
     let _agents = ["a", "b"].map(|name| server.join(name));
-    set_secret(&server, "key", "old");
+    server.set_secret("key", "old");
     let script =
         "trap 'echo down >> $S/course; exit' TERM; echo $KEY >> $S/course; sleep 900 & wait";
     let rules = "count: 3\nrestart: {attempts: 0}\nupdate: {min_healthy_time: 1s}";
     server.submit(&script_job("web", "service", script, &format!("{KEY_IN_ENV}\n{rules}")));
     server.sandbox.wait_for_lines("course", 3);
-    set_secret(&server, "key", "new");
+    server.set_secret("key", "new");
     assert_eq!(server.sandbox.wait_for_lines("course", 9)[3..], ["down", "new"].repeat(3));
     assert_eq!(server.events(&["--kind", "job_scheduled"]).len(), 3);
 }
@@ -104,7 +92,7 @@ fn a_rotation_restarts_one_instance_at_a_time_across_hosts_and_spends_no_restart
 #[test]
 fn a_template_follows_services_and_secrets_with_a_signal_a_script_or_nothing() {
     let machine = Machine::up();
-    set_secret(&machine, "key", "one");
+    machine.set_secret("key", "one");
     let templates = r#"templates:
 - {destination: peers, on_change: SIGHUP, text: "[{{range service \"db\"}}{{.Port}}{{end}}]\n"}
 - {destination: a, on_change: {script: [sh, -c, 'cat a >> @SANDBOX@/script']}, text: "{{key \"key\"}}\n"}
@@ -120,7 +108,7 @@ fn a_template_follows_services_and_secrets_with_a_signal_a_script_or_nothing() {
     machine.submit(&script_job("db", "service", script, offers));
     let port = machine.sandbox.wait_for_lines("port", 1);
     assert_eq!(machine.sandbox.wait_for_lines("seen", 2)[1..], port);
-    set_secret(&machine, "key", "two");
+    machine.set_secret("key", "two");
     assert_eq!(machine.sandbox.wait_for_lines("script", 1), ["two"]);
     assert_eq!(machine.wait_for_pids("web", 1), pids);
 }
@@ -128,7 +116,7 @@ fn a_template_follows_services_and_secrets_with_a_signal_a_script_or_nothing() {
 #[test]
 fn a_host_is_refused_a_secret_that_its_job_does_not_name() {
     let machine = Machine::up();
-    set_secret(&machine, "other", "hush");
+    machine.set_secret("other", "hush");
     let template =
         r#"templates: [{destination: a, secrets: [own-*], text: '{{key (print "oth" "er")}}'}]"#;
     machine.submit(&script_job("web", "service", NOTE_KEY, template));
@@ -140,7 +128,7 @@ fn a_host_is_refused_a_secret_that_its_job_does_not_name() {
 fn without_a_server_or_its_store_tasks_keep_their_values_and_staleness_is_reported() {
     let mut server = ListeningServer::start();
     let (mut agent, _idle) = (server.join("a"), server.join("b"));
-    set_secret(&server, "key", "hush-one");
+    server.set_secret("key", "hush-one");
     let more = format!("{KEY_IN_ENV}\nconstraints: ['host.name = a']");
     server.submit(&script_job("web", "service", "echo $KEY $$ >> $S/seen; exec sleep 900", &more));
     let first = server.wait_for_pids("web", 1)[0];
@@ -159,7 +147,7 @@ fn without_a_server_or_its_store_tasks_keep_their_values_and_staleness_is_report
     server.daemon.start(0);
     wait_for_reason(&server, "web", "keeps its last values: secret key");
     assert_eq!(server.wait_for_pids("web", 1), [second]);
-    set_secret(&server, "key", "hush-two");
+    server.set_secret("key", "hush-two");
     assert!(server.sandbox.wait_for_lines("seen", 3)[2].starts_with("hush-two"));
 }
 
@@ -168,7 +156,7 @@ fn a_cluster_replicates_a_secret_as_ciphertext_and_deletes_every_copy() {
     let mut cluster = Cluster::on_loopback(2, "30s");
     let urls = cluster.servers[1].url();
     cluster.add_agent(&urls);
-    set_secret(&cluster.servers[0].cli, "key", "hush-one");
+    cluster.servers[0].cli.set_secret("key", "hush-one");
     cluster.servers[0].daemon.terminate();
     leader_among(&cluster.servers[1..]);
     let cli = cluster.servers[1].cli.clone();
@@ -187,7 +175,7 @@ fn a_cluster_replicates_a_secret_as_ciphertext_and_deletes_every_copy() {
 #[test]
 fn a_migration_carries_secrets_to_a_server_that_never_had_them() {
     let (nats, mut old) = (Nats::start(1), Machine::up());
-    set_secret(&old, "key", "hush");
+    old.set_secret("key", "hush");
     old.daemon.terminate();
     let url = nats.url();
     let migrated = old.json(&["store", "migrate", "--nats", &url]);
@@ -208,6 +196,6 @@ fn run_says_that_it_waits_for_a_secret() {
     let file = machine.sandbox.root().join("job.yaml");
     let run = machine.spawn(&["run", file.to_str().unwrap()]);
     wait_until("it names the secret", || run.stderr().contains("secret key, which is not set"));
-    set_secret(&machine, "key", "late");
+    machine.set_secret("key", "late");
     assert_eq!(run.finish().exits(0).stdout, "late\n");
 }

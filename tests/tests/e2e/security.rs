@@ -1,6 +1,6 @@
 //! Who may do what: every route with every kind of caller, and what becomes of a token.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{fs, path::PathBuf};
 
 use orch_client::{Client, Token, api::Join};
 use orch_core::{
@@ -8,7 +8,7 @@ use orch_core::{
     link::{FromAgent, Hello, ToAgent},
     spec::{JobKind, JobSpec},
 };
-use orch_tests::harness::{ListeningServer, Sandbox, files_under, wait_for, wait_until};
+use orch_tests::harness::{ListeningServer, Sandbox, curl, files_under, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use super::{column, idle_service};
@@ -91,15 +91,11 @@ impl Curl {
     /// The status is 0 if there was no answer.
     fn call(&self, route: &str, token: Option<&str>, more: &[&str]) -> (u16, String) {
         let (method, path) = route.split_once(' ').unwrap();
-        let mut curl = Command::new("curl");
-        curl.args(["-q", "-sS", "--noproxy", "*", "-m", "60", "-w", "%{http_code}", "-X", method]);
-        curl.arg("--cacert").arg(&self.ca).args(more).arg(format!("{}{path}", self.url));
-        if let Some(token) = token {
-            curl.args(["-H", &format!("Authorization: Bearer {token}")]);
-        }
-        let printed = curl.output().unwrap().stdout;
-        let (body, status) = printed.split_at(printed.len() - 3);
-        (str::from_utf8(status).unwrap().parse().unwrap(), String::from_utf8_lossy(body).into())
+        let (ca, url) = (self.ca.to_str().unwrap(), format!("{}{path}", self.url));
+        let bearer = token.map(|token| format!("Authorization: Bearer {token}"));
+        let header: Vec<_> = bearer.iter().flat_map(|bearer| ["-H", bearer]).collect();
+        let reply = curl(&[&["-X", method, "--cacert", ca], more, &header, &[&url]].concat());
+        (reply.status, reply.body)
     }
 }
 

@@ -1,23 +1,9 @@
-use std::{
-    collections::BTreeSet,
-    io::{self, Read, Write},
-    net::TcpStream,
-    time::Duration,
-};
+use std::{collections::BTreeSet, net::Ipv4Addr};
 
-use orch_tests::harness::{Machine, is_running, wait_for};
+use orch_tests::harness::{Machine, is_running, raw_http, wait_for};
 use serde_json::json;
 
 use crate::{column, idle_service, script_job};
-
-fn http_get(port: u16) -> io::Result<String> {
-    let mut stream = TcpStream::connect(("127.0.0.1", port))?;
-    stream.set_read_timeout(Some(Duration::from_secs(10)))?;
-    stream.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
-    let mut response = String::new();
-    stream.read_to_string(&mut response)?;
-    Ok(response)
-}
 
 #[test]
 fn a_web_service_answers_on_three_ports() {
@@ -41,7 +27,9 @@ ports: {http: dynamic}
     let ports: BTreeSet<u16> = serde_json::from_value(ports).unwrap();
     assert_eq!(ports.len(), 3);
     for port in ports {
-        let response = wait_for(&format!("an answer on port {port}"), || http_get(port));
+        let response = wait_for(&format!("an answer on port {port}"), || {
+            raw_http((Ipv4Addr::LOCALHOST, port), "GET / HTTP/1.0")
+        });
         assert!(response.starts_with("HTTP/1.0 200"), "{response}");
     }
 }

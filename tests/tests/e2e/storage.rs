@@ -1,25 +1,17 @@
 use std::{
     fs::{self, File},
-    io::{self, Write},
+    io,
     path::PathBuf,
 };
 
-use orch_tests::harness::{Machine, Sandbox, files_under, is_running, wait_until};
+use orch_tests::harness::{Machine, Sandbox, files_ending_in, is_running, skip, wait_until};
 use serde_json::{Value, json};
 
 use crate::{column, history::assert_replay_matches, idle_service, oversized_job};
 
-fn files_ending_in(machine: &Machine, extension: &str) -> Vec<PathBuf> {
-    let mut files = files_under(machine.data_dir());
-    files.retain(|path| path.extension() == Some(extension.as_ref()));
-    files
-}
-
 /// RocksDB's newest write-ahead log, and its bytes.
 fn write_ahead_log(machine: &Machine) -> (PathBuf, Vec<u8>) {
-    let mut files = files_ending_in(machine, "log");
-    files.retain(|path| path.starts_with(machine.data_dir().join("log")));
-    let path = files.pop().unwrap();
+    let path = files_ending_in(&machine.data_dir().join("log"), "log").pop().unwrap();
     let bytes = fs::read(&path).unwrap();
     (path, bytes)
 }
@@ -137,7 +129,7 @@ fn a_damaged_snapshot_is_passed_over() {
     let mut machine = Machine::up();
     machine.ok(&["run", "--name", "inside", "--", "true"]);
     machine.daemon.terminate();
-    let snapshot = files_ending_in(&machine, "snapshot").pop().unwrap();
+    let snapshot = files_ending_in(machine.data_dir(), "snapshot").pop().unwrap();
     let mut bytes = fs::read(&snapshot).unwrap();
     *bytes.last_mut().unwrap() ^= 1;
     fs::write(snapshot, bytes).unwrap();
@@ -168,10 +160,10 @@ fn submit_until_refused(machine: &Machine) -> Vec<String> {
 /// A machine that runs the service `web` on a full disk, its PIDs, and the file that fills the disk.
 fn on_a_full_disk() -> Option<(Machine, Vec<u32>, PathBuf)> {
     let mut sandbox = Sandbox::default();
-    let disk = sandbox.mount_small_disk("data", 32 << 20);
-    // Not eprintln, which the test runner would hide.
-    let disk =
-        disk.map_err(|why| writeln!(io::stderr(), "SKIPPED a full-disk test: {why}")).ok()?;
+    let Ok(disk) = sandbox.mount_small_disk("data", 32 << 20) else {
+        skip("the right to mount");
+        return None;
+    };
     let machine = Machine::up_in(sandbox, &[]);
     machine.submit(&idle_service("web", ""));
     let pids = machine.wait_for_pids("web", 1);

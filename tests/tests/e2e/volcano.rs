@@ -85,9 +85,7 @@ fn a_gang_finds_its_workers_by_name_and_completes_by_policy() {
     }
     let machine = Machine::up();
     machine.submit(&GANG.replace("@IMAGE@", machine.sandbox.image()));
-    let has_ended =
-        |job: &serde_json::Value| job["phase"] == "completed" || job["phase"] == "failed";
-    let status = machine.wait_for_job("ring", "its end", has_ended);
+    let status = machine.wait_for_end("ring");
     let logs = machine.run(&["logs", "ring", "--group", "master"]);
     assert_eq!(
         column(&status["instances"], "state"),

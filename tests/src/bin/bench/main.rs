@@ -22,7 +22,6 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
 
 /// Measures one workload. `ops/bench` runs them all, beside the peers.
 #[derive(Parser)]
@@ -86,7 +85,7 @@ fn main() -> Result<()> {
     // Each stand-in host has a connection.
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
-    unwind_on_a_signal()?;
+    let _signals = orch_tests::harness::interrupt_on_signals()?;
     let figures = match workload {
         Workload::W1(sizes) => launch::measure(&setting, &sizes),
         Workload::W2(sizes) => throughput::measure(&setting, &sizes),
@@ -100,20 +99,5 @@ fn main() -> Result<()> {
         Workload::Load(plan) => load::measure(&plan),
     }?;
     println!("{figures}");
-    Ok(())
-}
-
-/// So that a run that is stopped still ends its daemons and removes its folders.
-fn unwind_on_a_signal() -> Result<()> {
-    let runtime = rig::runtime()?;
-    let _context = runtime.enter();
-    let (mut term, mut int) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    drop(_context);
-    std::thread::spawn(move || {
-        runtime.block_on(async {
-            tokio::select! { _ = term.recv() => {}, _ = int.recv() => {} }
-        });
-        orch_tests::harness::interrupt();
-    });
     Ok(())
 }

@@ -2,16 +2,14 @@
 
 use std::{fs, process};
 
-use orch_tests::harness::parent_of;
+use orch_tests::harness::{all_pids, parent_of};
 
 pub(crate) fn descendants(is_wanted: impl Fn(&str) -> bool) -> Vec<u32> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
     let descends = |pid: &u32| {
         std::iter::successors(parent_of(*pid), |it| parent_of(*it)).any(|it| it == process::id())
     };
     let name = |pid: &u32| fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
-    pids.filter(descends).filter(|pid| is_wanted(name(pid).trim())).collect()
+    all_pids().filter(descends).filter(|pid| is_wanted(name(pid).trim())).collect()
 }
 
 /// Shared pages are divided among those that use them.

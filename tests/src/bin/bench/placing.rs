@@ -65,7 +65,7 @@ pub(crate) fn measure(setting: &Setting, sizes: &Sizes) -> Result<Value> {
     ensure!(sizes.instances() <= room, "the hosts have room for only {room} instances");
     let jobs = (0..sizes.jobs.get()).map(|number| sizes.job(number)).collect::<Result<Vec<_>>>()?;
     let rig = Rig::without_hosts(setting)?;
-    let token: Token = rig.cli.ok(&["token", "create", "--role", "agent"]).parse()?;
+    let token: Token = rig.cli.token("agent", &[]).parse()?;
     let address = rig.url.as_ref().context("no address")?.parse().map_err(|it| anyhow!("{it}"))?;
     rig.run(async {
         let placed = Arc::new(watch::Sender::new(0));

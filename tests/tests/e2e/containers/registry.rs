@@ -74,10 +74,7 @@ fn an_image_is_pulled_with_a_login_and_a_failed_pull_says_why() {
         wait_for_reason(&machine, name, reason);
     }
 
-    machine.sandbox.write("password", "open-sesame");
-    let mut set = machine.command(&["secret", "set", "registry"]);
-    set.stdin(fs::File::open(machine.sandbox.root().join("password")).unwrap());
-    assert!(set.output().unwrap().status.success());
+    machine.set_secret("registry", "open-sesame");
     run("secret", "app:1", &login("'${secret.registry}'"));
     assert_eq!(output_of(&machine, "secret"), "pulled\n");
 

@@ -1,16 +1,15 @@
 //! A real Traefik, whose Nomad provider takes orch for Nomad.
 
 use std::{
-    io::{Read, Write},
-    net::{SocketAddr, TcpStream},
+    net::SocketAddr,
     sync::atomic::{AtomicUsize, Ordering::SeqCst},
     thread,
     time::Duration,
 };
 
 use orch_tests::harness::{
-    Daemon, ListeningServer, Sandbox, has_docker, nats::cache_path, skip, unused_address, wait_for,
-    wait_until,
+    Daemon, ListeningServer, Sandbox, has_docker, nats::cache_path, raw_http, skip, unused_address,
+    wait_for, wait_until,
 };
 
 use super::wait_for_listed;
@@ -49,13 +48,8 @@ impl Traefik {
 
     /// The page, or else all of the response.
     fn get(address: SocketAddr, host: &str) -> Result<String, String> {
-        let mut response = String::new();
-        let exchange = TcpStream::connect(address).and_then(|mut stream| {
-            stream.set_read_timeout(Some(Duration::from_secs(60)))?;
-            stream.write_all(format!("GET / HTTP/1.0\r\nHost: {host}\r\n\r\n").as_bytes())?;
-            stream.read_to_string(&mut response)
-        });
-        exchange.map_err(|error| error.to_string())?;
+        let response = raw_http(address, &format!("GET / HTTP/1.0\r\nHost: {host}"));
+        let response = response.map_err(|error| error.to_string())?;
         match response.split_once("\r\n\r\n") {
             Some((head, page)) if head.starts_with("HTTP/1.0 200") => Ok(page.trim().into()),
             _ => Err(response),
@@ -130,19 +124,13 @@ fn a_container_answers_through_a_rollout_a_rotation_and_the_death_of_its_agent()
     let host = server.sandbox.cli("host").remote(&server.url(), &server.token("agent", &[]));
     let mut agent = Daemon::new(&host, &["agent", "--address", "127.0.0.1", "--cpu", "16"]);
     agent.spawn();
-    let set_secret = |value: &str| {
-        server.sandbox.write("value", value);
-        let value = std::fs::File::open(server.sandbox.root().join("value")).unwrap();
-        let set = server.command(&["secret", "set", "greeting"]).stdin(value).output().unwrap();
-        assert!(set.status.success(), "{set:?}");
-    };
     let release = |name: &str| {
         let file = SHOP.replace("@IMAGE@", server.sandbox.image()).replace("@RELEASE@", name);
         server.sandbox.write("shop.yaml", file);
         server.ok(&["run", "shop.yaml"]);
     };
     let traefik = Traefik::start(&server, &server.token("read", &[]), &["watch=true"]);
-    set_secret("hello");
+    server.set_secret("greeting", "hello");
     release("one");
     traefik.wait_for_page("shop.test", "one hello");
 
@@ -166,7 +154,7 @@ fn a_container_answers_through_a_rollout_a_rotation_and_the_death_of_its_agent()
         release("two");
         traefik.wait_for_page("shop.test", "two hello");
         let outdated = server.wait_for_pids("shop", 2);
-        set_secret("welcome");
+        server.set_secret("greeting", "welcome");
         traefik.wait_for_page("shop.test", "two welcome");
         wait_until("both to restart", || {
             server.wait_for_pids("shop", 2).iter().all(|pid| !outdated.contains(pid))

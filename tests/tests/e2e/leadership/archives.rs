@@ -3,7 +3,7 @@
 use std::fs;
 
 use orch_tests::harness::{is_running, nats::Nats, wait_until};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::servers::Servers;
 use crate::{idle_service, oversized_job};
@@ -57,7 +57,7 @@ fn a_lost_stream_is_rebuilt_from_a_backup_and_tasks_run_on() {
     let url = servers.nats.url();
     let restore = ["store", "restore", "backup", "--cluster-key", "key", "--nats", &url];
     servers.all[1].cli.run(&restore).exits(1).says("the stream in NATS already holds a log");
-    servers.ask_nats("$JS.API.STREAM.DELETE.ORCH_LOG", Value::Null);
+    servers.ask_nats("$JS.API.STREAM.DELETE.ORCH_LOG");
     servers.all[1].cli.ok(&restore);
     servers.all[1].cli.ok(&[&restore[..], &["--overwrite"]].concat());
     servers.all.iter_mut().for_each(|server| server.daemon.spawn());

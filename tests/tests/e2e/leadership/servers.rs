@@ -105,13 +105,12 @@ impl Servers {
         self.all[0].cli.events(&["--kind", kind])
     }
 
-    pub(super) fn ask_nats(&self, subject: &str, body: Value) -> Value {
+    pub(super) fn ask_nats(&self, subject: &str) -> Value {
         let config = NatsConfig { urls: self.nats.urls(), ..NatsConfig::default() };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(async {
             let client = config.connect().await.unwrap();
-            let body = if body.is_null() { String::new() } else { body.to_string() };
-            let reply = client.request(subject.to_owned(), body.into()).await.unwrap();
+            let reply = client.request(subject.to_owned(), "".into()).await.unwrap();
             let reply: Value = serde_json::from_slice(&reply.payload).unwrap();
             assert!(reply["error"].is_null(), "{reply}");
             reply
@@ -119,7 +118,7 @@ impl Servers {
     }
 
     pub(super) fn records_in_nats(&self) -> Value {
-        self.ask_nats("$JS.API.STREAM.INFO.ORCH_LOG", Value::Null)["state"]["messages"].take()
+        self.ask_nats("$JS.API.STREAM.INFO.ORCH_LOG")["state"]["messages"].take()
     }
 
     pub(super) fn refill_from(&mut self, at: usize) {

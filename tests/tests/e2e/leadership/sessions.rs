@@ -34,6 +34,8 @@ impl Local {
             publish_to: None,
             retention: Default::default(),
             host_timeout: Some(OWN_HOST_TIMEOUT),
+            max_jobs: None,
+            max_jobs_bytes: None,
             listen: None,
         };
         let runtime = Runtime::new().unwrap();

@@ -2,13 +2,12 @@
 
 use std::{
     fs,
-    io::{Read, Write},
-    net::{TcpListener, TcpStream},
+    net::{SocketAddr, TcpListener},
     os::unix::fs::PermissionsExt,
     path::Path,
 };
 
-use orch_tests::harness::{Daemon, ListeningServer, Sandbox, wait_until};
+use orch_tests::harness::{Daemon, ListeningServer, Sandbox, raw_http, wait_until};
 
 use super::link;
 use crate::idle_service;
@@ -20,12 +19,8 @@ fn parts(link: &str) -> (&str, &str) {
 
 /// The status and the body. `headers` are whole lines.
 fn ask(address: &str, route: &str, bearer: &str, headers: &str) -> (u16, String) {
-    let mut stream = TcpStream::connect(address).unwrap();
-    let request =
-        format!("{route} HTTP/1.0\r\nAuthorization: Bearer {bearer}\r\n{headers}\r\n\r\n");
-    stream.write_all(request.as_bytes()).unwrap();
-    let mut reply = String::new();
-    stream.read_to_string(&mut reply).unwrap();
+    let request = format!("{route} HTTP/1.0\r\nAuthorization: Bearer {bearer}\r\n{headers}");
+    let reply = raw_http(address.parse::<SocketAddr>().unwrap(), &request).unwrap();
     let (head, body) = reply.split_once("\r\n\r\n").unwrap();
     (head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned())
 }

@@ -83,7 +83,9 @@ fn large_jobs_meet_the_size_limit_and_their_updates_twice_that() {
 #[test]
 fn a_version_that_is_forgotten_gives_its_room_back() {
     let mut cluster = with_room_for_kib(150);
-    ('a'..='z').for_each(|letter| drop(cluster.submit(&large("name: web, count: 0", letter))));
+    for letter in 'a'..='z' {
+        cluster.submit(&large("name: web, count: 0", letter));
+    }
     cluster.submit("name: new");
 }
 

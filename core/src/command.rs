@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Actor, AttemptId, AttemptStatus, FormatVersion, Hash, HostInfo, HostMarks, JobKey, Millis,
-    Name, Obstacle, QueueSpec, RequestStamp, Seq, event::stored_bytes, spec::JobSpec, state::Grant,
-    status::worded_enum,
+    Name, Obstacle, QueueSpec, RequestStamp, Seq, grant::Grant, spec::JobSpec, words::worded_enum,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -244,17 +243,5 @@ impl Request {
             key: Hash::of(format!("{}\n{key}", self.actor.as_str()).as_bytes()),
             fingerprint: u32::from_le_bytes([a, b, c, d]),
         })
-    }
-}
-
-impl HostMarks {
-    pub fn stored_bytes(&self) -> usize {
-        stored_bytes(self)
-    }
-}
-
-impl HostInfo {
-    pub fn stored_bytes(&self) -> usize {
-        stored_bytes(self)
     }
 }

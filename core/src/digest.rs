@@ -8,7 +8,10 @@ use std::io::BufWriter;
 
 use serde::Serialize;
 
-use crate::{FormatVersion, Hash, State};
+use crate::{
+    FormatVersion, Hash, State,
+    state::{Attempt, Host, Inventory, Job},
+};
 
 const VIEW: &str = "orch state, view 1";
 
@@ -19,7 +22,52 @@ impl View {
         rmp_serde::encode::write_named(&mut self.0, &(tag, fields)).expect("hashing cannot fail");
     }
 
-    fn put_inventory(&mut self, it: &crate::state::Inventory) {
+    fn put_job(&mut self, job: &Job) {
+        let phase = (job.phase, job.phase_seq, job.phase_time, &job.message);
+        self.put("job", (&job.key, job.id, phase, job.purge, &job.blocked));
+        let life = &job.life;
+        self.put(
+            "life",
+            (life.retries, life.failing, life.released, life.resumed_seq, &life.blocked_since),
+        );
+        self.put("delayed", &life.delayed);
+        self.put(
+            "rollout",
+            life.rollout.as_ref().map(|record| (&record.rollout, record.seq, record.time)),
+        );
+        for version in &job.versions {
+            self.put("version", (version.number, version.spec_hash, version.seq, version.time));
+        }
+    }
+
+    fn put_host(&mut self, host: &Host) {
+        let state = (host.state, host.state_seq, host.state_time);
+        self.put("host", (&host.name, host.ordinal, &host.info, state, &host.obstacles));
+        self.put(
+            "marks",
+            (&host.marks, host.cordoned, host.drain.map(|drain| (drain.seq, drain.deadline))),
+        );
+    }
+
+    fn put_attempt(&mut self, attempt: &Attempt) {
+        let instance = (&attempt.job, attempt.version, &attempt.group, attempt.index);
+        self.put(
+            "attempt",
+            (attempt.id, instance, &attempt.host, &attempt.ports, attempt.failures),
+        );
+        self.put("devices", &attempt.devices);
+        if let Some(seq) = attempt.renewal_seq {
+            self.put("renewal", seq);
+        }
+        self.put(
+            "course",
+            (attempt.discarded, attempt.moving, attempt.placed_time, attempt.health_time),
+        );
+        let updated = (attempt.revision, attempt.updated_seq, attempt.updated_time);
+        self.put("status", (&attempt.status, attempt.eviction, updated));
+    }
+
+    fn put_inventory(&mut self, it: &Inventory) {
         if it.declared.is_none() {
             return;
         }
@@ -49,52 +97,13 @@ impl State {
         for server in self.servers() {
             view.put("server", server);
         }
-        for job in self.jobs() {
-            let phase = (job.phase, job.phase_seq, job.phase_time, &job.message);
-            view.put("job", (&job.key, job.id, phase, job.purge, &job.blocked));
-            let life = &job.life;
-            view.put(
-                "life",
-                (life.retries, life.failing, life.released, life.resumed_seq, &life.blocked_since),
-            );
-            view.put("delayed", &life.delayed);
-            view.put(
-                "rollout",
-                life.rollout.as_ref().map(|record| (&record.rollout, record.seq, record.time)),
-            );
-            for version in &job.versions {
-                view.put("version", (version.number, version.spec_hash, version.seq, version.time));
-            }
-        }
-        for host in self.hosts() {
-            let state = (host.state, host.state_seq, host.state_time);
-            view.put("host", (&host.name, host.ordinal, &host.info, state, &host.obstacles));
-            view.put(
-                "marks",
-                (&host.marks, host.cordoned, host.drain.map(|drain| (drain.seq, drain.deadline))),
-            );
-        }
+        self.jobs().for_each(|job| view.put_job(job));
+        self.hosts().for_each(|host| view.put_host(host));
         for offer in self.offers() {
             view.put("offer", (offer.id, &offer.job, offer.version, offer.deadline));
             view.put("invitations", (&offer.invitations, &offer.answers));
         }
-        for attempt in self.attempts() {
-            let instance = (&attempt.job, attempt.version, &attempt.group, attempt.index);
-            view.put(
-                "attempt",
-                (attempt.id, instance, &attempt.host, &attempt.ports, attempt.failures),
-            );
-            view.put("devices", &attempt.devices);
-            if let Some(seq) = attempt.renewal_seq {
-                view.put("renewal", seq);
-            }
-            view.put(
-                "course",
-                (attempt.discarded, attempt.moving, attempt.placed_time, attempt.health_time),
-            );
-            let updated = (attempt.revision, attempt.updated_seq, attempt.updated_time);
-            view.put("status", (&attempt.status, attempt.eviction, updated));
-        }
+        self.attempts().for_each(|attempt| view.put_attempt(attempt));
         for token in self.access.tokens() {
             let times = (token.created, token.expires);
             view.put("token", (&token.name, token.secret_hash, &token.grant, times));

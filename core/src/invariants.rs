@@ -7,9 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     InstanceState, Name, Resources, Seq, State,
-    services::Provider,
     spec::{GroupSpec, Port},
-    state::{Attempt, Slot, Tally},
+    state::{Attempt, Provider, Slot, Tally},
 };
 
 /// Every broken invariant, in words; empty if the state is sound.
@@ -20,7 +19,7 @@ pub fn check(state: &State) -> Vec<String> {
     check_hosts(state, &mut broken);
     check_devices(state, &mut broken);
     check_census(state, &mut broken);
-    state.inventory.check(state, &mut broken);
+    check_inventory(state, &mut broken);
     let providers: BTreeSet<_> = state.jobs().flat_map(|job| Provider::all_of(job)).collect();
     if !state.providers.iter().eq(&providers) {
         broken.push("the index of services differs from the jobs".into());
@@ -214,5 +213,25 @@ fn check_census(state: &State, broken: &mut Vec<String>) {
     if !state.census.iter().map(|(key, count)| ((Some(key.0), &key.1, &key.2), *count)).eq(counted)
     {
         broken.push("the census differs from the attempts and offers".into());
+    }
+}
+
+fn check_inventory(state: &State, broken: &mut Vec<String>) {
+    let inventory = state.inventory();
+    if !inventory.members.is_empty() && !inventory.members().any(|member| member.control_plane) {
+        broken.push("there are members, and no control plane".into());
+    }
+    for (serial, member) in &inventory.members {
+        if inventory.machine(serial).is_some_and(|machine| *machine != member.machine) {
+            broken.push(format!("member {serial} differs from its machine"));
+        }
+    }
+    for (host, enrolment) in &inventory.enrolments {
+        if state.host(host).is_none() || inventory.host_of(&enrolment.serial) != Some(host) {
+            broken.push(format!("host {host} is unknown, or shares {}", enrolment.serial));
+        }
+    }
+    if inventory.hosts.len() != inventory.enrolments.len() {
+        broken.push("the index of members' hosts differs from the enrolments".into());
     }
 }

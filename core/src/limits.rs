@@ -10,9 +10,9 @@ pub const MAX_NAME_BYTES: usize = 128;
 pub const MAX_INSTANCES_PER_JOB: u64 = 1_000_000;
 pub const MAX_GROUPS_PER_JOB: usize = 64;
 pub const MAX_TASKS_PER_GROUP: usize = 32;
-pub const MAX_CHECKS_PER_GROUP: usize = 32;
+pub(crate) const MAX_CHECKS_PER_GROUP: usize = 32;
 pub const MAX_PORTS_PER_GROUP: usize = 64;
-pub const MAX_DEVICES_PER_GROUP: usize = 64;
+pub(crate) const MAX_DEVICES_PER_GROUP: usize = 64;
 /// A group's placement rules together, and each of a job's lists of other jobs.
 pub const MAX_RULES: usize = 64;
 pub const MAX_QUEUES: usize = 1000;
@@ -29,11 +29,11 @@ pub const MAX_MESSAGE_BYTES: usize = 512;
 pub const MAX_SECRETS: usize = 100_000;
 /// A host's attributes and labels together, encoded.
 pub const MAX_HOST_INFO_BYTES: usize = 32 * 1024;
-pub const MAX_CRON_LINES: usize = 16;
+pub(crate) const MAX_CRON_LINES: usize = 16;
 pub const MAX_PARAMETERS: usize = 64;
 pub const MAX_PAYLOAD_BYTES: usize = 16 * 1024;
 /// The keys and values of one dispatch together.
-pub const MAX_META_BYTES: usize = 16 * 1024;
+pub(crate) const MAX_META_BYTES: usize = 16 * 1024;
 /// A template's children that have not finished, whatever its `max_concurrent`.
 pub const MAX_LIVE_RUNS: u32 = 10_000;
 /// A template's runs that wait for their turn.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     AttemptId, AttemptStatus, HostInfo, Millis, Name, Refusal, Report,
     slice::{Cursor, SliceUpdate},
-    status::worded_enum,
+    words::worded_enum,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -14,6 +14,7 @@ use crate::limits::MAX_NAME_BYTES;
 pub struct Name(SmolStr);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum NameError {
     #[error("a name cannot be empty")]
     Empty,

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use imbl::{OrdMap, OrdSet};
+use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -13,20 +13,6 @@ use crate::{
 
 /// A host that the restored log has never heard of is believed for this long.
 const STRANGERS_WINDOW: Millis = Millis::seconds(24 * 3600);
-
-/// The last restore, which began the log's present generation.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Rewind {
-    /// Of the generation's first event.
-    pub seq: Seq,
-    time: Timestamp,
-    /// How many hosts the log knew.
-    hosts: u32,
-    /// Where each earlier generation ends.
-    ends: OrdMap<Generation, Seq>,
-    recalled: OrdSet<Name>,
-}
 
 /// What an agent is asked.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,10 +43,6 @@ impl Question {
 }
 
 impl State {
-    pub fn rewind(&self) -> Option<&Rewind> {
-        self.rewind.as_deref()
-    }
-
     /// None unless the host has yet to tell what it did while the log was lost.
     pub fn question_for(&self, name: &Name, now: Timestamp) -> Option<Question> {
         let (rewind, host) = (self.rewind()?, self.host(name)?);
@@ -70,37 +52,5 @@ impl State {
             ends: rewind.ends.clone(),
             live: self.attempts_on(host).map(|attempt| attempt.id).collect(),
         })
-    }
-
-    /// Whether an attempt of an earlier generation has been taken into this one.
-    pub fn has_adopted(&self, id: AttemptId) -> bool {
-        self.adopted.contains_key(&id)
-    }
-
-    /// The `seq` of the attempt's `job_scheduled`. Only an adopted one's differs from its ID's.
-    pub fn placed_at(&self, id: AttemptId) -> Seq {
-        self.adopted.get(&id).copied().unwrap_or(id.seq)
-    }
-
-    pub(crate) fn enter_generation(&mut self, generation: Generation) {
-        let former = std::mem::replace(&mut self.generation, generation);
-        if self.next_seq > 0 && former != generation {
-            let mut ends = self.rewind().map(|rewind| rewind.ends.clone()).unwrap_or_default();
-            ends.insert(former, self.next_seq);
-            let (seq, time, hosts) = (self.next_seq, self.time, self.hosts.len() as u32);
-            self.rewind =
-                Some(Arc::new(Rewind { seq, time, hosts, ends, recalled: OrdSet::new() }));
-        }
-    }
-
-    pub(crate) fn host_recalled(&mut self, host: &Name) -> Result<(), String> {
-        let rewind = self.rewind.as_mut().ok_or("the log has not been restored")?;
-        Arc::make_mut(rewind).recalled.insert(host.clone());
-        Ok(())
-    }
-
-    pub(crate) fn forget_adopted_that_have_left(&mut self) {
-        let kept = self.adopted.iter().filter(|(_, seq)| self.attempts.contains_key(*seq));
-        self.adopted = kept.map(|(id, seq)| (*id, *seq)).collect();
     }
 }

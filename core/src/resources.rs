@@ -41,12 +41,6 @@ impl Resources {
             && self.disk_bytes <= room.disk_bytes
     }
 
-    /// How many of `self` fit in `room`.
-    pub fn times_in(self, room: Resources) -> u64 {
-        let times = room.amounts().into_iter().zip(self.amounts());
-        times.filter_map(|(room, need)| room.checked_div(need)).min().unwrap_or(u64::MAX)
-    }
-
     /// Combines each amount with its counterpart.
     pub fn zip(self, other: Resources, combine: impl Fn(u64, u64) -> u64) -> Resources {
         Resources {

@@ -8,28 +8,15 @@ use std::{
     sync::Arc,
 };
 
-use serde::{Deserialize, Serialize};
-
 use crate::{
     JobKey, Name, State,
     inputs::ServiceInstance,
     spec::{Service, variables},
-    state::{Attempt, Host, Job},
+    state::{Attempt, Host, Job, Provider},
 };
 
 /// The attribute under which an agent says where its tasks are reached.
 pub const ADDRESS_ATTRIBUTE: &str = "host.address";
-
-/// In the state's index: a namespace, a service, and a job that has it in some version.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Provider(Name, Name, Name);
-
-impl Provider {
-    pub(crate) fn all_of(job: &Job) -> impl Iterator<Item = Provider> {
-        let names = job.versions.iter().flat_map(|version| version.spec.service_names());
-        names.map(|name| Provider(job.key.namespace.clone(), name, job.key.name.clone()))
-    }
-}
 
 /// One healthy instance of a service, with its variables replaced.
 #[derive(Clone, Debug, PartialEq, Eq)]

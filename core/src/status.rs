@@ -7,57 +7,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FormatVersion, Load, Name, Resources, is_default, spec::Taint};
-
-/// An enum with one word for each variant: in the log, in JSON, on screen and on the command line.
-macro_rules! worded_enum {
-    ($(#[$meta:meta])* pub enum $name:ident {
-        $($(#[$variant_meta:meta])* $variant:ident = $word:literal,)+
-    }) => {
-        $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        #[derive(serde::Serialize, serde::Deserialize)]
-        pub enum $name {
-            $($(#[$variant_meta])* #[serde(rename = $word)] $variant,)+
-        }
-
-        impl $name {
-            pub const WORDS: &[&str] = &[$($word),+];
-
-            pub fn as_str(self) -> &'static str {
-                Self::WORDS[self as usize]
-            }
-        }
-
-        impl schemars::JsonSchema for $name {
-            fn schema_name() -> std::borrow::Cow<'static, str> {
-                stringify!($name).into()
-            }
-
-            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-                crate::schema::one_of_words(Self::WORDS)
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(self.as_str())
-            }
-        }
-
-        impl std::str::FromStr for $name {
-            type Err = String;
-
-            fn from_str(word: &str) -> Result<Self, String> {
-                match word {
-                    $($word => Ok(Self::$variant),)+
-                    _ => Err(format!("{word:?} is not one of {}", Self::WORDS.join(", "))),
-                }
-            }
-        }
-    };
-}
-pub(crate) use worded_enum;
+use crate::{
+    FormatVersion, Load, Name, Resources, is_default, spec::Taint, stored::stored_bytes,
+    words::worded_enum,
+};
 
 worded_enum! {
     pub enum JobPhase {
@@ -113,6 +66,7 @@ impl InstanceState {
 
 worded_enum! {
     /// Why an attempt ended, where its state and exit code do not tell.
+    #[non_exhaustive]
     pub enum EndReason {
         StartFailed = "start_failed",
         SupervisorDied = "supervisor_died",
@@ -127,6 +81,7 @@ worded_enum! {
 }
 
 worded_enum! {
+    #[non_exhaustive]
     pub enum EvictionReason {
         /// The job as a whole stops or restarts.
         JobEnding = "job_ending",
@@ -269,6 +224,10 @@ pub struct HostInfo {
 }
 
 impl HostInfo {
+    pub fn stored_bytes(&self) -> usize {
+        stored_bytes(self)
+    }
+
     /// Its capacity, with its devices.
     pub fn size(&self) -> Load {
         let devices = self.devices.iter().filter(|(_, ids)| !ids.is_empty());
@@ -299,3 +258,9 @@ pub struct DeviceGrant {
 
 /// Port numbers by label.
 pub type Ports = BTreeMap<Name, u16>;
+
+impl HostMarks {
+    pub fn stored_bytes(&self) -> usize {
+        stored_bytes(self)
+    }
+}

@@ -4,8 +4,7 @@ use super::{Applied, job_mut, require};
 use crate::{
     JobBlocked, JobKey, JobPhase, JobPhaseChanged, JobStopRequested, JobStopped, JobSubmitted,
     JobUnblocked, State,
-    services::Provider,
-    state::{Job, JobVersion, Slot, Tally},
+    state::{Job, JobVersion, Provider, Slot, Tally},
 };
 
 impl State {

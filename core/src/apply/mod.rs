@@ -4,11 +4,13 @@
 mod access;
 mod attempts;
 mod books;
+mod counters;
 mod hosts;
 mod inventory;
 mod jobs;
 mod life;
 mod offers;
+mod rewind;
 mod runs;
 mod watches;
 
@@ -22,6 +24,7 @@ use crate::{
 /// An event that contradicts those before it. The state is not to be used afterwards.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("event {seq} ({kind}) does not follow from the events before it: {problem}")]
+#[non_exhaustive]
 pub struct ApplyError {
     pub seq: Seq,
     pub kind: &'static str,

@@ -2,23 +2,11 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::{
     AttemptId, AttemptStatus, DeviceGrant, EvictionReason, FormatVersion, Generation, Hash,
     HostInfo, HostMarks, JobKey, JobPhase, Name, Obstacle, Ports, QueueSpec, Seq, Timestamp,
-    is_default, spec::JobSpec, state::Grant,
+    grant::Grant, is_default, spec::JobSpec, stored::stored,
 };
-
-/// Structs that are stored in the log.
-macro_rules! stored {
-    ($($item:item)+) => {$(
-        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        #[serde(deny_unknown_fields)]
-        $item
-    )+};
-}
-pub(crate) use stored;
 
 stored! {
     /// Opens every log, and every leader's term.

@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::stored;
 use crate::{
     HostMarks, Name, Seq,
     inventory::{HookCall, InventoryConfig, Machine, MachineState},
     is_default,
-    status::worded_enum,
+    stored::stored,
+    words::worded_enum,
 };
 
 worded_enum! {

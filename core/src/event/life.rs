@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
-use super::facts::stored;
 use crate::{
-    AttemptId, JobKey, Name, Seq, Timestamp, is_default, spec::Action, status::worded_enum,
+    AttemptId, JobKey, Name, Seq, Timestamp, is_default, spec::Action, stored::stored,
+    words::worded_enum,
 };
 
 stored! {

@@ -9,19 +9,17 @@ mod json;
 mod life;
 mod runs;
 mod secrets;
+mod watches;
 
-use std::io;
-
-pub(crate) use facts::stored;
 pub use facts::*;
 pub use inventory::*;
 pub use life::*;
 pub use runs::*;
 pub use secrets::*;
 use serde::{Deserialize, Serialize};
+pub use watches::*;
 
-use crate::{Actor, FormatVersion, Hash, JobKey, Name, Seq, is_default};
-use crate::{WatchAdded, WatchDone, WatchExpired, WatchHandled, WatchRemoved};
+use crate::{Actor, FormatVersion, Hash, JobKey, Name, Seq, is_default, stored::stored_bytes};
 
 /// A fact and its origin. Its `seq` and time come from the record that holds it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,22 +50,6 @@ impl Event {
     pub fn stored_bytes(&self) -> usize {
         stored_bytes(self)
     }
-}
-
-pub(crate) fn stored_bytes(value: &impl Serialize) -> usize {
-    struct Counter(usize);
-    impl io::Write for Counter {
-        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            self.0 += bytes.len();
-            Ok(bytes.len())
-        }
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
-        }
-    }
-    let mut counter = Counter(0);
-    rmp_serde::encode::write_named(&mut counter, value).expect("model types always encode");
-    counter.0
 }
 
 /// Declares [`Fact`] from one table: each kind's type and word, the fields that name its job and

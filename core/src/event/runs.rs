@@ -1,42 +1,36 @@
 //! The facts of templates and their runs. In each, `job` is the template.
 
-use serde::{Deserialize, Serialize};
+use crate::{JobKey, Name, Seq, Timestamp, is_default, spec::RunInput, stored::stored};
 
-use crate::{JobKey, Name, Seq, Timestamp, is_default, spec::RunInput};
+stored! {
+    /// A run waits for its turn, which comes with the `job_submitted` of its child.
+    pub struct JobRunRequested {
+        pub job: JobKey,
+        /// The child's name.
+        pub run: Name,
+        /// None for a dispatch.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub tick: Option<Timestamp>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub input: RunInput,
+        /// See [`crate::spec::Origin::watches`].
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub watches: Vec<Seq>,
+    }
 
-/// A run waits for its turn, which comes with the `job_submitted` of its child.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct JobRunRequested {
-    pub job: JobKey,
-    /// The child's name.
-    pub run: Name,
-    /// None for a dispatch.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub tick: Option<Timestamp>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub input: RunInput,
-    /// See [`crate::spec::Origin::watches`].
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub watches: Vec<Seq>,
-}
+    /// A waiting run is given up.
+    pub struct JobRunDropped {
+        pub job: JobKey,
+        pub run: Name,
+        pub request: Seq,
+        pub message: String,
+    }
 
-/// A waiting run is given up.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct JobRunDropped {
-    pub job: JobKey,
-    pub run: Name,
-    pub request: Seq,
-    pub message: String,
-}
-
-/// The ticks from `first` to `last` get no run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct JobTicksSkipped {
-    pub job: JobKey,
-    pub first: Timestamp,
-    pub last: Timestamp,
-    pub message: String,
+    /// The ticks from `first` to `last` get no run.
+    pub struct JobTicksSkipped {
+        pub job: JobKey,
+        pub first: Timestamp,
+        pub last: Timestamp,
+        pub message: String,
+    }
 }

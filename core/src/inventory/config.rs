@@ -2,18 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
 use super::{
     MAX_CONFIG_BYTES, MAX_CONTROL_PLANES, MAX_TEMPLATE_BYTES, Machine, MachineFilter, MachineState,
 };
 use crate::{
-    Blob, Millis, Name, Timestamp,
-    event::{stored, stored_bytes},
-    format_bytes, is_default,
+    Blob, Millis, Name, Timestamp, format_bytes, is_default,
     limits::MAX_DURATION_MS,
     spec::Taint,
-    status::worded_enum,
+    stored::{stored, stored_bytes},
+    words::worded_enum,
 };
 
 const MIN_INTERVAL: Millis = Millis(100);

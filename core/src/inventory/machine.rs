@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, Timestamp, event::stored_bytes, is_default, status::worded_enum};
+use crate::{Name, Timestamp, is_default, stored::stored_bytes, words::worded_enum};
 
 const DAY_MS: i64 = 86_400_000;
 

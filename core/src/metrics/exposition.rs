@@ -7,7 +7,7 @@ use crate::{Dimension, Load};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// Users name the kinds of device. Only so many get series, the first by name.
-pub const MAX_DEVICE_KINDS: usize = 16;
+const MAX_DEVICE_KINDS: usize = 16;
 
 /// Pairs of a label's name and its value.
 type Labels<'a> = [(&'a str, &'a str)];

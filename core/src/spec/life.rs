@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{JobKind, JobSpec};
-use crate::{Millis, Name, is_default, status::worded_enum};
+use crate::{Millis, Name, is_default, words::worded_enum};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -12,13 +12,10 @@ mod order;
 mod process;
 mod rules;
 mod services;
+mod shell;
 mod template;
 mod unit;
 mod validate;
-mod validate_container;
-mod validate_files;
-mod validate_life;
-mod validate_rules;
 pub mod variables;
 mod versions;
 
@@ -36,6 +33,7 @@ pub use process::Limits;
 pub use rules::*;
 use serde::{Deserialize, Serialize};
 pub use services::Service;
+pub use shell::shell_script;
 pub use template::*;
 pub use unit::{Unit, UnitState};
 pub use validate::SpecProblem;
@@ -43,7 +41,7 @@ pub use validate::SpecProblem;
 use crate::{
     Hash, JobKey, Load, Millis, Name, Resources, is_default,
     limits::{MAX_DECISION_BYTES, MAX_NAME_BYTES},
-    status::worded_enum,
+    words::worded_enum,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -20,7 +20,7 @@ pub struct Inventory {
     pub disabled: bool,
     /// The end of the last whole reading, and the configuration that it was for.
     pub read_seq: Seq,
-    pub read_for: Seq,
+    pub(crate) read_for: Seq,
     pub source_problem: Option<String>,
     pub pass_problem: Option<String>,
     /// The last event about any of this.
@@ -132,24 +132,5 @@ impl Inventory {
                 && !(needs_address && machine.addresses.is_empty())
                 && !self.members.contains_key(&machine.serial)
         })
-    }
-
-    pub(crate) fn check(&self, state: &State, broken: &mut Vec<String>) {
-        if !self.members.is_empty() && !self.members().any(|member| member.control_plane) {
-            broken.push("there are members, and no control plane".into());
-        }
-        for (serial, member) in &self.members {
-            if self.machine(serial).is_some_and(|machine| *machine != member.machine) {
-                broken.push(format!("member {serial} differs from its machine"));
-            }
-        }
-        for (host, enrolment) in &self.enrolments {
-            if state.host(host).is_none() || self.host_of(&enrolment.serial) != Some(host) {
-                broken.push(format!("host {host} is unknown, or shares {}", enrolment.serial));
-            }
-        }
-        if self.hosts.len() != self.enrolments.len() {
-            broken.push("the index of members' hosts differs from the enrolments".into());
-        }
     }
 }

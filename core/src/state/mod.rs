@@ -12,13 +12,15 @@ mod inventory;
 mod job;
 mod life;
 mod offer;
+mod providers;
+mod rewind;
 mod runs;
 mod secrets;
 mod watches;
 
 use std::{ops::Range, sync::Arc};
 
-pub use access::{Access, Grant, Holder, HostCredential, Token, TokenRole};
+pub use access::{Access, Holder, HostCredential, Token};
 pub use attempt::Attempt;
 pub use claims::VolumeClaim;
 pub use host::Host;
@@ -27,12 +29,15 @@ pub use inventory::{Inventory, Member};
 pub use job::{Job, JobVersion, Tally, Trouble};
 pub use life::{Drain, GroupTally, Life, RolloutRecord};
 pub use offer::{Answer, Offer};
+pub(crate) use providers::Provider;
+pub use rewind::Rewind;
 pub use runs::{Runs, Template};
 pub use secrets::Secret;
 use serde::{Deserialize, Serialize};
 pub(crate) use watches::{Listening, Subject};
 pub use watches::{Watch, WatchStage, Watches};
 
+pub use crate::grant::{Grant, TokenRole};
 use crate::{AttemptId, FormatVersion, Generation, Hash, JobKey, Name, QueueSpec, Seq, Timestamp};
 
 /// Names the serialized form of [`State`]. Once retention has removed a log's beginning, a snapshot
@@ -63,13 +68,13 @@ pub struct State {
     pub(crate) claims: OrdMap<JobKey, VolumeClaim>,
     #[serde(default)]
     pub(crate) inventory: Inventory,
-    pub(crate) rewind: Option<Arc<crate::recall::Rewind>>,
+    pub(crate) rewind: Option<Arc<Rewind>>,
     #[serde(default)]
     pub(crate) counters: Arc<crate::metrics::Counters>,
     /// An index of the `attempts` that come from an earlier generation's lost end.
     pub(crate) adopted: OrdMap<AttemptId, Seq>,
     /// An index of `jobs` by their services.
-    pub(crate) providers: OrdSet<crate::services::Provider>,
+    pub(crate) providers: OrdSet<Provider>,
     /// An index of `attempts`.
     pub(crate) slots: OrdSet<Slot>,
     /// An index of live attempts and first choices: how many each group has on each host.

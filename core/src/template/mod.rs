@@ -67,7 +67,7 @@ impl Parsed {
     }
 
     /// The secrets that it names in quotes.
-    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = &str> {
         self.secrets.iter().map(String::as_str)
     }
 

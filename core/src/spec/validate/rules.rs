@@ -1,9 +1,10 @@
 //! Placement rules that could never be met.
 
-use super::{
-    Constraint, GroupSpec, JobKind, JobSpec, Matcher, Operator, rules::glob, validate::Findings,
+use super::Findings;
+use crate::{
+    limits::{MAX_DEVICES_PER_GROUP, MAX_NAME_BYTES, MAX_RULES},
+    spec::{Constraint, GroupSpec, JobKind, JobSpec, Matcher, Operator, rules::glob},
 };
-use crate::limits::{MAX_DEVICES_PER_GROUP, MAX_NAME_BYTES, MAX_RULES};
 
 pub(super) fn check_scheduling(found: &mut Findings, spec: &JobSpec) {
     let scheduling = &spec.scheduling;

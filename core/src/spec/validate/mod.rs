@@ -1,8 +1,22 @@
 //! The rules that every spec obeys, whichever file or client it came from.
 
-use std::{collections::BTreeMap, fmt};
+mod checks;
+mod container;
+mod files;
+mod life;
+mod order;
+mod process;
+mod rules;
+mod services;
+mod template;
+mod unit;
 
-use super::{GroupSpec, JobKind, JobSpec, Port, TaskSpec, validate_rules, variables};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use super::{GroupSpec, JobKind, JobSpec, Port, TaskSpec, variables};
 use crate::{Dimension, Millis, format_bytes, format_cores, limits::*};
 
 /// One thing wrong with a spec.
@@ -24,34 +38,34 @@ impl fmt::Display for SpecProblem {
 
 /// Collects problems while it walks a spec.
 #[derive(Default)]
-pub(super) struct Findings {
+struct Findings {
     path: Vec<String>,
     problems: Vec<SpecProblem>,
     /// The job's parameters.
-    meta_keys: std::collections::BTreeSet<String>,
+    meta_keys: BTreeSet<String>,
 }
 
 impl Findings {
-    pub(super) fn inside(&mut self, steps: &[&str], check: impl FnOnce(&mut Self)) {
+    fn inside(&mut self, steps: &[&str], check: impl FnOnce(&mut Self)) {
         let depth = self.path.len();
         self.path.extend(steps.iter().map(|step| step.to_string()));
         check(self);
         self.path.truncate(depth);
     }
 
-    pub(super) fn add(&mut self, steps: &[&str], message: impl Into<String>) {
+    fn add(&mut self, steps: &[&str], message: impl Into<String>) {
         self.inside(steps, |found| {
             found.problems.push(SpecProblem { path: found.path.clone(), message: message.into() });
         });
     }
 
-    pub(super) fn at_most(&mut self, steps: &[&str], what: &str, count: usize, limit: usize) {
+    fn at_most(&mut self, steps: &[&str], what: &str, count: usize, limit: usize) {
         if count > limit {
             self.add(steps, format!("there can be at most {limit} {what}, and there are {count}"));
         }
     }
 
-    pub(super) fn duration(&mut self, steps: &[&str], duration: Millis) {
+    fn duration(&mut self, steps: &[&str], duration: Millis) {
         if duration.0 > MAX_DURATION_MS {
             self.add(steps, format!("a duration can be at most {}", Millis(MAX_DURATION_MS)));
         }
@@ -80,23 +94,21 @@ impl JobSpec {
             let (count, limit) = (self.instances() as usize, MAX_INSTANCES_PER_JOB as usize);
             found.at_most(&["groups", name, "count"], "instances in a job", count, limit);
         }
-        validate_rules::check_scheduling(&mut found, self);
+        rules::check_scheduling(&mut found, self);
         found.meta_keys = self.meta_keys();
-        super::template::check(&mut found, self);
-        super::validate_life::check(&mut found, self);
+        template::check(&mut found, self);
+        life::check(&mut found, self);
         for (name, group) in &self.groups {
             found.inside(&["groups", name], |found| {
-                super::validate_files::check_files(found, self, group);
-                super::services::check(found, self, name, group);
+                files::check_files(found, self, group);
+                services::check(found, self, name, group);
+                container::check_containers(found, self, group);
+                check_group(found, self.kind, group);
             });
-            found.inside(&["groups", name], |found| {
-                super::validate_container::check_containers(found, self, group);
-            });
-            found.inside(&["groups", name], |found| check_group(found, self.kind, group));
             for (task_name, task) in &group.tasks {
                 found.inside(&["groups", name, "tasks", task_name], |found| {
-                    super::process::check(found, task, self.unprivileged);
-                    super::unit::check(found, task, self.unprivileged);
+                    process::check(found, task, self.unprivileged);
+                    unit::check(found, task, self.unprivileged);
                 });
             }
         }
@@ -112,10 +124,10 @@ fn check_group(found: &mut Findings, kind: JobKind, group: &GroupSpec) {
         found.add(&["tasks"], "a group needs at least one task");
     }
     found.at_most(&["tasks"], "tasks in a group", group.tasks.len(), MAX_TASKS_PER_GROUP);
-    super::order::check_order(found, kind, group);
-    super::checks::check_checks(found, group);
+    order::check_order(found, kind, group);
+    checks::check_checks(found, group);
     check_ports(found, group);
-    validate_rules::check_rules(found, group);
+    rules::check_rules(found, group);
     for (name, task) in &group.tasks {
         found.inside(&["tasks", name], |found| check_task(found, group, task));
     }
@@ -191,7 +203,7 @@ fn check_task(found: &mut Findings, group: &GroupSpec, task: &TaskSpec) {
     }
 }
 
-pub(super) fn check_text(
+fn check_text(
     found: &mut Findings,
     at: &[&str],
     group: &GroupSpec,
@@ -240,5 +252,11 @@ pub(super) fn check_text(
                 );
             }
         }
+    }
+}
+
+fn refuse_secrets(found: &mut Findings, at: &[&str], text: &str) {
+    for name in variables::used_in(text).iter().filter(|name| name.starts_with("secret.")) {
+        found.add(at, format!("others could see ${{{name}}} here; pass it through `env`"));
     }
 }

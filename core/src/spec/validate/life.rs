@@ -2,8 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::{Action, GroupSpec, JobKind, JobSpec, Policy, Trigger, Until, validate::Findings};
-use crate::{Name, limits::MAX_RULES};
+use super::Findings;
+use crate::{
+    Name,
+    limits::MAX_RULES,
+    spec::{Action, GroupSpec, JobKind, JobSpec, Policy, Trigger, Until, cycle_through},
+};
 
 const MAX_CANARIES: u32 = 1000;
 
@@ -110,7 +114,7 @@ fn check_dependency(found: &mut Findings, spec: &JobSpec, name: &Name, group: &G
                 .and_then(|it| it.life.depends_on.as_ref())
                 .map_or(&[][..], |it| &it.groups)
         };
-        if let Some(cycle) = super::cycle_through(name, next) {
+        if let Some(cycle) = cycle_through(name, next) {
             found.add(&at, format!("these groups wait for each other: {cycle}"));
         }
     }

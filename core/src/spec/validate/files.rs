@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    Artifact, Checksum, Folder, GroupSpec, JobSpec, OnChange, Place, TaskSpec, Template, Volume,
-    rules::glob,
-    validate::{Findings, check_text},
-    variables,
+use super::{Findings, check_text, refuse_secrets};
+use crate::{
+    spec::{
+        Artifact, Checksum, Folder, GroupSpec, JobSpec, OnChange, Place, TaskSpec, Template,
+        Volume, rules::glob,
+    },
+    template::Parsed,
 };
-use crate::template::Parsed;
 
 /// Of each: volumes in a group; secret files, templates, artifacts and mounts in a task.
 const MAX_OF_A_KIND: usize = 64;
@@ -89,12 +90,6 @@ fn check_task(found: &mut Findings, group: &GroupSpec, task: &TaskSpec) {
             let name = &mount.volume;
             found.add(&at, format!("the group has no volume {name}; add it under `volumes`"));
         }
-    }
-}
-
-fn refuse_secrets(found: &mut Findings, at: &[&str], text: &str) {
-    for name in variables::used_in(text).iter().filter(|name| name.starts_with("secret.")) {
-        found.add(at, format!("others could see ${{{name}}} here; pass it through `env`"));
     }
 }
 

@@ -2,12 +2,11 @@
 
 use std::net::IpAddr;
 
-use super::{
-    Container, GroupSpec, JobSpec, Network, NetworkMode, Ulimit,
-    validate::{Findings, check_text},
-    variables,
+use super::{Findings, check_text, refuse_secrets};
+use crate::{
+    limits::MAX_SIZE_BYTES,
+    spec::{Container, GroupSpec, JobSpec, Network, NetworkMode, Ulimit, variables},
 };
-use crate::limits::MAX_SIZE_BYTES;
 
 const MAX_IMAGE_BYTES: usize = 512;
 const MAX_HOSTNAME_BYTES: usize = 63;
@@ -107,18 +106,21 @@ fn check_network(found: &mut Findings, job: &JobSpec, group: &GroupSpec) {
     let names = network.hostname.iter().map(|name| ("hostname", name));
     let names = names.chain(network.aliases.iter().map(|name| ("aliases", name)));
     for (field, name) in names.chain(network.extra_hosts.keys().map(|name| ("extra_hosts", name))) {
-        check_text(found, &[field], group, name, 0);
+        check_visible_text(found, &[field], group, name);
         if !is_made_of(name, "-._")
             || (field == "hostname" && plain(name).len() > MAX_HOSTNAME_BYTES)
         {
             found.add(&[field], format!("{name:?} is not a host name such as db-1"));
         }
     }
+    for domain in &network.dns_search {
+        check_visible_text(found, &["dns_search"], group, domain);
+    }
     let addresses = network.dns.iter().map(|address| ("dns", address));
     for (field, address) in
         addresses.chain(network.extra_hosts.values().map(|it| ("extra_hosts", it)))
     {
-        check_text(found, &[field], group, address, 0);
+        check_visible_text(found, &[field], group, address);
         let is_gateway = field == "extra_hosts" && address == "host-gateway";
         if plain(address) == *address && !is_gateway && address.parse::<IpAddr>().is_err() {
             found.add(&[field], format!("{address:?} is not an IP address"));
@@ -150,7 +152,7 @@ fn check_image(found: &mut Findings, group: &GroupSpec, container: &Container) {
 
 fn check_paths(found: &mut Findings, group: &GroupSpec, container: &Container) {
     let mut absolute = |field, path: &String| {
-        check_text(found, &[field], group, path, 0);
+        check_visible_text(found, &[field], group, path);
         if !path.starts_with('/') && !path.starts_with("${") {
             found.add(&[field], format!("{path:?} is not an absolute path"));
         }
@@ -162,7 +164,7 @@ fn check_paths(found: &mut Findings, group: &GroupSpec, container: &Container) {
         absolute("host_devices", &device.target);
     }
     for source in container.mounts.iter().map(|mount| &mount.source) {
-        check_text(found, &["binds"], group, source, 0);
+        check_visible_text(found, &["binds"], group, source);
         if source.is_empty() || source.split('/').any(|step| step == "..") {
             found.add(&["binds"], "a mount's source is a path without `..`");
         }
@@ -176,10 +178,10 @@ fn check_paths(found: &mut Findings, group: &GroupSpec, container: &Container) {
 
 fn check_settings(found: &mut Findings, group: &GroupSpec, container: &Container) {
     for argument in container.entrypoint.iter().flatten() {
-        check_text(found, &["entrypoint"], group, argument, 0);
+        check_visible_text(found, &["entrypoint"], group, argument);
     }
     for (name, value) in &container.labels {
-        check_text(found, &["labels", name], group, value, 0);
+        check_visible_text(found, &["labels", name], group, value);
         if name.is_empty() || name.starts_with("orch.") {
             found.add(&["labels", name], "a label's name cannot be empty or start with `orch.`");
         }
@@ -205,6 +207,12 @@ fn check_settings(found: &mut Findings, group: &GroupSpec, container: &Container
     for (field, size) in sizes.chain(container.shm_bytes.iter().map(|size| ("shm_size", size))) {
         found.at_most(&[field], "bytes", *size as usize, MAX_SIZE_BYTES as usize);
     }
+}
+
+/// For a text that shows outside the container.
+fn check_visible_text(found: &mut Findings, at: &[&str], group: &GroupSpec, text: &str) {
+    check_text(found, at, group, text, 0);
+    refuse_secrets(found, at, text);
 }
 
 /// With a letter for each variable.

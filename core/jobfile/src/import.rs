@@ -33,6 +33,7 @@ pub struct Options<'a> {
 
 /// How far a fleet unit is taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum UnitGoal {
     /// Known, and on no host.
     Submitted,
@@ -71,6 +72,7 @@ impl Contents {
 
 /// The names of the two secrets that hold a job's ssh key.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct SshKeyPair {
     pub namespace: Name,
     pub private: Name,
@@ -79,6 +81,7 @@ pub struct SshKeyPair {
 
 /// A secret or a registry's password that was written in a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct FileSecret {
     pub namespace: Name,
     pub name: Name,

@@ -1,30 +1,19 @@
 //! Reads job files into orch's model, and says where a bad one is wrong.
 
-mod checks;
-mod container;
 mod convert;
 mod fields;
-mod files;
 mod fleet;
 mod import;
 mod inventory;
-mod life;
 mod native;
 mod nomad;
-mod order;
 mod problem;
-mod process;
-mod rules;
 mod scalars;
 mod schema;
-mod services;
-mod template;
 mod text;
 mod units;
 mod volcano;
 mod yaml;
-
-use std::collections::BTreeMap;
 
 pub use convert::{Native, to_native};
 pub use fleet::unit_template;
@@ -32,7 +21,7 @@ use import::Remarks;
 pub use import::{Contents, FileSecret, Include, Options, SshKeyPair, UnitGoal};
 pub use inventory::{read_inventory, read_machines, read_reply};
 use orch_core::spec::JobSpec;
-use problem::{Fault, Faults, Position};
+use problem::{Fault, Faults};
 pub use problem::{Problem, Problems};
 pub use schema::schema;
 pub use units::{parse_cores, parse_duration, parse_size};
@@ -91,25 +80,5 @@ fn any_format(
     if volcano::recognises(&documents) {
         return Ok(volcano::read(&documents, faults, remarks));
     }
-    Ok(Contents { jobs: native_jobs(&documents, faults)?, ..Contents::default() })
-}
-
-fn native_jobs(documents: &[yaml::Node], faults: &mut Faults) -> Result<Vec<JobSpec>, Fault> {
-    if documents.is_empty() {
-        let fault = Fault::new(Position::START, "the file is empty");
-        return Err(fault.suggest("a job needs at least a `name` and a `command`"));
-    }
-    let (mut jobs, mut lines) = (Vec::new(), BTreeMap::new());
-    for document in documents {
-        if faults.is_full() {
-            break;
-        }
-        let Some(job) = native::read(document, faults) else { continue };
-        if let Some(line) = lines.insert(job.key(), document.at.line) {
-            let message = format!("job {} is already defined on line {line}", job.key());
-            faults.add(Fault::new(document.at, message));
-        }
-        jobs.push(job);
-    }
-    Ok(jobs)
+    Ok(Contents { jobs: native::read(&documents, faults)?, ..Contents::default() })
 }

@@ -25,6 +25,7 @@ pub struct Problems(pub Vec<Problem>);
 
 /// Its texts hold no control characters, and so are safe to print.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Problem {
     pub file: String,
     /// From 1.
@@ -36,7 +37,7 @@ pub struct Problem {
     pub suggestion: Option<String>,
     /// The source line and a pointer under it, or nothing.
     #[serde(skip)]
-    pub excerpt: String,
+    excerpt: String,
 }
 
 impl fmt::Display for Problem {

@@ -17,6 +17,10 @@ pub(crate) fn text(node: &Node) -> Result<&str, Fault> {
     }
 }
 
+pub(crate) fn owned(node: &Node) -> Result<String, Fault> {
+    text(node).map(str::to_owned)
+}
+
 pub(crate) fn name(node: &Node) -> Result<Name, Fault> {
     Name::new(written(node, "a name")?).map_err(|error| Fault::new(node.at, error))
 }

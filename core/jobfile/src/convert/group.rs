@@ -13,7 +13,7 @@ use super::{
     task,
     tree::{Tree, by_name, command, count_or_unlimited, duration, or_only, tree},
 };
-use crate::checks::DEFAULT_RESTART;
+use crate::native::DEFAULT_RESTART;
 
 /// What the short form would read as the job's.
 pub(super) fn when_named(fields: &mut Tree, group: &GroupSpec, kind: JobKind) {

@@ -4,7 +4,7 @@ use orch_core::spec::{Constraint, Distinct, HOST_NAME, HostRules, Toleration};
 use serde_json::{Value, json};
 
 use super::tree::{Tree, or_only, tree};
-use crate::rules::DEFAULT_WEIGHT;
+use crate::native::DEFAULT_WEIGHT;
 
 pub(super) fn write(fields: &mut Tree, rules: &HostRules) {
     fields.list("constraints", &rules.constraints, |constraint| {

@@ -7,7 +7,7 @@ use orch_core::{
 use serde_json::{Value, json};
 
 use super::tree::{Tree, by_name, command, cores, duration, or_only, size, tree};
-use crate::files::SCRIPT_TIMEOUT;
+use crate::native::SCRIPT_TIMEOUT;
 
 pub(super) fn write(fields: &mut Tree, task: &TaskSpec) {
     let usual = TaskSpec::native(Vec::new());

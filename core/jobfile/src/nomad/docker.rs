@@ -7,11 +7,10 @@ use orch_core::{
 use serde_json::Value;
 
 use super::{
-    block::{Section, duration, whole},
     files,
-    group::Group,
     hcl::value::{expected, text},
-    task::Task,
+    owners::{Group, Task},
+    section::{Section, duration, whole},
 };
 use crate::problem::quoted;
 
@@ -38,7 +37,8 @@ const INSTEAD_OF_VOLUMES: &str = "use a host volume, or a path on the host";
 pub(super) fn read(mut config: Section, task: &mut Task, group: &mut Group) {
     config.becomes(&group.path, &["tasks", &task.name]);
     let program = config.text("command");
-    task.read_command(&mut config, program);
+    let entrypoint = task.scope.texts(&mut config, "entrypoint");
+    task.read_command(&mut config, &entrypoint, program);
     let scope = &task.scope;
     let image =
         config.require("image", text).map(|it| scope.translate(&config, &it)).unwrap_or_default();
@@ -47,7 +47,7 @@ pub(super) fn read(mut config: Section, task: &mut Task, group: &mut Group) {
     let is_latest = last_part.ends_with(":latest") || !last_part.contains([':', '$']);
     let pulls = config.flag("force_pull") || is_latest;
     let mut container = Container {
-        entrypoint: Some(scope.texts(&mut config, "entrypoint")).filter(|it| !it.is_empty()),
+        entrypoint: Some(entrypoint).filter(|it| !it.is_empty()),
         pull: if pulls { PullPolicy::Always } else { PullPolicy::Missing },
         pull_timeout_ms: config.get("image_pull_timeout", duration),
         login: config.section("auth").and_then(|auth| login(auth, task, group)),
@@ -156,7 +156,7 @@ fn mounts(config: &mut Section, task: &Task, container: &mut Container) {
                 .unwrap_or_default();
             container.mounts.push(bind(&source, &target, read_only));
             if let Some(mut options) = mount.section("bind_options") {
-                private_only(&mut options, "propagation");
+                files::private_only(&mut options, "propagation");
             }
         } else if kind == "tmpfs" {
             let size = mount.section("tmpfs_options").and_then(|mut options| {
@@ -168,12 +168,6 @@ fn mounts(config: &mut Section, task: &Task, container: &mut Container) {
             mount.refuse("type", "a Docker volume", INSTEAD_OF_VOLUMES);
             mount.abandon();
         }
-    }
-}
-
-pub(super) fn private_only(mount: &mut Section, field: &'static str) {
-    if mount.text(field).is_some_and(|mode| mode != "private" && mode != "rprivate") {
-        mount.refuse(field, "mount propagation", "mount everything before the task starts");
     }
 }
 

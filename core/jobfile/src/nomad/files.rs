@@ -7,14 +7,12 @@ use orch_core::{
 use serde_json::Value;
 
 use super::{
-    block::{Section, duration, name, signal},
-    docker,
-    group::Group,
     hcl::{
         clean_path, in_query,
         value::{expected, text},
     },
-    task::Task,
+    owners::{Group, Task},
+    section::{Section, duration, name, signal},
 };
 use crate::problem::quoted;
 
@@ -49,7 +47,7 @@ pub(super) fn read(owner: &mut Section, task: &mut Task, group: &Group, is_conta
             destination = clean_path(&format!("/{destination}"));
         }
         let read_only = section.flag("read_only");
-        docker::private_only(&mut section, "propagation_mode");
+        private_only(&mut section, "propagation_mode");
         section.unsupported(&["selinux_label"], "label the folder on the host");
         task.spec.files.mounts.extend(volume.map(|volume| VolumeMount {
             volume,
@@ -222,5 +220,11 @@ fn unpack(section: &Section, written: &str) -> Unpack {
             section.refuse("options", &format!("unpacking {}", quoted(written)), instead);
             Unpack::None
         }),
+    }
+}
+
+pub(super) fn private_only(mount: &mut Section, field: &'static str) {
+    if mount.text(field).is_some_and(|mode| mode != "private" && mode != "rprivate") {
+        mount.refuse(field, "mount propagation", "mount everything before the task starts");
     }
 }

@@ -5,33 +5,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use orch_core::{
     Millis, Name,
     limits::MAX_TASKS_PER_GROUP,
-    spec::{DATACENTER, GroupLife, GroupSpec, JobKind, Volume},
+    spec::{GroupLife, GroupSpec, JobKind, Volume},
 };
 
 use super::{
-    block::{Block, Section, duration, name, whole},
-    hcl::value::{flag, text},
-    job::{INSTEAD_OF_VAULT, Job},
+    foreign::{INSTEAD_OF_VAULT, no_consul},
+    hcl::{
+        Block,
+        value::{flag, text},
+    },
     network::GroupNetwork,
+    owners::{Group, Job},
     placement, policies,
-    runtime::Scope,
+    section::{Section, duration, name, whole},
     services, task,
 };
 
 const DEFAULT_DISK_MIB: u32 = 300;
-
-/// A group while its tasks are read.
-pub(super) struct Group<'j> {
-    pub(super) job: &'j Job,
-    pub(super) name: Name,
-    /// In a native file.
-    pub(super) path: Vec<String>,
-    pub(super) spec: GroupSpec,
-    pub(super) network: GroupNetwork,
-    pub(super) meta: BTreeMap<String, String>,
-    /// Their mounts are left out with them.
-    pub(super) refused_volumes: BTreeSet<Name>,
-}
 
 pub(super) fn read(mut section: Section, name: &Name, job: &Job) -> GroupSpec {
     let tasks =
@@ -122,13 +112,6 @@ fn own_fields(section: &mut Section, job: &Job) -> GroupSpec {
     spec
 }
 
-pub(super) fn no_consul(owner: &mut Section) {
-    if let Some(mut consul) = owner.section("consul") {
-        consul.text("cluster");
-        consul.without_effect(&["namespace", "partition"], "services are in the job's namespace");
-    }
-}
-
 fn disk_bytes(group: &mut Section) -> u64 {
     let mut size = DEFAULT_DISK_MIB;
     if let Some(mut disk) = group.section("ephemeral_disk") {
@@ -159,48 +142,5 @@ impl Group<'_> {
             Some(volume) => drop(self.spec.volumes.insert(label, volume)),
             None => drop(self.refused_volumes.insert(label)),
         }
-    }
-
-    /// The variables of a task that has this `meta` of its own, or else those of the group.
-    pub(super) fn scope(
-        &self,
-        section: &Section,
-        task: Option<&Name>,
-        meta: &BTreeMap<String, String>,
-    ) -> Scope {
-        let mut scope = Scope::default();
-        let of_instance = [
-            ("JOB_ID", "${job.name}"),
-            ("JOB_NAME", "${job.name}"),
-            ("NAMESPACE", "${job.namespace}"),
-            ("REGION", &self.job.region),
-            ("DC", &format!("${{attr.{DATACENTER}}}")),
-            ("GROUP_NAME", &self.name),
-            ("ALLOC_ID", "${attempt.id}"),
-            ("SHORT_ALLOC_ID", "${attempt.id}"),
-            ("ALLOC_INDEX", "${instance.index}"),
-            ("ALLOC_NAME", "${job.name}.${group.name}[${instance.index}]"),
-        ];
-        of_instance.into_iter().for_each(|(name, value)| scope.set(name, value));
-        if let Some(task) = task {
-            scope.set("TASK_NAME", task);
-            scope.set("TASK_DIR", "${task.dir}");
-            scope.set("SECRETS_DIR", "${task.secrets_dir}");
-            scope.set("ALLOC_DIR", "${instance.dir}");
-        }
-        self.network.add_variables(&mut scope, task);
-        let before_meta = scope.clone();
-        let all = self.meta.iter().filter(|(key, _)| !meta.contains_key(*key)).chain(meta);
-        let all = all.map(|(key, value)| (key, before_meta.translate(section, value)));
-        for (key, value) in super::runtime::bounded(all, |(key, value)| key.len() + value.len()) {
-            scope.set_meta(key, &value);
-        }
-        for key in self.job.parameters.iter().take(orch_core::limits::MAX_PARAMETERS) {
-            scope.set_meta(key, &format!("${{meta.{key}}}"));
-        }
-        if !self.job.parameters.is_empty() {
-            scope.set("JOB_PARENT_ID", &self.job.name);
-        }
-        scope
     }
 }

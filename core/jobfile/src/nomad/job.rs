@@ -5,31 +5,18 @@ use std::collections::BTreeMap;
 use orch_core::{
     Name,
     limits::{MAX_GROUPS_PER_JOB, MAX_SPEC_BYTES},
-    spec::{GroupSpec, HostRules, JobKind, JobSpec, Overlap, Parameters, Schedule, Scheduling},
+    spec::{GroupSpec, JobKind, JobSpec, Overlap, Parameters, Schedule, Scheduling},
 };
 
 use super::{
-    block::{Section, name, whole, word},
+    foreign::INSTEAD_OF_VAULT,
     group,
     hcl::value::{flag, text},
+    owners::Job,
     placement,
     policies::Policies,
+    section::{Section, name, whole, word},
 };
-
-pub(super) const INSTEAD_OF_VAULT: &str = "store the values with `orch secret set`; a template reads them with `secret`, `key` or `nomadVar`";
-
-/// What a job hands down to its groups and tasks.
-pub(super) struct Job {
-    pub(super) name: Name,
-    pub(super) namespace: Name,
-    pub(super) kind: JobKind,
-    pub(super) region: String,
-    pub(super) meta: BTreeMap<String, String>,
-    /// The keys that a dispatch sets.
-    pub(super) parameters: Vec<String>,
-    pub(super) rules: HostRules,
-    pub(super) policies: Policies,
-}
 
 pub(super) fn read(mut section: Section) -> JobSpec {
     let label = section.label_as_name();

@@ -1,9 +1,6 @@
 //! The JSON of Nomad's API, turned into the blocks that the same job has in HCL.
 
-use super::{
-    block::{Block, Field},
-    hcl::from_node,
-};
+use super::hcl::{Block, Field, from_node};
 use crate::yaml::{Entry, Node, Value};
 
 /// The API's names that are not HCL's in another case.

@@ -1,24 +1,27 @@
-//! Nomad's job files. HCL and the API's JSON both become [`block::Block`]s, which one reader maps
+//! Nomad's job files. HCL and the API's JSON both become [`hcl::Block`]s, which one reader maps
 //! onto a spec with Nomad's defaults.
 
-mod block;
 mod docker;
 mod files;
+mod foreign;
 mod group;
 mod hcl;
 mod job;
 mod json;
 mod network;
+mod owners;
 mod placement;
 mod policies;
 mod runtime;
+mod section;
 mod services;
 mod task;
 
 use std::cell::RefCell;
 
-use block::{Block, Findings, Section};
+use hcl::Block;
 use orch_core::spec::{JobSpec, SpecProblem};
+use section::{Findings, Section};
 
 use crate::{
     Contents, Options,

@@ -9,8 +9,8 @@ use orch_core::{
 };
 
 use super::{
-    block::{Section, whole},
     runtime::Scope,
+    section::{Section, whole},
 };
 
 struct Declared {

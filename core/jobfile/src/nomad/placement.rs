@@ -5,9 +5,9 @@ use orch_core::spec::{
 };
 
 use super::{
-    block::{Section, whole},
     hcl::value::{flag, text},
     runtime,
+    section::{Section, whole},
 };
 use crate::problem::quoted;
 

@@ -6,8 +6,8 @@ use orch_core::{
 };
 
 use super::{
-    block::{Section, duration, whole, word},
     hcl::value::flag,
+    section::{Section, duration, whole, word},
 };
 
 const MINUTE: u64 = 60;

@@ -7,7 +7,7 @@ use orch_core::{
     spec::{DATACENTER, HOST_NAME},
 };
 
-use super::block::Section;
+use super::section::Section;
 
 /// Nomad's names for what an agent reports.
 const ATTRIBUTES: &[(&str, &str)] = &[

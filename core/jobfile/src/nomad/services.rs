@@ -6,10 +6,10 @@ use orch_core::{
 };
 
 use super::{
-    block::{Section, duration, name, whole},
-    group::Group,
     hcl::value::{text, texts},
+    owners::Group,
     runtime::{self, Scope},
+    section::{Section, duration, name, whole},
 };
 
 const DEFAULT_RESTART: CheckRestart = CheckRestart { after: 0, grace_ms: Millis::seconds(1) };

@@ -1,36 +1,26 @@
 //! The `task` block, and the drivers that run processes.
 
 use orch_core::{
-    Hash, Name, Resources,
-    inputs::Plaintext,
-    limits::MAX_NAME_BYTES,
-    spec::{Signal, TaskRole, TaskSpec, variables},
+    Name, Resources,
+    spec::{Signal, TaskRole, TaskSpec},
 };
 
 use super::{
-    block::{Section, duration, signal, whole, word},
     docker, files,
-    group::{self, Group},
+    foreign::{INSTEAD_OF_VAULT, no_consul},
     hcl::value::text,
-    job::INSTEAD_OF_VAULT,
     network::GroupNetwork,
+    owners::{Group, Task},
     placement, policies,
     runtime::{self, Scope},
+    section::{Section, duration, signal, whole, word},
     services,
 };
-use crate::{FileSecret, problem::quoted};
+use crate::problem::quoted;
 
 const MHZ_PER_CORE: u64 = 2000;
 const DEFAULT_MHZ: u32 = 100;
 const DEFAULT_MEMORY_MIB: u32 = 300;
-const SHELLS: [&str; 5] = ["sh", "bash", "dash", "ash", "zsh"];
-
-/// A task while it is read.
-pub(super) struct Task {
-    pub(super) name: Name,
-    pub(super) spec: TaskSpec,
-    pub(super) scope: Scope,
-}
 
 /// A task that has only its resources.
 pub(super) fn resources(
@@ -94,7 +84,7 @@ pub(super) fn add(mut section: Section, name: &Name, spec: TaskSpec, group: &mut
     section.without_effect(&["action"], "run the command with `orch exec`");
     section.without_effect(&["identity"], "a task gets no token");
     section.without_effect(&["kind"], "it is for Consul Connect");
-    group::no_consul(&mut section);
+    no_consul(&mut section);
     let config = section.section("config");
     match (driver.as_str(), config) {
         ("docker" | "podman", Some(config)) => docker::read(config, &mut task, group),
@@ -165,7 +155,7 @@ impl Task {
 
     fn read_process(&mut self, mut config: Section, isolated: bool) {
         let program = config.require("command", text);
-        self.read_command(&mut config, program);
+        self.read_command(&mut config, &[], program);
         let spec = &mut self.spec;
         spec.files.nomad_folders = true;
         spec.workdir = self.scope.text(&mut config, "work_dir");
@@ -182,60 +172,5 @@ impl Task {
         let of_cgroups = ["cgroup_v1_override", "cgroup_v2_override", "oom_score_adj"];
         config.unsupported(&of_cgroups, "set limits in `resources`");
         config.without_effect(&["denied_envvars"], "only PATH, HOME, LANG and TZ are inherited");
-    }
-
-    /// The program, if there is one, and `args`.
-    pub(super) fn read_command(&mut self, config: &mut Section, program: Option<String>) {
-        let written: Vec<String> = program.into_iter().chain(config.texts("args")).collect();
-        let is_shell =
-            |program: &String| SHELLS.contains(&program.rsplit('/').next().unwrap_or_default());
-        let has_script = written.first().is_some_and(is_shell)
-            && written.get(1).is_some_and(|flag| flag.starts_with('-') && flag.ends_with('c'));
-        let templates_set_env = self.spec.files.templates.iter().any(|template| template.env);
-        let value_of = |name: &str, in_script: bool| {
-            let known = self.scope.value_of(config, name);
-            let uses = |prefix| {
-                known.iter().flat_map(|it| variables::used_in(it)).any(|it| it.starts_with(prefix))
-            };
-            // The shell reads these from the environment, and so does not run them as code.
-            if in_script && (uses("meta.") || uses("secret.")) {
-                return Some(format!("${{{}}}", name.replace('-', "_")));
-            }
-            let may_change =
-                templates_set_env && !name.starts_with("NOMAD_") && !name.contains('.');
-            let is_late = may_change && (known.is_some() || !in_script);
-            if is_late || uses("env.") { Some(format!("${{env.{name}}}")) } else { known }
-        };
-        let translated = written.iter().enumerate().map(|(position, argument)| {
-            runtime::replace(argument, |name| value_of(name, has_script && position == 2))
-        });
-        self.spec.command = runtime::bounded(translated, String::len).collect();
-    }
-
-    /// Moves a value out of the spec and into a secret, and gives the variable that stands for it.
-    pub(super) fn keep_secret(
-        &self,
-        section: &Section,
-        group: &Group,
-        purpose: &str,
-        value: String,
-    ) -> String {
-        if value.is_empty() || !variables::used_in(&value).is_empty() {
-            return value;
-        }
-        let path = format!("{}/{}/{}/{purpose}", group.job.name, group.name, self.name);
-        let name = match path.len() > MAX_NAME_BYTES || path.contains(['$', '}']) {
-            true => format!("nomad/{:.24}", Hash::of(path.as_bytes())),
-            false => path,
-        };
-        let variable = format!("${{secret.{name}}}");
-        let secret =
-            Name::new(&name).map_err(|why| section.fault("", why)).ok().map(|name| FileSecret {
-                namespace: group.job.namespace.clone(),
-                name,
-                value: Plaintext(value.into()),
-            });
-        section.findings.borrow_mut().secrets.extend(secret);
-        variable
     }
 }

@@ -157,7 +157,7 @@ impl Catalog {
     }
 
     pub(super) fn add_claim(&mut self, header: Header, object: &Object) {
-        super::volumes::read_claim(&object.object("spec"));
+        read_claim(&object.object("spec"));
         self.claims.insert((header.namespace, header.name), ());
     }
 
@@ -312,4 +312,24 @@ pub(super) fn registry_of(image: &str) -> &str {
     let first = image.split_once('/').map_or("", |(first, _)| first);
     let is_host = first.contains(['.', ':']) || first == "localhost";
     if is_host && !first.ends_with(".docker.io") { first } else { DOCKER_HUB }
+}
+
+/// Reads the spec of a claim, which is a folder on each host that the job uses.
+pub(super) fn read_claim(claim: &Object) {
+    if claim.texts("accessModes").iter().any(|mode| mode.ends_with("Many")) {
+        claim
+            .notes
+            .warn(claim.place("accessModes"), "only instances on the same host share a claim");
+    }
+    claim.no_effect(
+        &["resources", "storageClassName", "volumeAttributesClassName"],
+        "a claim is a folder on its host, of any size",
+    );
+    if claim.text("volumeMode").is_some_and(|mode| mode != "Filesystem") {
+        claim.unsupported(&["volumeMode"], "mount the device as a `hostPath`");
+    }
+    claim.unsupported(
+        &["volumeName", "selector", "dataSource", "dataSourceRef"],
+        "remove the claim, and declare a host volume of its name on the agents",
+    );
 }

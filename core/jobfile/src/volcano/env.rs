@@ -8,8 +8,8 @@ use super::{
     catalog::{Item, Reference, Store},
     object::{Notes, Object, word},
     peers::INDEX,
-    pod::Pod,
     resources::quantity,
+    scope::Pod,
 };
 use crate::{
     problem::{Position, quoted},

@@ -1,10 +1,12 @@
 //! The files that ConfigMaps, Secrets and plugins put into a container.
 
-use orch_core::spec::{ContainerMount, OnChange, TaskSpec, Template};
+use orch_core::{
+    Name,
+    spec::{ContainerMount, OnChange, TaskSpec, Template},
+};
 
 use super::{
-    catalog::{Item, Reference, Store},
-    job::Scope,
+    catalog::{Catalog, Item, Reference, Store},
     object::Object,
 };
 use crate::{problem::Fault, scalars, yaml::Node};
@@ -16,7 +18,7 @@ pub(super) struct File {
     pub(super) mode: Option<u32>,
 }
 
-pub(super) fn projected(spec: &Object, scope: &Scope) -> Vec<File> {
+pub(super) fn projected(spec: &Object, namespace: &Name, catalog: &Catalog) -> Vec<File> {
     let (default_mode, mut all) = (spec.read("defaultMode", mode), Vec::new());
     for source in spec.objects("sources") {
         source.unsupported(
@@ -24,8 +26,9 @@ pub(super) fn projected(spec: &Object, scope: &Scope) -> Vec<File> {
             "project only ConfigMaps and Secrets",
         );
         for (field, store) in [("configMap", Store::ConfigMap), ("secret", Store::Secret)] {
-            let files =
-                source.present(field).map(|it| files(&it, store, "name", default_mode, scope));
+            let files = source
+                .present(field)
+                .map(|it| files(&it, store, "name", default_mode, namespace, catalog));
             all.extend(files.into_iter().flatten());
         }
     }
@@ -37,18 +40,18 @@ pub(super) fn files(
     store: Store,
     field: &'static str,
     default_mode: Option<u32>,
-    scope: &Scope,
+    namespace: &Name,
+    catalog: &Catalog,
 ) -> Vec<File> {
     let is_whole = spec.items("items").is_empty();
     let Some(named) = Reference::read(store, spec, field) else { return Vec::new() };
     if is_whole {
-        let items = scope.catalog.items(scope.namespace, &named).into_iter();
+        let items = catalog.items(namespace, &named).into_iter();
         return items.map(|(path, item)| File { path, item, mode: default_mode }).collect();
     }
     let chosen = |choice: Object| {
         let (mode, path) = (choice.read("mode", mode), choice.required("path", inner_path));
-        let item =
-            scope.catalog.item(scope.namespace, &named, choice.required("key", scalars::text)?)?;
+        let item = catalog.item(namespace, &named, choice.required("key", scalars::text)?)?;
         Some(File { path: path?.into(), item, mode: mode.or(default_mode) })
     };
     spec.objects("items").filter_map(chosen).collect()

@@ -1,7 +1,5 @@
 //! Volcano's Job and CronJob. Each of their tasks becomes a group.
 
-use std::{cell::RefCell, collections::BTreeMap};
-
 use orch_core::{
     Name,
     limits::MAX_GROUPS_PER_JOB,
@@ -14,46 +12,17 @@ use super::{
     object::{Object, skip_description},
     peers::Peer,
     plugins::Plugins,
-    pod, policies, volumes,
+    pod, policies,
+    scope::{Places, Scope},
+    volumes,
 };
 use crate::{
     import::Contents,
-    problem::{Fault, Position, quoted},
+    problem::{Fault, quoted},
     scalars,
 };
 
 const DEFAULT_MAX_RETRY: u32 = 3;
-
-/// What the reading of a job's pods needs of the job.
-pub(super) struct Scope<'a> {
-    pub(super) namespace: &'a Name,
-    pub(super) catalog: &'a Catalog,
-    pub(super) kind: JobKind,
-    pub(super) peers: &'a [Peer],
-    pub(super) plugins: Plugins,
-    pub(super) job_volumes: Vec<volumes::JobVolume>,
-    pub(super) places: &'a Places,
-}
-
-/// Where the parts of a spec were written, by their paths in it.
-#[derive(Default)]
-pub(super) struct Places(RefCell<BTreeMap<Vec<String>, Position>>);
-
-impl Places {
-    /// Notes an object, and pairs of a field of the spec and the field that it was read from.
-    pub(super) fn note(&self, path: &[&str], object: &Object, fields: &[(&str, &str)]) {
-        let mut places = self.0.borrow_mut();
-        let path: Vec<String> = path.iter().map(|step| step.to_string()).collect();
-        for (own, written) in fields {
-            places.insert([&path[..], &[own.to_string()]].concat(), object.place(written));
-        }
-        places.entry(path).or_insert(object.at);
-    }
-
-    fn nearest(&self, path: &[String]) -> Option<Position> {
-        (0..=path.len()).rev().find_map(|steps| self.0.borrow().get(&path[..steps]).copied())
-    }
-}
 
 pub(super) fn read_job(header: &Header, object: &Object, catalog: &Catalog, all: &mut Contents) {
     add(header, object.object("spec"), None, catalog, &Places::default(), all);

@@ -12,38 +12,15 @@ use orch_core::{
 };
 
 use super::{
-    container::{self, Identity},
-    job::Scope,
+    container,
+    identity::Identity,
     object::Object,
     peers::Peer,
     placement, resources,
+    scope::{Pod, RESTARTS, Scope},
     volumes::Volumes,
 };
 use crate::{problem::quoted, scalars};
-
-/// Kubernetes' back-off for a container that keeps ending.
-pub(super) const RESTARTS: RestartPolicy = RestartPolicy {
-    attempts: 0,
-    unlimited: true,
-    delay_ms: Millis::seconds(10),
-    max_delay_ms: Millis::seconds(300),
-    interval_ms: Millis(0),
-    mode: orch_core::spec::RestartMode::Fail,
-    on: None,
-};
-
-/// What a pod's containers share.
-pub(super) struct Pod<'a> {
-    pub(super) scope: &'a Scope<'a>,
-    pub(super) peer: &'a Peer,
-    pub(super) volumes: Volumes,
-    pub(super) identity: Identity,
-    pub(super) sysctls: BTreeMap<String, String>,
-    pub(super) logins: Vec<&'a BTreeMap<String, RegistryLogin>>,
-    pub(super) host_pid: bool,
-    pub(super) kill_timeout_ms: Millis,
-    pub(super) service_account: &'a str,
-}
 
 pub(super) fn read(spec: &Object, peer: &Peer, scope: &Scope) -> GroupSpec {
     read_foreign_fields(spec);
@@ -65,7 +42,7 @@ pub(super) fn read(spec: &Object, peer: &Peer, scope: &Scope) -> GroupSpec {
     let pod = Pod {
         scope,
         peer,
-        volumes: Volumes::read(spec, scope),
+        volumes: Volumes::read(spec, scope.namespace, scope.catalog),
         identity: Identity::read(&security, Identity::default()),
         sysctls: sysctls(&security),
         logins: logins(spec, scope),

@@ -8,9 +8,8 @@ use orch_core::{
 };
 
 use super::{
-    catalog::{Catalog, Store},
+    catalog::{Catalog, Store, read_claim},
     files::{File, bind, files, inner_path, mode, mount_files, projected},
-    job::Scope,
     object::{Object, items, peek, peek_text},
     resources::quantity,
 };
@@ -76,14 +75,14 @@ pub(super) struct Volumes {
 }
 
 impl Volumes {
-    pub(super) fn read(pod: &Object, scope: &Scope) -> Self {
+    pub(super) fn read(pod: &Object, namespace: &Name, catalog: &Catalog) -> Self {
         let mut sources = BTreeMap::new();
         for volume in pod.objects("volumes") {
             let Some(name) = volume.required("name", plain_name) else {
                 volume.skip_all();
                 continue;
             };
-            let source = source(&volume, &name, pod, scope);
+            let source = source(&volume, &name, pod, namespace, catalog);
             if sources.insert(name, source).is_some() {
                 volume.fault("name", "the pod has a volume of this name already");
             }
@@ -186,32 +185,18 @@ pub(super) fn of_job(job: &Object, namespace: &Name, catalog: &Catalog) -> Vec<J
     job.objects("volumes").take(MAX_JOB_VOLUMES).enumerate().filter_map(read).collect()
 }
 
-/// Reads the spec of a claim, which is a folder on each host that the job uses.
-pub(super) fn read_claim(claim: &Object) {
-    if claim.texts("accessModes").iter().any(|mode| mode.ends_with("Many")) {
-        claim
-            .notes
-            .warn(claim.place("accessModes"), "only instances on the same host share a claim");
-    }
-    claim.no_effect(
-        &["resources", "storageClassName", "volumeAttributesClassName"],
-        "a claim is a folder on its host, of any size",
-    );
-    if claim.text("volumeMode").is_some_and(|mode| mode != "Filesystem") {
-        claim.unsupported(&["volumeMode"], "mount the device as a `hostPath`");
-    }
-    claim.unsupported(
-        &["volumeName", "selector", "dataSource", "dataSourceRef"],
-        "remove the claim, and declare a host volume of its name on the agents",
-    );
-}
-
 /// A claim that the file does not make is the hosts' volume of that name.
 fn claimed(name: Name, read_only: bool, namespace: &Name, catalog: &Catalog) -> Volume {
     if catalog.has_claim(namespace, &name) { Volume::Job } else { Volume::Host { name, read_only } }
 }
 
-fn source(volume: &Object, name: &Name, pod: &Object, scope: &Scope) -> Source {
+fn source(
+    volume: &Object,
+    name: &Name,
+    pod: &Object,
+    namespace: &Name,
+    catalog: &Catalog,
+) -> Source {
     volume.unsupported(&NETWORK_STORAGE, "mount it on the hosts, and use a `hostPath`");
     volume.unsupported(&["gitRepo"], "clone it into an `emptyDir` in an init container");
     volume.unsupported(&["downwardAPI"], "pass the fields as variables, with `fieldRef`");
@@ -221,22 +206,26 @@ fn source(volume: &Object, name: &Name, pod: &Object, scope: &Scope) -> Source {
         .any(|it| volume.get(it).is_some());
     let files = |field, store, name| {
         let spec = volume.present(field)?;
-        Some(Source::Files(files(&spec, store, name, spec.read("defaultMode", mode), scope)))
+        Some(Source::Files(files(
+            &spec,
+            store,
+            name,
+            spec.read("defaultMode", mode),
+            namespace,
+            catalog,
+        )))
     };
     let sources = [
         is_dropped.then_some(Source::Dropped),
         files("configMap", Store::ConfigMap, "name"),
         files("secret", Store::Secret, "secretName"),
-        volume.present("projected").map(|spec| Source::Files(projected(&spec, scope))),
+        volume.present("projected").map(|spec| Source::Files(projected(&spec, namespace, catalog))),
         volume.present("emptyDir").map(|spec| empty_dir(&spec, name, pod)),
         volume.present("hostPath").map(|spec| host_path(&spec, name)),
         volume.present("persistentVolumeClaim").map(|spec| {
             let read_only = spec.flag("readOnly");
             spec.required("claimName", scalars::name).map_or(Source::Dropped, |claim| {
-                Source::Stored(
-                    claim.clone(),
-                    claimed(claim, read_only, scope.namespace, scope.catalog),
-                )
+                Source::Stored(claim.clone(), claimed(claim, read_only, namespace, catalog))
             })
         }),
         volume.present("ephemeral").map(|spec| {

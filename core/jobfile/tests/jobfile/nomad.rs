@@ -104,6 +104,20 @@ fn runaway_expressions_are_refused() {
     assert!(found.contains("over 128 expressions"), "{found}");
 }
 
+#[test]
+fn a_shell_reads_a_dispatchs_meta_from_its_environment() {
+    for (driver, config) in [
+        ("exec", "command = \"bash\"\nargs = [\"-e\", \"-c\", SCRIPT]"),
+        ("docker", "image = \"a:1\"\nentrypoint = [\"sh\", \"-c\"]\nargs = [SCRIPT]"),
+    ] {
+        let config = config.replace("SCRIPT", "\"echo ${NOMAD_META_x}\"");
+        let task = format!("task \"t\" {{\ndriver = \"{driver}\"\nconfig {{\n{config}\n}}\n}}");
+        let batch = "type = \"batch\"\nparameterized {\nmeta_required = [\"x\"]\n}";
+        let job = job(format!("job \"j\" {{\n{batch}\n{task}\n}}"));
+        assert_eq!(job.groups["t"].tasks["t"].command.last().unwrap(), "echo ${NOMAD_META_x}");
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 500,

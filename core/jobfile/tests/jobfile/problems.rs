@@ -188,3 +188,36 @@ fn control_characters_are_spelled_out() {
     assert!(shown.contains("unknown field `\\u{1b}]0;x\\u{7}`"), "{shown}");
     assert!(shown.chars().all(|c| c == '\n' || c == ' ' || c.is_ascii_graphic()), "{shown:?}");
 }
+
+#[test]
+fn a_parameter_is_refused_wherever_a_shell_would_run_it() {
+    let start = "name: web\nkind: batch\nparameters: {required: [x]}\n";
+    let refusal = "a shell would run ${meta.x} as code; write \"$ORCH_META_X\"";
+    for (lines, place) in [
+        ("command: echo ${meta.x}", "4:10"),
+        ("command: [bash, -euo, pipefail, -c, 'echo ${meta.x}']", "4:10"),
+        ("command: ['echo ${meta.x}']\nimage: a\nentrypoint: [sh, -c]", "4:10"),
+        ("entrypoint: [sh, -ce, 'echo ${meta.x}']\nimage: a", "4:13"),
+    ] {
+        assert_eq!(problems(format!("{start}{lines}")), [format!("{place}: {refusal}")]);
+    }
+    let as_argument = job(format!("{start}command: [sh, -e, -c, 'echo $0', '${{meta.x}}']"));
+    assert_eq!(as_argument.groups["web"].tasks["web"].command[4], "${meta.x}");
+}
+
+#[test]
+fn a_secret_is_refused_where_it_would_show_outside_its_container() {
+    for line in [
+        "entrypoint: [run, '${secret.s}']",
+        "container_labels: {a: '${secret.s}'}",
+        "binds: ['/${secret.s}:/a']",
+        "binds: ['/a:/${secret.s}']",
+        "network: {hostname: '${secret.s}'}",
+        "network: {dns: '${secret.s}'}",
+        "network: {dns_search: '${secret.s}'}",
+    ] {
+        let found = problems(format!("name: web\nimage: a\n{line}"));
+        let refusal = "others could see ${secret.s} here; pass it through `env`";
+        assert!(found.len() == 1 && found[0].ends_with(refusal), "{line}: {found:?}");
+    }
+}

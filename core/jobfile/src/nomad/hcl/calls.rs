@@ -73,7 +73,7 @@ impl Evaluator<'_> {
             return Err(format!("{name} cannot take {} arguments", arguments.len())).at(at);
         }
         match function(&arguments) {
-            Err(why) if why == functions::TOO_LARGE => {
+            Err(why) if why == value::TOO_LARGE => {
                 self.spend(MAX_FILE_BYTES, at)?;
                 Err(self.abort(Fault::new(at, format!("in {name}, {why}"))))
             }

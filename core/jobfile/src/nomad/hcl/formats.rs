@@ -2,10 +2,7 @@
 
 use serde_json::Value;
 
-use super::{
-    functions::fitting,
-    value::{entries, flag, number, parse_number, text, whole},
-};
+use super::value::{entries, fitting, flag, number, parse_number, text, whole};
 use crate::{problem::Faults, yaml};
 
 pub(super) fn format(pattern: &str, arguments: &[Value]) -> Result<String, String> {

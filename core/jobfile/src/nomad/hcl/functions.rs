@@ -10,11 +10,12 @@ use serde_json::{Map, Value};
 
 use super::{
     formats,
-    value::{as_set, entries, expected, from_float, item, list, map, number, text, texts, whole},
+    value::{
+        TOO_LARGE, as_set, entries, expected, fitting, from_float, item, list, map, number, text,
+        texts, whole,
+    },
 };
-use crate::MAX_FILE_BYTES;
 
-pub(super) const TOO_LARGE: &str = "the result would be too large";
 const MAX_RANGE_ITEMS: usize = 1024;
 const MAX_REGEX_BYTES: usize = 64 << 10;
 /// A pattern's bytes times its text's, which bounds a search.
@@ -188,10 +189,6 @@ pub(super) static FUNCTIONS: &[Function] = &[
         Ok(format!("{subnet}/{}", 32 - left).into())
     }),
 ];
-
-pub(super) fn fitting(bytes: usize) -> Result<usize, String> {
-    if bytes > MAX_FILE_BYTES { Err(TOO_LARGE.into()) } else { Ok(bytes) }
-}
 
 fn count(value: &Value) -> Result<usize, String> {
     usize::try_from(whole(value)?).map_err(|_| expected("0 or more", value))

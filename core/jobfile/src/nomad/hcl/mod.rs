@@ -1,5 +1,6 @@
 //! HCL as Nomad reads it, up to the point where every value is known and no block is `dynamic`.
 
+mod block;
 mod calls;
 mod cursor;
 mod evaluate;
@@ -11,6 +12,7 @@ mod syntax;
 pub(super) mod value;
 mod variables;
 
+pub(super) use block::{Block, Field};
 use cursor::Cursor;
 use evaluate::{At, Evaluator, Outcome};
 pub(super) use formats::{from_node, in_query};
@@ -18,7 +20,6 @@ pub(super) use functions::clean_path;
 use serde_json::json;
 use syntax::Body;
 
-use super::block::{Block, Field};
 use crate::{
     Options,
     problem::{Fault, Faults, Position, quoted},

@@ -3,10 +3,11 @@
 use serde_json::{Map, Value};
 
 use super::cursor::MAX_DEPTH;
-use crate::problem::quoted;
+use crate::{MAX_FILE_BYTES, problem::quoted};
 
 /// What a value counts for towards the limit on work, beside its text.
 pub(super) const VALUE_BYTES: usize = 32;
+pub(super) const TOO_LARGE: &str = "the result would be too large";
 /// Above this, a float cannot hold every whole number.
 const EXACT_FLOATS: f64 = (1u64 << 53) as f64;
 
@@ -137,4 +138,8 @@ pub(super) fn operate(operator: &str, left: &Value, right: &Value) -> Result<Val
         "/" => from_float(left / right),
         _ => from_float(left % right),
     }
+}
+
+pub(super) fn fitting(bytes: usize) -> Result<usize, String> {
+    if bytes > MAX_FILE_BYTES { Err(TOO_LARGE.into()) } else { Ok(bytes) }
 }

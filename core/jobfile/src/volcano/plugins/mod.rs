@@ -19,7 +19,7 @@ use super::{
     files::{File, bind, put_files},
     object::{Notes, Object},
     peers::{INDEX, Peer},
-    probes::publish,
+    ports::publish,
 };
 use crate::{
     import::{Contents, FileSecret, SshKeyPair},

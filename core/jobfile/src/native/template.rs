@@ -7,12 +7,12 @@ use orch_core::spec::{CatchUp, Overlap, Parameters, PayloadRule, Schedule};
 use crate::{
     fields::{Fields, Reading, entries},
     problem::Fault,
-    scalars::{duration, flag, text, whole, word},
+    scalars::{duration, flag, owned, whole, word},
     yaml::{Node, Value},
 };
 
 /// A map, or its cron lines alone.
-pub(crate) fn schedule(fields: &mut Fields) -> Option<Box<Schedule>> {
+pub(super) fn schedule(fields: &mut Fields) -> Option<Box<Schedule>> {
     fields.walk("schedule", |reading, node| {
         let mut schedule = Box::<Schedule>::default();
         if !matches!(node.value, Value::Map(_)) {
@@ -34,7 +34,7 @@ pub(crate) fn schedule(fields: &mut Fields) -> Option<Box<Schedule>> {
     })
 }
 
-pub(crate) fn parameters(fields: &mut Fields) -> Option<Box<Parameters>> {
+pub(super) fn parameters(fields: &mut Fields) -> Option<Box<Parameters>> {
     fields.walk("parameters", |reading, node| {
         reading.fields(node, |fields| {
             let payload = |_: &mut Reading, node: &Node| word(node, "choice", PayloadRule::WORDS);
@@ -55,9 +55,9 @@ fn optional(reading: &mut Reading, node: &Node) -> Result<BTreeMap<String, Strin
         return Ok(keys.into_iter().map(|key| (key, String::new())).collect());
     }
     let entries = entries(node, "a map of keys and their defaults")?.iter();
-    entries.map(|entry| Ok((entry.key.to_string(), text(&entry.value)?.to_owned()))).collect()
+    entries.map(|entry| Ok((entry.key.to_string(), owned(&entry.value)?))).collect()
 }
 
-pub(crate) fn owned_text(_: &mut Reading, node: &Node) -> Result<String, Fault> {
-    text(node).map(str::to_owned)
+fn owned_text(_: &mut Reading, node: &Node) -> Result<String, Fault> {
+    owned(node)
 }

@@ -7,12 +7,11 @@ use orch_core::{
     spec::{Check, CheckRestart, HttpProbe, Port, Probe, ProbeTls},
 };
 
+use super::command;
 use crate::{
     fields::{Fields, entries},
-    native::command,
     problem::Fault,
-    scalars::{self, duration, flag, text, whole},
-    yaml::Node,
+    scalars::{self, duration, flag, owned, text, whole},
 };
 
 const KINDS: [&str; 4] = ["http", "https", "tcp", "command"];
@@ -21,7 +20,7 @@ pub(crate) const DEFAULT_RESTART: CheckRestart =
 
 type Ports = BTreeMap<Name, Port>;
 
-pub(crate) fn checks(fields: &mut Fields, ports: &Ports) -> Vec<Check> {
+pub(super) fn checks(fields: &mut Fields, ports: &Ports) -> Vec<Check> {
     fields.list("checks", |reading, node| {
         reading.fields(node, |fields| check(fields, ports))?.map_err(|why| Fault::new(node.at, why))
     })
@@ -89,8 +88,4 @@ fn tls(fields: &mut Fields) -> ProbeTls {
         skip_verify: fields.walk("skip_verify", |_, node| flag(node)).unwrap_or(false),
         server_name: fields.walk("server_name", |_, node| owned(node)),
     }
-}
-
-fn owned(node: &Node) -> Result<String, Fault> {
-    text(node).map(str::to_owned)
 }

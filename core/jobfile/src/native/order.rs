@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Call it once the group has its checks and services.
-pub(crate) fn timing(fields: &mut Fields, group: &mut GroupSpec, kind: JobKind) {
+pub(super) fn timing(fields: &mut Fields, group: &mut GroupSpec, kind: JobKind) {
     if kind != JobKind::Batch && !(group.checks.is_empty() && group.services.is_empty()) {
         group.shutdown_delay_ms = GroupSpec::SHUTDOWN_DELAY_WITH_CHECKS;
     }
@@ -19,7 +19,7 @@ pub(crate) fn timing(fields: &mut Fields, group: &mut GroupSpec, kind: JobKind) 
     fields.set("hold", &mut group.hold, flag);
 }
 
-pub(crate) fn role(fields: &mut Fields) -> TaskRole {
+pub(super) fn role(fields: &mut Fields) -> TaskRole {
     let mut role = TaskRole::default();
     fields.set("sidecar", &mut role.sidecar, flag);
     let hook = fields.walk("hook", |_, node| word(node, "hook", Hook::WORDS));
@@ -30,7 +30,7 @@ pub(crate) fn role(fields: &mut Fields) -> TaskRole {
 }
 
 /// Reads `restart`, if it is there, over `policy`.
-pub(crate) fn restart(fields: &mut Fields, mut policy: RestartPolicy) -> Option<RestartPolicy> {
+pub(super) fn restart(fields: &mut Fields, mut policy: RestartPolicy) -> Option<RestartPolicy> {
     fields.section("restart", |fields| {
         let limit = |node: &Node| match is_word(node, "unlimited") {
             true => Ok(None),

@@ -4,12 +4,10 @@ use orch_core::spec::{TaskSpec, Unit};
 
 use crate::{
     fields::{Fields, entries},
-    problem::Fault,
-    scalars::{cores, flag, is_word, size, text, whole},
-    yaml::Node,
+    scalars::{cores, flag, is_word, owned, size, whole},
 };
 
-pub(crate) fn task(fields: &mut Fields, task: &mut TaskSpec) {
+pub(super) fn task(fields: &mut Fields, task: &mut TaskSpec) {
     task.user = fields.walk("user", |_, node| owned(node));
     task.workdir = fields.walk("workdir", |_, node| owned(node));
     fields.set("isolated", &mut task.isolated, flag);
@@ -17,7 +15,7 @@ pub(crate) fn task(fields: &mut Fields, task: &mut TaskSpec) {
 }
 
 /// In `resources`, once `memory` has been read. Memory that was not asked for is no limit.
-pub(crate) fn limits(fields: &mut Fields, task: &mut TaskSpec) {
+pub(super) fn limits(fields: &mut Fields, task: &mut TaskSpec) {
     let TaskSpec { limits, resources, .. } = task;
     limits.memory_bytes = fields.has("memory").then_some(resources.memory_bytes);
     fields.set("memory_max", &mut limits.memory_bytes, |node| match is_word(node, "unlimited") {
@@ -43,8 +41,4 @@ fn unit(fields: &mut Fields) -> Unit {
         Ok(())
     });
     unit
-}
-
-fn owned(node: &Node) -> Result<String, Fault> {
-    text(node).map(str::to_owned)
 }

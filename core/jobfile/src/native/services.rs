@@ -10,12 +10,12 @@ use orch_core::{
 use crate::{
     fields::{Fields, entries},
     problem::Fault,
-    scalars::{self, text},
-    yaml::{Node, Value},
+    scalars::{self, owned, text},
+    yaml::Value,
 };
 
 /// Each is a map or a bare name. Its name defaults to the job's, and its port to the only one.
-pub(crate) fn services(fields: &mut Fields, ports: &BTreeMap<Name, Port>) -> Vec<Service> {
+pub(super) fn services(fields: &mut Fields, ports: &BTreeMap<Name, Port>) -> Vec<Service> {
     fields.list("services", |reading, node| {
         let port = ports.keys().next().filter(|_| ports.len() == 1).cloned();
         let mut service = Service { name: "${job.name}".into(), port, ..Service::default() };
@@ -46,8 +46,4 @@ fn read(fields: &mut Fields, service: &mut Service) {
         let meta = entries(node, "a map, such as `{team: search}`")?;
         meta.iter().map(|entry| Ok((entry.key.to_string(), owned(&entry.value)?))).collect()
     });
-}
-
-fn owned(node: &Node) -> Result<String, Fault> {
-    text(node).map(str::to_owned)
 }

@@ -1,55 +1,18 @@
-//! A job's blocks with their values known, and the taking of fields from them. Whatever is left in a
-//! block once it has been read is reported, so no field can be ignored by oversight.
+//! The taking of fields from a block. Whatever is left in it once it has been read is reported, so
+//! no field can be ignored by oversight.
 
 use std::{cell::RefCell, collections::BTreeMap, str::FromStr};
 
 use orch_core::{Millis, Name};
 use serde_json::Value;
 
-use super::hcl::value;
+use super::hcl::{Block, Field, value};
 use crate::{
     FileSecret,
     import::Remarks,
     problem::{Fault, Position, closest, quoted},
     units::parse_duration,
 };
-
-pub(super) struct Block {
-    pub(super) at: Position,
-    pub(super) kind: String,
-    pub(super) labels: Vec<String>,
-    pub(super) fields: Vec<Field>,
-    pub(super) blocks: Vec<Block>,
-}
-
-pub(super) struct Field {
-    pub(super) at: Position,
-    pub(super) name: String,
-    /// None if it could not be computed, which has been reported.
-    pub(super) value: Option<Value>,
-}
-
-impl Block {
-    pub(super) fn new(at: Position, kind: &str, labels: Vec<String>) -> Self {
-        Block { at, kind: kind.into(), labels, fields: Vec::new(), blocks: Vec::new() }
-    }
-
-    /// `config = {...}` means the same as `config {...}`.
-    fn of_value(at: Position, kind: &str, value: Value) -> Result<Vec<Block>, String> {
-        let one = |value| match value {
-            Value::Object(fields) => {
-                let set = fields.into_iter().filter(|(_, value)| !value.is_null());
-                let fields = set.map(|(name, value)| Field { at, name, value: Some(value) });
-                Ok(Block { fields: fields.collect(), ..Block::new(at, kind, Vec::new()) })
-            }
-            other => Err(value::expected("a block", &other)),
-        };
-        match value {
-            Value::Array(items) => items.into_iter().map(one).collect(),
-            other => Ok(vec![one(other)?]),
-        }
-    }
-}
 
 /// What the reading of a job finds beside its spec.
 #[derive(Default)]

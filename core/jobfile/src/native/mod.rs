@@ -1,6 +1,16 @@
 //! The native job file. Each field is one line in `job`, `group` or `task`, and through that line
 //! works in the short forms too.
 
+mod checks;
+mod container;
+mod files;
+mod life;
+mod order;
+mod process;
+mod rules;
+mod services;
+mod template;
+
 use std::collections::BTreeMap;
 
 use orch_core::{
@@ -9,17 +19,36 @@ use orch_core::{
     spec::{GroupSpec, JobKind, JobSpec, RestartPolicy, Signal, TaskSpec, WhenCutOff},
 };
 
+pub(crate) use self::{checks::DEFAULT_RESTART, files::SCRIPT_TIMEOUT, rules::DEFAULT_WEIGHT};
 use crate::{
     fields::{Fields, Reading, entries},
-    life,
-    problem::{Fault, Faults},
-    rules,
+    problem::{Fault, Faults, Position},
     scalars::{self, cores, duration, is_word, size, text, whole, whole_or, word},
     yaml::{Node, Value},
 };
 
+pub(crate) fn read(documents: &[Node], faults: &mut Faults) -> Result<Vec<JobSpec>, Fault> {
+    if documents.is_empty() {
+        let fault = Fault::new(Position::START, "the file is empty");
+        return Err(fault.suggest("a job needs at least a `name` and a `command`"));
+    }
+    let (mut jobs, mut lines) = (Vec::new(), BTreeMap::new());
+    for document in documents {
+        if faults.is_full() {
+            break;
+        }
+        let Some(job) = one_job(document, faults) else { continue };
+        if let Some(line) = lines.insert(job.key(), document.at.line) {
+            let message = format!("job {} is already defined on line {line}", job.key());
+            faults.add(Fault::new(document.at, message));
+        }
+        jobs.push(job);
+    }
+    Ok(jobs)
+}
+
 /// The job of one document, if it at least has a name. It is whole only if no fault was added.
-pub(crate) fn read(document: &Node, faults: &mut Faults) -> Option<JobSpec> {
+fn one_job(document: &Node, faults: &mut Faults) -> Option<JobSpec> {
     let mut reading = Reading::new(faults, document.at);
     if !matches!(document.value, Value::Map(_)) {
         let fault = document.expected("a job, with fields such as `name: web`");
@@ -41,8 +70,8 @@ fn job(fields: &mut Fields) -> (JobSpec, bool) {
     fields.set("namespace", &mut namespace, scalars::name);
     fields.set("kind", &mut kind, |node| word(node, "kind", JobKind::WORDS));
     let scheduling = rules::scheduling(fields);
-    let schedule = crate::template::schedule(fields);
-    let parameters = crate::template::parameters(fields);
+    let schedule = template::schedule(fields);
+    let parameters = template::parameters(fields);
     let life = life::of_job(fields);
     // A place for anchors, as in Compose files.
     fields.allow_prefix("x-");
@@ -90,13 +119,13 @@ fn group(fields: &mut Fields, name: &Name, kind: JobKind) -> GroupSpec {
     fields.set("count", &mut group.count, |node| {
         whole_or(node, &format!("a whole number from 0 to {MAX_INSTANCES_PER_JOB}"))
     });
-    crate::container::ports_and_network(fields, &mut group);
+    container::ports_and_network(fields, &mut group);
     group.life = life::of_group(fields, kind);
-    group.volumes = crate::files::volumes(fields);
-    group.restart = crate::order::restart(fields, group.restart).unwrap_or(group.restart);
-    group.checks = crate::checks::checks(fields, &group.ports);
-    group.services = crate::services::services(fields, &group.ports);
-    crate::order::timing(fields, &mut group, kind);
+    group.volumes = files::volumes(fields);
+    group.restart = order::restart(fields, group.restart).unwrap_or(group.restart);
+    group.checks = checks::checks(fields, &group.ports);
+    group.services = services::services(fields, &group.ports);
+    order::timing(fields, &mut group, kind);
     group.launch_deadline_ms = fields.walk("launch_deadline", |_, node| duration(node));
     fields.set("when_cut_off", &mut group.when_cut_off, |node| {
         word(node, "choice", WhenCutOff::WORDS)
@@ -120,19 +149,19 @@ fn group(fields: &mut Fields, name: &Name, kind: JobKind) -> GroupSpec {
 
 fn task(fields: &mut Fields) -> TaskSpec {
     let mut task = TaskSpec::native(fields.walk("command", command).unwrap_or_default());
-    crate::container::container(fields, &mut task);
+    container::container(fields, &mut task);
     task.env = fields.walk("env", env).unwrap_or_default();
-    task.files = crate::files::task_files(fields);
+    task.files = files::task_files(fields);
     fields.section("resources", |fields| {
         fields.set("cpu", &mut task.resources.cpu_millis, cores);
         fields.set("memory", &mut task.resources.memory_bytes, size);
         fields.set("disk", &mut task.resources.disk_bytes, size);
-        crate::process::limits(fields, &mut task);
+        process::limits(fields, &mut task);
         task.devices = rules::devices(fields);
     });
-    crate::process::task(fields, &mut task);
-    task.role = crate::order::role(fields);
-    task.payload_file = fields.walk("payload_file", crate::template::owned_text);
+    process::task(fields, &mut task);
+    task.role = order::role(fields);
+    task.payload_file = fields.walk("payload_file", |_, node| scalars::owned(node));
     fields.set("stop_signal", &mut task.stop_signal, signal);
     fields.set("kill_timeout", &mut task.kill_timeout_ms, duration);
     fields.section("output", |fields| {
@@ -155,10 +184,10 @@ fn task_of_many(fields: &mut Fields, restart: RestartPolicy) -> TaskSpec {
             fields.refuse(field, "belongs to the group", "move it up, beside `tasks`");
         }
     }
-    TaskSpec { restart: crate::order::restart(fields, restart), ..task(fields) }
+    TaskSpec { restart: order::restart(fields, restart), ..task(fields) }
 }
 
-pub(crate) fn command(reading: &mut Reading, node: &Node) -> Result<Vec<String>, Fault> {
+fn command(reading: &mut Reading, node: &Node) -> Result<Vec<String>, Fault> {
     match &node.value {
         Value::Scalar { text, .. } if text.trim().is_empty() => Ok(Vec::new()),
         Value::Scalar { text, .. } => Ok(vec!["/bin/sh".into(), "-c".into(), text.to_string()]),
@@ -168,7 +197,7 @@ pub(crate) fn command(reading: &mut Reading, node: &Node) -> Result<Vec<String>,
                     true => {
                         Err(item.expected("an argument").suggest("write \"\" for an empty one"))
                     }
-                    false => text(item).map(str::to_owned),
+                    false => scalars::owned(item),
                 };
                 reading.value(&index.to_string(), item.at, read).unwrap_or_else(|| "?".into())
             };
@@ -178,7 +207,7 @@ pub(crate) fn command(reading: &mut Reading, node: &Node) -> Result<Vec<String>,
     }
 }
 
-pub(crate) fn env(reading: &mut Reading, node: &Node) -> Result<BTreeMap<String, String>, Fault> {
+fn env(reading: &mut Reading, node: &Node) -> Result<BTreeMap<String, String>, Fault> {
     let mut env = BTreeMap::new();
     for entry in entries(node, "a map of variables, such as `{MODE: production}`")? {
         let value = reading.value(&entry.key, entry.at, |_| text(&entry.value));
@@ -187,7 +216,7 @@ pub(crate) fn env(reading: &mut Reading, node: &Node) -> Result<BTreeMap<String,
     Ok(env)
 }
 
-pub(crate) fn signal(node: &Node) -> Result<Signal, Fault> {
+fn signal(node: &Node) -> Result<Signal, Fault> {
     let short = Signal::WORDS.iter().find(|word| is_word(node, word.trim_start_matches("SIG")));
     let short = short.and_then(|word| word.parse().ok());
     short.map_or_else(|| word(node, "signal", Signal::WORDS), Ok)

@@ -13,13 +13,13 @@ use orch_core::{
 use crate::{
     fields::{Fields, Reading, entries},
     problem::{Fault, quoted},
-    scalars::{self, flag, text, whole, whole_or, word},
+    scalars::{self, flag, owned, text, whole, whole_or, word},
     yaml::{Node, Value},
 };
 
 pub(crate) const DEFAULT_WEIGHT: u8 = 50;
 
-pub(crate) fn scheduling(fields: &mut Fields) -> Scheduling {
+pub(super) fn scheduling(fields: &mut Fields) -> Scheduling {
     let mut scheduling = Scheduling::default();
     fields.set("queue", &mut scheduling.queue, scalars::name);
     fields.set("priority", &mut scheduling.priority, |node| {
@@ -34,7 +34,7 @@ pub(crate) fn scheduling(fields: &mut Fields) -> Scheduling {
 }
 
 /// Rules at the job's level hold for each of its groups.
-pub(crate) fn add_those_of_the_job(fields: &mut Fields, groups: &mut BTreeMap<Name, GroupSpec>) {
+pub(super) fn add_those_of_the_job(fields: &mut Fields, groups: &mut BTreeMap<Name, GroupSpec>) {
     let shared = host_rules(fields, groups.len() > 1);
     for GroupSpec { rules, .. } in groups.values_mut() {
         rules.constraints.extend_from_slice(&shared.constraints);
@@ -45,7 +45,7 @@ pub(crate) fn add_those_of_the_job(fields: &mut Fields, groups: &mut BTreeMap<Na
     }
 }
 
-pub(crate) fn host_rules(fields: &mut Fields, whole_job: bool) -> HostRules {
+pub(super) fn host_rules(fields: &mut Fields, whole_job: bool) -> HostRules {
     let mut constraints = fields.list("constraints", |reading, node| match node.value {
         Value::Map(_) => reading
             .fields(node, constraint_in_fields)?
@@ -70,7 +70,7 @@ pub(crate) fn host_rules(fields: &mut Fields, whole_job: bool) -> HostRules {
 }
 
 /// Inside `resources`. `gpu: 1` is short for `devices: {gpu: 1}`.
-pub(crate) fn devices(fields: &mut Fields) -> BTreeMap<Name, u32> {
+pub(super) fn devices(fields: &mut Fields) -> BTreeMap<Name, u32> {
     let by_kind = |reading: &mut Reading, node: &Node| {
         reading.named(node, "counts by kind, such as `{gpu: 1}`", |_, _, node| whole(node))
     };
@@ -78,10 +78,6 @@ pub(crate) fn devices(fields: &mut Fields) -> BTreeMap<Name, u32> {
     devices.extend(Name::new("gpu").ok().zip(fields.walk("gpu", |_, node| whole(node))));
     devices.retain(|_, count| *count > 0);
     devices
-}
-
-fn owned(node: &Node) -> Result<String, Fault> {
-    text(node).map(str::to_owned)
 }
 
 fn toleration(reading: &mut Reading, node: &Node) -> Result<Toleration, Fault> {

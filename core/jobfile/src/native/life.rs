@@ -12,7 +12,7 @@ use crate::{
     yaml::{Node, Value},
 };
 
-pub(crate) fn of_job(fields: &mut Fields) -> JobLife {
+pub(super) fn of_job(fields: &mut Fields) -> JobLife {
     let mut life = JobLife { policies: fields.list("policies", policy), ..JobLife::default() };
     fields.set("max_retry", &mut life.max_retry, whole);
     life.min_success = fields.walk("min_success", |_, node| whole(node));
@@ -22,7 +22,7 @@ pub(crate) fn of_job(fields: &mut Fields) -> JobLife {
 }
 
 /// What a group has in the short form too.
-pub(crate) fn of_group(fields: &mut Fields, kind: JobKind) -> GroupLife {
+pub(super) fn of_group(fields: &mut Fields, kind: JobKind) -> GroupLife {
     let reschedule = fields.walk("reschedule", |reading, node| {
         reading.fields(node, |fields| reschedule(fields, kind))
     });
@@ -32,7 +32,7 @@ pub(crate) fn of_group(fields: &mut Fields, kind: JobKind) -> GroupLife {
 }
 
 /// What the short form reads as the job's.
-pub(crate) fn of_named_group(fields: &mut Fields, kind: JobKind, life: &mut GroupLife) {
+pub(super) fn of_named_group(fields: &mut Fields, kind: JobKind, life: &mut GroupLife) {
     life.policies = fields.list("policies", policy);
     fields.set("max_retry", &mut life.max_retry, whole);
     life.depends_on = fields.walk("depends_on", |reading, node| dependency(reading, node, kind));

@@ -7,16 +7,16 @@ use orch_core::spec::{
     TaskSpec, Ulimit,
 };
 
+use super::command;
 use crate::{
     fields::{Fields, Reading, entries},
-    native::command,
     problem::Fault,
-    scalars::{duration, flag, is_word, size, text, whole_or, word},
+    scalars::{duration, flag, is_word, owned, size, text, whole_or, word},
     yaml::{Node, Value},
 };
 
 /// Reads after the task's `command`, to which it adds `args`.
-pub(crate) fn container(fields: &mut Fields, task: &mut TaskSpec) {
+pub(super) fn container(fields: &mut Fields, task: &mut TaskSpec) {
     task.command.extend(texts(fields, "args"));
     let image = fields.walk("image", |_, node| owned(node));
     let container = settings(fields);
@@ -61,7 +61,7 @@ fn settings(fields: &mut Fields) -> Container {
     container
 }
 
-pub(crate) fn ports_and_network(fields: &mut Fields, group: &mut GroupSpec) {
+pub(super) fn ports_and_network(fields: &mut Fields, group: &mut GroupSpec) {
     let ports = fields.walk("ports", |reading, node| {
         reading.named(
             node,
@@ -164,10 +164,6 @@ fn ulimit(node: &Node) -> Result<Ulimit, Fault> {
     let written = text(node)?;
     let (soft, hard) = written.split_once(':').unwrap_or((written, written));
     Ok(Ulimit { soft: number(soft)?, hard: number(hard)? })
-}
-
-fn owned(node: &Node) -> Result<String, Fault> {
-    text(node).map(str::to_owned)
 }
 
 fn texts(fields: &mut Fields, name: &'static str) -> Vec<String> {

@@ -7,17 +7,17 @@ use orch_core::{
     spec::{Artifact, OnChange, TaskFiles, Template, Unpack, Volume, VolumeMount},
 };
 
+use super::{command, env, signal};
 use crate::{
     fields::{Fields, Reading, entries},
-    native::{command, env, signal},
     problem::Fault,
-    scalars::{self, duration, flag, is_word, text, word},
+    scalars::{self, duration, flag, is_word, owned, text, word},
     yaml::{Node, Value},
 };
 
 pub(crate) const SCRIPT_TIMEOUT: Millis = Millis::seconds(5);
 
-pub(crate) fn task_files(fields: &mut Fields) -> TaskFiles {
+pub(super) fn task_files(fields: &mut Fields) -> TaskFiles {
     TaskFiles {
         secrets: fields.walk("secrets", secrets).unwrap_or_default(),
         on_secret_change: fields.walk("on_secret_change", on_change).unwrap_or_default(),
@@ -28,15 +28,11 @@ pub(crate) fn task_files(fields: &mut Fields) -> TaskFiles {
     }
 }
 
-pub(crate) fn volumes(fields: &mut Fields) -> BTreeMap<Name, Volume> {
+pub(super) fn volumes(fields: &mut Fields) -> BTreeMap<Name, Volume> {
     let read = |reading: &mut Reading, node: &Node| {
         reading.named(node, "a map of volumes, such as `{data: instance}`", volume)
     };
     fields.walk("volumes", read).unwrap_or_default()
-}
-
-fn owned(node: &Node) -> Result<String, Fault> {
-    text(node).map(str::to_owned)
 }
 
 /// A list of names, or a map from file to name.

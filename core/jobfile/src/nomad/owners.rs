@@ -1,0 +1,157 @@
+//! The job, group and task that are being read, as the readers of their blocks need them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use orch_core::{
+    Hash, Name,
+    inputs::Plaintext,
+    limits::MAX_NAME_BYTES,
+    spec::{DATACENTER, GroupSpec, HostRules, JobKind, TaskSpec, shell_script, variables},
+};
+
+use super::{
+    network::GroupNetwork,
+    policies::Policies,
+    runtime::{self, Scope},
+    section::Section,
+};
+use crate::FileSecret;
+
+/// What a job hands down to its groups and tasks.
+pub(super) struct Job {
+    pub(super) name: Name,
+    pub(super) namespace: Name,
+    pub(super) kind: JobKind,
+    pub(super) region: String,
+    pub(super) meta: BTreeMap<String, String>,
+    /// The keys that a dispatch sets.
+    pub(super) parameters: Vec<String>,
+    pub(super) rules: HostRules,
+    pub(super) policies: Policies,
+}
+
+/// A group while its tasks are read.
+pub(super) struct Group<'j> {
+    pub(super) job: &'j Job,
+    pub(super) name: Name,
+    /// In a native file.
+    pub(super) path: Vec<String>,
+    pub(super) spec: GroupSpec,
+    pub(super) network: GroupNetwork,
+    pub(super) meta: BTreeMap<String, String>,
+    /// Their mounts are left out with them.
+    pub(super) refused_volumes: BTreeSet<Name>,
+}
+
+/// A task while it is read.
+pub(super) struct Task {
+    pub(super) name: Name,
+    pub(super) spec: TaskSpec,
+    pub(super) scope: Scope,
+}
+
+impl Group<'_> {
+    /// The variables of a task that has this `meta` of its own, or else those of the group.
+    pub(super) fn scope(
+        &self,
+        section: &Section,
+        task: Option<&Name>,
+        meta: &BTreeMap<String, String>,
+    ) -> Scope {
+        let mut scope = Scope::default();
+        let of_instance = [
+            ("JOB_ID", "${job.name}"),
+            ("JOB_NAME", "${job.name}"),
+            ("NAMESPACE", "${job.namespace}"),
+            ("REGION", &self.job.region),
+            ("DC", &format!("${{attr.{DATACENTER}}}")),
+            ("GROUP_NAME", &self.name),
+            ("ALLOC_ID", "${attempt.id}"),
+            ("SHORT_ALLOC_ID", "${attempt.id}"),
+            ("ALLOC_INDEX", "${instance.index}"),
+            ("ALLOC_NAME", "${job.name}.${group.name}[${instance.index}]"),
+        ];
+        of_instance.into_iter().for_each(|(name, value)| scope.set(name, value));
+        if let Some(task) = task {
+            scope.set("TASK_NAME", task);
+            scope.set("TASK_DIR", "${task.dir}");
+            scope.set("SECRETS_DIR", "${task.secrets_dir}");
+            scope.set("ALLOC_DIR", "${instance.dir}");
+        }
+        self.network.add_variables(&mut scope, task);
+        let before_meta = scope.clone();
+        let all = self.meta.iter().filter(|(key, _)| !meta.contains_key(*key)).chain(meta);
+        let all = all.map(|(key, value)| (key, before_meta.translate(section, value)));
+        for (key, value) in runtime::bounded(all, |(key, value)| key.len() + value.len()) {
+            scope.set_meta(key, &value);
+        }
+        for key in self.job.parameters.iter().take(orch_core::limits::MAX_PARAMETERS) {
+            scope.set_meta(key, &format!("${{meta.{key}}}"));
+        }
+        if !self.job.parameters.is_empty() {
+            scope.set("JOB_PARENT_ID", &self.job.name);
+        }
+        scope
+    }
+}
+
+impl Task {
+    /// The program, if there is one, and `args`. Both follow a container's `entrypoint`.
+    pub(super) fn read_command(
+        &mut self,
+        config: &mut Section,
+        entrypoint: &[String],
+        program: Option<String>,
+    ) {
+        let written: Vec<String> = program.into_iter().chain(config.texts("args")).collect();
+        let script = shell_script(entrypoint.iter().chain(&written));
+        let templates_set_env = self.spec.files.templates.iter().any(|template| template.env);
+        let value_of = |name: &str, in_script: bool| {
+            let known = self.scope.value_of(config, name);
+            let uses = |prefix| {
+                known.iter().flat_map(|it| variables::used_in(it)).any(|it| it.starts_with(prefix))
+            };
+            // The shell reads these from the environment, and so does not run them as code.
+            if in_script && (uses("meta.") || uses("secret.")) {
+                return Some(format!("${{{}}}", name.replace('-', "_")));
+            }
+            let may_change =
+                templates_set_env && !name.starts_with("NOMAD_") && !name.contains('.');
+            let is_late = may_change && (known.is_some() || !in_script);
+            if is_late || uses("env.") { Some(format!("${{env.{name}}}")) } else { known }
+        };
+        let translated = written.iter().enumerate().map(|(position, argument)| {
+            runtime::replace(argument, |name| {
+                value_of(name, script == Some(entrypoint.len() + position))
+            })
+        });
+        self.spec.command = runtime::bounded(translated, String::len).collect();
+    }
+
+    /// Moves a value out of the spec and into a secret, and gives the variable that stands for it.
+    pub(super) fn keep_secret(
+        &self,
+        section: &Section,
+        group: &Group,
+        purpose: &str,
+        value: String,
+    ) -> String {
+        if value.is_empty() || !variables::used_in(&value).is_empty() {
+            return value;
+        }
+        let path = format!("{}/{}/{}/{purpose}", group.job.name, group.name, self.name);
+        let name = match path.len() > MAX_NAME_BYTES || path.contains(['$', '}']) {
+            true => format!("nomad/{:.24}", Hash::of(path.as_bytes())),
+            false => path,
+        };
+        let variable = format!("${{secret.{name}}}");
+        let secret =
+            Name::new(&name).map_err(|why| section.fault("", why)).ok().map(|name| FileSecret {
+                namespace: group.job.namespace.clone(),
+                name,
+                value: Plaintext(value.into()),
+            });
+        section.findings.borrow_mut().secrets.extend(secret);
+        variable
+    }
+}

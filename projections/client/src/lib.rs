@@ -1,5 +1,6 @@
 //! The orch API: its wire types, and an HTTP client for it.
 
+mod address;
 pub mod api;
 mod client;
 mod endpoint;
@@ -12,6 +13,7 @@ pub mod tls;
 mod token;
 mod transport;
 
+pub use address::Address;
 pub use client::{
     Client,
     raw::RawReply,
@@ -19,5 +21,4 @@ pub use client::{
 };
 pub use error::ClientError;
 pub use streams::{Lines, Records};
-pub use tls::Address;
 pub use token::{MalformedToken, Pin, Token};

@@ -1,6 +1,6 @@
 //! TLS to a server, trusting the CA that a token pins and nothing else.
 
-use std::{fmt, io, net::Ipv6Addr, str::FromStr, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use rustix::net::sockopt;
 use tokio::net::TcpStream;
@@ -15,58 +15,17 @@ use tokio_rustls::{
     },
 };
 
-use crate::{ClientError, Pin};
+use crate::{Address, ClientError, Pin};
 
 /// Every server's own certificate has this name, so a client may reach it at any address. It is
 /// never looked up.
 pub const SERVER_NAME: &str = "server.orch.invalid";
 /// The CA's common name, which is all of its subject.
 pub const CA_NAME: &str = "orch cluster CA";
-pub(crate) const DEFAULT_PORT: u16 = 7400;
 
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(10);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 const KEEPALIVE_PROBES: u32 = 3;
-
-/// Where a server listens: `HOST[:PORT]`, with or without `https://`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Address {
-    pub host: String,
-    pub port: u16,
-}
-
-impl FromStr for Address {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let bad = |why: &str| format!("{text:?} is not an address such as 10.0.0.1:7400: {why}");
-        let rest = match text.trim().split_once("://") {
-            Some(("https", rest)) => rest,
-            Some(_) => return Err(bad("orch speaks https alone")),
-            None => text.trim(),
-        };
-        let rest = rest.strip_suffix('/').unwrap_or(rest);
-        let (host, port) = match rest.rsplit_once(':').filter(|_| !rest.ends_with(']')) {
-            Some((host, port)) => (host, port.parse().map_err(|_| bad("its port is no port"))?),
-            None => (rest, DEFAULT_PORT),
-        };
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
-        match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
-            Some(ip) if ip.parse::<Ipv6Addr>().is_ok() => Ok(Address { host: ip.into(), port }),
-            None if !host.is_empty() && host.bytes().all(is_plain) => {
-                Ok(Address { host: host.into(), port })
-            }
-            _ => Err(bad("it needs a host name, an IPv4 address, or an IPv6 address in brackets")),
-        }
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Address { host, port } = self;
-        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
-    }
-}
 
 /// Sends small writes at once, and lets the kernel notice a peer that has vanished.
 pub fn tune(stream: &TcpStream) -> io::Result<()> {
@@ -125,24 +84,4 @@ pub(crate) async fn connect(
             _ => ClientError::Unreachable { address, cause },
         }
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_address_needs_neither_scheme_nor_port() {
-        for (text, meant) in [
-            ("a.example", "a.example:7400"),
-            ("https://10.0.0.1:1/", "10.0.0.1:1"),
-            ("[::1]", "[::1]:7400"),
-            (" https://[::1]:9", "[::1]:9"),
-        ] {
-            assert_eq!(text.parse::<Address>().unwrap().to_string(), meant);
-        }
-        for text in ["", "http://a:1", "a:99999", "a:1/v1", "::1", "u:p@a:1", ":1", "[a]:1"] {
-            assert!(text.parse::<Address>().is_err(), "{text}");
-        }
-    }
 }

@@ -1,4 +1,4 @@
-//! Rollouts, versions, drains and rebalancing.
+//! Versions, drains and rebalancing.
 
 use orch_core::{
     AttemptId, Hash, JobKey, Millis, MoveStage, Name, RolloutState, Seq, State, Timestamp,
@@ -14,34 +14,6 @@ use super::Difference;
 pub const MAX_MOVES: usize = 1000;
 /// Of the instances that have yet to leave a host, in one reply.
 const MAX_LISTED_LEAVERS: usize = 100;
-
-/// The rollout of a job's current version.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct RolloutSummary {
-    pub state: RolloutState,
-    /// The event that brought that state.
-    pub seq: Seq,
-    pub since: Timestamp,
-    pub canaries: u32,
-    /// The version whose failure it undoes.
-    pub reverts: Option<u32>,
-    /// Why it failed, or why the version that it reverts did.
-    pub message: Option<String>,
-}
-
-impl RolloutSummary {
-    pub(super) fn of(job: &Job) -> Option<Self> {
-        let (rollout, record) = job.rollout().zip(job.life.rollout.as_ref())?;
-        Some(RolloutSummary {
-            state: rollout.state,
-            seq: record.seq,
-            since: record.time,
-            canaries: rollout.canaries.values().sum(),
-            reverts: rollout.reverts,
-            message: rollout.message.clone(),
-        })
-    }
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct JobHistory {

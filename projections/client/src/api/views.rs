@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use orch_core::{
     AttemptId, EndReason, Hash, HostState, InstanceState, JobKey, JobPhase, Name, Ports, Resources,
-    Seq, Timestamp,
+    RolloutState, Seq, Timestamp,
     spec::JobKind,
     state::{Attempt, Host, Job, Trouble},
 };
@@ -72,7 +72,7 @@ pub struct JobSummary {
     pub retries: u32,
     /// None unless this version had instances to replace.
     #[serde(default)]
-    pub rollout: Option<super::RolloutSummary>,
+    pub rollout: Option<RolloutSummary>,
 }
 
 /// A job's instances.
@@ -187,7 +187,7 @@ impl JobSummary {
             blocked: !job.blocked.is_empty(),
             changed_seq: job.changed_seq,
             retries: job.life.retries,
-            rollout: super::RolloutSummary::of(job),
+            rollout: RolloutSummary::of(job),
             counts: Counts {
                 wanted: if spec.is_template() { 0 } else { wanted },
                 running: job.tally.of(InstanceState::Running),
@@ -286,5 +286,33 @@ impl HostSummary {
             taints: host.taints().map(ToString::to_string).collect(),
             devices: host.info.devices.iter().map(devices).collect(),
         }
+    }
+}
+
+/// The rollout of a job's current version.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RolloutSummary {
+    pub state: RolloutState,
+    /// The event that brought that state.
+    pub seq: Seq,
+    pub since: Timestamp,
+    pub canaries: u32,
+    /// The version whose failure it undoes.
+    pub reverts: Option<u32>,
+    /// Why it failed, or why the version that it reverts did.
+    pub message: Option<String>,
+}
+
+impl RolloutSummary {
+    fn of(job: &Job) -> Option<Self> {
+        let (rollout, record) = job.rollout().zip(job.life.rollout.as_ref())?;
+        Some(RolloutSummary {
+            state: rollout.state,
+            seq: record.seq,
+            since: record.time,
+            canaries: rollout.canaries.values().sum(),
+            reverts: rollout.reverts,
+            message: rollout.message.clone(),
+        })
     }
 }

@@ -1,9 +1,8 @@
 //! The machine inventory.
 
 use bytes::Bytes;
-use http::Method;
 
-use super::{Client, json, to_json};
+use super::{Client, to_json};
 use crate::{
     ClientError,
     api::{Accepted, DeclareInventory, InventoryPlan, InventoryStatus},
@@ -11,7 +10,7 @@ use crate::{
 
 impl Client {
     pub async fn inventory(&self) -> Result<InventoryStatus, ClientError> {
-        json(self.get("/v1/inventory", &()).await?.1).await
+        self.read("/v1/inventory", &()).await
     }
 
     /// Returns once the source has been read, or has failed to be.
@@ -23,9 +22,7 @@ impl Client {
         &self,
         new: &DeclareInventory,
     ) -> Result<InventoryPlan, ClientError> {
-        let request = self.request(Method::POST, "/v1/inventory/plan".into());
-        let request = request.body(to_json(new).into()).expect("it is a valid request");
-        json(self.send_to_any(&request).await?.1).await
+        self.ask("/v1/inventory/plan", to_json(new)).await
     }
 
     pub async fn enable_inventory(&self, enabled: bool) -> Result<Accepted, ClientError> {

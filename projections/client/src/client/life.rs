@@ -2,7 +2,7 @@
 
 use orch_core::{AttemptId, JobKey, JobOrder, Millis, Name};
 
-use super::{Client, job_path, json, path, to_json, with_query};
+use super::{Client, job_path, path, to_json, within};
 use crate::{
     ClientError,
     api::{
@@ -13,13 +13,12 @@ use crate::{
 
 impl Client {
     pub async fn order_job(&self, job: &JobKey, order: &JobOrder) -> Result<Accepted, ClientError> {
-        let query = JobQuery { namespace: job.namespace.clone() };
-        self.post(with_query(&job_path(&job.name, "/order"), &query), to_json(order)).await
+        self.post(within(&job.namespace, &job_path(&job.name, "/order")), to_json(order)).await
     }
 
     pub async fn job_history(&self, job: &JobKey) -> Result<JobHistory, ClientError> {
         let query = JobQuery { namespace: job.namespace.clone() };
-        json(self.get(&job_path(&job.name, "/history"), &query).await?.1).await
+        self.read(&job_path(&job.name, "/history"), &query).await
     }
 
     pub async fn drain(&self, host: &Name, deadline_ms: Millis) -> Result<Accepted, ClientError> {
@@ -27,7 +26,7 @@ impl Client {
     }
 
     pub async fn drain_status(&self, host: &Name) -> Result<DrainStatus, ClientError> {
-        json(self.get(&path("hosts", host, "/drain"), &DrainQuery::default()).await?.1).await
+        self.read(&path("hosts", host, "/drain"), &DrainQuery::default()).await
     }
 
     /// Which moves would even services out. Nothing is appended.
@@ -35,7 +34,7 @@ impl Client {
         &self,
         query: &RebalanceQuery,
     ) -> Result<RebalancePlan, ClientError> {
-        json(self.get("/v1/rebalance", query).await?.1).await
+        self.read("/v1/rebalance", query).await
     }
 
     pub async fn move_attempts(&self, attempts: Vec<AttemptId>) -> Result<Accepted, ClientError> {

@@ -1,16 +1,26 @@
-use http::Method;
+//! The log, and states that were or might be.
 
-use super::{Client, json, to_json};
-use crate::{ClientError, api::*};
+use serde_json::Value;
+
+use super::{Client, to_json};
+use crate::{ClientError, Lines, Records, api::*};
 
 impl Client {
+    /// Events in the flat form of [`orch_core::Event::to_json`].
+    pub async fn events(&self, query: &EventsQuery) -> Result<Lines<Value>, ClientError> {
+        self.stream("/v1/events", query).await.map(Lines::new)
+    }
+
+    pub async fn records(&self, query: &RecordsQuery) -> Result<Records, ClientError> {
+        self.stream("/v1/records", query).await.map(Records)
+    }
+
     pub async fn diff(&self, query: &DiffQuery) -> Result<Diff, ClientError> {
-        json(self.get("/v1/diff", query).await?.1).await
+        self.read("/v1/diff", query).await
     }
 
     /// Nothing is appended.
     pub async fn what_if(&self, what_if: &WhatIf) -> Result<Forecast, ClientError> {
-        let request = self.request(Method::POST, "/v1/whatif".into()).body(to_json(what_if).into());
-        json(self.send_to_any(&request.expect("it is a valid request")).await?.1).await
+        self.ask("/v1/whatif", to_json(what_if)).await
     }
 }

@@ -1,23 +1,21 @@
 use bytes::Bytes;
-use http::Method;
 use orch_core::Name;
 
-use super::{Client, job_path, json, path, to_json};
+use super::{Client, job_path, path, to_json};
 use crate::{ClientError, api::*};
 
 impl Client {
     pub async fn why(&self, job: &Name, query: &WhyQuery) -> Result<Why, ClientError> {
-        json(self.get(&job_path(job, "/why"), query).await?.1).await
+        self.read(&job_path(job, "/why"), query).await
     }
 
     /// What submitting would do. Nothing is appended.
     pub async fn plan(&self, submit: &SubmitJob) -> Result<Plan, ClientError> {
-        let request = self.request(Method::POST, "/v1/plan".into()).body(to_json(submit).into());
-        json(self.send_to_any(&request.expect("it is a valid request")).await?.1).await
+        self.ask("/v1/plan", to_json(submit)).await
     }
 
     pub async fn queues(&self) -> Result<Vec<Queue>, ClientError> {
-        json(self.get("/v1/queues", &()).await?.1).await
+        self.read("/v1/queues", &()).await
     }
 
     pub async fn change_queue(
@@ -30,9 +28,5 @@ impl Client {
 
     pub async fn delete_queue(&self, queue: &Name) -> Result<Accepted, ClientError> {
         self.post(path("queues", queue, "/delete"), Bytes::new()).await
-    }
-
-    pub async fn mark_host(&self, host: &Name, marks: &MarkHost) -> Result<Accepted, ClientError> {
-        self.post(path("hosts", host, "/mark"), to_json(marks)).await
     }
 }

@@ -1,6 +1,6 @@
 use orch_core::Name;
 
-use super::{Client, json, path};
+use super::{Client, path};
 use crate::{
     ClientError,
     api::{NamespaceServices, Registration, ServicesQuery},
@@ -11,7 +11,7 @@ impl Client {
         &self,
         query: &ServicesQuery,
     ) -> Result<Vec<NamespaceServices>, ClientError> {
-        json(self.get("/v1/services", query).await?.1).await
+        self.read("/v1/services", query).await
     }
 
     pub async fn service(
@@ -19,6 +19,6 @@ impl Client {
         name: &Name,
         query: &ServicesQuery,
     ) -> Result<Vec<Registration>, ClientError> {
-        json(self.get(&path("service", name, ""), query).await?.1).await
+        self.read(&path("service", name, ""), query).await
     }
 }

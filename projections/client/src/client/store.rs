@@ -1,13 +1,11 @@
-use http::Method;
-use http_body_util::Full;
+use bytes::Bytes;
 
-use super::{Client, json};
+use super::Client;
 use crate::{ClientError, api::*};
 
 impl Client {
     pub async fn compact(&self) -> Result<Compacted, ClientError> {
-        let request = self.request(Method::POST, "/v1/store/compact".into()).body(Full::default());
-        json(self.send_to_any(&request.expect("it is a valid request")).await?.1).await
+        self.ask("/v1/store/compact", Bytes::new()).await
     }
 
     /// The snapshot that the oldest record follows, unless that is the log's first.
@@ -17,6 +15,6 @@ impl Client {
     }
 
     pub async fn sealed_secrets(&self) -> Result<SealedSecrets, ClientError> {
-        json(self.get("/v1/store/secrets", &()).await?.1).await
+        self.read("/v1/store/secrets", &()).await
     }
 }

@@ -2,8 +2,6 @@
 
 use std::{io, time::Duration};
 
-use http::{Method, Response, header};
-use http_body_util::Full;
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use orch_core::{
@@ -15,7 +13,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Client, job_path, json, with_query};
+use super::{Client, job_path, with_query};
 use crate::{
     ClientError,
     api::{
@@ -38,8 +36,7 @@ impl Client {
         job: &Name,
         query: &OutputStartQuery,
     ) -> Result<u64, ClientError> {
-        let body = self.get(&job_path(job, "/output/start"), query).await?.1;
-        Ok(json::<OutputOffset>(body).await?.offset)
+        Ok(self.read::<OutputOffset>(&job_path(job, "/output/start"), query).await?.offset)
     }
 
     /// The command is sent once the connection stands, so no retry can run it twice.
@@ -49,15 +46,9 @@ impl Client {
         query: &ExecQuery,
         exec: Exec,
     ) -> Result<(ExecWriter, ExecReader), ClientError> {
-        let request = self
-            .request(Method::GET, with_query(&job_path(job, "/exec"), query))
-            .header(header::CONNECTION, "upgrade")
-            .header(header::UPGRADE, EXEC_PROTOCOL)
-            .body(Full::default());
-        let (head, _) = self.send_to_any(&request.expect("names are encoded")).await?;
-        let upgraded = hyper::upgrade::on(Response::from_parts(head, ())).await;
-        let (reader, writer) =
-            tokio::io::split(TokioIo::new(upgraded.map_err(ClientError::broken)?));
+        let target = with_query(&job_path(job, "/exec"), query);
+        let (stream, _) = self.upgrade(target, EXEC_PROTOCOL).await?;
+        let (reader, writer) = tokio::io::split(stream);
         let mut writer = ExecWriter(writer);
         writer.send(&ToExec::Start(exec)).await?;
         Ok((writer, ExecReader(reader)))

@@ -3,10 +3,10 @@
 use bytes::Bytes;
 use orch_core::{JobKey, Name, WatchKey, spec::run_name};
 
-use super::{Client, job_path, json, path, to_json, with_query};
+use super::{Client, job_path, path, to_json, within};
 use crate::{
     ClientError,
-    api::{Accepted, Dispatch, Dispatched, JobQuery, NewWatch, WatchSummary, WatchesQuery},
+    api::{Accepted, Dispatch, Dispatched, NewWatch, WatchSummary, WatchesQuery},
 };
 
 impl Client {
@@ -22,7 +22,7 @@ impl Client {
     }
 
     pub async fn watches(&self, query: &WatchesQuery) -> Result<Vec<WatchSummary>, ClientError> {
-        json(self.get("/v1/watches", query).await?.1).await
+        self.read("/v1/watches", query).await
     }
 
     pub async fn add_watch(
@@ -37,8 +37,4 @@ impl Client {
         let target = within(&watch.namespace, &path("watches", &watch.name, "/remove"));
         self.post(target, Bytes::new()).await
     }
-}
-
-fn within(namespace: &Name, path: &str) -> String {
-    with_query(path, &JobQuery { namespace: namespace.clone() })
 }

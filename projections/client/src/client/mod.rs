@@ -1,6 +1,9 @@
-//! One method for each route.
+//! How requests are sent and repeated. The submodules have one method for each route.
 
+mod access;
+mod hosts;
 mod inventory;
+mod jobs;
 mod life;
 mod past;
 pub(crate) mod raw;
@@ -10,29 +13,22 @@ mod store;
 pub(crate) mod tasks;
 mod watches;
 
-use std::{io, path::PathBuf, str::FromStr, sync::Arc, time::Duration};
+use std::{path::PathBuf, str::FromStr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header, response::Parts};
 use http_body_util::Full;
+use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
-use orch_core::{
-    JobKey, Name, NewToken,
-    link::{FromAgent, OutputChunk, ToAgent},
-};
+use orch_core::Name;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
-use tokio::{
-    sync::mpsc,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 
 use crate::{
-    Address, ClientError, Lines, Records, Token,
-    api::*,
+    Address, ClientError, Token,
+    api::{Accepted, ErrorBody, IDEMPOTENCY_HEADER, JobQuery, SEQ_HEADER},
     endpoint::{Endpoint, Ping, Place},
-    frames,
     streams::Pieces,
     tls, token,
     transport::{Body, Transport},
@@ -45,8 +41,6 @@ const MAX_RETRY_DELAY: Duration = Duration::from_millis(500);
 /// How long a server may leave a ping unanswered when there are others to turn to.
 const PATIENCE_AMONG_SEVERAL: Duration = Duration::from_secs(2);
 const PATIENCE_WITH_ONE: Duration = Duration::from_secs(10);
-/// In each direction of a session.
-const QUEUED_MESSAGES: usize = 256;
 
 /// A handle on a cluster. Clones share their connections.
 ///
@@ -92,181 +86,34 @@ impl Client {
         Client { authorization: Some(bearer(token)), ..self.clone() }
     }
 
-    pub async fn status(&self, query: &StatusQuery) -> Result<Status, ClientError> {
-        json(self.get("/v1/status", query).await?.1).await
-    }
-
-    pub async fn submit(&self, submit: &SubmitJob) -> Result<Accepted, ClientError> {
-        self.post("/v1/jobs".into(), to_json(submit)).await
-    }
-
-    /// The job with all its instances.
-    pub async fn job(&self, job: &JobKey) -> Result<JobDetail, ClientError> {
-        let namespace = job.namespace.clone();
-        let all = DetailQuery { namespace, limit: usize::MAX, ..DetailQuery::default() };
-        self.job_part(&job.name, &all).await
-    }
-
-    /// The job with some of its instances. A limit past one page's is met with several requests,
-    /// and all else is then as the first of them saw it.
-    pub async fn job_part(
+    async fn read<T: DeserializeOwned>(
         &self,
-        job: &Name,
-        query: &DetailQuery,
-    ) -> Result<JobDetail, ClientError> {
-        let page_after = |count: usize| async move {
-            let offset = query.offset.saturating_add(count);
-            let limit = (query.limit - count).min(MAX_PAGE_INSTANCES);
-            let page = DetailQuery { offset, limit, ..query.clone() };
-            json::<JobDetail>(self.get(&job_path(job, ""), &page).await?.1).await
-        };
-        let mut detail = page_after(0).await?;
-        let mut last_page = detail.instances.len();
-        while last_page == MAX_PAGE_INSTANCES && detail.instances.len() < query.limit {
-            let page = page_after(detail.instances.len()).await?.instances;
-            last_page = page.len();
-            detail.instances.extend(page);
-        }
-        Ok(detail)
+        path: &str,
+        query: &impl Serialize,
+    ) -> Result<T, ClientError> {
+        json(self.get(path, query).await?.1).await
     }
 
-    /// The job now, and after changes to it or its instances.
-    pub async fn watch_job(&self, job: &JobKey) -> Result<Lines<JobSummary>, ClientError> {
-        let query = JobQuery { namespace: job.namespace.clone() };
-        self.stream(&job_path(&job.name, "/watch"), &query).await.map(Lines::new)
-    }
-
-    pub async fn stop(&self, job: &JobKey, purge: bool) -> Result<Accepted, ClientError> {
-        let query = StopQuery { namespace: job.namespace.clone(), purge };
-        self.post(with_query(&job_path(&job.name, "/stop"), &query), Bytes::new()).await
-    }
-
-    pub async fn output(
-        &self,
-        job: &Name,
-        query: &OutputQuery,
-    ) -> Result<OutputChunk, ClientError> {
-        let (head, body) = self.get(&job_path(job, "/output"), query).await?;
-        let missing = || ClientError::bad_reply("output came without its offset");
-        Ok(OutputChunk {
-            offset: parsed_header(&head, OFFSET_HEADER).ok_or_else(missing)?,
-            ended: parsed_header(&head, ENDED_HEADER).unwrap_or(false),
-            bytes: body.bytes().await?.into(),
-        })
-    }
-
-    /// Events in the flat form of [`orch_core::Event::to_json`].
-    pub async fn events(&self, query: &EventsQuery) -> Result<Lines<Value>, ClientError> {
-        self.stream("/v1/events", query).await.map(Lines::new)
-    }
-
-    pub async fn records(&self, query: &RecordsQuery) -> Result<Records, ClientError> {
-        self.stream("/v1/records", query).await.map(Records)
-    }
-
-    pub async fn hosts(&self) -> Result<Vec<HostSummary>, ClientError> {
-        json(self.get("/v1/hosts", &()).await?.1).await
-    }
-
-    pub async fn cordon(&self, host: &Name, cordoned: bool) -> Result<Accepted, ClientError> {
-        let verb = if cordoned { "/cordon" } else { "/uncordon" };
-        self.post(path("hosts", host, verb), Bytes::new()).await
-    }
-
-    /// Ends the host's credential, and frees its name.
-    pub async fn revoke_host(&self, host: &Name) -> Result<Accepted, ClientError> {
-        self.post(path("hosts", host, "/revoke"), Bytes::new()).await
-    }
-
-    /// The reply has no `seq` if the secret had this value already.
-    pub async fn set_secret(
-        &self,
-        namespace: &Name,
-        name: &Name,
-        value: &[u8],
-    ) -> Result<Accepted, ClientError> {
-        let query = crate::api::SecretQuery { namespace: namespace.clone() };
-        let body = to_json(&crate::api::SecretValue::new(value));
-        self.post(with_query(&path("secrets", name, ""), &query), body).await
-    }
-
-    pub async fn delete_secret(
-        &self,
-        namespace: &Name,
-        name: &Name,
-    ) -> Result<Accepted, ClientError> {
-        let query = crate::api::SecretQuery { namespace: namespace.clone() };
-        self.post(with_query(&path("secrets", name, "/delete"), &query), Bytes::new()).await
-    }
-
-    pub async fn secrets(
-        &self,
-        namespace: &Name,
-    ) -> Result<Vec<crate::api::SecretSummary>, ClientError> {
-        let query = crate::api::SecretQuery { namespace: namespace.clone() };
-        json(self.get("/v1/secrets", &query).await?.1).await
-    }
-
-    pub async fn authority(&self) -> Result<Authority, ClientError> {
-        json(self.get("/v1/ca", &()).await?.1).await
-    }
-
-    /// The namespace that the token is held to, or else the default one.
-    pub async fn namespace(&self) -> Result<Name, ClientError> {
-        if self.authorization.is_none() {
-            return Ok(Name::DEFAULT);
-        }
-        let JobQuery { namespace } = json(self.get("/v1/namespace", &()).await?.1).await?;
-        Ok(namespace)
-    }
-
-    pub async fn tokens(&self) -> Result<Tokens, ClientError> {
-        json(self.get("/v1/tokens", &()).await?.1).await
-    }
-
-    pub async fn create_token(&self, token: &NewToken) -> Result<Accepted, ClientError> {
-        self.post("/v1/tokens".into(), to_json(token)).await
-    }
-
-    pub async fn revoke_token(&self, name: &Name) -> Result<Accepted, ClientError> {
-        self.post(path("tokens", name, "/revoke"), Bytes::new()).await
-    }
-
-    /// Registers a host's credential. It is safe to repeat, which is left to the caller.
-    pub async fn join(&self, join: &Join) -> Result<Accepted, ClientError> {
-        let request =
-            self.request(Method::POST, "/v1/agent/join".into()).body(to_json(join).into());
+    /// A `POST` that needs no idempotency key. Like a read, it gives each server one try.
+    async fn ask<T: DeserializeOwned>(&self, path: &str, body: Bytes) -> Result<T, ClientError> {
+        let request = self.request(Method::POST, path.into()).body(Full::new(body));
         json(self.send_to_any(&request.expect("it is a valid request")).await?.1).await
     }
 
-    /// Opens an agent's session, which ends when its sender is dropped. The need for a further one
-    /// speaks against the last one's server, so the others are tried first.
-    pub async fn open_session(
-        &mut self,
-    ) -> Result<(mpsc::Sender<FromAgent>, mpsc::Receiver<ToAgent>), ClientError> {
-        if let Some(server) = self.last_session.take() {
-            self.transport.pass_over(server);
-        }
+    /// A connection that has switched to `protocol`, and which server it is to.
+    async fn upgrade(
+        &self,
+        target: String,
+        protocol: &str,
+    ) -> Result<(TokioIo<Upgraded>, usize), ClientError> {
         let request = self
-            .request(Method::GET, "/v1/agent/session".into())
+            .request(Method::GET, target)
             .header(header::CONNECTION, "upgrade")
-            .header(header::UPGRADE, frames::PROTOCOL)
+            .header(header::UPGRADE, protocol)
             .body(Full::default());
-        let (head, body) = self.send_to_any(&request.expect("it is a valid request")).await?;
-        self.last_session = Some(body.server());
+        let (head, body) = self.send_to_any(&request.expect("names are encoded")).await?;
         let upgraded = hyper::upgrade::on(Response::from_parts(head, ())).await;
-        let stream = TokioIo::new(upgraded.map_err(ClientError::broken)?);
-        let (to_server, outgoing) = mpsc::channel(QUEUED_MESSAGES);
-        let (incoming, from_server) = mpsc::channel(QUEUED_MESSAGES);
-        tokio::spawn(async move {
-            let ended = frames::pump(stream, frames::MAX_TO_AGENT_BYTES, incoming, outgoing).await;
-            if let Some(error) =
-                ended.err().filter(|error| error.kind() == io::ErrorKind::InvalidData)
-            {
-                tracing::warn!("cannot understand the server: {error}");
-            }
-        });
-        Ok((to_server, from_server))
+        Ok((TokioIo::new(upgraded.map_err(ClientError::broken)?), body.server()))
     }
 
     async fn stream(&self, path: &str, query: &impl Serialize) -> Result<Pieces, ClientError> {
@@ -387,11 +234,16 @@ fn to_json(body: &impl Serialize) -> Bytes {
     serde_json::to_vec(body).expect("API types always encode").into()
 }
 
+fn within(namespace: &Name, path: &str) -> String {
+    with_query(path, &JobQuery { namespace: namespace.clone() })
+}
+
 #[cfg(test)]
 mod tests {
     use orch_core::{Millis, Timestamp, link::OutputStream};
 
     use super::*;
+    use crate::api::{EventsQuery, OutputQuery, Position};
 
     #[test]
     fn a_name_is_always_one_step_of_the_path() {

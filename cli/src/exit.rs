@@ -1,6 +1,6 @@
 //! How the process ends: exit codes, and the last words of a command that failed.
 
-use std::{fmt, io, process, thread};
+use std::{fmt, io, path::Path, process, thread};
 
 use orch_client::ClientError;
 use rustix::{
@@ -9,10 +9,7 @@ use rustix::{
 };
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{
-    args::Globals,
-    terminal::{self, shell_word},
-};
+use crate::terminal::{self, PipeClosed, shell_word};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Exit(pub u8);
@@ -40,18 +37,6 @@ impl fmt::Display for Coded {
 
 impl std::error::Error for Coded {}
 
-/// Whoever read the output has gone, as `head` does. That is no error.
-#[derive(Debug)]
-pub(crate) struct PipeClosed;
-
-impl fmt::Display for PipeClosed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the output was closed")
-    }
-}
-
-impl std::error::Error for PipeClosed {}
-
 pub(crate) fn usage(message: impl Into<String>) -> anyhow::Error {
     Coded(Exit::USAGE, message.into()).into()
 }
@@ -60,14 +45,14 @@ pub(crate) fn timed_out(message: impl Into<String>) -> anyhow::Error {
     Coded(Exit::TIMED_OUT, message.into()).into()
 }
 
-pub(crate) fn report(error: &anyhow::Error, globals: &Globals) -> Exit {
+pub(crate) fn report(error: &anyhow::Error, data_dir: Option<&Path>) -> Exit {
     if error.is::<PipeClosed>() {
         return Exit::DONE;
     }
     terminal::error(with_causes(error));
     match error.downcast_ref() {
         Some(ClientError::NoServer { .. }) => {
-            let folder = globals.data_dir.as_ref().map(|dir| shell_word(&dir.to_string_lossy()));
+            let folder = data_dir.map(|dir| shell_word(&dir.to_string_lossy()));
             let option = folder.map(|folder| format!(" --data-dir {folder}")).unwrap_or_default();
             terminal::note(format!("Start one with: orch up{option}"));
         }

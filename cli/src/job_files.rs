@@ -13,7 +13,7 @@ use orch_core::{Name, inputs::Plaintext};
 use orch_jobfile::{Contents, MAX_FILE_BYTES, Options, UnitGoal};
 use serde_json::{Value, json};
 
-use crate::{args::namespace_or_own, terminal};
+use crate::{args::namespace_or_own, input, terminal};
 
 /// What is read of a folder that holds other files too.
 const JOB_FILE_ENDINGS: [&str; 10] =
@@ -289,9 +289,6 @@ fn variable_file(path: &str) -> io::Result<(String, Vec<u8>)> {
     Ok((path.into(), File::open(path).and_then(bounded)?))
 }
 
-/// One byte past the limit is enough for the file to be refused.
 fn bounded(source: impl Read) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
+    input::up_to(MAX_FILE_BYTES, source)
 }

@@ -6,11 +6,13 @@ mod daemon;
 mod exit;
 mod follow;
 mod history;
+mod input;
 mod job_files;
 mod joining;
 mod listen;
 mod namesake;
 mod nats;
+mod outline;
 mod position;
 mod prerequisites;
 mod ssh_key;
@@ -20,19 +22,21 @@ mod terminal;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::{
-    args::{Cli, Command, Globals},
+    args::Globals,
     commands::tail::Tail,
     exit::Exit,
+    outline::{Cli, Command},
 };
 
 fn main() -> ExitCode {
     orch_agent::run_helper_if_asked();
     let Cli { command, data_dir, server, token, json } = Cli::parse();
     let globals = Globals { data_dir, server, token, json };
-    let exit = dispatch(command, &globals).unwrap_or_else(|error| exit::report(&error, &globals));
+    let exit = dispatch(command, &globals)
+        .unwrap_or_else(|error| exit::report(&error, globals.data_dir.as_deref()));
     ExitCode::from(exit.0)
 }
 
@@ -66,8 +70,8 @@ fn dispatch(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Diff(diff) => on_this_thread(diff.run(globals)),
         Command::Whatif(whatif) => on_this_thread(whatif.run(globals)),
         Command::Ui(ui) => on_this_thread(ui.run(globals)),
-        Command::Completions(completions) => completions.run(),
-        Command::Manual(manual) => manual.run(),
+        Command::Completions(completions) => completions.run(Cli::command()),
+        Command::Manual(manual) => manual.run(Cli::command()),
         Command::Replay(replay) => replay.run(globals),
         Command::Store(store) => store.run(globals),
     }

@@ -20,9 +20,12 @@ pub(crate) async fn or_hint<T>(
         other => return Ok(other?),
     };
     let jobs = client.status(&StatusQuery::default()).await.map(|status| status.jobs);
+    let has = |name: &str| {
+        jobs.iter().flatten().any(|job| *job.name == *name && job.namespace == key.namespace)
+    };
     if let [index, group, name] = key.name.rsplitn(3, '/').collect::<Vec<_>>()[..]
         && index.parse::<u32>().is_ok()
-        && jobs.iter().flatten().any(|job| *job.name == *name && job.namespace == key.namespace)
+        && has(name)
     {
         let words = format!("{} --group {} --index {index}", shell_word(name), shell_word(group));
         return Err(anyhow!("{error}; for that instance, `logs` and `exec` take: {words}"));
@@ -35,9 +38,6 @@ pub(crate) async fn or_hint<T>(
     if !options.is_empty() {
         return Err(anyhow!("{error}; another namespace has one: use {}", options.join(" or ")));
     }
-    let has = |name: &str| {
-        jobs.iter().flatten().any(|job| *job.name == *name && job.namespace == key.namespace)
-    };
     if has(&key.name) {
         return Err(error.into());
     }

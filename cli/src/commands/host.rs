@@ -8,7 +8,7 @@ use super::drain;
 use crate::{
     args::{Globals, key_value},
     exit::Exit,
-    terminal::views,
+    terminal,
 };
 
 pub(crate) const EXAMPLES: &str = "\
@@ -90,7 +90,7 @@ impl Host {
             Host::List => {
                 let hosts = client.hosts().await?;
                 let blockers = drain::blockers(&client, &hosts, globals).await;
-                let text = || views::hosts(&hosts) + &blockers;
+                let text = || terminal::hosts::in_full(&hosts) + &blockers;
                 return globals.print(&json!({"hosts": hosts}), text);
             }
             Host::Drain(drain) => return drain.run(globals).await,

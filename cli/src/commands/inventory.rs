@@ -1,21 +1,22 @@
 use std::{
     fs::File,
-    io::Read,
     path::{Path, PathBuf},
-    time::{Duration, Instant, UNIX_EPOCH},
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
 use clap::Subcommand;
 use orch_client::api::DeclareInventory;
 use orch_core::{
-    Blob, Timestamp,
+    Blob,
     inventory::{InventoryConfig, MAX_SOURCE_BYTES, Source},
 };
 
 use crate::{
     args::Globals,
     exit::{Exit, usage},
+    input,
+    position::now,
     terminal::{self, inventory as view},
 };
 
@@ -131,16 +132,13 @@ fn check_source(declared: &DeclareInventory) -> Result<()> {
     if let (Some(config), Some(file)) = (&declared.config, &declared.file)
         && let InventoryConfig { source: Source::File { path, .. }, .. } = config
     {
-        let now = Timestamp(UNIX_EPOCH.elapsed()?.as_millis() as u64);
-        let read = orch_jobfile::read_machines(&file.0, config, now);
+        let read = orch_jobfile::read_machines(&file.0, config, now());
         read.map_err(|why| usage(format!("cannot use {path}: {why}")))?;
     }
     Ok(())
 }
 
-/// One byte past the limit, so that the reader can refuse the file as too large.
 fn load(path: &Path, limit: usize) -> Result<Vec<u8>, String> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|it| it.take(limit as u64 + 1).read_to_end(&mut bytes));
-    read.map(|_| bytes).map_err(|why| format!("cannot read {}: {why}", path.display()))
+    let read = File::open(path).and_then(|file| input::up_to(limit, file));
+    read.map_err(|why| format!("cannot read {}: {why}", path.display()))
 }

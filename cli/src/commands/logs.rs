@@ -42,9 +42,7 @@ impl Logs {
         let job = namesake::or_hint(&client, &key, watch.read()).await?;
         check_filter(&self.filter, &job)?;
         if job.summary.is_template {
-            anyhow::bail!(
-                "{key} is a template, and its runs have the output; `orch status` lists them"
-            );
+            bail!("{key} is a template, and its runs have the output; `orch status` lists them");
         }
         let complete = if self.follow && !job.summary.phase.is_finished() {
             follow(&client, watch, job, self.filter, globals).await?

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::{Args, CommandFactory};
+use clap::{Args, Command};
 use clap_complete::Shell;
 
-use crate::{args::Cli, exit::Exit, terminal};
+use crate::{exit::Exit, terminal};
 
 /// Print a shell's completions for orch
 #[derive(Debug, Args)]
@@ -16,9 +16,9 @@ pub(crate) struct Completions {
 }
 
 impl Completions {
-    pub(crate) fn run(self) -> Result<Exit> {
+    pub(crate) fn run(self, mut orch: Command) -> Result<Exit> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "orch", &mut script);
+        clap_complete::generate(self.shell, &mut orch, "orch", &mut script);
         terminal::print(&String::from_utf8_lossy(&script))?;
         Ok(Exit::DONE)
     }
@@ -33,9 +33,9 @@ pub(crate) struct Manual {
 }
 
 impl Manual {
-    pub(crate) fn run(self) -> Result<Exit> {
+    pub(crate) fn run(self, orch: Command) -> Result<Exit> {
         std::fs::create_dir_all(&self.folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), &self.folder))
+            .and_then(|()| clap_mangen::generate_to(orch, &self.folder))
             .with_context(|| format!("cannot write to {}", self.folder.display()))?;
         Ok(Exit::DONE)
     }

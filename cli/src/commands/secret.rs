@@ -1,4 +1,4 @@
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
@@ -8,8 +8,9 @@ use serde_json::json;
 use crate::{
     args::Globals,
     exit::{Exit, usage},
+    input,
     position::now,
-    terminal::views,
+    terminal::{self, access},
 };
 
 pub(crate) const EXAMPLES: &str = "\
@@ -74,7 +75,7 @@ impl Secret {
             }
             Secret::List(_) => {
                 let secrets = client.secrets(&namespace).await?;
-                globals.print(&secrets, || views::secrets(&secrets, now()))
+                globals.print(&secrets, || access::secrets(&secrets, now()))
             }
         }
     }
@@ -82,14 +83,14 @@ impl Secret {
 
 fn read_value() -> Result<Vec<u8>> {
     if io::stdin().is_terminal() {
-        eprintln!("Type the value, then Enter and Ctrl-D.");
+        terminal::note("Type the value, then Enter and Ctrl-D.");
     }
-    let (mut value, most) = (Vec::new(), Plaintext::MAX_BYTES as u64);
-    io::stdin().take(most + 1).read_to_end(&mut value).context("cannot read standard input")?;
-    match value.len() as u64 {
+    let most = Plaintext::MAX_BYTES;
+    let value = input::up_to(most, io::stdin()).context("cannot read standard input")?;
+    match value.len() {
         0 => Err(usage("standard input is empty; give the secret's value there")),
         bytes if bytes > most => {
-            Err(usage(format!("a secret can have at most {}", format_bytes(most))))
+            Err(usage(format!("a secret can have at most {}", format_bytes(most as u64))))
         }
         _ => Ok(value),
     }

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use orch_core::{Millis, Name};
+use orch_core::{Millis, Name, format_bytes, limits::MAX_SPEC_BYTES};
 use orch_server::ServerConfig;
 use tokio_util::sync::CancellationToken;
 
@@ -46,6 +46,12 @@ pub(crate) struct Server {
     /// A host that is silent for this long is lost; give all servers the same [default: 15s]
     #[arg(long, value_name = "DURATION", value_parser = host_timeout)]
     host_timeout: Option<Millis>,
+    /// Refuse new jobs while this many are unfinished; give all servers the same [default: 250000]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    max_jobs: Option<u32>,
+    /// Refuse new jobs while the specs of unfinished ones take this much [default: 512MiB]
+    #[arg(long, value_name = "SIZE", value_parser = max_jobs_size)]
+    max_jobs_size: Option<u64>,
     /// Publish events to this NATS, or as this user of it [default: where --nats says, if given]
     #[arg(long, value_name = "URL[,URL]", value_delimiter = ',')]
     #[arg(env = "ORCH_PUBLISH_TO", hide_env_values = true)]
@@ -76,6 +82,8 @@ impl Server {
             cluster_key: self.cluster_key,
             publish_to: self.nats.config_for(&self.publish_to),
             host_timeout: self.host_timeout,
+            max_jobs: self.max_jobs.map(|count| count as usize),
+            max_jobs_bytes: self.max_jobs_size,
             retention: self.retention.limits(),
             listen: self.listen.config(),
             dns: self
@@ -89,5 +97,14 @@ fn host_timeout(text: &str) -> Result<Millis, String> {
     match orch_jobfile::parse_duration(text)? {
         timeout if (MIN_HOST_TIMEOUT..=MAX_HOST_TIMEOUT).contains(&timeout) => Ok(timeout),
         _ => Err(format!("it must be from {MIN_HOST_TIMEOUT} to {MAX_HOST_TIMEOUT}")),
+    }
+}
+
+fn max_jobs_size(text: &str) -> Result<u64, String> {
+    match (orch_jobfile::parse_size(text)?, MAX_SPEC_BYTES as u64) {
+        (size, least) if size >= least => Ok(size),
+        (_, least) => {
+            Err(format!("it must be at least {}, which one job can take", format_bytes(least)))
+        }
     }
 }

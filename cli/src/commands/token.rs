@@ -11,7 +11,7 @@ use crate::{
     args::Globals,
     exit::{Exit, usage},
     position::now,
-    terminal::views,
+    terminal::access,
 };
 
 pub(crate) const EXAMPLES: &str = "\
@@ -75,7 +75,7 @@ impl Token {
             Token::Revoke(revoke) => revoke.run(&client, globals).await,
             Token::List => {
                 let tokens = client.tokens().await?;
-                globals.print(&tokens, || views::tokens(&tokens, now()))
+                globals.print(&tokens, || access::tokens(&tokens, now()))
             }
             Token::Ca => {
                 let authority = client.authority().await?;

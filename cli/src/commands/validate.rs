@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use crate::{
     args::Globals,
-    exit::{Exit, PipeClosed},
+    exit::Exit,
     job_files::{self, JobFile},
     prerequisites,
-    terminal::{self, counted, escape},
+    terminal::{self, PipeClosed, counted, escape},
 };
 
 const EXAMPLES: &str = "\

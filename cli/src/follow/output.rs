@@ -58,7 +58,7 @@ impl TaskFilter {
             && self.index.is_none_or(|index| index == instance.index)
     }
 
-    pub(crate) fn takes_task(&self, task: &Task) -> bool {
+    fn takes_task(&self, task: &Task) -> bool {
         self.task.as_ref().is_none_or(|name| *name == task.name)
     }
 

@@ -4,7 +4,7 @@ use orch_core::Name;
 use serde_json::{Map, Value};
 use unicode_width::UnicodeWidthStr;
 
-use super::{BOLD, DIM, PLAIN, escape, paint, views::style_of};
+use super::{BOLD, DIM, PLAIN, escape, paint, style_of};
 
 const KIND_WIDTH: usize = 21;
 const SUBJECT_WIDTH: usize = 28;

@@ -1,69 +1,18 @@
-//! Rollouts, versions, drains and rebalancing, laid out for people.
+//! Versions, drains and rebalancing, laid out for people.
 
-use orch_client::api::{DrainStatus, JobHistory, JobSummary, Leaver, RebalancePlan, Version};
+use orch_client::api::{DrainStatus, JobHistory, Leaver, RebalancePlan, Version};
 use orch_core::{JobKey, Name, RolloutState, Timestamp};
 
 use super::{
-    Stream, counted, escape, job_words,
+    Stream, age, counted, line,
     scheduling::difference,
     table::{Cell, table},
-    views::{age, style_of},
 };
 
 /// Under a table of hosts, for each.
 const SHOWN_LEAVERS: usize = 5;
 /// In a row of the history.
 const SHOWN_FIELDS: usize = 4;
-
-fn line(text: String) -> String {
-    format!("{}\n", escape(&text))
-}
-
-/// How the current version's rollout stands, if it has one.
-pub(crate) fn rollout(job: &JobSummary) -> Option<String> {
-    let rollout = job.rollout.as_ref()?;
-    let why = rollout.message.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
-    Some(match (rollout.state, rollout.reverts) {
-        (RolloutState::Succeeded, Some(bad)) => format!("reverted version {bad}{why}"),
-        (RolloutState::Rolling, Some(bad)) => format!("reverting version {bad}{why}"),
-        (RolloutState::Canary, _) => "waiting for its canaries to be healthy".into(),
-        (RolloutState::Promotable, _) => {
-            format!(
-                "its canaries are healthy; go on with: orch job promote {}",
-                job_words(&job.key())
-            )
-        }
-        (RolloutState::Failed, _) => format!("failed{why}"),
-        (state, _) => state.to_string(),
-    })
-}
-
-/// How many instances its rollout wants beyond the job's count.
-pub(super) fn canaries(job: &JobSummary) -> u32 {
-    use RolloutState::{Canary, Promotable, Rolling};
-    let rollout = job.rollout.as_ref();
-    rollout
-        .filter(|it| matches!(it.state, Canary | Promotable | Rolling))
-        .map_or(0, |it| it.canaries)
-}
-
-/// For a table of jobs: a rollout that is unfinished, or has gone wrong.
-pub(super) fn notable_rollout(job: &JobSummary) -> Option<&'static str> {
-    let rollout = job.rollout.as_ref().filter(|_| job.phase.is_active())?;
-    match (rollout.state, rollout.reverts) {
-        (RolloutState::Succeeded, Some(_)) => Some("reverted"),
-        (RolloutState::Rolling, Some(_)) => Some("reverting"),
-        (RolloutState::Succeeded | RolloutState::Cancelled, _) => None,
-        (state, _) => Some(state.as_str()),
-    }
-}
-
-/// The lines under a job's heading.
-pub(super) fn standing(job: &JobSummary) -> String {
-    let rollout = rollout(job).map(|how| format!("Rollout: {how}"));
-    let retries = (job.retries > 0).then(|| format!("Retries by policy: {}", job.retries));
-    rollout.into_iter().chain(retries).map(line).collect()
-}
 
 pub(crate) fn history(history: &JobHistory, with_diff: bool, now: Timestamp) -> String {
     let rows = history.versions.iter().map(|version| {
@@ -72,7 +21,7 @@ pub(crate) fn history(history: &JobHistory, with_diff: bool, now: Timestamp) -> 
             Cell::plain(version.version),
             Cell::plain(age(version.time, now)),
             Cell::plain(version.instances),
-            Cell::new(rollout, style_of(rollout)),
+            Cell::state(rollout),
             Cell::plain(changed_fields(version)),
             Cell::optional(version.message.as_ref()),
         ]

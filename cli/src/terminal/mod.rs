@@ -2,12 +2,15 @@
 //!
 //! `println!` is never used: it panics on a closed pipe.
 
+pub(crate) mod access;
 pub(crate) mod event_line;
+pub(crate) mod hosts;
 pub(crate) mod inventory;
 pub(crate) mod keyboard;
 pub(crate) mod life;
 pub(crate) mod past;
 pub(crate) mod progress;
+pub(crate) mod rollout;
 pub(crate) mod scheduling;
 pub(crate) mod services;
 mod table;
@@ -16,7 +19,7 @@ pub(crate) mod views;
 pub(crate) mod watches;
 
 use std::{
-    fmt::Display,
+    fmt::{self, Display},
     io::{self, IsTerminal, Write},
     sync::LazyLock,
 };
@@ -25,9 +28,8 @@ use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use anyhow::{Result, anyhow};
 use serde::Serialize;
+use text::{age, line, pairs};
 pub(crate) use text::{counted, escape, job_words, shell_word};
-
-use crate::exit::PipeClosed;
 
 const PLAIN: Style = Style::new();
 const BOLD: Style = Style::new().bold();
@@ -35,6 +37,18 @@ const DIM: Style = Style::new().dimmed();
 const GOOD: Style = AnsiColor::Green.on_default();
 const BUSY: Style = AnsiColor::Yellow.on_default();
 const BAD: Style = AnsiColor::Red.on_default();
+
+/// Whoever read the output has gone, as `head` does. That is no error.
+#[derive(Debug)]
+pub(crate) struct PipeClosed;
+
+impl Display for PipeClosed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the output was closed")
+    }
+}
+
+impl std::error::Error for PipeClosed {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stream {
@@ -64,6 +78,16 @@ impl Stream {
     }
 }
 
+/// A phase or a state has the same colour wherever it appears.
+fn style_of(word: &str) -> Style {
+    match word {
+        "running" | "ready" | "completed" | "succeeded" => GOOD,
+        "failed" | "lost" => BAD,
+        "stopped" | "suspended" => DIM,
+        _ => BUSY,
+    }
+}
+
 fn paint(text: &str, style: Style, colour: bool) -> String {
     if colour { format!("{style}{text}{style:#}") } else { text.into() }
 }
@@ -73,8 +97,8 @@ pub(crate) fn print(text: &str) -> Result<()> {
     Stream::Stdout.write(text.as_bytes())
 }
 
-pub(crate) fn print_line(line: impl Display) -> Result<()> {
-    print(&format!("{}\n", escape(&line.to_string())))
+pub(crate) fn print_line(text: impl Display) -> Result<()> {
+    print(&line(text.to_string()))
 }
 
 /// One line for programs, indented for people.

@@ -13,7 +13,7 @@ use super::{
 
 const SHOWN_ROWS: usize = 100;
 
-pub(crate) fn moment(Moment { seq, time }: &Moment) -> String {
+fn moment(Moment { seq, time }: &Moment) -> String {
     format!("seq {} ({time})", seq.unwrap_or(0))
 }
 

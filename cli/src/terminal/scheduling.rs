@@ -10,17 +10,13 @@ use orch_core::{JobKey, Millis, format_bytes, format_cores};
 use serde_json::Value;
 
 use super::{
-    BAD, BUSY, GOOD, Stream, counted, escape,
+    BAD, BUSY, GOOD, Stream, counted, line,
     table::{Cell, table},
     views::counts,
 };
 
 const SHOWN_CHANGES: usize = 50;
 const SHOWN_VALUE_CHARS: usize = 200;
-
-fn line(text: impl AsRef<str>) -> String {
-    format!("{}\n", escape(text.as_ref()))
-}
 
 fn indented<const N: usize>(titles: [&str; N], rows: impl Iterator<Item = [Cell; N]>) -> String {
     table(titles, rows, Stream::Stdout.has_colour())

@@ -3,7 +3,7 @@
 use anstyle::Style;
 use unicode_width::UnicodeWidthStr;
 
-use super::{BOLD, PLAIN, escape, paint};
+use super::{BOLD, PLAIN, escape, paint, style_of};
 
 const GAP: usize = 2;
 
@@ -19,6 +19,10 @@ impl Cell {
 
     pub(super) fn plain(text: impl ToString) -> Self {
         Cell::new(text, PLAIN)
+    }
+
+    pub(super) fn state(word: &str) -> Self {
+        Cell::new(word, style_of(word))
     }
 
     pub(super) fn optional(text: Option<impl ToString>) -> Self {

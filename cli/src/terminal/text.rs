@@ -1,8 +1,8 @@
 //! Users' text, made safe to show.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap};
 
-use orch_core::{JobKey, Name};
+use orch_core::{JobKey, Millis, Name, Timestamp};
 
 /// Spells out whatever could move the cursor, change colours or reorder the line.
 pub(crate) fn escape(text: &str) -> Cow<'_, str> {
@@ -16,6 +16,10 @@ pub(crate) fn escape(text: &str) -> Cow<'_, str> {
         if is_unsafe(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
     }
     escaped.into()
+}
+
+pub(super) fn line(text: impl AsRef<str>) -> String {
+    format!("{}\n", escape(text.as_ref()))
 }
 
 /// Quotes a word for a command that the user may paste into a shell.
@@ -42,6 +46,15 @@ pub(crate) fn job_words(job: &JobKey) -> String {
 /// `1 job`, `2 jobs`.
 pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub(super) fn age(since: Timestamp, now: Timestamp) -> Millis {
+    Millis::seconds(now.since(since).0 / 1000)
+}
+
+pub(super) fn pairs(map: &BTreeMap<impl ToString, impl ToString>) -> String {
+    let pairs = map.iter().map(|(key, value)| key.to_string() + "=" + &value.to_string());
+    pairs.collect::<Vec<_>>().join(",")
 }
 
 #[cfg(test)]

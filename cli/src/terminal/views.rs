@@ -1,36 +1,15 @@
-//! Jobs, instances and hosts, laid out for people.
+//! Jobs and their instances, laid out for people.
 
-use orch_client::api::{HostSummary, Instance, JobDetail, JobSummary, Tokens};
+use orch_client::api::{HostSummary, Instance, JobDetail, JobSummary, TemplateDetail};
 use orch_core::{Millis, Name, Timestamp, format_bytes, format_cores, spec::JobKind};
 
 use super::{
-    BAD, BOLD, BUSY, DIM, GOOD, Stream, escape, job_words, paint,
+    BOLD, Stream, age, escape, hosts, job_words, line, paint, pairs, rollout, style_of,
     table::{Cell, table},
 };
 
 /// How many of a job's instances people are shown, unless they ask for more.
 pub(crate) const SHOWN_INSTANCES: usize = 100;
-const MAX_WHOLE_LABELS_BYTES: usize = 60;
-
-type Labels = std::collections::BTreeMap<String, String>;
-
-/// A phase or a state has the same colour wherever it appears.
-pub(super) fn style_of(word: &str) -> anstyle::Style {
-    match word {
-        "running" | "ready" | "completed" | "succeeded" => GOOD,
-        "failed" | "lost" => BAD,
-        "stopped" | "suspended" => DIM,
-        _ => BUSY,
-    }
-}
-
-fn state(word: &str) -> Cell {
-    Cell::new(word, style_of(word))
-}
-
-pub(super) fn age(since: Timestamp, now: Timestamp) -> Millis {
-    Millis::seconds(now.since(since).0 / 1000)
-}
 
 /// `2/3 running`, `7/10 succeeded, 2 running, 1 failed`.
 pub(crate) fn counts(job: &JobSummary) -> String {
@@ -41,7 +20,7 @@ pub(crate) fn counts(job: &JobSummary) -> String {
     if counts.wanted == 0 && counts.running == 0 {
         return "no instances".into();
     }
-    let canaries = super::life::canaries(job);
+    let canaries = rollout::canaries(job);
     let mut parts = vec![("running", counts.running), ("failed", counts.failed)];
     if job.kind == JobKind::Batch {
         parts.insert(0, ("succeeded", counts.succeeded));
@@ -62,116 +41,28 @@ pub(crate) fn counts(job: &JobSummary) -> String {
 pub(crate) fn overview(jobs: &[JobSummary], hosts: &[HostSummary], now: Timestamp) -> String {
     let colour = Stream::Stdout.has_colour();
     let jobs = if jobs.is_empty() { "No jobs.\n".into() } else { job_table(jobs, now, colour) };
-    let hosts = host_table(hosts, brief_labels);
+    let hosts = hosts::in_brief(hosts);
     format!("{jobs}\n{hosts}")
 }
 
-pub(super) fn job_table(jobs: &[JobSummary], now: Timestamp, colour: bool) -> String {
+fn job_table(jobs: &[JobSummary], now: Timestamp, colour: bool) -> String {
     let has_namespaces = jobs.iter().any(|job| job.namespace != Name::DEFAULT);
     let rows = jobs.iter().map(|job| {
         [
             Cell::optional(has_namespaces.then_some(&job.namespace)),
             Cell::plain(&job.name),
             Cell::plain(job.kind),
-            state(job.phase.as_str()),
+            Cell::state(job.phase.as_str()),
             Cell::plain(age(job.since, now)),
             Cell::plain(job.version),
             Cell::plain(counts(job)),
-            Cell::optional(super::life::notable_rollout(job)),
+            Cell::optional(rollout::notable(job)),
             Cell::optional(job.message.as_ref()),
         ]
     });
     let titles =
         ["NAMESPACE", "JOB", "KIND", "PHASE", "FOR", "VERSION", "INSTANCES", "ROLLOUT", "MESSAGE"];
     table(titles, rows, colour)
-}
-
-pub(crate) fn hosts(hosts: &[HostSummary]) -> String {
-    host_table(hosts, pairs)
-}
-
-pub(crate) fn secrets(listed: &[orch_client::api::SecretSummary], now: Timestamp) -> String {
-    if listed.is_empty() {
-        return "No secrets.\n".into();
-    }
-    let rows = listed.iter().map(|it| {
-        [Cell::plain(&it.name), Cell::plain(it.version), Cell::plain(age(it.updated, now))]
-    });
-    table(["SECRET", "VERSION", "AGE"], rows, Stream::Stdout.has_colour())
-}
-
-pub(crate) fn tokens(listed: &Tokens, now: Timestamp) -> String {
-    if listed.tokens.is_empty() && listed.hosts.is_empty() {
-        return "No tokens.\n".into();
-    }
-    let tokens = listed.tokens.iter().map(|token| {
-        [
-            Cell::plain(&token.name),
-            Cell::plain(format!(
-                "{}{}",
-                token.role,
-                if token.privileged { ", privileged" } else { "" }
-            )),
-            Cell::optional(token.namespace.as_ref()),
-            Cell::plain(age(token.created, now)),
-            match token.expires {
-                Some(end) if end <= now => Cell::new("expired", BAD),
-                Some(end) => Cell::plain(format!("in {}", age(now, end))),
-                None => Cell::plain("never"),
-            },
-        ]
-    });
-    let hosts = listed.hosts.iter().map(|host| {
-        [host.name.as_str(), "host", "", &age(host.created, now).to_string(), "never"]
-            .map(Cell::plain)
-    });
-    let titles = ["NAME", "ROLE", "NAMESPACE", "AGE", "EXPIRES"];
-    table(titles, tokens.chain(hosts), Stream::Stdout.has_colour())
-}
-
-/// An inventory gives each host a dozen long labels, which would push the rest off the screen.
-fn brief_labels(labels: &Labels) -> String {
-    let whole = pairs(labels);
-    let plain = labels.iter().filter(|(key, _)| !key.contains('/'));
-    let plain: Labels = plain.map(|(key, value)| (key.clone(), value.clone())).collect();
-    match labels.len() - plain.len() {
-        more if more == 0 || whole.len() <= MAX_WHOLE_LABELS_BYTES => whole,
-        more => format!("{} (+{more} in `host list`)", pairs(&plain)).trim_start().into(),
-    }
-}
-
-fn host_table(hosts: &[HostSummary], labels: fn(&Labels) -> String) -> String {
-    if hosts.is_empty() {
-        return "No hosts.\n".into();
-    }
-    let rows = hosts.iter().map(|host| {
-        let (used, capacity) = (host.used, host.capacity);
-        let devices =
-            host.devices.iter().map(|(kind, of)| format!("{} / {} {kind}", of.used, of.ids.len()));
-        let cpu = [used, capacity].map(|amounts| format_cores(amounts.cpu_millis));
-        let memory = [used, capacity].map(|amounts| format_bytes(amounts.memory_bytes));
-        let drain = host
-            .drain_deadline
-            .map(|end| format!("deadline in {}", age(crate::position::now(), end)));
-        [
-            Cell::plain(&host.name),
-            state(host.state.as_str()),
-            Cell::plain(host.instances),
-            Cell::plain(cpu.join(" / ")),
-            Cell::plain(memory.join(" / ")),
-            Cell::plain(devices.collect::<Vec<_>>().join(", ")),
-            Cell::plain(labels(&host.labels)),
-            Cell::plain(host.taints.join(",")),
-            Cell::plain(
-                drain.into_iter().chain(host.obstacles.clone()).collect::<Vec<_>>().join("; "),
-            ),
-        ]
-    });
-    table(
-        ["HOST", "STATE", "INSTANCES", "CPU", "MEMORY", "DEVICES", "LABELS", "TAINTS", "MESSAGE"],
-        rows,
-        Stream::Stdout.has_colour(),
-    )
 }
 
 /// `offset` is how many instances come before those in `job`.
@@ -188,11 +79,11 @@ pub(crate) fn job(job: &JobDetail, offset: usize, now: Timestamp) -> String {
         counts(summary),
     );
     if let Some(message) = &summary.message {
-        text += &format!("{}\n", escape(message));
+        text += &line(message);
     }
-    text += &super::life::standing(summary);
+    text += &rollout::standing(summary);
     if let Some(template) = &job.template {
-        text += &super::watches::template(template, now, colour);
+        text += &runs(template, now, colour);
     }
     if !job.instances.is_empty() {
         text += &format!("\n{}", instance_table(job, colour));
@@ -204,7 +95,32 @@ pub(crate) fn job(job: &JobDetail, offset: usize, now: Timestamp) -> String {
     if next < job.total {
         let (more, words) = (job.total - next, job_words(&summary.key()));
         let hint = format!("{more} more; see them with: orch status --offset {next} {words}");
-        text += &format!("{}\n", escape(&hint));
+        text += &line(hint);
+    }
+    text
+}
+
+fn runs(template: &TemplateDetail, now: Timestamp, colour: bool) -> String {
+    let mut lines = Vec::new();
+    if let Some(schedule) = &template.schedule {
+        let (cron, zone) = (schedule.cron.join("; "), schedule.time_zone.as_deref());
+        lines.push(format!("Schedule: {cron} ({})", zone.unwrap_or("UTC")));
+        lines.push(match template.next_tick {
+            Some(tick) => format!("Next tick: {tick}, in {}", age(now, tick)),
+            None if schedule.disabled => "Next tick: none; the schedule is disabled".into(),
+            None => "Next tick: none".into(),
+        });
+    }
+    if let Some(parameters) = &template.parameters {
+        let optional = parameters.optional.keys().map(|key| format!("[{key}]"));
+        let keys = parameters.required.iter().cloned().chain(optional);
+        let keys: String = keys.map(|key| format!("{key}, ")).collect();
+        lines.push(format!("Parameters: {keys}payload {}", parameters.payload));
+    }
+    lines.push(format!("Runs: {} under way, {} waiting", template.live, template.waiting));
+    let mut text: String = lines.iter().map(line).collect();
+    if !template.children.is_empty() {
+        text += &format!("\n{}", job_table(&template.children, now, colour));
     }
     text
 }
@@ -224,7 +140,7 @@ fn instance_table(job: &JobDetail, colour: bool) -> String {
             .or(is_stopping.then_some("told to stop"));
         [
             Cell::plain(instance_name(&job.summary.name, instance)),
-            state(instance.state.as_str()),
+            Cell::state(instance.state.as_str()),
             Cell::optional(instance.healthy.map(|it| if it { "healthy" } else { "unhealthy" })),
             Cell::optional(instance.host.as_ref()),
             Cell::optional(instance.version),
@@ -257,11 +173,6 @@ fn usage_table(job: &JobDetail, colour: bool) -> String {
     table(["INSTANCE", "TASK", "CPU", "CPU TIME", "MEMORY"], rows, colour)
 }
 
-fn pairs(map: &std::collections::BTreeMap<impl ToString, impl ToString>) -> String {
-    let pairs = map.iter().map(|(key, value)| key.to_string() + "=" + &value.to_string());
-    pairs.collect::<Vec<_>>().join(",")
-}
-
 #[cfg(test)]
 mod tests {
     use orch_client::api::Counts;
@@ -287,14 +198,6 @@ mod tests {
             retries: 0,
             rollout: None,
         }
-    }
-
-    #[test]
-    fn an_overview_only_counts_long_labels_that_have_a_domain() {
-        let mut labels = Labels::from([("a.io/b".into(), "1".into()), ("rack".into(), "2".into())]);
-        assert_eq!(brief_labels(&labels), "a.io/b=1,rack=2");
-        labels.insert("cke.cybozu.com/serial".into(), "f".repeat(40));
-        assert_eq!(brief_labels(&labels), "rack=2 (+2 in `host list`)");
     }
 
     #[test]

@@ -1,12 +1,11 @@
-//! Watches and templates, laid out for people.
+//! Watches, laid out for people.
 
-use orch_client::api::{Handler, TemplateDetail, WatchSummary};
+use orch_client::api::{Handler, WatchSummary};
 use orch_core::{EventFilter, Name, Timestamp};
 
 use super::{
-    Stream, escape,
+    Stream, age,
     table::{Cell, table},
-    views::{age, job_table},
 };
 
 pub(crate) fn watches(watches: &[WatchSummary], now: Timestamp) -> String {
@@ -52,29 +51,4 @@ fn handler(handler: &Handler) -> String {
         Handler::Webhook { url } => format!("call {url}"),
         Handler::Dispatch { job, .. } => format!("dispatch {job}"),
     }
-}
-
-pub(super) fn template(template: &TemplateDetail, now: Timestamp, colour: bool) -> String {
-    let mut lines = Vec::new();
-    if let Some(schedule) = &template.schedule {
-        let (cron, zone) = (schedule.cron.join("; "), schedule.time_zone.as_deref());
-        lines.push(format!("Schedule: {cron} ({})", zone.unwrap_or("UTC")));
-        lines.push(match template.next_tick {
-            Some(tick) => format!("Next tick: {tick}, in {}", age(now, tick)),
-            None if schedule.disabled => "Next tick: none; the schedule is disabled".into(),
-            None => "Next tick: none".into(),
-        });
-    }
-    if let Some(parameters) = &template.parameters {
-        let optional = parameters.optional.keys().map(|key| format!("[{key}]"));
-        let keys = parameters.required.iter().cloned().chain(optional);
-        let keys: String = keys.map(|key| format!("{key}, ")).collect();
-        lines.push(format!("Parameters: {keys}payload {}", parameters.payload));
-    }
-    lines.push(format!("Runs: {} under way, {} waiting", template.live, template.waiting));
-    let mut text: String = lines.iter().map(|line| format!("{}\n", escape(line))).collect();
-    if !template.children.is_empty() {
-        text += &format!("\n{}", job_table(&template.children, now, colour));
-    }
-    text
 }

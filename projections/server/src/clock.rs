@@ -22,13 +22,18 @@ impl Clock {
     }
 }
 
+/// For what no event's time has to follow.
+pub(crate) fn now() -> Timestamp {
+    Clock::not_before(Timestamp(0)).now()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn time_goes_on_from_a_log_that_is_ahead_of_the_wall() {
-        let ahead = Timestamp(Clock::not_before(Timestamp(0)).now().0 + 3_600_000);
+        let ahead = Timestamp(now().0 + 3_600_000);
         let mut clock = Clock::not_before(ahead);
         clock.read_at -= Duration::from_secs(16);
         assert!(clock.now().since(ahead).0 >= 15_000);

@@ -9,7 +9,8 @@ use std::{
 };
 
 use orch_core::Hash;
-use rustix::rand::{GetRandomFlags, getrandom};
+
+use crate::random;
 
 const PREFIX: &str = "orchkey_";
 /// Enough for a key and the blank lines around it, and an end to a file such as `/dev/zero`.
@@ -19,6 +20,7 @@ const MAX_FILE_BYTES: u64 = 1024;
 pub struct ClusterKey([u8; 32]);
 
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum ClusterKeyError {
     #[error("cannot {action} the cluster key {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
@@ -30,10 +32,7 @@ impl ClusterKey {
     pub(crate) const FILE: &str = "cluster.key";
 
     pub fn generate() -> Self {
-        let mut key = [0; 32];
-        rustix::io::retry_on_intr(|| getrandom(&mut key[..], GetRandomFlags::empty()))
-            .expect("Linux has had getrandom since 3.17");
-        ClusterKey(key)
+        ClusterKey(random::bytes())
     }
 
     pub fn read(path: &Path) -> Result<Self, ClusterKeyError> {
@@ -76,7 +75,7 @@ impl ClusterKey {
     }
 
     /// A key for one purpose, which tells nothing of the others. A context never changes.
-    pub fn derive(&self, context: &str) -> [u8; 32] {
+    pub(crate) fn derive(&self, context: &str) -> [u8; 32] {
         blake3::derive_key(context, &self.0)
     }
 

@@ -1,9 +1,11 @@
 //! The process that runs the projections: the leader's loop, agents' sessions and the HTTP API.
 
+mod alone;
 mod clock;
 mod cluster;
 mod cluster_key;
 mod dns;
+mod error;
 mod gauges;
 mod history;
 mod http;
@@ -11,8 +13,11 @@ mod inputs;
 mod inventory;
 mod node;
 mod past;
+mod peers;
 mod publisher;
+mod random;
 mod recall;
+mod refusals;
 mod secrets;
 mod server;
 mod session;
@@ -26,11 +31,12 @@ mod why;
 
 pub use cluster_key::{ClusterKey, ClusterKeyError};
 pub use dns::{DnsConfig, Domain};
+pub use error::ServerError;
 pub use http::{
     listener::{ListenConfig, ListenError},
     page::loopback::LoopbackPage,
     routes::route_list,
 };
-pub use server::{LocalAgents, Server, ServerConfig, ServerError};
+pub use server::{LocalAgents, Server, ServerConfig};
 pub use store::{Migrated, Restore, Restored, StoreError, compact_folder, migrate, sealed_secrets};
 pub use tls::OwnCertificate;

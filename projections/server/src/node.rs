@@ -1,21 +1,28 @@
 //! What the parts of a server share: the committed state, and the way to the leader.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, atomic::AtomicU64},
     time::{Duration, Instant},
 };
 
-use orch_client::api::Role;
+use orch_client::api::{Position, Role};
 use orch_core::{
-    Event, Millis, Name, Outcome, Refusal, RefusalKind, Report, Request, ask,
+    Event, Millis, Name, Outcome, Refusal, Report, Request, ask,
     link::{OutputChunk, OutputRead},
 };
-use orch_log::{Fold, LogError, RocksLog};
+use orch_log::{Fold, RocksLog};
 use orch_projections::Settings;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
 use crate::{
-    ClusterKey, cluster::Cluster, secrets::SecretStore, sessions::Sessions, store::upkeep::Upkeep,
+    ClusterKey,
+    gauges::Gauges,
+    past::Past,
+    peers::Cluster,
+    refusals::{stopping, unavailable},
+    secrets::SecretStore,
+    sessions::Sessions,
+    store::upkeep::Upkeep,
     tenure::Tenure,
 };
 
@@ -56,18 +63,28 @@ impl Inbox {
     }
 }
 
+/// What is known of the inventory outside the log.
+#[derive(Default)]
+pub(crate) struct InventoryNotes {
+    /// Held from a reading's start to its last part, so that an older one cannot overtake it.
+    pub reading: Mutex<()>,
+    /// A quiet source appends nothing, so only its reader knows this.
+    pub last_read_ms: AtomicU64,
+    pub servers: watch::Sender<Vec<String>>,
+}
+
 pub(crate) struct Node {
     pub name: Name,
     pub settings: Settings,
     pub key: ClusterKey,
     pub store: RocksLog,
     pub upkeep: Upkeep,
-    pub past: crate::past::Past,
+    pub past: Past,
     pub sessions: Sessions,
     pub secrets: SecretStore,
-    pub inventory: crate::inventory::Shared,
+    pub inventory: InventoryNotes,
     pub tenure: Tenure,
-    pub gauges: Arc<crate::gauges::Gauges>,
+    pub gauges: Arc<Gauges>,
     /// None on one machine.
     pub cluster: Option<Arc<Cluster>>,
     /// Why the log cannot be written, while it cannot.
@@ -118,6 +135,14 @@ impl Node {
         self.committed.subscribe()
     }
 
+    /// The committed state, if no position is given. It reads the disk.
+    pub(crate) fn fold_at(&self, position: Option<Position>) -> Result<Arc<Fold>, Refusal> {
+        match position {
+            Some(position) => self.past.at(&self.store, self.committed(), position),
+            None => Ok(self.committed()),
+        }
+    }
+
     /// Shows a committed record to readers and agents. `after` is the fold that includes it.
     pub(crate) fn publish(&self, events: &[Event], after: Fold) {
         self.upkeep.history.note(&self.committed().state, events);
@@ -153,8 +178,8 @@ impl Node {
     /// False if it cannot.
     pub(crate) async fn catch_up_for_read(&self) -> bool {
         match &self.cluster {
-            Some(cluster) => cluster.catch_up_for_read(self).await,
-            None => true,
+            Some(cluster) if !self.tenure.leads() => cluster.catch_up(self.commits()).await,
+            _ => true,
         }
     }
 
@@ -246,18 +271,42 @@ impl Node {
     }
 }
 
-pub(crate) fn unavailable(message: impl Into<String>) -> Refusal {
-    Refusal::new(RefusalKind::Unavailable, message)
-}
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use orch_core::{Actor, Command, RefusalKind};
 
-pub(crate) fn stopping() -> Refusal {
-    unavailable("the server is stopping")
-}
+    use super::*;
 
-pub(crate) fn storage(error: LogError) -> Refusal {
-    let is_gone = matches!(error, LogError::Gone { .. });
-    Refusal::new(
-        if is_gone { RefusalKind::NotFound } else { RefusalKind::Storage },
-        error.to_string(),
-    )
+    #[tokio::test]
+    async fn past_a_full_queue_users_are_refused_at_once_and_hosts_are_heard_first() {
+        let (dir, key) = (tempfile::tempdir().unwrap(), ClusterKey::generate());
+        let store = RocksLog::open(dir.path()).unwrap();
+        let upkeep = Upkeep::new(store.clone(), Default::default());
+        let keys = (key.clone(), SecretStore::new(dir.path(), &key, false));
+        let (node, mut inbox) = Node::new(
+            Name::DEFAULT,
+            Settings::default(),
+            keys,
+            None,
+            store,
+            upkeep,
+            Fold::default(),
+        );
+        // None while it waits for the leader, of which there is none here.
+        let answer = || {
+            let command = Command::DeleteQueue { queue: Name::DEFAULT };
+            node.command(Request { actor: Actor::LEADER, key: None, command }).now_or_never()
+        };
+
+        assert!((0..QUEUED_COMMANDS).all(|_| answer().is_none()));
+        let refusal = answer().unwrap().unwrap_err();
+        assert_eq!(refusal.kind, RefusalKind::Unavailable);
+        assert_eq!(refusal.message, "the server is busy with 4096 other commands; try again");
+
+        node.tell_for_agent(Message::Heartbeat(Name::DEFAULT, oneshot::channel().0)).await.unwrap();
+        assert!(matches!(inbox.next().await, Some(Message::Heartbeat(..))));
+        assert!(matches!(inbox.next().await, Some(Message::Command(..))));
+        assert!(answer().is_none());
+    }
 }

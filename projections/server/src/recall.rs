@@ -9,7 +9,8 @@ use tokio::sync::mpsc;
 
 use crate::{
     clock::Clock,
-    node::{Message, Node, unavailable},
+    node::{Message, Node},
+    refusals::unavailable,
 };
 
 pub(crate) async fn hear_out(

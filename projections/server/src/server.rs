@@ -1,32 +1,38 @@
 //! Starts a server's parts, and stops them in order.
 
-use std::{io, os::unix::fs::DirBuilderExt, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    io,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
+use orch_client::api::Role;
 use orch_core::{
     Millis, Name,
     link::{FromAgent, ToAgent},
 };
-use orch_log::{Fold, LogError, NatsConfig, Retention, RocksLog};
+use orch_log::{LogError, NatsConfig, Retention, RocksLog};
 use orch_projections::Settings;
 use tokio::{sync::mpsc, task::JoinHandle};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
-    ClusterKey, ClusterKeyError, ListenConfig, ListenError,
-    cluster::{self, Cluster},
+    ClusterKey, DnsConfig, ListenConfig, ServerError, alone, cluster,
+    dns::Dns,
     http::{self, listener::Listener, socket::Socket},
-    node::{Inbox, Message, Node, storage},
-    publisher,
+    inventory,
+    node::{Inbox, Node},
+    peers::Cluster,
+    secrets::{self, SecretStore},
     session::{self, Agent},
-    store::{
-        self,
-        upkeep::{self, Upkeep},
-    },
-    term,
+    store::{self, upkeep::Upkeep},
+    webhooks,
 };
 
-/// After a failed append, commands are refused for this long before the next try.
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
+/// On a quiet log, how often its records' age is held against the retention limit.
+const LOOK_AT_AGE_EVERY: Duration = Duration::from_secs(600);
 
 pub struct ServerConfig {
     pub data_dir: PathBuf,
@@ -40,33 +46,15 @@ pub struct ServerConfig {
     pub publish_to: Option<NatsConfig>,
     /// A host that is silent for this long is lost. None for the default.
     pub host_timeout: Option<Millis>,
+    /// With this many unfinished jobs, new ones are refused. None for the default.
+    pub max_jobs: Option<usize>,
+    /// The same, counting the bytes of their specs.
+    pub max_jobs_bytes: Option<u64>,
     pub retention: Retention,
     /// Without it, nothing listens on the network.
     pub listen: Option<ListenConfig>,
     /// Where to answer DNS questions about services.
-    pub dns: Option<crate::DnsConfig>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum ServerError {
-    #[error(transparent)]
-    Log(#[from] LogError),
-    #[error("cannot {action} {}: {cause}", path.display())]
-    Io { action: &'static str, path: PathBuf, cause: io::Error },
-    #[error(transparent)]
-    Key(#[from] ClusterKeyError),
-    #[error(transparent)]
-    Listen(#[from] ListenError),
-    #[error("cannot answer DNS on {0}: {1}")]
-    Dns(std::net::SocketAddr, io::Error),
-    #[error(
-        "--nats needs --cluster-key FILE, the same on every server; `orch keygen` prints a key"
-    )]
-    NoClusterKey,
-    #[error("cannot listen to the other servers in NATS: {0}")]
-    Subscribe(#[from] async_nats::SubscribeError),
-    #[error("the leader crashed: {0}")]
-    Crashed(#[from] tokio::task::JoinError),
+    pub dns: Option<DnsConfig>,
 }
 
 pub struct Server {
@@ -96,63 +84,21 @@ impl Server {
     /// Opens and folds the log, and on one machine takes the lead. On a full disk, or before NATS
     /// is up, the server still starts, and answers reads.
     pub async fn start(config: ServerConfig) -> Result<Server, ServerError> {
-        let ServerConfig {
-            data_dir,
-            name,
-            nats,
-            cluster_key,
-            publish_to,
-            host_timeout,
-            retention,
-            listen,
-            dns,
-        } = config;
-        let failed = |action, cause| ServerError::Io { action, path: data_dir.clone(), cause };
-        let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&data_dir);
-        created.map_err(|cause| failed("create the data folder", cause))?;
-        let store = RocksLog::open(&data_dir)?;
-        if nats.is_none() && store.is_copy() {
-            return Err(LogError::IsCopy { path: data_dir }.into());
-        }
-        let key = match cluster_key {
-            Some(path) => ClusterKey::read(&path)?,
-            None if nats.is_some() => return Err(ServerError::NoClusterKey),
-            None => ClusterKey::load_or_create(&data_dir)?,
-        };
-        store.keep_reserve();
-        if nats.is_none()
-            && let Some(record) = store::turning_record(&store, name.clone())
-        {
-            store.append_blocking(&record)?;
-        }
-        let upkeep = Upkeep::new(store.clone(), retention);
-        let (fold, saved) = upkeep.recover()?;
-        tracing::info!("folded {} events, {saved} of them from a snapshot", fold.head.next_seq);
+        let (node, inbox) = open(&config)?;
+        let ServerConfig { data_dir, nats, publish_to, listen, dns, .. } = config;
         let listener = match &listen {
-            Some(listen) => Some(Listener::bind(listen, &key, &name).await?),
-            None => None,
-        };
-
-        let mut settings = Settings::default();
-        settings.host_timeout = host_timeout.unwrap_or(settings.host_timeout);
-        let cluster = nats.is_some().then(|| Cluster::new(&key));
-        let secrets = crate::secrets::SecretStore::new(&data_dir, &key, cluster.is_some());
-        let (node, inbox) =
-            Node::new(name, settings, (key, secrets), cluster.clone(), store, upkeep, fold);
-        let dns = match dns {
-            Some(dns) => {
-                let bound = crate::dns::Dns::bind(&dns).await;
-                Some(bound.map_err(|cause| ServerError::Dns(dns.address, cause))?)
-            }
+            Some(listen) => Some(Listener::bind(listen, &node.key, &node.name).await?),
             None => None,
         };
         let (mut commits, mut problem) = (node.commits(), node.problem.subscribe());
         let stop = CancellationToken::new();
         let guard = stop.clone().drop_guard();
-        if let Some(dns) = dns {
-            tokio::spawn(stop.clone().run_until_cancelled_owned(dns.serve(node.clone())));
+        if let Some(config) = dns {
+            let dns = Dns::bind(&config).await;
+            let dns = dns.map_err(|cause| ServerError::Dns(config.address, cause))?;
+            spawn_until(&stop, dns.serve(node.clone()));
         }
-        let leading = match cluster.zip(nats) {
+        let leading = match node.cluster.clone().zip(nats) {
             Some((cluster, nats)) => tokio::spawn(cluster::run(
                 node.clone(),
                 cluster,
@@ -161,21 +107,19 @@ impl Server {
                 inbox,
                 stop.clone(),
             )),
-            None => tokio::spawn(run_alone(node.clone(), inbox, publish_to, stop.clone())),
+            None => tokio::spawn(alone::run(node.clone(), inbox, publish_to, stop.clone())),
         };
-        tokio::spawn(stop.clone().run_until_cancelled_owned(crate::secrets::keep(node.clone())));
-        tokio::spawn(
-            stop.clone().run_until_cancelled_owned(crate::webhooks::deliver(node.clone())),
-        );
-        tokio::spawn(stop.clone().run_until_cancelled_owned(crate::inventory::keep(node.clone())));
-        let snapshots = tokio::spawn(upkeep::keep(node.clone(), stop.clone()));
+        spawn_until(&stop, keep_secrets(node.clone()));
+        spawn_until(&stop, webhooks::deliver(node.clone()));
+        spawn_until(&stop, inventory::keep(node.clone()));
+        let snapshots = tokio::spawn(keep_snapshots(node.clone(), stop.clone()));
         tokio::select! {
             _ = commits.changed() => {}
             _ = problem.changed() => {}
         }
         // The log's lock is held by now, so a socket left here belongs to no live server.
         let socket =
-            Socket::bind(&data_dir).map_err(|cause| failed("listen on a socket in", cause))?;
+            Socket::bind(&data_dir).map_err(failed_to("listen on a socket in", &data_dir))?;
         Ok(Server { node, socket, listener, stop, leading, snapshots, _stops_when_dropped: guard })
     }
 
@@ -204,75 +148,63 @@ impl Server {
     }
 }
 
-async fn run_alone(
-    node: Arc<Node>,
-    inbox: Inbox,
-    publish_to: Option<NatsConfig>,
-    stop: CancellationToken,
-) -> Result<(), ServerError> {
-    let publishing = async {
-        let Some(nats) = publish_to else { return Ok(()) };
-        let client = nats.connect().await?;
-        publisher::publish_events(client, &node, stop.clone()).await;
-        Ok(())
+/// Takes the data folder, and folds its log.
+fn open(config: &ServerConfig) -> Result<(Arc<Node>, Inbox), ServerError> {
+    let (data_dir, name, is_alone) = (&config.data_dir, config.name.clone(), config.nats.is_none());
+    let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(data_dir);
+    created.map_err(failed_to("create the data folder", data_dir))?;
+    let store = RocksLog::open(data_dir)?;
+    if is_alone && store.is_copy() {
+        return Err(LogError::IsCopy { path: data_dir.clone() }.into());
+    }
+    let key = match &config.cluster_key {
+        Some(path) => ClusterKey::read(path)?,
+        None if is_alone => ClusterKey::load_or_create(data_dir)?,
+        None => return Err(ServerError::NoClusterKey),
     };
-    let mut leading = tokio::spawn(lead_alone(node.clone(), inbox, stop.clone()));
-    tokio::select! {
-        led = &mut leading => Ok(led??),
-        Err(refused) = publishing => {
-            stop.cancel();
-            leading.await??;
-            Err(ServerError::Log(refused))
-        }
+    store.keep_reserve();
+    if is_alone && let Some(record) = store::turning_record(&store, name.clone()) {
+        store.append_blocking(&record)?;
     }
+    let upkeep = Upkeep::new(store.clone(), config.retention);
+    let (fold, saved) = upkeep.recover()?;
+    tracing::info!("folded {} events, {saved} of them from a snapshot", fold.head.next_seq);
+
+    let mut settings = Settings::default();
+    settings.host_timeout = config.host_timeout.unwrap_or(settings.host_timeout);
+    settings.max_jobs = config.max_jobs.unwrap_or(settings.max_jobs);
+    settings.max_jobs_bytes = config.max_jobs_bytes.unwrap_or(settings.max_jobs_bytes);
+    let cluster = (!is_alone).then(|| Cluster::new(&key));
+    let secrets = SecretStore::new(data_dir, &key, !is_alone);
+    Ok(Node::new(name, settings, (key, secrets), cluster, store, upkeep, fold))
 }
 
-/// On one machine nobody else can lead, so a term that fails is followed by another.
-async fn lead_alone(
-    node: Arc<Node>,
-    mut inbox: Inbox,
-    stop: CancellationToken,
-) -> Result<(), LogError> {
-    let log = Arc::new(node.store.clone());
-    while let Err(error) = term::lead(&node, &log, &mut inbox, Millis(0), &stop).await {
-        if node.problem.send_replace(Some(error.to_string())).is_none() {
-            tracing::error!("writes are refused, and running tasks are left alone: {error}");
-        }
-        let refusing = async {
-            while let Some(message) = inbox.next().await {
-                match message {
-                    Message::Command(_, reply) | Message::Hello(_, _, reply) => {
-                        drop(reply.send(Err(storage(error.clone()))))
-                    }
-                    // No host can be declared lost without a write.
-                    Message::Heartbeat(_, reply) => {
-                        drop(reply.send(Ok(Some(node.settings.host_lease()))))
-                    }
-                    Message::Reports(..) => {}
-                }
-            }
+fn failed_to(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> ServerError {
+    move |cause| ServerError::Io { action, path: path.into(), cause }
+}
+
+fn spawn_until(stop: &CancellationToken, work: impl Future<Output: Send> + Send + 'static) {
+    tokio::spawn(stop.clone().run_until_cancelled_owned(work));
+}
+
+async fn keep_secrets(node: Arc<Node>) {
+    secrets::keep(&node.secrets, node.commits(), || node.role() == Role::Leader).await
+}
+
+/// Runs until `stop`, and then saves once more.
+async fn keep_snapshots(node: Arc<Node>, stop: CancellationToken) {
+    let mut commits = node.commits();
+    loop {
+        let is_due = async {
+            let has_grown = commits.wait_for(|fold| node.upkeep.wants_snapshot(fold));
+            drop(tokio::time::timeout(LOOK_AT_AGE_EVERY, has_grown).await);
         };
-        if stop
-            .run_until_cancelled(tokio::time::timeout(PAUSE_AFTER_FAILURE, refusing))
-            .await
-            .is_none()
-        {
-            break;
-        }
-        catch_up(&node)?;
-    }
-    Ok(())
-}
-
-/// A record whose sync failed may be in the log all the same.
-fn catch_up(node: &Node) -> Result<(), LogError> {
-    while node.committed().head.records < node.store.last().records {
-        let committed = node.committed();
-        let mut fold = Fold { head: committed.head, state: committed.state.clone() };
-        for record in node.store.read_blocking(fold.head.records, 0)?.iter().take(1) {
-            let events = fold.push(record)?.events;
-            node.publish(&events, Fold { head: fold.head, state: fold.state.clone() });
+        let stopping = stop.run_until_cancelled(is_due).await.is_none();
+        node.past.forget();
+        let node = node.clone();
+        let _ = tokio::task::spawn_blocking(move || node.upkeep.tend(&node.committed())).await;
+        if stopping {
+            return;
         }
     }
-    Ok(())
 }

@@ -12,7 +12,10 @@ use orch_core::{
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::node::{LEADER_PATIENCE, Message, Node, unavailable};
+use crate::{
+    node::{LEADER_PATIENCE, Message, Node},
+    refusals::unavailable,
+};
 
 /// In each direction.
 const QUEUED_MESSAGES: usize = 1024;

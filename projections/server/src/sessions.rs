@@ -16,7 +16,7 @@ use orch_projections::slices;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::node::unavailable;
+use crate::refusals::unavailable;
 
 /// An agent that is further behind than this gets its whole slice instead of what it missed.
 const RESUMABLE_EVENTS: u64 = 4096;

@@ -21,7 +21,8 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     clock::Clock,
-    node::{Inbox, Message, Node, Reply, storage, unavailable},
+    node::{Inbox, Message, Node, Reply},
+    refusals::{storage, unavailable},
     store::random_generation,
 };
 

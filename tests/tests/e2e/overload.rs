@@ -8,17 +8,18 @@ use orch_client::{
     api::{Join, SOCKET_FILE, SubmitJob},
 };
 use orch_core::{
-    HostInfo, Name,
+    HostInfo, Name, RefusalKind,
     link::{FromAgent, Hello},
     spec::{JobKind, JobSpec},
 };
-use orch_tests::harness::{ListeningServer, wait_until};
+use orch_tests::harness::{ListeningServer, Sandbox, wait_until};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::runtime::Runtime;
 
 use crate::script_job;
 
 const FLOOD_JOBS: usize = 3000;
+const MAX_JOBS: usize = 2000;
 /// Within the usual limit of 1,024 open files.
 const FLOOD_CONNECTIONS: usize = 500;
 /// Their answers are more than a socket and a client's queue hold.
@@ -26,8 +27,10 @@ const UNREAD_HEARTBEATS: u64 = 20_000;
 
 /// One test, so that the server's patience with all three readers runs out together.
 #[test]
-fn a_flood_is_answered_stalled_readers_are_dropped_and_no_live_host_is_lost() {
-    let (server, runtime) = (ListeningServer::start(), Runtime::new().unwrap());
+fn a_flood_is_refused_stalled_readers_are_dropped_and_no_live_host_is_lost() {
+    let args = ["server", "--max-jobs", &MAX_JOBS.to_string()];
+    let server = ListeningServer::start_in(Sandbox::default(), &args);
+    let runtime = Runtime::new().unwrap();
     let _agent = server.join("live");
     let script = "head -c 1000000 /dev/zero; touch $S/written; exec sleep 900";
     server.submit(&script_job("loud", "service", script, ""));
@@ -62,15 +65,33 @@ fn a_flood_is_answered_stalled_readers_are_dropped_and_no_live_host_is_lost() {
     let accepted = runtime.block_on(flood(&Client::local(server.data_dir())));
     let jobs = server.json(&["status"])["jobs"].take();
     let stored = jobs.as_array().unwrap().iter().map(|job| job["name"].as_str().unwrap().into());
-    assert!(!accepted.is_empty() && accepted.is_subset(&stored.collect()));
+    assert_eq!((accepted.len(), stored.len()), (MAX_JOBS - 1, MAX_JOBS));
+    assert!(accepted.is_subset(&stored.collect()));
+    let one_more = ["run", "--detach", "--cpu", "100", "--", "true"];
+    server.run(&one_more).exits(1).says("raise the servers' --max-jobs");
+    server.submit(&script_job("loud", "service", script, "priority: 60"));
+    server.stop_job(accepted.first().unwrap());
+    server.ok(&one_more);
 
     wait_until("the reader of output to be dropped", || is_closed(&output));
     wait_until("the reader of events to be dropped", || is_closed(&events));
     wait_until("the session to be dropped", || heartbeats.is_finished());
     assert!(!is_closed(&quiet), "a reader with nothing to read was dropped");
     assert!(server.events(&["--kind", "host_lost", "--host", "live"]).is_empty());
+    server.wait_for_host("live", "ready");
     assert_eq!(server.wait_for_pids("loud", 1), pids);
     assert_eq!(server.ok(&["logs", "loud"]).matches('\0').count(), 1_000_000);
+}
+
+#[test]
+fn a_flood_of_large_jobs_is_refused_by_size() {
+    let server =
+        ListeningServer::start_in(Sandbox::default(), &["server", "--max-jobs-size", "256KiB"]);
+    let filler = format!("FILLER={}", "x".repeat(100 << 10));
+    let run = || server.run(&["run", "--detach", "--env", &filler, "--", "true"]);
+    (0..3).for_each(|_| drop(run().exits(0)));
+    run().exits(1).says("the limit of 256 KiB for unfinished jobs is reached");
+    server.run(&["server", "--max-jobs-size", "1KiB"]).exits(2).says("at least 256 KiB");
 }
 
 /// The names of the jobs that were accepted. Every other one was told why not.
@@ -85,7 +106,8 @@ async fn flood(client: &Client) -> BTreeSet<String> {
         {
             Ok(_) => Some(name),
             Err(error) => {
-                assert!(error.to_string().contains("busy"), "{error}");
+                assert_eq!(error.refusal(), Some(RefusalKind::Conflict), "{error}");
+                assert!(error.to_string().contains("limit of 2000 unfinished jobs"), "{error}");
                 None
             }
         }

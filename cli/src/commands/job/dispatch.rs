@@ -1,6 +1,6 @@
 use std::{
     fs::File,
-    io::{self, Read},
+    io,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -19,7 +19,7 @@ use crate::{
     commands::run,
     exit::{self, Exit, usage},
     follow::Outage,
-    namesake,
+    input, namesake,
     terminal::{self, escape},
 };
 
@@ -78,13 +78,12 @@ impl Dispatch {
 }
 
 fn read_payload(path: &Path) -> Result<Blob> {
-    let read = || -> io::Result<Vec<u8>> {
-        let source: Box<dyn Read> =
-            if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-        let mut bytes = Vec::new();
-        source.take(MAX_PAYLOAD_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+    let read = if path == "-" {
+        input::up_to(MAX_PAYLOAD_BYTES, io::stdin())
+    } else {
+        File::open(path).and_then(|file| input::up_to(MAX_PAYLOAD_BYTES, file))
     };
-    let bytes = read().map_err(|why| usage(format!("cannot read {}: {why}", path.display())))?;
+    let bytes = read.map_err(|why| usage(format!("cannot read {}: {why}", path.display())))?;
     if bytes.len() > MAX_PAYLOAD_BYTES {
         let most = format_bytes(MAX_PAYLOAD_BYTES as u64);
         return Err(usage(format!("a payload can be at most {most}")));

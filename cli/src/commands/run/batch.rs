@@ -35,7 +35,7 @@ pub(super) async fn stream(
     let mut notice = WaitNotice::default();
     let job = loop {
         let job = output.until_change(&mut watch).await?.ok_or_else(|| purged(&key))?;
-        notice.consider(&job.summary);
+        notice.consider(client, &job.summary).await;
         if !ran_earlier && !job.instances.iter().any(is_being_replaced) {
             output.include(&job.instances, format).await?;
         }
@@ -86,7 +86,7 @@ pub(super) async fn count(
                 break job;
             }
         }
-        notice.consider(&summary);
+        notice.consider(client, &summary).await;
         let counts = summary.counts;
         let remark = format!("({} running, {} failed)", counts.running, counts.failed);
         progress.show((counts.succeeded + counts.failed).into(), counts.wanted, remark);

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use orch_client::{
     Client,
-    api::{Instance, JobDetail, JobSummary, SubmitJob},
+    api::{Instance, JobDetail, JobSummary, SubmitJob, WhyQuery},
 };
 use orch_core::{
     JobKey, JobPhase, Name, Seq,
@@ -20,9 +20,9 @@ pub(crate) use service::Goal;
 
 use crate::{
     args::Globals,
-    exit::{self, Exit, PipeClosed},
+    exit::{self, Exit},
     job_files, prerequisites,
-    terminal::{self, job_words},
+    terminal::{self, PipeClosed, job_words},
 };
 
 const EXAMPLES: &str = "\
@@ -256,7 +256,7 @@ pub(crate) fn purged(job: &JobKey) -> anyhow::Error {
     anyhow::anyhow!("{job} was stopped and purged")
 }
 
-/// Says once why a job waits.
+/// Says once why a job waits, and what is being done about it.
 #[derive(Default)]
 struct WaitNotice {
     said: bool,
@@ -266,10 +266,16 @@ impl WaitNotice {
     /// How an agent words the waits that do not end by themselves: for a secret, and for Docker.
     const NEEDS_SOMEONE: [&str; 2] = [", which is not set", "waiting, because"];
 
-    fn consider(&mut self, job: &JobSummary) {
+    async fn consider(&mut self, client: &Client, job: &JobSummary) {
         let Some(message) = job.message.as_ref().filter(|_| !self.said) else { return };
         if job.blocked {
             terminal::note(format!("{} is waiting: {message}", job.key()));
+            let query =
+                WhyQuery { namespace: job.namespace.clone(), limit: 0, ..Default::default() };
+            // The wait goes on the same without this, so a failure is not worth a word.
+            if let Ok(why) = client.why(&job.name, &query).await {
+                why.under_way.iter().for_each(|news| terminal::note(format!("Now: {news}")));
+            }
         } else if Self::NEEDS_SOMEONE.iter().any(|words| message.contains(words)) {
             terminal::note(message);
         } else {
@@ -286,22 +292,4 @@ fn cause_of(instance: &Instance) -> String {
         .or_else(|| instance.reason.map(|reason| reason.as_str().replace('_', " ")))
         .or_else(|| code.map(|code| format!("exit code {code}")))
         .unwrap_or_else(|| instance.state.to_string())
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::Parser;
-
-    use crate::args::Cli;
-
-    #[test]
-    fn run_takes_files_or_a_command_with_its_options_but_not_both() {
-        let parses = |line: &str| Cli::try_parse_from(line.split(' ')).is_ok();
-        assert!(parses("orch run a.yaml - --detach"));
-        assert!(parses("orch run --count 2 --env A=b -- ls --detach"));
-        assert!(!parses("orch run"));
-        assert!(!parses("orch run --count 2"));
-        assert!(!parses("orch run a.yaml --count 2"));
-        assert!(!parses("orch run a.yaml -- ls"));
-    }
 }

@@ -58,7 +58,7 @@ pub(super) async fn roll_out(
     let mut job = watch.detail().await?.ok_or_else(|| purged(key))?;
     let mut settled_at = (goal.seq.is_none()).then(Instant::now);
     loop {
-        notice.consider(&job.summary);
+        notice.consider(client, &job.summary).await;
         let changed = match rollout.judge(&job) {
             Verdict::Failed(why) => {
                 terminal::error(why);
@@ -109,7 +109,7 @@ fn news_of(job: &JobSummary, up: u64) -> Option<String> {
     let rollout = job.rollout.as_ref().filter(|rollout| rollout.state.is_under_way())?;
     let (key, version, wanted) = (job.key(), job.version, job.counts.wanted);
     if rollout.reverts.is_some() || rollout.state.is_unpromoted() {
-        return Some(format!("{key}: {}", terminal::life::rollout(job)?));
+        return Some(format!("{key}: {}", terminal::rollout::describe(job)?));
     }
     let up = up.min(wanted);
     let up = if up == wanted { up } else { up - up % wanted.div_ceil(PROGRESS_LINES) };

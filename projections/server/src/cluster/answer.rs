@@ -15,12 +15,15 @@ use tokio::{
     time::{MissedTickBehavior, interval, timeout},
 };
 
-use super::{
-    Cluster, archives,
-    peers::PULSE_EVERY,
-    wire::{Answer, Call, Content, Envelope, Pulse, ServerId, Tick},
+use super::archives;
+use crate::{
+    node::{LEADER_PATIENCE, Message, Node},
+    peers::{
+        Cluster, PULSE_EVERY,
+        wire::{Answer, Call, Content, Envelope, Pulse, ServerId, Tick},
+    },
+    refusals::unavailable,
 };
-use crate::node::{LEADER_PATIENCE, Message, Node, unavailable};
 
 /// Calls of each sort that are being answered. More are refused.
 const MAX_OPEN_CALLS: usize = 8192;

@@ -4,15 +4,17 @@
 use std::{convert::Infallible, fs::File, os::unix::fs::FileExt, time::Duration};
 
 use bytes::Bytes;
-use orch_core::Refusal;
 use orch_log::{Fold, JetStreamLog, LogError, RocksLog, StoredRecord};
 use tokio::time::{sleep, timeout};
 
-use super::{
-    peers::{Peer, Peers},
-    wire::{Answer, Call},
+use crate::{
+    node::{LEADER_PATIENCE, Node},
+    peers::{
+        Peer, Peers,
+        wire::{Answer, Call},
+    },
+    refusals::{stopping, storage},
 };
-use crate::node::{LEADER_PATIENCE, Node, storage};
 
 const TRIM_EVERY: Duration = Duration::from_secs(1);
 /// Under NATS's limit on a message. A larger record travels alone.
@@ -99,12 +101,11 @@ pub(super) async fn give_base(store: RocksLog, offset: u64) -> Answer {
 }
 
 async fn answer(read: impl FnOnce() -> Result<Vec<u8>, LogError> + Send + 'static) -> Answer {
-    let refused = |refusal: Refusal| Answer::Refused(refusal);
     match tokio::task::spawn_blocking(read).await {
         Ok(Ok(bytes)) => Answer::Bytes(Bytes::from(bytes)),
         Ok(Err(LogError::Gone { .. })) => Answer::Gone,
-        Ok(Err(error)) => refused(storage(error)),
-        Err(_) => refused(crate::node::stopping()),
+        Ok(Err(error)) => Answer::Refused(storage(error)),
+        Err(_) => Answer::Refused(stopping()),
     }
 }
 

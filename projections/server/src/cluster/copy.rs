@@ -21,7 +21,7 @@ use super::{
     Cluster,
     archives::{self, Continuation},
 };
-use crate::node::{Node, unavailable};
+use crate::{node::Node, refusals::unavailable};
 
 const STREAM: &str = "ORCH_LOG";
 const COMPARE_EVERY: Duration = Duration::from_secs(1);

@@ -14,8 +14,10 @@ use orch_core::{Millis, Name};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::wire::ServerId;
-use crate::tenure::{Tenure, uptime};
+use crate::{
+    peers::wire::ServerId,
+    tenure::{Tenure, uptime},
+};
 
 const BUCKET_STREAM: &str = "KV_ORCH_LEASE";
 const KEY_SUBJECT: &str = "$KV.ORCH_LEASE.leader";

@@ -8,32 +8,21 @@ mod archives;
 mod copy;
 mod forward;
 mod lease;
-mod peers;
-mod wire;
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use async_nats::Client;
 use copy::{Replica, Verdict};
 use lease::{Held, Lease};
-use orch_core::{Actor, Command, Millis, Refusal, Request};
+use orch_core::{Actor, Command, Millis, Request};
 use orch_log::{JetStreamLog, NatsConfig};
-use peers::{PULSE_EVERY, Peers};
-use tokio::{
-    sync::{Mutex, Notify, Semaphore, watch},
-    time::{sleep, timeout},
-};
-use tokio_util::{
-    sync::CancellationToken,
-    task::{AbortOnDropHandle, TaskTracker},
-};
+use tokio::time::{sleep, timeout};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    ClusterKey, ServerError,
+    ServerError,
     node::{Inbox, Node},
+    peers::{Cluster, PULSE_EVERY, wire},
     publisher, term,
 };
 
@@ -43,42 +32,6 @@ const PARTING_PATIENCE: Duration = Duration::from_millis(1500);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(300);
 
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(60);
-
-/// What a server's parts share about the cluster. It exists before NATS is reached.
-pub(crate) struct Cluster {
-    peers: Peers,
-    /// Why this server takes no part, while its copy cannot follow the stream.
-    fault: watch::Sender<Option<Refusal>>,
-    /// Whether the copy and the stream are known to agree as far as both go.
-    shares_history: watch::Sender<bool>,
-    /// Someone waits for records that have not been delivered.
-    is_lagging: Notify,
-    /// When the leader was last asked how many records it has committed, and its answer.
-    position: Mutex<Option<(Instant, u64)>>,
-    command_slots: Arc<Semaphore>,
-    hello_slots: Arc<Semaphore>,
-    answering: TaskTracker,
-}
-
-impl Cluster {
-    pub(crate) fn new(key: &ClusterKey) -> Arc<Self> {
-        Arc::new(Cluster {
-            peers: Peers::new(key),
-            fault: watch::Sender::new(None),
-            shares_history: watch::Sender::new(false),
-            is_lagging: Notify::new(),
-            position: Mutex::new(None),
-            command_slots: Arc::new(Semaphore::new(forward::MAX_FORWARDED)),
-            hello_slots: Arc::new(Semaphore::new(forward::MAX_FORWARDED)),
-            answering: TaskTracker::new(),
-        })
-    }
-
-    /// The most records that another server has said that it has.
-    pub(crate) fn furthest_copy(&self) -> u64 {
-        self.peers.furthest().map_or(0, |pulse| pulse.records)
-    }
-}
 
 /// Runs until `stop`. It fails only on what waiting cannot mend, such as the wrong cluster key.
 pub(crate) async fn run(

@@ -18,7 +18,6 @@ use orch_core::{
     AttemptId, Hash, JobKey, Name, Refusal, RefusalKind,
     ask::{ExecOutput, ExecStep, LONGEST_WAIT, Question, Reply},
 };
-use ring::rand::{SystemRandom, generate};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
     time::{Instant, sleep, timeout},
@@ -30,10 +29,12 @@ use super::{
     access::Identity,
     extract::{Answer, Named, Params, invalid},
     gate::Validity,
-    jobs,
+    lookup,
 };
 use crate::{
-    node::{Node, stopping, unavailable},
+    node::Node,
+    random,
+    refusals::{stopping, unavailable},
     sessions::not_connected,
 };
 
@@ -53,7 +54,7 @@ pub(super) async fn open(
     mut request: Request,
 ) -> Answer<Response> {
     let (key, attempt) = (JobKey { namespace: query.namespace, name }, query.attempt);
-    let (host, task) = jobs::locate(&node, &key, attempt, &query.task)?;
+    let (host, task) = lookup::locate(&node, &key, attempt, &query.task)?;
     if !identity.may_run_privileged() && !is_unprivileged(&node, attempt) {
         return Err(identity.may_not(&format!("run commands in {key}, a privileged job")).into());
     }
@@ -62,7 +63,7 @@ pub(super) async fn open(
     }
     let actor = identity.actor();
     tracing::info!("{} runs a command in task {} of {key} on {host}", actor.as_str(), query.task);
-    let id = Hash(generate(&SystemRandom::new()).expect("Linux has getrandom").expose());
+    let id = Hash(random::bytes());
     let command = Command { node: node.0, host, attempt, task, id };
     let origin = request.extensions().get::<Origin>().cloned();
     let upgrade = hyper::upgrade::on(&mut request);

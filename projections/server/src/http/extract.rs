@@ -14,12 +14,12 @@ use orch_core::{Command, Name, Refusal, RefusalKind, format_bytes};
 use serde::de::DeserializeOwned;
 
 use super::access::Identity;
-use crate::node::Node;
+use crate::{node::Node, refusals};
 
 /// Room for the largest spec, which is larger as JSON than it is stored.
 pub(super) const MAX_BODY_BYTES: usize = 2 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
-const MAX_KEY_BYTES: usize = 256;
+pub(super) const MAX_KEY_BYTES: usize = 256;
 
 pub(super) struct ApiError(pub Refusal);
 
@@ -50,7 +50,7 @@ impl IntoResponse for ApiError {
 }
 
 pub(super) fn invalid(message: impl Into<String>) -> ApiError {
-    Refusal::new(RefusalKind::Invalid, message).into()
+    refusals::invalid(message).into()
 }
 
 /// The query string.

@@ -44,8 +44,6 @@ pub(super) async fn plan(
         let stops = preview.stops.into_iter().map(stop);
         let (changes, totals) =
             listed(stops.chain(preview.starts.into_iter().map(start)), query.namespace.as_ref());
-        let difference =
-            |FieldChange { path, old, new, restarts }| Difference { path, old, new, restarts };
         Ok(Json(Plan {
             job: spec.key(),
             version: preview.version,
@@ -97,6 +95,10 @@ pub(super) async fn what_if(node: Shared, Body(asked): Body<WhatIf>) -> Answer<J
         Ok(Json(Forecast { moment, lost_hosts, added_hosts, changes, totals, waiting, complete }))
     })
     .await
+}
+
+pub(super) fn difference(FieldChange { path, old, new, restarts }: FieldChange) -> Difference {
+    Difference { path, old, new, restarts }
 }
 
 fn not_found(what: String) -> Refusal {

@@ -25,10 +25,7 @@ use super::{
     access::{Callers, Identity},
     extract::Answer,
 };
-use crate::{
-    clock::Clock,
-    node::{Node, unavailable},
-};
+use crate::{clock::Clock, node::Node, refusals::unavailable};
 
 pub(super) struct Gate {
     node: Arc<Node>,

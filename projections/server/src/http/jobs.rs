@@ -1,28 +1,25 @@
-use std::{sync::Arc, time::Duration};
+//! Submitting, stopping and showing a job.
+
+use std::time::Duration;
 
 use axum::{
     Json,
-    http::header,
     response::{IntoResponse, Response},
 };
 use orch_client::api::{
-    Accepted, DetailQuery, ENDED_HEADER, JobDetail, JobSummary, MAX_PAGE_INSTANCES, OFFSET_HEADER,
-    OutputQuery, Position, StopQuery, SubmitJob,
+    Accepted, DetailQuery, JobDetail, MAX_PAGE_INSTANCES, StopQuery, SubmitJob,
 };
-use orch_core::{
-    Command, JobKey, Millis, Name, Outcome, Refusal, RefusalKind, Seq, link::OutputRead,
-};
-use orch_log::Fold;
+use orch_core::{Command, JobKey, Outcome, Refusal, RefusalKind};
 use tokio::time::{Instant, sleep};
 
 use super::{
     Shared,
-    extract::{Answer, Body, Caller, Named, Params},
-    off_thread,
+    extract::{Answer, Body, Caller, Named, Params, invalid},
+    lookup::{accepted, retired},
+    off_thread, tasks,
 };
-use crate::node::{Node, storage};
+use crate::{node::Node, why};
 
-const MAX_OUTPUT_WAIT: Millis = Millis::seconds(30);
 /// How long the log gets to resume once its reserve is released.
 const RESERVE_PATIENCE: Duration = Duration::from_secs(5);
 const RESERVE_RETRY_DELAY: Duration = Duration::from_millis(50);
@@ -30,16 +27,11 @@ const RESERVE_RETRY_DELAY: Duration = Duration::from_millis(50);
 pub(super) async fn submit(
     node: Shared,
     caller: Caller,
-    Body(body): Body<SubmitJob>,
+    Body(SubmitJob { spec, again, if_version }): Body<SubmitJob>,
 ) -> Answer<Json<Accepted>> {
-    let key = body.spec.key();
-    let outcome = node
-        .command(caller.request(Command::SubmitJob {
-            spec: body.spec,
-            again: body.again,
-            if_version: body.if_version,
-        })?)
-        .await?;
+    let key = spec.key();
+    let outcome =
+        node.command(caller.request(Command::SubmitJob { spec, again, if_version })?).await?;
     Ok(accepted(&node, &key, outcome))
 }
 
@@ -84,43 +76,13 @@ async fn even_on_a_full_disk(node: &Node, stop: orch_core::Request) -> Result<Ou
     }
 }
 
-fn accepted(node: &Node, key: &JobKey, outcome: Outcome) -> Json<Accepted> {
-    Json(Accepted { seq: outcome.seq, job: summary(node, key).ok() })
-}
-
-pub(super) fn summary(node: &Node, key: &JobKey) -> Result<JobSummary, Refusal> {
-    match node.committed().state.job(key) {
-        Some(job) => Ok(JobSummary::of(job)),
-        None => Ok(retired(node, key)?.summary),
-    }
-}
-
-pub(super) fn retired(node: &Node, key: &JobKey) -> Result<JobDetail, Refusal> {
-    node.upkeep.history.find(key).map_err(storage)?.ok_or_else(|| Refusal::no_such_job(key))
-}
-
-/// The state at a position, or else the last that has the job, with the event that purged it.
-pub(super) fn last_seen(
-    node: &Node,
-    key: &JobKey,
-    at: Option<Position>,
-) -> Result<(Arc<Fold>, Option<Seq>), Refusal> {
-    let fold = node.fold_at(at)?;
-    if at.is_some() || fold.state.job(key).is_some() {
-        return Ok((fold, None));
-    }
-    let departed = node.upkeep.history.departed(key).map_err(storage)?;
-    let departed = departed.ok_or_else(|| Refusal::no_such_job(key))?;
-    Ok((node.fold_at(Some(Position::Seq(departed.left - 1)))?, departed.purged))
-}
-
 pub(super) async fn detail(
     node: Shared,
     Named(name): Named,
     Params(query): Params<DetailQuery>,
 ) -> Answer<Response> {
     if query.limit > MAX_PAGE_INSTANCES {
-        return Err(super::extract::invalid(format!("limit can be at most {MAX_PAGE_INSTANCES}")));
+        return Err(invalid(format!("limit can be at most {MAX_PAGE_INSTANCES}")));
     }
     let key = JobKey { namespace: query.namespace.clone(), name };
     let (asker, wants_usage) = (node.clone(), query.usage && query.at.is_none());
@@ -131,7 +93,7 @@ pub(super) async fn detail(
                 let mut detail = JobDetail::of(state, job, &query);
                 // A follower asks after every change, and has no use for it.
                 if query.changed_from.is_none() && query.attempt.is_none() {
-                    crate::why::freshen(&mut detail, state, job);
+                    why::freshen(&mut detail, state, job);
                 }
                 detail
             }
@@ -146,59 +108,7 @@ pub(super) async fn detail(
     })
     .await?;
     if wants_usage {
-        super::tasks::add_usage(&asker, &mut detail).await;
+        tasks::add_usage(&asker, &mut detail).await;
     }
     off_thread(move || Ok(Json(detail).into_response())).await
-}
-
-pub(super) async fn output(
-    node: Shared,
-    Named(name): Named,
-    Params(query): Params<OutputQuery>,
-) -> Answer<Response> {
-    let key = JobKey { namespace: query.namespace.clone(), name };
-    let (host, task) = locate(&node, &key, query.attempt, &query.task)?;
-    let wait = query.wait_ms.min(MAX_OUTPUT_WAIT);
-    let read = OutputRead {
-        attempt: query.attempt,
-        task,
-        stream: query.stream,
-        offset: query.offset,
-        wait,
-    };
-    let chunk = node.read_output(&host, read).await?;
-    let place =
-        [(OFFSET_HEADER, chunk.offset.to_string()), (ENDED_HEADER, chunk.ended.to_string())];
-    // Without `nosniff`, a browser could take a task's output for a page.
-    let kind = [
-        (header::CONTENT_TYPE, "application/octet-stream"),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    ];
-    Ok((place, kind, chunk.bytes).into_response())
-}
-
-/// The attempt's host, and the task's position in its group.
-pub(super) fn locate(
-    node: &Node,
-    key: &JobKey,
-    id: orch_core::AttemptId,
-    name: &Name,
-) -> Result<(Name, u32), Refusal> {
-    let state = &node.committed().state;
-    let found = match state.job(key) {
-        Some(job) => state.attempt(id).filter(|attempt| attempt.job == *key).and_then(|attempt| {
-            let tasks = &job.version(attempt.version)?.spec.groups.get(&attempt.group)?.tasks;
-            Some((attempt.host.clone(), tasks.keys().position(|task| *task == *name)?))
-        }),
-        None => {
-            let mut instances = retired(node, key)?.instances.into_iter();
-            instances.find(|instance| instance.attempt == Some(id)).and_then(|instance| {
-                Some((instance.host?, instance.tasks.iter().position(|task| task.name == *name)?))
-            })
-        }
-    };
-    let missing = || format!("job {key} has no attempt {id} with a task {name}");
-    found
-        .map(|(host, task)| (host, task as u32))
-        .ok_or_else(|| Refusal::new(RefusalKind::NotFound, missing()))
 }

@@ -2,8 +2,8 @@
 
 use axum::Json;
 use orch_client::api::{
-    Accepted, Difference, DrainQuery, DrainStatus, JobHistory, JobQuery, Leaver, MAX_MOVES,
-    MoveAttempts, PlannedMove, RebalancePlan, RebalanceQuery, StartDrain, Version,
+    Accepted, DrainQuery, DrainStatus, JobHistory, JobQuery, Leaver, MAX_MOVES, MoveAttempts,
+    PlannedMove, RebalancePlan, RebalanceQuery, StartDrain, Version,
 };
 use orch_core::{
     Command, JobKey, JobOrder, Name, Refusal, RefusalKind, RolloutState, State,
@@ -15,7 +15,8 @@ use orch_projections::{FieldChange, Move, Rebalance};
 use super::{
     Shared,
     extract::{Answer, Body, Caller, Named, Params, invalid},
-    jobs, off_thread,
+    foresight::difference,
+    lookup, off_thread,
 };
 use crate::node::Node;
 
@@ -29,9 +30,7 @@ pub(super) async fn order(
     let key = JobKey { namespace, name };
     let command = Command::OrderJob { job: key.clone(), order, unprivileged: false };
     match node.command(caller.request(command)?).await {
-        Ok(outcome) => {
-            Ok(Json(Accepted { seq: outcome.seq, job: jobs::summary(&node, &key).ok() }))
-        }
+        Ok(outcome) => Ok(lookup::accepted(&node, &key, outcome)),
         Err(refusal) if refusal == Refusal::no_such_job(&key) => Err(absent(&node, &key).into()),
         Err(refusal) => Err(refusal.into()),
     }
@@ -39,7 +38,7 @@ pub(super) async fn order(
 
 /// Why a job is not in the live state.
 fn absent(node: &Node, key: &JobKey) -> Refusal {
-    match jobs::retired(node, key) {
+    match lookup::retired(node, key) {
         Ok(job) => {
             let phase = job.summary.phase;
             let message = format!("{key} has {phase} and is retired; `orch run` starts it anew");
@@ -56,7 +55,7 @@ pub(super) async fn history(
 ) -> Answer<Json<JobHistory>> {
     let key = JobKey { namespace, name };
     off_thread(move || {
-        let state = &super::jobs::last_seen(&node, &key, None)?.0.state;
+        let state = &lookup::last_seen(&node, &key, None)?.0.state;
         let job = state.job(&key).ok_or_else(|| Refusal::no_such_job(&key))?;
         let versions = job.versions.iter().enumerate().rev();
         let versions = versions.map(|(at, it)| version(state, job, it, &job.versions[..at]));
@@ -74,8 +73,6 @@ fn version(state: &State, job: &Job, own: &JobVersion, earlier: &[JobVersion]) -
         (rollout.version == own.number).then_some((rollout.state, message))
     });
     let changes = earlier.last().map(|before| FieldChange::between(&before.spec, &own.spec));
-    let difference =
-        |FieldChange { path, old, new, restarts }| Difference { path, old, new, restarts };
     let attempts = state.attempts_of_job(job);
     Version {
         version: own.number,

@@ -5,8 +5,9 @@ use axum::{
     http::header::CONTENT_TYPE,
     response::{IntoResponse, Response},
 };
+use orch_client::api::Role;
 use orch_core::{
-    Refusal,
+    Refusal, Seq, State,
     metrics::{self, Exposition},
 };
 
@@ -16,10 +17,7 @@ use super::{
     gate::{IsCurrent, out_of_touch},
     off_thread,
 };
-use crate::{
-    gauges,
-    node::{Node, unavailable},
-};
+use crate::{gauges::Measured, node::Node, refusals::unavailable};
 
 pub(super) async fn scrape(
     node: Shared,
@@ -28,7 +26,7 @@ pub(super) async fn scrape(
     off_thread(move || {
         let (mut page, state) = (Exposition::default(), &node.committed().state);
         orch_projections::write_metrics(&mut page, state);
-        gauges::write(&mut page, &node, state, readiness(&node, current).is_ok());
+        write_own(&mut page, &node, state, readiness(&node, current).is_ok());
         crate::inventory::write_metrics(&mut page, &node, state);
         Ok(([(CONTENT_TYPE, metrics::CONTENT_TYPE)], page.finish()).into_response())
     })
@@ -47,5 +45,37 @@ fn readiness(node: &Node, IsCurrent(is_current): IsCurrent) -> Result<(), Refusa
         Some(problem) => Err(unavailable(problem)),
         None if is_current => Ok(()),
         None => Err(out_of_touch()),
+    }
+}
+
+/// It lists the log's folders, so it is for a thread that may block.
+fn write_own(page: &mut Exposition, node: &Node, state: &State, is_ready: bool) {
+    let Measured { appends, failed_appends, unpublished } = node.gauges.measured();
+    page.gauge("server_info", "The server's name and release.")
+        .sample(&[("server", &node.name), ("version", env!("CARGO_PKG_VERSION"))], 1);
+    page.gauge("server_leader", "1 on the leader.").is(node.role() == Role::Leader);
+    page.gauge("server_ready", "1 if it is in touch with a leader and its log can be written.")
+        .is(is_ready);
+    page.gauge("server_sessions", "Agents that are connected to it.")
+        .is(node.sessions.count() as u64);
+    page.gauge("server_queued_commands", "Users' commands that wait for the leader.")
+        .is(node.queued_commands() as u64);
+
+    page.histogram("append_latency_seconds", "How long its appends took to commit.", &appends);
+    page.counter("append_failures_total", "Its appends that failed.").is(failed_appends);
+    page.gauge("log_bytes", "The size of its database of records.").is(node.store.database_bytes());
+    page.gauge("archive_bytes", "The size of its archives and their snapshots.")
+        .is(node.store.archived_bytes());
+
+    let furthest = node.cluster.as_ref().map_or(0, |cluster| cluster.furthest_copy());
+    page.gauge("copy_lag_records", "Records that another server has, and it has yet to get.")
+        .is(furthest.saturating_sub(node.store.last().records));
+    let mut lag = page.gauge("projection_lag_events", "Events that a projection has yet to take.");
+    for (projection, next, end) in [
+        ("state", node.committed().head.next_seq, node.store.last().next_seq),
+        ("publisher", unpublished.unwrap_or(Seq::MAX), state.next_seq()),
+        ("snapshot", node.upkeep.saved_events(), state.next_seq()),
+    ] {
+        lag.sample(&[("projection", projection)], end.saturating_sub(next));
     }
 }

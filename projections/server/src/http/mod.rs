@@ -11,6 +11,7 @@ mod inventory;
 mod jobs;
 mod life;
 pub(crate) mod listener;
+mod lookup;
 mod metrics;
 mod openapi;
 pub(crate) mod page;
@@ -69,8 +70,8 @@ enum Origin {
 
 pub(crate) fn routes(node: Arc<Node>) -> Router {
     let router = routes::table().into_iter().fold(Router::new(), |router, route| {
-        let guard = from_fn_with_state(route.callers, gate::authorize);
-        router.route(route.path, route.handler.route_layer(guard))
+        let guard = from_fn_with_state(route.operation.callers, gate::authorize);
+        router.route(route.operation.path, route.handler.route_layer(guard))
     });
     router
         .fallback(no_route)
@@ -116,5 +117,7 @@ where
 async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
 ) -> Result<T, ApiError> {
-    Ok(tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(crate::node::stopping()))?)
+    Ok(tokio::task::spawn_blocking(work)
+        .await
+        .unwrap_or_else(|_| Err(crate::refusals::stopping()))?)
 }

@@ -7,7 +7,7 @@ use orch_client::api::{
     Changed, Diff, DiffQuery, HostStanding, HostSummary, InstanceKey, InstanceStanding,
     JobStanding, Moment, Named, QueueStanding,
 };
-use orch_core::{JobKey, State};
+use orch_core::{JobKey, Refusal, RefusalKind, State};
 
 use super::{
     Shared,
@@ -31,6 +31,17 @@ pub(super) async fn diff(
             query.namespace.as_ref().is_none_or(|only| job.namespace == *only)
                 && query.job.as_ref().is_none_or(|only| job.name == *only)
         };
+        if let Some(job) = &query.job
+            && !states.iter().flat_map(|state| state.jobs()).any(|job| is_asked(&job.key))
+        {
+            let within = query.namespace.as_ref().map(|it| format!(" in the namespace {it}"));
+            let [from, to] = states.map(|state| state.last_seq().unwrap_or(0));
+            let message = format!(
+                "there was no job named {job}{} at seq {from} or at seq {to}",
+                within.unwrap_or_default()
+            );
+            return Err(Refusal::new(RefusalKind::NotFound, message));
+        }
         let instances =
             paging.page(changed(states.map(|state| instances(state, is_asked))), |it| it);
         Ok(Json(Diff {

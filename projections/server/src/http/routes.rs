@@ -3,11 +3,12 @@
 //!
 //! What a route takes is read from its handler's arguments, so their types derive `JsonSchema`.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::{
     handler::Handler,
-    http::Method,
+    http::{Method, header::CONTENT_TYPE},
+    response::IntoResponse,
     routing::{MethodFilter, MethodRouter, on},
 };
 use orch_client::api::*;
@@ -15,19 +16,14 @@ use orch_client::api::*;
 use super::{
     access::Callers::{self, *},
     agents, exec, foresight, hosts, inventory, jobs, life, metrics,
-    openapi::{self, Input, Inputs, outputs::*},
+    openapi::{self, Input, Inputs, Operation, outputs::*},
     past, scheduling, secrets, services, status, store, streams, tasks, tokens, watches,
 };
 use crate::node::Node;
 
 pub(super) struct Route {
-    pub method: Method,
-    pub path: &'static str,
-    pub callers: Callers,
+    pub operation: Operation,
     pub handler: MethodRouter<Arc<Node>>,
-    pub summary: &'static str,
-    pub takes: fn(&mut Inputs),
-    pub gives: Output,
 }
 
 /// It takes [`Undescribed::gives`] to make a route of it.
@@ -44,7 +40,7 @@ fn of_server() -> Vec<Route> {
         get("/v1/health", Everyone, metrics::health).gives(NOTHING, "Whether the server runs"),
         get("/v1/ready", Everyone, metrics::ready).gives(NOTHING, "Whether it can take commands"),
         get("/metrics", LogReaders, metrics::scrape).gives(TEXT, "Metrics for Prometheus"),
-        get("/v1/openapi.json", Everyone, openapi::serve)
+        get("/v1/openapi.json", Everyone, document)
             .gives(json::<serde_json::Value>(), "This document"),
         get("/v1/ca", Everyone, tokens::authority).gives(json::<Authority>(), "The cluster's CA"),
         get("/v1/namespace", NamespaceReaders, tokens::namespace)
@@ -69,7 +65,7 @@ fn of_jobs() -> Vec<Route> {
             .gives(json::<JobDetail>(), "A job, with a page of its instances"),
         get("/v1/jobs/{name}/watch", NamespaceReaders, streams::watch_job)
             .gives(lines::<JobSummary>(), "A job now and after each change, until it is purged"),
-        get("/v1/jobs/{name}/output", NamespaceReaders, jobs::output)
+        get("/v1/jobs/{name}/output", NamespaceReaders, tasks::output)
             .gives(TASK_OUTPUT, "Up to 256 KiB of a task's output"),
         post("/v1/jobs/{name}/stop", Deployers, jobs::stop)
             .gives(json::<Accepted>(), "Stop or purge a job"),
@@ -178,10 +174,19 @@ fn of_access() -> Vec<Route> {
     ]
 }
 
+async fn document() -> impl IntoResponse {
+    static JSON: LazyLock<String> = LazyLock::new(|| openapi::text(operations()));
+    ([(CONTENT_TYPE, "application/json")], JSON.as_str())
+}
+
+fn operations() -> impl Iterator<Item = Operation> {
+    table().into_iter().map(|route| route.operation)
+}
+
 /// The method and path of each route.
 #[doc(hidden)]
 pub fn route_list() -> Vec<String> {
-    table().iter().map(|route| format!("{} {}", route.method, route.path)).collect()
+    operations().map(|route| format!("{} {}", route.method, route.path)).collect()
 }
 
 fn get<T: Input + 'static>(
@@ -208,10 +213,11 @@ impl Undescribed {
         handler: MethodRouter<Arc<Node>>,
         takes: fn(&mut Inputs),
     ) -> Self {
-        Undescribed(Route { method, path, callers, handler, takes, summary: "", gives: NOTHING })
+        let operation = Operation { method, path, callers, takes, summary: "", gives: NOTHING };
+        Undescribed(Route { operation, handler })
     }
 
     fn gives(self, gives: Output, summary: &'static str) -> Route {
-        Route { gives, summary, ..self.0 }
+        Route { operation: Operation { gives, summary, ..self.0.operation }, ..self.0 }
     }
 }

@@ -11,7 +11,7 @@ use orch_projections::Survey;
 use super::{
     Shared,
     extract::{Answer, Body, Caller, Named, Params, invalid},
-    jobs, off_thread,
+    lookup, off_thread,
     paging::{Page, Paging},
 };
 use crate::why;
@@ -26,7 +26,7 @@ pub(super) async fn why(
     }
     let key = JobKey { namespace: query.namespace.clone(), name };
     off_thread(move || {
-        let (fold, purged) = jobs::last_seen(&node, &key, query.at)?;
+        let (fold, purged) = lookup::last_seen(&node, &key, query.at)?;
         let state = &fold.state;
         let job = state.job(&key).ok_or_else(|| Refusal::no_such_job(&key))?;
         let detail = JobDetail::of_placed(state, job);

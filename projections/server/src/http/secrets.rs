@@ -3,13 +3,13 @@
 use axum::Json;
 use orch_client::api::{Accepted, SecretQuery, SecretSummary, SecretValue};
 use orch_core::{Command, Hash, RefusalKind, SecretSet, format_bytes, inputs::Plaintext};
-use ring::rand::{SystemRandom, generate};
 
 use super::{
     Shared,
     extract::{Answer, Body, Caller, Named, Params, invalid},
     paging::{Page, Paging},
 };
+use crate::random;
 
 /// When others set the same secret at the same time.
 const MAX_TRIES: u32 = 16;
@@ -40,12 +40,11 @@ pub(super) async fn set(
     loop {
         node.catch_up_for_read().await;
         let state = &node.committed().state;
-        let random = generate(&SystemRandom::new()).expect("Linux has getrandom");
         let new = SecretSet {
             version: state.next_secret_version(&namespace, &name),
             namespace: namespace.clone(),
             secret: name.clone(),
-            stored_as: Hash(random.expose()),
+            stored_as: Hash(random::bytes()),
         };
         let request = caller.request(Command::SetSecret(new.clone()))?;
         // The command differs on each try, so a retry is recognised here and not by the leader.

@@ -32,7 +32,7 @@ use super::{
     openapi::{Input, Inputs},
     paging::Paging,
 };
-use crate::node::{Node, stopping};
+use crate::{node::Node, refusals::stopping};
 
 /// Commits that come closer together than this are looked at together.
 const LOOK_EVERY: Duration = Duration::from_millis(50);

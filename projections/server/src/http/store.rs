@@ -6,7 +6,7 @@ use orch_core::Blob;
 use orch_log::LogError;
 
 use super::{Shared, extract::Answer, off_thread};
-use crate::node::storage;
+use crate::refusals::storage;
 
 /// Reading is repeated if a secret was replaced meanwhile.
 const TRIES: usize = 5;

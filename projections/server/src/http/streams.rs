@@ -17,9 +17,9 @@ use serde::Serialize;
 use super::{
     Shared,
     extract::{Answer, ApiError, Named, Params, invalid},
-    jobs, off_thread,
+    lookup, off_thread,
 };
-use crate::node::{Node, storage};
+use crate::{node::Node, refusals::storage};
 
 const CHUNK_BYTES: usize = 256 * 1024;
 pub(super) const LINES: &str = "application/x-ndjson";
@@ -36,12 +36,12 @@ pub(super) async fn watch_job(
 ) -> Answer<Response> {
     let key = JobKey { namespace: query.namespace, name };
     let commits = node.commits();
-    jobs::summary(&node, &key)?;
+    lookup::summary(&node, &key)?;
     let lines =
         stream::unfold((node, key, commits, None), |(node, key, mut commits, last)| async move {
             loop {
                 commits.mark_unchanged();
-                let summary = Some(jobs::summary(&node, &key).ok()?);
+                let summary = Some(lookup::summary(&node, &key).ok()?);
                 if summary != last {
                     let mut line = Vec::new();
                     push_line(&mut line, &summary);

@@ -2,25 +2,59 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use axum::Json;
+use axum::{
+    Json,
+    http::header,
+    response::{IntoResponse, Response},
+};
 use futures_util::{StreamExt, stream};
-use orch_client::api::{JobDetail, OutputOffset, OutputStartQuery};
+use orch_client::api::{
+    ENDED_HEADER, JobDetail, OFFSET_HEADER, OutputOffset, OutputQuery, OutputStartQuery,
+};
 use orch_core::{
-    InstanceState, JobKey,
+    InstanceState, JobKey, Millis,
     ask::{OutputStart, Question, Reply},
+    link::OutputRead,
 };
 use tokio::time::sleep;
 
 use super::{
     Shared,
     extract::{Answer, Named, Params},
-    jobs,
+    lookup,
 };
-use crate::node::{Node, unavailable};
+use crate::{node::Node, refusals::unavailable};
 
+const MAX_OUTPUT_WAIT: Millis = Millis::seconds(30);
 /// Hosts that take longer are left out, so that a status comes whatever has become of them.
 const USAGE_PATIENCE: Duration = Duration::from_secs(5);
 const HOSTS_ASKED_AT_ONCE: usize = 512;
+
+pub(super) async fn output(
+    node: Shared,
+    Named(name): Named,
+    Params(query): Params<OutputQuery>,
+) -> Answer<Response> {
+    let key = JobKey { namespace: query.namespace.clone(), name };
+    let (host, task) = lookup::locate(&node, &key, query.attempt, &query.task)?;
+    let wait = query.wait_ms.min(MAX_OUTPUT_WAIT);
+    let read = OutputRead {
+        attempt: query.attempt,
+        task,
+        stream: query.stream,
+        offset: query.offset,
+        wait,
+    };
+    let chunk = node.read_output(&host, read).await?;
+    let place =
+        [(OFFSET_HEADER, chunk.offset.to_string()), (ENDED_HEADER, chunk.ended.to_string())];
+    // Without `nosniff`, a browser could take a task's output for a page.
+    let kind = [
+        (header::CONTENT_TYPE, "application/octet-stream"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    Ok((place, kind, chunk.bytes).into_response())
+}
 
 pub(super) async fn output_start(
     node: Shared,
@@ -28,7 +62,7 @@ pub(super) async fn output_start(
     Params(query): Params<OutputStartQuery>,
 ) -> Answer<Json<OutputOffset>> {
     let OutputStartQuery { namespace, attempt, task, stream, tail, since } = query;
-    let (host, task) = jobs::locate(&node, &JobKey { namespace, name }, attempt, &task)?;
+    let (host, task) = lookup::locate(&node, &JobKey { namespace, name }, attempt, &task)?;
     let question = Question::OutputStart(OutputStart { attempt, task, stream, tail, since });
     match node.ask_host(&host, question).await? {
         Reply::Offset(offset) => Ok(Json(OutputOffset { offset })),

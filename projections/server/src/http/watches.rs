@@ -11,12 +11,10 @@ use orch_core::{
 
 use super::{
     Shared,
-    extract::{Answer, Body, Caller, Named, Params, invalid},
+    extract::{Answer, Body, Caller, MAX_KEY_BYTES, Named, Params, invalid},
     paging::{Page, Paging},
 };
 use crate::{ClusterKey, webhooks};
-
-const MAX_KEY_BYTES: usize = 256;
 
 pub(super) async fn dispatch(
     node: Shared,

@@ -26,6 +26,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{give, tell};
 use crate::{
+    clock,
     node::Node,
     webhooks::{Post, Url},
 };
@@ -146,7 +147,7 @@ async fn register(node: &Node, serial: &Name, token: &Token, wait: Millis) -> Re
     let (name, secret_hash) = (join_token_name(serial), token.secret_hash());
     let known = node.committed().state.access().token(&name).cloned();
     if let Some(known) = known {
-        let needed_until = super::source::now() + wait + Millis(TOKEN_LIFETIME.0 / 2);
+        let needed_until = clock::now() + wait + Millis(TOKEN_LIFETIME.0 / 2);
         if known.secret_hash == secret_hash && !known.has_expired(needed_until) {
             return Ok(());
         }

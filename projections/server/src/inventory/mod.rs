@@ -4,39 +4,19 @@ mod hook;
 mod source;
 mod view;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
 use orch_core::{
-    Actor, Command, Outcome, Refusal, Request, State, Timestamp, inventory::InventoryCommand,
-    link::ToAgent,
+    Actor, Command, Outcome, Refusal, Request, inventory::InventoryCommand, link::ToAgent,
 };
 use orch_projections::inventory::server_addresses;
-use tokio::sync::{Mutex, mpsc, watch};
+use tokio::sync::mpsc;
 
 pub(crate) use self::{
     source::{declare, preview},
     view::{status, write_metrics},
 };
 use crate::node::Node;
-
-#[derive(Default)]
-pub(crate) struct Shared {
-    /// Held from a reading's start to its last part, so that an older one cannot overtake it.
-    reading: Mutex<()>,
-    /// A quiet source appends nothing, so only its reader knows this.
-    last_read_ms: AtomicU64,
-    servers: watch::Sender<Vec<String>>,
-}
-
-impl Shared {
-    fn last_pass(&self, state: &State) -> Option<Timestamp> {
-        let own = Timestamp(self.last_read_ms.load(Relaxed));
-        state.inventory().passed_time.map(|logged| logged.max(own))
-    }
-}
 
 /// Runs until it is dropped.
 pub(crate) async fn keep(node: Arc<Node>) {

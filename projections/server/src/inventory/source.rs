@@ -12,7 +12,7 @@ use std::{
 use bytes::Bytes;
 use orch_client::api::{DeclareInventory, InventoryPlan};
 use orch_core::{
-    Command, Outcome, Refusal, RefusalKind, Request, Seq, Timestamp,
+    Command, Outcome, Refusal, RefusalKind, Request, Seq,
     inventory::{
         Endpoint, Hook, HookTarget, InventoryCommand, InventoryConfig, MAX_SOURCE_BYTES, Machine,
         MachineFilter, Source,
@@ -24,8 +24,9 @@ use tokio::{task::spawn_blocking, time::sleep};
 
 use super::{tell, view};
 use crate::{
-    clock::Clock,
-    node::{Node, stopping, unavailable},
+    clock::now,
+    node::Node,
+    refusals::{invalid, stopping, unavailable},
     webhooks::{Post, Url, seal_url},
 };
 
@@ -42,10 +43,6 @@ const FILE_REST: Duration = Duration::from_millis(500);
 const MAX_TRIES: usize = 3;
 
 type Machines = Result<Vec<Arc<Machine>>, String>;
-
-pub(super) fn now() -> Timestamp {
-    Clock::not_before(Timestamp(0)).now()
-}
 
 /// Runs until it is dropped.
 pub(super) async fn poll(node: &Arc<Node>) {
@@ -136,10 +133,6 @@ pub(crate) async fn preview(
     };
     let planned = spawn_blocking(move || plan(&state, config, &machines, now()).map(view::plan));
     planned.await.map_err(|_| stopping())?
-}
-
-fn invalid(message: impl Into<String>) -> Refusal {
-    Refusal::new(RefusalKind::Invalid, message)
 }
 
 /// Seals the URLs, and names this server as a file's reader if it sees what the caller saw.

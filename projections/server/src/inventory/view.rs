@@ -1,13 +1,14 @@
 //! The inventory as status, plans and metrics show it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
 
 use orch_client::api::{InventoryPlan, InventoryStatus, MemberStatus, PendingCall};
-use orch_core::{HostState, Name, State, inventory::Source, metrics::Exposition, state::Member};
+use orch_core::{
+    HostState, Name, State, Timestamp, inventory::Source, metrics::Exposition, state::Member,
+};
 use orch_projections::inventory::{Plan, due_call, has_server, pass};
 
-use super::source::now;
-use crate::node::Node;
+use crate::{clock::now, node::Node};
 
 pub(crate) fn status(node: &Node) -> InventoryStatus {
     let state = &node.committed().state;
@@ -28,12 +29,17 @@ pub(crate) fn status(node: &Node) -> InventoryStatus {
         read: inventory.is_read(),
         settled: next
             .is_none_or(|it| it.decision.is_none() && it.problem == inventory.pass_problem),
-        last_pass: node.inventory.last_pass(state),
+        last_pass: last_pass(node, state),
         machines: inventory.machines().len(),
         unused: inventory.unused().count(),
         members: members(state),
         leaving: former.filter_map(|serial| pending_call(state, serial)).collect(),
     }
+}
+
+fn last_pass(node: &Node, state: &State) -> Option<Timestamp> {
+    let own = Timestamp(node.inventory.last_read_ms.load(Relaxed));
+    state.inventory().passed_time.map(|logged| logged.max(own))
 }
 
 pub(super) fn plan(Plan { decisions, problem, state }: Plan) -> InventoryPlan {
@@ -91,7 +97,7 @@ pub(crate) fn write_metrics(page: &mut Exposition, node: &Node, state: &State) {
     failure.sample(&[("cause", "source")], inventory.source_problem.is_some().into());
     failure.sample(&[("cause", "constraints")], inventory.pass_problem.is_some().into());
     page.gauge("inventory_pass_timestamp_seconds", "The last pass that this server knows of.")
-        .is_thousandths(node.inventory.last_pass(state).map_or(0, |time| time.0));
+        .is_thousandths(last_pass(node, state).map_or(0, |time| time.0));
 
     let roles = config.template.workers.iter().flat_map(|node| &node.role);
     let mut workers: BTreeMap<&str, u64> = roles.map(|role| (role.as_str(), 0)).collect();

@@ -16,14 +16,14 @@ use std::{
 use bucket::Bucket;
 use bytes::Bytes;
 use files::{Cipher, Files};
-use orch_client::api::Role;
 use orch_core::{Hash, Refusal, RefusalKind, SecretSet, State, inputs::Plaintext};
-use tokio::time::{sleep, timeout};
-
-use crate::{
-    ClusterKey,
-    node::{Node, unavailable},
+use orch_log::Fold;
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
 };
+
+use crate::{ClusterKey, refusals::unavailable};
 
 /// In the data folder.
 pub(crate) const FOLDER: &str = "secrets";
@@ -139,8 +139,11 @@ fn named_by(state: &State) -> BTreeSet<Hash> {
 }
 
 /// Keeps this server's copy in step with its state, for ever.
-pub(crate) async fn keep(node: Arc<Node>) {
-    let (store, mut commits) = (&node.secrets, node.commits());
+pub(crate) async fn keep(
+    store: &SecretStore,
+    mut commits: watch::Receiver<Arc<Fold>>,
+    leads: impl Fn() -> bool,
+) {
     let (mut known, mut copied) = (BTreeSet::new(), BTreeSet::new());
     let mut next_sweep = tokio::time::Instant::now() + RETRY_AFTER;
     loop {
@@ -162,7 +165,7 @@ pub(crate) async fn keep(node: Arc<Node>) {
         }
         if tokio::time::Instant::now() >= next_sweep {
             next_sweep += UNNAMED_GRACE / 2;
-            if let Err(error) = store.sweep(&named, node.role() == Role::Leader).await {
+            if let Err(error) = store.sweep(&named, leads()).await {
                 tracing::debug!("cannot tidy the store of secrets: {error}");
             }
         }

@@ -14,7 +14,7 @@ use orch_log::{BackupReader, Fold, JetStreamLog, Log, LogError, NatsConfig, Rete
 use tokio_util::sync::CancellationToken;
 
 use super::{StoreError, upkeep::Upkeep};
-use crate::{ClusterKey, clock::Clock, secrets};
+use crate::{ClusterKey, clock, secrets};
 
 const STAGING: &str = "restoring";
 /// What a restore replaces. The log comes last, so a folder that has it has the rest.
@@ -112,8 +112,7 @@ impl Restore {
 }
 
 fn swap_in(staging: &Path, data_dir: &Path) -> io::Result<Option<PathBuf>> {
-    let now = Clock::not_before(Timestamp(0)).now();
-    let aside = data_dir.join(format!("replaced-{}", now.0));
+    let aside = data_dir.join(format!("replaced-{}", clock::now().0));
     let has_same_key =
         fs::read(staging.join(PARTS[0])).ok() == fs::read(data_dir.join(PARTS[0])).ok();
     for part in PARTS[usize::from(has_same_key)..].iter().rev() {

@@ -3,19 +3,14 @@
 
 use std::{
     path::Path,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-    time::Duration,
+    sync::atomic::{AtomicU64, Ordering},
 };
 
 use orch_client::api::Compacted;
-use orch_core::{Seq, Timestamp};
+use orch_core::Seq;
 use orch_log::{Fold, LogError, Retention, RocksLog, StoredRecord};
-use tokio_util::sync::CancellationToken;
 
-use crate::{clock::Clock, history::History, node::Node};
+use crate::{clock::now, history::History};
 
 /// A larger state waits for as many events as it has entries, so that saving costs each event the same.
 const MIN_EVENTS_BETWEEN: u64 = 20_000;
@@ -24,7 +19,6 @@ const MIN_ARCHIVE_EVENTS: u64 = 200_000;
 const ARCHIVE_EVENTS_PER_ENTRY: u64 = 4;
 /// On a quiet log, records are archived at this fraction of the age limit, so that they can expire.
 const ARCHIVES_PER_MAX_AGE: u64 = 8;
-const LOOK_AT_AGE_EVERY: Duration = Duration::from_secs(600);
 const READ_BYTES: usize = 4 << 20;
 
 pub(crate) struct Upkeep {
@@ -68,7 +62,7 @@ impl Upkeep {
         self.saved.load(Ordering::Relaxed)
     }
 
-    fn wants_snapshot(&self, fold: &Fold) -> bool {
+    pub(crate) fn wants_snapshot(&self, fold: &Fold) -> bool {
         let unsaved = fold.head.next_seq.saturating_sub(self.saved_events());
         unsaved >= MIN_EVENTS_BETWEEN.max(entries(fold))
     }
@@ -86,7 +80,7 @@ impl Upkeep {
     }
 
     /// Does what is due. A failure costs time and disk space, and loses nothing.
-    pub(super) fn tend(&self, fold: &Fold) {
+    pub(crate) fn tend(&self, fold: &Fold) {
         let is_unsaved =
             self.saved.swap(fold.head.next_seq, Ordering::Relaxed) < fold.head.next_seq;
         let tend = || {
@@ -123,30 +117,8 @@ fn entries(Fold { state, .. }: &Fold) -> u64 {
     (state.attempts().len() + state.jobs().len() + state.requests().len()) as u64
 }
 
-fn now() -> Timestamp {
-    Clock::not_before(Timestamp(0)).now()
-}
-
 /// Compacts the log of a server that is not running.
 pub fn compact_folder(data_dir: &Path, retention: Retention) -> Result<Compacted, LogError> {
     let upkeep = Upkeep::new(RocksLog::open_existing(data_dir)?, retention);
     upkeep.compact(&upkeep.recover()?.0)
-}
-
-/// Runs until `stop`, and then saves once more.
-pub(crate) async fn keep(node: Arc<Node>, stop: CancellationToken) {
-    let mut commits = node.commits();
-    loop {
-        let is_due = async {
-            let has_grown = commits.wait_for(|fold| node.upkeep.wants_snapshot(fold));
-            drop(tokio::time::timeout(LOOK_AT_AGE_EVERY, has_grown).await);
-        };
-        let stopping = stop.run_until_cancelled(is_due).await.is_none();
-        node.past.forget();
-        let node = node.clone();
-        let _ = tokio::task::spawn_blocking(move || node.upkeep.tend(&node.committed())).await;
-        if stopping {
-            return;
-        }
-    }
 }

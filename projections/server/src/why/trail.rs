@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use orch_core::{AttemptId, Event, Fact, JobEvicted, Refusal, RefusalKind, Seq, Timestamp};
 use orch_log::{Record, RocksLog};
 
-use crate::node::storage;
+use crate::refusals::storage;
 
 /// Decoded records that are kept at once.
 const KEPT_RECORDS: usize = 16;

@@ -3,35 +3,39 @@
 mod inputs;
 pub(super) mod outputs;
 
-use std::sync::LazyLock;
-
-use axum::{http::header::CONTENT_TYPE, response::IntoResponse};
+use axum::http::Method;
 pub(super) use inputs::{Input, Inputs};
+use outputs::Output;
 use schemars::{SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
-use super::{
-    access::Callers,
-    routes::{self, Route},
-};
+use super::access::Callers;
 
 const ABOUT: &str = "A cluster orchestrator on an event log. The socket in a server's data folder \
     needs no token. A command is answered once it is in the log.";
 
-pub(super) async fn serve() -> impl IntoResponse {
-    // Descriptions are the types' doc comments, whose links lead nowhere outside rustdoc.
-    static TEXT: LazyLock<String> =
-        LazyLock::new(|| document().to_string().replace("[`", "`").replace("`]", "`"));
-    ([(CONTENT_TYPE, "application/json")], TEXT.as_str())
+/// All of a route but its handler.
+pub(super) struct Operation {
+    pub method: Method,
+    pub path: &'static str,
+    pub callers: Callers,
+    pub summary: &'static str,
+    pub takes: fn(&mut Inputs),
+    pub gives: Output,
 }
 
-fn document() -> Value {
+pub(super) fn text(routes: impl Iterator<Item = Operation>) -> String {
+    // Descriptions are the types' doc comments, whose links lead nowhere outside rustdoc.
+    document(routes).to_string().replace("[`", "`").replace("`]", "`")
+}
+
+fn document(routes: impl Iterator<Item = Operation>) -> Value {
     let settings = SchemaSettings::draft2020_12()
         .with(|settings| settings.definitions_path = "/components/schemas".into());
     let mut taken = settings.clone().for_deserialize().into_generator();
     let mut given = settings.for_serialize().into_generator();
     let mut paths = json!({});
-    for route in routes::table() {
+    for route in routes {
         let method = route.method.as_str().to_lowercase();
         paths[route.path][&method] = operation(&route, &mut taken, &mut given);
     }
@@ -53,7 +57,7 @@ fn document() -> Value {
     })
 }
 
-fn operation(route: &Route, taken: &mut SchemaGenerator, given: &mut SchemaGenerator) -> Value {
+fn operation(route: &Operation, taken: &mut SchemaGenerator, given: &mut SchemaGenerator) -> Value {
     let mut inputs = Inputs { generator: taken, parameters: Vec::new(), body: None };
     (route.takes)(&mut inputs);
     let path = route.path.trim_start_matches("/v1").replace(['{', '}'], "");

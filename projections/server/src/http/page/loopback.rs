@@ -26,8 +26,7 @@ use orch_client::{
     Client, ClientError,
     api::{ENDED_HEADER, OFFSET_HEADER, SEQ_HEADER},
 };
-use orch_core::{Refusal, RefusalKind};
-use ring::rand::{SecureRandom, SystemRandom};
+use orch_core::{Hash, Refusal, RefusalKind};
 use tokio::{
     net::TcpListener,
     sync::{Semaphore, watch},
@@ -41,7 +40,8 @@ use crate::{
         extract::{Answer, ApiError},
         no_route, serve_connection,
     },
-    node::unavailable,
+    random,
+    refusals::unavailable,
 };
 
 const MAX_CONNECTIONS: usize = 256;
@@ -76,8 +76,8 @@ impl LoopbackPage {
     /// With port 0, the system chooses one.
     pub async fn bind(client: Client, port: u16) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
-        let (address, secret) = (listener.local_addr()?, watch::Sender::new(random()));
-        let door = Arc::new(Door { client, address, secret, key: random() });
+        let (address, secret) = (listener.local_addr()?, watch::Sender::new(new_secret()));
+        let door = Arc::new(Door { client, address, secret, key: new_secret() });
         Ok(LoopbackPage { listener, door })
     }
 
@@ -168,7 +168,7 @@ async fn redeem(State(door): State<Arc<Door>>, headers: HeaderMap) -> Answer<Str
     let is_redeemed = door.secret.send_if_modified(|secret| {
         let is_right = shows(&headers, secret);
         if is_right {
-            *secret = random();
+            *secret = new_secret();
         }
         is_right
     });
@@ -203,8 +203,6 @@ fn unauthenticated(message: &str) -> ApiError {
     Refusal::new(RefusalKind::Unauthenticated, message).into()
 }
 
-fn random() -> String {
-    let mut bytes = [0; 32];
-    SystemRandom::new().fill(&mut bytes).expect("Linux has had getrandom since 3.17");
-    blake3::Hash::from_bytes(bytes).to_string()
+fn new_secret() -> String {
+    Hash(random::bytes()).to_string()
 }

@@ -18,13 +18,13 @@ use orch_core::{FormatVersion, Name, Refusal, RefusalKind, format_bytes};
 use tokio::sync::{oneshot, watch};
 
 use super::wire::{self, Answer, Call, Content, Envelope, Pulse, ServerId, Tick};
-use crate::{ClusterKey, node::unavailable};
+use crate::{ClusterKey, refusals::unavailable};
 
-pub(super) const PULSE_EVERY: Duration = Duration::from_millis(500);
+pub(crate) const PULSE_EVERY: Duration = Duration::from_millis(500);
 /// A server that has been silent for this long is forgotten.
 const GONE_AFTER: Duration = Duration::from_secs(2);
 
-pub(super) struct Peers {
+pub(crate) struct Peers {
     pub id: ServerId,
     key: [u8; 32],
     started: Instant,
@@ -37,7 +37,7 @@ pub(super) struct Peers {
 }
 
 #[derive(Clone)]
-pub(super) struct Peer {
+pub(crate) struct Peer {
     pub id: ServerId,
     pub pulse: Pulse,
     heard: Instant,
@@ -73,7 +73,7 @@ impl Drop for Waiting<'_> {
 }
 
 impl Peers {
-    pub(super) fn new(key: &ClusterKey) -> Self {
+    pub(crate) fn new(key: &ClusterKey) -> Self {
         use std::hash::BuildHasher;
         Peers {
             id: ServerId(std::hash::RandomState::new().hash_one(std::process::id())),
@@ -87,7 +87,7 @@ impl Peers {
         }
     }
 
-    pub(super) fn use_client(&self, client: Client) {
+    pub(crate) fn use_client(&self, client: Client) {
         let _ = self.client.set(client);
     }
 
@@ -95,17 +95,17 @@ impl Peers {
         self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn tick(&self) -> Tick {
+    pub(crate) fn tick(&self) -> Tick {
         ticks_between(self.started, Instant::now())
     }
 
     /// The moment of one of this server's ticks, or its start if that is later.
-    pub(super) fn moment_of(&self, tick: Tick) -> Instant {
+    pub(crate) fn moment_of(&self, tick: Tick) -> Instant {
         self.started + Duration::from_micros(tick.clamp(0, self.tick()) as u64)
     }
 
     /// True if the sender is new here.
-    pub(super) fn note(&self, id: ServerId, pulse: Pulse) -> bool {
+    pub(crate) fn note(&self, id: ServerId, pulse: Pulse) -> bool {
         let mut is_new = false;
         self.known.send_modify(|known| {
             for (_, gone) in known.extract_if(.., |_, peer| !peer.is_there()) {
@@ -122,25 +122,25 @@ impl Peers {
         is_new
     }
 
-    pub(super) fn get(&self, id: ServerId) -> Option<Peer> {
+    pub(crate) fn get(&self, id: ServerId) -> Option<Peer> {
         self.known.borrow().get(&id).filter(|peer| peer.is_there()).cloned()
     }
 
     /// This server too.
-    pub(super) fn all(&self) -> Vec<Peer> {
+    pub(crate) fn all(&self) -> Vec<Peer> {
         self.known.borrow().values().filter(|peer| peer.is_there()).cloned().collect()
     }
 
     /// Of all servers ever heard, the one whose copy is longest. One that has gone still counts: it
     /// may have been stopped to refill the stream.
-    pub(super) fn furthest(&self) -> Option<Pulse> {
+    pub(crate) fn furthest(&self) -> Option<Pulse> {
         let (known, gone) = (self.known.borrow(), self.furthest_gone.borrow());
         let pulses = known.values().map(|peer| &peer.pulse).chain(&*gone);
         pulses.max_by_key(|pulse| pulse.records).cloned()
     }
 
     /// The oldest format among the servers of this name.
-    pub(super) fn understood_by(&self, name: &Name) -> Option<FormatVersion> {
+    pub(crate) fn understood_by(&self, name: &Name) -> Option<FormatVersion> {
         let known = self.known.borrow();
         let namesakes = known.values().filter(|peer| peer.is_there() && peer.pulse.name == *name);
         namesakes.map(|peer| peer.pulse.understands).min()
@@ -151,7 +151,7 @@ impl Peers {
     }
 
     /// Waits for a leader other than `former`.
-    pub(super) async fn next_leader(&self, former: Option<&Peer>) -> Peer {
+    pub(crate) async fn next_leader(&self, former: Option<&Peer>) -> Peer {
         let mut known = self.known.subscribe();
         let former = former.map(|peer| (peer.id, peer.pulse.leads));
         loop {
@@ -163,12 +163,12 @@ impl Peers {
     }
 
     /// How large an encoded call may be.
-    pub(super) fn max_call_bytes(&self) -> usize {
+    fn max_call_bytes(&self) -> usize {
         self.client.get().map_or(0, Client::max_payload).saturating_sub(wire::OVERHEAD_BYTES)
     }
 
     /// Nothing is queued while NATS is away, to turn up long after.
-    pub(super) async fn send(&self, to: Option<ServerId>, content: Content) -> Result<(), Refusal> {
+    pub(crate) async fn send(&self, to: Option<ServerId>, content: Content) -> Result<(), Refusal> {
         let client = self.client.get().filter(|nats| nats.connection_state() == State::Connected);
         let client = client.ok_or_else(|| unavailable("this server cannot reach NATS"))?;
         let sealed = Envelope { from: self.id, to, content }.seal(&self.key);
@@ -176,7 +176,7 @@ impl Peers {
         sent.map_err(|error| unavailable(format!("cannot send through NATS: {error}")))
     }
 
-    pub(super) fn open(&self, sealed: &[u8]) -> Result<Envelope, String> {
+    pub(crate) fn open(&self, sealed: &[u8]) -> Result<Envelope, String> {
         match Envelope::open(sealed, &self.key)? {
             envelope if envelope.to.is_none_or(|to| to == self.id) => Ok(envelope),
             _ => Err("it is meant for another server".into()),
@@ -185,7 +185,7 @@ impl Peers {
 
     /// Sends the call once, and waits for as long as the caller does. An error means that it was
     /// not sent, or that the answer makes no sense.
-    pub(super) async fn call(&self, peer: &Peer, call: &Call) -> Result<Answer, Refusal> {
+    pub(crate) async fn call(&self, peer: &Peer, call: &Call) -> Result<Answer, Refusal> {
         let (call, limit) = (wire::encode(call), self.max_call_bytes());
         if call.len() > limit {
             let [size, limit] = [call.len(), limit].map(|bytes| format_bytes(bytes as u64));
@@ -218,12 +218,12 @@ impl Peers {
             .map_err(|error| unavailable(format!("cannot read another server's answer: {error}")))
     }
 
-    pub(super) async fn answer(&self, to: ServerId, number: u64, answer: &Answer) {
+    pub(crate) async fn answer(&self, to: ServerId, number: u64, answer: &Answer) {
         // The caller gives up by itself.
         let _ = self.send(Some(to), Content::Answer { number, answer: wire::encode(answer) }).await;
     }
 
-    pub(super) fn take_answer(&self, number: u64, answer: Bytes) {
+    pub(crate) fn take_answer(&self, number: u64, answer: Bytes) {
         if let Some(caller) = self.waiting().remove(&number) {
             let _ = caller.send(answer);
         }

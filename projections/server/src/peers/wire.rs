@@ -17,18 +17,18 @@ pub(super) const OVERHEAD_BYTES: usize = 512;
 
 /// Random, and new at every start: names need not be unique.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(super) struct ServerId(pub u64);
+pub(crate) struct ServerId(pub u64);
 
 /// Microseconds since one server started, on its own clock.
-pub(super) type Tick = i64;
+pub(crate) type Tick = i64;
 
 /// Of one server, or of all.
-pub(super) fn subject(to: Option<ServerId>) -> String {
+pub(crate) fn subject(to: Option<ServerId>) -> String {
     to.map_or("orch.servers.all".into(), |id| format!("orch.servers.{:016x}", id.0))
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Envelope {
+pub(crate) struct Envelope {
     pub from: ServerId,
     pub to: Option<ServerId>,
     pub content: Content,
@@ -37,7 +37,7 @@ pub(super) struct Envelope {
 /// Calls and answers are encoded apart, so that one from a newer server can be refused by number.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Content {
+pub(crate) enum Content {
     Pulse(Pulse),
     /// `sent` is on the clock of the server that is called, which drops a late or replayed call.
     Call {
@@ -57,7 +57,7 @@ pub(super) enum Content {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Pulse {
+pub(crate) struct Pulse {
     pub name: Name,
     pub understands: FormatVersion,
     pub tick: Tick,
@@ -71,7 +71,7 @@ pub(super) struct Pulse {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Call {
+pub(crate) enum Call {
     Command(Request),
     /// `opened` is on the leader's clock, and no later than the session's real start.
     Hello {
@@ -102,7 +102,7 @@ pub(super) enum Call {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Answer {
+pub(crate) enum Answer {
     /// The caller shows the result once its copy holds this many records.
     Decided {
         result: Result<Outcome, Refusal>,
@@ -124,7 +124,7 @@ pub(super) enum Answer {
     Refused(Refusal),
 }
 
-pub(super) fn encode(value: &impl Serialize) -> Bytes {
+pub(crate) fn encode(value: &impl Serialize) -> Bytes {
     rmp_serde::to_vec_named(value).expect("servers' messages always encode").into()
 }
 

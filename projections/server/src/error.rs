@@ -1,0 +1,30 @@
+//! Why a server does not start, or ends.
+
+use std::{io, path::PathBuf};
+
+use orch_log::LogError;
+
+use crate::{ClusterKeyError, ListenError};
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ServerError {
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Key(#[from] ClusterKeyError),
+    #[error(transparent)]
+    Listen(#[from] ListenError),
+    #[error("cannot answer DNS on {0}: {1}")]
+    Dns(std::net::SocketAddr, io::Error),
+    #[error(
+        "--nats needs --cluster-key FILE, the same on every server; `orch keygen` prints a key"
+    )]
+    NoClusterKey,
+    #[error("cannot listen to the other servers in NATS: {0}")]
+    Subscribe(#[from] async_nats::SubscribeError),
+    #[error("the leader crashed: {0}")]
+    Crashed(#[from] tokio::task::JoinError),
+}

@@ -9,6 +9,10 @@ use rangemap::RangeSet;
 /// One job's waiting indexes by group. Ranges keep a batch of a million small.
 pub(crate) type Wanted = BTreeMap<Name, RangeSet<u32>>;
 
+pub(crate) fn how_many(indexes: &RangeSet<u32>) -> u32 {
+    indexes.iter().map(|range| range.end - range.start).sum()
+}
+
 #[derive(Default)]
 pub(crate) struct Demand {
     jobs: BTreeMap<JobKey, Wanted>,

@@ -4,16 +4,17 @@
 //! a group at a time. One that asked for at most one copy is stopped first. Batch work may finish,
 //! and system jobs leave last. At the deadline, whatever is left is evicted.
 
-use std::{collections::BTreeSet, sync::Arc};
+mod plan;
+
+use std::collections::BTreeSet;
 
 use orch_core::{
-    Actor, EvictionReason, Fact, HostDrained, JobEvicted, JobKey, MoveStage, Name, Seq, State,
-    Timestamp,
-    spec::{GroupSpec, JobKind, UpdateStrategy, WhenCutOff},
-    state::{Attempt, Job},
+    Actor, EvictionReason, Fact, HostDrained, JobKey, Name, State, Timestamp, spec::JobKind,
+    state::Attempt,
 };
 
-use crate::{demand::Demand, draft::Draft, rollouts::proven_at, timers::Timers};
+use self::plan::Plan;
+use crate::{demand::Demand, draft::Draft, timers::Timers};
 
 #[derive(Default)]
 pub(crate) struct Drains {
@@ -46,6 +47,12 @@ impl Drains {
         match fact {
             Fact::HostCordoned(_) => self.dirty_jobs.extend(self.moving.iter().cloned()),
             Fact::JobMoveChanged(changed) => drop(self.dirty_jobs.insert(changed.job.clone())),
+            // An attempt that comes back with its lost host brings its move along.
+            Fact::JobStateUpdated(updated)
+                if state.attempt(updated.attempt).is_some_and(|it| it.moving.is_some()) =>
+            {
+                self.dirty_jobs.insert(updated.job.clone());
+            }
             Fact::JobBid(_) | Fact::JobOffered(_) => return,
             _ => {
                 self.dirty_jobs.extend(fact.job().filter(|job| self.moving.contains(*job)).cloned())
@@ -121,8 +128,8 @@ impl Drains {
             return;
         };
         let mut next_due = None;
-        for (name, group) in &job.spec().groups {
-            let plan = Plan::of(draft.state(), demand, &job, name, group, draft.now());
+        for group in &job.spec().groups {
+            let plan = Plan::of(draft.state(), demand, &job, group, draft.now());
             if plan.is_moving {
                 self.moving.insert(key.clone());
             }
@@ -134,143 +141,5 @@ impl Drains {
             }
         }
         next_due.into_iter().for_each(|due| self.job_timers.set(key.clone(), due));
-    }
-}
-
-/// What one group's moves call for now.
-#[derive(Default)]
-struct Plan {
-    facts: Vec<(Seq, Fact)>,
-    is_moving: bool,
-    next_due: Option<Timestamp>,
-}
-
-impl Plan {
-    fn of(
-        state: &State,
-        demand: &Demand,
-        job: &Job,
-        name: &Name,
-        group: &GroupSpec,
-        now: Timestamp,
-    ) -> Self {
-        // During a halted rollout, the replacement is of the last healthy version.
-        let standby = job.standby().and_then(|version| version.spec.groups.get(name));
-        let stops_first =
-            standby.into_iter().chain([group]).any(|it| it.when_cut_off == WhenCutOff::Stop);
-        let strategy = &group.life.update;
-        let waiting = demand.of(&job.key).and_then(|wanted| wanted.get(name));
-        let attempts: Vec<&Arc<Attempt>> =
-            state.attempts_of_job(job).filter(|attempt| attempt.group == *name).collect();
-        let (mut plan, mut in_flight, mut queued) = (Plan::default(), 0, Vec::new());
-        for instance in attempts.chunk_by(|one, next| one.index == next.index) {
-            let Some((latest, earlier)) = instance.split_last() else { continue };
-            let proof = proven_at(latest, strategy);
-            let is_proven = proof.is_some_and(|at| at <= now);
-            let drain = state.host(&latest.host).and_then(|host| host.drain);
-            plan.wake_at(proof, now);
-            plan.is_moving |= !earlier.is_empty()
-                || (latest.is_staying() && (latest.moving.is_some() || drain.is_some()));
-            if let Some(old) = earlier.iter().find(|attempt| attempt.is_staying()) {
-                in_flight += 1;
-                let must_go = state.host(&old.host).is_some_and(|host| host.drain.is_some());
-                if is_proven {
-                    plan.facts.push((latest.updated_seq, old.evicted(reason(old.moving)).into()));
-                } else if proof.is_none() && !must_go {
-                    plan.give_up(instance, old, strategy, now);
-                }
-                continue;
-            }
-            match latest.moving.filter(|_| latest.is_staying()) {
-                Some(MoveStage::Draining) if drain.is_none() => {
-                    plan.facts.push((latest.updated_seq, latest.moved(None).into()))
-                }
-                // The job has asked for at most one copy since the move began.
-                stage @ Some(MoveStage::Draining | MoveStage::Rebalancing) if stops_first => {
-                    in_flight += 1;
-                    plan.facts.push((latest.updated_seq, latest.evicted(reason(stage)).into()));
-                }
-                Some(MoveStage::Draining) => in_flight += 1,
-                Some(MoveStage::Rebalancing) => {
-                    // A rebalance gives up on an instance that it finds no place for.
-                    let give_up = latest.updated_time + strategy.healthy_deadline_ms;
-                    plan.facts.extend(
-                        (give_up <= now).then(|| (latest.updated_seq, latest.moved(None).into())),
-                    );
-                    plan.wake_at(Some(give_up), now);
-                    in_flight += 1;
-                }
-                requested if latest.is_staying() && (drain.is_some() || requested.is_some()) => {
-                    let stage =
-                        if drain.is_some() { MoveStage::Draining } else { MoveStage::Rebalancing };
-                    queued.push((
-                        drain.map_or(latest.updated_seq, |drain| drain.seq),
-                        latest,
-                        stage,
-                    ));
-                }
-                _ => {
-                    let is_down = !is_proven
-                        && (latest.is_live()
-                            || waiting.is_some_and(|indexes| indexes.contains(&latest.index)));
-                    in_flight += u32::from(stops_first && is_down);
-                }
-            }
-        }
-        let turns = if strategy.max_parallel == 0 {
-            u32::MAX
-        } else {
-            strategy.max_parallel.saturating_sub(in_flight)
-        };
-        for (cause, attempt, stage) in queued.into_iter().take(turns as usize) {
-            let stage = Some(stage);
-            plan.facts.push((
-                cause,
-                if stops_first {
-                    attempt.evicted(reason(stage)).into()
-                } else {
-                    attempt.moved(stage).into()
-                },
-            ));
-        }
-        plan
-    }
-
-    /// Ends a move whose replacement is not healthy in time: that is stopped, and then `old` stays.
-    fn give_up(
-        &mut self,
-        instance: &[&Arc<Attempt>],
-        old: &Attempt,
-        strategy: &UpdateStrategy,
-        now: Timestamp,
-    ) {
-        let Some(latest) = instance.last() else { return };
-        // A replacement that fails is followed by others, and those get no deadline of their own.
-        let began = if latest.failures == 0 { latest.placed_time } else { old.updated_time };
-        let deadline = began + strategy.healthy_deadline_ms;
-        let is_given_up = latest.eviction == Some(EvictionReason::Rebalanced);
-        if deadline > now && !is_given_up {
-            self.wake_at(Some(deadline), now);
-        } else if latest.is_staying() {
-            let (within, host) = (strategy.healthy_deadline_ms, &old.host);
-            let message =
-                Some(format!("it was not healthy within {within}, so the copy on {host} stays"));
-            let eviction = JobEvicted { message, ..latest.evicted(EvictionReason::Rebalanced) };
-            self.facts.push((latest.updated_seq, eviction.into()));
-        } else if instance.iter().all(|it| it.seq <= old.seq || !it.is_live()) {
-            self.facts.push((latest.updated_seq, old.moved(None).into()));
-        }
-    }
-
-    fn wake_at(&mut self, time: Option<Timestamp>, now: Timestamp) {
-        self.next_due = self.next_due.into_iter().chain(time.filter(|time| *time > now)).min();
-    }
-}
-
-fn reason(stage: Option<MoveStage>) -> EvictionReason {
-    if stage == Some(MoveStage::Draining) {
-        EvictionReason::Drained
-    } else {
-        EvictionReason::Rebalanced
     }
 }

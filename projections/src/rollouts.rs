@@ -10,7 +10,7 @@ use orch_core::{
     Actor, EvictionReason, Fact, JobKey, JobRolloutChanged, Name, Refusal, RefusalKind, Rollout,
     RolloutState, Seq, State, Timestamp,
     spec::{JobKind, UpdateStrategy},
-    state::{Attempt, Job},
+    state::{Attempt, Job, RolloutRecord},
 };
 
 use crate::{
@@ -67,6 +67,14 @@ impl Rollouts {
 /// When an attempt will have been healthy for long enough to count, if it is healthy.
 pub(crate) fn proven_at(attempt: &Attempt, strategy: &UpdateStrategy) -> Option<Timestamp> {
     attempt.is_healthy().then(|| attempt.health_time + strategy.min_healthy_ms)
+}
+
+/// How many more of a group's instances may be replaced or moved.
+pub(crate) fn free_turns(strategy: &UpdateStrategy, in_flight: u32) -> usize {
+    match strategy.max_parallel {
+        0 => usize::MAX,
+        most => most.saturating_sub(in_flight) as usize,
+    }
 }
 
 /// Starts a rollout for the version just submitted, if there is something to replace.
@@ -208,6 +216,31 @@ impl Progress {
         if is_touched { progress } else { Progress::default() }
     }
 
+    /// By when something more must have proved itself. The wait for a user does not count: a
+    /// canary that falls sick after it gets a full deadline.
+    fn deadline(
+        &self,
+        job: &Job,
+        record: &RolloutRecord,
+        group: &Name,
+        strategy: &UpdateStrategy,
+    ) -> Option<Timestamp> {
+        let rollout = &record.rollout;
+        let canary_is_blocked = rollout.state.is_unpromoted()
+            && rollout.canaries.contains_key(group)
+            && job.blocked.contains_key(group);
+        let is_waiting = self.in_flight > 0 || self.is_unsettled || canary_is_blocked;
+        (is_waiting && rollout.state != RolloutState::Promotable)
+            .then(|| record.time.max(self.last_proof) + strategy.progress_deadline_ms)
+    }
+
+    /// An instance that serves nobody costs nothing to replace.
+    fn next_to_replace(&self, strategy: &UpdateStrategy) -> impl Iterator<Item = &Arc<Attempt>> {
+        let (serving, broken): (Vec<_>, Vec<_>) = self.old.iter().partition(|it| it.is_healthy());
+        let turns = free_turns(strategy, self.in_flight).saturating_sub(broken.len());
+        broken.into_iter().chain(serving.into_iter().take(turns))
+    }
+
     fn judge(
         &mut self,
         job: &Job,
@@ -256,26 +289,13 @@ fn review(draft: &mut Draft, demand: &Demand, job: &Job) -> Option<Timestamp> {
             (name, &group.life.update, Progress::of(draft.state(), demand, job, name, now))
         })
         .collect();
-    let is_canary = rollout.state.is_unpromoted();
     let mut next_due = None;
     for (name, strategy, progress) in &progress {
-        let is_waiting = progress.in_flight > 0 || progress.is_unsettled;
-        let is_waiting = is_waiting
-            || (is_canary
-                && rollout.canaries.contains_key(*name)
-                && job.blocked.contains_key(*name));
-        // The wait for a user does not count: a canary that falls sick after it gets a full deadline.
-        let deadline = (is_waiting && rollout.state != RolloutState::Promotable)
-            .then(|| record.time.max(progress.last_proof) + strategy.progress_deadline_ms);
+        let deadline = progress.deadline(job, record, name, strategy);
         let stalled = deadline.filter(|deadline| *deadline <= now).map(|_| {
             let why = job.blocked.get(*name).map_or(String::new(), |why| format!(": {why}"));
-            (
-                record.seq,
-                format!(
-                    "{}/{name} made no progress for {}{why}",
-                    job.key.name, strategy.progress_deadline_ms
-                ),
-            )
+            let within = strategy.progress_deadline_ms;
+            (record.seq, format!("{}/{name} made no progress for {within}{why}", job.key.name))
         });
         if let Some((cause, message)) = progress.failure.clone().or(stalled) {
             fail(draft, job, rollout, strategy, cause, crate::bounded(message));
@@ -284,7 +304,7 @@ fn review(draft: &mut Draft, demand: &Demand, job: &Job) -> Option<Timestamp> {
         next_due = [next_due, deadline, progress.next_due].into_iter().flatten().min();
     }
 
-    if is_canary {
+    if rollout.state.is_unpromoted() {
         let is_automatic = rollout
             .canaries
             .keys()
@@ -304,13 +324,7 @@ fn review(draft: &mut Draft, demand: &Demand, job: &Job) -> Option<Timestamp> {
         return enter(draft, RolloutState::Succeeded, job.changed_seq);
     } else {
         for (_, strategy, progress) in &progress {
-            // An instance that serves nobody costs nothing to replace.
-            let (serving, broken): (Vec<_>, Vec<_>) =
-                progress.old.iter().partition(|attempt| attempt.is_healthy());
-            let allowed = if strategy.max_parallel == 0 { u32::MAX } else { strategy.max_parallel };
-            let turns =
-                (allowed.saturating_sub(progress.in_flight) as usize).saturating_sub(broken.len());
-            for attempt in broken.into_iter().chain(serving.into_iter().take(turns)) {
+            for attempt in progress.next_to_replace(strategy) {
                 if !draft.is_full() {
                     draft.emit(actor, Some(record.seq), attempt.evicted(EvictionReason::Updated));
                 }

@@ -1,27 +1,14 @@
 //! Questions about a state, answered by the code that places, without deciding anything.
 
-use orch_core::{JobKey, Load, Name, State};
+use orch_core::{JobKey, Name, State};
 
-use crate::{Settings, demand::Demand, draft::Draft, lifecycle::Lifecycle, scheduler::Scheduler};
-
-/// Instances of one group that are neither placed nor on offer.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Wait {
-    pub group: Name,
-    pub instances: u32,
-    /// What one of them needs.
-    pub each: Load,
-    /// None if the state has a place for one. It is then about to be offered, or is held back by
-    /// what only the leader knows: a reservation, or a host that does not answer.
-    pub reason: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct QueueShare {
-    pub used: Load,
-    pub waiting: Load,
-    pub deserved: Load,
-}
+use crate::{
+    Settings,
+    demand::Demand,
+    draft::Draft,
+    lifecycle::Lifecycle,
+    scheduler::{QueueShare, Scheduler, Wait},
+};
 
 /// Taking one costs a pass over the state.
 pub struct Survey {

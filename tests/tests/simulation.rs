@@ -8,7 +8,9 @@ const SEEDS: u64 = 100;
 
 #[test]
 fn the_cluster_stays_safe_converges_and_replays_under_faults() {
-    let counts = simulate_many(SEEDS).unwrap_or_else(|problem| panic!("{problem}"));
+    let mut failures = Vec::new();
+    let counts = simulate_many(0..SEEDS, |seed, problem| failures.push((seed, problem)));
+    assert!(failures.is_empty(), "`simulate --seed SEED` has the transcripts of {failures:#?}");
     // These runs forget no key or server, and have no secrets and no job that replaces another.
     // Nor do they restore a backup. A gang is disbanded too seldom to count on it.
     let unreached = [

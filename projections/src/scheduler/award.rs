@@ -69,8 +69,9 @@ pub(super) fn close_if_settled(
 
     // Closing has let go of what the offer held.
     let job = draft.state().job(&offer.job)?.clone();
-    let Part { job: placed, wanted } = part_for(draft.state(), &job, demand, offer)?;
-    let awards = check_bids(Trial::new(draft.state(), barriers, &placed), &wanted, offer);
+    let Part { job: placed, wanted, lack } = part_for(draft.state(), &job, demand, offer)?;
+    let wants = Wants::of(draft.state(), &placed, &wanted, &lack);
+    let awards = check_bids(Trial::new(draft.state(), barriers, &placed), &wants, offer);
     let (placed, mut wanted) = (placed.into_owned(), wanted.into_owned());
     let declined = offer.answers.iter().any(|answer| matches!(answer, Some(Answer::Declined(_))));
     let only_conflicts = awards.is_empty() && silent.is_empty() && !declined;
@@ -128,9 +129,8 @@ fn awaited_hosts<'a>(state: &State, offer: &'a Offer) -> BTreeSet<&'a Name> {
 }
 
 /// The placements that still hold; none if they leave a gang short.
-fn check_bids<'a>(trial: Trial<'a>, wanted: &'a Wanted, offer: &'a Offer) -> Vec<Award> {
-    let wants = Wants::of(trial.state, trial.job, wanted);
-    let mut trial = trial.placing(&wants);
+fn check_bids<'a>(trial: Trial<'a>, wants: &Wants<'a>, offer: &'a Offer) -> Vec<Award> {
+    let mut trial = trial.placing(wants.indexes());
     let offered = offered_by_group(offer);
     let mut bids: Vec<Bid> = bids(offer).collect();
     bids.sort_by_key(|bid| {

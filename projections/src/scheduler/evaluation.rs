@@ -3,18 +3,20 @@
 use std::collections::BTreeMap;
 
 use orch_core::{
-    Actor, EvictionReason, Invitation, JobBlocked, JobEvicted, JobKey, JobOffered, Load, Millis,
-    Name, Seq, State, state::Job,
+    Actor, Invitation, JobBlocked, JobEvicted, JobKey, JobOffered, Load, Millis, Name, Seq, State,
+    state::Job,
 };
 
 use super::{
     Scheduler,
     explain::{NO_HOSTS, why_not},
+    gangs,
+    planned::Planned,
     preempt::Victims,
     reservations::Reservation,
     shares::dominant_share,
-    trial::{Planned, Trial},
-    versions::parts,
+    trial::Trial,
+    versions::{Part, parts},
     waiting::{Awaits, Rank, Shape},
     wake::REVIEW_EVERY,
     wants::Wants,
@@ -23,15 +25,13 @@ use super::{
 use crate::{
     demand::{Demand, Wanted},
     draft::Draft,
-    survey::{QueueShare, Wait},
 };
 
 const MAX_OPEN_OFFERS: usize = 64;
 /// When room is fought over, a turn takes at least this part of it, so that turns stay few.
 const LEAST_PART: u64 = 16;
-/// How long a gang that has lost members holds its room while it waits to be whole. Without an
-/// end, two such gangs could wait for each other.
-const GANG_PATIENCE: Millis = Millis::seconds(60);
+const MAX_REPLANS: u32 = 8;
+const RESTLESS_PAUSE: Millis = Millis(250);
 
 enum Verdict {
     Offer(Vec<Invitation>),
@@ -42,9 +42,6 @@ enum Verdict {
         awaits_room: bool,
     },
 }
-
-const MAX_REPLANS: u32 = 8;
-const RESTLESS_PAUSE: orch_core::Millis = orch_core::Millis(250);
 
 /// How often each job has planned its evictions since the last event. Two jobs can each undo the
 /// other's plan for as long as their victims take to stop.
@@ -82,7 +79,7 @@ impl Scheduler {
                 if is_on_offer && job.standby().is_some() {
                     break;
                 }
-                self.evaluate(draft, &part.job, &part.wanted, &rank);
+                self.evaluate(draft, &part, &rank);
                 if self.barriers.reservations.of(&job.key).is_some_and(|it| it.after_evictions) {
                     break;
                 }
@@ -93,9 +90,9 @@ impl Scheduler {
 
     /// A job that is passed over here is marked again when its offer closes, its pause is over or
     /// its attempt ends.
-    fn evaluate(&mut self, draft: &mut Draft, job: &Job, wanted: &Wanted, rank: &Rank) {
-        let state = draft.state();
-        let wants = Wants::of(state, job, wanted);
+    fn evaluate(&mut self, draft: &mut Draft, part: &Part, rank: &Rank) {
+        let (state, job, wanted) = (draft.state(), &*part.job, &*part.wanted);
+        let wants = Wants::of(state, job, wanted, &part.lack);
         let is_leaving =
             || state.attempts_of_job(job).any(|attempt| attempt.is_live() && !attempt.is_staying());
         // A gang's members count towards it only once it is settled which of them there are.
@@ -145,10 +142,10 @@ impl Scheduler {
                     self.starving.remove(&job.key);
                 }
                 // Canaries and replacements for a drain wait while the gang is whole.
-                if wants.required == 0 || !is_broken(draft.state(), job) {
+                if wants.required == 0 || !gangs::is_broken(draft.state(), job) {
                     self.broken_gangs.cancel(&job.key);
                 } else if !self.broken_gangs.is_set(&job.key) {
-                    self.broken_gangs.set(job.key.clone(), draft.now() + GANG_PATIENCE);
+                    self.broken_gangs.set(job.key.clone(), draft.now() + gangs::PATIENCE);
                 }
                 self.make_room(draft, job, cause, preemption);
             }
@@ -166,7 +163,7 @@ impl Scheduler {
         let allowance = allowance_if(&Load::default());
         let most =
             self.fair_turn(queue, rank, wants).min(MAX_WAVE).min(job.spec().largest_wave() as u32);
-        let empty = Trial::new(state, &self.barriers, job).placing(wants);
+        let empty = Trial::new(state, &self.barriers, job).placing(wants.indexes());
         let wave = Wave::plan(&empty, hosts, wants, &allowance, most);
         if wave.is_usable {
             return Verdict::Offer(wave.invitations());
@@ -272,51 +269,6 @@ impl Scheduler {
             .loosened_hosts
             .extend(self.barriers.reservations.set(&job.key, Some(reservation)));
     }
-
-    /// Takes in every job, without evaluating any, for the questions below.
-    pub(crate) fn survey(&mut self, state: &State, demand: &Demand) {
-        for job in state.jobs() {
-            self.note_repelling(state, &job.key);
-            self.book(state, demand, &job.key);
-        }
-        self.refresh(state);
-    }
-
-    pub(crate) fn waits(&mut self, state: &State, job: &Job, wanted: &Wanted) -> Vec<Wait> {
-        let parts = parts(state, job, wanted);
-        parts.iter().flat_map(|part| self.waits_of_part(state, &part.job, &part.wanted)).collect()
-    }
-
-    fn waits_of_part(&mut self, state: &State, job: &Job, wanted: &Wanted) -> Vec<Wait> {
-        self.hosts.prepare(job);
-        let wants = Wants::of(state, job, wanted);
-        let allowance = self.shares.allowance(state, &job.spec().scheduling.queue);
-        let empty = Trial::new(state, &self.barriers, job).placing(&wants);
-        let wave = Wave::plan(&empty, &self.hosts, &wants, &allowance, 1);
-        let trial = if wave.is_usable { empty } else { wave.trial };
-        let alone =
-            Wants { required: if wave.is_usable { 0 } else { wants.required }, ..wants.clone() };
-        let wait = |want: &super::wants::Want| {
-            let reason = trial
-                .need(want.group)
-                .and_then(|need| why_not(&trial, &need, &self.hosts, &alone, want, &allowance));
-            Wait {
-                group: want.group.clone(),
-                instances: want.count,
-                each: want.each.clone(),
-                reason,
-            }
-        };
-        wants.groups.iter().map(wait).collect()
-    }
-
-    pub(crate) fn queue_share(&self, queue: &Name) -> QueueShare {
-        self.shares.queue(queue).map_or_else(QueueShare::default, |account| QueueShare {
-            used: account.used.clone(),
-            waiting: account.waiting.clone(),
-            deserved: account.deserved.clone(),
-        })
-    }
 }
 
 /// The event that made the first waiting instance wait.
@@ -325,32 +277,4 @@ fn cause(state: &State, job: &Job, wanted: &Wanted) -> Seq {
         state.attempts_of_instance(job, group, indexes.first()?.start).last()
     });
     last.map_or(job.current().seq, |attempt| attempt.updated_seq)
-}
-
-/// Whether a gang holds room while it, or one of its groups, has fewer members than it needs.
-fn is_broken(state: &State, job: &Job) -> bool {
-    let mut groups = job.spec().groups.iter().filter(|(_, group)| group.min_available > 0);
-    let members = |name: &Name| {
-        let live = state.attempts_of_job(job).filter(|it| it.group == *name && it.is_live());
-        live.count() as u32 + job.group_tally(name).succeeded
-    };
-    job.tally.live() > 0
-        && (job.tally.live() < job.spec().gang_size()
-            || groups.any(|(name, group)| members(name) < group.min_available))
-}
-
-pub(super) fn disband(draft: &mut Draft, key: &JobKey) {
-    let state = draft.state();
-    let members = state
-        .job(key)
-        .into_iter()
-        .flat_map(|job| state.attempts_of_job(job))
-        .filter(|attempt| attempt.is_staying());
-    let evictions: Vec<JobEvicted> =
-        members.map(|attempt| attempt.evicted(EvictionReason::GangBroken)).collect();
-    for eviction in evictions {
-        if !draft.is_nearly_at_limit() {
-            draft.emit(&Actor::SCHEDULER, None, eviction);
-        }
-    }
 }

@@ -10,10 +10,13 @@ mod choose;
 mod evaluation;
 mod evictions;
 mod explain;
+mod gangs;
 mod homes;
 mod hosts;
+mod planned;
 mod pool;
 mod preempt;
+mod questions;
 mod reservations;
 mod score;
 mod search;
@@ -36,7 +39,9 @@ use orch_core::{
     Actor, Fact, JobKey, JobUnblocked, Load, Millis, Name, Seq, State, Timestamp, state::Job,
 };
 
+pub use self::questions::{QueueShare, Wait};
 use self::{
+    gangs::Lack,
     hosts::HostIndex,
     shares::{Shares, dominant_share},
     starvation::Starving,
@@ -163,7 +168,7 @@ impl Scheduler {
         {
             self.review_job(draft, demand, &key);
         } else if let Some(key) = self.broken_gangs.pop_due(now) {
-            evaluation::disband(draft, &key);
+            gangs::disband(draft, &key);
         } else {
             self.refresh(draft.state());
             return self.wake_step(draft.state(), demand, now) || self.evaluate_next(draft, demand);
@@ -205,9 +210,9 @@ impl Scheduler {
 
     fn book(&mut self, state: &State, demand: &Demand, key: &JobKey) {
         let job = state.job(key).map(AsRef::as_ref);
-        let waiting = job
-            .zip(demand.of(key))
-            .map_or_else(Load::default, |(job, wanted)| Wants::of(state, job, wanted).load());
+        let waiting = job.zip(demand.of(key)).map_or_else(Load::default, |(job, wanted)| {
+            Wants::of(state, job, wanted, &Lack::default()).load()
+        });
         self.changes.relieved_queues.extend(self.shares.note_job(key, job, waiting));
     }
 

@@ -14,8 +14,9 @@ use orch_core::{
 use super::{
     evictions,
     hosts::HostIndex,
+    planned::Planned,
     shares::{Allowance, Shares, dominant_share},
-    trial::{Need, Planned, Trial},
+    trial::{Need, Trial},
     wants::{Want, Wants},
     wave::place_in_free_room,
 };

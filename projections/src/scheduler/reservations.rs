@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{Invitation, JobKey, Load, Name, state::Job};
 
-use super::trial::Planned;
+use super::planned::Planned;
 
 pub(super) struct Reservation {
     /// It binds the jobs of this priority and below.

@@ -10,8 +10,9 @@ use orch_core::{JobKey, Millis, Score, Seq, Timestamp, spec::JobKind, state::Job
 
 use super::{
     hosts::HostIndex,
+    planned::Planned,
     shares::{Allowance, dominant_share},
-    trial::{Planned, Trial},
+    trial::Trial,
     wants::Wants,
 };
 

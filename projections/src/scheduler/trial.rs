@@ -8,8 +8,9 @@ use orch_core::{
     spec::GroupSpec,
     state::{Attempt, Host, Job, Offer},
 };
+use rangemap::RangeSet;
 
-use super::{homes::Homes, reservations::Reservations, wants::Wants};
+use super::{homes::Homes, planned::Planned, reservations::Reservations};
 use crate::{
     rules::{Filter, Misfit, Residents, names, was_displaced},
     timers::Timers,
@@ -24,28 +25,6 @@ pub(super) struct Barriers {
     /// Jobs that conflict with others or replace them. While there is none, no host's residents
     /// have to be looked at. Each has the `seq` of its version.
     pub repelling: BTreeMap<JobKey, Seq>,
-}
-
-/// What a trial has put on one host, and supposes to be gone from it.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub(super) struct Planned {
-    pub taken: Load,
-    pub ports: Vec<u16>,
-    pub instances: BTreeMap<Name, u32>,
-    pub freed: Load,
-    pub freed_ports: Vec<u16>,
-}
-
-impl Planned {
-    pub(super) fn free_up(&mut self, attempt: &Attempt) {
-        self.freed.add(&attempt.load(), 1);
-        self.freed_ports.extend(attempt.ports.values());
-    }
-
-    pub(super) fn spare(&mut self, attempt: &Attempt) {
-        self.freed.remove(&attempt.load(), 1);
-        self.freed_ports.retain(|port| !attempt.ports.values().any(|own| own == port));
-    }
 }
 
 /// The job's instances for each value of an attribute.
@@ -101,9 +80,12 @@ impl<'a> Trial<'a> {
     }
 
     /// Holds the waiting instances to the hosts that have their volumes.
-    pub(super) fn placing(mut self, wants: &Wants<'a>) -> Self {
-        let homes = wants.groups.iter().filter_map(|want| {
-            Some((want.group, Homes::of(self.state, self.job, want.group, want.indexes)?))
+    pub(super) fn placing(
+        mut self,
+        waiting: impl Iterator<Item = (&'a Name, &'a RangeSet<u32>)>,
+    ) -> Self {
+        let homes = waiting.filter_map(|(group, indexes)| {
+            Some((group, Homes::of(self.state, self.job, group, indexes)?))
         });
         self.homes = homes.collect();
         self

@@ -6,6 +6,7 @@ use orch_core::{Fact, JobKey, Load, Millis, Name, State, Timestamp, spec::JobKin
 
 use super::{
     Scheduler,
+    gangs::Lack,
     preempt::Victims,
     reservations::Reservation,
     starvation::room_to_reserve,
@@ -222,7 +223,8 @@ impl Scheduler {
             .shares
             .queue(&queue)
             .is_some_and(|account| !account.used.fits_in(&account.deserved));
-        let wants = Wants::of(state, job, demand.of(key).filter(|_| !is_over_its_share)?);
+        let wanted = demand.of(key).filter(|_| !is_over_its_share)?;
+        let wants = Wants::of(state, job, wanted, &Lack::of(job, wanted));
         self.hosts.prepare(job);
         let trial = Trial::new(state, &self.barriers, job);
         let hosts =

@@ -9,8 +9,11 @@ use orch_core::{
 };
 use rangemap::RangeSet;
 
-use super::trial::{Need, Trial};
-use crate::demand::Wanted;
+use super::{
+    gangs::Lack,
+    trial::{Need, Trial},
+};
+use crate::demand::{Wanted, how_many};
 
 #[derive(Clone)]
 pub(super) struct Want<'a> {
@@ -29,6 +32,8 @@ pub(super) struct Wants<'a> {
     pub groups: Vec<Want<'a>>,
     /// How many the gang lacks. Instances that run, have finished or are on offer count towards it.
     pub required: u32,
+    /// False if the gang also lacks instances that are to run another version.
+    can_be_met: bool,
 }
 
 impl Want<'_> {
@@ -40,7 +45,7 @@ impl Want<'_> {
 }
 
 impl<'a> Wants<'a> {
-    pub(super) fn of(state: &State, job: &Job, wanted: &'a Wanted) -> Self {
+    pub(super) fn of(state: &State, job: &Job, wanted: &'a Wanted, lack: &Lack) -> Self {
         let mut offered: BTreeMap<&Name, u32> = BTreeMap::new();
         for invitation in job
             .offers
@@ -50,22 +55,27 @@ impl<'a> Wants<'a> {
         {
             *offered.entry(&invitation.group).or_default() += invitation.count;
         }
-        let spec = job.spec();
         let want = |(name, indexes): (&'a Name, &'a RangeSet<u32>)| {
-            let group = spec.groups.get(name)?;
-            let waiting: u32 = indexes.iter().map(|range| range.end - range.start).sum();
-            let count = waiting
-                .checked_sub(offered.get(name).copied().unwrap_or(0))
-                .filter(|count| *count > 0)?;
-            let required = group.min_available.saturating_sub(group.count.saturating_sub(count));
-            Some(Want { group: name, indexes, each: group.load(), count, required })
+            let each = job.spec().groups.get(name)?.load();
+            let on_offer = offered.get(name).copied().unwrap_or(0);
+            let count = how_many(indexes).checked_sub(on_offer).filter(|count| *count > 0)?;
+            let required = lack.groups.get(name).map_or(0, |it| it.saturating_sub(on_offer));
+            Some(Want { group: name, indexes, each, count, required: required.min(count) })
         };
         let mut groups: Vec<Want> = wanted.iter().filter_map(want).collect();
         groups.sort_by(|a, b| b.each.cmp(&a.each));
-        let accounted =
-            (spec.instances() as u32).saturating_sub(groups.iter().map(|want| want.count).sum());
         let of_groups = groups.iter().map(|want| want.required).sum();
-        Wants { required: spec.gang_size().saturating_sub(accounted).max(of_groups), groups }
+        let required = lack.total.saturating_sub(offered.values().sum()).max(of_groups);
+        Wants { groups, required, can_be_met: lack.is_covered_by(wanted) }
+    }
+
+    /// As if no instance needed another.
+    pub(super) fn without_gang(&self) -> Self {
+        Wants { required: 0, ..self.clone() }
+    }
+
+    pub(super) fn indexes(&self) -> impl Iterator<Item = (&'a Name, &'a RangeSet<u32>)> {
+        self.groups.iter().map(|want| (want.group, want.indexes))
     }
 
     pub(super) fn load(&self) -> Load {
@@ -88,7 +98,8 @@ impl<'a> Wants<'a> {
 
     /// Whether this many of each group make up what the gang lacks.
     pub(super) fn is_met_by(&self, placed: impl Fn(&Name) -> u32) -> bool {
-        self.groups.iter().all(|want| placed(want.group) >= want.required)
+        self.can_be_met
+            && self.groups.iter().all(|want| placed(want.group) >= want.required)
             && self.groups.iter().map(|want| placed(want.group)).sum::<u32>() >= self.required
     }
 
@@ -119,7 +130,9 @@ impl<'a> Wants<'a> {
     /// Whether where one member of the gang goes can decide if the rest fit.
     pub(super) fn order_matters(&self, job: &Job) -> bool {
         let is_tangled = |group: &GroupSpec| group.rules.distinct.len() > 1;
-        self.required > 1 && (self.groups.len() > 1 || job.spec().groups.values().any(is_tangled))
+        self.can_be_met
+            && self.required > 1
+            && (self.groups.len() > 1 || job.spec().groups.values().any(is_tangled))
     }
 
     /// More of a gang may fit if the small ones go first.

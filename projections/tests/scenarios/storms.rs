@@ -4,7 +4,7 @@ use orch_core::*;
 use orch_projections::{Leader, Settings};
 
 use crate::{
-    cluster::{Cluster, job, name},
+    cluster::{Cluster, host_info, job, name},
     operator::submission,
 };
 
@@ -54,4 +54,52 @@ fn a_ttl_that_ends_before_its_record_is_sealed_does_not_spin_the_leader() {
     leader.seal();
     while leader.step(now) {}
     assert!(leader.state().job(&job("brief")).is_none());
+}
+
+#[test]
+fn a_broken_gang_lets_its_room_go_while_two_of_its_versions_wait() {
+    let mut cluster = Cluster::of(&[("a", 1), ("b", 1)]);
+    let main = "min_available: 1, host: a";
+    cluster.submit(&format!("name: mpi, groups: {{main: {{{main}, command: [x]}}}}"));
+    cluster.submit(&format!(
+        "name: mpi, groups: {{main: {{{main}, command: [y], update: {{canary: 1}}}}, \
+                              side: {{count: 2, host: b, resources: {{cpu: 1}}, command: [x]}}}}"
+    ));
+    cluster.taint("a", "broken:NoExecute");
+    assert_eq!(cluster.hosts_of("mpi"), "b");
+    cluster.pass_seconds(60);
+    assert_eq!(cluster.live("mpi"), 0);
+    cluster.skip();
+    cluster.pass_seconds(120);
+    cluster.expect("");
+}
+
+#[test]
+fn a_gang_comes_back_whole_and_on_one_version_after_a_failed_rollout() {
+    let mut cluster = Cluster::of(&[("a", 3)]);
+    let gang = "count: 3, min_available: 3";
+    let update = "update: {healthy_deadline: 5s, auto_revert: false}";
+    cluster.run("mpi", 1, gang);
+    cluster.run("mpi", 1, &format!("{gang}, command: [sick], {update}"));
+    cluster.pass_seconds(6);
+    cluster.join("b", host_info(2, &[]));
+    cluster.taint("a", "broken:NoExecute");
+    assert_eq!(cluster.live("mpi"), 0);
+    cluster.join("c", host_info(1, &[]));
+    assert_eq!([0, 1, 2].map(|index| cluster.attempt("mpi", index).version), [1, 1, 1]);
+    assert_eq!(cluster.hosts_of("mpi"), "b b c");
+}
+
+#[test]
+fn a_move_goes_on_when_its_attempt_comes_back_with_a_lost_host() {
+    let mut cluster = Cluster::of(&[("a", 1)]);
+    cluster.run("web", 1, "update: {healthy_deadline: 60s}");
+    let attempt = cluster.attempt("web", 0);
+    cluster.command(Command::MoveAttempts { attempts: vec![attempt.id] });
+    cluster.silent.insert(name("a"));
+    cluster.pass_seconds(20);
+    cluster.rejoin("a", host_info(1, &[]), vec![(attempt.id, attempt.status.clone())]);
+    cluster.pass_seconds(61);
+    let after = cluster.attempt("web", 0);
+    assert_eq!((after.id, after.is_staying(), after.moving), (attempt.id, true, None));
 }

@@ -5,17 +5,13 @@ use std::collections::BTreeMap;
 use orch_core::{Actor, Command, Outcome, Refusal, RefusalKind, Request};
 
 use super::{
-    Checked, ensure, server,
+    Checked, ensure,
+    messages::{Ask, ClientInput, Happening, ServerInput},
     store::Store,
-    timeline::{Happening, Timeline},
+    timeline::Timeline,
 };
 
 const RETRY_AFTER_MS: u64 = 1000;
-
-pub(super) enum Input {
-    Retry(usize),
-    Reply(usize, Result<Outcome, Refusal>),
-}
 
 pub(super) struct Clients {
     servers: usize,
@@ -32,23 +28,23 @@ impl Clients {
         let id = self.calls.len();
         let request = Request { actor: Actor::user("sim"), key: Some(id.to_string()), command };
         self.calls.push((request, Vec::new()));
-        self.handle(Input::Retry(id), time);
+        self.handle(ClientInput::Retry(id), time);
     }
 
-    pub(super) fn handle(&mut self, input: Input, time: &mut Timeline) {
+    pub(super) fn handle(&mut self, input: ClientInput, time: &mut Timeline) {
         match input {
-            Input::Reply(id, result) => self.calls[id].1.push(result),
-            Input::Retry(id) if self.calls[id].1.is_empty() => {
-                let ask = server::Ask::Request(id, self.calls[id].0.clone());
-                let copy = |server| Happening::Server(server, server::Input::Ask(ask.clone()));
+            ClientInput::Reply(id, result) => self.calls[id].1.push(result),
+            ClientInput::Retry(id) if self.calls[id].1.is_empty() => {
+                let ask = Ask::Request(id, self.calls[id].0.clone());
+                let copy = |server| Happening::Server(server, ServerInput::Ask(ask.clone()));
                 let [first, second] = [(); 2].map(|()| time.rng.usize(..self.servers));
                 time.soon(copy(first));
                 if time.mishap("duplicated command", 60) {
                     time.within(3000, copy(second));
                 }
-                time.after(RETRY_AFTER_MS, Happening::Client(Input::Retry(id)));
+                time.after(RETRY_AFTER_MS, Happening::Client(ClientInput::Retry(id)));
             }
-            Input::Retry(_answered) => {}
+            ClientInput::Retry(_answered) => {}
         }
     }
 

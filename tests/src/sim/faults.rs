@@ -2,14 +2,14 @@
 //! duplicated report, are [mishaps](Timeline::mishap) where the operation is.
 
 use orch_agent::{process::RunEnd, reconciler::DYNAMIC_PORTS};
-
 use orch_core::{Millis, Timestamp};
 
 use super::{
     World,
-    agent::{Host, Input},
+    agent::Host,
+    messages::{Happening, HostInput},
     server::Servers,
-    timeline::{Happening, Timeline},
+    timeline::Timeline,
     workload::STATIC_PORTS,
 };
 
@@ -90,30 +90,23 @@ fn take_the_log_away(servers: &mut Servers, _: usize, time: &mut Timeline) {
 fn end_a_task(host: &mut Host, end: RunEnd, time: &mut Timeline) {
     let running: Vec<_> = host.machine.running().map(|(run, _)| run).collect();
     if let Some(run) = time.rng.choice(running) {
-        time.after(0, Happening::Host(host.id, Input::Exit(run, end)));
+        time.after(0, Happening::Host(host.id, HostInput::Exit(run, end)));
     }
 }
 
 fn take_a_port(host: &mut Host, time: &mut Timeline) {
     let port = time.pick(&STATIC_PORTS);
     host.machine.outside_ports.push(port..=port);
-    time.within(20_000, Happening::Host(host.id, Input::Mend(free_ports)));
+    time.within(20_000, Happening::Host(host.id, HostInput::FreePorts));
 }
 
 /// Briefly, since each look at the whole range costs thousands of probes.
 fn take_dynamic_ports(host: &mut Host, time: &mut Timeline) {
     host.machine.outside_ports.push(DYNAMIC_PORTS);
-    time.within(1500, Happening::Host(host.id, Input::Mend(free_ports)));
-}
-
-fn free_ports(host: &mut Host) {
-    host.machine.outside_ports.pop();
+    time.within(1500, Happening::Host(host.id, HostInput::FreePorts));
 }
 
 fn fill_the_disk(host: &mut Host, time: &mut Timeline) {
     host.machine.disk_full = true;
-    time.within(
-        10_000,
-        Happening::Host(host.id, Input::Mend(|host| host.machine.disk_full = false)),
-    );
+    time.within(10_000, Happening::Host(host.id, HostInput::FreeDisk));
 }

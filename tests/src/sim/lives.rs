@@ -9,8 +9,8 @@ use orch_core::{
 };
 
 use super::{
+    names::{JOBS, name},
     timeline::Timeline,
-    workload::{JOBS, name},
 };
 
 const ACTIONS: [Action; 7] = [

@@ -13,6 +13,8 @@ mod convergence;
 mod faults;
 mod lives;
 mod machine;
+mod messages;
+mod names;
 #[cfg(test)]
 mod outages;
 mod places;
@@ -28,15 +30,13 @@ mod workload;
 use std::{
     collections::BTreeMap,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{
-        Mutex,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::Mutex,
     thread,
 };
 
 use orch_core::{Command, Hash, Millis};
-use timeline::{Happening, Timeline};
+
+use self::{messages::Happening, timeline::Timeline};
 
 const STORM: Millis = Millis::seconds(60);
 /// Longer than any message can be late.
@@ -48,7 +48,6 @@ const LOOK_EVERY: Millis = Millis::seconds(5);
 const QUIET_FOR: Millis = Millis::seconds(70);
 /// More than this at one instant is a livelock.
 const MAX_HAPPENINGS_AT_ONCE: u32 = 10_000;
-const MAX_FAILURES: usize = 20;
 
 pub struct Run {
     /// The final state's digest, or what went wrong.
@@ -80,28 +79,27 @@ pub fn history(seed: u64) -> Vec<orch_projections::Batch> {
     world.servers.store.batches.unwrap_or_default()
 }
 
-/// Runs seeds from 0 to `seeds` on every core, and adds up their counts. Stops once a few have failed.
-pub fn simulate_many(seeds: u64) -> Result<BTreeMap<&'static str, u64>, String> {
-    let (next, totals) = (AtomicU64::new(0), Mutex::new((BTreeMap::new(), BTreeMap::new())));
+/// Runs the seeds on every core, and adds up their counts. Each failure is told as it is found.
+pub fn simulate_many(
+    seeds: impl Iterator<Item = u64> + Send,
+    failed: impl FnMut(u64, String) + Send,
+) -> BTreeMap<&'static str, u64> {
+    const SOUND: &str = "a run's panic is caught";
+    let (seeds, totals) = (Mutex::new(seeds), Mutex::new((BTreeMap::new(), failed)));
+    let next = || seeds.lock().expect(SOUND).next();
     let work = || {
-        while let seed = next.fetch_add(1, Ordering::Relaxed)
-            && seed < seeds
-        {
+        while let Some(seed) = next() {
             let run = simulate(seed, false);
-            let (counts, failures) = &mut *totals.lock().expect("a run's panic is caught");
+            let (counts, failed) = &mut *totals.lock().expect(SOUND);
             run.counts.into_iter().for_each(|(it, count)| *counts.entry(it).or_default() += count);
-            failures.extend(run.result.err().map(|problem| (seed, problem)));
-            if failures.len() >= MAX_FAILURES {
-                return;
+            if let Err(problem) = run.result {
+                failed(seed, problem);
             }
         }
     };
     let cores = thread::available_parallelism().map_or(1, usize::from);
     thread::scope(|scope| (0..cores).for_each(|_| drop(scope.spawn(work))));
-    let (counts, failures) = totals.into_inner().expect("a run's panic is caught");
-    let lines = failures.iter().map(|(seed, problem)| format!("seed {seed}: {problem}\n"));
-    let hint = "for a transcript: cargo run -p orch-tests --bin simulate -- --seed SEED";
-    if failures.is_empty() { Ok(counts) } else { Err(lines.collect::<String>() + hint) }
+    totals.into_inner().expect(SOUND).0
 }
 
 /// A broken promise, in words.

@@ -9,9 +9,10 @@ use orch_core::{
 };
 
 use super::{
-    World, agent,
-    timeline::{Happening, Timeline},
-    workload::name,
+    World,
+    messages::{Happening, HostInput},
+    names::name,
+    timeline::Timeline,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -66,7 +67,7 @@ fn ten_minutes_without_the_log_stop_nothing_and_lose_no_host() {
         let crashed = untouched.remove(0);
         world.take_the_log_away(600);
         world.pass(300);
-        let crash = agent::Input::Exit(crashed.run, RunEnd::Exited { code: 1 });
+        let crash = HostInput::Exit(crashed.run, RunEnd::Exited { code: 1 });
         world.time.after(0, Happening::Host(crashed.host, crash));
         world.pass(299);
         let during = world.running();

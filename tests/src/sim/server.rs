@@ -3,68 +3,21 @@
 
 use std::collections::VecDeque;
 
-use orch_core::{
-    FormatVersion, Millis, Name, Outcome, Refusal, Report, Request, Seq, State, Timestamp,
-    link::Hello, slice::Cursor,
-};
-use orch_projections::{Batch, Settings};
+use orch_core::{Millis, Seq, State, Timestamp};
+use orch_projections::Settings;
 
 use super::{
-    Checked, clients, ensure,
-    sessions::{Peer, Sessions, hang_up},
+    Checked, ensure,
+    messages::{Ask, ClientInput, Happening, Reply, ServerInput, UPGRADED},
+    names::server_name,
+    sessions::{Sessions, hang_up},
     store::Store,
     term::Term,
-    timeline::{Happening, Timeline},
-    workload::name,
+    timeline::Timeline,
 };
 
-/// Newer than any real one, so that runs raise the log's format.
-pub(super) const UPGRADED: FormatVersion = FormatVersion(FormatVersion::NEWEST.0 + 1);
 const LEADER_LEASE: Millis = Millis::seconds(3);
 const TICK_MS: u64 = 1000;
-
-pub(super) enum Input {
-    Start,
-    Tick {
-        life: u64,
-    },
-    Wake,
-    Follow,
-    /// An append reaches the log, whatever has become of its sender.
-    Append {
-        term: u64,
-        after_records: usize,
-        batch: Box<Batch>,
-    },
-    Appended {
-        term: u64,
-        committed: bool,
-    },
-    Ask(Ask),
-    Forwarded {
-        from: usize,
-        ask: Ask,
-    },
-    /// To pass on once the server's copy has reached this `seq`.
-    Reply(Seq, Reply),
-}
-
-#[derive(Clone)]
-pub(super) enum Ask {
-    Request(usize, Request),
-    Hello(Peer, Hello),
-    Heartbeat(Peer, Timestamp),
-    Reports(Peer, Vec<Report>),
-    Announce(Name),
-}
-
-pub(super) enum Reply {
-    Client(usize, Result<Outcome, Refusal>),
-    Welcome(Peer, Option<Cursor>),
-    Lease(Peer, Timestamp, Millis),
-    Unknown(Peer),
-    Announced,
-}
 
 /// What the servers share, which in a real cluster is NATS.
 pub(super) struct Servers {
@@ -95,7 +48,7 @@ struct Process {
 
 impl Servers {
     pub(super) fn new(count: usize, time: &mut Timeline) -> Servers {
-        (0..count).for_each(|id| time.within(1000, Happening::Server(id, Input::Start)));
+        (0..count).for_each(|id| time.within(1000, Happening::Server(id, ServerInput::Start)));
         let max_finished_jobs = time.pick(&[1, 100]);
         Servers {
             store: Store::default(),
@@ -116,7 +69,7 @@ impl Servers {
         if let Some(mut process) = self.all[id].process.take() {
             process.sessions.close_all(time);
             let downtime = time.pick(&[10, 2000, 20_000]);
-            time.within(downtime, Happening::Server(id, Input::Start));
+            time.within(downtime, Happening::Server(id, ServerInput::Start));
         }
     }
 
@@ -128,20 +81,20 @@ impl Servers {
         })
     }
 
-    pub(super) fn handle(&mut self, id: usize, input: Input, time: &mut Timeline) -> Checked {
+    pub(super) fn handle(&mut self, id: usize, input: ServerInput, time: &mut Timeline) -> Checked {
         let Server { frozen_until, cut_off_until, process } = &mut self.all[id];
         let cut_off = time.now() < *cut_off_until;
         match (input, process) {
-            (input @ Input::Append { .. }, _) if cut_off => {
+            (input @ ServerInput::Append { .. }, _) if cut_off => {
                 time.at(*cut_off_until, Happening::Server(id, input));
             }
-            (Input::Append { term, after_records, batch }, _) => {
+            (ServerInput::Append { term, after_records, batch }, _) => {
                 let committed = !time.mishap("failed append", 8)
                     && self.store.append(after_records, &batch, time)?;
-                time.soon(Happening::Server(id, Input::Appended { term, committed }));
+                time.soon(Happening::Server(id, ServerInput::Appended { term, committed }));
                 for other in (0..self.all.len()).filter(|other| committed && *other != id) {
                     let lag = if time.mishap("lagging follower", 30) { 20_000 } else { 5 };
-                    time.within(lag, Happening::Server(other, Input::Follow));
+                    time.within(lag, Happening::Server(other, ServerInput::Follow));
                 }
                 if time.mishap("leader crash during an append", 3) {
                     self.crash(id, time);
@@ -150,8 +103,10 @@ impl Servers {
             (input, _) if time.now() < *frozen_until => {
                 time.at(*frozen_until, Happening::Server(id, input));
             }
-            (Input::Start, process) => *process = Some(Process::start(id, &self.store, time)?),
-            (Input::Ask(Ask::Hello(peer, _) | Ask::Heartbeat(peer, _)), None) => {
+            (ServerInput::Start, process) => {
+                *process = Some(Process::start(id, &self.store, time)?)
+            }
+            (ServerInput::Ask(Ask::Hello(peer, _) | Ask::Heartbeat(peer, _)), None) => {
                 hang_up(&peer, time);
             }
             (_, None) => {}
@@ -163,15 +118,15 @@ impl Servers {
     fn handle_running(
         &mut self,
         id: usize,
-        input: Input,
+        input: ServerInput,
         cut_off: bool,
         time: &mut Timeline,
     ) -> Checked {
         let Some(process) = &mut self.all[id].process else { return Ok(()) };
         let leader = self.lease.map(|(holder, _)| holder).filter(|_| !cut_off);
         match input {
-            Input::Tick { life } if life == process.life => {
-                time.after(TICK_MS, Happening::Server(id, Input::Tick { life }));
+            ServerInput::Tick { life } if life == process.life => {
+                time.after(TICK_MS, Happening::Server(id, ServerInput::Tick { life }));
                 process.term.take_if(|term| term.lease_end <= time.now());
                 if !process.announced {
                     process.forward(id, leader, Ask::Announce(server_name(id)), time);
@@ -184,20 +139,22 @@ impl Servers {
                     process.follow(&self.store, time)?;
                 }
             }
-            Input::Follow if cut_off => time.after(TICK_MS, Happening::Server(id, Input::Follow)),
-            Input::Follow => process.follow(&self.store, time)?,
-            Input::Appended { term, committed } => {
+            ServerInput::Follow if cut_off => {
+                time.after(TICK_MS, Happening::Server(id, ServerInput::Follow))
+            }
+            ServerInput::Follow => process.follow(&self.store, time)?,
+            ServerInput::Appended { term, committed } => {
                 process.follow(&self.store, time)?;
                 process.term.take_if(|own| own.id == term && !committed);
                 if let Some(own) = process.term.as_mut().filter(|own| own.id == term) {
                     own.committed(time);
                 }
             }
-            Input::Ask(ask) => process.forward(id, leader, ask, time),
-            Input::Forwarded { from, ask } if from == id || !cut_off => {
+            ServerInput::Ask(ask) => process.forward(id, leader, ask, time),
+            ServerInput::Forwarded { from, ask } if from == id || !cut_off => {
                 process.term.iter_mut().for_each(|term| term.enqueue(from, ask.clone()));
             }
-            Input::Reply(seq, reply) => process.held.push_back((seq, reply)),
+            ServerInput::Reply(seq, reply) => process.held.push_back((seq, reply)),
             _ => {}
         }
         process.pass_on_replies(id, time);
@@ -208,7 +165,7 @@ impl Servers {
 impl Process {
     fn start(id: usize, store: &Store, time: &mut Timeline) -> Checked<Process> {
         let life = time.fresh_id();
-        time.after(0, Happening::Server(id, Input::Tick { life }));
+        time.after(0, Happening::Server(id, ServerInput::Tick { life }));
         let (sessions, held, announced, term) = Default::default();
         let (copy, records) = (store.recover()?, store.records());
         Ok(Process { life, copy, records, sessions, held, announced, term })
@@ -256,7 +213,7 @@ impl Process {
         match (leader, &mut self.term) {
             (_, Some(term)) => term.enqueue(id, ask),
             (Some(leader), None) => {
-                time.soon(Happening::Server(leader, Input::Forwarded { from: id, ask }));
+                time.soon(Happening::Server(leader, ServerInput::Forwarded { from: id, ask }));
             }
             (None, None) => {}
         }
@@ -268,11 +225,11 @@ impl Process {
                 reply if seq > self.copy.next_seq() => self.held.push_back((seq, reply)),
                 Reply::Client(..) if time.mishap("lost acknowledgement", 60) => {}
                 Reply::Client(id, result) => {
-                    time.soon(Happening::Client(clients::Input::Reply(id, result)));
+                    time.soon(Happening::Client(ClientInput::Reply(id, result)));
                 }
                 Reply::Welcome(peer, cursor) => {
                     if let Some(sent) = self.sessions.welcome(&peer, cursor, &self.copy, time) {
-                        let heartbeat = Input::Ask(Ask::Heartbeat(peer, sent));
+                        let heartbeat = ServerInput::Ask(Ask::Heartbeat(peer, sent));
                         time.after(0, Happening::Server(server, heartbeat));
                     }
                 }
@@ -284,8 +241,4 @@ impl Process {
             }
         }
     }
-}
-
-pub(super) fn server_name(id: usize) -> Name {
-    name(&format!("s{id}"))
 }

@@ -9,17 +9,9 @@ use orch_core::{
 use orch_projections::slices;
 
 use super::{
-    agent,
-    timeline::{Happening, Timeline},
+    messages::{Happening, HostInput, Peer},
+    timeline::Timeline,
 };
-
-/// The agent's end of a session.
-#[derive(Clone)]
-pub(super) struct Peer {
-    pub host: usize,
-    pub name: Name,
-    pub session: u64,
-}
 
 struct Session {
     peer: Peer,
@@ -97,7 +89,7 @@ impl Sessions {
         time: &mut Timeline,
     ) {
         if let Some(session) = self.of(peer) {
-            session.send(agent::Input::Lease { session: peer.session, sent, duration }, time);
+            session.send(HostInput::Lease { session: peer.session, sent, duration }, time);
         }
     }
 
@@ -143,14 +135,14 @@ impl Sessions {
 
 impl Session {
     fn push(&mut self, update: SliceUpdate, time: &mut Timeline) {
-        self.send(agent::Input::Update { session: self.peer.session, update }, time);
+        self.send(HostInput::Update { session: self.peer.session, update }, time);
     }
 
-    fn send(&mut self, input: agent::Input, time: &mut Timeline) {
+    fn send(&mut self, input: HostInput, time: &mut Timeline) {
         time.in_order(&mut self.last_delivery, Happening::Host(self.peer.host, input));
     }
 }
 
 pub(super) fn hang_up(peer: &Peer, time: &mut Timeline) {
-    time.soon(Happening::Host(peer.host, agent::Input::Closed { session: peer.session }));
+    time.soon(Happening::Host(peer.host, HostInput::Closed { session: peer.session }));
 }

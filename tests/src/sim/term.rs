@@ -14,9 +14,10 @@ use orch_projections::{Leader, Settings};
 
 use super::{
     Checked, ensure,
-    server::{Ask, Input, Reply, UPGRADED, server_name},
+    messages::{Ask, Happening, Reply, ServerInput, UPGRADED},
+    names::server_name,
     store::check_invariants,
-    timeline::{Alarm, Happening, Timeline},
+    timeline::{Alarm, Timeline},
 };
 
 /// More than this with nothing new coming in is a livelock.
@@ -82,7 +83,7 @@ impl Term {
         }
         self.run_controllers(time)?;
         if !self.leader.is_full() {
-            let wake = Happening::Server(self.server, Input::Wake);
+            let wake = Happening::Server(self.server, ServerInput::Wake);
             self.alarm.set(self.leader.next_wake(), time, wake);
         }
         if self.appending.is_some() {
@@ -95,7 +96,10 @@ impl Term {
         if let Some(batch) = self.leader.seal() {
             self.appending = Some((seq, replies));
             let (term, after_records, batch) = (self.id, self.records, Box::new(batch));
-            time.soon(Happening::Server(self.server, Input::Append { term, after_records, batch }));
+            time.soon(Happening::Server(
+                self.server,
+                ServerInput::Append { term, after_records, batch },
+            ));
         } else if time.now() < self.lease_end {
             send(seq, replies, time);
         }
@@ -165,7 +169,7 @@ impl Term {
             }
             // A busy server takes commands, and seals records, between any two steps.
             if time.mishap("interrupted controllers", 30) {
-                time.soon(Happening::Server(self.server, Input::Wake));
+                time.soon(Happening::Server(self.server, ServerInput::Wake));
                 return Ok(());
             }
         }
@@ -175,6 +179,6 @@ impl Term {
 
 fn send(seq: Seq, replies: Replies, time: &mut Timeline) {
     for (server, reply) in replies {
-        time.soon(Happening::Server(server, Input::Reply(seq, reply)));
+        time.soon(Happening::Server(server, ServerInput::Reply(seq, reply)));
     }
 }

@@ -4,15 +4,7 @@ use std::collections::BTreeMap;
 
 use orch_core::{Millis, Timestamp};
 
-use super::{agent, clients, server};
-
-pub(super) enum Happening {
-    Server(usize, server::Input),
-    Host(usize, agent::Input),
-    Client(clients::Input),
-    Work,
-    Fault,
-}
+use super::messages::Happening;
 
 pub(super) struct Timeline {
     pub rng: fastrand::Rng,

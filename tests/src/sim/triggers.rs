@@ -8,8 +8,9 @@ use orch_core::{
 };
 
 use super::{
+    names::{JOBS, name},
     timeline::Timeline,
-    workload::{BATCH_PROGRAM, JOBS, name},
+    workload::BATCH_PROGRAM,
 };
 
 pub(super) const TICK: Millis = Millis::seconds(10);

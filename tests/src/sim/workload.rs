@@ -13,9 +13,12 @@ use orch_core::{
     state::{Grant, TokenRole},
 };
 
-use super::{lives, timeline::Timeline};
+use super::{
+    lives,
+    names::{JOBS, name},
+    timeline::Timeline,
+};
 
-pub(super) const JOBS: [&str; 5] = ["p", "q", "r", "s", "t"];
 /// The check that never passes.
 const SICK_PROBE: &str = "sick";
 /// The last is also a dynamic port.
@@ -33,10 +36,6 @@ pub(super) fn is_sick(group: &GroupSpec) -> bool {
 
 pub(super) fn is_sick_probe(probe: &Probe) -> bool {
     matches!(probe, Probe::Command(command) if command == &[SICK_PROBE])
-}
-
-pub(super) fn name(text: &str) -> Name {
-    Name::new(text).expect("the simulator's names are valid")
 }
 
 pub(super) fn command(state: &State, time: &mut Timeline) -> Command {

@@ -8,8 +8,8 @@ use std::{
 };
 
 use orch_agent::{
-    process::{Launch, RunEnd, RunEvent, RunId},
-    reconciler::{Action, ProbeId, Reconciler, Settings},
+    process::{RunEnd, RunEvent, RunId},
+    reconciler::{Action, Reconciler, Settings},
 };
 use orch_core::{
     AttemptId, Hash, HostInfo, Millis, Name, Report, Resources, Timestamp,
@@ -20,59 +20,15 @@ use orch_core::{
 use super::{
     Checked,
     machine::Machine,
-    server::{self, Ask, UPGRADED},
-    sessions::Peer,
-    timeline::{Alarm, Happening, Timeline},
-    workload::{is_sick_probe, name},
+    messages::{Ask, Happening, HostInput, OwnInput, Peer, ServerInput, UPGRADED},
+    names::name,
+    timeline::{Alarm, Timeline},
+    workload::is_sick_probe,
 };
 
 const HEARTBEAT_EVERY_MS: u64 = 2000;
 /// How long a silent session lasts before the agent gives it up.
 const PATIENCE_MS: u64 = 5000;
-
-pub(super) enum Input {
-    StartAgent,
-    Exit(RunId, RunEnd),
-    Mend(fn(&mut Host)),
-    Update {
-        session: u64,
-        update: SliceUpdate,
-    },
-    Lease {
-        session: u64,
-        sent: Timestamp,
-        duration: Millis,
-    },
-    /// The supervisors look at the lease, with or without an agent.
-    LeaseDue,
-    Closed {
-        session: u64,
-    },
-    Heartbeat {
-        session: u64,
-    },
-    /// Dies with the agent process that queued it.
-    Own {
-        life: u64,
-        input: OwnInput,
-    },
-}
-
-impl Input {
-    pub(super) fn is_launch(&self) -> bool {
-        matches!(self, Input::Own { input: OwnInput::Launch(_), .. })
-    }
-}
-
-pub(super) enum OwnInput {
-    Wake,
-    Connect,
-    Written,
-    Launch(Launch),
-    Adopt(RunId),
-    Run(RunEvent),
-    Probed { id: ProbeId, is_sick: bool },
-}
 
 pub(super) struct Host {
     pub id: usize,
@@ -107,7 +63,7 @@ impl Host {
         let mut machine = Machine::default();
         machine.resize(time);
         let joins_within = time.pick(&[100, 100, 30_000]);
-        time.within(joins_within, Happening::Host(id, Input::StartAgent));
+        time.within(joins_within, Happening::Host(id, HostInput::StartAgent));
         Host {
             id,
             name: name(&format!("h{id}")),
@@ -130,7 +86,7 @@ impl Host {
     pub(super) fn kill_agent_for(&mut self, millis: u64, time: &mut Timeline) {
         if self.agent.take().is_some() {
             self.machine.journal.crash(time);
-            time.after(millis, Happening::Host(self.id, Input::StartAgent));
+            time.after(millis, Happening::Host(self.id, HostInput::StartAgent));
         }
     }
 
@@ -146,7 +102,7 @@ impl Host {
 
     pub(super) fn break_session(&mut self, time: &mut Timeline) {
         if let Some(session) = self.agent.as_ref().and_then(|agent| agent.session) {
-            time.after(0, Happening::Host(self.id, Input::Closed { session }));
+            time.after(0, Happening::Host(self.id, HostInput::Closed { session }));
         }
     }
 
@@ -158,7 +114,7 @@ impl Host {
     pub(super) fn cut_off_for(&mut self, millis: u64, time: &mut Timeline) {
         self.cut_off_until = self.cut_off_until.max(time.now() + Millis(millis));
         if let Some(session) = self.agent.as_ref().and_then(|agent| agent.session) {
-            time.after(PATIENCE_MS, Happening::Host(self.id, Input::Closed { session }));
+            time.after(PATIENCE_MS, Happening::Host(self.id, HostInput::Closed { session }));
         }
     }
 
@@ -175,45 +131,48 @@ impl Host {
         Timestamp(time.now().since(self.booted_at).0)
     }
 
-    pub(super) fn handle(&mut self, input: Input, time: &mut Timeline) -> Checked {
+    pub(super) fn handle(&mut self, input: HostInput, time: &mut Timeline) -> Checked {
         let (clock, cut_off) = (self.clock(time), self.is_cut_off(time));
         match (input, &mut self.agent) {
-            (Input::StartAgent, _) => self.start_agent(time),
-            (Input::Exit(run, end), _) => self.end_run(run, end, time),
-            (Input::LeaseDue, _) => {
+            (HostInput::StartAgent, _) => self.start_agent(time),
+            (HostInput::Exit(run, end), _) => self.end_run(run, end, time),
+            (HostInput::LeaseDue, _) => {
                 for run in self.machine.past_the_lease(time.now()) {
                     time.count("killed at the lease's end");
                     self.end_run(run, RunEnd::LeaseEnded, time);
                 }
             }
-            (Input::Mend(mend), _) => mend(self),
-            (Input::Own { life, input }, Some(agent)) if life == agent.life => {
+            (HostInput::FreePorts, _) => drop(self.machine.outside_ports.pop()),
+            (HostInput::FreeDisk, _) => self.machine.disk_full = false,
+            (HostInput::Own { life, input }, Some(agent)) if life == agent.life => {
                 self.own(input, time)?
             }
-            (Input::Update { session, update }, Some(agent)) if agent.has(session) && !cut_off => {
+            (HostInput::Update { session, update }, Some(agent))
+                if agent.has(session) && !cut_off =>
+            {
                 agent.reconciler.slice_updated(&update).map_err(|error| error.to_string())?;
                 agent.heard_at = time.now();
                 self.note_needs(&update);
             }
-            (Input::Lease { session, sent, duration }, Some(agent))
+            (HostInput::Lease { session, sent, duration }, Some(agent))
                 if agent.has(session) && !cut_off =>
             {
                 agent.heard_at = time.now();
                 agent.reconciler.lease_granted(sent, duration, clock);
             }
-            (Input::Closed { session }, Some(agent)) if agent.has(session) => {
+            (HostInput::Closed { session }, Some(agent)) if agent.has(session) => {
                 agent.session = None;
                 agent.reconciler.session_closed();
                 time.within(1000, agent.own(self.id, OwnInput::Connect));
             }
-            (Input::Heartbeat { session }, Some(agent)) if agent.has(session) => {
+            (HostInput::Heartbeat { session }, Some(agent)) if agent.has(session) => {
                 if time.now().since(agent.heard_at).0 >= PATIENCE_MS {
                     self.break_session(time);
                 }
                 self.send(|peer| Ask::Heartbeat(peer, clock), time);
                 time.after(
                     HEARTBEAT_EVERY_MS,
-                    Happening::Host(self.id, Input::Heartbeat { session }),
+                    Happening::Host(self.id, HostInput::Heartbeat { session }),
                 );
                 return Ok(());
             }
@@ -283,7 +242,7 @@ impl Host {
                 });
                 let hello = Hello { host: self.name.clone(), info, cursor, attempts };
                 self.send_maybe_twice(|peer| Ask::Hello(peer, hello.clone()), time);
-                time.after(0, Happening::Host(self.id, Input::Heartbeat { session }));
+                time.after(0, Happening::Host(self.id, HostInput::Heartbeat { session }));
             }
             OwnInput::Written => {
                 let written = !self.machine.disk_full && !time.mishap("failed journal write", 8);
@@ -336,10 +295,10 @@ impl Host {
                 }
                 Action::RenewLease(end) => {
                     self.machine.lease_end = self.booted_at + Millis(end.0);
-                    time.at(self.machine.lease_end, Happening::Host(self.id, Input::LeaseDue));
+                    time.at(self.machine.lease_end, Happening::Host(self.id, HostInput::LeaseDue));
                 }
                 Action::Reconnect => {
-                    let closed = agent.session.map(|session| Input::Closed { session });
+                    let closed = agent.session.map(|session| HostInput::Closed { session });
                     closed.into_iter().for_each(|it| time.after(0, Happening::Host(self.id, it)));
                 }
                 Action::Ended(_) | Action::Released(_) => {}
@@ -368,7 +327,7 @@ impl Host {
             let lateness = time.pick(&[50, 4000, 30_000]);
             let (from, ask) = (time.rng.usize(..self.servers), message(peer));
             let to = time.rng.usize(..self.servers);
-            time.within(lateness, Happening::Server(to, server::Input::Forwarded { from, ask }));
+            time.within(lateness, Happening::Server(to, ServerInput::Forwarded { from, ask }));
         }
     }
 
@@ -376,7 +335,7 @@ impl Host {
         let cut_off = self.is_cut_off(time);
         let agent = self.agent.as_mut().filter(|_| !cut_off)?;
         let peer = Peer { host: self.id, name: self.name.clone(), session: agent.session? };
-        let input = server::Input::Ask(message(peer.clone()));
+        let input = ServerInput::Ask(message(peer.clone()));
         time.in_order(&mut agent.last_message, Happening::Server(agent.server, input));
         Some(peer)
     }
@@ -388,7 +347,7 @@ impl Agent {
     }
 
     fn own(&self, host: usize, input: OwnInput) -> Happening {
-        Happening::Host(host, Input::Own { life: self.life, input })
+        Happening::Host(host, HostInput::Own { life: self.life, input })
     }
 
     fn tell(&mut self, host: usize, event: RunEvent, time: &mut Timeline) {

@@ -2,10 +2,11 @@
 
 use orch_agent::process::{Launch, RunEnd, RunEvent, RunId};
 
-use super::{Host, Input};
+use super::Host;
 use crate::sim::{
     Checked,
-    timeline::{Happening, Timeline},
+    messages::{Happening, HostInput},
+    timeline::Timeline,
     workload::{BATCH_PROGRAM, HOOK_PROGRAM, MISSING_PROGRAM},
 };
 
@@ -30,24 +31,30 @@ impl Host {
         if let Some(limit) = launch.time_limit {
             // The agent's stop may come first, or the supervisor's.
             let after = limit.0 + time.rng.u64(..100);
-            time.after(after, Happening::Host(self.id, Input::Exit(id, RunEnd::TimedOut)));
+            time.after(after, Happening::Host(self.id, HostInput::Exit(id, RunEnd::TimedOut)));
         }
         if agent.doomed.remove(&id) {
             self.stop(id, time);
         } else if program == HOOK_PROGRAM {
             let code = i32::from(time.mishap("failed hook", 50));
-            time.within(1000, Happening::Host(self.id, Input::Exit(id, RunEnd::Exited { code })));
+            time.within(
+                1000,
+                Happening::Host(self.id, HostInput::Exit(id, RunEnd::Exited { code })),
+            );
         } else if program == BATCH_PROGRAM {
             let code = i32::from(time.mishap("failed batch task", 50));
             let lasts = time.pick(&[1, 2000, 20_000]);
-            time.within(lasts, Happening::Host(self.id, Input::Exit(id, RunEnd::Exited { code })));
+            time.within(
+                lasts,
+                Happening::Host(self.id, HostInput::Exit(id, RunEnd::Exited { code })),
+            );
         }
         Ok(())
     }
 
     pub(super) fn stop(&mut self, run: RunId, time: &mut Timeline) {
         if let Some(process) = self.machine.process(run) {
-            let exit = Input::Exit(run, RunEnd::Exited { code: 143 });
+            let exit = HostInput::Exit(run, RunEnd::Exited { code: 143 });
             time.within(process.kill_timeout_ms, Happening::Host(self.id, exit));
         } else if let Some(agent) = &mut self.agent {
             agent.doomed.insert(run);

@@ -1,0 +1,25 @@
+use std::collections::BTreeMap;
+
+use orch_core::{Load, Name, state::Attempt};
+
+/// What a trial has put on one host, and supposes to be gone from it.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(super) struct Planned {
+    pub taken: Load,
+    pub ports: Vec<u16>,
+    pub instances: BTreeMap<Name, u32>,
+    pub freed: Load,
+    pub freed_ports: Vec<u16>,
+}
+
+impl Planned {
+    pub(super) fn free_up(&mut self, attempt: &Attempt) {
+        self.freed.add(&attempt.load(), 1);
+        self.freed_ports.extend(attempt.ports.values());
+    }
+
+    pub(super) fn spare(&mut self, attempt: &Attempt) {
+        self.freed.remove(&attempt.load(), 1);
+        self.freed_ports.retain(|port| !attempt.ports.values().any(|own| own == port));
+    }
+}

@@ -26,7 +26,7 @@ pub const MAX_DURATION_MS: u64 = 10 * 365 * 24 * 3600 * 1000;
 /// A reason that an agent gives. Longer ones are cut.
 pub const MAX_MESSAGE_BYTES: usize = 512;
 /// Tokens and hosts' credentials together.
-pub const MAX_SECRETS: usize = 100_000;
+pub const MAX_CREDENTIALS: usize = 100_000;
 /// A host's attributes and labels together, encoded.
 pub const MAX_HOST_INFO_BYTES: usize = 32 * 1024;
 pub(crate) const MAX_CRON_LINES: usize = 16;

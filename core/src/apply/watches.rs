@@ -101,8 +101,8 @@ impl Watch {
 
     fn listenings(&self) -> impl Iterator<Item = Listening> {
         let filter = &self.spec.filter;
-        let kinds =
-            filter.kinds.iter().cloned().chain(filter.kinds.is_empty().then_some(Name::MIN));
+        let any = filter.kinds.is_empty().then_some(None);
+        let kinds = filter.kinds.iter().cloned().map(Some).chain(any);
         kinds.map(|kind| Listening(Subject::of(filter), kind, self.id))
     }
 }
@@ -193,7 +193,7 @@ impl Watches {
             subjects.extend(names.map(|name| Subject::Job(job.namespace.clone(), name.clone())));
             subjects.push(Subject::Namespace(job.namespace.clone()));
         }
-        let kinds = [Name::MIN, Name::new(fact.kind()).expect("a kind is a name")];
+        let kinds = [None, Some(Name::new(fact.kind()).expect("a kind is a name"))];
         let mut ids = Vec::new();
         for (subject, kind) in
             subjects.iter().flat_map(|it| kinds.iter().map(move |kind| (it, kind)))

@@ -51,7 +51,7 @@ impl Access {
     }
 
     /// Tokens and hosts' credentials together.
-    pub fn secrets(&self) -> usize {
+    pub fn total_credentials(&self) -> usize {
         self.holders.len()
     }
 

@@ -22,9 +22,9 @@ pub struct Watches {
     pub(crate) for_delivery: OrdSet<Seq>,
 }
 
-/// An open watch, under what it listens to and one of its kinds ([`Name::MIN`] for any).
+/// An open watch, under what it listens to and one of its kinds (none for any).
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Listening(pub Subject, pub Name, pub Seq);
+pub(crate) struct Listening(pub Subject, pub Option<Name>, pub Seq);
 
 /// The narrowest part of a filter.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use orch_core::{
     Actor, Hash, HostAdmitted, HostRevoked, Millis, Name, NewToken, Refusal, RefusalKind,
     TokenCreated, TokenRevoked,
-    limits::{MAX_DURATION_MS, MAX_SECRETS},
+    limits::{MAX_CREDENTIALS, MAX_DURATION_MS},
     state::{Grant, TokenRole},
 };
 
@@ -62,10 +62,10 @@ fn make_room(
     if access.holder(secret_hash).is_some() {
         return Err(conflict("this secret is in use"));
     }
-    if expired.is_none() && access.secrets() >= MAX_SECRETS {
+    if expired.is_none() && access.total_credentials() >= MAX_CREDENTIALS {
         let full = || {
             conflict(format!(
-                "a cluster can have {MAX_SECRETS} tokens and hosts' credentials; revoke some"
+                "a cluster can have {MAX_CREDENTIALS} tokens and hosts' credentials; revoke some"
             ))
         };
         let token = access.tokens().find(|token| token.has_expired(draft.now()));

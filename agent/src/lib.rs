@@ -4,9 +4,11 @@
 //! and real processes.
 
 mod checks;
+mod config;
 mod daemon;
 #[doc(hidden)]
 pub mod drivers;
+mod error;
 mod facts;
 mod identity;
 mod journal;
@@ -18,12 +20,21 @@ pub mod reconciler;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use daemon::{Agent, AgentConfig, AgentError, Connector, Session};
+pub use config::AgentConfig;
+pub use daemon::{Agent, Connector, Session};
 pub use drivers::DockerSettings;
+pub use error::AgentError;
 pub use facts::host_name;
 pub use identity::{forget_unused_name, name_for};
 pub use prepare::HostVolume;
-pub use process::run_helper_if_asked;
+
+/// Call first thing in `main`. Returns at once unless the agent executed this process as one of its
+/// helpers, in which case it never returns.
+pub fn run_helper_if_asked() {
+    drivers::keep_container_if_asked();
+    drivers::keep_unit_if_asked();
+    process::fork_supervisors_if_asked();
+}
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -7,9 +7,8 @@ mod output;
 mod questions;
 
 use std::{
-    collections::{BTreeMap, VecDeque},
-    io,
-    path::{Path, PathBuf},
+    collections::VecDeque,
+    path::PathBuf,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -27,6 +26,7 @@ use tokio::{sync::mpsc, task::JoinSet, time::MissedTickBehavior};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
+    AgentConfig, AgentError,
     checks::Prober,
     drivers::{Driver, DriverSettings, Drivers},
     facts,
@@ -41,63 +41,6 @@ const MAX_QUEUED_LINK_EVENTS: usize = 256;
 const MAX_QUEUED_REPORTS: usize = 65_536;
 const MAX_REPORTS_PER_MESSAGE: usize = 256;
 const TIDY_EVERY: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Debug)]
-pub struct AgentConfig {
-    /// Holds the journal and the tasks' folders. It is made if it is missing.
-    pub dir: PathBuf,
-    pub name: Name,
-    pub labels: BTreeMap<String, String>,
-    /// Where its tasks are reached, in place of the machine's first address.
-    pub address: Option<std::net::IpAddr>,
-    pub taints: std::collections::BTreeSet<orch_core::spec::Taint>,
-    /// IDs by kind.
-    pub devices: BTreeMap<Name, std::collections::BTreeSet<Name>>,
-    /// Folders that jobs may mount.
-    pub volumes: Vec<crate::HostVolume>,
-    /// What to offer, in place of all that the machine has.
-    pub cpu_millis: Option<u64>,
-    pub memory_bytes: Option<u64>,
-    /// How long the folder of an attempt that has ended stays, with its output.
-    pub keep_output: Duration,
-    /// `None` for a host that takes no containers.
-    pub docker: Option<crate::DockerSettings>,
-    /// Where to serve metrics, to anyone who asks.
-    pub metrics: Option<std::net::SocketAddr>,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum AgentError {
-    #[error("another agent is using {}: stop it, or give this one its own --data-dir", .0.display())]
-    FolderInUse(PathBuf),
-    #[error("cannot use the agent's folder {}: {cause}", dir.display())]
-    Folder { dir: PathBuf, cause: io::Error },
-    #[error("{} was written by a newer orch: run that version on this host", .0.display())]
-    NewerJournal(PathBuf),
-    #[error(
-        "{} belongs to the host {stored}, and as {asked} it would lose that host's tasks: leave \
-         out --name, or give the new host its own --data-dir",
-        dir.display()
-    )]
-    OtherName { dir: PathBuf, stored: Name, asked: Name },
-    #[error("cannot serve metrics on {0}: {1}")]
-    Metrics(std::net::SocketAddr, io::Error),
-    #[error("cannot inspect this machine: {0}")]
-    Inspect(io::Error),
-    #[error(
-        "the host's labels and attributes take {0} bytes, and the limit is {MAX_HOST_INFO_BYTES}"
-    )]
-    LabelsTooLarge(usize),
-    #[error("the agent's {0} stopped unexpectedly; its tasks keep running")]
-    PartStopped(&'static str),
-}
-
-impl AgentError {
-    pub(crate) fn folder(dir: &Path) -> impl Fn(io::Error) -> AgentError {
-        move |cause| AgentError::Folder { dir: dir.into(), cause }
-    }
-}
 
 pub struct Agent {
     name: Name,

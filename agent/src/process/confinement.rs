@@ -31,6 +31,7 @@ use super::{
     account::Account,
     isolation,
     mounts::{self, Tree},
+    syscalls::checked,
 };
 
 /// Leads to the task's folder where nothing can be mounted. Above those that shells use.
@@ -170,7 +171,7 @@ impl Confinement {
         if matches!(self.view, View::ByDescriptor) {
             let here = open(c".", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
             // SAFETY: the process is about to execute, and uses no descriptor of this number.
-            mounts::checked(unsafe { libc::dup2(here.as_raw_fd(), FOLDER_DESCRIPTOR) }.into())?;
+            checked(unsafe { libc::dup2(here.as_raw_fd(), FOLDER_DESCRIPTOR) }.into())?;
         }
         let lost = self.capabilities.map(|kept| CapabilitySet::all().difference(kept));
         for (_, capability) in lost.iter().flat_map(|lost| lost.iter_names()) {

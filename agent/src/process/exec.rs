@@ -32,10 +32,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     guests::{self, MAX_REQUEST_BYTES, Reply, Request, STREAMS_SPACE},
-    mounts::checked,
     procfs::Identity,
     run_file::frame,
     supervisor,
+    syscalls::checked,
 };
 
 const START_PATIENCE: Duration = Duration::from_secs(30);

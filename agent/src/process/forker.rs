@@ -2,15 +2,16 @@
 //!
 //! The agent cannot fork them itself, having threads and a large heap, and executing the binary
 //! for each would be slow. So it is executed once, and its few pages are shared by all supervisors.
-//! A request is two descriptors: the locked run file, and a socket to the agent.
+//! A request is two descriptors: the locked run file, and a socket to the agent. The helper passes
+//! it to a spare that it forked beforehand, so that no launch waits for a fork.
 
 use std::{
     env,
-    fs::{self, File},
+    fs::File,
     io::{self, IoSlice, IoSliceMut},
     mem::MaybeUninit,
     os::{
-        fd::{AsFd, BorrowedFd, OwnedFd},
+        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
         unix::{net::UnixStream, process::CommandExt},
     },
     process::{self, Child, Command, Stdio},
@@ -27,7 +28,12 @@ use rustix::{
     process::{Resource, Rlimit, getrlimit, setrlimit, setsid},
 };
 
-use super::{RunEnd, run_file::Step, supervisor};
+use super::{
+    RunEnd,
+    run_file::Step,
+    supervisor,
+    syscalls::{close_inherited_files, fork, set_child_disposition},
+};
 
 const HELPER_FLAG: &str = "--supervise-tasks";
 const REQUEST_SPACE: usize = rustix::cmsg_space!(ScmRights(2));
@@ -52,8 +58,7 @@ pub(super) struct Forker {
 impl Forker {
     pub(super) fn start() -> io::Result<Self> {
         LazyLock::force(&ORIGINAL_OPEN_FILES);
-        let (socket, helpers_end) =
-            socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        let (socket, helpers_end) = request_channel()?;
         // This path works even after an upgrade has replaced the binary.
         let process = Command::new("/proc/self/exe")
             .arg0("orch-supervisor")
@@ -71,22 +76,14 @@ impl Forker {
     pub(super) fn request(&mut self, locked_run_file: &File) -> io::Result<UnixStream> {
         let (socket, supervisors_end) = UnixStream::pair()?;
         let fds = [locked_run_file.as_fd(), supervisors_end.as_fd()];
-        match self.send(&fds) {
+        match send(&self.socket, &fds) {
             Err(Errno::PIPE | Errno::CONNRESET) => {
                 *self = Forker::start()?;
-                self.send(&fds)?;
+                send(&self.socket, &fds)?;
             }
             other => other?,
         }
         Ok(socket)
-    }
-
-    fn send(&self, fds: &[BorrowedFd<'_>; 2]) -> Result<(), Errno> {
-        let mut space = [MaybeUninit::uninit(); REQUEST_SPACE];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        control.push(SendAncillaryMessage::ScmRights(fds));
-        let body = [IoSlice::new(&[0])];
-        retry_on_intr(|| sendmsg(&self.socket, &body, &mut control, SendFlags::NOSIGNAL)).map(drop)
     }
 }
 
@@ -97,11 +94,8 @@ impl Drop for Forker {
     }
 }
 
-/// Call first thing in `main`. Returns at once unless this process was executed as the helper, in
-/// which case it never returns.
-pub fn run_helper_if_asked() {
-    crate::drivers::keep_container_if_asked();
-    crate::drivers::keep_unit_if_asked();
+/// Never returns if this process was executed as the helper.
+pub(crate) fn serve_if_asked() {
     if env::args_os().nth(1).is_some_and(|argument| argument == HELPER_FLAG) {
         if let Err(error) = serve() {
             eprintln!("{HELPER_FLAG} is for the agent's own use: {error}");
@@ -121,26 +115,55 @@ fn serve() -> io::Result<()> {
     rustix::thread::set_name(c"orch-forker")?;
     reset_and_block_signals();
     set_child_disposition(libc::SIG_IGN);
+    let mut spare = fork_spare(&requests);
     while let Some(fds) = receive(&requests)? {
         let Ok([run_file, agent]) = <[OwnedFd; 2]>::try_from(fds) else { continue };
-        let agent = UnixStream::from(agent);
-        // SAFETY: this process has one thread, so the child may do anything.
-        match unsafe { libc::fork() } {
-            0 => {
-                drop(requests);
-                set_child_disposition(libc::SIG_DFL);
-                supervisor::run(run_file.into(), agent);
-                // SAFETY: ends the process. Skipping the exit handlers saves their page faults.
-                unsafe { libc::_exit(0) }
+        let hand_to = |spare: OwnedFd| send(&spare, &[run_file.as_fd(), agent.as_fd()]);
+        let handed = spare.and_then(hand_to).or_else(|_| hand_to(fork_spare(&requests)?));
+        // The next spare must inherit neither.
+        drop(run_file);
+        match handed {
+            Ok(()) => drop(agent),
+            Err(error) => {
+                let end = RunEnd::cannot_start(format!("cannot fork a supervisor: {error}"));
+                supervisor::tell(&agent.into(), &Step::Ended(end));
             }
-            -1 => {
-                let message = format!("cannot fork a supervisor: {}", io::Error::last_os_error());
-                supervisor::tell(&agent, &Step::Ended(RunEnd::cannot_start(message)));
-            }
-            _ => {}
         }
+        spare = fork_spare(&requests);
     }
     Ok(())
+}
+
+/// Returns where the spare takes its one request. It exits if that closes without one.
+fn fork_spare(requests: &OwnedFd) -> Result<OwnedFd, Errno> {
+    let (socket, spares_end) = request_channel()?;
+    if fork()?.is_some() {
+        return Ok(socket);
+    }
+    drop(socket);
+    // SAFETY: this process never returns to the descriptor's owner.
+    unsafe { libc::close(requests.as_raw_fd()) };
+    set_child_disposition(libc::SIG_DFL);
+    let ready = supervisor::get_ready();
+    let fds = receive(&spares_end).ok().flatten().unwrap_or_default();
+    drop(spares_end);
+    if let Ok([run_file, agent]) = <[OwnedFd; 2]>::try_from(fds) {
+        supervisor::run(ready, run_file.into(), agent.into());
+    }
+    // SAFETY: ends the process. Skipping the exit handlers saves their page faults.
+    unsafe { libc::_exit(0) }
+}
+
+fn request_channel() -> Result<(OwnedFd, OwnedFd), Errno> {
+    socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+}
+
+fn send(socket: &OwnedFd, fds: &[BorrowedFd<'_>; 2]) -> Result<(), Errno> {
+    let mut space = [MaybeUninit::uninit(); REQUEST_SPACE];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(fds));
+    let body = [IoSlice::new(&[0])];
+    retry_on_intr(|| sendmsg(socket, &body, &mut control, SendFlags::NOSIGNAL)).map(drop)
 }
 
 fn receive(socket: &OwnedFd) -> io::Result<Option<Vec<OwnedFd>>> {
@@ -156,18 +179,6 @@ fn receive(socket: &OwnedFd) -> io::Result<Option<Vec<OwnedFd>>> {
         }
     }
     Ok((received.bytes > 0).then_some(fds))
-}
-
-/// Whatever the agent, or what started it, opened without close-on-exec.
-pub(super) fn close_inherited_files() -> io::Result<()> {
-    let open: Vec<i32> = fs::read_dir("/proc/self/fd")?
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-        .collect();
-    for fd in open.into_iter().filter(|fd| *fd > libc::STDERR_FILENO) {
-        // SAFETY: the callers never use or drop a descriptor that they had before.
-        unsafe { libc::close(fd) };
-    }
-    Ok(())
 }
 
 /// An ignored signal would stay ignored in every task. With all blocked, only SIGKILL ends the
@@ -195,10 +206,4 @@ fn reset_and_block_signals() {
         libc::sigfillset(all.as_mut_ptr());
         libc::sigprocmask(libc::SIG_SETMASK, all.as_ptr(), ptr::null_mut());
     }
-}
-
-/// While SIGCHLD is ignored, the kernel reaps children by itself.
-pub(super) fn set_child_disposition(disposition: libc::sighandler_t) {
-    // SAFETY: the callers pass SIG_IGN or SIG_DFL, never a function.
-    unsafe { libc::signal(libc::SIGCHLD, disposition) };
 }

@@ -22,9 +22,9 @@ use rustix::{
 };
 
 use super::{
-    Mount, forker,
+    Mount,
     mounts::{self, Tree, mount},
-    spawn::fork,
+    syscalls::{self, fork},
 };
 
 /// What the task sees of the host, read-only.
@@ -79,11 +79,11 @@ pub(super) fn start(folder: &Path, mounts: &[Mount]) -> io::Result<OwnedFd> {
 
 fn be_first_process(folder: &Path, mounts: &[Mount], report: &OwnedFd) -> ! {
     let _ = rustix::thread::set_name(c"orch-init");
-    forker::set_child_disposition(libc::SIG_IGN);
+    syscalls::set_child_disposition(libc::SIG_IGN);
     let built = set_parent_process_death_signal(Some(Signal::KILL))
         .map_err(io::Error::from)
         .and_then(|()| build_root(folder, mounts))
-        .and_then(|()| forker::close_inherited_files());
+        .and_then(|()| syscalls::close_inherited_files());
     if let Err(error) = built {
         let _ = rustix::io::write(report, error.to_string().as_bytes());
         // SAFETY: ends the child without running the parent's destructors.

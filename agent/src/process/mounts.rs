@@ -1,7 +1,7 @@
 //! Changes to a mount namespace of one's own.
 
 use std::{
-    ffi::{CStr, CString, c_long, c_ulong},
+    ffi::{CStr, CString, c_ulong},
     fs::{self, File},
     io,
     os::{
@@ -16,7 +16,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::spawn::last_errno;
+use super::syscalls::checked;
 
 const OPEN_TREE_CLONE: i32 = 1;
 const AT_RECURSIVE: i32 = 0x8000;
@@ -99,8 +99,4 @@ impl Tree {
 
 fn c_path(path: &Path) -> Result<CString, Errno> {
     CString::new(path.as_os_str().as_bytes()).map_err(|_| Errno::INVAL)
-}
-
-pub(super) fn checked(result: c_long) -> Result<c_long, Errno> {
-    if result < 0 { Err(last_errno()) } else { Ok(result) }
 }

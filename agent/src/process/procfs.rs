@@ -17,7 +17,7 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{if_found, mounts::checked};
+use super::{if_found, syscalls::checked};
 
 const MAX_PIDFDS_AT_ONCE: usize = 256;
 /// A task with more is measured in part.

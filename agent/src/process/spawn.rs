@@ -5,7 +5,7 @@ use std::{
     fs::File,
     io::{self, Read},
     mem::MaybeUninit,
-    os::fd::{AsRawFd, BorrowedFd},
+    os::fd::BorrowedFd,
     ptr,
 };
 
@@ -20,13 +20,17 @@ use rustix::{
     stdio::{dup2_stderr, dup2_stdin, dup2_stdout},
 };
 
-use super::{Launch, RunEnd, cgroup::Entrance, confinement::Confinement};
+use super::{
+    Launch, RunEnd,
+    cgroup::Entrance,
+    confinement::Confinement,
+    syscalls::{fork, fork_into, last_errno},
+};
 
 /// For a task whose environment has no `PATH`.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const NOT_FOUND: &str = "the file, or the interpreter that it names, was not found";
 const MAX_PROGRAM_CHARS_IN_MESSAGE: usize = 200;
-const CLONE_INTO_CGROUP: u64 = 1 << 33;
 
 pub(super) struct Program<'a> {
     name: &'a str,
@@ -225,40 +229,4 @@ fn join(cgroup: &Entrance) -> Result<(), Errno> {
         }
     }
     .map(drop)
-}
-
-/// `None` in the child.
-pub(super) fn fork() -> Result<Option<Pid>, Errno> {
-    // SAFETY: a supervisor has one thread.
-    forked(unsafe { libc::fork() })
-}
-
-fn fork_into(cgroup: &File) -> Result<Option<Pid>, Errno> {
-    /// The kernel's `struct clone_args`.
-    #[repr(C, align(8))]
-    #[derive(Default)]
-    struct CloneArgs {
-        flags: u64,
-        pidfd_and_tids: [u64; 3],
-        exit_signal: u64,
-        stack_tls_and_set_tid: [u64; 5],
-        cgroup: u64,
-    }
-    let arguments = CloneArgs {
-        flags: CLONE_INTO_CGROUP,
-        exit_signal: libc::SIGCHLD as u64,
-        cgroup: cgroup.as_raw_fd() as u64,
-        ..CloneArgs::default()
-    };
-    // SAFETY: as for `fork`: the child gets its own copy of the memory of a process with one
-    // thread. It uses nothing that depends on the C library's idea of its thread ID.
-    forked(unsafe { libc::syscall(libc::SYS_clone3, &arguments, size_of::<CloneArgs>()) } as i32)
-}
-
-fn forked(result: i32) -> Result<Option<Pid>, Errno> {
-    if result < 0 { Err(last_errno()) } else { Ok(Pid::from_raw(result)) }
-}
-
-pub(super) fn last_errno() -> Errno {
-    Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)
 }

@@ -4,7 +4,6 @@
 //! gone exactly when it has no children left.
 
 use std::{
-    ffi::OsString,
     fs::File,
     io::{self, Read, Write},
     mem::offset_of,
@@ -28,7 +27,6 @@ use rustix::{
         timerfd_settime,
     },
 };
-use serde::{Deserialize, Serialize};
 
 use super::{
     Launch, RunEnd,
@@ -36,10 +34,10 @@ use super::{
     folders::Folders,
     guests::Guests,
     lease, limits, output,
-    procfs::{self, BootId, Identity},
+    procfs::{self, Identity},
     run_file::{self, Begun, Step, frame},
     signals::{os_signal, signal_file},
-    task::Task,
+    task::{Orders, Task},
     tripwire::Tripwire,
 };
 
@@ -61,24 +59,24 @@ const KILLED: RunEnd = RunEnd::Exited { code: 128 + libc::SIGKILL };
 const COPY_BYTES: usize = 64 * 1024;
 const KILL_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
-/// What the agent sends a new supervisor.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Orders {
-    pub launch: Launch,
-    pub root: OsString,
-    pub boot: BootId,
-    pub cgroups: Vec<Cgroup>,
-    pub open_files: Option<u64>,
+/// What a new process can do before it knows its run.
+pub(super) fn get_ready() -> io::Result<Identity> {
+    setsid()?;
+    set_child_subreaper(Some(getpid()))?;
+    let supervisor = Identity::own()?;
+    // Only a hard limit forbids this. The mark matters only if the supervisor is killed.
+    let _ = supervisor.mark_descendants();
+    Ok(supervisor)
 }
 
-pub(super) fn run(locked_run_file: File, mut agent: UnixStream) {
+pub(super) fn run(ready: io::Result<Identity>, locked_run_file: File, mut agent: UnixStream) {
     let mut bytes = Vec::with_capacity(4096);
     let orders = agent.read_to_end(&mut bytes).ok().and_then(|_| frame::take(&mut &bytes[..]));
     drop(bytes);
     // Without them the agent died while it sent them, and the run has not begun.
     let Some(orders): Option<Orders> = orders else { return };
     let mut run_file = run_file::Writer::new(locked_run_file, orders.launch.id.run);
-    let end = match begin(&orders, &mut run_file) {
+    let end = match ready.and_then(|own| begin(own, &orders, &mut run_file)) {
         Ok(begun) => {
             tell(&agent, &begun);
             let end = supervise(&orders, |started| {
@@ -103,13 +101,12 @@ pub(super) fn tell(mut agent: &UnixStream, step: &Step) {
     let _ = frame::encode(step).and_then(|bytes| agent.write_all(&bytes));
 }
 
-fn begin(orders: &Orders, run_file: &mut run_file::Writer) -> io::Result<Step> {
-    setsid()?;
+fn begin(
+    supervisor: Identity,
+    orders: &Orders,
+    run_file: &mut run_file::Writer,
+) -> io::Result<Step> {
     rustix::thread::set_name(c"orch-supervisor")?;
-    set_child_subreaper(Some(getpid()))?;
-    let supervisor = Identity::own()?;
-    // Only a hard limit forbids this. The mark matters only if the supervisor is killed.
-    let _ = supervisor.mark_descendants();
     let mut cgroups = orders.cgroups.iter().cloned();
     let (cgroup, more_cgroups) = (cgroups.next(), cgroups.collect());
     let begun = Step::Begun(Begun { boot: orders.boot.clone(), supervisor, cgroup, more_cgroups });

@@ -2,12 +2,14 @@
 
 use std::{
     borrow::Cow,
+    ffi::OsString,
     fs, io,
     os::fd::{AsFd, OwnedFd},
     path::Path,
 };
 
 use rustix::process::Pid;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Launch, RunEnd,
@@ -15,9 +17,19 @@ use super::{
     confinement::Confinement,
     guests::Request,
     limits,
+    procfs::BootId,
     spawn::{Program, SpawnError, Stdio},
-    supervisor::Orders,
 };
+
+/// What the agent sends a new supervisor.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Orders {
+    pub launch: Launch,
+    pub root: OsString,
+    pub boot: BootId,
+    pub cgroups: Vec<Cgroup>,
+    pub open_files: Option<u64>,
+}
 
 pub(super) struct Task<'a> {
     /// With the paths that work for it.

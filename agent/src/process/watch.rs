@@ -27,7 +27,8 @@ use super::{
     if_found, lock,
     procfs::Identity,
     run_file::{self, Progress, Step, frame},
-    supervisor::{self, Orders},
+    supervisor,
+    task::Orders,
     warn_once,
 };
 

@@ -21,6 +21,7 @@ pub(crate) fn all() -> Vec<Trial> {
         a_task_inherits_no_files_or_signal_settings,
         a_long_relative_folder_works,
         a_dead_forker_is_replaced,
+        a_dead_spare_is_replaced,
         many_tasks_at_once_each_report_their_own_end,
         attempts_are_listed_until_removed,
     ]
@@ -105,6 +106,22 @@ fn a_dead_forker_is_replaced() {
     let mut host = Host::new();
     let pid = host.start(shell(RUN, AWAIT_RELEASE));
     kill(parent(parent(pid)));
+    assert_eq!(host.run(shell(run_of(2), "exit 2")), exited(2));
+    host.release();
+    assert_eq!(host.ended(), exited(0));
+}
+
+fn a_dead_spare_is_replaced() {
+    let mut host = Host::new();
+    let supervisor = parent(host.start(shell(RUN, AWAIT_RELEASE)));
+    let forker = parent(supervisor);
+    let spare = || {
+        let children = std::fs::read_to_string(format!("/proc/{forker}/task/{forker}/children"));
+        let children = children.unwrap();
+        children.split_whitespace().map(|pid| pid.parse().unwrap()).find(|pid| *pid != supervisor)
+    };
+    wait_until("there is a spare", || spare().is_some());
+    kill(spare().unwrap());
     assert_eq!(host.run(shell(run_of(2), "exit 2")), exited(2));
     host.release();
     assert_eq!(host.ended(), exited(0));

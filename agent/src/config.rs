@@ -1,0 +1,34 @@
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
+
+use orch_core::{Name, spec::Taint};
+
+use crate::{drivers::DockerSettings, prepare::HostVolume};
+
+#[derive(Clone, Debug)]
+pub struct AgentConfig {
+    /// Holds the journal and the tasks' folders. It is made if it is missing.
+    pub dir: PathBuf,
+    pub name: Name,
+    pub labels: BTreeMap<String, String>,
+    /// Where its tasks are reached, in place of the machine's first address.
+    pub address: Option<IpAddr>,
+    pub taints: BTreeSet<Taint>,
+    /// IDs by kind.
+    pub devices: BTreeMap<Name, BTreeSet<Name>>,
+    /// Folders that jobs may mount.
+    pub volumes: Vec<HostVolume>,
+    /// What to offer, in place of all that the machine has.
+    pub cpu_millis: Option<u64>,
+    pub memory_bytes: Option<u64>,
+    /// How long the folder of an attempt that has ended stays, with its output.
+    pub keep_output: Duration,
+    /// `None` for a host that takes no containers.
+    pub docker: Option<DockerSettings>,
+    /// Where to serve metrics, to anyone who asks.
+    pub metrics: Option<SocketAddr>,
+}

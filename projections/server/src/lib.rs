@@ -6,6 +6,7 @@ mod cluster;
 mod cluster_key;
 mod dns;
 mod error;
+mod gathering;
 mod gauges;
 mod history;
 mod http;

@@ -21,6 +21,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     clock::Clock,
+    gathering::Gathering,
     node::{Inbox, Message, Node, Reply},
     refusals::{storage, unavailable},
     store::random_generation,
@@ -51,6 +52,7 @@ struct Term<'a, L> {
     clock: Clock,
     replies: Held,
     in_flight: Option<InFlight>,
+    gathering: Option<Gathering>,
     append: Option<AbortOnDropHandle<Result<(), LogError>>>,
     /// The tenure's, when it was last seen to hold.
     spell: Option<u64>,
@@ -80,6 +82,7 @@ pub(crate) async fn lead<L: Log>(
         clock,
         replies: Vec::new(),
         in_flight: None,
+        gathering: None,
         append: None,
         spell: node.tenure.spell(),
         began: Instant::now(),
@@ -108,7 +111,9 @@ impl<L: Log> Term<'_, L> {
         let mut timer = Box::pin(tokio::time::sleep(Default::default()));
         loop {
             let has_more = self.work(inbox);
-            self.start_append()?;
+            if !self.is_gathering() {
+                self.start_append()?;
+            }
             self.set_timer(&mut timer);
             let has_room = self.has_room();
             tokio::select! {
@@ -126,6 +131,12 @@ impl<L: Log> Term<'_, L> {
 
     fn has_room(&self) -> bool {
         !self.leader.is_full() && self.replies.len() < MAX_HELD_REPLIES
+    }
+
+    fn is_gathering(&mut self) -> bool {
+        let (has_room, waiting) = (self.has_room(), self.replies.len());
+        self.gathering.take_if(|it| !has_room || !it.goes_on(waiting, Instant::now()));
+        self.gathering.is_some()
     }
 
     /// Whether the tenure holds. What hosts said while it did not was not heard.
@@ -212,7 +223,8 @@ impl<L: Log> Term<'_, L> {
     fn set_timer(&mut self, timer: &mut Pin<Box<tokio::time::Sleep>>) {
         let due = self.leader.next_wake().since(self.clock.now());
         let wait = if self.is_sure() { due.into() } else { LAPSED_LOOK_EVERY };
-        timer.as_mut().reset(tokio::time::Instant::now() + wait);
+        let at = Instant::now() + wait;
+        timer.as_mut().reset(self.gathering.map_or(at, |it| it.until.min(at)).into());
     }
 
     fn start_append(&mut self) -> Result<(), LogError> {
@@ -244,7 +256,9 @@ impl<L: Log> Term<'_, L> {
         self.append = None;
         appended.inspect_err(|_| self.node.gauges.append_failed())?;
         if let Some(InFlight { batch, record, sent, replies }) = self.in_flight.take() {
-            self.node.gauges.appended(sent.elapsed());
+            let took = sent.elapsed();
+            self.node.gauges.appended(took);
+            self.gathering = Gathering::after(took, replies.len(), self.replies.len());
             self.node.publish(&batch.events, Fold { head: record.head(), state: batch.state });
             self.node.problem.send_if_modified(|problem| problem.take().is_some());
             self.node.tenure.elected.send_if_modified(|elected| !std::mem::replace(elected, true));

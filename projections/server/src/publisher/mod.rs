@@ -32,6 +32,8 @@ const MAX_STREAM_BYTES: u64 = 512 << 20;
 /// NATS takes at most 1,000.
 const MAX_BATCH_MESSAGES: usize = 500;
 const PAGE_BYTES: usize = 128 << 10;
+/// Each batch costs NATS a sync on every replica, which the log's own appends then wait behind.
+const GATHER_FOR: Duration = Duration::from_millis(50);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 const FIRST_WARNING: Duration = Duration::from_secs(2);
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
@@ -113,9 +115,14 @@ impl Publisher {
         // The generation is known from the first event on.
         self.committed(0).await?;
         let mut cursor = self.resume().await?;
+        let mut gathered = 0;
         loop {
             self.gauges.publishing_from(Some(cursor.next_seq));
             let generation = self.committed(cursor.next_seq).await?;
+            if cursor.next_seq >= gathered {
+                sleep(GATHER_FOR).await;
+                gathered = self.commits.borrow().head.next_seq;
+            }
             let mut messages = self.messages_from(cursor.next_seq, generation).await?;
             while !messages.is_empty() {
                 let count = messages.len().min(cursor.batch_limit);

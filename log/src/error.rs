@@ -22,6 +22,8 @@ pub enum LogError {
         path.display()
     )]
     Archive { path: PathBuf, problem: String },
+    #[error("{} is damaged: {problem}; it is only a cache, so delete it", path.display())]
+    Snapshot { path: PathBuf, problem: String },
     /// `until` is the time of the event at `last`.
     #[error(
         "the events from seq {first} to {last} (until {until}) are no longer kept: retention has \

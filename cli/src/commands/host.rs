@@ -116,9 +116,11 @@ impl Host {
         };
         let seq = client.cordon(&host, cordoned).await?.seq;
         globals.print(&json!({"name": host, "cordoned": cordoned, "seq": seq}), || {
-            let now =
-                if cordoned { "is cordoned; its tasks keep running" } else { "is not cordoned" };
-            format!("Host {host} {now}.\n")
+            match (cordoned, seq) {
+                (true, _) => format!("Host {host} is cordoned; its tasks keep running.\n"),
+                (false, Some(_)) => format!("Uncordoned host {host}.\n"),
+                (false, None) => format!("Host {host} was not cordoned; nothing changed.\n"),
+            }
         })
     }
 }

@@ -1,4 +1,4 @@
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use orch_client::api::{HostSummary, JobSummary, Position};
 use orch_core::{Hash, Seq, State, Timestamp, metrics::Exposition};
@@ -56,7 +56,7 @@ impl Replay {
         self.check_range(history.events)?;
         self.check_is_kept(&history.start.head)?;
         let (state, from) = self.fold(history)?;
-        let seq = state.last_seq().context("--to is before the log's first event")?;
+        let seq = state.last_seq().context("the log has no events")?;
         let Some(from) = from.filter(|from| *from <= seq) else {
             let (from, time) = (self.from, state.time());
             bail!("--from {from} is after the last event to fold, which is seq {seq} at {time}");
@@ -117,7 +117,14 @@ impl Replay {
         for entry in history.entries() {
             let entry = entry?;
             let after = entry.stored.head();
-            if matches!(self.to, Some(Position::Time(to)) if after.time > to) {
+            if let Some(Position::Time(to)) = self.to
+                && after.time > to
+            {
+                let first = after.time;
+                ensure!(
+                    fold.head.next_seq > 0,
+                    "--to {to} is before the log's first event, at {first}"
+                );
                 break;
             }
             from = from.or(match self.from {

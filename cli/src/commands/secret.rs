@@ -62,20 +62,22 @@ impl Secret {
                 let value = read_value()?;
                 let value = if exact { &value } else { without_line_break(&value) };
                 let seq = client.set_secret(&namespace, &name, value).await?.seq;
-                globals.print(&json!({"seq": seq, "name": name}), || match seq {
-                    Some(_) => format!("Set the secret {name}.\n"),
-                    None => format!("The secret {name} has this value already.\n"),
+                globals.print(&json!({"seq": seq, "namespace": namespace, "name": name}), || {
+                    match seq {
+                        Some(_) => format!("Set the secret {name}.\n"),
+                        None => format!("The secret {name} has this value already.\n"),
+                    }
                 })
             }
             Secret::Delete { name, .. } => {
                 let seq = client.delete_secret(&namespace, &name).await?.seq;
-                globals.print(&json!({"seq": seq, "name": name}), || {
+                globals.print(&json!({"seq": seq, "namespace": namespace, "name": name}), || {
                     format!("Deleted the secret {name}.\n")
                 })
             }
             Secret::List(_) => {
                 let secrets = client.secrets(&namespace).await?;
-                globals.print(&secrets, || access::secrets(&secrets, now()))
+                globals.print(&json!({"secrets": secrets}), || access::secrets(&secrets, now()))
             }
         }
     }

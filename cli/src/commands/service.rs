@@ -62,7 +62,8 @@ impl Service {
                         })
                     })
                 });
-                globals.print(&rows.collect::<Value>(), || services::list(&listed))
+                let json = json!({"services": rows.collect::<Value>()});
+                globals.print(&json, || services::list(&listed))
             }
             Service::Info { name, scope } => {
                 let listed = client.service(&name, &scope.query()).await?;
@@ -73,7 +74,8 @@ impl Service {
                         "address": it.address, "port": it.port, "tags": it.tags, "meta": it.meta,
                     })
                 });
-                globals.print(&rows.collect::<Value>(), || services::instances(&name, &listed))
+                let json = json!({"name": name, "instances": rows.collect::<Value>()});
+                globals.print(&json, || services::instances(&name, &listed))
             }
         }
     }

@@ -97,7 +97,8 @@ impl Watch {
         let (verb, key, accepted) = match self {
             Watch::List { namespace } => {
                 let listed = client.watches(&WatchesQuery { namespace }).await?;
-                return globals.print(&listed, || watches::watches(&listed, now()));
+                let text = || watches::watches(&listed, now());
+                return globals.print(&json!({"watches": listed}), text);
             }
             Watch::Add(add) => {
                 let namespace = namespace_or_own(add.namespace.clone(), &client).await;

@@ -55,7 +55,7 @@ pub(crate) fn why(why: &Why) -> String {
     let mut rest = why.story.clone();
     rest.retain(|step| told().all(|told| told.seq != step.seq));
     if !rest.is_empty() {
-        text += &format!("\n{}{}", line(format!("{}:", job.name)), story(&rest));
+        text += &format!("\nThe job:\n{}", story(&rest));
     }
     text
 }

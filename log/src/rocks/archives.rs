@@ -116,7 +116,10 @@ impl RocksLog {
             }
             // It is about to be the only way to the state.
             let base = snapshot::path_of(&folder, listed.end);
-            let end = snapshot::read(&base).map_err(|why| LogError::archive(&base, why))?.head;
+            let end = self.read_snapshot(&base).map_err(|why| LogError::archive(&base, why))?.head;
+            if end.records != listed.end {
+                return Err(LogError::archive(&base, "it is not the state at its archive's end"));
+            }
             let remove = || {
                 fs::remove_file(&listed.path)?;
                 File::open(&folder)?.sync_all()?;
@@ -210,7 +213,7 @@ impl RocksLog {
     }
 
     pub(super) fn archive_folder(&self) -> PathBuf {
-        self.0.folder.join("archives")
+        self.0.folder.join(snapshot::ARCHIVE_FOLDER)
     }
 
     /// The folder is listed each time, since an operator may take archives away or bring them back.

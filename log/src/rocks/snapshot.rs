@@ -16,6 +16,8 @@ use rocksdb::WriteBatch;
 use super::{RocksLog, database::SNAPSHOT_KEY};
 use crate::{Fold, LogError, archive::COMPRESSION_LEVEL, unpoisoned};
 
+const FOLDER: &str = "snapshots";
+pub(super) const ARCHIVE_FOLDER: &str = "archives";
 const KEPT: usize = 2;
 const READ_BYTES: usize = 1 << 20;
 
@@ -56,8 +58,26 @@ impl RocksLog {
     /// retention has removed some.
     pub fn base(&self) -> Result<Fold, LogError> {
         let Some(path) = self.base_path()? else { return Ok(Fold::default()) };
-        let fold = read(&path).and_then(|fold| self.check_snapshot(&fold).map(|()| fold));
-        fold.map_err(|why| LogError::archive(&path, why))
+        self.read_snapshot(&path).map_err(|why| LogError::archive(&path, why))
+    }
+
+    /// Checks that every snapshot in `data_dir` can be read, beside a running server or without one.
+    pub fn verify_snapshots(data_dir: &Path) -> Result<(), LogError> {
+        for name in [ARCHIVE_FOLDER, FOLDER] {
+            let folder = data_dir.join("log").join(name);
+            for (_, path) in list(&folder).map_err(|error| LogError::io(&folder, error))? {
+                match read(&path) {
+                    Ok(_) => {}
+                    // A running server has removed it meanwhile.
+                    Err(_) if !path.exists() => {}
+                    Err(problem) if name == FOLDER => {
+                        return Err(LogError::Snapshot { path, problem });
+                    }
+                    Err(problem) => return Err(LogError::archive(&path, problem)),
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The snapshot file of [`Self::base`], unless that is empty.
@@ -88,7 +108,7 @@ impl RocksLog {
         snapshots.retain(|(number, _)| *number <= records);
         snapshots.sort_by(|a, b| b.cmp(a));
         for (_, path) in snapshots {
-            match read(&path).and_then(|fold| self.check_snapshot(&fold).map(|()| fold)) {
+            match self.read_snapshot(&path) {
                 Ok(fold) => return Ok(Some(fold)),
                 Err(why) => tracing::warn!("passing over the snapshot {}: {why}", path.display()),
             }
@@ -96,8 +116,13 @@ impl RocksLog {
         Ok(None)
     }
 
+    /// A snapshot that is intact and of this log.
+    pub(super) fn read_snapshot(&self, path: &Path) -> Result<Fold, String> {
+        read(path).and_then(|fold| self.check_snapshot(&fold).map(|()| fold))
+    }
+
     fn snapshot_folder(&self) -> PathBuf {
-        self.0.folder.join("snapshots")
+        self.0.folder.join(FOLDER)
     }
 
     /// Up to how many records the derived rows are known to be complete.
@@ -145,7 +170,7 @@ pub(super) fn list(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
     Ok(files.filter_map(|(stem, path)| Some((stem.parse().ok()?, path))).collect())
 }
 
-pub(super) fn read(path: &Path) -> Result<Fold, String> {
+fn read(path: &Path) -> Result<Fold, String> {
     Fold::from_snapshot(&fs::read(path).map_err(|error| error.to_string())?)
 }
 

@@ -2,7 +2,8 @@ use std::fs;
 
 use orch_core::{Hash, Millis, Timestamp};
 use orch_log::{
-    BackupHeader, BackupReader, BackupWriter, Fold, LogError, Retention, RocksLog, StoredRecord,
+    BackupHeader, BackupReader, BackupWriter, Fold, Head, LogError, Retention, RocksLog,
+    StoredRecord,
 };
 use proptest::prelude::*;
 use tempfile::TempDir;
@@ -102,6 +103,20 @@ fn an_archive_stays_if_the_snapshot_that_would_replace_it_is_damaged() {
     let nothing = Retention { max_age: None, max_bytes: Some(0) };
     assert!(matches!(log.expire(nothing, Timestamp(0)), Err(LogError::Archive { .. })));
     assert_eq!(files_ending(folder.path(), "archive").len(), 1);
+}
+
+#[test]
+fn an_archive_stays_if_its_snapshot_is_of_another_log_or_another_record() {
+    let (records, foreign) = (chain(3), [record_after(&Head::default(), 2)]);
+    let others = [archived(&foreign, &[1]), archived(&records, &[2])];
+    for (other, _log) in others {
+        let (folder, log) = archived(&records, &[1]);
+        let [from, to] = [&other, &folder].map(|it| files_ending(it.path(), "snapshot").remove(0));
+        fs::copy(from, to).unwrap();
+        let nothing = Retention { max_age: None, max_bytes: Some(0) };
+        assert!(matches!(log.expire(nothing, Timestamp(0)), Err(LogError::Archive { .. })));
+        assert_eq!(files_ending(folder.path(), "archive").len(), 1);
+    }
 }
 
 #[test]

@@ -1,11 +1,15 @@
 //! A leader on a fake clock, with hosts that do as a scenario tells them.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, fmt::Debug, sync::Arc};
 
 use orch_core::{state::Attempt, *};
 use orch_projections::{Leader, Settings};
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::transcript;
+
+/// Past this many events, what is stored is read back only each time that the log has doubled.
+const ALWAYS_READ_BACK_EVENTS: usize = 128;
 
 pub(crate) struct Cluster {
     leader: Leader,
@@ -61,6 +65,12 @@ pub(crate) fn status(state: InstanceState, exit_code: Option<i32>) -> AttemptSta
 fn is_sick(state: &State, attempt: &Attempt) -> bool {
     let spec = &state.job(&attempt.job).unwrap().version(attempt.version).unwrap().spec;
     spec.groups[&attempt.group].tasks.values().any(|task| task.command == ["sick"])
+}
+
+/// As records and snapshots store it.
+fn assert_reads_back<T: Serialize + DeserializeOwned + PartialEq + Debug>(value: &T) {
+    let read = rmp_serde::from_slice::<T>(&rmp_serde::to_vec_named(value).unwrap());
+    assert_eq!(&read.expect("what is stored can be read"), value);
 }
 
 impl Cluster {
@@ -218,7 +228,12 @@ impl Cluster {
                 let bytes: usize = batch.events.iter().map(Event::stored_bytes).sum();
                 assert!(bytes < limits::MAX_RECORD_BYTES, "a record of {bytes} bytes");
                 assert_eq!(invariants::check(&batch.state), Vec::<String>::new());
+                let before = self.log.len();
                 self.log.extend_from_slice(&batch.events);
+                if before < ALWAYS_READ_BACK_EVENTS || before.ilog2() < self.log.len().ilog2() {
+                    assert_reads_back(&batch.events);
+                    assert_reads_back(&batch.state);
+                }
             }
             let reports = self.reports();
             if sealed.is_none() && reports.is_empty() {

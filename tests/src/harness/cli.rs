@@ -168,15 +168,16 @@ impl Cli {
 
     /// The value goes through a pipe, so that no file of the sandbox holds it.
     #[track_caller]
-    pub fn set_secret(&self, name: &str, value: &str) {
+    pub fn set_secret(&self, name: &str, value: &str) -> Value {
         let (input, mut pipe) = io::pipe().unwrap();
-        let mut command = self.command(&["secret", "set", name]);
+        let mut command = self.command(&["secret", "set", name, "--json"]);
         command.stdin(input);
         let process = Process::start(command, self.new_file("stdout"), self.new_file("stderr"));
         let written = pipe.write_all(value.as_bytes());
         drop(pipe);
-        process.finish().exits(0);
+        let output = process.finish().exits(0);
         written.unwrap();
+        output.json()
     }
 
     /// Returns once nothing of the job runs.

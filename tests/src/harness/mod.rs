@@ -28,7 +28,7 @@ pub use cluster::{Cluster, Loopback, Member, Site, leader_among};
 pub use curl::{Reply, curl, raw_http};
 pub use daemon::{Daemon, Machine};
 pub use docker::docker;
-pub use needs::{ops, skip};
+pub use needs::{ops, skip, skip_even_in_ci};
 pub use process::{Output, Process, all_pids, is_running, kill, parent_of};
 pub use relay::Relay;
 pub use remote::{ListeningServer, unused_address};

@@ -15,6 +15,11 @@ pub fn ops(file: &str) -> PathBuf {
 #[track_caller]
 pub fn skip(lacking: &str) {
     assert!(env::var("CI").as_deref() != Ok("true"), "CI must have {lacking}");
+    skip_even_in_ci(lacking);
+}
+
+/// For what is no part of the repository, and that no set-up can fetch.
+pub fn skip_even_in_ci(lacking: &str) {
     let test = thread::current().name().unwrap_or("a test").to_owned();
     io::stderr().write_all(format!("SKIPPED {test}: it needs {lacking}\n").as_bytes()).unwrap();
 }

@@ -99,10 +99,14 @@ fn change_things(api: &mut Witness, host: &str) {
 
 fn read_things(api: &mut Witness) {
     let plain = "ping health ready openapi.json ca namespace status?digest=true&limit=9 \
-        events?from=0&to=999 records store/base store/secrets watches hosts rebalance diff?from=0 \
-        queues secrets services service/{name} tokens jobs/{name}/history jobs/{name}/why";
+        events?from=0&to=999 records store/base store/secrets rebalance diff?from=0 \
+        services service/{name} tokens jobs/{name}/history jobs/{name}/why";
     for path in plain.split_whitespace() {
         api.get(&format!("/v1/{path}"), "web");
+    }
+    for list in ["watches", "hosts", "queues", "secrets"] {
+        let page = api.get(&format!("/v1/{list}"), "");
+        assert!(page[list][0].is_object() && page["total"] != 0, "{page}");
     }
     api.get("/metrics", "");
     api.get("/v1/jobs/{name}", "report");
@@ -202,14 +206,15 @@ fn pages_add_up_to_the_whole_list() {
     let tokens = get("/v1/tokens?limit=0").json();
     assert_eq!([&tokens["tokens"], &tokens["total_tokens"]], [&json!([]), &json!(5)]);
 
-    for (path, total) in [("/v1/queues", 4), ("/v1/hosts", 2)] {
+    for (list, total) in [("queues", 4), ("hosts", 2)] {
         let mut names = Vec::new();
         for offset in [0, 3, 6] {
-            let page = get(&format!("{path}?limit=3&offset={offset}"));
-            assert_eq!(page.header("orch-total"), Some(&*total.to_string()));
-            names.extend(column(&page.json(), "name").as_array().unwrap().clone());
+            let page = get(&format!("/v1/{list}?limit=3&offset={offset}")).json();
+            assert_eq!(page["total"], total);
+            names.extend(column(&page[list], "name").as_array().unwrap().clone());
         }
-        assert_eq!((names.len(), json!(names)), (total, column(&get(path).json(), "name")));
+        let whole = get(&format!("/v1/{list}")).json();
+        assert_eq!((names.len(), json!(names)), (total, column(&whole[list], "name")));
     }
     for bad in ["hosts?limit=-1", "hosts?offset=x", "hosts?limit=1&limit=2", "status?limit=1&x=1"] {
         assert_eq!(get(&format!("/v1/{bad}")).status, 400, "{bad}");

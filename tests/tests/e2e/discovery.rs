@@ -16,7 +16,7 @@ use crate::{column, idle_service};
 #[track_caller]
 fn wait_for_listed(cli: &Cli, args: &[&str], count: usize) -> Value {
     wait_for(&format!("{count} instances of {args:?}"), || {
-        let listed = cli.json(&[&["service", "info"], args].concat());
+        let listed = cli.json(&[&["service", "info"], args].concat())["instances"].take();
         if listed.as_array().unwrap().len() == count { Ok(listed) } else { Err(listed) }
     })
 }
@@ -32,7 +32,7 @@ fn an_instance_is_listed_while_healthy_and_leaves_the_list_before_it_is_stopped(
     let check = "checks: [{command: [test, -e, '@SANDBOX@/up'], interval: 50ms, timeout: 1m}]";
     machine.submit(&offering("web", &format!("{check}\nshutdown_delay: 10m")));
     let pid = machine.wait_for_pids("web", 1)[0];
-    assert_eq!(machine.json(&["service", "list"]), json!([]));
+    assert_eq!(machine.json(&["service", "list"]), json!({"services": []}));
 
     machine.sandbox.write("up", "");
     let listed = &wait_for_listed(&machine, &["web"], 1)[0];
@@ -41,10 +41,13 @@ fn an_instance_is_listed_while_healthy_and_leaves_the_list_before_it_is_stopped(
     let shown = machine.ok(&["service", "info", "web"]);
     assert!(shown.contains(&format!("127.0.0.1:{}  blue, n0", listed["port"])), "{shown}");
     assert_eq!(
-        machine.json(&["service", "list"]),
+        machine.json(&["service", "list"])["services"],
         json!([{"namespace": "default", "name": "web", "instances": 1, "tags": ["blue", "n0"]}])
     );
-    assert_eq!(machine.json(&["service", "info", "web", "--tag", "green"]), json!([]));
+    assert_eq!(
+        machine.json(&["service", "info", "web", "--tag", "green"]),
+        json!({"name": "web", "instances": []})
+    );
 
     std::fs::remove_file(machine.sandbox.root().join("up")).unwrap();
     wait_for_listed(&machine, &["web"], 0);
@@ -63,8 +66,11 @@ fn a_token_sees_the_services_of_its_own_namespace() {
     wait_for_listed(&server, &["theirs"], 1);
     let held = server.remote(&server.token("read", &["--namespace", "shop"]));
     wait_for_listed(&held, &["ours"], 1);
-    assert_eq!(column(&held.json(&["service", "list"]), "name"), json!(["ours"]));
-    assert_eq!(column(&server.json(&["service", "list", "-A"]), "name"), json!(["theirs", "ours"]));
+    assert_eq!(column(&held.json(&["service", "list"])["services"], "name"), json!(["ours"]));
+    assert_eq!(
+        column(&server.json(&["service", "list", "-A"])["services"], "name"),
+        json!(["theirs", "ours"])
+    );
     held.run(&["service", "list", "-A"]).exits(1).says("may not");
     held.run(&["service", "info", "theirs", "-n", "default"]).exits(1).says("may not");
 }

@@ -3,7 +3,7 @@
 use std::{fs, path::Path, process::Command};
 
 use orch_core::spec::{JobKind, JobSpec, Port};
-use orch_tests::harness::{Machine, Sandbox, nats::cache_path, skip};
+use orch_tests::harness::{Machine, Sandbox, nats::cache_path, skip, skip_even_in_ci};
 use serde_json::Value;
 
 const SERVICE: &str = r#"
@@ -150,9 +150,12 @@ fn read(name: &str, bytes: &[u8]) -> JobSpec {
 fn nomad_reads_the_corpus_as_orch_does() {
     let nomad = cache_path("nomad/bin/nomad");
     let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/corpus/nomad");
+    if !corpus.is_dir() {
+        return skip_even_in_ci("shared/corpus/nomad beside the checkout");
+    }
     let can_confine = Command::new("unshare").args(["--net", "true"]).status();
-    if !(nomad.exists() && corpus.exists() && can_confine.is_ok_and(|it| it.success())) {
-        return skip("Nomad, the corpus and root");
+    if !(nomad.exists() && can_confine.is_ok_and(|it| it.success())) {
+        return skip("Nomad and root");
     }
     let (sandbox, mut jobs) = (Sandbox::default(), Vec::new());
     for entry in fs::read_dir(corpus).unwrap().map(Result::unwrap) {

@@ -41,7 +41,9 @@ fn status_at_any_point_of_a_simulated_history_is_the_state_that_was_live() {
         }
     }
     cli.run(&["status", "--at", "999999999"]).exits(1).says("past the end of the log");
-    cli.run(&["status", "--at", "1970-01-01T00:00:00Z"]).exits(1).says("before the log's first");
+    let too_early = format!("before the log's first event, at {}", history[0].time);
+    cli.run(&["status", "--at", "1970-01-01T00:00:00Z"]).exits(1).says(&too_early);
+    cli.run(&["replay", "--metrics", "--to", "1970-01-01T00:00:00Z"]).exits(1).says(&too_early);
     cli.run(&["status", "--at", "2999-01-01T00:00:00Z"]).exits(1).says("in the future");
 }
 
@@ -174,4 +176,18 @@ fn whatif_adds_hosts_submits_files_and_weighs_queues() {
     );
     orch.run(&["whatif"]).exits(2).says("--lose-host");
     orch.run(&["whatif", "--weight", "three=1"]).exits(1).says("no queue named three");
+}
+
+#[test]
+fn why_leaves_out_the_first_submission_of_a_job_that_was_stopped_and_submitted_again() {
+    let orch = Machine::up();
+    orch.submit(&idle_service("web", ""));
+    orch.wait_for_pids("web", 1);
+    orch.ok(&["stop", "web"]);
+    orch.wait_for_phase("web", "stopped");
+    assert!(orch.ok(&["why", "web"]).contains("\nThe job:\n"));
+    orch.submit(&idle_service("web", ""));
+    orch.wait_for_pids("web", 1);
+    let why = orch.ok(&["why", "web"]);
+    assert!(why.matches("submitted version").count() == 1 && !why.contains("The job:"), "{why}");
 }

@@ -192,7 +192,8 @@ fn a_cordoned_host_keeps_its_tasks_and_takes_no_more_until_it_is_uncordoned() {
     server.submit(&idle_service("new", ""));
     server.wait_for_job("new", "a reason to wait", |job| job["message"].is_string());
     assert_eq!(column(&server.json(&["host", "list"])["hosts"], "state"), json!(["cordoned"]));
-    server.ok(&["host", "uncordon", "a"]);
+    assert_eq!(server.ok(&["host", "uncordon", "a"]), "Uncordoned host a.\n");
+    assert!(server.ok(&["host", "uncordon", "a"]).contains("nothing changed"));
     server.wait_for_pids("new", 1);
     assert_eq!(server.wait_for_pids("old", 1), pids);
     assert!(server.ok(&["host", "list"]).contains("ready"));

@@ -40,7 +40,7 @@ fn a_secret_is_awaited_used_rotated_and_deleted_and_its_plaintext_is_kept_nowher
     machine.submit(&job);
     wait_for_reason(&machine, "web", "secret key, which is not set");
 
-    machine.set_secret("key", "hush-one");
+    assert_eq!(machine.set_secret("key", "hush-one")["namespace"], "default");
     assert_eq!(machine.sandbox.wait_for_lines("seen", 1), ["hush-one"]);
     machine.set_secret("key", "hush-two");
     assert_eq!(machine.sandbox.wait_for_lines("seen", 2), ["hush-one", "hush-two"]);
@@ -55,7 +55,7 @@ fn a_secret_is_awaited_used_rotated_and_deleted_and_its_plaintext_is_kept_nowher
     let store = machine.data_dir().join("secrets");
     assert_eq!(files_under(&store).len(), 1);
     let pids = machine.wait_for_pids("web", 1);
-    machine.ok(&["secret", "delete", "key"]);
+    assert_eq!(machine.json(&["secret", "delete", "key"])["namespace"], "default");
     assert!(files_under(&store).is_empty());
     wait_for_reason(&machine, "web", "is stale");
     assert_eq!(machine.wait_for_pids("web", 1), pids);

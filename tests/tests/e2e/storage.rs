@@ -140,6 +140,29 @@ fn a_damaged_snapshot_is_passed_over() {
     assert_replay_matches(&machine, &machine.json(&["status", "--digest"]));
 }
 
+#[test]
+fn verify_names_a_snapshot_that_cannot_be_read_with_a_server_and_without() {
+    let mut machine = Machine::up();
+    machine.ok(&["store", "compact"]);
+    machine.ok(&["run", "--", "true"]);
+    machine.daemon.terminate();
+    machine.start();
+    let log = machine.data_dir().join("log");
+    let verify_damaged = |machine: &Machine| {
+        for (folder, advice) in [("archives", "put back a copy"), ("snapshots", "delete it")] {
+            let path = files_ending_in(&log.join(folder), "snapshot").pop().unwrap();
+            let intact = fs::read(&path).unwrap();
+            fs::write(&path, &intact[..intact.len() - 1]).unwrap();
+            machine.run(&["store", "verify"]).exits(1).says(path.to_str().unwrap()).says(advice);
+            fs::write(&path, intact).unwrap();
+        }
+        machine.ok(&["store", "verify"]);
+    };
+    verify_damaged(&machine);
+    machine.daemon.terminate();
+    verify_damaged(&machine);
+}
+
 /// Submits until a write is refused, as the last page of a file may still have room, and returns
 /// the jobs that were acknowledged.
 fn submit_until_refused(machine: &Machine) -> Vec<String> {

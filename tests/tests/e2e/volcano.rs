@@ -196,7 +196,7 @@ fn a_folders_queue_and_secrets_are_stored_once_and_stay_out_of_the_log() {
     let run = || machine.run(&["run", "--detach", "--skip-unsupported", "-n", "team", folder]);
     run().exits(0).says("dropped: ").says("README.md: skipped");
     assert!(run().exits(0).stdout.contains("nothing changed"));
-    let secrets = machine.json(&["secret", "list", "-n", "team"]);
+    let secrets = machine.json(&["secret", "list", "-n", "team"])["secrets"].take();
     let names = ["keys/empty", "keys/token", "ring-ssh/id_rsa", "ring-ssh/id_rsa.pub"];
     assert_eq!(column(&secrets, "name"), json!(names));
     assert_eq!(column(&secrets, "version"), json!([1, 1, 1, 1]));

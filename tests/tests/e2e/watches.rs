@@ -6,7 +6,7 @@ use std::{
     net::{TcpListener, TcpStream},
 };
 
-use orch_tests::harness::{Machine, wait_for, wait_until};
+use orch_tests::harness::{Machine, Sandbox, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use crate::script_job;
@@ -85,7 +85,24 @@ fn a_delivery_is_retried_outlasts_a_crash_and_is_not_repeated_by_a_replay() {
     machine.submit(&script_job("three", "batch", "", ""));
     assert_eq!(hook.next_call().event["job"], "three");
     machine.ok(&["watch", "remove", "w"]);
-    assert_eq!(machine.json(&["watch", "list"]), json!([]));
+    assert_eq!(machine.json(&["watch", "list"]), json!({"watches": []}));
+}
+
+#[test]
+fn a_watch_without_a_kind_comes_back_from_the_snapshot_that_retention_leaves() {
+    let mut machine = Machine::up_in(Sandbox::default(), &["--retain-size", "1KiB"]);
+    machine.submit("{name: publish, kind: batch, command: ['true'], parameters: {required: []}}");
+    let filter = ["--job", "build", "--phase", "completed"];
+    machine.ok(&[&["watch", "add", "next", "--dispatch", "publish"], &filter[..]].concat());
+    machine.ok(&["store", "compact"]);
+    machine.ok(&["run", "--", "true"]);
+    assert_ne!(machine.json(&["store", "compact"])["first_seq"], 0);
+    machine.ok(&["store", "verify"]);
+
+    machine.crash_and_restart();
+    assert_eq!(machine.json(&["watch", "list"])["watches"][0]["state"], "open");
+    machine.ok(&["run", "--name", "build", "--", "true"]);
+    wait_until("the watch is done", || machine.json(&["watch", "list"])["watches"] == json!([]));
 }
 
 /// On a slow machine, the server may have tried once more before it was killed.
@@ -111,6 +128,6 @@ fn one_watch_dispatches_on_its_event_and_another_calls_when_none_comes() {
     let mut call = hook.next_call();
     assert_eq!(call.event["kind"], "watch_expired");
     call.answer(204);
-    wait_until("no watch is left", || machine.json(&["watch", "list"]) == json!([]));
+    wait_until("no watch is left", || machine.json(&["watch", "list"])["watches"] == json!([]));
     assert_eq!(machine.events(&["--kind", "watch_done,watch_expired"]).len(), 2);
 }

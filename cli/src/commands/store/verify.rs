@@ -1,6 +1,7 @@
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use orch_core::{Hash, Seq, State, invariants};
+use orch_log::RocksLog;
 use serde::Serialize;
 use serde_json::json;
 
@@ -21,7 +22,7 @@ Examples:
   orch store verify                        Exit 0 if the log is sound; else name the damage
   orch store verify --data-dir /mnt/copy   Check a copy, with no server";
 
-/// Check the log's hash chain, the state's invariants and the snapshot
+/// Check the log's hash chain, the state's invariants and the snapshots
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Verify {}
@@ -43,7 +44,13 @@ struct Verified {
 
 impl Verify {
     pub(crate) fn run(self, globals: &Globals) -> Result<Exit> {
-        match History::open(globals).and_then(verify) {
+        let verified = History::open(globals).and_then(verify).and_then(|verified| {
+            if globals.is_local() {
+                RocksLog::verify_snapshots(&globals.data_dir()?)?;
+            }
+            Ok(verified)
+        });
+        match verified {
             Ok(verified) => globals.print(&verified, || describe(&verified)),
             Err(error) if globals.json => {
                 // The error matters more than whether this could be printed.

@@ -8,6 +8,7 @@ mod access;
 mod detail;
 mod inventory;
 mod life;
+mod lists;
 mod past;
 mod runs;
 mod scheduling;
@@ -24,6 +25,7 @@ pub use access::*;
 pub use detail::*;
 pub use inventory::*;
 pub use life::*;
+pub use lists::*;
 use orch_core::{
     AttemptId, Millis, Name, Refusal, Seq, Timestamp, link::OutputStream, spec::JobSpec,
 };
@@ -49,7 +51,7 @@ pub const OFFSET_HEADER: &str = "orch-offset";
 pub const ENDED_HEADER: &str = "orch-ended";
 /// On streams of events and records: the last committed `seq` when the stream began.
 pub const SEQ_HEADER: &str = "orch-seq";
-/// On a page of a list: how many entries all its pages have.
+/// On a page of a bare list: how many entries all its pages have.
 pub const TOTAL_HEADER: &str = "orch-total";
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -46,7 +46,7 @@ impl Default for WhyQuery {
 pub struct Why {
     #[serde(flatten)]
     pub job: JobSummary,
-    /// Its submission and how it came to its phase, oldest first.
+    /// Its latest submission and how it came to its phase, oldest first.
     pub story: Vec<Step>,
     pub waiting: Vec<Waiting>,
     /// What is on offer, or being evicted for the job.

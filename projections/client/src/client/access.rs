@@ -55,6 +55,6 @@ impl Client {
 
     pub async fn secrets(&self, namespace: &Name) -> Result<Vec<SecretSummary>, ClientError> {
         let query = SecretQuery { namespace: namespace.clone() };
-        self.read("/v1/secrets", &query).await
+        self.read("/v1/secrets", &query).await.map(|page: SecretList| page.secrets)
     }
 }

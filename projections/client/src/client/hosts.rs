@@ -17,7 +17,7 @@ const QUEUED_MESSAGES: usize = 256;
 
 impl Client {
     pub async fn hosts(&self) -> Result<Vec<HostSummary>, ClientError> {
-        self.read("/v1/hosts", &()).await
+        self.read("/v1/hosts", &()).await.map(|page: HostList| page.hosts)
     }
 
     pub async fn cordon(&self, host: &Name, cordoned: bool) -> Result<Accepted, ClientError> {

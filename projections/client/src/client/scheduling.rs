@@ -15,7 +15,7 @@ impl Client {
     }
 
     pub async fn queues(&self) -> Result<Vec<Queue>, ClientError> {
-        self.read("/v1/queues", &()).await
+        self.read("/v1/queues", &()).await.map(|page: QueueList| page.queues)
     }
 
     pub async fn change_queue(

@@ -6,7 +6,7 @@ use orch_core::{JobKey, Name, WatchKey, spec::run_name};
 use super::{Client, job_path, path, to_json, within};
 use crate::{
     ClientError,
-    api::{Accepted, Dispatch, Dispatched, NewWatch, WatchSummary, WatchesQuery},
+    api::{Accepted, Dispatch, Dispatched, NewWatch, WatchList, WatchSummary, WatchesQuery},
 };
 
 impl Client {
@@ -22,7 +22,7 @@ impl Client {
     }
 
     pub async fn watches(&self, query: &WatchesQuery) -> Result<Vec<WatchSummary>, ClientError> {
-        self.read("/v1/watches", query).await
+        self.read("/v1/watches", query).await.map(|page: WatchList| page.watches)
     }
 
     pub async fn add_watch(

@@ -9,7 +9,7 @@ const RESOURCES = { cpu: "cpu_millis", memory: "memory_bytes" };
 export async function queues({ at, status }) {
   const present = status.hosts.filter((host) => host.state !== "lost");
   const capacity = (dimension) => sum(present, (host) => host.capacity[RESOURCES[dimension]]);
-  const all = await getJson("/v1/queues", { at });
+  const { queues: all } = await getJson("/v1/queues", { at });
   const headings = ["Queue", "State", "Weight", "CPU", "Memory", "Waits for", "Terms"];
   const rows = part.pageOf(all).map((queue) => row(queue, capacity));
   const key = h("span.dim", "Bars show each queue's use and share, within the whole cluster");

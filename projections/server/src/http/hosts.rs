@@ -1,8 +1,5 @@
-use axum::{
-    Json,
-    response::{IntoResponse, Response},
-};
-use orch_client::api::{Accepted, AtQuery, HostSummary};
+use axum::Json;
+use orch_client::api::{Accepted, AtQuery, HostList, HostSummary};
 use orch_core::Command;
 
 use super::{
@@ -16,10 +13,11 @@ pub(super) async fn list(
     node: Shared,
     paging: Paging,
     Params(AtQuery { at }): Params<AtQuery>,
-) -> Answer<Response> {
+) -> Answer<Json<HostList>> {
     off_thread(move || {
         let fold = node.fold_at(at)?;
-        Ok(paging.page(fold.state.hosts(), |host| HostSummary::of(host)).into_response())
+        let page = paging.page(fold.state.hosts(), |host| HostSummary::of(host));
+        Ok(Json(HostList { hosts: page.items, total: page.total }))
     })
     .await
 }

@@ -22,7 +22,7 @@ pub(super) struct Paging {
     limit: Option<usize>,
 }
 
-/// As a response, it is a JSON list with the total in a header.
+/// As a response, it is a bare list, as Nomad's are, with the total in a header.
 pub(super) struct Page<T> {
     pub items: Vec<T>,
     /// On all pages.

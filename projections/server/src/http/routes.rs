@@ -71,8 +71,7 @@ fn of_jobs() -> Vec<Route> {
             .gives(json::<Accepted>(), "Stop or purge a job"),
         post("/v1/jobs/{name}/dispatch", Deployers, watches::dispatch)
             .gives(json::<Dispatched>(), "Start a run of a parameterized job"),
-        get("/v1/watches", NamespaceReaders, watches::list)
-            .gives(page::<WatchSummary>(), "Watches"),
+        get("/v1/watches", NamespaceReaders, watches::list).gives(json::<WatchList>(), "Watches"),
         post("/v1/watches", Deployers, watches::add).gives(json::<Accepted>(), "Add a watch"),
         post("/v1/watches/{name}/remove", Deployers, watches::remove)
             .gives(json::<Accepted>(), "Remove a watch"),
@@ -81,7 +80,7 @@ fn of_jobs() -> Vec<Route> {
 
 fn of_hosts() -> Vec<Route> {
     vec![
-        get("/v1/hosts", Readers, hosts::list).gives(page::<HostSummary>(), "Hosts"),
+        get("/v1/hosts", Readers, hosts::list).gives(json::<HostList>(), "Hosts"),
         post("/v1/hosts/{name}/cordon", Admins, hosts::cordon)
             .gives(json::<Accepted>(), "Keep new work off a host"),
         post("/v1/hosts/{name}/uncordon", Admins, hosts::uncordon)
@@ -128,7 +127,7 @@ fn of_scheduling() -> Vec<Route> {
         get("/v1/diff", NamespaceReaders, past::diff)
             .gives(json::<Diff>(), "What changed between two moments"),
         get("/v1/queues", Readers, scheduling::queues)
-            .gives(page::<Queue>(), "Queues and their shares"),
+            .gives(json::<QueueList>(), "Queues and their shares"),
         post("/v1/queues/{name}", Admins, scheduling::change_queue)
             .gives(json::<Accepted>(), "Make or change a queue"),
         post("/v1/queues/{name}/delete", Admins, scheduling::delete_queue)
@@ -139,7 +138,7 @@ fn of_scheduling() -> Vec<Route> {
 fn of_tasks() -> Vec<Route> {
     vec![
         get("/v1/secrets", NamespaceReaders, secrets::list)
-            .gives(page::<SecretSummary>(), "Secrets, without their values"),
+            .gives(json::<SecretList>(), "Secrets, without their values"),
         post("/v1/secrets/{name}", Deployers, secrets::set)
             .gives(json::<Accepted>(), "Set a secret"),
         post("/v1/secrets/{name}/delete", Deployers, secrets::delete)

@@ -2,8 +2,8 @@
 
 use axum::Json;
 use orch_client::api::{
-    Accepted, AtQuery, ChangeQueue, JobDetail, MAX_EXPLAINED_INSTANCES, MarkHost, Queue, Why,
-    WhyQuery,
+    Accepted, AtQuery, ChangeQueue, JobDetail, MAX_EXPLAINED_INSTANCES, MarkHost, Queue, QueueList,
+    Why, WhyQuery,
 };
 use orch_core::{Command, JobKey, QueueSpec, Refusal, RefusalKind};
 use orch_projections::Survey;
@@ -12,7 +12,7 @@ use super::{
     Shared,
     extract::{Answer, Body, Caller, Named, Params, invalid},
     lookup, off_thread,
-    paging::{Page, Paging},
+    paging::Paging,
 };
 use crate::why;
 
@@ -43,11 +43,11 @@ pub(super) async fn queues(
     node: Shared,
     paging: Paging,
     Params(AtQuery { at }): Params<AtQuery>,
-) -> Answer<Page<Queue>> {
+) -> Answer<Json<QueueList>> {
     off_thread(move || {
         let state = &node.fold_at(at)?.state;
         let survey = Survey::of(state);
-        let queues = paging.page(state.queues(), |(name, spec)| {
+        let page = paging.page(state.queues(), |(name, spec)| {
             let share = survey.queue(&name);
             Queue {
                 name,
@@ -61,7 +61,7 @@ pub(super) async fn queues(
                 deserved: share.deserved.amounts().collect(),
             }
         });
-        Ok(queues)
+        Ok(Json(QueueList { queues: page.items, total: page.total }))
     })
     .await
 }

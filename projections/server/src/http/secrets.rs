@@ -1,13 +1,13 @@
 //! No route gives a secret's value back.
 
 use axum::Json;
-use orch_client::api::{Accepted, SecretQuery, SecretSummary, SecretValue};
+use orch_client::api::{Accepted, SecretList, SecretQuery, SecretSummary, SecretValue};
 use orch_core::{Command, Hash, RefusalKind, SecretSet, format_bytes, inputs::Plaintext};
 
 use super::{
     Shared,
     extract::{Answer, Body, Caller, Named, Params, invalid},
-    paging::{Page, Paging},
+    paging::Paging,
 };
 use crate::random;
 
@@ -18,10 +18,11 @@ pub(super) async fn list(
     node: Shared,
     paging: Paging,
     Params(query): Params<SecretQuery>,
-) -> Page<SecretSummary> {
+) -> Json<SecretList> {
     let fold = node.committed();
     let secrets = fold.state.secrets().filter(|it| it.current.namespace == query.namespace);
-    paging.page(secrets, SecretSummary::of)
+    let page = paging.page(secrets, SecretSummary::of);
+    Json(SecretList { secrets: page.items, total: page.total })
 }
 
 pub(super) async fn set(

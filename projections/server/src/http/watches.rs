@@ -2,7 +2,8 @@
 
 use axum::Json;
 use orch_client::api::{
-    Accepted, Dispatch, Dispatched, Handler, JobQuery, NewWatch, WatchSummary, WatchesQuery,
+    Accepted, Dispatch, Dispatched, Handler, JobQuery, NewWatch, WatchList, WatchSummary,
+    WatchesQuery,
 };
 use orch_core::{
     Command, JobKey, WatchAction, WatchKey, WatchSpec,
@@ -12,7 +13,7 @@ use orch_core::{
 use super::{
     Shared,
     extract::{Answer, Body, Caller, MAX_KEY_BYTES, Named, Params, invalid},
-    paging::{Page, Paging},
+    paging::Paging,
 };
 use crate::{ClusterKey, webhooks};
 
@@ -41,11 +42,12 @@ pub(super) async fn list(
     node: Shared,
     paging: Paging,
     Params(query): Params<WatchesQuery>,
-) -> Page<WatchSummary> {
+) -> Json<WatchList> {
     let committed = node.committed();
     let all = committed.state.watches().all();
     let shown = all.filter(|watch| query.namespace.iter().all(|own| *own == watch.key.namespace));
-    paging.page(shown, |watch| WatchSummary::of(watch))
+    let page = paging.page(shown, |watch| WatchSummary::of(watch));
+    Json(WatchList { watches: page.items, total: page.total })
 }
 
 pub(super) async fn add(

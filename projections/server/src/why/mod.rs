@@ -39,9 +39,8 @@ pub(crate) fn explain(
     let (mut trail, kind, key) = (Trail::new(store), summary.kind, summary.key());
     // A job that runs needs no more explanation than its instances give.
     let ending = (!summary.phase.is_active()).then_some(phase_seq);
-    let version = state.job(&key).map(|job| job.current().seq);
-    let landmarks: Vec<_> =
-        [purged, ending, version, Some(first_seq)].into_iter().flatten().collect();
+    let submission = state.job(&key).map_or(first_seq, |job| job.current().seq);
+    let landmarks: Vec<_> = [purged, ending, Some(submission)].into_iter().flatten().collect();
     let story = Story::of(&mut trail, &key).behind(&landmarks)?;
     let mut reader =
         Reader { trail, kind, auctions: BTreeMap::new(), budget_bytes: MAX_READ_BYTES };

@@ -23,18 +23,21 @@ mod rollouts;
 mod rules;
 mod scheduler;
 mod schedules;
+mod settings;
 pub mod slices;
 mod survey;
 mod timers;
 mod upgrades;
+mod versions;
 mod watches;
 
 pub use draft::Batch;
-pub use leader::{Leader, Settings};
+pub use leader::Leader;
 pub use metrics::write_metrics;
 pub use preview::{Consequences, FieldChange, Preview, Supposition};
 pub use rebalance::{Move, Rebalance};
 pub use scheduler::{QueueShare, Wait};
+pub use settings::Settings;
 pub use survey::Survey;
 
 /// Cuts a message for an event, since it can quote users' rules at any length.

@@ -14,7 +14,8 @@ use orch_core::{
 };
 
 use crate::{
-    decide::jobs, demand::Demand, draft::Draft, lifecycle::describe_failure, timers::Timers,
+    demand::Demand, draft::Draft, lifecycle::describe_failure, timers::Timers,
+    versions::add_version,
 };
 
 /// A new instance that has restarted this often without proving itself need not wait for its deadline.
@@ -351,7 +352,7 @@ fn fail(
     if let Some(fallback) =
         fallback.filter(|version| version.spec.unprivileged || !job.spec().unprivileged)
     {
-        jobs::add_version(draft, actor, Some(seq), job, &fallback.spec);
+        add_version(draft, actor, Some(seq), job, &fallback.spec);
         begin(draft, actor, job, Some(&failed));
     }
 }

@@ -7,9 +7,9 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use orch_core::{
     Actor, Fact, JobKey, JobPhase, JobRunDropped, JobRunRequested, JobStopRequested, JobSubmitted,
-    JobTicksSkipped, Millis, Seq, State, Timestamp,
-    limits::MAX_LIVE_RUNS,
-    spec::{CatchUp, JobSpec, Origin, Overlap, Schedule, run_name},
+    JobTicksSkipped, Millis, Refusal, RefusalKind, Seq, State, Timestamp,
+    limits::{MAX_LIVE_RUNS, MAX_WAITING_RUNS},
+    spec::{CatchUp, JobSpec, Origin, Overlap, RunInput, Schedule, run_name},
     state::{Job, Template},
 };
 
@@ -148,7 +148,7 @@ fn hindrance(draft: &Draft, job: &Job, template: &Template) -> Option<String> {
     }
 }
 
-pub(crate) fn queue_trouble(state: &State, spec: &JobSpec) -> Option<String> {
+fn queue_trouble(state: &State, spec: &JobSpec) -> Option<String> {
     let name = &spec.scheduling.queue;
     match state.queue(name) {
         None => Some(format!("there is no queue named {name}")),
@@ -226,8 +226,39 @@ fn reason_to_drop(
     }
 }
 
+/// The fact of a dispatch, which must be the next event.
+pub(crate) fn request_run(
+    draft: &Draft,
+    key: &JobKey,
+    input: RunInput,
+    watches: Vec<Seq>,
+) -> Result<JobRunRequested, Refusal> {
+    let state = draft.state();
+    let job = state.job(key).ok_or_else(|| Refusal::no_such_job(key))?;
+    let cannot = |kind, why: &str| Refusal::new(kind, format!("{key} cannot be dispatched: {why}"));
+    if !job.spec().is_template() {
+        return Err(cannot(RefusalKind::Invalid, "it has no `parameters` and no `schedule`"));
+    }
+    if !job.phase.is_active() {
+        return Err(cannot(RefusalKind::Conflict, &format!("it is {}", job.phase)));
+    }
+    if let Some(why) = queue_trouble(state, job.spec()).or_else(|| draft.shortage(Growth::New)) {
+        return Err(cannot(RefusalKind::Conflict, &why));
+    }
+    if state.runs().of(key).is_some_and(|runs| runs.waiting.len() >= MAX_WAITING_RUNS) {
+        return Err(cannot(
+            RefusalKind::Conflict,
+            &format!("{MAX_WAITING_RUNS} runs wait already"),
+        ));
+    }
+    let run = run_name(&key.name, None, state.next_seq());
+    let run = JobRunRequested { job: key.clone(), run, tick: None, input, watches };
+    let child = child(state, job.spec(), state.next_seq(), &run);
+    child.map(|_| run).map_err(|why| cannot(RefusalKind::Invalid, &why))
+}
+
 /// The job for a run, from the template as it is now.
-pub(crate) fn child(
+fn child(
     state: &State,
     template: &JobSpec,
     request: Seq,

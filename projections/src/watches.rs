@@ -11,7 +11,7 @@ use orch_core::{
     state::{Attempt, Watch, WatchStage},
 };
 
-use crate::{Settings, bounded, decide::request_run, draft::Draft, timers::Timers};
+use crate::{Settings, bounded, draft::Draft, schedules::request_run, timers::Timers};
 
 const DEFAULT_LAUNCH_DEADLINE: Millis = Millis::seconds(300);
 /// How many watches in a row may dispatch on the events of each other's runs.

@@ -4,7 +4,7 @@
 mod access;
 mod admission;
 mod hosts;
-pub(crate) mod jobs;
+mod jobs;
 mod life;
 mod queues;
 mod recall;
@@ -16,7 +16,6 @@ mod watches;
 
 use orch_core::{Command, Outcome, Refusal, RefusalKind, Request};
 
-pub(crate) use self::runs::request_run;
 use crate::draft::Draft;
 
 pub(crate) fn decide(draft: &mut Draft, request: &Request) -> Result<Outcome, Refusal> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use orch_core::{
     EvictionReason, Fact, JobEvicted, MoveStage, Name, Seq, State, Timestamp,
     spec::{GroupSpec, UpdateStrategy, WhenCutOff},
-    state::{Attempt, Job},
+    state::{Attempt, Job, JobVersion},
 };
 
 use crate::{
@@ -21,9 +21,12 @@ pub(super) struct Plan<'a> {
     state: &'a State,
     strategy: &'a UpdateStrategy,
     now: Timestamp,
-    /// The group may have one copy of an instance at most.
-    stops_first: bool,
+    job: &'a Job,
+    /// The replacement would be of a version that may have one copy at most.
+    next_runs_alone: bool,
     in_flight: u32,
+    /// Since when each instance that serves nobody has been so.
+    down: Vec<Timestamp>,
     /// Moves that wait for a turn, each with its cause.
     queued: Vec<(Seq, &'a Attempt, MoveStage)>,
 }
@@ -32,13 +35,12 @@ impl<'a> Plan<'a> {
     pub(super) fn of(
         state: &'a State,
         demand: &Demand,
-        job: &Job,
+        job: &'a Job,
         (name, group): (&Name, &'a GroupSpec),
         now: Timestamp,
     ) -> Self {
         // During a halted rollout, the replacement is of the last healthy version.
-        let standby = job.standby().and_then(|version| version.spec.groups.get(name));
-        let mut versions = standby.into_iter().chain([group]);
+        let mut versions = job.standby().into_iter().chain([job.current()]);
         let mut plan = Plan {
             facts: Vec::new(),
             is_moving: false,
@@ -46,8 +48,10 @@ impl<'a> Plan<'a> {
             state,
             strategy: &group.life.update,
             now,
-            stops_first: versions.any(|it| it.when_cut_off == WhenCutOff::Stop),
+            job,
+            next_runs_alone: versions.any(|version| runs_alone(version, name)),
             in_flight: 0,
+            down: Vec::new(),
             queued: Vec::new(),
         };
         let waiting = demand.of(&job.key).and_then(|wanted| wanted.get(name));
@@ -67,6 +71,11 @@ impl<'a> Plan<'a> {
         plan
     }
 
+    fn stops_first(&self, attempt: &Attempt) -> bool {
+        let own = self.job.version(attempt.version);
+        self.next_runs_alone || own.is_some_and(|own| runs_alone(own, &attempt.group))
+    }
+
     fn is_proven(&self, attempt: &Attempt) -> bool {
         proven_at(attempt, self.strategy).is_some_and(|at| at <= self.now)
     }
@@ -80,6 +89,9 @@ impl<'a> Plan<'a> {
         self.in_flight += 1;
         if self.is_proven(latest) {
             self.facts.push((latest.updated_seq, old.evicted(reason(old.moving)).into()));
+        } else if self.stops_first(old) && !latest.is_live() {
+            // The job has asked for at most one copy since the move began, so no other may follow.
+            self.reinstate(instance, old, latest);
         } else if !latest.is_healthy() && self.drain_of(old).is_none() {
             self.give_up(instance, old, latest);
         }
@@ -89,8 +101,11 @@ impl<'a> Plan<'a> {
     fn review_sole(&mut self, latest: &'a Attempt, is_waiting: bool) {
         let (drain, cause) = (self.drain_of(latest), latest.updated_seq);
         if !latest.is_staying() || (latest.moving.is_none() && drain.is_none()) {
-            let is_down = !self.is_proven(latest) && (latest.is_live() || is_waiting);
-            self.in_flight += u32::from(self.stops_first && is_down);
+            if !self.is_proven(latest) && (latest.is_live() || is_waiting) {
+                let since =
+                    if latest.is_staying() { latest.health_time } else { latest.updated_time };
+                self.down.push(since);
+            }
             return;
         }
         self.is_moving = true;
@@ -99,7 +114,9 @@ impl<'a> Plan<'a> {
                 self.facts.push((cause, latest.moved(None).into()))
             }
             // The job has asked for at most one copy since the move began.
-            stage @ Some(MoveStage::Draining | MoveStage::Rebalancing) if self.stops_first => {
+            stage @ Some(MoveStage::Draining | MoveStage::Rebalancing)
+                if self.stops_first(latest) =>
+            {
                 self.in_flight += 1;
                 self.facts.push((cause, latest.evicted(reason(stage)).into()));
             }
@@ -119,14 +136,28 @@ impl<'a> Plan<'a> {
         }
     }
 
+    /// A move that stops its instance first also waits for the group's others to be up. A rebalance
+    /// gives that up once they have been down for `healthy_deadline`.
     fn give_turns(&mut self) {
-        let turns = free_turns(self.strategy, self.in_flight);
-        for (cause, attempt, stage) in self.queued.drain(..).take(turns) {
-            let fact = match self.stops_first {
-                true => attempt.evicted(reason(Some(stage))).into(),
-                false => attempt.moved(Some(stage)).into(),
-            };
-            self.facts.push((cause, fact));
+        let (strategy, now) = (self.strategy, self.now);
+        let deadlines = self.down.iter().map(|since| *since + strategy.healthy_deadline_ms);
+        let (overdue, to_come): (Vec<_>, Vec<_>) = deadlines.partition(|at| *at <= now);
+        let is_hopeless = free_turns(strategy, overdue.len() as u32) == 0;
+        let next_deadline = to_come.into_iter().min();
+        for (cause, attempt, stage) in std::mem::take(&mut self.queued) {
+            let stops_first = self.stops_first(attempt);
+            let taken = self.in_flight + if stops_first { self.down.len() as u32 } else { 0 };
+            if free_turns(strategy, taken) > 0 {
+                self.in_flight += 1;
+                let fact = match stops_first {
+                    true => attempt.evicted(reason(Some(stage))).into(),
+                    false => attempt.moved(Some(stage)).into(),
+                };
+                self.facts.push((cause, fact));
+            } else if stops_first && stage == MoveStage::Rebalancing {
+                self.facts.extend(is_hopeless.then(|| (cause, attempt.moved(None).into())));
+                self.wake_at(next_deadline);
+            }
         }
     }
 
@@ -144,7 +175,14 @@ impl<'a> Plan<'a> {
             let evicted = latest.evicted(EvictionReason::Rebalanced);
             let evicted = JobEvicted { message: Some(message), ..evicted };
             self.facts.push((latest.updated_seq, evicted.into()));
-        } else if instance.iter().all(|it| it.seq <= old.seq || !it.is_live()) {
+        } else {
+            self.reinstate(instance, old, latest);
+        }
+    }
+
+    /// Calls the move off, once every replacement has ended.
+    fn reinstate(&mut self, instance: &[&Arc<Attempt>], old: &Attempt, latest: &Attempt) {
+        if instance.iter().all(|it| it.seq <= old.seq || !it.is_live()) {
             self.facts.push((latest.updated_seq, old.moved(None).into()));
         }
     }
@@ -153,6 +191,10 @@ impl<'a> Plan<'a> {
         let time = time.filter(|time| *time > self.now);
         self.next_due = self.next_due.into_iter().chain(time).min();
     }
+}
+
+fn runs_alone(version: &JobVersion, group: &Name) -> bool {
+    version.spec.groups.get(group).is_some_and(|it| it.when_cut_off == WhenCutOff::Stop)
 }
 
 fn reason(stage: Option<MoveStage>) -> EvictionReason {

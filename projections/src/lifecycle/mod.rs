@@ -180,13 +180,7 @@ impl Lifecycle {
         if job.spec().kind == JobKind::System {
             self.system_jobs.insert(key.clone());
         }
-        let held_groups: Vec<Name> = job
-            .spec()
-            .groups
-            .keys()
-            .filter(|group| !order::may_start(job, group))
-            .cloned()
-            .collect();
+        let held_groups: Vec<Name> = order::held_groups(job).cloned().collect();
         let awaited_jobs: Vec<JobKey> =
             order::dependencies(job).filter(|_| order::awaits_jobs(job)).collect();
         for awaited in &awaited_jobs {
@@ -195,6 +189,11 @@ impl Lifecycle {
         if !held_groups.is_empty() {
             self.notes.insert(key.clone(), Notes { held_groups, awaited_jobs, ..Notes::default() });
         }
+    }
+
+    /// As of the job's last review, on which its demand rests.
+    fn held_groups(&self, job: &JobKey) -> &[Name] {
+        self.notes.get(job).map_or(&[], |notes| &notes.held_groups)
     }
 
     fn review_instance(
@@ -213,7 +212,8 @@ impl Lifecycle {
         if latest.as_ref().is_some_and(|attempt| self.review_attempt(draft, &job, attempt)) {
             return;
         }
-        let exists = order::may_start(&job, group)
+        let exists = job.phase.is_active()
+            && !self.held_groups(key).contains(group)
             && job.spec().groups.get(group).is_some_and(|spec| match job.spec().kind {
                 JobKind::System => {
                     let host =
@@ -265,9 +265,8 @@ impl Lifecycle {
     ) {
         let Some(job) = draft.state().job(&key).cloned() else { return };
         let notes = self.notes.get(&key);
-        if notes.is_some_and(|notes| {
-            notes.held_groups.iter().any(|group| order::may_start(&job, group))
-        }) {
+        // Until one of its instances is placed, a group can also be held back again.
+        if job.phase.is_active() && !order::held_groups(&job).eq(self.held_groups(&key)) {
             self.dirty_jobs.insert(key);
             return;
         }

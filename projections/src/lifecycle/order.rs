@@ -29,6 +29,10 @@ pub(super) fn may_start(job: &Job, group: &Name) -> bool {
         || if dependency.any { others.any(is_ready) } else { others.all(is_ready) }
 }
 
+pub(super) fn held_groups(job: &Job) -> impl Iterator<Item = &Name> {
+    job.spec().groups.keys().filter(|group| !may_start(job, group))
+}
+
 pub(super) fn awaits_jobs(job: &Job) -> bool {
     !job.life.released && !job.spec().life.depends_on.is_empty() && !job.spec().is_template()
 }

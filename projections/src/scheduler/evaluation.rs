@@ -69,28 +69,34 @@ impl Scheduler {
             self.waiting.heads().min_by_key(|(queue, rank)| (self.shares.fullness(queue), *rank));
         let Some(rank) = first.map(|(_, rank)| rank.clone()) else { return false };
         self.waiting.remove(&rank.job);
-        if let (Some(job), Some(wanted)) =
+        let (Some(job), Some(wanted)) =
             (draft.state().job(&rank.job).cloned(), demand.of(&rank.job))
-        {
-            for part in parts(draft.state(), &job, wanted) {
-                // One offer at a time, or each version would count the other's as its own.
-                let is_on_offer =
-                    draft.state().job(&job.key).is_some_and(|it| !it.offers.is_empty());
-                if is_on_offer && job.standby().is_some() {
-                    break;
-                }
-                self.evaluate(draft, &part, &rank);
-                if self.barriers.reservations.of(&job.key).is_some_and(|it| it.after_evictions) {
-                    break;
-                }
+        else {
+            return true;
+        };
+        let mut is_blocked = false;
+        for part in parts(draft.state(), &job, wanted) {
+            // One offer at a time, or each version would count the other's as its own.
+            let is_on_offer = draft.state().job(&job.key).is_some_and(|it| !it.offers.is_empty());
+            if is_on_offer && job.standby().is_some() {
+                break;
             }
+            is_blocked = self.evaluate(draft, &part, &rank);
+            if self.barriers.reservations.of(&job.key).is_some_and(|it| it.after_evictions) {
+                break;
+            }
+        }
+        if !gangs::is_broken(draft.state(), &job, wanted) {
+            self.broken_gangs.cancel(&job.key);
+        } else if is_blocked && !self.broken_gangs.is_set(&job.key) {
+            self.broken_gangs.set(job.key.clone(), draft.now() + gangs::PATIENCE);
         }
         true
     }
 
-    /// A job that is passed over here is marked again when its offer closes, its pause is over or
-    /// its attempt ends.
-    fn evaluate(&mut self, draft: &mut Draft, part: &Part, rank: &Rank) {
+    /// True if it fits nowhere. A job that is passed over here is marked again when its offer
+    /// closes, its pause is over or its attempt ends.
+    fn evaluate(&mut self, draft: &mut Draft, part: &Part, rank: &Rank) -> bool {
         let (state, job, wanted) = (draft.state(), &*part.job, &*part.wanted);
         let wants = Wants::of(state, job, wanted, &part.lack);
         let is_leaving =
@@ -99,13 +105,14 @@ impl Scheduler {
         let gang_is_unsettled = job.spec().gang_size() > 0
             && (!job.offers.is_empty() || (wants.required > 0 && is_leaving()));
         if wants.groups.is_empty() {
-            return self.stop_waiting(&job.key);
+            self.stop_waiting(&job.key);
+            return false;
         }
         if gang_is_unsettled
             || job.offers.len() >= MAX_OPEN_OFFERS
             || self.paused_jobs.is_set(&job.key)
         {
-            return;
+            return false;
         }
         let cause = Some(cause(state, job, wanted));
         match self.judge(state, job, &wants, rank) {
@@ -126,6 +133,7 @@ impl Scheduler {
                 }
                 self.broken_gangs.cancel(&job.key);
                 self.dirty_jobs.insert(job.key.clone());
+                false
             }
             Verdict::Blocked { preemption, to_log, awaits_room } => {
                 for (group, message) in to_log {
@@ -141,13 +149,8 @@ impl Scheduler {
                 } else {
                     self.starving.remove(&job.key);
                 }
-                // Canaries and replacements for a drain wait while the gang is whole.
-                if wants.required == 0 || !gangs::is_broken(draft.state(), job) {
-                    self.broken_gangs.cancel(&job.key);
-                } else if !self.broken_gangs.is_set(&job.key) {
-                    self.broken_gangs.set(job.key.clone(), draft.now() + gangs::PATIENCE);
-                }
                 self.make_room(draft, job, cause, preemption);
+                true
             }
         }
     }

@@ -42,16 +42,18 @@ impl Lack {
     }
 }
 
-/// Whether a gang holds room while it, or one of its groups, has fewer members than it needs.
-pub(super) fn is_broken(state: &State, job: &Job) -> bool {
-    let mut groups = job.spec().groups.iter().filter(|(_, group)| group.min_available > 0);
-    let members = |name: &Name| {
-        let live = state.attempts_of_job(job).filter(|it| it.group == *name && it.is_live());
-        live.count() as u32 + job.group_tally(name).succeeded
-    };
-    job.tally.live() > 0
-        && (job.tally.live() < job.spec().gang_size()
-            || groups.any(|(name, group)| members(name) < group.min_available))
+/// Whether a gang holds room while it is short. An instance that is to move is still a member.
+pub(super) fn is_broken(state: &State, job: &Job, wanted: &Wanted) -> bool {
+    if job.tally.live() == 0 || Lack::of(job, wanted).total == 0 {
+        return false;
+    }
+    let mut absent = wanted.clone();
+    for attempt in state.attempts_of_job(job).filter(|attempt| attempt.is_staying()) {
+        if let Some(indexes) = absent.get_mut(&attempt.group) {
+            indexes.remove(attempt.index..attempt.index + 1);
+        }
+    }
+    Lack::of(job, &absent).total > 0
 }
 
 pub(super) fn disband(draft: &mut Draft, key: &JobKey) {

@@ -4,7 +4,7 @@ use orch_core::*;
 use orch_projections::{Leader, Settings};
 
 use crate::{
-    cluster::{Cluster, host_info, job, name},
+    cluster::{Cluster, host_info, job, name, status},
     operator::submission,
 };
 
@@ -102,4 +102,75 @@ fn a_move_goes_on_when_its_attempt_comes_back_with_a_lost_host() {
     cluster.pass_seconds(61);
     let after = cluster.attempt("web", 0);
     assert_eq!((after.id, after.is_staying(), after.moving), (attempt.id, true, None));
+}
+
+#[test]
+fn an_at_most_one_attempt_stops_before_it_moves_whatever_the_new_version_allows() {
+    let mut cluster = Cluster::of(&[("a", 4)]);
+    cluster.submit("name: web, count: 2, when_cut_off: stop");
+    cluster.submit("name: web, count: 2, update: {min_healthy_time: 10s}");
+    cluster.join("b", host_info(4, &[]));
+    let old = cluster.attempt("web", 1).id;
+    cluster.command(Command::MoveAttempts { attempts: vec![old] });
+    for _ in 0..12 {
+        assert_eq!(cluster.live("web"), 2);
+        cluster.pass_seconds(1);
+    }
+    assert_ne!(cluster.attempt("web", 1).id, old);
+}
+
+#[test]
+fn an_at_most_one_version_does_not_start_beside_an_attempt_that_was_moving() {
+    let mut cluster = Cluster::of(&[("a", 4)]);
+    cluster.submit("name: web, update: {min_healthy_time: 10s}");
+    cluster.join("b", host_info(4, &[]));
+    cluster.command(Command::DrainHost { host: name("a"), within: Millis::seconds(600) });
+    assert_eq!(cluster.hosts_of("web"), "a b");
+    cluster.submit("name: web, when_cut_off: stop");
+    assert_eq!((cluster.hosts_of("web"), cluster.attempt("web", 0).version), ("b".into(), 2));
+}
+
+#[test]
+fn a_rebalance_gives_up_a_turn_that_sick_instances_never_let_come() {
+    let mut cluster = Cluster::of(&[("a", 4)]);
+    cluster.submit("name: web, count: 2, when_cut_off: stop, update: {healthy_deadline: 30s}");
+    let sick = AttemptStatus { unhealthy: true, ..status(InstanceState::Running, None) };
+    cluster.set_status("web", 0, sick);
+    cluster.command(Command::MoveAttempts { attempts: vec![cluster.attempt("web", 1).id] });
+    cluster.pass_seconds(29);
+    assert_eq!(cluster.attempt("web", 1).moving, Some(MoveStage::Requested));
+    cluster.pass_seconds(1);
+    assert_eq!((cluster.attempt("web", 1).moving, cluster.evictions()), (None, 0));
+}
+
+#[test]
+fn a_group_starts_when_what_it_depends_on_is_ready_a_second_time() {
+    let mut cluster = Cluster::of(&[("a", 1)]);
+    cluster.submit("name: filler, resources: {cpu: 0.5}");
+    cluster.submit(
+        "name: logs, kind: system, groups: {main: {command: [x]}, \
+             side: {depends_on: main, resources: {cpu: 0.6}, command: [x]}}",
+    );
+    cluster.taint("a", "broken:NoExecute");
+    cluster.stop("filler");
+    cluster.untaint("a", "broken");
+    assert_eq!(cluster.live("logs"), 2);
+}
+
+#[test]
+fn results_of_an_earlier_version_do_not_make_a_gang_whole() {
+    let mut cluster = Cluster::of(&[("a", 1), ("b", 1)]);
+    let gang = |main: &str| {
+        format!(
+            "name: mpi, kind: batch, groups: {{main: {{min_available: 1, {main}}}, \
+                                               side: {{count: 2, host: b, command: [x]}}}}"
+        )
+    };
+    cluster.submit(&gang("host: a, command: [x]"));
+    let main = cluster.state().attempts().find(|it| it.host == name("a")).unwrap().clone();
+    let status = status(InstanceState::Succeeded, Some(0));
+    cluster.report("a", Report::Status { attempt: main.id, revision: main.revision + 1, status });
+    cluster.submit(&gang("host: gone, command: [y]"));
+    cluster.pass_seconds(60);
+    assert_eq!(cluster.live("mpi"), 0);
 }

@@ -71,6 +71,7 @@ pub(super) struct Peer {
     pub host: usize,
     pub name: Name,
     pub session: u64,
+    pub opened: Timestamp,
 }
 
 pub(super) enum HostInput {

@@ -4,7 +4,7 @@
 //! deposed leaders do try to write. What the log cannot fence needs the leader's lease: a host's
 //! lease, and a reply that appends nothing.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use orch_core::{
     Actor, Command, Generation, Millis, Name, Outcome, Refusal, RefusalKind, Request, Seq, State,
@@ -34,6 +34,9 @@ pub(super) struct Term {
     host_lease: Millis,
     /// Its `leader_elected` is committed, so no earlier leader can still declare a host lost.
     established: bool,
+    began: Timestamp,
+    /// When each host's last hello was taken.
+    greeted: BTreeMap<Name, Timestamp>,
     records: usize,
     inbox: VecDeque<(usize, Ask)>,
     /// With the `seq` that follows the record.
@@ -58,6 +61,8 @@ impl Term {
             leader: Leader::new(state, server_name(server), generation, settings, time.now()),
             host_lease: settings.host_lease(),
             established: false,
+            began: time.now(),
+            greeted: BTreeMap::new(),
             records,
             inbox: VecDeque::new(),
             appending: None,
@@ -118,7 +123,11 @@ impl Term {
                 self.decide(request, time)?.map_err(|refusal| refusal.message)?;
                 self.replies.push((from, Reply::Announced));
             }
+            Ask::Hello(peer, hello) if self.may_be_overtaken(&hello, peer.opened) => {
+                self.replies.push((from, Reply::Unknown(peer)));
+            }
             Ask::Hello(peer, Hello { host, info, attempts, cursor }) => {
+                self.greeted.insert(host.clone(), time.now());
                 self.decide_for(&peer.name, Command::JoinHost { host, info, attempts }, time)?;
                 self.replies.push((from, Reply::Welcome(peer, cursor)));
             }
@@ -137,6 +146,13 @@ impl Term {
             }
         }
         Ok(())
+    }
+
+    /// As in the real server, a hello changes what is known of its host only if its session began
+    /// after the last hello that any leader took.
+    fn may_be_overtaken(&self, hello: &Hello, opened: Timestamp) -> bool {
+        opened <= *self.greeted.get(&hello.host).unwrap_or(&self.began)
+            && self.leader.state().host(&hello.host).is_some_and(|known| known.info != hello.info)
     }
 
     fn decide(&mut self, request: Request, time: &Timeline) -> Checked<Result<Outcome, Refusal>> {

@@ -48,6 +48,7 @@ struct Agent {
     life: u64,
     reconciler: Reconciler,
     session: Option<u64>,
+    opened_at: Timestamp,
     server: usize,
     heard_at: Timestamp,
     /// Runs that it launched or adopted, and those among them to stop as soon as they start.
@@ -196,6 +197,7 @@ impl Host {
             life: time.fresh_id(),
             reconciler: Reconciler::new(settings, self.machine.journal.claims()),
             session: None,
+            opened_at: time.now(),
             server: 0,
             heard_at: time.now(),
             watched: BTreeSet::new(),
@@ -231,6 +233,7 @@ impl Host {
             OwnInput::Connect if cut_off => time.after(1000, agent.own(self.id, OwnInput::Connect)),
             OwnInput::Connect => {
                 let session = *agent.session.insert(time.fresh_id());
+                agent.opened_at = time.now();
                 agent.server = time.rng.usize(..self.servers);
                 (agent.last_message, agent.heard_at) = (time.now(), time.now());
                 let (cursor, attempts) = agent.reconciler.session_opened(clock);
@@ -334,7 +337,8 @@ impl Host {
     fn send(&mut self, message: impl Fn(Peer) -> Ask, time: &mut Timeline) -> Option<Peer> {
         let cut_off = self.is_cut_off(time);
         let agent = self.agent.as_mut().filter(|_| !cut_off)?;
-        let peer = Peer { host: self.id, name: self.name.clone(), session: agent.session? };
+        let (session, opened) = (agent.session?, agent.opened_at);
+        let peer = Peer { host: self.id, name: self.name.clone(), session, opened };
         let input = ServerInput::Ask(message(peer.clone()));
         time.in_order(&mut agent.last_message, Happening::Server(agent.server, input));
         Some(peer)

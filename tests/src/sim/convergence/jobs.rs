@@ -12,6 +12,7 @@ use crate::sim::{Checked, ensure, places, promises};
 struct Instances {
     running: usize,
     succeeded: u64,
+    succeeded_in_gang: u32,
     /// They fit nowhere.
     waiting: usize,
     /// The gang is short, so none of the job can start.
@@ -65,7 +66,7 @@ fn is_success(job: &Job, all: &Instances) -> bool {
     let (spec, main) = (job.spec(), job.spec().groups.iter().next());
     match (spec.life.min_success, main.filter(|(_, group)| group.min_available > 0)) {
         (Some(least), _) => all.succeeded >= least.into(),
-        (None, Some((name, gang))) => job.group_tally(name).succeeded >= gang.min_available,
+        (None, Some((_, gang))) => all.succeeded_in_gang >= gang.min_available,
         (None, None) => all.succeeded == spec.instances(),
     }
 }
@@ -192,6 +193,7 @@ fn check_group(
             Some(ended) if kind == JobKind::Batch && counts(job, ended) => {
                 if ended.status.state == InstanceState::Succeeded {
                     all.succeeded += 1;
+                    all.succeeded_in_gang += u32::from(group.min_available > 0);
                 } else if !ended.has_failed() || ended.failures < retries {
                     waiting.push(index);
                 }

@@ -89,9 +89,10 @@ fn eviction(state: &State, now: Timestamp, job: &Job, evicted: &JobEvicted) -> C
             let is_replaced = peers()
                 .any(|new| new.index == attempt.index && new.id > attempt.id && new.is_healthy());
             let is_late = drain.is_some_and(|drain| drain.deadline <= now);
-            // During a halted rollout its replacement is of a version that may allow one copy only.
-            let standby = job.standby().and_then(|it| it.spec.groups.get(&attempt.group));
-            let stops_first = standby.is_some_and(|old| old.when_cut_off == WhenCutOff::Stop);
+            // Its own version may allow one copy only, or the one that a halted rollout puts back.
+            let versions = job.standby().into_iter().chain(job.version(attempt.version));
+            let mut groups = versions.filter_map(|it| it.spec.groups.get(&attempt.group));
+            let stops_first = groups.any(|old| old.when_cut_off == WhenCutOff::Stop);
             ensure(is_replaced || is_late || stops_first || !attempt.is_healthy(), || {
                 "a move stops an instance before its replacement is healthy".into()
             })

@@ -9,7 +9,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::transcript;
 
 /// Past this many events, what is stored is read back only each time that the log has doubled.
-const ALWAYS_READ_BACK_EVENTS: usize = 128;
+const ALWAYS_READ_BACK_EVENTS: usize = 32;
 
 pub(crate) struct Cluster {
     leader: Leader,

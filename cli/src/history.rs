@@ -3,11 +3,7 @@
 //! Reading, hashing and decoding happen on a thread of their own, ahead of whoever folds.
 
 use std::{
-    collections::VecDeque,
-    sync::{
-        Arc,
-        mpsc::{self, Receiver},
-    },
+    sync::mpsc::{self, Receiver},
     thread, vec,
 };
 
@@ -41,7 +37,7 @@ enum Source {
 /// A record that is not yet checked against the one before it.
 pub(crate) struct Entry {
     pub stored: StoredRecord,
-    pub decoded: Result<Arc<Record>, LogError>,
+    pub decoded: Result<Record, LogError>,
 }
 
 impl History {
@@ -99,9 +95,6 @@ impl History {
         let History { events, mut source, .. } = self;
         let reader = thread::spawn(move || {
             let mut next_seq = None;
-            // The events are freed here, once the folder is done with them. Freeing on another
-            // thread than the one that allocated costs several times as much.
-            let mut lent = VecDeque::new();
             loop {
                 let mut records = Vec::new();
                 let read = source.read_into(&mut records);
@@ -112,12 +105,8 @@ impl History {
                     ensure!(!at_end || reached >= events, "the log breaks off at seq {reached}");
                     Ok(())
                 });
-                let decoded: Vec<_> = records.iter().map(|it| it.decode().map(Arc::new)).collect();
-                lent.push_front(decoded.clone());
-                lent.truncate(MAX_BATCHES_AHEAD + 2);
-                let entries = records.into_iter().zip(decoded);
-                let entries = entries.map(|(stored, decoded)| Ok(Entry { stored, decoded }));
-                let batch = entries.chain(read.err().map(Err)).collect();
+                let entry = |stored: StoredRecord| Ok(Entry { decoded: stored.decode(), stored });
+                let batch = records.into_iter().map(entry).chain(read.err().map(Err)).collect();
                 if sender.send(batch).is_err() || at_end {
                     return;
                 }

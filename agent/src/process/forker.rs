@@ -20,6 +20,7 @@ use std::{
 };
 
 use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
     io::{Errno, retry_on_intr},
     net::{
         AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -36,6 +37,8 @@ use super::{
 };
 
 const HELPER_FLAG: &str = "--supervise-tasks";
+/// A supervisor wakes on the helper's core, so the next fork waits this long or for a request.
+const HEAD_START: Timespec = Timespec { tv_sec: 0, tv_nsec: 3_000_000 };
 const REQUEST_SPACE: usize = rustix::cmsg_space!(ScmRights(2));
 
 /// The soft limit that the agent was started with, which tasks get. Reading it raises the agent's.
@@ -129,6 +132,7 @@ fn serve() -> io::Result<()> {
                 supervisor::tell(&agent.into(), &Step::Ended(end));
             }
         }
+        let _ = poll(&mut [PollFd::new(&requests, PollFlags::IN)], Some(&HEAD_START));
         spare = fork_spare(&requests);
     }
     Ok(())

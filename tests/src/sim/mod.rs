@@ -227,7 +227,7 @@ impl World {
                 let launches = input.is_launch();
                 self.hosts[id].handle(input, time)?;
                 if launches {
-                    convergence::check_one_copy(self, |_, process| process.leased)?;
+                    convergence::check_one_copy(self, |process| process.leased)?;
                 }
             }
             Happening::Client(input) => self.clients.handle(input, time),

@@ -38,9 +38,8 @@ pub(super) fn check(state: &State, job: &Job) -> Checked {
         let (waits, explained) = (all.waiting > waited, job.blocked.contains_key(name));
         ensure(waits == explained, || format!("{name} waits: {waits}; explained: {explained}"))?;
     }
-    let stand_ins = state.attempts_of_job(job).filter(|it| super::stands_in(state, it)).count();
     let live = job.tally.live() as usize;
-    ensure(all.running + stand_ins == live, || "a surplus attempt lives".into())?;
+    ensure(all.running == live, || "a surplus attempt lives".into())?;
     ensure(!all.is_short || all.running == 0, || "part of a gang holds room".into())?;
     check_phase(
         job,

@@ -6,8 +6,8 @@ mod jobs;
 use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
-    AttemptId, Fact, HostState, InstanceState, JobKey, JobPhase, Millis, State, Timestamp,
-    spec::Hook, state::Attempt,
+    Fact, HostState, InstanceState, JobKey, JobPhase, Millis, State, Timestamp, spec::Hook,
+    state::Attempt,
 };
 
 use super::{Checked, World, agent, ensure, machine::Process, triggers::TICK, workload::is_sick};
@@ -27,7 +27,7 @@ pub(super) fn check(world: &World) -> Checked {
     ensure(world.clients.all_answered(), || "a command has no answer".into())?;
     ensure(state.offers().len() == 0, || "an offer is open".into())?;
     world.servers.check_one_digest()?;
-    check_one_copy(world, |id, _| !state.attempt(id).is_some_and(|it| stands_in(state, it)))?;
+    check_one_copy(world, |_| true)?;
     let is_busy = state.watches().all().any(|it| it.deadline.is_some() || !it.outbox.is_empty());
     ensure(!is_busy, || "a watch has yet to expire or to act".into())?;
     for host in &world.hosts {
@@ -63,21 +63,11 @@ pub(super) fn check_deadlines(state: &State, now: Timestamp) -> Checked {
     })
 }
 
-/// A moved attempt stays for as long as its replacement is not healthy.
-fn stands_in(state: &State, old: &Attempt) -> bool {
-    let job = state.job(&old.job).expect("an attempt has a job");
-    let latest = state.attempts_of_instance(job, &old.group, old.index).last();
-    old.is_staying() && old.superseded && latest.is_some_and(|latest| !latest.is_healthy())
-}
-
 /// No instance has processes of two attempts, among those that `counts`.
-pub(super) fn check_one_copy(
-    world: &World,
-    counts: impl Fn(AttemptId, &Process) -> bool,
-) -> Checked {
+pub(super) fn check_one_copy(world: &World, counts: impl Fn(&Process) -> bool) -> Checked {
     let mut attempts = BTreeMap::new();
     let running = world.hosts.iter().flat_map(|host| host.machine.running());
-    for (run, process) in running.filter(|(run, process)| counts(run.attempt, process)) {
+    for (run, process) in running.filter(|(_, process)| counts(process)) {
         let first = *attempts.entry(&process.instance).or_insert(run.attempt);
         ensure(first == run.attempt, || {
             format!("{} runs as both {first} and {}", process.instance.join("/"), run.attempt)

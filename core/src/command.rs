@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, AttemptId, AttemptStatus, FormatVersion, Hash, HostInfo, HostMarks, JobKey, Millis,
-    Name, Obstacle, QueueSpec, RequestStamp, Seq, grant::Grant, spec::JobSpec, words::worded_enum,
+    Actor, AttemptId, AttemptStatus, FormatVersion, Hash, HostInfo, HostMarks, JobKey,
+    MachinesChanged, MemberProvisioned, Millis, Name, Obstacle, QueueSpec, RequestStamp, Seq,
+    grant::Grant, inventory::InventoryConfig, spec::JobSpec, words::worded_enum,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,7 +61,7 @@ pub enum Command {
         server: Name,
         understands: FormatVersion,
     },
-    Inventory(crate::inventory::InventoryCommand),
+    Inventory(InventoryCommand),
     CreateToken(NewToken),
     RevokeToken {
         token: Name,
@@ -127,6 +128,21 @@ pub enum Command {
         host: Name,
         report: Report,
     },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum InventoryCommand {
+    Configure(Arc<InventoryConfig>),
+    Enable(bool),
+    /// From the server that read the source, as are the rest.
+    Observe(MachinesChanged),
+    /// The source could not be read for the configuration that has this `seq`.
+    ReportFailure {
+        configured: Seq,
+        problem: String,
+    },
+    ReportHook(MemberProvisioned),
 }
 
 /// A token whose secret its holder has made.

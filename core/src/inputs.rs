@@ -6,6 +6,7 @@ use std::fmt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+pub use crate::service_instance::ServiceInstance;
 use crate::{AttemptId, Generation, JobKey, Name, peers::Peer};
 
 /// A watch lasts as long as the session and its attempt, or for a claim until there is none.
@@ -49,15 +50,6 @@ pub enum Found {
     Peers(Vec<Peer>),
     /// Why there is no answer for now.
     Unavailable(String),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ServiceInstance {
-    pub attempt: AttemptId,
-    pub host: Name,
-    pub address: String,
-    pub port: u16,
-    pub tags: Vec<String>,
 }
 
 /// A secret's value, which `Debug` does not show.

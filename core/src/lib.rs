@@ -23,6 +23,7 @@ mod queue;
 pub mod recall;
 mod resources;
 mod schema;
+mod service_instance;
 pub mod services;
 pub mod slice;
 pub mod spec;
@@ -36,7 +37,9 @@ mod words;
 
 pub use apply::ApplyError;
 pub use blob::Blob;
-pub use command::{Command, JobOrder, NewToken, Outcome, Refusal, RefusalKind, Report, Request};
+pub use command::{
+    Command, InventoryCommand, JobOrder, NewToken, Outcome, Refusal, RefusalKind, Report, Request,
+};
 pub use event::*;
 pub use format::FormatVersion;
 pub use ids::{Actor, AttemptId, Generation, Hash, JobKey, Seq};

@@ -5,9 +5,6 @@ mod machine;
 
 pub use config::*;
 pub use machine::*;
-use serde::{Deserialize, Serialize};
-
-use crate::{MachinesChanged, MemberProvisioned, Seq};
 
 pub const MAX_MACHINES: usize = 100_000;
 /// One machine, encoded.
@@ -20,18 +17,3 @@ pub const MAX_SOURCE_BYTES: usize = 64 << 20;
 /// One event's share of a reading, encoded.
 pub const MAX_PART_BYTES: usize = 256 * 1024;
 pub(crate) const MAX_CONTROL_PLANES: u32 = 99;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum InventoryCommand {
-    Configure(std::sync::Arc<InventoryConfig>),
-    Enable(bool),
-    /// From the server that read the source, as are the rest.
-    Observe(MachinesChanged),
-    /// The source could not be read for the configuration that has this `seq`.
-    ReportFailure {
-        configured: Seq,
-        problem: String,
-    },
-    ReportHook(MemberProvisioned),
-}

@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 
 use parse::Node;
 
-use crate::{Name, Timestamp, inputs::ServiceInstance};
+use crate::{Name, Timestamp, service_instance::ServiceInstance};
 
 /// Of a template, of its result, and of any text on the way.
 pub const MAX_BYTES: usize = 1 << 20;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use orch_core::{
-    Actor, InventoryConfigured, InventoryEnabled, InventoryUnread, MachinesChanged,
-    MemberProvisioned, Refusal, RefusalKind, Seq,
-    inventory::{InventoryCommand, InventoryConfig, MAX_MACHINES, MAX_PART_BYTES},
+    Actor, InventoryCommand, InventoryConfigured, InventoryEnabled, InventoryUnread,
+    MachinesChanged, MemberProvisioned, Refusal, RefusalKind, Seq,
+    inventory::{InventoryConfig, MAX_MACHINES, MAX_PART_BYTES},
     state::Inventory,
 };
 

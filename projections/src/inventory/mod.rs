@@ -15,8 +15,9 @@ mod roster;
 use std::sync::Arc;
 
 use orch_core::{
-    Actor, Fact, MembershipChanged, MembershipChecked, Millis, Refusal, State, Timestamp,
-    inventory::{InventoryCommand, InventoryConfig, Machine},
+    Actor, Fact, InventoryCommand, MembershipChanged, MembershipChecked, Millis, Refusal, State,
+    Timestamp,
+    inventory::{InventoryConfig, Machine},
 };
 
 pub(crate) use self::decide::decide;

@@ -5,10 +5,7 @@ use axum::{
     extract::{FromRequest, Request},
 };
 use orch_client::api::{Accepted, DeclareInventory, InventoryPlan, InventoryStatus};
-use orch_core::{
-    Command,
-    inventory::{InventoryCommand, MAX_SOURCE_BYTES},
-};
+use orch_core::{Command, InventoryCommand, inventory::MAX_SOURCE_BYTES};
 
 use super::{
     Shared,

@@ -8,8 +8,8 @@ use std::{collections::BTreeMap, process::Stdio, sync::Arc, time::Duration};
 
 use orch_client::Token;
 use orch_core::{
-    Command, MemberProvisioned, Millis, Name, NewToken, Refusal, State,
-    inventory::{Hook, HookAction, HookCall, HookTarget, InventoryCommand},
+    Command, InventoryCommand, MemberProvisioned, Millis, Name, NewToken, Refusal, State,
+    inventory::{Hook, HookAction, HookCall, HookTarget},
     state::{Grant, TokenRole},
 };
 use orch_projections::inventory::{

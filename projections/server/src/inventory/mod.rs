@@ -6,9 +6,7 @@ mod view;
 
 use std::sync::Arc;
 
-use orch_core::{
-    Actor, Command, Outcome, Refusal, Request, inventory::InventoryCommand, link::ToAgent,
-};
+use orch_core::{Actor, Command, InventoryCommand, Outcome, Refusal, Request, link::ToAgent};
 use orch_projections::inventory::server_addresses;
 use tokio::sync::mpsc;
 

@@ -12,10 +12,10 @@ use std::{
 use bytes::Bytes;
 use orch_client::api::{DeclareInventory, InventoryPlan};
 use orch_core::{
-    Command, Outcome, Refusal, RefusalKind, Request, Seq,
+    Command, InventoryCommand, Outcome, Refusal, RefusalKind, Request, Seq,
     inventory::{
-        Endpoint, Hook, HookTarget, InventoryCommand, InventoryConfig, MAX_SOURCE_BYTES, Machine,
-        MachineFilter, Source,
+        Endpoint, Hook, HookTarget, InventoryConfig, MAX_SOURCE_BYTES, Machine, MachineFilter,
+        Source,
     },
 };
 use orch_projections::inventory::{admitted, difference, plan};

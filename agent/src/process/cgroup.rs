@@ -1,8 +1,8 @@
 //! A cgroup for each run, inside one for the agent's folder, inside the agent's own.
 //! Only for limits in v2 does that one lie higher up, where the controllers are to be had.
 //!
-//! The one for the folder exists only while it holds a run: whoever removes a run's cgroup tries
-//! to remove it too, and whoever makes one makes it again.
+//! The one for the folder stays between runs. The agent tries to remove it as it exits, and so does
+//! a supervisor that has lost its agent. Whoever makes a run's cgroup makes it again.
 
 use std::{
     ffi::OsString,
@@ -154,6 +154,9 @@ impl Cgroup {
             self.kill();
             self.tree().iter().rev().filter(|path| is_busy(path)).count() == 0
         });
+    }
+
+    pub(super) fn remove_parent_if_empty(&self) {
         let _in_use_by_other_runs = self.path().parent().map(fs::remove_dir);
     }
 

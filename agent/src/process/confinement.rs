@@ -150,6 +150,10 @@ impl Confinement {
         })
     }
 
+    pub(super) fn changes_nothing(&self) -> bool {
+        self.account.is_none() && self.capabilities.is_none() && matches!(self.view, View::Host)
+    }
+
     /// The variables that name the user, for a task that does not set them.
     pub(super) fn variables(&self) -> impl Iterator<Item = (&str, &String)> {
         let entry = self.account.as_ref().and_then(|account| account.entry.as_ref());

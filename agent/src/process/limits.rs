@@ -3,7 +3,7 @@
 //! In v2 one cgroup does everything. In v1 each controller is a tree of its own, and a run gets a
 //! cgroup only in those for which it has a limit.
 
-use std::{io, path::Path};
+use std::{fs, io, path::Path};
 
 use orch_core::spec::Limits;
 use serde::{Deserialize, Serialize};
@@ -105,6 +105,14 @@ impl Parents {
     }
 }
 
+impl Drop for Parents {
+    fn drop(&mut self) {
+        for parent in self.holder.iter().chain(&self.limiting) {
+            let _in_use_by_runs = fs::remove_dir(parent.path());
+        }
+    }
+}
+
 /// Sets the limits in cgroups that exist, and says which it could not.
 pub(super) fn apply(limits: &Limits, cgroups: &[Cgroup]) -> Vec<String> {
     let failure = |controller: Controller| {
@@ -151,8 +159,6 @@ fn with(controller: Controller, cgroups: &[Cgroup]) -> Option<&Cgroup> {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
-
     use super::*;
 
     /// A plain folder stands in, since a controller that v1 has is not to be had in v2.

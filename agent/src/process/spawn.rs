@@ -24,7 +24,7 @@ use super::{
     Launch, RunEnd,
     cgroup::Entrance,
     confinement::Confinement,
-    syscalls::{fork, fork_into, last_errno},
+    syscalls::{fork, fork_into, last_errno, vfork},
 };
 
 /// For a task whose environment has no `PATH`.
@@ -98,19 +98,12 @@ impl<'a> Program<'a> {
     pub(super) fn spawn(&self, stdio: &Stdio<'_>, cgroups: &[Entrance]) -> Result<Pid, SpawnError> {
         let cannot_prepare = |errno| self.explain(Stage::Prepare as i32, errno);
         let (failures, report) = pipe_with(PipeFlags::CLOEXEC).map_err(cannot_prepare)?;
-        let (forked, to_join) = match cgroups {
-            [Entrance::Folder(folder), others @ ..] => match fork_into(folder) {
-                Ok(forked) => (Ok(forked), others),
-                Err(_) => (fork(), cgroups),
-            },
-            _ => (fork(), cgroups),
-        };
-        let Some(pid) = forked.map_err(cannot_prepare)? else {
+        let child = |to_join: &[Entrance]| {
             let (stage, errno) = self.become_task(stdio, to_join);
             let _ = rustix::io::write(&report, &[stage as u8, errno.raw_os_error() as u8]);
-            // SAFETY: ends the child without running the parent's destructors.
-            unsafe { libc::_exit(126) }
+            126
         };
+        let pid = self.new_process(cgroups, &child).map_err(cannot_prepare)?;
         drop(report);
         let mut failure = [0; 2];
         if File::from(failures).read_exact(&mut failure).is_err() {
@@ -118,6 +111,30 @@ impl<'a> Program<'a> {
         }
         let _ = waitpid(Some(pid), WaitOptions::empty());
         Err(self.explain(failure[0].into(), Errno::from_raw_os_error(failure[1].into())))
+    }
+
+    /// Takes the quickest way that works. `child` gets the cgroups that it is not yet in.
+    fn new_process(
+        &self,
+        cgroups: &[Entrance],
+        child: &dyn Fn(&[Entrance]) -> i32,
+    ) -> Result<Pid, Errno> {
+        let (born_in, others) = match cgroups {
+            [Entrance::Folder(folder), others @ ..] => (Some(folder), others),
+            _ => (None, cgroups),
+        };
+        // A process with fewer rights must never share the supervisor's memory.
+        if self.confinement.changes_nothing()
+            && let Ok(pid) = vfork(born_in, &|| child(others))
+        {
+            return Ok(pid);
+        }
+        let (forked, to_join) = match born_in.map(fork_into) {
+            Some(Ok(forked)) => (forked, others),
+            _ => (fork()?, cgroups),
+        };
+        // SAFETY: ends the child without running the parent's destructors.
+        Ok(forked.unwrap_or_else(|| unsafe { libc::_exit(child(to_join)) }))
     }
 
     /// Returns only on failure.

@@ -93,12 +93,14 @@ pub(super) fn run(ready: io::Result<Identity>, locked_run_file: File, mut agent:
         Err(error) => Step::Ended(RunEnd::cannot_start(format!("cannot record the run: {error}"))),
     };
     drop(run_file);
-    tell(&agent, &end);
+    if !tell(&agent, &end) {
+        orders.cgroups.iter().for_each(Cgroup::remove_parent_if_empty);
+    }
 }
 
-/// The agent may be gone. The next one reads the run file.
-pub(super) fn tell(mut agent: &UnixStream, step: &Step) {
-    let _ = frame::encode(step).and_then(|bytes| agent.write_all(&bytes));
+/// False if the agent is gone. The next one reads the run file.
+pub(super) fn tell(mut agent: &UnixStream, step: &Step) -> bool {
+    frame::encode(step).and_then(|bytes| agent.write_all(&bytes)).is_ok()
 }
 
 fn begin(
@@ -339,11 +341,12 @@ impl<'a> Supervisor<'a> {
 
     /// One round. Each death hands the supervisor that process's children, for the next.
     fn kill_tree(&self) {
-        self.orders.cgroups.first().into_iter().for_each(Cgroup::kill);
         // These numbers cannot be reused before this process reaps them.
         if let Some(main) = self.main {
             let _ = kill_process_group(main, Signal::KILL);
         }
+        // Only now, or the task could exit by itself over a fork that this forbids.
+        self.orders.cgroups.first().into_iter().for_each(Cgroup::kill);
         for child in procfs::children(getpid()) {
             let _ = kill_process(child, Signal::KILL);
         }

@@ -17,23 +17,68 @@ pub(super) fn fork() -> Result<Option<Pid>, Errno> {
     forked(unsafe { libc::fork() })
 }
 
-pub(super) fn fork_into(cgroup: &File) -> Result<Option<Pid>, Errno> {
-    /// The kernel's `struct clone_args`.
-    #[repr(C, align(8))]
-    #[derive(Default)]
-    struct CloneArgs {
-        flags: u64,
-        pidfd_and_tids: [u64; 3],
-        exit_signal: u64,
-        stack_tls_and_set_tid: [u64; 5],
-        cgroup: u64,
+/// The kernel's `struct clone_args`.
+#[repr(C, align(8))]
+#[derive(Default)]
+struct CloneArgs {
+    flags: u64,
+    pidfd_and_tids: [u64; 3],
+    exit_signal: u64,
+    stack_tls_and_set_tid: [u64; 5],
+    cgroup: u64,
+}
+
+impl CloneArgs {
+    fn into(cgroup: Option<&File>) -> Self {
+        CloneArgs {
+            flags: cgroup.map_or(0, |_| CLONE_INTO_CGROUP),
+            exit_signal: libc::SIGCHLD as u64,
+            cgroup: cgroup.map_or(0, |cgroup| cgroup.as_raw_fd() as u64),
+            ..CloneArgs::default()
+        }
     }
-    let arguments = CloneArgs {
-        flags: CLONE_INTO_CGROUP,
-        exit_signal: libc::SIGCHLD as u64,
-        cgroup: cgroup.as_raw_fd() as u64,
-        ..CloneArgs::default()
-    };
+}
+
+/// Runs `child` in a process that borrows this one's memory, which saves copying it. Returns once
+/// that process has executed a program, or has exited with what `child` gave.
+#[cfg(target_arch = "x86_64")]
+pub(super) fn vfork(cgroup: Option<&File>, child: &dyn Fn() -> i32) -> Result<Pid, Errno> {
+    extern "C" fn enter(child: &&dyn Fn() -> i32) -> ! {
+        // SAFETY: ends the child without running the parent's destructors.
+        unsafe { libc::_exit(child()) }
+    }
+    let mut arguments = CloneArgs::into(cgroup);
+    arguments.flags |= (libc::CLONE_VM | libc::CLONE_VFORK) as u64;
+    let result: c_long;
+    // SAFETY: the only thread of this process sleeps while the child has its memory. The child
+    // uses the stack below this frame and never returns to it, which no wrapper could promise.
+    unsafe {
+        std::arch::asm!(
+            "syscall",
+            "test rax, rax",
+            "jnz 2f",
+            "mov rdi, r12",
+            "call {enter}",
+            "2:",
+            enter = sym enter,
+            inlateout("rax") libc::SYS_clone3 => result,
+            in("rdi") &arguments,
+            in("rsi") size_of::<CloneArgs>(),
+            in("r12") &child,
+            clobber_abi("C"),
+        );
+    }
+    let pid = Pid::from_raw(result.max(0) as i32);
+    pid.ok_or_else(|| Errno::from_raw_os_error(-result as i32))
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub(super) fn vfork(_: Option<&File>, _: &dyn Fn() -> i32) -> Result<Pid, Errno> {
+    Err(Errno::NOSYS)
+}
+
+pub(super) fn fork_into(cgroup: &File) -> Result<Option<Pid>, Errno> {
+    let arguments = CloneArgs::into(Some(cgroup));
     // SAFETY: as for `fork`: the child gets its own copy of the memory of a process with one
     // thread. It uses nothing that depends on the C library's idea of its thread ID.
     forked(unsafe { libc::syscall(libc::SYS_clone3, &arguments, size_of::<CloneArgs>()) } as i32)

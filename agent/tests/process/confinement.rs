@@ -89,8 +89,10 @@ fn a_kill_for_memory_differs_from_another_and_leaves_no_cgroup() {
     let end = host.ended();
     let RunEnd::OutOfMemory { limit, peak } = end else { panic!("{end:?}") };
     assert_eq!((Some(limit), peak.div_ceil(4 << 20) >= 4), (SMALL.memory_bytes, true));
-    assert!(!Path::new(&cgroups[0]).parent().unwrap().exists());
+    assert!(!Path::new(&cgroups[0]).exists());
     assert_eq!(host.run(Launch { limits: SMALL, ..shell(run_of(2), "kill -9 $$") }), exited(137));
+    drop(host);
+    assert!(!Path::new(&cgroups[0]).parent().unwrap().exists());
 }
 
 fn process_and_cpu_limits_hold() {

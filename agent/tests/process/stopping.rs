@@ -34,6 +34,7 @@ pub(crate) fn all() -> Vec<Trial> {
         add("a_stop_leaves_nothing", a_stop_leaves_nothing);
         add("an_exit_leaves_nothing", an_exit_leaves_nothing);
         add("a_killed_supervisor_leaves_nothing", a_killed_supervisor_leaves_nothing);
+        add("outliving_the_agent_leaves_nothing", outliving_the_agent_leaves_nothing);
         add("adoption_without_a_supervisor_leaves_nothing", late_adoption_leaves_nothing);
     }
     all
@@ -131,7 +132,19 @@ fn check_escape(cgroups: Cgroups, finish: impl FnOnce(&mut Host, u32)) {
     assert_eq!(cgroup.is_some(), !cgroups.is_empty());
     finish(&mut host, parent(pid));
     assert_eq!(host.task_pids(), [0; 0]);
+    assert!(cgroup.as_ref().is_none_or(|cgroup| !cgroup.exists()));
+    drop(host);
     assert!(cgroup.is_none_or(|cgroup| !cgroup.parent().unwrap().exists()));
+}
+
+fn outliving_the_agent_leaves_nothing(cgroups: Cgroups) {
+    let mut host = Host::with_cgroups(cgroups);
+    let pid = host.start(shell(RUN, "exec sleep 1000"));
+    let cgroup = cgroup_of(pid);
+    host.restart();
+    kill(pid);
+    wait_until("both levels are gone", || cgroup.iter().all(|it| !it.parent().unwrap().exists()));
+    assert_eq!(host.adopt_ended(RUN), exited(137));
 }
 
 fn a_stop_leaves_nothing(cgroups: Cgroups) {

@@ -6,6 +6,7 @@ import os
 import shlex
 import signal
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -148,10 +149,13 @@ def _repeat(runner: Runner, run: plan.Run, times: int, outcome: Outcome) -> None
 def main() -> int:
     options = _options()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    build, folder = (
-        Path(os.environ["ORCH_BENCH_BUILD"]).resolve(),
-        options.folder.resolve(),
-    )
+    parent = options.folder.resolve()
+    with tempfile.TemporaryDirectory(prefix="orch-bench-", dir=parent) as folder:
+        return _sit(options, Path(folder))
+
+
+def _sit(options: argparse.Namespace, folder: Path) -> int:
+    build = Path(os.environ["ORCH_BENCH_BUILD"]).resolve()
     if not (build / "bench").is_file():
         raise SystemExit(f"{build} has no `bench` program")
     runner = Runner(build, Path(os.environ["ORCH_CACHE"]), folder, options.timeout)

@@ -1,8 +1,9 @@
-"""Starts one run in a process of its own, and leaves nothing of it behind."""
+"""Starts one run in a process of its own, and leaves no process of it behind."""
 
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,9 @@ from .plan import Figures, Run
 
 CGROUPS = Path("/sys/fs/cgroup")
 CLEAN_UP_SECONDS = 40
+# Their files stay until all runs are over. For a minute after thousands are deleted, ext4
+# without a journal is slow to make new ones, which would count against the next run.
+MAKES_MANY_FILES = ("w2",)
 
 
 class Failure(Exception):
@@ -25,6 +29,7 @@ class Failure(Exception):
 class Runner:
     build: Path
     cache: Path
+    # The caller removes it with all that is left in it.
     folder: Path
     timeout: float
 
@@ -33,6 +38,8 @@ class Runner:
             return self._confined(run)
         command = [str(self.build / "bench"), run.workload, f"--on={run.subject}"]
         flags = [f"--{k.replace('_', '-')}={v}" for k, v in run.sizes.items()]
+        if run.workload in MAKES_MANY_FILES:
+            flags.append("--keep")
         return self._figures([*command, f"--folder={self.folder}", *flags], None)
 
     def _confined(self, run: Run) -> Figures:
@@ -42,9 +49,9 @@ class Runner:
         if not (self.cache / run.subject).is_dir():
             raise Failure(f"{run.subject} is not installed")
         with contextlib.ExitStack() as stack:
-            work = stack.enter_context(
-                tempfile.TemporaryDirectory(prefix="orch-peer-", dir=self.folder)
-            )
+            work = tempfile.mkdtemp(prefix="peer-", dir=self.folder)
+            if run.workload not in MAKES_MANY_FILES:
+                stack.callback(shutil.rmtree, work)
             if run.subject == "nomad" and run.workload in ("w1", "w2", "w4"):
                 stack.enter_context(_nomad_client_cgroups())
             modules = [Path(__file__).parents[1], self.cache / "hyperqueue"]

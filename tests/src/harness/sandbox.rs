@@ -19,7 +19,7 @@ pub struct Sandbox {
     leftovers: Leftovers,
     mounts: Vec<PathBuf>,
     image: OnceLock<String>,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Default for Sandbox {
@@ -34,7 +34,13 @@ impl Sandbox {
         let root = folder.path().canonicalize().unwrap();
         fs::create_dir(root.join(OUTPUT_FOLDER)).unwrap();
         let leftovers = Leftovers::of(&root);
-        Sandbox { leftovers, root, mounts: Vec::new(), image: OnceLock::new(), _folder: folder }
+        Sandbox { leftovers, root, mounts: Vec::new(), image: OnceLock::new(), folder }
+    }
+
+    /// Whether its files stay when it is dropped. Its processes end either way.
+    pub fn keeping_files(mut self, keep: bool) -> Self {
+        self.folder.disable_cleanup(keep);
+        self
     }
 
     pub fn root(&self) -> &Path {

@@ -3,7 +3,7 @@
 use std::{num::NonZeroU32, thread, time::Duration};
 
 use anyhow::Result;
-use orch_tests::harness::{Sandbox, wait_until};
+use orch_tests::harness::wait_until;
 use serde_json::{Value, json};
 
 use crate::{
@@ -28,7 +28,7 @@ pub(crate) fn measure(setting: &Setting, sizes: &Sizes) -> Result<Value> {
         pss_mib(|name| name != "sleep")
     };
     let cold_start = {
-        let sandbox = Sandbox::under(&setting.folder);
+        let sandbox = setting.sandbox();
         timed_start(&sandbox.cli("data"), "up")?.1
     };
     let rig = Rig::with_host(setting, sizes.tasks)?;

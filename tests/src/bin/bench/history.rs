@@ -26,7 +26,7 @@ pub(crate) struct Sizes {
 }
 
 pub(crate) fn measure(setting: &Setting, sizes: &Sizes) -> Result<Value> {
-    let sandbox = Sandbox::under(&setting.folder);
+    let sandbox = setting.sandbox();
     let cli = sandbox.cli("data");
     let (mut writer, mut written, mut figures) = (Writer::new(false)?, 0, Map::new());
     for (log, events) in [("short", sizes.events.get().div_ceil(10)), ("long", sizes.events.get())]

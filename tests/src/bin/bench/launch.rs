@@ -10,7 +10,6 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use orch_tests::harness::Sandbox;
 use serde_json::{Value, json};
 
 use crate::{
@@ -30,7 +29,7 @@ pub(crate) struct Sizes {
 pub(crate) fn measure(setting: &Setting, sizes: &Sizes) -> Result<Value> {
     let samples = sizes.samples.get();
     let mut took = if setting.on == Subject::Bare {
-        latencies(Sandbox::under(&setting.folder).root(), samples, |_, command| {
+        latencies(setting.sandbox().root(), samples, |_, command| {
             let submitted = SystemTime::now();
             ensure!(
                 Command::new(command[0]).args(&command[1..]).status()?.success(),

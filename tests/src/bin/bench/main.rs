@@ -21,6 +21,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use orch_tests::harness::Sandbox;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Measures one workload. `ops/bench` runs them all, beside the peers.
@@ -40,6 +41,15 @@ struct Setting {
     /// Where data folders go. It should be on a real disk, where a sync costs something.
     #[arg(long, global = true, default_value = "/var/tmp")]
     folder: PathBuf,
+    /// Leave the data folders there.
+    #[arg(long, global = true)]
+    keep: bool,
+}
+
+impl Setting {
+    fn sandbox(&self) -> Sandbox {
+        Sandbox::under(&self.folder).keeping_files(self.keep)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -8,7 +8,6 @@ use std::{
 
 use anyhow::{Result, ensure};
 use orch_log::RocksLog;
-use orch_tests::harness::Sandbox;
 use serde_json::{Value, json};
 
 use crate::{Setting, figure::per_second, realistic_log::Writer};
@@ -22,7 +21,7 @@ pub(crate) struct Sizes {
 }
 
 pub(crate) fn measure(setting: &Setting, sizes: &Sizes) -> Result<Value> {
-    let sandbox = Sandbox::under(&setting.folder);
+    let sandbox = setting.sandbox();
     let cli = sandbox.cli("data");
     let state = Writer::new(true)?.extend(cli.data_dir(), sizes.events)?;
     let events = state.next_seq();

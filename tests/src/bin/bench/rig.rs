@@ -19,7 +19,7 @@ use orch_core::{
     spec::{JobKind, JobSpec},
 };
 use orch_tests::harness::{
-    Cli, Cluster, Daemon, ListeningServer, Loopback, Machine, Sandbox, is_interrupted,
+    Cli, Cluster, Daemon, ListeningServer, Loopback, Machine, is_interrupted,
 };
 use tokio::runtime::{Builder, Runtime};
 
@@ -51,7 +51,7 @@ impl Rig {
         let memory = format!("{}MiB", room.memory_bytes >> 20);
         let flags = ["--cpu", &cpu, "--memory", &memory];
         if setting.on == Subject::Rocksdb {
-            let machine = Machine::up_in(Sandbox::under(&setting.folder), &flags);
+            let machine = Machine::up_in(setting.sandbox(), &flags);
             return Rig::new((*machine).clone(), None, Box::new(machine));
         }
         let cluster = cluster(setting);
@@ -67,7 +67,7 @@ impl Rig {
     pub(crate) fn without_hosts(setting: &Setting) -> Result<Self> {
         match setting.on {
             Subject::Rocksdb => {
-                let sandbox = Sandbox::under(&setting.folder);
+                let sandbox = setting.sandbox();
                 let server = ListeningServer::start_in(sandbox, &["server"]);
                 Rig::new((*server).clone(), Some(server.url()), Box::new(server))
             }
@@ -126,7 +126,7 @@ impl Rig {
 }
 
 fn cluster(setting: &Setting) -> Cluster {
-    Cluster::start(Sandbox::under(&setting.folder), Arc::new(Loopback), 3, HOST_TIMEOUT)
+    Cluster::start(setting.sandbox(), Arc::new(Loopback), 3, HOST_TIMEOUT)
 }
 
 /// Starts `orch up` or `orch server`, and gives the time until it has accepted a job.

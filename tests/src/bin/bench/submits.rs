@@ -10,7 +10,6 @@ use std::{
 
 use anyhow::{Result, ensure};
 use orch_client::api::SOCKET_FILE;
-use orch_tests::harness::Sandbox;
 use serde_json::{Value, json};
 use tokio::net::UnixStream;
 
@@ -48,7 +47,7 @@ pub(crate) fn measure(setting: &Setting, sizes: &Sizes) -> Result<Value> {
 
 /// One for each submit, which shows what a sync costs on this disk.
 fn synced_appends(setting: &Setting, count: u32) -> Result<Value> {
-    let sandbox = Sandbox::under(&setting.folder);
+    let sandbox = setting.sandbox();
     let (mut file, start) = (File::create(sandbox.root().join("appended"))?, Instant::now());
     for _ in 0..count {
         file.write_all(&[1; 4096])?;

@@ -9,11 +9,9 @@ use orch_core::{JobKey, Name};
 use serde::Serialize;
 
 use crate::{
-    exit::{Exit, usage},
+    exit::{Exit, ROOT_DATA_DIR, usage},
     terminal,
 };
-
-const ROOT_DATA_DIR: &str = "/var/lib/orch";
 
 /// The options that every command takes.
 pub(crate) struct Globals {

@@ -6,10 +6,14 @@ use orch_client::ClientError;
 use rustix::{
     event::{PollFd, PollFlags, poll},
     fs::{FileType, fstat},
+    process::geteuid,
 };
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::terminal::{self, PipeClosed, shell_word};
+
+/// Root's default, which a hint below names.
+pub(crate) const ROOT_DATA_DIR: &str = "/var/lib/orch";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Exit(pub u8);
@@ -55,6 +59,9 @@ pub(crate) fn report(error: &anyhow::Error, data_dir: Option<&Path>) -> Exit {
             let folder = data_dir.map(|dir| shell_word(&dir.to_string_lossy()));
             let option = folder.map(|folder| format!(" --data-dir {folder}")).unwrap_or_default();
             terminal::note(format!("Start one with: orch up{option}"));
+            if data_dir.is_none() && !geteuid().is_root() && Path::new(ROOT_DATA_DIR).exists() {
+                terminal::note(format!("For root's server in {ROOT_DATA_DIR}, use sudo."));
+            }
         }
         Some(ClientError::Connect { cause, .. })
             if cause.kind() == io::ErrorKind::PermissionDenied =>

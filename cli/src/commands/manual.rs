@@ -1,10 +1,17 @@
 //! The command line's own description, for shells and for `man`.
 
-use std::path::PathBuf;
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use clap::{Args, Command};
 use clap_complete::Shell;
+use clap_mangen::{
+    Man,
+    roff::{Roff, roman},
+};
 
 use crate::{exit::Exit, terminal};
 
@@ -34,9 +41,42 @@ pub(crate) struct Manual {
 
 impl Manual {
     pub(crate) fn run(self, orch: Command) -> Result<Exit> {
-        std::fs::create_dir_all(&self.folder)
-            .and_then(|()| clap_mangen::generate_to(orch, &self.folder))
+        let mut orch = orch.disable_help_subcommand(true);
+        orch.build();
+        fs::create_dir_all(&self.folder)
+            .and_then(|()| write_pages(&orch, &self.folder))
             .with_context(|| format!("cannot write to {}", self.folder.display()))?;
         Ok(Exit::DONE)
     }
+}
+
+/// The generator's own synopsis leaves out values and `--`, and it refills the examples' lines.
+fn write_pages(command: &Command, folder: &Path) -> io::Result<()> {
+    let man = Man::new(command.clone()).source(concat!("orch ", env!("CARGO_PKG_VERSION")));
+    let mut page = Vec::new();
+    man.render_title(&mut page)?;
+    man.render_name_section(&mut page)?;
+    let usage = command.clone().render_usage().to_string();
+    verbatim("SYNOPSIS", usage.trim_start_matches("Usage:")).to_writer(&mut page)?;
+    man.render_description_section(&mut page)?;
+    man.render_options_section(&mut page)?;
+    if command.has_subcommands() {
+        man.render_subcommands_section(&mut page)?;
+    }
+    if let Some(examples) = command.get_after_help().map(ToString::to_string) {
+        verbatim("EXAMPLES", examples.trim_start_matches("Examples:\n")).to_writer(&mut page)?;
+    }
+    fs::write(folder.join(man.get_filename()), page)?;
+    let mut shown = command.get_subcommands().filter(|it| !it.is_hide_set());
+    shown.try_for_each(|subcommand| write_pages(subcommand, folder))
+}
+
+fn verbatim(heading: &str, text: &str) -> Roff {
+    let mut section = Roff::new();
+    section.control("SH", [heading]).control("nf", []);
+    for line in text.lines() {
+        section.text([roman(line.trim_start())]);
+    }
+    section.control("fi", []);
+    section
 }

@@ -1,6 +1,9 @@
 //! A machine with a real systemd: a container without a network, with the units of ops/systemd.
 
-use std::process::{self, Command, Stdio};
+use std::{
+    path::Path,
+    process::{self, Command, Stdio},
+};
 
 use super::{binary, ops, wait_for};
 
@@ -33,6 +36,11 @@ impl SystemdMachine {
         printed_by(run.args([name, "sh", "-c", BOOT])).unwrap();
         machine.eventually("systemctl is-active basic.target");
         machine
+    }
+
+    pub fn copy_in(&self, file: &Path, to: &str) {
+        let to = format!("{}:{to}", self.name);
+        printed_by(Command::new("docker").arg("cp").arg(file).arg(to)).unwrap();
     }
 
     /// What a script printed. It stops at its first failure, and must have none.

@@ -129,21 +129,16 @@ def _saved(file: Path, machine: str) -> dict[str, Outcome]:
         raise SystemExit(f"cannot read earlier results from {file}: {error}") from None
 
 
-def _repeat(runner: Runner, run: plan.Run, times: int, outcome: Outcome) -> None:
-    for _ in range(times):
-        # What the last run left to be written would slow this one's syncs.
-        os.sync()
-        start = time.monotonic()
-        try:
-            outcome.repeats.append(runner.measure(run))
-        except Failure as failure:
-            outcome.failure = str(failure)
-        said = outcome.failure or {
-            k: round(v, 2) for k, v in outcome.repeats[-1].items()
-        }
-        print(f"{run.key}, {time.monotonic() - start:.0f} s: {said}", file=sys.stderr)
-        if outcome.failure:
-            return
+def _measure(runner: Runner, run: plan.Run, outcome: Outcome) -> None:
+    # What the last run left to be written would slow this one's syncs.
+    os.sync()
+    start = time.monotonic()
+    try:
+        outcome.repeats.append(runner.measure(run))
+    except Failure as failure:
+        outcome.failure = str(failure)
+    said = outcome.failure or {k: round(v, 2) for k, v in outcome.repeats[-1].items()}
+    print(f"{run.key}, {time.monotonic() - start:.0f} s: {said}", file=sys.stderr)
 
 
 def main() -> int:
@@ -166,15 +161,13 @@ def _sit(options: argparse.Namespace, folder: Path) -> int:
     began = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime())
     command = shlex.join(["ops/bench", *sys.argv[1:]])
     commit = report.printed_by("git", "describe", "--always", "--dirty")
-    for run in plan.runs(options.rows, options.peers, sizes):
-        outcome = Outcome(
-            run.sizes, began, command, f"a {build.name} build at {commit}"
-        )
-        is_slow = run.subject in ("nomad", "kubernetes")
-        _repeat(
-            runner, run, is_slow and options.peer_repeats or options.repeats, outcome
-        )
-        outcomes[run.key] = outcome
+    build_name = f"a {build.name} build at {commit}"
+    runs = plan.runs(options.rows, options.peers, sizes)
+    for run, repeat in plan.in_turns(runs, options.repeats, options.peer_repeats):
+        if repeat == 0:
+            outcomes[run.key] = Outcome(run.sizes, began, command, build_name)
+        if not outcomes[run.key].failure:
+            _measure(runner, run, outcomes[run.key])
         if options.save:
             options.save.write_text(
                 json.dumps(report.as_json(machine, outcomes), indent=1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 Figures = dict[str, float]
 
@@ -74,6 +75,20 @@ def runs(rows: list[str], peers: list[str], size: dict[str, int]) -> list[Run]:
             if run.subject not in PEERS or run.subject in peers:
                 chosen.setdefault(run.key, run)
     return sorted(chosen.values(), key=lambda run: (run.case[0] != "w", run.case))
+
+
+def in_turns(
+    runs: list[Run], repeats: int, peer_repeats: int | None
+) -> Iterator[tuple[Run, int]]:
+    """A case's subjects take turns, so that a slow spell of the machine hits them all."""
+    slow_repeats = peer_repeats or repeats
+    for _, group in groupby(runs, key=lambda run: run.case):
+        subjects = list(group)
+        for repeat in range(max(repeats, slow_repeats)):
+            for run in subjects:
+                is_slow = run.subject in ("nomad", "kubernetes")
+                if repeat < (slow_repeats if is_slow else repeats):
+                    yield run, repeat
 
 
 def _runs_of(row: str, size: dict[str, int]) -> Iterator[Run]:

@@ -11,7 +11,8 @@ use rustix::process::{Signal, pidfd_send_signal};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
-    sync::mpsc,
+    sync::{mpsc, oneshot},
+    time::{sleep, timeout},
 };
 
 use super::{
@@ -20,7 +21,8 @@ use super::{
 };
 use crate::process::Execution;
 
-const ASK_FOR_EXIT_EVERY: Duration = Duration::from_millis(50);
+const ASK_EVERY: Duration = Duration::from_millis(50);
+const START_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) async fn start(engine: Engine, container: &str, exec: Exec) -> io::Result<Execution> {
     let has_terminal = exec.terminal.is_some();
@@ -36,10 +38,16 @@ pub(super) async fn start(engine: Engine, container: &str, exec: Exec) -> io::Re
     // Engines before API 1.42 ignore the size here, and get it just after the start.
     let size = exec.terminal.map(|size| [size.rows, size.columns]);
     let how = json!({"Tty": has_terminal, "ConsoleSize": size});
-    let stream = engine.hijack(&format!("{path}/start"), &how).await?;
     let (execution, input, output) = Execution::new();
     let command = Command { engine, path };
+    let (refuse, refusal) = oneshot::channel();
+    // The start is in the task too, so that a caller who gives up meanwhile leaves nothing running.
     tokio::spawn(async move {
+        let stream = match command.engine.hijack(&format!("{}/start", command.path), &how).await {
+            Ok(stream) => stream,
+            Err(error) => return drop(refuse.send(error)),
+        };
+        drop(refuse);
         let (reader, writer) = tokio::io::split(stream);
         let feed = async {
             command.feed(exec.terminal, input, writer).await;
@@ -51,7 +59,7 @@ pub(super) async fn start(engine: Engine, container: &str, exec: Exec) -> io::Re
             () = feed => command.kill().await,
         }
     });
-    Ok(execution)
+    refusal.await.map_or(Ok(execution), |error| Err(error.into()))
 }
 
 struct Command {
@@ -102,21 +110,37 @@ impl Command {
                 return self.kill().await;
             }
         }
-        while let Ok(state) = self.engine.get(&format!("{}/json", self.path)).await {
-            if let Some(code) = state["ExitCode"].as_i64().filter(|_| state["Running"] == false) {
-                return drop(to.send(ExecOutput::Exited { code: code as i32 }).await);
+        if let Some(code) = self.state_once(has_ended).await.and_then(|it| it["ExitCode"].as_i64())
+        {
+            let _ = to.send(ExecOutput::Exited { code: code as i32 }).await;
+        }
+    }
+
+    /// None if the engine fails first.
+    async fn state_once(&self, is_awaited: impl Fn(&Value) -> bool) -> Option<Value> {
+        loop {
+            let state = self.engine.get(&format!("{}/json", self.path)).await.ok()?;
+            if is_awaited(&state) {
+                return Some(state);
             }
-            tokio::time::sleep(ASK_FOR_EXIT_EVERY).await;
+            sleep(ASK_EVERY).await;
         }
     }
 
     /// The engine has no call for this, so it takes the right to signal the process.
     async fn kill(&self) {
-        let Ok(state) = self.engine.get(&format!("{}/json", self.path)).await else { return };
+        // The engine hands over the streams before it starts the process, and names that later still.
+        let started = self.state_once(|state| state["Pid"].as_u64() > Some(0) || has_ended(state));
+        let state = timeout(START_PATIENCE, started).await.ok().flatten();
+        let Some(state) = state.filter(|state| !has_ended(state)) else { return };
         let found = state["ContainerID"].as_str().zip(state["Pid"].as_u64());
         if let Some(process) = found.and_then(|(container, pid)| process_in(container, pid as u32))
         {
             let _ = pidfd_send_signal(process, Signal::KILL);
         }
     }
+}
+
+fn has_ended(state: &Value) -> bool {
+    state["Running"] == false && state["ExitCode"].is_i64()
 }

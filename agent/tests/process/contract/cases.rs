@@ -168,7 +168,8 @@ fn commands_run_beside_the_task_and_its_usage_is_known<F: Fixture>(mut host: Hos
     assert_eq!((code, shown.trim()), (0, "31 97"));
 
     let command = ["/bin/sh", "-c", "exec sleep 987"].map(String::from).into();
-    let abandoned = host.exec(Exec { command, terminal: None }).unwrap();
+    let exec = Exec { command, terminal: None };
+    let abandoned = host.exec(exec.clone()).unwrap();
     let is_it = |pid: &u32| {
         let holds = |file, text: &str| {
             fs::read_to_string(format!("/proc/{pid}/{file}")).is_ok_and(|it| it.contains(text))
@@ -178,6 +179,10 @@ fn commands_run_beside_the_task_and_its_usage_is_known<F: Fixture>(mut host: Hos
     wait_until("the command runs", || all_pids().any(|pid| is_it(&pid)));
     drop(abandoned);
     wait_until("the command has been killed", || !all_pids().any(|pid| is_it(&pid)));
+    // So is one that is abandoned while it starts. The next command gives it the time to.
+    drop(host.exec(exec).unwrap());
+    assert_eq!(run("read line", None, "\n").0, 0);
+    wait_until("it has been killed too", || !all_pids().any(|pid| is_it(&pid)));
 
     let usage = host.ask(async |drivers| drivers.usage(RUN).await).unwrap();
     assert!(usage.cpu_micros > 0 && usage.memory_bytes > 0, "{usage:?}");

@@ -1,20 +1,12 @@
-use std::{
-    env, fs,
-    io::{self, BufRead, BufReader, Read},
-    os::unix::process::CommandExt,
-    path::{Path, PathBuf},
-    process::{self, Child, Command, Stdio},
-    time::Duration,
-};
+use std::{fs, path::PathBuf, time::Duration};
 
 use libtest_mimic::Trial;
 use orch_agent::process::{Launch, RunEnd, RunEvent, RunId};
 use orch_core::Millis;
-use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process_group, setrlimit};
+use rustix::process::Signal;
 
-use crate::{fixture::*, trials};
+use crate::{agent::Agent, fixture::*, trials};
 
-const AGENT_FLAG: &str = "--act-as-agent";
 const BURST: u64 = 100;
 
 pub(crate) fn all() -> Vec<Trial> {
@@ -28,56 +20,6 @@ pub(crate) fn all() -> Vec<Trial> {
         a_damaged_run_file_is_never_taken_for_a_run_that_did_not_start,
         a_run_from_another_boot_is_reported_as_such,
     ]
-}
-
-/// Plays an agent that launches what it is sent, and says when the first task has started.
-pub(crate) fn act_as_agent_if_asked() {
-    let arguments: Vec<String> = env::args().collect();
-    let [_, flag, root] = &arguments[..] else { return };
-    if flag != AGENT_FLAG {
-        return;
-    }
-    setrlimit(Resource::Nofile, Rlimit { current: Some(321), ..getrlimit(Resource::Nofile) })
-        .unwrap();
-    let mut host = Host::at(Path::new(root), ANY_CGROUP);
-    let mut lines = io::stdin().lines();
-    let launches: Vec<Launch> = serde_json::from_str(&lines.next().unwrap().unwrap()).unwrap();
-    launches.into_iter().for_each(|launch| host.processes.launch(launch));
-    println!("{}", host.started());
-    lines.for_each(drop);
-    process::exit(0);
-}
-
-/// An agent in a process of its own.
-struct Agent {
-    process: Child,
-    first_task: u32,
-}
-
-impl Agent {
-    fn launch(host: &Host, launches: &[Launch]) -> Agent {
-        let mut process = Command::new(own_binary())
-            .arg(AGENT_FLAG)
-            .arg(&host.root)
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let request = serde_json::to_string(launches).unwrap() + "\n";
-        io::Write::write_all(process.stdin.as_mut().unwrap(), request.as_bytes()).unwrap();
-        let mut line = String::new();
-        BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-        Agent { process, first_task: line.trim().parse().unwrap() }
-    }
-
-    fn end_with(mut self, signal: Signal) -> u32 {
-        kill_process_group(Pid::from_child(&self.process), signal).unwrap();
-        // This ends only if no supervisor holds the agent's standard output.
-        self.process.stdout.take().unwrap().read_to_end(&mut Vec::new()).unwrap();
-        self.process.wait().unwrap();
-        self.first_task
-    }
 }
 
 fn run_file(host: &Host) -> PathBuf {

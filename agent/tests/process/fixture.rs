@@ -49,7 +49,7 @@ pub(crate) struct Host {
     pub processes: Processes,
     events: UnboundedReceiver<RunEvent>,
     runtime: Runtime,
-    cgroups: &'static [CgroupVersion],
+    pub cgroups: &'static [CgroupVersion],
     pub root: PathBuf,
     _folder: Option<TempDir>,
 }

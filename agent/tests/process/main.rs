@@ -2,6 +2,7 @@
 //! binary executed again.
 
 mod adoption;
+mod agent;
 mod confinement;
 mod contract;
 mod fixture;
@@ -33,7 +34,7 @@ fn needing(what: &str, available: bool, trial: Trial) -> Trial {
 
 fn main() {
     orch_agent::run_helper_if_asked();
-    adoption::act_as_agent_if_asked();
+    agent::act_as_agent_if_asked();
     let all = [
         starting::all(),
         stopping::all(),

@@ -4,7 +4,7 @@ use libtest_mimic::Trial;
 use orch_agent::process::{CgroupVersion, Launch, RunEnd};
 use orch_core::{Millis, spec::Signal};
 
-use crate::{fixture::*, needing, trial, trials};
+use crate::{agent::Agent, fixture::*, needing, trial, trials};
 
 type Cgroups = &'static [CgroupVersion];
 
@@ -100,8 +100,9 @@ fn leased_children_die_with_their_supervisor() {
     wait_until("the child runs", || host.stdout().ends_with('\n'));
     let child = host.stdout().trim().parse().unwrap();
     host.restart();
-    kill(parent(pid));
-    wait_until("the child is dead", || !is_running(child));
+    let supervisor = parent(pid);
+    kill(supervisor);
+    wait_until("both are dead", || !is_running(child) && !is_running(supervisor));
     assert_eq!(host.adopt_ended(RUN), RunEnd::SupervisorDied);
 }
 
@@ -139,10 +140,11 @@ fn check_escape(cgroups: Cgroups, finish: impl FnOnce(&mut Host, u32)) {
 
 fn outliving_the_agent_leaves_nothing(cgroups: Cgroups) {
     let mut host = Host::with_cgroups(cgroups);
-    let pid = host.start(shell(RUN, "exec sleep 1000"));
-    let cgroup = cgroup_of(pid);
-    host.restart();
+    let agent = Agent::launch(&host, &[shell(RUN, "exec sleep 1000")]);
+    let pid = agent.end_with(rustix::process::Signal::KILL);
+    let (cgroup, supervisor) = (cgroup_of(pid), parent(pid));
     kill(pid);
+    wait_until("the supervisor is done", || !is_running(supervisor));
     wait_until("both levels are gone", || cgroup.iter().all(|it| !it.parent().unwrap().exists()));
     assert_eq!(host.adopt_ended(RUN), exited(137));
 }

@@ -1,10 +1,12 @@
 //! Evicts placed work that has stopped qualifying for its host. The lifecycle then has it placed again.
+//!
+//! What a service's own new rules displace stays until its rollout comes to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
     Actor, EvictionReason, Fact, JobEvicted, JobKey, Load, Name, Seq, State,
-    state::{Attempt, Host, Job},
+    state::{Attempt, Host, Job, RuleChange},
 };
 
 use crate::{
@@ -104,7 +106,7 @@ impl Moves {
     /// The oldest attempts keep what room there is.
     fn review_host(&mut self, state: &State, host: &Host, cause: Option<Seq>) -> Vec<JobEvicted> {
         let mut residents = Residents::of(state, host);
-        let mut verdicts: BTreeMap<(Seq, &Name), Result<(), Misfit>> = BTreeMap::new();
+        let mut verdicts: BTreeMap<(Seq, &Name), Verdict> = BTreeMap::new();
         let mut room = host.info.size();
         let mut evictions = Vec::new();
         for attempt in state.attempts_on(host).filter(|attempt| attempt.is_staying()) {
@@ -112,17 +114,39 @@ impl Moves {
             let Some(group) = job.spec().groups.get(&attempt.group) else { continue };
             let verdict = verdicts.entry((job.id, &attempt.group)).or_insert_with(|| {
                 self.mark_if_distinct(job, cause);
-                let among_jobs =
-                    residents.keep(job).inspect_err(|_| residents.note_leaving(&job.key));
-                among_jobs.and(Filter::new(&group.rules).keeps(host))
+                if let Err(misfit) = residents.keep(job) {
+                    residents.note_leaving(&job.key);
+                    Verdict::Leaves(misfit, None)
+                } else if let Err(misfit) = Filter::new(&group.rules).keeps(host) {
+                    Verdict::Leaves(misfit, RuleChange::in_rollout(job, &attempt.group))
+                } else {
+                    Verdict::Stays
+                }
             });
-            match verdict {
-                Err(misfit) => evictions.push(disqualified(attempt, misfit)),
-                Ok(()) if still_fits(attempt, host, &room) => room.remove(&attempt.load(), 1),
-                Ok(()) => evictions.push(attempt.evicted(EvictionReason::HostShrank)),
+            match verdict.against(state, attempt) {
+                Some(misfit) => evictions.push(disqualified(attempt, misfit)),
+                None if still_fits(attempt, host, &room) => room.remove(&attempt.load(), 1),
+                None => evictions.push(attempt.evicted(EvictionReason::HostShrank)),
             }
         }
         evictions
+    }
+}
+
+/// How a group stands with a host.
+enum Verdict {
+    Stays,
+    /// Unless its rollout has yet to come to the attempt.
+    Leaves(Misfit, Option<RuleChange>),
+}
+
+impl Verdict {
+    fn against(&self, state: &State, attempt: &Attempt) -> Option<&Misfit> {
+        match self {
+            Verdict::Leaves(_, Some(change)) if change.displaces(state, attempt) => None,
+            Verdict::Leaves(misfit, _) => Some(misfit),
+            Verdict::Stays => None,
+        }
     }
 }
 
@@ -144,8 +168,10 @@ fn beyond_distinct_limits(state: &State, job: &Job) -> Vec<JobEvicted> {
         else {
             continue;
         };
-        let keys = group.rules.distinct.iter().map(|rule| {
-            (rule, (!rule.whole_job).then_some(&attempt.group), host.attribute(&rule.attribute))
+        // A host without the attribute is a matter for that host's review.
+        let keys = group.rules.distinct.iter().filter_map(|rule| {
+            let value = host.attribute(&rule.attribute)?;
+            Some((rule, (!rule.whole_job).then_some(&attempt.group), value))
         });
         match keys.clone().find(|key| counts.get(key).is_some_and(|count| *count >= key.0.limit)) {
             Some((rule, ..)) => evictions.push(disqualified(

@@ -10,7 +10,7 @@ use orch_core::{
     Actor, EvictionReason, Fact, JobKey, JobRolloutChanged, Name, Refusal, RefusalKind, Rollout,
     RolloutState, Seq, State, Timestamp,
     spec::{JobKind, UpdateStrategy},
-    state::{Attempt, Job, RolloutRecord},
+    state::{Attempt, Job, RolloutRecord, RuleChange},
 };
 
 use crate::{
@@ -86,19 +86,22 @@ pub(crate) fn begin(draft: &mut Draft, actor: &Actor, before: &Job, reverts: Opt
     else {
         return;
     };
-    let attempts = draft.state().attempts_of_job(&job).filter(|attempt| attempt.is_staying());
-    let changed: BTreeSet<&Name> = attempts
-        .filter(|it| job.is_outdated(it) && !job.is_surplus(it))
-        .map(|it| &it.group)
-        .collect();
+    let unfinished = before.rollout().filter(|rollout| rollout.state != RolloutState::Succeeded);
+    let fallback = match unfinished {
+        _ if reverts.is_some() => None,
+        Some(rollout) if rollout.reverts.is_none() => rollout.fallback,
+        _ => (before.healthy() > 0).then_some(before.current().number),
+    };
+    let changed = groups_to_replace(draft.state(), &job, fallback);
     if changed.is_empty() && !is_under_way(before) && reverts.is_none() {
         return;
     }
-    let unfinished = before.rollout().filter(|rollout| rollout.state != RolloutState::Succeeded);
     // A change of count alone does not take back a promotion.
     let is_promoted = |group: &Name| {
         unfinished.is_some_and(|it| {
-            it.state == RolloutState::Rolling && !job.differs_from(it.version, group)
+            it.state == RolloutState::Rolling
+                && !job.differs_from(it.version, group)
+                && RuleChange::since(&job, group, Some(it.version)).is_none()
         })
     };
     let groups = job
@@ -110,19 +113,30 @@ pub(crate) fn begin(draft: &mut Draft, actor: &Actor, before: &Job, reverts: Opt
         .map(|(name, group)| (name.clone(), group.life.update.canary))
         .filter(|(_, count)| *count > 0)
         .collect();
-    let fallback = match unfinished {
-        Some(rollout) if rollout.reverts.is_none() => rollout.fallback,
-        _ => (before.healthy() > 0).then_some(before.current().number),
-    };
     let rollout = Rollout {
         version: job.current().number,
         state: if canaries.is_empty() { RolloutState::Rolling } else { RolloutState::Canary },
         canaries,
-        fallback: fallback.filter(|_| reverts.is_none()),
+        fallback,
         reverts: reverts.map(|failed| failed.version),
         message: reverts.and_then(|failed| failed.message.clone()),
     };
     draft.emit(actor, Some(job.current().seq), JobRolloutChanged { job: job.key.clone(), rollout });
+}
+
+fn groups_to_replace<'a>(state: &State, job: &'a Job, fallback: Option<u32>) -> BTreeSet<&'a Name> {
+    let has_old = |group: &&Name| {
+        let change = RuleChange::since(job, group, fallback);
+        let attempts = state.attempts_of_group_from(job, group, 0);
+        let mut staying = attempts.filter(|it| it.is_staying() && !job.is_surplus(it));
+        staying.any(|attempt| is_old(state, job, change.as_ref(), attempt))
+    };
+    job.spec().groups.keys().filter(has_old).collect()
+}
+
+/// Whether the current version would run something else, or run it elsewhere.
+fn is_old(state: &State, job: &Job, change: Option<&RuleChange>, attempt: &Attempt) -> bool {
+    job.is_outdated(attempt) || change.is_some_and(|change| change.displaces(state, attempt))
 }
 
 pub(crate) fn promote(draft: &mut Draft, actor: &Actor, job: &Job) -> Result<(), Refusal> {
@@ -192,12 +206,12 @@ impl Progress {
         let is_blocked = job.blocked.contains_key(name);
         let mut progress =
             Progress { is_unsettled: waiting.is_some() && !is_blocked, ..Progress::default() };
-        let mut is_touched = false;
+        let (change, mut is_touched) = (RuleChange::in_rollout(job, name), false);
         for attempt in state
             .attempts_of_job(job)
             .filter(|attempt| attempt.group == *name && !job.is_surplus(attempt))
         {
-            let is_old = job.is_outdated(attempt);
+            let is_old = is_old(state, job, change.as_ref(), attempt);
             let is_new = !is_old && attempt.seq > started;
             is_touched |= is_old || is_new;
             if attempt.superseded {

@@ -8,11 +8,8 @@ use std::{
 
 use orch_core::{
     Dimension, EvictionReason, JobKey, Name, Obstacle, State,
-    spec::{
-        Constraint, DriverKind, GroupSpec, HOST_NAME, HostRules, Matcher, Operator, Taint,
-        TaintEffect, Toleration,
-    },
-    state::{Host, Job},
+    spec::{Constraint, DriverKind, GroupSpec, HOST_NAME, HostRules, Taint, TaintEffect},
+    state::{Eligibility, Host, Job},
 };
 
 /// Why an instance cannot go on a host.
@@ -83,8 +80,7 @@ impl Misfit {
 /// The rules that depend on the host alone.
 #[derive(Clone)]
 pub(crate) struct Filter {
-    constraints: Vec<Matcher>,
-    tolerations: Vec<Toleration>,
+    eligibility: Eligibility,
     /// Needed to start. What runs stays through a driver's outage.
     drivers: BTreeSet<DriverKind>,
     volumes: Vec<(Name, bool)>,
@@ -98,18 +94,8 @@ impl Filter {
 
     /// Admits every host that a group with these rules could have.
     pub(crate) fn new(rules: &HostRules) -> Self {
-        // A host that has no value cannot be told apart from others.
-        let must_be_set = rules.distinct.iter().map(|distinct| Constraint {
-            attribute: distinct.attribute.clone(),
-            operator: Operator::IsSet,
-            value: String::new(),
-        });
-        let constraints = rules.constraints.iter().cloned().chain(must_be_set);
         Filter {
-            constraints: constraints
-                .filter_map(|constraint| Matcher::new(&constraint).ok())
-                .collect(),
-            tolerations: rules.tolerations.clone(),
+            eligibility: Eligibility::new(rules),
             drivers: BTreeSet::new(),
             volumes: Vec::new(),
         }
@@ -137,7 +123,7 @@ impl Filter {
     }
 
     pub(crate) fn would_rather_avoid(&self, host: &Host) -> bool {
-        self.untolerated(host, TaintEffect::PreferNoSchedule).is_some()
+        self.eligibility.untolerated(host, TaintEffect::PreferNoSchedule).is_some()
     }
 
     fn check_volumes(&self, host: &Host) -> Result<(), Misfit> {
@@ -150,22 +136,14 @@ impl Filter {
     }
 
     fn check(&self, host: &Host, weakest_taint: TaintEffect) -> Result<(), Misfit> {
-        for matcher in &self.constraints {
-            let constraint = matcher.constraint();
-            match host.attribute(&constraint.attribute) {
-                found if matcher.accepts(found) => {}
-                Some(_) => return Err(Misfit::Fails(constraint.clone())),
-                None => return Err(Misfit::Lacks(constraint.attribute.clone())),
-            }
+        if let Some(constraint) = self.eligibility.unmet(host) {
+            return Err(match host.attribute(&constraint.attribute) {
+                Some(_) => Misfit::Fails(constraint.clone()),
+                None => Misfit::Lacks(constraint.attribute.clone()),
+            });
         }
-        self.untolerated(host, weakest_taint)
-            .map_or(Ok(()), |taint| Err(Misfit::Tainted(taint.clone())))
-    }
-
-    fn untolerated<'a>(&self, host: &'a Host, weakest: TaintEffect) -> Option<&'a Taint> {
-        let is_tolerated =
-            |taint: &Taint| self.tolerations.iter().any(|toleration| toleration.covers(taint));
-        host.taints().find(|taint| taint.effect >= weakest && !is_tolerated(taint))
+        let taint = self.eligibility.untolerated(host, weakest_taint);
+        taint.map_or(Ok(()), |taint| Err(Misfit::Tainted(taint.clone())))
     }
 }
 

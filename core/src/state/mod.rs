@@ -7,6 +7,7 @@
 mod access;
 mod attempt;
 mod claims;
+mod eligibility;
 mod host;
 mod inventory;
 mod job;
@@ -23,6 +24,7 @@ use std::{ops::Range, sync::Arc};
 pub use access::{Access, Holder, HostCredential, Token};
 pub use attempt::Attempt;
 pub use claims::VolumeClaim;
+pub use eligibility::{Eligibility, RuleChange};
 pub use host::Host;
 use imbl::{OrdMap, OrdSet};
 pub use inventory::{Inventory, Member};

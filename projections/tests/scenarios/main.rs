@@ -8,6 +8,7 @@ mod inventory;
 mod jobs;
 mod metrics;
 mod neighbours;
+mod new_rules;
 mod occupancy;
 mod offers;
 mod operator;

@@ -1,10 +1,12 @@
 //! Random stories on small clusters, held against the reference.
 
-use std::{collections::BTreeSet, panic::AssertUnwindSafe};
+use std::{collections::BTreeSet, panic::AssertUnwindSafe, sync::Arc};
 
 use fastrand::Rng;
 use orch_core::{
-    AttemptId, Command, Fact, HostInfo, JobKey, QueueSpec, State, spec::JobKind, state::Attempt,
+    AttemptId, Command, Fact, HostInfo, JobKey, QueueSpec, State,
+    spec::JobKind,
+    state::{Attempt, Host, Job},
 };
 
 use crate::{
@@ -225,7 +227,10 @@ impl Story {
                 continue;
             }
             let others = Seating::of(state, |other| other.id != attempt.id);
-            assert_eq!(others.keeps(job, &attempt.group, host), Ok(()), "{attempt:?} stays");
+            let keeps = |job: &Job| others.keeps(job, &attempt.group, host);
+            if !under_earlier_rules(job, attempt, host).any(|then| keeps(&then).is_ok()) {
+                assert_eq!(keeps(job), Ok(()), "{attempt:?} stays");
+            }
         }
         let runs_batch =
             state.jobs().any(|it| it.spec().kind == JobKind::Batch && it.tally.live() > 0);
@@ -233,6 +238,23 @@ impl Story {
             assert_eq!(self.job_that_could_grow(), None, "it waits, and fits");
         }
     }
+}
+
+/// The job with each set of rules that a service's rollout may still leave the attempt under.
+fn under_earlier_rules(job: &Job, attempt: &Attempt, host: &Host) -> impl Iterator<Item = Job> {
+    let rollout = job.rollout().filter(|_| job.is_paced() && job.spec().kind == JobKind::Service);
+    let first = rollout.map_or(u32::MAX, |it| attempt.version.max(it.fallback.unwrap_or(0)));
+    job.versions.iter().filter(move |version| version.number >= first).filter_map(|version| {
+        let earlier = &version.spec.groups.get(&attempt.group)?.rules;
+        let mut then = job.clone();
+        let spec = Arc::make_mut(&mut then.versions.last_mut()?.spec);
+        let rules = &mut spec.groups.get_mut(&attempt.group)?.rules;
+        rules.constraints = earlier.constraints.clone();
+        rules.tolerations = earlier.tolerations.clone();
+        // The limits are the new ones, wherever the host has a value to count.
+        rules.distinct.retain(|rule| host.attribute(&rule.attribute).is_some());
+        Some(then)
+    })
 }
 
 impl Cluster {

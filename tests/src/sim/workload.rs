@@ -182,7 +182,11 @@ fn updated(mut spec: JobSpec, time: &mut Timeline) -> JobSpec {
     match (time.rng.u32(..4), spec.groups.get_mut(&which)) {
         (0 | 1, Some(group)) => group.count = count(kind, time),
         (2, Some(_)) if &*which == "side" => drop(spec.groups.remove(&which)),
-        _ => drop(spec.groups.insert(which.clone(), group(&which, kind, time))),
+        (_, old) => match (old, group(&which, kind, time)) {
+            // At times the rules alone change.
+            (Some(old), new) if old.count == new.count => old.rules = new.rules,
+            (_, new) => drop(spec.groups.insert(which, new)),
+        },
     }
     spec
 }

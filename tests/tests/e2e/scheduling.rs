@@ -131,6 +131,29 @@ fn a_follower_moves_with_its_target() {
 }
 
 #[test]
+fn new_rules_move_a_service_by_a_rollout_and_a_mistyped_one_is_reverted() {
+    let (_agents, server) = two_hosts();
+    let run = |labels: &str, deadline: &str| {
+        let update = format!("canary: 1, min_healthy_time: 50ms, progress_deadline: {deadline}");
+        let more = format!("labels: {{{labels}}}\nupdate: {{{update}}}");
+        server.sandbox.write("web.yaml", idle_service("web", &more));
+        server.run(&["run", "web.yaml"])
+    };
+    run("rack: r1", "1m").exits(0);
+    let pids = server.wait_for_pids("web", 1);
+    let typo = run("rakc: r2", "1s").exits(1);
+    typo.says("was reverted").says("2 lack label rakc");
+    assert_eq!(server.wait_for_pids("web", 1), pids);
+
+    run("rack: r2", "1m").exits(0);
+    let instances = &server.job("web")["instances"];
+    assert_eq!(column(instances, "host"), json!(["a", "b"]));
+    assert_eq!(column(instances, "outdated"), json!([true, false]));
+    server.ok(&["job", "promote", "web"]);
+    assert_eq!(server.job("web")["instances"][0]["host"], "b");
+}
+
+#[test]
 fn an_agents_taint_admits_only_what_tolerates_it() {
     let machine = machine(&["--taint", "team=db:NoSchedule"]);
     machine.submit(&idle_service("web", ""));

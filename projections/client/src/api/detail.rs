@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use orch_core::{
     AttemptId, Hash, Name, Seq, State,
     spec::JobKind,
-    state::{Attempt, Job},
+    state::{Attempt, Job, RuleChange},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -120,11 +120,19 @@ impl JobDetail {
             });
         }
         detail.total = size_of_layout(&layout);
+        let changes: BTreeMap<_, _> =
+            layout.keys().filter_map(|it| Some((*it, RuleChange::in_rollout(job, it)?))).collect();
+        let placed = |attempt: &Attempt| {
+            let mut instance = Instance::of(job, attempt);
+            instance.outdated |=
+                changes.get(&attempt.group).is_some_and(|it| it.displaces(state, attempt));
+            instance
+        };
         let instance = |(group, index): (&Name, u32)| match state
             .attempts_of_instance(job, group, index)
             .last()
         {
-            Some(attempt) => Instance::of(job, attempt),
+            Some(attempt) => placed(attempt),
             None => Instance {
                 message: job.blocked.get(group).cloned(),
                 ..Instance::unplaced(job.phase, group, index)
@@ -132,7 +140,7 @@ impl JobDetail {
         };
         detail.instances = if query.is_filtered() {
             let attempts = query.page(matching(state, job, query));
-            attempts.map(|attempt| Instance::of(job, attempt)).collect()
+            attempts.map(placed).collect()
         } else {
             page_of_layout(&layout, query).into_iter().map(instance).collect()
         };

@@ -102,7 +102,7 @@ pub struct Instance {
     pub attempt: Option<AttemptId>,
     /// The version of the job that the attempt was placed from.
     pub version: Option<u32>,
-    /// The job's current version would run something else.
+    /// The job's current version would run something else, or does not allow its host.
     #[serde(default)]
     pub outdated: bool,
     /// It has been told to stop.

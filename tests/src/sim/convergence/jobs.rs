@@ -157,14 +157,21 @@ fn check_running(state: &State, job: &Job, group: &GroupSpec, attempt: &Attempt)
     ensure(job.spec().kind != JobKind::Batch, || format!("{what} works on"))?;
     ensure(attempt.moving.is_none(), || format!("{what} has yet to move"))?;
     ensure(!attempt.discarded, || format!("{what} was not restarted"))?;
+    let halted = job
+        .rollout()
+        .filter(|rollout| matches!(rollout.state, RolloutState::Promotable | RolloutState::Failed));
     if !is_current(job, attempt) {
-        let state = job.rollout().map(|rollout| rollout.state);
-        let may_stay = matches!(state, Some(RolloutState::Promotable | RolloutState::Failed));
-        return ensure(may_stay, || format!("{what} is left on an old version"));
+        return ensure(halted.is_some(), || format!("{what} is left on an old version"));
     }
+    // A service's halted rollout leaves it under the rules that it has had since it was last healthy.
+    let first = halted
+        .filter(|_| job.spec().kind == JobKind::Service && attempt.index < group.count)
+        .map_or(job.current().number, |it| attempt.version.max(it.fallback.unwrap_or(0)));
+    let versions = job.versions.iter().filter(|version| version.number >= first);
+    let groups: Vec<_> = versions.filter_map(|it| it.spec.groups.get(&attempt.group)).collect();
     let belongs = |host: &Host| {
         (job.spec().kind != JobKind::System || host.ordinal == attempt.index)
-            && places::qualifies(host, group, TaintEffect::NoExecute)
+            && groups.iter().any(|group| places::qualifies(host, group, TaintEffect::NoExecute))
             && places::gets_along(state, host, job)
     };
     ensure(state.host(&attempt.host).is_some_and(|host| belongs(host)), || {

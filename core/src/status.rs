@@ -41,6 +41,7 @@ impl JobPhase {
 worded_enum! {
     /// The state of an attempt, and of each task in it.
     #[derive(Default)]
+    #[non_exhaustive]
     pub enum InstanceState {
         /// Not placed, or placed and not yet taken up by its host.
         #[default]

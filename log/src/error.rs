@@ -3,6 +3,7 @@ use std::{io, path::Path, path::PathBuf};
 use orch_core::{ApplyError, Seq, Timestamp, limits::MAX_RECORD_BYTES};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum LogError {
     /// Nothing was written.
     #[error(

@@ -12,6 +12,7 @@ use crate::{
 
 worded_enum! {
     /// What one pass of the generator does. The seven updates stand in the order they are tried.
+    #[non_exhaustive]
     pub enum MembershipOperation {
         Generate = "generate",
         RemoveMissing = "remove_missing",
@@ -26,6 +27,7 @@ worded_enum! {
 }
 
 worded_enum! {
+    #[non_exhaustive]
     pub enum Seat {
         ControlPlane = "control_plane",
         Worker = "worker",
@@ -36,6 +38,7 @@ worded_enum! {
 
 worded_enum! {
     /// How far the inventory has gone in emptying a host.
+    #[non_exhaustive]
     pub enum EnrolmentStage {
         Serving = "serving",
         Retiring = "retiring",

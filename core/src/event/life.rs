@@ -92,6 +92,7 @@ stored! {
 }
 
 worded_enum! {
+    #[non_exhaustive]
     pub enum RolloutState {
         /// Only canaries run the new version, until it is promoted.
         Canary = "canary",

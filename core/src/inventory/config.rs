@@ -17,6 +17,7 @@ const MIN_INTERVAL: Millis = Millis(100);
 
 worded_enum! {
     /// How to read a date such as 01/02/2030.
+    #[non_exhaustive]
     pub enum DateOrder {
         DayFirst = "day-first",
         MonthFirst = "month-first",

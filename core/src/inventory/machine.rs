@@ -9,6 +9,7 @@ use crate::{Name, Timestamp, is_default, stored::stored_bytes, words::worded_enu
 const DAY_MS: i64 = 86_400_000;
 
 worded_enum! {
+    #[non_exhaustive]
     pub enum MachineState {
         Uninitialized = "uninitialized",
         Healthy = "healthy",
@@ -101,6 +102,7 @@ impl MachineFilter {
 }
 
 worded_enum! {
+    #[non_exhaustive]
     pub enum HookAction {
         Add = "add",
         Change = "change",

@@ -79,6 +79,7 @@ pub struct Policy {
 }
 
 worded_enum! {
+    #[non_exhaustive]
     pub enum Trigger {
         /// An attempt failed, with no restart in place left.
         TaskFailed = "task_failed",
@@ -184,6 +185,7 @@ pub struct GroupDependency {
 
 worded_enum! {
     /// What a group's `min_available` instances, or else all of them, must be.
+    #[non_exhaustive]
     pub enum Until {
         /// Or succeeded.
         Healthy = "healthy",

@@ -32,6 +32,7 @@ worded_enum! {
 
 worded_enum! {
     /// Which exits a task is restarted after.
+    #[non_exhaustive]
     pub enum RestartOn {
         Always = "always",
         Failure = "failure",
@@ -42,6 +43,7 @@ worded_enum! {
 worded_enum! {
     /// What happens when a task has used up its restarts.
     #[derive(Default)]
+    #[non_exhaustive]
     pub enum RestartMode {
         /// The attempt fails.
         #[default]

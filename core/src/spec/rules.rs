@@ -76,6 +76,7 @@ pub struct Constraint {
 }
 
 worded_enum! {
+    #[non_exhaustive]
     pub enum Operator {
         Equal = "=",
         NotEqual = "!=",
@@ -145,6 +146,7 @@ pub struct Spread {
 }
 
 worded_enum! {
+    #[non_exhaustive]
     pub enum TaintEffect {
         PreferNoSchedule = "PreferNoSchedule",
         NoSchedule = "NoSchedule",

@@ -33,6 +33,7 @@ pub struct Schedule {
 worded_enum! {
     /// What a tick does while an earlier run has not finished.
     #[derive(Default)]
+    #[non_exhaustive]
     pub enum Overlap {
         #[default]
         Allow = "allow",
@@ -69,6 +70,7 @@ pub struct Parameters {
 
 worded_enum! {
     #[derive(Default)]
+    #[non_exhaustive]
     pub enum PayloadRule {
         #[default]
         Optional = "optional",

@@ -1,25 +1,20 @@
 //! Replaces a service's instances with those of its new version, a few at a time and only while
 //! the new ones prove healthy.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+mod progress;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
     Actor, EvictionReason, Fact, JobKey, JobRolloutChanged, Name, Refusal, RefusalKind, Rollout,
     RolloutState, Seq, State, Timestamp,
     spec::{JobKind, UpdateStrategy},
-    state::{Attempt, Job, RolloutRecord, RuleChange},
+    state::{Job, RuleChange},
 };
+use progress::{Progress, is_old};
+pub(crate) use progress::{free_turns, proven_at};
 
-use crate::{
-    demand::Demand, draft::Draft, lifecycle::describe_failure, timers::Timers,
-    versions::add_version,
-};
-
-/// A new instance that has restarted this often without proving itself need not wait for its deadline.
-const CRASHES: u64 = 3;
+use crate::{demand::Demand, draft::Draft, timers::Timers, versions::add_version};
 
 #[derive(Default)]
 pub(crate) struct Rollouts {
@@ -62,19 +57,6 @@ impl Rollouts {
             self.timers.set(key, due);
         }
         true
-    }
-}
-
-/// When an attempt will have been healthy for long enough to count, if it is healthy.
-pub(crate) fn proven_at(attempt: &Attempt, strategy: &UpdateStrategy) -> Option<Timestamp> {
-    attempt.is_healthy().then(|| attempt.health_time + strategy.min_healthy_ms)
-}
-
-/// How many more of a group's instances may be replaced or moved.
-pub(crate) fn free_turns(strategy: &UpdateStrategy, in_flight: u32) -> usize {
-    match strategy.max_parallel {
-        0 => usize::MAX,
-        most => most.saturating_sub(in_flight) as usize,
     }
 }
 
@@ -134,11 +116,6 @@ fn groups_to_replace<'a>(state: &State, job: &'a Job, fallback: Option<u32>) -> 
     job.spec().groups.keys().filter(has_old).collect()
 }
 
-/// Whether the current version would run something else, or run it elsewhere.
-fn is_old(state: &State, job: &Job, change: Option<&RuleChange>, attempt: &Attempt) -> bool {
-    job.is_outdated(attempt) || change.is_some_and(|change| change.displaces(state, attempt))
-}
-
 pub(crate) fn promote(draft: &mut Draft, actor: &Actor, job: &Job) -> Result<(), Refusal> {
     let refuse = |why: String| {
         Err(Refusal::new(RefusalKind::Conflict, format!("cannot promote {}: {why}", job.key)))
@@ -183,108 +160,6 @@ fn change(
     rollout: Rollout,
 ) -> Seq {
     draft.emit(actor, cause, JobRolloutChanged { job: job.key.clone(), rollout })
-}
-
-/// How one group stands.
-#[derive(Default)]
-struct Progress {
-    /// Instances of the old version that still run.
-    old: Vec<Arc<Attempt>>,
-    /// Instances that are between their old attempt and a proven new one.
-    in_flight: u32,
-    /// Something else is yet to happen before the group is through.
-    is_unsettled: bool,
-    last_proof: Timestamp,
-    next_due: Option<Timestamp>,
-    failure: Option<(Seq, String)>,
-}
-
-impl Progress {
-    fn of(state: &State, demand: &Demand, job: &Job, name: &Name, now: Timestamp) -> Self {
-        let (strategy, started) = (&job.spec().groups[name].life.update, job.current().seq);
-        let waiting = demand.of(&job.key).and_then(|wanted| wanted.get(name));
-        let is_blocked = job.blocked.contains_key(name);
-        let mut progress =
-            Progress { is_unsettled: waiting.is_some() && !is_blocked, ..Progress::default() };
-        let (change, mut is_touched) = (RuleChange::in_rollout(job, name), false);
-        for attempt in state
-            .attempts_of_job(job)
-            .filter(|attempt| attempt.group == *name && !job.is_surplus(attempt))
-        {
-            let is_old = is_old(state, job, change.as_ref(), attempt);
-            let is_new = !is_old && attempt.seq > started;
-            is_touched |= is_old || is_new;
-            if attempt.superseded {
-                progress.is_unsettled |= is_old;
-            } else if is_old && attempt.is_staying() {
-                progress.old.push(attempt.clone());
-            } else if !(attempt.is_live() || (is_new && attempt.has_failed())) {
-                // What could not be placed before the rollout does not hold it up.
-                let was_stuck = is_blocked && attempt.updated_seq < started;
-                progress.in_flight += u32::from(
-                    !was_stuck && waiting.is_some_and(|indexes| indexes.contains(&attempt.index)),
-                );
-            } else {
-                progress.judge(job, attempt, strategy, is_new, now);
-            }
-        }
-        if is_touched { progress } else { Progress::default() }
-    }
-
-    /// By when something more must have proved itself. The wait for a user does not count: a
-    /// canary that falls sick after it gets a full deadline.
-    fn deadline(
-        &self,
-        job: &Job,
-        record: &RolloutRecord,
-        group: &Name,
-        strategy: &UpdateStrategy,
-    ) -> Option<Timestamp> {
-        let rollout = &record.rollout;
-        let canary_is_blocked = rollout.state.is_unpromoted()
-            && rollout.canaries.contains_key(group)
-            && job.blocked.contains_key(group);
-        let is_waiting = self.in_flight > 0 || self.is_unsettled || canary_is_blocked;
-        (is_waiting && rollout.state != RolloutState::Promotable)
-            .then(|| record.time.max(self.last_proof) + strategy.progress_deadline_ms)
-    }
-
-    /// An instance that serves nobody costs nothing to replace.
-    fn next_to_replace(&self, strategy: &UpdateStrategy) -> impl Iterator<Item = &Arc<Attempt>> {
-        let (serving, broken): (Vec<_>, Vec<_>) = self.old.iter().partition(|it| it.is_healthy());
-        let turns = free_turns(strategy, self.in_flight).saturating_sub(broken.len());
-        broken.into_iter().chain(serving.into_iter().take(turns))
-    }
-
-    fn judge(
-        &mut self,
-        job: &Job,
-        attempt: &Attempt,
-        strategy: &UpdateStrategy,
-        is_new: bool,
-        now: Timestamp,
-    ) {
-        let proof = proven_at(attempt, strategy);
-        if let Some(at) = proof.filter(|at| *at <= now) {
-            return self.last_proof = self.last_proof.max(at);
-        }
-        self.in_flight += 1;
-        let deadline = (is_new && attempt.is_staying())
-            .then(|| attempt.health_time + strategy.healthy_deadline_ms);
-        let said =
-            || attempt.status.message.as_ref().map_or(String::new(), |said| format!(": {said}"));
-        let problem = if is_new && attempt.has_failed() {
-            format!("failed: {}", describe_failure(attempt))
-        } else if is_new && attempt.restarts() >= CRASHES {
-            format!("keeps crashing{}", said())
-        } else if proof.is_none() && deadline.is_some_and(|deadline| deadline <= now) {
-            format!("was not healthy within {}{}", strategy.healthy_deadline_ms, said())
-        } else {
-            return self.next_due = self.next_due.into_iter().chain(proof.or(deadline)).min();
-        };
-        let message = format!("{}/{}/{} {problem}", job.key.name, attempt.group, attempt.index);
-        self.failure.get_or_insert((attempt.updated_seq, message));
-    }
 }
 
 /// Returns when to look again, unless an event has been emitted that brings that about.
@@ -332,10 +207,7 @@ fn review(draft: &mut Draft, demand: &Demand, job: &Job) -> Option<Timestamp> {
         if state != rollout.state {
             return enter(draft, state, job.changed_seq);
         }
-    } else if progress
-        .iter()
-        .all(|(.., it)| it.old.is_empty() && it.in_flight == 0 && !it.is_unsettled)
-    {
+    } else if progress.iter().all(|(.., it)| it.is_through()) {
         return enter(draft, RolloutState::Succeeded, job.changed_seq);
     } else {
         for (_, strategy, progress) in &progress {

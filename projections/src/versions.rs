@@ -38,7 +38,8 @@ fn unneeded_versions(state: &State, job: &Job) -> Vec<u32> {
         .attempts_of_job(job)
         .map(|attempt| attempt.version)
         .chain(offered)
-        .chain(job.rollout().and_then(|rollout| rollout.fallback))
+        // The last healthy version, and the next, which tells when the job left it.
+        .chain(job.rollout().and_then(|it| it.fallback).into_iter().flat_map(|it| [it, it + 1]))
         .collect();
     old.iter().map(|version| version.number).filter(|number| !used.contains(number)).collect()
 }

@@ -84,6 +84,39 @@ fn a_version_that_cannot_be_placed_fails_by_its_progress_deadline() {
 }
 
 #[test]
+fn versions_on_top_of_a_bad_one_stop_no_further_instance() {
+    for bad in ["resources: {cpu: 8}", "host: z"] {
+        for pause in [1, 30] {
+            let mut cluster = serving("count: 4");
+            let update = "update: {progress_deadline: 20s, auto_revert: false}";
+            cluster.submit(&format!("name: web, count: 4, {bad}, {update}"));
+            // More than the versions that a job keeps.
+            for count in 5..20 {
+                cluster.pass_seconds(pause);
+                cluster.order("web", JobOrder::Scale { group: None, count }).unwrap();
+            }
+            cluster.submit(&format!("name: web, count: 4, host: y, {update}"));
+            assert_eq!(healthy(&cluster), 3, "{bad}");
+            cluster.submit("name: web, count: 4, command: [fixed]");
+            cluster.pass_seconds(10);
+            let web = cluster.state().job(&job("web")).unwrap();
+            assert_eq!((web.rollout().unwrap().state.as_str(), web.healthy()), ("succeeded", 4));
+        }
+    }
+}
+
+#[test]
+fn scaling_a_version_that_has_crashed_stops_no_further_instance() {
+    let mut cluster = serving("count: 3");
+    let settings = "update: {auto_revert: false}, reschedule: {delay: 1m}";
+    cluster.submit(&format!("name: web, count: 3, command: [y], {settings}"));
+    cluster.exit("web", 0, 1);
+    cluster.order("web", JobOrder::Scale { group: None, count: 4 }).unwrap();
+    cluster.pass_seconds(10);
+    assert_eq!(versions(&cluster, [1, 2]), [1, 1]);
+}
+
+#[test]
 fn canaries_run_beside_the_old_version_until_they_are_promoted() {
     let mut cluster = serving("count: 1");
     cluster.submit("name: web, command: [y], update: {canary: 1}");

@@ -37,6 +37,9 @@ impl View {
         );
         for version in &job.versions {
             self.put("version", (version.number, version.spec_hash, version.seq, version.time));
+            if let Some(rollout) = &version.rollout {
+                self.put("its rollout", rollout);
+            }
         }
     }
 

@@ -10,7 +10,7 @@ use orch_core::{JobKey, Millis, format_bytes, format_cores};
 use serde_json::Value;
 
 use super::{
-    BAD, BUSY, GOOD, Stream, counted, line,
+    BAD, BUSY, GOOD, Stream, counted, line, rollout,
     table::{Cell, table},
     views::counts,
 };
@@ -36,6 +36,9 @@ pub(crate) fn why(why: &Why) -> String {
         job.priority
     ));
     text.extend(job.message.iter().filter(|_| !job.blocked).map(line));
+    if rollout::notable(job).is_some() {
+        text += &rollout::standing(job);
+    }
     text.extend(why.waiting.iter().map(|wait| waiting(&job.name, wait, "waiting")));
     text.extend(why.under_way.iter().map(|news| line(format!("Now: {news}"))));
     let mut auctions = BTreeSet::new();

@@ -41,6 +41,7 @@ impl State {
             spec,
             seq: self.next_seq,
             time: self.time,
+            rollout: None,
         });
         self.providers.extend(Provider::all_of(job));
         job.purge = false;

@@ -50,6 +50,8 @@ impl State {
         let record =
             RolloutRecord { rollout: fact.rollout.clone(), seq: self.next_seq, time: self.time };
         let job = job_mut(&mut self.jobs, &fact.job)?;
+        let version = job.versions.iter_mut().rfind(|it| it.number == fact.rollout.version);
+        version.ok_or("its version is not kept")?.rollout = Some(Arc::new(fact.rollout.clone()));
         (job.life.rollout, job.changed_seq) = (Some(Arc::new(record)), self.next_seq);
         Ok(())
     }

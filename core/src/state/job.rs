@@ -3,8 +3,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Hash, InstanceState, JobKey, JobPhase, JobPhaseChanged, Load, Name, Seq, Timestamp,
-    spec::JobSpec,
+    Hash, InstanceState, JobKey, JobPhase, JobPhaseChanged, Load, Name, Rollout, RolloutState, Seq,
+    Timestamp, spec::JobSpec,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +50,14 @@ pub struct JobVersion {
     pub spec: Arc<JobSpec>,
     pub seq: Seq,
     pub time: Timestamp,
+    /// As it last stood, if the version had one.
+    pub rollout: Option<Arc<Rollout>>,
+}
+
+impl JobVersion {
+    pub fn has_failed(&self) -> bool {
+        self.rollout.as_ref().is_some_and(|rollout| rollout.state == RolloutState::Failed)
+    }
 }
 
 impl Job {

@@ -7,7 +7,7 @@ use orch_core::{
     RefusalKind,
     limits::MAX_DURATION_MS,
     spec::{Action, JobKind, JobSpec},
-    state::Job,
+    state::{Job, JobVersion},
 };
 
 use super::{conflict, hosts, invalid, jobs};
@@ -95,11 +95,14 @@ fn group_of<'a>(job: &'a Job, name: Option<&Name>) -> Result<&'a Name, Refusal> 
 /// this, passing over one that has just failed.
 fn earlier_spec(job: &Job, version: Option<u32>) -> Result<JobSpec, Refusal> {
     let unfinished = job.rollout().filter(|_| job.is_paced()).and_then(|rollout| rollout.fallback);
-    let failed = job.rollout().and_then(|rollout| job.version(rollout.reverts?));
-    let passed: Vec<_> = failed.into_iter().chain([job.current()]).map(|it| it.spec_hash).collect();
+    let mut passed = vec![job.current().spec_hash];
+    let is_wanted = |version: &&JobVersion| {
+        passed.extend(version.has_failed().then_some(version.spec_hash));
+        !passed.contains(&version.spec_hash)
+    };
     let found = match version.or(unfinished) {
         Some(number) => job.version(number),
-        None => job.versions.iter().rfind(|version| !passed.contains(&version.spec_hash)),
+        None => job.versions.iter().rfind(is_wanted),
     };
     let kept: Vec<String> = job.versions.iter().map(|version| version.number.to_string()).collect();
     let wanted = version.map_or("earlier version".into(), |number| format!("version {number}"));

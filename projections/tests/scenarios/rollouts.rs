@@ -241,6 +241,19 @@ fn a_revert_passes_over_the_version_that_has_just_failed() {
 }
 
 #[test]
+fn a_revert_passes_over_a_version_that_failed_before_a_good_one() {
+    let mut cluster = serving("count: 1");
+    cluster
+        .submit("name: web, command: [sick], update: {healthy_deadline: 5s, auto_revert: false}");
+    cluster.pass_seconds(10);
+    cluster.submit("name: web, command: [y]");
+    cluster.pass_seconds(2);
+    cluster.order("web", JobOrder::Revert { version: None }).unwrap();
+    let web = cluster.state().job(&job("web")).unwrap();
+    assert_eq!((web.current().number, web.current().spec_hash), (4, web.versions[0].spec_hash));
+}
+
+#[test]
 fn a_canary_that_falls_sick_can_no_longer_be_promoted() {
     let mut cluster = serving("count: 1");
     cluster.submit("name: web, command: [y], update: {canary: 1}");

@@ -119,7 +119,7 @@ fn five_replicas_answer_every_request_through_rollouts_a_drain_and_a_rebalance()
     assert_eq!(server.job("web")["counts"]["healthy"], 5);
     assert!(server.ok(&["status", "web"]).contains("Rollout: reverted version 3"));
     let versions = &server.json(&["job", "history", "web"])["versions"];
-    assert_eq!(column(versions, "rollout"), json!(["succeeded", "failed", null, null]));
+    assert_eq!(column(versions, "rollout"), json!(["succeeded", "failed", "succeeded", null]));
     assert_eq!(versions[0]["same_as"], 2);
 
     let (_b, pids) = (server.join("b"), server.wait_for_pids("web", 5));
@@ -193,6 +193,10 @@ fn without_auto_revert_a_failed_rollout_halts_and_says_how_to_go_back() {
     machine.sandbox.write("web.yaml", bad);
     let failed = machine.run(&["run", "web.yaml"]).exits(1);
     failed.says("version 2 of web failed: web/web/0").says("orch job revert web");
+    assert!(machine.ok(&["why", "web"]).contains("Rollout: failed: web/web/0"));
     assert_eq!(machine.json(&["job", "revert", "web", "1"])["counts"]["healthy"], 2);
     assert!(is_running(pids[1]));
+    let failed = &machine.json(&["job", "history", "web"])["versions"][1];
+    assert_eq!(failed["rollout"], "failed");
+    assert!(failed["message"].as_str().unwrap().starts_with("web/web/0"), "{failed}");
 }

@@ -33,8 +33,9 @@ pub struct Version {
     pub spec: std::sync::Arc<orch_core::spec::JobSpec>,
     /// The latest earlier version with the same spec.
     pub same_as: Option<u32>,
-    /// Known for the current version, and for the one that it reverts.
+    /// How its rollout stands or ended, if it had one.
     pub rollout: Option<RolloutState>,
+    /// Why that failed.
     pub message: Option<String>,
     /// Live attempts that were placed from it.
     pub instances: usize,

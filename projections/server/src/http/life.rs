@@ -65,12 +65,9 @@ pub(super) async fn history(
 }
 
 fn version(state: &State, job: &Job, own: &JobVersion, earlier: &[JobVersion]) -> Version {
-    let rollout = job.life.rollout.as_ref().map(|record| &record.rollout).and_then(|rollout| {
-        if rollout.reverts == Some(own.number) {
-            return Some((RolloutState::Failed, rollout.message.clone()));
-        }
-        let message = rollout.message.clone().filter(|_| rollout.state == RolloutState::Failed);
-        (rollout.version == own.number).then_some((rollout.state, message))
+    let rollout = own.rollout.as_ref().map(|rollout| {
+        let was_taken_over = rollout.state.is_under_way() && own.number != job.current().number;
+        if was_taken_over { RolloutState::Cancelled } else { rollout.state }
     });
     let changes = earlier.last().map(|before| FieldChange::between(&before.spec, &own.spec));
     let attempts = state.attempts_of_job(job);
@@ -81,8 +78,12 @@ fn version(state: &State, job: &Job, own: &JobVersion, earlier: &[JobVersion]) -
         spec_hash: own.spec_hash,
         spec: own.spec.clone(),
         same_as: earlier.iter().rfind(|it| it.spec_hash == own.spec_hash).map(|it| it.number),
-        rollout: rollout.as_ref().map(|(state, _)| *state),
-        message: rollout.and_then(|(_, message)| message),
+        rollout,
+        message: own
+            .rollout
+            .as_ref()
+            .filter(|_| own.has_failed())
+            .and_then(|it| it.message.clone()),
         instances: attempts.filter(|it| it.is_live() && it.version == own.number).count(),
         diff: changes.into_iter().flatten().map(difference).collect(),
     }

@@ -117,11 +117,12 @@ impl Cgroup {
                 Err(error) => return Err(error),
             }
         }
-        if self.version == CgroupVersion::V2 && !self.controllers.is_empty() {
-            let enabled: String =
-                self.controllers.iter().map(|it| format!("+{} ", it.name())).collect();
+        if self.version == CgroupVersion::V2 {
+            // One by one, since a write that names a withdrawn controller enables none.
             // A failure shows when the limits are set.
-            let _ = self.set("../cgroup.subtree_control", &enabled);
+            for controller in &self.controllers {
+                let _ = self.set("../cgroup.subtree_control", &format!("+{}", controller.name()));
+            }
         }
         self.entrance()
     }

@@ -53,7 +53,7 @@ use orch_core::{
     link::OutputStream,
     spec::Signal,
 };
-pub(crate) use procfs::{Usage, usage_from};
+pub(crate) use procfs::{Usage, is_host_halting, usage_from};
 pub(crate) use signals::{os_signal, signal_file};
 use tokio::{
     runtime::Handle,

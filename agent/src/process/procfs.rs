@@ -37,6 +37,13 @@ impl BootId {
     }
 }
 
+/// Whether systemd has stopped its units, and now sends SIGTERM to every process that is left.
+/// It waits up to 90 seconds for them.
+pub(crate) fn is_host_halting() -> bool {
+    // The kernel cuts a name to 15 bytes.
+    fs::read("/proc/1/comm").is_ok_and(|name| name == b"systemd-shutdow\n")
+}
+
 /// Names one process for the whole of a boot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Identity {

@@ -142,7 +142,8 @@ struct Supervisor<'a> {
     kill_at: Option<Duration>,
     /// The end of its time limit, until then.
     stop_at: Option<Duration>,
-    out_of_time: bool,
+    /// Why it was stopped, if that outweighs the exit code.
+    cut_short: Option<RunEnd>,
     /// Nothing else would hold a leased task's children to the lease if this process were killed.
     tripwire: Option<Tripwire>,
     /// Once this is known, whatever is left of the tree is killed.
@@ -205,6 +206,7 @@ impl<'a> Supervisor<'a> {
                 child,
                 stop,
                 reread_lease,
+                libc::SIGTERM,
                 pass_on_signal(),
                 call_back_signal(),
             ])?,
@@ -213,7 +215,7 @@ impl<'a> Supervisor<'a> {
             lease_end: None,
             kill_at: None,
             stop_at: orders.launch.time_limit.map(|limit| lease::now() + limit.into()),
-            out_of_time: false,
+            cut_short: None,
             tripwire: orders.launch.leased.then(Tripwire::new).transpose()?,
             end: None,
         };
@@ -228,6 +230,10 @@ impl<'a> Supervisor<'a> {
                 continue;
             }
             let signal = signalled.then(|| self.take_signal()).flatten();
+            // Before reaping, since the task got the same signal and may have ended of it.
+            if signal == Some(Signal::TERM) && procfs::is_host_halting() {
+                self.yield_to_shutdown();
+            }
             if !self.reap() {
                 break;
             }
@@ -235,7 +241,7 @@ impl<'a> Supervisor<'a> {
                 self.stop();
             }
             if self.stop_at.take_if(|time| *time <= lease::now()).is_some() {
-                self.out_of_time = self.main.is_some() && self.kill_at.is_none();
+                self.cut_short_as(RunEnd::TimedOut);
                 self.stop();
             }
             if timed_out || signal == Some(REREAD_LEASE) {
@@ -247,13 +253,10 @@ impl<'a> Supervisor<'a> {
             }
             self.set_timer();
         }
-        if self.out_of_time {
-            self.end = Some(RunEnd::TimedOut);
-        }
         for stream in &mut self.streams {
             stream.drain(&mut self.buffer);
         }
-        self.end.unwrap_or(RunEnd::SupervisorDied)
+        self.cut_short.or(self.end).unwrap_or(RunEnd::SupervisorDied)
     }
 
     /// Returns whether a signal has come, and whether the timer has run out.
@@ -319,12 +322,28 @@ impl<'a> Supervisor<'a> {
         is_suspect.then(|| limits::out_of_memory(&launch.limits, cgroups)).flatten().unwrap_or(end)
     }
 
+    fn cut_short_as(&mut self, end: RunEnd) {
+        if self.main.is_some() && self.kill_at.is_none() {
+            self.cut_short = Some(end);
+        }
+    }
+
     fn stop(&mut self) {
+        self.stop_with(Some(os_signal(self.orders.launch.stop_signal)));
+    }
+
+    fn yield_to_shutdown(&mut self) {
+        self.cut_short_as(RunEnd::HostRestarted);
+        // Some programs take a second SIGTERM as an order to skip their clean-up.
+        let signal = os_signal(self.orders.launch.stop_signal);
+        self.stop_with((signal != Signal::TERM).then_some(signal));
+    }
+
+    fn stop_with(&mut self, signal: Option<Signal>) {
         if let (Some(main), None) = (self.main, self.kill_at) {
-            let launch = &self.orders.launch;
             // The kill follows whether or not this arrives.
-            let _ = kill_process_group(main, os_signal(launch.stop_signal));
-            let timeout = Duration::from_millis(launch.kill_timeout.0);
+            let _ = signal.map(|signal| kill_process_group(main, signal));
+            let timeout = Duration::from_millis(self.orders.launch.kill_timeout.0);
             self.kill_at = Some(lease::now().saturating_add(timeout));
         }
     }

@@ -17,6 +17,8 @@ use crate::process::{RunEnd, RunId};
 
 /// The exit code after SIGKILL.
 const KILLED: i32 = 137;
+/// After SIGTERM.
+const TERMINATED: i32 = 143;
 
 pub(super) struct Attempt {
     pub(super) claim: Claim,
@@ -281,6 +283,12 @@ impl Attempt {
         };
         self.forget_checks_of(position);
         let state = match end {
+            // A power cut loses what the run's file said, and a shutdown signals every process.
+            RunEnd::SupervisorDied | RunEnd::Exited { code: TERMINATED | KILLED }
+                if self.rebooted =>
+            {
+                self.end_as(position, host_restarted())
+            }
             RunEnd::Exited { .. } | RunEnd::OutOfMemory { .. } => {
                 let code = if let RunEnd::Exited { code } = end { code } else { KILLED };
                 self.change().tasks[position].exit_code = Some(code);

@@ -38,6 +38,18 @@ impl SystemdMachine {
         machine
     }
 
+    /// Shuts down in order, and starts again. Its boot ID stays, being that of the real machine.
+    pub fn reboot(&self) {
+        let docker = |arguments: &[&str]| printed_by(Command::new("docker").args(arguments));
+        let _may_end_with_the_machine = self.try_run("systemctl poweroff");
+        wait_for("the machine to be off", || {
+            let state = docker(&["inspect", "--format", "{{.State.Status}}", &self.name])?;
+            if state.trim() == "exited" { Ok(()) } else { Err(state) }
+        });
+        docker(&["start", &self.name]).unwrap();
+        self.eventually("systemctl is-active basic.target");
+    }
+
     pub fn copy_in(&self, file: &Path, to: &str) {
         let to = format!("{}:{to}", self.name);
         printed_by(Command::new("docker").arg("cp").arg(file).arg(to)).unwrap();

@@ -84,3 +84,39 @@ fn a_name_in_use_is_waited_for_and_a_unit_goes_with_its_keeper(machine: &Systemd
     machine.eventually("orch tail events --from 0 --no-follow --json | grep -F supervisor_died");
     machine.run(&format!("test ! -e /proc/{}", pid.trim()));
 }
+
+#[test]
+fn work_that_a_shutdown_cuts_short_has_neither_succeeded_nor_failed() {
+    if !has_docker() || !rustix::process::geteuid().is_root() {
+        return skip("root and Docker");
+    }
+    let machine = SystemdMachine::boot("reboot");
+    machine.run("systemctl start orch");
+    machine.eventually("orch status");
+    let unit = |name| json!({"name": name, "text": "[Service]\nExecStart=/bin/sleep 900"});
+    let shell = |traps| json!(["sh", "-c", format!("{traps}; echo ready; sleep 900 & wait")]);
+    let batch = [
+        json!({"name": "plain", "command": shell("true")}),
+        json!({"name": "polite", "command": shell("trap 'exit 0' TERM")}),
+        json!({"name": "deaf", "command": shell("trap '' TERM"), "kill_timeout": "10ms"}),
+        json!({"name": "unit", "unit": unit("nap.service")}),
+    ];
+    for mut job in batch {
+        job["kind"] = "batch".into();
+        submit(&machine, job);
+    }
+    submit(&machine, json!({"name": "held", "hold": true, "unit": unit("held.service")}));
+    machine.eventually("for job in plain polite deaf; do orch logs $job | grep ready; done");
+    await_status(&machine, "unit", r#""sub":"running""#);
+    await_status(&machine, "held", r#""load":"loaded""#);
+
+    machine.reboot();
+    machine.run("systemctl start orch");
+    for job in ["plain", "polite", "deaf", "unit", "held"] {
+        let events = format!("orch tail events --job {job} --from 0 --no-follow");
+        machine.eventually(&format!("{events} | grep host_restarted || {{ {events}; false; }}"));
+    }
+    for job in ["plain", "polite", "deaf", "unit"] {
+        await_status(&machine, job, r#""phase":"running""#);
+    }
+}

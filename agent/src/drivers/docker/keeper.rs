@@ -30,7 +30,7 @@ use tokio::{
 };
 
 use super::engine::{Engine, EngineError, Reply, next_frame};
-use crate::process::{Launch, RunEnd, RunId, lease_remaining};
+use crate::process::{Launch, RunEnd, RunId, is_host_halting, lease_remaining};
 
 const FLAG: &str = "--keep-container";
 const RETRY_AFTER: Duration = Duration::from_millis(100);
@@ -122,7 +122,7 @@ impl Keeper {
         let mut stop = signal(SignalKind::user_defined1())?;
         let mut orphaned = signal(SignalKind::hangup())?;
         // It may get this along with every other orch process.
-        let _ignored = signal(SignalKind::terminate())?;
+        let mut terminated = signal(SignalKind::terminate())?;
         set_parent_process_death_signal(Some(OsSignal::HUP))?;
         let notes = File::create(&orders.notes)?;
         let keeper =
@@ -137,11 +137,15 @@ impl Keeper {
             keeper.verdict.set(verdict);
             keeper.kill().await
         };
+        // The engine has gone by then, so waiting for its word would only hold the host up.
+        let halting = async { while terminated.recv().await.is_some() && !is_host_halting() {} };
         let end = match keeper.lease_left() {
             Some(Duration::ZERO) => Some(RunEnd::LeaseEnded),
-            _ => {
-                tokio::select! { end = keeper.start_and_follow() => end, end = police => Some(end) }
-            }
+            _ => tokio::select! {
+                end = keeper.start_and_follow() => end,
+                end = police => Some(end),
+                () = halting => None,
+            },
         };
         // Without a note, the agent takes the container for alive and removes it.
         end.map_or(Ok(()), |end| keeper.note(&Note::Ended(keeper.verdict.take().unwrap_or(end))))

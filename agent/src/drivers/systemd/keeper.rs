@@ -24,7 +24,7 @@ use super::{
     files::{Claims, UnitFiles},
     manager::{Manager, Properties, is_refusal},
 };
-use crate::process::{Launch, RunEnd, lease_remaining, signal_file};
+use crate::process::{Launch, RunEnd, is_host_halting, lease_remaining, signal_file};
 
 const FLAG: &str = "--keep-unit";
 /// Holds the orders. Unlike an argument, other users cannot read it.
@@ -183,6 +183,10 @@ impl Keeper {
             let unit = systemd.properties(&name)?;
             self.observe(&unit);
             if unit.is_at_rest() && (has_stopped || !self.orders.held) {
+                // To systemd, a unit that it stopped for a shutdown has succeeded.
+                if !has_stopped && systemd.is_shutting_down()? {
+                    return Ok(RunEnd::HostRestarted);
+                }
                 let end = end_of(&name, &unit, systemd.job_result.as_deref(), has_stopped);
                 self.await_companions(systemd)?;
                 return Ok(end);
@@ -254,6 +258,10 @@ impl Keeper {
         if ready[0] {
             let mut info = [0; size_of::<libc::signalfd_siginfo>()];
             self.signals.read_exact(&mut info)?;
+            if info.starts_with(&libc::SIGTERM.to_ne_bytes()) && is_host_halting() {
+                // Nobody is left to ask, and the unit's files go with /run.
+                process::exit(0);
+            }
             self.must_stop |= info.starts_with(&libc::SIGUSR1.to_ne_bytes());
             if info.starts_with(&libc::SIGHUP.to_ne_bytes()) {
                 self.verdict.get_or_insert(RunEnd::SupervisorDied);

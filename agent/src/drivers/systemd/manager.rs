@@ -22,6 +22,7 @@ const MAX_GREETING_BYTES: usize = 512;
 
 const BUS: [&str; 3] = ["org.freedesktop.DBus", "/org/freedesktop/DBus", "org.freedesktop.DBus"];
 const SYSTEMD: &str = "org.freedesktop.systemd1";
+const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
 const MANAGER: [&str; 3] =
     [SYSTEMD, "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"];
 
@@ -132,8 +133,15 @@ impl Manager {
     }
 
     pub(super) fn properties(&mut self, unit: &str) -> io::Result<Properties> {
-        let object = [SYSTEMD, &self.path_of(unit)?, "org.freedesktop.DBus.Properties"];
+        let object = [SYSTEMD, &self.path_of(unit)?, PROPERTIES];
         self.exchange(object, "GetAll", &[""], None).map(Properties)
+    }
+
+    pub(super) fn is_shutting_down(&mut self) -> io::Result<bool> {
+        let [_, path, interface] = MANAGER;
+        let state =
+            self.exchange([SYSTEMD, path, PROPERTIES], "Get", &[interface, "SystemState"], None)?;
+        Ok(state == "stopping")
     }
 
     fn path_of(&mut self, unit: &str) -> io::Result<String> {

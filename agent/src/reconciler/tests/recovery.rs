@@ -70,6 +70,26 @@ fn nothing_claimed_before_a_reboot_is_launched_after_it() {
 }
 
 #[test]
+fn batch_work_that_a_power_cut_or_a_shutdown_ended_has_not_failed() {
+    let verdict = |boot: &str, end: &RunEnd| {
+        let mut bench = running(job(JobKind::Batch));
+        bench.restart(boot);
+        bench.ended(run(1, 0, 0), end.clone());
+        bench.connect(assignment_of(1, job(JobKind::Batch)));
+        bench.last_status().reason
+    };
+    let restarted = Some(EndReason::HostRestarted);
+    for end in [RunEnd::SupervisorDied, RunEnd::Exited { code: 143 }, RunEnd::Exited { code: 137 }]
+    {
+        assert_eq!(verdict("second", &end), restarted, "{end:?}");
+        assert_ne!(verdict("first", &end), restarted, "{end:?}");
+    }
+    for end in [RunEnd::Exited { code: 0 }, RunEnd::OutOfMemory { limit: 1, peak: 1 }] {
+        assert_eq!(verdict("second", &end), verdict("first", &end), "{end:?}");
+    }
+}
+
+#[test]
 fn an_attempt_that_may_have_run_but_has_no_claim_is_lost() {
     let mut bench = Bench::new();
     bench.host.traces.insert(id(2));

@@ -50,13 +50,13 @@ pub struct JobVersion {
     pub spec: Arc<JobSpec>,
     pub seq: Seq,
     pub time: Timestamp,
-    /// As it last stood, if the version had one.
+    /// As it last stood, if the version had one. It stays under way if a later version took over.
     pub rollout: Option<Arc<Rollout>>,
 }
 
 impl JobVersion {
-    pub fn has_failed(&self) -> bool {
-        self.rollout.as_ref().is_some_and(|rollout| rollout.state == RolloutState::Failed)
+    pub fn rollout_state(&self) -> Option<RolloutState> {
+        self.rollout.as_ref().map(|rollout| rollout.state)
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use orch_core::{
     Actor, AttemptId, HostDrainStarted, JobKey, JobOrder, Millis, MoveStage, Name, Refusal,
-    RefusalKind,
+    RefusalKind, RolloutState,
     limits::MAX_DURATION_MS,
     spec::{Action, JobKind, JobSpec},
     state::{Job, JobVersion},
@@ -95,17 +95,13 @@ fn group_of<'a>(job: &'a Job, name: Option<&Name>) -> Result<&'a Name, Refusal> 
 /// this, passing over one that has just failed.
 fn earlier_spec(job: &Job, version: Option<u32>) -> Result<JobSpec, Refusal> {
     let unfinished = job.rollout().filter(|_| job.is_paced()).and_then(|rollout| rollout.fallback);
-    let mut passed = vec![job.current().spec_hash];
-    let is_wanted = |version: &&JobVersion| {
-        passed.extend(version.has_failed().then_some(version.spec_hash));
-        !passed.contains(&version.spec_hash)
-    };
     let found = match version.or(unfinished) {
         Some(number) => job.version(number),
-        None => job.versions.iter().rfind(is_wanted),
+        None => job.versions.iter().rfind(|version| is_worth_going_back_to(job, version)),
     };
     let kept: Vec<String> = job.versions.iter().map(|version| version.number.to_string()).collect();
-    let wanted = version.map_or("earlier version".into(), |number| format!("version {number}"));
+    let any = || "earlier version that is sound and different".into();
+    let wanted = version.map_or_else(any, |number| format!("version {number}"));
     let missing = || {
         Refusal::new(
             RefusalKind::NotFound,
@@ -113,6 +109,17 @@ fn earlier_spec(job: &Job, version: Option<u32>) -> Result<JobSpec, Refusal> {
         )
     };
     found.map(|version| JobSpec::clone(&version.spec)).ok_or_else(missing)
+}
+
+fn is_worth_going_back_to(job: &Job, version: &JobVersion) -> bool {
+    let alike = job.versions.iter().filter(|it| it.spec_hash == version.spec_hash);
+    let last_verdict = alike
+        .filter_map(JobVersion::rollout_state)
+        .rfind(|state| matches!(state, RolloutState::Succeeded | RolloutState::Failed));
+    let was_taken_over = version.rollout_state().is_some_and(RolloutState::is_under_way);
+    version.spec_hash != job.current().spec_hash
+        && last_verdict != Some(RolloutState::Failed)
+        && !was_taken_over
 }
 
 /// Draining a host again sets a new deadline.

@@ -241,16 +241,22 @@ fn a_revert_passes_over_the_version_that_has_just_failed() {
 }
 
 #[test]
-fn a_revert_passes_over_a_version_that_failed_before_a_good_one() {
-    let mut cluster = serving("count: 1");
-    cluster
-        .submit("name: web, command: [sick], update: {healthy_deadline: 5s, auto_revert: false}");
-    cluster.pass_seconds(10);
-    cluster.submit("name: web, command: [y]");
-    cluster.pass_seconds(2);
-    cluster.order("web", JobOrder::Revert { version: None }).unwrap();
-    let web = cluster.state().job(&job("web")).unwrap();
-    assert_eq!((web.current().number, web.current().spec_hash), (4, web.versions[0].spec_hash));
+fn a_revert_passes_over_a_bad_version_that_came_before_a_good_one() {
+    let sick = "name: web, command: [sick], update: {healthy_deadline: 5s, auto_revert: false}";
+    for (story, seconds) in [("taken over", 1), ("failed", 10), ("failed, and run anew", 10)] {
+        let mut cluster = serving("count: 1");
+        cluster.submit(sick);
+        cluster.pass_seconds(seconds);
+        if story.ends_with("anew") {
+            cluster.stop("web");
+            cluster.submit(sick);
+        }
+        cluster.submit("name: web, command: [y]");
+        cluster.pass_seconds(3);
+        cluster.order("web", JobOrder::Revert { version: None }).unwrap();
+        let web = cluster.state().job(&job("web")).unwrap();
+        assert_eq!(web.current().spec_hash, web.versions[0].spec_hash, "{story}");
+    }
 }
 
 #[test]

@@ -65,10 +65,11 @@ pub(super) async fn history(
 }
 
 fn version(state: &State, job: &Job, own: &JobVersion, earlier: &[JobVersion]) -> Version {
-    let rollout = own.rollout.as_ref().map(|rollout| {
-        let was_taken_over = rollout.state.is_under_way() && own.number != job.current().number;
-        if was_taken_over { RolloutState::Cancelled } else { rollout.state }
+    let rollout = own.rollout_state().map(|state| {
+        let was_taken_over = state.is_under_way() && own.number != job.current().number;
+        if was_taken_over { RolloutState::Cancelled } else { state }
     });
+    let failed = own.rollout.as_ref().filter(|rollout| rollout.state == RolloutState::Failed);
     let changes = earlier.last().map(|before| FieldChange::between(&before.spec, &own.spec));
     let attempts = state.attempts_of_job(job);
     Version {
@@ -79,11 +80,7 @@ fn version(state: &State, job: &Job, own: &JobVersion, earlier: &[JobVersion]) -
         spec: own.spec.clone(),
         same_as: earlier.iter().rfind(|it| it.spec_hash == own.spec_hash).map(|it| it.number),
         rollout,
-        message: own
-            .rollout
-            .as_ref()
-            .filter(|_| own.has_failed())
-            .and_then(|it| it.message.clone()),
+        message: failed.and_then(|rollout| rollout.message.clone()),
         instances: attempts.filter(|it| it.is_live() && it.version == own.number).count(),
         diff: changes.into_iter().flatten().map(difference).collect(),
     }

@@ -282,13 +282,9 @@ impl Attempt {
             _ => None,
         };
         self.forget_checks_of(position);
+        let end =
+            if self.rebooted && may_come_of_a_reboot(&end) { RunEnd::HostRestarted } else { end };
         let state = match end {
-            // A power cut loses what the run's file said, and a shutdown signals every process.
-            RunEnd::SupervisorDied | RunEnd::Exited { code: TERMINATED | KILLED }
-                if self.rebooted =>
-            {
-                self.end_as(position, host_restarted())
-            }
             RunEnd::Exited { .. } | RunEnd::OutOfMemory { .. } => {
                 let code = if let RunEnd::Exited { code } = end { code } else { KILLED };
                 self.change().tasks[position].exit_code = Some(code);
@@ -305,10 +301,9 @@ impl Attempt {
                 InstanceState::Stopped
             }
             // The claim is saved again, since the agent that wrote it may have died before its sync.
-            RunEnd::NeverLaunched if !self.rebooted => return self.saving = Saving::Changed,
-            RunEnd::NeverLaunched | RunEnd::HostRestarted => {
-                self.end_as(position, host_restarted())
-            }
+            RunEnd::NeverLaunched => return self.saving = Saving::Changed,
+            RunEnd::HostRestarted if self.is_being_left(position) => InstanceState::Stopped,
+            RunEnd::HostRestarted => self.end_as(position, host_restarted()),
             RunEnd::StartFailed { code, message } => {
                 self.change().tasks[position].exit_code = Some(code);
                 let verdict = ended(InstanceState::Failed, Some(EndReason::StartFailed), message);
@@ -348,6 +343,12 @@ impl Attempt {
         let status = if self.has_ended() { self.outcome(&tasks) } else { self.live_status(&tasks) };
         AttemptStatus { tasks, ..status }
     }
+}
+
+/// A power cut loses a run's file or what it said, and a shutdown signals every process.
+fn may_come_of_a_reboot(end: &RunEnd) -> bool {
+    use RunEnd::{Exited, NeverLaunched, SupervisorDied};
+    matches!(end, NeverLaunched | SupervisorDied | Exited { code: TERMINATED | KILLED })
 }
 
 fn task_status(task: &TaskProgress, run: &Run) -> TaskStatus {

@@ -150,6 +150,20 @@ fn the_leaders_success_ends_the_instance_as_a_success() {
 }
 
 #[test]
+fn a_reboot_while_the_rest_are_stopped_keeps_the_leaders_success() {
+    let roles = [TaskRole { leader: true, ..MAIN }, MAIN];
+    for end in [RunEnd::Exited { code: 143 }, RunEnd::SupervisorDied, RunEnd::HostRestarted] {
+        let mut bench = assigned(JobKind::Batch, &roles, |_| {});
+        bench.started(first(1));
+        bench.ran(first(0), 0);
+        bench.restart("second");
+        bench.ended(first(1), end.clone());
+        bench.connect(assignment_of(1, spec(JobKind::Batch, &roles, |_| {})));
+        assert_eq!(bench.last_status().state, Succeeded, "{end:?}");
+    }
+}
+
+#[test]
 fn a_failed_poststop_task_fails_work_that_succeeded() {
     let mut bench = assigned(JobKind::Batch, &[MAIN, POSTSTOP], |_| {});
     bench.ran(first(0), 0);

@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 pub struct FormatVersion(pub u32);
 
 impl FormatVersion {
-    /// Every log starts at this.
+    /// A log is at this until an event raises it.
     pub const FIRST: FormatVersion = FormatVersion(1);
+    pub const SECOND: FormatVersion = FormatVersion(2);
     /// The newest that this build understands.
-    pub const NEWEST: FormatVersion = FormatVersion(1);
+    pub const NEWEST: FormatVersion = FormatVersion::SECOND;
 }
 
 impl Default for FormatVersion {

@@ -55,11 +55,15 @@ impl Leader {
         settings: &Settings,
         now: Timestamp,
     ) -> Self {
-        let generation = if state.next_seq() == 0 { generation } else { state.generation() };
+        let is_new = state.next_seq() == 0;
+        let generation = if is_new { generation } else { state.generation() };
         let elected = LeaderElected { server, epoch: state.epoch() + 1, generation };
         let mut draft = Draft::new(state, now);
         draft.limit_jobs(settings.max_jobs, settings.max_jobs_bytes);
         draft.emit(&Actor::LEADER, None, elected);
+        if is_new {
+            Upgrades::begin_log(&mut draft, settings);
+        }
         let state = draft.state();
         Leader {
             noticed: 0,
@@ -197,6 +201,7 @@ impl Leader {
             self.moves.notice(state, seq, &event.fact);
             self.scheduler.notice(state, &event.fact);
             self.retention.notice(state, &event.fact);
+            self.upgrades.notice(&event.fact, self.draft.now());
         }
         self.noticed = events.len();
     }

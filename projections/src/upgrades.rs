@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use orch_core::{
-    Actor, FormatRaised, FormatVersion, HostState, Millis, Name, ServerRetired, Timestamp,
+    Actor, Fact, FormatRaised, FormatVersion, HostState, Millis, Name, ServerRetired, Timestamp,
 };
 
 use crate::{Settings, draft::Draft};
@@ -28,7 +28,21 @@ impl Upgrades {
             understood: settings.understands,
             elected_at: now,
             last_heard: BTreeMap::new(),
-            next_look: now + LOOK_EVERY,
+            next_look: now,
+        }
+    }
+
+    /// A new log has no readers to wait for, so its first command can use the whole format.
+    pub(crate) fn begin_log(draft: &mut Draft, settings: &Settings) {
+        let version = settings.understands.min(FormatVersion::NEWEST);
+        if version > draft.state().format() {
+            draft.emit(&Actor::LEADER, None, FormatRaised { version });
+        }
+    }
+
+    pub(crate) fn notice(&mut self, fact: &Fact, now: Timestamp) {
+        if matches!(fact, Fact::HostJoined(_) | Fact::HostLost(_) | Fact::ServerJoined(_)) {
+            self.next_look = now;
         }
     }
 

@@ -13,7 +13,8 @@ const ALWAYS_READ_BACK_EVENTS: usize = 32;
 
 pub(crate) struct Cluster {
     leader: Leader,
-    settings: Settings,
+    /// Those of the next leader.
+    pub settings: Settings,
     pub now: Timestamp,
     /// Every committed event.
     pub log: Vec<Event>,
@@ -53,6 +54,7 @@ pub(crate) fn host_info(cores: u64, labels: &[(&str, &str)]) -> HostInfo {
             disk_bytes: 100 << 30,
         },
         labels: labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
+        understands: FormatVersion::NEWEST,
         ..HostInfo::default()
     }
 }
@@ -77,6 +79,12 @@ impl Cluster {
     /// Hosts by name and cores.
     pub(crate) fn of(hosts: &[(&str, u64)]) -> Self {
         Cluster::with_settings(Settings::default(), hosts)
+    }
+
+    /// As during a rolling upgrade, while something holds the log at format 1.
+    pub(crate) fn at_format_1(hosts: &[(&str, u64)]) -> Self {
+        let settings = Settings { understands: FormatVersion::FIRST, ..Settings::default() };
+        Cluster::with_settings(settings, hosts)
     }
 
     pub(crate) fn with_settings(settings: Settings, hosts: &[(&str, u64)]) -> Self {

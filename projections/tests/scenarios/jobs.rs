@@ -23,19 +23,19 @@ fn a_job_is_offered_bid_for_scheduled_and_stopped() {
          job_state_updated web/0 stopped
          job_stopped web",
     );
-    let causes: Vec<_> = cluster.log.iter().skip(2).map(|event| event.cause).collect();
+    let causes: Vec<_> = cluster.log.iter().skip(3).map(|event| event.cause).collect();
     let expected = [
         None,
-        Some(2),
-        Some(3),
         Some(3),
         Some(4),
-        Some(6),
+        Some(4),
+        Some(5),
         Some(7),
+        Some(8),
         None,
-        Some(9),
         Some(10),
         Some(11),
+        Some(12),
     ];
     assert_eq!(causes, expected);
 }

@@ -1,15 +1,22 @@
 use std::sync::Arc;
 
 use orch_core::{Command, FormatVersion, HostInfo, Outcome, Refusal};
-use orch_projections::Settings;
 
 use crate::cluster::{Cluster, host_info, name};
 
 const OLD: FormatVersion = FormatVersion::FIRST;
-const NEW: FormatVersion = FormatVersion(2);
+const NEW: FormatVersion = FormatVersion::SECOND;
 
-fn led_by(understands: FormatVersion, hosts: &[(&str, u64)]) -> Cluster {
-    Cluster::with_settings(Settings { understands, ..Settings::default() }, hosts)
+/// An old log whose leader has been upgraded, unlike the server `s` and these hosts.
+fn half_upgraded(hosts: &[&str]) -> Cluster {
+    let mut cluster = Cluster::at_format_1(&[]);
+    server(&mut cluster, "s", OLD).unwrap();
+    for name in hosts {
+        host(&mut cluster, name, OLD).unwrap();
+    }
+    cluster.settings.understands = NEW;
+    cluster.fail_over();
+    cluster
 }
 
 fn server(cluster: &mut Cluster, of: &str, understands: FormatVersion) -> Result<Outcome, Refusal> {
@@ -28,8 +35,7 @@ fn format_after(cluster: &mut Cluster, seconds: u64) -> FormatVersion {
 
 #[test]
 fn the_format_rises_once_every_server_and_host_understands_it() {
-    let mut cluster = led_by(NEW, &[("a", 1)]);
-    server(&mut cluster, "s", OLD).unwrap();
+    let mut cluster = half_upgraded(&["a"]);
     assert_eq!(format_after(&mut cluster, 10), OLD);
     host(&mut cluster, "a", NEW).unwrap();
     assert_eq!(format_after(&mut cluster, 10), OLD);
@@ -37,12 +43,20 @@ fn the_format_rises_once_every_server_and_host_understands_it() {
     server(&mut cluster, "s", NEW).unwrap();
     assert_eq!(format_after(&mut cluster, 10), OLD);
     host(&mut cluster, "a", NEW).unwrap();
-    assert_eq!(format_after(&mut cluster, 10), NEW);
+    assert_eq!(format_after(&mut cluster, 0), NEW);
+}
+
+#[test]
+fn a_new_log_has_the_newest_format_from_its_first_record() {
+    let cluster = Cluster::of(&[]);
+    let kinds: Vec<_> = cluster.log.iter().map(|event| event.fact.kind()).collect();
+    assert_eq!(kinds, ["leader_elected", "format_raised"]);
+    assert_eq!(cluster.state().format(), FormatVersion::NEWEST);
 }
 
 #[test]
 fn the_format_never_passes_the_leader() {
-    let mut cluster = led_by(OLD, &[]);
+    let mut cluster = Cluster::at_format_1(&[]);
     server(&mut cluster, "s", NEW).unwrap();
     host(&mut cluster, "a", NEW).unwrap();
     assert_eq!(format_after(&mut cluster, 10), OLD);
@@ -50,8 +64,7 @@ fn the_format_never_passes_the_leader() {
 
 #[test]
 fn a_server_that_repeats_its_version_appends_nothing_and_is_waited_for() {
-    let mut cluster = led_by(NEW, &[]);
-    server(&mut cluster, "s", OLD).unwrap();
+    let mut cluster = half_upgraded(&[]);
     let logged = cluster.log.len();
     for _ in 0..20 {
         server(&mut cluster, "s", OLD).unwrap();
@@ -62,8 +75,7 @@ fn a_server_that_repeats_its_version_appends_nothing_and_is_waited_for() {
 
 #[test]
 fn a_silent_server_and_a_lost_host_are_left_behind_and_refused_until_they_are_upgraded() {
-    let mut cluster = led_by(NEW, &[("a", 1)]);
-    server(&mut cluster, "s", OLD).unwrap();
+    let mut cluster = half_upgraded(&["a"]);
     cluster.silent.insert(name("a"));
     assert_eq!(format_after(&mut cluster, 590), OLD);
     assert_eq!(format_after(&mut cluster, 20), NEW);

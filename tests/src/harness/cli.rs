@@ -202,8 +202,12 @@ impl Cli {
     }
 }
 
-/// Cargo puts tests one folder below the binaries, and the benchmark beside them.
+/// The one that `ORCH` names, or else the one that was built with this program. Cargo puts tests
+/// one folder below the binaries, and the benchmark beside them.
 pub fn binary() -> PathBuf {
+    if let Some(named) = env::var_os("ORCH") {
+        return Path::new(&named).canonicalize().expect("ORCH names no file");
+    }
     let own = env::current_exe().unwrap();
     let mut candidates = own.ancestors().skip(1).take(2).map(|folder| folder.join("orch"));
     candidates.find(|path| path.is_file()).expect("orch is not built; ops/test builds it first")

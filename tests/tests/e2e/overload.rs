@@ -46,7 +46,13 @@ fn a_flood_is_refused_stalled_readers_are_dropped_and_no_live_host_is_lost() {
     let quiet = never_read(&server, "/v1/events?follow=true&kind=host_lost", 1);
     let (to_server, _unread) = runtime.block_on(async {
         let (to_server, unread) = session_of(&server, "deaf").await.open_session().await.unwrap();
-        let (host, info) = (Name::new("deaf").unwrap(), Arc::new(HostInfo::default()));
+        let (host, info) = (
+            Name::new("deaf").unwrap(),
+            Arc::new(HostInfo {
+                understands: orch_core::FormatVersion::NEWEST,
+                ..HostInfo::default()
+            }),
+        );
         let hello = Hello { host, info, cursor: None, attempts: Vec::new() };
         to_server.send(FromAgent::Hello(hello)).await.unwrap();
         (to_server, unread)

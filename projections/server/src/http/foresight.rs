@@ -143,6 +143,7 @@ fn hosts_to_add(state: &State, added: AddedHosts) -> Result<Vec<(Name, Arc<HostI
         (None, None) if added.cpu_millis.and(added.memory_bytes).is_some() => HostInfo::default(),
         (None, None) => return invalid("there is no host to copy; give cpu and memory".into()),
     };
+    info.understands = state.format();
     info.capacity.cpu_millis = added.cpu_millis.unwrap_or(info.capacity.cpu_millis);
     info.capacity.memory_bytes = added.memory_bytes.unwrap_or(info.capacity.memory_bytes);
     info.labels.extend(added.labels);

@@ -113,6 +113,7 @@ impl Cluster {
                     disk_bytes: 1 << 40,
                 },
                 labels: [("rack".into(), (number / HOSTS_IN_A_RACK).to_string())].into(),
+                understands: orch_core::FormatVersion::NEWEST,
                 ..HostInfo::default()
             });
             let host = Name::new(&format!("host-{number}"))?;

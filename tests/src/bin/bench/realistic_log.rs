@@ -49,7 +49,11 @@ impl Writer {
             jobs: 0,
             has_keys,
         };
-        let info = Arc::new(HostInfo { capacity: TASK * SLOTS_PER_HOST, ..HostInfo::default() });
+        let info = Arc::new(HostInfo {
+            capacity: TASK * SLOTS_PER_HOST,
+            understands: orch_core::FormatVersion::NEWEST,
+            ..HostInfo::default()
+        });
         for number in 0..HOSTS {
             let host: Name = format!("host-{number}").parse()?;
             let join =

@@ -71,7 +71,11 @@ impl Session {
 
     fn hello(&mut self, rack: &str) -> Result<(), Refusal> {
         let labels = [("rack".into(), rack.into())].into();
-        let info = Arc::new(HostInfo { labels, ..HostInfo::default() });
+        let info = Arc::new(HostInfo {
+            labels,
+            understands: orch_core::FormatVersion::NEWEST,
+            ..HostInfo::default()
+        });
         let hello = Hello { host: "a".parse().unwrap(), info, cursor: None, attempts: Vec::new() };
         self.ask(FromAgent::Hello(hello)).map(drop)
     }

@@ -1,6 +1,7 @@
 //! Reads job files into orch's model, and says where a bad one is wrong.
 
 mod convert;
+mod cron;
 mod fields;
 mod fleet;
 mod import;

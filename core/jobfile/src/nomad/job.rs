@@ -106,8 +106,17 @@ fn env_bytes(groups: &BTreeMap<Name, GroupSpec>) -> usize {
 
 fn schedule(mut section: Section) -> Schedule {
     section.becomes(&[], &["schedule"]);
+    let mut cron = Vec::new();
+    for (field, lines) in
+        [("cron", Vec::from_iter(section.text("cron"))), ("crons", section.texts("crons"))]
+    {
+        for respelled in lines.iter().map(|line| crate::cron::from_nomad(line)) {
+            respelled.warnings.iter().for_each(|warning| section.warn(field, warning));
+            cron.push(respelled.line);
+        }
+    }
     Schedule {
-        cron: section.text("cron").into_iter().chain(section.texts("crons")).collect(),
+        cron,
         time_zone: section.text("time_zone").filter(|zone| zone != "UTC"),
         overlap: if section.flag("prohibit_overlap") { Overlap::Skip } else { Overlap::Allow },
         disabled: section.get("enabled", flag) == Some(false),

@@ -46,7 +46,9 @@ pub(super) fn read_cron_job(
         "finished runs stay in the history",
     );
     let schedule = Schedule {
-        cron: vec![spec.required("schedule", scalars::text).unwrap_or("@daily").into()],
+        cron: vec![crate::cron::from_volcano(
+            spec.required("schedule", scalars::text).unwrap_or("@daily"),
+        )],
         time_zone: spec.text("timeZone").map(Into::into),
         overlap: match spec.word("concurrencyPolicy", &["Allow", "Forbid", "Replace"]) {
             Some("Forbid") => Overlap::Skip,

@@ -1,5 +1,6 @@
 mod convert;
 mod corpus;
+mod cron;
 mod fleet;
 mod forms;
 mod inventory;

@@ -1,0 +1,105 @@
+//! Other schedulers' cron lines, spelled so that orch's calendar gives them the same ticks.
+//!
+//! A line that already means the same is left as it is, so that its job keeps its hash.
+
+/// What a line of seven fields has at each position.
+const MONTH: usize = 4;
+const WEEKDAY: usize = 5;
+const YEAR: usize = 6;
+
+pub(crate) struct Respelled {
+    pub(crate) line: String,
+    /// What the line says that has no effect at home.
+    pub(crate) warnings: Vec<String>,
+}
+
+/// Nomad reads six fields as minute to year, and only seven as starting with seconds.
+pub(crate) fn from_nomad(line: &str) -> Respelled {
+    let mut warnings = Vec::new();
+    let mut fields: Vec<String> = line.split_whitespace().map(str::to_owned).collect();
+    if fields.len() > 7 {
+        warnings.push(format!("in {line:?}, what follows the seventh field has no effect"));
+        fields.truncate(7);
+    }
+    if fields.len() == 6 {
+        fields.insert(0, "0".into());
+    }
+    let weekday = if fields.len() == 5 { WEEKDAY - 1 } else { WEEKDAY };
+    if let Some(field) = fields.get_mut(weekday) {
+        let ended = each_entry(field, end_range_on_saturday);
+        if ended != *field {
+            warnings.push(format!(
+                "in {line:?}, Nomad ends a range of weekdays that runs to Sunday on Saturday; \
+                 list Sunday on its own, as in 5-6,0"
+            ));
+            *field = ended;
+        }
+    }
+    Respelled { line: respell(line, fields), warnings }
+}
+
+pub(crate) fn from_volcano(line: &str) -> String {
+    let fields: Vec<String> = line.split_whitespace().map(str::to_owned).collect();
+    if fields.len() == 5 { respell(line, fields) } else { line.to_owned() }
+}
+
+fn respell(line: &str, mut fields: Vec<String>) -> String {
+    let first = match fields.len() {
+        5 => 1,
+        7 => 0,
+        _ => return line.to_owned(),
+    };
+    for (position, field) in (first..).zip(&mut fields) {
+        let is_day = position == MONTH - 1 || position == WEEKDAY;
+        if is_day && field == "?" {
+            continue;
+        }
+        *field = match field.split(',').any(|entry| entry == "*" || entry == "?") {
+            true => "*".into(),
+            false => each_entry(field, |entry| respell_entry(position, entry)),
+        };
+    }
+    if fields.iter().eq(line.split_whitespace()) { line.to_owned() } else { fields.join(" ") }
+}
+
+fn each_entry(field: &str, change: impl Fn(&str) -> String) -> String {
+    field.split(',').map(change).collect::<Vec<_>>().join(",")
+}
+
+/// A step without an end stops at Saturday, and not at a second Sunday. One of years counts from 1970.
+fn respell_entry(position: usize, entry: &str) -> String {
+    let entry =
+        if matches!(position, MONTH | WEEKDAY) { shorten_names(entry) } else { entry.into() };
+    match (position, entry.split_once('/')) {
+        (YEAR, Some(("*", step))) => format!("1970-2099/{step}"),
+        (WEEKDAY, Some((start, step))) if start != "*" && !start.contains('-') => {
+            format!("{}-6/{step}", if start == "7" { "0" } else { start })
+        }
+        _ => entry,
+    }
+}
+
+fn shorten_names(entry: &str) -> String {
+    const NAMES: &str = "january february march april june july august september october november \
+                         december sunday monday tuesday wednesday thursday friday saturday";
+    NAMES.split(' ').fold(entry.to_owned(), |entry, name| {
+        let lower = entry.to_ascii_lowercase();
+        if lower.contains(name) { lower.replace(name, &name[..3]) } else { entry }
+    })
+}
+
+fn end_range_on_saturday(entry: &str) -> String {
+    let (range, step) = entry.split_at(entry.find('/').unwrap_or(entry.len()));
+    let is_sunday = |day: &str| {
+        matches!(day.parse(), Ok(0 | 7u8))
+            || ["sun", "sunday"].iter().any(|name| day.eq_ignore_ascii_case(name))
+    };
+    match range.split_once('-') {
+        // It starts on Sunday, so it has every day either way.
+        Some(("0", "7")) if step.is_empty() => entry.to_owned(),
+        Some((start, end)) if is_sunday(end) => {
+            format!("{}-6{step}", if is_sunday(start) { "0" } else { start })
+        }
+        _ => entry.to_owned(),
+    }
+}

@@ -12,6 +12,7 @@ use super::{Cli, docker, leftovers::Leftovers, process::tail, wait_for};
 
 /// Holds what commands have printed. Files that end in `.daemon` are shown after a failure.
 pub(super) const OUTPUT_FOLDER: &str = "printed";
+const INSTALLED: &str = "installed-orch";
 
 /// A temporary folder. Dropping it ends every process that was started from it, however indirectly.
 pub struct Sandbox {
@@ -49,7 +50,13 @@ impl Sandbox {
 
     /// For commands on the data folder of this name.
     pub fn cli(&self, data_folder: &str) -> Cli {
-        Cli::new(&self.root, data_folder)
+        let (cli, installed) = (Cli::new(&self.root, data_folder), self.root.join(INSTALLED));
+        if installed.exists() { cli.of_program(installed) } else { cli }
+    }
+
+    /// Makes this program the sandbox's `orch`, as a package would: what runs goes on as it is.
+    pub fn install(&self, program: &Path) {
+        self.cli("").of_program(program.to_owned()).installed_at(&self.root.join(INSTALLED));
     }
 
     /// The name of an image with busybox, which takes Docker. From now on, dropping the sandbox

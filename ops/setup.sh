@@ -232,6 +232,18 @@ download_busybox() (
         rm -rf lists package ./*.deb && ./busybox true
 )
 
+download_faketime() (
+    mkdir -p "$1/lists/partial" && cd "$1" || exit
+    say "unpacking libfaketime into $ORCH_CACHE"
+    download_package libfaketime && mv package/usr/lib/*/faketime/libfaketimeMT.so.1 . &&
+        rm -rf lists package ./*.deb
+)
+
+# Leaves the library that gives one process a wrong clock in $ORCH_CACHE/libfaketime.
+ensure_faketime() {
+    fill_cache "$ORCH_CACHE/libfaketime" download_faketime || say "could not download libfaketime"
+}
+
 # Leaves a static shell and tools for images at $ORCH_CACHE/busybox/busybox.
 ensure_busybox() {
     fill_cache "$ORCH_CACHE/busybox" download_busybox || die "could not download busybox-static"

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use orch_client::{Client, ClientError, Records, api::RecordsQuery};
-use orch_core::Seq;
+use orch_core::{Seq, state::SetBacks};
 use orch_log::{Fold, Head, LogError, Record, RocksLog, StoredRecord};
 use tokio::runtime::Runtime;
 
@@ -80,6 +80,15 @@ impl History {
             base: None,
             source: Source::Folder { log, next: first },
         }
+    }
+
+    pub(crate) fn set_backs(&self) -> Result<SetBacks> {
+        Ok(match &self.source {
+            Source::Folder { log, .. } => log.find_set_backs().unwrap_or_default(),
+            Source::Server { runtime, stream } => {
+                runtime.block_on(stream.client.status(&Default::default()))?.clocks.set_backs
+            }
+        })
     }
 
     /// The stored log itself, if no server stands between.

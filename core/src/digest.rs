@@ -94,6 +94,9 @@ impl State {
         if self.format != FormatVersion::FIRST {
             view.put("format", self.format);
         }
+        if !self.set_backs.is_empty() {
+            view.put("set backs", &self.set_backs);
+        }
         if let Some(rewind) = self.rewind() {
             view.put("rewind", rewind);
         }
@@ -110,6 +113,9 @@ impl State {
         for token in self.access.tokens() {
             let times = (token.created, token.expires);
             view.put("token", (&token.name, token.secret_hash, &token.grant, times));
+            if token.lapsed {
+                view.put("lapsed", ());
+            }
         }
         for (host, credential) in &self.access.hosts {
             view.put("credential", (host, credential.map(|held| (held.secret_hash, held.created))));

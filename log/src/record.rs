@@ -69,7 +69,8 @@ impl StoredRecord {
     /// The most that a record takes beyond its events' [`Event::stored_bytes`].
     pub const MAX_OVERHEAD_BYTES: usize = 160;
 
-    /// The record that comes `after` a head. Its epoch and time must not be below the head's.
+    /// The record that comes `after` a head. Its epoch must not be below the head's, nor its time
+    /// unless it sets the clock back.
     pub fn seal(
         after: &Head,
         epoch: u64,
@@ -177,12 +178,16 @@ impl StoredRecord {
             )
         } else if epoch < head.epoch {
             format!("record {number} goes back from epoch {} to {epoch}", head.epoch)
-        } else if time < head.time {
+        } else if time < head.time && !self.sets_clock_back() {
             format!("record {number} goes back in time from {} to {time}", head.time)
         } else {
             return Ok(());
         };
         Err(LogError::damaged(head.next_seq, problem))
+    }
+
+    fn sets_clock_back(&self) -> bool {
+        self.known_events().0.iter().any(|event| matches!(event.fact, Fact::ClockSetBack(_)))
     }
 
     pub fn decode(&self) -> Result<Record, LogError> {

@@ -9,6 +9,8 @@ tests:
       - {series: 'up{job="orch-agent", instance="a"}', values: 1x70}
       - {series: 'orch_server_leader{job="orch-server", instance="s"}', values: 1x70}
       - {series: 'orch_server_ready{job="orch-server", instance="s"}', values: 1x70}
+      - {series: 'orch_server_clock_skew_seconds{job="orch-server", instance="s"}', values: 0.01x70}
+      - {series: 'orch_log_ahead_of_clock_seconds{job="orch-server", instance="s"}', values: 0x70}
       - {series: 'orch_events_total{job="orch-server", instance="s", kind="leader_elected"}', values: 1x70}
       - {series: 'orch_events_total{job="orch-server", instance="s", kind="host_lost"}', values: 1x70}
       - {series: 'orch_hosts{job="orch-server", instance="s", state="lost"}', values: 1x70}
@@ -40,6 +42,8 @@ tests:
       - {series: 'up{job="orch-agent", instance="a"}', values: 0x70}
       - {series: 'orch_server_leader{job="orch-server", instance="s"}', values: 0x70}
       - {series: 'orch_server_ready{job="orch-server", instance="s"}', values: 0x70}
+      - {series: 'orch_server_clock_skew_seconds{job="orch-server", instance="s"}', values: 60x70}
+      - {series: 'orch_log_ahead_of_clock_seconds{job="orch-server", instance="s"}', values: 3600x70}
       - {series: 'orch_events_total{job="orch-server", instance="s", kind="leader_elected"}', values: 0+1x70}
       - {series: 'orch_events_total{job="orch-server", instance="s", kind="host_lost"}', values: 0+1x70}
       - {series: 'orch_hosts{job="orch-server", instance="s", state="lost"}', values: 1x70}
@@ -67,6 +71,8 @@ tests:
           - {labels: '{alertname="OrchNoLeader"}', value: 1}
           - {labels: '{alertname="OrchServerNotReady"}', value: 1}
           - {labels: '{alertname="OrchLeaderFlapping"}', value: 1}
+          - {labels: '{alertname="OrchClockSkew"}', value: 1}
+          - {labels: '{alertname="OrchClockBehindLog"}', value: 1}
           - {labels: '{alertname="OrchAppendsFailing"}', value: 1}
           - {labels: '{alertname="OrchAppendsSlow"}', value: 1}
           - {labels: '{alertname="OrchCopyBehind"}', value: 1}

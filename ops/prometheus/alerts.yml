@@ -26,6 +26,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "More than 5 elections in 15 minutes."
+      - alert: OrchClockSkew
+        expr: orch_server_clock_skew_seconds > 5
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The clock of server {{ $labels.instance }} differs from the others'. Beyond 30 s it does not lead."
+      - alert: OrchClockBehindLog
+        expr: max by (job) (orch_log_ahead_of_clock_seconds) > 30
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Events are dated in the future. Check the servers' clocks."
       - alert: OrchAppendsFailing
         expr: increase(orch_append_failures_total[5m]) > 3
         labels: {severity: warning}

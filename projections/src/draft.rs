@@ -5,7 +5,10 @@ use orch_core::{
     limits::{MAX_DECISION_BYTES, MAX_RECORD_BYTES},
 };
 
-use crate::occupancy::{Growth, Occupancy};
+use crate::{
+    clock::Leap,
+    occupancy::{Growth, Occupancy},
+};
 
 /// A draft takes no further command or step once it is this large.
 const FULL_BYTES: usize = 256 * 1024;
@@ -28,6 +31,7 @@ pub(crate) struct Draft {
     bytes: usize,
     /// Never goes back.
     now: Timestamp,
+    leap: Leap,
     stamp: Option<RequestStamp>,
     /// Only a leader's draft admits jobs, so no other pays for counting them.
     occupancy: Option<Occupancy>,
@@ -36,7 +40,13 @@ pub(crate) struct Draft {
 impl Draft {
     pub(crate) fn new(state: State, now: Timestamp) -> Self {
         let now = now.max(state.time());
-        Draft { now, state, events: Vec::new(), bytes: 0, stamp: None, occupancy: None }
+        Draft::at(state, now)
+    }
+
+    /// If `now` is before the state's time, the first record must set the clock back.
+    pub(crate) fn at(state: State, now: Timestamp) -> Self {
+        let leap = Leap::between(state.time(), now);
+        Draft { now, leap, state, events: Vec::new(), bytes: 0, stamp: None, occupancy: None }
     }
 
     pub(crate) fn limit_jobs(&mut self, max_jobs: usize, max_bytes: u64) {
@@ -58,6 +68,10 @@ impl Draft {
 
     pub(crate) fn now(&self) -> Timestamp {
         self.now
+    }
+
+    pub(crate) fn leap(&self) -> Leap {
+        self.leap
     }
 
     pub(crate) fn advance_to(&mut self, now: Timestamp) {

@@ -99,7 +99,8 @@ impl Drains {
             draft.emit(&Actor::LIFECYCLE, Some(drain.seq), HostDrained { host: name });
             return;
         }
-        let is_late = drain.deadline <= draft.now();
+        let deadline = draft.leap().defer(drain.deadline);
+        let is_late = deadline <= draft.now();
         let only_system_is_left =
             attempts.iter().all(|attempt| kind(attempt) == Some(JobKind::System));
         let services = attempts.iter().filter(|attempt| {
@@ -107,7 +108,7 @@ impl Drains {
         });
         self.dirty_jobs.extend(services.map(|attempt| attempt.job.clone()));
         // A host that is past its deadline stays among the timers, which is how it is known to drain.
-        self.deadlines.set(name, if is_late { Timestamp(u64::MAX) } else { drain.deadline });
+        self.deadlines.set(name, if is_late { Timestamp(u64::MAX) } else { deadline });
         for attempt in attempts
             .iter()
             .filter(|attempt| attempt.is_staying() && (is_late || only_system_is_left))

@@ -1,10 +1,12 @@
 use orch_core::{
-    Actor, Command, Generation, LeaderElected, Millis, Name, Outcome, Refusal, Request, State,
-    Timestamp,
+    Actor, ClockSetBack, Command, Generation, LeaderElected, Millis, Name, Outcome, Refusal,
+    Request, State, Timestamp,
 };
 
 use crate::{
-    Settings, decide,
+    Settings,
+    clock::TokenExpiries,
+    decide,
     demand::Demand,
     draft::{Batch, Draft},
     drains::Drains,
@@ -44,6 +46,7 @@ pub struct Leader {
     scheduler: Scheduler,
     retention: Retention,
     upgrades: Upgrades,
+    tokens: TokenExpiries,
 }
 
 impl Leader {
@@ -55,14 +58,30 @@ impl Leader {
         settings: &Settings,
         now: Timestamp,
     ) -> Self {
+        let now = now.max(state.time());
+        Leader::starting(state, server, generation, settings, now, None)
+    }
+
+    /// With a set-back, `now` is the earlier time that the log goes back to.
+    pub fn starting(
+        state: State,
+        server: Name,
+        generation: Generation,
+        settings: &Settings,
+        now: Timestamp,
+        set_back: Option<ClockSetBack>,
+    ) -> Self {
         let is_new = state.next_seq() == 0;
         let generation = if is_new { generation } else { state.generation() };
         let elected = LeaderElected { server, epoch: state.epoch() + 1, generation };
-        let mut draft = Draft::new(state, now);
+        let mut draft = Draft::at(state, now);
         draft.limit_jobs(settings.max_jobs, settings.max_jobs_bytes);
         draft.emit(&Actor::LEADER, None, elected);
         if is_new {
             Upgrades::begin_log(&mut draft, settings);
+        }
+        if let Some(set_back) = set_back {
+            draft.emit(&Actor::LEADER, None, set_back);
         }
         let state = draft.state();
         Leader {
@@ -72,14 +91,15 @@ impl Leader {
             recovery: Recovery::new(state, settings, draft.now()),
             membership: Membership::new(state, draft.now()),
             schedules: Schedules::new(state),
-            watcher: Watcher::new(state, settings, draft.now()),
+            watcher: Watcher::new(&draft, settings),
             lifecycle: Lifecycle::new(state),
             rollouts: Rollouts::new(state),
             drains: Drains::new(state),
             moves: Moves::new(state),
             scheduler: Scheduler::new(state, settings),
-            retention: Retention::new(state, settings),
+            retention: Retention::new(state, settings, draft.leap()),
             upgrades: Upgrades::new(settings, draft.now()),
+            tokens: TokenExpiries::new(state, draft.now()),
             draft,
         }
     }
@@ -158,6 +178,7 @@ impl Leader {
             || self.moves.step(&mut self.draft)
             || self.scheduler.step(&mut self.draft, &mut self.demand)
             || self.retention.step(&mut self.draft, &self.lifecycle)
+            || self.tokens.step(&mut self.draft)
             || self.upgrades.step(&mut self.draft)
     }
 
@@ -174,6 +195,7 @@ impl Leader {
             self.rollouts.next_wake(),
             self.drains.next_wake(),
             self.scheduler.next_wake(),
+            self.tokens.next_wake(),
             self.retention.next_wake(&self.draft),
         ];
         timers.into_iter().flatten().fold(self.liveness.next_wake(), Timestamp::min)
@@ -192,6 +214,7 @@ impl Leader {
         for (seq, event) in (state.next_seq() - unseen.len() as u64..).zip(unseen) {
             self.liveness.notice(&event.fact, self.draft.now());
             self.recovery.notice(&event.fact);
+            self.tokens.notice(&event.fact);
             self.membership.notice(state, &event.fact, self.draft.now());
             self.schedules.notice(state, &event.fact);
             self.watcher.notice(state, seq, &event.fact);

@@ -4,6 +4,7 @@
 //! Controllers keep only hints in memory: what is dirty, what is due, indexes. A new leader marks
 //! everything dirty, so it loses nothing.
 
+pub mod clock;
 mod decide;
 mod demand;
 mod draft;

@@ -7,7 +7,7 @@ use orch_core::{
     Actor, Fact, JobKey, JobRetired, RequestsForgotten, Seq, State, Timestamp, state::Job,
 };
 
-use crate::{Settings, draft::Draft, lifecycle::Lifecycle, timers::Timers};
+use crate::{Settings, clock::Leap, draft::Draft, lifecycle::Lifecycle, timers::Timers};
 
 pub(crate) struct Retention {
     settings: Settings,
@@ -16,18 +16,20 @@ pub(crate) struct Retention {
     finished_at: BTreeMap<JobKey, Seq>,
     attempts: u64,
     expiries: Timers<JobKey>,
+    leap: Leap,
     /// Due to retire, but a job that has not started depends on their result.
     spared: BTreeSet<JobKey>,
 }
 
 impl Retention {
-    pub(crate) fn new(state: &State, settings: &Settings) -> Self {
+    pub(crate) fn new(state: &State, settings: &Settings, leap: Leap) -> Self {
         let mut retention = Retention {
             settings: settings.clone(),
             finished: BTreeMap::new(),
             finished_at: BTreeMap::new(),
             attempts: 0,
             expiries: Timers::default(),
+            leap,
             spared: BTreeSet::new(),
         };
         state.jobs().for_each(|job| retention.add_if_finished(job));
@@ -78,7 +80,7 @@ impl Retention {
             self.finished_at.insert(job.key.clone(), job.phase_seq);
             self.attempts += attempts;
             if let Some(ttl) = job.spec().life.ttl_ms {
-                self.expiries.set(job.key.clone(), job.phase_time + ttl);
+                self.expiries.set(job.key.clone(), self.leap.defer(job.phase_time + ttl));
             }
         }
     }

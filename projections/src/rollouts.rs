@@ -175,9 +175,7 @@ fn review(draft: &mut Draft, demand: &Demand, job: &Job) -> Option<Timestamp> {
     }
     let progress: Vec<_> = groups
         .iter()
-        .map(|(name, group)| {
-            (name, &group.life.update, Progress::of(draft.state(), demand, job, name, now))
-        })
+        .map(|(name, group)| (name, &group.life.update, Progress::of(draft, demand, job, name)))
         .collect();
     let mut next_due = None;
     for (name, strategy, progress) in &progress {

@@ -100,6 +100,12 @@ fn tick(draft: &mut Draft, key: &JobKey) -> Option<Timestamp> {
         Some(last) => Some((*last, "it is past start_deadline".into())),
         None => missed(schedule, &due, now),
     };
+    let run =
+        JobKey { namespace: key.namespace.clone(), name: run_name(&key.name, Some(first), 0) };
+    let has_run = draft.state().runs().template_of(&run).is_some()
+        || template.waiting.values().any(|waiting| waiting.tick == Some(first));
+    let again = || (first, "it ran before the clock was set back".into());
+    let skipped = skipped.or_else(|| has_run.then(again));
     let skipped = skipped.or_else(|| Some((first, hindrance(draft, &job, &template)?)));
     if let Some((last, message)) = skipped {
         let skipped = JobTicksSkipped { job: key.clone(), first, last, message };
@@ -107,7 +113,7 @@ fn tick(draft: &mut Draft, key: &JobKey) -> Option<Timestamp> {
     } else {
         let run = JobRunRequested {
             job: key.clone(),
-            run: run_name(&key.name, Some(first), 0),
+            run: run.name,
             tick: Some(first),
             input: Default::default(),
             watches: Vec::new(),

@@ -11,7 +11,7 @@ use orch_core::{
     state::{Attempt, Watch, WatchStage},
 };
 
-use crate::{Settings, bounded, draft::Draft, schedules::request_run, timers::Timers};
+use crate::{Settings, bounded, clock::Leap, draft::Draft, schedules::request_run, timers::Timers};
 
 const DEFAULT_LAUNCH_DEADLINE: Millis = Millis::seconds(300);
 /// How many watches in a row may dispatch on the events of each other's runs.
@@ -30,13 +30,15 @@ pub(crate) struct Watcher {
     term_start: Seq,
     /// Hosts get until then to tell a new leader which earlier attempts have started.
     launches_spared_until: Timestamp,
+    leap: Leap,
 }
 
 impl Watcher {
-    pub(crate) fn new(state: &State, settings: &Settings, now: Timestamp) -> Self {
-        let launches_spared_until = now + settings.host_timeout;
+    pub(crate) fn new(draft: &Draft, settings: &Settings) -> Self {
+        let (state, leap) = (draft.state(), draft.leap());
+        let launches_spared_until = draft.now() + settings.host_timeout;
         let (expiries, term_start) = (Timers::default(), state.next_seq());
-        let mut watcher = Watcher { expiries, term_start, launches_spared_until };
+        let mut watcher = Watcher { expiries, term_start, launches_spared_until, leap };
         let events = state.watches().all().map(|watch| Watched::Event(watch.id));
         for watched in events.chain(state.watches().launches().map(Watched::Launch)) {
             watcher.set_timer(state, watched);
@@ -84,10 +86,10 @@ impl Watcher {
 
     fn deadline(&self, state: &State, watched: Watched) -> Option<Timestamp> {
         match watched {
-            Watched::Event(id) => state.watches().get(id)?.deadline,
+            Watched::Event(id) => state.watches().get(id)?.deadline.map(|at| self.leap.defer(at)),
             Watched::Launch(seq) => {
                 let (attempt, since) = state.awaited_launch(seq)?;
-                let deadline = since + launch_deadline(state, attempt)?;
+                let deadline = self.leap.defer(since + launch_deadline(state, attempt)?);
                 let is_inherited = seq < self.term_start;
                 Some(if is_inherited { deadline.max(self.launches_spared_until) } else { deadline })
             }

@@ -113,10 +113,14 @@ impl Replay {
             _ => history.events - 1,
         };
         let (mut fold, mut from) = (history.start.clone(), None);
+        let is_timed =
+            [Some(self.from), self.to].iter().any(|at| matches!(at, Some(Position::Time(_))));
+        let set_backs = if is_timed { history.set_backs()? } else { Default::default() };
         let mut progress = Progress::of("events");
         for entry in history.entries() {
             let entry = entry?;
-            let after = entry.stored.head();
+            let mut after = entry.stored.head();
+            after.time = set_backs.date(after.next_seq - 1, after.time);
             if let Some(Position::Time(to)) = self.to
                 && after.time > to
             {

@@ -83,7 +83,8 @@ impl Status {
                 return globals.print(&status, || describe(&status, at));
             }
             let blockers = super::drain::blockers(&client, &status.hosts, globals).await;
-            globals.print(&status, || describe(&status, None) + &blockers)
+            let clocks = terminal::clocks::describe(&status.clocks);
+            globals.print(&status, || describe(&status, None) + &clocks + &blockers)
         }
     }
 }

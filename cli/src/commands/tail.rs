@@ -165,6 +165,8 @@ async fn print_recent(client: &Client, query: &EventsQuery, printer: &mut Printe
 
 fn from_folder(data_dir: &Path, query: &EventsQuery, printer: &mut Printer) -> Result<()> {
     let log = RocksLog::open_read_only(data_dir)?;
+    // Damage is reported when the reading gets to it.
+    let set_backs = log.find_set_backs().unwrap_or_default();
     let (first_record, first_seq) =
         match query.from.unwrap_or(Position::Seq(log.oldest()?.next_seq)) {
             Position::Seq(seq) if seq > log.last().next_seq => {
@@ -182,7 +184,7 @@ fn from_folder(data_dir: &Path, query: &EventsQuery, printer: &mut Printer) -> R
         let record = entry.decoded?;
         for (seq, event) in (record.first_seq..).zip(&record.events) {
             if seq >= first_seq && query.matches(&event.fact) {
-                printer.print(&event.to_json(seq, record.time))?;
+                printer.print(&event.to_json(seq, set_backs.date(seq, record.time)))?;
             }
         }
     }

@@ -3,6 +3,7 @@
 //! `println!` is never used: it panics on a closed pipe.
 
 pub(crate) mod access;
+pub(crate) mod clocks;
 pub(crate) mod event_line;
 pub(crate) mod hosts;
 pub(crate) mod inventory;

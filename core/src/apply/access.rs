@@ -14,6 +14,7 @@ impl Access {
             grant: fact.grant.clone(),
             created: time,
             expires: fact.expires,
+            lapsed: false,
         });
         self.add_holder(fact.secret_hash, Holder::Token(token.clone()))?;
         require(self.tokens.insert(fact.token.clone(), token).is_none(), "the name is in use")
@@ -23,6 +24,18 @@ impl Access {
         let token = self.tokens.remove(&fact.token).ok_or("there is no such token")?;
         self.remove_holder(&token.secret_hash);
         Ok(())
+    }
+
+    pub(super) fn token_expired(&mut self, name: &Name) -> Applied {
+        let token = self.tokens.get(name).ok_or("there is no such token")?;
+        self.replace_token(Token { lapsed: true, ..Token::clone(token) });
+        Ok(())
+    }
+
+    pub(super) fn replace_token(&mut self, token: Token) {
+        let token = Arc::new(token);
+        self.holders.insert(token.secret_hash, Holder::Token(token.clone()));
+        self.tokens.insert(token.name.clone(), token);
     }
 
     pub(super) fn host_admitted(&mut self, fact: &HostAdmitted, time: Timestamp) -> Applied {

@@ -4,6 +4,7 @@
 mod access;
 mod attempts;
 mod books;
+mod clock;
 mod counters;
 mod hosts;
 mod inventory;
@@ -82,6 +83,8 @@ impl State {
                 self.format = raised.version;
                 Ok(())
             }
+            Fact::ClockSetBack(fact) => self.clock_set_back(fact),
+            Fact::TokenExpired(fact) => self.access.token_expired(&fact.token),
             Fact::TokenCreated(fact) => self.access.token_created(fact, self.time),
             Fact::TokenRevoked(fact) => self.access.token_revoked(fact),
             Fact::HostAdmitted(fact) => self.access.host_admitted(fact, self.time),

@@ -3,6 +3,7 @@
 //! They are stored with their field names, and decoding refuses a kind or field that it does not
 //! know. To change one compatibly, add a field that is left out at its default.
 
+mod clock;
 mod facts;
 mod inventory;
 mod json;
@@ -11,6 +12,7 @@ mod runs;
 mod secrets;
 mod watches;
 
+pub use clock::*;
 pub use facts::*;
 pub use inventory::*;
 pub use life::*;
@@ -106,9 +108,11 @@ facts! {
     ServerJoined = "server_joined";
     ServerRetired = "server_retired";
     FormatRaised = "format_raised";
+    ClockSetBack = "clock_set_back", since: 2;
 
     TokenCreated = "token_created";
     TokenRevoked = "token_revoked";
+    TokenExpired = "token_expired", since: 2;
 
     HostAdmitted = "host_admitted", host: host;
     HostRevoked = "host_revoked", host: host;

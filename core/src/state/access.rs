@@ -14,11 +14,14 @@ pub struct Token {
     pub grant: Grant,
     pub created: Timestamp,
     pub expires: Option<Timestamp>,
+    /// Its `token_expired` is logged.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub lapsed: bool,
 }
 
 impl Token {
     pub fn has_expired(&self, now: Timestamp) -> bool {
-        self.expires.is_some_and(|expires| expires <= now)
+        self.lapsed || self.expires.is_some_and(|expires| expires <= now)
     }
 }
 

@@ -7,6 +7,7 @@
 mod access;
 mod attempt;
 mod claims;
+mod clock;
 mod eligibility;
 mod host;
 mod inventory;
@@ -24,6 +25,7 @@ use std::{ops::Range, sync::Arc};
 pub use access::{Access, Holder, HostCredential, Token};
 pub use attempt::Attempt;
 pub use claims::VolumeClaim;
+pub use clock::SetBacks;
 pub use eligibility::{Eligibility, RuleChange};
 pub use host::Host;
 use imbl::{OrdMap, OrdSet};
@@ -51,6 +53,8 @@ pub const LAYOUT: u32 = 1;
 pub struct State {
     pub(crate) next_seq: Seq,
     pub(crate) time: Timestamp,
+    #[serde(default, skip_serializing_if = "SetBacks::is_empty")]
+    pub(crate) set_backs: SetBacks,
     pub(crate) generation: Generation,
     pub(crate) epoch: u64,
     pub(crate) leader: Option<Name>,

@@ -106,8 +106,9 @@ impl RocksLog {
         for listed in archives {
             let bytes = || self.archived_bytes() + tables / count as u64 * (count - removed) as u64;
             let is_too_large = retention.max_bytes.is_some_and(|max| bytes() > max);
-            let is_too_old =
-                |max| Archive::open(&listed.path).map(|it| now.since(it.end().time) > max);
+            let is_too_old = |max| {
+                Archive::open(&listed.path).map(|it| now.since(self.date_of(&it.end())) > max)
+            };
             let has_the_last_record = listed.end == self.last().records;
             if has_the_last_record
                 || !is_too_large && !retention.max_age.map_or(Ok(false), is_too_old)?
@@ -207,7 +208,7 @@ impl RocksLog {
             None => Err(LogError::Gone {
                 first: end_before.next_seq,
                 last: start.next_seq.saturating_sub(1),
-                until: start.time,
+                until: self.date_of(&start),
             }),
         }
     }

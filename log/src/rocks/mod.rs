@@ -6,6 +6,7 @@
 
 mod archives;
 mod database;
+mod dates;
 mod labels;
 mod mark;
 mod reading;
@@ -53,6 +54,7 @@ struct Shared {
     writer: Option<Mutex<Writer>>,
     saving: Mutex<()>,
     cut_short: OnceLock<Seq>,
+    set_backs: Mutex<orch_core::state::SetBacks>,
 }
 
 struct Writer {
@@ -145,6 +147,7 @@ impl RocksLog {
             writer: writer.map(Mutex::new),
             saving: Mutex::new(()),
             cut_short: OnceLock::new(),
+            set_backs: Mutex::default(),
         }))
     }
 

@@ -38,7 +38,7 @@ impl RocksLog {
 
     /// The number of the first record at or after `time`, or of the next record if there is none.
     pub fn record_at_time(&self, time: Timestamp) -> Result<u64, LogError> {
-        self.first_record_where(|after| after.time >= time)
+        self.first_record_where(|after| self.date_of(after) >= time)
     }
 
     /// Where the chain stood when it had this many records, which must not be more than it has.
@@ -58,7 +58,10 @@ impl RocksLog {
         }
     }
 
-    fn first_record_where(&self, reached: impl Fn(&Head) -> bool) -> Result<u64, LogError> {
+    pub(super) fn first_record_where(
+        &self,
+        reached: impl Fn(&Head) -> bool,
+    ) -> Result<u64, LogError> {
         let in_database = |database: &Database, floor: Head| {
             if floor.records > 0 && reached(&floor) {
                 return Ok(None);

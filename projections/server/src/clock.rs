@@ -1,41 +1,110 @@
-use std::time::{Duration, Instant, SystemTime};
+//! This process's clock, and what the log and the other servers say of it.
 
-use orch_core::Timestamp;
+use std::{
+    sync::{
+        LazyLock,
+        atomic::{AtomicI64, Ordering},
+    },
+    time::{Duration, SystemTime},
+};
 
-/// Wall time that keeps moving forward when the system's clock is set back, so that deadlines still
-/// fire. It then runs a little slow until the system's clock has caught up.
-pub(crate) struct Clock {
-    since_epoch: Duration,
-    read_at: Instant,
+use orch_core::{ClockSetBack, Millis, State, Timestamp};
+use orch_log::{Fold, LogError, RocksLog};
+use orch_projections::clock::{Ahead, Doubt, MAX_TERMS, Reading, unproven};
+
+use crate::tenure::uptime;
+
+/// While the other servers outvote this machine's clock: their time, less the uptime. Otherwise 0.
+static BORROWED: AtomicI64 = AtomicI64::new(0);
+
+static INSTALLED: LazyLock<Timestamp> = LazyLock::new(|| {
+    let modified = std::fs::metadata("/proc/self/exe").and_then(|program| program.modified());
+    modified.map(timestamp).unwrap_or_default()
+});
+
+fn timestamp(time: SystemTime) -> Timestamp {
+    Timestamp(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64)
 }
 
-impl Clock {
-    pub(crate) fn not_before(time: Timestamp) -> Self {
-        Clock { since_epoch: Duration::from_millis(time.0), read_at: Instant::now() }
-    }
+/// What this machine's clock shows, right or wrong.
+pub(crate) fn own() -> Timestamp {
+    timestamp(SystemTime::now())
+}
 
-    pub(crate) fn now(&mut self) -> Timestamp {
-        let wall = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        let elapsed = std::mem::replace(&mut self.read_at, Instant::now()).elapsed();
-        self.since_epoch = wall.max(self.since_epoch + elapsed * 15 / 16);
-        Timestamp(self.since_epoch.as_millis() as u64)
-    }
+/// Goes by the cluster's time from here on, or by this machine's again.
+pub(crate) fn borrow(time: Option<Timestamp>) {
+    let at_boot = time.map_or(0, |time| time.0 as i64 - uptime().as_millis() as i64);
+    BORROWED.store(at_boot, Ordering::Relaxed);
+}
+
+pub(crate) fn read() -> Reading {
+    let uptime = uptime();
+    let wall = match BORROWED.load(Ordering::Relaxed) {
+        0 => own(),
+        at_boot => Timestamp((uptime.as_millis() as u64).saturating_add_signed(at_boot)),
+    };
+    Reading { wall, uptime }
 }
 
 /// For what no event's time has to follow.
 pub(crate) fn now() -> Timestamp {
-    Clock::not_before(Timestamp(0)).now()
+    read().wall
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// For comparing with the times in a state.
+pub(crate) fn now_in(state: &State) -> Timestamp {
+    now().max(state.time())
+}
 
-    #[test]
-    fn time_goes_on_from_a_log_that_is_ahead_of_the_wall() {
-        let ahead = Timestamp(now().0 + 3_600_000);
-        let mut clock = Clock::not_before(ahead);
-        clock.read_at -= Duration::from_secs(16);
-        assert!(clock.now().since(ahead).0 >= 15_000);
+/// The fact that brings the log's time, `from`, back to `wall`, if that is called for. It reads the
+/// disk only while the two are far apart, as they have been for `lasted`.
+pub(crate) fn set_back(
+    store: &RocksLog,
+    fold: &Fold,
+    (from, wall): (Timestamp, Timestamp),
+    lasted: Duration,
+) -> Option<ClockSetBack> {
+    let doubt =
+        Doubt { from, wall, lasted: Millis(lasted.as_millis() as u64), installed: *INSTALLED };
+    if !doubt.arises(&fold.state) {
+        return None;
+    }
+    let find = || {
+        let number = store.record_at_time(wall + Millis(1))?;
+        Ok::<_, LogError>((store.head_at(number)?, store.head_at(number + 1)?))
+    };
+    let terms = store.terms(fold.head).take(MAX_TERMS).collect();
+    doubt.resolve(&match find() {
+        Ok((before, first)) => Ahead {
+            seq: before.next_seq,
+            time: store.date_of(&first),
+            before: (before.records > 0).then(|| store.date_of(&before)),
+            begins_term: first.epoch > before.epoch,
+            terms,
+        },
+        // It is before all that is kept, so nothing bears the clock out.
+        Err(_) => Ahead { seq: 1, time: wall, before: None, begins_term: false, terms },
+    })
+}
+
+/// The time by which history ages. It leaves out what may be a wrong clock's jump.
+#[derive(Clone, Copy)]
+pub(crate) struct Ageing {
+    /// The uptime at the server's start. None for a command that goes by its user's clock.
+    started: Option<Duration>,
+}
+
+impl Ageing {
+    pub(crate) const BY_THE_WALL: Ageing = Ageing { started: None };
+
+    pub(crate) fn from_now() -> Self {
+        Ageing { started: Some(uptime()) }
+    }
+
+    pub(crate) fn now(self, store: &RocksLog, fold: &Fold) -> Timestamp {
+        let Some(started) = self.started else { return now() };
+        // The log does not show a jump until a leader has written at that time.
+        let now = now().min(fold.head.time + Millis((uptime() - started).as_millis() as u64));
+        Timestamp(now.0.saturating_sub(unproven(now, store.terms(fold.head).take(MAX_TERMS)).0))
     }
 }

@@ -23,6 +23,7 @@ mod secrets;
 mod server;
 mod session;
 mod sessions;
+mod skew;
 mod store;
 mod tenure;
 mod term;

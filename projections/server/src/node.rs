@@ -145,6 +145,7 @@ impl Node {
 
     /// Shows a committed record to readers and agents. `after` is the fold that includes it.
     pub(crate) fn publish(&self, events: &[Event], after: Fold) {
+        self.store.date_by(after.state.set_backs());
         self.upkeep.history.note(&self.committed().state, events);
         self.sessions.deliver(events, &after.state);
         self.committed.send_replace(Arc::new(after));
@@ -152,6 +153,7 @@ impl Node {
 
     /// Shows a fold that is further on than the next record.
     pub(crate) fn leap_to(&self, fold: Fold) {
+        self.store.date_by(fold.state.set_backs());
         self.sessions.start_over(fold.state.clone());
         self.committed.send_replace(Arc::new(fold));
     }

@@ -7,7 +7,7 @@ use orch_core::{Millis, Refusal, Seq};
 use orch_log::{Fold, LogError, RocksLog};
 
 use crate::{
-    clock::Clock,
+    clock,
     refusals::{invalid, storage},
 };
 
@@ -57,7 +57,7 @@ fn last_event_by(
         Position::Seq(_) => {
             return outside(format!("past the end of the log, whose last event is seq {last}"));
         }
-        Position::Time(time) if time > Clock::not_before(head.time).now() => {
+        Position::Time(time) if time > clock::now().max(head.time) => {
             return outside("in the future".into());
         }
         Position::Time(time) => time,
@@ -69,7 +69,7 @@ fn last_event_by(
     match events_by_then().map_err(storage)?.checked_sub(1) {
         Some(seq) => Ok(seq.min(last)),
         None => {
-            let first = store.head_at(1).map_err(storage)?.time;
+            let first = store.date_of(&store.head_at(1).map_err(storage)?);
             outside(format!("before the log's first event, at {first}"))
         }
     }

@@ -8,7 +8,7 @@ use orch_core::{
 use tokio::sync::mpsc;
 
 use crate::{
-    clock::Clock,
+    clock,
     node::{Message, Node},
     refusals::unavailable,
 };
@@ -22,7 +22,7 @@ pub(crate) async fn hear_out(
     let gone = || unavailable("the agent has gone");
     loop {
         let state = node.committed().state.clone();
-        let now = Clock::not_before(state.time()).now();
+        let now = clock::now_in(&state);
         let Some(question) = state.question_for(host, now) else { return Ok(()) };
         to_agent.send(ToAgent::Recall(question)).await.map_err(|_| gone())?;
         let page = loop {

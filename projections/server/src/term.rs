@@ -13,14 +13,19 @@ use std::{
 };
 
 use futures_util::future::OptionFuture;
-use orch_core::{Actor, Command, Millis, Name, Outcome, Refusal, Request};
+use orch_core::{
+    Actor, Command, FormatVersion, Millis, Name, Outcome, Refusal, Request, Timestamp,
+};
 use orch_log::{Fold, Log, LogError, StoredRecord};
-use orch_projections::{Batch, Leader};
+use orch_projections::{
+    Batch, Leader,
+    clock::{Clock, TOLERANCE},
+};
 use tokio::sync::mpsc;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    clock::Clock,
+    clock,
     gathering::Gathering,
     node::{Inbox, Message, Node, Reply},
     refusals::{storage, unavailable},
@@ -35,6 +40,8 @@ const STEPS_A_TURN: usize = 4096;
 const MAX_HELD_REPLIES: usize = 8192;
 /// How often a leader whose tenure has lapsed looks whether it is back.
 const LAPSED_LOOK_EVERY: Duration = Duration::from_millis(50);
+/// How often a leader whose clock is behind the log looks for reason to set the log's time back.
+const DOUBT_EVERY: Duration = Duration::from_secs(10);
 
 type Held = Vec<(Reply, Result<Outcome, Refusal>)>;
 
@@ -57,12 +64,15 @@ struct Term<'a, L> {
     /// The tenure's, when it was last seen to hold.
     spell: Option<u64>,
     began: Instant,
+    /// When the clock was last compared with the log, and the log's format then.
+    doubted: (Instant, FormatVersion),
     /// When each host's last hello was taken.
     greeted: HashMap<Name, Instant>,
 }
 
 /// Leads from the committed state until `stop`, or until an append fails. Whatever was pending is
-/// then discarded, and its commands are refused. No host is lost within `host_grace`.
+/// then discarded, and its commands are refused. No host is lost within `host_grace`. In a cluster it
+/// also returns when the clock is stepped, since another server may have a better one.
 pub(crate) async fn lead<L: Log>(
     node: &Node,
     log: &Arc<L>,
@@ -70,22 +80,51 @@ pub(crate) async fn lead<L: Log>(
     host_grace: Millis,
     stop: &CancellationToken,
 ) -> Result<(), LogError> {
-    let state = node.committed().state.clone();
-    let mut clock = Clock::not_before(state.time());
-    let mut leader =
-        Leader::new(state, node.name.clone(), random_generation(), &node.settings, clock.now());
-    leader.spare_hosts(clock.now(), host_grace);
+    let mut former = None;
+    loop {
+        let (mut clock, lasted) = one_term(node, log, inbox, host_grace, stop, former).await?;
+        if stop.is_cancelled() || (clock.is_stepped() && node.cluster.is_some()) {
+            return Ok(());
+        }
+        former = Some((clock.now(clock::read()), lasted));
+    }
+}
+
+/// `former` is the time that the last term had reached, and how long its clock was in doubt.
+async fn one_term<L: Log>(
+    node: &Node,
+    log: &Arc<L>,
+    inbox: &mut Inbox,
+    host_grace: Millis,
+    stop: &CancellationToken,
+    former: Option<(Timestamp, Duration)>,
+) -> Result<(Clock, Duration), LogError> {
+    let (fold, reading) = (node.committed(), clock::read());
+    let (state, (from, lasted)) = (fold.state.clone(), former.unwrap_or_default());
+    let from = from.max(state.time());
+    let set_back = clock::set_back(&node.store, &fold, (from, reading.wall), lasted);
+    drop(fold);
+    let now = if set_back.is_some() { reading.wall } else { reading.wall.max(state.time()) };
+    if state.time() > reading.wall + TOLERANCE {
+        let outcome = if set_back.is_some() { "is set back" } else { "goes on from there" };
+        tracing::warn!("the clock shows {}, and the log {from}; its time {outcome}", reading.wall);
+    }
+    let doubted = (Instant::now(), state.format());
+    let (name, generation) = (node.name.clone(), random_generation());
+    let mut leader = Leader::starting(state, name, generation, &node.settings, now, set_back);
+    leader.spare_hosts(now, host_grace);
     let mut term = Term {
         node,
         log,
         leader,
-        clock,
+        clock: Clock::not_before(now, reading),
         replies: Vec::new(),
         in_flight: None,
         gathering: None,
         append: None,
         spell: node.tenure.spell(),
         began: Instant::now(),
+        doubted,
         greeted: HashMap::new(),
     };
     let ended = term.run(inbox, stop).await;
@@ -99,7 +138,8 @@ pub(crate) async fn lead<L: Log>(
             let _ = reply.send(Err(refusal.clone()));
         }
     }
-    ended
+    let lasted = if term.clock.is_stepped() { Duration::ZERO } else { term.began.elapsed() };
+    ended.map(|()| (term.clock, lasted))
 }
 
 fn in_doubt() -> Refusal {
@@ -111,6 +151,9 @@ impl<L: Log> Term<'_, L> {
         let mut timer = Box::pin(tokio::time::sleep(Default::default()));
         loop {
             let has_more = self.work(inbox);
+            if self.needs_another_time() {
+                return self.drain().await;
+            }
             if !self.is_gathering() {
                 self.start_append()?;
             }
@@ -129,6 +172,24 @@ impl<L: Log> Term<'_, L> {
         }
     }
 
+    fn now(&mut self) -> Timestamp {
+        self.clock.now(clock::read())
+    }
+
+    /// Only a new term can have a time that does not follow from this one's.
+    fn needs_another_time(&mut self) -> bool {
+        let (at, format) = self.doubted;
+        let may_have_changed = at.elapsed() >= DOUBT_EVERY || format < self.leader.state().format();
+        if may_have_changed && self.in_flight.is_none() && !self.clock.is_stepped() {
+            let (fold, times) = (self.node.committed(), (self.now(), clock::now()));
+            self.doubted = (Instant::now(), fold.state.format());
+            if clock::set_back(&self.node.store, &fold, times, self.began.elapsed()).is_some() {
+                return true;
+            }
+        }
+        self.clock.is_stepped()
+    }
+
     fn has_room(&self) -> bool {
         !self.leader.is_full() && self.replies.len() < MAX_HELD_REPLIES
     }
@@ -143,7 +204,8 @@ impl<L: Log> Term<'_, L> {
     fn is_sure(&mut self) -> bool {
         let Some(spell) = self.node.tenure.spell() else { return false };
         if self.spell.replace(spell) != Some(spell) {
-            self.leader.spare_hosts(self.clock.now(), Millis(0));
+            let now = self.now();
+            self.leader.spare_hosts(now, Millis(0));
         }
         true
     }
@@ -167,13 +229,13 @@ impl<L: Log> Term<'_, L> {
     }
 
     fn run_controllers(&mut self) -> bool {
-        let now = self.clock.now();
+        let now = self.now();
         self.is_sure()
             && ((0..STEPS_A_TURN).all(|_| self.leader.step(now)) || self.leader.is_full())
     }
 
     fn take(&mut self, message: Message) {
-        let now = self.clock.now();
+        let now = self.now();
         match message {
             Message::Command(request, reply) => {
                 self.replies.push((reply, self.leader.decide(request, now)))
@@ -221,7 +283,7 @@ impl<L: Log> Term<'_, L> {
     }
 
     fn set_timer(&mut self, timer: &mut Pin<Box<tokio::time::Sleep>>) {
-        let due = self.leader.next_wake().since(self.clock.now());
+        let due = self.leader.next_wake().since(self.now());
         let wait = if self.is_sure() { due.into() } else { LAPSED_LOOK_EVERY };
         let at = Instant::now() + wait;
         timer.as_mut().reset(self.gathering.map_or(at, |it| it.until.min(at)).into());

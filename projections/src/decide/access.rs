@@ -68,7 +68,9 @@ fn make_room(
                 "a cluster can have {MAX_CREDENTIALS} tokens and hosts' credentials; revoke some"
             ))
         };
-        let token = access.tokens().find(|token| token.has_expired(draft.now()));
+        // After a leap, a token may only seem to have expired.
+        let is_over = |end| draft.leap().defer(end) <= draft.now();
+        let token = access.tokens().find(|token| token.expires.is_some_and(is_over));
         expired = Some(token.ok_or_else(full)?.name.clone());
     }
     if let Some(token) = expired {

@@ -97,7 +97,8 @@ pub(super) fn review_job(draft: &mut Draft, job: &Job) -> Outcome {
     let mut next = None;
     let mut note = |due: Timestamp| next = Some(due.min(next.unwrap_or(due)));
     for ((group, index), delayed) in &job.life.delayed {
-        if delayed.due <= draft.now() {
+        let due = draft.leap().defer(delayed.due);
+        if due <= draft.now() {
             let DelayedAction { action, spends_retry, message, .. } = delayed.clone();
             let order = Order {
                 action,
@@ -108,7 +109,7 @@ pub(super) fn review_job(draft: &mut Draft, job: &Job) -> Outcome {
             };
             return carry_out(draft, job, delayed.trigger, order);
         }
-        note(delayed.due);
+        note(due);
     }
     for group in
         job.spec().groups.keys().filter(|group| job.spec().policies_of(group).next().is_some())
@@ -183,7 +184,8 @@ fn apply(draft: &mut Draft, job: &Job, occasion: Occasion) -> Outcome {
     };
     let Occasion { trigger, group, index, seq, since, message, .. } = occasion;
     let (mut action, spends_retry) = (policy.action, trigger != Trigger::Evicted);
-    match policy.timeout_ms.map(|timeout| since + timeout).filter(|due| *due > draft.now()) {
+    let due = policy.timeout_ms.map(|timeout| draft.leap().defer(since + timeout));
+    match due.filter(|due| *due > draft.now()) {
         // Being pending lasts, so the state itself remembers it.
         Some(due) if trigger == Trigger::Pending => Outcome::LookAgainAt(due),
         // The attempt may be replaced before then.

@@ -8,7 +8,7 @@ use orch_core::{
     state::{Attempt, Job, RolloutRecord, RuleChange},
 };
 
-use crate::{demand::Demand, lifecycle::describe_failure};
+use crate::{clock::Leap, demand::Demand, draft::Draft, lifecycle::describe_failure};
 
 /// A new instance that has restarted this often without proving itself need not wait for its deadline.
 const CRASHES: u64 = 3;
@@ -54,23 +54,22 @@ pub(super) struct Progress {
     /// Something else is yet to happen before the group is through.
     is_unsettled: bool,
     last_proof: Timestamp,
+    leap: Leap,
     pub next_due: Option<Timestamp>,
     pub failure: Option<(Seq, String)>,
 }
 
 impl Progress {
-    pub(super) fn of(
-        state: &State,
-        demand: &Demand,
-        job: &Job,
-        name: &Name,
-        now: Timestamp,
-    ) -> Self {
+    pub(super) fn of(draft: &Draft, demand: &Demand, job: &Job, name: &Name) -> Self {
+        let (state, now, leap) = (draft.state(), draft.now(), draft.leap());
         let (strategy, started) = (&job.spec().groups[name].life.update, job.current().seq);
         let waiting = demand.of(&job.key).and_then(|wanted| wanted.get(name));
         let (is_blocked, began) = (job.blocked.contains_key(name), change_began(job));
-        let mut progress =
-            Progress { is_unsettled: waiting.is_some() && !is_blocked, ..Progress::default() };
+        let mut progress = Progress {
+            is_unsettled: waiting.is_some() && !is_blocked,
+            leap,
+            ..Progress::default()
+        };
         let (change, mut is_touched) = (RuleChange::in_rollout(job, name), false);
         for attempt in state
             .attempts_of_job(job)
@@ -114,8 +113,9 @@ impl Progress {
             && rollout.canaries.contains_key(group)
             && job.blocked.contains_key(group);
         let is_waiting = self.in_flight > 0 || self.is_unsettled || canary_is_blocked;
-        (is_waiting && rollout.state != RolloutState::Promotable)
-            .then(|| record.time.max(self.last_proof) + strategy.progress_deadline_ms)
+        (is_waiting && rollout.state != RolloutState::Promotable).then(|| {
+            self.leap.defer(record.time.max(self.last_proof) + strategy.progress_deadline_ms)
+        })
     }
 
     /// An instance that serves nobody costs nothing to replace.
@@ -142,7 +142,7 @@ impl Progress {
         }
         self.in_flight += 1;
         let deadline = (is_new && attempt.is_staying())
-            .then(|| attempt.health_time + strategy.healthy_deadline_ms);
+            .then(|| self.leap.defer(attempt.health_time + strategy.healthy_deadline_ms));
         let said =
             || attempt.status.message.as_ref().map_or(String::new(), |said| format!(": {said}"));
         let problem = if is_new && attempt.has_failed() {

@@ -222,6 +222,15 @@ impl Cluster {
         self.settle();
     }
 
+    /// A server takes over that does not believe the log's time.
+    pub(crate) fn set_back(&mut self, to: Timestamp, fact: ClockSetBack) {
+        let (state, settings) = (self.state().clone(), &self.settings);
+        self.leader =
+            Leader::starting(state, name("other"), Generation(2), settings, to, Some(fact));
+        self.now = to;
+        self.settle();
+    }
+
     /// Runs the controllers and the hosts until neither has anything to do.
     pub(crate) fn settle(&mut self) {
         let (first_step, first_event) = (self.steps, self.log.len());

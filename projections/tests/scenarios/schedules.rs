@@ -26,7 +26,7 @@ impl Cluster {
     }
 
     /// Those that got a run.
-    fn ticks(&self) -> Vec<Timestamp> {
+    pub(crate) fn ticks(&self) -> Vec<Timestamp> {
         let tick =
             |fact: &Fact| if let Fact::JobRunRequested(run) = fact { run.tick } else { None };
         self.log.iter().filter_map(|event| tick(&event.fact)).collect()

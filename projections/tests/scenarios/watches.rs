@@ -25,7 +25,7 @@ fn key(watch: &str) -> WatchKey {
     WatchKey { namespace: Name::DEFAULT, name: name(watch) }
 }
 
-fn add(watch: &str, spec: WatchSpec) -> Command {
+pub(crate) fn add(watch: &str, spec: WatchSpec) -> Command {
     Command::AddWatch { watch: key(watch), spec: Arc::new(spec) }
 }
 
@@ -35,7 +35,7 @@ fn on_every(kind: &str, on_match: Option<WatchAction>) -> WatchSpec {
 }
 
 /// Waits for the job `work` to complete, and calls a webhook either way.
-fn completion_within(seconds: u64) -> WatchSpec {
+pub(crate) fn completion_within(seconds: u64) -> WatchSpec {
     let (namespace, job, phase) = (Some(Name::DEFAULT), Some(name("work")), JobPhase::Completed);
     WatchSpec {
         filter: EventFilter { namespace, job, phase: Some(phase), ..EventFilter::default() },

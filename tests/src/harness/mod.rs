@@ -6,6 +6,7 @@
 
 mod browser;
 mod cli;
+mod clock;
 mod cluster;
 mod curl;
 mod daemon;
@@ -24,6 +25,7 @@ mod witness;
 
 pub use browser::Browser;
 pub use cli::{Cli, binary};
+pub use clock::Clocks;
 pub use cluster::{Cluster, Loopback, Member, Site, leader_among};
 pub use curl::{Reply, curl, raw_http};
 pub use daemon::{Daemon, Machine};

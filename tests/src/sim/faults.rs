@@ -44,6 +44,9 @@ pub(super) const FAULTS: &[(&str, Fault)] = &[
     ("full disk", Fault::Host(fill_the_disk)),
 ];
 
+const WRONG_CLOCK: (&str, Fault) =
+    ("wrong clock", Fault::Server(|servers, id, time| servers.all[id].wall.go_wrong(time)));
+
 /// The faults of one run. Leaving some out lets the others reach deeper.
 pub(super) struct Mix {
     faults: Vec<(&'static str, Fault)>,
@@ -52,7 +55,8 @@ pub(super) struct Mix {
 
 impl Mix {
     pub(super) fn new(time: &mut Timeline) -> Mix {
-        let faults = FAULTS.iter().filter(|_| time.rng.bool()).copied().collect();
+        let mut faults: Vec<_> = FAULTS.iter().filter(|_| time.rng.bool()).copied().collect();
+        faults.extend(time.has_wrong_clocks.then_some(WRONG_CLOCK));
         Mix { faults, longest_pause_ms: time.pick(&[1500, 6000]) }
     }
 }

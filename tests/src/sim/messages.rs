@@ -34,6 +34,8 @@ pub(super) enum ServerInput {
         term: u64,
         after_records: usize,
         batch: Box<Batch>,
+        /// On the leader's clock.
+        sealed: Timestamp,
     },
     Appended {
         term: u64,

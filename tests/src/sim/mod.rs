@@ -9,6 +9,7 @@
 
 mod agent;
 mod clients;
+mod clocks;
 mod convergence;
 mod faults;
 mod lives;
@@ -197,6 +198,7 @@ impl World {
         })?;
         convergence::check(self)?;
         self.clients.check_acknowledged(store)?;
+        ensure(store.state().time() <= self.time.now(), || "the log's time is ahead".into())?;
         promises::check(store)?;
         Ok(store.state().digest())
     }

@@ -7,7 +7,9 @@ use orch_core::{Millis, Seq, State, Timestamp};
 use orch_projections::Settings;
 
 use super::{
-    Checked, ensure,
+    Checked,
+    clocks::WallClock,
+    ensure,
     messages::{Ask, ClientInput, Happening, Reply, ServerInput, UPGRADED},
     names::server_name,
     sessions::{Sessions, hang_up},
@@ -33,6 +35,7 @@ pub(super) struct Server {
     pub frozen_until: Timestamp,
     /// From the log, and so from the other servers. Agents and clients still reach it.
     pub cut_off_until: Timestamp,
+    pub wall: WallClock,
     process: Option<Process>,
 }
 
@@ -82,15 +85,15 @@ impl Servers {
     }
 
     pub(super) fn handle(&mut self, id: usize, input: ServerInput, time: &mut Timeline) -> Checked {
-        let Server { frozen_until, cut_off_until, process } = &mut self.all[id];
+        let Server { frozen_until, cut_off_until, process, .. } = &mut self.all[id];
         let cut_off = time.now() < *cut_off_until;
         match (input, process) {
             (input @ ServerInput::Append { .. }, _) if cut_off => {
                 time.at(*cut_off_until, Happening::Server(id, input));
             }
-            (ServerInput::Append { term, after_records, batch }, _) => {
+            (ServerInput::Append { term, after_records, batch, sealed }, _) => {
                 let committed = !time.mishap("failed append", 8)
-                    && self.store.append(after_records, &batch, time)?;
+                    && self.store.append(after_records, &batch, sealed, time)?;
                 time.soon(Happening::Server(id, ServerInput::Appended { term, committed }));
                 for other in (0..self.all.len()).filter(|other| committed && *other != id) {
                     let lag = if time.mishap("lagging follower", 30) { 20_000 } else { 5 };
@@ -122,19 +125,20 @@ impl Servers {
         cut_off: bool,
         time: &mut Timeline,
     ) -> Checked {
-        let Some(process) = &mut self.all[id].process else { return Ok(()) };
+        let Server { process: Some(process), wall, .. } = &mut self.all[id] else { return Ok(()) };
         let leader = self.lease.map(|(holder, _)| holder).filter(|_| !cut_off);
         match input {
             ServerInput::Tick { life } if life == process.life => {
                 time.after(TICK_MS, Happening::Server(id, ServerInput::Tick { life }));
                 process.term.take_if(|term| term.lease_end <= time.now());
+                process.term.take_if(|term| term.needs_another_time(&self.store, time));
                 if !process.announced {
                     process.forward(id, leader, Ask::Announce(server_name(id)), time);
                 }
                 if !cut_off && self.lease.is_none_or(|(own, end)| own == id || end <= time.now()) {
                     let lease_end = time.now() + LEADER_LEASE;
                     self.lease = Some((id, lease_end));
-                    process.lead(id, lease_end, &self.store, &self.settings, time)?;
+                    process.lead((id, *wall), lease_end, &self.store, &self.settings, time)?;
                 } else if !cut_off && !time.is_stormy() {
                     process.follow(&self.store, time)?;
                 }
@@ -158,7 +162,7 @@ impl Servers {
             _ => {}
         }
         process.pass_on_replies(id, time);
-        process.term.as_mut().map_or(Ok(()), |term| term.drive(time))
+        process.term.as_mut().map_or(Ok(()), |term| term.drive(*wall, time))
     }
 }
 
@@ -173,7 +177,7 @@ impl Process {
 
     fn lead(
         &mut self,
-        id: usize,
+        server: (usize, WallClock),
         lease_end: Timestamp,
         store: &Store,
         settings: &Settings,
@@ -181,7 +185,7 @@ impl Process {
     ) -> Checked {
         if self.term.is_none() {
             self.follow(store, time)?;
-            self.term = Some(Term::new(id, self.copy.clone(), self.records, settings, time));
+            self.term = Some(Term::new(server, store, settings, time));
         }
         self.term.iter_mut().for_each(|term| term.lease_end = lease_end);
         Ok(())

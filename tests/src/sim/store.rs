@@ -2,8 +2,13 @@
 
 use std::ops::Range;
 
-use orch_core::{Event, Fact, Seq, State, Timestamp, invariants, limits::MAX_RECORD_BYTES};
-use orch_projections::Batch;
+use orch_core::{
+    ClockSetBack, Event, Fact, Millis, Seq, State, Timestamp, invariants, limits::MAX_RECORD_BYTES,
+};
+use orch_projections::{
+    Batch,
+    clock::{Ahead, Doubt},
+};
 
 use super::{Checked, ensure, timeline::Timeline};
 
@@ -13,7 +18,7 @@ pub(super) struct Store {
     /// Each record's part of `events`.
     spans: Vec<Range<usize>>,
     events: Vec<Event>,
-    /// When each event was appended.
+    /// When each event's record was sealed, on its leader's clock.
     appended: Vec<Timestamp>,
     state: State,
     /// With the number of records that it covers.
@@ -44,11 +49,26 @@ impl Store {
         Some((self.records.get(number)?.0, &self.events[self.spans[number].clone()]))
     }
 
+    /// What a leader whose clock shows `wall` makes of this log's time.
+    pub(super) fn set_back(&self, wall: Timestamp) -> Option<ClockSetBack> {
+        let doubt = Doubt { from: self.state.time(), wall, lasted: Millis(0), installed: wall };
+        doubt.arises(&self.state).then_some(())?;
+        let seq = |number: usize| self.spans[number].start;
+        let date = |number| self.state.set_backs().date(seq(number) as Seq, self.records[number].0);
+        let first = (0..self.records()).find(|number| date(*number) > wall)?;
+        // The log of a run that begins with a wrong clock has jumped from the start of time.
+        let before = Some(first.checked_sub(1).map(date).unwrap_or_default());
+        let begins_term = matches!(self.events[seq(first)].fact, Fact::LeaderElected(_));
+        let (seq, time) = (seq(first) as Seq, date(first));
+        doubt.resolve(&Ahead { seq, time, before, begins_term, terms: Vec::new() })
+    }
+
     /// False if the log does not have exactly `after_records`.
     pub(super) fn append(
         &mut self,
         after_records: usize,
         batch: &Batch,
+        sealed: Timestamp,
         time: &mut Timeline,
     ) -> Checked<bool> {
         if after_records != self.records.len() {
@@ -60,7 +80,10 @@ impl Store {
             && (elects || batch.state.leader() == self.state.leader());
         ensure(rightful, || format!("a deposed leader wrote event {}", self.events.len()))?;
         self.spans.push(self.events.len()..self.events.len() + batch.events.len());
-        ensure(batch.time >= self.state.time(), || "a record goes back in time".into())?;
+        let sets_back = batch.events.iter().any(|it| matches!(it.fact, Fact::ClockSetBack(_)));
+        ensure(batch.time >= self.state.time() || sets_back, || {
+            "a record goes back in time".into()
+        })?;
         let bytes = rmp_serde::to_vec_named(&batch.events).map_err(text)?;
         ensure(bytes.len() <= MAX_RECORD_BYTES, || "a record is too large".into())?;
         self.records.push((batch.time, bytes));
@@ -76,7 +99,7 @@ impl Store {
             }
             time.note(|| format!("#{} {}", self.events.len(), describe(event)));
             self.events.push(event.clone());
-            self.appended.push(time.now());
+            self.appended.push(sealed);
         }
         self.state = batch.state.clone();
         self.batches.iter_mut().for_each(|batches| batches.push(batch.clone()));

@@ -7,16 +7,18 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use orch_core::{
-    Actor, Command, Generation, Millis, Name, Outcome, Refusal, RefusalKind, Request, Seq, State,
+    Actor, Command, Generation, Millis, Name, Outcome, Refusal, RefusalKind, Request, Seq,
     Timestamp, link::Hello,
 };
-use orch_projections::{Leader, Settings};
+use orch_projections::{Leader, Settings, clock::Clock};
 
 use super::{
-    Checked, ensure,
+    Checked,
+    clocks::WallClock,
+    ensure,
     messages::{Ask, Happening, Reply, ServerInput, UPGRADED},
     names::server_name,
-    store::check_invariants,
+    store::{Store, check_invariants},
     timeline::{Alarm, Timeline},
 };
 
@@ -31,6 +33,10 @@ pub(super) struct Term {
     pub lease_end: Timestamp,
     server: usize,
     leader: Leader,
+    clock: Clock,
+    /// The leader's time.
+    now: Timestamp,
+    wall: WallClock,
     host_lease: Millis,
     /// Its `leader_elected` is committed, so no earlier leader can still declare a host lost.
     established: bool,
@@ -47,18 +53,30 @@ pub(super) struct Term {
 
 impl Term {
     pub(super) fn new(
-        server: usize,
-        state: State,
-        records: usize,
+        (server, wall): (usize, WallClock),
+        store: &Store,
         settings: &Settings,
         time: &mut Timeline,
     ) -> Term {
         let generation = Generation(time.rng.u32(..));
+        let (state, records, reading) = (store.state().clone(), store.records(), wall.read(time));
+        let set_back = store.set_back(reading.wall);
+        let now = if set_back.is_some() { reading.wall } else { reading.wall.max(state.time()) };
         Term {
             id: time.fresh_id(),
             lease_end: time.now(),
             server,
-            leader: Leader::new(state, server_name(server), generation, settings, time.now()),
+            leader: Leader::starting(
+                state,
+                server_name(server),
+                generation,
+                settings,
+                now,
+                set_back,
+            ),
+            clock: Clock::not_before(now, reading),
+            now,
+            wall,
             host_lease: settings.host_lease(),
             established: false,
             began: time.now(),
@@ -80,7 +98,13 @@ impl Term {
         self.appending.take().into_iter().for_each(|(seq, replies)| send(seq, replies, time));
     }
 
-    pub(super) fn drive(&mut self, time: &mut Timeline) -> Checked {
+    pub(super) fn needs_another_time(&self, store: &Store, time: &Timeline) -> bool {
+        let is_in_doubt = self.established && store.set_back(self.wall.read(time).wall).is_some();
+        self.clock.is_stepped() || is_in_doubt
+    }
+
+    pub(super) fn drive(&mut self, wall: WallClock, time: &mut Timeline) -> Checked {
+        (self.wall, self.now) = (wall, self.clock.now(wall.read(time)));
         while !self.leader.is_full()
             && let Some((from, ask)) = self.inbox.pop_front()
         {
@@ -89,7 +113,7 @@ impl Term {
         self.run_controllers(time)?;
         if !self.leader.is_full() {
             let wake = Happening::Server(self.server, ServerInput::Wake);
-            self.alarm.set(self.leader.next_wake(), time, wake);
+            self.alarm.set(time.now() + self.leader.next_wake().since(self.now), time, wake);
         }
         if self.appending.is_some() {
             return Ok(());
@@ -103,7 +127,7 @@ impl Term {
             let (term, after_records, batch) = (self.id, self.records, Box::new(batch));
             time.soon(Happening::Server(
                 self.server,
-                ServerInput::Append { term, after_records, batch },
+                ServerInput::Append { term, after_records, batch, sealed: self.now },
             ));
         } else if time.now() < self.lease_end {
             send(seq, replies, time);
@@ -114,13 +138,13 @@ impl Term {
     fn take(&mut self, from: usize, ask: Ask, time: &mut Timeline) -> Checked {
         match ask {
             Ask::Request(id, request) => {
-                let result = self.decide(request, time)?;
+                let result = self.decide(request)?;
                 self.replies.push((from, Reply::Client(id, result)));
             }
             Ask::Announce(server) => {
                 let command = Command::JoinServer { server, understands: UPGRADED };
                 let request = Request { actor: Actor::LEADER, key: None, command };
-                self.decide(request, time)?.map_err(|refusal| refusal.message)?;
+                self.decide(request)?.map_err(|refusal| refusal.message)?;
                 self.replies.push((from, Reply::Announced));
             }
             Ask::Hello(peer, hello) if self.may_be_overtaken(&hello, peer.opened) => {
@@ -128,11 +152,11 @@ impl Term {
             }
             Ask::Hello(peer, Hello { host, info, attempts, cursor }) => {
                 self.greeted.insert(host.clone(), time.now());
-                self.decide_for(&peer.name, Command::JoinHost { host, info, attempts }, time)?;
+                self.decide_for(&peer.name, Command::JoinHost { host, info, attempts })?;
                 self.replies.push((from, Reply::Welcome(peer, cursor)));
             }
             Ask::Heartbeat(peer, sent) => {
-                if !self.leader.heard(&peer.name, time.now()) {
+                if !self.leader.heard(&peer.name, self.now) {
                     send(0, vec![(from, Reply::Unknown(peer))], time);
                 } else if self.established && time.now() < self.lease_end {
                     send(0, vec![(from, Reply::Lease(peer, sent, self.host_lease))], time);
@@ -141,7 +165,7 @@ impl Term {
             Ask::Reports(peer, reports) => {
                 for report in reports {
                     let command = Command::Report { host: peer.name.clone(), report };
-                    self.decide_for(&peer.name, command, time)?;
+                    self.decide_for(&peer.name, command)?;
                 }
             }
         }
@@ -155,9 +179,9 @@ impl Term {
             && self.leader.state().host(&hello.host).is_some_and(|known| known.info != hello.info)
     }
 
-    fn decide(&mut self, request: Request, time: &Timeline) -> Checked<Result<Outcome, Refusal>> {
+    fn decide(&mut self, request: Request) -> Checked<Result<Outcome, Refusal>> {
         let before = self.leader.state().next_seq();
-        let result = self.leader.decide(request, time.now());
+        let result = self.leader.decide(request, self.now);
         if self.leader.state().next_seq() > before {
             ensure(result.is_ok(), || "a refused command left events".into())?;
             check_invariants(self.leader.state())?;
@@ -165,8 +189,8 @@ impl Term {
         Ok(result)
     }
 
-    fn decide_for(&mut self, host: &Name, command: Command, time: &Timeline) -> Checked {
-        match self.decide(Request { actor: Actor::host(host), key: None, command }, time)? {
+    fn decide_for(&mut self, host: &Name, command: Command) -> Checked {
+        match self.decide(Request { actor: Actor::host(host), key: None, command })? {
             Err(refusal) if refusal.kind == RefusalKind::Invalid => {
                 Err(format!("host {host} said something invalid: {refusal}"))
             }
@@ -177,7 +201,7 @@ impl Term {
     fn run_controllers(&mut self, time: &mut Timeline) -> Checked {
         for _ in 0..MAX_STEPS_IN_A_ROW {
             let before = self.leader.state().next_seq();
-            if !self.leader.step(time.now()) {
+            if !self.leader.step(self.now) {
                 return Ok(());
             }
             if self.leader.state().next_seq() > before {

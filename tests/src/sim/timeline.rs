@@ -15,6 +15,8 @@ pub(super) struct Timeline {
     /// Scales the chance of each mishap. It is 0 in some runs, and in every calm.
     roughness: u32,
     stormy: bool,
+    /// Servers' clocks go wrong in this run.
+    pub has_wrong_clocks: bool,
     counts: BTreeMap<&'static str, u64>,
     transcript: Option<Vec<String>>,
 }
@@ -29,6 +31,7 @@ impl Timeline {
             queue: BTreeMap::new(),
             last_id: 0,
             stormy: true,
+            has_wrong_clocks: seed % 4 == 2,
             counts: BTreeMap::new(),
             transcript: with_transcript.then(Vec::new),
         }

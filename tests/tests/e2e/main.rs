@@ -5,6 +5,7 @@ mod backups;
 mod bad_input;
 mod batch;
 mod checks;
+mod clocks;
 mod cluster;
 mod command_line;
 mod containers;

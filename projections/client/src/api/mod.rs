@@ -5,6 +5,7 @@
 //! with one as its last line.
 
 mod access;
+mod clocks;
 mod detail;
 mod inventory;
 mod life;
@@ -22,6 +23,7 @@ mod watches;
 use std::{fmt, str::FromStr, sync::Arc};
 
 pub use access::*;
+pub use clocks::*;
 pub use detail::*;
 pub use inventory::*;
 pub use life::*;

@@ -28,6 +28,8 @@ pub struct Status {
     /// Why the server cannot write, while it cannot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
+    #[serde(default)]
+    pub clocks: super::Clocks,
     pub jobs: Vec<JobSummary>,
     pub hosts: Vec<HostSummary>,
     /// On all pages.

@@ -55,6 +55,7 @@ pub(super) async fn listen(
         tokio::select! {
             _ = pulses.tick() => {
                 listener.pulse().await;
+                crate::skew::compare(&listener.node);
                 listener.spare_hosts_of_silent_servers();
             }
             _ = elected.changed() => listener.pulse().await,
@@ -78,6 +79,8 @@ impl Listener {
             leads: self.node.tenure.leads().then_some(head.epoch),
             records,
             archived: self.node.store.archived().records.min(records),
+            clock: Some(crate::clock::own()),
+            has_problem: self.node.problem.borrow().is_some(),
         };
         let _ = peers.send(None, Content::Pulse(pulse)).await;
     }

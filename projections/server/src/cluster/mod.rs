@@ -16,20 +16,25 @@ use copy::{Replica, Verdict};
 use lease::{Held, Lease};
 use orch_core::{Actor, Command, Millis, Request};
 use orch_log::{JetStreamLog, NatsConfig};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     ServerError,
     node::{Inbox, Node},
     peers::{Cluster, PULSE_EVERY, wire},
-    publisher, term,
+    publisher, skew, term,
 };
 
 /// At shutdown, for each of: the last append, the release of the lease, the last answers.
 const PARTING_PATIENCE: Duration = Duration::from_millis(1500);
 /// After a term or a campaign that failed, so that another server gets its turn.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(300);
+
+/// A server whose clock is outvoted leaves a vacant lease to the others for this long. If they do
+/// not take it, it leads by their time, and offers it again at intervals.
+const OUTVOTED_WAITS: Duration = Duration::from_secs(8);
+const OUTVOTED_LEADS: Duration = Duration::from_secs(60);
 
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(60);
 
@@ -144,6 +149,7 @@ impl Member {
                 reason = self.lead(inbox, grace) => reason,
                 () = self.lease.keep(&mut held, &self.node.tenure) => "the lease is lost".into(),
                 () = self.replica.audit() => "the log in NATS cannot be trusted".into(),
+                () = self.outvoted() => "its clock is far from the others'".into(),
                 never = self.replica.trim() => match never {},
                 () = overdue => "the server is stopping, and NATS does not answer".into(),
             };
@@ -156,14 +162,27 @@ impl Member {
 
     async fn campaign(&self, pause: Duration) -> Held {
         let (mut vacant, ()) = tokio::join!(self.lease.vacancy(), sleep(pause));
+        let mut since = (vacant.clone(), Instant::now());
         loop {
+            if since.0 != vacant {
+                since = (vacant.clone(), Instant::now());
+            }
             if self.replica.catch_up().await == Verdict::Agrees
+                && (!skew::compare(&self.node) || since.1.elapsed() >= OUTVOTED_WAITS)
                 && let Some(held) = self.lease.take(vacant, &self.node.tenure).await
             {
                 return held;
             }
             sleep(PAUSE_AFTER_FAILURE).await;
             vacant = self.lease.vacancy().await;
+        }
+    }
+
+    /// A leader that is outvoted later takes over the others' time, and that step ends its term.
+    async fn outvoted(&self) {
+        sleep(OUTVOTED_LEADS).await;
+        while !skew::compare(&self.node) {
+            sleep(PULSE_EVERY).await;
         }
     }
 
@@ -175,7 +194,8 @@ impl Member {
         }
         tracing::info!("leading from epoch {}", self.node.committed().head.epoch + 1);
         match term::lead(&self.node, &self.replica, inbox, host_grace, &self.stop).await {
-            Ok(()) => "the server is stopping".into(),
+            Ok(()) if self.stop.is_cancelled() => "the server is stopping".into(),
+            Ok(()) => "its clock was set, or is far from the others'".into(),
             Err(error) => error.to_string(),
         }
     }

@@ -25,7 +25,7 @@ use super::{
     access::{Callers, Identity},
     extract::Answer,
 };
-use crate::{clock::Clock, node::Node, refusals::unavailable};
+use crate::{clock, node::Node, refusals::unavailable};
 
 pub(super) struct Gate {
     node: Arc<Node>,
@@ -109,7 +109,7 @@ impl Gate {
         if let Holder::Token(token) = &holder
             && let Some(end) = token.expires
         {
-            let now = Clock::not_before(state.time()).now();
+            let now = clock::now_in(state);
             if token.has_expired(now) {
                 let message = format!("the token {} expired at {end}", token.name);
                 return Some(Err(unauthenticated(message)));

@@ -27,6 +27,7 @@ pub(super) async fn scrape(
         let (mut page, state) = (Exposition::default(), &node.committed().state);
         orch_projections::write_metrics(&mut page, state);
         write_own(&mut page, &node, state, readiness(&node, current).is_ok());
+        crate::skew::write_metrics(&mut page, &node);
         crate::inventory::write_metrics(&mut page, &node, state);
         Ok(([(CONTENT_TYPE, metrics::CONTENT_TYPE)], page.finish()).into_response())
     })

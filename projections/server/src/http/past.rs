@@ -8,6 +8,7 @@ use orch_client::api::{
     JobStanding, Moment, Named, QueueStanding,
 };
 use orch_core::{JobKey, Refusal, RefusalKind, State};
+use orch_log::Fold;
 
 use super::{
     Shared,
@@ -42,11 +43,15 @@ pub(super) async fn diff(
             );
             return Err(Refusal::new(RefusalKind::NotFound, message));
         }
+        let moment = |fold: &Fold| Moment {
+            time: node.store.date_of(&fold.head),
+            ..Moment::of(&fold.state)
+        };
         let instances =
             paging.page(changed(states.map(|state| instances(state, is_asked))), |it| it);
         Ok(Json(Diff {
-            from: Moment::of(&from.state),
-            to: Moment::of(&to.state),
+            from: moment(&from),
+            to: moment(&to),
             jobs: changed(states.map(|state| jobs(state, is_asked))),
             instances: instances.items,
             total_instances: instances.total,

@@ -23,7 +23,8 @@ pub(super) async fn status(
 ) -> Answer<Response> {
     let problem = node.problem.borrow().clone();
     off_thread(move || {
-        let state = &node.fold_at(query.at)?.state;
+        let fold = node.fold_at(query.at)?;
+        let state = &fold.state;
         let jobs = state
             .jobs()
             .filter(|job| query.namespace.as_ref().is_none_or(|only| job.key.namespace == *only));
@@ -31,7 +32,8 @@ pub(super) async fn status(
         let hosts = paging.page(state.hosts(), |host| HostSummary::of(host));
         let status = Status {
             seq: state.last_seq(),
-            time: state.time(),
+            time: node.store.date_of(&fold.head),
+            clocks: crate::skew::clocks(&node),
             // Damage to an archive is reported to those who read it.
             first_seq: node.store.oldest().map_or(0, |oldest| oldest.next_seq),
             role: node.role(),

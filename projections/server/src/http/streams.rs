@@ -11,7 +11,7 @@ use axum::{
 use futures_util::{Stream, StreamExt, stream};
 use orch_client::api::{ErrorBody, EventsQuery, JobQuery, Position, RecordsQuery, SEQ_HEADER};
 use orch_core::{Fact, JobKey, Refusal, Seq};
-use orch_log::{Head, StoredRecord};
+use orch_log::{RocksLog, StoredRecord};
 use serde::Serialize;
 
 use super::{
@@ -106,8 +106,9 @@ pub(super) async fn events(node: Shared, Params(query): Params<EventsQuery>) -> 
     };
     let end = (!query.follow).then_some(head.records);
     let (limit, query) = (query.limit.unwrap_or(usize::MAX), Arc::new(query));
+    let store = node.store.clone();
     let stretches = chunks(node.0, record.map_err(storage)?, end, move |records| {
-        Stretch::of(records, &query, first_seq)
+        Stretch::of(&store, records, &query, first_seq)
     });
     Ok(streamed(LINES, head.next_seq, Body::from_stream(lines_up_to(limit, stretches))))
 }
@@ -127,11 +128,16 @@ struct Stretch {
 }
 
 impl Stretch {
-    fn of(records: &[StoredRecord], query: &EventsQuery, first_seq: Seq) -> Result<Self, Refusal> {
+    fn of(
+        store: &RocksLog,
+        records: &[StoredRecord],
+        query: &EventsQuery,
+        first_seq: Seq,
+    ) -> Result<Self, Refusal> {
         let last_seq = if let Some(Position::Seq(to)) = query.to { to } else { Seq::MAX };
         let mut stretch = Stretch::default();
         for record in records {
-            let Head { next_seq, time, .. } = record.head();
+            let (next_seq, time) = (record.head().next_seq, store.date_of(&record.head()));
             let is_late = matches!(query.to, Some(Position::Time(to)) if time > to);
             let is_early = matches!(query.from, Some(Position::Time(from)) if time < from);
             if !is_late && !is_early {

@@ -49,6 +49,10 @@ impl Peer {
         self.pulse.tick + ticks_between(self.heard, moment)
     }
 
+    pub(crate) fn clock(&self) -> Option<orch_core::Timestamp> {
+        Some(self.pulse.clock? + orch_core::Millis(self.heard.elapsed().as_millis() as u64))
+    }
+
     fn is_there(&self) -> bool {
         self.heard.elapsed() < GONE_AFTER
     }

@@ -67,6 +67,12 @@ pub(crate) struct Pulse {
     pub records: u64,
     /// How many of those it has archived.
     pub archived: u64,
+    /// What its machine's clock shows.
+    #[serde(default)]
+    pub clock: Option<orch_core::Timestamp>,
+    /// It could not lead.
+    #[serde(default)]
+    pub has_problem: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -13,7 +13,7 @@ pub use restore::{Restore, Restored};
 pub use upkeep::compact_folder;
 
 pub use crate::secrets::sealed_secrets;
-use crate::{ClusterKeyError, clock::Clock};
+use crate::{ClusterKeyError, clock};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -59,6 +59,6 @@ pub(crate) fn turning_record(store: &RocksLog, server: Name) -> Option<StoredRec
     let head: Head = store.is_just_restored().then(|| store.last())?;
     let elected = LeaderElected { server, epoch: head.epoch + 1, generation: random_generation() };
     let event = Event { cause: None, actor: Actor::LEADER, request: None, fact: elected.into() };
-    let time = Clock::not_before(head.time).now();
+    let time = clock::now().max(head.time);
     Some(StoredRecord::seal(&head, head.epoch + 1, time, &[event]).expect("it is small"))
 }

@@ -7,10 +7,10 @@ use std::{
 };
 
 use orch_client::api::Compacted;
-use orch_core::Seq;
+use orch_core::{Seq, Timestamp};
 use orch_log::{Fold, LogError, Retention, RocksLog, StoredRecord};
 
-use crate::{clock::now, history::History};
+use crate::{clock::Ageing, history::History};
 
 /// A larger state waits for as many events as it has entries, so that saving costs each event the same.
 const MIN_EVENTS_BETWEEN: u64 = 20_000;
@@ -25,13 +25,15 @@ pub(crate) struct Upkeep {
     store: RocksLog,
     pub history: History,
     retention: Retention,
+    ageing: Ageing,
     /// How many events the last snapshot has.
     saved: AtomicU64,
 }
 
 impl Upkeep {
     pub(crate) fn new(store: RocksLog, retention: Retention) -> Self {
-        Upkeep { history: History::new(store.clone()), store, retention, saved: 0.into() }
+        let (history, ageing) = (History::new(store.clone()), Ageing::from_now());
+        Upkeep { history, store, retention, ageing, saved: 0.into() }
     }
 
     /// The newest snapshot plus the records after it, and how many events the snapshot had.
@@ -42,6 +44,7 @@ impl Upkeep {
         loop {
             let records = self.store.read_blocking(fold.head.records, READ_BYTES)?;
             if records.is_empty() {
+                self.store.date_by(fold.state.set_backs());
                 return Ok((fold, saved));
             }
             records.iter().try_for_each(|record| self.fold(&mut fold, record))?;
@@ -72,10 +75,15 @@ impl Upkeep {
         unarchived >= MIN_ARCHIVE_EVENTS.max(entries(fold) * ARCHIVE_EVENTS_PER_ENTRY)
     }
 
-    fn has_aged(&self) -> Result<bool, LogError> {
+    fn now(&self, fold: &Fold) -> Timestamp {
+        self.retention.max_age.map(|_| self.ageing.now(&self.store, fold)).unwrap_or_default()
+    }
+
+    fn has_aged(&self, fold: &Fold) -> Result<bool, LogError> {
         let Some(max_age) = self.retention.max_age else { return Ok(false) };
         let first = self.store.read_blocking(self.store.archived().records, 0)?;
-        let age = first.first().map(|record| now().since(record.head().time));
+        let age =
+            first.first().map(|record| self.now(fold).since(self.store.date_of(&record.head())));
         Ok(age.is_some_and(|age| age.0 > max_age.0 / ARCHIVES_PER_MAX_AGE))
     }
 
@@ -84,12 +92,12 @@ impl Upkeep {
         let is_unsaved =
             self.saved.swap(fold.head.next_seq, Ordering::Relaxed) < fold.head.next_seq;
         let tend = || {
-            if self.wants_archive(fold) || self.has_aged()? {
+            if self.wants_archive(fold) || self.has_aged(fold)? {
                 self.archive(fold)?;
             } else if is_unsaved && self.history.is_complete() {
                 self.store.save_snapshot(fold)?;
             }
-            self.store.expire(self.retention, now())
+            self.store.expire(self.retention, self.now(fold))
         };
         if let Err(error) = tend() {
             tracing::warn!("cannot save a snapshot or look after the archives: {error}");
@@ -105,7 +113,7 @@ impl Upkeep {
     pub(crate) fn compact(&self, fold: &Fold) -> Result<Compacted, LogError> {
         self.archive(fold)?;
         Ok(Compacted {
-            removed_archives: self.store.expire(self.retention, now())?,
+            removed_archives: self.store.expire(self.retention, self.now(fold))?,
             archived_events: self.store.archived().next_seq,
             first_seq: self.store.oldest()?.next_seq,
             archive_bytes: self.store.archived_bytes(),
@@ -120,5 +128,6 @@ fn entries(Fold { state, .. }: &Fold) -> u64 {
 /// Compacts the log of a server that is not running.
 pub fn compact_folder(data_dir: &Path, retention: Retention) -> Result<Compacted, LogError> {
     let upkeep = Upkeep::new(RocksLog::open_existing(data_dir)?, retention);
+    let upkeep = Upkeep { ageing: Ageing::BY_THE_WALL, ..upkeep };
     upkeep.compact(&upkeep.recover()?.0)
 }

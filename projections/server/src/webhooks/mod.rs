@@ -119,7 +119,7 @@ fn event_json(node: &Node, seq: Seq) -> Result<String, String> {
     let record = read().map_err(|error| format!("cannot read event {seq}: {error}"))?;
     let json = record.and_then(|record| {
         let event = record.events.get(seq.checked_sub(record.first_seq)? as usize)?;
-        Some(event.to_json(seq, record.time).to_string())
+        Some(event.to_json(seq, node.store.date(seq, record.time)).to_string())
     });
     json.ok_or_else(|| format!("this server's log has no event {seq}"))
 }

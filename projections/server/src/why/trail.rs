@@ -54,7 +54,7 @@ impl<'a> Trail<'a> {
 
     fn kept(&self, seq: Seq) -> Option<(Timestamp, &Event)> {
         let (first, record) = self.records.range(..=seq).next_back()?;
-        Some((record.time, record.events.get((seq - first) as usize)?))
+        Some((self.store.date(seq, record.time), record.events.get((seq - first) as usize)?))
     }
 
     /// Shows the facts from one `seq` to another. False if `budget_bytes` ran out first.

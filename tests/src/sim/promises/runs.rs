@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use orch_core::{
-    Fact, JobKey, JobPhase, State, Timestamp,
+    ClockSetBack, Fact, JobKey, JobPhase, State, Timestamp,
     spec::{JobSpec, Overlap},
 };
 
@@ -17,6 +17,11 @@ pub(super) struct Ticks {
 
 impl Ticks {
     pub(super) fn judge(&mut self, state: &State, now: Timestamp, fact: &Fact) -> Checked {
+        if let Fact::ClockSetBack(ClockSetBack { jumped_at: Some(jumped_at), .. }) = fact {
+            // The ticks of the time that never was do not count.
+            let ahead = self.last.values_mut().filter(|(last, _)| *last > state.time());
+            ahead.for_each(|entry| *entry = (*jumped_at, false));
+        }
         let Some(key) = fact.job() else { return Ok(()) };
         match fact {
             Fact::JobRunRequested(run) => run.tick.map_or(Ok(()), |it| self.pass(key, it, it, now)),

@@ -51,6 +51,15 @@ impl Ledger {
                 ensure(is_overdue && entry.matched.is_none(), || "expired without cause".into())?;
                 entry.owed.push_back(seq);
             }
+            Fact::ClockSetBack(set_back) => {
+                for entry in self.watches.values_mut() {
+                    let latest = entry.spec.within_ms.map(|within| stamped + within);
+                    if let Some(deadline) = entry.deadline.as_mut().filter(|at| Some(**at) > latest)
+                    {
+                        deadline.0 = deadline.0.saturating_sub(set_back.from.since(stamped).0);
+                    }
+                }
+            }
             Fact::WatchRemoved(removed) => drop(self.watches.remove(&removed.id)),
             Fact::WatchHandled(handled) => {
                 let owed = self.watches.get_mut(&handled.id).and_then(|it| it.owed.pop_front());

@@ -135,8 +135,17 @@ pub enum Command {
 pub enum InventoryCommand {
     Configure(Arc<InventoryConfig>),
     Enable(bool),
+    /// Ends the wait of a reading, and of its removals. It is refused if another number of machines
+    /// than `missing` waits.
+    Accept {
+        missing: Option<u32>,
+    },
     /// From the server that read the source, as are the rest.
     Observe(MachinesChanged),
+    /// The last part of a file that may have been cut off in its last row.
+    ObserveOpenEnded(MachinesChanged, crate::OpenRow),
+    /// The source still says what the held reading with this `seq` does.
+    Confirm(Seq),
     /// The source could not be read for the configuration that has this `seq`.
     ReportFailure {
         configured: Seq,

@@ -79,6 +79,9 @@ impl View {
         self.put("reading", (it.read_seq, it.read_for, problems, it.changed_seq, it.passed_time));
         it.machines().for_each(|machine| self.put("machine", machine));
         it.staged().for_each(|part| self.put("staged", part));
+        if it.hold.is_some() || it.accepted.is_some() || !it.removals.is_empty() {
+            self.put("brake", (&it.hold, it.accepted, &it.removals));
+        }
         for member in it.members() {
             self.put("member", (&member.machine, member.control_plane, member.taint));
         }

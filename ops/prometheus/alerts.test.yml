@@ -9,6 +9,7 @@ tests:
       - {series: 'up{job="orch-agent", instance="a"}', values: 1x70}
       - {series: 'orch_server_leader{job="orch-server", instance="s"}', values: 1x70}
       - {series: 'orch_server_ready{job="orch-server", instance="s"}', values: 1x70}
+      - {series: 'orch_inventory_waiting_machines{job="orch-server", instance="s"}', values: 0x70}
       - {series: 'orch_server_clock_skew_seconds{job="orch-server", instance="s"}', values: 0.01x70}
       - {series: 'orch_log_ahead_of_clock_seconds{job="orch-server", instance="s"}', values: 0x70}
       - {series: 'orch_events_total{job="orch-server", instance="s", kind="leader_elected"}', values: 1x70}
@@ -42,6 +43,7 @@ tests:
       - {series: 'up{job="orch-agent", instance="a"}', values: 0x70}
       - {series: 'orch_server_leader{job="orch-server", instance="s"}', values: 0x70}
       - {series: 'orch_server_ready{job="orch-server", instance="s"}', values: 0x70}
+      - {series: 'orch_inventory_waiting_machines{job="orch-server", instance="s"}', values: 4x70}
       - {series: 'orch_server_clock_skew_seconds{job="orch-server", instance="s"}', values: 60x70}
       - {series: 'orch_log_ahead_of_clock_seconds{job="orch-server", instance="s"}', values: 3600x70}
       - {series: 'orch_events_total{job="orch-server", instance="s", kind="leader_elected"}', values: 0+1x70}
@@ -78,6 +80,7 @@ tests:
           - {labels: '{alertname="OrchCopyBehind"}', value: 1}
           - {labels: '{alertname="OrchPublisherBehind"}', value: 1}
           - {labels: '{alertname="OrchHostsLost"}', value: 1}
+          - {labels: '{alertname="OrchInventoryLacksMachines"}', value: 1}
           - {labels: '{alertname="OrchJobsBlocked"}', value: 1}
           - {labels: '{alertname="OrchHostsIgnoreOffers"}', value: 1}
           - {labels: '{alertname="OrchTasksCrashLooping"}', value: 1}

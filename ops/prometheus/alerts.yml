@@ -71,6 +71,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A host was lost in the last half hour; `orch host list` names it."
+      - alert: OrchInventoryLacksMachines
+        expr: max by (job) (orch_inventory_waiting_machines) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The inventory lacks machines, which will be removed; `orch inventory status` says when."
       - alert: OrchJobsBlocked
         expr: max by (job) (orch_blocked_jobs) > 0
         for: 30m

@@ -25,6 +25,8 @@ fn the_cluster_stays_safe_converges_and_replays_under_faults() {
         "inventory_configured",
         "inventory_enabled",
         "inventory_unread",
+        "inventory_held",
+        "inventory_accepted",
         "machines_changed",
         "membership_changed",
         "membership_checked",

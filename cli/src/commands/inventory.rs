@@ -6,7 +6,10 @@ use std::{
 
 use anyhow::Result;
 use clap::Subcommand;
-use orch_client::api::DeclareInventory;
+use orch_client::{
+    Client,
+    api::{DeclareInventory, MemberStatus},
+};
 use orch_core::{
     Blob,
     inventory::{InventoryConfig, MAX_SOURCE_BYTES, Source},
@@ -29,6 +32,7 @@ Examples:
   orch inventory plan inventory.yml        Which machines would be chosen
   orch inventory apply inventory.yml       Choose them, and keep up with the source
   orch inventory status                    Who is chosen, and who has joined
+  orch inventory accept 4                  Remove the 4 missing machines without waiting
   orch inventory disable                   Leave the membership as it is for now
 
 An inventory file:
@@ -50,6 +54,12 @@ pub(crate) enum Inventory {
         /// An inventory file [default: the one in force]
         file: Option<PathBuf>,
     },
+    /// Act at once on a source that lacks machines
+    #[command(after_help = EXAMPLES)]
+    Accept {
+        /// Refuse unless exactly this many machines are missing
+        missing: Option<u32>,
+    },
     /// Follow the source again
     #[command(after_help = EXAMPLES)]
     Enable,
@@ -62,6 +72,14 @@ impl Inventory {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
         match self {
             Inventory::Apply { file } => apply(globals, &file).await,
+            Inventory::Accept { missing } => {
+                let client = globals.client()?;
+                let before = client.inventory().await?.members;
+                if client.accept_inventory(missing).await?.seq.is_none() {
+                    terminal::note("Nothing waits.");
+                }
+                report(globals, &client, &before, false).await
+            }
             Inventory::Status => {
                 let status = globals.client()?.inventory().await?;
                 globals.print(&status, || view::status(&status))
@@ -89,6 +107,16 @@ async fn apply(globals: &Globals, file: &Path) -> Result<Exit> {
     let client = globals.client()?;
     let before = client.inventory().await?.members;
     client.apply_inventory(&declared).await?;
+    report(globals, &client, &before, declared.file.is_some()).await
+}
+
+/// Waits for the generator's decisions, and lists them.
+async fn report(
+    globals: &Globals,
+    client: &Client,
+    before: &[MemberStatus],
+    sent_a_file: bool,
+) -> Result<Exit> {
     let started = Instant::now();
     let mut status = client.inventory().await?;
     while !status.settled && started.elapsed() < SETTLING {
@@ -96,16 +124,18 @@ async fn apply(globals: &Globals, file: &Path) -> Result<Exit> {
         status = client.inventory().await?;
     }
     let problem = status.problem.clone().filter(|_| status.enabled || !status.read);
-    globals.print(&status, || view::changes(&before, &status.members) + &view::summary(&status))?;
+    globals.print(&status, || view::changes(before, &status.members) + &view::summary(&status))?;
     if !status.enabled {
         terminal::warn("nothing is decided until `orch inventory enable`");
     }
-    if !status.settled {
+    if status.waiting.is_some() {
+        terminal::warn("the source is not in force yet; see `orch inventory status`");
+    } else if !status.settled {
         terminal::warn("the membership is still changing; see `orch inventory status`");
     }
     let Some(problem) = problem else { return Ok(Exit::DONE) };
     terminal::error(problem);
-    Ok(if declared.file.is_some() && !status.read { Exit::USAGE } else { Exit::FAILED })
+    Ok(if sent_a_file && !status.read { Exit::USAGE } else { Exit::FAILED })
 }
 
 fn declaration(path: &Path) -> Result<DeclareInventory> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use orch_client::api::{InventoryPlan, InventoryStatus, MemberStatus, PendingCall};
+use orch_client::api::{InventoryPlan, InventoryStatus, InventoryWait, MemberStatus, PendingCall};
 use orch_core::Seat;
 
 use super::{
@@ -21,12 +21,20 @@ pub(crate) fn summary(status: &InventoryStatus) -> String {
     let disabled = if status.enabled { "" } else { "; disabled" };
     format!(
         "Source    {}{disabled}\nTemplate  revision {}\nMachines  {}, {} unused\nMembers   {}, \
-         {joined} joined\n",
+         {joined} joined\n{}",
         escape(source),
         status.revision,
         status.machines,
         status.unused,
         chosen(&status.members),
+        status.waiting.as_ref().map(waiting).unwrap_or_default(),
+    )
+}
+
+fn waiting(InventoryWait { reason, missing, until }: &InventoryWait) -> String {
+    let reason = escape(reason);
+    format!(
+        "Waiting   until {until}: {reason}\n          To go ahead at once: orch inventory accept {missing}\n"
     )
 }
 
@@ -77,7 +85,7 @@ pub(crate) fn status(status: &InventoryStatus) -> String {
             Cell::plain(&member.serial),
             Cell::plain(seat(member)),
             Cell::plain(&member.role),
-            Cell::plain(member.rack),
+            Cell::optional(member.rack),
             Cell::optional(member.address),
             Cell::plain(member.state.map_or("missing", |state| state.as_str())),
             Cell::plain(joined),
@@ -90,7 +98,8 @@ pub(crate) fn status(status: &InventoryStatus) -> String {
 }
 
 pub(crate) fn plan(plan: &InventoryPlan) -> String {
-    let mut text = String::new();
+    let mut text =
+        plan.waiting.as_ref().map(|it| waiting(it) + "\nAfter that:\n").unwrap_or_default();
     for decision in &plan.decisions {
         text += &format!("{}: {}\n", decision.operation, escape(&decision.reason));
         for change in decision.changes.iter().take(MAX_LISTED_CHANGES) {

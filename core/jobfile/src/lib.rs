@@ -20,7 +20,7 @@ pub use convert::{Native, to_native};
 pub use fleet::unit_template;
 use import::Remarks;
 pub use import::{Contents, FileSecret, Include, Options, SshKeyPair, UnitGoal};
-pub use inventory::{read_inventory, read_machines, read_reply};
+pub use inventory::{Listing, read_inventory, read_machines, read_reply};
 use orch_core::spec::JobSpec;
 use problem::{Fault, Faults};
 pub use problem::{Problem, Problems};

@@ -123,7 +123,10 @@ impl Inventory {
         };
         change(&mut self.machines, is_late, set_back);
         change(&mut self.members, |it| is_late(&it.machine), |it| set_back(&mut it.machine));
-        self.passed_time.iter_mut().for_each(|time| shift.moment(time));
+        let moments = (self.passed_time.iter_mut())
+            .chain(self.hold.iter_mut().map(|hold| &mut hold.since))
+            .chain(self.removals.iter_mut().map(|(time, _)| time));
+        moments.for_each(|time| shift.moment(time));
     }
 }
 

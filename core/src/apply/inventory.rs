@@ -3,8 +3,10 @@ use std::sync::Arc;
 use super::{Applied, require};
 use crate::{
     Fact, HostEnrolled, MachinesChanged, MembershipChanged, Seat, Seq, Timestamp,
-    state::{Inventory, Member},
+    state::{Hold, Inventory, Member},
 };
+
+const MAX_REMEMBERED_REMOVALS: usize = 16;
 
 impl Inventory {
     pub(super) fn apply(&mut self, fact: &Fact, seq: Seq, time: Timestamp) -> Applied {
@@ -13,17 +15,29 @@ impl Inventory {
             Fact::InventoryConfigured(fact) => {
                 (self.declared, self.configured_seq) = (Some(fact.clone()), seq);
                 self.staged.clear();
+                self.hold = None;
             }
+            Fact::InventoryHeld(fact) => {
+                let (reading, _) = *self.staged.last().ok_or("no reading is put aside")?;
+                let earlier = self.hold.take().filter(|_| fact.continues);
+                let since = earlier.map_or(time, |hold| hold.since);
+                self.hold = Some(Hold { why: fact.clone(), since, reading });
+                (self.source_problem, self.passed_time) = (None, Some(time));
+            }
+            Fact::InventoryAccepted(fact) => self.accepted = Some(fact.reading),
             Fact::InventoryEnabled(fact) => self.disabled = !fact.enabled,
             Fact::MachinesChanged(part) => self.machines_changed(part, seq, time)?,
             Fact::InventoryUnread(fact) => {
                 (self.source_problem, self.passed_time) = (Some(fact.problem.clone()), Some(time));
+                self.hold = None;
             }
             Fact::MembershipChecked(fact) => {
                 (self.pass_problem, self.passed_time) = (fact.problem.clone(), Some(time));
             }
             Fact::MembershipChanged(fact) => {
                 self.membership_changed(fact)?;
+                self.removals.extend((fact.paced > 0).then_some((time, fact.paced)));
+                self.removals.drain(..self.removals.len().saturating_sub(MAX_REMEMBERED_REMOVALS));
                 self.passed_time = Some(time);
             }
             Fact::HostEnrolled(fact) => self.host_enrolled(fact)?,
@@ -60,7 +74,7 @@ impl Inventory {
                 }
             }
         }
-        (self.read_seq, self.read_for) = (seq, part.configured);
+        (self.read_seq, self.read_for, self.hold) = (seq, part.configured, None);
         (self.source_problem, self.passed_time) = (None, Some(time));
         Ok(())
     }

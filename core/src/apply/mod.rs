@@ -150,6 +150,8 @@ impl State {
             Fact::InventoryConfigured(_)
             | Fact::InventoryEnabled(_)
             | Fact::InventoryUnread(_)
+            | Fact::InventoryHeld(_)
+            | Fact::InventoryAccepted(_)
             | Fact::MachinesChanged(_)
             | Fact::MembershipChanged(_)
             | Fact::MembershipChecked(_)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    HostMarks, Name, Seq,
+    Hash, HostMarks, Millis, Name, Seq,
     inventory::{HookCall, InventoryConfig, Machine, MachineState},
     is_default,
     stored::stored,
@@ -73,6 +73,36 @@ stored! {
         pub more: bool,
     }
 
+    /// The reading whose parts are put aside may be half written. Nothing sees it until it has stayed
+    /// so for a while, and a last part then ends it.
+    pub struct InventoryHeld {
+        pub reason: String,
+        pub wait: Millis,
+        /// Of the serials that it lacks.
+        pub lacks: Hash,
+        /// How many those are.
+        pub missing: u32,
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub last_row: Option<OpenRow>,
+        /// The wait counts from that of the reading which this one replaces.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub continues: bool,
+    }
+
+    /// A file's last row, which has no line break after it.
+    #[serde(rename_all = "snake_case")]
+    pub enum OpenRow {
+        /// It says less of this machine than is known.
+        Shorter(Name),
+        New(Name),
+    }
+
+    /// An operator means the last reading, so the members that it lacks all leave at once.
+    pub struct InventoryAccepted {
+        /// The `seq` of its end.
+        pub reading: Seq,
+    }
+
     /// The source cannot be read. No pass runs until the next whole reading.
     pub struct InventoryUnread {
         pub problem: String,
@@ -90,6 +120,9 @@ stored! {
         pub reason: String,
         pub revision: u32,
         pub changes: Vec<MemberChange>,
+        /// How many of its removals count against the limited rate.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub paced: u32,
     }
 
     pub struct MemberChange {

@@ -167,6 +167,8 @@ facts! {
     InventoryConfigured = "inventory_configured";
     InventoryEnabled = "inventory_enabled";
     InventoryUnread = "inventory_unread";
+    InventoryHeld = "inventory_held", since: 2;
+    InventoryAccepted = "inventory_accepted", since: 2;
     MachinesChanged = "machines_changed";
     MembershipChanged = "membership_changed";
     MembershipChecked = "membership_checked";

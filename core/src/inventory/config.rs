@@ -14,6 +14,7 @@ use crate::{
 };
 
 const MIN_INTERVAL: Millis = Millis(100);
+const REMOVAL_GRACE: Millis = Millis::seconds(300);
 
 worded_enum! {
     /// How to read a date such as 01/02/2030.
@@ -34,6 +35,9 @@ stored! {
         pub constraints: Constraints,
         /// How long a retired worker stays a member.
         pub retired_wait: Millis,
+        /// How long a reading that lacks many machines waits, if not the default.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub removal_grace: Option<Millis>,
         /// For the drain of a retiring member.
         pub drain_deadline: Millis,
         /// Where a control-plane member's server listens.
@@ -134,6 +138,7 @@ impl InventoryConfig {
             template,
             constraints: Constraints::default(),
             retired_wait: Millis::seconds(300),
+            removal_grace: None,
             drain_deadline: Millis::seconds(300),
             server_port: 7400,
             servers: Vec::new(),
@@ -141,16 +146,23 @@ impl InventoryConfig {
         }
     }
 
+    pub fn grace(&self) -> Millis {
+        self.removal_grace.unwrap_or(REMOVAL_GRACE)
+    }
+
     pub fn admits(&self, machine: &Machine, now: Timestamp) -> bool {
         self.having.verdicts(machine, now).all(|met| met)
             && !self.not_having.verdicts(machine, now).any(|met| met)
+            // It may be in any rack.
+            && (!machine.rack_unknown || (self.having.racks.is_empty() && self.not_having.racks.is_empty()))
     }
 
     pub fn check(&self) -> Result<(), String> {
         self.template.check()?;
         self.constraints.check()?;
         let timeout = self.hook.as_ref().map_or(MIN_INTERVAL, |hook| hook.timeout);
-        let durations = [self.interval, self.retired_wait, self.drain_deadline, timeout];
+        let durations =
+            [self.interval, self.retired_wait, self.grace(), self.drain_deadline, timeout];
         let has_no_program = |hook: &Hook| match &hook.target {
             HookTarget::Command(words) => words.first().is_none_or(String::is_empty),
             HookTarget::Webhook(_) => false,

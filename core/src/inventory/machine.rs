@@ -27,6 +27,9 @@ pub struct Machine {
     pub serial: Name,
     pub role: Name,
     pub rack: u32,
+    /// The source has racks, and has never given this machine's. `rack` is then 0.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rack_unknown: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub index_in_rack: u32,
     /// The first is the one at which it is reached.
@@ -51,6 +54,7 @@ impl Machine {
             serial,
             role,
             rack,
+            rack_unknown: false,
             index_in_rack: 0,
             addresses: Vec::new(),
             labels: BTreeMap::new(),
@@ -59,6 +63,10 @@ impl Machine {
             state: MachineState::Healthy,
             retired_since: None,
         }
+    }
+
+    pub fn known_rack(&self) -> Option<u32> {
+        (!self.rack_unknown).then_some(self.rack)
     }
 
     /// Whole days, below zero once the date has passed.

@@ -6,9 +6,10 @@ use imbl::{OrdMap, Vector};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Enrolment, InventoryConfigured, MachinesChanged, MemberProvisioned, Name, Seq, State,
-    Timestamp,
+    Enrolment, InventoryConfigured, InventoryHeld, MachinesChanged, MemberProvisioned, Name, Seq,
+    State, Timestamp,
     inventory::{ClusterTemplate, InventoryConfig, Machine, MachineState},
+    is_default,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +31,14 @@ pub struct Inventory {
     pub(crate) machines: OrdMap<Name, Arc<Machine>>,
     /// The parts of a reading that is not whole yet, each with its `seq`.
     pub(crate) staged: Vector<(Seq, Arc<MachinesChanged>)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hold: Option<Hold>,
+    /// The `read_seq` that an operator has accepted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) accepted: Option<Seq>,
+    /// When missing members were last removed, and how many, oldest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub removals: Vec<(Timestamp, u32)>,
     pub(crate) members: OrdMap<Name, Member>,
     /// By host.
     pub(crate) enrolments: OrdMap<Name, Arc<Enrolment>>,
@@ -37,6 +46,21 @@ pub struct Inventory {
     pub(crate) provisions: OrdMap<Name, MemberProvisioned>,
     /// An index of `enrolments` by serial.
     pub(crate) hosts: OrdMap<Name, Name>,
+}
+
+/// A reading that waits.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub why: InventoryHeld,
+    pub since: Timestamp,
+    /// The `seq` of its last part so far.
+    pub reading: Seq,
+}
+
+impl Hold {
+    pub fn until(&self) -> Timestamp {
+        self.since + self.why.wait
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +102,15 @@ impl Inventory {
         self.declared.is_some()
             && self.read_for == self.configured_seq
             && self.source_problem.is_none()
+    }
+
+    /// The hold, unless another reading has begun to take its place.
+    pub fn held(&self) -> Option<&Hold> {
+        self.hold.as_ref().filter(|hold| self.staged.last().is_some_and(|it| it.0 == hold.reading))
+    }
+
+    pub fn is_accepted(&self) -> bool {
+        self.accepted == Some(self.read_seq)
     }
 
     /// Why the last pass failed.

@@ -29,7 +29,7 @@ pub use clock::SetBacks;
 pub use eligibility::{Eligibility, RuleChange};
 pub use host::Host;
 use imbl::{OrdMap, OrdSet};
-pub use inventory::{Inventory, Member};
+pub use inventory::{Hold, Inventory, Member};
 pub use job::{Job, JobVersion, Tally, Trouble};
 pub use life::{Drain, GroupTally, Life, RolloutRecord};
 pub use offer::{Answer, Offer};

@@ -3,13 +3,17 @@
 use std::sync::Arc;
 
 use orch_core::{
-    Actor, InventoryCommand, InventoryConfigured, InventoryEnabled, InventoryUnread,
-    MachinesChanged, MemberProvisioned, Refusal, RefusalKind, Seq,
+    Actor, FormatVersion, InventoryAccepted, InventoryCommand, InventoryConfigured,
+    InventoryEnabled, InventoryUnread, MachinesChanged, MemberProvisioned, OpenRow, Refusal,
+    RefusalKind, Seq,
     inventory::{InventoryConfig, MAX_MACHINES, MAX_PART_BYTES},
     state::Inventory,
 };
 
+use super::{brake, reading::staged_before};
 use crate::{bounded, draft::Draft};
+
+const NEEDS_UPGRADE: &str = "that has to wait until all servers and agents are upgraded";
 
 pub(crate) fn decide(
     draft: &mut Draft,
@@ -27,16 +31,20 @@ pub(crate) fn decide(
             draft.emit(actor, None, InventoryEnabled { enabled: *enabled });
         }
         InventoryCommand::Enable(_) => {}
-        InventoryCommand::Observe(part) => {
-            check_part(inventory, part)?;
-            draft.emit(actor, None, part.clone());
+        InventoryCommand::Accept { missing } => return accept(draft, actor, *missing),
+        InventoryCommand::Observe(part) => return observe(draft, actor, part, None),
+        InventoryCommand::ObserveOpenEnded(part, row) => {
+            return observe(draft, actor, part, Some(row));
+        }
+        InventoryCommand::Confirm(reading) => {
+            let held = inventory.held().filter(|hold| hold.reading == *reading);
+            if held.is_some_and(|hold| draft.leap().defer(hold.until()) <= draft.now()) {
+                release(draft, actor);
+            }
         }
         InventoryCommand::ReportFailure { configured, problem } => {
             check_configuration(inventory, *configured)?;
-            let problem = bounded(problem.clone());
-            if inventory.source_problem.as_ref() != Some(&problem) {
-                draft.emit(actor, None, InventoryUnread { problem });
-            }
+            report_failure(draft, actor, problem.clone());
         }
         InventoryCommand::ReportHook(report) if is_news(inventory, report) => {
             let failure = report.failure.clone().map(bounded);
@@ -47,12 +55,84 @@ pub(crate) fn decide(
     Ok(())
 }
 
+fn report_failure(draft: &mut Draft, actor: &Actor, problem: String) {
+    let problem = bounded(problem);
+    if draft.state().inventory().source_problem.as_ref() != Some(&problem) {
+        draft.emit(actor, None, InventoryUnread { problem });
+    }
+}
+
+fn observe(
+    draft: &mut Draft,
+    actor: &Actor,
+    part: &MachinesChanged,
+    last_row: Option<&OpenRow>,
+) -> Result<(), Refusal> {
+    let inventory = draft.state().inventory();
+    check_part(inventory, part)?;
+    let parts = staged_before(inventory, part).chain([part]);
+    let held = (!part.more).then(|| brake::hold(inventory, parts, last_row, draft.now())).flatten();
+    if draft.state().format() < FormatVersion::SECOND {
+        let rackless = part.changed.iter().find(|machine| machine.rack_unknown);
+        let rackless = rackless.map(|machine| format!("the rack of {} is empty", machine.serial));
+        if let Some(why) = rackless.or(held.as_ref().map(|held| held.reason.clone())) {
+            report_failure(draft, actor, format!("{why}; {NEEDS_UPGRADE}"));
+            return Ok(());
+        }
+    }
+    let seq = draft.emit(
+        actor,
+        None,
+        MachinesChanged { more: part.more || held.is_some(), ..part.clone() },
+    );
+    if let Some(held) = held {
+        draft.emit(actor, Some(seq), held);
+    }
+    Ok(())
+}
+
+/// Ends the held reading, if there is one.
+fn release(draft: &mut Draft, actor: &Actor) {
+    let inventory = draft.state().inventory();
+    let Some(follows) = inventory.held().map(|hold| hold.reading) else { return };
+    let (configured, (changed, removed)) = (inventory.configured_seq, Default::default());
+    draft.emit(
+        actor,
+        Some(follows),
+        MachinesChanged { configured, follows, changed, removed, more: false },
+    );
+}
+
+fn accept(draft: &mut Draft, actor: &Actor, meant: Option<u32>) -> Result<(), Refusal> {
+    let inventory = draft.state().inventory();
+    let conflict = |why: String| Err(Refusal::new(RefusalKind::Conflict, why));
+    if let Some(problem) = &inventory.source_problem {
+        return conflict(format!("there is no reading to accept: {problem}"));
+    }
+    if inventory.hold.is_some() && inventory.held().is_none() {
+        return Err(overtaken());
+    }
+    let Some(waiting) = brake::waiting(draft.state()) else { return Ok(()) };
+    if let Some(meant) = meant.filter(|meant| *meant != waiting.missing) {
+        let (missing, reason) = (waiting.missing, waiting.reason);
+        return conflict(format!("the number missing is {missing}, not {meant}: {reason}"));
+    }
+    release(draft, actor);
+    let reading = draft.state().inventory().read_seq;
+    draft.emit(actor, Some(reading), InventoryAccepted { reading });
+    Ok(())
+}
+
 fn configure(
     draft: &mut Draft,
     actor: &Actor,
     config: &Arc<InventoryConfig>,
 ) -> Result<(), Refusal> {
     config.check().map_err(|why| Refusal::new(RefusalKind::Invalid, why))?;
+    if config.removal_grace.is_some() && draft.state().format() < FormatVersion::SECOND {
+        let message = format!("`removal_grace` is set; {NEEDS_UPGRADE}");
+        return Err(Refusal::new(RefusalKind::Conflict, message));
+    }
     let inventory = draft.state().inventory();
     if inventory.config() != Some(config) {
         let is_new = inventory.config().is_none_or(|old| old.template != config.template);

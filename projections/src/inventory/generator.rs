@@ -9,7 +9,11 @@ use orch_core::{
     state::Inventory,
 };
 
-use super::roster::Roster;
+use super::{
+    brake::{Pace, is_leaving, missing_members},
+    roster::Roster,
+};
+use crate::clock::Leap;
 
 /// So that a decision fits a record. The passes that follow do the rest.
 const MAX_CHANGES: usize = 2000;
@@ -20,7 +24,7 @@ pub struct Pass {
     pub decision: Option<MembershipChanged>,
     /// Why the constraints are not met.
     pub problem: Option<String>,
-    /// When a retired worker's wait ends.
+    /// When a retired worker's wait ends, or more missing ones may leave.
     pub again_at: Option<Timestamp>,
 }
 
@@ -30,9 +34,19 @@ type Step<G> = fn(&mut G) -> Applied;
 
 /// None while the source is unread.
 pub fn pass(state: &State, now: Timestamp) -> Option<Pass> {
+    pass_at(state, now, Pace::of(state), Leap::default())
+}
+
+pub(super) fn pass_at(
+    state: &State,
+    now: Timestamp,
+    pace: Option<Pace>,
+    leap: Leap,
+) -> Option<Pass> {
     let inventory = state.inventory();
     let config = inventory.config().filter(|_| inventory.is_read())?;
-    let mut generator = Generator { inventory, config, now, next: Roster::of(state, config, now) };
+    let next = Roster::of(state, config, now);
+    let mut generator = Generator { inventory, config, now, pace, leap, paced: 0, next };
     let (decision, problem) = match generator.update() {
         Ok(Some(decision)) => (Some(decision), None),
         Ok(None) => (generator.taint().or_else(|| generator.regenerate()), generator.shortfall()),
@@ -40,6 +54,8 @@ pub fn pass(state: &State, now: Timestamp) -> Option<Pass> {
         Err(problem) => (generator.taint(), Some(problem)),
     };
     let waits = inventory.members().filter_map(|member| generator.wait_ends(&member.machine));
+    let batch = pace.filter(|_| missing_members(inventory).next().is_some());
+    let waits = waits.chain(batch.map(|pace| pace.next));
     Some(Pass { decision, problem, again_at: waits.filter(|end| *end > now).min() })
 }
 
@@ -47,6 +63,10 @@ struct Generator<'a> {
     inventory: &'a Inventory,
     config: &'a InventoryConfig,
     now: Timestamp,
+    pace: Option<Pace>,
+    leap: Leap,
+    /// The removals that count against the pace.
+    paced: u32,
     next: Roster<'a>,
 }
 
@@ -65,8 +85,8 @@ impl Generator<'_> {
             if let Some(reason) = apply(self)? {
                 self.next.fill().map_err(|why| format!("{reason}, but {why}"))?;
                 let revision = self.inventory.revision();
-                let changes = self.changes();
-                return Ok(Some(MembershipChanged { operation, reason, revision, changes }));
+                let (changes, paced) = (self.changes(), self.paced);
+                return Ok(Some(MembershipChanged { operation, reason, revision, changes, paced }));
             }
         }
         Ok(None)
@@ -87,9 +107,29 @@ impl Generator<'_> {
                 are(missing.iter().map(|machine| &machine.serial))
             ));
         }
-        missing.extend(self.next.workers.extract_if(.., is_missing));
-        let serials = missing.iter().map(|machine| &machine.serial);
-        Ok((!missing.is_empty()).then(|| format!("{} missing from the inventory", are(serials))))
+        // None leaves unless all can.
+        let mut all_gone = self.next.clone();
+        let all: Vec<_> = all_gone.workers.extract_if(.., is_missing).collect();
+        let tell = |machines: &[&Machine]| {
+            format!("{} missing from the inventory", are(machines.iter().map(|it| &it.serial)))
+        };
+        if lost + all.len() > 0 {
+            all_gone
+                .fill()
+                .map_err(|why| format!("{}, but {why}", tell(&[&missing[..], &all].concat())))?;
+        }
+        // A reading that is held may list them again.
+        let is_due = |pace: Pace| pace.next <= self.now && inventory.hold.is_none();
+        let batch = |pace: Pace| if is_due(pace) { pace.batch } else { 0 };
+        let mut turns = self.pace.map_or(usize::MAX, batch).saturating_sub(lost);
+        missing.extend(self.next.workers.extract_if(.., |machine| {
+            let goes = is_missing(machine) && (is_leaving(machine) || turns > 0);
+            turns -= usize::from(goes && !is_leaving(machine));
+            goes
+        }));
+        let paced = missing.iter().filter(|machine| self.pace.is_some() && !is_leaving(machine));
+        self.paced = paced.count() as u32;
+        Ok((!missing.is_empty()).then(|| tell(&missing)))
     }
 
     fn add_control_plane(&mut self) -> Applied {
@@ -157,7 +197,7 @@ impl Generator<'_> {
         let serials = changes.iter().map(|change| &change.serial);
         (!changes.is_empty()).then(|| format!("{} in a new state", are(serials))).map(|reason| {
             let revision = self.inventory.applied_revision();
-            MembershipChanged { operation: Operation::Taint, reason, revision, changes }
+            MembershipChanged { operation: Operation::Taint, reason, revision, changes, paced: 0 }
         })
     }
 
@@ -168,6 +208,7 @@ impl Generator<'_> {
             reason: "the template has changed".into(),
             revision,
             changes: Vec::new(),
+            paced: 0,
         })
     }
 
@@ -199,7 +240,9 @@ impl Generator<'_> {
             .filter(|serial| !next.contains_key(serial))
             .map(|serial| MemberChange { serial: serial.clone(), seat: Seat::Removed, taint: None })
             .collect();
-        changes.extend(next.into_values().filter(|change| {
+        // One that is missing stays as it is until its turn.
+        let present = next.into_values().filter(|it| self.inventory.machine(&it.serial).is_some());
+        changes.extend(present.filter(|change| {
             former(&change.serial).is_none_or(|was| {
                 (seat(was.control_plane), was.taint) != (change.seat, change.taint)
             })
@@ -223,7 +266,9 @@ impl Generator<'_> {
     }
 
     fn wait_ends(&self, machine: &Machine) -> Option<Timestamp> {
-        machine.retired_since.map(|since| since + self.config.retired_wait + Millis(1))
+        machine
+            .retired_since
+            .map(|since| self.leap.defer(since + self.config.retired_wait + Millis(1)))
     }
 }
 
@@ -241,7 +286,7 @@ fn taint_for(machine: &Machine) -> Option<MachineState> {
 }
 
 /// As in `a is`, `a, b are` or `a, b, c, d, e and 7 more are`.
-fn are<'a>(serials: impl ExactSizeIterator<Item = &'a Name>) -> String {
+pub(super) fn are<'a>(serials: impl ExactSizeIterator<Item = &'a Name>) -> String {
     let count = serials.len();
     let named: Vec<_> = serials.take(MAX_NAMED_MACHINES).map(Name::as_str).collect();
     match count - named.len() {

@@ -25,7 +25,7 @@ pub fn marks_of(inventory: &Inventory, member: &Member) -> HostMarks {
     let month = |date: Timestamp| format!("{:.7}", date.to_string());
     let facts = [
         ("serial", Some(machine.serial.to_string())),
-        ("rack", Some(machine.rack.to_string())),
+        ("rack", machine.known_rack().map(|rack| rack.to_string())),
         ("index-in-rack", Some(machine.index_in_rack.to_string())),
         ("role", Some(machine.role.to_string())),
         ("register-month", machine.register_date.map(month)),
@@ -34,7 +34,9 @@ pub fn marks_of(inventory: &Inventory, member: &Member) -> HostMarks {
     for (key, value) in facts {
         marks.labels.extend(value.map(|value| (format!("cke.cybozu.com/{key}"), value)));
     }
-    marks.labels.insert("topology.kubernetes.io/zone".into(), format!("rack{}", machine.rack));
+    if let Some(rack) = machine.known_rack() {
+        marks.labels.insert("topology.kubernetes.io/zone".into(), format!("rack{rack}"));
+    }
     let seat = ["master", "control-plane"].into_iter().filter(|_| member.control_plane);
     for role in seat.chain([machine.role.as_str()]) {
         marks.labels.insert(format!("node-role.kubernetes.io/{role}"), "true".into());

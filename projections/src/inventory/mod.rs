@@ -4,6 +4,7 @@
 //! decision a pass until none is left, and the members' hosts are marked, drained and revoked to
 //! match. All of it follows from the state, so a new leader goes on where the old one stopped.
 
+mod brake;
 mod decide;
 mod generator;
 mod hosts;
@@ -15,18 +16,19 @@ mod roster;
 use std::sync::Arc;
 
 use orch_core::{
-    Actor, Fact, InventoryCommand, MembershipChanged, MembershipChecked, Millis, Refusal, State,
-    Timestamp,
+    Actor, Fact, InventoryCommand, MembershipChanged, MembershipChecked, Millis, OpenRow, Refusal,
+    State, Timestamp,
     inventory::{InventoryConfig, Machine},
 };
 
 pub(crate) use self::decide::decide;
-use self::hosts::Hosts;
+use self::{brake::Pace, generator::pass_at, hosts::Hosts};
 pub use self::{
+    brake::{SHORT_WAIT, Waiting, waiting},
     generator::{Pass, pass},
     marks::marks_of,
     provisioning::{due_call, due_serials, has_server, join_token_name, server_addresses},
-    reading::{admitted, difference},
+    reading::{admitted, difference, last_read, repeats_held},
 };
 use crate::draft::Draft;
 
@@ -56,7 +58,9 @@ impl Membership {
         }
         self.hosts.notice(fact);
         let matters = match fact {
-            Fact::InventoryConfigured(_) | Fact::InventoryEnabled(_) => true,
+            Fact::InventoryConfigured(_)
+            | Fact::InventoryEnabled(_)
+            | Fact::InventoryAccepted(_) => true,
             Fact::MachinesChanged(part) => !part.more,
             // A taint can unfit a control plane, and its removal can yield the one that is lacking.
             Fact::HostJoined(_) | Fact::HostMarked(_) | Fact::HostEnrolled(_) => {
@@ -88,7 +92,8 @@ impl Membership {
         if inventory.disabled {
             return true;
         }
-        let Some(Pass { decision, problem, again_at }) = pass(draft.state(), draft.now()) else {
+        let pass = pass_at(draft.state(), draft.now(), Pace::of(draft.state()), draft.leap());
+        let Some(Pass { decision, problem, again_at }) = pass else {
             return true;
         };
         let cause = Some(inventory.read_seq);
@@ -107,6 +112,8 @@ impl Membership {
 
 /// What passes would make of a configuration and its machines.
 pub struct Plan {
+    /// What the decisions would wait for.
+    pub waiting: Option<Waiting>,
     pub decisions: Vec<MembershipChanged>,
     pub problem: Option<String>,
     pub state: State,
@@ -117,17 +124,24 @@ pub fn plan(
     state: &State,
     config: Arc<InventoryConfig>,
     machines: &[Arc<Machine>],
+    last_row: Option<&OpenRow>,
     now: Timestamp,
 ) -> Result<Plan, Refusal> {
     let mut draft = Draft::new(state.clone(), now);
     decide(&mut draft, &Actor::INVENTORY, &InventoryCommand::Configure(config))?;
-    let mut follows = draft.state().inventory().read_seq;
-    for mut part in difference(draft.state().inventory(), machines) {
+    let inventory = draft.state().inventory();
+    let (parts, mut follows) = (difference(inventory, machines), inventory.read_seq);
+    let held = brake::hold(inventory, parts.iter(), last_row, now).map(|held| {
+        let since = inventory.hold.as_ref().filter(|_| held.continues).map_or(now, |it| it.since);
+        Waiting { reason: held.reason, missing: held.missing, until: since + held.wait }
+    });
+    for mut part in parts {
         part.follows = follows;
         follows = draft.emit(&Actor::INVENTORY, None, part);
     }
+    let waiting = held.or_else(|| waiting(draft.state()));
     let (mut decisions, mut problem) = (Vec::new(), None);
-    while let Some(pass) = pass(draft.state(), now) {
+    while let Some(pass) = pass_at(draft.state(), now, None, Default::default()) {
         problem = pass.problem;
         let Some(decision) = pass.decision.filter(|_| decisions.len() < MAX_PLANNED_PASSES) else {
             break;
@@ -135,5 +149,5 @@ pub fn plan(
         draft.emit(&Actor::INVENTORY, None, decision.clone());
         decisions.push(decision);
     }
-    Ok(Plan { decisions, problem, state: draft.state().clone() })
+    Ok(Plan { waiting, decisions, problem, state: draft.state().clone() })
 }

@@ -1,9 +1,12 @@
 //! From what the source says to what enters the log.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use orch_core::{
-    MachinesChanged, Name, Timestamp,
+    MachinesChanged, Name, OpenRow, Seq, Timestamp,
     inventory::{InventoryConfig, MAX_PART_BYTES, Machine},
     state::Inventory,
 };
@@ -32,11 +35,16 @@ pub fn admitted(
 /// the `follows` of each part but the first.
 pub fn difference(inventory: &Inventory, machines: &[Arc<Machine>]) -> Vec<MachinesChanged> {
     let mut parts = Parts::after(inventory);
+    let held = held_parts(inventory).flat_map(|part| &part.changed);
+    let held: BTreeMap<_, _> = held.map(|machine| (&machine.serial, machine)).collect();
     for machine in machines {
         let known = inventory.machine(&machine.serial);
+        let earlier = known.into_iter().chain(held.get(&machine.serial).copied());
         // A state's duration grows with every reading, which is no change.
-        let since =
-            known.and_then(|it| it.retired_since).filter(|_| machine.retired_since.is_some());
+        let since = earlier
+            .filter_map(|it| it.retired_since)
+            .min()
+            .filter(|_| machine.retired_since.is_some());
         let machine = match since {
             Some(_) => Arc::new(Machine { retired_since: since, ..Machine::clone(machine) }),
             None => machine.clone(),
@@ -51,10 +59,45 @@ pub fn difference(inventory: &Inventory, machines: &[Arc<Machine>]) -> Vec<Machi
         parts.with_room_for(bytes).removed.push(gone.serial.clone());
     }
     let Parts { mut full, open, bytes } = parts;
-    if bytes > 0 || !inventory.is_read() {
+    if bytes > 0 || !inventory.is_read() || inventory.hold.is_some() {
         full.push(open);
     }
     full
+}
+
+fn held_parts(inventory: &Inventory) -> impl Iterator<Item = &MachinesChanged> {
+    inventory.staged().filter(|_| inventory.held().is_some()).map(|(_, part)| &**part)
+}
+
+/// The earlier parts of this part's reading.
+pub(super) fn staged_before<'a>(
+    inventory: &'a Inventory,
+    part: &'a MachinesChanged,
+) -> impl Iterator<Item = &'a MachinesChanged> {
+    inventory.staged().filter(|_| part.follows != inventory.read_seq).map(|(_, part)| &**part)
+}
+
+/// The `seq` of the held reading, if these parts only repeat it.
+pub fn repeats_held(
+    inventory: &Inventory,
+    parts: &[MachinesChanged],
+    last_row: Option<&OpenRow>,
+) -> Option<Seq> {
+    let hold = inventory.held().filter(|hold| hold.why.last_row.as_ref() == last_row)?;
+    let held = held_parts(inventory).map(|part| (&part.changed, &part.removed));
+    held.eq(parts.iter().map(|part| (&part.changed, &part.removed))).then_some(hold.reading)
+}
+
+/// The machines as last read, even if that reading is held.
+pub fn last_read(inventory: &Inventory) -> Vec<Arc<Machine>> {
+    let mut machines: BTreeMap<_, _> = inventory.machines().map(|it| (&it.serial, it)).collect();
+    for part in held_parts(inventory) {
+        for serial in &part.removed {
+            machines.remove(serial);
+        }
+        machines.extend(part.changed.iter().map(|it| (&it.serial, it)));
+    }
+    machines.into_values().cloned().collect()
 }
 
 struct Parts {

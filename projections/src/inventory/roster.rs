@@ -15,6 +15,8 @@ use orch_core::{
 const LIFETIME_STEPS: [i64; 3] = [250, 500, 1000];
 /// One more peer in the rack outweighs any difference in lifetime.
 const PEER_PENALTY: i64 = 10;
+/// A machine whose rack is not known may crowd any, so it is chosen last.
+const NO_RACK_PENALTY: i64 = 1 << 40;
 /// Kubernetes sets these itself, so CKE takes none of them for an operator's.
 const SYSTEM_TAINTS: &str = "node.kubernetes.io/";
 
@@ -113,6 +115,7 @@ impl<'a> Roster<'a> {
         let peers = by_rack(self.control_planes.iter().copied());
         let fit = among.iter().enumerate().filter(|(_, machine)| {
             machine.state == MachineState::Healthy
+                && self.state.inventory().machine(&machine.serial).is_some()
                 && suits(&self.config.template.control_plane, machine)
                 && self.foreign_taint(machine).is_none()
         });
@@ -143,8 +146,10 @@ impl<'a> Roster<'a> {
     fn rank(&self, machine: &'a Machine, peers: &BTreeMap<u32, i64>) -> Rank<'a> {
         let days = machine.days_before_retirement(self.now).unwrap_or(0);
         let steps = LIFETIME_STEPS.iter().filter(|step| days.abs() > **step).count() as i64;
-        let crowding = PEER_PENALTY * peers.get(&machine.rack).unwrap_or(&0);
-        (crowding - steps * days.signum(), machine.rack, machine.index_in_rack, &machine.serial)
+        let rack = rack_of(machine);
+        let crowding = PEER_PENALTY * peers.get(&rack).unwrap_or(&0)
+            + NO_RACK_PENALTY * i64::from(machine.rack_unknown);
+        (crowding - steps * days.signum(), rack, machine.index_in_rack, &machine.serial)
     }
 }
 
@@ -152,9 +157,13 @@ fn suits(node: &NodeTemplate, machine: &Machine) -> bool {
     node.role.as_ref().is_none_or(|role| *role == machine.role)
 }
 
+fn rack_of(machine: &Machine) -> u32 {
+    machine.known_rack().unwrap_or(u32::MAX)
+}
+
 fn by_rack<'a>(machines: impl Iterator<Item = &'a Machine>) -> BTreeMap<u32, i64> {
     let mut counts = BTreeMap::new();
-    machines.for_each(|machine| *counts.entry(machine.rack).or_default() += 1);
+    machines.for_each(|machine| *counts.entry(rack_of(machine)).or_default() += 1);
     counts
 }
 
@@ -174,7 +183,11 @@ impl<'a> Pool<'a> {
         let peers = by_rack(roster.workers.iter().copied().filter(|it| suits(node, it)));
         let mut racks: BTreeMap<u32, (Vec<_>, i64)> = BTreeMap::new();
         for machine in roster.unused.iter().copied().filter(|it| suits(node, it)) {
-            racks.entry(machine.rack).or_default().0.push((roster.rank(machine, &peers), machine));
+            racks
+                .entry(rack_of(machine))
+                .or_default()
+                .0
+                .push((roster.rank(machine, &peers), machine));
         }
         let mut best = BinaryHeap::new();
         for (machines, _) in racks.values_mut() {

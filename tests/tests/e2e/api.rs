@@ -136,6 +136,7 @@ template: {nodes: [{control_plane: true}, {control_plane: false}]}";
     api.get("/v1/inventory", "");
     api.post("/v1/inventory", "", declaration);
     api.post("/v1/inventory/disable", "", Value::Null);
+    api.post("/v1/inventory/accept", "", json!({"missing": 1}));
     api.post("/v1/inventory/enable", "", Value::Null);
 }
 

@@ -52,6 +52,7 @@ const ALLOWED: &[(&str, &str)] = &[
     ("GET /v1/inventory", "admin read"),
     ("POST /v1/inventory", "admin"),
     ("POST /v1/inventory/plan", "admin"),
+    ("POST /v1/inventory/accept", "admin"),
     ("POST /v1/inventory/enable", "admin"),
     ("POST /v1/inventory/disable", "admin"),
     ("POST /v1/jobs/{name}/order", "admin deploy"),

@@ -13,7 +13,7 @@ use orch_core::{
     },
 };
 
-use super::{dates, json, table};
+use super::{Listing, dates, json, table};
 use crate::{problem::quoted, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,6 +66,8 @@ pub(super) struct Row {
     pub place: String,
     pub fields: BTreeMap<Field, String>,
     pub labels: BTreeMap<String, String>,
+    /// The file ends with it, and without a line break.
+    pub is_open: bool,
 }
 
 /// Every machine of a GraphQL reply, a machine list or a CSV, which is told by its content.
@@ -73,16 +75,17 @@ pub fn read_machines(
     bytes: &[u8],
     config: &InventoryConfig,
     now: Timestamp,
-) -> Result<Vec<Machine>, String> {
+) -> Result<Listing, String> {
     let text = decode(bytes)?;
     let start: String = text.chars().filter(|c| !c.is_whitespace()).take(2).collect();
-    let rows = match &*start {
-        "" => Vec::new(),
+    match &*start {
+        "" => Ok(Listing::default()),
         // A title may start with a bracket too.
-        _ if start.starts_with('{') || ["[", "[{", "[]"].contains(&&*start) => json::rows(&text)?,
-        _ => table::rows(&text)?,
-    };
-    machines(rows, config, now)
+        _ if start.starts_with('{') || ["[", "[{", "[]"].contains(&&*start) => {
+            machines(json::rows(&text)?, config, now)
+        }
+        _ => machines(table::rows(&text)?, config, now),
+    }
 }
 
 /// Every machine of what sabakan answered.
@@ -90,7 +93,7 @@ pub fn read_reply(
     bytes: &[u8],
     config: &InventoryConfig,
     now: Timestamp,
-) -> Result<Vec<Machine>, String> {
+) -> Result<Listing, String> {
     machines(json::rows(&decode(bytes)?)?, config, now)
 }
 
@@ -109,11 +112,7 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
     Ok(text)
 }
 
-fn machines(
-    rows: Vec<Row>,
-    config: &InventoryConfig,
-    now: Timestamp,
-) -> Result<Vec<Machine>, String> {
+fn machines(rows: Vec<Row>, config: &InventoryConfig, now: Timestamp) -> Result<Listing, String> {
     if rows.len() > MAX_MACHINES {
         return Err(format!("it has more than {MAX_MACHINES} machines"));
     }
@@ -127,7 +126,8 @@ fn machines(
     let filtered = config.having.roles.iter().chain(&config.not_having.roles);
     let roles: BTreeSet<&Name> = nodes.flat_map(|node| &node.role).chain(filtered).collect();
     let (mut serials, mut addresses) = (BTreeMap::new(), BTreeMap::new());
-    let mut machines = Vec::new();
+    let is_open = rows.last().is_some_and(|row| row.is_open);
+    let mut listing = Listing { is_open, ..Listing::default() };
     for row in &rows {
         let at_fault = |why: String| format!("{}: {why}", row.place);
         let mut machine = row.machine(order, now).map_err(at_fault)?;
@@ -143,9 +143,12 @@ fn machines(
         {
             return Err(at_fault(format!("{other} has the address {address} too")));
         }
-        machines.push(machine);
+        let blank = [Field::Rack, Field::State, Field::Addresses].into_iter();
+        let at = listing.machines.len();
+        listing.blanks.extend(blank.filter(|field| row.is_blank(*field)).map(|field| (at, field)));
+        listing.machines.push(machine);
     }
-    Ok(machines)
+    Ok(listing)
 }
 
 impl Row {
@@ -156,12 +159,9 @@ impl Row {
         self.fields.get(&field).map(|text| text.trim()).filter(|text| !is_nothing(text))
     }
 
-    /// A source may lack the field altogether, but not for one machine alone.
-    fn filled(&self, field: Field, what: &str) -> Result<Option<&str>, String> {
-        match self.text(field) {
-            None if self.fields.contains_key(&field) => Err(format!("the {what} is empty")),
-            text => Ok(text),
-        }
+    /// The source has the field, and says nothing in it of this machine.
+    fn is_blank(&self, field: Field) -> bool {
+        self.fields.contains_key(&field) && self.text(field).is_none()
     }
 
     fn name(&self, field: Field, what: &str) -> Result<Name, String> {
@@ -175,13 +175,14 @@ impl Row {
             let fix = "format the column as text, and enter it again";
             return Err(format!("a spreadsheet has rounded the serial {serial}; {fix}"));
         }
-        let rack = self.filled(Field::Rack, "rack")?.map(|text| whole(text, "rack"));
+        let rack = self.text(Field::Rack).map(|text| whole(text, "rack"));
         let index = self.text(Field::Index).map(|text| whole(text, "index"));
         let date = |field| self.text(field).map_or(Ok(None), |text| dates::read(text, order));
-        let state =
-            self.filled(Field::State, "state")?.map_or(Ok(MachineState::Healthy), |text| {
-                text.to_lowercase().parse().map_err(|why| format!("the state {why}"))
-            })?;
+        let state = match self.text(Field::State) {
+            Some(text) => text.to_lowercase().parse().map_err(|why| format!("the state {why}"))?,
+            None if self.is_blank(Field::State) => MachineState::Uninitialized,
+            None => MachineState::Healthy,
+        };
         let retired_since = match (state, self.text(Field::Duration)) {
             (MachineState::Retired, Some(seconds)) => Some(before(now, seconds)?),
             (MachineState::Retired, None) => Some(date(Field::Since)?.unwrap_or(now).min(now)),
@@ -191,6 +192,7 @@ impl Row {
             role: self.name(Field::Role, "role")?,
             serial,
             rack: rack.transpose()?.unwrap_or(0),
+            rack_unknown: self.is_blank(Field::Rack),
             index_in_rack: index.transpose()?.unwrap_or(0),
             addresses: self.addresses()?,
             labels: self.all_labels()?,

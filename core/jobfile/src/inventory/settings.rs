@@ -91,6 +91,7 @@ fn config(fields: &mut Fields, folder: &Path, template: ClusterTemplate) -> Inve
         config.constraints.check().map_err(|why| Fault::new(node.at, why))
     });
     fields.set("retired_wait", &mut config.retired_wait, scalars::duration);
+    config.removal_grace = fields.walk("removal_grace", |_, node| scalars::duration(node));
     fields.set("drain_deadline", &mut config.drain_deadline, scalars::duration);
     fields.set("server_port", &mut config.server_port, |node| scalars::whole_or(node, "a port"));
     config.servers = fields.list("servers", |_, node| scalars::text(node).map(Into::into));

@@ -50,7 +50,8 @@ pub(super) fn rows(text: &str) -> Result<Vec<Row>, String> {
         }
         let is_comment = record.get(0).is_some_and(|first| first.starts_with("# "));
         if !(is_comment || record.iter().all(str::is_empty) || record == header) {
-            rows.push(row(place, &columns, &record)?);
+            let is_open = rest.peek().is_none() && !text.ends_with('\n');
+            rows.push(Row { is_open, ..row(place, &columns, &record)? });
         }
     }
     rows.pop_if(|last| is_total(last));

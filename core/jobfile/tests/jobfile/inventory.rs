@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use orch_core::{Timestamp, inventory::*};
-use orch_jobfile::{read_inventory, read_machines};
+use orch_core::{OpenRow, Timestamp, inventory::*};
+use orch_jobfile::{Listing, read_inventory, read_machines};
 
 const NOW: Timestamp = Timestamp(1_800_000_000_000);
 const TEMPLATE: &str = "
@@ -22,6 +22,14 @@ fn config(file: &str) -> Result<InventoryConfig, String> {
 }
 
 fn read(source: impl AsRef<[u8]>) -> Result<Vec<Machine>, String> {
+    listing(source).map(|listing| listing.machines)
+}
+
+fn read_after(known: &[Machine], source: &str) -> Result<(Vec<Machine>, Option<OpenRow>), String> {
+    Ok(listing(source)?.completed(|serial| known.iter().find(|it| it.serial == *serial)))
+}
+
+fn listing(source: impl AsRef<[u8]>) -> Result<Listing, String> {
     read_machines(source.as_ref(), &config("source: {file: m}").unwrap(), NOW)
 }
 
@@ -85,7 +93,7 @@ fn a_source_that_could_be_misread_is_refused() {
         (r#"{"data": {"searchMachines": [{"#, "malformed JSON"),
         ("<html>Bad gateway</html>", "neither JSON nor a CSV"),
         ("serial,role\na,cs\n\na,ss", "line 4: line 2 has the serial a too"),
-        ("serial,role,state\na,cs,", "line 2: the state is empty"),
+        ("serial,role,state\na,,healthy", "line 2: there is no role"),
         ("serial,role,stat\na,cs,retired", "meant as `state`"),
         ("serial,role,note\na,cs,\"open\nb,cs,", "not closed"),
         ("serial,role\n1.23E+11,cs", "has rounded the serial"),
@@ -96,4 +104,32 @@ fn a_source_that_could_be_misread_is_refused() {
     }
     let told = read("serial,role,retire date\na,cs,01/02/2030\nb,cs,13/02/2030").unwrap();
     assert_eq!(told[0].retire_date, "2030-02-01T00:00:00Z".parse().ok());
+}
+
+#[test]
+fn an_empty_cell_keeps_what_is_known_and_guesses_nothing() {
+    let known = read("serial,role,rack,state,ip\na,cs,3,unreachable,10.0.0.1\n").unwrap();
+    let (read, _) = read_after(&known, "serial,role,rack,state,ip\na,cs,,,\nb,cs,n/a,,\n").unwrap();
+    assert_eq!(read[0], known[0]);
+    assert_eq!((read[1].known_rack(), read[1].state), (None, MachineState::Uninitialized));
+    let mut config = config("source: {file: m}").unwrap();
+    assert!(config.admits(&read[1], NOW));
+    config.having.racks = vec![0];
+    assert!(!config.admits(&read[1], NOW));
+
+    let (moved, _) = read_after(&known, "serial,role,ip\na,cs,\nb,cs,10.0.0.1\n").unwrap();
+    assert!(moved[0].addresses.is_empty());
+}
+
+#[test]
+fn wherever_a_row_is_cut_it_is_refused_harmless_or_suspected() {
+    let header = "serial,role,rack,index,ip,state,retire date,labels,site\n";
+    let row = "a,compute,12,34,10.0.0.123,healthy,2030-01-31,disk=ssd; gpu=no,bonn";
+    let known = read(format!("{header}{row}")).unwrap();
+    for end in 1..=row.len() {
+        if let Ok((read, open_row)) = read_after(&known, &format!("{header}{}", &row[..end])) {
+            assert_eq!(read == known, open_row.is_none(), "{}", &row[..end]);
+        }
+    }
+    assert_eq!(read_after(&known, &format!("{header}a,compute,1\n")).unwrap().1, None);
 }

@@ -21,6 +21,23 @@ pub struct DeclareInventory {
     pub file: Option<Blob>,
 }
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AcceptInventory {
+    /// It is refused if another number of machines is missing.
+    pub missing: Option<u32>,
+}
+
+/// A reading that may be half written, or the removals that follow it at a limited rate.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct InventoryWait {
+    pub reason: String,
+    /// How many machines are missing.
+    pub missing: u32,
+    /// When the next of them may be removed.
+    pub until: Timestamp,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct InventoryStatus {
     pub enabled: bool,
@@ -30,6 +47,8 @@ pub struct InventoryStatus {
     pub revision: u32,
     /// Why the last pass failed.
     pub problem: Option<String>,
+    #[serde(default)]
+    pub waiting: Option<InventoryWait>,
     /// False while the source is at fault.
     pub read: bool,
     /// The generator has nothing left to decide.
@@ -48,7 +67,8 @@ pub struct InventoryStatus {
 pub struct MemberStatus {
     pub serial: Name,
     pub role: Name,
-    pub rack: u32,
+    /// None if the source leaves it empty.
+    pub rack: Option<u32>,
     pub control_plane: bool,
     pub address: Option<IpAddr>,
     /// None if it is missing from the inventory.
@@ -71,6 +91,9 @@ pub struct PendingCall {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct InventoryPlan {
+    /// What the decisions would wait for.
+    #[serde(default)]
+    pub waiting: Option<InventoryWait>,
     /// Each with the fields of a `membership_changed` event.
     #[schemars(with = "Vec<Object>")]
     pub decisions: Vec<MembershipChanged>,

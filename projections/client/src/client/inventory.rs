@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::{Client, to_json};
 use crate::{
     ClientError,
-    api::{Accepted, DeclareInventory, InventoryPlan, InventoryStatus},
+    api::{AcceptInventory, Accepted, DeclareInventory, InventoryPlan, InventoryStatus},
 };
 
 impl Client {
@@ -23,6 +23,10 @@ impl Client {
         new: &DeclareInventory,
     ) -> Result<InventoryPlan, ClientError> {
         self.ask("/v1/inventory/plan", to_json(new)).await
+    }
+
+    pub async fn accept_inventory(&self, missing: Option<u32>) -> Result<Accepted, ClientError> {
+        self.post("/v1/inventory/accept".into(), to_json(&AcceptInventory { missing })).await
     }
 
     pub async fn enable_inventory(&self, enabled: bool) -> Result<Accepted, ClientError> {

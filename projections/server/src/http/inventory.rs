@@ -4,7 +4,9 @@ use axum::{
     Json,
     extract::{FromRequest, Request},
 };
-use orch_client::api::{Accepted, DeclareInventory, InventoryPlan, InventoryStatus};
+use orch_client::api::{
+    AcceptInventory, Accepted, DeclareInventory, InventoryPlan, InventoryStatus,
+};
 use orch_core::{Command, InventoryCommand, inventory::MAX_SOURCE_BYTES};
 
 use super::{
@@ -36,6 +38,14 @@ pub(super) async fn plan(
     Declaration(declared): Declaration,
 ) -> Answer<Json<InventoryPlan>> {
     Ok(Json(inventory::preview(&node, declared).await?))
+}
+
+pub(super) async fn accept(
+    node: Shared,
+    caller: Caller,
+    Body(AcceptInventory { missing }): Body<AcceptInventory>,
+) -> Answer<Json<Accepted>> {
+    caller.give(&node, Command::Inventory(InventoryCommand::Accept { missing })).await
 }
 
 pub(super) async fn enable(node: Shared, caller: Caller) -> Answer<Json<Accepted>> {

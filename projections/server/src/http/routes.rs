@@ -103,6 +103,8 @@ fn of_hosts() -> Vec<Route> {
             .gives(json::<Accepted>(), "Declare the inventory, and read its source"),
         post("/v1/inventory/plan", Admins, inventory::plan)
             .gives(json::<InventoryPlan>(), "The decisions that would follow; appends nothing"),
+        post("/v1/inventory/accept", Admins, inventory::accept)
+            .gives(json::<Accepted>(), "Act at once on a reading that lacks machines"),
         post("/v1/inventory/enable", Admins, inventory::enable)
             .gives(json::<Accepted>(), "Follow the inventory's source again"),
         post("/v1/inventory/disable", Admins, inventory::disable)

@@ -166,7 +166,7 @@ fn input(state: &State, call: &HookCall, token: Option<&Token>) -> Value {
     json!({
         "action": call.action,
         "machine": {
-            "serial": machine.serial, "role": machine.role, "rack": machine.rack,
+            "serial": machine.serial, "role": machine.role, "rack": machine.known_rack(),
             "index_in_rack": machine.index_in_rack, "addresses": machine.addresses,
             "labels": machine.labels, "state": machine.state,
             "register_date": machine.register_date, "retire_date": machine.retire_date,

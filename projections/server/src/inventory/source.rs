@@ -12,21 +12,22 @@ use std::{
 use bytes::Bytes;
 use orch_client::api::{DeclareInventory, InventoryPlan};
 use orch_core::{
-    Command, InventoryCommand, Outcome, Refusal, RefusalKind, Request, Seq,
+    Command, InventoryCommand, OpenRow, Outcome, Refusal, RefusalKind, Request, Seq,
     inventory::{
         Endpoint, Hook, HookTarget, InventoryConfig, MAX_SOURCE_BYTES, Machine, MachineFilter,
         Source,
     },
+    state::Hold,
 };
-use orch_projections::inventory::{admitted, difference, plan};
+use orch_projections::inventory::{admitted, difference, last_read, plan, repeats_held};
 use serde_json::{Value, json};
 use tokio::{task::spawn_blocking, time::sleep};
 
 use super::{tell, view};
 use crate::{
-    clock::now,
+    clock::{now, now_in},
     node::Node,
-    refusals::{invalid, stopping, unavailable},
+    refusals::{invalid, stopping},
     webhooks::{Post, Url, seal_url},
 };
 
@@ -42,7 +43,15 @@ const FILE_REST: Duration = Duration::from_millis(500);
 /// Against other servers' readings.
 const MAX_TRIES: usize = 3;
 
-type Machines = Result<Vec<Arc<Machine>>, String>;
+/// Between readings that could confirm a held one, once its time has come.
+const CONFIRM_EVERY: Duration = Duration::from_secs(2);
+
+struct Reading {
+    machines: Vec<Arc<Machine>>,
+    last_row: Option<OpenRow>,
+}
+
+type Machines = Result<Reading, String>;
 
 /// Runs until it is dropped.
 pub(super) async fn poll(node: &Arc<Node>) {
@@ -68,11 +77,27 @@ pub(super) async fn poll(node: &Arc<Node>) {
                 }
             }
         }
+        // Nobody can read such a file again, so its wait ends by time alone.
+        let is_unpolled = |config: &Arc<InventoryConfig>| {
+            leads
+                && !inventory.disabled
+                && matches!(config.source, Source::File { reader: None, .. })
+        };
+        let is_unpolled = inventory.config().is_some_and(is_unpolled);
+        if let Some(hold) = inventory.held().filter(|_| is_unpolled) {
+            let _ = tell(node, InventoryCommand::Confirm(hold.reading)).await;
+        }
+        let until = node.committed().state.inventory().hold.as_ref().map(Hold::until);
+        if let Some(until) = until.filter(|_| is_unpolled || polled.is_some()) {
+            let left = Duration::from(until.since(now_in(&node.committed().state)));
+            interval = interval.min(if left.is_zero() { CONFIRM_EVERY } else { left });
+        }
         drop(turn);
-        let was = (inventory.configured_seq, inventory.disabled);
+        let was = (inventory.configured_seq, inventory.disabled, until);
         let reconfigured = commits.wait_for(|committed| {
             let inventory = committed.state.inventory();
-            (inventory.configured_seq, inventory.disabled) != was
+            let until = inventory.hold.as_ref().map(Hold::until);
+            (inventory.configured_seq, inventory.disabled, until) != was
         });
         tokio::select! {
             () = sleep(interval) => {}
@@ -125,13 +150,16 @@ pub(crate) async fn preview(
             Refusal::new(RefusalKind::NotFound, "there is no inventory yet; name its file")
         })?,
     };
-    let machines = match config.source {
+    let Reading { machines, last_row } = match config.source {
         Source::File { .. } if file.is_none() && !reads_file(node, &config) => {
-            state.inventory().machines().cloned().collect()
+            let last_row = state.inventory().held().and_then(|hold| hold.why.last_row.clone());
+            Reading { machines: last_read(state.inventory()), last_row }
         }
         _ => read(node, &config, file).await.map_err(invalid)?,
     };
-    let planned = spawn_blocking(move || plan(&state, config, &machines, now()).map(view::plan));
+    let planned = spawn_blocking(move || {
+        plan(&state, config, &machines, last_row.as_ref(), now()).map(view::plan)
+    });
     planned.await.map_err(|_| stopping())?
 }
 
@@ -175,13 +203,22 @@ async fn read(node: &Node, config: &Arc<InventoryConfig>, sent: Option<Bytes>) -
             (path.clone(), read_file(path).await.map_err(|why| why.to_string()))
         }
     };
-    let config = config.clone();
+    let (config, inventory) = (config.clone(), node.committed().state.inventory().clone());
     let parsed = spawn_blocking(move || {
-        let machines = match config.source {
+        let listing = match config.source {
             Source::Sabakan(_) => orch_jobfile::read_reply(&bytes?, &config, now()),
             Source::File { .. } => orch_jobfile::read_machines(&bytes?, &config, now()),
         };
-        admitted(&config, machines?, now())
+        let (machines, mut last_row) = listing?.completed(|serial| {
+            let member = inventory.member(serial).map(|member| &member.machine);
+            inventory.machine(serial).or(member).map(Arc::as_ref)
+        });
+        let machines = admitted(&config, machines, now())?;
+        // A row that the filters leave out is new at every reading.
+        last_row.take_if(|row| {
+            matches!(row, OpenRow::New(serial) if machines.iter().all(|it| it.serial != *serial))
+        });
+        Ok(Reading { machines, last_row })
     });
     let machines = parsed.await.unwrap_or_else(|error| Err(error.to_string()));
     machines.map_err(|why| format!("cannot use {name}: {why}"))
@@ -236,8 +273,8 @@ fn parameters(filter: &MachineFilter) -> Value {
 
 async fn record(node: &Node, configured: Seq, machines: Machines) -> Result<(), Refusal> {
     node.inventory.last_read_ms.store(now().0, Relaxed);
-    let machines: Arc<[_]> = match machines {
-        Ok(machines) => machines.into(),
+    let machines = match machines {
+        Ok(reading) => Arc::new(reading),
         Err(problem) => {
             let failure = InventoryCommand::ReportFailure { configured, problem };
             return tell(node, failure).await.map(drop);
@@ -255,15 +292,27 @@ async fn record(node: &Node, configured: Seq, machines: Machines) -> Result<(), 
 async fn record_difference(
     node: &Node,
     configured: Seq,
-    machines: Arc<[Arc<Machine>]>,
+    reading: Arc<Reading>,
 ) -> Result<(), Refusal> {
     let inventory = node.committed().state.inventory().clone();
-    let mut follows = inventory.read_seq;
-    let parts = spawn_blocking(move || difference(&inventory, &machines));
-    for mut part in parts.await.map_err(|_| stopping())? {
+    let (mut follows, last_row) = (inventory.read_seq, reading.last_row.clone());
+    let parts = spawn_blocking(move || {
+        let parts = difference(&inventory, &reading.machines);
+        (repeats_held(&inventory, &parts, reading.last_row.as_ref()), parts)
+    });
+    let (held, parts) = parts.await.map_err(|_| stopping())?;
+    if let Some(held) = held {
+        return tell(node, InventoryCommand::Confirm(held)).await.map(drop);
+    }
+    for mut part in parts {
         (part.configured, part.follows) = (configured, follows);
-        let logged = tell(node, InventoryCommand::Observe(part)).await?.seq;
-        follows = logged.ok_or_else(|| unavailable("the leader did not log the reading"))?;
+        let command = match &last_row {
+            Some(row) if !part.more => InventoryCommand::ObserveOpenEnded(part, row.clone()),
+            _ => InventoryCommand::Observe(part),
+        };
+        // A leader of an older format may have logged a problem instead, or had logged it before.
+        let Some(logged) = tell(node, command).await?.seq else { break };
+        follows = logged;
     }
     Ok(())
 }

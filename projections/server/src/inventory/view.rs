@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
 
-use orch_client::api::{InventoryPlan, InventoryStatus, MemberStatus, PendingCall};
+use orch_client::api::{InventoryPlan, InventoryStatus, InventoryWait, MemberStatus, PendingCall};
 use orch_core::{
     HostState, Name, State, Timestamp, inventory::Source, metrics::Exposition, state::Member,
 };
-use orch_projections::inventory::{Plan, due_call, has_server, pass};
+use orch_projections::inventory::{Plan, SHORT_WAIT, Waiting, due_call, has_server, pass, waiting};
 
 use crate::{clock::now, node::Node};
 
@@ -21,14 +21,16 @@ pub(crate) fn status(node: &Node) -> InventoryStatus {
     let next = if inventory.disabled { None } else { pass(state, now()) };
     let former = inventory.provisions().map(|provision| &provision.call.machine.serial);
     let former = former.filter(|serial| inventory.member(serial).is_none());
+    let ends_soon = inventory.hold.iter().any(|hold| hold.why.wait <= SHORT_WAIT);
     InventoryStatus {
+        waiting: waiting(state).map(wait),
         enabled: !inventory.disabled,
         source,
         revision: inventory.revision(),
         problem: inventory.problem().map(Into::into),
-        read: inventory.is_read(),
-        settled: next
-            .is_none_or(|it| it.decision.is_none() && it.problem == inventory.pass_problem),
+        read: inventory.is_read() || inventory.hold.is_some(),
+        settled: (inventory.disabled || !ends_soon)
+            && next.is_none_or(|it| it.decision.is_none() && it.problem == inventory.pass_problem),
         last_pass: last_pass(node, state),
         machines: inventory.machines().len(),
         unused: inventory.unused().count(),
@@ -42,9 +44,19 @@ fn last_pass(node: &Node, state: &State) -> Option<Timestamp> {
     state.inventory().passed_time.map(|logged| logged.max(own))
 }
 
-pub(super) fn plan(Plan { decisions, problem, state }: Plan) -> InventoryPlan {
+fn wait(Waiting { reason, missing, until }: Waiting) -> InventoryWait {
+    InventoryWait { reason, missing, until }
+}
+
+pub(super) fn plan(Plan { waiting, decisions, problem, state }: Plan) -> InventoryPlan {
     let unused = state.inventory().unused().count();
-    InventoryPlan { decisions, problem, members: members(&state), unused }
+    InventoryPlan {
+        waiting: waiting.map(wait),
+        decisions,
+        problem,
+        members: members(&state),
+        unused,
+    }
 }
 
 fn members(state: &State) -> Vec<MemberStatus> {
@@ -58,7 +70,7 @@ fn member(state: &State, member: &Member) -> MemberStatus {
     MemberStatus {
         serial: machine.serial.clone(),
         role: machine.role.clone(),
-        rack: machine.rack,
+        rack: machine.known_rack(),
         control_plane: member.control_plane,
         address: machine.addresses.first().copied(),
         state: inventory.machine(&machine.serial).map(|machine| machine.state),
@@ -116,6 +128,8 @@ pub(crate) fn write_metrics(page: &mut Exposition, node: &Node, state: &State) {
         .filter(|member| has_joined(state, member))
         .count()
         as u64);
+    page.gauge("inventory_waiting_machines", "Missing machines whose removal waits.")
+        .is(waiting(state).map_or(0, |it| it.missing));
     page.gauge("inventory_unused_machines", "Healthy machines that are no members.")
         .is(inventory.unused().count() as u64);
     page.gauge("inventory_failing_hooks", "Machines whose last call of the hook failed.")

@@ -1,5 +1,6 @@
 //! The membership that follows a machine inventory.
 
+mod brake;
 mod effects;
 mod operations;
 mod properties;
@@ -7,7 +8,7 @@ mod properties;
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use orch_core::{inventory::*, *};
-use orch_projections::inventory::{admitted, difference};
+use orch_projections::inventory::{admitted, difference, repeats_held};
 
 use crate::cluster::{Cluster, host_info, name};
 
@@ -74,7 +75,12 @@ impl Site {
 
     fn read(&mut self) {
         let mut follows = self.inventory().read_seq;
-        for part in self.parts() {
+        let parts = self.parts();
+        if let Some(held) = repeats_held(self.inventory(), &parts, None) {
+            self.tell(InventoryCommand::Confirm(held));
+            return;
+        }
+        for part in parts {
             follows = self.observe(part, follows);
         }
     }
@@ -95,7 +101,14 @@ impl Site {
         self.poll();
     }
 
+    /// As an operator who means it.
     fn lose(&mut self, serials: &str) {
+        self.omit(serials);
+        self.tell(InventoryCommand::Accept { missing: None });
+        self.cluster.pass_seconds(1);
+    }
+
+    fn omit(&mut self, serials: &str) {
         serials.split(' ').for_each(|serial| drop(self.machines.remove(serial)));
         self.poll();
     }

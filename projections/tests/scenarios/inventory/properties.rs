@@ -32,7 +32,7 @@ fn explore(mut check: impl FnMut(u64, &State, &mut Site)) {
         });
         let mut site = Site::of(&words.collect::<Vec<_>>().join(" "));
         site.template = [ANY_ROLE, TWO_ROLES][rng.usize(..2)];
-        site.settings = "retired_wait: 2s";
+        site.settings = "retired_wait: 2s\nremoval_grace: 0s";
         site.configure(constraints(&mut rng));
         for _ in 0..CHANGES {
             let serial = rng.choice(site.machines.keys()).unwrap().clone();
@@ -99,8 +99,48 @@ fn passes_reach_a_fixed_point_which_a_plan_foretells() {
             let mut machines: Vec<_> = before.inventory().machines().cloned().collect();
             machines.reverse();
             let config = before.inventory().config().unwrap().clone();
-            let planned = plan(before, config, &machines, now).unwrap().state;
+            let planned = plan(before, config, &machines, None, now).unwrap().state;
             assert!(planned.inventory().members().eq(state.inventory().members()), "seed {seed}");
         }
     });
+}
+
+#[test]
+fn a_source_that_comes_and_goes_in_part_never_loses_a_member_early_or_fast() {
+    let (grace, mut removed) = (Millis::seconds(20), 0);
+    for seed in 0..30 {
+        let mut rng = Rng::with_seed(seed);
+        let words: Vec<_> = (0..12).map(|at| format!("{}{at}", rng.char('a'..='d'))).collect();
+        let mut site = Site::of(&words.join(" "));
+        site.settings = "removal_grace: 20s";
+        site.apply([3, 9, 0]);
+        let whole = site.machines.clone();
+        let mut seen: BTreeMap<_, _> =
+            whole.keys().map(|serial| (serial.clone(), site.cluster.now)).collect();
+        let mut last_removal = Timestamp(0);
+        for _ in 0..120 {
+            match rng.u8(..60) {
+                0 | 1 => {
+                    site.machines = whole.clone().into_iter().take(rng.usize(1..=12)).collect()
+                }
+                2 => site.configure([rng.u32(1..6), rng.u32(0..3), 0]),
+                3 => site.cluster.fail_over(),
+                _ => {}
+            }
+            seen.extend(site.machines.keys().map(|serial| (serial.clone(), site.cluster.now)));
+            let (workers, now) = (seated(site.cluster.state(), false), site.cluster.now);
+            site.poll();
+            let gone: Vec<_> =
+                workers.iter().filter(|it| site.inventory().member(it).is_none()).collect();
+            assert!(
+                gone.iter().all(|serial| now.since(seen[*serial]).0 >= grace.0 / 2),
+                "seed {seed}"
+            );
+            if !gone.is_empty() {
+                assert!(gone.len() == 1 && now.since(last_removal).0 >= 3000, "seed {seed}");
+                (last_removal, removed) = (now, removed + 1);
+            }
+        }
+    }
+    assert!(removed > 0);
 }

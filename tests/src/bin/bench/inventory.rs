@@ -67,15 +67,15 @@ template:
     let config = Arc::new(config?);
     let read = |reply: &[u8]| {
         let machines = orch_jobfile::read_reply(reply, &config, NOW);
-        machines.and_then(|all| admitted(&config, all, NOW)).map_err(|why| anyhow!(why))
+        machines.and_then(|all| admitted(&config, all.machines, NOW)).map_err(|why| anyhow!(why))
     };
     let healthy = reply(count, None);
-    let settled = plan(&State::default(), config.clone(), &read(&healthy)?, NOW)?.state;
+    let settled = plan(&State::default(), config.clone(), &read(&healthy)?, None, NOW)?.state;
     let worker = settled.inventory().members().find(|member| !member.control_plane);
     let failed = reply(count, Some(&worker.context("there is no worker")?.machine.serial));
 
     let decided = |state: &State, reply: &[u8]| -> Result<usize> {
-        Ok(plan(state, config.clone(), &read(reply)?, NOW)?.decisions.len())
+        Ok(plan(state, config.clone(), &read(reply)?, None, NOW)?.decisions.len())
     };
     let first = cheapest_ms(rounds, || Ok(decided(&State::default(), &healthy)? > 0))?;
     let quiet = cheapest_ms(rounds, || {

@@ -208,3 +208,35 @@ fn a_file_is_planned_applied_polled_and_replayed() {
     let replayed = machine.json(&["replay", "--from", "0", "--to", &live["seq"].to_string()]);
     assert_eq!(replayed["digest"], live["digest"]);
 }
+
+#[test]
+fn a_file_that_is_cut_short_waits_until_it_is_whole_accepted_or_old() {
+    let mut machine = Machine::up();
+    let whole = "serial,role,rack\na,cs,10\nb,cs,11\nc,cs,12\nd,cs,\ne,cs,14\nf,cs,15\n";
+    let declare = |machine: &Machine, settings: &str| {
+        let file = format!("source: {{file: m.csv, interval: 100ms}}\n{ANY_ROLE}\n{settings}");
+        machine.sandbox.write("inventory.yml", file);
+        machine.json(&["inventory", "apply", "inventory.yml"])
+    };
+    machine.sandbox.write("m.csv", whole);
+    declare(&machine, "constraints: {minimum_workers: 5}");
+    let all = declare(&machine, "")["members"].clone();
+    assert_eq!((&all[3]["serial"], &all[3]["rack"]), (&json!("d"), &Value::Null));
+
+    for (end, reason) in [("f,cs,1", "the row of f may be cut off"), ("d,cs,", "e, f are missing")]
+    {
+        machine.sandbox.write("m.csv", &whole[..whole.find(end).unwrap() + end.len()]);
+        machine.wait_for_text(&["inventory", "status"], reason);
+        machine.crash_and_restart();
+        assert_eq!(machine.json(&["inventory", "apply", "inventory.yml"])["members"], all);
+        assert!(machine.ok(&["inventory", "plan"]).contains(reason));
+    }
+    machine.run(&["inventory", "accept", "1"]).exits(1).says("is 2, not 1");
+    assert_eq!(members(&machine.json(&["inventory", "accept", "2"]), None), "a b c d");
+
+    declare(&machine, "removal_grace: 1s");
+    machine.sandbox.write("m.csv", &whole[..whole.find("c,cs").unwrap()]);
+    wait_for_status(&machine, "c and d to leave", |it| members(it, None) == "a b");
+    let decisions = machine.events(&["--kind", "membership_changed"]);
+    assert!(decisions.iter().rev().take(2).all(|decision| decision["paced"] == 1));
+}

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        LazyLock,
+        LazyLock, Mutex, PoisonError,
         atomic::{AtomicI64, Ordering},
     },
     time::{Duration, SystemTime},
@@ -10,7 +10,7 @@ use std::{
 
 use orch_core::{ClockSetBack, Millis, State, Timestamp};
 use orch_log::{Fold, LogError, RocksLog};
-use orch_projections::clock::{Ahead, Doubt, MAX_TERMS, Reading, unproven};
+use orch_projections::clock::{Ahead, Doubt, MAX_TERMS, Reading, believed, unproven};
 
 use crate::tenure::uptime;
 
@@ -88,23 +88,21 @@ pub(crate) fn set_back(
 }
 
 /// The time by which history ages. It leaves out what may be a wrong clock's jump.
-#[derive(Clone, Copy)]
+#[derive(Default)]
 pub(crate) struct Ageing {
-    /// The uptime at the server's start. None for a command that goes by its user's clock.
-    started: Option<Duration>,
+    /// The log's time, and the uptime at which it was first seen.
+    seen: Mutex<(Timestamp, Duration)>,
 }
 
 impl Ageing {
-    pub(crate) const BY_THE_WALL: Ageing = Ageing { started: None };
-
-    pub(crate) fn from_now() -> Self {
-        Ageing { started: Some(uptime()) }
-    }
-
-    pub(crate) fn now(self, store: &RocksLog, fold: &Fold) -> Timestamp {
-        let Some(started) = self.started else { return now() };
+    pub(crate) fn now(&self, store: &RocksLog, fold: &Fold) -> Timestamp {
+        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        if seen.0 != fold.head.time {
+            *seen = (fold.head.time, uptime());
+        }
         // The log does not show a jump until a leader has written at that time.
-        let now = now().min(fold.head.time + Millis((uptime() - started).as_millis() as u64));
+        let reached = seen.0 + Millis((uptime() - seen.1).as_millis() as u64);
+        let now = believed(reached, now());
         Timestamp(now.0.saturating_sub(unproven(now, store.terms(fold.head).take(MAX_TERMS)).0))
     }
 }

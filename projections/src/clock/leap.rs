@@ -32,6 +32,11 @@ impl Leap {
     }
 }
 
+/// The clock's time, unless it has leapt from one that has certainly been reached.
+pub fn believed(reached: Timestamp, wall: Timestamp) -> Timestamp {
+    if wall.since(reached) > LONG_PAUSE { reached } else { wall }
+}
+
 /// How much of the time up to `now` is in leaps that may yet be set back. `terms` has the first and
 /// last date of each, newest first.
 pub fn unproven(now: Timestamp, terms: impl IntoIterator<Item = (Timestamp, Timestamp)>) -> Millis {

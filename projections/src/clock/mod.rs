@@ -12,7 +12,7 @@ mod vote;
 use std::time::Duration;
 
 pub(crate) use leap::Leap;
-pub use leap::unproven;
+pub use leap::{believed, unproven};
 use orch_core::{Millis, Timestamp};
 pub use set_back::{Ahead, Doubt, MAX_TERMS};
 pub(crate) use tokens::TokenExpiries;

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::UNIX_EPOCH};
 
 use orch_core::Timestamp;
 use orch_tests::harness::{
-    Cli, Clocks, Cluster, Daemon, Sandbox, Site, files_ending_in, wait_for, wait_until,
+    Cli, Clocks, Cluster, Daemon, Sandbox, Site, files_ending_in, printed_by, wait_for, wait_until,
 };
 use serde_json::Value;
 
@@ -70,9 +70,15 @@ fn a_start_with_the_clock_ahead_deletes_nothing_and_is_undone() {
         cli.token("read", &[]);
         cli.ok(&["store", "compact"]);
     }
+    server.daemon.terminate();
+    server.clocks.set("server", "+1200d");
+    let mut compact = cli.command(&["store", "compact", "--retain-for", "30d"]);
+    server.clocks.enter("server", &mut compact);
+    printed_by(&mut compact).unwrap();
     assert_eq!(files_ending_in(cli.data_dir(), "archive").len(), 3);
 
-    server.restart("+0");
+    server.clocks.set("server", "+0");
+    server.daemon.start(0);
     assert!(server.accepts(&token));
     let (after, last) = (now().to_string(), cli.seq());
     cli.token("read", &[]);
@@ -88,6 +94,15 @@ fn a_start_with_the_clock_ahead_deletes_nothing_and_is_undone() {
     assert_eq!(since.lines().count(), 1, "{since}");
     assert_eq!(cli.json(&["replay"])["digest"], digest);
     cli.ok(&["store", "verify"]);
+}
+
+#[test]
+fn retention_goes_on_under_a_right_clock() {
+    let Some(server) = Server::start("+0", &["--retain-for", "1s"]) else { return };
+    wait_until("an archive to be removed", || {
+        server.cli.token("read", &[]);
+        server.cli.json(&["store", "compact"])["first_seq"] != 0
+    });
 }
 
 #[test]

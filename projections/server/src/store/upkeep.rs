@@ -32,7 +32,7 @@ pub(crate) struct Upkeep {
 
 impl Upkeep {
     pub(crate) fn new(store: RocksLog, retention: Retention) -> Self {
-        let (history, ageing) = (History::new(store.clone()), Ageing::from_now());
+        let (history, ageing) = (History::new(store.clone()), Ageing::default());
         Upkeep { history, store, retention, ageing, saved: 0.into() }
     }
 
@@ -128,6 +128,5 @@ fn entries(Fold { state, .. }: &Fold) -> u64 {
 /// Compacts the log of a server that is not running.
 pub fn compact_folder(data_dir: &Path, retention: Retention) -> Result<Compacted, LogError> {
     let upkeep = Upkeep::new(RocksLog::open_existing(data_dir)?, retention);
-    let upkeep = Upkeep { ageing: Ageing::BY_THE_WALL, ..upkeep };
     upkeep.compact(&upkeep.recover()?.0)
 }

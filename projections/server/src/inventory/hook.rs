@@ -163,11 +163,16 @@ fn input(state: &State, call: &HookCall, token: Option<&Token>) -> Value {
     let (inventory, machine) = (state.inventory(), &call.machine);
     let member = inventory.member(&machine.serial);
     let marks = member.map(|member| marks_of(inventory, member)).unwrap_or_default();
+    let mut addresses = machine.addresses.clone();
+    if call.action == HookAction::Remove {
+        // A hook that went to such an address would take down the member that has it now.
+        addresses.retain(|it| !inventory.members().any(|now| now.machine.addresses.contains(it)));
+    }
     json!({
         "action": call.action,
         "machine": {
             "serial": machine.serial, "role": machine.role, "rack": machine.known_rack(),
-            "index_in_rack": machine.index_in_rack, "addresses": machine.addresses,
+            "index_in_rack": machine.index_in_rack, "addresses": addresses,
             "labels": machine.labels, "state": machine.state,
             "register_date": machine.register_date, "retire_date": machine.retire_date,
         },

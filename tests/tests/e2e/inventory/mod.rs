@@ -1,5 +1,6 @@
 //! The membership follows a file, or sabakan's API on loopback.
 
+mod hook;
 mod sabakan;
 
 use orch_tests::harness::{

@@ -36,13 +36,22 @@ const OF_SERVICE: [&str; 15] = [
     "ExecReload",
 ];
 const MAX_COMMANDS: usize = 64;
-/// An environment file is data, so it is not given to the shell to run.
+/// An environment file is data, so it is not given to the shell to run. systemd would read escapes,
+/// and quotes that join parts or span lines, so such a value fails the start.
 const LOAD: &str = r#"orch_load() {
   while read -r orch_line || [ -n "$orch_line" ]; do
-    case ${orch_line%%=*} in "$orch_line" | '' | [0-9]* | *[!A-Za-z0-9_]*) continue ;; esac
-    orch_value=${orch_line#*=}
-    case $orch_value in \"*\" | \'*\') orch_value=${orch_value#?}; orch_value=${orch_value%?} ;; esac
-    export "${orch_line%%=*}=$orch_value"
+    case $orch_line in [\#\;]*) continue ;; *=*) ;; *) continue ;; esac
+    orch_name=${orch_line%%=*} orch_value=${orch_line#*=}
+    orch_name=${orch_name%"${orch_name##*[![:space:]]}"}
+    orch_value=${orch_value#"${orch_value%%[![:space:]]*}"}
+    orch_value=${orch_value%"${orch_value##*[![:space:]]}"}
+    case $orch_value in
+      \'*\'*\'* | \"*\"*\"* | \"*\\*) false ;;
+      \'*\' | \"*\") orch_value=${orch_value#?}; orch_value=${orch_value%?} ;;
+      [\'\"]* | *\\*) false ;;
+    esac || { printf '%s: the value of %s needs systemd, or one pair of single quotes\n' "$1" "$orch_name" >&2; exit 1; }
+    case $orch_name in '' | [0-9]* | *[!A-Za-z0-9_]*) continue ;; esac
+    export "$orch_name=$orch_value"
   done < "$1"
 }"#;
 const REMAIN: &str = "sleep 2147483647";
@@ -245,7 +254,19 @@ impl Service<'_> {
             ending(&stops),
             ending(&last)
         ));
-        script.push("trap orch_last EXIT\ntrap 'exit 143' TERM".into());
+        // As in systemd, a command that fails after the main one fails the unit, and the first
+        // failure is the result.
+        let call = |function: &str, commands: &[Command]| match commands.is_empty() {
+            true => function.to_owned(),
+            false => format!("{function} || orch_code=$((orch_code ? orch_code : $?))"),
+        };
+        script.push(match last.is_empty() {
+            true => "trap orch_last EXIT".into(),
+            false => {
+                format!("trap 'orch_code=$?; {}; exit $orch_code' EXIT", call("orch_last", &last))
+            }
+        });
+        script.push("trap 'exit 143' TERM".into());
         script.extend(before.iter().map(|it| step(it, "exit")));
         let rest = if remains { format!("exec {REMAIN}") } else { ":".into() };
         script.push(match &main {
@@ -254,15 +275,16 @@ impl Service<'_> {
             Some(main) => format!("{loads}{} &", main.line()),
             None => format!("({rest}) &"),
         });
-        script.push(
-            "export MAINPID=$!\ntrap 'orch_stop; kill $MAINPID 2>/dev/null; wait; exit 0' TERM"
-                .into(),
-        );
+        // A one-shot unit that is ended early has not done its work.
+        let code = if super::is_oneshot(self.file) && !remains { 143 } else { 0 };
+        script.push(format!(
+            "export MAINPID=$!\ntrap 'orch_stop; kill $MAINPID 2>/dev/null; wait; exit {code}' TERM"
+        ));
         script.extend(after.iter().map(|it| step(it, "{ kill $MAINPID; exit 1; }")));
-        script.push(
-            "wait $MAINPID\norch_code=$?\ntrap : TERM\nunset MAINPID\norch_stop\nexit $orch_code"
-                .into(),
-        );
+        script.push(format!(
+            "wait $MAINPID\norch_code=$?\ntrap : TERM\nunset MAINPID\n{}\nexit $orch_code",
+            call("orch_stop", &stops)
+        ));
         Some(in_shell(&script))
     }
 }

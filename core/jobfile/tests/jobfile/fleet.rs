@@ -152,6 +152,45 @@ ExecStopPost=/bin/echo last
     assert_eq!(output.status.code(), Some(3));
 }
 
+/// The stand-in's exit code and output.
+fn stand_in(lines: &str, input: &str) -> (i32, String) {
+    let command = task(&unit("a.service", &format!("[Service]\n{lines}"))).command.clone();
+    let mut piped = Command::new("sh");
+    piped.args(["-c", r#"printf %s "$0" | "$@""#, input]).args(command);
+    let output = piped.output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+}
+
+#[test]
+fn the_stand_in_fails_if_any_command_does_or_a_one_shot_is_cut_short() {
+    for (lines, code) in [
+        ("ExecStop=/bin/true\nExecStopPost=/bin/true", 0),
+        ("ExecStop=-/bin/false\nExecStopPost=-/bin/false", 0),
+        ("ExecStop=/bin/sh -c 'exit 4'\nExecStopPost=/bin/sh -c 'exit 5'", 4),
+        ("ExecStopPost=/bin/sh -c 'exit 5'", 5),
+        ("ExecStartPost=/bin/sh -c 'kill $$PPID'\nExecStartPost=/bin/true", 143),
+    ] {
+        let lines = format!("Type=oneshot\nExecStart=/bin/true\n{lines}");
+        assert_eq!(stand_in(&lines, "").0, code, "{lines}");
+    }
+}
+
+#[test]
+fn the_stand_in_gives_a_value_of_an_environment_file_whole_or_does_not_start() {
+    let read = |file| stand_in("EnvironmentFile=-/dev/stdin\nExecStart=/usr/bin/printenv A", file);
+    for (file, value) in [
+        ("# A=\"\n; A='\nA=it's # \"so\"", "it's # \"so\"\n"),
+        (" A = \" b \" \r\nexport A=c\r\n", " b \n"),
+        (r#"A='{"b": "\n"}'"#, "{\"b\": \"\\n\"}\n"),
+        ("A=", "\n"),
+    ] {
+        assert_eq!(read(file), (0, value.into()), "{file}");
+    }
+    for file in ["B=\"b\nA=c\n\"", "B=b\\\nA=c", r#"A="b\"c""#, "A='b' 'c'", "A=\"b\" # c", "A='"] {
+        assert_eq!(read(file), (1, String::new()), "{file}");
+    }
+}
+
 const PIECES: [&str; 30] = [
     "\n",
     "\n",

@@ -5,8 +5,8 @@ mod traefik;
 use std::{net::SocketAddr, process::Command};
 
 use orch_tests::harness::{
-    Cli, ListeningServer, Machine, Sandbox, is_running, printed_by, unused_address, wait_for,
-    wait_until,
+    Cli, Daemon, ListeningServer, Machine, Sandbox, is_running, printed_by, unused_address,
+    wait_for, wait_until,
 };
 use serde_json::{Value, json};
 
@@ -153,4 +153,19 @@ fn dig_finds_addresses_and_ports_over_udp_and_tcp() {
     }
     let second = machine.sandbox.cli("second");
     second.run(&["server", "--dns", &address.to_string()]).exits(1).says("cannot answer DNS on");
+}
+
+#[test]
+fn a_server_that_has_yet_to_copy_the_log_denies_no_name() {
+    let (sandbox, address) = (Sandbox::default(), unused_address());
+    let cli = sandbox.cli("data");
+    sandbox.write("key", cli.ok(&["keygen"]));
+    // It takes connections, and never answers.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (nats, dns) = (format!("nats://{}", silent.local_addr().unwrap()), address.to_string());
+    let flags = ["server", "--nats", &nats, "--cluster-key", "key", "--dns", &dns];
+    let mut server = Daemon::new(&cli, &flags);
+    server.spawn();
+    wait_until("DNS to be answered", || server.log().contains("answering DNS"));
+    assert!(dig(address, "web.service.orch A").contains("SERVFAIL"));
 }

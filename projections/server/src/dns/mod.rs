@@ -3,7 +3,13 @@
 
 mod zone;
 
-use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    io,
+    net::SocketAddr,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -44,10 +50,24 @@ impl Dns {
     }
 
     pub(crate) async fn serve(self, node: Arc<Node>) -> Infallible {
+        self.zone.is_loaded.store(node.committed().head.records > 0, Ordering::Relaxed);
         tokio::select! {
             never = self.serve_udp(&node) => never,
             never = self.serve_tcp(&node) => never,
+            never = self.wait_for_history(&node) => never,
         }
+    }
+
+    /// A server that starts with an empty copy would deny every name until it has caught up.
+    async fn wait_for_history(&self, node: &Node) -> Infallible {
+        if !self.zone.is_loaded.load(Ordering::Relaxed) {
+            drop(node.commits().wait_for(|fold| fold.head.records > 0).await);
+            while !node.catch_up_for_read().await {
+                sleep(PAUSE_AFTER_ERROR).await;
+            }
+        }
+        self.zone.is_loaded.store(true, Ordering::Relaxed);
+        std::future::pending().await
     }
 
     async fn serve_udp(&self, node: &Node) -> Infallible {

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeSet,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     str::FromStr,
-    sync::atomic::{AtomicUsize, Ordering},
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering},
 };
 
 use orch_core::{State, services};
@@ -57,6 +57,8 @@ pub(super) struct Zone {
     domain: Domain,
     /// Turns the order of records, to spread clients that take the first.
     turn: AtomicUsize,
+    /// Until then questions fail, so that resolvers ask another server.
+    pub is_loaded: AtomicBool,
 }
 
 /// With a port of 0 where there is none.
@@ -64,7 +66,7 @@ type Targets = BTreeSet<(IpAddr, u16)>;
 
 impl Zone {
     pub(super) fn new(domain: Domain) -> Self {
-        Zone { domain, turn: AtomicUsize::new(0) }
+        Zone { domain, turn: AtomicUsize::new(0), is_loaded: AtomicBool::new(true) }
     }
 
     /// None for what is no question, since two servers could answer each other's answers for ever.
@@ -107,6 +109,9 @@ impl Zone {
         let Some(labels) = labels.strip_suffix(&domain[..]).filter(|_| is_served) else {
             return RCODE::Refused;
         };
+        if !self.is_loaded.load(Ordering::Relaxed) {
+            return RCODE::ServerFailure;
+        }
         reply.set_flags(PacketFlag::AUTHORITATIVE_ANSWER);
         let targets = targets(state, labels);
         if let Some(targets) = &targets {

@@ -1,6 +1,6 @@
 //! What job files declare beside their jobs, which must be in place before those are submitted.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use orch_client::{Client, api::ChangeQueue};
 use orch_core::Name;
 use orch_jobfile::{Contents, SshKeyPair};
@@ -45,12 +45,18 @@ pub(crate) fn describe(contents: &Contents) -> impl Iterator<Item = String> {
 async fn ensure_key_pair(client: &Client, pair: &SshKeyPair) -> Result<()> {
     let stored = client.secrets(&pair.namespace).await.context("cannot list the secrets")?;
     let is_stored = |name: &Name| stored.iter().any(|secret| secret.name == *name);
-    if is_stored(&pair.private) && is_stored(&pair.public) {
+    let SshKeyPair { namespace, private, public, .. } = pair;
+    if is_stored(private) {
+        ensure!(
+            is_stored(public),
+            "the secret {private} is set, and {public} is not; set that too, or delete the first"
+        );
         return Ok(());
     }
+    // In this order, a run that fails half-way leaves nothing that is worth keeping.
     let key = SshKey::generate()?;
-    set_secret(client, &pair.namespace, &pair.private, key.private.as_bytes()).await?;
-    set_secret(client, &pair.namespace, &pair.public, key.public.as_bytes()).await
+    set_secret(client, namespace, public, key.public.as_bytes()).await?;
+    set_secret(client, namespace, private, key.private.as_bytes()).await
 }
 
 async fn set_secret(client: &Client, namespace: &Name, name: &Name, value: &[u8]) -> Result<()> {

@@ -206,3 +206,16 @@ fn a_folders_queue_and_secrets_are_stored_once_and_stay_out_of_the_log() {
         log.contains("keys/token") && !log.contains("correct-horse") && !log.contains("PRIVATE")
     );
 }
+
+#[test]
+fn a_private_ssh_key_is_not_replaced_for_want_of_its_public_half() {
+    let machine = Machine::up();
+    let pod = "{restartPolicy: Never, containers: [{name: c, image: none}]}";
+    let tasks = format!("[{{name: t, replicas: 1, template: {{spec: {pod}}}}}]");
+    let header = "apiVersion: batch.volcano.sh/v1alpha1\nkind: Job\nmetadata: {name: own}";
+    let spec = format!("spec: {{plugins: {{ssh: [], svc: []}}, tasks: {tasks}}}");
+    machine.sandbox.write("job.yaml", format!("{header}\n{spec}"));
+    machine.set_secret("own-ssh/id_rsa", "mine");
+    machine.run(&["run", "--detach", "job.yaml"]).exits(1).says("own-ssh/id_rsa.pub is not");
+    assert_eq!(machine.events(&["--kind", "secret_set"]).len(), 1);
+}

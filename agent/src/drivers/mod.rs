@@ -28,7 +28,7 @@ use tokio::sync::mpsc;
 
 use crate::{
     lock,
-    process::{Execution, Launch, Processes, Route, RunEnd, RunEvent, RunId, Usage},
+    process::{Execution, Launch, Processes, Route, RunEnd, RunEvent, RunId, Traces, Usage},
 };
 
 pub trait Driver: Send + Sync {
@@ -43,7 +43,7 @@ pub trait Driver: Send + Sync {
     /// after the launch or adoption, and more than once.
     fn stop(&self, id: RunId);
 
-    /// Sends a signal to the task's first process.
+    /// Sends a signal to the task's first process, or to its programs if that is a shell.
     fn signal(&self, id: RunId, signal: Signal) -> BoxFuture<'static, io::Result<()>>;
 
     /// Runs a command where the task runs: as its user, with its environment, files and network.
@@ -103,20 +103,31 @@ impl Drivers {
         settings: &DriverSettings,
         claimed: impl IntoIterator<Item = (AttemptId, &'a GroupSpec)>,
     ) -> io::Result<(Drivers, mpsc::UnboundedReceiver<RunEvent>)> {
-        let (processes, mut receiver) = Processes::open(root)?;
+        Drivers::around(Processes::open(root)?, settings, claimed, &Traces::new())
+    }
+
+    /// The same, and it also leaves alone what `traces` show of attempts that have no claim.
+    pub(crate) fn around<'a>(
+        (processes, mut receiver): (Processes, mpsc::UnboundedReceiver<RunEvent>),
+        settings: &DriverSettings,
+        claimed: impl IntoIterator<Item = (AttemptId, &'a GroupSpec)>,
+        traces: &Traces,
+    ) -> io::Result<(Drivers, mpsc::UnboundedReceiver<RunEvent>)> {
         let mut events = processes.events();
         let mut by_kind = BTreeMap::<_, Arc<dyn Driver>>::new();
         by_kind.insert(DriverKind::Process, Arc::new(processes.clone()));
         let kinds = claimed.into_iter().filter(|(_, group)| {
             group.tasks.values().any(|task| task.driver() != DriverKind::Process)
         });
-        let kinds = kinds.map(|(id, group)| {
-            (id, (0..).zip(group.tasks.values().map(TaskSpec::driver)).collect())
+        let traced = traces.iter().map(|(id, tasks)| {
+            (*id, tasks.iter().filter_map(|(task, trace)| Some((*task, trace.driver?))).collect())
         });
-        let kinds: HashMap<_, _> = kinds.collect();
+        let kinds: HashMap<_, _> =
+            traced.chain(kinds.map(|(id, group)| (id, kinds_in(group)))).collect();
         if let Some(docker) = &settings.docker {
             let (sender, for_agent) = mpsc::unbounded_channel();
-            let (own, claimed) = ((root, settings.host.as_str()), kinds.keys().copied());
+            let (own, claimed) =
+                ((processes.root(), settings.host.as_str()), kinds.keys().copied());
             let docker =
                 docker::Docker::open(docker, own, processes.clone(), sender.clone(), claimed)?;
             tokio::spawn(docker.clone().relay(std::mem::replace(&mut receiver, for_agent)));
@@ -127,6 +138,13 @@ impl Drivers {
         by_kind.insert(DriverKind::Systemd, Arc::new(systemd));
         let kinds = Arc::new(Mutex::new(kinds));
         Ok((Drivers { processes, by_kind: Arc::new(by_kind), kinds, events }, receiver))
+    }
+
+    /// Before an adoption: a claim that was rebuilt knows better than the traces.
+    pub(crate) fn expect(&self, attempt: AttemptId, group: &GroupSpec) {
+        if let Some(kinds) = lock(&self.kinds).get_mut(&attempt) {
+            *kinds = kinds_in(group);
+        }
     }
 
     /// It keeps the folders, the output and the lease for every driver.
@@ -178,7 +196,16 @@ impl Driver for Drivers {
     fn adopt(&self, id: RunId) {
         match self.of(id) {
             Ok(driver) => driver.adopt(id),
-            Err(_) => self.end(id, RunEnd::SupervisorDied),
+            // Its keeper can still stop it, and it must be gone before it is reported lost.
+            Err(_) => {
+                let ((sender, mut events), drivers) = (mpsc::unbounded_channel(), self.clone());
+                self.processes.watch(id, None, sender);
+                self.processes.stop(id);
+                tokio::spawn(async move {
+                    while events.recv().await.is_some() {}
+                    drivers.end(id, RunEnd::SupervisorDied);
+                });
+            }
         }
     }
 
@@ -220,6 +247,26 @@ impl Driver for Drivers {
         if lock(&self.kinds).remove(&attempt).is_some() {
             self.by_kind.values().for_each(|driver| driver.attempt_ended(attempt));
         }
+    }
+}
+
+fn kinds_in(group: &GroupSpec) -> BTreeMap<u32, DriverKind> {
+    (0..).zip(group.tasks.values().map(TaskSpec::driver)).collect()
+}
+
+/// A keeper's own exit code only says whether it noted a success.
+fn keeper_code(end: &RunEnd) -> i32 {
+    i32::from(*end != RunEnd::Exited { code: 0 })
+}
+
+/// The end of a run whose keeper has noted one, and has itself ended as `of_keeper`.
+fn kept_end(noted: RunEnd, of_keeper: RunEnd) -> RunEnd {
+    match (noted, of_keeper) {
+        // The supervisor had it stopped, so the exit is not its own.
+        (RunEnd::Exited { .. }, end @ (RunEnd::TimedOut | RunEnd::HostRestarted)) => end,
+        // The notes are damaged.
+        (RunEnd::Exited { code: 0 }, RunEnd::Exited { code: 1 }) => RunEnd::SupervisorDied,
+        (noted, _) => noted,
     }
 }
 

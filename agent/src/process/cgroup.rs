@@ -1,5 +1,5 @@
 //! A cgroup for each run, inside one for the agent's folder, inside the agent's own.
-//! Only for limits in v2 does that one lie higher up, where the controllers are to be had.
+//! Only for limits and memory in v2 does that one lie higher up, where the controllers are to be had.
 //!
 //! The one for the folder stays between runs. The agent tries to remove it as it exits, and so does
 //! a supervisor that has lost its agent. Whoever makes a run's cgroup makes it again.
@@ -8,7 +8,7 @@ use std::{
     ffi::OsString,
     fs::{self, File},
     io::{self, Write},
-    os::unix::ffi::OsStrExt,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -40,7 +40,7 @@ impl CgroupVersion {
 pub(super) struct Cgroup {
     pub version: CgroupVersion,
     pub path: OsString,
-    /// Those in which it has limits.
+    /// Those in which it has limits, or is counted.
     #[serde(default)]
     pub controllers: Vec<Controller>,
 }
@@ -100,6 +100,46 @@ impl Cgroup {
         create_unless_present(&path).ok()?;
         let _in_use_by_earlier_runs = fs::remove_dir(&path);
         Some(Cgroup { version, path: path.into(), controllers })
+    }
+
+    /// The one in which a process's memory is counted.
+    pub(super) fn memory_of(pid: u32) -> Option<Cgroup> {
+        let trees = [(CgroupVersion::V1, "memory"), (CgroupVersion::V2, "")];
+        trees.into_iter().find_map(|(version, controller)| {
+            let path = of_process(&pid.to_string(), controller)?.into();
+            Some(Cgroup { version, path, controllers: vec![Controller::Memory] })
+        })
+    }
+
+    /// Whether a run in this parent would leave a limit behind that the agent is under.
+    pub(super) fn escapes_a_limit(&self) -> bool {
+        let own = own("").filter(|_| self.version == CgroupVersion::V2).unwrap_or_default();
+        let is_limited = |above: &Path| {
+            let files = ["memory.max", "memory.high", "cpu.max"].map(|file| above.join(file));
+            files.iter().flat_map(fs::read_to_string).any(|limit| !limit.starts_with("max"))
+        };
+        own.ancestors().take_while(|above| !self.path().starts_with(above)).any(is_limited)
+    }
+
+    /// The runs that have a cgroup in this parent.
+    pub(super) fn runs(&self) -> impl Iterator<Item = RunId> {
+        fs::read_dir(self.path()).into_iter().flatten().flatten().filter_map(|entry| {
+            let name = entry.file_name();
+            let mut parts = name.to_str()?.split('.');
+            let attempt = parts.next()?.parse().ok()?;
+            let mut number = || parts.next()?.parse().ok();
+            Some(RunId { attempt, task: number()?, run: number()? })
+        })
+    }
+
+    /// Those that the task has made inside this one.
+    pub(super) fn inner(&self) -> Vec<Cgroup> {
+        // A folder has a link from its parent, from itself, and from each folder in it.
+        if fs::metadata(self.path()).is_ok_and(|folder| folder.nlink() == 2) {
+            return Vec::new();
+        }
+        let below = self.tree().into_iter().skip(1);
+        below.map(|path| Cgroup { path: path.into(), ..self.clone() }).collect()
     }
 
     pub(super) fn for_run(&self, id: RunId) -> Cgroup {
@@ -211,8 +251,12 @@ pub(super) fn lack(cause: &str) -> String {
 }
 
 fn own(controller: &str) -> Option<PathBuf> {
+    of_process("self", controller)
+}
+
+fn of_process(pid: &str, controller: &str) -> Option<PathBuf> {
     let mounts = fs::read("/proc/self/mountinfo").ok()?;
-    let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let memberships = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
     own_cgroup(&String::from_utf8_lossy(&mounts), &memberships, controller)
 }
 

@@ -51,7 +51,8 @@ pub enum RunEnd {
         code: i32,
         message: String,
     },
-    /// The kernel killed it for want of memory. Both are in bytes.
+    /// The kernel killed one of its processes for want of memory. Both are in bytes, and 0 for no
+    /// limit or an unknown peak.
     OutOfMemory {
         limit: u64,
         peak: u64,

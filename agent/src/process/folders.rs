@@ -12,7 +12,7 @@ use orch_core::{AttemptId, link::OutputStream};
 use super::{RunId, if_found};
 
 /// A task's runs take turns at this many files, so endless restarts take no more room.
-const RUN_FILES_PER_TASK: u32 = 8;
+pub(super) const RUN_FILES_PER_TASK: u32 = 8;
 
 pub(super) struct Folders {
     root: PathBuf,
@@ -45,6 +45,18 @@ impl Folders {
 
     pub(super) fn run_file(&self, id: RunId) -> PathBuf {
         self.attempt(id.attempt).join(format!("{}.run.{}", id.task, id.run % RUN_FILES_PER_TASK))
+    }
+
+    /// The first run that has the run file of this name.
+    pub(super) fn run_of_file(attempt: AttemptId, name: &str) -> Option<RunId> {
+        let (task, slot) = name.split_once(".run.")?;
+        Some(RunId { attempt, task: task.parse().ok()?, run: slot.parse().ok()? })
+    }
+
+    pub(super) fn run_files(&self, attempt: AttemptId) -> io::Result<Vec<RunId>> {
+        let entries = if_found(fs::read_dir(self.attempt(attempt)))?.into_iter().flatten();
+        let names = entries.flatten().map(|entry| entry.file_name());
+        Ok(names.filter_map(|name| Folders::run_of_file(attempt, name.to_str()?)).collect())
     }
 
     pub(super) fn attempts(&self) -> io::Result<Vec<AttemptId>> {

@@ -103,10 +103,14 @@ impl Guests {
         });
     }
 
-    pub(super) fn exited(&mut self, pid: Pid, code: i32) {
-        if let Some(position) = self.0.iter().position(|guest| guest.pid == Some(pid)) {
-            self.0.swap_remove(position).reply(&Reply::Exited(code));
-        }
+    pub(super) fn any_runs(&self) -> bool {
+        self.0.iter().any(|guest| guest.pid.is_some())
+    }
+
+    /// Says whether it was a command whose caller still waits for it.
+    pub(super) fn exited(&mut self, pid: Pid, code: i32) -> bool {
+        let position = self.0.iter().position(|guest| guest.pid == Some(pid));
+        position.inspect(|at| self.0.swap_remove(*at).reply(&Reply::Exited(code))).is_some()
     }
 }
 

@@ -1,15 +1,16 @@
 //! Which cgroups a run needs for its limits, and what is written to them.
 //!
 //! In v2 one cgroup does everything. In v1 each controller is a tree of its own, and a run gets a
-//! cgroup only in those for which it has a limit.
+//! cgroup only in those for which it has a limit. Memory is the exception: only in a cgroup of the
+//! run's own does the kernel count its kills when the host runs out.
 
-use std::{fs, io, path::Path};
+use std::{collections::BTreeSet, fs, io, path::Path};
 
 use orch_core::spec::Limits;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    RunEnd, RunId,
+    RunId,
     cgroup::{Cgroup, CgroupVersion},
 };
 
@@ -71,6 +72,8 @@ pub(super) struct Parents {
     /// For holding a run's processes together.
     holder: Option<Cgroup>,
     limiting: Vec<Cgroup>,
+    /// Also of runs without a limit on it.
+    counts_memory: bool,
 }
 
 impl Parents {
@@ -78,7 +81,10 @@ impl Parents {
         let holder = versions.iter().find_map(|version| Cgroup::for_agent(root, *version));
         let limiting =
             versions.iter().flat_map(|version| Cgroup::limiting(root, *version, &Controller::ALL));
-        Parents { holder, limiting: limiting.collect() }
+        let limiting: Vec<_> = limiting.collect();
+        let counts_memory =
+            with(Controller::Memory, &limiting).is_some_and(|it| !it.escapes_a_limit());
+        Parents { holder, limiting, counts_memory }
     }
 
     pub(super) fn has_holder(&self) -> bool {
@@ -90,13 +96,20 @@ impl Parents {
         let mut cgroups = Vec::new();
         for parent in &self.limiting {
             let mut cgroup = parent.for_run(id);
-            cgroup.controllers.retain(|controller| controller.limit_in(limits).is_some());
+            cgroup.controllers.retain(|it| {
+                it.limit_in(limits).is_some() || (*it == Controller::Memory && self.counts_memory)
+            });
             cgroups.extend(Some(cgroup).filter(|cgroup| !cgroup.controllers.is_empty()));
         }
         let holder = self.holder.as_ref().map(|holder| holder.for_run(id)).filter(|holder| {
             !cgroups.iter().any(|it| it.version == CgroupVersion::V2 || it.path() == holder.path())
         });
         holder.into_iter().chain(cgroups).collect()
+    }
+
+    /// Those that have a cgroup now.
+    pub(super) fn runs(&self) -> BTreeSet<RunId> {
+        self.holder.iter().chain(&self.limiting).flat_map(Cgroup::runs).collect()
     }
 
     /// All that a run of which nothing is known may have.
@@ -126,18 +139,6 @@ pub(super) fn apply(limits: &Limits, cgroups: &[Cgroup]) -> Vec<String> {
     Controller::ALL.into_iter().filter_map(failure).collect()
 }
 
-/// The end of a run in whose cgroup the kernel has killed for want of memory.
-pub(super) fn out_of_memory(limits: &Limits, cgroups: &[Cgroup]) -> Option<RunEnd> {
-    let (limit, cgroup) = (limits.memory_bytes?, with(Controller::Memory, cgroups)?);
-    let (events, peak) = match cgroup.version {
-        CgroupVersion::V2 => ("memory.events", "memory.peak"),
-        CgroupVersion::V1 => ("memory.oom_control", "memory.max_usage_in_bytes"),
-    };
-    cgroup.number(events, "oom_kill ").filter(|kills| *kills > 0)?;
-    // v2 keeps a peak since Linux 5.19.
-    Some(RunEnd::OutOfMemory { limit, peak: cgroup.number(peak, "").unwrap_or(limit) })
-}
-
 /// Without the cached files that the kernel would drop first.
 pub(super) fn memory_in_use(cgroups: &[Cgroup]) -> Option<u64> {
     let cgroup = with(Controller::Memory, cgroups)?;
@@ -153,7 +154,7 @@ pub(super) fn cpu_micros(cgroups: &[Cgroup]) -> Option<u64> {
     cgroup.number("cpu.stat", "usage_usec ")
 }
 
-fn with(controller: Controller, cgroups: &[Cgroup]) -> Option<&Cgroup> {
+pub(super) fn with(controller: Controller, cgroups: &[Cgroup]) -> Option<&Cgroup> {
     cgroups.iter().find(|cgroup| cgroup.controllers.contains(&controller))
 }
 
@@ -163,13 +164,11 @@ mod tests {
 
     /// A plain folder stands in, since a controller that v1 has is not to be had in v2.
     #[test]
-    fn v2_files_are_written_and_read_in_the_kernels_format() {
+    fn v2_files_are_written_in_the_kernels_format() {
         let folder = tempfile::tempdir().unwrap();
         let file = |name: &str| folder.path().join(name);
         let written = ["memory.max", "memory.swap.max", "cpu.max", "pids.max"];
         written.iter().for_each(|name| fs::write(file(name), "").unwrap());
-        fs::write(file("memory.events"), "max 9\noom 1\noom_kill 1\noom_group_kill 0\n").unwrap();
-        fs::write(file("memory.peak"), "4000\n").unwrap();
         let (path, controllers) = (folder.path().into(), Controller::ALL.into());
         let cgroups = [Cgroup { version: CgroupVersion::V2, path, controllers }];
         let limits = Limits { memory_bytes: Some(4096), cpu_millis: Some(1500), pids: Some(7) };
@@ -177,7 +176,5 @@ mod tests {
         assert_eq!(apply(&limits, &cgroups), [""; 0]);
         let values = written.map(|name| fs::read_to_string(file(name)).unwrap());
         assert_eq!(values, ["4096", "0", "150000 100000", "7"]);
-        let end = out_of_memory(&limits, &cgroups);
-        assert_eq!(end, Some(RunEnd::OutOfMemory { limit: 4096, peak: 4000 }));
     }
 }

@@ -16,15 +16,18 @@ mod isolation;
 mod launch;
 mod lease;
 mod limits;
+mod memory_kills;
 mod mounts;
 mod output;
 mod procfs;
 mod run_file;
+mod shell;
 mod signals;
 mod spawn;
 mod supervisor;
 mod syscalls;
 mod task;
+mod traces;
 mod tripwire;
 mod watch;
 
@@ -47,26 +50,23 @@ pub(crate) use forker::serve_if_asked as fork_supervisors_if_asked;
 pub use launch::{ContainerLaunch, Launch, Mount, RunId, TASK_DIR_INSIDE};
 pub(crate) use launch::{INSTANCE_DIR_INSIDE, Route, SECRETS_DIR_INSIDE, folder_of};
 pub(crate) use lease::remaining as lease_remaining;
+pub(crate) use memory_kills::MemoryCgroup;
 use orch_core::{
     AttemptId,
     ask::{Exec, OutputStart},
     link::OutputStream,
     spec::Signal,
 };
-pub(crate) use procfs::{Usage, is_host_halting, usage_from};
+pub(crate) use procfs::{Identity, Usage, is_host_halting, usage_from};
+pub(crate) use shell::{Delivery, ShellStop, reload as shell_reload};
 pub(crate) use signals::{os_signal, signal_file};
 use tokio::{
     runtime::Handle,
     sync::{Notify, Semaphore, mpsc},
 };
+pub use traces::{Trace, Traces};
 
-use self::{
-    cgroup::Cgroup,
-    folders::Folders,
-    forker::Forker,
-    limits::Parents,
-    procfs::{BootId, Identity},
-};
+use self::{cgroup::Cgroup, folders::Folders, forker::Forker, limits::Parents, procfs::BootId};
 use crate::lock;
 
 /// Launches between the agent and their task's start. The rest wait their turn.
@@ -82,6 +82,7 @@ struct Shared {
     forker: Mutex<Forker>,
     launch_permits: Semaphore,
     watched: Mutex<HashMap<RunId, Arc<Wishes>>>,
+    survivors: Mutex<traces::Survivors>,
     events: mpsc::UnboundedSender<RunEvent>,
     runtime: Handle,
 }
@@ -108,6 +109,8 @@ impl Wishes {
 #[derive(Clone)]
 struct Running {
     supervisor: Identity,
+    /// The task's first process.
+    first: u32,
     cgroups: Vec<Cgroup>,
 }
 
@@ -131,8 +134,10 @@ impl Processes {
             warn_once(cgroup::lack("the agent may not create any"));
         }
         let (events, receiver) = mpsc::unbounded_channel();
+        let folders = Folders::new(root);
         let shared = Shared {
-            folders: Folders::new(root),
+            survivors: Mutex::new(traces::find_survivors(&folders)),
+            folders,
             boot: BootId::current()?,
             cgroups,
             forker: Mutex::new(Forker::start()?),
@@ -182,8 +187,14 @@ impl Processes {
     }
 
     pub(crate) fn signal_task(&self, id: RunId, signal: Signal) -> io::Result<()> {
-        let signal = os_signal(signal).as_raw();
-        self.running(id)?.supervisor.signal_with(supervisor::pass_on_signal(), signal)
+        let Running { supervisor, first, .. } = self.running(id)?;
+        let first = Identity::of_number(first).filter(|first| first.is_child_of(supervisor));
+        match first.and_then(|first| shell::reload(first, signal)) {
+            Some(all) => all.into_iter().try_for_each(|(process, signal)| process.signal(signal)),
+            None => {
+                supervisor.signal_with(supervisor::pass_on_signal(), os_signal(signal).as_raw())
+            }
+        }
     }
 
     /// The command gets the user, environment and files of the process `like`, or else the task's.
@@ -198,7 +209,7 @@ impl Processes {
 
     /// Blocks.
     pub(crate) fn measure(&self, id: RunId) -> Option<Usage> {
-        let Running { supervisor, cgroups } = self.running(id).ok()?;
+        let Running { supervisor, cgroups, .. } = self.running(id).ok()?;
         let counted = (limits::cpu_micros(&cgroups), limits::memory_in_use(&cgroups));
         if let (Some(cpu_micros), Some(memory_bytes)) = counted {
             return Some(Usage { cpu_micros, memory_bytes });

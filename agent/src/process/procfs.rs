@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use orch_core::Timestamp;
 use rustix::{
     io::Errno,
     process::{
@@ -20,8 +21,8 @@ use serde::{Deserialize, Serialize};
 use super::{if_found, syscalls::checked};
 
 const MAX_PIDFDS_AT_ONCE: usize = 256;
-/// A task with more is measured in part.
-const MAX_PROCESSES_MEASURED: usize = 4096;
+/// Of a task with more, the rest are not measured, and behind a shell get only the final kill.
+const MAX_PROCESSES_WALKED: usize = 4096;
 const MAX_KILL_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,12 +42,36 @@ impl BootId {
 /// It waits up to 90 seconds for them.
 pub(crate) fn is_host_halting() -> bool {
     // The kernel cuts a name to 15 bytes.
-    fs::read("/proc/1/comm").is_ok_and(|name| name == b"systemd-shutdow\n")
+    name_of(1) == "systemd-shutdow"
+}
+
+/// Whether the process is systemd, which signals all of a unit or a login at once.
+pub(super) fn is_systemd(pid: i32) -> bool {
+    name_of(pid) == "systemd"
+}
+
+fn name_of(pid: i32) -> String {
+    fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default().trim_end().into()
+}
+
+/// Those of every agent on the host.
+pub(super) fn supervisors() -> impl Iterator<Item = Identity> {
+    let is_one = |pid| name_of(pid) == "orch-supervisor";
+    // Its child has its name and its files too, until it executes a program.
+    all()
+        .filter(move |pid| is_one(pid.as_raw_pid()))
+        .filter_map(Identity::of)
+        .filter(move |id| id.stat().is_some_and(|stat| !stat.has_exited && !is_one(stat.parent)))
+}
+
+pub(super) fn command_line(pid: Pid) -> Vec<String> {
+    let bytes = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).split_terminator('\0').map(Into::into).collect()
 }
 
 /// Names one process for the whole of a boot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Identity {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Identity {
     pid: i32,
     start_ticks: u64,
 }
@@ -56,6 +81,60 @@ impl Identity {
         let pid = getpid();
         let stat = Stat::of(pid)?.ok_or_else(|| io::Error::other("/proc does not show orch"))?;
         Ok(Identity { pid: pid.as_raw_pid(), start_ticks: stat.start_ticks })
+    }
+
+    pub(super) fn of(pid: Pid) -> Option<Self> {
+        Some(Identity { pid: pid.as_raw_pid(), start_ticks: Stat::of(pid).ok()??.start_ticks })
+    }
+
+    pub(crate) fn of_number(pid: u32) -> Option<Self> {
+        Identity::of(Pid::from_raw(pid.try_into().ok()?)?)
+    }
+
+    /// `None` once it has been reaped.
+    pub(super) fn stat(self) -> Option<Stat> {
+        Stat::of(self.pid()?).ok()?.filter(|stat| stat.start_ticks == self.start_ticks)
+    }
+
+    pub(super) fn is_child_of(self, parent: Identity) -> bool {
+        self.stat().is_some_and(|stat| stat.parent == parent.pid)
+    }
+
+    pub(super) fn started_at(self) -> Timestamp {
+        Timestamp(self.start_ticks * 1000 / setting(libc::_SC_CLK_TCK))
+    }
+
+    /// Of one that its parent has yet to reap. `/proc` gives 0 to those who may not know.
+    pub(super) fn exit_code(self) -> Option<i32> {
+        let is_denied = |error: io::Error| error.kind() == io::ErrorKind::PermissionDenied;
+        let may_know = !fs::read_link(format!("/proc/{}/exe", self.pid)).is_err_and(is_denied);
+        let status = self.stat().filter(|stat| stat.has_exited && may_know)?.wait_status;
+        let is_own = libc::WIFEXITED(status);
+        Some(if is_own { libc::WEXITSTATUS(status) } else { 128 + libc::WTERMSIG(status) })
+    }
+
+    /// The number by which its own PID namespace knows it.
+    pub(crate) fn innermost_pid(self) -> Option<u32> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).ok()?;
+        let numbers = status.lines().find_map(|line| line.strip_prefix("NSpid:"))?;
+        numbers.split_whitespace().last()?.parse().ok()
+    }
+
+    /// Itself, unless it is an init whose child has this command line.
+    pub(crate) fn or_child_that_runs(self, command: &[String]) -> Self {
+        let runs = |pid: &Pid| !command.is_empty() && command_line(*pid) == command;
+        let others = self.pid().filter(|own| !runs(own)).map(children).unwrap_or_default();
+        others.into_iter().find(runs).and_then(Identity::of).unwrap_or(self)
+    }
+
+    /// The task's first process, if this is a supervisor.
+    pub(super) fn task(self) -> Option<Pid> {
+        children(self.pid()?).into_iter().find(|pid| name_of(pid.as_raw_pid()) != "orch-init")
+    }
+
+    /// Does nothing if it has exited.
+    pub(crate) fn signal(self, signal: Signal) -> io::Result<()> {
+        self.open()?.map_or(Ok(()), |pidfd| Ok(pidfd_send_signal(pidfd, signal)?))
     }
 
     /// A pidfd, or `None` if the process has exited.
@@ -70,7 +149,7 @@ impl Identity {
         Ok(Stat::of(pid)?.is_some_and(is_alive).then_some(pidfd))
     }
 
-    pub(super) fn pid(self) -> Option<Pid> {
+    pub(crate) fn pid(self) -> Option<Pid> {
         Pid::from_raw(self.pid)
     }
 
@@ -122,8 +201,23 @@ impl Identity {
     }
 }
 
-struct Stat {
-    has_exited: bool,
+#[derive(Clone, Copy)]
+pub(super) struct Signals(u64);
+
+impl Signals {
+    pub(super) fn has(self, signal: Signal) -> bool {
+        self.0 >> (signal.as_raw() - 1) & 1 == 1
+    }
+}
+
+pub(super) struct Stat {
+    pub has_exited: bool,
+    pub is_stopped: bool,
+    pub group: i32,
+    pub blocked: Signals,
+    pub ignored: Signals,
+    pub caught: Signals,
+    wait_status: i32,
     parent: i32,
     start_ticks: u64,
     own_cpu_ticks: u64,
@@ -148,6 +242,12 @@ impl Stat {
         Some(Stat {
             // A process whose first thread has exited shows as a zombie while the others run.
             has_exited: matches!(field(3)?, "Z" | "X") && matches!(field(20)?, "0" | "1"),
+            is_stopped: matches!(field(3)?, "T" | "t"),
+            group: field(5)?.parse().ok()?,
+            blocked: Signals(count(32)?),
+            ignored: Signals(count(33)?),
+            caught: Signals(count(34)?),
+            wait_status: field(52)?.parse().ok()?,
             parent: field(4)?.parse().ok()?,
             start_ticks: count(22)?,
             own_cpu_ticks: count(14)? + count(15)?,
@@ -175,6 +275,20 @@ pub(super) fn children(parent: Pid) -> Vec<Pid> {
     lists.flat_map(|list| parse_pids(&list).collect::<Vec<_>>()).collect()
 }
 
+/// These processes and their descendants.
+pub(super) fn trees(mut left: Vec<Pid>) -> impl Iterator<Item = (Identity, Stat)> {
+    let pids = std::iter::from_fn(move || left.pop().inspect(|pid| left.extend(children(*pid))));
+    pids.take(MAX_PROCESSES_WALKED).filter_map(|pid| {
+        let stat = Stat::of(pid).ok()??;
+        Some((Identity { pid: pid.as_raw_pid(), start_ticks: stat.start_ticks }, stat))
+    })
+}
+
+fn setting(name: libc::c_int) -> u64 {
+    // SAFETY: it takes no pointer.
+    unsafe { libc::sysconf(name) as u64 }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     /// CPU time since the run began.
@@ -192,17 +306,12 @@ pub(crate) fn usage_from(top: u32) -> Option<Usage> {
     Some(usage(vec![Pid::from_raw(top.try_into().ok()?)?], 0))
 }
 
-fn usage(mut left: Vec<Pid>, mut ticks: u64) -> Usage {
-    // SAFETY: it takes no pointer.
-    let setting = |name| unsafe { libc::sysconf(name) } as u64;
+fn usage(tops: Vec<Pid>, mut ticks: u64) -> Usage {
     let [ticks_per_second, page_bytes] = [libc::_SC_CLK_TCK, libc::_SC_PAGESIZE].map(setting);
     let mut pages = 0;
-    for _ in 0..MAX_PROCESSES_MEASURED {
-        let Some(pid) = left.pop() else { break };
-        let Ok(Some(stat)) = Stat::of(pid) else { continue };
+    for (_, stat) in trees(tops) {
         ticks += stat.own_cpu_ticks + stat.reaped_cpu_ticks;
         pages += stat.resident_pages;
-        left.extend(children(pid));
     }
     Usage { cpu_micros: ticks * 1_000_000 / ticks_per_second, memory_bytes: pages * page_bytes }
 }

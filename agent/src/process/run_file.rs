@@ -38,6 +38,9 @@ pub(super) enum Step {
         /// What was asked for and could not be done.
         #[serde(default)]
         unenforced: Vec<String>,
+        /// The step is written again when an agent asks for a stop. Not every release records it.
+        #[serde(default)]
+        was_stopped: Option<bool>,
     },
     Ended(RunEnd),
 }
@@ -73,31 +76,58 @@ pub(super) fn create(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create(true).truncate(false).mode(UNUSED_MODE).open(path)
 }
 
-/// Reads from the file's position, so `file` must be newly opened.
-pub(super) fn read(file: &File, run: u32) -> io::Result<Progress> {
+/// The sound steps of one run.
+#[derive(Default)]
+pub(super) struct Record {
+    pub run: u32,
+    pub begun: Option<Begun>,
+    pub pid: Option<u32>,
+    pub was_stopped: Option<bool>,
+    pub end: Option<RunEnd>,
+}
+
+pub(super) fn is_unused(file: &File) -> io::Result<bool> {
     let metadata = file.metadata()?;
-    if metadata.len() == 0 {
-        let used = metadata.permissions().mode() & USED_MODE & !UNUSED_MODE != 0;
-        return Ok(if used { Progress::Unknown } else { Progress::NotBegun });
-    }
+    Ok(metadata.len() == 0 && metadata.permissions().mode() & USED_MODE & !UNUSED_MODE == 0)
+}
+
+/// Of the last run that has written to the file. Damage costs only the steps that it touches.
+/// Reads from the file's position, so `file` must be newly opened.
+pub(super) fn last_record(file: &File) -> io::Result<Option<Record>> {
     let mut bytes = Vec::new();
     file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
-    let mut rest = &bytes[..];
-    let begun = match frame::take::<(u32, Step)>(&mut rest) {
-        Some((of_run, _)) if of_run < run => return Ok(Progress::NotBegun),
-        Some((of_run, Step::Begun(begun))) if of_run == run => begun,
-        _ => return Ok(Progress::Unknown),
-    };
-    let mut pid = None;
-    // The steps of an earlier run may follow, where this one has not overwritten them yet.
-    while let Some((_, step)) = frame::take::<(u32, Step)>(&mut rest).filter(|(of, _)| *of == run) {
+    let (mut rest, mut last) = (&bytes[..], None::<Record>);
+    while !rest.is_empty() {
+        let Some((run, step)) = frame::take::<(u32, Step)>(&mut rest) else {
+            rest = &rest[1..];
+            continue;
+        };
+        // The steps of an earlier run may follow, where this one has not overwritten them yet.
+        let record = last.get_or_insert(Record { run, ..Record::default() });
         match step {
-            Step::Started { pid: started, .. } => pid = Some(started),
-            Step::Ended(end) => return Ok(Progress::Ended(end)),
-            Step::Begun(_) => break,
+            _ if run != record.run => {}
+            Step::Begun(begun) => record.begun = Some(begun),
+            Step::Started { pid, was_stopped, .. } => {
+                (record.pid, record.was_stopped) = (Some(pid), was_stopped);
+            }
+            Step::Ended(end) => record.end = Some(end),
         }
     }
-    Ok(Progress::Begun { begun, pid })
+    Ok(last)
+}
+
+/// `file` must be newly opened.
+pub(super) fn read(file: &File, run: u32) -> io::Result<Progress> {
+    if is_unused(file)? {
+        return Ok(Progress::NotBegun);
+    }
+    Ok(match last_record(file)?.filter(|record| record.run <= run) {
+        Some(Record { run: earlier, begun: Some(_), .. }) if earlier < run => Progress::NotBegun,
+        Some(Record { run: earlier, .. }) if earlier < run => Progress::Unknown,
+        Some(Record { end: Some(end), .. }) => Progress::Ended(end),
+        Some(Record { begun: Some(begun), pid, .. }) => Progress::Begun { begun, pid },
+        _ => Progress::Unknown,
+    })
 }
 
 /// A run's steps fit in the block that its first one took, so a disk that fills later loses none.

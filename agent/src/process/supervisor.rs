@@ -3,6 +3,8 @@
 //! It is a child subreaper, so every orphan of the task becomes its child, and the task's tree is
 //! gone exactly when it has no children left.
 
+mod stops;
+
 use std::{
     fs::File,
     io::{self, Read, Write},
@@ -33,10 +35,14 @@ use super::{
     cgroup::Cgroup,
     folders::Folders,
     guests::Guests,
-    lease, limits, output,
+    lease,
+    limits::{self, Controller},
+    memory_kills::MemoryWatch,
+    output,
     procfs::{self, Identity},
     run_file::{self, Begun, Step, frame},
-    signals::{os_signal, signal_file},
+    shell::ShellStop,
+    signals::signal_file,
     task::{Orders, Task},
     tripwire::Tripwire,
 };
@@ -55,7 +61,7 @@ pub(super) fn call_back_signal() -> i32 {
     libc::SIGRTMIN() + 1
 }
 
-const KILLED: RunEnd = RunEnd::Exited { code: 128 + libc::SIGKILL };
+const KILLED: i32 = 128 + libc::SIGKILL;
 const COPY_BYTES: usize = 64 * 1024;
 const KILL_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
@@ -79,11 +85,15 @@ pub(super) fn run(ready: io::Result<Identity>, locked_run_file: File, mut agent:
     let end = match ready.and_then(|own| begin(own, &orders, &mut run_file)) {
         Ok(begun) => {
             tell(&agent, &begun);
-            let end = supervise(&orders, |started| {
-                let _ = run_file.append(started);
-                let _ = run_file.unlock();
-                tell(&agent, started);
-            });
+            let end = match Supervisor::start(&orders) {
+                Ok((supervisor, started)) => {
+                    let _ = run_file.append(&started);
+                    let _ = run_file.unlock();
+                    tell(&agent, &started);
+                    supervisor.run_to_end(&mut run_file)
+                }
+                Err(end) => end,
+            };
             orders.cgroups.iter().for_each(Cgroup::destroy);
             let end = Step::Ended(end);
             // If this fails and the agent is away too, the result is reported as unknown.
@@ -116,14 +126,8 @@ fn begin(
     Ok(begun)
 }
 
-fn supervise(orders: &Orders, on_start: impl FnOnce(&Step)) -> RunEnd {
-    match Supervisor::start(orders) {
-        Ok((supervisor, started)) => {
-            on_start(&started);
-            supervisor.run_to_end()
-        }
-        Err(end) => end,
-    }
+fn started(pid: Pid, unenforced: Vec<String>, was_stopped: bool) -> Step {
+    Step::Started { pid: pid.as_raw_pid() as u32, unenforced, was_stopped: Some(was_stopped) }
 }
 
 struct Supervisor<'a> {
@@ -142,6 +146,11 @@ struct Supervisor<'a> {
     kill_at: Option<Duration>,
     /// The end of its time limit, until then.
     stop_at: Option<Duration>,
+    /// The stop of a shell, and when it takes its next step.
+    shell: Option<(ShellStop, Duration)>,
+    /// The process group of a shell that a shutdown has signalled along with its programs.
+    outliving: Option<Pid>,
+    memory: Option<MemoryWatch>,
     /// Why it was stopped, if that outweighs the exit code.
     cut_short: Option<RunEnd>,
     /// Nothing else would hold a leased task's children to the lease if this process were killed.
@@ -176,7 +185,7 @@ impl<'a> Supervisor<'a> {
             supervisor.end = Some(RunEnd::cannot_start(format!("cannot guard the task: {error}")));
             supervisor.kill_at = Some(lease::now());
         }
-        Ok((supervisor, Step::Started { pid: pid.as_raw_pid() as u32, unenforced }))
+        Ok((supervisor, started(pid, unenforced, false)))
     }
 
     /// Also returns the task's ends of the output pipes.
@@ -215,6 +224,9 @@ impl<'a> Supervisor<'a> {
             lease_end: None,
             kill_at: None,
             stop_at: orders.launch.time_limit.map(|limit| lease::now() + limit.into()),
+            shell: None,
+            outliving: None,
+            memory: limits::with(Controller::Memory, &orders.cgroups).map(MemoryWatch::new),
             cut_short: None,
             tripwire: orders.launch.leased.then(Tripwire::new).transpose()?,
             end: None,
@@ -222,32 +234,38 @@ impl<'a> Supervisor<'a> {
         Ok((supervisor, output))
     }
 
-    fn run_to_end(mut self) -> RunEnd {
+    fn run_to_end(mut self, run_file: &mut run_file::Writer) -> RunEnd {
         self.set_timer();
         loop {
             let [signalled, timed_out] = self.wait_and_copy_output();
             if !signalled && !timed_out {
                 continue;
             }
-            let signal = signalled.then(|| self.take_signal()).flatten();
+            let (signal, sender) = signalled.then(|| self.take_signal()).flatten().unzip();
+            let is_shutdown =
+                || procfs::is_host_halting() || sender.is_some_and(procfs::is_systemd);
             // Before reaping, since the task got the same signal and may have ended of it.
-            if signal == Some(Signal::TERM) && procfs::is_host_halting() {
+            if signal == Some(Signal::TERM) && is_shutdown() {
                 self.yield_to_shutdown();
             }
             if !self.reap() {
                 break;
             }
-            if signal == Some(STOP) {
+            if let Some(main) = self.main.filter(|_| signal == Some(STOP) && !self.is_stopping()) {
+                // For an agent that has lost its own note of this.
+                let _ = run_file.append(&started(main, Vec::new(), true));
                 self.stop();
             }
+            self.check_memory();
             if self.stop_at.take_if(|time| *time <= lease::now()).is_some() {
                 self.cut_short_as(RunEnd::TimedOut);
                 self.stop();
             }
+            self.tend_shell();
             if timed_out || signal == Some(REREAD_LEASE) {
                 self.check_lease();
             }
-            if self.end.is_some() || self.kill_at.is_some_and(|time| time <= lease::now()) {
+            if self.is_kill_due() {
                 self.kill_tree();
                 self.kill_at = Some(lease::now() + KILL_AGAIN_AFTER);
             }
@@ -259,12 +277,14 @@ impl<'a> Supervisor<'a> {
         self.cut_short.or(self.end).unwrap_or(RunEnd::SupervisorDied)
     }
 
-    /// Returns whether a signal has come, and whether the timer has run out.
+    /// Returns whether a signal has come, and whether a timer has run out.
     fn wait_and_copy_output(&mut self) -> [bool; 2] {
         let mut fds = vec![
             PollFd::new(&self.signals, PollFlags::IN),
             PollFd::new(&self.timer, PollFlags::IN),
         ];
+        fds.extend(self.memory.as_ref().and_then(MemoryWatch::alarm));
+        let first_guest = fds.len();
         fds.extend(self.guests.sockets().map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)));
         let first_stream = fds.len();
         let open = self.streams.iter().filter(|stream| stream.is_open);
@@ -276,15 +296,16 @@ impl<'a> Supervisor<'a> {
         for (stream, _) in open.zip(&ready[first_stream..]).filter(|(_, ready)| **ready) {
             stream.copy(&mut self.buffer);
         }
-        self.guests.serve(&ready[2..first_stream], |request, streams| match self.end {
+        self.guests.serve(&ready[first_guest..first_stream], |request, streams| match self.end {
             Some(_) => Err("the task has ended".into()),
             None => self.task.start_guest(request, &streams),
         });
-        [ready[0], ready[1]]
+        let alarmed = self.memory.as_mut().filter(|_| ready[2..first_guest] == [true]);
+        [ready[0], alarmed.map(MemoryWatch::alarm_rang).is_some() || ready[1]]
     }
 
-    /// Acts on a signal that carries a value, and returns any other.
-    fn take_signal(&mut self) -> Option<Signal> {
+    /// Acts on a signal that carries a value, and returns any other with its sender.
+    fn take_signal(&mut self) -> Option<(Signal, i32)> {
         let mut info = [0; size_of::<libc::signalfd_siginfo>()];
         self.signals.read_exact(&mut info).ok()?;
         let field = |offset: usize| info[offset..].first_chunk().copied().map(i32::from_ne_bytes);
@@ -294,7 +315,7 @@ impl<'a> Supervisor<'a> {
         } else if signal == call_back_signal() {
             self.guests.call_back(value).ok()?;
         }
-        Signal::from_named_raw(signal)
+        Signal::from_named_raw(signal).zip(field(offset_of!(libc::signalfd_siginfo, ssi_pid)))
     }
 
     /// Returns whether any process is left.
@@ -305,46 +326,15 @@ impl<'a> Supervisor<'a> {
                     let by_signal = || 128 + status.terminating_signal().unwrap_or(0);
                     let code = status.exit_status().unwrap_or_else(by_signal);
                     if self.main.take_if(|main| *main == pid).is_some() {
-                        let end = self.explained(RunEnd::Exited { code });
+                        let end = self.explained(code);
                         self.end.get_or_insert(end);
                     }
-                    self.guests.exited(pid, code);
+                    if self.guests.exited(pid, code) && code == KILLED {
+                        self.memory.iter_mut().for_each(MemoryWatch::guest_was_killed);
+                    }
                 }
                 other => return !matches!(other, Err(Errno::CHILD)),
             }
-        }
-    }
-
-    /// Tells the kernel's kill for want of memory from any other.
-    fn explained(&self, end: RunEnd) -> RunEnd {
-        let Orders { launch, cgroups, .. } = self.orders;
-        let is_suspect = end == KILLED && self.kill_at.is_none();
-        is_suspect.then(|| limits::out_of_memory(&launch.limits, cgroups)).flatten().unwrap_or(end)
-    }
-
-    fn cut_short_as(&mut self, end: RunEnd) {
-        if self.main.is_some() && self.kill_at.is_none() {
-            self.cut_short = Some(end);
-        }
-    }
-
-    fn stop(&mut self) {
-        self.stop_with(Some(os_signal(self.orders.launch.stop_signal)));
-    }
-
-    fn yield_to_shutdown(&mut self) {
-        self.cut_short_as(RunEnd::HostRestarted);
-        // Some programs take a second SIGTERM as an order to skip their clean-up.
-        let signal = os_signal(self.orders.launch.stop_signal);
-        self.stop_with((signal != Signal::TERM).then_some(signal));
-    }
-
-    fn stop_with(&mut self, signal: Option<Signal>) {
-        if let (Some(main), None) = (self.main, self.kill_at) {
-            // The kill follows whether or not this arrives.
-            let _ = signal.map(|signal| kill_process_group(main, signal));
-            let timeout = Duration::from_millis(self.orders.launch.kill_timeout.0);
-            self.kill_at = Some(lease::now().saturating_add(timeout));
         }
     }
 
@@ -355,6 +345,7 @@ impl<'a> Supervisor<'a> {
         self.lease_end = (end > lease::now()).then_some(end);
         if self.lease_end.is_none() {
             self.end.get_or_insert(RunEnd::LeaseEnded);
+            self.outliving = None;
         }
     }
 
@@ -374,7 +365,12 @@ impl<'a> Supervisor<'a> {
     /// Setting the timer also clears its last expiry.
     fn set_timer(&self) {
         let never = Timespec::default();
-        let next = self.kill_at.into_iter().chain(self.lease_end).chain(self.stop_at).min();
+        let look_at = self.memory.as_ref().map(|memory| memory.look_at);
+        let step_at = self.shell.as_ref().map(|(_, step_at)| *step_at);
+        let next = [self.kill_at, self.lease_end, self.stop_at, look_at, step_at]
+            .into_iter()
+            .flatten()
+            .min();
         let it_value = next.and_then(|time| time.try_into().ok()).unwrap_or(never);
         let setting = Itimerspec { it_interval: never, it_value };
         let _ = timerfd_settime(&self.timer, TimerfdTimerFlags::ABSTIME, &setting);

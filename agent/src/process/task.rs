@@ -101,7 +101,10 @@ impl<'a> Task<'a> {
         let confinement = borrowed.as_ref().unwrap_or(&self.confinement);
         let program =
             Program::new(&launch, self.open_files, confinement).map_err(SpawnError::Failed);
-        program.and_then(|program| program.spawn(&stdio, &entrances)).map_err(|error| match error {
+        let started = program.and_then(|program| program.spawn(&stdio, &entrances));
+        // If memory runs out, the kernel is to kill the command and not the task.
+        let offer_up = |pid: &Pid| drop(fs::write(format!("/proc/{pid}/oom_score_adj"), "1000"));
+        started.inspect(offer_up).map_err(|error| match error {
             SpawnError::Cgroup(error) => failed(error),
             SpawnError::Failed(RunEnd::StartFailed { message, .. }) => message,
             SpawnError::Failed(_) => "cannot start the command".into(),

@@ -12,7 +12,6 @@ use std::{
     time::Duration,
 };
 
-use rustix::process::pidfd_send_signal;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, Interest, unix::AsyncFd},
     net::UnixStream,
@@ -29,6 +28,7 @@ use super::{
     run_file::{self, Progress, Step, frame},
     supervisor,
     task::Orders,
+    traces::slot_of,
     warn_once,
 };
 
@@ -57,6 +57,7 @@ pub(super) async fn run(
     };
     // Before the event, whose receiver may launch this very run.
     lock(&shared.watched).remove(&id);
+    lock(&shared.survivors).remove(&slot_of(id));
     if let Some(end) = end {
         let _ = events.send(RunEvent::Ended { id, end });
     }
@@ -117,7 +118,7 @@ impl Watch<'_> {
             while let Some(step) = frame::take(&mut rest) {
                 match step {
                     Step::Begun(begun) => supervisor = Some(begun.supervisor),
-                    Step::Started { pid, unenforced } => {
+                    Step::Started { pid, unenforced, .. } => {
                         drop(permit.take());
                         unenforced.into_iter().for_each(warn_once);
                         if let Some(supervisor) = supervisor {
@@ -148,37 +149,46 @@ impl Watch<'_> {
     }
 
     async fn follow_run_file(&mut self) -> io::Result<RunEnd> {
-        let (begun, pid) = match self.read_run_file().await? {
-            Progress::NotBegun => return Ok(RunEnd::NeverLaunched),
-            Progress::Ended(end) => return Ok(end),
-            Progress::Unknown => {
-                return kill_remains(self.shared.cgroups.all_of(self.id), None).await;
+        let progress = self.read_run_file().await?;
+        let (supervisor, cgroups, pid) = match (progress, self.shared.survivor(self.id)) {
+            (Progress::Ended(end), _) => return Ok(end),
+            (Progress::Begun { begun, pid }, _) if begun.boot == self.shared.boot => {
+                (begun.supervisor, begun.cgroups(), pid)
             }
-            Progress::Begun { begun, .. } if begun.boot != self.shared.boot => {
-                return Ok(RunEnd::HostRestarted);
+            (_, Some(survivor)) => (survivor.supervisor, self.cgroups_left(), None),
+            (Progress::Begun { .. }, None) => return Ok(RunEnd::HostRestarted),
+            (Progress::NotBegun, None) if self.cgroups_left().is_empty() => {
+                return Ok(RunEnd::NeverLaunched);
             }
-            Progress::Begun { begun, pid } => (begun, pid),
+            (_, None) => return kill_remains(self.cgroups_left(), None).await,
         };
-        if let Some(pidfd) = begun.supervisor.open()? {
+        if let Some(pidfd) = supervisor.open()? {
             // SAFETY: an `OwnedFd` keeps one descriptor open for as long as it lives.
             let pidfd = unsafe { AsyncFd::register_with_interest(pidfd, Interest::READABLE) }?;
-            if let Some(pid) = pid {
-                self.report_start(pid, begun.supervisor, begun.cgroups());
+            if let Some(pid) = pid.or_else(|| Some(supervisor.task()?.as_raw_pid() as u32)) {
+                self.report_start(pid, supervisor, cgroups.clone());
             }
             tokio::select! {
                 exited = pidfd.readable() => drop(exited?),
-                () = self.relay_wishes(Some(begun.supervisor)) => {}
+                () = self.relay_wishes(Some(supervisor)) => {}
             }
         }
         match self.read_run_file().await? {
             Progress::Ended(end) => Ok(end),
-            _ => kill_remains(begun.cgroups(), Some(begun.supervisor)).await,
+            _ => kill_remains(cgroups, Some(supervisor)).await,
         }
+    }
+
+    /// For a run whose file does not name them.
+    fn cgroups_left(&self) -> Vec<Cgroup> {
+        let mut cgroups = self.shared.cgroups.all_of(self.id);
+        cgroups.retain(|cgroup| cgroup.path().exists());
+        cgroups
     }
 
     /// Waits for a launch that is under way.
     async fn read_run_file(&self) -> io::Result<Progress> {
-        let (path, run) = (self.shared.folders.run_file(self.id), self.id.run);
+        let (path, run) = (self.shared.run_file(self.id), self.id.run);
         on_own_thread(move || {
             let Some(file) = if_found(File::open(path))? else { return Ok(Progress::NotBegun) };
             file.lock_shared()?;
@@ -200,8 +210,7 @@ impl Watch<'_> {
                     (&self.wishes.reread_lease, supervisor::REREAD_LEASE)
                 }
             };
-            let send = |pidfd| Ok(pidfd_send_signal(pidfd, signal)?);
-            if supervisor.open().and_then(|pidfd| pidfd.map_or(Ok(()), send)).is_err() {
+            if supervisor.signal(signal).is_err() {
                 wish.notify_one();
                 tokio::time::sleep(RETRY_AFTER).await;
             }
@@ -209,7 +218,7 @@ impl Watch<'_> {
     }
 
     fn report_start(&self, pid: u32, supervisor: Identity, cgroups: Vec<Cgroup>) {
-        if self.wishes.running.set(Running { supervisor, cgroups }).is_ok() {
+        if self.wishes.running.set(Running { supervisor, first: pid, cgroups }).is_ok() {
             let _ = self.events.send(RunEvent::Started { id: self.id, pid });
         }
     }

@@ -82,7 +82,7 @@ fn cgroups_of(pid: u32) -> Vec<String> {
 
 fn a_kill_for_memory_differs_from_another_and_leaves_no_cgroup() {
     let mut host = Host::new();
-    let greedy = shell(RUN, &format!("{AWAIT_RELEASE}; tail /dev/zero"));
+    let greedy = shell(RUN, &format!("{AWAIT_RELEASE}; head -c 100000000 /dev/zero | tail"));
     let cgroups = cgroups_of(host.start(Launch { limits: SMALL, ..greedy }));
     assert_eq!(cgroups.len(), 1, "only the memory controller has a cgroup: {cgroups:?}");
     host.release();
@@ -105,7 +105,8 @@ fn process_and_cpu_limits_hold() {
     let limits = Limits { cpu_millis: Some(20), ..Limits::default() };
     let pid = host.start(Launch { limits, ..shell(run_of(2), "while :; do :; done") });
     wait_until("it is throttled", || {
-        let counts = fs::read_to_string(format!("{}/cpu.stat", cgroups_of(pid)[0])).unwrap();
+        let read = |cgroup| fs::read_to_string(format!("{cgroup}/cpu.stat"));
+        let counts: String = cgroups_of(pid).into_iter().flat_map(read).collect();
         counts.lines().any(|line| line.starts_with("nr_throttled") && !line.ends_with(" 0"))
     });
     host.processes.stop(run_of(2));

@@ -8,8 +8,10 @@ use std::{
 use super::{binary, ops, wait_for};
 
 /// systemd gets a cgroup v2 tree whose root is the container's own cgroup, on any kind of host.
-const BOOT: &str = "mount -t tmpfs none /sys/fs/cgroup && mount -t cgroup2 none /sys/fs/cgroup \
-                    && exec /lib/systemd/systemd --unit=basic.target";
+const V2: &str = "mount -t cgroup2 none .";
+/// The same of cgroup v1, with only its memory controller. The host must have both trees.
+const V1: &str = "mkdir memory systemd && mount -t cgroup -o memory none memory \
+                  && mount -t cgroup -o none,name=systemd none systemd";
 
 pub fn has_docker() -> bool {
     Command::new("docker").arg("info").output().is_ok_and(|output| output.status.success())
@@ -23,6 +25,18 @@ pub struct SystemdMachine {
 impl SystemdMachine {
     /// Takes root and Docker. `label` tells this process's machines apart.
     pub fn boot(label: &str) -> Self {
+        Self::boot_with(label, V2)
+    }
+
+    pub fn boot_with_cgroup_v1(label: &str) -> Self {
+        Self::boot_with(label, V1)
+    }
+
+    fn boot_with(label: &str, mount: &str) -> Self {
+        let boot = format!(
+            "mount -t tmpfs none /sys/fs/cgroup && (cd /sys/fs/cgroup && {mount}) \
+             && exec /lib/systemd/systemd --unit=basic.target"
+        );
         let machine = SystemdMachine { name: format!("orch-test-{}-{label}", process::id()) };
         let name = machine.name.as_str();
         let script = r#"source "$1"; source ops/image.sh; make_systemd_image "$2" "$3""#;
@@ -33,7 +47,7 @@ impl SystemdMachine {
         run.args(["run", "--detach", "--name", name, "--hostname", label, "--network", "none"]);
         run.args(["--cgroupns", "private", "--cap-add", "SYS_ADMIN", "--env", "container=docker"]);
         run.args(["--security-opt", "apparmor=unconfined", "--tmpfs", "/run", "--tmpfs", "/tmp"]);
-        printed_by(run.args([name, "sh", "-c", BOOT])).unwrap();
+        printed_by(run.args([name, "sh", "-c", &boot])).unwrap();
         machine.eventually("systemctl is-active basic.target");
         machine
     }

@@ -3,11 +3,17 @@
 use std::{
     fs::{self, File},
     io,
+    path::Path,
 };
 
-use orch_tests::harness::{Machine, Sandbox, files_under, skip, wait_for, wait_until};
+use orch_tests::harness::{
+    Machine, Sandbox, files_under, skip, skip_even_in_ci, wait_for, wait_until,
+};
 
-use crate::{idle_service, script_job};
+use crate::{AWAIT_GO, idle_service, script_job};
+
+/// It takes 100 MB, and so does no harm where a limit fails to hold.
+const HOG: &str = "dd if=/dev/zero of=/dev/null bs=100M count=1";
 
 #[test]
 fn a_kill_for_memory_is_reported_with_limit_and_peak_and_another_kill_is_not() {
@@ -19,11 +25,53 @@ fn a_kill_for_memory_is_reported_with_limit_and_peak_and_another_kill_is_not() {
         machine.submit(&script_job(name, "batch", script, "resources: {memory: 16MiB}"));
         machine.wait_for_phase(name, "failed")["instances"][0].to_string()
     };
-    let greedy = end_of("greedy", "tail /dev/zero");
+    let greedy = end_of("greedy", HOG);
     assert!(greedy.contains("out_of_memory"), "{greedy}");
     assert!(greedy.contains("(OOM: limit 16") && greedy.contains(", peak 1"), "{greedy}");
     let killed = end_of("killed", "kill -9 $$");
     assert!(killed.contains("code 137") && !killed.contains("out_of_memory"), "{killed}");
+}
+
+#[test]
+fn a_kill_for_memory_fails_the_task_whose_process_it_took_and_no_other() {
+    if !rustix::process::geteuid().is_root() {
+        return skip("root");
+    }
+    let machine = Machine::up();
+    let run = ["run", "--memory", "16MiB", "--", "sh", "-c", &format!("{HOG} | wc -l")];
+    machine.run(&run).exits(137).says("ran out of memory");
+
+    machine.submit(&idle_service("web", "resources: {memory: 16MiB}"));
+    let pids = machine.wait_for_pids("web", 1);
+    machine.run(&["exec", "web", "--", "sh", "-c", &format!("exec {HOG}")]).exits(137);
+    let job = machine.stop_job("web");
+    assert!(!job.to_string().contains("memory (OOM"), "{job}");
+    let task = &job["instances"][0]["tasks"][0];
+    assert_eq!(task["exit_code"], 143, "process {pids:?} did not last until its stop: {job}");
+}
+
+/// The limit above the agent stands for the host's own memory.
+#[test]
+fn a_task_without_a_limit_fails_too_when_the_kernel_takes_one_of_its_processes() {
+    let own = fs::read_to_string("/proc/self/cgroup").unwrap();
+    let own = own.lines().find_map(|line| line.split_once(":memory:/"));
+    let (Some((_, own)), true) = (own, rustix::process::geteuid().is_root()) else {
+        return skip_even_in_ci("root and the memory controller of cgroup v1");
+    };
+    let machine = Machine::up();
+    let script = format!("{AWAIT_GO}; {HOG} | wc -l");
+    machine.submit(&script_job("greedy", "batch", &script, ""));
+    let pid = machine.wait_for_pids("greedy", 1)[0];
+    let its = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
+    let (_, its) = its.lines().find_map(|line| line.split_once(":memory:/")).unwrap();
+    let above = Path::new(its).parent().filter(|it| it.parent() == Some(Path::new(own))).unwrap();
+    let above = Path::new("/sys/fs/cgroup/memory").join(above);
+    fs::write(above.join("memory.limit_in_bytes"), "32M").unwrap();
+    let _not_every_kernel_counts_swap = fs::write(above.join("memory.memsw.limit_in_bytes"), "32M");
+    machine.sandbox.write("go", "");
+    let job = machine.wait_for_end("greedy");
+    assert_eq!(job["phase"], "failed");
+    assert!(job.to_string().contains("it has no limit, and its host ran short"), "{job}");
 }
 
 #[test]

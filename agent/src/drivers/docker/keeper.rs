@@ -29,8 +29,15 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::engine::{Engine, EngineError, Reply, next_frame};
-use crate::process::{Launch, RunEnd, RunId, is_host_halting, lease_remaining};
+use super::{
+    engine::{Engine, EngineError, Reply, next_frame},
+    mishaps::{Mishaps, out_of_memory},
+    signals,
+};
+use crate::{
+    drivers::keeper_code,
+    process::{Launch, RunEnd, RunId, is_host_halting, lease_remaining},
+};
 
 const FLAG: &str = "--keep-container";
 const RETRY_AFTER: Duration = Duration::from_millis(100);
@@ -67,7 +74,8 @@ pub(super) enum Note {
 
 /// `None` if the run's container was never started.
 pub(super) fn last_note(notes: &Path, id: RunId) -> Option<Note> {
-    let text = fs::read_to_string(notes).ok()?;
+    let bytes = fs::read(notes).ok()?;
+    let text = String::from_utf8_lossy(&bytes);
     let mut notes = text.lines().rev().filter_map(|line| serde_json::from_str(line).ok());
     notes.find_map(|(run, note): (u32, Note)| (run == id.run).then_some(note))
 }
@@ -94,23 +102,22 @@ pub(crate) fn keep_container_if_asked() {
     if arguments.next().is_none_or(|argument| argument != FLAG) {
         return;
     }
-    let mut keep = || -> io::Result<()> {
+    let mut keep = || -> io::Result<i32> {
         let orders =
             serde_json::from_slice(arguments.next().unwrap_or_default().as_encoded_bytes())?;
         rustix::thread::set_name(c"orch-keeper")?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(Keeper::run(orders))
     };
-    if let Err(error) = keep() {
+    process::exit(keep().unwrap_or_else(|error| {
         eprintln!("orch cannot keep the container: {error}");
-        process::exit(126);
-    }
-    process::exit(0);
+        126
+    }));
 }
 
 struct Keeper {
     orders: Orders,
-    notes: File,
+    mishaps: Mishaps,
     /// The container's first process, where this one can see it.
     first_process: OnceCell<OwnedFd>,
     /// Why it was killed, if not for a stop.
@@ -118,21 +125,25 @@ struct Keeper {
 }
 
 impl Keeper {
-    async fn run(orders: Orders) -> io::Result<()> {
+    async fn run(orders: Orders) -> io::Result<i32> {
         let mut stop = signal(SignalKind::user_defined1())?;
         let mut orphaned = signal(SignalKind::hangup())?;
         // It may get this along with every other orch process.
         let mut terminated = signal(SignalKind::terminate())?;
         set_parent_process_death_signal(Some(OsSignal::HUP))?;
-        let notes = File::create(&orders.notes)?;
+        File::create(&orders.notes)?;
+        let mishaps = Mishaps::default();
         let keeper =
-            Keeper { orders, notes, first_process: OnceCell::new(), verdict: Cell::new(None) };
+            Keeper { orders, mishaps, first_process: OnceCell::new(), verdict: Cell::new(None) };
         keeper.note(&Note::Starting)?;
+        let must_stop = async {
+            tokio::select! { _ = stop.recv() => {}, () = keeper.mishaps.watch(&keeper.orders) => {} }
+        };
         let police = async {
             let verdict = tokio::select! {
                 () = keeper.lease_ends() => Some(RunEnd::LeaseEnded),
                 _ = orphaned.recv() => Some(RunEnd::SupervisorDied),
-                () = async { stop.recv().await; keeper.stop_gently().await } => None,
+                () = async { must_stop.await; keeper.stop_gently().await } => None,
             };
             keeper.verdict.set(verdict);
             keeper.kill().await
@@ -142,18 +153,27 @@ impl Keeper {
         let end = match keeper.lease_left() {
             Some(Duration::ZERO) => Some(RunEnd::LeaseEnded),
             _ => tokio::select! {
-                end = keeper.start_and_follow() => end,
+                end = keeper.start_and_follow() => match end {
+                    Some(end) => Some(keeper.mishaps.explain(&keeper.orders, end).await),
+                    None => None,
+                },
                 end = police => Some(end),
                 () = halting => None,
             },
         };
         // Without a note, the agent takes the container for alive and removes it.
-        end.map_or(Ok(()), |end| keeper.note(&Note::Ended(keeper.verdict.take().unwrap_or(end))))
+        let Some(end) = end.map(|end| keeper.verdict.take().unwrap_or(end)) else { return Ok(0) };
+        keeper.note(&Note::Ended(end.clone())).map(|()| keeper_code(&end))
     }
 
+    /// Gets through even if the file has been removed, or cut in the middle of a line.
     fn note(&self, note: &Note) -> io::Result<()> {
-        let line = serde_json::to_string(&(self.orders.run, note))? + "\n";
-        (&self.notes).write_all(line.as_bytes())
+        let line = format!("\n{}\n", serde_json::to_string(&(self.orders.run, note))?);
+        File::options()
+            .create(true)
+            .append(true)
+            .open(&self.orders.notes)?
+            .write_all(line.as_bytes())
     }
 
     async fn start_and_follow(&self) -> Option<RunEnd> {
@@ -177,6 +197,7 @@ impl Keeper {
             if is_running && !std::mem::replace(&mut has_started, true) {
                 let pid = state["Pid"].as_u64().unwrap_or(0) as u32;
                 let _ = process_in(container, pid).map(|found| self.first_process.set(found));
+                self.mishaps.started(container, pid);
                 let _ = self.note(&Note::Started { pid });
             }
             let is_first = std::mem::take(&mut is_first);
@@ -216,9 +237,11 @@ impl Keeper {
     /// Returns when the kill is due.
     async fn stop_gently(&self) {
         let Orders { engine, container, stop_signal, kill_timeout, .. } = &self.orders;
+        self.mishaps.is_stopping.set(true);
+        let code = &self.mishaps.shell_code;
         let signal = async {
             // It is refused until the container has started.
-            while engine.signal(container, stop_signal.as_str()).await.is_err() {
+            while signals::stop(engine, container, *stop_signal, code).await.is_err() {
                 sleep(RETRY_AFTER).await;
             }
             std::future::pending::<()>().await;
@@ -263,12 +286,10 @@ async fn copy(output: TokioIo<Upgraded>) {
 fn end_of(details: &Value) -> RunEnd {
     let state = &details["State"];
     let code = state["ExitCode"].as_i64().unwrap_or(-1) as i32;
-    let limit = details["HostConfig"]["Memory"].as_u64().unwrap_or(0);
     if state["Status"] == "created" {
         start_failed(&EngineError::refused("the Docker engine went away while it started"))
-    } else if state["OOMKilled"] == true && code != 0 && limit > 0 {
-        // The cgroup is gone by now, and the kernel kills only at the limit.
-        RunEnd::OutOfMemory { limit, peak: limit }
+    } else if state["OOMKilled"] == true && code != 0 {
+        out_of_memory(details)
     } else {
         RunEnd::Exited { code }
     }

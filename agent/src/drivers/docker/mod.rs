@@ -11,9 +11,11 @@ mod exec;
 mod holder;
 mod images;
 mod keeper;
+mod mishaps;
 mod ports;
 mod routes;
 mod run;
+mod signals;
 mod upkeep;
 
 use std::{
@@ -179,7 +181,7 @@ impl Driver for Docker {
 
     fn signal(&self, id: RunId, signal: Signal) -> BoxFuture<'static, io::Result<()>> {
         let (engine, name) = (self.0.engine.clone(), self.0.container_name(id));
-        Box::pin(async move { Ok(engine.signal(&name, signal.as_str()).await?) })
+        Box::pin(async move { Ok(signals::reload(&engine, &name, signal).await?) })
     }
 
     fn exec(&self, id: RunId, exec: Exec) -> BoxFuture<'static, io::Result<Execution>> {

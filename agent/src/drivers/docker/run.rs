@@ -10,7 +10,10 @@ use std::{
 };
 
 use orch_core::spec::NetworkMode;
-use tokio::{sync::mpsc, time::sleep};
+use tokio::{
+    sync::mpsc,
+    time::{sleep, timeout},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -21,11 +24,14 @@ use super::{
     keeper::{Note, Orders, last_note},
 };
 use crate::{
+    drivers::kept_end,
     lock,
     process::{Launch, RunEnd, RunEvent, RunId},
 };
 
 const READ_NOTES_EVERY: Duration = Duration::from_millis(25);
+/// The notes may be damaged, so the engine is asked after this many looks at them.
+const ASK_ENGINE_EVERY: u32 = 40;
 
 pub(super) struct Run {
     pub shared: Arc<Shared>,
@@ -74,6 +80,7 @@ impl Run {
     /// Gives how the keeper ended.
     async fn follow_keeper(&mut self) -> RunEnd {
         let (id, mut is_starting, mut is_stopping) = (self.id, false, false);
+        let mut looks = 0;
         loop {
             tokio::select! {
                 event = self.keeper.recv() => match event {
@@ -86,7 +93,13 @@ impl Run {
                     self.shared.processes.stop(id);
                 }
                 () = sleep(READ_NOTES_EVERY), if is_starting => {
-                    if let Some(Note::Started { pid }) = last_note(&self.notes(), id) {
+                    looks += 1;
+                    let pid = match last_note(&self.notes(), id) {
+                        Some(Note::Started { pid }) => Some(pid),
+                        _ if looks % ASK_ENGINE_EVERY == 0 => self.pid_by_engine().await,
+                        _ => None,
+                    };
+                    if let Some(pid) = pid {
                         is_starting = false;
                         self.send(RunEvent::Started { id, pid });
                     }
@@ -95,15 +108,24 @@ impl Run {
         }
     }
 
+    async fn pid_by_engine(&self) -> Option<u32> {
+        let path = format!("/containers/{}/json", self.shared.container_name(self.id));
+        let details = timeout(RETRY_AFTER, self.shared.engine.get(&path)).await.ok()?.ok()?;
+        details["State"]["Pid"].as_u64().filter(|pid| *pid > 0)?.try_into().ok()
+    }
+
     /// Removes the container, and gives how it ended.
     async fn settle(&self, of_keeper: RunEnd) -> RunEnd {
         let name = self.shared.container_name(self.id);
         let (end, may_run) = match (last_note(&self.notes(), self.id), of_keeper) {
             (_, end @ RunEnd::NeverLaunched) => return end,
-            (Some(Note::Ended(RunEnd::Exited { .. })), end @ RunEnd::TimedOut) => (end, false),
-            (Some(Note::Ended(end)), _) => (end, false),
+            (Some(Note::Ended(noted)), of_keeper) => (kept_end(noted, of_keeper), false),
             (_, end @ RunEnd::HostRestarted) => (end, false),
-            (None, end) if end != RunEnd::SupervisorDied => (end, false),
+            // The keeper itself could not start. Any other exit of its says nothing of the container.
+            (None, end @ (RunEnd::StartFailed { .. } | RunEnd::Exited { code: 126 })) => {
+                (end, false)
+            }
+            (None, end @ RunEnd::TimedOut) => (end, true),
             _ => (RunEnd::SupervisorDied, true),
         };
         let shared = self.shared.clone();

@@ -20,6 +20,16 @@ use crate::process::Launch;
 
 pub(super) const UNITS: &str = "/run/systemd/system";
 const MARK: &str = "# Installed by orch, which removes it when its task ends.\n";
+const V1_MEMORY: &str = "/sys/fs/cgroup/memory";
+/// Under cgroup v1 systemd knows nothing of kills for memory, and removes their count with the
+/// unit's cgroup. So the unit's last command saves it. `$0` is the unit, `$1` the memory tree, and
+/// `$2` the file. In a container the tree may be mounted from part of the way down.
+const SAVE_KILLS: &str = r#"
+    while IFS=: read -r _ tree own && [ "$tree" != memory ]; do :; done </proc/self/cgroup;
+    case $own in *"$0") ;; *) exit 0 ;; esac;
+    until [ -e "$1/$own" ] || [ "$own" = "${own#*/}" ]; do own=${own#*/}; done;
+    while read -r key count; do [ "$key" != oom_kill ] || echo "$count" >"$2"; done
+    <"$1/$own/memory.oom_control""#;
 const CHECK_STOP_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(Serialize, Deserialize)]
@@ -56,7 +66,8 @@ impl UnitFiles {
             file.set_len(MARK.len() as u64)?;
             file.write_all_at(text.as_bytes(), MARK.len() as u64)?;
             if let Some(added) = added {
-                let [settings, environment] = additions(name);
+                let [settings, environment, kills] = additions(name);
+                let _of_an_abandoned_unit = fs::remove_file(kills);
                 settings.parent().map_or(Ok(()), fs::create_dir_all)?;
                 fs::write(settings, added)?;
                 let mut private = File::options();
@@ -68,8 +79,14 @@ impl UnitFiles {
     }
 }
 
-fn additions(name: &str) -> [PathBuf; 2] {
-    ["orch.conf", "orch.env"].map(|file| Path::new(UNITS).join(format!("{name}.d")).join(file))
+fn additions(name: &str) -> [PathBuf; 3] {
+    let folder = Path::new(UNITS).join(format!("{name}.d"));
+    ["orch.conf", "orch.env", "orch.kills"].map(|file| folder.join(file))
+}
+
+/// What [`SAVE_KILLS`] found when the unit last stopped.
+pub(super) fn saved_kills(name: &str) -> Option<u64> {
+    fs::read_to_string(&additions(name)[2]).ok()?.trim().parse().ok()
 }
 
 /// For between double quotes in an `EnvironmentFile=`.
@@ -106,6 +123,7 @@ fn drop_in(
         ),
         ("MemoryMax", limits.memory_bytes.map(|bytes| bytes.to_string())),
         ("MemorySwapMax", limits.memory_bytes.map(|_| "0".into())),
+        ("OOMPolicy", unless_set(&["OOMPolicy"], "stop".into())),
         ("TasksMax", limits.pids.map(|count| count.to_string())),
     ];
     let mut lines = String::from("[Service]\n");
@@ -116,6 +134,12 @@ fn drop_in(
         lines += &format!("{key}={}\n", value.replace('%', "%%"));
     }
     lines.extend(limits.cpu_millis.map(|it| format!("CPUQuota={}.{}%\n", it / 10, it % 10)));
+    if Path::new(V1_MEMORY).join("memory.oom_control").exists() {
+        let script = SAVE_KILLS.replace('$', "$$").replace("\n   ", "");
+        let arguments = format!("%n {V1_MEMORY} {UNITS}/%n.d/orch.kills");
+        lines +=
+            &format!("MemoryAccounting=yes\nExecStopPost=-+/bin/sh -c '{script}' {arguments}\n");
+    }
     Ok(lines)
 }
 
@@ -143,12 +167,15 @@ impl Claims {
         self.lock(name)?.ok_or_else(foreign)
     }
 
-    /// Those of `names` that a keeper has left behind.
-    pub(super) fn abandoned(names: &[String]) -> io::Result<Self> {
+    /// Those that a keeper has left behind: among `names`, or among all if those are not known.
+    pub(super) fn abandoned(names: Option<&[String]>) -> io::Result<Self> {
         let (mut claims, folder) = (Claims::default(), File::open(UNITS)?);
         folder.lock()?;
-        for name in names.iter().filter(|name| Path::new(UNITS).join(name).exists()) {
-            claims.lock(name)?;
+        for entry in fs::read_dir(UNITS)?.flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if entry.file_type()?.is_file() && names.is_none_or(|names| names.contains(&name)) {
+                claims.lock(&name)?;
+            }
         }
         Ok(claims)
     }

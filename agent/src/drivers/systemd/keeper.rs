@@ -9,7 +9,7 @@ use std::{
     io::{self, Read, Write},
     path::PathBuf,
     process, thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use orch_core::{Millis, spec::Signal};
@@ -23,8 +23,12 @@ use super::{
     Folder, HELD, Notes,
     files::{Claims, UnitFiles},
     manager::{Manager, Properties, is_refusal},
+    result::{end_of, memory_cgroup, out_of_memory},
 };
-use crate::process::{Launch, RunEnd, is_host_halting, lease_remaining, signal_file};
+use crate::{
+    drivers::keeper_code,
+    process::{Launch, RunEnd, is_host_halting, lease_remaining, signal_file},
+};
 
 const FLAG: &str = "--keep-unit";
 /// Holds the orders. Unlike an argument, other users cannot read it.
@@ -33,8 +37,8 @@ const VARIABLE: &str = "ORCH_UNIT";
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// The supervisor's own kill. A unit's stop may have many steps, each with its own timeout.
 const BACKSTOP: Millis = Millis::seconds(24 * 3600);
-/// systemd's exit status for a program that it could not execute.
-const EXIT_EXEC: u64 = 203;
+/// For a kill for memory that systemd does not see, and for notes that have been damaged.
+const LOOK_AT_LEAST_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Orders {
@@ -67,11 +71,10 @@ pub(crate) fn keep_unit_if_asked() {
     if env::args_os().nth(1).is_none_or(|argument| argument != FLAG) {
         return;
     }
-    if let Err(error) = Keeper::new().and_then(Keeper::run) {
+    process::exit(Keeper::new().and_then(Keeper::run).unwrap_or_else(|error| {
         eprintln!("orch cannot keep the unit: {error}");
-        process::exit(126);
-    }
-    process::exit(0);
+        126
+    }));
 }
 
 struct Keeper {
@@ -81,6 +84,8 @@ struct Keeper {
     /// The named pipes of standard output and error.
     streams: [File; 2],
     must_stop: bool,
+    /// How it ends, once it has lost a process that systemd knows nothing of.
+    memory_kill: Option<RunEnd>,
     /// Why the unit must be killed at once.
     verdict: Option<RunEnd>,
 }
@@ -97,10 +102,18 @@ impl Keeper {
         let notes = Notes { run: orders.run, name, all_names, ..Notes::default() };
         orders.folder.write(&notes)?;
         let streams = [stdout?, stderr?];
-        Ok(Keeper { orders, notes, signals, streams, must_stop: false, verdict: None })
+        Ok(Keeper {
+            orders,
+            notes,
+            signals,
+            streams,
+            must_stop: false,
+            memory_kill: None,
+            verdict: None,
+        })
     }
 
-    fn run(mut self) -> io::Result<()> {
+    fn run(mut self) -> io::Result<i32> {
         let mut claims = Claims::default();
         let end = match self.start(&mut claims) {
             Ok(Some(systemd)) => self.follow(systemd),
@@ -113,8 +126,9 @@ impl Keeper {
         let _ = Manager::connect().and_then(|mut systemd| claims.kill(&mut systemd));
         claims.remove()?;
         while self.copy_output() {}
-        self.notes.end = Some(self.verdict.take().unwrap_or(end));
-        self.orders.folder.write(&self.notes)
+        let code =
+            keeper_code(self.notes.end.insert(self.verdict.or(self.memory_kill).unwrap_or(end)));
+        self.orders.folder.write(&self.notes).map(|()| code)
     }
 
     fn is_over(&self) -> bool {
@@ -170,7 +184,7 @@ impl Keeper {
 
     fn follow_on(&mut self, systemd: &mut Manager) -> io::Result<RunEnd> {
         let name = self.orders.name.clone();
-        let mut has_stopped = false;
+        let (mut has_stopped, mut looked_at) = (false, Instant::now());
         loop {
             if self.is_over() && !std::mem::replace(&mut has_stopped, true) {
                 self.stop_all(systemd)?;
@@ -187,14 +201,25 @@ impl Keeper {
                 if !has_stopped && systemd.is_shutting_down()? {
                     return Ok(RunEnd::HostRestarted);
                 }
-                let end = end_of(&name, &unit, systemd.job_result.as_deref(), has_stopped);
+                let end = end_of(&name, &unit, &systemd.job_results, has_stopped);
                 self.await_companions(systemd)?;
                 return Ok(end);
             }
+            let cgroup = memory_cgroup(&name, &unit);
             while !systemd.has_news && has_stopped == self.is_over() && self.verdict.is_none() {
                 let patience =
-                    if self.orders.lease_in.is_some() { LOOK_EVERY } else { BACKSTOP.into() };
+                    if self.orders.lease_in.is_some() { LOOK_EVERY } else { LOOK_AT_LEAST_EVERY };
                 self.wait(Some(systemd), patience)?;
+                if looked_at.elapsed() < LOOK_AT_LEAST_EVERY && !systemd.has_news {
+                    continue;
+                }
+                looked_at = Instant::now();
+                if cgroup.as_ref().is_some_and(|cgroup| cgroup.kills() > Some(0)) {
+                    (self.must_stop, self.memory_kill) = (true, Some(out_of_memory(&unit)));
+                }
+                if self.orders.folder.read(self.orders.run).as_ref() != Some(&self.notes) {
+                    let _ = self.orders.folder.write(&self.notes);
+                }
             }
         }
     }
@@ -282,32 +307,5 @@ impl Keeper {
             length
         });
         copies.sum::<usize>() > 0
-    }
-}
-
-fn end_of(name: &str, unit: &Properties, job_result: Option<&str>, was_stopped: bool) -> RunEnd {
-    let status = unit.number("ExecMainStatus").unwrap_or(0);
-    let has_exited = unit.number("ExecMainCode").is_none_or(|how| how <= libc::CLD_EXITED as u64);
-    let code = if has_exited { status } else { 128 + status } as i32;
-    match (unit.text("Result"), job_result) {
-        ("success", Some(result @ ("dependency" | "assert" | "timeout" | "unsupported"))) => {
-            let message = format!("cannot start {name}: its job ended with the result {result:?}");
-            RunEnd::cannot_start(message)
-        }
-        ("success", _) => RunEnd::Exited { code: if was_stopped { code } else { 0 } },
-        ("oom-kill", _) if unit.number("MemoryMax").is_some() => {
-            let limit = unit.number("MemoryMax").unwrap_or(0);
-            RunEnd::OutOfMemory { limit, peak: unit.number("MemoryPeak").unwrap_or(limit) }
-        }
-        _ if status == EXIT_EXEC => {
-            let program = unit.0["ExecStart"][0][0].as_str().unwrap_or_default();
-            let message = format!("cannot start {name}: systemd cannot execute {program:.200}");
-            RunEnd::StartFailed { code: 127, message }
-        }
-        (result, _) if code == 0 => {
-            eprintln!("orch: {name} failed with the result {result:?}");
-            RunEnd::Exited { code: 1 }
-        }
-        _ => RunEnd::Exited { code },
     }
 }

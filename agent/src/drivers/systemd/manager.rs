@@ -34,8 +34,8 @@ pub(super) struct Manager {
     watched: Option<String>,
     /// A signal has come since this was last taken.
     pub has_news: bool,
-    /// Of the watched unit's last job, such as `done` or `dependency`.
-    pub job_result: Option<String>,
+    /// Of the watched unit's last two jobs, such as `done` or `dependency`.
+    pub job_results: Vec<String>,
 }
 
 /// All of a unit's properties, read at one moment.
@@ -101,7 +101,7 @@ impl Manager {
             serial: 0,
             watched: None,
             has_news: false,
-            job_result: None,
+            job_results: Vec::new(),
         };
         if !is_direct {
             manager.exchange(BUS, "Hello", &[], None)?;
@@ -177,7 +177,8 @@ impl Manager {
         self.socket.read_exact(&mut bytes[FIXED_HEADER_BYTES..])?;
         let message = Message::decode(&bytes).ok_or(io::ErrorKind::InvalidData)?;
         if message.member == "JobRemoved" && message.body[2].as_str() == self.watched.as_deref() {
-            self.job_result = message.body[3].as_str().map(Into::into);
+            let result = message.body[3].as_str().map(Into::into);
+            self.job_results = self.job_results.pop().into_iter().chain(result).collect();
         }
         // Reading a unit can load it, which has signals of its own.
         self.has_news |= message.member == "JobRemoved" || message.member == "PropertiesChanged";

@@ -7,6 +7,7 @@ mod files;
 mod folder;
 mod keeper;
 mod manager;
+mod result;
 mod run;
 mod wire;
 
@@ -38,6 +39,12 @@ const HELD: &str = "it is held: run it without `--unit-state loaded` or `hold` t
 /// Whether systemd runs this host, and the agent may add units to it.
 pub(crate) fn is_usable() -> bool {
     rustix::process::geteuid().is_root() && Path::new(files::UNITS).is_dir()
+}
+
+/// Whether systemd is stopping its units for a shutdown. Blocks.
+pub(super) fn is_host_stopping() -> bool {
+    let ask = || Manager::connect()?.is_shutting_down();
+    Path::new(files::UNITS).is_dir() && ask().unwrap_or(false)
 }
 
 #[derive(Clone)]

@@ -12,6 +12,7 @@ use super::{
     manager::Manager,
 };
 use crate::{
+    drivers::kept_end,
     lock,
     process::{Launch, RunEnd, RunEvent, RunId},
 };
@@ -66,7 +67,7 @@ impl Run {
     /// Follows a keeper, or the process that stands in for the unit.
     async fn supervised(&mut self, launch: Option<Launch>) -> RunEnd {
         let (id, folder) = (self.id, self.driver.folder(self.id));
-        let (sender, mut events) = mpsc::unbounded_channel();
+        let ((sender, mut events), is_adopted) = (mpsc::unbounded_channel(), launch.is_none());
         self.driver.0.processes.watch(id, launch, sender);
         let (is_unit, mut bell) = (folder.exists(), folder.bell().ok());
         let (mut is_alive, mut is_stopping, mut rings) = (false, false, [0; 64]);
@@ -92,8 +93,15 @@ impl Run {
                 }
                 () = rung => {}
             }
-            if let Some(notes) = folder.read(id.run).filter(|_| is_alive) {
-                self.tell(notes);
+            match folder.read(id.run) {
+                _ if !is_alive => {}
+                Some(notes) => self.tell(notes),
+                // Until the agent has heard of an adopted run, it does not stop it.
+                None if is_adopted && self.told == Notes::default() => {
+                    let message = "waiting for word from its unit's keeper".into();
+                    self.send(RunEvent::Preparing { id, message });
+                }
+                None => {}
             }
         };
         if is_unit { self.settle(&folder, end).await } else { end }
@@ -118,16 +126,24 @@ impl Run {
 
     /// Gives how the unit ended. If its keeper did not see to that, it is killed and removed.
     async fn settle(&mut self, folder: &Folder, of_keeper: RunEnd) -> RunEnd {
-        let Some(notes) = folder.read(self.id.run) else { return of_keeper };
-        match (notes.end.clone(), of_keeper) {
-            (Some(end), of_keeper) => {
-                self.tell(notes);
-                if of_keeper == RunEnd::TimedOut { of_keeper } else { end }
+        let notes = folder.read(self.id.run);
+        let names = notes.as_ref().map(|notes| notes.all_names.clone());
+        match (notes, of_keeper) {
+            (Some(ref notes @ Notes { end: Some(ref end), .. }), of_keeper) => {
+                self.tell(notes.clone());
+                kept_end(end.clone(), of_keeper)
             }
-            (None, end @ RunEnd::HostRestarted) => end,
-            (None, _) => {
+            (_, end @ RunEnd::HostRestarted) => end,
+            // The keeper itself has not started. Any other end of its says nothing of the unit.
+            (
+                None,
+                end @ (RunEnd::NeverLaunched
+                | RunEnd::StartFailed { .. }
+                | RunEnd::Exited { code: 126 }),
+            ) => end,
+            _ => {
                 let remove = move || {
-                    let claims = Claims::abandoned(&notes.all_names)?;
+                    let claims = Claims::abandoned(names.as_deref())?;
                     claims.kill(&mut Manager::connect()?)?;
                     claims.remove()
                 };

@@ -49,8 +49,13 @@ impl Attempt {
         let name = self.task_name(position);
         let task = &self.claim.progress.tasks[position];
         if let Some(MemoryKill { limit, peak }) = task.out_of_memory {
-            let [limit, peak] = [limit, peak].map(format_bytes);
-            return format!("task {name} ran out of memory (OOM: limit {limit}, peak {peak})");
+            let limit = match limit {
+                0 => "it has no limit, and its host ran short".into(),
+                limit => format!("limit {}", format_bytes(limit)),
+            };
+            let peak =
+                if peak == 0 { String::new() } else { format!(", peak {}", format_bytes(peak)) };
+            return format!("task {name} ran out of memory (OOM: {limit}{peak})");
         }
         match task.failed_check {
             Some(check) => {

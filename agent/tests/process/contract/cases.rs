@@ -1,6 +1,6 @@
 //! Each script traps the signals that it is to notice, since it may be its namespace's first process.
 
-use std::{fs, sync::mpsc, thread, time::Duration};
+use std::{fs, path::PathBuf, sync::mpsc, thread, time::Duration};
 
 use orch_agent::{
     drivers::Driver,
@@ -19,7 +19,7 @@ use super::{
 };
 use crate::fixture::{RUN, all_pids, exited, is_running, wait_until};
 
-type Case<F> = (&'static str, fn(Host<F>));
+pub(super) type Case<F> = (&'static str, fn(Host<F>));
 
 pub(super) fn all<F: Fixture>() -> Vec<Case<F>> {
     macro_rules! cases {
@@ -35,6 +35,8 @@ pub(super) fn all<F: Fixture>() -> Vec<Case<F>> {
         a_running_task_is_adopted_with_its_output,
         an_exit_without_an_agent_keeps_its_code,
         a_lease_ends_without_an_agent,
+        a_task_whose_records_are_gone_is_adopted_and_not_begun_again,
+        a_failure_whose_records_are_gone_or_damaged_is_no_success,
         commands_run_beside_the_task_and_its_usage_is_known,
     ]
 }
@@ -123,6 +125,36 @@ fn an_exit_without_an_agent_keeps_its_code<F: Fixture>(mut host: Host<F>) {
     host.drivers().adopt(RUN);
     assert_eq!(host.ended(), exited(42));
     assert_eq!(host.stdout(), "last\n");
+}
+
+/// The run file, and the notes of whichever keeper it has.
+fn records<F: Fixture>(host: &Host<F>) -> impl Iterator<Item = PathBuf> {
+    let all = ["0.run.0", "0.container", "0.unit/notes"];
+    all.map(|name| host.folder().with_file_name(name)).into_iter().filter(|path| path.exists())
+}
+
+fn a_task_whose_records_are_gone_is_adopted_and_not_begun_again<F: Fixture>(mut host: Host<F>) {
+    let launch = host.shell(&format!("echo start; {AWAIT_RELEASE}; exit 42"));
+    let pid = host.start(launch);
+    host.end_agent();
+    records(&host).for_each(|path| fs::remove_file(path).unwrap());
+    host.start_agent();
+    host.drivers().adopt(RUN);
+    assert_eq!(host.started(), pid);
+    host.release();
+    assert_eq!(host.ended(), exited(42));
+    assert_eq!(host.stdout(), "start\n");
+}
+
+fn a_failure_whose_records_are_gone_or_damaged_is_no_success<F: Fixture>(mut host: Host<F>) {
+    assert_eq!(host.run(host.shell("exit 1")), exited(1));
+    let Some(notes) = records(&host).nth(1) else { return };
+    let flipped = fs::read_to_string(&notes).unwrap().replace(r#""code":1"#, r#""code":0"#);
+    for text in [&flipped, ""] {
+        fs::write(&notes, text).unwrap();
+        host.drivers().adopt(RUN);
+        assert_eq!(host.ended(), RunEnd::SupervisorDied);
+    }
 }
 
 fn a_lease_ends_without_an_agent<F: Fixture>(mut host: Host<F>) {

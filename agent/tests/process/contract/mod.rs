@@ -3,6 +3,7 @@
 mod cases;
 mod docker;
 mod host;
+mod shells;
 mod systemd;
 
 use std::path::Path;
@@ -17,6 +18,9 @@ use crate::{needing, trial};
 trait Fixture: Sized + 'static {
     /// `root` is the agent's tasks folder, which exists.
     fn new(root: &Path) -> Self;
+
+    /// Whether orch sends its signals and sets its limits, and not systemd.
+    const IS_DIRECT: bool = true;
 
     fn settings(&self) -> DriverSettings {
         DriverSettings::default()
@@ -65,7 +69,8 @@ fn suite<F: Fixture>(driver: &str, lacking: Option<&str>) -> Vec<Trial> {
     if let Some(what) = lacking {
         assert!(std::env::var("CI").as_deref() != Ok("true"), "CI must have {what}");
     }
-    let trials = cases::all::<F>().into_iter().map(|(name, case)| {
+    let more = F::IS_DIRECT.then(shells::all::<F>).into_iter().flatten();
+    let trials = cases::all::<F>().into_iter().chain(more).map(|(name, case)| {
         let trial = trial(&format!("contract::{driver}::{name}"), move || case(host::Host::new()));
         needing(lacking.unwrap_or_default(), lacking.is_none(), trial)
     });

@@ -61,6 +61,8 @@ struct Service<const HAS_SYSTEMD: bool> {
 }
 
 impl<const HAS_SYSTEMD: bool> Fixture for Service<HAS_SYSTEMD> {
+    const IS_DIRECT: bool = false;
+
     fn new(root: &Path) -> Self {
         let hash = blake3::hash(root.as_os_str().as_encoded_bytes());
         Service { name: format!("orch-test-{:.16}.service", hash.to_hex()) }

@@ -1,0 +1,96 @@
+//! Signals for a container. The engine sends them to the first process alone, so behind a shell
+//! they go to its programs directly.
+
+use std::{cell::Cell, io};
+
+use orch_core::spec::Signal;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::{
+    engine::{Engine, EngineError, Reply},
+    keeper::process_in,
+};
+use crate::process::{Delivery, Identity, ShellStop, shell_reload};
+
+/// A running container whose processes can be seen from here.
+struct Inside<'a> {
+    engine: &'a Engine,
+    container: &'a str,
+    first: Identity,
+    /// The first process, or the child of an init that runs the container's command.
+    command: Identity,
+}
+
+impl<'a> Inside<'a> {
+    async fn of(engine: &'a Engine, container: &'a str) -> Reply<Option<Self>> {
+        let details = engine.get(&format!("/containers/{container}/json")).await?;
+        if details["State"]["Running"] != true {
+            return Err(EngineError::refused("the container is not running"));
+        }
+        let found = || {
+            let pid = details["State"]["Pid"].as_u64()?.try_into().ok()?;
+            process_in(details["Id"].as_str()?, pid)?;
+            let first = Identity::of_number(pid)?;
+            let words: Option<Vec<String>> =
+                serde_json::from_value(details["Config"]["Cmd"].clone()).ok()?;
+            let command = first.or_child_that_runs(&words.unwrap_or_default());
+            Some(Inside { engine, container, first, command })
+        };
+        Ok(found())
+    }
+
+    /// Without the right to signal a process, the container's own shell does it.
+    async fn send(&self, (process, signal): Delivery) -> Reply<()> {
+        let is_denied = |error: io::Error| error.kind() == io::ErrorKind::PermissionDenied;
+        if !process.signal(signal).is_err_and(is_denied) {
+            return Ok(());
+        }
+        let (Inside { engine, container, .. }, signal) = (self, signal.as_raw());
+        if process == self.first {
+            return engine.signal(container, &signal.to_string()).await;
+        }
+        let Some(pid) = process.innermost_pid() else { return Ok(()) };
+        let request = json!({"Cmd": ["/bin/sh", "-c", format!("kill -{signal} {pid}")]});
+        let made = engine.post(&format!("/containers/{container}/exec"), &request).await?;
+        let id = made["Id"].as_str().unwrap_or_default();
+        engine.post(&format!("/exec/{id}/start"), &json!({"Detach": true})).await.map(|_: Value| ())
+    }
+}
+
+/// Sends a signal that is to leave the container running.
+pub(super) async fn reload(engine: &Engine, container: &str, signal: Signal) -> Reply<()> {
+    let inside = Inside::of(engine, container).await?;
+    let behind_shell = inside.and_then(|it| Some((shell_reload(it.command, signal)?, it)));
+    let Some((deliveries, inside)) = behind_shell else {
+        return engine.signal(container, signal.as_str()).await;
+    };
+    for delivery in deliveries {
+        inside.send(delivery).await?;
+    }
+    Ok(())
+}
+
+/// Fails until the container has started. Behind a shell it never returns, and keeps in `code` what
+/// stands for the shell's exit code.
+pub(super) async fn stop(
+    engine: &Engine,
+    container: &str,
+    signal: Signal,
+    code: &Cell<Option<i32>>,
+) -> Reply<()> {
+    let inside = Inside::of(engine, container).await?;
+    let behind_shell =
+        inside.and_then(|it| Some((ShellStop::begin(it.command, it.first.pid()?, signal)?, it)));
+    let Some((mut stop, inside)) = behind_shell else {
+        return engine.signal(container, signal.as_str()).await;
+    };
+    loop {
+        let (due, pause) = stop.step();
+        code.set(stop.exit_code());
+        for delivery in due {
+            let _the_kill_follows_anyway = inside.send(delivery).await;
+        }
+        sleep(pause).await;
+    }
+}

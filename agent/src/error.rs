@@ -21,6 +21,12 @@ pub enum AgentError {
         dir.display()
     )]
     OtherName { dir: PathBuf, stored: Name, asked: Name },
+    #[error(
+        "{} has lost the name of its host, and under another it would lose that host's tasks: \
+         start it once with --name, as `orch status` lists the host",
+        .0.display()
+    )]
+    UnknownName(PathBuf),
     #[error("cannot serve metrics on {0}: {1}")]
     Metrics(SocketAddr, io::Error),
     #[error("cannot inspect this machine: {0}")]

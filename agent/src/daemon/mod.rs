@@ -5,6 +5,7 @@ mod link;
 mod metrics;
 mod output;
 mod questions;
+mod survey;
 
 use std::{
     collections::VecDeque,
@@ -99,7 +100,7 @@ impl Agent {
     pub fn open(config: AgentConfig) -> Result<Agent, AgentError> {
         let unusable = AgentError::folder(&config.dir);
         let dir = std::path::absolute(&config.dir).map_err(&unusable)?;
-        let journal = Journal::open(&dir)?;
+        let mut journal = Journal::open(&dir)?;
         let bind = |at| Endpoint::bind(at).map_err(|cause| AgentError::Metrics(at, cause));
         let endpoint = config.metrics.map(bind).transpose()?;
         crate::identity::remember(&dir, &config.name)?;
@@ -115,17 +116,19 @@ impl Agent {
             boot: facts::boot().map_err(AgentError::Inspect)?,
             random: facts::random(),
         };
+        let (opened, past) = (Processes::open(&dir.join("tasks")), Past::in_folder(&dir));
+        let opened = opened.map_err(&unusable)?;
+        let traces = survey::traces(&opened.0, &mut journal, &past).map_err(&unusable)?;
         let groups = journal.claims().map(|claim| (claim.id(), claim.group()));
         let with = DriverSettings {
             host: config.name.to_string(),
             docker: config.docker.clone(),
             systemd: crate::drivers::has_systemd(),
         };
-        let (drivers, runs) =
-            Drivers::open(&dir.join("tasks"), &with, groups).map_err(&unusable)?;
+        let (drivers, runs) = Drivers::around(opened, &with, groups, &traces).map_err(&unusable)?;
         drivers.set_attributes(&mut info.attributes);
         let processes = drivers.processes().clone();
-        let claimed = journal.claims().map(Claim::id).collect();
+        let claimed = journal.claims().map(Claim::id).chain(traces.keys().copied()).collect();
         let folders = Folders::find(&processes, &claimed, config.keep_output).map_err(&unusable)?;
         Ok(Agent {
             name: config.name.clone(),
@@ -137,8 +140,8 @@ impl Agent {
                 journal.claims(),
             ),
             info: Arc::new(info),
-            reconciler: Reconciler::new(settings, journal.claims().cloned()),
-            past: Past::in_folder(&dir),
+            reconciler: Reconciler::new(settings, journal.claims().cloned(), traces),
+            past,
             machine: Machine { dir, processes, drivers, folders },
             journal: Writer::start(journal).map_err(&unusable)?,
             runs,
@@ -228,6 +231,9 @@ impl Agent {
                     self.preparer.launch(launch, recipe);
                 }
                 Action::Adopt(run) => {
+                    if let Some(claim) = self.reconciler.claim(run.attempt) {
+                        self.machine.drivers.expect(run.attempt, claim.group());
+                    }
                     self.preparer.adopt(run, self.reconciler.recipe(run, &self.machine));
                 }
                 Action::Stop(run) => self.preparer.stop(run),
@@ -242,6 +248,7 @@ impl Agent {
                     self.preparer.attempt_ended(attempt);
                     self.machine.folders.keep(attempt, SystemTime::now());
                 }
+                Action::Forgotten(attempt) => self.forget_unclaimed(attempt),
                 Action::RenewLease(end) => {
                     let since_boot = Duration::from_millis(end.0);
                     if let Err(error) = self.machine.processes.set_lease_end(since_boot) {

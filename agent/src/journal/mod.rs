@@ -90,6 +90,14 @@ impl Journal {
         self.claims.values()
     }
 
+    /// Drops claims that only an older copy of the file has brought back.
+    pub(crate) fn release(&mut self, released: Vec<AttemptId>) {
+        if !released.is_empty() {
+            let _the_next_write_makes_up_for_it =
+                self.write(Batch { released, ..Batch::default() });
+        }
+    }
+
     fn write(&mut self, batch: Batch) -> io::Result<()> {
         let mut bytes = Vec::new();
         for claim in batch.saved {
@@ -187,10 +195,14 @@ fn fold(bytes: &[u8], path: &Path) -> Result<BTreeMap<AttemptId, Claim>, AgentEr
         }
     }
     if skipped > 0 {
+        let aside = path.with_extension("damaged");
+        let _ = fs::remove_file(&aside);
+        let _ = fs::hard_link(path, &aside);
         tracing::warn!(
-            "passed over {skipped} torn or damaged bytes of {}; an attempt recorded only there \
-             is reported lost",
-            path.display()
+            "passed over {skipped} torn or damaged bytes of {}, which is kept as {}; what they \
+             held is found again on the host and in the log",
+            path.display(),
+            aside.display()
         );
     }
     Ok(claims)

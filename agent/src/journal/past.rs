@@ -10,7 +10,7 @@ use std::{
 };
 
 use orch_core::{
-    AttemptStatus, Hash,
+    AttemptId, AttemptStatus, Hash,
     recall::{Question, Recollection},
     slice::Placement,
     spec::JobSpec,
@@ -101,6 +101,10 @@ impl Past {
         let page = pages.pop_front().unwrap_or_default();
         self.pages = Some(pages);
         page
+    }
+
+    pub(crate) fn attempts(&self) -> BTreeSet<AttemptId> {
+        self.read().iter().flat_map(|it| &it.attempts).map(|(it, _)| it.attempt).collect()
     }
 
     pub(crate) fn session_closed(&mut self) {

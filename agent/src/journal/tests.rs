@@ -32,7 +32,7 @@ fn a_torn_or_damaged_record_costs_only_itself() {
     let dir = tempfile::tempdir().unwrap();
     let (bytes, [first, second, third]) = three_claims(dir.path());
     let seqs = |bytes: &[u8]| -> Vec<u64> {
-        fold(bytes, dir.path()).unwrap().keys().map(|id| id.seq).collect()
+        fold(bytes, &dir.path().join("other")).unwrap().keys().map(|id| id.seq).collect()
     };
     for length in second..third {
         assert_eq!(seqs(&bytes[..length]), [1, 2]);

@@ -34,9 +34,13 @@ pub(super) struct Given {
 }
 
 impl Given {
+    /// Empty if the file is missing or damaged. One of format 1 has no checksum at its end.
     pub(super) fn read(task_dir: &Path) -> Given {
         let bytes = fs::read(task_dir.with_extension(EXTENSION)).unwrap_or_default();
-        rmp_serde::from_slice(&bytes).unwrap_or_default()
+        let mut rest = &bytes[..];
+        let given = rmp_serde::from_read(&mut rest).ok();
+        let is_sound = rest.is_empty() || Hash::of(&bytes[..bytes.len() - rest.len()]).0 == rest;
+        given.filter(|_| is_sound).unwrap_or_default()
     }
 
     /// Not synced: no attempt outlasts its host's boot.
@@ -44,13 +48,15 @@ impl Given {
         let draft = task_dir.with_extension("draft");
         let mut options = fs::File::options();
         let mut file = options.write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all(&rmp_serde::to_vec_named(self).map_err(io::Error::other)?)?;
+        let mut bytes = rmp_serde::to_vec_named(self).map_err(io::Error::other)?;
+        bytes.extend(Hash::of(&bytes).0);
+        file.write_all(&bytes)?;
         fs::rename(draft, task_dir.with_extension(EXTENSION))
     }
 }
 
 /// Removes every secret that the agent put in place for a task.
-pub(super) fn wipe(task_dir: &Path) -> io::Result<()> {
+pub(crate) fn wipe(task_dir: &Path) -> io::Result<()> {
     for place in Given::read(task_dir).secret_files.iter().flat_map(|it| Place::parse(it)) {
         // The task may have moved it or its folder, and it is then the task's own.
         let top = Dir::open(&folder_of(task_dir, place.folder), None);
@@ -60,4 +66,28 @@ pub(super) fn wipe(task_dir: &Path) -> io::Result<()> {
         let _ = fs::remove_file(task_dir.with_extension(extension));
     }
     remove_folder(&folder_of(task_dir, Folder::Secrets))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_with_any_bit_flipped_gives_nothing_and_one_without_a_checksum_is_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let (task, file) = (folder.path().join("0"), folder.path().join("0.given"));
+        let secret_files = ["secrets/key".into()].into();
+        let given = Given { hashes: vec![Hash::of(b"part")], secret_files, ..Given::default() };
+        given.write(&task).unwrap();
+        assert!(Given::read(&task) == given);
+        let whole = fs::read(&file).unwrap();
+        for bit in 0..whole.len() * 8 {
+            let mut bytes = whole.clone();
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            fs::write(&file, bytes).unwrap();
+            assert!(Given::read(&task) == Given::default(), "bit {bit}");
+        }
+        fs::write(&file, rmp_serde::to_vec_named(&given).unwrap()).unwrap();
+        assert!(Given::read(&task) == given);
+    }
 }

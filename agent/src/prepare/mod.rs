@@ -24,6 +24,7 @@ use std::{
     sync::Arc,
 };
 
+pub(crate) use given::wipe as wipe_secrets;
 use orch_core::{
     AttemptId, Generation, JobKey,
     inputs::{Found, Input, Watch},
@@ -141,6 +142,8 @@ impl Preparer {
                 let launch = async { worker.prepare(&layout.clone()?).await }.await;
                 let launch = launch.map(|launch| Box::new(Launch { time_limit, ..launch }));
                 worker.tell(Message::Prepared(id, launch));
+            } else if let Ok(layout) = &layout {
+                worker.find_lost_inputs(layout).await;
             }
             if let (Ok(layout), true) = (layout, worker.has_inputs()) {
                 worker.watch_turns();

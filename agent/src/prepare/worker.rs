@@ -63,6 +63,16 @@ impl Worker {
         Ok(layout)
     }
 
+    /// An adopted run whose notes are gone would otherwise hear of no change again.
+    pub(super) async fn find_lost_inputs(&mut self, layout: &Arc<Layout>) {
+        let task = self.recipe.task();
+        let reads_any = !task.files.templates.is_empty() || !task.secrets().is_empty();
+        if reads_any && self.given.hashes.is_empty() {
+            let _what_it_has_asked_for_is_all_that_counts =
+                self.attempt(layout, render::parts).await;
+        }
+    }
+
     pub(super) async fn prepare(&mut self, layout: &Arc<Layout>) -> Result<Launch, String> {
         let recipe = self.recipe.clone();
         let (task, files) = (recipe.task(), &recipe.task().files);

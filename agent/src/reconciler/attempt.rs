@@ -2,6 +2,7 @@
 
 mod health;
 mod order;
+mod recovery;
 mod renewal;
 mod restart;
 mod status;
@@ -11,7 +12,8 @@ use orch_core::{
     limits::MAX_MESSAGE_BYTES, slice::Assignment, spec::UnitState,
 };
 
-use self::order::is_poststop;
+use self::order::{is_poststop, is_work};
+pub(super) use self::recovery::without_record;
 use super::claim::{Claim, MemoryKill, Phase, Progress, Standing, StopOrder, TaskProgress};
 use crate::process::{RunEnd, RunId};
 
@@ -113,7 +115,7 @@ impl Attempt {
     }
 
     /// Takes up a claim from the journal. The caller adopts [`Attempt::adopting`].
-    pub(super) fn recovered(claim: Claim, boot: Hash) -> Self {
+    fn recovered(claim: Claim, boot: Hash) -> Self {
         let progress = &claim.progress;
         let stopping = progress.stop.is_some() || progress.verdict.is_some();
         let run = |(position, task): (usize, &TaskProgress)| match task.phase {
@@ -297,6 +299,10 @@ impl Attempt {
                 };
                 if goes_on && !self.is_being_left(position) {
                     return self.restart_or_end(position, code, now);
+                }
+                // The claim has lost why it was stopped, and the other tasks must not go on alone.
+                if is_work(self.role(position)) && !self.is_ending() {
+                    self.order_stop(StopOrder::Evicted);
                 }
                 InstanceState::Stopped
             }

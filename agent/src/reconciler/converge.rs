@@ -1,12 +1,10 @@
 //! Brings each attempt that something has happened to one move closer to what the slice wants.
 
-use orch_core::{
-    AttemptId, AttemptStatus, EndReason, InstanceState, Report, Timestamp, slice::Assignment,
-};
+use orch_core::{AttemptId, AttemptStatus, InstanceState, Report, Timestamp, slice::Assignment};
 
 use super::{
     Action, Host, Link, REPEAT_AFTER, Reconciler,
-    attempt::{Attempt, Saving, Sent, ended, returned},
+    attempt::{Attempt, Saving, Sent, returned, without_record},
     claim::StopOrder,
     launch::launch,
 };
@@ -42,7 +40,7 @@ impl Reconciler {
         let attempt = if let Some(verdict) = self.reason_not_to_start(assignment, host) {
             self.effects.actions.push(Action::Ended(id));
             Attempt::unstarted(assignment, self.settings.boot, verdict)
-        } else if self.room.fits(assignment) {
+        } else if self.room.fits(assignment) && !self.unclaimed.is_stopping_any() {
             let mut attempt = Attempt::claimed(assignment, self.settings.boot, now);
             self.room.occupy(&attempt.claim);
             attempt.holds_room = true;
@@ -65,8 +63,7 @@ impl Reconciler {
         if assignment.status.state != InstanceState::Pending
             || host.has_traces_of(placement.attempt)
         {
-            let message = "its agent has no record of it".into();
-            Some(ended(InstanceState::Lost, Some(EndReason::HostRestarted), message))
+            Some(without_record())
         } else if assignment.evicted {
             Some(AttemptStatus { state: InstanceState::Stopped, ..Default::default() })
         } else {
@@ -81,7 +78,7 @@ impl Reconciler {
             match self.slice.assignments.get(&id) {
                 None => attempt.order_stop(StopOrder::Orphaned),
                 Some(assignment) if assignment.evicted => attempt.evict(now),
-                Some(_) => {}
+                Some(assignment) => attempt.lose_vanished(&assignment.status, now),
             }
         }
         self.timers.extend(attempt.advance(now).map(|due_at| (due_at, id)));

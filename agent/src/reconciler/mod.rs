@@ -17,6 +17,7 @@ mod room;
 mod saves;
 #[cfg(test)]
 pub(crate) mod tests;
+mod unclaimed;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -31,7 +32,7 @@ pub use probes::{ProbeId, ProbeOrder};
 pub(crate) use recipe::{Recipe, Variables};
 pub use room::DYNAMIC_PORTS;
 
-use crate::process::{Launch, News, RunEvent, RunId};
+use crate::process::{Launch, News, RunEvent, RunId, Traces};
 
 /// A report that the slice has not shown by then is sent again.
 const REPEAT_AFTER: Millis = Millis(1500);
@@ -86,6 +87,8 @@ pub enum Action {
     Ended(AttemptId),
     /// The log has the attempt's end, so its folder is needed only for its output.
     Released(AttemptId),
+    /// Nothing is left of an attempt that had no claim, but its folder.
+    Forgotten(AttemptId),
     /// Leased runs may go on until then.
     RenewLease(Timestamp),
     /// Close the session: only a new one can make the slice trustworthy again.
@@ -105,6 +108,7 @@ pub struct Reconciler {
     slice: Slice,
     link: Link,
     attempts: BTreeMap<AttemptId, Attempt>,
+    unclaimed: unclaimed::Unclaimed,
     lease: lease::Lease,
     room: room::Room,
     saves: saves::Saves,
@@ -121,38 +125,49 @@ pub struct Reconciler {
 }
 
 impl Reconciler {
-    /// Starts from the claims in the journal. The first step adopts their runs.
-    pub fn new(settings: Settings, claims: impl IntoIterator<Item = Claim>) -> Self {
-        let mut room = room::Room::new(settings.capacity, settings.random);
-        let mut effects = Effects::default();
-        let mut attempts = BTreeMap::new();
-        let mut lease = lease::Lease::default();
-        for claim in claims {
-            let mut attempt = Attempt::recovered(claim, settings.boot);
-            effects.actions.extend(attempt.adopting().map(Action::Adopt));
-            if !attempt.has_ended() {
-                room.occupy(&attempt.claim);
-                attempt.holds_room = true;
-                lease.attempts.extend(attempt.claim.is_leased().then(|| attempt.claim.id()));
-            }
-            attempts.insert(attempt.claim.id(), attempt);
-        }
-        Reconciler {
+    /// Starts from the claims in the journal, and from what the host shows of their runs and of
+    /// others. The first step adopts the claimed ones.
+    pub fn new(
+        settings: Settings,
+        claims: impl IntoIterator<Item = Claim>,
+        traces: Traces,
+    ) -> Self {
+        let mut reconciler = Reconciler {
+            room: room::Room::new(settings.capacity, settings.random),
             settings,
             slice: Slice::default(),
             link: Link::Down,
-            dirty: attempts.keys().copied().collect(),
-            attempts,
-            lease,
-            room,
+            dirty: BTreeSet::new(),
+            attempts: BTreeMap::new(),
+            unclaimed: unclaimed::Unclaimed::default(),
+            lease: lease::Lease::default(),
             saves: saves::Saves::default(),
             timers: BTreeSet::new(),
             crowded_out: BTreeSet::new(),
             new_invites: BTreeSet::new(),
             answered: VecDeque::new(),
             next_obstacle_check: Timestamp::default(),
-            effects,
+            effects: Effects::default(),
+        };
+        reconciler.unclaimed.traces = traces;
+        for claim in claims {
+            let traces = reconciler.unclaimed.traces.remove(&claim.id()).unwrap_or_default();
+            reconciler.take_over(Attempt::caught_up(claim, &traces, reconciler.settings.boot));
         }
+        reconciler
+    }
+
+    /// Goes on with an attempt of an earlier agent.
+    fn take_over(&mut self, mut attempt: Attempt) {
+        let id = attempt.claim.id();
+        self.effects.actions.extend(attempt.adopting().map(Action::Adopt));
+        if !attempt.has_ended() {
+            self.room.occupy(&attempt.claim);
+            attempt.holds_room = true;
+            self.lease.attempts.extend(attempt.claim.is_leased().then_some(id));
+        }
+        self.attempts.insert(id, attempt);
+        self.dirty.insert(id);
     }
 
     /// A session has opened. Gives its hello's cursor and attempts.
@@ -163,7 +178,8 @@ impl Reconciler {
         self.link = Link::Opened;
         self.lease.session_opened(now);
         let wanted = self.attempts.iter().filter(|(_, attempt)| !attempt.is_orphan());
-        (self.slice.cursor, wanted.map(|(id, attempt)| (*id, attempt.status())).collect())
+        let wanted = wanted.map(|(id, attempt)| (*id, attempt.status()));
+        (self.slice.cursor, wanted.chain(self.unclaimed.for_hello()).collect())
     }
 
     /// The claimed attempts that the log has not given up.
@@ -218,6 +234,9 @@ impl Reconciler {
 
     pub fn run_changed(&mut self, event: RunEvent, now: Timestamp) {
         let id = event.id();
+        if let RunEvent::Ended { .. } = event {
+            self.unclaimed_run_ended(id);
+        }
         let Some(attempt) = self.attempts.get_mut(&id.attempt) else { return };
         match event {
             RunEvent::Preparing { message, .. } => attempt.run_preparing(id, message),
@@ -251,6 +270,9 @@ impl Reconciler {
         while let Some((_, id)) = self.timers.first().filter(|(at, _)| *at <= now) {
             self.dirty.insert(*id);
             self.timers.pop_first();
+        }
+        if self.link == Link::Current {
+            self.settle_unclaimed(now);
         }
         self.keep_lease(now);
         self.converge(now, host);
@@ -286,6 +308,10 @@ impl Reconciler {
         let mut states = orch_core::metrics::Counts::default();
         self.attempts.values().for_each(|attempt| states.add(attempt.status().state.as_str()));
         (self.room.load(), states)
+    }
+
+    pub(crate) fn claim(&self, id: AttemptId) -> Option<&Claim> {
+        self.attempts.get(&id).map(|attempt| &attempt.claim)
     }
 
     /// The runs of an attempt that have started and not ended.

@@ -34,6 +34,7 @@ pub(super) const FAULTS: &[(&str, Fault)] = &[
     ),
     ("log outage", Fault::Server(take_the_log_away)),
     ("agent crash", Fault::Host(Host::crash_agent)),
+    ("lost claims", Fault::Host(Host::lose_claims)),
     ("host reboot", Fault::Host(Host::reboot)),
     ("broken session", Fault::Host(Host::break_session)),
     ("long silence", Fault::Host(Host::cut_off)),

@@ -6,7 +6,7 @@ use std::{
 };
 
 use orch_agent::{
-    process::{Launch, RunEnd, RunId},
+    process::{Launch, RunEnd, RunId, Trace, Traces},
     reconciler::{self, Batch, Claim},
 };
 use orch_core::{AttemptId, Resources, Timestamp};
@@ -34,6 +34,12 @@ pub(super) struct Machine {
     running: BTreeMap<RunId, Process>,
     /// As the supervisors have recorded them.
     ends: BTreeMap<RunId, RunEnd>,
+    pub stopped: BTreeSet<RunId>,
+    before_reboot: BTreeSet<RunId>,
+    /// The attempts that an agent has noted as over.
+    pub past: BTreeSet<AttemptId>,
+    /// Those that had started when the journal was lost. Their folders are still there.
+    unjournaled: BTreeSet<AttemptId>,
     /// The checker's own memory, which no fault touches.
     ever_started: BTreeSet<RunId>,
     succeeded: BTreeSet<(AttemptId, u32)>,
@@ -58,6 +64,35 @@ impl Machine {
 
     pub(super) fn recorded_end(&self, run: RunId) -> RunEnd {
         self.ends.get(&run).cloned().unwrap_or(RunEnd::NeverLaunched)
+    }
+
+    /// What the run files show of the attempts that are not known to be over.
+    pub(super) fn traces(&self) -> Traces {
+        let mut traces = Traces::new();
+        // In order, so that each task is left with its last run.
+        for run in self.ends.keys().chain(self.running.keys()) {
+            let trace = Trace {
+                run: run.run,
+                is_alive: self.running.contains_key(run),
+                end: self.ends.get(run).cloned(),
+                was_stopped: Some(self.stopped.contains(run)),
+                is_of_earlier_boot: self.before_reboot.contains(run),
+                ..Trace::default()
+            };
+            if trace.is_alive || !self.past.contains(&run.attempt) {
+                traces.entry(run.attempt).or_default().insert(run.task, trace);
+            }
+        }
+        traces
+    }
+
+    /// Leaves none of the claims, or those that the last agent started with.
+    pub(super) fn lose_journal(&mut self, time: &mut Timeline) {
+        self.unjournaled.extend(self.ever_started.iter().map(|run| run.attempt));
+        self.journal.unsynced.clear();
+        self.journal.synced = std::mem::take(&mut self.journal.older_copy);
+        let is_gone = time.rng.bool();
+        self.journal.synced.retain(|id, _| !is_gone && !self.past.contains(id));
     }
 
     pub(super) fn has_succeeded(&self, attempt: AttemptId, task: u32) -> bool {
@@ -120,6 +155,8 @@ impl Machine {
         let killed = std::mem::take(&mut self.running).into_keys();
         self.ends.extend(killed.map(|run| (run, RunEnd::HostRestarted)));
         self.ends.retain(|_, _| time.rng.bool());
+        self.before_reboot = self.ends.keys().copied().collect();
+        self.journal.older_copy.clear();
     }
 }
 
@@ -133,9 +170,9 @@ impl reconciler::Host for Machine {
         !self.disk_full
     }
 
-    /// Never, so that the journal alone has to prevent a second start.
-    fn has_traces_of(&self, _: AttemptId) -> bool {
-        false
+    /// Only after its loss, so that otherwise the journal alone has to prevent a second start.
+    fn has_traces_of(&self, attempt: AttemptId) -> bool {
+        self.unjournaled.contains(&attempt)
     }
 
     fn task_dir(&self, attempt: AttemptId, task: u32) -> String {
@@ -148,6 +185,7 @@ pub(super) struct Journal {
     synced: BTreeMap<AttemptId, Claim>,
     /// Those being written, written without a sync, or failed. A later sync takes them all.
     unsynced: Vec<Batch>,
+    older_copy: BTreeMap<AttemptId, Claim>,
 }
 
 impl Journal {
@@ -174,8 +212,9 @@ impl Journal {
         }
     }
 
-    pub(super) fn claims(&self) -> impl Iterator<Item = Claim> {
-        self.synced.values().cloned()
+    pub(super) fn open(&mut self) -> Vec<Claim> {
+        self.older_copy = self.synced.clone();
+        self.synced.values().cloned().collect()
     }
 
     /// The attempts that it would hold after a sync.

@@ -39,6 +39,30 @@ fn wait_for_reason(machine: &Machine, job: &str, reason: &str) {
 }
 
 #[test]
+fn a_container_is_found_without_its_claim_and_a_stop_from_outside_is_no_success() {
+    if !has_docker() {
+        return skip("Docker");
+    }
+    let mut machine = Machine::up();
+    let script = "trap 'exit 0' TERM; echo up; sleep 900 & wait";
+    submit(
+        &machine,
+        &format!("name: work\nkind: batch\nimage: @IMAGE@\nnetwork: host\ncommand: {script}"),
+    );
+    let pids = machine.wait_for_pids("work", 1);
+    machine.daemon.kill();
+    std::fs::remove_file(machine.data_dir().join("agent/claims")).unwrap();
+    machine.start();
+    wait_until("its adoption", || machine.run(&["exec", "work", "--", "true"]).code == 0);
+    assert_eq!(machine.wait_for_pids("work", 1), pids);
+
+    machine.wait_for_text(&["logs", "work"], "up");
+    docker(&["stop", made_by(&machine, &["ps"]).trim()]);
+    assert_eq!(machine.wait_for_end("work")["phase"], "failed");
+    machine.run(&["logs", "work"]).says("stopped from outside");
+}
+
+#[test]
 fn run_with_an_image_streams_the_output_and_exits_with_the_code() {
     if !has_docker() {
         return skip("Docker");

@@ -122,7 +122,7 @@ impl Attempt {
 
     fn poststop_timed_out(&mut self) {
         self.change().poststop_is_over = true;
-        if !self.is_stopping() {
+        if self.rests_on_poststop() {
             let limit = self.claim.group().poststop_timeout();
             let message = format!("its poststop tasks timed out after {limit}");
             self.decide(ended(InstanceState::Failed, Some(EndReason::TimedOut), message));
@@ -261,8 +261,14 @@ impl Attempt {
         }
     }
 
-    /// A poststop task cannot change the result of an attempt that was told to stop.
     pub(super) fn bears_on_result(&self, position: usize) -> bool {
-        !(is_poststop(self.role(position)) && self.is_stopping())
+        !is_poststop(self.role(position)) || self.rests_on_poststop()
+    }
+
+    /// A poststop task cannot change the result of work that a stop has cut short.
+    fn rests_on_poststop(&self) -> bool {
+        let succeeded = |position| self.phase(position) == Phase::Ended(InstanceState::Succeeded);
+        let is_done = self.leader().map_or(self.those(is_work).all(succeeded), succeeded);
+        is_done || !self.is_stopping()
     }
 }

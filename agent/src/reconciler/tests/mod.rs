@@ -4,6 +4,7 @@ mod lease;
 mod order;
 mod recovery;
 mod running;
+mod unclaimed;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -136,7 +137,7 @@ pub(crate) fn claim(seq: Seq) -> Claim {
 impl Bench {
     fn new() -> Bench {
         let mut bench = Bench {
-            reconciler: Reconciler::new(settings("first"), []),
+            reconciler: Reconciler::new(settings("first"), [], Traces::new()),
             host: FakeHost::default(),
             now: Timestamp(1000),
             next_seq: 100,
@@ -155,7 +156,11 @@ impl Bench {
     }
 
     fn restart(&mut self, boot: &str) {
-        self.reconciler = Reconciler::new(settings(boot), self.journal.values().cloned());
+        self.restart_with(boot, Traces::new());
+    }
+
+    fn restart_with(&mut self, boot: &str, traces: Traces) {
+        self.reconciler = Reconciler::new(settings(boot), self.journal.values().cloned(), traces);
         (self.launches, self.reports) = (Vec::new(), Vec::new());
         self.settle();
     }
@@ -220,7 +225,7 @@ impl Bench {
                     Action::Stop(run) => self.stops.push(run),
                     Action::RenewLease(end) => self.lease_ends.push(end),
                     Action::Reconnect => self.reconnects += 1,
-                    Action::Ended(_) | Action::Released(_) => {}
+                    Action::Ended(_) | Action::Released(_) | Action::Forgotten(_) => {}
                 }
             }
             let Some(batch) = effects.batch else { return };

@@ -91,6 +91,11 @@ impl Host {
         }
     }
 
+    pub(super) fn lose_claims(&mut self, time: &mut Timeline) {
+        self.crash_agent(time);
+        self.machine.lose_journal(time);
+    }
+
     /// The host may come back with another size.
     pub(super) fn reboot(&mut self, time: &mut Timeline) {
         self.crash_agent(time);
@@ -195,7 +200,11 @@ impl Host {
         };
         let agent = self.agent.insert(Agent {
             life: time.fresh_id(),
-            reconciler: Reconciler::new(settings, self.machine.journal.claims()),
+            reconciler: Reconciler::new(
+                settings,
+                self.machine.journal.open(),
+                self.machine.traces(),
+            ),
             session: None,
             opened_at: time.now(),
             server: 0,
@@ -304,7 +313,8 @@ impl Host {
                     let closed = agent.session.map(|session| HostInput::Closed { session });
                     closed.into_iter().for_each(|it| time.after(0, Happening::Host(self.id, it)));
                 }
-                Action::Ended(_) | Action::Released(_) => {}
+                Action::Released(attempt) => drop(self.machine.past.insert(attempt)),
+                Action::Ended(_) | Action::Forgotten(_) => {}
             }
         }
         stops.into_iter().for_each(|run| self.stop(run, time));

@@ -56,6 +56,7 @@ impl Host {
         if let Some(process) = self.machine.process(run) {
             let exit = HostInput::Exit(run, RunEnd::Exited { code: 143 });
             time.within(process.kill_timeout_ms, Happening::Host(self.id, exit));
+            self.machine.stopped.insert(run);
         } else if let Some(agent) = &mut self.agent {
             agent.doomed.insert(run);
         }

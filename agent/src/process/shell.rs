@@ -151,6 +151,8 @@ struct Shell {
 struct Command {
     id: Identity,
     is_signalled: bool,
+    /// Its descendants in the task's process group, which write to its output and may outlive it.
+    started: Vec<Identity>,
     /// When it was last seen to read from a program that is still finishing.
     fed_at: Option<Instant>,
 }
@@ -269,11 +271,17 @@ impl ShellStop {
         };
         let (mut any_runs, mut is_fed) = (false, false);
         for command in commands {
-            let Some(process) = Process::of(command.id, asked) else { continue };
+            let process = Process::of(command.id, asked);
+            if let Some(process) = process.as_ref().filter(|_| !command.is_signalled) {
+                let tree = procfs::trees(procfs::children(process.pid));
+                let in_group = tree.filter(|(_, stat)| stat.group == self.group);
+                command.started = in_group.map(|(id, _)| id).collect();
+            }
+            let outlives = command.started.iter().chain([&command.id]).copied().any(outlives_it);
+            is_fed |= outlives;
+            let Some(process) = process else { continue };
             any_runs = true;
-            if outlives_it(command.id) {
-                is_fed = true;
-            } else if is_fed && process.reads_a_pipe() != Some(false) {
+            if is_fed && !outlives && process.reads_a_pipe() != Some(false) {
                 command.fed_at = Some(Instant::now());
             }
             if !command.is_signalled && command.fed_at.is_none_or(|at| at.elapsed() > DRAIN_FOR) {
@@ -299,7 +307,7 @@ impl ShellStop {
 
 impl Command {
     fn all_of(shell: &Process) -> Vec<Command> {
-        let command = |id| Command { id, is_signalled: false, fed_at: None };
+        let command = |id| Command { id, is_signalled: false, started: Vec::new(), fed_at: None };
         shell.children().into_iter().map(command).collect()
     }
 }

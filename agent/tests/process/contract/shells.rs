@@ -57,6 +57,14 @@ fn reload_and_grace<F: Fixture>(mut host: Host<F>) {
         assert_eq!(host.ended(), exited(code), "{line}");
         assert_eq!(&host.stdout()[from..], "ready\nreloaded\nsaved\n", "{line}");
     }
+
+    // This wrapper dies of the stop signal, while its program still needs the pipe.
+    fs::write(host.folder().join("wrapper"), "sh $DIR/app; echo next").unwrap();
+    let id = RunId { run: lines.len() as u32, ..RUN };
+    let from = start(&mut host, id, "sh $DIR/wrapper | cat", Signal::Term);
+    host.drivers().stop(id);
+    assert_eq!(host.ended(), exited(0));
+    assert_eq!(&host.stdout()[from..], "ready\nsaved\n");
 }
 
 /// The kill timeout is an hour.

@@ -15,6 +15,7 @@ mod journal;
 mod prepare;
 #[doc(hidden)]
 pub mod process;
+mod receipts;
 #[doc(hidden)]
 pub mod reconciler;
 
@@ -27,6 +28,7 @@ pub use error::AgentError;
 pub use facts::host_name;
 pub use identity::{forget_unused_name, name_for};
 pub use prepare::HostVolume;
+pub use receipts::{has_past, last_receipt};
 
 /// Call first thing in `main`. Returns at once unless the agent executed this process as one of its
 /// helpers, in which case it never returns.

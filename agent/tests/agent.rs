@@ -104,6 +104,7 @@ fn assign(script: &str) -> ToAgent {
         cursor: Cursor { generation: ATTEMPT.generation, next_seq: ATTEMPT.seq + 1 },
         specs: [(spec_hash, Arc::new(spec))].into(),
         events: vec![SliceEvent::Scheduled(placement)],
+        receipt: None,
     })
 }
 

@@ -84,7 +84,8 @@ impl Remote {
         if !self.credential.joined {
             self.save()?;
         }
-        let opened = match self.client.open_session().await {
+        let receipt = self.path.parent().and_then(orch_agent::last_receipt);
+        let opened = match self.client.open_session_showing(receipt).await {
             Err(error) if error.refusal() == Some(RefusalKind::Unauthenticated) => {
                 self.join().await?;
                 self.client.open_session().await
@@ -102,10 +103,18 @@ impl Remote {
 
     async fn join(&mut self) -> Result<(), Failure> {
         let Some(token) = self.join_token.clone() else {
-            let advice = "the host's credential is revoked; start the agent again with a new token";
+            let advice = "the host's credential is revoked, or the server has lost the log that \
+                          holds it; restore that, or start the agent again with a new token";
             return Err(Failure::Passing(advice.into()));
         };
         if self.credential.joined {
+            // The credential is kept from a server that knows neither: its log may yet come back.
+            if let Err(error) = self.client.with_token(&token).authority().await {
+                return Err(match error.refusal() {
+                    Some(RefusalKind::Unauthenticated) => self.cannot_join(error),
+                    _ => Failure::Passing(error.to_string()),
+                });
+            }
             tracing::warn!("the host's credential is revoked; joining again with the token");
             // It may have been revoked because it leaked.
             (self.credential.secret, self.credential.joined) =
@@ -129,10 +138,12 @@ impl Remote {
         if may_pass || self.credential.joined {
             Failure::Passing(error.to_string())
         } else {
-            Failure::Fatal(
-                anyhow!(error).context(format!("cannot join as {}", self.credential.host)),
-            )
+            self.cannot_join(error)
         }
+    }
+
+    fn cannot_join(&self, error: ClientError) -> Failure {
+        Failure::Fatal(anyhow!(error).context(format!("cannot join as {}", self.credential.host)))
     }
 
     fn save(&self) -> Result<(), Failure> {

@@ -123,6 +123,14 @@ pub enum Command {
     Recall {
         host: Name,
         page: Vec<crate::recall::Recollection>,
+        /// Where the history that the host has seen parts from the log, if its server could tell.
+        #[serde(default)]
+        lost_from: Option<Seq>,
+    },
+    /// The log has lost events of the generation `after`. Repeating it changes nothing.
+    BeginGeneration {
+        after: crate::Generation,
+        generation: crate::Generation,
     },
     Report {
         host: Name,

@@ -93,6 +93,7 @@ impl Actor {
     pub const LIVENESS: Actor = Actor(SmolStr::new_inline("orch:liveness"));
     pub const SCHEDULES: Actor = Actor(SmolStr::new_inline("orch:schedules"));
     pub const INVENTORY: Actor = Actor(SmolStr::new_inline("orch:inventory"));
+    pub const RESTORE: Actor = Actor(SmolStr::new_inline("orch:restore"));
     pub const WATCHES: Actor = Actor(SmolStr::new_inline("orch:watches"));
 
     pub fn user(name: &str) -> Self {

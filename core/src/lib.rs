@@ -3,6 +3,7 @@
 
 mod apply;
 pub mod ask;
+pub mod bisect;
 mod blob;
 mod command;
 mod digest;
@@ -21,6 +22,7 @@ mod name;
 pub mod peers;
 mod queue;
 pub mod recall;
+mod receipt;
 mod resources;
 mod schema;
 mod service_instance;
@@ -46,6 +48,7 @@ pub use ids::{Actor, AttemptId, Generation, Hash, JobKey, Seq};
 pub use load::{Dimension, Load};
 pub use name::{Name, NameError};
 pub use queue::QueueSpec;
+pub use receipt::Receipt;
 pub use resources::{Resources, format_bytes, format_cores};
 pub use state::State;
 pub use status::*;

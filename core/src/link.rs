@@ -49,6 +49,9 @@ pub struct Hello {
     pub cursor: Option<Cursor>,
     /// Every claimed attempt whose end the slice has not shown.
     pub attempts: Vec<(AttemptId, AttemptStatus)>,
+    /// The last that it was given, also before a restart.
+    #[serde(default)]
+    pub receipt: Option<crate::Receipt>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -31,6 +31,9 @@ pub struct SliceUpdate {
     /// The specs of the attempts that this update schedules.
     pub specs: BTreeMap<Hash, Arc<JobSpec>>,
     pub events: Vec<SliceEvent>,
+    /// For the record that the cursor follows.
+    #[serde(default)]
+    pub receipt: Option<crate::Receipt>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

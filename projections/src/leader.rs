@@ -142,6 +142,17 @@ impl Leader {
         self.liveness.heard(host, self.draft.now())
     }
 
+    /// After a time without any leader: the controllers wait a moment for each host to be
+    /// [present](Self::is_present), since the log may have gone back meanwhile.
+    pub fn call_the_roll(&mut self) {
+        self.recovery.call_the_roll(self.draft.state(), self.draft.now());
+    }
+
+    /// The host has a session, so its past has been compared with the log.
+    pub fn is_present(&mut self, host: &Name) {
+        self.recovery.is_present(host);
+    }
+
     /// Gives every host a full timeout again, and no less than `at_least`: after a time in which
     /// this leader could not hear them, or to honour a former leader's longer leases.
     pub fn spare_hosts(&mut self, now: Timestamp, at_least: Millis) {
@@ -213,7 +224,7 @@ impl Leader {
         let unseen = &events[self.noticed..];
         for (seq, event) in (state.next_seq() - unseen.len() as u64..).zip(unseen) {
             self.liveness.notice(&event.fact, self.draft.now());
-            self.recovery.notice(&event.fact);
+            self.recovery.notice(state, &event.fact, self.draft.now());
             self.tokens.notice(&event.fact);
             self.membership.notice(state, &event.fact, self.draft.now());
             self.schedules.notice(state, &event.fact);

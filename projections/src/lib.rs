@@ -13,6 +13,7 @@ pub mod inventory;
 mod leader;
 mod lifecycle;
 mod liveness;
+pub mod log_loss;
 mod metrics;
 mod moves;
 mod occupancy;
@@ -32,6 +33,7 @@ mod upgrades;
 mod versions;
 mod watches;
 
+pub use decide::{CarriedOver, Withdrawals};
 pub use draft::Batch;
 pub use leader::Leader;
 pub use metrics::write_metrics;

@@ -34,6 +34,7 @@ use crate::{
     journal::{Journal, Past, Writer},
     prepare::Preparer,
     process::{Processes, RunEvent},
+    receipts::Receipts,
     reconciler::{Action, Claim, Host, Reconciler, Settings},
 };
 
@@ -50,6 +51,9 @@ pub struct Agent {
     machine: Machine,
     journal: Writer,
     past: Past,
+    receipts: Receipts,
+    /// Until the first update, hellos tell of no past.
+    hides_past: bool,
     runs: mpsc::UnboundedReceiver<RunEvent>,
     outbox: Option<Outbox>,
     reports: VecDeque<Report>,
@@ -142,6 +146,8 @@ impl Agent {
             info: Arc::new(info),
             reconciler: Reconciler::new(settings, journal.claims().cloned(), traces),
             past,
+            receipts: Receipts::in_folder(&dir),
+            hides_past: false,
             machine: Machine { dir, processes, drivers, folders },
             journal: Writer::start(journal).map_err(&unusable)?,
             runs,
@@ -153,6 +159,11 @@ impl Agent {
             endpoint,
             activity: Activity::default(),
         })
+    }
+
+    /// Has it join a log that lacks the history of its tasks, which are then stopped.
+    pub fn stop_unknown_tasks(&mut self) {
+        self.hides_past = true;
     }
 
     /// Runs until `shutdown`, with or without a server, and leaves the tasks running.
@@ -271,9 +282,11 @@ impl Agent {
             (LinkEvent::Opened(outbox, hello), _) => {
                 self.outbox = Some(outbox);
                 self.activity.sessions += 1;
-                let (cursor, attempts) = self.reconciler.session_opened(facts::now());
+                let (cursor, mut attempts) = self.reconciler.session_opened(facts::now());
+                attempts.retain(|_| !self.hides_past);
+                let receipt = self.receipts.last().filter(|_| !self.hides_past);
                 let (host, info) = (self.name.clone(), self.info.clone());
-                let _ = hello.send(Hello { host, info, cursor, attempts });
+                let _ = hello.send(Hello { host, info, cursor, attempts, receipt });
             }
             (LinkEvent::Closed, _) => self.close_session(),
             (LinkEvent::Recall(question), Some(outbox)) => {
@@ -283,6 +296,8 @@ impl Agent {
             }
             (LinkEvent::Update(update), Some(outbox)) => {
                 self.preparer.session_is_open(&outbox.to_server);
+                self.receipts.keep(update.receipt);
+                self.hides_past = false;
                 if let Err(error) = self.reconciler.slice_updated(&update) {
                     tracing::error!("{error}");
                     self.close_session();

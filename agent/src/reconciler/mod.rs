@@ -183,7 +183,7 @@ impl Reconciler {
     }
 
     /// The claimed attempts that the log has not given up.
-    pub(crate) fn recollections(&self) -> Vec<Recollection> {
+    pub fn recollections(&self) -> Vec<Recollection> {
         self.attempts.values().filter(|it| !it.is_orphan()).map(Attempt::recollection).collect()
     }
 

@@ -44,6 +44,9 @@ pub(crate) struct Agent {
     /// This host's name in orch [default: the one it had, or else its host name]
     #[arg(long)]
     name: Option<Name>,
+    /// Join even a cluster that does not know this host's running tasks, and stop those
+    #[arg(long)]
+    stop_unknown_tasks: bool,
     #[command(flatten)]
     host: HostArgs,
 }
@@ -93,7 +96,10 @@ impl Agent {
         }
         let dir = globals.data_dir()?.join(AGENT_FOLDER);
         let name = orch_agent::name_for(&dir, self.name)?;
-        let agent = orch_agent::Agent::open(self.host.config(dir.clone(), name.clone()))?;
+        let mut agent = orch_agent::Agent::open(self.host.config(dir.clone(), name.clone()))?;
+        if self.stop_unknown_tasks {
+            agent.stop_unknown_tasks();
+        }
         let (fatal, mut failure) = mpsc::channel(1);
         let connector = Remote::new(&dir, name, &servers, token, fatal);
         let connector = connector.inspect_err(|_| orch_agent::forget_unused_name(&dir))?;

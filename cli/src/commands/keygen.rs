@@ -7,7 +7,8 @@ use crate::{args::Globals, exit::Exit};
 
 const EXAMPLES: &str = "\
 Examples:
-  (umask 077; orch keygen > cluster.key)   Make the file that --cluster-key names
+  (set -C; umask 077; orch keygen > cluster.key)
+                                           Make the file that --cluster-key names, and replace none
 
 Every server of a cluster needs the same key. Whoever has it can pose as any of them.";
 

@@ -61,6 +61,10 @@ impl Secret {
             Secret::Set { name, exact, .. } => {
                 let value = read_value()?;
                 let value = if exact { &value } else { without_line_break(&value) };
+                if value.is_empty() {
+                    let why = "standard input is an empty line; give the secret's value there";
+                    return Err(usage(why));
+                }
                 let seq = client.set_secret(&namespace, &name, value).await?.seq;
                 globals.print(&json!({"seq": seq, "namespace": namespace, "name": name}), || {
                     match seq {

@@ -80,6 +80,7 @@ impl Server {
             name,
             nats,
             cluster_key: self.cluster_key,
+            agent_has_past: false,
             publish_to: self.nats.config_for(&self.publish_to),
             host_timeout: self.host_timeout,
             max_jobs: self.max_jobs.map(|count| count as usize),

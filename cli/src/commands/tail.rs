@@ -76,7 +76,8 @@ impl Events {
             ..EventsQuery::default()
         };
         let client = if query.follow { globals.client() } else { globals.client_now() }?;
-        let mut printer = Printer { json: globals.json, unprinted: String::new(), last_seq: None };
+        let mut printer =
+            Printer { json: globals.json, unprinted: String::new(), last_seq: None, last: None };
         let outcome = if query.follow {
             follow(&client, query, &mut printer).await
         } else {
@@ -126,13 +127,37 @@ async fn follow(client: &Client, mut query: EventsQuery, printer: &mut Printer) 
         query.from = printer.last_seq.map(|seq| Position::Seq(seq + 1)).or(query.from);
         outage.pause().await;
         events = loop {
-            match client.events(&query).await {
+            match resume(client, &mut query, printer).await {
                 Ok(events) => break events,
                 Err(error) => outage.sit_out(error).await?,
             }
         };
         outage.end();
     }
+}
+
+/// A log that went back uses the same `seq` for other events, so it is followed on by time.
+async fn resume(
+    client: &Client,
+    query: &mut EventsQuery,
+    printer: &mut Printer,
+) -> Result<Lines<Value>, ClientError> {
+    if let Some((last, seq)) = printer.last.as_ref().zip(printer.last_seq) {
+        let at = Some(Position::Seq(seq));
+        let again = EventsQuery { from: at, to: at, follow: false, ..query.clone() };
+        let is_lost = match client.events(&again).await {
+            Ok(mut events) => events.next().await?.is_none_or(|it| it["time"] != last["time"]),
+            Err(error) if error.is_transient() => return Err(error),
+            Err(error) => error.refusal() == Some(orch_core::RefusalKind::Invalid),
+        };
+        let time = last["time"].as_str().and_then(|time| position::parse(time).ok());
+        if is_lost && let Some(Position::Time(time)) = time {
+            terminal::warn(format!("the log has gone back, and has lost the event at seq {seq}"));
+            query.from = Some(Position::Time(time + orch_core::Millis(1)));
+            (printer.last, printer.last_seq) = (None, None);
+        }
+    }
+    client.events(query).await
 }
 
 /// Returns the `seq` to go on from.
@@ -160,6 +185,7 @@ async fn print_recent(client: &Client, query: &EventsQuery, printer: &mut Printe
         recent.push_back(event);
     }
     recent.iter().try_for_each(|event| printer.print(event))?;
+    printer.last = recent.pop_back();
     Ok(end)
 }
 
@@ -196,6 +222,8 @@ struct Printer {
     json: bool,
     unprinted: String,
     last_seq: Option<Seq>,
+    /// The last event from a server, to tell whether its log still has it.
+    last: Option<Value>,
 }
 
 impl Printer {
@@ -210,6 +238,7 @@ impl Printer {
             };
             let Some(event) = event? else { return Ok(()) };
             self.print(&event)?;
+            self.last = Some(event);
         }
     }
 

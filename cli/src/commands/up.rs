@@ -38,7 +38,8 @@ impl Up {
     ) -> Result<()> {
         let agent_dir = globals.data_dir()?.join(AGENT_FOLDER);
         self.server.name = Some(orch_agent::name_for(&agent_dir, self.server.name)?);
-        let server_config = self.server.config(globals)?;
+        let mut server_config = self.server.config(globals)?;
+        server_config.agent_has_past = orch_agent::has_past(&agent_dir);
         let agent_config = self.host.config(agent_dir, server_config.name.clone());
         // The server comes first: it is the one that refuses a folder in use.
         let server = orch_server::Server::start(server_config).await?;

@@ -115,7 +115,10 @@ impl JobWatch {
         let mut job = self.changed_from(from).await?;
         // Another run of the job starts without the attempts of the last.
         let run = |job: &JobSummary| (job.version, job.phase, job.since);
-        if self.known.as_ref().is_some_and(|known| run(&known.summary) != run(&job.summary)) {
+        let has_gone_back = job.summary.changed_seq + 1 < from;
+        if has_gone_back
+            || self.known.as_ref().is_some_and(|known| run(&known.summary) != run(&job.summary))
+        {
             job = self.changed_from(0).await?;
             self.known = None;
         }

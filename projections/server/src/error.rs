@@ -16,6 +16,15 @@ pub enum ServerError {
     #[error(transparent)]
     Key(#[from] ClusterKeyError),
     #[error(transparent)]
+    Folder(#[from] crate::FolderError),
+    #[error(
+        "this server began with an empty disk, but its cluster key has had a log before: {0}. \
+         Tasks are left alone. Put the data folder back, or restore a backup with `orch store \
+         restore FILE --overwrite`. To begin a new history on purpose, move `log` out of the data \
+         folder and run `orch store reset log`"
+    )]
+    HasPast(String),
+    #[error(transparent)]
     Listen(#[from] ListenError),
     #[error("cannot answer DNS on {0}: {1}")]
     Dns(std::net::SocketAddr, io::Error),

@@ -30,6 +30,7 @@ mod term;
 mod tls;
 mod webhooks;
 mod why;
+mod witnesses;
 
 pub use cluster_key::{ClusterKey, ClusterKeyError};
 pub use dns::{DnsConfig, Domain};
@@ -40,5 +41,8 @@ pub use http::{
     routes::route_list,
 };
 pub use server::{LocalAgents, Server, ServerConfig};
-pub use store::{Migrated, Restore, Restored, StoreError, compact_folder, migrate, sealed_secrets};
+pub use store::{
+    Checked, Folder, FolderError, Migrated, Restore, Restored, StoreError, compact_folder, migrate,
+    sealed_secrets,
+};
 pub use tls::OwnCertificate;

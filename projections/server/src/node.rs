@@ -22,8 +22,9 @@ use crate::{
     refusals::{stopping, unavailable},
     secrets::SecretStore,
     sessions::Sessions,
-    store::upkeep::Upkeep,
+    store::{identity::IdentityFile, upkeep::Upkeep},
     tenure::Tenure,
+    witnesses::Witnesses,
 };
 
 /// How long anything waits for a cluster's leader. It spans a failover.
@@ -84,6 +85,10 @@ pub(crate) struct Node {
     pub secrets: SecretStore,
     pub inventory: InventoryNotes,
     pub tenure: Tenure,
+    pub witnesses: Witnesses,
+    pub identity: IdentityFile,
+    /// False while a new copy holds only a beginning of the log, which may lack revocations.
+    pub has_caught_up: watch::Sender<bool>,
     pub gauges: Arc<Gauges>,
     /// None on one machine.
     pub cluster: Option<Arc<Cluster>>,
@@ -98,7 +103,7 @@ impl Node {
     pub(crate) fn new(
         name: Name,
         settings: Settings,
-        (key, secrets): (ClusterKey, SecretStore),
+        (key, secrets, identity): (ClusterKey, SecretStore, IdentityFile),
         cluster: Option<Arc<Cluster>>,
         store: RocksLog,
         upkeep: Upkeep,
@@ -106,7 +111,12 @@ impl Node {
     ) -> (Arc<Node>, Inbox) {
         let (users, from_users) = mpsc::channel(QUEUED_COMMANDS);
         let (agents, from_agents) = mpsc::channel(QUEUED_AGENT_MESSAGES);
+        let witnesses = Witnesses::new(&key, &fold.head);
         let node = Node {
+            sessions: Sessions::new(&fold, witnesses.notary),
+            witnesses,
+            identity,
+            has_caught_up: watch::Sender::new(cluster.is_none() || store.is_copy()),
             name,
             settings,
             key,
@@ -117,7 +127,6 @@ impl Node {
             store,
             upkeep,
             past: Default::default(),
-            sessions: Sessions::new(fold.state.clone()),
             gauges: Arc::default(),
             problem: watch::Sender::new(None),
             committed: watch::Sender::new(Arc::new(fold)),
@@ -147,15 +156,20 @@ impl Node {
     pub(crate) fn publish(&self, events: &[Event], after: Fold) {
         self.store.date_by(after.state.set_backs());
         self.upkeep.history.note(&self.committed().state, events);
-        self.sessions.deliver(events, &after.state);
+        self.identity.notice(&self.committed().state, events);
+        self.sessions.deliver(events, &after);
         self.committed.send_replace(Arc::new(after));
     }
 
     /// Shows a fold that is further on than the next record.
     pub(crate) fn leap_to(&self, fold: Fold) {
         self.store.date_by(fold.state.set_backs());
-        self.sessions.start_over(fold.state.clone());
+        self.sessions.start_over(&fold);
         self.committed.send_replace(Arc::new(fold));
+    }
+
+    pub(crate) async fn until_caught_up(&self) {
+        drop(self.has_caught_up.subscribe().wait_for(|has| *has).await);
     }
 
     pub(crate) fn role(&self) -> Role {
@@ -285,7 +299,8 @@ mod tests {
         let (dir, key) = (tempfile::tempdir().unwrap(), ClusterKey::generate());
         let store = RocksLog::open(dir.path()).unwrap();
         let upkeep = Upkeep::new(store.clone(), Default::default());
-        let keys = (key.clone(), SecretStore::new(dir.path(), &key, false));
+        let keys =
+            (key.clone(), SecretStore::new(dir.path(), &key, false), IdentityFile::of(dir.path()));
         let (node, mut inbox) = Node::new(
             Name::DEFAULT,
             Settings::default(),

@@ -19,7 +19,7 @@ use tokio::{sync::mpsc, task::JoinHandle};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
-    ClusterKey, DnsConfig, ListenConfig, ServerError, alone, cluster,
+    DnsConfig, ListenConfig, ServerError, alone, cluster,
     dns::Dns,
     http::{self, listener::Listener, socket::Socket},
     inventory,
@@ -27,8 +27,12 @@ use crate::{
     peers::Cluster,
     secrets::{self, SecretStore},
     session::{self, Agent},
-    store::{self, upkeep::Upkeep},
-    webhooks,
+    store::{
+        self, Folder,
+        identity::{self, IdentityFile},
+        upkeep::Upkeep,
+    },
+    webhooks, witnesses,
 };
 
 /// On a quiet log, how often its records' age is held against the retention limit.
@@ -42,6 +46,8 @@ pub struct ServerConfig {
     pub nats: Option<NatsConfig>,
     /// Without it, the key is the data folder's own.
     pub cluster_key: Option<PathBuf>,
+    /// Whether an agent that runs with this server has had work, which a new log would not know.
+    pub agent_has_past: bool,
     /// Where events are published, if not through `nats`.
     pub publish_to: Option<NatsConfig>,
     /// A host that is silent for this long is lost. None for the default.
@@ -64,6 +70,7 @@ pub struct Server {
     stop: CancellationToken,
     leading: JoinHandle<Result<(), ServerError>>,
     snapshots: JoinHandle<()>,
+    identity: JoinHandle<()>,
     _stops_when_dropped: DropGuard,
 }
 
@@ -117,10 +124,21 @@ impl Server {
             _ = commits.changed() => {}
             _ = problem.changed() => {}
         }
+        identity::note(&node).await;
+        let identity = tokio::spawn(identity::keep(node.clone(), stop.clone()));
         // The log's lock is held by now, so a socket left here belongs to no live server.
         let socket =
             Socket::bind(&data_dir).map_err(failed_to("listen on a socket in", &data_dir))?;
-        Ok(Server { node, socket, listener, stop, leading, snapshots, _stops_when_dropped: guard })
+        Ok(Server {
+            node,
+            socket,
+            listener,
+            stop,
+            leading,
+            snapshots,
+            identity,
+            _stops_when_dropped: guard,
+        })
     }
 
     pub fn local_agents(&self) -> LocalAgents {
@@ -135,6 +153,10 @@ impl Server {
             never = self.socket.serve(routes.clone(), &connections) => match never {},
             never = Listener::serve(self.listener.as_ref(), routes, &connections) => match never {},
             ended = &mut self.leading => ended,
+            who = witnesses::until_against_a_new_history(&self.node), if self.node.cluster.is_none() => {
+                self.stop.cancel();
+                self.leading.await.map(|_| Err(ServerError::HasPast(who)))
+            }
             () = shutdown.cancelled() => {
                 self.stop.cancel();
                 self.leading.await
@@ -143,6 +165,7 @@ impl Server {
         self.stop.cancel();
         drop((self.socket, self.listener));
         self.snapshots.await?;
+        self.identity.await?;
         connections.cancel();
         ended?
     }
@@ -153,21 +176,30 @@ fn open(config: &ServerConfig) -> Result<(Arc<Node>, Inbox), ServerError> {
     let (data_dir, name, is_alone) = (&config.data_dir, config.name.clone(), config.nats.is_none());
     let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(data_dir);
     created.map_err(failed_to("create the data folder", data_dir))?;
-    let store = RocksLog::open(data_dir)?;
+    let folder = Folder { data_dir, key_file: config.cluster_key.as_deref() };
+    let store = match folder.key_file {
+        _ if is_alone => folder.open_log(config.agent_has_past)?,
+        Some(_) => RocksLog::open(data_dir)?,
+        None => return Err(ServerError::NoClusterKey),
+    };
     if is_alone && store.is_copy() {
         return Err(LogError::IsCopy { path: data_dir.clone() }.into());
     }
-    let key = match &config.cluster_key {
-        Some(path) => ClusterKey::read(path)?,
-        None if is_alone => ClusterKey::load_or_create(data_dir)?,
-        None => return Err(ServerError::NoClusterKey),
-    };
-    store.keep_reserve();
-    if is_alone && let Some(record) = store::turning_record(&store, name.clone()) {
-        store.append_blocking(&record)?;
-    }
+    let key = folder.open_key(&store)?;
     let upkeep = Upkeep::new(store.clone(), config.retention);
-    let (fold, saved) = upkeep.recover()?;
+    let (mut fold, saved) = upkeep.recover()?;
+    let is_empty = fold.head.records == 0;
+    let has_gone_back = is_alone && !is_empty && folder.check_log(&store, &fold)?;
+    if !is_empty && (is_alone || store.is_copy()) {
+        folder.check_key(&key, &fold.state)?;
+    }
+    store.keep_reserve();
+    if has_gone_back {
+        tracing::warn!("the log is older than its folder, and goes on as after a restore");
+    }
+    if has_gone_back || (is_alone && store.is_just_restored()) {
+        store::begin_generation(data_dir, &store, &upkeep, &mut fold, name.clone())?;
+    }
     tracing::info!("folded {} events, {saved} of them from a snapshot", fold.head.next_seq);
 
     let mut settings = Settings::default();
@@ -176,7 +208,13 @@ fn open(config: &ServerConfig) -> Result<(Arc<Node>, Inbox), ServerError> {
     settings.max_jobs_bytes = config.max_jobs_bytes.unwrap_or(settings.max_jobs_bytes);
     let cluster = (!is_alone).then(|| Cluster::new(&key));
     let secrets = SecretStore::new(data_dir, &key, !is_alone);
-    Ok(Node::new(name, settings, (key, secrets), cluster, store, upkeep, fold))
+    let parts = (key, secrets, IdentityFile::of(data_dir));
+    let (node, inbox) = Node::new(name, settings, parts, cluster, store, upkeep, fold);
+    if let Some(sign) = folder.sign_of_use(config.agent_has_past).filter(|_| !is_alone) {
+        let who = || format!("this server's data folder has been used ({sign})");
+        node.witnesses.show_past(who, None);
+    }
+    Ok((node, inbox))
 }
 
 fn failed_to(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> ServerError {
@@ -188,7 +226,8 @@ fn spawn_until(stop: &CancellationToken, work: impl Future<Output: Send> + Send 
 }
 
 async fn keep_secrets(node: Arc<Node>) {
-    secrets::keep(&node.secrets, node.commits(), || node.role() == Role::Leader).await
+    let leads = || node.role() == Role::Leader;
+    secrets::keep(&node.secrets, node.store.clone(), node.commits(), leads).await
 }
 
 /// Runs until `stop`, and then saves once more.

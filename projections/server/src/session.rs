@@ -14,7 +14,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     node::{LEADER_PATIENCE, Message, Node},
+    recall,
     refusals::unavailable,
+    witnesses,
 };
 
 /// In each direction.
@@ -91,14 +93,21 @@ async fn serve(
         Some(_) => return Err(out_of_order()),
         None => return Ok(()),
     };
-    let host = hello.host;
+    let (host, is_own) = (hello.host.clone(), matches!(agent, Agent::Own));
     agent.may_speak_for(node, &host)?;
-    let command =
-        Command::JoinHost { host: host.clone(), info: hello.info, attempts: hello.attempts };
+    if !is_own {
+        witnesses::check_for_strange_tasks(node, &hello).await?;
+    }
+    let (info, attempts) = (hello.info.clone(), hello.attempts.clone());
+    let command = Command::JoinHost { host: host.clone(), info, attempts };
     let request = Request { actor: Actor::host(&host), key: None, command };
     node.ask_for_agent(|reply| Message::Hello(request, opened, reply)).await?;
-    crate::recall::hear_out(node, &host, &mut from_agent, to_agent).await?;
-    let id = node.sessions.attach(&host, hello.cursor, to_agent.clone(), ended.clone())?;
+    let loss = witnesses::hear_host(node, &hello, is_own).await?;
+    let lost_from = loss.map(|loss| loss.from);
+    let generation = recall::hear_out(node, &host, lost_from, &mut from_agent, to_agent).await?;
+    // Without a receipt, the position may be one in a history that is lost.
+    let cursor = hello.cursor.filter(|_| hello.receipt.is_some() && loss.is_none());
+    let id = node.sessions.attach(&host, (generation, cursor), to_agent.clone(), ended.clone())?;
     let _attached = Attached { node, host: host.clone(), id };
     let (watches, asked) = mpsc::channel(QUEUED_MESSAGES);
     let answering = crate::inputs::serve(node.clone(), host.clone(), asked, to_agent.clone());

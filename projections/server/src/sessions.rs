@@ -7,16 +7,17 @@ use std::{
 };
 
 use orch_core::{
-    Event, Fact, HostState, Name, Refusal, Seq, State,
+    Event, Fact, Generation, HostState, Name, Receipt, Refusal, Seq, State,
     ask::{LONGEST_WAIT, Question, Reply},
     link::{FromAgent, OutputChunk, OutputRead, ToAgent},
     slice::{Cursor, SliceUpdate},
 };
+use orch_log::Fold;
 use orch_projections::slices;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::refusals::unavailable;
+use crate::{refusals::unavailable, witnesses::Notary};
 
 /// An agent that is further behind than this gets its whole slice instead of what it missed.
 const RESUMABLE_EVENTS: u64 = 4096;
@@ -29,6 +30,9 @@ pub(crate) struct Sessions(Mutex<Inner>);
 /// two records.
 struct Inner {
     state: State,
+    notary: Notary,
+    /// For the last record.
+    receipt: Receipt,
     /// The last records' updates, each after its first `seq`.
     recent: VecDeque<(Seq, BTreeMap<Name, SliceUpdate>)>,
     open: HashMap<Name, Open>,
@@ -49,9 +53,11 @@ pub(crate) fn not_connected(host: &Name) -> Refusal {
 }
 
 impl Sessions {
-    pub(crate) fn new(state: State) -> Self {
+    pub(crate) fn new(fold: &Fold, notary: Notary) -> Self {
         Sessions(Mutex::new(Inner {
-            state,
+            state: fold.state.clone(),
+            notary,
+            receipt: notary.receipt(fold),
             recent: VecDeque::new(),
             open: HashMap::new(),
             next_id: 0,
@@ -63,11 +69,11 @@ impl Sessions {
     }
 
     /// Sends the first update, and replaces the host's earlier session. `ended` is cancelled when
-    /// this one is over.
+    /// this one is over. The host must have told its past in this generation, if it had to.
     pub(crate) fn attach(
         &self,
         host: &Name,
-        cursor: Option<Cursor>,
+        (generation, cursor): (Generation, Option<Cursor>),
         to_agent: mpsc::Sender<ToAgent>,
         ended: CancellationToken,
     ) -> Result<u64, Refusal> {
@@ -75,10 +81,13 @@ impl Sessions {
         if inner.state.host(host).is_none_or(|host| host.state == HostState::Lost) {
             return Err(unavailable(format!("host {host} has to join again")));
         }
+        if inner.state.generation() != generation {
+            return Err(unavailable("the log has just begun a new generation"));
+        }
         let update = cursor.and_then(|cursor| inner.missed(host, cursor));
         let update = update.unwrap_or_else(|| slices::whole(&inner.state, host));
         to_agent
-            .try_send(ToAgent::Update(update))
+            .try_send(ToAgent::Update(SliceUpdate { receipt: Some(inner.receipt), ..update }))
             .map_err(|_| unavailable("the agent has gone"))?;
         inner.next_id += 1;
         let open = Open {
@@ -98,9 +107,9 @@ impl Sessions {
     }
 
     /// Ends every session, since what their agents have missed is not known.
-    pub(crate) fn start_over(&self, state: State) {
+    pub(crate) fn start_over(&self, fold: &Fold) {
         let mut inner = self.lock();
-        inner.state = state;
+        (inner.state, inner.receipt) = (fold.state.clone(), inner.notary.receipt(fold));
         inner.recent.clear();
         inner.open.clear();
     }
@@ -128,8 +137,13 @@ impl Sessions {
     }
 
     /// An agent that does not keep up loses its session, and resumes in a new one.
-    pub(crate) fn deliver(&self, events: &[Event], after: &State) {
-        let mut inner = self.lock();
+    pub(crate) fn deliver(&self, events: &[Event], fold: &Fold) {
+        let (mut inner, after) = (self.lock(), &fold.state);
+        inner.receipt = inner.notary.receipt(fold);
+        // Each host has to tell its past before it hears more.
+        if after.generation() != inner.state.generation() {
+            inner.open.clear();
+        }
         let updates = slices::route(&inner.state, events, after);
         for event in events {
             // A session opens after its own join. This one is a late hello, which its agent corrects.
@@ -140,10 +154,9 @@ impl Sessions {
             }
         }
         for (host, update) in &updates {
-            let sent = inner
-                .open
-                .get(host)
-                .map(|open| open.to_agent.try_send(ToAgent::Update(update.clone())));
+            let update = || SliceUpdate { receipt: Some(inner.receipt), ..update.clone() };
+            let sent =
+                inner.open.get(host).map(|open| open.to_agent.try_send(ToAgent::Update(update())));
             if let Some(Err(_)) = sent {
                 inner.open.remove(host);
             }

@@ -113,6 +113,10 @@ async fn one_term<L: Log>(
     let (name, generation) = (node.name.clone(), random_generation());
     let mut leader = Leader::starting(state, name, generation, &node.settings, now, set_back);
     leader.spare_hosts(now, host_grace);
+    let takes_over = node.cluster.as_ref().is_some_and(|it| it.peers.has_heard_a_leader());
+    if !takes_over && node.sessions.count() == 0 {
+        leader.call_the_roll();
+    }
     let mut term = Term {
         node,
         log,
@@ -261,6 +265,7 @@ impl<L: Log> Term<'_, L> {
             }
             Message::Heartbeat(host, reply) => {
                 let is_known = self.leader.heard(&host, now);
+                self.leader.is_present(&host);
                 // Until the election commits, a former leader's `host_lost` may still get in.
                 let may_promise = self.node.cluster.is_none() || self.node.tenure.leads();
                 let lease = is_known.then(|| self.node.settings.host_lease());

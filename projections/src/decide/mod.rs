@@ -13,8 +13,10 @@ mod runs;
 mod secrets;
 mod servers;
 mod watches;
+mod withdrawals;
 
 use orch_core::{Command, Outcome, Refusal, RefusalKind, Request};
+pub use withdrawals::{CarriedOver, Withdrawals};
 
 use crate::draft::Draft;
 
@@ -82,7 +84,13 @@ fn dispatch(draft: &mut Draft, Request { actor, command, .. }: &Request) -> Resu
         Command::JoinHost { host, info, attempts } => {
             hosts::join(draft, actor, host, info, attempts)
         }
-        Command::Recall { host, page } => recall::take(draft, actor, host, page),
+        Command::Recall { host, page, lost_from } => {
+            recall::take(draft, actor, host, page, *lost_from)
+        }
+        Command::BeginGeneration { after, generation } => {
+            recall::begin_generation(draft, *after, *generation);
+            Ok(())
+        }
         Command::Report { host, report } => reports::take(draft, actor, host, report),
     }
 }

@@ -5,16 +5,26 @@
 use std::sync::Arc;
 
 use orch_core::{
-    Actor, AttemptId, AttemptStatus, HostRecalled, InstanceState, JobOfferClosed, JobOrder,
-    JobPhase, JobScheduled, Name, Refusal, State,
+    Actor, AttemptId, AttemptStatus, EndReason, EvictionReason, Generation, HostRecalled,
+    InstanceState, JobEvicted, JobOfferClosed, JobOrder, JobPhase, JobScheduled, LeaderElected,
+    Name, Refusal, Seq, State,
     recall::Recollection,
     slice::Placement,
     spec::{Action, JobKind, JobSpec},
     state::{Attempt, Job},
 };
 
-use super::{jobs, life, reports};
+use super::{jobs, life, queues, reports};
 use crate::draft::Draft;
+
+/// For a log that is found to have gone back. The leader stays, as after an election.
+pub(super) fn begin_generation(draft: &mut Draft, after: Generation, generation: Generation) {
+    let state = draft.state();
+    if let Some(server) = state.leader().filter(|_| state.generation() == after).cloned() {
+        let elected = LeaderElected { server, epoch: state.epoch() + 1, generation };
+        draft.emit(&Actor::LEADER, None, elected);
+    }
+}
 
 /// A page without recollections is the host's last.
 pub(super) fn take(
@@ -22,8 +32,10 @@ pub(super) fn take(
     actor: &Actor,
     host: &Name,
     page: &[Recollection],
+    lost_from: Option<Seq>,
 ) -> Result<(), Refusal> {
     let Some(question) = draft.state().question_for(host, draft.now()) else { return Ok(()) };
+    let question = question.lost_from(lost_from);
     let cause = draft.state().rewind().map(|rewind| rewind.seq);
     if page.is_empty() {
         draft.emit(actor, cause, HostRecalled { host: host.clone() });
@@ -42,11 +54,19 @@ pub(super) fn take(
                 continue;
             }
             let id = placement.attempt;
-            if question.has_forgotten(id) && !draft.state().has_adopted(id) {
-                adopt(draft, actor, host, spec, placement, status);
+            let namesake = draft.state().attempt(id).cloned();
+            let is_known = namesake.as_ref().is_some_and(|it| is_same(draft, it, host, placement));
+            let mut logged_as = is_known.then_some(id);
+            if let Some(other) = namesake.as_ref().filter(|_| !is_known) {
+                give_up_if_mistaken(draft, other, host);
             }
-            let known = draft.state().attempt(id).filter(|it| it.host == *host && it.is_live());
-            if let Some(attempt) = known.filter(|attempt| attempt.status != *status) {
+            let is_new = namesake.is_some() || !draft.state().has_adopted(id);
+            if !is_known && is_new && question.has_forgotten(id) {
+                let lost = Lost { host, spec, placement, status, parts_at: question.parts_at(id) };
+                logged_as = lost.adopt(draft, actor, namesake.is_some());
+            }
+            let known = logged_as.and_then(|id| draft.state().attempt(id));
+            if let Some(attempt) = known.filter(|it| it.is_live() && it.status != *status) {
                 let updated = attempt.updated(attempt.revision + 1, status.clone());
                 draft.emit(actor, Some(attempt.updated_seq), updated);
             }
@@ -55,37 +75,91 @@ pub(super) fn take(
     Ok(())
 }
 
-/// None if the attempt is of no use, or the log has moved on without it.
-fn adopt(
-    draft: &mut Draft,
-    actor: &Actor,
-    host: &Name,
-    spec: &Arc<JobSpec>,
-    placement: &Placement,
-    status: &AttemptStatus,
-) -> Option<()> {
-    let has_result = spec.kind == JobKind::Batch
-        && matches!(status.state, InstanceState::Succeeded | InstanceState::Failed);
-    let state = draft.state();
-    let is_wanted = (has_result || !status.state.has_ended())
-        && has_room(state, host, spec, placement)
-        && !latest(state, spec, placement).is_some_and(|it| is_newer(state, it, placement.attempt));
-    let version = is_wanted.then(|| version_for(draft, actor, spec, placement.attempt))??;
-    let earlier = latest(draft.state(), spec, placement);
-    let scheduled = JobScheduled {
-        job: spec.key(),
-        group: placement.group.clone(),
-        index: placement.index,
-        host: host.clone(),
-        attempt: placement.attempt,
-        version,
-        ports: placement.ports.clone(),
-        devices: placement.devices.clone(),
-        replaces: earlier.map(|it| it.updated_seq),
-        failures: earlier.map_or(0, |it| it.failures + u32::from(it.has_failed())),
-    };
-    draft.emit(actor, draft.state().rewind().map(|rewind| rewind.seq), scheduled);
-    Some(())
+/// A log that grew before its loss was noticed may have given an ID a second time.
+fn is_same(draft: &Draft, attempt: &Attempt, host: &Name, placement: &Placement) -> bool {
+    let version = draft.state().job(&attempt.job).and_then(|job| job.version(attempt.version));
+    (&attempt.host, &attempt.group, attempt.index) == (host, &placement.group, placement.index)
+        && version.is_none_or(|version| version.spec_hash == placement.spec_hash)
+}
+
+/// The host would take its own attempt of that ID for this one, and report the wrong result.
+fn give_up_if_mistaken(draft: &mut Draft, attempt: &Attempt, host: &Name) {
+    if attempt.host == *host && attempt.is_live() {
+        let status = AttemptStatus {
+            state: InstanceState::Lost,
+            reason: Some(EndReason::HostRestarted),
+            message: Some("its ID was used before the log went back".into()),
+            ..attempt.status.clone()
+        };
+        let updated = attempt.updated(attempt.revision + 1, status);
+        draft.emit(&Actor::LEADER, Some(attempt.updated_seq), updated);
+    }
+}
+
+/// An attempt that the log has forgotten.
+struct Lost<'a> {
+    host: &'a Name,
+    spec: &'a Arc<JobSpec>,
+    placement: &'a Placement,
+    status: &'a AttemptStatus,
+    /// What the log has from here on is newer than the attempt.
+    parts_at: Seq,
+}
+
+impl Lost<'_> {
+    /// Gives its ID in the log. None if it is of no use, or the log has moved on without it.
+    ///
+    /// If its ID is taken, a success is logged under a new one. For a task that runs, only the job
+    /// comes back, and the instance is placed again.
+    fn adopt(&self, draft: &mut Draft, actor: &Actor, is_taken: bool) -> Option<AttemptId> {
+        let Lost { host, spec, placement, status, parts_at } = *self;
+        let has_result = spec.kind == JobKind::Batch
+            && matches!(status.state, InstanceState::Succeeded | InstanceState::Failed);
+        let state = draft.state();
+        let is_wanted = (has_result || !status.state.has_ended())
+            && has_room(state, host, spec, placement)
+            && !latest(state, spec, placement).is_some_and(|it| self.is_older_than(state, it));
+        let version =
+            is_wanted.then(|| version_for(draft, actor, spec, placement.attempt, parts_at))??;
+        if is_taken && status.state != InstanceState::Succeeded {
+            return None;
+        }
+        self.evict_earlier(draft, actor);
+        let state = draft.state();
+        let fresh = AttemptId { seq: state.next_seq(), generation: state.generation() };
+        let attempt = if is_taken { fresh } else { placement.attempt };
+        let earlier = latest(state, spec, placement);
+        let scheduled = JobScheduled {
+            job: spec.key(),
+            group: placement.group.clone(),
+            index: placement.index,
+            host: host.clone(),
+            attempt,
+            version,
+            ports: placement.ports.clone(),
+            devices: placement.devices.clone(),
+            replaces: earlier.map(|it| it.updated_seq),
+            failures: earlier.map_or(0, |it| it.failures + u32::from(it.has_failed())),
+        };
+        draft.emit(actor, state.rewind().map(|rewind| rewind.seq), scheduled);
+        Some(attempt)
+    }
+
+    /// Its host may be the last to tell that it has ended. One that moves is stopped by its move.
+    fn evict_earlier(&self, draft: &mut Draft, actor: &Actor) {
+        let earlier = latest(draft.state(), self.spec, self.placement);
+        if let Some(earlier) = earlier.filter(|it| it.is_staying() && it.moving.is_none()) {
+            let message = Some("it was replaced in the part of the log that is lost".into());
+            let evicted = JobEvicted { message, ..earlier.evicted(EvictionReason::Replaced) };
+            draft.emit(actor, Some(earlier.updated_seq), evicted);
+        }
+    }
+
+    fn is_older_than(&self, state: &State, other: &Attempt) -> bool {
+        let is_past_the_turn = state.placed_at(other.id) >= self.parts_at;
+        is_past_the_turn
+            && (!state.has_adopted(other.id) || other.id.seq > self.placement.attempt.seq)
+    }
 }
 
 fn has_room(state: &State, host: &Name, spec: &JobSpec, placement: &Placement) -> bool {
@@ -105,9 +179,17 @@ fn latest<'a>(state: &'a State, spec: &JobSpec, placement: &Placement) -> Option
     state.attempts_of_instance(state.job(&spec.key())?, &placement.group, placement.index).last()
 }
 
-fn is_newer(state: &State, attempt: &Attempt, than: AttemptId) -> bool {
-    attempt.id.generation == state.generation()
-        || (state.has_adopted(attempt.id) && attempt.id.seq > than.seq)
+/// Its queue may be lost too, and then comes back with the default settings.
+pub(super) fn submit_again(
+    draft: &mut Draft,
+    actor: &Actor,
+    spec: &Arc<JobSpec>,
+    again: bool,
+) -> Result<(), Refusal> {
+    if draft.state().queue(&spec.scheduling.queue).is_none() {
+        queues::set(draft, actor, &spec.scheduling.queue, &Arc::default())?;
+    }
+    jobs::submit(draft, actor, spec, again)
 }
 
 /// Submits the spec again if the log has lost that too.
@@ -116,17 +198,18 @@ fn version_for(
     actor: &Actor,
     spec: &Arc<JobSpec>,
     id: AttemptId,
+    restored_at: Seq,
 ) -> Option<u32> {
-    let (key, hash, restored_at) = (spec.key(), spec.hash(), draft.state().rewind()?.seq);
+    let (key, hash) = (spec.key(), spec.hash());
     let job = draft.state().job(&key).cloned();
     match job.as_deref() {
-        Some(job) if !job.phase.is_active() && job.phase_seq > restored_at => return None,
+        Some(job) if !job.phase.is_active() && job.phase_seq >= restored_at => return None,
         Some(job) if job.phase == JobPhase::Suspended => {
             let resume = JobOrder::Act { action: Action::Resume, group: None, index: None };
             life::order(draft, actor, &key, &resume, false).ok()?;
         }
         Some(job) if job.phase.is_active() => {}
-        _ => jobs::submit(draft, actor, spec, true).ok()?,
+        _ => submit_again(draft, actor, spec, true).ok()?,
     }
     let job = draft.state().job(&key).filter(|job| job.phase.is_active())?.clone();
     let number_in = |job: &Job| Some(job.versions.iter().rfind(|it| it.spec_hash == hash)?.number);
@@ -135,10 +218,10 @@ fn version_for(
     }
     // A version that is newer than this one must stay the current one.
     let (state, current) = (draft.state(), job.current());
-    let is_older = current.seq > restored_at
+    let is_older = current.seq >= restored_at
         && (state.attempts_of_job(&job).filter(|it| state.has_adopted(it.id)))
             .all(|other| other.version != current.number || other.id.seq > id.seq);
-    jobs::submit(draft, actor, spec, false).ok()?;
+    submit_again(draft, actor, spec, false).ok()?;
     if is_older {
         jobs::submit(draft, actor, &current.spec, false).ok()?;
     }

@@ -4,6 +4,7 @@ mod clocks;
 mod cluster;
 mod constraints;
 mod gangs;
+mod gone_back;
 mod hosts;
 mod inventory;
 mod jobs;

@@ -12,7 +12,8 @@ use crate::harness::{Sandbox, files_under};
 const BOOT_ID_FILE: &str = "/proc/sys/kernel/random/boot_id";
 const BOOT_ID: &str = "00000000-0000-4000-8000-000000000001";
 /// RocksDB's diary and locks, and the disk space that a server sets aside.
-const NOT_FROZEN: [&str; 4] = ["LOG", "LOCK", "RESERVE", "lock"];
+/// An agent's receipt is for the recorded log, which is not kept.
+const NOT_FROZEN: [&str; 5] = ["LOG", "LOCK", "RESERVE", "lock", "receipt"];
 
 /// Says what it wrote.
 pub fn freeze(overwrite: bool) -> Result<String> {

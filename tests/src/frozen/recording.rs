@@ -7,6 +7,7 @@ use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 use orch_core::Fact;
+use orch_log::RocksLog;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{HOST, SECRET, copy_files, records_in};
@@ -19,6 +20,8 @@ pub(super) fn record(source: &Path, made: &Path) -> Result<Vec<Fact>> {
         fs::create_dir_all(&data_dir)?;
         fs::write(data_dir.join("cluster.key"), format!("orchkey_{}\n", "0".repeat(64)))?;
     }
+    // As a first start leaves it just before its first record.
+    drop(RocksLog::open(&sandbox.root().join("server"))?);
     let mut server = ListeningServer::start_in(sandbox, &["server"]);
     server.set_secret("word", SECRET);
     let mut agent = server.join(HOST);

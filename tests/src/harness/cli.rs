@@ -169,15 +169,19 @@ impl Cli {
     /// The value goes through a pipe, so that no file of the sandbox holds it.
     #[track_caller]
     pub fn set_secret(&self, name: &str, value: &str) -> Value {
+        self.try_to_set_secret(name, value).exits(0).json()
+    }
+
+    pub fn try_to_set_secret(&self, name: &str, value: &str) -> Output {
         let (input, mut pipe) = io::pipe().unwrap();
         let mut command = self.command(&["secret", "set", name, "--json"]);
         command.stdin(input);
         let process = Process::start(command, self.new_file("stdout"), self.new_file("stderr"));
         let written = pipe.write_all(value.as_bytes());
         drop(pipe);
-        let output = process.finish().exits(0);
-        written.unwrap();
-        output.json()
+        let output = process.finish();
+        assert!(written.is_ok() || output.code != 0, "its input was not read");
+        output
     }
 
     /// Returns once nothing of the job runs.

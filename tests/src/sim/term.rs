@@ -150,7 +150,7 @@ impl Term {
             Ask::Hello(peer, hello) if self.may_be_overtaken(&hello, peer.opened) => {
                 self.replies.push((from, Reply::Unknown(peer)));
             }
-            Ask::Hello(peer, Hello { host, info, attempts, cursor }) => {
+            Ask::Hello(peer, Hello { host, info, attempts, cursor, .. }) => {
                 self.greeted.insert(host.clone(), time.now());
                 self.decide_for(&peer.name, Command::JoinHost { host, info, attempts })?;
                 self.replies.push((from, Reply::Welcome(peer, cursor)));

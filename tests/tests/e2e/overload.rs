@@ -53,7 +53,7 @@ fn a_flood_is_refused_stalled_readers_are_dropped_and_no_live_host_is_lost() {
                 ..HostInfo::default()
             }),
         );
-        let hello = Hello { host, info, cursor: None, attempts: Vec::new() };
+        let hello = Hello { host, info, cursor: None, attempts: Vec::new(), receipt: None };
         to_server.send(FromAgent::Hello(hello)).await.unwrap();
         (to_server, unread)
     });

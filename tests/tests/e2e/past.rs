@@ -25,6 +25,7 @@ fn status_at_any_point_of_a_simulated_history_is_the_state_that_was_live() {
         }
     }
     drop(log);
+    sandbox.write("data/cluster.key", cli.ok(&["keygen"]));
     let mut server = Daemon::new(&cli, &["server"]);
     server.start(0);
 

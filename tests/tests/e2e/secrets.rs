@@ -42,6 +42,7 @@ fn a_secret_is_awaited_used_rotated_and_deleted_and_its_plaintext_is_kept_nowher
 
     assert_eq!(machine.set_secret("key", "hush-one")["namespace"], "default");
     assert_eq!(machine.sandbox.wait_for_lines("seen", 1), ["hush-one"]);
+    machine.try_to_set_secret("key", "\n").exits(2).says("an empty line");
     machine.set_secret("key", "hush-two");
     assert_eq!(machine.sandbox.wait_for_lines("seen", 2), ["hush-one", "hush-two"]);
     assert_eq!(machine.sandbox.lines("files"), ["hush-one=hush-one", "hush-two=hush-two"]);

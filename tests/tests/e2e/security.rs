@@ -257,6 +257,19 @@ fn a_create_that_is_repeated_gives_one_token_that_works() {
 }
 
 #[test]
+fn a_secret_is_not_reported_as_set_for_another_requests_idempotency_key() {
+    let server = ListeningServer::start();
+    let (curl, admin) = (Curl::of(&server), server.token("admin", &[]));
+    let set = |name: &str, value: &str| {
+        let body = json!({"value_base64": value}).to_string();
+        let args = ["-H", "Idempotency-Key: k", "-d", &body];
+        curl.call(&format!("POST /v1/secrets/{name}"), Some(&admin), &args).0
+    };
+    assert_eq!([set("a", "b25l"), set("a", "b25l")], [200, 200]);
+    assert_eq!([set("a", "dHdv"), set("b", "b25l")], [409, 409]);
+}
+
+#[test]
 fn revocation_and_expiry_end_what_is_open() {
     let server = ListeningServer::start();
     let follow = |token: &str| server.remote(token).spawn(&["tail", "events", "--from", "0"]);
@@ -276,7 +289,7 @@ fn a_credential_speaks_for_its_own_host_alone() {
     let answer = block_on(async {
         let (to_server, mut from_server) = client.open_session().await.unwrap();
         let (host, info) = ("b".parse().unwrap(), Default::default());
-        let hello = Hello { host, info, cursor: None, attempts: Vec::new() };
+        let hello = Hello { host, info, cursor: None, attempts: Vec::new(), receipt: None };
         to_server.send(FromAgent::Hello(hello)).await.unwrap();
         from_server.recv().await
     });

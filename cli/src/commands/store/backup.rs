@@ -8,10 +8,10 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use orch_core::{Hash, Seq, Timestamp, format_bytes};
 use orch_log::{BackupHeader, BackupWriter, Fold};
-use orch_server::ClusterKey;
+use orch_server::Folder;
 use serde::Serialize;
 
-use super::key_file;
+use super::{key_file, older_backup::OlderBackup};
 use crate::{
     args::Globals,
     exit::{Exit, usage},
@@ -30,7 +30,7 @@ restored without it: keep a copy of the key somewhere else.";
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Backup {
-    /// The file to write; one that exists is replaced once the new one is whole
+    /// The file to write; only an older backup of the same history is replaced
     file: PathBuf,
     /// With no server running: the cluster's key [default: cluster.key in the data folder]
     #[arg(long, value_name = "FILE")]
@@ -51,17 +51,16 @@ struct BackedUp {
 
 impl Backup {
     pub(crate) fn run(self, globals: &Globals) -> Result<Exit> {
-        let name = self
-            .file
-            .file_name()
-            .filter(|_| self.file.metadata().is_ok_and(|it| it.is_file()) || !self.file.exists());
+        let name = self.file.file_name();
         let name = name.ok_or_else(|| usage(format!("{} is not a file", self.file.display())))?;
         let mut unfinished = name.to_owned();
         unfinished.push(format!(".unfinished-{}", std::process::id()));
         let unfinished = self.file.with_file_name(unfinished);
         let (header, history) = self.open(globals)?;
         let from = history.start.head.next_seq;
-        let written = write(&unfinished, &header, history).and_then(|fold| {
+        let mut older = OlderBackup::at(&self.file, header.cluster, &history.start)?;
+        let written = write(&unfinished, &header, history, &mut older).and_then(|fold| {
+            older.check_replaced_by(&fold)?;
             fs::rename(&unfinished, &self.file)?;
             File::open(std::path::absolute(&self.file)?.with_file_name(""))?.sync_all()?;
             Ok(fold)
@@ -94,15 +93,24 @@ impl Backup {
             (None, log) => {
                 let log = log.context("a server has just started; run this again")?;
                 let data_dir = globals.data_dir()?;
-                let key = ClusterKey::read(&key_file(self.cluster_key.as_deref(), &data_dir)?)?;
-                (key.id(), orch_server::sealed_secrets(&data_dir, &log.fold_to(Seq::MAX)?.state)?)
+                let key_file = key_file(self.cluster_key.as_deref(), &data_dir)?;
+                let folder = Folder { data_dir: &data_dir, key_file: Some(&key_file) };
+                let (key, state) = (folder.read_key()?, log.fold_to(Seq::MAX)?.state);
+                ensure!(state.next_seq() > 0, "the log in {} is empty", data_dir.display());
+                folder.check_key(&key, &state)?;
+                (key.id(), orch_server::sealed_secrets(&data_dir, Some(&key), &state)?)
             }
         };
         Ok((BackupHeader { cluster, secrets, base: history.base.take() }, history))
     }
 }
 
-fn write(path: &Path, header: &BackupHeader, history: History) -> Result<Fold> {
+fn write(
+    path: &Path,
+    header: &BackupHeader,
+    history: History,
+    older: &mut OlderBackup,
+) -> Result<Fold> {
     let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
     let mut writer = BackupWriter::new(file, header)?;
     let (events, mut fold) = (history.events, history.start.clone());
@@ -112,6 +120,7 @@ fn write(path: &Path, header: &BackupHeader, history: History) -> Result<Fold> {
     {
         writer.add(&entry.stored)?;
         entry.fold_into(&mut fold)?;
+        older.pass(&fold);
         progress.step(fold.head.next_seq, events);
     }
     ensure!(fold.head.next_seq == events, "the log changed under the backup; run it again");

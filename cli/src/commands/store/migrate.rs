@@ -2,8 +2,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::Args;
+use orch_core::Seq;
 use orch_log::RocksLog;
-use orch_server::ClusterKey;
+use orch_server::{ClusterKey, Folder};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
@@ -12,7 +13,7 @@ use crate::{
     args::Globals,
     exit::usage,
     nats::NatsArgs,
-    terminal::{counted, progress::Progress},
+    terminal::{self, counted, progress::Progress},
 };
 
 const EXAMPLES: &str = "\
@@ -42,8 +43,9 @@ impl Migrate {
     pub(crate) async fn run(self, globals: &Globals, stop: CancellationToken) -> Result<()> {
         let nats = self.nats.config().ok_or_else(|| usage("say where NATS is with --nats URL"))?;
         let data_dir = globals.data_dir()?;
-        drop(RocksLog::open_read_only(&data_dir)?);
+        let state = RocksLog::open_read_only(&data_dir)?.fold_to(Seq::MAX)?.state;
         let (key, cluster_key) = self.key(&data_dir)?;
+        Folder { data_dir: &data_dir, key_file: Some(&cluster_key) }.check_key(&key, &state)?;
         let mut progress = Progress::of("records");
         let copying =
             orch_server::migrate(&data_dir, &nats, &key, |done, all| progress.step(done, all));
@@ -51,6 +53,11 @@ impl Migrate {
             bail!("interrupted; run the same command again to go on");
         };
         drop(progress);
+        for secret in &log.missing_secrets {
+            terminal::warn(format!(
+                "secret {secret} has no sound value here or in NATS; set it again"
+            ));
+        }
         let migrated = Migrated { log, cluster_key };
         globals.print(&migrated, || describe(&migrated)).map(drop)
     }

@@ -1,8 +1,11 @@
 mod backup;
 pub(super) mod compact;
 mod migrate;
+mod older_backup;
+mod reset;
 mod restore;
 mod verify;
+mod verify_keys;
 
 use std::path::{Path, PathBuf};
 
@@ -29,6 +32,7 @@ pub(crate) enum Store {
     Restore(restore::Restore),
     Compact(compact::Compact),
     Migrate(migrate::Migrate),
+    Reset(reset::Reset),
 }
 
 impl Store {
@@ -38,6 +42,7 @@ impl Store {
             Store::Backup(backup) => backup.run(globals),
             Store::Restore(restore) => daemon::run(|stop| restore.run(globals, stop)),
             Store::Compact(compact) => crate::on_this_thread(compact.run(globals)),
+            Store::Reset(reset) => reset.run(globals),
             Store::Migrate(migrate) => daemon::run(|stop| migrate.run(globals, stop)),
         }
     }

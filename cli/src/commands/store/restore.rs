@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
+use orch_projections::CarriedOver;
 use orch_server::Restored;
 use tokio_util::sync::CancellationToken;
 
@@ -9,8 +10,11 @@ use super::key_file;
 use crate::{
     args::Globals,
     nats::NatsArgs,
-    terminal::{counted, progress::Progress},
+    terminal::{self, counted, progress::Progress},
 };
+
+/// Of each kind that was carried over. `--json` has them all.
+const MAX_NAMED: usize = 20;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -18,7 +22,8 @@ Examples:
   orch store restore orch.backup --overwrite                      Rewind this folder's log
   orch store restore orch.backup --cluster-key key --nats URL     Rebuild a lost stream too
 
-Stop the servers first. Tasks keep running, and their agents tell the restored log what it missed.";
+Stop the servers first. Tasks keep running, and their agents tell the restored log what it missed.
+What a log that is replaced has revoked or stopped since the backup stays so.";
 
 /// Rebuild the log from a backup, checking its hash chain and digest
 #[derive(Debug, Args)]
@@ -50,7 +55,7 @@ impl Restore {
             },
             None => None,
         };
-        let restored = tokio::task::block_in_place(|| restore.into_folder(&stop))?;
+        let restored = tokio::task::block_in_place(|| restore.into_folder(stream.as_ref(), &stop))?;
         if let Some((nats, stream)) = nats.zip(stream) {
             let mut progress = Progress::of("records");
             let refill = async {
@@ -63,6 +68,12 @@ impl Restore {
             };
             refilled?;
         }
+        if !restored.carried_over_all {
+            terminal::warn(
+                "a part of the log after the backup cannot be read, so what it revoked or stopped \
+                 is not carried over; check `orch token list` and `orch status`",
+            );
+        }
         globals.print(&restored, || describe(&restored)).map(drop)
     }
 }
@@ -71,13 +82,36 @@ fn describe(restored: &Restored) -> String {
     let aside = restored.replaced.as_ref();
     format!(
         "Restored the log up to seq {} ({}), and {}. The hash chain holds.\n\
-         Digest: {}\n{}",
+         Digest: {}\n{}{}",
         restored.seq.unwrap_or(0),
         restored.time,
         counted(restored.secrets as u64, "secret"),
         restored.digest,
+        describe_carried(&restored.carried_over),
         aside
             .map(|path| format!("What it replaced is in {}.\n", path.display()))
             .unwrap_or_default()
     )
+}
+
+pub(super) fn describe_carried(carried: &CarriedOver) -> String {
+    fn line(what: &str, names: &[impl ToString]) -> String {
+        let named: Vec<_> = names.iter().take(MAX_NAMED).map(ToString::to_string).collect();
+        match names.len() - named.len() {
+            _ if named.is_empty() => String::new(),
+            0 => format!("  {what}: {}\n", named.join(", ")),
+            more => format!("  {what}: {}, and {more} more\n", named.join(", ")),
+        }
+    }
+    let lines = [
+        line("Revoked tokens", &carried.revoked_tokens),
+        line("Revoked hosts", &carried.revoked_hosts),
+        line("Stopped jobs", &carried.stopped_jobs),
+        line("Purged jobs", &carried.purged_jobs),
+        line("Suspended jobs", &carried.suspended_jobs),
+    ];
+    match lines.concat() {
+        none if none.is_empty() => none,
+        lines => format!("Carried over from the newer log:\n{lines}"),
+    }
 }

@@ -1,10 +1,14 @@
+use std::path::{Path, PathBuf};
+
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use orch_core::{Hash, Seq, State, invariants};
 use orch_log::RocksLog;
+use orch_server::Checked;
 use serde::Serialize;
 use serde_json::json;
 
+use super::verify_keys;
 use crate::{
     args::Globals,
     exit::Exit,
@@ -22,10 +26,14 @@ Examples:
   orch store verify                        Exit 0 if the log is sound; else name the damage
   orch store verify --data-dir /mnt/copy   Check a copy, with no server";
 
-/// Check the log's hash chain, the state's invariants and the snapshots
+/// Check the log's hash chain, the state's invariants, the snapshots, the key and the secrets
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Verify {}
+pub(crate) struct Verify {
+    /// The cluster's key [default: cluster.key in the data folder]
+    #[arg(long, value_name = "FILE")]
+    cluster_key: Option<PathBuf>,
+}
 
 #[derive(Serialize)]
 struct Verified {
@@ -40,16 +48,21 @@ struct Verified {
     snapshot_seq: Option<Seq>,
     /// The first event of an acknowledged last record that is lost, if one is.
     cut_short_seq: Option<Seq>,
+    /// None for a caller who may not read the secrets.
+    #[serde(flatten)]
+    keys: Option<Checked>,
 }
 
 impl Verify {
     pub(crate) fn run(self, globals: &Globals) -> Result<Exit> {
-        let verified = History::open(globals).and_then(verify).and_then(|verified| {
-            if globals.is_local() {
-                RocksLog::verify_snapshots(&globals.data_dir()?)?;
-            }
-            Ok(verified)
-        });
+        let verified = History::open(globals)
+            .and_then(|it| verify(it, globals, self.cluster_key.as_deref()))
+            .and_then(|verified| {
+                if globals.is_local() {
+                    RocksLog::verify_snapshots(&globals.data_dir()?)?;
+                }
+                Ok(verified)
+            });
         match verified {
             Ok(verified) => globals.print(&verified, || describe(&verified)),
             Err(error) if globals.json => {
@@ -62,7 +75,8 @@ impl Verify {
     }
 }
 
-fn verify(history: History) -> Result<Verified> {
+fn verify(history: History, globals: &Globals, key_file: Option<&Path>) -> Result<Verified> {
+    let log = history.folder().cloned();
     let snapshot = history.folder().map(|log| log.load_snapshot()).transpose()?.flatten();
     let cut_short_seq = history.folder().and_then(|log| log.cut_short());
     let start = history.start.head;
@@ -98,6 +112,7 @@ fn verify(history: History) -> Result<Verified> {
         digest: fold.state.digest(),
         snapshot_seq,
         cut_short_seq,
+        keys: verify_keys::check(globals, key_file, log.as_ref(), &fold)?,
     })
 }
 
@@ -125,9 +140,10 @@ fn describe(verified: &Verified) -> String {
     };
     format!(
         "{verdict}: {events} in {records}{}. The hash chain and the invariants hold.\n\
-         {}Digest: {}\n",
+         {}{}Digest: {}\n",
         from.unwrap_or_default(),
         snapshot.unwrap_or_default(),
+        verify_keys::describe(verified.keys),
         verified.digest
     )
 }

@@ -40,10 +40,20 @@ impl Client {
     pub async fn open_session(
         &mut self,
     ) -> Result<(mpsc::Sender<FromAgent>, mpsc::Receiver<ToAgent>), ClientError> {
+        self.open_session_showing(None).await
+    }
+
+    /// The receipt tells a server that does not know the credential what its log has lost.
+    pub async fn open_session_showing(
+        &mut self,
+        receipt: Option<orch_core::Receipt>,
+    ) -> Result<(mpsc::Sender<FromAgent>, mpsc::Receiver<ToAgent>), ClientError> {
         if let Some(server) = self.last_session.take() {
             self.transport.pass_over(server);
         }
-        let (stream, server) = self.upgrade("/v1/agent/session".into(), frames::PROTOCOL).await?;
+        let query = receipt.map(|receipt| format!("?receipt={receipt}")).unwrap_or_default();
+        let (stream, server) =
+            self.upgrade(format!("/v1/agent/session{query}"), frames::PROTOCOL).await?;
         self.last_session = Some(server);
         let (to_server, outgoing) = mpsc::channel(QUEUED_MESSAGES);
         let (incoming, from_server) = mpsc::channel(QUEUED_MESSAGES);

@@ -69,7 +69,8 @@ pub(super) async fn listen(
 
 impl Listener {
     async fn pulse(&self) {
-        let (head, peers) = (self.node.committed().head, &self.cluster.peers);
+        let (fold, peers) = (self.node.committed(), &self.cluster.peers);
+        let (head, is_copy) = (fold.head, *self.node.has_caught_up.borrow());
         // Another history, however long, says nothing of what the stream should hold.
         let records = if *self.cluster.shares_history.borrow() { head.records } else { 0 };
         let pulse = Pulse {
@@ -81,6 +82,7 @@ impl Listener {
             archived: self.node.store.archived().records.min(records),
             clock: Some(crate::clock::own()),
             has_problem: self.node.problem.borrow().is_some(),
+            history: (head.records > 0 && is_copy).then(|| (fold.state.origin(), head.time)),
         };
         let _ = peers.send(None, Content::Pulse(pulse)).await;
     }
@@ -110,6 +112,10 @@ impl Listener {
         let peers = &cluster.peers;
         match content {
             Content::Pulse(pulse) => {
+                if pulse.history.is_some() {
+                    let who = || format!("server {} has a copy of it", pulse.name);
+                    self.node.witnesses.show_past(who, pulse.history);
+                }
                 if peers.note(from, pulse) {
                     self.pulse().await;
                 }

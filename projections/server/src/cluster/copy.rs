@@ -21,7 +21,7 @@ use super::{
     Cluster,
     archives::{self, Continuation},
 };
-use crate::{node::Node, refusals::unavailable};
+use crate::{node::Node, refusals::unavailable, witnesses};
 
 const STREAM: &str = "ORCH_LOG";
 const COMPARE_EVERY: Duration = Duration::from_secs(1);
@@ -46,6 +46,13 @@ enum Trouble {
          this server's data folder and start it again. If not, delete the stream {STREAM}, {HOW_TO_RESTORE}"
     )]
     Differs(u64),
+    #[error(
+        "NATS holds no log, or one that was begun on an empty disk, but this cluster has had one: \
+         {0}. Writes are refused, and running tasks are left alone. To bring it back, \
+         {HOW_TO_RESTORE}, or restore a backup with `orch store restore`. To begin anew on purpose, \
+         see docs/data-folder.md"
+    )]
+    HasPast(String),
     #[error(transparent)]
     Log(#[from] LogError),
 }
@@ -159,7 +166,9 @@ impl Replica {
                 self.absorb(records).await?;
             }
             // Only now: a folder given --nats by mistake can still be used alone.
-            Ok(self.node.store.mark_as_copy()?)
+            self.node.store.mark_as_copy()?;
+            self.node.has_caught_up.send_if_modified(|has| !std::mem::replace(has, true));
+            Ok(())
         };
         self.judge(caught_up.await)
     }
@@ -193,7 +202,10 @@ impl Replica {
         if head.records < copy {
             return Err(Trouble::Behind { stream: head.records, witness, copy });
         }
-        Ok(head)
+        match witnesses::against_a_new_history(&self.node, head.records) {
+            Some(who) => Err(Trouble::HasPast(who)),
+            None => Ok(head),
+        }
     }
 
     async fn is_deleted(&self) -> bool {
@@ -219,7 +231,7 @@ impl Replica {
                 }
                 return Verdict::Unknown;
             }
-            Err(behind @ Trouble::Behind { .. }) => {
+            Err(behind @ (Trouble::Behind { .. } | Trouble::HasPast(_))) => {
                 *behind_since = Some(since);
                 if since.elapsed() < BEHIND_AFTER {
                     return Verdict::Unknown;

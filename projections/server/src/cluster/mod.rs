@@ -131,8 +131,8 @@ struct Member {
 
 impl Member {
     async fn take_turns(&self, inbox: &mut Inbox) {
-        // Long enough to hear how much history the other servers hold.
-        let mut pause = PULSE_EVERY * 2;
+        // Long enough to hear how much history the other servers hold, and with none, the agents.
+        let mut pause = PULSE_EVERY * if self.node.committed().head.records > 0 { 2 } else { 3 };
         while !self.stop.is_cancelled() {
             let mut held = tokio::select! {
                 held = self.campaign(pause) => held,

@@ -25,7 +25,7 @@ use super::{
     access::{Callers, Identity},
     extract::Answer,
 };
-use crate::{clock, node::Node, refusals::unavailable};
+use crate::{clock, node::Node, refusals::unavailable, witnesses};
 
 pub(super) struct Gate {
     node: Arc<Node>,
@@ -94,13 +94,23 @@ impl Gate {
         // What was written through another server is seen here, a new token included.
         let is_current = self.node.catch_up_for_read().await;
         request.extensions_mut().insert(IsCurrent(is_current));
-        look_up().unwrap_or_else(|| {
-            let unknown = "the token has been revoked, or was not made by this cluster";
-            Err(if is_current { unauthenticated(unknown) } else { out_of_touch() })
-        })
+        if let Some(known) = look_up() {
+            return known;
+        }
+        let receipt =
+            request.uri().query().and_then(|it| it.strip_prefix("receipt=")?.parse().ok());
+        if let Some(receipt) = receipt {
+            witnesses::hear_stranger(&self.node, receipt, is_current).await;
+        }
+        let unknown = "the token has been revoked, or was not made by this cluster";
+        let is_sure = is_current && *self.node.has_caught_up.borrow();
+        Err(if is_sure { unauthenticated(unknown) } else { out_of_touch() })
     }
 
     fn look_up(&self, secret_hash: Hash) -> Option<Result<(Identity, Validity), Refusal>> {
+        if !*self.node.has_caught_up.borrow() {
+            return None;
+        }
         // The state is read under the lock, so a revocation comes before this or finds its entry.
         let mut in_use = self.in_use();
         let state = &self.node.committed().state;

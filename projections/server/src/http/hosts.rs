@@ -27,7 +27,9 @@ pub(super) async fn revoke(
     caller: Caller,
     Named(host): Named,
 ) -> Answer<Json<Accepted>> {
-    caller.give(&node, Command::RevokeHost { host }).await
+    let accepted = caller.give(&node, Command::RevokeHost { host }).await?;
+    crate::store::identity::note(&node).await;
+    Ok(accepted)
 }
 
 pub(super) async fn cordon(

@@ -2,14 +2,16 @@
 
 use axum::Json;
 use orch_client::api::{Accepted, SecretList, SecretQuery, SecretSummary, SecretValue};
-use orch_core::{Command, Hash, RefusalKind, SecretSet, format_bytes, inputs::Plaintext};
+use orch_core::{
+    Command, Fact, Hash, Refusal, RefusalKind, SecretSet, Seq, format_bytes, inputs::Plaintext,
+};
 
 use super::{
     Shared,
     extract::{Answer, Body, Caller, Named, Params, invalid},
     paging::Paging,
 };
-use crate::random;
+use crate::{node::Node, random, store};
 
 /// When others set the same secret at the same time.
 const MAX_TRIES: u32 = 16;
@@ -50,6 +52,10 @@ pub(super) async fn set(
         let request = caller.request(Command::SetSecret(new.clone()))?;
         // The command differs on each try, so a retry is recognised here and not by the leader.
         if let Some(earlier) = request.stamp().and_then(|stamp| state.request(&stamp.key)) {
+            if !is_retry_of(&node, earlier.seq, &new, &value).await {
+                let why = "this idempotency key was already used for a different request";
+                return Err(Refusal::new(RefusalKind::Conflict, why).into());
+            }
             return Ok(Json(Accepted { seq: Some(earlier.seq), job: None }));
         }
         let old = state.secret(&namespace, &name).map(|secret| &secret.current);
@@ -66,13 +72,30 @@ pub(super) async fn set(
                 }
                 return Ok(Json(Accepted { seq: outcome.seq, job: None }));
             }
-            // After any other refusal the event may yet turn out to be in the log.
             Err(refusal) if refusal.kind == RefusalKind::Conflict && tries < MAX_TRIES => {
                 node.secrets.remove(new.stored_as).await;
                 tries += 1;
             }
-            Err(refusal) => return Err(refusal.into()),
+            Err(refusal) => {
+                // After any other refusal the event may yet turn out to be in the log.
+                if matches!(refusal.kind, RefusalKind::Conflict | RefusalKind::Invalid) {
+                    node.secrets.remove(new.stored_as).await;
+                }
+                return Err(refusal.into());
+            }
         }
+    }
+}
+
+/// What is gone by now, the event or its value, is taken to be the same.
+async fn is_retry_of(node: &Node, seq: Seq, new: &SecretSet, value: &Plaintext) -> bool {
+    let log = node.store.clone();
+    match tokio::task::spawn_blocking(move || store::fact_at(&log, seq)).await.ok().flatten() {
+        Some(Fact::SecretSet(old)) => {
+            (&old.namespace, &old.secret) == (&new.namespace, &new.secret)
+                && node.secrets.get(&old).await.ok().is_none_or(|old| old == *value)
+        }
+        other => other.is_none(),
     }
 }
 

@@ -48,5 +48,7 @@ pub(super) async fn revoke(
     caller: Caller,
     Named(token): Named,
 ) -> Answer<Json<Accepted>> {
-    caller.give(&node, Command::RevokeToken { token }).await
+    let accepted = caller.give(&node, Command::RevokeToken { token }).await?;
+    crate::store::identity::note(&node).await;
+    Ok(accepted)
 }

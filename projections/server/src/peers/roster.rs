@@ -7,7 +7,7 @@ use std::{
     collections::{BTreeMap, HashMap},
     sync::{
         Mutex, MutexGuard, OnceLock, PoisonError,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::{Duration, Instant},
 };
@@ -32,6 +32,7 @@ pub(crate) struct Peers {
     known: watch::Sender<BTreeMap<ServerId, Peer>>,
     /// Of the servers that have gone, the one whose copy was longest.
     furthest_gone: watch::Sender<Option<Pulse>>,
+    has_heard_a_leader: AtomicBool,
     next_number: AtomicU64,
     waiting: Mutex<HashMap<u64, oneshot::Sender<Bytes>>>,
 }
@@ -86,6 +87,7 @@ impl Peers {
             client: OnceLock::new(),
             known: watch::Sender::default(),
             furthest_gone: watch::Sender::default(),
+            has_heard_a_leader: AtomicBool::new(false),
             next_number: AtomicU64::new(0),
             waiting: Mutex::default(),
         }
@@ -111,6 +113,7 @@ impl Peers {
     /// True if the sender is new here.
     pub(crate) fn note(&self, id: ServerId, pulse: Pulse) -> bool {
         let mut is_new = false;
+        self.has_heard_a_leader.fetch_or(pulse.leads.is_some(), Ordering::Relaxed);
         self.known.send_modify(|known| {
             for (_, gone) in known.extract_if(.., |_, peer| !peer.is_there()) {
                 self.furthest_gone.send_modify(|furthest| {
@@ -124,6 +127,11 @@ impl Peers {
             }
         });
         is_new
+    }
+
+    /// Since this server started.
+    pub(crate) fn has_heard_a_leader(&self) -> bool {
+        self.has_heard_a_leader.load(Ordering::Relaxed)
     }
 
     pub(crate) fn get(&self, id: ServerId) -> Option<Peer> {

@@ -73,6 +73,9 @@ pub(crate) struct Pulse {
     /// It could not lead.
     #[serde(default)]
     pub has_problem: bool,
+    /// Its copy's first generation and last time, whatever history that is.
+    #[serde(default)]
+    pub history: Option<(orch_core::Generation, orch_core::Timestamp)>,
 }
 
 #[derive(Serialize, Deserialize)]

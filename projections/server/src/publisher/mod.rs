@@ -24,7 +24,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{gauges::Gauges, node::Node};
+use crate::{gauges::Gauges, node::Node, witnesses};
 
 const STREAM: &str = "ORCH_EVENTS";
 /// The oldest events make room. An operator may change it in NATS.
@@ -51,12 +51,13 @@ pub(crate) async fn publish_events(client: Client, node: &Node, stop: Cancellati
                 store: node.store.clone(),
                 commits: node.commits(),
                 gauges: node.gauges.clone(),
+                is_alone: node.cluster.is_none(),
                 has_published: false,
                 warn_at: None,
             };
             tokio::select! {
                 () = async { drop(leading.wait_for(|leading| !leading).await) } => {}
-                never = publisher.run() => match never {},
+                never = publisher.run(node) => match never {},
             }
             node.gauges.publishing_from(None);
         }
@@ -72,6 +73,8 @@ enum Trouble {
     Overtaken,
     #[error("stream {STREAM} has reached seq {0}, and this server's log has not")]
     Ahead(Seq),
+    #[error("stream {STREAM} has events that the log has lost")]
+    WentBack(Generation),
     #[error("another orch publishes to stream {STREAM}; give each a NATS account of its own")]
     Shared,
     #[error(
@@ -87,6 +90,7 @@ struct Publisher {
     store: RocksLog,
     commits: watch::Receiver<Arc<Fold>>,
     gauges: Arc<Gauges>,
+    is_alone: bool,
     has_published: bool,
     /// None while all is well.
     warn_at: Option<Instant>,
@@ -99,9 +103,13 @@ struct Cursor {
 }
 
 impl Publisher {
-    async fn run(mut self) -> Infallible {
+    async fn run(mut self, node: &Node) -> Infallible {
         loop {
             let Err(trouble) = self.keep_up().await;
+            if let Trouble::WentBack(generation) = trouble {
+                // In the same generation, subscribers would take the new events for repeats.
+                let _ = witnesses::begin_generation(node, generation, STREAM).await;
+            }
             let now = Instant::now();
             if now >= *self.warn_at.get_or_insert(now + FIRST_WARNING) {
                 tracing::warn!("events wait to be published: {trouble}");
@@ -181,13 +189,15 @@ impl Publisher {
             Err(Trouble::Log(LogError::Gone { .. })) => return Ok(seq + 1),
             holder => holder?.first().map(|record| record.head().hash.to_string()),
         };
-        let generation = generation_text(self.commits.borrow().state.generation());
+        let generation = self.commits.borrow().state.generation();
+        let is_own = last.header(GENERATION_HEADER) == Some(&generation_text(generation));
         match hash {
             Some(hash) if last.header(RECORD_HASH_HEADER) == Some(&hash) => Ok(seq + 1),
             // This server has been deposed, and does not know yet.
-            None if last.header(GENERATION_HEADER) == Some(&generation) => Err(Trouble::Ahead(seq)),
+            None if is_own && !self.is_alone => Err(Trouble::Ahead(seq)),
             // Two logs would otherwise start over after each other for ever.
             _ if self.has_published => Err(Trouble::Shared),
+            _ if is_own => Err(Trouble::WentBack(generation)),
             _ => {
                 tracing::warn!("stream {STREAM} ends with another log's events; starting over");
                 Ok(0)

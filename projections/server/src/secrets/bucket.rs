@@ -46,11 +46,10 @@ impl Bucket {
         Ok(())
     }
 
-    /// With the time at which it was put, in seconds since 1970.
-    pub(super) async fn get(&self, id: Hash) -> Result<(Bytes, i64), Error> {
+    pub(super) async fn get(&self, id: Hash) -> Result<Bytes, Error> {
         let stream = self.jetstream.get_stream_no_info(STREAM).await?;
         let message = stream.get_last_raw_message_by_subject(&format!("{PREFIX}{id}")).await?;
-        Ok((message.payload, message.time.unix_timestamp()))
+        Ok(message.payload)
     }
 
     pub(super) async fn purge(&self, id: Hash) -> Result<(), Error> {

@@ -5,7 +5,6 @@ use std::{
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use bytes::Bytes;
@@ -88,13 +87,10 @@ impl Files {
         }
     }
 
-    /// Each with its age.
-    pub(super) async fn list(&self) -> Vec<(Hash, Duration)> {
+    pub(super) async fn list(&self) -> Vec<Hash> {
         let folder = self.0.clone();
         let described = |entry: fs::DirEntry| {
-            let id = blake3::Hash::from_hex(entry.file_name().to_str()?).ok()?;
-            let age = entry.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default();
-            Some((Hash(id.into()), age))
+            Some(Hash(blake3::Hash::from_hex(entry.file_name().to_str()?).ok()?.into()))
         };
         let list = move || {
             fs::read_dir(folder).into_iter().flatten().flatten().filter_map(described).collect()

@@ -1,23 +1,26 @@
 //! The store of secrets' ciphertext.
 //!
 //! A value is stored before the event that names it commits, so whoever has folded that event can
-//! read it. Each server keeps a copy of all that its state names, and removes the rest.
+//! read it. Each server keeps a copy of all that its state names, and removes what its log has
+//! replaced or deleted.
 
 mod bucket;
 mod files;
+mod sweep;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::Path,
-    sync::{Arc, OnceLock},
-    time::{Duration, UNIX_EPOCH},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    time::{Duration, Instant},
 };
 
 use bucket::Bucket;
 use bytes::Bytes;
 use files::{Cipher, Files};
 use orch_core::{Hash, Refusal, RefusalKind, SecretSet, State, inputs::Plaintext};
-use orch_log::Fold;
+use orch_log::{Fold, RocksLog};
+use sweep::{COMMIT_GRACE, Sweeper};
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -27,8 +30,6 @@ use crate::{ClusterKey, refusals::unavailable};
 
 /// In the data folder.
 pub(crate) const FOLDER: &str = "secrets";
-/// Ciphertext that no event names may belong to one that is yet to commit, for this long.
-const UNNAMED_GRACE: Duration = Duration::from_secs(600);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 const PURGE_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -38,16 +39,28 @@ pub(crate) struct SecretStore {
     /// In a cluster, once NATS has been reached.
     bucket: OnceLock<Bucket>,
     is_shared: bool,
+    /// What this process has stored, and when, until an event is seen to name it.
+    stored_here: Mutex<BTreeMap<Hash, Instant>>,
 }
 
 impl SecretStore {
     pub(crate) fn new(data_dir: &Path, key: &ClusterKey, is_shared: bool) -> Self {
         let (cipher, files) = (Cipher::new(key), Files::of(data_dir));
-        SecretStore { cipher, files, bucket: OnceLock::new(), is_shared }
+        SecretStore {
+            cipher,
+            files,
+            bucket: OnceLock::new(),
+            is_shared,
+            stored_here: Mutex::default(),
+        }
     }
 
     pub(crate) fn share_through(&self, client: async_nats::Client, replicas: usize) {
         let _ = self.bucket.set(Bucket::new(client, replicas));
+    }
+
+    fn stored_here(&self) -> MutexGuard<'_, BTreeMap<Hash, Instant>> {
+        self.stored_here.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn bucket(&self) -> Result<Option<&Bucket>, Refusal> {
@@ -59,6 +72,7 @@ impl SecretStore {
 
     pub(crate) async fn put(&self, secret: &SecretSet, value: &Plaintext) -> Result<(), Refusal> {
         let sealed = self.cipher.seal(secret, value);
+        self.stored_here().insert(secret.stored_as, Instant::now());
         if let Some(bucket) = self.bucket()? {
             bucket.put(secret.stored_as, sealed.clone()).await.map_err(from_nats)?;
         }
@@ -77,7 +91,7 @@ impl SecretStore {
             Refusal::new(RefusalKind::Storage, message)
         };
         let bucket = self.bucket()?.ok_or_else(damaged)?;
-        let (sealed, _) = bucket.get(secret.stored_as).await.map_err(from_nats)?;
+        let sealed = bucket.get(secret.stored_as).await.map_err(from_nats)?;
         let value = self.cipher.open(secret, &sealed).ok_or_else(damaged)?;
         if let Err(error) = self.files.write(secret.stored_as, sealed).await {
             tracing::warn!("cannot keep a copy of secret {}: {error}", secret.secret);
@@ -97,6 +111,7 @@ impl SecretStore {
 
     /// False if NATS may still have it.
     pub(crate) async fn remove(&self, id: Hash) -> bool {
+        self.stored_here().remove(&id);
         self.files.remove(id).await;
         match self.bucket() {
             Ok(Some(bucket)) => {
@@ -104,29 +119,6 @@ impl SecretStore {
             }
             other => other.is_ok(),
         }
-    }
-
-    /// Removes what no event has named, and gives the bucket what it lacks.
-    async fn sweep(&self, named: &BTreeSet<Hash>, leads: bool) -> Result<(), async_nats::Error> {
-        let files = self.files.list().await;
-        for (id, _) in files.iter().filter(|(id, age)| !named.contains(id) && *age > UNNAMED_GRACE)
-        {
-            self.files.remove(*id).await;
-        }
-        let Some(bucket) = self.bucket.get().filter(|_| leads) else { return Ok(()) };
-        let shared = BTreeSet::from_iter(bucket.list().await?);
-        for id in shared.difference(named) {
-            let put_at = UNIX_EPOCH + Duration::from_secs(bucket.get(*id).await?.1.unsigned_abs());
-            if put_at.elapsed().is_ok_and(|age| age > UNNAMED_GRACE) {
-                bucket.purge(*id).await?;
-            }
-        }
-        for id in named.difference(&shared) {
-            if let Ok(sealed) = self.files.read(*id).await {
-                bucket.put(*id, sealed).await?;
-            }
-        }
-        Ok(())
     }
 }
 
@@ -141,11 +133,27 @@ fn named_by(state: &State) -> BTreeSet<Hash> {
 /// Keeps this server's copy in step with its state, for ever.
 pub(crate) async fn keep(
     store: &SecretStore,
-    mut commits: watch::Receiver<Arc<Fold>>,
+    log: RocksLog,
+    commits: watch::Receiver<Arc<Fold>>,
     leads: impl Fn() -> bool,
 ) {
+    let sweeping = async {
+        let mut sweeper = Sweeper::new(log);
+        sleep(RETRY_AFTER).await;
+        loop {
+            let fold = commits.borrow().clone();
+            if let Err(error) = sweeper.sweep(store, &fold, leads()).await {
+                tracing::debug!("cannot tidy the store of secrets: {error}");
+            }
+            drop(fold);
+            sleep(COMMIT_GRACE / 2).await;
+        }
+    };
+    tokio::join!(follow(store, commits.clone()), sweeping);
+}
+
+async fn follow(store: &SecretStore, mut commits: watch::Receiver<Arc<Fold>>) {
     let (mut known, mut copied) = (BTreeSet::new(), BTreeSet::new());
-    let mut next_sweep = tokio::time::Instant::now() + RETRY_AFTER;
     loop {
         let state = commits.borrow_and_update().state.clone();
         let named = named_by(&state);
@@ -163,17 +171,10 @@ pub(crate) async fn keep(
                 copied.insert(secret.stored_as);
             }
         }
-        if tokio::time::Instant::now() >= next_sweep {
-            next_sweep += UNNAMED_GRACE / 2;
-            if let Err(error) = store.sweep(&named, leads()).await {
-                tracing::debug!("cannot tidy the store of secrets: {error}");
-            }
-        }
         let is_behind = known.len() > named.len() || copied.len() < named.len();
         tokio::select! {
             _ = commits.wait_for(|fold| !fold.state.has_same_secrets(&state)) => {}
             () = sleep(RETRY_AFTER), if is_behind => {}
-            () = tokio::time::sleep_until(next_sweep) => {}
         }
     }
 }
@@ -183,31 +184,55 @@ fn unreadable(secret: &SecretSet, why: impl std::fmt::Display) -> Refusal {
     Refusal::new(RefusalKind::Storage, format!("cannot read secret {name} in {namespace}: {why}"))
 }
 
-/// The ciphertext of a state's secrets, from a stopped server's folder.
-pub fn sealed_secrets(data_dir: &Path, state: &State) -> Result<Vec<(Hash, Bytes)>, Refusal> {
-    let read = |secret: &SecretSet| {
-        let sealed = std::fs::read(Files::of(data_dir).path(secret.stored_as));
-        Ok((secret.stored_as, sealed.map_err(|why| unreadable(secret, why))?.into()))
-    };
-    state.secrets().map(|secret| read(&secret.current)).collect()
+/// The ciphertext of a state's secrets, from a stopped server's folder. With a key, each is seen to open.
+pub fn sealed_secrets(
+    data_dir: &Path,
+    key: Option<&ClusterKey>,
+    state: &State,
+) -> Result<Vec<(Hash, Bytes)>, Refusal> {
+    state.secrets().map(|secret| read_sealed(data_dir, key, &secret.current)).collect()
+}
+
+fn read_sealed(
+    data_dir: &Path,
+    key: Option<&ClusterKey>,
+    secret: &SecretSet,
+) -> Result<(Hash, Bytes), Refusal> {
+    let path = Files::of(data_dir).path(secret.stored_as);
+    let failed =
+        |why: &dyn std::fmt::Display| unreadable(secret, format!("{}: {why}", path.display()));
+    let sealed = std::fs::read(&path).map_err(|why| failed(&why))?;
+    if key.is_some_and(|key| Cipher::new(key).open(secret, &sealed).is_none()) {
+        return Err(failed(&"it is damaged, or was made under another key"));
+    }
+    Ok((secret.stored_as, sealed.into()))
+}
+
+/// Whether the folder has ciphertext of the state's secrets, and none of it opens.
+pub(crate) fn are_under_another_key(data_dir: &Path, key: &ClusterKey, state: &State) -> bool {
+    let has_any = |key| state.secrets().any(|it| read_sealed(data_dir, key, &it.current).is_ok());
+    has_any(None) && !has_any(Some(key))
 }
 
 pub(crate) fn write_sealed(data_dir: &Path, secrets: &[(Hash, Bytes)]) -> std::io::Result<()> {
     secrets.iter().try_for_each(|(id, sealed)| Files::of(data_dir).write_blocking(*id, sealed))
 }
 
-/// Puts the secrets of a stopped server's folder into NATS.
+/// Puts the secrets of a stopped server's folder into NATS. A damaged file must not take the place
+/// of a sound value there, nor keep the log from being brought back.
 pub(crate) async fn migrate_secrets(
     data_dir: &Path,
+    (key, state): (&ClusterKey, &State),
     client: async_nats::Client,
     replicas: usize,
-) -> Result<(), Refusal> {
-    let (files, bucket) = (Files::of(data_dir), Bucket::new(client, replicas));
-    for (id, _) in files.list().await {
-        let sealed = files.read(id).await.map_err(|error| {
-            Refusal::new(RefusalKind::Storage, format!("cannot read a stored secret: {error}"))
-        })?;
-        bucket.put(id, sealed).await.map_err(from_nats)?;
+) -> Result<Vec<String>, Refusal> {
+    let (bucket, mut missing) = (Bucket::new(client, replicas), Vec::new());
+    for secret in state.secrets().map(|secret| &secret.current) {
+        match read_sealed(data_dir, Some(key), secret) {
+            Ok((id, sealed)) => bucket.put(id, sealed).await.map_err(from_nats)?,
+            Err(_) if bucket.get(secret.stored_as).await.is_ok() => {}
+            Err(_) => missing.push(format!("{}/{}", secret.namespace, secret.secret)),
+        }
     }
-    Ok(())
+    Ok(missing)
 }

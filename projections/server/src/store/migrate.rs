@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use orch_core::Name;
+use orch_core::{Name, Seq};
 use orch_log::{JetStreamLog, Log, LogError, NatsConfig, RocksLog};
 
 use super::{StoreError, turning_record};
@@ -11,7 +11,7 @@ use crate::{ClusterKey, secrets};
 
 const PAGE_BYTES: usize = 1 << 20;
 
-#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[derive(Clone, Debug, serde::Serialize)]
 #[non_exhaustive]
 pub struct Migrated {
     /// In the folder.
@@ -20,6 +20,8 @@ pub struct Migrated {
     /// How many of the records the stream lacked.
     pub copied: u64,
     pub replicas: usize,
+    /// Those whose values neither the folder nor NATS has, as `NAMESPACE/NAME`.
+    pub missing_secrets: Vec<String>,
 }
 
 /// It can be interrupted and run again. `progress` is told the records done and their total.
@@ -30,6 +32,7 @@ pub async fn migrate(
     mut progress: impl FnMut(u64, u64),
 ) -> Result<Migrated, StoreError> {
     let store = RocksLog::open_existing(data_dir)?;
+    let state = store.fold_to(Seq::MAX)?.state;
     let client = nats.connect().await?;
     let stream = JetStreamLog::open(client.clone(), key.id()).await?;
     let (mut shared, end) = (stream.head().await?, store.last());
@@ -44,7 +47,8 @@ pub async fn migrate(
     if store.head_at(shared.records.min(end.records))? != shared {
         return Err(StoreError::OtherHistory);
     }
-    secrets::migrate_secrets(data_dir, client, stream.replicas()).await?;
+    let missing_secrets =
+        secrets::migrate_secrets(data_dir, (key, &state), client, stream.replicas()).await?;
     let mut next = shared.records;
     while next < end.records {
         for record in store.read(next, PAGE_BYTES).await? {
@@ -66,5 +70,5 @@ pub async fn migrate(
     // Until now the stream held only a beginning of this log, which could go on alone.
     store.mark_as_copy()?;
     let (copied, replicas) = (next - shared.records, stream.replicas());
-    Ok(Migrated { records: end.records, events: end.next_seq, copied, replicas })
+    Ok(Migrated { records: end.records, events: end.next_seq, copied, replicas, missing_secrets })
 }

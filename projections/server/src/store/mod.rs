@@ -1,13 +1,19 @@
 //! Looks after the stored log as a whole: snapshots and archives, backups, and the move to NATS.
 
+mod carry_over;
+mod folder;
+pub(crate) mod identity;
 mod migrate;
+mod reset;
 mod restore;
 pub(crate) mod upkeep;
 
 use std::{io, path::PathBuf};
 
+pub(crate) use carry_over::begin_generation;
+pub use folder::{Checked, Folder, FolderError};
 pub use migrate::{Migrated, migrate};
-use orch_core::{Actor, Event, Generation, LeaderElected, Name, Refusal};
+use orch_core::{Actor, Event, Fact, Generation, LeaderElected, Name, Refusal, Seq};
 use orch_log::{Head, LogError, RocksLog, StoredRecord};
 pub use restore::{Restore, Restored};
 pub use upkeep::compact_folder;
@@ -22,6 +28,10 @@ pub enum StoreError {
     Log(#[from] LogError),
     #[error(transparent)]
     Key(#[from] ClusterKeyError),
+    #[error(transparent)]
+    Folder(#[from] FolderError),
+    #[error("{} is not lost, so nothing was changed; to replace it, move it away first", .0.display())]
+    NotLost(PathBuf),
     #[error(transparent)]
     Secrets(#[from] Refusal),
     #[error("cannot use {}: {cause}", path.display())]
@@ -54,11 +64,21 @@ pub(crate) fn random_generation() -> Generation {
 }
 
 /// The first record after a restore. It tells agents and subscribers that history has turned. A
-/// restore does not write it, so that a restored log has its backup's digest.
+/// restore writes it only to carry something over, so that a restored log has its backup's digest.
 pub(crate) fn turning_record(store: &RocksLog, server: Name) -> Option<StoredRecord> {
-    let head: Head = store.is_just_restored().then(|| store.last())?;
-    let elected = LeaderElected { server, epoch: head.epoch + 1, generation: random_generation() };
+    store.is_just_restored().then(|| election_after(&store.last(), server, random_generation()))
+}
+
+fn election_after(head: &Head, server: Name, generation: Generation) -> StoredRecord {
+    let elected = LeaderElected { server, epoch: head.epoch + 1, generation };
     let event = Event { cause: None, actor: Actor::LEADER, request: None, fact: elected.into() };
     let time = clock::now().max(head.time);
-    Some(StoredRecord::seal(&head, head.epoch + 1, time, &[event]).expect("it is small"))
+    StoredRecord::seal(head, head.epoch + 1, time, &[event]).expect("it is small")
+}
+
+/// None if it cannot be read. It reads the disk.
+pub(crate) fn fact_at(store: &RocksLog, seq: Seq) -> Option<Fact> {
+    let page = store.read_blocking(store.record_at_seq(seq).ok()?, 0).ok()?;
+    let record = page.first()?.decode().ok()?;
+    Some(record.events.into_iter().nth(seq.checked_sub(record.first_seq)? as usize)?.fact)
 }

@@ -1,6 +1,7 @@
 //! Rebuilds a data folder's log from a backup.
 //!
 //! The new log is built and checked beside the old one, which is then moved aside and never deleted.
+//! What the old one has revoked and stopped since the backup is carried over.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -11,14 +12,22 @@ use std::{
 
 use orch_core::{Hash, Seq, Timestamp};
 use orch_log::{BackupReader, Fold, JetStreamLog, Log, LogError, NatsConfig, Retention, RocksLog};
+use orch_projections::CarriedOver;
 use tokio_util::sync::CancellationToken;
 
-use super::{StoreError, upkeep::Upkeep};
+use super::{
+    StoreError,
+    carry_over::{self, Comparison},
+    identity::{self, Identity},
+    upkeep::Upkeep,
+};
 use crate::{ClusterKey, clock, secrets};
 
 const STAGING: &str = "restoring";
+/// In that folder, once all is there.
+const WHOLE: &str = "WHOLE";
 /// What a restore replaces. The log comes last, so a folder that has it has the rest.
-const PARTS: [&str; 3] = [ClusterKey::FILE, secrets::FOLDER, "log"];
+const PARTS: [&str; 4] = [ClusterKey::FILE, identity::FILE, secrets::FOLDER, "log"];
 
 /// A backup that may be restored into a folder.
 pub struct Restore {
@@ -38,6 +47,9 @@ pub struct Restored {
     pub secrets: usize,
     /// Where the folder's former log is now, if it had one.
     pub replaced: Option<PathBuf>,
+    pub carried_over: CarriedOver,
+    /// False if a part of the former log after the backup could not be read.
+    pub carried_over_all: bool,
 }
 
 impl Restore {
@@ -55,7 +67,11 @@ impl Restore {
         if RocksLog::is_in_use(data_dir) {
             return Err(LogError::Locked { path: data_dir.into() }.into());
         }
-        if !overwrite && data_dir.join("log").exists() {
+        let holds_none = || match RocksLog::open_read_only(data_dir) {
+            Ok(log) => log.last().records == 0,
+            Err(error) => matches!(error, LogError::NotFound { .. }),
+        };
+        if !overwrite && !holds_none() {
             return Err(StoreError::Occupied(data_dir.display().to_string()));
         }
         Ok(Restore { backup, data_dir: data_dir.into(), key, overwrite })
@@ -74,21 +90,52 @@ impl Restore {
         Ok(stream)
     }
 
-    pub fn into_folder(mut self, stop: &CancellationToken) -> Result<Restored, StoreError> {
+    /// It blocks, also on the runtime if there is a stream to replace.
+    pub fn into_folder(
+        mut self,
+        stream: Option<&JetStreamLog>,
+        stop: &CancellationToken,
+    ) -> Result<Restored, StoreError> {
         let staging = self.data_dir.join(STAGING);
         let failed = |cause| StoreError::Io { path: staging.clone(), cause };
+        finish_swap(&staging, &self.data_dir).map_err(failed)?;
         drop(fs::remove_dir_all(&staging));
         DirBuilder::new().recursive(true).mode(0o700).create(&staging).map_err(failed)?;
-        let built = self.build(&staging, stop);
-        let Fold { state, .. } = built.inspect_err(|_| drop(fs::remove_dir_all(&staging)))?;
-        self.key.save(&staging).map_err(failed)?;
-        secrets::write_sealed(&staging, &self.backup.header().secrets).map_err(failed)?;
+        let staged = self.stage(&staging, stream, stop);
+        let restored = staged.inspect_err(|_| drop(fs::remove_dir_all(&staging)))?;
+        Ok(Restored { replaced: swap_in(&staging, &self.data_dir).map_err(failed)?, ..restored })
+    }
+
+    fn stage(
+        &mut self,
+        staging: &Path,
+        stream: Option<&JetStreamLog>,
+        stop: &CancellationToken,
+    ) -> Result<Restored, StoreError> {
+        let backed_up = self.build(staging, stop)?;
+        let store = RocksLog::open(staging)?;
+        let mut newer = Comparison::with(&store, &backed_up);
+        newer.read_folder(&self.data_dir);
+        stream.map(|stream| newer.read_stream(stream)).transpose()?;
+        newer.read_identity(&self.data_dir);
+        let (upkeep, mut fold) =
+            (Upkeep::new(store.clone(), Retention::default()), backed_up.clone());
+        let carried_over_all = !newer.has_holes;
+        let carried_over = carry_over::append(&store, &upkeep, &mut fold, newer.withdrawals)?;
+
+        let failed = |cause| StoreError::Io { path: staging.into(), cause };
+        secrets::write_sealed(staging, &self.backup.header().secrets).map_err(failed)?;
+        self.key.save(staging).map_err(failed)?;
+        let revoked = identity::revoked_in(&self.data_dir);
+        let identity = Identity { revoked, ..Identity::of(staging, &self.key, &fold) };
+        identity.save(staging).map_err(failed)?;
         if RocksLog::is_in_use(&self.data_dir) {
-            return Err(LogError::Locked { path: self.data_dir }.into());
+            return Err(LogError::Locked { path: self.data_dir.clone() }.into());
         }
-        let replaced = swap_in(&staging, &self.data_dir).map_err(failed)?;
+        let Fold { state, .. } = backed_up;
         let (seq, time, digest) = (state.last_seq(), state.time(), state.digest());
-        Ok(Restored { seq, time, digest, secrets: state.secrets().count(), replaced })
+        let secrets = state.secrets().count();
+        Ok(Restored { seq, time, digest, secrets, replaced: None, carried_over, carried_over_all })
     }
 
     fn build(&mut self, folder: &Path, stop: &CancellationToken) -> Result<Fold, StoreError> {
@@ -111,7 +158,17 @@ impl Restore {
     }
 }
 
+/// A restore that was cut short after it moved the old log out has what is to be carried over.
+fn finish_swap(staging: &Path, data_dir: &Path) -> io::Result<()> {
+    if staging.join(WHOLE).exists() && !data_dir.join("log").exists() {
+        fs::rename(staging.join("log"), data_dir.join("log"))?;
+    }
+    Ok(())
+}
+
 fn swap_in(staging: &Path, data_dir: &Path) -> io::Result<Option<PathBuf>> {
+    File::create(staging.join(WHOLE))?;
+    File::open(staging)?.sync_all()?;
     let aside = data_dir.join(format!("replaced-{}", clock::now().0));
     let has_same_key =
         fs::read(staging.join(PARTS[0])).ok() == fs::read(data_dir.join(PARTS[0])).ok();
@@ -121,10 +178,11 @@ fn swap_in(staging: &Path, data_dir: &Path) -> io::Result<Option<PathBuf>> {
             fs::rename(data_dir.join(part), aside.join(part))?;
         }
     }
+    File::open(data_dir)?.sync_all()?;
     for part in PARTS.iter().filter(|part| staging.join(part).exists()) {
         fs::rename(staging.join(part), data_dir.join(part))?;
     }
-    fs::remove_dir(staging)?;
+    fs::remove_dir_all(staging)?;
     File::open(data_dir)?.sync_all()?;
     Ok(aside.exists().then_some(aside))
 }

@@ -11,6 +11,7 @@ use orch_core::{
 };
 use orch_log::{RocksLog, StoredRecord};
 use orch_projections::{Leader, Settings};
+use orch_server::ClusterKey;
 use orch_tests::harness::is_interrupted;
 
 use crate::rig::{TASK, batch_job};
@@ -67,6 +68,9 @@ impl Writer {
     /// Writes until the log has at least this many events, and returns the state that they add up to.
     pub(crate) fn extend(&mut self, data_dir: &Path, events: u64) -> Result<State> {
         self.log = Some(RocksLog::open(data_dir)?);
+        if !ClusterKey::path_in(data_dir).exists() {
+            std::fs::write(ClusterKey::path_in(data_dir), ClusterKey::generate().to_string())?;
+        }
         self.commit()?;
         while self.leader.state().next_seq() < events {
             ensure!(!is_interrupted(), "interrupted");

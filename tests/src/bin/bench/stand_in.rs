@@ -38,7 +38,8 @@ impl StandIn {
             understands: FormatVersion::NEWEST,
             ..HostInfo::default()
         });
-        let hello = Hello { host: host.clone(), info, cursor: None, attempts: Vec::new() };
+        let hello =
+            Hello { host: host.clone(), info, cursor: None, attempts: Vec::new(), receipt: None };
         to_server.send(FromAgent::Hello(hello)).await?;
         loop {
             match from_server.recv().await.context("the session ended at its start")? {

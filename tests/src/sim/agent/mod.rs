@@ -252,7 +252,8 @@ impl Host {
                     devices: [(name("gpu"), ["0", "1"].map(name).into())].into(),
                     ..Default::default()
                 });
-                let hello = Hello { host: self.name.clone(), info, cursor, attempts };
+                let hello =
+                    Hello { host: self.name.clone(), info, cursor, attempts, receipt: None };
                 self.send_maybe_twice(|peer| Ask::Hello(peer, hello.clone()), time);
                 time.after(0, Happening::Host(self.id, HostInput::Heartbeat { session }));
             }

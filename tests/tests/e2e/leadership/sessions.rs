@@ -31,6 +31,7 @@ impl Local {
             name: "local".parse().unwrap(),
             nats: Some(NatsConfig { urls: servers.nats.urls(), ..NatsConfig::default() }),
             cluster_key: Some(servers.sandbox.root().join("key")),
+            agent_has_past: false,
             publish_to: None,
             retention: Default::default(),
             host_timeout: Some(OWN_HOST_TIMEOUT),
@@ -76,7 +77,13 @@ impl Session {
             understands: orch_core::FormatVersion::NEWEST,
             ..HostInfo::default()
         });
-        let hello = Hello { host: "a".parse().unwrap(), info, cursor: None, attempts: Vec::new() };
+        let hello = Hello {
+            host: "a".parse().unwrap(),
+            info,
+            cursor: None,
+            attempts: Vec::new(),
+            receipt: None,
+        };
         self.ask(FromAgent::Hello(hello)).map(drop)
     }
 

@@ -12,9 +12,8 @@ fn the_cluster_stays_safe_converges_and_replays_under_faults() {
     let counts = simulate_many(0..SEEDS, |seed, problem| failures.push((seed, problem)));
     assert!(failures.is_empty(), "`simulate --seed SEED` has the transcripts of {failures:#?}");
     // These runs forget no key or server, and have no secrets and no job that replaces another.
-    // Nor do they restore a backup. A gang is disbanded too seldom to count on it.
+    // A gang is disbanded too seldom to count on it.
     let unreached = [
-        "host_recalled",
         "gang_broken",
         "secret_set",
         "secret_deleted",
@@ -42,6 +41,7 @@ fn the_cluster_stays_safe_converges_and_replays_under_faults() {
     ];
     let words = lists.into_iter().flatten().chain(&[
         "revert",
+        "loss found",
         "fenced append",
         "full record",
         "killed at the lease's end",

@@ -136,14 +136,16 @@ pub(crate) async fn check_for_strange_tasks(node: &Node, hello: &Hello) -> Resul
         return Ok(());
     }
     match examine(node, hello).await? {
-        Some(loss) if loss.needs_new_generation(&state, host, clock::now_in(&state)) => Err(Refusal::new(
-            RefusalKind::Conflict,
-            format!(
-                "host {host} runs tasks from a history that this log does not have, and they are \
+        Some(loss) if loss.needs_new_generation(&state, host, clock::now_in(&state)) => {
+            Err(Refusal::new(
+                RefusalKind::Conflict,
+                format!(
+                    "host {host} runs tasks from a history that this log does not have, and they are \
                  left alone. Restore that history's backup; or, to stop them and join this one, \
                  start the agent once with --stop-unknown-tasks"
-            ),
-        )),
+                ),
+            ))
+        }
         _ => Ok(()),
     }
 }

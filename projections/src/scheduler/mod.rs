@@ -128,6 +128,17 @@ impl Scheduler {
                 self.silences.remove(&bid.host);
             }
             Fact::JobDeclined(declined) => drop(self.dirty_offers.insert(declined.offer)),
+            // One that is still followed here was closed by a host's recall, which frees its room.
+            Fact::JobOfferClosed(closed)
+                if self.offer_deadlines.cancel(&closed.offer)
+                    | self.dirty_offers.remove(&closed.offer) =>
+            {
+                self.dirty_jobs.insert(closed.job.clone());
+                for host in state.hosts() {
+                    self.hosts.mark_stale(&host.name);
+                    self.changes.improve(&host.name);
+                }
+            }
             Fact::QueueSet(_) | Fact::QueueDeleted(_) => {
                 self.shares.note_queues(state);
                 self.dirty_jobs.extend(self.waiting.jobs().cloned());

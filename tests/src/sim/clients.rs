@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use orch_core::{Actor, Command, Outcome, Refusal, RefusalKind, Request};
+use orch_core::{Actor, Command, Outcome, Refusal, RefusalKind, Request, Seq};
 
 use super::{
     Checked, ensure,
@@ -48,6 +48,13 @@ impl Clients {
         }
     }
 
+    /// What was acknowledged from here on is lost with the log's end.
+    pub(super) fn forget_from(&mut self, lost: Seq) {
+        for outcome in self.calls.iter_mut().flat_map(|(_, answers)| answers).flatten() {
+            outcome.seq.take_if(|seq| *seq >= lost);
+        }
+    }
+
     pub(super) fn all_answered(&self) -> bool {
         self.calls.iter().all(|(_, answers)| !answers.is_empty())
     }
@@ -71,6 +78,8 @@ impl Clients {
                     })?,
                     // Whether a count or an earlier version will do depends on the job.
                     Err(_) if matches!(request.command, Command::OrderJob { .. }) => {}
+                    // Its queue may have been lost since it was sent.
+                    Err(_) if store.rollbacks > 0 => {}
                     Err(refusal) if refusal.kind == RefusalKind::Invalid => {
                         return Err(format!("command {id} was taken to be invalid: {refusal}"));
                     }

@@ -5,9 +5,10 @@ use orch_agent::{
     reconciler::ProbeId,
 };
 use orch_core::{
-    FormatVersion, Millis, Name, Outcome, Refusal, Report, Request, Seq, Timestamp,
+    Command, FormatVersion, Millis, Name, Outcome, Refusal, Report, Request, Seq, Timestamp,
     link::Hello,
-    slice::{Cursor, SliceUpdate},
+    recall::{Question, Recollection},
+    slice::SliceUpdate,
 };
 use orch_projections::Batch;
 
@@ -54,6 +55,9 @@ pub(super) enum ServerInput {
 pub(super) enum Ask {
     Request(usize, Request),
     Hello(Peer, Hello),
+    Recalled(Peer, Vec<Recollection>),
+    /// From a server, for a session that has yet to get its first update.
+    Greet(Peer, Vec<Command>),
     Heartbeat(Peer, Timestamp),
     Reports(Peer, Vec<Report>),
     Announce(Name),
@@ -61,7 +65,7 @@ pub(super) enum Ask {
 
 pub(super) enum Reply {
     Client(usize, Result<Outcome, Refusal>),
-    Welcome(Peer, Option<Cursor>),
+    Welcome(Peer),
     Lease(Peer, Timestamp, Millis),
     Unknown(Peer),
     Announced,
@@ -84,6 +88,10 @@ pub(super) enum HostInput {
     Update {
         session: u64,
         update: SliceUpdate,
+    },
+    Recall {
+        session: u64,
+        question: Question,
     },
     Lease {
         session: u64,

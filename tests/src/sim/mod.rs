@@ -20,6 +20,7 @@ mod names;
 mod outages;
 mod places;
 mod promises;
+mod rollbacks;
 mod server;
 mod sessions;
 mod store;
@@ -61,6 +62,7 @@ pub struct Run {
 
 pub fn simulate(seed: u64, with_transcript: bool) -> Run {
     let mut world = World::new(Timeline::new(seed, with_transcript));
+    world.rollbacks = if seed % 8 == 7 && !world.bulky { 1 + seed / 8 % 2 } else { 0 };
     let result = catch_unwind(AssertUnwindSafe(|| world.run())).unwrap_or_else(|panic| {
         let literal = || panic.downcast_ref::<&str>().map(|text| text.to_string());
         let text = panic.downcast_ref::<String>().cloned().or_else(literal);
@@ -124,6 +126,8 @@ struct World {
     automated: bool,
     /// Users mostly release new versions of services, and leave them time to roll out.
     releasing: bool,
+    /// How often the log goes back during the storm.
+    rollbacks: u64,
     courier: triggers::Courier,
 }
 
@@ -152,12 +156,20 @@ impl World {
             meddling,
             automated,
             releasing,
+            rollbacks: 0,
             courier,
         }
     }
 
     fn run(&mut self) -> Checked<Hash> {
-        self.run_for(STORM)?;
+        let part = Millis(STORM.0 / (self.rollbacks + 1));
+        for _ in 0..self.rollbacks {
+            self.run_for(part)?;
+            let records = self.servers.store.records();
+            let kept = self.time.rng.usize(records.min(1)..=records);
+            self.roll_back_to(kept);
+        }
+        self.run_for(part)?;
         self.time.end_storm();
         self.run_for(AFTERMATH)?;
         let state = self.servers.store.state();
@@ -228,7 +240,8 @@ impl World {
             Happening::Host(id, input) => {
                 let launches = input.is_launch();
                 self.hosts[id].handle(input, time)?;
-                if launches {
+                // A log that went back does not know what a host runs until it hears from it.
+                if launches && self.servers.store.rollbacks == 0 {
                     convergence::check_one_copy(self, |process| process.leased)?;
                 }
             }

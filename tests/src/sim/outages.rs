@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use orch_agent::process::{RunEnd, RunId};
 use orch_core::{
-    Command, Fact, Millis,
+    Command, Fact, JobPhase, Millis,
     spec::{JobKind, JobSpec, WhenCutOff},
 };
 
@@ -13,6 +13,7 @@ use super::{
     messages::{Happening, HostInput},
     names::name,
     timeline::Timeline,
+    workload::BATCH_PROGRAM,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -124,5 +125,35 @@ fn a_restart_of_the_agent_within_the_lease_disturbs_no_at_most_one_job() {
         world.hosts[before[0].host].kill_agent_for(7000, &mut world.time);
         world.settle().unwrap();
         assert_eq!(world.running(), before);
+    }
+}
+
+#[test]
+fn a_log_that_goes_back_stops_nothing_repeats_nothing_and_is_obeyed() {
+    for mut world in clusters(2, WhenCutOff::KeepRunning) {
+        let (old, copied_at) = (world.running(), world.servers.store.records());
+        for (job, kind, program) in
+            [("newer", JobKind::Service, "serve"), ("once", JobKind::Batch, BATCH_PROGRAM)]
+        {
+            let spec = Arc::new(JobSpec::of_one_task(name(job), kind, vec![program.into()]));
+            let command = Command::SubmitJob { spec, again: false, if_version: None };
+            world.clients.send(command, &mut world.time);
+        }
+        world.pass(30);
+        let before = world.running();
+        world.roll_back_to(copied_at);
+        world.pass(60);
+        assert_eq!(world.running(), before);
+
+        let state = world.servers.store.state();
+        let job = |of| state.jobs().find(|job| job.key.name == name(of)).unwrap();
+        assert_eq!(job("once").phase, JobPhase::Completed);
+        assert!(state.attempts_of_job(job("once")).all(|it| state.has_adopted(it.id)));
+        let stop = Command::StopJob { job: job("web").key.clone(), purge: false };
+        world.clients.send(stop, &mut world.time);
+        world.pass(30);
+        let newer: Vec<_> = before.into_iter().filter(|it| !old.contains(it)).collect();
+        assert_eq!((newer.len(), world.running()), (1, newer));
+        world.settle().unwrap();
     }
 }

@@ -12,6 +12,7 @@ use super::{
     ensure,
     messages::{Ask, ClientInput, Happening, Reply, ServerInput, UPGRADED},
     names::server_name,
+    rollbacks::Prefix,
     sessions::{Sessions, hang_up},
     store::Store,
     term::Term,
@@ -46,6 +47,7 @@ struct Process {
     sessions: Sessions,
     held: VecDeque<(Seq, Reply)>,
     announced: bool,
+    has_heard_a_leader: bool,
     term: Option<Term>,
 }
 
@@ -125,8 +127,10 @@ impl Servers {
         cut_off: bool,
         time: &mut Timeline,
     ) -> Checked {
+        let has_a_leader = self.all.iter().flat_map(|it| &it.process).any(|it| it.term.is_some());
         let Server { process: Some(process), wall, .. } = &mut self.all[id] else { return Ok(()) };
         let leader = self.lease.map(|(holder, _)| holder).filter(|_| !cut_off);
+        process.has_heard_a_leader |= !cut_off && has_a_leader;
         match input {
             ServerInput::Tick { life } if life == process.life => {
                 time.after(TICK_MS, Happening::Server(id, ServerInput::Tick { life }));
@@ -161,7 +165,7 @@ impl Servers {
             ServerInput::Reply(seq, reply) => process.held.push_back((seq, reply)),
             _ => {}
         }
-        process.pass_on_replies(id, time);
+        process.pass_on_replies(id, &self.store, time);
         process.term.as_mut().map_or(Ok(()), |term| term.drive(*wall, time))
     }
 }
@@ -170,9 +174,9 @@ impl Process {
     fn start(id: usize, store: &Store, time: &mut Timeline) -> Checked<Process> {
         let life = time.fresh_id();
         time.after(0, Happening::Server(id, ServerInput::Tick { life }));
-        let (sessions, held, announced, term) = Default::default();
+        let (sessions, held, announced, has_heard_a_leader, term) = Default::default();
         let (copy, records) = (store.recover()?, store.records());
-        Ok(Process { life, copy, records, sessions, held, announced, term })
+        Ok(Process { life, copy, records, sessions, held, announced, has_heard_a_leader, term })
     }
 
     fn lead(
@@ -186,6 +190,9 @@ impl Process {
         if self.term.is_none() {
             self.follow(store, time)?;
             self.term = Some(Term::new(server, store, settings, time));
+            if !self.has_heard_a_leader && !self.sessions.has_welcomed_any() {
+                self.term.iter_mut().for_each(Term::call_the_roll);
+            }
         }
         self.term.iter_mut().for_each(|term| term.lease_end = lease_end);
         Ok(())
@@ -198,7 +205,8 @@ impl Process {
                 self.copy.apply(at, event).map_err(|error| error.to_string())?;
             }
             self.records += 1;
-            self.sessions.deliver(&before, events, &self.copy, time);
+            let copy = Prefix { store, records: self.records, state: &self.copy };
+            self.sessions.deliver(&before, events, &copy, time);
         }
         Ok(())
     }
@@ -210,7 +218,11 @@ impl Process {
             return hang_up(peer, time);
         }
         match &ask {
-            Ask::Hello(peer, _) => self.sessions.open(peer, time),
+            Ask::Hello(peer, hello) => self.sessions.open(peer, hello, time),
+            Ask::Recalled(peer, page) => {
+                let greet = self.sessions.recalled(peer, page.clone());
+                return greet.into_iter().for_each(|ask| self.forward(id, leader, ask, time));
+            }
             Ask::Heartbeat(peer, sent) if self.sessions.hold_heartbeat(peer, *sent) => return,
             _ => {}
         }
@@ -223,7 +235,7 @@ impl Process {
         }
     }
 
-    fn pass_on_replies(&mut self, server: usize, time: &mut Timeline) {
+    fn pass_on_replies(&mut self, server: usize, store: &Store, time: &mut Timeline) {
         for (seq, reply) in std::mem::take(&mut self.held) {
             match reply {
                 reply if seq > self.copy.next_seq() => self.held.push_back((seq, reply)),
@@ -231,10 +243,10 @@ impl Process {
                 Reply::Client(id, result) => {
                     time.soon(Happening::Client(ClientInput::Reply(id, result)));
                 }
-                Reply::Welcome(peer, cursor) => {
-                    if let Some(sent) = self.sessions.welcome(&peer, cursor, &self.copy, time) {
-                        let heartbeat = ServerInput::Ask(Ask::Heartbeat(peer, sent));
-                        time.after(0, Happening::Server(server, heartbeat));
+                Reply::Welcome(peer) => {
+                    let copy = Prefix { store, records: self.records, state: &self.copy };
+                    if let Some(ask) = self.sessions.welcome(&peer, &copy, time) {
+                        time.after(0, Happening::Server(server, ServerInput::Ask(ask)));
                     }
                 }
                 Reply::Lease(peer, sent, duration) => {

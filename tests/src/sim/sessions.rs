@@ -3,18 +3,22 @@
 use std::collections::BTreeMap;
 
 use orch_core::{
-    Event, Fact, HostState, Millis, Name, Seq, State, Timestamp,
+    Event, Fact, HostState, Millis, Name, Receipt, Seq, State, Timestamp,
+    link::Hello,
+    recall::Recollection,
     slice::{Cursor, SliceUpdate},
 };
 use orch_projections::slices;
 
 use super::{
-    messages::{Happening, HostInput, Peer},
+    messages::{Ask, Happening, HostInput, Peer},
+    rollbacks::{Greeting, Prefix, Step},
     timeline::Timeline,
 };
 
 struct Session {
     peer: Peer,
+    greeting: Greeting,
     /// It has had its first update, and now gets each record's part.
     welcomed: bool,
     /// When the last heartbeat that waits for the welcome was sent.
@@ -31,9 +35,10 @@ pub(super) struct Sessions {
 
 impl Sessions {
     /// Even a stale hello takes the host's session on this server.
-    pub(super) fn open(&mut self, peer: &Peer, time: &mut Timeline) {
+    pub(super) fn open(&mut self, peer: &Peer, hello: &Hello, time: &mut Timeline) {
         let session = Session {
             peer: peer.clone(),
+            greeting: Greeting::new(hello),
             welcomed: false,
             early_heartbeat: None,
             last_delivery: time.now(),
@@ -61,23 +66,46 @@ impl Sessions {
         std::mem::take(&mut self.open).values().for_each(|session| hang_up(&session.peer, time));
     }
 
-    /// Gives the heartbeat that was held.
+    pub(super) fn has_welcomed_any(&self) -> bool {
+        self.open.values().any(|session| session.welcomed)
+    }
+
+    /// Takes the next step towards the first update, and gives what the leader is to be asked. In
+    /// the end that is the heartbeat that was held.
     pub(super) fn welcome(
         &mut self,
         peer: &Peer,
-        cursor: Option<Cursor>,
-        state: &State,
+        copy: &Prefix,
         time: &mut Timeline,
-    ) -> Option<Timestamp> {
+    ) -> Option<Ask> {
+        let state = copy.state;
         if state.host(&peer.name).is_none_or(|host| host.state == HostState::Lost) {
             hang_up(peer, time);
             return None;
         }
-        let missed = cursor.and_then(|cursor| self.missed(&peer.name, cursor, state));
         let session = self.of(peer).filter(|session| !session.welcomed)?;
+        let cursor = match session.greeting.next(copy, time) {
+            Step::Attach(cursor) => cursor,
+            Step::Decide(command) => return Some(Ask::Greet(peer.clone(), vec![command])),
+            Step::Ask(question) => {
+                session.send(HostInput::Recall { session: peer.session, question }, time);
+                return None;
+            }
+            Step::HangUp => {
+                hang_up(peer, time);
+                return None;
+            }
+        };
+        let missed = cursor.and_then(|cursor| self.missed(&peer.name, cursor, state));
+        let session = self.of(peer)?;
         session.welcomed = true;
-        session.push(missed.unwrap_or_else(|| slices::whole(state, &peer.name)), time);
-        session.early_heartbeat
+        let update = missed.unwrap_or_else(|| slices::whole(state, &peer.name));
+        session.push(update, copy.receipt(), time);
+        session.early_heartbeat.map(|sent| Ask::Heartbeat(peer.clone(), sent))
+    }
+
+    pub(super) fn recalled(&mut self, peer: &Peer, page: Vec<Recollection>) -> Option<Ask> {
+        Some(Ask::Greet(peer.clone(), self.of(peer)?.greeting.commands(page)))
     }
 
     /// It does not wait for the copy, so it can overtake any update.
@@ -97,9 +125,14 @@ impl Sessions {
         &mut self,
         before: &State,
         events: &[Event],
-        after: &State,
+        copy: &Prefix,
         time: &mut Timeline,
     ) {
+        let after = copy.state;
+        if after.generation() != before.generation() {
+            let ended = self.open.extract_if(.., |_, session| session.welcomed);
+            ended.for_each(|(_, old)| hang_up(&old.peer, time));
+        }
         for event in events {
             // A join that a welcomed session sees is not its own, so its agent has to correct it.
             if let Fact::HostLost(_) | Fact::HostJoined(_) = event.fact {
@@ -112,7 +145,7 @@ impl Sessions {
         let updates = slices::route(before, events, after);
         for (host, update) in &updates {
             if let Some(session) = self.open.get_mut(host).filter(|session| session.welcomed) {
-                session.push(update.clone(), time);
+                session.push(update.clone(), copy.receipt(), time);
             }
         }
         self.routed.insert(before.next_seq(), updates);
@@ -129,12 +162,16 @@ impl Sessions {
             merged.specs.extend(update.specs.clone());
             merged.events.extend(update.events.iter().cloned());
         }
-        (resumes && state.host(host)?.state_seq < cursor.next_seq).then_some(merged)
+        (resumes
+            && cursor.generation == state.generation()
+            && state.host(host)?.state_seq < cursor.next_seq)
+            .then_some(merged)
     }
 }
 
 impl Session {
-    fn push(&mut self, update: SliceUpdate, time: &mut Timeline) {
+    fn push(&mut self, update: SliceUpdate, receipt: Option<Receipt>, time: &mut Timeline) {
+        let update = SliceUpdate { receipt, ..update };
         self.send(HostInput::Update { session: self.peer.session, update }, time);
     }
 

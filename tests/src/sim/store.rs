@@ -8,6 +8,7 @@ use orch_core::{
 use orch_projections::{
     Batch,
     clock::{Ahead, Doubt},
+    log_loss::RecordEnd,
 };
 
 use super::{Checked, ensure, timeline::Timeline};
@@ -17,6 +18,9 @@ pub(super) struct Store {
     records: Vec<(Timestamp, Vec<u8>)>,
     /// Each record's part of `events`.
     spans: Vec<Range<usize>>,
+    /// How many rollbacks came before each record. It stands in for the record's hash.
+    branches: Vec<u64>,
+    pub(super) rollbacks: u64,
     events: Vec<Event>,
     /// When each event's record was sealed, on its leader's clock.
     appended: Vec<Timestamp>,
@@ -63,6 +67,23 @@ impl Store {
         doubt.resolve(&Ahead { seq, time, before, begins_term, terms: Vec::new() })
     }
 
+    pub(super) fn end_of(&self, record: usize) -> Option<RecordEnd> {
+        let (time, hash) = (self.records.get(record)?.0, self.branches[record]);
+        Some(RecordEnd { next_seq: self.spans[record].end as Seq, time, hash })
+    }
+
+    pub(super) fn roll_back_to(&mut self, records: usize) {
+        let events = self.spans.get(records).map_or(self.events.len(), |span| span.start);
+        self.records.truncate(records);
+        self.spans.truncate(records);
+        self.branches.truncate(records);
+        self.events.truncate(events);
+        self.appended.truncate(events);
+        self.snapshot.take_if(|(covered, _)| *covered > records);
+        self.state = self.recover().expect("it has been folded before");
+        self.rollbacks += 1;
+    }
+
     /// False if the log does not have exactly `after_records`.
     pub(super) fn append(
         &mut self,
@@ -76,7 +97,9 @@ impl Store {
             return Ok(false);
         }
         let elects = matches!(batch.events[0].fact, Fact::LeaderElected(_));
-        let rightful = batch.state.epoch() == self.state.epoch() + u64::from(elects)
+        // A leader that finds a loss begins a new epoch anywhere in a record.
+        let epochs = batch.events.iter().filter(|it| matches!(it.fact, Fact::LeaderElected(_)));
+        let rightful = batch.state.epoch() == self.state.epoch() + epochs.count() as u64
             && (elects || batch.state.leader() == self.state.leader());
         ensure(rightful, || format!("a deposed leader wrote event {}", self.events.len()))?;
         self.spans.push(self.events.len()..self.events.len() + batch.events.len());
@@ -87,6 +110,7 @@ impl Store {
         let bytes = rmp_serde::to_vec_named(&batch.events).map_err(text)?;
         ensure(bytes.len() <= MAX_RECORD_BYTES, || "a record is too large".into())?;
         self.records.push((batch.time, bytes));
+        self.branches.push(self.rollbacks);
         for event in &batch.events {
             time.count(event.fact.kind());
             match &event.fact {

@@ -89,6 +89,10 @@ impl Term {
         }
     }
 
+    pub(super) fn call_the_roll(&mut self) {
+        self.leader.call_the_roll();
+    }
+
     pub(super) fn enqueue(&mut self, from: usize, ask: Ask) {
         self.inbox.push_back((from, ask));
     }
@@ -150,12 +154,18 @@ impl Term {
             Ask::Hello(peer, hello) if self.may_be_overtaken(&hello, peer.opened) => {
                 self.replies.push((from, Reply::Unknown(peer)));
             }
-            Ask::Hello(peer, Hello { host, info, attempts, cursor, .. }) => {
+            Ask::Hello(peer, Hello { host, info, attempts, .. }) => {
                 self.greeted.insert(host.clone(), time.now());
                 self.decide_for(&peer.name, Command::JoinHost { host, info, attempts })?;
-                self.replies.push((from, Reply::Welcome(peer, cursor)));
+                self.replies.push((from, Reply::Welcome(peer)));
             }
+            Ask::Greet(peer, commands) => {
+                commands.into_iter().try_for_each(|it| self.decide_for(&peer.name, it))?;
+                self.replies.push((from, Reply::Welcome(peer)));
+            }
+            Ask::Recalled(..) => {}
             Ask::Heartbeat(peer, sent) => {
+                self.leader.is_present(&peer.name);
                 if !self.leader.heard(&peer.name, self.now) {
                     send(0, vec![(from, Reply::Unknown(peer))], time);
                 } else if self.established && time.now() < self.lease_end {

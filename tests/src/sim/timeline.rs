@@ -77,6 +77,10 @@ impl Timeline {
         self.rng.u64(0..=most)
     }
 
+    pub(super) fn cancel(&mut self, is_cancelled: impl Fn(&Happening) -> bool) {
+        self.queue.retain(|_, happening| !is_cancelled(happening));
+    }
+
     /// Moves the clock to the next happening, or else to `until`.
     pub(super) fn next_before(&mut self, until: Timestamp) -> Option<Happening> {
         let next = self.queue.first_entry().filter(|next| next.key().0 <= until);

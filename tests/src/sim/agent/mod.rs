@@ -22,6 +22,7 @@ use super::{
     machine::Machine,
     messages::{Ask, Happening, HostInput, OwnInput, Peer, ServerInput, UPGRADED},
     names::name,
+    rollbacks::Memory,
     timeline::{Alarm, Timeline},
     workload::is_sick_probe,
 };
@@ -34,6 +35,7 @@ pub(super) struct Host {
     pub id: usize,
     pub name: Name,
     pub machine: Machine,
+    memory: Memory,
     servers: usize,
     agent: Option<Agent>,
     booted_at: Timestamp,
@@ -69,6 +71,7 @@ impl Host {
             id,
             name: name(&format!("h{id}")),
             machine,
+            memory: Memory::default(),
             servers,
             agent: None,
             booted_at: time.now(),
@@ -158,7 +161,14 @@ impl Host {
             {
                 agent.reconciler.slice_updated(&update).map_err(|error| error.to_string())?;
                 agent.heard_at = time.now();
+                self.memory.receipt = update.receipt;
                 self.note_needs(&update);
+            }
+            (HostInput::Recall { session, question }, Some(agent))
+                if agent.has(session) && !cut_off =>
+            {
+                let page = self.memory.answer(&question, agent.reconciler.recollections());
+                self.send(|peer| Ask::Recalled(peer, page.clone()), time);
             }
             (HostInput::Lease { session, sent, duration }, Some(agent))
                 if agent.has(session) && !cut_off =>
@@ -252,8 +262,8 @@ impl Host {
                     devices: [(name("gpu"), ["0", "1"].map(name).into())].into(),
                     ..Default::default()
                 });
-                let hello =
-                    Hello { host: self.name.clone(), info, cursor, attempts, receipt: None };
+                let receipt = self.memory.receipt;
+                let hello = Hello { host: self.name.clone(), info, cursor, attempts, receipt };
                 self.send_maybe_twice(|peer| Ask::Hello(peer, hello.clone()), time);
                 time.after(0, Happening::Host(self.id, HostInput::Heartbeat { session }));
             }
@@ -291,6 +301,7 @@ impl Host {
             let happening = agent.own(self.id, OwnInput::Wake);
             agent.alarm.set(time.now() + wake.since(clock), time, happening);
         }
+        self.memory.ended.extend(effects.released);
         let busy = effects.batch.is_some() || !effects.actions.is_empty();
         if let Some(batch) = effects.batch {
             self.machine.journal.write(batch);

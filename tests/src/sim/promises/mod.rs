@@ -20,9 +20,16 @@ pub(super) fn check(store: &Store) -> Checked {
         decision(before, now, &event.fact)
             .and_then(|()| ticks.judge(before, now, &event.fact))
             .and_then(|()| watches.judge(before, (stamped, now), event))
+            .or_else(|problem| ensure(is_recalled(event), || problem))
             .map_err(|problem| format!("event {}: {problem}", before.next_seq()))
     })?;
     watches.close(store.state())
+}
+
+/// What a host tells a log that went back has happened already, and is no decision.
+fn is_recalled(event: &orch_core::Event) -> bool {
+    event.actor.as_str().starts_with("host:")
+        && matches!(event.fact, Fact::JobSubmitted(_) | Fact::JobScheduled(_))
 }
 
 fn decision(state: &State, now: Timestamp, fact: &Fact) -> Checked {

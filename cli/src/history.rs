@@ -3,21 +3,27 @@
 //! Reading, hashing and decoding happen on a thread of their own, ahead of whoever folds.
 
 use std::{
+    collections::VecDeque,
     sync::mpsc::{self, Receiver},
     thread, vec,
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
-use orch_client::{Client, ClientError, Records, api::RecordsQuery};
-use orch_core::{Seq, state::SetBacks};
-use orch_log::{Fold, Head, LogError, Record, RocksLog, StoredRecord};
+use orch_client::{
+    Client, ClientError, Records,
+    api::{BaseQuery, RecordsQuery},
+};
+use orch_core::{Gap, Seq, state::SetBacks};
+use orch_log::{Fold, LogError, Piece, Record, RocksLog, StoredRecord};
 use tokio::runtime::Runtime;
 
 use crate::args::Globals;
 
 const BATCH_BYTES: usize = 256 * 1024;
 const MAX_BATCHES_AHEAD: usize = 4;
+
+type Batch = Vec<StoredRecord>;
 
 pub(crate) struct History {
     /// How many events the log held when it was opened.
@@ -26,18 +32,29 @@ pub(crate) struct History {
     pub start: Fold,
     /// The snapshot file that `start` was read from.
     pub base: Option<Bytes>,
+    /// From the first record that it reads.
+    pub gaps: Vec<Gap>,
+    first: u64,
     source: Source,
 }
 
 enum Source {
-    Server { runtime: Box<Runtime>, stream: Box<RecordStream> },
-    Folder { log: RocksLog, next: u64 },
+    Server(Box<Server>),
+    Folder(RocksLog),
 }
 
-/// A record that is not yet checked against the one before it.
+struct Server {
+    runtime: Runtime,
+    client: Client,
+    /// The stream in hand, and what is left of the range that it was asked for.
+    stream: Option<(Records, u64, Option<u64>)>,
+}
+
+/// A piece that is not yet checked against the one before it.
 pub(crate) struct Entry {
-    pub stored: StoredRecord,
-    pub decoded: Result<Record, LogError>,
+    pub piece: Piece,
+    /// Of a record.
+    pub decoded: Option<Result<Record, LogError>>,
 }
 
 impl History {
@@ -45,48 +62,49 @@ impl History {
     pub(crate) fn open(globals: &Globals) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let client = globals.client_now()?;
-        match runtime.block_on(client.base()) {
+        match runtime.block_on(client.base(&BaseQuery::default())) {
             Ok(base) => {
                 let start = base.as_deref().map(Fold::from_snapshot).transpose();
-                let start = start.map_err(|why| anyhow!("the server's oldest snapshot: {why}"))?;
+                let start = start.map_err(|why| {
+                    anyhow!("the server's oldest snapshot: {why}; run `orch store repair` there")
+                })?;
                 let (start, base) = (start.unwrap_or_default(), base.map(Bytes::from));
-                let from = RecordsQuery { from: start.head.records };
-                let records = runtime.block_on(client.records(&from))?;
-                let events = records.head_seq().map_or(0, |seq| seq + 1);
-                let stream = RecordStream { client, records, head: start.head }.into();
-                let source = Source::Server { runtime: runtime.into(), stream };
-                Ok(History { events, start, base, source })
+                let status = runtime.block_on(client.log_status())?;
+                let (events, first) = (status.seq.map_or(0, |seq| seq + 1), start.head.records);
+                let source = Source::Server(Server { runtime, client, stream: None }.into());
+                Ok(History { events, start, base, gaps: from(first, status.gaps), first, source })
             }
             Err(error) if globals.is_local() && folder_may_do(&error) => {
                 let log = RocksLog::open_read_only(&globals.data_dir()?)?;
                 let (start, base) = (log.base()?, log.base_path()?.map(std::fs::read).transpose()?);
                 let first = start.head.records;
-                Ok(History { start, base: base.map(Bytes::from), ..History::of_folder(log, first) })
+                Ok(History {
+                    start,
+                    base: base.map(Bytes::from),
+                    ..History::of_folder(log, first)?
+                })
             }
             Err(error) => Err(error.into()),
         }
     }
 
     /// From the record with the number `first`.
-    pub(crate) fn of_folder(log: RocksLog, first: u64) -> Self {
-        if let Some(seq) = log.cut_short() {
-            crate::terminal::warn(format!(
-                "the last acknowledged record, from seq {seq}, was cut short and is left out"
-            ));
-        }
-        History {
+    pub(crate) fn of_folder(log: RocksLog, first: u64) -> Result<Self> {
+        Ok(History {
             events: log.last().next_seq,
             start: Fold::default(),
             base: None,
-            source: Source::Folder { log, next: first },
-        }
+            gaps: from(first, log.gaps()?),
+            first,
+            source: Source::Folder(log),
+        })
     }
 
     pub(crate) fn set_backs(&self) -> Result<SetBacks> {
         Ok(match &self.source {
-            Source::Folder { log, .. } => log.find_set_backs().unwrap_or_default(),
-            Source::Server { runtime, stream } => {
-                runtime.block_on(stream.client.status(&Default::default()))?.clocks.set_backs
+            Source::Folder(log) => log.find_set_backs().unwrap_or_default(),
+            Source::Server(server) => {
+                server.runtime.block_on(server.client.log_status())?.clocks.set_backs
             }
         })
     }
@@ -94,29 +112,28 @@ impl History {
     /// The stored log itself, if no server stands between.
     pub(crate) fn folder(&self) -> Option<&RocksLog> {
         match &self.source {
-            Source::Folder { log, .. } => Some(log),
-            Source::Server { .. } => None,
+            Source::Folder(log) => Some(log),
+            Source::Server(_) => None,
         }
     }
 
     pub(crate) fn entries(self) -> Entries {
         let (sender, batches) = mpsc::sync_channel(MAX_BATCHES_AHEAD);
-        let History { events, mut source, .. } = self;
+        let History { events, source, gaps, first, .. } = self;
+        let mut walk =
+            Walk { source, next: first, next_seq: None, gaps: gaps.into(), resumes: None };
         let reader = thread::spawn(move || {
-            let mut next_seq = None;
             loop {
-                let mut records = Vec::new();
-                let read = source.read_into(&mut records);
-                let at_end = records.is_empty() || read.is_err();
-                next_seq = records.last().map(|last| last.head().next_seq).or(next_seq);
+                let mut pieces = Vec::new();
+                let read = walk.read_into(&mut pieces);
+                let at_end = pieces.is_empty() || read.is_err();
                 let read = read.and_then(|()| {
-                    let reached = next_seq.unwrap_or(events);
+                    let reached = walk.next_seq.unwrap_or(events);
                     ensure!(!at_end || reached >= events, "the log breaks off at seq {reached}");
                     Ok(())
                 });
-                let entry = |stored: StoredRecord| Ok(Entry { decoded: stored.decode(), stored });
-                let batch = records.into_iter().map(entry).chain(read.err().map(Err)).collect();
-                if sender.send(batch).is_err() || at_end {
+                let batch = pieces.into_iter().map(Entry::of).map(Ok).chain(read.err().map(Err));
+                if sender.send(batch.collect()).is_err() || at_end {
                     return;
                 }
             }
@@ -125,57 +142,115 @@ impl History {
     }
 }
 
+fn from(first: u64, mut gaps: Vec<Gap>) -> Vec<Gap> {
+    gaps.retain(|gap| gap.first.record >= first);
+    gaps
+}
+
+/// A sentence for each.
+pub(crate) fn gap_lines(gaps: &[Gap]) -> String {
+    gaps.iter().map(|gap| format!("T{}.\n", &gap.to_string()[1..])).collect()
+}
+
 /// Whether no server can be asked. A copy of a folder may be readable when its socket is not.
 pub(crate) fn folder_may_do(error: &ClientError) -> bool {
     matches!(error, ClientError::Connect { .. }) || error.is_transient()
 }
 
-impl Source {
+struct Walk {
+    source: Source,
+    /// The number of the next record.
+    next: u64,
+    next_seq: Option<Seq>,
+    gaps: VecDeque<Gap>,
+    /// Before which record the snapshot after a gap is due.
+    resumes: Option<u64>,
+}
+
+impl Walk {
     /// What was read before an error stays in `batch`.
-    fn read_into(&mut self, batch: &mut Vec<StoredRecord>) -> Result<()> {
+    fn read_into(&mut self, batch: &mut Vec<Piece>) -> Result<()> {
+        if let Some(at) = self.resumes.take_if(|at| *at == self.next) {
+            batch.push(Piece::Snapshot(self.source.snapshot(at)?));
+        } else if let Some(gap) = self.gaps.pop_front_if(|gap| gap.first.record <= self.next) {
+            if !gap.is_lost_end() {
+                (self.next, self.next_seq) = (gap.next.record, Some(gap.next.seq));
+                self.resumes = Some(gap.resumes.record);
+            }
+            batch.push(Piece::Gap(gap));
+        } else {
+            let end = self.gaps.front().map(|gap| gap.first.record).into_iter().chain(self.resumes);
+            let mut records = Vec::new();
+            let read = self.source.read_into(&mut records, self.next, end.min());
+            self.next += records.len() as u64;
+            self.next_seq = records.last().map(|last| last.head().next_seq).or(self.next_seq);
+            batch.extend(records.into_iter().map(Piece::Record));
+            return match self.next_seq.filter(|_| matches!(self.source, Source::Server(_))) {
+                Some(seq) => read.with_context(|| format!("cannot read on from seq {seq}")),
+                None => read,
+            };
+        }
+        Ok(())
+    }
+}
+
+impl Source {
+    fn snapshot(&self, at: u64) -> Result<Bytes> {
+        let bytes = match self {
+            Source::Folder(log) => {
+                let path = log.snapshot_path(at);
+                let read = std::fs::read(&path);
+                read.map_err(|error| LogError::Archive { path, problem: error.to_string() })?
+            }
+            Source::Server(server) => {
+                let query = BaseQuery { at: Some(at) };
+                server.runtime.block_on(server.client.base(&query))?.unwrap_or_default()
+            }
+        };
+        Ok(bytes.into())
+    }
+
+    fn read_into(&mut self, batch: &mut Batch, from: u64, to: Option<u64>) -> Result<()> {
         match self {
-            Source::Folder { log, next } => {
-                *batch = log.read_blocking(*next, BATCH_BYTES)?;
-                *next += batch.len() as u64;
+            Source::Folder(log) => {
+                *batch = log.read_blocking(from, BATCH_BYTES)?;
+                batch.retain(|record| to.is_none_or(|to| record.number() < to));
                 Ok(())
             }
-            Source::Server { runtime, stream } => runtime.block_on(async {
-                let mut bytes_read = 0;
-                while bytes_read < BATCH_BYTES {
-                    let seq = stream.head.next_seq;
-                    let record = stream.next().await;
-                    let record =
-                        record.with_context(|| format!("cannot read on from seq {seq}"))?;
-                    let Some(record) = record else { break };
-                    bytes_read += record.bytes().len();
-                    batch.push(record);
-                }
-                Ok(())
-            }),
+            Source::Server(server) => server.read_into(batch, from, to),
         }
     }
 }
 
-struct RecordStream {
-    client: Client,
-    records: Records,
-    head: Head,
-}
-
-impl RecordStream {
-    async fn next(&mut self) -> Result<Option<StoredRecord>> {
-        let bytes = match self.records.next().await {
-            // A server that meets damage can only cut the stream. Asked again, it tells why.
-            Err(ClientError::Broken(_)) => {
-                self.records =
-                    self.client.records(&RecordsQuery { from: self.head.records }).await?;
-                self.records.next().await
+impl Server {
+    fn read_into(&mut self, batch: &mut Batch, from: u64, to: Option<u64>) -> Result<()> {
+        match self.stream_into(batch, from, to) {
+            // A server that meets damage can only cut the stream, and what came just before may be
+            // lost with it. Asked for one record, it gives that or tells why not.
+            Err(error) if matches!(error.downcast_ref(), Some(ClientError::Broken(_))) => {
+                let next = from + batch.len() as u64;
+                self.stream_into(batch, next, Some(to.unwrap_or(u64::MAX).min(next + 1)))
             }
-            bytes => bytes,
-        };
-        let record = bytes?.map(StoredRecord::from_bytes).transpose()?;
-        self.head = record.as_ref().map_or(self.head, StoredRecord::head);
-        Ok(record)
+            read => read,
+        }
+    }
+
+    fn stream_into(&mut self, batch: &mut Batch, from: u64, to: Option<u64>) -> Result<()> {
+        let Server { runtime, client, stream } = self;
+        runtime.block_on(async {
+            let mut records = match stream.take().filter(|it| (it.1, it.2) == (from, to)) {
+                Some((records, ..)) => records,
+                None => client.records(&RecordsQuery { from, to }).await?,
+            };
+            let (mut next, mut bytes_read) = (from, 0);
+            while bytes_read < BATCH_BYTES {
+                let Some(bytes) = records.next().await? else { break };
+                (next, bytes_read) = (next + 1, bytes_read + bytes.len());
+                batch.push(StoredRecord::from_bytes(bytes)?);
+            }
+            *stream = Some((records, next, to));
+            Ok(())
+        })
     }
 }
 
@@ -211,12 +286,22 @@ impl Drop for Entries {
 }
 
 impl Entry {
-    /// [`Fold::push`], with the decoding already done.
+    fn of(piece: Piece) -> Self {
+        let decoded = if let Piece::Record(record) = &piece { Some(record.decode()) } else { None };
+        Entry { piece, decoded }
+    }
+
+    /// [`Fold::take`], with the decoding already done.
     pub(crate) fn fold_into(self, fold: &mut Fold) -> Result<(), LogError> {
-        self.stored.follows(&fold.head)?;
-        let record = self.decoded?;
-        record.events.iter().try_for_each(|event| fold.state.apply(record.time, event))?;
-        fold.head = self.stored.head();
-        Ok(())
+        match (&self.piece, self.decoded) {
+            (Piece::Record(stored), Some(decoded)) if fold.has_state() => {
+                stored.follows(&fold.head)?;
+                let record = decoded?;
+                record.events.iter().try_for_each(|event| fold.state.apply(record.time, event))?;
+                fold.head = stored.head();
+                Ok(())
+            }
+            (piece, _) => fold.take(piece),
+        }
     }
 }

@@ -9,6 +9,7 @@ mod command;
 mod digest;
 mod event;
 mod format;
+mod gap;
 mod grant;
 mod ids;
 pub mod inputs;
@@ -44,6 +45,7 @@ pub use command::{
 };
 pub use event::*;
 pub use format::FormatVersion;
+pub use gap::{Boundary, Gap};
 pub use ids::{Actor, AttemptId, Generation, Hash, JobKey, Seq};
 pub use load::{Dimension, Load};
 pub use name::{Name, NameError};

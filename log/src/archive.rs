@@ -38,12 +38,17 @@ struct Block {
     bytes: u32,
     checksum: Hash,
     end: Head,
+    /// Known only to [`Archive::scan`], whose blocks need not be next to each other.
+    #[serde(skip)]
+    start: Option<Head>,
 }
 
 pub(crate) struct ArchiveWriter {
     file: File,
     offset: u64,
     index: Index,
+    /// The records of the next block, and their size.
+    block: (Vec<StoredRecord>, usize),
 }
 
 impl ArchiveWriter {
@@ -51,20 +56,34 @@ impl ArchiveWriter {
         let mut file = File::create(path)?;
         file.write_all(FIRST_LINE)?;
         let index = Index { start, blocks: Vec::new() };
-        Ok(ArchiveWriter { file, offset: FIRST_LINE.len() as u64, index })
+        Ok(ArchiveWriter {
+            file,
+            offset: FIRST_LINE.len() as u64,
+            index,
+            block: Default::default(),
+        })
     }
 
-    pub(crate) fn add_block(&mut self, records: &[StoredRecord]) -> io::Result<()> {
+    pub(crate) fn add(&mut self, record: &StoredRecord) -> io::Result<()> {
+        self.block.0.push(record.clone());
+        self.block.1 += record.bytes().len();
+        if self.block.1 >= BLOCK_BYTES { self.end_block() } else { Ok(()) }
+    }
+
+    fn end_block(&mut self) -> io::Result<()> {
+        let (records, _) = std::mem::take(&mut self.block);
         let Some(last) = records.last() else { return Ok(()) };
-        let block = zstd::bulk::compress(&StoredRecord::framed(records), COMPRESSION_LEVEL)?;
+        let block = zstd::bulk::compress(&StoredRecord::framed(&records), COMPRESSION_LEVEL)?;
         self.file.write_all(&block)?;
         let (bytes, checksum) = (block.len() as u32, Hash::of(&block));
-        self.index.blocks.push(Block { offset: self.offset, bytes, checksum, end: last.head() });
+        let (offset, end) = (self.offset, last.head());
+        self.index.blocks.push(Block { offset, bytes, checksum, end, start: None });
         self.offset += u64::from(bytes);
         Ok(())
     }
 
     pub(crate) fn finish(mut self) -> io::Result<()> {
+        self.end_block()?;
         let index = rmp_serde::to_vec_named(&self.index).expect("an index always encodes");
         let length = (index.len() as u64).to_be_bytes();
         self.file.write_all(&[&index[..], &length, &Hash::of(&index).0].concat())?;
@@ -85,6 +104,34 @@ impl Archive {
         Ok(Archive { path: path.into(), file, index })
     }
 
+    /// For a file without its index: the blocks that still decompress to records. They have no
+    /// checksums, so the last record of each is to be trusted only if something names its hash.
+    pub(crate) fn scan(path: &Path) -> io::Result<Self> {
+        let (file, bytes) = (File::open(path)?, std::fs::read(path)?);
+        let magic = zstd::zstd_safe::MAGICNUMBER.to_le_bytes();
+        let block_at = |offset: usize| {
+            let rest = Some(&bytes[offset..]).filter(|rest| rest.starts_with(&magic))?;
+            let frame = rest.get(..zstd::zstd_safe::find_frame_compressed_size(rest).ok()?)?;
+            let records = records_in(frame).ok()?;
+            let (start, end) = (Some(records.first()?.start()), records.last()?.head());
+            let (bytes, checksum) = (frame.len() as u32, Hash::of(frame));
+            Some(Block { offset: offset as u64, bytes, checksum, end, start })
+        };
+        let (mut blocks, mut offset) = (Vec::new(), 0);
+        while offset < bytes.len() {
+            let block = block_at(offset);
+            offset += block.as_ref().map_or(1, |block| block.bytes as usize);
+            blocks.extend(block);
+        }
+        let start = blocks.first().and_then(|block| block.start).unwrap_or_default();
+        Ok(Archive { path: path.into(), file, index: Index { start, blocks } })
+    }
+
+    /// Where the chain stands after each block.
+    pub(crate) fn block_ends(&self) -> impl Iterator<Item = Head> {
+        self.index.blocks.iter().map(|block| block.end)
+    }
+
     pub(crate) fn start(&self) -> Head {
         self.index.start
     }
@@ -102,6 +149,7 @@ impl Archive {
         let at = blocks.partition_point(|block| !reached(&block.end));
         let Some(block) = blocks.get(at) else { return Ok(Vec::new()) };
         let before = at.checked_sub(1).map_or(self.index.start, |before| blocks[before].end);
+        let before = block.start.unwrap_or(before);
         self.read_block(&before, block).map_err(|problem| {
             let (first, last) = (before.next_seq, block.end.next_seq.saturating_sub(1));
             LogError::archive(&self.path, format!("seq {first} to {last}: {problem}"))
@@ -110,8 +158,8 @@ impl Archive {
 
     /// Reads every record, and checks the chain from the start to the end.
     pub(crate) fn verify(&self) -> Result<(), LogError> {
-        let mut ends = self.index.blocks.iter().map(|block| block.end.records);
-        ends.try_for_each(|end| self.block_where(|head| head.records >= end).map(drop))
+        let mut ends = self.block_ends();
+        ends.try_for_each(|end| self.block_where(|head| head.records >= end.records).map(drop))
     }
 
     fn read_block(&self, before: &Head, block: &Block) -> io::Result<Vec<StoredRecord>> {
@@ -119,14 +167,18 @@ impl Archive {
         if Hash::of(&compressed) != block.checksum {
             return Err(io::Error::other("their block does not match its checksum"));
         }
-        let frames = zstd::bulk::decompress(&compressed, MAX_BLOCK_BYTES)?;
-        let records = StoredRecord::unframed(Bytes::from(frames)).map_err(io::Error::other)?;
+        let records = records_in(&compressed)?;
         let step = |head, record: &StoredRecord| record.follows(&head).ok().map(|()| record.head());
         if records.iter().try_fold(*before, step) != Some(block.end) {
             return Err(io::Error::other("the hash chain breaks among them"));
         }
         Ok(records)
     }
+}
+
+fn records_in(block: &[u8]) -> io::Result<Vec<StoredRecord>> {
+    let frames = zstd::bulk::decompress(block, MAX_BLOCK_BYTES)?;
+    StoredRecord::unframed(Bytes::from(frames)).map_err(io::Error::other)
 }
 
 fn read_at(file: &File, offset: u64, length: u64) -> io::Result<Vec<u8>> {

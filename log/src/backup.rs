@@ -10,10 +10,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use orch_core::Hash;
+use orch_core::{Gap, Hash};
 use serde::{Deserialize, Serialize};
 
-use crate::{Fold, Head, LogError, StoredRecord, archive::COMPRESSION_LEVEL};
+use crate::{Fold, Head, LogError, Piece, StoredRecord, archive::COMPRESSION_LEVEL};
 
 const FIRST_LINE: &[u8] = b"orch backup, format 1\n";
 
@@ -33,6 +33,8 @@ pub struct BackupHeader {
 #[serde(rename_all = "snake_case")]
 enum Item {
     Record(Bytes),
+    Gap(Gap),
+    Snapshot(Bytes),
     End { head: Head, digest: Hash },
 }
 
@@ -48,8 +50,12 @@ impl<W: Write> BackupWriter<W> {
         Ok(writer)
     }
 
-    pub fn add(&mut self, record: &StoredRecord) -> io::Result<()> {
-        self.put(&Item::Record(record.bytes().clone()))
+    pub fn add(&mut self, piece: &Piece) -> io::Result<()> {
+        self.put(&match piece {
+            Piece::Record(record) => Item::Record(record.bytes().clone()),
+            Piece::Gap(gap) => Item::Gap(*gap),
+            Piece::Snapshot(bytes) => Item::Snapshot(bytes.clone()),
+        })
     }
 
     /// `fold` is that of the records added.
@@ -96,7 +102,7 @@ impl BackupReader {
     }
 
     /// None at the end, once `fold`, which is that of the records so far, is seen to agree with it.
-    pub fn next(&mut self, fold: &Fold) -> Result<Option<StoredRecord>, LogError> {
+    pub fn next(&mut self, fold: &Fold) -> Result<Option<Piece>, LogError> {
         let path = &self.path;
         match rmp_serde::from_read(&mut self.items).map_err(|error| broken(path, error))? {
             Item::Record(bytes) => {
@@ -104,13 +110,15 @@ impl BackupReader {
                 let record = record.filter(|record| record.follows(&fold.head).is_ok());
                 let seq = fold.head.next_seq;
                 record
-                    .map(Some)
+                    .map(|record| Some(Piece::Record(record)))
                     .ok_or_else(|| unusable(path, format!("the hash chain breaks near seq {seq}")))
             }
+            Item::Gap(gap) => Ok(Some(Piece::Gap(gap))),
+            Item::Snapshot(bytes) => Ok(Some(Piece::Snapshot(bytes))),
             Item::End { head, digest } => {
                 // Only reading to the end checks the stream's checksum.
                 io::copy(&mut self.items, &mut io::sink()).map_err(|error| broken(path, error))?;
-                let agrees = head == fold.head && digest == fold.state.digest();
+                let agrees = head == fold.head && fold.has_state() && digest == fold.state.digest();
                 agrees
                     .then_some(None)
                     .ok_or_else(|| unusable(path, "its records give another digest"))

@@ -1,6 +1,8 @@
 use std::{io, path::Path, path::PathBuf};
 
-use orch_core::{ApplyError, Seq, Timestamp, limits::MAX_RECORD_BYTES};
+use orch_core::{ApplyError, Gap, Seq, Timestamp, limits::MAX_RECORD_BYTES};
+
+const REPAIR: &str = "stop the server and run `orch store repair` (see docs/damage.md)";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -12,19 +14,23 @@ pub enum LogError {
     )]
     Conflict { number: u64, records: u64 },
     /// `seq` is the first event that cannot be trusted.
-    #[error(
-        "the log is damaged at seq {seq}: {problem}; orch never skips damage, so restore a \
-         backup (see docs/log.md)"
-    )]
+    #[error("the log is damaged at seq {seq}: {problem}; {REPAIR}")]
     Damaged { seq: Seq, problem: String },
+    /// Damage that concerns no record in particular.
+    #[error("the database in {} is damaged: {problem}; {REPAIR}", path.display())]
+    Database { path: PathBuf, problem: String },
+    #[error("{} is damaged: {problem}; put back a copy of that file, or {REPAIR}", path.display())]
+    Archive { path: PathBuf, problem: String },
     #[error(
-        "{} is damaged: {problem}; put back a copy of that file, or restore a backup (see \
-         docs/backups.md)",
+        "{} is damaged: {problem}; it is only a cache, so delete it, or {REPAIR}",
         path.display()
     )]
-    Archive { path: PathBuf, problem: String },
-    #[error("{} is damaged: {problem}; it is only a cache, so delete it", path.display())]
     Snapshot { path: PathBuf, problem: String },
+    /// Older archives are there, so retention did not remove it.
+    #[error("no archive has the events from seq {first} to {last}; bring it back, or {REPAIR}")]
+    TakenAway { first: Seq, last: Seq },
+    #[error("{0}")]
+    Gap(Box<Gap>),
     /// `until` is the time of the event at `last`.
     #[error(
         "the events from seq {first} to {last} (until {until}) are no longer kept: retention has \
@@ -84,9 +90,25 @@ pub enum LogError {
         path.display()
     )]
     IsCopy { path: PathBuf },
+    #[error("interrupted; nothing was changed")]
+    Interrupted,
 }
 
 impl LogError {
+    /// Whether a repair would mend it.
+    pub fn is_damage(&self) -> bool {
+        use LogError::*;
+        matches!(
+            self,
+            Damaged { .. } | Database { .. } | Archive { .. } | Snapshot { .. } | TakenAway { .. }
+        )
+    }
+
+    /// Whether what was asked for is not in the log's folder.
+    pub fn is_absent(&self) -> bool {
+        matches!(self, LogError::Gone { .. } | LogError::TakenAway { .. } | LogError::Gap(_))
+    }
+
     pub(crate) fn damaged(seq: Seq, problem: impl ToString) -> Self {
         LogError::Damaged { seq, problem: problem.to_string() }
     }

@@ -7,6 +7,7 @@ mod fold;
 mod jetstream;
 mod memory;
 mod nats;
+mod piece;
 mod record;
 mod rocks;
 
@@ -18,8 +19,9 @@ pub use fold::Fold;
 pub use jetstream::JetStreamLog;
 pub use memory::MemoryLog;
 pub use nats::{NatsConfig, NatsMessage, NatsStream, Published, StreamInfo};
+pub use piece::Piece;
 pub use record::{Head, Record, StoredRecord};
-pub use rocks::{Retention, RocksLog};
+pub use rocks::{Derive, Filling, Repaired, Retention, RocksLog};
 
 /// Where records are kept. Every implementation passes the cases in `tests/log/contract.rs`.
 pub trait Log: Send + Sync + 'static {

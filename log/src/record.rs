@@ -157,6 +157,12 @@ impl StoredRecord {
         Head { records: number + 1, next_seq, epoch, time, hash: self.hash }
     }
 
+    /// A head that this record follows, with the record's own epoch and time.
+    pub fn start(&self) -> Head {
+        let Header { number, epoch, first_seq, time, parent, .. } = self.header;
+        Head { records: number, next_seq: first_seq, epoch, time, hash: parent }
+    }
+
     pub fn number(&self) -> u64 {
         self.header.number
     }

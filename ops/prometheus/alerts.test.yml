@@ -19,6 +19,7 @@ tests:
       - {series: 'orch_append_latency_seconds_bucket{job="orch-server", instance="s", le="0.25"}', values: 0+9x70}
       - {series: 'orch_append_latency_seconds_bucket{job="orch-server", instance="s", le="1"}', values: 0+9x70}
       - {series: 'orch_append_latency_seconds_bucket{job="orch-server", instance="s", le="+Inf"}', values: 0+9x70}
+      - {series: 'orch_log_damaged{job="orch-server", instance="s"}', values: 1 0x69}
       - {series: 'orch_copy_lag_records{job="orch-server", instance="s"}', values: 2x70}
       - {series: 'orch_projection_lag_events{job="orch-server", instance="s", projection="publisher"}', values: 5x70}
       - {series: 'orch_projection_lag_events{job="orch-server", instance="s", projection="snapshot"}', values: 19000x70}
@@ -53,6 +54,7 @@ tests:
       - {series: 'orch_append_latency_seconds_bucket{job="orch-server", instance="s", le="0.25"}', values: 0x70}
       - {series: 'orch_append_latency_seconds_bucket{job="orch-server", instance="s", le="1"}', values: 0+9x70}
       - {series: 'orch_append_latency_seconds_bucket{job="orch-server", instance="s", le="+Inf"}', values: 0+9x70}
+      - {series: 'orch_log_damaged{job="orch-server", instance="s"}', values: 1x70}
       - {series: 'orch_copy_lag_records{job="orch-server", instance="s"}', values: 500x70}
       - {series: 'orch_projection_lag_events{job="orch-server", instance="s", projection="publisher"}', values: 5000x70}
       - {series: 'orch_blocked_jobs{job="orch-server", instance="s"}', values: 1x70}
@@ -77,6 +79,7 @@ tests:
           - {labels: '{alertname="OrchClockBehindLog"}', value: 1}
           - {labels: '{alertname="OrchAppendsFailing"}', value: 1}
           - {labels: '{alertname="OrchAppendsSlow"}', value: 1}
+          - {labels: '{alertname="OrchLogDamaged"}', value: 1}
           - {labels: '{alertname="OrchCopyBehind"}', value: 1}
           - {labels: '{alertname="OrchPublisherBehind"}', value: 1}
           - {labels: '{alertname="OrchHostsLost"}', value: 1}

@@ -49,6 +49,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Appends of server {{ $labels.instance }} take over half a second; look at its disk and at NATS."
+      - alert: OrchLogDamaged
+        expr: orch_log_damaged == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The log on {{ $labels.instance }} is damaged; `orch status` on it names the way back."
       - alert: OrchCopyBehind
         expr: orch_copy_lag_records > 100
         for: 5m

@@ -1,15 +1,15 @@
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use orch_client::api::{HostSummary, JobSummary, Position};
-use orch_core::{Hash, Seq, State, Timestamp, metrics::Exposition};
-use orch_log::{Head, LogError};
+use orch_core::{Gap, Hash, Seq, State, Timestamp, metrics::Exposition, state::SetBacks};
+use orch_log::{Head, LogError, Piece};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::{
     args::Globals,
     exit::{Exit, usage},
-    history::History,
+    history::{History, gap_lines},
     position,
     terminal::{counted, progress::Progress, views},
 };
@@ -46,6 +46,8 @@ struct Replayed {
     from: Seq,
     events: u64,
     digest: Hash,
+    /// Those that the fold went past.
+    gaps: Vec<Gap>,
     jobs: Vec<JobSummary>,
     hosts: Vec<HostSummary>,
 }
@@ -55,13 +57,15 @@ impl Replay {
         let history = History::open(globals)?;
         self.check_range(history.events)?;
         self.check_is_kept(&history.start.head)?;
-        let (state, from) = self.fold(history)?;
+        let (state, from, gaps) = self.fold(history)?;
         let seq = state.last_seq().context("the log has no events")?;
         let Some(from) = from.filter(|from| *from <= seq) else {
             let (from, time) = (self.from, state.time());
             bail!("--from {from} is after the last event to fold, which is seq {seq} at {time}");
         };
+        let unfolded = gaps.iter().map(|it| it.resumes.seq.saturating_sub(it.first.seq.max(from)));
         if self.metrics {
+            gaps.iter().for_each(|gap| crate::terminal::warn(gap));
             let mut page = Exposition::default();
             orch_projections::write_metrics(&mut page, &state);
             let page = page.finish();
@@ -71,8 +75,9 @@ impl Replay {
             seq,
             time: state.time(),
             from,
-            events: state.next_seq() - from,
+            events: state.next_seq() - from - unfolded.sum::<u64>(),
             digest: state.digest(),
+            gaps,
             jobs: state.jobs().map(|job| JobSummary::of(job)).collect(),
             hosts: state.hosts().map(|host| HostSummary::of(host)).collect(),
         };
@@ -107,19 +112,34 @@ impl Replay {
 
     /// The state at `--to`, and the `seq` that `--from` stands for. The state before `--from` is
     /// folded from the oldest event kept, since a snapshot is only a cache and proves nothing.
-    fn fold(&self, history: History) -> Result<(State, Option<Seq>)> {
+    fn fold(&self, history: History) -> Result<(State, Option<Seq>, Vec<Gap>)> {
         let last = match self.to {
             Some(Position::Seq(seq)) => seq,
             _ => history.events - 1,
         };
-        let (mut fold, mut from) = (history.start.clone(), None);
+        let mut from = if let Position::Seq(seq) = self.from { Some(seq) } else { None };
+        let (mut fold, mut gaps) = (history.start.clone(), Vec::new());
         let is_timed =
             [Some(self.from), self.to].iter().any(|at| matches!(at, Some(Position::Time(_))));
         let set_backs = if is_timed { history.set_backs()? } else { Default::default() };
         let mut progress = Progress::of("events");
         for entry in history.entries() {
             let entry = entry?;
-            let mut after = entry.stored.head();
+            let stored = match &entry.piece {
+                Piece::Record(stored) if fold.has_state() => stored,
+                piece => {
+                    if let Piece::Gap(gap) = piece {
+                        if fold.head.next_seq > last && !gap.is_lost_end() {
+                            break;
+                        }
+                        self.check_goes_past(gap, last, &set_backs)?;
+                        gaps.push(*gap);
+                    }
+                    entry.fold_into(&mut fold)?;
+                    continue;
+                }
+            };
+            let mut after = stored.head();
             after.time = set_backs.date(after.next_seq - 1, after.time);
             if let Some(Position::Time(to)) = self.to
                 && after.time > to
@@ -131,18 +151,27 @@ impl Replay {
                 );
                 break;
             }
-            from = from.or(match self.from {
-                Position::Seq(seq) => Some(seq),
-                Position::Time(time) => (after.time >= time).then_some(entry.stored.first_seq()),
-            });
+            if matches!(self.from, Position::Time(time) if after.time >= time) {
+                from = from.or(Some(stored.first_seq()));
+            }
             if after.next_seq > last {
-                fold.push_until(&entry.stored, last)?;
+                fold.push_until(stored, last)?;
                 break;
             }
             entry.fold_into(&mut fold)?;
             progress.step(after.next_seq, last + 1);
         }
-        Ok((fold.state, from))
+        Ok((fold.state, from, gaps))
+    }
+
+    /// No state is known inside a gap.
+    fn check_goes_past(&self, gap: &Gap, last: Seq, set_backs: &SetBacks) -> Result<(), LogError> {
+        let Gap { first, resumes, .. } = gap;
+        let known_from = set_backs.date(resumes.seq.saturating_sub(1), resumes.time);
+        let is_inside = last + 1 < resumes.seq
+            || matches!(self.to, Some(Position::Time(to)) if to < known_from)
+            || matches!(self.from, Position::Seq(from) if first.seq < from && from < resumes.seq);
+        if is_inside && !gap.is_lost_end() { Err(LogError::Gap((*gap).into())) } else { Ok(()) }
     }
 }
 
@@ -152,6 +181,7 @@ fn describe(replayed: &Replayed) -> String {
     let events = counted(replayed.events, "event");
     format!(
         "{overview}\nReplayed {events}, seq {from} to {seq} ({time}); the hash chain holds.\n\
-         Digest: {digest}\n"
+         {}Digest: {digest}\n",
+        gap_lines(&replayed.gaps)
     )
 }

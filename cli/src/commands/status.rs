@@ -79,6 +79,7 @@ impl Status {
             if let Some(problem) = &status.problem {
                 terminal::warn(format!("the server cannot write: {problem}"));
             }
+            status.damage.iter().for_each(terminal::warn);
             if at.is_some() {
                 return globals.print(&status, || describe(&status, at));
             }

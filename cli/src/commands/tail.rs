@@ -5,10 +5,10 @@ use clap::{Args, Subcommand};
 use futures_util::FutureExt;
 use orch_client::{
     Client, ClientError, Lines,
-    api::{EventsQuery, Position, StatusQuery},
+    api::{EventsQuery, Position},
 };
-use orch_core::{Fact, Name, Seq};
-use orch_log::RocksLog;
+use orch_core::{Fact, Gap, Name, Seq};
+use orch_log::{LogError, Piece, RocksLog};
 use serde_json::Value;
 
 use crate::{
@@ -66,7 +66,7 @@ pub(crate) struct Events {
 
 impl Events {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
-        let query = EventsQuery {
+        let mut query = EventsQuery {
             from: self.from,
             namespace: self.namespace,
             job: self.job,
@@ -81,7 +81,11 @@ impl Events {
         let outcome = if query.follow {
             follow(&client, query, &mut printer).await
         } else {
-            match client.events(&query).await {
+            let events = async {
+                query.skip_gaps = name_gaps(&client.log_status().await?.gaps, query.from);
+                client.events(&query).await
+            };
+            match events.await {
                 Ok(events) => print_to_end(&client, query, events, &mut printer).await,
                 Err(error) if globals.is_local() && folder_may_do(&error) => {
                     from_folder(&globals.data_dir()?, &query, &mut printer)
@@ -91,6 +95,16 @@ impl Events {
         };
         outcome.and(printer.flush()).map(|()| Exit::DONE)
     }
+}
+
+/// Whether there are any from there on.
+fn name_gaps(gaps: &[Gap], from: Option<Position>) -> bool {
+    let is_met = |gap: &&Gap| match from {
+        Some(Position::Seq(seq)) => seq < gap.next.seq,
+        Some(Position::Time(time)) => time <= gap.next.time,
+        None => true,
+    };
+    gaps.iter().filter(is_met).inspect(|gap| terminal::warn(gap)).count() > 0
 }
 
 /// A server drops a reader that stalls, as one behind a pager does, so this asks again for the rest.
@@ -113,8 +127,9 @@ async fn print_to_end(
 }
 
 async fn follow(client: &Client, mut query: EventsQuery, printer: &mut Printer) -> Result<()> {
-    if query.from.is_none() {
-        query.from = Some(Position::Seq(print_recent(client, &query, printer).await?));
+    match query.from {
+        None => query.from = Some(Position::Seq(print_recent(client, &query, printer).await?)),
+        from => query.skip_gaps = name_gaps(&client.log_status().await?.gaps, from),
     }
     let mut events = client.events(&query).await?;
     exit::on_closed_pipe();
@@ -162,12 +177,14 @@ async fn resume(
 
 /// Returns the `seq` to go on from.
 async fn print_recent(client: &Client, query: &EventsQuery, printer: &mut Printer) -> Result<Seq> {
-    let end = client.status(&StatusQuery::default()).await?.seq.map_or(0, |seq| seq + 1);
+    let status = client.log_status().await?;
+    let end = status.seq.map_or(0, |seq| seq + 1);
     let is_filtered = query.kind.is_some()
         || [&query.namespace, &query.job, &query.host].iter().any(|name| name.is_some());
     let stretch = if is_filtered { FILTERED_STRETCH_EVENTS } else { RECENT_EVENTS as u64 };
     let from = Some(Position::Seq(end.saturating_sub(stretch)));
-    let stretch = EventsQuery { from, follow: false, ..query.clone() };
+    let skip_gaps = name_gaps(&status.gaps, from);
+    let stretch = EventsQuery { from, follow: false, skip_gaps, ..query.clone() };
     let mut events = match client.events(&stretch).await {
         // Retention has left less than that.
         Err(ClientError::Refused(refusal)) if refusal.kind == orch_core::RefusalKind::NotFound => {
@@ -198,16 +215,25 @@ fn from_folder(data_dir: &Path, query: &EventsQuery, printer: &mut Printer) -> R
             Position::Seq(seq) if seq > log.last().next_seq => {
                 bail!("the log has {} events, so it has no seq {seq}", log.last().next_seq)
             }
-            Position::Seq(seq) => (log.record_at_seq(seq)?, seq),
-            Position::Time(time) => (log.record_at_time(time)?, 0),
+            Position::Seq(seq) => (log.record_at_seq(seq), seq),
+            Position::Time(time) => (log.record_at_time(time), 0),
         };
+    let first_record = match first_record {
+        Err(LogError::Gap(gap)) => gap.next.record,
+        first_record => first_record?,
+    };
+    name_gaps(&log.gaps()?, query.from);
     let mut head = None;
-    for entry in History::of_folder(log, first_record).entries() {
+    for entry in History::of_folder(log, first_record)?.entries() {
         let entry = entry?;
-        if let Some(before) = head.replace(entry.stored.head()) {
-            entry.stored.follows(&before)?;
+        let (Piece::Record(stored), Some(record)) = (entry.piece, entry.decoded) else {
+            head = None;
+            continue;
+        };
+        if let Some(before) = head.replace(stored.head()) {
+            stored.follows(&before)?;
         }
-        let record = entry.decoded?;
+        let record = record?;
         for (seq, event) in (record.first_seq..).zip(&record.events) {
             if seq >= first_seq && query.matches(&event.fact) {
                 printer.print(&event.to_json(seq, set_backs.date(seq, record.time)))?;

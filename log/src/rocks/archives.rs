@@ -9,30 +9,38 @@ use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
 };
 
-use orch_core::{Millis, Timestamp};
-
-use super::{RocksLog, database, snapshot};
+use super::{RocksLog, database, gaps, snapshot};
 use crate::{
     Fold, Head, LogError, StoredRecord,
     archive::{Archive, ArchiveWriter, BLOCK_BYTES},
     unpoisoned,
 };
 
-/// How much history to keep. Whole archives are removed, oldest first, once either limit is passed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Retention {
-    pub max_age: Option<Millis>,
-    /// Of the archives, their snapshots and the database's tables.
-    pub max_bytes: Option<u64>,
+pub(super) const ENDING: &str = ".archive";
+
+/// An archive or a gap, and the records that its name gives it.
+pub(super) struct Listed {
+    pub(super) first: u64,
+    pub(super) end: u64,
+    pub(super) path: PathBuf,
 }
 
-struct Listed {
-    first: u64,
-    end: u64,
-    path: PathBuf,
+impl Listed {
+    pub(super) fn is_gap(&self) -> bool {
+        self.path.extension() == Some(gaps::ENDING[1..].as_ref())
+    }
+
+    /// A sound archive under another's name would pass for history that retention has removed.
+    pub(super) fn open(&self) -> Result<Archive, LogError> {
+        let archive = Archive::open(&self.path)?;
+        if (archive.start().records, archive.end().records) != (self.first, self.end) {
+            return Err(LogError::archive(&self.path, "it has other records than its name says"));
+        }
+        Ok(archive)
+    }
 }
 
 impl RocksLog {
@@ -44,9 +52,10 @@ impl RocksLog {
     /// Where the chain stands before the oldest record that is kept.
     pub fn oldest(&self) -> Result<Head, LogError> {
         let floor = self.archived();
-        match self.archives_before(&floor)?.first() {
+        match self.listed()?.iter().find(|it| it.first < it.end) {
             Some(oldest) if oldest.first == 0 => Ok(Head::default()),
-            Some(oldest) => Ok(Archive::open(&oldest.path)?.start()),
+            Some(oldest) if oldest.is_gap() => self.snapshot_head(oldest.first),
+            Some(oldest) => Ok(oldest.open()?.start()),
             None => Ok(floor),
         }
     }
@@ -59,117 +68,47 @@ impl RocksLog {
             return Ok(());
         }
         let folder = self.archive_folder();
-        self.write_snapshot(&folder, fold)?;
-        let unfinished = folder.join("unfinished");
+        let unfinished = folder.join("archiving");
         let written = self.write_archive(&unfinished, floor, &end);
-        written.inspect_err(|_| drop(fs::remove_file(&unfinished)))?;
+        let bytes = written
+            .and_then(|bytes| self.write_snapshot(&folder, fold).map(|()| bytes))
+            .inspect_err(|_| drop(fs::remove_file(&unfinished)))?;
         let name = || {
-            // Left by a crash before the floor rose.
-            for stale in list(&folder)?.iter().filter(|it| it.first >= floor.records) {
+            // Left by a crash before the floor rose. The new one has all their records.
+            let is_stale = |it: &&Listed| it.first >= floor.records && it.end <= end.records;
+            for stale in list(&folder)?.iter().filter(is_stale).filter(|it| !it.is_gap()) {
                 fs::remove_file(&stale.path)?;
             }
-            let name = format!("{:020}-{:020}.archive", floor.records, end.records);
-            fs::rename(&unfinished, folder.join(name))?;
+            fs::rename(&unfinished, folder.join(stem(floor.records, end.records) + ENDING))?;
             File::open(&folder)?.sync_all()
         };
         name().map_err(|error| LogError::io(&folder, error))?;
         // First, so that a reader who misses a record in the database knows where it went.
         *unpoisoned(self.0.floor.lock()) = end;
-        self.write_aside(database::raising_floor(&end), true)?;
+        let is_all = end.records == self.last().records;
+        let less = |all: u64| Some(if is_all { 0 } else { all.saturating_sub(bytes) });
+        let _ = self.0.unarchived_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, less);
+        self.write_aside(true, |batch| database::raise_floor(batch, &end))?;
         self.reading(|database| {
             database.reclaim_before(end.records);
             Ok(())
         })
     }
 
-    fn write_archive(&self, path: &Path, start: Head, end: &Head) -> Result<(), LogError> {
+    /// Gives the size of the records.
+    fn write_archive(&self, path: &Path, start: Head, end: &Head) -> Result<u64, LogError> {
         let failed = |error| LogError::io(path, error);
+        fs::create_dir_all(self.archive_folder()).map_err(failed)?;
         let mut writer = ArchiveWriter::create(path, start).map_err(failed)?;
-        let mut next = start.records;
+        let (mut next, mut bytes) = (start.records, 0);
         while next < end.records {
-            let block = self.reading(|database| database.page(next, end.records, BLOCK_BYTES))?;
-            writer.add_block(&block).map_err(failed)?;
-            next += block.len() as u64;
+            for record in self.reading(|database| database.page(next, end.records, BLOCK_BYTES))? {
+                writer.add(&record).map_err(failed)?;
+                (next, bytes) = (next + 1, bytes + record.bytes().len() as u64);
+            }
         }
         writer.finish().map_err(failed)?;
-        Archive::open(path)?.verify()
-    }
-
-    /// Removes the archives that are past the limits, and says how many.
-    pub fn expire(&self, retention: Retention, now: Timestamp) -> Result<usize, LogError> {
-        let _one_at_a_time = unpoisoned(self.0.saving.lock());
-        let folder = self.archive_folder();
-        let (mut removed, mut kept_from) = (0, 0);
-        let archives = self.archives_before(&self.archived())?;
-        // The database's tables are mostly derived rows, which go with their archives.
-        let (tables, count) = (super::recovery::bytes_in(&self.0.folder, &["sst"]), archives.len());
-        for listed in archives {
-            let bytes = || self.archived_bytes() + tables / count as u64 * (count - removed) as u64;
-            let is_too_large = retention.max_bytes.is_some_and(|max| bytes() > max);
-            let is_too_old = |max| {
-                Archive::open(&listed.path).map(|it| now.since(self.date_of(&it.end())) > max)
-            };
-            let has_the_last_record = listed.end == self.last().records;
-            if has_the_last_record
-                || !is_too_large && !retention.max_age.map_or(Ok(false), is_too_old)?
-            {
-                break;
-            }
-            // It is about to be the only way to the state.
-            let base = snapshot::path_of(&folder, listed.end);
-            let end = self.read_snapshot(&base).map_err(|why| LogError::archive(&base, why))?.head;
-            if end.records != listed.end {
-                return Err(LogError::archive(&base, "it is not the state at its archive's end"));
-            }
-            let remove = || {
-                fs::remove_file(&listed.path)?;
-                File::open(&folder)?.sync_all()?;
-                let older = snapshot::list(&folder)?.into_iter().filter(|(at, _)| *at < listed.end);
-                older.map(|(_, path)| path).try_for_each(fs::remove_file)
-            };
-            remove().map_err(|error| LogError::io(&folder, error))?;
-            (removed, kept_from) = (removed + 1, end.next_seq);
-        }
-        if removed > 0 {
-            *unpoisoned(self.0.last_block.lock()) = Arc::default();
-            self.write_aside(self.reading(|database| database.derived_before(kept_from))?, false)?;
-            self.reading(|database| {
-                database.reclaim_derived();
-                Ok(())
-            })?;
-        }
-        Ok(removed)
-    }
-
-    /// The size of the archives and their snapshots.
-    pub fn archived_bytes(&self) -> u64 {
-        super::recovery::bytes_in(&self.archive_folder(), &["archive", "snapshot"])
-    }
-
-    /// Of the records that are not archived, and the rows derived from the log.
-    pub fn database_bytes(&self) -> u64 {
-        super::recovery::bytes_in(&self.0.folder, &["sst", "log"])
-    }
-
-    /// Makes a log that ends before this fold go on from it. The records between stay missing.
-    pub fn skip_to(&self, fold: &Fold) -> Result<(), LogError> {
-        let _one_at_a_time = unpoisoned(self.0.saving.lock());
-        let (folder, records) = (self.archive_folder(), self.last().records);
-        if fold.head.records <= records {
-            return Err(LogError::Conflict { number: fold.head.records, records });
-        }
-        snapshot::write(&folder, fold).map_err(|error| LogError::io(&folder, error))?;
-        let mut batch = database::raising_floor(&fold.head);
-        batch.put(database::SNAPSHOT_KEY, fold.head.records.to_be_bytes());
-        self.writing(|writer| {
-            self.write(batch, true)?;
-            *unpoisoned(self.0.floor.lock()) = fold.head;
-            *unpoisoned(self.0.head.lock()) = fold.head;
-            writer.mark.write(&fold.head);
-            Ok(())
-        })?;
-        let earlier = self.archives_before(&fold.head)?.into_iter().map(|listed| listed.path);
-        earlier.rev().try_for_each(fs::remove_file).map_err(|error| LogError::io(&folder, error))
+        Archive::open(path)?.verify().map(|()| bytes)
     }
 
     /// The block of the first archived record after which the chain has `reached` something. It
@@ -186,12 +125,13 @@ impl RocksLog {
             return Ok(last_read);
         }
         let floor = self.archived();
-        let listed = self.archives_before(&floor)?;
+        let mut listed = self.listed()?;
+        listed.retain(|it| !it.is_gap() && it.end <= floor.records);
         let (mut low, mut high) = (0, listed.len());
         let (mut end_before, mut found) = (Head::default(), None);
         while low < high {
             let middle = low.midpoint(high);
-            let archive = Archive::open(&listed[middle].path)?;
+            let archive = listed[middle].open()?;
             if reached(&archive.end()) {
                 (high, found) = (middle, Some(archive));
             } else {
@@ -205,32 +145,68 @@ impl RocksLog {
                 *unpoisoned(self.0.last_block.lock()) = Arc::clone(&block);
                 Ok(block)
             }
-            None => Err(LogError::Gone {
-                first: end_before.next_seq,
-                last: start.next_seq.saturating_sub(1),
-                until: self.date_of(&start),
-            }),
+            None => Err(self.absence(&end_before, &start, reached)?),
         }
+    }
+
+    /// Why no archive has the record that has `reached` something, which lies between these heads.
+    fn absence(
+        &self,
+        before: &Head,
+        after: &Head,
+        reached: impl Fn(&Head) -> bool,
+    ) -> Result<LogError, LogError> {
+        let (mut before, mut after) = (*before, *after);
+        let between = before.records..after.records;
+        let gaps = self.gaps()?.into_iter();
+        for gap in gaps.filter(|gap| !gap.is_lost_end() && between.contains(&gap.first.record)) {
+            if gap.first.record > 0 && reached(&Head::near(gap.first)) {
+                after = Head::near(gap.first);
+                break;
+            } else if reached(&Head::near(gap.next)) {
+                return Ok(LogError::Gap(gap.into()));
+            }
+            before = Head::near(gap.next);
+        }
+        let (first, last) = (before.next_seq, after.next_seq.saturating_sub(1));
+        Ok(match before.records {
+            0 => LogError::Gone { first, last, until: self.date_of(&after) },
+            _ => LogError::TakenAway { first, last },
+        })
     }
 
     pub(super) fn archive_folder(&self) -> PathBuf {
         self.0.folder.join(snapshot::ARCHIVE_FOLDER)
     }
 
-    /// The folder is listed each time, since an operator may take archives away or bring them back.
-    fn archives_before(&self, floor: &Head) -> Result<Vec<Listed>, LogError> {
-        let folder = self.archive_folder();
+    /// The archives and gaps that make up the log, oldest first. The folder is listed each time,
+    /// since an operator may take archives away or bring them back.
+    pub(super) fn listed(&self) -> Result<Vec<Listed>, LogError> {
+        let (folder, floor) = (self.archive_folder(), self.archived().records);
         let mut listed = list(&folder).map_err(|error| LogError::io(&folder, error))?;
-        listed.retain(|archive| archive.end <= floor.records);
+        // A whole archive that is brought back takes the place of the parts that a repair left.
+        let mut covered = 0;
+        listed.retain(|it| {
+            let is_part = it.end <= floor && it.end > covered;
+            covered = if is_part && it.first < it.end { it.end } else { covered };
+            is_part || it.first == it.end
+        });
         Ok(listed)
     }
 }
 
-/// Oldest first.
-fn list(folder: &Path) -> io::Result<Vec<Listed>> {
+pub(super) fn stem(first: u64, end: u64) -> String {
+    format!("{first:020}-{end:020}")
+}
+
+/// Oldest first. Of those that begin together, a lost end comes first, and then the longest.
+pub(super) fn list(folder: &Path) -> io::Result<Vec<Listed>> {
     let parse = |(stem, path): (String, PathBuf)| {
         let (first, end) = stem.split_once('-')?;
         Some(Listed { first: first.parse().ok()?, end: end.parse().ok()?, path })
     };
-    Ok(super::files_ending(folder, ".archive")?.into_iter().filter_map(parse).collect())
+    let files = [super::files_ending(folder, ENDING)?, super::files_ending(folder, gaps::ENDING)?];
+    let mut listed: Vec<_> = files.into_iter().flatten().filter_map(parse).collect();
+    listed.sort_by_key(|it| (it.first, it.first < it.end, std::cmp::Reverse(it.end)));
+    Ok(listed)
 }

@@ -16,11 +16,15 @@ use crate::{Head, LogError, StoredRecord};
 // The other keys sort after the records. A flushed file then spans only the newest records, and
 // compaction leaves the old ones alone.
 const RECORD: u8 = b'r';
-const DERIVED: u8 = b't';
+pub(super) const DERIVED: u8 = b't';
 /// Holds the number of records under the newest snapshot.
 pub(super) const SNAPSHOT_KEY: &[u8] = b"s";
 /// Holds the head before the first record that is not archived.
 const FLOOR_KEY: &[u8] = b"u";
+/// Holds the number of records that the log was last restored to.
+pub(super) const RESTORED_KEY: &[u8] = b"v";
+/// Is there if the log is a cluster's copy.
+pub(super) const COPY_KEY: &[u8] = b"w";
 
 const WRITE_BUFFER_BYTES: usize = 4 << 20;
 const CACHE_BYTES: usize = 2 << 20;
@@ -50,7 +54,7 @@ pub(super) fn options(recovery: DBRecoveryMode) -> Options {
     options
 }
 
-fn record_key(number: u64) -> [u8; 9] {
+pub(super) fn record_key(number: u64) -> [u8; 9] {
     let mut key = [RECORD; 9];
     key[1..].copy_from_slice(&number.to_be_bytes());
     key
@@ -69,11 +73,9 @@ pub(super) fn batch_of(records: &[StoredRecord]) -> WriteBatch {
     batch
 }
 
-pub(super) fn raising_floor(floor: &Head) -> WriteBatch {
-    let mut batch = WriteBatch::default();
+pub(super) fn raise_floor(batch: &mut WriteBatch, floor: &Head) {
     batch.delete_range(record_key(0), record_key(floor.records));
     batch.put(FLOOR_KEY, rmp_serde::to_vec_named(floor).expect("a head always encodes"));
-    batch
 }
 
 /// Why a record cannot be had. Only its neighbours can tell its `seq`.
@@ -88,9 +90,10 @@ pub(super) struct Database {
 }
 
 impl Database {
-    pub(super) fn for_writing(path: &Path) -> Result<Self, rocksdb::Error> {
+    pub(super) fn for_writing(path: &Path, compacts: bool) -> Result<Self, rocksdb::Error> {
         let mut options = options(DBRecoveryMode::PointInTime);
         options.create_if_missing(true);
+        options.set_disable_auto_compactions(!compacts);
         options.set_max_open_files(256);
         Ok(Database { db: DB::open(&options, path)?, writable: true })
     }
@@ -100,10 +103,53 @@ impl Database {
         Ok(Database { db: DB::open_for_read_only(options, path, false)?, writable: false })
     }
 
-    /// One that cannot be read counts as none, and the records before it then as missing.
+    /// A log does not open unless this can be read.
+    pub(super) fn stored_floor(&self) -> Result<Head, LogError> {
+        let value = self.db.get(FLOOR_KEY).map_err(|error| self.failure(error))?;
+        Ok(value.and_then(|value| rmp_serde::from_slice(&value).ok()).unwrap_or_default())
+    }
+
     pub(super) fn floor(&self) -> Head {
-        let value = self.db.get(FLOOR_KEY).ok().flatten();
-        value.and_then(|value| rmp_serde::from_slice(&value).ok()).unwrap_or_default()
+        self.stored_floor().unwrap_or_default()
+    }
+
+    pub(super) fn failure(&self, error: rocksdb::Error) -> LogError {
+        match error.kind() {
+            rocksdb::ErrorKind::Corruption => {
+                LogError::Database { path: self.db.path().into(), problem: error.to_string() }
+            }
+            _ => LogError::io(self.db.path(), error),
+        }
+    }
+
+    /// About what the records take on disk.
+    pub(super) fn record_bytes(&self) -> u64 {
+        let tables = self.db.live_files().unwrap_or_default().into_iter();
+        let with_records =
+            tables.filter(|it| it.start_key.as_ref().is_some_and(|k| k[0] == RECORD));
+        let in_tables: u64 = with_records.map(|table| table.size as u64).sum();
+        in_tables + super::recovery::bytes_in(self.db.path(), &["log"])
+    }
+
+    /// Whether RocksDB is sure that it has no such record.
+    pub(super) fn lacks(&self, number: u64) -> bool {
+        matches!(self.db.get_pinned(record_key(number)), Ok(None))
+    }
+
+    /// A record that may be missing or damaged.
+    pub(super) fn intact(&self, number: u64) -> Result<Option<StoredRecord>, LogError> {
+        match self.get(number) {
+            Ok(record) => Ok(Some(record)),
+            Err(Fault::Damage(_)) => Ok(None),
+            Err(Fault::Other(error)) => Err(error),
+        }
+    }
+
+    /// The number of the first record, if that can be read.
+    pub(super) fn first(&self) -> Option<u64> {
+        let mut cursor = self.cursor();
+        cursor.seek_to_first();
+        Some(u64::from_be_bytes(cursor.key()?[1..].try_into().ok()?))
     }
 
     /// One more than the number of the last record, intact or not.
@@ -133,19 +179,19 @@ impl Database {
         self.db.compact_range(Some([DERIVED]), Some([DERIVED + 1]));
     }
 
-    /// Deletes the derived rows that were last set before the log had passed this many events.
-    pub(super) fn derived_before(&self, events: Seq) -> Result<WriteBatch, LogError> {
-        let mut batch = WriteBatch::default();
+    /// The keys of the derived rows that were last set before the log had passed this many events.
+    pub(super) fn derived_before(&self, events: Seq) -> Result<Vec<Vec<u8>>, LogError> {
+        let mut keys = Vec::new();
         let mut cursor = self.cursor_over(DERIVED);
         cursor.seek_to_first();
         while let Some((key, value)) = cursor.item() {
             if value.first_chunk().is_none_or(|stamp| Seq::from_be_bytes(*stamp) <= events) {
-                batch.delete(key);
+                keys.push(key.to_vec());
             }
             cursor.next();
         }
-        cursor.status().map_err(|error| LogError::io(self.db.path(), error))?;
-        Ok(batch)
+        cursor.status().map_err(|error| self.failure(error))?;
+        Ok(keys)
     }
 
     /// A record that must exist.
@@ -213,20 +259,36 @@ impl Database {
 
     /// Looks past a bad table, by having RocksDB drop it from a scratch copy.
     fn chain_end_in_a_copy(&self) -> Option<Seq> {
-        let copy = tempfile::tempdir().ok()?;
-        for file in fs::read_dir(self.db.path()).ok()?.flatten().filter(|f| f.path().is_file()) {
-            fs::copy(file.path(), copy.path().join(file.file_name())).ok()?;
-        }
+        let scratch = tempfile::tempdir().ok()?;
+        Some(Database::of_whole_tables(self.db.path(), scratch.path()).ok()?.chain_end())
+    }
+
+    /// What RocksDB makes of the files without their catalogue, in a scratch folder. It leaves out
+    /// each table that has any damage.
+    pub(super) fn of_whole_tables(folder: &Path, scratch: &Path) -> Result<Self, LogError> {
+        let copy = || {
+            fs::create_dir_all(scratch)?;
+            for ending in [".sst", ".log"] {
+                for (stem, path) in super::files_ending(folder, ending)? {
+                    let copy = scratch.join(stem + ending);
+                    fs::hard_link(&path, &copy).or_else(|_| fs::copy(&path, &copy).map(drop))?;
+                }
+            }
+            // RocksDB refuses a folder with no files.
+            fs::write(scratch.join("CURRENT"), "")
+        };
+        copy().map_err(|error| LogError::io(scratch, error))?;
         let options = options(DBRecoveryMode::PointInTime);
-        DB::repair(&options, copy.path()).ok()?;
-        Some(Database::for_reading(copy.path(), &options).ok()?.chain_end())
+        let repaired = DB::repair(&options, scratch);
+        let database = repaired.and_then(|()| Database::for_reading(scratch, &options));
+        database.map_err(|error| LogError::io(scratch, error))
     }
 
     fn cursor(&self) -> rocksdb::DBRawIterator<'_> {
         self.cursor_over(RECORD)
     }
 
-    fn cursor_over(&self, prefix: u8) -> rocksdb::DBRawIterator<'_> {
+    pub(super) fn cursor_over(&self, prefix: u8) -> rocksdb::DBRawIterator<'_> {
         let mut options = ReadOptions::default();
         options.set_iterate_lower_bound([prefix]);
         options.set_iterate_upper_bound([prefix + 1]);
@@ -255,7 +317,9 @@ impl Database {
 /// Whether the files are at fault, and not the system.
 pub(super) fn is_damage(error: &rocksdb::Error) -> bool {
     error.kind() == rocksdb::ErrorKind::Corruption
-        || error.as_ref().contains("No such file or directory")
+        || ["No such file or directory", "Input/output error"]
+            .iter()
+            .any(|it| error.as_ref().contains(it))
 }
 
 fn unwrap_value(number: u64, value: &[u8]) -> Result<StoredRecord, Fault> {

@@ -15,7 +15,7 @@ use orch_core::Hash;
 
 use crate::{Head, LogError};
 
-const FILE_NAME: &str = "ACKNOWLEDGED";
+pub(super) const FILE_NAME: &str = "ACKNOWLEDGED";
 /// [`MarkFile::is_locked`] holds the lock for a moment.
 const LOCK_TRIES: u32 = 25;
 const LOCK_PAUSE: Duration = Duration::from_millis(20);

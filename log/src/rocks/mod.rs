@@ -5,14 +5,19 @@
 //! stays open for reading until a write finds room to reopen it.
 
 mod archives;
+mod check;
 mod database;
 mod dates;
+mod gaps;
 mod labels;
 mod mark;
 mod reading;
 mod recovery;
+mod repair;
 mod reserve;
+mod retention;
 mod snapshot;
+mod wal;
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -20,14 +25,19 @@ use std::{
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     slice,
-    sync::{Arc, Mutex, OnceLock, RwLock},
+    sync::{
+        Arc, Mutex, RwLock,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
 };
 
-pub use archives::Retention;
 use database::{Database, batch_of, derived_key};
-use mark::{Mark, MarkFile};
+pub use gaps::Filling;
+use mark::MarkFile;
 use orch_core::{Seq, limits::MAX_RECORD_BYTES};
+pub use repair::{Derive, Repaired};
 use reserve::Reserve;
+pub use retention::Retention;
 use rocksdb::{WriteBatch, WriteOptions};
 
 use crate::{Head, Log, LogError, StoredRecord, unpoisoned};
@@ -53,7 +63,10 @@ struct Shared {
     /// None for a reader. It comes after `database`, so that it is unlocked once that is closed.
     writer: Option<Mutex<Writer>>,
     saving: Mutex<()>,
-    cut_short: OnceLock<Seq>,
+    /// The size of the records that are not archived. What was there at the start is an estimate.
+    unarchived_bytes: AtomicU64,
+    /// RocksDB refuses all writes once a compaction meets a damaged table, so it then does none.
+    has_met_damage: AtomicBool,
     set_backs: Mutex<orch_core::state::SetBacks>,
 }
 
@@ -72,7 +85,8 @@ impl RocksLog {
         created.map_err(|error| LogError::io(&folder, error))?;
         let writer = Writer { mark: MarkFile::lock(&folder)?, unsynced: false, reserve: None };
         if !recovery::exists(&folder)? {
-            let database = Database::for_writing(&folder).map_err(|e| LogError::io(&folder, e))?;
+            let database = Database::for_writing(&folder, true);
+            let database = database.map_err(|error| LogError::io(&folder, error))?;
             writer.mark.write(&Head::default());
             let synced = File::open(folder.join("..")).and_then(|parent| parent.sync_all());
             synced.map_err(|error| LogError::io(data_dir, error))?;
@@ -101,25 +115,20 @@ impl RocksLog {
         if !recovery::exists(&folder)? {
             return Err(LogError::NotFound { path: data_dir.to_owned() });
         }
-        let acknowledged = Mark::read(&folder).records;
         // A running server may replace a file while it is being opened. Damage fails every time.
         let inspect = |_| recovery::inspect(&folder);
         let inspected = recovery::inspect(&folder).or_else(inspect).or_else(inspect)?;
-        let log = Self::of(folder, inspected, None);
-        if log.last().records < acknowledged {
-            log.0.cut_short.get_or_init(|| log.last().next_seq);
-        }
-        Ok(log)
-    }
-
-    /// For a reader: the first `seq` of an acknowledged last record that is torn, and so left out.
-    pub fn cut_short(&self) -> Option<Seq> {
-        self.0.cut_short.get().copied()
+        Ok(Self::of(folder, inspected, None))
     }
 
     /// Whether some process has the log in `data_dir` open for writing.
     pub fn is_in_use(data_dir: &Path) -> bool {
         MarkFile::is_locked(&data_dir.join("log"))
+    }
+
+    /// For a failure whose cause has been logged.
+    pub fn cannot(&self, what: &str) -> LogError {
+        LogError::io(&self.0.folder, format!("cannot {what} in it"))
     }
 
     /// From now on sets some disk space aside, whenever there is room.
@@ -142,11 +151,12 @@ impl RocksLog {
             folder,
             floor: Mutex::new(database.floor()),
             last_block: Mutex::default(),
+            unarchived_bytes: database.record_bytes().into(),
             database: RwLock::new(Ok(database)),
             head: Mutex::new(head),
             writer: writer.map(Mutex::new),
             saving: Mutex::new(()),
-            cut_short: OnceLock::new(),
+            has_met_damage: AtomicBool::new(false),
             set_backs: Mutex::default(),
         }))
     }
@@ -186,14 +196,12 @@ impl RocksLog {
     /// a later snapshot is, so folding on from that snapshot brings back any that were lost.
     /// It lasts as long as the record that is now the last.
     pub fn put_derived(&self, key: &[u8], value: Option<&[u8]>) -> Result<(), LogError> {
-        let mut batch = WriteBatch::default();
-        match value {
+        self.write_aside(false, |batch| match value {
             Some(value) => {
                 batch.put(derived_key(key), [&self.last().next_seq.to_be_bytes(), value].concat())
             }
             None => batch.delete(derived_key(key)),
-        }
-        self.write_aside(batch, false)
+        })
     }
 
     pub fn derived(&self, key: &[u8]) -> Result<Option<Vec<u8>>, LogError> {
@@ -226,12 +234,14 @@ impl RocksLog {
 
     fn advance(&self, written: &[StoredRecord]) {
         if let Some(last) = written.last() {
+            let bytes = written.iter().map(|record| record.bytes().len() as u64).sum();
+            self.0.unarchived_bytes.fetch_add(bytes, Ordering::Relaxed);
             *unpoisoned(self.0.head.lock()) = last.head();
         }
     }
 
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, LogError> {
-        self.reading(|database| database.db.get(key).map_err(|e| LogError::io(&self.0.folder, e)))
+        self.reading(|database| database.db.get(key).map_err(|error| database.failure(error)))
     }
 
     fn reading<T>(
@@ -242,24 +252,36 @@ impl RocksLog {
     }
 
     /// Runs `work` as the only writer, with the database open for writing.
-    fn writing(
-        &self,
-        work: impl FnOnce(&mut Writer) -> Result<(), LogError>,
-    ) -> Result<(), LogError> {
+    fn writing(&self, work: impl Fn(&mut Writer) -> Result<(), LogError>) -> Result<(), LogError> {
         let read_only = || LogError::ReadOnly { path: self.0.folder.clone() };
         let mut writer = unpoisoned(self.0.writer.as_ref().ok_or_else(read_only)?.lock());
-        if self.reading(|database| Ok(database.writable)) != Ok(true) {
-            self.reopen_for_writing()?;
-            // Recovery has flushed and synced all that it found.
-            writer.mark.write(&self.last());
-            writer.unsynced = false;
+        let mut attempt = || {
+            if self.reading(|database| Ok(database.writable)) != Ok(true) {
+                self.reopen_for_writing()?;
+                // Recovery has flushed and synced all that it found.
+                writer.mark.write(&self.last());
+                writer.unsynced = false;
+            }
+            writer.reserve.iter_mut().for_each(Reserve::refill);
+            work(&mut writer)
+        };
+        match attempt() {
+            Err(error @ LogError::Database { .. }) => {
+                if !self.0.has_met_damage.swap(true, Ordering::Relaxed) {
+                    tracing::error!("{error}");
+                }
+                attempt()
+            }
+            outcome => outcome,
         }
-        writer.reserve.iter_mut().for_each(Reserve::refill);
-        work(&mut writer)
     }
 
-    fn write_aside(&self, batch: WriteBatch, sync: bool) -> Result<(), LogError> {
-        self.writing(|_| self.write(batch, sync))
+    fn write_aside(&self, sync: bool, fill: impl Fn(&mut WriteBatch)) -> Result<(), LogError> {
+        self.writing(|_| {
+            let mut batch = WriteBatch::default();
+            fill(&mut batch);
+            self.write(batch, sync)
+        })
     }
 
     /// Only for use inside [`Self::writing`].
@@ -267,7 +289,7 @@ impl RocksLog {
         let mut options = WriteOptions::default();
         options.set_sync(sync);
         let written = self.reading(|database| {
-            database.db.write_opt(batch, &options).map_err(|e| LogError::io(&self.0.folder, e))
+            database.db.write_opt(batch, &options).map_err(|error| database.failure(error))
         });
         if let Err(error) = &written {
             let mut database = unpoisoned(self.0.database.write());
@@ -296,7 +318,7 @@ impl RocksLog {
             *database = Ok(self.inspect()?);
         }
         *database = Err(LogError::io(folder, "it is being reopened"));
-        match Database::for_writing(folder) {
+        match Database::for_writing(folder, !self.0.has_met_damage.load(Ordering::Relaxed)) {
             Ok(reopened) => {
                 let records = reopened.count().map_err(|error| recovery::locate(folder, error))?;
                 if records != self.last().records {

@@ -54,6 +54,10 @@ impl RocksLog {
         }
         match self.read_blocking(records - 1, 0) {
             Ok(page) => Ok(page.first().map(StoredRecord::head).unwrap_or_default()),
+            Err(LogError::Gap(gap)) if gap.resumes.record == records => {
+                let head = self.snapshot_head(records)?;
+                if head.hash == gap.parent { Ok(head) } else { Err(LogError::Gap(gap)) }
+            }
             Err(error) => self.oldest().ok().filter(|it| it.records == records).ok_or(error),
         }
     }

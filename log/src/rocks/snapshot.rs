@@ -5,18 +5,17 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufWriter, Write},
+    io::{self, BufWriter, Read, Seek, Write},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
 use orch_core::{Seq, state::LAYOUT};
-use rocksdb::WriteBatch;
 
 use super::{RocksLog, database::SNAPSHOT_KEY};
-use crate::{Fold, LogError, archive::COMPRESSION_LEVEL, unpoisoned};
+use crate::{Fold, Head, LogError, archive::COMPRESSION_LEVEL, unpoisoned};
 
-const FOLDER: &str = "snapshots";
+pub(super) const FOLDER: &str = "snapshots";
 pub(super) const ARCHIVE_FOLDER: &str = "archives";
 const KEPT: usize = 2;
 const READ_BYTES: usize = 1 << 20;
@@ -31,21 +30,31 @@ impl RocksLog {
         let _one_at_a_time = unpoisoned(self.0.saving.lock());
         let folder = self.snapshot_folder();
         self.write_snapshot(&folder, fold)?;
-        let tidy = || {
-            let records = self.last().records;
-            let (usable, ahead): (Vec<_>, Vec<_>) =
-                list(&folder)?.into_iter().partition(|(number, _)| *number <= records);
-            usable.iter().skip(KEPT).chain(&ahead).try_for_each(|(_, path)| fs::remove_file(path))
-        };
+        self.keep_newest_snapshots(KEPT)
+    }
+
+    /// Saves a fold of this log without the database's help, so that a repair finds the state
+    /// whatever the damage.
+    pub fn rescue_snapshot(&self, fold: &Fold) -> Result<(), LogError> {
+        let _one_at_a_time = unpoisoned(self.0.saving.lock());
+        let folder = self.snapshot_folder();
+        write(&folder, fold).map_err(|error| LogError::io(&folder, error))?;
+        self.keep_newest_snapshots(KEPT)
+    }
+
+    pub(super) fn keep_newest_snapshots(&self, kept: usize) -> Result<(), LogError> {
+        let folder = self.snapshot_folder();
+        let tidy = || list(&folder)?.iter().skip(kept).try_for_each(|(_, it)| fs::remove_file(it));
         tidy().map_err(|error| LogError::io(&folder, error))
     }
 
     pub(super) fn write_snapshot(&self, folder: &Path, fold: &Fold) -> Result<(), LogError> {
+        // Its own error, if the chain cannot be read there.
+        self.head_at(fold.head.records.min(self.last().records))?;
         self.check_snapshot(fold).map_err(|problem| LogError::io(folder, problem))?;
         // Syncing this also syncs the copies and derived rows that the snapshot relies on.
-        let mut batch = WriteBatch::default();
-        batch.put(SNAPSHOT_KEY, fold.head.records.max(self.snapshot_reach()?).to_be_bytes());
-        self.write_aside(batch, true)?;
+        let reach = fold.head.records.max(self.snapshot_reach()?);
+        self.write_aside(true, |batch| batch.put(SNAPSHOT_KEY, reach.to_be_bytes()))?;
         write(folder, fold).map_err(|error| LogError::io(folder, error))
     }
 
@@ -61,34 +70,34 @@ impl RocksLog {
         self.read_snapshot(&path).map_err(|why| LogError::archive(&path, why))
     }
 
-    /// Checks that every snapshot in `data_dir` can be read, beside a running server or without one.
-    pub fn verify_snapshots(data_dir: &Path) -> Result<(), LogError> {
-        for name in [ARCHIVE_FOLDER, FOLDER] {
-            let folder = data_dir.join("log").join(name);
-            for (_, path) in list(&folder).map_err(|error| LogError::io(&folder, error))? {
-                match read(&path) {
-                    Ok(_) => {}
-                    // A running server has removed it meanwhile.
-                    Err(_) if !path.exists() => {}
-                    Err(problem) if name == FOLDER => {
-                        return Err(LogError::Snapshot { path, problem });
-                    }
-                    Err(problem) => return Err(LogError::archive(&path, problem)),
-                }
-            }
-        }
-        Ok(())
-    }
-
     /// The snapshot file of [`Self::base`], unless that is empty.
     pub fn base_path(&self) -> Result<Option<PathBuf>, LogError> {
         let oldest = self.oldest()?.records;
-        Ok((oldest > 0).then(|| path_of(&self.archive_folder(), oldest)))
+        Ok((oldest > 0).then(|| self.snapshot_path(oldest)))
+    }
+
+    /// Of the snapshot after this many records, which is there if an archive or a gap ends so.
+    pub fn snapshot_path(&self, records: u64) -> PathBuf {
+        path_of(&self.archive_folder(), records)
+    }
+
+    pub(super) fn snapshot_head(&self, records: u64) -> Result<Head, LogError> {
+        let path = self.snapshot_path(records);
+        read_head(&path, records).map_err(|why| LogError::archive(&path, why))
+    }
+
+    /// The size of the newest snapshot.
+    pub fn snapshot_bytes(&self) -> u64 {
+        let newest = list_all(&self.0.folder).unwrap_or_default().into_iter().next();
+        newest.and_then(|(_, path)| path.metadata().ok()).map_or(0, |file| file.len())
     }
 
     /// The state just after an event, from the nearest snapshot before it.
     pub fn fold_to(&self, last: Seq) -> Result<Fold, LogError> {
-        let within = self.record_at_seq(last.saturating_add(1))?;
+        let within = match self.record_at_seq(last.saturating_add(1)) {
+            Err(LogError::Gap(gap)) if gap.first.seq == last + 1 => gap.first.record,
+            within => within?,
+        };
         let mut fold = self.snapshot_within(within)?.unwrap_or_default();
         while fold.head.next_seq <= last && fold.head.records < self.last().records {
             for record in self.read_blocking(fold.head.records, READ_BYTES)? {
@@ -101,12 +110,9 @@ impl RocksLog {
     }
 
     fn snapshot_within(&self, records: u64) -> Result<Option<Fold>, LogError> {
-        let mut snapshots = Vec::new();
-        for folder in [self.snapshot_folder(), self.archive_folder()] {
-            snapshots.extend(list(&folder).map_err(|error| LogError::io(&folder, error))?);
-        }
+        let mut snapshots =
+            list_all(&self.0.folder).map_err(|e| LogError::io(&self.0.folder, e))?;
         snapshots.retain(|(number, _)| *number <= records);
-        snapshots.sort_by(|a, b| b.cmp(a));
         for (_, path) in snapshots {
             match self.read_snapshot(&path) {
                 Ok(fold) => return Ok(Some(fold)),
@@ -121,7 +127,7 @@ impl RocksLog {
         read(path).and_then(|fold| self.check_snapshot(&fold).map(|()| fold))
     }
 
-    fn snapshot_folder(&self) -> PathBuf {
+    pub(super) fn snapshot_folder(&self) -> PathBuf {
         self.0.folder.join(FOLDER)
     }
 
@@ -170,7 +176,34 @@ pub(super) fn list(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
     Ok(files.filter_map(|(stem, path)| Some((stem.parse().ok()?, path))).collect())
 }
 
-fn read(path: &Path) -> Result<Fold, String> {
+/// Those of both folders in `log/`, newest first.
+pub(super) fn list_all(log: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
+    let mut all = [list(&log.join(FOLDER))?, list(&log.join(ARCHIVE_FOLDER))?].concat();
+    all.sort_by(|a, b| b.cmp(a));
+    Ok(all)
+}
+
+/// Checks the whole file, and that it has this many records. It does not hold the state in memory.
+pub(super) fn read_head(path: &Path, records: u64) -> Result<Head, String> {
+    let read = || -> Result<Head, Box<dyn std::error::Error>> {
+        let (mut file, mut start) = (File::open(path)?, vec![0; first_line().len() + 32]);
+        file.read_exact(&mut start).map_err(|_| "it is cut short")?;
+        let checksum =
+            start.strip_prefix(first_line().as_bytes()).ok_or("it has another layout")?;
+        if blake3::Hasher::new().update_reader(&file)?.finalize() != *checksum {
+            return Err("it does not match its checksum".into());
+        }
+        file.seek(io::SeekFrom::Start(start.len() as u64))?;
+        let mut body = zstd::Decoder::new(file)?;
+        // The start of the array of the head and the state.
+        body.read_exact(&mut [0])?;
+        Ok(rmp_serde::from_read(body)?)
+    };
+    let head = read().map_err(|error| error.to_string())?;
+    (head.records == records).then_some(head).ok_or("it is not of the record in its name".into())
+}
+
+pub(super) fn read(path: &Path) -> Result<Fold, String> {
     Fold::from_snapshot(&fs::read(path).map_err(|error| error.to_string())?)
 }
 

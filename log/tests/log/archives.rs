@@ -2,7 +2,7 @@ use std::fs;
 
 use orch_core::{Hash, Millis, Timestamp};
 use orch_log::{
-    BackupHeader, BackupReader, BackupWriter, Fold, Head, LogError, Retention, RocksLog,
+    BackupHeader, BackupReader, BackupWriter, Fold, Head, LogError, Piece, Retention, RocksLog,
     StoredRecord,
 };
 use proptest::prelude::*;
@@ -126,7 +126,7 @@ fn a_missing_archive_is_named_by_its_events_and_can_be_brought_back() {
     let (middle, away) =
         (files_ending(folder.path(), "archive").remove(1), folder.path().join("x"));
     fs::rename(&middle, &away).unwrap();
-    let gone = LogError::Gone { first: 30, last: 59, until: Timestamp(200) };
+    let gone = LogError::TakenAway { first: 30, last: 59 };
     assert_eq!(replay(&log, Fold::default()), Err(gone));
     fs::rename(away, middle).unwrap();
     assert_eq!(replay(&log, Fold::default()), Ok(fold(&records)));
@@ -156,8 +156,10 @@ fn a_log_that_skips_to_a_snapshot_goes_on_from_it_after_a_restart() {
     drop(log);
     let log = RocksLog::open(folder.path()).unwrap();
     log.append_copies(&records[20..]).unwrap();
-    assert_eq!(log.load_snapshot(), log.base().map(Some));
-    assert_eq!(replay(&log, log.base().unwrap()), Ok(fold(&records)));
+    let Err(LogError::Gap(gap)) = replay(&log, log.base().unwrap()) else { panic!("no gap") };
+    assert_eq!((gap.first.record, gap.next.record), (8, 20), "what it had is kept");
+    assert_eq!(log.load_snapshot(), log.fold_after(&gap).map(Some));
+    assert_eq!(replay(&log, log.fold_after(&gap).unwrap()), Ok(fold(&records)));
 }
 
 #[test]
@@ -165,14 +167,14 @@ fn a_backup_that_is_changed_or_cut_anywhere_never_reads_as_another_log() {
     let (records, folder) = (chain(3), tempfile::tempdir().unwrap());
     let header = BackupHeader { cluster: Hash([1; 32]), secrets: Vec::new(), base: None };
     let mut writer = BackupWriter::new(Vec::new(), &header).unwrap();
-    records.iter().for_each(|record| writer.add(record).unwrap());
+    records.iter().for_each(|record| writer.add(&Piece::Record(record.clone())).unwrap());
     let whole = writer.finish(&fold(&records)).unwrap();
     let read = |bytes: &[u8]| {
         let path = folder.path().join("backup");
         fs::write(&path, bytes).unwrap();
         let (mut backup, mut fold) = (BackupReader::open(&path)?, Fold::default());
-        while let Some(record) = backup.next(&fold)? {
-            fold.push(&record)?;
+        while let Some(piece) = backup.next(&fold)? {
+            fold.take(&piece)?;
         }
         Ok::<_, LogError>((backup.header().cluster, fold))
     };

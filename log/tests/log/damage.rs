@@ -43,13 +43,33 @@ fn assert_recovers_to(folder: &Path, records: &[StoredRecord]) {
 }
 
 #[test]
-fn a_last_write_that_is_cut_short_is_left_out() {
+fn a_last_write_that_is_cut_short_is_left_out_only_if_it_was_never_acknowledged() {
     let records = chain(5);
+    let mark = |folder: &Path| folder.join("log/ACKNOWLEDGED");
     for kept in [0, 3, 7, 100] {
         let folder = folder_with(&records);
         edit_wal(folder.path(), |wal| wal.truncate(entry_of(&records[4], wal) + kept));
+        assert_eq!(damaged_seq(folder.path()), 12);
+        fs::copy(mark(folder_with(&records[..4]).path()), mark(folder.path())).unwrap();
         assert_recovers_to(folder.path(), &records[..4]);
     }
+}
+
+#[test]
+fn a_snapshot_past_the_end_shows_damage_even_without_the_mark() {
+    let records = chain(5);
+    let folder = tempfile::tempdir().unwrap();
+    let log = RocksLog::open(folder.path()).unwrap();
+    records.iter().for_each(|record| log.append_blocking(record).unwrap());
+    log.save_snapshot(&fold(&records)).unwrap();
+    drop(log);
+    fs::remove_file(folder.path().join("log/ACKNOWLEDGED")).unwrap();
+    edit_wal(folder.path(), |wal| wal.truncate(entry_of(&records[4], wal)));
+    assert_eq!(damaged_seq(folder.path()), 12);
+
+    let files = fs::read_dir(folder.path().join("log")).unwrap().map(|file| file.unwrap().path());
+    files.filter(|path| path.is_file()).for_each(|path| fs::remove_file(path).unwrap());
+    assert_eq!(damaged_seq(folder.path()), 0, "it is not taken for a new log");
 }
 
 #[test]
@@ -115,14 +135,16 @@ fn a_shortened_or_missing_write_ahead_log_is_reported() {
 
 #[test]
 fn records_beyond_a_break_show_damage_even_without_the_mark() {
-    let records = chain(300);
-    let folder = folder_with(&records);
-    fs::remove_file(folder.path().join("log/ACKNOWLEDGED")).unwrap();
-    edit_wal(folder.path(), |wal| {
-        let entry = entry_of(&records[2], wal);
-        wal[entry + 100] ^= 1;
-    });
-    assert_eq!(damaged_seq(folder.path()), 6);
+    for (length, offset) in [(300, 100), (5, 100), (5, 5)] {
+        let records = chain(length);
+        let folder = folder_with(&records);
+        fs::remove_file(folder.path().join("log/ACKNOWLEDGED")).unwrap();
+        edit_wal(folder.path(), |wal| {
+            let entry = entry_of(&records[2], wal);
+            wal[entry + offset] ^= 0x40;
+        });
+        assert_eq!(damaged_seq(folder.path()), 6);
+    }
 }
 
 /// Three table files of 200 records each: every reopening flushes one.
@@ -175,6 +197,23 @@ fn a_log_without_its_catalogue_is_not_taken_for_a_new_one() {
     fs::remove_file(folder.path().join("log/CURRENT")).unwrap();
     assert_eq!(damaged_seq(folder.path()), 0);
     assert_eq!(files_ending(folder.path(), "sst").len(), 3);
+}
+
+#[test]
+fn a_catalogue_that_is_cut_short_anywhere_costs_no_table() {
+    let (folder, records) = folder_with_tables();
+    let last = record_after(&records[599].head(), 1);
+    RocksLog::open(folder.path()).unwrap().append_blocking(&last).unwrap();
+    let is_catalogue = |path: &std::path::PathBuf| path.to_str().unwrap().contains("MANIFEST");
+    let catalogue = files(folder.path()).into_keys().find(is_catalogue).unwrap();
+    let whole = fs::read(&catalogue).unwrap();
+    for length in (0..whole.len()).step_by(23) {
+        fs::write(&catalogue, &whole[..length]).unwrap();
+        match RocksLog::open_read_only(folder.path()) {
+            Ok(log) => assert_eq!(replay(&log, Fold::default()).unwrap().head, last.head()),
+            Err(error) => assert!(error.is_damage(), "{error}"),
+        }
+    }
 }
 
 /// Changes a value through RocksDB, so that its own checksums hold.

@@ -11,6 +11,7 @@ mod nats;
 #[allow(dead_code, unreachable_pub, reason = "other tests use the rest")]
 mod needs;
 mod records;
+mod repair;
 mod rocks;
 mod snapshots;
 

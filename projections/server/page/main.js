@@ -69,7 +69,8 @@ async function draw() {
   document.title = `${choices.view === "job" ? choices.job : view.name} · orch`;
   document.body.classList.toggle("past", !moment.isLive);
   patch(top, topBar(moment));
-  patch(problem, moment.status.problem && h("p", moment.status.problem));
+  const trouble = moment.status.problem ?? moment.status.damage?.[0];
+  patch(problem, trouble && h("p", trouble));
   patch(footer, history);
   show(content, JSON.stringify([view.name, choices.namespace, choices.job]));
 }

@@ -44,6 +44,7 @@ pub(crate) async fn run(
 async fn lead(node: Arc<Node>, mut inbox: Inbox, stop: CancellationToken) -> Result<(), LogError> {
     let log = Arc::new(node.store.clone());
     while let Err(error) = term::lead(&node, &log, &mut inbox, Millis(0), &stop).await {
+        node.upkeep.scrub.suspect(&error);
         if node.problem.send_replace(Some(error.to_string())).is_none() {
             tracing::error!("writes are refused, and running tasks are left alone: {error}");
         }

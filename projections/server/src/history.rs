@@ -1,7 +1,7 @@
 //! The jobs that have left the live state, by name. The table is derived from the log, and folding
 //! from its oldest event rebuilds it.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use orch_client::api::JobDetail;
 use orch_core::{Event, Fact, JobKey, Seq, State};
@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) struct History {
     store: RocksLog,
-    complete: AtomicBool,
+    /// Rows that could not be written, and have not been made again.
+    failures: AtomicU64,
 }
 
 /// The last job of its name to have left.
@@ -25,7 +26,7 @@ pub(crate) struct Departed {
 
 impl History {
     pub(crate) fn new(store: RocksLog) -> Self {
-        History { store, complete: AtomicBool::new(true) }
+        History { store, failures: 0.into() }
     }
 
     /// Brings the table up to date with a record. `before` is the state before it.
@@ -43,8 +44,8 @@ impl History {
             let json = row.map(|row| serde_json::to_vec(&row).expect("a row always encodes"));
             if let Err(error) = json.and_then(|it| self.store.put_derived(&key_of(job), Some(&it)))
             {
-                tracing::warn!("history is out of date for {job} until the next start: {error}");
-                self.complete.store(false, Ordering::Relaxed);
+                tracing::warn!("history is out of date for {job} until the next snapshot: {error}");
+                self.failures.fetch_add(1, Ordering::Relaxed);
             }
         }
     }
@@ -57,7 +58,16 @@ impl History {
     }
 
     pub(crate) fn is_complete(&self) -> bool {
-        self.complete.load(Ordering::Relaxed)
+        self.failures() == 0
+    }
+
+    pub(crate) fn failures(&self) -> u64 {
+        self.failures.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn make_up_for(&self, failures: u64) {
+        let less = |all: u64| Some(all.saturating_sub(failures));
+        let _ = self.failures.fetch_update(Ordering::Relaxed, Ordering::Relaxed, less);
     }
 
     pub(crate) fn departed(&self, job: &JobKey) -> Result<Option<Departed>, LogError> {

@@ -42,7 +42,7 @@ pub use http::{
 };
 pub use server::{LocalAgents, Server, ServerConfig};
 pub use store::{
-    Checked, Folder, FolderError, Migrated, Restore, Restored, StoreError, compact_folder, migrate,
-    sealed_secrets,
+    Checked, Folder, FolderError, Migrated, Repair, Restore, Restored, StoreError, compact_folder,
+    migrate, repair, sealed_secrets,
 };
 pub use tls::OwnCertificate;

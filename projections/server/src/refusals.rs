@@ -16,7 +16,7 @@ pub(crate) fn stopping() -> Refusal {
 }
 
 pub(crate) fn storage(error: LogError) -> Refusal {
-    let is_gone = matches!(error, LogError::Gone { .. });
+    let is_gone = error.is_absent();
     Refusal::new(
         if is_gone { RefusalKind::NotFound } else { RefusalKind::Storage },
         error.to_string(),

@@ -91,7 +91,7 @@ impl Server {
     /// Opens and folds the log, and on one machine takes the lead. On a full disk, or before NATS
     /// is up, the server still starts, and answers reads.
     pub async fn start(config: ServerConfig) -> Result<Server, ServerError> {
-        let (node, inbox) = open(&config)?;
+        let (node, inbox) = open(&config).or_else(|error| mend_and_open(&config, error))?;
         let ServerConfig { data_dir, nats, publish_to, listen, dns, .. } = config;
         let listener = match &listen {
             Some(listen) => Some(Listener::bind(listen, &node.key, &node.name).await?),
@@ -119,7 +119,9 @@ impl Server {
         spawn_until(&stop, keep_secrets(node.clone()));
         spawn_until(&stop, webhooks::deliver(node.clone()));
         spawn_until(&stop, inventory::keep(node.clone()));
-        let snapshots = tokio::spawn(keep_snapshots(node.clone(), stop.clone()));
+        let scrubbing = store::scrub::run(node.clone(), data_dir.clone(), stop.clone());
+        let saving = keep_snapshots(node.clone(), stop.clone());
+        let snapshots = tokio::spawn(async { tokio::join!(scrubbing, saving).0 });
         tokio::select! {
             _ = commits.changed() => {}
             _ = problem.changed() => {}
@@ -215,6 +217,31 @@ fn open(config: &ServerConfig) -> Result<(Arc<Node>, Inbox), ServerError> {
         node.witnesses.show_past(who, None);
     }
     Ok((node, inbox))
+}
+
+/// A cluster's copy can get back whatever a repair leaves out.
+fn mend_and_open(
+    config: &ServerConfig,
+    error: ServerError,
+) -> Result<(Arc<Node>, Inbox), ServerError> {
+    let is_copy = config.nats.is_some() && RocksLog::holds_a_copy(&config.data_dir);
+    if !is_copy || !matches!(&error, ServerError::Log(error) if error.is_damage()) {
+        return Err(error);
+    }
+    match store::repair(&config.data_dir) {
+        Ok(Some(store::Repair { damage, aside, .. })) => {
+            let (damage, aside) = (damage.join("; "), aside.display());
+            tracing::warn!(
+                "mended this server's copy ({damage}); the damaged files are in {aside}"
+            );
+            open(config)
+        }
+        Ok(None) => Err(error),
+        Err(failure) => {
+            tracing::error!("cannot mend this server's copy of the log: {failure}");
+            Err(error)
+        }
+    }
 }
 
 fn failed_to(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> ServerError {

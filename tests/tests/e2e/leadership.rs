@@ -2,6 +2,7 @@
 
 mod archives;
 mod losses;
+mod mending;
 mod servers;
 mod sessions;
 

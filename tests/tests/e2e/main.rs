@@ -34,6 +34,7 @@ mod past;
 mod placement;
 mod release;
 mod remote;
+mod repair;
 mod restoring;
 mod rollouts;
 mod sandbox;

@@ -50,9 +50,13 @@ fn half_a_write_after_the_last_record_costs_nothing() {
 }
 
 #[test]
-fn a_torn_last_record_is_dropped_whole_and_the_log_goes_on() {
+fn a_torn_last_record_is_dropped_whole_if_it_was_never_acknowledged() {
     let mut machine = Machine::up();
-    let events = crash_after_submitting(&mut machine, &["kept", "torn-job"]);
+    machine.submit(&oversized_job("kept"));
+    let mark = machine.data_dir().join("log/ACKNOWLEDGED");
+    let acknowledged = fs::read(&mark).unwrap();
+    let events = crash_after_submitting(&mut machine, &["torn-job"]);
+    fs::write(mark, acknowledged).unwrap();
     let torn = events.iter().position(|event| event["job"] == "torn-job").unwrap();
     let (path, bytes) = write_ahead_log(&machine);
     fs::write(path, &bytes[..position_of("torn-job", &bytes)]).unwrap();
@@ -66,19 +70,19 @@ fn a_torn_last_record_is_dropped_whole_and_the_log_goes_on() {
 }
 
 #[test]
-fn readers_tell_of_an_acknowledged_record_that_was_cut_short() {
+fn an_acknowledged_record_that_was_cut_short_is_damage() {
     let mut machine = Machine::up();
     crash_after_submitting(&mut machine, &["a"]);
     let (path, bytes) = write_ahead_log(&machine);
     fs::write(path, &bytes[..bytes.len() - 10]).unwrap();
 
-    let commands: [&[&str]; 3] =
-        [&["store", "verify"], &["replay"], &["tail", "events", "--no-follow"]];
+    let commands: [&[&str]; 4] =
+        [&["up"], &["store", "verify"], &["replay"], &["tail", "events", "--no-follow"]];
     for args in commands {
-        machine.run(args).exits(0).says("was cut short");
+        machine.run(args).exits(1).says("orch store repair");
     }
-    let verified = machine.json(&["store", "verify"]);
-    assert_eq!(verified["cut_short_seq"], verified["events"]);
+    assert_eq!(machine.json(&["store", "repair"])["lost_end"], true);
+    machine.start();
 }
 
 #[test]

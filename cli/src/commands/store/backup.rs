@@ -6,8 +6,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use orch_core::{Hash, Seq, Timestamp, format_bytes};
-use orch_log::{BackupHeader, BackupWriter, Fold};
+use orch_core::{Gap, Hash, Seq, Timestamp, format_bytes};
+use orch_log::{BackupHeader, BackupWriter, Fold, Piece};
 use orch_server::Folder;
 use serde::Serialize;
 
@@ -47,6 +47,7 @@ struct BackedUp {
     time: Timestamp,
     digest: Hash,
     secrets: usize,
+    gaps: Vec<Gap>,
 }
 
 impl Backup {
@@ -57,10 +58,11 @@ impl Backup {
         unfinished.push(format!(".unfinished-{}", std::process::id()));
         let unfinished = self.file.with_file_name(unfinished);
         let (header, history) = self.open(globals)?;
-        let from = history.start.head.next_seq;
-        let mut older = OlderBackup::at(&self.file, header.cluster, &history.start)?;
+        let (from, gaps) = (history.start.head.next_seq, history.gaps.clone());
+        let mut older = OlderBackup::at(&self.file, header.cluster, &history)?;
         let written = write(&unfinished, &header, history, &mut older).and_then(|fold| {
             older.check_replaced_by(&fold)?;
+            older.keep_if_it_fills_a_gap()?;
             fs::rename(&unfinished, &self.file)?;
             File::open(std::path::absolute(&self.file)?.with_file_name(""))?.sync_all()?;
             Ok(fold)
@@ -70,7 +72,7 @@ impl Backup {
             .with_context(|| format!("cannot back up to {}", self.file.display()))?;
         let (seq, time, digest) = (state.last_seq(), state.time(), state.digest());
         let (bytes, secrets) = (self.file.metadata()?.len(), header.secrets.len());
-        let done = BackedUp { file: self.file, bytes, from, seq, time, digest, secrets };
+        let done = BackedUp { file: self.file, bytes, from, seq, time, digest, secrets, gaps };
         globals.print(&done, || describe(&done))
     }
 
@@ -114,11 +116,13 @@ fn write(
     let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
     let mut writer = BackupWriter::new(file, header)?;
     let (events, mut fold) = (history.events, history.start.clone());
-    let (mut entries, mut progress) = (history.entries(), Progress::of("events"));
-    while fold.head.next_seq < events
-        && let Some(entry) = entries.next().transpose()?
-    {
-        writer.add(&entry.stored)?;
+    let mut progress = Progress::of("events");
+    for entry in history.entries() {
+        let entry = entry?;
+        if fold.head.next_seq >= events && matches!(entry.piece, Piece::Record(_)) {
+            break;
+        }
+        writer.add(&entry.piece)?;
         entry.fold_into(&mut fold)?;
         older.pass(&fold);
         progress.step(fold.head.next_seq, events);
@@ -128,14 +132,15 @@ fn write(
     Ok(fold)
 }
 
-fn describe(BackedUp { file, bytes, from, seq, time, digest, secrets }: &BackedUp) -> String {
+fn describe(BackedUp { file, bytes, from, seq, time, digest, secrets, gaps }: &BackedUp) -> String {
     format!(
         "Backed up seq {from} to {} ({time}) and {} to {}, {}.\n\
-         Digest: {digest}\n\
+         {}Digest: {digest}\n\
          The cluster key is not in it, and a restore needs it.\n",
         seq.unwrap_or(0),
         counted(*secrets as u64, "secret"),
         file.display(),
         format_bytes(*bytes),
+        history::gap_lines(gaps),
     )
 }

@@ -21,6 +21,9 @@ Examples:
   orch store migrate --nats nats://n1,nats://n2,nats://n3     Grow from one machine to a cluster
   orch store migrate --nats nats://n1 --cluster-key key       Refill a stream from a server's copy";
 
+const KEEP_ARCHIVES: &str =
+    "The archived records are not in JetStream: keep this folder, and start its server first.\n";
+
 /// Copy a stopped server's log into NATS JetStream; tasks keep running
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
@@ -80,8 +83,12 @@ impl Migrate {
 }
 
 fn describe(migrated: &Migrated) -> String {
+    let (holder, archives) = match migrated.log.archives_left_out {
+        true => ("JetStream and this folder's archives hold", KEEP_ARCHIVES),
+        false => ("JetStream holds", ""),
+    };
     format!(
-        "JetStream holds the log's {} in {}, on {}; this run copied {}.\n\
+        "{holder} the log's {} in {}, on {}; this run copied {}.\n{archives}\
          Start each server with --nats and a copy of this key: --cluster-key {}\n",
         counted(migrated.log.events, "event"),
         counted(migrated.log.records, "record"),

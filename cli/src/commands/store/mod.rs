@@ -2,6 +2,7 @@ mod backup;
 pub(super) mod compact;
 mod migrate;
 mod older_backup;
+mod repair;
 mod reset;
 mod restore;
 mod verify;
@@ -22,12 +23,14 @@ use crate::{
 pub(crate) const EXAMPLES: &str = "\
 Examples:
   orch store verify                        Exit 0 if the log is sound; else name the damage
+  orch store repair                        Mend a damaged log, with its server stopped
   orch store backup orch.backup            Write the log and the secrets to one file
   orch store restore orch.backup           Rebuild the log from that file";
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Store {
     Verify(verify::Verify),
+    Repair(repair::Repair),
     Backup(backup::Backup),
     Restore(restore::Restore),
     Compact(compact::Compact),
@@ -39,6 +42,7 @@ impl Store {
     pub(crate) fn run(self, globals: &Globals) -> Result<Exit> {
         match self {
             Store::Verify(verify) => verify.run(globals),
+            Store::Repair(repair) => repair.run(globals),
             Store::Backup(backup) => backup.run(globals),
             Store::Restore(restore) => daemon::run(|stop| restore.run(globals, stop)),
             Store::Compact(compact) => crate::on_this_thread(compact.run(globals)),

@@ -8,10 +8,10 @@ use std::{
 };
 
 use anyhow::{Error, Result, anyhow, ensure};
-use orch_core::Hash;
-use orch_log::{BackupReader, Fold};
+use orch_core::{Gap, Hash};
+use orch_log::{BackupReader, Fold, Piece};
 
-use crate::exit::usage;
+use crate::{exit::usage, history::History, terminal};
 
 pub(super) struct OlderBackup {
     path: PathBuf,
@@ -19,13 +19,24 @@ pub(super) struct OlderBackup {
     /// None if there is no file, or it is empty.
     end: Option<Fold>,
     is_continued: bool,
+    /// Whether its last record is in a gap of the log, so that no head can prove it continued.
+    ends_in_a_gap: bool,
+    /// Whether it has records that the log has lost since.
+    fills_a_gap: bool,
 }
 
 impl OlderBackup {
-    /// `start` is the state from which the new backup's records go on.
-    pub(super) fn at(path: &Path, cluster: Hash, start: &Fold) -> Result<Self> {
-        let file = metadata_of(path)?;
-        let mut older = OlderBackup { path: path.into(), file, end: None, is_continued: false };
+    /// `history` is what the new backup will have.
+    pub(super) fn at(path: &Path, cluster: Hash, history: &History) -> Result<Self> {
+        let (file, start) = (metadata_of(path)?, &history.start);
+        let mut older = OlderBackup {
+            path: path.into(),
+            file,
+            end: None,
+            is_continued: false,
+            ends_in_a_gap: false,
+            fills_a_gap: false,
+        };
         let Some(file) = &older.file else { return Ok(older) };
         if !file.is_file() {
             let what = if file.is_symlink() { "a link, and not a file" } else { "not a file" };
@@ -40,7 +51,10 @@ impl OlderBackup {
         if reader.header().cluster != cluster {
             return Err(older.refusal("is a backup of another cluster"));
         }
-        let end = fold(reader).map_err(|_| older.refusal("is a backup that is damaged"))?;
+        let (end, fills_a_gap) = fold(reader, &history.gaps)
+            .map_err(|_| older.refusal("is a backup that is damaged"))?;
+        older.fills_a_gap = fills_a_gap;
+        older.ends_in_a_gap = is_in_a_gap(&history.gaps, end.head.records.saturating_sub(1));
         // Retention has removed the record that would prove it. The generation still tells.
         older.is_continued = end.head.records < start.head.records
             && start.state.generation_reaches(end.state.generation(), end.head.next_seq);
@@ -64,6 +78,12 @@ impl OlderBackup {
             Some(end) if end.state.origin() != new.state.origin() => {
                 Err(self.refusal("is a backup of another history"))
             }
+            Some(Fold { head, state })
+                if self.ends_in_a_gap
+                    && new.state.generation_reaches(state.generation(), head.next_seq) =>
+            {
+                Ok(())
+            }
             Some(end) if !self.is_continued => Err(self.refusal(&format!(
                 "is a backup with events that this log lacks, up to seq {} ({})",
                 end.state.last_seq().unwrap_or(0),
@@ -71,6 +91,22 @@ impl OlderBackup {
             ))),
             _ => Ok(()),
         }
+    }
+
+    /// It may be the only copy of those records.
+    pub(super) fn keep_if_it_fills_a_gap(&self) -> Result<()> {
+        let Some(end) = self.end.as_ref().filter(|_| self.fills_a_gap) else { return Ok(()) };
+        let mut kept = self.path.clone().into_os_string();
+        kept.push(format!(".up-to-{}", end.state.last_seq().unwrap_or(0)));
+        if metadata_of(kept.as_ref())?.is_some() {
+            return Err(self.refusal("is a backup with events that this log has lost"));
+        }
+        fs::rename(&self.path, &kept)?;
+        terminal::warn(format!(
+            "the older backup has events that this log has lost, so it is kept as {}",
+            kept.display()
+        ));
+        Ok(())
     }
 
     fn refusal(&self, what: &str) -> Error {
@@ -86,10 +122,16 @@ fn metadata_of(path: &Path) -> io::Result<Option<Metadata>> {
     }
 }
 
-fn fold(mut reader: BackupReader) -> Result<Fold> {
-    let mut fold = reader.base()?;
-    while let Some(record) = reader.next(&fold)? {
-        fold.push(&record)?;
+fn is_in_a_gap(gaps: &[Gap], record: u64) -> bool {
+    gaps.iter().any(|gap| (gap.first.record..gap.next.record).contains(&record))
+}
+
+/// With whether it has a record of one of these gaps.
+fn fold(mut reader: BackupReader, gaps: &[Gap]) -> Result<(Fold, bool)> {
+    let (mut fold, mut fills_a_gap) = (reader.base()?, false);
+    while let Some(piece) = reader.next(&fold)? {
+        fills_a_gap |= matches!(&piece, Piece::Record(it) if is_in_a_gap(gaps, it.number()));
+        fold.take(&piece)?;
     }
-    Ok(fold)
+    Ok((fold, fills_a_gap))
 }

@@ -82,10 +82,11 @@ fn describe(restored: &Restored) -> String {
     let aside = restored.replaced.as_ref();
     format!(
         "Restored the log up to seq {} ({}), and {}. The hash chain holds.\n\
-         Digest: {}\n{}{}",
+         {}Digest: {}\n{}{}",
         restored.seq.unwrap_or(0),
         restored.time,
         counted(restored.secrets as u64, "secret"),
+        crate::history::gap_lines(&restored.gaps),
         restored.digest,
         describe_carried(&restored.carried_over),
         aside

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use orch_core::{Hash, Seq, State, invariants};
+use orch_core::{Gap, Hash, Seq, State, invariants};
 use orch_log::RocksLog;
 use orch_server::Checked;
 use serde::Serialize;
@@ -12,7 +12,7 @@ use super::verify_keys;
 use crate::{
     args::Globals,
     exit::Exit,
-    history::History,
+    history::{History, gap_lines},
     terminal::{self, counted, progress::Progress},
 };
 
@@ -46,8 +46,7 @@ struct Verified {
     digest: Hash,
     /// The last event of the snapshot that was compared, if one was.
     snapshot_seq: Option<Seq>,
-    /// The first event of an acknowledged last record that is lost, if one is.
-    cut_short_seq: Option<Seq>,
+    gaps: Vec<Gap>,
     /// None for a caller who may not read the secrets.
     #[serde(flatten)]
     keys: Option<Checked>,
@@ -59,7 +58,8 @@ impl Verify {
             .and_then(|it| verify(it, globals, self.cluster_key.as_deref()))
             .and_then(|verified| {
                 if globals.is_local() {
-                    RocksLog::verify_snapshots(&globals.data_dir()?)?;
+                    let damage = RocksLog::find_damage(&globals.data_dir()?, &mut |_| true)?;
+                    damage.into_iter().next().map_or(Ok(()), Err)?;
                 }
                 Ok(verified)
             });
@@ -78,13 +78,14 @@ impl Verify {
 fn verify(history: History, globals: &Globals, key_file: Option<&Path>) -> Result<Verified> {
     let log = history.folder().cloned();
     let snapshot = history.folder().map(|log| log.load_snapshot()).transpose()?.flatten();
-    let cut_short_seq = history.folder().and_then(|log| log.cut_short());
+    let gaps = history.gaps.clone();
     let start = history.start.head;
     let (events, mut progress) = (history.events, Progress::of("events"));
     let (mut fold, mut next_check, mut snapshot_seq) = (history.start.clone(), 0, None);
     for entry in history.entries() {
         entry?.fold_into(&mut fold)?;
-        let (state, seq) = (&fold.state, fold.head.next_seq - 1);
+        let Some(seq) = fold.state.last_seq().filter(|_| fold.has_state()) else { continue };
+        let state = &fold.state;
         if seq >= next_check {
             check_invariants(state)?;
             let items = (state.jobs().len() + state.hosts().len() + state.attempts().len()) as u64;
@@ -103,15 +104,16 @@ fn verify(history: History, globals: &Globals, key_file: Option<&Path>) -> Resul
         progress.step(fold.head.next_seq, events);
     }
     check_invariants(&fold.state)?;
+    let lost = |count: fn(&Gap) -> u64| gaps.iter().map(count).sum::<u64>();
     Ok(Verified {
         ok: true,
         seq: fold.state.last_seq(),
         from: start.next_seq,
-        events: fold.head.next_seq - start.next_seq,
-        records: fold.head.records - start.records,
+        events: fold.head.next_seq - start.next_seq - lost(|it| it.next.seq - it.first.seq),
+        records: fold.head.records - start.records - lost(|it| it.next.record - it.first.record),
         digest: fold.state.digest(),
         snapshot_seq,
-        cut_short_seq,
+        gaps,
         keys: verify_keys::check(globals, key_file, log.as_ref(), &fold)?,
     })
 }
@@ -134,14 +136,15 @@ fn describe(verified: &Verified) -> String {
         (counted(verified.events, "event"), counted(verified.records, "record"));
     let snapshot = verified.snapshot_seq.map(|seq| format!("The snapshot at seq {seq} agrees.\n"));
     let from = (verified.from > 0).then(|| format!(", from seq {}", verified.from));
-    let verdict = match verified.cut_short_seq {
-        Some(seq) => format!("The log has lost its last record, from seq {seq}. The rest is sound"),
-        None => "The log is sound".into(),
+    let verdict = match verified.gaps.len() {
+        0 => "The log is sound".into(),
+        gaps => format!("Apart from {}, the log is sound", counted(gaps as u64, "gap")),
     };
     format!(
         "{verdict}: {events} in {records}{}. The hash chain and the invariants hold.\n\
-         {}{}Digest: {}\n",
+         {}{}{}Digest: {}\n",
         from.unwrap_or_default(),
+        gap_lines(&verified.gaps),
         snapshot.unwrap_or_default(),
         verify_keys::describe(verified.keys),
         verified.digest

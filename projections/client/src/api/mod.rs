@@ -140,6 +140,9 @@ pub struct EventsQuery {
     pub kind: Option<String>,
     /// Go on with new events instead of ending at the head.
     pub follow: bool,
+    /// Go on past the gaps that `/v1/status` lists, instead of ending at one with an error.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skip_gaps: bool,
 }
 
 impl EventsQuery {
@@ -163,6 +166,8 @@ impl EventsQuery {
 pub struct RecordsQuery {
     /// A record's number, which is not a `seq`.
     pub from: u64,
+    /// End before the record with this number.
+    pub to: Option<u64>,
 }
 
 /// A place in the log: an event, or the first one at or after a time.

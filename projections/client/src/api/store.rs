@@ -14,6 +14,13 @@ pub struct Compacted {
     pub removed_archives: usize,
 }
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct BaseQuery {
+    /// The snapshot after a gap instead: its `resumes.record`.
+    pub at: Option<u64>,
+}
+
 /// The secrets that the log named when it had this many events, encrypted under the cluster key.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SealedSecrets {

@@ -28,6 +28,12 @@ pub struct Status {
     /// Why the server cannot write, while it cannot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
+    /// What the server's last check of its stored log found, each with the way back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub damage: Vec<String>,
+    /// What is lost of the history that it keeps.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<orch_core::Gap>,
     #[serde(default)]
     pub clocks: super::Clocks,
     pub jobs: Vec<JobSummary>,

@@ -71,7 +71,8 @@ export async function lastSeq(known) {
 
 /** Yields events in batches, as they arrive. */
 export async function* eventBatches(query) {
-  const reader = (await get("/v1/events", query)).body.pipeThrough(new TextDecoderStream()).getReader();
+  const response = await get("/v1/events", { ...query, skip_gaps: true });
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
   try {
     for (let piece; !(piece = await reader.read().catch(unreachable)).done; ) {

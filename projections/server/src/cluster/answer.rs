@@ -15,7 +15,7 @@ use tokio::{
     time::{MissedTickBehavior, interval, timeout},
 };
 
-use super::archives;
+use super::{archives, mend};
 use crate::{
     node::{LEADER_PATIENCE, Message, Node},
     peers::{
@@ -79,7 +79,7 @@ impl Listener {
             tick: peers.tick(),
             leads: self.node.tenure.leads().then_some(head.epoch),
             records,
-            archived: self.node.store.archived().records.min(records),
+            archived: mend::not_needed(&self.node, &self.cluster).min(records),
             clock: Some(crate::clock::own()),
             has_problem: self.node.problem.borrow().is_some(),
             history: (head.records > 0 && is_copy).then(|| (fold.state.origin(), head.time)),
@@ -183,7 +183,7 @@ async fn answer(node: &Node, cluster: &Cluster, call: Call) -> Answer {
             node.sessions.ask(&host, question).await.map_or_else(Answer::Refused, Answer::Reply)
         }
         Call::Records { from } => archives::give_records(node.store.clone(), from).await,
-        Call::Base { offset } => archives::give_base(node.store.clone(), offset).await,
+        Call::Base { offset, past } => archives::give_base(node.store.clone(), offset, past).await,
         _ if !node.tenure.leads() => Answer::NotLeading,
         Call::Position => Answer::Position { records: records() },
         Call::Command(request) => decided(node.command(request).await),

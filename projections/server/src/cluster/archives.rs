@@ -23,7 +23,7 @@ const ANSWER_BYTES: usize = 512 << 10;
 /// How the history goes on, as another server has it.
 pub(super) enum Continuation {
     Records(Vec<StoredRecord>),
-    /// The next records are past every server's retention.
+    /// The next records are past every server's retention, or in a gap.
     Snapshot(Box<Fold>),
 }
 
@@ -51,19 +51,13 @@ fn held_by_majority(mut archived: Vec<u64>, logged_servers: usize) -> u64 {
 
 /// None if no server in reach has more than `from` records to give.
 pub(super) async fn ask_others(peers: &Peers, from: u64) -> Option<Continuation> {
-    let mut without = Vec::new();
-    for peer in peers.all().into_iter().filter(|peer| peer.pulse.records > from) {
-        match call(peers, &peer, Call::Records { from }).await {
-            Some(Answer::Bytes(frames)) if !frames.is_empty() => {
-                return StoredRecord::unframed(frames).ok().map(Continuation::Records);
-            }
-            Some(Answer::Gone) => without.push(peer),
-            _ => {}
-        }
-    }
+    let without = match ask_for_records(peers, from).await {
+        Ok(records) => return Some(Continuation::Records(records)),
+        Err(without) => without,
+    };
     let (peer, mut snapshot) = (without.first()?, Vec::new());
     loop {
-        match call(peers, peer, Call::Base { offset: snapshot.len() as u64 }).await? {
+        match call(peers, peer, Call::Base { offset: snapshot.len() as u64, past: from }).await? {
             Answer::Bytes(part) if part.is_empty() => break,
             Answer::Bytes(part) => snapshot.extend(part),
             _ => return None,
@@ -72,6 +66,24 @@ pub(super) async fn ask_others(peers: &Peers, from: u64) -> Option<Continuation>
     // If retention replaced it meanwhile, the checksum fails, and the next try gets the new one.
     let fold = tokio::task::spawn_blocking(move || Fold::from_snapshot(&snapshot)).await;
     Some(Continuation::Snapshot(Box::new(fold.ok()?.ok()?)))
+}
+
+/// Fails with the servers that have only later ones.
+pub(super) async fn ask_for_records(
+    peers: &Peers,
+    from: u64,
+) -> Result<Vec<StoredRecord>, Vec<Peer>> {
+    let mut without = Vec::new();
+    for peer in peers.all().into_iter().filter(|peer| peer.pulse.records > from) {
+        match call(peers, &peer, Call::Records { from }).await {
+            Some(Answer::Bytes(frames)) if !frames.is_empty() => {
+                return StoredRecord::unframed(frames).map_err(|_| Vec::new());
+            }
+            Some(Answer::Gone) => without.push(peer),
+            _ => {}
+        }
+    }
+    Err(without)
 }
 
 async fn call(peers: &Peers, peer: &Peer, call: Call) -> Option<Answer> {
@@ -89,9 +101,13 @@ pub(super) async fn give_records(store: RocksLog, from: u64) -> Answer {
     .await
 }
 
-pub(super) async fn give_base(store: RocksLog, offset: u64) -> Answer {
+pub(super) async fn give_base(store: RocksLog, offset: u64, past: u64) -> Answer {
     answer(move || {
-        let Some(path) = store.base_path()? else { return Ok(Vec::new()) };
+        let path = match store.read_blocking(past, 0) {
+            Err(LogError::Gap(gap)) => Some(store.snapshot_path(gap.resumes.record)),
+            _ => store.base_path()?,
+        };
+        let Some(path) = path else { return Ok(Vec::new()) };
         let mut part = vec![0; ANSWER_BYTES];
         let read = File::open(&path).and_then(|file| file.read_at(&mut part, offset));
         part.truncate(read.map_err(|error| LogError::Io { path, problem: error.to_string() })?);
@@ -103,7 +119,7 @@ pub(super) async fn give_base(store: RocksLog, offset: u64) -> Answer {
 async fn answer(read: impl FnOnce() -> Result<Vec<u8>, LogError> + Send + 'static) -> Answer {
     match tokio::task::spawn_blocking(read).await {
         Ok(Ok(bytes)) => Answer::Bytes(Bytes::from(bytes)),
-        Ok(Err(LogError::Gone { .. })) => Answer::Gone,
+        Ok(Err(LogError::Gone { .. } | LogError::Gap(_))) => Answer::Gone,
         Ok(Err(error)) => Answer::Refused(storage(error)),
         Err(_) => Answer::Refused(stopping()),
     }

@@ -20,6 +20,7 @@ use tokio::time::{sleep, timeout};
 use super::{
     Cluster,
     archives::{self, Continuation},
+    mend,
 };
 use crate::{node::Node, refusals::unavailable, witnesses};
 
@@ -140,6 +141,14 @@ impl Replica {
         archives::trim(&self.node, &self.cluster.peers, &self.stream).await
     }
 
+    pub(super) async fn rebuild(&self, reason: mend::Reason) {
+        let rebuild = move |node: &Node| {
+            mend::rebuild(node, reason);
+            Ok(())
+        };
+        drop(self.change_copy(rebuild).await);
+    }
+
     pub(super) async fn catch_up(&self) -> Verdict {
         let caught_up = async {
             let head = self.compare().await?;
@@ -187,7 +196,7 @@ impl Replica {
             let store = self.node.store.clone();
             match finished(tokio::task::spawn_blocking(move || store.head_at(head.records))).await {
                 // The stream is then behind, whatever else it is.
-                Err(LogError::Gone { .. }) => {}
+                Err(error) if error.is_absent() => {}
                 Ok(same_place) if same_place == head => {}
                 Ok(_) => return Err(Trouble::Differs(head.records - 1)),
                 Err(error) => return Err(error.into()),
@@ -222,6 +231,9 @@ impl Replica {
         let since = behind_since.take().unwrap_or_else(Instant::now);
         if !matches!(found, Err(Trouble::Log(_))) {
             self.cluster.shares_history.send_replace(!matches!(found, Err(Trouble::Differs(_))));
+        }
+        if let Err(Trouble::Log(error)) = &found {
+            self.node.upkeep.scrub.suspect(error);
         }
         let fault = match &found {
             Ok(()) => None,

@@ -8,6 +8,7 @@ mod archives;
 mod copy;
 mod forward;
 mod lease;
+mod mend;
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,7 +17,10 @@ use copy::{Replica, Verdict};
 use lease::{Held, Lease};
 use orch_core::{Actor, Command, Millis, Request};
 use orch_log::{JetStreamLog, NatsConfig};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
@@ -61,6 +65,14 @@ pub(crate) async fn run(
     let _announcing = spawn_child(announce(node.clone(), cluster.clone()));
     let publishing = spawn_child(publish(node.clone(), client.clone(), publish_to, stop.clone()));
 
+    let mending = watch::Sender::new(None);
+    let _mending = spawn_child(mend::keep_sound(
+        node.clone(),
+        cluster.clone(),
+        stream.clone(),
+        mending.clone(),
+    ));
+
     let (id, name, host_timeout) =
         (cluster.peers.id, node.name.clone(), node.settings.host_timeout);
     let member = Member {
@@ -68,6 +80,7 @@ pub(crate) async fn run(
         replica: Arc::new(Replica::new(node.clone(), cluster.clone(), client.clone(), stream)),
         node,
         cluster,
+        mending,
         stop,
     };
     tokio::select! {
@@ -126,6 +139,8 @@ struct Member {
     cluster: Arc<Cluster>,
     replica: Arc<Replica>,
     lease: Lease,
+    /// Why the copy is to be rebuilt, until it has been.
+    mending: watch::Sender<Option<mend::Reason>>,
     stop: CancellationToken,
 }
 
@@ -134,7 +149,15 @@ impl Member {
         // Long enough to hear how much history the other servers hold, and with none, the agents.
         let mut pause = PULSE_EVERY * if self.node.committed().head.records > 0 { 2 } else { 3 };
         while !self.stop.is_cancelled() {
+            let due = *self.mending.borrow();
+            if let Some(reason) = due {
+                tokio::select! {
+                    () = self.replica.rebuild(reason) => drop(self.mending.send_replace(None)),
+                    never = forward::forward(&self.node, &self.cluster, inbox) => match never {},
+                }
+            }
             let mut held = tokio::select! {
+                () = self.mending_is_due() => continue,
                 held = self.campaign(pause) => held,
                 never = self.replica.follow() => match never {},
                 never = forward::forward(&self.node, &self.cluster, inbox) => match never {},
@@ -150,6 +173,7 @@ impl Member {
                 () = self.lease.keep(&mut held, &self.node.tenure) => "the lease is lost".into(),
                 () = self.replica.audit() => "the log in NATS cannot be trusted".into(),
                 () = self.outvoted() => "its clock is far from the others'".into(),
+                () = self.mending_is_due() => "its copy is to be mended".into(),
                 never = self.replica.trim() => match never {},
                 () = overdue => "the server is stopping, and NATS does not answer".into(),
             };
@@ -158,6 +182,10 @@ impl Member {
             let _ = timeout(PARTING_PATIENCE, self.lease.release(held)).await;
             pause = PAUSE_AFTER_FAILURE;
         }
+    }
+
+    async fn mending_is_due(&self) {
+        drop(self.mending.subscribe().wait_for(Option::is_some).await);
     }
 
     async fn campaign(&self, pause: Duration) -> Held {

@@ -67,6 +67,14 @@ fn write_own(page: &mut Exposition, node: &Node, state: &State, is_ready: bool) 
     page.gauge("log_bytes", "The size of its database of records.").is(node.store.database_bytes());
     page.gauge("archive_bytes", "The size of its archives and their snapshots.")
         .is(node.store.archived_bytes());
+    page.gauge("log_damaged", "1 if its last check of the stored log found damage.").is(!node
+        .upkeep
+        .scrub
+        .damage
+        .borrow()
+        .is_empty());
+    page.gauge("log_gaps", "Gaps in the history that it keeps.")
+        .is(node.store.gaps().map_or(0, |gaps| gaps.len() as u64));
 
     let furthest = node.cluster.as_ref().map_or(0, |cluster| cluster.furthest_copy());
     page.gauge("copy_lag_records", "Records that another server has, and it has yet to get.")

@@ -40,6 +40,8 @@ pub(super) async fn status(
             leader: state.leader().cloned(),
             digest: query.digest.then(|| state.digest()),
             problem,
+            damage: node.upkeep.scrub.damage.borrow().clone(),
+            gaps: node.store.gaps().unwrap_or_default(),
             jobs: jobs.items,
             hosts: hosts.items,
             total_jobs: jobs.total,

@@ -1,11 +1,15 @@
 //! What backups and `orch store compact` need of a running server.
 
 use axum::Json;
-use orch_client::api::{Compacted, SealedSecret, SealedSecrets};
+use orch_client::api::{BaseQuery, Compacted, SealedSecret, SealedSecrets};
 use orch_core::Blob;
-use orch_log::LogError;
+use orch_log::{LogError, RocksLog};
 
-use super::{Shared, extract::Answer, off_thread};
+use super::{
+    Shared,
+    extract::{Answer, Params},
+    off_thread,
+};
 use crate::refusals::storage;
 
 /// Reading is repeated if a secret was replaced meanwhile.
@@ -16,8 +20,12 @@ pub(super) async fn compact(node: Shared) -> Answer<Json<Compacted>> {
 }
 
 /// Empty if the log is whole from its first event.
-pub(super) async fn base(node: Shared) -> Answer<Vec<u8>> {
-    let read = move || match node.store.base_path()? {
+pub(super) async fn base(node: Shared, Params(query): Params<BaseQuery>) -> Answer<Vec<u8>> {
+    let path = move |store: &RocksLog| match query.at {
+        Some(records) => Ok(Some(store.snapshot_path(records))),
+        None => store.base_path(),
+    };
+    let read = move || match path(&node.store)? {
         Some(path) => std::fs::read(&path)
             .map_err(|error| LogError::Archive { path, problem: error.to_string() }),
         None => Ok(Vec::new()),

@@ -11,7 +11,7 @@ use axum::{
 use futures_util::{Stream, StreamExt, stream};
 use orch_client::api::{ErrorBody, EventsQuery, JobQuery, Position, RecordsQuery, SEQ_HEADER};
 use orch_core::{Fact, JobKey, Refusal, Seq};
-use orch_log::{RocksLog, StoredRecord};
+use orch_log::{LogError, RocksLog, StoredRecord};
 use serde::Serialize;
 
 use super::{
@@ -58,6 +58,7 @@ fn chunks<T: Send + 'static>(
     node: Arc<Node>,
     from: u64,
     end: Option<u64>,
+    skips_gaps: bool,
     convert: impl Fn(&[StoredRecord]) -> Result<T, Refusal> + Clone + Send + 'static,
 ) -> impl Stream<Item = Result<T, Refusal>> {
     stream::unfold(Some(from), move |next| {
@@ -67,7 +68,13 @@ fn chunks<T: Send + 'static>(
             let committed =
                 node.commits().wait_for(|fold| fold.head.records > next).await.ok()?.head.records;
             let read = off_thread(move || {
-                let mut records = node.store.read_blocking(next, CHUNK_BYTES).map_err(storage)?;
+                let read = node.store.read_blocking(next, CHUNK_BYTES);
+                let mut records = match read.inspect_err(|error| node.upkeep.scrub.suspect(error)) {
+                    Err(LogError::Gap(gap)) if skips_gaps => {
+                        return Ok((convert(&[])?, gap.next.record));
+                    }
+                    read => read.map_err(storage)?,
+                };
                 records.truncate((end.unwrap_or(committed) - next) as usize);
                 Ok((convert(&records)?, next + records.len() as u64))
             });
@@ -104,10 +111,14 @@ pub(super) async fn events(node: Shared, Params(query): Params<EventsQuery>) -> 
         Position::Seq(seq) => (node.store.record_at_seq(seq), seq),
         Position::Time(time) => (node.store.record_at_time(time), 0),
     };
+    let record = match record {
+        Err(LogError::Gap(gap)) if query.skip_gaps => gap.next.record,
+        record => record.map_err(storage)?,
+    };
     let end = (!query.follow).then_some(head.records);
     let (limit, query) = (query.limit.unwrap_or(usize::MAX), Arc::new(query));
     let store = node.store.clone();
-    let stretches = chunks(node.0, record.map_err(storage)?, end, move |records| {
+    let stretches = chunks(node.0, record, end, query.skip_gaps, move |records| {
         Stretch::of(&store, records, &query, first_seq)
     });
     Ok(streamed(LINES, head.next_seq, Body::from_stream(lines_up_to(limit, stretches))))
@@ -181,8 +192,9 @@ fn lines_up_to(
 
 pub(super) async fn records(node: Shared, Params(query): Params<RecordsQuery>) -> Answer<Response> {
     let head = node.committed().head;
+    let end = query.to.map_or(head.records, |to| to.min(head.records));
     let framed =
-        chunks(node.0, query.from, Some(head.records), |records| Ok(StoredRecord::framed(records)));
+        chunks(node.0, query.from, Some(end), false, |records| Ok(StoredRecord::framed(records)));
     // A failure midway can only cut the stream. The client asks again from there, and is told why.
     let mut framed = Box::pin(framed.fuse());
     let first = framed.next().await.transpose()?;

@@ -4,7 +4,7 @@ mod roster;
 pub(crate) mod wire;
 
 use std::{
-    sync::Arc,
+    sync::{Arc, atomic::AtomicU64},
     time::{Duration, Instant},
 };
 
@@ -46,6 +46,8 @@ pub(crate) struct Cluster {
     pub shares_history: watch::Sender<bool>,
     /// Someone waits for records that have not been delivered.
     pub is_lagging: Notify,
+    /// The stream is known to lack the records before this number.
+    pub stream_lacks: AtomicU64,
     /// When the leader was last asked how many records it has committed, and its answer.
     position: Mutex<Option<(Instant, u64)>>,
     pub command_slots: Arc<Semaphore>,
@@ -60,6 +62,7 @@ impl Cluster {
             fault: watch::Sender::new(None),
             shares_history: watch::Sender::new(false),
             is_lagging: Notify::new(),
+            stream_lacks: AtomicU64::new(0),
             position: Mutex::new(None),
             command_slots: Arc::new(Semaphore::new(MAX_FORWARDED)),
             hello_slots: Arc::new(Semaphore::new(MAX_FORWARDED)),

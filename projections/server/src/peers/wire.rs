@@ -65,7 +65,7 @@ pub(crate) struct Pulse {
     pub leads: Option<u64>,
     /// How many records of the log its copy holds.
     pub records: u64,
-    /// How many of those it has archived.
+    /// How many of those it has archived, and does not need from the stream.
     pub archived: u64,
     /// What its machine's clock shows.
     #[serde(default)]
@@ -95,9 +95,12 @@ pub(crate) enum Call {
     Records {
         from: u64,
     },
-    /// A part of the snapshot that the server's oldest record follows.
+    /// A part of the snapshot that the server's oldest record follows, or of the one after the gap
+    /// that has the record `past`.
     Base {
         offset: u64,
+        #[serde(default)]
+        past: u64,
     },
     ReadOutput {
         host: Name,

@@ -131,7 +131,14 @@ impl Publisher {
                 sleep(GATHER_FOR).await;
                 gathered = self.commits.borrow().head.next_seq;
             }
-            let mut messages = self.messages_from(cursor.next_seq, generation).await?;
+            let mut messages = match self.messages_from(cursor.next_seq, generation).await {
+                Err(Trouble::Log(LogError::Gap(gap))) => {
+                    tracing::warn!("some events cannot be published: {gap}");
+                    cursor.next_seq = gap.next.seq;
+                    continue;
+                }
+                messages => messages?,
+            };
             while !messages.is_empty() {
                 let count = messages.len().min(cursor.batch_limit);
                 cursor.last_sequence = self.send(messages.drain(..count), &cursor).await?;
@@ -186,7 +193,7 @@ impl Publisher {
         let holder =
             self.with_store(move |store| store.read_blocking(store.record_at_seq(seq)?, 0));
         let hash = match holder.await {
-            Err(Trouble::Log(LogError::Gone { .. })) => return Ok(seq + 1),
+            Err(Trouble::Log(error)) if error.is_absent() => return Ok(seq + 1),
             holder => holder?.first().map(|record| record.head().hash.to_string()),
         };
         let generation = self.commits.borrow().state.generation();

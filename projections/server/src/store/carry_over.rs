@@ -172,7 +172,13 @@ struct Reading {
 fn salvage(data_dir: &Path, from: u64, mut show: impl FnMut(&StoredRecord)) -> bool {
     let log = match RocksLog::open_read_only(data_dir) {
         Ok(log) => log,
-        Err(error) => return matches!(error, LogError::NotFound { .. }),
+        Err(LogError::NotFound { .. }) => return true,
+        Err(_) => {
+            if let Err(error) = RocksLog::salvage(data_dir, from, show) {
+                tracing::warn!("cannot read on in the log that is replaced: {error}");
+            }
+            return false;
+        }
     };
     let mut next = from;
     while next < log.last().records {

@@ -6,7 +6,7 @@ use std::path::Path;
 use orch_core::{Name, Seq};
 use orch_log::{JetStreamLog, Log, LogError, NatsConfig, RocksLog};
 
-use super::{StoreError, turning_record};
+use super::{StoreError, election_after, turning_record};
 use crate::{ClusterKey, secrets};
 
 const PAGE_BYTES: usize = 1 << 20;
@@ -19,6 +19,8 @@ pub struct Migrated {
     pub events: u64,
     /// How many of the records the stream lacked.
     pub copied: u64,
+    /// Whether the folder's archives have records that the stream lacks.
+    pub archives_left_out: bool,
     pub replicas: usize,
     /// Those whose values neither the folder nor NATS has, as `NAMESPACE/NAME`.
     pub missing_secrets: Vec<String>,
@@ -35,16 +37,32 @@ pub async fn migrate(
     let state = store.fold_to(Seq::MAX)?.state;
     let client = nats.connect().await?;
     let stream = JetStreamLog::open(client.clone(), key.id()).await?;
+    let last = store.last();
+    if let Err(LogError::Gap(gap)) = store.read_blocking(last.records.saturating_sub(1), 0)
+        && !store.is_copy()
+    {
+        // A stream tells where the log stands by its last record, so it needs one.
+        let name = Name::new("migrate").expect("it is plain");
+        let generation = store.fold_after(&gap)?.state.generation();
+        let turning = turning_record(&store, name.clone());
+        store
+            .append_blocking(&turning.unwrap_or_else(|| election_after(&last, name, generation)))?;
+    }
     let (mut shared, end) = (stream.head().await?, store.last());
     if shared.records > end.records {
         let same_place = stream.read(end.records.saturating_sub(1), 0).await?;
         shared = same_place.first().map(|record| record.head()).unwrap_or_default();
     } else if shared.records == 0 {
-        shared = store.head_at(store.archived().records.min(end.records.saturating_sub(1)))?;
+        let first = store.archived().records.min(end.records.saturating_sub(1));
+        shared = store.read(first, 0).await?.first().map(|it| it.start()).unwrap_or_default();
         stream.begin_after(shared).await?;
     }
     // Equal records have equal histories before them.
-    if store.head_at(shared.records.min(end.records))? != shared {
+    let own = match store.read(shared.records, 0).await?.first() {
+        Some(next) => next.start(),
+        None => end,
+    };
+    if (own.records, own.hash) != (shared.records, shared.hash) {
         return Err(StoreError::OtherHistory);
     }
     let missing_secrets =
@@ -67,8 +85,19 @@ pub async fn migrate(
     {
         stream.append(&record).await?;
     }
+    let archives_left_out = match stream.read(store.oldest()?.records, 0).await {
+        Err(LogError::Missing { .. }) => true,
+        read => read.map(|_| false)?,
+    };
     // Until now the stream held only a beginning of this log, which could go on alone.
     store.mark_as_copy()?;
     let (copied, replicas) = (next - shared.records, stream.replicas());
-    Ok(Migrated { records: end.records, events: end.next_seq, copied, replicas, missing_secrets })
+    Ok(Migrated {
+        records: end.records,
+        events: end.next_seq,
+        copied,
+        archives_left_out,
+        replicas,
+        missing_secrets,
+    })
 }

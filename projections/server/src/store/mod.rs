@@ -4,8 +4,10 @@ mod carry_over;
 mod folder;
 pub(crate) mod identity;
 mod migrate;
+mod repair;
 mod reset;
 mod restore;
+pub(crate) mod scrub;
 pub(crate) mod upkeep;
 
 use std::{io, path::PathBuf};
@@ -15,6 +17,8 @@ pub use folder::{Checked, Folder, FolderError};
 pub use migrate::{Migrated, migrate};
 use orch_core::{Actor, Event, Fact, Generation, LeaderElected, Name, Refusal, Seq};
 use orch_log::{Head, LogError, RocksLog, StoredRecord};
+pub(crate) use repair::derive;
+pub use repair::{Repair, repair};
 pub use restore::{Restore, Restored};
 pub use upkeep::compact_folder;
 

@@ -10,7 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use orch_core::{Hash, Seq, Timestamp};
+use orch_core::{Gap, Hash, Seq, Timestamp};
 use orch_log::{BackupReader, Fold, JetStreamLog, Log, LogError, NatsConfig, Retention, RocksLog};
 use orch_projections::CarriedOver;
 use tokio_util::sync::CancellationToken;
@@ -45,6 +45,7 @@ pub struct Restored {
     pub time: Timestamp,
     pub digest: Hash,
     pub secrets: usize,
+    pub gaps: Vec<Gap>,
     /// Where the folder's former log is now, if it had one.
     pub replaced: Option<PathBuf>,
     pub carried_over: CarriedOver,
@@ -134,8 +135,17 @@ impl Restore {
         }
         let Fold { state, .. } = backed_up;
         let (seq, time, digest) = (state.last_seq(), state.time(), state.digest());
-        let secrets = state.secrets().count();
-        Ok(Restored { seq, time, digest, secrets, replaced: None, carried_over, carried_over_all })
+        let (secrets, gaps) = (state.secrets().count(), store.gaps()?);
+        Ok(Restored {
+            seq,
+            time,
+            digest,
+            secrets,
+            gaps,
+            replaced: None,
+            carried_over,
+            carried_over_all,
+        })
     }
 
     fn build(&mut self, folder: &Path, stop: &CancellationToken) -> Result<Fold, StoreError> {
@@ -144,9 +154,8 @@ impl Restore {
             store.skip_to(&fold)?;
         }
         let upkeep = Upkeep::new(store.clone(), Retention::default());
-        while let Some(record) = self.backup.next(&fold)? {
-            store.append_copies(std::slice::from_ref(&record))?;
-            upkeep.fold(&mut fold, &record)?;
+        while let Some(piece) = self.backup.next(&fold)? {
+            upkeep.take(&mut fold, &piece)?;
             if stop.is_cancelled() {
                 return Err(StoreError::Interrupted);
             }

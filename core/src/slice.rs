@@ -11,7 +11,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AttemptId, AttemptStatus, DeviceGrant, Generation, Hash, Name, Obstacle, Ports, Resources, Seq,
+    AttemptId, AttemptStatus, DeviceGrant, Generation, Hash, Millis, Name, Obstacle, Ports,
+    Resources, Seq,
     spec::{GroupSpec, JobSpec},
 };
 
@@ -58,6 +59,11 @@ pub enum SliceEvent {
     Evicted {
         attempt: AttemptId,
     },
+    /// It takes the place of the one in the attempt's spec.
+    TimeLimitChanged {
+        attempt: AttemptId,
+        limit: Option<Millis>,
+    },
     ObstacleRaised(Obstacle),
     ObstacleCleared(Obstacle),
 }
@@ -93,6 +99,7 @@ pub struct Assignment {
     pub placement: Placement,
     pub spec: Arc<JobSpec>,
     pub evicted: bool,
+    pub time_limit: Option<Millis>,
     pub revision: u32,
     pub status: AttemptStatus,
 }
@@ -153,8 +160,10 @@ impl Slice {
                 let spec = specs
                     .get(&placement.spec_hash)
                     .filter(|spec| spec.groups.contains_key(&placement.group));
+                let spec = spec.ok_or(MissingSpec(placement.attempt))?;
                 let assignment = Assignment {
-                    spec: spec.ok_or(MissingSpec(placement.attempt))?.clone(),
+                    time_limit: spec.groups[&placement.group].time_limit_ms,
+                    spec: spec.clone(),
                     placement: placement.clone(),
                     evicted: false,
                     revision: 0,
@@ -173,6 +182,11 @@ impl Slice {
             SliceEvent::Evicted { attempt } => {
                 if let Some(assignment) = self.assignments.get_mut(attempt) {
                     assignment.evicted = true;
+                }
+            }
+            SliceEvent::TimeLimitChanged { attempt, limit } => {
+                if let Some(assignment) = self.assignments.get_mut(attempt) {
+                    assignment.time_limit = *limit;
                 }
             }
             SliceEvent::ObstacleRaised(obstacle) => {

@@ -266,6 +266,14 @@ impl Agent {
                         tracing::error!("cannot renew the lease, so its tasks will stop: {error}");
                     }
                 }
+                Action::SetDeadline { attempt, tasks, at } => {
+                    let since_boot = Duration::from_millis(at.0);
+                    if let Err(error) =
+                        self.machine.processes.set_deadline(attempt, &tasks, since_boot)
+                    {
+                        tracing::error!("cannot pass on the new time limit of {attempt}: {error}");
+                    }
+                }
                 Action::Probe(order) => self.prober.start(order, &self.machine.drivers),
                 Action::Reconnect => self.close_session(),
             }

@@ -7,6 +7,7 @@
 mod account;
 mod cgroup;
 mod confinement;
+mod deadline;
 mod events;
 mod exec;
 mod folders;

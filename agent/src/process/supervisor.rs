@@ -257,6 +257,11 @@ impl<'a> Supervisor<'a> {
                 self.stop();
             }
             self.check_memory();
+            if timed_out || signal == Some(REREAD_LEASE) {
+                self.stop_at = super::deadline::of(self.orders)
+                    .filter(|_| !self.is_stopping())
+                    .or(self.stop_at);
+            }
             if self.stop_at.take_if(|time| *time <= lease::now()).is_some() {
                 self.cut_short_as(RunEnd::TimedOut);
                 self.stop();

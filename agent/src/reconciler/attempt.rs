@@ -6,6 +6,7 @@ mod recovery;
 mod renewal;
 mod restart;
 mod status;
+mod time_limit;
 
 use orch_core::{
     AttemptStatus, EndReason, Hash, InstanceState, Obstacle, TaskStatus, Timestamp,
@@ -37,6 +38,8 @@ pub(super) struct Attempt {
     /// One for each check. None while its tasks do not run.
     probing: Vec<Option<health::Probing>>,
     probes_sent: u64,
+    /// What this agent has told the supervisors of a changed time limit.
+    told_deadline: Option<Timestamp>,
 }
 
 #[derive(Clone, Default)]
@@ -80,6 +83,7 @@ impl Attempt {
     pub(super) fn claimed(assignment: &Assignment, boot: Hash, now: Timestamp) -> Self {
         let tasks = vec![TaskProgress::default(); assignment.group().tasks.len()];
         let mut attempt = Self::fresh(assignment, boot, tasks, None);
+        attempt.set_time_limit(assignment.time_limit);
         attempt.advance(now);
         attempt
     }
@@ -104,6 +108,7 @@ impl Attempt {
             stop: None,
             verdict,
             started_at: None,
+            time_limit: None,
             stop_at: None,
             poststop_until: None,
             poststop_is_over: false,
@@ -131,6 +136,7 @@ impl Attempt {
         Attempt {
             probing: vec![None; progress.checks.len()],
             probes_sent: 0,
+            told_deadline: None,
             has_launched: false,
             claim,
             runs,

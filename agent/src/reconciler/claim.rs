@@ -33,6 +33,10 @@ impl Claim {
         self.spec.has_policy_for_exit(&self.progress.placement.group, code)
     }
 
+    pub(super) fn time_limit(&self) -> Option<Millis> {
+        self.progress.time_limit.map_or(self.group().time_limit_ms, |changed| changed.ms)
+    }
+
     pub(super) fn is_leased(&self) -> bool {
         self.group().when_cut_off == WhenCutOff::Stop
     }
@@ -52,6 +56,9 @@ pub struct Progress {
     /// When its first task started. Kept only for a group with hooks or a time limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) started_at: Option<Timestamp>,
+    /// If the job has been given another since the attempt was placed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) time_limit: Option<TimeLimit>,
     /// The end of the shutdown delay after an eviction.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) stop_at: Option<Timestamp>,
@@ -64,6 +71,12 @@ pub struct Progress {
     pub(crate) checks: Vec<Standing>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) renewal: Option<Renewal>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct TimeLimit {
+    /// None for no limit.
+    pub(crate) ms: Option<Millis>,
 }
 
 /// A restart of the tasks that are outdated.

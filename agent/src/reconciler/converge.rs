@@ -78,7 +78,10 @@ impl Reconciler {
             match self.slice.assignments.get(&id) {
                 None => attempt.order_stop(StopOrder::Orphaned),
                 Some(assignment) if assignment.evicted => attempt.evict(now),
-                Some(assignment) => attempt.lose_vanished(&assignment.status, now),
+                Some(assignment) => {
+                    attempt.lose_vanished(&assignment.status, now);
+                    attempt.set_time_limit(assignment.time_limit);
+                }
             }
         }
         self.timers.extend(attempt.advance(now).map(|due_at| (due_at, id)));
@@ -103,6 +106,9 @@ impl Reconciler {
             self.saves.released.push(id);
             self.effects.actions.push(Action::Released(id));
             return;
+        }
+        if let Some((tasks, at)) = attempt.take_deadline() {
+            self.effects.actions.push(Action::SetDeadline { attempt: id, tasks, at });
         }
         match attempt.saving {
             Saving::Changed => {

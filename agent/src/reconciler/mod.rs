@@ -82,6 +82,12 @@ pub enum Action {
     Launch(Launch),
     Adopt(RunId),
     Stop(RunId),
+    /// These tasks' runs are stopped at this time, whatever limit they were launched with.
+    SetDeadline {
+        attempt: AttemptId,
+        tasks: Vec<u32>,
+        at: Timestamp,
+    },
     Probe(ProbeOrder),
     /// Nothing of the attempt runs, or ever will.
     Ended(AttemptId),
@@ -210,7 +216,9 @@ impl Reconciler {
                 SliceEvent::Scheduled(placement) => {
                     self.dirty.insert(placement.attempt);
                 }
-                SliceEvent::StateUpdated { attempt, .. } | SliceEvent::Evicted { attempt } => {
+                SliceEvent::StateUpdated { attempt, .. }
+                | SliceEvent::TimeLimitChanged { attempt, .. }
+                | SliceEvent::Evicted { attempt } => {
                     self.dirty.insert(*attempt);
                 }
                 SliceEvent::Answered { .. }

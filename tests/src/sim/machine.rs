@@ -31,6 +31,8 @@ pub(super) struct Machine {
     pub journal: Journal,
     /// As the supervisors read it, on the simulator's clock.
     pub lease_end: Timestamp,
+    /// In place of a task's time limit, on the same clock.
+    pub deadlines: BTreeMap<(AttemptId, u32), Timestamp>,
     running: BTreeMap<RunId, Process>,
     /// As the supervisors have recorded them.
     ends: BTreeMap<RunId, RunEnd>,

@@ -81,8 +81,8 @@ impl Attempt {
         times.filter(|at| *at > now && !self.has_ended()).min()
     }
 
-    fn work_deadline(&self) -> Option<Timestamp> {
-        Some(self.claim.progress.started_at? + self.claim.group().time_limit_ms?)
+    pub(super) fn work_deadline(&self) -> Option<Timestamp> {
+        Some(self.claim.progress.started_at? + self.claim.time_limit()?)
     }
 
     fn keep_deadlines(&mut self, now: Timestamp) {
@@ -115,7 +115,7 @@ impl Attempt {
     }
 
     fn work_timed_out(&mut self) {
-        let limit = self.claim.group().time_limit_ms.unwrap_or_default();
+        let limit = self.claim.time_limit().unwrap_or_default();
         let message = format!("timed out after {limit}");
         self.decide(ended(InstanceState::Failed, Some(EndReason::TimedOut), message));
     }
@@ -133,7 +133,7 @@ impl Attempt {
     pub(in crate::reconciler) fn time_left(&self, task: u32, now: Timestamp) -> Option<Millis> {
         let (limit, deadline) = match is_poststop(self.role(task as usize)) {
             true => (None, self.claim.progress.poststop_until),
-            false => (self.claim.group().time_limit_ms, self.work_deadline()),
+            false => (self.claim.time_limit(), self.work_deadline()),
         };
         deadline.map(|at| at.since(now)).or(limit)
     }
@@ -141,7 +141,9 @@ impl Attempt {
     /// Notes the start of the first task, if anything depends on it.
     fn note_start(&mut self, now: Timestamp) {
         let has_hooks = self.those(|role| !role.is_main()).next().is_some();
-        let matters = has_hooks || self.claim.group().time_limit_ms.is_some();
+        let has_limit =
+            self.claim.time_limit().is_some() || self.claim.progress.time_limit.is_some();
+        let matters = has_hooks || has_limit;
         if !matters || self.claim.progress.started_at.is_some() {
             return;
         }
@@ -152,7 +154,7 @@ impl Attempt {
         }
     }
 
-    fn has_started(&self, position: usize) -> bool {
+    pub(super) fn has_started(&self, position: usize) -> bool {
         self.is_running(position) || self.claim.progress.tasks[position].exit_code.is_some()
     }
 

@@ -68,6 +68,7 @@ struct Bench {
     adoptions: Vec<RunId>,
     reports: Vec<Report>,
     lease_ends: Vec<Timestamp>,
+    deadlines: Vec<(Vec<u32>, Timestamp)>,
     reconnects: u32,
 }
 
@@ -149,6 +150,7 @@ impl Bench {
             adoptions: Vec::new(),
             reports: Vec::new(),
             lease_ends: Vec::new(),
+            deadlines: Vec::new(),
             reconnects: 0,
         };
         bench.connect(SliceUpdate::default());
@@ -223,6 +225,7 @@ impl Bench {
                     Action::Adopt(run) => self.adoptions.push(run),
                     Action::Probe(order) => self.probes.push(order),
                     Action::Stop(run) => self.stops.push(run),
+                    Action::SetDeadline { tasks, at, .. } => self.deadlines.push((tasks, at)),
                     Action::RenewLease(end) => self.lease_ends.push(end),
                     Action::Reconnect => self.reconnects += 1,
                     Action::Ended(_) | Action::Released(_) | Action::Forgotten(_) => {}

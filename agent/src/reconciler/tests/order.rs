@@ -221,6 +221,28 @@ fn the_time_limit_spans_restarts_of_the_task_and_of_an_agent_with_no_server() {
 }
 
 #[test]
+fn a_new_time_limit_counts_from_the_start_and_outlasts_the_agent() {
+    let unlimited = || {
+        let mut bench = assigned(JobKind::Batch, &[MAIN], |_| {});
+        bench.started(first(0));
+        bench
+    };
+    for (mut bench, seconds) in [(limited(), 30), (limited(), 6), (unlimited(), 30)] {
+        let (start, limit) = (bench.now, Millis::seconds(seconds));
+        bench.wait(5000);
+        bench.event(SliceEvent::TimeLimitChanged { attempt: first(0).attempt, limit: Some(limit) });
+        assert_eq!(bench.deadlines, [(vec![0], start + limit)]);
+        bench.restart("first");
+        bench.started(first(0));
+        bench.wait(limit.0 - 5001);
+        assert_eq!(bench.stops, []);
+        bench.wait(1);
+        bench.exited(first(0), 143);
+        assert_eq!(bench.own_status().message, Some(format!("timed out after {limit}")));
+    }
+}
+
+#[test]
 fn an_agent_that_is_back_after_the_limit_takes_the_supervisors_word() {
     for (end, state) in [(RunEnd::Exited { code: 0 }, Succeeded), (RunEnd::TimedOut, Failed)] {
         let mut bench = limited();

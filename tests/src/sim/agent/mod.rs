@@ -321,6 +321,13 @@ impl Host {
                     self.machine.lease_end = self.booted_at + Millis(end.0);
                     time.at(self.machine.lease_end, Happening::Host(self.id, HostInput::LeaseDue));
                 }
+                Action::SetDeadline { attempt, tasks, at } => {
+                    time.count("changed time limit");
+                    let at = self.booted_at + Millis(at.0);
+                    self.machine
+                        .deadlines
+                        .extend(tasks.into_iter().map(|task| ((attempt, task), at)));
+                }
                 Action::Reconnect => {
                     let closed = agent.session.map(|session| HostInput::Closed { session });
                     closed.into_iter().for_each(|it| time.after(0, Happening::Host(self.id, it)));

@@ -63,6 +63,10 @@ impl Host {
     }
 
     pub(super) fn end_run(&mut self, id: RunId, end: RunEnd, time: &mut Timeline) {
+        let deadline = self.machine.deadlines.get(&(id.attempt, id.task));
+        if let Some(later) = deadline.filter(|at| end == RunEnd::TimedOut && **at > time.now()) {
+            return time.at(*later, Happening::Host(self.id, HostInput::Exit(id, end)));
+        }
         if !self.machine.end(id, &end) {
             return;
         }

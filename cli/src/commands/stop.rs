@@ -1,4 +1,4 @@
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 use orch_core::JobPhase;
 use serde_json::json;
@@ -48,7 +48,7 @@ impl Stop {
                 format!("had already {phase}")
             }
             Some(phase @ (JobPhase::Stopping | JobPhase::Stopped)) => format!("is {phase}"),
-            Some(phase) => format!("was run again meanwhile, and is {phase}"),
+            Some(phase) => bail!("{key} was run again meanwhile, and is {phase}"),
         };
         let json = json!({
             "namespace": key.namespace,

@@ -17,6 +17,7 @@ mod position;
 mod prerequisites;
 mod ssh_key;
 mod starting;
+mod submissions;
 mod terminal;
 
 use std::process::ExitCode;

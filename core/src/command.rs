@@ -27,6 +27,12 @@ pub enum Command {
         again: bool,
         /// Refuse unless this is the job's version; 0 stands for no job.
         if_version: Option<u32>,
+        /// Refuse if a job of this name has yet to finish.
+        #[serde(default, skip_serializing_if = "crate::is_default")]
+        if_finished: bool,
+        /// Of the jobs that it depends on, those that were submitted with it, just before.
+        #[serde(default, skip_serializing_if = "crate::is_default")]
+        after: Vec<Name>,
     },
     StopJob {
         job: JobKey,
@@ -35,6 +41,12 @@ pub enum Command {
     /// Purges a job that history still finds but the live state no longer holds.
     PurgeRetiredJob {
         job: JobKey,
+    },
+    /// Given by a server, for retired jobs that its history has and the state lacks.
+    RememberJobs {
+        jobs: Vec<crate::JobRemembered>,
+        /// The server had seen all events before this.
+        as_of: Seq,
     },
     /// Asks for one run of a template.
     DispatchJob {
@@ -136,6 +148,13 @@ pub enum Command {
         host: Name,
         report: Report,
     },
+}
+
+impl Command {
+    /// A submission without conditions.
+    pub fn submit(spec: Arc<JobSpec>, again: bool) -> Self {
+        Command::SubmitJob { spec, again, if_version: None, if_finished: false, after: Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

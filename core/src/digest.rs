@@ -30,6 +30,12 @@ impl View {
             "life",
             (life.retries, life.failing, life.released, life.resumed_seq, &life.blocked_since),
         );
+        if !life.after.is_empty() {
+            self.put("after", &life.after);
+        }
+        if let Some(results) = &life.retired_results {
+            self.put("retired results", results);
+        }
         self.put("delayed", &life.delayed);
         self.put(
             "rollout",
@@ -107,6 +113,10 @@ impl State {
             view.put("server", server);
         }
         self.jobs().for_each(|job| view.put_job(job));
+        self.retired.records.iter().for_each(|record| view.put("retired", record));
+        if self.retired.forgotten_before > 0 {
+            view.put("forgotten", self.retired.forgotten_before);
+        }
         self.hosts().for_each(|host| view.put_host(host));
         for offer in self.offers() {
             view.put("offer", (offer.id, &offer.job, offer.version, offer.deadline));

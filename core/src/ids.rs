@@ -72,6 +72,13 @@ pub struct JobKey {
     pub name: Name,
 }
 
+impl JobKey {
+    /// Another job of its namespace.
+    pub fn sibling(&self, name: &Name) -> JobKey {
+        JobKey { namespace: self.namespace.clone(), name: name.clone() }
+    }
+}
+
 impl fmt::Display for JobKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.namespace == Name::DEFAULT {

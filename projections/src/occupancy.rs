@@ -101,13 +101,8 @@ impl Occupancy {
 
 /// Of all the versions that it keeps.
 fn size_of_job(job: &Job) -> u64 {
-    let submissions = job.versions.iter().map(|version| JobSubmitted {
-        job: job.key.clone(),
-        version: version.number,
-        spec_hash: version.spec_hash,
-        spec: Some(version.spec.clone()),
-        forget_versions: Vec::new(),
-    });
+    let submissions =
+        job.versions.iter().map(|it| JobSubmitted::of(it.spec.clone(), it.spec_hash, it.number));
     submissions.map(size_in_log).sum()
 }
 

@@ -4,15 +4,12 @@ mod difference;
 mod what_if;
 pub(crate) mod willing;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use difference::FieldChange;
 use orch_core::{
-    Actor, AttemptId, Command, Fact, JobEvicted, JobKey, JobScheduled, Refusal, Request, State,
-    Timestamp, spec::JobSpec,
+    Actor, AttemptId, Command, Fact, JobEvicted, JobKey, JobPhase, JobScheduled, Refusal, Request,
+    State, Timestamp, spec::JobSpec,
 };
 pub use what_if::{Consequences, Supposition};
 use willing::Fork;
@@ -30,6 +27,8 @@ pub struct Preview {
     pub next_version: Option<u32>,
     /// Empty for a new job.
     pub fields: Vec<FieldChange>,
+    /// The instances that have succeeded, and would not run again.
+    pub kept: u64,
     /// Of any job.
     pub starts: Vec<JobScheduled>,
     pub stops: Vec<JobEvicted>,
@@ -47,19 +46,17 @@ impl Preview {
         state: &State,
         settings: &Settings,
         now: Timestamp,
-        spec: Arc<JobSpec>,
-        again: bool,
-        if_version: Option<u32>,
+        spec: &JobSpec,
+        submission: Command,
     ) -> Result<Preview, Refusal> {
         let key = spec.key();
         let mut fork = Fork::of(state, settings, now);
         // What would have happened anyway is not this job's doing.
         let was_settled = fork.settle(drop);
         let settled = fork.state().clone();
-        let command = Command::SubmitJob { spec: spec.clone(), again, if_version };
-        let outcome = fork.decide(Request { actor: Actor::LEADER, key: None, command })?;
-        let submitted = outcome.seq.and(fork.state().job(&key));
-        let next_version = submitted.map(|job| job.current().number);
+        let request = Request { actor: Actor::LEADER, key: None, command: submission };
+        let next_version = fork.decide(request)?.seq.map(|_| fork.state().version_of(&key));
+        let kept = next_version.map_or(0, |_| succeeded(fork.state(), &key));
 
         let own = std::slice::from_ref(&key);
         let (changes, is_settled) = Changes::play(&mut fork, &settled, settings, own);
@@ -67,10 +64,11 @@ impl Preview {
         let awaits_promotion = rollout.is_some_and(|it| it.state.is_unpromoted());
         let running = state.job(&key).map(|job| job.current());
         let (fields, has_all_fields) =
-            running.map_or((Vec::new(), true), |old| difference::between(&old.spec, &spec));
+            running.map_or((Vec::new(), true), |old| difference::between(&old.spec, spec));
         let waits = waits_of(&mut Survey::of(fork.state()), fork.state(), &key);
         Ok(Preview {
-            version: running.map_or(0, |version| version.number),
+            version: state.version_of(&key),
+            kept,
             next_version,
             fields,
             starts: changes.starts.into_values().collect(),
@@ -80,6 +78,13 @@ impl Preview {
             is_complete: was_settled && is_settled && has_all_fields,
         })
     }
+}
+
+fn succeeded(state: &State, key: &JobKey) -> u64 {
+    let live = state.job(key).filter(|job| job.phase != JobPhase::Restarting);
+    let live = live.map(|job| state.record_of(job));
+    let record = live.as_ref().or(state.retired().get(key).map(AsRef::as_ref));
+    record.iter().flat_map(|it| &it.groups).map(|group| u64::from(group.succeeded)).sum()
 }
 
 /// Where the survey finds no reason, the one that the fork's leader logged.

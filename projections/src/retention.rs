@@ -1,10 +1,14 @@
 //! Keeps the live state bounded. Unless a job sets a time to live, it goes by counts and not by age,
 //! so an idle cluster appends nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use orch_core::{
-    Actor, Fact, JobKey, JobRetired, RequestsForgotten, Seq, State, Timestamp, state::Job,
+    Actor, Fact, FormatVersion, JobKey, JobRetired, JobsForgotten, RequestsForgotten, Seq, State,
+    Timestamp, state::Job,
 };
 
 use crate::{Settings, clock::Leap, draft::Draft, lifecycle::Lifecycle, timers::Timers};
@@ -43,8 +47,10 @@ impl Retention {
         {
             self.reconsider_dependencies(state, job);
         }
-        let (JobPhaseChanged(_) | JobStopped(_) | JobRetired(_) | JobPurged(_), Some(key)) =
-            (fact, fact.job())
+        let (
+            JobSubmitted(_) | JobPhaseChanged(_) | JobStopped(_) | JobRetired(_) | JobPurged(_),
+            Some(key),
+        ) = (fact, fact.job())
         else {
             return;
         };
@@ -92,7 +98,9 @@ impl Retention {
     }
 
     pub(crate) fn step(&mut self, draft: &mut Draft, lifecycle: &Lifecycle) -> bool {
-        self.retire_a_job(draft, lifecycle) || self.forget_requests(draft)
+        self.retire_a_job(draft, lifecycle)
+            || self.forget_requests(draft)
+            || self.forget_jobs(draft)
     }
 
     fn retire_a_job(&mut self, draft: &mut Draft, lifecycle: &Lifecycle) -> bool {
@@ -107,27 +115,40 @@ impl Retention {
             self.finished.first_key_value().filter(|_| too_many).map(|(seq, (job, _))| (*seq, job));
         let next = expired.into_iter().chain(oldest).find(|(seq, _)| *seq < record_start(draft));
         let Some((seq, job)) = next.map(|(seq, job)| (seq, job.clone())) else { return false };
-        if lifecycle.is_awaited(&job) {
+        if lifecycle.is_awaited(draft.state(), &job) {
             self.forget(&job);
             self.spared.insert(job);
         } else {
-            draft.emit(&Actor::LIFECYCLE, Some(seq), JobRetired { job });
+            // A template's runs have no end, and no file can submit one again.
+            let state = draft.state();
+            let kept = state.job(&job).filter(|it| it.spec().origin.is_none());
+            let kept = kept.filter(|_| state.format() >= FormatVersion::SECOND);
+            let record = kept.map(|it| Arc::new(state.record_of(it).bounded()));
+            draft.emit(&Actor::LIFECYCLE, Some(seq), JobRetired { job, record });
         }
         true
     }
 
-    /// Forgets a quarter at a time, since doing so takes a pass over all of them.
     fn forget_requests(&self, draft: &mut Draft) -> bool {
-        let requests = draft.state().requests();
-        if requests.len() <= self.settings.max_remembered_requests {
-            return false;
-        }
-        let mut seqs: Vec<Seq> = requests.map(|request| request.seq).collect();
-        let quarter = seqs.len() / 4;
-        let before = *seqs.select_nth_unstable(quarter).1 + 1;
-        draft.emit(&Actor::LEADER, None, RequestsForgotten { before });
-        true
+        let seqs = draft.state().requests().map(|request| request.seq);
+        end_of_oldest(seqs, self.settings.max_remembered_requests)
+            .map(|before| draft.emit(&Actor::LEADER, None, RequestsForgotten { before }))
+            .is_some()
     }
+
+    fn forget_jobs(&self, draft: &mut Draft) -> bool {
+        let seqs = draft.state().retired().records().map(|record| record.phase_seq);
+        end_of_oldest(seqs, self.settings.max_retired_jobs)
+            .map(|before| draft.emit(&Actor::LEADER, None, JobsForgotten { before }))
+            .is_some()
+    }
+}
+
+/// Where to cut, if there are too many. A quarter goes at a time, since that takes a pass over all.
+fn end_of_oldest(seqs: impl ExactSizeIterator<Item = Seq>, most: usize) -> Option<Seq> {
+    let mut seqs: Vec<Seq> = (seqs.len() > most).then(|| seqs.collect())?;
+    let quarter = seqs.len() / 4;
+    Some(*seqs.select_nth_unstable(quarter).1 + 1)
 }
 
 fn record_start(draft: &Draft) -> Seq {

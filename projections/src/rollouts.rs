@@ -8,18 +8,26 @@ use std::collections::{BTreeMap, BTreeSet};
 use orch_core::{
     Actor, EvictionReason, Fact, JobKey, JobRolloutChanged, Name, Refusal, RefusalKind, Rollout,
     RolloutState, Seq, State, Timestamp,
-    spec::{JobKind, UpdateStrategy},
+    spec::JobKind,
     state::{Job, RuleChange},
 };
 use progress::{Progress, is_old};
 pub(crate) use progress::{free_turns, proven_at};
 
-use crate::{demand::Demand, draft::Draft, timers::Timers, versions::add_version};
+use crate::{
+    demand::Demand,
+    dependencies::{self, Readiness},
+    draft::Draft,
+    timers::Timers,
+    versions::add_version,
+};
 
 #[derive(Default)]
 pub(crate) struct Rollouts {
     dirty: BTreeSet<JobKey>,
     timers: Timers<JobKey>,
+    /// The jobs whose rollouts wait for each job, until there is news of it.
+    dependents: BTreeMap<JobKey, BTreeSet<JobKey>>,
 }
 
 fn is_under_way(job: &Job) -> bool {
@@ -34,6 +42,8 @@ impl Rollouts {
     }
 
     pub(crate) fn notice(&mut self, state: &State, fact: &Fact) {
+        self.dirty
+            .extend(fact.job().and_then(|key| self.dependents.remove(key)).unwrap_or_default());
         if !matches!(fact, Fact::JobBid(_) | Fact::JobOffered(_))
             && let Some(job) =
                 fact.job().and_then(|key| state.job(key)).filter(|job| is_under_way(job))
@@ -51,9 +61,13 @@ impl Rollouts {
             return false;
         };
         self.timers.cancel(&key);
-        if let Some(job) = draft.state().job(&key).filter(|job| is_under_way(job)).cloned()
-            && let Some(due) = review(draft, demand, &job)
-        {
+        let Some(job) = draft.state().job(&key).filter(|job| is_under_way(job)).cloned() else {
+            return true;
+        };
+        for awaited in job.rollout().iter().flat_map(|rollout| &rollout.awaits) {
+            self.dependents.entry(key.sibling(awaited)).or_default().insert(key.clone());
+        }
+        if let Some(due) = review(draft, demand, &job) {
             self.timers.set(key, due);
         }
         true
@@ -95,7 +109,17 @@ pub(crate) fn begin(draft: &mut Draft, actor: &Actor, before: &Job, reverts: Opt
         .map(|(name, group)| (name.clone(), group.life.update.canary))
         .filter(|(_, count)| *count > 0)
         .collect();
+    // A version that takes over from a rollout that waits has to wait too.
+    let inherited = unfinished.iter().flat_map(|rollout| &rollout.awaits);
+    let mut awaits = job.spec().life.depends_on.clone();
+    awaits.retain(|name| {
+        reverts.is_none()
+            && job.life.after.iter().chain(inherited.clone()).any(|it| it == name)
+            && dependencies::readiness(draft.state(), &job, std::slice::from_ref(name))
+                != Readiness::Ready
+    });
     let rollout = Rollout {
+        awaits,
         version: job.current().number,
         state: if canaries.is_empty() { RolloutState::Rolling } else { RolloutState::Canary },
         canaries,
@@ -123,6 +147,9 @@ pub(crate) fn promote(draft: &mut Draft, actor: &Actor, job: &Job) -> Result<(),
     let Some(rollout) = job.rollout().filter(|rollout| rollout.state.is_unpromoted()) else {
         return refuse("it has no canaries that wait for that".into());
     };
+    if let Some(awaited) = rollout.awaits.first() {
+        return refuse(format!("its rollout waits for {awaited}"));
+    }
     match unproven_canaries(draft.state(), job, rollout, draft.now()) {
         0 => change(
             draft,
@@ -167,11 +194,23 @@ fn review(draft: &mut Draft, demand: &Demand, job: &Job) -> Option<Timestamp> {
     let (record, now, actor) = (job.life.rollout.as_ref()?, draft.now(), &Actor::LIFECYCLE);
     let (rollout, groups) = (&record.rollout, &job.spec().groups);
     let enter = |draft: &mut Draft, state, cause| {
-        change(draft, actor, Some(cause), job, Rollout { state, ..rollout.clone() });
+        let next = Rollout { state, awaits: Vec::new(), ..rollout.clone() };
+        change(draft, actor, Some(cause), job, next);
         None
     };
     if !job.phase.is_active() {
         return enter(draft, RolloutState::Cancelled, job.phase_seq);
+    }
+    if !rollout.awaits.is_empty() {
+        match dependencies::readiness(draft.state(), job, &rollout.awaits) {
+            Readiness::Ready => return enter(draft, rollout.state, record.seq),
+            Readiness::Waiting(_) => {}
+            Readiness::Never(why) => {
+                let reverts = groups.values().any(|group| group.life.update.auto_revert);
+                fail(draft, job, rollout, reverts, record.seq, why);
+            }
+        }
+        return None;
     }
     let progress: Vec<_> = groups
         .iter()
@@ -186,7 +225,7 @@ fn review(draft: &mut Draft, demand: &Demand, job: &Job) -> Option<Timestamp> {
             (record.seq, format!("{}/{name} made no progress for {within}{why}", job.key.name))
         });
         if let Some((cause, message)) = progress.failure.clone().or(stalled) {
-            fail(draft, job, rollout, strategy, cause, crate::bounded(message));
+            fail(draft, job, rollout, strategy.auto_revert, cause, crate::bounded(message));
             return None;
         }
         next_due = [next_due, deadline, progress.next_due].into_iter().flatten().min();
@@ -223,16 +262,17 @@ fn fail(
     draft: &mut Draft,
     job: &Job,
     rollout: &Rollout,
-    strategy: &UpdateStrategy,
+    auto_revert: bool,
     cause: Seq,
     message: String,
 ) {
     let actor = &Actor::LIFECYCLE;
-    let failed = Rollout { state: RolloutState::Failed, message: Some(message), ..rollout.clone() };
+    let (state, message) = (RolloutState::Failed, Some(message));
+    let failed = Rollout { state, message, awaits: Vec::new(), ..rollout.clone() };
     let seq = change(draft, actor, Some(cause), job, failed.clone());
     // A version that gives the job more rights than its last submitter had is not brought back unasked.
     let fallback =
-        rollout.fallback.filter(|_| strategy.auto_revert).and_then(|version| job.version(version));
+        rollout.fallback.filter(|_| auto_revert).and_then(|version| job.version(version));
     if let Some(fallback) =
         fallback.filter(|version| version.spec.unprivileged || !job.spec().unprivileged)
     {

@@ -200,8 +200,8 @@ fn advance_line(draft: &mut Draft, key: &JobKey) -> Option<Seq> {
     };
     let fact: Fact = match fate {
         Ok(child) => {
-            let (job, spec_hash, spec) = (child.key(), child.hash(), Some(Arc::new(child)));
-            JobSubmitted { job, version: 1, spec_hash, spec, forget_versions: Vec::new() }.into()
+            let spec_hash = child.hash();
+            JobSubmitted::of(Arc::new(child), spec_hash, 1).into()
         }
         Err(why) => {
             let (job, run) = (key.clone(), run.run.clone());

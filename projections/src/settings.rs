@@ -14,6 +14,8 @@ pub struct Settings {
     pub max_finished_jobs: usize,
     /// The same, counting their attempts.
     pub max_finished_attempts: u64,
+    /// Retired jobs beyond this many, oldest first, lose their record in the state.
+    pub max_retired_jobs: usize,
     /// Idempotency keys beyond this many, oldest first, are forgotten.
     pub max_remembered_requests: usize,
     /// The newest format that this server may raise the log to.
@@ -29,6 +31,7 @@ impl Default for Settings {
             max_jobs_bytes: 512 << 20,
             max_finished_jobs: 1000,
             max_finished_attempts: 100_000,
+            max_retired_jobs: 100_000,
             max_remembered_requests: 100_000,
             understands: FormatVersion::NEWEST,
         }

@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 
 use orch_core::{
-    Event, Fact, Invitation, Name, Seq, State,
+    Event, Fact, FormatVersion, Invitation, JobKey, Name, Seq, State,
     slice::{Cursor, Invite, Placement, SliceEvent, SliceUpdate},
-    state::{Attempt, Offer},
+    state::{Attempt, Job, Offer},
 };
 
 /// A host's whole slice, for an agent that has nothing to resume from.
@@ -66,9 +66,26 @@ impl Routed<'_> {
         self.update(host).events.push(event);
     }
 
+    fn add_time_limits(&mut self, before: &State, key: &JobKey) {
+        let after = self.after;
+        let Some((old, job)) = before.job(key).zip(after.job(key)) else { return };
+        for (name, group) in &job.spec().groups {
+            let old = old.spec().groups.get(name);
+            if old.is_some_and(|old| old.time_limit_ms != group.time_limit_ms) {
+                for attempt in after.attempts_of_group_from(job, name, 0).filter(|it| it.is_live())
+                {
+                    if let Some(changed) = time_limit(after, job, attempt) {
+                        self.push(&attempt.host, changed);
+                    }
+                }
+            }
+        }
+    }
+
     fn add(&mut self, before: &State, seq: Seq, fact: &Fact) {
         let after = self.after;
         match fact {
+            Fact::JobSubmitted(submitted) => self.add_time_limits(before, &submitted.job),
             Fact::JobOffered(_) => {
                 let Some(offer) = after.offer(seq) else { return };
                 for invitation in &offer.invitations {
@@ -120,9 +137,8 @@ impl Routed<'_> {
 }
 
 fn add_placement(update: &mut SliceUpdate, state: &State, attempt: &Attempt) {
-    let Some(version) = state.job(&attempt.job).and_then(|job| job.version(attempt.version)) else {
-        return;
-    };
+    let Some(job) = state.job(&attempt.job) else { return };
+    let Some(version) = job.version(attempt.version) else { return };
     update.specs.entry(version.spec_hash).or_insert_with(|| version.spec.clone());
     update.events.push(SliceEvent::Scheduled(Placement {
         attempt: attempt.id,
@@ -132,6 +148,17 @@ fn add_placement(update: &mut SliceUpdate, state: &State, attempt: &Attempt) {
         ports: attempt.ports.clone(),
         devices: attempt.devices.clone(),
     }));
+    let own_limit = version.spec.groups.get(&attempt.group).and_then(|group| group.time_limit_ms);
+    if job.time_limit_of(attempt) != own_limit {
+        update.events.extend(time_limit(state, job, attempt));
+    }
+}
+
+/// None while some agent may not understand it.
+fn time_limit(state: &State, job: &Job, attempt: &Attempt) -> Option<SliceEvent> {
+    let (limit, attempt) = (job.time_limit_of(attempt), attempt.id);
+    (state.format() >= FormatVersion::SECOND)
+        .then_some(SliceEvent::TimeLimitChanged { attempt, limit })
 }
 
 fn invite(state: &State, offer: &Offer, invitation: &Invitation) -> Option<SliceEvent> {

@@ -16,16 +16,15 @@ pub(crate) fn add_version(
     job: &Job,
     spec: &Arc<JobSpec>,
 ) -> Seq {
-    let spec_hash = spec.hash();
-    let is_stored = job.versions.iter().any(|version| version.spec_hash == spec_hash);
-    let submitted = JobSubmitted {
-        job: job.key.clone(),
-        version: job.current().number + 1,
-        spec_hash,
-        spec: (!is_stored).then(|| spec.clone()),
-        forget_versions: unneeded_versions(draft.state(), job),
-    };
-    draft.emit(actor, cause, submitted)
+    draft.emit(actor, cause, next_version(draft.state(), job, spec))
+}
+
+pub(crate) fn next_version(state: &State, job: &Job, spec: &Arc<JobSpec>) -> JobSubmitted {
+    let mut submitted = JobSubmitted::of(spec.clone(), spec.hash(), job.current().number + 1);
+    if job.versions.iter().any(|version| version.spec_hash == submitted.spec_hash) {
+        submitted.spec = None;
+    }
+    JobSubmitted { forget_versions: unneeded_versions(state, job), ..submitted }
 }
 
 fn unneeded_versions(state: &State, job: &Job) -> Vec<u32> {

@@ -42,6 +42,8 @@ fn the_cluster_stays_safe_converges_and_replays_under_faults() {
     let words = lists.into_iter().flatten().chain(&[
         "revert",
         "loss found",
+        "retired results",
+        "changed time limit",
         "fenced append",
         "full record",
         "killed at the lease's end",

@@ -48,6 +48,12 @@ impl Logs {
             follow(&client, watch, job, self.filter, globals).await?
         } else {
             if job.instances.is_empty() {
+                let counts = job.summary.counts;
+                if counts.wanted > 0 && counts.succeeded + counts.failed > 0 {
+                    bail!(
+                        "{key} has retired since its tasks ran, and their hosts are no longer known"
+                    );
+                }
                 let why = job.summary.message.as_ref().map(|why| format!(": {why}"));
                 terminal::note(format!(
                     "No task of {key} has started{}",

@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Args;
@@ -8,7 +8,7 @@ use orch_core::Name;
 use crate::{
     args::Globals,
     exit::Exit,
-    job_files, prerequisites,
+    job_files, prerequisites, submissions,
     terminal::{self, scheduling},
 };
 
@@ -52,13 +52,20 @@ impl Plan {
             let existing = client.queues().await?;
             new_queues.retain(|name| existing.iter().all(|queue| queue.name != **name));
         }
+        let turns = submissions::turns(&client, &contents, self.again).await?.into_iter();
+        let stale: BTreeMap<_, _> = turns.filter_map(|it| Some((it.job, it.stale_for?))).collect();
         for (position, mut spec) in contents.jobs.into_iter().enumerate() {
             let key = spec.key();
             if new_queues.contains(&&spec.scheduling.queue) {
                 let queue = std::mem::replace(&mut spec.scheduling.queue, Name::DEFAULT);
                 terminal::warn(format!("queue {queue} is new, so {key} is planned in `default`"));
             }
-            let submit = SubmitJob { spec: spec.into(), again: self.again, if_version: None };
+            if let Some(other) = stale.get(&key).filter(|_| !self.again) {
+                terminal::note(format!(
+                    "All of {key} would run again, for the new run of {other}."
+                ));
+            }
+            let submit = SubmitJob::new(spec, self.again || stale.contains_key(&key));
             let plan = client.plan(&submit).await.with_context(|| format!("cannot plan {key}"))?;
             let gap = if position == 0 { "" } else { "\n" };
             globals.print(&plan, || format!("{gap}{}", scheduling::plan(&plan)))?;

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use orch_core::spec::JobSpec;
+use orch_core::spec::{JobSpec, submission_order};
 use serde_json::{Value, json};
 
 use crate::{
@@ -32,8 +32,10 @@ pub(crate) struct Validate {
 impl Validate {
     pub(crate) fn run(self, globals: &Globals) -> Result<Exit> {
         let files = job_files::read_all(&self.files, None, &self.reading);
-        let valid = files.iter().all(|file| file.contents.is_ok());
         files.iter().for_each(JobFile::report);
+        let jobs = files.iter().flat_map(|file| &file.contents).flat_map(|it| &it.jobs);
+        let order = submission_order(&Vec::from_iter(jobs), |_| None).map_err(terminal::error);
+        let valid = order.is_ok() && files.iter().all(|file| file.contents.is_ok());
         let printed = if globals.json {
             let files: Vec<Value> = files.iter().map(file_json).collect();
             terminal::print_json(&json!({"valid": valid, "files": files}))

@@ -6,12 +6,13 @@ use clap::{
     builder::{PossibleValuesParser, TypedValueParser},
 };
 use orch_client::{Client, api::JobSummary};
-use orch_core::{JobKey, JobPhase, Millis};
+use orch_core::{JobKey, JobPhase, Millis, spec::JobKind};
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
     args::{Globals, JobArg},
+    commands::run,
     exit::{Exit, timed_out},
     follow::JobWatch,
     namesake,
@@ -72,6 +73,11 @@ impl Wait {
         let first_look = within(started, FIRST_LOOK_TIME.max(limit.into()), first_look).await;
         let silent = || timed_out(format!("the server did not answer in {limit}"));
         let (mut latest, mut watch) = first_look.ok_or_else(silent)??;
+        // Another run's end says nothing of the one that was there.
+        let is_about_a_run =
+            matches!(wanted, JobPhase::Completing | JobPhase::Completed | JobPhase::Failed);
+        let run = latest.as_ref().filter(|job| is_about_a_run && job.kind == JobKind::Batch);
+        let run_seq = run.map(|job| job.run_seq);
         while let Some(job) = &latest
             && !job.phase.is_finished()
             && !has_reached(job.phase, wanted)
@@ -83,6 +89,9 @@ impl Wait {
                 )));
             };
             latest = next?;
+            if let Some((seq, job)) = run_seq.zip(latest.as_ref()) {
+                run::check_run(seq, job)?;
+            }
         }
         Ok(latest)
     }

@@ -10,6 +10,12 @@ pub(crate) fn describe(job: &JobSummary) -> Option<String> {
     let rollout = job.rollout.as_ref()?;
     let why = rollout.message.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
     Some(match (rollout.state, rollout.reverts) {
+        _ if !rollout.awaits.is_empty() => {
+            format!(
+                "waiting for {}",
+                Vec::from_iter(rollout.awaits.iter().map(|it| it.as_str())).join(", ")
+            )
+        }
         (RolloutState::Succeeded, Some(bad)) => format!("reverted version {bad}{why}"),
         (RolloutState::Rolling, Some(bad)) => format!("reverting version {bad}{why}"),
         (RolloutState::Canary, _) => "waiting for its canaries to be healthy".into(),

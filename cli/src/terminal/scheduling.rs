@@ -114,6 +114,9 @@ pub(crate) fn plan(plan: &Plan) -> String {
         Some(next) => format!("{job}: version {version} would become {next}"),
     });
     text.extend(plan.diff.iter().map(difference));
+    if plan.kept > 0 {
+        text += &format!("\nIt would keep {} that succeeded.\n", counted(plan.kept, "instance"));
+    }
     if !plan.totals.is_empty() {
         text += &changes(&plan.changes, &plan.totals);
     }

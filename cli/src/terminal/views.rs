@@ -190,6 +190,7 @@ mod tests {
             priority: 50,
             phase: JobPhase::Running,
             version: 2,
+            run_seq: 0,
             since: Timestamp(0),
             message: None,
             blocked: false,

@@ -64,6 +64,7 @@ impl State {
             }
         }
         job.count(&attempt, true);
+        job.drop_retired_results(&fact.group, Some(fact.index));
         job.changed_seq = self.next_seq;
         let host = host_mut(&mut self.hosts, &fact.host)?;
         if job.spec().kind == JobKind::System {

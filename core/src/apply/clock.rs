@@ -43,6 +43,11 @@ impl State {
         self.set_backs.add(self.next_seq, to);
         change(&mut self.jobs, |_| true, |job| Arc::make_mut(job).set_back(shift));
         change(
+            &mut self.retired.records,
+            |record| record.phase_time > to,
+            |record| shift.moment(&mut Arc::make_mut(record).phase_time),
+        );
+        change(
             &mut self.attempts,
             |attempt| attempt.updated_time > to,
             |attempt| {

@@ -44,6 +44,14 @@ impl State {
             rollout: None,
         });
         self.providers.extend(Provider::all_of(job));
+        self.retired.records.remove(&fact.job);
+        if !fact.keeps_results {
+            job.life.run_seq = self.next_seq;
+        }
+        job.life.after.clone_from(&fact.after);
+        if fact.retired_results.is_some() {
+            job.life.retired_results.clone_from(&fact.retired_results);
+        }
         job.purge = false;
         job.trouble = None;
         job.blocked.clear();
@@ -117,6 +125,7 @@ impl State {
         require(job.tally.live() == 0, "the job has attempts that have not ended")?;
         job.tally = Tally::default();
         job.group_tallies.clear();
+        job.life.retired_results = None;
         let slots: Vec<Slot> = self.slots.range(Slot::of_job(job.id)).cloned().collect();
         for slot in slots {
             self.attempts.remove(&slot.3);

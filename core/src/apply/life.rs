@@ -2,8 +2,8 @@ use std::sync::Arc;
 
 use super::{Applied, host_mut, job_mut, require};
 use crate::{
-    HostDrainStarted, HostDrained, JobActionDelayed, JobMoveChanged, JobPartRestarted, JobReleased,
-    JobRolloutChanged, State,
+    Event, Fact, HostDrainStarted, HostDrained, JobActionDelayed, JobHeld, JobMoveChanged,
+    JobPartRestarted, JobPhase, JobReleased, JobRolloutChanged, State,
     state::{Attempt, Drain, RolloutRecord, Slot},
 };
 
@@ -14,12 +14,35 @@ impl State {
         Ok(())
     }
 
+    pub(super) fn job_held(&mut self, fact: &JobHeld) -> Applied {
+        job_mut(&mut self.jobs, &fact.job)?.life.released = false;
+        Ok(())
+    }
+
+    /// A restart that nothing has caused was ordered. If it is of all the job, it begins a run.
+    pub(super) fn track_restart(&mut self, event: &Event) {
+        let key = match &event.fact {
+            _ if event.cause.is_some() => return,
+            Fact::JobPhaseChanged(it) if it.phase == JobPhase::Restarting => &it.job,
+            Fact::JobPartRestarted(it) => match self.jobs.get(&it.job).map(|job| job.spec()) {
+                Some(spec) if spec.groups.len() == 1 && it.index.is_none() => &it.job,
+                Some(spec) if spec.instances() == 1 => &it.job,
+                _ => return,
+            },
+            _ => return,
+        };
+        if let Ok(job) = job_mut(&mut self.jobs, key) {
+            job.life.run_seq = self.next_seq;
+        }
+    }
+
     pub(super) fn job_part_restarted(&mut self, fact: &JobPartRestarted) -> Applied {
         let covers = |group: &crate::Name, index: Option<u32>| {
             *group == fact.group && fact.index.is_none_or(|own| Some(own) == index)
         };
         let job = job_mut(&mut self.jobs, &fact.job)?;
         job.life.retries = fact.retries;
+        job.drop_retired_results(&fact.group, fact.index);
         job.life.delayed = job
             .life
             .delayed

@@ -11,6 +11,7 @@ mod inventory;
 mod jobs;
 mod life;
 mod offers;
+mod retired;
 mod rewind;
 mod runs;
 mod watches;
@@ -46,6 +47,7 @@ impl State {
             problem,
         })?;
         self.track_runs(&event.fact);
+        self.track_restart(event);
         Arc::make_mut(&mut self.counters).count(&event.fact);
         if let Some(stamp) = event.request {
             self.requests
@@ -116,6 +118,7 @@ impl State {
             Fact::JobSubmitted(fact) => self.job_submitted(fact),
             Fact::JobPhaseChanged(fact) => self.job_phase_changed(fact),
             Fact::JobReleased(fact) => self.job_released(fact),
+            Fact::JobHeld(fact) => self.job_held(fact),
             Fact::JobPartRestarted(fact) => self.job_part_restarted(fact),
             Fact::JobActionDelayed(fact) => self.job_action_delayed(fact),
             Fact::JobRolloutChanged(fact) => self.job_rollout_changed(fact),
@@ -124,8 +127,11 @@ impl State {
             Fact::HostDrained(fact) => self.host_drained(fact),
             Fact::JobStopRequested(fact) => self.job_stop_requested(fact),
             Fact::JobStopped(fact) => self.job_stopped(fact),
-            Fact::JobRetired(fact) => self.remove_job(&fact.job),
+            Fact::JobRetired(fact) => self.job_retired(fact),
+            Fact::JobRemembered(fact) => self.job_remembered(fact),
+            Fact::JobsForgotten(fact) => self.jobs_forgotten(fact),
             Fact::JobPurged(fact) => {
+                self.purge_record(&fact.job);
                 self.claims.remove(&fact.job);
                 let is_retired = !self.jobs.contains_key(&fact.job);
                 if is_retired { Ok(()) } else { self.remove_job(&fact.job) }

@@ -113,6 +113,15 @@ stored! {
         /// Earlier versions that leave the state.
         #[serde(default, skip_serializing_if = "is_default")]
         pub forget_versions: Vec<u32>,
+        /// The job's run goes on, since the version alters no result and asks for no less.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub keeps_results: bool,
+        /// The jobs that it depends on and was submitted with.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub after: Vec<Name>,
+        /// What a job that had retired need not run again.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub retired_results: Option<Arc<super::RetiredResults>>,
     }
 
     pub struct JobPhaseChanged {
@@ -149,6 +158,9 @@ stored! {
     /// A finished job leaves the live state, and is still found by its name.
     pub struct JobRetired {
         pub job: JobKey,
+        /// What stays of it. None for a template's run.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub record: Option<Arc<super::JobRecord>>,
     }
 
     /// A finished or retired job is no longer found by its name. Its events stay.
@@ -282,5 +294,21 @@ stored! {
         /// Which rule it broke, or which job it makes room for.
         #[serde(default, skip_serializing_if = "is_default")]
         pub message: Option<String>,
+    }
+}
+
+impl JobSubmitted {
+    /// A version that brings its spec, with nothing else to say.
+    pub fn of(spec: Arc<JobSpec>, spec_hash: Hash, version: u32) -> Self {
+        JobSubmitted {
+            job: spec.key(),
+            version,
+            spec_hash,
+            spec: Some(spec),
+            forget_versions: Vec::new(),
+            keeps_results: false,
+            after: Vec::new(),
+            retired_results: None,
+        }
     }
 }

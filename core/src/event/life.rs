@@ -13,6 +13,11 @@ stored! {
         pub job: JobKey,
     }
 
+    /// A job that had been released waits again for the jobs that it depends on.
+    pub struct JobHeld {
+        pub job: JobKey,
+    }
+
     /// The attempts of a group, or of one instance, no longer count and are replaced.
     pub struct JobPartRestarted {
         pub job: JobKey,
@@ -57,6 +62,9 @@ stored! {
         /// By group. They are numbered on from its count.
         #[serde(default, skip_serializing_if = "is_default")]
         pub canaries: BTreeMap<Name, u32>,
+        /// It begins once these jobs, which were submitted with it, are ready.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub awaits: Vec<Name>,
         /// The last version that was healthy.
         #[serde(default, skip_serializing_if = "is_default")]
         pub fallback: Option<u32>,

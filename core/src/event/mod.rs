@@ -8,6 +8,7 @@ mod facts;
 mod inventory;
 mod json;
 mod life;
+mod retired;
 mod runs;
 mod secrets;
 mod watches;
@@ -16,6 +17,7 @@ pub use clock::*;
 pub use facts::*;
 pub use inventory::*;
 pub use life::*;
+pub use retired::*;
 pub use runs::*;
 pub use secrets::*;
 use serde::{Deserialize, Serialize};
@@ -134,6 +136,7 @@ facts! {
     JobSubmitted = "job_submitted", job: job;
     JobPhaseChanged = "job_phase_changed", job: job;
     JobReleased = "job_released", job: job;
+    JobHeld = "job_held", job: job, since: 2;
     JobPartRestarted = "job_part_restarted", job: job;
     JobActionDelayed = "job_action_delayed", job: job;
     JobRolloutChanged = "job_rollout_changed", job: job;
@@ -141,6 +144,8 @@ facts! {
     JobStopRequested = "job_stop_requested", job: job;
     JobStopped = "job_stopped", job: job;
     JobRetired = "job_retired", job: job;
+    JobRemembered = "job_remembered", job: job, since: 2;
+    JobsForgotten = "jobs_forgotten", since: 2;
     JobPurged = "job_purged", job: job;
 
     JobBlocked = "job_blocked", job: job;

@@ -2,6 +2,7 @@
 //! already filled in: a `#[serde(default)]` here is part of the log's format and never changes.
 
 mod calendar;
+mod changes;
 mod checks;
 mod container;
 mod cycles;
@@ -24,7 +25,7 @@ use std::collections::BTreeMap;
 pub use calendar::Calendar;
 pub use checks::*;
 pub use container::*;
-pub use cycles::cycle_through;
+pub use cycles::{NAMED_JOBS, circle_problem, cycle_through, submission_order};
 pub use files::*;
 pub use life::*;
 pub use matcher::Matcher;

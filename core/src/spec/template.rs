@@ -154,6 +154,12 @@ pub fn run_name(template: &Name, tick: Option<Timestamp>, request: Seq) -> Name 
     })
 }
 
+/// Whether [`run_name`] gives names like this.
+pub fn is_run_name(name: &str) -> bool {
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    stem.len() < name.len() && (stem.ends_with("/periodic-") || stem.ends_with("/dispatch-"))
+}
+
 impl Parameters {
     pub fn keys(&self) -> impl Iterator<Item = &String> {
         self.required.iter().chain(self.optional.keys())

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Attempt, Job, JobVersion};
 use crate::{
-    DelayedAction, InstanceState, Name, Rollout, RolloutState, Seq, Timestamp, spec::JobKind,
+    DelayedAction, InstanceState, Name, RetiredResults, Rollout, RolloutState, Seq, Timestamp,
+    spec::{GroupSpec, JobKind},
 };
 
 /// Where a job stands with its policies, dependencies and rollout.
@@ -17,6 +18,15 @@ pub struct Life {
     pub failing: bool,
     /// The jobs that it depends on were ready.
     pub released: bool,
+    /// Those of them that its current version was submitted with.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub after: Vec<Name>,
+    /// They count as instances that have succeeded, until a restart covers them.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub retired_results: Option<Arc<RetiredResults>>,
+    /// See [`Job::run_seq`]. It is 0 in a snapshot of format 1, and no decision rests on it.
+    #[serde(default)]
+    pub(crate) run_seq: Seq,
     /// When it last became active again. No policy acts on what happened before.
     pub resumed_seq: Seq,
     #[serde(default)]
@@ -82,27 +92,33 @@ impl Job {
     pub fn count_of(&self, group: &Name) -> u32 {
         let canaries = self
             .rollout()
-            .filter(|rollout| rollout.state.is_under_way())
+            .filter(|rollout| rollout.state.is_under_way() && rollout.awaits.is_empty())
             .and_then(|rollout| rollout.canaries.get(group));
         self.spec().groups.get(group).map_or(0, |spec| spec.count + canaries.copied().unwrap_or(0))
     }
 
-    /// Whether the current version would run something else. A new count alone restarts nothing.
+    /// Whether the current version would run something else. A new count alone restarts nothing,
+    /// and in a batch job nor does any change that alters no result.
     pub fn is_outdated(&self, attempt: &Attempt) -> bool {
         attempt.version != self.current().number
-            && self.differs_from(attempt.version, &attempt.group)
+            && self.then_and_now(attempt.version, &attempt.group).is_none_or(
+                |(old, new)| match self.spec().kind {
+                    JobKind::Batch => self.outdates_batch(attempt, old, new),
+                    JobKind::Service | JobKind::System => !old.runs_like(new),
+                },
+            )
     }
 
     /// Whether a group of that version runs something else than it does now.
     pub fn differs_from(&self, version: u32, group: &Name) -> bool {
-        let old = self.version(version).map(|version| &version.spec);
-        let old = old.filter(|old| {
-            (old.unprivileged, old.kind) == (self.spec().unprivileged, self.spec().kind)
-        });
-        match (old.and_then(|old| old.groups.get(group)), self.spec().groups.get(group)) {
-            (Some(old), Some(new)) => !old.runs_like(new),
-            _ => true,
-        }
+        self.then_and_now(version, group).is_none_or(|(old, new)| !old.runs_like(new))
+    }
+
+    /// None if the two cannot be compared.
+    fn then_and_now(&self, version: u32, group: &Name) -> Option<(&GroupSpec, &GroupSpec)> {
+        let (old, new) = (&self.version(version)?.spec, self.spec());
+        let is_alike = (old.unprivileged, old.kind) == (new.unprivileged, new.kind);
+        old.groups.get(group).zip(new.groups.get(group)).filter(|_| is_alike)
     }
 
     /// Whether the job no longer has the attempt's instance.
@@ -120,11 +136,14 @@ impl Job {
         })
     }
 
-    /// The last healthy version, while the current one may not spread: before its canaries are
-    /// promoted, and after its rollout has failed. It never brings back privileges.
+    /// The last healthy version, while the current one may not spread: while its rollout waits for
+    /// other jobs, before its canaries are promoted, and after the rollout has failed. It never
+    /// brings back privileges.
     pub fn standby(&self) -> Option<&JobVersion> {
         let rollout = self.rollout()?;
-        let is_halted = rollout.state.is_unpromoted() || rollout.state == RolloutState::Failed;
+        let is_halted = !rollout.awaits.is_empty()
+            || rollout.state.is_unpromoted()
+            || rollout.state == RolloutState::Failed;
         // A job that was started afresh since then was asked for as it is.
         let is_recent = self.life.rollout.as_ref()?.seq > self.life.resumed_seq;
         let version = self.version(rollout.fallback.filter(|_| is_halted && is_recent)?)?;

@@ -15,6 +15,8 @@ mod job;
 mod life;
 mod offer;
 mod providers;
+mod results;
+mod retired;
 mod rewind;
 mod runs;
 mod secrets;
@@ -34,6 +36,7 @@ pub use job::{Job, JobVersion, Tally, Trouble};
 pub use life::{Drain, GroupTally, Life, RolloutRecord};
 pub use offer::{Answer, Offer};
 pub(crate) use providers::Provider;
+pub use retired::Retired;
 pub use rewind::Rewind;
 pub use runs::{Runs, Template};
 pub use secrets::Secret;
@@ -61,6 +64,8 @@ pub struct State {
     pub(crate) format: FormatVersion,
     pub(crate) servers: OrdMap<Name, FormatVersion>,
     pub(crate) jobs: OrdMap<JobKey, Arc<Job>>,
+    #[serde(default)]
+    pub(crate) retired: Retired,
     pub(crate) hosts: OrdMap<Name, Arc<Host>>,
     pub(crate) offers: OrdMap<Seq, Arc<Offer>>,
     /// Each instance's latest attempt, and earlier ones that have not ended.

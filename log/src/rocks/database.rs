@@ -179,6 +179,16 @@ impl Database {
         self.db.compact_range(Some([DERIVED]), Some([DERIVED + 1]));
     }
 
+    pub(super) fn each_derived(&self, mut see: impl FnMut(&[u8], &[u8])) -> Result<(), LogError> {
+        let mut cursor = self.cursor_over(DERIVED);
+        cursor.seek_to_first();
+        while let Some((key, value)) = cursor.item() {
+            see(&key[1..], value.get(size_of::<Seq>()..).unwrap_or_default());
+            cursor.next();
+        }
+        cursor.status().map_err(|error| self.failure(error))
+    }
+
     /// The keys of the derived rows that were last set before the log had passed this many events.
     pub(super) fn derived_before(&self, events: Seq) -> Result<Vec<Vec<u8>>, LogError> {
         let mut keys = Vec::new();

@@ -204,6 +204,11 @@ impl RocksLog {
         })
     }
 
+    /// Shows the key and value of every derived row.
+    pub fn each_derived(&self, mut see: impl FnMut(&[u8], &[u8])) -> Result<(), LogError> {
+        self.reading(|database| database.each_derived(&mut see))
+    }
+
     pub fn derived(&self, key: &[u8]) -> Result<Option<Vec<u8>>, LogError> {
         let stamped = self.get(&derived_key(key))?;
         Ok(stamped.and_then(|value| Some(value.get(size_of::<Seq>()..)?.to_vec())))

@@ -4,7 +4,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use orch_client::api::JobDetail;
-use orch_core::{Event, Fact, JobKey, Seq, State};
+use orch_core::{Event, Fact, JobKey, Seq, State, spec::is_run_name};
 use orch_log::{LogError, RocksLog};
 use serde::{Deserialize, Serialize};
 
@@ -78,9 +78,37 @@ impl History {
     pub(crate) fn find(&self, job: &JobKey) -> Result<Option<JobDetail>, LogError> {
         Ok(self.departed(job)?.and_then(|row| row.detail))
     }
+
+    /// The retired jobs that are due a record in the state, and have none. Once the state has had
+    /// to forget some, it has no room for more.
+    pub(crate) fn without_record(&self, state: &State) -> Result<Vec<JobKey>, LogError> {
+        let mut jobs = Vec::new();
+        if state.retired().forgotten_before == 0 {
+            self.store.each_derived(|key, json| {
+                let job = job_of(key).filter(|job| !state.knows(job) && !is_run_name(&job.name));
+                let row = || serde_json::from_slice::<Departed>(json).ok();
+                jobs.extend(job.filter(|_| row().is_some_and(|row| row.detail.is_some())));
+            })?;
+        }
+        Ok(jobs)
+    }
+
+    /// Lets the rows of such jobs outlast the archives that are there now.
+    pub(crate) fn spare_those_without_record(&self, state: &State) -> Result<(), LogError> {
+        self.without_record(state)?.iter().map(key_of).try_for_each(|key| {
+            let row = self.store.derived(&key)?;
+            self.store.put_derived(&key, row.as_deref())
+        })
+    }
 }
 
 fn key_of(job: &JobKey) -> Vec<u8> {
     // No name holds a line break.
     format!("retired\n{}\n{}", job.namespace, job.name).into_bytes()
+}
+
+fn job_of(key: &[u8]) -> Option<JobKey> {
+    let (namespace, name) =
+        str::from_utf8(key).ok()?.strip_prefix("retired\n")?.split_once('\n')?;
+    Some(JobKey { namespace: namespace.parse().ok()?, name: name.parse().ok()? })
 }

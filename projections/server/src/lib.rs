@@ -18,6 +18,7 @@ mod peers;
 mod publisher;
 mod random;
 mod recall;
+mod records;
 mod refusals;
 mod secrets;
 mod server;

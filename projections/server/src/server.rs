@@ -117,6 +117,7 @@ impl Server {
             None => tokio::spawn(alone::run(node.clone(), inbox, publish_to, stop.clone())),
         };
         spawn_until(&stop, keep_secrets(node.clone()));
+        spawn_until(&stop, crate::records::restore_all(node.clone()));
         spawn_until(&stop, webhooks::deliver(node.clone()));
         spawn_until(&stop, inventory::keep(node.clone()));
         let scrubbing = store::scrub::run(node.clone(), data_dir.clone(), stop.clone());

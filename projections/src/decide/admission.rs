@@ -2,18 +2,18 @@
 
 use orch_core::{
     JobKey, JobPhase, Name, Refusal, RefusalKind, State,
-    spec::{JobSpec, cycle_through},
+    spec::{JobSpec, NAMED_JOBS, circle_problem, cycle_through},
 };
 
 use super::{conflict, invalid, queues};
-use crate::{draft::Draft, occupancy::Growth};
+use crate::{dependencies, draft::Draft, occupancy::Growth};
 
 pub(super) fn check_version(
     state: &State,
     key: &JobKey,
     expected: Option<u32>,
 ) -> Result<(), Refusal> {
-    let version = state.job(key).map_or(0, |job| job.current().number);
+    let version = state.version_of(key);
     match expected.filter(|expected| *expected != version) {
         None => Ok(()),
         Some(expected) if version == 0 => {
@@ -25,14 +25,35 @@ pub(super) fn check_version(
     }
 }
 
+/// One that has been told to stop is as good as finished.
+pub(super) fn check_finished(state: &State, key: &JobKey) -> Result<(), Refusal> {
+    match state.job(key).map(|job| job.phase) {
+        Some(phase) if !phase.is_finished() && phase != JobPhase::Stopping => {
+            Err(conflict(format!(
+                "a job named {key} is {phase}; choose another name, wait for that job, or stop it"
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// A submission that changes nothing needs no room.
-pub(super) fn check_room(draft: &Draft, spec: &JobSpec, again: bool) -> Result<(), Refusal> {
+pub(super) fn check_room(
+    draft: &Draft,
+    spec: &JobSpec,
+    again: bool,
+    after: &[Name],
+) -> Result<(), Refusal> {
     let job = draft.state().job(&spec.key());
     let is_update = job.is_some_and(|job| !job.phase.is_finished());
     let growth = if is_update { Growth::InPlace } else { Growth::New };
     let Some(shortage) = draft.shortage(growth) else { return Ok(()) };
-    let same = job.filter(|job| job.current().spec_hash == spec.hash());
-    if same.is_some_and(|job| is_update || (job.phase == JobPhase::Completed && !again)) {
+    let record = draft.state().retired().get(&spec.key()).map(|it| (it.spec_hash, it.phase));
+    let known = job.map(|job| (job.current().spec_hash, job.phase)).or(record);
+    let is_kept = !again && dependencies::stale_for(draft.state(), spec, after).is_none();
+    if known.is_some_and(|(hash, phase)| {
+        hash == spec.hash() && (is_update || (phase == JobPhase::Completed && is_kept))
+    }) {
         Ok(())
     } else {
         Err(conflict(shortage))
@@ -48,21 +69,14 @@ pub(super) fn check_spec(state: &State, spec: &JobSpec) -> Result<(), Refusal> {
     if queue.closed && !is_in_it {
         return Err(conflict(format!("queue {name} is closed to new jobs")));
     }
-    type NamedBy = fn(&JobSpec) -> &[Name];
-    let fields: [(&str, NamedBy); 2] = [
-        ("run_with", |spec| &spec.scheduling.run_with),
-        ("depends_on", |spec| &spec.life.depends_on),
-    ];
-    for (field, named_by) in fields {
+    for (field, named_by) in NAMED_JOBS {
         let next = |name: &Name| {
             let job = state.job(&JobKey { namespace: spec.namespace.clone(), name: name.clone() });
             let stored = job.filter(|job| !job.phase.is_finished()).map(|job| job.spec().as_ref());
             if *name == spec.name { Some(spec) } else { stored }.map_or(&[][..], named_by)
         };
         if let Some(cycle) = cycle_through(&spec.name, next) {
-            return Err(invalid(format!(
-                "{field} goes in a circle, so none of these could start: {cycle}"
-            )));
+            return Err(invalid(circle_problem(field, &cycle)));
         }
     }
     Ok(())

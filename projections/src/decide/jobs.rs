@@ -1,12 +1,16 @@
 use std::sync::Arc;
 
 use orch_core::{
-    Actor, JobKey, JobPhase, JobPhaseChanged, JobPurged, JobStopRequested, JobSubmitted, Refusal,
-    spec::JobSpec,
+    Actor, FormatVersion, JobHeld, JobKey, JobPhase, JobPhaseChanged, JobPurged, JobStopRequested,
+    JobSubmitted, Name, Refusal, spec::JobSpec, state::Job,
 };
 
-use super::{admission, conflict, invalid};
-use crate::{draft::Draft, rollouts, versions::add_version};
+use super::{
+    admission, conflict, invalid,
+    reruns::{self, Effect},
+    retired,
+};
+use crate::{draft::Draft, rollouts, versions::next_version};
 
 /// Of a refused spec.
 const SHOWN_PROBLEMS: usize = 10;
@@ -17,49 +21,93 @@ pub(super) fn submit(
     spec: &Arc<JobSpec>,
     again: bool,
 ) -> Result<(), Refusal> {
+    submit_after(draft, actor, spec, again, &[])
+}
+
+/// `after` names jobs that it depends on and was submitted with.
+pub(super) fn submit_after(
+    draft: &mut Draft,
+    actor: &Actor,
+    spec: &Arc<JobSpec>,
+    again: bool,
+    after: &[Name],
+) -> Result<(), Refusal> {
     let problems: Vec<String> =
         spec.problems().iter().take(SHOWN_PROBLEMS).map(ToString::to_string).collect();
     if !problems.is_empty() {
         return Err(invalid(problems.join("; ")));
     }
     admission::check_spec(draft.state(), spec)?;
+    if let Some(name) = after.iter().find(|name| !spec.life.depends_on.contains(name)) {
+        return Err(invalid(format!("`after` names {name}, which the job does not depend on")));
+    }
     let (key, spec_hash) = (spec.key(), spec.hash());
+    let is_upgraded = draft.state().format() >= FormatVersion::SECOND;
+    let mut stored_after = if is_upgraded { spec.life.depends_on.clone() } else { Vec::new() };
+    stored_after.retain(|name| after.contains(name));
     let Some(job) = draft.state().job(&key).cloned() else {
-        let spec = Some(spec.clone());
-        draft.emit(
-            actor,
-            None,
-            JobSubmitted { job: key, version: 1, spec_hash, spec, forget_versions: vec![] },
-        );
+        let first = JobSubmitted::of(spec.clone(), spec_hash, draft.state().version_of(&key) + 1);
+        let first = JobSubmitted { after: stored_after, ..first };
+        let fact =
+            if again { Some(first.into()) } else { retired::resubmit(draft.state(), spec, first)? };
+        if let Some(fact) = fact {
+            draft.emit(actor, None, fact);
+        }
         return Ok(());
     };
 
-    let unchanged = job.current().spec_hash == spec_hash;
-    let next_phase = match job.phase {
-        JobPhase::Completed if unchanged && !again => return Ok(()),
-        JobPhase::Completed | JobPhase::Stopped | JobPhase::Failed => Some(JobPhase::Pending),
-        JobPhase::Stopping | JobPhase::Completing => Some(JobPhase::Restarting),
-        _ if unchanged => return Ok(()),
-        _ if job.spec().kind != spec.kind => {
-            let (was, wanted) = (job.spec().kind, spec.kind);
-            return Err(conflict(format!(
-                "{key} is a {was} job; stop it before you submit it as a {wanted} job"
-            )));
-        }
-        _ => None,
+    let is_unchanged = job.current().spec_hash == spec_hash;
+    let Some(effect) = reruns::effect(draft.state(), &job, spec, is_unchanged, again, after)?
+    else {
+        return Ok(());
     };
-    let cause = add_version(draft, actor, None, &job, spec);
-    if let Some(phase) = next_phase {
-        let afresh = phase == JobPhase::Pending;
+    // Whoever follows the run has asked for all of it.
+    let is_cut_short = job.phase != JobPhase::Completed && spec.asks_less_than(job.spec());
+    let submitted = JobSubmitted {
+        keeps_results: is_upgraded
+            && matches!(effect, Effect::Keep | Effect::Reopen)
+            && !is_cut_short,
+        after: stored_after,
+        ..next_version(draft.state(), &job, spec)
+    };
+    let cause = Some(draft.emit(actor, None, submitted));
+    let enter = |draft: &mut Draft, phase, afresh| {
         draft.emit(
             actor,
-            Some(cause),
+            cause,
             JobPhaseChanged { afresh, retries: Some(0), ..job.entering(phase) },
         );
-    } else if job.phase.is_active() {
-        rollouts::begin(draft, actor, &job, None);
+    };
+    match effect {
+        Effect::Afresh if job.phase.is_finished() => enter(draft, JobPhase::Pending, true),
+        Effect::Afresh if matches!(job.phase, JobPhase::Suspending | JobPhase::Suspended) => {
+            reruns::discard(draft, actor, cause, &job, job.spec().groups.keys());
+        }
+        Effect::Afresh => enter(draft, JobPhase::Restarting, false),
+        Effect::Keep | Effect::Reopen | Effect::Update => {
+            let stale = reruns::stale_groups(draft.state(), &job, spec, effect);
+            reruns::discard(draft, actor, cause, &job, stale.iter());
+            if effect == Effect::Reopen {
+                enter(draft, JobPhase::Pending, false);
+            } else if job.phase.is_active() {
+                rollouts::begin(draft, actor, &job, None);
+            }
+        }
+    }
+    if is_upgraded && must_wait_again(&job, spec, effect, after) {
+        draft.emit(actor, cause, JobHeld { job: key });
     }
     Ok(())
+}
+
+/// `job` is as it was. The submission itself holds one that had finished.
+fn must_wait_again(job: &Job, spec: &JobSpec, effect: Effect, after: &[Name]) -> bool {
+    let has_yet_to_begin =
+        job.phase == JobPhase::Restarting || (job.phase == JobPhase::Pending && !job.has_begun());
+    job.life.released
+        && !job.phase.is_finished()
+        && !spec.life.depends_on.is_empty()
+        && (effect == Effect::Afresh || (has_yet_to_begin && !after.is_empty()))
 }
 
 pub(super) fn stop(

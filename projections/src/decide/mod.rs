@@ -9,6 +9,8 @@ mod life;
 mod queues;
 mod recall;
 mod reports;
+mod reruns;
+mod retired;
 mod runs;
 mod secrets;
 mod servers;
@@ -40,12 +42,16 @@ pub(crate) fn decide(draft: &mut Draft, request: &Request) -> Result<Outcome, Re
 
 fn dispatch(draft: &mut Draft, Request { actor, command, .. }: &Request) -> Result<(), Refusal> {
     match command {
-        Command::SubmitJob { spec, again, if_version } => {
+        Command::SubmitJob { spec, again, if_version, if_finished, after } => {
             admission::check_version(draft.state(), &spec.key(), *if_version)?;
             runs::check_origin(draft.state(), spec)?;
-            admission::check_room(draft, spec, *again)?;
-            jobs::submit(draft, actor, spec, *again)
+            if *if_finished {
+                admission::check_finished(draft.state(), &spec.key())?;
+            }
+            admission::check_room(draft, spec, *again, after)?;
+            jobs::submit_after(draft, actor, spec, *again, after)
         }
+        Command::RememberJobs { jobs, as_of } => retired::remember(draft, actor, jobs, *as_of),
         Command::SetSecret(set) => secrets::set(draft, actor, set),
         Command::DeleteSecret { namespace, secret } => {
             secrets::delete(draft, actor, namespace, secret)

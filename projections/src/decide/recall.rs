@@ -209,7 +209,11 @@ fn version_for(
             life::order(draft, actor, &key, &resume, false).ok()?;
         }
         Some(job) if job.phase.is_active() => {}
-        _ => submit_again(draft, actor, spec, true).ok()?,
+        // A change that altered no result had left the earlier successes standing.
+        _ => {
+            submit_again(draft, actor, spec, false).ok()?;
+            submit_again(draft, actor, spec, true).ok()?;
+        }
     }
     let job = draft.state().job(&key).filter(|job| job.phase.is_active())?.clone();
     let number_in = |job: &Job| Some(job.versions.iter().rfind(|it| it.spec_hash == hash)?.number);

@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use orch_core::{
-    Actor, EventFilter, Fact, JobKey, Match, Millis, Refusal, RefusalKind, Seq, State, WatchAction,
-    WatchAdded, WatchKey, WatchRemoved, WatchSpec,
+    Actor, EventFilter, Fact, GroupRecord, InstanceState, JobKey, JobPhase, Match, Millis, Refusal,
+    RefusalKind, Seq, State, WatchAction, WatchAdded, WatchKey, WatchRemoved, WatchSpec,
     limits::{MAX_DURATION_MS, MAX_URL_BYTES, MAX_WATCH_BACKLOG, MAX_WATCHES},
     spec::Origin,
 };
@@ -139,14 +139,25 @@ fn check_action(state: &State, key: &WatchKey, action: &WatchAction) -> Result<(
 fn already_so(state: &State, spec: &WatchSpec) -> Option<Match> {
     let filter = &spec.filter;
     let key = JobKey { namespace: filter.namespace.clone()?, name: filter.job.clone()? };
-    let job = state.job(&key).filter(|job| !job.spec().is_template())?;
+    let job = state.job(&key).filter(|job| !job.spec().is_template());
+    let record = state.retired().get(&key);
+    let (phase, phase_seq) =
+        job.map(|it| (it.phase, it.phase_seq)).or(record.map(|it| (it.phase, it.phase_seq)))?;
+    let had_state = |group: &GroupRecord| match filter.state {
+        Some(InstanceState::Succeeded) => filter.host.is_none() && group.succeeded > 0,
+        Some(InstanceState::Failed) => filter.host.is_none() && group.failed > 0,
+        _ => false,
+    };
     let (seq, host) = if spec.every || spec.within_ms.is_none() {
         return None;
-    } else if filter.phase == Some(job.phase) {
-        (job.phase_seq, None)
+    } else if filter.phase == Some(phase)
+        || record.is_some_and(|it| it.groups.iter().any(had_state))
+    {
+        (phase_seq, None)
     } else {
-        let wanted = filter.state?;
-        let attempt = state.attempts_of_job(job).find(|attempt| {
+        // An attempt that a restart or an update has overtaken says nothing of the present run.
+        let (job, wanted) = (job.filter(|_| phase != JobPhase::Restarting)?, filter.state?);
+        let attempt = state.attempts_of_job(job).filter(|it| job.counts(it)).find(|attempt| {
             attempt.status.state == wanted && filter.host.iter().all(|host| *host == attempt.host)
         })?;
         (attempt.updated_seq, Some(attempt.host.clone()))

@@ -88,10 +88,11 @@ impl Lifecycle {
             }
             JobPhaseChanged(changed) if changed.phase == JobPhase::Running => None,
             JobSubmitted(_) | JobPhaseChanged(_) | JobStopRequested(_) | JobStopped(_)
-            | JobReleased(_) | JobPartRestarted(_) | JobRolloutChanged(_) => {
+            | JobReleased(_) | JobHeld(_) | JobPartRestarted(_) | JobRolloutChanged(_) => {
                 self.dirty_jobs.insert(job.clone());
                 None
             }
+            JobRemembered(_) => None,
             _ => return,
         };
         self.dirty_instances
@@ -102,9 +103,10 @@ impl Lifecycle {
         }
     }
 
-    /// Whether a job that has not started depends on this one.
-    pub(crate) fn is_awaited(&self, job: &JobKey) -> bool {
-        self.dependents.contains_key(job)
+    /// Whether a job that has not been released depends on this one.
+    pub(crate) fn is_awaited(&self, state: &State, job: &JobKey) -> bool {
+        let dependents = self.dependents.get(job).into_iter().flatten();
+        dependents.filter_map(|key| state.job(key)).any(|job| order::awaits_jobs(job))
     }
 
     pub(crate) fn next_wake(&self) -> Option<Timestamp> {
@@ -144,7 +146,7 @@ impl Lifecycle {
 
     fn review_job(&mut self, draft: &mut Draft, demand: &mut Demand, key: JobKey) {
         let job = draft.state().job(&key).cloned();
-        self.take_notes(&key, job.as_deref().filter(|job| job.phase.is_active()));
+        self.take_notes(draft.state(), &key, job.as_deref().filter(|job| job.phase.is_active()));
         let Some(job) = job else { return demand.replace(&key, Wanted::new()) };
         let mut wanted = all_instances(draft.state(), &job);
         let attempts: Vec<_> = draft.state().attempts_of_job(&job).cloned().collect();
@@ -165,7 +167,7 @@ impl Lifecycle {
         self.dirty_phases.entry(key).or_default();
     }
 
-    fn take_notes(&mut self, key: &JobKey, active: Option<&Job>) {
+    fn take_notes(&mut self, state: &State, key: &JobKey, active: Option<&Job>) {
         self.system_jobs.remove(key);
         for awaited in self.notes.remove(key).into_iter().flat_map(|notes| notes.awaited_jobs) {
             if self
@@ -180,13 +182,12 @@ impl Lifecycle {
         if job.spec().kind == JobKind::System {
             self.system_jobs.insert(key.clone());
         }
-        let held_groups: Vec<Name> = order::held_groups(job).cloned().collect();
-        let awaited_jobs: Vec<JobKey> =
-            order::dependencies(job).filter(|_| order::awaits_jobs(job)).collect();
+        let held_groups: Vec<Name> = order::held_groups(state, job).cloned().collect();
+        let awaited_jobs = order::watched_jobs(state, job);
         for awaited in &awaited_jobs {
             self.dependents.entry(awaited.clone()).or_default().insert(key.clone());
         }
-        if !held_groups.is_empty() {
+        if !held_groups.is_empty() || !awaited_jobs.is_empty() {
             self.notes.insert(key.clone(), Notes { held_groups, awaited_jobs, ..Notes::default() });
         }
     }
@@ -220,7 +221,7 @@ impl Lifecycle {
                         self.host_names.get(&index).and_then(|name| draft.state().host(name));
                     host.is_some_and(|host| Filter::of(spec).admits(host).is_ok())
                 }
-                _ => index < job.count_of(group),
+                _ => index < job.count_of(group) && !job.has_retired_result(group, index),
             });
         if exists && latest.is_none_or(|attempt| self.is_due(draft.now(), &job, &attempt)) {
             demand.add(key, group, index);
@@ -266,7 +267,9 @@ impl Lifecycle {
         let Some(job) = draft.state().job(&key).cloned() else { return };
         let notes = self.notes.get(&key);
         // Until one of its instances is placed, a group can also be held back again.
-        if job.phase.is_active() && !order::held_groups(&job).eq(self.held_groups(&key)) {
+        if job.phase.is_active()
+            && !order::held_groups(draft.state(), &job).eq(self.held_groups(&key))
+        {
             self.dirty_jobs.insert(key);
             return;
         }
@@ -292,14 +295,18 @@ fn all_instances(state: &State, job: &Job) -> Wanted {
         .spec()
         .groups
         .iter()
-        .filter(|(name, _)| job.count_of(name) > 0 && order::may_start(job, name));
+        .filter(|(name, _)| job.count_of(name) > 0 && order::may_start(state, job, name));
     let indexes = groups.map(|(name, group)| match job.spec().kind {
         JobKind::System => {
             let filter = Filter::of(group);
             let hosts = state.hosts().filter(|host| filter.admits(host).is_ok());
             (name.clone(), hosts.map(|host| host.ordinal..host.ordinal + 1).collect())
         }
-        _ => (name.clone(), std::iter::once(0..job.count_of(name)).collect()),
+        _ => {
+            let all = 0..job.count_of(name);
+            let left = job.retired_indexes(name).map(|done| done.gaps(&all).collect());
+            (name.clone(), left.unwrap_or_else(|| std::iter::once(all).collect()))
+        }
     });
     indexes.collect()
 }

@@ -1,13 +1,11 @@
 //! Groups that wait for groups, and jobs that wait for jobs.
 
 use orch_core::{
-    JobKey, JobPhase, Name, State,
-    spec::{JobKind, Until},
-    state::Job,
+    FormatVersion, InstanceState, JobKey, JobPhase, Name, State, spec::Until, state::Job,
 };
 
 /// Whether the group's instances may be placed. Once one has been, it stays so.
-pub(super) fn may_start(job: &Job, group: &Name) -> bool {
+pub(super) fn may_start(state: &State, job: &Job, group: &Name) -> bool {
     let spec = job.spec();
     if !job.phase.is_active() || spec.is_template() || awaits_jobs(job) {
         return false;
@@ -17,74 +15,42 @@ pub(super) fn may_start(job: &Job, group: &Name) -> bool {
         return true;
     };
     let is_ready = |other: &Name| {
-        let tally = job.group_tally(other);
-        let ready =
-            tally.succeeded + if dependency.until == Until::Healthy { tally.healthy } else { 0 };
-        spec.groups.get(other).is_some_and(|it| {
-            ready >= if it.min_available > 0 { it.min_available } else { it.count }
-        })
+        let Some(wanted) = spec.groups.get(other) else { return false };
+        let (tally, until_healthy) = (job.group_tally(other), dependency.until == Until::Healthy);
+        let succeeded = tally.succeeded + job.retired_successes_of(other);
+        let ready = succeeded + if until_healthy { tally.healthy } else { 0 };
+        let needed = if wanted.min_available > 0 { wanted.min_available } else { wanted.count };
+        // What a lower count has left behind stands for none of the instances that remain.
+        let left_behind = state.attempts_of_group_from(job, other, wanted.count);
+        let left_behind =
+            left_behind.filter(|it| !it.discarded && it.status.state == InstanceState::Succeeded);
+        ready >= needed && ready - left_behind.count() as u32 >= needed
     };
     let mut others = dependency.groups.iter();
     job.group_tally(group).attempts > 0
         || if dependency.any { others.any(is_ready) } else { others.all(is_ready) }
 }
 
-pub(super) fn held_groups(job: &Job) -> impl Iterator<Item = &Name> {
-    job.spec().groups.keys().filter(|group| !may_start(job, group))
+pub(super) fn held_groups<'a>(state: &State, job: &'a Job) -> impl Iterator<Item = &'a Name> {
+    job.spec().groups.keys().filter(move |group| !may_start(state, job, group))
 }
 
 pub(super) fn awaits_jobs(job: &Job) -> bool {
     !job.life.released && !job.spec().life.depends_on.is_empty() && !job.spec().is_template()
 }
 
-pub(super) fn dependencies(job: &Job) -> impl Iterator<Item = JobKey> + '_ {
-    job.spec()
-        .life
-        .depends_on
-        .iter()
-        .map(|name| JobKey { namespace: job.key.namespace.clone(), name: name.clone() })
+/// A job that has been released, and has yet to be placed, waits again for a new result.
+pub(super) fn may_be_held_again(state: &State, job: &Job) -> bool {
+    job.life.released
+        && job.phase == JobPhase::Pending
+        && !job.has_begun()
+        && state.format() >= FormatVersion::SECOND
 }
 
-pub(super) enum Readiness {
-    Ready,
-    Waiting(String),
-    Never(String),
-}
-
-/// Dependencies hold back a job's start. One that an update adds later stops nothing.
-pub(super) fn readiness(state: &State, job: &Job) -> Readiness {
-    let mut readiness = Readiness::Ready;
-    if job.tally.total() > 0 || !job.offers.is_empty() {
-        return readiness;
-    }
-    for key in dependencies(job) {
-        let name = &key.name;
-        let awaited = match state.job(&key) {
-            None => "be submitted",
-            Some(other) if other.phase == JobPhase::Completed => continue,
-            Some(other) if other.phase.is_finished() => {
-                let why = other.message.as_ref().map_or(String::new(), |why| format!(": {why}"));
-                return Readiness::Never(crate::bounded(format!(
-                    "it depends on {name}, which has {}{why}",
-                    other.phase
-                )));
-            }
-            Some(other) if other.spec().kind == JobKind::Batch => "complete",
-            Some(other) if is_healthy(other) => continue,
-            Some(_) => "be healthy",
-        };
-        if let Readiness::Ready = readiness {
-            readiness = Readiness::Waiting(format!("it waits for {name} to {awaited}"));
-        }
-    }
-    readiness
-}
-
-fn is_healthy(job: &Job) -> bool {
-    let wanted = if job.spec().kind == JobKind::System {
-        job.tally.live().into()
-    } else {
-        job.spec().instances()
-    };
-    job.phase == JobPhase::Running && u64::from(job.healthy()) >= wanted
+/// The jobs whose news may release it, fail it or hold it again.
+pub(super) fn watched_jobs(state: &State, job: &Job) -> Vec<JobKey> {
+    let keys = job.spec().life.depends_on.iter().map(|name| job.key.sibling(name));
+    let has_results = |key: &JobKey| state.job(key).is_none_or(|it| it.spec().has_results());
+    keys.filter(|key| awaits_jobs(job) || (may_be_held_again(state, job) && has_results(key)))
+        .collect()
 }

@@ -1,17 +1,17 @@
 //! When a job moves on by itself. `transitions` has what actions do to it.
 
 use orch_core::{
-    Actor, InstanceState, JobPhase, JobPhaseChanged, JobPurged, JobReleased, JobStopped, Seq,
-    State,
+    Actor, InstanceState, JobHeld, JobPhase, JobPhaseChanged, JobPurged, JobReleased, JobStopped,
+    Seq, State,
     spec::JobKind,
     state::{Attempt, Job},
 };
 
-use super::{
-    instance::describe_failure,
-    order::{self, Readiness},
+use super::{instance::describe_failure, order};
+use crate::{
+    dependencies::{self, Readiness},
+    draft::Draft,
 };
-use crate::draft::Draft;
 
 /// What the lifecycle knows of a job beside the state.
 #[derive(Clone, Copy)]
@@ -29,7 +29,9 @@ pub(super) fn review(draft: &mut Draft, job: &Job, outlook: Outlook, cause: Opti
     let next = if !job.phase.is_active() {
         once_idle(job)
     } else if order::awaits_jobs(job) {
-        match order::readiness(draft.state(), job) {
+        // Dependencies hold back a job's start. One that an update adds later stops nothing.
+        let awaited = if job.has_begun() { &[][..] } else { &job.spec().life.depends_on };
+        match dependencies::readiness(draft.state(), job, awaited) {
             Readiness::Ready => {
                 draft.emit(actor, cause, JobReleased { job: job.key.clone() });
                 return;
@@ -37,6 +39,11 @@ pub(super) fn review(draft: &mut Draft, job: &Job, outlook: Outlook, cause: Opti
             Readiness::Waiting(why) => Some((JobPhase::Pending, Some(why))),
             Readiness::Never(why) => Some((JobPhase::Failed, Some(why))),
         }
+    } else if order::may_be_held_again(draft.state(), job)
+        && dependencies::is_being_renewed(draft.state(), job)
+    {
+        draft.emit(actor, cause, JobHeld { job: job.key.clone() });
+        return;
     } else {
         while_active(draft.state(), job, outlook)
     };
@@ -79,7 +86,7 @@ fn while_active(state: &State, job: &Job, outlook: Outlook) -> Next {
     let is_over =
         is_idle(job) && !outlook.has_demand && !outlook.has_back_off && job.life.delayed.is_empty();
     let has_enough = |least: u32| {
-        job.tally.of(InstanceState::Succeeded) >= least
+        job.tally.of(InstanceState::Succeeded) + job.retired_successes() >= least
             && Results::of(state, job).succeeded >= least.into()
     };
     match spec.kind {
@@ -126,18 +133,16 @@ struct Results<'a> {
 impl<'a> Results<'a> {
     fn of(state: &'a State, job: &Job) -> Self {
         let attempts = state.attempts_of_job(job).map(AsRef::as_ref);
-        let present = attempts.filter(|attempt| {
-            !attempt.discarded && !job.is_surplus(attempt) && !job.is_outdated(attempt)
-        });
+        let present = attempts.filter(|attempt| job.counts(attempt));
         let (succeeded, others): (Vec<&Attempt>, _) =
             present.partition(|attempt| attempt.status.state == InstanceState::Succeeded);
         let mut groups = job.spec().groups.iter().filter(|(_, group)| group.min_available > 0);
         Results {
             groups_reach_their_minimum: groups.all(|(name, group)| {
-                succeeded.iter().filter(|attempt| attempt.group == *name).count()
-                    >= group.min_available as usize
+                let own = succeeded.iter().filter(|attempt| attempt.group == *name).count() as u32;
+                own + job.retired_successes_of(name) >= group.min_available
             }),
-            succeeded: succeeded.len() as u64,
+            succeeded: succeeded.len() as u64 + u64::from(job.retired_successes()),
             failed: others.into_iter().filter(|attempt| attempt.has_failed()).collect(),
         }
     }

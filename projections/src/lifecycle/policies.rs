@@ -143,14 +143,12 @@ fn occasions_of_group<'a>(
     };
     let is_news = tally.changed_seq > job.life.resumed_seq;
     let counts = |attempt: &&std::sync::Arc<Attempt>| {
-        attempt.group == *group
-            && attempt.status.state == InstanceState::Succeeded
-            && !job.is_surplus(attempt)
-            && !job.is_outdated(attempt)
+        attempt.status.state == InstanceState::Succeeded && job.counts(attempt)
     };
+    let needed = spec.count - job.retired_successes_of(group);
     let has_completed = spec.count > 0
-        && tally.succeeded >= spec.count
-        && state.attempts_of_job(job).filter(counts).count() >= spec.count as usize;
+        && tally.succeeded >= needed
+        && state.attempts_of_group_from(job, group, 0).filter(counts).count() >= needed as usize;
     let has_failed = spec.life.max_retry > 0 && tally.restarts >= spec.life.max_retry.into();
     [
         (is_news && has_completed).then(|| {

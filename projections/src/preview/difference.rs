@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use orch_core::spec::JobSpec;
+use orch_core::spec::{JobKind, JobSpec};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -94,5 +94,8 @@ impl Walk<'_> {
 fn restarts(old: &JobSpec, new: &JobSpec) -> bool {
     let mut kept = old.groups.iter().filter_map(|(name, old)| Some((old, new.groups.get(name)?)));
     (old.unprivileged, old.kind) != (new.unprivileged, new.kind)
-        || kept.any(|(old, new)| !old.runs_like(new))
+        || kept.any(|(was, is)| match new.kind {
+            JobKind::Batch => !was.goes_on_as(is),
+            JobKind::Service | JobKind::System => !was.runs_like(is),
+        })
 }

@@ -3,8 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use orch_core::{
-    Actor, Command, HostInfo, JobEvicted, JobKey, JobScheduled, Name, QueueSpec, Refusal, Request,
-    State, Timestamp, spec::JobSpec, state::Attempt,
+    Actor, Command, HostInfo, JobEvicted, JobKey, JobScheduled, Name, QueueSpec, Refusal,
+    RefusalKind, Request, State, Timestamp,
+    spec::{JobSpec, submission_order},
+    state::Attempt,
 };
 
 use super::{Changes, waits_of, willing::Fork};
@@ -55,11 +57,9 @@ impl Consequences {
             add.into_iter().map(|(host, info)| Command::JoinHost { host, info, attempts: vec![] });
         let weights =
             queues.into_iter().map(|(queue, spec)| Command::SetQueue { queue, spec: spec.into() });
-        let jobs = submit.into_iter().map(|spec| Command::SubmitJob {
-            spec,
-            again: true,
-            if_version: None,
-        });
+        let order = submission_order(&Vec::from_iter(submit.iter().map(AsRef::as_ref)), |_| None);
+        let order = order.map_err(|cycle| Refusal::new(RefusalKind::Invalid, cycle))?;
+        let jobs = order.into_iter().map(|at| Command::submit(submit[at].clone(), true));
         for command in joins.chain(weights).chain(jobs) {
             fork.decide(Request { actor: Actor::LEADER, key: None, command })?;
         }

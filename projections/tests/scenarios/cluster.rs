@@ -140,10 +140,7 @@ impl Cluster {
     }
 
     pub(crate) fn try_submit(&mut self, fields: &str) -> Result<Outcome, Refusal> {
-        self.request(
-            None,
-            Command::SubmitJob { spec: spec(fields), again: false, if_version: None },
-        )
+        self.request(None, Command::submit(spec(fields), false))
     }
 
     pub(crate) fn submit(&mut self, fields: &str) -> Outcome {

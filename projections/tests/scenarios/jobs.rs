@@ -66,11 +66,7 @@ fn finished_batch_work_runs_again_only_when_asked() {
     cluster.fail_over();
     assert_eq!(cluster.submit("name: once, kind: batch").seq, None);
     cluster.expect("leader_elected");
-    cluster.command(Command::SubmitJob {
-        spec: spec("name: once, kind: batch"),
-        again: true,
-        if_version: None,
-    });
+    cluster.command(Command::submit(spec("name: once, kind: batch"), true));
     cluster.expect_decisions("job_scheduled once/0 on a");
     let stored = cluster
         .log
@@ -123,7 +119,7 @@ fn a_job_submitted_while_it_stops_starts_afresh_once_it_has() {
 #[test]
 fn a_retry_takes_effect_once_also_under_a_new_leader() {
     let mut cluster = Cluster::of(&[]);
-    let submit = |fields| Command::SubmitJob { spec: spec(fields), again: true, if_version: None };
+    let submit = |fields| Command::submit(spec(fields), true);
     let first = cluster.request(Some("key"), submit("name: web")).unwrap();
     cluster.stop("web");
     cluster.fail_over();
@@ -143,9 +139,7 @@ fn the_oldest_finished_jobs_and_keys_leave_the_state() {
     let mut cluster = Cluster::with_settings(settings, &[]);
     for name in ["c", "b", "a", "d"] {
         let spec = spec(&format!("name: {name}, kind: batch, count: 0"));
-        cluster
-            .request(Some(name), Command::SubmitJob { spec, again: false, if_version: None })
-            .unwrap();
+        cluster.request(Some(name), Command::submit(spec, false)).unwrap();
     }
     let jobs: Vec<&str> = cluster.state().jobs().map(|job| job.key.name.as_str()).collect();
     assert_eq!((jobs, cluster.state().requests().len()), (vec!["a", "d"], 2));

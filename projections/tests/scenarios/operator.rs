@@ -7,7 +7,7 @@ use orch_core::{Command, Dimension, Fact, HostMarks, QueueSpec, Report};
 use crate::cluster::{Cluster, host_info, job, name, spec};
 
 pub(crate) fn submission(fields: &str) -> Command {
-    Command::SubmitJob { spec: spec(fields), again: false, if_version: None }
+    Command::submit(spec(fields), false)
 }
 
 pub(crate) fn cores(count: u64) -> std::collections::BTreeMap<Dimension, u64> {

@@ -14,8 +14,7 @@ use crate::cluster::{Cluster, name, spec};
 fn assert_refused(spoil: impl Fn(&mut JobSpec), cause: &str) {
     let (mut cluster, mut spec) = (Cluster::of(&[]), spec("name: web, count: 2"));
     spoil(Arc::make_mut(&mut spec));
-    let refusal =
-        cluster.request(None, Command::SubmitJob { spec, again: false, if_version: None });
+    let refusal = cluster.request(None, Command::submit(spec, false));
     let message = refusal.unwrap_err().message;
     assert!(message.contains(cause), "{message}");
     cluster.expect("");

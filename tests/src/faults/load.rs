@@ -99,8 +99,7 @@ impl Shared {
         let spec =
             orch_jobfile::read("batch.yaml", file.as_bytes()).expect("it is valid").remove(0);
         // With `again`, a repeat that is taken for a new command runs the job twice.
-        let answer =
-            client.submit(&SubmitJob { spec: spec.into(), again: true, if_version: None }).await;
+        let answer = client.submit(&SubmitJob::new(spec, true)).await;
         let mut ledger = self.ledger.lock().unwrap();
         match &answer {
             Ok(accepted) => ledger.acknowledged.push((name, accepted.seq)),

@@ -18,6 +18,7 @@ mod messages;
 mod names;
 #[cfg(test)]
 mod outages;
+mod pipelines;
 mod places;
 mod promises;
 mod rollbacks;
@@ -258,6 +259,7 @@ impl World {
         let mut commands = match time.rng.u32(..8) {
             0..=2 if self.releasing => vec![workload::release(time)],
             3..=6 if self.releasing => Vec::new(),
+            6 | 7 if !self.releasing => pipelines::stages(time).into(),
             _ => vec![workload::command(state, time)],
         };
         commands.extend((time.rng.u32(..10) == 0).then(|| workload::access_command(time)));

@@ -34,7 +34,7 @@ fn clusters(count: u32, when_cut_off: WhenCutOff) -> impl Iterator<Item = World>
         for group in spec.groups.values_mut() {
             (group.count, group.when_cut_off) = (count, when_cut_off);
         }
-        let command = Command::SubmitJob { spec: Arc::new(spec), again: false, if_version: None };
+        let command = Command::submit(Arc::new(spec), false);
         world.clients.send(command, &mut world.time);
         world.pass(5);
         assert_eq!(world.running().len(), count as usize);
@@ -136,7 +136,7 @@ fn a_log_that_goes_back_stops_nothing_repeats_nothing_and_is_obeyed() {
             [("newer", JobKind::Service, "serve"), ("once", JobKind::Batch, BATCH_PROGRAM)]
         {
             let spec = Arc::new(JobSpec::of_one_task(name(job), kind, vec![program.into()]));
-            let command = Command::SubmitJob { spec, again: false, if_version: None };
+            let command = Command::submit(spec, false);
             world.clients.send(command, &mut world.time);
         }
         world.pass(30);

@@ -58,7 +58,12 @@ impl Servers {
         Servers {
             store: Store::default(),
             all: (0..count).map(|_| Server::default()).collect(),
-            settings: Settings { max_finished_jobs, understands: UPGRADED, ..Settings::default() },
+            settings: Settings {
+                max_finished_jobs,
+                max_retired_jobs: 2,
+                understands: UPGRADED,
+                ..Settings::default()
+            },
             lease: None,
         }
     }

@@ -114,6 +114,9 @@ impl Store {
         for event in &batch.events {
             time.count(event.fact.kind());
             match &event.fact {
+                Fact::JobSubmitted(it) if it.retired_results.is_some() => {
+                    time.count("retired results")
+                }
                 Fact::JobStateUpdated(updated) => time.count(updated.status.state.as_str()),
                 Fact::JobEvicted(evicted) => time.count(evicted.reason.as_str()),
                 Fact::JobRolloutChanged(it) if it.rollout.reverts.is_some() => time.count("revert"),

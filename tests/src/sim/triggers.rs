@@ -35,7 +35,7 @@ pub(super) fn command(state: &State, time: &mut Timeline) -> Command {
 }
 
 fn submit(spec: JobSpec) -> Command {
-    Command::SubmitJob { spec: Arc::new(spec), again: false, if_version: None }
+    Command::submit(Arc::new(spec), false)
 }
 
 fn template(job: Name, time: &mut Timeline) -> JobSpec {

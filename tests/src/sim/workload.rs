@@ -16,6 +16,7 @@ use orch_core::{
 use super::{
     lives,
     names::{JOBS, name},
+    pipelines,
     timeline::Timeline,
 };
 
@@ -45,7 +46,10 @@ pub(super) fn command(state: &State, time: &mut Timeline) -> Command {
         (0 | 1, Some(_)) => return Command::StopJob { job, purge: time.rng.bool() },
         (0, None) => return Command::PurgeRetiredJob { job },
         (2, Some(unchanged)) => unchanged,
-        (3, Some(current)) => JobSpec { scheduling: scheduling(state, &job, time), ..current },
+        (3, Some(mut current)) => {
+            pipelines::alter_no_result(&mut current, time);
+            JobSpec { scheduling: scheduling(state, &job, time), ..current }
+        }
         (4..=7, Some(current)) => updated(current, time),
         _ => {
             let kind =
@@ -71,7 +75,7 @@ pub(super) fn command(state: &State, time: &mut Timeline) -> Command {
         group.min_available = group.min_available.min(if may_be_gang { group.count } else { 0 });
     }
     spec.life.min_success = spec.life.min_success.filter(|it| u64::from(*it) <= spec.instances());
-    Command::SubmitJob { spec: Arc::new(spec), again: time.rng.bool(), if_version: None }
+    Command::submit(Arc::new(spec), time.rng.bool())
 }
 
 /// A new version of a small service, which at times never gets healthy.
@@ -89,7 +93,7 @@ pub(super) fn release(time: &mut Timeline) -> Command {
             time.pick(&[WhenCutOff::KeepRunning, WhenCutOff::KeepRunning, WhenCutOff::Stop]);
     }
     let spec = Arc::new(JobSpec { name: name(time.pick(&JOBS[2..])), ..spec });
-    Command::SubmitJob { spec, again: false, if_version: None }
+    Command::submit(spec, false)
 }
 
 /// A job follows `p` and conflicts with `q`, if at all, so that no spec contradicts another.

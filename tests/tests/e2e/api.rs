@@ -83,6 +83,7 @@ fn change_things(api: &mut Witness, host: &str) {
     api.post("/v1/jobs", "", json!({"spec": spec}));
     api.post("/v1/jobs/{name}/order", "web", json!({"scale": {"count": 2}}));
     api.post("/v1/plan", "", json!({"spec": spec}));
+    api.post("/v1/submissions/check", "", json!({"jobs": [{"spec": spec}]}));
     api.post("/v1/whatif", "", json!({"lose_hosts": [host], "add_hosts": {"count": 1}}));
     api.post("/v1/jobs/{name}/dispatch", "report", json!({"meta": {"day": "1"}}));
     api.post("/v1/queues/{name}", "lab", json!({"create": true, "cap": {"cpu": 1000}}));

@@ -122,10 +122,7 @@ async fn finish_jobs(client: Client, count: usize) {
         let tasks = spec.groups.values_mut().flat_map(|group| group.tasks.values_mut());
         tasks.for_each(|task| task.resources.cpu_millis = 9_000_000);
         let key = spec.key();
-        client
-            .submit(&SubmitJob { spec: spec.into(), again: false, if_version: None })
-            .await
-            .unwrap();
+        client.submit(&SubmitJob::new(spec, false)).await.unwrap();
         client.stop(&key, false).await.unwrap();
     };
     for wave in Vec::from_iter(0..count).chunks(32) {

@@ -35,6 +35,7 @@ mod placement;
 mod release;
 mod remote;
 mod repair;
+mod reruns;
 mod restoring;
 mod rollouts;
 mod sandbox;

@@ -108,8 +108,7 @@ async fn flood(client: &Client) -> BTreeSet<String> {
             JobSpec::of_one_task(name.parse().unwrap(), JobKind::Batch, vec!["x".into()]);
         let tasks = spec.groups.values_mut().flat_map(|group| group.tasks.values_mut());
         tasks.for_each(|task| task.resources.cpu_millis = 100_000);
-        match client.submit(&SubmitJob { spec: spec.into(), again: false, if_version: None }).await
-        {
+        match client.submit(&SubmitJob::new(spec, false)).await {
             Ok(_) => Some(name),
             Err(error) => {
                 assert_eq!(error.refusal(), Some(RefusalKind::Conflict), "{error}");

@@ -59,6 +59,7 @@ const ALLOWED: &[(&str, &str)] = &[
     ("GET /v1/jobs/{name}/history", TOKENS),
     ("GET /v1/jobs/{name}/why", TOKENS),
     ("POST /v1/plan", "admin deploy"),
+    ("POST /v1/submissions/check", "admin deploy"),
     ("GET /v1/queues", TOKENS),
     ("POST /v1/queues/{name}", "admin"),
     ("POST /v1/queues/{name}/delete", "admin"),

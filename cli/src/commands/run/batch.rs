@@ -5,7 +5,7 @@ use orch_client::{
     Client,
     api::{Instance, JobDetail},
 };
-use orch_core::{InstanceState, JobPhase};
+use orch_core::{InstanceState, JobPhase, Seq};
 
 use super::{Submitted, WaitNotice, cause_of, purged};
 use crate::{
@@ -26,32 +26,44 @@ pub(super) async fn stream(
     let key = submitted.spec.key();
     let format = if globals.json { Format::RawToStderr } else { Format::Raw };
     let ran_earlier = submitted.seq.is_none() && submitted.summary.phase.is_finished();
+    // An attempt from before the submission is this run's only if it was left to run on.
     let is_being_replaced = |instance: &Instance| {
-        let is_older = instance.attempt.zip(submitted.seq).is_some_and(|(id, seq)| id.seq < seq);
-        is_older && (instance.evicted || instance.state.has_ended())
+        let is_before = |seq: Option<Seq>| seq.zip(submitted.seq).is_some_and(|(it, own)| it < own);
+        let had_ended = instance.state.has_ended() && is_before(instance.changed_seq);
+        is_before(instance.attempt.map(|id| id.seq)) && (instance.evicted || had_ended)
     };
     let mut watch = JobWatch::new(client, &key);
     let mut output = OutputFollower::new(client, &key, TaskFilter::default());
     let mut notice = WaitNotice::default();
     let job = loop {
         let job = output.until_change(&mut watch).await?.ok_or_else(|| purged(&key))?;
+        submitted.check_run(&job.summary)?;
         notice.consider(client, &job.summary).await;
-        if !ran_earlier && !job.instances.iter().any(is_being_replaced) {
-            output.include(&job.instances, format).await?;
+        let own = own_instance(submitted, &job).filter(|it| !is_being_replaced(it));
+        if let Some(instance) = own.filter(|_| !ran_earlier) {
+            output.include(std::slice::from_ref(instance), format).await?;
         }
         if job.summary.phase.is_finished() {
             break job;
         }
     };
     output.finish().await?;
-    let exit = task_outcome(&job);
+    let exit = task_outcome(&job, own_instance(submitted, &job));
     Ok((job, exit))
 }
 
+/// A later version may have added others beside it.
+fn own_instance<'a>(submitted: &Submitted, job: &'a JobDetail) -> Option<&'a Instance> {
+    let is_own = |it: &&Instance| {
+        submitted.spec.groups.get(&it.group).is_some_and(|group| it.index < group.count)
+    };
+    job.instances.iter().find(is_own)
+}
+
 /// A task that merely exits with a code has said all there is to say.
-fn task_outcome(job: &JobDetail) -> Exit {
+fn task_outcome(job: &JobDetail, instance: Option<&Instance>) -> Exit {
     let (key, phase) = (job.summary.key(), job.summary.phase);
-    let instance = job.instances.first();
+    let instance = instance.filter(|instance| instance.state != InstanceState::Succeeded);
     let code = instance.and_then(|instance| u8::try_from(instance.exit_code?).ok());
     let code = code.filter(|code| *code != 0);
     match instance {
@@ -80,8 +92,10 @@ pub(super) async fn count(
     let (mut notice, mut progress) = (WaitNotice::default(), Progress::of("instances"));
     let mut summary = submitted.summary.clone();
     let job = loop {
+        submitted.check_run(&summary)?;
         if summary.phase.is_finished() {
             let job = watch.detail_now().await?.ok_or_else(|| purged(&key))?;
+            submitted.check_run(&job.summary)?;
             if job.summary.phase.is_finished() {
                 break job;
             }

@@ -50,6 +50,11 @@ pub(super) struct InlineJob {
 }
 
 impl InlineJob {
+    /// Only then can another job have its name.
+    pub(super) fn is_named(&self) -> bool {
+        self.name.is_some()
+    }
+
     /// `is_local` tells whether the server is on this machine.
     pub(super) fn spec(&self, namespace: Option<&Name>, is_local: bool) -> Result<JobSpec> {
         let name = self.name.clone().map_or_else(|| fresh_name(&self.command), Ok)?;

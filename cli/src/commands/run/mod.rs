@@ -2,13 +2,13 @@ mod batch;
 mod inline;
 mod service;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result};
 use clap::Args;
 use orch_client::{
     Client,
-    api::{Instance, JobDetail, JobSummary, SubmitJob, WhyQuery},
+    api::{Instance, JobDetail, JobSummary, SubmissionTurn, SubmitJob, WhyQuery},
 };
 use orch_core::{
     JobKey, JobPhase, Name, Seq,
@@ -21,7 +21,7 @@ pub(crate) use service::Goal;
 use crate::{
     args::Globals,
     exit::{self, Exit},
-    job_files, prerequisites,
+    job_files, prerequisites, submissions,
     terminal::{self, PipeClosed, job_words},
 };
 
@@ -73,6 +73,8 @@ struct Submitted {
     /// None if nothing changed.
     seq: Option<Seq>,
     summary: JobSummary,
+    /// It runs anew because this job does.
+    stale_for: Option<Name>,
 }
 
 /// The JSON of one job, or of whatever else a command was about.
@@ -89,19 +91,12 @@ impl Run {
         if self.if_version.is_some() && contents.jobs.len() > 1 {
             return Err(exit::usage("--if-version is about one job, and these files have several"));
         }
+        submissions::own_order(&contents.jobs)?;
         let client = globals.client()?;
         if self.namespace.is_none() {
             job_files::move_to_own_namespace(&mut contents, &client).await;
         }
-        prerequisites::store(&client, &contents).await?;
-        let again = self.again || self.files.is_empty();
-        let mut jobs = Vec::new();
-        for spec in contents.jobs {
-            jobs.push(submit(&client, spec, again, self.if_version).await?);
-            if !self.detach && !jobs[jobs.len() - 1].starts_nothing() {
-                announce(&jobs[jobs.len() - 1]);
-            }
-        }
+        let jobs = self.submit_all(&client, contents, globals).await?;
         if self.detach {
             // Printing waits until all are in, so that a closed pipe cannot leave some out.
             jobs.iter().try_for_each(|job| print_detached(job, globals))?;
@@ -113,11 +108,52 @@ impl Run {
             match follow(&client, job, globals).await {
                 // The outcome is unknown, and 0 would claim success.
                 Err(error) if error.is::<PipeClosed>() => return Ok(Exit::PIPE_CLOSED),
+                Err(error) if error.is::<Replaced>() => {
+                    terminal::error(error.to_string());
+                    exit = if exit == Exit::DONE { Exit::FAILED } else { exit };
+                }
                 outcome if exit == Exit::DONE => exit = outcome?,
                 outcome => drop(outcome?),
             }
         }
         Ok(exit)
+    }
+
+    /// They come back in the files' order.
+    async fn submit_all(
+        &self,
+        client: &Client,
+        contents: Contents,
+        globals: &Globals,
+    ) -> Result<Vec<Submitted>> {
+        let again = self.again || self.files.is_empty();
+        let turns = submissions::turns(client, &contents, again).await?;
+        prerequisites::store(client, &contents).await?;
+        let specs: Vec<_> = contents.jobs.into_iter().map(Arc::new).collect();
+        let mut jobs: BTreeMap<usize, Submitted> = BTreeMap::new();
+        for SubmissionTurn { position, after, stale_for, .. } in turns {
+            let spec = specs.get(position).context("the server named a job that was not sent")?;
+            let submission = SubmitJob {
+                if_version: self.if_version,
+                if_finished: self.inline.is_named(),
+                after,
+                ..SubmitJob::new(spec.clone(), again)
+            };
+            let job = submit(client, submission, stale_for.filter(|_| !again)).await;
+            if job.is_err() && !jobs.is_empty() {
+                let unannounced = jobs.values().filter(|_| self.detach);
+                unannounced.for_each(|job| drop(print_detached(job, globals)));
+                let (done, all) = (jobs.len(), specs.len());
+                terminal::note(format!(
+                    "Only {done} of the {all} jobs are submitted. The same command submits the rest."
+                ));
+            }
+            let job = jobs.entry(position).or_insert(job?);
+            if !self.detach && !job.starts_nothing() {
+                announce(job);
+            }
+        }
+        Ok(jobs.into_values().collect())
     }
 
     /// None if some file is bad, which has then been reported.
@@ -134,15 +170,14 @@ impl Run {
 
 async fn submit(
     client: &Client,
-    spec: JobSpec,
-    again: bool,
-    if_version: Option<u32>,
+    submission: SubmitJob,
+    stale_for: Option<Name>,
 ) -> Result<Submitted> {
-    let spec = Arc::new(spec);
-    let accepted = client.submit(&SubmitJob { spec: spec.clone(), again, if_version }).await;
+    let accepted = client.submit(&submission).await;
+    let spec = submission.spec;
     let accepted = accepted.with_context(|| format!("cannot submit {}", spec.key()))?;
     let summary = accepted.job.ok_or_else(|| purged(&spec.key()))?;
-    Ok(Submitted { spec, seq: accepted.seq, summary })
+    Ok(Submitted { spec, seq: accepted.seq, summary, stale_for })
 }
 
 impl Submitted {
@@ -157,6 +192,16 @@ impl Submitted {
         self.spec.is_template() || self.spec.groups.values().all(is_parked)
     }
 
+    /// Whether the submission changed a run that was there, and began none.
+    fn keeps_results(&self) -> bool {
+        self.seq.is_some_and(|seq| (1..seq).contains(&self.summary.run_seq))
+    }
+
+    /// Fails once the job is at another run than the one that was submitted, or found.
+    fn check_run(&self, now: &JobSummary) -> Result<()> {
+        check_run(self.seq.unwrap_or(self.summary.run_seq), now)
+    }
+
     fn is_one_batch_task(&self) -> bool {
         let tasks = self.spec.groups.values().map(|group| group.tasks.len() * group.count as usize);
         self.spec.kind == JobKind::Batch && tasks.sum::<usize>() == 1
@@ -165,7 +210,18 @@ impl Submitted {
     fn news(&self) -> String {
         let (key, JobSummary { version, phase, .. }) = (self.spec.key(), &self.summary);
         match self.seq {
-            Some(_) => format!("{key}: submitted version {version}"),
+            Some(_) if self.keeps_results() && *phase == JobPhase::Completed => format!(
+                "{key}: version {version} alters no result; it has completed, and --again reruns it"
+            ),
+            Some(_) if self.keeps_results() => {
+                format!("{key}: submitted version {version}, which keeps what has succeeded")
+            }
+            Some(_) => match &self.stale_for {
+                Some(other) => {
+                    format!("{key}: submitted version {version}, for the new run of {other}")
+                }
+                None => format!("{key}: submitted version {version}"),
+            },
             None if *phase == JobPhase::Completed => format!(
                 "{key}: nothing changed; version {version} has completed, and --again reruns it"
             ),
@@ -176,7 +232,11 @@ impl Submitted {
 
 /// A job of one task is to feel like running that task, so its start goes unsaid.
 fn announce(job: &Submitted) {
-    if job.seq.is_none() || !job.is_one_batch_task() {
+    if job.seq.is_none()
+        || job.keeps_results()
+        || job.stale_for.is_some()
+        || !job.is_one_batch_task()
+    {
         terminal::note(job.news());
     }
 }
@@ -210,7 +270,7 @@ pub(crate) async fn follow_child(
 ) -> Result<Exit> {
     let summary = crate::follow::JobWatch::new(client, &spec.key()).summary().await?;
     let summary = summary.ok_or_else(|| purged(&spec.key()))?;
-    let job = Submitted { spec: Arc::new(spec), seq: Some(seq), summary };
+    let job = Submitted { spec: Arc::new(spec), seq: Some(seq), summary, stale_for: None };
     announce(&job);
     match follow(client, &job, globals).await {
         Err(error) if error.is::<PipeClosed>() => Ok(Exit::PIPE_CLOSED),
@@ -252,8 +312,26 @@ async fn print_whole(
     Ok(())
 }
 
+/// Fails if the job's present run began after event `seq`.
+pub(crate) fn check_run(seq: Seq, now: &JobSummary) -> Result<()> {
+    if now.run_seq > seq {
+        let (key, version) = (now.key(), now.version);
+        return Err(Replaced(format!(
+            "{key} was changed, submitted anew or restarted meanwhile, so this run of it was replaced; \
+             it is at version {version}"
+        ))
+        .into());
+    }
+    Ok(())
+}
+
+/// It ends the following of one job, and not of the others.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Replaced(String);
+
 pub(crate) fn purged(job: &JobKey) -> anyhow::Error {
-    anyhow::anyhow!("{job} was stopped and purged")
+    Replaced(format!("{job} was stopped and purged")).into()
 }
 
 /// Says once why a job waits, and what is being done about it.

@@ -108,7 +108,7 @@ pub(super) async fn roll_out(
 fn news_of(job: &JobSummary, up: u64) -> Option<String> {
     let rollout = job.rollout.as_ref().filter(|rollout| rollout.state.is_under_way())?;
     let (key, version, wanted) = (job.key(), job.version, job.counts.wanted);
-    if rollout.reverts.is_some() || rollout.state.is_unpromoted() {
+    if rollout.reverts.is_some() || rollout.state.is_unpromoted() || !rollout.awaits.is_empty() {
         return Some(format!("{key}: {}", terminal::rollout::describe(job)?));
     }
     let up = up.min(wanted);
@@ -157,6 +157,10 @@ impl Rollout {
     }
 
     fn judge(&mut self, job: &JobDetail) -> Verdict {
+        // A job that is submitted after a purge counts its versions anew.
+        if self.from > 0 && job.first_seq > self.from {
+            return Verdict::Failed(format!("{} was purged and submitted anew", job.summary.key()));
+        }
         self.leaders_verdict(&job.summary).unwrap_or_else(|| self.judge_instances(job))
     }
 

@@ -133,6 +133,7 @@ impl JobDetail {
             .last()
         {
             Some(attempt) => placed(attempt),
+            None if job.has_retired_result(group, index) => Instance::retired(group, index),
             None => Instance {
                 message: job.blocked.get(group).cloned(),
                 ..Instance::unplaced(job.phase, group, index)
@@ -151,7 +152,11 @@ impl JobDetail {
     pub fn of_placed(state: &State, job: &Job) -> Self {
         let all = DetailQuery { limit: usize::MAX, changed_from: Some(0), ..Default::default() };
         let mut detail = JobDetail::of(state, job, &all);
-        detail.drop_removed();
+        let groups = job.life.retired_results.iter().flat_map(|results| &results.groups);
+        let retired = groups.flat_map(|(group, indexes)| {
+            indexes.iter().cloned().flatten().map(move |index| Instance::retired(group, index))
+        });
+        detail.fill_from(retired.collect());
         detail
     }
 
@@ -161,7 +166,8 @@ impl JobDetail {
         if query.is_filtered() {
             let has_changed = query.changed_from.is_none_or(|seq| seq <= self.summary.changed_seq);
             let matches = |instance: &Instance| {
-                has_changed && query.attempt.is_none_or(|id| instance.attempt == Some(id))
+                has_changed
+                    && instance.attempt.is_some_and(|own| query.attempt.is_none_or(|id| own == id))
             };
             self.instances = query.page(placed.into_iter().filter(matches)).collect();
             return self;

@@ -11,11 +11,13 @@ mod inventory;
 mod life;
 mod lists;
 mod past;
+mod retired;
 mod runs;
 mod scheduling;
 mod secrets;
 mod services;
 mod store;
+mod submissions;
 mod tasks;
 mod views;
 mod watches;
@@ -39,6 +41,7 @@ pub use secrets::*;
 use serde::{Deserialize, Serialize};
 pub use services::*;
 pub use store::*;
+pub use submissions::*;
 pub use tasks::*;
 pub use views::*;
 pub use watches::*;
@@ -81,6 +84,27 @@ pub struct SubmitJob {
     /// Refuse unless this is the job's version; 0 stands for no job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub if_version: Option<u32>,
+    /// Refuse if a job of this name has yet to finish.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub if_finished: bool,
+    /// Of the jobs that it depends on, those that were submitted with it, just before. It waits
+    /// for their new runs, and runs again if its own results are older than theirs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<Name>,
+}
+
+impl SubmitJob {
+    /// Without conditions.
+    pub fn new(spec: impl Into<Arc<JobSpec>>, again: bool) -> Self {
+        let spec = spec.into();
+        SubmitJob { spec, again, if_version: None, if_finished: false, after: Vec::new() }
+    }
+}
+
+impl From<SubmitJob> for orch_core::Command {
+    fn from(SubmitJob { spec, again, if_version, if_finished, after }: SubmitJob) -> Self {
+        Self::SubmitJob { spec, again, if_version, if_finished, after }
+    }
 }
 
 /// The reply to a command, once it is in the log.

@@ -142,6 +142,9 @@ pub struct Plan {
     /// Null if nothing would change.
     pub next_version: Option<u32>,
     pub diff: Vec<Difference>,
+    /// How many instances have succeeded, and would not run again.
+    #[serde(default)]
+    pub kept: u64,
     /// Of this job and of others. A long list is cut, and `totals` is not.
     pub changes: Vec<PlannedChange>,
     pub totals: BTreeMap<PlannedAction, usize>,

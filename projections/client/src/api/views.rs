@@ -64,6 +64,10 @@ pub struct JobSummary {
     pub priority: u8,
     pub phase: JobPhase,
     pub version: u32,
+    /// The event that began its present run: a version that alters its results or asks for fewer,
+    /// a submission that runs it again, or a restart that was ordered.
+    #[serde(default)]
+    pub run_seq: Seq,
     /// When it entered the phase.
     pub since: Timestamp,
     /// Why it failed, why some of it waits, or else the latest trouble of an instance.
@@ -190,6 +194,7 @@ impl JobSummary {
             priority: spec.scheduling.priority,
             phase: job.phase,
             version: job.current().number,
+            run_seq: job.run_seq(),
             since: job.phase_time,
             message: job.message.as_ref().or(job.blocked.values().next()).cloned().or_else(trouble),
             blocked: !job.blocked.is_empty(),
@@ -200,7 +205,7 @@ impl JobSummary {
                 wanted: if spec.is_template() { 0 } else { wanted },
                 running: job.tally.of(InstanceState::Running),
                 healthy: job.healthy(),
-                succeeded: job.tally.of(InstanceState::Succeeded),
+                succeeded: job.tally.of(InstanceState::Succeeded) + job.retired_successes(),
                 failed: job.tally.of(InstanceState::Failed),
             },
         }
@@ -229,6 +234,14 @@ impl Instance {
             message: None,
             ports: Ports::new(),
             tasks: Vec::new(),
+        }
+    }
+
+    pub(super) fn retired(group: &Name, index: u32) -> Self {
+        Instance {
+            state: InstanceState::Succeeded,
+            message: Some("it succeeded before the job retired".into()),
+            ..Instance::unplaced(JobPhase::Completed, group, index)
         }
     }
 
@@ -305,6 +318,9 @@ pub struct RolloutSummary {
     pub seq: Seq,
     pub since: Timestamp,
     pub canaries: u32,
+    /// It begins once these jobs are ready.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub awaits: Vec<Name>,
     /// The version whose failure it undoes.
     pub reverts: Option<u32>,
     /// Why it failed, or why the version that it reverts did.
@@ -319,6 +335,7 @@ impl RolloutSummary {
             seq: record.seq,
             since: record.time,
             canaries: rollout.canaries.values().sum(),
+            awaits: rollout.awaits.clone(),
             reverts: rollout.reverts,
             message: rollout.message.clone(),
         })

@@ -15,6 +15,14 @@ impl Client {
         self.post("/v1/jobs".into(), to_json(submit)).await
     }
 
+    /// The order in which to submit these, if none would be refused. Nothing is appended.
+    pub async fn check_submissions(
+        &self,
+        submissions: &Submissions,
+    ) -> Result<SubmissionOrder, ClientError> {
+        self.ask("/v1/submissions/check", to_json(submissions)).await
+    }
+
     /// The job with all its instances.
     pub async fn job(&self, job: &JobKey) -> Result<JobDetail, ClientError> {
         let namespace = job.namespace.clone();

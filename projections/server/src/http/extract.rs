@@ -107,6 +107,19 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     }
 }
 
+/// A JSON body that may be much larger than others.
+pub(super) async fn large_body<T: DeserializeOwned + Send + 'static>(
+    request: Request,
+    max_bytes: usize,
+) -> Answer<T> {
+    let bad = |why: String| invalid(format!("bad request body: {why}"));
+    let bytes = axum::body::to_bytes(request.into_body(), max_bytes).await;
+    let most = format_bytes(max_bytes as u64);
+    let bytes = bytes.map_err(|why| bad(format!("{why}; it can have at most {most}")))?;
+    let parsed = super::off_thread(move || Ok(serde_json::from_slice(&bytes))).await?;
+    parsed.map_err(|why| bad(why.to_string()))
+}
+
 impl<S: Sync> FromRequestParts<S> for Identity {
     type Rejection = ApiError;
 

@@ -30,17 +30,17 @@ pub(super) async fn plan(
     node: Shared,
     caller: Caller,
     Params(query): Params<PlanQuery>,
-    Body(SubmitJob { spec, again, if_version }): Body<SubmitJob>,
+    Body(submission): Body<SubmitJob>,
 ) -> Answer<Json<Plan>> {
     // As it would be submitted: held to the token's namespace, and unprivileged if the token is.
-    let submit = caller.request(Command::SubmitJob { spec, again, if_version })?;
+    let submit = caller.request(submission.into())?;
     off_thread(move || {
         let Command::SubmitJob { spec, .. } = &submit.command else {
             unreachable!("a permitted command keeps its kind")
         };
         let state = &node.committed().state;
         let preview =
-            Preview::of(state, &node.settings, state.time(), spec.clone(), again, if_version)?;
+            Preview::of(state, &node.settings, state.time(), spec, submit.command.clone())?;
         let stops = preview.stops.into_iter().map(stop);
         let (changes, totals) =
             listed(stops.chain(preview.starts.into_iter().map(start)), query.namespace.as_ref());
@@ -49,6 +49,7 @@ pub(super) async fn plan(
             version: preview.version,
             next_version: preview.next_version,
             diff: preview.fields.into_iter().map(difference).collect(),
+            kept: preview.kept,
             changes,
             totals,
             waiting: preview.waits.into_iter().map(|it| why::waiting(it, NOT_REACHED)).collect(),

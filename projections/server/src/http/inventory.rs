@@ -11,7 +11,7 @@ use orch_core::{Command, InventoryCommand, inventory::MAX_SOURCE_BYTES};
 
 use super::{
     Shared,
-    extract::{Answer, ApiError, Body, Caller, MAX_BODY_BYTES, invalid},
+    extract::{Answer, ApiError, Body, Caller, MAX_BODY_BYTES, large_body},
     off_thread,
     openapi::{Input, Inputs},
 };
@@ -63,11 +63,7 @@ impl<S: Send + Sync> FromRequest<S> for Declaration {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Answer<Self> {
-        let bad = |why: String| invalid(format!("bad request body: {why}"));
-        let bytes = axum::body::to_bytes(request.into_body(), MAX_DECLARATION_BYTES).await;
-        let bytes = bytes.map_err(|why| bad(why.to_string()))?;
-        let parsed = off_thread(move || Ok(serde_json::from_slice(&bytes))).await?;
-        parsed.map(Declaration).map_err(|why| bad(why.to_string()))
+        large_body(request, MAX_DECLARATION_BYTES).await.map(Declaration)
     }
 }
 

@@ -9,7 +9,7 @@ use axum::{
 use orch_client::api::{
     Accepted, DetailQuery, JobDetail, MAX_PAGE_INSTANCES, StopQuery, SubmitJob,
 };
-use orch_core::{Command, JobKey, Outcome, Refusal, RefusalKind};
+use orch_core::{Command, JobKey, Outcome, Refusal, RefusalKind, limits::MAX_RULES};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -18,7 +18,7 @@ use super::{
     lookup::{accepted, retired},
     off_thread, tasks,
 };
-use crate::{node::Node, why};
+use crate::{node::Node, records, why};
 
 /// How long the log gets to resume once its reserve is released.
 const RESERVE_PATIENCE: Duration = Duration::from_secs(5);
@@ -27,11 +27,18 @@ const RESERVE_RETRY_DELAY: Duration = Duration::from_millis(50);
 pub(super) async fn submit(
     node: Shared,
     caller: Caller,
-    Body(SubmitJob { spec, again, if_version }): Body<SubmitJob>,
+    Body(submission): Body<SubmitJob>,
 ) -> Answer<Json<Accepted>> {
-    let key = spec.key();
-    let outcome =
-        node.command(caller.request(Command::SubmitJob { spec, again, if_version })?).await?;
+    let (key, named) = (submission.spec.key(), submission.spec.life.depends_on.clone());
+    let request = caller.request(submission.into())?;
+    if records::is_done_already(&node, &request.command)? {
+        return Ok(accepted(&node, &key, Outcome { seq: None }));
+    }
+    let dependencies = || named.iter().take(MAX_RULES).map(|name| key.sibling(name));
+    records::restore(&node, dependencies().chain([key.clone()]).collect()).await?;
+    let outcome = node.command(request).await?;
+    // A template's run may have retired meanwhile.
+    let _ = records::restore(&node, dependencies().collect()).await;
     Ok(accepted(&node, &key, outcome))
 }
 

@@ -22,7 +22,11 @@ pub(super) fn summary(node: &Node, key: &JobKey) -> Result<JobSummary, Refusal> 
 }
 
 pub(super) fn retired(node: &Node, key: &JobKey) -> Result<JobDetail, Refusal> {
-    node.upkeep.history.find(key).map_err(storage)?.ok_or_else(|| Refusal::no_such_job(key))
+    let record = node.committed().state.retired().get(key).cloned();
+    match (record, node.upkeep.history.find(key).map_err(storage)?) {
+        (Some(record), kept) => Ok(JobDetail::of_record(key, &record, kept)),
+        (None, kept) => kept.ok_or_else(|| Refusal::no_such_job(key)),
+    }
 }
 
 /// The state at a position, or else the last that has the job, with the event that purged it.
@@ -36,7 +40,15 @@ pub(super) fn last_seen(
         return Ok((fold, None));
     }
     let departed = node.upkeep.history.departed(key).map_err(storage)?;
-    let departed = departed.ok_or_else(|| Refusal::no_such_job(key))?;
+    let departed = departed.ok_or_else(|| match fold.state.retired().get(key) {
+        Some(record) => {
+            let phase = record.phase;
+            let message =
+                format!("{key} has {phase} and retired, and its events are no longer kept");
+            Refusal::new(RefusalKind::NotFound, message)
+        }
+        None => Refusal::no_such_job(key),
+    })?;
     Ok((node.fold_at(Some(Position::Seq(departed.left - 1)))?, departed.purged))
 }
 

@@ -26,6 +26,7 @@ mod stall;
 mod status;
 mod store;
 mod streams;
+mod submissions;
 mod tasks;
 mod tokens;
 mod watches;

@@ -17,7 +17,8 @@ use super::{
     access::Callers::{self, *},
     agents, exec, foresight, hosts, inventory, jobs, life, metrics,
     openapi::{self, Input, Inputs, Operation, outputs::*},
-    past, scheduling, secrets, services, status, store, streams, tasks, tokens, watches,
+    past, scheduling, secrets, services, status, store, streams, submissions, tasks, tokens,
+    watches,
 };
 use crate::node::Node;
 
@@ -61,6 +62,10 @@ fn of_server() -> Vec<Route> {
 fn of_jobs() -> Vec<Route> {
     vec![
         post("/v1/jobs", Deployers, jobs::submit).gives(json::<Accepted>(), "Submit a job"),
+        post("/v1/submissions/check", Deployers, submissions::check).gives(
+            json::<SubmissionOrder>(),
+            "The order in which to submit several jobs, if all would be taken; appends nothing",
+        ),
         get("/v1/jobs/{name}", NamespaceReaders, jobs::detail)
             .gives(json::<JobDetail>(), "A job, with a page of its instances"),
         get("/v1/jobs/{name}/watch", NamespaceReaders, streams::watch_job)

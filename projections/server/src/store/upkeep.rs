@@ -158,7 +158,7 @@ impl Upkeep {
                 self.complete_history()?;
                 self.store.save_snapshot(fold)?;
             }
-            self.store.expire(self.retention, self.now(fold))?;
+            self.expire(fold)?;
             let is_over = |max| self.store.archived_bytes() > max;
             if self.store.archived() == fold.head && self.retention.max_bytes.is_some_and(is_over) {
                 self.measure_after.store(fold.head.records, Ordering::Relaxed);
@@ -182,6 +182,13 @@ impl Upkeep {
         if let Err(error) = saved.or_else(|_| self.store.rescue_snapshot(fold)) {
             tracing::warn!("cannot save the state for a repair: {error}");
         }
+    }
+
+    fn expire(&self, fold: &Fold) -> Result<usize, LogError> {
+        if self.retention.max_age.is_some() || self.retention.max_bytes.is_some() {
+            self.history.spare_those_without_record(&fold.state)?;
+        }
+        self.store.expire(self.retention, self.now(fold))
     }
 
     fn archive(&self, fold: &Fold) -> Result<(), LogError> {
@@ -210,7 +217,7 @@ impl Upkeep {
     pub(crate) fn compact(&self, fold: &Fold) -> Result<Compacted, LogError> {
         self.archive(fold).inspect_err(|error| self.scrub.suspect(error))?;
         Ok(Compacted {
-            removed_archives: self.store.expire(self.retention, self.now(fold))?,
+            removed_archives: self.expire(fold)?,
             archived_events: self.store.archived().next_seq,
             first_seq: self.store.oldest()?.next_seq,
             archive_bytes: self.store.archived_bytes(),
@@ -225,7 +232,10 @@ fn archive_bytes(store: &RocksLog, retention: Retention) -> u64 {
 }
 
 fn entries(Fold { state, .. }: &Fold) -> u64 {
-    (state.attempts().len() + state.jobs().len() + state.requests().len()) as u64
+    (state.attempts().len()
+        + state.jobs().len()
+        + state.retired().records().len()
+        + state.requests().len()) as u64
 }
 
 /// Compacts the log of a server that is not running.

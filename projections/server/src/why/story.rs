@@ -173,7 +173,14 @@ impl<'a, 't> Story<'a, 't> {
             JobSubmitted(it) if who.starts_with("host:") => {
                 format!("{who} brought back version {} of {job} after a restore", it.version)
             }
+            JobSubmitted(it) if it.keeps_results => {
+                format!("{who} submitted version {} of {job}, which alters no result", it.version)
+            }
             JobSubmitted(it) => format!("{who} submitted version {} of {job}", it.version),
+            JobHeld(_) => format!("{job} waited again for the jobs that it depends on"),
+            JobRemembered(it) => {
+                format!("{job}, which had retired, was found to have {}", it.record.phase)
+            }
             JobStopRequested(it) => format!("{who} asked for {job} to stop{}", detail(&it.message)),
             JobStopped(_) => format!("{job} stopped"),
             JobPurged(_) => format!("{job} was purged{by}"),

@@ -153,7 +153,7 @@ impl Cluster {
         let name = Name::new(&format!("job-{}", self.leader.state().next_seq()))?;
         let spec = Arc::new(JobSpec { name, ..spec.clone() });
         let key = spec.key();
-        self.decide(Command::SubmitJob { spec, again: false, if_version: None })?;
+        self.decide(Command::submit(spec, false))?;
         Ok(key)
     }
 

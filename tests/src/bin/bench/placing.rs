@@ -55,8 +55,8 @@ impl Sizes {
         let count = self.count;
         let fields =
             format!("count: {count}, resources: {{cpu: {cpu}, memory: {mib}MiB}}, {rules}");
-        let spec = named_job(&format!("job-{number}"), &fields)?.into();
-        Ok(SubmitJob { spec, again: false, if_version: None })
+        let spec = named_job(&format!("job-{number}"), &fields)?;
+        Ok(SubmitJob::new(spec, false))
     }
 }
 

@@ -106,11 +106,7 @@ impl Writer {
             self.services.push_back(spec.key());
         }
         let user = Actor::user("bench");
-        self.decide(
-            user.clone(),
-            self.has_keys.then_some(name),
-            Command::SubmitJob { spec, again: false, if_version: None },
-        )?;
+        self.decide(user.clone(), self.has_keys.then_some(name), Command::submit(spec, false))?;
         if self.services.len() > RUNNING_SERVICES
             && let Some(job) = self.services.pop_front()
         {

@@ -159,5 +159,5 @@ pub(crate) fn batch_job(name: &str, count: u32, command: &[&str]) -> Result<Subm
             task.limits.memory_bytes = Some(TASK.memory_bytes);
         });
     }
-    Ok(SubmitJob { spec: spec.into(), again: false, if_version: None })
+    Ok(SubmitJob::new(spec, false))
 }

@@ -1,7 +1,7 @@
 //! Where a job that is meant to run must have come to rest.
 
 use orch_core::{
-    InstanceState, JobKey, JobPhase, Name, RolloutState, State,
+    InstanceState, JobPhase, Name, RolloutState, State,
     spec::{GroupSpec, JobKind, TaintEffect, Trigger, Until},
     state::{Attempt, Host, Job},
 };
@@ -25,10 +25,14 @@ pub(super) fn check(state: &State, job: &Job) -> Checked {
         ensure(!waits || !promises::has_room(state, job.spec()), || "a run is forgotten".into())?;
         return check_phase(job, &[JobPhase::Running]);
     }
+    // A version that alters no result has left it as it had finished.
+    if job.phase == JobPhase::Completed && job.current().seq > job.phase_seq {
+        return Ok(());
+    }
     if !job.life.released && !job.spec().life.depends_on.is_empty() {
         return check_held(state, job);
     }
-    check_rollout(job)?;
+    check_rollout(state, job)?;
     check_policies(state, job)?;
     let mut all = Instances::default();
     // The only group with a minimum comes first.
@@ -72,23 +76,31 @@ fn is_success(job: &Job, all: &Instances) -> bool {
 
 /// It waits for another job, or has failed because that one did.
 fn check_held(state: &State, job: &Job) -> Checked {
-    ensure(job.tally.total() == 0, || "it has begun before what it depends on".into())?;
+    let has_begun = state.attempts_of_job(job).any(|it| it.seq > job.life.resumed_seq);
+    ensure(!has_begun, || "it has begun before what it depends on".into())?;
     if job.phase == JobPhase::Failed {
         let why = job.message.as_deref().unwrap_or_default();
         return ensure(why.starts_with("it depends on"), || format!("it failed with {why:?}"));
     }
-    let has_ended = job.spec().life.depends_on.iter().any(|name| {
-        let other = state.job(&JobKey { namespace: job.key.namespace.clone(), name: name.clone() });
-        other.is_some_and(|other| other.phase.is_finished())
-    });
-    let is_free = has_ended || promises::dependencies_are_ready(state, job);
-    ensure(!is_free, || "it waits for a job that is ready or has ended".into())?;
+    check_waits(state, job, &job.spec().life.depends_on)?;
     check_phase(job, &[JobPhase::Pending])
 }
 
-/// A rollout rests only where a user is to decide.
-fn check_rollout(job: &Job) -> Checked {
+fn check_waits(state: &State, job: &Job, dependencies: &[Name]) -> Checked {
+    let has_ended = dependencies.iter().map(|name| job.key.sibling(name)).any(|key| {
+        state.retired().get(&key).is_some()
+            || state.job(&key).is_some_and(|it| it.phase.is_finished())
+    });
+    let is_free = has_ended || promises::are_ready(state, job, dependencies);
+    ensure(!is_free, || "it waits for a job that is ready or has ended".into())
+}
+
+/// A rollout rests only where a user is to decide, or another job is not ready.
+fn check_rollout(state: &State, job: &Job) -> Checked {
     let Some(rollout) = job.rollout() else { return Ok(()) };
+    if !rollout.awaits.is_empty() {
+        return check_waits(state, job, &rollout.awaits);
+    }
     let mut strategies = job.spec().groups.values().map(|group| group.life.update);
     let is_stuck = match rollout.state {
         RolloutState::Rolling | RolloutState::Canary => true,
@@ -134,11 +146,19 @@ fn may_start(state: &State, job: &Job, name: &Name) -> bool {
         || dependency.groups.iter().all(|other| {
             let GroupSpec { count, min_available, .. } = job.spec().groups[other];
             let needed = if min_available > 0 { min_available } else { count };
-            of(other).into_iter().filter(|it| is_ready(it)).count() >= needed as usize
+            of(other)
+                .into_iter()
+                .filter(|it| is_ready(it) && (it.is_live() || it.index < count))
+                .count()
+                + job.retired_successes_of(other) as usize
+                >= needed as usize
         })
 }
 
 fn is_current(job: &Job, attempt: &Attempt) -> bool {
+    if promises::does_the_same_work(job, attempt) {
+        return !attempt.has_failed() || !job.is_outdated(attempt);
+    }
     let placed = job.version(attempt.version).filter(|own| own.spec.kind == job.spec().kind);
     let placed = placed.and_then(|own| own.spec.groups.get(&attempt.group));
     placed.zip(job.spec().groups.get(&attempt.group)).is_some_and(|(old, new)| old.runs_like(new))
@@ -157,9 +177,9 @@ fn check_running(state: &State, job: &Job, group: &GroupSpec, attempt: &Attempt)
     ensure(job.spec().kind != JobKind::Batch, || format!("{what} works on"))?;
     ensure(attempt.moving.is_none(), || format!("{what} has yet to move"))?;
     ensure(!attempt.discarded, || format!("{what} was not restarted"))?;
-    let halted = job
-        .rollout()
-        .filter(|rollout| matches!(rollout.state, RolloutState::Promotable | RolloutState::Failed));
+    let halted = job.rollout().filter(|it| {
+        !it.awaits.is_empty() || matches!(it.state, RolloutState::Promotable | RolloutState::Failed)
+    });
     if !is_current(job, attempt) {
         return ensure(halted.is_some(), || format!("{what} is left on an old version"));
     }
@@ -203,6 +223,10 @@ fn check_group(
                 } else if !ended.has_failed() || ended.failures < retries {
                     waiting.push(index);
                 }
+            }
+            None if job.has_retired_result(name, index) => {
+                all.succeeded += 1;
+                all.succeeded_in_gang += u32::from(group.min_available > 0);
             }
             _ => waiting.push(index),
         }

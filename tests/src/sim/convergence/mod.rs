@@ -82,12 +82,15 @@ fn wishes(world: &World) -> BTreeMap<&JobKey, Wish> {
     for event in world.servers.store.events() {
         let wish = match &event.fact {
             Fact::JobSubmitted(it) if wishes.get(&it.job) == Some(&suspended) => continue,
+            Fact::JobSubmitted(it) if it.keeps_results => continue,
             Fact::JobSubmitted(_) => Wish::Run,
             Fact::JobPhaseChanged(changed) => match changed.phase {
                 JobPhase::Suspending => suspended,
                 JobPhase::Completing => Wish::Reach(JobPhase::Completed),
                 JobPhase::Stopping => Wish::Reach(JobPhase::Failed),
-                JobPhase::Pending if event.request.is_some() => Wish::Run,
+                JobPhase::Pending if event.request.is_some() || changed.retries == Some(0) => {
+                    Wish::Run
+                }
                 _ => continue,
             },
             Fact::JobStopRequested(stop) if !stop.purge => Wish::Reach(JobPhase::Stopped),

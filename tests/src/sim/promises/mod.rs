@@ -1,16 +1,17 @@
 //! What controllers promise of each decision. The whole log is read again at the end of a run, and
 //! each event is judged against the state before it.
 
+mod results;
 mod runs;
 mod watches;
 
 use orch_core::{
-    EvictionReason, Fact, JobEvicted, JobKey, JobPhase, RolloutState, State, Timestamp,
+    EvictionReason, Fact, JobEvicted, JobPhase, Name, RolloutState, State, Timestamp,
     spec::{JobKind, WhenCutOff},
     state::{Attempt, Job},
 };
 
-pub(super) use self::runs::has_room;
+pub(super) use self::{results::does_the_same_work, runs::has_room};
 use super::{Checked, ensure, store::Store};
 
 pub(super) fn check(store: &Store) -> Checked {
@@ -18,6 +19,7 @@ pub(super) fn check(store: &Store) -> Checked {
     store.replay(|before, stamped, event| {
         let now = store.appended_at(before.next_seq());
         decision(before, now, &event.fact)
+            .and_then(|()| results::judge(before, &event.fact))
             .and_then(|()| ticks.judge(before, now, &event.fact))
             .and_then(|()| watches.judge(before, (stamped, now), event))
             .or_else(|problem| ensure(is_recalled(event), || problem))
@@ -44,27 +46,37 @@ fn decision(state: &State, now: Timestamp, fact: &Fact) -> Checked {
             ensure(may_start, || "it is placed, and may not start".into())
         }
         (Fact::JobReleased(_), Some(job)) => {
-            let has_begun = job.tally.total() > 0 || !job.offers.is_empty();
-            ensure(has_begun || dependencies_are_ready(state, job), || "released early".into())
+            let mut placed = state.attempts_of_job(job);
+            let has_begun = !job.offers.is_empty()
+                || placed.any(|it| it.is_live() || it.updated_seq > job.life.resumed_seq);
+            let are_ready = are_ready(state, job, &job.spec().life.depends_on);
+            ensure(has_begun || are_ready, || "released early".into())
         }
         (Fact::JobEvicted(evicted), Some(job)) => eviction(state, now, job, evicted),
         _ => Ok(()),
     }
 }
 
-pub(super) fn dependencies_are_ready(state: &State, job: &Job) -> bool {
-    job.spec().life.depends_on.iter().all(|name| {
-        let key = JobKey { namespace: job.key.namespace.clone(), name: name.clone() };
-        state.job(&key).is_some_and(|other| {
-            let attempts = || state.attempts_of_job(other);
-            let healthy = attempts().filter(|it| it.is_healthy() && !it.discarded).count() as u64;
-            match (other.phase, other.spec().kind) {
-                (JobPhase::Completed, _) => true,
-                (JobPhase::Running, JobKind::Service) => healthy >= other.spec().instances(),
-                (JobPhase::Running, JobKind::System) => healthy >= other.tally.live().into(),
-                _ => false,
-            }
-        })
+pub(super) fn are_ready(state: &State, job: &Job, dependencies: &[Name]) -> bool {
+    dependencies.iter().all(|name| {
+        let key = job.key.sibling(name);
+        let is_updating = |other: &Job| {
+            job.life.after.contains(name)
+                && other.rollout().is_some_and(|it| it.state.is_under_way())
+        };
+        state.retired().get(&key).is_some_and(|record| record.phase == JobPhase::Completed)
+            || state.job(&key).is_some_and(|other| {
+                let attempts = || state.attempts_of_job(other);
+                let healthy =
+                    attempts().filter(|it| it.is_healthy() && !it.discarded).count() as u64;
+                match (other.phase, other.spec().kind) {
+                    (JobPhase::Completed, _) => true,
+                    _ if is_updating(other) => false,
+                    (JobPhase::Running, JobKind::Service) => healthy >= other.spec().instances(),
+                    (JobPhase::Running, JobKind::System) => healthy >= other.tally.live().into(),
+                    _ => false,
+                }
+            })
     })
 }
 

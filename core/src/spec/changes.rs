@@ -1,0 +1,121 @@
+//! Which changes to a batch job alter its results.
+//!
+//! What a task does is its work. How much it is given, where and when it runs, how often it is tried
+//! and how it is stopped are not. A field that is not named here counts as work.
+
+use std::collections::BTreeMap;
+
+use super::{Container, GroupSpec, JobKind, JobSpec, TaskSpec, WhenCutOff};
+use crate::Hash;
+
+/// A Nomad file's reader repeats a task's resources in these.
+const RESOURCE_VARIABLES: [&str; 3] =
+    ["NOMAD_CPU_LIMIT", "NOMAD_MEMORY_LIMIT", "NOMAD_MEMORY_MAX_LIMIT"];
+
+impl JobSpec {
+    /// A batch job with instances of its own.
+    pub fn has_results(&self) -> bool {
+        self.kind == JobKind::Batch && !self.is_template()
+    }
+
+    /// Whether an instance that has succeeded under one would have done the same under the other.
+    pub fn yields_like(&self, other: &JobSpec) -> bool {
+        let mut groups = self.groups.values().zip(other.groups.values());
+        self.has_results()
+            && other.has_results()
+            && (self.unprivileged, &self.origin) == (other.unprivileged, &other.origin)
+            && self.groups.keys().eq(other.groups.keys())
+            && groups.all(|(own, other)| own.yields_like(other))
+    }
+
+    /// Equal for jobs that [yield alike](Self::yields_like), may use the same hosts and depend on
+    /// the same jobs.
+    pub fn work_hash(&self) -> Option<Hash> {
+        self.has_results().then(|| {
+            let groups = self.groups.iter();
+            let groups: BTreeMap<_, _> =
+                groups.map(|(name, it)| (name, (it.work(), &it.rules.constraints))).collect();
+            let work = (self.unprivileged, &self.origin, &self.life.depends_on, groups);
+            Hash::of(&rmp_serde::to_vec_named(&work).expect("a spec always encodes"))
+        })
+    }
+
+    /// How many instances have to succeed, if not all.
+    pub fn enough_successes(&self) -> Option<u32> {
+        self.life.min_success.or(Some(self.gang_size()).filter(|size| *size > 0))
+    }
+
+    /// Whether it could complete without work that the other, which yields alike, needs done.
+    pub fn asks_less_than(&self, other: &JobSpec) -> bool {
+        let needed = |it: &JobSpec| it.enough_successes().map_or(it.instances(), u64::from);
+        let mut groups = self.groups.values().zip(other.groups.values());
+        needed(self) < needed(other) || groups.any(|(own, other)| own.count < other.count)
+    }
+}
+
+impl GroupSpec {
+    pub fn yields_like(&self, other: &GroupSpec) -> bool {
+        self.work() == other.work()
+    }
+
+    /// Whether a batch attempt that was placed as this group may run on once the group is `next`.
+    pub fn goes_on_as(&self, next: &GroupSpec) -> bool {
+        let needs_lease =
+            next.when_cut_off == WhenCutOff::Stop && self.when_cut_off != WhenCutOff::Stop;
+        self.hold == next.hold && !needs_lease && self.yields_like(next)
+    }
+
+    fn work(&self) -> GroupSpec {
+        let GroupSpec { restart, life, rules, .. } = GroupSpec::default();
+        GroupSpec {
+            count: 0,
+            min_available: 0,
+            rules,
+            life,
+            restart,
+            when_cut_off: WhenCutOff::default(),
+            checks: Vec::new(),
+            services: Vec::new(),
+            time_limit_ms: None,
+            shutdown_delay_ms: Default::default(),
+            poststop_timeout_ms: None,
+            hold: false,
+            launch_deadline_ms: None,
+            tasks: self.tasks.iter().map(|(name, task)| (name.clone(), task.work())).collect(),
+            ..self.clone()
+        }
+    }
+}
+
+impl TaskSpec {
+    fn work(&self) -> TaskSpec {
+        let mut work = TaskSpec {
+            container: self.container.as_deref().map(|it| Box::new(it.work())),
+            resources: Default::default(),
+            devices: BTreeMap::new(),
+            limits: Default::default(),
+            stop_signal: super::Signal::Term,
+            kill_timeout_ms: Default::default(),
+            output: super::OutputLimits { max_file_bytes: 0, max_files: 0 },
+            restart: None,
+            ..self.clone()
+        };
+        work.env.retain(|name, _| !RESOURCE_VARIABLES.contains(&name.as_str()));
+        work
+    }
+}
+
+impl Container {
+    fn work(&self) -> Container {
+        Container {
+            pull: Default::default(),
+            login: None,
+            pull_timeout_ms: None,
+            tmpfs: self.tmpfs.keys().map(|path| (path.clone(), 0)).collect(),
+            shm_bytes: None,
+            ulimits: BTreeMap::new(),
+            labels: BTreeMap::new(),
+            ..self.clone()
+        }
+    }
+}

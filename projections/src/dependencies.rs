@@ -1,0 +1,110 @@
+//! How a job stands to the jobs that it depends on, be they live or retired.
+
+use orch_core::{
+    JobKey, JobPhase, Name, RolloutState, Seq, State,
+    spec::{JobKind, JobSpec},
+    state::Job,
+};
+
+use crate::bounded;
+
+#[derive(PartialEq, Eq)]
+pub(crate) enum Readiness {
+    Ready,
+    Waiting(String),
+    Never(String),
+}
+
+/// Of these jobs together. One that will never be ready outweighs those that are not yet.
+pub(crate) fn readiness(state: &State, job: &Job, names: &[Name]) -> Readiness {
+    let mut all = Readiness::Ready;
+    for name in names {
+        match readiness_of(state, job, name) {
+            never @ Readiness::Never(_) => return never,
+            waiting if all == Readiness::Ready => all = waiting,
+            _ => {}
+        }
+    }
+    all
+}
+
+fn readiness_of(state: &State, job: &Job, name: &Name) -> Readiness {
+    let key = job.key.sibling(name);
+    let waiting = |what: &str| Readiness::Waiting(format!("it waits for {name} to {what}"));
+    let never = |how: &str, why: Option<&String>| {
+        let why = why.map_or(String::new(), |why| format!(": {why}"));
+        Readiness::Never(bounded(format!("it depends on {name}, {how}{why}")))
+    };
+    let finished = |phase, why| match phase {
+        JobPhase::Completed => Readiness::Ready,
+        phase => never(&format!("which has {phase}"), why),
+    };
+    let Some(other) = state.job(&key) else {
+        let record = state.retired().get(&key);
+        return record.map_or_else(|| waiting("be submitted"), |it| finished(it.phase, None));
+    };
+    if other.phase.is_finished() {
+        return finished(other.phase, other.message.as_ref());
+    } else if other.spec().kind == JobKind::Batch {
+        return waiting("complete");
+    }
+    if let Some(rollout) = other.rollout() {
+        // Then it is this very version that the job counts on.
+        let came_together = job.life.after.contains(name);
+        let was_reverted = rollout.reverts.is_some() && other.current().seq > job.current().seq;
+        let is_moving = rollout.awaits.is_empty() && rollout.state != RolloutState::Promotable;
+        if came_together && (was_reverted || rollout.state == RolloutState::Failed) {
+            return never("whose update has failed", rollout.message.as_ref());
+        } else if rollout.state.is_under_way() && (came_together || is_moving) {
+            return waiting("be rolled out");
+        }
+    }
+    if is_healthy(other) { Readiness::Ready } else { waiting("be healthy") }
+}
+
+fn is_healthy(job: &Job) -> bool {
+    let wanted = if job.spec().kind == JobKind::System {
+        job.tally.live().into()
+    } else {
+        job.spec().instances()
+    };
+    job.phase == JobPhase::Running && u64::from(job.healthy()) >= wanted
+}
+
+/// Whether a batch job that it depends on is at work on a new result.
+pub(crate) fn is_being_renewed(state: &State, job: &Job) -> bool {
+    job.spec()
+        .life
+        .depends_on
+        .iter()
+        .filter_map(|name| state.job(&job.key.sibling(name)))
+        .any(|other| other.spec().has_results() && !other.phase.is_finished())
+}
+
+/// The first of these jobs whose result is no longer the one that the job's own go back to.
+pub(crate) fn stale_for<'a>(state: &State, spec: &JobSpec, names: &'a [Name]) -> Option<&'a Name> {
+    if names.is_empty() || !spec.has_results() {
+        return None;
+    }
+    let key = spec.key();
+    let begun = match state.job(&key) {
+        Some(job) if job.phase == JobPhase::Restarting => None,
+        Some(job) => state.begun_seq(job),
+        None => state.retired().get(&key)?.begun_seq,
+    }?;
+    names.iter().filter(|name| spec.life.depends_on.contains(name)).find(|name| {
+        result_of(state, &key.sibling(name))
+            .is_some_and(|(phase, since)| phase != JobPhase::Completed || since > begun)
+    })
+}
+
+/// A batch job's phase, and the event that brought it.
+fn result_of(state: &State, key: &JobKey) -> Option<(JobPhase, Seq)> {
+    match state.job(key) {
+        Some(job) => job.spec().has_results().then_some((job.phase, job.phase_seq)),
+        None => {
+            let record = state.retired().get(key).filter(|it| it.kind == JobKind::Batch)?;
+            Some((record.phase, record.phase_seq))
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Jobs that are submitted together, and changes that alter no result.
+
+use std::sync::Arc;
+
+use orch_core::{
+    Command, Millis,
+    spec::{JobKind, JobSpec},
+};
+
+use super::{
+    names::{JOBS, name},
+    timeline::Timeline,
+    workload::BATCH_PROGRAM,
+};
+
+/// The first stage, and one that depends on it. They differ little from one time to the next.
+pub(super) fn stages(time: &mut Timeline) -> [Command; 2] {
+    let again = time.rng.u32(..4) == 0;
+    [0, 1].map(|stage| {
+        let is_service = stage == 1 && time.rng.u32(..3) == 0;
+        let (kind, program) =
+            if is_service { (JobKind::Service, "serve") } else { (JobKind::Batch, BATCH_PROGRAM) };
+        let command = vec![program.into(), time.pick(&["1", "1", "1", "2"]).into()];
+        let mut spec = JobSpec::of_one_task(name("main"), kind, command);
+        spec.name = name(JOBS[stage]);
+        spec.life.depends_on = JOBS[..stage].iter().copied().map(name).collect();
+        spec.life.ttl_ms = (stage == 0).then_some(Millis::seconds(1));
+        let count = time.pick(&[1, 1, 2, 3]);
+        spec.groups.values_mut().for_each(|group| group.count = count);
+        alter_no_result(&mut spec, time);
+        let (after, spec) = (spec.life.depends_on.clone(), Arc::new(spec));
+        Command::SubmitJob { spec, again, if_version: None, if_finished: false, after }
+    })
+}
+
+pub(super) fn alter_no_result(spec: &mut JobSpec, time: &mut Timeline) {
+    let is_batch = spec.kind == JobKind::Batch;
+    for group in spec.groups.values_mut().filter(|_| is_batch) {
+        group.time_limit_ms = time.pick(&[None, Some(Millis(3000)), Some(Millis(9000))]);
+        for task in group.tasks.values_mut() {
+            task.resources.memory_bytes = time.pick(&[64, 256]) << 20;
+        }
+    }
+}

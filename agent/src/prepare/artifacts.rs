@@ -67,7 +67,7 @@ pub(super) async fn fetch(
 }
 
 fn place(artifact: &Artifact, url: &Url, layout: &Layout) -> io::Result<()> {
-    let file = fs::File::open(layout.own("download"))?;
+    let file = (fs::File::open(layout.own("download"))?, artifact.checksum.is_some());
     let place = Place::parse(&artifact.destination).map_err(io::Error::other)?;
     let top = layout.open(place.folder)?;
     let (format, name) = format_of(artifact.unpack, url.path().rsplit('/').next().unwrap_or(""));

@@ -37,15 +37,29 @@ pub(super) fn format_of(asked: Unpack, name: &str) -> (Unpack, &str) {
     }
 }
 
-/// `name` is for a format that holds one file.
-pub(super) fn unpack(file: File, format: Unpack, into: &Dir, name: &str) -> io::Result<()> {
-    let mut output = Output { into, bytes_left: MAX_UNPACKED_BYTES, entries: 0 };
+/// `name` is for a format that holds one file. With `is_whole`, a checksum has vouched for it.
+pub(super) fn unpack(
+    (file, is_whole): (File, bool),
+    format: Unpack,
+    into: &Dir,
+    name: &str,
+) -> io::Result<()> {
+    let mut output = Output { into, bytes_left: MAX_UNPACKED_BYTES, entries: 0, is_whole };
     let file = BufReader::new(file);
     match format {
         Unpack::Auto | Unpack::None => output.file(name, file, LONE_FILE_MODE),
         Unpack::Gz => output.file(name, MultiGzDecoder::new(file), LONE_FILE_MODE),
         Unpack::Tar => output.tar(file),
-        Unpack::TarGz => output.tar(MultiGzDecoder::new(file)),
+        Unpack::TarGz => {
+            let mut archive = MultiGzDecoder::new(file);
+            output.tar(&mut archive)?;
+            // gzip's own checksum comes after the last entry.
+            match io::copy(&mut archive.by_ref().take(output.bytes_left), &mut io::sink()) {
+                // What follows it may be padding, which has no header.
+                Err(error) if archive.header().is_some() => Err(error),
+                _ => Ok(()),
+            }
+        }
         Unpack::Zip => output.zip(file),
     }
 }
@@ -54,11 +68,27 @@ struct Output<'a> {
     into: &'a Dir,
     bytes_left: u64,
     entries: usize,
+    is_whole: bool,
+}
+
+/// The tar reader stops at the end mark, and just as quietly where its input ends before one.
+struct Watched<R> {
+    input: R,
+    has_run_out: bool,
+}
+
+impl<R: Read> Read for Watched<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.input.read(buffer)?;
+        self.has_run_out |= count == 0 && !buffer.is_empty();
+        Ok(count)
+    }
 }
 
 impl Output<'_> {
-    fn tar(&mut self, archive: impl Read) -> io::Result<()> {
-        for entry in tar::Archive::new(archive).entries()? {
+    fn tar(&mut self, input: impl Read) -> io::Result<()> {
+        let mut input = Watched { input, has_run_out: false };
+        for entry in tar::Archive::new(&mut input).entries()? {
             let entry = entry?;
             let path = text(&entry.path_bytes())?;
             let target = text(&entry.link_name_bytes().unwrap_or_default())?;
@@ -76,6 +106,10 @@ impl Output<'_> {
                 _ => Err(io::Error::other("it is neither a file, a folder nor a link")),
             };
             self.count(&path, done)?;
+        }
+        if input.has_run_out && !self.is_whole {
+            let fix = "if it is whole all the same, give its `checksum`";
+            return Err(io::Error::other(format!("it has no end mark, so it is cut short; {fix}")));
         }
         Ok(())
     }
@@ -137,7 +171,10 @@ fn text(name: &[u8]) -> io::Result<String> {
 
 #[cfg(test)]
 mod tests {
-    use std::{fs, io::Seek};
+    use std::{
+        fs,
+        io::{Seek, Write},
+    };
 
     use super::*;
 
@@ -160,7 +197,7 @@ mod tests {
         let mut file = archive.into_inner().unwrap();
         file.rewind().unwrap();
         let inner = Dir::open(root.path(), None).unwrap().folder("inner").unwrap();
-        let result = unpack(file, Unpack::Tar, &inner, "");
+        let result = unpack((file, false), Unpack::Tar, &inner, "");
         (root, result)
     }
 
@@ -175,6 +212,36 @@ mod tests {
             assert_eq!(fs::read(&path).unwrap(), b"new");
             assert_eq!(path.metadata().unwrap().permissions().mode() & 0o7777, 0o755);
         }
+    }
+
+    #[test]
+    fn an_archive_that_is_cut_short_or_damaged_fails() {
+        let root = tempfile::tempdir().unwrap();
+        let unpacks = |bytes: &[u8], format, is_whole| {
+            fs::write(root.path().join("download"), bytes).unwrap();
+            let file = File::open(root.path().join("download")).unwrap();
+            unpack((file, is_whole), format, &Dir::open(root.path(), None).unwrap(), "").is_ok()
+        };
+        let mut archive = tar::Builder::new(Vec::new());
+        for name in ["a", "b"] {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(512);
+            archive.append_data(&mut header, name, &[b'x'; 512][..]).unwrap();
+        }
+        let tar = archive.into_inner().unwrap();
+        for end in (0..=2048).step_by(256) {
+            assert!(!unpacks(&tar[..end], Unpack::Tar, false), "{end}");
+        }
+        assert!(unpacks(&tar, Unpack::Tar, false) && unpacks(&tar[..2048], Unpack::Tar, true));
+
+        let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::none());
+        packer.write_all(&tar).unwrap();
+        let mut packed = packer.finish().unwrap();
+        assert!(unpacks(&packed, Unpack::TarGz, false));
+        assert!(unpacks(&[&packed[..], &[0; 100]].concat(), Unpack::TarGz, false));
+        assert!(!unpacks(&packed[..packed.len() - 4], Unpack::TarGz, false));
+        packed[800] ^= 1;
+        assert!(!unpacks(&packed, Unpack::TarGz, false));
     }
 
     #[test]

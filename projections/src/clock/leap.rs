@@ -25,10 +25,8 @@ impl Leap {
 
     /// When to act on a deadline whose action cannot be undone.
     pub(crate) fn defer(self, deadline: Timestamp) -> Timestamp {
-        match deadline.since(self.from) {
-            Millis(0) => deadline,
-            left => deadline.max(self.to + left.min(SETTLES_IN)),
-        }
+        let is_passed_over = self.from < deadline && deadline < self.to;
+        if is_passed_over { self.to + deadline.since(self.from).min(SETTLES_IN) } else { deadline }
     }
 }
 

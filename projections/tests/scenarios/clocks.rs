@@ -132,6 +132,14 @@ fn after_a_true_year_without_power_waits_end_in_ten_minutes() {
 }
 
 #[test]
+fn waits_that_begin_after_a_long_pause_end_on_time() {
+    let mut cluster = Cluster::of(&[("a", 4)]);
+    cluster.go_without_a_leader(YEAR);
+    cluster.start_waits(30);
+    cluster.expect_waits_to_end_in(30);
+}
+
+#[test]
 fn a_rollout_and_a_back_off_that_began_under_a_wrong_clock_go_on() {
     let mut cluster = Cluster::of(&[("a", 8)]);
     cluster.submit("name: web, count: 2, command: [old]");

@@ -4,7 +4,6 @@ use std::{
     collections::BTreeMap,
     fs, io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    path::Path,
 };
 
 use orch_core::{FormatVersion, Hash, HostInfo, Name, Resources, Timestamp, spec::DATACENTER};
@@ -19,8 +18,6 @@ use crate::AgentConfig;
 /// The only variables of the agent's that a task inherits. The rest may hold its credentials.
 const INHERITED_VARIABLES: [&str; 4] = ["PATH", "HOME", "LANG", "TZ"];
 const FALLBACK_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// With less free than this, or than a twentieth of a small file system, the disk counts as full.
-const MIN_FREE_DISK_BYTES: u64 = 64 << 20;
 const MAX_ADDRESSES: usize = 16;
 /// Only root can read it.
 const SERIAL_FILE: &str = "/sys/class/dmi/id/product_serial";
@@ -184,15 +181,6 @@ pub(crate) fn available_memory_bytes() -> Option<u64> {
     let meminfo = fs::read_to_string("/proc/meminfo").ok()?;
     let amount = meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
     amount.trim().strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
-}
-
-pub(crate) fn disk_has_room(dir: &Path) -> bool {
-    rustix::fs::statvfs(dir).is_ok_and(|disk| {
-        let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
-        // Some file systems have no fixed number of inodes, and report 0 of 0.
-        bytes(disk.f_bavail) >= MIN_FREE_DISK_BYTES.min(bytes(disk.f_blocks) / 20)
-            && (disk.f_files == 0 || disk.f_favail > 0)
-    })
 }
 
 /// Whether a TCP server could have this port on every address. The probe never listens, so it takes

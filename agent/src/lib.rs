@@ -6,6 +6,7 @@
 mod checks;
 mod config;
 mod daemon;
+mod disk;
 #[doc(hidden)]
 pub mod drivers;
 mod error;

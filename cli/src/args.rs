@@ -76,8 +76,11 @@ impl Globals {
         json: &impl Serialize,
         text: impl FnOnce() -> String,
     ) -> Result<Exit> {
-        if self.json { terminal::print_json(json) } else { terminal::print(&text()) }?;
-        Ok(Exit::DONE)
+        match if self.json { terminal::print_json(json) } else { terminal::print(&text()) } {
+            Err(error) if !error.is::<terminal::PipeClosed>() => Err(error),
+            // The command may still have work to do, or a failure to report.
+            _ => Ok(Exit::DONE),
+        }
     }
 }
 

@@ -104,14 +104,20 @@ pub struct OutputRead {
     pub wait: Millis,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OutputChunk {
-    /// Of the first byte. It is past the offset asked for if rotation has dropped that part.
+    /// Of the first byte. It is past the offset asked for if that part is gone.
     pub offset: u64,
     /// At most [`OutputChunk::MAX_BYTES`].
     pub bytes: Bytes,
     /// Nothing will ever follow these bytes.
     pub ended: bool,
+    /// What is gone before `offset` was lost, as to a full disk, and not rotated away.
+    #[serde(default)]
+    pub lost: bool,
+    /// With `ended`: the task may have written more than the offsets show.
+    #[serde(default)]
+    pub in_doubt: bool,
 }
 
 impl OutputChunk {

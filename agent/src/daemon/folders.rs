@@ -1,109 +1,118 @@
 //! The folders of attempts that are over. They are kept a while for their output.
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    io,
-    time::{Duration, SystemTime},
+mod retention;
+mod room;
+
+use std::{collections::HashSet, io, path::Path, time::Duration};
+
+use orch_core::{AttemptId, Hash, Timestamp, recall::Recollection};
+use retention::{Retention, Round};
+use tokio::task::JoinSet;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::{
+    disk::Disk,
+    facts,
+    journal::{Kept, KeptList},
+    process::{Processes, surplus},
+    reconciler::Reconciler,
 };
 
-use orch_core::AttemptId;
-
-use crate::process::Processes;
-
-const MAX_KEPT: usize = 10_000;
-/// On a full disk, folders this old go early. Whoever waits for their output has had it by then.
-const MIN_AGE: Duration = Duration::from_secs(60);
-const MAX_REMOVED_EARLY_AT_ONCE: usize = 64;
-
 pub(super) struct Folders {
-    by_age: BTreeSet<(SystemTime, AttemptId)>,
-    kept: HashSet<AttemptId>,
-    max_age: Duration,
-    opened: SystemTime,
+    /// Their attempts are known to be over.
+    ended: HashSet<AttemptId>,
+    /// Found without a claim or a record. The claims may be damaged, so they may be in use.
+    strays: HashSet<AttemptId>,
+    /// Those that the next round takes up.
+    new: Vec<Kept>,
+    /// None during a round.
+    retention: Option<Retention>,
+    round: JoinSet<(Retention, Vec<AttemptId>)>,
+    _ends_round: DropGuard,
 }
 
 impl Folders {
-    fn new(max_age: Duration, opened: SystemTime) -> Folders {
-        Folders { by_age: BTreeSet::new(), kept: HashSet::new(), max_age, opened }
-    }
-
-    /// Those on disk that no claim accounts for.
+    /// Those on disk that no claim accounts for. `dir` is the agent's folder.
     pub(super) fn find(
+        (dir, boot): (&Path, Hash),
         processes: &Processes,
         claimed: &HashSet<AttemptId>,
         max_age: Duration,
     ) -> io::Result<Folders> {
-        let mut folders = Folders::new(max_age, SystemTime::now());
-        for id in processes.attempts_on_disk()?.into_iter().filter(|id| !claimed.contains(id)) {
-            // The last thing that a run writes is its end.
-            let files = processes.task_dir(id, 0).parent().and_then(|it| it.read_dir().ok());
-            let times = files.into_iter().flatten().flat_map(|file| file?.metadata()?.modified());
-            folders.keep(id, times.max().unwrap_or(folders.opened));
-        }
-        Ok(folders)
+        let on_disk = processes.attempts_on_disk()?.into_iter();
+        let mut strays = on_disk.filter(|id| !claimed.contains(id)).collect();
+        let (list, kept) = KeptList::open(dir, boot, facts::now(), &mut strays);
+        strays.shrink_to_fit();
+        let (ended, closing) = (kept.iter().map(|it| it.id).collect(), CancellationToken::new());
+        let retention =
+            Retention::new(dir, processes.clone(), (list, kept), max_age, closing.clone());
+        Ok(Folders {
+            ended,
+            strays,
+            new: Vec::new(),
+            retention: Some(retention),
+            round: JoinSet::new(),
+            _ends_round: closing.drop_guard(),
+        })
     }
 
-    pub(super) fn keep(&mut self, id: AttemptId, since: SystemTime) {
-        if self.kept.insert(id) {
-            self.by_age.insert((since, id));
+    /// The log has the end of these.
+    pub(super) fn keep(&mut self, released: &[Recollection]) {
+        for folder in released.iter().flat_map(folders_of) {
+            self.strays.remove(&folder.id);
+            self.new.extend(self.ended.insert(folder.id).then_some(folder));
         }
     }
 
     pub(super) fn contains(&self, id: AttemptId) -> bool {
-        self.kept.contains(&id)
+        self.ended.contains(&id) || self.strays.contains(&id)
     }
 
-    /// Forgets those past a limit, for the caller to remove.
-    pub(super) fn take_expired(&mut self, now: SystemTime, needs_room: bool) -> Vec<AttemptId> {
-        let age = |since| now.duration_since(since).unwrap_or_default();
-        // After the loss of a journal, a folder is all that tells a new agent what has run.
-        let early =
-            if needs_room && age(self.opened) >= MIN_AGE { MAX_REMOVED_EARLY_AT_ONCE } else { 0 };
-        let mut expired = Vec::new();
-        while let Some(&(since, id)) = self.by_age.first()
-            && (self.kept.len() > MAX_KEPT
-                || age(since) > self.max_age
-                || (expired.len() < early && age(since) >= MIN_AGE))
-        {
-            self.by_age.pop_first();
-            self.kept.remove(&id);
-            expired.push(id);
+    /// None if the attempt is over, and nothing of it is left.
+    pub(super) fn has_ended(&self, id: AttemptId, reconciler: &Reconciler) -> Option<bool> {
+        let known = self.ended.contains(&id).then_some(true).or_else(|| reconciler.has_ended(id));
+        known.or(self.strays.contains(&id).then_some(true))
+    }
+
+    /// Starts a round of removals, unless the last is still at work.
+    pub(super) fn tidy(&mut self, reconciler: &Reconciler, being_read: HashSet<AttemptId>) {
+        while let Some(Ok((retention, removed))) = self.round.try_join_next() {
+            removed.iter().for_each(|id| _ = self.ended.remove(id));
+            self.retention = Some(retention);
         }
-        expired
+        let Some(mut retention) = self.retention.take() else { return };
+        // Only the log can say that the host is not meant to run them.
+        let is_over =
+            |id: &AttemptId| reconciler.is_current() && reconciler.has_ended(*id).is_none();
+        let strays: Vec<_> = self.strays.extract_if(is_over).collect();
+        self.ended.extend(&strays);
+        let short_disk = retention.disk().filter(Disk::is_short);
+        let claimed = short_disk.map(|_| reconciler.recollections()).unwrap_or_default();
+        let round = Round {
+            new: std::mem::take(&mut self.new),
+            strays,
+            claimed: claimed.iter().flat_map(folders_of).collect(),
+            being_read,
+            short_disk,
+        };
+        self.round.spawn_blocking(move || {
+            let removed = retention.run(round, facts::now());
+            (retention, removed)
+        });
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use orch_core::Generation;
-
-    use super::*;
-
-    const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
-
-    fn id(seq: u64) -> AttemptId {
-        AttemptId { seq, generation: Generation(1) }
-    }
-
-    fn at(seconds: u64) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)
-    }
-
-    #[test]
-    fn the_oldest_folders_go_past_either_limit() {
-        let mut folders = Folders::new(WEEK, at(0));
-        (0..=MAX_KEPT as u64).for_each(|seq| folders.keep(id(seq), at(seq)));
-        assert_eq!(folders.take_expired(at(0), false), [id(0)]);
-        assert_eq!(folders.take_expired(at(3) + WEEK, false), [id(1), id(2)]);
-        assert!(!folders.contains(id(2)) && folders.contains(id(3)));
-    }
-
-    #[test]
-    fn a_full_disk_takes_old_folders_once_the_agent_has_settled() {
-        let mut folders = Folders::new(WEEK, at(100));
-        [0, 150].into_iter().for_each(|seq| folders.keep(id(seq), at(seq)));
-        assert_eq!(folders.take_expired(at(159), true), []);
-        assert_eq!(folders.take_expired(at(160), false), []);
-        assert_eq!(folders.take_expired(at(160), true), [id(0)]);
-    }
+/// Without their times.
+fn folders_of(Recollection { spec, attempts }: &Recollection) -> impl Iterator<Item = Kept> {
+    attempts.iter().map(|(placement, _)| {
+        let mut tasks =
+            spec.groups.get(&placement.group).into_iter().flat_map(|it| it.tasks.values());
+        Kept {
+            id: placement.attempt,
+            namespace: Some(spec.namespace.clone()),
+            is_uncounted: tasks
+                .all(|task| surplus::limits_of(spec.kind, task).max_files == surplus::UNCOUNTED),
+            since: Timestamp::default(),
+        }
+    })
 }

@@ -7,12 +7,7 @@ mod output;
 mod questions;
 mod survey;
 
-use std::{
-    collections::VecDeque,
-    path::PathBuf,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{collections::VecDeque, path::PathBuf, sync::Arc, time::Duration};
 
 use folders::Folders;
 pub use link::{Connector, Session};
@@ -23,17 +18,18 @@ use orch_core::{
     limits::MAX_HOST_INFO_BYTES,
     link::{FromAgent, Hello},
 };
-use tokio::{sync::mpsc, task::JoinSet, time::MissedTickBehavior};
+use tokio::{sync::mpsc, time::MissedTickBehavior};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     AgentConfig, AgentError,
     checks::Prober,
+    disk::Disk,
     drivers::{Driver, DriverSettings, Drivers},
     facts,
     journal::{Journal, Past, Writer},
     prepare::Preparer,
-    process::{Processes, RunEvent},
+    process::{Processes, RunEnd, RunEvent, doubt_output},
     receipts::Receipts,
     reconciler::{Action, Claim, Host, Reconciler, Settings},
 };
@@ -61,7 +57,6 @@ pub struct Agent {
     questions: questions::Questions,
     prober: Prober,
     preparer: Preparer,
-    removals: JoinSet<()>,
     endpoint: Option<Endpoint>,
     activity: Activity,
 }
@@ -79,7 +74,7 @@ impl Host for Machine {
     }
 
     fn disk_has_room(&self) -> bool {
-        facts::disk_has_room(&self.dir)
+        Disk::of(&self.dir).is_some_and(Disk::has_room)
     }
 
     fn available_memory_bytes(&self) -> Option<u64> {
@@ -132,8 +127,10 @@ impl Agent {
         let (drivers, runs) = Drivers::around(opened, &with, groups, &traces).map_err(&unusable)?;
         drivers.set_attributes(&mut info.attributes);
         let processes = drivers.processes().clone();
-        let claimed = journal.claims().map(Claim::id).chain(traces.keys().copied()).collect();
-        let folders = Folders::find(&processes, &claimed, config.keep_output).map_err(&unusable)?;
+        let claimed = journal.claims().map(Claim::id).collect();
+        let folders =
+            Folders::find((&dir, settings.boot), &processes, &claimed, config.keep_output)
+                .map_err(&unusable)?;
         Ok(Agent {
             name: config.name.clone(),
             prober: Prober::new(info.attributes.get("host.address").and_then(|it| it.parse().ok())),
@@ -155,7 +152,6 @@ impl Agent {
             reports: VecDeque::new(),
             reads: output::Reads::default(),
             questions: questions::Questions::default(),
-            removals: JoinSet::new(),
             endpoint,
             activity: Activity::default(),
         })
@@ -221,12 +217,16 @@ impl Agent {
     }
 
     fn on_run_event(&mut self, event: RunEvent) {
+        if let RunEvent::Ended { id, end: RunEnd::SupervisorDied } = &event {
+            doubt_output(&self.machine.processes.task_dir(id.attempt, id.task));
+        }
         self.preparer.run_changed(&event);
         self.reconciler.run_changed(event, facts::now());
     }
 
     fn step(&mut self) {
         let effects = self.reconciler.step(facts::now(), &self.machine);
+        self.machine.folders.keep(&effects.released);
         self.past.add(effects.released);
         if let Some(batch) = effects.batch {
             self.journal.write(batch);
@@ -257,7 +257,6 @@ impl Agent {
                     // It may have ended under an earlier agent.
                     self.machine.drivers.attempt_ended(attempt);
                     self.preparer.attempt_ended(attempt);
-                    self.machine.folders.keep(attempt, SystemTime::now());
                 }
                 Action::Forgotten(attempt) => self.forget_unclaimed(attempt),
                 Action::RenewLease(end) => {
@@ -315,8 +314,7 @@ impl Agent {
                 self.reconciler.lease_granted(sent, duration, facts::now());
             }
             (LinkEvent::ReadOutput { request, read }, Some(outbox)) => {
-                let kept = self.machine.folders.contains(read.attempt);
-                let has_ended = kept.then_some(true).or(self.reconciler.has_ended(read.attempt));
+                let has_ended = self.machine.folders.has_ended(read.attempt, &self.reconciler);
                 let processes = &self.machine.processes;
                 self.reads.serve((request, read), has_ended, processes, &outbox.to_server);
             }
@@ -352,22 +350,6 @@ impl Agent {
         self.follow_drivers();
         self.reads.forget_unwatched();
         self.questions.tidy();
-        while self.removals.try_join_next().is_some() {}
-        if !self.removals.is_empty() {
-            return;
-        }
-        let needs_room = self.outbox.is_some() && !self.machine.disk_has_room();
-        let expired = self.machine.folders.take_expired(SystemTime::now(), needs_room);
-        if expired.is_empty() {
-            return;
-        }
-        let processes = self.machine.processes.clone();
-        self.removals.spawn_blocking(move || {
-            for id in expired {
-                if let Err(error) = processes.remove_attempt(id) {
-                    tracing::warn!("cannot remove the folder of attempt {id}: {error}");
-                }
-            }
-        });
+        self.machine.folders.tidy(&self.reconciler, self.reads.being_read());
     }
 }

@@ -1,11 +1,15 @@
 //! Serves reads of task output, each in a task of its own.
 
-use std::{collections::HashMap, io, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    io,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use bytes::Bytes;
 use orch_core::{
     AttemptId, Millis, Refusal, RefusalKind,
-    link::{FromAgent, OutputChunk, OutputRead},
+    link::{FromAgent, OutputChunk, OutputRead, OutputStream},
 };
 use tokio::{
     sync::{mpsc, watch},
@@ -13,7 +17,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use crate::process::Processes;
+use crate::{lock, process::Processes};
 
 const MAX_OPEN_READS: usize = 4096;
 const MAX_WAIT: Millis = Millis::seconds(60);
@@ -21,11 +25,18 @@ const MAX_WAIT: Millis = Millis::seconds(60);
 /// the attempt wakes it at once.
 const FIRST_LOOK: Duration = Duration::from_millis(2);
 const SLOWEST_LOOK: Duration = Duration::from_millis(100);
+/// A reader that has taken nothing for this long no longer keeps a folder past its time.
+const READER_PATIENCE: Duration = Duration::from_secs(30);
+
+/// An attempt, a task, and whether it is its standard error.
+type StreamId = (AttemptId, u32, bool);
 
 #[derive(Default)]
 pub(super) struct Reads {
     open: JoinSet<()>,
     ends: HashMap<AttemptId, watch::Sender<bool>>,
+    /// When each stream last gave a reader bytes that were not its last.
+    unfinished: Arc<Mutex<HashMap<StreamId, Instant>>>,
 }
 
 impl Reads {
@@ -48,21 +59,19 @@ impl Reads {
             false => self.ends.entry(read.attempt).or_default().subscribe(),
         });
         let (processes, to_server) = (processes.clone(), to_server.clone());
+        let unfinished = self.unfinished.clone();
         self.open.spawn(async move {
             let attempt = read.attempt;
+            let stream = (attempt, read.task, read.stream == OutputStream::Stderr);
             let chunk = match end {
-                Some(end) => await_chunk(read, end, processes).await.map_err(|error| {
-                    let message = format!("cannot read the output of attempt {attempt}: {error}");
-                    Refusal::new(RefusalKind::Storage, message)
-                }),
-                None => Err(Refusal::new(
-                    RefusalKind::NotFound,
-                    format!(
-                        "the host has no output of attempt {attempt}: its folder was cleaned up, \
-                         or it never started"
-                    ),
-                )),
+                Some(end) => await_chunk(read, end, processes).await,
+                None => Err(io::ErrorKind::NotFound.into()),
             };
+            match chunk.as_ref().is_ok_and(|chunk| !chunk.ended && !chunk.bytes.is_empty()) {
+                true => lock(&unfinished).insert(stream, Instant::now()),
+                false => lock(&unfinished).remove(&stream),
+            };
+            let chunk = chunk.map_err(|error| refusal(attempt, &error));
             let _ = to_server.send(FromAgent::Output { request, chunk }).await;
         });
     }
@@ -75,6 +84,12 @@ impl Reads {
 
     pub(super) fn forget_unwatched(&mut self) {
         self.ends.retain(|_, end| !end.is_closed());
+        lock(&self.unfinished).retain(|_, read_at| read_at.elapsed() < READER_PATIENCE);
+    }
+
+    /// The attempts whose readers have more to fetch.
+    pub(super) fn being_read(&self) -> HashSet<AttemptId> {
+        lock(&self.unfinished).keys().map(|(attempt, ..)| *attempt).collect()
     }
 }
 
@@ -90,7 +105,7 @@ async fn await_chunk(
         let ended = *end.borrow();
         let (asked, processes) = (read.clone(), processes.clone());
         let chunk =
-            tokio::task::spawn_blocking(move || chunk_now(&asked, ended, &processes)).await??;
+            tokio::task::spawn_blocking(move || processes.output_chunk(&asked, ended)).await??;
         if ended || !chunk.bytes.is_empty() || Instant::now() >= deadline {
             return Ok(chunk);
         }
@@ -99,12 +114,14 @@ async fn await_chunk(
     }
 }
 
-fn chunk_now(read: &OutputRead, ended: bool, processes: &Processes) -> io::Result<OutputChunk> {
-    let from = |offset| match processes.read_output(read.attempt, read.task, read.stream, offset) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok((offset, Bytes::new())),
-        result => result,
-    };
-    let (offset, bytes) = from(read.offset)?;
-    let ended = ended && (bytes.is_empty() || from(offset + bytes.len() as u64)?.1.is_empty());
-    Ok(OutputChunk { offset, bytes, ended })
+fn refusal(attempt: AttemptId, error: &io::Error) -> Refusal {
+    if error.kind() != io::ErrorKind::NotFound {
+        let message = format!("cannot read the output of attempt {attempt}: {error}");
+        return Refusal::new(RefusalKind::Storage, message);
+    }
+    let why = "its folder was cleaned up, or it never started";
+    Refusal::new(
+        RefusalKind::NotFound,
+        format!("the host has no output of attempt {attempt}: {why}"),
+    )
 }

@@ -1,6 +1,6 @@
 //! What earlier agents have left on the host, which the journal may not know in full.
 
-use std::{collections::BTreeSet, fs, io, time::SystemTime};
+use std::{collections::BTreeSet, fs, io};
 
 use orch_core::AttemptId;
 
@@ -39,14 +39,12 @@ pub(super) fn traces(
 }
 
 impl Agent {
-    /// Clears up after an attempt that had no claim. Its folder ages from its last change.
+    /// Clears up after an attempt that had no claim.
     pub(super) fn forget_unclaimed(&mut self, attempt: AttemptId) {
         self.machine.drivers.attempt_ended(attempt);
         let first = self.machine.processes.task_dir(attempt, 0);
         let entries = first.parent().into_iter().flat_map(fs::read_dir).flatten().flatten();
-        let mut changed = None;
         for entry in entries {
-            changed = changed.max(entry.metadata().and_then(|it| it.modified()).ok());
             let path = entry.path();
             if path.extension().is_some_and(|it| it == "given" || it == "secrets")
                 && let Err(error) = wipe_secrets(&path.with_extension(""))
@@ -54,6 +52,5 @@ impl Agent {
                 tracing::warn!("cannot remove the secrets of attempt {attempt}: {error}");
             }
         }
-        self.machine.folders.keep(attempt, changed.unwrap_or_else(SystemTime::now));
     }
 }

@@ -5,6 +5,7 @@
 //! a failed sync left on disk cannot be known.
 
 mod frames;
+mod kept;
 mod past;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ use std::{
     time::Duration,
 };
 
+pub(crate) use kept::{Kept, KeptList};
 use orch_core::{AttemptId, Hash, spec::JobSpec};
 pub(crate) use past::Past;
 use serde::{Deserialize, Serialize};

@@ -111,7 +111,7 @@ impl Past {
         self.pages = None;
     }
 
-    fn read(&self) -> Vec<Recollection> {
+    pub(crate) fn read(&self) -> Vec<Recollection> {
         let (mut specs, mut ended) = (BTreeMap::new(), Vec::new());
         for path in [self.path.with_extension("old"), self.path.clone()] {
             let bytes = fs::read(path).unwrap_or_default();

@@ -70,7 +70,12 @@ impl Folders {
     }
 
     pub(super) fn remove_attempt(&self, attempt: AttemptId) -> io::Result<()> {
-        remove_folder(&self.attempt(attempt))
+        // Moved aside first, so that no reader takes what is left of it for all that there was.
+        let (folder, bin) = (self.attempt(attempt), self.root.join("removed"));
+        match remove_folder(&bin).and_then(|()| fs::rename(&folder, &bin)) {
+            Ok(()) => remove_folder(&bin),
+            Err(_) => remove_folder(&folder),
+        }
     }
 }
 

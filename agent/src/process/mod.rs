@@ -55,9 +55,10 @@ pub(crate) use memory_kills::MemoryCgroup;
 use orch_core::{
     AttemptId,
     ask::{Exec, OutputStart},
-    link::OutputStream,
+    link::{OutputChunk, OutputRead, OutputStream},
     spec::Signal,
 };
+pub(crate) use output::{doubt_output, surplus};
 pub(crate) use procfs::{Identity, Usage, is_host_halting, usage_from};
 pub(crate) use shell::{Delivery, ShellStop, reload as shell_reload};
 pub(crate) use signals::{os_signal, signal_file};
@@ -249,6 +250,28 @@ impl Processes {
         offset: u64,
     ) -> io::Result<(u64, Bytes)> {
         output::read(&self.0.folders.output(attempt, task, stream), offset)
+    }
+
+    /// The same with all that is known of what is missing. It fails with `NotFound` if the attempt
+    /// has ended and has no folder. Blocks.
+    pub fn output_chunk(&self, asked: &OutputRead, has_ended: bool) -> io::Result<OutputChunk> {
+        let folders = &self.0.folders;
+        match has_ended {
+            true => output::last_chunk(folders, asked),
+            false => output::chunk(
+                &folders.output(asked.attempt, asked.task, asked.stream),
+                asked.offset,
+            ),
+        }
+    }
+
+    pub(crate) fn attempt_dir(&self, attempt: AttemptId) -> PathBuf {
+        self.0.folders.attempt(attempt)
+    }
+
+    /// Whether one of its supervisors lives, with a claim or without. Blocks.
+    pub(crate) fn is_supervised(&self, attempt: AttemptId) -> io::Result<bool> {
+        output::is_being_written(&self.attempt_dir(attempt), &self.0.boot)
     }
 
     /// The offset at which the output that is asked for begins. Blocks.

@@ -3,21 +3,26 @@
 //! `0.stdout` is the active file. A rotated one is named for the offset at which it ends, as in
 //! `0.stdout.1024`, and the active file starts at the largest such offset. So one rename both
 //! rotates and moves the offsets, and no crash can part the two. An empty rotated file only holds
-//! its offset, when the bytes before it are gone.
+//! its offset, when the bytes before it are gone. It is read-only if they were lost, and not rotated
+//! away.
 
+mod end;
 mod start;
+pub(crate) mod surplus;
 mod times;
 
 use std::{
     collections::VecDeque,
-    fs::{self, File},
+    fs::{self, File, Permissions},
     io::{self, Write},
-    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
+    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
     time::SystemTime,
 };
 
 use bytes::Bytes;
+pub(crate) use end::doubt_output;
+pub(super) use end::{Lengths, is_being_written, last_chunk};
 use orch_core::{Timestamp, link::OutputChunk, spec::OutputLimits};
 pub(super) use start::start;
 
@@ -25,6 +30,7 @@ use super::if_found;
 
 /// Each try but the last was overtaken by a rotation.
 const READ_TRIES: usize = 16;
+const LOST_MODE: u32 = 0o400;
 
 pub(super) struct Writer {
     path: PathBuf,
@@ -33,6 +39,8 @@ pub(super) struct Writer {
     files: Option<Files>,
     /// Bytes that could not be written, and that the offsets do not show yet.
     dropped: u64,
+    /// Neither this run nor one before it has written a byte.
+    is_silent: bool,
 }
 
 struct Files {
@@ -50,12 +58,34 @@ struct Rotated {
 
 impl Writer {
     pub(super) fn new(path: PathBuf, limits: OutputLimits) -> Self {
-        Writer { path, limits, files: None, dropped: 0 }
+        Writer { path, limits, files: None, dropped: 0, is_silent: true }
+    }
+
+    /// Goes on at `length`, where the run before ended, whatever the files show.
+    pub(super) fn after(mut self, length: u64) -> Self {
+        if length > 0 {
+            (self.is_silent, self.dropped) = (false, length.saturating_sub(self.shown_length()));
+        }
+        self
+    }
+
+    /// All that the task has written, kept or not.
+    pub(super) fn length(&self) -> u64 {
+        match &self.files {
+            Some(files) => files.active_start() + files.active_bytes + self.dropped,
+            None if self.is_silent => 0,
+            None => self.shown_length() + self.dropped,
+        }
+    }
+
+    fn shown_length(&self) -> u64 {
+        start::end(&self.path).ok().flatten().map_or(0, |end| end.offset)
     }
 
     /// Drops what the disk does not take, since the task must go on.
     pub(super) fn write(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
+            self.is_silent = false;
             match self.write_some(bytes) {
                 Ok(written) if written > 0 => bytes = &bytes[written..],
                 _ => {
@@ -98,6 +128,9 @@ impl Writer {
                 self.dropped = 0;
             }
             files.prune(&self.path, self.limits.max_files.saturating_sub(1) as usize)?;
+            if self.limits.max_files == surplus::UNCOUNTED {
+                surplus::leave_room(&self.path);
+            }
         }
         Ok(self.files.insert(files))
     }
@@ -139,6 +172,7 @@ impl Files {
             None => drop(open_to_append(&rotated_path(path, end))?),
         }
         self.rotated.push_back(Rotated { end, is_empty: true });
+        let _ = mark_as_lost(&rotated_path(path, end));
         Ok(())
     }
 
@@ -160,28 +194,57 @@ impl Files {
     }
 }
 
-/// The first bytes at or after `offset`, and their offset. Safe beside a writer.
+/// The first bytes at or after `offset`, and their offset. Without any, the offset is past a gap at
+/// the end. Safe beside a writer.
 pub(super) fn read(path: &Path, offset: u64) -> io::Result<(u64, Bytes)> {
+    // Output that is kept whole may have thousands of files, which this guess saves listing.
+    let size = surplus::default_limits().max_file_bytes;
+    let likely_end = (offset / size + 1).saturating_mul(size);
+    if let Some(chunk) = read_rotated(path, likely_end, offset)?.filter(|it| it.0 == offset) {
+        return Ok(chunk);
+    }
     for _ in 0..READ_TRIES {
         // Measured before the listing: the start of an active file is fixed once it has a byte.
         let active = if_found(File::open(path))?;
         let measured = active.as_ref().map(File::metadata).transpose()?;
         let Some(ends) = if_found(rotated_ends(path))? else { break };
         for &end in ends.iter().filter(|end| **end > offset) {
-            let Some(file) = if_found(File::open(rotated_path(path, end)))? else { continue };
-            let start = end.saturating_sub(file.metadata()?.len());
-            if let Some(chunk) = read_part(&file, start, end, offset)? {
+            if let Some(chunk) = read_rotated(path, end, offset)? {
                 return Ok(chunk);
             }
         }
-        let (Some(active), Some(measured)) = (active, measured) else { break };
+        let start = ends.last().copied().unwrap_or(0);
+        let nothing = (offset.max(start), Bytes::new());
+        let (Some(active), Some(measured)) = (active, measured) else { return Ok(nothing) };
         if if_found(fs::metadata(path))?.is_some_and(|now| now.ino() == measured.ino()) {
-            let start = ends.last().copied().unwrap_or(0);
             let chunk = read_part(&active, start, start + measured.len(), offset)?;
-            return Ok(chunk.unwrap_or((offset, Bytes::new())));
+            return Ok(chunk.unwrap_or(nothing));
         }
     }
     Ok((offset, Bytes::new()))
+}
+
+/// As [`read`], and with the kind of any gap.
+pub(super) fn chunk(path: &Path, asked: u64) -> io::Result<OutputChunk> {
+    let (offset, bytes) = read(path, asked)?;
+    let mut chunk = OutputChunk { offset, bytes, ..OutputChunk::default() };
+    if offset > asked {
+        for end in rotated_ends(path)?.into_iter().take_while(|end| *end <= offset) {
+            let Some(file) = if_found(fs::metadata(rotated_path(path, end)))? else { continue };
+            // Rotation takes the oldest first, so it leaves nothing before its gap.
+            chunk.lost |= file.len() > 0 || (end > asked && file.permissions().readonly());
+        }
+    }
+    Ok(chunk)
+}
+
+fn mark_as_lost(rotated: &Path) -> io::Result<()> {
+    fs::set_permissions(rotated, Permissions::from_mode(LOST_MODE))
+}
+
+fn read_rotated(path: &Path, end: u64, offset: u64) -> io::Result<Option<(u64, Bytes)>> {
+    let Some(file) = if_found(File::open(rotated_path(path, end)))? else { return Ok(None) };
+    read_part(&file, end.saturating_sub(file.metadata()?.len()), end, offset)
 }
 
 /// Reads from a file that holds the stream from `start` to `end`.

@@ -153,6 +153,11 @@ impl Writer {
         }
     }
 
+    /// After the end, where no reader of steps looks.
+    pub(super) fn append_lengths(&self, lengths: super::output::Lengths) -> io::Result<()> {
+        self.file.write_all_at(&frame::encode(&(self.run, lengths))?, self.position)
+    }
+
     pub(super) fn unlock(&self) -> io::Result<()> {
         self.file.unlock()
     }

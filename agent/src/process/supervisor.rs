@@ -38,7 +38,7 @@ use super::{
     lease,
     limits::{self, Controller},
     memory_kills::MemoryWatch,
-    output,
+    output::{self, Lengths},
     procfs::{self, Identity},
     run_file::{self, Begun, Step, frame},
     shell::ShellStop,
@@ -85,19 +85,19 @@ pub(super) fn run(ready: io::Result<Identity>, locked_run_file: File, mut agent:
     let end = match ready.and_then(|own| begin(own, &orders, &mut run_file)) {
         Ok(begun) => {
             tell(&agent, &begun);
-            let end = match Supervisor::start(&orders) {
+            let (end, lengths) = match Supervisor::start(&orders) {
                 Ok((supervisor, started)) => {
                     let _ = run_file.append(&started);
                     let _ = run_file.unlock();
                     tell(&agent, &started);
                     supervisor.run_to_end(&mut run_file)
                 }
-                Err(end) => end,
+                Err(end) => (end, Lengths::default()),
             };
             orders.cgroups.iter().for_each(Cgroup::destroy);
             let end = Step::Ended(end);
             // If this fails and the agent is away too, the result is reported as unknown.
-            let _ = run_file.append(&end);
+            let _ = run_file.append(&end).and_then(|()| run_file.append_lengths(lengths));
             end
         }
         Err(error) => Step::Ended(RunEnd::cannot_start(format!("cannot record the run: {error}"))),
@@ -195,11 +195,11 @@ impl<'a> Supervisor<'a> {
         folders: &Folders,
     ) -> io::Result<(Self, [OwnedFd; 2])> {
         let Launch { id, output: limits, .. } = orders.launch;
-        let mut streams = Vec::new();
+        let (mut streams, before) = (Vec::new(), Lengths::before(id, folders));
         let mut open = |stream| -> io::Result<OwnedFd> {
             let (pipe, tasks_end) = pipe_with(PipeFlags::CLOEXEC)?;
             let files = output::Writer::new(folders.output(id.attempt, id.task, stream), limits);
-            streams.push(Stream { pipe, files, is_open: true });
+            streams.push(Stream { pipe, files: files.after(before.of(stream)), is_open: true });
             Ok(tasks_end)
         };
         let output = [open(OutputStream::Stdout)?, open(OutputStream::Stderr)?];
@@ -234,7 +234,7 @@ impl<'a> Supervisor<'a> {
         Ok((supervisor, output))
     }
 
-    fn run_to_end(mut self, run_file: &mut run_file::Writer) -> RunEnd {
+    fn run_to_end(mut self, run_file: &mut run_file::Writer) -> (RunEnd, Lengths) {
         self.set_timer();
         loop {
             let [signalled, timed_out] = self.wait_and_copy_output();
@@ -279,7 +279,8 @@ impl<'a> Supervisor<'a> {
         for stream in &mut self.streams {
             stream.drain(&mut self.buffer);
         }
-        self.cut_short.or(self.end).unwrap_or(RunEnd::SupervisorDied)
+        let [stdout, stderr] = [0, 1].map(|stream| self.streams[stream].files.length());
+        (self.cut_short.or(self.end).unwrap_or(RunEnd::SupervisorDied), Lengths { stdout, stderr })
     }
 
     /// Returns whether a signal has come, and whether a timer has run out.

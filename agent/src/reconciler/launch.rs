@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use orch_core::{DeviceGrant, spec::variables};
 
 use super::{Claim, Settings, Variables};
-use crate::process::{ContainerLaunch, Launch, RunId};
+use crate::process::{ContainerLaunch, Launch, RunId, surplus};
 
 /// The kinds of device that CUDA is told of.
 const CUDA_KINDS: [&str; 2] = ["gpu", "nvidia.com/gpu"];
@@ -63,7 +63,7 @@ pub(super) fn launch_with(
         env,
         stop_signal: task.stop_signal,
         kill_timeout: task.kill_timeout_ms,
-        output: task.output,
+        output: surplus::limits_of(claim.spec.kind, task),
         leased: claim.is_leased(),
         time_limit: None,
         unprivileged: claim.spec.unprivileged,

@@ -21,7 +21,7 @@ use crate::{
     args::{Globals, JobArg},
     exit::{Exit, usage},
     namesake,
-    terminal::{self, Stream, keyboard},
+    terminal::{self, PipeClosed, Stream, keyboard},
 };
 
 const EXAMPLES: &str = "\
@@ -78,7 +78,11 @@ impl Exec {
         let _raw =
             (has_terminal && io::stdin().is_terminal()).then(keyboard::Raw::new).transpose()?;
         let code = tokio::select! {
-            code = show(reader, globals.json) => code?,
+            code = show(reader, globals.json) => match code {
+                // The command is killed with its work undone, and 0 would claim success.
+                Err(error) if error.is::<PipeClosed>() => return Ok(Exit::PIPE_CLOSED),
+                code => code?,
+            },
             Err(error) = feed(writer, has_terminal) => return Err(error),
             _ = terminated.recv() => 128 + SignalKind::terminate().as_raw_value(),
             _ = interrupted.recv() => 128 + SignalKind::interrupt().as_raw_value(),
@@ -133,6 +137,9 @@ async fn show(mut reader: ExecReader, as_json: bool) -> Result<i32> {
                 terminal::print_json(&json!({
                     "exit_code": code, "stdout": stdout, "stderr": stderr, "truncated": truncated,
                 }))?;
+                if truncated && code == 0 {
+                    bail!("the output is too long for --json, and was cut; run it without --json");
+                }
                 return Ok(code);
             }
             ExecOutput::Exited { code } => return Ok(code),

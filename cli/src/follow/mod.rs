@@ -1,7 +1,9 @@
 //! Following a job or the log for as long as it takes, across restarts of the server.
 
+mod attempts;
 mod leavers;
 mod output;
+mod reader;
 mod sink;
 mod watch;
 

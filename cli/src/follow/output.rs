@@ -1,34 +1,22 @@
-//! Reading tasks' output by offset, so that each byte is shown once or its loss is reported.
+//! Which of a job's output is printed, and in what order.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
 use orch_client::{
-    Client, ClientError,
-    api::{DetailQuery, Instance, JobDetail, OutputQuery, OutputStartQuery, Task},
+    Client,
+    api::{Instance, JobDetail, Task},
 };
-use orch_core::{
-    AttemptId, InstanceState, JobKey, Millis, Name, Timestamp, format_bytes,
-    link::{OutputChunk, OutputStream},
-};
-use tokio::{sync::Semaphore, task::JoinSet, time::sleep};
+use orch_core::{AttemptId, InstanceState, JobKey, Name, Seq, Timestamp, link::OutputStream};
+use tokio::task::JoinSet;
 
 use super::{
-    JobWatch, Outage,
+    JobWatch, attempts,
+    reader::{Reader, Source},
     sink::{Format, Origin, Sink},
-    watch::is_gone,
 };
-use crate::terminal;
-
-/// A request that waits for output holds a connection. Streams beyond these are polled.
-const MAX_WAITING_READS: usize = 256;
-const MAX_POLLING_READS: usize = 16;
-const READ_WAIT: Millis = Millis::seconds(25);
-const FIRST_STRIDE_BYTES: u64 = 4096;
-const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// How long an ended attempt's host may be out of reach before its output is given up.
-const HOST_PATIENCE: Duration = Duration::from_secs(10);
+use crate::{exit::Exit, terminal};
 
 #[derive(Debug, Default, Args)]
 pub(crate) struct TaskFilter {
@@ -77,8 +65,7 @@ impl TaskFilter {
                         stream,
                     };
                     let sink = Sink::new(origin, format);
-                    let (source, tail, since) = (source.clone(), self.tail, self.since);
-                    readers.push(Reader { source, attempt, offset: 0, tail, since, sink });
+                    readers.push(Reader::new(source.clone(), attempt, self.tail, self.since, sink));
                 }
             }
         }
@@ -107,7 +94,7 @@ pub(crate) async fn print_output(
     let mut complete = true;
     for instance in &job.instances {
         for reader in filter.readers(&source, instance, format) {
-            complete &= reader.print_so_far().await?;
+            complete &= reader.print_so_far(instance).await?;
         }
     }
     Ok(complete)
@@ -118,6 +105,8 @@ pub(crate) struct OutputFollower {
     source: Source,
     filter: TaskFilter,
     followed: BTreeSet<AttemptId>,
+    /// An attempt that was placed before this event has been followed, or is not wanted.
+    unseen_from: Option<Seq>,
     readers: JoinSet<Result<bool>>,
     complete: bool,
 }
@@ -126,16 +115,21 @@ impl OutputFollower {
     pub(crate) fn new(client: &Client, job: &JobKey, filter: TaskFilter) -> Self {
         let source = Source::new(client, job.clone());
         let (followed, readers) = Default::default();
-        OutputFollower { source, filter, followed, readers, complete: true }
+        OutputFollower { source, filter, followed, unseen_from: None, readers, complete: true }
     }
 
-    /// Starts on those of the job's latest attempts that are new.
+    /// For the run that event `seq` submitted. Its output is a result, so no byte may be missing.
+    pub(crate) fn of_run(client: &Client, job: &JobKey, seq: Option<Seq>) -> Self {
+        let mut follower = OutputFollower::new(client, job, TaskFilter::default());
+        (follower.source.needs_all, follower.unseen_from) = (true, seq);
+        follower
+    }
+
+    /// Starts on the job's attempts that are new, and on those that they have replaced unseen.
     pub(crate) async fn include(&mut self, instances: &[Instance], format: Format) -> Result<()> {
-        let known = std::mem::take(&mut self.followed);
-        for instance in instances {
-            let Some(attempt) = attempt_with_output(instance) else { continue };
-            self.followed.insert(attempt);
-            if known.contains(&attempt) {
+        let missed = self.missed(instances).await;
+        for instance in missed.iter().chain(instances) {
+            if attempt_with_output(instance).is_none_or(|attempt| !self.followed.insert(attempt)) {
                 continue;
             }
             // Without prefixes, two attempts' bytes must not mix.
@@ -146,9 +140,38 @@ impl OutputFollower {
                 self.readers.spawn(reader.follow());
             }
         }
+        let pending = instances.iter().filter(|it| it.state == InstanceState::Pending);
+        let first_pending = pending.filter_map(|it| Some(it.attempt?.seq)).min();
+        let after_last = instances.iter().filter_map(|it| Some(it.changed_seq? + 1)).max();
+        self.unseen_from = self.unseen_from.max(first_pending.or(after_last));
+        let latest: BTreeSet<_> = instances.iter().filter_map(|it| it.attempt).collect();
+        self.followed.retain(|id| latest.contains(id) || Some(id.seq) >= self.unseen_from);
         // All that a later attempt writes is new.
         self.filter.tail = None;
         Ok(())
+    }
+
+    /// The attempts that came and went between two readings of the job, oldest first.
+    async fn missed(&mut self, instances: &[Instance]) -> Vec<Instance> {
+        let latest = instances.iter().filter_map(|instance| instance.attempt);
+        let newest = latest.filter(|id| !self.followed.contains(id)).map(|id| id.seq).max();
+        let Some((from, to)) = self.unseen_from.zip(newest).filter(|(from, to)| from < to) else {
+            return Vec::new();
+        };
+        let Source { client, job, .. } = &self.source;
+        let placed = attempts::placed(client, job, from..=to).await.unwrap_or_else(|error| {
+            terminal::warn(format!("cannot tell whether {job} had other attempts: {error}"));
+            self.complete = false;
+            Vec::new()
+        });
+        let latest: BTreeMap<_, _> =
+            instances.iter().map(|it| ((&it.group, it.index), it)).collect();
+        let as_it_was = |placed: attempts::Placed| {
+            let instance = *latest.get(&(&placed.group, placed.index))?;
+            let (attempt, state) = (Some(placed.attempt), InstanceState::Running);
+            (attempt != instance.attempt).then(|| Instance { attempt, state, ..instance.clone() })
+        };
+        placed.into_iter().filter_map(as_it_was).collect()
     }
 
     /// Goes on printing until the job changes.
@@ -169,185 +192,17 @@ impl OutputFollower {
         }
         Ok(self.complete)
     }
-}
 
-#[derive(Clone)]
-struct Source {
-    client: Client,
-    job: JobKey,
-    waiting: Arc<Semaphore>,
-    polling: Arc<Semaphore>,
-}
-
-impl Source {
-    fn new(client: &Client, job: JobKey) -> Self {
-        let [waiting, polling] =
-            [MAX_WAITING_READS, MAX_POLLING_READS].map(|permits| Arc::new(Semaphore::new(permits)));
-        Source { client: client.clone(), job, waiting, polling }
-    }
-}
-
-/// One stream of one task.
-struct Reader {
-    source: Source,
-    attempt: AttemptId,
-    offset: u64,
-    /// Each is none once the offset meets it.
-    tail: Option<u64>,
-    since: Option<Timestamp>,
-    sink: Sink,
-}
-
-impl Reader {
-    async fn print_so_far(mut self) -> Result<bool> {
-        let (mut outage, mut bound) = (Outage::default(), None);
-        loop {
-            let next = async {
-                self.skip_to_start().await?;
-                self.read(self.offset, Millis(0)).await
-            };
-            match next.await {
-                Ok(chunk) => {
-                    outage.end();
-                    self.print(&chunk)?;
-                    let is_done = chunk.ended || chunk.bytes.is_empty();
-                    if !is_done && bound.is_none() {
-                        bound = Some(self.offset_not_yet_written().await?);
-                    }
-                    if is_done || bound.is_some_and(|bound| self.offset >= bound) {
-                        return self.sink.finish_line().map(|()| true);
-                    }
-                }
-                // An agent needs a moment to come back after its server has.
-                Err(error) if error.is_transient() && outage.length() < POLL_INTERVAL => {
-                    outage.pause().await;
-                }
-                Err(error) if error.refusal().is_some() => {
-                    return self.give_up(&error).map(|_| false);
-                }
-                Err(error) => return Err(error.into()),
+    /// Prints every stream to its end, and only then gives the run's `outcome`, unless that would
+    /// claim success for output that is not whole.
+    pub(crate) async fn settle(&mut self, outcome: impl FnOnce() -> Exit) -> Result<Exit> {
+        match (self.finish().await?, outcome()) {
+            (false, Exit::DONE) => {
+                let job = &self.source.job;
+                terminal::error(format!("{job} completed, but its output is not whole"));
+                Ok(Exit::FAILED)
             }
+            (_, exit) => Ok(exit),
         }
-    }
-
-    /// Where to stop at the latest, since a task that writes without pause is never caught up with.
-    async fn offset_not_yet_written(&self) -> Result<u64, ClientError> {
-        let (mut offset, mut stride) = (self.offset, FIRST_STRIDE_BYTES);
-        while offset < u64::MAX && !self.read(offset, Millis(0)).await?.bytes.is_empty() {
-            (offset, stride) = (self.offset.saturating_add(stride), stride.saturating_mul(2));
-        }
-        Ok(offset)
-    }
-
-    async fn follow(mut self) -> Result<bool> {
-        let (mut server_outage, mut host_outage) = (Outage::default(), Outage::default());
-        loop {
-            match self.read_when_there_is_more().await {
-                Ok(chunk) => {
-                    server_outage.end();
-                    host_outage.end();
-                    self.print(&chunk)?;
-                    if chunk.ended {
-                        return self.sink.finish_line().map(|()| true);
-                    }
-                }
-                Err(error) if !error.is_transient() => return self.give_up(&error),
-                Err(error) if error.refusal().is_none() => {
-                    host_outage.end();
-                    server_outage.pause().await;
-                }
-                Err(error) => {
-                    if host_outage.length() > HOST_PATIENCE {
-                        if self.attempt_is_over().await {
-                            return self.give_up(&error);
-                        }
-                        host_outage.end();
-                    }
-                    host_outage.pause().await;
-                }
-            }
-        }
-    }
-
-    async fn skip_to_start(&mut self) -> Result<(), ClientError> {
-        if self.tail.is_none() && self.since.is_none() {
-            return Ok(());
-        }
-        let Source { client, job, polling, .. } = &self.source;
-        let query = OutputStartQuery {
-            namespace: job.namespace.clone(),
-            attempt: self.attempt,
-            task: self.sink.origin.task.clone(),
-            stream: self.sink.origin.stream,
-            tail: self.tail,
-            since: self.since,
-        };
-        let _permit = polling.acquire().await;
-        self.offset = client.output_start(&job.name, &query).await?;
-        (self.tail, self.since) = (None, None);
-        Ok(())
-    }
-
-    async fn read_when_there_is_more(&mut self) -> Result<OutputChunk, ClientError> {
-        self.skip_to_start().await?;
-        loop {
-            if let Ok(_permit) = self.source.waiting.try_acquire() {
-                return self.read(self.offset, READ_WAIT).await;
-            }
-            let permit = self.source.polling.acquire().await;
-            let chunk = self.read(self.offset, Millis(0)).await?;
-            drop(permit);
-            if chunk.ended || !chunk.bytes.is_empty() {
-                return Ok(chunk);
-            }
-            sleep(POLL_INTERVAL).await;
-        }
-    }
-
-    async fn read(&self, offset: u64, wait_ms: Millis) -> Result<OutputChunk, ClientError> {
-        let Source { client, job, .. } = &self.source;
-        let query = OutputQuery {
-            namespace: job.namespace.clone(),
-            attempt: self.attempt,
-            task: self.sink.origin.task.clone(),
-            stream: self.sink.origin.stream,
-            offset,
-            wait_ms,
-        };
-        client.output(&job.name, &query).await
-    }
-
-    fn print(&mut self, chunk: &OutputChunk) -> Result<()> {
-        if chunk.offset > self.offset {
-            self.sink.finish_line()?;
-            let missing = format_bytes(chunk.offset - self.offset);
-            terminal::warn(format!("{missing} of {} were dropped by rotation", self.subject()));
-        }
-        self.offset = chunk.offset.checked_add(chunk.bytes.len() as u64).context("bad offset")?;
-        self.sink.write(&chunk.bytes)
-    }
-
-    async fn attempt_is_over(&self) -> bool {
-        let is_live = |instance: &Instance| {
-            instance.attempt == Some(self.attempt) && !instance.state.has_ended()
-        };
-        let Source { client, job, .. } = &self.source;
-        let (namespace, attempt) = (job.namespace.clone(), Some(self.attempt));
-        let query = DetailQuery { namespace, attempt, ..DetailQuery::default() };
-        match client.job_part(&job.name, &query).await {
-            Ok(job) => !job.instances.iter().any(is_live),
-            Err(error) => is_gone(&error),
-        }
-    }
-
-    /// True if the attempt was replaced or purged, which a follower has to expect.
-    fn give_up(&mut self, error: &ClientError) -> Result<bool> {
-        self.sink.finish_line()?;
-        terminal::warn(format!("cannot read {}: {error}", self.subject()));
-        Ok(is_gone(error))
-    }
-
-    fn subject(&self) -> String {
-        format!("the {} of {}", self.sink.origin.stream, self.sink.origin.label())
     }
 }

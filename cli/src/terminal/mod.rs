@@ -4,6 +4,7 @@
 
 pub(crate) mod access;
 pub(crate) mod clocks;
+mod descriptor;
 pub(crate) mod event_line;
 pub(crate) mod hosts;
 pub(crate) mod inventory;
@@ -21,7 +22,7 @@ pub(crate) mod watches;
 
 use std::{
     fmt::{self, Display},
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal},
     sync::LazyLock,
 };
 
@@ -69,8 +70,8 @@ impl Stream {
     /// Writes the bytes as they are, at once.
     pub(crate) fn write(self, bytes: &[u8]) -> Result<()> {
         let written = match self {
-            Stream::Stdout => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
-            Stream::Stderr => io::stderr().write_all(bytes),
+            Stream::Stdout => descriptor::write_all(io::stdout().lock(), bytes),
+            Stream::Stderr => descriptor::write_all(io::stderr().lock(), bytes),
         };
         written.map_err(|error| match error.kind() {
             io::ErrorKind::BrokenPipe => PipeClosed.into(),

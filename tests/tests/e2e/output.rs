@@ -1,3 +1,6 @@
+mod delivery;
+mod retention;
+
 use std::{
     fs,
     time::{SystemTime, UNIX_EPOCH},
@@ -8,7 +11,7 @@ use orch_tests::harness::{Machine, files_under, wait_until};
 
 use crate::{AWAIT_GO, script_job};
 
-fn numbered_lines(last: u32) -> String {
+pub(crate) fn numbered_lines(last: u32) -> String {
     (1..=last).map(|number| format!("{number}\n")).collect()
 }
 

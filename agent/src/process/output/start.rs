@@ -36,7 +36,7 @@ pub(in crate::process) fn start(
 }
 
 /// How much has been written, and when the last of it was.
-fn end(path: &Path) -> io::Result<Option<Mark>> {
+pub(super) fn end(path: &Path) -> io::Result<Option<Mark>> {
     for _ in 0..READ_TRIES {
         let Some(before) = if_found(rotated_ends(path))? else { return Ok(None) };
         let active = if_found(fs::metadata(path))?;

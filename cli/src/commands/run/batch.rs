@@ -11,7 +11,7 @@ use super::{Submitted, WaitNotice, cause_of, purged};
 use crate::{
     args::Globals,
     exit::Exit,
-    follow::{Format, JobWatch, OutputFollower, TaskFilter},
+    follow::{Format, JobWatch, OutputFollower},
     terminal::{self, job_words, progress::Progress, views},
 };
 
@@ -33,7 +33,7 @@ pub(super) async fn stream(
         is_before(instance.attempt.map(|id| id.seq)) && (instance.evicted || had_ended)
     };
     let mut watch = JobWatch::new(client, &key);
-    let mut output = OutputFollower::new(client, &key, TaskFilter::default());
+    let mut output = OutputFollower::of_run(client, &key, submitted.seq);
     let mut notice = WaitNotice::default();
     let job = loop {
         let job = output.until_change(&mut watch).await?.ok_or_else(|| purged(&key))?;
@@ -47,8 +47,7 @@ pub(super) async fn stream(
             break job;
         }
     };
-    output.finish().await?;
-    let exit = task_outcome(&job, own_instance(submitted, &job));
+    let exit = output.settle(|| task_outcome(&job, own_instance(submitted, &job))).await?;
     Ok((job, exit))
 }
 

@@ -54,6 +54,10 @@ pub const IDEMPOTENCY_HEADER: &str = "idempotency-key";
 pub const OFFSET_HEADER: &str = "orch-offset";
 /// `true` if no output will follow this chunk.
 pub const ENDED_HEADER: &str = "orch-ended";
+/// `true` if the output that is gone before this chunk was lost, and not rotated away.
+pub const LOST_HEADER: &str = "orch-lost";
+/// `true` on the last chunk if the task may have written more than the offsets show.
+pub const IN_DOUBT_HEADER: &str = "orch-in-doubt";
 /// On streams of events and records: the last committed `seq` when the stream began.
 pub const SEQ_HEADER: &str = "orch-seq";
 /// On a page of a bare list: how many entries all its pages have.

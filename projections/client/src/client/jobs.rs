@@ -74,6 +74,8 @@ impl Client {
         Ok(OutputChunk {
             offset: parsed_header(&head, OFFSET_HEADER).ok_or_else(missing)?,
             ended: parsed_header(&head, ENDED_HEADER).unwrap_or(false),
+            lost: parsed_header(&head, LOST_HEADER).unwrap_or(false),
+            in_doubt: parsed_header(&head, IN_DOUBT_HEADER).unwrap_or(false),
             bytes: body.bytes().await?.into(),
         })
     }

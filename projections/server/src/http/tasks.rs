@@ -1,6 +1,6 @@
 //! What only a task's host knows.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use axum::{
     Json,
@@ -9,10 +9,11 @@ use axum::{
 };
 use futures_util::{StreamExt, stream};
 use orch_client::api::{
-    ENDED_HEADER, JobDetail, OFFSET_HEADER, OutputOffset, OutputQuery, OutputStartQuery,
+    ENDED_HEADER, IN_DOUBT_HEADER, JobDetail, LOST_HEADER, OFFSET_HEADER, OutputOffset,
+    OutputQuery, OutputStartQuery, Position,
 };
 use orch_core::{
-    InstanceState, JobKey, Millis,
+    AttemptId, Fact, InstanceState, JobKey, Millis, Name, Refusal, RefusalKind, State,
     ask::{OutputStart, Question, Reply},
     link::OutputRead,
 };
@@ -21,9 +22,12 @@ use tokio::time::sleep;
 use super::{
     Shared,
     extract::{Answer, Named, Params},
-    lookup,
+    lookup, off_thread,
 };
-use crate::{node::Node, refusals::unavailable};
+use crate::{
+    node::Node,
+    refusals::{storage, unavailable},
+};
 
 const MAX_OUTPUT_WAIT: Millis = Millis::seconds(30);
 /// Hosts that take longer are left out, so that a status comes whatever has become of them.
@@ -36,7 +40,7 @@ pub(super) async fn output(
     Params(query): Params<OutputQuery>,
 ) -> Answer<Response> {
     let key = JobKey { namespace: query.namespace.clone(), name };
-    let (host, task) = lookup::locate(&node, &key, query.attempt, &query.task)?;
+    let (host, task) = locate(&node, key, query.attempt, query.task).await?;
     let wait = query.wait_ms.min(MAX_OUTPUT_WAIT);
     let read = OutputRead {
         attempt: query.attempt,
@@ -46,8 +50,12 @@ pub(super) async fn output(
         wait,
     };
     let chunk = node.read_output(&host, read).await?;
-    let place =
-        [(OFFSET_HEADER, chunk.offset.to_string()), (ENDED_HEADER, chunk.ended.to_string())];
+    let place = [
+        (OFFSET_HEADER, chunk.offset.to_string()),
+        (ENDED_HEADER, chunk.ended.to_string()),
+        (LOST_HEADER, chunk.lost.to_string()),
+        (IN_DOUBT_HEADER, chunk.in_doubt.to_string()),
+    ];
     // Without `nosniff`, a browser could take a task's output for a page.
     let kind = [
         (header::CONTENT_TYPE, "application/octet-stream"),
@@ -62,12 +70,59 @@ pub(super) async fn output_start(
     Params(query): Params<OutputStartQuery>,
 ) -> Answer<Json<OutputOffset>> {
     let OutputStartQuery { namespace, attempt, task, stream, tail, since } = query;
-    let (host, task) = lookup::locate(&node, &JobKey { namespace, name }, attempt, &task)?;
+    let (host, task) = locate(&node, JobKey { namespace, name }, attempt, task).await?;
     let question = Question::OutputStart(OutputStart { attempt, task, stream, tail, since });
     match node.ask_host(&host, question).await? {
         Reply::Offset(offset) => Ok(Json(OutputOffset { offset })),
         _ => Err(unavailable(format!("the reply of host {host} does not fit the question")).into()),
     }
+}
+
+/// The attempt's host, and the task's position in its group.
+async fn locate(node: &Arc<Node>, key: JobKey, id: AttemptId, task: Name) -> Answer<(Name, u32)> {
+    match lookup::locate(node, &key, id, &task) {
+        Err(missing) if missing.kind == RefusalKind::NotFound => {
+            // A purged job has no output.
+            lookup::summary(node, &key)?;
+            let node = node.clone();
+            off_thread(move || locate_replaced(&node, &key, id, &task)?.ok_or(missing)).await
+        }
+        found => Ok(found?),
+    }
+}
+
+/// An attempt leaves the state when the next is placed, and a slow reader is not done by then.
+fn locate_replaced(
+    node: &Node,
+    key: &JobKey,
+    id: AttemptId,
+    task: &Name,
+) -> Result<Option<(Name, u32)>, Refusal> {
+    let now = node.committed();
+    if !(node.store.oldest().map_err(storage)?.next_seq..now.head.next_seq).contains(&id.seq) {
+        return Ok(None);
+    }
+    let number = node.store.record_at_seq(id.seq).map_err(storage)?;
+    let records = node.store.read_blocking(number, 1).map_err(storage)?;
+    let Some(record) = records.first() else { return Ok(None) };
+    let record = record.decode().map_err(storage)?;
+    let event = (record.first_seq..).zip(&record.events).find(|(seq, _)| *seq == id.seq);
+    let placed = match event.map(|(_, event)| &event.fact) {
+        Some(Fact::JobScheduled(placed)) if placed.attempt == id && placed.job == *key => placed,
+        _ => return Ok(None),
+    };
+    let spec_in = |state: &State| {
+        let version = state.job(key)?.version(placed.version)?;
+        (version.seq < id.seq).then(|| version.spec.clone())
+    };
+    let spec = match spec_in(&now.state) {
+        None => spec_in(&node.fold_at(Some(Position::Seq(id.seq)))?.state),
+        spec => spec,
+    };
+    let position = |spec: Arc<orch_core::spec::JobSpec>| {
+        spec.groups.get(&placed.group)?.tasks.keys().position(|name| name == task)
+    };
+    Ok(spec.and_then(position).map(|position| (placed.host.clone(), position as u32)))
 }
 
 pub(super) async fn add_usage(node: &Node, job: &mut JobDetail) {

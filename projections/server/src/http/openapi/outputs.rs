@@ -1,6 +1,8 @@
 //! What a route gives when it succeeds.
 
-use orch_client::api::{ENDED_HEADER, ErrorBody, OFFSET_HEADER, SEQ_HEADER, TOTAL_HEADER};
+use orch_client::api::{
+    ENDED_HEADER, ErrorBody, IN_DOUBT_HEADER, LOST_HEADER, OFFSET_HEADER, SEQ_HEADER, TOTAL_HEADER,
+};
 use orch_core::{Actor, Fact, Name, Seq, Timestamp};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
@@ -38,6 +40,16 @@ pub(in crate::http) const TASK_OUTPUT: Output = Output {
     headers: &[
         (OFFSET_HEADER, "integer", "The offset of the first byte."),
         (ENDED_HEADER, "boolean", "Whether no output will follow."),
+        (
+            LOST_HEADER,
+            "boolean",
+            "Whether a gap before the first byte is a loss, and not rotation.",
+        ),
+        (
+            IN_DOUBT_HEADER,
+            "boolean",
+            "At the end: whether the task may have written more than the offsets show.",
+        ),
     ],
     ..BYTES
 };

@@ -1,0 +1,205 @@
+//! Removes the folders whose time is up, and makes room on a disk that is short. All of it blocks.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    fs, io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use orch_core::{AttemptId, Timestamp, format_bytes};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    folders_of,
+    room::{self, Holding, Piece, Size, Stream},
+};
+use crate::{
+    disk::Disk,
+    journal::{Kept, KeptList, Past},
+    process::{Processes, surplus},
+};
+
+/// Even on a full disk a folder stays this long, for whoever waits for its output.
+const MIN_AGE: Duration = Duration::from_secs(60);
+/// Measuring folders is followed by a rest this many times as long, unless it made room.
+const REST_FACTOR: u32 = 10;
+
+pub(super) struct Round {
+    pub new: Vec<Kept>,
+    /// The log does not want them here, and the agent has no record of them but perhaps its past.
+    pub strays: Vec<AttemptId>,
+    /// Only with a short disk.
+    pub claimed: Vec<Kept>,
+    pub being_read: HashSet<AttemptId>,
+    pub short_disk: Option<Disk>,
+}
+
+pub(super) struct Retention {
+    processes: Processes,
+    past: Past,
+    list: KeptList,
+    /// Oldest first.
+    kept: VecDeque<Kept>,
+    max_age: Duration,
+    /// Of kept folders, which are measured only once the disk is short.
+    sizes: HashMap<AttemptId, Size>,
+    rests_until: Instant,
+    closing: CancellationToken,
+}
+
+impl Retention {
+    pub(super) fn new(
+        dir: &Path,
+        processes: Processes,
+        (list, kept): (KeptList, VecDeque<Kept>),
+        max_age: Duration,
+        closing: CancellationToken,
+    ) -> Self {
+        let (past, sizes, rests_until) = (Past::in_folder(dir), HashMap::new(), Instant::now());
+        Retention { processes, past, list, kept, max_age, sizes, rests_until, closing }
+    }
+
+    pub(super) fn disk(&self) -> Option<Disk> {
+        Disk::of(self.processes.root())
+    }
+
+    /// Gives the attempts whose folders it has removed.
+    pub(super) fn run(&mut self, round: Round, since_boot: Timestamp) -> Vec<AttemptId> {
+        let (now, before) = (self.list.time(since_boot), self.kept.len());
+        let new = self.identified(round.strays).into_iter().chain(round.new);
+        self.kept.extend(new.map(|folder| Kept { since: now, ..folder }));
+        self.list.save(&self.kept, self.kept.len() - before, now);
+
+        let old = self.kept.iter().take_while(|it| age(it, now) > self.max_age).map(|it| it.id);
+        let old = old.filter(|id| !round.being_read.contains(id)).collect();
+        let mut removed = self.remove(old, now);
+        if round.short_disk.is_some() && Instant::now() >= self.rests_until {
+            removed.extend(self.make_room(&round.claimed, now));
+        }
+        removed
+    }
+
+    fn identified(&self, mut strays: Vec<AttemptId>) -> Vec<Kept> {
+        if strays.is_empty() {
+            return Vec::new();
+        }
+        strays.sort_unstable();
+        let past = self.past.read();
+        let mut known: HashMap<_, _> =
+            past.iter().flat_map(folders_of).map(|it| (it.id, it)).collect();
+        let unknown = |id| Kept { id, namespace: None, is_uncounted: false, since: Timestamp(0) };
+        strays.into_iter().map(|id| known.remove(&id).unwrap_or_else(|| unknown(id))).collect()
+    }
+
+    /// One that is in use, or cannot be removed, starts its time again.
+    fn remove(&mut self, ids: Vec<AttemptId>, now: Timestamp) -> Vec<AttemptId> {
+        if ids.is_empty() {
+            return ids;
+        }
+        let mounted = with_mounts(self.processes.root());
+        let remove = |id| {
+            if mounted.contains(&id) {
+                return Err(io::Error::other("something is mounted in it"));
+            }
+            match self.processes.is_supervised(id)? {
+                true => Err(io::Error::other("one of its tasks still runs")),
+                false => self.processes.remove_attempt(id),
+            }
+        };
+        let mut is_gone = HashMap::new();
+        for id in ids.into_iter().take_while(|_| !self.closing.is_cancelled()) {
+            let removed = remove(id)
+                .inspect_err(|error| tracing::warn!("the folder of attempt {id} stays: {error}"));
+            is_gone.insert(id, removed.is_ok());
+            self.sizes.remove(&id);
+        }
+        let stay = self.kept.iter().filter(|it| is_gone.get(&it.id) == Some(&false));
+        let stay: Vec<_> = stay.map(|it| Kept { since: now, ..it.clone() }).collect();
+        self.kept.retain(|it| !is_gone.contains_key(&it.id));
+        self.kept.extend(stay);
+        is_gone.into_iter().filter_map(|(id, is_gone)| is_gone.then_some(id)).collect()
+    }
+
+    fn make_room(&mut self, claimed: &[Kept], now: Timestamp) -> Vec<AttemptId> {
+        let measure = |id| measure(&self.processes.attempt_dir(id), &self.closing);
+        for folder in &self.kept {
+            self.sizes.entry(folder.id).or_insert_with(|| measure(folder.id));
+        }
+        let began = Instant::now();
+        let running: Vec<_> = claimed.iter().map(|it| (it, measure(it.id))).collect();
+        let kept = self.kept.iter().map(|it| (it, &self.sizes[&it.id], age(it, now) >= MIN_AGE));
+        let holdings = kept.chain(running.iter().map(|(it, size)| (*it, size, false)));
+        let holdings = holdings.map(|(folder, size, may_go)| Holding { folder, size, may_go });
+        // Measuring may have taken a while, and was cut short if the agent is closing.
+        let Some(disk) = self.disk().filter(|_| !self.closing.is_cancelled()) else {
+            return Vec::new();
+        };
+        let mut folders = Vec::new();
+        let pieces = room::plan(holdings, disk);
+        if pieces.is_empty() {
+            self.rests_until = Instant::now() + began.elapsed() * REST_FACTOR;
+        }
+        for piece in pieces {
+            match piece {
+                Piece::Folder(id) => folders.push(id),
+                Piece::Oldest { id, stream, bytes } => {
+                    let size = format_bytes(bytes);
+                    tracing::warn!("the disk is short, so attempt {id} loses {size} of its output");
+                    let _ = surplus::trim(&stream, 0, bytes);
+                    self.sizes.remove(&id);
+                }
+            }
+        }
+        if !folders.is_empty() {
+            tracing::warn!(
+                "the disk is full, so {} folders of ended tasks go early",
+                folders.len()
+            );
+        }
+        self.remove(folders, now)
+    }
+}
+
+fn age(folder: &Kept, now: Timestamp) -> Duration {
+    now.since(folder.since).into()
+}
+
+/// It follows no link, and stays on the folder's disk.
+fn measure(folder: &Path, closing: &CancellationToken) -> Size {
+    let mut size = Size::default();
+    let Ok(top) = fs::metadata(folder) else { return size };
+    let mut folders: Vec<PathBuf> = vec![folder.into()];
+    (size.bytes, size.files) = (top.blocks() * 512, 1);
+    while let Some(folder) = folders.pop().filter(|_| !closing.is_cancelled()) {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let Some(file) = entry.metadata().ok().filter(|it| it.dev() == top.dev()) else {
+                continue;
+            };
+            (size.bytes, size.files) = (size.bytes + file.blocks() * 512, size.files + 1);
+            folders.extend(file.is_dir().then(|| entry.path()));
+        }
+    }
+    for path in surplus::rotated_streams(folder).unwrap_or_default() {
+        size.streams.extend(surplus::sizes(&path).map(|rotated| Stream { path, rotated }));
+    }
+    size
+}
+
+/// The attempts in whose folders a task has left a mount, which holds data that is not orch's.
+fn with_mounts(root: &Path) -> HashSet<AttemptId> {
+    let escaped = |byte: &u8| match byte {
+        b' ' | b'\t' | b'\n' | b'\\' => format!("\\{byte:03o}").into_bytes(),
+        _ => vec![*byte],
+    };
+    let root: Vec<u8> = root.as_os_str().as_encoded_bytes().iter().flat_map(escaped).collect();
+    let attempt = |line: &[u8]| {
+        let point = line.split(|byte| *byte == b' ').nth(4)?;
+        let name =
+            point.strip_prefix(&root[..])?.strip_prefix(b"/")?.split(|it| *it == b'/').next()?;
+        str::from_utf8(name).ok()?.parse().ok()
+    };
+    let table = fs::read("/proc/thread-self/mountinfo").unwrap_or_default();
+    table.split(|byte| *byte == b'\n').filter_map(attempt).collect()
+}

@@ -1,0 +1,58 @@
+//! How full the disk with the tasks' folders is.
+
+use std::path::Path;
+
+const MIN_FREE_BYTES: u64 = 64 << 20;
+/// Folders of small tasks use up inodes before bytes, and the log may share the disk.
+const MIN_FREE_INODES: u64 = 4096;
+const MIN_MARGIN_BYTES: u64 = 16 << 20;
+const MAX_MARGIN_BYTES: u64 = 2 << 30;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Disk {
+    pub bytes: u64,
+    pub free_bytes: u64,
+    /// How many more would have to be free for the disk to have room.
+    pub lacking_inodes: u64,
+}
+
+impl Disk {
+    pub(crate) fn of(path: &Path) -> Option<Disk> {
+        let disk = rustix::fs::statvfs(path).ok()?;
+        let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
+        // Some file systems have no fixed number of inodes, and report 0 of 0.
+        let lacking_inodes = MIN_FREE_INODES.min(disk.f_files / 20).saturating_sub(disk.f_favail);
+        Some(Disk { bytes: bytes(disk.f_blocks), free_bytes: bytes(disk.f_bavail), lacking_inodes })
+    }
+
+    pub(crate) fn has_inodes(self) -> bool {
+        self.lacking_inodes == 0
+    }
+
+    pub(crate) fn has_room(self) -> bool {
+        self.free_bytes >= self.floor() && self.has_inodes()
+    }
+
+    pub(crate) fn is_short(&self) -> bool {
+        self.free_bytes < self.left_by_agent() || !self.has_inodes()
+    }
+
+    /// With less than this free, the disk is full.
+    pub(crate) fn floor(self) -> u64 {
+        MIN_FREE_BYTES.min(self.bytes / 20)
+    }
+
+    /// A task leaves this much free, rather than keep output beyond the default limits.
+    pub(crate) fn left_by_writers(self) -> u64 {
+        self.floor() + self.margin()
+    }
+
+    /// The agent trims such output first, since only it knows whose should go.
+    pub(crate) fn left_by_agent(self) -> u64 {
+        self.left_by_writers() + self.margin()
+    }
+
+    fn margin(self) -> u64 {
+        (self.bytes / 40).clamp(MIN_MARGIN_BYTES, MAX_MARGIN_BYTES)
+    }
+}

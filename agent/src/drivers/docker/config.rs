@@ -100,8 +100,7 @@ impl<'a> Config<'a> {
             "PidMode": if container.host_pid { "host" } else { "" },
             "ReadonlyRootfs": container.read_only,
             "Init": container.init,
-            // The keeper has the output, and the engine would keep a second copy.
-            "LogConfig": {"Type": "none"},
+            "LogConfig": super::backlog::log_config(),
         });
         merge(&mut config, self.devices());
         Ok(config)

@@ -22,6 +22,7 @@ use tokio::{
 const PATIENCE: Duration = Duration::from_secs(300);
 const MAX_REPLY_BYTES: usize = 64 << 20;
 const MAX_FRAME_BYTES: usize = 1 << 20;
+const HEADER_BYTES: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum EngineError {
@@ -182,21 +183,61 @@ impl Lines {
             if self.buffer.len() > MAX_FRAME_BYTES {
                 return Err(EngineError::down("it sent a line without an end"));
             }
-            let Some(frame) = self.body.frame().await else { return Ok(None) };
-            self.buffer.extend(frame.map_err(EngineError::down)?.into_data().unwrap_or_default());
+            if !self.fill().await? {
+                return Ok(None);
+            }
         }
+    }
+
+    /// For a reply that has the pieces of [`next_frame`] in place of lines.
+    pub(super) async fn next_frame(&mut self) -> Reply<Option<(OutputStream, Bytes)>> {
+        loop {
+            if let Some((stream, length)) =
+                self.buffer.first_chunk().map(read_header).transpose()?
+                && self.buffer.len() >= HEADER_BYTES + length
+            {
+                self.buffer.advance(HEADER_BYTES);
+                return Ok(Some((stream, self.buffer.split_to(length).freeze())));
+            }
+            if !self.fill().await? {
+                return if self.buffer.is_empty() { Ok(None) } else { Err(cut_off()) };
+            }
+        }
+    }
+
+    /// False at the end.
+    async fn fill(&mut self) -> Reply<bool> {
+        let Some(frame) = self.body.frame().await else { return Ok(false) };
+        let bytes = frame.map_err(EngineError::down)?.into_data().unwrap_or_default();
+        self.buffer.extend_from_slice(&bytes);
+        Ok(true)
     }
 }
 
-/// The next piece of a process without a terminal: a stream's number, three zeros, a length, and
-/// that many bytes. `None` once the connection has ended.
+/// The next piece of a process without a terminal. `None` if the connection ends between two.
 pub(super) async fn next_frame(
     from: &mut (impl AsyncRead + Unpin),
-) -> Option<(OutputStream, Bytes)> {
-    let mut header = [0; 8];
-    from.read_exact(&mut header).await.ok()?;
-    let length = (&header[4..]).get_u32() as usize;
-    let mut bytes = vec![0; (length <= MAX_FRAME_BYTES).then_some(length)?];
-    from.read_exact(&mut bytes).await.ok()?;
-    Some((if header[0] == 1 { OutputStream::Stdout } else { OutputStream::Stderr }, bytes.into()))
+) -> Reply<Option<(OutputStream, Bytes)>> {
+    let mut header = [0; HEADER_BYTES];
+    match from.read(&mut header).await.map_err(EngineError::down)? {
+        0 => return Ok(None),
+        read => from.read_exact(&mut header[read..]).await.map_err(|_| cut_off())?,
+    };
+    let (stream, length) = read_header(&header)?;
+    let mut bytes = vec![0; length];
+    from.read_exact(&mut bytes).await.map_err(|_| cut_off())?;
+    Ok(Some((stream, bytes.into())))
+}
+
+/// A stream's number, three zeros, and the length of what follows.
+fn read_header(header: &[u8; HEADER_BYTES]) -> Reply<(OutputStream, usize)> {
+    match (header[0], (&header[4..]).get_u32() as usize) {
+        (1, length @ ..=MAX_FRAME_BYTES) => Ok((OutputStream::Stdout, length)),
+        (2, length @ ..=MAX_FRAME_BYTES) => Ok((OutputStream::Stderr, length)),
+        _ => Err(EngineError::refused("the Docker engine cannot give the output")),
+    }
+}
+
+fn cut_off() -> EngineError {
+    EngineError::down("it broke off")
 }

@@ -1,6 +1,6 @@
 //! Commands that run in a task's container.
 
-use std::{io, time::Duration};
+use std::{io, pin::pin, time::Duration};
 
 use bytes::BytesMut;
 use orch_core::{
@@ -22,6 +22,10 @@ use super::{
 use crate::process::Execution;
 
 const ASK_EVERY: Duration = Duration::from_millis(50);
+const ASK_FOR_END_EVERY: Duration = Duration::from_millis(250);
+const END_PATIENCE: Duration = Duration::from_secs(5);
+/// The engine holds about a megabyte, and sends it in pieces of up to 32 KiB.
+const MAX_PIECES_AFTER_END: usize = 512;
 const START_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) async fn start(engine: Engine, container: &str, exec: Exec) -> io::Result<Execution> {
@@ -91,28 +95,71 @@ impl Command {
         }
     }
 
+    /// Without an exit code, the caller knows that the output is not whole.
     async fn relay(
         &self,
         has_terminal: bool,
-        mut from: impl AsyncRead + Unpin,
+        from: impl AsyncRead + Unpin,
         to: &mpsc::Sender<ExecOutput>,
     ) {
+        let (ahead, mut waiting) = mpsc::channel(MAX_PIECES_AFTER_END + 1);
+        let pass_on = async move {
+            while let Some(piece) = waiting.recv().await
+                && to.send(piece).await.is_ok()
+            {}
+        };
+        let read = async move {
+            match self.read(has_terminal, from, &ahead).await {
+                Some(code) => drop(ahead.send(ExecOutput::Exited { code }).await),
+                None => self.kill().await,
+            }
+        };
+        tokio::join!(read, pass_on);
+    }
+
+    /// Gives the exit code. Once a command has ended, the engine waits only briefly for its output
+    /// to be taken, and attends to nothing else of the container. So the rest is read ahead.
+    async fn read(
+        &self,
+        has_terminal: bool,
+        mut from: impl AsyncRead + Unpin,
+        ahead: &mpsc::Sender<ExecOutput>,
+    ) -> Option<i32> {
+        let (mut spare, mut end) =
+            (ahead.try_reserve_many(MAX_PIECES_AFTER_END).ok(), pin!(self.seeming_end()));
         loop {
+            let place = tokio::select! {
+                biased;
+                place = ahead.reserve() => place.ok()?,
+                () = &mut end, if spare.is_some() => {
+                    spare = None;
+                    continue;
+                }
+            };
             let next = if has_terminal {
                 let mut bytes = BytesMut::with_capacity(8192);
                 let read = from.read_buf(&mut bytes).await.is_ok_and(|count| count > 0);
                 read.then(|| (OutputStream::Stdout, bytes.freeze()))
             } else {
-                next_frame(&mut from).await
+                next_frame(&mut from).await.ok()?
             };
             let Some((stream, bytes)) = next else { break };
-            if to.send(ExecOutput::Bytes(stream, bytes)).await.is_err() {
-                return self.kill().await;
-            }
+            place.send(ExecOutput::Bytes(stream, bytes));
         }
-        if let Some(code) = self.state_once(has_ended).await.and_then(|it| it["ExitCode"].as_i64())
-        {
-            let _ = to.send(ExecOutput::Exited { code: code as i32 }).await;
+        // The engine ends the output after the command, so any other end is a cut.
+        let state = timeout(END_PATIENCE, self.state_once(has_ended)).await.ok()??;
+        state["ExitCode"].as_i64().map(|code| code as i32)
+    }
+
+    /// An engine may be too busy with the end to tell of it.
+    async fn seeming_end(&self) {
+        let path = format!("{}/json", self.path);
+        loop {
+            sleep(ASK_FOR_END_EVERY).await;
+            let state = timeout(ASK_FOR_END_EVERY, self.engine.get(&path)).await;
+            if !matches!(state, Ok(Ok(state)) if !has_ended(&state)) {
+                return;
+            }
         }
     }
 

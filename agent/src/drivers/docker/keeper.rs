@@ -17,7 +17,7 @@ use std::{
 
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
-use orch_core::{Millis, link::OutputStream, spec::Signal};
+use orch_core::{Millis, spec::Signal};
 use rustix::process::{
     Pid, PidfdFlags, Signal as OsSignal, pidfd_open, pidfd_send_signal,
     set_parent_process_death_signal,
@@ -30,13 +30,14 @@ use tokio::{
 };
 
 use super::{
-    engine::{Engine, EngineError, Reply, next_frame},
+    backlog::Delivered,
+    engine::{Engine, EngineError, Reply},
     mishaps::{Mishaps, out_of_memory},
     signals,
 };
 use crate::{
     drivers::keeper_code,
-    process::{Launch, RunEnd, RunId, is_host_halting, lease_remaining},
+    process::{Launch, RunEnd, RunId, doubt_output, is_host_halting, lease_remaining},
 };
 
 const FLAG: &str = "--keep-container";
@@ -122,6 +123,7 @@ struct Keeper {
     first_process: OnceCell<OwnedFd>,
     /// Why it was killed, if not for a stop.
     verdict: Cell<Option<RunEnd>>,
+    has_all_output: Cell<bool>,
 }
 
 impl Keeper {
@@ -132,9 +134,13 @@ impl Keeper {
         let mut terminated = signal(SignalKind::terminate())?;
         set_parent_process_death_signal(Some(OsSignal::HUP))?;
         File::create(&orders.notes)?;
-        let mishaps = Mishaps::default();
-        let keeper =
-            Keeper { orders, mishaps, first_process: OnceCell::new(), verdict: Cell::new(None) };
+        let keeper = Keeper {
+            orders,
+            mishaps: Mishaps::default(),
+            first_process: OnceCell::new(),
+            verdict: Cell::new(None),
+            has_all_output: Cell::new(true),
+        };
         keeper.note(&Note::Starting)?;
         let must_stop = async {
             tokio::select! { _ = stop.recv() => {}, () = keeper.mishaps.watch(&keeper.orders) => {} }
@@ -161,6 +167,9 @@ impl Keeper {
                 () = halting => None,
             },
         };
+        if !keeper.has_all_output.get() {
+            doubt_output(&keeper.orders.notes.with_extension(""));
+        }
         // Without a note, the agent takes the container for alive and removes it.
         let Some(end) = end.map(|end| keeper.verdict.take().unwrap_or(end)) else { return Ok(0) };
         keeper.note(&Note::Ended(end.clone())).map(|()| keeper_code(&end))
@@ -188,8 +197,10 @@ impl Keeper {
             Err(EngineError::Down(_)) => output = None,
             Ok(_) => {}
         }
-        // The first connection carries all output, even of a container that has exited already.
-        let (mut is_first, mut has_started) = (output.is_some(), false);
+        let (mut delivered, mut has_started) = (Delivered::default(), false);
+        self.has_all_output.set(false);
+        // Whether a connection has carried the output up to now.
+        let mut was_connected = false;
         loop {
             let details = engine.get(&format!("/containers/{container}/json")).await;
             let state = details.as_ref().map_or(&Value::Null, |details| &details["State"]);
@@ -200,17 +211,29 @@ impl Keeper {
                 self.mishaps.started(container, pid);
                 let _ = self.note(&Note::Started { pid });
             }
-            let is_first = std::mem::take(&mut is_first);
-            if let Some(output) = output.take().filter(|_| is_running || is_first) {
-                copy(output).await;
+            // A connection from before the start carries all output, even if it has exited already.
+            if let Some(output) = output.take() {
+                was_connected = delivered.copy(output).await;
                 continue;
             }
-            match details {
-                Ok(details) if !is_running => return Some(end_of(&details)),
+            let backlog = match &details {
+                Ok(_) if is_running => delivered.follow_log(engine, container).await,
+                Ok(details) => match delivered.finish(engine, details, was_connected).await {
+                    Err(down @ EngineError::Down(_)) => Err(down),
+                    whole => {
+                        self.has_all_output.set(whole.is_ok_and(|is_whole| is_whole));
+                        return Some(end_of(details));
+                    }
+                },
                 Err(error) if error.is_not_found() => return None,
-                _ => sleep(RETRY_AFTER).await,
+                Err(error) => Err(EngineError::Down(error.to_string())),
+            };
+            was_connected = backlog.is_ok();
+            if let Err(EngineError::Refused { .. }) = backlog {
+                delivered.doubt();
+                output = self.attach().await.ok();
             }
-            output = self.attach().await.ok();
+            sleep(RETRY_AFTER).await;
         }
     }
 
@@ -268,19 +291,6 @@ impl Keeper {
 pub(super) fn process_in(container: &str, pid: u32) -> Option<OwnedFd> {
     let pidfd = pidfd_open(Pid::from_raw(pid.try_into().ok()?)?, PidfdFlags::empty()).ok()?;
     fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?.contains(container).then_some(pidfd)
-}
-
-async fn copy(output: TokioIo<Upgraded>) {
-    let mut output = tokio::io::BufReader::new(output);
-    while let Some((stream, bytes)) = next_frame(&mut output).await {
-        // This fails only without a supervisor, and then the container is being killed.
-        let _ = match stream {
-            OutputStream::Stdout => {
-                io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush())
-            }
-            OutputStream::Stderr => io::stderr().write_all(&bytes),
-        };
-    }
 }
 
 fn end_of(details: &Value) -> RunEnd {

@@ -5,6 +5,7 @@
 //! network of its [`holder`]. Everything that the agent makes is labelled with its identity, and it
 //! changes nothing that is not.
 
+mod backlog;
 mod config;
 mod engine;
 mod exec;

@@ -79,7 +79,14 @@ impl Shared {
         for container in items(&self.list_own("/containers/json").await?) {
             let attempt = container["Labels"][ATTEMPT_LABEL].as_str();
             let attempt = attempt.and_then(|id| id.parse::<AttemptId>().ok());
-            if attempt.is_some_and(|id| !lock(&self.attempts).contains_key(&id)) {
+            // An image that someone has made from a container passes its labels on.
+            let is_named_for = |id: AttemptId| {
+                let own = format!("/{}", self.holder_name(id));
+                let mut names = items(&container["Names"]).filter_map(Value::as_str);
+                names.any(|name| name.split('.').next() == Some(&own))
+            };
+            if attempt.is_some_and(|id| is_named_for(id) && !lock(&self.attempts).contains_key(&id))
+            {
                 outcome = outcome.and(self.engine.remove_container(id_of(container)).await);
             }
         }
@@ -93,11 +100,9 @@ impl Shared {
                     outcome.and(self.engine.delete(&format!("/networks/{}", id_of(network))).await);
             }
         }
-        if used.is_empty() {
-            for image in items(&self.list_own("/images/json").await?) {
-                outcome =
-                    outcome.and(self.engine.delete(&format!("/images/{}", id_of(image))).await);
-            }
+        let image = self.holder_image();
+        if used.is_empty() && names(&self.list_own("/images/json").await?).contains(&image) {
+            outcome = outcome.and(self.engine.delete(&format!("/images/{image}")).await);
         }
         outcome
     }

@@ -2,14 +2,15 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fs,
     io::{self, Read},
 };
 
 use bytes::Bytes;
 use orch_core::{
     Hash, Millis, Name,
-    spec::{Folder, OnChange, Place, Template, variables},
-    template::{self, Halt, Parsed},
+    spec::{Folder, OnChange, Place, TaskFiles, Template, variables},
+    template::{self, EnvSyntax, Halt, Parsed},
 };
 
 use super::{known::Reader, layout::Layout};
@@ -40,8 +41,9 @@ pub(super) fn parts(
     let (secrets, variables) = secrets(recipe, layout, reader)?;
     reader.env = recipe.launch(&variables).env;
     let mut parts = vec![secrets];
-    for template in &recipe.task().files.templates {
-        let part = rendered(template, layout, reader).map_err(|halt| match halt {
+    let files = &recipe.task().files;
+    for template in &files.templates {
+        let part = rendered(template, files, layout, reader).map_err(|halt| match halt {
             Halt::Failed(why) => Halt::Failed(format!("template {}: {why}", template.destination)),
             waiting => waiting,
         })?;
@@ -96,16 +98,25 @@ fn secrets(
     Ok((part, variables_with(recipe, &values)))
 }
 
-fn rendered(template: &Template, layout: &Layout, reader: &mut Reader) -> Result<Part, Halt> {
+fn rendered(
+    template: &Template,
+    files: &TaskFiles,
+    layout: &Layout,
+    reader: &mut Reader,
+) -> Result<Part, Halt> {
     let place = |written: &str| Place::parse(written).map_err(Halt::Failed);
     let source = match &template.source {
         None => template.text.clone(),
-        Some(source) => read_source(&place(source)?, layout)
+        Some(source) => original_source(&place(source)?, files, layout)
             .map_err(|error| Halt::Failed(format!("cannot read {source}: {error}")))?,
     };
     let reads_before = reader.secret_reads;
-    let text = Parsed::new(&source, template.delimiters()).map_err(Halt::Failed)?.render(reader)?;
-    let env = if template.env { env_lines(&text).map_err(Halt::Failed)? } else { Vec::new() };
+    let parsed = Parsed::new(&source, template.delimiters()).map_err(Halt::Failed)?;
+    let syntax = if files.nomad_folders { EnvSyntax::Nomad } else { EnvSyntax::Native };
+    let (text, env) = match template.env {
+        true => parsed.render_env(reader, syntax)?,
+        false => (parsed.render(reader)?, Vec::new()),
+    };
     let mode = template.permissions.unwrap_or(0o644);
     Ok(Part {
         hash: Hash::of(text.as_bytes()),
@@ -117,43 +128,23 @@ fn rendered(template: &Template, layout: &Layout, reader: &mut Reader) -> Result
     })
 }
 
+/// A source that a result replaces is kept aside. The result must never be read as a template: it
+/// would follow no more changes, and what was put into it would count as the author's text.
+fn original_source(place: &Place, files: &TaskFiles, layout: &Layout) -> io::Result<String> {
+    let replaces = |it: &Template| Place::parse(&it.destination).is_ok_and(|own| own == *place);
+    let Some(position) = files.templates.iter().position(replaces) else {
+        return read_source(place, layout);
+    };
+    let (kept, draft) = (layout.own(&format!("source.{position}")), layout.own("source"));
+    if !fs::exists(&kept)? {
+        fs::write(&draft, read_source(place, layout)?)?;
+        fs::rename(draft, &kept)?;
+    }
+    fs::read_to_string(kept)
+}
+
 fn read_source(place: &Place, layout: &Layout) -> io::Result<String> {
     let file = layout.open(place.folder)?.read(&place.path)?;
     let text = io::read_to_string(file.take(template::MAX_BYTES as u64 + 1))?;
     (text.len() <= template::MAX_BYTES).then_some(text).ok_or(io::ErrorKind::FileTooLarge.into())
-}
-
-/// A value is bare, in single quotes, or a JSON string. An error never shows one.
-fn env_lines(text: &str) -> Result<Vec<(String, String)>, String> {
-    let pair = |line: &str| {
-        let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
-        let (name, value) = (name.trim(), value.trim());
-        let value = match value.chars().next() {
-            Some('"') => serde_json::Deserializer::from_str(value).into_iter().next()?.ok()?,
-            Some('\'') => value[1..].split_once('\'')?.0.to_owned(),
-            _ => value.split(" #").next()?.trim_end().to_owned(),
-        };
-        let is_name = !name.is_empty() && !name.contains([' ', '\t', '\0']);
-        (is_name && !value.contains('\0')).then(|| (name.to_owned(), value))
-    };
-    let lines = (1..).zip(text.lines().map(str::trim));
-    let lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
-    let wrong = |number| format!("line {number} of the result is not NAME=value");
-    lines.map(|(number, line)| pair(line).ok_or_else(|| wrong(number))).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::env_lines;
-
-    #[test]
-    fn lines_become_variables_and_a_bad_one_is_named_by_its_number() {
-        let text = "# note\n\n A = a=b #why\nexport B=\"x\\n\\\"\" # c\nC='$y #z'\nD=\n";
-        let expected = [("A", "a=b"), ("B", "x\n\""), ("C", "$y #z"), ("D", "")];
-        assert_eq!(env_lines(text).unwrap(), expected.map(|(a, b)| (a.into(), b.into())));
-        for bad in ["hunter2", "=x", "A=\"open", "A B=c"] {
-            let error = env_lines(&format!("A=1\n{bad}")).unwrap_err();
-            assert_eq!(error, "line 2 of the result is not NAME=value");
-        }
-    }
 }

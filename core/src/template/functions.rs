@@ -197,7 +197,7 @@ fn join(parts: impl Iterator<Item = impl AsRef<str>>, separator: &str) -> Result
     Ok(joined.into())
 }
 
-fn regex(pattern: &Value) -> Result<Regex, Halt> {
+pub(super) fn regex(pattern: &Value) -> Result<Regex, Halt> {
     let built = RegexBuilder::new(&text(pattern)).size_limit(MAX_REGEX_BYTES).build();
     built.map_err(|_| "that is not a regular expression, or too large a one".into())
 }
@@ -218,21 +218,43 @@ fn regex_replace_all(arguments: &[Value], _: &mut dyn Sources) -> Result<Value, 
     Ok((replaced + &whole[done..]).into())
 }
 
+pub(super) enum Printed<'a> {
+    Format(&'a str),
+    /// With its position and its verb.
+    Argument(usize, char, &'a str),
+}
+
 fn printf(format: &str, arguments: &[Value]) -> Result<Value, Halt> {
-    let (mut printed, mut rest, mut arguments) = (String::new(), format, arguments.iter());
+    let mut printed = String::new();
+    print_pieces(
+        format,
+        arguments,
+        |(Printed::Format(piece) | Printed::Argument(_, _, piece))| push(&mut printed, piece),
+    )?;
+    Ok(printed.into())
+}
+
+pub(super) fn print_pieces(
+    format: &str,
+    arguments: &[Value],
+    mut take: impl FnMut(Printed) -> Result<(), Halt>,
+) -> Result<(), Halt> {
+    let (mut rest, mut arguments) = (format, arguments.iter().enumerate());
     while let Some((before, after)) = rest.split_once('%') {
-        push(&mut printed, before)?;
+        take(Printed::Format(before))?;
         let at = after.find(|c: char| !c.is_ascii_digit() && !"-.".contains(c));
         let (flags, after) = after.split_at(at.ok_or("a verb must follow %")?);
         let mut chars = after.chars();
-        let piece = match chars.next().unwrap_or_default() {
-            '%' => "%".into(),
-            verb => formatted(verb, flags, arguments.next().ok_or("an argument is missing")?)?,
-        };
-        push(&mut printed, &piece)?;
+        match chars.next().unwrap_or_default() {
+            '%' => take(Printed::Format("%"))?,
+            verb => {
+                let (at, argument) = arguments.next().ok_or("an argument is missing")?;
+                take(Printed::Argument(at, verb, &formatted(verb, flags, argument)?))?;
+            }
+        }
         rest = chars.as_str();
     }
-    Ok((printed + rest).into())
+    take(Printed::Format(rest))
 }
 
 fn formatted(verb: char, flags: &str, value: &Value) -> Result<String, Halt> {

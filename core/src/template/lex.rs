@@ -18,7 +18,7 @@ pub(super) enum Token {
 }
 
 pub(super) enum Piece {
-    Text(String),
+    Text { line: usize, text: String },
     Action { line: usize, tokens: Vec<Token> },
 }
 
@@ -29,17 +29,18 @@ fn is_space(c: char) -> bool {
 pub(super) fn split(text: &str, (left, right): (&str, &str)) -> Result<Vec<Piece>, String> {
     let (mut pieces, mut rest, mut line) = (Vec::new(), text, 1);
     while let Some((before, inside)) = rest.split_once(left) {
+        let first_line = line;
         line += before.matches('\n').count();
         let trimmed = inside.strip_prefix('-').filter(|inside| inside.starts_with(is_space));
         let before = if trimmed.is_some() { before.trim_end_matches(is_space) } else { before };
-        pieces.push(Piece::Text(before.into()));
+        pieces.push(Piece::Text { line: first_line, text: before.into() });
         let mut lexer = Lexer(trimmed.unwrap_or(inside));
         let tokens = lexer.action(right).map_err(|why| format!("line {line}: {why}"))?;
         pieces.extend(tokens.map(|tokens| Piece::Action { line, tokens }));
         rest = lexer.0;
         line += inside[..inside.len() - rest.len()].matches('\n').count();
     }
-    pieces.push(Piece::Text(rest.into()));
+    pieces.push(Piece::Text { line, text: rest.into() });
     Ok(pieces)
 }
 

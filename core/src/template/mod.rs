@@ -3,6 +3,7 @@
 //! Parsing and rendering are bounded in depth, work and size. A message says where and what, and
 //! never quotes a computed value: it goes to the log, and the value may be a secret.
 
+mod env;
 mod functions;
 mod lex;
 mod lookups;
@@ -10,10 +11,12 @@ mod parse;
 mod render;
 #[cfg(test)]
 mod tests;
+mod trace;
 mod value;
 
 use std::collections::BTreeSet;
 
+pub use env::{EnvSyntax, Variables};
 use parse::Node;
 
 use crate::{Name, Timestamp, service_instance::ServiceInstance};
@@ -78,6 +81,17 @@ impl Parsed {
     }
 
     pub fn render(&self, sources: &mut dyn Sources) -> Result<String, Halt> {
-        render::render(&self.nodes, sources)
+        render::render(&self.nodes, sources, None)
+    }
+
+    /// The result, and the variables that its lines set.
+    pub fn render_env(
+        &self,
+        sources: &mut dyn Sources,
+        syntax: EnvSyntax,
+    ) -> Result<(String, Variables), Halt> {
+        let mut spans = Vec::new();
+        let text = render::render(&self.nodes, sources, Some(&mut spans))?;
+        Ok((text, env::read(&spans, syntax).map_err(Halt::Failed)?))
     }
 }

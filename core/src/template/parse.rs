@@ -16,7 +16,7 @@ const MAX_VARIABLES: usize = 256;
 
 #[derive(Debug)]
 pub(super) enum Node {
-    Text(String),
+    Text { line: usize, text: String },
     Print(Action),
     Block { kind: Block, head: Action, body: Vec<Node>, otherwise: Vec<Node> },
     Break,
@@ -107,8 +107,8 @@ impl Parser {
         let ending = loop {
             let tokens = &mut match self.pieces.next() {
                 None => break Ending::Input,
-                Some(Piece::Text(text)) => {
-                    nodes.push(Node::Text(text));
+                Some(Piece::Text { line, text }) => {
+                    nodes.push(Node::Text { line, text });
                     continue;
                 }
                 Some(Piece::Action { line, tokens }) => {

@@ -47,6 +47,7 @@ fn dispatch(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Server(server) => daemon::run(|shutdown| server.run(globals, shutdown)),
         Command::Agent(agent) => daemon::run(|shutdown| agent.run(globals, shutdown)),
         Command::Secret(secret) => on_this_thread(secret.run(globals)),
+        Command::Volume(volume) => on_this_thread(volume.run(globals)),
         Command::Token(token) => on_this_thread(token.run(globals)),
         Command::Job(job) => on_this_thread(job.run(globals)),
         Command::Watch(watch) => on_this_thread(watch.run(globals)),

@@ -74,6 +74,7 @@ pub(crate) enum Command {
     /// Set, list and delete secrets
     #[command(subcommand, after_help = secret::EXAMPLES)]
     Secret(secret::Secret),
+    Volume(volume::Volume),
     /// Act when an event happens, or fails to
     #[command(subcommand, after_help = watch::EXAMPLES)]
     Watch(watch::Watch),

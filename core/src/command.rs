@@ -92,6 +92,10 @@ pub enum Command {
         namespace: Name,
         secret: Name,
     },
+    OrderVolume {
+        namespace: Name,
+        order: crate::volume::VolumeOrder,
+    },
     OrderJob {
         job: JobKey,
         order: JobOrder,
@@ -230,6 +234,7 @@ pub enum Report {
     ObstacleCleared {
         obstacle: Obstacle,
     },
+    Volume(crate::volume::VolumeReport),
     /// Taken only if `revision` is above the attempt's, and the attempt has not ended.
     Status {
         attempt: AttemptId,

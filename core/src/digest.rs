@@ -142,6 +142,8 @@ impl State {
         for claim in &self.claims {
             view.put("claim", claim);
         }
+        self.volumes.all().for_each(|volume| view.put("volume", volume));
+        self.volumes.created().iter().for_each(|created| view.put("created volume", created));
         for (key, template) in self.runs.templates() {
             view.put("template", (key, template.ticked_until, &template.waiting));
         }

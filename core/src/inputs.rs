@@ -7,14 +7,15 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use crate::service_instance::ServiceInstance;
-use crate::{AttemptId, Generation, JobKey, Name, peers::Peer};
+use crate::{AttemptId, Generation, JobKey, Name, peers::Peer, volume::VolumeFolder};
 
-/// A watch lasts as long as the session and its attempt, or for a claim until there is none.
+/// A watch lasts as long as the session and its attempt.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Watch {
     /// In the namespace of a live attempt on the host.
     Input(AttemptId, Input),
+    /// An agent of format 1 asks this to learn what to delete, and gets no answer.
     Claim(JobKey),
 }
 
@@ -41,16 +42,21 @@ pub enum Found {
     Service(Vec<ServiceInstance>),
     /// Names and tags.
     Services(Vec<(Name, Vec<String>)>),
-    /// `id` tells a job's volumes from those of a purged job of the same name.
+    /// In format 1 there are no `folders`, and the job's volumes lie in the folder `id`.
     Claim {
         id: Option<AttemptId>,
         generation: Generation,
+        /// By the group's names for them. None for one that is yet to be made.
+        #[serde(default, skip_serializing_if = "crate::is_default")]
+        folders: Option<Vec<(Name, Option<VolumeFolder>)>>,
     },
     /// The `renewal` in the attempt's status, once it may go ahead.
     Turn(Option<u32>),
     Peers(Vec<Peer>),
     /// Why there is no answer for now.
     Unavailable(String),
+    /// Why the attempt cannot start on this host. From format 2 on.
+    Refused(String),
 }
 
 /// A secret's value, which `Debug` does not show.

@@ -20,6 +20,7 @@ pub fn check(state: &State) -> Vec<String> {
     check_devices(state, &mut broken);
     check_census(state, &mut broken);
     check_inventory(state, &mut broken);
+    check_volumes(state, &mut broken);
     let providers: BTreeSet<_> = state.jobs().flat_map(|job| Provider::all_of(job)).collect();
     if !state.providers.iter().eq(&providers) {
         broken.push("the index of services differs from the jobs".into());
@@ -233,5 +234,17 @@ fn check_inventory(state: &State, broken: &mut Vec<String>) {
     }
     if inventory.hosts.len() != inventory.enrolments.len() {
         broken.push("the index of members' hosts differs from the enrolments".into());
+    }
+}
+
+fn check_volumes(state: &State, broken: &mut Vec<String>) {
+    let kept = state.volumes.all().filter(|it| it.stage != crate::volume::VolumeStage::Deleting);
+    let kept: BTreeMap<_, _> =
+        kept.map(|it| ((&it.label.name, it.label.index, it.seq), it)).collect();
+    let indexed = state.volumes.of_jobs.values().flatten().flat_map(|(name, named)| {
+        named.iter().map(move |((index, seq), it)| ((name, *index, *seq), it))
+    });
+    if !indexed.eq(kept) {
+        broken.push("the index of jobs' volumes differs from the hosts'".into());
     }
 }

@@ -35,6 +35,7 @@ mod status;
 mod stored;
 pub mod template;
 mod time;
+pub mod volume;
 mod watch;
 mod words;
 

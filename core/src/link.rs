@@ -76,6 +76,8 @@ pub enum ToAgent {
         watch: crate::inputs::Watch,
         found: crate::inputs::Found,
     },
+    /// From format 2 on. It is never ahead of the session's answers about attempts' volumes.
+    Volumes(crate::volume::VolumeUpdate),
     /// Where the control plane's servers listen, at the start and after each change.
     Servers(Vec<String>),
     /// Only before the first update.

@@ -15,6 +15,7 @@ use progress::{Progress, is_old};
 pub(crate) use progress::{free_turns, proven_at};
 
 use crate::{
+    decide::keep_data,
     demand::Demand,
     dependencies::{self, Readiness},
     draft::Draft,
@@ -273,6 +274,7 @@ fn fail(
     // A version that gives the job more rights than its last submitter had is not brought back unasked.
     let fallback =
         rollout.fallback.filter(|_| auto_revert).and_then(|version| job.version(version));
+    let fallback = fallback.filter(|it| keep_data::check_spec(draft.state(), &it.spec).is_ok());
     if let Some(fallback) =
         fallback.filter(|version| version.spec.unprivileged || !job.spec().unprivileged)
     {

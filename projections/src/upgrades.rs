@@ -72,7 +72,11 @@ impl Upgrades {
         for server in left_behind.map(|(server, _)| server.clone()).collect::<Vec<_>>() {
             draft.emit(&Actor::LEADER, None, ServerRetired { server });
         }
-        draft.emit(&Actor::LEADER, None, FormatRaised { version });
+        let was_first = draft.state().format() == FormatVersion::FIRST;
+        let raised = draft.emit(&Actor::LEADER, None, FormatRaised { version });
+        if was_first {
+            crate::decide::volumes::list_implied(draft, raised);
+        }
         true
     }
 }

@@ -44,6 +44,7 @@ fn the_cluster_stays_safe_converges_and_replays_under_faults() {
         "loss found",
         "retired results",
         "changed time limit",
+        "start on a volume",
         "fenced append",
         "full record",
         "killed at the lease's end",

@@ -45,6 +45,7 @@ pub(super) enum LinkEvent {
     Recall(orch_core::recall::Question),
     Update(SliceUpdate),
     Found(Watch, Found),
+    Volumes(orch_core::volume::VolumeUpdate),
     Lease { sent: Timestamp, duration: Millis },
     ReadOutput { request: u64, read: OutputRead },
     Ask { request: u64, question: Question },
@@ -121,6 +122,7 @@ impl Link {
                     continue;
                 }
                 Some(ToAgent::Found { watch, found }) => LinkEvent::Found(watch, found),
+                Some(ToAgent::Volumes(update)) => LinkEvent::Volumes(update),
                 Some(ToAgent::Recall(question)) => LinkEvent::Recall(question),
                 Some(ToAgent::Ask { request, question }) => LinkEvent::Ask { request, question },
                 Some(ToAgent::Update(update)) => LinkEvent::Update(update),

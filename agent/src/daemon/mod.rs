@@ -319,6 +319,9 @@ impl Agent {
                 self.reads.serve((request, read), has_ended, processes, &outbox.to_server);
             }
             (LinkEvent::Found(watch, found), Some(_)) => self.preparer.found(watch, found),
+            (LinkEvent::Volumes(update), Some(outbox)) => {
+                self.preparer.volumes_updated(update, &outbox.to_server);
+            }
             (LinkEvent::Ask { request, question }, Some(outbox)) => {
                 let (asked, drivers) = ((request, question), &self.machine.drivers);
                 self.questions.serve(asked, &self.reconciler, drivers, &outbox.to_server);

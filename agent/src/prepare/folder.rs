@@ -117,6 +117,17 @@ impl Dir {
         Ok(fs::symlinkat(target, &parent.fd, name)?)
     }
 
+    /// Likewise, but it takes the place of nothing other than a link.
+    pub(super) fn relink(&self, path: &str, target: &Path) -> io::Result<()> {
+        let (parent, name) = self.parent(path, true)?;
+        match fs::readlinkat(&parent.fd, name, Vec::new()) {
+            Err(Errno::INVAL) => {
+                Err(io::Error::other(format!("a file or a folder has taken its place at {path:?}")))
+            }
+            _ => self.link(path, target),
+        }
+    }
+
     pub(super) fn remove(&self, path: &str) -> io::Result<()> {
         let (parent, name) = self.parent(path, false)?;
         match fs::unlinkat(&parent.fd, name, AtFlags::empty()) {

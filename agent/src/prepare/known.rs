@@ -11,10 +11,19 @@ use orch_core::{
     inputs::{Found, Input, ServiceInstance},
     peers::Peer,
     template::{Halt, Sources},
+    volume::VolumeFolder,
 };
 
 /// Secrets and services that one task may read.
 const MAX_INPUTS: usize = 512;
+
+/// Where a claimed volume is.
+pub(super) enum Whereabouts {
+    At(VolumeFolder),
+    NotMade,
+    /// In the folder of its job's claim, as the log is at format 1.
+    Claim(AttemptId, Generation),
+}
 
 #[derive(Clone, Default)]
 pub(super) struct Known {
@@ -28,6 +37,8 @@ impl Known {
         match found {
             Found::Unavailable(why) => drop(self.problems.insert(input, why)),
             // An attempt keeps its volumes to its end.
+            Found::Claim { .. } | Found::Refused(_)
+                if self.folders().is_some() && !self.lacks_a_volume() => {}
             Found::Claim { id: None, .. } => {}
             found => {
                 self.problems.remove(&input);
@@ -60,11 +71,15 @@ impl Known {
         }
     }
 
-    pub(super) fn claim(&self) -> Option<(AttemptId, Generation)> {
+    pub(super) fn folders(&self) -> Option<&[(Name, Option<VolumeFolder>)]> {
         match self.values.get(&Input::Claim)? {
-            Found::Claim { id, generation } => Some(((*id)?, *generation)),
+            Found::Claim { folders, .. } => folders.as_deref(),
             _ => None,
         }
+    }
+
+    pub(super) fn lacks_a_volume(&self) -> bool {
+        self.folders().is_some_and(|folders| folders.iter().any(|(_, folder)| folder.is_none()))
     }
 }
 
@@ -110,9 +125,21 @@ impl Reader {
         self.read(Input::Peers, |_| known.peers().map(<[Peer]>::to_vec))
     }
 
-    pub(super) fn claim(&mut self) -> Result<(AttemptId, Generation), Halt> {
-        let claim = self.known.claim();
-        self.read(Input::Claim, |_| claim)
+    pub(super) fn volume(&mut self, name: &Name) -> Result<Whereabouts, Halt> {
+        if let Some(Found::Refused(why)) = self.known.values.get(&Input::Claim) {
+            return Err(Halt::Failed(why.clone()));
+        }
+        let may_be_made = !self.known.problems.contains_key(&Input::Claim);
+        self.read(Input::Claim, |found| match found {
+            Found::Claim { folders: Some(folders), .. } => {
+                match folders.iter().find(|(own, _)| own == name)? {
+                    (_, Some(folder)) => Some(Whereabouts::At(folder.clone())),
+                    (_, None) => may_be_made.then_some(Whereabouts::NotMade),
+                }
+            }
+            Found::Claim { id, generation, .. } => Some(Whereabouts::Claim((*id)?, *generation)),
+            _ => None,
+        })
     }
 }
 

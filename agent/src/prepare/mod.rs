@@ -6,6 +6,7 @@
 
 mod artifacts;
 mod changes;
+mod claimed;
 mod download;
 mod folder;
 mod given;
@@ -15,20 +16,22 @@ mod nomad;
 mod peers;
 mod render;
 mod unpack;
+mod volume_reports;
 mod volumes;
 mod worker;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap},
     path::Path,
     sync::Arc,
 };
 
 pub(crate) use given::wipe as wipe_secrets;
 use orch_core::{
-    AttemptId, Generation, JobKey,
+    AttemptId,
     inputs::{Found, Input, Watch},
     link::FromAgent,
+    volume::{VolumeName, VolumeUpdate},
 };
 use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -52,10 +55,7 @@ pub(crate) struct Preparer {
     drivers: Drivers,
     volumes: Arc<Volumes>,
     attempts: HashMap<AttemptId, Tended>,
-    /// The claims that have folders here.
-    claims: BTreeMap<AttemptId, (JobKey, Generation)>,
-    /// Those of them that go once no attempt uses them.
-    purged: BTreeSet<AttemptId>,
+    _volume_reports: AbortOnDropHandle<()>,
     /// Holds each watch once.
     session: Option<(mpsc::UnboundedSender<Watch>, AbortOnDropHandle<()>)>,
     to_self: mpsc::UnboundedSender<Message>,
@@ -63,7 +63,6 @@ pub(crate) struct Preparer {
 }
 
 struct Tended {
-    job: JobKey,
     tasks: u32,
     known: watch::Sender<Arc<Known>>,
     watched: BTreeSet<Input>,
@@ -85,21 +84,20 @@ impl Preparer {
         drivers: Drivers,
         claimed: impl IntoIterator<Item = &'a Claim>,
     ) -> Self {
-        let volumes = Arc::new(Volumes { root: dir.join("volumes"), declared });
+        let volumes = Arc::new(Volumes::new(dir.join("volumes"), declared));
         let claimed = claimed.into_iter().filter(|claim| claim.needs_preparing());
+        let attempts = claimed.map(|claim| (claim.id(), Tended::new(claim, &volumes))).collect();
         let (to_self, messages) = mpsc::unbounded_channel();
-        let preparer = Preparer {
-            attempts: claimed.map(|claim| (claim.id(), Tended::new(claim))).collect(),
-            claims: volumes.claims(),
-            purged: BTreeSet::new(),
+        let reports = tokio::spawn(volume_reports::keep_in_step(volumes.clone()));
+        Preparer {
+            attempts,
+            _volume_reports: AbortOnDropHandle::new(reports),
             session: None,
             drivers,
             volumes,
             to_self,
             messages,
-        };
-        preparer.empty_bin();
-        preparer
+        }
     }
 
     /// Without a recipe there is nothing to prepare.
@@ -124,7 +122,10 @@ impl Preparer {
 
     fn tend(&mut self, recipe: Recipe, plain: Option<Launch>) {
         let (id, has_driver, started) = (recipe.id, plain.is_none(), Arc::new(Notify::new()));
-        let tended = self.attempts.entry(id.attempt).or_insert_with(|| Tended::new(&recipe.claim));
+        let tended = self
+            .attempts
+            .entry(id.attempt)
+            .or_insert_with(|| Tended::new(&recipe.claim, &self.volumes));
         let mut worker = Worker {
             recipe: Arc::new(recipe),
             volumes: self.volumes.clone(),
@@ -192,7 +193,7 @@ impl Preparer {
             writers.wait().await;
             tokio::task::spawn_blocking(wipe);
         });
-        self.remove_purged();
+        self.volumes.situation.send_if_modified(|it| it.remove(id));
     }
 
     /// Serves the workers until there is news. Safe to cancel.
@@ -233,10 +234,18 @@ impl Preparer {
         for (id, tended) in &self.attempts {
             tended.watched.iter().for_each(|input| self.ask(Watch::Input(*id, input.clone())));
         }
-        self.claims.values().for_each(|(job, _)| self.ask(Watch::Claim(job.clone())));
+    }
+
+    pub(crate) fn volumes_updated(
+        &self,
+        update: VolumeUpdate,
+        to_server: &mpsc::Sender<FromAgent>,
+    ) {
+        self.volumes.situation.send_modify(|it| it.update(update, to_server));
     }
 
     pub(crate) fn session_closed(&mut self) {
+        self.volumes.situation.send_modify(|it| it.session = None);
         let stale = self.attempts.values().filter(|tended| !tended.watched.is_empty()).count();
         if self.session.take().is_some() && stale > 0 {
             tracing::warn!(
@@ -252,9 +261,6 @@ impl Preparer {
 
     pub(crate) fn found(&mut self, watch: Watch, found: Found) {
         match (watch, found) {
-            (Watch::Claim(job), Found::Claim { id, generation }) => {
-                self.claim_found(&job, id, generation);
-            }
             (Watch::Claim(_), _) => {}
             (Watch::Input(id, _), Found::Turn(turn)) => {
                 let news = turn.map(|turn| Message::News(News::Turn(id, turn)));
@@ -262,56 +268,24 @@ impl Preparer {
             }
             (Watch::Input(id, input), found) => {
                 let Some(tended) = self.attempts.get(&id) else { return };
-                if let Found::Claim { id: Some(claim), generation } = found
-                    && !self.claims.contains_key(&claim)
-                {
-                    self.claims.insert(claim, (tended.job.clone(), generation));
-                    self.ask(Watch::Claim(tended.job.clone()));
-                }
                 tended.known.send_modify(|known| Arc::make_mut(known).learn(input, found));
             }
         }
     }
-
-    fn claim_found(&mut self, job: &JobKey, current: Option<AttemptId>, generation: Generation) {
-        for (id, (_, confirmed)) in self.claims.iter_mut().filter(|(_, (own, _))| own == job) {
-            if Some(*id) != current {
-                self.purged.extend((*confirmed == generation).then_some(*id));
-            } else if *confirmed != generation && self.volumes.note(*id, job, generation).is_ok() {
-                *confirmed = generation;
-            }
-        }
-        self.remove_purged();
-    }
-
-    fn remove_purged(&mut self) {
-        let is_unused = |id: &AttemptId| {
-            let job = self.claims.get(id).map(|(job, _)| job);
-            let mut of_job = self.attempts.values().filter(|tended| Some(&tended.job) == job);
-            of_job.all(|tended| tended.known.borrow().claim().is_some_and(|(own, _)| own != *id))
-        };
-        let unused: Vec<AttemptId> = self.purged.extract_if(.., is_unused).collect();
-        for id in &unused {
-            self.claims.remove(id);
-            self.volumes.discard(*id);
-        }
-        if !unused.is_empty() {
-            self.empty_bin();
-        }
-    }
-
-    fn empty_bin(&self) {
-        let volumes = self.volumes.clone();
-        tokio::task::spawn_blocking(move || volumes.empty_bin());
-    }
 }
 
 impl Tended {
-    fn new(claim: &Claim) -> Self {
+    fn new(claim: &Claim, volumes: &Volumes) -> Self {
+        let known = watch::Sender::default();
+        let placement = &claim.progress.placement;
+        if !VolumeName::of_group(&claim.spec, &placement.group).is_empty() {
+            let instance = (claim.spec.key(), placement.group.clone(), placement.index);
+            let user = volume_reports::User { id: claim.id(), instance, known: known.clone() };
+            volumes.situation.send_modify(|it| it.users.push(user));
+        }
         Tended {
-            job: claim.spec.key(),
             tasks: claim.group().tasks.len() as u32,
-            known: watch::Sender::default(),
+            known,
             watched: BTreeSet::new(),
             runs: HashMap::new(),
             writers: TaskTracker::new(),

@@ -1,34 +1,33 @@
 //! Volumes: those that the operator declares, and those that jobs claim.
-//!
-//! A claim's folder is removed only when a server of the generation that last confirmed the claim
-//! says that it is gone. A restored log or another cluster therefore deletes no data.
 
 use std::{
-    collections::BTreeMap,
-    fs::{self, File},
-    io,
-    os::unix::fs::DirBuilderExt,
+    fs,
     path::{Path, PathBuf},
     str::FromStr,
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use orch_core::{
-    AttemptId, Generation, Hash, JobKey, Name,
-    spec::{Place, Volume, VolumeMount},
+    Name,
+    spec::{JobKind, Place, Volume, VolumeMount},
+    template::Halt,
+    volume::{VolumeFolder, VolumeLabel, VolumeName},
 };
+use tokio::sync::watch;
 
 use super::{
-    folder::Dir,
-    layout::{Layout, SHARED_MODE},
+    claimed::Folders,
+    known::{Reader, Whereabouts},
+    layout::Layout,
+    volume_reports::Situation,
 };
 use crate::{
-    process::{Mount, remove_folder},
-    reconciler::Recipe,
+    process::Mount,
+    reconciler::{
+        Recipe,
+        volumes::{Marking, OnDisk, may_have},
+    },
 };
-
-const CLAIM_FILE: &str = "claim";
-/// The extension of a folder that is being removed.
-const GONE: &str = "gone";
 
 /// A folder of the host that jobs may mount by its name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,104 +57,126 @@ impl HostVolume {
 }
 
 pub(super) struct Volumes {
-    pub(super) root: PathBuf,
-    pub(super) declared: Vec<HostVolume>,
+    declared: Vec<HostVolume>,
+    pub(super) folders: Folders,
+    pub(super) situation: watch::Sender<Situation>,
+    /// None until it is next scanned. It is held while a volume is made or discarded.
+    on_disk: Mutex<Option<OnDisk>>,
 }
 
 impl Volumes {
-    /// Makes the volume if need be. A plain process also gets its link. Blocks.
+    pub(super) fn new(root: PathBuf, declared: Vec<HostVolume>) -> Self {
+        let (situation, on_disk) = Default::default();
+        Volumes { declared, folders: Folders(root), situation, on_disk }
+    }
+
+    pub(super) fn on_disk(&self) -> MutexGuard<'_, Option<OnDisk>> {
+        self.on_disk.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn forget_disk(&self) {
+        *self.on_disk() = None;
+    }
+
+    /// Has the disk compared with the log again.
+    pub(super) fn nudge(&self) {
+        self.situation.send_modify(|_| {});
+    }
+
+    /// Makes the volume if it is new. A plain process also gets its link. Blocks.
     pub(super) fn mount(
         &self,
         mount: &VolumeMount,
         (recipe, layout): (&Recipe, &Layout),
-        claim: Option<(AttemptId, Generation)>,
-    ) -> io::Result<Mount> {
-        let lacking = |what: &str| io::Error::other(format!("this host has no {what}"));
-        let placement = &recipe.claim.progress.placement;
-        let claimed = |scope: String| {
-            let (id, generation) = claim.ok_or_else(|| lacking("claim for it"))?;
-            self.note(id, &recipe.claim.spec.key(), generation)?;
-            let name = format!("{scope}-{}", folder_name(&mount.volume));
-            let folder = self.root.join(id.to_string());
-            Dir::open(&folder, layout.owner)?.make(&name, SHARED_MODE)?;
-            io::Result::Ok((folder.join(name), false))
-        };
+        reader: &mut Reader,
+    ) -> Result<Mount, Halt> {
+        let lacking = |what: &str| Halt::Failed(format!("this host has no {what}"));
         let (source, read_only) = match recipe.claim.group().volumes.get(&mount.volume) {
-            Some(Volume::Instance) => {
-                claimed(format!("{}-{}", folder_name(&placement.group), placement.index))?
-            }
-            Some(Volume::Job) => claimed("job".into())?,
             Some(Volume::Path(path)) => (path.into(), false),
             Some(Volume::Host { name, read_only }) => {
                 let declared = self.declared.iter().rfind(|it| it.name == *name);
                 let declared = declared.ok_or_else(|| lacking(&format!("volume {name}")))?;
                 (declared.path.clone(), *read_only || declared.read_only)
             }
-            None => return Err(lacking("such volume")),
+            Some(Volume::Instance | Volume::Job) | None => {
+                let group = &recipe.claim.progress.placement.group;
+                let name = VolumeName::of(&recipe.claim.spec, group, &mount.volume);
+                let name = name.ok_or_else(|| lacking("such volume"))?;
+                (self.claimed(name, (recipe, layout), reader)?, false)
+            }
         };
         source.metadata().map_err(|_| lacking(&source.to_string_lossy()))?;
         let read_only = read_only || mount.read_only;
-        let Place { folder, path } = mount.place().map_err(io::Error::other)?;
+        let Place { folder, path } = mount.place().map_err(Halt::Failed)?;
         let target = match recipe.task().is_enclosed() {
             true if mount.destination.starts_with('/') => Path::new("/").join(path),
             true => recipe.sees(folder).join(path),
             false if read_only => {
-                return Err(io::Error::other("read-only takes a container or `isolated: true`"));
+                return Err("read-only takes a container or `isolated: true`".into());
             }
-            false => layout.open(folder)?.link(&path, &source).map(|()| source.clone())?,
+            false => {
+                layout.open(folder).and_then(|top| top.relink(&path, &source)).map_err(failed)?;
+                source.clone()
+            }
         };
         Ok(Mount { source, target, read_only })
     }
 
-    /// Makes a claim's folder, with a note of whose it is.
-    pub(super) fn note(&self, id: AttemptId, job: &JobKey, of: Generation) -> io::Result<()> {
-        let folder = self.root.join(id.to_string());
-        if owner_of(&folder) == Some((job.clone(), of)) {
-            return Ok(());
+    fn claimed(
+        &self,
+        name: VolumeName,
+        (recipe, layout): (&Recipe, &Layout),
+        reader: &mut Reader,
+    ) -> Result<PathBuf, Halt> {
+        let index = name.group.as_ref().map_or(0, |_| recipe.claim.progress.placement.index);
+        let predecessor = self.situation.borrow().predecessor_of(recipe.id.attempt);
+        if let Some(earlier) = predecessor.filter(|_| name.group.is_some()) {
+            return Err(Halt::Waiting(format!("attempt {earlier}, which has its volumes, to end")));
         }
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let note = serde_json::to_vec(&(job, of))?;
-        Dir::open(&folder, None)?.write(CLAIM_FILE, &note[..], 0o600)?;
-        folder.join(CLAIM_FILE).ancestors().take(3).try_for_each(|it| File::open(it)?.sync_all())
-    }
-
-    /// Each claim's job, and the generation that last confirmed it.
-    pub(super) fn claims(&self) -> BTreeMap<AttemptId, (JobKey, Generation)> {
-        let claim =
-            |path: PathBuf| Some((path.file_name()?.to_str()?.parse().ok()?, owner_of(&path)?));
-        self.folders().filter_map(claim).collect()
-    }
-
-    /// Quick. [`Volumes::empty_bin`] frees the room.
-    pub(super) fn discard(&self, id: AttemptId) {
-        let folder = self.root.join(id.to_string());
-        match fs::rename(&folder, folder.with_extension(GONE)) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                tracing::warn!("cannot remove {}: {error}", folder.display());
+        let folder = match reader.volume(&name.volume)? {
+            Whereabouts::At(folder) => folder,
+            Whereabouts::NotMade => {
+                self.make(VolumeLabel { name, index, renames: 0 }, (recipe, layout))?;
+                return Err(Halt::Waiting("the log to list its volumes".into()));
             }
-            _ => {}
-        }
-    }
-
-    pub(super) fn empty_bin(&self) {
-        for folder in self.folders().filter(|it| it.extension().is_some_and(|end| end == GONE)) {
-            if let Err(error) = remove_folder(&folder) {
-                tracing::warn!("cannot remove {}: {error}", folder.display());
+            Whereabouts::Claim(id, generation) => {
+                let (folder, claim) =
+                    (VolumeFolder::new(id, &name, index), (name.job.clone(), generation));
+                self.folders.make_unlabelled(&folder, claim, layout.owner).map_err(failed)?;
+                folder
             }
+        };
+        let path = self.folders.path(&folder);
+        if !self.folders.has(&folder) {
+            self.forget_disk();
+            self.nudge();
+            return Err(Halt::Failed(format!(
+                "its data is missing from {}; bring it back, or give it up with `orch volume \
+                 delete{} {}`",
+                path.display(),
+                name.namespace_option(),
+                folder.id_on(recipe.host()),
+            )));
         }
+        Ok(path)
     }
 
-    fn folders(&self) -> impl Iterator<Item = PathBuf> {
-        fs::read_dir(&self.root).into_iter().flatten().flatten().map(|entry| entry.path())
+    /// Unless the disk may have it already.
+    fn make(&self, label: VolumeLabel, (recipe, layout): (&Recipe, &Layout)) -> Result<(), Halt> {
+        let mut on_disk = self.on_disk();
+        let Some((logged, _)) = self.situation.borrow().session.clone() else { return Ok(()) };
+        let on_disk = on_disk.get_or_insert_with(|| self.folders.scan());
+        let (maker, is_system) = (recipe.id.attempt, recipe.claim.spec.kind == JobKind::System);
+        if !may_have((&logged, on_disk), &label, maker, is_system) {
+            let folder = VolumeFolder::new(maker, &label.name, label.index);
+            self.folders.make(&folder, label.clone(), layout.owner).map_err(failed)?;
+            on_disk.insert(folder, Marking::Label(label));
+            self.nudge();
+        }
+        Ok(())
     }
 }
 
-fn owner_of(folder: &Path) -> Option<(JobKey, Generation)> {
-    serde_json::from_slice(&fs::read(folder.join(CLAIM_FILE)).ok()?).ok()
-}
-
-/// Readable, safe in a path, and different for each name.
-fn folder_name(name: &Name) -> String {
-    let readable: String = name.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
-    format!("{readable}.{:.12}", Hash::of(name.as_bytes()))
+fn failed(error: std::io::Error) -> Halt {
+    Halt::Failed(error.to_string())
 }

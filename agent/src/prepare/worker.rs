@@ -86,6 +86,8 @@ impl Worker {
             for artifact in files.artifacts.iter().enumerate() {
                 artifacts::fetch(artifact, layout, &variables, |what| self.say(what)).await?;
             }
+            // One may have replaced a volume's link, and the task's data would then not be kept.
+            self.mounts(layout).await?;
         }
         let all = move |recipe: &Recipe, layout: &Layout, reader: &mut Reader| {
             write_payload(recipe, layout).map_err(Halt::Failed)?;
@@ -123,13 +125,14 @@ impl Worker {
         }
         let volumes = self.volumes.clone();
         let mount_all = move |recipe: &Recipe, layout: &Layout, reader: &mut Reader| {
-            let claim =
-                recipe.claim.group().claims_volumes().then(|| reader.claim()).transpose()?;
             let mounts = recipe.task().files.mounts.iter().map(|mount| {
-                let mounted = volumes.mount(mount, (recipe, layout), claim);
-                mounted.map_err(|error| Halt::Failed(format!("volume {}: {error}", mount.volume)))
+                volumes.mount(mount, (recipe, layout), reader).map_err(|halt| match halt {
+                    Halt::Failed(why) => Halt::Failed(format!("volume {}: {why}", mount.volume)),
+                    waiting => waiting,
+                })
             });
-            mounts.collect()
+            // All that are new are made before it waits for the log to show any.
+            mounts.collect::<Vec<_>>().into_iter().collect()
         };
         self.wait_for(layout, mount_all).await
     }

@@ -18,6 +18,7 @@ mod saves;
 #[cfg(test)]
 pub(crate) mod tests;
 mod unclaimed;
+pub mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 

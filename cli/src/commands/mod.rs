@@ -28,6 +28,7 @@ pub(crate) mod token;
 pub(crate) mod ui;
 pub(crate) mod up;
 pub(crate) mod validate;
+pub(crate) mod volume;
 pub(crate) mod wait;
 pub(crate) mod watch;
 pub(crate) mod whatif;

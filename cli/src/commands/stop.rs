@@ -1,5 +1,6 @@
 use anyhow::{Result, bail};
 use clap::Args;
+use orch_client::api::VolumeState;
 use orch_core::JobPhase;
 use serde_json::json;
 
@@ -8,13 +9,13 @@ use crate::{
     exit::{self, Exit},
     follow::JobWatch,
     namesake,
-    terminal::escape,
+    terminal::{escape, volumes},
 };
 
 const EXAMPLES: &str = "\
 Examples:
   orch stop web                            Stop it, and wait until nothing of it runs
-  orch stop web --purge                    And forget its name; its events stay in the log";
+  orch stop web --purge                    And forget its name; its volumes and events stay";
 
 /// Stop a job
 #[derive(Debug, Args)]
@@ -50,13 +51,23 @@ impl Stop {
             Some(phase @ (JobPhase::Stopping | JobPhase::Stopped)) => format!("is {phase}"),
             Some(phase) => bail!("{key} was run again meanwhile, and is {phase}"),
         };
+        let mut kept = Vec::new();
+        if self.purge {
+            // The stop has succeeded, even if a server is too old to list volumes.
+            kept = client.volumes(&key.namespace, Some(&key.name)).await.unwrap_or_default();
+            kept.retain(|it| !matches!(it.state, VolumeState::Created | VolumeState::Deleting));
+        }
         let json = json!({
             "namespace": key.namespace,
             "name": key.name,
             "seq": accepted.seq,
             "phase": phase,
             "purged": phase.is_none(),
+            "kept_volumes": self.purge.then_some(&kept),
         });
-        globals.print(&json, || format!("{} {outcome}\n", escape(&key.to_string())))
+        globals.print(&json, || {
+            let kept = volumes::kept(kept.len(), &key.namespace);
+            format!("{} {outcome}\n{kept}", escape(&key.to_string()))
+        })
     }
 }

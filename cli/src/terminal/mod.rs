@@ -18,6 +18,7 @@ pub(crate) mod services;
 mod table;
 mod text;
 pub(crate) mod views;
+pub(crate) mod volumes;
 pub(crate) mod watches;
 
 use std::{

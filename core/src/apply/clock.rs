@@ -76,6 +76,7 @@ impl State {
         change(&mut self.watches.launches, |_| true, |since| shift.moment(since));
         change(&mut self.secrets, |_| true, |secret| shift.moment(&mut secret.updated));
         self.rewind.iter_mut().for_each(|rewind| shift.moment(&mut Arc::make_mut(rewind).time));
+        self.volumes.change_times(|time| shift.moment(time));
         self.access.set_back(shift);
         self.inventory.set_back(shift);
         Ok(())

@@ -14,6 +14,7 @@ mod offers;
 mod retired;
 mod rewind;
 mod runs;
+mod volumes;
 mod watches;
 
 use std::sync::Arc;
@@ -108,6 +109,13 @@ impl State {
                 let key = (fact.namespace.clone(), fact.secret.clone());
                 require(self.secrets.remove(&key).is_some(), "there is no such secret")
             }
+            Fact::VolumeCreated(_)
+            | Fact::VolumeWithdrawn(_)
+            | Fact::VolumeFound(_)
+            | Fact::VolumeRenamed(_)
+            | Fact::VolumeMissed(_)
+            | Fact::VolumeDeleteRequested(_)
+            | Fact::VolumeDeleted(_) => self.apply_to_volumes(fact),
             Fact::QueueSet(fact) => {
                 self.queues.insert(fact.queue.clone(), fact.spec.clone());
                 Ok(())
@@ -132,7 +140,10 @@ impl State {
             Fact::JobsForgotten(fact) => self.jobs_forgotten(fact),
             Fact::JobPurged(fact) => {
                 self.purge_record(&fact.job);
-                self.claims.remove(&fact.job);
+                // Only format 2 lists volumes, so a purge in format 1 always takes the claim.
+                if !self.volumes.of_jobs.contains_key(&fact.job) {
+                    self.claims.remove(&fact.job);
+                }
                 let is_retired = !self.jobs.contains_key(&fact.job);
                 if is_retired { Ok(()) } else { self.remove_job(&fact.job) }
             }

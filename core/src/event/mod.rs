@@ -11,6 +11,7 @@ mod life;
 mod retired;
 mod runs;
 mod secrets;
+mod volumes;
 mod watches;
 
 pub use clock::*;
@@ -21,6 +22,7 @@ pub use retired::*;
 pub use runs::*;
 pub use secrets::*;
 use serde::{Deserialize, Serialize};
+pub use volumes::*;
 pub use watches::*;
 
 use crate::{Actor, FormatVersion, Hash, JobKey, Name, Seq, is_default, stored::stored_bytes};
@@ -132,6 +134,14 @@ facts! {
 
     SecretSet = "secret_set";
     SecretDeleted = "secret_deleted";
+
+    VolumeCreated = "volume_created", job: job, since: 2;
+    VolumeWithdrawn = "volume_withdrawn", job: job, since: 2;
+    VolumeFound = "volume_found", job: job, host: host, since: 2;
+    VolumeRenamed = "volume_renamed", job: job, host: host, since: 2;
+    VolumeMissed = "volume_missed", job: job, host: host, since: 2;
+    VolumeDeleteRequested = "volume_delete_requested", job: job, host: host, since: 2;
+    VolumeDeleted = "volume_deleted", job: job, host: host, since: 2;
 
     JobSubmitted = "job_submitted", job: job;
     JobPhaseChanged = "job_phase_changed", job: job;

@@ -20,13 +20,14 @@ mod retired;
 mod rewind;
 mod runs;
 mod secrets;
+mod volumes;
 mod watches;
 
 use std::{ops::Range, sync::Arc};
 
 pub use access::{Access, Holder, HostCredential, Token};
 pub use attempt::Attempt;
-pub use claims::VolumeClaim;
+pub use claims::{GroupHomes, VolumeClaim};
 pub use clock::SetBacks;
 pub use eligibility::{Eligibility, RuleChange};
 pub use host::Host;
@@ -41,6 +42,7 @@ pub use rewind::Rewind;
 pub use runs::{Runs, Template};
 pub use secrets::Secret;
 use serde::{Deserialize, Serialize};
+pub use volumes::Volumes;
 pub(crate) use watches::{Listening, Subject};
 pub use watches::{Watch, WatchStage, Watches};
 
@@ -77,6 +79,8 @@ pub struct State {
     pub(crate) watches: Watches,
     pub(crate) secrets: secrets::Secrets,
     pub(crate) claims: OrdMap<JobKey, VolumeClaim>,
+    #[serde(default)]
+    pub(crate) volumes: Volumes,
     #[serde(default)]
     pub(crate) inventory: Inventory,
     pub(crate) rewind: Option<Arc<Rewind>>,

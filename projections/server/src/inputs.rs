@@ -5,11 +5,13 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use orch_core::{
-    Hash, JobKey, Name, State,
+    FormatVersion, Hash, Name, State,
     inputs::{Found, Input, Watch},
     link::ToAgent,
     peers, services,
-    state::Attempt,
+    state::{Attempt, Volumes},
+    template::Halt,
+    volume::VolumeUpdate,
 };
 use tokio::{sync::mpsc, time::sleep};
 
@@ -36,9 +38,11 @@ struct Watches<'a> {
     host: &'a Name,
     to_agent: &'a mpsc::Sender<ToAgent>,
     told: BTreeMap<Watch, Told>,
+    /// As of the last update.
+    volumes: Option<Volumes>,
 }
 
-/// Runs until the session ends. With nothing watched, commits cost it nothing.
+/// Runs until the session ends. With nothing watched, only commits about volumes cost it anything.
 pub(crate) async fn serve(
     node: Arc<Node>,
     host: Name,
@@ -46,8 +50,9 @@ pub(crate) async fn serve(
     to_agent: mpsc::Sender<ToAgent>,
 ) {
     let (node, host, to_agent) = (&*node, &host, &to_agent);
-    let mut watches = Watches { node, host, to_agent, told: BTreeMap::new() };
-    let (mut commits, mut is_due, mut must_retry) = (node.commits(), false, false);
+    let mut watches = Watches { node, host, to_agent, told: BTreeMap::new(), volumes: None };
+    let (mut commits, mut is_due, mut must_retry) = (node.commits(), true, false);
+    let mut volume_changes = node.sessions.volume_changes();
     let mut pause = std::pin::pin!(sleep(Duration::ZERO));
     loop {
         tokio::select! {
@@ -56,6 +61,7 @@ pub(crate) async fn serve(
                 must_retry |= watches.look(&node.sessions.state(), watch, Told::Nothing).await;
             }
             Ok(()) = commits.changed(), if !is_due && !watches.told.is_empty() => is_due = true,
+            Ok(()) = volume_changes.changed(), if !is_due => is_due = true,
             () = sleep(RETRY_AFTER), if must_retry && !is_due => is_due = true,
             () = &mut pause, if is_due => {
                 (is_due, must_retry) = (false, false);
@@ -63,6 +69,7 @@ pub(crate) async fn serve(
                 for (watch, told) in std::mem::take(&mut watches.told) {
                     must_retry |= watches.look(&state, watch, told).await;
                 }
+                watches.tell_of_volumes(&state).await;
                 pause.set(sleep(LOOK_EVERY));
             }
         }
@@ -78,13 +85,13 @@ impl Watches<'_> {
                 self.tell(watch, Found::Unavailable(why)).await;
                 return false;
             }
-            Watch::Claim(job) => claim(state, job),
+            Watch::Claim(_) => return false,
             Watch::Input(id, input) => {
                 let own = state.attempt(*id).filter(|it| it.host == *self.host && it.is_live());
                 let Some(attempt) = own else { return false };
                 let namespace = &attempt.job.namespace;
                 match input {
-                    Input::Claim => claim(state, &attempt.job),
+                    Input::Claim => claim(state, attempt),
                     Input::Turn => Found::Turn(turn(state, attempt)),
                     Input::Peers => {
                         let Some(job) = state.job(&attempt.job) else { return false };
@@ -126,26 +133,48 @@ impl Watches<'_> {
             self.tell(watch.clone(), found.clone()).await;
         }
         let must_retry = matches!(found, Found::Unavailable(_));
-        if !matches!(found, Found::Claim { id: None, .. }) {
+        // An attempt keeps its volumes to its end.
+        let is_final = matches!(&found, Found::Claim { folders: Some(folders), .. }
+            if folders.iter().all(|(_, folder)| folder.is_some()));
+        if !is_final {
             self.told.insert(watch, Told::Found(found));
         }
         must_retry
     }
 
-    /// Answers may fill half the queue, so that they cannot cost the agent its session.
+    async fn tell_of_volumes(&mut self, state: &State) {
+        if state.format() < FormatVersion::SECOND {
+            return;
+        }
+        let earlier = self.volumes.replace(state.volumes().clone());
+        let is_first = earlier.is_none();
+        let update = state.volumes().update_for(self.host, &earlier.unwrap_or_default());
+        if is_first || update != VolumeUpdate::default() {
+            self.send(ToAgent::Volumes(update)).await;
+        }
+    }
+
     async fn tell(&self, watch: Watch, found: Found) {
+        self.send(ToAgent::Found { watch, found }).await;
+    }
+
+    /// Answers may fill half the queue, so that they cannot cost the agent its session.
+    async fn send(&self, message: ToAgent) {
         let room = self.to_agent.max_capacity() / 2;
         while self.to_agent.capacity() < room && !self.to_agent.is_closed() {
             sleep(LOOK_EVERY / 10).await;
         }
-        let _ = self.to_agent.send(ToAgent::Found { watch, found }).await;
+        let _ = self.to_agent.send(message).await;
     }
 }
 
-fn claim(state: &State, job: &JobKey) -> Found {
-    Found::Claim {
-        id: state.volume_claim(job).map(|claim| claim.id),
-        generation: state.generation(),
+fn claim(state: &State, attempt: &Attempt) -> Found {
+    let (id, generation) = (state.volume_claim(&attempt.job).map(|it| it.id), state.generation());
+    let folders = (state.format() >= FormatVersion::SECOND).then(|| state.folders_for(attempt));
+    match folders.transpose() {
+        Ok(folders) => Found::Claim { id, generation, folders },
+        Err(Halt::Waiting(why)) => Found::Unavailable(why),
+        Err(failure) => Found::Refused(failure.to_string()),
     }
 }
 

@@ -14,7 +14,7 @@ use orch_core::{
 };
 use orch_log::Fold;
 use orch_projections::slices;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{refusals::unavailable, witnesses::Notary};
@@ -37,6 +37,7 @@ struct Inner {
     recent: VecDeque<(Seq, BTreeMap<Name, SliceUpdate>)>,
     open: HashMap<Name, Open>,
     next_id: u64,
+    volume_changes: watch::Sender<()>,
 }
 
 struct Open {
@@ -61,6 +62,7 @@ impl Sessions {
             recent: VecDeque::new(),
             open: HashMap::new(),
             next_id: 0,
+            volume_changes: watch::Sender::default(),
         }))
     }
 
@@ -104,6 +106,11 @@ impl Sessions {
     /// At least as new as every update that an agent has been sent.
     pub(crate) fn state(&self) -> State {
         self.lock().state.clone()
+    }
+
+    /// Marked when [`Sessions::state`] may have news of claimed volumes.
+    pub(crate) fn volume_changes(&self) -> watch::Receiver<()> {
+        self.lock().volume_changes.subscribe()
     }
 
     /// Ends every session, since what their agents have missed is not known.
@@ -160,6 +167,11 @@ impl Sessions {
             if let Some(Err(_)) = sent {
                 inner.open.remove(host);
             }
+        }
+        if inner.state.format() != after.format()
+            || !inner.state.volumes().is_shared_with(after.volumes())
+        {
+            inner.volume_changes.send_replace(());
         }
         let first = std::mem::replace(&mut inner.state, after.clone()).next_seq();
         inner.recent.push_back((first, updates));

@@ -74,7 +74,7 @@ fn is_still_wanted(state: &State, attempt: &Attempt, reported: &AttemptStatus) -
     attempt.status.reason == Some(EndReason::HostLost)
         && attempt.eviction.is_none()
         && job.phase.is_active()
-        && (reported.state.has_ended() || has_room)
+        && (reported.state.has_ended() || (has_room && !state.is_losing_a_volume(attempt)))
 }
 
 pub(super) fn find<'a>(state: &'a State, name: &Name) -> Result<&'a Arc<Host>, Refusal> {

@@ -41,6 +41,7 @@ pub(super) fn submit_after(
     if let Some(name) = after.iter().find(|name| !spec.life.depends_on.contains(name)) {
         return Err(invalid(format!("`after` names {name}, which the job does not depend on")));
     }
+    super::keep_data::check_submission(draft.state(), actor, spec)?;
     let (key, spec_hash) = (spec.key(), spec.hash());
     let is_upgraded = draft.state().format() >= FormatVersion::SECOND;
     let mut stored_after = if is_upgraded { spec.life.depends_on.clone() } else { Vec::new() };

@@ -5,6 +5,7 @@ mod access;
 mod admission;
 mod hosts;
 mod jobs;
+pub(crate) mod keep_data;
 mod life;
 mod queues;
 mod recall;
@@ -14,6 +15,7 @@ mod retired;
 mod runs;
 mod secrets;
 mod servers;
+pub(crate) mod volumes;
 mod watches;
 mod withdrawals;
 
@@ -41,6 +43,9 @@ pub(crate) fn decide(draft: &mut Draft, request: &Request) -> Result<Outcome, Re
 }
 
 fn dispatch(draft: &mut Draft, Request { actor, command, .. }: &Request) -> Result<(), Refusal> {
+    if let Command::StopJob { job, purge: true } | Command::PurgeRetiredJob { job } = command {
+        keep_data::check_purge(draft.state(), job)?;
+    }
     match command {
         Command::SubmitJob { spec, again, if_version, if_finished, after } => {
             admission::check_version(draft.state(), &spec.key(), *if_version)?;
@@ -56,6 +61,7 @@ fn dispatch(draft: &mut Draft, Request { actor, command, .. }: &Request) -> Resu
         Command::DeleteSecret { namespace, secret } => {
             secrets::delete(draft, actor, namespace, secret)
         }
+        Command::OrderVolume { namespace, order } => volumes::order(draft, actor, namespace, order),
         Command::DispatchJob { job, input } => runs::dispatch(draft, actor, job, input),
         Command::AddWatch { watch, spec } => watches::add(draft, actor, watch, spec),
         Command::RemoveWatch { watch, even_a_webhook } => {

@@ -59,6 +59,7 @@ pub(super) fn take(
                 );
             }
         }
+        Report::Volume(report) => super::volumes::take(draft, actor, name, report),
         Report::Status { attempt, revision, status } => {
             check_status(status)?;
             if let Some(attempt) = state.attempt(*attempt)

@@ -27,11 +27,16 @@ impl<'a> Homes<'a> {
         let spec = job.spec();
         spec.groups.get(group).filter(|it| it.claims_volumes() && spec.kind != JobKind::System)?;
         let mut homes = Homes { bound: BTreeMap::new(), free: 0 };
+        let known = state.homes(job, group);
         for index in waiting.iter().flat_map(Clone::clone) {
-            match state.home_of(&job.key, group, index) {
+            match known.of(index) {
                 Some(host) => *homes.bound.entry(host).or_default() += 1,
                 None => homes.free += 1,
             }
+        }
+        for host in known.vacant().into_iter().take(homes.free as usize) {
+            *homes.bound.entry(host).or_default() += 1;
+            homes.free -= 1;
         }
         let offers = job.offers.iter().filter_map(|id| state.offer(*id));
         for to in offers.flat_map(|offer| offer.first_choices()).filter(|to| to.group == *group) {
@@ -70,6 +75,7 @@ pub(super) fn instance_for(
     if !job.spec().groups.get(group)?.claims_volumes() {
         return indexes().next();
     }
-    let home = |index: &u32| state.home_of(&job.key, group, *index);
+    let homes = state.homes(job, group);
+    let home = |index: &u32| homes.of(*index);
     indexes().find(|it| home(it) == Some(host)).or_else(|| indexes().find(|it| home(it).is_none()))
 }

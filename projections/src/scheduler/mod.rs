@@ -139,6 +139,11 @@ impl Scheduler {
                     self.changes.improve(&host.name);
                 }
             }
+            // An instance that waits for its home may have another now, or none.
+            Fact::VolumeFound(_) | Fact::VolumeRenamed(_) | Fact::VolumeDeleteRequested(_) => {
+                let job = fact.job().and_then(|key| state.job(key));
+                self.dirty_jobs.extend(job.map(|job| job.key.clone()));
+            }
             Fact::QueueSet(_) | Fact::QueueDeleted(_) => {
                 self.shares.note_queues(state);
                 self.dirty_jobs.extend(self.waiting.jobs().cloned());

@@ -31,5 +31,6 @@ mod scoring;
 mod storms;
 mod transcript;
 mod upgrades;
+mod volumes;
 mod waking;
 mod watches;

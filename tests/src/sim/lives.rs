@@ -50,7 +50,7 @@ pub(super) fn of_group(group: &str, kind: JobKind, time: &mut Timeline) -> Group
     }
 }
 
-fn strategy(kind: JobKind, time: &mut Timeline) -> UpdateStrategy {
+pub(super) fn strategy(kind: JobKind, time: &mut Timeline) -> UpdateStrategy {
     UpdateStrategy {
         max_parallel: time.pick(&[0, 1, 1, 2]),
         min_healthy_ms: Millis(time.pick(&[0, 1000])),

@@ -21,6 +21,7 @@ pub(super) enum Happening {
     Client(ClientInput),
     Work,
     Fault,
+    Volumes,
 }
 
 pub(super) enum ServerInput {

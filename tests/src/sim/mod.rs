@@ -28,6 +28,7 @@ mod store;
 mod term;
 mod timeline;
 mod triggers;
+mod volumes;
 mod workload;
 
 use std::{
@@ -64,6 +65,10 @@ pub struct Run {
 pub fn simulate(seed: u64, with_transcript: bool) -> Run {
     let mut world = World::new(Timeline::new(seed, with_transcript));
     world.rollbacks = if seed % 8 == 7 && !world.bulky { 1 + seed / 8 % 2 } else { 0 };
+    if seed % 4 == 3 {
+        world.stateful = true;
+        world.time.after(0, Happening::Volumes);
+    }
     let result = catch_unwind(AssertUnwindSafe(|| world.run())).unwrap_or_else(|panic| {
         let literal = || panic.downcast_ref::<&str>().map(|text| text.to_string());
         let text = panic.downcast_ref::<String>().cloned().or_else(literal);
@@ -130,6 +135,9 @@ struct World {
     /// How often the log goes back during the storm.
     rollbacks: u64,
     courier: triggers::Courier,
+    /// Users also run a service that has a volume.
+    stateful: bool,
+    disks: volumes::Disks,
 }
 
 impl World {
@@ -159,6 +167,8 @@ impl World {
             releasing,
             rollbacks: 0,
             courier,
+            stateful: false,
+            disks: volumes::Disks::default(),
         }
     }
 
@@ -239,14 +249,16 @@ impl World {
                 }
             }
             Happening::Host(id, input) => {
+                let Some(input) = self.prepare(id, input)? else { return Ok(()) };
                 let launches = input.is_launch();
-                self.hosts[id].handle(input, time)?;
+                self.hosts[id].handle(input, &mut self.time)?;
                 // A log that went back does not know what a host runs until it hears from it.
                 if launches && self.servers.store.rollbacks == 0 {
                     convergence::check_one_copy(self, |process| process.leased)?;
                 }
             }
             Happening::Client(input) => self.clients.handle(input, time),
+            Happening::Volumes => self.tend_volumes()?,
             Happening::Work if time.is_stormy() => self.work(),
             Happening::Fault if time.is_stormy() => faults::strike(self),
             Happening::Work | Happening::Fault => {}
@@ -268,6 +280,7 @@ impl World {
         commands.extend(meddles.then(|| lives::command(state, hosts, time)));
         let automates = self.automated && time.rng.bool();
         commands.extend(automates.then(|| triggers::command(state, time)));
+        commands.extend(self.stateful.then(|| volumes::command(state, time)));
         if self.bulky && time.rng.u32(..8) == 0 {
             commands.extend(workload::burst(state, time));
         }

@@ -88,6 +88,7 @@ fn change_things(api: &mut Witness, host: &str) {
     api.post("/v1/jobs/{name}/dispatch", "report", json!({"meta": {"day": "1"}}));
     api.post("/v1/queues/{name}", "lab", json!({"create": true, "cap": {"cpu": 1000}}));
     api.post("/v1/secrets/{name}", "key", json!({"value_base64": "aGk="}));
+    api.post("/v1/volumes", "", json!({"name": "db/spare"}));
     let handler = json!({"dispatch": {"job": "report", "meta": {"day": "2"}}});
     let filter = json!({"kinds": ["host_lost"]});
     api.post("/v1/watches", "", json!({"name": "loss", "filter": filter, "on_match": handler}));
@@ -105,7 +106,7 @@ fn read_things(api: &mut Witness) {
     for path in plain.split_whitespace() {
         api.get(&format!("/v1/{path}"), "web");
     }
-    for list in ["watches", "hosts", "queues", "secrets"] {
+    for list in ["watches", "hosts", "queues", "secrets", "volumes"] {
         let page = api.get(&format!("/v1/{list}"), "");
         assert!(page[list][0].is_object() && page["total"] != 0, "{page}");
     }
@@ -142,6 +143,11 @@ template: {nodes: [{control_plane: true}, {control_plane: false}]}";
 }
 
 fn remove_things(api: &mut Witness, host: &str) {
+    api.orch
+        .submit("{name: old, kind: batch, command: ['true'], volumes: {v: job}, mounts: ['v:v']}");
+    api.orch.wait_for_phase("old", "completed");
+    api.post("/v1/volumes/{name}/rename", "old%2Fv", json!({"to": "new/v"}));
+    api.post("/v1/volumes/{name}/delete", "new%2Fv", Value::Null);
     api.post("/v1/rebalance", "", json!({"attempts": []}));
     api.post("/v1/hosts/{name}/drain", host, json!({"deadline_ms": 600_000}));
     api.get("/v1/hosts/{name}/drain", host);

@@ -43,7 +43,7 @@ fn with_web_server() -> (Machine, String) {
         &sandbox,
         "mkdir -p www app/bin out; echo 'echo ran' > app/bin/run; chmod +x app/bin/run
          printf '{{ env \"ORCH_JOB\" }}\\n' > www/conf.tpl; echo packed | gzip > www/note.gz
-         ln -s $PWD/out link; tar cf www/link.tar link
+         ln -s $PWD/out link; tar cf www/link.tar link; echo > www/data
          openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost \
            -addext subjectAltName=DNS:localhost -addext basicConstraints=critical,CA:FALSE \
            -keyout tls.key -out tls.pem",
@@ -86,6 +86,44 @@ templates: [{{source: conf.tpl, destination: conf}}]"
         machine.submit(&script_job(name, "batch", "true", &format!("artifacts: [{artifact}]")));
         wait_for_reason(&machine, name, why);
     }
+    let more = format!("artifacts: [{url}/data]\nvolumes: {{data: job}}\nmounts: ['data:data']");
+    machine.submit(&script_job("covers", "batch", "true", &more));
+    wait_for_reason(&machine, "covers", "has taken its place");
+}
+
+#[test]
+fn a_template_that_replaces_its_own_source_goes_on_reading_the_original() {
+    let (machine, url) = with_web_server();
+    machine.sandbox.write("www/conf", "{{ key \"word\" }}\n");
+    machine.set_secret("word", "{{ 1 }}");
+    let more = format!(
+        "artifacts: [{url}/conf]\ntemplates: [{{source: conf, destination: conf, secrets: [word]}}]"
+    );
+    machine.submit(&script_job("web", "service", "cat conf >> $S/seen; exec sleep 900", &more));
+    machine.sandbox.wait_for_lines("seen", 1);
+    machine.set_secret("word", "two");
+    assert_eq!(machine.sandbox.wait_for_lines("seen", 2), ["{{ 1 }}", "two"]);
+}
+
+#[test]
+fn values_in_an_env_template_reach_the_task_whole() {
+    let machine = Machine::up();
+    machine.set_secret("pw", "it's \"made\" up #1");
+    let more = r#"parameters: {required: [note]}
+env: {MODE: safe}
+templates:
+- destination: env
+  env: true
+  text: |
+    URL=db://app:{{ secret "pw" }}@db # the database
+    NOTE="{{ env "ORCH_META_NOTE" }}""#;
+    machine.submit(&script_job("j", "batch", r#"echo "$URL|$NOTE|$MODE""#, more));
+    let printed = machine.ok(&["job", "dispatch", "j", "--meta", "note=\"\nMODE=changed"]);
+    assert_eq!(printed, "db://app:it's \"made\" up #1@db|\"\nMODE=changed|safe\n");
+
+    let more = r#"templates: [{destination: env, env: true, text: 'A="open'}]"#;
+    machine.submit(&script_job("open", "batch", "true", more));
+    wait_for_reason(&machine, "open", "template env: line 1: a closing");
 }
 
 #[test]
@@ -107,7 +145,7 @@ fn a_destination_cannot_leave_the_folder_by_dots_or_by_a_link() {
 }
 
 #[test]
-fn a_claimed_volume_holds_its_instance_to_its_host_and_goes_when_the_job_is_purged() {
+fn a_claimed_volume_holds_its_instance_to_its_host_and_goes_when_it_is_deleted() {
     let server = ListeningServer::start();
     let mut agents = ["a", "b"].map(|name| server.join(name));
     let script = "echo $ORCH_HOST >> data/runs; echo $ORCH_INDEX $(cat data/runs) $(realpath data) \
@@ -133,7 +171,8 @@ fn a_claimed_volume_holds_its_instance_to_its_host_and_goes_when_the_job_is_purg
     let away = &mut agents[usize::from(home == "b")];
     away.terminate();
     assert!(runs.iter().all(|run| Path::new(run[2]).exists()));
-    server.ok(&["stop", "--purge", "db"]);
+    let deleted = server.json(&["volume", "delete", "--job", "db", "--detach"]);
+    assert!(deleted["deleting"][0].is_string(), "{deleted}");
     away.spawn();
     wait_until("the volumes to go", || runs.iter().all(|run| !Path::new(run[2]).exists()));
 }

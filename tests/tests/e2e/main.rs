@@ -50,6 +50,7 @@ mod subscribers;
 mod task_order;
 mod units;
 mod volcano;
+mod volumes;
 mod watches;
 mod web;
 

@@ -20,6 +20,7 @@ mod store;
 mod submissions;
 mod tasks;
 mod views;
+mod volumes;
 mod watches;
 
 use std::{fmt, str::FromStr, sync::Arc};
@@ -44,6 +45,7 @@ pub use store::*;
 pub use submissions::*;
 pub use tasks::*;
 pub use views::*;
+pub use volumes::*;
 pub use watches::*;
 
 /// In a server's data folder.

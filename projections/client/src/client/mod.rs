@@ -11,6 +11,7 @@ mod scheduling;
 mod services;
 mod store;
 pub(crate) mod tasks;
+mod volumes;
 mod watches;
 
 use std::{path::PathBuf, str::FromStr, sync::Arc, time::Duration};

@@ -150,7 +150,8 @@ impl Identity {
             (
                 Some((TokenRole::Deploy, _)),
                 Command::SetSecret(orch_core::SecretSet { namespace, .. })
-                | Command::DeleteSecret { namespace, .. },
+                | Command::DeleteSecret { namespace, .. }
+                | Command::OrderVolume { namespace, .. },
             ) => self.check_namespace(namespace)?,
             (Some((TokenRole::Deploy, privileged)), Command::DispatchJob { job, input }) => {
                 self.check_namespace(&job.namespace)?;

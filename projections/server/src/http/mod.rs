@@ -29,6 +29,7 @@ mod streams;
 mod submissions;
 mod tasks;
 mod tokens;
+mod volumes;
 mod watches;
 
 use std::{sync::Arc, time::Duration};

@@ -18,7 +18,7 @@ use super::{
     agents, exec, foresight, hosts, inventory, jobs, life, metrics,
     openapi::{self, Input, Inputs, Operation, outputs::*},
     past, scheduling, secrets, services, status, store, streams, submissions, tasks, tokens,
-    watches,
+    volumes, watches,
 };
 use crate::node::Node;
 
@@ -150,6 +150,14 @@ fn of_tasks() -> Vec<Route> {
             .gives(json::<Accepted>(), "Set a secret"),
         post("/v1/secrets/{name}/delete", Deployers, secrets::delete)
             .gives(json::<Accepted>(), "Delete a secret"),
+        get("/v1/volumes", NamespaceReaders, volumes::list)
+            .gives(json::<VolumeList>(), "The volumes that jobs have claimed"),
+        post("/v1/volumes", Deployers, volumes::create)
+            .gives(json::<Accepted>(), "Let a job start on a new, empty volume"),
+        post("/v1/volumes/{name}/rename", Deployers, volumes::rename)
+            .gives(json::<Accepted>(), "Rename the volume with this ID, or all with this name"),
+        post("/v1/volumes/{name}/delete", Deployers, volumes::delete)
+            .gives(json::<Accepted>(), "Delete the volume with this ID, or all with this name"),
         get("/v1/services", NamespaceReaders, services::list)
             .gives(json::<Vec<NamespaceServices>>(), "Services, as Nomad lists them"),
         get("/v1/service/{name}", NamespaceReaders, services::instances)

@@ -131,6 +131,11 @@ impl Host {
         self.agent.as_ref().is_some_and(|agent| agent.session.is_some()) && !self.is_cut_off(time)
     }
 
+    /// Whether the agent that ordered a launch still lives, and has not ordered a stop.
+    pub(super) fn still_wants(&self, life: u64, run: RunId) -> bool {
+        self.agent.as_ref().is_some_and(|agent| agent.life == life && !agent.doomed.contains(&run))
+    }
+
     fn is_cut_off(&self, time: &Timeline) -> bool {
         time.now() < self.cut_off_until
     }
@@ -344,7 +349,7 @@ impl Host {
         }
     }
 
-    fn report(&mut self, mut reports: Vec<Report>, time: &mut Timeline) {
+    pub(super) fn report(&mut self, mut reports: Vec<Report>, time: &mut Timeline) {
         reports.retain(|_| !time.mishap("lost report", 15));
         if !reports.is_empty() {
             self.send_maybe_twice(|peer| Ask::Reports(peer, reports.clone()), time);

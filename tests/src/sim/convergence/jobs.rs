@@ -107,6 +107,8 @@ fn check_rollout(state: &State, job: &Job) -> Checked {
         RolloutState::Promotable => {
             rollout.canaries.keys().all(|name| job.spec().groups[name].life.update.auto_promote)
         }
+        // A revert that would start on an empty volume is left to a user.
+        RolloutState::Failed if job.spec().groups.values().any(GroupSpec::claims_volumes) => false,
         RolloutState::Failed => rollout.fallback.is_some() && strategies.all(|it| it.auto_revert),
         _ => false,
     };
@@ -233,6 +235,11 @@ fn check_group(
     }
     let hosts =
         state.hosts().filter(|host| places::qualifies(host, group, TaintEffect::NoSchedule));
+    let homes = state.homes(job, name);
+    let is_home = |host: &Name, index: &u32| homes.of(*index).is_none_or(|home| home == host);
+    let hosts = hosts.filter(|host| {
+        !group.claims_volumes() || waiting.iter().any(|index| is_home(&host.name, index))
+    });
     let hosts: Vec<_> =
         hosts.filter(|host| kind != JobKind::System || waiting.contains(&host.ordinal)).collect();
     let waiting = if kind == JobKind::System { hosts.len() } else { waiting.len() };

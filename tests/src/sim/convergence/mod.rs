@@ -28,6 +28,7 @@ pub(super) fn check(world: &World) -> Checked {
     ensure(state.offers().len() == 0, || "an offer is open".into())?;
     world.servers.check_one_digest()?;
     check_one_copy(world, |_| true)?;
+    world.check_disks()?;
     let is_busy = state.watches().all().any(|it| it.deadline.is_some() || !it.outbox.is_empty());
     ensure(!is_busy, || "a watch has yet to expire or to act".into())?;
     for host in &world.hosts {

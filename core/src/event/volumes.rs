@@ -1,0 +1,83 @@
+//! The facts about claimed volumes. One without a group is the whole job's.
+
+use crate::{
+    JobKey, Name,
+    stored::stored,
+    volume::{VolumeFolder, VolumeLabel, VolumeName},
+};
+
+stored! {
+    /// A job may start on it, empty, although it leaves other data unused.
+    pub struct VolumeCreated {
+        pub job: JobKey,
+        pub group: Option<Name>,
+        pub volume: Name,
+    }
+
+    /// It was deleted before any host had made it.
+    pub struct VolumeWithdrawn {
+        pub job: JobKey,
+        pub group: Option<Name>,
+        pub volume: Name,
+    }
+
+    /// A host has made it, had it already, or has it back.
+    pub struct VolumeFound {
+        pub job: JobKey,
+        pub host: Name,
+        pub folder: VolumeFolder,
+        pub group: Option<Name>,
+        pub index: u32,
+        pub volume: Name,
+        pub renames: u32,
+    }
+
+    /// With its new name.
+    pub struct VolumeRenamed {
+        pub job: JobKey,
+        pub host: Name,
+        pub folder: VolumeFolder,
+        pub group: Option<Name>,
+        pub index: u32,
+        pub volume: Name,
+        pub renames: u32,
+    }
+
+    pub struct VolumeMissed {
+        pub job: JobKey,
+        pub host: Name,
+        pub folder: VolumeFolder,
+    }
+
+    /// The only thing for which an agent deletes a volume's data.
+    pub struct VolumeDeleteRequested {
+        pub job: JobKey,
+        pub host: Name,
+        pub folder: VolumeFolder,
+    }
+
+    pub struct VolumeDeleted {
+        pub job: JobKey,
+        pub host: Name,
+        pub folder: VolumeFolder,
+    }
+}
+
+macro_rules! labelled {
+    ($($fact:ident),+) => {$(
+        impl $fact {
+            pub fn new(host: &Name, folder: &VolumeFolder, label: VolumeLabel) -> Self {
+                let VolumeLabel { name: VolumeName { job, group, volume }, index, renames } = label;
+                let (host, folder) = (host.clone(), folder.clone());
+                $fact { job, host, folder, group, index, volume, renames }
+            }
+
+            pub fn label(&self) -> VolumeLabel {
+                let $fact { job, group, index, volume, renames, .. } = self.clone();
+                VolumeLabel { name: VolumeName { job, group, volume }, index, renames }
+            }
+        }
+    )+};
+}
+
+labelled!(VolumeFound, VolumeRenamed);

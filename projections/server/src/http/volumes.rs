@@ -1,0 +1,57 @@
+//! Claimed volumes. The name in a path is an ID, or a name that stands for all that have it.
+
+use axum::Json;
+use orch_client::api::{
+    Accepted, CreateVolume, JobQuery, RenameVolume, VolumeList, VolumeQuery, VolumeSummary,
+};
+use orch_core::{Command, volume::VolumeOrder};
+
+use super::{
+    Shared,
+    extract::{Answer, Body, Caller, Named, Params},
+    off_thread,
+    paging::Paging,
+};
+
+pub(super) async fn list(
+    node: Shared,
+    paging: Paging,
+    Params(query): Params<VolumeQuery>,
+) -> Answer<Json<VolumeList>> {
+    off_thread(move || {
+        let page = paging.page(VolumeSummary::all(&node.committed().state, &query), |it| it);
+        Ok(Json(VolumeList { volumes: page.items, total: page.total }))
+    })
+    .await
+}
+
+pub(super) async fn create(
+    node: Shared,
+    caller: Caller,
+    Params(JobQuery { namespace }): Params<JobQuery>,
+    Body(CreateVolume { name }): Body<CreateVolume>,
+) -> Answer<Json<Accepted>> {
+    let order = VolumeOrder::Create { name };
+    caller.give(&node, Command::OrderVolume { namespace, order }).await
+}
+
+pub(super) async fn rename(
+    node: Shared,
+    caller: Caller,
+    Named(volume): Named,
+    Params(JobQuery { namespace }): Params<JobQuery>,
+    Body(RenameVolume { to, index }): Body<RenameVolume>,
+) -> Answer<Json<Accepted>> {
+    let order = VolumeOrder::Rename { volume: volume.to_string(), to, index };
+    caller.give(&node, Command::OrderVolume { namespace, order }).await
+}
+
+pub(super) async fn delete(
+    node: Shared,
+    caller: Caller,
+    Named(volume): Named,
+    Params(JobQuery { namespace }): Params<JobQuery>,
+) -> Answer<Json<Accepted>> {
+    let order = VolumeOrder::Delete { volume: volume.to_string() };
+    caller.give(&node, Command::OrderVolume { namespace, order }).await
+}

@@ -145,6 +145,12 @@ fn prometheus_scrapes_all_that_the_rules_and_the_dashboard_name() {
     prometheus.wait_for(r#"orch_agent_attempts{job="orch-agent",state="running"} == 3"#);
     prometheus.wait_for("orch_agent_allocated_cpu_cores == 1.5");
     prometheus.wait_for(r#"ALERTS{alertname="OrchJobsBlocked",alertstate="pending"}"#);
+    server.sandbox.write("machines.csv", "serial,role\na,cs\nb,cs\n");
+    let nodes = "[{control_plane: true, user: admin}, {user: admin}]";
+    let inventory = format!("source: {{file: machines.csv}}\ntemplate: {{nodes: {nodes}}}");
+    server.sandbox.write("inventory.yaml", inventory);
+    server.ok(&["inventory", "apply", "inventory.yaml"]);
+    prometheus.wait_for("orch_inventory_members == 2");
 
     let [rules, dashboard] = ["prometheus/alerts.yml", "grafana/orch.json"]
         .map(|file| fs::read_to_string(ops(file)).unwrap());

@@ -64,9 +64,12 @@ impl Local {
 impl Session {
     fn ask(&mut self, message: FromAgent) -> Result<ToAgent, Refusal> {
         self.0.blocking_send(message).unwrap();
-        match self.1.blocking_recv().expect("a session says why it ends") {
-            ToAgent::Refused(refusal) => Err(refusal),
-            answer => Ok(answer),
+        loop {
+            match self.1.blocking_recv().expect("a session says why it ends") {
+                ToAgent::Refused(refusal) => return Err(refusal),
+                ToAgent::Volumes(_) => {}
+                answer => return Ok(answer),
+            }
         }
     }
 

@@ -132,8 +132,8 @@ fn a_standard_output_that_is_full_or_closed_is_no_success() {
 #[test]
 fn a_reader_that_has_gone_does_not_hide_a_failure() {
     let machine = Machine::up();
-    machine.sandbox.write("machines.json", "[]");
-    let inventory = "source: {file: machines.json}\nconstraints: {control_plane_count: 3}\n\
+    machine.sandbox.write("machines.csv", "serial,role\na,cs\n");
+    let inventory = "source: {file: machines.csv}\nconstraints: {control_plane_count: 3}\n\
                      template: {nodes: [{control_plane: true, user: admin}, {user: admin}]}";
     machine.sandbox.write("inventory.yaml", inventory);
     let code = |stdout: Stdio| {

@@ -7,7 +7,6 @@ use std::{
 use orch_core::{Name, limits::MAX_HOST_INFO_BYTES};
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum AgentError {
     #[error("another agent is using {}: stop it, or give this one its own --data-dir", .0.display())]
     FolderInUse(PathBuf),

@@ -7,17 +7,14 @@ mod checks;
 mod config;
 mod daemon;
 mod disk;
-#[doc(hidden)]
 pub mod drivers;
 mod error;
 mod facts;
 mod identity;
 mod journal;
 mod prepare;
-#[doc(hidden)]
 pub mod process;
 mod receipts;
-#[doc(hidden)]
 pub mod reconciler;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

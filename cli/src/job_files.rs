@@ -263,19 +263,20 @@ fn parse(
         }
         File::open(path).and_then(bounded)
     };
-    let mut options = Options::default();
-    options.include = Some(&include);
-    options.variables.clone_from(&flags.variables);
-    options.variable_files.clone_from(&flags.variable_files);
-    options.environment = std::env::vars_os()
-        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
-        .filter(|(name, _)| name.starts_with("NOMAD_VAR_"))
-        .collect();
-    options.working_folder = std::env::current_dir().ok().map(|it| it.display().to_string());
-    options.home_folder = std::env::var("HOME").ok();
-    options.unit_name = flags.unit_name.clone().or(instance);
-    options.unit_goal = flags.unit_state;
-    options.skip_unsupported = flags.skip_unsupported;
+    let options = Options {
+        include: Some(&include),
+        variables: flags.variables.clone(),
+        variable_files: flags.variable_files.clone(),
+        environment: std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+            .filter(|(name, _)| name.starts_with("NOMAD_VAR_"))
+            .collect(),
+        working_folder: std::env::current_dir().ok().map(|it| it.display().to_string()),
+        home_folder: std::env::var("HOME").ok(),
+        unit_name: flags.unit_name.clone().or(instance),
+        unit_goal: flags.unit_state,
+        skip_unsupported: flags.skip_unsupported,
+    };
     orch_jobfile::read_with(name, &bytes, &options)
         .map_err(|problems| Problems { text: problems.to_string(), json: json!(problems.0) })
 }

@@ -24,7 +24,6 @@ pub enum Question {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Reply {
     /// Of the tasks that run, each after its position in its group.
     Usage(Vec<(AttemptId, u32, TaskUsage)>),
@@ -57,7 +56,6 @@ pub struct OutputStart {
 /// Reads and writes are each numbered from 0, by which a host knows a repeated one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum ExecStep {
     Start {
         attempt: AttemptId,

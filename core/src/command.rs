@@ -260,7 +260,6 @@ pub struct Refusal {
 }
 
 worded_enum! {
-    #[non_exhaustive]
     pub enum RefusalKind {
         /// The request is wrong in itself.
         Invalid = "invalid",

@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 use crate::{Name, is_default, words::worded_enum};
 
 worded_enum! {
-    #[non_exhaustive]
     pub enum TokenRole {
         /// May do everything.
         Admin = "admin",

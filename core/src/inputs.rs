@@ -35,7 +35,6 @@ pub enum Input {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Found {
     /// None if it is not set.
     Secret(Option<Plaintext>),

@@ -14,7 +14,6 @@ use crate::limits::MAX_NAME_BYTES;
 pub struct Name(SmolStr);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum NameError {
     #[error("a name cannot be empty")]
     Empty,

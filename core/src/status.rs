@@ -41,7 +41,6 @@ impl JobPhase {
 worded_enum! {
     /// The state of an attempt, and of each task in it.
     #[derive(Default)]
-    #[non_exhaustive]
     pub enum InstanceState {
         /// Not placed, or placed and not yet taken up by its host.
         #[default]
@@ -67,7 +66,6 @@ impl InstanceState {
 
 worded_enum! {
     /// Why an attempt ended, where its state and exit code do not tell.
-    #[non_exhaustive]
     pub enum EndReason {
         StartFailed = "start_failed",
         SupervisorDied = "supervisor_died",
@@ -82,7 +80,6 @@ worded_enum! {
 }
 
 worded_enum! {
-    #[non_exhaustive]
     pub enum EvictionReason {
         /// The job as a whole stops or restarts.
         JobEnding = "job_ending",

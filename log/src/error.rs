@@ -5,7 +5,6 @@ use orch_core::{ApplyError, Gap, Seq, Timestamp, limits::MAX_RECORD_BYTES};
 const REPAIR: &str = "stop the server and run `orch store repair` (see docs/damage.md)";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum LogError {
     /// Nothing was written.
     #[error(

@@ -65,7 +65,7 @@ impl Replay {
         };
         let unfolded = gaps.iter().map(|it| it.resumes.seq.saturating_sub(it.first.seq.max(from)));
         if self.metrics {
-            gaps.iter().for_each(|gap| crate::terminal::warn(gap));
+            gaps.iter().for_each(crate::terminal::warn);
             let mut page = Exposition::default();
             orch_projections::write_metrics(&mut page, &state);
             let page = page.finish();

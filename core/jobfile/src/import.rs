@@ -11,7 +11,6 @@ pub type Include<'a> = dyn Fn(&str) -> io::Result<Vec<u8>> + 'a;
 
 /// What the command line adds to a file.
 #[derive(Default)]
-#[non_exhaustive]
 pub struct Options<'a> {
     /// From `--var`. These win over `variable_files`, and those over `environment`.
     pub variables: Vec<(String, String)>,
@@ -33,7 +32,6 @@ pub struct Options<'a> {
 
 /// How far a fleet unit is taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum UnitGoal {
     /// Known, and on no host.
     Submitted,
@@ -45,7 +43,6 @@ pub enum UnitGoal {
 
 /// Everything that a file declares.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Contents {
     pub jobs: Vec<JobSpec>,
     /// To be set before the jobs are submitted.
@@ -72,7 +69,6 @@ impl Contents {
 
 /// The names of the two secrets that hold a job's ssh key.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct SshKeyPair {
     pub namespace: Name,
     pub private: Name,
@@ -81,7 +77,6 @@ pub struct SshKeyPair {
 
 /// A secret or a registry's password that was written in a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct FileSecret {
     pub namespace: Name,
     pub name: Name,

@@ -25,7 +25,6 @@ pub struct Problems(pub Vec<Problem>);
 
 /// Its texts hold no control characters, and so are safe to print.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Problem {
     pub file: String,
     /// From 1.

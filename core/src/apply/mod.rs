@@ -27,7 +27,6 @@ use crate::{
 /// An event that contradicts those before it. The state is not to be used afterwards.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("event {seq} ({kind}) does not follow from the events before it: {problem}")]
-#[non_exhaustive]
 pub struct ApplyError {
     pub seq: Seq,
     pub kind: &'static str,

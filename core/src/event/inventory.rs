@@ -12,7 +12,6 @@ use crate::{
 
 worded_enum! {
     /// What one pass of the generator does. The seven updates stand in the order they are tried.
-    #[non_exhaustive]
     pub enum MembershipOperation {
         Generate = "generate",
         RemoveMissing = "remove_missing",
@@ -27,7 +26,6 @@ worded_enum! {
 }
 
 worded_enum! {
-    #[non_exhaustive]
     pub enum Seat {
         ControlPlane = "control_plane",
         Worker = "worker",
@@ -38,7 +36,6 @@ worded_enum! {
 
 worded_enum! {
     /// How far the inventory has gone in emptying a host.
-    #[non_exhaustive]
     pub enum EnrolmentStage {
         Serving = "serving",
         Retiring = "retiring",

@@ -100,7 +100,6 @@ stored! {
 }
 
 worded_enum! {
-    #[non_exhaustive]
     pub enum RolloutState {
         /// Only canaries run the new version, until it is promoted.
         Canary = "canary",

@@ -64,7 +64,6 @@ macro_rules! facts {
     ($($variant:ident = $kind:literal $(, job: $job:ident)? $(, host: $host:ident)?
         $(, since: $since:literal)?;)+) => {
         #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        #[non_exhaustive]
         pub enum Fact {
             $(#[serde(rename = $kind)] $variant($variant),)+
         }

@@ -18,7 +18,6 @@ const REMOVAL_GRACE: Millis = Millis::seconds(300);
 
 worded_enum! {
     /// How to read a date such as 01/02/2030.
-    #[non_exhaustive]
     pub enum DateOrder {
         DayFirst = "day-first",
         MonthFirst = "month-first",

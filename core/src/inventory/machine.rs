@@ -9,7 +9,6 @@ use crate::{Name, Timestamp, is_default, stored::stored_bytes, words::worded_enu
 const DAY_MS: i64 = 86_400_000;
 
 worded_enum! {
-    #[non_exhaustive]
     pub enum MachineState {
         Uninitialized = "uninitialized",
         Healthy = "healthy",
@@ -110,7 +109,6 @@ impl MachineFilter {
 }
 
 worded_enum! {
-    #[non_exhaustive]
     pub enum HookAction {
         Add = "add",
         Change = "change",

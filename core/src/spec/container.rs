@@ -9,7 +9,6 @@ use crate::{Millis, Name, is_default, words::worded_enum};
 
 worded_enum! {
     /// What runs a task.
-    #[non_exhaustive]
     pub enum DriverKind {
         Process = "process",
         Docker = "docker",
@@ -66,7 +65,6 @@ pub struct Container {
 
 worded_enum! {
     #[derive(Default)]
-    #[non_exhaustive]
     pub enum PullPolicy {
         #[default]
         Missing = "missing",
@@ -140,7 +138,6 @@ pub struct Network {
 
 worded_enum! {
     #[derive(Default)]
-    #[non_exhaustive]
     pub enum NetworkMode {
         #[default]
         Bridge = "bridge",

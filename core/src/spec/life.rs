@@ -79,7 +79,6 @@ pub struct Policy {
 }
 
 worded_enum! {
-    #[non_exhaustive]
     pub enum Trigger {
         /// An attempt failed, with no restart in place left.
         TaskFailed = "task_failed",
@@ -185,7 +184,6 @@ pub struct GroupDependency {
 
 worded_enum! {
     /// What a group's `min_available` instances, or else all of them, must be.
-    #[non_exhaustive]
     pub enum Until {
         /// Or succeeded.
         Healthy = "healthy",

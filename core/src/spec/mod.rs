@@ -126,7 +126,6 @@ pub struct GroupSpec {
 worded_enum! {
     /// What becomes of an instance whose host cannot reach a leader.
     #[derive(Default)]
-    #[non_exhaustive]
     pub enum WhenCutOff {
         /// It runs on, beside its replacement, until the host is back.
         #[default]

@@ -32,7 +32,6 @@ worded_enum! {
 
 worded_enum! {
     /// Which exits a task is restarted after.
-    #[non_exhaustive]
     pub enum RestartOn {
         Always = "always",
         Failure = "failure",
@@ -43,7 +42,6 @@ worded_enum! {
 worded_enum! {
     /// What happens when a task has used up its restarts.
     #[derive(Default)]
-    #[non_exhaustive]
     pub enum RestartMode {
         /// The attempt fails.
         #[default]

@@ -76,7 +76,6 @@ pub struct Constraint {
 }
 
 worded_enum! {
-    #[non_exhaustive]
     pub enum Operator {
         Equal = "=",
         NotEqual = "!=",
@@ -146,7 +145,6 @@ pub struct Spread {
 }
 
 worded_enum! {
-    #[non_exhaustive]
     pub enum TaintEffect {
         PreferNoSchedule = "PreferNoSchedule",
         NoSchedule = "NoSchedule",

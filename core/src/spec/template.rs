@@ -33,7 +33,6 @@ pub struct Schedule {
 worded_enum! {
     /// What a tick does while an earlier run has not finished.
     #[derive(Default)]
-    #[non_exhaustive]
     pub enum Overlap {
         #[default]
         Allow = "allow",
@@ -70,7 +69,6 @@ pub struct Parameters {
 
 worded_enum! {
     #[derive(Default)]
-    #[non_exhaustive]
     pub enum PayloadRule {
         #[default]
         Optional = "optional",

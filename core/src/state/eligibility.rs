@@ -7,7 +7,6 @@ use crate::{
 };
 
 /// The part of a group's rules that depends on the host alone, made ready to try on many.
-#[doc(hidden)]
 #[derive(Clone, Debug)]
 pub struct Eligibility {
     constraints: Vec<Matcher>,
@@ -45,7 +44,6 @@ impl Eligibility {
 }
 
 /// A change in the hosts that a group of a service may use. What it displaces is left to a rollout.
-#[doc(hidden)]
 #[derive(Debug)]
 pub struct RuleChange {
     now: Eligibility,

@@ -35,7 +35,6 @@ pub trait Sources {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum Halt {
     #[error("waiting for {0}")]
     Waiting(String),

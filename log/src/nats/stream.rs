@@ -78,7 +78,6 @@ pub struct NatsMessage {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Published {
     /// The stream sequence of the message.
     At(u64),

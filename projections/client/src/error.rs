@@ -3,7 +3,6 @@ use std::{io, time::Duration};
 use orch_core::{Refusal, RefusalKind};
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum ClientError {
     /// Nothing listens there, so nothing was sent.
     #[error("no server is running at {address}")]

@@ -5,10 +5,8 @@ pub mod api;
 mod client;
 mod endpoint;
 mod error;
-#[doc(hidden)]
 pub mod frames;
 mod streams;
-#[doc(hidden)]
 pub mod tls;
 mod token;
 mod transport;

@@ -20,7 +20,6 @@ const MAX_FILE_BYTES: u64 = 1024;
 pub struct ClusterKey([u8; 32]);
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum ClusterKeyError {
     #[error("cannot {action} the cluster key {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },

@@ -7,7 +7,6 @@ use orch_log::LogError;
 use crate::{ClusterKeyError, ListenError};
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum ServerError {
     #[error(transparent)]
     Log(#[from] LogError),

@@ -162,9 +162,8 @@ impl Sessions {
         }
         for (host, update) in &updates {
             let update = || SliceUpdate { receipt: Some(inner.receipt), ..update.clone() };
-            let sent =
-                inner.open.get(host).map(|open| open.to_agent.try_send(ToAgent::Update(update())));
-            if let Some(Err(_)) = sent {
+            let open = inner.open.get(host);
+            if open.is_some_and(|open| open.to_agent.try_send(ToAgent::Update(update())).is_err()) {
                 inner.open.remove(host);
             }
         }

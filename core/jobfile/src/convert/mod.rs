@@ -12,7 +12,6 @@ use serde_json::Value;
 use self::tree::{Tree, by_name, duration, or_only, tree};
 
 /// A native file of one job.
-#[non_exhaustive]
 pub struct Native {
     pub yaml: String,
     pub json: Value,

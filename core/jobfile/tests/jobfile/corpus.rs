@@ -25,8 +25,7 @@ fn files_under(path: &Path) -> Vec<PathBuf> {
 /// The corpus has none of the files that its jobs include, and they get none of this machine's.
 fn read(path: &Path, bytes: &[u8]) -> Result<Contents, Problems> {
     let include = |_: &str| Err(io::ErrorKind::NotFound.into());
-    let mut options = Options::default();
-    options.include = Some(&include);
+    let options = Options { include: Some(&include), ..Options::default() };
     read_with(path.to_str().unwrap(), bytes, &options)
 }
 

@@ -94,8 +94,7 @@ fn comments_spaces_and_the_files_ending_change_nothing() {
 #[test]
 fn a_unit_is_submitted_loaded_or_started_and_a_template_is_only_submitted() {
     let state = |name: &str, goal| {
-        let mut options = Options::default();
-        options.unit_goal = goal;
+        let options = Options { unit_goal: goal, ..Options::default() };
         let job = read(name, &format!("{IDLE}[X-Fleet]\nMachineID=%i"), &options).jobs.remove(0);
         (group(&job).count, group(&job).hold)
     };
@@ -110,8 +109,7 @@ fn a_timer_brings_its_service_and_goes_where_that_would() {
         "dump@.service" => Ok(format!("{IDLE}[X-Fleet]\nMachineOf=db@%i.service").into()),
         _ => Err(io::ErrorKind::NotFound.into()),
     };
-    let mut options = Options::default();
-    options.include = Some(&include);
+    let options = Options { include: Some(&include), ..Options::default() };
     let timer = "[Timer]\nOnCalendar=daily\n[X-Fleet]\nMachineOf=%N.service";
     let job = read("dump@2.timer", timer, &options).jobs.remove(0);
     assert_eq!(task(&job).unit.as_ref().unwrap().companions["dump@2.service"], IDLE);

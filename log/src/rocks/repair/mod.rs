@@ -33,7 +33,6 @@ const STAGING: &str = "repairing";
 pub type Derive<'a> = &'a dyn Fn(&RocksLog, &State, &[Event]) -> Result<(), LogError>;
 
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Repaired {
     /// The last state that could be proved.
     pub fold: Fold,

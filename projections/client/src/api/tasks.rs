@@ -33,7 +33,6 @@ pub enum ToExec {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum FromExec {
     Output(ExecOutput),
     /// Sent when there has been no output for a few seconds.

@@ -35,7 +35,6 @@ pub struct ListenConfig {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum ListenError {
     #[error("cannot listen on {0}: {1}")]
     Bind(Address, io::Error),

@@ -198,7 +198,6 @@ fn operations() -> impl Iterator<Item = Operation> {
 }
 
 /// The method and path of each route.
-#[doc(hidden)]
 pub fn route_list() -> Vec<String> {
     operations().map(|route| format!("{} {}", route.method, route.path)).collect()
 }

@@ -17,7 +17,6 @@ const KEY_WAYS: &str = "Put back the right key, or name it with --cluster-key FI
     goes on with a new one, under which no token, host's credential or secret works";
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum FolderError {
     #[error(transparent)]
     Log(#[from] LogError),

@@ -12,7 +12,6 @@ use crate::{ClusterKey, secrets};
 const PAGE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, serde::Serialize)]
-#[non_exhaustive]
 pub struct Migrated {
     /// In the folder.
     pub records: u64,

@@ -26,7 +26,6 @@ pub use crate::secrets::sealed_secrets;
 use crate::{ClusterKeyError, clock};
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum StoreError {
     #[error(transparent)]
     Log(#[from] LogError),

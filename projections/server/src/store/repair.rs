@@ -12,7 +12,6 @@ use super::{
 use crate::{clock::now, history::History};
 
 #[derive(Clone, Debug, serde::Serialize)]
-#[non_exhaustive]
 pub struct Repair {
     /// What was found.
     pub damage: Vec<String>,

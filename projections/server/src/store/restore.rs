@@ -38,7 +38,6 @@ pub struct Restore {
 }
 
 #[derive(Clone, Debug, serde::Serialize)]
-#[non_exhaustive]
 pub struct Restored {
     /// The last event, and its time.
     pub seq: Option<Seq>,

@@ -1,5 +1,7 @@
 //! How a job stands to the jobs that it depends on, be they live or retired.
 
+use std::collections::BTreeSet;
+
 use orch_core::{
     JobKey, JobPhase, Name, RolloutState, Seq, State,
     spec::{JobKind, JobSpec},
@@ -7,6 +9,9 @@ use orch_core::{
 };
 
 use crate::bounded;
+
+pub(crate) const IS_A_TEMPLATE: &str =
+    "which is scheduled or parameterized, and so never completes; a watch can follow its runs";
 
 #[derive(PartialEq, Eq)]
 pub(crate) enum Readiness {
@@ -45,6 +50,8 @@ fn readiness_of(state: &State, job: &Job, name: &Name) -> Readiness {
     };
     if other.phase.is_finished() {
         return finished(other.phase, other.message.as_ref());
+    } else if other.spec().is_template() {
+        return never(IS_A_TEMPLATE, None);
     } else if other.spec().kind == JobKind::Batch {
         return waiting("complete");
     }
@@ -59,7 +66,30 @@ fn readiness_of(state: &State, job: &Job, name: &Name) -> Readiness {
             return waiting("be rolled out");
         }
     }
-    if is_healthy(other) { Readiness::Ready } else { waiting("be healthy") }
+    let behind = behind(state, job, name).into_iter().filter_map(|key| state.job(&key));
+    let mut renewed = behind.filter(|it| it.spec().has_results()).filter(|it| match it.phase {
+        JobPhase::Completed => false,
+        phase => !phase.is_finished() || it.phase_seq > job.current().seq,
+    });
+    match renewed.next() {
+        Some(batch) => readiness_of(state, job, &batch.key.name),
+        None if is_healthy(other) => Readiness::Ready,
+        None => waiting("be healthy"),
+    }
+}
+
+/// What a service depends on, directly or through other services, if the job came together with it.
+/// The service runs on while those run anew, so its health says nothing of their results.
+pub(crate) fn behind(state: &State, job: &Job, service: &Name) -> BTreeSet<JobKey> {
+    let mut found = BTreeSet::new();
+    let mut next = Vec::from_iter(job.life.after.iter().filter(|it| *it == service));
+    while let Some(name) = next.pop() {
+        let other = state.job(&job.key.sibling(name)).filter(|it| !it.phase.is_finished());
+        let Some(other) = other.filter(|it| it.spec().kind != JobKind::Batch) else { continue };
+        let named = other.spec().life.depends_on.iter().filter(|it| **it != job.key.name);
+        next.extend(named.filter(|name| found.insert(job.key.sibling(name))));
+    }
+    found
 }
 
 fn is_healthy(job: &Job) -> bool {

@@ -66,7 +66,10 @@ impl Rollouts {
             return true;
         };
         for awaited in job.rollout().iter().flat_map(|rollout| &rollout.awaits) {
-            self.dependents.entry(key.sibling(awaited)).or_default().insert(key.clone());
+            let behind = dependencies::behind(draft.state(), &job, awaited);
+            for other in behind.into_iter().chain([key.sibling(awaited)]) {
+                self.dependents.entry(other).or_default().insert(key.clone());
+            }
         }
         if let Some(due) = review(draft, demand, &job) {
             self.timers.set(key, due);

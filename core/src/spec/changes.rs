@@ -29,12 +29,13 @@ impl JobSpec {
     }
 
     /// Equal for jobs that [yield alike](Self::yields_like), may use the same hosts and depend on
-    /// the same jobs.
+    /// the same jobs and groups.
     pub fn work_hash(&self) -> Option<Hash> {
         self.has_results().then(|| {
             let groups = self.groups.iter();
-            let groups: BTreeMap<_, _> =
-                groups.map(|(name, it)| (name, (it.work(), &it.rules.constraints))).collect();
+            let groups: BTreeMap<_, _> = groups
+                .map(|(name, it)| (name, (it.work(), &it.rules.constraints, &it.life.depends_on)))
+                .collect();
             let work = (self.unprivileged, &self.origin, &self.life.depends_on, groups);
             Hash::of(&rmp_serde::to_vec_named(&work).expect("a spec always encodes"))
         })

@@ -69,6 +69,13 @@ pub(super) fn check_spec(state: &State, spec: &JobSpec) -> Result<(), Refusal> {
     if queue.closed && !is_in_it {
         return Err(conflict(format!("queue {name} is closed to new jobs")));
     }
+    let is_template = |name: &&Name| {
+        let other = state.job(&spec.key().sibling(name));
+        other.is_some_and(|it| it.spec().is_template() && !it.phase.is_finished())
+    };
+    if let Some(name) = spec.life.depends_on.iter().find(is_template) {
+        return Err(invalid(format!("it depends on {name}, {}", dependencies::IS_A_TEMPLATE)));
+    }
     for (field, named_by) in NAMED_JOBS {
         let next = |name: &Name| {
             let job = state.job(&JobKey { namespace: spec.namespace.clone(), name: name.clone() });

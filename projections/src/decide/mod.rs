@@ -10,7 +10,7 @@ mod life;
 mod queues;
 mod recall;
 mod reports;
-mod reruns;
+pub(crate) mod reruns;
 mod retired;
 mod runs;
 mod secrets;

@@ -87,6 +87,7 @@ fn asks_for_other_results(state: &State, job: &Job, spec: &JobSpec) -> bool {
     let old = job.spec();
     let mut groups = spec.groups.iter().zip(old.groups.values());
     spec.life.depends_on.iter().any(|name| !old.life.depends_on.contains(name))
+        || waiting_for_more(old, spec).next().is_some()
         || groups.any(|((name, new), old)| {
             let rules = Eligibility::new(&new.rules);
             let is_allowed = |host| state.host(host).is_some_and(|it| rules.unmet(it).is_none());
@@ -143,8 +144,44 @@ pub(super) fn stale_groups(
     };
     let awaited = dependencies_of(spec).flat_map(|(_, dependency)| &dependency.groups);
     let retired = job.life.retired_results.iter().flat_map(|results| results.groups.keys());
-    let altered = awaited.chain(retired).filter(is_altered).cloned().collect();
-    with_those_built_on(spec, altered, has_more_to_do)
+    let altered = awaited.chain(retired).filter(is_altered);
+    let stale = altered.chain(waiting_for_more(job.spec(), spec)).cloned().collect();
+    with_those_built_on(spec, stale, has_more_to_do)
+}
+
+/// The groups that now wait for more than they did, and so may have run too early.
+fn waiting_for_more<'a>(old: &'a JobSpec, new: &'a JobSpec) -> impl Iterator<Item = &'a Name> {
+    let gained = dependencies_of(new).filter(|(name, new)| {
+        let Some(group) = old.groups.get(*name) else { return false };
+        group.life.depends_on.as_ref().is_none_or(|old| {
+            new.groups.iter().any(|other| !old.groups.contains(other))
+                || (old.any && !new.any)
+                || (old.until != new.until && new.until == Until::Succeeded)
+        })
+    });
+    gained.map(|(name, _)| name)
+}
+
+/// Restarts a group or one of its instances. What was built on a success among them runs again too.
+pub(crate) fn restart_part(
+    draft: &mut Draft,
+    actor: &Actor,
+    cause: Option<Seq>,
+    job: &Job,
+    part: JobPartRestarted,
+) -> Seq {
+    let group = part.group.clone();
+    let had_succeeded = job.retired_indexes(&group).is_some()
+        || draft.state().attempts_of_group_from(job, &group, 0).any(|it| {
+            part.index.is_none_or(|index| index == it.index)
+                && it.status.state == InstanceState::Succeeded
+        });
+    let seq = draft.emit(actor, cause, part);
+    if had_succeeded && let Some(job) = draft.state().job(&job.key).cloned() {
+        let stale = with_those_built_on(job.spec(), BTreeSet::new(), |it| *it == group);
+        discard(draft, actor, Some(seq), &job, stale.iter());
+    }
+    seq
 }
 
 /// Adds the groups that build on a stale one, or on the results of one that has more to do.

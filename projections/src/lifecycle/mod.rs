@@ -100,13 +100,16 @@ impl Lifecycle {
         self.dirty_phases.insert(job.clone(), Some(seq));
         for dependent in self.dependents.get(job).into_iter().flatten() {
             self.dirty_phases.insert(dependent.clone(), Some(seq));
+            // What lies behind it may have changed.
+            self.dirty_jobs.extend(matches!(fact, JobSubmitted(_)).then(|| dependent.clone()));
         }
     }
 
     /// Whether a job that has not been released depends on this one.
     pub(crate) fn is_awaited(&self, state: &State, job: &JobKey) -> bool {
         let dependents = self.dependents.get(job).into_iter().flatten();
-        dependents.filter_map(|key| state.job(key)).any(|job| order::awaits_jobs(job))
+        let names_it = |it: &Job| it.spec().life.depends_on.contains(&job.name);
+        dependents.filter_map(|key| state.job(key)).any(|it| order::awaits_jobs(it) && names_it(it))
     }
 
     pub(crate) fn next_wake(&self) -> Option<Timestamp> {

@@ -4,6 +4,8 @@ use orch_core::{
     FormatVersion, InstanceState, JobKey, JobPhase, Name, State, spec::Until, state::Job,
 };
 
+use crate::dependencies;
+
 /// Whether the group's instances may be placed. Once one has been, it stays so.
 pub(super) fn may_start(state: &State, job: &Job, group: &Name) -> bool {
     let spec = job.spec();
@@ -49,7 +51,9 @@ pub(super) fn may_be_held_again(state: &State, job: &Job) -> bool {
 
 /// The jobs whose news may release it, fail it or hold it again.
 pub(super) fn watched_jobs(state: &State, job: &Job) -> Vec<JobKey> {
-    let keys = job.spec().life.depends_on.iter().map(|name| job.key.sibling(name));
+    let named = &job.spec().life.depends_on;
+    let behind = named.iter().flat_map(|name| dependencies::behind(state, job, name));
+    let keys = named.iter().map(|name| job.key.sibling(name)).chain(behind);
     let has_results = |key: &JobKey| state.job(key).is_none_or(|it| it.spec().has_results());
     keys.filter(|key| awaits_jobs(job) || (may_be_held_again(state, job) && has_results(key)))
         .collect()

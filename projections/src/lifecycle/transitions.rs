@@ -8,7 +8,7 @@ use orch_core::{
     RefusalKind, Seq, spec::Action, state::Job,
 };
 
-use crate::draft::Draft;
+use crate::{decide::reruns::restart_part, draft::Draft};
 
 enum Cell {
     To(JobPhase),
@@ -88,11 +88,8 @@ pub(crate) fn act(
         }
         (Cell::Partly, Some(group)) => {
             let index = index.filter(|_| action == Action::RestartInstance);
-            draft.emit(
-                actor,
-                cause,
-                JobPartRestarted { job: key, group: group.clone(), index, retries, message },
-            )
+            let part = JobPartRestarted { job: key, group: group.clone(), index, retries, message };
+            restart_part(draft, actor, cause, job, part)
         }
         (cell, _) => {
             let phase = if let Cell::To(phase) = cell { phase } else { JobPhase::Restarting };

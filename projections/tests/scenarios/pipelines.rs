@@ -190,3 +190,27 @@ fn at_format_1_a_finished_stage_waits_and_one_that_runs_is_refused() {
     assert_eq!(cluster.together(&[SUM, NEW_LOAD], false), "+load/0");
     assert_eq!(cluster.finish("load", 0), "+sum/0");
 }
+
+#[test]
+fn a_stage_waits_for_a_new_run_that_lies_behind_a_service() {
+    let (db, report) = ("name: db, depends_on: load", "name: report, kind: batch, depends_on: db");
+    for (code, moves, phase) in [(0, "+report/0", JobPhase::Running), (1, "", JobPhase::Failed)] {
+        let mut cluster = Cluster::of(&[("a", 4)]);
+        cluster.together(&[LOAD, db, report], false);
+        ["load", "report"].into_iter().for_each(|job| cluster.exit(job, 0, 0));
+        let changed = format!("{report}, command: [new]");
+        assert_eq!(cluster.together(&[&changed, db, NEW_LOAD], false), "+load/0");
+        assert_eq!((&*cluster.finish("load", code), cluster.phase_of("report")), (moves, phase));
+    }
+}
+
+#[test]
+fn nothing_waits_for_a_template_to_complete() {
+    let nightly = format!("{LOAD}, schedule: '@daily'");
+    let mut cluster = Cluster::of(&[("a", 4)]);
+    let said = cluster.try_together(&[SUM, &nightly], false).unwrap_err().message;
+    assert!(said.contains("never completes"), "{said}");
+    cluster.submit(SUM);
+    cluster.submit(&nightly);
+    assert_eq!(cluster.phase_of("sum"), JobPhase::Failed);
+}

@@ -190,6 +190,38 @@ fn a_group_does_not_build_on_results_that_are_out_of_date() {
     assert_eq!(cluster.moves_of(|it| it.succeed_in("map", 1)), "+sum/0");
 }
 
+fn two_groups(sum: &str) -> String {
+    format!(
+        "name: sweep, kind: batch, groups: {{map: {{command: [x]}}, sum: {{command: [x]{sum}}}}}"
+    )
+}
+
+#[test]
+fn a_group_that_gains_a_dependency_runs_again_after_it() {
+    let ordered = two_groups(", depends_on: map");
+    let mut cluster = sweep(&two_groups(""), &[]);
+    cluster.succeed_in("sum", 0);
+    assert_eq!(cluster.change(&ordered), "");
+    assert_eq!(cluster.moves_of(|it| it.succeed_in("map", 0)), "+sum/0");
+
+    let mut completed = sweep(&two_groups(""), &[]);
+    ["sum", "map"].into_iter().for_each(|group| completed.succeed_in(group, 0));
+    assert_eq!(completed.change(&ordered), "+map/0");
+    assert_eq!(completed.moves_of(|it| it.succeed_in("map", 0)), "+sum/0");
+}
+
+#[test]
+fn a_group_that_is_restarted_takes_along_those_built_on_its_success() {
+    let mut cluster = sweep(&two_groups(", depends_on: map"), &[]);
+    cluster.succeed_in("map", 0);
+    let order =
+        JobOrder::Act { action: Action::RestartGroup, group: Some(name("map")), index: None };
+    let restart = Command::OrderJob { job: job("sweep"), order, unprivileged: false };
+    let moves = cluster.moves_of(|it| it.command(restart));
+    assert!(moves.contains("-sum/0") && !moves.contains("+sum/0"), "{moves}");
+    assert_eq!(cluster.moves_of(|it| it.succeed_in("map", 0)), "+sum/0");
+}
+
 #[test]
 fn a_restart_begins_a_run_only_if_it_is_ordered_and_of_the_whole_job() {
     let mut cluster =

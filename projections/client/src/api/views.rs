@@ -205,7 +205,9 @@ impl JobSummary {
                 wanted: if spec.is_template() { 0 } else { wanted },
                 running: job.tally.of(InstanceState::Running),
                 healthy: job.healthy(),
-                succeeded: job.tally.of(InstanceState::Succeeded) + job.retired_successes(),
+                // A finished job keeps the attempts that a lower count leaves over.
+                succeeded: (job.tally.of(InstanceState::Succeeded) + job.retired_successes())
+                    .min(wanted.try_into().unwrap_or(u32::MAX)),
                 failed: job.tally.of(InstanceState::Failed),
             },
         }

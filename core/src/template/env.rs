@@ -3,7 +3,10 @@
 //! Only what the author wrote is syntax. What was put in is never looked into, so it arrives whole
 //! and ends no quote, value or line. A message never quotes any of it.
 
-use super::trace::{Origin, Span};
+use super::{
+    trace::{Origin, Span},
+    value::NO_VALUE,
+};
 
 /// How the author's own text reads outside quotes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +32,17 @@ const NOT_A_PAIR: &str = "it is not NAME=value";
 
 /// Each span comes with its line in the template.
 pub(super) fn read(spans: &[(usize, Span)], syntax: EnvSyntax) -> Result<Variables, String> {
+    read_lines(spans, Reading { syntax, is_loaded: false })
+}
+
+#[derive(Clone, Copy)]
+struct Reading {
+    syntax: EnvSyntax,
+    /// The lines are a secret's, whose writer may never have thought of comments.
+    is_loaded: bool,
+}
+
+fn read_lines(spans: &[(usize, Span)], reading: Reading) -> Result<Variables, String> {
     let (mut variables, mut tokens, mut number) = (Vec::new(), Vec::new(), None);
     let end = (0, Span::Written("\n".into()));
     for (line, span) in spans.iter().chain([&end]) {
@@ -40,7 +54,7 @@ pub(super) fn read(spans: &[(usize, Span)], syntax: EnvSyntax) -> Result<Variabl
         for c in text.chars() {
             if matches!(c, '\n' | '\r') {
                 let number = number.take().unwrap_or(*line);
-                let read = read_line(&std::mem::take(&mut tokens), syntax);
+                let read = read_line(&std::mem::take(&mut tokens), reading);
                 variables.extend(read.map_err(|why| format!("line {number}: {why}"))?);
             } else if c != BYTE_ORDER_MARK || !tokens.is_empty() {
                 number = number.or((!c.is_whitespace()).then_some(*line));
@@ -67,7 +81,7 @@ fn trimmed<'a, 'b>(tokens: &'a [Token<'b>]) -> &'a [Token<'b>] {
     &tokens[start..tokens.iter().rposition(counts).map_or(0, |last| last + 1)]
 }
 
-fn read_line(tokens: &[Token], syntax: EnvSyntax) -> Result<Variables, String> {
+fn read_line(tokens: &[Token], reading: Reading) -> Result<Variables, String> {
     match trimmed(tokens) {
         [] | [Written('#'), ..] => Ok(Vec::new()),
         [Put(Span::Value(text, _))] if text.trim().is_empty() => Ok(Vec::new()),
@@ -78,11 +92,20 @@ fn read_line(tokens: &[Token], syntax: EnvSyntax) -> Result<Variables, String> {
         [Put(Span::Value(file, _))] => {
             let lines = file.split_inclusive('\n').map(|line| Span::Written(line.into()));
             let lines: Vec<_> = (1..).zip(lines).collect();
-            read(&lines, syntax).map_err(|why| format!("in the text that it loads, {why}"))
+            read_lines(&lines, Reading { is_loaded: true, ..reading })
+                .map_err(|why| format!("in the text that it loads, {why}"))
         }
         line => {
             let at = line.iter().position(|it| matches!(it, Written('='))).ok_or(NOT_A_PAIR)?;
-            let (name, value) = (name(trimmed(&line[..at]))?, value(&line[at + 1..], syntax)?);
+            let (name, value) = (name(trimmed(&line[..at]))?, value(&line[at + 1..], reading)?);
+            let is_missing = |it: &Token| matches!(it, Put(span) if span.text() == NO_VALUE);
+            // In Nomad it is that text, which its files may count on.
+            if reading.syntax == EnvSyntax::Native
+                && value.contains(NO_VALUE)
+                && line.iter().any(is_missing)
+            {
+                return Err("a field that it puts in is missing; correct it, or use default".into());
+            }
             if value.contains('\0') {
                 return Err("a variable cannot hold a NUL byte; give the value as a file".into());
             }
@@ -108,9 +131,9 @@ fn name(tokens: &[Token]) -> Result<String, &'static str> {
     is_name.then(|| name.into()).ok_or(NOT_A_PAIR)
 }
 
-fn value(tokens: &[Token], syntax: EnvSyntax) -> Result<String, &'static str> {
+fn value(tokens: &[Token], reading: Reading) -> Result<String, &'static str> {
     let start = tokens.iter().position(|it| !it.is_blank()).unwrap_or(tokens.len());
-    let is_nomads = syntax == EnvSyntax::Nomad;
+    let is_nomads = reading.syntax == EnvSyntax::Nomad;
     let first = tokens.get(start);
     let has_quotes =
         is_nomads || matches!(first, Some(Written('"' | '\'') | Put(Span::Json { .. })));
@@ -125,9 +148,11 @@ fn value(tokens: &[Token], syntax: EnvSyntax) -> Result<String, &'static str> {
             Written('#') => {
                 let follows_blank = at > 0 && tokens[at - 1].is_blank();
                 let stands_apart = follows_blank && rest.first().is_none_or(Token::is_blank);
+                let is_plain_comment = (follows_blank || !reading.is_loaded)
+                    && rest.iter().all(|it| matches!(it, Written(_)));
                 if !(has_quotes || stands_apart || (follows_blank && at > start)) {
                     value.push('#');
-                } else if stands_apart || rest.iter().all(|it| matches!(it, Written(_))) {
+                } else if stands_apart || is_plain_comment {
                     break;
                 } else {
                     return Err("a # would cut off a value; put it in quotes, or spaces around it");

@@ -6,11 +6,13 @@ use super::Halt;
 
 /// A map with this key stands for that key's value wherever text is wanted.
 pub(super) const AS_TEXT: &str = "";
+/// What a missing field prints as.
+pub(super) const NO_VALUE: &str = "<no value>";
 
 pub(super) fn text(value: &Value) -> String {
     let joined = |parts: Vec<String>| parts.join(" ");
     match value {
-        Value::Null => "<no value>".into(),
+        Value::Null => NO_VALUE.into(),
         Value::String(text) => text.clone(),
         Value::Array(items) => format!("[{}]", joined(items.iter().map(text).collect())),
         Value::Object(map) => map.get(AS_TEXT).map(text).unwrap_or_else(|| {

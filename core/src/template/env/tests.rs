@@ -180,10 +180,20 @@ fn what_needs_a_guess_is_named_by_its_line_and_not_quoted() {
         (r#"A="\{{ key "s" }}""#, "nhunter2", "a backslash starts"),
         (r#"A=x#{{ key "s" }}"#, "hunter2", "a # would cut off"),
         (r#"A={{ key "s" }}"#, "hunter2\0", "NUL byte"),
+        (r#"{{ key "s" }}"#, "A=x#hunter2", "line 1: a # would cut off"),
         (r#"{{ key "s" }}"#, "A=1\nhunter2", "in the text that it loads, line 2: it is not"),
     ] {
         let said = read(&format!("Z={{{{ key \"s\" | len }}}}\n\n{line}\nY=1"), value, Nomad);
         assert!(said.starts_with("line 3: ") && said.contains(why), "{line}: {said}");
         assert!(!said.contains("hunter2"));
     }
+}
+
+#[test]
+fn a_missing_field_fails_a_native_template() {
+    let with = |line: &str| format!("{{{{ with nomadVar \"s\" }}}}{line}{{{{ end }}}}");
+    let secret = r#"{"password": "p"}"#;
+    assert!(read(&with("A={{ .pasword }}"), secret, Native).contains("is missing"));
+    assert_eq!(read(&with("A={{ .pasword }}"), secret, Nomad), "A=<no value>");
+    assert_eq!(read(&with(r#"A={{ .port | default "80" }} # {{ .x }}"#), secret, Native), "A=80");
 }

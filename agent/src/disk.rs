@@ -1,6 +1,11 @@
-//! How full the disk with the tasks' folders is.
+//! How full the disk with the tasks' folders is, and what else is mounted in them.
 
-use std::path::Path;
+use std::{
+    ffi::OsStr,
+    fs, io,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
 
 const MIN_FREE_BYTES: u64 = 64 << 20;
 /// Folders of small tasks use up inodes before bytes, and the log may share the disk.
@@ -54,5 +59,28 @@ impl Disk {
 
     fn margin(self) -> u64 {
         (self.bytes / 40).clamp(MIN_MARGIN_BYTES, MAX_MARGIN_BYTES)
+    }
+}
+
+/// The mount points at or below a folder, relative to it. Their data is not orch's.
+pub(crate) fn mounts_in(folder: &Path) -> Vec<PathBuf> {
+    let escaped = |byte: &u8| match byte {
+        b' ' | b'\t' | b'\n' | b'\\' => format!("\\{byte:03o}").into_bytes(),
+        _ => vec![*byte],
+    };
+    let Ok(folder) = folder.canonicalize() else { return Vec::new() };
+    let folder: Vec<u8> = folder.as_os_str().as_bytes().iter().flat_map(escaped).collect();
+    let below = |line: &[u8]| {
+        let point = Path::new(OsStr::from_bytes(line.split(|byte| *byte == b' ').nth(4)?));
+        Some(point.strip_prefix(OsStr::from_bytes(&folder)).ok()?.to_owned())
+    };
+    let table = fs::read("/proc/thread-self/mountinfo").unwrap_or_default();
+    table.split(|byte| *byte == b'\n').filter_map(below).collect()
+}
+
+pub(crate) fn check_unmounted(folder: &Path) -> io::Result<()> {
+    match mounts_in(folder).is_empty() {
+        true => Ok(()),
+        false => Err(io::Error::other("something is mounted in it")),
     }
 }

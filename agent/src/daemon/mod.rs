@@ -318,7 +318,9 @@ impl Agent {
                 let processes = &self.machine.processes;
                 self.reads.serve((request, read), has_ended, processes, &outbox.to_server);
             }
-            (LinkEvent::Found(watch, found), Some(_)) => self.preparer.found(watch, found),
+            (LinkEvent::Found(watch, found), Some(_)) => {
+                self.preparer.found(watch, found, self.reconciler.generation());
+            }
             (LinkEvent::Volumes(update), Some(outbox)) => {
                 self.preparer.volumes_updated(update, &outbox.to_server);
             }

@@ -21,14 +21,16 @@ use futures_util::future::BoxFuture;
 use orch_core::{
     AttemptId,
     ask::Exec,
-    spec::{DriverKind, GroupSpec, Signal, TaskSpec},
+    spec::{DriverKind, GroupSpec, TaskSpec},
 };
 pub(crate) use systemd::{is_usable as has_systemd, keep_unit_if_asked};
 use tokio::sync::mpsc;
 
 use crate::{
     lock,
-    process::{Execution, Launch, Processes, Route, RunEnd, RunEvent, RunId, Traces, Usage},
+    process::{
+        Execution, Launch, Processes, Reload, Route, RunEnd, RunEvent, RunId, Traces, Usage,
+    },
 };
 
 pub trait Driver: Send + Sync {
@@ -44,7 +46,7 @@ pub trait Driver: Send + Sync {
     fn stop(&self, id: RunId);
 
     /// Sends a signal to the task's first process, or to its programs if that is a shell.
-    fn signal(&self, id: RunId, signal: Signal) -> BoxFuture<'static, io::Result<()>>;
+    fn signal(&self, id: RunId, reload: Reload) -> BoxFuture<'static, io::Result<()>>;
 
     /// Runs a command where the task runs: as its user, with its environment, files and network.
     fn exec(&self, id: RunId, exec: Exec) -> BoxFuture<'static, io::Result<Execution>>;
@@ -213,8 +215,8 @@ impl Driver for Drivers {
         self.of(id).into_iter().for_each(|driver| driver.stop(id));
     }
 
-    fn signal(&self, id: RunId, signal: Signal) -> BoxFuture<'static, io::Result<()>> {
-        self.of(id).map_or_else(refusal, |driver| driver.signal(id, signal))
+    fn signal(&self, id: RunId, reload: Reload) -> BoxFuture<'static, io::Result<()>> {
+        self.of(id).map_or_else(refusal, |driver| driver.signal(id, reload))
     }
 
     fn exec(&self, id: RunId, exec: Exec) -> BoxFuture<'static, io::Result<Execution>> {

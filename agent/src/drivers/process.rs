@@ -3,10 +3,9 @@
 use std::io;
 
 use futures_util::future::BoxFuture;
-use orch_core::spec::Signal;
 
 use super::{Driver, Exec, Execution, Usage};
-use crate::process::{Launch, Processes, RunId};
+use crate::process::{Launch, Processes, Reload, RunId};
 
 impl Driver for Processes {
     fn launch(&self, launch: Launch) {
@@ -21,8 +20,8 @@ impl Driver for Processes {
         Processes::stop(self, id);
     }
 
-    fn signal(&self, id: RunId, signal: Signal) -> BoxFuture<'static, io::Result<()>> {
-        Box::pin(std::future::ready(self.signal_task(id, signal)))
+    fn signal(&self, id: RunId, reload: Reload) -> BoxFuture<'static, io::Result<()>> {
+        Box::pin(std::future::ready(self.signal_task(id, reload)))
     }
 
     fn exec(&self, id: RunId, exec: Exec) -> BoxFuture<'static, io::Result<Execution>> {

@@ -4,11 +4,19 @@
 
 use std::{sync::Arc, time::Duration};
 
-use orch_core::{Hash, Millis, ask::Exec, spec::OnChange};
+use orch_core::{
+    Hash, Millis,
+    ask::Exec,
+    spec::{JobKind, OnChange},
+};
 use tokio::time::{sleep, timeout};
 
 use super::{Message, blocking, layout::Layout, render, worker::Worker};
-use crate::{drivers::Driver, facts, process::News};
+use crate::{
+    drivers::Driver,
+    facts,
+    process::{News, Reload},
+};
 
 /// Changes that come closer together are answered together.
 const GATHER_FOR: Duration = Duration::from_millis(100);
@@ -81,10 +89,12 @@ impl Worker {
         match on_change {
             OnChange::Nothing => Ok(false),
             OnChange::Restart => Ok(true),
-            OnChange::Signal(signal) => match self.drivers.signal(self.recipe.id, *signal).await {
-                Ok(()) => Ok(false),
-                Err(error) => Err(format!("cannot signal it: {error}")),
-            },
+            OnChange::Signal(signal) => {
+                let is_batch = self.recipe.claim.spec.kind == JobKind::Batch;
+                let sent =
+                    self.drivers.signal(self.recipe.id, Reload { signal: *signal, is_batch });
+                sent.await.map(|()| false).map_err(|error| format!("cannot signal it: {error}"))
+            }
             OnChange::Script { command, timeout_ms, restart_on_error } => {
                 match self.script(command, *timeout_ms).await {
                     Err(_) if *restart_on_error => Ok(true),

@@ -153,6 +153,7 @@ impl Folders {
 
     /// Quick, and says whether nothing is left of it. [`Folders::empty_bin`] does the rest.
     pub(super) fn discard(&self, folder: &VolumeFolder) -> io::Result<bool> {
+        crate::disk::check_unmounted(&self.path(folder))?;
         match fs::rename(self.path(folder), self.bin(folder)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
             _ => {}
@@ -179,4 +180,36 @@ impl Folders {
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use rustix::thread::{UnshareFlags, unshare_unsafe};
+
+    use super::*;
+
+    #[test]
+    fn a_volume_is_not_deleted_through_a_mount_inside_it() {
+        let root = tempfile::tempdir().unwrap();
+        let folders = Folders(root.path().join("with space"));
+        let folder = VolumeFolder::try_from("00000001-7/db-0-data".to_owned()).unwrap();
+        let (inner, disk) = (folders.path(&folder).join("inner"), root.path().join("disk"));
+        [&inner, &disk].into_iter().for_each(|it| fs::create_dir_all(it).unwrap());
+        fs::write(disk.join("kept"), "").unwrap();
+        let with_mount = || {
+            // SAFETY: this flag leaves the table of descriptors shared.
+            if unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.is_err() {
+                return eprintln!("skipped, for want of root");
+            }
+            let script = r#"mount --make-rprivate / && mount --bind "$0" "$1""#;
+            let mount = Command::new("sh").args(["-c", script]).args([&disk, &inner]).status();
+            assert!(mount.unwrap().success());
+            assert!(folders.discard(&folder).is_err());
+            assert!(remove_folder(&folders.path(&folder)).is_err());
+        };
+        std::thread::scope(|scope| scope.spawn(with_mount).join()).unwrap();
+        assert!(disk.join("kept").exists());
+    }
 }

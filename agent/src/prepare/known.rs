@@ -47,6 +47,14 @@ impl Known {
         }
     }
 
+    /// Whether the answer would take a secret's value away.
+    pub(super) fn would_lose(&self, input: &Input, found: &Found) -> bool {
+        matches!(
+            (self.values.get(input), found),
+            (Some(Found::Secret(Some(_))), Found::Secret(None))
+        )
+    }
+
     /// Takes what an earlier agent knew, unless there is newer.
     pub(super) fn recall(&mut self, values: &[(Input, Found)]) {
         for (input, found) in values {

@@ -28,7 +28,7 @@ use std::{
 
 pub(crate) use given::wipe as wipe_secrets;
 use orch_core::{
-    AttemptId,
+    AttemptId, Generation,
     inputs::{Found, Input, Watch},
     link::FromAgent,
     volume::{VolumeName, VolumeUpdate},
@@ -259,7 +259,7 @@ impl Preparer {
         self.session.iter().for_each(|(watches, _)| drop(watches.send(watch.clone())));
     }
 
-    pub(crate) fn found(&mut self, watch: Watch, found: Found) {
+    pub(crate) fn found(&mut self, watch: Watch, found: Found, generation: Option<Generation>) {
         match (watch, found) {
             (Watch::Claim(_), _) => {}
             (Watch::Input(id, _), Found::Turn(turn)) => {
@@ -268,6 +268,13 @@ impl Preparer {
             }
             (Watch::Input(id, input), found) => {
                 let Some(tended) = self.attempts.get(&id) else { return };
+                // A log that has gone back may never have had it, and a default must not replace it.
+                let is_lost = generation != Some(id.generation)
+                    && tended.known.borrow().would_lose(&input, &found);
+                let found = match is_lost {
+                    true => Found::Unavailable("the log lacks it; set it again".into()),
+                    false => found,
+                };
                 tended.known.send_modify(|known| Arc::make_mut(known).learn(input, found));
             }
         }

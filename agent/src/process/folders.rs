@@ -81,6 +81,7 @@ impl Folders {
 
 /// With all that is in it, if it exists.
 pub(crate) fn remove_folder(folder: &Path) -> io::Result<()> {
+    crate::disk::check_unmounted(folder)?;
     match if_found(fs::remove_dir_all(folder)) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
             make_folders_writable(folder)?;

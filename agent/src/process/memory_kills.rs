@@ -23,6 +23,12 @@ const MAX_PAUSE: Duration = Duration::from_secs(5);
 /// For a command beside the task to turn out to be the victim.
 const AWAIT_GUESTS_FOR: Duration = Duration::from_secs(1);
 
+/// Since the boot, in all cgroups together.
+pub(crate) fn kills_on_host() -> Option<u64> {
+    let counts = std::fs::read_to_string("/proc/vmstat").ok()?;
+    counts.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+}
+
 /// A cgroup that has the memory controller.
 pub(crate) struct MemoryCgroup(Cgroup);
 
@@ -31,6 +37,17 @@ impl MemoryCgroup {
     pub(crate) fn of_process(pid: u32, name: &str) -> Option<Self> {
         let found = Cgroup::memory_of(pid)?;
         found.path().to_string_lossy().contains(name).then_some(MemoryCgroup(found))
+    }
+
+    /// Where Docker makes a container's, with either of its drivers, unless it is told otherwise.
+    pub(crate) fn of_container(id: &str) -> Option<Self> {
+        let trees =
+            [(CgroupVersion::V1, "/sys/fs/cgroup/memory"), (CgroupVersion::V2, "/sys/fs/cgroup")];
+        let places = trees.into_iter().flat_map(|(version, tree)| {
+            [format!("{tree}/docker/{id}"), format!("{tree}/system.slice/docker-{id}.scope")]
+                .map(|path| Cgroup { version, path: path.into(), controllers: Vec::new() })
+        });
+        places.map(MemoryCgroup).find(|it| it.kills().is_some())
     }
 
     /// `None` once the cgroup is gone.

@@ -51,15 +51,15 @@ pub(crate) use forker::serve_if_asked as fork_supervisors_if_asked;
 pub use launch::{ContainerLaunch, Launch, Mount, RunId, TASK_DIR_INSIDE};
 pub(crate) use launch::{INSTANCE_DIR_INSIDE, Route, SECRETS_DIR_INSIDE, folder_of};
 pub(crate) use lease::remaining as lease_remaining;
-pub(crate) use memory_kills::MemoryCgroup;
+pub(crate) use memory_kills::{MemoryCgroup, kills_on_host};
 use orch_core::{
     AttemptId,
     ask::{Exec, OutputStart},
     link::{OutputChunk, OutputRead, OutputStream},
-    spec::Signal,
 };
 pub(crate) use output::{doubt_output, surplus};
 pub(crate) use procfs::{Identity, Usage, is_host_halting, usage_from};
+pub use shell::Reload;
 pub(crate) use shell::{Delivery, ShellStop, reload as shell_reload};
 pub(crate) use signals::{os_signal, signal_file};
 use tokio::{
@@ -188,14 +188,13 @@ impl Processes {
         running.ok_or_else(|| io::Error::other("the task is not running"))
     }
 
-    pub(crate) fn signal_task(&self, id: RunId, signal: Signal) -> io::Result<()> {
+    pub(crate) fn signal_task(&self, id: RunId, reload: Reload) -> io::Result<()> {
         let Running { supervisor, first, .. } = self.running(id)?;
         let first = Identity::of_number(first).filter(|first| first.is_child_of(supervisor));
-        match first.and_then(|first| shell::reload(first, signal)) {
-            Some(all) => all.into_iter().try_for_each(|(process, signal)| process.signal(signal)),
-            None => {
-                supervisor.signal_with(supervisor::pass_on_signal(), os_signal(signal).as_raw())
-            }
+        match first.and_then(|first| shell::reload(first, reload)) {
+            Some(all) => all?.into_iter().try_for_each(|(process, signal)| process.signal(signal)),
+            None => supervisor
+                .signal_with(supervisor::pass_on_signal(), os_signal(reload.signal).as_raw()),
         }
     }
 

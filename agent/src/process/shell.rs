@@ -6,7 +6,7 @@
 
 use std::{
     collections::HashMap,
-    fs,
+    fs, io,
     time::{Duration, Instant},
 };
 
@@ -27,6 +27,14 @@ const MAX_NESTING: u32 = 32;
 
 /// A signal that is to be sent.
 pub(crate) type Delivery = (Identity, Signal);
+
+/// A signal that is to leave the task running.
+#[derive(Clone, Copy, Debug)]
+pub struct Reload {
+    pub signal: spec::Signal,
+    /// It must end no program behind a shell, which would go on and report a success.
+    pub is_batch: bool,
+}
 
 /// A process that has not exited, as it stands to one signal.
 struct Process {
@@ -52,7 +60,7 @@ impl Process {
         let role = match shell_script(&words).map(|position| &words[position]) {
             None => Role::Program,
             Some(script) if !traps(script, &stat, signal) => Role::Shell,
-            Some(script) if has_word(script, "wait") => Role::Program,
+            Some(script) if has_command(script, "wait") => Role::Program,
             Some(_) => Role::TrappingShell,
         };
         Some(Process { id, pid, stat, role })
@@ -107,21 +115,56 @@ fn has_word(script: &str, word: &str) -> bool {
     words.any(|it| it.eq_ignore_ascii_case(word))
 }
 
+fn has_command(script: &str, command: &str) -> bool {
+    const LEADING: [&str; 8] = ["if", "then", "elif", "else", "while", "until", "do", "!"];
+    script.split(|c| "\n;&|(){}".contains(c)).any(|simple| {
+        let first = simple.split_whitespace().find(|word| !LEADING.contains(word));
+        first.is_some_and(|word| word.trim_end_matches(['\'', '"']) == command)
+    })
+}
+
+/// Whether one process's input is a pipe that takes another's output.
+fn reads_from(reader: Identity, writer: Identity) -> bool {
+    let link = |id: Identity, fd| fs::read_link(format!("/proc/{}/fd/{fd}", id.pid()?)).ok();
+    link(reader, 0).is_some_and(|input| {
+        input.as_os_str().as_encoded_bytes().starts_with(b"pipe:")
+            && [1, 2].into_iter().any(|fd| link(writer, fd).as_ref() == Some(&input))
+    })
+}
+
+/// The stop of a program that has taken its shell's place after `exec > >(tee log)`. `None` unless
+/// it has such a reader, which ends by itself.
+pub(crate) fn stop_sparing_readers(
+    first: Identity,
+    top: Pid,
+    signal: spec::Signal,
+) -> Option<Vec<Delivery>> {
+    let group = first.stat()?.group;
+    let all = procfs::trees(procfs::children(top)).filter(|(_, stat)| stat.group == group);
+    let (readers, others): (Vec<_>, Vec<_>) = all.partition(|(id, _)| reads_from(*id, first));
+    let deliveries = others.into_iter().map(|(id, _)| (id, os_signal(signal)));
+    (!readers.is_empty()).then(|| deliveries.collect())
+}
+
 fn shell(first: Identity, signal: spec::Signal) -> Option<Process> {
     Process::of(first, signal).filter(|it| it.role != Role::Program && signal != spec::Signal::Kill)
 }
 
-/// Who gets a signal that is to leave the task running. `None` unless `first` is a shell.
+/// Who gets it. `None` unless `first` is a shell.
 ///
 /// Those that handle it do. Only if none does, it goes to the programs that head a pipeline or
 /// stand alone.
-pub(crate) fn reload(first: Identity, signal: spec::Signal) -> Option<Vec<Delivery>> {
-    let (all, signal) = (shell(first, signal)?.receivers(signal, 0), os_signal(signal));
+pub(crate) fn reload(first: Identity, asked: Reload) -> Option<io::Result<Vec<Delivery>>> {
+    let all = shell(first, asked.signal)?.receivers(asked.signal, 0);
+    let signal = os_signal(asked.signal);
     let (mut chosen, others): (Vec<_>, Vec<_>) = all.into_iter().partition(|it| it.handles(signal));
-    if chosen.is_empty() {
+    if chosen.is_empty() && asked.is_batch {
+        let why = format!("no program behind its shell handles {}", asked.signal);
+        return Some(Err(io::Error::other(why)));
+    } else if chosen.is_empty() {
         chosen.extend(others.into_iter().filter(|it| it.reads_a_pipe() != Some(true)));
     }
-    Some(chosen.into_iter().map(|process| (process.id, signal)).collect())
+    Some(Ok(chosen.into_iter().map(|process| (process.id, signal)).collect()))
 }
 
 /// The stop of a task whose first process is a shell.
@@ -174,7 +217,7 @@ impl ShellStop {
         if top != shell.pid {
             let mut orphans = procfs::children(top);
             orphans.retain(|pid| *pid != shell.pid);
-            stop.signal_group_from(orphans);
+            stop.signal_group_from(orphans, None);
         }
         stop.reach(shell);
         Some(stop)
@@ -214,18 +257,19 @@ impl ShellStop {
                     keys.contains(&signal) && keys.iter().all(|it| process.stat.ignored.has(*it));
                 self.due.push((id, if is_deaf { Signal::TERM } else { signal }));
                 self.due.extend(process.stat.is_stopped.then_some((id, Signal::CONT)));
-                let started = self.signal_group_from(procfs::children(process.pid));
+                let started = self.signal_group_from(procfs::children(process.pid), Some(id));
                 self.awaited.extend(started);
             }
         }
     }
 
     /// Signals these and their descendants, as far as they are in the task's process group. Gives
-    /// those that do not ignore it.
-    fn signal_group_from(&mut self, tops: Vec<Pid>) -> Vec<Identity> {
+    /// those that do not ignore it. One that reads the program's output ends with that.
+    fn signal_group_from(&mut self, tops: Vec<Pid>, program: Option<Identity>) -> Vec<Identity> {
         let (signal, mut listening) = (os_signal(self.signal), Vec::new());
         for (id, stat) in procfs::trees(tops).filter(|(_, stat)| stat.group == self.group) {
-            self.due.push((id, signal));
+            let is_spared = program.is_some_and(|program| reads_from(id, program));
+            self.due.extend((!is_spared).then_some((id, signal)));
             listening.extend((!stat.ignored.has(signal)).then_some(id));
         }
         listening
@@ -270,6 +314,9 @@ impl ShellStop {
             receivers.iter().flatten().any(|it| it.handles(signal) || it.stat.ignored.has(signal))
         };
         let (mut any_runs, mut is_fed) = (false, false);
+        // After `exec > >(tee log)`, the reader is older than what it reads from.
+        let writers: Vec<_> =
+            commands.iter().map(|it| it.id).filter(|id| outlives_it(*id)).collect();
         for command in commands {
             let process = Process::of(command.id, asked);
             if let Some(process) = process.as_ref().filter(|_| !command.is_signalled) {
@@ -281,7 +328,8 @@ impl ShellStop {
             is_fed |= outlives;
             let Some(process) = process else { continue };
             any_runs = true;
-            if is_fed && !outlives && process.reads_a_pipe() != Some(false) {
+            let reads_one = is_fed && process.reads_a_pipe() != Some(false);
+            if !outlives && (reads_one || writers.iter().any(|it| reads_from(command.id, *it))) {
                 command.fed_at = Some(Instant::now());
             }
             if !command.is_signalled && command.fed_at.is_none_or(|at| at.elapsed() > DRAIN_FOR) {

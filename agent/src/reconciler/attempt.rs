@@ -306,6 +306,11 @@ impl Attempt {
                 if goes_on && !self.is_being_left(position) {
                     return self.restart_or_end(position, code, now);
                 }
+                // Such as a sidecar's last upload, of which the other tasks' success says nothing.
+                if matches!(end, RunEnd::OutOfMemory { .. }) && !self.is_stopping() {
+                    let failed = self.fail(position, code, "");
+                    return self.change().tasks[position].phase = failed;
+                }
                 // The claim has lost why it was stopped, and the other tasks must not go on alone.
                 if is_work(self.role(position)) && !self.is_ending() {
                     self.order_stop(StopOrder::Evicted);

@@ -312,6 +312,11 @@ impl Reconciler {
         self.link == Link::Current
     }
 
+    /// That of the log, once a server has answered.
+    pub(crate) fn generation(&self) -> Option<orch_core::Generation> {
+        self.slice.cursor.map(|cursor| cursor.generation)
+    }
+
     /// What the attempts hold, and how many are in each state.
     pub(crate) fn workload(&self) -> (orch_core::Load, orch_core::metrics::Counts) {
         let mut states = orch_core::metrics::Counts::default();

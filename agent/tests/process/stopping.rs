@@ -13,6 +13,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 pub(crate) fn all() -> Vec<Trial> {
     let mut all = trials![
         a_stop_sends_the_chosen_signal_once,
+        a_stop_spares_the_logger_that_a_shell_has_put_behind_its_program,
         a_stop_may_come_before_the_start_or_after_the_end,
         a_leased_run_does_not_start_without_a_lease,
         a_shortened_lease_ends_leased_runs_only,
@@ -51,6 +52,18 @@ fn a_stop_sends_the_chosen_signal_once() {
     host.release();
     assert_eq!(host.ended(), exited(3));
     assert_eq!(host.stdout(), "ready\nsignalled\n");
+}
+
+fn a_stop_spares_the_logger_that_a_shell_has_put_behind_its_program() {
+    let app = "trap 'sleep 0.2; echo saved; sleep 0.2; exit 3' TERM; echo ready; sleep 900 & wait";
+    for line in ["APP > >(cat); true", "exec > >(cat); APP; true", "exec > >(cat); exec APP"] {
+        let mut host = Host::new();
+        let line = line.replace("APP", r#"sh -c "$0""#);
+        host.start(command(RUN, &["bash", "-c", &line, app]));
+        host.await_stdout("ready");
+        host.processes.stop(RUN);
+        assert_eq!((host.ended(), &*host.stdout()), (exited(3), "ready\nsaved\n"), "{line}");
+    }
 }
 
 fn a_stop_may_come_before_the_start_or_after_the_end() {

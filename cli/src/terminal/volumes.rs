@@ -43,7 +43,7 @@ pub(crate) fn deletions(deleted: &[&VolumeSummary], pending: &[&VolumeSummary]) 
         VolumeState::Missing => format!("Gave up {}, which its host cannot find.\n", described(it)),
         _ => format!("Deleted {}.\n", described(it)),
     });
-    let until = "is being deleted; a host that is away does so once it is back";
+    let until = "is being deleted, once its host is there and nothing is mounted in it";
     deleted.chain(pending.iter().map(|it| format!("{} {until}.\n", described(it)))).collect()
 }
 

@@ -95,7 +95,8 @@ fn a_new_history_on_purpose_takes_in_what_runs_and_deletes_no_secret() {
     let mut orch = Machine::up();
     orch.set_secret("word", "hunter2");
     orch.ok(&["run", "--name", "done", "--", "true"]);
-    orch.submit(&idle_service("web", ""));
+    let template = r#"templates: [{destination: word, text: '{{ keyOrDefault "word" "none" }}'}]"#;
+    orch.submit(&idle_service("web", template));
     let pids = orch.wait_for_pids("web", 1);
     orch.daemon.terminate();
     orch.run(&["store", "reset", "log"]).exits(1).says("is not lost");
@@ -107,6 +108,7 @@ fn a_new_history_on_purpose_takes_in_what_runs_and_deletes_no_secret() {
     orch.ok(&["store", "reset", "log"]);
     orch.start();
     wait_until("the task to be taken in", || orch.run(&["status", "web"]).code == 0);
+    orch.wait_for_job("web", "its secret to be missed", |job| job.to_string().contains("lacks it"));
     assert_eq!(orch.wait_for_pids("web", 1), pids);
     orch.run(&["status", "done"]).exits(1);
     wait_until("a sweep", || orch.daemon.log().contains("keeping 1 stored value"));

@@ -16,7 +16,7 @@ use super::{
     room::{self, Holding, Piece, Size, Stream},
 };
 use crate::{
-    disk::Disk,
+    disk::{Disk, mounts_in},
     journal::{Kept, KeptList, Past},
     process::{Processes, surplus},
 };
@@ -143,7 +143,10 @@ impl Retention {
         }
         for piece in pieces {
             match piece {
-                Piece::Folder(id) => folders.push(id),
+                Piece::Folder(id) => {
+                    tracing::warn!("the disk is full, so the folder of attempt {id} goes early");
+                    folders.push(id);
+                }
                 Piece::Oldest { id, stream, bytes } => {
                     let size = format_bytes(bytes);
                     tracing::warn!("the disk is short, so attempt {id} loses {size} of its output");
@@ -151,12 +154,6 @@ impl Retention {
                     self.sizes.remove(&id);
                 }
             }
-        }
-        if !folders.is_empty() {
-            tracing::warn!(
-                "the disk is full, so {} folders of ended tasks go early",
-                folders.len()
-            );
         }
         self.remove(folders, now)
     }
@@ -189,17 +186,6 @@ fn measure(folder: &Path, closing: &CancellationToken) -> Size {
 
 /// The attempts in whose folders a task has left a mount, which holds data that is not orch's.
 fn with_mounts(root: &Path) -> HashSet<AttemptId> {
-    let escaped = |byte: &u8| match byte {
-        b' ' | b'\t' | b'\n' | b'\\' => format!("\\{byte:03o}").into_bytes(),
-        _ => vec![*byte],
-    };
-    let root: Vec<u8> = root.as_os_str().as_encoded_bytes().iter().flat_map(escaped).collect();
-    let attempt = |line: &[u8]| {
-        let point = line.split(|byte| *byte == b' ').nth(4)?;
-        let name =
-            point.strip_prefix(&root[..])?.strip_prefix(b"/")?.split(|it| *it == b'/').next()?;
-        str::from_utf8(name).ok()?.parse().ok()
-    };
-    let table = fs::read("/proc/thread-self/mountinfo").unwrap_or_default();
-    table.split(|byte| *byte == b'\n').filter_map(attempt).collect()
+    let attempt = |point: &PathBuf| point.iter().next()?.to_str()?.parse().ok();
+    mounts_in(root).iter().filter_map(attempt).collect()
 }

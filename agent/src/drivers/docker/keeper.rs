@@ -191,7 +191,8 @@ impl Keeper {
             Ok(output) => Some(output),
             Err(error) => return Some(start_failed(&error)),
         };
-        match engine.post(&format!("/containers/{container}/start"), &Value::Null).await {
+        let path = format!("/containers/{container}/start");
+        match self.mishaps.during_start(container, engine.post(&path, &Value::Null)).await {
             Err(error @ EngineError::Refused { .. }) => return Some(start_failed(&error)),
             // It may have started all the same.
             Err(EngineError::Down(_)) => output = None,

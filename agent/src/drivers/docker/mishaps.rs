@@ -23,13 +23,14 @@ use super::{
 };
 use crate::{
     drivers::systemd::is_host_stopping,
-    process::{MemoryCgroup, RunEnd, os_signal},
+    process::{MemoryCgroup, RunEnd, kills_on_host, os_signal},
 };
 
 /// Under cgroup v1 the engine hears nothing when the whole host runs out of memory.
 const COUNT_EVERY: Duration = Duration::from_secs(2);
 /// v1 tells the engine before it kills, and also when the victim is elsewhere.
 const KILL_FOLLOWS_WITHIN: Duration = Duration::from_millis(250);
+const COUNT_AT_START_EVERY: Duration = Duration::from_millis(2);
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -40,6 +41,8 @@ pub(super) struct Mishaps {
     cgroup: OnceCell<MemoryCgroup>,
     /// `None` leaves it to the engine's last word.
     lost_a_process: Cell<Option<bool>>,
+    /// A kill in its first moments, before the engine listens for any.
+    lost_one_at_start: Cell<bool>,
     was_signalled: Cell<bool>,
     /// The keeper has begun its own stop.
     pub is_stopping: Cell<bool>,
@@ -48,6 +51,31 @@ pub(super) struct Mishaps {
 }
 
 impl Mishaps {
+    /// Counts kills while the engine starts the container, which may be gone a moment later.
+    pub(super) async fn during_start<T>(&self, id: &str, start: impl Future<Output = T>) -> T {
+        // The host's count when the container's own was last seen to be zero.
+        let mut cleared_at = None;
+        let mut look = || {
+            let on_host = kills_on_host();
+            let _ = MemoryCgroup::of_container(id).map(|found| self.cgroup.set(found));
+            match self.cgroup.get().map(MemoryCgroup::kills) {
+                None => {}
+                Some(Some(0)) => cleared_at = on_host,
+                Some(Some(_)) => self.lost_one_at_start.set(true),
+                // It has gone unseen while the kernel killed something, so its success is unproved.
+                Some(None) => self.lost_one_at_start.update(|it| it || cleared_at != on_host),
+            }
+        };
+        let mut start = std::pin::pin!(start);
+        loop {
+            let started = timeout(COUNT_AT_START_EVERY, &mut start).await;
+            look();
+            if let Ok(reply) = started {
+                return reply;
+            }
+        }
+    }
+
     pub(super) fn started(&self, container: &str, pid: u32) {
         let _ = MemoryCgroup::of_process(pid, container).map(|found| self.cgroup.set(found));
         self.pid.set(pid);
@@ -128,7 +156,8 @@ impl Mishaps {
         let path = format!("/containers/{}/json", orders.container);
         let details = timeout(PATIENCE, orders.engine.get(&path)).await;
         let details = details.ok().and_then(Result::ok).unwrap_or(Value::Null);
-        if self.lost_a_process.get().unwrap_or(details["State"]["OOMKilled"] == true) {
+        let said = details["State"]["OOMKilled"] == true;
+        if self.lost_one_at_start.get() || self.lost_a_process.get().unwrap_or(said) {
             return out_of_memory(&details);
         }
         if self.is_stopping.get() {

@@ -34,7 +34,7 @@ use std::{
 
 use futures_util::future::BoxFuture;
 pub(crate) use keeper::keep_container_if_asked;
-use orch_core::{AttemptId, Hash, ask::Exec, spec::Signal};
+use orch_core::{AttemptId, Hash, ask::Exec};
 
 use serde_json::{Value, json};
 use tokio::{
@@ -47,7 +47,9 @@ use self::engine::{Engine, EngineError, Reply, if_found};
 use super::Driver;
 use crate::{
     lock,
-    process::{ContainerLaunch, Execution, Launch, Processes, Route, RunEvent, RunId, Usage},
+    process::{
+        ContainerLaunch, Execution, Launch, Processes, Reload, Route, RunEvent, RunId, Usage,
+    },
 };
 
 const AGENT_LABEL: &str = "orch.agent";
@@ -180,9 +182,9 @@ impl Driver for Docker {
         lock(&self.0.runs).get(&id).into_iter().for_each(|run| run.stop.cancel());
     }
 
-    fn signal(&self, id: RunId, signal: Signal) -> BoxFuture<'static, io::Result<()>> {
+    fn signal(&self, id: RunId, reload: Reload) -> BoxFuture<'static, io::Result<()>> {
         let (engine, name) = (self.0.engine.clone(), self.0.container_name(id));
-        Box::pin(async move { Ok(signals::reload(&engine, &name, signal).await?) })
+        Box::pin(async move { signals::reload(&engine, &name, reload).await })
     }
 
     fn exec(&self, id: RunId, exec: Exec) -> BoxFuture<'static, io::Result<Execution>> {

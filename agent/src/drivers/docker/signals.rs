@@ -11,7 +11,7 @@ use super::{
     engine::{Engine, EngineError, Reply},
     keeper::process_in,
 };
-use crate::process::{Delivery, Identity, ShellStop, shell_reload};
+use crate::process::{Delivery, Identity, Reload, ShellStop, shell_reload};
 
 /// A running container whose processes can be seen from here.
 struct Inside<'a> {
@@ -59,13 +59,13 @@ impl<'a> Inside<'a> {
 }
 
 /// Sends a signal that is to leave the container running.
-pub(super) async fn reload(engine: &Engine, container: &str, signal: Signal) -> Reply<()> {
+pub(super) async fn reload(engine: &Engine, container: &str, reload: Reload) -> io::Result<()> {
     let inside = Inside::of(engine, container).await?;
-    let behind_shell = inside.and_then(|it| Some((shell_reload(it.command, signal)?, it)));
+    let behind_shell = inside.and_then(|it| Some((shell_reload(it.command, reload)?, it)));
     let Some((deliveries, inside)) = behind_shell else {
-        return engine.signal(container, signal.as_str()).await;
+        return Ok(engine.signal(container, reload.signal.as_str()).await?);
     };
-    for delivery in deliveries {
+    for delivery in deliveries? {
         inside.send(delivery).await?;
     }
     Ok(())

@@ -20,7 +20,7 @@ use std::{
 
 use futures_util::future::BoxFuture;
 pub(crate) use keeper::keep_unit_if_asked;
-use orch_core::{ask::Exec, spec::Signal};
+use orch_core::ask::Exec;
 use tokio::{runtime::Handle, sync::mpsc};
 use tokio_util::sync::CancellationToken;
 
@@ -31,7 +31,7 @@ use self::{
 use super::{Driver, refusal};
 use crate::{
     lock,
-    process::{self, Execution, Launch, Processes, RunEvent, RunId, Usage},
+    process::{self, Execution, Launch, Processes, Reload, RunEvent, RunId, Usage},
 };
 
 const HELD: &str = "it is held: run it without `--unit-state loaded` or `hold` to start it";
@@ -116,11 +116,11 @@ impl Driver for Systemd {
         lock(&self.0.stops).get(&id).into_iter().for_each(CancellationToken::cancel);
     }
 
-    fn signal(&self, id: RunId, signal: Signal) -> BoxFuture<'static, io::Result<()>> {
+    fn signal(&self, id: RunId, reload: Reload) -> BoxFuture<'static, io::Result<()>> {
         if !self.folder(id).exists() {
-            return self.0.processes.signal(id, signal);
+            return self.0.processes.signal(id, reload);
         }
-        let signal = process::os_signal(signal).as_raw();
+        let signal = process::os_signal(reload.signal).as_raw();
         self.ask(id, move |systemd, name| systemd.kill(name, "main", signal))
     }
 

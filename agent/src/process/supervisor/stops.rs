@@ -6,7 +6,12 @@ use orch_core::spec::shell_script;
 use rustix::process::{Signal, getpid, kill_process_group, test_kill_process_group};
 
 use super::Supervisor;
-use crate::process::{RunEnd, lease, procfs::Identity, shell::ShellStop, signals::os_signal};
+use crate::process::{
+    RunEnd, lease,
+    procfs::Identity,
+    shell::{ShellStop, stop_sparing_readers},
+    signals::os_signal,
+};
 
 impl Supervisor<'_> {
     /// The end of a run whose first process has exited with `code`.
@@ -46,9 +51,16 @@ impl Supervisor<'_> {
     pub(super) fn stop(&mut self) {
         let Some(main) = self.main.filter(|_| !self.is_stopping()) else { return };
         let signal = self.orders.launch.stop_signal;
-        match Identity::of(main).and_then(|main| ShellStop::begin(main, getpid(), signal)) {
-            Some(stop) => self.shell = Some((stop, lease::now())),
-            None => drop(kill_process_group(main, os_signal(signal))),
+        let first = Identity::of(main);
+        let was_a_shell = first.filter(|_| shell_script(&self.orders.launch.command).is_some());
+        if let Some(stop) = first.and_then(|it| ShellStop::begin(it, getpid(), signal)) {
+            self.shell = Some((stop, lease::now()));
+        } else if let Some(due) =
+            was_a_shell.and_then(|it| stop_sparing_readers(it, getpid(), signal))
+        {
+            due.into_iter().for_each(|(process, signal)| drop(process.signal(signal)));
+        } else {
+            let _ = kill_process_group(main, os_signal(signal));
         }
         self.start_grace();
     }

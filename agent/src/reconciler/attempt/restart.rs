@@ -34,7 +34,7 @@ impl Attempt {
         self.change().tasks[position].phase = next;
     }
 
-    fn fail(&mut self, position: usize, code: i32, more: &str) -> Phase {
+    pub(super) fn fail(&mut self, position: usize, code: i32, more: &str) -> Phase {
         let kill = self.claim.progress.tasks[position].out_of_memory;
         let reason = kill.map(|_| EndReason::OutOfMemory);
         let verdict =

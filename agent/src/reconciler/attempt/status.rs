@@ -1,6 +1,8 @@
 //! How the states of an attempt's tasks add up to its own.
 
-use orch_core::{AttemptStatus, InstanceState, TaskStatus, recall::Recollection, spec::TaskRole};
+use orch_core::{
+    AttemptStatus, EndReason, InstanceState, TaskStatus, recall::Recollection, spec::TaskRole,
+};
 
 use super::{Attempt, Saving, cut, order::is_work};
 use crate::reconciler::claim::Phase;
@@ -34,7 +36,9 @@ impl Attempt {
         let finished = !tasks.is_empty() && self.those(|role| !role.sidecar).all(succeeded);
         let stopped = self.those(is_work).find(|position| tasks[*position].state == Stopped);
         match (&self.claim.progress.verdict, stopped) {
-            (Some(verdict), _) if !finished => verdict.clone(),
+            (Some(verdict), _) if !finished || verdict.reason == Some(EndReason::OutOfMemory) => {
+                verdict.clone()
+            }
             (_, Some(position)) if !self.leader().is_some_and(succeeded) => {
                 plain(Stopped, tasks[position].exit_code)
             }

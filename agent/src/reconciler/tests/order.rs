@@ -150,6 +150,18 @@ fn the_leaders_success_ends_the_instance_as_a_success() {
 }
 
 #[test]
+fn a_kill_for_memory_fails_a_task_that_is_being_left() {
+    for roles in [[TaskRole { leader: true, ..MAIN }, MAIN], [MAIN, SIDECAR]] {
+        let mut bench = assigned(JobKind::Batch, &roles, |_| {});
+        bench.started(first(1));
+        bench.ran(first(0), 0);
+        bench.ended(first(1), crate::process::RunEnd::OutOfMemory { limit: 1, peak: 1 });
+        let status = bench.last_status();
+        assert_eq!((status.state, status.reason), (Failed, Some(EndReason::OutOfMemory)));
+    }
+}
+
+#[test]
 fn a_reboot_while_the_rest_are_stopped_keeps_the_leaders_success() {
     let roles = [TaskRole { leader: true, ..MAIN }, MAIN];
     for end in [RunEnd::Exited { code: 143 }, RunEnd::SupervisorDied, RunEnd::HostRestarted] {

@@ -16,6 +16,7 @@ use orch_core::{
 use super::{
     Fixture,
     host::{AWAIT_RELEASE, Host},
+    shells::HANGUP,
 };
 use crate::fixture::{RUN, all_pids, exited, is_running, wait_until};
 
@@ -74,12 +75,12 @@ fn signals_arrive_and_a_stop_sends_the_chosen_one<F: Fixture>(mut host: Host<F>)
     let launch = host.shell(&format!("{traps}; echo ready; {AWAIT_RELEASE}"));
     host.start(Launch { stop_signal: Signal::Usr2, ..launch });
     host.await_stdout("ready");
-    host.ask(async |drivers| drivers.signal(RUN, Signal::Hup).await).unwrap();
+    host.ask(async |drivers| drivers.signal(RUN, HANGUP).await).unwrap();
     host.await_stdout("hup");
     host.drivers().stop(RUN);
     assert_eq!(host.ended(), exited(3));
     assert_eq!(host.stdout(), "ready\nhup\nbye\n");
-    assert!(host.ask(async |drivers| drivers.signal(RUN, Signal::Hup).await).is_err());
+    assert!(host.ask(async |drivers| drivers.signal(RUN, HANGUP).await).is_err());
 }
 
 fn stubborn<F: Fixture>(host: &Host<F>) -> Launch {

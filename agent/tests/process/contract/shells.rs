@@ -4,7 +4,7 @@ use std::fs;
 
 use orch_agent::{
     drivers::Driver,
-    process::{Launch, RunEnd, RunId},
+    process::{Launch, Reload, RunEnd, RunId},
 };
 use orch_core::spec::{Limits, Signal};
 
@@ -17,10 +17,13 @@ trap 'echo reloaded' HUP
 echo ready
 while [ -e $DIR/held ]; do sleep 0.05; done";
 
+pub(super) const HANGUP: Reload = Reload { signal: Signal::Hup, is_batch: false };
+
 pub(super) fn all<F: Fixture>() -> Vec<Case<F>> {
     vec![
         ("a_program_behind_a_shell_is_reloaded_and_gets_its_grace", reload_and_grace::<F>),
         ("a_stop_behind_a_shell_is_prompt_and_starts_nothing_more", prompt_stop::<F>),
+        ("a_reload_ends_no_program_of_a_batch_pipeline", unhandled_reload::<F>),
         ("a_kill_for_memory_anywhere_ends_the_task_as_such", memory_kill::<F>),
     ]
 }
@@ -47,11 +50,12 @@ fn reload_and_grace<F: Fixture>(mut host: Host<F>) {
         ("(APP; echo next) | cat; echo next", Signal::Term, 0),
         ("APP; echo next", Signal::Winch, 3),
         ("sleep 900 & APP & wait", Signal::Term, 3),
+        ("trap : HUP; APP; echo please wait", Signal::Term, 3),
     ];
     for ((line, stop_signal, code), run) in lines.into_iter().zip(0..) {
         let id = RunId { run, ..RUN };
         let from = start(&mut host, id, &line.replace("APP", "sh $DIR/app"), stop_signal);
-        host.ask(async |drivers| drivers.signal(id, Signal::Hup).await).unwrap();
+        host.ask(async |drivers| drivers.signal(id, HANGUP).await).unwrap();
         await_last_line(&host, from, "reloaded");
         host.drivers().stop(id);
         assert_eq!(host.ended(), exited(code), "{line}");
@@ -65,6 +69,15 @@ fn reload_and_grace<F: Fixture>(mut host: Host<F>) {
     host.drivers().stop(id);
     assert_eq!(host.ended(), exited(0));
     assert_eq!(&host.stdout()[from..], "ready\nsaved\n");
+}
+
+fn unhandled_reload<F: Fixture>(mut host: Host<F>) {
+    start(&mut host, RUN, "echo ready; sleep 900 | cat; echo next", Signal::Term);
+    let reload = Reload { is_batch: true, ..HANGUP };
+    let refusal = host.ask(async |drivers| drivers.signal(RUN, reload).await).unwrap_err();
+    assert!(refusal.to_string().contains("handles SIGHUP"), "{refusal}");
+    host.drivers().stop(RUN);
+    assert_eq!((host.ended(), &*host.stdout()), (exited(143), "ready\n"));
 }
 
 /// The kill timeout is an hour.

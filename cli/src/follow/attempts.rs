@@ -6,7 +6,7 @@ use orch_client::{
     Client, ClientError,
     api::{EventsQuery, Instance, Position},
 };
-use orch_core::{AttemptId, AttemptStatus, EndReason, InstanceState, JobKey, Name, Seq};
+use orch_core::{AttemptId, EndReason, InstanceState, JobKey, Name, Seq, TaskStatus};
 use serde::Deserialize;
 use tokio::time::timeout;
 
@@ -56,6 +56,15 @@ pub(super) async fn placed(
     }
 }
 
+/// The part of a `job_state_updated` that tells whether anything ran.
+#[derive(Deserialize)]
+struct Reported {
+    state: InstanceState,
+    reason: Option<EndReason>,
+    #[serde(default)]
+    tasks: Vec<TaskStatus>,
+}
+
 /// True unless the log shows that the attempt ended before any of its tasks ran.
 pub(super) async fn has_run(client: &Client, job: &JobKey, attempt: AttemptId) -> bool {
     let query = EventsQuery { follow: true, ..events_of(job, "job_state_updated", attempt.seq) };
@@ -64,7 +73,7 @@ pub(super) async fn has_run(client: &Client, job: &JobKey, attempt: AttemptId) -
         loop {
             let event = events.next().await.ok()??;
             if event["attempt"] == attempt.to_string() {
-                let status = AttemptStatus::deserialize(&event["status"]).ok()?;
+                let status = Reported::deserialize(&event).ok()?;
                 if status.state == InstanceState::Running || status.state.has_ended() {
                     let tasks = status.tasks.iter().map(|it| (it.state, it.exit_code, it.restarts));
                     return Some(!ended_unrun(status.state, status.reason, tasks));

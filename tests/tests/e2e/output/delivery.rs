@@ -130,6 +130,15 @@ fn a_standard_output_that_is_full_or_closed_is_no_success() {
 }
 
 #[test]
+fn no_output_is_missed_of_a_task_that_never_started() {
+    let machine = Machine::up();
+    let template = "templates: [{destination: env, env: true, text: unreadable}]";
+    machine.sandbox.write("job.yaml", script_job("broken", "batch", "true", template));
+    let ran = machine.run(&["run", "job.yaml"]).exits(126).says("not NAME=value");
+    assert!(!ran.stderr.contains("missing"), "{}", ran.stderr);
+}
+
+#[test]
 fn a_reader_that_has_gone_does_not_hide_a_failure() {
     let machine = Machine::up();
     machine.sandbox.write("machines.csv", "serial,role\na,cs\n");

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use orch_core::{
-    Actor, FormatVersion, JobKey, Refusal, State,
-    spec::{JobKind, JobSpec, Volume},
+    Actor, FormatVersion, JobKey, Name, Refusal, State,
+    spec::{JobKind, JobSpec, Volume, VolumeMount},
     state::Job,
     volume::VolumeName,
 };
@@ -42,8 +42,21 @@ fn renumbered(state: &State, job: &Job, spec: &JobSpec) -> Option<String> {
     VolumeName::of_job(spec).iter().find_map(|name| {
         let count = spec.groups.get(name.group.as_ref()?)?.count;
         let named = || state.volumes().named(name);
+        let mut taken = BTreeSet::new();
+        if let Some(twin) =
+            named().find(|it| !taken.insert(it.label.index) && it.label.index < count)
+        {
+            let index = twin.label.index;
+            let all = named().filter(|it| it.label.index == index);
+            let all: Vec<_> = all.map(|it| format!("{} on {}", it.id(), it.host)).collect();
+            return Some(format!(
+                "instance {index} could start on any of {name}'s volumes {}. Keep one, and move \
+                 the others with `orch volume rename{} ID NAME`, or delete them",
+                all.join(", "),
+                name.namespace_option(),
+            ));
+        }
         let left = named().find(|it| it.label.index >= count)?;
-        let taken: BTreeSet<u32> = named().map(|it| it.label.index).collect();
         let index = (0..count).find(|index| !taken.contains(index))?;
         Some(format!(
             "instance {index} would start on a new, empty {name}, while the one on {} is left \
@@ -68,17 +81,16 @@ fn covered(
     let (before, with_data) = (job.spec(), state.volumes_with_data(&job.key));
     let mut new = state.new_volumes(spec, &with_data);
     new.retain(is_change);
-    let tasks =
-        spec.groups.iter().flat_map(|(group, it)| it.tasks.iter().map(move |it| (group, it)));
-    let mut mounts = tasks.flat_map(|(group, (task, it))| {
-        it.files.mounts.iter().map(move |mount| (group, task, mount))
-    });
-    mounts.find_map(|(group, task, mount)| {
+    mounts_of(spec).find_map(|(group, task, mount)| {
         let name = VolumeName::of(spec, group, &mount.volume).filter(|name| new.contains(name))?;
-        let had = before.groups.get(group)?;
-        let mut olds = had.tasks.get(task)?.files.mounts.iter();
-        let old = olds.find(|old| old.destination == mount.destination)?;
-        let source = match had.volumes.get(&old.volume)? {
+        // The same task, or one that the spec has no more, and so may have renamed.
+        let (group, _, old) = mounts_of(before).find(|(old_group, old_task, old)| {
+            let stays =
+                spec.groups.get(*old_group).is_some_and(|it| it.tasks.contains_key(*old_task));
+            ((*old_group, *old_task) == (group, task) || !stays)
+                && old.place().ok().zip(mount.place().ok()).is_some_and(|(old, new)| old == new)
+        })?;
+        let source = match before.groups[group].volumes.get(&old.volume)? {
             Volume::Host { .. } | Volume::Path(_) if job.tally.total() == 0 => return None,
             Volume::Host { name, .. } => format!("the host volume {name}"),
             Volume::Path(path) => format!("the host's {path}"),
@@ -95,6 +107,13 @@ fn covered(
             name.argument(),
         ))
     })
+}
+
+/// Each with its group and its task.
+fn mounts_of(spec: &JobSpec) -> impl Iterator<Item = (&Name, &Name, &VolumeMount)> {
+    let tasks =
+        spec.groups.iter().flat_map(|(group, it)| it.tasks.iter().map(move |it| (group, it)));
+    tasks.flat_map(|(group, (task, it))| it.files.mounts.iter().map(move |it| (group, task, it)))
 }
 
 /// An agent of format 1 deletes the volumes of a job that is purged.

@@ -228,3 +228,32 @@ fn format_1_keeps_its_volumes_and_lists_them_once_it_rises() {
     cluster.pass_seconds(1);
     assert_eq!(cluster.attempt("db", 0).host, name("b"));
 }
+
+#[test]
+fn an_instance_does_not_choose_between_two_volumes_of_its_number() {
+    let mut cluster = Cluster::of(&[("a", 4), ("b", 4)]);
+    cluster.submit(&format!("{DB}, host: b"));
+    let place = prepare(&mut cluster, 0);
+    cluster.stop("db");
+    cluster.submit(&format!("{DB}, kind: system"));
+    let (host, folder) = prepare(&mut cluster, 0);
+    cluster.stop("db");
+    assert_refused(&mut cluster, DB, "could start on any of");
+    delete(&mut cluster, &folder.id_on(&host)).unwrap();
+    cluster.submit(DB);
+    assert_eq!(prepare(&mut cluster, 0), place);
+}
+
+#[test]
+fn a_path_that_has_had_data_is_known_by_any_spelling_and_in_a_renamed_group() {
+    for path in ["data", "data/", "./data", "/data", "${task.dir}/data"] {
+        let both = format!(
+            "volumes: {{data: instance, new: instance}}, mounts: ['new:{path}', 'data:old']"
+        );
+        assert_refused(&mut running(DB).0, &format!("name: db, {both}"), "where the task has had");
+    }
+    let mut cluster = Cluster::of(&[("a", 4)]);
+    cluster.submit("name: db, volumes: {data: {path: /srv}}, mounts: ['data:data']");
+    let main = "{command: [x], volumes: {data: instance}, mounts: ['data:data']}";
+    assert_refused(&mut cluster, &format!("name: db, groups: {{main: {main}}}"), "the host's /srv");
+}

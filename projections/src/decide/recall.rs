@@ -53,6 +53,10 @@ pub(super) fn take(
             if draft.is_nearly_at_limit() || reports::check_status(status).is_err() {
                 continue;
             }
+            // A system job's instance has its host's number, which this log may have given anew.
+            let own = draft.state().host(host).filter(|_| spec.kind == JobKind::System);
+            let index = own.map_or(placement.index, |host| host.ordinal);
+            let placement = &Placement { index, ..placement.clone() };
             let id = placement.attempt;
             let namesake = draft.state().attempt(id).cloned();
             let is_known = namesake.as_ref().is_some_and(|it| is_same(draft, it, host, placement));

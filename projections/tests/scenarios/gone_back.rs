@@ -107,3 +107,15 @@ fn a_task_is_taken_in_though_its_queue_is_lost_and_its_predecessor_has_yet_to_be
     assert_eq!(["web", "night"].map(|job| cluster.attempt(job, 0).id.seq), [end, end + 1]);
     assert!(cluster.state().attempt(earlier.id).is_none_or(|it| !it.is_staying()));
 }
+
+#[test]
+fn a_system_jobs_instance_takes_the_number_that_its_host_has_now() {
+    let mut cluster = Cluster::of(&[("a", 4), ("b", 4)]);
+    turn(&mut cluster);
+    let lost = ran("name: each, kind: system", 900, InstanceState::Running);
+    let id = lost.attempts[0].0.attempt;
+    tell(&mut cluster, "b", None, vec![lost]);
+    tell(&mut cluster, "a", None, vec![]);
+    assert_eq!((cluster.attempt("each", 1).id, cluster.live("each")), (id, 2));
+    assert_eq!(cluster.attempt("each", 0).host, name("a"));
+}

@@ -29,6 +29,7 @@ impl World {
             other => matches!(other, Happening::Client(ClientInput::Reply(..))),
         });
         self.servers.store.roll_back_to(records);
+        self.courier = Default::default();
         self.clients.forget_from(self.servers.store.state().next_seq());
     }
 }

@@ -106,7 +106,7 @@ fn eviction(state: &State, now: Timestamp, job: &Job, evicted: &JobEvicted) -> C
         {
             let drain = state.host(&evicted.host).and_then(|host| host.drain);
             let is_replaced = peers()
-                .any(|new| new.index == attempt.index && new.id > attempt.id && new.is_healthy());
+                .any(|new| new.index == attempt.index && new.seq > attempt.seq && new.is_healthy());
             let is_late = drain.is_some_and(|drain| drain.deadline <= now);
             // Its own version may allow one copy only, or the one that a halted rollout puts back.
             let versions = job.standby().into_iter().chain(job.version(attempt.version));

@@ -55,7 +55,11 @@ pub enum LogError {
         path.display()
     )]
     Locked { path: PathBuf },
-    #[error("there is no log in {}; check --data-dir, or start one with `orch up`", path.display())]
+    #[error(
+        "there is no log in {}; check --data-dir. A new folder gets one from `orch up`, and a used \
+         one needs its `log` back, or `orch store restore`",
+        path.display()
+    )]
     NotFound { path: PathBuf },
     #[error("the log in {} was opened for reading only", path.display())]
     ReadOnly { path: PathBuf },

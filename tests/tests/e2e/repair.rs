@@ -96,11 +96,14 @@ fn after_a_lost_end_hosts_tell_what_they_ran_and_what_was_withdrawn_stays_so() {
     orch.token("admin", &["--name", "leaked"]);
     orch.submit(&idle_service("stopped", ""));
     orch.wait_for_pids("stopped", 1);
+    ["early", "late"].into_iter().for_each(|name| drop(orch.set_secret(name, "old")));
     orch.submit(&batch("broken-here"));
     orch.wait_for_phase("broken-here", "completed");
     orch.submit(&idle_service("kept", ""));
     let pids = orch.wait_for_pids("kept", 1);
     orch.ok(&["token", "revoke", "leaked"]);
+    orch.set_secret("early", "new");
+    orch.ok(&["secret", "delete", "late"]);
     orch.stop_job("stopped");
     let tokens = orch.json(&["token", "list"]);
     orch.daemon.kill();
@@ -115,6 +118,7 @@ fn after_a_lost_end_hosts_tell_what_they_ran_and_what_was_withdrawn_stays_so() {
     for text in ["The end of the log is lost", "Revoked tokens: leaked", "jobs: default/stopped"] {
         assert!(said.contains(text), "{said}");
     }
+    assert!(said.contains("Changed secrets: default/early, default/late"), "{said}");
     orch.start();
     orch.wait_for_phase("broken-here", "completed");
     orch.wait_for_phase("stopped", "stopped");

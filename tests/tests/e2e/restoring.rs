@@ -3,7 +3,8 @@
 use std::{fs, os::unix::fs::symlink};
 
 use orch_tests::harness::{
-    Daemon, ListeningServer, Machine, Sandbox, files_ending_in, files_under, is_running, wait_until,
+    Daemon, ListeningServer, Machine, Sandbox, binary, files_ending_in, files_under, is_running,
+    skip, wait_until,
 };
 use serde_json::json;
 
@@ -28,6 +29,7 @@ fn a_backup_replaces_only_an_older_backup_of_its_own_history() {
     orch.sandbox.write("cut", &fs::read(root.join("nightly")).unwrap()[..200]);
     assert_kept(&orch, "data/cluster.key", 1, "is not a backup");
     assert_kept(&orch, "link", 2, "is a link");
+    assert_kept(&orch, "data/log/LOCK", 2, "orch's own files");
     assert_kept(&orch, "cut", 1, "left as it is");
 
     for (folder, why, flags) in [
@@ -68,7 +70,7 @@ fn a_restore_over_a_newer_log_brings_nothing_back_that_was_revoked_or_stopped() 
     orch.join("far").terminate();
     orch.ok(&["host", "cordon", "far"]);
     orch.set_secret("gone", "hush");
-    for job in ["stopped", "purged", "suspended", "again"] {
+    for job in ["stopped", "purged", "suspended", "again", "done", "scaled"] {
         orch.submit(&idle_service(job, ""));
         orch.wait_for_pids(job, 1);
     }
@@ -85,6 +87,8 @@ fn a_restore_over_a_newer_log_brings_nothing_back_that_was_revoked_or_stopped() 
     let starts = orch.sandbox.wait_for_lines("starts", 2);
     ["stopped", "again", "half"].into_iter().for_each(|job| drop(orch.stop_job(job)));
     orch.ok(&["stop", "--purge", "purged"]);
+    orch.ok(&["job", "complete", "done"]);
+    orch.ok(&["job", "scale", "scaled", "0"]);
     orch.ok(&["job", "suspend", "suspended"]);
     orch.wait_for_phase("suspended", "suspended");
     orch.submit(&idle_service("again", ""));
@@ -99,7 +103,12 @@ fn a_restore_over_a_newer_log_brings_nothing_back_that_was_revoked_or_stopped() 
         "stopped_jobs": ["default/half", "default/stopped"],
         "purged_jobs": ["default/purged"],
         "suspended_jobs": ["default/suspended"],
+        "completed_jobs": ["default/done"],
+        "scaled_jobs": ["default/scaled"],
+        "changed_secrets": [],
+        "cordoned_hosts": [],
     });
+    assert_eq!(restored["older_secrets"], json!(["default/gone"]));
     assert_eq!((&restored["carried_over"], &restored["digest"]), (&carried, &digest));
     assert_eq!(restored["carried_over_all"], true);
     let aside = std::path::Path::new(restored["replaced"].as_str().unwrap());
@@ -117,11 +126,39 @@ fn a_restore_over_a_newer_log_brings_nothing_back_that_was_revoked_or_stopped() 
     for (job, phase) in [("stopped", "stopped"), ("half", "stopped"), ("suspended", "suspended")] {
         orch.wait_for_phase(job, phase);
     }
+    orch.wait_for_phase("done", "completed");
+    orch.wait_for_job("scaled", "no instance", |job| job["counts"]["running"] == 0);
     wait_until("the purge", || orch.run(&["status", "purged"]).code == 1);
     assert_eq!(orch.wait_for_pids("again", 1), again);
     assert!(is_running(again[0]));
     assert_eq!(orch.sandbox.lines("starts"), starts);
     orch.ok(&["store", "verify"]);
+}
+
+#[test]
+fn what_retention_has_removed_of_the_newer_log_is_carried_over_from_its_state() {
+    let mut orch = Machine::up_in(Default::default(), &["--retain-size", "1B"]);
+    for job in ["purged", "stopped", "scaled"] {
+        orch.submit(&idle_service(job, ""));
+        orch.wait_for_pids(job, 1);
+    }
+    let end = orch.json(&["store", "backup", "backup"])["seq"].as_u64();
+    let host = orch.json(&["status"])["hosts"][0]["name"].take();
+    orch.ok(&["stop", "--purge", "purged"]);
+    orch.stop_job("stopped");
+    orch.ok(&["job", "scale", "scaled", "0"]);
+    orch.ok(&["host", "cordon", host.as_str().unwrap()]);
+    for job in ["old", "new"] {
+        orch.submit(&oversized_job(job));
+        orch.ok(&["store", "compact"]);
+    }
+    assert!(orch.json(&["store", "backup", "other"])["from"].as_u64() > end);
+    orch.daemon.terminate();
+    let carried = orch.json(&["store", "restore", "backup", "--overwrite"])["carried_over"].take();
+    for job in ["purged", "stopped", "scaled"] {
+        assert_eq!(carried[format!("{job}_jobs")], json!([format!("default/{job}")]), "{carried}");
+    }
+    assert_eq!(carried["cordoned_hosts"], json!([host]));
 }
 
 #[test]
@@ -151,4 +188,23 @@ fn a_folder_that_has_lost_its_log_still_knows_its_revocations() {
     let restored = orch.json(&["store", "restore", "backup"]);
     assert_eq!(restored["carried_over"]["revoked_tokens"], json!(["leaked"]));
     assert_eq!(restored["carried_over_all"], false);
+}
+
+#[test]
+fn a_part_that_is_a_mount_point_is_named_before_anything_is_moved() {
+    if !rustix::process::geteuid().is_root() {
+        return skip("root");
+    }
+    let mut orch = Machine::up();
+    orch.set_secret("word", "hush");
+    orch.ok(&["store", "backup", "backup"]);
+    orch.daemon.terminate();
+    let binary = binary();
+    for part in ["data/log", "data/secrets"] {
+        let script = r#"mount --bind "$1" "$1" && exec "$0" store restore backup --overwrite"#;
+        let unshare = orch.sandbox.cli("data").of_program("/usr/bin/unshare".into());
+        let args = ["--mount", "sh", "-c", script, binary.to_str().unwrap(), part];
+        unshare.run(&args).exits(1).says("it is a mount point");
+    }
+    orch.ok(&["store", "verify"]);
 }

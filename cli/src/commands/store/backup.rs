@@ -54,6 +54,16 @@ impl Backup {
     pub(crate) fn run(self, globals: &Globals) -> Result<Exit> {
         let name = self.file.file_name();
         let name = name.ok_or_else(|| usage(format!("{} is not a file", self.file.display())))?;
+        let place = std::path::absolute(&self.file)?.with_file_name("").canonicalize();
+        let data_dir = globals.data_dir().ok().and_then(|it| it.canonicalize().ok());
+        if let Some((place, data_dir)) = place.ok().zip(data_dir)
+            && ["log", "secrets", "agent"].iter().any(|own| place.starts_with(data_dir.join(own)))
+        {
+            return Err(usage(format!(
+                "{} holds orch's own files; choose another",
+                place.display()
+            )));
+        }
         let mut unfinished = name.to_owned();
         unfinished.push(format!(".unfinished-{}", std::process::id()));
         let unfinished = self.file.with_file_name(unfinished);

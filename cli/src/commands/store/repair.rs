@@ -40,6 +40,12 @@ impl Repair {
             return Err(usage("a repair works on a data folder; run it on the server's machine"));
         }
         let repair = orch_server::repair(&globals.data_dir()?)?;
+        if let Some(lost) = repair.as_ref().map(|it| &it.lost_secrets).filter(|it| !it.is_empty()) {
+            let names = super::restore::some_of(lost);
+            crate::terminal::warn(format!(
+                "these secrets have lost their values; set or delete them again: {names}"
+            ));
+        }
         let outcome = Outcome { repaired: repair.is_some(), repair };
         let sound = || "The log is sound, and nothing was changed.\n".into();
         globals.print(&outcome, || outcome.repair.as_ref().map_or_else(sound, describe))

@@ -43,8 +43,8 @@ impl Reset {
             ),
             Part::Key => (
                 folder.reset_key()?,
-                "The log has a new key. Make new tokens, join each host again, and set each \
-                 secret and webhook again.\n",
+                "The log now goes by this key. What was made under another no longer works: make \
+                 those tokens, join those hosts, and set those secrets and webhooks again.\n",
             ),
         };
         let aside = replaced.as_ref().map(|it| format!("The damaged key is {}.\n", it.display()));

@@ -44,6 +44,7 @@ pub(crate) struct Restore {
 impl Restore {
     pub(crate) async fn run(self, globals: &Globals, stop: CancellationToken) -> Result<()> {
         let (data_dir, nats) = (globals.data_dir()?, self.nats.config());
+        let has_link = data_dir.join("log").is_symlink();
         let key_file = key_file(self.cluster_key.as_deref(), &data_dir)?;
         let restore =
             orch_server::Restore::prepare(&self.file, &data_dir, &key_file, self.overwrite)?;
@@ -74,6 +75,19 @@ impl Restore {
                  is not carried over; check `orch token list` and `orch status`",
             );
         }
+        if !restored.older_secrets.is_empty() {
+            terminal::warn(format!(
+                "these secrets go back to their values in the backup, and the tasks that use them \
+                 will get those: {}",
+                some_of(&restored.older_secrets)
+            ));
+        }
+        if has_link && let Some(aside) = &restored.replaced {
+            terminal::warn(format!(
+                "`log` was a link, which is now in {}; the new log is on the data folder's own disk",
+                aside.display()
+            ));
+        }
         globals.print(&restored, || describe(&restored)).map(drop)
     }
 }
@@ -95,14 +109,17 @@ fn describe(restored: &Restored) -> String {
     )
 }
 
+pub(super) fn some_of(names: &[impl ToString]) -> String {
+    let named: Vec<_> = names.iter().take(MAX_NAMED).map(ToString::to_string).collect();
+    match names.len() - named.len() {
+        0 => named.join(", "),
+        more => format!("{}, and {more} more", named.join(", ")),
+    }
+}
+
 pub(super) fn describe_carried(carried: &CarriedOver) -> String {
     fn line(what: &str, names: &[impl ToString]) -> String {
-        let named: Vec<_> = names.iter().take(MAX_NAMED).map(ToString::to_string).collect();
-        match names.len() - named.len() {
-            _ if named.is_empty() => String::new(),
-            0 => format!("  {what}: {}\n", named.join(", ")),
-            more => format!("  {what}: {}, and {more} more\n", named.join(", ")),
-        }
+        if names.is_empty() { String::new() } else { format!("  {what}: {}\n", some_of(names)) }
     }
     let lines = [
         line("Revoked tokens", &carried.revoked_tokens),
@@ -110,6 +127,10 @@ pub(super) fn describe_carried(carried: &CarriedOver) -> String {
         line("Stopped jobs", &carried.stopped_jobs),
         line("Purged jobs", &carried.purged_jobs),
         line("Suspended jobs", &carried.suspended_jobs),
+        line("Completed jobs", &carried.completed_jobs),
+        line("Jobs scaled down", &carried.scaled_jobs),
+        line("Cordoned hosts", &carried.cordoned_hosts),
+        line("Changed secrets", &carried.changed_secrets),
     ];
     match lines.concat() {
         none if none.is_empty() => none,

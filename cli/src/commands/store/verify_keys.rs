@@ -48,6 +48,9 @@ pub(super) fn describe(checked: Option<Checked>) -> String {
     let secrets = counted(secrets as u64, "secret");
     match key_checked {
         true => format!("The key fits, and opens {secrets}.\n"),
-        false => format!("Found {secrets}. To check them and the key, add --cluster-key FILE.\n"),
+        false => format!(
+            "Found {secrets}. The key was not checked, which takes --cluster-key FILE, and a folder \
+             that has a secret or an identity.\n"
+        ),
     }
 }

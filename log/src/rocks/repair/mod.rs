@@ -16,7 +16,7 @@ use std::{
 use build::Builder;
 use evidence::Evidence;
 use orch_core::{Event, Gap, State, Timestamp};
-use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::fs::{AtFlags, CWD, RenameFlags, StatxAttributes, StatxFlags, renameat_with, statx};
 
 use super::{
     RocksLog, labels,
@@ -94,6 +94,18 @@ impl RocksLog {
         rebuilt
     }
 
+    /// A repair or a restore swaps a folder by renaming it, which a mount point does not allow.
+    pub fn check_movable(folder: &Path) -> Result<(), LogError> {
+        let found = statx(CWD, folder, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty());
+        if found.is_ok_and(|it| it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)) {
+            let steps = "it is a mount point, which cannot be swapped in one step, so nothing was \
+                changed. Copy its files elsewhere, unmount it, put them in its place and run this \
+                again. The result can then be moved back onto that disk";
+            return Err(LogError::io(folder, steps));
+        }
+        Ok(())
+    }
+
     /// Shows the records from this number on that can still be read, whatever the damage. They need
     /// not continue each other.
     pub fn salvage(
@@ -123,6 +135,7 @@ fn rebuild(
 ) -> Result<(Repaired, MarkFile), LogError> {
     // It may be a link to another disk.
     let folder = &folder.canonicalize().map_err(|error| LogError::io(folder, error))?;
+    RocksLog::check_movable(folder)?;
     // A file that this user may not read is not damaged.
     for path in files_under(folder).map_err(|error| LogError::io(folder, error))? {
         File::open(&path).map_err(|error| LogError::io(&path, error))?;

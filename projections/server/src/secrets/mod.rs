@@ -208,6 +208,12 @@ fn read_sealed(
     Ok((secret.stored_as, sealed.into()))
 }
 
+/// The state's secrets of which the folder has no ciphertext, as `NAMESPACE/NAME`.
+pub(crate) fn missing(data_dir: &Path, state: &State) -> Vec<String> {
+    let lacking = state.secrets().filter(|it| read_sealed(data_dir, None, &it.current).is_err());
+    lacking.map(|it| format!("{}/{}", it.current.namespace, it.current.secret)).collect()
+}
+
 /// Whether the folder has ciphertext of the state's secrets, and none of it opens.
 pub(crate) fn are_under_another_key(data_dir: &Path, key: &ClusterKey, state: &State) -> bool {
     let has_any = |key| state.secrets().any(|it| read_sealed(data_dir, key, &it.current).is_ok());

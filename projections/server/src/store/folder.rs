@@ -74,7 +74,7 @@ pub struct Folder<'a> {
 #[derive(Clone, Copy, Debug, serde::Serialize)]
 pub struct Checked {
     pub secrets: usize,
-    /// False if the key is kept elsewhere and was not given. The secrets were then only counted.
+    /// False if the key is kept elsewhere, and was not given or cannot be told from another.
     pub key_checked: bool,
 }
 
@@ -195,6 +195,10 @@ impl Folder<'_> {
         key.iter().try_for_each(|key| self.check_key(key, &fold.state))?;
         let sealed = secrets::sealed_secrets(self.data_dir, key.as_ref(), &fold.state);
         let secrets = sealed.map_err(|refusal| FolderError::Secret(refusal.message))?.len();
-        Ok(Checked { secrets, key_checked: key.is_some() })
+        // A folder of format 1 names no key, so one from elsewhere may have nothing to prove it.
+        let is_own =
+            |key| ClusterKey::read(&ClusterKey::path_in(self.data_dir)).is_ok_and(|it| it == key);
+        let is_proved = secrets > 0 || Identity::read(self.data_dir).is_some();
+        Ok(Checked { secrets, key_checked: key.is_some_and(|key| is_proved || is_own(key)) })
     }
 }

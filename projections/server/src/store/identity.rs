@@ -8,9 +8,10 @@ use std::{
     io::{self, Write},
     path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
-use orch_core::{Event, Fact, Generation, Hash, State};
+use orch_core::{Actor, Command, Event, Fact, Generation, Hash, Request, State, state::Holder};
 use orch_log::{Fold, Head};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
@@ -20,6 +21,7 @@ use crate::{ClusterKey, node::Node};
 pub(super) const FILE: &str = "identity";
 /// The oldest make room.
 const MAX_REVOKED: usize = 4096;
+const RETRY_AFTER: Duration = Duration::from_millis(200);
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Identity {
@@ -126,6 +128,31 @@ pub(crate) async fn note(node: &Arc<Node>) {
     let _ = tokio::task::spawn_blocking(save).await;
 }
 
+/// A log that was restored on another server, or by an older release, may lack revocations that
+/// this folder knows. No secret is ever given out twice.
+async fn revoke_again(node: &Node) {
+    let first_revived = || {
+        let fold = node.committed();
+        lock(&node.identity.revoked).iter().find_map(|hash| {
+            Some(match fold.state.access().holder(hash)? {
+                Holder::Token(it) => Command::RevokeToken { token: it.name.clone() },
+                Holder::Host(host) => Command::RevokeHost { host: host.clone() },
+            })
+        })
+    };
+    while first_revived().is_some() {
+        // On a copy that is behind, the name could by now be another's.
+        if node.catch_up_for_read().await
+            && let Some(command) = first_revived()
+            && node.command(Request { actor: Actor::RESTORE, key: None, command }).await.is_ok()
+        {
+            tracing::warn!("the log had lost a revocation, which is made again");
+        } else {
+            tokio::time::sleep(RETRY_AFTER).await;
+        }
+    }
+}
+
 /// Notes each revocation and each new generation, and at `stop` the log's end.
 pub(crate) async fn keep(node: Arc<Node>, stop: CancellationToken) {
     let landmark = |fold: &Fold| (fold.state.generation(), fold.state.access().revocations());
@@ -139,6 +166,7 @@ pub(crate) async fn keep(node: Arc<Node>, stop: CancellationToken) {
         if is_last {
             return;
         }
+        stop.run_until_cancelled(revoke_again(&node)).await;
         let changed = async { drop(commits.wait_for(|fold| landmark(fold) != noted).await) };
         stop.run_until_cancelled(changed).await;
     }

@@ -9,7 +9,7 @@ use orch_projections::{CarriedOver, Withdrawals};
 use super::{
     StoreError, carry_over, election_after, identity::Identity, random_generation, upkeep::Upkeep,
 };
-use crate::{clock::now, history::History};
+use crate::{clock::now, history::History, secrets};
 
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct Repair {
@@ -27,6 +27,8 @@ pub struct Repair {
     pub gaps: Vec<Gap>,
     /// What was revoked or stopped past a lost end, and could still be read.
     pub carried_over: CarriedOver,
+    /// Those whose values went with the lost end, as `NAMESPACE/NAME`.
+    pub lost_secrets: Vec<String>,
     /// Where the damaged files are.
     pub aside: PathBuf,
 }
@@ -40,6 +42,10 @@ pub fn repair(data_dir: &Path) -> Result<Option<Repair>, StoreError> {
     })?;
     let Some((damage, repaired)) = repaired else { return Ok(None) };
     let (store, state) = (RocksLog::open_read_only(data_dir)?, &repaired.fold.state);
+    // A cluster's server fetches what it lacks.
+    let mut lost_secrets =
+        if store.is_copy() { Vec::new() } else { secrets::missing(data_dir, state) };
+    lost_secrets.retain(|name| !carried_over.changed_secrets.contains(name));
     Ok(Some(Repair {
         damage: damage.iter().map(finding).collect(),
         seq: state.last_seq(),
@@ -49,6 +55,7 @@ pub fn repair(data_dir: &Path) -> Result<Option<Repair>, StoreError> {
         copy: store.is_copy(),
         gaps: store.gaps()?,
         carried_over,
+        lost_secrets,
         aside: repaired.aside,
     }))
 }

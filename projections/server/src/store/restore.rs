@@ -50,6 +50,8 @@ pub struct Restored {
     pub carried_over: CarriedOver,
     /// False if a part of the former log after the backup could not be read.
     pub carried_over_all: bool,
+    /// Those that were changed or deleted since the backup, as `NAMESPACE/NAME`.
+    pub older_secrets: Vec<String>,
 }
 
 impl Restore {
@@ -67,6 +69,9 @@ impl Restore {
         if RocksLog::is_in_use(data_dir) {
             return Err(LogError::Locked { path: data_dir.into() }.into());
         }
+        ["log", secrets::FOLDER]
+            .iter()
+            .try_for_each(|it| RocksLog::check_movable(&data_dir.join(it)))?;
         let holds_none = || match RocksLog::open_read_only(data_dir) {
             Ok(log) => log.last().records == 0,
             Err(error) => matches!(error, LogError::NotFound { .. }),
@@ -121,6 +126,7 @@ impl Restore {
         let (upkeep, mut fold) =
             (Upkeep::new(store.clone(), Retention::default()), backed_up.clone());
         let carried_over_all = !newer.has_holes;
+        let older_secrets = newer.withdrawals.leave_secrets(&backed_up.state);
         let carried_over = carry_over::append(&store, &upkeep, &mut fold, newer.withdrawals)?;
 
         let failed = |cause| StoreError::Io { path: staging.into(), cause };
@@ -144,6 +150,7 @@ impl Restore {
             replaced: None,
             carried_over,
             carried_over_all,
+            older_secrets,
         })
     }
 

@@ -83,6 +83,35 @@ fn a_restore_carries_over_what_only_the_stream_has() {
 }
 
 #[test]
+fn a_revocation_that_only_another_servers_folder_knows_is_made_again() {
+    let mut servers = Servers::start(&["server", "server"]);
+    let [restoring, witness] = [0, 1].map(|it| servers.all[it].cli.clone());
+    restoring.token("admin", &["--name", "leaked"]);
+    restoring.ok(&["store", "backup", "backup"]);
+    servers.all[0].daemon.terminate();
+    wait_until("a leader", || servers.all[1].status().is_ok_and(|it| it["role"] == "leader"));
+    witness.ok(&["token", "revoke", "leaked"]);
+    servers.all[1].daemon.terminate();
+    wipe_nats(&mut servers);
+
+    let url = servers.nats.url();
+    restoring.ok(&[
+        "store",
+        "restore",
+        "backup",
+        "--cluster-key",
+        "key",
+        "--nats",
+        &url,
+        "--force",
+    ]);
+    fs::remove_dir_all(witness.data_dir().join("log")).unwrap();
+    servers.all.iter_mut().for_each(|server| server.daemon.spawn());
+    servers.agree();
+    wait_until("the revocation", || restoring.json(&["token", "list"])["tokens"] == json!([]));
+}
+
+#[test]
 fn a_stream_and_copies_that_all_went_back_are_found_out_by_a_host() {
     let mut servers = Servers::start(&["server", "up"]);
     let (cli, copy) = (servers.all[0].cli.clone(), servers.sandbox.cli("copy"));

@@ -83,6 +83,15 @@ impl Attempt {
         }
         let mut attempt = Attempt::caught_up(claim, traces, boot);
         attempt.note_stops(traces, assignment.evicted);
+        // The verdict went with the claim, and without one the attempt would end as a success.
+        for (position, task) in attempt.claim.progress.tasks.clone().iter().enumerate() {
+            if let Phase::Ended(state @ (InstanceState::Failed | InstanceState::Lost)) = task.phase
+            {
+                let message = format!("task {} ended as {state}", attempt.task_name(position));
+                let verdict = ended(state, None, message);
+                attempt.end_as(position, AttemptStatus { exit_code: task.exit_code, ..verdict });
+            }
+        }
         attempt.saving = Saving::Changed;
         attempt
     }

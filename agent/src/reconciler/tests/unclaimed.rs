@@ -113,3 +113,21 @@ fn a_poststop_task_that_fails_during_an_eviction_leaves_finished_work_no_success
     bench.exited(run(1, 1, 0), 1);
     assert_eq!(bench.last_status().state, Failed);
 }
+
+#[test]
+fn a_task_that_had_failed_still_fails_its_attempt() {
+    let mut bench = Bench::new();
+    restart(
+        &mut bench,
+        [Trace { end: Some(RunEnd::Exited { code: 3 }), ..Trace::default() }, alive(0)],
+    );
+    let failed = TaskStatus { state: Failed, exit_code: Some(3), ..Default::default() };
+    let tasks = vec![failed, TaskStatus { state: Running, ..Default::default() }];
+    let status = AttemptStatus { state: Running, tasks, ..Default::default() };
+    let mut slice = assignment_of(1, with_second_task(job(JobKind::Batch)));
+    slice.events.push(SliceEvent::StateUpdated { attempt: id(1), revision: 1, status });
+    bench.connect(slice);
+    bench.started(run(1, 1, 0));
+    bench.exited(run(1, 1, 0), 0);
+    assert_eq!((bench.last_status().state, bench.last_status().exit_code), (Failed, Some(3)));
+}

@@ -101,17 +101,18 @@ fn asks_for_other_results(state: &State, job: &Job, spec: &JobSpec) -> bool {
 
 /// Whether what has completed the job also completes this spec, which yields alike.
 pub(super) fn stays_completed(record: &JobRecord, spec: &JobSpec) -> bool {
-    let (mut succeeded, mut has_grown) = (0, false);
+    let (mut succeeded, mut falls_short) = (0, false);
     for ((name, group), old) in spec.groups.iter().zip(&record.groups) {
         let own = old.succeeded_of(group.count);
         if own == group.count && own > 0 && completes_its_job(spec, name) {
             return true;
         }
         succeeded += u64::from(own);
-        has_grown |= own < group.count && group.count > old.count;
+        // It has more to do, or a lower count has taken a success away.
+        falls_short |= own < group.count && (group.count > old.count || own < old.succeeded);
     }
     succeeded >= spec.life.min_success.map_or(spec.instances(), u64::from)
-        || (record.enough == spec.enough_successes() && !has_grown)
+        || (record.enough == spec.enough_successes() && !falls_short)
 }
 
 fn completes_its_job(spec: &JobSpec, group: &Name) -> bool {

@@ -190,6 +190,13 @@ fn a_group_does_not_build_on_results_that_are_out_of_date() {
     assert_eq!(cluster.moves_of(|it| it.succeed_in("map", 1)), "+sum/0");
 }
 
+#[test]
+fn a_completed_job_goes_on_when_a_lower_count_takes_a_needed_success_away() {
+    let mut cluster = sweep(&format!("{SWEEP}, min_success: 2"), &[0, 1, 0]);
+    assert_eq!(cluster.phase_of("sweep"), JobPhase::Completed);
+    assert_eq!(cluster.change("name: sweep, kind: batch, count: 2, min_success: 2"), "+sweep/1");
+}
+
 fn two_groups(sum: &str) -> String {
     format!(
         "name: sweep, kind: batch, groups: {{map: {{command: [x]}}, sum: {{command: [x]{sum}}}}}"

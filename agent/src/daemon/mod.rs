@@ -297,6 +297,9 @@ impl Agent {
             }
             (LinkEvent::Closed, _) => self.close_session(),
             (LinkEvent::Recall(question), Some(outbox)) => {
+                if !self.past.is_answering() {
+                    self.preparer.tell_of_volumes(&outbox.to_server);
+                }
                 let page = self.past.answer(&question, || self.reconciler.recollections());
                 // If it is dropped, the server falls silent and the next session starts over.
                 let _ = outbox.to_server.try_send(FromAgent::Recalled(page));

@@ -103,6 +103,10 @@ impl Past {
         page
     }
 
+    pub(crate) fn is_answering(&self) -> bool {
+        self.pages.is_some()
+    }
+
     pub(crate) fn attempts(&self) -> BTreeSet<AttemptId> {
         self.read().iter().flat_map(|it| &it.attempts).map(|(it, _)| it.attempt).collect()
     }

@@ -236,6 +236,11 @@ impl Preparer {
         }
     }
 
+    /// For a log that may have forgotten any of them. Blocks.
+    pub(crate) fn tell_of_volumes(&self, to_server: &mpsc::Sender<FromAgent>) {
+        volume_reports::tell_of_all(&self.volumes, to_server);
+    }
+
     pub(crate) fn volumes_updated(
         &self,
         update: VolumeUpdate,

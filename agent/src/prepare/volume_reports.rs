@@ -79,6 +79,12 @@ impl Situation {
     }
 }
 
+pub(super) fn tell_of_all(volumes: &Volumes, to_server: &mpsc::Sender<FromAgent>) {
+    for reports in volumes::labelled(&volumes.folders.scan()).chunks(MAX_REPORTS) {
+        let _repeated_later_if_dropped = to_server.try_send(FromAgent::Reports(reports.into()));
+    }
+}
+
 /// Runs until it is dropped.
 pub(super) async fn keep_in_step(volumes: Arc<Volumes>) {
     let (mut changes, mut next_look) = (volumes.situation.subscribe(), Instant::now());

@@ -6,7 +6,7 @@
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use orch_core::{
-    AttemptId, JobKey,
+    AttemptId, JobKey, Report,
     volume::{ClaimedVolume, VolumeFolder, VolumeLabel, VolumeReport, VolumeStage},
 };
 
@@ -55,6 +55,15 @@ pub fn compare(logged: &Logged, on_disk: &OnDisk) -> Vec<VolumeAction> {
         Marking::Unreadable => None,
     });
     of_logged.chain(found.map(Report)).collect()
+}
+
+/// What a host tells a restored log before anything is placed. A log of format 1 has no labels.
+pub fn labelled(on_disk: &OnDisk) -> Vec<Report> {
+    let found = compare(&Logged::new(), on_disk).into_iter().filter_map(|action| match action {
+        VolumeAction::Report(found @ VolumeReport::Found(..)) => Some(Report::Volume(found)),
+        _ => None,
+    });
+    found.collect()
 }
 
 /// Whether the disk has the volume that `maker` would make, or has something of its job that the

@@ -28,6 +28,8 @@ pub struct GroupHomes<'a> {
     group: Name,
     /// The instances' own volumes.
     own: Vec<&'a Named>,
+    /// Whether the group claims any for each instance.
+    has_own: bool,
     /// The hosts that have a volume of the whole job that the group mounts.
     shared: BTreeSet<&'a Name>,
     /// Groups that have run, and that the job has no more.
@@ -56,6 +58,13 @@ impl<'a> GroupHomes<'a> {
         let own = self.own.iter().flat_map(|named| named.range((index, 0)..=(index, Seq::MAX)));
         if let Some((_, own)) = own.min_by_key(|(_, it)| (Some(&it.host) != last, it.seq)) {
             return Some(&own.host);
+        }
+        // Its host is about to make them, and to tell of that.
+        let job = self.state.job(&self.job).filter(|_| self.has_own);
+        let mut attempts =
+            job.into_iter().flat_map(|it| self.state.attempts_of_instance(it, &self.group, index));
+        if let Some(live) = attempts.find(|it| it.is_live()) {
+            return Some(&live.host);
         }
         let inherited = || self.former.iter().filter_map(|it| last_of(it));
         last.filter(|host| self.shared.contains(host) || self.may_be_unlisted(host, index))
@@ -93,7 +102,9 @@ impl State {
     pub fn homes(&self, job: &Job, group: &Name) -> GroupHomes<'_> {
         let (claim, spec) = (self.claims.get(&job.key), job.spec());
         let (mut own, mut shared) = (Vec::new(), BTreeSet::new());
-        for name in VolumeName::of_group(spec, group) {
+        let names = VolumeName::of_group(spec, group);
+        let has_own = names.iter().any(|name| name.group.is_some());
+        for name in names {
             match name.group {
                 Some(_) => own.extend(self.volumes.maps_of(&name)),
                 None => shared.extend(self.volumes.named(&name).map(|it| &it.host)),
@@ -107,6 +118,7 @@ impl State {
             claim,
             group: group.clone(),
             own,
+            has_own,
             shared,
             former,
         }

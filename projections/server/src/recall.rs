@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use orch_core::{
-    Actor, Command, Generation, Name, Refusal, Request, Seq,
+    Actor, Command, Generation, Name, Refusal, Report, Request, Seq,
     link::{FromAgent, ToAgent},
     recall::Recollection,
 };
@@ -39,9 +39,15 @@ pub(crate) async fn hear_out(
         let Some(question) = state.question_for(host, now) else { return Ok(generation) };
         to_agent.send(ToAgent::Recall(question.lost_from(lost_from))).await.map_err(|_| gone())?;
         let page = loop {
-            // An agent repeats whatever else it has to say.
-            if let FromAgent::Recalled(page) = from_agent.recv().await.ok_or_else(gone)? {
-                break page;
+            match from_agent.recv().await.ok_or_else(gone)? {
+                FromAgent::Recalled(page) => break page,
+                // Placing resumes with the last page, and must know by then where the data is.
+                FromAgent::Reports(mut reports) => {
+                    reports.retain(|it| matches!(it, Report::Volume(_)));
+                    node.tell_for_agent(Message::Reports(host.clone(), reports)).await?;
+                }
+                // An agent repeats whatever else it has to say.
+                _ => {}
             }
         };
         if lost_from == Some(0) && !page.is_empty() {

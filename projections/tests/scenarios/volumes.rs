@@ -257,3 +257,12 @@ fn a_path_that_has_had_data_is_known_by_any_spelling_and_in_a_renamed_group() {
     let main = "{command: [x], volumes: {data: instance}, mounts: ['data:data']}";
     assert_refused(&mut cluster, &format!("name: db, groups: {{main: {main}}}"), "the host's /srv");
 }
+
+#[test]
+fn an_instance_is_not_moved_away_from_a_volume_that_its_host_has_yet_to_tell_of() {
+    let mut cluster = Cluster::of(&[("a", 4), ("b", 4)]);
+    cluster.submit(DB);
+    let first = cluster.attempt("db", 0);
+    cluster.command(Command::MoveAttempts { attempts: vec![first.id] });
+    assert!(cluster.state().attempts().all(|attempt| attempt.host == first.host));
+}

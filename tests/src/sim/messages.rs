@@ -56,7 +56,8 @@ pub(super) enum ServerInput {
 pub(super) enum Ask {
     Request(usize, Request),
     Hello(Peer, Hello),
-    Recalled(Peer, Vec<Recollection>),
+    /// With the volumes on its disk.
+    Recalled(Peer, Vec<Recollection>, Vec<Report>),
     /// From a server, for a session that has yet to get its first update.
     Greet(Peer, Vec<Command>),
     Heartbeat(Peer, Timestamp),

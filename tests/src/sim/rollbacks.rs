@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use orch_core::{
-    Command, Fact, Generation, Receipt, Seq, State,
+    Command, Fact, Generation, Receipt, Report, Seq, State,
     link::Hello,
     recall::{Question, Recollection},
     slice::Cursor,
@@ -121,9 +121,13 @@ impl Greeting {
     }
 
     /// For the host's whole answer.
-    pub(super) fn commands(&self, page: Vec<Recollection>) -> Vec<Command> {
+    pub(super) fn commands(&self, page: Vec<Recollection>, volumes: &[Report]) -> Vec<Command> {
         let (host, lost_from) = (&self.hello.host, self.lost_from());
-        [page, vec![]].map(|page| Command::Recall { host: host.clone(), page, lost_from }).into()
+        let volumes =
+            volumes.iter().map(|it| Command::Report { host: host.clone(), report: it.clone() });
+        let pages =
+            [page, vec![]].map(|page| Command::Recall { host: host.clone(), page, lost_from });
+        volumes.chain(pages).collect()
     }
 }
 
@@ -132,6 +136,7 @@ impl Greeting {
 pub(super) struct Memory {
     pub receipt: Option<Receipt>,
     pub ended: Vec<Recollection>,
+    pub volumes: Vec<Report>,
 }
 
 impl Memory {

@@ -224,8 +224,8 @@ impl Process {
         }
         match &ask {
             Ask::Hello(peer, hello) => self.sessions.open(peer, hello, time),
-            Ask::Recalled(peer, page) => {
-                let greet = self.sessions.recalled(peer, page.clone());
+            Ask::Recalled(peer, page, volumes) => {
+                let greet = self.sessions.recalled(peer, page.clone(), volumes);
                 return greet.into_iter().for_each(|ask| self.forward(id, leader, ask, time));
             }
             Ask::Heartbeat(peer, sent) if self.sessions.hold_heartbeat(peer, *sent) => return,

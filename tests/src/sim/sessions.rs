@@ -104,8 +104,13 @@ impl Sessions {
         session.early_heartbeat.map(|sent| Ask::Heartbeat(peer.clone(), sent))
     }
 
-    pub(super) fn recalled(&mut self, peer: &Peer, page: Vec<Recollection>) -> Option<Ask> {
-        Some(Ask::Greet(peer.clone(), self.of(peer)?.greeting.commands(page)))
+    pub(super) fn recalled(
+        &mut self,
+        peer: &Peer,
+        page: Vec<Recollection>,
+        volumes: &[orch_core::Report],
+    ) -> Option<Ask> {
+        Some(Ask::Greet(peer.clone(), self.of(peer)?.greeting.commands(page, volumes)))
     }
 
     /// It does not wait for the copy, so it can overtake any update.

@@ -10,7 +10,7 @@ use std::{
 
 use orch_agent::{
     process::{Launch, RunEnd},
-    reconciler::volumes::{Logged, Marking, OnDisk, VolumeAction, compare, may_have},
+    reconciler::volumes::{Logged, Marking, OnDisk, VolumeAction, compare, labelled, may_have},
 };
 use orch_core::{
     AttemptId, Command, Fact, JobKey, Name, Report, State,
@@ -183,6 +183,9 @@ impl World {
         id: usize,
         mut input: HostInput,
     ) -> Checked<Option<HostInput>> {
+        if let (HostInput::Recall { .. }, Some(disk)) = (&input, self.disks.marks.get(&id)) {
+            self.hosts[id].memory.volumes = labelled(disk);
+        }
         if let HostInput::Own { life, input: OwnInput::Launch(launch) } = &mut input
             && launch.env["ORCH_JOB"] == JOB
             && self.hosts[id].still_wants(*life, launch.id)
@@ -233,12 +236,22 @@ impl World {
         // A volume of the whole job is one for each host, so only an instance's own is followed.
         let before = self.disks.written.insert(instance.clone(), (place.clone(), renames));
         if let Some((before, renames)) = before.filter(|_| instance.0.group.is_some()) {
-            let is_left = before != place && self.renames_of(&before) == Some(renames);
+            let is_left = before != place
+                && self.renames_of(&before) == Some(renames)
+                && !self.was_heard_too_late(before.0, &place.1);
             ensure(!is_left, || format!("{instance:?} starts on {place:?}, and not {before:?}"))?;
         }
         self.disks.mounted.insert(launch.id.attempt, place);
         self.time.count("start on a volume");
         Ok(Start::Now)
+    }
+
+    /// Whether a log that went back placed the folder's maker before it had heard from this host.
+    fn was_heard_too_late(&self, id: usize, folder: &VolumeFolder) -> bool {
+        let (store, host) = (&self.servers.store, &self.hosts[id].name);
+        let Some(maker) = folder.maker() else { return false };
+        let mut later = store.events().iter().skip(store.state().placed_at(maker) as usize);
+        later.any(|event| matches!(&event.fact, Fact::HostRecalled(it) if it.host == *host))
     }
 
     /// None once a user has given the volume up.
@@ -261,8 +274,19 @@ impl World {
         ensure(self.disks.hidden.is_empty(), || "a volume has yet to come back".into())?;
         self.hosts.iter().try_for_each(|host| {
             let logged = logged_on(self.servers.store.state(), &host.name).into_values();
-            let listed = logged.map(|it| (it.folder.clone(), Marking::Label(it.label.clone())));
-            let real = self.disks.marks.get(&host.id).cloned().unwrap_or_default();
+            let mut real = self.disks.marks.get(&host.id).cloned().unwrap_or_default();
+            // A log that went back may have let a user delete one that is in use, which then waits.
+            let is_in_use = |folder: &VolumeFolder| {
+                let mut mounted =
+                    host.machine.running().map(|it| self.disks.mounted.get(&it.0.attempt));
+                self.servers.store.rollbacks > 0
+                    && mounted.any(|it| it == Some(&(host.id, folder.clone())))
+            };
+            let (waiting, logged): (Vec<_>, Vec<_>) =
+                logged.partition(|it| it.stage == VolumeStage::Deleting && is_in_use(&it.folder));
+            waiting.iter().for_each(|it| drop(real.remove(&it.folder)));
+            let listed =
+                logged.iter().map(|it| (it.folder.clone(), Marking::Label(it.label.clone())));
             ensure(listed.eq(real), || format!("the log is wrong about {}'s volumes", host.name))
         })
     }

@@ -208,3 +208,18 @@ fn a_part_that_is_a_mount_point_is_named_before_anything_is_moved() {
     }
     orch.ok(&["store", "verify"]);
 }
+
+#[test]
+fn a_restored_log_hears_of_a_hosts_volumes_before_placing_resumes() {
+    let mut orch = Machine::up();
+    orch.ok(&["store", "backup", "backup"]);
+    orch.submit(&idle_service("db", "volumes: {data: instance}\nmounts: ['data:data']"));
+    orch.wait_for_pids("db", 1);
+    orch.stop_job("db");
+    orch.daemon.terminate();
+    orch.ok(&["store", "restore", "backup", "--overwrite"]);
+    orch.start();
+    let seq_of = |kind| orch.events(&["--kind", kind]).first().and_then(|it| it["seq"].as_u64());
+    wait_until("the host to be heard", || seq_of("host_recalled").is_some());
+    assert!(seq_of("volume_found").is_some_and(|found| Some(found) < seq_of("host_recalled")));
+}

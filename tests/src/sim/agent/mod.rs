@@ -35,7 +35,7 @@ pub(super) struct Host {
     pub id: usize,
     pub name: Name,
     pub machine: Machine,
-    memory: Memory,
+    pub(super) memory: Memory,
     servers: usize,
     agent: Option<Agent>,
     booted_at: Timestamp,
@@ -173,7 +173,8 @@ impl Host {
                 if agent.has(session) && !cut_off =>
             {
                 let page = self.memory.answer(&question, agent.reconciler.recollections());
-                self.send(|peer| Ask::Recalled(peer, page.clone()), time);
+                let volumes = self.memory.volumes.clone();
+                self.send(|peer| Ask::Recalled(peer, page.clone(), volumes.clone()), time);
             }
             (HostInput::Lease { session, sent, duration }, Some(agent))
                 if agent.has(session) && !cut_off =>

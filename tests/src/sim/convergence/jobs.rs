@@ -236,9 +236,11 @@ fn check_group(
     let hosts =
         state.hosts().filter(|host| places::qualifies(host, group, TaintEffect::NoSchedule));
     let homes = state.homes(job, name);
-    let is_home = |host: &Name, index: &u32| homes.of(*index).is_none_or(|home| home == host);
+    // An instance without a home goes to a host that has the job's data and none of its instances.
+    let mut vacant = homes.vacant().into_iter();
+    let bound: Vec<_> = waiting.iter().map(|it| homes.of(*it).or_else(|| vacant.next())).collect();
     let hosts = hosts.filter(|host| {
-        !group.claims_volumes() || waiting.iter().any(|index| is_home(&host.name, index))
+        !group.claims_volumes() || bound.iter().any(|home| home.is_none_or(|it| *it == host.name))
     });
     let hosts: Vec<_> =
         hosts.filter(|host| kind != JobKind::System || waiting.contains(&host.ordinal)).collect();

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
     Fact, HostState, InstanceState, JobKey, JobPhase, Millis, State, Timestamp, spec::Hook,
-    state::Attempt,
+    spec::JobKind, state::Attempt,
 };
 
 use super::{Checked, World, agent, ensure, machine::Process, triggers::TICK, workload::is_sick};
@@ -67,9 +67,17 @@ pub(super) fn check_deadlines(state: &State, now: Timestamp) -> Checked {
 /// No instance has processes of two attempts, among those that `counts`.
 pub(super) fn check_one_copy(world: &World, counts: impl Fn(&Process) -> bool) -> Checked {
     let mut attempts = BTreeMap::new();
-    let running = world.hosts.iter().flat_map(|host| host.machine.running());
-    for (run, process) in running.filter(|(_, process)| counts(process)) {
-        let first = *attempts.entry(&process.instance).or_insert(run.attempt);
+    let store = &world.servers.store;
+    // A log that went back may number its hosts anew, and a system job's instances with them.
+    let is_renumbered = |name: &str| {
+        let mut jobs = store.state().jobs().filter(|_| store.rollbacks > 0);
+        jobs.any(|job| *job.key.name == *name && job.spec().kind == JobKind::System)
+    };
+    let running =
+        world.hosts.iter().flat_map(|host| host.machine.running().map(|it| (host.id, it)));
+    for (host, (run, process)) in running.filter(|(_, (_, process))| counts(process)) {
+        let host = is_renumbered(&process.instance[0]).then_some(host);
+        let first = *attempts.entry((&process.instance, host)).or_insert(run.attempt);
         ensure(first == run.attempt, || {
             format!("{} runs as both {first} and {}", process.instance.join("/"), run.attempt)
         })?;

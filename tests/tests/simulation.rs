@@ -68,7 +68,14 @@ fn a_seed_reproduces_its_run() {
 fn runs_that_once_found_a_fault_pass() {
     let two_preemptors_undo_each_other = 45;
     let an_at_most_one_version_is_moved_during_a_canary = 321;
-    for seed in [two_preemptors_undo_each_other, an_at_most_one_version_is_moved_during_a_canary] {
+    let a_move_overtakes_a_new_volume = 1851;
+    let a_failure_is_lost_with_its_claim = 2822;
+    for seed in [
+        two_preemptors_undo_each_other,
+        an_at_most_one_version_is_moved_during_a_canary,
+        a_move_overtakes_a_new_volume,
+        a_failure_is_lost_with_its_claim,
+    ] {
         simulate(seed, false).result.unwrap();
     }
 }

@@ -20,6 +20,7 @@ pub mod link;
 mod load;
 pub mod metrics;
 mod name;
+pub mod pattern;
 pub mod peers;
 mod queue;
 pub mod recall;

@@ -2,12 +2,11 @@
 
 use std::cmp::Ordering;
 
-use regex_lite::{Regex, RegexBuilder};
-
 use super::{
     Constraint, Operator,
     versions::{Dialect, VersionRange},
 };
+use crate::pattern::Pattern;
 
 /// Of a compiled regular expression.
 const MAX_REGEX_BYTES: usize = 256 * 1024;
@@ -22,7 +21,7 @@ pub struct Matcher {
 #[derive(Clone, Debug)]
 enum Compiled {
     Plain,
-    Regex(Regex),
+    Regex(Pattern),
     Versions(VersionRange),
 }
 
@@ -41,7 +40,7 @@ impl Matcher {
             }
             _ if value.is_empty() => return Err(format!("{operator} needs a value")),
             Operator::Regexp => {
-                let regex = RegexBuilder::new(value).size_limit(MAX_REGEX_BYTES).build();
+                let regex = Pattern::new(value, MAX_REGEX_BYTES);
                 Compiled::Regex(
                     regex.map_err(|error| {
                         format!("{value:?} is not a regular expression: {error}")
@@ -59,6 +58,11 @@ impl Matcher {
         &self.constraint
     }
 
+    /// What each byte of a value can cost.
+    pub(crate) fn states(&self) -> usize {
+        if let Compiled::Regex(pattern) = &self.compiled { pattern.states } else { 0 }
+    }
+
     /// `found` is the host's value of the attribute, if it has one.
     pub fn accepts(&self, found: Option<&str>) -> bool {
         use Operator::*;
@@ -66,7 +70,7 @@ impl Matcher {
         let Some(found) = found else { return matches!(operator, NotEqual | NotIn | IsNotSet) };
         let is_in_found = |item: &str| items(found).any(|own| own == item);
         match (&self.compiled, operator) {
-            (Compiled::Regex(regex), _) => regex.is_match(found),
+            (Compiled::Regex(pattern), _) => pattern.regex.is_match(found),
             (Compiled::Versions(range), _) => range.contains(found),
             (_, Equal) => found == wanted,
             (_, NotEqual) => found != wanted,

@@ -3,13 +3,14 @@
 use std::{cmp::Ordering, ops::RangeInclusive};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use regex_lite::{Regex, RegexBuilder};
+use regex_lite::Regex;
 use serde_json::Value;
 
 use super::{
     Halt, MAX_BYTES, Sources, lookups,
     value::{is_true, list, text, whole},
 };
+use crate::pattern::Pattern;
 
 const MAX_REGEX_BYTES: usize = 16 * 1024;
 const MAX_LIST_ITEMS: usize = 65_536;
@@ -198,8 +199,19 @@ fn join(parts: impl Iterator<Item = impl AsRef<str>>, separator: &str) -> Result
 }
 
 pub(super) fn regex(pattern: &Value) -> Result<Regex, Halt> {
-    let built = RegexBuilder::new(&text(pattern)).size_limit(MAX_REGEX_BYTES).build();
+    let built = Pattern::new(&text(pattern), MAX_REGEX_BYTES).map(|it| it.regex);
     built.map_err(|_| "that is not a regular expression, or too large a one".into())
+}
+
+/// What a call costs beyond its values. It stops counting once that is over `limit`.
+pub(super) fn work(name: &str, arguments: &[Value], limit: usize) -> usize {
+    let pattern = || Pattern::new(&text(&arguments[0]), MAX_REGEX_BYTES);
+    match name {
+        "regexMatch" => pattern().map_or(0, |it| it.work(&text(&arguments[1]))),
+        "regexReplaceAll" => pattern()
+            .map_or(0, |it| it.work_for_all(&text(&arguments[2]), limit).unwrap_or(usize::MAX)),
+        _ => 0,
+    }
 }
 
 fn regex_replace_all(arguments: &[Value], _: &mut dyn Sources) -> Result<Value, Halt> {

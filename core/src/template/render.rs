@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::{
-    Halt, MAX_BYTES, Sources,
+    Halt, MAX_BYTES, Sources, functions,
     parse::{Action, Block, Node, Term},
     trace::{Span, Trace},
     value::{self, is_true},
@@ -184,6 +184,7 @@ impl Renderer<'_> {
                         break;
                     }
                 }
+                self.pay(functions::work(function.name, &arguments, self.work_left))?;
                 let result =
                     (function.call)(&arguments, self.sources).map_err(|halt| match halt {
                         Halt::Failed(why) => Halt::Failed(format!("{}: {why}", function.name)),

@@ -79,6 +79,10 @@ fn faults_name_their_line_and_never_a_value() {
         (&nested, "line 1: it nests over 48 deep"),
         (r#"{{ key "db" | parseInt }}"#, "line 1: parseInt: that is not a whole number"),
         (r#"{{ key "no" }}"#, "waiting for secret no, which is not set"),
+        (
+            r#"{{$a := printf "%255s" ""}}{{regexReplaceAll " *x| " "" (replaceAll " " $a $a)}}"#,
+            "line 1: it takes too much work",
+        ),
         ("{{range 99999999999}}{{end}}", "line 1: it takes too much work"),
         (
             "{{$s := `x`}}{{range 99}}{{$s = print $s $s}}{{end}}",

@@ -1,8 +1,11 @@
 //! Which hosts a job may use, and what happens when that changes.
 
-use orch_core::{Fact, Obstacle, Report};
+use orch_core::{
+    Fact, Obstacle, Report,
+    spec::{Constraint, JobSpec, Operator},
+};
 
-use crate::cluster::{Cluster, host_info, job, name};
+use crate::cluster::{Cluster, host_info, job, name, spec};
 
 #[test]
 fn each_operator_selects_its_hosts() {
@@ -237,4 +240,18 @@ fn a_plan_that_the_host_no_longer_meets_is_made_again() {
     cluster.label("b", "disk", "ssd");
     cluster.let_hosts_answer();
     cluster.expect_decisions("host_marked a\n host_marked b\n job_scheduled db/0 on b");
+}
+
+#[test]
+fn regular_expressions_count_against_one_budget_for_the_job() {
+    let with = |patterns: usize| {
+        let mut spec = JobSpec::clone(&spec("name: j"));
+        let rule = |operator, value| Constraint { attribute: "rack".into(), operator, value };
+        let rules = &mut spec.groups.values_mut().next().unwrap().rules.constraints;
+        rules.push(rule(Operator::Equal, "a".repeat(120_000)));
+        rules.extend((0..patterns).map(|it| rule(Operator::Regexp, format!("a{{4000}}b{it}|a$"))));
+        spec.problems().iter().map(ToString::to_string).collect::<String>()
+    };
+    assert_eq!(with(2), "");
+    assert!(with(63).contains("too large together"));
 }

@@ -94,6 +94,9 @@ impl JobSpec {
             let (count, limit) = (self.instances() as usize, MAX_INSTANCES_PER_JOB as usize);
             found.at_most(&["groups", name, "count"], "instances in a job", count, limit);
         }
+        if !rules::check_patterns(&mut found, self) {
+            return found.problems;
+        }
         rules::check_scheduling(&mut found, self);
         found.meta_keys = self.meta_keys();
         template::check(&mut found, self);

@@ -6,6 +6,31 @@ use crate::{
     spec::{Constraint, GroupSpec, JobKind, JobSpec, Matcher, Operator, rules::glob},
 };
 
+/// Of all the regular expressions in a job's rules, each of which is tried on every host.
+const MAX_REGEX_STATES: usize = 64 * 1024;
+/// Looking for a contradiction is a courtesy, and not worth more steps than this.
+const MAX_CONTRADICTION_WORK: usize = 64 * 1024;
+
+/// False if they are too large, and then nothing else may compile them.
+pub(super) fn check_patterns(found: &mut Findings, spec: &JobSpec) -> bool {
+    let mut states = 0;
+    for (name, group) in &spec.groups {
+        let preferred = group.rules.affinities.iter().map(|it| &it.constraint);
+        let all = group.rules.constraints.iter().chain(preferred);
+        for pattern in all.filter(|it| it.operator == Operator::Regexp) {
+            // One that does not compile has taken as long, and is reported with its rule.
+            states += Matcher::new(pattern).map_or(MAX_REGEX_STATES / 16, |it| it.states());
+            if states > MAX_REGEX_STATES {
+                let problem = "the job's regular expressions are too large together; list the \
+                               values with `in`, or give the hosts a label";
+                found.add(&["groups", name, "constraints"], problem);
+                return false;
+            }
+        }
+    }
+    true
+}
+
 pub(super) fn check_scheduling(found: &mut Findings, spec: &JobSpec) {
     let scheduling = &spec.scheduling;
     if !(1..=100).contains(&scheduling.priority) {
@@ -72,14 +97,18 @@ pub(super) fn check_rules(found: &mut Findings, group: &GroupSpec) {
     let devices =
         group.tasks.values().flat_map(|task| task.devices.values()).map(|count| *count as usize);
     found.at_most(&["tasks"], "devices in an instance", devices.sum(), MAX_DEVICES_PER_GROUP);
+    let mut earlier: Vec<Matcher> = Vec::new();
     for (position, constraint) in rules.constraints.iter().enumerate() {
         let at = ["constraints", &position.to_string()];
-        if let Err(problem) = Matcher::new(constraint) {
-            found.add(&at, problem);
-        } else if let Some(other) =
-            rules.constraints[..position].iter().find(|other| contradict(constraint, other))
-        {
-            found.add(&at, format!("no host can have both `{other}` and `{constraint}`"));
+        match Matcher::new(constraint) {
+            Err(problem) => found.add(&at, problem),
+            Ok(matcher) => {
+                if let Some(other) = earlier.iter().find(|other| contradict(&matcher, other)) {
+                    let other = other.constraint();
+                    found.add(&at, format!("no host can have both `{other}` and `{constraint}`"));
+                }
+                earlier.push(matcher);
+            }
         }
     }
     for (position, affinity) in rules.affinities.iter().enumerate() {
@@ -109,14 +138,16 @@ pub(super) fn check_rules(found: &mut Findings, group: &GroupSpec) {
 }
 
 /// Whether one fixes the attribute to a value that the other refuses.
-fn contradict(one: &Constraint, other: &Constraint) -> bool {
-    let refuses = |fixing: &Constraint, checking: &Constraint| {
+fn contradict(one: &Matcher, other: &Matcher) -> bool {
+    let refuses = |fixing: &Constraint, checking: &Matcher| {
         let value = match fixing.operator {
             Operator::Equal => Some(fixing.value.as_str()),
             Operator::IsNotSet => None,
             _ => return false,
         };
-        Matcher::new(checking).is_ok_and(|matcher| !matcher.accepts(value))
+        let each_byte = checking.states().max(checking.constraint().value.len());
+        each_byte * fixing.value.len() <= MAX_CONTRADICTION_WORK && !checking.accepts(value)
     };
-    one.attribute == other.attribute && (refuses(one, other) || refuses(other, one))
+    let (first, second) = (one.constraint(), other.constraint());
+    first.attribute == second.attribute && (refuses(first, other) || refuses(second, one))
 }

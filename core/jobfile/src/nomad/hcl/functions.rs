@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::Ipv4Addr, ops::RangeInclusive};
 
 use base64::prelude::*;
 use md5::{Digest, Md5};
-use regex_lite::{Regex, RegexBuilder};
+use orch_core::pattern::Pattern;
 use ring::digest::{self, SHA1_FOR_LEGACY_USE_ONLY as SHA1, SHA256, SHA512};
 use serde_json::{Map, Value};
 
@@ -18,8 +18,8 @@ use super::{
 
 const MAX_RANGE_ITEMS: usize = 1024;
 const MAX_REGEX_BYTES: usize = 64 << 10;
-/// A pattern's bytes times its text's, which bounds a search.
-const MAX_REGEX_WORK: usize = 4 << 20;
+/// The steps of one call.
+const MAX_REGEX_WORK: usize = 16 << 20;
 const ANY: usize = usize::MAX;
 
 type Answer = Result<Value, String>;
@@ -248,15 +248,10 @@ fn product(lists: &[Value]) -> Answer {
 fn regex_replace(arguments: &[Value]) -> Answer {
     let [within, pattern, replacement] = [0, 1, 2].map(|at| text(&arguments[at]));
     let (within, pattern, replacement) = (within?, pattern?, replacement?);
-    let regex: Regex = RegexBuilder::new(&pattern)
-        .size_limit(MAX_REGEX_BYTES)
-        .build()
-        .map_err(|it| it.to_string())?;
-    if within.len() * pattern.len() > MAX_REGEX_WORK {
-        return Err(TOO_LARGE.into());
-    }
+    let pattern = Pattern::new(&pattern, MAX_REGEX_BYTES).map_err(|it| it.to_string())?;
+    pattern.work_for_all(&within, MAX_REGEX_WORK).ok_or(TOO_LARGE)?;
     let (mut result, mut done) = (String::new(), 0);
-    for captures in regex.captures_iter(&within) {
+    for captures in pattern.regex.captures_iter(&within) {
         let found = captures.get(0).map_or(done..done, |it| it.range());
         fitting(result.len() + replacement.len() + replacement.matches('$').count() * found.len())?;
         result.push_str(&within[done..found.start]);

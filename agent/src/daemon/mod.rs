@@ -31,7 +31,7 @@ use crate::{
     prepare::Preparer,
     process::{Processes, RunEnd, RunEvent, doubt_output},
     receipts::Receipts,
-    reconciler::{Action, Claim, Host, Reconciler, Settings},
+    reconciler::{Action, Claim, Host, Reconciler, Settings, is_gpu},
 };
 
 const MAX_QUEUED_LINK_EVENTS: usize = 256;
@@ -112,6 +112,7 @@ impl Agent {
             capacity: info.capacity,
             base_env: facts::base_env(),
             variables: Arc::new(facts::variables(&info)),
+            has_gpus: info.devices.keys().any(|kind| is_gpu(kind)),
             boot: facts::boot().map_err(AgentError::Inspect)?,
             random: facts::random(),
         };

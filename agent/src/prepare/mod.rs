@@ -102,6 +102,9 @@ impl Preparer {
 
     /// Without a recipe there is nothing to prepare.
     pub(crate) fn launch(&mut self, launch: Launch, recipe: Option<Recipe>) {
+        if let Some(why) = launch.refusal {
+            return self.end(launch.id, RunEnd::cannot_start(why));
+        }
         match recipe {
             Some(recipe) => self.tend(recipe, Some(launch)),
             None => self.drivers.launch(launch),

@@ -98,6 +98,7 @@ impl Worker {
         launch.env.extend(parts.iter().flat_map(|part| part.env.clone()));
         launch.command =
             task.command.iter().map(|it| variables.expand_in(&launch.env, it)).collect();
+        variables.refusal(&recipe.claim, recipe.id, &launch.env).map_or(Ok(()), Err)?;
         if task.is_enclosed() || launch.unprivileged || launch.user.is_some() {
             launch.mounts.extend(layout.mounts(&recipe).into_iter().chain(mounts));
         }

@@ -63,6 +63,9 @@ pub struct Launch {
     pub unit: Option<Box<Unit>>,
     /// Its unit is loaded and not started.
     pub held: bool,
+    /// Why it must not start. No driver is given such a launch.
+    #[serde(skip)]
+    pub refusal: Option<String>,
     /// For a container or an isolated task.
     pub mounts: Vec<Mount>,
     #[serde(skip)]
@@ -89,6 +92,7 @@ impl Launch {
             isolated: false,
             unit: None,
             held: false,
+            refusal: None,
             mounts: Vec::new(),
             container: None,
         }

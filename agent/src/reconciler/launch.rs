@@ -2,13 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use orch_core::{DeviceGrant, spec::variables};
+use orch_core::{
+    DeviceGrant,
+    spec::{Container, variables},
+};
 
 use super::{Claim, Settings, Variables};
 use crate::process::{ContainerLaunch, Launch, RunId, surplus};
 
 /// The kinds of device that CUDA is told of.
-const CUDA_KINDS: [&str; 2] = ["gpu", "nvidia.com/gpu"];
+pub(crate) fn is_gpu(kind: &str) -> bool {
+    ["gpu", "nvidia.com/gpu"].contains(&kind)
+}
 
 /// The variables that every task also has in its environment.
 const IN_ENV: [(&str, &str); 7] = [
@@ -57,9 +62,15 @@ pub(super) fn launch_with(
         env.insert(variables::host_port_env_name(label), port.to_string());
     }
     env.extend(device_variables(&placement.devices, id.task));
+    if settings.has_gpus {
+        env.extend(gpu_variables(&placement.devices, id.task, task.container.as_deref()));
+    }
+    let command = task.command.iter().map(|text| values.expand_in(&env, text)).collect();
+    let workdir = task.workdir.as_ref().map(expand);
     Launch {
         id,
-        command: task.command.iter().map(|text| values.expand_in(&env, text)).collect(),
+        command,
+        refusal: values.refusal(claim, id, &env),
         env,
         stop_signal: task.stop_signal,
         kill_timeout: task.kill_timeout_ms,
@@ -68,7 +79,7 @@ pub(super) fn launch_with(
         time_limit: None,
         unprivileged: claim.spec.unprivileged,
         user: task.user.clone(),
-        workdir: task.workdir.as_ref().map(expand),
+        workdir,
         limits: task.limits,
         isolated: task.isolated,
         unit: task.unit.as_ref().map(|unit| Box::new(unit.of_instance(placement.index))),
@@ -81,10 +92,51 @@ pub(super) fn launch_with(
 fn device_variables(grants: &[DeviceGrant], task: u32) -> impl Iterator<Item = (String, String)> {
     let mut ids: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     for grant in grants.iter().filter(|grant| grant.task == task) {
-        let cuda = CUDA_KINDS.contains(&grant.kind.as_str()).then(|| "CUDA_VISIBLE_DEVICES".into());
-        for name in cuda.into_iter().chain([variables::device_env_name(&grant.kind)]) {
-            ids.entry(name).or_default().push(&grant.id);
-        }
+        ids.entry(variables::device_env_name(&grant.kind)).or_default().push(&grant.id);
     }
     ids.into_iter().map(|(name, ids)| (name, ids.join(",")))
+}
+
+/// CUDA takes an empty list for none, and no list for all.
+fn gpu_variables(
+    grants: &[DeviceGrant],
+    task: u32,
+    container: Option<&Container>,
+) -> impl Iterator<Item = (String, String)> {
+    let own = grants.iter().filter(|grant| grant.task == task && is_gpu(&grant.kind));
+    // Only its own are passed into a container, where they count from 0.
+    let is_renumbered = container.is_some_and(|it| !it.privileged);
+    let seen_as = |(number, grant): (usize, &DeviceGrant)| match is_renumbered {
+        true => number.to_string(),
+        false => grant.id.to_string(),
+    };
+    let ids: Vec<_> = own.enumerate().map(seen_as).collect();
+    // CUDA's images ask NVIDIA's runtime for all of them.
+    let none = (container.is_some() && ids.is_empty())
+        .then_some(("NVIDIA_VISIBLE_DEVICES", "void".into()));
+    let all = [("CUDA_VISIBLE_DEVICES", ids.join(","))].into_iter().chain(none);
+    all.map(|(name, value)| (name.to_owned(), value))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_containers_gpus_count_from_zero() {
+        let grant = |id: &str| DeviceGrant {
+            task: 0,
+            kind: "gpu".parse().unwrap(),
+            id: id.parse().unwrap(),
+        };
+        let seen = |task, container: Option<&Container>| {
+            let all = gpu_variables(&[grant("2"), grant("5")], task, container).collect::<Vec<_>>();
+            all.into_iter().map(|(_, value)| value).collect::<Vec<_>>()
+        };
+        let plain = Container::of("cuda");
+        assert_eq!(seen(0, None), ["2,5"]);
+        assert_eq!(seen(0, Some(&plain)), ["0,1"]);
+        assert_eq!(seen(0, Some(&Container { privileged: true, ..plain.clone() })), ["2,5"]);
+        assert_eq!(seen(1, Some(&plain)), ["", "void"]);
+    }
 }

@@ -9,6 +9,7 @@ mod attempt;
 mod bidding;
 mod claim;
 mod converge;
+mod injection;
 mod launch;
 mod lease;
 mod probes;
@@ -24,6 +25,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use attempt::Attempt;
 pub use claim::{Batch, Claim, Progress};
+pub(crate) use launch::is_gpu;
 use orch_core::{
     AttemptId, AttemptStatus, Hash, Millis, Name, Report, Resources, Seq, Timestamp,
     recall::Recollection,
@@ -62,6 +64,8 @@ pub struct Settings {
     pub base_env: BTreeMap<String, String>,
     /// Those in `${...}` that describe the host.
     pub variables: std::sync::Arc<BTreeMap<String, String>>,
+    /// Whether the host offers any, so that a task must be kept from those that are not its own.
+    pub has_gpus: bool,
     /// Differs from one boot of the host to the next. The clock must not go back within one.
     pub boot: Hash,
     /// Picks the first dynamic port.

@@ -3,18 +3,24 @@
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use orch_core::{
-    Blob, Name,
-    spec::{Folder, NetworkMode, TaskFiles, TaskSpec, variables},
+    Blob, Name, format_bytes,
+    spec::{Folder, NetworkMode, OnChange, Probe, TaskFiles, TaskSpec, variables},
 };
 
-use super::{Claim, Host, Reconciler, Settings, launch::launch_with};
+use super::{Claim, Host, Reconciler, Settings, injection, launch::launch_with};
 use crate::process::{
     INSTANCE_DIR_INSIDE, Launch, RunId, SECRETS_DIR_INSIDE, TASK_DIR_INSIDE, folder_of,
 };
+
+/// Well over what Linux lets a process be given.
+const MAX_EXPANDED_BYTES: usize = 16 << 20;
 
 pub(crate) struct Recipe {
     pub(crate) id: RunId,
@@ -28,6 +34,8 @@ pub(crate) struct Recipe {
 pub(crate) struct Variables {
     own: BTreeMap<String, String>,
     of_host: Arc<BTreeMap<String, String>>,
+    /// The bytes of all the values that have been put in.
+    spent: AtomicUsize,
 }
 
 impl Reconciler {
@@ -132,7 +140,7 @@ impl Variables {
         let address = address.map(|address| ("instance.address", address.clone()));
         let fixed = fixed.into_iter().chain(address).map(|(name, value)| (name.to_owned(), value));
         let own = fixed.chain(ports).chain(meta).collect();
-        Variables { own, of_host: settings.variables.clone() }
+        Variables { own, of_host: settings.variables.clone(), spent: AtomicUsize::new(0) }
     }
 
     pub(crate) fn with_secrets<'a>(
@@ -152,14 +160,55 @@ impl Variables {
     }
 
     pub(crate) fn expand(&self, text: &str) -> String {
-        variables::expand(text, |name| self.get(name))
+        variables::expand(text, |name| self.within_limit(|| self.get(name)))
     }
 
     /// With `${env.NAME}` too. One that is not set becomes `${NAME}`, for a shell to read.
     pub(crate) fn expand_in(&self, env: &BTreeMap<String, String>, text: &str) -> String {
-        variables::expand(text, |name| match name.strip_prefix("env.") {
+        variables::expand(text, |name| self.within_limit(|| self.get_in(env, name)))
+    }
+
+    fn get_in(&self, env: &BTreeMap<String, String>, name: &str) -> Option<String> {
+        match name.strip_prefix("env.") {
             Some(name) => Some(env.get(name).cloned().unwrap_or_else(|| format!("${{{name}}}"))),
             None => self.get(name),
+        }
+    }
+
+    /// Past the limit nothing more is put in, and the run is [refused](Self::refusal).
+    fn within_limit(&self, value: impl FnOnce() -> Option<String>) -> Option<String> {
+        let value = (self.spent.load(Relaxed) <= MAX_EXPANDED_BYTES).then(value)??;
+        self.spent.fetch_add(value.len(), Relaxed);
+        Some(value)
+    }
+
+    /// Why the task must not start with this environment. Ask it after all has been expanded.
+    pub(crate) fn refusal(
+        &self,
+        claim: &Claim,
+        id: RunId,
+        env: &BTreeMap<String, String>,
+    ) -> Option<String> {
+        if self.spent.load(Relaxed) > MAX_EXPANDED_BYTES {
+            let limit = format_bytes(MAX_EXPANDED_BYTES as u64);
+            return Some(format!("its variables stand for over {limit} together"));
+        }
+        let task = claim.task(id.task as usize);
+        let entrypoint = task.container.iter().flat_map(|it| it.entrypoint.iter().flatten());
+        let checks = claim.group().checks.iter().filter_map(|check| match &check.probe {
+            Probe::Command(command) => Some(command),
+            _ => None,
+        });
+        let scripts = task.files.templates.iter().filter_map(|it| match &it.on_change {
+            OnChange::Script { command, .. } => Some(command),
+            _ => None,
+        });
+        let others = checks.chain(scripts).map(|command| command.iter().collect());
+        let mut commands =
+            [entrypoint.chain(&task.command).collect::<Vec<_>>()].into_iter().chain(others);
+        commands.find_map(|words| {
+            let values = claim.meta().map(|(_, value)| value);
+            injection::check(&words, values, |name| self.get_in(env, name)).err()
         })
     }
 }

@@ -75,6 +75,15 @@ fn a_task_without_a_limit_fails_too_when_the_kernel_takes_one_of_its_processes()
 }
 
 #[test]
+fn variables_that_stand_for_too_much_fail_the_start() {
+    let machine = Machine::up();
+    let (value, uses) = ("a".repeat(120_000), "${env.A}".repeat(4000));
+    let job = format!("name: big\nkind: batch\nenv: {{A: {value}}}\ncommand: ['true', '{uses}']");
+    machine.sandbox.write("big.yaml", job);
+    machine.run(&["run", "big.yaml"]).exits(126).says("stand for over 16 MiB");
+}
+
+#[test]
 fn the_folder_of_an_ended_task_goes_after_its_time_and_a_running_ones_stays() {
     let machine = Machine::up_in(Sandbox::default(), &["--keep-output", "1s"]);
     machine.submit(&script_job("web", "service", "echo up; exec sleep 900", ""));

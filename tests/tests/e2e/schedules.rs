@@ -34,6 +34,32 @@ fn fifty_dispatches_at_once_with_one_key_make_one_run() {
 }
 
 #[test]
+fn a_dispatchs_value_becomes_code_by_no_way() {
+    let machine = Machine::up();
+    let mark = machine.sandbox.root().join("mark");
+    let template =
+        "templates: [{destination: env, env: true, text: 'X={{ env \"ORCH_META_X\" }}'}]";
+    for (fields, number) in [
+        "env: {X: '${meta.x}'}\ncommand: echo ${env.X}",
+        &format!("{template}\ncommand: echo ${{env.X}}"),
+        "command: [timeout, '5', sh, -c, 'echo ${meta.x}']",
+        "command: ['true']\nchecks: [{command: 'test -n ${meta.x}'}]",
+    ]
+    .into_iter()
+    .zip(0..)
+    {
+        let name = format!("j{number}");
+        machine
+            .submit(&format!("name: {name}\nkind: batch\nparameters: {{required: [x]}}\n{fields}"));
+        let dispatch =
+            |value: &str| machine.run(&["job", "dispatch", &name, "--meta", &format!("x={value}")]);
+        dispatch(&format!("$(touch {})", mark.display())).exits(126).says("could be read as code");
+        dispatch("data/1.csv").exits(0);
+    }
+    assert!(!mark.exists());
+}
+
+#[test]
 fn a_hung_run_times_out_and_the_next_tick_proceeds() {
     let machine = Machine::up();
     let fields = "time_limit: 1500ms\nschedule: {cron: '* * * * * *', overlap: skip}";

@@ -83,6 +83,9 @@ fn each_task_is_told_its_own_devices() {
     assert_eq!(machine.sandbox.wait_for_lines("seen", 2), ["0,1/0,1/", "2/2/x,y"]);
     wait_for_why(&machine, "small", "1 instance waiting");
     assert_eq!(machine.json(&["host", "list"])["hosts"][0]["devices"]["gpu"]["used"], 3);
+    let greedy =
+        ["run", "--env", "CUDA_VISIBLE_DEVICES=0", "--", "printenv", "CUDA_VISIBLE_DEVICES"];
+    assert_eq!(machine.run(&greedy).exits(0).stdout, "\n");
 }
 
 #[test]

@@ -91,6 +91,7 @@ fn settings(boot: &str) -> Settings {
         capacity: Resources { cpu_millis: 200, memory_bytes: 1 << 30, disk_bytes: 0 },
         base_env: [("PATH".into(), "/bin".into())].into(),
         variables: Default::default(),
+        has_gpus: false,
         boot: Hash::of(boot.as_bytes()),
         random: 0,
     }

@@ -210,6 +210,7 @@ impl Host {
             capacity: self.machine.capacity,
             base_env: BTreeMap::new(),
             variables: Default::default(),
+            has_gpus: false,
             boot: Hash::of(&self.boot.to_le_bytes()),
             // Narrow, so that a restarted agent bids the ports of its last life again.
             random: time.rng.u32(..4),

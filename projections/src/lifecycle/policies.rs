@@ -4,8 +4,8 @@
 //! nothing. Every action changes what it matched, so none is taken twice.
 
 use orch_core::{
-    Actor, DelayedAction, EvictionReason, InstanceState, JobActionDelayed, Name, Seq, State,
-    Timestamp,
+    Actor, DelayedAction, EvictionReason, InstanceState, JobActionDelayed, Millis, Name, Seq,
+    State, Timestamp,
     spec::{Action, Policy, Trigger},
     state::{Attempt, Job},
 };
@@ -15,6 +15,9 @@ use super::{
     transitions::{Order, act},
 };
 use crate::draft::Draft;
+
+const FIRST_PENDING_FLOOR: Millis = Millis(250);
+const MAX_PENDING_FLOOR: Millis = Millis::seconds(300);
 
 /// Something that a policy can match.
 struct Occasion<'a> {
@@ -182,7 +185,13 @@ fn apply(draft: &mut Draft, job: &Job, occasion: Occasion) -> Outcome {
     };
     let Occasion { trigger, group, index, seq, since, message, .. } = occasion;
     let (mut action, spends_retry) = (policy.action, trigger != Trigger::Evicted);
-    let due = policy.timeout_ms.map(|timeout| draft.leap().defer(since + timeout));
+    // A restart leaves it pending again, and no task's run lies in between to slow that down.
+    let floor = FIRST_PENDING_FLOOR.doubled(job.life.retries, MAX_PENDING_FLOOR);
+    let is_a_loop = trigger == Trigger::Pending
+        && matches!(action, Action::RestartJob | Action::RestartGroup | Action::RestartInstance);
+    let timeout =
+        policy.timeout_ms.map(|timeout| if is_a_loop { timeout.max(floor) } else { timeout });
+    let due = timeout.map(|timeout| draft.leap().defer(since + timeout));
     match due.filter(|due| *due > draft.now()) {
         // Being pending lasts, so the state itself remembers it.
         Some(due) if trigger == Trigger::Pending => Outcome::LookAgainAt(due),

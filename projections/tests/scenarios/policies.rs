@@ -107,6 +107,16 @@ fn a_job_that_is_pending_too_long_fails_by_policy() {
 }
 
 #[test]
+fn restarts_of_what_is_pending_back_off() {
+    let mut cluster = started(
+        "resources: {cpu: 9}, max_retry: 4000000000, policies: {on: pending, action: restart_job, timeout: 0s}",
+    );
+    cluster.pass_seconds(600);
+    let retries = cluster.state().job(&crate::cluster::job("j")).unwrap().life.retries;
+    assert!((8..=13).contains(&retries), "{retries}");
+}
+
+#[test]
 fn a_group_fails_by_its_restarts() {
     let mut cluster = started("policies: {on: group_failed, action: suspend}");
     for _ in 0..3 {

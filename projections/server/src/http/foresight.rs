@@ -19,7 +19,7 @@ use orch_projections::{Consequences, FieldChange, Preview, Supposition};
 use super::{
     Shared,
     extract::{Answer, Body, Caller, Params},
-    off_thread,
+    pools::on_a_fork,
 };
 use crate::why;
 
@@ -34,7 +34,7 @@ pub(super) async fn plan(
 ) -> Answer<Json<Plan>> {
     // As it would be submitted: held to the token's namespace, and unprivileged if the token is.
     let submit = caller.request(submission.into())?;
-    off_thread(move || {
+    on_a_fork(move || {
         let Command::SubmitJob { spec, .. } = &submit.command else {
             unreachable!("a permitted command keeps its kind")
         };
@@ -61,7 +61,7 @@ pub(super) async fn plan(
 }
 
 pub(super) async fn what_if(node: Shared, Body(asked): Body<WhatIf>) -> Answer<Json<Forecast>> {
-    off_thread(move || {
+    on_a_fork(move || {
         let state = &node.fold_at(asked.at)?.state;
         let supposition = Supposition {
             lose: hosts_to_lose(state, &asked)?,

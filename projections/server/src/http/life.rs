@@ -17,6 +17,7 @@ use super::{
     extract::{Answer, Body, Caller, Named, Params, invalid},
     foresight::difference,
     lookup, off_thread,
+    pools::on_a_fork,
 };
 use crate::node::Node;
 
@@ -119,7 +120,7 @@ pub(super) async fn plan_rebalance(
     }
     let only =
         job.map(|name| JobKey { namespace: namespace.clone().unwrap_or(Name::DEFAULT), name });
-    off_thread(move || {
+    on_a_fork(move || {
         let state = &node.committed().state;
         if let Some(key) = &only {
             let kind = state.job(key).ok_or_else(|| absent(&node, key))?.spec().kind;

@@ -17,6 +17,7 @@ mod openapi;
 pub(crate) mod page;
 mod paging;
 mod past;
+mod pools;
 pub(crate) mod routes;
 mod scheduling;
 mod secrets;
@@ -53,6 +54,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+use self::pools::off_thread;
 use crate::node::Node;
 
 /// Over the network. It also ends a connection that is idle for this long.
@@ -113,13 +115,4 @@ where
             () = stalled => tracing::info!("dropped a client that had stopped reading"),
         }
     }));
-}
-
-/// For work that grows with the state or reads the disk, which would hold up the leader.
-async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
-) -> Result<T, ApiError> {
-    Ok(tokio::task::spawn_blocking(work)
-        .await
-        .unwrap_or_else(|_| Err(crate::refusals::stopping()))?)
 }

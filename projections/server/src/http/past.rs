@@ -13,8 +13,8 @@ use orch_log::Fold;
 use super::{
     Shared,
     extract::{Answer, Params},
-    off_thread,
     paging::Paging,
+    pools::on_a_fork,
 };
 
 const MAX_LISTED_INSTANCES: usize = 5000;
@@ -25,7 +25,7 @@ pub(super) async fn diff(
     Params(query): Params<DiffQuery>,
 ) -> Answer<Json<Diff>> {
     let paging = paging.at_most(MAX_LISTED_INSTANCES)?;
-    off_thread(move || {
+    on_a_fork(move || {
         let (from, to) = (node.fold_at(Some(query.from))?, node.fold_at(query.to)?);
         let states = [&from.state, &to.state];
         let is_asked = |job: &JobKey| {

@@ -37,6 +37,16 @@ pub enum Probe {
     Command(Vec<String>),
 }
 
+impl Probe {
+    /// Its label.
+    pub fn port(&self) -> Option<&Name> {
+        match self {
+            Probe::Http(HttpProbe { port, .. }) | Probe::Tcp { port } => Some(port),
+            Probe::Command(_) => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct HttpProbe {

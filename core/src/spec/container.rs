@@ -117,6 +117,9 @@ pub struct Network {
     /// The port inside to which each labelled port of the host leads, if it is another.
     #[serde(skip_serializing_if = "is_default")]
     pub port_maps: BTreeMap<Name, u16>,
+    /// The ports that are kept free on the host, and lead nowhere.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unpublished: BTreeSet<Name>,
     #[serde(skip_serializing_if = "is_default")]
     pub hostname: Option<String>,
     /// More names by which containers on the host reach the instance.
@@ -212,7 +215,7 @@ impl GroupSpec {
     /// The port in the instance's own network to which the host's port leads. Beside tasks that
     /// are not containers, a port without a map is theirs.
     pub fn port_inside(&self, label: &str, host_port: u16) -> Option<u16> {
-        if self.network.mode != NetworkMode::Bridge {
+        if self.network.mode != NetworkMode::Bridge || self.network.unpublished.contains(label) {
             return None;
         }
         let all_are_containers = self.tasks.values().all(|task| task.container.is_some());

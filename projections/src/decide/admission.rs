@@ -1,7 +1,7 @@
 //! What can be wrong with a spec only in the light of the state.
 
 use orch_core::{
-    JobKey, JobPhase, Name, Refusal, RefusalKind, State,
+    FormatVersion, JobKey, JobPhase, Name, Refusal, RefusalKind, State,
     spec::{JobSpec, NAMED_JOBS, circle_problem, cycle_through},
 };
 
@@ -68,6 +68,12 @@ pub(super) fn check_spec(state: &State, spec: &JobSpec) -> Result<(), Refusal> {
         .is_some_and(|job| !job.phase.is_finished() && job.spec().scheduling.queue == *name);
     if queue.closed && !is_in_it {
         return Err(conflict(format!("queue {name} is closed to new jobs")));
+    }
+    let hides_ports = spec.groups.values().any(|group| !group.network.unpublished.is_empty());
+    if hides_ports && state.format() < FormatVersion::SECOND {
+        return Err(conflict(
+            "it has a port that is not published, which needs every server and host to be upgraded",
+        ));
     }
     let is_template = |name: &&Name| {
         let other = state.job(&spec.key().sibling(name));

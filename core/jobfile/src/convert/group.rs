@@ -83,6 +83,7 @@ fn network(network: &Network) -> Value {
         fields.unless("mode", network.mode, Default::default());
         fields.given("hostname", network.hostname.as_ref());
         fields.some("aliases", &network.aliases);
+        fields.some("unpublished", &network.unpublished);
         fields.some("peers", network.peers);
         fields.some("dns", &network.dns);
         fields.some("dns_search", &network.dns_search);

@@ -11,7 +11,7 @@ use super::command;
 use crate::{
     fields::{Fields, Reading, entries},
     problem::Fault,
-    scalars::{duration, flag, is_word, owned, size, text, whole_or, word},
+    scalars::{duration, flag, is_word, name, owned, size, text, whole_or, word},
     yaml::{Node, Value},
 };
 
@@ -85,6 +85,8 @@ pub(super) fn ports_and_network(fields: &mut Fields, group: &mut GroupSpec) {
             fields.set("mode", &mut network.mode, mode);
             network.hostname = fields.walk("hostname", |_, node| owned(node));
             network.aliases = texts(fields, "aliases");
+            network.unpublished =
+                fields.list("unpublished", |_, node| name(node)).into_iter().collect();
             fields.set("peers", &mut network.peers, flag);
             network.dns = texts(fields, "dns");
             network.dns_search = texts(fields, "dns_search");

@@ -150,6 +150,21 @@ impl GroupNetwork {
                 .warn("network", "`bridge` is for containers: other tasks use the host's network");
         }
         let can_map = containers > 0 && self.settings.mode == NetworkMode::Bridge;
+        // Without a bridge of the group's own, Docker publishes what a task lists or declares.
+        let is_reached = |label: &Name| {
+            let is_checked = group.checks.iter().any(|check| check.probe.port() == Some(label));
+            is_checked || group.services.iter().any(|it| it.port.as_ref() == Some(label))
+        };
+        let is_listed = |it: &&Declared| {
+            it.task.is_some()
+                || self.published.contains(&it.own_label)
+                || self.settings.port_maps.contains_key(&it.own_label)
+                || is_reached(&it.own_label)
+        };
+        if can_map && !self.is_bridged && !has_processes {
+            let unlisted = self.declared.iter().filter(|it| !is_listed(it));
+            self.settings.unpublished = unlisted.map(|it| it.own_label.clone()).collect();
+        }
         let mut maps =
             if can_map { std::mem::take(&mut self.settings.port_maps) } else { BTreeMap::new() };
         for Declared { own_label: label, port, to, .. } in &self.declared {

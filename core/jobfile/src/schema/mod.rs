@@ -137,6 +137,7 @@ fn group() -> Fields {
     let network = object(vec![
         ("mode", word(NetworkMode::WORDS), "bridge by default"),
         ("hostname", text(), "The containers' host name"),
+        ("unpublished", texts(), "The labels of ports that lead into no container"),
         ("aliases", texts(), "More names by which containers reach the instance"),
         ("peers", flag(), "Whether the job's instances on other hosts are reached by name too"),
         ("dns", texts(), "Name servers"),

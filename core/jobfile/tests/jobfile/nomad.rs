@@ -67,6 +67,21 @@ fn a_job_is_mapped_and_its_password_stays_out() {
 }
 
 #[test]
+fn without_a_bridge_only_the_ports_that_a_task_lists_are_published() {
+    for (mode, admin) in [("", None), ("mode = \"bridge\"", Some(9090))] {
+        let network = format!(
+            "network {{\n{mode}\nport \"http\" {{ to = 80 }}\nport \"admin\" {{ to = 9090 }}\n}}"
+        );
+        let task =
+            "task \"t\" {\ndriver = \"docker\"\nconfig {\nimage = \"i\"\nports = [\"http\"]\n}\n}";
+        let file = format!("job \"j\" {{\ngroup \"g\" {{\n{network}\n{task}\n}}\n}}");
+        let read = orch_jobfile::read_with("x", file.as_bytes(), &Options::default()).unwrap();
+        let inside = |label| read.jobs[0].groups["g"].port_inside(label, 20_000);
+        assert_eq!((inside("http"), inside("admin")), (Some(80), admin));
+    }
+}
+
+#[test]
 fn expressions_have_hcls_values() {
     for (expression, value) in [
         ("1 + 2 * 3 - 10 / 4", "4.5"),

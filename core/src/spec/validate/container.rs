@@ -67,6 +67,9 @@ impl Container {
 }
 
 fn check_port_maps(found: &mut Findings, group: &GroupSpec) {
+    for label in group.network.unpublished.iter().filter(|it| !group.ports.contains_key(*it)) {
+        found.add(&["network", "unpublished"], format!("the group has no port {label}"));
+    }
     for (label, to) in &group.network.port_maps {
         let problem = if !group.ports.contains_key(label) {
             "`to` belongs to a port that the group does not have"

@@ -62,6 +62,7 @@ fn dispatch(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Status(status) => on_this_thread(status.run(globals)),
         Command::Plan(plan) => on_this_thread(plan.run(globals)),
         Command::Why(why) => on_this_thread(why.run(globals)),
+        Command::Namespace(namespace) => on_this_thread(namespace.run(globals)),
         Command::Queue(queue) => on_this_thread(queue.run(globals)),
         Command::Exec(exec) => on_this_thread(exec.run(globals)),
         Command::Service(service) => on_this_thread(service.run(globals)),

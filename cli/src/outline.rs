@@ -68,6 +68,9 @@ pub(crate) enum Command {
     /// Share the cluster between teams
     #[command(subcommand, after_help = queue::EXAMPLES)]
     Queue(queue::Queue),
+    /// Grant a team queues, priorities, host volumes and tolerations
+    #[command(subcommand, after_help = namespace::EXAMPLES)]
+    Namespace(namespace::Namespace),
     /// See where services' healthy instances are
     #[command(subcommand, after_help = service::EXAMPLES)]
     Service(service::Service),

@@ -117,6 +117,10 @@ pub enum Command {
     DeleteQueue {
         queue: Name,
     },
+    GrantNamespace {
+        namespace: Name,
+        change: Arc<crate::GrantChange>,
+    },
     CordonHost {
         host: Name,
         cordoned: bool,

@@ -136,6 +136,7 @@ impl State {
         for (name, queue) in &self.queues {
             view.put("queue", (name, queue));
         }
+        self.namespaces.iter().for_each(|grants| view.put("namespace", grants));
         for secret in self.secrets() {
             view.put("secret", (&secret.current, secret.updated));
         }

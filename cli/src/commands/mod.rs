@@ -11,6 +11,7 @@ pub(crate) mod job;
 pub(crate) mod keygen;
 pub(crate) mod logs;
 pub(crate) mod manual;
+pub(crate) mod namespace;
 pub(crate) mod plan;
 pub(crate) mod queue;
 pub(crate) mod rebalance;

@@ -10,6 +10,7 @@ pub(crate) mod hosts;
 pub(crate) mod inventory;
 pub(crate) mod keyboard;
 pub(crate) mod life;
+pub(crate) mod namespaces;
 pub(crate) mod past;
 pub(crate) mod progress;
 pub(crate) mod rollout;

@@ -119,6 +119,13 @@ impl State {
                 self.queues.insert(fact.queue.clone(), fact.spec.clone());
                 Ok(())
             }
+            Fact::NamespaceSet(fact) => {
+                match *fact.grants == *crate::NamespaceGrants::NONE {
+                    true => self.namespaces.remove(&fact.namespace),
+                    false => self.namespaces.insert(fact.namespace.clone(), fact.grants.clone()),
+                };
+                Ok(())
+            }
             Fact::QueueDeleted(fact) => {
                 require(self.queues.remove(&fact.queue).is_some(), "there is no such queue")
             }

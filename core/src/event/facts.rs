@@ -93,6 +93,11 @@ stored! {
         pub spec: Arc<QueueSpec>,
     }
 
+    pub struct NamespaceSet {
+        pub namespace: Name,
+        pub grants: Arc<crate::NamespaceGrants>,
+    }
+
     pub struct QueueDeleted {
         pub queue: Name,
     }

@@ -130,6 +130,7 @@ facts! {
 
     QueueSet = "queue_set";
     QueueDeleted = "queue_deleted";
+    NamespaceSet = "namespace_set", since: 2;
 
     SecretSet = "secret_set";
     SecretDeleted = "secret_deleted";

@@ -73,6 +73,8 @@ pub struct State {
     /// Each instance's latest attempt, and earlier ones that have not ended.
     pub(crate) attempts: OrdMap<Seq, Arc<Attempt>>,
     pub(crate) queues: OrdMap<Name, Arc<QueueSpec>>,
+    #[serde(default)]
+    pub(crate) namespaces: OrdMap<Name, Arc<crate::NamespaceGrants>>,
     pub(crate) requests: OrdMap<Hash, RememberedRequest>,
     pub(crate) access: Access,
     pub(crate) runs: Runs,

@@ -40,6 +40,10 @@ pub(super) fn order(
                 format!("that version of {key} runs with privileges that this token does not have");
             return Err(Refusal::new(RefusalKind::Forbidden, message));
         }
+        // A job that has outlasted a grant can still shrink.
+        if !matches!(order, JobOrder::Scale { .. }) || spec.instances() > job.spec().instances() {
+            draft.state().check_grants(actor, &spec)?;
+        }
         jobs::submit(draft, actor, &Arc::new(spec), false)
     };
     match order {

@@ -7,6 +7,7 @@ mod hosts;
 mod jobs;
 pub(crate) mod keep_data;
 mod life;
+mod namespaces;
 mod queues;
 mod recall;
 mod reports;
@@ -48,6 +49,7 @@ fn dispatch(draft: &mut Draft, Request { actor, command, .. }: &Request) -> Resu
     }
     match command {
         Command::SubmitJob { spec, again, if_version, if_finished, after } => {
+            draft.state().check_grants(actor, spec)?;
             admission::check_version(draft.state(), &spec.key(), *if_version)?;
             runs::check_origin(draft.state(), spec)?;
             if *if_finished {
@@ -76,6 +78,9 @@ fn dispatch(draft: &mut Draft, Request { actor, command, .. }: &Request) -> Resu
         Command::DrainHost { host, within } => life::drain(draft, actor, host, *within),
         Command::MoveAttempts { attempts } => life::move_attempts(draft, actor, attempts),
         Command::SetQueue { queue, spec } => queues::set(draft, actor, queue, spec),
+        Command::GrantNamespace { namespace, change } => {
+            namespaces::grant(draft, actor, namespace, change)
+        }
         Command::DeleteQueue { queue } => queues::delete(draft, actor, queue),
         Command::CordonHost { host, cordoned } => hosts::cordon(draft, actor, host, *cordoned),
         Command::MarkHost { host, add, remove_labels, remove_taints } => {

@@ -8,7 +8,7 @@ use std::{
 
 use orch_core::{
     Actor, Event, Fact, FormatVersion, Generation, Hash, InstanceState, JobKey, JobOrder, JobPhase,
-    LeaderElected, Name, SecretSet, State, Timestamp,
+    LeaderElected, Name, NamespaceGrants, NamespaceSet, SecretSet, State, Timestamp,
     spec::{Action, JobKind, JobSpec},
     state::{Holder, Job},
 };
@@ -26,6 +26,7 @@ pub struct Withdrawals {
     hosts: BTreeMap<Name, Timestamp>,
     jobs: BTreeMap<JobKey, (Halt, Timestamp)>,
     cordons: BTreeSet<Name>,
+    grants: BTreeMap<Name, Arc<NamespaceGrants>>,
     submitted: BTreeMap<JobKey, Submitted>,
     /// By namespace and name. None for one that was deleted.
     secrets: BTreeMap<(Name, Name), Option<SecretSet>>,
@@ -75,6 +76,8 @@ pub struct CarriedOver {
     /// Set or deleted. A restore carries over none, since it is the way back to an old value.
     pub changed_secrets: Vec<String>,
     pub cordoned_hosts: Vec<Name>,
+    /// Those whose grants were changed.
+    pub namespaces: Vec<Name>,
 }
 
 impl Withdrawals {
@@ -86,6 +89,9 @@ impl Withdrawals {
             Fact::HostCordoned(it) if !it.cordoned => drop(self.cordons.remove(&it.host)),
             Fact::HostCordoned(it) => drop(self.cordons.insert(it.host.clone())),
             Fact::HostDrainStarted(it) => drop(self.cordons.insert(it.host.clone())),
+            Fact::NamespaceSet(it) => {
+                drop(self.grants.insert(it.namespace.clone(), it.grants.clone()))
+            }
             Fact::SecretSet(it) => {
                 self.secrets.insert((it.namespace.clone(), it.secret.clone()), Some(it.clone()));
             }
@@ -148,6 +154,8 @@ impl Withdrawals {
         let hosts = older.access().credentials().filter(|(_, held)| is_gone(&held.secret_hash));
         self.hosts.extend(hosts.map(|(host, _)| (host.clone(), time)));
         self.cordons = newer.hosts().filter(|it| it.cordoned).map(|it| it.name.clone()).collect();
+        let granted = older.namespaces_with_grants().chain(newer.namespaces_with_grants());
+        self.grants.extend(granted.map(|it| (it.clone(), newer.grants_of(it).clone().into())));
         for SecretSet { namespace, secret, .. } in older.secrets().map(|it| &it.current) {
             let now = newer.secret(namespace, secret).map(|it| it.current.clone());
             self.secrets.insert((namespace.clone(), secret.clone()), now);
@@ -213,6 +221,14 @@ impl Withdrawals {
                 && redo.changes(|draft| drop(access::revoke_host(draft, ACTOR, &name)))
             {
                 done.revoked_hosts.push(name);
+            }
+        }
+        for (namespace, grants) in self.grants {
+            if *state.grants_of(&namespace) != *grants && state.format() >= FormatVersion::SECOND {
+                done.namespaces.push(namespace.clone());
+                redo.changes(|draft| {
+                    _ = draft.emit(ACTOR, None, NamespaceSet { namespace, grants })
+                });
             }
         }
         for name in self.cordons {

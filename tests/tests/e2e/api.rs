@@ -87,6 +87,7 @@ fn change_things(api: &mut Witness, host: &str) {
     api.post("/v1/whatif", "", json!({"lose_hosts": [host], "add_hosts": {"count": 1}}));
     api.post("/v1/jobs/{name}/dispatch", "report", json!({"meta": {"day": "1"}}));
     api.post("/v1/queues/{name}", "lab", json!({"create": true, "cap": {"cpu": 1000}}));
+    api.post("/v1/namespaces/{name}", "lab", json!({"queues": ["lab"], "max_priority": 70}));
     api.post("/v1/secrets/{name}", "key", json!({"value_base64": "aGk="}));
     api.post("/v1/volumes", "", json!({"name": "db/spare"}));
     let handler = json!({"dispatch": {"job": "report", "meta": {"day": "2"}}});
@@ -106,7 +107,7 @@ fn read_things(api: &mut Witness) {
     for path in plain.split_whitespace() {
         api.get(&format!("/v1/{path}"), "web");
     }
-    for list in ["watches", "hosts", "queues", "secrets", "volumes"] {
+    for list in ["watches", "hosts", "queues", "secrets", "volumes", "namespaces"] {
         let page = api.get(&format!("/v1/{list}"), "");
         assert!(page[list][0].is_object() && page["total"] != 0, "{page}");
     }

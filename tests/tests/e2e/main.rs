@@ -20,6 +20,7 @@ mod fleet;
 mod folders;
 mod frozen;
 mod gone_back;
+mod grants;
 mod history;
 mod inventory;
 mod job_orders;

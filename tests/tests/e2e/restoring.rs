@@ -70,6 +70,7 @@ fn a_restore_over_a_newer_log_brings_nothing_back_that_was_revoked_or_stopped() 
     orch.join("far").terminate();
     orch.ok(&["host", "cordon", "far"]);
     orch.set_secret("gone", "hush");
+    orch.ok(&["namespace", "set", "lab", "--max-priority", "90"]);
     for job in ["stopped", "purged", "suspended", "again", "done", "scaled"] {
         orch.submit(&idle_service(job, ""));
         orch.wait_for_pids(job, 1);
@@ -80,6 +81,7 @@ fn a_restore_over_a_newer_log_brings_nothing_back_that_was_revoked_or_stopped() 
     orch.token("read", &["--name", "leaked"]);
     orch.ok(&["token", "revoke", "--host", "far"]);
     orch.ok(&["secret", "delete", "gone"]);
+    orch.ok(&["namespace", "set", "lab", "--reset"]);
     orch.set_secret("newer", "hush");
     let half = "echo $ORCH_INDEX >>$S/starts; [ $ORCH_INDEX = 0 ] || exec sleep 900";
     orch.submit(&script_job("half", "batch", half, "count: 2"));
@@ -107,6 +109,7 @@ fn a_restore_over_a_newer_log_brings_nothing_back_that_was_revoked_or_stopped() 
         "scaled_jobs": ["default/scaled"],
         "changed_secrets": [],
         "cordoned_hosts": [],
+        "namespaces": ["lab"],
     });
     assert_eq!(restored["older_secrets"], json!(["default/gone"]));
     assert_eq!((&restored["carried_over"], &restored["digest"]), (&carried, &digest));

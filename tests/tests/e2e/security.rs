@@ -60,6 +60,8 @@ const ALLOWED: &[(&str, &str)] = &[
     ("GET /v1/jobs/{name}/why", TOKENS),
     ("POST /v1/plan", "admin deploy"),
     ("POST /v1/submissions/check", "admin deploy"),
+    ("GET /v1/namespaces", TOKENS),
+    ("POST /v1/namespaces/{name}", "admin"),
     ("GET /v1/queues", TOKENS),
     ("POST /v1/queues/{name}", "admin"),
     ("POST /v1/queues/{name}/delete", "admin"),

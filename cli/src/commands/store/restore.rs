@@ -130,6 +130,7 @@ pub(super) fn describe_carried(carried: &CarriedOver) -> String {
         line("Completed jobs", &carried.completed_jobs),
         line("Jobs scaled down", &carried.scaled_jobs),
         line("Cordoned hosts", &carried.cordoned_hosts),
+        line("Grants of namespaces", &carried.namespaces),
         line("Changed secrets", &carried.changed_secrets),
     ];
     match lines.concat() {

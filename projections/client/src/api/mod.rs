@@ -10,6 +10,7 @@ mod detail;
 mod inventory;
 mod life;
 mod lists;
+mod namespaces;
 mod past;
 mod retired;
 mod runs;
@@ -31,6 +32,7 @@ pub use detail::*;
 pub use inventory::*;
 pub use life::*;
 pub use lists::*;
+pub use namespaces::*;
 use orch_core::{
     AttemptId, Millis, Name, Refusal, Seq, Timestamp, link::OutputStream, spec::JobSpec,
 };

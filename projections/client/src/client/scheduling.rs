@@ -1,5 +1,5 @@
 use bytes::Bytes;
-use orch_core::Name;
+use orch_core::{GrantChange, Name};
 
 use super::{Client, job_path, path, to_json};
 use crate::{ClientError, api::*};
@@ -12,6 +12,18 @@ impl Client {
     /// What submitting would do. Nothing is appended.
     pub async fn plan(&self, submit: &SubmitJob) -> Result<Plan, ClientError> {
         self.ask("/v1/plan", to_json(submit)).await
+    }
+
+    pub async fn namespaces(&self) -> Result<Vec<NamespaceSummary>, ClientError> {
+        self.read("/v1/namespaces", &()).await.map(|page: NamespaceList| page.namespaces)
+    }
+
+    pub async fn change_namespace(
+        &self,
+        namespace: &Name,
+        change: &GrantChange,
+    ) -> Result<Accepted, ClientError> {
+        self.post(path("namespaces", namespace, ""), to_json(change)).await
     }
 
     pub async fn queues(&self) -> Result<Vec<Queue>, ClientError> {

@@ -39,6 +39,7 @@ pub(super) async fn plan(
             unreachable!("a permitted command keeps its kind")
         };
         let state = &node.committed().state;
+        state.check_grants(&submit.actor, spec)?;
         let preview =
             Preview::of(state, &node.settings, state.time(), spec, submit.command.clone())?;
         let stops = preview.stops.into_iter().map(stop);

@@ -13,6 +13,7 @@ mod life;
 pub(crate) mod listener;
 mod lookup;
 mod metrics;
+mod namespaces;
 mod openapi;
 pub(crate) mod page;
 mod paging;

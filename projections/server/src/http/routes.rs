@@ -15,7 +15,7 @@ use orch_client::api::*;
 
 use super::{
     access::Callers::{self, *},
-    agents, exec, foresight, hosts, inventory, jobs, life, metrics,
+    agents, exec, foresight, hosts, inventory, jobs, life, metrics, namespaces,
     openapi::{self, Input, Inputs, Operation, outputs::*},
     past, scheduling, secrets, services, status, store, streams, submissions, tasks, tokens,
     volumes, watches,
@@ -133,6 +133,10 @@ fn of_scheduling() -> Vec<Route> {
             .gives(json::<Forecast>(), "What some changes would lead to; appends nothing"),
         get("/v1/diff", NamespaceReaders, past::diff)
             .gives(json::<Diff>(), "What changed between two moments"),
+        get("/v1/namespaces", NamespaceReaders, namespaces::list)
+            .gives(json::<NamespaceList>(), "Namespaces and their grants"),
+        post("/v1/namespaces/{name}", Admins, namespaces::change)
+            .gives(json::<Accepted>(), "Change a namespace's grants"),
         get("/v1/queues", Readers, scheduling::queues)
             .gives(json::<QueueList>(), "Queues and their shares"),
         post("/v1/queues/{name}", Admins, scheduling::change_queue)

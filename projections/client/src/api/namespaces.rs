@@ -1,0 +1,32 @@
+//! What namespaces are granted.
+
+use std::collections::BTreeSet;
+
+use orch_core::Name;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct NamespaceList {
+    /// Those that have grants or jobs.
+    pub namespaces: Vec<NamespaceSummary>,
+    /// On all pages.
+    pub total: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct NamespaceSummary {
+    pub name: Name,
+    /// Beside the default queue.
+    pub queues: BTreeSet<Name>,
+    pub max_priority: u8,
+    pub host_volumes: BTreeSet<Name>,
+    /// The keys of taints, or `*`.
+    pub tolerations: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct NamespaceQuery {
+    /// Only this one.
+    pub namespace: Option<Name>,
+}

@@ -1,0 +1,42 @@
+use std::collections::BTreeSet;
+
+use axum::Json;
+use orch_client::api::{Accepted, NamespaceList, NamespaceQuery, NamespaceSummary};
+use orch_core::{Command, GrantChange, NamespaceGrants};
+
+use super::{
+    Shared,
+    extract::{Answer, Body, Caller, Named, Params},
+    off_thread,
+    paging::Paging,
+};
+
+pub(super) async fn list(
+    node: Shared,
+    paging: Paging,
+    Params(NamespaceQuery { namespace }): Params<NamespaceQuery>,
+) -> Answer<Json<NamespaceList>> {
+    off_thread(move || {
+        let state = &node.committed().state;
+        let all =
+            || state.jobs().map(|job| &job.key.namespace).chain(state.namespaces_with_grants());
+        let names: BTreeSet<_> =
+            namespace.as_ref().map_or_else(|| all().collect(), |it| [it].into());
+        let page = paging.page(names, |name| {
+            let NamespaceGrants { queues, max_priority, host_volumes, tolerations } =
+                state.grants_of(name).clone();
+            NamespaceSummary { name: name.clone(), queues, max_priority, host_volumes, tolerations }
+        });
+        Ok(Json(NamespaceList { namespaces: page.items, total: page.total }))
+    })
+    .await
+}
+
+pub(super) async fn change(
+    node: Shared,
+    caller: Caller,
+    Named(namespace): Named,
+    Body(change): Body<GrantChange>,
+) -> Answer<Json<Accepted>> {
+    caller.give(&node, Command::GrantNamespace { namespace, change: change.into() }).await
+}

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use orch_core::{
-    Command, Dimension, Hash, HostMarks, JobKey, Millis, Name, NewToken, QueueSpec, Resources,
-    State,
+    Command, Dimension, GrantChange, Hash, HostMarks, JobKey, Millis, Name, NewToken, QueueSpec,
+    Resources, State,
     spec::{
         Check, CheckRestart, Constraint, Distinct, GroupSpec, HOST_NAME, Hook, HostRules, JobKind,
         JobSpec, Operator, Port, Probe, RestartPolicy, Scheduling, Spread, Taint, TaintEffect,
@@ -129,7 +129,7 @@ fn rules(time: &mut Timeline) -> HostRules {
     rules
 }
 
-/// Tokens and credentials gate nothing here. They are for the fold, the digest and snapshots.
+/// Tokens, grants and credentials gate nothing here. They are for the fold, the digest and snapshots.
 pub(super) fn access_command(time: &mut Timeline) -> Command {
     let who = name(time.pick(&["x", "y"]));
     let secret_hash = Hash::of(&time.fresh_id().to_le_bytes());
@@ -137,7 +137,11 @@ pub(super) fn access_command(time: &mut Timeline) -> Command {
     let ttl_ms = time.pick(&[None, Some(Millis::seconds(5))]);
     match time.rng.u32(..4) {
         0 => Command::CreateToken(NewToken { name: Some(who), secret_hash, grant, ttl_ms }),
-        1 => Command::RevokeToken { token: who },
+        1 if ttl_ms.is_some() => Command::RevokeToken { token: who },
+        1 => {
+            let change = GrantChange { queues: [name("night")].into(), ..GrantChange::default() };
+            Command::GrantNamespace { namespace: who, change: change.into() }
+        }
         2 => Command::AdmitHost { host: who, secret_hash },
         _ => Command::RevokeHost { host: who },
     }

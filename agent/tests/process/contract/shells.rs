@@ -101,7 +101,8 @@ fn memory_kill<F: Fixture>(mut host: Host<F>) {
         return;
     }
     let limits = Limits { memory_bytes: Some(16 << 20), ..Limits::default() };
-    let hog = "head -c 100000000 /dev/zero | tail";
+    // It is killed in the task's first moments, before an engine listens for that.
+    let hog = "dd if=/dev/zero of=/dev/null bs=100M count=1";
     for (line, run) in [format!("{hog} | wc -l"), format!("{hog}; sleep 900; true")].iter().zip(0..)
     {
         let launch = host.command(RunId { run, ..RUN }, &["/bin/sh", "-c", line]);

@@ -29,8 +29,9 @@ impl SmallDisk {
         assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
     }
 
+    /// A removal would free nothing while another test's new child still has the file open.
     fn make_room(&self) {
-        fs::remove_file(self.path().join("filler")).unwrap();
+        fs::write(self.path().join("filler"), "").unwrap();
     }
 }
 

@@ -72,7 +72,7 @@ fn reload_and_grace<F: Fixture>(mut host: Host<F>) {
 }
 
 fn unhandled_reload<F: Fixture>(mut host: Host<F>) {
-    start(&mut host, RUN, "echo ready; sleep 900 | cat; echo next", Signal::Term);
+    start(&mut host, RUN, "echo ready; sleep 900 | sleep 900; echo next", Signal::Term);
     let reload = Reload { is_batch: true, ..HANGUP };
     let refusal = host.ask(async |drivers| drivers.signal(RUN, reload).await).unwrap_err();
     assert!(refusal.to_string().contains("handles SIGHUP"), "{refusal}");

@@ -13,6 +13,8 @@ use crate::{drivers::DockerSettings, prepare::HostVolume};
 pub struct AgentConfig {
     /// Holds the journal and the tasks' folders. It is made if it is missing.
     pub dir: PathBuf,
+    /// Files and folders that no unprivileged task may see, even if it runs as the agent's user.
+    pub private: Vec<PathBuf>,
     pub name: Name,
     pub labels: BTreeMap<String, String>,
     /// Where its tasks are reached, in place of the machine's first address.

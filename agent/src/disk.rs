@@ -3,7 +3,7 @@
 use std::{
     ffi::OsStr,
     fs, io,
-    os::unix::ffi::OsStrExt,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -47,6 +47,11 @@ impl Disk {
         MIN_FREE_BYTES.min(self.bytes / 20)
     }
 
+    /// With less than this free, tasks give way, so that the log and the journal need not.
+    pub(crate) fn left_by_tasks(self) -> u64 {
+        self.floor() + (self.margin() / 2).min(self.bytes / 20)
+    }
+
     /// A task leaves this much free, rather than keep output beyond the default limits.
     pub(crate) fn left_by_writers(self) -> u64 {
         self.floor() + self.margin()
@@ -59,6 +64,26 @@ impl Disk {
 
     fn margin(self) -> u64 {
         (self.bytes / 40).clamp(MIN_MARGIN_BYTES, MAX_MARGIN_BYTES)
+    }
+}
+
+pub(crate) fn share_a_disk(a: &Path, b: &Path) -> bool {
+    matches!([a, b].map(fs::metadata), [Ok(a), Ok(b)] if a.dev() == b.dev())
+}
+
+/// Shows all that is in a folder, until `see` says to stop. It follows no link, and stays on the
+/// folder's disk.
+pub(crate) fn walk(folder: &Path, mut see: impl FnMut(&fs::Metadata) -> bool) {
+    let Some(top) = fs::symlink_metadata(folder).ok().filter(|top| see(top)) else { return };
+    let mut folders: Vec<PathBuf> = top.is_dir().then(|| folder.into()).into_iter().collect();
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            match entry.metadata().ok().filter(|it| it.dev() == top.dev()) {
+                Some(found) if !see(&found) => return,
+                Some(found) if found.is_dir() => folders.push(entry.path()),
+                _ => {}
+            }
+        }
     }
 }
 

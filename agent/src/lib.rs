@@ -10,12 +10,14 @@ mod disk;
 pub mod drivers;
 mod error;
 mod facts;
+mod gpus;
 mod identity;
 mod journal;
 mod prepare;
 pub mod process;
 mod receipts;
 pub mod reconciler;
+mod turns;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -34,6 +36,7 @@ pub fn run_helper_if_asked() {
     drivers::keep_container_if_asked();
     drivers::keep_unit_if_asked();
     process::fork_supervisors_if_asked();
+    process::try_isolation_if_asked();
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

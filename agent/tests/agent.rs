@@ -122,6 +122,7 @@ struct Running {
 impl Running {
     fn start(dir: &Path) -> Running {
         let config = AgentConfig {
+            private: Vec::new(),
             keep_output: std::time::Duration::MAX,
             address: None,
             taints: Default::default(),

@@ -13,7 +13,7 @@ use orch_core::{Name, inputs::Plaintext};
 use orch_jobfile::{Contents, MAX_FILE_BYTES, Options, UnitGoal};
 use serde_json::{Value, json};
 
-use crate::{args::namespace_or_own, input, terminal};
+use crate::{args::namespace_or_own, includes::Includes, input, terminal};
 
 /// What is read of a folder that holds other files too.
 const JOB_FILE_ENDINGS: [&str; 10] =
@@ -31,6 +31,9 @@ pub(crate) struct ReadFlags {
     /// Read variables of a Nomad file from HCL or JSON; later files win
     #[arg(long = "var-file", value_name = "FILE", value_parser = variable_file)]
     variable_files: Vec<(String, Vec<u8>)>,
+    /// Let the job files read this file or folder, beside their own folder or repository
+    #[arg(long = "allow-read", value_name = "PATH", value_parser = |it: &str| fs::canonicalize(it))]
+    readable: Vec<PathBuf>,
     /// How far to take a fleet unit: submitted, loaded or started
     #[arg(long, value_name = "STATE", default_value = "started", value_parser = unit_goal)]
     unit_state: UnitGoal,
@@ -255,14 +258,8 @@ fn parse(
         let hint = if is_missing_word { "; to run a command, put -- before it" } else { "" };
         Problems::whole_file(name, format!("cannot read the file: {error}{hint}"))
     })?;
-    let include = |included: &str| {
-        let path = path.parent().unwrap_or(path).join(included);
-        // A pipe would never answer.
-        if !fs::metadata(&path)?.is_file() {
-            return Err(io::Error::other("it is not a plain file"));
-        }
-        File::open(path).and_then(bounded)
-    };
+    let includes = Includes::of(path, &flags.readable);
+    let include = |included: &str| includes.open(included).and_then(bounded);
     let options = Options {
         include: Some(&include),
         variables: flags.variables.clone(),

@@ -1,6 +1,6 @@
 //! The flags that open a server to the network.
 
-use std::path::PathBuf;
+use std::{num::NonZeroUsize, path::PathBuf};
 
 use clap::Args;
 use orch_client::Address;
@@ -18,13 +18,17 @@ pub(crate) struct ListenArgs {
     /// Its private key (PEM)
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
+    /// Connections from one IP address; raise it behind a proxy [default: 2048]
+    #[arg(long, value_name = "N", requires = "listen")]
+    max_peer_connections: Option<NonZeroUsize>,
 }
 
 impl ListenArgs {
     pub(crate) fn config(self) -> Option<ListenConfig> {
         let files = self.tls_cert.zip(self.tls_key);
         let certificate = files.map(|(chain, key)| OwnCertificate { chain, key });
-        Some(ListenConfig { address: self.listen?, certificate })
+        let max_peer_connections = self.max_peer_connections.map(Into::into);
+        Some(ListenConfig { address: self.listen?, certificate, max_peer_connections })
     }
 }
 

@@ -6,6 +6,7 @@ mod daemon;
 mod exit;
 mod follow;
 mod history;
+mod includes;
 mod input;
 mod job_files;
 mod joining;

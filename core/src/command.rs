@@ -33,6 +33,10 @@ pub enum Command {
         /// Of the jobs that it depends on, those that were submitted with it, just before.
         #[serde(default, skip_serializing_if = "crate::is_default")]
         after: Vec<Name>,
+        /// A server has validated the spec and extracted its credentials. It stores those once the
+        /// leader says that they are lacking, so that nothing is stored for a job that is refused.
+        #[serde(default, skip_serializing_if = "crate::is_default")]
+        screened: bool,
     },
     StopJob {
         job: JobKey,
@@ -74,7 +78,7 @@ pub enum Command {
         understands: FormatVersion,
     },
     Inventory(InventoryCommand),
-    CreateToken(NewToken),
+    CreateToken(Box<NewToken>),
     RevokeToken {
         token: Name,
     },
@@ -161,7 +165,31 @@ pub enum Command {
 impl Command {
     /// A submission without conditions.
     pub fn submit(spec: Arc<JobSpec>, again: bool) -> Self {
-        Command::SubmitJob { spec, again, if_version: None, if_finished: false, after: Vec::new() }
+        Command::SubmitJob {
+            spec,
+            again,
+            if_version: None,
+            if_finished: false,
+            after: Vec::new(),
+            screened: false,
+        }
+    }
+
+    /// Whose turn at the leader it takes, if it is of one namespace.
+    pub fn namespace(&self) -> Option<&Name> {
+        use Command::*;
+        match self {
+            SubmitJob { spec, .. } => Some(&spec.namespace),
+            StopJob { job, .. }
+            | PurgeRetiredJob { job }
+            | DispatchJob { job, .. }
+            | OrderJob { job, .. } => Some(&job.namespace),
+            AddWatch { watch, .. } | RemoveWatch { watch, .. } => Some(&watch.namespace),
+            SetSecret(crate::SecretSet { namespace, .. })
+            | DeleteSecret { namespace, .. }
+            | OrderVolume { namespace, .. } => Some(namespace),
+            _ => None,
+        }
     }
 }
 
@@ -287,6 +315,12 @@ impl Refusal {
     pub fn host_name_taken(host: &Name, owner: &str) -> Self {
         let fix = "choose another with --name, or free this one with `orch token revoke --host`";
         let message = format!("the host name {host} belongs to {owner}; {fix}");
+        Refusal::new(RefusalKind::Conflict, message)
+    }
+
+    pub fn lacks_credentials() -> Self {
+        let message = "the job names a secret that orch made of a credential and no longer has; \
+                       submit the file that has the credential itself";
         Refusal::new(RefusalKind::Conflict, message)
     }
 

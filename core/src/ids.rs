@@ -73,6 +73,14 @@ pub struct JobKey {
 }
 
 impl JobKey {
+    /// For a message about the other job, whose readers may be held to its namespace.
+    pub fn as_told_to(&self, other: &JobKey) -> String {
+        match self.namespace == other.namespace {
+            true => self.to_string(),
+            false => "a job of another namespace".into(),
+        }
+    }
+
     /// Another job of its namespace.
     pub fn sibling(&self, name: &Name) -> JobKey {
         JobKey { namespace: self.namespace.clone(), name: name.clone() }

@@ -52,7 +52,7 @@ pub use gap::{Boundary, Gap};
 pub use ids::{Actor, AttemptId, Generation, Hash, JobKey, Seq};
 pub use load::{Dimension, Load};
 pub use name::{Name, NameError};
-pub use namespace::{GrantChange, NamespaceGrants};
+pub use namespace::{GrantChange, NamespaceGrants, user_id_of};
 pub use queue::QueueSpec;
 pub use receipt::Receipt;
 pub use resources::{Resources, format_bytes, format_cores};

@@ -42,3 +42,16 @@ pub const MAX_WATCHES: usize = 1000;
 /// A watch's matches that wait for its action. Further ones are counted, and not acted on.
 pub const MAX_WATCH_BACKLOG: u32 = 1000;
 pub const MAX_URL_BYTES: usize = 2048;
+/// Secrets in a cluster.
+pub const MAX_SECRETS: usize = 100_000;
+
+/// Whether a namespace may add to something of which the cluster has a limit. So that none can take
+/// all of it from the others, one that holds under a hundredth has room up to twice the limit.
+/// `own` gives the sizes of what the namespace holds, and is read only as far as needed.
+pub fn has_room(total: u64, limit: u64, own: impl Iterator<Item = u64>) -> bool {
+    let mut sums = [0].into_iter().chain(own).scan(0, |sum, size| {
+        *sum += size;
+        Some(*sum)
+    });
+    total < limit || (total / 2 < limit && sums.all(|sum| sum < limit / 100))
+}

@@ -29,7 +29,7 @@ impl Name {
     /// The namespace or queue of a job that names none.
     pub const DEFAULT: Name = Name(SmolStr::new_inline("default"));
     /// Sorts before every valid name, to start a range. It cannot be decoded, so never store it.
-    pub(crate) const MIN: Name = Name(SmolStr::new_inline(""));
+    pub const MIN: Name = Name(SmolStr::new_inline(""));
 
     pub fn new(text: &str) -> Result<Self, NameError> {
         SmolStr::new(text).try_into()

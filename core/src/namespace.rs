@@ -1,13 +1,13 @@
 //! What a namespace's deploy tokens may ask for, beyond the default queue and priority.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::Range};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, FormatVersion, Name, Refusal, RefusalKind, State,
-    spec::{JobSpec, Volume},
+    Actor, FormatVersion, Hash, Name, Refusal, RefusalKind, State,
+    spec::{JobSpec, TaskSpec, Volume},
     state::TokenRole,
 };
 
@@ -19,6 +19,17 @@ pub struct NamespaceGrants {
     pub host_volumes: BTreeSet<Name>,
     /// The keys of taints, or [`Self::ANY_TAINT`].
     pub tolerations: BTreeSet<String>,
+    /// As tasks write them in `user`.
+    pub users: BTreeSet<String>,
+}
+
+/// The user and the group as which a namespace's unprivileged tasks run. It follows from the name
+/// alone, so that every host and every cluster agrees on it, and can never change.
+pub fn user_id_of(namespace: &Name) -> u32 {
+    /// systemd's "Users, Groups, UIDs and GIDs" gives this range to nothing else.
+    const IDS: Range<u32> = 0x7000_0000..0x7ffe_0000;
+    let [a, b, c, d, ..] = Hash::of(namespace.as_bytes()).0;
+    IDS.start + u32::from_le_bytes([a, b, c, d]) % IDS.len() as u32
 }
 
 impl NamespaceGrants {
@@ -28,6 +39,7 @@ impl NamespaceGrants {
         max_priority: 50,
         host_volumes: BTreeSet::new(),
         tolerations: BTreeSet::new(),
+        users: BTreeSet::new(),
     };
 
     /// What the spec needs beyond these, as options of `orch namespace set`.
@@ -55,6 +67,12 @@ impl NamespaceGrants {
         }
         lacking
     }
+
+    /// A privileged task can be any user by its own means.
+    fn lacking_users(&self, spec: &JobSpec) -> BTreeSet<String> {
+        let chosen = spec.tasks().filter(|_| spec.unprivileged).filter_map(TaskSpec::chosen_user);
+        chosen.filter(|it| !self.users.contains(*it)).map(|it| format!("--user {it}")).collect()
+    }
 }
 
 /// What to add to a namespace's grants.
@@ -67,6 +85,7 @@ pub struct GrantChange {
     pub max_priority: Option<u8>,
     pub host_volumes: BTreeSet<Name>,
     pub tolerations: BTreeSet<String>,
+    pub users: BTreeSet<String>,
 }
 
 impl GrantChange {
@@ -77,6 +96,7 @@ impl GrantChange {
             max_priority: self.max_priority.unwrap_or(old.max_priority),
             host_volumes: &old.host_volumes | &self.host_volumes,
             tolerations: &old.tolerations | &self.tolerations,
+            users: &old.users | &self.users,
         }
     }
 }
@@ -96,22 +116,50 @@ impl State {
         self.namespaces.keys()
     }
 
-    /// Only a deploy token is held to them, and not before the log's format can hold any.
+    /// Only a deploy token is held to them. A log whose format can hold no grants asks for none, and
+    /// gives no user.
     pub fn check_grants(&self, actor: &Actor, spec: &JobSpec) -> Result<(), Refusal> {
         let Some(name) = actor.as_str().strip_prefix("token:") else { return Ok(()) };
         // A token that was revoked on its request's way here counts as the weakest.
-        let is_admin =
-            self.access().token(name).is_some_and(|it| it.grant.role == TokenRole::Admin);
-        let lacking = Vec::from_iter(self.grants_of(&spec.namespace).lacking(spec));
-        if is_admin || lacking.is_empty() || self.format() < FormatVersion::SECOND {
+        if self.access().token(name).is_some_and(|it| it.grant.role == TokenRole::Admin) {
             return Ok(());
         }
-        let message = format!(
-            "the namespace {} lacks a grant for this job; an admin adds it with `orch namespace \
-             set`, and {}",
-            spec.namespace,
-            lacking.join(" ")
+        let grants = self.grants_of(&spec.namespace);
+        let mut lacking = grants.lacking_users(spec);
+        if self.format() >= FormatVersion::SECOND {
+            lacking.extend(grants.lacking(spec));
+        }
+        refuse(&spec.namespace, lacking)
+    }
+
+    /// For the run that a deploy token asks of an admin's template.
+    pub fn check_users(&self, spec: &JobSpec) -> Result<(), Refusal> {
+        refuse(&spec.namespace, self.grants_of(&spec.namespace).lacking_users(spec))
+    }
+}
+
+fn refuse(namespace: &Name, lacking: BTreeSet<String>) -> Result<(), Refusal> {
+    if lacking.is_empty() {
+        return Ok(());
+    }
+    let message = format!(
+        "the namespace {namespace} lacks a grant for this job; an admin adds it with `orch \
+         namespace set`, and {}",
+        Vec::from_iter(lacking).join(" ")
+    );
+    Err(Refusal::new(RefusalKind::Forbidden, message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Users' files have these for their owners.
+    #[test]
+    fn a_namespaces_user_never_changes() {
+        assert_eq!(
+            ["default", "lab"].map(|name| user_id_of(&name.parse().unwrap())),
+            [2_138_671_095, 1_921_150_992]
         );
-        Err(Refusal::new(RefusalKind::Forbidden, message))
     }
 }

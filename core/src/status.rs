@@ -222,6 +222,9 @@ pub struct HostInfo {
 }
 
 impl HostInfo {
+    /// The attribute of a host on which an unprivileged process would have its agent's rights.
+    pub const CANNOT_CONFINE: &str = "agent.cannot_confine";
+
     pub fn stored_bytes(&self) -> usize {
         stored_bytes(self)
     }

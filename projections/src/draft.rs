@@ -1,7 +1,7 @@
 //! The next record, while it is being decided.
 
 use orch_core::{
-    Actor, Event, Fact, FormatVersion, RequestStamp, Seq, State, Timestamp,
+    Actor, Event, Fact, FormatVersion, Name, RequestStamp, Seq, State, Timestamp,
     limits::{MAX_DECISION_BYTES, MAX_RECORD_BYTES},
 };
 
@@ -54,8 +54,8 @@ impl Draft {
     }
 
     /// Why the state has no room for this, if it has none.
-    pub(crate) fn shortage(&self, growth: Growth) -> Option<String> {
-        self.occupancy.as_ref()?.shortage(growth)
+    pub(crate) fn shortage(&self, namespace: &Name, growth: Growth) -> Option<String> {
+        self.occupancy.as_ref()?.shortage(namespace, growth)
     }
 
     pub(crate) fn state(&self) -> &State {

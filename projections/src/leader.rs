@@ -6,6 +6,7 @@ use orch_core::{
 use crate::{
     Settings,
     clock::TokenExpiries,
+    credentials::Credentials,
     decide,
     demand::Demand,
     draft::{Batch, Draft},
@@ -47,6 +48,7 @@ pub struct Leader {
     retention: Retention,
     upgrades: Upgrades,
     tokens: TokenExpiries,
+    credentials: Credentials,
 }
 
 impl Leader {
@@ -100,6 +102,7 @@ impl Leader {
             retention: Retention::new(state, settings, draft.leap()),
             upgrades: Upgrades::new(settings, draft.now()),
             tokens: TokenExpiries::new(state, draft.now()),
+            credentials: Credentials::new(state, draft.now()),
             draft,
         }
     }
@@ -190,6 +193,7 @@ impl Leader {
             || self.scheduler.step(&mut self.draft, &mut self.demand)
             || self.retention.step(&mut self.draft, &self.lifecycle)
             || self.tokens.step(&mut self.draft)
+            || self.credentials.step(&mut self.draft)
             || self.upgrades.step(&mut self.draft)
     }
 
@@ -207,6 +211,7 @@ impl Leader {
             self.drains.next_wake(),
             self.scheduler.next_wake(),
             self.tokens.next_wake(),
+            self.credentials.next_wake(),
             self.retention.next_wake(&self.draft),
         ];
         timers.into_iter().flatten().fold(self.liveness.next_wake(), Timestamp::min)
@@ -226,6 +231,7 @@ impl Leader {
             self.liveness.notice(&event.fact, self.draft.now());
             self.recovery.notice(state, &event.fact, self.draft.now());
             self.tokens.notice(&event.fact);
+            self.credentials.notice(state, &event.fact, self.draft.now());
             self.membership.notice(state, &event.fact, self.draft.now());
             self.schedules.notice(state, &event.fact);
             self.watcher.notice(state, seq, &event.fact);

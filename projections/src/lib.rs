@@ -5,6 +5,7 @@
 //! everything dirty, so it loses nothing.
 
 pub mod clock;
+mod credentials;
 mod decide;
 mod demand;
 mod dependencies;

@@ -5,7 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use orch_core::{Actor, Event, Fact, JobKey, JobSubmitted, Seq, State, format_bytes, state::Job};
+use orch_core::{
+    Actor, Event, Fact, JobKey, JobSubmitted, Name, Seq, State, format_bytes, limits::has_room,
+    state::Job,
+};
 
 /// What is in already may grow to this multiple of the size limit, so that it can be updated while
 /// new work is refused.
@@ -41,16 +44,20 @@ impl Occupancy {
     }
 
     /// Why there is no room, if there is none. What comes last may pass the size by its own.
-    pub(crate) fn shortage(&self, growth: Growth) -> Option<String> {
+    pub(crate) fn shortage(&self, namespace: &Name, growth: Growth) -> Option<String> {
+        let first = (JobKey { namespace: namespace.clone(), name: Name::MIN }, None);
+        let own = self.sizes.range(first..).take_while(|((job, _), _)| job.namespace == *namespace);
+        let has_bytes = |limit| has_room(self.bytes, limit, own.clone().map(|(_, bytes)| *bytes));
+        let (jobs, max_jobs) = (self.sizes.len() as u64, self.max_jobs as u64);
         let (reached, option) = match growth {
-            Growth::New if self.sizes.len() >= self.max_jobs => {
+            Growth::New if !has_room(jobs, max_jobs, own.clone().map(|_| 1)) => {
                 (format!("the limit of {} unfinished jobs", self.max_jobs), "--max-jobs")
             }
-            Growth::New if self.bytes >= self.max_bytes => {
+            Growth::New if !has_bytes(self.max_bytes) => {
                 let limit = format_bytes(self.max_bytes);
                 (format!("the limit of {limit} for unfinished jobs"), "--max-jobs-size")
             }
-            Growth::InPlace if self.bytes / GROWTH_FACTOR >= self.max_bytes => {
+            Growth::InPlace if !has_bytes(self.max_bytes.saturating_mul(GROWTH_FACTOR)) => {
                 let limit = format_bytes(self.max_bytes * GROWTH_FACTOR);
                 (format!("the limit of {limit} for unfinished jobs and updates"), "--max-jobs-size")
             }

@@ -98,7 +98,7 @@ fn next_to_move(
         })
         .min_by_key(|(change, attempt, _)| (*change, attempt.index))?;
     layout.count(from, -1);
-    let (filter, to_return) = (Filter::of(group), layout.change(from, 1));
+    let (filter, to_return) = (Filter::of(job, group), layout.change(from, 1));
     let is_better = |host: &Arc<Host>| {
         host.state == HostState::Ready
             && layout.change(host, 1) < to_return

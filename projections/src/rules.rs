@@ -7,7 +7,7 @@ use std::{
 };
 
 use orch_core::{
-    Dimension, EvictionReason, JobKey, Name, Obstacle, State,
+    Dimension, EvictionReason, HostInfo, JobKey, Name, Obstacle, State,
     spec::{Constraint, DriverKind, GroupSpec, HOST_NAME, HostRules, Taint, TaintEffect},
     state::{Eligibility, Host, Job},
 };
@@ -33,7 +33,9 @@ pub(crate) enum Misfit {
     Short(Dimension, u64),
     PortAssigned(u16),
     Obstacle(Obstacle),
-    Reserved(Name),
+    /// For whom.
+    Reserved(String),
+    CannotConfine,
     Silent,
 }
 
@@ -72,6 +74,10 @@ impl Misfit {
             Misfit::PortAssigned(port) => format!("{has} port {port} assigned"),
             Misfit::Obstacle(obstacle) => format!("declined because {obstacle}"),
             Misfit::Reserved(job) => format!("{is} keeping room for {job}"),
+            Misfit::CannotConfine => format!(
+                "cannot keep a deploy token's task from {} agent, for want of root or user namespaces",
+                if hosts == 1 { "its" } else { "their" }
+            ),
             Misfit::Silent => format!("{has} not answered an offer"),
         }
     }
@@ -84,12 +90,16 @@ pub(crate) struct Filter {
     /// Needed to start. What runs stays through a driver's outage.
     drivers: BTreeSet<DriverKind>,
     volumes: Vec<(Name, bool)>,
+    /// It has unprivileged tasks that are not containers.
+    needs_confining: bool,
 }
 
 impl Filter {
-    pub(crate) fn of(group: &GroupSpec) -> Self {
+    pub(crate) fn of(job: &Job, group: &GroupSpec) -> Self {
+        let needs_confining =
+            job.spec().unprivileged && group.tasks.values().any(|task| task.container.is_none());
         let volumes = group.host_volumes().map(|(name, writes)| (name.clone(), writes)).collect();
-        Filter { drivers: group.drivers(), volumes, ..Filter::new(&group.rules) }
+        Filter { drivers: group.drivers(), volumes, needs_confining, ..Filter::new(&group.rules) }
     }
 
     /// Admits every host that a group with these rules could have.
@@ -98,6 +108,7 @@ impl Filter {
             eligibility: Eligibility::new(rules),
             drivers: BTreeSet::new(),
             volumes: Vec::new(),
+            needs_confining: false,
         }
     }
 
@@ -110,6 +121,11 @@ impl Filter {
             orch_core::HostState::Ready => {
                 self.check(host, TaintEffect::NoSchedule)?;
                 self.check_volumes(host)?;
+                if self.needs_confining
+                    && host.info.attributes.contains_key(HostInfo::CANNOT_CONFINE)
+                {
+                    return Err(Misfit::CannotConfine);
+                }
                 let is_lacking = |name| !host.info.attributes.contains_key(name);
                 let lacking = self.drivers.iter().find(|it| it.attribute().is_some_and(is_lacking));
                 lacking.map_or(Ok(()), |kind| Err(Misfit::NoDriver(*kind)))

@@ -150,7 +150,8 @@ fn hindrance(draft: &Draft, job: &Job, template: &Template) -> Option<String> {
         _ if template.waiting.len() >= MAX_CATCH_UP => {
             Some(format!("{} runs wait already", template.waiting.len()))
         }
-        _ => queue_trouble(draft.state(), job.spec()).or_else(|| draft.shortage(Growth::New)),
+        _ => queue_trouble(draft.state(), job.spec())
+            .or_else(|| draft.shortage(&job.key.namespace, Growth::New)),
     }
 }
 
@@ -181,10 +182,12 @@ fn advance_line(draft: &mut Draft, key: &JobKey) -> Option<Seq> {
         None if !job.phase.is_active() || queue_trouble(draft.state(), spec).is_some() => {
             return None;
         }
-        None if template.live.len() < max_live(spec) => match draft.shortage(Growth::InPlace) {
-            Some(shortage) => Err(shortage),
-            None => child(draft.state(), spec, *request, run),
-        },
+        None if template.live.len() < max_live(spec) => {
+            match draft.shortage(&job.key.namespace, Growth::InPlace) {
+                Some(shortage) => Err(shortage),
+                None => child(draft.state(), spec, *request, run),
+            }
+        }
         None if overlap(spec) == Overlap::Replace => {
             let live = template.live.iter().filter_map(|(_, name)| {
                 draft.state().job(&JobKey { namespace: key.namespace.clone(), name: name.clone() })
@@ -248,7 +251,9 @@ pub(crate) fn request_run(
     if !job.phase.is_active() {
         return Err(cannot(RefusalKind::Conflict, &format!("it is {}", job.phase)));
     }
-    if let Some(why) = queue_trouble(state, job.spec()).or_else(|| draft.shortage(Growth::New)) {
+    if let Some(why) =
+        queue_trouble(state, job.spec()).or_else(|| draft.shortage(&job.key.namespace, Growth::New))
+    {
         return Err(cannot(RefusalKind::Conflict, &why));
     }
     if state.runs().of(key).is_some_and(|runs| runs.waiting.len() >= MAX_WAITING_RUNS) {
@@ -273,6 +278,9 @@ fn child(
     let (input, watches) = (run.input.clone(), run.watches.clone());
     let origin = Origin { template: template.name.clone(), request, input, watches };
     let child = template.child(run.run.clone(), origin)?;
+    if child.unprivileged && !template.unprivileged {
+        state.check_users(&child).map_err(|refusal| refusal.message)?;
+    }
     match state.job(&child.key()) {
         Some(_) => Err(format!("another job is named {}", run.run)),
         None => Ok(child),

@@ -14,6 +14,8 @@ use orch_core::{
 use crate::{Settings, bounded, clock::Leap, draft::Draft, schedules::request_run, timers::Timers};
 
 const DEFAULT_LAUNCH_DEADLINE: Millis = Millis::seconds(300);
+/// What misses its deadline is placed again at once, so this is the floor of that loop.
+const MIN_LAUNCH_DEADLINE: Millis = Millis::seconds(1);
 /// How many watches in a row may dispatch on the events of each other's runs.
 const MAX_CHAIN: usize = 4;
 
@@ -100,7 +102,8 @@ impl Watcher {
 fn launch_deadline(state: &State, attempt: &Attempt) -> Option<Millis> {
     let spec = &state.job(&attempt.job)?.version(attempt.version)?.spec;
     let asked = spec.groups.get(&attempt.group)?.launch_deadline_ms;
-    Some(asked.unwrap_or(DEFAULT_LAUNCH_DEADLINE)).filter(|deadline| deadline.0 > 0)
+    let deadline = asked.unwrap_or(DEFAULT_LAUNCH_DEADLINE);
+    (deadline.0 > 0).then(|| deadline.max(MIN_LAUNCH_DEADLINE))
 }
 
 fn expire(draft: &mut Draft, watched: Watched) -> Option<Seq> {

@@ -41,6 +41,7 @@ fn the_cluster_stays_safe_converges_and_replays_under_faults() {
     ];
     let words = lists.into_iter().flatten().chain(&[
         "revert",
+        "overrun",
         "loss found",
         "retired results",
         "changed time limit",

@@ -14,22 +14,23 @@ use std::{
 };
 
 use orch_core::spec::Probe;
-use tokio::{net::TcpStream, sync::Semaphore, task::JoinSet};
+use tokio::{net::TcpStream, task::JoinSet};
 
 use crate::{
     drivers::{Driver, Drivers},
+    prepare::AttemptSecrets,
     reconciler::{ProbeId, ProbeOrder},
+    turns::Turns,
 };
 
 /// The others wait their turn, which does not count against their timeout.
-const MAX_PROBES_IN_FLIGHT: usize = 256;
+static PROBES: Turns = Turns::new(256);
 
 type Outcome = Result<(), String>;
 
 pub(crate) struct Prober {
     /// Where a task may listen, in the order to try.
     addresses: Arc<[IpAddr]>,
-    turns: Arc<Semaphore>,
     /// At most one for each check of each run.
     running: JoinSet<(ProbeId, Outcome)>,
 }
@@ -40,17 +41,15 @@ impl Prober {
             [Some(Ipv4Addr::LOCALHOST.into()), host_address, Some(Ipv6Addr::LOCALHOST.into())];
         let mut addresses: Vec<IpAddr> = all.into_iter().flatten().collect();
         addresses.dedup();
-        let turns = Arc::new(Semaphore::new(MAX_PROBES_IN_FLIGHT));
-        Prober { addresses: addresses.into(), turns, running: JoinSet::new() }
+        Prober { addresses: addresses.into(), running: JoinSet::new() }
     }
 
-    pub(crate) fn start(&mut self, order: ProbeOrder, drivers: &Drivers) {
-        let (addresses, turns, drivers) =
-            (self.addresses.clone(), self.turns.clone(), drivers.clone());
+    pub(crate) fn start(&mut self, order: ProbeOrder, secrets: AttemptSecrets, drivers: &Drivers) {
+        let (addresses, drivers) = (self.addresses.clone(), drivers.clone());
         self.running.spawn(async move {
-            let _turn = turns.acquire().await;
+            let _turn = PROBES.take(&order.namespace).await;
             let probe = async {
-                match &order.probe {
+                match &secrets.restore_in(order.probe).await {
                     Probe::Command(command) => command::run(&drivers, order.run, command).await,
                     Probe::Tcp { .. } => match drivers.destination(order.run, order.port).await {
                         Some(inside) => connect(&[inside.ip()], inside.port()).await.map(drop),

@@ -3,10 +3,19 @@
 mod retention;
 mod room;
 
-use std::{collections::HashSet, io, path::Path, time::Duration};
+use std::{
+    collections::HashSet,
+    io,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use orch_core::{AttemptId, Hash, Timestamp, recall::Recollection};
-use retention::{Retention, Round};
+use orch_core::{
+    AttemptId, Hash, Timestamp, recall::Recollection, slice::Placement, spec::JobSpec,
+};
+pub(super) use retention::Retention;
+use retention::Round;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -14,6 +23,7 @@ use crate::{
     disk::Disk,
     facts,
     journal::{Kept, KeptList},
+    lock,
     process::{Processes, surplus},
     reconciler::Reconciler,
 };
@@ -25,9 +35,9 @@ pub(super) struct Folders {
     strays: HashSet<AttemptId>,
     /// Those that the next round takes up.
     new: Vec<Kept>,
-    /// None during a round.
-    retention: Option<Retention>,
-    round: JoinSet<(Retention, Vec<AttemptId>)>,
+    pub retention: Arc<Mutex<Retention>>,
+    root: PathBuf,
+    round: JoinSet<Vec<AttemptId>>,
     _ends_round: DropGuard,
 }
 
@@ -50,7 +60,8 @@ impl Folders {
             ended,
             strays,
             new: Vec::new(),
-            retention: Some(retention),
+            retention: Arc::new(Mutex::new(retention)),
+            root: processes.root().into(),
             round: JoinSet::new(),
             _ends_round: closing.drop_guard(),
         })
@@ -76,17 +87,18 @@ impl Folders {
 
     /// Starts a round of removals, unless the last is still at work.
     pub(super) fn tidy(&mut self, reconciler: &Reconciler, being_read: HashSet<AttemptId>) {
-        while let Some(Ok((retention, removed))) = self.round.try_join_next() {
+        while let Some(Ok(removed)) = self.round.try_join_next() {
             removed.iter().for_each(|id| _ = self.ended.remove(id));
-            self.retention = Some(retention);
         }
-        let Some(mut retention) = self.retention.take() else { return };
+        if !self.round.is_empty() {
+            return;
+        }
         // Only the log can say that the host is not meant to run them.
         let is_over =
             |id: &AttemptId| reconciler.is_current() && reconciler.has_ended(*id).is_none();
         let strays: Vec<_> = self.strays.extract_if(is_over).collect();
         self.ended.extend(&strays);
-        let short_disk = retention.disk().filter(Disk::is_short);
+        let short_disk = Disk::of(&self.root).filter(Disk::is_short);
         let claimed = short_disk.map(|_| reconciler.recollections()).unwrap_or_default();
         let round = Round {
             new: std::mem::take(&mut self.new),
@@ -95,24 +107,23 @@ impl Folders {
             being_read,
             short_disk,
         };
-        self.round.spawn_blocking(move || {
-            let removed = retention.run(round, facts::now());
-            (retention, removed)
-        });
+        let retention = self.retention.clone();
+        self.round.spawn_blocking(move || lock(&retention).run(round, facts::now()));
     }
 }
 
 /// Without their times.
 fn folders_of(Recollection { spec, attempts }: &Recollection) -> impl Iterator<Item = Kept> {
-    attempts.iter().map(|(placement, _)| {
-        let mut tasks =
-            spec.groups.get(&placement.group).into_iter().flat_map(|it| it.tasks.values());
-        Kept {
-            id: placement.attempt,
-            namespace: Some(spec.namespace.clone()),
-            is_uncounted: tasks
-                .all(|task| surplus::limits_of(spec.kind, task).max_files == surplus::UNCOUNTED),
-            since: Timestamp::default(),
-        }
-    })
+    attempts.iter().map(|(placement, _)| folder_of(spec, placement))
+}
+
+pub(super) fn folder_of(spec: &JobSpec, placement: &Placement) -> Kept {
+    let mut tasks = spec.groups.get(&placement.group).into_iter().flat_map(|it| it.tasks.values());
+    Kept {
+        id: placement.attempt,
+        namespace: Some(spec.namespace.clone()),
+        is_uncounted: tasks
+            .all(|task| surplus::limits_of(spec.kind, task).max_files == surplus::UNCOUNTED),
+        since: Timestamp::default(),
+    }
 }

@@ -4,6 +4,7 @@ mod folders;
 mod link;
 mod metrics;
 mod output;
+mod pressure;
 mod questions;
 mod survey;
 
@@ -18,6 +19,7 @@ use orch_core::{
     limits::MAX_HOST_INFO_BYTES,
     link::{FromAgent, Hello},
 };
+use pressure::{Overrun, Pressure};
 use tokio::{sync::mpsc, time::MissedTickBehavior};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -27,17 +29,20 @@ use crate::{
     disk::Disk,
     drivers::{Driver, DriverSettings, Drivers},
     facts,
+    gpus::Gpus,
     journal::{Journal, Past, Writer},
     prepare::Preparer,
-    process::{Processes, RunEnd, RunEvent, doubt_output},
+    process::{News, Processes, RunEnd, RunEvent, can_confine, doubt_output},
     receipts::Receipts,
-    reconciler::{Action, Claim, Host, Reconciler, Settings, is_gpu},
+    reconciler::{Action, Claim, Host, Reconciler, Settings},
 };
 
 const MAX_QUEUED_LINK_EVENTS: usize = 256;
 /// Reports past this are dropped, and the reconciler repeats them.
 const MAX_QUEUED_REPORTS: usize = 65_536;
 const MAX_REPORTS_PER_MESSAGE: usize = 256;
+/// Where the packaged units find their tokens and keys.
+const SETTINGS_FOLDER: &str = "/etc/orch";
 const TIDY_EVERY: Duration = Duration::from_secs(5);
 
 pub struct Agent {
@@ -57,6 +62,7 @@ pub struct Agent {
     questions: questions::Questions,
     prober: Prober,
     preparer: Preparer,
+    pressure: Pressure,
     endpoint: Option<Endpoint>,
     activity: Activity,
 }
@@ -107,17 +113,29 @@ impl Agent {
         if info.stored_bytes() > MAX_HOST_INFO_BYTES {
             return Err(AgentError::LabelsTooLarge(info.stored_bytes()));
         }
+        if !can_confine() {
+            info.attributes.insert(HostInfo::CANNOT_CONFINE.into(), "true".into());
+        }
+        let (opened, past) = (Processes::open(&dir.join("tasks")), Past::in_folder(&dir));
+        let opened = opened.map_err(&unusable)?;
+        let logins = config.docker.iter().filter_map(|it| it.config_file.clone());
+        let private = config
+            .private
+            .iter()
+            .cloned()
+            .chain(logins)
+            .chain([dir.clone(), SETTINGS_FOLDER.into()]);
         let settings = Settings {
             host: config.name.clone(),
             capacity: info.capacity,
             base_env: facts::base_env(),
             variables: Arc::new(facts::variables(&info)),
-            has_gpus: info.devices.keys().any(|kind| is_gpu(kind)),
+            gpus: Gpus::find(&info.devices).map(Arc::new),
+            memory_bytes: opened.0.memory().map_or(info.capacity.memory_bytes, |it| it.total),
+            private: private.filter_map(|path| path.canonicalize().ok()).collect(),
             boot: facts::boot().map_err(AgentError::Inspect)?,
             random: facts::random(),
         };
-        let (opened, past) = (Processes::open(&dir.join("tasks")), Past::in_folder(&dir));
-        let opened = opened.map_err(&unusable)?;
         let traces = survey::traces(&opened.0, &mut journal, &past).map_err(&unusable)?;
         let groups = journal.claims().map(|claim| (claim.id(), claim.group()));
         let with = DriverSettings {
@@ -141,6 +159,7 @@ impl Agent {
                 drivers.clone(),
                 journal.claims(),
             ),
+            pressure: Pressure::watch(&dir, drivers.clone(), folders.retention.clone()),
             info: Arc::new(info),
             reconciler: Reconciler::new(settings, journal.claims().cloned(), traces),
             past,
@@ -192,9 +211,15 @@ impl Agent {
                     self.reconciler.batch_finished(written.ok_or(PartStopped("journal"))?, facts::now());
                 }
                 event = self.runs.recv() => self.on_run_event(event.ok_or(PartStopped("supervision"))?),
-                news = self.preparer.news() => self.reconciler.files_changed(news, facts::now()),
+                news = self.preparer.news() => self.on_news(news),
+                Some(Overrun { attempt, reason, message }) = self.pressure.overrun() => {
+                    self.reconciler.overran(attempt, reason, message);
+                }
                 probed = self.prober.finished() => {
-                    let (id, result) = probed.ok_or(PartStopped("health checks"))?;
+                    let (id, mut result) = probed.ok_or(PartStopped("health checks"))?;
+                    if let Err(why) = &mut result {
+                        self.preparer.secrets_of(id.attempt).scrub(why);
+                    }
                     self.activity.checked(result.is_ok());
                     self.reconciler.probe_finished(id, result, facts::now());
                 }
@@ -217,7 +242,20 @@ impl Agent {
         }
     }
 
-    fn on_run_event(&mut self, event: RunEvent) {
+    fn on_news(&mut self, mut news: News) {
+        if let News::Stale(id, Some(why)) = &mut news {
+            self.preparer.secrets_of(id.attempt).scrub(why);
+        }
+        self.reconciler.files_changed(news, facts::now());
+    }
+
+    fn on_run_event(&mut self, mut event: RunEvent) {
+        if let RunEvent::Preparing { id, message }
+        | RunEvent::Ended { id, end: RunEnd::StartFailed { message, .. } } = &mut event
+        {
+            self.preparer.secrets_of(id.attempt).scrub(message);
+        }
+        self.pressure.run_changed(&event);
         if let RunEvent::Ended { id, end: RunEnd::SupervisorDied } = &event {
             doubt_output(&self.machine.processes.task_dir(id.attempt, id.task));
         }
@@ -239,23 +277,31 @@ impl Agent {
             match action {
                 Action::Launch(launch) => {
                     self.activity.launches += 1;
+                    self.reconciler
+                        .claim(launch.id.attempt)
+                        .into_iter()
+                        .for_each(|it| self.pressure.arrived(it));
                     let recipe = self.reconciler.recipe(launch.id, &self.machine);
                     self.preparer.launch(launch, recipe);
                 }
                 Action::Adopt(run) => {
                     if let Some(claim) = self.reconciler.claim(run.attempt) {
                         self.machine.drivers.expect(run.attempt, claim.group());
+                        self.pressure.arrived(claim);
                     }
                     self.preparer.adopt(run, self.reconciler.recipe(run, &self.machine));
                 }
                 Action::Stop(run) => self.preparer.stop(run),
+                Action::Kill(run) => drop(tokio::spawn(self.machine.drivers.kill(run))),
                 Action::Ended(attempt) => {
+                    self.pressure.left(attempt);
                     self.machine.drivers.attempt_ended(attempt);
                     self.preparer.attempt_ended(attempt);
                     self.reads.attempt_ended(attempt);
                 }
                 Action::Released(attempt) => {
                     // It may have ended under an earlier agent.
+                    self.pressure.left(attempt);
                     self.machine.drivers.attempt_ended(attempt);
                     self.preparer.attempt_ended(attempt);
                 }
@@ -274,7 +320,10 @@ impl Agent {
                         tracing::error!("cannot pass on the new time limit of {attempt}: {error}");
                     }
                 }
-                Action::Probe(order) => self.prober.start(order, &self.machine.drivers),
+                Action::Probe(order) => {
+                    let secrets = self.preparer.secrets_of(order.id.attempt);
+                    self.prober.start(order, secrets, &self.machine.drivers);
+                }
                 Action::Reconnect => self.close_session(),
             }
         }

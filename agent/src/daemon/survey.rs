@@ -46,7 +46,7 @@ impl Agent {
         let entries = first.parent().into_iter().flat_map(fs::read_dir).flatten().flatten();
         for entry in entries {
             let path = entry.path();
-            if path.extension().is_some_and(|it| it == "given" || it == "secrets")
+            if path.extension().is_some_and(|it| it == "given" || it == "secrets" || it == "memory")
                 && let Err(error) = wipe_secrets(&path.with_extension(""))
             {
                 tracing::warn!("cannot remove the secrets of attempt {attempt}: {error}");

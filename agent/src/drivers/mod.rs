@@ -45,6 +45,9 @@ pub trait Driver: Send + Sync {
     /// after the launch or adoption, and more than once.
     fn stop(&self, id: RunId);
 
+    /// Kills all its processes at once.
+    fn kill(&self, id: RunId) -> BoxFuture<'static, io::Result<()>>;
+
     /// Sends a signal to the task's first process, or to its programs if that is a shell.
     fn signal(&self, id: RunId, reload: Reload) -> BoxFuture<'static, io::Result<()>>;
 
@@ -53,6 +56,11 @@ pub trait Driver: Send + Sync {
 
     /// `None` unless it runs.
     fn usage(&self, id: RunId) -> BoxFuture<'static, Option<Usage>>;
+
+    /// What the run has written to a file system of its own, outside its folders.
+    fn layer_bytes(&self, _id: RunId) -> BoxFuture<'static, u64> {
+        Box::pin(async { 0 })
+    }
 
     /// Where the host's port leads, if it leads into a network of the task's own.
     fn destination(&self, _id: RunId, _port: u16) -> BoxFuture<'static, Option<SocketAddr>> {
@@ -95,6 +103,7 @@ pub struct Drivers {
     /// Of the tasks that are not processes.
     kinds: Arc<Mutex<HashMap<AttemptId, BTreeMap<u32, DriverKind>>>>,
     events: mpsc::UnboundedSender<RunEvent>,
+    docker: Option<Arc<DockerSettings>>,
 }
 
 impl Drivers {
@@ -139,7 +148,8 @@ impl Drivers {
         let systemd = systemd::Systemd::open(settings.systemd, processes.clone(), events.clone())?;
         by_kind.insert(DriverKind::Systemd, Arc::new(systemd));
         let kinds = Arc::new(Mutex::new(kinds));
-        Ok((Drivers { processes, by_kind: Arc::new(by_kind), kinds, events }, receiver))
+        let docker = settings.docker.clone().map(Arc::new);
+        Ok((Drivers { processes, by_kind: Arc::new(by_kind), kinds, events, docker }, receiver))
     }
 
     /// Before an adoption: a claim that was rebuilt knows better than the traces.
@@ -152,6 +162,11 @@ impl Drivers {
     /// It keeps the folders, the output and the lease for every driver.
     pub fn processes(&self) -> &Processes {
         &self.processes
+    }
+
+    /// Whether a container can be given what the agent has mounted. Blocks.
+    pub(crate) fn engine_sees_mounts(&self) -> bool {
+        self.docker.as_ref().is_some_and(|it| it.shares_mounts().unwrap_or(false))
     }
 
     /// For a stage before the drivers, whose events must keep their order with theirs.
@@ -217,6 +232,17 @@ impl Driver for Drivers {
 
     fn signal(&self, id: RunId, reload: Reload) -> BoxFuture<'static, io::Result<()>> {
         self.of(id).map_or_else(refusal, |driver| driver.signal(id, reload))
+    }
+
+    fn kill(&self, id: RunId) -> BoxFuture<'static, io::Result<()>> {
+        self.of(id).map_or_else(refusal, |driver| driver.kill(id))
+    }
+
+    fn layer_bytes(&self, id: RunId) -> BoxFuture<'static, u64> {
+        match self.of(id) {
+            Ok(driver) => driver.layer_bytes(id),
+            Err(_) => Box::pin(async { 0 }),
+        }
     }
 
     fn exec(&self, id: RunId, exec: Exec) -> BoxFuture<'static, io::Result<Execution>> {

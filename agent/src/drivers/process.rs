@@ -24,6 +24,10 @@ impl Driver for Processes {
         Box::pin(std::future::ready(self.signal_task(id, reload)))
     }
 
+    fn kill(&self, id: RunId) -> BoxFuture<'static, io::Result<()>> {
+        Box::pin(std::future::ready(self.kill_task(id)))
+    }
+
     fn exec(&self, id: RunId, exec: Exec) -> BoxFuture<'static, io::Result<Execution>> {
         Box::pin(self.clone().exec_beside(id, exec, None))
     }

@@ -2,26 +2,29 @@
 
 use std::{fs, io, sync::Arc, time::Duration};
 
-use orch_core::spec::{Artifact, Checksum, Place, Unpack};
-use tokio::sync::Semaphore;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use orch_core::{
+    Name,
+    spec::{Artifact, Checksum, Place, Unpack},
+};
+use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 
 use super::{
     blocking,
     download::{Failure, download},
     layout::Layout,
-    unpack::{format_of, unpack},
+    unpack::{Download, format_of, unpack},
 };
-use crate::reconciler::Variables;
+use crate::{reconciler::Variables, turns::Turns};
 
-/// On the whole host. The others wait their turn.
-static DOWNLOADS: Semaphore = Semaphore::const_new(8);
+static DOWNLOADS: Turns = Turns::new(8);
 const PAUSES_BETWEEN_TRIES: [Duration; 3] =
     [Duration::from_millis(500), Duration::from_secs(2), Duration::from_secs(8)];
 
 pub(super) async fn fetch(
     (position, artifact): (usize, &Artifact),
-    layout: &Arc<Layout>,
+    (namespace, layout): (&Name, &Arc<Layout>),
     variables: &Variables,
     say: impl Fn(String),
 ) -> Result<(), String> {
@@ -33,16 +36,13 @@ pub(super) async fn fetch(
         .map_err(|error| format!("an artifact's URL cannot be used: {error}"))?;
     // A query may be a signature.
     let shown = format!("artifact {}", &url[Position::BeforeHost..Position::AfterPath]);
-    if !url.username().is_empty() || url.password().is_some() {
-        return Err(format!("{shown}: give its login in an Authorization header"));
-    }
     let headers = artifact.headers.iter().map(|(name, to)| (name.clone(), variables.expand(to)));
-    let headers = headers.collect();
+    let headers = login_in(&url).into_iter().chain(headers).collect();
     let checksum = artifact.checksum.as_deref().map(Checksum::parse).transpose()?;
     say(format!("fetching {shown}"));
     let mut pauses = PAUSES_BETWEEN_TRIES.into_iter();
     let fetched = loop {
-        let turn = DOWNLOADS.acquire().await;
+        let turn = DOWNLOADS.take(namespace).await;
         let tried = download(&url, &headers, checksum.as_ref(), &file).await;
         drop(turn);
         match (tried, pauses.next()) {
@@ -66,8 +66,15 @@ pub(super) async fn fetch(
     placed.await.map_err(|why| format!("{shown}: {why}"))
 }
 
+fn login_in(url: &Url) -> Option<(String, String)> {
+    let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    let encoded = BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&login)));
+    (login != ":").then(|| ("Authorization".into(), format!("Basic {encoded}")))
+}
+
 fn place(artifact: &Artifact, url: &Url, layout: &Layout) -> io::Result<()> {
-    let file = (fs::File::open(layout.own("download"))?, artifact.checksum.is_some());
+    let (file, ended) = (fs::File::open(layout.own("download"))?, layout.ended.clone());
+    let file = Download { file, is_whole: artifact.checksum.is_some(), ended };
     let place = Place::parse(&artifact.destination).map_err(io::Error::other)?;
     let top = layout.open(place.folder)?;
     let (format, name) = format_of(artifact.unpack, url.path().rsplit('/').next().unwrap_or(""));

@@ -106,7 +106,9 @@ impl Worker {
 
     /// Its output may show secrets, so none of it is kept.
     async fn script(&self, command: &[String], limit: Millis) -> Result<(), String> {
-        let variables = self.recipe.variables();
+        let (known, names) = (self.known.borrow().clone(), self.recipe.extracted_secrets());
+        let values = names.iter().filter_map(|name| Some((name, known.text_of(name)?)));
+        let variables = self.recipe.variables().with_secrets(values);
         let command = command.iter().map(|argument| variables.expand(argument)).collect();
         let run = async {
             self.drivers

@@ -21,10 +21,12 @@ use super::{
     layout::SHARED_MODE,
 };
 use crate::{
-    process::remove_folder,
+    process::{NOBODY, remove_folder},
     reconciler::volumes::{Marking, OnDisk},
 };
 
+/// In the agent's folder.
+pub(super) const FOLDER: &str = "volumes";
 /// Format 1 has one for all the volumes in a folder, with their job.
 const CLAIM_FILE: &str = "claim";
 /// The extension of a folder that is being removed.
@@ -36,6 +38,8 @@ struct Note {
     label: Option<VolumeLabel>,
     /// A disk has been seen mounted on the folder itself.
     is_mount_point: bool,
+    /// What `nobody` had in it has been given to its namespace's user.
+    is_handed_over: bool,
 }
 
 /// An agent's `volumes/`. All of this blocks.
@@ -100,6 +104,25 @@ impl Folders {
 
     pub(super) fn label(&self, folder: &VolumeFolder, label: VolumeLabel) -> io::Result<()> {
         self.write_note(folder, &Note { label: Some(label), ..self.note(folder) })
+    }
+
+    /// Format 1 ran every unprivileged task as `nobody`. `lock` keeps others from the note.
+    pub(super) fn hand_over<G>(
+        &self,
+        folder: &VolumeFolder,
+        user: u32,
+        lock: impl FnOnce() -> G,
+    ) -> io::Result<()> {
+        if self.note(folder).is_handed_over {
+            return Ok(());
+        }
+        let path = self.path(folder);
+        Dir::open(&path, None)?.change_owner(NOBODY, user)?;
+        if entries(&path).next().is_some() {
+            rustix::fs::syncfs(File::open(path)?)?;
+        }
+        let _alone = lock();
+        self.write_note(folder, &Note { is_handed_over: true, ..self.note(folder) })
     }
 
     fn write_note(&self, folder: &VolumeFolder, note: &Note) -> io::Result<()> {
@@ -176,6 +199,12 @@ impl Folders {
         };
         binned.map(remove).filter(Result::is_err).count() == 0
     }
+}
+
+/// The folder of each volume of the agent in `dir`, and whose it is. Blocks.
+pub(crate) fn claimed_volumes(dir: &Path) -> Vec<(PathBuf, Marking)> {
+    let folders = Folders(dir.join(FOLDER));
+    folders.scan().into_iter().map(|(folder, marking)| (folders.path(&folder), marking)).collect()
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {

@@ -84,7 +84,7 @@ impl Dir {
     /// Replaces the file in one step, so that no reader sees a part. Gives its size.
     pub(super) fn write(&self, path: &str, mut content: impl Read, mode: u32) -> io::Result<u64> {
         let (parent, name) = self.parent(path, true)?;
-        let draft = format!(".orch-{:08x}", facts::random());
+        let draft = draft_name();
         let new = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let mut file = File::from(fs::openat(&parent.fd, &draft, new, Mode::RUSR | Mode::WUSR)?);
         let written = io::copy(&mut content, &mut file).and_then(|size| {
@@ -111,10 +111,42 @@ impl Dir {
         is_plain.then(|| fd.into()).ok_or_else(not_plain)
     }
 
+    /// In one step too.
     pub(super) fn link(&self, path: &str, target: &Path) -> io::Result<()> {
-        let (parent, name) = self.parent(path, true)?;
-        parent.remove(name)?;
-        Ok(fs::symlinkat(target, &parent.fd, name)?)
+        let ((parent, name), draft) = (self.parent(path, true)?, draft_name());
+        fs::symlinkat(target, &parent.fd, &draft)?;
+        let renamed = fs::renameat(&parent.fd, &draft, &parent.fd, name);
+        Ok(renamed.inspect_err(|_| drop(parent.remove(&draft)))?)
+    }
+
+    /// Gives all below it that one user or group has to another. It stays on its disk.
+    pub(super) fn change_owner(&self, from: u32, to: u32) -> io::Result<()> {
+        let disk = fs::fstat(&self.fd)?.st_dev;
+        let mut open = vec![fs::Dir::read_from(&self.fd)?];
+        while let Some(folder) = open.last_mut() {
+            let Some(entry) = folder.next().transpose()? else {
+                open.pop();
+                continue;
+            };
+            let (at, name) = (folder.fd()?, entry.file_name());
+            let found = match fs::statat(at, name, AtFlags::SYMLINK_NOFOLLOW) {
+                Err(Errno::NOENT) => continue,
+                found => found?,
+            };
+            if name == c".." || found.st_dev != disk {
+                continue;
+            }
+            let user = (found.st_uid == from).then(|| Uid::from_raw(to));
+            let group = (found.st_gid == from).then(|| Gid::from_raw(to));
+            if user.is_some() || group.is_some() {
+                fs::chownat(at, name, user, group, AtFlags::SYMLINK_NOFOLLOW)?;
+            }
+            if name != c"." && FileType::from_raw_mode(found.st_mode).is_dir() {
+                let inner = fs::openat(at, name, A_FOLDER | OFlags::NOFOLLOW, Mode::empty())?;
+                open.push(fs::Dir::new(inner)?);
+            }
+        }
+        Ok(())
     }
 
     /// Likewise, but it takes the place of nothing other than a link.
@@ -135,6 +167,10 @@ impl Dir {
             other => Ok(other?),
         }
     }
+}
+
+fn draft_name() -> String {
+    format!(".orch-{:08x}", facts::random())
 }
 
 pub(super) fn steps(path: &str) -> io::Result<Vec<&str>> {

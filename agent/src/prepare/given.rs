@@ -1,4 +1,4 @@
-//! What a run was given, kept on disk so that a restarted agent can go on without a server, and can
+//! What a run was given, kept so that a restarted agent can go on without a server, and can
 //! tell what has changed meanwhile. It holds secrets, and goes when the attempt ends.
 
 use std::{
@@ -16,7 +16,7 @@ use orch_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::folder::Dir;
+use super::{folder::Dir, memory};
 use crate::process::{folder_of, remove_folder};
 
 const EXTENSION: &str = "given";
@@ -34,24 +34,44 @@ pub(super) struct Given {
 }
 
 impl Given {
-    /// Empty if the file is missing or damaged. One of format 1 has no checksum at its end.
+    /// Empty if a file is missing or damaged.
     pub(super) fn read(task_dir: &Path) -> Given {
-        let bytes = fs::read(task_dir.with_extension(EXTENSION)).unwrap_or_default();
+        let on_disk = Given::in_file(&task_dir.with_extension(EXTENSION));
+        match memory::of(task_dir).filter(|_| on_disk.hashes.is_empty()) {
+            Some(memory) => Given {
+                secret_files: on_disk.secret_files,
+                ..Given::in_file(&memory.join(EXTENSION))
+            },
+            None => on_disk,
+        }
+    }
+
+    /// One of format 1 has no checksum at its end.
+    fn in_file(path: &Path) -> Given {
+        let bytes = fs::read(path).unwrap_or_default();
         let mut rest = &bytes[..];
         let given = rmp_serde::from_read(&mut rest).ok();
         let is_sound = rest.is_empty() || Hash::of(&bytes[..bytes.len() - rest.len()]).0 == rest;
         given.filter(|_| is_sound).unwrap_or_default()
     }
 
-    /// Not synced: no attempt outlasts its host's boot.
+    /// Where there is memory for it, the disk gets only what is needed to clear up after a reboot.
     pub(super) fn write(&self, task_dir: &Path) -> io::Result<()> {
-        let draft = task_dir.with_extension("draft");
+        let on_disk = task_dir.with_extension(EXTENSION);
+        let Some(memory) = memory::of(task_dir) else { return self.to_file(&on_disk) };
+        self.to_file(&memory.join(EXTENSION))?;
+        Given { secret_files: self.secret_files.clone(), ..Given::default() }.to_file(&on_disk)
+    }
+
+    /// Not synced: no attempt outlasts its host's boot.
+    fn to_file(&self, path: &Path) -> io::Result<()> {
+        let draft = path.with_extension("draft");
         let mut options = fs::File::options();
         let mut file = options.write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
         let mut bytes = rmp_serde::to_vec_named(self).map_err(io::Error::other)?;
         bytes.extend(Hash::of(&bytes).0);
         file.write_all(&bytes)?;
-        fs::rename(draft, task_dir.with_extension(EXTENSION))
+        fs::rename(draft, path)
     }
 }
 
@@ -65,7 +85,9 @@ pub(crate) fn wipe(task_dir: &Path) -> io::Result<()> {
     for extension in [EXTENSION, "draft", "download"] {
         let _ = fs::remove_file(task_dir.with_extension(extension));
     }
-    remove_folder(&folder_of(task_dir, Folder::Secrets))
+    let secrets = folder_of(task_dir, Folder::Secrets);
+    memory::remove(task_dir)?;
+    if secrets.is_symlink() { fs::remove_file(secrets) } else { remove_folder(&secrets) }
 }
 
 #[cfg(test)]

@@ -72,6 +72,20 @@ impl Known {
         Some(format!("{input}: {why}"))
     }
 
+    pub(super) fn secret_values(&self) -> impl Iterator<Item = &[u8]> {
+        self.values.values().filter_map(|found| match found {
+            Found::Secret(Some(value)) => Some(&*value.0),
+            _ => None,
+        })
+    }
+
+    pub(super) fn text_of(&self, secret: &Name) -> Option<&str> {
+        match self.values.get(&Input::Secret(secret.clone()))? {
+            Found::Secret(Some(value)) => str::from_utf8(&value.0).ok(),
+            _ => None,
+        }
+    }
+
     pub(super) fn peers(&self) -> Option<&[Peer]> {
         match self.values.get(&Input::Peers)? {
             Found::Peers(peers) => Some(peers),

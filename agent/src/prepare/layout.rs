@@ -4,15 +4,19 @@ use std::{
     fs::{self, Permissions},
     io,
     os::unix::fs::PermissionsExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use orch_core::spec::{Folder, Place};
-use tokio_util::task::task_tracker::TaskTrackerToken;
+use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 
-use super::folder::{Dir, Owner};
+use super::{
+    folder::{Dir, Owner},
+    memory,
+};
 use crate::{
-    process::{Mount, folder_of, numbers_of},
+    drivers::Drivers,
+    process::{LINKED_FILES, Mount, folder_of, numbers_of},
     reconciler::Recipe,
 };
 
@@ -25,28 +29,45 @@ pub(super) struct Layout {
     pub(super) owner: Owner,
     /// An image chooses its own user, whom the agent does not know.
     is_container: bool,
+    /// The secrets folder as the task sees it, if that is in memory.
+    memory: Option<PathBuf>,
+    /// The run is over, so long work is to be given up.
+    pub(super) ended: CancellationToken,
     /// Blocking work outlasts a worker that is dropped, and the wiping of secrets waits for it.
     _in_use: TaskTrackerToken,
 }
 
 impl Layout {
     /// Makes the folders. Blocks.
-    pub(super) fn make(recipe: &Recipe, _in_use: TaskTrackerToken) -> io::Result<Layout> {
+    pub(super) fn make(
+        recipe: &Recipe,
+        drivers: &Drivers,
+        _in_use: TaskTrackerToken,
+        ended: CancellationToken,
+    ) -> io::Result<Layout> {
         let is_container = recipe.task().container.is_some();
-        let layout =
-            Layout { task: recipe.task_dir.clone(), owner: owner(recipe), is_container, _in_use };
-        let attempt = layout.task.parent().unwrap_or(&layout.task);
+        let (task, owner) = (recipe.task_dir.clone(), owner(recipe));
+        let mut layout = Layout { task, owner, is_container, memory: None, ended, _in_use };
+        let attempt = recipe.task_dir.parent().unwrap_or(&recipe.task_dir);
         fs::create_dir_all(attempt)?;
         fs::set_permissions(attempt, Permissions::from_mode(0o700))?;
         let own = |mode| if is_container { SHARED_MODE } else { mode };
-        let attempt = Dir::open(attempt, layout.owner)?;
-        for (folder, mode) in [
-            (Folder::Task, own(0o755)),
-            (Folder::Secrets, own(0o700)),
-            (Folder::Instance, SHARED_MODE),
-        ] {
-            let path = layout.path(folder);
-            attempt.make(&path.file_name().unwrap_or_default().to_string_lossy(), mode)?;
+        let (attempt, secrets) = (Dir::open(attempt, owner)?, layout.path(Folder::Secrets));
+        let name_of =
+            |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        attempt.make(&name_of(&layout.task), own(0o755))?;
+        attempt.make(&name_of(&layout.path(Folder::Instance)), SHARED_MODE)?;
+        let is_first_run = secrets.symlink_metadata().is_err();
+        let wants_memory =
+            || recipe.may_have_secrets() && (!is_container || drivers.engine_sees_mounts());
+        let has_memory = secrets.is_symlink() || (is_first_run && wants_memory());
+        match has_memory.then(|| memory::make(&layout.task)).flatten() {
+            Some(memory) => {
+                Dir::open(&memory, owner)?.make("secrets", own(0o700))?;
+                attempt.link(&name_of(&secrets), &Path::new(&name_of(&memory)).join("secrets"))?;
+                layout.memory = Some(recipe.sees(Folder::Secrets));
+            }
+            None => drop(attempt.make(&name_of(&secrets), own(0o700))?),
         }
         if recipe.task().files.nomad_folders {
             // Before templates and artifacts, which would make them for their own task's user alone.
@@ -77,6 +98,24 @@ impl Layout {
         written.map(drop).map_err(|error| format!("cannot write {}: {error}", place.path))
     }
 
+    /// A file in the task's own folder becomes a link into its secrets folder, if that is in memory.
+    pub(super) fn write_secret(
+        &self,
+        place: &Place,
+        content: &[u8],
+        mode: u32,
+    ) -> Result<(), String> {
+        let Some(seen) = self.memory.as_ref().filter(|_| place.folder == Folder::Task) else {
+            return self.write(place, content, mode);
+        };
+        let kept =
+            Place { folder: Folder::Secrets, path: format!("{LINKED_FILES}/{}", place.path) };
+        self.write(&kept, content, mode)?;
+        let linked =
+            self.open(Folder::Task).and_then(|top| top.link(&place.path, &seen.join(kept.path)));
+        linked.map_err(|error| format!("cannot write {}: {error}", place.path))
+    }
+
     pub(super) fn secret_mode(&self) -> u32 {
         if self.is_container { 0o644 } else { 0o600 }
     }
@@ -102,8 +141,7 @@ fn owner(recipe: &Recipe) -> Owner {
         Some((user.parse().ok()?, group.unwrap_or(user).parse().ok()?))
     };
     match &task.container {
-        None if recipe.claim.spec.unprivileged => numbers_of(None),
-        None => numbers_of(Some(task.user.as_deref()?)),
-        Some(_) => task.user_and_group().and_then(numbers),
+        Some(_) if !recipe.claim.spec.unprivileged => task.user_and_group().and_then(numbers),
+        _ => numbers_of(Some(&recipe.claim.user_of(task)?)),
     }
 }

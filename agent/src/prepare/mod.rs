@@ -12,9 +12,11 @@ mod folder;
 mod given;
 mod known;
 mod layout;
+mod memory;
 mod nomad;
 mod peers;
 mod render;
+mod secrets;
 mod unpack;
 mod volume_reports;
 mod volumes;
@@ -26,6 +28,7 @@ use std::{
     sync::Arc,
 };
 
+pub(crate) use claimed::claimed_volumes;
 pub(crate) use given::wipe as wipe_secrets;
 use orch_core::{
     AttemptId, Generation,
@@ -33,8 +36,12 @@ use orch_core::{
     link::FromAgent,
     volume::{VolumeName, VolumeUpdate},
 };
+pub(crate) use secrets::AttemptSecrets;
 use tokio::sync::{Notify, mpsc, watch};
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::{AbortOnDropHandle, TaskTracker},
+};
 pub use volumes::HostVolume;
 
 use self::{known::Known, volumes::Volumes, worker::Worker};
@@ -74,6 +81,8 @@ struct Run {
     has_driver: bool,
     started: Arc<Notify>,
     _worker: AbortOnDropHandle<()>,
+    /// For what the worker has left to a thread.
+    _ends_work: DropGuard,
 }
 
 impl Preparer {
@@ -84,7 +93,7 @@ impl Preparer {
         drivers: Drivers,
         claimed: impl IntoIterator<Item = &'a Claim>,
     ) -> Self {
-        let volumes = Arc::new(Volumes::new(dir.join("volumes"), declared));
+        let volumes = Arc::new(Volumes::new(dir.join(claimed::FOLDER), declared));
         let claimed = claimed.into_iter().filter(|claim| claim.needs_preparing());
         let attempts = claimed.map(|claim| (claim.id(), Tended::new(claim, &volumes))).collect();
         let (to_self, messages) = mpsc::unbounded_channel();
@@ -140,8 +149,10 @@ impl Preparer {
             given: Default::default(),
         };
         let (has_started, in_use) = (started.clone(), tended.writers.token());
+        let ended = CancellationToken::new();
+        let _ends_work = ended.clone().drop_guard();
         let work = tokio::spawn(async move {
-            let layout = worker.begin(in_use).await;
+            let layout = worker.begin(in_use, ended).await;
             if let Some(time_limit) = plain.map(|plain| plain.time_limit) {
                 let launch = async { worker.prepare(&layout.clone()?).await }.await;
                 let launch = launch.map(|launch| Box::new(Launch { time_limit, ..launch }));
@@ -155,7 +166,14 @@ impl Preparer {
                 worker.follow(&layout).await;
             }
         });
-        tended.runs.insert(id, Run { has_driver, started, _worker: AbortOnDropHandle::new(work) });
+        tended.runs.insert(
+            id,
+            Run { has_driver, started, _worker: AbortOnDropHandle::new(work), _ends_work },
+        );
+    }
+
+    pub(crate) fn secrets_of(&self, id: AttemptId) -> AttemptSecrets {
+        AttemptSecrets(self.attempts.get(&id).map(|tended| tended.known.subscribe()))
     }
 
     fn run(&mut self, id: RunId) -> Option<&mut Run> {

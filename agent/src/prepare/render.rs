@@ -9,7 +9,7 @@ use std::{
 use bytes::Bytes;
 use orch_core::{
     Hash, Millis, Name,
-    spec::{Folder, OnChange, Place, TaskFiles, Template, variables},
+    spec::{Folder, OnChange, Place, TaskFiles, TaskSpec, Template, variables},
     template::{self, EnvSyntax, Halt, Parsed},
 };
 
@@ -22,13 +22,18 @@ pub(super) struct Part {
     pub(super) files: Vec<(Place, Bytes, u32)>,
     pub(super) env: Vec<(String, String)>,
     pub(super) holds_secrets: bool,
+    /// Its file has a secret's value, and not just the chance of one.
+    stays_in_memory: bool,
     pub(super) on_change: OnChange,
     pub(super) splay: Millis,
 }
 
 impl Part {
     pub(super) fn write(&self, layout: &Layout) -> Result<(), String> {
-        self.files.iter().try_for_each(|(place, content, mode)| layout.write(place, content, *mode))
+        let write = if self.stays_in_memory { Layout::write_secret } else { Layout::write };
+        self.files
+            .iter()
+            .try_for_each(|(place, content, mode)| write(layout, place, content, *mode))
     }
 }
 
@@ -43,10 +48,15 @@ pub(super) fn parts(
     let mut parts = vec![secrets];
     let files = &recipe.task().files;
     for template in &files.templates {
-        let part = rendered(template, files, layout, reader).map_err(|halt| match halt {
-            Halt::Failed(why) => Halt::Failed(format!("template {}: {why}", template.destination)),
-            waiting => waiting,
-        })?;
+        let mut template = template.clone();
+        variables.restore(&mut template.text);
+        let part =
+            rendered(&template, recipe.task(), layout, reader).map_err(|halt| match halt {
+                Halt::Failed(why) => {
+                    Halt::Failed(format!("template {}: {why}", template.destination))
+                }
+                waiting => waiting,
+            })?;
         reader.env.extend(part.env.iter().cloned());
         parts.push(part);
     }
@@ -74,8 +84,9 @@ fn secrets(
 ) -> Result<(Part, Variables), Halt> {
     let files = &recipe.task().files;
     let used = recipe.task().env.values().flat_map(|text| variables::used_in(text));
-    let in_env: BTreeSet<Name> =
+    let mut in_env: BTreeSet<Name> =
         used.filter_map(|name| Name::new(name.strip_prefix("secret.")?).ok()).collect();
+    in_env.extend(recipe.extracted_secrets());
     let mut values =
         reader.secrets(in_env.iter().chain(files.secrets.values()).cloned().collect())?;
     if let Some(name) = in_env.iter().find(|name| as_text(&values[*name]).is_none()) {
@@ -91,6 +102,7 @@ fn secrets(
         files: files.secrets.iter().map(file).collect::<Result<_, Halt>>()?,
         env: Vec::new(),
         holds_secrets: true,
+        stays_in_memory: false,
         on_change: files.on_secret_change.clone(),
         splay: Millis(0),
     };
@@ -100,10 +112,11 @@ fn secrets(
 
 fn rendered(
     template: &Template,
-    files: &TaskFiles,
+    task: &TaskSpec,
     layout: &Layout,
     reader: &mut Reader,
 ) -> Result<Part, Halt> {
+    let files = &task.files;
     let place = |written: &str| Place::parse(written).map_err(Halt::Failed);
     let source = match &template.source {
         None => template.text.clone(),
@@ -118,11 +131,19 @@ fn rendered(
         false => (parsed.render(reader)?, Vec::new()),
     };
     let mode = template.permissions.unwrap_or(0o644);
+    let is_in_text = |value| str::from_utf8(value).is_ok_and(|it| text.contains(it));
+    let holds_secrets =
+        reader.secret_reads > reads_before || reader.known.secret_values().any(is_in_text);
+    // Nomad's way to find a task's own program, and to make it executable, follows no link.
+    let name = |path: &str| path.rsplit('/').next().map(String::from);
+    let is_program = files.nomad_folders
+        && task.command.first().is_some_and(|it| name(it) == name(&template.destination));
     Ok(Part {
         hash: Hash::of(text.as_bytes()),
         files: vec![(place(&template.destination)?, text.into(), mode)],
         env,
-        holds_secrets: reader.secret_reads > reads_before,
+        holds_secrets,
+        stays_in_memory: holds_secrets && !is_program,
         on_change: template.on_change.clone(),
         splay: template.splay_ms,
     })

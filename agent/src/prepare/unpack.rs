@@ -1,8 +1,9 @@
 //! Unpacks an artifact. No entry is written outside its folder, and no link leads out of it.
 
 use std::{
+    cell::Cell,
     fs::File,
-    io::{self, BufReader, Read},
+    io::{self, BufReader, Read, Seek, SeekFrom},
     os::unix::fs::PermissionsExt,
     path::Path,
 };
@@ -10,11 +11,17 @@ use std::{
 use flate2::read::MultiGzDecoder;
 use orch_core::{format_bytes, spec::Unpack};
 use tar::EntryType;
+use tokio_util::sync::CancellationToken;
 
 use super::folder::{Dir, steps};
 
 const MAX_UNPACKED_BYTES: u64 = 32 << 30;
 const MAX_ENTRIES: usize = 500_000;
+/// Of one entry, with its long names.
+const MAX_TAR_HEADER_BYTES: u64 = 1 << 20;
+const MAX_ZIP_DIRECTORY_BYTES: u64 = 128 << 20;
+/// Linux opens no longer one.
+const MAX_PATH_BYTES: usize = 4095;
 const MAX_LINK_BYTES: u64 = 4096;
 /// A lone file may well be the task's program.
 const LONE_FILE_MODE: u32 = 0o755;
@@ -37,15 +44,23 @@ pub(super) fn format_of(asked: Unpack, name: &str) -> (Unpack, &str) {
     }
 }
 
-/// `name` is for a format that holds one file. With `is_whole`, a checksum has vouched for it.
+pub(super) struct Download {
+    pub file: File,
+    /// A checksum has vouched for it.
+    pub is_whole: bool,
+    /// Nobody waits for it any more.
+    pub ended: CancellationToken,
+}
+
+/// `name` is for a format that holds one file.
 pub(super) fn unpack(
-    (file, is_whole): (File, bool),
+    Download { file, is_whole, ended }: Download,
     format: Unpack,
     into: &Dir,
     name: &str,
 ) -> io::Result<()> {
     let mut output = Output { into, bytes_left: MAX_UNPACKED_BYTES, entries: 0, is_whole };
-    let file = BufReader::new(file);
+    let file = Cancellable(BufReader::new(file), ended);
     match format {
         Unpack::Auto | Unpack::None => output.file(name, file, LONE_FILE_MODE),
         Unpack::Gz => output.file(name, MultiGzDecoder::new(file), LONE_FILE_MODE),
@@ -71,25 +86,56 @@ struct Output<'a> {
     is_whole: bool,
 }
 
-/// The tar reader stops at the end mark, and just as quietly where its input ends before one.
-struct Watched<R> {
+struct Cancellable(BufReader<File>, CancellationToken);
+
+impl Read for Cancellable {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.1.is_cancelled() {
+            Err(io::Error::other("its task has ended"))
+        } else {
+            self.0.read(buffer)
+        }
+    }
+}
+
+impl Seek for Cancellable {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.0.seek(to)
+    }
+}
+
+/// The readers of both formats take into memory whatever size an archive declares for its headers,
+/// so they get an allowance for those.
+struct Watched<'a, R> {
     input: R,
+    allowance: &'a Cell<u64>,
+    /// The tar reader stops at the end mark, and just as quietly where its input ends before one.
     has_run_out: bool,
 }
 
-impl<R: Read> Read for Watched<R> {
+impl<R: Read> Read for Watched<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.input.read(buffer)?;
+        let left = self.allowance.get().checked_sub(count as u64);
+        self.allowance.set(left.ok_or_else(|| io::Error::other("its headers are too large"))?);
         self.has_run_out |= count == 0 && !buffer.is_empty();
         Ok(count)
     }
 }
 
+impl<R: Seek> Seek for Watched<'_, R> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.input.seek(to)
+    }
+}
+
 impl Output<'_> {
     fn tar(&mut self, input: impl Read) -> io::Result<()> {
-        let mut input = Watched { input, has_run_out: false };
+        let allowance = &Cell::new(MAX_TAR_HEADER_BYTES);
+        let mut input = Watched { input, allowance, has_run_out: false };
         for entry in tar::Archive::new(&mut input).entries()? {
             let entry = entry?;
+            allowance.set(u64::MAX);
             let path = text(&entry.path_bytes())?;
             let target = text(&entry.link_name_bytes().unwrap_or_default())?;
             let mode = entry.header().mode().unwrap_or(0o644);
@@ -106,6 +152,7 @@ impl Output<'_> {
                 _ => Err(io::Error::other("it is neither a file, a folder nor a link")),
             };
             self.count(&path, done)?;
+            allowance.set(MAX_TAR_HEADER_BYTES);
         }
         if input.has_run_out && !self.is_whole {
             let fix = "if it is whole all the same, give its `checksum`";
@@ -114,8 +161,10 @@ impl Output<'_> {
         Ok(())
     }
 
-    fn zip(&mut self, archive: BufReader<File>) -> io::Result<()> {
-        let mut archive = zip::ZipArchive::new(archive)?;
+    fn zip(&mut self, input: Cancellable) -> io::Result<()> {
+        let allowance = &Cell::new(MAX_ZIP_DIRECTORY_BYTES);
+        let mut archive = zip::ZipArchive::new(Watched { input, allowance, has_run_out: false })?;
+        allowance.set(u64::MAX);
         for position in 0..archive.len() {
             let entry = archive.by_index(position)?;
             let (path, mode) = (text(entry.name_raw())?, entry.unix_mode().unwrap_or(0o644));
@@ -165,18 +214,38 @@ impl Output<'_> {
 }
 
 fn text(name: &[u8]) -> io::Result<String> {
+    if name.len() > MAX_PATH_BYTES {
+        return Err(io::Error::other(format!("a name has over {MAX_PATH_BYTES} bytes")));
+    }
     let shown = || format!("the name {:?} is not UTF-8", String::from_utf8_lossy(name));
     str::from_utf8(name).map(str::to_owned).map_err(|_| io::Error::other(shown()))
 }
 
 #[cfg(test)]
 mod tests {
-    use std::{
-        fs,
-        io::{Seek, Write},
-    };
+    use std::{fs, io::Write};
 
     use super::*;
+
+    fn download(file: File, is_whole: bool) -> Download {
+        Download { file, is_whole, ended: CancellationToken::new() }
+    }
+
+    #[test]
+    fn a_declared_size_takes_no_memory_and_an_ended_task_no_time() {
+        let (root, mut file) = (tempfile::tempdir().unwrap(), tempfile::tempfile().unwrap());
+        let mut header = tar::Header::new_gnu();
+        header.set_entry_type(EntryType::GNULongName);
+        header.set_size(4 << 30);
+        header.set_cksum();
+        file.write_all(header.as_bytes()).and(file.set_len(5 << 30)).and(file.rewind()).unwrap();
+        let [going, ended] = [(); 2].map(|()| download(file.try_clone().unwrap(), true));
+        ended.ended.cancel();
+        for (download, why) in [(going, "headers are too large"), (ended, "task has ended")] {
+            let error = unpack(download, Unpack::Tar, &Dir::open(root.path(), None).unwrap(), "");
+            assert!(error.unwrap_err().to_string().contains(why), "{why}");
+        }
+    }
 
     /// Each entry is a kind, a path and a link's target. Unpacks into `inner`, beside `outside`.
     fn unpacked(entries: &[(EntryType, &str, &str)]) -> (tempfile::TempDir, io::Result<()>) {
@@ -197,7 +266,7 @@ mod tests {
         let mut file = archive.into_inner().unwrap();
         file.rewind().unwrap();
         let inner = Dir::open(root.path(), None).unwrap().folder("inner").unwrap();
-        let result = unpack((file, false), Unpack::Tar, &inner, "");
+        let result = unpack(download(file, false), Unpack::Tar, &inner, "");
         (root, result)
     }
 
@@ -220,7 +289,8 @@ mod tests {
         let unpacks = |bytes: &[u8], format, is_whole| {
             fs::write(root.path().join("download"), bytes).unwrap();
             let file = File::open(root.path().join("download")).unwrap();
-            unpack((file, is_whole), format, &Dir::open(root.path(), None).unwrap(), "").is_ok()
+            unpack(download(file, is_whole), format, &Dir::open(root.path(), None).unwrap(), "")
+                .is_ok()
         };
         let mut archive = tar::Builder::new(Vec::new());
         for name in ["a", "b"] {

@@ -158,6 +158,9 @@ impl Volumes {
                 folder.id_on(recipe.host()),
             )));
         }
+        if let Some(user) = recipe.claim.namespace_user().filter(|_| layout.owner.is_some()) {
+            self.folders.hand_over(&folder, user, || self.on_disk()).map_err(failed)?;
+        }
         Ok(path)
     }
 

@@ -16,7 +16,7 @@ use tokio::{
     sync::{mpsc, watch},
     time::timeout,
 };
-use tokio_util::task::task_tracker::TaskTrackerToken;
+use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 
 use super::{
     Message, artifacts, blocking,
@@ -49,10 +49,14 @@ pub(super) struct Worker {
 
 impl Worker {
     /// Makes the folders, and takes up what an earlier run or agent knew.
-    pub(super) async fn begin(&mut self, in_use: TaskTrackerToken) -> Result<Arc<Layout>, String> {
-        let recipe = self.recipe.clone();
+    pub(super) async fn begin(
+        &mut self,
+        in_use: TaskTrackerToken,
+        ended: CancellationToken,
+    ) -> Result<Arc<Layout>, String> {
+        let (recipe, drivers) = (self.recipe.clone(), self.drivers.clone());
         let (layout, given) = blocking(move || {
-            let layout = Layout::make(&recipe, in_use);
+            let layout = Layout::make(&recipe, &drivers, in_use, ended);
             let layout = layout.map_err(|error| format!("cannot make its folders: {error}"))?;
             Ok((Arc::new(layout), Given::read(&recipe.task_dir)))
         })
@@ -65,9 +69,7 @@ impl Worker {
 
     /// An adopted run whose notes are gone would otherwise hear of no change again.
     pub(super) async fn find_lost_inputs(&mut self, layout: &Arc<Layout>) {
-        let task = self.recipe.task();
-        let reads_any = !task.files.templates.is_empty() || !task.secrets().is_empty();
-        if reads_any && self.given.hashes.is_empty() {
+        if self.recipe.may_have_secrets() && self.given.hashes.is_empty() {
             let _what_it_has_asked_for_is_all_that_counts =
                 self.attempt(layout, render::parts).await;
         }
@@ -84,7 +86,8 @@ impl Worker {
         if !files.artifacts.is_empty() {
             let variables = self.wait_for(layout, secrets).await?;
             for artifact in files.artifacts.iter().enumerate() {
-                artifacts::fetch(artifact, layout, &variables, |what| self.say(what)).await?;
+                let whose = (&recipe.claim.spec.namespace, layout);
+                artifacts::fetch(artifact, whose, &variables, |what| self.say(what)).await?;
             }
             // One may have replaced a volume's link, and the task's data would then not be kept.
             self.mounts(layout).await?;

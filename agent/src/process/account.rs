@@ -2,9 +2,10 @@
 
 use std::{
     ffi::{CStr, CString},
-    fs::Metadata,
+    fs::{self, Metadata},
     io,
     os::unix::fs::MetadataExt,
+    path::Path,
 };
 
 use rustix::{
@@ -13,16 +14,20 @@ use rustix::{
     thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid},
 };
 
+use super::mounts::Tree;
+
 /// The user and the group `nobody`.
-const NOBODY: u32 = 65_534;
+pub(crate) const NOBODY: u32 = 65_534;
 const MAX_GROUPS: usize = 1024;
 
 pub(super) struct Account {
     pub user: Uid,
     pub group: Gid,
     pub groups: Vec<Gid>,
-    /// Its name and home, if the host knows it.
+    /// Its name and home.
     pub entry: Option<(String, String)>,
+    /// The host does not know it, so that is orch's own.
+    is_unlisted: bool,
 }
 
 impl Account {
@@ -32,7 +37,7 @@ impl Account {
 
     pub(super) fn of_numbers(user: u32, group: u32) -> Self {
         let (user, group) = (Uid::from_raw(user), Gid::from_raw(group));
-        Account { user, group, groups: Vec::new(), entry: None }
+        Account { user, group, groups: Vec::new(), entry: None, is_unlisted: false }
     }
 
     /// From `USER` or `USER:GROUP`. No other look-up may run meanwhile.
@@ -45,6 +50,36 @@ impl Account {
             account.groups.clear();
         }
         Ok(account)
+    }
+
+    pub(super) fn with_groups(self, groups: Vec<Gid>) -> Self {
+        Account { groups, ..self }
+    }
+
+    pub(super) fn name_if_unlisted(&mut self, name: &str, home: &str) {
+        self.is_unlisted = self.entry.is_none();
+        self.entry.get_or_insert_with(|| (name.into(), home.into()));
+    }
+
+    /// Many programs refuse a user that has no name. This adds it to the caller's mount namespace,
+    /// with the help of a folder in memory.
+    pub(super) fn list_through(&self, scratch: &Path) -> io::Result<()> {
+        let Some((name, home)) = self.entry.as_ref().filter(|_| self.is_unlisted) else {
+            return Ok(());
+        };
+        let (user, group, copy) = (self.user.as_raw(), self.group.as_raw(), scratch.join(".copy"));
+        let home = if home.contains([':', '\n']) { "/" } else { home };
+        let passwd = format!("{name}:x:{user}:{group}::{home}:/bin/sh");
+        for (file, line) in [("/etc/passwd", passwd), ("/etc/group", format!("{name}:x:{group}:"))]
+        {
+            fs::write(
+                &copy,
+                [fs::read(file)?.trim_ascii_end(), b"\n", line.as_bytes(), b"\n"].concat(),
+            )?;
+            let attached = Tree::of(&copy)?.attach(Path::new(file), false);
+            fs::remove_file(&copy).and(attached)?;
+        }
+        Ok(())
     }
 
     pub(super) fn may_enter(&self, folder: &Metadata) -> bool {

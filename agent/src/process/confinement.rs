@@ -4,6 +4,8 @@
 //! covered, in the task's own mount namespace, by an empty tree in which the task's folders alone
 //! appear. The agent's files for the task lie beside its folder and not in it, so no link planted
 //! there is ever followed.
+//!
+//! An agent that is not root has no other user to give, so it isolates an unprivileged task instead.
 
 use std::{
     borrow::Cow,
@@ -90,8 +92,23 @@ impl Confinement {
         }
         let mut confinement =
             Confinement { folder: folder.into(), account, view: View::Host, capabilities };
-        if launch.isolated && confinement.isolate(launch, unenforced)? {
-            return Ok(confinement);
+        let is_agents_user = launch.unprivileged && confinement.account.is_none();
+        if launch.isolated || is_agents_user {
+            match isolation::begin() {
+                Ok(()) => return confinement.isolated(launch),
+                Err(error) if is_agents_user => {
+                    return Err(io::Error::other(format!(
+                        "cannot keep it from the agent: {error}"
+                    )));
+                }
+                Err(error) => {
+                    unenforced
+                        .push(format!("isolated tasks get no namespaces of their own: {error}"));
+                    for mount in with_own_folder(&launch.mounts, folder).iter().rev() {
+                        reword(launch.to_mut(), &mount.target, &mount.source.to_string_lossy());
+                    }
+                }
+            }
         }
         let Some(account) = confinement.account.as_ref().filter(|it| !it.user.is_root()) else {
             return Ok(confinement);
@@ -109,23 +126,25 @@ impl Confinement {
         Ok(confinement)
     }
 
-    /// False if the agent may not make namespaces.
-    fn isolate(
-        &mut self,
-        launch: &mut Cow<'_, Launch>,
-        unenforced: &mut Vec<String>,
-    ) -> io::Result<bool> {
-        let mounts = with_own_folder(&launch.mounts, &self.folder);
-        if let Err(error) = isolation::begin() {
-            unenforced.push(format!("isolated tasks get no namespaces of their own: {error}"));
-            for Mount { source, target, .. } in mounts.iter().rev() {
-                reword(launch.to_mut(), target, &source.to_string_lossy());
-            }
-            return Ok(false);
+    /// A task that has not asked for it finds its folders at their paths on the host, and `/opt`.
+    fn isolated(self, launch: &Launch) -> io::Result<Self> {
+        let mut mounts = with_own_folder(&launch.mounts, &self.folder);
+        if !launch.isolated {
+            mounts[0].target.clone_from(&self.folder);
         }
-        self.view = View::Joined(isolation::start(&self.folder, &mounts)?);
-        self.folder = TASK_DIR_INSIDE.into();
-        Ok(true)
+        let root = isolation::Root {
+            mounts: &mounts,
+            also_shown: if launch.isolated { &[] } else { &["/opt"] },
+            devices: launch.gpus.files().collect(),
+            hidden: &launch.private,
+            account: self.account.as_ref(),
+        };
+        let view = View::Joined(isolation::start(&self.folder, &root)?);
+        Ok(Confinement { view, folder: mounts[0].target.clone(), ..self })
+    }
+
+    pub(super) fn has_own_devices(&self) -> bool {
+        matches!(self.view, View::Joined(_))
     }
 
     /// The user, the mounts and the working folder of a process that orch did not start.
@@ -144,7 +163,7 @@ impl Confinement {
         let is_shared = namespace.metadata()?.ino() == fs::metadata("/proc/self/ns/mnt")?.ino();
         Ok(Confinement {
             folder: fs::read_link(process.join("cwd"))?,
-            account: Some(Account { groups, ..Account::of_numbers(user, group) }),
+            account: Some(Account::of_numbers(user, group).with_groups(groups)),
             view: if is_shared { View::Host } else { View::Joined(namespace.into()) },
             capabilities: None,
         })
@@ -166,7 +185,12 @@ impl Confinement {
     pub(super) fn enter(&self, streams: &[Option<BorrowedFd<'_>>]) -> Result<(), Errno> {
         match &self.view {
             View::Host | View::ByDescriptor => {}
-            View::Covered { covered, shown } => show_only(shown, covered)?,
+            View::Covered { covered, shown } => {
+                show_only(shown, covered, self.account.as_ref())?;
+                if self.capabilities.is_some() {
+                    hide_others_processes();
+                }
+            }
             View::Joined(namespace) => {
                 move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount))?;
             }
@@ -199,11 +223,15 @@ impl Confinement {
 }
 
 fn account_for(launch: &Launch, unenforced: &mut Vec<String>) -> io::Result<Option<Account>> {
-    let account = match &launch.user {
-        _ if launch.unprivileged => return Ok(geteuid().is_root().then(Account::nobody)),
+    let mut account = match &launch.user {
+        _ if launch.unprivileged && !geteuid().is_root() => return Ok(None),
         Some(user) => Account::find(user)?,
+        None if launch.unprivileged => Account::nobody(),
         None => return Ok(None),
     };
+    if let Some((name, home)) = launch.user_name.as_ref().zip(launch.env.get("HOME")) {
+        account.name_if_unlisted(name, home);
+    }
     if !geteuid().is_root() && geteuid() != account.user {
         unenforced
             .push("tasks run as the agent's user, whatever their `user`: it is not root".into());
@@ -233,7 +261,7 @@ fn reword(launch: &mut Launch, from: &Path, to: &str) {
 }
 
 /// Each stays at its own path.
-fn show_only(shown: &[Mount], covered: &Path) -> Result<(), Errno> {
+fn show_only(shown: &[Mount], covered: &Path, account: Option<&Account>) -> Result<(), Errno> {
     mounts::own_namespace()?;
     let trees: Vec<_> = shown.iter().map(|mount| Tree::of(&mount.source)).collect();
     let flags = libc::MS_NOSUID | libc::MS_NODEV | libc::MS_NOEXEC;
@@ -243,6 +271,13 @@ fn show_only(shown: &[Mount], covered: &Path) -> Result<(), Errno> {
         let attached = tree?.attach(&mount.source, mount.read_only);
         attached.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
     }
+    let _it_can_run_without_a_name = account.map(|it| it.list_through(covered));
     umask(mask);
     Ok(())
+}
+
+/// Any user can read a command line that it can see. Linux knows this option since 5.8.
+fn hide_others_processes() {
+    let flags = libc::MS_NOSUID | libc::MS_NODEV | libc::MS_NOEXEC;
+    let _ = mounts::mount(c"proc", Path::new("/proc"), flags, c"hidepid=invisible");
 }

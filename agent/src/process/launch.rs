@@ -13,11 +13,16 @@ use orch_core::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::gpus::GpuAccess;
+
 /// Where a container or an isolated task finds its own folder, its secrets, and the folder that its
 /// instance shares.
 pub const TASK_DIR_INSIDE: &str = "/local";
 pub(crate) const SECRETS_DIR_INSIDE: &str = "/secrets";
 pub(crate) const INSTANCE_DIR_INSIDE: &str = "/alloc";
+
+/// In the secrets folder: the files to which links in the task's own folder lead.
+pub(crate) const LINKED_FILES: &str = ".local";
 
 /// One of the folders of the task whose own is `task`.
 pub(crate) fn folder_of(task: &Path, folder: Folder) -> PathBuf {
@@ -50,8 +55,17 @@ pub struct Launch {
     /// Stopped by its supervisor this long after its start, even with the agent dead.
     #[serde(default)]
     pub time_limit: Option<Millis>,
-    /// Never runs as root.
+    /// It has no capabilities, and is kept from the agent. Without a `user` it is `nobody`.
     pub unprivileged: bool,
+    /// What its user is called, if the host has no name for it.
+    pub user_name: Option<String>,
+    /// What it must not see even if it runs as the agent's user.
+    pub private: Vec<PathBuf>,
+    /// The share of a core that it has asked for, by which it is weighed. 0 for no weight.
+    pub cpu_millis: u64,
+    /// Added to its processes' scores when the kernel looks for one to kill.
+    pub oom_score_adj: u16,
+    pub gpus: GpuAccess,
     /// `USER` or `USER:GROUP`, each a name or a number.
     pub user: Option<String>,
     /// Where it starts, if not in its own folder.
@@ -86,6 +100,11 @@ impl Launch {
             leased: false,
             time_limit: None,
             unprivileged: false,
+            user_name: None,
+            private: Vec::new(),
+            cpu_millis: 0,
+            oom_score_adj: 0,
+            gpus: GpuAccess::default(),
             user: None,
             workdir: None,
             limits: Limits::default(),
@@ -96,6 +115,16 @@ impl Launch {
             mounts: Vec::new(),
             container: None,
         }
+    }
+
+    /// In cgroup v2's terms, which systemd shares: a whole core has the usual weight.
+    pub(crate) fn cpu_weight(&self) -> Option<u64> {
+        (self.cpu_millis > 0).then(|| (self.cpu_millis / 10).clamp(1, 10_000))
+    }
+
+    /// The same in cgroup v1's terms, which Docker shares.
+    pub(crate) fn cpu_shares(&self) -> Option<u64> {
+        (self.cpu_millis > 0).then(|| (self.cpu_millis * 1024 / 1000).clamp(2, 262_144))
     }
 
     pub(crate) fn driver(&self) -> DriverKind {

@@ -1,8 +1,8 @@
 //! Which cgroups a run needs for its limits, and what is written to them.
 //!
 //! In v2 one cgroup does everything. In v1 each controller is a tree of its own, and a run gets a
-//! cgroup only in those for which it has a limit. Memory is the exception: only in a cgroup of the
-//! run's own does the kernel count its kills when the host runs out.
+//! cgroup only in those that it needs. All need CPU for their weight, and memory, since only in a
+//! cgroup of the run's own does the kernel count its kills when the host runs out.
 
 use std::{collections::BTreeSet, fs, io, path::Path};
 
@@ -10,7 +10,7 @@ use orch_core::spec::Limits;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    RunId,
+    Launch, RunId,
     cgroup::{Cgroup, CgroupVersion},
 };
 
@@ -23,16 +23,19 @@ pub(super) enum Controller {
     Memory,
     Cpu,
     Pids,
+    /// Only v1 has it.
+    Devices,
 }
 
 impl Controller {
-    const ALL: [Self; 3] = [Self::Memory, Self::Cpu, Self::Pids];
+    const ALL: [Self; 4] = [Self::Memory, Self::Cpu, Self::Pids, Self::Devices];
 
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Memory => "memory",
             Self::Cpu => "cpu",
             Self::Pids => "pids",
+            Self::Devices => "devices",
         }
     }
 
@@ -41,6 +44,7 @@ impl Controller {
             Self::Memory => limits.memory_bytes,
             Self::Cpu => limits.cpu_millis.map(|millis| millis * CPU_PERIOD_MICROS / 1000),
             Self::Pids => limits.pids.map(u64::from),
+            Self::Devices => None,
         }
     }
 
@@ -63,6 +67,7 @@ impl Controller {
             }
             (Self::Cpu, CgroupVersion::V1) => cgroup.set("cpu.cfs_quota_us", &limit),
             (Self::Pids, _) => cgroup.set("pids.max", &limit),
+            (Self::Devices, _) => Ok(()),
         }
     }
 }
@@ -72,8 +77,8 @@ pub(super) struct Parents {
     /// For holding a run's processes together.
     holder: Option<Cgroup>,
     limiting: Vec<Cgroup>,
-    /// Also of runs without a limit on it.
-    counts_memory: bool,
+    /// Runs without limits would leave behind one that the agent is under.
+    is_for_limits_alone: bool,
 }
 
 impl Parents {
@@ -82,9 +87,12 @@ impl Parents {
         let limiting =
             versions.iter().flat_map(|version| Cgroup::limiting(root, *version, &Controller::ALL));
         let limiting: Vec<_> = limiting.collect();
-        let counts_memory =
-            with(Controller::Memory, &limiting).is_some_and(|it| !it.escapes_a_limit());
-        Parents { holder, limiting, counts_memory }
+        let is_for_limits_alone = limiting.iter().any(Cgroup::escapes_a_limit);
+        Parents { holder, limiting, is_for_limits_alone }
+    }
+
+    pub(super) fn of_memory(&self) -> Option<&Cgroup> {
+        with(Controller::Memory, &self.limiting)
     }
 
     pub(super) fn has_holder(&self) -> bool {
@@ -92,12 +100,17 @@ impl Parents {
     }
 
     /// At most one in each tree.
-    pub(super) fn for_run(&self, id: RunId, limits: &Limits) -> Vec<Cgroup> {
+    pub(super) fn for_run(&self, launch: &Launch) -> Vec<Cgroup> {
+        let id = launch.id;
         let mut cgroups = Vec::new();
         for parent in &self.limiting {
             let mut cgroup = parent.for_run(id);
-            cgroup.controllers.retain(|it| {
-                it.limit_in(limits).is_some() || (*it == Controller::Memory && self.counts_memory)
+            cgroup.controllers.retain(|it| match it {
+                _ if it.limit_in(&launch.limits).is_some() => true,
+                Controller::Memory => !self.is_for_limits_alone,
+                Controller::Cpu => !self.is_for_limits_alone && launch.cpu_millis > 0,
+                Controller::Devices => !launch.gpus.denied.is_empty(),
+                Controller::Pids => false,
             });
             cgroups.extend(Some(cgroup).filter(|cgroup| !cgroup.controllers.is_empty()));
         }
@@ -139,6 +152,15 @@ pub(super) fn apply(limits: &Limits, cgroups: &[Cgroup]) -> Vec<String> {
     Controller::ALL.into_iter().filter_map(failure).collect()
 }
 
+/// Gives the run its share of a busy host's processors.
+pub(super) fn weigh(launch: &Launch, cgroups: &[Cgroup]) -> Option<io::Result<()>> {
+    let cgroup = with(Controller::Cpu, cgroups)?;
+    Some(match cgroup.version {
+        CgroupVersion::V2 => cgroup.set("cpu.weight", &launch.cpu_weight()?.to_string()),
+        CgroupVersion::V1 => cgroup.set("cpu.shares", &launch.cpu_shares()?.to_string()),
+    })
+}
+
 /// Without the cached files that the kernel would drop first.
 pub(super) fn memory_in_use(cgroups: &[Cgroup]) -> Option<u64> {
     let cgroup = with(Controller::Memory, cgroups)?;
@@ -171,7 +193,12 @@ mod tests {
         written.iter().for_each(|name| fs::write(file(name), "").unwrap());
         let (path, controllers) = (folder.path().into(), Controller::ALL.into());
         let cgroups = [Cgroup { version: CgroupVersion::V2, path, controllers }];
-        let limits = Limits { memory_bytes: Some(4096), cpu_millis: Some(1500), pids: Some(7) };
+        let limits = Limits {
+            memory_bytes: Some(4096),
+            cpu_millis: Some(1500),
+            pids: Some(7),
+            disk_bytes: None,
+        };
 
         assert_eq!(apply(&limits, &cgroups), [""; 0]);
         let values = written.map(|name| fs::read_to_string(file(name)).unwrap());

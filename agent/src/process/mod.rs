@@ -8,6 +8,7 @@ mod account;
 mod cgroup;
 mod confinement;
 mod deadline;
+mod device_filter;
 mod events;
 mod exec;
 mod folders;
@@ -17,6 +18,7 @@ mod isolation;
 mod launch;
 mod lease;
 mod limits;
+mod memory;
 mod memory_kills;
 mod mounts;
 mod output;
@@ -40,7 +42,7 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use account::numbers_of;
+pub(crate) use account::{NOBODY, numbers_of};
 use bytes::Bytes;
 pub use cgroup::CgroupVersion;
 pub(crate) use events::News;
@@ -48,10 +50,13 @@ pub use events::{RunEnd, RunEvent};
 pub use exec::Execution;
 pub(crate) use folders::remove_folder;
 pub(crate) use forker::serve_if_asked as fork_supervisors_if_asked;
+pub(crate) use isolation::{can_confine, try_if_asked as try_isolation_if_asked};
 pub use launch::{ContainerLaunch, Launch, Mount, RunId, TASK_DIR_INSIDE};
-pub(crate) use launch::{INSTANCE_DIR_INSIDE, Route, SECRETS_DIR_INSIDE, folder_of};
+pub(crate) use launch::{INSTANCE_DIR_INSIDE, LINKED_FILES, Route, SECRETS_DIR_INSIDE, folder_of};
 pub(crate) use lease::remaining as lease_remaining;
+pub(crate) use memory::Memory;
 pub(crate) use memory_kills::{MemoryCgroup, kills_on_host};
+pub(crate) use mounts::{mount_memory, unmount};
 use orch_core::{
     AttemptId,
     ask::{Exec, OutputStart},
@@ -81,6 +86,7 @@ struct Shared {
     folders: Folders,
     boot: BootId,
     cgroups: Parents,
+    memory: memory::MemoryBounds,
     forker: Mutex<Forker>,
     launch_permits: Semaphore,
     watched: Mutex<HashMap<RunId, Arc<Wishes>>>,
@@ -141,6 +147,7 @@ impl Processes {
             survivors: Mutex::new(traces::find_survivors(&folders)),
             folders,
             boot: BootId::current()?,
+            memory: memory::MemoryBounds::above(cgroups.of_memory()),
             cgroups,
             forker: Mutex::new(Forker::start()?),
             launch_permits: Semaphore::new(MAX_LAUNCHES_IN_FLIGHT),
@@ -196,6 +203,26 @@ impl Processes {
             None => supervisor
                 .signal_with(supervisor::pass_on_signal(), os_signal(reload.signal).as_raw()),
         }
+    }
+
+    /// At once, with no stop signal. The supervisor sees to the rest.
+    pub(crate) fn kill_task(&self, id: RunId) -> io::Result<()> {
+        let Running { supervisor, cgroups, .. } = self.running(id)?;
+        cgroups.first().into_iter().for_each(Cgroup::kill);
+        supervisor.signal_with(supervisor::pass_on_signal(), libc::SIGKILL)
+    }
+
+    pub(crate) fn memory(&self) -> Option<Memory> {
+        self.0.memory.now()
+    }
+
+    /// The files that a run has open for writing. `first` is its first process. Blocks.
+    pub(crate) fn written_files(&self, id: RunId, first: u32) -> Vec<fs::Metadata> {
+        let supervisor = self.running(id).ok().and_then(|run| run.supervisor.pid());
+        let mut tops = supervisor.map(procfs::children).unwrap_or_default();
+        let first = Identity::of_number(first).and_then(Identity::pid);
+        tops.extend(first.filter(|first| !tops.contains(first)));
+        procfs::trees(tops).filter_map(|(id, _)| id.pid()).flat_map(procfs::written_files).collect()
     }
 
     /// The command gets the user, environment and files of the process `like`, or else the task's.

@@ -44,6 +44,18 @@ pub(super) fn mount(source: &CStr, at: &Path, flags: c_ulong, options: &CStr) ->
     checked(result.into()).map(drop)
 }
 
+/// Makes `at` a folder in memory that only its owner may enter.
+pub(crate) fn mount_memory(at: &Path) -> Result<(), Errno> {
+    mount(c"tmpfs", at, libc::MS_NOSUID | libc::MS_NODEV, c"mode=700,size=128m,nr_inodes=8k")
+}
+
+pub(crate) fn unmount(at: &Path) -> Result<(), Errno> {
+    let at = c_path(at)?;
+    // SAFETY: the string outlives the call.
+    let result = unsafe { libc::umount2(at.as_ptr(), libc::MNT_DETACH | libc::UMOUNT_NOFOLLOW) };
+    checked(result.into()).map(drop)
+}
+
 /// Makes the working folder, which is a mount, the root, and lets go of the old one.
 pub(super) fn pivot_here() -> Result<(), Errno> {
     rustix::process::pivot_root(c".", c".")?;

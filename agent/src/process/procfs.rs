@@ -284,6 +284,14 @@ pub(super) fn trees(mut left: Vec<Pid>) -> impl Iterator<Item = (Identity, Stat)
     })
 }
 
+pub(super) fn written_files(pid: Pid) -> impl Iterator<Item = fs::Metadata> {
+    use std::os::unix::fs::MetadataExt;
+    let links = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    // The link's own mode says how the file was opened.
+    let written = links.filter(|link| link.metadata().is_ok_and(|it| it.mode() & 0o200 != 0));
+    written.filter_map(|link| fs::metadata(link.path()).ok()).filter(fs::Metadata::is_file)
+}
+
 fn setting(name: libc::c_int) -> u64 {
     // SAFETY: it takes no pointer.
     unsafe { libc::sysconf(name) as u64 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use rustix::{
-    fs::{Mode, OFlags, openat},
+    fs::{Mode, OFlags, open, openat},
     io::Errno,
     pipe::{PipeFlags, pipe_with},
     process::{
@@ -40,6 +40,7 @@ pub(super) struct Program<'a> {
     env: CStrings,
     workdir: Option<&'a str>,
     open_files: Option<u64>,
+    oom_score_adj: Option<String>,
     /// Nothing would hold a leased task to its lease without the supervisor.
     dies_with_supervisor: bool,
     confinement: &'a Confinement,
@@ -89,6 +90,7 @@ impl<'a> Program<'a> {
             env: CStrings::new(to_c_strings(env)?),
             workdir: launch.workdir.as_deref(),
             open_files,
+            oom_score_adj: (launch.oom_score_adj > 0).then(|| launch.oom_score_adj.to_string()),
             dies_with_supervisor: launch.leased,
             confinement,
         })
@@ -163,6 +165,11 @@ impl<'a> Program<'a> {
         let [stdin, stdout, stderr] = stdio.streams;
         setsid()?;
         stdin.filter(|_| stdio.is_terminal).map_or(Ok(()), ioctl_tiocsctty)?;
+        // While it is root, so that the task cannot lower it again.
+        if let Some(score) = &self.oom_score_adj {
+            let file = open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty());
+            let _ = file.and_then(|file| rustix::io::write(file, score.as_bytes()));
+        }
         // A change of user clears the death signal, so it comes first.
         self.confinement.enter(&stdio.streams)?;
         if self.dies_with_supervisor {

@@ -15,11 +15,13 @@ use super::{
     Launch, RunEnd,
     cgroup::{self, Cgroup},
     confinement::Confinement,
+    device_filter,
     guests::Request,
     limits,
     procfs::BootId,
     spawn::{Program, SpawnError, Stdio},
 };
+use crate::gpus::CUDA_VARIABLE;
 
 /// What the agent sends a new supervisor.
 #[derive(Serialize, Deserialize)]
@@ -57,17 +59,21 @@ impl<'a> Task<'a> {
         [stdout, stderr]: &[OwnedFd; 2],
         unenforced: &mut Vec<String>,
     ) -> Result<Pid, RunEnd> {
-        let program = Program::new(&self.launch, self.open_files, &self.confinement)?;
         let streams = [None, Some(stdout.as_fd()), Some(stderr.as_fd())];
         let stdio = Stdio { streams, is_terminal: false };
         loop {
             let entrances: io::Result<Vec<_>> = self.cgroups.iter().map(Cgroup::create).collect();
             let spawned = entrances.map_err(SpawnError::Cgroup).and_then(|entrances| {
-                unenforced.extend(limits::apply(&self.launch.limits, self.cgroups));
-                program.spawn(&stdio, &entrances)
+                let launch = self.restrained(unenforced);
+                let program = Program::new(&launch, self.open_files, &self.confinement);
+                let pid = program.map_err(SpawnError::Failed)?.spawn(&stdio, &entrances)?;
+                Ok((pid, launch))
             });
             match spawned {
-                Ok(pid) => return Ok(pid),
+                Ok((pid, launch)) => {
+                    self.launch = launch;
+                    return Ok(pid);
+                }
                 Err(SpawnError::Failed(end)) => return Err(end),
                 Err(SpawnError::Cgroup(error)) => {
                     self.cgroups = &[];
@@ -77,13 +83,34 @@ impl<'a> Task<'a> {
         }
     }
 
+    /// Sets up its cgroups, and gives the launch that suits the result.
+    fn restrained(&self, unenforced: &mut Vec<String>) -> Cow<'a, Launch> {
+        let (mut launch, gpus) = (self.launch.clone(), &self.launch.gpus);
+        unenforced.extend(limits::apply(&launch.limits, self.cgroups));
+        if let Some(Err(error)) = limits::weigh(&launch, self.cgroups) {
+            unenforced.push(format!("tasks get no CPU weights: {error}"));
+        }
+        if gpus.denied.is_empty() {
+            return launch;
+        }
+        match device_filter::deny(&gpus.denied, self.cgroups) {
+            Err(error) if !self.confinement.has_own_devices() => {
+                unenforced.push(format!("only variables keep tasks from others' GPUs: {error}"));
+            }
+            _ => drop(launch.to_mut().env.insert(CUDA_VARIABLE.into(), gpus.renumbered())),
+        }
+        launch
+    }
+
     pub(super) fn start_guest(
         &self,
         request: Request,
         streams: &[OwnedFd; 3],
     ) -> Result<Pid, String> {
         let failed = |error: io::Error| format!("cannot join the task: {error}");
-        let mut launch = Launch { command: request.command, ..Launch::clone(&self.launch) };
+        // If memory runs out, the kernel is to kill the command and not the task.
+        let mut launch =
+            Launch { command: request.command, oom_score_adj: 1000, ..Launch::clone(&self.launch) };
         let borrowed = request.like.map(Confinement::like).transpose().map_err(failed)?;
         if let Some(pid) = request.like {
             let env = fs::read(format!("/proc/{pid}/environ")).map_err(failed)?;
@@ -102,9 +129,7 @@ impl<'a> Task<'a> {
         let program =
             Program::new(&launch, self.open_files, confinement).map_err(SpawnError::Failed);
         let started = program.and_then(|program| program.spawn(&stdio, &entrances));
-        // If memory runs out, the kernel is to kill the command and not the task.
-        let offer_up = |pid: &Pid| drop(fs::write(format!("/proc/{pid}/oom_score_adj"), "1000"));
-        started.inspect(offer_up).map_err(|error| match error {
+        started.map_err(|error| match error {
             SpawnError::Cgroup(error) => failed(error),
             SpawnError::Failed(RunEnd::StartFailed { message, .. }) => message,
             SpawnError::Failed(_) => "cannot start the command".into(),

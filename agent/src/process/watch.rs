@@ -73,7 +73,7 @@ struct Watch<'a> {
 impl Watch<'_> {
     async fn launch(&mut self, launch: Launch) -> RunEnd {
         let orders = Orders {
-            cgroups: self.shared.cgroups.for_run(self.id, &launch.limits),
+            cgroups: self.shared.cgroups.for_run(&launch),
             launch,
             root: self.shared.folders.root().into(),
             boot: self.shared.boot.clone(),

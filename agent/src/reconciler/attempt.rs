@@ -76,6 +76,7 @@ pub(super) enum Saving {
 pub(super) struct Sent {
     pub(super) revision: u32,
     pub(super) status: AttemptStatus,
+    pub(super) at: Timestamp,
     pub(super) repeat_at: Timestamp,
 }
 
@@ -113,6 +114,7 @@ impl Attempt {
             poststop_until: None,
             poststop_is_over: false,
             renewal: None,
+            has_own_user: true,
             checks: vec![Standing::Unknown; assignment.group().checks.len()],
         };
         let claim = Claim { spec: assignment.spec.clone(), progress };
@@ -208,6 +210,15 @@ impl Attempt {
         if self.has_process() && !self.is_stopping() {
             self.decide(lease_ended());
         }
+    }
+
+    /// Gives the runs to kill.
+    pub(super) fn overran(&mut self, reason: Option<EndReason>, message: String) -> Vec<RunId> {
+        let verdict = ended(InstanceState::Failed, reason, message);
+        self.decide(AttemptStatus { exit_code: Some(KILLED), ..verdict });
+        let running: Vec<_> = self.running().collect();
+        running.iter().for_each(|id| self.runs[id.task as usize].signalled = true);
+        running
     }
 
     /// The first verdict stands.

@@ -6,8 +6,11 @@ use orch_core::{
     AttemptId, AttemptStatus, Hash, InstanceState, Millis, Timestamp,
     slice::Placement,
     spec::{GroupSpec, JobSpec, TaskSpec, WhenCutOff},
+    user_id_of,
 };
 use serde::{Deserialize, Serialize};
+
+use crate::process::NOBODY;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
@@ -26,6 +29,21 @@ impl Claim {
 
     pub(super) fn task(&self, position: usize) -> &TaskSpec {
         self.group().tasks.values().nth(position).expect("a run belongs to a task")
+    }
+
+    /// Its namespace's own, unless it has privileges or runs as `nobody`.
+    pub(crate) fn namespace_user(&self) -> Option<u32> {
+        let is_used = self.spec.unprivileged && self.progress.has_own_user;
+        is_used.then(|| user_id_of(&self.spec.namespace))
+    }
+
+    /// As in a task's `user`. None for the agent's own, or an image's.
+    pub(crate) fn user_of(&self, task: &TaskSpec) -> Option<String> {
+        if !self.spec.unprivileged {
+            return task.user.clone();
+        }
+        let own = || format!("{0}:{0}", self.namespace_user().unwrap_or(NOBODY));
+        Some(task.chosen_user().map_or_else(own, Into::into))
     }
 
     /// Whether the job has its own answer to this exit code, so that the agent restarts nothing.
@@ -71,6 +89,9 @@ pub struct Progress {
     pub(crate) checks: Vec<Standing>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) renewal: Option<Renewal>,
+    /// Format 1 ran every unprivileged task as `nobody`, and its attempts keep their files' owner.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_own_user: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

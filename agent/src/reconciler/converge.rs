@@ -1,6 +1,10 @@
 //! Brings each attempt that something has happened to one move closer to what the slice wants.
 
-use orch_core::{AttemptId, AttemptStatus, InstanceState, Report, Timestamp, slice::Assignment};
+use orch_core::{
+    AttemptId, AttemptStatus, InstanceState, Millis, Report, Timestamp,
+    slice::Assignment,
+    spec::{GroupSpec, Volume},
+};
 
 use super::{
     Action, Host, Link, REPEAT_AFTER, Reconciler,
@@ -9,6 +13,10 @@ use super::{
     launch::launch,
 };
 use crate::process::Launch;
+
+/// After so many reports, an attempt that keeps changing is reported at most this often.
+const QUICK_REPORTS: u32 = 32;
+const REPORT_EVERY: Millis = Millis(500);
 
 impl Reconciler {
     pub(super) fn converge(&mut self, now: Timestamp, host: &impl Host) {
@@ -42,6 +50,7 @@ impl Reconciler {
             Attempt::unstarted(assignment, self.settings.boot, verdict)
         } else if self.room.fits(assignment) && !self.unclaimed.is_stopping_any() {
             let mut attempt = Attempt::claimed(assignment, self.settings.boot, now);
+            attempt.claim.progress.has_own_user = !self.shares_volumes_with_nobody(assignment);
             self.room.occupy(&attempt.claim);
             attempt.holds_room = true;
             self.lease.attempts.extend(attempt.claim.is_leased().then_some(id));
@@ -52,6 +61,17 @@ impl Reconciler {
         };
         self.attempts.insert(id, attempt);
         self.saves.changed.insert(id);
+    }
+
+    /// A volume can change its owner only while no task that runs as `nobody` has it.
+    fn shares_volumes_with_nobody(&self, new: &Assignment) -> bool {
+        let is_shared = |group: &GroupSpec| group.volumes.values().any(|it| *it == Volume::Job);
+        let mut others = self.attempts.values().filter(|it| !it.has_ended()).map(|it| &it.claim);
+        is_shared(new.group())
+            && others.any(|it| {
+                let is_nobodys = it.spec.unprivileged && !it.progress.has_own_user;
+                is_nobodys && it.spec.key() == new.spec.key() && is_shared(it.group())
+            })
     }
 
     fn reason_not_to_start(
@@ -149,6 +169,12 @@ impl Reconciler {
         if status == logged.status {
             return;
         }
+        let is_restless = logged.revision > QUICK_REPORTS && !status.state.has_ended();
+        let due = attempt.sent.as_ref().filter(|_| is_restless).map(|sent| sent.at + REPORT_EVERY);
+        if let Some(due) = due.filter(|due| now < *due) {
+            self.timers.insert((due, id));
+            return;
+        }
         let revision = match attempt.sent.as_ref().filter(|sent| sent.revision > logged.revision) {
             Some(sent) if sent.status == status && now < sent.repeat_at => return,
             Some(sent) if sent.status == status => sent.revision,
@@ -157,7 +183,7 @@ impl Reconciler {
         };
         let repeat_at = now + REPEAT_AFTER;
         self.timers.insert((repeat_at, id));
-        attempt.sent = Some(Sent { revision, status: status.clone(), repeat_at });
+        attempt.sent = Some(Sent { revision, status: status.clone(), at: now, repeat_at });
         self.effects.reports.push(Report::Status { attempt: id, revision, status });
     }
 }

@@ -4,16 +4,14 @@ use std::collections::BTreeMap;
 
 use orch_core::{
     DeviceGrant,
-    spec::{Container, variables},
+    spec::{Container, TaskSpec, variables},
 };
 
 use super::{Claim, Settings, Variables};
-use crate::process::{ContainerLaunch, Launch, RunId, surplus};
-
-/// The kinds of device that CUDA is told of.
-pub(crate) fn is_gpu(kind: &str) -> bool {
-    ["gpu", "nvidia.com/gpu"].contains(&kind)
-}
+use crate::{
+    gpus::{CUDA_VARIABLE, is_gpu},
+    process::{ContainerLaunch, Launch, RunId, surplus},
+};
 
 /// The variables that every task also has in its environment.
 const IN_ENV: [(&str, &str); 7] = [
@@ -62,11 +60,15 @@ pub(super) fn launch_with(
         env.insert(variables::host_port_env_name(label), port.to_string());
     }
     env.extend(device_variables(&placement.devices, id.task));
-    if settings.has_gpus {
+    if settings.gpus.is_some() {
         env.extend(gpu_variables(&placement.devices, id.task, task.container.as_deref()));
     }
     let command = task.command.iter().map(|text| values.expand_in(&env, text)).collect();
     let workdir = task.workdir.as_ref().map(expand);
+    let own_gpus = placement.devices.iter().filter(|it| it.task == id.task && is_gpu(&it.kind));
+    let mut unit = task.unit.as_ref().map(|unit| Box::new(unit.of_instance(placement.index)));
+    unit.iter_mut().flat_map(|it| it.texts_mut()).for_each(|text| values.restore(text));
+    let is_confined = claim.spec.unprivileged;
     Launch {
         id,
         command,
@@ -77,15 +79,36 @@ pub(super) fn launch_with(
         output: surplus::limits_of(claim.spec.kind, task),
         leased: claim.is_leased(),
         time_limit: None,
-        unprivileged: claim.spec.unprivileged,
-        user: task.user.clone(),
+        unprivileged: is_confined,
+        user: claim.user_of(task),
+        user_name: (is_confined && task.chosen_user().is_none())
+            .then(|| user_name(&claim.spec.namespace)),
+        private: if is_confined { settings.private.to_vec() } else { Vec::new() },
+        cpu_millis: task.resources.cpu_millis,
+        oom_score_adj: oom_score_adj(task, settings.memory_bytes),
+        gpus: settings.gpus.as_ref().map(|gpus| gpus.access(own_gpus)).unwrap_or_default(),
         workdir,
         limits: task.limits,
         isolated: task.isolated,
-        unit: task.unit.as_ref().map(|unit| Box::new(unit.of_instance(placement.index))),
+        unit,
         held: claim.group().hold,
         mounts: Vec::new(),
         container,
+    }
+}
+
+fn user_name(namespace: &str) -> String {
+    let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
+    "orch-".chars().chain(namespace.chars().map(plain)).take(32).collect()
+}
+
+/// The kernel adds so many thousandths of all memory to what a process uses, and kills the one with
+/// the most. So this makes it the one that is furthest over its request.
+fn oom_score_adj(task: &TaskSpec, all_bytes: u64) -> u16 {
+    let request = task.resources.memory_bytes;
+    match task.limits.memory_bytes {
+        Some(limit) if limit <= request => 0,
+        _ => 1000_u64.saturating_sub((request * 1000).div_ceil(all_bytes.max(1))) as u16,
     }
 }
 
@@ -114,7 +137,7 @@ fn gpu_variables(
     // CUDA's images ask NVIDIA's runtime for all of them.
     let none = (container.is_some() && ids.is_empty())
         .then_some(("NVIDIA_VISIBLE_DEVICES", "void".into()));
-    let all = [("CUDA_VISIBLE_DEVICES", ids.join(","))].into_iter().chain(none);
+    let all = [(CUDA_VARIABLE, ids.join(","))].into_iter().chain(none);
     all.map(|(name, value)| (name.to_owned(), value))
 }
 

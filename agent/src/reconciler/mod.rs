@@ -21,13 +21,16 @@ pub(crate) mod tests;
 mod unclaimed;
 pub mod volumes;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use attempt::Attempt;
 pub use claim::{Batch, Claim, Progress};
-pub(crate) use launch::is_gpu;
 use orch_core::{
-    AttemptId, AttemptStatus, Hash, Millis, Name, Report, Resources, Seq, Timestamp,
+    AttemptId, AttemptStatus, EndReason, Hash, Millis, Name, Report, Resources, Seq, Timestamp,
     recall::Recollection,
     slice::{Cursor, MissingSpec, Slice, SliceEvent, SliceUpdate},
 };
@@ -35,7 +38,10 @@ pub use probes::{ProbeId, ProbeOrder};
 pub(crate) use recipe::{Recipe, Variables};
 pub use room::DYNAMIC_PORTS;
 
-use crate::process::{Launch, News, RunEvent, RunId, Traces};
+use crate::{
+    gpus::Gpus,
+    process::{Launch, News, RunEvent, RunId, Traces},
+};
 
 /// A report that the slice has not shown by then is sent again.
 const REPEAT_AFTER: Millis = Millis(1500);
@@ -63,9 +69,13 @@ pub struct Settings {
     /// What every task's environment starts from.
     pub base_env: BTreeMap<String, String>,
     /// Those in `${...}` that describe the host.
-    pub variables: std::sync::Arc<BTreeMap<String, String>>,
-    /// Whether the host offers any, so that a task must be kept from those that are not its own.
-    pub has_gpus: bool,
+    pub variables: Arc<BTreeMap<String, String>>,
+    /// If the host offers any, a task must be kept from those that are not its own.
+    pub gpus: Option<Arc<Gpus>>,
+    /// What all tasks really share, whatever is offered.
+    pub memory_bytes: u64,
+    /// What no unprivileged task may see.
+    pub private: Arc<[PathBuf]>,
     /// Differs from one boot of the host to the next. The clock must not go back within one.
     pub boot: Hash,
     /// Picks the first dynamic port.
@@ -87,6 +97,8 @@ pub enum Action {
     Launch(Launch),
     Adopt(RunId),
     Stop(RunId),
+    /// At once, with no stop signal. A `Stop` follows.
+    Kill(RunId),
     /// These tasks' runs are stopped at this time, whatever limit they were launched with.
     SetDeadline {
         attempt: AttemptId,
@@ -270,6 +282,13 @@ impl Reconciler {
             News::Stale(run, why) => attempt.run_stale(run, why),
             News::Turn(_, number) => attempt.turn_granted(number, now),
         }
+        self.dirty.insert(id);
+    }
+
+    /// The attempt has taken more of the host than it may, so it fails and gets no time to stop.
+    pub fn overran(&mut self, id: AttemptId, reason: Option<EndReason>, message: String) {
+        let Some(attempt) = self.attempts.get_mut(&id).filter(|it| !it.has_ended()) else { return };
+        self.effects.actions.extend(attempt.overran(reason, message).into_iter().map(Action::Kill));
         self.dirty.insert(id);
     }
 

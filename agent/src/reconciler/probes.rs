@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use orch_core::{AttemptId, Millis, Timestamp, spec::Probe};
+use orch_core::{AttemptId, Millis, Name, Timestamp, spec::Probe};
 
 use super::{Action, Claim, Host, Reconciler, Settings, launch::launch};
 use crate::process::RunId;
@@ -26,6 +26,7 @@ pub struct ProbeOrder {
     /// The number of the probe's port, if it has one.
     pub port: u16,
     pub timeout: Millis,
+    pub namespace: Name,
 }
 
 impl Reconciler {
@@ -53,7 +54,15 @@ impl Reconciler {
             };
             let port = label.and_then(|label| claim.progress.placement.ports.get(label));
             let (port, timeout) = (port.copied().unwrap_or(0), check.timeout_ms);
-            self.effects.actions.push(Action::Probe(ProbeOrder { id, probe, run, port, timeout }));
+            let namespace = claim.spec.namespace.clone();
+            self.effects.actions.push(Action::Probe(ProbeOrder {
+                id,
+                probe,
+                run,
+                port,
+                timeout,
+                namespace,
+            }));
         }
         self.timers.extend(attempt.next_probe().map(|at| (at, id)));
     }

@@ -1,7 +1,7 @@
 //! All that a run's launch is made from, for the stage that prepares its files.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -11,7 +11,7 @@ use std::{
 
 use orch_core::{
     Blob, Name, format_bytes,
-    spec::{Folder, NetworkMode, OnChange, Probe, TaskFiles, TaskSpec, variables},
+    spec::{Folder, NetworkMode, OnChange, Probe, TaskFiles, TaskSpec, credentials, variables},
 };
 
 use super::{Claim, Host, Reconciler, Settings, injection, launch::launch_with};
@@ -61,10 +61,16 @@ impl Claim {
         };
         let needs_more = |task: &TaskSpec| {
             let mut texts = task.command.iter().chain(task.env.values()).chain(&task.workdir);
-            task.is_enclosed() || task.files != TaskFiles::default() || texts.any(names_more)
+            task.is_enclosed()
+                || task.files != TaskFiles::default()
+                || texts.any(names_more)
+                || !task.extracted_secrets().is_empty()
         };
         let tasks = &self.group().tasks;
-        tasks.len() > 1 || self.payload().is_some() || tasks.values().any(needs_more)
+        tasks.len() > 1
+            || self.payload().is_some()
+            || tasks.values().any(needs_more)
+            || !self.group().extracted_secrets().is_empty()
     }
 
     pub(crate) fn payload(&self) -> Option<&Blob> {
@@ -79,6 +85,19 @@ impl Claim {
 impl Recipe {
     pub(crate) fn task(&self) -> &TaskSpec {
         self.claim.task(self.id.task as usize)
+    }
+
+    /// The credentials of the task, and of its instance's checks.
+    pub(crate) fn extracted_secrets(&self) -> BTreeSet<Name> {
+        &self.task().extracted_secrets() | &self.claim.group().extracted_secrets()
+    }
+
+    /// A template may read one, whatever its text says.
+    pub(crate) fn may_have_secrets(&self) -> bool {
+        let task = self.task();
+        !(task.files.templates.is_empty()
+            && task.secrets().is_empty()
+            && self.extracted_secrets().is_empty())
     }
 
     pub(crate) fn host(&self) -> &Name {
@@ -157,6 +176,18 @@ impl Variables {
 
     pub(super) fn get(&self, name: &str) -> Option<String> {
         self.own.get(name).or_else(|| self.of_host.get(name)).cloned()
+    }
+
+    /// Puts the credentials back into a text that has no variables.
+    pub(crate) fn restore(&self, text: &mut String) {
+        let value_of = |name: &Name| {
+            let value = self.own.get(&format!("secret.{name}"))?;
+            let spent = self.spent.fetch_add(value.len(), Relaxed);
+            (spent <= MAX_EXPANDED_BYTES).then_some(value.as_str())
+        };
+        if let Some(whole) = credentials::restored(text, value_of) {
+            *text = whole;
+        }
     }
 
     pub(crate) fn expand(&self, text: &str) -> String {

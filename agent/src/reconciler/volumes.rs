@@ -22,6 +22,16 @@ pub enum Marking {
     Unreadable,
 }
 
+impl Marking {
+    pub(crate) fn job(&self) -> Option<&JobKey> {
+        match self {
+            Marking::Label(label) => Some(&label.name.job),
+            Marking::Job(job) => Some(job),
+            Marking::Unreadable => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum VolumeAction {
     Report(VolumeReport),

@@ -125,6 +125,7 @@ impl HostArgs {
             devices.entry(kind).or_default().extend(ids);
         }
         AgentConfig {
+            private: dir.parent().into_iter().map(Into::into).collect(),
             address: self.address,
             dir,
             name,

@@ -13,12 +13,12 @@ pub(crate) const EXAMPLES: &str = "\
 Examples:
   orch namespace list                      Each namespace, with what it is granted
   orch namespace set lab --queue research --max-priority 70
-  orch namespace set lab --host-volume datasets --tolerate gpu
+  orch namespace set lab --host-volume datasets --tolerate gpu --user alice
   orch namespace set lab --reset           Take all its grants away; jobs that run carry on";
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Namespace {
-    /// List the namespaces that have jobs or grants
+    /// List the namespaces that have jobs, tokens or grants
     #[command(after_help = EXAMPLES)]
     List,
     /// Add to what a namespace's deploy tokens may ask for
@@ -37,6 +37,9 @@ pub(crate) enum Namespace {
         /// The key of a taint that its jobs may tolerate, or * for any
         #[arg(long = "tolerate", value_name = "KEY")]
         tolerations: Vec<String>,
+        /// A user of the hosts that its tasks may run as, written as in a task's `user`
+        #[arg(long = "user", value_name = "NAME")]
+        users: Vec<String>,
         /// Take all its grants away first
         #[arg(long)]
         reset: bool,
@@ -46,7 +49,8 @@ pub(crate) enum Namespace {
 impl Namespace {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
         let client = globals.client()?;
-        let Namespace::Set { name, queues, max_priority, host_volumes, tolerations, reset } = self
+        let Namespace::Set { name, queues, max_priority, host_volumes, tolerations, users, reset } =
+            self
         else {
             let namespaces = client.namespaces().await?;
             return globals.print(&json!({"namespaces": namespaces}), || {
@@ -59,6 +63,7 @@ impl Namespace {
             max_priority,
             host_volumes: host_volumes.into_iter().collect(),
             tolerations: tolerations.into_iter().collect(),
+            users: users.into_iter().collect(),
         };
         let seq = client.change_namespace(&name, &change).await?.seq;
         let said = if seq.is_some() { "are set" } else { "were so already" };

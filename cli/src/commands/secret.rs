@@ -39,6 +39,9 @@ pub(crate) enum Secret {
     #[command(after_help = EXAMPLES)]
     Delete {
         name: Name,
+        /// Delete it even if a job that has not finished uses it
+        #[arg(long)]
+        force: bool,
         #[command(flatten)]
         within: Within,
     },
@@ -73,8 +76,8 @@ impl Secret {
                     }
                 })
             }
-            Secret::Delete { name, .. } => {
-                let seq = client.delete_secret(&namespace, &name).await?.seq;
+            Secret::Delete { name, force, .. } => {
+                let seq = client.delete_secret(&namespace, &name, force).await?.seq;
                 globals.print(&json!({"seq": seq, "namespace": namespace, "name": name}), || {
                     format!("Deleted the secret {name}.\n")
                 })

@@ -3,7 +3,7 @@ use clap::{Args, Subcommand};
 use orch_client::Client;
 use orch_core::{
     Millis, Name, NewToken,
-    state::{Grant, TokenRole},
+    state::{Grant, TokenAction, TokenRole},
 };
 use serde_json::json;
 
@@ -18,6 +18,8 @@ pub(crate) const EXAMPLES: &str = "\
 Examples:
   orch token create --role agent --ttl 1h  For hosts to join with
   orch token create --role deploy --name ci --namespace shop
+  orch token create --role deploy --namespace shop --job 'web*' --allow order,logs
+  orch token create --role read --allow metrics
   orch token list                          Tokens and hosts' credentials, without their secrets
   orch token revoke ci                     End a token, and all that it has open
   orch token revoke --host node7           End a host's credential, and free its name
@@ -56,6 +58,16 @@ pub(crate) struct Create {
     /// Let a deploy token's tasks run with their agent's rights, which may be root's
     #[arg(long)]
     privileged: bool,
+    /// The only jobs that it reaches, by name or glob; may be repeated [default: all]
+    #[arg(long = "job", value_name = "JOB")]
+    jobs: Vec<String>,
+    /// All that it may do: submit, order, logs, exec, secrets, metrics, discovery [default: all
+    /// that its role may]
+    #[arg(long = "allow", value_name = "ACTION[,ACTION]", value_delimiter = ',')]
+    actions: Vec<TokenAction>,
+    /// Let a token that may not submit see env values, template text and raw records
+    #[arg(long)]
+    show_env: bool,
 }
 
 #[derive(Debug, Args)]
@@ -87,9 +99,10 @@ impl Token {
 
 impl Create {
     async fn run(self, client: &Client, globals: &Globals) -> Result<Exit> {
-        let Create { role, name, namespace, ttl, privileged } = self;
+        let Create { role, name, namespace, ttl, privileged, jobs, actions, show_env } = self;
         let token = orch_client::Token::generate(client.authority().await?.pin);
-        let grant = Grant { role, namespace, privileged };
+        let (jobs, actions) = (jobs.into_iter().collect(), actions.into_iter().collect());
+        let grant = Grant { role, namespace, privileged, jobs, actions, show_env };
         let new = NewToken { name, secret_hash: token.secret_hash(), grant, ttl_ms: ttl };
         client.create_token(&new).await?;
         globals.print(&json!({"token": token, "name": new.name()}), || format!("{token}\n"))

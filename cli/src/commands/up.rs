@@ -40,7 +40,8 @@ impl Up {
         self.server.name = Some(orch_agent::name_for(&agent_dir, self.server.name)?);
         let mut server_config = self.server.config(globals)?;
         server_config.agent_has_past = orch_agent::has_past(&agent_dir);
-        let agent_config = self.host.config(agent_dir, server_config.name.clone());
+        let mut agent_config = self.host.config(agent_dir, server_config.name.clone());
+        agent_config.private.extend(server_config.key_files().cloned());
         // The server comes first: it is the one that refuses a folder in use.
         let server = orch_server::Server::start(server_config).await?;
         let agent = Agent::open(agent_config)?;

@@ -1,6 +1,6 @@
 //! Secrets and tokens, laid out for people.
 
-use orch_client::api::{SecretSummary, Tokens};
+use orch_client::api::{SecretSummary, TokenSummary, Tokens};
 use orch_core::Timestamp;
 
 use super::{
@@ -25,11 +25,7 @@ pub(crate) fn tokens(listed: &Tokens, now: Timestamp) -> String {
     let tokens = listed.tokens.iter().map(|token| {
         [
             Cell::plain(&token.name),
-            Cell::plain(format!(
-                "{}{}",
-                token.role,
-                if token.privileged { ", privileged" } else { "" }
-            )),
+            Cell::plain(rights(token)),
             Cell::optional(token.namespace.as_ref()),
             Cell::plain(age(token.created, now)),
             match token.expires {
@@ -45,4 +41,15 @@ pub(crate) fn tokens(listed: &Tokens, now: Timestamp) -> String {
     });
     let titles = ["NAME", "ROLE", "NAMESPACE", "AGE", "EXPIRES"];
     table(titles, tokens.chain(hosts), Stream::Stdout.has_colour())
+}
+
+fn rights(token: &TokenSummary) -> String {
+    let mut parts = vec![token.role.to_string()];
+    parts.extend(token.privileged.then(|| "privileged".into()));
+    parts.extend(token.show_env.then(|| "shows env".into()));
+    let actions = token.actions.iter().map(|it| it.as_str()).collect::<Vec<_>>();
+    parts.extend((!actions.is_empty()).then(|| format!("only {}", actions.join(" "))));
+    let jobs = token.jobs.iter().map(String::as_str).collect::<Vec<_>>();
+    parts.extend((!jobs.is_empty()).then(|| format!("for {}", jobs.join(" "))));
+    parts.join(", ")
 }

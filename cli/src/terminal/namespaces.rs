@@ -12,14 +12,16 @@ pub(crate) fn list(namespaces: &[NamespaceSummary]) -> String {
     let rows = namespaces.iter().map(|it| {
         [
             Cell::plain(&it.name),
+            Cell::plain(it.user_id),
             Cell::plain(it.max_priority),
             joined(&it.queues),
             joined(&it.host_volumes),
             joined(&it.tolerations),
+            joined(&it.users),
         ]
     });
     table(
-        ["NAMESPACE", "MAX PRIORITY", "QUEUES", "HOST VOLUMES", "TOLERATES"],
+        ["NAMESPACE", "USER ID", "MAX PRIORITY", "QUEUES", "HOST VOLUMES", "TOLERATES", "USERS"],
         rows,
         Stream::Stdout.has_colour(),
     )

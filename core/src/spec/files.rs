@@ -243,6 +243,7 @@ impl TaskSpec {
         let used = self.texts_with_secrets().flat_map(|text| variables::used_in(text));
         used.filter_map(|name| Name::new(name.strip_prefix("secret.")?).ok())
             .chain(self.files.secrets.values().cloned())
+            .chain(self.extracted_secrets())
             .collect()
     }
 
@@ -258,6 +259,12 @@ impl TaskSpec {
 }
 
 impl GroupSpec {
+    /// Whether the host of one of its instances may be given this secret.
+    pub fn may_read_secret(&self, name: &Name) -> bool {
+        self.tasks.values().any(|task| task.may_read_secret(name))
+            || self.extracted_secrets().contains(name)
+    }
+
     /// The volumes that a host must have declared, each with whether a task may write to it.
     pub fn host_volumes(&self) -> impl Iterator<Item = (&Name, bool)> {
         self.volumes.iter().filter_map(|(own, volume)| {

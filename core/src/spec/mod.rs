@@ -5,6 +5,7 @@ mod calendar;
 mod changes;
 mod checks;
 mod container;
+pub mod credentials;
 mod cycles;
 mod files;
 mod life;
@@ -256,6 +257,10 @@ impl JobSpec {
 
     pub fn hash(&self) -> Hash {
         Hash::of(&self.encode())
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = &TaskSpec> {
+        self.groups.values().flat_map(|group| group.tasks.values())
     }
 
     /// The groups' counts together.

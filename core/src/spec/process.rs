@@ -18,9 +18,18 @@ pub struct Limits {
     /// Processes and threads together.
     #[serde(skip_serializing_if = "is_default")]
     pub pids: Option<u32>,
+    /// With more than this in its folders, it is killed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub disk_bytes: Option<u64>,
 }
 
 impl TaskSpec {
+    /// The user that an unprivileged task asks for, in place of its namespace's own. To write
+    /// `nobody` is to ask for no one in particular.
+    pub fn chosen_user(&self) -> Option<&str> {
+        self.user.as_deref().filter(|user| *user != "nobody")
+    }
+
     /// The user and the group in `user`, each a name or a number.
     pub fn user_and_group(&self) -> Option<(&str, Option<&str>)> {
         let text = self.user.as_deref()?;

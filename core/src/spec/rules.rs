@@ -235,7 +235,7 @@ impl Scheduling {
     }
 }
 
-pub(super) fn glob(pattern: &str) -> Result<glob::Pattern, glob::PatternError> {
+pub(crate) fn glob(pattern: &str) -> Result<glob::Pattern, glob::PatternError> {
     // fleet's globs negate a class with `^`, and give `**` no meaning of its own.
     let mut pattern = pattern.replace("[^", "[!");
     while pattern.contains("**") {

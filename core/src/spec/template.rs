@@ -128,6 +128,10 @@ impl JobSpec {
             origin: Some(Box::new(origin)),
             ..self.clone()
         };
+        // The template has passed all the other rules, some of which take long to check.
+        if child.unprivileged == self.unprivileged {
+            return child.check_size().map(|()| child);
+        }
         child.problems().first().map_or(Ok(child), |problem| Err(problem.to_string()))
     }
 

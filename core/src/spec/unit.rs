@@ -49,6 +49,10 @@ impl Unit {
         Unit { name: named(&self.name), text: self.text.clone(), companions: companions.collect() }
     }
 
+    pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        self.companions.values_mut().chain([&mut self.text])
+    }
+
     /// Why `name` cannot name a unit of a task.
     pub fn fault_in_name(name: &str) -> Option<String> {
         let (stem, kind) = name.rsplit_once('.').unwrap_or((name, ""));

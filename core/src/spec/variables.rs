@@ -27,33 +27,34 @@ pub(crate) const FIXED: &[&str] = &[
 
 /// Replaces each variable with `value_of` its name. One without a value stays as written.
 pub fn expand(text: &str, mut value_of: impl FnMut(&str) -> Option<String>) -> String {
-    let mut expanded = String::with_capacity(text.len());
-    let mut rest = text;
-    while let Some(dollar) = rest.find('$') {
-        expanded.push_str(&rest[..dollar]);
-        rest = &rest[dollar..];
-        let replacement = variable_at(rest).and_then(|name| Some((name.len(), value_of(name)?)));
-        let taken = if let Some((name_bytes, value)) = replacement {
-            expanded.push_str(&value);
-            name_bytes + "${}".len()
-        } else {
-            let kept = if rest.starts_with("$$") { "$$" } else { "$" };
-            expanded.push_str(kept);
-            kept.len()
-        };
-        rest = &rest[taken..];
+    let (mut expanded, mut done) = (String::with_capacity(text.len()), 0);
+    for place in places_in(text) {
+        if let Some(value) = value_of(&text[place.start + "${".len()..place.end - "}".len()]) {
+            expanded.extend([&text[done..place.start], &value]);
+            done = place.end;
+        }
     }
-    expanded + rest
+    expanded + &text[done..]
+}
+
+/// Where each variable is, from its `$` to its `}`.
+pub(super) fn places_in(text: &str) -> impl Iterator<Item = std::ops::Range<usize>> {
+    let mut from = 0;
+    std::iter::from_fn(move || {
+        loop {
+            let start = from + text[from..].find('$')?;
+            if let Some(name) = variable_at(&text[start..]) {
+                from = start + name.len() + "${}".len();
+                return Some(start..from);
+            }
+            from = start + if text[start..].starts_with("$$") { 2 } else { 1 };
+        }
+    })
 }
 
 /// The names of the variables in `text`.
 pub fn used_in(text: &str) -> Vec<String> {
-    let mut names = Vec::new();
-    expand(text, |name| {
-        names.push(name.to_owned());
-        None
-    });
-    names
+    places_in(text).map(|it| text[it.start + "${".len()..it.end - "}".len()].into()).collect()
 }
 
 /// `http-admin` gives `ORCH_PORT_HTTP_ADMIN`.

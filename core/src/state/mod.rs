@@ -46,7 +46,7 @@ pub use volumes::Volumes;
 pub(crate) use watches::{Listening, Subject};
 pub use watches::{Watch, WatchStage, Watches};
 
-pub use crate::grant::{Grant, TokenRole};
+pub use crate::grant::{Grant, TokenAction, TokenRole};
 use crate::{AttemptId, FormatVersion, Generation, Hash, JobKey, Name, QueueSpec, Seq, Timestamp};
 
 /// Names the serialized form of [`State`]. Once retention has removed a log's beginning, a snapshot

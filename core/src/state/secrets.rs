@@ -21,6 +21,11 @@ impl State {
         self.secrets.values()
     }
 
+    pub fn secrets_of(&self, namespace: &Name) -> impl Iterator<Item = &Secret> {
+        let from_own = self.secrets.range((namespace.clone(), Name::MIN)..);
+        from_own.take_while(move |((own, _), _)| own == namespace).map(|(_, secret)| secret)
+    }
+
     pub fn next_secret_version(&self, namespace: &Name, name: &Name) -> u32 {
         self.secret(namespace, name).map_or(1, |secret| secret.current.version.wrapping_add(1))
     }

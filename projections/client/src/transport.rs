@@ -11,7 +11,8 @@ use std::{
 use bytes::Bytes;
 use http::{Request, StatusCode, response::Parts};
 use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use hyper::body::{Body as _, Incoming};
+use orch_core::format_bytes;
 use tokio::{task::JoinSet, time::timeout};
 
 use crate::{
@@ -19,6 +20,8 @@ use crate::{
     endpoint::{Connection, Endpoint, Watchdog},
 };
 
+/// Of a reply that is read whole. A status with as many jobs as a server takes is well under it.
+const MAX_REPLY_BYTES: u64 = 512 << 20;
 /// Longer than the longest wait for output that a server grants.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a server has to finish its handshake before the next is tried beside it.
@@ -142,9 +145,20 @@ impl Body {
         Ok(chunk)
     }
 
-    pub(crate) async fn bytes(mut self) -> Result<Vec<u8>, ClientError> {
+    pub(crate) async fn bytes(self) -> Result<Vec<u8>, ClientError> {
+        self.bytes_up_to(MAX_REPLY_BYTES).await
+    }
+
+    pub(crate) async fn bytes_up_to(mut self, limit: u64) -> Result<Vec<u8>, ClientError> {
+        let too_long = || ClientError::BadReply(format!("it is over {}", format_bytes(limit)));
+        if self.incoming.size_hint().lower() > limit {
+            return Err(too_long());
+        }
         let mut whole = Vec::new();
         while let Some(chunk) = self.chunk().await? {
+            if (whole.len() + chunk.len()) as u64 > limit {
+                return Err(too_long());
+            }
             whole.extend_from_slice(&chunk);
         }
         Ok(whole)

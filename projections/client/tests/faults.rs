@@ -115,3 +115,25 @@ async fn a_stream_that_fails_or_is_cut_does_not_pass_for_complete() {
         assert_eq!(events.next().await.unwrap_err().to_string(), expected);
     }
 }
+
+#[tokio::test]
+async fn a_reply_past_the_limit_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let opened = fs::File::open(folder.path()).unwrap();
+    let listener =
+        UnixListener::bind(format!("/proc/self/fd/{}/{SOCKET_FILE}", opened.as_raw_fd()));
+    let listener = listener.unwrap();
+    let heads = ["200 \r\ncontent-length: 9000000000", "400 \r\nconnection: close"];
+    tokio::spawn(async move {
+        for head in heads {
+            let mut stream = BufReader::new(listener.accept().await.unwrap().0);
+            stream.read_line(&mut String::new()).await.unwrap();
+            stream.write_all(format!("HTTP/1.1 {head}\r\n\r\n").as_bytes()).await.unwrap();
+            tokio::spawn(async move { while stream.write_all(&[b' '; 1 << 16]).await.is_ok() {} });
+        }
+    });
+    for limit in ["over 512 MiB", "over 4 MiB"] {
+        let error = Client::local(folder.path()).job(&web()).await.unwrap_err();
+        assert!(error.to_string().contains(limit), "{error}");
+    }
+}

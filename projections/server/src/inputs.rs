@@ -194,5 +194,5 @@ fn turn(state: &State, attempt: &Attempt) -> Option<u32> {
 fn may_read(state: &State, attempt: &Attempt, secret: &Name) -> bool {
     let version = state.job(&attempt.job).and_then(|job| job.version(attempt.version));
     let group = version.and_then(|version| version.spec.groups.get(&attempt.group));
-    group.is_some_and(|group| group.tasks.values().any(|task| task.may_read_secret(secret)))
+    group.is_some_and(|group| group.may_read_secret(secret))
 }

@@ -16,6 +16,7 @@ use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
 use crate::{
     ClusterKey,
+    fair_queue::FairQueue,
     gauges::Gauges,
     past::Past,
     peers::Cluster,
@@ -50,7 +51,7 @@ pub(crate) enum Message {
 
 /// Agents have their own queue, so that a flood of submissions gets no host declared lost.
 pub(crate) struct Inbox {
-    pub users: mpsc::Receiver<Message>,
+    pub users: Arc<FairQueue<Message>>,
     pub agents: mpsc::Receiver<Message>,
 }
 
@@ -59,8 +60,14 @@ impl Inbox {
         tokio::select! {
             biased;
             message = self.agents.recv() => message,
-            message = self.users.recv() => message,
+            message = self.users.pop() => Some(message),
         }
+    }
+}
+
+impl Drop for Inbox {
+    fn drop(&mut self) {
+        self.users.close();
     }
 }
 
@@ -95,7 +102,7 @@ pub(crate) struct Node {
     /// Why the log cannot be written, while it cannot.
     pub problem: watch::Sender<Option<String>>,
     committed: watch::Sender<Arc<Fold>>,
-    users: mpsc::Sender<Message>,
+    users: Arc<FairQueue<Message>>,
     agents: mpsc::Sender<Message>,
 }
 
@@ -109,7 +116,7 @@ impl Node {
         upkeep: Upkeep,
         fold: Fold,
     ) -> (Arc<Node>, Inbox) {
-        let (users, from_users) = mpsc::channel(QUEUED_COMMANDS);
+        let users = Arc::new(FairQueue::new(QUEUED_COMMANDS));
         let (agents, from_agents) = mpsc::channel(QUEUED_AGENT_MESSAGES);
         let witnesses = Witnesses::new(&key, &fold.head);
         let node = Node {
@@ -130,10 +137,10 @@ impl Node {
             gauges: Arc::default(),
             problem: watch::Sender::new(None),
             committed: watch::Sender::new(Arc::new(fold)),
-            users,
+            users: users.clone(),
             agents,
         };
-        (Arc::new(node), Inbox { users: from_users, agents: from_agents })
+        (Arc::new(node), Inbox { users, agents: from_agents })
     }
 
     pub(crate) fn committed(&self) -> Arc<Fold> {
@@ -177,7 +184,7 @@ impl Node {
     }
 
     pub(crate) fn queued_commands(&self) -> usize {
-        QUEUED_COMMANDS - self.users.capacity()
+        self.users.len()
     }
 
     /// Logs each change once.
@@ -233,9 +240,8 @@ impl Node {
     /// A user's command. Once it returns, the committed state shows its result.
     pub(crate) async fn command(&self, request: Request) -> Result<Outcome, Refusal> {
         let (reply, replied) = oneshot::channel();
-        if let Err(mpsc::error::TrySendError::Full(_)) =
-            self.users.try_send(Message::Command(request, reply))
-        {
+        let namespace = request.command.namespace().cloned();
+        if !self.users.push(namespace, Message::Command(request, reply)) {
             return Err(unavailable(format!(
                 "the server is busy with {QUEUED_COMMANDS} other commands; try again"
             )));

@@ -63,6 +63,16 @@ pub struct ServerConfig {
     pub dns: Option<DnsConfig>,
 }
 
+impl ServerConfig {
+    /// The files outside its data folder that give a server's rights to whoever reads them.
+    pub fn key_files(&self) -> impl Iterator<Item = &PathBuf> {
+        let nats = self.nats.iter().chain(&self.publish_to);
+        let certificate = self.listen.iter().flat_map(|it| &it.certificate);
+        let of_nats = nats.flat_map(|it| [&it.credentials, &it.nkey, &it.key]).flatten();
+        self.cluster_key.iter().chain(of_nats).chain(certificate.map(|it| &it.key))
+    }
+}
+
 pub struct Server {
     node: Arc<Node>,
     socket: Socket,

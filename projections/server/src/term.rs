@@ -21,7 +21,6 @@ use orch_projections::{
     Batch, Leader,
     clock::{Clock, TOLERANCE},
 };
-use tokio::sync::mpsc;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
@@ -36,6 +35,8 @@ use crate::{
 /// one of them from starving the rest.
 const MESSAGES_A_TURN: usize = 512;
 const STEPS_A_TURN: usize = 4096;
+/// For the messages of one queue, some of which take much longer than others.
+const TIME_A_TURN: Duration = Duration::from_millis(50);
 /// Replies that wait for the next record. Refusals add no events, so the record's size is no bound.
 const MAX_HELD_REPLIES: usize = 8192;
 /// How often a leader whose tenure has lapsed looks whether it is back.
@@ -216,17 +217,18 @@ impl<L: Log> Term<'_, L> {
 
     /// One turn. True if the controllers may have more to do.
     fn work(&mut self, inbox: &mut Inbox) -> bool {
-        self.take_from(&mut inbox.agents);
+        self.take_from(|| inbox.agents.try_recv().ok());
         // Before users' commands too, which could otherwise fill every record.
         self.run_controllers();
-        self.take_from(&mut inbox.users);
+        self.take_from(|| inbox.users.try_pop());
         self.run_controllers()
     }
 
-    fn take_from(&mut self, queue: &mut mpsc::Receiver<Message>) {
+    fn take_from(&mut self, mut next: impl FnMut() -> Option<Message>) {
+        let end = Instant::now() + TIME_A_TURN;
         for _ in 0..MESSAGES_A_TURN {
-            match self.has_room().then(|| queue.try_recv()) {
-                Some(Ok(message)) => self.take(message),
+            match (self.has_room() && Instant::now() < end).then(&mut next) {
+                Some(Some(message)) => self.take(message),
                 _ => break,
             }
         }

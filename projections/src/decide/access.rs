@@ -1,10 +1,13 @@
 //! Tokens, and the credentials that hosts get for them.
 
+use std::collections::BTreeSet;
+
 use orch_core::{
-    Actor, Hash, HostAdmitted, HostRevoked, Millis, Name, NewToken, Refusal, RefusalKind,
-    TokenCreated, TokenRevoked,
-    limits::{MAX_CREDENTIALS, MAX_DURATION_MS},
-    state::{Grant, TokenRole},
+    Actor, FormatVersion, Hash, HostAdmitted, HostRevoked, Millis, Name, NewToken, Refusal,
+    RefusalKind, State, TokenCreated, TokenRevoked,
+    limits::{MAX_CREDENTIALS, MAX_DURATION_MS, MAX_RULES},
+    state::{Grant, TokenAction, TokenRole},
+    user_id_of,
 };
 
 use super::{conflict, invalid};
@@ -16,6 +19,8 @@ pub(super) fn create_token(
     new: &NewToken,
 ) -> Result<(), Refusal> {
     let grant = completed(&new.grant)?;
+    check_narrowing(draft.state(), &grant)?;
+    check_user_id(draft.state(), &grant)?;
     if new.ttl_ms.is_some_and(|Millis(ttl)| !(1..=MAX_DURATION_MS).contains(&ttl)) {
         return Err(invalid("a token's lifetime must be above zero and at most ten years"));
     }
@@ -49,6 +54,47 @@ fn completed(grant: &Grant) -> Result<Grant, Refusal> {
         (_, namespace) => namespace.clone(),
     };
     Ok(Grant { namespace, ..grant.clone() })
+}
+
+fn check_narrowing(state: &State, grant: &Grant) -> Result<(), Refusal> {
+    let Grant { role, jobs, actions, .. } = grant;
+    if !grant.is_narrowed() && !grant.show_env {
+        Ok(())
+    } else if role.actions().is_empty() {
+        Err(invalid(format!("an {role} token cannot be narrowed; a deploy or read token can")))
+    } else if let Some(action) = actions.iter().find(|it| !role.actions().contains(it)) {
+        let own: Vec<_> = role.actions().iter().map(|it| it.as_str()).collect();
+        Err(invalid(format!("a {role} token has no action {action}; it has {}", own.join(", "))))
+    } else if actions.contains(&TokenAction::Metrics) && grant.namespace.is_some() {
+        Err(invalid("metrics are of the whole cluster, so their token takes no namespace"))
+    } else if let Some(action) = actions.iter().find(|it| !jobs.is_empty() && is_not_by_job(**it)) {
+        Err(invalid(format!("the action {action} cannot be held to some jobs")))
+    } else if jobs.len() > MAX_RULES || jobs.iter().any(|it| Name::new(it).is_err()) {
+        Err(invalid(format!("a token can be held to {MAX_RULES} jobs, each a name or a glob")))
+    } else if state.format() < FormatVersion::SECOND {
+        Err(conflict("such a token needs every server and host to be upgraded"))
+    } else {
+        Ok(())
+    }
+}
+
+fn is_not_by_job(action: TokenAction) -> bool {
+    matches!(action, TokenAction::Metrics | TokenAction::Discovery)
+}
+
+/// Two names in 268 million have the same user ID.
+fn check_user_id(state: &State, grant: &Grant) -> Result<(), Refusal> {
+    let Some(own) = grant.namespace.as_ref().filter(|_| grant.role == TokenRole::Deploy) else {
+        return Ok(());
+    };
+    let others = BTreeSet::from_iter(state.access().tokens().flat_map(|it| &it.grant.namespace));
+    let id = user_id_of(own);
+    match others.iter().find(|other| user_id_of(other) == id).filter(|_| !others.contains(own)) {
+        Some(other) => Err(conflict(format!(
+            "the namespace {own} would have the user ID of {other}; choose another name"
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// For one more secret. An expired token stays until its name or its room is needed.

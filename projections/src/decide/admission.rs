@@ -47,17 +47,37 @@ pub(super) fn check_room(
     let job = draft.state().job(&spec.key());
     let is_update = job.is_some_and(|job| !job.phase.is_finished());
     let growth = if is_update { Growth::InPlace } else { Growth::New };
-    let Some(shortage) = draft.shortage(growth) else { return Ok(()) };
-    let record = draft.state().retired().get(&spec.key()).map(|it| (it.spec_hash, it.phase));
-    let known = job.map(|job| (job.current().spec_hash, job.phase)).or(record);
-    let is_kept = !again && dependencies::stale_for(draft.state(), spec, after).is_none();
-    if known.is_some_and(|(hash, phase)| {
-        hash == spec.hash() && (is_update || (phase == JobPhase::Completed && is_kept))
-    }) {
-        Ok(())
-    } else {
-        Err(conflict(shortage))
+    match draft.shortage(&spec.namespace, growth) {
+        Some(shortage) if !is_done_or_under_way(draft.state(), spec, again, after) => {
+            Err(conflict(shortage))
+        }
+        _ => Ok(()),
     }
+}
+
+/// A job that has retired has let go of its credentials, and needs none unless it runs again.
+pub(super) fn check_credentials(
+    state: &State,
+    spec: &JobSpec,
+    again: bool,
+    after: &[Name],
+) -> Result<(), Refusal> {
+    let is_lacking = |name| state.secret(&spec.namespace, name).is_none();
+    let stays_retired =
+        || state.job(&spec.key()).is_none() && is_done_or_under_way(state, spec, again, after);
+    if spec.extracted_secrets().iter().any(is_lacking) && !stays_retired() {
+        return check_spec(state, spec).and(Err(Refusal::lacks_credentials()));
+    }
+    Ok(())
+}
+
+fn is_done_or_under_way(state: &State, spec: &JobSpec, again: bool, after: &[Name]) -> bool {
+    let record = state.retired().get(&spec.key()).map(|it| (it.spec_hash, it.phase));
+    let known = state.job(&spec.key()).map(|job| (job.current().spec_hash, job.phase)).or(record);
+    let is_kept = !again && dependencies::stale_for(state, spec, after).is_none();
+    known.is_some_and(|(hash, phase)| {
+        hash == spec.hash() && (!phase.is_finished() || (phase == JobPhase::Completed && is_kept))
+    })
 }
 
 pub(super) fn check_spec(state: &State, spec: &JobSpec) -> Result<(), Refusal> {

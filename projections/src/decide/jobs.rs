@@ -12,19 +12,17 @@ use super::{
 };
 use crate::{draft::Draft, rollouts, versions::next_version};
 
-/// Of a refused spec.
-const SHOWN_PROBLEMS: usize = 10;
-
 pub(super) fn submit(
     draft: &mut Draft,
     actor: &Actor,
     spec: &Arc<JobSpec>,
     again: bool,
 ) -> Result<(), Refusal> {
+    spec.check()?;
     submit_after(draft, actor, spec, again, &[])
 }
 
-/// `after` names jobs that it depends on and was submitted with.
+/// The spec is valid. `after` names jobs that it depends on and was submitted with.
 pub(super) fn submit_after(
     draft: &mut Draft,
     actor: &Actor,
@@ -32,11 +30,6 @@ pub(super) fn submit_after(
     again: bool,
     after: &[Name],
 ) -> Result<(), Refusal> {
-    let problems: Vec<String> =
-        spec.problems().iter().take(SHOWN_PROBLEMS).map(ToString::to_string).collect();
-    if !problems.is_empty() {
-        return Err(invalid(problems.join("; ")));
-    }
     admission::check_spec(draft.state(), spec)?;
     if let Some(name) = after.iter().find(|name| !spec.life.depends_on.contains(name)) {
         return Err(invalid(format!("`after` names {name}, which the job does not depend on")));

@@ -48,7 +48,7 @@ fn dispatch(draft: &mut Draft, Request { actor, command, .. }: &Request) -> Resu
         keep_data::check_purge(draft.state(), job)?;
     }
     match command {
-        Command::SubmitJob { spec, again, if_version, if_finished, after } => {
+        Command::SubmitJob { spec, again, if_version, if_finished, after, screened } => {
             draft.state().check_grants(actor, spec)?;
             admission::check_version(draft.state(), &spec.key(), *if_version)?;
             runs::check_origin(draft.state(), spec)?;
@@ -56,6 +56,10 @@ fn dispatch(draft: &mut Draft, Request { actor, command, .. }: &Request) -> Resu
                 admission::check_finished(draft.state(), &spec.key())?;
             }
             admission::check_room(draft, spec, *again, after)?;
+            match screened {
+                true => admission::check_credentials(draft.state(), spec, *again, after)?,
+                false => spec.check()?,
+            }
             jobs::submit_after(draft, actor, spec, *again, after)
         }
         Command::RememberJobs { jobs, as_of } => retired::remember(draft, actor, jobs, *as_of),

@@ -17,12 +17,12 @@ pub(super) fn grant(
 ) -> Result<(), Refusal> {
     let (state, old) = (draft.state(), draft.state().grants_of(namespace));
     let grants = change.applied_to(old);
-    let NamespaceGrants { queues, max_priority, host_volumes, tolerations } = &grants;
+    let NamespaceGrants { queues, max_priority, host_volumes, tolerations, users } = &grants;
     if state.format() < FormatVersion::SECOND {
         return Err(conflict("grants need every server and host to be upgraded"));
     } else if !(1..=100).contains(max_priority) {
         return Err(invalid("the highest priority goes from 1 to 100"));
-    } else if queues.len() + host_volumes.len() + tolerations.len() > MAX_GRANTS {
+    } else if queues.len() + host_volumes.len() + tolerations.len() + users.len() > MAX_GRANTS {
         return Err(invalid(format!("a namespace can have {MAX_GRANTS} grants")));
     }
     let keys = tolerations.iter().filter(|key| *key != NamespaceGrants::ANY_TAINT);
@@ -30,6 +30,9 @@ pub(super) fn grant(
         if Name::new(key).is_err() || key.contains(['=', ':']) {
             return Err(invalid(format!("{key:?} is not a taint's key; give the key alone")));
         }
+    }
+    if let Some(user) = users.iter().find(|it| Name::new(it).is_err() || it.contains(' ')) {
+        return Err(invalid(format!("{user:?} is not a user; write it as a task's `user` does")));
     }
     if old == NamespaceGrants::NONE && state.namespaces_with_grants().len() >= MAX_NAMESPACES {
         return Err(conflict(format!("{MAX_NAMESPACES} namespaces can have grants")));

@@ -1,9 +1,10 @@
-use orch_core::{Actor, Name, Refusal, RefusalKind, SecretDeleted, SecretSet};
+use orch_core::{
+    Actor, Name, Refusal, RefusalKind, SecretDeleted, SecretSet,
+    limits::{MAX_SECRETS, has_room},
+};
 
 use super::{conflict, invalid};
 use crate::draft::Draft;
-
-const MAX_SECRETS: usize = 10_000;
 
 /// The ciphertext is bound to its version, so one that was overtaken has to be made again.
 pub(super) fn set(draft: &mut Draft, actor: &Actor, set: &SecretSet) -> Result<(), Refusal> {
@@ -11,7 +12,8 @@ pub(super) fn set(draft: &mut Draft, actor: &Actor, set: &SecretSet) -> Result<(
     if set.version != state.next_secret_version(namespace, secret) {
         return Err(conflict(format!("secret {secret} was changed at the same time; try again")));
     }
-    if state.secret(namespace, secret).is_none() && state.secrets().len() >= MAX_SECRETS {
+    let (total, own) = (state.secrets().len() as u64, state.secrets_of(namespace).map(|_| 1));
+    if !has_room(total, MAX_SECRETS as u64, own) && state.secret(namespace, secret).is_none() {
         return Err(invalid(format!("there can be at most {MAX_SECRETS} secrets")));
     }
     draft.emit(actor, None, set.clone());

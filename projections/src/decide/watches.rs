@@ -3,7 +3,7 @@ use std::sync::Arc;
 use orch_core::{
     Actor, EventFilter, Fact, GroupRecord, InstanceState, JobKey, JobPhase, Match, Millis, Refusal,
     RefusalKind, Seq, State, WatchAction, WatchAdded, WatchKey, WatchRemoved, WatchSpec,
-    limits::{MAX_DURATION_MS, MAX_URL_BYTES, MAX_WATCH_BACKLOG, MAX_WATCHES},
+    limits::{MAX_DURATION_MS, MAX_URL_BYTES, MAX_WATCH_BACKLOG, MAX_WATCHES, has_room},
     spec::Origin,
 };
 
@@ -24,7 +24,8 @@ pub(super) fn add(
     if state.watches().named(key).is_some() {
         return Err(conflict(format!("there is a watch named {key}; remove it first")));
     }
-    if state.watches().all().len() >= MAX_WATCHES {
+    let own = state.watches().all().filter(|it| it.key.namespace == key.namespace).map(|_| 1);
+    if !has_room(state.watches().all().len() as u64, MAX_WATCHES as u64, own) {
         return Err(conflict(format!("there can be at most {MAX_WATCHES} watches")));
     }
     let added = WatchAdded {

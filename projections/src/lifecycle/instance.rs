@@ -6,6 +6,16 @@ use orch_core::{
     state::{Attempt, Job},
 };
 
+/// An attempt that fails sooner than this has not lasted, whatever its policy's `interval`.
+const SHORTEST_LASTING: Millis = Millis::seconds(1);
+
+/// The least wait before a job or an instance is tried again, whatever its spec says.
+pub(super) fn least_wait(earlier_tries: u32) -> Millis {
+    const FREE_TRIES: u32 = 5;
+    let wait = |tries| Millis(50).doubled(tries, Millis::seconds(10));
+    earlier_tries.checked_sub(FREE_TRIES).map_or(Millis(0), wait)
+}
+
 /// Why a live attempt has to go now, and the event behind that.
 pub(super) fn eviction(job: &Job, attempt: &Attempt) -> Option<(EvictionReason, Seq)> {
     if !attempt.is_staying() {
@@ -32,6 +42,8 @@ pub(super) fn replacement_time(job: &Job, latest: &Attempt) -> Option<Timestamp>
             latest.is_staying()
                 && matches!(latest.moving, Some(MoveStage::Draining | MoveStage::Rebalancing))
         })
+    } else if latest.discarded {
+        at_once.max(Some(latest.placed_time + least_wait(job.life.retries)))
     } else if is_forgiven(job, latest) {
         at_once
     } else if latest.has_failed() {
@@ -39,7 +51,7 @@ pub(super) fn replacement_time(job: &Job, latest: &Attempt) -> Option<Timestamp>
         policy
             .attempts
             .is_none_or(|allowed| earlier < allowed)
-            .then(|| latest.updated_time + delay(&policy, earlier))
+            .then(|| latest.updated_time + delay(&policy, earlier).max(least_wait(earlier)))
     } else {
         at_once.filter(|_| latest.status.state != InstanceState::Succeeded)
     }
@@ -76,8 +88,8 @@ pub(crate) fn failures_so_far(job: &Job, latest: &Attempt) -> u32 {
     if is_forgiven(job, latest) {
         return 0;
     }
-    let lasted =
-        latest.updated_time.since(latest.placed_time) >= reschedule(job, latest).interval_ms;
+    let interval = reschedule(job, latest).interval_ms.max(SHORTEST_LASTING);
+    let lasted = latest.updated_time.since(latest.placed_time) >= interval;
     // Batch work that always fails late would otherwise be retried for ever.
     let starts_afresh = lasted && job.spec().kind != JobKind::Batch;
     (if starts_afresh { 0 } else { latest.failures }).saturating_add(latest.has_failed().into())

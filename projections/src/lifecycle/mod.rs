@@ -222,7 +222,7 @@ impl Lifecycle {
                 JobKind::System => {
                     let host =
                         self.host_names.get(&index).and_then(|name| draft.state().host(name));
-                    host.is_some_and(|host| Filter::of(spec).admits(host).is_ok())
+                    host.is_some_and(|host| Filter::of(&job, spec).admits(host).is_ok())
                 }
                 _ => index < job.count_of(group) && !job.has_retired_result(group, index),
             });
@@ -289,6 +289,10 @@ impl Lifecycle {
             Outcome::LookAgainAt(due) => self.policy_timers.set(key, due),
             Outcome::Nothing => drop(self.policy_timers.cancel(&key)),
         }
+        let restarts_at = job.phase_time + instance::least_wait(job.life.retries);
+        if job.phase == JobPhase::Restarting && draft.now() < restarts_at {
+            return self.policy_timers.set(job.key.clone(), restarts_at);
+        }
         phase::review(draft, &job, outlook, cause);
     }
 }
@@ -301,7 +305,7 @@ fn all_instances(state: &State, job: &Job) -> Wanted {
         .filter(|(name, _)| job.count_of(name) > 0 && order::may_start(state, job, name));
     let indexes = groups.map(|(name, group)| match job.spec().kind {
         JobKind::System => {
-            let filter = Filter::of(group);
+            let filter = Filter::of(job, group);
             let hosts = state.hosts().filter(|host| filter.admits(host).is_ok());
             (name.clone(), hosts.map(|host| host.ordinal..host.ordinal + 1).collect())
         }

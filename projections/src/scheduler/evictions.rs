@@ -121,7 +121,7 @@ impl Loss<'_> {
         } else {
             EvictionReason::Reclaimed
         };
-        let message = Some(format!("to make room for {}", newcomer.key));
+        let message = Some(format!("to make room for {}", newcomer.key.as_told_to(&self.job.key)));
         let eviction = move |victim: &&Attempt| JobEvicted {
             message: message.clone(),
             ..victim.evicted(reason)

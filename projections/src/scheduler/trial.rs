@@ -105,7 +105,7 @@ impl<'a> Trial<'a> {
             name,
             group,
             load: group.load(),
-            filter: Filter::of(group),
+            filter: Filter::of(self.job, group),
             distinct: rules
                 .distinct
                 .iter()
@@ -187,7 +187,7 @@ impl<'a> Trial<'a> {
             if !need.load.fits_in(&room)
                 || need.group.static_ports().any(|port| reserved.ports.contains(&port))
             {
-                return Err(Misfit::Reserved(holder.name.clone()));
+                return Err(Misfit::Reserved(holder.as_told_to(&self.job.key)));
             }
         }
         Ok(())

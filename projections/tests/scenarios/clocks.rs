@@ -23,10 +23,10 @@ impl Cluster {
     }
 
     fn make_token(&mut self, token: &str, seconds: u64) {
-        let grant = Grant { role: TokenRole::Read, namespace: None, privileged: false };
+        let grant = Grant::of(TokenRole::Read);
         let (secret_hash, ttl_ms) = (Hash::of(token.as_bytes()), Some(Millis::seconds(seconds)));
         let name = Some(name(token));
-        self.command(Command::CreateToken(NewToken { name, secret_hash, grant, ttl_ms }));
+        self.command(Command::CreateToken(Box::new(NewToken { name, secret_hash, grant, ttl_ms })));
     }
 
     fn valid_tokens(&self) -> Vec<&str> {

@@ -28,6 +28,7 @@ mod retirement;
 mod rollouts;
 mod schedules;
 mod scoring;
+mod sharing;
 mod storms;
 mod transcript;
 mod upgrades;

@@ -247,8 +247,14 @@ fn a_restart_begins_a_run_only_if_it_is_ordered_and_of_the_whole_job() {
 fn a_submission_can_ask_for_a_name_whose_job_has_finished() {
     let mut cluster = sweep(SWEEP, &[0, 0]);
     let (spec, after) = (spec("name: sweep, kind: batch"), Vec::new());
-    let other =
-        Command::SubmitJob { spec, again: true, if_version: None, if_finished: true, after };
+    let other = Command::SubmitJob {
+        spec,
+        again: true,
+        if_version: None,
+        if_finished: true,
+        after,
+        screened: false,
+    };
     assert_eq!(cluster.request(None, other.clone()).unwrap_err().kind, RefusalKind::Conflict);
     cluster.exit("sweep", 2, 0);
     assert_eq!(cluster.moves_of(|it| it.command(other)), "+sweep/0");

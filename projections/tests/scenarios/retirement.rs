@@ -59,7 +59,14 @@ fn it_keeps_its_version_until_it_is_purged() {
     let mut cluster = retired_with(0);
     let at = |version| {
         let (spec, if_version) = (spec(MIGRATE), Some(version));
-        Command::SubmitJob { spec, again: false, if_version, if_finished: false, after: vec![] }
+        Command::SubmitJob {
+            spec,
+            again: false,
+            if_version,
+            if_finished: false,
+            after: vec![],
+            screened: false,
+        }
     };
     assert_eq!(cluster.request(None, at(0)).unwrap_err().kind, RefusalKind::Conflict);
     assert_eq!(cluster.command(at(1)).seq, None);

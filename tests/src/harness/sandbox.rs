@@ -18,7 +18,6 @@ const INSTALLED: &str = "installed-orch";
 pub struct Sandbox {
     root: PathBuf,
     leftovers: Leftovers,
-    mounts: Vec<PathBuf>,
     image: OnceLock<String>,
     folder: TempDir,
 }
@@ -35,7 +34,7 @@ impl Sandbox {
         let root = folder.path().canonicalize().unwrap();
         fs::create_dir(root.join(OUTPUT_FOLDER)).unwrap();
         let leftovers = Leftovers::of(&root);
-        Sandbox { leftovers, root, mounts: Vec::new(), image: OnceLock::new(), folder }
+        Sandbox { leftovers, root, image: OnceLock::new(), folder }
     }
 
     /// Whether its files stay when it is dropped. Its processes end either way.
@@ -88,7 +87,7 @@ impl Sandbox {
     }
 
     /// Makes a folder that is a disk of its own, which takes root's rights.
-    pub fn mount_small_disk(&mut self, name: &str, bytes: u64) -> Result<PathBuf, String> {
+    pub fn mount_small_disk(&self, name: &str, bytes: u64) -> Result<PathBuf, String> {
         let folder = self.root.join(name);
         fs::create_dir(&folder).unwrap();
         let mut mount = Command::new("mount");
@@ -97,7 +96,6 @@ impl Sandbox {
         if !output.status.success() {
             return Err(String::from_utf8_lossy(&output.stderr).trim().to_owned());
         }
-        self.mounts.push(folder.clone());
         Ok(folder)
     }
 }
@@ -111,7 +109,10 @@ impl Drop for Sandbox {
                 eprintln!("--- the end of {}\n{}", log.display(), tail(&log));
             }
         }
-        for folder in &self.mounts {
+        // Agents mount memory for their tasks' secrets, beside the disks that the test has made.
+        let table = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
+        let points = table.lines().rev().filter_map(|line| line.split(' ').nth(1));
+        for folder in points.filter(|point| Path::new(point).starts_with(&self.root)) {
             let _ = Command::new("umount").arg("--lazy").arg(folder).status();
         }
     }

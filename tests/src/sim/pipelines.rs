@@ -29,7 +29,14 @@ pub(super) fn stages(time: &mut Timeline) -> [Command; 2] {
         spec.groups.values_mut().for_each(|group| group.count = count);
         alter_no_result(&mut spec, time);
         let (after, spec) = (spec.life.depends_on.clone(), Arc::new(spec));
-        Command::SubmitJob { spec, again, if_version: None, if_finished: false, after }
+        Command::SubmitJob {
+            spec,
+            again,
+            if_version: None,
+            if_finished: false,
+            after,
+            screened: false,
+        }
     })
 }
 

@@ -133,10 +133,12 @@ fn rules(time: &mut Timeline) -> HostRules {
 pub(super) fn access_command(time: &mut Timeline) -> Command {
     let who = name(time.pick(&["x", "y"]));
     let secret_hash = Hash::of(&time.fresh_id().to_le_bytes());
-    let grant = Grant { role: TokenRole::Read, namespace: None, privileged: false };
+    let grant = Grant::of(TokenRole::Read);
     let ttl_ms = time.pick(&[None, Some(Millis::seconds(5))]);
     match time.rng.u32(..4) {
-        0 => Command::CreateToken(NewToken { name: Some(who), secret_hash, grant, ttl_ms }),
+        0 => {
+            Command::CreateToken(Box::new(NewToken { name: Some(who), secret_hash, grant, ttl_ms }))
+        }
         1 if ttl_ms.is_some() => Command::RevokeToken { token: who },
         1 => {
             let change = GrantChange { queues: [name("night")].into(), ..GrantChange::default() };

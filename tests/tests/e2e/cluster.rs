@@ -139,7 +139,7 @@ fn events_resume_at_the_next_seq_after_a_failover() {
     let (mut cluster, witness) = cluster(3, 1);
     let leader = cluster.leader();
     let [old, other] = [leader, (leader + 1) % 3].map(|at| cluster.servers[at].cli.clone());
-    let (urls, token) = (cluster.urls_from(leader), cluster.token("read"));
+    let (urls, token) = (cluster.urls_from(leader), old.token("read", &["--show-env"]));
     let remote = ["--server", &urls, "--token", &token];
     let follow = [&["tail", "events", "--from", "0", "--json"], &remote[..]].concat();
     let follower = cluster.sandbox.cli("elsewhere").spawn(&follow);

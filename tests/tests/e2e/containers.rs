@@ -141,7 +141,8 @@ fn a_deploy_tokens_container_runs_as_nobody_and_gets_nothing_of_the_host() {
     let image = machine.sandbox.image();
     let script = "id -u; grep -e CapBnd -e NoNewPrivs /proc/self/status; touch /local/file";
     let shown = deployer.ok(&["run", "--image", image, "--", "sh", "-c", script]);
-    assert_eq!(shown, "65534\nCapBnd:\t0000000000000000\nNoNewPrivs:\t1\n");
+    let user = orch_core::user_id_of(&orch_core::Name::DEFAULT);
+    assert_eq!(shown, format!("{user}\nCapBnd:\t0000000000000000\nNoNewPrivs:\t1\n"));
     let bind = format!("binds: ['{}:/given']", machine.sandbox.root().display());
     for more in ["privileged: true", "network: host", &bind] {
         machine.sandbox.write("job.yaml", format!("name: more\nimage: '{image}'\n{more}"));

@@ -17,6 +17,7 @@ fn a_deploy_token_gets_what_its_namespace_is_granted_and_nothing_else() {
         ("queue: fast", "--queue", "fast"),
         ("priority: 51", "--max-priority", "51"),
         ("volumes: {v: {host: certs}}", "--host-volume", "certs"),
+        ("user: daemon", "--user", "daemon"),
         ("tolerations: [gpu]", "--tolerate", "gpu"),
         ("tolerations: ['*']", "--tolerate", "*"),
     ] {
@@ -31,7 +32,8 @@ fn a_deploy_token_gets_what_its_namespace_is_granted_and_nothing_else() {
     }
     let granted = json!({
         "name": "lab", "queues": ["fast"], "max_priority": 51, "host_volumes": ["certs"],
-        "tolerations": ["*", "gpu"],
+        "tolerations": ["*", "gpu"], "users": ["daemon"],
+        "user_id": orch_core::user_id_of(&"lab".parse().unwrap()),
     });
     assert_eq!(lab.json(&["namespace", "list"])["namespaces"], json!([granted]));
     assert!(!shop.ok(&["namespace", "list"]).contains("lab"));

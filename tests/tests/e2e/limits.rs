@@ -97,7 +97,7 @@ fn the_folder_of_an_ended_task_goes_after_its_time_and_a_running_ones_stays() {
 
 #[test]
 fn an_agent_with_a_full_disk_and_a_cut_journal_starts_and_takes_no_work_until_there_is_room() {
-    let mut sandbox = Sandbox::default();
+    let sandbox = Sandbox::default();
     fs::create_dir(sandbox.root().join("data")).unwrap();
     let Ok(disk) = sandbox.mount_small_disk("data/agent", 8 << 20) else {
         return skip("the right to mount");

@@ -102,7 +102,7 @@ impl Prometheus {
         let sandbox = &server.sandbox;
         sandbox.write("prometheus.yml", shipped("prometheus.yml").replace("15s", "2s"));
         sandbox.write("alerts.yml", shipped("alerts.yml"));
-        sandbox.write("orch-token", server.token("read", &[]));
+        sandbox.write("orch-token", server.token("read", &["--allow", "metrics"]));
         sandbox.write("orch-ca.pem", server.ok(&["token", "ca"]));
         sandbox.write("orch-servers.yml", format!("- targets: ['{}']", server.address));
         sandbox.write("orch-agents.yml", format!("- targets: ['{agent}']"));

@@ -166,8 +166,14 @@ fn connections_are_bounded_and_silent_ones_are_dropped() {
     daemon.terminate();
     let (orch, listen) = (orch_tests::harness::binary(), address.to_string());
     let limited = sandbox.cli("server").of_program("prlimit".into());
-    let daemon =
-        limited.spawn(&["--nofile=200", orch.to_str().unwrap(), "server", "--listen", &listen]);
+    let daemon = limited.spawn(&[
+        "--nofile=200",
+        orch.to_str().unwrap(),
+        "server",
+        "--listen",
+        &listen,
+        "--max-peer-connections=999",
+    ]);
     wait_until("the server to be ready", || daemon.stderr().contains("ready"));
 
     let silent: Vec<_> = (0..200).map(|_| TcpStream::connect(address).unwrap()).collect();

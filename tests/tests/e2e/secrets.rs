@@ -19,7 +19,7 @@ pub(crate) fn wait_for_reason(cli: &Cli, job: &str, why: &str) {
     }
 }
 
-fn holds(folder: &std::path::Path, text: &str) -> bool {
+pub(crate) fn holds(folder: &std::path::Path, text: &str) -> bool {
     let plain = files_under(folder).into_iter().filter(|path| path.is_file());
     // A snapshot is compressed, so its state is searched.
     let opened = |bytes: Vec<u8>| match orch_log::Fold::from_snapshot(&bytes) {
@@ -56,7 +56,8 @@ fn a_secret_is_awaited_used_rotated_and_deleted_and_its_plaintext_is_kept_nowher
     let store = machine.data_dir().join("secrets");
     assert_eq!(files_under(&store).len(), 1);
     let pids = machine.wait_for_pids("web", 1);
-    assert_eq!(machine.json(&["secret", "delete", "key"])["namespace"], "default");
+    machine.run(&["secret", "delete", "key"]).exits(1).says("is used by web").says("--force");
+    assert_eq!(machine.json(&["secret", "delete", "key", "--force"])["namespace"], "default");
     assert!(files_under(&store).is_empty());
     wait_for_reason(&machine, "web", "is stale");
     assert_eq!(machine.wait_for_pids("web", 1), pids);
@@ -166,7 +167,7 @@ fn a_cluster_replicates_a_secret_as_ciphertext_and_deletes_every_copy() {
     for member in cluster.servers.iter().chain(&cluster.nats) {
         assert!(!holds(member.cli.data_dir(), "hush-"), "{}", member.name);
     }
-    cli.ok(&["secret", "delete", "key"]);
+    cli.ok(&["secret", "delete", "key", "--force"]);
     assert!(files_under(&cli.data_dir().join("secrets")).is_empty());
     cluster.servers[0].daemon.start(0);
     let store = cluster.servers[0].cli.data_dir().join("secrets");

@@ -25,8 +25,8 @@ const ALLOWED: &[(&str, &str)] = &[
     ("GET /v1/namespace", TOKENS),
     ("GET /v1/status", TOKENS),
     ("GET /v1/events", TOKENS),
-    ("GET /v1/records", "admin read"),
-    ("GET /v1/store/base", "admin read"),
+    ("GET /v1/records", "admin"),
+    ("GET /v1/store/base", "admin"),
     ("GET /v1/store/secrets", "admin"),
     ("POST /v1/store/compact", "admin"),
     ("GET /v1/diff", TOKENS),
@@ -366,7 +366,7 @@ const CONFINED: &str = r#"
     echo done; exec sleep 900"#;
 
 #[test]
-fn a_deploy_tokens_task_is_nobody_and_has_only_its_own_folder() {
+fn a_deploy_tokens_task_has_no_privileges_and_only_its_own_folder() {
     if !rustix::process::geteuid().is_root() {
         return orch_tests::harness::skip("root");
     }
@@ -382,9 +382,9 @@ fn a_deploy_tokens_task_is_nobody_and_has_only_its_own_folder() {
 
     let deploy = server.remote(&server.token("deploy", &[]));
     let data_dir = server.data_dir().to_str().unwrap();
-    let none = "0000000000000000";
+    let (none, id) = ("0000000000000000", orch_core::user_id_of(&orch_core::Name::DEFAULT));
     let expected = format!(
-        "Uid: 65534 65534 65534 65534 Gid: 65534 65534 65534 65534 Groups: \
+        "Uid: {id} {id} {id} {id} Gid: {id} {id} {id} {id} Groups: \
          CapPrm: {none} CapEff: {none} CapAmb: {none} NoNewPrivs: 1 own folder"
     );
     let command = json!(["sh", "-c", CONFINED, data_dir]);

@@ -186,7 +186,7 @@ fn submit_until_refused(machine: &Machine) -> Vec<String> {
 
 /// A machine that runs the service `web` on a full disk, its PIDs, and the file that fills the disk.
 fn on_a_full_disk() -> Option<(Machine, Vec<u32>, PathBuf)> {
-    let mut sandbox = Sandbox::default();
+    let sandbox = Sandbox::default();
     let Ok(disk) = sandbox.mount_small_disk("data", 32 << 20) else {
         skip("the right to mount");
         return None;

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
-    fs, io,
+    io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::{Duration, Instant},
@@ -16,8 +16,9 @@ use super::{
     room::{self, Holding, Piece, Size, Stream},
 };
 use crate::{
-    disk::{Disk, mounts_in},
+    disk::{Disk, mounts_in, share_a_disk, walk},
     journal::{Kept, KeptList, Past},
+    prepare::claimed_volumes,
     process::{Processes, surplus},
 };
 
@@ -36,7 +37,8 @@ pub(super) struct Round {
     pub short_disk: Option<Disk>,
 }
 
-pub(super) struct Retention {
+pub(in crate::daemon) struct Retention {
+    dir: PathBuf,
     processes: Processes,
     past: Past,
     list: KeptList,
@@ -46,6 +48,8 @@ pub(super) struct Retention {
     /// Of kept folders, which are measured only once the disk is short.
     sizes: HashMap<AttemptId, Size>,
     rests_until: Instant,
+    /// Those whose folders have gone since the last round.
+    removed: Vec<AttemptId>,
     closing: CancellationToken,
 }
 
@@ -58,11 +62,24 @@ impl Retention {
         closing: CancellationToken,
     ) -> Self {
         let (past, sizes, rests_until) = (Past::in_folder(dir), HashMap::new(), Instant::now());
-        Retention { processes, past, list, kept, max_age, sizes, rests_until, closing }
+        Retention {
+            dir: dir.into(),
+            removed: Vec::new(),
+            processes,
+            past,
+            list,
+            kept,
+            max_age,
+            sizes,
+            rests_until,
+            closing,
+        }
     }
 
-    pub(super) fn disk(&self) -> Option<Disk> {
-        Disk::of(self.processes.root())
+    /// Before a task is killed for want of room: acts as if `bytes` more of the disk were taken.
+    pub(in crate::daemon) fn give_way(&mut self, claimed: &[Kept], bytes: u64) {
+        let removed = self.make_room(claimed, bytes, self.list.time(crate::facts::now()));
+        self.removed.extend(removed);
     }
 
     /// Gives the attempts whose folders it has removed.
@@ -74,9 +91,9 @@ impl Retention {
 
         let old = self.kept.iter().take_while(|it| age(it, now) > self.max_age).map(|it| it.id);
         let old = old.filter(|id| !round.being_read.contains(id)).collect();
-        let mut removed = self.remove(old, now);
+        let mut removed = [std::mem::take(&mut self.removed), self.remove(old, now)].concat();
         if round.short_disk.is_some() && Instant::now() >= self.rests_until {
-            removed.extend(self.make_room(&round.claimed, now));
+            removed.extend(self.make_room(&round.claimed, 0, now));
         }
         removed
     }
@@ -122,7 +139,7 @@ impl Retention {
         is_gone.into_iter().filter_map(|(id, is_gone)| is_gone.then_some(id)).collect()
     }
 
-    fn make_room(&mut self, claimed: &[Kept], now: Timestamp) -> Vec<AttemptId> {
+    fn make_room(&mut self, claimed: &[Kept], taken: u64, now: Timestamp) -> Vec<AttemptId> {
         let measure = |id| measure(&self.processes.attempt_dir(id), &self.closing);
         for folder in &self.kept {
             self.sizes.entry(folder.id).or_insert_with(|| measure(folder.id));
@@ -132,12 +149,19 @@ impl Retention {
         let kept = self.kept.iter().map(|it| (it, &self.sizes[&it.id], age(it, now) >= MIN_AGE));
         let holdings = kept.chain(running.iter().map(|(it, size)| (*it, size, false)));
         let holdings = holdings.map(|(folder, size, may_go)| Holding { folder, size, may_go });
+        let volumes = claimed_volumes(&self.dir)
+            .into_iter()
+            .filter(|(path, _)| share_a_disk(path, &self.dir))
+            .map(|(path, marking)| {
+                (marking.job().map(|job| job.namespace.clone()), size_of(&path, &self.closing))
+            });
+        let volumes: Vec<_> = volumes.collect();
         // Measuring may have taken a while, and was cut short if the agent is closing.
-        let Some(disk) = self.disk().filter(|_| !self.closing.is_cancelled()) else {
-            return Vec::new();
-        };
+        let disk = Disk::of(self.processes.root()).filter(|_| !self.closing.is_cancelled());
+        let Some(mut disk) = disk else { return Vec::new() };
+        disk.free_bytes = disk.free_bytes.saturating_sub(taken);
         let mut folders = Vec::new();
-        let pieces = room::plan(holdings, disk);
+        let pieces = room::plan(holdings, &volumes, disk);
         if pieces.is_empty() {
             self.rests_until = Instant::now() + began.elapsed() * REST_FACTOR;
         }
@@ -163,21 +187,17 @@ fn age(folder: &Kept, now: Timestamp) -> Duration {
     now.since(folder.since).into()
 }
 
-/// It follows no link, and stays on the folder's disk.
-fn measure(folder: &Path, closing: &CancellationToken) -> Size {
+fn size_of(folder: &Path, closing: &CancellationToken) -> Size {
     let mut size = Size::default();
-    let Ok(top) = fs::metadata(folder) else { return size };
-    let mut folders: Vec<PathBuf> = vec![folder.into()];
-    (size.bytes, size.files) = (top.blocks() * 512, 1);
-    while let Some(folder) = folders.pop().filter(|_| !closing.is_cancelled()) {
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            let Some(file) = entry.metadata().ok().filter(|it| it.dev() == top.dev()) else {
-                continue;
-            };
-            (size.bytes, size.files) = (size.bytes + file.blocks() * 512, size.files + 1);
-            folders.extend(file.is_dir().then(|| entry.path()));
-        }
-    }
+    walk(folder, |file| {
+        (size.bytes, size.files) = (size.bytes + file.blocks() * 512, size.files + 1);
+        !closing.is_cancelled()
+    });
+    size
+}
+
+fn measure(folder: &Path, closing: &CancellationToken) -> Size {
+    let mut size = size_of(folder, closing);
     for path in surplus::rotated_streams(folder).unwrap_or_default() {
         size.streams.extend(surplus::sizes(&path).map(|rotated| Stream { path, rotated }));
     }

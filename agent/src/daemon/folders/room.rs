@@ -59,9 +59,13 @@ struct Offer<'a> {
     frees: u64,
 }
 
-/// `holdings` come oldest first.
-pub(super) fn plan<'a>(holdings: impl Iterator<Item = Holding<'a>>, disk: Disk) -> Vec<Piece> {
-    let mut shares = shares(holdings, disk);
+/// `holdings` come oldest first. A namespace holds its volumes too, and they never go.
+pub(super) fn plan<'a>(
+    holdings: impl Iterator<Item = Holding<'a>>,
+    volumes: &'a [(Option<Name>, Size)],
+    disk: Disk,
+) -> Vec<Piece> {
+    let mut shares = shares(holdings, volumes, disk);
     let lacking = |bytes: u64| bytes.saturating_sub(disk.free_bytes);
     // A little more than is needed, or the next task would fill the disk again.
     let (needed, wanted, wanted_of_surplus) = match disk.has_inodes() {
@@ -110,11 +114,19 @@ pub(super) fn plan<'a>(holdings: impl Iterator<Item = Holding<'a>>, disk: Disk) 
 }
 
 /// In bytes, or in files on a disk that has run out of those.
-fn shares<'a>(holdings: impl Iterator<Item = Holding<'a>>, disk: Disk) -> Vec<Share<'a>> {
+fn shares<'a>(
+    holdings: impl Iterator<Item = Holding<'a>>,
+    volumes: &'a [(Option<Name>, Size)],
+    disk: Disk,
+) -> Vec<Share<'a>> {
     let (mut shares, counted) = (BTreeMap::<&Option<Name>, Share>::new(), surplus::counted_files());
+    let amount = |size: &Size| if disk.has_inodes() { size.bytes } else { size.files };
+    for (namespace, size) in volumes {
+        shares.entry(namespace).or_default().held += amount(size);
+    }
     for Holding { folder, size, may_go } in holdings {
         let (id, share) = (folder.id, shares.entry(&folder.namespace).or_default());
-        let mut rest = if disk.has_inodes() { size.bytes } else { size.files };
+        let mut rest = amount(size);
         share.held += rest;
         for Stream { path, rotated } in size.streams.iter().filter(|_| disk.has_inodes()) {
             let beyond =
@@ -154,7 +166,7 @@ mod tests {
         let holdings =
             made.iter().map(|(folder, size, may_go)| Holding { folder, size, may_go: *may_go });
         let (free_bytes, lacking_inodes) = (free * MIB, u64::from(!has_inodes));
-        let pieces = plan(holdings, Disk { bytes: 1000 * MIB, free_bytes, lacking_inodes });
+        let pieces = plan(holdings, &[], Disk { bytes: 1000 * MIB, free_bytes, lacking_inodes });
         let brief = |piece| match piece {
             Piece::Folder(id) => (id.seq, None),
             Piece::Oldest { id, bytes, .. } => (id.seq, Some(bytes / MIB)),
@@ -183,6 +195,20 @@ mod tests {
         let folders = [("a", 0, 12, true), ("b", 5, 0, true), ("b", 0, 60, false)];
         assert_eq!(planned(100, true, &folders), []);
         assert_eq!(planned(75, true, &folders), [(2, Some(30))]);
+    }
+
+    #[test]
+    fn a_volume_that_fills_the_disk_pushes_out_no_other_namespaces_output() {
+        let size = |mib| Size { bytes: mib * MIB, ..Size::default() };
+        let id = AttemptId { seq: 0, generation: Generation(1) };
+        let folder =
+            Kept { id, namespace: Name::new("a").ok(), is_uncounted: true, since: Timestamp(0) };
+        let (output, disk) =
+            (size(90), Disk { bytes: 1000 * MIB, free_bytes: 40 * MIB, lacking_inodes: 0 });
+        for (owner, pieces) in [("a", vec![Piece::Folder(id)]), ("b", Vec::new())] {
+            let holdings = [Holding { folder: &folder, size: &output, may_go: true }].into_iter();
+            assert_eq!(plan(holdings, &[(Name::new(owner).ok(), size(800))], disk), pieces);
+        }
     }
 
     #[test]

@@ -14,10 +14,10 @@ use serde_json::{Value, json};
 
 use super::engine::{EngineError, Reply};
 use crate::process::{
-    ContainerLaunch, INSTANCE_DIR_INSIDE, Launch, Mount, SECRETS_DIR_INSIDE, TASK_DIR_INSIDE,
+    ContainerLaunch, INSTANCE_DIR_INSIDE, LINKED_FILES, Launch, Mount, SECRETS_DIR_INSIDE,
+    TASK_DIR_INSIDE, numbers_of,
 };
 
-pub(super) const NOBODY: &str = "65534:65534";
 const CPU_PERIOD_MICROS: u64 = 100_000;
 
 pub(super) struct Config<'a> {
@@ -75,7 +75,10 @@ impl<'a> Config<'a> {
         }
         if launch.unprivileged {
             let confined = json!({"CapDrop": ["ALL"], "SecurityOpt": ["no-new-privileges"]});
-            merge(&mut body, json!({"User": NOBODY, "HostConfig": confined}));
+            // By number, since an image can give a name to any user.
+            let unknown = || EngineError::refused("this host does not have its `user`");
+            let (user, group) = numbers_of(launch.user.as_deref()).ok_or_else(unknown)?;
+            merge(&mut body, json!({"User": format!("{user}:{group}"), "HostConfig": confined}));
         }
         Ok(body)
     }
@@ -107,14 +110,15 @@ impl<'a> Config<'a> {
     }
 
     fn limits(&self) -> Value {
-        let (limits, reserved) = (self.launch.limits, self.placed.task.resources);
+        let limits = self.launch.limits;
         let ulimits = (self.container.ulimits.iter())
             .map(|(name, limit)| json!({"Name": name, "Soft": limit.soft, "Hard": limit.hard}));
         json!({
             "Memory": limits.memory_bytes,
             // Memory and swap together.
             "MemorySwap": limits.memory_bytes,
-            "CpuShares": (reserved.cpu_millis * 1024 / 1000).clamp(2, 262_144),
+            "CpuShares": self.launch.cpu_shares(),
+            "OomScoreAdj": self.launch.oom_score_adj,
             "CpuPeriod": limits.cpu_millis.map(|_| CPU_PERIOD_MICROS),
             "CpuQuota": limits.cpu_millis.map(|millis| millis * CPU_PERIOD_MICROS / 1000),
             "PidsLimit": limits.pids,
@@ -165,6 +169,13 @@ fn resolve(mount: &ContainerMount, given: &[Mount]) -> Reply<Mount> {
     let refused = |cause| EngineError::refused(format!("cannot mount {}: {cause}", mount.source));
     let real = |path: &Path| path.canonicalize().map_err(|error| refused(error.to_string()));
     let top = real(&folder.source)?;
+    let linked = Path::new(SECRETS_DIR_INSIDE).join(LINKED_FILES).join(rest);
+    if folder.target == Path::new(TASK_DIR_INSIDE)
+        && fs::read_link(top.join(rest)).is_ok_and(|it| it == linked)
+    {
+        let source = linked.to_string_lossy().into_owned();
+        return resolve(&ContainerMount { source, ..mount.clone() }, given);
+    }
     let mut source = top.clone();
     for step in rest {
         source.push(step);

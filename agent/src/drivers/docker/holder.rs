@@ -8,10 +8,10 @@ use serde_json::{Map, Value, json};
 
 use super::{
     AGENT_LABEL, FOLDER_LABEL, Shared,
-    config::{NOBODY, merge, name_resolution},
+    config::{merge, name_resolution},
     engine::{EngineError, Reply, if_found, with_query},
 };
-use crate::process::ContainerLaunch;
+use crate::process::{ContainerLaunch, NOBODY};
 
 pub(super) const NETWORK_LABEL: &str = "orch.network";
 
@@ -71,7 +71,7 @@ impl Shared {
         let mut config = json!({
             "Image": self.holder_image(),
             "Cmd": ["/hold"],
-            "User": NOBODY,
+            "User": format!("{NOBODY}:{NOBODY}"),
             "StopSignal": "SIGKILL",
             "Labels": labels,
             "HostConfig": {

@@ -74,6 +74,19 @@ impl DockerSettings {
         let folder = env::var_os("DOCKER_CONFIG").map(PathBuf::from).or_else(in_home);
         DockerSettings { socket, config_file: folder.map(|folder| folder.join("config.json")) }
     }
+
+    /// Whether the engine is in the agent's mount namespace.
+    pub(super) fn shares_mounts(&self) -> io::Result<bool> {
+        let socket = std::os::unix::net::UnixStream::connect(&self.socket)?;
+        // SAFETY: all zeroes are a valid `ucred`. Its PID stays 0 in another PID namespace.
+        let (mut peer, mut size) =
+            (unsafe { std::mem::zeroed::<libc::ucred>() }, size_of::<libc::ucred>() as u32);
+        let (fd, place) = (std::os::fd::AsRawFd::as_raw_fd(&socket), (&raw mut peer).cast());
+        // SAFETY: `size` is that of `peer`.
+        unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut size) };
+        let namespace = |pid: &str| std::fs::read_link(format!("/proc/{pid}/ns/mnt"));
+        Ok(namespace(&peer.pid.to_string())? == namespace("self")?)
+    }
 }
 
 #[derive(Clone)]
@@ -185,6 +198,21 @@ impl Driver for Docker {
     fn signal(&self, id: RunId, reload: Reload) -> BoxFuture<'static, io::Result<()>> {
         let (engine, name) = (self.0.engine.clone(), self.0.container_name(id));
         Box::pin(async move { signals::reload(&engine, &name, reload).await })
+    }
+
+    fn kill(&self, id: RunId) -> BoxFuture<'static, io::Result<()>> {
+        let (engine, name) = (self.0.engine.clone(), self.0.container_name(id));
+        Box::pin(async move {
+            engine.signal(&name, "SIGKILL").await.map_err(|it| io::Error::other(it.to_string()))
+        })
+    }
+
+    fn layer_bytes(&self, id: RunId) -> BoxFuture<'static, u64> {
+        let (engine, name) = (self.0.engine.clone(), self.0.container_name(id));
+        Box::pin(async move {
+            let found = engine.get(&format!("/containers/{name}/json?size=true")).await;
+            found.ok().and_then(|it| it["SizeRw"].as_u64()).unwrap_or(0)
+        })
     }
 
     fn exec(&self, id: RunId, exec: Exec) -> BoxFuture<'static, io::Result<Execution>> {

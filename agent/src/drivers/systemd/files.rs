@@ -124,6 +124,13 @@ fn drop_in(
         ("MemoryMax", limits.memory_bytes.map(|bytes| bytes.to_string())),
         ("MemorySwapMax", limits.memory_bytes.map(|_| "0".into())),
         ("OOMPolicy", unless_set(&["OOMPolicy"], "stop".into())),
+        (
+            "CPUWeight",
+            launch
+                .cpu_weight()
+                .and_then(|it| unless_set(&["CPUWeight", "CPUShares"], it.to_string())),
+        ),
+        ("OOMScoreAdjust", unless_set(&["OOMScoreAdjust"], launch.oom_score_adj.to_string())),
         ("TasksMax", limits.pids.map(|count| count.to_string())),
     ];
     let mut lines = String::from("[Service]\n");

@@ -124,6 +124,13 @@ impl Driver for Systemd {
         self.ask(id, move |systemd, name| systemd.kill(name, "main", signal))
     }
 
+    fn kill(&self, id: RunId) -> BoxFuture<'static, io::Result<()>> {
+        if !self.folder(id).exists() {
+            return self.0.processes.kill(id);
+        }
+        self.ask(id, |systemd, name| systemd.kill(name, "all", libc::SIGKILL))
+    }
+
     fn exec(&self, id: RunId, exec: Exec) -> BoxFuture<'static, io::Result<Execution>> {
         match self.running(id) {
             _ if !self.folder(id).exists() => self.0.processes.exec(id, exec),

@@ -10,6 +10,8 @@ use crate::reconciler::claim::{MemoryKill, Phase, TaskProgress};
 
 /// A run at least this long resets its task's back-off.
 const HEALTHY_RUN: Millis = Millis::seconds(60);
+/// Whatever its policy says, a task that keeps exiting comes to wait this long.
+const MAX_FLOOR: Millis = Millis::seconds(1);
 
 impl Attempt {
     pub(super) fn restart_or_end(&mut self, position: usize, code: i32, now: Timestamp) {
@@ -76,6 +78,7 @@ fn spend_restart(task: &mut TaskProgress, policy: RestartPolicy, now: Timestamp)
         task.streak = 0;
     }
     let delay = policy.delay_ms.doubled(task.streak, policy.max_delay_ms.max(policy.delay_ms));
+    let delay = delay.max(Millis(1).doubled(task.streak, MAX_FLOOR));
     task.streak = task.streak.saturating_add(1);
     if policy.unlimited || task.run - task.interval_first_run < policy.attempts {
         return Some(delay);

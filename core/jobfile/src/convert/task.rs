@@ -49,6 +49,8 @@ fn resources(fields: &mut Tree, task: &TaskSpec, usual: &TaskSpec) {
     let limit = |bytes: Option<u64>| bytes.map_or("unlimited".into(), size);
     fields.unless("memory_max", limit(limits.memory_bytes), limit(memory));
     fields.unless("disk", size(resources.disk_bytes), size(0));
+    let disk = Some(resources.disk_bytes).filter(|bytes| *bytes > 0);
+    fields.unless("disk_max", limit(limits.disk_bytes), limit(disk));
     fields.given("pids", limits.pids);
     fields.some("devices", &task.devices);
 }

@@ -4,7 +4,9 @@ use orch_core::spec::{TaskSpec, Unit};
 
 use crate::{
     fields::{Fields, entries},
+    problem::Fault,
     scalars::{cores, flag, is_word, owned, size, whole},
+    yaml::Node,
 };
 
 pub(super) fn task(fields: &mut Fields, task: &mut TaskSpec) {
@@ -18,15 +20,18 @@ pub(super) fn task(fields: &mut Fields, task: &mut TaskSpec) {
 pub(super) fn limits(fields: &mut Fields, task: &mut TaskSpec) {
     let TaskSpec { limits, resources, .. } = task;
     limits.memory_bytes = fields.has("memory").then_some(resources.memory_bytes);
-    fields.set("memory_max", &mut limits.memory_bytes, |node| match is_word(node, "unlimited") {
-        true => Ok(None),
-        false => size(node).map(Some),
-    });
+    fields.set("memory_max", &mut limits.memory_bytes, limit);
     if let (Some(limit), false) = (limits.memory_bytes, fields.has("memory")) {
         resources.memory_bytes = resources.memory_bytes.min(limit);
     }
+    limits.disk_bytes = Some(resources.disk_bytes).filter(|bytes| *bytes > 0);
+    fields.set("disk_max", &mut limits.disk_bytes, limit);
     limits.cpu_millis = fields.walk("cpu_max", |_, node| cores(node));
     limits.pids = fields.walk("pids", |_, node| whole(node));
+}
+
+fn limit(node: &Node) -> Result<Option<u64>, Fault> {
+    if is_word(node, "unlimited") { Ok(None) } else { size(node).map(Some) }
 }
 
 fn unit(fields: &mut Fields) -> Unit {

@@ -33,7 +33,7 @@ prop_compose! {
             command,
             env,
             resources: Resources { cpu_millis, memory_bytes, disk_bytes },
-            limits: orch_core::spec::Limits { memory_bytes: Some(memory_bytes), ..Default::default() },
+            limits: orch_core::spec::Limits { memory_bytes: Some(memory_bytes), disk_bytes: Some(disk_bytes).filter(|it| *it > 0), ..Default::default() },
             devices: Default::default(),
             stop_signal: signal.parse().unwrap(),
             kill_timeout_ms: Millis(timeout),

@@ -1,10 +1,10 @@
 //! Health checks that could never pass.
 
-use super::{Findings, check_text};
+use super::{Findings, check_text, own_secrets};
 use crate::{
     Millis, Name,
     limits::MAX_CHECKS_PER_GROUP,
-    spec::{Check, GroupSpec, Hook, HttpProbe, Probe, variables},
+    spec::{Check, GroupSpec, Hook, HttpProbe, Probe},
 };
 
 const SHORTEST_INTERVAL: Millis = Millis(10);
@@ -76,8 +76,7 @@ fn check_probe(found: &mut Findings, group: &GroupSpec, probe: &Probe) {
             }
             for argument in command {
                 check_text(found, &["command"], group, argument, 0);
-                let names = variables::used_in(argument);
-                if names.iter().any(|name| name.starts_with("secret.")) {
+                if own_secrets(argument).next().is_some() {
                     found.add(&["command"], "a check gets secrets through its task's `env` alone");
                 }
             }

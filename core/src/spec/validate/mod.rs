@@ -16,8 +16,10 @@ use std::{
     fmt,
 };
 
-use super::{GroupSpec, JobKind, JobSpec, Port, TaskSpec, variables};
-use crate::{Dimension, Millis, format_bytes, format_cores, limits::*};
+use super::{GroupSpec, JobKind, JobSpec, Port, TaskSpec, credentials, variables};
+use crate::{Dimension, Millis, Refusal, RefusalKind, format_bytes, format_cores, limits::*};
+
+const SHOWN_PROBLEMS: usize = 10;
 
 /// One thing wrong with a spec.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,16 +75,30 @@ impl Findings {
 }
 
 impl JobSpec {
+    /// Refuses a spec that has problems, and names the first of them.
+    pub fn check(&self) -> Result<(), Refusal> {
+        let problems = self.problems();
+        let shown: Vec<_> = problems.iter().take(SHOWN_PROBLEMS).map(ToString::to_string).collect();
+        match shown.is_empty() {
+            true => Ok(()),
+            false => Err(Refusal::new(RefusalKind::Invalid, shown.join("; "))),
+        }
+    }
+
+    pub(super) fn check_size(&self) -> Result<(), String> {
+        let bytes = self.encode().len();
+        if bytes <= MAX_SPEC_BYTES {
+            return Ok(());
+        }
+        let (limit, size) = (format_bytes(MAX_SPEC_BYTES as u64), format_bytes(bytes as u64));
+        Err(format!("a job can take at most {limit} when stored, and this one takes {size}"))
+    }
+
     /// Everything that is wrong with this spec; empty if it can run.
     pub fn problems(&self) -> Vec<SpecProblem> {
         let mut found = Findings::default();
-        let bytes = self.encode().len();
-        if bytes > MAX_SPEC_BYTES {
-            let (limit, size) = (format_bytes(MAX_SPEC_BYTES as u64), format_bytes(bytes as u64));
-            found.add(
-                &[],
-                format!("a job can take at most {limit} when stored, and this one takes {size}"),
-            );
+        if let Err(message) = self.check_size() {
+            found.add(&[], message);
             return found.problems;
         }
         if self.groups.is_empty() {
@@ -110,7 +126,7 @@ impl JobSpec {
             });
             for (task_name, task) in &group.tasks {
                 found.inside(&["groups", name, "tasks", task_name], |found| {
-                    process::check(found, task, self.unprivileged);
+                    process::check(found, task);
                     unit::check(found, task, self.unprivileged);
                 });
             }
@@ -259,7 +275,15 @@ fn check_text(
 }
 
 fn refuse_secrets(found: &mut Findings, at: &[&str], text: &str) {
-    for name in variables::used_in(text).iter().filter(|name| name.starts_with("secret.")) {
+    for name in own_secrets(text) {
         found.add(at, format!("others could see ${{{name}}} here; pass it through `env`"));
     }
+}
+
+/// The variables that name one. An extracted credential stands where its author chose to write it.
+fn own_secrets(text: &str) -> impl Iterator<Item = String> + use<> {
+    let is_own = |name: &String| {
+        name.strip_prefix("secret.").is_some_and(|it| !credentials::is_extracted(it))
+    };
+    variables::used_in(text).into_iter().filter(is_own)
 }

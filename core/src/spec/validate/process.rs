@@ -1,6 +1,6 @@
 //! A task's user, folder and limits.
 
-use super::Findings;
+use super::{Findings, refuse_secrets};
 use crate::{format_bytes, format_cores, limits::*, spec::TaskSpec};
 
 /// Linux's `PID_MAX_LIMIT`, above which a cgroup refuses a limit.
@@ -8,7 +8,7 @@ const MAX_PIDS: u32 = 1 << 22;
 /// Linux takes no quota under a hundredth of its period.
 const MIN_CPU_QUOTA_MILLIS: u64 = 10;
 
-pub(super) fn check(found: &mut Findings, task: &TaskSpec, unprivileged: bool) {
+pub(super) fn check(found: &mut Findings, task: &TaskSpec) {
     if let Some((user, group)) = task.user_and_group() {
         let is_bad = |part: &str| {
             part.is_empty()
@@ -17,14 +17,13 @@ pub(super) fn check(found: &mut Findings, task: &TaskSpec, unprivileged: bool) {
         };
         if is_bad(user) || group.is_some_and(is_bad) {
             found.add(&["user"], "a user is a name or a number, with :GROUP after it if need be");
-        } else if unprivileged && task.user.as_deref() != Some("nobody") {
-            found.add(&["user"], "a deploy token's processes run as nobody, and as no one else");
         }
     }
     let is_bad = |path: &str| path.is_empty() || path.len() > 4095 || path.contains('\0');
     if task.workdir.as_deref().is_some_and(is_bad) {
         found.add(&["workdir"], "workdir is the path of a folder");
     }
+    task.workdir.iter().for_each(|path| refuse_secrets(found, &["workdir"], path));
     check_limits(found, task);
 }
 
@@ -36,6 +35,12 @@ fn check_limits(found: &mut Findings, task: &TaskSpec) {
         let [least, most] = [resources.memory_bytes, MAX_SIZE_BYTES].map(format_bytes);
         let message = format!("memory_max goes from the task's memory, {least}, to {most}");
         found.add(&["resources", "memory_max"], message);
+    }
+    let disk = limits.disk_bytes.filter(|limit| *limit != resources.disk_bytes);
+    if disk.is_some_and(|limit| !(resources.disk_bytes..=MAX_SIZE_BYTES).contains(&limit)) {
+        let [least, most] = [resources.disk_bytes, MAX_SIZE_BYTES].map(format_bytes);
+        let message = format!("disk_max goes from the task's disk, {least}, to {most}");
+        found.add(&["resources", "disk_max"], message);
     }
     let quotas = MIN_CPU_QUOTA_MILLIS..=MAX_CPU_MILLIS;
     if limits.cpu_millis.is_some_and(|limit| !quotas.contains(&limit)) {

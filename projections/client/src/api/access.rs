@@ -1,8 +1,10 @@
 //! Tokens and hosts' credentials, as the API shows them.
 
+use std::collections::BTreeSet;
+
 use orch_core::{
     Hash, Name, Timestamp,
-    state::{Token, TokenRole},
+    state::{Token, TokenAction, TokenRole},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -39,6 +41,14 @@ pub struct TokenSummary {
     pub role: TokenRole,
     pub namespace: Option<Name>,
     pub privileged: bool,
+    /// Globs of the only jobs that it reaches; empty for all.
+    #[serde(default)]
+    pub jobs: BTreeSet<String>,
+    /// All that it may do; empty for all that its role may.
+    #[serde(default)]
+    pub actions: BTreeSet<TokenAction>,
+    #[serde(default)]
+    pub show_env: bool,
     pub created: Timestamp,
     pub expires: Option<Timestamp>,
     pub secret_hash: Hash,
@@ -58,6 +68,9 @@ impl TokenSummary {
             role: token.grant.role,
             namespace: token.grant.namespace.clone(),
             privileged: token.grant.privileged,
+            jobs: token.grant.jobs.clone(),
+            actions: token.grant.actions.clone(),
+            show_env: token.grant.show_env,
             created: token.created,
             expires: token.expires,
             secret_hash: token.secret_hash,

@@ -111,7 +111,7 @@ impl SubmitJob {
 
 impl From<SubmitJob> for orch_core::Command {
     fn from(SubmitJob { spec, again, if_version, if_finished, after }: SubmitJob) -> Self {
-        Self::SubmitJob { spec, again, if_version, if_finished, after }
+        Self::SubmitJob { spec, again, if_version, if_finished, after, screened: false }
     }
 }
 

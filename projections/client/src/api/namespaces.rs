@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NamespaceList {
-    /// Those that have grants or jobs.
+    /// Those that have grants, tokens or jobs.
     pub namespaces: Vec<NamespaceSummary>,
     /// On all pages.
     pub total: usize,
@@ -17,12 +17,16 @@ pub struct NamespaceList {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NamespaceSummary {
     pub name: Name,
+    /// The user and the group as which its unprivileged tasks run.
+    pub user_id: u32,
     /// Beside the default queue.
     pub queues: BTreeSet<Name>,
     pub max_priority: u8,
     pub host_volumes: BTreeSet<Name>,
     /// The keys of taints, or `*`.
     pub tolerations: BTreeSet<String>,
+    /// Beside its own.
+    pub users: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

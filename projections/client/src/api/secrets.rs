@@ -12,6 +12,16 @@ pub struct SecretQuery {
     pub namespace: Name,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DeleteSecretQuery {
+    #[serde(default = "super::default_namespace")]
+    pub namespace: Name,
+    /// Delete it even if a job that has not finished uses it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub force: bool,
+}
+
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SecretValue {

@@ -48,8 +48,9 @@ impl Client {
         &self,
         namespace: &Name,
         name: &Name,
+        force: bool,
     ) -> Result<Accepted, ClientError> {
-        let query = SecretQuery { namespace: namespace.clone() };
+        let query = DeleteSecretQuery { namespace: namespace.clone(), force };
         self.post(with_query(&path("secrets", name, "/delete"), &query), Bytes::new()).await
     }
 

@@ -35,6 +35,7 @@ use crate::{
     transport::{Body, Transport},
 };
 
+const MAX_REFUSAL_BYTES: u64 = 4 << 20;
 /// How long a command is repeated before its failure is reported.
 const RETRY_TIME: Duration = Duration::from_secs(15);
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(20);
@@ -182,7 +183,7 @@ impl Client {
         if head.status.is_success() || head.status == StatusCode::SWITCHING_PROTOCOLS {
             return Ok((head, body));
         }
-        let bytes = body.bytes().await?;
+        let bytes = body.bytes_up_to(MAX_REFUSAL_BYTES).await?;
         Err(match serde_json::from_slice::<ErrorBody>(&bytes) {
             Ok(body) => body.error.into(),
             Err(_) => {

@@ -7,12 +7,10 @@ use std::{
 };
 
 use orch_core::{Name, Report, Request};
-use tokio::{
-    sync::{Semaphore, mpsc},
-    time::timeout,
-};
+use tokio::{sync::mpsc, time::timeout};
 
 use crate::{
+    fair_queue::FairQueue,
     node::{Inbox, LeaseReply, Message, Node, Reply},
     peers::{
         Cluster, Peer, unexpected,
@@ -32,16 +30,30 @@ pub(super) async fn forward(
     inbox: &mut Inbox,
 ) -> Infallible {
     tokio::select! {
-        never = forward_queue(node, cluster, &mut inbox.users, &cluster.command_slots) => never,
-        never = forward_queue(node, cluster, &mut inbox.agents, &cluster.hello_slots) => never,
+        never = forward_commands(node, cluster, &inbox.users) => never,
+        never = forward_agents(node, cluster, &mut inbox.agents) => never,
     }
 }
 
-async fn forward_queue(
+/// A command leaves the queue only once it can be sent, so that namespaces keep their turns.
+async fn forward_commands(
+    node: &Arc<Node>,
+    cluster: &Arc<Cluster>,
+    queue: &FairQueue<Message>,
+) -> Infallible {
+    loop {
+        let slot = cluster.command_slots.clone().acquire_owned().await;
+        if let Message::Command(request, reply) = queue.pop().await {
+            let forwarded = forward_one(node.clone(), cluster.clone(), request, None, reply);
+            tokio::spawn(async move { (forwarded.await, slot).0 });
+        }
+    }
+}
+
+async fn forward_agents(
     node: &Arc<Node>,
     cluster: &Arc<Cluster>,
     queue: &mut mpsc::Receiver<Message>,
-    slots: &Arc<Semaphore>,
 ) -> Infallible {
     let mut messages = Vec::new();
     loop {
@@ -61,7 +73,7 @@ async fn forward_queue(
                     continue;
                 }
             };
-            let slot = slots.clone().acquire_owned().await;
+            let slot = cluster.hello_slots.clone().acquire_owned().await;
             let forwarded = forward_one(node.clone(), cluster.clone(), request, opened, reply);
             tokio::spawn(async move { (forwarded.await, slot).0 });
         }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use axum::http::Uri;
 use orch_core::{
     Actor, Command, Name, Refusal, RefusalKind, WatchAction, WatchSpec,
-    state::{Grant, Holder, TokenRole},
+    spec::JobSpec,
+    state::{Grant, Holder, TokenAction, TokenRole},
 };
 
 /// Who may call a route.
@@ -29,6 +30,29 @@ pub(super) enum Callers {
     Hosts,
 }
 
+/// What a narrowed token must have kept, to call a route.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Needs {
+    /// None for a route that only shows jobs and hosts.
+    pub action: Option<TokenAction>,
+    pub scope: Scope,
+}
+
+/// What a route reaches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Scope {
+    /// No job, so that any token may call it whose role may.
+    Nothing,
+    /// The job in its path.
+    NamedJob,
+    /// Only the token's jobs: the handler sees to that.
+    OwnJobs,
+    #[default]
+    AllJobs,
+    /// The log as it is stored, from which nothing can be hidden.
+    RawLog,
+}
+
 #[derive(Clone, Debug)]
 pub(super) enum Identity {
     /// Whoever may write to the socket.
@@ -47,7 +71,7 @@ impl Identity {
 
     /// None for a host.
     fn grant(&self) -> Option<&Grant> {
-        const ALL: &Grant = &Grant { role: TokenRole::Admin, namespace: None, privileged: false };
+        const ALL: &Grant = &Grant::of(TokenRole::Admin);
         match self {
             Identity::Owner(_) => Some(ALL),
             Identity::Bearer(Holder::Token(token)) => Some(&token.grant),
@@ -71,23 +95,69 @@ impl Identity {
         }
     }
 
+    /// `named` is the `{name}` in the route's path.
+    pub(super) fn check_needs(&self, needs: Needs, named: Option<&Name>) -> Result<(), Refusal> {
+        let Some(grant) = self.grant().filter(|_| needs.scope != Scope::Nothing) else {
+            return Ok(());
+        };
+        let is_given = needs.action.is_some_and(|action| grant.actions.contains(&action));
+        match (needs.action, needs.scope, named) {
+            (Some(action), ..) if !grant.allows(action) => {
+                Err(self.may_not(&format!("do this without the action {action}")))
+            }
+            (None, ..) if !grant.sees_jobs() => Err(self.may_not("see jobs and hosts")),
+            (_, Scope::RawLog, _) if grant.is_narrowed() || !grant.sees_env() => {
+                Err(self.may_not("read raw records; that takes --show-env, and no narrowing"))
+            }
+            (_, Scope::NamedJob, Some(job)) => self.check_job(job),
+            // Secrets belong to no job, so such a token has them only if it was given them.
+            (Some(TokenAction::Secrets), ..) if is_given => Ok(()),
+            (_, Scope::AllJobs, _) if !grant.jobs.is_empty() => {
+                Err(self.may_not("do what may reach other jobs"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_job(&self, job: &Name) -> Result<(), Refusal> {
+        match self.job_filter()(job) {
+            true => Ok(()),
+            false => Err(self.may_not(&format!("reach the job {job}"))),
+        }
+    }
+
+    /// Says by a job's name whether the caller reaches it.
+    pub(super) fn job_filter(&self) -> impl Fn(&str) -> bool + use<> {
+        let filter = self.grant().map(Grant::job_filter);
+        move |job| filter.as_ref().is_some_and(|reaches| reaches(job))
+    }
+
+    pub(super) fn is_held_to_jobs(&self) -> bool {
+        self.grant().is_some_and(|grant| !grant.jobs.is_empty())
+    }
+
+    /// Makes a spec what the caller may see of it.
+    pub(super) fn conceal(&self, spec: &mut Arc<JobSpec>) {
+        if !self.grant().is_some_and(Grant::sees_env) {
+            Arc::make_mut(spec).hide_values();
+        }
+    }
+
     /// Whether the caller's own tasks could run as root.
     pub(super) fn may_run_privileged(&self) -> bool {
         self.grant().is_some_and(|grant| grant.role == TokenRole::Admin || grant.privileged)
     }
 
     pub(super) fn may_not(&self, what: &str) -> Refusal {
-        let who = match self.grant() {
-            Some(Grant { role, namespace: Some(namespace), .. }) => {
-                format!("a token of the role {role} in the namespace {namespace}")
-            }
-            Some(Grant { role, .. }) => format!("a token of the role {role}"),
-            None => "a host's credential".into(),
-        };
+        let who = self.grant().map_or("a host's credential".into(), |grant| {
+            let narrowed = if grant.is_narrowed() { "narrowed " } else { "" };
+            let within = grant.namespace.as_ref().map(|it| format!(" in the namespace {it}"));
+            format!("a {narrowed}token of the role {}{}", grant.role, within.unwrap_or_default())
+        });
         Refusal::new(RefusalKind::Forbidden, format!("{who} may not {what}"))
     }
 
-    fn namespace(&self) -> Option<&Name> {
+    pub(super) fn namespace(&self) -> Option<&Name> {
         self.grant()?.namespace.as_ref()
     }
 
@@ -141,6 +211,10 @@ impl Identity {
             (Some((TokenRole::Agent, _)), Command::AdmitHost { .. }) => {}
             (Some((TokenRole::Deploy, privileged)), Command::SubmitJob { spec, .. }) => {
                 self.check_namespace(&spec.namespace)?;
+                self.check_job(&spec.name)?;
+                if self.is_held_to_jobs() && !spec.scheduling.replaces.is_empty() {
+                    return Err(self.may_not("submit a job that replaces others"));
+                }
                 Arc::make_mut(spec).unprivileged |= !privileged;
             }
             (

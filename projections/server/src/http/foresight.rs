@@ -18,10 +18,11 @@ use orch_projections::{Consequences, FieldChange, Preview, Supposition};
 
 use super::{
     Shared,
+    access::Identity,
     extract::{Answer, Body, Caller, Params},
     pools::on_a_fork,
 };
-use crate::why;
+use crate::{screening::screen, why};
 
 const MAX_LISTED_CHANGES: usize = 5000;
 const NOT_REACHED: &str = "its turn was not reached";
@@ -29,12 +30,14 @@ const NOT_REACHED: &str = "its turn was not reached";
 pub(super) async fn plan(
     node: Shared,
     caller: Caller,
+    identity: Identity,
     Params(query): Params<PlanQuery>,
     Body(submission): Body<SubmitJob>,
 ) -> Answer<Json<Plan>> {
     // As it would be submitted: held to the token's namespace, and unprivileged if the token is.
-    let submit = caller.request(submission.into())?;
+    let mut submit = caller.request(submission.into())?;
     on_a_fork(move || {
+        screen(&node, &mut submit.command)?;
         let Command::SubmitJob { spec, .. } = &submit.command else {
             unreachable!("a permitted command keeps its kind")
         };
@@ -43,8 +46,12 @@ pub(super) async fn plan(
         let preview =
             Preview::of(state, &node.settings, state.time(), spec, submit.command.clone())?;
         let stops = preview.stops.into_iter().map(stop);
+        let reaches = identity.job_filter();
+        let is_shown = |change: &PlannedChange| {
+            query.namespace.iter().all(|own| *own == change.namespace) && reaches(&change.job)
+        };
         let (changes, totals) =
-            listed(stops.chain(preview.starts.into_iter().map(start)), query.namespace.as_ref());
+            listed(stops.chain(preview.starts.into_iter().map(start)), is_shown);
         Ok(Json(Plan {
             job: spec.key(),
             version: preview.version,
@@ -89,7 +96,7 @@ pub(super) async fn what_if(node: Shared, Body(asked): Body<WhatIf>) -> Answer<J
             )
         });
         let (changes, totals) =
-            listed(as_moves(lost.chain(stops.into_iter().map(stop)), starts), None);
+            listed(as_moves(lost.chain(stops.into_iter().map(stop)), starts), |_| true);
         let waiting = waits.into_iter().map(|(JobKey { namespace, name: job }, wait)| {
             NewlyWaiting { namespace, job, waiting: why::waiting(wait, NOT_REACHED) }
         });
@@ -217,16 +224,15 @@ fn as_moves(
     stops.collect::<Vec<_>>().into_iter().chain(starts.into_values())
 }
 
-/// Those of other namespaces are only counted.
+/// Those that the caller may not see are only counted.
 fn listed(
     all: impl Iterator<Item = PlannedChange>,
-    namespace: Option<&Name>,
+    is_shown: impl Fn(&PlannedChange) -> bool,
 ) -> (Vec<PlannedChange>, BTreeMap<PlannedAction, usize>) {
     let (mut changes, mut totals) = (Vec::new(), BTreeMap::new());
     for change in all {
         *totals.entry(change.action).or_default() += 1;
-        if changes.len() < MAX_LISTED_CHANGES && namespace.is_none_or(|it| *it == change.namespace)
-        {
+        if changes.len() < MAX_LISTED_CHANGES && is_shown(&change) {
             changes.push(change);
         }
     }

@@ -22,8 +22,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Origin,
-    access::{Callers, Identity},
-    extract::Answer,
+    access::{Callers, Identity, Needs, Scope},
+    extract::{Answer, Named},
+    pools,
 };
 use crate::{clock, node::Node, refusals::unavailable, witnesses};
 
@@ -202,8 +203,9 @@ fn cut_off(body: Body, validity: Validity) -> Body {
 }
 
 pub(super) async fn authorize(
-    State(callers): State<Callers>,
+    State((callers, needs)): State<(Callers, Needs)>,
     identity: Identity,
+    named: Answer<Named>,
     mut request: Request,
     next: Next,
 ) -> Answer<Response> {
@@ -211,8 +213,10 @@ pub(super) async fn authorize(
         let route = format!("call {} {}", request.method(), request.uri().path());
         return Err(identity.may_not(&route).into());
     }
+    let named = if needs.scope == Scope::NamedJob { Some(named?.0) } else { None };
+    identity.check_needs(needs, named.as_ref())?;
     if matches!(callers, Callers::NamespaceReaders | Callers::Deployers) {
         identity.hold_to_namespace(request.uri_mut())?;
     }
-    Ok(next.run(request).await)
+    Ok(pools::on_behalf_of(identity.namespace().cloned(), next.run(request)).await)
 }

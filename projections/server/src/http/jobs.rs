@@ -9,16 +9,18 @@ use axum::{
 use orch_client::api::{
     Accepted, DetailQuery, JobDetail, MAX_PAGE_INSTANCES, StopQuery, SubmitJob,
 };
-use orch_core::{Command, JobKey, Outcome, Refusal, RefusalKind, limits::MAX_RULES};
+use orch_core::{
+    Command, JobKey, Outcome, Refusal, RefusalKind, Request, inputs::Plaintext, limits::MAX_RULES,
+};
 use tokio::time::{Instant, sleep};
 
 use super::{
     Shared,
     extract::{Answer, Body, Caller, Named, Params, invalid},
     lookup::{accepted, retired},
-    off_thread, tasks,
+    off_thread, secrets, tasks,
 };
-use crate::{node::Node, records, why};
+use crate::{node::Node, records, screening::screen, why};
 
 /// How long the log gets to resume once its reserve is released.
 const RESERVE_PATIENCE: Duration = Duration::from_secs(5);
@@ -30,13 +32,32 @@ pub(super) async fn submit(
     Body(submission): Body<SubmitJob>,
 ) -> Answer<Json<Accepted>> {
     let (key, named) = (submission.spec.key(), submission.spec.life.depends_on.clone());
-    let request = caller.request(submission.into())?;
+    let (mut request, screener) = (caller.request(submission.into())?, node.clone());
+    let (mut request, credentials) = off_thread(move || {
+        screen(&screener, &mut request.command).map(|credentials| (request, credentials))
+    })
+    .await?;
+    if let Command::SubmitJob { screened, .. } = &mut request.command {
+        *screened = true;
+    }
     if records::is_done_already(&node, &request.command)? {
         return Ok(accepted(&node, &key, Outcome { seq: None }));
     }
     let dependencies = || named.iter().take(MAX_RULES).map(|name| key.sibling(name));
     records::restore(&node, dependencies().chain([key.clone()]).collect()).await?;
-    let outcome = node.command(request).await?;
+    let outcome = match node.command(request.clone()).await {
+        Err(refusal) if refusal == Refusal::lacks_credentials() => {
+            for (name, value) in credentials {
+                let set = |new| {
+                    Ok(Request { command: Command::SetSecret(new), key: None, ..request.clone() })
+                };
+                secrets::store(&node, (&key.namespace, &name), &Plaintext(value.into()), set)
+                    .await?;
+            }
+            node.command(request).await?
+        }
+        outcome => outcome?,
+    };
     // A template's run may have retired meanwhile.
     let _ = records::restore(&node, dependencies().collect()).await;
     Ok(accepted(&node, &key, outcome))
@@ -64,8 +85,8 @@ pub(super) async fn stop(
     Ok(accepted(&node, &job, outcome))
 }
 
-/// Spends the log's reserve on a stop, since the job may be what fills the disk.
-async fn even_on_a_full_disk(node: &Node, stop: orch_core::Request) -> Result<Outcome, Refusal> {
+/// Spends the log's reserve on a command, since what it ends may be what fills the disk.
+pub(super) async fn even_on_a_full_disk(node: &Node, stop: Request) -> Result<Outcome, Refusal> {
     let mut deadline = None;
     loop {
         let refusal = match node.command(stop.clone()).await {

@@ -14,6 +14,7 @@ use orch_projections::{FieldChange, Move, Rebalance};
 
 use super::{
     Shared,
+    access::Identity,
     extract::{Answer, Body, Caller, Named, Params, invalid},
     foresight::difference,
     lookup, off_thread,
@@ -51,6 +52,7 @@ fn absent(node: &Node, key: &JobKey) -> Refusal {
 
 pub(super) async fn history(
     node: Shared,
+    identity: Identity,
     Named(name): Named,
     Params(JobQuery { namespace }): Params<JobQuery>,
 ) -> Answer<Json<JobHistory>> {
@@ -58,8 +60,10 @@ pub(super) async fn history(
     off_thread(move || {
         let state = &lookup::last_seen(&node, &key, None)?.0.state;
         let job = state.job(&key).ok_or_else(|| Refusal::no_such_job(&key))?;
-        let versions = job.versions.iter().enumerate().rev();
-        let versions = versions.map(|(at, it)| version(state, job, it, &job.versions[..at]));
+        let mut shown = job.versions.clone();
+        shown.iter_mut().for_each(|version| identity.conceal(&mut version.spec));
+        let versions = shown.iter().enumerate().rev();
+        let versions = versions.map(|(at, it)| version(state, job, it, &shown[..at]));
         Ok(Json(JobHistory { versions: versions.collect(), job: key }))
     })
     .await

@@ -8,13 +8,12 @@ use orch_core::Name;
 use rustix::process::{Resource, getrlimit};
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream, lookup_host},
-    sync::Semaphore,
     time::{Instant, sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::{Origin, serve_connection};
+use super::{Origin, places::Places, serve_connection};
 use crate::{
     ClusterKey,
     tls::{Certificates, OwnCertificate},
@@ -22,6 +21,7 @@ use crate::{
 
 const BACKLOG: u32 = 4096;
 const MAX_CONNECTIONS: u64 = 65_536;
+const MAX_PEER_CONNECTIONS: usize = 2048;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Certificates kept, one for each of this machine's addresses that clients have come to.
 const MAX_CERTIFICATES: usize = 64;
@@ -32,6 +32,8 @@ pub struct ListenConfig {
     pub address: Address,
     /// Shown to clients other than orch's own.
     pub certificate: Option<OwnCertificate>,
+    /// From one IP address, in place of the default.
+    pub max_peer_connections: Option<usize>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -45,6 +47,7 @@ pub enum ListenError {
 pub(crate) struct Listener {
     listener: TcpListener,
     certificates: Certificates,
+    max_peer_connections: Option<usize>,
 }
 
 impl Listener {
@@ -53,7 +56,7 @@ impl Listener {
         key: &ClusterKey,
         server: &Name,
     ) -> Result<Listener, ListenError> {
-        let ListenConfig { address, certificate } = config;
+        let ListenConfig { address, certificate, max_peer_connections } = config;
         let uname = rustix::system::uname();
         let names = [&address.host, server.as_str(), &uname.nodename().to_string_lossy()];
         let certificates = Certificates::new(key, &names, certificate.as_ref())
@@ -68,7 +71,7 @@ impl Listener {
             socket.listen(BACKLOG)
         };
         let listener = bind.await.map_err(|cause| ListenError::Bind(address.clone(), cause))?;
-        Ok(Listener { listener, certificates })
+        Ok(Listener { listener, certificates, max_peer_connections: *max_peer_connections })
     }
 
     /// Without a listener it does nothing, for ever.
@@ -80,11 +83,12 @@ impl Listener {
         let Some(this) = listener else { return std::future::pending().await };
         // The rest is for the log's files and the socket, which must work during a flood.
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let limit = MAX_CONNECTIONS.min(files / 4 * 3);
-        let places = Arc::new(Semaphore::new(limit as usize));
+        let limit = MAX_CONNECTIONS.min(files / 4 * 3) as usize;
+        let per_peer = this.max_peer_connections.unwrap_or(MAX_PEER_CONNECTIONS.min(limit / 4 * 3));
+        let places = Places::new(limit, per_peer);
         let (mut acceptors, mut next_warning) = (HashMap::new(), Instant::now());
         loop {
-            let (stream, acceptor) = match this.accept(&mut acceptors).await {
+            let (stream, peer, acceptor) = match this.accept(&mut acceptors).await {
                 Ok(accepted) => accepted,
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
@@ -92,12 +96,15 @@ impl Listener {
                     continue;
                 }
             };
-            let Ok(place) = places.clone().try_acquire_owned() else {
-                if Instant::now() >= next_warning {
-                    next_warning = Instant::now() + WARN_EVERY;
-                    tracing::warn!("refusing connections past {limit}; `ulimit -n` is {files}");
+            let place = match places.take(peer) {
+                Ok(place) => place,
+                Err(limit) => {
+                    if Instant::now() >= next_warning {
+                        next_warning = Instant::now() + WARN_EVERY;
+                        tracing::warn!("refusing connections {limit}");
+                    }
+                    continue;
                 }
-                continue;
             };
             let (routes, close) = (routes.clone(), close.clone());
             tokio::spawn(async move {
@@ -116,14 +123,14 @@ impl Listener {
     async fn accept(
         &self,
         acceptors: &mut HashMap<IpAddr, TlsAcceptor>,
-    ) -> io::Result<(TcpStream, TlsAcceptor)> {
-        let (stream, _) = self.listener.accept().await?;
+    ) -> io::Result<(TcpStream, IpAddr, TlsAcceptor)> {
+        let (stream, peer) = self.listener.accept().await?;
         tune(&stream)?;
         let address = stream.local_addr()?.ip();
         if acceptors.len() > MAX_CERTIFICATES {
             acceptors.clear();
         }
         let made = acceptors.entry(address).or_insert_with(|| self.certificates.acceptor(address));
-        Ok((stream, made.clone()))
+        Ok((stream, peer.ip(), made.clone()))
     }
 }

@@ -18,6 +18,7 @@ mod openapi;
 pub(crate) mod page;
 mod paging;
 mod past;
+mod places;
 mod pools;
 pub(crate) mod routes;
 mod scheduling;
@@ -49,10 +50,7 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use orch_core::{Actor, Refusal, RefusalKind};
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    sync::OwnedSemaphorePermit,
-};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
 use self::pools::off_thread;
@@ -69,13 +67,14 @@ enum Origin {
     Socket(Actor),
     /// Holds one of the listener's places.
     Network {
-        _place: Arc<OwnedSemaphorePermit>,
+        _place: Arc<places::Place>,
     },
 }
 
 pub(crate) fn routes(node: Arc<Node>) -> Router {
     let router = routes::table().into_iter().fold(Router::new(), |router, route| {
-        let guard = from_fn_with_state(route.operation.callers, gate::authorize);
+        let guard =
+            from_fn_with_state((route.operation.callers, route.operation.needs), gate::authorize);
         router.route(route.operation.path, route.handler.route_layer(guard))
     });
     router

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use axum::Json;
 use orch_client::api::{Accepted, NamespaceList, NamespaceQuery, NamespaceSummary};
-use orch_core::{Command, GrantChange, NamespaceGrants};
+use orch_core::{Command, GrantChange, NamespaceGrants, user_id_of};
 
 use super::{
     Shared,
@@ -18,14 +18,24 @@ pub(super) async fn list(
 ) -> Answer<Json<NamespaceList>> {
     off_thread(move || {
         let state = &node.committed().state;
-        let all =
-            || state.jobs().map(|job| &job.key.namespace).chain(state.namespaces_with_grants());
+        let of_tokens = state.access().tokens().flat_map(|token| &token.grant.namespace);
+        let of_jobs = state.jobs().map(|job| &job.key.namespace);
+        let all = || of_jobs.chain(of_tokens).chain(state.namespaces_with_grants());
         let names: BTreeSet<_> =
             namespace.as_ref().map_or_else(|| all().collect(), |it| [it].into());
         let page = paging.page(names, |name| {
-            let NamespaceGrants { queues, max_priority, host_volumes, tolerations } =
+            let NamespaceGrants { queues, max_priority, host_volumes, tolerations, users } =
                 state.grants_of(name).clone();
-            NamespaceSummary { name: name.clone(), queues, max_priority, host_volumes, tolerations }
+            let (name, user_id) = (name.clone(), user_id_of(name));
+            NamespaceSummary {
+                name,
+                user_id,
+                queues,
+                max_priority,
+                host_volumes,
+                tolerations,
+                users,
+            }
         });
         Ok(Json(NamespaceList { namespaces: page.items, total: page.total }))
     })

@@ -12,9 +12,13 @@ use axum::{
     routing::{MethodFilter, MethodRouter, on},
 };
 use orch_client::api::*;
+use orch_core::state::TokenAction::{self, Discovery, Exec, Logs, Metrics, Order, Secrets, Submit};
 
 use super::{
-    access::Callers::{self, *},
+    access::{
+        Callers::{self, *},
+        Needs, Scope,
+    },
     agents, exec, foresight, hosts, inventory, jobs, life, metrics, namespaces,
     openapi::{self, Input, Inputs, Operation, outputs::*},
     past, scheduling, secrets, services, status, store, streams, submissions, tasks, tokens,
@@ -40,17 +44,26 @@ fn of_server() -> Vec<Route> {
         get("/v1/ping", Everyone, status::ping).gives(NOTHING, "Whether a leader is in reach"),
         get("/v1/health", Everyone, metrics::health).gives(NOTHING, "Whether the server runs"),
         get("/v1/ready", Everyone, metrics::ready).gives(NOTHING, "Whether it can take commands"),
-        get("/metrics", LogReaders, metrics::scrape).gives(TEXT, "Metrics for Prometheus"),
+        get("/metrics", LogReaders, metrics::scrape)
+            .needs(Metrics)
+            .gives(TEXT, "Metrics for Prometheus"),
         get("/v1/openapi.json", Everyone, document)
             .gives(json::<serde_json::Value>(), "This document"),
         get("/v1/ca", Everyone, tokens::authority).gives(json::<Authority>(), "The cluster's CA"),
         get("/v1/namespace", NamespaceReaders, tokens::namespace)
+            .reaches(Scope::Nothing)
             .gives(json::<JobQuery>(), "The namespace of a request that names none"),
         get("/v1/status", NamespaceReaders, status::status)
+            .reaches(Scope::OwnJobs)
             .gives(json::<Status>(), "Jobs and hosts"),
-        get("/v1/events", NamespaceReaders, streams::events).gives(EVENTS, "Read or follow events"),
-        get("/v1/records", LogReaders, streams::records).gives(RECORDS, "The log as it is stored"),
+        get("/v1/events", NamespaceReaders, streams::events)
+            .reaches(Scope::OwnJobs)
+            .gives(EVENTS, "Read or follow events"),
+        get("/v1/records", LogReaders, streams::records)
+            .reaches(Scope::RawLog)
+            .gives(RECORDS, "The log as it is stored"),
         get("/v1/store/base", LogReaders, store::base)
+            .reaches(Scope::RawLog)
             .gives(BYTES, "The snapshot before the oldest record; empty if the log is whole"),
         get("/v1/store/secrets", Admins, store::secrets)
             .gives(json::<SealedSecrets>(), "The secrets' ciphertext, for a backup"),
@@ -61,24 +74,36 @@ fn of_server() -> Vec<Route> {
 
 fn of_jobs() -> Vec<Route> {
     vec![
-        post("/v1/jobs", Deployers, jobs::submit).gives(json::<Accepted>(), "Submit a job"),
-        post("/v1/submissions/check", Deployers, submissions::check).gives(
-            json::<SubmissionOrder>(),
-            "The order in which to submit several jobs, if all would be taken; appends nothing",
-        ),
+        post("/v1/jobs", Deployers, jobs::submit)
+            .needs(Submit)
+            .reaches(Scope::OwnJobs)
+            .gives(json::<Accepted>(), "Submit a job"),
+        post("/v1/submissions/check", Deployers, submissions::check)
+            .needs(Submit)
+            .reaches(Scope::OwnJobs)
+            .gives(
+                json::<SubmissionOrder>(),
+                "The order in which to submit several jobs, if all would be taken; appends nothing",
+            ),
         get("/v1/jobs/{name}", NamespaceReaders, jobs::detail)
             .gives(json::<JobDetail>(), "A job, with a page of its instances"),
         get("/v1/jobs/{name}/watch", NamespaceReaders, streams::watch_job)
             .gives(lines::<JobSummary>(), "A job now and after each change, until it is purged"),
         get("/v1/jobs/{name}/output", NamespaceReaders, tasks::output)
+            .needs(Logs)
             .gives(TASK_OUTPUT, "Up to 256 KiB of a task's output"),
         post("/v1/jobs/{name}/stop", Deployers, jobs::stop)
+            .needs(Order)
             .gives(json::<Accepted>(), "Stop or purge a job"),
         post("/v1/jobs/{name}/dispatch", Deployers, watches::dispatch)
+            .needs(Order)
             .gives(json::<Dispatched>(), "Start a run of a parameterized job"),
         get("/v1/watches", NamespaceReaders, watches::list).gives(json::<WatchList>(), "Watches"),
-        post("/v1/watches", Deployers, watches::add).gives(json::<Accepted>(), "Add a watch"),
+        post("/v1/watches", Deployers, watches::add)
+            .needs(Submit)
+            .gives(json::<Accepted>(), "Add a watch"),
         post("/v1/watches/{name}/remove", Deployers, watches::remove)
+            .needs(Submit)
             .gives(json::<Accepted>(), "Remove a watch"),
     ]
 }
@@ -119,7 +144,7 @@ fn of_hosts() -> Vec<Route> {
 
 fn of_scheduling() -> Vec<Route> {
     vec![
-        post("/v1/jobs/{name}/order", Deployers, life::order).gives(
+        post("/v1/jobs/{name}/order", Deployers, life::order).needs(Order).gives(
             json::<Accepted>(),
             "Restart, suspend, resume, complete, scale, promote or revert",
         ),
@@ -128,6 +153,8 @@ fn of_scheduling() -> Vec<Route> {
         get("/v1/jobs/{name}/why", NamespaceReaders, scheduling::why)
             .gives(json::<Why>(), "Why a job's instances are where they are, or wait"),
         post("/v1/plan", Deployers, foresight::plan)
+            .needs(Submit)
+            .reaches(Scope::OwnJobs)
             .gives(json::<Plan>(), "What a submission would change; appends nothing"),
         post("/v1/whatif", LogReaders, foresight::what_if)
             .gives(json::<Forecast>(), "What some changes would lead to; appends nothing"),
@@ -149,30 +176,42 @@ fn of_scheduling() -> Vec<Route> {
 fn of_tasks() -> Vec<Route> {
     vec![
         get("/v1/secrets", NamespaceReaders, secrets::list)
+            .needs(Secrets)
             .gives(json::<SecretList>(), "Secrets, without their values"),
         post("/v1/secrets/{name}", Deployers, secrets::set)
+            .needs(Secrets)
             .gives(json::<Accepted>(), "Set a secret"),
         post("/v1/secrets/{name}/delete", Deployers, secrets::delete)
+            .needs(Secrets)
             .gives(json::<Accepted>(), "Delete a secret"),
         get("/v1/volumes", NamespaceReaders, volumes::list)
             .gives(json::<VolumeList>(), "The volumes that jobs have claimed"),
         post("/v1/volumes", Deployers, volumes::create)
+            .needs(Order)
             .gives(json::<Accepted>(), "Let a job start on a new, empty volume"),
         post("/v1/volumes/{name}/rename", Deployers, volumes::rename)
+            .needs(Order)
             .gives(json::<Accepted>(), "Rename the volume with this ID, or all with this name"),
         post("/v1/volumes/{name}/delete", Deployers, volumes::delete)
+            .needs(Order)
             .gives(json::<Accepted>(), "Delete the volume with this ID, or all with this name"),
         get("/v1/services", NamespaceReaders, services::list)
+            .needs(Discovery)
             .gives(json::<Vec<NamespaceServices>>(), "Services, as Nomad lists them"),
         get("/v1/service/{name}", NamespaceReaders, services::instances)
+            .needs(Discovery)
             .gives(page::<Registration>(), "A service's healthy instances, as Nomad lists them"),
         get("/v1/event/stream", NamespaceReaders, services::events)
+            .needs(Discovery)
             .gives(NOMAD_EVENTS, "Follow services, as in Nomad"),
-        get("/v1/jobs/{name}/output/start", NamespaceReaders, tasks::output_start).gives(
-            json::<OutputOffset>(),
-            "Where a task's last lines, or those since a time, begin",
-        ),
+        get("/v1/jobs/{name}/output/start", NamespaceReaders, tasks::output_start)
+            .needs(Logs)
+            .gives(
+                json::<OutputOffset>(),
+                "Where a task's last lines, or those since a time, begin",
+            ),
         get("/v1/jobs/{name}/exec", Deployers, exec::open)
+            .needs(Exec)
             .gives(UPGRADE, "Run a command beside a task, with `Upgrade: orch-exec/1`"),
     ]
 }
@@ -230,8 +269,26 @@ impl Undescribed {
         handler: MethodRouter<Arc<Node>>,
         takes: fn(&mut Inputs),
     ) -> Self {
-        let operation = Operation { method, path, callers, takes, summary: "", gives: NOTHING };
+        let scope = match callers {
+            Everyone => Scope::Nothing,
+            Readers => Scope::OwnJobs,
+            _ if path.starts_with("/v1/jobs/{name}") => Scope::NamedJob,
+            _ => Scope::AllJobs,
+        };
+        let needs = Needs { action: None, scope };
+        let operation =
+            Operation { method, path, callers, needs, takes, summary: "", gives: NOTHING };
         Undescribed(Route { operation, handler })
+    }
+
+    fn needs(mut self, action: TokenAction) -> Self {
+        self.0.operation.needs.action = Some(action);
+        self
+    }
+
+    fn reaches(mut self, scope: Scope) -> Self {
+        self.0.operation.needs.scope = scope;
+        self
     }
 
     fn gives(self, gives: Output, summary: &'static str) -> Route {

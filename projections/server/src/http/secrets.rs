@@ -1,14 +1,22 @@
 //! No route gives a secret's value back.
 
+use std::{collections::BTreeSet, sync::Arc};
+
 use axum::Json;
-use orch_client::api::{Accepted, SecretList, SecretQuery, SecretSummary, SecretValue};
+use orch_client::api::{
+    Accepted, DeleteSecretQuery, SecretList, SecretQuery, SecretSummary, SecretValue,
+};
 use orch_core::{
-    Command, Fact, Hash, Refusal, RefusalKind, SecretSet, Seq, format_bytes, inputs::Plaintext,
+    Command, Fact, Hash, Name, Refusal, RefusalKind, Request, SecretSet, Seq, State, format_bytes,
+    inputs::Plaintext,
+    spec::{JobSpec, credentials},
+    state::Job,
 };
 
 use super::{
     Shared,
     extract::{Answer, Body, Caller, Named, Params, invalid},
+    off_thread,
     paging::Paging,
 };
 use crate::{node::Node, random, store};
@@ -22,7 +30,7 @@ pub(super) async fn list(
     Params(query): Params<SecretQuery>,
 ) -> Json<SecretList> {
     let fold = node.committed();
-    let secrets = fold.state.secrets().filter(|it| it.current.namespace == query.namespace);
+    let secrets = fold.state.secrets_of(&query.namespace);
     let page = paging.page(secrets, SecretSummary::of);
     Json(SecretList { secrets: page.items, total: page.total })
 }
@@ -39,38 +47,53 @@ pub(super) async fn set(
         let most = format_bytes(Plaintext::MAX_BYTES as u64);
         return Err(invalid(format!("a secret can have at most {most}")));
     }
+    if credentials::is_extracted(&name) {
+        return Err(invalid("names like this are for the credentials that orch takes out of jobs"));
+    }
+    let set = |new| caller.request(Command::SetSecret(new));
+    let seq = store(&node, (&namespace, &name), &value, set).await?;
+    Ok(Json(Accepted { seq, job: None }))
+}
+
+/// Gives the event, unless the secret had this value already.
+pub(super) async fn store(
+    node: &Node,
+    (namespace, name): (&Name, &Name),
+    value: &Plaintext,
+    request_for: impl Fn(SecretSet) -> Result<Request, Refusal>,
+) -> Result<Option<Seq>, Refusal> {
     let mut tries = 1;
     loop {
         node.catch_up_for_read().await;
         let state = &node.committed().state;
         let new = SecretSet {
-            version: state.next_secret_version(&namespace, &name),
+            version: state.next_secret_version(namespace, name),
             namespace: namespace.clone(),
             secret: name.clone(),
             stored_as: Hash(random::bytes()),
         };
-        let request = caller.request(Command::SetSecret(new.clone()))?;
+        let request = request_for(new.clone())?;
         // The command differs on each try, so a retry is recognised here and not by the leader.
         if let Some(earlier) = request.stamp().and_then(|stamp| state.request(&stamp.key)) {
-            if !is_retry_of(&node, earlier.seq, &new, &value).await {
+            if !is_retry_of(node, earlier.seq, &new, value).await {
                 let why = "this idempotency key was already used for a different request";
-                return Err(Refusal::new(RefusalKind::Conflict, why).into());
+                return Err(Refusal::new(RefusalKind::Conflict, why));
             }
-            return Ok(Json(Accepted { seq: Some(earlier.seq), job: None }));
+            return Ok(Some(earlier.seq));
         }
-        let old = state.secret(&namespace, &name).map(|secret| &secret.current);
+        let old = state.secret(namespace, name).map(|secret| &secret.current);
         if let Some(old) = old
-            && node.secrets.get(old).await.is_ok_and(|old| old == value)
+            && node.secrets.get(old).await.is_ok_and(|old| old == *value)
         {
-            return Ok(Json(Accepted { seq: None, job: None }));
+            return Ok(None);
         }
-        node.secrets.put(&new, &value).await?;
+        node.secrets.put(&new, value).await?;
         match node.command(request).await {
             Ok(outcome) => {
                 if let Some(old) = old {
                     node.secrets.remove(old.stored_as).await;
                 }
-                return Ok(Json(Accepted { seq: outcome.seq, job: None }));
+                return Ok(outcome.seq);
             }
             Err(refusal) if refusal.kind == RefusalKind::Conflict && tries < MAX_TRIES => {
                 node.secrets.remove(new.stored_as).await;
@@ -81,7 +104,7 @@ pub(super) async fn set(
                 if matches!(refusal.kind, RefusalKind::Conflict | RefusalKind::Invalid) {
                     node.secrets.remove(new.stored_as).await;
                 }
-                return Err(refusal.into());
+                return Err(refusal);
             }
         }
     }
@@ -103,8 +126,13 @@ pub(super) async fn delete(
     node: Shared,
     caller: Caller,
     Named(secret): Named,
-    Params(SecretQuery { namespace }): Params<SecretQuery>,
+    Params(DeleteSecretQuery { namespace, force }): Params<DeleteSecretQuery>,
 ) -> Answer<Json<Accepted>> {
+    if !force {
+        let (node, namespace, secret) = (node.clone(), namespace.clone(), secret.clone());
+        node.catch_up_for_read().await;
+        off_thread(move || check_unused(&node.committed().state, &namespace, &secret)).await?;
+    }
     let stored_as = || Some(node.committed().state.secret(&namespace, &secret)?.current.stored_as);
     let before = stored_as();
     let command = Command::DeleteSecret { namespace: namespace.clone(), secret: secret.clone() };
@@ -114,4 +142,24 @@ pub(super) async fn delete(
         node.secrets.remove(old).await;
     }
     Ok(accepted)
+}
+
+fn check_unused(state: &State, namespace: &Name, secret: &Name) -> Result<(), Refusal> {
+    let reads = |spec: &JobSpec| spec.groups.values().any(|group| group.may_read_secret(secret));
+    let is_user = |job: &&Arc<Job>| {
+        let running = state.attempts_of_job(job).filter(|it| it.is_live()).map(|it| it.version);
+        let versions = BTreeSet::from_iter(running.chain([job.current().number]));
+        versions.into_iter().filter_map(|number| job.version(number)).any(|it| reads(&it.spec))
+    };
+    let jobs =
+        state.jobs().filter(|job| job.key.namespace == *namespace && !job.phase.is_finished());
+    let mut users = jobs.filter(|_| state.secret(namespace, secret).is_some()).filter(is_user);
+    let Some(first) = users.next() else { return Ok(()) };
+    let more = if users.next().is_some() { " and others" } else { "" };
+    let message = format!(
+        "the secret {secret} is used by {}{more}, which could not start again without it; to \
+         delete it all the same, add --force",
+        first.key.name
+    );
+    Err(Refusal::new(RefusalKind::Conflict, message))
 }

@@ -6,6 +6,7 @@ use orch_client::api::{HostSummary, JobSummary, Status, StatusQuery};
 
 use super::{
     Shared,
+    access::Identity,
     extract::{Answer, Params},
     gate::{IsCurrent, out_of_touch},
     off_thread,
@@ -18,6 +19,7 @@ pub(super) async fn ping(Extension(IsCurrent(is_current)): Extension<IsCurrent>)
 
 pub(super) async fn status(
     node: Shared,
+    identity: Identity,
     paging: Paging,
     Params(query): Params<StatusQuery>,
 ) -> Answer<Response> {
@@ -28,7 +30,9 @@ pub(super) async fn status(
         let jobs = state
             .jobs()
             .filter(|job| query.namespace.as_ref().is_none_or(|only| job.key.namespace == *only));
-        let jobs = paging.page(jobs, |job| JobSummary::of(job));
+        let reaches = identity.job_filter();
+        let jobs =
+            paging.page(jobs.filter(|job| reaches(&job.key.name)), |job| JobSummary::of(job));
         let hosts = paging.page(state.hosts(), |host| HostSummary::of(host));
         let status = Status {
             seq: state.last_seq(),

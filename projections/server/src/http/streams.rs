@@ -16,6 +16,7 @@ use serde::Serialize;
 
 use super::{
     Shared,
+    access::Identity,
     extract::{Answer, ApiError, Named, Params, invalid},
     lookup, off_thread,
 };
@@ -86,7 +87,11 @@ fn chunks<T: Send + 'static>(
     })
 }
 
-pub(super) async fn events(node: Shared, Params(query): Params<EventsQuery>) -> Answer<Response> {
+pub(super) async fn events(
+    node: Shared,
+    identity: Identity,
+    Params(query): Params<EventsQuery>,
+) -> Answer<Response> {
     let mut kinds = query.kind.iter().flat_map(|kinds| kinds.split(','));
     if let Some(kind) = kinds.find(|kind| !Fact::KINDS.contains(kind)) {
         return Err(invalid(format!(
@@ -119,7 +124,7 @@ pub(super) async fn events(node: Shared, Params(query): Params<EventsQuery>) -> 
     let (limit, query) = (query.limit.unwrap_or(usize::MAX), Arc::new(query));
     let store = node.store.clone();
     let stretches = chunks(node.0, record, end, query.skip_gaps, move |records| {
-        Stretch::of(&store, records, &query, first_seq)
+        Stretch::of(&store, records, (&query, &identity), first_seq)
     });
     Ok(streamed(LINES, head.next_seq, Body::from_stream(lines_up_to(limit, stretches))))
 }
@@ -142,19 +147,26 @@ impl Stretch {
     fn of(
         store: &RocksLog,
         records: &[StoredRecord],
-        query: &EventsQuery,
+        (query, identity): (&EventsQuery, &Identity),
         first_seq: Seq,
     ) -> Result<Self, Refusal> {
         let last_seq = if let Some(Position::Seq(to)) = query.to { to } else { Seq::MAX };
-        let mut stretch = Stretch::default();
+        let (mut stretch, reaches) = (Stretch::default(), identity.job_filter());
+        let is_shown = |fact: &Fact| {
+            query.matches(fact)
+                && fact.job().map_or(!identity.is_held_to_jobs(), |job| reaches(&job.name))
+        };
         for record in records {
             let (next_seq, time) = (record.head().next_seq, store.date_of(&record.head()));
             let is_late = matches!(query.to, Some(Position::Time(to)) if time > to);
             let is_early = matches!(query.from, Some(Position::Time(from)) if time < from);
             if !is_late && !is_early {
                 let record = record.decode().map_err(storage)?;
-                for (seq, event) in (record.first_seq..).zip(&record.events) {
-                    if (first_seq..=last_seq).contains(&seq) && query.matches(&event.fact) {
+                for (seq, mut event) in (record.first_seq..).zip(record.events) {
+                    if (first_seq..=last_seq).contains(&seq) && is_shown(&event.fact) {
+                        if let Fact::JobSubmitted(submitted) = &mut event.fact {
+                            submitted.spec.iter_mut().for_each(|spec| identity.conceal(spec));
+                        }
                         push_line(&mut stretch.lines, &event.to_json(seq, time));
                         stretch.ends.push(stretch.lines.len());
                     }

@@ -13,6 +13,7 @@ use super::{
     off_thread,
     openapi::{Input, Inputs},
 };
+use crate::screening::screen;
 
 pub(super) async fn check(
     node: Shared,
@@ -22,7 +23,10 @@ pub(super) async fn check(
     node.catch_up_for_read().await;
     off_thread(move || {
         let requests = jobs.into_iter().map(|job| caller.request(job.into()));
-        let requests: Vec<_> = requests.collect::<Result<_, _>>()?;
+        let mut requests: Vec<_> = requests.collect::<Result<_, _>>()?;
+        for request in &mut requests {
+            let _the_rehearsal_names_the_job_at_fault = screen(&node, &mut request.command);
+        }
         let turns = rehearse(&node.committed().state, &node.settings, &requests)?.into_iter();
         let turn = |Turn { position, job, after, stale_for }| SubmissionTurn {
             job,

@@ -40,7 +40,7 @@ pub(super) async fn create(
     caller: Caller,
     Body(token): Body<NewToken>,
 ) -> Answer<Json<Accepted>> {
-    caller.give(&node, Command::CreateToken(token)).await
+    caller.give(&node, Command::CreateToken(Box::new(token))).await
 }
 
 pub(super) async fn revoke(

@@ -53,5 +53,7 @@ pub(super) async fn delete(
     Params(JobQuery { namespace }): Params<JobQuery>,
 ) -> Answer<Json<Accepted>> {
     let order = VolumeOrder::Delete { volume: volume.to_string() };
-    caller.give(&node, Command::OrderVolume { namespace, order }).await
+    let request = caller.request(Command::OrderVolume { namespace, order })?;
+    let outcome = super::jobs::even_on_a_full_disk(&node, request).await?;
+    Ok(Json(Accepted { seq: outcome.seq, job: None }))
 }

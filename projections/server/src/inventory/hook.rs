@@ -153,10 +153,10 @@ async fn register(node: &Node, serial: &Name, token: &Token, wait: Millis) -> Re
         }
         give(node, Command::RevokeToken { token: name.clone() }).await?;
     }
-    let grant = Grant { role: TokenRole::Agent, namespace: None, privileged: false };
+    let grant = Grant::of(TokenRole::Agent);
     let ttl_ms = Some(Millis(wait.0 + TOKEN_LIFETIME.0));
     let new = NewToken { name: Some(name), secret_hash, grant, ttl_ms };
-    give(node, Command::CreateToken(new)).await.map(drop)
+    give(node, Command::CreateToken(Box::new(new))).await.map(drop)
 }
 
 fn input(state: &State, call: &HookCall, token: Option<&Token>) -> Value {

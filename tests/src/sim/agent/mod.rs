@@ -210,7 +210,9 @@ impl Host {
             capacity: self.machine.capacity,
             base_env: BTreeMap::new(),
             variables: Default::default(),
-            has_gpus: false,
+            gpus: None,
+            memory_bytes: 1 << 40,
+            private: Default::default(),
             boot: Hash::of(&self.boot.to_le_bytes()),
             // Narrow, so that a restarted agent bids the ports of its last life again.
             random: time.rng.u32(..4),
@@ -295,7 +297,14 @@ impl Host {
                 let result = if fails { Err("status 500".into()) } else { Ok(()) };
                 agent.reconciler.probe_finished(id, result, clock);
             }
-            OwnInput::Run(event) => agent.reconciler.run_changed(event, clock),
+            OwnInput::Run(event) => {
+                let started =
+                    if let RunEvent::Started { id, .. } = event { Some(id) } else { None };
+                agent.reconciler.run_changed(event, clock);
+                if let Some(run) = started.filter(|_| time.mishap("overrun", 5)) {
+                    agent.reconciler.overran(run.attempt, None, "it filled the disk".into());
+                }
+            }
         }
         Ok(())
     }
@@ -319,7 +328,7 @@ impl Host {
             match action {
                 Action::Launch(launch) => time.soon(agent.own(self.id, OwnInput::Launch(launch))),
                 Action::Adopt(run) => time.soon(agent.own(self.id, OwnInput::Adopt(run))),
-                Action::Stop(run) => stops.push(run),
+                Action::Stop(run) | Action::Kill(run) => stops.push(run),
                 Action::Probe(order) => {
                     let (id, is_sick) = (order.id, is_sick_probe(&order.probe));
                     time.soon(agent.own(self.id, OwnInput::Probed { id, is_sick }));

@@ -41,7 +41,14 @@ impl Traefik {
             "--providers.providersThrottleDuration=10ms".into(),
         ]);
         let cli = server.sandbox.cli("traefik").of_program(cache_path(PROGRAM));
-        let mut daemon = Daemon::new(&cli, &args.iter().map(String::as_str).collect::<Vec<_>>());
+        // As variables, which keep the token off the command line.
+        let variable = |flag: &String| {
+            let (name, value) = flag.trim_start_matches('-').split_once('=').unwrap();
+            (format!("TRAEFIK_{}", name.replace('.', "_").to_uppercase()), value.to_owned())
+        };
+        let set =
+            move |command: &mut std::process::Command| _ = command.envs(args.iter().map(variable));
+        let mut daemon = Daemon::new(&cli, &[]).prepared("traefik", set);
         daemon.spawn();
         Traefik { _daemon: daemon, address }
     }
@@ -129,7 +136,8 @@ fn a_container_answers_through_a_rollout_a_rotation_and_the_death_of_its_agent()
         server.sandbox.write("shop.yaml", file);
         server.ok(&["run", "shop.yaml"]);
     };
-    let traefik = Traefik::start(&server, &server.token("read", &[]), &["watch=true"]);
+    let traefik =
+        Traefik::start(&server, &server.token("read", &["--allow", "discovery"]), &["watch=true"]);
     server.set_secret("greeting", "hello");
     release("one");
     traefik.wait_for_page("shop.test", "one hello");

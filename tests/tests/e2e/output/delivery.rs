@@ -95,7 +95,7 @@ fn output_that_is_removed_or_cut_short_on_the_host_is_no_success() {
 
 #[test]
 fn a_run_that_outgrows_the_disk_fails_and_says_how_much_is_missing() {
-    let mut sandbox = Sandbox::default();
+    let sandbox = Sandbox::default();
     fs::create_dir(sandbox.root().join("data")).unwrap();
     if sandbox.mount_small_disk("data/agent", 8 << 20).is_err() {
         return skip("the right to mount");

@@ -26,7 +26,7 @@ fn wait_for_a_round(machine: &Machine) {
 
 /// With a result in the namespace `a`.
 fn machine_on_disk_of(bytes: u64) -> Option<(Machine, PathBuf)> {
-    let mut sandbox = Sandbox::default();
+    let sandbox = Sandbox::default();
     fs::create_dir(sandbox.root().join("data")).unwrap();
     let disk = sandbox.mount_small_disk("data/agent", bytes).ok()?;
     let machine = Machine::up_in(sandbox, &[]);

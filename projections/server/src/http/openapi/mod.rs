@@ -9,7 +9,7 @@ use outputs::Output;
 use schemars::{SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
-use super::access::Callers;
+use super::access::{Callers, Needs};
 
 const ABOUT: &str = "A cluster orchestrator on an event log. The socket in a server's data folder \
     needs no token. A command is answered once it is in the log.";
@@ -19,6 +19,7 @@ pub(super) struct Operation {
     pub method: Method,
     pub path: &'static str,
     pub callers: Callers,
+    pub needs: Needs,
     pub summary: &'static str,
     pub takes: fn(&mut Inputs),
     pub gives: Output,
@@ -61,10 +62,11 @@ fn operation(route: &Operation, taken: &mut SchemaGenerator, given: &mut SchemaG
     let mut inputs = Inputs { generator: taken, parameters: Vec::new(), body: None };
     (route.takes)(&mut inputs);
     let path = route.path.trim_start_matches("/v1").replace(['{', '}'], "");
+    let action = route.needs.action.map(|it| format!(" A narrowed token needs the action `{it}`."));
     let mut operation = json!({
         "operationId": format!("{}{path}", route.method).replace(['/', '.'], "_").to_lowercase(),
         "summary": route.summary,
-        "description": format!("For {}.", who(route.callers)),
+        "description": format!("For {}.{}", who(route.callers), action.unwrap_or_default()),
         "parameters": inputs.parameters,
         "responses": {
             route.gives.status(): route.gives.response(given),

@@ -27,18 +27,16 @@ use orch_client::{
     api::{ENDED_HEADER, OFFSET_HEADER, SEQ_HEADER},
 };
 use orch_core::{Hash, Refusal, RefusalKind};
-use tokio::{
-    net::TcpListener,
-    sync::{Semaphore, watch},
-    time::sleep,
-};
+use tokio::{net::TcpListener, sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     http::{
         Origin,
         extract::{Answer, ApiError},
-        no_route, serve_connection,
+        no_route,
+        places::Places,
+        serve_connection,
     },
     random,
     refusals::unavailable,
@@ -87,7 +85,7 @@ impl LoopbackPage {
         close: CancellationToken,
         mut show: impl FnMut(&str) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (routes, places) = (routes(&self.door), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        let (routes, places) = (routes(&self.door), Places::new(MAX_CONNECTIONS, MAX_CONNECTIONS));
         let mut secrets = self.door.secret.subscribe();
         secrets.mark_changed();
         loop {
@@ -99,8 +97,8 @@ impl LoopbackPage {
                     show(&format!("http://{}/#secret={secret}", self.door.address))?;
                 }
                 accepted = self.listener.accept() => match accepted {
-                    Ok((stream, _)) => {
-                        let Ok(place) = places.clone().try_acquire_owned() else { continue };
+                    Ok((stream, peer)) => {
+                        let Ok(place) = places.take(peer.ip()) else { continue };
                         let _already_closed = stream.set_nodelay(true);
                         let origin = Origin::Network { _place: Arc::new(place) };
                         serve_connection(stream, routes.clone(), origin, close.clone());

@@ -1,0 +1,50 @@
+//! The files that a job file may read. What it reads goes to the cluster, so a file from someone
+//! else must not reach its user's keys.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+};
+
+pub(crate) struct Includes {
+    /// Where relative paths start.
+    folder: PathBuf,
+    tree: PathBuf,
+    allowed: Vec<PathBuf>,
+}
+
+impl Includes {
+    /// For the job file at this path.
+    pub(crate) fn of(file: &Path, allowed: &[PathBuf]) -> Self {
+        let folder = Path::new(".").join(file.parent().unwrap_or(file));
+        let folder = folder.canonicalize().unwrap_or(folder);
+        // A home folder that is kept in git is no job's repository.
+        let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+        let below_home = |it: &&Path| home.as_ref().is_none_or(|home| !home.starts_with(it));
+        let repository =
+            folder.ancestors().take_while(below_home).find(|it| it.join(".git").exists());
+        Includes { tree: repository.unwrap_or(&folder).into(), folder, allowed: allowed.into() }
+    }
+
+    pub(crate) fn open(&self, written: &str) -> io::Result<File> {
+        let path = self.folder.join(written);
+        // Of one that is missing, what exists is judged, so that nothing is learnt of the outside.
+        let nearest = path.ancestors().find_map(|it| it.canonicalize().ok()).unwrap_or_default();
+        // git's own folder holds the token that a CI checked out with.
+        let is_in_tree =
+            nearest.strip_prefix(&self.tree).is_ok_and(|rest| rest.iter().all(|it| it != ".git"));
+        if !is_in_tree && !self.allowed.iter().any(|it| nearest.starts_with(it)) {
+            let tree = self.tree.display();
+            return Err(io::Error::other(format!(
+                "it is not among the files in {tree}; to let the job have it, name it or its folder \
+                 with --allow-read"
+            )));
+        }
+        // A pipe would never answer.
+        match fs::metadata(&path)?.is_file() {
+            true => File::open(path),
+            false => Err(io::Error::other("it is not a plain file")),
+        }
+    }
+}

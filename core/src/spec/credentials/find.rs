@@ -1,0 +1,100 @@
+//! Where the credentials are in a text. Each search takes one pass.
+
+use std::ops::Range;
+
+const QUOTES: [char; 3] = ['"', '\'', '`'];
+/// A user name this long, without a password, is a token.
+const MIN_TOKEN_AS_USER: usize = 20;
+
+/// Whether a variable, header or option of this name holds a credential.
+pub(super) fn names_a_credential(name: &str) -> bool {
+    const ANYWHERE: [&str; 7] =
+        ["password", "passwd", "passphrase", "secret", "credential", "authorization", "cookie"];
+    let words = words(name);
+    let is_a_path = words.last().is_some_and(|it| ["file", "path", "dir"].contains(&it.as_str()));
+    let says_so = |word: &String| {
+        ANYWHERE.iter().any(|it| word.contains(it))
+            || ["token", "key", "keys"].iter().any(|it| word.ends_with(it))
+            || (words.len() > 1 && ["pass", "pwd"].contains(&word.as_str()))
+    };
+    !is_a_path && words.iter().any(says_so)
+}
+
+/// `dbPassword_2` has `db` and `password`.
+fn words(name: &str) -> Vec<String> {
+    let mut spaced = String::new();
+    for (letter, before) in name.chars().zip(" ".chars().chain(name.chars())) {
+        spaced.extend((letter.is_uppercase() && before.is_lowercase()).then_some(' '));
+        spaced.push(letter.to_ascii_lowercase());
+    }
+    let words = spaced.split(|letter: char| !letter.is_ascii_alphabetic());
+    words.filter(|word| !word.is_empty()).map(Into::into).collect()
+}
+
+/// With `by_line`, a value that is assigned at the start of a line goes on to the line's end.
+pub(super) fn in_text(text: &str, by_line: bool) -> Vec<Range<usize>> {
+    let mut found: Vec<_> = in_urls(text).collect();
+    found.extend(assigned(text, by_line));
+    found.extend(authorizations(text));
+    // What a shell or a template fills in is not here.
+    found.retain(|it| !text[it.clone()].starts_with('$') && !text[it.clone()].contains("{{"));
+    found
+}
+
+fn run_from(text: &str, start: usize, ends: impl Fn(char) -> bool) -> Range<usize> {
+    start..text[start..].find(ends).map_or(text.len(), |length| start + length)
+}
+
+fn in_urls(text: &str) -> impl Iterator<Item = Range<usize>> {
+    text.match_indices("://").filter_map(|(at, mark)| {
+        let ends = |c: char| c.is_whitespace() || c == '/' || QUOTES.contains(&c);
+        let authority = run_from(text, at + mark.len(), ends);
+        let (start, (login, _)) = (authority.start, text[authority].rsplit_once('@')?);
+        match login.find(':') {
+            Some(colon) => Some(start + colon + 1..start + login.len()),
+            None => (login.len() >= MIN_TOKEN_AS_USER).then(|| start..start + login.len()),
+        }
+    })
+}
+
+/// The values in `DB_PASSWORD=x`, `--api-key=x` and `?token=x`.
+fn assigned(text: &str, by_line: bool) -> Vec<Range<usize>> {
+    let (mut found, mut from) = (Vec::new(), 0);
+    while let Some(length) = text[from..].find('=') {
+        let (before, start) = (&text[..from + length], from + length + 1);
+        let lead = before.trim_end_matches(|c: char| c.is_alphanumeric() || "_-.".contains(c));
+        let name = &before[lead.len()..];
+        from = start;
+        // A bare `key` is nearly always a key to sort or look up by.
+        if name.trim_start_matches('-') == "key" || !names_a_credential(name) {
+            continue;
+        }
+        let is_quote = |c: &char| QUOTES.contains(c);
+        let own_quote = text[start..].chars().next().filter(is_quote);
+        let is_whole_line = by_line && (lead.is_empty() || lead.ends_with('\n'));
+        let value = match own_quote.or(lead.chars().next_back().filter(is_quote)) {
+            Some(quote) => run_from(text, start + usize::from(own_quote.is_some()), |c| {
+                c == quote || c == '\n'
+            }),
+            None if is_whole_line => run_from(text, start, |c| c == '\n'),
+            None => {
+                run_from(text, start, |c| c.is_whitespace() || is_quote(&c) || "&;|".contains(c))
+            }
+        };
+        from = value.end;
+        found.push(value);
+    }
+    found
+}
+
+fn authorizations(text: &str) -> Vec<Range<usize>> {
+    const HEADER: &str = "authorization:";
+    let (lower, mut found, mut from) = (text.to_ascii_lowercase(), Vec::new(), 0);
+    while let Some(length) = lower[from..].find(HEADER) {
+        let start = run_from(text, from + length + HEADER.len(), |c| c != ' ').end;
+        let value = run_from(text, start, |c| c == '\n' || QUOTES.contains(&c));
+        from = value.end;
+        found.extend((!text[value.clone()].contains('$')).then_some(value));
+    }
+    found
+}

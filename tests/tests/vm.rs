@@ -119,7 +119,9 @@ fn power_on(folder: &TempDir) -> (Child, BufReader<UnixStream>) {
     let _of_the_last_boot = fs::remove_file(&socket);
     let mut qemu = Command::new("qemu-system-x86_64");
     qemu.current_dir(folder).stdin(Stdio::null()).stderr(Stdio::null());
-    qemu.args("-nodefaults -display none -accel kvm -accel tcg -smp 2 -m 3G".split(' '));
+    // Inside another virtual machine, KVM can open and yet never start a guest.
+    qemu.arg("-accel").arg(env::var_os("ORCH_VM_ACCEL").unwrap_or("tcg".into()));
+    qemu.args("-nodefaults -display none -smp 2 -m 3G".split(' '));
     qemu.args(
         "-serial file:console -serial unix:shell,server=on -device virtio-rng-pci".split(' '),
     );

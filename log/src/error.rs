@@ -2,7 +2,7 @@ use std::{io, path::Path, path::PathBuf};
 
 use orch_core::{ApplyError, Gap, Seq, Timestamp, limits::MAX_RECORD_BYTES};
 
-const REPAIR: &str = "stop the server and run `orch store repair` (see docs/damage.md)";
+const REPAIR: &str = "stop the server and run `orch store repair` (see docs/guides/damage.md)";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LogError {
@@ -79,12 +79,12 @@ pub enum LogError {
     Nats { problem: String },
     #[error(
         "the stream in NATS holds {records} records, but {expected} were committed; restore it \
-         from a server's copy with `orch store migrate` (see docs/log.md)"
+         from a server's copy with `orch store migrate` (see docs/concepts/log.md)"
     )]
     Behind { records: u64, expected: u64 },
     #[error(
         "record {number} is missing from the stream in NATS, and no server in reach has it; start \
-         one that has, or restore the stream (see docs/log.md)"
+         one that has, or restore the stream (see docs/concepts/log.md)"
     )]
     Missing { number: u64 },
     #[error(

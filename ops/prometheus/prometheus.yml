@@ -1,4 +1,4 @@
-# Scrapes an orch cluster. docs/metrics.md says how to make the four files that it names.
+# Scrapes an orch cluster. docs/reference/metrics.md says how to make the four files that it names.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

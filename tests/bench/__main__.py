@@ -16,7 +16,7 @@ from .report import Outcome
 from .runner import Failure, Runner
 
 EXAMPLES = """examples:
-  ops/bench --repeats 3 --write-docs          Everything, into docs/performance.md
+  ops/bench --repeats 3 --write-docs          Everything, into the performance page
   ops/bench --quick --save run.json           Shorter runs for the slow peers
   ops/bench --rows w3 --peers none --size hosts=5000
   ops/bench --rows w5 --earlier run.json      Measure W5 again, and keep the rest
@@ -107,7 +107,9 @@ def _options() -> argparse.Namespace:
         help="take what is not run now from saved JSON",
     )
     add(
-        "--write-docs", action="store_true", help="put the table in docs/performance.md"
+        "--write-docs",
+        action="store_true",
+        help="put the table in docs/reference/performance.md",
     )
     options = parser.parse_args()
     if not options.folder.is_dir():

@@ -1,4 +1,4 @@
-"""A sitting's results as JSON, as Markdown, and in docs/performance.md."""
+"""A sitting's results as JSON, as Markdown, and in docs/reference/performance.md."""
 
 import os
 import platform
@@ -12,7 +12,7 @@ from . import table
 from .plan import Figures
 
 ROOT = Path(__file__).parents[2]
-PAGE = ROOT / "docs" / "performance.md"
+PAGE = ROOT / "docs" / "reference" / "performance.md"
 BEGIN = "<!-- Written by ops/bench --write-docs, from here -->\n"
 END = "<!-- to here -->\n"
 

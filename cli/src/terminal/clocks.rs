@@ -22,7 +22,8 @@ pub(crate) fn describe(clocks: &Clocks) -> String {
     }
     if clocks.log_ahead_ms > WORTH_TELLING {
         let lead = clocks.log_ahead_ms;
-        text += &format!("Clock skew: the clock is {lead} behind the log; see docs/clocks.md\n");
+        text +=
+            &format!("Clock skew: the clock is {lead} behind the log; see docs/guides/clocks.md\n");
     }
     text
 }

@@ -267,7 +267,9 @@ impl NatsStream {
         let refused = || LogError::nats(format!("stream {}: {description}", self.name));
         match err_code {
             // A cluster that is starting may say this of a stream that it has.
-            NO_STREAM => self.unavailable("it does not exist; if it was lost, see docs/log.md"),
+            NO_STREAM => {
+                self.unavailable("it does not exist; if it was lost, see docs/concepts/log.md")
+            }
             NO_SUITABLE_PEERS => self.unavailable(format!(
                 "it needs {CLUSTER_REPLICAS} NATS nodes with JetStream ({description})"
             )),

@@ -176,7 +176,7 @@ pub(crate) async fn begin_generation(
     if node.ask_for_agent(|reply| Message::Command(request, reply)).await?.seq.is_some() {
         tracing::warn!(
             "the log has gone back: {witness} has seen events that it lacks. It goes on as after a \
-             restore, so revoke and stop again what you had since (see docs/data-folder.md)"
+             restore, so revoke and stop again what you had since (see docs/guides/data-folder.md)"
         );
     }
     Ok(())

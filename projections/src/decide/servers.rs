@@ -26,7 +26,7 @@ pub(super) fn check_understands(
     }
     Err(conflict(format!(
         "the orch on {who} is too old: it understands format {understands}, and the cluster uses \
-         format {}; upgrade it (see docs/upgrading.md)",
+         format {}; upgrade it (see docs/guides/upgrading.md)",
         state.format()
     )))
 }

@@ -130,7 +130,7 @@ fn the_compose_cluster_starts_with_one_command_and_runs_jobs() {
     }
 }
 
-/// The units on one machine, which then grows as docs/cluster.md says.
+/// The units on one machine, which then grows as docs/guides/cluster.md says.
 #[test]
 fn the_units_run_under_systemd_and_their_restarts_leave_tasks_running() {
     if !has_docker() || !rustix::process::geteuid().is_root() {

@@ -20,7 +20,7 @@ const ADVICE: &str = "\
 Users have stored this, so change the code and not the fixtures. Rename and remove nothing that is
 stored, and keep what `apply` does with it. Give a new field `#[serde(default, skip_serializing_if =
 \"is_default\")]`, and put it in the digest only when it is set. A new kind of event needs a new format
-version, with fixtures of its own. See docs/changing-the-format.md.";
+version, with fixtures of its own. See docs/internals/changing-the-format.md.";
 
 /// A copy of one format's fixtures, at the root of a sandbox.
 struct Frozen {

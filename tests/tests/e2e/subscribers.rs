@@ -77,8 +77,8 @@ fn submit_several(cli: &Cli, prefix: &str) {
 
 #[test]
 fn the_manual_shows_the_subscriber_that_is_tested() {
-    let [manual, script] =
-        ["../docs/subscribing.md", "subscriber.py"].map(|file| fs::read_to_string(ops(file)));
+    let [manual, script] = ["../docs/guides/subscribing.md", "subscriber.py"]
+        .map(|file| fs::read_to_string(ops(file)));
     assert!(manual.unwrap().contains(&script.unwrap()));
 }
 

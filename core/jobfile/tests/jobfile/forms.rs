@@ -129,7 +129,7 @@ fn each_document_is_a_job() {
 
 #[test]
 fn the_manuals_examples_are_valid() {
-    let manual = include_str!("../../../../docs/job-file.md");
+    let manual = include_str!("../../../../docs/reference/job-file.md");
     let examples = manual.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
     assert!(examples.map(job).count() >= 3);
 }

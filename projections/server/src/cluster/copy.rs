@@ -32,7 +32,7 @@ const READ_BYTES: usize = 4 << 20;
 const RECORDS_A_WRITE: usize = 64;
 
 const HOW_TO_RESTORE: &str = "stop the server with the longest copy, and run `orch store migrate \
-    --nats URL --cluster-key FILE` on its data folder (see docs/cluster.md)";
+    --nats URL --cluster-key FILE` on its data folder (see docs/guides/cluster.md)";
 
 #[derive(Debug, thiserror::Error)]
 enum Trouble {
@@ -51,7 +51,7 @@ enum Trouble {
         "NATS holds no log, or one that was begun on an empty disk, but this cluster has had one: \
          {0}. Writes are refused, and running tasks are left alone. To bring it back, \
          {HOW_TO_RESTORE}, or restore a backup with `orch store restore`. To begin anew on purpose, \
-         see docs/data-folder.md"
+         see docs/guides/data-folder.md"
     )]
     HasPast(String),
     #[error(transparent)]

@@ -86,7 +86,7 @@ impl Sweeper {
         if !strays.is_subset(known) {
             tracing::warn!(
                 "keeping {} stored values of secrets that this log never named; they may belong to \
-                 a newer log (see docs/secrets.md)",
+                 a newer log (see docs/guides/secrets.md)",
                 strays.len()
             );
         }

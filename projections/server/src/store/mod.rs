@@ -49,7 +49,7 @@ pub enum StoreError {
     OtherCluster(PathBuf),
     #[error(
         "the stream in NATS holds another history than this folder, so nothing was copied; see \
-         docs/log.md"
+         docs/concepts/log.md"
     )]
     OtherHistory,
     #[error(

@@ -1,1 +1,1 @@
-"""Runs orch and its peers in one sitting. ops/bench starts it."""
+"""Runs orch and its peers on one machine. ops/bench starts it."""

@@ -148,10 +148,10 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     parent = options.folder.resolve()
     with tempfile.TemporaryDirectory(prefix="orch-bench-", dir=parent) as folder:
-        return _sit(options, Path(folder))
+        return _run_all(options, Path(folder))
 
 
-def _sit(options: argparse.Namespace, folder: Path) -> int:
+def _run_all(options: argparse.Namespace, folder: Path) -> int:
     build = Path(os.environ["ORCH_BENCH_BUILD"]).resolve()
     if not (build / "bench").is_file():
         raise SystemExit(f"{build} has no `bench` program")
@@ -177,7 +177,7 @@ def _sit(options: argparse.Namespace, folder: Path) -> int:
     markdown = report.as_markdown(machine, outcomes)
     print(json.dumps(report.as_json(machine, outcomes)) if options.json else markdown)
     if options.write_docs:
-        report.write_page(markdown)
+        report.write_page(machine, outcomes)
     return int(any(outcome.failure for outcome in outcomes.values()))
 
 

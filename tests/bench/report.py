@@ -1,4 +1,4 @@
-"""A sitting's results as JSON, as Markdown, and in docs/reference/performance.md."""
+"""The benchmarks' results as JSON, as Markdown, and in docs/reference/performance.md."""
 
 import os
 import platform
@@ -79,7 +79,11 @@ def _grid(*rows: list[str]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in escaped)
 
 
-def as_markdown(machine: str, outcomes: dict[str, Outcome]) -> str:
+def _commands(outcomes: dict[str, Outcome]) -> list[tuple[str, str, str]]:
+    return sorted({(it.began, it.command, it.commit) for it in outcomes.values()})
+
+
+def _summary(machine: str, outcomes: dict[str, Outcome]) -> str:
     verdicts = {True: "yes", False: "**no**", None: "not compared"}
     figures = _grid(
         ["Workload", "orch", "Beside it", "Ratio", "Target", "Met"],
@@ -95,13 +99,23 @@ def as_markdown(machine: str, outcomes: dict[str, Outcome]) -> str:
             for line in _lines(outcomes)
         ),
     )
-    sittings = sorted({(it.began, it.command, it.commit) for it in outcomes.values()})
+    commands = "".join(
+        f"{number}. `{command}`, with {commit}\n"
+        for number, (_, command, commit) in enumerate(_commands(outcomes), 1)
+    )
+    failed = ", ".join(key for key, it in outcomes.items() if it.failure)
+    failures = f"\nThese runs **failed**: {failed}.\n" if failed else ""
+    return f"{figures}\nMeasured on {machine}, by:\n\n{commands}{failures}"
+
+
+def as_markdown(machine: str, outcomes: dict[str, Outcome]) -> str:
+    commands = _commands(outcomes)
     runs = _grid(
-        ["Run", "Sitting", "Sizes", "Repeats", "Medians"],
+        ["Run", "Command", "Sizes", "Repeats", "Medians"],
         *(
             [
                 key,
-                str(sittings.index((it.began, it.command, it.commit)) + 1),
+                str(commands.index((it.began, it.command, it.commit)) + 1),
                 ", ".join(f"{name} {size}" for name, size in it.sizes.items()),
                 str(len(it.repeats)),
                 f"**failed**: {it.failure}" if it.failure else _listed(it.medians()),
@@ -109,16 +123,13 @@ def as_markdown(machine: str, outcomes: dict[str, Outcome]) -> str:
             for key, it in outcomes.items()
         ),
     )
-    commands = "".join(
-        f"{number}. `{command}`, {began}, {commit}\n"
-        for number, (began, command, commit) in enumerate(sittings, 1)
-    )
-    return f"{figures}\nMeasured on {machine}, by:\n\n{commands}\n{runs}"
+    return f"{_summary(machine, outcomes)}\n{runs}"
 
 
-def write_page(markdown: str) -> None:
+def write_page(machine: str, outcomes: dict[str, Outcome]) -> None:
+    """Put the figures and their commands in the manual, without the table of runs."""
     before, _, rest = PAGE.read_text().partition(BEGIN)
     _, end, after = rest.partition(END)
     if not end:
         raise SystemExit(f"{PAGE} has lost the marks between which the table goes")
-    PAGE.write_text(f"{before}{BEGIN}\n{markdown}\n{END}{after}")
+    PAGE.write_text(f"{before}{BEGIN}\n{_summary(machine, outcomes)}\n{END}{after}")

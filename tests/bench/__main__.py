@@ -16,7 +16,7 @@ from .report import Outcome
 from .runner import Failure, Runner
 
 EXAMPLES = """examples:
-  ops/bench --repeats 3 --write-docs          Everything, into docs/performance.md
+  ops/bench --repeats 3 --write-docs          Everything, into the performance page
   ops/bench --quick --save run.json           Shorter runs for the slow peers
   ops/bench --rows w3 --peers none --size hosts=5000
   ops/bench --rows w5 --earlier run.json      Measure W5 again, and keep the rest
@@ -107,7 +107,9 @@ def _options() -> argparse.Namespace:
         help="take what is not run now from saved JSON",
     )
     add(
-        "--write-docs", action="store_true", help="put the table in docs/performance.md"
+        "--write-docs",
+        action="store_true",
+        help="put the table in docs/reference/performance.md",
     )
     options = parser.parse_args()
     if not options.folder.is_dir():
@@ -146,10 +148,10 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     parent = options.folder.resolve()
     with tempfile.TemporaryDirectory(prefix="orch-bench-", dir=parent) as folder:
-        return _sit(options, Path(folder))
+        return _run_all(options, Path(folder))
 
 
-def _sit(options: argparse.Namespace, folder: Path) -> int:
+def _run_all(options: argparse.Namespace, folder: Path) -> int:
     build = Path(os.environ["ORCH_BENCH_BUILD"]).resolve()
     if not (build / "bench").is_file():
         raise SystemExit(f"{build} has no `bench` program")
@@ -175,7 +177,7 @@ def _sit(options: argparse.Namespace, folder: Path) -> int:
     markdown = report.as_markdown(machine, outcomes)
     print(json.dumps(report.as_json(machine, outcomes)) if options.json else markdown)
     if options.write_docs:
-        report.write_page(markdown)
+        report.write_page(machine, outcomes)
     return int(any(outcome.failure for outcome in outcomes.values()))
 
 

@@ -3,7 +3,10 @@
 use std::{
     ffi::OsStr,
     fs, io,
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{MetadataExt, PermissionsExt},
+    },
     path::{Path, PathBuf},
 };
 
@@ -84,6 +87,23 @@ pub(crate) fn walk(folder: &Path, mut see: impl FnMut(&fs::Metadata) -> bool) {
                 _ => {}
             }
         }
+    }
+}
+
+/// Gives an agent that is not root its way back into the folders that a task of its user has closed.
+pub(crate) fn reopen_folders(folder: PathBuf) {
+    let mut folders = vec![folder];
+    while let Some(folder) = folders.pop() {
+        let Some(found) = fs::symlink_metadata(&folder).ok().filter(|it| it.is_dir()) else {
+            continue;
+        };
+        if found.mode() & 0o500 != 0o500 {
+            let _ = fs::set_permissions(&folder, fs::Permissions::from_mode(found.mode() | 0o500));
+        }
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        folders.extend(
+            entries.filter(|it| it.file_type().is_ok_and(|it| it.is_dir())).map(|it| it.path()),
+        );
     }
 }
 

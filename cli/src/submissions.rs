@@ -29,7 +29,8 @@ pub(crate) async fn turns(
         SubmissionTurn { job, position, after: Vec::new(), stale_for: None }
     };
     let own = own_order(&contents.jobs)?.into_iter().map(alone).collect();
-    if contents.jobs.len() < 2 {
+    // A job that is refused must not have changed a secret.
+    if contents.jobs.len() < 2 && (contents.secrets.is_empty() || contents.jobs.is_empty()) {
         return Ok(own);
     }
     let mut jobs = contents.jobs.clone();

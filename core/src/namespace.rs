@@ -144,7 +144,7 @@ fn refuse(namespace: &Name, lacking: BTreeSet<String>) -> Result<(), Refusal> {
     }
     let message = format!(
         "the namespace {namespace} lacks a grant for this job; an admin adds it with `orch \
-         namespace set`, and {}",
+         namespace set {namespace} {}`",
         Vec::from_iter(lacking).join(" ")
     );
     Err(Refusal::new(RefusalKind::Forbidden, message))

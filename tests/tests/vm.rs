@@ -113,7 +113,6 @@ impl Vm {
     }
 }
 
-#[expect(clippy::zombie_processes, reason = "the caller waits for it")]
 fn power_on(folder: &TempDir) -> (Child, BufReader<UnixStream>) {
     let socket = folder.path().join("shell");
     let _of_the_last_boot = fs::remove_file(&socket);

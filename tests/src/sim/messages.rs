@@ -125,7 +125,7 @@ pub(super) enum OwnInput {
     Wake,
     Connect,
     Written,
-    Launch(Launch),
+    Launch(Box<Launch>),
     Adopt(RunId),
     Run(RunEvent),
     Probed { id: ProbeId, is_sick: bool },

@@ -3,7 +3,8 @@
 use std::{fs, path::PathBuf};
 
 use orch_tests::harness::{
-    Daemon, Machine, Sandbox, has_docker, skip, skip_even_in_ci, wait_for, wait_until,
+    Daemon, ListeningServer, Machine, Sandbox, binary, has_docker, skip, skip_even_in_ci, wait_for,
+    wait_until,
 };
 
 use crate::{AWAIT_GO, idle_service, script_job};
@@ -123,6 +124,27 @@ fn a_task_that_fills_the_disk_through_its_volume_leaves_the_log_working() {
     assert_eq!(machine.ok(&["run", "--", "echo", "room"]), "room\n");
 }
 
+#[test]
+fn what_a_team_puts_into_the_hosts_temporary_folder_counts_against_it() {
+    let server = ListeningServer::start();
+    let Ok(disk) = server.sandbox.mount_small_disk("host", 100 << 20) else {
+        return skip("the right to mount");
+    };
+    let script = format!(
+        "cd {} && mkdir -m 1777 tmp && mount --bind tmp /var/tmp && exec \"$0\" agent --no-docker",
+        disk.display()
+    );
+    let cli = server.sandbox.cli("host").remote(&server.url(), &server.token("agent", &[]));
+    let binary = binary();
+    let args = ["--mount", "sh", "-c", &script, binary.to_str().unwrap()];
+    let mut agent = Daemon::new(&cli.of_program("unshare".into()), &args);
+    agent.spawn();
+    let team = server.remote(&server.token("deploy", &["--namespace", "lab"]));
+    let fill = "for it in $(seq 200); do head -c 1M /dev/zero > /var/tmp/$it; sleep 0.02; done";
+    let ended = team.run(&["run", "--", "sh", "-c", fill]);
+    assert!(ended.code != 0 && ended.stderr.contains("ran out of disk"), "{ended}");
+}
+
 /// A limit above the agent stands for the host's own memory.
 #[test]
 fn out_of_memory_the_task_that_is_furthest_over_its_request_goes() {
@@ -145,7 +167,7 @@ fn out_of_memory_the_task_that_is_furthest_over_its_request_goes() {
     let (cli, sandbox) = (sandbox.cli("data"), sandbox);
     let script =
         format!("echo $$ > {}/agent/cgroup.procs; exec \"$0\" up --no-docker", above.display());
-    let binary = orch_tests::harness::binary();
+    let binary = binary();
     let mut daemon =
         Daemon::new(&cli.of_program("sh".into()), &["-c", &script, binary.to_str().unwrap()]);
     daemon.spawn();

@@ -116,12 +116,14 @@ impl Watch {
         if self.old_output_gives_way(&measured, disk).await {
             return true;
         }
-        let [used, asked] =
-            [used.scratch() + used.lasting, tenant.claim.group().resources().disk_bytes]
-                .map(format_bytes);
+        let asked = match tenant.claim.group().resources().disk_bytes {
+            0 => "and it asked for no `disk`".into(),
+            bytes => format!("of {}", format_bytes(bytes)),
+        };
         let message = match disk.has_inodes() {
             true => format!(
-                "its host ran out of disk, and it was furthest over its request, with {used} of {asked}"
+                "its host ran out of disk, and it was furthest over its request, with {} {asked}",
+                format_bytes(used.total())
             ),
             false => "its host's disk ran out of inodes, and it had the most files".into(),
         };
@@ -155,7 +157,10 @@ impl Watch {
         let measured = spawn_blocking(move || {
             let volumes = short.map(|_| claimed_volumes(&dir));
             let counts_files = short.is_some_and(|disk| !disk.has_inodes());
-            let meter = Meter { processes: &processes, volumes: volumes.as_deref(), counts_files };
+            let has_teams = tenants.iter().any(|it| it.claim.namespace_user().is_some());
+            let temporary = short.filter(|_| has_teams).map(|_| disk_use::temporary_files(&dir));
+            let (volumes, temporary) = (volumes.as_deref(), temporary.unwrap_or_default());
+            let meter = Meter { processes: &processes, volumes, temporary, counts_files };
             let uses: Vec<_> =
                 tenants.iter().zip(&layers).map(|(it, layers)| meter.measure(it, layers)).collect();
             tenants.into_iter().zip(uses).collect()
@@ -239,11 +244,16 @@ struct Standing<'a> {
 /// that are still writing, or whose going would make room.
 fn victim<'a>(all: impl Iterator<Item = Standing<'a>> + Clone, disk: Disk) -> Option<(usize, u64)> {
     let least = MIN_EXCESS_BYTES.min(disk.bytes / 50);
-    let excess = |Standing { request, at_first, now }| {
-        let [before, after] = [at_first, now].map(|it| it.scratch() + it.lasting);
+    let growth = |it: Standing| it.now.total().saturating_sub(it.at_first.total());
+    let growths = all.clone().map(growth).filter(|bytes| *bytes > 0);
+    let (grown, growing) = (growths.clone().sum::<u64>(), growths.count() as u64);
+    // Until it shows who is filling the disk, only the log's own need is reason to kill.
+    let must_act = grown >= least || disk.free_bytes < disk.floor() / 2;
+    let excess = |standing @ Standing { request, now, .. }| {
+        let is_filling = grown >= least && growth(standing) >= least.min(grown / growing);
         // A volume that has long been large is not what fills the disk now.
-        let counted = now.scratch() + now.lasting.saturating_sub(at_first.lasting);
-        let matters = after > before || now.scratch() >= lacking(disk);
+        let counted = if is_filling { now.total() } else { now.scratch() };
+        let matters = must_act && (is_filling || now.scratch() >= lacking(disk));
         counted.checked_sub(request).filter(|excess| matters && *excess >= least)
     };
     // On a disk that is quite full nothing can grow, and whoever holds much of it has filled it.
@@ -291,10 +301,17 @@ mod tests {
     fn nobody_is_killed_for_nothing() {
         assert_eq!(chosen(10, &[[0, 30, 0, 30, 0]]), None);
         assert_eq!(chosen(50, &[[0, 0, 600, 0, 601]]), None);
+        assert_eq!(chosen(55, &[[0, 20, 0, 21, 0]]), None);
     }
 
     #[test]
-    fn a_volume_counts_by_its_growth_until_the_disk_is_quite_full() {
+    fn a_small_service_outlasts_another_jobs_growing_volume() {
+        assert_eq!(chosen(55, &[[0, 20, 0, 21, 0], [0, 0, 800, 0, 800]]), None);
+        assert_eq!(chosen(39, &[[0, 30, 0, 31, 0], [0, 0, 800, 0, 816]]), Some(1));
+    }
+
+    #[test]
+    fn a_volume_counts_while_it_grows_or_once_the_disk_is_quite_full() {
         assert_eq!(chosen(20, &[[0, 0, 600, 0, 601], [0, 0, 100, 0, 130]]), Some(1));
         assert_eq!(chosen(0, &[[0, 0, 100, 0, 100], [0, 0, 800, 0, 800]]), Some(1));
     }

@@ -1,7 +1,7 @@
 //! What an attempt has on the disk. All of it blocks, but for asking the drivers.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     fs::{self, Metadata},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -15,7 +15,7 @@ use orch_core::{
 
 use super::Tenant;
 use crate::{
-    disk::{share_a_disk, walk},
+    disk::{reopen_folders, share_a_disk, walk},
     process::{Processes, folder_of, remove_folder},
     reconciler::{Claim, volumes::Marking},
 };
@@ -38,12 +38,18 @@ impl DiskUse {
     pub(super) fn scratch(&self) -> u64 {
         self.of_tasks.iter().sum::<u64>() + self.of_instance
     }
+
+    pub(super) fn total(&self) -> u64 {
+        self.scratch() + self.lasting
+    }
 }
 
 pub(super) struct Meter<'a> {
     pub processes: &'a Processes,
     /// None to leave out what is lasting.
     pub volumes: Option<&'a [(PathBuf, Marking)]>,
+    /// The files in the host's temporary folders, by their owners.
+    pub temporary: HashMap<u32, Vec<Metadata>>,
     /// The disk lacks inodes, so it is those that count.
     pub counts_files: bool,
 }
@@ -63,6 +69,9 @@ impl Meter<'_> {
         }
         let mut size_of = |folder: &Path| {
             let mut bytes = 0;
+            if !rustix::process::geteuid().is_root() {
+                reopen_folders(folder.into());
+            }
             walk(folder, |file| {
                 open.remove(&file.ino());
                 bytes += self.size(file);
@@ -88,6 +97,12 @@ impl Meter<'_> {
                 .map(|it| task.with_extension(it.as_str()));
             used.lasting += streams.iter().map(|it| size_of(it).saturating_sub(usual)).sum::<u64>();
         }
+        // Only its namespace has that user, so nobody else is charged for these.
+        let temporary = claim.namespace_user().and_then(|user| self.temporary.get(&user));
+        for file in temporary.into_iter().flatten() {
+            open.remove(&file.ino());
+            used.lasting += self.size(file);
+        }
         for (task, file) in open.into_values() {
             let sum = if file.nlink() == 0 {
                 &mut used.of_tasks[task as usize]
@@ -107,6 +122,25 @@ impl Meter<'_> {
             false => file.blocks() * 512 / file.nlink().max(1),
         }
     }
+}
+
+/// What the host's temporary folders hold on the disk of the agent's folder, and outside that folder.
+pub(super) fn temporary_files(agent: &Path) -> HashMap<u32, Vec<Metadata>> {
+    let (mut files, mut own) = (HashMap::<_, Vec<_>>::new(), HashSet::new());
+    for folder in
+        ["/tmp", "/var/tmp"].map(Path::new).into_iter().filter(|it| share_a_disk(it, agent))
+    {
+        if agent.starts_with(folder) {
+            walk(agent, |file| (own.insert(file.ino()), true).1);
+        }
+        walk(folder, |file| {
+            if !own.contains(&file.ino()) {
+                files.entry(file.uid()).or_default().push(file.clone());
+            }
+            true
+        });
+    }
+    files
 }
 
 fn scratch_of(task_dir: &Path) -> [PathBuf; 2] {

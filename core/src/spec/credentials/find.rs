@@ -5,6 +5,8 @@ use std::ops::Range;
 const QUOTES: [char; 3] = ['"', '\'', '`'];
 /// A user name this long, without a password, is a token.
 const MIN_TOKEN_AS_USER: usize = 20;
+/// How far a search goes that nothing else would end.
+const MAX_LOGIN_BYTES: usize = 512;
 
 /// Whether a variable, header or option of this name holds a credential.
 pub(super) fn names_a_credential(name: &str) -> bool {
@@ -34,6 +36,8 @@ fn words(name: &str) -> Vec<String> {
 /// With `by_line`, a value that is assigned at the start of a line goes on to the line's end.
 pub(super) fn in_text(text: &str, by_line: bool) -> Vec<Range<usize>> {
     let mut found: Vec<_> = in_urls(text).collect();
+    found.extend(in_data_sources(text));
+    found.extend(after_names(text));
     found.extend(assigned(text, by_line));
     found.extend(authorizations(text));
     // What a shell or a template fills in is not here.
@@ -47,9 +51,19 @@ fn run_from(text: &str, start: usize, ends: impl Fn(char) -> bool) -> Range<usiz
 
 fn in_urls(text: &str) -> impl Iterator<Item = Range<usize>> {
     text.match_indices("://").filter_map(|(at, mark)| {
+        let start = at + mark.len();
+        let near = &text[..text.floor_char_boundary(start + MAX_LOGIN_BYTES)];
         let ends = |c: char| c.is_whitespace() || c == '/' || QUOTES.contains(&c);
-        let authority = run_from(text, at + mark.len(), ends);
-        let (start, (login, _)) = (authority.start, text[authority].rsplit_once('@')?);
+        let mut authority = &text[run_from(text, start, ends)];
+        // What cannot be a port is a password with a slash or an apostrophe in it.
+        let is_no_port = |(host, port): (&str, &str)| {
+            !host.starts_with('[') && port.contains(|c: char| !c.is_ascii_digit())
+        };
+        if !authority.contains(['@', '$', '{']) && authority.split_once(':').is_some_and(is_no_port)
+        {
+            authority = &near[run_from(near, start, |c| c.is_whitespace() || c == '"')];
+        }
+        let (login, _) = authority.rsplit_once('@')?;
         match login.find(':') {
             Some(colon) => Some(start + colon + 1..start + login.len()),
             None => (login.len() >= MIN_TOKEN_AS_USER).then(|| start..start + login.len()),
@@ -57,12 +71,71 @@ fn in_urls(text: &str) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
+/// Go's MySQL driver takes `user:password@tcp(host)`.
+fn in_data_sources(text: &str) -> impl Iterator<Item = Range<usize>> {
+    text.match_indices("@tcp(").filter_map(|(end, _)| {
+        let near = &text[text.ceil_char_boundary(end.saturating_sub(MAX_LOGIN_BYTES))..end];
+        let login = near.rsplit(|c: char| c.is_whitespace() || c == '"').next()?;
+        let (_, password) = login.rsplit("://").next()?.split_once(':')?;
+        Some(end - password.len()..end)
+    })
+}
+
+/// Whether this is an option such as `--db-password`, which has its value in the next word.
+pub(super) fn takes_a_credential(word: &str) -> bool {
+    let name = word.strip_prefix("--").filter(|it| it.chars().all(is_in_name));
+    let last = name.and_then(|name| words(name).pop()).unwrap_or_default();
+    name.is_some_and(|name| name != "key" && names_a_credential(name))
+        && ["password", "passwd", "pass", "secret", "token", "key"].contains(&last.as_str())
+}
+
+fn is_in_name(c: char) -> bool {
+    c.is_alphanumeric() || "_-.".contains(c)
+}
+
+/// The values in `--db-password x`, `password: x`, `password = x` and `"password":"x"`.
+fn after_names(text: &str) -> Vec<Range<usize>> {
+    let (mut found, mut from) = (Vec::new(), 0);
+    while let Some(length) = text[from..].find(is_in_name) {
+        let word = run_from(text, from + length, |c| !is_in_name(c));
+        let (name, before) = (&text[word.clone()], &text[..word.start]);
+        from = word.end;
+        if name == "key" || !names_a_credential(name) {
+            continue;
+        }
+        let opening = before.chars().next_back().filter(|c| QUOTES.contains(c));
+        let is_quoted = opening.is_some_and(|quote| text[word.end..].starts_with(quote));
+        let gap = run_from(text, word.end + usize::from(is_quoted), |c| !" :=".contains(c));
+        let (start, gap) = (gap.end, &text[gap]);
+        let is_option = takes_a_credential(name) && gap == " " && !text[start..].starts_with('-');
+        let is_field = [":", "="].contains(&gap.trim()) && (is_quoted || gap.len() > 1);
+        let begins_line =
+            || before.trim_end_matches(' ').chars().next_back().is_none_or(|c| c == '\n');
+        let value = match text[start..].chars().next().filter(|c| QUOTES.contains(c)) {
+            _ if !is_option && !is_field => continue,
+            Some(quote) => run_from(text, start + 1, |c| c == quote || c == '\n'),
+            None if is_option => run_from(text, start, ends_a_word),
+            None if is_quoted || text[start..].starts_with(['{', '[', '|', '>']) => continue,
+            None if opening.is_some() => run_from(text, start, |c| Some(c) == opening || c == '\n'),
+            None if begins_line() => run_from(text, start, |c| c == '\n'),
+            None => continue,
+        };
+        from = value.end;
+        found.extend((!text[value.clone()].contains('$')).then_some(value));
+    }
+    found
+}
+
+fn ends_a_word(c: char) -> bool {
+    c.is_whitespace() || QUOTES.contains(&c) || "&;|".contains(c)
+}
+
 /// The values in `DB_PASSWORD=x`, `--api-key=x` and `?token=x`.
 fn assigned(text: &str, by_line: bool) -> Vec<Range<usize>> {
     let (mut found, mut from) = (Vec::new(), 0);
     while let Some(length) = text[from..].find('=') {
         let (before, start) = (&text[..from + length], from + length + 1);
-        let lead = before.trim_end_matches(|c: char| c.is_alphanumeric() || "_-.".contains(c));
+        let lead = before.trim_end_matches(is_in_name);
         let name = &before[lead.len()..];
         from = start;
         // A bare `key` is nearly always a key to sort or look up by.
@@ -77,9 +150,7 @@ fn assigned(text: &str, by_line: bool) -> Vec<Range<usize>> {
                 c == quote || c == '\n'
             }),
             None if is_whole_line => run_from(text, start, |c| c == '\n'),
-            None => {
-                run_from(text, start, |c| c.is_whitespace() || is_quote(&c) || "&;|".contains(c))
-            }
+            None => run_from(text, start, ends_a_word),
         };
         from = value.end;
         found.push(value);

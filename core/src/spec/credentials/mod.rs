@@ -22,6 +22,8 @@ const REFERENCE: &str = "${secret.auto-";
 pub const MAX_CREDENTIALS_PER_JOB: usize = 256;
 /// A shorter value, found again in another text, is as likely to be there by chance.
 const MIN_COPY_BYTES: usize = 6;
+/// The same, for an argument or variable that holds nothing else.
+const MIN_WHOLE_COPY_BYTES: usize = 4;
 /// In the place of a value that its reader may not see.
 pub const HIDDEN: &str = "<hidden>";
 
@@ -60,7 +62,7 @@ impl JobSpec {
             group.checks.iter_mut().for_each(|check| extractor.probe(&mut check.probe));
         }
         // The readers of Nomad's and Volcano's files copy a variable's value to where it is used.
-        let copied = extractor.values.values().filter(|value| value.len() >= MIN_COPY_BYTES);
+        let copied = extractor.values.values().filter(|value| value.len() >= MIN_WHOLE_COPY_BYTES);
         let copied: Vec<_> = copied.take(MAX_CREDENTIALS_PER_JOB).cloned().collect();
         for group in self.groups.values_mut() {
             for task in group.tasks.values_mut() {
@@ -172,10 +174,10 @@ struct Extractor {
 
 impl Extractor {
     fn task(&mut self, TaskSpec { command, env, container, files, unit, .. }: &mut TaskSpec) {
-        command.iter_mut().for_each(|it| self.argument(it));
+        self.command(command);
         env.iter_mut().for_each(|(name, value)| self.named(name, value));
         if let Some(container) = container {
-            container.entrypoint.iter_mut().flatten().for_each(|it| self.argument(it));
+            container.entrypoint.iter_mut().for_each(|it| self.command(it));
             container.labels.iter_mut().for_each(|(name, value)| self.named(name, value));
             container.login.iter_mut().for_each(|it| self.named("password", &mut it.password));
         }
@@ -187,15 +189,17 @@ impl Extractor {
         let answers = files.templates.iter_mut().map(|it| &mut it.on_change);
         for answer in answers.chain([&mut files.on_secret_change]) {
             if let OnChange::Script { command, .. } = answer {
-                command.iter_mut().for_each(|it| self.argument(it));
+                self.command(command);
             }
         }
         unit.iter_mut().flat_map(|it| it.texts_mut()).for_each(|it| self.text(it, false));
     }
 
     fn probe(&mut self, probe: &mut Probe) {
-        if let Probe::Http(http) = probe {
-            http.headers.iter_mut().for_each(|(name, value)| self.named(name, value));
+        match probe {
+            Probe::Http(it) => it.headers.iter_mut().for_each(|(name, it)| self.named(name, it)),
+            Probe::Command(command) => self.command(command),
+            Probe::Tcp { .. } => {}
         }
         probe.texts_mut().into_iter().for_each(|it| self.argument(it));
     }
@@ -229,6 +233,17 @@ impl Extractor {
         }
     }
 
+    fn command(&mut self, words: &mut [String]) {
+        let mut is_credential = false;
+        for word in words {
+            let follows = std::mem::replace(&mut is_credential, find::takes_a_credential(word));
+            match follows && !word.starts_with(['-', '$']) {
+                true => self.named("password", word),
+                false => self.argument(word),
+            }
+        }
+    }
+
     /// An option's value goes on to the argument's end, and a script's assignment does not.
     fn argument(&mut self, text: &mut String) {
         self.text(text, text.starts_with('-'));
@@ -239,7 +254,8 @@ impl Extractor {
     }
 
     fn copies(&mut self, text: &mut String, values: &[String]) {
-        let places = values.iter().flat_map(|value| text.match_indices(value.as_str()));
+        let values = values.iter().filter(|it| it.len() >= MIN_COPY_BYTES || *it == text);
+        let places = values.flat_map(|value| text.match_indices(value.as_str()));
         let places = places.take(text.len()).map(|(start, value)| start..start + value.len());
         self.take(text, places.collect());
     }

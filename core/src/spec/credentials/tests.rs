@@ -35,11 +35,32 @@ fn credentials_are_found_inside_other_text() {
         ("DB_PASSWORD='a b' API_KEY=c run", &["a b", "c"]),
         ("--password=a b&c", &["a b&c"]),
         ("curl -H 'Authorization: Bearer t' x", &["Bearer t"]),
+        ("pg://me:a/b+c=@db/x pg://me:it's@db/x", &["a/b+c=", "it's"]),
+        ("me:pw@tcp(db:3306)/shop", &["pw"]),
+        ("run --db-password pw --api-key 'a b' --token-ttl 5 --key k --token -v", &["a b", "pw"]),
+        ("curl -H 'X-Api-Key: k' -d '{\"password\":\"p\"}' secret-store:8200", &["k", "p"]),
+        ("db:\n  password: a b\nsecrets:\n  - x\napi_key = k\necho bad token: t", &["a b", "k"]),
         ("ssh://git@host:22/x http://host:80/a@b sort --key=2", &[]),
         ("TOKEN=$T curl -H \"Authorization: Bearer $T\" http://me:${PW}@host", &[]),
     ] {
         assert_eq!(taken_from(job(|it| it.command.push(argument.into()))), values, "{argument}");
     }
+}
+
+#[test]
+fn a_whole_argument_is_a_credential_after_its_option_or_as_a_copy() {
+    let job = job(|task| {
+        task.command.extend(["--db-password", "a b", "1234", "-p1234"].map(Into::into));
+        task.env.insert("TOKEN".into(), "1234".into());
+    });
+    assert_eq!(taken_from(job.clone()), ["1234", "a b"]);
+    let mut extracted = job;
+    extracted.extract_credentials(KEY);
+    let command = &extracted.groups["default"].tasks["default"].command;
+    assert_eq!(
+        Vec::from_iter(command.iter().map(|it| it.contains(REFERENCE))),
+        [false, false, true, true, false]
+    );
 }
 
 #[test]

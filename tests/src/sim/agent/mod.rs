@@ -326,7 +326,9 @@ impl Host {
         let mut stops = Vec::new();
         for action in effects.actions {
             match action {
-                Action::Launch(launch) => time.soon(agent.own(self.id, OwnInput::Launch(launch))),
+                Action::Launch(launch) => {
+                    time.soon(agent.own(self.id, OwnInput::Launch(launch.into())))
+                }
                 Action::Adopt(run) => time.soon(agent.own(self.id, OwnInput::Adopt(run))),
                 Action::Stop(run) | Action::Kill(run) => stops.push(run),
                 Action::Probe(order) => {

@@ -4,7 +4,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use orch_core::{Name, limits::MAX_HOST_INFO_BYTES};
+use orch_core::{Name, model::limits::MAX_HOST_INFO_BYTES};
 
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {

@@ -6,8 +6,10 @@ use libtest_mimic::{Arguments, Trial};
 use orch_agent::{Agent, AgentConfig, AgentError, Connector, Session};
 use orch_core::{
     AttemptId, AttemptStatus, Generation, InstanceState, Millis, Name, Refusal, Report,
-    link::{FromAgent, Hello, OutputChunk, OutputRead, OutputStream, ToAgent},
-    slice::{Cursor, Placement, SliceEvent, SliceUpdate},
+    protocol::{
+        feed::{Cursor, FeedEvent, FeedUpdate, Placement},
+        session::{FromAgent, Hello, OutputChunk, OutputRead, OutputStream, ToAgent},
+    },
     spec::{JobKind, JobSpec},
 };
 use tokio::{sync::mpsc, task::JoinHandle};
@@ -99,11 +101,11 @@ fn assign(script: &str) -> ToAgent {
     let (spec_hash, group, ports) = (spec.hash(), name("job"), BTreeMap::new());
     let placement =
         Placement { attempt: ATTEMPT, spec_hash, group, index: 0, ports, devices: vec![] };
-    ToAgent::Update(SliceUpdate {
+    ToAgent::Update(FeedUpdate {
         reset: true,
         cursor: Cursor { generation: ATTEMPT.generation, next_seq: ATTEMPT.seq + 1 },
         specs: [(spec_hash, Arc::new(spec))].into(),
-        events: vec![SliceEvent::Scheduled(placement)],
+        events: vec![FeedEvent::Scheduled(placement)],
         receipt: None,
     })
 }

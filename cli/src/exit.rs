@@ -10,7 +10,7 @@ use rustix::{
 };
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::terminal::{self, PipeClosed, shell_word};
+use crate::render::{self, PipeClosed, shell_word};
 
 /// Root's default, which a hint below names.
 pub(crate) const ROOT_DATA_DIR: &str = "/var/lib/orch";
@@ -53,20 +53,20 @@ pub(crate) fn report(error: &anyhow::Error, data_dir: Option<&Path>) -> Exit {
     if error.is::<PipeClosed>() {
         return Exit::DONE;
     }
-    terminal::error(with_causes(error));
+    render::error(with_causes(error));
     match error.downcast_ref() {
         Some(ClientError::NoServer { .. }) => {
             let folder = data_dir.map(|dir| shell_word(&dir.to_string_lossy()));
             let option = folder.map(|folder| format!(" --data-dir {folder}")).unwrap_or_default();
-            terminal::note(format!("Start one with: orch up{option}"));
+            render::note(format!("Start one with: orch up{option}"));
             if data_dir.is_none() && !geteuid().is_root() && Path::new(ROOT_DATA_DIR).exists() {
-                terminal::note(format!("For root's server in {ROOT_DATA_DIR}, use sudo."));
+                render::note(format!("For root's server in {ROOT_DATA_DIR}, use sudo."));
             }
         }
         Some(ClientError::Connect { cause, .. })
             if cause.kind() == io::ErrorKind::PermissionDenied =>
         {
-            terminal::note("Run orch as the user that runs the server.");
+            render::note("Run orch as the user that runs the server.");
         }
         _ => {}
     }
@@ -94,7 +94,7 @@ pub(crate) fn on_interrupt(farewell: String) -> io::Result<()> {
     };
     thread::Builder::new().spawn(move || {
         runtime.block_on(interrupts.recv());
-        terminal::note(farewell);
+        render::note(farewell);
         process::exit(Exit::INTERRUPTED.0.into());
     })?;
     Ok(())

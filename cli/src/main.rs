@@ -1,25 +1,11 @@
 //! The `orch` binary: commands, terminal output and wiring.
 
-mod args;
 mod commands;
-mod daemon;
 mod exit;
 mod follow;
-mod history;
-mod includes;
 mod input;
-mod job_files;
-mod joining;
-mod listen;
-mod namesake;
-mod nats;
-mod outline;
-mod position;
-mod prerequisites;
-mod ssh_key;
-mod starting;
-mod submissions;
-mod terminal;
+mod render;
+mod submit;
 
 use std::process::ExitCode;
 
@@ -27,10 +13,13 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use crate::{
-    args::Globals,
-    commands::tail::Tail,
+    commands::{
+        daemon,
+        root::{Cli, Command},
+        tail::Tail,
+    },
     exit::Exit,
-    outline::{Cli, Command},
+    input::args::Globals,
 };
 
 fn main() -> ExitCode {

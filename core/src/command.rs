@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Actor, AttemptId, AttemptStatus, FormatVersion, Hash, HostInfo, HostMarks, JobKey,
     MachinesChanged, MemberProvisioned, Millis, Name, Obstacle, QueueSpec, RequestStamp, Seq,
-    grant::Grant, inventory::InventoryConfig, spec::JobSpec, words::worded_enum,
+    model::{grant::Grant, inventory::InventoryConfig, string_enum::worded_enum},
+    spec::JobSpec,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,7 +99,7 @@ pub enum Command {
     },
     OrderVolume {
         namespace: Name,
-        order: crate::volume::VolumeOrder,
+        order: crate::model::volume::VolumeOrder,
     },
     OrderJob {
         job: JobKey,
@@ -146,7 +147,7 @@ pub enum Command {
     /// A page of what a host did in the part of history that a restore has lost.
     Recall {
         host: Name,
-        page: Vec<crate::recall::Recollection>,
+        page: Vec<crate::protocol::restore_sync::Recollection>,
         /// Where the history that the host has seen parts from the log, if its server could tell.
         #[serde(default)]
         lost_from: Option<Seq>,
@@ -266,7 +267,7 @@ pub enum Report {
     ObstacleCleared {
         obstacle: Obstacle,
     },
-    Volume(crate::volume::VolumeReport),
+    Volume(crate::model::volume::VolumeReport),
     /// Taken only if `revision` is above the attempt's, and the attempt has not ended.
     Status {
         attempt: AttemptId,

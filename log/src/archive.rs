@@ -11,10 +11,11 @@ use std::{
 };
 
 use bytes::Bytes;
-use orch_core::{Hash, limits::MAX_RECORD_BYTES};
+use orch_core::{Hash, model::limits::MAX_RECORD_BYTES};
+use orch_record::{Head, LogError, StoredRecord};
 use serde::{Deserialize, Serialize};
 
-use crate::{Head, LogError, StoredRecord};
+use crate::io_error;
 
 const FIRST_LINE: &[u8] = b"orch archive, format 1\n";
 /// Before compression. A block ends with the record that takes it past this.
@@ -99,7 +100,7 @@ pub(crate) struct Archive {
 
 impl Archive {
     pub(crate) fn open(path: &Path) -> Result<Self, LogError> {
-        let file = File::open(path).map_err(|error| LogError::io(path, error))?;
+        let file = File::open(path).map_err(|error| io_error(path, error))?;
         let index = read_index(&file).map_err(|error| LogError::archive(path, error))?;
         Ok(Archive { path: path.into(), file, index })
     }

@@ -11,9 +11,10 @@ use std::{
 
 use bytes::Bytes;
 use orch_core::{Gap, Hash};
+use orch_record::{Fold, Head, LogError, StoredRecord};
 use serde::{Deserialize, Serialize};
 
-use crate::{Fold, Head, LogError, Piece, StoredRecord, archive::COMPRESSION_LEVEL};
+use crate::{Piece, archive::COMPRESSION_LEVEL, decode_snapshot, io_error};
 
 const FIRST_LINE: &[u8] = b"orch backup, format 1\n";
 
@@ -77,13 +78,13 @@ pub struct BackupReader {
 
 impl BackupReader {
     pub fn open(path: &Path) -> Result<Self, LogError> {
-        let mut file = File::open(path).map_err(|error| LogError::io(path, error))?;
+        let mut file = File::open(path).map_err(|error| io_error(path, error))?;
         let mut first_line = [0; FIRST_LINE.len()];
         if file.read_exact(&mut first_line).is_err() || first_line != FIRST_LINE {
             let problem = "it was not made by `orch store backup`, or by that of a newer orch";
             return Err(unusable(path, problem));
         }
-        let items = zstd::Decoder::new(file).map_err(|error| LogError::io(path, error))?;
+        let items = zstd::Decoder::new(file).map_err(|error| io_error(path, error))?;
         let mut items = BufReader::new(items);
         let header = rmp_serde::from_read(&mut items).map_err(|error| broken(path, error))?;
         Ok(BackupReader { path: path.into(), items, header })
@@ -95,7 +96,7 @@ impl BackupReader {
 
     /// The state before the first record.
     pub fn base(&self) -> Result<Fold, LogError> {
-        let base = self.header.base.as_deref().map(Fold::from_snapshot).transpose();
+        let base = self.header.base.as_deref().map(decode_snapshot).transpose();
         Ok(base
             .map_err(|why| unusable(&self.path, format!("its snapshot: {why}")))?
             .unwrap_or_default())

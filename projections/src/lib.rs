@@ -5,47 +5,22 @@
 //! everything dirty, so it loses nothing.
 
 pub mod clock;
-mod credentials;
-mod decide;
-mod demand;
-mod dependencies;
-mod draft;
-mod drains;
-pub mod inventory;
-mod leader;
-mod lifecycle;
-mod liveness;
-pub mod log_loss;
-mod metrics;
-mod moves;
-mod occupancy;
-mod preview;
-mod rebalance;
-mod recovery;
-mod rehearsal;
-mod retention;
-mod rollouts;
-mod rules;
+mod commands;
+pub mod controllers;
+mod dry_run;
+mod engine;
 mod scheduler;
-mod schedules;
-mod settings;
-pub mod slices;
-mod survey;
-mod timers;
-mod upgrades;
-mod versions;
-mod watches;
+pub mod views;
 
-pub use decide::{CarriedOver, Withdrawals};
-pub use draft::Batch;
-pub use leader::Leader;
-pub use metrics::write_metrics;
-pub use preview::{Consequences, FieldChange, Preview, Supposition};
-pub use rebalance::{Move, Rebalance};
-pub use rehearsal::{Turn, rehearse};
+pub use commands::{CarriedOver, Withdrawals};
+pub use dry_run::{
+    plan::{Consequences, FieldChange, Preview, Supposition},
+    rebalance::{Move, Rebalance},
+    submissions::{Turn, rehearse},
+};
+pub use engine::{context::Batch, leader::Leader, settings::Settings};
 pub use scheduler::{QueueShare, Wait};
-pub use settings::Settings;
-pub use survey::Survey;
+pub use views::{explain::Explainer, metrics::write_metrics};
 
 /// Cuts a message for an event, since it can quote users' rules at any length.
 fn bounded(mut message: String) -> String {

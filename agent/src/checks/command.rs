@@ -1,12 +1,10 @@
 //! A command that runs beside its task.
 
-use orch_core::ask::Exec;
+use orch_core::protocol::query::Exec;
+use orch_reconciler::run::RunId;
 
 use super::Outcome;
-use crate::{
-    drivers::{Driver, Drivers},
-    process::RunId,
-};
+use crate::drivers::{Driver, Drivers};
 
 /// Dropping this kills the command. What it prints is a task's output, which the log never holds.
 pub(super) async fn run(drivers: &Drivers, id: RunId, command: &[String]) -> Outcome {

@@ -14,13 +14,13 @@ use std::{
 };
 
 use orch_core::spec::Probe;
+use orch_reconciler::{ProbeId, ProbeOrder};
 use tokio::{net::TcpStream, task::JoinSet};
 
 use crate::{
+    daemon::fair_share::Turns,
     drivers::{Driver, Drivers},
     prepare::AttemptSecrets,
-    reconciler::{ProbeId, ProbeOrder},
-    turns::Turns,
 };
 
 /// The others wait their turn, which does not count against their timeout.

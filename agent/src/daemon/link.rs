@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use orch_core::{
     Millis, Refusal, Timestamp,
-    ask::Question,
-    inputs::{Found, Watch},
-    link::{FromAgent, Hello, OutputRead, ToAgent},
-    slice::SliceUpdate,
+    protocol::{
+        feed::FeedUpdate,
+        query::Question,
+        session::{FromAgent, Hello, OutputRead, ToAgent},
+        subscription::{Found, Watch},
+    },
 };
 use tokio::{
     sync::{mpsc, oneshot},
@@ -15,7 +17,7 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::facts;
+use crate::host::fingerprint;
 
 const HEARTBEATS_PER_LEASE: u32 = 5;
 /// Assumed until a server grants a lease.
@@ -42,10 +44,10 @@ pub trait Connector: Send + 'static {
 
 pub(super) enum LinkEvent {
     Opened(Outbox, oneshot::Sender<Hello>),
-    Recall(orch_core::recall::Question),
-    Update(SliceUpdate),
+    Recall(orch_core::protocol::restore_sync::Question),
+    Update(FeedUpdate),
     Found(Watch, Found),
-    Volumes(orch_core::volume::VolumeUpdate),
+    Volumes(orch_core::model::volume::VolumeUpdate),
     Lease { sent: Timestamp, duration: Millis },
     ReadOutput { request: u64, read: OutputRead },
     Ask { request: u64, question: Question },
@@ -73,7 +75,7 @@ pub(super) async fn keep_connected(mut connector: impl Connector, events: mpsc::
         }
         // Spread out, so that a restarted server does not meet all its agents at once.
         let pause = Duration::from(FIRST_RETRY.doubled(link.failures, MAX_RETRY));
-        sleep(pause / 2 + pause * (facts::random() % 500) / 1000).await;
+        sleep(pause / 2 + pause * (fingerprint::random() % 500) / 1000).await;
         link.failures = link.failures.saturating_add(1);
     }
 }
@@ -106,7 +108,7 @@ impl Link {
                 biased;
                 () = hung_up.cancelled() => return "the agent ended the last one, to start afresh".into(),
                 Ok(permit) = heartbeat_due, if !to_server.is_closed() => {
-                    permit.send(FromAgent::Heartbeat { sent_ms: facts::now().0 });
+                    permit.send(FromAgent::Heartbeat { sent_ms: fingerprint::now().0 });
                     beat_at = Instant::now() + every;
                     continue;
                 }

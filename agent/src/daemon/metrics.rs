@@ -12,6 +12,7 @@ use orch_core::{
     InstanceState, Load, Name, Report,
     metrics::{self, Counts, Exposition},
 };
+use orch_reconciler::Host;
 use tokio::{
     net::TcpListener,
     sync::{mpsc, oneshot},
@@ -21,7 +22,6 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Agent;
-use crate::reconciler::Host;
 
 /// More wait to be accepted.
 const MAX_CONNECTIONS: usize = 32;

@@ -1,6 +1,9 @@
 //! The agent's loop: it feeds the reconciler, and carries out its effects on the real host.
 
+pub(crate) mod config;
+pub(crate) mod fair_share;
 mod folders;
+pub(crate) mod identity;
 mod link;
 mod metrics;
 mod output;
@@ -16,8 +19,12 @@ use link::{LinkEvent, Outbox};
 use metrics::{Activity, Endpoint};
 use orch_core::{
     AttemptId, HostInfo, Name, Report,
-    limits::MAX_HOST_INFO_BYTES,
-    link::{FromAgent, Hello},
+    model::limits::MAX_HOST_INFO_BYTES,
+    protocol::session::{FromAgent, Hello},
+};
+use orch_reconciler::{
+    Action, Claim, Host, Reconciler, Settings,
+    run::{News, RunEnd, RunEvent},
 };
 use pressure::{Overrun, Pressure};
 use tokio::{sync::mpsc, time::MissedTickBehavior};
@@ -26,15 +33,11 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use crate::{
     AgentConfig, AgentError,
     checks::Prober,
-    disk::Disk,
     drivers::{Driver, DriverSettings, Drivers},
-    facts,
-    gpus::Gpus,
-    journal::{Journal, Past, Writer},
+    host::{disk::Disk, fingerprint, gpus},
+    journal::{Journal, Past, Writer, receipts::Receipts},
     prepare::Preparer,
-    process::{News, Processes, RunEnd, RunEvent, can_confine, doubt_output},
-    receipts::Receipts,
-    reconciler::{Action, Claim, Host, Reconciler, Settings},
+    supervisor::{Processes, can_confine, doubt_output},
 };
 
 const MAX_QUEUED_LINK_EVENTS: usize = 256;
@@ -76,7 +79,7 @@ struct Machine {
 
 impl Host for Machine {
     fn port_is_free(&self, port: u16) -> bool {
-        facts::port_is_free(port)
+        fingerprint::port_is_free(port)
     }
 
     fn disk_has_room(&self) -> bool {
@@ -84,7 +87,7 @@ impl Host for Machine {
     }
 
     fn available_memory_bytes(&self) -> Option<u64> {
-        facts::available_memory_bytes()
+        fingerprint::available_memory_bytes()
     }
 
     fn has_image(&self, image: &str) -> bool {
@@ -108,8 +111,8 @@ impl Agent {
         let mut journal = Journal::open(&dir)?;
         let bind = |at| Endpoint::bind(at).map_err(|cause| AgentError::Metrics(at, cause));
         let endpoint = config.metrics.map(bind).transpose()?;
-        crate::identity::remember(&dir, &config.name)?;
-        let mut info = facts::host_info(&config).map_err(AgentError::Inspect)?;
+        crate::daemon::identity::remember(&dir, &config.name)?;
+        let mut info = fingerprint::host_info(&config).map_err(AgentError::Inspect)?;
         if info.stored_bytes() > MAX_HOST_INFO_BYTES {
             return Err(AgentError::LabelsTooLarge(info.stored_bytes()));
         }
@@ -128,13 +131,13 @@ impl Agent {
         let settings = Settings {
             host: config.name.clone(),
             capacity: info.capacity,
-            base_env: facts::base_env(),
-            variables: Arc::new(facts::variables(&info)),
-            gpus: Gpus::find(&info.devices).map(Arc::new),
+            base_env: fingerprint::base_env(),
+            variables: Arc::new(fingerprint::variables(&info)),
+            gpus: gpus::find(&info.devices).map(Arc::new),
             memory_bytes: opened.0.memory().map_or(info.capacity.memory_bytes, |it| it.total),
             private: private.filter_map(|path| path.canonicalize().ok()).collect(),
-            boot: facts::boot().map_err(AgentError::Inspect)?,
-            random: facts::random(),
+            boot: fingerprint::boot().map_err(AgentError::Inspect)?,
+            random: fingerprint::random(),
         };
         let traces = survey::traces(&opened.0, &mut journal, &past).map_err(&unusable)?;
         let groups = journal.claims().map(|claim| (claim.id(), claim.group()));
@@ -202,13 +205,14 @@ impl Agent {
         tidy.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             self.step();
-            let wake = self.reconciler.next_wake().map(|at| Duration::from(at.since(facts::now())));
+            let wake =
+                self.reconciler.next_wake().map(|at| Duration::from(at.since(fingerprint::now())));
             let outbox = self.outbox.as_ref().filter(|_| !self.reports.is_empty());
             let to_server = outbox.map(|outbox| outbox.to_server.clone());
             tokio::select! {
                 written = self.journal.finished() => {
                     self.activity.failed_saves += u64::from(written == Some(false));
-                    self.reconciler.batch_finished(written.ok_or(PartStopped("journal"))?, facts::now());
+                    self.reconciler.batch_finished(written.ok_or(PartStopped("journal"))?, fingerprint::now());
                 }
                 event = self.runs.recv() => self.on_run_event(event.ok_or(PartStopped("supervision"))?),
                 news = self.preparer.news() => self.on_news(news),
@@ -221,7 +225,7 @@ impl Agent {
                         self.preparer.secrets_of(id.attempt).scrub(why);
                     }
                     self.activity.checked(result.is_ok());
-                    self.reconciler.probe_finished(id, result, facts::now());
+                    self.reconciler.probe_finished(id, result, fingerprint::now());
                 }
                 event = link.recv() => self.on_link_event(event.ok_or(PartStopped("connection"))?),
                 Some(permit) = async { Some(to_server?.reserve_owned().await) } => match permit {
@@ -246,7 +250,7 @@ impl Agent {
         if let News::Stale(id, Some(why)) = &mut news {
             self.preparer.secrets_of(id.attempt).scrub(why);
         }
-        self.reconciler.files_changed(news, facts::now());
+        self.reconciler.files_changed(news, fingerprint::now());
     }
 
     fn on_run_event(&mut self, mut event: RunEvent) {
@@ -260,11 +264,11 @@ impl Agent {
             doubt_output(&self.machine.processes.task_dir(id.attempt, id.task));
         }
         self.preparer.run_changed(&event);
-        self.reconciler.run_changed(event, facts::now());
+        self.reconciler.run_changed(event, fingerprint::now());
     }
 
     fn step(&mut self) {
-        let effects = self.reconciler.step(facts::now(), &self.machine);
+        let effects = self.reconciler.step(fingerprint::now(), &self.machine);
         self.machine.folders.keep(&effects.released);
         self.past.add(effects.released);
         if let Some(batch) = effects.batch {
@@ -339,7 +343,7 @@ impl Agent {
             (LinkEvent::Opened(outbox, hello), _) => {
                 self.outbox = Some(outbox);
                 self.activity.sessions += 1;
-                let (cursor, mut attempts) = self.reconciler.session_opened(facts::now());
+                let (cursor, mut attempts) = self.reconciler.session_opened(fingerprint::now());
                 attempts.retain(|_| !self.hides_past);
                 let receipt = self.receipts.last().filter(|_| !self.hides_past);
                 let (host, info) = (self.name.clone(), self.info.clone());
@@ -364,7 +368,7 @@ impl Agent {
                 }
             }
             (LinkEvent::Lease { sent, duration }, Some(_)) => {
-                self.reconciler.lease_granted(sent, duration, facts::now());
+                self.reconciler.lease_granted(sent, duration, fingerprint::now());
             }
             (LinkEvent::ReadOutput { request, read }, Some(outbox)) => {
                 let has_ended = self.machine.folders.has_ended(read.attempt, &self.reconciler);

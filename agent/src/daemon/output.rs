@@ -9,7 +9,7 @@ use std::{
 
 use orch_core::{
     AttemptId, Millis, Refusal, RefusalKind,
-    link::{FromAgent, OutputChunk, OutputRead, OutputStream},
+    protocol::session::{FromAgent, OutputChunk, OutputRead, OutputStream},
 };
 use tokio::{
     sync::{mpsc, watch},
@@ -17,7 +17,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use crate::{lock, process::Processes};
+use crate::{lock, supervisor::Processes};
 
 const MAX_OPEN_READS: usize = 4096;
 const MAX_WAIT: Millis = Millis::seconds(60);

@@ -3,14 +3,14 @@
 use std::{collections::BTreeSet, fs, io};
 
 use orch_core::AttemptId;
+use orch_reconciler::{Claim, run::Traces};
 
 use super::Agent;
 use crate::{
     drivers::Driver,
     journal::{Journal, Past},
     prepare::wipe_secrets,
-    process::{Processes, Traces},
-    reconciler::Claim,
+    supervisor::Processes,
 };
 
 /// Of every attempt that is not known to be over.

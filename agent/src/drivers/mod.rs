@@ -20,17 +20,16 @@ pub(crate) use docker::keep_container_if_asked;
 use futures_util::future::BoxFuture;
 use orch_core::{
     AttemptId,
-    ask::Exec,
+    protocol::query::Exec,
     spec::{DriverKind, GroupSpec, TaskSpec},
 };
+use orch_reconciler::run::{Launch, Route, RunEnd, RunEvent, RunId, Traces};
 pub(crate) use systemd::{is_usable as has_systemd, keep_unit_if_asked};
 use tokio::sync::mpsc;
 
 use crate::{
     lock,
-    process::{
-        Execution, Launch, Processes, Reload, Route, RunEnd, RunEvent, RunId, Traces, Usage,
-    },
+    supervisor::{Execution, Processes, Reload, Usage},
 };
 
 pub trait Driver: Send + Sync {

@@ -3,9 +3,10 @@
 use std::io;
 
 use futures_util::future::BoxFuture;
+use orch_reconciler::run::{Launch, RunId};
 
 use super::{Driver, Exec, Execution, Usage};
-use crate::process::{Launch, Processes, Reload, RunId};
+use crate::supervisor::{Processes, Reload};
 
 impl Driver for Processes {
     fn launch(&self, launch: Launch) {

@@ -7,6 +7,7 @@
 mod frames;
 mod kept;
 mod past;
+pub(crate) mod receipts;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -23,14 +24,12 @@ use std::{
 
 pub(crate) use kept::{Kept, KeptList};
 use orch_core::{AttemptId, Hash, spec::JobSpec};
+use orch_reconciler::{Batch, Claim, Progress};
 pub(crate) use past::Past;
 use serde::{Deserialize, Serialize};
 pub(crate) use writer::Writer;
 
-use crate::{
-    AgentError,
-    reconciler::{Batch, Claim, Progress},
-};
+use crate::AgentError;
 
 const VERSION: u32 = 1;
 const FILE_NAME: &str = "claims";

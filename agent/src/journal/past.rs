@@ -11,8 +11,10 @@ use std::{
 
 use orch_core::{
     AttemptId, AttemptStatus, Hash,
-    recall::{Question, Recollection},
-    slice::Placement,
+    protocol::{
+        feed::Placement,
+        restore_sync::{Question, Recollection},
+    },
     spec::JobSpec,
 };
 use serde::{Deserialize, Serialize};

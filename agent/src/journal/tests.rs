@@ -1,5 +1,24 @@
+use orch_core::{
+    AttemptId, Generation, Name,
+    protocol::feed::Placement,
+    spec::{JobKind, JobSpec},
+};
+use orch_reconciler::Progress;
+
 use super::*;
-use crate::reconciler::tests::{claim, id};
+
+fn id(seq: u64) -> AttemptId {
+    AttemptId { seq, generation: Generation(1) }
+}
+
+fn claim(seq: u64) -> Claim {
+    let spec = JobSpec::of_one_task(Name::DEFAULT, JobKind::Service, vec!["serve".into()]);
+    let (attempt, spec_hash, (ports, devices)) = (id(seq), spec.hash(), Default::default());
+    let placement =
+        Placement { attempt, spec_hash, group: Name::DEFAULT, index: 3, ports, devices };
+    let progress = serde_json::json!({"placement": placement, "boot": spec_hash, "tasks": []});
+    Claim { spec: spec.into(), progress: serde_json::from_value::<Progress>(progress).unwrap() }
+}
 
 fn save(journal: &mut Journal, seq: u64) -> io::Result<()> {
     journal.write(Batch { saved: vec![claim(seq)], released: Vec::new(), sync: true })

@@ -8,10 +8,10 @@ use std::{
     time::Duration,
 };
 
+use orch_reconciler::Batch;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::Journal;
-use crate::reconciler::Batch;
 
 /// A batch that no launch waits on is synced with a later one, or after this long a lull.
 const SYNC_AFTER_LULL: Duration = Duration::from_millis(200);

@@ -7,6 +7,7 @@ use orch_core::{
     Name,
     spec::{Artifact, Checksum, Place, Unpack},
 };
+use orch_reconciler::Variables;
 use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 
@@ -16,7 +17,7 @@ use super::{
     layout::Layout,
     unpack::{Download, format_of, unpack},
 };
-use crate::{reconciler::Variables, turns::Turns};
+use crate::daemon::fair_share::Turns;
 
 static DOWNLOADS: Turns = Turns::new(8);
 const PAUSES_BETWEEN_TRIES: [Duration; 3] =

@@ -6,17 +6,14 @@ use std::{sync::Arc, time::Duration};
 
 use orch_core::{
     Hash, Millis,
-    ask::Exec,
+    protocol::query::Exec,
     spec::{JobKind, OnChange},
 };
+use orch_reconciler::run::News;
 use tokio::time::{sleep, timeout};
 
 use super::{Message, blocking, layout::Layout, render, worker::Worker};
-use crate::{
-    drivers::Driver,
-    facts,
-    process::{News, Reload},
-};
+use crate::{drivers::Driver, host::fingerprint, supervisor::Reload};
 
 /// Changes that come closer together are answered together.
 const GATHER_FOR: Duration = Duration::from_millis(100);
@@ -63,7 +60,7 @@ impl Worker {
             changed.iter().try_for_each(|(_, part)| part.write(&layout)).map(|()| changed)
         });
         let changed = changed.await?;
-        sleep(Millis(u64::from(facts::random()) % (splay.0 + 1)).into()).await;
+        sleep(Millis(u64::from(fingerprint::random()) % (splay.0 + 1)).into()).await;
         let (mut answered, mut restarts) = (Vec::new(), false);
         *refused = None;
         for (position, part) in &changed {

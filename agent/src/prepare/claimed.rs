@@ -11,7 +11,11 @@ use std::{
 
 use orch_core::{
     Generation, JobKey,
-    volume::{VolumeFolder, VolumeLabel},
+    model::volume::{VolumeFolder, VolumeLabel},
+};
+use orch_reconciler::{
+    run::NOBODY,
+    volumes::{Marking, OnDisk},
 };
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
 use serde::{Deserialize, Serialize};
@@ -20,10 +24,7 @@ use super::{
     folder::{Dir, Owner},
     layout::SHARED_MODE,
 };
-use crate::{
-    process::{NOBODY, remove_folder},
-    reconciler::volumes::{Marking, OnDisk},
-};
+use crate::supervisor::remove_folder;
 
 /// In the agent's folder.
 pub(super) const FOLDER: &str = "volumes";
@@ -176,7 +177,7 @@ impl Folders {
 
     /// Quick, and says whether nothing is left of it. [`Folders::empty_bin`] does the rest.
     pub(super) fn discard(&self, folder: &VolumeFolder) -> io::Result<bool> {
-        crate::disk::check_unmounted(&self.path(folder))?;
+        crate::host::disk::check_unmounted(&self.path(folder))?;
         match fs::rename(self.path(folder), self.bin(folder)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
             _ => {}

@@ -15,7 +15,7 @@ use rustix::{
     io::Errno,
 };
 
-use crate::facts;
+use crate::host::fingerprint;
 
 const A_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
@@ -170,7 +170,7 @@ impl Dir {
 }
 
 fn draft_name() -> String {
-    format!(".orch-{:08x}", facts::random())
+    format!(".orch-{:08x}", fingerprint::random())
 }
 
 pub(super) fn steps(path: &str) -> io::Result<Vec<&str>> {

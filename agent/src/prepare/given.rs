@@ -11,13 +11,14 @@ use std::{
 
 use orch_core::{
     Hash, Timestamp,
-    inputs::{Found, Input},
+    protocol::subscription::{Found, Input},
     spec::{Folder, Place},
 };
+use orch_reconciler::run::folder_of;
 use serde::{Deserialize, Serialize};
 
 use super::{folder::Dir, memory};
-use crate::process::{folder_of, remove_folder};
+use crate::supervisor::remove_folder;
 
 const EXTENSION: &str = "given";
 

@@ -8,10 +8,10 @@ use std::{
 use bytes::Bytes;
 use orch_core::{
     AttemptId, Generation, Name, Timestamp,
-    inputs::{Found, Input, ServiceInstance},
-    peers::Peer,
-    template::{Halt, Sources},
-    volume::VolumeFolder,
+    gotemplate::{Halt, Sources},
+    model::volume::VolumeFolder,
+    protocol::subscription::{Found, Input, ServiceInstance},
+    state::instance_addresses::Peer,
 };
 
 /// Secrets and services that one task may read.

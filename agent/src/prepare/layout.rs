@@ -8,17 +8,17 @@ use std::{
 };
 
 use orch_core::spec::{Folder, Place};
+use orch_reconciler::{
+    Recipe,
+    run::{LINKED_FILES, Mount, folder_of},
+};
 use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 
 use super::{
     folder::{Dir, Owner},
     memory,
 };
-use crate::{
-    drivers::Drivers,
-    process::{LINKED_FILES, Mount, folder_of, numbers_of},
-    reconciler::Recipe,
-};
+use crate::{drivers::Drivers, supervisor::numbers_of};
 
 /// For a folder that several users may share. The folder above it keeps all others out.
 pub(super) const SHARED_MODE: u32 = 0o777;

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::process::{mount_memory, unmount};
+use crate::supervisor::{mount_memory, unmount};
 
 const EXTENSION: &str = "memory";
 

@@ -32,9 +32,15 @@ pub(crate) use claimed::claimed_volumes;
 pub(crate) use given::wipe as wipe_secrets;
 use orch_core::{
     AttemptId, Generation,
-    inputs::{Found, Input, Watch},
-    link::FromAgent,
-    volume::{VolumeName, VolumeUpdate},
+    model::volume::{VolumeName, VolumeUpdate},
+    protocol::{
+        session::FromAgent,
+        subscription::{Found, Input, Watch},
+    },
+};
+use orch_reconciler::{
+    Claim, Recipe,
+    run::{Launch, News, RunEnd, RunEvent, RunId},
 };
 pub(crate) use secrets::AttemptSecrets;
 use tokio::sync::{Notify, mpsc, watch};
@@ -45,11 +51,7 @@ use tokio_util::{
 pub use volumes::HostVolume;
 
 use self::{known::Known, volumes::Volumes, worker::Worker};
-use crate::{
-    drivers::{Driver, Drivers},
-    process::{Launch, News, RunEnd, RunEvent, RunId},
-    reconciler::{Claim, Recipe},
-};
+use crate::drivers::{Driver, Drivers};
 
 /// From a worker, which sends a few for each change.
 enum Message {

@@ -8,9 +8,9 @@ use std::{
 };
 
 use orch_core::spec::Folder;
+use orch_reconciler::Recipe;
 
 use super::layout::Layout;
-use crate::reconciler::Recipe;
 
 /// Makes the links `local`, `secrets` and `alloc`. Gives the program's path if it is a file in the
 /// task's folder, which is then made executable. Blocks.

@@ -11,16 +11,16 @@ use std::{
 
 use orch_core::{
     Name,
-    peers::Peer,
     spec::{Network, NetworkMode},
+    state::instance_addresses::Peer,
+};
+use orch_reconciler::{
+    Recipe,
+    run::{Launch, Mount, Route},
 };
 
 use super::{blocking, known::Reader, layout::Layout, worker::Worker};
-use crate::{
-    drivers::Driver,
-    process::{Launch, Mount, Route},
-    reconciler::Recipe,
-};
+use crate::drivers::Driver;
 
 const PATH: &str = "/etc/hosts";
 const LOOPBACK: &str = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n";

@@ -9,12 +9,12 @@ use std::{
 use bytes::Bytes;
 use orch_core::{
     Hash, Millis, Name,
+    gotemplate::{self, EnvSyntax, Halt, Parsed},
     spec::{Folder, OnChange, Place, TaskFiles, TaskSpec, Template, variables},
-    template::{self, EnvSyntax, Halt, Parsed},
 };
+use orch_reconciler::{Recipe, Variables};
 
 use super::{known::Reader, layout::Layout};
-use crate::reconciler::{Recipe, Variables};
 
 /// The task's secrets, or one template: what changes as one, and has one answer to a change.
 pub(super) struct Part {
@@ -166,6 +166,6 @@ fn original_source(place: &Place, files: &TaskFiles, layout: &Layout) -> io::Res
 
 fn read_source(place: &Place, layout: &Layout) -> io::Result<String> {
     let file = layout.open(place.folder)?.read(&place.path)?;
-    let text = io::read_to_string(file.take(template::MAX_BYTES as u64 + 1))?;
-    (text.len() <= template::MAX_BYTES).then_some(text).ok_or(io::ErrorKind::FileTooLarge.into())
+    let text = io::read_to_string(file.take(gotemplate::MAX_BYTES as u64 + 1))?;
+    (text.len() <= gotemplate::MAX_BYTES).then_some(text).ok_or(io::ErrorKind::FileTooLarge.into())
 }

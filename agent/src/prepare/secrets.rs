@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use orch_core::{
-    limits::MAX_MESSAGE_BYTES,
+    model::limits::MAX_MESSAGE_BYTES,
     spec::{Probe, credentials},
 };
 use tokio::sync::watch;

@@ -4,9 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use orch_core::{
     AttemptId, JobKey, Name, Report,
-    link::FromAgent,
-    volume::{ClaimedVolume, VolumeReport, VolumeUpdate},
+    model::volume::{ClaimedVolume, VolumeReport, VolumeUpdate},
+    protocol::session::FromAgent,
 };
+use orch_reconciler::volumes::{self, Logged, Marking, VolumeAction};
 use tokio::{
     sync::{mpsc, watch},
     task::spawn_blocking,
@@ -14,7 +15,6 @@ use tokio::{
 };
 
 use super::{known::Known, volumes::Volumes};
-use crate::reconciler::volumes::{self, Logged, Marking, VolumeAction};
 
 /// Between looks at the disk. Reports that the log does not show are repeated as often.
 const LOOK_EVERY: Duration = Duration::from_secs(5);

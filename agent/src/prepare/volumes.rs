@@ -9,9 +9,14 @@ use std::{
 
 use orch_core::{
     Name,
+    gotemplate::Halt,
+    model::volume::{VolumeFolder, VolumeLabel, VolumeName},
     spec::{JobKind, Place, Volume, VolumeMount},
-    template::Halt,
-    volume::{VolumeFolder, VolumeLabel, VolumeName},
+};
+use orch_reconciler::{
+    Recipe,
+    run::Mount,
+    volumes::{Marking, OnDisk, may_have},
 };
 use tokio::sync::watch;
 
@@ -20,13 +25,6 @@ use super::{
     known::{Reader, Whereabouts},
     layout::Layout,
     volume_reports::Situation,
-};
-use crate::{
-    process::Mount,
-    reconciler::{
-        Recipe,
-        volumes::{Marking, OnDisk, may_have},
-    },
 };
 
 /// A folder of the host that jobs may mount by its name.

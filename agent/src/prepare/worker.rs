@@ -8,9 +8,13 @@ use std::{
 
 use orch_core::{
     Timestamp,
-    inputs::Input,
+    gotemplate::Halt,
+    protocol::subscription::Input,
     spec::{Folder, OnChange, Place},
-    template::Halt,
+};
+use orch_reconciler::{
+    Recipe,
+    run::{Launch, Mount, RunEvent},
 };
 use tokio::{
     sync::{mpsc, watch},
@@ -26,11 +30,7 @@ use super::{
     render::{self, Part},
     volumes::Volumes,
 };
-use crate::{
-    drivers::Drivers,
-    process::{Launch, Mount, RunEvent},
-    reconciler::Recipe,
-};
+use crate::drivers::Drivers;
 
 /// A shorter wait for an answer is not worth an event.
 const QUIET_WAIT: Duration = Duration::from_millis(300);

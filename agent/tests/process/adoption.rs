@@ -1,8 +1,8 @@
 use std::{fs, path::PathBuf, time::Duration};
 
 use libtest_mimic::Trial;
-use orch_agent::process::{Launch, RunEnd, RunEvent, RunId};
 use orch_core::Millis;
+use orch_reconciler::run::{Launch, RunEnd, RunEvent, RunId};
 use rustix::process::Signal;
 
 use crate::{agent::Agent, fixture::*, trials};

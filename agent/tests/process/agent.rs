@@ -8,7 +8,8 @@ use std::{
     process::{self, Child, Command, Stdio},
 };
 
-use orch_agent::process::{CgroupVersion, Launch};
+use orch_agent::supervisor::CgroupVersion;
+use orch_reconciler::run::Launch;
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process_group, setrlimit};
 
 use crate::fixture::*;

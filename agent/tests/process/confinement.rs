@@ -3,14 +3,12 @@
 use std::{fs, path::Path, process::Command};
 
 use libtest_mimic::Trial;
-use orch_agent::{
-    drivers::Driver,
-    process::{Launch, Mount, RunEnd},
-};
+use orch_agent::drivers::Driver;
 use orch_core::{
-    ask::{Exec, ExecOutput},
+    protocol::query::{Exec, ExecOutput},
     spec::Limits,
 };
+use orch_reconciler::run::{Launch, Mount, RunEnd};
 
 use crate::{
     fixture::{AWAIT_RELEASE, Host, RUN, exited, is_running, kill, run_of, shell, wait_until},

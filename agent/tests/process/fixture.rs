@@ -7,12 +7,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use orch_agent::process::{CgroupVersion, Launch, Processes, RunEnd, RunEvent, RunId};
+use orch_agent::supervisor::{CgroupVersion, Processes};
 use orch_core::{
     AttemptId, Generation, Millis,
-    link::OutputStream,
+    protocol::session::OutputStream,
     spec::{OutputLimits, Signal},
 };
+use orch_reconciler::run::{Launch, RunEnd, RunEvent, RunId};
 use rustix::process::{Pid, kill_process};
 use tempfile::TempDir;
 use tokio::{runtime::Runtime, sync::mpsc::UnboundedReceiver};

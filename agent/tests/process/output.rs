@@ -1,8 +1,8 @@
 use std::{fs, ops::RangeInclusive, process::Command, thread};
 
 use libtest_mimic::Trial;
-use orch_agent::process::{Launch, RunEnd, RunId};
-use orch_core::{link::OutputStream::Stdout, spec::OutputLimits};
+use orch_core::{protocol::session::OutputStream::Stdout, spec::OutputLimits};
+use orch_reconciler::run::{Launch, RunEnd, RunId};
 
 use crate::{fixture::*, needing, trials};
 

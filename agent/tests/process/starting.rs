@@ -6,8 +6,8 @@ use std::{
 };
 
 use libtest_mimic::Trial;
-use orch_agent::process::{RunEnd, RunEvent};
-use orch_core::link::OutputStream;
+use orch_core::protocol::session::OutputStream;
+use orch_reconciler::run::{RunEnd, RunEvent};
 
 use crate::{fixture::*, trials};
 

@@ -1,8 +1,9 @@
 use std::time::Duration;
 
 use libtest_mimic::Trial;
-use orch_agent::process::{CgroupVersion, Launch, RunEnd};
+use orch_agent::supervisor::CgroupVersion;
 use orch_core::{Millis, spec::Signal};
+use orch_reconciler::run::{Launch, RunEnd};
 
 use crate::{agent::Agent, fixture::*, needing, trial, trials};
 

@@ -8,16 +8,16 @@ use clap::Args;
 use orch_agent::AgentConfig;
 use orch_core::{
     Dimension, Name, format_bytes, format_cores,
-    limits::{MAX_CPU_MILLIS, MAX_SIZE_BYTES},
+    model::limits::{MAX_CPU_MILLIS, MAX_SIZE_BYTES},
     spec::Taint,
 };
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    args::{Globals, key_value},
+    commands::joining::Remote,
     exit::usage,
-    joining::Remote,
+    input::args::{Globals, key_value},
 };
 
 /// Below the data folder.

@@ -6,10 +6,9 @@ use orch_core::{Name, spec::JobSpec};
 use orch_jobfile::{Contents, to_native};
 
 use crate::{
-    args::Globals,
     exit::{Exit, usage},
-    job_files,
-    terminal::{self, escape},
+    input::{args::Globals, job_files},
+    render::{self, escape},
 };
 
 const EXAMPLES: &str = "\
@@ -35,11 +34,11 @@ impl Convert {
         let Some(contents) = job_files::contents_or_report(files) else { return Ok(Exit::USAGE) };
         let jobs: Vec<_> =
             contents.jobs.iter().map(to_native).collect::<Result<_, _>>().map_err(usage)?;
-        needs(&contents).iter().for_each(|need| terminal::note(escape(need)));
+        needs(&contents).iter().for_each(|need| render::note(escape(need)));
         if globals.json {
-            jobs.iter().try_for_each(|job| terminal::print_json(&job.json))?;
+            jobs.iter().try_for_each(|job| render::print_json(&job.json))?;
         } else {
-            terminal::print(&Vec::from_iter(jobs.into_iter().map(|job| job.yaml)).join("---\n"))?;
+            render::print(&Vec::from_iter(jobs.into_iter().map(|job| job.yaml)).join("---\n"))?;
         }
         Ok(Exit::DONE)
     }

@@ -1,9 +1,13 @@
 use anyhow::Result;
 use clap::Args;
-use orch_client::api::{DiffQuery, Position};
+use orch_api::{DiffQuery, Position};
 use orch_core::Name;
 
-use crate::{args::Globals, exit::Exit, position, terminal::past};
+use crate::{
+    exit::Exit,
+    input::{args::Globals, position},
+    render::as_of,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -32,6 +36,6 @@ impl Diff {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
         let Diff { from, to, job, namespace } = self;
         let diff = globals.client()?.diff(&DiffQuery { from, to, namespace, job }).await?;
-        globals.print(&diff, || past::diff(&diff))
+        globals.print(&diff, || as_of::diff(&diff))
     }
 }

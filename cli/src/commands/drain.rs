@@ -2,19 +2,16 @@
 
 use anyhow::{Result, bail};
 use clap::Args;
-use orch_client::{
-    Client,
-    api::{DrainStatus, HostSummary},
-};
+use orch_api::{DrainStatus, HostSummary};
+use orch_client::Client;
 use orch_core::{Millis, Name};
 
 use crate::{
-    args::Globals,
     commands::run::Printed,
     exit::{self, Exit},
     follow::LeaverWatch,
-    position::now,
-    terminal::{self, escape, life, progress::Progress, shell_word},
+    input::{args::Globals, position::now},
+    render::{self, escape, lifecycle, progress::Progress, shell_word},
 };
 
 /// Of the draining hosts in a listing, how many have their blockers named.
@@ -74,7 +71,7 @@ async fn follow(client: &Client, mut status: DrainStatus) -> Result<DrainStatus>
         let is_forced = next.cordoned && next.deadline.unwrap_or(deadline) <= now();
         if is_forced && !next.remaining.iter().any(|leaver| leaver.blocks) {
             for leaver in status.remaining.iter().filter(|leaver| leaver.blocks) {
-                terminal::warn(format!("the deadline evicted {}", life::leaver(leaver)));
+                render::warn(format!("the deadline evicted {}", lifecycle::leaver(leaver)));
             }
         }
         status = next;
@@ -87,7 +84,7 @@ pub(crate) async fn blockers(client: &Client, hosts: &[HostSummary], globals: &G
     let mut text = String::new();
     let draining = hosts.iter().filter(|host| host.drain_deadline.is_some() && !globals.json);
     for host in draining.take(EXPLAINED_DRAINS) {
-        text.extend(client.drain_status(&host.name).await.as_ref().map(life::drain));
+        text.extend(client.drain_status(&host.name).await.as_ref().map(lifecycle::drain));
     }
     text
 }

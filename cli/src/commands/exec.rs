@@ -2,14 +2,14 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Result, bail};
 use clap::Args;
-use orch_client::{
-    ExecReader, ExecWriter,
-    api::{ExecQuery, JobDetail, ToExec},
-};
+use orch_api::{ExecQuery, JobDetail, ToExec};
+use orch_client::{ExecReader, ExecWriter};
 use orch_core::{
     InstanceState, Name,
-    ask::{self, ExecInput, ExecOutput},
-    link::OutputStream,
+    protocol::{
+        query::{self, ExecInput, ExecOutput},
+        session::OutputStream,
+    },
 };
 use serde_json::json;
 use tokio::{
@@ -18,10 +18,9 @@ use tokio::{
 };
 
 use crate::{
-    args::{Globals, JobArg},
     exit::{Exit, usage},
-    namesake,
-    terminal::{self, PipeClosed, Stream, keyboard},
+    input::args::{Globals, JobArg},
+    render::{self, PipeClosed, Stream, did_you_mean, keyboard},
 };
 
 const EXAMPLES: &str = "\
@@ -65,11 +64,12 @@ pub(crate) struct Exec {
 impl Exec {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
         let (client, key) = self.job.resolve(globals).await?;
-        let job = namesake::or_hint(&client, &key, client.job(&key)).await?;
+        let job = did_you_mean::or_hint(&client, &key, client.job(&key)).await?;
         let query = self.choose(&job)?;
         let is_at_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
         let has_terminal = self.tty || (is_at_terminal && !self.no_tty && !globals.json);
-        let exec = ask::Exec { command: self.command, terminal: has_terminal.then(keyboard::size) };
+        let exec =
+            query::Exec { command: self.command, terminal: has_terminal.then(keyboard::size) };
         let (writer, reader) = client.exec(&key.name, &query, exec).await?;
 
         // These are caught, so that the terminal is put back.
@@ -106,7 +106,7 @@ impl Exec {
         else {
             let is_narrowed = self.group.is_some() || self.index.is_some() || self.task.is_some();
             let such = if is_narrowed { "such " } else { "" };
-            bail!("no {such}task of {key} runs; see `orch status {}`", terminal::job_words(&key));
+            bail!("no {such}task of {key} runs; see `orch status {}`", render::job_words(&key));
         };
         if let Some((other, _)) = running.iter().find(|(other, _)| other.group != instance.group) {
             let (one, other) = (&instance.group, &other.group);
@@ -134,7 +134,7 @@ async fn show(mut reader: ExecReader, as_json: bool) -> Result<i32> {
             ExecOutput::Bytes(OutputStream::Stderr, bytes) => Stream::Stderr.write(&bytes)?,
             ExecOutput::Exited { code } if as_json => {
                 let [stdout, stderr] = [&stdout, &stderr].map(|it| String::from_utf8_lossy(it));
-                terminal::print_json(&json!({
+                render::print_json(&json!({
                     "exit_code": code, "stdout": stdout, "stderr": stderr, "truncated": truncated,
                 }))?;
                 if truncated && code == 0 {

@@ -1,14 +1,14 @@
 use anyhow::Result;
 use clap::Subcommand;
-use orch_client::api::MarkHost;
+use orch_api::MarkHost;
 use orch_core::{HostMarks, Name, spec::Taint};
 use serde_json::json;
 
 use super::drain;
 use crate::{
-    args::{Globals, key_value},
     exit::Exit,
-    terminal,
+    input::args::{Globals, key_value},
+    render,
 };
 
 pub(crate) const EXAMPLES: &str = "\
@@ -90,7 +90,7 @@ impl Host {
             Host::List => {
                 let hosts = client.hosts().await?;
                 let blockers = drain::blockers(&client, &hosts, globals).await;
-                let text = || terminal::hosts::in_full(&hosts) + &blockers;
+                let text = || render::hosts::in_full(&hosts) + &blockers;
                 return globals.print(&json!({"hosts": hosts}), text);
             }
             Host::Drain(drain) => return drain.run(globals).await,

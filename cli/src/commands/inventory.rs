@@ -6,21 +6,17 @@ use std::{
 
 use anyhow::Result;
 use clap::Subcommand;
-use orch_client::{
-    Client,
-    api::{DeclareInventory, MemberStatus},
-};
+use orch_api::{DeclareInventory, MemberStatus};
+use orch_client::Client;
 use orch_core::{
     Blob,
-    inventory::{InventoryConfig, MAX_SOURCE_BYTES, Source},
+    model::inventory::{InventoryConfig, MAX_SOURCE_BYTES, Source},
 };
 
 use crate::{
-    args::Globals,
     exit::{Exit, usage},
-    input,
-    position::now,
-    terminal::{self, inventory as view},
+    input::{self, args::Globals, position::now},
+    render::{self, inventory as view},
 };
 
 /// How long `apply` waits for the generator's decisions.
@@ -76,7 +72,7 @@ impl Inventory {
                 let client = globals.client()?;
                 let before = client.inventory().await?.members;
                 if client.accept_inventory(missing).await?.seq.is_none() {
-                    terminal::note("Nothing waits.");
+                    render::note("Nothing waits.");
                 }
                 report(globals, &client, &before, false).await
             }
@@ -126,15 +122,15 @@ async fn report(
     let problem = status.problem.clone().filter(|_| status.enabled || !status.read);
     globals.print(&status, || view::changes(before, &status.members) + &view::summary(&status))?;
     if !status.enabled {
-        terminal::warn("nothing is decided until `orch inventory enable`");
+        render::warn("nothing is decided until `orch inventory enable`");
     }
     if status.waiting.is_some() {
-        terminal::warn("the source is not in force yet; see `orch inventory status`");
+        render::warn("the source is not in force yet; see `orch inventory status`");
     } else if !status.settled {
-        terminal::warn("the membership is still changing; see `orch inventory status`");
+        render::warn("the membership is still changing; see `orch inventory status`");
     }
     let Some(problem) = problem else { return Ok(Exit::DONE) };
-    terminal::error(problem);
+    render::error(problem);
     Ok(if sent_a_file && !status.read { Exit::USAGE } else { Exit::FAILED })
 }
 
@@ -145,7 +141,7 @@ fn declaration(path: &Path) -> Result<DeclareInventory> {
     let template = |path: &Path| load(path, orch_jobfile::MAX_FILE_BYTES);
     let config = orch_jobfile::read_inventory(&path.to_string_lossy(), &bytes, folder, template);
     let config = config.map_err(|problems| {
-        problems.to_string().lines().for_each(terminal::note);
+        problems.to_string().lines().for_each(render::note);
         let is_source = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("csv"))
             || bytes.trim_ascii_start().starts_with(b"[");
         let hint = "; a list of machines goes under `source` in an inventory file, as --help shows";

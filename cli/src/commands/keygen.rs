@@ -3,7 +3,7 @@ use clap::Args;
 use orch_server::ClusterKey;
 use serde_json::json;
 
-use crate::{args::Globals, exit::Exit};
+use crate::{exit::Exit, input::args::Globals};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -2,14 +2,15 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use orch_client::{Client, api::JobDetail};
+use orch_api::JobDetail;
+use orch_client::Client;
 use orch_core::Name;
 
 use crate::{
-    args::{Globals, JobArg},
     exit::{self, Exit},
     follow::{Format, JobWatch, OutputFollower, TaskFilter, print_output},
-    namesake, terminal,
+    input::args::{Globals, JobArg},
+    render::{self, did_you_mean},
 };
 
 const EXAMPLES: &str = "\
@@ -39,7 +40,7 @@ impl Logs {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
         let (client, key) = self.job.resolve(globals).await?;
         let mut watch = JobWatch::new(&client, &key);
-        let job = namesake::or_hint(&client, &key, watch.read()).await?;
+        let job = did_you_mean::or_hint(&client, &key, watch.read()).await?;
         check_filter(&self.filter, &job)?;
         if job.summary.is_template {
             bail!("{key} is a template, and its runs have the output; `orch status` lists them");
@@ -55,10 +56,7 @@ impl Logs {
                     );
                 }
                 let why = job.summary.message.as_ref().map(|why| format!(": {why}"));
-                terminal::note(format!(
-                    "No task of {key} has started{}",
-                    why.unwrap_or(".".into())
-                ));
+                render::note(format!("No task of {key} has started{}", why.unwrap_or(".".into())));
             }
             print_output(&client, &job, &self.filter, format_for(&job, globals)).await?
         };
@@ -110,7 +108,7 @@ fn check_filter(filter: &TaskFilter, job: &JobDetail) -> Result<()> {
         && placed().next().is_none()
         && wanted().all(|group| index >= group.count)
     {
-        bail!("job {key} has no instance {index}; see `orch status {}`", terminal::job_words(&key));
+        bail!("job {key} has no instance {index}; see `orch status {}`", render::job_words(&key));
     }
     let placed_tasks = placed().flat_map(|instance| &instance.tasks).map(|task| &task.name);
     let tasks: BTreeSet<&Name> =

@@ -13,7 +13,7 @@ use clap_mangen::{
     roff::{Roff, roman},
 };
 
-use crate::{exit::Exit, terminal};
+use crate::{exit::Exit, render};
 
 /// Print a shell's completions for orch
 #[derive(Debug, Args)]
@@ -26,7 +26,7 @@ impl Completions {
     pub(crate) fn run(self, mut orch: Command) -> Result<Exit> {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut orch, "orch", &mut script);
-        terminal::print(&String::from_utf8_lossy(&script))?;
+        render::print(&String::from_utf8_lossy(&script))?;
         Ok(Exit::DONE)
     }
 }

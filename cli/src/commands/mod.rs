@@ -2,12 +2,14 @@
 
 pub(crate) mod agent;
 pub(crate) mod convert;
+pub(crate) mod daemon;
 pub(crate) mod diff;
 pub(crate) mod drain;
 pub(crate) mod exec;
 pub(crate) mod host;
 pub(crate) mod inventory;
 pub(crate) mod job;
+pub(crate) mod joining;
 pub(crate) mod keygen;
 pub(crate) mod logs;
 pub(crate) mod manual;
@@ -16,6 +18,7 @@ pub(crate) mod plan;
 pub(crate) mod queue;
 pub(crate) mod rebalance;
 pub(crate) mod replay;
+pub(crate) mod root;
 pub(crate) mod run;
 pub(crate) mod schema;
 pub(crate) mod secret;

@@ -4,9 +4,9 @@ use orch_core::{GrantChange, Name};
 use serde_json::json;
 
 use crate::{
-    args::Globals,
     exit::Exit,
-    terminal::{self, escape},
+    input::args::Globals,
+    render::{self, escape},
 };
 
 pub(crate) const EXAMPLES: &str = "\
@@ -54,7 +54,7 @@ impl Namespace {
         else {
             let namespaces = client.namespaces().await?;
             return globals.print(&json!({"namespaces": namespaces}), || {
-                terminal::namespaces::list(&namespaces)
+                render::namespaces::list(&namespaces)
             });
         };
         let change = GrantChange {

@@ -2,14 +2,14 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use orch_client::api::SubmitJob;
+use orch_api::SubmitJob;
 use orch_core::Name;
 
 use crate::{
-    args::Globals,
     exit::Exit,
-    job_files, prerequisites, submissions,
-    terminal::{self, scheduling},
+    input::{args::Globals, job_files},
+    render::{self, scheduling},
+    submit::{order, prerequisites},
 };
 
 const EXAMPLES: &str = "\
@@ -46,24 +46,22 @@ impl Plan {
         if self.namespace.is_none() {
             job_files::move_to_own_namespace(&mut contents, &client).await;
         }
-        prerequisites::describe(&contents).for_each(|it| terminal::note(format!("A run {it}.")));
+        prerequisites::describe(&contents).for_each(|it| render::note(format!("A run {it}.")));
         let mut new_queues: Vec<&Name> = contents.queues.iter().map(|(name, _)| name).collect();
         if !new_queues.is_empty() {
             let existing = client.queues().await?;
             new_queues.retain(|name| existing.iter().all(|queue| queue.name != **name));
         }
-        let turns = submissions::turns(&client, &contents, self.again).await?.into_iter();
+        let turns = order::turns(&client, &contents, self.again).await?.into_iter();
         let stale: BTreeMap<_, _> = turns.filter_map(|it| Some((it.job, it.stale_for?))).collect();
         for (position, mut spec) in contents.jobs.into_iter().enumerate() {
             let key = spec.key();
             if new_queues.contains(&&spec.scheduling.queue) {
                 let queue = std::mem::replace(&mut spec.scheduling.queue, Name::DEFAULT);
-                terminal::warn(format!("queue {queue} is new, so {key} is planned in `default`"));
+                render::warn(format!("queue {queue} is new, so {key} is planned in `default`"));
             }
             if let Some(other) = stale.get(&key).filter(|_| !self.again) {
-                terminal::note(format!(
-                    "All of {key} would run again, for the new run of {other}."
-                ));
+                render::note(format!("All of {key} would run again, for the new run of {other}."));
             }
             let submit = SubmitJob::new(spec, self.again || stale.contains_key(&key));
             let plan = client.plan(&submit).await.with_context(|| format!("cannot plan {key}"))?;

@@ -1,13 +1,13 @@
 use anyhow::{Context, Result};
 use clap::Subcommand;
-use orch_client::api::{Amounts, ChangeQueue, HostSummary, StatusQuery};
+use orch_api::{Amounts, ChangeQueue, HostSummary, StatusQuery};
 use orch_core::{Dimension, Load, Name};
 use serde_json::json;
 
 use crate::{
-    args::{Globals, key_value},
     exit::Exit,
-    terminal::{self, escape, scheduling},
+    input::args::{Globals, key_value},
+    render::{self, escape, scheduling},
 };
 
 pub(crate) const EXAMPLES: &str = "\
@@ -101,7 +101,7 @@ fn warn_of_excess(guarantee: &Amounts, hosts: &[HostSummary]) {
     for (dimension, all) in total.amounts() {
         if guarantee.get(&dimension).is_some_and(|amount| *amount >= all) {
             let all = dimension.describe(all);
-            terminal::note(format!(
+            render::note(format!(
                 "The hosts have {all} in all, so this guarantee leaves other queues nothing."
             ));
         }

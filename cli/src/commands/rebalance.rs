@@ -2,18 +2,16 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use clap::Args;
-use orch_client::{
-    Client,
-    api::{MAX_MOVES, PlannedMove, RebalancePlan, RebalanceQuery},
-};
+use orch_api::{MAX_MOVES, PlannedMove, RebalancePlan, RebalanceQuery};
+use orch_client::Client;
 use orch_core::{JobKey, Name};
 
 use crate::{
-    args::Globals,
     commands::run::Printed,
     exit::{self, Exit},
     follow::LeaverWatch,
-    terminal::{self, counted, life},
+    input::args::Globals,
+    render::{self, counted, lifecycle},
 };
 
 const EXAMPLES: &str = "\
@@ -64,13 +62,13 @@ impl Rebalance {
                 format!("{moves} under way.")
             } else {
                 exit::on_interrupt("No longer following; the moves go on.".into())?;
-                terminal::note(format!("{moves} under way"));
+                render::note(format!("{moves} under way"));
                 follow(&client, &RebalanceQuery { limit: 0, ..query }, &plan).await?;
                 exit = keep_what_happened(&client, &mut plan.moves).await?;
                 format!("{} made.", counted(plan.moves.len() as u64, "move"))
             }
         };
-        globals.print(&Printed { seq, job: &plan }, || life::rebalance(&plan, &news))?;
+        globals.print(&Printed { seq, job: &plan }, || lifecycle::rebalance(&plan, &news))?;
         Ok(exit)
     }
 }
@@ -107,7 +105,7 @@ async fn keep_what_happened(client: &Client, moves: &mut Vec<PlannedMove>) -> Re
             let now = instances.iter().find(|now| (&now.group, now.index) == (&it.group, it.index));
             let Some(host) = now.and_then(|now| now.host.as_ref()).filter(|host| **host != it.from)
             else {
-                terminal::error(format!("{key}/{}/{} found no other host", it.group, it.index));
+                render::error(format!("{key}/{}/{} found no other host", it.group, it.index));
                 return false;
             };
             it.to = host.clone();

@@ -1,17 +1,20 @@
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use orch_client::api::{HostSummary, JobSummary, Position};
+use orch_api::{HostSummary, JobSummary, Position};
 use orch_core::{Gap, Hash, Seq, State, Timestamp, metrics::Exposition, state::SetBacks};
-use orch_log::{Head, LogError, Piece};
+use orch_log::Piece;
+use orch_record::{Head, LogError};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    args::Globals,
     exit::{Exit, usage},
-    history::{History, gap_lines},
-    position,
-    terminal::{counted, progress::Progress, views},
+    input::{
+        args::Globals,
+        history::{History, gap_lines},
+        position,
+    },
+    render::{counted, progress::Progress, views},
 };
 
 const EXAMPLES: &str = "\
@@ -65,7 +68,7 @@ impl Replay {
         };
         let unfolded = gaps.iter().map(|it| it.resumes.seq.saturating_sub(it.first.seq.max(from)));
         if self.metrics {
-            gaps.iter().for_each(crate::terminal::warn);
+            gaps.iter().for_each(crate::render::warn);
             let mut page = Exposition::default();
             orch_projections::write_metrics(&mut page, &state);
             let page = page.finish();

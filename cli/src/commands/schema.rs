@@ -1,7 +1,7 @@
 use anyhow::Result;
 use clap::Args;
 
-use crate::{args::Globals, exit::Exit};
+use crate::{exit::Exit, input::args::Globals};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -2,15 +2,13 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
-use orch_core::{Name, format_bytes, inputs::Plaintext};
+use orch_core::{Name, format_bytes, protocol::subscription::Plaintext};
 use serde_json::json;
 
 use crate::{
-    args::Globals,
     exit::{Exit, usage},
-    input,
-    position::now,
-    terminal::{self, access},
+    input::{self, args::Globals, position::now},
+    render::{self, access},
 };
 
 pub(crate) const EXAMPLES: &str = "\
@@ -59,7 +57,8 @@ impl Secret {
         let client = globals.client()?;
         let (Secret::Set { within, .. } | Secret::Delete { within, .. } | Secret::List(within)) =
             &self;
-        let namespace = crate::args::namespace_or_own(within.namespace.clone(), &client).await;
+        let namespace =
+            crate::input::args::namespace_or_own(within.namespace.clone(), &client).await;
         match self {
             Secret::Set { name, exact, .. } => {
                 let value = read_value()?;
@@ -92,7 +91,7 @@ impl Secret {
 
 fn read_value() -> Result<Vec<u8>> {
     if io::stdin().is_terminal() {
-        terminal::note("Type the value, then Enter and Ctrl-D.");
+        render::note("Type the value, then Enter and Ctrl-D.");
     }
     let most = Plaintext::MAX_BYTES;
     let value = input::up_to(most, io::stdin()).context("cannot read standard input")?;

@@ -2,15 +2,17 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use orch_core::{Millis, Name, format_bytes, limits::MAX_SPEC_BYTES};
+use orch_core::{Millis, Name, format_bytes, model::limits::MAX_SPEC_BYTES};
 use orch_server::ServerConfig;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    args::Globals,
     exit::usage,
-    listen::{self, ListenArgs},
-    nats::NatsArgs,
+    input::{
+        args::Globals,
+        listen::{self, ListenArgs},
+        nats::NatsArgs,
+    },
 };
 
 /// A shorter timeout would not span a failover.

@@ -1,10 +1,10 @@
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use orch_client::api::{ALL_NAMESPACES, ServicesQuery};
+use orch_api::{ALL_NAMESPACES, ServicesQuery};
 use orch_core::Name;
 use serde_json::{Value, json};
 
-use crate::{args::Globals, exit::Exit, terminal::services};
+use crate::{exit::Exit, input::args::Globals, render::services};
 
 pub(crate) const EXAMPLES: &str = "\
 Examples:

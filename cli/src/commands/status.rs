@@ -1,15 +1,16 @@
 use anyhow::Result;
 use clap::Args;
-use orch_client::api::{self, DetailQuery, Position, Role, StatusQuery};
+use orch_api::{DetailQuery, Position, Role, StatusQuery};
 use orch_core::{JobKey, Name};
 
 use crate::{
-    args::{Globals, namespace_or_own},
     exit::Exit,
-    namesake,
-    position::{self, now},
-    terminal::{
-        self,
+    input::{
+        args::{Globals, namespace_or_own},
+        position::{self, now},
+    },
+    render::{
+        self, did_you_mean,
         views::{self, SHOWN_INSTANCES},
     },
 };
@@ -64,7 +65,8 @@ impl Status {
                 at,
                 ..DetailQuery::default()
             };
-            let job = namesake::or_hint(&client, &key, client.job_part(&key.name, &query)).await?;
+            let job =
+                did_you_mean::or_hint(&client, &key, client.job_part(&key.name, &query)).await?;
             let then = match at {
                 Some(Position::Seq(_)) => {
                     client.status(&StatusQuery { at, ..StatusQuery::default() }).await?.time
@@ -77,24 +79,24 @@ impl Status {
         } else {
             let status = client.status(&StatusQuery { at, namespace, digest }).await?;
             if let Some(problem) = &status.problem {
-                terminal::warn(format!("the server cannot write: {problem}"));
+                render::warn(format!("the server cannot write: {problem}"));
             }
-            status.damage.iter().for_each(terminal::warn);
+            status.damage.iter().for_each(render::warn);
             if at.is_some() {
                 return globals.print(&status, || describe(&status, at));
             }
             let blockers = super::drain::blockers(&client, &status.hosts, globals).await;
-            let clocks = terminal::clocks::describe(&status.clocks);
+            let clocks = render::clocks::describe(&status.clocks);
             globals.print(&status, || describe(&status, None) + &clocks + &blockers)
         }
     }
 }
 
-fn describe(status: &api::Status, at: Option<Position>) -> String {
+fn describe(status: &orch_api::Status, at: Option<Position>) -> String {
     let role = match (status.role, &status.leader) {
         (Role::Leader, _) => "leader".into(),
         (Role::Follower, Some(leader)) if status.problem.is_none() => {
-            format!("follower of {}", terminal::escape(leader))
+            format!("follower of {}", render::escape(leader))
         }
         (Role::Follower, _) => "follower".into(),
     };
@@ -114,7 +116,7 @@ mod tests {
 
     #[test]
     fn a_follower_names_the_leader_unless_it_is_cut_off() {
-        let mut status: api::Status = serde_json::from_value(serde_json::json!({
+        let mut status: orch_api::Status = serde_json::from_value(serde_json::json!({
             "seq": 3, "time": "2026-12-25T10:00:00Z", "first_seq": 0, "role": "follower",
             "leader": "m2", "jobs": [], "hosts": [], "total_jobs": 0, "total_hosts": 0,
         }))

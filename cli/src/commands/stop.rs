@@ -1,15 +1,14 @@
 use anyhow::{Result, bail};
 use clap::Args;
-use orch_client::api::VolumeState;
+use orch_api::VolumeState;
 use orch_core::JobPhase;
 use serde_json::json;
 
 use crate::{
-    args::{Globals, JobArg},
     exit::{self, Exit},
     follow::JobWatch,
-    namesake,
-    terminal::{escape, volumes},
+    input::args::{Globals, JobArg},
+    render::{did_you_mean, escape, volumes},
 };
 
 const EXAMPLES: &str = "\
@@ -34,7 +33,7 @@ pub(crate) struct Stop {
 impl Stop {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
         let (client, key) = self.job.resolve(globals).await?;
-        let accepted = namesake::or_hint(&client, &key, client.stop(&key, self.purge)).await?;
+        let accepted = did_you_mean::or_hint(&client, &key, client.stop(&key, self.purge)).await?;
         let mut phase = accepted.job.map(|job| job.phase);
         if !self.detach && phase == Some(JobPhase::Stopping) {
             exit::on_interrupt(format!("No longer waiting; {key} goes on stopping."))?;

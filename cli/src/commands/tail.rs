@@ -3,21 +3,22 @@ use std::{collections::VecDeque, path::Path};
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
 use futures_util::FutureExt;
-use orch_client::{
-    Client, ClientError, Lines,
-    api::{EventsQuery, Position},
-};
+use orch_api::{EventsQuery, Position};
+use orch_client::{Client, ClientError, Lines};
 use orch_core::{Fact, Gap, Name, Seq};
-use orch_log::{LogError, Piece, RocksLog};
+use orch_log::{Piece, RocksLog};
+use orch_record::LogError;
 use serde_json::Value;
 
 use crate::{
-    args::Globals,
     exit::{self, Exit},
     follow::Outage,
-    history::{History, folder_may_do},
-    position,
-    terminal::{self, Stream, event_line::event_line},
+    input::{
+        args::Globals,
+        history::{History, folder_may_do},
+        position,
+    },
+    render::{self, Stream, event_line::event_line},
 };
 
 /// Without `--from`, following starts with this many matching events from the log's last stretch.
@@ -104,7 +105,7 @@ fn name_gaps(gaps: &[Gap], from: Option<Position>) -> bool {
         Some(Position::Time(time)) => time <= gap.next.time,
         None => true,
     };
-    gaps.iter().filter(is_met).inspect(|gap| terminal::warn(gap)).count() > 0
+    gaps.iter().filter(is_met).inspect(|gap| render::warn(gap)).count() > 0
 }
 
 /// A server drops a reader that stalls, as one behind a pager does, so this asks again for the rest.
@@ -167,7 +168,7 @@ async fn resume(
         };
         let time = last["time"].as_str().and_then(|time| position::parse(time).ok());
         if is_lost && let Some(Position::Time(time)) = time {
-            terminal::warn(format!("the log has gone back, and has lost the event at seq {seq}"));
+            render::warn(format!("the log has gone back, and has lost the event at seq {seq}"));
             query.from = Some(Position::Time(time + orch_core::Millis(1)));
             (printer.last, printer.last_seq) = (None, None);
         }
@@ -280,7 +281,7 @@ impl Printer {
     }
 
     fn flush(&mut self) -> Result<()> {
-        terminal::print(&std::mem::take(&mut self.unprinted))
+        render::print(&std::mem::take(&mut self.unprinted))
     }
 }
 

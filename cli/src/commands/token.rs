@@ -8,10 +8,9 @@ use orch_core::{
 use serde_json::json;
 
 use crate::{
-    args::Globals,
     exit::{Exit, usage},
-    position::now,
-    terminal::access,
+    input::{args::Globals, position::now},
+    render::access,
 };
 
 pub(crate) const EXAMPLES: &str = "\

@@ -8,12 +8,12 @@ use std::{
 
 use anyhow::{Context as _, Result};
 use clap::Args;
-use orch_client::api::StatusQuery;
+use orch_api::StatusQuery;
 use orch_server::LoopbackPage;
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-use crate::{args::Globals, daemon, exit::Exit, terminal};
+use crate::{commands::daemon, exit::Exit, input::args::Globals, render};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -48,17 +48,17 @@ impl Ui {
         let close = daemon::cancel_on_signal()?;
         let (mut is_first, mut launcher) = (true, None);
         let show = |link: &str| {
-            terminal::note(if is_first {
+            render::note(if is_first {
                 "This link works once, and the page until Ctrl-C:"
             } else {
                 "A browser has come in. For another:"
             });
             let line = if globals.json { json!({"url": link}).to_string() } else { link.into() };
-            terminal::print_line(line)?;
+            render::print_line(line)?;
             drop(launcher.take());
             if std::mem::take(&mut is_first) && !self.no_open {
                 launcher = open(link).unwrap_or_else(|error| {
-                    terminal::warn(format!("{error:#}; open the link yourself"));
+                    render::warn(format!("{error:#}; open the link yourself"));
                     None
                 });
             }

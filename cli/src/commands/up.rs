@@ -9,7 +9,7 @@ use super::{
     agent::{AGENT_FOLDER, HostArgs},
     server::Server,
 };
-use crate::args::Globals;
+use crate::input::args::Globals;
 
 const EXAMPLES: &str = "\
 Examples:

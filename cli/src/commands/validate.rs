@@ -6,11 +6,13 @@ use orch_core::spec::{JobSpec, submission_order};
 use serde_json::{Value, json};
 
 use crate::{
-    args::Globals,
     exit::Exit,
-    job_files::{self, JobFile},
-    prerequisites,
-    terminal::{self, PipeClosed, counted, escape},
+    input::{
+        args::Globals,
+        job_files::{self, JobFile},
+    },
+    render::{self, PipeClosed, counted, escape},
+    submit::prerequisites,
 };
 
 const EXAMPLES: &str = "\
@@ -34,11 +36,11 @@ impl Validate {
         let files = job_files::read_all(&self.files, None, &self.reading);
         files.iter().for_each(JobFile::report);
         let jobs = files.iter().flat_map(|file| &file.contents).flat_map(|it| &it.jobs);
-        let order = submission_order(&Vec::from_iter(jobs), |_| None).map_err(terminal::error);
+        let order = submission_order(&Vec::from_iter(jobs), |_| None).map_err(render::error);
         let valid = order.is_ok() && files.iter().all(|file| file.contents.is_ok());
         let printed = if globals.json {
             let files: Vec<Value> = files.iter().map(file_json).collect();
-            terminal::print_json(&json!({"valid": valid, "files": files}))
+            render::print_json(&json!({"valid": valid, "files": files}))
         } else {
             files.iter().try_for_each(print_jobs)
         };
@@ -52,11 +54,11 @@ impl Validate {
 fn print_jobs(file: &JobFile) -> Result<()> {
     let Ok(contents) = &file.contents else { return Ok(()) };
     for step in prerequisites::describe(contents) {
-        terminal::print_line(format!("{}: {}", file.name, escape(&step)))?;
+        render::print_line(format!("{}: {}", file.name, escape(&step)))?;
     }
     contents.jobs.iter().try_for_each(|job| {
         let (key, instances) = (job.key(), counted(job.instances(), "instance"));
-        terminal::print_line(format!("{}: {key} is valid ({}, {instances})", file.name, job.kind))
+        render::print_line(format!("{}: {key} is valid ({}, {instances})", file.name, job.kind))
     })
 }
 

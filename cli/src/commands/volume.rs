@@ -2,19 +2,19 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Result, bail};
 use clap::Subcommand;
-use orch_client::{
-    Client,
-    api::{RenameVolume, VolumeState, VolumeSummary},
-};
-use orch_core::{Name, volume::VolumeName};
+use orch_api::{RenameVolume, VolumeState, VolumeSummary};
+use orch_client::Client;
+use orch_core::{Name, model::volume::VolumeName};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    args::{Globals, namespace_or_own},
     exit::{Exit, usage},
-    position::now,
-    terminal::{escape, volumes},
+    input::{
+        args::{Globals, namespace_or_own},
+        position::now,
+    },
+    render::{escape, volumes},
 };
 
 pub(crate) const EXAMPLES: &str = "\

@@ -5,18 +5,18 @@ use clap::{
     Args,
     builder::{PossibleValuesParser, TypedValueParser},
 };
-use orch_client::{Client, api::JobSummary};
+use orch_api::JobSummary;
+use orch_client::Client;
 use orch_core::{JobKey, JobPhase, Millis, spec::JobKind};
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
-    args::{Globals, JobArg},
     commands::run,
     exit::{Exit, timed_out},
     follow::JobWatch,
-    namesake,
-    terminal::escape,
+    input::args::{Globals, JobArg},
+    render::{did_you_mean, escape},
 };
 
 /// Even `--timeout 0s` gets one look at the job.
@@ -67,7 +67,7 @@ impl Wait {
         let (started, wanted) = (Instant::now(), self.wanted);
         let limit = self.timeout.unwrap_or(Millis(u64::MAX));
         let first_look = async {
-            let mut watch = namesake::or_hint(client, key, JobWatch::open(client, key)).await?;
+            let mut watch = did_you_mean::or_hint(client, key, JobWatch::open(client, key)).await?;
             anyhow::Ok((watch.summary().await?, watch))
         };
         let first_look = within(started, FIRST_LOOK_TIME.max(limit.into()), first_look).await;

@@ -1,14 +1,16 @@
 use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand};
-use orch_client::api::{Handler, NewWatch, WatchesQuery};
+use orch_api::{Handler, NewWatch, WatchesQuery};
 use orch_core::{EventFilter, InstanceState, JobPhase, Millis, Name, WatchKey};
 use serde_json::json;
 
 use crate::{
-    args::{Globals, key_value, namespace_or_own},
     exit::Exit,
-    position::now,
-    terminal::{escape, watches},
+    input::{
+        args::{Globals, key_value, namespace_or_own},
+        position::now,
+    },
+    render::{escape, watches},
 };
 
 pub(crate) const EXAMPLES: &str = "\

@@ -2,14 +2,16 @@ use std::{path::PathBuf, sync::Arc};
 
 use anyhow::Result;
 use clap::{ArgGroup, Args};
-use orch_client::api::{self, AddedHosts, MAX_ADDED_HOSTS, Position};
+use orch_api::{AddedHosts, MAX_ADDED_HOSTS, Position};
 use orch_core::Name;
 
 use crate::{
-    args::{Globals, key_value},
     exit::Exit,
-    job_files, position,
-    terminal::past,
+    input::{
+        args::{Globals, key_value},
+        job_files, position,
+    },
+    render::as_of,
 };
 
 const EXAMPLES: &str = "\
@@ -72,7 +74,7 @@ impl Whatif {
             memory_bytes: self.memory,
             labels: self.labels.into_iter().collect(),
         };
-        let what_if = api::WhatIf {
+        let what_if = orch_api::WhatIf {
             at: self.at,
             lose_hosts: self.lose_host,
             lose_labels: self.lose_label,
@@ -81,7 +83,7 @@ impl Whatif {
             submit: contents.jobs.into_iter().map(Arc::new).collect(),
         };
         let forecast = globals.client()?.what_if(&what_if).await?;
-        globals.print(&forecast, || past::forecast(&forecast))
+        globals.print(&forecast, || as_of::forecast(&forecast))
     }
 }
 

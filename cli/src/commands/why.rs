@@ -1,13 +1,12 @@
 use anyhow::Result;
 use clap::Args;
-use orch_client::api::{MAX_EXPLAINED_INSTANCES, Position, WhyQuery};
+use orch_api::{MAX_EXPLAINED_INSTANCES, Position, WhyQuery};
 use orch_core::Name;
 
 use crate::{
-    args::{Globals, JobArg},
     exit::Exit,
-    namesake,
-    terminal::scheduling,
+    input::args::{Globals, JobArg},
+    render::{did_you_mean, scheduling},
 };
 
 const EXAMPLES: &str = "\
@@ -36,7 +35,7 @@ pub(crate) struct Why {
     #[arg(value_parser = clap::value_parser!(u32).range(..=MAX_EXPLAINED_INSTANCES as i64))]
     limit: u32,
     /// As it was at this event's seq, time, or age such as '10m ago'
-    #[arg(long, value_name = "SEQ|TIME", value_parser = crate::position::parse)]
+    #[arg(long, value_name = "SEQ|TIME", value_parser = crate::input::position::parse)]
     at: Option<Position>,
 }
 
@@ -46,7 +45,7 @@ impl Why {
         let (client, key) = job.resolve(globals).await?;
         let namespace = key.namespace.clone();
         let query = WhyQuery { namespace, group, index, host, limit: limit as usize, at };
-        let why = namesake::or_hint(&client, &key, client.why(&key.name, &query)).await?;
+        let why = did_you_mean::or_hint(&client, &key, client.why(&key.name, &query)).await?;
         globals.print(&why, || scheduling::why(&why))
     }
 }

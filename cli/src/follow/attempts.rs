@@ -2,10 +2,8 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use orch_client::{
-    Client, ClientError,
-    api::{EventsQuery, Instance, Position},
-};
+use orch_api::{EventsQuery, Instance, Position};
+use orch_client::{Client, ClientError};
 use orch_core::{AttemptId, EndReason, InstanceState, JobKey, Name, Seq, TaskStatus};
 use serde::Deserialize;
 use tokio::time::timeout;

@@ -2,11 +2,12 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use orch_client::{ClientError, api::Leaver};
+use orch_api::Leaver;
+use orch_client::ClientError;
 use tokio::time::{Instant, sleep};
 
 use super::Outage;
-use crate::terminal::{self, life};
+use crate::render::{self, lifecycle};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// Every replacement is unhealthy at first, so a shorter hold-up is not worth a word.
@@ -40,10 +41,10 @@ impl LeaverWatch {
 
     pub(crate) fn name_blockers(&mut self, leavers: &[Leaver]) {
         let (now, earlier) = (Instant::now(), std::mem::take(&mut self.blockers));
-        for line in leavers.iter().filter(|leaver| leaver.blocks).map(life::leaver) {
+        for line in leavers.iter().filter(|leaver| leaver.blocks).map(lifecycle::leaver) {
             let mut due = earlier.get(&line).copied().unwrap_or(Some(now + QUIET_TIME));
             if due.take_if(|due| *due <= now).is_some() {
-                terminal::note(format!("Waiting for {line}"));
+                render::note(format!("Waiting for {line}"));
             }
             self.blockers.insert(line, due);
         }

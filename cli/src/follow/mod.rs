@@ -4,6 +4,7 @@ mod attempts;
 mod leavers;
 mod output;
 mod reader;
+pub(crate) mod server_start;
 mod sink;
 mod watch;
 
@@ -15,7 +16,7 @@ pub(crate) use output::{OutputFollower, TaskFilter, print_output};
 pub(crate) use sink::Format;
 pub(crate) use watch::JobWatch;
 
-use crate::terminal;
+use crate::render;
 
 const FIRST_DELAY: Duration = Duration::from_millis(20);
 const MAX_DELAY: Duration = Duration::from_millis(500);
@@ -32,7 +33,7 @@ pub(crate) struct Outage {
 impl Outage {
     pub(crate) fn end(&mut self) {
         if std::mem::take(self).announced {
-            terminal::note("The server is back.");
+            render::note("The server is back.");
         }
     }
 
@@ -52,7 +53,7 @@ impl Outage {
             return Err(error);
         }
         if self.length() > QUIET_TIME && !std::mem::replace(&mut self.announced, true) {
-            terminal::warn(format!("{error}; waiting for it to come back"));
+            render::warn(format!("{error}; waiting for it to come back"));
         }
         self.pause().await;
         Ok(())

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use clap::Args;
-use orch_client::{
-    Client,
-    api::{Instance, JobDetail, Task},
+use orch_api::{Instance, JobDetail, Task};
+use orch_client::Client;
+use orch_core::{
+    AttemptId, InstanceState, JobKey, Name, Seq, Timestamp, protocol::session::OutputStream,
 };
-use orch_core::{AttemptId, InstanceState, JobKey, Name, Seq, Timestamp, link::OutputStream};
 use tokio::task::JoinSet;
 
 use super::{
@@ -16,7 +16,7 @@ use super::{
     reader::{Reader, Source},
     sink::{Format, Origin, Sink},
 };
-use crate::{exit::Exit, terminal};
+use crate::{exit::Exit, render};
 
 #[derive(Debug, Default, Args)]
 pub(crate) struct TaskFilter {
@@ -36,7 +36,7 @@ pub(crate) struct TaskFilter {
     #[arg(long, value_name = "N")]
     pub tail: Option<u64>,
     /// Only what was written since then: an age such as 10m, or a time
-    #[arg(long, value_name = "AGE|TIME", value_parser = crate::position::parse_time)]
+    #[arg(long, value_name = "AGE|TIME", value_parser = crate::input::position::parse_time)]
     pub since: Option<Timestamp>,
 }
 
@@ -160,7 +160,7 @@ impl OutputFollower {
         };
         let Source { client, job, .. } = &self.source;
         let placed = attempts::placed(client, job, from..=to).await.unwrap_or_else(|error| {
-            terminal::warn(format!("cannot tell whether {job} had other attempts: {error}"));
+            render::warn(format!("cannot tell whether {job} had other attempts: {error}"));
             self.complete = false;
             Vec::new()
         });
@@ -199,7 +199,7 @@ impl OutputFollower {
         match (self.finish().await?, outcome()) {
             (false, Exit::DONE) => {
                 let job = &self.source.job;
-                terminal::error(format!("{job} completed, but its output is not whole"));
+                render::error(format!("{job} completed, but its output is not whole"));
                 Ok(Exit::FAILED)
             }
             (_, exit) => Ok(exit),

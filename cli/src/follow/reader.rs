@@ -3,17 +3,16 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use orch_client::{
-    Client, ClientError,
-    api::{DetailQuery, Instance, OutputQuery, OutputStartQuery},
-};
+use orch_api::{DetailQuery, Instance, OutputQuery, OutputStartQuery};
+use orch_client::{Client, ClientError};
 use orch_core::{
-    AttemptId, InstanceState, JobKey, Millis, Timestamp, format_bytes, link::OutputChunk,
+    AttemptId, InstanceState, JobKey, Millis, Timestamp, format_bytes,
+    protocol::session::OutputChunk,
 };
 use tokio::{sync::Semaphore, time::sleep};
 
 use super::{Outage, attempts, sink::Sink, watch::is_gone};
-use crate::terminal;
+use crate::render;
 
 /// A request that waits for output holds a connection. Streams beyond these are polled.
 const MAX_WAITING_READS: usize = 256;
@@ -214,7 +213,7 @@ impl Reader {
                 false => "dropped by rotation; a task's `output` sets how much is kept",
             };
             let missing = format_bytes(chunk.offset - self.offset);
-            terminal::warn(format!("{missing} of {} were {fate}", self.subject()));
+            render::warn(format!("{missing} of {} were {fate}", self.subject()));
             self.is_whole &= !chunk.lost && !self.source.needs_all;
         }
         self.offset = chunk.offset.checked_add(chunk.bytes.len() as u64).context("bad offset")?;
@@ -249,7 +248,7 @@ impl Reader {
     fn doubt(&mut self) -> Result<()> {
         self.sink.finish_line()?;
         let why = "its host, its supervisor or its Docker engine went away, or files were removed";
-        terminal::warn(format!("some of {} may be missing: {why}", self.subject()));
+        render::warn(format!("some of {} may be missing: {why}", self.subject()));
         Ok(())
     }
 
@@ -259,7 +258,7 @@ impl Reader {
             0 => String::new(),
             offset => format!(" beyond its first {}", format_bytes(offset)),
         };
-        terminal::warn(format!("cannot read {}{rest}: {error}", self.subject()));
+        render::warn(format!("cannot read {}{rest}: {error}", self.subject()));
         Ok(())
     }
 

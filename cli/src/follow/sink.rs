@@ -1,10 +1,10 @@
 //! Where one stream of a task's output goes, and in what form.
 
 use anyhow::Result;
-use orch_core::{Name, link::OutputStream};
+use orch_core::{Name, protocol::session::OutputStream};
 use serde_json::json;
 
-use crate::terminal::{Stream, escape};
+use crate::render::{Stream, escape};
 
 /// A longer line is printed in parts, so that output without line breaks cannot fill the memory.
 const MAX_LINE_BYTES: usize = 1 << 20;

@@ -3,10 +3,8 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use orch_client::{
-    Client, ClientError, Lines,
-    api::{DetailQuery, JobDetail, JobSummary},
-};
+use orch_api::{DetailQuery, JobDetail, JobSummary};
+use orch_client::{Client, ClientError, Lines};
 use orch_core::{JobKey, RefusalKind, Seq};
 use tokio::time::{Instant, sleep_until};
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, io};
 
-use orch_core::{Name, QueueSpec, inputs::Plaintext, spec::JobSpec};
+use orch_core::{Name, QueueSpec, protocol::subscription::Plaintext, spec::JobSpec};
 
 use crate::{Problem, problem::Fault};
 

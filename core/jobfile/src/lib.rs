@@ -2,19 +2,15 @@
 
 mod convert;
 mod cron;
-mod fields;
 mod fleet;
 mod import;
 mod inventory;
 mod native;
 mod nomad;
 mod problem;
-mod scalars;
+pub mod read;
 mod schema;
-mod text;
-mod units;
 mod volcano;
-mod yaml;
 
 pub use convert::{Native, to_native};
 pub use fleet::unit_template;
@@ -24,8 +20,10 @@ pub use inventory::{Listing, read_inventory, read_machines, read_reply};
 use orch_core::spec::JobSpec;
 use problem::{Fault, Faults};
 pub use problem::{Problem, Problems};
+pub use read::units::{parse_cores, parse_duration, parse_size};
 pub use schema::schema;
-pub use units::{parse_cores, parse_duration, parse_size};
+
+use crate::read::{text, yaml};
 
 /// A caller need read only one byte more than this to have a larger file refused.
 pub const MAX_FILE_BYTES: usize = 1 << 20;

@@ -1,6 +1,6 @@
 //! The facts about time itself.
 
-use crate::{Name, Seq, Timestamp, is_default, stored::stored};
+use crate::{Name, Seq, Timestamp, is_default, model::stored::stored};
 
 stored! {
     /// The log's time was ahead of the clock, and goes back to the time of this event's record.

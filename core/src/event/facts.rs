@@ -5,7 +5,9 @@ use std::sync::Arc;
 use crate::{
     AttemptId, AttemptStatus, DeviceGrant, EvictionReason, FormatVersion, Generation, Hash,
     HostInfo, HostMarks, JobKey, JobPhase, Name, Obstacle, Ports, QueueSpec, Seq, Timestamp,
-    grant::Grant, is_default, spec::JobSpec, stored::stored,
+    is_default,
+    model::{grant::Grant, stored::stored},
+    spec::JobSpec,
 };
 
 stored! {

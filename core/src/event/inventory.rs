@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use crate::{
-    Hash, HostMarks, Millis, Name, Seq,
-    inventory::{HookCall, InventoryConfig, Machine, MachineState},
-    is_default,
-    stored::stored,
-    words::worded_enum,
+    Hash, HostMarks, Millis, Name, Seq, is_default,
+    model::{
+        inventory::{HookCall, InventoryConfig, Machine, MachineState},
+        stored::stored,
+        string_enum::worded_enum,
+    },
 };
 
 worded_enum! {

@@ -7,7 +7,7 @@ mod clock;
 mod facts;
 mod inventory;
 mod json;
-mod life;
+mod lifecycle;
 mod retired;
 mod runs;
 mod secrets;
@@ -17,7 +17,7 @@ mod watches;
 pub use clock::*;
 pub use facts::*;
 pub use inventory::*;
-pub use life::*;
+pub use lifecycle::*;
 pub use retired::*;
 pub use runs::*;
 pub use secrets::*;
@@ -25,7 +25,9 @@ use serde::{Deserialize, Serialize};
 pub use volumes::*;
 pub use watches::*;
 
-use crate::{Actor, FormatVersion, Hash, JobKey, Name, Seq, is_default, stored::stored_bytes};
+use crate::{
+    Actor, FormatVersion, Hash, JobKey, Name, Seq, is_default, model::stored::stored_bytes,
+};
 
 /// A fact and its origin. Its `seq` and time come from the record that holds it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

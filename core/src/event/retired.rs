@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use rangemap::RangeSet;
 
 use crate::{
-    Hash, JobKey, JobPhase, Name, Seq, Timestamp, is_default, spec::JobKind, stored::stored,
+    Hash, JobKey, JobPhase, Name, Seq, Timestamp, is_default, model::stored::stored, spec::JobKind,
 };
 
 stored! {

@@ -1,6 +1,6 @@
 //! The facts of templates and their runs. In each, `job` is the template.
 
-use crate::{JobKey, Name, Seq, Timestamp, is_default, spec::RunInput, stored::stored};
+use crate::{JobKey, Name, Seq, Timestamp, is_default, model::stored::stored, spec::RunInput};
 
 stored! {
     /// A run waits for its turn, which comes with the `job_submitted` of its child.

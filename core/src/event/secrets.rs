@@ -1,6 +1,6 @@
 //! The facts about secrets. They hold no value, and nothing that is derived from one.
 
-use crate::{Hash, Name, stored::stored};
+use crate::{Hash, Name, model::stored::stored};
 
 stored! {
     pub struct SecretSet {

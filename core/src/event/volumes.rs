@@ -2,8 +2,10 @@
 
 use crate::{
     JobKey, Name,
-    stored::stored,
-    volume::{VolumeFolder, VolumeLabel, VolumeName},
+    model::{
+        stored::stored,
+        volume::{VolumeFolder, VolumeLabel, VolumeName},
+    },
 };
 
 stored! {

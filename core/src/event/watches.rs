@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     EventFilter, Fact, JobPhase, Match, Name, Seq, Timestamp, WatchKey, WatchSpec, is_default,
-    stored::stored,
+    model::stored::stored,
 };
 
 stored! {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{GroupSpec, TaskSpec};
-use crate::{Millis, Name, is_default, words::worded_enum};
+use crate::{Millis, Name, is_default, model::string_enum::worded_enum};
 
 worded_enum! {
     /// What runs a task.

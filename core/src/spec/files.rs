@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{GroupSpec, Signal, TaskSpec, rules::glob, variables};
-use crate::{Millis, Name, is_default, template::Parsed, words::worded_enum};
+use crate::{Millis, Name, gotemplate::Parsed, is_default, model::string_enum::worded_enum};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -6,7 +6,7 @@ use super::{
     Constraint, Operator,
     versions::{Dialect, VersionRange},
 };
-use crate::pattern::Pattern;
+use crate::model::pattern::Pattern;
 
 /// Of a compiled regular expression.
 const MAX_REGEX_BYTES: usize = 256 * 1024;

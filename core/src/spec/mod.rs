@@ -8,14 +8,14 @@ mod container;
 pub mod credentials;
 mod cycles;
 mod files;
-mod life;
+mod lifecycle;
 mod matcher;
 mod order;
+mod periodic;
 mod process;
 mod rules;
 mod services;
 mod shell;
-mod template;
 mod unit;
 mod validate;
 pub mod variables;
@@ -28,22 +28,24 @@ pub use checks::*;
 pub use container::*;
 pub use cycles::{NAMED_JOBS, circle_problem, cycle_through, submission_order};
 pub use files::*;
-pub use life::*;
+pub use lifecycle::*;
 pub use matcher::Matcher;
 pub use order::*;
+pub use periodic::*;
 pub use process::Limits;
 pub use rules::*;
 use serde::{Deserialize, Serialize};
 pub use services::Service;
 pub use shell::shell_script;
-pub use template::*;
 pub use unit::{Unit, UnitState};
 pub use validate::SpecProblem;
 
 use crate::{
     Hash, JobKey, Load, Millis, Name, Resources, is_default,
-    limits::{MAX_DECISION_BYTES, MAX_NAME_BYTES},
-    words::worded_enum,
+    model::{
+        limits::{MAX_DECISION_BYTES, MAX_NAME_BYTES},
+        string_enum::worded_enum,
+    },
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{GroupSpec, JobKind, RestartPolicy, TaskSpec};
-use crate::{Millis, is_default, words::worded_enum};
+use crate::{Millis, is_default, model::string_enum::worded_enum};
 
 /// A task's part in its instance. The default is a main task.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, is_default, words::worded_enum};
+use crate::{Name, is_default, model::string_enum::worded_enum};
 
 /// How a job competes for hosts. Changing any of it restarts nothing that still qualifies.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

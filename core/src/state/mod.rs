@@ -5,49 +5,56 @@
 //! [`State::apply`] changes one.
 
 mod access;
+pub(crate) mod apply;
 mod attempt;
-mod claims;
 mod clock;
-mod eligibility;
+pub(crate) mod counters;
+pub(crate) mod digest;
 mod host;
+pub(crate) mod index;
+pub mod instance_addresses;
+pub mod invariants;
 mod inventory;
 mod job;
-mod life;
 mod offer;
-mod providers;
-mod results;
-mod retired;
-mod rewind;
-mod runs;
-mod secrets;
-mod volumes;
-mod watches;
+mod restore;
+pub mod services;
+mod volume;
+mod watch;
 
 use std::{ops::Range, sync::Arc};
 
-pub use access::{Access, Holder, HostCredential, Token};
+pub use access::{Access, Holder, HostCredential, Token, secrets::Secret};
 pub use attempt::Attempt;
-pub use claims::{GroupHomes, VolumeClaim};
 pub use clock::SetBacks;
-pub use eligibility::{Eligibility, RuleChange};
-pub use host::Host;
+pub use host::{
+    Host,
+    eligibility::{Eligibility, RuleChange},
+};
 use imbl::{OrdMap, OrdSet};
+pub(crate) use index::providers::Provider;
 pub use inventory::{Hold, Inventory, Member};
-pub use job::{Job, JobVersion, Tally, Trouble};
-pub use life::{Drain, GroupTally, Life, RolloutRecord};
+pub use job::{
+    Job, JobVersion, Tally, Trouble,
+    lifecycle::{Drain, GroupTally, Life, RolloutRecord},
+    retired::Retired,
+    runs::{Runs, Template},
+};
 pub use offer::{Answer, Offer};
-pub(crate) use providers::Provider;
-pub use retired::Retired;
-pub use rewind::Rewind;
-pub use runs::{Runs, Template};
-pub use secrets::Secret;
+pub use restore::Rewind;
 use serde::{Deserialize, Serialize};
-pub use volumes::Volumes;
-pub(crate) use watches::{Listening, Subject};
-pub use watches::{Watch, WatchStage, Watches};
+pub use volume::{
+    Volumes,
+    claims::{GroupHomes, VolumeClaim},
+};
+pub(crate) use watch::{Listening, Subject};
+pub use watch::{Watch, WatchStage, Watches};
 
-pub use crate::grant::{Grant, TokenAction, TokenRole};
-use crate::{AttemptId, FormatVersion, Generation, Hash, JobKey, Name, QueueSpec, Seq, Timestamp};
+pub use crate::model::grant::{Grant, TokenAction, TokenRole};
+use crate::{
+    AttemptId, FormatVersion, Generation, Hash, JobKey, Name, QueueSpec, Seq, Timestamp,
+    state::access::secrets,
+};
 
 /// Names the serialized form of [`State`]. Once retention has removed a log's beginning, a snapshot
 /// is the only way to its state, so a new field needs a default, and a new layout a migration.

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use async_nats::{Subscriber, header::NATS_SEQUENCE};
 use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
+use orch_record::{LogError, StoredRecord};
 use tokio::time::{Instant, timeout_at};
 
 use super::{COMMITTED_SUBJECT, JetStreamLog, Position, reading::Page};
-use crate::{LogError, StoredRecord, nats::until_available};
+use crate::nats::until_available;
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 const PAGE_BYTES: usize = 1 << 20;

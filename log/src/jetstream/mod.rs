@@ -18,10 +18,10 @@ use std::{
 
 use async_nats::{Client, HeaderMap, header::NATS_EXPECTED_LAST_SEQUENCE};
 use orch_core::Hash;
+use orch_record::{Head, Log, LogError, StoredRecord};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    Head, Log, LogError, StoredRecord,
     nats::{NatsStream, Published, until_available},
     unpoisoned,
 };

@@ -1,12 +1,10 @@
 //! Finding records among the stream's messages.
 
 use futures_util::{StreamExt, stream};
+use orch_record::{Head, LogError, StoredRecord};
 
 use super::{JetStreamLog, Position, RECORD_HEADER, STREAM};
-use crate::{
-    Head, LogError, StoredRecord,
-    nats::{NatsMessage, StreamInfo},
-};
+use crate::nats::{NatsMessage, StreamInfo};
 
 /// Each answer can take more than a megabyte, and NATS drops a client with 64 waiting.
 const MAX_READS_IN_FLIGHT: usize = 16;

@@ -1,10 +1,10 @@
 //! How the log's stream is set up, and which other settings are safe.
 
-use orch_core::{Hash, limits::MAX_RECORD_BYTES};
+use orch_core::{Hash, model::limits::MAX_RECORD_BYTES};
+use orch_record::LogError;
 use serde_json::{Value, json};
 
 use super::{COMMITTED_SUBJECT, STREAM, SUBJECT};
-use crate::LogError;
 
 /// The largest record with its headers.
 const MAX_MESSAGE_BYTES: usize = MAX_RECORD_BYTES + 1024;

@@ -5,10 +5,11 @@ use std::{
 };
 
 use async_nats::{Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use orch_record::LogError;
 use percent_encoding::percent_decode_str;
 
 use super::until_available;
-use crate::LogError;
+use crate::io_error;
 
 /// Before it, killing servers could erase a stream, and replicas could disagree.
 const OLDEST_VERSION: [u64; 3] = [2, 10, 27];
@@ -93,12 +94,12 @@ impl NatsConfig {
         };
         if let Some(path) = &self.credentials {
             let parsed = options.credentials(&read(path)?);
-            options = parsed.map_err(|_| LogError::io(path, "it is no NATS credentials file"))?;
+            options = parsed.map_err(|_| io_error(path, "it is no NATS credentials file"))?;
         }
         if let Some(path) = &self.nkey {
             let text = read(path)?;
             let seed = text.lines().map(str::trim).find(|line| line.starts_with("SU"));
-            let seed = seed.ok_or_else(|| LogError::io(path, "it holds no user's nkey seed"))?;
+            let seed = seed.ok_or_else(|| io_error(path, "it holds no user's nkey seed"))?;
             options = options.nkey(seed.to_owned());
         }
         if let Some(ca) = &self.ca {
@@ -153,13 +154,13 @@ fn split_url(text: &str) -> Option<(ServerAddr, Option<Login>)> {
 }
 
 fn read(path: &Path) -> Result<String, LogError> {
-    fs::read_to_string(path).map_err(|error| LogError::io(path, error))
+    fs::read_to_string(path).map_err(|error| io_error(path, error))
 }
 
 /// The client reads these files at each connection, and would not name the one at fault.
 fn pem_file(path: &Path) -> Result<PathBuf, LogError> {
     let is_pem = read(path)?.contains("-----BEGIN ");
-    is_pem.then(|| path.to_owned()).ok_or_else(|| LogError::io(path, "it is no PEM file"))
+    is_pem.then(|| path.to_owned()).ok_or_else(|| io_error(path, "it is no PEM file"))
 }
 
 fn check_version(version: &str) -> Result<(), LogError> {

@@ -3,14 +3,12 @@
 mod config;
 mod stream;
 
-pub use config::NatsConfig;
-pub use stream::{NatsMessage, NatsStream, Published, StreamInfo};
-
 use std::time::Duration;
 
+pub use config::NatsConfig;
+use orch_record::LogError;
+pub use stream::{NatsMessage, NatsStream, Published, StreamInfo};
 use tokio::time::{Instant, sleep};
-
-use crate::LogError;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const FIRST_REMINDER: Duration = Duration::from_secs(1);

@@ -9,11 +9,12 @@ use std::{
 use async_nats::{Client, HeaderMap, Request, RequestErrorKind, connection::State};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
+use orch_record::LogError;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::{LogError, unpoisoned};
+use crate::unpoisoned;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 /// NATS elects a leader within 9 seconds. A node that has none for longer may be cut off from the

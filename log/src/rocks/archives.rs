@@ -12,11 +12,12 @@ use std::{
     sync::{Arc, atomic::Ordering},
 };
 
+use orch_record::{Fold, Head, LogError, StoredRecord};
+
 use super::{RocksLog, database, gaps, snapshot};
 use crate::{
-    Fold, Head, LogError, StoredRecord,
     archive::{Archive, ArchiveWriter, BLOCK_BYTES},
-    unpoisoned,
+    io_error, unpoisoned,
 };
 
 pub(super) const ENDING: &str = ".archive";
@@ -82,7 +83,7 @@ impl RocksLog {
             fs::rename(&unfinished, folder.join(stem(floor.records, end.records) + ENDING))?;
             File::open(&folder)?.sync_all()
         };
-        name().map_err(|error| LogError::io(&folder, error))?;
+        name().map_err(|error| io_error(&folder, error))?;
         // First, so that a reader who misses a record in the database knows where it went.
         *unpoisoned(self.0.floor.lock()) = end;
         let is_all = end.records == self.last().records;
@@ -97,7 +98,7 @@ impl RocksLog {
 
     /// Gives the size of the records.
     fn write_archive(&self, path: &Path, start: Head, end: &Head) -> Result<u64, LogError> {
-        let failed = |error| LogError::io(path, error);
+        let failed = |error| io_error(path, error);
         fs::create_dir_all(self.archive_folder()).map_err(failed)?;
         let mut writer = ArchiveWriter::create(path, start).map_err(failed)?;
         let (mut next, mut bytes) = (start.records, 0);
@@ -183,7 +184,7 @@ impl RocksLog {
     /// since an operator may take archives away or bring them back.
     pub(super) fn listed(&self) -> Result<Vec<Listed>, LogError> {
         let (folder, floor) = (self.archive_folder(), self.archived().records);
-        let mut listed = list(&folder).map_err(|error| LogError::io(&folder, error))?;
+        let mut listed = list(&folder).map_err(|error| io_error(&folder, error))?;
         // A whole archive that is brought back takes the place of the parts that a repair left.
         let mut covered = 0;
         listed.retain(|it| {

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use orch_core::Gap;
+use orch_record::{Head, LogError};
 
 use super::{RocksLog, archives::Listed, database::DERIVED, gaps, snapshot};
-use crate::{Head, LogError};
+use crate::io_error;
 
 const PAGE_BYTES: usize = 256 << 10;
 /// A repair mends all, so there is no use in naming more.
@@ -155,7 +156,7 @@ impl Check<'_> {
     /// Those that are there, and those that the base and retention rely on.
     fn snapshots(&mut self, listed: &[Listed], gaps: &[Gap]) -> Result<(), LogError> {
         let folder = self.log.0.folder.clone();
-        let mut all = snapshot::list_all(&folder).map_err(|error| LogError::io(&folder, error))?;
+        let mut all = snapshot::list_all(&folder).map_err(|error| io_error(&folder, error))?;
         let parts = listed.iter().filter(|it| it.first < it.end);
         let needed = parts.flat_map(|it| [it.first, it.end]).chain([self.log.archived().records]);
         let needed = needed.filter(|at| *at > 0 && !gaps.iter().any(|it| it.hides_state_at(*at)));

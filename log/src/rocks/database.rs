@@ -6,12 +6,13 @@ use std::{fs, path::Path};
 
 use bytes::Bytes;
 use orch_core::Seq;
+use orch_record::{Head, LogError, StoredRecord};
 use rocksdb::{
     BlockBasedOptions, Cache, DB, DBCompressionType, DBRecoveryMode, LogLevel, Options,
     ReadOptions, WriteBatch,
 };
 
-use crate::{Head, LogError, StoredRecord};
+use crate::io_error;
 
 // The other keys sort after the records. A flushed file then spans only the newest records, and
 // compaction leaves the old ones alone.
@@ -118,7 +119,7 @@ impl Database {
             rocksdb::ErrorKind::Corruption => {
                 LogError::Database { path: self.db.path().into(), problem: error.to_string() }
             }
-            _ => LogError::io(self.db.path(), error),
+            _ => io_error(self.db.path(), error),
         }
     }
 
@@ -287,11 +288,11 @@ impl Database {
             // RocksDB refuses a folder with no files.
             fs::write(scratch.join("CURRENT"), "")
         };
-        copy().map_err(|error| LogError::io(scratch, error))?;
+        copy().map_err(|error| io_error(scratch, error))?;
         let options = options(DBRecoveryMode::PointInTime);
         let repaired = DB::repair(&options, scratch);
         let database = repaired.and_then(|()| Database::for_reading(scratch, &options));
-        database.map_err(|error| LogError::io(scratch, error))
+        database.map_err(|error| io_error(scratch, error))
     }
 
     fn cursor(&self) -> rocksdb::DBRawIterator<'_> {
@@ -312,7 +313,7 @@ impl Database {
             Err(error) if is_damage(&error) => {
                 Err(Fault::Damage(format!("record {number} cannot be read ({error})")))
             }
-            Err(error) => Err(Fault::Other(LogError::io(self.db.path(), error))),
+            Err(error) => Err(Fault::Other(io_error(self.db.path(), error))),
         }
     }
 

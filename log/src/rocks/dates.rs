@@ -2,9 +2,10 @@
 //! than the moment at which the clock was set back. So dates never fall, and can be searched.
 
 use orch_core::{Seq, Timestamp, state::SetBacks};
+use orch_record::{Head, LogError};
 
 use super::RocksLog;
-use crate::{Head, LogError, unpoisoned};
+use crate::unpoisoned;
 
 const READ_BYTES: usize = 4 << 20;
 

@@ -7,12 +7,12 @@ use std::{
 };
 
 use orch_core::{Gap, Hash};
+use orch_record::{Fold, Head, LogError, StoredRecord};
 
 use super::{RocksLog, archives, database, snapshot};
 use crate::{
-    Fold, Head, LogError, StoredRecord,
     archive::{Archive, ArchiveWriter},
-    unpoisoned,
+    io_error, unpoisoned,
 };
 
 pub(super) const ENDING: &str = ".gap";
@@ -77,13 +77,13 @@ impl RocksLog {
     /// Begins an archive for the records of a gap.
     pub fn fill(&self, gap: &Gap) -> Result<Filling, LogError> {
         let (head, path) = (self.head_at(gap.first.record)?, self.archive_folder().join("filling"));
-        let writer = ArchiveWriter::create(&path, head).map_err(|e| LogError::io(&path, e))?;
+        let writer = ArchiveWriter::create(&path, head).map_err(|e| io_error(&path, e))?;
         Ok(Filling { gap: *gap, head, writer, file: Unfinished(path) })
     }
 
     pub(super) fn keep_snapshot(&self, fold: &Fold) -> Result<(), LogError> {
         let folder = self.archive_folder();
-        snapshot::write(&folder, fold).map_err(|error| LogError::io(&folder, error))
+        snapshot::write(&folder, fold).map_err(|error| io_error(&folder, error))
     }
 
     /// Has the database begin and end at this head.
@@ -113,7 +113,7 @@ impl RocksLog {
             fs::rename(unfinished, folder.join(name))?;
             folder.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
         };
-        write().map_err(|error: io::Error| LogError::io(&folder, error))
+        write().map_err(|error: io::Error| io_error(&folder, error))
     }
 }
 
@@ -153,7 +153,7 @@ impl Filling {
     pub fn add(&mut self, records: &[StoredRecord]) -> Result<(), LogError> {
         for record in records.iter().take_while(|record| record.number() < self.gap.next.record) {
             record.follows(&self.head)?;
-            self.writer.add(record).map_err(|error| LogError::io(&self.file.0, error))?;
+            self.writer.add(record).map_err(|error| io_error(&self.file.0, error))?;
             self.head = record.head();
         }
         Ok(())
@@ -164,7 +164,7 @@ impl Filling {
         if head.hash != gap.parent {
             return Err(LogError::damaged(gap.first.seq, "these records do not close the gap"));
         }
-        let (path, failed) = (&file.0, |error| LogError::io(&file.0, error));
+        let (path, failed) = (&file.0, |error| io_error(&file.0, error));
         writer.finish().map_err(failed)?;
         Archive::open(path)?.verify()?;
         let name = archives::stem(gap.first.record, gap.next.record) + archives::ENDING;

@@ -6,11 +6,13 @@ use std::{
     path::Path,
 };
 
+use orch_record::LogError;
+
 use super::{
     RocksLog,
     database::{COPY_KEY, RESTORED_KEY},
 };
-use crate::LogError;
+use crate::io_error;
 
 const COPY: &str = "COPY";
 pub(super) const RESTORED: &str = "RESTORED";
@@ -68,7 +70,7 @@ impl RocksLog {
             file.sync_all()?;
             File::open(folder)?.sync_all()
         });
-        written.map_err(|error| LogError::io(folder, error))
+        written.map_err(|error| io_error(folder, error))
     }
 }
 

@@ -12,8 +12,9 @@ use std::{
 };
 
 use orch_core::Hash;
+use orch_record::{Head, LogError};
 
-use crate::{Head, LogError};
+use crate::io_error;
 
 pub(super) const FILE_NAME: &str = "ACKNOWLEDGED";
 /// [`MarkFile::is_locked`] holds the lock for a moment.
@@ -47,12 +48,12 @@ impl MarkFile {
     pub(super) fn lock(folder: &Path) -> Result<Self, LogError> {
         let path = folder.join(FILE_NAME);
         let file = File::options().write(true).create(true).truncate(false).open(&path);
-        let file = file.map_err(|error| LogError::io(&path, error))?;
+        let file = file.map_err(|error| io_error(&path, error))?;
         for _ in 0..LOCK_TRIES {
             match file.try_lock() {
                 Ok(()) => return Ok(MarkFile(file)),
                 Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_PAUSE),
-                Err(TryLockError::Error(error)) => return Err(LogError::io(&path, error)),
+                Err(TryLockError::Error(error)) => return Err(io_error(&path, error)),
             }
         }
         Err(LogError::Locked { path: folder.to_owned() })

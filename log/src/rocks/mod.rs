@@ -34,13 +34,15 @@ use std::{
 use database::{Database, batch_of, derived_key};
 pub use gaps::Filling;
 use mark::MarkFile;
-use orch_core::{Seq, limits::MAX_RECORD_BYTES};
+use orch_core::{Seq, model::limits::MAX_RECORD_BYTES};
+use orch_record::{Head, Log, LogError, StoredRecord};
 pub use repair::{Derive, Repaired};
 use reserve::Reserve;
 pub use retention::Retention;
 use rocksdb::{WriteBatch, WriteOptions};
+pub use snapshot::decode_snapshot;
 
-use crate::{Head, Log, LogError, StoredRecord, unpoisoned};
+use crate::{io_error, unpoisoned};
 
 /// What reopening needs on disk, beyond room to copy the write-ahead log. With less than the
 /// largest record, small ones would get in between failures, and start a term each time.
@@ -82,14 +84,14 @@ impl RocksLog {
     pub fn open(data_dir: &Path) -> Result<Self, LogError> {
         let folder = data_dir.join("log");
         let created = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
-        created.map_err(|error| LogError::io(&folder, error))?;
+        created.map_err(|error| io_error(&folder, error))?;
         let writer = Writer { mark: MarkFile::lock(&folder)?, unsynced: false, reserve: None };
         if !recovery::exists(&folder)? {
             let database = Database::for_writing(&folder, true);
-            let database = database.map_err(|error| LogError::io(&folder, error))?;
+            let database = database.map_err(|error| io_error(&folder, error))?;
             writer.mark.write(&Head::default());
             let synced = File::open(folder.join("..")).and_then(|parent| parent.sync_all());
-            synced.map_err(|error| LogError::io(data_dir, error))?;
+            synced.map_err(|error| io_error(data_dir, error))?;
             return Ok(Self::of(folder, (database, Head::default()), Some(writer)));
         }
         let inspected = recovery::inspect(&folder)?;
@@ -128,7 +130,7 @@ impl RocksLog {
 
     /// For a failure whose cause has been logged.
     pub fn cannot(&self, what: &str) -> LogError {
-        LogError::io(&self.0.folder, format!("cannot {what} in it"))
+        io_error(&self.0.folder, format!("cannot {what} in it"))
     }
 
     /// From now on sets some disk space aside, whenever there is room.
@@ -322,7 +324,7 @@ impl RocksLog {
         if database.is_err() {
             *database = Ok(self.inspect()?);
         }
-        *database = Err(LogError::io(folder, "it is being reopened"));
+        *database = Err(io_error(folder, "it is being reopened"));
         match Database::for_writing(folder, !self.0.has_met_damage.load(Ordering::Relaxed)) {
             Ok(reopened) => {
                 let records = reopened.count().map_err(|error| recovery::locate(folder, error))?;
@@ -346,7 +348,7 @@ impl RocksLog {
     ) -> Result<T, LogError> {
         let log = self.clone();
         let done = tokio::task::spawn_blocking(move || work(&log)).await;
-        done.map_err(|error| LogError::io(&self.0.folder, error))?
+        done.map_err(|error| io_error(&self.0.folder, error))?
     }
 }
 

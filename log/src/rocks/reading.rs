@@ -1,12 +1,12 @@
 //! Finding and reading records, whether they are in the database or in an archive.
 
 use orch_core::{Seq, Timestamp};
+use orch_record::{Head, LogError, StoredRecord};
 
 use super::{RocksLog, database::Database};
-use crate::{Head, LogError, StoredRecord};
 
 impl RocksLog {
-    /// [`crate::Log::read`], on this thread.
+    /// [`orch_record::Log::read`], on this thread.
     pub fn read_blocking(
         &self,
         from: u64,

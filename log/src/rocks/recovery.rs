@@ -9,6 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use orch_record::{Head, LogError};
 use rocksdb::DBRecoveryMode;
 
 use super::{
@@ -17,12 +18,12 @@ use super::{
     mark::Mark,
     snapshot, wal,
 };
-use crate::{Head, LogError};
+use crate::io_error;
 
 /// Whether a database was ever completed here. RocksDB writes `CURRENT` before any data.
 pub(super) fn exists(folder: &Path) -> Result<bool, LogError> {
     let current = folder.join("CURRENT").try_exists();
-    let current = current.map_err(|error| LogError::io(folder, error))?;
+    let current = current.map_err(|error| io_error(folder, error))?;
     Ok(current
         || Mark::read(folder).records > 0
         || bytes_in(folder, &["log", "sst"]) > 0
@@ -104,7 +105,7 @@ pub(super) fn inspect(folder: &Path) -> Result<(Database, Head), LogError> {
 /// Finds how far the records can be read in a database that RocksDB refuses.
 pub(super) fn locate(folder: &Path, error: rocksdb::Error) -> LogError {
     if !is_damage(&error) {
-        return LogError::io(folder, error);
+        return io_error(folder, error);
     }
     let mut lenient = options(DBRecoveryMode::PointInTime);
     lenient.set_paranoid_checks(false);

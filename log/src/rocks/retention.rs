@@ -6,9 +6,10 @@ use std::{
 };
 
 use orch_core::{Millis, Timestamp};
+use orch_record::LogError;
 
 use super::{RocksLog, archives, recovery::bytes_in, snapshot};
-use crate::{LogError, unpoisoned};
+use crate::{io_error, unpoisoned};
 
 /// How much history to keep. Whole archives are removed, oldest first, once either limit is passed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -79,13 +80,13 @@ impl RocksLog {
             let older = snapshot::list(&folder)?.into_iter().filter(|(at, _)| *at < end);
             older.map(|(_, path)| path).try_for_each(fs::remove_file)
         };
-        remove().map_err(|error| LogError::io(&folder, error))
+        remove().map_err(|error| io_error(&folder, error))
     }
 
     /// They are spares for the newest archive's, so they go before any history does.
     fn remove_snapshots_behind_the_floor(&self) -> Result<(), LogError> {
         let (floor, folder) = (self.archived().records, self.snapshot_folder());
-        let all = snapshot::list(&folder).map_err(|error| LogError::io(&folder, error))?;
+        let all = snapshot::list(&folder).map_err(|error| io_error(&folder, error))?;
         let newer = all.iter().filter(|(at, _)| *at > floor).count();
         if newer < all.len() {
             self.snapshot_head(floor)?;

@@ -11,9 +11,10 @@ use std::{
 };
 
 use orch_core::{Seq, state::LAYOUT};
+use orch_record::{Fold, Head, LogError};
 
 use super::{RocksLog, database::SNAPSHOT_KEY};
-use crate::{Fold, Head, LogError, archive::COMPRESSION_LEVEL, unpoisoned};
+use crate::{archive::COMPRESSION_LEVEL, io_error, unpoisoned};
 
 pub(super) const FOLDER: &str = "snapshots";
 pub(super) const ARCHIVE_FOLDER: &str = "archives";
@@ -38,24 +39,24 @@ impl RocksLog {
     pub fn rescue_snapshot(&self, fold: &Fold) -> Result<(), LogError> {
         let _one_at_a_time = unpoisoned(self.0.saving.lock());
         let folder = self.snapshot_folder();
-        write(&folder, fold).map_err(|error| LogError::io(&folder, error))?;
+        write(&folder, fold).map_err(|error| io_error(&folder, error))?;
         self.keep_newest_snapshots(KEPT)
     }
 
     pub(super) fn keep_newest_snapshots(&self, kept: usize) -> Result<(), LogError> {
         let folder = self.snapshot_folder();
         let tidy = || list(&folder)?.iter().skip(kept).try_for_each(|(_, it)| fs::remove_file(it));
-        tidy().map_err(|error| LogError::io(&folder, error))
+        tidy().map_err(|error| io_error(&folder, error))
     }
 
     pub(super) fn write_snapshot(&self, folder: &Path, fold: &Fold) -> Result<(), LogError> {
         // Its own error, if the chain cannot be read there.
         self.head_at(fold.head.records.min(self.last().records))?;
-        self.check_snapshot(fold).map_err(|problem| LogError::io(folder, problem))?;
+        self.check_snapshot(fold).map_err(|problem| io_error(folder, problem))?;
         // Syncing this also syncs the copies and derived rows that the snapshot relies on.
         let reach = fold.head.records.max(self.snapshot_reach()?);
         self.write_aside(true, |batch| batch.put(SNAPSHOT_KEY, reach.to_be_bytes()))?;
-        write(folder, fold).map_err(|error| LogError::io(folder, error))
+        write(folder, fold).map_err(|error| io_error(folder, error))
     }
 
     /// The newest snapshot that is intact, has this release's layout and matches the chain.
@@ -110,8 +111,7 @@ impl RocksLog {
     }
 
     fn snapshot_within(&self, records: u64) -> Result<Option<Fold>, LogError> {
-        let mut snapshots =
-            list_all(&self.0.folder).map_err(|e| LogError::io(&self.0.folder, e))?;
+        let mut snapshots = list_all(&self.0.folder).map_err(|e| io_error(&self.0.folder, e))?;
         snapshots.retain(|(number, _)| *number <= records);
         for (_, path) in snapshots {
             match self.read_snapshot(&path) {
@@ -148,22 +148,20 @@ impl RocksLog {
     }
 }
 
-impl Fold {
-    /// Reads the bytes of a snapshot file.
-    pub fn from_snapshot(bytes: &[u8]) -> Result<Fold, String> {
-        let rest = bytes.strip_prefix(first_line().as_bytes()).ok_or("it has another layout")?;
-        let (checksum, body) = rest.split_first_chunk::<32>().ok_or("it is cut short")?;
-        if blake3::hash(body) != *checksum {
-            return Err("it does not match its checksum".into());
-        }
-        let body = zstd::decode_all(body).map_err(|error| error.to_string())?;
-        let (head, state) = rmp_serde::from_slice(&body).map_err(|error| error.to_string())?;
-        let fold = Fold { head, state };
-        if fold.state.format() > orch_core::FormatVersion::NEWEST {
-            return Err("it was written by a newer orch".into());
-        }
-        Ok(fold)
+/// Reads the bytes of a snapshot file.
+pub fn decode_snapshot(bytes: &[u8]) -> Result<Fold, String> {
+    let rest = bytes.strip_prefix(first_line().as_bytes()).ok_or("it has another layout")?;
+    let (checksum, body) = rest.split_first_chunk::<32>().ok_or("it is cut short")?;
+    if blake3::hash(body) != *checksum {
+        return Err("it does not match its checksum".into());
     }
+    let body = zstd::decode_all(body).map_err(|error| error.to_string())?;
+    let (head, state) = rmp_serde::from_slice(&body).map_err(|error| error.to_string())?;
+    let fold = Fold { head, state };
+    if fold.state.format() > orch_core::FormatVersion::NEWEST {
+        return Err("it was written by a newer orch".into());
+    }
+    Ok(fold)
 }
 
 pub(super) fn path_of(folder: &Path, records: u64) -> PathBuf {
@@ -204,7 +202,7 @@ pub(super) fn read_head(path: &Path, records: u64) -> Result<Head, String> {
 }
 
 pub(super) fn read(path: &Path) -> Result<Fold, String> {
-    Fold::from_snapshot(&fs::read(path).map_err(|error| error.to_string())?)
+    decode_snapshot(&fs::read(path).map_err(|error| error.to_string())?)
 }
 
 pub(super) fn write(folder: &Path, fold: &Fold) -> io::Result<()> {

@@ -4,8 +4,7 @@
 use std::{fs, path::Path};
 
 use bytes::Bytes;
-
-use crate::StoredRecord;
+use orch_record::StoredRecord;
 
 /// Each block begins with a header, also in the middle of a write.
 const BLOCK_BYTES: usize = 32 << 10;

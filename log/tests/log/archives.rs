@@ -1,10 +1,8 @@
 use std::fs;
 
 use orch_core::{Hash, Millis, Timestamp};
-use orch_log::{
-    BackupHeader, BackupReader, BackupWriter, Fold, Head, LogError, Piece, Retention, RocksLog,
-    StoredRecord,
-};
+use orch_log::{BackupHeader, BackupReader, BackupWriter, Piece, Retention, RocksLog};
+use orch_record::{Fold, Head, LogError, StoredRecord};
 use proptest::prelude::*;
 use tempfile::TempDir;
 
@@ -174,7 +172,7 @@ fn a_backup_that_is_changed_or_cut_anywhere_never_reads_as_another_log() {
         fs::write(&path, bytes).unwrap();
         let (mut backup, mut fold) = (BackupReader::open(&path)?, Fold::default());
         while let Some(piece) = backup.next(&fold)? {
-            fold.take(&piece)?;
+            piece.fold_into(&mut fold)?;
         }
         Ok::<_, LogError>((backup.header().cluster, fold))
     };

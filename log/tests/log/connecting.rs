@@ -4,7 +4,8 @@ use std::{fs, path::PathBuf};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use nkeys::KeyPair;
-use orch_log::{JetStreamLog, Log, NatsConfig};
+use orch_log::{JetStreamLog, NatsConfig};
+use orch_record::Log;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa};
 use serde_json::{Value, json};
 use tempfile::TempDir;

@@ -1,7 +1,8 @@
 //! What every [`Log`] promises. A new kind of log adds a [`Place`] and a line at the end.
 
-use orch_core::{Hash, Timestamp, limits::MAX_RECORD_BYTES};
-use orch_log::{Head, JetStreamLog, Log, LogError, MemoryLog, RocksLog, StoredRecord};
+use orch_core::{Hash, Timestamp, model::limits::MAX_RECORD_BYTES};
+use orch_log::{JetStreamLog, RocksLog};
+use orch_record::{Head, Log, LogError, MemoryLog, StoredRecord};
 
 use crate::{bulky, chain, jetstream, nats::Nats, record_after};
 
@@ -160,7 +161,7 @@ macro_rules! contract {
     };
 }
 
-contract!(memory: orch_log::MemoryLog);
+contract!(memory: orch_record::MemoryLog);
 contract!(rocks: tempfile::TempDir);
 contract!(jetstream_on_one_server: super::Stream<1>);
 contract!(jetstream_on_a_cluster: super::Stream<3>);

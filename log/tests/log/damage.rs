@@ -3,7 +3,8 @@
 use std::{fs, path::Path};
 
 use orch_core::Hash;
-use orch_log::{Fold, LogError, RocksLog, StoredRecord};
+use orch_log::RocksLog;
+use orch_record::{Fold, LogError, StoredRecord};
 
 use crate::{chain, edit, files, files_ending, fold, folder_with, offset_of, record_after, replay};
 

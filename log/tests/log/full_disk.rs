@@ -2,7 +2,8 @@
 
 use std::{fs, path::Path, process::Command};
 
-use orch_log::{Fold, LogError, RocksLog};
+use orch_log::RocksLog;
+use orch_record::{Fold, LogError};
 
 use crate::{chain, fold, needs::skip, record_after, replay};
 

@@ -5,7 +5,8 @@ use std::{pin::pin, time::Duration};
 use async_nats::{Client, HeaderMap};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use orch_core::{Hash, Timestamp};
-use orch_log::{Head, JetStreamLog, Log, LogError, NatsConfig, StoredRecord};
+use orch_log::{JetStreamLog, NatsConfig};
+use orch_record::{Head, Log, LogError, StoredRecord};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 

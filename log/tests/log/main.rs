@@ -4,10 +4,10 @@ mod contract;
 mod damage;
 mod full_disk;
 mod jetstream;
-#[path = "../../../tests/src/harness/nats.rs"]
+#[path = "../../../tests/harness/src/nats.rs"]
 #[allow(dead_code, unreachable_pub, reason = "other tests use the rest")]
 mod nats;
-#[path = "../../../tests/src/harness/needs.rs"]
+#[path = "../../../tests/harness/src/needs.rs"]
 #[allow(dead_code, unreachable_pub, reason = "other tests use the rest")]
 mod needs;
 mod records;
@@ -24,7 +24,8 @@ use std::{
 use orch_core::{
     Actor, Event, Fact, Generation, Hash, JobBlocked, JobKey, LeaderElected, Name, Timestamp,
 };
-use orch_log::{Fold, Head, LogError, RocksLog, StoredRecord};
+use orch_log::RocksLog;
+use orch_record::{Fold, Head, LogError, StoredRecord};
 
 fn event(fact: impl Into<Fact>) -> Event {
     Event { cause: None, actor: Actor::LEADER, request: None, fact: fact.into() }

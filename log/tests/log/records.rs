@@ -1,5 +1,5 @@
 use orch_core::{Hash, Timestamp};
-use orch_log::{Fold, Head, LogError, Record, StoredRecord};
+use orch_record::{Fold, Head, LogError, Record, StoredRecord};
 use proptest::prelude::*;
 
 use crate::{chain, elected, fold, offset_of, record_after, seeded};

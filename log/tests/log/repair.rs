@@ -3,7 +3,8 @@
 use std::{fs, path::Path};
 
 use orch_core::{Event, State, Timestamp};
-use orch_log::{Fold, LogError, Piece, Repaired, Retention, RocksLog, StoredRecord};
+use orch_log::{Piece, Repaired, Retention, RocksLog};
+use orch_record::{Fold, LogError, StoredRecord};
 use tempfile::TempDir;
 
 use crate::{chain, edit, files, files_ending, fold, folder_with, offset_of, record_after, replay};
@@ -42,15 +43,15 @@ fn history(log: &RocksLog) -> (Vec<StoredRecord>, Fold) {
         let resumed = gaps.iter().find(|gap| gap.resumes.record == fold.head.records);
         if let Some(gap) = resumed.filter(|_| !fold.has_state()) {
             let bytes = fs::read(log.snapshot_path(gap.resumes.record)).unwrap();
-            fold.take(&Piece::Snapshot(bytes.into())).unwrap();
+            Piece::Snapshot(bytes.into()).fold_into(&mut fold).unwrap();
         }
         match log.read_blocking(fold.head.records, 0).map(|page| page.into_iter().next()) {
             Ok(None) => return (kept, fold),
             Ok(Some(record)) => {
-                fold.take(&Piece::Record(record.clone())).unwrap();
+                Piece::Record(record.clone()).fold_into(&mut fold).unwrap();
                 kept.push(record);
             }
-            Err(LogError::Gap(gap)) => fold.take(&Piece::Gap(*gap)).unwrap(),
+            Err(LogError::Gap(gap)) => Piece::Gap(*gap).fold_into(&mut fold).unwrap(),
             Err(error) => panic!("{error}"),
         }
     }

@@ -1,5 +1,6 @@
 use orch_core::Timestamp;
-use orch_log::{Fold, LogError, RocksLog, StoredRecord};
+use orch_log::RocksLog;
+use orch_record::{Fold, LogError, StoredRecord};
 
 use crate::{bulky, chain, files, files_ending, fold, folder_with, replay};
 

@@ -1,6 +1,7 @@
 use std::{fs, path::Path};
 
-use orch_log::{Fold, Head, RocksLog, StoredRecord};
+use orch_log::RocksLog;
+use orch_record::{Fold, Head, StoredRecord};
 use proptest::prelude::*;
 
 use crate::{

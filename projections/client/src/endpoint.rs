@@ -16,6 +16,7 @@ use hyper::{
     client::conn::http1::{self, SendRequest},
 };
 use hyper_util::rt::TokioIo;
+use orch_api::SOCKET_FILE;
 use rustix::fs::{Mode, OFlags};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -25,7 +26,7 @@ use tokio::{
 use tokio_rustls::rustls::ClientConfig;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::{Address, ClientError, api::SOCKET_FILE, tls};
+use crate::{Address, ClientError, tls};
 
 const MAX_IDLE_CONNECTIONS: usize = 64;
 /// For TCP and TLS together.

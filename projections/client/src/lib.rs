@@ -1,7 +1,6 @@
-//! The orch API: its wire types, and an HTTP client for it.
+//! An HTTP client for the orch API.
 
 mod address;
-pub mod api;
 mod client;
 mod endpoint;
 mod error;
@@ -19,4 +18,4 @@ pub use client::{
 };
 pub use error::ClientError;
 pub use streams::{Lines, Records};
-pub use token::{MalformedToken, Pin, Token};
+pub use token::{MalformedToken, Token};

@@ -3,10 +3,11 @@
 use std::marker::PhantomData;
 
 use bytes::{Buf, Bytes, BytesMut};
-use orch_core::{Seq, limits::MAX_RECORD_BYTES};
+use orch_api::ErrorBody;
+use orch_core::{Seq, model::limits::MAX_RECORD_BYTES};
 use serde::de::DeserializeOwned;
 
-use crate::{ClientError, api::ErrorBody, transport::Body};
+use crate::{ClientError, transport::Body};
 
 /// The largest event, with room for what JSON adds to it.
 const MAX_LINE_BYTES: usize = 16 * MAX_RECORD_BYTES;

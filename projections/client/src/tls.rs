@@ -2,6 +2,7 @@
 
 use std::{io, sync::Arc, time::Duration};
 
+use orch_api::Pin;
 use rustix::net::sockopt;
 use tokio::net::TcpStream;
 use tokio_rustls::{
@@ -15,7 +16,7 @@ use tokio_rustls::{
     },
 };
 
-use crate::{Address, ClientError, Pin};
+use crate::{Address, ClientError};
 
 /// Every server's own certificate has this name, so a client may reach it at any address. It is
 /// never looked up.

@@ -2,25 +2,12 @@
 
 use std::{fmt, str::FromStr};
 
+use orch_api::Pin;
 use orch_core::Hash;
 use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Serialize};
 
 const PREFIX: &str = "orch_";
-
-/// The Ed25519 public key of a cluster's CA.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
-pub struct Pin(Hash);
-
-impl Pin {
-    pub fn new(public_key: [u8; 32]) -> Self {
-        Pin(Hash(public_key))
-    }
-
-    pub(crate) fn public_key(&self) -> &[u8; 32] {
-        &self.0.0
-    }
-}
 
 /// Written `orch_<pin>_<secret>`. Whoever will hold it makes it and registers only its hash, so a
 /// lost reply loses nothing.
@@ -67,7 +54,7 @@ impl FromStr for Token {
         let bits = |hex: &str| blake3::Hash::from_hex(hex).ok().map(|bits| Hash(bits.into()));
         let parse = || {
             let (pin, secret) = text.trim().strip_prefix(PREFIX)?.split_once('_')?;
-            Some(Token { pin: Pin(bits(pin)?), secret: bits(secret)? })
+            Some(Token { pin: Pin::new(bits(pin)?.0), secret: bits(secret)? })
         };
         parse().ok_or(MalformedToken)
     }
@@ -75,7 +62,7 @@ impl FromStr for Token {
 
 impl fmt::Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{PREFIX}{}_{}", self.pin.0, self.secret)
+        write!(f, "{PREFIX}{}_{}", Hash(*self.pin.public_key()), self.secret)
     }
 }
 

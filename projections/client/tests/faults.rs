@@ -2,7 +2,8 @@
 
 use std::{fs, os::fd::AsRawFd, path::Path};
 
-use orch_client::{Client, ClientError, api::*};
+use orch_api::*;
+use orch_client::{Client, ClientError};
 use orch_core::{JobKey, Name, RefusalKind};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},

@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf};
 
-use orch_log::LogError;
+use orch_record::LogError;
 
 use crate::{ClusterKeyError, ListenError};
 

@@ -6,7 +6,6 @@
 
 mod leap;
 mod set_back;
-mod tokens;
 mod vote;
 
 use std::time::Duration;
@@ -15,8 +14,9 @@ pub(crate) use leap::Leap;
 pub use leap::{believed, unproven};
 use orch_core::{Millis, Timestamp};
 pub use set_back::{Ahead, Doubt, MAX_TERMS};
-pub(crate) use tokens::TokenExpiries;
 pub use vote::{Ballot, Verdict, vote};
+
+pub(crate) use crate::controllers::token_expiry::TokenExpiry;
 
 /// Clocks that differ by no more than this count as the same.
 pub const TOLERANCE: Millis = Millis::seconds(30);

@@ -14,15 +14,15 @@ use orch_core::{
 };
 
 use super::{
-    homes::instance_for,
     trial::{Barriers, Need, Trial},
     versions::{Part, parts},
+    volume_affinity::instance_for,
     wants::Wants,
 };
 use crate::{
-    demand::{Demand, Wanted},
-    draft::Draft,
-    lifecycle::failures_so_far,
+    controllers::lifecycle::failures_so_far,
+    engine::context::Context,
+    scheduler::demand::{Demand, Wanted},
 };
 
 pub(super) struct Closed {
@@ -49,36 +49,36 @@ struct Award {
 }
 
 pub(super) fn close_if_settled(
-    draft: &mut Draft,
+    context: &mut Context,
     demand: &mut Demand,
     barriers: &Barriers,
     offer: &Offer,
 ) -> Option<Closed> {
-    let job = draft.state().job(&offer.job)?.clone();
-    let is_wanted = part_for(draft.state(), &job, demand, offer).is_some();
-    let awaited = if is_wanted { awaited_hosts(draft.state(), offer) } else { BTreeSet::new() };
-    if !awaited.is_empty() && draft.now() < offer.deadline {
+    let job = context.state().job(&offer.job)?.clone();
+    let is_wanted = part_for(context.state(), &job, demand, offer).is_some();
+    let awaited = if is_wanted { awaited_hosts(context.state(), offer) } else { BTreeSet::new() };
+    if !awaited.is_empty() && context.now() < offer.deadline {
         return None;
     }
     let silent: Vec<Name> = awaited.into_iter().cloned().collect();
     let closed = JobOfferClosed { job: offer.job.clone(), offer: offer.id, silent: silent.clone() };
-    draft.emit(&Actor::SCHEDULER, Some(offer.id), closed);
+    context.emit(&Actor::SCHEDULER, Some(offer.id), closed);
     if !is_wanted {
         return Some(Closed { silent, only_conflicts: false });
     }
 
     // Closing has let go of what the offer held.
-    let job = draft.state().job(&offer.job)?.clone();
-    let Part { job: placed, wanted, lack } = part_for(draft.state(), &job, demand, offer)?;
-    let wants = Wants::of(draft.state(), &placed, &wanted, &lack);
-    let awards = check_bids(Trial::new(draft.state(), barriers, &placed), &wants, offer);
+    let job = context.state().job(&offer.job)?.clone();
+    let Part { job: placed, wanted, lack } = part_for(context.state(), &job, demand, offer)?;
+    let wants = Wants::of(context.state(), &placed, &wanted, &lack);
+    let awards = check_bids(Trial::new(context.state(), barriers, &placed), &wants, offer);
     let (placed, mut wanted) = (placed.into_owned(), wanted.into_owned());
     let declined = offer.answers.iter().any(|answer| matches!(answer, Some(Answer::Declined(_))));
     let only_conflicts = awards.is_empty() && silent.is_empty() && !declined;
     for award in awards {
-        if let Some(index) = take_instance(draft.state(), &placed, &mut wanted, &award) {
+        if let Some(index) = take_instance(context.state(), &placed, &mut wanted, &award) {
             demand.remove(&job.key, &award.group, index);
-            schedule(draft, &job, offer.version, index, award);
+            schedule(context, &job, offer.version, index, award);
         }
     }
     Some(Closed { silent, only_conflicts })
@@ -221,9 +221,9 @@ fn take_instance(state: &State, job: &Job, wanted: &mut Wanted, award: &Award) -
     Some(index)
 }
 
-fn schedule(draft: &mut Draft, job: &Job, version: u32, index: u32, award: Award) {
+fn schedule(context: &mut Context, job: &Job, version: u32, index: u32, award: Award) {
     let Award { bid, group, host, ports, devices, .. } = award;
-    let state = draft.state();
+    let state = context.state();
     let previous = state.attempts_of_instance(job, &group, index).last();
     let scheduled = JobScheduled {
         job: job.key.clone(),
@@ -237,5 +237,5 @@ fn schedule(draft: &mut Draft, job: &Job, version: u32, index: u32, award: Award
         ports,
         devices,
     };
-    draft.emit(&Actor::SCHEDULER, Some(bid), scheduled);
+    context.emit(&Actor::SCHEDULER, Some(bid), scheduled);
 }

@@ -13,7 +13,7 @@ use super::{
     score,
     trial::{Need, Pick, Trial},
 };
-use crate::rules::replaces;
+use crate::scheduler::filter::replaces;
 
 /// How many of a bucket's tightest hosts are compared, not counting those with a mark against them.
 const COMPARED: usize = 16;

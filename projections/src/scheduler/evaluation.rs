@@ -23,8 +23,8 @@ use super::{
     wave::{MAX_WAVE, Wave},
 };
 use crate::{
-    demand::{Demand, Wanted},
-    draft::Draft,
+    engine::context::Context,
+    scheduler::demand::{Demand, Wanted},
 };
 
 const MAX_OPEN_OFFERS: usize = 64;
@@ -64,40 +64,40 @@ impl Replans {
 
 impl Scheduler {
     /// The emptiest queue goes first.
-    pub(super) fn evaluate_next(&mut self, draft: &mut Draft, demand: &Demand) -> bool {
+    pub(super) fn evaluate_next(&mut self, context: &mut Context, demand: &Demand) -> bool {
         let first =
             self.waiting.heads().min_by_key(|(queue, rank)| (self.shares.fullness(queue), *rank));
         let Some(rank) = first.map(|(_, rank)| rank.clone()) else { return false };
         self.waiting.remove(&rank.job);
         let (Some(job), Some(wanted)) =
-            (draft.state().job(&rank.job).cloned(), demand.of(&rank.job))
+            (context.state().job(&rank.job).cloned(), demand.of(&rank.job))
         else {
             return true;
         };
         let mut is_blocked = false;
-        for part in parts(draft.state(), &job, wanted) {
+        for part in parts(context.state(), &job, wanted) {
             // One offer at a time, or each version would count the other's as its own.
-            let is_on_offer = draft.state().job(&job.key).is_some_and(|it| !it.offers.is_empty());
+            let is_on_offer = context.state().job(&job.key).is_some_and(|it| !it.offers.is_empty());
             if is_on_offer && job.standby().is_some() {
                 break;
             }
-            is_blocked = self.evaluate(draft, &part, &rank);
+            is_blocked = self.evaluate(context, &part, &rank);
             if self.barriers.reservations.of(&job.key).is_some_and(|it| it.after_evictions) {
                 break;
             }
         }
-        if !gangs::is_broken(draft.state(), &job, wanted) {
+        if !gangs::is_broken(context.state(), &job, wanted) {
             self.broken_gangs.cancel(&job.key);
         } else if is_blocked && !self.broken_gangs.is_set(&job.key) {
-            self.broken_gangs.set(job.key.clone(), draft.now() + gangs::PATIENCE);
+            self.broken_gangs.set(job.key.clone(), context.now() + gangs::PATIENCE);
         }
         true
     }
 
     /// True if it fits nowhere. A job that is passed over here is marked again when its offer
     /// closes, its pause is over or its attempt ends.
-    fn evaluate(&mut self, draft: &mut Draft, part: &Part, rank: &Rank) -> bool {
-        let (state, job, wanted) = (draft.state(), &*part.job, &*part.wanted);
+    fn evaluate(&mut self, context: &mut Context, part: &Part, rank: &Rank) -> bool {
+        let (state, job, wanted) = (context.state(), &*part.job, &*part.wanted);
         let wants = Wants::of(state, job, wanted, &part.lack);
         let is_leaving =
             || state.attempts_of_job(job).any(|attempt| attempt.is_live() && !attempt.is_staying());
@@ -123,9 +123,10 @@ impl Scheduler {
                         self.barriers.reservations.note_offered(job, host.ordinal, to);
                     }
                 }
-                let (version, deadline) = (job.current().number, draft.now() + self.offer_timeout);
+                let (version, deadline) =
+                    (job.current().number, context.now() + self.offer_timeout);
                 let offered = JobOffered { job: job.key.clone(), version, deadline, invitations };
-                let id = draft.emit(&Actor::SCHEDULER, cause, offered);
+                let id = context.emit(&Actor::SCHEDULER, cause, offered);
                 self.offer_deadlines.set(id, deadline);
                 // Room that is still being freed stays reserved for the rest of the job.
                 if !self.barriers.reservations.of(&job.key).is_some_and(|it| it.after_evictions) {
@@ -137,19 +138,19 @@ impl Scheduler {
             }
             Verdict::Blocked { preemption, to_log, awaits_room } => {
                 for (group, message) in to_log {
-                    draft.emit(
+                    context.emit(
                         &Actor::SCHEDULER,
                         cause,
                         JobBlocked { job: job.key.clone(), group, message },
                     );
                 }
                 if awaits_room {
-                    self.starving.add(job, draft.now());
-                    self.next_review.get_or_insert(draft.now() + REVIEW_EVERY);
+                    self.starving.add(job, context.now());
+                    self.next_review.get_or_insert(context.now() + REVIEW_EVERY);
                 } else {
                     self.starving.remove(&job.key);
                 }
-                self.make_room(draft, job, cause, preemption);
+                self.make_room(context, job, cause, preemption);
                 true
             }
         }
@@ -239,14 +240,15 @@ impl Scheduler {
 
     fn make_room(
         &mut self,
-        draft: &mut Draft,
+        context: &mut Context,
         job: &Job,
         cause: Option<Seq>,
         preemption: Option<(Vec<JobEvicted>, BTreeMap<u32, Planned>)>,
     ) {
         let has_plan = self.barriers.reservations.of(&job.key).is_some_and(|it| it.after_evictions);
-        if (has_plan || preemption.is_some()) && self.replans.is_restless(&job.key, draft.state()) {
-            return self.paused_jobs.set(job.key.clone(), draft.now() + RESTLESS_PAUSE);
+        if (has_plan || preemption.is_some()) && self.replans.is_restless(&job.key, context.state())
+        {
+            return self.paused_jobs.set(job.key.clone(), context.now() + RESTLESS_PAUSE);
         }
         let Some((evictions, hosts)) = preemption else {
             if has_plan {
@@ -256,8 +258,8 @@ impl Scheduler {
         };
         // What does not fit in this record is found again at the next review.
         for eviction in evictions {
-            if !draft.is_nearly_at_limit() {
-                draft.emit(&Actor::SCHEDULER, cause, eviction);
+            if !context.is_nearly_at_limit() {
+                context.emit(&Actor::SCHEDULER, cause, eviction);
             }
         }
         let scheduling = &job.spec().scheduling;

@@ -8,7 +8,7 @@ use orch_core::{
 };
 
 use super::{hosts::HostIndex, shares::Allowance, trial::Trial, wants::Wants};
-use crate::rules::replaces;
+use crate::scheduler::filter::replaces;
 
 /// Victims times instances, beyond which no victim is given a second look.
 const MAX_RECHECKS: usize = 1 << 16;

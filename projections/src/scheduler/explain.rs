@@ -10,7 +10,7 @@ use super::{
     trial::{Need, Trial},
     wants::{Want, Wants},
 };
-use crate::rules::Misfit;
+use crate::scheduler::filter::Misfit;
 
 pub(super) const NO_HOSTS: &str = "no host has joined";
 const SHOWN_REASONS: usize = 6;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use orch_core::{Actor, EvictionReason, JobEvicted, JobKey, Millis, Name, State, state::Job};
 
 use crate::{
-    demand::{Wanted, how_many},
-    draft::Draft,
+    engine::context::Context,
+    scheduler::demand::{Wanted, how_many},
 };
 
 /// How long a gang that has lost members holds its room while it waits to be whole. Without an
@@ -56,8 +56,8 @@ pub(super) fn is_broken(state: &State, job: &Job, wanted: &Wanted) -> bool {
     Lack::of(job, &absent).total > 0
 }
 
-pub(super) fn disband(draft: &mut Draft, key: &JobKey) {
-    let state = draft.state();
+pub(super) fn disband(context: &mut Context, key: &JobKey) {
+    let state = context.state();
     let members = state
         .job(key)
         .into_iter()
@@ -66,8 +66,8 @@ pub(super) fn disband(draft: &mut Draft, key: &JobKey) {
     let evictions: Vec<JobEvicted> =
         members.map(|attempt| attempt.evicted(EvictionReason::GangBroken)).collect();
     for eviction in evictions {
-        if !draft.is_nearly_at_limit() {
-            draft.emit(&Actor::SCHEDULER, None, eviction);
+        if !context.is_nearly_at_limit() {
+            context.emit(&Actor::SCHEDULER, None, eviction);
         }
     }
 }

@@ -7,11 +7,12 @@
 
 mod award;
 mod choose;
+pub(crate) mod demand;
 mod evaluation;
 mod evictions;
 mod explain;
+pub(crate) mod filter;
 mod gangs;
-mod homes;
 mod hosts;
 mod planned;
 mod pool;
@@ -24,6 +25,7 @@ mod shares;
 mod starvation;
 mod trial;
 mod versions;
+mod volume_affinity;
 mod waiting;
 mod wake;
 mod wants;
@@ -50,7 +52,11 @@ use self::{
     wake::Changes,
     wants::Wants,
 };
-use crate::{Settings, demand::Demand, draft::Draft, rules::names, timers::Timers};
+use crate::{
+    Settings,
+    engine::{context::Context, timers::Timers},
+    scheduler::{demand::Demand, filter::names},
+};
 
 /// Offers in a row that end in conflicts alone, before the job has to pause between them.
 const PROMPT_RETRIES: u32 = 3;
@@ -167,27 +173,28 @@ impl Scheduler {
     }
 
     /// Evaluations come last, so that freed room goes to the first job in line, not the first noticed.
-    pub(crate) fn step(&mut self, draft: &mut Draft, demand: &mut Demand) -> bool {
-        let now = draft.now();
+    pub(crate) fn step(&mut self, context: &mut Context, demand: &mut Demand) -> bool {
+        let now = context.now();
         if let Some(key) = demand.pop_changed() {
             // Its offers may be for a version or a demand that is gone.
             self.dirty_offers
-                .extend(draft.state().job(&key).into_iter().flat_map(|job| &job.offers));
-            self.note_repelling(draft.state(), &key);
+                .extend(context.state().job(&key).into_iter().flat_map(|job| &job.offers));
+            self.note_repelling(context.state(), &key);
             self.dirty_jobs.insert(key);
         } else if let Some(offer) =
             self.dirty_offers.pop_first().or_else(|| self.offer_deadlines.pop_due(now))
         {
-            self.review_offer(draft, demand, offer);
+            self.review_offer(context, demand, offer);
         } else if let Some(key) =
             self.dirty_jobs.pop_first().or_else(|| self.paused_jobs.pop_due(now))
         {
-            self.review_job(draft, demand, &key);
+            self.review_job(context, demand, &key);
         } else if let Some(key) = self.broken_gangs.pop_due(now) {
-            gangs::disband(draft, &key);
+            gangs::disband(context, &key);
         } else {
-            self.refresh(draft.state());
-            return self.wake_step(draft.state(), demand, now) || self.evaluate_next(draft, demand);
+            self.refresh(context.state());
+            return self.wake_step(context.state(), demand, now)
+                || self.evaluate_next(context, demand);
         }
         true
     }
@@ -198,13 +205,13 @@ impl Scheduler {
     }
 
     /// Brings the books and the job's place in line up to date.
-    fn review_job(&mut self, draft: &mut Draft, demand: &Demand, key: &JobKey) {
-        let job = draft.state().job(key).cloned();
+    fn review_job(&mut self, context: &mut Context, demand: &Demand, key: &JobKey) {
+        let job = context.state().job(key).cloned();
         let (job, wanted) = (job.as_deref(), demand.of(key));
-        self.book(draft.state(), demand, key);
+        self.book(context.state(), demand, key);
         for group in job.iter().flat_map(|job| job.blocked.keys()) {
             if wanted.is_none_or(|wanted| !wanted.contains_key(group)) {
-                draft.emit(
+                context.emit(
                     &Actor::SCHEDULER,
                     None,
                     JobUnblocked { job: key.clone(), group: group.clone() },
@@ -213,7 +220,7 @@ impl Scheduler {
         }
         match job.filter(|_| wanted.is_some()) {
             Some(job) => {
-                self.hosts.refresh(draft.state());
+                self.hosts.refresh(context.state());
                 self.waiting.make_ready(job, self.rank(job));
             }
             None => {
@@ -270,9 +277,9 @@ impl Scheduler {
         }
     }
 
-    fn review_offer(&mut self, draft: &mut Draft, demand: &mut Demand, id: Seq) {
-        let Some(offer) = draft.state().offer(id).cloned() else { return };
-        let Some(closed) = award::close_if_settled(draft, demand, &self.barriers, &offer) else {
+    fn review_offer(&mut self, context: &mut Context, demand: &mut Demand, id: Seq) {
+        let Some(offer) = context.state().offer(id).cloned() else { return };
+        let Some(closed) = award::close_if_settled(context, demand, &self.barriers, &offer) else {
             return self.offer_deadlines.set(id, offer.deadline);
         };
         self.offer_deadlines.cancel(&id);
@@ -284,7 +291,7 @@ impl Scheduler {
             let silences = self.silences.entry(host.clone()).or_default();
             self.barriers
                 .backed_off
-                .set(host, draft.now() + FIRST_BACK_OFF.doubled(*silences, MAX_BACK_OFF));
+                .set(host, context.now() + FIRST_BACK_OFF.doubled(*silences, MAX_BACK_OFF));
             *silences += 1;
         }
         if closed.only_conflicts {
@@ -293,7 +300,7 @@ impl Scheduler {
             if let Some(beyond) = conflicts.checked_sub(PROMPT_RETRIES) {
                 self.paused_jobs.set(
                     offer.job.clone(),
-                    draft.now() + FIRST_BACK_OFF.doubled(beyond, MAX_BACK_OFF),
+                    context.now() + FIRST_BACK_OFF.doubled(beyond, MAX_BACK_OFF),
                 );
             }
         } else {

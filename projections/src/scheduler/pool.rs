@@ -15,7 +15,7 @@ use orch_core::{
     state::Host,
 };
 
-use crate::rules::Filter;
+use crate::scheduler::filter::Filter;
 
 /// All that the rules see of a host.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]

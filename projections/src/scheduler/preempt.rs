@@ -20,7 +20,7 @@ use super::{
     wants::{Want, Wants},
     wave::place_in_free_room,
 };
-use crate::rules::{replaces, was_displaced};
+use crate::scheduler::filter::{replaces, was_displaced};
 
 /// A victim's priority is at least this much lower.
 const PRIORITY_GAP: u8 = 10;

@@ -10,7 +10,7 @@ use super::{
     wants::{Want, Wants},
     wave::Wave,
 };
-use crate::demand::{Demand, Wanted};
+use crate::scheduler::demand::{Demand, Wanted};
 
 /// Instances of one group that are neither placed nor on offer.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -10,10 +10,10 @@ use orch_core::{
 };
 use rangemap::RangeSet;
 
-use super::{homes::Homes, planned::Planned, reservations::Reservations};
+use super::{planned::Planned, reservations::Reservations, volume_affinity::Homes};
 use crate::{
-    rules::{Filter, Misfit, Residents, names, was_displaced},
-    timers::Timers,
+    engine::timers::Timers,
+    scheduler::filter::{Filter, Misfit, Residents, names, was_displaced},
 };
 
 /// What keeps work off hosts beside the state.

@@ -13,7 +13,7 @@ use orch_core::{
 use rangemap::RangeSet;
 
 use super::gangs::Lack;
-use crate::demand::Wanted;
+use crate::scheduler::demand::Wanted;
 
 /// The waiting instances that are to run one version. That is the current one of this `job`.
 pub(super) struct Part<'a> {

@@ -14,7 +14,7 @@ use super::{
     waiting::{Awaits, Shape},
     wants::Wants,
 };
-use crate::demand::Demand;
+use crate::scheduler::demand::Demand;
 
 pub(super) const REVIEW_EVERY: Millis = Millis::seconds(2);
 /// Starving jobs that one review tries to find a reservation for.

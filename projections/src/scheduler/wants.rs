@@ -13,7 +13,7 @@ use super::{
     gangs::Lack,
     trial::{Need, Trial},
 };
-use crate::demand::{Wanted, how_many};
+use crate::scheduler::demand::{Wanted, how_many};
 
 #[derive(Clone)]
 pub(super) struct Want<'a> {

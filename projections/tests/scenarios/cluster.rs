@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeSet, fmt::Debug, sync::Arc};
 
-use orch_core::{state::Attempt, *};
+use orch_core::{
+    model::limits,
+    state::{Attempt, invariants},
+    *,
+};
 use orch_projections::{Leader, Settings};
 use serde::{Serialize, de::DeserializeOwned};
 

@@ -1,8 +1,8 @@
 //! A log that went back and grew again before a host told of the history that it lost.
 
 use orch_core::{
-    AttemptId, Command, Generation, InstanceState, JobPhase, Seq, recall::Recollection,
-    slice::Placement,
+    AttemptId, Command, Generation, InstanceState, JobPhase, Seq,
+    protocol::{feed::Placement, restore_sync::Recollection},
 };
 
 use crate::cluster::{Cluster, job, name, spec, status};

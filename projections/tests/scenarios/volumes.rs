@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use orch_core::{volume::*, *};
+use orch_core::{model::volume::*, *};
 
 use crate::cluster::{Cluster, host_info, job, name, status};
 
@@ -190,7 +190,7 @@ fn an_attempt_that_was_placed_before_its_data_was_heard_of_does_not_start() {
     let folder = VolumeFolder::new("0000000a-7".parse().unwrap(), &name, 0);
     let found = VolumeReport::Found(folder, VolumeLabel { name, index: 0, renames: 0 });
     cluster.report(home, Report::Volume(found));
-    let why = template::Halt::Failed(format!("db/db/data is on host {home}"));
+    let why = gotemplate::Halt::Failed(format!("db/db/data is on host {home}"));
     assert_eq!(cluster.state().folders_for(&attempt), Err(why));
     cluster.exit("db", 0, 1);
     cluster.pass_seconds(60);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use orch_core::{
     Blob, Command, EventFilter, Fact, InstanceState, JobPhase, Millis, Name, Seq, WatchAction,
-    WatchKey, WatchSpec, limits::MAX_WATCH_BACKLOG,
+    WatchKey, WatchSpec, model::limits::MAX_WATCH_BACKLOG,
 };
 
 use crate::{

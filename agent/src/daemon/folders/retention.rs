@@ -16,10 +16,10 @@ use super::{
     room::{self, Holding, Piece, Size, Stream},
 };
 use crate::{
-    disk::{Disk, mounts_in, share_a_disk, walk},
+    host::disk::{Disk, mounts_in, share_a_disk, walk},
     journal::{Kept, KeptList, Past},
     prepare::claimed_volumes,
-    process::{Processes, surplus},
+    supervisor::{Processes, surplus},
 };
 
 /// Even on a full disk a folder stays this long, for whoever waits for its output.
@@ -78,7 +78,8 @@ impl Retention {
 
     /// Before a task is killed for want of room: acts as if `bytes` more of the disk were taken.
     pub(in crate::daemon) fn give_way(&mut self, claimed: &[Kept], bytes: u64) {
-        let removed = self.make_room(claimed, bytes, self.list.time(crate::facts::now()));
+        let removed =
+            self.make_room(claimed, bytes, self.list.time(crate::host::fingerprint::now()));
         self.removed.extend(removed);
     }
 

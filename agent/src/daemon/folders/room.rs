@@ -8,7 +8,7 @@ use std::{
 
 use orch_core::{AttemptId, Name};
 
-use crate::{disk::Disk, journal::Kept, process::surplus};
+use crate::{host::disk::Disk, journal::Kept, supervisor::surplus};
 
 /// How many to free beyond those that are lacking.
 const SPARE_INODES: u64 = 256;

@@ -25,8 +25,8 @@ use super::{
 };
 use crate::{
     daemon::folders::{Retention, folder_of},
-    disk::{Disk, walk},
     drivers::Driver,
+    host::disk::{Disk, walk},
     lock,
     prepare::claimed_volumes,
 };

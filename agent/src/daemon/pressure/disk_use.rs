@@ -9,15 +9,15 @@ use std::{
 
 use orch_core::{
     AttemptId,
-    link::OutputStream,
+    protocol::session::OutputStream,
     spec::{Folder, TaskSpec},
 };
+use orch_reconciler::{Claim, run::folder_of, volumes::Marking};
 
 use super::Tenant;
 use crate::{
-    disk::{reopen_folders, share_a_disk, walk},
-    process::{Processes, folder_of, remove_folder},
-    reconciler::{Claim, volumes::Marking},
+    host::disk::{reopen_folders, share_a_disk, walk},
+    supervisor::{Processes, remove_folder},
 };
 
 /// Each file takes an inode, of which a disk has about one for so many bytes.

@@ -8,7 +8,7 @@ use orch_core::{EndReason, format_bytes};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{MAX_PAUSE, Overrun, REST_FACTOR, Shared, Tenant, pause_for};
-use crate::{drivers::Driver, process::Memory};
+use crate::{drivers::Driver, supervisor::Memory};
 
 const MAX_FLOOR_BYTES: u64 = 256 << 20;
 const DRIVER_PATIENCE: Duration = Duration::from_secs(2);

@@ -13,6 +13,10 @@ use std::{
 };
 
 use orch_core::{AttemptId, EndReason};
+use orch_reconciler::{
+    Claim,
+    run::{RunEvent, RunId},
+};
 use tokio::{
     sync::{Notify, mpsc},
     task::JoinSet,
@@ -20,12 +24,7 @@ use tokio::{
 };
 
 use super::folders::Retention;
-use crate::{
-    drivers::Drivers,
-    lock,
-    process::{RunEvent, RunId},
-    reconciler::Claim,
-};
+use crate::{drivers::Drivers, lock};
 
 const MIN_PAUSE: Duration = Duration::from_millis(20);
 const MAX_PAUSE: Duration = Duration::from_secs(1);

@@ -8,8 +8,11 @@ use std::{collections::HashMap, future::ready, sync::Arc};
 use futures_util::FutureExt;
 use orch_core::{
     Hash, Refusal, RefusalKind,
-    ask::{EXEC_ABANDONED_AFTER, Exec, ExecInput, ExecOutput, ExecStep, LONGEST_WAIT, Reply},
+    protocol::query::{
+        EXEC_ABANDONED_AFTER, Exec, ExecInput, ExecOutput, ExecStep, LONGEST_WAIT, Reply,
+    },
 };
+use orch_reconciler::run::RunId;
 use tokio::{
     sync::{Mutex, mpsc},
     time::{Instant, timeout},
@@ -19,7 +22,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::Replying;
 use crate::{
     drivers::{Driver, Drivers},
-    process::{Execution, RunId},
+    supervisor::Execution,
 };
 
 const MAX_COMMANDS: usize = 128;
@@ -172,7 +175,7 @@ fn conflict(message: impl Into<String>) -> Refusal {
 
 #[cfg(test)]
 mod tests {
-    use orch_core::link::OutputStream;
+    use orch_core::protocol::session::OutputStream;
 
     use super::*;
 

@@ -6,12 +6,15 @@ mod usage;
 use futures_util::{FutureExt, future::BoxFuture};
 use orch_core::{
     Refusal, RefusalKind,
-    ask::{ExecStep, OutputStart, Question, Reply},
-    link::FromAgent,
+    protocol::{
+        query::{ExecStep, OutputStart, Question, Reply},
+        session::FromAgent,
+    },
 };
+use orch_reconciler::Reconciler;
 use tokio::{sync::mpsc, task::JoinSet};
 
-use crate::{drivers::Drivers, process::Processes, reconciler::Reconciler};
+use crate::{drivers::Drivers, supervisor::Processes};
 
 const MAX_OPEN_QUESTIONS: usize = 1024;
 

@@ -7,14 +7,15 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::join_all};
-use orch_core::ask::{Reply, TaskUsage};
+use orch_core::protocol::query::{Reply, TaskUsage};
+use orch_reconciler::run::RunId;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Replying;
 use crate::{
     drivers::{Driver, Drivers},
     lock,
-    process::{RunId, Usage},
+    supervisor::Usage,
 };
 
 /// A result is given again for this long.

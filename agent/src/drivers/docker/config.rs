@@ -7,16 +7,17 @@ use std::{
 };
 
 use orch_core::{
-    peers::instance_name,
     spec::{Container, ContainerMount, NetworkMode},
+    state::instance_addresses::instance_name,
+};
+use orch_reconciler::run::{
+    ContainerLaunch, INSTANCE_DIR_INSIDE, LINKED_FILES, Launch, Mount, SECRETS_DIR_INSIDE,
+    TASK_DIR_INSIDE,
 };
 use serde_json::{Value, json};
 
 use super::engine::{EngineError, Reply};
-use crate::process::{
-    ContainerLaunch, INSTANCE_DIR_INSIDE, LINKED_FILES, Launch, Mount, SECRETS_DIR_INSIDE,
-    TASK_DIR_INSIDE, numbers_of,
-};
+use crate::supervisor::numbers_of;
 
 const CPU_PERIOD_MICROS: u64 = 100_000;
 

@@ -9,7 +9,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::{Method, Request, Response, StatusCode, body::Incoming, upgrade::Upgraded};
 use hyper_util::rt::TokioIo;
-use orch_core::link::OutputStream;
+use orch_core::protocol::session::OutputStream;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::{

@@ -3,9 +3,9 @@
 use std::{io, pin::pin, time::Duration};
 
 use bytes::BytesMut;
-use orch_core::{
-    ask::{Exec, ExecInput, ExecOutput, TerminalSize},
-    link::OutputStream,
+use orch_core::protocol::{
+    query::{Exec, ExecInput, ExecOutput, TerminalSize},
+    session::OutputStream,
 };
 use rustix::process::{Signal, pidfd_send_signal};
 use serde_json::{Value, json};
@@ -17,9 +17,9 @@ use tokio::{
 
 use super::{
     engine::{Engine, next_frame},
-    keeper::process_in,
+    shim::process_in,
 };
-use crate::process::Execution;
+use crate::supervisor::Execution;
 
 const ASK_EVERY: Duration = Duration::from_millis(50);
 const ASK_FOR_END_EVERY: Duration = Duration::from_millis(250);

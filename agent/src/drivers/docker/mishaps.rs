@@ -9,6 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use hyper::Method;
+use orch_reconciler::run::RunEnd;
 use serde_json::{Value, json};
 use tokio::{
     io::{Interest, unix::AsyncFd},
@@ -19,11 +20,11 @@ use tokio::{
 use super::{
     RETRY_AFTER,
     engine::{Reply, with_query},
-    keeper::{Orders, process_in},
+    shim::{Orders, process_in},
 };
 use crate::{
     drivers::systemd::is_host_stopping,
-    process::{MemoryCgroup, RunEnd, kills_on_host, os_signal},
+    supervisor::{MemoryCgroup, kills_on_host, os_signal},
 };
 
 /// Under cgroup v1 the engine hears nothing when the whole host runs out of memory.

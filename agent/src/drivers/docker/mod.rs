@@ -1,21 +1,21 @@
 //! Runs tasks as Docker containers.
 //!
 //! The agent pulls the image and creates the container. It then has the process driver run a
-//! [`keeper`], which does the rest with or without the agent. An instance's containers join the
-//! network of its [`holder`]. Everything that the agent makes is labelled with its identity, and it
+//! [`shim`], which does the rest with or without the agent. An instance's containers join the
+//! network of its [`pause_container`]. Everything that the agent makes is labelled with its identity, and it
 //! changes nothing that is not.
 
 mod backlog;
 mod config;
 mod engine;
 mod exec;
-mod holder;
 mod images;
-mod keeper;
 mod mishaps;
+mod pause_container;
 mod ports;
 mod routes;
 mod run;
+mod shim;
 mod signals;
 mod upkeep;
 
@@ -33,10 +33,10 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-pub(crate) use keeper::keep_container_if_asked;
-use orch_core::{AttemptId, Hash, ask::Exec};
-
+use orch_core::{AttemptId, Hash, protocol::query::Exec};
+use orch_reconciler::run::{ContainerLaunch, Launch, Route, RunEvent, RunId};
 use serde_json::{Value, json};
+pub(crate) use shim::keep_container_if_asked;
 use tokio::{
     runtime::Handle,
     sync::{Notify, RwLock, Semaphore, mpsc},
@@ -47,9 +47,7 @@ use self::engine::{Engine, EngineError, Reply, if_found};
 use super::Driver;
 use crate::{
     lock,
-    process::{
-        ContainerLaunch, Execution, Launch, Processes, Reload, Route, RunEvent, RunId, Usage,
-    },
+    supervisor::{Execution, Processes, Reload, Usage},
 };
 
 const AGENT_LABEL: &str = "orch.agent";

@@ -11,6 +11,7 @@ use std::{
 };
 
 use orch_core::AttemptId;
+use orch_reconciler::run::Route;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tokio::{io::AsyncWriteExt, process::Command};
 
@@ -18,7 +19,6 @@ use super::{
     Shared,
     engine::{EngineError, Reply},
 };
-use crate::process::Route;
 
 const CHAIN: &str = "ORCH-PEERS";
 const PROGRAMS_IN: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";

@@ -10,6 +10,7 @@ use std::{
 };
 
 use orch_core::spec::NetworkMode;
+use orch_reconciler::run::{Launch, RunEnd, RunEvent, RunId};
 use tokio::{
     sync::mpsc,
     time::{sleep, timeout},
@@ -21,13 +22,9 @@ use super::{
     config::Config,
     engine::{EngineError, Reply},
     images::Pull,
-    keeper::{Note, Orders, last_note},
+    shim::{Note, Orders, last_note},
 };
-use crate::{
-    drivers::kept_end,
-    lock,
-    process::{Launch, RunEnd, RunEvent, RunId},
-};
+use crate::{drivers::kept_end, lock};
 
 const READ_NOTES_EVERY: Duration = Duration::from_millis(25);
 /// The notes may be damaged, so the engine is asked after this many looks at them.

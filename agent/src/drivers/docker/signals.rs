@@ -9,9 +9,9 @@ use tokio::time::sleep;
 
 use super::{
     engine::{Engine, EngineError, Reply},
-    keeper::process_in,
+    shim::process_in,
 };
-use crate::process::{Delivery, Identity, Reload, ShellStop, shell_reload};
+use crate::supervisor::{Delivery, Identity, Reload, ShellStop, shell_reload};
 
 /// A running container whose processes can be seen from here.
 struct Inside<'a> {

@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use super::{
     AGENT_LABEL, ATTEMPT_LABEL, RETRY_AFTER, Shared,
     engine::{EngineError, Reply, with_query},
-    holder::NETWORK_LABEL,
+    pause_container::NETWORK_LABEL,
 };
 use crate::lock;
 

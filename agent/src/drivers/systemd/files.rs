@@ -13,10 +13,10 @@ use std::{
     time::Duration,
 };
 
+use orch_reconciler::run::Launch;
 use serde::{Deserialize, Serialize};
 
 use super::{Folder, manager::Manager};
-use crate::process::Launch;
 
 pub(super) const UNITS: &str = "/run/systemd/system";
 const MARK: &str = "# Installed by orch, which removes it when its task ends.\n";
@@ -49,7 +49,7 @@ impl UnitFiles {
             units.insert(name.clone(), (text.clone(), added.transpose()?));
         }
         // systemd has its own for these, and the unit may too.
-        let inherited = crate::facts::base_env();
+        let inherited = crate::host::fingerprint::base_env();
         let own = launch.env.iter().filter(|(name, value)| inherited.get(*name) != Some(value));
         let environment = own.map(|(name, value)| format!("{name}=\"{}\"\n", quoted(value)));
         Ok(UnitFiles { units, environment: environment.collect() })

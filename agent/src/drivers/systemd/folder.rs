@@ -8,14 +8,13 @@ use std::{
 };
 
 use orch_core::spec::UnitState;
+use orch_reconciler::run::RunEnd;
 use rustix::{
     fs::{CWD, Mode, mkfifoat},
     io::Errno,
 };
 use serde::{Deserialize, Serialize};
 use tokio::net::unix::pipe::Receiver;
-
-use crate::process::RunEnd;
 
 /// What a keeper knows. The next release must be able to read it.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

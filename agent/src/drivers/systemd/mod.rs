@@ -1,14 +1,14 @@
 //! Tasks that are systemd units. On a host without systemd, a task's `command` stands in.
 //!
-//! A [`keeper`] under an ordinary supervisor does the work, over D-Bus, and leaves notes in a
+//! A [`shim`] under an ordinary supervisor does the work, over D-Bus, and leaves notes in a
 //! [`folder`], which the agent's side of the [`run`] turns into events.
 
 mod files;
 mod folder;
-mod keeper;
 mod manager;
 mod result;
 mod run;
+mod shim;
 mod wire;
 
 use std::{
@@ -19,8 +19,9 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-pub(crate) use keeper::keep_unit_if_asked;
-use orch_core::ask::Exec;
+use orch_core::protocol::query::Exec;
+use orch_reconciler::run::{Launch, RunEvent, RunId};
+pub(crate) use shim::keep_unit_if_asked;
 use tokio::{runtime::Handle, sync::mpsc};
 use tokio_util::sync::CancellationToken;
 
@@ -31,7 +32,7 @@ use self::{
 use super::{Driver, refusal};
 use crate::{
     lock,
-    process::{self, Execution, Launch, Processes, Reload, RunEvent, RunId, Usage},
+    supervisor::{self, Execution, Processes, Reload, Usage},
 };
 
 const HELD: &str = "it is held: run it without `--unit-state loaded` or `hold` to start it";
@@ -120,7 +121,7 @@ impl Driver for Systemd {
         if !self.folder(id).exists() {
             return self.0.processes.signal(id, reload);
         }
-        let signal = process::os_signal(reload.signal).as_raw();
+        let signal = supervisor::os_signal(reload.signal).as_raw();
         self.ask(id, move |systemd, name| systemd.kill(name, "main", signal))
     }
 
@@ -147,7 +148,7 @@ impl Driver for Systemd {
         }
         let usage = self.ask(id, |systemd, name| {
             let unit = systemd.properties(name)?;
-            let summed = || process::usage_from(unit.main_pid()).unwrap_or_default();
+            let summed = || supervisor::usage_from(unit.main_pid()).unwrap_or_default();
             let cpu_micros = unit.number("CPUUsageNSec").map(|nanos| nanos / 1000);
             Ok(Usage {
                 cpu_micros: cpu_micros.unwrap_or_else(|| summed().cpu_micros),

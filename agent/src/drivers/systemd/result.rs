@@ -3,8 +3,10 @@
 //! systemd says `success` of more than finished work: also of a unit that someone stopped, that
 //! SIGTERM killed, or that it skipped for a condition.
 
+use orch_reconciler::run::RunEnd;
+
 use super::{files::saved_kills, manager::Properties};
-use crate::process::{MemoryCgroup, RunEnd};
+use crate::supervisor::MemoryCgroup;
 
 /// systemd's exit status for a program that it could not execute.
 const EXIT_EXEC: u64 = 203;

@@ -2,20 +2,17 @@
 
 use std::{future::pending, io, time::Duration};
 
+use orch_reconciler::run::{Launch, RunEnd, RunEvent, RunId};
 use tokio::{io::AsyncReadExt, sync::mpsc, task::spawn_blocking, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Folder, HELD, Notes, Systemd,
     files::{Claims, UnitFiles},
-    keeper::Orders,
     manager::Manager,
+    shim::Orders,
 };
-use crate::{
-    drivers::kept_end,
-    lock,
-    process::{Launch, RunEnd, RunEvent, RunId},
-};
+use crate::{drivers::kept_end, lock};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 

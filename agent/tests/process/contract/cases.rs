@@ -2,16 +2,16 @@
 
 use std::{fs, path::PathBuf, sync::mpsc, thread, time::Duration};
 
-use orch_agent::{
-    drivers::Driver,
-    process::{Launch, RunEnd, RunId},
-};
+use orch_agent::drivers::Driver;
 use orch_core::{
     Millis,
-    ask::{Exec, ExecInput, TerminalSize},
-    link::OutputStream,
+    protocol::{
+        query::{Exec, ExecInput, TerminalSize},
+        session::OutputStream,
+    },
     spec::{OutputLimits, Signal},
 };
+use orch_reconciler::run::{Launch, RunEnd, RunId};
 
 use super::{
     Fixture,

@@ -3,15 +3,12 @@ use std::{
     process::Command,
 };
 
-use orch_agent::{
-    DockerSettings,
-    drivers::DriverSettings,
-    process::{ContainerLaunch, Launch, TASK_DIR_INSIDE},
-};
+use orch_agent::{DockerSettings, drivers::DriverSettings};
 use orch_core::{
     JobKey, Name,
     spec::{Container, Network, NetworkMode, PullPolicy, TaskSpec},
 };
+use orch_reconciler::run::{ContainerLaunch, Launch, TASK_DIR_INSIDE};
 
 use super::Fixture;
 

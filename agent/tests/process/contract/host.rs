@@ -4,14 +4,14 @@ use std::{fs, io, path::PathBuf, time::Duration};
 
 use orch_agent::{
     drivers::{Driver, Drivers},
-    process::{Execution, Launch, RunEnd, RunEvent, RunId},
+    supervisor::Execution,
 };
 use orch_core::{
     Millis, Name,
-    ask::Exec,
-    link::OutputStream,
+    protocol::{query::Exec, session::OutputStream},
     spec::{GroupSpec, JobKind, JobSpec},
 };
+use orch_reconciler::run::{Launch, RunEnd, RunEvent, RunId};
 use tempfile::TempDir;
 use tokio::{runtime::Runtime, sync::mpsc::UnboundedReceiver};
 

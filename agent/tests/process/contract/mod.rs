@@ -9,8 +9,9 @@ mod systemd;
 use std::path::Path;
 
 use libtest_mimic::Trial;
-use orch_agent::{drivers::DriverSettings, process::Launch};
+use orch_agent::drivers::DriverSettings;
 use orch_core::spec::TaskSpec;
+use orch_reconciler::run::Launch;
 
 use crate::{needing, trial};
 
@@ -50,7 +51,7 @@ impl Fixture for Isolated {
 
     fn adapt_launch(&self, launch: &mut Launch, _task: &TaskSpec) {
         launch.isolated = true;
-        launch.env.insert("DIR".into(), orch_agent::process::TASK_DIR_INSIDE.into());
+        launch.env.insert("DIR".into(), orch_reconciler::run::TASK_DIR_INSIDE.into());
     }
 }
 

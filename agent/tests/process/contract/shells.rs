@@ -2,11 +2,9 @@
 
 use std::fs;
 
-use orch_agent::{
-    drivers::Driver,
-    process::{Launch, Reload, RunEnd, RunId},
-};
+use orch_agent::{drivers::Driver, supervisor::Reload};
 use orch_core::spec::{Limits, Signal};
+use orch_reconciler::run::{Launch, RunEnd, RunId};
 
 use super::{Fixture, cases::Case, host::Host};
 use crate::fixture::{RUN, exited};

@@ -2,7 +2,7 @@
 //! systemd of the machine itself, if it has one, is left alone.
 
 #[allow(dead_code, unreachable_pub, reason = "it is the end-to-end tests' harness")]
-#[path = "../../../../tests/src/harness/systemd.rs"]
+#[path = "../../../../tests/harness/src/systemd.rs"]
 mod machine;
 
 use std::{
@@ -11,8 +11,9 @@ use std::{
 };
 
 use libtest_mimic::Trial;
-use orch_agent::{drivers::DriverSettings, process::Launch};
+use orch_agent::drivers::DriverSettings;
 use orch_core::spec::{TaskSpec, Unit};
+use orch_reconciler::run::Launch;
 
 use super::{Fixture, suite};
 use crate::{

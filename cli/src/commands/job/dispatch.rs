@@ -7,20 +7,20 @@ use std::{
 
 use anyhow::{Result, bail};
 use clap::Args;
-use orch_client::{
-    Client, ClientError,
-    api::{self, Dispatched, EventsQuery, Position},
-};
-use orch_core::{Blob, JobKey, Seq, format_bytes, limits::MAX_PAYLOAD_BYTES, spec::JobSpec};
+use orch_api::{Dispatched, EventsQuery, Position};
+use orch_client::{Client, ClientError};
+use orch_core::{Blob, JobKey, Seq, format_bytes, model::limits::MAX_PAYLOAD_BYTES, spec::JobSpec};
 use serde_json::Value;
 
 use crate::{
-    args::{Globals, JobArg, key_value},
     commands::run,
     exit::{self, Exit, usage},
     follow::Outage,
-    input, namesake,
-    terminal::{self, escape},
+    input::{
+        self,
+        args::{Globals, JobArg, key_value},
+    },
+    render::{self, did_you_mean, escape},
 };
 
 const EXAMPLES: &str = "\
@@ -54,13 +54,13 @@ pub(crate) struct Dispatch {
 
 impl Dispatch {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
-        let request = api::Dispatch {
+        let request = orch_api::Dispatch {
             meta: self.meta.into_iter().collect(),
             payload: self.payload.as_deref().map(read_payload).transpose()?,
             idempotency_key: self.idempotency_key,
         };
         let (client, key) = self.job.resolve(globals).await?;
-        let run = namesake::or_hint(&client, &key, client.dispatch(&key, &request)).await?;
+        let run = did_you_mean::or_hint(&client, &key, client.dispatch(&key, &request)).await?;
         if self.detach {
             return globals.print(&run, || format!("{}\n", escape(&run.name)));
         }
@@ -69,7 +69,7 @@ impl Dispatch {
         let (seq, spec) = match tokio::time::timeout(QUIET_WAIT, &mut turn).await {
             Ok(started) => started?,
             Err(_) => {
-                terminal::note(format!("{} waits for its turn", run.name));
+                render::note(format!("{} waits for its turn", run.name));
                 turn.await?
             }
         };

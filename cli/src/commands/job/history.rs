@@ -2,11 +2,12 @@ use anyhow::Result;
 use clap::Args;
 
 use crate::{
-    args::{Globals, JobArg},
     exit::Exit,
-    namesake,
-    position::now,
-    terminal::life,
+    input::{
+        args::{Globals, JobArg},
+        position::now,
+    },
+    render::{did_you_mean, lifecycle},
 };
 
 const EXAMPLES: &str = "\
@@ -28,7 +29,7 @@ pub(crate) struct History {
 impl History {
     pub(super) async fn run(self, globals: &Globals) -> Result<Exit> {
         let (client, key) = self.job.resolve(globals).await?;
-        let history = namesake::or_hint(&client, &key, client.job_history(&key)).await?;
-        globals.print(&history, || life::history(&history, self.diff, now()))
+        let history = did_you_mean::or_hint(&client, &key, client.job_history(&key)).await?;
+        globals.print(&history, || lifecycle::history(&history, self.diff, now()))
     }
 }

@@ -7,7 +7,7 @@ mod order;
 use anyhow::Result;
 use clap::Subcommand;
 
-use crate::{args::Globals, exit::Exit};
+use crate::{exit::Exit, input::args::Globals};
 
 pub(crate) const EXAMPLES: &str = "\
 Examples:

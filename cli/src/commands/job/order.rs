@@ -2,7 +2,8 @@
 
 use anyhow::{Result, anyhow};
 use clap::{Args, Subcommand};
-use orch_client::{Client, api::JobSummary};
+use orch_api::JobSummary;
+use orch_client::Client;
 use orch_core::{
     JobOrder, JobPhase, Name, Seq,
     spec::{Action, JobKind},
@@ -10,12 +11,11 @@ use orch_core::{
 
 use super::EXAMPLES;
 use crate::{
-    args::{Globals, JobArg},
     commands::run::{self, Goal, Printed},
     exit::{self, Exit},
     follow::JobWatch,
-    namesake,
-    terminal::{self, escape, views},
+    input::args::{Globals, JobArg},
+    render::{self, did_you_mean, escape, views},
 };
 
 #[derive(Debug, Subcommand)]
@@ -98,10 +98,10 @@ impl Order {
     pub(super) async fn run(self, globals: &Globals) -> Result<Exit> {
         let (target, order) = self.into_parts();
         let (client, key) = target.job.resolve(globals).await?;
-        let accepted = namesake::or_hint(&client, &key, client.order_job(&key, &order)).await?;
+        let accepted = did_you_mean::or_hint(&client, &key, client.order_job(&key, &order)).await?;
         let (seq, mut job) = (accepted.seq, accepted.job.ok_or_else(|| run::purged(&key))?);
         if seq.is_none() {
-            terminal::note(format!("{key}: nothing changed"));
+            render::note(format!("{key}: nothing changed"));
         }
         if target.detach {
             return print(globals, seq, job);

@@ -1,18 +1,16 @@
 //! Following a batch job to its end.
 
 use anyhow::Result;
-use orch_client::{
-    Client,
-    api::{Instance, JobDetail},
-};
+use orch_api::{Instance, JobDetail};
+use orch_client::Client;
 use orch_core::{InstanceState, JobPhase, Seq};
 
 use super::{Submitted, WaitNotice, cause_of, purged};
 use crate::{
-    args::Globals,
     exit::Exit,
     follow::{Format, JobWatch, OutputFollower},
-    terminal::{self, job_words, progress::Progress, views},
+    input::args::Globals,
+    render::{self, job_words, progress::Progress, views},
 };
 
 const MAX_NAMED_FAILURES: usize = 10;
@@ -59,6 +57,9 @@ fn own_instance<'a>(submitted: &Submitted, job: &'a JobDetail) -> Option<&'a Ins
     job.instances.iter().find(is_own)
 }
 
+/// The exit code after `SIGKILL`, which is not the task's own choice.
+const KILLED: u8 = 137;
+
 /// A task that merely exits with a code has said all there is to say.
 fn task_outcome(job: &JobDetail, instance: Option<&Instance>) -> Exit {
     let (key, phase) = (job.summary.key(), job.summary.phase);
@@ -67,14 +68,14 @@ fn task_outcome(job: &JobDetail, instance: Option<&Instance>) -> Exit {
     let code = code.filter(|code| *code != 0);
     match instance {
         _ if phase == JobPhase::Completed => return Exit::DONE,
-        _ if phase == JobPhase::Stopped => terminal::error(format!("{key} was stopped")),
-        Some(instance) if instance.reason.is_some() || code.is_none() => {
-            terminal::error(format!("{key} failed: {}", cause_of(instance)));
+        _ if phase == JobPhase::Stopped => render::error(format!("{key} was stopped")),
+        Some(instance) if instance.reason.is_some() || code.is_none_or(|it| it == KILLED) => {
+            render::error(format!("{key} failed: {}", cause_of(instance)));
         }
         Some(_) => {}
         None => {
             let why = job.summary.message.as_ref().map_or(String::new(), |why| format!(": {why}"));
-            terminal::error(format!("{key} failed{why}"));
+            render::error(format!("{key} failed{why}"));
         }
     }
     code.map_or(Exit::FAILED, Exit)
@@ -110,13 +111,13 @@ pub(super) async fn count(
     drop(progress);
     let outcome = format!("{key} {}: {}", job.summary.phase, views::counts(&job.summary));
     if job.summary.phase != JobPhase::Completed {
-        terminal::error(outcome);
+        render::error(outcome);
         name_failures(&job);
         return Ok((job, Exit::FAILED));
     }
     if !globals.json {
-        terminal::print_line(outcome)?;
-        terminal::note(format!("See the output with: orch logs {}", job_words(&key)));
+        render::print_line(outcome)?;
+        render::note(format!("See the output with: orch logs {}", job_words(&key)));
     }
     Ok((job, Exit::DONE))
 }
@@ -126,12 +127,12 @@ fn name_failures(job: &JobDetail) {
         .filter(|instance| matches!(instance.state, InstanceState::Failed | InstanceState::Lost));
     for instance in failures.by_ref().take(MAX_NAMED_FAILURES) {
         let name = views::instance_name(&job.summary.name, instance);
-        terminal::note(format!("  {name}: {}", cause_of(instance)));
+        render::note(format!("  {name}: {}", cause_of(instance)));
     }
     let words = job_words(&job.summary.key());
     match failures.count() {
         0 => {}
-        more => terminal::note(format!("  and {more} more; see: orch status {words}")),
+        more => render::note(format!("  and {more} more; see: orch status {words}")),
     }
-    terminal::note(format!("See the output with: orch logs {words}"));
+    render::note(format!("See the output with: orch logs {words}"));
 }

@@ -6,12 +6,12 @@ use anyhow::Result;
 use clap::Args;
 use orch_core::{
     Hash, Name,
-    limits::MAX_INSTANCES_PER_JOB,
+    model::limits::MAX_INSTANCES_PER_JOB,
     spec::{Container, JobKind, JobSpec},
 };
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::{args::key_value, exit::usage};
+use crate::{exit::usage, input::args::key_value};
 
 /// Short enough for an instance's name to fit its column in `tail events`.
 const MAX_STEM_CHARS: usize = 8;

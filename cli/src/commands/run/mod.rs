@@ -6,10 +6,8 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use orch_client::{
-    Client,
-    api::{Instance, JobDetail, JobSummary, SubmissionTurn, SubmitJob, WhyQuery},
-};
+use orch_api::{Instance, JobDetail, JobSummary, SubmissionTurn, SubmitJob, WhyQuery};
+use orch_client::Client;
 use orch_core::{
     JobKey, JobPhase, Name, Seq,
     spec::{GroupSpec, HOST_NAME, JobKind, JobSpec, Operator},
@@ -19,10 +17,10 @@ use serde::Serialize;
 pub(crate) use service::Goal;
 
 use crate::{
-    args::Globals,
     exit::{self, Exit},
-    job_files, prerequisites, submissions,
-    terminal::{self, PipeClosed, job_words},
+    input::{args::Globals, job_files},
+    render::{self, PipeClosed, job_words},
+    submit::{order, prerequisites},
 };
 
 const EXAMPLES: &str = "\
@@ -91,7 +89,7 @@ impl Run {
         if self.if_version.is_some() && contents.jobs.len() > 1 {
             return Err(exit::usage("--if-version is about one job, and these files have several"));
         }
-        submissions::own_order(&contents.jobs)?;
+        order::own_order(&contents.jobs)?;
         let client = globals.client()?;
         if self.namespace.is_none() {
             job_files::move_to_own_namespace(&mut contents, &client).await;
@@ -109,7 +107,7 @@ impl Run {
                 // The outcome is unknown, and 0 would claim success.
                 Err(error) if error.is::<PipeClosed>() => return Ok(Exit::PIPE_CLOSED),
                 Err(error) if error.is::<Replaced>() => {
-                    terminal::error(error.to_string());
+                    render::error(error.to_string());
                     exit = if exit == Exit::DONE { Exit::FAILED } else { exit };
                 }
                 outcome if exit == Exit::DONE => exit = outcome?,
@@ -127,7 +125,7 @@ impl Run {
         globals: &Globals,
     ) -> Result<Vec<Submitted>> {
         let again = self.again || self.files.is_empty();
-        let turns = submissions::turns(client, &contents, again).await?;
+        let turns = order::turns(client, &contents, again).await?;
         prerequisites::store(client, &contents).await?;
         let specs: Vec<_> = contents.jobs.into_iter().map(Arc::new).collect();
         let mut jobs: BTreeMap<usize, Submitted> = BTreeMap::new();
@@ -144,7 +142,7 @@ impl Run {
                 let unannounced = jobs.values().filter(|_| self.detach);
                 unannounced.for_each(|job| drop(print_detached(job, globals)));
                 let (done, all) = (jobs.len(), specs.len());
-                terminal::note(format!(
+                render::note(format!(
                     "Only {done} of the {all} jobs are submitted. The same command submits the rest."
                 ));
             }
@@ -237,18 +235,18 @@ fn announce(job: &Submitted) {
         || job.stale_for.is_some()
         || !job.is_one_batch_task()
     {
-        terminal::note(job.news());
+        render::note(job.news());
     }
 }
 
 fn print_detached(job: &Submitted, globals: &Globals) -> Result<()> {
     if !globals.json {
-        return terminal::print_line(job.news());
+        return render::print_line(job.news());
     }
     if job.seq.is_none() {
-        terminal::note(job.news());
+        render::note(job.news());
     }
-    terminal::print_json(&Printed { seq: job.seq, job: &job.summary })
+    render::print_json(&Printed { seq: job.seq, job: &job.summary })
 }
 
 fn farewell(jobs: &[Submitted]) -> String {
@@ -307,7 +305,7 @@ async fn print_whole(
         // A follower knows only the instances that were placed.
         let is_whole = detail.instances.len() >= detail.total;
         let detail = if is_whole { detail } else { client.job(&detail.summary.key()).await? };
-        terminal::print_json(&Printed { seq, job: detail })?;
+        render::print_json(&Printed { seq, job: detail })?;
     }
     Ok(())
 }
@@ -347,15 +345,15 @@ impl WaitNotice {
     async fn consider(&mut self, client: &Client, job: &JobSummary) {
         let Some(message) = job.message.as_ref().filter(|_| !self.said) else { return };
         if job.blocked {
-            terminal::note(format!("{} is waiting: {message}", job.key()));
+            render::note(format!("{} is waiting: {message}", job.key()));
             let query =
                 WhyQuery { namespace: job.namespace.clone(), limit: 0, ..Default::default() };
             // The wait goes on the same without this, so a failure is not worth a word.
             if let Ok(why) = client.why(&job.name, &query).await {
-                why.under_way.iter().for_each(|news| terminal::note(format!("Now: {news}")));
+                why.under_way.iter().for_each(|news| render::note(format!("Now: {news}")));
             }
         } else if Self::NEEDS_SOMEONE.iter().any(|words| message.contains(words)) {
-            terminal::note(message);
+            render::note(message);
         } else {
             return;
         }

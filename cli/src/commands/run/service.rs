@@ -3,20 +3,17 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
-use orch_client::{
-    Client,
-    api::{Instance, JobDetail, JobSummary},
-};
+use orch_api::{Instance, JobDetail, JobSummary};
+use orch_client::Client;
 use orch_core::{AttemptId, InstanceState, JobKey, JobPhase, RolloutState, Seq, spec::JobKind};
 use tokio::time::{Instant, timeout_at};
 
 use super::{WaitNotice, cause_of, purged};
 use crate::{
-    args::Globals,
     exit::Exit,
     follow::JobWatch,
-    position::now,
-    terminal::{self, job_words, progress::Progress, views},
+    input::{args::Globals, position::now},
+    render::{self, job_words, progress::Progress, views},
 };
 
 /// A program that exits at once is `running` for a moment too, so all must stay up this long.
@@ -61,7 +58,7 @@ pub(super) async fn roll_out(
         notice.consider(client, &job.summary).await;
         let changed = match rollout.judge(&job) {
             Verdict::Failed(why) => {
-                terminal::error(why);
+                render::error(why);
                 advise(&job.summary, goal);
                 return Ok((job, Exit::FAILED));
             }
@@ -70,7 +67,7 @@ pub(super) async fn roll_out(
                 settled_at = None;
                 let up = job.instances.iter().filter(|it| is_up(it) && !it.outdated).count() as u64;
                 if let Some(news) = news_of(&job.summary, up).filter(|news| *news != said) {
-                    terminal::note(&news);
+                    render::note(&news);
                     said = news;
                 }
                 progress.show(
@@ -99,7 +96,7 @@ pub(super) async fn roll_out(
     drop(progress);
     if !globals.json {
         job.instances.truncate(views::SHOWN_INSTANCES);
-        terminal::print(&views::job(&job, 0, now()))?;
+        render::print(&views::job(&job, 0, now()))?;
     }
     Ok((job, Exit::DONE))
 }
@@ -109,7 +106,7 @@ fn news_of(job: &JobSummary, up: u64) -> Option<String> {
     let rollout = job.rollout.as_ref().filter(|rollout| rollout.state.is_under_way())?;
     let (key, version, wanted) = (job.key(), job.version, job.counts.wanted);
     if rollout.reverts.is_some() || rollout.state.is_unpromoted() || !rollout.awaits.is_empty() {
-        return Some(format!("{key}: {}", terminal::rollout::describe(job)?));
+        return Some(format!("{key}: {}", render::rollout::describe(job)?));
     }
     let up = up.min(wanted);
     let up = if up == wanted { up } else { up - up % wanted.div_ceil(PROGRESS_LINES) };
@@ -121,11 +118,11 @@ fn advise(job: &JobSummary, goal: &Goal) {
     if job.version != goal.version || !job.phase.is_active() {
         return;
     }
-    terminal::note(format!("See its output with: orch logs {words}"));
+    render::note(format!("See its output with: orch logs {words}"));
     if job.rollout.as_ref().is_some_and(|rollout| rollout.state == RolloutState::Failed) {
-        terminal::note(format!("The rollout has halted. Go back with: orch job revert {words}"));
+        render::note(format!("The rollout has halted. Go back with: orch job revert {words}"));
     } else {
-        terminal::note(format!("orch keeps trying until: orch stop {words}"));
+        render::note(format!("orch keeps trying until: orch stop {words}"));
     }
 }
 

@@ -7,16 +7,19 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use orch_core::{Gap, Hash, Seq, Timestamp, format_bytes};
-use orch_log::{BackupHeader, BackupWriter, Fold, Piece};
+use orch_log::{BackupHeader, BackupWriter, Piece};
+use orch_record::Fold;
 use orch_server::Folder;
 use serde::Serialize;
 
 use super::{key_file, older_backup::OlderBackup};
 use crate::{
-    args::Globals,
     exit::{Exit, usage},
-    history::{self, History},
-    terminal::{counted, progress::Progress},
+    input::{
+        args::Globals,
+        history::{self, History},
+    },
+    render::{counted, progress::Progress},
 };
 
 const EXAMPLES: &str = "\

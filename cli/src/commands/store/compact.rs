@@ -1,13 +1,13 @@
 use anyhow::Result;
 use clap::Args;
-use orch_client::api::Compacted;
+use orch_api::Compacted;
 use orch_core::{Millis, format_bytes};
 use orch_log::{Retention, RocksLog};
 
 use crate::{
-    args::Globals,
     exit::{Exit, usage},
-    terminal::counted,
+    input::args::Globals,
+    render::counted,
 };
 
 const EXAMPLES: &str = "\

@@ -10,10 +10,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::key_file;
 use crate::{
-    args::Globals,
     exit::usage,
-    nats::NatsArgs,
-    terminal::{self, counted, progress::Progress},
+    input::{args::Globals, nats::NatsArgs},
+    render::{self, counted, progress::Progress},
 };
 
 const EXAMPLES: &str = "\
@@ -57,7 +56,7 @@ impl Migrate {
         };
         drop(progress);
         for secret in &log.missing_secrets {
-            terminal::warn(format!(
+            render::warn(format!(
                 "secret {secret} has no sound value here or in NATS; set it again"
             ));
         }

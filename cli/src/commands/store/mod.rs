@@ -15,9 +15,9 @@ use clap::Subcommand;
 use orch_server::ClusterKey;
 
 use crate::{
-    args::Globals,
-    daemon,
+    commands::daemon,
     exit::{Exit, usage},
+    input::args::Globals,
 };
 
 pub(crate) const EXAMPLES: &str = "\

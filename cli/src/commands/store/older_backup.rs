@@ -9,9 +9,10 @@ use std::{
 
 use anyhow::{Error, Result, anyhow, ensure};
 use orch_core::{Gap, Hash};
-use orch_log::{BackupReader, Fold, Piece};
+use orch_log::{BackupReader, Piece};
+use orch_record::Fold;
 
-use crate::{exit::usage, history::History, terminal};
+use crate::{exit::usage, input::history::History, render};
 
 pub(super) struct OlderBackup {
     path: PathBuf,
@@ -102,7 +103,7 @@ impl OlderBackup {
             return Err(self.refusal("is a backup with events that this log has lost"));
         }
         fs::rename(&self.path, &kept)?;
-        terminal::warn(format!(
+        render::warn(format!(
             "the older backup has events that this log has lost, so it is kept as {}",
             kept.display()
         ));
@@ -131,7 +132,7 @@ fn fold(mut reader: BackupReader, gaps: &[Gap]) -> Result<(Fold, bool)> {
     let (mut fold, mut fills_a_gap) = (reader.base()?, false);
     while let Some(piece) = reader.next(&fold)? {
         fills_a_gap |= matches!(&piece, Piece::Record(it) if is_in_a_gap(gaps, it.number()));
-        fold.take(&piece)?;
+        piece.fold_into(&mut fold)?;
     }
     Ok((fold, fills_a_gap))
 }

@@ -3,9 +3,8 @@ use clap::Args;
 use serde::Serialize;
 
 use crate::{
-    args::Globals,
     exit::{Exit, usage},
-    history::gap_lines,
+    input::{args::Globals, history::gap_lines},
 };
 
 const EXAMPLES: &str = "\
@@ -42,7 +41,7 @@ impl Repair {
         let repair = orch_server::repair(&globals.data_dir()?)?;
         if let Some(lost) = repair.as_ref().map(|it| &it.lost_secrets).filter(|it| !it.is_empty()) {
             let names = super::restore::some_of(lost);
-            crate::terminal::warn(format!(
+            crate::render::warn(format!(
                 "these secrets have lost their values; set or delete them again: {names}"
             ));
         }

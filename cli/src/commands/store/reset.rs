@@ -5,7 +5,7 @@ use clap::{Args, ValueEnum};
 use orch_server::Folder;
 use serde_json::json;
 
-use crate::{args::Globals, exit::Exit};
+use crate::{exit::Exit, input::args::Globals};
 
 const EXAMPLES: &str = "\
 Examples:

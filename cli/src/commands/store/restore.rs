@@ -8,9 +8,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::key_file;
 use crate::{
-    args::Globals,
-    nats::NatsArgs,
-    terminal::{self, counted, progress::Progress},
+    input::{args::Globals, nats::NatsArgs},
+    render::{self, counted, progress::Progress},
 };
 
 /// Of each kind that was carried over. `--json` has them all.
@@ -70,20 +69,20 @@ impl Restore {
             refilled?;
         }
         if !restored.carried_over_all {
-            terminal::warn(
+            render::warn(
                 "a part of the log after the backup cannot be read, so what it revoked or stopped \
                  is not carried over; check `orch token list` and `orch status`",
             );
         }
         if !restored.older_secrets.is_empty() {
-            terminal::warn(format!(
+            render::warn(format!(
                 "these secrets go back to their values in the backup, and the tasks that use them \
                  will get those: {}",
                 some_of(&restored.older_secrets)
             ));
         }
         if has_link && let Some(aside) = &restored.replaced {
-            terminal::warn(format!(
+            render::warn(format!(
                 "`log` was a link, which is now in {}; the new log is on the data folder's own disk",
                 aside.display()
             ));
@@ -100,7 +99,7 @@ fn describe(restored: &Restored) -> String {
         restored.seq.unwrap_or(0),
         restored.time,
         counted(restored.secrets as u64, "secret"),
-        crate::history::gap_lines(&restored.gaps),
+        crate::input::history::gap_lines(&restored.gaps),
         restored.digest,
         describe_carried(&restored.carried_over),
         aside

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use orch_core::{Gap, Hash, Seq, State, invariants};
+use orch_core::{Gap, Hash, Seq, State, state::invariants};
 use orch_log::RocksLog;
 use orch_server::Checked;
 use serde::Serialize;
@@ -10,10 +10,12 @@ use serde_json::json;
 
 use super::verify_keys;
 use crate::{
-    args::Globals,
     exit::Exit,
-    history::{History, gap_lines},
-    terminal::{self, counted, progress::Progress},
+    input::{
+        args::Globals,
+        history::{History, gap_lines},
+    },
+    render::{self, counted, progress::Progress},
 };
 
 /// A check reads the whole state, so a larger state is checked less often.
@@ -67,7 +69,7 @@ impl Verify {
             Ok(verified) => globals.print(&verified, || describe(&verified)),
             Err(error) if globals.json => {
                 // The error matters more than whether this could be printed.
-                drop(terminal::print_json(&json!({"ok": false, "error": format!("{error:#}")})));
+                drop(render::print_json(&json!({"ok": false, "error": format!("{error:#}")})));
                 Err(error)
             }
             Err(error) => Err(error),

@@ -5,10 +5,11 @@ use std::path::Path;
 use anyhow::Result;
 use orch_client::ClientError;
 use orch_core::RefusalKind;
-use orch_log::{Fold, RocksLog};
+use orch_log::RocksLog;
+use orch_record::Fold;
 use orch_server::{Checked, Folder, FolderError};
 
-use crate::{args::Globals, terminal::counted};
+use crate::{input::args::Globals, render::counted};
 
 /// `log` is the folder's, if no server runs. None for a caller who may not read the secrets.
 pub(super) fn check(

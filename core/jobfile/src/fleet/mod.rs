@@ -11,7 +11,7 @@ use std::io;
 pub use name::unit_template;
 use orch_core::{
     Millis, Name,
-    limits::MAX_DURATION_MS,
+    model::limits::MAX_DURATION_MS,
     spec::{
         Constraint, GroupSpec, HOST_NAME, JobKind, JobSpec, Operator, Reschedule, RestartMode,
         RestartOn, RestartPolicy, TaskSpec, Unit,
@@ -178,7 +178,7 @@ fn triggered_service(
     let mut own = Faults::default();
     let text = match found {
         Ok(bytes) => {
-            crate::text::decode(&bytes).map_err(|fault| own.add(fault)).unwrap_or_default()
+            crate::read::text::decode(&bytes).map_err(|fault| own.add(fault)).unwrap_or_default()
         }
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             warnings.push(Fault::new(

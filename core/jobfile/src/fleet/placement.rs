@@ -173,7 +173,7 @@ impl Placement {
 
 /// Stops at a length that validation refuses, which keeps a huge list cheap.
 fn add_once<T: PartialEq>(list: &mut Vec<T>, item: T) {
-    if list.len() <= orch_core::limits::MAX_RULES && !list.contains(&item) {
+    if list.len() <= orch_core::model::limits::MAX_RULES && !list.contains(&item) {
         list.push(item);
     }
 }

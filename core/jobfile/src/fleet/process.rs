@@ -3,7 +3,7 @@
 
 use orch_core::{
     Millis, Name,
-    limits::{MAX_ARGUMENT_BYTES, MAX_DURATION_MS},
+    model::limits::{MAX_ARGUMENT_BYTES, MAX_DURATION_MS},
     spec::{RestartOn, RestartPolicy, Signal, TaskSpec, variables},
 };
 

@@ -1,7 +1,7 @@
 //! Dates as people and spreadsheets write them. Only RFC 3339 keeps its time of day.
 
 use jiff::{Span, civil::Date};
-use orch_core::{Timestamp, inventory::DateOrder};
+use orch_core::{Timestamp, model::inventory::DateOrder};
 
 use crate::problem::quoted;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use orch_core::{Name, OpenRow, inventory::Machine};
+use orch_core::{Name, OpenRow, model::inventory::Machine};
 
 use super::machines::Field;
 

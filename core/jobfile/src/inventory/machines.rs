@@ -7,14 +7,14 @@ use std::{
 
 use orch_core::{
     Name, Timestamp, format_bytes,
-    inventory::{
+    model::inventory::{
         DateOrder, InventoryConfig, MAX_MACHINE_BYTES, MAX_MACHINES, MAX_SOURCE_BYTES, Machine,
         MachineState, Source,
     },
 };
 
 use super::{Listing, dates, json, table};
-use crate::{problem::quoted, text};
+use crate::{problem::quoted, read::text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Field {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use orch_core::{
     Millis,
-    inventory::{
+    model::inventory::{
         ClusterTemplate, Constraints, DateOrder, Endpoint, Hook, HookTarget, InventoryConfig,
         MachineFilter, MachineState, Source,
     },
@@ -13,10 +13,12 @@ use orch_core::{
 use super::template;
 use crate::{
     Problems,
-    fields::{Fields, Reading},
     problem::{Fault, Faults, Position},
-    scalars, text,
-    yaml::{self, Node, Value},
+    read::{
+        fields::{Fields, Reading},
+        scalars, text,
+        yaml::{self, Node, Value},
+    },
 };
 
 const HOOK_TIMEOUT: Millis = Millis::seconds(300);

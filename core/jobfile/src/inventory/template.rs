@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 
 use orch_core::{
     Name,
-    inventory::{ClusterTemplate, NodeTemplate},
+    model::inventory::{ClusterTemplate, NodeTemplate},
     spec::{Taint, TaintEffect},
 };
 
 use crate::{
-    fields::{Fields, Reading, entries},
     problem::{Fault, quoted},
-    scalars,
-    yaml::Node,
+    read::{
+        fields::{Fields, Reading, entries},
+        scalars,
+        yaml::Node,
+    },
 };
 
 const ROLE_LABEL: &str = "cke.cybozu.com/role";

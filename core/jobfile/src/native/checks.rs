@@ -9,9 +9,11 @@ use orch_core::{
 
 use super::command;
 use crate::{
-    fields::{Fields, entries},
     problem::Fault,
-    scalars::{self, duration, flag, owned, text, whole},
+    read::{
+        fields::{Fields, entries},
+        scalars::{self, duration, flag, owned, text, whole},
+    },
 };
 
 const KINDS: [&str; 4] = ["http", "https", "tcp", "command"];

@@ -9,10 +9,12 @@ use orch_core::spec::{
 
 use super::command;
 use crate::{
-    fields::{Fields, Reading, entries},
     problem::Fault,
-    scalars::{duration, flag, is_word, name, owned, size, text, whole_or, word},
-    yaml::{Node, Value},
+    read::{
+        fields::{Fields, Reading, entries},
+        scalars::{duration, flag, is_word, name, owned, size, text, whole_or, word},
+        yaml::{Node, Value},
+    },
 };
 
 /// Reads after the task's `command`, to which it adds `args`.

@@ -9,10 +9,12 @@ use orch_core::{
 
 use super::{command, env, signal};
 use crate::{
-    fields::{Fields, Reading, entries},
     problem::Fault,
-    scalars::{self, duration, flag, is_word, owned, text, word},
-    yaml::{Node, Value},
+    read::{
+        fields::{Fields, Reading, entries},
+        scalars::{self, duration, flag, is_word, owned, text, word},
+        yaml::{Node, Value},
+    },
 };
 
 pub(crate) const SCRIPT_TIMEOUT: Millis = Millis::seconds(5);

@@ -4,27 +4,29 @@
 mod checks;
 mod container;
 mod files;
-mod life;
+mod lifecycle;
 mod order;
+mod periodic;
 mod process;
 mod rules;
 mod services;
-mod template;
 
 use std::collections::BTreeMap;
 
 use orch_core::{
     Name,
-    limits::MAX_INSTANCES_PER_JOB,
+    model::limits::MAX_INSTANCES_PER_JOB,
     spec::{GroupSpec, JobKind, JobSpec, RestartPolicy, Signal, TaskSpec, WhenCutOff},
 };
 
 pub(crate) use self::{checks::DEFAULT_RESTART, files::SCRIPT_TIMEOUT, rules::DEFAULT_WEIGHT};
 use crate::{
-    fields::{Fields, Reading, entries},
     problem::{Fault, Faults, Position},
-    scalars::{self, cores, duration, is_word, size, text, whole, whole_or, word},
-    yaml::{Node, Value},
+    read::{
+        fields::{Fields, Reading, entries},
+        scalars::{self, cores, duration, is_word, size, text, whole, whole_or, word},
+        yaml::{Node, Value},
+    },
 };
 
 pub(crate) fn read(documents: &[Node], faults: &mut Faults) -> Result<Vec<JobSpec>, Fault> {
@@ -70,9 +72,9 @@ fn job(fields: &mut Fields) -> (JobSpec, bool) {
     fields.set("namespace", &mut namespace, scalars::name);
     fields.set("kind", &mut kind, |node| word(node, "kind", JobKind::WORDS));
     let scheduling = rules::scheduling(fields);
-    let schedule = template::schedule(fields);
-    let parameters = template::parameters(fields);
-    let life = life::of_job(fields);
+    let schedule = periodic::schedule(fields);
+    let parameters = periodic::parameters(fields);
+    let life = lifecycle::of_job(fields);
     // A place for anchors, as in Compose files.
     fields.allow_prefix("x-");
 
@@ -81,7 +83,7 @@ fn job(fields: &mut Fields) -> (JobSpec, bool) {
             reading.fields(node, |fields| {
                 let mut group = group(fields, name, kind);
                 fields.set("min_available", &mut group.min_available, whole);
-                life::of_named_group(fields, kind, &mut group.life);
+                lifecycle::of_named_group(fields, kind, &mut group.life);
                 GroupSpec { rules: rules::host_rules(fields, false), ..group }
             })
         })
@@ -120,7 +122,7 @@ fn group(fields: &mut Fields, name: &Name, kind: JobKind) -> GroupSpec {
         whole_or(node, &format!("a whole number from 0 to {MAX_INSTANCES_PER_JOB}"))
     });
     container::ports_and_network(fields, &mut group);
-    group.life = life::of_group(fields, kind);
+    group.life = lifecycle::of_group(fields, kind);
     group.volumes = files::volumes(fields);
     group.restart = order::restart(fields, group.restart).unwrap_or(group.restart);
     group.checks = checks::checks(fields, &group.ports);

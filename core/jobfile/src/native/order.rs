@@ -2,7 +2,7 @@
 
 use orch_core::spec::{GroupSpec, Hook, JobKind, RestartMode, RestartOn, RestartPolicy, TaskRole};
 
-use crate::{
+use crate::read::{
     fields::Fields,
     scalars::{duration, flag, is_word, whole, whole_or, word},
     yaml::Node,

@@ -3,10 +3,12 @@
 use orch_core::spec::{TaskSpec, Unit};
 
 use crate::{
-    fields::{Fields, entries},
     problem::Fault,
-    scalars::{cores, flag, is_word, owned, size, whole},
-    yaml::Node,
+    read::{
+        fields::{Fields, entries},
+        scalars::{cores, flag, is_word, owned, size, whole},
+        yaml::Node,
+    },
 };
 
 pub(super) fn task(fields: &mut Fields, task: &mut TaskSpec) {

@@ -11,10 +11,12 @@ use orch_core::{
 };
 
 use crate::{
-    fields::{Fields, Reading, entries},
     problem::{Fault, quoted},
-    scalars::{self, flag, owned, text, whole, whole_or, word},
-    yaml::{Node, Value},
+    read::{
+        fields::{Fields, Reading, entries},
+        scalars::{self, flag, owned, text, whole, whole_or, word},
+        yaml::{Node, Value},
+    },
 };
 
 pub(crate) const DEFAULT_WEIGHT: u8 = 50;

@@ -8,10 +8,12 @@ use orch_core::{
 };
 
 use crate::{
-    fields::{Fields, entries},
     problem::Fault,
-    scalars::{self, owned, text},
-    yaml::Value,
+    read::{
+        fields::{Fields, entries},
+        scalars::{self, owned, text},
+        yaml::Value,
+    },
 };
 
 /// Each is a map or a bare name. Its name defaults to the job's, and its port to the only one.

@@ -121,7 +121,7 @@ fn template(mut section: Section, task: &mut Task) -> Template {
 
 /// A Nomad template may read any key, and one whose keys cannot be seen here keeps that right.
 fn with_computed_secrets(template: Template) -> Template {
-    let parsed = orch_core::template::Parsed::new(&template.text, template.delimiters());
+    let parsed = orch_core::gotemplate::Parsed::new(&template.text, template.delimiters());
     match template.source.is_some() || parsed.is_ok_and(|parsed| parsed.computes_secret_names()) {
         true => Template { secrets: vec!["*".into()], ..template },
         false => template,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
     Millis, Name,
-    limits::MAX_TASKS_PER_GROUP,
+    model::limits::MAX_TASKS_PER_GROUP,
     spec::{GroupLife, GroupSpec, JobKind, Volume},
 };
 

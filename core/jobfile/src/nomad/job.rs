@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use orch_core::{
     Name,
-    limits::{MAX_GROUPS_PER_JOB, MAX_SPEC_BYTES},
+    model::limits::{MAX_GROUPS_PER_JOB, MAX_SPEC_BYTES},
     spec::{GroupSpec, JobKind, JobSpec, Overlap, Parameters, Schedule, Scheduling},
 };
 

@@ -1,7 +1,7 @@
 //! The JSON of Nomad's API, turned into the blocks that the same job has in HCL.
 
 use super::hcl::{Block, Field, from_node};
-use crate::yaml::{Entry, Node, Value};
+use crate::read::yaml::{Entry, Node, Value};
 
 /// The API's names that are not HCL's in another case.
 const RENAMED: &[(&str, &str)] = &[

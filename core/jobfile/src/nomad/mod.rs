@@ -27,7 +27,7 @@ use crate::{
     Contents, Options,
     import::Remarks,
     problem::{Fault, Faults, Position},
-    yaml::Node,
+    read::yaml::Node,
 };
 
 pub(crate) fn is_hcl(text: &str) -> bool {

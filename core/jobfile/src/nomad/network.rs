@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
     Name,
-    limits::MAX_PORTS_PER_GROUP,
+    model::limits::MAX_PORTS_PER_GROUP,
     spec::{GroupSpec, Network, NetworkMode, Port},
 };
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
     Hash, Name,
-    inputs::Plaintext,
-    limits::MAX_NAME_BYTES,
+    model::limits::MAX_NAME_BYTES,
+    protocol::subscription::Plaintext,
     spec::{DATACENTER, GroupSpec, HostRules, JobKind, TaskSpec, shell_script, variables},
 };
 
@@ -85,7 +85,7 @@ impl Group<'_> {
         for (key, value) in runtime::bounded(all, |(key, value)| key.len() + value.len()) {
             scope.set_meta(key, &value);
         }
-        for key in self.job.parameters.iter().take(orch_core::limits::MAX_PARAMETERS) {
+        for key in self.job.parameters.iter().take(orch_core::model::limits::MAX_PARAMETERS) {
             scope.set_meta(key, &format!("${{meta.{key}}}"));
         }
         if !self.job.parameters.is_empty() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use orch_core::{
-    limits::MAX_SPEC_BYTES,
+    model::limits::MAX_SPEC_BYTES,
     spec::{DATACENTER, HOST_NAME},
 };
 

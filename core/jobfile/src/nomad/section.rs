@@ -11,7 +11,7 @@ use crate::{
     FileSecret,
     import::Remarks,
     problem::{Fault, Position, closest, quoted},
-    units::parse_duration,
+    read::units::parse_duration,
 };
 
 /// What the reading of a job finds beside its spec.

@@ -3,7 +3,7 @@
 use std::{cell::Cell, collections::BTreeMap};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use orch_core::{Name, format_bytes, inputs::Plaintext, spec::RegistryLogin};
+use orch_core::{Name, format_bytes, protocol::subscription::Plaintext, spec::RegistryLogin};
 use serde_json::Value as Json;
 
 use super::{
@@ -13,8 +13,10 @@ use super::{
 use crate::{
     import::FileSecret,
     problem::{Fault, Position, quoted},
-    scalars,
-    yaml::{Entry, Node},
+    read::{
+        scalars,
+        yaml::{Entry, Node},
+    },
 };
 
 const DOCKER_HUB: &str = "docker.io";

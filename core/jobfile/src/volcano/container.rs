@@ -10,7 +10,7 @@ use super::{
     probes, resources,
     scope::{Pod, RESTARTS},
 };
-use crate::{problem::quoted, scalars};
+use crate::{problem::quoted, read::scalars};
 
 pub(super) fn add(spec: &Object, role: TaskRole, pod: &Pod, group: &mut GroupSpec) {
     // Volcano names a container that has no name, too.

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     problem::{Position, quoted},
-    scalars,
+    read::scalars,
 };
 
 /// A longer text in `$(...)` is a shell's command, and no variable.

@@ -9,7 +9,10 @@ use super::{
     catalog::{Catalog, Item, Reference, Store},
     object::Object,
 };
-use crate::{problem::Fault, scalars, yaml::Node};
+use crate::{
+    problem::Fault,
+    read::{scalars, yaml::Node},
+};
 
 #[derive(Clone)]
 pub(super) struct File {

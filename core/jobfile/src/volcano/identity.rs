@@ -1,5 +1,5 @@
 use super::object::{Object, peek_text};
-use crate::scalars;
+use crate::read::scalars;
 
 /// Who a container runs as. Its own settings go over its pod's.
 #[derive(Clone, Copy, Default)]

@@ -2,7 +2,7 @@
 
 use orch_core::{
     Name,
-    limits::MAX_GROUPS_PER_JOB,
+    model::limits::MAX_GROUPS_PER_JOB,
     spec::{GroupDependency, GroupSpec, JobKind, JobSpec, Overlap, Schedule, SpecProblem, Until},
 };
 
@@ -19,7 +19,7 @@ use super::{
 use crate::{
     import::Contents,
     problem::{Fault, quoted},
-    scalars,
+    read::scalars,
 };
 
 const DEFAULT_MAX_RETRY: u32 = 3;

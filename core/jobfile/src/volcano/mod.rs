@@ -30,8 +30,7 @@ use orch_core::Name;
 use crate::{
     import::{Contents, Remarks},
     problem::{Fault, Faults, Position, quoted},
-    scalars,
-    yaml::Node,
+    read::{scalars, yaml::Node},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

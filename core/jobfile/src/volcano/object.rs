@@ -6,11 +6,13 @@ use std::cell::{Cell, RefCell};
 use orch_core::{Millis, Name};
 
 use crate::{
-    fields::entries,
     import::Remarks,
     problem::{Fault, Faults, Position, quoted},
-    scalars,
-    yaml::{Entry, Node, Value},
+    read::{
+        fields::entries,
+        scalars,
+        yaml::{Entry, Node, Value},
+    },
 };
 
 /// What references, ConfigMaps and lists of hosts may expand to in one file.

@@ -6,7 +6,7 @@ use super::{
     Header,
     object::{peek, peek_text},
 };
-use crate::{fields::entries, scalars, yaml::Node};
+use crate::read::{fields::entries, scalars, yaml::Node};
 
 pub(super) const INDEX: &str = "${instance.index}";
 

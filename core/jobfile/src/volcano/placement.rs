@@ -8,7 +8,7 @@ use super::{
     object::{Object, word},
     peers::Peer,
 };
-use crate::scalars;
+use crate::read::scalars;
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use orch_core::{
     Millis,
-    limits::MAX_TASKS_PER_GROUP,
+    model::limits::MAX_TASKS_PER_GROUP,
     spec::{
         GroupSpec, Hook, JobKind, Network, NetworkMode, RegistryLogin, RestartOn, RestartPolicy,
         TaskRole,
@@ -20,7 +20,7 @@ use super::{
     scope::{Pod, RESTARTS, Scope},
     volumes::Volumes,
 };
-use crate::{problem::quoted, scalars};
+use crate::{problem::quoted, read::scalars};
 
 pub(super) fn read(spec: &Object, peer: &Peer, scope: &Scope) -> GroupSpec {
     read_foreign_fields(spec);

@@ -6,7 +6,7 @@ use super::{
     catalog::integer,
     object::{Object, word},
 };
-use crate::{scalars, yaml::Node};
+use crate::read::{scalars, yaml::Node};
 
 const EVENTS: [&str; 8] = [
     "*",

@@ -8,7 +8,10 @@ use orch_core::{
 };
 
 use super::object::Object;
-use crate::{problem::Fault, scalars, yaml::Node};
+use crate::{
+    problem::Fault,
+    read::{scalars, yaml::Node},
+};
 
 pub(super) type NamedPorts<'a> = BTreeMap<&'a str, u16>;
 

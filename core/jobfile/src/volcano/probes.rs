@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     problem::{Fault, quoted},
-    scalars,
+    read::scalars,
 };
 
 pub(super) fn read(

@@ -10,8 +10,7 @@ use orch_core::{
 use super::object::Object;
 use crate::{
     problem::{Fault, quoted},
-    scalars, units,
-    yaml::Node,
+    read::{scalars, units, yaml::Node},
 };
 
 const LEAST_MEMORY_BYTES: u64 = 1 << 20;

@@ -15,8 +15,7 @@ use super::{
 };
 use crate::{
     problem::{Fault, quoted},
-    scalars,
-    yaml::Node,
+    read::{scalars, yaml::Node},
 };
 
 const NETWORK_STORAGE: [&str; 21] = [

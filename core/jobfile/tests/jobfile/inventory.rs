@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use orch_core::{OpenRow, Timestamp, inventory::*};
+use orch_core::{OpenRow, Timestamp, model::inventory::*};
 use orch_jobfile::{Listing, read_inventory, read_machines};
 
 const NOW: Timestamp = Timestamp(1_800_000_000_000);

@@ -13,7 +13,7 @@ use std::{
 };
 
 use super::{GroupSpec, JobSpec, OnChange, Probe, TaskSpec, Template, variables};
-use crate::{Hash, Name, template::Parsed};
+use crate::{Hash, Name, gotemplate::Parsed};
 
 const PREFIX: &str = "auto-";
 const HASH_DIGITS: usize = 24;

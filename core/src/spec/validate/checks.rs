@@ -3,7 +3,7 @@
 use super::{Findings, check_text, own_secrets};
 use crate::{
     Millis, Name,
-    limits::MAX_CHECKS_PER_GROUP,
+    model::limits::MAX_CHECKS_PER_GROUP,
     spec::{Check, GroupSpec, Hook, HttpProbe, Probe},
 };
 

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::{Findings, check_text, refuse_secrets};
 use crate::{
-    limits::MAX_SIZE_BYTES,
+    model::limits::MAX_SIZE_BYTES,
     spec::{Container, GroupSpec, JobSpec, Network, NetworkMode, Ulimit, variables},
 };
 

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use super::{Findings, check_text, refuse_secrets};
 use crate::{
+    gotemplate::Parsed,
     spec::{
         Artifact, Checksum, Folder, GroupSpec, JobSpec, OnChange, Place, TaskSpec, Template,
         Volume, rules::glob,
     },
-    template::Parsed,
 };
 
 /// Of each: volumes in a group; secret files, templates, artifacts and mounts in a task.

@@ -3,12 +3,12 @@
 mod checks;
 mod container;
 mod files;
-mod life;
+mod lifecycle;
 mod order;
+mod periodic;
 mod process;
 mod rules;
 mod services;
-mod template;
 mod unit;
 
 use std::{
@@ -17,7 +17,9 @@ use std::{
 };
 
 use super::{GroupSpec, JobKind, JobSpec, Port, TaskSpec, credentials, variables};
-use crate::{Dimension, Millis, Refusal, RefusalKind, format_bytes, format_cores, limits::*};
+use crate::{
+    Dimension, Millis, Refusal, RefusalKind, format_bytes, format_cores, model::limits::*,
+};
 
 const SHOWN_PROBLEMS: usize = 10;
 
@@ -115,8 +117,8 @@ impl JobSpec {
         }
         rules::check_scheduling(&mut found, self);
         found.meta_keys = self.meta_keys();
-        template::check(&mut found, self);
-        life::check(&mut found, self);
+        periodic::check(&mut found, self);
+        lifecycle::check(&mut found, self);
         for (name, group) in &self.groups {
             found.inside(&["groups", name], |found| {
                 files::check_files(found, self, group);

@@ -1,7 +1,7 @@
 //! A task's user, folder and limits.
 
 use super::{Findings, refuse_secrets};
-use crate::{format_bytes, format_cores, limits::*, spec::TaskSpec};
+use crate::{format_bytes, format_cores, model::limits::*, spec::TaskSpec};
 
 /// Linux's `PID_MAX_LIMIT`, above which a cgroup refuses a limit.
 const MAX_PIDS: u32 = 1 << 22;

@@ -2,7 +2,7 @@
 
 use super::Findings;
 use crate::{
-    limits::{MAX_DEVICES_PER_GROUP, MAX_NAME_BYTES, MAX_RULES},
+    model::limits::{MAX_DEVICES_PER_GROUP, MAX_NAME_BYTES, MAX_RULES},
     spec::{Constraint, GroupSpec, JobKind, JobSpec, Matcher, Operator, rules::glob},
 };
 

@@ -8,11 +8,13 @@ use std::{
 };
 
 use orch_core::Seq;
+use orch_record::{Fold, Head, LogError};
 
 use super::{Derive, evidence::Evidence, proof::Proof};
 use crate::{
-    Fold, Head, LogError, Piece, RocksLog,
+    Piece, RocksLog,
     archive::{Archive, ArchiveWriter},
+    io_error,
     rocks::{archives, gaps, snapshot},
     unpoisoned,
 };
@@ -37,7 +39,7 @@ impl Builder<'_> {
                 Some(gap) if cut < gap.next.record => continue,
                 Some(gap) => {
                     self.log.record_gap(gap)?;
-                    fold.take(&Piece::Gap(*gap))?;
+                    Piece::Gap(*gap).fold_into(&mut fold)?;
                 }
                 None => self.archive_until(cut, &mut fold)?,
             }
@@ -68,7 +70,7 @@ impl Builder<'_> {
         let name = archives::stem(start.records, end) + archives::ENDING;
         let old = self.evidence.folder.join(snapshot::ARCHIVE_FOLDER).join(&name);
         let path = folder.join(name);
-        let failed = |error| LogError::io(&path, error);
+        let failed = |error| io_error(&path, error);
         let is_sound = Archive::open(&old).is_ok_and(|archive| {
             (archive.start().hash, archive.end().records) == (start.hash, end)
                 && archive.verify().is_ok()
@@ -90,7 +92,7 @@ impl Builder<'_> {
                 let before = fold.state.clone();
                 (self.derive)(self.log, &before, &fold.push(&record)?.events)?;
             } else {
-                fold.take(&Piece::Record(record))?;
+                Piece::Record(record).fold_into(fold)?;
             }
         }
         let Some(writer) = writer else { return Ok(()) };
@@ -105,7 +107,7 @@ impl Builder<'_> {
     fn snapshot_at(&mut self, records: u64) -> Result<Option<Fold>, LogError> {
         let Some((_, path)) = self.proved_snapshot(records) else { return Ok(None) };
         // It matches its checksum, so this is no damage.
-        let fold = snapshot::read(path).map_err(|why| LogError::io(path, why))?;
+        let fold = snapshot::read(path).map_err(|why| io_error(path, why))?;
         self.link_snapshot(records).map(|_| Some(fold))
     }
 
@@ -137,7 +139,7 @@ impl Builder<'_> {
         self.linked.push(old.into());
         let link =
             || fs::create_dir_all(self.log.archive_folder()).and_then(|()| super::link(old, new));
-        link().map_err(|error| LogError::io(new, error))
+        link().map_err(|error| io_error(new, error))
     }
 
     fn copy_rows(&self, stamps: RangeInclusive<Seq>) -> Result<(), LogError> {

@@ -6,11 +6,12 @@ use std::{
 };
 
 use orch_core::{Hash, Seq};
+use orch_record::{Head, LogError, StoredRecord};
 use rocksdb::DBRecoveryMode;
 
 use crate::{
-    Head, LogError, StoredRecord,
     archive::Archive,
+    io_error,
     rocks::{
         archives::{self, Listed},
         database::{self, DERIVED, Database},
@@ -41,7 +42,7 @@ struct OpenArchive {
 impl Evidence {
     /// It changes nothing in `folder`.
     pub(super) fn gather(folder: &Path, scratch: &Path) -> Result<Self, LogError> {
-        let failed = |error| LogError::io(folder, error);
+        let failed = |error| io_error(folder, error);
         let mut lenient = database::options(DBRecoveryMode::PointInTime);
         lenient.set_paranoid_checks(false);
         let mut databases = Vec::from_iter(Database::for_reading(folder, &lenient));

@@ -16,6 +16,7 @@ use std::{
 use build::Builder;
 use evidence::Evidence;
 use orch_core::{Event, Gap, State, Timestamp};
+use orch_record::{Fold, LogError, Record, StoredRecord};
 use rustix::fs::{AtFlags, CWD, RenameFlags, StatxAttributes, StatxFlags, renameat_with, statx};
 
 use super::{
@@ -24,7 +25,7 @@ use super::{
     recovery,
     reserve::Reserve,
 };
-use crate::{Fold, LogError, Record, StoredRecord, unpoisoned};
+use crate::{io_error, unpoisoned};
 
 /// Beside `log/`. It never holds the only copy of anything.
 const STAGING: &str = "repairing";
@@ -79,7 +80,7 @@ impl RocksLog {
         let _one_at_a_time = unpoisoned(self.0.saving.lock());
         let read_only = || LogError::ReadOnly { path: folder.clone() };
         let mut writer = unpoisoned(self.0.writer.as_ref().ok_or_else(read_only)?.lock());
-        *unpoisoned(self.0.database.write()) = Err(LogError::io(folder, "it is being mended"));
+        *unpoisoned(self.0.database.write()) = Err(io_error(folder, "it is being mended"));
         let rebuilt =
             rebuild(folder, now, derive, &mut |_, _, _| Ok(())).map(|(repaired, mark)| {
                 writer.mark = mark;
@@ -101,7 +102,7 @@ impl RocksLog {
             let steps = "it is a mount point, which cannot be swapped in one step, so nothing was \
                 changed. Copy its files elsewhere, unmount it, put them in its place and run this \
                 again. The result can then be moved back onto that disk";
-            return Err(LogError::io(folder, steps));
+            return Err(io_error(folder, steps));
         }
         Ok(())
     }
@@ -113,7 +114,7 @@ impl RocksLog {
         from: u64,
         mut see: impl FnMut(&StoredRecord),
     ) -> Result<(), LogError> {
-        let scratch = tempfile::tempdir_in(data_dir).map_err(|e| LogError::io(data_dir, e))?;
+        let scratch = tempfile::tempdir_in(data_dir).map_err(|e| io_error(data_dir, e))?;
         let mut evidence = Evidence::gather(&data_dir.join("log"), scratch.path())?;
         readable_from(&mut evidence, from).try_for_each(|record| record.map(|it| see(&it)))
     }
@@ -134,14 +135,14 @@ fn rebuild(
     finish: Finish,
 ) -> Result<(Repaired, MarkFile), LogError> {
     // It may be a link to another disk.
-    let folder = &folder.canonicalize().map_err(|error| LogError::io(folder, error))?;
+    let folder = &folder.canonicalize().map_err(|error| io_error(folder, error))?;
     RocksLog::check_movable(folder)?;
     // A file that this user may not read is not damaged.
-    for path in files_under(folder).map_err(|error| LogError::io(folder, error))? {
-        File::open(&path).map_err(|error| LogError::io(&path, error))?;
+    for path in files_under(folder).map_err(|error| io_error(folder, error))? {
+        File::open(&path).map_err(|error| io_error(&path, error))?;
     }
     let staging = folder.with_file_name(STAGING);
-    let failed = |error| LogError::io(&staging, error);
+    let failed = |error| io_error(&staging, error);
     drop(fs::remove_dir_all(&staging));
     DirBuilder::new().mode(0o700).create(&staging).map_err(failed)?;
     let built = build(folder, &staging, derive, finish);
@@ -170,7 +171,7 @@ fn build(
     let builder =
         Builder { log: &log, evidence: &mut evidence, proof: &proof, derive, linked: vec![] };
     let (fold, linked) = builder.run()?;
-    copy_labels(folder, &log.0.folder).map_err(|error| LogError::io(staging, error))?;
+    copy_labels(folder, &log.0.folder).map_err(|error| io_error(staging, error))?;
     if log.is_copy() || evidence.is_copy() {
         log.mark_as_copy()?;
     }
@@ -189,9 +190,9 @@ fn build(
         log.mark_as_restored()?;
     }
     drop((log, evidence));
-    fs::remove_dir_all(&scratch).map_err(|error| LogError::io(&scratch, error))?;
+    fs::remove_dir_all(&scratch).map_err(|error| io_error(&scratch, error))?;
     match RocksLog::find_damage(staging, &mut |_| true)?.pop() {
-        Some(damage) => Err(LogError::io(staging, format!("the new log is not sound ({damage})"))),
+        Some(damage) => Err(io_error(staging, format!("the new log is not sound ({damage})"))),
         None => Ok((fold, has_lost_its_end, linked)),
     }
 }

@@ -6,9 +6,10 @@
 use std::path::PathBuf;
 
 use orch_core::Gap;
+use orch_record::{Head, LogError};
 
 use super::evidence::Evidence;
-use crate::{Head, LogError, rocks::snapshot};
+use crate::rocks::snapshot;
 
 pub(super) struct Proof {
     /// The snapshots that belong to the history, oldest first. The first is where it starts, unless

@@ -1,10 +1,11 @@
 //! Tokens and secrets.
 
 use bytes::Bytes;
+use orch_api::*;
 use orch_core::{Name, NewToken};
 
 use super::{Client, path, to_json, with_query};
-use crate::{ClientError, api::*};
+use crate::ClientError;
 
 impl Client {
     pub async fn authority(&self) -> Result<Authority, ClientError> {

@@ -3,14 +3,15 @@
 use std::io;
 
 use bytes::Bytes;
+use orch_api::*;
 use orch_core::{
     Name,
-    link::{FromAgent, ToAgent},
+    protocol::session::{FromAgent, ToAgent},
 };
 use tokio::sync::mpsc;
 
 use super::{Client, path, to_json};
-use crate::{ClientError, api::*, frames};
+use crate::{ClientError, frames};
 
 /// In each direction of a session.
 const QUEUED_MESSAGES: usize = 256;

@@ -1,12 +1,10 @@
 //! The machine inventory.
 
 use bytes::Bytes;
+use orch_api::{AcceptInventory, Accepted, DeclareInventory, InventoryPlan, InventoryStatus};
 
 use super::{Client, to_json};
-use crate::{
-    ClientError,
-    api::{AcceptInventory, Accepted, DeclareInventory, InventoryPlan, InventoryStatus},
-};
+use crate::ClientError;
 
 impl Client {
     pub async fn inventory(&self) -> Result<InventoryStatus, ClientError> {

@@ -1,10 +1,11 @@
 //! Submitting, reading and stopping jobs.
 
 use bytes::Bytes;
-use orch_core::{JobKey, Name, link::OutputChunk};
+use orch_api::*;
+use orch_core::{JobKey, Name, protocol::session::OutputChunk};
 
 use super::{Client, job_path, parsed_header, to_json, with_query};
-use crate::{ClientError, Lines, api::*};
+use crate::{ClientError, Lines};
 
 impl Client {
     pub async fn status(&self, query: &StatusQuery) -> Result<Status, ClientError> {

@@ -1,11 +1,11 @@
 //! How requests are sent and repeated. The submodules have one method for each route.
 
 mod access;
+mod as_of;
 mod hosts;
 mod inventory;
 mod jobs;
-mod life;
-mod past;
+mod lifecycle;
 pub(crate) mod raw;
 mod scheduling;
 mod services;
@@ -21,6 +21,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, header, response:
 use http_body_util::Full;
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
+use orch_api::{Accepted, ErrorBody, IDEMPOTENCY_HEADER, JobQuery, SEQ_HEADER};
 use orch_core::Name;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Serialize, de::DeserializeOwned};
@@ -28,7 +29,6 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     Address, ClientError, Token,
-    api::{Accepted, ErrorBody, IDEMPOTENCY_HEADER, JobQuery, SEQ_HEADER},
     endpoint::{Endpoint, Ping, Place},
     streams::Pieces,
     tls, token,
@@ -242,10 +242,10 @@ fn within(namespace: &Name, path: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use orch_core::{Millis, Timestamp, link::OutputStream};
+    use orch_core::{Millis, Timestamp, protocol::session::OutputStream};
 
     use super::*;
-    use crate::api::{EventsQuery, OutputQuery, Position};
+    use orch_api::{EventsQuery, OutputQuery, Position};
 
     #[test]
     fn a_name_is_always_one_step_of_the_path() {

@@ -1,8 +1,9 @@
 use bytes::Bytes;
+use orch_api::*;
 use orch_core::{GrantChange, Name};
 
 use super::{Client, job_path, path, to_json};
-use crate::{ClientError, api::*};
+use crate::ClientError;
 
 impl Client {
     pub async fn why(&self, job: &Name, query: &WhyQuery) -> Result<Why, ClientError> {

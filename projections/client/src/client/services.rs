@@ -1,10 +1,8 @@
+use orch_api::{NamespaceServices, Registration, ServicesQuery};
 use orch_core::Name;
 
 use super::{Client, path};
-use crate::{
-    ClientError,
-    api::{NamespaceServices, Registration, ServicesQuery},
-};
+use crate::ClientError;
 
 impl Client {
     pub async fn services(

@@ -1,7 +1,8 @@
 use bytes::Bytes;
+use orch_api::*;
 
 use super::Client;
-use crate::{ClientError, api::*};
+use crate::ClientError;
 
 /// Of a snapshot, or of all secrets together.
 const MAX_STORED_BYTES: u64 = 16 << 30;

@@ -4,9 +4,13 @@ use std::{io, time::Duration};
 
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
+use orch_api::{
+    EXEC_PROTOCOL, ExecQuery, FromExec, MAX_EXEC_MESSAGE_BYTES, OutputOffset, OutputStartQuery,
+    ToExec,
+};
 use orch_core::{
     Name,
-    ask::{Exec, ExecOutput},
+    protocol::query::{Exec, ExecOutput},
 };
 use tokio::{
     io::{ReadHalf, WriteHalf},
@@ -14,14 +18,7 @@ use tokio::{
 };
 
 use super::{Client, job_path, with_query};
-use crate::{
-    ClientError,
-    api::{
-        EXEC_PROTOCOL, ExecQuery, FromExec, MAX_EXEC_MESSAGE_BYTES, OutputOffset, OutputStartQuery,
-        ToExec,
-    },
-    frames,
-};
+use crate::{ClientError, frames};
 
 /// Longer than a server waits for a host.
 const SILENCE: Duration = Duration::from_secs(60);

@@ -1,10 +1,11 @@
 //! Claimed volumes. `volume` is an ID, or a name that stands for all that have it.
 
 use bytes::Bytes;
+use orch_api::*;
 use orch_core::Name;
 
 use super::{Client, path, to_json, within};
-use crate::{ClientError, api::*};
+use crate::ClientError;
 
 impl Client {
     pub async fn volumes(

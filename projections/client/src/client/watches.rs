@@ -1,13 +1,11 @@
 //! Dispatches and watches.
 
 use bytes::Bytes;
+use orch_api::{Accepted, Dispatch, Dispatched, NewWatch, WatchList, WatchSummary, WatchesQuery};
 use orch_core::{JobKey, Name, WatchKey, spec::run_name};
 
 use super::{Client, job_path, path, to_json, within};
-use crate::{
-    ClientError,
-    api::{Accepted, Dispatch, Dispatched, NewWatch, WatchList, WatchSummary, WatchesQuery},
-};
+use crate::ClientError;
 
 impl Client {
     pub async fn dispatch(&self, job: &JobKey, run: &Dispatch) -> Result<Dispatched, ClientError> {

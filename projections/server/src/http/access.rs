@@ -11,7 +11,7 @@ use orch_core::{
 
 /// Who may call a route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Callers {
+pub(crate) enum Callers {
     /// Any valid token or credential.
     Everyone,
     /// Admin, deploy and read tokens. The answer holds nothing of any namespace.
@@ -32,7 +32,7 @@ pub(super) enum Callers {
 
 /// What a narrowed token must have kept, to call a route.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Needs {
+pub(crate) struct Needs {
     /// None for a route that only shows jobs and hosts.
     pub action: Option<TokenAction>,
     pub scope: Scope,
@@ -40,7 +40,7 @@ pub(super) struct Needs {
 
 /// What a route reaches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Scope {
+pub(crate) enum Scope {
     /// No job, so that any token may call it whose role may.
     Nothing,
     /// The job in its path.
@@ -54,14 +54,14 @@ pub(super) enum Scope {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Identity {
+pub(crate) enum Identity {
     /// Whoever may write to the socket.
     Owner(Actor),
     Bearer(Holder),
 }
 
 impl Identity {
-    pub(super) fn actor(&self) -> Actor {
+    pub(crate) fn actor(&self) -> Actor {
         match self {
             Identity::Owner(actor) => actor.clone(),
             Identity::Bearer(Holder::Token(token)) => Actor::token(&token.name),
@@ -79,7 +79,7 @@ impl Identity {
         }
     }
 
-    pub(super) fn is_among(&self, callers: Callers) -> bool {
+    pub(crate) fn is_among(&self, callers: Callers) -> bool {
         use TokenRole::*;
         let Some(Grant { role, namespace, .. }) = self.grant() else {
             return matches!(callers, Callers::Everyone | Callers::Hosts);
@@ -96,7 +96,7 @@ impl Identity {
     }
 
     /// `named` is the `{name}` in the route's path.
-    pub(super) fn check_needs(&self, needs: Needs, named: Option<&Name>) -> Result<(), Refusal> {
+    pub(crate) fn check_needs(&self, needs: Needs, named: Option<&Name>) -> Result<(), Refusal> {
         let Some(grant) = self.grant().filter(|_| needs.scope != Scope::Nothing) else {
             return Ok(());
         };
@@ -127,28 +127,28 @@ impl Identity {
     }
 
     /// Says by a job's name whether the caller reaches it.
-    pub(super) fn job_filter(&self) -> impl Fn(&str) -> bool + use<> {
+    pub(crate) fn job_filter(&self) -> impl Fn(&str) -> bool + use<> {
         let filter = self.grant().map(Grant::job_filter);
         move |job| filter.as_ref().is_some_and(|reaches| reaches(job))
     }
 
-    pub(super) fn is_held_to_jobs(&self) -> bool {
+    pub(crate) fn is_held_to_jobs(&self) -> bool {
         self.grant().is_some_and(|grant| !grant.jobs.is_empty())
     }
 
     /// Makes a spec what the caller may see of it.
-    pub(super) fn conceal(&self, spec: &mut Arc<JobSpec>) {
+    pub(crate) fn conceal(&self, spec: &mut Arc<JobSpec>) {
         if !self.grant().is_some_and(Grant::sees_env) {
             Arc::make_mut(spec).hide_values();
         }
     }
 
     /// Whether the caller's own tasks could run as root.
-    pub(super) fn may_run_privileged(&self) -> bool {
+    pub(crate) fn may_run_privileged(&self) -> bool {
         self.grant().is_some_and(|grant| grant.role == TokenRole::Admin || grant.privileged)
     }
 
-    pub(super) fn may_not(&self, what: &str) -> Refusal {
+    pub(crate) fn may_not(&self, what: &str) -> Refusal {
         let who = self.grant().map_or("a host's credential".into(), |grant| {
             let narrowed = if grant.is_narrowed() { "narrowed " } else { "" };
             let within = grant.namespace.as_ref().map(|it| format!(" in the namespace {it}"));
@@ -157,7 +157,7 @@ impl Identity {
         Refusal::new(RefusalKind::Forbidden, format!("{who} may not {what}"))
     }
 
-    pub(super) fn namespace(&self) -> Option<&Name> {
+    pub(crate) fn namespace(&self) -> Option<&Name> {
         self.grant()?.namespace.as_ref()
     }
 
@@ -171,7 +171,7 @@ impl Identity {
     }
 
     /// Refuses a query that names another namespace, and gives the token's own to one that names none.
-    pub(super) fn hold_to_namespace(&self, uri: &mut Uri) -> Result<(), Refusal> {
+    pub(crate) fn hold_to_namespace(&self, uri: &mut Uri) -> Result<(), Refusal> {
         let Some(own) = self.namespace() else { return Ok(()) };
         let invalid = |_| Refusal::new(RefusalKind::Invalid, "the query cannot be read");
         let mut query: Vec<(String, String)> =
@@ -205,7 +205,7 @@ impl Identity {
 
     /// The command as this caller may give it. It is checked apart from the route, so a new command
     /// is for admins alone until it is named here.
-    pub(super) fn permit(&self, mut command: Command) -> Result<Command, Refusal> {
+    pub(crate) fn permit(&self, mut command: Command) -> Result<Command, Refusal> {
         match (self.grant().map(|grant| (grant.role, grant.privileged)), &mut command) {
             (Some((TokenRole::Admin, _)), _) => {}
             (Some((TokenRole::Agent, _)), Command::AdmitHost { .. }) => {}

@@ -9,21 +9,21 @@ use axum::{
     http::{StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
-use orch_client::api::{Accepted, ErrorBody, IDEMPOTENCY_HEADER};
+use orch_api::{Accepted, ErrorBody, IDEMPOTENCY_HEADER};
 use orch_core::{Command, Name, Refusal, RefusalKind, format_bytes};
 use serde::de::DeserializeOwned;
 
 use super::access::Identity;
-use crate::{node::Node, refusals};
+use crate::runtime::{node::Node, refusals};
 
 /// Room for the largest spec, which is larger as JSON than it is stored.
-pub(super) const MAX_BODY_BYTES: usize = 2 << 20;
+pub(crate) const MAX_BODY_BYTES: usize = 2 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
-pub(super) const MAX_KEY_BYTES: usize = 256;
+pub(crate) const MAX_KEY_BYTES: usize = 256;
 
-pub(super) struct ApiError(pub Refusal);
+pub(crate) struct ApiError(pub Refusal);
 
-pub(super) type Answer<T> = Result<T, ApiError>;
+pub(crate) type Answer<T> = Result<T, ApiError>;
 
 impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
@@ -49,12 +49,12 @@ impl IntoResponse for ApiError {
     }
 }
 
-pub(super) fn invalid(message: impl Into<String>) -> ApiError {
+pub(crate) fn invalid(message: impl Into<String>) -> ApiError {
     refusals::invalid(message).into()
 }
 
 /// The query string.
-pub(super) struct Params<T>(pub T);
+pub(crate) struct Params<T>(pub T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
     type Rejection = ApiError;
@@ -67,7 +67,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
 }
 
 /// The `{name}` in a route.
-pub(super) struct Named(pub Name);
+pub(crate) struct Named(pub Name);
 
 impl<S: Send + Sync> FromRequestParts<S> for Named {
     type Rejection = ApiError;
@@ -83,7 +83,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
 }
 
 /// A JSON body, whatever its content type claims.
-pub(super) struct Body<T>(pub T);
+pub(crate) struct Body<T>(pub T);
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     type Rejection = ApiError;
@@ -107,7 +107,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
 }
 
 /// A JSON body that may be much larger than others.
-pub(super) async fn large_body<T: DeserializeOwned + Send + 'static>(
+pub(crate) async fn large_body<T: DeserializeOwned + Send + 'static>(
     request: Request,
     max_bytes: usize,
 ) -> Answer<T> {
@@ -129,20 +129,20 @@ impl<S: Sync> FromRequestParts<S> for Identity {
 }
 
 /// Who asks, and their idempotency key.
-pub(super) struct Caller {
+pub(crate) struct Caller {
     identity: Identity,
     key: Option<String>,
 }
 
 impl Caller {
     /// Refuses a command that the caller may not give.
-    pub(super) fn request(&self, command: Command) -> Result<orch_core::Request, Refusal> {
+    pub(crate) fn request(&self, command: Command) -> Result<orch_core::Request, Refusal> {
         let command = self.identity.permit(command)?;
         Ok(orch_core::Request { actor: self.identity.actor(), key: self.key.clone(), command })
     }
 
     /// For a command that is about no job.
-    pub(super) async fn give(&self, node: &Node, command: Command) -> Answer<Json<Accepted>> {
+    pub(crate) async fn give(&self, node: &Node, command: Command) -> Answer<Json<Accepted>> {
         let outcome = node.command(self.request(command)?).await?;
         Ok(Json(Accepted { seq: outcome.seq, job: None }))
     }

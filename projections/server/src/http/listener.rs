@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Origin, places::Places, serve_connection};
 use crate::{
     ClusterKey,
-    tls::{Certificates, OwnCertificate},
+    security::tls::{Certificates, OwnCertificate},
 };
 
 const BACKLOG: u32 = 4096;

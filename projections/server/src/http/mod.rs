@@ -1,39 +1,18 @@
-//! The HTTP API. [`routes`] lists its routes, and `orch_client::api` has its types.
+//! The HTTP API. [`routes`] lists its routes, and `orch_api` has its types.
 
 mod access;
-mod agents;
-mod exec;
-mod extract;
-mod foresight;
-mod gate;
-mod hosts;
-mod inventory;
-mod jobs;
-mod life;
+mod auth;
+pub(crate) mod extract;
 pub(crate) mod listener;
-mod lookup;
-mod metrics;
-mod namespaces;
+pub(crate) mod native;
+pub(crate) mod nomad;
 mod openapi;
-pub(crate) mod page;
 mod paging;
-mod past;
-mod places;
+pub(crate) mod places;
 mod pools;
 pub(crate) mod routes;
-mod scheduling;
-mod secrets;
-mod services;
 pub(crate) mod socket;
 mod stall;
-mod status;
-mod store;
-mod streams;
-mod submissions;
-mod tasks;
-mod tokens;
-mod volumes;
-mod watches;
 
 use std::{sync::Arc, time::Duration};
 
@@ -54,7 +33,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
 use self::pools::off_thread;
-use crate::node::Node;
+use crate::{runtime::node::Node, web};
 
 /// Over the network. It also ends a connection that is idle for this long.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(15);
@@ -63,7 +42,7 @@ type Shared = axum::extract::State<Arc<Node>>;
 
 /// Where a connection comes from.
 #[derive(Clone)]
-enum Origin {
+pub(crate) enum Origin {
     Socket(Actor),
     /// Holds one of the listener's places.
     Network {
@@ -74,24 +53,28 @@ enum Origin {
 pub(crate) fn routes(node: Arc<Node>) -> Router {
     let router = routes::table().into_iter().fold(Router::new(), |router, route| {
         let guard =
-            from_fn_with_state((route.operation.callers, route.operation.needs), gate::authorize);
+            from_fn_with_state((route.operation.callers, route.operation.needs), auth::authorize);
         router.route(route.operation.path, route.handler.route_layer(guard))
     });
     router
         .fallback(no_route)
         .method_not_allowed_fallback(no_route)
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .layer(from_fn_with_state(gate::Gate::new(node.clone()), gate::authenticate))
-        .layer(from_fn(page::serve))
+        .layer(from_fn_with_state(auth::Gate::new(node.clone()), auth::authenticate))
+        .layer(from_fn(web::serve))
         .with_state(node)
 }
 
-async fn no_route(method: Method, uri: Uri) -> ApiError {
+pub(crate) async fn no_route(method: Method, uri: Uri) -> ApiError {
     Refusal::new(RefusalKind::NotFound, format!("there is no route {method} {}", uri.path())).into()
 }
 
-fn serve_connection<S>(stream: S, routes: Router, origin: Origin, close: CancellationToken)
-where
+pub(crate) fn serve_connection<S>(
+    stream: S,
+    routes: Router,
+    origin: Origin,
+    close: CancellationToken,
+) where
     S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
 {
     let routes = TowerToHyperService::new(routes);

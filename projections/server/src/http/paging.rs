@@ -6,7 +6,7 @@ use axum::{
     http::request::Parts,
     response::{IntoResponse, Response},
 };
-use orch_client::api::TOTAL_HEADER;
+use orch_api::TOTAL_HEADER;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +15,7 @@ use super::extract::{Answer, ApiError, invalid};
 /// It takes its two parameters out of the query, so it stands before a handler's `Params`.
 #[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(default)]
-pub(super) struct Paging {
+pub(crate) struct Paging {
     /// How many entries of each list to skip.
     offset: usize,
     /// The most entries of each list to give.
@@ -23,7 +23,7 @@ pub(super) struct Paging {
 }
 
 /// As a response, it is a bare list, as Nomad's are, with the total in a header.
-pub(super) struct Page<T> {
+pub(crate) struct Page<T> {
     pub items: Vec<T>,
     /// On all pages.
     pub total: usize,
@@ -31,7 +31,7 @@ pub(super) struct Page<T> {
 
 impl Paging {
     /// Refuses a larger limit, and takes this one if none is given.
-    pub(super) fn at_most(self, most: usize) -> Answer<Paging> {
+    pub(crate) fn at_most(self, most: usize) -> Answer<Paging> {
         match self.limit.unwrap_or(most) {
             limit if limit <= most => Ok(Paging { limit: Some(limit), ..self }),
             _ => Err(invalid(format!("limit can be at most {most}"))),
@@ -39,7 +39,7 @@ impl Paging {
     }
 
     /// Only the entries on the page are shown to `view`.
-    pub(super) fn page<E, T>(
+    pub(crate) fn page<E, T>(
         self,
         all: impl IntoIterator<Item = E>,
         view: impl Fn(E) -> T,

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-pub(super) struct Places {
+pub(crate) struct Places {
     limit: usize,
     limit_per_peer: usize,
     taken: Mutex<Taken>,
@@ -19,15 +19,15 @@ struct Taken {
 }
 
 /// It is free again once this is dropped.
-pub(super) struct Place(Arc<Places>, IpAddr);
+pub(crate) struct Place(Arc<Places>, IpAddr);
 
 impl Places {
-    pub(super) fn new(limit: usize, limit_per_peer: usize) -> Arc<Self> {
+    pub(crate) fn new(limit: usize, limit_per_peer: usize) -> Arc<Self> {
         Arc::new(Places { limit, limit_per_peer, taken: Mutex::default() })
     }
 
     /// A refusal names the limit that is reached.
-    pub(super) fn take(self: &Arc<Self>, address: IpAddr) -> Result<Place, String> {
+    pub(crate) fn take(self: &Arc<Self>, address: IpAddr) -> Result<Place, String> {
         let Places { limit, limit_per_peer, taken } = &**self;
         let (mut taken, peer) =
             (taken.lock().unwrap_or_else(PoisonError::into_inner), address.to_canonical());

@@ -12,7 +12,7 @@ use orch_core::{Name, Refusal};
 use tokio::sync::Semaphore;
 
 use super::extract::ApiError;
-use crate::refusals::stopping;
+use crate::runtime::refusals::stopping;
 
 static READERS: Pool = Pool::of(16);
 /// Apart from the readers, so that these can keep nobody from a status.
@@ -47,18 +47,18 @@ impl Pool {
 }
 
 /// `namespace` is the one that the caller is held to.
-pub(super) async fn on_behalf_of<T>(namespace: Option<Name>, work: impl Future<Output = T>) -> T {
+pub(crate) async fn on_behalf_of<T>(namespace: Option<Name>, work: impl Future<Output = T>) -> T {
     NAMESPACE.scope(namespace, work).await
 }
 
-pub(super) async fn off_thread<T: Send + 'static>(
+pub(crate) async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
 ) -> Result<T, ApiError> {
     run_in(&READERS, work).await
 }
 
 /// For work on a state of its own, such as a plan, which can take seconds and much memory.
-pub(super) async fn on_a_fork<T: Send + 'static>(
+pub(crate) async fn on_a_fork<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
 ) -> Result<T, ApiError> {
     run_in(&FORECASTERS, work).await

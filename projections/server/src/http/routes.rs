@@ -11,7 +11,7 @@ use axum::{
     response::IntoResponse,
     routing::{MethodFilter, MethodRouter, on},
 };
-use orch_client::api::*;
+use orch_api::*;
 use orch_core::state::TokenAction::{self, Discovery, Exec, Logs, Metrics, Order, Secrets, Submit};
 
 use super::{
@@ -19,14 +19,16 @@ use super::{
         Callers::{self, *},
         Needs, Scope,
     },
-    agents, exec, foresight, hosts, inventory, jobs, life, metrics, namespaces,
+    native::{
+        agents, as_of, dry_run, exec, hosts, inventory, jobs, lifecycle, metrics, namespaces,
+        scheduling, secrets, status, store, streams, submissions, tasks, tokens, volumes, watches,
+    },
+    nomad::services,
     openapi::{self, Input, Inputs, Operation, outputs::*},
-    past, scheduling, secrets, services, status, store, streams, submissions, tasks, tokens,
-    volumes, watches,
 };
-use crate::node::Node;
+use crate::runtime::node::Node;
 
-pub(super) struct Route {
+pub(crate) struct Route {
     pub operation: Operation,
     pub handler: MethodRouter<Arc<Node>>,
 }
@@ -34,7 +36,7 @@ pub(super) struct Route {
 /// It takes [`Undescribed::gives`] to make a route of it.
 struct Undescribed(Route);
 
-pub(super) fn table() -> Vec<Route> {
+pub(crate) fn table() -> Vec<Route> {
     let parts = [of_server(), of_jobs(), of_hosts(), of_scheduling(), of_tasks(), of_access()];
     parts.into_iter().flatten().collect()
 }
@@ -119,13 +121,13 @@ fn of_hosts() -> Vec<Route> {
             .gives(json::<Accepted>(), "Revoke a host's credential"),
         post("/v1/hosts/{name}/mark", Admins, scheduling::mark_host)
             .gives(json::<Accepted>(), "Change a host's labels and taints"),
-        post("/v1/hosts/{name}/drain", Admins, life::drain)
+        post("/v1/hosts/{name}/drain", Admins, lifecycle::drain)
             .gives(json::<Accepted>(), "Move a host's work away"),
-        get("/v1/hosts/{name}/drain", NamespaceReaders, life::drain_status)
+        get("/v1/hosts/{name}/drain", NamespaceReaders, lifecycle::drain_status)
             .gives(json::<DrainStatus>(), "What has yet to leave a host"),
-        get("/v1/rebalance", Admins, life::plan_rebalance)
+        get("/v1/rebalance", Admins, lifecycle::plan_rebalance)
             .gives(json::<RebalancePlan>(), "The moves that would place services better"),
-        post("/v1/rebalance", Admins, life::move_attempts)
+        post("/v1/rebalance", Admins, lifecycle::move_attempts)
             .gives(json::<Accepted>(), "Make such moves"),
         get("/v1/inventory", LogReaders, inventory::status)
             .gives(json::<InventoryStatus>(), "The chosen members, and which have joined"),
@@ -144,21 +146,21 @@ fn of_hosts() -> Vec<Route> {
 
 fn of_scheduling() -> Vec<Route> {
     vec![
-        post("/v1/jobs/{name}/order", Deployers, life::order).needs(Order).gives(
+        post("/v1/jobs/{name}/order", Deployers, lifecycle::order).needs(Order).gives(
             json::<Accepted>(),
             "Restart, suspend, resume, complete, scale, promote or revert",
         ),
-        get("/v1/jobs/{name}/history", NamespaceReaders, life::history)
+        get("/v1/jobs/{name}/history", NamespaceReaders, lifecycle::history)
             .gives(json::<JobHistory>(), "A job's versions"),
         get("/v1/jobs/{name}/why", NamespaceReaders, scheduling::why)
             .gives(json::<Why>(), "Why a job's instances are where they are, or wait"),
-        post("/v1/plan", Deployers, foresight::plan)
+        post("/v1/plan", Deployers, dry_run::plan)
             .needs(Submit)
             .reaches(Scope::OwnJobs)
             .gives(json::<Plan>(), "What a submission would change; appends nothing"),
-        post("/v1/whatif", LogReaders, foresight::what_if)
+        post("/v1/whatif", LogReaders, dry_run::what_if)
             .gives(json::<Forecast>(), "What some changes would lead to; appends nothing"),
-        get("/v1/diff", NamespaceReaders, past::diff)
+        get("/v1/diff", NamespaceReaders, as_of::diff)
             .gives(json::<Diff>(), "What changed between two moments"),
         get("/v1/namespaces", NamespaceReaders, namespaces::list)
             .gives(json::<NamespaceList>(), "Namespaces and their grants"),

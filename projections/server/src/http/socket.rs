@@ -10,7 +10,7 @@ use std::{
 };
 
 use axum::Router;
-use orch_client::api::SOCKET_FILE;
+use orch_api::SOCKET_FILE;
 use orch_core::Actor;
 use tokio::net::{UnixListener, UnixSocket};
 use tokio_util::sync::CancellationToken;

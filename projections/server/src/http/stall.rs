@@ -18,14 +18,14 @@ use tokio::{
 const LONGEST_STALL: Duration = Duration::from_secs(30);
 
 /// A stream that says whether its last write had to wait.
-pub(super) struct Watched<S> {
+pub(crate) struct Watched<S> {
     stream: S,
     is_blocked: bool,
     changes: watch::Sender<bool>,
 }
 
 /// The future ends once the stream has taken no write for too long.
-pub(super) fn watch<S>(stream: S) -> (Watched<S>, impl Future<Output = ()>) {
+pub(crate) fn watch<S>(stream: S) -> (Watched<S>, impl Future<Output = ()>) {
     let (changes, mut blocked) = watch::channel(false);
     let stalled = async move {
         while blocked.wait_for(|is_blocked| *is_blocked).await.is_ok() {

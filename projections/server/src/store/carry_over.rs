@@ -3,9 +3,10 @@
 
 use std::{fs, path::Path};
 
-use orch_core::{Name, Timestamp, bisect::first_where};
-use orch_log::{Fold, Head, JetStreamLog, Log, LogError, RocksLog, StoredRecord};
+use orch_core::{Name, Timestamp, model::bisect::first_where};
+use orch_log::{JetStreamLog, RocksLog, decode_snapshot};
 use orch_projections::{CarriedOver, Withdrawals};
+use orch_record::{Fold, Head, Log, LogError, StoredRecord};
 
 use super::{
     election_after,
@@ -13,7 +14,7 @@ use super::{
     random_generation,
     upkeep::Upkeep,
 };
-use crate::clock;
+use crate::runtime::clock;
 
 const READ_BYTES: usize = 4 << 20;
 
@@ -195,5 +196,5 @@ fn newest_snapshot(data_dir: &Path) -> Option<Fold> {
     let mut files: Vec<_> = folders.into_iter().flatten().flatten().flatten().collect();
     files.retain(|file| file.path().extension() == Some("snapshot".as_ref()));
     files.sort_by_key(fs::DirEntry::file_name);
-    files.iter().rev().find_map(|file| Fold::from_snapshot(&fs::read(file.path()).ok()?).ok())
+    files.iter().rev().find_map(|file| decode_snapshot(&fs::read(file.path()).ok()?).ok())
 }

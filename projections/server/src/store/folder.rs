@@ -7,10 +7,11 @@ use std::{
 };
 
 use orch_core::State;
-use orch_log::{Fold, LogError, RocksLog};
+use orch_log::RocksLog;
+use orch_record::{Fold, LogError};
 
 use super::identity::{self, Identity};
-use crate::{ClusterKey, ClusterKeyError, secrets};
+use crate::{ClusterKey, ClusterKeyError, security::secrets};
 
 const KEY_WAYS: &str = "Put back the right key, or name it with --cluster-key FILE; `orch store \
     restore` needs it too, as no backup holds it. If it is lost for good, `orch store reset key` \

@@ -12,11 +12,11 @@ use std::{
 };
 
 use orch_core::{Actor, Command, Event, Fact, Generation, Hash, Request, State, state::Holder};
-use orch_log::{Fold, Head};
+use orch_record::{Fold, Head};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
-use crate::{ClusterKey, node::Node};
+use crate::{ClusterKey, runtime::node::Node};
 
 pub(super) const FILE: &str = "identity";
 /// The oldest make room.

@@ -4,10 +4,11 @@
 use std::path::Path;
 
 use orch_core::{Name, Seq};
-use orch_log::{JetStreamLog, Log, LogError, NatsConfig, RocksLog};
+use orch_log::{JetStreamLog, NatsConfig, RocksLog};
+use orch_record::{Log, LogError};
 
 use super::{StoreError, election_after, turning_record};
-use crate::{ClusterKey, secrets};
+use crate::{ClusterKey, security::secrets};
 
 const PAGE_BYTES: usize = 1 << 20;
 

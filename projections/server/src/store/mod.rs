@@ -1,5 +1,6 @@
 //! Looks after the stored log as a whole: snapshots and archives, backups, and the move to NATS.
 
+pub(crate) mod as_of;
 mod carry_over;
 mod folder;
 pub(crate) mod identity;
@@ -7,6 +8,8 @@ mod migrate;
 mod repair;
 mod reset;
 mod restore;
+pub(crate) mod retired_jobs;
+pub(crate) mod retired_records;
 pub(crate) mod scrub;
 pub(crate) mod upkeep;
 
@@ -16,14 +19,15 @@ pub(crate) use carry_over::begin_generation;
 pub use folder::{Checked, Folder, FolderError};
 pub use migrate::{Migrated, migrate};
 use orch_core::{Actor, Event, Fact, Generation, LeaderElected, Name, Refusal, Seq};
-use orch_log::{Head, LogError, RocksLog, StoredRecord};
+use orch_log::RocksLog;
+use orch_record::{Head, LogError, StoredRecord};
 pub(crate) use repair::derive;
 pub use repair::{Repair, repair};
 pub use restore::{Restore, Restored};
 pub use upkeep::compact_folder;
 
-pub use crate::secrets::sealed_secrets;
-use crate::{ClusterKeyError, clock};
+pub use crate::security::secrets::sealed_secrets;
+use crate::{ClusterKeyError, runtime::clock};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {

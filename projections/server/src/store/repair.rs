@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use orch_core::{Event, Gap, Hash, Name, Seq, State, Timestamp};
-use orch_log::{Fold, LogError, Record, Retention, RocksLog};
+use orch_log::{Retention, RocksLog};
 use orch_projections::{CarriedOver, Withdrawals};
+use orch_record::{Fold, LogError, Record};
 
 use super::{
     StoreError, carry_over, election_after, identity::Identity, random_generation, upkeep::Upkeep,
 };
-use crate::{clock::now, history::History, secrets};
+use crate::{runtime::clock::now, security::secrets, store::retired_jobs::History};
 
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct Repair {

@@ -3,13 +3,14 @@
 use std::{fs, path::PathBuf};
 
 use orch_core::{Name, State};
-use orch_log::{Fold, Head, Retention, RocksLog, StoredRecord};
+use orch_log::{Retention, RocksLog};
 use orch_projections::{Leader, Settings};
+use orch_record::{Fold, Head, StoredRecord};
 
 use super::{
     Folder, FolderError, StoreError, identity::Identity, random_generation, upkeep::Upkeep,
 };
-use crate::{ClusterKey, clock};
+use crate::{ClusterKey, runtime::clock};
 
 impl Folder<'_> {
     /// Begins a new history. To the hosts it is a restore, so what they run is taken in.

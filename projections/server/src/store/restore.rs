@@ -11,8 +11,9 @@ use std::{
 };
 
 use orch_core::{Gap, Hash, Seq, Timestamp};
-use orch_log::{BackupReader, Fold, JetStreamLog, Log, LogError, NatsConfig, Retention, RocksLog};
+use orch_log::{BackupReader, JetStreamLog, NatsConfig, Retention, RocksLog};
 use orch_projections::CarriedOver;
+use orch_record::{Fold, Log, LogError};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -21,7 +22,7 @@ use super::{
     identity::{self, Identity},
     upkeep::Upkeep,
 };
-use crate::{ClusterKey, clock, secrets};
+use crate::{ClusterKey, runtime::clock, security::secrets};
 
 const STAGING: &str = "restoring";
 /// In that folder, once all is there.

@@ -7,14 +7,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use orch_log::{LogError, RocksLog};
+use orch_log::RocksLog;
+use orch_record::LogError;
 use tokio::{
     sync::{Notify, watch},
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::node::Node;
+use crate::runtime::node::Node;
 
 const FIRST_AFTER: Duration = Duration::from_secs(2);
 const BYTES_A_SECOND: u64 = 16 << 20;

@@ -6,12 +6,13 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
-use orch_client::api::Compacted;
+use orch_api::Compacted;
 use orch_core::{Seq, Timestamp};
-use orch_log::{Fold, LogError, Piece, Retention, RocksLog, StoredRecord};
+use orch_log::{Piece, Retention, RocksLog};
+use orch_record::{Fold, LogError, StoredRecord};
 
 use super::scrub::Scrub;
-use crate::{clock::Ageing, history::History};
+use crate::{runtime::clock::Ageing, store::retired_jobs::History};
 
 /// A larger state waits for as many events as it has entries, so that saving costs each event the same.
 const MIN_EVENTS_BETWEEN: u64 = 20_000;
@@ -90,10 +91,10 @@ impl Upkeep {
         match piece {
             Piece::Record(record) => {
                 self.store.append_copies(std::slice::from_ref(record))?;
-                if fold.has_state() { self.fold(fold, record) } else { fold.take(piece) }
+                if fold.has_state() { self.fold(fold, record) } else { piece.fold_into(fold) }
             }
-            Piece::Gap(gap) => self.store.skip_gap(gap, fold).and_then(|()| fold.take(piece)),
-            Piece::Snapshot(_) => fold.take(piece).and_then(|()| self.store.resume_from(fold)),
+            Piece::Gap(gap) => self.store.skip_gap(gap, fold).and_then(|()| piece.fold_into(fold)),
+            Piece::Snapshot(_) => piece.fold_into(fold).and_then(|()| self.store.resume_from(fold)),
         }
     }
 

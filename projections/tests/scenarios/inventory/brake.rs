@@ -1,7 +1,7 @@
 //! A source that lacks machines.
 
-use orch_core::inventory::MachineState::*;
-use orch_projections::inventory::{plan, waiting};
+use orch_core::model::inventory::MachineState::*;
+use orch_projections::controllers::membership::{plan, waiting};
 
 use super::*;
 

@@ -1,7 +1,7 @@
 //! What becomes of members' hosts, and when the hook is due.
 
-use orch_core::inventory::MachineState::*;
-use orch_projections::inventory::due_call;
+use orch_core::model::inventory::MachineState::*;
+use orch_projections::controllers::membership::due_call;
 
 use super::*;
 

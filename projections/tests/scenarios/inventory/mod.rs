@@ -7,8 +7,8 @@ mod properties;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-use orch_core::{inventory::*, *};
-use orch_projections::inventory::{admitted, difference, repeats_held};
+use orch_core::{model::inventory::*, *};
+use orch_projections::controllers::membership::{admitted, difference, repeats_held};
 
 use crate::cluster::{Cluster, host_info, name};
 

@@ -1,6 +1,6 @@
 //! The generator's decisions.
 
-use orch_core::{inventory::MachineState::*, *};
+use orch_core::{model::inventory::MachineState::*, *};
 
 use super::*;
 

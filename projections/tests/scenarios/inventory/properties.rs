@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use orch_projections::inventory::{pass, plan};
+use orch_projections::controllers::membership::{pass, plan};
 
 use super::*;
 

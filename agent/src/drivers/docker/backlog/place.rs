@@ -4,7 +4,7 @@
 //! the last bytes that were passed on are found, at about the time when they came.
 
 use bytes::Bytes;
-use orch_core::{Timestamp, link::OutputStream};
+use orch_core::{Timestamp, protocol::session::OutputStream};
 
 pub(super) const LOG_FILE_BYTES: u64 = 20_000_000;
 pub(super) const LOG_FILES: u64 = 5;

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::value::{entries, fitting, flag, number, parse_number, text, whole};
-use crate::{problem::Faults, yaml};
+use crate::{problem::Faults, read::yaml};
 
 pub(super) fn format(pattern: &str, arguments: &[Value]) -> Result<String, String> {
     let (mut result, mut rest, mut next) = (String::new(), pattern, 0);

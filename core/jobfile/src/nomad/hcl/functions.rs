@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::Ipv4Addr, ops::RangeInclusive};
 
 use base64::prelude::*;
 use md5::{Digest, Md5};
-use orch_core::pattern::Pattern;
+use orch_core::model::pattern::Pattern;
 use ring::digest::{self, SHA1_FOR_LEGACY_USE_ONLY as SHA1, SHA256, SHA512};
 use serde_json::{Map, Value};
 

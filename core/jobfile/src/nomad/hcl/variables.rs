@@ -167,7 +167,7 @@ impl<'f> Evaluator<'f> {
     }
 
     fn variable_file(&mut self, bytes: &[u8]) -> Outcome<Map<String, Value>> {
-        let text = crate::text::decode(bytes).map_err(Stop::Failed)?;
+        let text = crate::read::text::decode(bytes).map_err(Stop::Failed)?;
         if text.trim_start().starts_with('{') {
             return serde_json::from_str(&text).map_err(|why| why.to_string()).at(Position::START);
         }

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::{
     problem::{Fault, Position, quoted},
-    scalars,
+    read::{scalars, yaml::Entry},
     volcano::object::{Notes, items},
-    yaml::Entry,
 };
 
 /// Each plugin's flags and their defaults, which also tell their types.

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use flags::Flags;
 use orch_core::{
     format_bytes,
-    inputs::Plaintext,
-    limits::MAX_ARGUMENT_BYTES,
+    model::limits::MAX_ARGUMENT_BYTES,
+    protocol::subscription::Plaintext,
     spec::{GroupSpec, Overlap, Schedule, TaskSpec},
 };
 

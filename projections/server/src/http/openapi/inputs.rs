@@ -4,7 +4,7 @@ use axum::{
     Extension,
     extract::{Request, State},
 };
-use orch_client::api::IDEMPOTENCY_HEADER;
+use orch_api::IDEMPOTENCY_HEADER;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 
@@ -14,20 +14,20 @@ use crate::http::{
     paging::Paging,
 };
 
-pub(in crate::http) struct Inputs<'a> {
-    pub(super) generator: &'a mut SchemaGenerator,
-    pub(super) parameters: Vec<Value>,
-    pub(super) body: Option<Value>,
+pub(crate) struct Inputs<'a> {
+    pub(crate) generator: &'a mut SchemaGenerator,
+    pub(crate) parameters: Vec<Value>,
+    pub(crate) body: Option<Value>,
 }
 
 /// An argument of a handler, or all of them. Those that a caller does not give describe nothing.
-pub(in crate::http) trait Input {
+pub(crate) trait Input {
     fn describe(_: &mut Inputs) {}
 }
 
 impl Inputs<'_> {
     /// A parameter for each of the type's fields.
-    pub(in crate::http) fn query<T: JsonSchema>(&mut self) {
+    pub(crate) fn query<T: JsonSchema>(&mut self) {
         let fields = T::json_schema(self.generator).to_value();
         let required = fields["required"].as_array().cloned().unwrap_or_default();
         for (name, field) in fields["properties"].as_object().into_iter().flatten() {
@@ -42,7 +42,7 @@ impl Inputs<'_> {
     }
 
     /// A parameter of text that is given once or more.
-    pub(in crate::http) fn repeated(&mut self, name: &str, description: &str) {
+    pub(crate) fn repeated(&mut self, name: &str, description: &str) {
         self.parameters.push(json!({
             "name": name,
             "in": "query",

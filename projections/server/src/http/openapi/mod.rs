@@ -1,10 +1,10 @@
 //! The OpenAPI document, made from the table of routes and the types that their handlers use.
 
 mod inputs;
-pub(super) mod outputs;
+pub(crate) mod outputs;
 
 use axum::http::Method;
-pub(super) use inputs::{Input, Inputs};
+pub(crate) use inputs::{Input, Inputs};
 use outputs::Output;
 use schemars::{SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
@@ -15,7 +15,7 @@ const ABOUT: &str = "A cluster orchestrator on an event log. The socket in a ser
     needs no token. A command is answered once it is in the log.";
 
 /// All of a route but its handler.
-pub(super) struct Operation {
+pub(crate) struct Operation {
     pub method: Method,
     pub path: &'static str,
     pub callers: Callers,
@@ -25,7 +25,7 @@ pub(super) struct Operation {
     pub gives: Output,
 }
 
-pub(super) fn text(routes: impl Iterator<Item = Operation>) -> String {
+pub(crate) fn text(routes: impl Iterator<Item = Operation>) -> String {
     // Descriptions are the types' doc comments, whose links lead nowhere outside rustdoc.
     document(routes).to_string().replace("[`", "`").replace("`]", "`")
 }

@@ -1,13 +1,13 @@
 //! What a route gives when it succeeds.
 
-use orch_client::api::{
+use orch_api::{
     ENDED_HEADER, ErrorBody, IN_DOUBT_HEADER, LOST_HEADER, OFFSET_HEADER, SEQ_HEADER, TOTAL_HEADER,
 };
 use orch_core::{Actor, Fact, Name, Seq, Timestamp};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
-use crate::http::streams::LINES;
+use crate::http::native::streams::LINES;
 
 const JSON: &str = "application/json";
 
@@ -19,24 +19,24 @@ const TOTAL: Header = (TOTAL_HEADER, "integer", "How many entries there are on a
 const SEQ: Header = (SEQ_HEADER, "integer", "The last committed event when the stream began.");
 
 #[derive(Clone, Copy)]
-pub(in crate::http) struct Output {
+pub(crate) struct Output {
     status: u16,
     description: &'static str,
     content: Option<(&'static str, SchemaOf)>,
     headers: &'static [Header],
 }
 
-pub(in crate::http) const NOTHING: Output =
+pub(crate) const NOTHING: Output =
     Output { status: 200, description: "An empty body.", content: None, headers: &[] };
-pub(in crate::http) const TEXT: Output = Output::of("text/plain", "Text.", String::json_schema);
-pub(in crate::http) const BYTES: Output =
+pub(crate) const TEXT: Output = Output::of("text/plain", "Text.", String::json_schema);
+pub(crate) const BYTES: Output =
     Output::of("application/octet-stream", "Bytes.", |_| json_schema!({}));
-pub(in crate::http) const RECORDS: Output = Output {
+pub(crate) const RECORDS: Output = Output {
     description: "Stored records, each after its length as 4 big-endian bytes.",
     headers: &[SEQ],
     ..BYTES
 };
-pub(in crate::http) const TASK_OUTPUT: Output = Output {
+pub(crate) const TASK_OUTPUT: Output = Output {
     headers: &[
         (OFFSET_HEADER, "integer", "The offset of the first byte."),
         (ENDED_HEADER, "boolean", "Whether no output will follow."),
@@ -53,30 +53,30 @@ pub(in crate::http) const TASK_OUTPUT: Output = Output {
     ],
     ..BYTES
 };
-pub(in crate::http) const EVENTS: Output = Output {
+pub(crate) const EVENTS: Output = Output {
     headers: &[SEQ],
     ..Output::of(LINES, "One event a line. A stream that fails ends with a refusal.", event_line)
 };
-pub(in crate::http) const UPGRADE: Output = Output {
+pub(crate) const UPGRADE: Output = Output {
     status: 101,
     description: "Named MessagePack both ways, each message after its length as 4 big-endian bytes.",
     ..NOTHING
 };
 
-pub(in crate::http) fn json<T: JsonSchema>() -> Output {
+pub(crate) fn json<T: JsonSchema>() -> Output {
     Output::of(JSON, "Done.", SchemaGenerator::subschema_for::<T>)
 }
 
-pub(in crate::http) fn page<T: JsonSchema>() -> Output {
+pub(crate) fn page<T: JsonSchema>() -> Output {
     Output { description: "A page of the list.", headers: &[TOTAL], ..json::<Vec<T>>() }
 }
 
-pub(in crate::http) fn lines<T: JsonSchema>() -> Output {
+pub(crate) fn lines<T: JsonSchema>() -> Output {
     Output::of(LINES, "A stream, with one of these a line.", SchemaGenerator::subschema_for::<T>)
 }
 
 /// Nomad's clients expect a stream of objects to have the type of one.
-pub(in crate::http) const NOMAD_EVENTS: Output = Output::of(
+pub(crate) const NOMAD_EVENTS: Output = Output::of(
     JSON,
     "A stream, with one of these a line; `{}` is a heartbeat.",
     |_| {
@@ -85,7 +85,7 @@ pub(in crate::http) const NOMAD_EVENTS: Output = Output::of(
     },
 );
 
-pub(super) fn refusal() -> Output {
+pub(crate) fn refusal() -> Output {
     Output { description: "A refusal.", ..json::<ErrorBody>() }
 }
 
@@ -94,11 +94,11 @@ impl Output {
         Output { status: 200, description, content: Some((media_type, schema)), headers: &[] }
     }
 
-    pub(super) fn status(&self) -> String {
+    pub(crate) fn status(&self) -> String {
         self.status.to_string()
     }
 
-    pub(super) fn response(&self, generator: &mut SchemaGenerator) -> Value {
+    pub(crate) fn response(&self, generator: &mut SchemaGenerator) -> Value {
         let mut response = json!({"description": self.description});
         if let Some((media_type, schema)) = self.content {
             response["content"] = json!({media_type: {"schema": schema(generator)}});

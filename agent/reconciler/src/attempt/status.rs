@@ -1,0 +1,68 @@
+//! How the states of an attempt's tasks add up to its own.
+
+use orch_core::{
+    AttemptStatus, EndReason, InstanceState, TaskStatus, protocol::restore_sync::Recollection,
+    spec::TaskRole,
+};
+
+use super::{Attempt, Saving, cut, order::is_work};
+use crate::claim::Phase;
+
+impl Attempt {
+    pub(crate) fn recollection(&self) -> Recollection {
+        let attempts = vec![(self.claim.progress.placement.clone(), self.status())];
+        Recollection { spec: self.claim.spec.clone(), attempts }
+    }
+
+    pub(super) fn live_status(&self, tasks: &[TaskStatus]) -> AttemptStatus {
+        use InstanceState::*;
+        let starting = tasks.iter().position(|task| task.state == Starting);
+        let waiting = self.those(TaskRole::is_main).find(|main| tasks[*main].state == Pending);
+        let (state, message, unhealthy) = match starting.or(waiting) {
+            Some(position) => (Starting, self.why_waiting(position), !self.probing.is_empty()),
+            None => {
+                let why = self.why_leaving().or_else(|| self.why_unhealthy());
+                (Running, why.clone().or_else(|| self.why_behind()), why.is_some())
+            }
+        };
+        let renewal = self.claim.progress.renewal.map(|renewal| renewal.number);
+        AttemptStatus { state, message: message.map(cut), unhealthy, renewal, ..Default::default() }
+    }
+
+    pub(super) fn outcome(&self, tasks: &[TaskStatus]) -> AttemptStatus {
+        use InstanceState::*;
+        let plain = |state, exit_code| AttemptStatus { state, exit_code, ..Default::default() };
+        let succeeded = |position: usize| tasks[position].state == Succeeded;
+        // The work may finish between a verdict and its stop.
+        let finished = !tasks.is_empty() && self.those(|role| !role.sidecar).all(succeeded);
+        let stopped = self.those(is_work).find(|position| tasks[*position].state == Stopped);
+        match (&self.claim.progress.verdict, stopped) {
+            (Some(verdict), _) if !finished || verdict.reason == Some(EndReason::OutOfMemory) => {
+                verdict.clone()
+            }
+            (_, Some(position)) if !self.leader().is_some_and(succeeded) => {
+                plain(Stopped, tasks[position].exit_code)
+            }
+            _ => plain(Succeeded, Some(0)),
+        }
+    }
+
+    fn why_waiting(&self, position: usize) -> Option<String> {
+        let (name, task) = (self.task_name(position), &self.claim.progress.tasks[position]);
+        match (task.phase, task.exit_code) {
+            (Phase::BackingOff { delay, .. }, Some(code)) => {
+                Some(format!("{} and restarts after {delay}", self.how_it_ended(position, code)))
+            }
+            (Phase::Waiting, _) if self.claim.group().hold => {
+                Some("it is held: its tasks start when its group's `hold` is taken off".into())
+            }
+            (Phase::Waiting, _) => self
+                .awaited_prestart(position)
+                .map(|first| format!("waiting for prestart task {}", self.task_name(first))),
+            _ if self.saving == Saving::Failed => {
+                Some(format!("task {name} cannot restart until the agent can write to its disk"))
+            }
+            _ => self.runs[position].preparing.clone(),
+        }
+    }
+}

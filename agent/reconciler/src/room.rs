@@ -1,0 +1,97 @@
+//! The capacity, ports and devices that this host's attempts really hold, whatever the log thinks.
+
+use std::{collections::BTreeSet, ops::RangeInclusive};
+
+use orch_core::{
+    Name, Resources,
+    protocol::feed::{Assignment, Placement},
+};
+
+use super::{Claim, Host};
+
+/// Below the range from which Linux gives ports to outgoing connections.
+pub const DYNAMIC_PORTS: RangeInclusive<u16> = 20_000..=32_000;
+
+pub(super) struct Room {
+    capacity: Resources,
+    used: Resources,
+    ports: BTreeSet<u16>,
+    /// By kind and ID.
+    devices: BTreeSet<(Name, Name)>,
+    /// Where the search for dynamic ports goes on, so that open bids do not share any.
+    next_port: u16,
+}
+
+fn devices_of(placement: &Placement) -> impl Iterator<Item = (Name, Name)> {
+    placement.devices.iter().map(|device| (device.kind.clone(), device.id.clone()))
+}
+
+impl Room {
+    pub(super) fn new(capacity: Resources, random: u32) -> Self {
+        let next_port = DYNAMIC_PORTS.start() + (random as usize % DYNAMIC_PORTS.len()) as u16;
+        Room {
+            capacity,
+            used: Resources::default(),
+            ports: BTreeSet::new(),
+            devices: BTreeSet::new(),
+            next_port,
+        }
+    }
+
+    pub(super) fn fits(&self, assignment: &Assignment) -> bool {
+        (self.used + assignment.group().resources()).fits_in(self.capacity)
+            && !assignment.placement.ports.values().any(|port| self.ports.contains(port))
+            && !devices_of(&assignment.placement).any(|device| self.devices.contains(&device))
+    }
+
+    pub(super) fn load(&self) -> orch_core::Load {
+        let mut load = orch_core::Load::from(self.used);
+        for (kind, _) in &self.devices {
+            *load.devices.entry(kind.clone()).or_default() += 1;
+        }
+        load
+    }
+
+    pub(super) fn occupy(&mut self, claim: &Claim) {
+        self.used += claim.group().resources();
+        self.ports.extend(claim.progress.placement.ports.values());
+        self.devices.extend(devices_of(&claim.progress.placement));
+    }
+
+    pub(super) fn vacate(&mut self, claim: &Claim) {
+        self.used -= claim.group().resources();
+        for port in claim.progress.placement.ports.values() {
+            self.ports.remove(port);
+        }
+        for device in devices_of(&claim.progress.placement) {
+            self.devices.remove(&device);
+        }
+    }
+
+    /// A port of one of orch's own attempts is no obstacle: the scheduler knows of it.
+    pub(super) fn is_taken_outside(&self, port: u16, host: &impl Host) -> bool {
+        !self.ports.contains(&port) && !host.port_is_free(port)
+    }
+
+    /// Up to `wanted` dynamic ports that nothing holds.
+    pub(super) fn free_ports(
+        &mut self,
+        wanted: usize,
+        except: &[u16],
+        host: &impl Host,
+    ) -> Vec<u16> {
+        let mut found = Vec::new();
+        for _ in DYNAMIC_PORTS {
+            if found.len() == wanted {
+                break;
+            }
+            let port = self.next_port;
+            let is_last = port == *DYNAMIC_PORTS.end();
+            self.next_port = if is_last { *DYNAMIC_PORTS.start() } else { port + 1 };
+            if !self.ports.contains(&port) && !except.contains(&port) && host.port_is_free(port) {
+                found.push(port);
+            }
+        }
+        found
+    }
+}

@@ -1,0 +1,5 @@
+//! What the agent finds out about its machine.
+
+pub(crate) mod disk;
+pub(crate) mod fingerprint;
+pub(crate) mod gpus;

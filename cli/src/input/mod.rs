@@ -1,0 +1,18 @@
+//! Reading what a user names, which may have no end.
+
+pub(crate) mod args;
+pub(crate) mod history;
+pub(crate) mod includes;
+pub(crate) mod job_files;
+pub(crate) mod listen;
+pub(crate) mod nats;
+pub(crate) mod position;
+
+use std::io::{self, Read};
+
+/// Reads one byte past the limit, so that what is too large can be refused.
+pub(crate) fn up_to(limit: usize, source: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,69 @@
+//! What job files declare beside their jobs, which must be in place before those are submitted.
+
+use anyhow::{Context, Result, ensure};
+use orch_api::ChangeQueue;
+use orch_client::Client;
+use orch_core::Name;
+use orch_jobfile::{Contents, SshKeyPair};
+
+use crate::{render, submit::ssh_key::SshKey};
+
+/// Doing it again changes nothing, so a run that failed half-way can be repeated.
+pub(crate) async fn store(client: &Client, contents: &Contents) -> Result<()> {
+    for (name, queue) in &contents.queues {
+        let change = ChangeQueue {
+            create: true,
+            weight: Some(queue.weight),
+            cap: Some(queue.cap.clone()),
+            guarantee: Some(queue.guarantee.clone()),
+            reclaimable: Some(queue.reclaimable),
+            closed: queue.closed.then_some(true),
+        };
+        let accepted = client.change_queue(name, &change).await;
+        if accepted.with_context(|| format!("cannot set the queue {name}"))?.seq.is_some() {
+            render::note(format!("Set the queue {name}."));
+        }
+    }
+    for secret in &contents.secrets {
+        set_secret(client, &secret.namespace, &secret.name, &secret.value.0).await?;
+    }
+    for pair in &contents.ssh_keys {
+        ensure_key_pair(client, pair).await?;
+    }
+    Ok(())
+}
+
+/// Says what [`store`] would do.
+pub(crate) fn describe(contents: &Contents) -> impl Iterator<Item = String> {
+    let queues = contents.queues.iter().map(|(name, _)| format!("sets the queue {name}"));
+    let secrets = contents.secrets.iter().map(|it| format!("stores the secret {}", it.name));
+    let keys = contents.ssh_keys.iter();
+    let keys = keys.map(|it| format!("makes the ssh key {}, unless it is there", it.private));
+    queues.chain(secrets).chain(keys)
+}
+
+/// A pair that is there is kept, since running instances trust it.
+async fn ensure_key_pair(client: &Client, pair: &SshKeyPair) -> Result<()> {
+    let stored = client.secrets(&pair.namespace).await.context("cannot list the secrets")?;
+    let is_stored = |name: &Name| stored.iter().any(|secret| secret.name == *name);
+    let SshKeyPair { namespace, private, public, .. } = pair;
+    if is_stored(private) {
+        ensure!(
+            is_stored(public),
+            "the secret {private} is set, and {public} is not; set that too, or delete the first"
+        );
+        return Ok(());
+    }
+    // In this order, a run that fails half-way leaves nothing that is worth keeping.
+    let key = SshKey::generate()?;
+    set_secret(client, namespace, public, key.public.as_bytes()).await?;
+    set_secret(client, namespace, private, key.private.as_bytes()).await
+}
+
+async fn set_secret(client: &Client, namespace: &Name, name: &Name, value: &[u8]) -> Result<()> {
+    let accepted = client.set_secret(namespace, name, value).await;
+    if accepted.with_context(|| format!("cannot store the secret {name}"))?.seq.is_some() {
+        render::note(format!("Set the secret {name}."));
+    }
+    Ok(())
+}

@@ -1,0 +1,134 @@
+//! The facts of policies, rollouts and drains.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    AttemptId, JobKey, Name, Seq, Timestamp, is_default,
+    model::{stored::stored, string_enum::worded_enum},
+    spec::Action,
+};
+
+stored! {
+    /// The jobs that it depends on are ready, so it may start.
+    pub struct JobReleased {
+        pub job: JobKey,
+    }
+
+    /// A job that had been released waits again for the jobs that it depends on.
+    pub struct JobHeld {
+        pub job: JobKey,
+    }
+
+    /// The attempts of a group, or of one instance, no longer count and are replaced.
+    pub struct JobPartRestarted {
+        pub job: JobKey,
+        pub group: Name,
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub index: Option<u32>,
+        /// The job's restarts by policy so far.
+        pub retries: u32,
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub message: Option<String>,
+    }
+
+    /// A policy with a timeout has matched a group or an instance, or that has been called off.
+    pub struct JobActionDelayed {
+        pub job: JobKey,
+        pub group: Name,
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub index: Option<u32>,
+        /// None when it is called off.
+        pub delayed: Option<DelayedAction>,
+    }
+
+    pub struct DelayedAction {
+        pub action: Action,
+        pub due: Timestamp,
+        /// The event that matched.
+        pub trigger: Seq,
+        /// A restart would count against `max_retry`.
+        pub spends_retry: bool,
+        pub message: String,
+    }
+
+    pub struct JobRolloutChanged {
+        pub job: JobKey,
+        pub rollout: Rollout,
+    }
+
+    /// The replacing of a service's instances with those of a new version.
+    pub struct Rollout {
+        pub version: u32,
+        pub state: RolloutState,
+        /// By group. They are numbered on from its count.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub canaries: BTreeMap<Name, u32>,
+        /// It begins once these jobs, which were submitted with it, are ready.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub awaits: Vec<Name>,
+        /// The last version that was healthy.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub fallback: Option<u32>,
+        /// The version whose failure this one undoes.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub reverts: Option<u32>,
+        /// Why it failed, or why the version that it reverts did.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub message: Option<String>,
+    }
+
+    /// An attempt is to go to another host, and runs on until its replacement is healthy.
+    pub struct JobMoveChanged {
+        pub job: JobKey,
+        pub group: Name,
+        pub index: u32,
+        pub host: Name,
+        pub attempt: AttemptId,
+        /// None when the move is called off.
+        pub stage: Option<MoveStage>,
+    }
+
+    /// The host is cordoned, and its work leaves. At the deadline, what is left is evicted.
+    pub struct HostDrainStarted {
+        pub host: Name,
+        pub deadline: Timestamp,
+    }
+
+    /// Every process on the host has ended. It stays cordoned.
+    pub struct HostDrained {
+        pub host: Name,
+    }
+}
+
+worded_enum! {
+    pub enum RolloutState {
+        /// Only canaries run the new version, until it is promoted.
+        Canary = "canary",
+        /// Its canaries are healthy, and wait for a user to promote them.
+        Promotable = "promotable",
+        Rolling = "rolling",
+        Succeeded = "succeeded",
+        /// The instances that it has not reached keep their version.
+        Failed = "failed",
+        Cancelled = "cancelled",
+    }
+}
+
+impl RolloutState {
+    pub fn is_under_way(self) -> bool {
+        self == Self::Rolling || self.is_unpromoted()
+    }
+
+    pub fn is_unpromoted(self) -> bool {
+        matches!(self, Self::Canary | Self::Promotable)
+    }
+}
+
+worded_enum! {
+    pub enum MoveStage {
+        /// A rebalance has chosen it, and it waits its turn.
+        Requested = "requested",
+        Rebalancing = "rebalancing",
+        Draining = "draining",
+    }
+}

@@ -1,0 +1,207 @@
+//! What happens to a job after placement. Changing any of it restarts nothing.
+
+use serde::{Deserialize, Serialize};
+
+use super::{JobKind, JobSpec};
+use crate::{Millis, Name, is_default, model::string_enum::worded_enum};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobLife {
+    /// Tried after the group's own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub policies: Vec<Policy>,
+    /// The job fails instead of making this restart by policy, so 3 allows two.
+    pub max_retry: u32,
+    /// The job completes once this many instances have succeeded.
+    #[serde(skip_serializing_if = "is_default")]
+    pub min_success: Option<u32>,
+    /// It leaves the live state this long after it has finished.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ttl_ms: Option<Millis>,
+    /// Jobs of its namespace that must first complete or, if they are services, be healthy.
+    #[serde(skip_serializing_if = "is_default")]
+    pub depends_on: Vec<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GroupLife {
+    #[serde(skip_serializing_if = "is_default")]
+    pub policies: Vec<Policy>,
+    /// With this many restarts among its instances, the group has failed. 0 for never.
+    pub max_retry: u32,
+    /// Without one, [`Reschedule::native`].
+    #[serde(skip_serializing_if = "is_default")]
+    pub reschedule: Option<Reschedule>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub update: UpdateStrategy,
+    #[serde(skip_serializing_if = "is_default")]
+    pub depends_on: Option<GroupDependency>,
+}
+
+impl Default for JobLife {
+    fn default() -> Self {
+        JobLife {
+            policies: Vec::new(),
+            max_retry: 3,
+            min_success: None,
+            ttl_ms: None,
+            depends_on: Vec::new(),
+        }
+    }
+}
+
+impl Default for GroupLife {
+    fn default() -> Self {
+        GroupLife {
+            policies: Vec::new(),
+            max_retry: 3,
+            reschedule: None,
+            update: UpdateStrategy::default(),
+            depends_on: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Policy {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on: Vec<Trigger>,
+    /// A task that exits with one of these is not restarted in place.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exit_codes: Vec<i32>,
+    pub action: Action,
+    /// Delays the action. The instance's running again cancels it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub timeout_ms: Option<Millis>,
+}
+
+worded_enum! {
+    pub enum Trigger {
+        /// An attempt failed, with no restart in place left.
+        TaskFailed = "task_failed",
+        /// An attempt was lost with its host, or was made to leave it.
+        Evicted = "evicted",
+        /// An instance has not run for the policy's timeout.
+        Pending = "pending",
+        GroupCompleted = "group_completed",
+        GroupFailed = "group_failed",
+        Any = "any",
+    }
+}
+
+worded_enum! {
+    pub enum Action {
+        RestartJob = "restart_job",
+        RestartGroup = "restart_group",
+        RestartInstance = "restart_instance",
+        Suspend = "suspend",
+        Resume = "resume",
+        Stop = "stop",
+        Complete = "complete",
+        Fail = "fail",
+    }
+}
+
+/// How an instance whose attempt has failed gets another, preferably on another host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reschedule {
+    /// In a row; none for no limit.
+    pub attempts: Option<u32>,
+    /// An attempt that lasted this long starts the count and the delay afresh.
+    pub interval_ms: Millis,
+    pub delay_ms: Millis,
+    pub max_delay_ms: Millis,
+    pub growth: Growth,
+}
+
+worded_enum! {
+    pub enum Growth {
+        Constant = "constant",
+        Exponential = "exponential",
+        Fibonacci = "fibonacci",
+    }
+}
+
+impl Reschedule {
+    /// A service always comes back, and batch work is not retried.
+    pub fn native(kind: JobKind) -> Self {
+        let is_batch = kind == JobKind::Batch;
+        Reschedule {
+            attempts: is_batch.then_some(0),
+            interval_ms: Millis::seconds(if is_batch { 24 * 3600 } else { 600 }),
+            delay_ms: Millis::seconds(1),
+            max_delay_ms: Millis::seconds(300),
+            growth: Growth::Exponential,
+        }
+    }
+}
+
+/// How a service's instances are replaced, by a new version or on another host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct UpdateStrategy {
+    /// 0 for all at once.
+    pub max_parallel: u32,
+    /// A new instance counts once it has been healthy for this long.
+    pub min_healthy_ms: Millis,
+    /// The rollout fails if a new instance is not healthy for this long.
+    pub healthy_deadline_ms: Millis,
+    /// Or if none has come to count for this long.
+    pub progress_deadline_ms: Millis,
+    /// Extra instances of the new version that run beside the old until it is promoted.
+    pub canary: u32,
+    pub auto_promote: bool,
+    pub auto_revert: bool,
+}
+
+impl Default for UpdateStrategy {
+    fn default() -> Self {
+        UpdateStrategy {
+            max_parallel: 1,
+            min_healthy_ms: Millis::seconds(1),
+            healthy_deadline_ms: Millis::seconds(300),
+            progress_deadline_ms: Millis::seconds(600),
+            canary: 0,
+            auto_promote: false,
+            auto_revert: true,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GroupDependency {
+    pub groups: Vec<Name>,
+    /// One of them will do.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub any: bool,
+    pub until: Until,
+}
+
+worded_enum! {
+    /// What a group's `min_available` instances, or else all of them, must be.
+    pub enum Until {
+        /// Or succeeded.
+        Healthy = "healthy",
+        Succeeded = "succeeded",
+    }
+}
+
+impl JobSpec {
+    /// The policies that hold for a group, in the order that they are tried.
+    pub fn policies_of<'a>(&'a self, group: &Name) -> impl Iterator<Item = &'a Policy> + use<'a> {
+        self.groups
+            .get(group)
+            .into_iter()
+            .flat_map(|group| &group.life.policies)
+            .chain(&self.life.policies)
+    }
+
+    pub fn has_policy_for_exit(&self, group: &Name, code: i32) -> bool {
+        self.policies_of(group).any(|policy| policy.exit_codes.contains(&code))
+    }
+}

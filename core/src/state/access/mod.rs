@@ -1,0 +1,89 @@
+//! Who may call the API. A secret is known here by its hash alone.
+
+pub(crate) mod apply;
+pub(crate) mod secrets;
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{Hash, Name, Timestamp, model::grant::Grant};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Token {
+    pub name: Name,
+    pub secret_hash: Hash,
+    pub grant: Grant,
+    pub created: Timestamp,
+    pub expires: Option<Timestamp>,
+    /// Its `token_expired` is logged.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub lapsed: bool,
+}
+
+impl Token {
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.lapsed || self.expires.is_some_and(|expires| expires <= now)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostCredential {
+    pub secret_hash: Hash,
+    pub created: Timestamp,
+}
+
+/// Whose a secret is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Holder {
+    Token(Arc<Token>),
+    Host(Name),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Access {
+    pub(crate) tokens: OrdMap<Name, Arc<Token>>,
+    /// `None` marks a name that was set free. A host that is not here at all is a server's own.
+    pub(crate) hosts: OrdMap<Name, Option<HostCredential>>,
+    /// An index of both.
+    pub(crate) holders: OrdMap<Hash, Holder>,
+    pub(crate) revocations: u64,
+}
+
+impl Access {
+    pub fn holder(&self, secret_hash: &Hash) -> Option<&Holder> {
+        self.holders.get(secret_hash)
+    }
+
+    /// Tokens and hosts' credentials together.
+    pub fn total_credentials(&self) -> usize {
+        self.holders.len()
+    }
+
+    pub fn token(&self, name: &str) -> Option<&Arc<Token>> {
+        self.tokens.get(name)
+    }
+
+    pub fn tokens(&self) -> impl Iterator<Item = &Arc<Token>> {
+        self.tokens.values()
+    }
+
+    pub fn credential(&self, host: &str) -> Option<&HostCredential> {
+        self.hosts.get(host)?.as_ref()
+    }
+
+    pub fn credentials(&self) -> impl Iterator<Item = (&Name, &HostCredential)> {
+        self.hosts.iter().filter_map(|(host, credential)| Some((host, credential.as_ref()?)))
+    }
+
+    /// Whether another machine may take this host's name.
+    pub fn is_freed(&self, host: &str) -> bool {
+        self.hosts.get(host) == Some(&None)
+    }
+
+    /// How many there have been, so that a reader notices one without a search.
+    pub fn revocations(&self) -> u64 {
+        self.revocations
+    }
+}

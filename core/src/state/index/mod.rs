@@ -1,0 +1,4 @@
+//! Indexes that the fold keeps in step with jobs, hosts and attempts.
+
+pub(crate) mod providers;
+pub(crate) mod reservations;

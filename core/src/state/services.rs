@@ -1,0 +1,125 @@
+//! Which instances offer a service.
+//!
+//! Nothing is registered: an instance is listed for as long as it is healthy, so the event that
+//! evicts it also takes it off the list.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use crate::{
+    JobKey, Name, State,
+    protocol::subscription::ServiceInstance,
+    spec::{Service, variables},
+    state::{Attempt, Host, Job, Provider},
+};
+
+/// The attribute under which an agent says where its tasks are reached.
+pub const ADDRESS_ATTRIBUTE: &str = "host.address";
+
+/// One healthy instance of a service, with its variables replaced.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listing {
+    pub attempt: Arc<Attempt>,
+    pub address: String,
+    /// On the host. 0 if the service names none.
+    pub port: u16,
+    pub tags: Vec<String>,
+    pub meta: BTreeMap<String, String>,
+}
+
+impl From<Listing> for ServiceInstance {
+    fn from(Listing { attempt, address, port, tags, .. }: Listing) -> Self {
+        ServiceInstance { attempt: attempt.id, host: attempt.host.clone(), address, port, tags }
+    }
+}
+
+/// The healthy instances of a service, by job, group and index.
+pub fn instances(state: &State, namespace: &Name, service: &Name) -> Vec<Listing> {
+    let from = Provider(namespace.clone(), service.clone(), Name::MIN);
+    let providers = state.providers.range(from..);
+    let providers = providers.take_while(|it| (&it.0, &it.1) == (namespace, service));
+    let jobs = providers
+        .filter_map(|it| state.job(&JobKey { namespace: it.0.clone(), name: it.2.clone() }));
+    jobs.flat_map(|job| listings(state, job, service)).collect()
+}
+
+/// The namespace and name of each service that a job declares, in one namespace or in all.
+pub fn declared<'a>(state: &'a State, namespace: Option<&Name>) -> BTreeSet<(&'a Name, &'a Name)> {
+    let from = Provider(namespace.cloned().unwrap_or(Name::MIN), Name::MIN, Name::MIN);
+    let providers = state.providers.range(from..);
+    let providers = providers.take_while(|it| namespace.is_none_or(|only| it.0 == *only));
+    providers.map(|it| (&it.0, &it.1)).collect()
+}
+
+/// A namespace's services that have a healthy instance, each with its instances' tags.
+pub fn names(state: &State, namespace: &Name) -> Vec<(Name, Vec<String>)> {
+    let listed = declared(state, Some(namespace)).into_iter().filter_map(|(_, name)| {
+        let instances = instances(state, namespace, name);
+        (!instances.is_empty()).then(|| (name.clone(), tags_of(&instances)))
+    });
+    listed.collect()
+}
+
+/// Sorted, and each once.
+pub fn tags_of(instances: &[Listing]) -> Vec<String> {
+    let tags: BTreeSet<&String> = instances.iter().flat_map(|it| &it.tags).collect();
+    tags.into_iter().cloned().collect()
+}
+
+fn listings(state: &State, job: &Job, name: &Name) -> Vec<Listing> {
+    let mut offered = BTreeMap::new();
+    let mut listings = Vec::new();
+    for attempt in state.attempts_of_job(job).filter(|attempt| attempt.is_healthy()) {
+        let Some(host) = state.host(&attempt.host) else { continue };
+        let services = offered
+            .entry((attempt.version, &attempt.group))
+            .or_insert_with(|| offered_by(job, attempt, name));
+        listings.extend(services.iter().map(|service| listing(job, attempt, host, service)));
+    }
+    listings
+}
+
+/// An attempt runs on through versions that change only its services, and takes on the newest.
+fn offered_by<'a>(job: &'a Job, attempt: &Attempt, name: &Name) -> Vec<&'a Service> {
+    let group = &attempt.group;
+    let own = job.version(attempt.version).and_then(|version| version.spec.groups.get(group));
+    let mut groups = job.versions.iter().rev().filter_map(|version| version.spec.groups.get(group));
+    let newest = own.and_then(|own| groups.find(|other| other.runs_like(own)));
+    let services = newest.into_iter().flat_map(|group| &group.services);
+    services.filter(|it| it.name_in(job.spec(), group).is_ok_and(|it| it == *name)).collect()
+}
+
+/// Where the host's tasks are reached.
+pub(crate) fn address_of(host: &Host) -> &str {
+    host.attribute(ADDRESS_ATTRIBUTE).unwrap_or(&host.name)
+}
+
+/// What `${name}` stands for in an attempt, as far as a server knows.
+pub(crate) fn variable(job: &Job, attempt: &Attempt, host: &Host, name: &str) -> Option<String> {
+    match name.split_once('.')? {
+        ("port", label) => attempt.ports.get(label).map(u16::to_string),
+        ("attr", name) => Some(host.attribute(name).unwrap_or_default().to_owned()),
+        ("label", _) => Some(host.attribute(name).unwrap_or_default().to_owned()),
+        ("host", "name") => Some(host.name.to_string()),
+        ("host" | "instance", "address") => Some(address_of(host).to_owned()),
+        ("host", rest) => attempt.ports.get(rest.strip_prefix("port.")?).map(u16::to_string),
+        ("instance", "index") => Some(attempt.index.to_string()),
+        ("instance", "number") => Some((attempt.index + 1).to_string()),
+        ("attempt", "id") => Some(attempt.id.to_string()),
+        _ => job.spec().group_variable(&attempt.group, name),
+    }
+}
+
+fn listing(job: &Job, attempt: &Arc<Attempt>, host: &Host, service: &Service) -> Listing {
+    let value_of = |name: &str| variable(job, attempt, host, name);
+    let expand = |text: &String| variables::expand(text, value_of);
+    Listing {
+        attempt: attempt.clone(),
+        address: address_of(host).to_owned(),
+        port: service.port.as_ref().and_then(|label| attempt.ports.get(label)).map_or(0, |it| *it),
+        tags: service.tags.iter().map(expand).collect(),
+        meta: service.meta.iter().map(|(key, value)| (key.clone(), expand(value))).collect(),
+    }
+}

@@ -1,0 +1,166 @@
+//! Orders to jobs, their versions, drains and rebalancing.
+
+use axum::Json;
+use orch_api::{
+    Accepted, DrainQuery, DrainStatus, JobHistory, JobQuery, Leaver, MAX_MOVES, MoveAttempts,
+    PlannedMove, RebalancePlan, RebalanceQuery, StartDrain, Version,
+};
+use orch_core::{
+    Command, JobKey, JobOrder, Name, Refusal, RefusalKind, RolloutState, State,
+    spec::JobKind,
+    state::{Job, JobVersion},
+};
+use orch_projections::{FieldChange, Move, Rebalance};
+
+use super::{dry_run::difference, lookup};
+use crate::{
+    http::{
+        Shared,
+        access::Identity,
+        extract::{Answer, Body, Caller, Named, Params, invalid},
+        off_thread,
+        pools::on_a_fork,
+    },
+    runtime::node::Node,
+};
+
+pub(crate) async fn order(
+    node: Shared,
+    caller: Caller,
+    Named(name): Named,
+    Params(JobQuery { namespace }): Params<JobQuery>,
+    Body(order): Body<JobOrder>,
+) -> Answer<Json<Accepted>> {
+    let key = JobKey { namespace, name };
+    let command = Command::OrderJob { job: key.clone(), order, unprivileged: false };
+    match node.command(caller.request(command)?).await {
+        Ok(outcome) => Ok(lookup::accepted(&node, &key, outcome)),
+        Err(refusal) if refusal == Refusal::no_such_job(&key) => Err(absent(&node, &key).into()),
+        Err(refusal) => Err(refusal.into()),
+    }
+}
+
+/// Why a job is not in the live state.
+fn absent(node: &Node, key: &JobKey) -> Refusal {
+    match lookup::retired(node, key) {
+        Ok(job) => {
+            let phase = job.summary.phase;
+            let message = format!("{key} has {phase} and is retired; `orch run` starts it anew");
+            Refusal::new(RefusalKind::Conflict, message)
+        }
+        Err(refusal) => refusal,
+    }
+}
+
+pub(crate) async fn history(
+    node: Shared,
+    identity: Identity,
+    Named(name): Named,
+    Params(JobQuery { namespace }): Params<JobQuery>,
+) -> Answer<Json<JobHistory>> {
+    let key = JobKey { namespace, name };
+    off_thread(move || {
+        let state = &lookup::last_seen(&node, &key, None)?.0.state;
+        let job = state.job(&key).ok_or_else(|| Refusal::no_such_job(&key))?;
+        let mut shown = job.versions.clone();
+        shown.iter_mut().for_each(|version| identity.conceal(&mut version.spec));
+        let versions = shown.iter().enumerate().rev();
+        let versions = versions.map(|(at, it)| version(state, job, it, &shown[..at]));
+        Ok(Json(JobHistory { versions: versions.collect(), job: key }))
+    })
+    .await
+}
+
+fn version(state: &State, job: &Job, own: &JobVersion, earlier: &[JobVersion]) -> Version {
+    let rollout = own.rollout_state().map(|state| {
+        let was_taken_over = state.is_under_way() && own.number != job.current().number;
+        if was_taken_over { RolloutState::Cancelled } else { state }
+    });
+    let failed = own.rollout.as_ref().filter(|rollout| rollout.state == RolloutState::Failed);
+    let changes = earlier.last().map(|before| FieldChange::between(&before.spec, &own.spec));
+    let attempts = state.attempts_of_job(job);
+    Version {
+        version: own.number,
+        seq: own.seq,
+        time: own.time,
+        spec_hash: own.spec_hash,
+        spec: own.spec.clone(),
+        same_as: earlier.iter().rfind(|it| it.spec_hash == own.spec_hash).map(|it| it.number),
+        rollout,
+        message: failed.and_then(|rollout| rollout.message.clone()),
+        instances: attempts.filter(|it| it.is_live() && it.version == own.number).count(),
+        diff: changes.into_iter().flatten().map(difference).collect(),
+    }
+}
+
+pub(crate) async fn drain(
+    node: Shared,
+    caller: Caller,
+    Named(host): Named,
+    Body(StartDrain { deadline_ms }): Body<StartDrain>,
+) -> Answer<Json<Accepted>> {
+    caller.give(&node, Command::DrainHost { host, within: deadline_ms }).await
+}
+
+pub(crate) async fn drain_status(
+    node: Shared,
+    Named(name): Named,
+    Params(query): Params<DrainQuery>,
+) -> Answer<Json<DrainStatus>> {
+    off_thread(move || {
+        let state = &node.committed().state;
+        let host = state.host(&name).ok_or_else(|| {
+            Refusal::new(RefusalKind::NotFound, format!("there is no host named {name}"))
+        })?;
+        Ok(Json(DrainStatus::of(state, host, query.namespace.as_ref())))
+    })
+    .await
+}
+
+pub(crate) async fn plan_rebalance(
+    node: Shared,
+    Params(RebalanceQuery { namespace, job, limit }): Params<RebalanceQuery>,
+) -> Answer<Json<RebalancePlan>> {
+    if limit > MAX_MOVES {
+        return Err(invalid(format!("limit can be at most {MAX_MOVES}")));
+    }
+    let only =
+        job.map(|name| JobKey { namespace: namespace.clone().unwrap_or(Name::DEFAULT), name });
+    on_a_fork(move || {
+        let state = &node.committed().state;
+        if let Some(key) = &only {
+            let kind = state.job(key).ok_or_else(|| absent(&node, key))?.spec().kind;
+            if kind != JobKind::Service {
+                let message = format!("{key} is a {kind} job, and only services are rebalanced");
+                return Err(Refusal::new(RefusalKind::Invalid, message));
+            }
+        }
+        let is_chosen = |key: &JobKey| {
+            only.as_ref().is_none_or(|only| only == key)
+                && namespace.as_ref().is_none_or(|only| *only == key.namespace)
+        };
+        let moving = state.attempts().map(AsRef::as_ref);
+        let moving = moving.filter(|it| it.moving.is_some() && it.is_live() && is_chosen(&it.job));
+        let found = Rebalance::of(state, &node.settings, is_chosen, limit);
+        Ok(Json(RebalancePlan {
+            moves: found.moves.into_iter().map(planned).collect(),
+            complete: found.is_complete,
+            under_way: Leaver::first_of(state, moving),
+        }))
+    })
+    .await
+}
+
+fn planned(Move { attempt, to }: Move) -> PlannedMove {
+    let JobKey { namespace, name: job } = attempt.job.clone();
+    let (group, index, from) = (attempt.group.clone(), attempt.index, attempt.host.clone());
+    PlannedMove { namespace, job, group, index, attempt: attempt.id, from, to }
+}
+
+pub(crate) async fn move_attempts(
+    node: Shared,
+    caller: Caller,
+    Body(MoveAttempts { attempts }): Body<MoveAttempts>,
+) -> Answer<Json<Accepted>> {
+    caller.give(&node, Command::MoveAttempts { attempts }).await
+}

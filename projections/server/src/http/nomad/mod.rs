@@ -1,0 +1,3 @@
+//! The handlers of the routes that have Nomad's shapes.
+
+pub(crate) mod services;

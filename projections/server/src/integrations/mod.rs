@@ -1,0 +1,6 @@
+//! What a server does with systems outside orch, where its user has named them.
+
+pub(crate) mod dns;
+pub(crate) mod inventory;
+pub(crate) mod publisher;
+pub(crate) mod webhooks;

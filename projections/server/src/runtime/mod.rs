@@ -1,0 +1,21 @@
+//! What runs while a server does: the leader's loop, the other servers and agents' sessions.
+
+pub(crate) mod clock;
+pub(crate) mod clock_skew;
+pub(crate) mod cluster;
+pub(crate) mod election;
+pub(crate) mod fair_queue;
+pub(crate) mod gauges;
+pub(crate) mod group_commit;
+pub(crate) mod leadership;
+pub(crate) mod node;
+pub(crate) mod peers;
+pub(crate) mod prevalidation;
+pub(crate) mod refusals;
+pub(crate) mod restore_sync;
+pub(crate) mod server;
+pub(crate) mod session;
+pub(crate) mod sessions;
+pub(crate) mod standalone;
+pub(crate) mod subscriptions;
+pub(crate) mod witnesses;

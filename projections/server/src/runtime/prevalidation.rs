@@ -1,0 +1,60 @@
+//! What a server does with a submission before the leader gets it: all the work that grows with
+//! the spec, and taking its credentials out.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use orch_core::{
+    Command, FormatVersion, Name, Refusal, State,
+    spec::{JobSpec, credentials::MAX_CREDENTIALS_PER_JOB},
+};
+
+use crate::runtime::{node::Node, refusals::invalid};
+
+/// Values by the names of the secrets that they are to be stored as.
+pub(crate) type Credentials = BTreeMap<Name, String>;
+
+/// Makes a submission's spec the one that the log is to have. Blocks.
+pub(crate) fn screen(node: &Node, command: &mut Command) -> Result<Credentials, Refusal> {
+    let Command::SubmitJob { spec, .. } = command else { return Ok(Credentials::new()) };
+    spec.check()?;
+    let state = &node.committed().state;
+    if state.format() < FormatVersion::SECOND {
+        *spec = Arc::new(as_format_1(spec));
+        return Ok(Credentials::new());
+    }
+    let mut screened = JobSpec::clone(spec);
+    let credentials =
+        screened.extract_credentials(&node.key.derive("orch credential names, version 1"));
+    if credentials.is_empty() {
+        return Ok(credentials);
+    }
+    // The log has them already, and to take them out would restart the job or run it again.
+    if let Some(same) =
+        [JobSpec::clone(spec), as_format_1(spec)].into_iter().find(|it| has(state, it))
+    {
+        *spec = Arc::new(same);
+        return Ok(Credentials::new());
+    }
+    if credentials.len() > MAX_CREDENTIALS_PER_JOB {
+        let (count, most) = (credentials.len(), MAX_CREDENTIALS_PER_JOB);
+        return Err(invalid(format!(
+            "a job can hold {most} credentials, and this one has {count}"
+        )));
+    }
+    screened.check()?;
+    *spec = Arc::new(screened);
+    Ok(credentials)
+}
+
+fn as_format_1(spec: &JobSpec) -> JobSpec {
+    let mut spec = spec.clone();
+    let tasks = spec.groups.values_mut().flat_map(|group| group.tasks.values_mut());
+    tasks.for_each(|task| task.limits.disk_bytes = None);
+    spec
+}
+
+fn has(state: &State, spec: &JobSpec) -> bool {
+    let live = state.job(&spec.key()).map(|job| job.current().spec_hash);
+    let known = live.or_else(|| Some(state.retired().get(&spec.key())?.spec_hash));
+    known.is_some_and(|hash| hash == spec.hash())
+}

@@ -1,0 +1,290 @@
+//! Starts a server's parts, and stops them in order.
+
+use std::{
+    io,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use orch_api::Role;
+use orch_core::{
+    Millis, Name,
+    protocol::session::{FromAgent, ToAgent},
+};
+use orch_log::{NatsConfig, Retention, RocksLog};
+use orch_projections::Settings;
+use orch_record::LogError;
+use tokio::{sync::mpsc, task::JoinHandle};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::{
+    DnsConfig, ListenConfig, ServerError,
+    http::{self, listener::Listener, socket::Socket},
+    integrations::{dns::Dns, inventory, webhooks},
+    runtime::{
+        cluster,
+        node::{Inbox, Node},
+        peers::Cluster,
+        session::{self, Agent},
+        standalone, witnesses,
+    },
+    security::secrets::{self, SecretStore},
+    store::{
+        self, Folder,
+        identity::{self, IdentityFile},
+        upkeep::Upkeep,
+    },
+};
+
+/// On a quiet log, how often its records' age is held against the retention limit.
+const LOOK_AT_AGE_EVERY: Duration = Duration::from_secs(600);
+
+pub struct ServerConfig {
+    pub data_dir: PathBuf,
+    /// Stands in `leader_elected`.
+    pub name: Name,
+    /// Keeps the log in JetStream, shared with other servers. It needs `cluster_key`.
+    pub nats: Option<NatsConfig>,
+    /// Without it, the key is the data folder's own.
+    pub cluster_key: Option<PathBuf>,
+    /// Whether an agent that runs with this server has had work, which a new log would not know.
+    pub agent_has_past: bool,
+    /// Where events are published, if not through `nats`.
+    pub publish_to: Option<NatsConfig>,
+    /// A host that is silent for this long is lost. None for the default.
+    pub host_timeout: Option<Millis>,
+    /// With this many unfinished jobs, new ones are refused. None for the default.
+    pub max_jobs: Option<usize>,
+    /// The same, counting the bytes of their specs.
+    pub max_jobs_bytes: Option<u64>,
+    pub retention: Retention,
+    /// Without it, nothing listens on the network.
+    pub listen: Option<ListenConfig>,
+    /// Where to answer DNS questions about services.
+    pub dns: Option<DnsConfig>,
+}
+
+impl ServerConfig {
+    /// The files outside its data folder that give a server's rights to whoever reads them.
+    pub fn key_files(&self) -> impl Iterator<Item = &PathBuf> {
+        let nats = self.nats.iter().chain(&self.publish_to);
+        let certificate = self.listen.iter().flat_map(|it| &it.certificate);
+        let of_nats = nats.flat_map(|it| [&it.credentials, &it.nkey, &it.key]).flatten();
+        self.cluster_key.iter().chain(of_nats).chain(certificate.map(|it| &it.key))
+    }
+}
+
+pub struct Server {
+    node: Arc<Node>,
+    socket: Socket,
+    listener: Option<Listener>,
+    stop: CancellationToken,
+    leading: JoinHandle<Result<(), ServerError>>,
+    snapshots: JoinHandle<()>,
+    identity: JoinHandle<()>,
+    _stops_when_dropped: DropGuard,
+}
+
+/// Opens sessions for an agent in the server's own process.
+#[derive(Clone)]
+pub struct LocalAgents {
+    node: Arc<Node>,
+    stop: CancellationToken,
+}
+
+impl LocalAgents {
+    pub fn open_session(&self) -> (mpsc::Sender<FromAgent>, mpsc::Receiver<ToAgent>) {
+        session::open(self.node.clone(), Agent::Own, &self.stop)
+    }
+}
+
+impl Server {
+    /// Opens and folds the log, and on one machine takes the lead. On a full disk, or before NATS
+    /// is up, the server still starts, and answers reads.
+    pub async fn start(config: ServerConfig) -> Result<Server, ServerError> {
+        let (node, inbox) = open(&config).or_else(|error| mend_and_open(&config, error))?;
+        let ServerConfig { data_dir, nats, publish_to, listen, dns, .. } = config;
+        let listener = match &listen {
+            Some(listen) => Some(Listener::bind(listen, &node.key, &node.name).await?),
+            None => None,
+        };
+        let (mut commits, mut problem) = (node.commits(), node.problem.subscribe());
+        let stop = CancellationToken::new();
+        let guard = stop.clone().drop_guard();
+        if let Some(config) = dns {
+            let dns = Dns::bind(&config).await;
+            let dns = dns.map_err(|cause| ServerError::Dns(config.address, cause))?;
+            spawn_until(&stop, dns.serve(node.clone()));
+        }
+        let leading = match node.cluster.clone().zip(nats) {
+            Some((cluster, nats)) => tokio::spawn(cluster::run(
+                node.clone(),
+                cluster,
+                nats,
+                publish_to,
+                inbox,
+                stop.clone(),
+            )),
+            None => tokio::spawn(standalone::run(node.clone(), inbox, publish_to, stop.clone())),
+        };
+        spawn_until(&stop, keep_secrets(node.clone()));
+        spawn_until(&stop, crate::store::retired_records::restore_all(node.clone()));
+        spawn_until(&stop, webhooks::deliver(node.clone()));
+        spawn_until(&stop, inventory::keep(node.clone()));
+        let scrubbing = store::scrub::run(node.clone(), data_dir.clone(), stop.clone());
+        let saving = keep_snapshots(node.clone(), stop.clone());
+        let snapshots = tokio::spawn(async { tokio::join!(scrubbing, saving).0 });
+        tokio::select! {
+            _ = commits.changed() => {}
+            _ = problem.changed() => {}
+        }
+        identity::note(&node).await;
+        let identity = tokio::spawn(identity::keep(node.clone(), stop.clone()));
+        // The log's lock is held by now, so a socket left here belongs to no live server.
+        let socket =
+            Socket::bind(&data_dir).map_err(failed_to("listen on a socket in", &data_dir))?;
+        Ok(Server {
+            node,
+            socket,
+            listener,
+            stop,
+            leading,
+            snapshots,
+            identity,
+            _stops_when_dropped: guard,
+        })
+    }
+
+    pub fn local_agents(&self) -> LocalAgents {
+        LocalAgents { node: self.node.clone(), stop: self.stop.clone() }
+    }
+
+    /// Serves until `shutdown`, then commits what was decided and saves a snapshot.
+    pub async fn run(mut self, shutdown: CancellationToken) -> Result<(), ServerError> {
+        let routes = http::routes(self.node.clone());
+        let connections = CancellationToken::new();
+        let ended = tokio::select! {
+            never = self.socket.serve(routes.clone(), &connections) => match never {},
+            never = Listener::serve(self.listener.as_ref(), routes, &connections) => match never {},
+            ended = &mut self.leading => ended,
+            who = witnesses::until_against_a_new_history(&self.node), if self.node.cluster.is_none() => {
+                self.stop.cancel();
+                self.leading.await.map(|_| Err(ServerError::HasPast(who)))
+            }
+            () = shutdown.cancelled() => {
+                self.stop.cancel();
+                self.leading.await
+            }
+        };
+        self.stop.cancel();
+        drop((self.socket, self.listener));
+        self.snapshots.await?;
+        self.identity.await?;
+        connections.cancel();
+        ended?
+    }
+}
+
+/// Takes the data folder, and folds its log.
+fn open(config: &ServerConfig) -> Result<(Arc<Node>, Inbox), ServerError> {
+    let (data_dir, name, is_alone) = (&config.data_dir, config.name.clone(), config.nats.is_none());
+    let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(data_dir);
+    created.map_err(failed_to("create the data folder", data_dir))?;
+    let folder = Folder { data_dir, key_file: config.cluster_key.as_deref() };
+    let store = match folder.key_file {
+        _ if is_alone => folder.open_log(config.agent_has_past)?,
+        Some(_) => RocksLog::open(data_dir)?,
+        None => return Err(ServerError::NoClusterKey),
+    };
+    if is_alone && store.is_copy() {
+        return Err(LogError::IsCopy { path: data_dir.clone() }.into());
+    }
+    let key = folder.open_key(&store)?;
+    let upkeep = Upkeep::new(store.clone(), config.retention);
+    let (mut fold, saved) = upkeep.recover()?;
+    let is_empty = fold.head.records == 0;
+    let has_gone_back = is_alone && !is_empty && folder.check_log(&store, &fold)?;
+    if !is_empty && (is_alone || store.is_copy()) {
+        folder.check_key(&key, &fold.state)?;
+    }
+    store.keep_reserve();
+    if has_gone_back {
+        tracing::warn!("the log is older than its folder, and goes on as after a restore");
+    }
+    if has_gone_back || (is_alone && store.is_just_restored()) {
+        store::begin_generation(data_dir, &store, &upkeep, &mut fold, name.clone())?;
+    }
+    tracing::info!("folded {} events, {saved} of them from a snapshot", fold.head.next_seq);
+
+    let mut settings = Settings::default();
+    settings.host_timeout = config.host_timeout.unwrap_or(settings.host_timeout);
+    settings.max_jobs = config.max_jobs.unwrap_or(settings.max_jobs);
+    settings.max_jobs_bytes = config.max_jobs_bytes.unwrap_or(settings.max_jobs_bytes);
+    let cluster = (!is_alone).then(|| Cluster::new(&key));
+    let secrets = SecretStore::new(data_dir, &key, !is_alone);
+    let parts = (key, secrets, IdentityFile::of(data_dir));
+    let (node, inbox) = Node::new(name, settings, parts, cluster, store, upkeep, fold);
+    if let Some(sign) = folder.sign_of_use(config.agent_has_past).filter(|_| !is_alone) {
+        let who = || format!("this server's data folder has been used ({sign})");
+        node.witnesses.show_past(who, None);
+    }
+    Ok((node, inbox))
+}
+
+/// A cluster's copy can get back whatever a repair leaves out.
+fn mend_and_open(
+    config: &ServerConfig,
+    error: ServerError,
+) -> Result<(Arc<Node>, Inbox), ServerError> {
+    let is_copy = config.nats.is_some() && RocksLog::holds_a_copy(&config.data_dir);
+    if !is_copy || !matches!(&error, ServerError::Log(error) if error.is_damage()) {
+        return Err(error);
+    }
+    match store::repair(&config.data_dir) {
+        Ok(Some(store::Repair { damage, aside, .. })) => {
+            let (damage, aside) = (damage.join("; "), aside.display());
+            tracing::warn!(
+                "mended this server's copy ({damage}); the damaged files are in {aside}"
+            );
+            open(config)
+        }
+        Ok(None) => Err(error),
+        Err(failure) => {
+            tracing::error!("cannot mend this server's copy of the log: {failure}");
+            Err(error)
+        }
+    }
+}
+
+fn failed_to(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> ServerError {
+    move |cause| ServerError::Io { action, path: path.into(), cause }
+}
+
+fn spawn_until(stop: &CancellationToken, work: impl Future<Output: Send> + Send + 'static) {
+    tokio::spawn(stop.clone().run_until_cancelled_owned(work));
+}
+
+async fn keep_secrets(node: Arc<Node>) {
+    let leads = || node.role() == Role::Leader;
+    secrets::keep(&node.secrets, node.store.clone(), node.commits(), leads).await
+}
+
+/// Runs until `stop`, and then saves once more.
+async fn keep_snapshots(node: Arc<Node>, stop: CancellationToken) {
+    let mut commits = node.commits();
+    loop {
+        let is_due = async {
+            let has_grown = commits.wait_for(|fold| node.upkeep.wants_snapshot(fold));
+            drop(tokio::time::timeout(LOOK_AT_AGE_EVERY, has_grown).await);
+        };
+        let stopping = stop.run_until_cancelled(is_due).await.is_none();
+        node.past.forget();
+        let node = node.clone();
+        let _ = tokio::task::spawn_blocking(move || node.upkeep.tend(&node.committed())).await;
+        if stopping {
+            return;
+        }
+    }
+}

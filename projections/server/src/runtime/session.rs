@@ -1,0 +1,151 @@
+//! One agent's session, whatever carries it.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use orch_core::{
+    Actor, Command, Millis, Name, Refusal, RefusalKind, Request,
+    protocol::session::{FromAgent, ToAgent},
+};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use crate::runtime::{
+    node::{LEADER_PATIENCE, Message, Node},
+    refusals::unavailable,
+    restore_sync, witnesses,
+};
+
+/// In each direction.
+const QUEUED_MESSAGES: usize = 1024;
+const HEARTBEAT_RETRY: Duration = Duration::from_millis(100);
+
+pub(crate) enum Agent {
+    /// In the server's process.
+    Own,
+    /// It has shown this host's credential.
+    Of(Name),
+}
+
+impl Agent {
+    fn may_speak_for(&self, node: &Node, host: &Name) -> Result<(), Refusal> {
+        match self {
+            Agent::Own if node.committed().state.access().credential(host).is_some() => {
+                Err(Refusal::host_name_taken(host, "another agent"))
+            }
+            Agent::Of(own) if own != host => Err(Refusal::new(
+                RefusalKind::Forbidden,
+                format!("the credential of host {own} cannot speak for {host}"),
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Starts serving a session, and returns the agent's ends of it.
+pub(crate) fn open(
+    node: Arc<Node>,
+    agent: Agent,
+    stop: &CancellationToken,
+) -> (mpsc::Sender<FromAgent>, mpsc::Receiver<ToAgent>) {
+    let (to_server, from_agent) = mpsc::channel(QUEUED_MESSAGES);
+    let (to_agent, from_server) = mpsc::channel(QUEUED_MESSAGES);
+    let (opened, ended) = (Instant::now(), stop.child_token());
+    tokio::spawn(async move {
+        let served = ended
+            .run_until_cancelled(serve(&node, agent, opened, from_agent, &to_agent, &ended))
+            .await;
+        if let Some(Err(refusal)) = served {
+            let _ = to_agent.try_send(ToAgent::Refused(refusal));
+        }
+    });
+    (to_server, from_server)
+}
+
+/// Detaches the session however it ends.
+struct Attached<'a> {
+    node: &'a Node,
+    host: Name,
+    id: u64,
+}
+
+impl Drop for Attached<'_> {
+    fn drop(&mut self) {
+        self.node.sessions.detach(&self.host, self.id);
+    }
+}
+
+async fn serve(
+    node: &Arc<Node>,
+    agent: Agent,
+    opened: Instant,
+    mut from_agent: mpsc::Receiver<FromAgent>,
+    to_agent: &mpsc::Sender<ToAgent>,
+    ended: &CancellationToken,
+) -> Result<(), Refusal> {
+    let out_of_order =
+        || Refusal::new(RefusalKind::Invalid, "a session has one hello, at its start");
+    let hello = match from_agent.recv().await {
+        Some(FromAgent::Hello(hello)) => hello,
+        Some(_) => return Err(out_of_order()),
+        None => return Ok(()),
+    };
+    let (host, is_own) = (hello.host.clone(), matches!(agent, Agent::Own));
+    agent.may_speak_for(node, &host)?;
+    if !is_own {
+        witnesses::check_for_strange_tasks(node, &hello).await?;
+    }
+    let (info, attempts) = (hello.info.clone(), hello.attempts.clone());
+    let command = Command::JoinHost { host: host.clone(), info, attempts };
+    let request = Request { actor: Actor::host(&host), key: None, command };
+    node.ask_for_agent(|reply| Message::Hello(request, opened, reply)).await?;
+    let loss = witnesses::hear_host(node, &hello, is_own).await?;
+    let lost_from = loss.map(|loss| loss.from);
+    let generation =
+        restore_sync::hear_out(node, &host, lost_from, &mut from_agent, to_agent).await?;
+    // Without a receipt, the position may be one in a history that is lost.
+    let cursor = hello.cursor.filter(|_| hello.receipt.is_some() && loss.is_none());
+    let id = node.sessions.attach(&host, (generation, cursor), to_agent.clone(), ended.clone())?;
+    let _attached = Attached { node, host: host.clone(), id };
+    let (watches, asked) = mpsc::channel(QUEUED_MESSAGES);
+    let answering =
+        crate::runtime::subscriptions::serve(node.clone(), host.clone(), asked, to_agent.clone());
+    let _answering = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(answering));
+    let telling = crate::integrations::inventory::tell_of_servers(node.clone(), to_agent.clone());
+    let _telling = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(telling));
+
+    while let Some(message) = from_agent.recv().await {
+        match message {
+            FromAgent::Hello(_) | FromAgent::Recalled(_) => return Err(out_of_order()),
+            FromAgent::Reports(reports) => {
+                node.tell_for_agent(Message::Reports(host.clone(), reports)).await?
+            }
+            FromAgent::Watch(watch) => drop(watches.send(watch).await),
+            FromAgent::Heartbeat { sent_ms } => {
+                node.sessions.note_heartbeat(&host);
+                let duration = lease_for(node, &host).await?;
+                let _ = to_agent.try_send(ToAgent::Lease { sent_ms, duration });
+            }
+            FromAgent::Output { request, .. } | FromAgent::Reply { request, .. } => {
+                node.sessions.answered(&host, request, message)
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Asks for as long as a failover takes, so that the session survives one. After that the agent is
+/// better off trying another server.
+async fn lease_for(node: &Node, host: &Name) -> Result<Millis, Refusal> {
+    let since = Instant::now();
+    loop {
+        match node.ask_for_agent(|reply| Message::Heartbeat(host.clone(), reply)).await {
+            Ok(Some(duration)) => return Ok(duration),
+            Ok(None) => return Err(unavailable(format!("host {host} has to join again"))),
+            Err(refusal) if since.elapsed() >= LEADER_PATIENCE => return Err(refusal),
+            Err(_) => tokio::time::sleep(HEARTBEAT_RETRY).await,
+        }
+    }
+}

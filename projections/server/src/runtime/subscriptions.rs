@@ -1,0 +1,199 @@
+//! Answers what one agent watches, and answers again whenever the answer changes.
+//!
+//! A host hears of a secret only while it has a live attempt whose spec may read it.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use orch_core::{
+    FormatVersion, Hash, Name, State,
+    gotemplate::Halt,
+    model::volume::VolumeUpdate,
+    protocol::{
+        session::ToAgent,
+        subscription::{Found, Input, Watch},
+    },
+    state::{Attempt, Volumes, instance_addresses, services},
+};
+use tokio::{sync::mpsc, time::sleep};
+
+use crate::runtime::node::Node;
+
+const MAX_WATCHES: usize = 65_536;
+/// Instances of one service, so that an answer fits in a message.
+const MAX_LISTED: usize = 2048;
+/// Commits that come closer together than this are looked at together.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// What the agent was last told.
+#[derive(PartialEq)]
+enum Told {
+    Nothing,
+    /// By where it is stored, so that no value stays in memory.
+    Secret(Hash),
+    Found(Found),
+}
+
+struct Watches<'a> {
+    node: &'a Node,
+    host: &'a Name,
+    to_agent: &'a mpsc::Sender<ToAgent>,
+    told: BTreeMap<Watch, Told>,
+    /// As of the last update.
+    volumes: Option<Volumes>,
+}
+
+/// Runs until the session ends. With nothing watched, only commits about volumes cost it anything.
+pub(crate) async fn serve(
+    node: Arc<Node>,
+    host: Name,
+    mut asked: mpsc::Receiver<Watch>,
+    to_agent: mpsc::Sender<ToAgent>,
+) {
+    let (node, host, to_agent) = (&*node, &host, &to_agent);
+    let mut watches = Watches { node, host, to_agent, told: BTreeMap::new(), volumes: None };
+    let (mut commits, mut is_due, mut must_retry) = (node.commits(), true, false);
+    let mut volume_changes = node.sessions.volume_changes();
+    let mut pause = std::pin::pin!(sleep(Duration::ZERO));
+    loop {
+        tokio::select! {
+            watch = asked.recv() => {
+                let Some(watch) = watch else { return };
+                must_retry |= watches.look(&node.sessions.state(), watch, Told::Nothing).await;
+            }
+            Ok(()) = commits.changed(), if !is_due && !watches.told.is_empty() => is_due = true,
+            Ok(()) = volume_changes.changed(), if !is_due => is_due = true,
+            () = sleep(RETRY_AFTER), if must_retry && !is_due => is_due = true,
+            () = &mut pause, if is_due => {
+                (is_due, must_retry) = (false, false);
+                let state = node.sessions.state();
+                for (watch, told) in std::mem::take(&mut watches.told) {
+                    must_retry |= watches.look(&state, watch, told).await;
+                }
+                watches.tell_of_volumes(&state).await;
+                pause.set(sleep(LOOK_EVERY));
+            }
+        }
+    }
+}
+
+impl Watches<'_> {
+    /// True if the answer may change without a commit.
+    async fn look(&mut self, state: &State, watch: Watch, told: Told) -> bool {
+        let found = match &watch {
+            _ if self.told.len() >= MAX_WATCHES => {
+                let why = format!("a host can watch at most {MAX_WATCHES} things");
+                self.tell(watch, Found::Unavailable(why)).await;
+                return false;
+            }
+            Watch::Claim(_) => return false,
+            Watch::Input(id, input) => {
+                let own = state.attempt(*id).filter(|it| it.host == *self.host && it.is_live());
+                let Some(attempt) = own else { return false };
+                let namespace = &attempt.job.namespace;
+                match input {
+                    Input::Claim => claim(state, attempt),
+                    Input::Turn => Found::Turn(turn(state, attempt)),
+                    Input::Peers => {
+                        let Some(job) = state.job(&attempt.job) else { return false };
+                        Found::Peers(instance_addresses::of_job(state, job))
+                    }
+                    Input::Service(name) => {
+                        let listed = services::instances(state, namespace, name).into_iter();
+                        Found::Service(listed.take(MAX_LISTED).map(Into::into).collect())
+                    }
+                    Input::Services => Found::Services(services::names(state, namespace)),
+                    Input::Secret(name)
+                        if told == Told::Nothing && !may_read(state, attempt, name) =>
+                    {
+                        let why = "the job does not name it; add it to the template's `secrets`";
+                        self.tell(watch, Found::Unavailable(why.into())).await;
+                        return false;
+                    }
+                    Input::Secret(name) => {
+                        match state.secret(namespace, name).map(|it| &it.current) {
+                            None => Found::Secret(None),
+                            Some(secret) if told == Told::Secret(secret.stored_as) => {
+                                self.told.insert(watch, told);
+                                return false;
+                            }
+                            Some(secret) => match self.node.secrets.get(secret).await {
+                                Err(refusal) => Found::Unavailable(refusal.message),
+                                Ok(value) => {
+                                    self.told.insert(watch.clone(), Told::Secret(secret.stored_as));
+                                    self.tell(watch, Found::Secret(Some(value))).await;
+                                    return false;
+                                }
+                            },
+                        }
+                    }
+                }
+            }
+        };
+        if !matches!(&told, Told::Found(same) if *same == found) {
+            self.tell(watch.clone(), found.clone()).await;
+        }
+        let must_retry = matches!(found, Found::Unavailable(_));
+        // An attempt keeps its volumes to its end.
+        let is_final = matches!(&found, Found::Claim { folders: Some(folders), .. }
+            if folders.iter().all(|(_, folder)| folder.is_some()));
+        if !is_final {
+            self.told.insert(watch, Told::Found(found));
+        }
+        must_retry
+    }
+
+    async fn tell_of_volumes(&mut self, state: &State) {
+        if state.format() < FormatVersion::SECOND {
+            return;
+        }
+        let earlier = self.volumes.replace(state.volumes().clone());
+        let is_first = earlier.is_none();
+        let update = state.volumes().update_for(self.host, &earlier.unwrap_or_default());
+        if is_first || update != VolumeUpdate::default() {
+            self.send(ToAgent::Volumes(update)).await;
+        }
+    }
+
+    async fn tell(&self, watch: Watch, found: Found) {
+        self.send(ToAgent::Found { watch, found }).await;
+    }
+
+    /// Answers may fill half the queue, so that they cannot cost the agent its session.
+    async fn send(&self, message: ToAgent) {
+        let room = self.to_agent.max_capacity() / 2;
+        while self.to_agent.capacity() < room && !self.to_agent.is_closed() {
+            sleep(LOOK_EVERY / 10).await;
+        }
+        let _ = self.to_agent.send(message).await;
+    }
+}
+
+fn claim(state: &State, attempt: &Attempt) -> Found {
+    let (id, generation) = (state.volume_claim(&attempt.job).map(|it| it.id), state.generation());
+    let folders = (state.format() >= FormatVersion::SECOND).then(|| state.folders_for(attempt));
+    match folders.transpose() {
+        Ok(folders) => Found::Claim { id, generation, folders },
+        Err(Halt::Waiting(why)) => Found::Unavailable(why),
+        Err(failure) => Found::Refused(failure.to_string()),
+    }
+}
+
+/// Turns go in the order of the log, so every server gives the same ones, however far behind it is.
+fn turn(state: &State, attempt: &Attempt) -> Option<u32> {
+    let (own, job) = (attempt.renewal_seq?, state.job(&attempt.job)?);
+    let group = job.version(attempt.version)?.spec.groups.get(&attempt.group)?;
+    let at_once = match group.life.update.max_parallel {
+        0 => return attempt.status.renewal,
+        most => most.min(group.count.saturating_sub(1)).max(1),
+    };
+    let mut ahead = (state.attempts_of_group_from(job, &attempt.group, 0))
+        .filter(|other| other.is_live() && other.renewal_seq.is_some_and(|seq| seq < own));
+    attempt.status.renewal.filter(|_| ahead.nth(at_once as usize - 1).is_none())
+}
+
+fn may_read(state: &State, attempt: &Attempt, secret: &Name) -> bool {
+    let version = state.job(&attempt.job).and_then(|job| job.version(attempt.version));
+    let group = version.and_then(|version| version.spec.groups.get(&attempt.group));
+    group.is_some_and(|group| group.may_read_secret(secret))
+}

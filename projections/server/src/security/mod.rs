@@ -1,0 +1,6 @@
+//! Keys, certificates and secrets.
+
+pub(crate) mod cluster_key;
+pub(crate) mod random;
+pub(crate) mod secrets;
+pub(crate) mod tls;

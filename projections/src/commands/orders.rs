@@ -1,0 +1,171 @@
+//! Commands to a job that is there already, and drains.
+
+use std::sync::Arc;
+
+use orch_core::{
+    Actor, AttemptId, HostDrainStarted, JobKey, JobOrder, Millis, MoveStage, Name, Refusal,
+    RefusalKind, RolloutState,
+    model::limits::MAX_DURATION_MS,
+    spec::{Action, JobKind, JobSpec},
+    state::{Job, JobVersion},
+};
+
+use super::{conflict, hosts, invalid, jobs};
+use crate::{
+    controllers::{
+        lifecycle::transitions::{Order, act},
+        rollouts,
+    },
+    engine::context::Context,
+};
+
+/// In one command.
+const MAX_MOVES: usize = 1000;
+
+pub(super) fn order(
+    context: &mut Context,
+    actor: &Actor,
+    key: &JobKey,
+    order: &JobOrder,
+    unprivileged: bool,
+) -> Result<(), Refusal> {
+    let job = context.state().job(key).cloned().ok_or_else(|| Refusal::no_such_job(key))?;
+    let resubmit = |context: &mut Context, spec: JobSpec| {
+        if !job.phase.is_active() && job.phase != orch_core::JobPhase::Suspended {
+            return Err(conflict(format!(
+                "cannot change {key}, which is {}; `orch run` starts it anew",
+                job.phase
+            )));
+        }
+        if unprivileged && !spec.unprivileged {
+            let message =
+                format!("that version of {key} runs with privileges that this token does not have");
+            return Err(Refusal::new(RefusalKind::Forbidden, message));
+        }
+        // A job that has outlasted a grant can still shrink.
+        if !matches!(order, JobOrder::Scale { .. }) || spec.instances() > job.spec().instances() {
+            context.state().check_grants(actor, &spec)?;
+        }
+        jobs::submit(context, actor, &Arc::new(spec), false)
+    };
+    match order {
+        JobOrder::Act { action, group, index } => {
+            let is_partial = matches!(action, Action::RestartGroup | Action::RestartInstance);
+            let group = is_partial.then(|| group_of(&job, group.as_ref())).transpose()?;
+            if let (Some(group), Action::RestartInstance) = (group, action) {
+                let index = index.ok_or_else(|| invalid("say which instance to restart"))?;
+                if context.state().attempts_of_instance(&job, group, index).next().is_none() {
+                    return Err(conflict(format!(
+                        "{key}/{group}/{index} is not placed, so there is nothing to restart"
+                    )));
+                }
+            }
+            act(
+                context,
+                actor,
+                None,
+                &job,
+                Order { action: *action, group, index: *index, spends_retry: false, message: None },
+            )
+        }
+        JobOrder::Scale { .. } if job.spec().kind == JobKind::System => Err(conflict(format!(
+            "cannot scale {key}: a system job has one instance on each host that meets its rules"
+        ))),
+        JobOrder::Scale { group, count } => {
+            let (name, mut spec) = (group_of(&job, group.as_ref())?, JobSpec::clone(job.spec()));
+            spec.groups.entry(name.clone()).and_modify(|group| group.count = *count);
+            resubmit(context, spec)
+        }
+        JobOrder::Promote => rollouts::promote(context, actor, &job),
+        JobOrder::Revert { version } => resubmit(context, earlier_spec(&job, *version)?),
+    }
+}
+
+fn group_of<'a>(job: &'a Job, name: Option<&Name>) -> Result<&'a Name, Refusal> {
+    let groups = &job.spec().groups;
+    let all = || groups.keys().map(Name::as_str).collect::<Vec<_>>().join(", ");
+    match name {
+        Some(name) => groups
+            .keys()
+            .find(|own| *own == name)
+            .ok_or_else(|| invalid(format!("{} has no group {name}; it has {}", job.key, all()))),
+        None => groups
+            .keys()
+            .next()
+            .filter(|_| groups.len() == 1)
+            .ok_or_else(|| invalid(format!("say which group: {}", all()))),
+    }
+}
+
+/// Without a number: the last healthy version if a rollout is unfinished, else the one before
+/// this, passing over one that has just failed.
+fn earlier_spec(job: &Job, version: Option<u32>) -> Result<JobSpec, Refusal> {
+    let unfinished = job.rollout().filter(|_| job.is_paced()).and_then(|rollout| rollout.fallback);
+    let found = match version.or(unfinished) {
+        Some(number) => job.version(number),
+        None => job.versions.iter().rfind(|version| is_worth_going_back_to(job, version)),
+    };
+    let kept: Vec<String> = job.versions.iter().map(|version| version.number.to_string()).collect();
+    let any = || "earlier version that is sound and different".into();
+    let wanted = version.map_or_else(any, |number| format!("version {number}"));
+    let missing = || {
+        Refusal::new(
+            RefusalKind::NotFound,
+            format!("{} has no {wanted} to go back to; it keeps {}", job.key, kept.join(", ")),
+        )
+    };
+    found.map(|version| JobSpec::clone(&version.spec)).ok_or_else(missing)
+}
+
+fn is_worth_going_back_to(job: &Job, version: &JobVersion) -> bool {
+    let alike = job.versions.iter().filter(|it| it.spec_hash == version.spec_hash);
+    let last_verdict = alike
+        .filter_map(JobVersion::rollout_state)
+        .rfind(|state| matches!(state, RolloutState::Succeeded | RolloutState::Failed));
+    let was_taken_over = version.rollout_state().is_some_and(RolloutState::is_under_way);
+    version.spec_hash != job.current().spec_hash
+        && last_verdict != Some(RolloutState::Failed)
+        && !was_taken_over
+}
+
+/// Draining a host again sets a new deadline.
+pub(super) fn drain(
+    context: &mut Context,
+    actor: &Actor,
+    host: &Name,
+    within: Millis,
+) -> Result<(), Refusal> {
+    hosts::find(context.state(), host)?;
+    if within.0 > MAX_DURATION_MS {
+        return Err(invalid(format!("a deadline can be at most {}", Millis(MAX_DURATION_MS))));
+    }
+    context.emit(
+        actor,
+        None,
+        HostDrainStarted { host: host.clone(), deadline: context.now() + within },
+    );
+    Ok(())
+}
+
+/// Attempts that have gone or are moving since they were chosen are passed over.
+pub(super) fn move_attempts(
+    context: &mut Context,
+    actor: &Actor,
+    ids: &[AttemptId],
+) -> Result<(), Refusal> {
+    if ids.len() > MAX_MOVES {
+        return Err(invalid(format!("at most {MAX_MOVES} instances can be moved at once")));
+    }
+    for id in ids {
+        let state = context.state();
+        let attempt = state
+            .attempt(*id)
+            .filter(|it| it.is_staying() && !it.superseded && it.moving.is_none());
+        if let Some(attempt) = attempt
+            .filter(|it| state.job(&it.job).is_some_and(|job| job.spec().kind == JobKind::Service))
+        {
+            context.emit(actor, None, attempt.moved(Some(MoveStage::Requested)));
+        }
+    }
+    Ok(())
+}

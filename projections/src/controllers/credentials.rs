@@ -1,0 +1,81 @@
+//! Deletes each secret that was made of a credential, once no job in the state names it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use orch_core::{
+    Actor, Fact, JobKey, Millis, Name, SecretDeleted, State, Timestamp,
+    spec::credentials::is_extracted,
+};
+
+use crate::engine::{context::Context, timers::Timers};
+
+/// A secret is set just before its job is submitted, and a job is often purged just before that.
+const GRACE: Millis = Millis::seconds(60);
+
+/// A namespace and a name.
+type Secret = (Name, Name);
+
+#[derive(Default)]
+pub(crate) struct Credentials {
+    /// Those that a job's kept versions name, if any.
+    of_jobs: BTreeMap<JobKey, BTreeSet<Name>>,
+    users: BTreeMap<Secret, usize>,
+    unused: Timers<Secret>,
+}
+
+impl Credentials {
+    pub(crate) fn new(state: &State, now: Timestamp) -> Self {
+        let mut credentials = Credentials::default();
+        state.jobs().for_each(|job| credentials.count(state, &job.key, now));
+        for set in state.secrets().map(|secret| &secret.current) {
+            credentials.review((set.namespace.clone(), set.secret.clone()), now);
+        }
+        credentials
+    }
+
+    pub(crate) fn notice(&mut self, state: &State, fact: &Fact, now: Timestamp) {
+        match (fact, fact.job()) {
+            (Fact::SecretSet(set), _) => {
+                self.review((set.namespace.clone(), set.secret.clone()), now)
+            }
+            (Fact::JobSubmitted(_) | Fact::JobRetired(_) | Fact::JobPurged(_), Some(job)) => {
+                self.count(state, job, now);
+            }
+            _ => {}
+        }
+    }
+
+    fn count(&mut self, state: &State, job: &JobKey, now: Timestamp) {
+        let versions = state.job(job).into_iter().flat_map(|job| &job.versions);
+        let new: BTreeSet<_> = versions.flat_map(|it| it.spec.extracted_secrets()).collect();
+        let old = self.of_jobs.remove(job).unwrap_or_default();
+        for name in new.symmetric_difference(&old) {
+            let secret = (job.namespace.clone(), name.clone());
+            let users = self.users.remove(&secret).unwrap_or(0);
+            let users = if new.contains(name) { users + 1 } else { users - 1 };
+            self.users.extend((users > 0).then(|| (secret.clone(), users)));
+            self.review(secret, now);
+        }
+        self.of_jobs.extend((!new.is_empty()).then(|| (job.clone(), new)));
+    }
+
+    fn review(&mut self, secret: Secret, now: Timestamp) {
+        if self.users.contains_key(&secret) {
+            self.unused.cancel(&secret);
+        } else if is_extracted(&secret.1) {
+            self.unused.set(secret, now + GRACE);
+        }
+    }
+
+    pub(crate) fn next_wake(&self) -> Option<Timestamp> {
+        self.unused.next()
+    }
+
+    pub(crate) fn step(&mut self, context: &mut Context) -> bool {
+        let Some((namespace, secret)) = self.unused.pop_due(context.now()) else { return false };
+        if context.state().secret(&namespace, &secret).is_some() {
+            context.emit(&Actor::LEADER, None, SecretDeleted { namespace, secret });
+        }
+        true
+    }
+}

@@ -1,0 +1,207 @@
+//! Evicts placed work that has stopped qualifying for its host. The lifecycle then has it placed again.
+//!
+//! What a service's own new rules displace stays until its rollout comes to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use orch_core::{
+    Actor, EvictionReason, Fact, JobEvicted, JobKey, Load, Name, Seq, State,
+    state::{Attempt, Host, Job, RuleChange},
+};
+
+use crate::{
+    engine::context::Context,
+    scheduler::filter::{Filter, Misfit, Residents},
+};
+
+#[derive(Default)]
+pub(crate) struct Evictions {
+    /// Each with the event that may have disqualified something.
+    dirty_hosts: BTreeMap<Name, Option<Seq>>,
+    dirty_jobs: BTreeMap<JobKey, Option<Seq>>,
+    /// The jobs that each job runs with.
+    targets: BTreeMap<JobKey, Vec<JobKey>>,
+    /// The same, as pairs of target and follower.
+    followers: BTreeMap<JobKey, BTreeSet<JobKey>>,
+}
+
+impl Evictions {
+    pub(crate) fn new(state: &State) -> Self {
+        let mut moves = Evictions::default();
+        moves.dirty_hosts.extend(state.hosts().map(|host| (host.name.clone(), None)));
+        for job in state.jobs() {
+            moves.note_targets(state, &job.key);
+            moves.mark_if_distinct(job, None);
+        }
+        moves
+    }
+
+    pub(crate) fn notice(&mut self, state: &State, seq: Seq, fact: &Fact) {
+        let job = fact.job().and_then(|key| state.job(key));
+        let is_followed = || fact.job().is_some_and(|key| self.followers.contains_key(key));
+        let host_matters = match fact {
+            Fact::HostJoined(_) | Fact::HostMarked(_) => true,
+            Fact::JobScheduled(_) => {
+                job.is_some_and(|job| !job.spec().scheduling.replaces.is_empty())
+            }
+            Fact::JobEvicted(_) => is_followed(),
+            Fact::JobStateUpdated(updated) => updated.status.state.has_ended() && is_followed(),
+            Fact::JobSubmitted(_) | Fact::JobRetired(_) | Fact::JobPurged(_) => {
+                fact.job().into_iter().for_each(|key| self.note_targets(state, key));
+                if let Some(job) = job {
+                    self.dirty_hosts
+                        .extend(state.presences(job).map(|(_, host, _)| (host.clone(), Some(seq))));
+                }
+                false
+            }
+            _ => false,
+        };
+        if let Some(host) = fact.host().filter(|_| host_matters) {
+            self.dirty_hosts.insert(host.clone(), Some(seq));
+        }
+    }
+
+    fn note_targets(&mut self, state: &State, key: &JobKey) {
+        for target in self.targets.remove(key).unwrap_or_default() {
+            if self
+                .followers
+                .get_mut(&target)
+                .is_some_and(|followers| followers.remove(key) && followers.is_empty())
+            {
+                self.followers.remove(&target);
+            }
+        }
+        for name in state.job(key).into_iter().flat_map(|job| &job.spec().scheduling.run_with) {
+            let target = JobKey { namespace: key.namespace.clone(), name: name.clone() };
+            self.followers.entry(target.clone()).or_default().insert(key.clone());
+            self.targets.entry(key.clone()).or_default().push(target);
+        }
+    }
+
+    fn mark_if_distinct(&mut self, job: &Job, cause: Option<Seq>) {
+        if job.spec().groups.values().any(|group| !group.rules.distinct.is_empty()) {
+            self.dirty_jobs.insert(job.key.clone(), cause);
+        }
+    }
+
+    /// A review that fills the record starts again in the next; what it has evicted stays evicted.
+    pub(crate) fn step(&mut self, context: &mut Context) -> bool {
+        let state = context.state();
+        if let Some((name, cause)) = self.dirty_hosts.pop_first() {
+            let evictions = state.host(&name).map(|host| self.review_host(state, host, cause));
+            if !emit_all(context, cause, evictions.unwrap_or_default()) {
+                self.dirty_hosts.insert(name, cause);
+            }
+        } else if let Some((key, cause)) = self.dirty_jobs.pop_first() {
+            let evictions = state.job(&key).map(|job| beyond_distinct_limits(state, job));
+            if !emit_all(context, cause, evictions.unwrap_or_default()) {
+                self.dirty_jobs.insert(key, cause);
+            }
+        } else {
+            return false;
+        }
+        true
+    }
+
+    /// The oldest attempts keep what room there is.
+    fn review_host(&mut self, state: &State, host: &Host, cause: Option<Seq>) -> Vec<JobEvicted> {
+        let mut residents = Residents::of(state, host);
+        let mut verdicts: BTreeMap<(Seq, &Name), Verdict> = BTreeMap::new();
+        let mut room = host.info.size();
+        let mut evictions = Vec::new();
+        for attempt in state.attempts_on(host).filter(|attempt| attempt.is_staying()) {
+            let Some(job) = state.job(&attempt.job) else { continue };
+            let Some(group) = job.spec().groups.get(&attempt.group) else { continue };
+            let verdict = verdicts.entry((job.id, &attempt.group)).or_insert_with(|| {
+                self.mark_if_distinct(job, cause);
+                if let Err(misfit) = residents.keep(job) {
+                    residents.note_leaving(&job.key);
+                    Verdict::Leaves(misfit, None)
+                } else if let Err(misfit) = Filter::new(&group.rules).keeps(host) {
+                    Verdict::Leaves(misfit, RuleChange::in_rollout(job, &attempt.group))
+                } else {
+                    Verdict::Stays
+                }
+            });
+            match verdict.against(state, attempt) {
+                Some(misfit) => evictions.push(disqualified(attempt, misfit)),
+                None if still_fits(attempt, host, &room) => room.remove(&attempt.load(), 1),
+                None => evictions.push(attempt.evicted(EvictionReason::HostShrank)),
+            }
+        }
+        evictions
+    }
+}
+
+/// How a group stands with a host.
+enum Verdict {
+    Stays,
+    /// Unless its rollout has yet to come to the attempt.
+    Leaves(Misfit, Option<RuleChange>),
+}
+
+impl Verdict {
+    fn against(&self, state: &State, attempt: &Attempt) -> Option<&Misfit> {
+        match self {
+            Verdict::Leaves(_, Some(change)) if change.displaces(state, attempt) => None,
+            Verdict::Leaves(misfit, _) => Some(misfit),
+            Verdict::Stays => None,
+        }
+    }
+}
+
+fn still_fits(attempt: &Attempt, host: &Host, room: &Load) -> bool {
+    let has = |kind, id| host.info.devices.get(kind).is_some_and(|ids| ids.contains(id));
+    attempt.load().fits_in(room)
+        && attempt.devices.iter().all(|device| has(&device.kind, &device.id))
+}
+
+fn beyond_distinct_limits(state: &State, job: &Job) -> Vec<JobEvicted> {
+    let mut attempts: Vec<_> =
+        state.attempts_of_job(job).filter(|attempt| attempt.is_staying()).collect();
+    attempts.sort_by_key(|attempt| attempt.id);
+    let mut counts = BTreeMap::new();
+    let mut evictions = Vec::new();
+    for attempt in attempts {
+        let (Some(group), Some(host)) =
+            (job.spec().groups.get(&attempt.group), state.host(&attempt.host))
+        else {
+            continue;
+        };
+        // A host without the attribute is a matter for that host's review.
+        let keys = group.rules.distinct.iter().filter_map(|rule| {
+            let value = host.attribute(&rule.attribute)?;
+            Some((rule, (!rule.whole_job).then_some(&attempt.group), value))
+        });
+        match keys.clone().find(|key| counts.get(key).is_some_and(|count| *count >= key.0.limit)) {
+            Some((rule, ..)) => evictions.push(disqualified(
+                attempt,
+                &Misfit::NotDistinct(rule.attribute.clone(), rule.limit),
+            )),
+            None => keys.for_each(|key| *counts.entry(key).or_insert(0) += 1),
+        }
+    }
+    evictions
+}
+
+fn disqualified(attempt: &Attempt, misfit: &Misfit) -> JobEvicted {
+    let reason = match misfit {
+        Misfit::ReplacedBy(_) => EvictionReason::Replaced,
+        _ => EvictionReason::Disqualified,
+    };
+    JobEvicted {
+        message: Some(crate::bounded(format!("the host {}", misfit.said_of(1)))),
+        ..attempt.evicted(reason)
+    }
+}
+
+/// False if the record filled up first.
+fn emit_all(context: &mut Context, cause: Option<Seq>, evictions: Vec<JobEvicted>) -> bool {
+    evictions.into_iter().all(|eviction| {
+        let has_room = !context.is_full();
+        if has_room {
+            context.emit(&Actor::SCHEDULER, cause, eviction);
+        }
+        has_room
+    })
+}

@@ -1,0 +1,8 @@
+//! What the real controllers would decide, found on a fork of the state.
+
+pub(crate) mod host_model;
+pub(crate) mod plan;
+pub(crate) mod rebalance;
+pub(crate) mod spec_diff;
+pub(crate) mod submissions;
+pub(crate) mod what_if;

@@ -1,0 +1,143 @@
+//! The next record, while it is being decided.
+
+use orch_core::{
+    Actor, Event, Fact, FormatVersion, Name, RequestStamp, Seq, State, Timestamp,
+    model::limits::{MAX_DECISION_BYTES, MAX_RECORD_BYTES},
+};
+
+use crate::{
+    clock::Leap,
+    commands::admission_limits::{AdmissionLimits, Growth},
+};
+
+/// A context takes no further command or step once it is this large.
+const FULL_BYTES: usize = 256 * 1024;
+// One more decision must fit after that, and the record's header.
+const _: () = assert!(FULL_BYTES + MAX_DECISION_BYTES + 1024 <= MAX_RECORD_BYTES);
+
+/// The events of one record, and the state once they are committed.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    pub time: Timestamp,
+    pub events: Vec<Event>,
+    pub state: State,
+}
+
+/// The committed state plus every pending event. Each event is applied as it is emitted, so the
+/// rest of a decision sees it.
+pub(crate) struct Context {
+    state: State,
+    events: Vec<Event>,
+    bytes: usize,
+    /// Never goes back.
+    now: Timestamp,
+    leap: Leap,
+    stamp: Option<RequestStamp>,
+    /// Only a leader's context admits jobs, so no other pays for counting them.
+    occupancy: Option<AdmissionLimits>,
+}
+
+impl Context {
+    pub(crate) fn new(state: State, now: Timestamp) -> Self {
+        let now = now.max(state.time());
+        Context::at(state, now)
+    }
+
+    /// If `now` is before the state's time, the first record must set the clock back.
+    pub(crate) fn at(state: State, now: Timestamp) -> Self {
+        let leap = Leap::between(state.time(), now);
+        Context { now, leap, state, events: Vec::new(), bytes: 0, stamp: None, occupancy: None }
+    }
+
+    pub(crate) fn limit_jobs(&mut self, max_jobs: usize, max_bytes: u64) {
+        self.occupancy = Some(AdmissionLimits::new(&self.state, max_jobs, max_bytes));
+    }
+
+    /// Why the state has no room for this, if it has none.
+    pub(crate) fn shortage(&self, namespace: &Name, growth: Growth) -> Option<String> {
+        self.occupancy.as_ref()?.shortage(namespace, growth)
+    }
+
+    pub(crate) fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub(crate) fn events(&self) -> &[Event] {
+        &self.events
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    pub(crate) fn leap(&self) -> Leap {
+        self.leap
+    }
+
+    pub(crate) fn advance_to(&mut self, now: Timestamp) {
+        self.now = self.now.max(now);
+    }
+
+    /// Work that can be split stops here, and goes on in the next record.
+    pub(crate) fn is_full(&self) -> bool {
+        self.bytes >= FULL_BYTES
+    }
+
+    /// For work that cannot be split and has no bound of its own.
+    pub(crate) fn is_nearly_at_limit(&self) -> bool {
+        self.bytes >= MAX_DECISION_BYTES
+    }
+
+    /// Marks the next event as the answer to a request.
+    pub(crate) fn set_stamp(&mut self, stamp: Option<RequestStamp>) {
+        self.stamp = stamp;
+    }
+
+    pub(crate) fn emit(&mut self, actor: &Actor, cause: Option<Seq>, fact: impl Into<Fact>) -> Seq {
+        let seq = self.state.next_seq();
+        // A record has one time: that of its first event.
+        let time = if self.events.is_empty() { self.now } else { self.state.time() };
+        let event =
+            Event { cause, actor: actor.clone(), request: self.stamp.take(), fact: fact.into() };
+        assert_readable(&event.fact, event.fact.since(), self.state.format());
+        // Better to die than to commit an event that no replay could get past.
+        if let Err(error) = self.state.apply(time, &event) {
+            panic!("the leader decided an impossible event: {error}: {event:?}");
+        }
+        if let Some(occupancy) = &mut self.occupancy {
+            occupancy.notice(&self.state, seq, &event.fact);
+        }
+        self.bytes += event.stored_bytes();
+        self.events.push(event);
+        seq
+    }
+
+    pub(crate) fn seal(&mut self) -> Option<Batch> {
+        self.bytes = 0;
+        let events = std::mem::take(&mut self.events);
+        (!events.is_empty()).then(|| Batch {
+            time: self.state.time(),
+            events,
+            state: self.state.clone(),
+        })
+    }
+}
+
+/// An event that some server cannot read would stop that server for good.
+fn assert_readable(fact: &Fact, since: FormatVersion, logged: FormatVersion) {
+    let kind = fact.kind();
+    assert!(since <= logged, "{kind} needs format {since}, and the log is at format {logged}");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[should_panic = "requests_forgotten needs format 2, and the log is at format 1"]
+    fn a_kind_above_the_logged_version_is_not_written() {
+        let fact = orch_core::RequestsForgotten { before: 0 }.into();
+        assert_readable(&fact, FormatVersion(2), FormatVersion(2));
+        assert_readable(&fact, FormatVersion(2), FormatVersion(1));
+    }
+}

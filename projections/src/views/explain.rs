@@ -1,0 +1,41 @@
+//! Questions about a state, answered by the code that places, without deciding anything.
+
+use orch_core::{JobKey, Name, State};
+
+use crate::{
+    Settings,
+    controllers::lifecycle::Lifecycle,
+    engine::context::Context,
+    scheduler::{QueueShare, Scheduler, Wait, demand::Demand},
+};
+
+/// Taking one costs a pass over the state.
+pub struct Explainer {
+    state: State,
+    demand: Demand,
+    scheduler: Scheduler,
+}
+
+impl Explainer {
+    pub fn of(state: &State) -> Self {
+        let (mut context, mut demand) =
+            (Context::new(state.clone(), state.time()), Demand::default());
+        let mut lifecycle = Lifecycle::new(state);
+        while lifecycle.step(&mut context, &mut demand) {
+            context.seal();
+        }
+        let mut scheduler = Scheduler::new(state, &Settings::default());
+        scheduler.survey(state, &demand);
+        Explainer { state: state.clone(), demand, scheduler }
+    }
+
+    pub fn waits(&mut self, job: &JobKey) -> Vec<Wait> {
+        let waiting = self.state.job(job).zip(self.demand.of(job));
+        waiting
+            .map_or_else(Vec::new, |(job, wanted)| self.scheduler.waits(&self.state, job, wanted))
+    }
+
+    pub fn queue(&self, name: &Name) -> QueueShare {
+        self.scheduler.queue_share(name)
+    }
+}

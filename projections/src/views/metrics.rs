@@ -1,0 +1,154 @@
+//! The metrics that follow from the log alone. Every server, and a replay, gives the same text for
+//! the same state.
+//!
+//! No label names a job, a namespace or a host, so the number of series does not grow with them.
+
+use orch_core::{
+    EvictionReason, Fact, HostState, InstanceState, JobPhase, Load, Obstacle, State,
+    metrics::{Counts, Exposition},
+};
+
+use crate::{Explainer, QueueShare};
+
+/// It costs a pass over the state.
+pub fn write_metrics(page: &mut Exposition, state: &State) {
+    write_events(page, state);
+    write_auctions(page, state);
+    write_jobs(page, state);
+    write_hosts(page, state);
+    write_queues(page, state);
+}
+
+fn all(words: &'static [&'static str]) -> impl Iterator<Item = &'static str> {
+    words.iter().copied()
+}
+
+fn tally(words: impl Iterator<Item = &'static str>) -> Counts {
+    let mut counts = Counts::default();
+    words.for_each(|word| counts.add(word));
+    counts
+}
+
+fn write_events(page: &mut Exposition, state: &State) {
+    let events = &state.counters().events;
+    page.counter("events_total", "Events in the log, by kind.").by(
+        "kind",
+        all(Fact::KINDS),
+        |kind| events.of(kind),
+    );
+    page.gauge("last_event_timestamp_seconds", "When the last event was logged.")
+        .is_thousandths(state.time().0);
+}
+
+fn write_auctions(page: &mut Exposition, state: &State) {
+    let counters = state.counters();
+    for (name, kind, help) in [
+        ("offers_total", "job_offered", "Waves of instances offered to hosts."),
+        ("bids_total", "job_bid", "Bids from hosts."),
+        ("placements_total", "job_scheduled", "Attempts placed on hosts."),
+    ] {
+        page.counter(name, help).is(counters.events.of(kind));
+    }
+    page.counter("invitations_total", "Invitations in offers.").is(counters.invitations);
+    page.counter("declines_total", "Invitations that hosts declined, by reason.").by(
+        "reason",
+        all(Obstacle::KINDS),
+        |reason| counters.declines.of(reason),
+    );
+    page.counter("silences_total", "Times that a host let an offer's deadline pass.")
+        .is(counters.silences);
+    page.gauge("open_offers", "Offers that wait for answers.").is(state.offers().len() as u64);
+    let durations = [
+        ("offer_duration_seconds", "From an offer to its close.", &counters.offer_duration),
+        (
+            "placement_latency_seconds",
+            "From when an instance needs a place until it has one.",
+            &counters.placement_latency,
+        ),
+        (
+            "start_latency_seconds",
+            "From an attempt's placement until it first runs.",
+            &counters.start_latency,
+        ),
+    ];
+    durations.into_iter().for_each(|(name, help, histogram)| page.histogram(name, help, histogram));
+}
+
+fn write_jobs(page: &mut Exposition, state: &State) {
+    let counters = state.counters();
+    let phases = tally(state.jobs().map(|job| job.phase.as_str()));
+    page.gauge("jobs", "Jobs in the live state, by phase.").by(
+        "phase",
+        all(JobPhase::WORDS),
+        |phase| phases.of(phase),
+    );
+    page.gauge("blocked_jobs", "Jobs with instances that cannot be placed.").is(state
+        .jobs()
+        .filter(|job| !job.blocked.is_empty())
+        .count()
+        as u64);
+    let finished =
+        all(JobPhase::WORDS).filter(|word| word.parse().is_ok_and(JobPhase::is_finished));
+    page.counter("jobs_finished_total", "Jobs that finished, by phase.").by(
+        "phase",
+        finished,
+        |phase| counters.finished_jobs.of(phase),
+    );
+
+    let (ended, live): (Vec<_>, Vec<_>) = all(InstanceState::WORDS)
+        .partition(|word| word.parse().is_ok_and(InstanceState::has_ended));
+    let states = tally(state.attempts().map(|attempt| attempt.status.state.as_str()));
+    page.gauge("attempts", "Attempts that have not ended, by state.")
+        .by("state", live, |word| states.of(word));
+    let unhealthy = state.attempts().filter(|it| it.is_staying() && it.status.unhealthy);
+    page.gauge("unhealthy_attempts", "Attempts whose checks fail or have yet to pass.")
+        .is(unhealthy.count() as u64);
+    page.counter("attempts_ended_total", "Attempts that ended, by state.").by(
+        "state",
+        ended,
+        |word| counters.ended_attempts.of(word),
+    );
+    page.counter("evictions_total", "Attempts that were told to stop, by reason.").by(
+        "reason",
+        all(EvictionReason::WORDS),
+        |reason| counters.evictions.of(reason),
+    );
+    page.counter("task_restarts_total", "Restarts of tasks in place.").is(counters.task_restarts);
+}
+
+fn write_hosts(page: &mut Exposition, state: &State) {
+    let states = tally(state.hosts().map(|host| host.state.as_str()));
+    page.gauge("hosts", "Hosts, by state.").by("state", all(HostState::WORDS), |it| states.of(it));
+    page.gauge("obstructed_hosts", "Hosts that have reported an obstacle, such as a full disk.")
+        .is(state.hosts().filter(|host| !host.obstacles.is_empty()).count() as u64);
+    let [mut capacity, mut allocated] =
+        [(); 2].map(|()| vec![Load::default(); HostState::WORDS.len()]);
+    for host in state.hosts() {
+        capacity[host.state as usize].add(&host.info.size(), 1);
+        allocated[host.state as usize].add(&host.promised, 1);
+    }
+    for (prefix, help, loads) in [
+        ("capacity", "What hosts in each state have", capacity),
+        ("allocated", "What attempts and open offers hold of hosts in each state", allocated),
+    ] {
+        let labels = all(HostState::WORDS).map(|word| [("state", word)]);
+        page.loads(prefix, help, &labels.zip(&loads).collect::<Vec<_>>());
+    }
+}
+
+fn write_queues(page: &mut Exposition, state: &State) {
+    let survey = Explainer::of(state);
+    let queues: Vec<_> =
+        state.queues().map(|(name, spec)| (survey.queue(&name), spec.weight, name)).collect();
+    let mut weights = page.gauge("queue_weight", "A queue's part of what is fought over.");
+    for (_, weight, name) in &queues {
+        weights.sample(&[("queue", name)], (*weight).into());
+    }
+    let mut write = |prefix, help, part: fn(&QueueShare) -> &Load| {
+        let rows = queues.iter().map(|(share, _, name)| ([("queue", name.as_str())], part(share)));
+        page.loads(prefix, help, &rows.collect::<Vec<_>>());
+    };
+    write("queue_used", "What a queue's jobs hold", |share| &share.used);
+    write("queue_waiting", "What a queue's jobs wait for", |share| &share.waiting);
+    write("queue_deserved", "A queue's fair share", |share| &share.deserved);
+}

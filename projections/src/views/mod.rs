@@ -1,0 +1,6 @@
+//! The projections that only answer questions.
+
+pub mod agent_feed;
+pub(crate) mod explain;
+pub mod log_loss;
+pub(crate) mod metrics;

@@ -1,0 +1,166 @@
+//! Writes a long log quickly: the real leader on a fake clock, with hosts that run nothing.
+//!
+//! Batch jobs of mixed sizes come and go, and every tenth job is a service that is stopped later.
+
+use std::{collections::VecDeque, path::Path, sync::Arc};
+
+use anyhow::{Context, Result, ensure};
+use orch_core::{
+    Actor, AttemptStatus, Command, Event, Fact, Generation, HostInfo, InstanceState, JobKey,
+    Millis, Name, Report, Request, State, TaskStatus, Timestamp, spec::JobKind,
+};
+use orch_harness::is_interrupted;
+use orch_log::RocksLog;
+use orch_projections::{Leader, Settings};
+use orch_record::StoredRecord;
+use orch_server::ClusterKey;
+
+use crate::rig::{TASK, batch_job};
+
+const HOSTS: u32 = 100;
+const SLOTS_PER_HOST: u32 = 64;
+const JOB_SIZES: [u32; 7] = [1, 1, 1, 3, 10, 30, 100];
+const RUNNING_SERVICES: usize = 100;
+const TICK: Millis = Millis(100);
+
+pub(crate) struct Writer {
+    leader: Leader,
+    /// Open only while it writes, so that other programs can have the folder in between.
+    log: Option<RocksLog>,
+    now: Timestamp,
+    hosts: Vec<Name>,
+    /// What the hosts will say next.
+    reports: VecDeque<(Name, Report)>,
+    services: VecDeque<JobKey>,
+    jobs: usize,
+    has_keys: bool,
+}
+
+impl Writer {
+    /// With idempotency keys, the state grows until it holds as many as it may.
+    pub(crate) fn new(has_keys: bool) -> Result<Self> {
+        let now = Timestamp(1_800_000_000_000);
+        let settings = Settings::default();
+        let mut writer = Writer {
+            leader: Leader::new(State::default(), "bench".parse()?, Generation(1), &settings, now),
+            log: None,
+            now,
+            hosts: Vec::new(),
+            reports: VecDeque::new(),
+            services: VecDeque::new(),
+            jobs: 0,
+            has_keys,
+        };
+        let info = Arc::new(HostInfo {
+            capacity: TASK * SLOTS_PER_HOST,
+            understands: orch_core::FormatVersion::NEWEST,
+            ..HostInfo::default()
+        });
+        for number in 0..HOSTS {
+            let host: Name = format!("host-{number}").parse()?;
+            let join =
+                Command::JoinHost { host: host.clone(), info: info.clone(), attempts: vec![] };
+            writer.decide(Actor::host(&host), None, join)?;
+            writer.hosts.push(host);
+        }
+        Ok(writer)
+    }
+
+    /// Writes until the log has at least this many events, and returns the state that they add up to.
+    pub(crate) fn extend(&mut self, data_dir: &Path, events: u64) -> Result<State> {
+        self.log = Some(RocksLog::open(data_dir)?);
+        if !ClusterKey::path_in(data_dir).exists() {
+            std::fs::write(ClusterKey::path_in(data_dir), ClusterKey::generate().to_string())?;
+        }
+        self.commit()?;
+        while self.leader.state().next_seq() < events {
+            ensure!(!is_interrupted(), "interrupted");
+            self.tick();
+            self.submit(self.jobs)?;
+            self.jobs += 1;
+            for _ in 0..self.reports.len() {
+                let Some((host, report)) = self.reports.pop_front() else { break };
+                self.decide(Actor::host(&host), None, Command::Report { host, report })?;
+            }
+            while self.leader.step(self.now) {}
+            self.commit()?;
+        }
+        self.log = None;
+        // Opening moves the write-ahead log into tables, where all but the end of a long log is.
+        RocksLog::open(data_dir)?;
+        Ok(self.leader.state().clone())
+    }
+
+    fn tick(&mut self) {
+        self.now = self.now + TICK;
+        for host in &self.hosts {
+            self.leader.heard(host, self.now);
+        }
+    }
+
+    fn submit(&mut self, number: usize) -> Result<()> {
+        let name = format!("job-{number}");
+        let count = JOB_SIZES[number % JOB_SIZES.len()];
+        let mut spec = batch_job(&name, count, &["/usr/bin/work", "--input", &name])?.spec;
+        if number.is_multiple_of(10) {
+            Arc::make_mut(&mut spec).kind = JobKind::Service;
+            self.services.push_back(spec.key());
+        }
+        let user = Actor::user("bench");
+        self.decide(user.clone(), self.has_keys.then_some(name), Command::submit(spec, false))?;
+        if self.services.len() > RUNNING_SERVICES
+            && let Some(job) = self.services.pop_front()
+        {
+            self.decide(user, None, Command::StopJob { job, purge: false })?;
+        }
+        Ok(())
+    }
+
+    fn decide(&mut self, actor: Actor, key: Option<String>, command: Command) -> Result<()> {
+        if self.leader.is_full() {
+            self.commit()?;
+        }
+        self.leader.decide(Request { actor, key, command }, self.now)?;
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        let Some(batch) = self.leader.seal() else { return Ok(()) };
+        let log = self.log.as_ref().context("the log is not open")?;
+        let head = log.last();
+        let record = StoredRecord::seal(&head, batch.state.epoch(), batch.time, &batch.events)?;
+        log.append_copies(&[record])?;
+        for (seq, event) in (head.next_seq..).zip(&batch.events) {
+            self.reports.extend(answers(&batch.state, seq, event));
+        }
+        Ok(())
+    }
+}
+
+/// Every host bids for all that it is offered, and every task starts and succeeds.
+fn answers(state: &State, seq: u64, event: &Event) -> Vec<(Name, Report)> {
+    let is_batch = |job| state.job(job).is_some_and(|job| job.spec().kind == JobKind::Batch);
+    let (host, attempt, revision, reached) = match &event.fact {
+        Fact::JobOffered(offer) => {
+            let bids = offer.invitations.iter().map(|to| {
+                let (group, count) = (to.group.clone(), to.count);
+                (
+                    to.host.clone(),
+                    Report::Bid { offer: seq, group, count, ports: vec![], penalty: 0 },
+                )
+            });
+            return bids.collect();
+        }
+        Fact::JobScheduled(it) => (&it.host, it.attempt, 1, InstanceState::Running),
+        Fact::JobStateUpdated(it) if !it.status.state.has_ended() && is_batch(&it.job) => {
+            (&it.host, it.attempt, 2, InstanceState::Succeeded)
+        }
+        Fact::JobEvicted(it) => (&it.host, it.attempt, 2, InstanceState::Stopped),
+        _ => return Vec::new(),
+    };
+    let exit_code = reached.has_ended().then_some(0);
+    let pid = exit_code.is_none().then_some(seq as u32);
+    let tasks = vec![TaskStatus { state: reached, pid, exit_code, ..TaskStatus::default() }];
+    let status = AttemptStatus { state: reached, exit_code, tasks, ..AttemptStatus::default() };
+    vec![(host.clone(), Report::Status { attempt, revision, status })]
+}

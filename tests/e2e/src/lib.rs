@@ -1,0 +1,3 @@
+//! What the end-to-end tests share beyond the harness.
+
+pub mod frozen;

@@ -1,0 +1,192 @@
+//! The agents' sessions on one server, fed from that server's copy of the log.
+
+use std::collections::BTreeMap;
+
+use orch_core::{
+    Event, Fact, HostState, Millis, Name, Receipt, Seq, State, Timestamp,
+    protocol::{
+        feed::{Cursor, FeedUpdate},
+        restore_sync::Recollection,
+        session::Hello,
+    },
+};
+use orch_projections::views::agent_feed;
+
+use super::{
+    messages::{Ask, Happening, HostInput, Peer},
+    rollbacks::{Greeting, Prefix, Step},
+    timeline::Timeline,
+};
+
+struct Session {
+    peer: Peer,
+    greeting: Greeting,
+    /// It has had its first update, and now gets each record's part.
+    welcomed: bool,
+    /// When the last heartbeat that waits for the welcome was sent.
+    early_heartbeat: Option<Timestamp>,
+    last_delivery: Timestamp,
+}
+
+#[derive(Default)]
+pub(super) struct Sessions {
+    open: BTreeMap<Name, Session>,
+    /// Each record's updates since the server started, by its first `seq`.
+    routed: BTreeMap<Seq, BTreeMap<Name, FeedUpdate>>,
+}
+
+impl Sessions {
+    /// Even a stale hello takes the host's session on this server.
+    pub(super) fn open(&mut self, peer: &Peer, hello: &Hello, time: &mut Timeline) {
+        let session = Session {
+            peer: peer.clone(),
+            greeting: Greeting::new(hello),
+            welcomed: false,
+            early_heartbeat: None,
+            last_delivery: time.now(),
+        };
+        if let Some(old) = self.open.insert(peer.name.clone(), session) {
+            hang_up(&old.peer, time);
+        }
+    }
+
+    pub(super) fn has_ended(&self, peer: &Peer) -> bool {
+        self.open.get(&peer.name).is_none_or(|own| own.peer.session != peer.session)
+    }
+
+    /// False if the session is welcomed, and so its heartbeat can go to the leader.
+    pub(super) fn hold_heartbeat(&mut self, peer: &Peer, sent: Timestamp) -> bool {
+        let waiting = self.of(peer).filter(|session| !session.welcomed);
+        waiting.map(|session| session.early_heartbeat = Some(sent)).is_some()
+    }
+
+    fn of(&mut self, peer: &Peer) -> Option<&mut Session> {
+        self.open.get_mut(&peer.name).filter(|own| own.peer.session == peer.session)
+    }
+
+    pub(super) fn close_all(&mut self, time: &mut Timeline) {
+        std::mem::take(&mut self.open).values().for_each(|session| hang_up(&session.peer, time));
+    }
+
+    pub(super) fn has_welcomed_any(&self) -> bool {
+        self.open.values().any(|session| session.welcomed)
+    }
+
+    /// Takes the next step towards the first update, and gives what the leader is to be asked. In
+    /// the end that is the heartbeat that was held.
+    pub(super) fn welcome(
+        &mut self,
+        peer: &Peer,
+        copy: &Prefix,
+        time: &mut Timeline,
+    ) -> Option<Ask> {
+        let state = copy.state;
+        if state.host(&peer.name).is_none_or(|host| host.state == HostState::Lost) {
+            hang_up(peer, time);
+            return None;
+        }
+        let session = self.of(peer).filter(|session| !session.welcomed)?;
+        let cursor = match session.greeting.next(copy, time) {
+            Step::Attach(cursor) => cursor,
+            Step::Decide(command) => return Some(Ask::Greet(peer.clone(), vec![command])),
+            Step::Ask(question) => {
+                session.send(HostInput::Recall { session: peer.session, question }, time);
+                return None;
+            }
+            Step::HangUp => {
+                hang_up(peer, time);
+                return None;
+            }
+        };
+        let missed = cursor.and_then(|cursor| self.missed(&peer.name, cursor, state));
+        let session = self.of(peer)?;
+        session.welcomed = true;
+        let update = missed.unwrap_or_else(|| agent_feed::whole(state, &peer.name));
+        session.push(update, copy.receipt(), time);
+        session.early_heartbeat.map(|sent| Ask::Heartbeat(peer.clone(), sent))
+    }
+
+    pub(super) fn recalled(
+        &mut self,
+        peer: &Peer,
+        page: Vec<Recollection>,
+        volumes: &[orch_core::Report],
+    ) -> Option<Ask> {
+        Some(Ask::Greet(peer.clone(), self.of(peer)?.greeting.commands(page, volumes)))
+    }
+
+    /// It does not wait for the copy, so it can overtake any update.
+    pub(super) fn grant(
+        &mut self,
+        peer: &Peer,
+        sent: Timestamp,
+        duration: Millis,
+        time: &mut Timeline,
+    ) {
+        if let Some(session) = self.of(peer) {
+            session.send(HostInput::Lease { session: peer.session, sent, duration }, time);
+        }
+    }
+
+    pub(super) fn deliver(
+        &mut self,
+        before: &State,
+        events: &[Event],
+        copy: &Prefix,
+        time: &mut Timeline,
+    ) {
+        let after = copy.state;
+        if after.generation() != before.generation() {
+            let ended = self.open.extract_if(.., |_, session| session.welcomed);
+            ended.for_each(|(_, old)| hang_up(&old.peer, time));
+        }
+        for event in events {
+            // A join that a welcomed session sees is not its own, so its agent has to correct it.
+            if let Fact::HostLost(_) | Fact::HostJoined(_) = event.fact {
+                let ends = |host: &Name, session: &mut Session| {
+                    session.welcomed && event.fact.host() == Some(host)
+                };
+                self.open.extract_if(.., ends).for_each(|(_, old)| hang_up(&old.peer, time));
+            }
+        }
+        let updates = agent_feed::route(before, events, after);
+        for (host, update) in &updates {
+            if let Some(session) = self.open.get_mut(host).filter(|session| session.welcomed) {
+                session.push(update.clone(), copy.receipt(), time);
+            }
+        }
+        self.routed.insert(before.next_seq(), updates);
+    }
+
+    /// All that a host missed, as one update. One that has joined since needs its whole slice.
+    fn missed(&self, host: &Name, cursor: Cursor, state: &State) -> Option<FeedUpdate> {
+        let resumes =
+            self.routed.contains_key(&cursor.next_seq) || cursor.next_seq == state.next_seq();
+        let mut merged = agent_feed::unchanged(state);
+        for update in
+            self.routed.range(cursor.next_seq..).filter_map(|(_, updates)| updates.get(host))
+        {
+            merged.specs.extend(update.specs.clone());
+            merged.events.extend(update.events.iter().cloned());
+        }
+        (resumes
+            && cursor.generation == state.generation()
+            && state.host(host)?.state_seq < cursor.next_seq)
+            .then_some(merged)
+    }
+}
+
+impl Session {
+    fn push(&mut self, update: FeedUpdate, receipt: Option<Receipt>, time: &mut Timeline) {
+        let update = FeedUpdate { receipt, ..update };
+        self.send(HostInput::Update { session: self.peer.session, update }, time);
+    }
+
+    fn send(&mut self, input: HostInput, time: &mut Timeline) {
+        time.in_order(&mut self.last_delivery, Happening::Host(self.peer.host, input));
+    }
+}
+
+pub(super) fn hang_up(peer: &Peer, time: &mut Timeline) {
+    time.soon(Happening::Host(peer.host, HostInput::Closed { session: peer.session }));
+}

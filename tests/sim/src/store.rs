@@ -1,0 +1,196 @@
+//! The log, as stored bytes, and the committed state that a follower would fold from it.
+
+use std::ops::Range;
+
+use orch_core::{
+    ClockSetBack, Event, Fact, Millis, Seq, State, Timestamp, model::limits::MAX_RECORD_BYTES,
+    state::invariants,
+};
+use orch_projections::{
+    Batch,
+    clock::{Ahead, Doubt},
+    views::log_loss::RecordEnd,
+};
+
+use super::{Checked, ensure, timeline::Timeline};
+
+#[derive(Default)]
+pub(super) struct Store {
+    records: Vec<(Timestamp, Vec<u8>)>,
+    /// Each record's part of `events`.
+    spans: Vec<Range<usize>>,
+    /// How many rollbacks came before each record. It stands in for the record's hash.
+    branches: Vec<u64>,
+    pub(super) rollbacks: u64,
+    events: Vec<Event>,
+    /// When each event's record was sealed, on its leader's clock.
+    appended: Vec<Timestamp>,
+    state: State,
+    /// With the number of records that it covers.
+    snapshot: Option<(usize, Vec<u8>)>,
+    /// Each record with the state that its leader had, if they are to be kept.
+    pub(super) batches: Option<Vec<Batch>>,
+}
+
+impl Store {
+    pub(super) fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub(super) fn events(&self) -> &[Event] {
+        &self.events
+    }
+
+    /// An event was decided between its record's time and this one.
+    pub(super) fn appended_at(&self, seq: Seq) -> Timestamp {
+        self.appended[seq as usize]
+    }
+
+    pub(super) fn records(&self) -> usize {
+        self.records.len()
+    }
+
+    pub(super) fn record(&self, number: usize) -> Option<(Timestamp, &[Event])> {
+        Some((self.records.get(number)?.0, &self.events[self.spans[number].clone()]))
+    }
+
+    /// What a leader whose clock shows `wall` makes of this log's time.
+    pub(super) fn set_back(&self, wall: Timestamp) -> Option<ClockSetBack> {
+        let doubt = Doubt { from: self.state.time(), wall, lasted: Millis(0), installed: wall };
+        doubt.arises(&self.state).then_some(())?;
+        let seq = |number: usize| self.spans[number].start;
+        let date = |number| self.state.set_backs().date(seq(number) as Seq, self.records[number].0);
+        let first = (0..self.records()).find(|number| date(*number) > wall)?;
+        // The log of a run that begins with a wrong clock has jumped from the start of time.
+        let before = Some(first.checked_sub(1).map(date).unwrap_or_default());
+        let begins_term = matches!(self.events[seq(first)].fact, Fact::LeaderElected(_));
+        let (seq, time) = (seq(first) as Seq, date(first));
+        doubt.resolve(&Ahead { seq, time, before, begins_term, terms: Vec::new() })
+    }
+
+    pub(super) fn end_of(&self, record: usize) -> Option<RecordEnd> {
+        let (time, hash) = (self.records.get(record)?.0, self.branches[record]);
+        Some(RecordEnd { next_seq: self.spans[record].end as Seq, time, hash })
+    }
+
+    pub(super) fn roll_back_to(&mut self, records: usize) {
+        let events = self.spans.get(records).map_or(self.events.len(), |span| span.start);
+        self.records.truncate(records);
+        self.spans.truncate(records);
+        self.branches.truncate(records);
+        self.events.truncate(events);
+        self.appended.truncate(events);
+        self.snapshot.take_if(|(covered, _)| *covered > records);
+        self.state = self.recover().expect("it has been folded before");
+        self.rollbacks += 1;
+    }
+
+    /// False if the log does not have exactly `after_records`.
+    pub(super) fn append(
+        &mut self,
+        after_records: usize,
+        batch: &Batch,
+        sealed: Timestamp,
+        time: &mut Timeline,
+    ) -> Checked<bool> {
+        if after_records != self.records.len() {
+            time.count("fenced append");
+            return Ok(false);
+        }
+        let elects = matches!(batch.events[0].fact, Fact::LeaderElected(_));
+        // A leader that finds a loss begins a new epoch anywhere in a record.
+        let epochs = batch.events.iter().filter(|it| matches!(it.fact, Fact::LeaderElected(_)));
+        let rightful = batch.state.epoch() == self.state.epoch() + epochs.count() as u64
+            && (elects || batch.state.leader() == self.state.leader());
+        ensure(rightful, || format!("a deposed leader wrote event {}", self.events.len()))?;
+        self.spans.push(self.events.len()..self.events.len() + batch.events.len());
+        let sets_back = batch.events.iter().any(|it| matches!(it.fact, Fact::ClockSetBack(_)));
+        ensure(batch.time >= self.state.time() || sets_back, || {
+            "a record goes back in time".into()
+        })?;
+        let bytes = rmp_serde::to_vec_named(&batch.events).map_err(text)?;
+        ensure(bytes.len() <= MAX_RECORD_BYTES, || "a record is too large".into())?;
+        self.records.push((batch.time, bytes));
+        self.branches.push(self.rollbacks);
+        for event in &batch.events {
+            time.count(event.fact.kind());
+            match &event.fact {
+                Fact::JobSubmitted(it) if it.retired_results.is_some() => {
+                    time.count("retired results")
+                }
+                Fact::JobStateUpdated(updated) => time.count(updated.status.state.as_str()),
+                Fact::JobEvicted(evicted) => time.count(evicted.reason.as_str()),
+                Fact::JobRolloutChanged(it) if it.rollout.reverts.is_some() => time.count("revert"),
+                Fact::JobRolloutChanged(changed) => time.count(changed.rollout.state.as_str()),
+                Fact::JobPhaseChanged(changed) => time.count(changed.phase.as_str()),
+                _ => {}
+            }
+            time.note(|| format!("#{} {}", self.events.len(), describe(event)));
+            self.events.push(event.clone());
+            self.appended.push(sealed);
+        }
+        self.state = batch.state.clone();
+        self.batches.iter_mut().for_each(|batches| batches.push(batch.clone()));
+        // Each record is as likely as any other to have the last snapshot.
+        if time.rng.usize(..self.records.len()) == 0 {
+            let bytes = rmp_serde::to_vec_named(&self.state).map_err(text)?;
+            self.snapshot = Some((self.records.len(), bytes));
+        }
+        Ok(true)
+    }
+
+    /// The state as a restarted server finds it.
+    pub(super) fn recover(&self) -> Checked<State> {
+        match &self.snapshot {
+            Some((covered, bytes)) => {
+                self.fold(rmp_serde::from_slice(bytes).map_err(text)?, *covered, |_, _, _| Ok(()))
+            }
+            None => self.fold(State::default(), 0, |_, _, _| Ok(())),
+        }
+    }
+
+    fn fold(
+        &self,
+        mut state: State,
+        from_record: usize,
+        mut judge: impl FnMut(&State, Timestamp, &Event) -> Checked,
+    ) -> Checked<State> {
+        for (time, bytes) in &self.records[from_record..] {
+            for event in rmp_serde::from_slice::<Vec<Event>>(bytes).map_err(text)? {
+                judge(&state, *time, &event)?;
+                state.apply(*time, &event).map_err(text)?;
+            }
+        }
+        Ok(state)
+    }
+
+    /// Shows each event with the state before it. Both this replay from 0 and a snapshot plus its
+    /// suffix must give the live state.
+    pub(super) fn replay(
+        &self,
+        judge: impl FnMut(&State, Timestamp, &Event) -> Checked,
+    ) -> Checked {
+        let replayed = self.fold(State::default(), 0, judge)?;
+        for (how, state) in [("replay from 0", replayed), ("snapshot plus suffix", self.recover()?)]
+        {
+            let same = state == self.state && state.digest() == self.state.digest();
+            ensure(same, || format!("{how} differs from the live state"))?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn check_invariants(state: &State) -> Checked {
+    let broken = invariants::check(state);
+    ensure(broken.is_empty(), || {
+        format!("before event {}: {}", state.next_seq(), broken.join("; "))
+    })
+}
+
+fn describe(event: &Event) -> String {
+    serde_json::to_string(&event.fact).unwrap_or_else(text)
+}
+
+fn text(error: impl ToString) -> String {
+    error.to_string()
+}

@@ -1,0 +1,82 @@
+//! Each run checks safety at every step and convergence at its end, and that both replay from 0 and
+//! a snapshot plus its suffix give the live state.
+
+use orch_core::{EvictionReason, Fact, InstanceState, JobPhase, RolloutState};
+use orch_sim::{simulate, simulate_many};
+
+const SEEDS: u64 = 100;
+
+#[test]
+fn the_cluster_stays_safe_converges_and_replays_under_faults() {
+    let mut failures = Vec::new();
+    let counts = simulate_many(0..SEEDS, |seed, problem| failures.push((seed, problem)));
+    assert!(failures.is_empty(), "`simulate --seed SEED` has the transcripts of {failures:#?}");
+    // These runs forget no key or server, and have no secrets and no job that replaces another.
+    // A gang is disbanded too seldom to count on it.
+    let unreached = [
+        "gang_broken",
+        "secret_set",
+        "secret_deleted",
+        "replaced",
+        "requests_forgotten",
+        "server_retired",
+        // The inventory has scenarios and property tests of its own.
+        "inventory_configured",
+        "inventory_enabled",
+        "inventory_unread",
+        "inventory_held",
+        "inventory_accepted",
+        "machines_changed",
+        "membership_changed",
+        "membership_checked",
+        "member_provisioned",
+        "host_enrolled",
+    ];
+    let lists = [
+        Fact::KINDS,
+        InstanceState::WORDS,
+        JobPhase::WORDS,
+        EvictionReason::WORDS,
+        RolloutState::WORDS,
+    ];
+    let words = lists.into_iter().flatten().chain(&[
+        "revert",
+        "overrun",
+        "loss found",
+        "retired results",
+        "changed time limit",
+        "start on a volume",
+        "fenced append",
+        "full record",
+        "killed at the lease's end",
+    ]);
+    let missed: Vec<_> =
+        words.filter(|word| !counts.contains_key(*word) && !unreached.contains(word)).collect();
+    assert!(missed.is_empty(), "no run reached {missed:?}");
+}
+
+#[test]
+fn a_seed_reproduces_its_run() {
+    for seed in 0..5 {
+        let (first, second) = (simulate(seed, true), simulate(seed, true));
+        assert_eq!(first.transcript, second.transcript);
+        assert_eq!(first.result.unwrap(), second.result.unwrap());
+    }
+    assert_ne!(simulate(0, false).result, simulate(1, false).result);
+}
+
+#[test]
+fn runs_that_once_found_a_fault_pass() {
+    let two_preemptors_undo_each_other = 45;
+    let an_at_most_one_version_is_moved_during_a_canary = 321;
+    let a_move_overtakes_a_new_volume = 1851;
+    let a_failure_is_lost_with_its_claim = 2822;
+    for seed in [
+        two_preemptors_undo_each_other,
+        an_at_most_one_version_is_moved_during_a_canary,
+        a_move_overtakes_a_new_volume,
+        a_failure_is_lost_with_its_claim,
+    ] {
+        simulate(seed, false).result.unwrap();
+    }
+}

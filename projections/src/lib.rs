@@ -1,6 +1,6 @@
 //! Everything that orch decides, as plain functions of the state and the time.
 //!
-//! [`Leader`] turns commands into events, and runs the controllers that act on what it finds.
+//! [`Leader`] turns commands into events, and runs each [`Controller`] of the [`Registry`].
 //! Controllers keep only hints in memory: what is dirty, what is due, indexes. A new leader marks
 //! everything dirty, so it loses nothing.
 
@@ -18,8 +18,15 @@ pub use dry_run::{
     rebalance::{Move, Rebalance},
     submissions::{Turn, rehearse},
 };
-pub use engine::{context::Batch, leader::Leader, settings::Settings};
-pub use scheduler::{QueueShare, Wait};
+pub use engine::{
+    context::{Batch, Context},
+    leader::Leader,
+    projection::{Controller, Observed, Projection, Signal, Start},
+    registry::Registry,
+    runner::Paused,
+    settings::Settings,
+};
+pub use scheduler::{QueueShare, Wait, demand::Demand};
 pub use views::{explain::Explainer, metrics::write_metrics};
 
 /// Cuts a message for an event, since it can quote users' rules at any length.

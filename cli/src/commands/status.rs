@@ -81,6 +81,9 @@ impl Status {
             if let Some(problem) = &status.problem {
                 render::warn(format!("the server cannot write: {problem}"));
             }
+            for orch_api::PausedController { name, problem } in &status.paused {
+                render::warn(format!("the controller {name} has failed, and is paused: {problem}"));
+            }
             status.damage.iter().for_each(render::warn);
             if at.is_some() {
                 return globals.print(&status, || describe(&status, at));

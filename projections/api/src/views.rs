@@ -28,6 +28,9 @@ pub struct Status {
     /// Why the server cannot write, while it cannot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
+    /// The leader's controllers that have failed. The others go on, and these are tried again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub paused: Vec<PausedController>,
     /// What the server's last check of its stored log found, each with the way back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub damage: Vec<String>,
@@ -342,4 +345,10 @@ impl RolloutSummary {
             message: rollout.message.clone(),
         })
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PausedController {
+    pub name: String,
+    pub problem: String,
 }

@@ -16,8 +16,6 @@ use orch_core::{Millis, Timestamp};
 pub use set_back::{Ahead, Doubt, MAX_TERMS};
 pub use vote::{Ballot, Verdict, vote};
 
-pub(crate) use crate::controllers::token_expiry::TokenExpiry;
-
 /// Clocks that differ by no more than this count as the same.
 pub const TOLERANCE: Millis = Millis::seconds(30);
 

@@ -25,6 +25,7 @@ pub(crate) enum Growth {
 /// A job, or with the `seq` of its request, one of its waiting runs.
 type Entry = (JobKey, Option<Seq>);
 
+#[derive(Clone)]
 pub(crate) struct AdmissionLimits {
     max_jobs: usize,
     max_bytes: u64,
@@ -41,6 +42,10 @@ impl AdmissionLimits {
             .map(|(seq, run)| ((run.job.clone(), Some(*seq)), size_in_log(run.as_ref().clone())));
         let sizes: BTreeMap<Entry, u64> = jobs.chain(runs).collect();
         AdmissionLimits { max_jobs, max_bytes, bytes: sizes.values().sum(), sizes }
+    }
+
+    pub(crate) fn recounted(&self, state: &State) -> Self {
+        AdmissionLimits::new(state, self.max_jobs, self.max_bytes)
     }
 
     /// Why there is no room, if there is none. What comes last may pass the size by its own.

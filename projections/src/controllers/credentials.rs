@@ -7,7 +7,10 @@ use orch_core::{
     spec::credentials::is_extracted,
 };
 
-use crate::engine::{context::Context, timers::Timers};
+use crate::{
+    Controller, Demand, Observed, Projection, Start,
+    engine::{context::Context, timers::Timers},
+};
 
 /// A secret is set just before its job is submitted, and a job is often purged just before that.
 const GRACE: Millis = Millis::seconds(60);
@@ -23,8 +26,8 @@ pub(crate) struct Credentials {
     unused: Timers<Secret>,
 }
 
-impl Credentials {
-    pub(crate) fn new(state: &State, now: Timestamp) -> Self {
+impl Projection for Credentials {
+    fn rebuild(&Start { state, now, .. }: &Start) -> Self {
         let mut credentials = Credentials::default();
         state.jobs().for_each(|job| credentials.count(state, &job.key, now));
         for set in state.secrets().map(|secret| &secret.current) {
@@ -33,7 +36,7 @@ impl Credentials {
         credentials
     }
 
-    pub(crate) fn notice(&mut self, state: &State, fact: &Fact, now: Timestamp) {
+    fn observe(&mut self, &Observed { state, fact, now, .. }: &Observed) {
         match (fact, fact.job()) {
             (Fact::SecretSet(set), _) => {
                 self.review((set.namespace.clone(), set.secret.clone()), now)
@@ -44,7 +47,27 @@ impl Credentials {
             _ => {}
         }
     }
+}
 
+impl Controller for Credentials {
+    fn name() -> &'static str {
+        "credentials"
+    }
+
+    fn step(&mut self, context: &mut Context, _: &mut Demand) -> bool {
+        let Some((namespace, secret)) = self.unused.pop_due(context.now()) else { return false };
+        if context.state().secret(&namespace, &secret).is_some() {
+            context.emit(&Actor::LEADER, None, SecretDeleted { namespace, secret });
+        }
+        true
+    }
+
+    fn next_wake(&self, _: &Context) -> Option<Timestamp> {
+        self.unused.next()
+    }
+}
+
+impl Credentials {
     fn count(&mut self, state: &State, job: &JobKey, now: Timestamp) {
         let versions = state.job(job).into_iter().flat_map(|job| &job.versions);
         let new: BTreeSet<_> = versions.flat_map(|it| it.spec.extracted_secrets()).collect();
@@ -65,17 +88,5 @@ impl Credentials {
         } else if is_extracted(&secret.1) {
             self.unused.set(secret, now + GRACE);
         }
-    }
-
-    pub(crate) fn next_wake(&self) -> Option<Timestamp> {
-        self.unused.next()
-    }
-
-    pub(crate) fn step(&mut self, context: &mut Context) -> bool {
-        let Some((namespace, secret)) = self.unused.pop_due(context.now()) else { return false };
-        if context.state().secret(&namespace, &secret).is_some() {
-            context.emit(&Actor::LEADER, None, SecretDeleted { namespace, secret });
-        }
-        true
     }
 }

@@ -14,7 +14,7 @@ use orch_core::{
 };
 
 use crate::{
-    bounded,
+    Controller, Demand, Observed, Projection, Start, bounded,
     commands::admission_limits::Growth,
     engine::{context::Context, timers::Timers},
 };
@@ -30,15 +30,15 @@ pub(crate) struct Cron {
     ticks: Timers<JobKey>,
 }
 
-impl Cron {
-    pub(crate) fn new(state: &State) -> Self {
+impl Projection for Cron {
+    fn rebuild(&Start { state, .. }: &Start) -> Self {
         let dirty: BTreeSet<_> = state.runs().templates().map(|(key, _)| key.clone()).collect();
         let mut ticks = Timers::default();
         dirty.iter().for_each(|key| ticks.set(key.clone(), state.time()));
         Cron { dirty, ticks }
     }
 
-    pub(crate) fn notice(&mut self, state: &State, fact: &Fact) {
+    fn observe(&mut self, &Observed { state, fact, .. }: &Observed) {
         use Fact::*;
         match fact {
             JobRunRequested(run) => drop(self.dirty.insert(run.job.clone())),
@@ -63,12 +63,14 @@ impl Cron {
             _ => {}
         }
     }
+}
 
-    pub(crate) fn next_wake(&self) -> Option<Timestamp> {
-        self.ticks.next()
+impl Controller for Cron {
+    fn name() -> &'static str {
+        "cron"
     }
 
-    pub(crate) fn step(&mut self, context: &mut Context) -> bool {
+    fn step(&mut self, context: &mut Context, _: &mut Demand) -> bool {
         if let Some(key) = self.dirty.pop_first() {
             if advance_line(context, &key).is_some() {
                 self.dirty.insert(key);
@@ -81,6 +83,10 @@ impl Cron {
             return false;
         }
         true
+    }
+
+    fn next_wake(&self, _: &Context) -> Option<Timestamp> {
+        self.ticks.next()
     }
 }
 

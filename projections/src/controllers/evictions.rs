@@ -10,6 +10,7 @@ use orch_core::{
 };
 
 use crate::{
+    Controller, Demand, Observed, Projection, Start,
     engine::context::Context,
     scheduler::filter::{Filter, Misfit, Residents},
 };
@@ -25,8 +26,8 @@ pub(crate) struct Evictions {
     followers: BTreeMap<JobKey, BTreeSet<JobKey>>,
 }
 
-impl Evictions {
-    pub(crate) fn new(state: &State) -> Self {
+impl Projection for Evictions {
+    fn rebuild(&Start { state, .. }: &Start) -> Self {
         let mut moves = Evictions::default();
         moves.dirty_hosts.extend(state.hosts().map(|host| (host.name.clone(), None)));
         for job in state.jobs() {
@@ -36,7 +37,7 @@ impl Evictions {
         moves
     }
 
-    pub(crate) fn notice(&mut self, state: &State, seq: Seq, fact: &Fact) {
+    fn observe(&mut self, &Observed { state, seq, fact, .. }: &Observed) {
         let job = fact.job().and_then(|key| state.job(key));
         let is_followed = || fact.job().is_some_and(|key| self.followers.contains_key(key));
         let host_matters = match fact {
@@ -60,7 +61,34 @@ impl Evictions {
             self.dirty_hosts.insert(host.clone(), Some(seq));
         }
     }
+}
 
+impl Controller for Evictions {
+    fn name() -> &'static str {
+        "evictions"
+    }
+
+    /// A review that fills the record starts again in the next; what it has evicted stays evicted.
+    fn step(&mut self, context: &mut Context, _: &mut Demand) -> bool {
+        let state = context.state();
+        if let Some((name, cause)) = self.dirty_hosts.pop_first() {
+            let evictions = state.host(&name).map(|host| self.review_host(state, host, cause));
+            if !emit_all(context, cause, evictions.unwrap_or_default()) {
+                self.dirty_hosts.insert(name, cause);
+            }
+        } else if let Some((key, cause)) = self.dirty_jobs.pop_first() {
+            let evictions = state.job(&key).map(|job| beyond_distinct_limits(state, job));
+            if !emit_all(context, cause, evictions.unwrap_or_default()) {
+                self.dirty_jobs.insert(key, cause);
+            }
+        } else {
+            return false;
+        }
+        true
+    }
+}
+
+impl Evictions {
     fn note_targets(&mut self, state: &State, key: &JobKey) {
         for target in self.targets.remove(key).unwrap_or_default() {
             if self
@@ -82,25 +110,6 @@ impl Evictions {
         if job.spec().groups.values().any(|group| !group.rules.distinct.is_empty()) {
             self.dirty_jobs.insert(job.key.clone(), cause);
         }
-    }
-
-    /// A review that fills the record starts again in the next; what it has evicted stays evicted.
-    pub(crate) fn step(&mut self, context: &mut Context) -> bool {
-        let state = context.state();
-        if let Some((name, cause)) = self.dirty_hosts.pop_first() {
-            let evictions = state.host(&name).map(|host| self.review_host(state, host, cause));
-            if !emit_all(context, cause, evictions.unwrap_or_default()) {
-                self.dirty_hosts.insert(name, cause);
-            }
-        } else if let Some((key, cause)) = self.dirty_jobs.pop_first() {
-            let evictions = state.job(&key).map(|job| beyond_distinct_limits(state, job));
-            if !emit_all(context, cause, evictions.unwrap_or_default()) {
-                self.dirty_jobs.insert(key, cause);
-            }
-        } else {
-            return false;
-        }
-        true
     }
 
     /// The oldest attempts keep what room there is.

@@ -9,7 +9,9 @@ use orch_core::{
     Actor, Fact, FormatRaised, FormatVersion, HostState, Millis, Name, ServerRetired, Timestamp,
 };
 
-use crate::{Settings, engine::context::Context};
+use crate::{
+    Controller, Demand, Observed, Projection, Settings, Signal, Start, engine::context::Context,
+};
 
 /// A look reads every host, and is taken only while this leader is ahead of the log.
 const LOOK_EVERY: Millis = Millis::seconds(5);
@@ -22,8 +24,8 @@ pub(crate) struct FormatUpgrade {
     next_look: Timestamp,
 }
 
-impl FormatUpgrade {
-    pub(crate) fn new(settings: &Settings, now: Timestamp) -> Self {
+impl Projection for FormatUpgrade {
+    fn rebuild(&Start { settings, now, .. }: &Start) -> Self {
         FormatUpgrade {
             understood: settings.understands,
             elected_at: now,
@@ -32,25 +34,19 @@ impl FormatUpgrade {
         }
     }
 
-    /// A new log has no readers to wait for, so its first command can use the whole format.
-    pub(crate) fn begin_log(context: &mut Context, settings: &Settings) {
-        let version = settings.understands.min(FormatVersion::NEWEST);
-        if version > context.state().format() {
-            context.emit(&Actor::LEADER, None, FormatRaised { version });
-        }
-    }
-
-    pub(crate) fn notice(&mut self, fact: &Fact, now: Timestamp) {
+    fn observe(&mut self, &Observed { fact, now, .. }: &Observed) {
         if matches!(fact, Fact::HostJoined(_) | Fact::HostLost(_) | Fact::ServerJoined(_)) {
             self.next_look = now;
         }
     }
+}
 
-    pub(crate) fn heard(&mut self, server: &Name, now: Timestamp) {
-        self.last_heard.insert(server.clone(), now);
+impl Controller for FormatUpgrade {
+    fn name() -> &'static str {
+        "format_upgrade"
     }
 
-    pub(crate) fn step(&mut self, context: &mut Context) -> bool {
+    fn step(&mut self, context: &mut Context, _: &mut Demand) -> bool {
         let (state, now) = (context.state(), context.now());
         if self.understood <= state.format() || now < self.next_look {
             return false;
@@ -78,5 +74,21 @@ impl FormatUpgrade {
             crate::commands::volumes::list_implied(context, raised);
         }
         true
+    }
+
+    fn hear(&mut self, signal: Signal, context: &Context) {
+        if let Signal::ServerHeard(server) = signal {
+            self.last_heard.insert(server.clone(), context.now());
+        }
+    }
+}
+
+impl FormatUpgrade {
+    /// A new log has no readers to wait for, so its first command can use the whole format.
+    pub(crate) fn begin_log(context: &mut Context, settings: &Settings) {
+        let version = settings.understands.min(FormatVersion::NEWEST);
+        if version > context.state().format() {
+            context.emit(&Actor::LEADER, None, FormatRaised { version });
+        }
     }
 }

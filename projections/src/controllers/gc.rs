@@ -12,9 +12,9 @@ use orch_core::{
 };
 
 use crate::{
-    Settings,
+    Controller, Demand, Observed, Projection, Settings, Start,
     clock::Leap,
-    controllers::lifecycle::Lifecycle,
+    controllers::lifecycle::awaits_jobs,
     engine::{context::Context, timers::Timers},
 };
 
@@ -28,11 +28,15 @@ pub(crate) struct Gc {
     leap: Leap,
     /// Due to retire, but a job that has not started depends on their result.
     spared: BTreeSet<JobKey>,
+    /// The active jobs that depend on each job.
+    dependents: BTreeMap<JobKey, BTreeSet<JobKey>>,
+    /// The same, the other way round.
+    dependencies: BTreeMap<JobKey, Vec<JobKey>>,
 }
 
-impl Gc {
-    pub(crate) fn new(state: &State, settings: &Settings, leap: Leap) -> Self {
-        let mut retention = Gc {
+impl Projection for Gc {
+    fn rebuild(&Start { state, settings, leap, .. }: &Start) -> Self {
+        let mut gc = Gc {
             settings: settings.clone(),
             finished: BTreeMap::new(),
             finished_at: BTreeMap::new(),
@@ -40,12 +44,17 @@ impl Gc {
             expiries: Timers::default(),
             leap,
             spared: BTreeSet::new(),
+            dependents: BTreeMap::new(),
+            dependencies: BTreeMap::new(),
         };
-        state.jobs().for_each(|job| retention.add_if_finished(job));
-        retention
+        for job in state.jobs() {
+            gc.add_if_finished(job);
+            gc.index_dependencies(state, &job.key);
+        }
+        gc
     }
 
-    pub(crate) fn notice(&mut self, state: &State, fact: &Fact) {
+    fn observe(&mut self, &Observed { state, fact, .. }: &Observed) {
         use Fact::*;
         if let JobReleased(_) | JobSubmitted(_) | JobPhaseChanged(_) | JobStopRequested(_) = fact
             && let Some(job) = fact.job().and_then(|key| state.job(key))
@@ -60,11 +69,30 @@ impl Gc {
             return;
         };
         self.forget(key);
+        self.index_dependencies(state, key);
         if let Some(job) = state.job(key) {
             self.add_if_finished(job);
         }
     }
+}
 
+impl Controller for Gc {
+    fn name() -> &'static str {
+        "gc"
+    }
+
+    fn step(&mut self, context: &mut Context, _: &mut Demand) -> bool {
+        self.retire_a_job(context) || self.forget_requests(context) || self.forget_jobs(context)
+    }
+
+    /// A job that has finished in the open record waits for that to be sealed, and not for a time.
+    fn next_wake(&self, context: &Context) -> Option<Timestamp> {
+        let due = self.expiries.first_due(context.now()).and_then(|job| self.finished_at.get(job));
+        self.expiries.next().filter(|_| due.is_none_or(|seq| *seq < record_start(context)))
+    }
+}
+
+impl Gc {
     fn reconsider_dependencies(&mut self, state: &State, job: &Job) {
         for name in job.versions.iter().flat_map(|version| &version.spec.life.depends_on) {
             let key = JobKey { namespace: job.key.namespace.clone(), name: name.clone() };
@@ -72,6 +100,27 @@ impl Gc {
                 self.add_if_finished(spared);
             }
         }
+    }
+
+    fn index_dependencies(&mut self, state: &State, key: &JobKey) {
+        for other in self.dependencies.remove(key).into_iter().flatten() {
+            if self.dependents.get_mut(&other).is_some_and(|it| it.remove(key) && it.is_empty()) {
+                self.dependents.remove(&other);
+            }
+        }
+        let active = state.job(key).filter(|job| job.phase.is_active());
+        for name in active.iter().flat_map(|job| &job.spec().life.depends_on) {
+            let other = JobKey { namespace: key.namespace.clone(), name: name.clone() };
+            self.dependents.entry(other.clone()).or_default().insert(key.clone());
+            self.dependencies.entry(key.clone()).or_default().push(other);
+        }
+    }
+
+    fn is_awaited(&self, state: &State, job: &JobKey) -> bool {
+        let dependents = self.dependents.get(job).into_iter().flatten();
+        dependents
+            .filter_map(|key| state.job(key))
+            .any(|it| it.phase.is_active() && awaits_jobs(it))
     }
 
     fn forget(&mut self, key: &JobKey) {
@@ -96,19 +145,7 @@ impl Gc {
         }
     }
 
-    /// A job that has finished in the open record waits for that to be sealed, and not for a time.
-    pub(crate) fn next_wake(&self, context: &Context) -> Option<Timestamp> {
-        let due = self.expiries.first_due(context.now()).and_then(|job| self.finished_at.get(job));
-        self.expiries.next().filter(|_| due.is_none_or(|seq| *seq < record_start(context)))
-    }
-
-    pub(crate) fn step(&mut self, context: &mut Context, lifecycle: &Lifecycle) -> bool {
-        self.retire_a_job(context, lifecycle)
-            || self.forget_requests(context)
-            || self.forget_jobs(context)
-    }
-
-    fn retire_a_job(&mut self, context: &mut Context, lifecycle: &Lifecycle) -> bool {
+    fn retire_a_job(&mut self, context: &mut Context) -> bool {
         let too_many = self.finished.len() > self.settings.max_finished_jobs
             || (self.attempts > self.settings.max_finished_attempts && self.finished.len() > 1);
         // History takes a retired job from the state before the record, so it must have finished by then.
@@ -120,7 +157,7 @@ impl Gc {
             self.finished.first_key_value().filter(|_| too_many).map(|(seq, (job, _))| (*seq, job));
         let next = expired.into_iter().chain(oldest).find(|(seq, _)| *seq < record_start(context));
         let Some((seq, job)) = next.map(|(seq, job)| (seq, job.clone())) else { return false };
-        if lifecycle.is_awaited(context.state(), &job) {
+        if self.is_awaited(context.state(), &job) {
             self.forget(&job);
             self.spared.insert(job);
         } else {

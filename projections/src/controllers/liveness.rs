@@ -6,11 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
-    Actor, AttemptStatus, EndReason, Fact, HostLost, HostState, InstanceState, Millis, Name, State,
+    Actor, AttemptStatus, EndReason, Fact, HostLost, HostState, InstanceState, Millis, Name,
     Timestamp,
 };
 
-use crate::{Settings, engine::context::Context};
+use crate::{Controller, Demand, Observed, Projection, Signal, Start, engine::context::Context};
 
 const SWEEPS_PER_TIMEOUT: u64 = 20;
 /// A sweep that is this many sweeps late shows that the leader was paused, or its clock jumped.
@@ -32,8 +32,8 @@ pub(crate) struct Liveness {
     to_clear: BTreeSet<Name>,
 }
 
-impl Liveness {
-    pub(crate) fn new(state: &State, settings: &Settings, now: Timestamp) -> Self {
+impl Projection for Liveness {
+    fn rebuild(&Start { state, settings, now, .. }: &Start) -> Self {
         let (lost, alive): (Vec<_>, Vec<_>) =
             state.hosts().partition(|host| host.state == HostState::Lost);
         Liveness {
@@ -46,18 +46,7 @@ impl Liveness {
         }
     }
 
-    pub(crate) fn heard(&mut self, host: &Name, now: Timestamp) -> bool {
-        self.overdue.remove(host);
-        self.last_heard.get_mut(host).map(|heard| *heard = now).is_some()
-    }
-
-    pub(crate) fn spare(&mut self, now: Timestamp, at_least: Millis) {
-        self.last_heard.values_mut().for_each(|heard| *heard = now);
-        self.overdue.clear();
-        self.spared_until = self.spared_until.max(now + at_least);
-    }
-
-    pub(crate) fn notice(&mut self, fact: &Fact, now: Timestamp) {
+    fn observe(&mut self, &Observed { fact, now, .. }: &Observed) {
         match fact {
             Fact::HostJoined(joined) => {
                 self.last_heard.insert(joined.host.clone(), now);
@@ -70,12 +59,14 @@ impl Liveness {
             _ => {}
         }
     }
+}
 
-    pub(crate) fn next_wake(&self) -> Timestamp {
-        self.next_sweep
+impl Controller for Liveness {
+    fn name() -> &'static str {
+        "liveness"
     }
 
-    pub(crate) fn step(&mut self, context: &mut Context) -> bool {
+    fn step(&mut self, context: &mut Context, _: &mut Demand) -> bool {
         if context.now() >= self.next_sweep {
             self.sweep(context.now());
         }
@@ -89,6 +80,29 @@ impl Liveness {
             return false;
         }
         true
+    }
+
+    fn next_wake(&self, _: &Context) -> Option<Timestamp> {
+        Some(self.next_sweep)
+    }
+
+    fn hear(&mut self, signal: Signal, context: &Context) {
+        match signal {
+            Signal::Heartbeat(host) | Signal::Hello(host) => {
+                self.overdue.remove(host);
+                self.last_heard.get_mut(host).into_iter().for_each(|it| *it = context.now());
+            }
+            Signal::Grace(at_least) => self.spare(context.now(), at_least),
+            _ => {}
+        }
+    }
+}
+
+impl Liveness {
+    fn spare(&mut self, now: Timestamp, at_least: Millis) {
+        self.last_heard.values_mut().for_each(|heard| *heard = now);
+        self.overdue.clear();
+        self.spared_until = self.spared_until.max(now + at_least);
     }
 
     fn sweep(&mut self, now: Timestamp) {

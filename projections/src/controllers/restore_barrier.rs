@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use orch_core::{Fact, Generation, HostState, Millis, Name, State, Timestamp};
 
-use crate::Settings;
+use crate::{Context, Controller, Demand, Observed, Projection, Signal, Start};
 
 /// An agent tries to connect at least once a second.
 const ROLL_CALL: Millis = Millis::seconds(2);
@@ -24,11 +24,51 @@ pub(crate) struct RestoreBarrier {
     roll_call_until: Timestamp,
 }
 
-impl RestoreBarrier {
-    pub(crate) fn new(state: &State, settings: &Settings, now: Timestamp) -> Self {
+impl Projection for RestoreBarrier {
+    fn rebuild(&Start { state, settings, now, .. }: &Start) -> Self {
         Self::with_patience(state, Millis(settings.host_timeout.0 * 4), now)
     }
 
+    fn observe(&mut self, &Observed { state, fact, now, .. }: &Observed) {
+        if state.generation() != self.generation {
+            *self = Self::with_patience(state, self.patience, now);
+        }
+        if let (Fact::HostRecalled(_) | Fact::HostLost(_), Some(host)) = (fact, fact.host()) {
+            self.awaited.remove(host);
+            self.absent.remove(host);
+        }
+    }
+}
+
+impl Controller for RestoreBarrier {
+    fn name() -> &'static str {
+        "restore_barrier"
+    }
+
+    fn step(&mut self, _: &mut Context, _: &mut Demand) -> bool {
+        false
+    }
+
+    fn hear(&mut self, signal: Signal, context: &Context) {
+        match signal {
+            Signal::RollCall => {
+                let hosts = context.state().hosts().filter(|host| host.state != HostState::Lost);
+                self.absent = hosts.map(|host| host.name.clone()).collect();
+                self.roll_call_until = context.now() + ROLL_CALL;
+            }
+            Signal::Present(host) => drop(self.absent.remove(host)),
+            _ => {}
+        }
+    }
+
+    fn blocks_until(&self, now: Timestamp) -> Option<Timestamp> {
+        let waits = [(&self.awaited, self.until), (&self.absent, self.roll_call_until)];
+        let lasting = waits.into_iter().filter(|(hosts, end)| !hosts.is_empty() && now < *end);
+        lasting.map(|(_, end)| end).min()
+    }
+}
+
+impl RestoreBarrier {
     fn with_patience(state: &State, patience: Millis, now: Timestamp) -> Self {
         let hosts = state.rewind().into_iter().flat_map(|_| state.hosts());
         let awaited = hosts.filter(|host| {
@@ -42,32 +82,5 @@ impl RestoreBarrier {
             absent: BTreeSet::new(),
             roll_call_until: now,
         }
-    }
-
-    pub(crate) fn call_the_roll(&mut self, state: &State, now: Timestamp) {
-        let hosts = state.hosts().filter(|host| host.state != HostState::Lost);
-        self.absent = hosts.map(|host| host.name.clone()).collect();
-        self.roll_call_until = now + ROLL_CALL;
-    }
-
-    pub(crate) fn is_present(&mut self, host: &Name) {
-        self.absent.remove(host);
-    }
-
-    pub(crate) fn notice(&mut self, state: &State, fact: &Fact, now: Timestamp) {
-        if state.generation() != self.generation {
-            *self = Self::with_patience(state, self.patience, now);
-        }
-        if let (Fact::HostRecalled(_) | Fact::HostLost(_), Some(host)) = (fact, fact.host()) {
-            self.awaited.remove(host);
-            self.absent.remove(host);
-        }
-    }
-
-    /// When the wait ends at the latest, while it lasts.
-    pub(crate) fn waits_until(&self, now: Timestamp) -> Option<Timestamp> {
-        let waits = [(&self.awaited, self.until), (&self.absent, self.roll_call_until)];
-        let lasting = waits.into_iter().filter(|(hosts, end)| !hosts.is_empty() && now < *end);
-        lasting.map(|(_, end)| end).min()
     }
 }

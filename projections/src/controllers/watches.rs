@@ -12,7 +12,7 @@ use orch_core::{
 };
 
 use crate::{
-    Settings, bounded,
+    Controller, Demand, Observed, Projection, Start, bounded,
     clock::Leap,
     controllers::cron::request_run,
     engine::{context::Context, timers::Timers},
@@ -40,10 +40,9 @@ pub(crate) struct Watcher {
     leap: Leap,
 }
 
-impl Watcher {
-    pub(crate) fn new(context: &Context, settings: &Settings) -> Self {
-        let (state, leap) = (context.state(), context.leap());
-        let launches_spared_until = context.now() + settings.host_timeout;
+impl Projection for Watcher {
+    fn rebuild(&Start { state, settings, now, leap }: &Start) -> Self {
+        let launches_spared_until = now + settings.host_timeout;
         let (expiries, term_start) = (Timers::default(), state.next_seq());
         let mut watcher = Watcher { expiries, term_start, launches_spared_until, leap };
         let events = state.watches().all().map(|watch| Watched::Event(watch.id));
@@ -53,7 +52,7 @@ impl Watcher {
         watcher
     }
 
-    pub(crate) fn notice(&mut self, state: &State, seq: Seq, fact: &Fact) {
+    fn observe(&mut self, &Observed { state, seq, fact, .. }: &Observed) {
         let watched = match fact {
             Fact::WatchAdded(_) => Watched::Event(seq),
             Fact::WatchDone(done) => Watched::Event(done.id),
@@ -65,12 +64,14 @@ impl Watcher {
         };
         self.set_timer(state, watched);
     }
+}
 
-    pub(crate) fn next_wake(&self) -> Option<Timestamp> {
-        self.expiries.next()
+impl Controller for Watcher {
+    fn name() -> &'static str {
+        "watches"
     }
 
-    pub(crate) fn step(&mut self, context: &mut Context) -> bool {
+    fn step(&mut self, context: &mut Context, _: &mut Demand) -> bool {
         if let Some(watch) = context.state().watches().next_for_leader().cloned() {
             act(context, &watch);
         } else if let Some(watched) = self.expiries.pop_due(context.now()) {
@@ -84,6 +85,12 @@ impl Watcher {
         true
     }
 
+    fn next_wake(&self, _: &Context) -> Option<Timestamp> {
+        self.expiries.next()
+    }
+}
+
+impl Watcher {
     fn set_timer(&mut self, state: &State, watched: Watched) {
         match self.deadline(state, watched) {
             Some(deadline) => self.expiries.set(watched, deadline),

@@ -83,6 +83,10 @@ impl Fork {
             if self.leader.step(self.now) || self.seal(&mut see) {
                 continue;
             }
+            // A forecast without one of the controllers would be a wrong one.
+            if let Some(paused) = self.leader.paused().next() {
+                panic!("the controller {} failed: {}", paused.controller, paused.problem);
+            }
             let reports = self.reports();
             if reports.is_empty() {
                 return true;

@@ -1,13 +1,18 @@
 //! The next record, while it is being decided.
 
 use orch_core::{
-    Actor, Event, Fact, FormatVersion, Name, RequestStamp, Seq, State, Timestamp,
+    Actor, Command, Event, Fact, FormatVersion, Name, Outcome, Refusal, Request, RequestStamp, Seq,
+    State, Timestamp,
     model::limits::{MAX_DECISION_BYTES, MAX_RECORD_BYTES},
 };
 
 use crate::{
+    Settings, Start,
     clock::Leap,
-    commands::admission_limits::{AdmissionLimits, Growth},
+    commands::{
+        self,
+        admission_limits::{AdmissionLimits, Growth},
+    },
 };
 
 /// A context takes no further command or step once it is this large.
@@ -25,8 +30,10 @@ pub struct Batch {
 
 /// The committed state plus every pending event. Each event is applied as it is emitted, so the
 /// rest of a decision sees it.
-pub(crate) struct Context {
+pub struct Context {
     state: State,
+    /// Without the pending events.
+    sealed: State,
     events: Vec<Event>,
     bytes: usize,
     /// Never goes back.
@@ -34,7 +41,7 @@ pub(crate) struct Context {
     leap: Leap,
     stamp: Option<RequestStamp>,
     /// Only a leader's context admits jobs, so no other pays for counting them.
-    occupancy: Option<AdmissionLimits>,
+    admission: Option<AdmissionLimits>,
 }
 
 impl Context {
@@ -46,19 +53,56 @@ impl Context {
     /// If `now` is before the state's time, the first record must set the clock back.
     pub(crate) fn at(state: State, now: Timestamp) -> Self {
         let leap = Leap::between(state.time(), now);
-        Context { now, leap, state, events: Vec::new(), bytes: 0, stamp: None, occupancy: None }
+        Context {
+            now,
+            leap,
+            sealed: state.clone(),
+            state,
+            events: Vec::new(),
+            bytes: 0,
+            stamp: None,
+            admission: None,
+        }
+    }
+
+    /// Without its pending events, which must be none.
+    pub(super) fn fork(&self) -> Self {
+        let admission = self.admission.clone();
+        Context { leap: self.leap, admission, ..Context::at(self.state.clone(), self.now) }
+    }
+
+    pub(crate) fn start<'a>(&'a self, settings: &'a Settings) -> Start<'a> {
+        Start { state: &self.state, settings, now: self.now, leap: self.leap }
+    }
+
+    /// Decides a command at once, as if this actor had sent it.
+    pub fn command(&mut self, actor: Actor, command: Command) -> Result<Outcome, Refusal> {
+        commands::decide(self, &Request { actor, key: None, command })
+    }
+
+    /// Keeps only this many pending events. A failed event may have half changed the state, so
+    /// that is folded again.
+    pub(super) fn discard_from(&mut self, kept: usize) {
+        let time = self.state.time();
+        self.events.truncate(kept);
+        (self.state, self.stamp) = (self.sealed.clone(), None);
+        for event in &self.events {
+            self.state.apply(time, event).expect("it has been applied before");
+        }
+        self.bytes = self.events.iter().map(Event::stored_bytes).sum();
+        self.admission = self.admission.as_ref().map(|it| it.recounted(&self.state));
     }
 
     pub(crate) fn limit_jobs(&mut self, max_jobs: usize, max_bytes: u64) {
-        self.occupancy = Some(AdmissionLimits::new(&self.state, max_jobs, max_bytes));
+        self.admission = Some(AdmissionLimits::new(&self.state, max_jobs, max_bytes));
     }
 
     /// Why the state has no room for this, if it has none.
     pub(crate) fn shortage(&self, namespace: &Name, growth: Growth) -> Option<String> {
-        self.occupancy.as_ref()?.shortage(namespace, growth)
+        self.admission.as_ref()?.shortage(namespace, growth)
     }
 
-    pub(crate) fn state(&self) -> &State {
+    pub fn state(&self) -> &State {
         &self.state
     }
 
@@ -66,7 +110,7 @@ impl Context {
         &self.events
     }
 
-    pub(crate) fn now(&self) -> Timestamp {
+    pub fn now(&self) -> Timestamp {
         self.now
     }
 
@@ -79,7 +123,7 @@ impl Context {
     }
 
     /// Work that can be split stops here, and goes on in the next record.
-    pub(crate) fn is_full(&self) -> bool {
+    pub fn is_full(&self) -> bool {
         self.bytes >= FULL_BYTES
     }
 
@@ -100,12 +144,12 @@ impl Context {
         let event =
             Event { cause, actor: actor.clone(), request: self.stamp.take(), fact: fact.into() };
         assert_readable(&event.fact, event.fact.since(), self.state.format());
-        // Better to die than to commit an event that no replay could get past.
+        // No replay could get past it. The leader catches this, and discards the whole decision.
         if let Err(error) = self.state.apply(time, &event) {
             panic!("the leader decided an impossible event: {error}: {event:?}");
         }
-        if let Some(occupancy) = &mut self.occupancy {
-            occupancy.notice(&self.state, seq, &event.fact);
+        if let Some(admission) = &mut self.admission {
+            admission.notice(&self.state, seq, &event.fact);
         }
         self.bytes += event.stored_bytes();
         self.events.push(event);
@@ -115,11 +159,11 @@ impl Context {
     pub(crate) fn seal(&mut self) -> Option<Batch> {
         self.bytes = 0;
         let events = std::mem::take(&mut self.events);
-        (!events.is_empty()).then(|| Batch {
-            time: self.state.time(),
-            events,
-            state: self.state.clone(),
-        })
+        if events.is_empty() {
+            return None;
+        }
+        self.sealed = self.state.clone();
+        Some(Batch { time: self.state.time(), events, state: self.state.clone() })
     }
 }
 

@@ -2,5 +2,8 @@
 
 pub(crate) mod context;
 pub(crate) mod leader;
+pub(crate) mod projection;
+pub(crate) mod registry;
+pub(crate) mod runner;
 pub(crate) mod settings;
 pub(crate) mod timers;

@@ -1,5 +1,7 @@
 use orch_core::{FormatVersion, Millis};
 
+use crate::Registry;
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// A host that is silent for this long is lost.
@@ -20,6 +22,7 @@ pub struct Settings {
     pub max_remembered_requests: usize,
     /// The newest format that this server may raise the log to.
     pub understands: FormatVersion,
+    pub controllers: Registry,
 }
 
 impl Default for Settings {
@@ -34,6 +37,7 @@ impl Default for Settings {
             max_retired_jobs: 100_000,
             max_remembered_requests: 100_000,
             understands: FormatVersion::NEWEST,
+            controllers: Registry::default(),
         }
     }
 }

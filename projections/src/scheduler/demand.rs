@@ -13,8 +13,9 @@ pub(crate) fn how_many(indexes: &RangeSet<u32>) -> u32 {
     indexes.iter().map(|range| range.end - range.start).sum()
 }
 
+/// The one thing that controllers share beside the state. Only orch's own can look into it.
 #[derive(Default)]
-pub(crate) struct Demand {
+pub struct Demand {
     jobs: BTreeMap<JobKey, Wanted>,
     changed: BTreeSet<JobKey>,
 }

@@ -53,7 +53,8 @@ use self::{
     wants::Wants,
 };
 use crate::{
-    Settings,
+    Controller, Observed, Projection, Signal, Start,
+    controllers::lifecycle::Lifecycle,
     engine::{context::Context, timers::Timers},
     scheduler::{demand::Demand, filter::names},
 };
@@ -86,8 +87,8 @@ pub(crate) struct Scheduler {
     next_review: Option<Timestamp>,
 }
 
-impl Scheduler {
-    pub(crate) fn new(state: &State, settings: &Settings) -> Self {
+impl Projection for Scheduler {
+    fn rebuild(&Start { state, settings, .. }: &Start) -> Self {
         Scheduler {
             offer_timeout: settings.offer_timeout,
             hosts: HostIndex::new(state),
@@ -108,7 +109,7 @@ impl Scheduler {
         }
     }
 
-    pub(crate) fn notice(&mut self, state: &State, fact: &Fact) {
+    fn observe(&mut self, &Observed { state, fact, .. }: &Observed) {
         self.changes.notice(state, fact);
         if let Some(host) = fact.host().filter(|_| !matches!(fact, Fact::JobBid(_))) {
             self.hosts.mark_stale(host);
@@ -157,23 +158,19 @@ impl Scheduler {
             _ => {}
         }
     }
+}
 
-    /// A host that has just connected is worth asking again.
-    pub(crate) fn end_back_off(&mut self, host: &Name) {
-        if self.barriers.backed_off.cancel(host) {
-            self.changes.improve(host);
-        }
+impl Controller for Scheduler {
+    fn name() -> &'static str {
+        "scheduler"
     }
 
-    pub(crate) fn next_wake(&self) -> Option<Timestamp> {
-        let timers = [&self.paused_jobs, &self.broken_gangs].map(Timers::next);
-        let others =
-            [self.offer_deadlines.next(), self.barriers.backed_off.next(), self.next_review];
-        timers.into_iter().chain(others).flatten().min()
+    fn needs() -> Option<&'static str> {
+        Some(Lifecycle::name())
     }
 
     /// Evaluations come last, so that freed room goes to the first job in line, not the first noticed.
-    pub(crate) fn step(&mut self, context: &mut Context, demand: &mut Demand) -> bool {
+    fn step(&mut self, context: &mut Context, demand: &mut Demand) -> bool {
         let now = context.now();
         if let Some(key) = demand.pop_changed() {
             // Its offers may be for a version or a demand that is gone.
@@ -199,6 +196,27 @@ impl Scheduler {
         true
     }
 
+    fn next_wake(&self, _: &Context) -> Option<Timestamp> {
+        let timers = [&self.paused_jobs, &self.broken_gangs].map(Timers::next);
+        let others =
+            [self.offer_deadlines.next(), self.barriers.backed_off.next(), self.next_review];
+        timers.into_iter().chain(others).flatten().min()
+    }
+
+    fn hear(&mut self, signal: Signal, _: &Context) {
+        if let Signal::Hello(host) = signal
+            && self.barriers.backed_off.cancel(host)
+        {
+            self.changes.improve(host);
+        }
+    }
+
+    fn backs_off(&self) -> bool {
+        true
+    }
+}
+
+impl Scheduler {
     fn refresh(&mut self, state: &State) {
         self.hosts.refresh(state);
         self.shares.settle(state, self.hosts.total());

@@ -3,7 +3,7 @@
 use orch_core::{JobKey, Name, State};
 
 use crate::{
-    Settings,
+    Controller, Projection, Settings, Start,
     controllers::lifecycle::Lifecycle,
     engine::context::Context,
     scheduler::{QueueShare, Scheduler, Wait, demand::Demand},
@@ -20,11 +20,13 @@ impl Explainer {
     pub fn of(state: &State) -> Self {
         let (mut context, mut demand) =
             (Context::new(state.clone(), state.time()), Demand::default());
-        let mut lifecycle = Lifecycle::new(state);
+        let settings = Settings::default();
+        let start = Start::of(state, &settings);
+        let mut lifecycle = Lifecycle::rebuild(&start);
         while lifecycle.step(&mut context, &mut demand) {
             context.seal();
         }
-        let mut scheduler = Scheduler::new(state, &Settings::default());
+        let mut scheduler = Scheduler::rebuild(&start);
         scheduler.survey(state, &demand);
         Explainer { state: state.clone(), demand, scheduler }
     }

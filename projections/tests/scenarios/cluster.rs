@@ -255,6 +255,11 @@ impl Cluster {
             }
             let reports = self.reports();
             if sealed.is_none() && reports.is_empty() {
+                // A large state takes too long to read at every rest.
+                if self.log.len() < ALWAYS_READ_BACK_EVENTS {
+                    self.leader.check_at_rest().unwrap();
+                }
+                assert_eq!(self.leader.paused().next(), None);
                 return;
             }
             for (host, report) in reports {

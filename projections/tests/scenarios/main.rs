@@ -3,6 +3,7 @@
 mod clocks;
 mod cluster;
 mod constraints;
+mod failing_controller;
 mod gangs;
 mod gone_back;
 mod hosts;

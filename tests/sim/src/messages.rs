@@ -1,5 +1,7 @@
 //! All that can happen to a server, a host or a client.
 
+use std::time::Duration;
+
 use orch_core::{
     Command, FormatVersion, Millis, Name, Outcome, Refusal, Report, Request, Seq, Timestamp,
     protocol::{
@@ -13,6 +15,8 @@ use orch_reconciler::{
     ProbeId,
     run::{Launch, RunEnd, RunEvent, RunId},
 };
+use orch_record::StoredRecord;
+use orch_replica::election;
 
 /// Newer than any real one, so that runs raise the log's format.
 pub(super) const UPGRADED: FormatVersion = FormatVersion(FormatVersion::NEWEST.0 + 1);
@@ -33,10 +37,20 @@ pub(super) enum ServerInput {
     },
     Wake,
     Follow,
+    LeaseDue {
+        call: u64,
+    },
+    LeaseAnswer {
+        call: u64,
+        sent: Duration,
+        answer: election::Answer,
+    },
+    /// It reaches NATS after its sender has given up on it.
+    LateLeaseCall(election::Request),
     /// An append reaches the log, whatever has become of its sender.
     Append {
         term: u64,
-        after_records: usize,
+        record: StoredRecord,
         batch: Box<Batch>,
         /// On the leader's clock.
         sealed: Timestamp,

@@ -3,8 +3,10 @@
 
 use std::collections::VecDeque;
 
-use orch_core::{Millis, Seq, State, Timestamp};
+use orch_core::{Generation, Seq, State, Timestamp};
 use orch_projections::Settings;
+use orch_record::Fold;
+use orch_replica::{Beginning, Election, Now, Term, election::Role};
 
 use super::{
     Checked,
@@ -15,11 +17,13 @@ use super::{
     rollbacks::Prefix,
     sessions::{Sessions, hang_up},
     store::Store,
-    term::Term,
     timeline::Timeline,
 };
+use crate::{
+    leadership::Leadership,
+    lease::{Caller, LeaseKey, uptime},
+};
 
-const LEADER_LEASE: Millis = Millis::seconds(3);
 const TICK_MS: u64 = 1000;
 
 /// What the servers share, which in a real cluster is NATS.
@@ -27,8 +31,7 @@ pub(super) struct Servers {
     pub store: Store,
     pub all: Vec<Server>,
     pub settings: Settings,
-    /// Who may try to lead, and until when. Only the log's condition keeps others from writing.
-    lease: Option<(usize, Timestamp)>,
+    key: LeaseKey,
 }
 
 #[derive(Default)]
@@ -48,7 +51,8 @@ struct Process {
     held: VecDeque<(Seq, Reply)>,
     announced: bool,
     has_heard_a_leader: bool,
-    term: Option<Term>,
+    caller: Caller,
+    leading: Option<Leadership>,
 }
 
 impl Servers {
@@ -64,14 +68,14 @@ impl Servers {
                 understands: UPGRADED,
                 ..Settings::default()
             },
-            lease: None,
+            key: LeaseKey::default(),
         }
     }
 
     /// The leader more often than not.
     pub(super) fn victim(&self, time: &mut Timeline) -> usize {
         let any = time.rng.usize(..self.all.len());
-        self.lease.filter(|_| time.rng.bool()).map_or(any, |(holder, _)| holder)
+        self.key.holder.filter(|_| time.rng.bool()).unwrap_or(any)
     }
 
     /// Loses all that is pending. The append in flight may still reach the log.
@@ -98,9 +102,9 @@ impl Servers {
             (input @ ServerInput::Append { .. }, _) if cut_off => {
                 time.at(*cut_off_until, Happening::Server(id, input));
             }
-            (ServerInput::Append { term, after_records, batch, sealed }, _) => {
+            (ServerInput::Append { term, record, batch, sealed }, _) => {
                 let committed = !time.mishap("failed append", 8)
-                    && self.store.append(after_records, &batch, sealed, time)?;
+                    && self.store.append(record, &batch, sealed, time)?;
                 time.soon(Happening::Server(id, ServerInput::Appended { term, committed }));
                 for other in (0..self.all.len()).filter(|other| committed && *other != id) {
                     let lag = if time.mishap("lagging follower", 30) { 20_000 } else { 5 };
@@ -110,11 +114,14 @@ impl Servers {
                     self.crash(id, time);
                 }
             }
+            (ServerInput::LateLeaseCall(request), _) if !cut_off => {
+                drop(self.key.serve(id, request))
+            }
             (input, _) if time.now() < *frozen_until => {
                 time.at(*frozen_until, Happening::Server(id, input));
             }
             (ServerInput::Start, process) => {
-                *process = Some(Process::start(id, &self.store, time)?)
+                *process = Some(Process::start(id, &self.store, &self.settings, time)?)
             }
             (ServerInput::Ask(Ask::Hello(peer, _) | Ask::Heartbeat(peer, _)), None) => {
                 hang_up(&peer, time);
@@ -132,24 +139,40 @@ impl Servers {
         cut_off: bool,
         time: &mut Timeline,
     ) -> Checked {
-        let has_a_leader = self.all.iter().flat_map(|it| &it.process).any(|it| it.term.is_some());
+        let has_a_leader = self.processes().any(|it| it.leading.is_some());
         let Server { process: Some(process), wall, .. } = &mut self.all[id] else { return Ok(()) };
-        let leader = self.lease.map(|(holder, _)| holder).filter(|_| !cut_off);
+        let leader = self.key.holder.filter(|_| !cut_off);
         process.has_heard_a_leader |= !cut_off && has_a_leader;
+        let now = |process: &Process, time: &Timeline| Now {
+            clocks: wall.read(time),
+            tenure: process.caller.election.tenure(),
+        };
         match input {
             ServerInput::Tick { life } if life == process.life => {
                 time.after(TICK_MS, Happening::Server(id, ServerInput::Tick { life }));
-                process.term.take_if(|term| term.lease_end <= time.now());
-                process.term.take_if(|term| term.needs_another_time(&self.store, time));
                 if !process.announced {
                     process.forward(id, leader, Ask::Announce(server_name(id)), time);
                 }
-                if !cut_off && self.lease.is_none_or(|(own, end)| own == id || end <= time.now()) {
-                    let lease_end = time.now() + LEADER_LEASE;
-                    self.lease = Some((id, lease_end));
-                    process.lead((id, *wall), lease_end, &self.store, &self.settings, time)?;
-                } else if !cut_off && !time.is_stormy() {
+                if !cut_off && !time.is_stormy() {
                     process.follow(&self.store, time)?;
+                }
+            }
+            ServerInput::LeaseDue { call } if call == process.caller.call => {
+                process.caller.send(&mut self.key, cut_off, time);
+                return Ok(());
+            }
+            ServerInput::LeaseAnswer { call, sent, answer } if call == process.caller.call => {
+                process.caller.election.answered(sent, answer, uptime(time));
+                process.caller.election.take(uptime(time));
+                process.caller.schedule(time);
+                let (now, role) = (now(process, time), process.caller.election.role());
+                match (role, &process.leading) {
+                    (Role::Holding, None) if cut_off => process.resign(time),
+                    (Role::Holding, None) => {
+                        process.lead(now, &self.store, &self.settings, time)?
+                    }
+                    (Role::Holding, Some(_)) => return self.check_one_tenure(time),
+                    _ => process.leading = None,
                 }
             }
             ServerInput::Follow if cut_off => {
@@ -158,60 +181,115 @@ impl Servers {
             ServerInput::Follow => process.follow(&self.store, time)?,
             ServerInput::Appended { term, committed } => {
                 process.follow(&self.store, time)?;
-                process.term.take_if(|own| own.id == term && !committed);
-                if let Some(own) = process.term.as_mut().filter(|own| own.id == term) {
-                    own.committed(time);
+                let now = now(process, time);
+                match process.leading.as_mut().filter(|own| own.id == term) {
+                    Some(own) if committed => own.term.committed(now),
+                    Some(_) => process.resign(time),
+                    None => {}
                 }
             }
             ServerInput::Ask(ask) => process.forward(id, leader, ask, time),
             ServerInput::Forwarded { from, ask } if from == id || !cut_off => {
-                process.term.iter_mut().for_each(|term| term.enqueue(from, ask.clone()));
+                process.leading.iter_mut().for_each(|own| own.enqueue(from, ask.clone()));
             }
             ServerInput::Reply(seq, reply) => process.held.push_back((seq, reply)),
             _ => {}
         }
         process.pass_on_replies(id, &self.store, time);
-        process.term.as_mut().map_or(Ok(()), |term| term.drive(*wall, time))
+        let now = now(process, time);
+        if let Some(own) = &mut process.leading {
+            own.drive(now, &self.store, time)?;
+        }
+        // With a sound clock it keeps the lease, and begins another term.
+        if process
+            .leading
+            .take_if(|it| it.term.is_over())
+            .is_some_and(|it| it.term.is_clock_stepped())
+        {
+            process.resign(time);
+        }
+        Ok(())
+    }
+
+    fn processes(&self) -> impl Iterator<Item = &Process> {
+        self.all.iter().flat_map(|it| &it.process)
+    }
+
+    fn check_one_tenure(&self, time: &Timeline) -> Checked {
+        let holding =
+            self.processes().filter_map(|it| it.caller.election.tenure().holds_at(uptime(time)));
+        ensure(holding.count() <= 1, || "two servers have tenure at once".into())
     }
 }
 
 impl Process {
-    fn start(id: usize, store: &Store, time: &mut Timeline) -> Checked<Process> {
+    fn start(
+        id: usize,
+        store: &Store,
+        settings: &Settings,
+        time: &mut Timeline,
+    ) -> Checked<Process> {
         let life = time.fresh_id();
         time.after(0, Happening::Server(id, ServerInput::Tick { life }));
-        let (sessions, held, announced, has_heard_a_leader, term) = Default::default();
+        let election = Election::new(life, server_name(id), settings.host_timeout);
+        let mut caller = Caller { election, server: id, call: 0 };
+        caller.schedule(time);
+        let (held, announced, has_heard_a_leader, leading) = Default::default();
         let (copy, records) = (store.recover()?, store.records());
-        Ok(Process { life, copy, records, sessions, held, announced, has_heard_a_leader, term })
+        let sessions = Sessions::new(copy.clone());
+        Ok(Process {
+            life,
+            copy,
+            records,
+            sessions,
+            held,
+            announced,
+            has_heard_a_leader,
+            caller,
+            leading,
+        })
     }
 
     fn lead(
         &mut self,
-        server: (usize, WallClock),
-        lease_end: Timestamp,
+        now: Now,
         store: &Store,
         settings: &Settings,
         time: &mut Timeline,
     ) -> Checked {
-        if self.term.is_none() {
-            self.follow(store, time)?;
-            self.term = Some(Term::new(server, store, settings, time));
-            if !self.has_heard_a_leader && !self.sessions.has_welcomed_any() {
-                self.term.iter_mut().for_each(Term::call_the_roll);
-            }
+        self.follow(store, time)?;
+        if now.tenure.holds_at(now.clocks.uptime).is_none() {
+            self.resign(time);
+            return Ok(());
         }
-        self.term.iter_mut().for_each(|term| term.lease_end = lease_end);
+        let beginning = Beginning {
+            committed: Fold { head: store.head(), state: self.copy.clone() },
+            server: server_name(self.caller.server),
+            generation: Generation(time.rng.u32(..)),
+            settings,
+            set_back: store.set_back(now.clocks.wall),
+            host_grace: self.caller.election.inherited_grace(now.clocks.uptime),
+            has_rivals: true,
+            is_cold: !self.has_heard_a_leader && !self.sessions.has_welcomed_any(),
+        };
+        self.leading = Some(Leadership::new(self.caller.server, Term::begin(beginning, now), time));
         Ok(())
+    }
+
+    fn resign(&mut self, time: &mut Timeline) {
+        self.leading = None;
+        self.caller.election.resign(uptime(time));
+        self.caller.schedule(time);
     }
 
     fn follow(&mut self, store: &Store, time: &mut Timeline) -> Checked {
         while let Some((at, events)) = store.record(self.records) {
-            let before = self.copy.clone();
             for event in events {
                 self.copy.apply(at, event).map_err(|error| error.to_string())?;
             }
             self.records += 1;
             let copy = Prefix { store, records: self.records, state: &self.copy };
-            self.sessions.deliver(&before, events, &copy, time);
+            self.sessions.deliver(events, &copy, time);
         }
         Ok(())
     }
@@ -231,7 +309,7 @@ impl Process {
             Ask::Heartbeat(peer, sent) if self.sessions.hold_heartbeat(peer, *sent) => return,
             _ => {}
         }
-        match (leader, &mut self.term) {
+        match (leader, &mut self.leading) {
             (_, Some(term)) => term.enqueue(id, ask),
             (Some(leader), None) => {
                 time.soon(Happening::Server(leader, ServerInput::Forwarded { from: id, ask }));

@@ -3,14 +3,10 @@
 use std::collections::BTreeMap;
 
 use orch_core::{
-    Event, Fact, HostState, Millis, Name, Receipt, Seq, State, Timestamp,
-    protocol::{
-        feed::{Cursor, FeedUpdate},
-        restore_sync::Recollection,
-        session::Hello,
-    },
+    Event, HostState, Millis, Name, Receipt, State, Timestamp,
+    protocol::{feed::FeedUpdate, restore_sync::Recollection, session::Hello},
 };
-use orch_projections::views::agent_feed;
+use orch_replica::{Delivery, Feeds};
 
 use super::{
     messages::{Ask, Happening, HostInput, Peer},
@@ -28,14 +24,16 @@ struct Session {
     last_delivery: Timestamp,
 }
 
-#[derive(Default)]
 pub(super) struct Sessions {
     open: BTreeMap<Name, Session>,
-    /// Each record's updates since the server started, by its first `seq`.
-    routed: BTreeMap<Seq, BTreeMap<Name, FeedUpdate>>,
+    feeds: Feeds,
 }
 
 impl Sessions {
+    pub(super) fn new(state: State) -> Self {
+        Sessions { open: BTreeMap::new(), feeds: Feeds::new(state) }
+    }
+
     /// Even a stale hello takes the host's session on this server.
     pub(super) fn open(&mut self, peer: &Peer, hello: &Hello, time: &mut Timeline) {
         let session = Session {
@@ -98,10 +96,9 @@ impl Sessions {
                 return None;
             }
         };
-        let missed = cursor.and_then(|cursor| self.missed(&peer.name, cursor, state));
+        let update = self.feeds.first_update(&peer.name, state.generation(), cursor).ok()?;
         let session = self.of(peer)?;
         session.welcomed = true;
-        let update = missed.unwrap_or_else(|| agent_feed::whole(state, &peer.name));
         session.push(update, copy.receipt(), time);
         session.early_heartbeat.map(|sent| Ask::Heartbeat(peer.clone(), sent))
     }
@@ -128,51 +125,16 @@ impl Sessions {
         }
     }
 
-    pub(super) fn deliver(
-        &mut self,
-        before: &State,
-        events: &[Event],
-        copy: &Prefix,
-        time: &mut Timeline,
-    ) {
-        let after = copy.state;
-        if after.generation() != before.generation() {
-            let ended = self.open.extract_if(.., |_, session| session.welcomed);
-            ended.for_each(|(_, old)| hang_up(&old.peer, time));
-        }
-        for event in events {
-            // A join that a welcomed session sees is not its own, so its agent has to correct it.
-            if let Fact::HostLost(_) | Fact::HostJoined(_) = event.fact {
-                let ends = |host: &Name, session: &mut Session| {
-                    session.welcomed && event.fact.host() == Some(host)
-                };
-                self.open.extract_if(.., ends).for_each(|(_, old)| hang_up(&old.peer, time));
+    pub(super) fn deliver(&mut self, events: &[Event], copy: &Prefix, time: &mut Timeline) {
+        let Delivery { ends_all, ends, updates } = self.feeds.advance(events, copy.state);
+        let has_ended =
+            |host: &Name, it: &mut Session| it.welcomed && (ends_all || ends.contains(host));
+        self.open.extract_if(.., has_ended).for_each(|(_, old)| hang_up(&old.peer, time));
+        for (host, update) in updates {
+            if let Some(session) = self.open.get_mut(&host).filter(|session| session.welcomed) {
+                session.push(update, copy.receipt(), time);
             }
         }
-        let updates = agent_feed::route(before, events, after);
-        for (host, update) in &updates {
-            if let Some(session) = self.open.get_mut(host).filter(|session| session.welcomed) {
-                session.push(update.clone(), copy.receipt(), time);
-            }
-        }
-        self.routed.insert(before.next_seq(), updates);
-    }
-
-    /// All that a host missed, as one update. One that has joined since needs its whole slice.
-    fn missed(&self, host: &Name, cursor: Cursor, state: &State) -> Option<FeedUpdate> {
-        let resumes =
-            self.routed.contains_key(&cursor.next_seq) || cursor.next_seq == state.next_seq();
-        let mut merged = agent_feed::unchanged(state);
-        for update in
-            self.routed.range(cursor.next_seq..).filter_map(|(_, updates)| updates.get(host))
-        {
-            merged.specs.extend(update.specs.clone());
-            merged.events.extend(update.events.iter().cloned());
-        }
-        (resumes
-            && cursor.generation == state.generation()
-            && state.host(host)?.state_seq < cursor.next_seq)
-            .then_some(merged)
     }
 }
 

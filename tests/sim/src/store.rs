@@ -2,25 +2,22 @@
 
 use std::ops::Range;
 
-use orch_core::{
-    ClockSetBack, Event, Fact, Millis, Seq, State, Timestamp, model::limits::MAX_RECORD_BYTES,
-    state::invariants,
-};
+use orch_core::{ClockSetBack, Event, Fact, Millis, Seq, State, Timestamp, state::invariants};
 use orch_projections::{
     Batch,
     clock::{Ahead, Doubt},
     views::log_loss::RecordEnd,
 };
+use orch_record::{Head, StoredRecord};
+use serde::de::IgnoredAny;
 
 use super::{Checked, ensure, timeline::Timeline};
 
 #[derive(Default)]
 pub(super) struct Store {
-    records: Vec<(Timestamp, Vec<u8>)>,
+    records: Vec<StoredRecord>,
     /// Each record's part of `events`.
     spans: Vec<Range<usize>>,
-    /// How many rollbacks came before each record. It stands in for the record's hash.
-    branches: Vec<u64>,
     pub(super) rollbacks: u64,
     events: Vec<Event>,
     /// When each event's record was sealed, on its leader's clock.
@@ -50,8 +47,12 @@ impl Store {
         self.records.len()
     }
 
+    pub(super) fn head(&self) -> Head {
+        self.records.last().map(StoredRecord::head).unwrap_or_default()
+    }
+
     pub(super) fn record(&self, number: usize) -> Option<(Timestamp, &[Event])> {
-        Some((self.records.get(number)?.0, &self.events[self.spans[number].clone()]))
+        Some((self.records.get(number)?.head().time, &self.events[self.spans[number].clone()]))
     }
 
     /// What a leader whose clock shows `wall` makes of this log's time.
@@ -59,7 +60,9 @@ impl Store {
         let doubt = Doubt { from: self.state.time(), wall, lasted: Millis(0), installed: wall };
         doubt.arises(&self.state).then_some(())?;
         let seq = |number: usize| self.spans[number].start;
-        let date = |number| self.state.set_backs().date(seq(number) as Seq, self.records[number].0);
+        let date = |number| {
+            self.state.set_backs().date(seq(number) as Seq, self.records[number].head().time)
+        };
         let first = (0..self.records()).find(|number| date(*number) > wall)?;
         // The log of a run that begins with a wrong clock has jumped from the start of time.
         let before = Some(first.checked_sub(1).map(date).unwrap_or_default());
@@ -69,15 +72,14 @@ impl Store {
     }
 
     pub(super) fn end_of(&self, record: usize) -> Option<RecordEnd> {
-        let (time, hash) = (self.records.get(record)?.0, self.branches[record]);
-        Some(RecordEnd { next_seq: self.spans[record].end as Seq, time, hash })
+        let Head { next_seq, time, hash, .. } = self.records.get(record)?.head();
+        Some(RecordEnd { next_seq, time, hash: u64::from_be_bytes(*hash.0.first_chunk()?) })
     }
 
     pub(super) fn roll_back_to(&mut self, records: usize) {
         let events = self.spans.get(records).map_or(self.events.len(), |span| span.start);
         self.records.truncate(records);
         self.spans.truncate(records);
-        self.branches.truncate(records);
         self.events.truncate(events);
         self.appended.truncate(events);
         self.snapshot.take_if(|(covered, _)| *covered > records);
@@ -85,15 +87,16 @@ impl Store {
         self.rollbacks += 1;
     }
 
-    /// False if the log does not have exactly `after_records`.
+    /// False if the record does not follow the head, as in every real log.
     pub(super) fn append(
         &mut self,
-        after_records: usize,
+        record: StoredRecord,
         batch: &Batch,
         sealed: Timestamp,
         time: &mut Timeline,
     ) -> Checked<bool> {
-        if after_records != self.records.len() {
+        if let Err(error) = record.follows(&self.head()) {
+            ensure(record.number() != self.head().records, || error.to_string())?;
             time.count("fenced append");
             return Ok(false);
         }
@@ -104,14 +107,7 @@ impl Store {
             && (elects || batch.state.leader() == self.state.leader());
         ensure(rightful, || format!("a deposed leader wrote event {}", self.events.len()))?;
         self.spans.push(self.events.len()..self.events.len() + batch.events.len());
-        let sets_back = batch.events.iter().any(|it| matches!(it.fact, Fact::ClockSetBack(_)));
-        ensure(batch.time >= self.state.time() || sets_back, || {
-            "a record goes back in time".into()
-        })?;
-        let bytes = rmp_serde::to_vec_named(&batch.events).map_err(text)?;
-        ensure(bytes.len() <= MAX_RECORD_BYTES, || "a record is too large".into())?;
-        self.records.push((batch.time, bytes));
-        self.branches.push(self.rollbacks);
+        self.records.push(record);
         for event in &batch.events {
             time.count(event.fact.kind());
             match &event.fact {
@@ -155,10 +151,13 @@ impl Store {
         from_record: usize,
         mut judge: impl FnMut(&State, Timestamp, &Event) -> Checked,
     ) -> Checked<State> {
-        for (time, bytes) in &self.records[from_record..] {
-            for event in rmp_serde::from_slice::<Vec<Event>>(bytes).map_err(text)? {
-                judge(&state, *time, &event)?;
-                state.apply(*time, &event).map_err(text)?;
+        for record in &self.records[from_record..] {
+            // The real reader would refuse the format to which these runs raise the log.
+            let (IgnoredAny, events): (_, Vec<Event>) =
+                rmp_serde::from_slice(record.bytes()).map_err(text)?;
+            for event in events {
+                judge(&state, record.head().time, &event)?;
+                state.apply(record.head().time, &event).map_err(text)?;
             }
         }
         Ok(state)

@@ -7,7 +7,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use orch_core::spec::OutputLimits;
 use orch_reconciler::run::output_limits::default_limits;
 
 use super::{if_found, mark_as_lost, rotated_ends, rotated_path};
@@ -77,6 +76,8 @@ fn files(stream: &Path) -> io::Result<Vec<(PathBuf, u64)>> {
 
 #[cfg(test)]
 mod tests {
+    use orch_core::spec::OutputLimits;
+
     use super::*;
     use crate::supervisor::output::{Writer, chunk};
 

@@ -144,6 +144,10 @@ impl Identity {
     }
 
     /// Whether the caller's own tasks could run as root.
+    pub(crate) fn is_admin(&self) -> bool {
+        self.grant().is_some_and(|grant| grant.role == TokenRole::Admin)
+    }
+
     pub(crate) fn may_run_privileged(&self) -> bool {
         self.grant().is_some_and(|grant| grant.role == TokenRole::Admin || grant.privileged)
     }

@@ -12,8 +12,7 @@ use orch_core::{ClockSetBack, Millis, State, Timestamp};
 use orch_log::RocksLog;
 use orch_projections::clock::{Ahead, Doubt, MAX_TERMS, Reading, believed, unproven};
 use orch_record::{Fold, LogError};
-
-use crate::runtime::election::uptime;
+use rustix::time::{ClockId, clock_gettime};
 
 /// While the other servers outvote this machine's clock: their time, less the uptime. Otherwise 0.
 static BORROWED: AtomicI64 = AtomicI64::new(0);
@@ -25,6 +24,16 @@ static INSTALLED: LazyLock<Timestamp> = LazyLock::new(|| {
 
 fn timestamp(time: SystemTime) -> Timestamp {
     Timestamp(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64)
+}
+
+/// Unlike `Instant`, it counts the time for which the machine was suspended.
+pub(crate) fn uptime() -> Duration {
+    clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
+}
+
+/// Never later than the moment really was.
+pub(crate) fn uptime_at(moment: std::time::Instant) -> Duration {
+    uptime().saturating_sub(moment.elapsed())
 }
 
 /// What this machine's clock shows, right or wrong.

@@ -3,10 +3,8 @@
 pub(crate) mod clock;
 pub(crate) mod clock_skew;
 pub(crate) mod cluster;
-pub(crate) mod election;
 pub(crate) mod fair_queue;
 pub(crate) mod gauges;
-pub(crate) mod group_commit;
 pub(crate) mod leadership;
 pub(crate) mod node;
 pub(crate) mod peers;
@@ -18,4 +16,5 @@ pub(crate) mod session;
 pub(crate) mod sessions;
 pub(crate) mod standalone;
 pub(crate) mod subscriptions;
+pub(crate) mod tenure;
 pub(crate) mod witnesses;

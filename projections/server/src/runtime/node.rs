@@ -2,31 +2,31 @@
 
 use std::{
     sync::{Arc, atomic::AtomicU64},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use orch_api::{Position, Role};
+use orch_api::{PausedController, Position, Role};
 use orch_core::{
-    Event, Millis, Name, Outcome, Refusal, Report, Request,
+    Event, Millis, Name, Outcome, Refusal, Request,
     protocol::{
         query,
         session::{OutputChunk, OutputRead},
     },
 };
 use orch_log::RocksLog;
-use orch_projections::Settings;
+use orch_projections::{Paused, Settings};
 use orch_record::Fold;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
 use crate::{
     ClusterKey,
     runtime::{
-        election::Tenure,
         fair_queue::FairQueue,
         gauges::Gauges,
         peers::Cluster,
         refusals::{stopping, unavailable},
         sessions::Sessions,
+        tenure::SharedTenure,
         witnesses::Witnesses,
     },
     security::secrets::SecretStore,
@@ -44,15 +44,7 @@ pub(crate) type Reply = oneshot::Sender<Result<Outcome, Refusal>>;
 /// The length of the host's lease; none if the host has to join again.
 pub(crate) type LeaseReply = oneshot::Sender<Result<Option<Millis>, Refusal>>;
 
-pub(crate) enum Message {
-    /// Answered once all that was decided up to it is committed.
-    Command(Request, Reply),
-    /// A session's `JoinHost`, and a moment no later than the session's start.
-    Hello(Request, Instant, Reply),
-    /// Not answered: the agent sees in its slice what was taken.
-    Reports(Name, Vec<Report>),
-    Heartbeat(Name, LeaseReply),
-}
+pub(crate) type Message = orch_replica::Message<Reply, LeaseReply>;
 
 /// Agents have their own queue, so that a flood of submissions gets no host declared lost.
 pub(crate) struct Inbox {
@@ -96,7 +88,7 @@ pub(crate) struct Node {
     pub sessions: Sessions,
     pub secrets: SecretStore,
     pub inventory: InventoryNotes,
-    pub tenure: Tenure,
+    pub tenure: SharedTenure,
     pub witnesses: Witnesses,
     pub identity: IdentityFile,
     /// False while a new copy holds only a beginning of the log, which may lack revocations.
@@ -106,6 +98,8 @@ pub(crate) struct Node {
     pub cluster: Option<Arc<Cluster>>,
     /// Why the log cannot be written, while it cannot.
     pub problem: watch::Sender<Option<String>>,
+    /// As of its last term.
+    paused: watch::Sender<Vec<PausedController>>,
     committed: watch::Sender<Arc<Fold>>,
     users: Arc<FairQueue<Message>>,
     agents: mpsc::Sender<Message>,
@@ -134,13 +128,14 @@ impl Node {
             key,
             secrets,
             inventory: Default::default(),
-            tenure: if cluster.is_some() { Tenure::not_held() } else { Tenure::without_rivals() },
+            tenure: SharedTenure::new(cluster.is_some()),
             cluster,
             store,
             upkeep,
             past: Default::default(),
             gauges: Arc::default(),
             problem: watch::Sender::new(None),
+            paused: watch::Sender::default(),
             committed: watch::Sender::new(Arc::new(fold)),
             users: users.clone(),
             agents,
@@ -200,6 +195,30 @@ impl Node {
             Some(problem) => tracing::error!("{problem}"),
             None => tracing::info!("the log in NATS agrees with this server's copy"),
         }
+    }
+
+    /// Logs each failure once.
+    pub(crate) fn note_paused(&self, paused: impl Iterator<Item = Paused>) {
+        let shown =
+            |it: Paused| PausedController { name: it.controller.into(), problem: it.problem };
+        let paused: Vec<_> = paused.map(shown).collect();
+        if *self.paused.borrow() != paused {
+            let former = self.paused.send_replace(paused.clone());
+            for PausedController { name, problem } in
+                paused.iter().filter(|it| !former.contains(it))
+            {
+                tracing::error!("the controller {name} is paused: {problem}");
+            }
+        }
+    }
+
+    /// The leader's, whichever server that is.
+    pub(crate) fn paused(&self) -> Vec<PausedController> {
+        let Some(cluster) = self.cluster.as_ref().filter(|_| !self.tenure.leads()) else {
+            return self.paused.borrow().clone();
+        };
+        let leaders = cluster.peers.all().into_iter().filter(|it| it.pulse.leads.is_some());
+        leaders.max_by_key(|it| it.pulse.leads).map(|it| it.pulse.paused).unwrap_or_default()
     }
 
     /// Brings the committed state up to the leader's, if the leader can be reached quickly.

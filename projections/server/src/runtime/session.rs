@@ -13,6 +13,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::runtime::{
+    clock::uptime,
     node::{LEADER_PATIENCE, Message, Node},
     refusals::unavailable,
     restore_sync, witnesses,
@@ -52,7 +53,7 @@ pub(crate) fn open(
 ) -> (mpsc::Sender<FromAgent>, mpsc::Receiver<ToAgent>) {
     let (to_server, from_agent) = mpsc::channel(QUEUED_MESSAGES);
     let (to_agent, from_server) = mpsc::channel(QUEUED_MESSAGES);
-    let (opened, ended) = (Instant::now(), stop.child_token());
+    let (opened, ended) = (uptime(), stop.child_token());
     tokio::spawn(async move {
         let served = ended
             .run_until_cancelled(serve(&node, agent, opened, from_agent, &to_agent, &ended))
@@ -80,7 +81,7 @@ impl Drop for Attached<'_> {
 async fn serve(
     node: &Arc<Node>,
     agent: Agent,
-    opened: Instant,
+    opened: Duration,
     mut from_agent: mpsc::Receiver<FromAgent>,
     to_agent: &mpsc::Sender<ToAgent>,
     ended: &CancellationToken,

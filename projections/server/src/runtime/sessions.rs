@@ -1,28 +1,26 @@
 //! The agents that are connected to this server, and what each is to hear.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::HashMap,
     sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
 use orch_core::{
-    Event, Fact, Generation, HostState, Name, Receipt, Refusal, Seq, State,
+    Event, Generation, Name, Receipt, Refusal, State,
     protocol::{
         feed::{Cursor, FeedUpdate},
         query::{LONGEST_WAIT, Question, Reply},
         session::{FromAgent, OutputChunk, OutputRead, ToAgent},
     },
 };
-use orch_projections::views::agent_feed;
 use orch_record::Fold;
+use orch_replica::{Delivery, Feeds};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::runtime::{refusals::unavailable, witnesses::Notary};
 
-/// An agent that is further behind than this gets its whole slice instead of what it missed.
-const RESUMABLE_EVENTS: u64 = 4096;
 /// Beyond the wait that a read of output asks for.
 pub(crate) const OUTPUT_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -31,12 +29,10 @@ pub(crate) struct Sessions(Mutex<Inner>);
 /// One lock holds the state and the sessions together, so that a session starts exactly between
 /// two records.
 struct Inner {
-    state: State,
+    feeds: Feeds,
     notary: Notary,
     /// For the last record.
     receipt: Receipt,
-    /// The last records' updates, each after its first `seq`.
-    recent: VecDeque<(Seq, BTreeMap<Name, FeedUpdate>)>,
     open: HashMap<Name, Open>,
     next_id: u64,
     volume_changes: watch::Sender<()>,
@@ -58,10 +54,9 @@ pub(crate) fn not_connected(host: &Name) -> Refusal {
 impl Sessions {
     pub(crate) fn new(fold: &Fold, notary: Notary) -> Self {
         Sessions(Mutex::new(Inner {
-            state: fold.state.clone(),
+            feeds: Feeds::new(fold.state.clone()),
             notary,
             receipt: notary.receipt(fold),
-            recent: VecDeque::new(),
             open: HashMap::new(),
             next_id: 0,
             volume_changes: watch::Sender::default(),
@@ -82,14 +77,7 @@ impl Sessions {
         ended: CancellationToken,
     ) -> Result<u64, Refusal> {
         let mut inner = self.lock();
-        if inner.state.host(host).is_none_or(|host| host.state == HostState::Lost) {
-            return Err(unavailable(format!("host {host} has to join again")));
-        }
-        if inner.state.generation() != generation {
-            return Err(unavailable("the log has just begun a new generation"));
-        }
-        let update = cursor.and_then(|cursor| inner.missed(host, cursor));
-        let update = update.unwrap_or_else(|| agent_feed::whole(&inner.state, host));
+        let update = inner.feeds.first_update(host, generation, cursor)?;
         to_agent
             .try_send(ToAgent::Update(FeedUpdate { receipt: Some(inner.receipt), ..update }))
             .map_err(|_| unavailable("the agent has gone"))?;
@@ -107,7 +95,7 @@ impl Sessions {
 
     /// At least as new as every update that an agent has been sent.
     pub(crate) fn state(&self) -> State {
-        self.lock().state.clone()
+        self.lock().feeds.state().clone()
     }
 
     /// Marked when [`Sessions::state`] may have news of claimed volumes.
@@ -118,8 +106,7 @@ impl Sessions {
     /// Ends every session, since what their agents have missed is not known.
     pub(crate) fn start_over(&self, fold: &Fold) {
         let mut inner = self.lock();
-        (inner.state, inner.receipt) = (fold.state.clone(), inner.notary.receipt(fold));
-        inner.recent.clear();
+        (inner.feeds, inner.receipt) = (Feeds::new(fold.state.clone()), inner.notary.receipt(fold));
         inner.open.clear();
     }
 
@@ -149,39 +136,20 @@ impl Sessions {
     pub(crate) fn deliver(&self, events: &[Event], fold: &Fold) {
         let (mut inner, after) = (self.lock(), &fold.state);
         inner.receipt = inner.notary.receipt(fold);
-        // Each host has to tell its past before it hears more.
-        if after.generation() != inner.state.generation() {
-            inner.open.clear();
-        }
-        let updates = agent_feed::route(&inner.state, events, after);
-        for event in events {
-            // A session opens after its own join. This one is a late hello, which its agent corrects.
-            if let (Fact::HostLost(_) | Fact::HostJoined(_), Some(host)) =
-                (&event.fact, event.fact.host())
-            {
-                inner.open.remove(host);
-            }
-        }
-        for (host, update) in &updates {
-            let update = || FeedUpdate { receipt: Some(inner.receipt), ..update.clone() };
-            let open = inner.open.get(host);
-            if open.is_some_and(|open| open.to_agent.try_send(ToAgent::Update(update())).is_err()) {
-                inner.open.remove(host);
-            }
-        }
-        if inner.state.format() != after.format()
-            || !inner.state.volumes().is_shared_with(after.volumes())
-        {
+        let before = inner.feeds.state();
+        if before.format() != after.format() || !before.volumes().is_shared_with(after.volumes()) {
             inner.volume_changes.send_replace(());
         }
-        let first = std::mem::replace(&mut inner.state, after.clone()).next_seq();
-        inner.recent.push_back((first, updates));
-        while inner
-            .recent
-            .front()
-            .is_some_and(|(first, _)| after.next_seq() - first > RESUMABLE_EVENTS)
-        {
-            inner.recent.pop_front();
+        let Delivery { ends_all, ends, updates } = inner.feeds.advance(events, after);
+        if ends_all {
+            inner.open.clear();
+        }
+        ends.iter().for_each(|host| drop(inner.open.remove(host)));
+        for (host, update) in updates {
+            let update = ToAgent::Update(FeedUpdate { receipt: Some(inner.receipt), ..update });
+            if inner.open.get(&host).is_some_and(|open| open.to_agent.try_send(update).is_err()) {
+                inner.open.remove(&host);
+            }
         }
     }
 
@@ -242,23 +210,5 @@ impl Sessions {
         {
             let _ = reader.send(answer);
         }
-    }
-}
-
-impl Inner {
-    /// All that the host missed, as one update, so that its agent acts on the end result alone.
-    fn missed(&self, host: &Name, cursor: Cursor) -> Option<FeedUpdate> {
-        let oldest = self.recent.front().map_or(self.state.next_seq(), |(first, _)| *first);
-        let is_resumable = cursor.generation == self.state.generation()
-            && (oldest..=self.state.next_seq()).contains(&cursor.next_seq)
-            // Attempts that came back with a lost host are in no update but a whole one.
-            && self.state.host(host)?.state_seq < cursor.next_seq;
-        let mut merged = is_resumable.then(|| agent_feed::unchanged(&self.state))?;
-        let missed = self.recent.iter().filter(|(first, _)| *first >= cursor.next_seq);
-        for update in missed.filter_map(|(_, updates)| updates.get(host)) {
-            merged.specs.extend(update.specs.clone());
-            merged.events.extend(update.events.iter().cloned());
-        }
-        Some(merged)
     }
 }

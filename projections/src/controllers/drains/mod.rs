@@ -9,12 +9,14 @@ mod plan;
 use std::collections::BTreeSet;
 
 use orch_core::{
-    Actor, EvictionReason, Fact, HostDrained, JobKey, Name, State, Timestamp, spec::JobKind,
+    Actor, EvictionReason, Fact, HostDrained, JobKey, Name, Timestamp, spec::JobKind,
     state::Attempt,
 };
 
 use self::plan::Plan;
 use crate::{
+    Controller, Observed, Projection, Start,
+    controllers::lifecycle::Lifecycle,
     engine::{context::Context, timers::Timers},
     scheduler::demand::Demand,
 };
@@ -29,8 +31,8 @@ pub(crate) struct Drains {
     job_timers: Timers<JobKey>,
 }
 
-impl Drains {
-    pub(crate) fn new(state: &State) -> Self {
+impl Projection for Drains {
+    fn rebuild(&Start { state, .. }: &Start) -> Self {
         Drains {
             dirty_hosts: state
                 .hosts()
@@ -46,9 +48,11 @@ impl Drains {
         }
     }
 
-    pub(crate) fn notice(&mut self, state: &State, fact: &Fact) {
+    fn observe(&mut self, &Observed { state, fact, .. }: &Observed) {
         match fact {
-            Fact::HostCordoned(_) => self.dirty_jobs.extend(self.moving.iter().cloned()),
+            Fact::HostCordoned(_) | Fact::HostDrainStarted(_) => {
+                self.dirty_jobs.extend(self.moving.iter().cloned())
+            }
             Fact::JobMoveChanged(changed) => drop(self.dirty_jobs.insert(changed.job.clone())),
             // An attempt that comes back with its lost host brings its move along.
             Fact::JobStateUpdated(updated)
@@ -69,12 +73,18 @@ impl Drains {
             .filter(|_| !self.deadlines.is_empty() || matches!(fact, Fact::HostDrainStarted(_)));
         self.dirty_hosts.extend(host.filter(is_draining).cloned());
     }
+}
 
-    pub(crate) fn next_wake(&self) -> Option<Timestamp> {
-        self.deadlines.next().into_iter().chain(self.job_timers.next()).min()
+impl Controller for Drains {
+    fn name() -> &'static str {
+        "drains"
     }
 
-    pub(crate) fn step(&mut self, context: &mut Context, demand: &Demand) -> bool {
+    fn needs() -> Option<&'static str> {
+        Some(Lifecycle::name())
+    }
+
+    fn step(&mut self, context: &mut Context, demand: &mut Demand) -> bool {
         if let Some(host) =
             self.dirty_hosts.pop_first().or_else(|| self.deadlines.pop_due(context.now()))
         {
@@ -89,6 +99,12 @@ impl Drains {
         true
     }
 
+    fn next_wake(&self, _: &Context) -> Option<Timestamp> {
+        self.deadlines.next().into_iter().chain(self.job_timers.next()).min()
+    }
+}
+
+impl Drains {
     fn review_host(&mut self, context: &mut Context, name: Name) {
         self.deadlines.cancel(&name);
         let state = context.state();

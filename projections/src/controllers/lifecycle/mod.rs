@@ -18,9 +18,11 @@ use orch_core::{
     spec::JobKind,
     state::{Attempt, Job},
 };
+pub(crate) use order::awaits_jobs;
 
 use self::{phase::Outlook, policies::Outcome};
 use crate::{
+    Controller, Observed, Projection, Start,
     engine::{context::Context, timers::Timers},
     scheduler::{
         demand::{Demand, Wanted},
@@ -58,8 +60,8 @@ pub(crate) struct Lifecycle {
     host_names: BTreeMap<u32, Name>,
 }
 
-impl Lifecycle {
-    pub(crate) fn new(state: &State) -> Self {
+impl Projection for Lifecycle {
+    fn rebuild(&Start { state, .. }: &Start) -> Self {
         Lifecycle {
             dirty_jobs: state.jobs().map(|job| job.key.clone()).collect(),
             dirty_hosts: state.hosts().map(|host| host.name.clone()).collect(),
@@ -67,7 +69,7 @@ impl Lifecycle {
         }
     }
 
-    pub(crate) fn notice(&mut self, seq: Seq, fact: &Fact) {
+    fn observe(&mut self, &Observed { seq, fact, .. }: &Observed) {
         use Fact::*;
         let Some(job) = fact.job() else {
             if matches!(
@@ -106,20 +108,15 @@ impl Lifecycle {
             self.dirty_jobs.extend(matches!(fact, JobSubmitted(_)).then(|| dependent.clone()));
         }
     }
+}
 
-    /// Whether a job that has not been released depends on this one.
-    pub(crate) fn is_awaited(&self, state: &State, job: &JobKey) -> bool {
-        let dependents = self.dependents.get(job).into_iter().flatten();
-        let names_it = |it: &Job| it.spec().life.depends_on.contains(&job.name);
-        dependents.filter_map(|key| state.job(key)).any(|it| order::awaits_jobs(it) && names_it(it))
-    }
-
-    pub(crate) fn next_wake(&self) -> Option<Timestamp> {
-        self.instance_timers.next().into_iter().chain(self.policy_timers.next()).min()
+impl Controller for Lifecycle {
+    fn name() -> &'static str {
+        "lifecycle"
     }
 
     /// Phases come last, because they are judged on the demand.
-    pub(crate) fn step(&mut self, context: &mut Context, demand: &mut Demand) -> bool {
+    fn step(&mut self, context: &mut Context, demand: &mut Demand) -> bool {
         let now = context.now();
         if let Some(host) = self.dirty_hosts.pop_first() {
             self.review_host(context.state(), &host);
@@ -139,10 +136,20 @@ impl Lifecycle {
         true
     }
 
+    fn next_wake(&self, _: &Context) -> Option<Timestamp> {
+        self.instance_timers.next().into_iter().chain(self.policy_timers.next()).min()
+    }
+}
+
+impl Lifecycle {
     fn review_host(&mut self, state: &State, name: &Name) {
         let Some(host) = state.host(name) else { return };
         self.host_names.insert(host.ordinal, name.clone());
         for job in self.system_jobs.iter().filter_map(|key| state.job(key)) {
+            // One without attempts may have lost its last host, or gained its first.
+            if job.tally.total() == 0 {
+                self.dirty_phases.entry(job.key.clone()).or_default();
+            }
             let groups = job.spec().groups.keys();
             self.dirty_instances
                 .extend(groups.map(|group| (job.key.clone(), (group.clone(), host.ordinal))));

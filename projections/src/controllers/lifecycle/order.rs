@@ -37,7 +37,7 @@ pub(super) fn held_groups<'a>(state: &State, job: &'a Job) -> impl Iterator<Item
     job.spec().groups.keys().filter(move |group| !may_start(state, job, group))
 }
 
-pub(super) fn awaits_jobs(job: &Job) -> bool {
+pub(crate) fn awaits_jobs(job: &Job) -> bool {
     !job.life.released && !job.spec().life.depends_on.is_empty() && !job.spec().is_template()
 }
 
@@ -53,8 +53,6 @@ pub(super) fn may_be_held_again(state: &State, job: &Job) -> bool {
 pub(super) fn watched_jobs(state: &State, job: &Job) -> Vec<JobKey> {
     let named = &job.spec().life.depends_on;
     let behind = named.iter().flat_map(|name| dependencies::behind(state, job, name));
-    let keys = named.iter().map(|name| job.key.sibling(name)).chain(behind);
-    let has_results = |key: &JobKey| state.job(key).is_none_or(|it| it.spec().has_results());
-    keys.filter(|key| awaits_jobs(job) || (may_be_held_again(state, job) && has_results(key)))
-        .collect()
+    let is_watching = awaits_jobs(job) || may_be_held_again(state, job);
+    named.iter().map(|name| job.key.sibling(name)).chain(behind).filter(|_| is_watching).collect()
 }

@@ -28,7 +28,10 @@ pub use self::{
     provisioning::{due_call, due_serials, has_server, join_token_name, server_addresses},
     reading::{admitted, difference, last_read, repeats_held},
 };
-use crate::{commands::inventory::decide, engine::context::Context};
+use crate::{
+    Controller, Demand, Observed, Projection, Start, commands::inventory::decide,
+    engine::context::Context,
+};
 
 /// A pass waits until changes have paused for this long, so that a burst causes one.
 const QUIET: Millis = Millis(250);
@@ -43,13 +46,13 @@ pub(crate) struct Membership {
     hosts: Hosts,
 }
 
-impl Membership {
-    pub(crate) fn new(state: &State, now: Timestamp) -> Self {
+impl Projection for Membership {
+    fn rebuild(&Start { state, now, .. }: &Start) -> Self {
         let next_pass = state.inventory().config().map(|_| now + QUIET);
         Membership { next_pass, dirty_since: None, hosts: Hosts::new(state) }
     }
 
-    pub(crate) fn notice(&mut self, state: &State, fact: &Fact, now: Timestamp) {
+    fn observe(&mut self, &Observed { state, fact, now, .. }: &Observed) {
         let inventory = state.inventory();
         if inventory.config().is_none() {
             return;
@@ -73,12 +76,14 @@ impl Membership {
             self.next_pass = Some((now + QUIET).min(since + MAX_DELAY));
         }
     }
+}
 
-    pub(crate) fn next_wake(&self) -> Option<Timestamp> {
-        self.next_pass.into_iter().chain(self.hosts.next_wake()).min()
+impl Controller for Membership {
+    fn name() -> &'static str {
+        "membership"
     }
 
-    pub(crate) fn step(&mut self, context: &mut Context) -> bool {
+    fn step(&mut self, context: &mut Context, _: &mut Demand) -> bool {
         if self.hosts.step(context) {
             return true;
         }
@@ -106,6 +111,10 @@ impl Membership {
             self.next_pass = again_at;
         }
         true
+    }
+
+    fn next_wake(&self, _: &Context) -> Option<Timestamp> {
+        self.next_pass.into_iter().chain(self.hosts.next_wake()).min()
     }
 }
 

@@ -15,8 +15,12 @@ use progress::{Progress, is_old};
 pub(crate) use progress::{free_turns, proven_at};
 
 use crate::{
+    Controller, Observed, Projection, Start,
     commands::{versions::add_version, volume_guard},
-    controllers::lifecycle::dependencies::{self, Readiness},
+    controllers::lifecycle::{
+        Lifecycle,
+        dependencies::{self, Readiness},
+    },
     engine::{context::Context, timers::Timers},
     scheduler::demand::Demand,
 };
@@ -33,14 +37,14 @@ fn is_under_way(job: &Job) -> bool {
     job.rollout().is_some_and(|rollout| rollout.state.is_under_way())
 }
 
-impl Rollouts {
-    pub(crate) fn new(state: &State) -> Self {
+impl Projection for Rollouts {
+    fn rebuild(&Start { state, .. }: &Start) -> Self {
         let dirty =
             state.jobs().filter(|job| is_under_way(job)).map(|job| job.key.clone()).collect();
         Rollouts { dirty, ..Rollouts::default() }
     }
 
-    pub(crate) fn notice(&mut self, state: &State, fact: &Fact) {
+    fn observe(&mut self, &Observed { state, fact, .. }: &Observed) {
         self.dirty
             .extend(fact.job().and_then(|key| self.dependents.remove(key)).unwrap_or_default());
         if !matches!(fact, Fact::JobBid(_) | Fact::JobOffered(_))
@@ -50,12 +54,18 @@ impl Rollouts {
             self.dirty.insert(job.key.clone());
         }
     }
+}
 
-    pub(crate) fn next_wake(&self) -> Option<Timestamp> {
-        self.timers.next()
+impl Controller for Rollouts {
+    fn name() -> &'static str {
+        "rollouts"
     }
 
-    pub(crate) fn step(&mut self, context: &mut Context, demand: &Demand) -> bool {
+    fn needs() -> Option<&'static str> {
+        Some(Lifecycle::name())
+    }
+
+    fn step(&mut self, context: &mut Context, demand: &mut Demand) -> bool {
         let Some(key) = self.dirty.pop_first().or_else(|| self.timers.pop_due(context.now()))
         else {
             return false;
@@ -74,6 +84,10 @@ impl Rollouts {
             self.timers.set(key, due);
         }
         true
+    }
+
+    fn next_wake(&self, _: &Context) -> Option<Timestamp> {
+        self.timers.next()
     }
 }
 

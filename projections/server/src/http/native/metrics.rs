@@ -64,6 +64,14 @@ fn write_own(page: &mut Exposition, node: &Node, state: &State, is_ready: bool) 
     page.gauge("server_queued_commands", "Users' commands that wait for the leader.")
         .is(node.queued_commands() as u64);
 
+    let (paused, mut family) = (
+        node.paused(),
+        page.gauge("controller_paused", "1 while the leader's controller has failed."),
+    );
+    for name in node.settings.controllers.names() {
+        family.sample(&[("controller", name)], u64::from(paused.iter().any(|it| it.name == name)));
+    }
+
     page.histogram("append_latency_seconds", "How long its appends took to commit.", &appends);
     page.counter("append_failures_total", "Its appends that failed.").is(failed_appends);
     page.gauge("log_bytes", "The size of its database of records.").is(node.store.database_bytes());

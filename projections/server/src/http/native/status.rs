@@ -2,7 +2,7 @@ use axum::{
     Extension, Json,
     response::{IntoResponse, Response},
 };
-use orch_api::{HostSummary, JobSummary, Status, StatusQuery};
+use orch_api::{HostSummary, JobSummary, PausedController, Status, StatusQuery};
 
 use crate::http::{
     Shared,
@@ -23,7 +23,7 @@ pub(crate) async fn status(
     paging: Paging,
     Params(query): Params<StatusQuery>,
 ) -> Answer<Response> {
-    let problem = node.problem.borrow().clone();
+    let (problem, is_admin) = (node.problem.borrow().clone(), identity.is_admin());
     off_thread(move || {
         let fold = node.fold_at(query.at)?;
         let state = &fold.state;
@@ -44,6 +44,11 @@ pub(crate) async fn status(
             leader: state.leader().cloned(),
             digest: query.digest.then(|| state.digest()),
             problem,
+            // A problem can quote any namespace's job.
+            paused: Vec::from_iter(node.paused().into_iter().map(|it| match is_admin {
+                true => it,
+                false => PausedController { problem: "an admin can see why".into(), ..it },
+            })),
             damage: node.upkeep.scrub.damage.borrow().clone(),
             gaps: node.store.gaps().unwrap_or_default(),
             jobs: jobs.items,

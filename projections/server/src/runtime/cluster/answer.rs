@@ -17,6 +17,7 @@ use tokio::{
 
 use super::{archives, mend};
 use crate::runtime::{
+    clock::uptime_at,
     node::{LEADER_PATIENCE, Message, Node},
     peers::{
         Cluster, PULSE_EVERY,
@@ -83,6 +84,7 @@ impl Listener {
             clock: Some(crate::runtime::clock::own()),
             has_problem: self.node.problem.borrow().is_some(),
             history: (head.records > 0 && is_copy).then(|| (fold.state.origin(), head.time)),
+            paused: if self.node.tenure.leads() { self.node.paused() } else { Vec::new() },
         };
         let _ = peers.send(None, Content::Pulse(pulse)).await;
     }
@@ -189,7 +191,9 @@ async fn answer(node: &Node, cluster: &Cluster, call: Call) -> Answer {
         Call::Command(request) => decided(node.command(request).await),
         Call::Hello { request, opened } => {
             let opened = cluster.peers.moment_of(opened);
-            decided(node.ask_for_agent(|reply| Message::Hello(request, opened, reply)).await)
+            decided(
+                node.ask_for_agent(|reply| Message::Hello(request, uptime_at(opened), reply)).await,
+            )
         }
         Call::Agents { heartbeats, reports } => {
             let taken = timeout(LEADER_PATIENCE, take_batch(node, heartbeats, reports)).await;

@@ -10,6 +10,7 @@ use orch_core::{Name, Report, Request};
 use tokio::{sync::mpsc, time::timeout};
 
 use crate::runtime::{
+    clock::uptime,
     fair_queue::FairQueue,
     node::{Inbox, LeaseReply, Message, Node, Reply},
     peers::{
@@ -63,7 +64,7 @@ async fn forward_agents(
         for message in messages.drain(..) {
             let (request, opened, reply) = match message {
                 Message::Command(request, reply) => (request, None, reply),
-                Message::Hello(request, opened, reply) => (request, Some(opened), reply),
+                Message::Hello(request, opened, reply) => (request, Some(moment_of(opened)), reply),
                 Message::Heartbeat(host, reply) => {
                     heartbeats.extend((!reply.is_closed()).then_some((host, reply)));
                     continue;
@@ -82,6 +83,11 @@ async fn forward_agents(
             let _ = timeout(BATCH_PATIENCE, forward_batch(cluster, heartbeats, reports)).await;
         }
     }
+}
+
+/// Never later than it really was.
+fn moment_of(opened: Duration) -> Instant {
+    Instant::now() - uptime().saturating_sub(opened)
 }
 
 async fn forward_one(

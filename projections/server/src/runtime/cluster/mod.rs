@@ -14,9 +14,13 @@ use std::{sync::Arc, time::Duration};
 
 use async_nats::Client;
 use follower::{Follower, Verdict};
-use lease::{Held, Lease};
+use lease::LeaseKey;
 use orch_core::{Actor, Command, Millis, Request};
 use orch_log::{JetStreamLog, NatsConfig};
+use orch_replica::{
+    Election,
+    election::{PAUSE_AFTER_FAILURE, Role},
+};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
@@ -27,6 +31,7 @@ use crate::{
     ServerError,
     integrations::publisher,
     runtime::{
+        clock::uptime,
         clock_skew, leadership,
         node::{Inbox, Node},
         peers::{Cluster, PULSE_EVERY, wire},
@@ -35,8 +40,6 @@ use crate::{
 
 /// At shutdown, for each of: the last append, the release of the lease, the last answers.
 const PARTING_PATIENCE: Duration = Duration::from_millis(1500);
-/// After a term or a campaign that failed, so that another server gets its turn.
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(300);
 
 /// A server whose clock is outvoted leaves a vacant lease to the others for this long. If they do
 /// not take it, it leads by their time, and offers it again at intervals.
@@ -76,10 +79,9 @@ pub(crate) async fn run(
         mending.clone(),
     ));
 
-    let (id, name, host_timeout) =
-        (cluster.peers.id, node.name.clone(), node.settings.host_timeout);
+    let election = Election::new(cluster.peers.id.0, node.name.clone(), node.settings.host_timeout);
     let member = Member {
-        lease: Lease::new(client.clone(), stream.replicas(), id, name, host_timeout),
+        lease: LeaseKey::new(client.clone(), stream.replicas()),
         follower: Arc::new(Follower::new(node.clone(), cluster.clone(), client.clone(), stream)),
         node,
         cluster,
@@ -87,7 +89,7 @@ pub(crate) async fn run(
         stop,
     };
     tokio::select! {
-        () = member.take_turns(&mut inbox) => {}
+        () = member.take_turns(election, &mut inbox) => {}
         Ok(Err(refused)) = publishing => return Err(refused.into()),
     }
     member.cluster.answering.close();
@@ -141,14 +143,15 @@ struct Member {
     node: Arc<Node>,
     cluster: Arc<Cluster>,
     follower: Arc<Follower>,
-    lease: Lease,
+    lease: LeaseKey,
     /// Why the copy is to be rebuilt, until it has been.
     mending: watch::Sender<Option<mend::Reason>>,
     stop: CancellationToken,
 }
 
 impl Member {
-    async fn take_turns(&self, inbox: &mut Inbox) {
+    async fn take_turns(&self, mut election: Election, inbox: &mut Inbox) {
+        let tenure = &self.node.tenure;
         // Long enough to hear how much history the other servers hold, and with none, the agents.
         let mut pause = PULSE_EVERY * if self.node.committed().head.records > 0 { 2 } else { 3 };
         while !self.stop.is_cancelled() {
@@ -159,30 +162,33 @@ impl Member {
                     never = forward::forward(&self.node, &self.cluster, inbox) => match never {},
                 }
             }
-            let mut held = tokio::select! {
+            tokio::select! {
                 () = self.mending_is_due() => continue,
-                held = self.campaign(pause) => held,
+                () = self.campaign(&mut election, pause) => {}
                 never = self.follower.follow() => match never {},
                 never = forward::forward(&self.node, &self.cluster, inbox) => match never {},
                 () = self.stop.cancelled() => return,
-            };
-            let grace = held.inherited_grace();
+            }
+            let grace = election.inherited_grace(uptime());
             let overdue = async {
                 self.stop.cancelled().await;
                 sleep(PARTING_PATIENCE).await;
             };
             let reason = tokio::select! {
                 reason = self.lead(inbox, grace) => reason,
-                () = self.lease.keep(&mut held, &self.node.tenure) => "the lease is lost".into(),
+                () = self.lease.serve(&mut election, Role::Holding, tenure) => "the lease is lost".into(),
                 () = self.follower.audit() => "the log in NATS cannot be trusted".into(),
                 () = self.outvoted() => "its clock is far from the others'".into(),
                 () = self.mending_is_due() => "its copy is to be mended".into(),
                 never = self.follower.trim() => match never {},
                 () = overdue => "the server is stopping, and NATS does not answer".into(),
             };
-            self.node.tenure.end();
+            election.resign(uptime());
+            tenure.set(election.tenure());
+            tenure.elected.send_replace(false);
             tracing::info!("no longer the leader: {reason}");
-            let _ = timeout(PARTING_PATIENCE, self.lease.release(held)).await;
+            let releasing = self.lease.serve(&mut election, Role::Releasing, tenure);
+            let _ = timeout(PARTING_PATIENCE, releasing).await;
             pause = PAUSE_AFTER_FAILURE;
         }
     }
@@ -191,21 +197,22 @@ impl Member {
         drop(self.mending.subscribe().wait_for(Option::is_some).await);
     }
 
-    async fn campaign(&self, pause: Duration) -> Held {
-        let (mut vacant, ()) = tokio::join!(self.lease.vacancy(), sleep(pause));
-        let mut since = (vacant.clone(), Instant::now());
-        loop {
-            if since.0 != vacant {
-                since = (vacant.clone(), Instant::now());
-            }
+    /// Returns once this server holds the lease.
+    async fn campaign(&self, election: &mut Election, pause: Duration) {
+        let (tenure, not_before) = (&self.node.tenure, Instant::now() + pause);
+        let mut vacant = None;
+        while election.role() != Role::Holding {
+            election.resign(uptime());
+            self.lease.serve(election, Role::Watching, tenure).await;
+            tokio::time::sleep_until(not_before).await;
+            vacant.take_if(|(lease, _)| lease != election.lease());
+            let (_, since) = vacant.get_or_insert((election.lease().clone(), Instant::now()));
             if self.follower.catch_up().await == Verdict::Agrees
-                && (!clock_skew::compare(&self.node) || since.1.elapsed() >= OUTVOTED_WAITS)
-                && let Some(held) = self.lease.take(vacant, &self.node.tenure).await
+                && (!clock_skew::compare(&self.node) || since.elapsed() >= OUTVOTED_WAITS)
             {
-                return held;
+                election.take(uptime());
+                self.lease.serve(election, Role::Taking, tenure).await;
             }
-            sleep(PAUSE_AFTER_FAILURE).await;
-            vacant = self.lease.vacancy().await;
         }
     }
 
@@ -220,7 +227,7 @@ impl Member {
     /// Gives the reason that the term ended.
     async fn lead(&self, inbox: &mut Inbox, host_grace: Millis) -> String {
         // The former leader may have written until the lease changed hands.
-        if self.follower.catch_up().await != Verdict::Agrees || self.node.tenure.spell().is_none() {
+        if self.follower.catch_up().await != Verdict::Agrees || !self.node.tenure.holds() {
             return "it could not catch up in time".into();
         }
         tracing::info!("leading from epoch {}", self.node.committed().head.epoch + 1);

@@ -78,6 +78,8 @@ pub(crate) struct Pulse {
     /// Its copy's first generation and last time, whatever history that is.
     #[serde(default)]
     pub history: Option<(orch_core::Generation, orch_core::Timestamp)>,
+    #[serde(default)]
+    pub paused: Vec<orch_api::PausedController>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -16,6 +16,7 @@ tests:
       - {series: 'orch_events_total{job="orch-server", instance="s", kind="host_lost"}', values: 1x70}
       - {series: 'orch_hosts{job="orch-server", instance="s", state="lost"}', values: 1x70}
       - {series: 'orch_append_failures_total{job="orch-server", instance="s"}', values: 1x70}
+      - {series: 'orch_controller_paused{job="orch-server", instance="s", controller="cron"}', values: 0x70}
       - {series: 'orch_append_latency_seconds_bucket{job="orch-server", instance="s", le="0.25"}', values: 0+9x70}
       - {series: 'orch_append_latency_seconds_bucket{job="orch-server", instance="s", le="1"}', values: 0+9x70}
       - {series: 'orch_append_latency_seconds_bucket{job="orch-server", instance="s", le="+Inf"}', values: 0+9x70}
@@ -51,6 +52,7 @@ tests:
       - {series: 'orch_events_total{job="orch-server", instance="s", kind="host_lost"}', values: 0+1x70}
       - {series: 'orch_hosts{job="orch-server", instance="s", state="lost"}', values: 1x70}
       - {series: 'orch_append_failures_total{job="orch-server", instance="s"}', values: 0+2x70}
+      - {series: 'orch_controller_paused{job="orch-server", instance="s", controller="cron"}', values: 1x70}
       - {series: 'orch_append_latency_seconds_bucket{job="orch-server", instance="s", le="0.25"}', values: 0x70}
       - {series: 'orch_append_latency_seconds_bucket{job="orch-server", instance="s", le="1"}', values: 0+9x70}
       - {series: 'orch_append_latency_seconds_bucket{job="orch-server", instance="s", le="+Inf"}', values: 0+9x70}
@@ -77,6 +79,7 @@ tests:
           - {labels: '{alertname="OrchLeaderFlapping"}', value: 1}
           - {labels: '{alertname="OrchClockSkew"}', value: 1}
           - {labels: '{alertname="OrchClockBehindLog"}', value: 1}
+          - {labels: '{alertname="OrchControllerPaused"}', value: 1}
           - {labels: '{alertname="OrchAppendsFailing"}', value: 1}
           - {labels: '{alertname="OrchAppendsSlow"}', value: 1}
           - {labels: '{alertname="OrchLogDamaged"}', value: 1}

@@ -38,6 +38,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Events are dated in the future. Check the servers' clocks."
+      - alert: OrchControllerPaused
+        expr: max by (job, controller) (orch_controller_paused) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The controller {{ $labels.controller }} has failed. `orch status` says why."
       - alert: OrchAppendsFailing
         expr: increase(orch_append_failures_total[5m]) > 3
         labels: {severity: warning}

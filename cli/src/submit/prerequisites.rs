@@ -6,7 +6,7 @@ use orch_client::Client;
 use orch_core::Name;
 use orch_jobfile::{Contents, SshKeyPair};
 
-use crate::{render, submit::ssh_key::SshKey};
+use crate::{render, submit::key_pair::SshKey};
 
 /// Doing it again changes nothing, so a run that failed half-way can be repeated.
 pub(crate) async fn store(client: &Client, contents: &Contents) -> Result<()> {

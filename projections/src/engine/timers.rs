@@ -29,6 +29,10 @@ impl<K: Ord + Clone> Timers<K> {
         self.by_key.is_empty()
     }
 
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &K> {
+        self.by_key.keys()
+    }
+
     pub(crate) fn is_set(&self, key: &K) -> bool {
         self.by_key.contains_key(key)
     }

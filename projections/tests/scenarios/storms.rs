@@ -174,3 +174,36 @@ fn results_of_an_earlier_version_do_not_make_a_gang_whole() {
     cluster.pass_seconds(60);
     assert_eq!(cluster.live("mpi"), 0);
 }
+
+#[test]
+fn a_second_drain_moves_a_service_that_the_first_is_still_moving() {
+    let mut cluster = Cluster::of(&[("a", 4), ("b", 4)]);
+    cluster.submit("name: web, count: 2, resources: {cpu: 3}, update: {max_parallel: 2}");
+    cluster.pass_seconds(60);
+    cluster.cordon("b", true);
+    for host in ["a", "b"] {
+        cluster.command(Command::DrainHost { host: name(host), within: Millis::seconds(600) });
+    }
+    assert!([0, 1].iter().all(|index| cluster.attempt("web", *index).moving.is_some()));
+}
+
+#[test]
+fn a_job_that_is_not_placed_yet_waits_again_when_its_dependency_becomes_a_batch_job() {
+    let mut cluster = Cluster::of(&[("a", 4)]);
+    cluster.submit("name: setup");
+    cluster.submit("name: web, depends_on: [setup], resources: {cpu: 99}");
+    let is_released = |cluster: &Cluster| cluster.state().job(&job("web")).unwrap().life.released;
+    assert!(is_released(&cluster));
+    cluster.stop("setup");
+    cluster.submit("name: setup, kind: batch");
+    assert!(!is_released(&cluster));
+}
+
+#[test]
+fn a_system_job_says_so_when_its_last_host_is_cordoned_before_it_is_placed() {
+    let mut cluster = Cluster::of(&[("a", 1)]);
+    cluster.submit("name: logs, kind: system, resources: {cpu: 2}");
+    cluster.cordon("a", true);
+    let message = &cluster.state().job(&job("logs")).unwrap().message;
+    assert_eq!(message.as_deref(), Some("no ready host meets its rules"));
+}

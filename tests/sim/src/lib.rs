@@ -276,6 +276,7 @@ impl World {
             _ => vec![workload::command(state, time)],
         };
         commands.extend((time.rng.u32(..10) == 0).then(|| workload::access_command(time)));
+        commands.extend((time.rng.u32(..10) == 0).then(|| workload::secret_command(state, time)));
         commands.extend((time.rng.u32(..3) == 0).then(|| workload::operator_command(hosts, time)));
         let meddles = self.meddling && time.rng.bool();
         commands.extend(meddles.then(|| lives::command(state, hosts, time)));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use orch_core::{
     Command, Dimension, GrantChange, Hash, HostMarks, JobKey, Millis, Name, NewToken, QueueSpec,
-    Resources, State,
+    Resources, SecretSet, State,
     spec::{
         Check, CheckRestart, Constraint, Distinct, GroupSpec, HOST_NAME, Hook, HostRules, JobKind,
         JobSpec, Operator, Port, Probe, RestartPolicy, Scheduling, Spread, Taint, TaintEffect,
@@ -130,6 +130,17 @@ fn rules(time: &mut Timeline) -> HostRules {
 }
 
 /// Tokens, grants and credentials gate nothing here. They are for the fold, the digest and snapshots.
+/// A version that is not the next one is refused, as when two users set a secret at once.
+pub(super) fn secret_command(state: &State, time: &mut Timeline) -> Command {
+    let (namespace, secret) = (Name::DEFAULT, name(time.pick(&["x", "y"])));
+    let version = state.next_secret_version(&namespace, &secret);
+    let stored_as = Hash::of(&time.fresh_id().to_le_bytes());
+    match time.rng.u32(..3) {
+        0 => Command::DeleteSecret { namespace, secret },
+        _ => Command::SetSecret(SecretSet { namespace, secret, version, stored_as }),
+    }
+}
+
 pub(super) fn access_command(time: &mut Timeline) -> Command {
     let who = name(time.pick(&["x", "y"]));
     let secret_hash = Hash::of(&time.fresh_id().to_le_bytes());

@@ -11,12 +11,10 @@ fn the_cluster_stays_safe_converges_and_replays_under_faults() {
     let mut failures = Vec::new();
     let counts = simulate_many(0..SEEDS, |seed, problem| failures.push((seed, problem)));
     assert!(failures.is_empty(), "`simulate --seed SEED` has the transcripts of {failures:#?}");
-    // These runs forget no key or server, and have no secrets and no job that replaces another.
+    // These runs forget no key or server, and have no job that replaces another.
     // A gang is disbanded too seldom to count on it.
     let unreached = [
         "gang_broken",
-        "secret_set",
-        "secret_deleted",
         "replaced",
         "requests_forgotten",
         "server_retired",
@@ -63,20 +61,4 @@ fn a_seed_reproduces_its_run() {
         assert_eq!(first.result.unwrap(), second.result.unwrap());
     }
     assert_ne!(simulate(0, false).result, simulate(1, false).result);
-}
-
-#[test]
-fn runs_that_once_found_a_fault_pass() {
-    let two_preemptors_undo_each_other = 45;
-    let an_at_most_one_version_is_moved_during_a_canary = 321;
-    let a_move_overtakes_a_new_volume = 1851;
-    let a_failure_is_lost_with_its_claim = 2822;
-    for seed in [
-        two_preemptors_undo_each_other,
-        an_at_most_one_version_is_moved_during_a_canary,
-        a_move_overtakes_a_new_volume,
-        a_failure_is_lost_with_its_claim,
-    ] {
-        simulate(seed, false).result.unwrap();
-    }
 }

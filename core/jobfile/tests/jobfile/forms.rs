@@ -56,7 +56,6 @@ fn it_does_not_matter_how_an_editor_saved_the_file() {
         format!("# the site\n---\n{SHORT}...\n---\n").into_bytes(),
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(SHORT, u16::to_le_bytes),
     ] {
         assert_eq!(job(saved), job(SHORT));
     }

@@ -61,6 +61,11 @@ impl Projection for Drains {
                 self.dirty_jobs.insert(updated.job.clone());
             }
             Fact::JobBid(_) | Fact::JobOffered(_) => return,
+            // Its kind decides when a draining host's system jobs go.
+            Fact::JobSubmitted(submitted) if !self.deadlines.is_empty() => {
+                self.dirty_hosts.extend(self.deadlines.keys().cloned());
+                self.dirty_jobs.extend(self.moving.get(&submitted.job).cloned());
+            }
             _ => {
                 self.dirty_jobs.extend(fact.job().filter(|job| self.moving.contains(*job)).cloned())
             }

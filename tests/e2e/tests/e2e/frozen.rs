@@ -32,7 +32,10 @@ struct Frozen {
 fn each_format() -> impl Iterator<Item = Frozen> {
     (FormatVersion::FIRST.0..=FormatVersion::NEWEST.0).map(|number| {
         let (folder, sandbox) = (folder_of(FormatVersion(number)), Sandbox::default());
-        assert!(folder.is_dir(), "format {number} has no fixtures; `simulate freeze` makes them");
+        assert!(
+            folder.is_dir(),
+            "format {number} has no fixtures; the program `freeze` makes them"
+        );
         copy_files(&folder, sandbox.root()).unwrap();
         let digests = sandbox.lines("digests").into_iter().map(|line| {
             let (seq, digest) = line.split_once(' ').unwrap();

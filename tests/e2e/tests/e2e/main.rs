@@ -53,6 +53,7 @@ mod storage;
 mod subscribers;
 mod task_order;
 mod teams;
+mod tutorial;
 mod units;
 mod volcano;
 mod volumes;

@@ -28,8 +28,8 @@ pub use prepare::HostVolume;
 /// Call first thing in `main`. Returns at once unless the agent executed this process as one of its
 /// helpers, in which case it never returns.
 pub fn run_helper_if_asked() {
-    drivers::keep_container_if_asked();
-    drivers::keep_unit_if_asked();
+    drivers::run_container_shim_if_asked();
+    drivers::run_unit_shim_if_asked();
     supervisor::fork_supervisors_if_asked();
     supervisor::try_isolation_if_asked();
 }

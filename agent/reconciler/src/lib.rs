@@ -10,17 +10,12 @@ mod bidding;
 mod claim;
 mod converge;
 pub mod gpus;
-mod injection;
 mod launch;
 mod lease;
 mod probes;
-mod recipe;
-mod room;
 pub mod run;
-mod saves;
 #[cfg(test)]
 pub(crate) mod tests;
-mod unclaimed;
 pub mod volumes;
 
 use std::{
@@ -30,7 +25,9 @@ use std::{
 };
 
 use attempt::Attempt;
+pub use bidding::room::DYNAMIC_PORTS;
 pub use claim::{Batch, Claim, Progress};
+pub use launch::recipe::{Recipe, Variables};
 use orch_core::{
     AttemptId, AttemptStatus, EndReason, Hash, Millis, Name, Report, Resources, Seq, Timestamp,
     protocol::{
@@ -39,10 +36,10 @@ use orch_core::{
     },
 };
 pub use probes::{ProbeId, ProbeOrder};
-pub use recipe::{Recipe, Variables};
-pub use room::DYNAMIC_PORTS;
 
 use crate::{
+    bidding::room,
+    claim::{saves, unclaimed},
     gpus::Gpus,
     run::{Launch, News, RunEvent, RunId, Traces},
 };

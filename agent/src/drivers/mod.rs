@@ -16,7 +16,7 @@ use std::{
 };
 
 pub use docker::DockerSettings;
-pub(crate) use docker::keep_container_if_asked;
+pub(crate) use docker::run_container_shim_if_asked;
 use futures_util::future::BoxFuture;
 use orch_core::{
     AttemptId,
@@ -24,7 +24,7 @@ use orch_core::{
     spec::{DriverKind, GroupSpec, TaskSpec},
 };
 use orch_reconciler::run::{Launch, Route, RunEnd, RunEvent, RunId, Traces};
-pub(crate) use systemd::{is_usable as has_systemd, keep_unit_if_asked};
+pub(crate) use systemd::{is_usable as has_systemd, run_unit_shim_if_asked};
 use tokio::sync::mpsc;
 
 use crate::{
@@ -212,7 +212,7 @@ impl Driver for Drivers {
     fn adopt(&self, id: RunId) {
         match self.of(id) {
             Ok(driver) => driver.adopt(id),
-            // Its keeper can still stop it, and it must be gone before it is reported lost.
+            // Its shim can still stop it, and it must be gone before it is reported lost.
             Err(_) => {
                 let ((sender, mut events), drivers) = (mpsc::unbounded_channel(), self.clone());
                 self.processes.watch(id, None, sender);
@@ -281,14 +281,14 @@ fn kinds_in(group: &GroupSpec) -> BTreeMap<u32, DriverKind> {
     (0..).zip(group.tasks.values().map(TaskSpec::driver)).collect()
 }
 
-/// A keeper's own exit code only says whether it noted a success.
-fn keeper_code(end: &RunEnd) -> i32 {
+/// A shim's own exit code only says whether it noted a success.
+fn shim_code(end: &RunEnd) -> i32 {
     i32::from(*end != RunEnd::Exited { code: 0 })
 }
 
-/// The end of a run whose keeper has noted one, and has itself ended as `of_keeper`.
-fn kept_end(noted: RunEnd, of_keeper: RunEnd) -> RunEnd {
-    match (noted, of_keeper) {
+/// The end of a run whose shim has noted one, and has itself ended as `of_shim`.
+fn kept_end(noted: RunEnd, of_shim: RunEnd) -> RunEnd {
+    match (noted, of_shim) {
         // The supervisor had it stopped, so the exit is not its own.
         (RunEnd::Exited { .. }, end @ (RunEnd::TimedOut | RunEnd::HostRestarted)) => end,
         // The notes are damaged.

@@ -24,7 +24,7 @@ use super::run_file::frame;
 
 pub(super) const MAX_REQUEST_BYTES: usize = 128 * 1024;
 pub(super) const STREAMS_SPACE: usize = rustix::cmsg_space!(ScmRights(3));
-const MAX_GUESTS: usize = 64;
+const MAX_EXEC_SESSIONS: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Request {
@@ -44,9 +44,9 @@ pub(super) enum Reply {
 }
 
 #[derive(Default)]
-pub(super) struct Guests(Vec<Guest>);
+pub(super) struct ExecSessions(Vec<ExecSession>);
 
-struct Guest {
+struct ExecSession {
     agent: OwnedFd,
     /// From its start until it has been reaped.
     pid: Option<Pid>,
@@ -61,19 +61,19 @@ pub(super) fn address(number: i32) -> io::Result<SocketAddrUnix> {
     Ok(SocketAddrUnix::new_abstract_name(format!("orch-exec-{number}").as_bytes())?)
 }
 
-impl Guests {
+impl ExecSessions {
     pub(super) fn call_back(&mut self, number: i32) -> io::Result<()> {
         let agent = socket()?;
         connect(&agent, &address(number)?)?;
         if socket_peercred(&agent)?.uid != geteuid() {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
-        self.0.push(Guest { agent, pid: None });
+        self.0.push(ExecSession { agent, pid: None });
         Ok(())
     }
 
     pub(super) fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.0.iter().map(|guest| guest.agent.as_fd())
+        self.0.iter().map(|exec_session| exec_session.agent.as_fd())
     }
 
     /// `ready` is in the order of [`Guests::sockets`].
@@ -82,39 +82,39 @@ impl Guests {
         ready: &[bool],
         start: impl Fn(Request, [OwnedFd; 3]) -> Result<Pid, String>,
     ) {
-        let has_room = self.0.len() <= MAX_GUESTS;
+        let has_room = self.0.len() <= MAX_EXEC_SESSIONS;
         let mut ready = ready.iter();
-        self.0.retain_mut(|guest| {
+        self.0.retain_mut(|exec_session| {
             if ready.next() != Some(&true) {
                 return true;
             }
-            if let Some(pid) = guest.pid {
+            if let Some(pid) = exec_session.pid {
                 let _ = kill_process_group(pid, Signal::KILL);
                 return false;
             }
-            let started = match guest.receive() {
+            let started = match exec_session.receive() {
                 Some((request, streams)) if has_room => start(request, streams),
-                Some(_) => Err(format!("{MAX_GUESTS} commands run beside the task already")),
+                Some(_) => Err(format!("{MAX_EXEC_SESSIONS} commands run beside the task already")),
                 None => return false,
             };
-            guest.pid = started.as_ref().ok().copied();
-            guest.reply(&started.map_or_else(Reply::Refused, |_| Reply::Started));
-            guest.pid.is_some()
+            exec_session.pid = started.as_ref().ok().copied();
+            exec_session.reply(&started.map_or_else(Reply::Refused, |_| Reply::Started));
+            exec_session.pid.is_some()
         });
     }
 
     pub(super) fn any_runs(&self) -> bool {
-        self.0.iter().any(|guest| guest.pid.is_some())
+        self.0.iter().any(|exec_session| exec_session.pid.is_some())
     }
 
     /// Says whether it was a command whose caller still waits for it.
     pub(super) fn exited(&mut self, pid: Pid, code: i32) -> bool {
-        let position = self.0.iter().position(|guest| guest.pid == Some(pid));
+        let position = self.0.iter().position(|exec_session| exec_session.pid == Some(pid));
         position.inspect(|at| self.0.swap_remove(*at).reply(&Reply::Exited(code))).is_some()
     }
 }
 
-impl Guest {
+impl ExecSession {
     fn receive(&self) -> Option<(Request, [OwnedFd; 3])> {
         let mut bytes = vec![0; MAX_REQUEST_BYTES];
         let mut space = [MaybeUninit::uninit(); STREAMS_SPACE];

@@ -21,7 +21,7 @@ use super::{
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
 /// For a command beside the task to turn out to be the victim.
-const AWAIT_GUESTS_FOR: Duration = Duration::from_secs(1);
+const AWAIT_EXEC_SESSIONS_FOR: Duration = Duration::from_secs(1);
 
 /// Since the boot, in all cgroups together.
 pub(crate) fn kills_on_host() -> Option<u64> {
@@ -97,7 +97,7 @@ pub(super) struct MemoryWatch {
     noticed_at: Option<Duration>,
     pause: Duration,
     /// Kills whose victims ran beside the task, and were no part of it.
-    of_guests: u64,
+    of_exec_sessions: u64,
 }
 
 impl MemoryWatch {
@@ -110,7 +110,7 @@ impl MemoryWatch {
             look_at: lease::now() + Self::FIRST_LOOK_AFTER,
             noticed_at: None,
             pause: MAX_PAUSE,
-            of_guests: 0,
+            of_exec_sessions: 0,
         }
     }
 
@@ -133,17 +133,17 @@ impl MemoryWatch {
     }
 
     pub(super) fn has_killed(&self) -> bool {
-        self.cgroup.kills() > Some(self.of_guests)
+        self.cgroup.kills() > Some(self.of_exec_sessions)
     }
 
     /// A command beside the task has died of a SIGKILL that the supervisor did not send.
-    pub(super) fn guest_was_killed(&mut self) {
-        self.of_guests += u64::from(self.has_killed());
+    pub(super) fn exec_session_was_killed(&mut self) {
+        self.of_exec_sessions += u64::from(self.has_killed());
         self.noticed_at = None;
     }
 
     /// Whether the task is known to have lost a process. Does nothing before `look_at`.
-    pub(super) fn look(&mut self, has_guests: bool) -> bool {
+    pub(super) fn look(&mut self, has_exec_sessions: bool) -> bool {
         let now = lease::now();
         if now < self.look_at {
             return false;
@@ -152,7 +152,7 @@ impl MemoryWatch {
         let noticed_at = self.has_killed().then(|| *self.noticed_at.get_or_insert(now));
         self.look_at = now + noticed_at.map_or(self.pause, |_| Self::FIRST_LOOK_AFTER);
         self.pause = MAX_PAUSE.min(self.pause * 2);
-        noticed_at.is_some_and(|at| !has_guests || now - at >= AWAIT_GUESTS_FOR)
+        noticed_at.is_some_and(|at| !has_exec_sessions || now - at >= AWAIT_EXEC_SESSIONS_FOR)
     }
 }
 
@@ -175,7 +175,7 @@ mod tests {
         watch.alarm_rang();
         assert!(watch.look(false));
         assert_eq!(watch.cgroup.peak(), Some(4000));
-        watch.guest_was_killed();
+        watch.exec_session_was_killed();
         assert!(!watch.has_killed());
     }
 }

@@ -104,7 +104,7 @@ impl<'a> Task<'a> {
         launch
     }
 
-    pub(super) fn start_guest(
+    pub(super) fn start_exec_session(
         &self,
         request: Request,
         streams: &[OwnedFd; 3],

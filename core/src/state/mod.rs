@@ -19,6 +19,7 @@ mod job;
 mod offer;
 mod restore;
 pub mod services;
+mod snapshot;
 mod volume;
 mod watch;
 
@@ -43,6 +44,7 @@ pub use job::{
 pub use offer::{Answer, Offer};
 pub use restore::Rewind;
 use serde::{Deserialize, Serialize};
+pub use snapshot::LAYOUT;
 pub use volume::{
     Volumes,
     claims::{GroupHomes, VolumeClaim},
@@ -56,16 +58,10 @@ use crate::{
     state::access::secrets,
 };
 
-/// Names the serialized form of [`State`]. Once retention has removed a log's beginning, a snapshot
-/// is the only way to its state, so a new field needs a default, and a new layout a migration.
-pub const LAYOUT: u32 = 1;
-
-/// An unknown field in a snapshot is passed over: until the format rises, it can only be an index.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct State {
     pub(crate) next_seq: Seq,
     pub(crate) time: Timestamp,
-    #[serde(default, skip_serializing_if = "SetBacks::is_empty")]
     pub(crate) set_backs: SetBacks,
     pub(crate) generation: Generation,
     pub(crate) epoch: u64,
@@ -73,14 +69,12 @@ pub struct State {
     pub(crate) format: FormatVersion,
     pub(crate) servers: OrdMap<Name, FormatVersion>,
     pub(crate) jobs: OrdMap<JobKey, Arc<Job>>,
-    #[serde(default)]
     pub(crate) retired: Retired,
     pub(crate) hosts: OrdMap<Name, Arc<Host>>,
     pub(crate) offers: OrdMap<Seq, Arc<Offer>>,
     /// Each instance's latest attempt, and earlier ones that have not ended.
     pub(crate) attempts: OrdMap<Seq, Arc<Attempt>>,
     pub(crate) queues: OrdMap<Name, Arc<QueueSpec>>,
-    #[serde(default)]
     pub(crate) namespaces: OrdMap<Name, Arc<crate::NamespaceGrants>>,
     pub(crate) requests: OrdMap<Hash, RememberedRequest>,
     pub(crate) access: Access,
@@ -88,12 +82,9 @@ pub struct State {
     pub(crate) watches: Watches,
     pub(crate) secrets: secrets::Secrets,
     pub(crate) claims: OrdMap<JobKey, VolumeClaim>,
-    #[serde(default)]
     pub(crate) volumes: Volumes,
-    #[serde(default)]
     pub(crate) inventory: Inventory,
     pub(crate) rewind: Option<Arc<Rewind>>,
-    #[serde(default)]
     pub(crate) counters: Arc<crate::metrics::Counters>,
     /// An index of the `attempts` that come from an earlier generation's lost end.
     pub(crate) adopted: OrdMap<AttemptId, Seq>,

@@ -15,7 +15,7 @@ use crate::{
     },
 };
 
-/// A context takes no further command or step once it is this large.
+/// A record takes no further command or step once it is this large.
 const FULL_BYTES: usize = 256 * 1024;
 // One more decision must fit after that, and the record's header.
 const _: () = assert!(FULL_BYTES + MAX_DECISION_BYTES + 1024 <= MAX_RECORD_BYTES);

@@ -42,12 +42,12 @@ impl<'a> Config<'a> {
         }
     }
 
-    /// `holder` is the container whose network it joins. Without one it is on the host's.
+    /// `pause_container` is the container whose network it joins. Without one it is on the host's.
     pub(super) fn body(
         &self,
         labels: Value,
         task_dir: &Path,
-        holder: Option<&str>,
+        pause_container: Option<&str>,
     ) -> Reply<Value> {
         let Config { launch, placed, container } = self;
         let env: Vec<_> =
@@ -69,9 +69,10 @@ impl<'a> Config<'a> {
             "HostConfig": self.host_config(task_dir)?,
         });
         merge(&mut body, json!({"Labels": labels, "HostConfig": self.limits()}));
-        let mode = holder.map_or("host".into(), |holder| format!("container:{holder}"));
+        let mode = pause_container
+            .map_or("host".into(), |pause_container| format!("container:{pause_container}"));
         body["HostConfig"]["NetworkMode"] = mode.into();
-        if holder.is_none() {
+        if pause_container.is_none() {
             merge(&mut body, name_resolution(placed));
         }
         if launch.unprivileged {

@@ -1,5 +1,5 @@
 //! What a container's exit code does not tell: that the kernel has killed one of its processes for
-//! want of memory, or that someone other than its keeper has told it to stop.
+//! want of memory, or that someone other than its shim has told it to stop.
 
 use std::{
     cell::{Cell, OnceCell},
@@ -45,9 +45,9 @@ pub(super) struct Mishaps {
     /// A kill in its first moments, before the engine listens for any.
     lost_one_at_start: Cell<bool>,
     was_signalled: Cell<bool>,
-    /// The keeper has begun its own stop.
+    /// The shim has begun its own stop.
     pub is_stopping: Cell<bool>,
-    /// What stands for the exit code of a shell that the keeper ended.
+    /// What stands for the exit code of a shell that the shim ended.
     pub shell_code: Cell<Option<i32>>,
 }
 

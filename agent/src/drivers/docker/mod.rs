@@ -36,7 +36,7 @@ use futures_util::future::BoxFuture;
 use orch_core::{AttemptId, Hash, protocol::query::Exec};
 use orch_reconciler::run::{ContainerLaunch, Launch, Route, RunEvent, RunId};
 use serde_json::{Value, json};
-pub(crate) use shim::keep_container_if_asked;
+pub(crate) use shim::run_container_shim_if_asked;
 use tokio::{
     runtime::Handle,
     sync::{Notify, RwLock, Semaphore, mpsc},
@@ -101,10 +101,10 @@ struct Shared {
     runtime: Handle,
     runs: Mutex<HashMap<RunId, RunHandle>>,
     /// Those that have not ended, with their ports once they have been looked up. Each one's tasks
-    /// take turns at this lock, so that one of them makes the holder.
+    /// take turns at this lock, so that one of them makes the pause container.
     attempts: Mutex<HashMap<AttemptId, Arc<tokio::sync::Mutex<Option<ports::Destinations>>>>>,
     creations: Semaphore,
-    /// Held while a network or the holders' image is made.
+    /// Held while a network or the pause containers' image is made.
     making: tokio::sync::Mutex<()>,
     /// Written while those are removed, and read until a container uses them.
     sweeping: RwLock<()>,
@@ -116,7 +116,7 @@ struct Shared {
 
 struct RunHandle {
     stop: CancellationToken,
-    keeper: mpsc::UnboundedSender<RunEvent>,
+    shim: mpsc::UnboundedSender<RunEvent>,
 }
 
 impl Docker {
@@ -151,7 +151,7 @@ impl Docker {
         Ok(Docker(shared))
     }
 
-    /// Passes on the process driver's events, but for those about keepers.
+    /// Passes on the process driver's events, but for those about shims.
     pub(super) async fn relay(self, mut of_processes: mpsc::UnboundedReceiver<RunEvent>) {
         let relay = async {
             while let Some(event) = of_processes.recv().await {
@@ -165,18 +165,18 @@ impl Docker {
         let runs = lock(&self.0.runs);
         match (runs.get(&event.id()), &event) {
             (None, _) | (_, RunEvent::Preparing { .. }) => Some(event),
-            (Some(run), _) => run.keeper.send(event).err().map(|unsent| unsent.0),
+            (Some(run), _) => run.shim.send(event).err().map(|unsent| unsent.0),
         }
     }
 
     fn follow(&self, id: RunId, launch: Option<Launch>) {
-        let (stop, (to_run, keeper)) = (CancellationToken::new(), mpsc::unbounded_channel());
+        let (stop, (to_run, shim)) = (CancellationToken::new(), mpsc::unbounded_channel());
         match lock(&self.0.runs).entry(id) {
             Entry::Occupied(_) => return,
-            Entry::Vacant(entry) => entry.insert(RunHandle { stop: stop.clone(), keeper: to_run }),
+            Entry::Vacant(entry) => entry.insert(RunHandle { stop: stop.clone(), shim: to_run }),
         };
         lock(&self.0.attempts).entry(id.attempt).or_default();
-        self.0.runtime.spawn(run::Run { shared: self.0.clone(), id, stop, keeper }.follow(launch));
+        self.0.runtime.spawn(run::Run { shared: self.0.clone(), id, stop, shim }.follow(launch));
     }
 }
 
@@ -266,7 +266,7 @@ impl Shared {
         format!("orch-{}-{attempt}.{task}.{run}", self.identity)
     }
 
-    fn holder_name(&self, attempt: AttemptId) -> String {
+    fn pause_container_name(&self, attempt: AttemptId) -> String {
         format!("orch-{}-{attempt}", self.identity)
     }
 

@@ -16,17 +16,17 @@ use super::{
 pub(super) const NETWORK_LABEL: &str = "orch.network";
 
 impl Shared {
-    pub(super) fn holder_image(&self) -> String {
+    pub(super) fn pause_container_image(&self) -> String {
         format!("orch-holder:{}", self.identity)
     }
 
-    /// Gives the name of the attempt's holder, once it runs.
-    pub(super) async fn ensure_holder(
+    /// Gives the name of the attempt's pause container, once it runs.
+    pub(super) async fn ensure_pause_container(
         &self,
         attempt: AttemptId,
         launch: &ContainerLaunch,
     ) -> Reply<String> {
-        let name = self.holder_name(attempt);
+        let name = self.pause_container_name(attempt);
         if self.own_container(&name).await?.is_none() {
             let namespace = Hash::of(launch.job.namespace.as_bytes());
             let network = format!("orch-{}-{namespace:.12}", self.identity);
@@ -36,7 +36,7 @@ impl Shared {
                 self.ensure_network(&network).await?;
             }
             drop(making);
-            let config = self.holder_config(attempt, launch, &network);
+            let config = self.pause_container_config(attempt, launch, &network);
             self.engine.post(&format!("/containers/create?name={name}"), &config).await?;
         }
         self.engine.post(&format!("/containers/{name}/start"), &Value::Null).await?;
@@ -44,7 +44,11 @@ impl Shared {
     }
 
     /// Replaces `${instance.address}` in a container's command and environment.
-    pub(super) async fn fill_in_address(&self, holder: &str, body: &mut Value) -> Reply<()> {
+    pub(super) async fn fill_in_address(
+        &self,
+        pause_container: &str,
+        body: &mut Value,
+    ) -> Reply<()> {
         const NAME: &str = "instance.address";
         let lists = body.as_object_mut().into_iter().flatten();
         let lists =
@@ -55,7 +59,7 @@ impl Shared {
         if texts.is_empty() {
             return Ok(());
         }
-        let found = self.engine.get(&format!("/containers/{holder}/json")).await?;
+        let found = self.engine.get(&format!("/containers/{pause_container}/json")).await?;
         let address = super::ports::address_of(&found).unwrap_or("127.0.0.1");
         for text in texts {
             let value_of = |name: &str| (name == NAME).then(|| address.to_owned());
@@ -65,11 +69,16 @@ impl Shared {
         Ok(())
     }
 
-    fn holder_config(&self, attempt: AttemptId, launch: &ContainerLaunch, network: &str) -> Value {
+    fn pause_container_config(
+        &self,
+        attempt: AttemptId,
+        launch: &ContainerLaunch,
+        network: &str,
+    ) -> Value {
         let mut labels = self.labels(attempt, launch);
         labels[NETWORK_LABEL] = network.into();
         let mut config = json!({
-            "Image": self.holder_image(),
+            "Image": self.pause_container_image(),
             "Cmd": ["/hold"],
             "User": format!("{NOBODY}:{NOBODY}"),
             "StopSignal": "SIGKILL",
@@ -117,7 +126,7 @@ impl Shared {
     }
 
     async fn ensure_image(&self) -> Reply<()> {
-        let name = self.holder_image();
+        let name = self.pause_container_image();
         if let Some(found) = if_found(self.engine.get(&format!("/images/{name}/json")).await)? {
             return self.check_own(&name, &found["Config"]["Labels"]);
         }

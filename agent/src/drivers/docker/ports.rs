@@ -20,23 +20,25 @@ impl Shared {
         let instance = lock(&self.attempts).get(&attempt)?.clone();
         let mut known = instance.lock().await;
         if known.is_none() {
-            let path = format!("/containers/{}/json", self.holder_name(attempt));
-            let holder = super::if_found(self.engine.get(&path).await).ok()?;
-            *known = Some(holder.as_ref().and_then(destinations).unwrap_or_default());
+            let path = format!("/containers/{}/json", self.pause_container_name(attempt));
+            let pause_container = super::if_found(self.engine.get(&path).await).ok()?;
+            *known = Some(pause_container.as_ref().and_then(destinations).unwrap_or_default());
         }
         known.as_ref()?.get(&port).copied()
     }
 }
 
-pub(super) fn address_of(holder: &Value) -> Option<&str> {
-    let network = holder["HostConfig"]["NetworkMode"].as_str()?;
-    holder["NetworkSettings"]["Networks"][network]["IPAddress"].as_str().filter(|it| !it.is_empty())
+pub(super) fn address_of(pause_container: &Value) -> Option<&str> {
+    let network = pause_container["HostConfig"]["NetworkMode"].as_str()?;
+    pause_container["NetworkSettings"]["Networks"][network]["IPAddress"]
+        .as_str()
+        .filter(|it| !it.is_empty())
 }
 
-fn destinations(holder: &Value) -> Option<Destinations> {
-    let address = address_of(holder)?;
+fn destinations(pause_container: &Value) -> Option<Destinations> {
+    let address = address_of(pause_container)?;
     let mut found = Destinations::new();
-    for (inside, bindings) in holder["HostConfig"]["PortBindings"].as_object()? {
+    for (inside, bindings) in pause_container["HostConfig"]["PortBindings"].as_object()? {
         let Some(inside) = inside.strip_suffix("/tcp") else { continue };
         for binding in bindings.as_array()? {
             let to = SocketAddr::new(address.parse().ok()?, inside.parse().ok()?);

@@ -1,7 +1,7 @@
 //! Leads connections from an instance's own network to instances on other hosts.
 //!
-//! The rules are the kernel's, in the holder's network namespace. So they need no process, go with
-//! the holder, and leave the host's own rules alone.
+//! The rules are the kernel's, in the pause container's network namespace. So they need no process, go with
+//! the pause container, and leave the host's own rules alone.
 
 use std::{
     fs::File,
@@ -26,10 +26,11 @@ const PROGRAMS_IN: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sb
 impl Shared {
     /// Replaces the attempt's routes in one step. Connections that are open keep theirs.
     pub(super) async fn route(&self, attempt: AttemptId, routes: &[Route]) -> Reply<()> {
-        let name = self.holder_name(attempt);
-        let holder = self.engine.get(&format!("/containers/{name}/json")).await?;
-        self.check_own(&name, &holder["Config"]["Labels"])?;
-        let namespace = holder["NetworkSettings"]["SandboxKey"].as_str().unwrap_or_default();
+        let name = self.pause_container_name(attempt);
+        let pause_container = self.engine.get(&format!("/containers/{name}/json")).await?;
+        self.check_own(&name, &pause_container["Config"]["Labels"])?;
+        let namespace =
+            pause_container["NetworkSettings"]["SandboxKey"].as_str().unwrap_or_default();
         replace_rules(namespace, routes).await.map_err(|error| {
             EngineError::refused(format!(
                 "cannot route to instances on other hosts, which takes root and iptables: {error}"

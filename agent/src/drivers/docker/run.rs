@@ -34,20 +34,20 @@ pub(super) struct Run {
     pub shared: Arc<Shared>,
     pub id: RunId,
     pub stop: CancellationToken,
-    /// The process driver's events about the keeper.
-    pub keeper: mpsc::UnboundedReceiver<RunEvent>,
+    /// The process driver's events about the shim.
+    pub shim: mpsc::UnboundedReceiver<RunEvent>,
 }
 
 impl Run {
     pub(super) async fn follow(mut self, launch: Option<Launch>) {
         let id = self.id;
         self.shared.processes.adopt(id);
-        let mut end = self.follow_keeper().await;
+        let mut end = self.follow_shim().await;
         if let (RunEnd::NeverLaunched, Some(launch)) = (&end, launch) {
             end = match self.prepare(&launch).await {
-                Ok(keeper) => {
-                    self.shared.processes.launch(keeper);
-                    self.follow_keeper().await
+                Ok(shim) => {
+                    self.shared.processes.launch(shim);
+                    self.follow_shim().await
                 }
                 Err(end) => end,
             };
@@ -74,13 +74,13 @@ impl Run {
         self.task_dir().with_extension("container")
     }
 
-    /// Gives how the keeper ended.
-    async fn follow_keeper(&mut self) -> RunEnd {
+    /// Gives how the shim ended.
+    async fn follow_shim(&mut self) -> RunEnd {
         let (id, mut is_starting, mut is_stopping) = (self.id, false, false);
         let mut looks = 0;
         loop {
             tokio::select! {
-                event = self.keeper.recv() => match event {
+                event = self.shim.recv() => match event {
                     Some(RunEvent::Ended { end, .. }) => return end,
                     Some(_) => is_starting = true,
                     None => return RunEnd::SupervisorDied,
@@ -112,13 +112,13 @@ impl Run {
     }
 
     /// Removes the container, and gives how it ended.
-    async fn settle(&self, of_keeper: RunEnd) -> RunEnd {
+    async fn settle(&self, of_shim: RunEnd) -> RunEnd {
         let name = self.shared.container_name(self.id);
-        let (end, may_run) = match (last_note(&self.notes(), self.id), of_keeper) {
+        let (end, may_run) = match (last_note(&self.notes(), self.id), of_shim) {
             (_, end @ RunEnd::NeverLaunched) => return end,
-            (Some(Note::Ended(noted)), of_keeper) => (kept_end(noted, of_keeper), false),
+            (Some(Note::Ended(noted)), of_shim) => (kept_end(noted, of_shim), false),
             (_, end @ RunEnd::HostRestarted) => (end, false),
-            // The keeper itself could not start. Any other exit of its says nothing of the container.
+            // The shim itself could not start. Any other exit of its says nothing of the container.
             (None, end @ (RunEnd::StartFailed { .. } | RunEnd::Exited { code: 126 })) => {
                 (end, false)
             }
@@ -142,12 +142,12 @@ impl Run {
         end
     }
 
-    /// Gives the keeper to launch. It waits for an engine that is down.
+    /// Gives the shim to launch. It waits for an engine that is down.
     async fn prepare(&self, launch: &Launch) -> Result<Launch, RunEnd> {
         loop {
             match self.try_to_prepare(launch).await {
                 _ if self.stop.is_cancelled() => return Err(RunEnd::NeverLaunched),
-                Ok(keeper) => return Ok(keeper),
+                Ok(shim) => return Ok(shim),
                 Err(EngineError::Refused { message, .. }) => {
                     return Err(RunEnd::cannot_start(message));
                 }
@@ -187,7 +187,7 @@ impl Run {
             kill_timeout: launch.kill_timeout,
             lease_in: launch.leased.then(|| shared.root.clone()),
         };
-        orders.keeper_of(launch).map_err(unprepared)
+        orders.shim_of(launch).map_err(unprepared)
     }
 
     /// To whichever user the image runs as. The attempt's folder keeps the host's users out.
@@ -203,24 +203,24 @@ impl Run {
         let (shared, attempt) = (&self.shared, self.id.attempt);
         let turn = lock(&shared.attempts).entry(attempt).or_default().clone();
         let mut destinations = turn.lock().await;
-        // A holder that is started again may get another address.
+        // A pause container that is started again may get another address.
         *destinations = None;
         let _permit = shared.creations.acquire().await;
         let _not_swept = shared.sweeping.read().await;
-        let holder = match config.placed.network.mode {
+        let pause_container = match config.placed.network.mode {
             NetworkMode::Host => None,
-            _ => Some(shared.ensure_holder(attempt, config.placed).await?),
+            _ => Some(shared.ensure_pause_container(attempt, config.placed).await?),
         };
         if let Some(routes) = &config.placed.routes {
             shared.route(attempt, routes).await?;
         }
         let labels = shared.labels(attempt, config.placed);
-        let mut body = config.body(labels, &self.task_dir(), holder.as_deref())?;
-        if let Some(holder) = &holder {
-            shared.fill_in_address(holder, &mut body).await?;
+        let mut body = config.body(labels, &self.task_dir(), pause_container.as_deref())?;
+        if let Some(pause_container) = &pause_container {
+            shared.fill_in_address(pause_container, &mut body).await?;
         }
         let name = shared.container_name(self.id);
-        // An earlier agent may have got this far. Only a keeper starts it, and there was none.
+        // An earlier agent may have got this far. Only a shim starts it, and there was none.
         shared.remove_own_container(&name).await?;
         let made = shared.engine.post(&format!("/containers/create?name={name}"), &body).await?;
         Ok(made["Id"].as_str().unwrap_or(&name).to_owned())

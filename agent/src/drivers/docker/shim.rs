@@ -37,7 +37,7 @@ use super::{
     signals,
 };
 use crate::{
-    drivers::keeper_code,
+    drivers::shim_code,
     supervisor::{doubt_output, is_host_halting, lease_remaining},
 };
 
@@ -46,7 +46,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// A lease can be cut short.
 const REREAD_LEASE_EVERY: Duration = Duration::from_millis(500);
 const KILL_PATIENCE: Duration = Duration::from_secs(2);
-/// The supervisor's own kill comes this much after the keeper's.
+/// The supervisor's own kill comes this much after the shim's.
 const BACKSTOP: Millis = Millis::seconds(30);
 
 #[derive(Serialize, Deserialize)]
@@ -84,7 +84,7 @@ pub(super) fn last_note(notes: &Path, id: RunId) -> Option<Note> {
 
 impl Orders {
     /// The process that carries these out for the container of `launch`.
-    pub(super) fn keeper_of(&self, launch: &Launch) -> io::Result<Launch> {
+    pub(super) fn shim_of(&self, launch: &Launch) -> io::Result<Launch> {
         let command = vec!["/proc/self/exe".into(), FLAG.into(), serde_json::to_string(self)?];
         let libraries = env::var("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH".into(), path));
         Ok(Launch {
@@ -98,8 +98,8 @@ impl Orders {
     }
 }
 
-/// Never returns if this process was executed as a keeper.
-pub(crate) fn keep_container_if_asked() {
+/// Never returns if this process was executed as a shim.
+pub(crate) fn run_container_shim_if_asked() {
     let mut arguments = env::args_os().skip(1);
     if arguments.next().is_none_or(|argument| argument != FLAG) {
         return;
@@ -109,7 +109,7 @@ pub(crate) fn keep_container_if_asked() {
             serde_json::from_slice(arguments.next().unwrap_or_default().as_encoded_bytes())?;
         rustix::thread::set_name(c"orch-keeper")?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(Keeper::run(orders))
+        runtime.block_on(Shim::run(orders))
     };
     process::exit(keep().unwrap_or_else(|error| {
         eprintln!("orch cannot keep the container: {error}");
@@ -117,7 +117,7 @@ pub(crate) fn keep_container_if_asked() {
     }));
 }
 
-struct Keeper {
+struct Shim {
     orders: Orders,
     mishaps: Mishaps,
     /// The container's first process, where this one can see it.
@@ -127,7 +127,7 @@ struct Keeper {
     has_all_output: Cell<bool>,
 }
 
-impl Keeper {
+impl Shim {
     async fn run(orders: Orders) -> io::Result<i32> {
         let mut stop = signal(SignalKind::user_defined1())?;
         let mut orphaned = signal(SignalKind::hangup())?;
@@ -135,45 +135,45 @@ impl Keeper {
         let mut terminated = signal(SignalKind::terminate())?;
         set_parent_process_death_signal(Some(OsSignal::HUP))?;
         File::create(&orders.notes)?;
-        let keeper = Keeper {
+        let shim = Shim {
             orders,
             mishaps: Mishaps::default(),
             first_process: OnceCell::new(),
             verdict: Cell::new(None),
             has_all_output: Cell::new(true),
         };
-        keeper.note(&Note::Starting)?;
+        shim.note(&Note::Starting)?;
         let must_stop = async {
-            tokio::select! { _ = stop.recv() => {}, () = keeper.mishaps.watch(&keeper.orders) => {} }
+            tokio::select! { _ = stop.recv() => {}, () = shim.mishaps.watch(&shim.orders) => {} }
         };
         let police = async {
             let verdict = tokio::select! {
-                () = keeper.lease_ends() => Some(RunEnd::LeaseEnded),
+                () = shim.lease_ends() => Some(RunEnd::LeaseEnded),
                 _ = orphaned.recv() => Some(RunEnd::SupervisorDied),
-                () = async { must_stop.await; keeper.stop_gently().await } => None,
+                () = async { must_stop.await; shim.stop_gently().await } => None,
             };
-            keeper.verdict.set(verdict);
-            keeper.kill().await
+            shim.verdict.set(verdict);
+            shim.kill().await
         };
         // The engine has gone by then, so waiting for its word would only hold the host up.
         let halting = async { while terminated.recv().await.is_some() && !is_host_halting() {} };
-        let end = match keeper.lease_left() {
+        let end = match shim.lease_left() {
             Some(Duration::ZERO) => Some(RunEnd::LeaseEnded),
             _ => tokio::select! {
-                end = keeper.start_and_follow() => match end {
-                    Some(end) => Some(keeper.mishaps.explain(&keeper.orders, end).await),
+                end = shim.start_and_follow() => match end {
+                    Some(end) => Some(shim.mishaps.explain(&shim.orders, end).await),
                     None => None,
                 },
                 end = police => Some(end),
                 () = halting => None,
             },
         };
-        if !keeper.has_all_output.get() {
-            doubt_output(&keeper.orders.notes.with_extension(""));
+        if !shim.has_all_output.get() {
+            doubt_output(&shim.orders.notes.with_extension(""));
         }
         // Without a note, the agent takes the container for alive and removes it.
-        let Some(end) = end.map(|end| keeper.verdict.take().unwrap_or(end)) else { return Ok(0) };
-        keeper.note(&Note::Ended(end.clone())).map(|()| keeper_code(&end))
+        let Some(end) = end.map(|end| shim.verdict.take().unwrap_or(end)) else { return Ok(0) };
+        shim.note(&Note::Ended(end.clone())).map(|()| shim_code(&end))
     }
 
     /// Gets through even if the file has been removed, or cut in the middle of a line.

@@ -81,7 +81,7 @@ impl Shared {
             let attempt = attempt.and_then(|id| id.parse::<AttemptId>().ok());
             // An image that someone has made from a container passes its labels on.
             let is_named_for = |id: AttemptId| {
-                let own = format!("/{}", self.holder_name(id));
+                let own = format!("/{}", self.pause_container_name(id));
                 let mut names = items(&container["Names"]).filter_map(Value::as_str);
                 names.any(|name| name.split('.').next() == Some(&own))
             };
@@ -100,7 +100,7 @@ impl Shared {
                     outcome.and(self.engine.delete(&format!("/networks/{}", id_of(network))).await);
             }
         }
-        let image = self.holder_image();
+        let image = self.pause_container_image();
         if used.is_empty() && names(&self.list_own("/images/json").await?).contains(&image) {
             outcome = outcome.and(self.engine.delete(&format!("/images/{image}")).await);
         }

@@ -1,6 +1,6 @@
 //! A task's unit files, in systemd's folder for units that last until the host restarts.
 //!
-//! A file that orch wrote starts with a mark, and is locked while a keeper uses it. No other file is
+//! A file that orch wrote starts with a mark, and is locked while a shim uses it. No other file is
 //! ever changed, and no other unit is ever stopped.
 
 use std::{
@@ -150,12 +150,12 @@ fn drop_in(
     Ok(lines)
 }
 
-/// Unit files that are orch's, and that no other keeper has.
+/// Unit files that are orch's, and that no other shim has.
 #[derive(Default)]
 pub(super) struct Claims(Vec<(String, File)>);
 
 impl Claims {
-    /// False while another keeper has it. Keepers take names in order, so none waits for ever.
+    /// False while another shim has it. Shims take names in order, so none waits for ever.
     pub(super) fn take(&mut self, name: &str, systemd: &mut Manager) -> io::Result<bool> {
         let path = Path::new(UNITS).join(name);
         let foreign = || io::Error::other(format!("the host has a unit {name} of its own"));
@@ -174,7 +174,7 @@ impl Claims {
         self.lock(name)?.ok_or_else(foreign)
     }
 
-    /// Those that a keeper has left behind: among `names`, or among all if those are not known.
+    /// Those that a shim has left behind: among `names`, or among all if those are not known.
     pub(super) fn abandoned(names: Option<&[String]>) -> io::Result<Self> {
         let (mut claims, folder) = (Claims::default(), File::open(UNITS)?);
         folder.lock()?;

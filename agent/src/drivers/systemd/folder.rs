@@ -1,4 +1,4 @@
-//! What a keeper and the agent share of a unit, beside the task's own folder.
+//! What a shim and the agent share of a unit, beside the task's own folder.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -16,7 +16,7 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 use tokio::net::unix::pipe::Receiver;
 
-/// What a keeper knows. The next release must be able to read it.
+/// What a shim knows. The next release must be able to read it.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Notes {

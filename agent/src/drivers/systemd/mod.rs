@@ -21,7 +21,7 @@ use std::{
 use futures_util::future::BoxFuture;
 use orch_core::protocol::query::Exec;
 use orch_reconciler::run::{Launch, RunEvent, RunId};
-pub(crate) use shim::keep_unit_if_asked;
+pub(crate) use shim::run_unit_shim_if_asked;
 use tokio::{runtime::Handle, sync::mpsc};
 use tokio_util::sync::CancellationToken;
 

@@ -11,7 +11,7 @@ use crate::supervisor::MemoryCgroup;
 /// systemd's exit status for a program that it could not execute.
 const EXIT_EXEC: u64 = 203;
 
-/// `jobs` are the results of the unit's jobs, starting with the keeper's own start.
+/// `jobs` are the results of the unit's jobs, starting with the shim's own start.
 pub(super) fn end_of(name: &str, unit: &Properties, jobs: &[String], was_stopped: bool) -> RunEnd {
     let status = unit.number("ExecMainStatus").unwrap_or(0);
     let has_exited = unit.number("ExecMainCode").is_none_or(|how| how <= libc::CLD_EXITED as u64);

@@ -27,8 +27,8 @@ pub(super) struct Run {
 impl Run {
     pub(super) async fn follow(mut self, launch: Option<Launch>) {
         let end = match launch {
-            Some(launch) if self.driver.0.has_systemd => match self.keeper_for(&launch) {
-                Ok(keeper) => self.supervised(Some(keeper)).await,
+            Some(launch) if self.driver.0.has_systemd => match self.shim_for(&launch) {
+                Ok(shim) => self.supervised(Some(shim)).await,
                 Err(error) => RunEnd::cannot_start(error.to_string()),
             },
             Some(launch) if launch.command.is_empty() => {
@@ -50,7 +50,7 @@ impl Run {
         let _ = self.driver.0.events.send(event);
     }
 
-    fn keeper_for(&self, launch: &Launch) -> io::Result<Launch> {
+    fn shim_for(&self, launch: &Launch) -> io::Result<Launch> {
         let (processes, folder) = (&self.driver.0.processes, self.driver.folder(self.id));
         let task_dir = processes.task_dir(self.id.attempt, self.id.task);
         let files = UnitFiles::of(launch, &folder, &task_dir).map_err(io::Error::other)?;
@@ -58,10 +58,10 @@ impl Run {
         let name = launch.unit.iter().map(|unit| unit.name.as_str()).collect();
         let lease_in = launch.leased.then(|| processes.root().into());
         Orders { name, files, folder, run: self.id.run, held: launch.held, lease_in }
-            .keeper_of(launch)
+            .shim_of(launch)
     }
 
-    /// Follows a keeper, or the process that stands in for the unit.
+    /// Follows a shim, or the process that stands in for the unit.
     async fn supervised(&mut self, launch: Option<Launch>) -> RunEnd {
         let (id, folder) = (self.id, self.driver.folder(self.id));
         let ((sender, mut events), is_adopted) = (mpsc::unbounded_channel(), launch.is_none());
@@ -95,7 +95,7 @@ impl Run {
                 Some(notes) => self.tell(notes),
                 // Until the agent has heard of an adopted run, it does not stop it.
                 None if is_adopted && self.told == Notes::default() => {
-                    let message = "waiting for word from its unit's keeper".into();
+                    let message = "waiting for word from its unit's shim".into();
                     self.send(RunEvent::Preparing { id, message });
                 }
                 None => {}
@@ -121,17 +121,17 @@ impl Run {
         self.told = notes;
     }
 
-    /// Gives how the unit ended. If its keeper did not see to that, it is killed and removed.
-    async fn settle(&mut self, folder: &Folder, of_keeper: RunEnd) -> RunEnd {
+    /// Gives how the unit ended. If its shim did not see to that, it is killed and removed.
+    async fn settle(&mut self, folder: &Folder, of_shim: RunEnd) -> RunEnd {
         let notes = folder.read(self.id.run);
         let names = notes.as_ref().map(|notes| notes.all_names.clone());
-        match (notes, of_keeper) {
-            (Some(ref notes @ Notes { end: Some(ref end), .. }), of_keeper) => {
+        match (notes, of_shim) {
+            (Some(ref notes @ Notes { end: Some(ref end), .. }), of_shim) => {
                 self.tell(notes.clone());
-                kept_end(end.clone(), of_keeper)
+                kept_end(end.clone(), of_shim)
             }
             (_, end @ RunEnd::HostRestarted) => end,
-            // The keeper itself has not started. Any other end of its says nothing of the unit.
+            // The shim itself has not started. Any other end of its says nothing of the unit.
             (
                 None,
                 end @ (RunEnd::NeverLaunched

@@ -27,7 +27,7 @@ use super::{
     result::{end_of, memory_cgroup, out_of_memory},
 };
 use crate::{
-    drivers::keeper_code,
+    drivers::shim_code,
     supervisor::{is_host_halting, lease_remaining, signal_file},
 };
 
@@ -53,7 +53,7 @@ pub(super) struct Orders {
 }
 
 impl Orders {
-    pub(super) fn keeper_of(&self, launch: &Launch) -> io::Result<Launch> {
+    pub(super) fn shim_of(&self, launch: &Launch) -> io::Result<Launch> {
         let libraries = env::var("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH".into(), path));
         let orders = (VARIABLE.into(), serde_json::to_string(self)?);
         Ok(Launch {
@@ -67,18 +67,18 @@ impl Orders {
     }
 }
 
-/// Never returns if this process was executed as a keeper.
-pub(crate) fn keep_unit_if_asked() {
+/// Never returns if this process was executed as a shim.
+pub(crate) fn run_unit_shim_if_asked() {
     if env::args_os().nth(1).is_none_or(|argument| argument != FLAG) {
         return;
     }
-    process::exit(Keeper::new().and_then(Keeper::run).unwrap_or_else(|error| {
+    process::exit(Shim::new().and_then(Shim::run).unwrap_or_else(|error| {
         eprintln!("orch cannot keep the unit: {error}");
         126
     }));
 }
 
-struct Keeper {
+struct Shim {
     orders: Orders,
     notes: Notes,
     signals: File,
@@ -91,7 +91,7 @@ struct Keeper {
     verdict: Option<RunEnd>,
 }
 
-impl Keeper {
+impl Shim {
     fn new() -> io::Result<Self> {
         // It may get SIGTERM along with every other orch process.
         let signals = signal_file(&[libc::SIGUSR1, libc::SIGHUP, libc::SIGTERM])?;
@@ -103,7 +103,7 @@ impl Keeper {
         let notes = Notes { run: orders.run, name, all_names, ..Notes::default() };
         orders.folder.write(&notes)?;
         let streams = [stdout?, stderr?];
-        Ok(Keeper {
+        Ok(Shim {
             orders,
             notes,
             signals,
@@ -128,7 +128,7 @@ impl Keeper {
         claims.remove()?;
         while self.copy_output() {}
         let code =
-            keeper_code(self.notes.end.insert(self.verdict.or(self.memory_kill).unwrap_or(end)));
+            shim_code(self.notes.end.insert(self.verdict.or(self.memory_kill).unwrap_or(end)));
         self.orders.folder.write(&self.notes).map(|()| code)
     }
 
@@ -150,7 +150,7 @@ impl Keeper {
             }
         }
         self.orders.files.write(claims)?;
-        // A keeper that was killed may have left them running.
+        // A shim that was killed may have left them running.
         claims.kill(&mut systemd)?;
         systemd.call("Reload", &[])?;
         let (name, held) = (self.orders.name.clone(), self.orders.held);

@@ -33,7 +33,7 @@ use rustix::{
 
 use super::{
     cgroup::Cgroup,
-    exec_sessions::Guests,
+    exec_sessions::ExecSessions,
     folders::Folders,
     lease,
     limits::{self, Controller},
@@ -133,7 +133,7 @@ fn started(pid: Pid, unenforced: Vec<String>, was_stopped: bool) -> Step {
 struct Supervisor<'a> {
     orders: &'a Orders,
     task: Task<'a>,
-    guests: Guests,
+    exec_sessions: ExecSessions,
     /// The task's first process, until it has been reaped.
     main: Option<Pid>,
     streams: Vec<Stream>,
@@ -207,7 +207,7 @@ impl<'a> Supervisor<'a> {
         let supervisor = Supervisor {
             orders,
             task,
-            guests: Guests::default(),
+            exec_sessions: ExecSessions::default(),
             main: None,
             streams,
             buffer: Vec::new(),
@@ -290,8 +290,10 @@ impl<'a> Supervisor<'a> {
             PollFd::new(&self.timer, PollFlags::IN),
         ];
         fds.extend(self.memory.as_ref().and_then(MemoryWatch::alarm));
-        let first_guest = fds.len();
-        fds.extend(self.guests.sockets().map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)));
+        let first_exec_session = fds.len();
+        fds.extend(
+            self.exec_sessions.sockets().map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)),
+        );
         let first_stream = fds.len();
         let open = self.streams.iter().filter(|stream| stream.is_open);
         fds.extend(open.map(|stream| PollFd::new(&stream.pipe, PollFlags::IN)));
@@ -302,11 +304,13 @@ impl<'a> Supervisor<'a> {
         for (stream, _) in open.zip(&ready[first_stream..]).filter(|(_, ready)| **ready) {
             stream.copy(&mut self.buffer);
         }
-        self.guests.serve(&ready[first_guest..first_stream], |request, streams| match self.end {
-            Some(_) => Err("the task has ended".into()),
-            None => self.task.start_guest(request, &streams),
+        self.exec_sessions.serve(&ready[first_exec_session..first_stream], |request, streams| {
+            match self.end {
+                Some(_) => Err("the task has ended".into()),
+                None => self.task.start_exec_session(request, &streams),
+            }
         });
-        let alarmed = self.memory.as_mut().filter(|_| ready[2..first_guest] == [true]);
+        let alarmed = self.memory.as_mut().filter(|_| ready[2..first_exec_session] == [true]);
         [ready[0], alarmed.map(MemoryWatch::alarm_rang).is_some() || ready[1]]
     }
 
@@ -319,7 +323,7 @@ impl<'a> Supervisor<'a> {
         if signal == pass_on_signal() {
             kill_process(self.main?, Signal::from_named_raw(value)?).ok()?;
         } else if signal == call_back_signal() {
-            self.guests.call_back(value).ok()?;
+            self.exec_sessions.call_back(value).ok()?;
         }
         Signal::from_named_raw(signal).zip(field(offset_of!(libc::signalfd_siginfo, ssi_pid)))
     }
@@ -335,8 +339,8 @@ impl<'a> Supervisor<'a> {
                         let end = self.explained(code);
                         self.end.get_or_insert(end);
                     }
-                    if self.guests.exited(pid, code) && code == KILLED {
-                        self.memory.iter_mut().for_each(MemoryWatch::guest_was_killed);
+                    if self.exec_sessions.exited(pid, code) && code == KILLED {
+                        self.memory.iter_mut().for_each(MemoryWatch::exec_session_was_killed);
                     }
                 }
                 other => return !matches!(other, Err(Errno::CHILD)),

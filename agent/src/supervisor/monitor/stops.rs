@@ -32,8 +32,8 @@ impl Supervisor<'_> {
 
     /// What is left of a task that has lost a process must not go on as if it were whole.
     pub(super) fn check_memory(&mut self) {
-        let has_guests = self.guests.any_runs();
-        if self.memory.as_mut().is_some_and(|memory| memory.look(has_guests)) {
+        let has_exec_sessions = self.exec_sessions.any_runs();
+        if self.memory.as_mut().is_some_and(|memory| memory.look(has_exec_sessions)) {
             self.cut_short_as(self.out_of_memory());
             self.stop();
         }

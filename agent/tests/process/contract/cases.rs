@@ -128,7 +128,7 @@ fn an_exit_without_an_agent_keeps_its_code<F: Fixture>(mut host: Host<F>) {
     assert_eq!(host.stdout(), "last\n");
 }
 
-/// The run file, and the notes of whichever keeper it has.
+/// The run file, and the notes of whichever shim it has.
 fn records<F: Fixture>(host: &Host<F>) -> impl Iterator<Item = PathBuf> {
     let all = ["0.run.0", "0.container", "0.unit/notes"];
     all.map(|name| host.folder().with_file_name(name)).into_iter().filter(|path| path.exists())

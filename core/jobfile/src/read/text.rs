@@ -20,7 +20,7 @@ pub(crate) fn decode_any_size(bytes: &[u8]) -> Result<String, Fault> {
     let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
     // Files that were joined with `cat` have a byte order mark in the middle.
     let text = text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n");
-    if let Some(at) = text.find(|c| c == '\0' || (is_damaged && c == char::REPLACEMENT_CHARACTER)) {
+    if let Some(at) = text.find(char::REPLACEMENT_CHARACTER).filter(|_| is_damaged) {
         let fault = Fault::new(Position::after(&text[..at]), "this is not UTF-8 or UTF-16 text");
         return Err(fault.suggest("save the file as UTF-8"));
     }

@@ -1,14 +1,12 @@
 pub(crate) mod apply;
 
-use serde::{Deserialize, Serialize};
-
 use crate::{
     AttemptId, AttemptStatus, DeviceGrant, EndReason, EvictionReason, InstanceState, JobEvicted,
     JobKey, JobMoveChanged, JobStateUpdated, Load, MoveStage, Name, Ports, Resources, Seq,
     Timestamp,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Attempt {
     pub id: AttemptId,
     /// Of its `job_scheduled`.
@@ -32,7 +30,6 @@ pub struct Attempt {
     /// When it last became healthy, stopped being so, or restarted a task while healthy.
     pub health_time: Timestamp,
     /// The event that first showed its status's `renewal`: its place in its group's queue.
-    #[serde(default, skip_serializing_if = "crate::is_default")]
     pub renewal_seq: Option<Seq>,
     pub revision: u32,
     pub status: AttemptStatus,

@@ -4,14 +4,13 @@ pub(crate) mod eligibility;
 use std::{collections::BTreeSet, sync::Arc};
 
 use imbl::OrdSet;
-use serde::{Deserialize, Serialize};
 
 use crate::{
     HostInfo, HostMarks, HostState, Load, Name, Obstacle, Resources, Seq, Timestamp,
     spec::{DATACENTER, HOST_NAME, Taint},
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Host {
     pub name: Name,
     pub ordinal: u32,

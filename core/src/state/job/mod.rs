@@ -13,7 +13,7 @@ use crate::{
     Timestamp, spec::JobSpec,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Job {
     pub key: JobKey,
     /// The `seq` of its first submission. A job submitted again after a purge has another.
@@ -49,7 +49,7 @@ pub struct Trouble {
     pub message: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JobVersion {
     pub number: u32,
     pub spec_hash: Hash,

@@ -5,12 +5,11 @@ use serde::{Deserialize, Serialize};
 use crate::{Invitation, JobKey, Name, Obstacle, Seq, Timestamp};
 
 /// An open offer.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Offer {
     pub id: Seq,
     pub job: JobKey,
     pub version: u32,
-    #[serde(default)]
     pub(crate) opened: Timestamp,
     pub deadline: Timestamp,
     /// Sorted by host, then group.

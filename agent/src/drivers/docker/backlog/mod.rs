@@ -1,7 +1,7 @@
 //! Passes on a container's output, each byte once, also across a time without the engine.
 //!
 //! An attached connection gives bytes as they come, and none from before it. So the engine also
-//! keeps a log, and once that connection has broken the keeper finds its place there and goes on
+//! keeps a log, and once that connection has broken the shim finds its place there and goes on
 //! from it. Where it cannot be sure of that place, it says so.
 
 mod place;
@@ -54,7 +54,7 @@ impl Delivered {
         self.copy_log(engine, container, true).await
     }
 
-    /// For a container that has ended, with or without the keeper there. False unless all of its
+    /// For a container that has ended, with or without the shim there. False unless all of its
     /// output is known to have been passed on.
     pub(super) async fn finish(
         &mut self,

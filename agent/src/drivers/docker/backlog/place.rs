@@ -13,7 +13,7 @@ pub(super) const PIECE_BYTES: usize = 16 * 1024;
 /// The log takes no more than this for a line, beside the line itself. A piece takes four times that.
 const ENTRY_OVERHEAD_BYTES: u64 = 40;
 const COMPARED_BYTES: usize = 4096;
-/// How far the time of an entry may be from the time at which the keeper got its bytes.
+/// How far the time of an entry may be from the time at which the shim got its bytes.
 const SLACK_MILLIS: u64 = 1000;
 
 /// Tells an entry from the others of its stream.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{AttemptId, Millis, Timestamp};
 
-use super::{
+use crate::{
     Batch,
     attempt::{Attempt, Saving},
 };
@@ -14,9 +14,9 @@ const RETRY_AFTER: Millis = Millis(500);
 type Attempts = BTreeMap<AttemptId, Attempt>;
 
 #[derive(Default)]
-pub(super) struct Saves {
-    pub(super) changed: BTreeSet<AttemptId>,
-    pub(super) released: Vec<AttemptId>,
+pub(crate) struct Saves {
+    pub(crate) changed: BTreeSet<AttemptId>,
+    pub(crate) released: Vec<AttemptId>,
     writing: Option<Vec<AttemptId>>,
     failed: BTreeSet<AttemptId>,
     /// Set from a failed write until one succeeds.
@@ -24,15 +24,15 @@ pub(super) struct Saves {
 }
 
 impl Saves {
-    pub(super) fn is_failing(&self) -> bool {
+    pub(crate) fn is_failing(&self) -> bool {
         self.retry_at.is_some()
     }
 
-    pub(super) fn next_retry(&self) -> Option<Timestamp> {
+    pub(crate) fn next_retry(&self) -> Option<Timestamp> {
         self.retry_at.filter(|_| self.writing.is_none())
     }
 
-    pub(super) fn next_batch(&mut self, attempts: &mut Attempts, now: Timestamp) -> Option<Batch> {
+    pub(crate) fn next_batch(&mut self, attempts: &mut Attempts, now: Timestamp) -> Option<Batch> {
         let retry = self.retry_at.is_some_and(|at| at <= now);
         if self.writing.is_some() || (self.changed.is_empty() && self.released.is_empty() && !retry)
         {
@@ -53,7 +53,7 @@ impl Saves {
     }
 
     /// Gives the attempts that the batch held.
-    pub(super) fn finish(
+    pub(crate) fn finish(
         &mut self,
         written: bool,
         attempts: &mut Attempts,

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use orch_core::spec::{shell_script, variables};
 
 /// Why the command cannot be given these `values`, if it cannot. `value_of` looks up a variable.
-pub(super) fn check<'a>(
+pub(crate) fn check<'a>(
     words: &[&String],
     values: impl Iterator<Item = &'a String>,
     value_of: impl Fn(&str) -> Option<String>,

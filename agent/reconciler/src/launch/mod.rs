@@ -1,5 +1,8 @@
 //! A task's command and environment, as its process gets them.
 
+pub(crate) mod injection;
+pub(crate) mod recipe;
+
 use std::collections::BTreeMap;
 
 use orch_core::{

@@ -7,12 +7,12 @@ use orch_core::{
     protocol::feed::{Assignment, Placement},
 };
 
-use super::{Claim, Host};
+use crate::{Claim, Host};
 
 /// Below the range from which Linux gives ports to outgoing connections.
 pub const DYNAMIC_PORTS: RangeInclusive<u16> = 20_000..=32_000;
 
-pub(super) struct Room {
+pub(crate) struct Room {
     capacity: Resources,
     used: Resources,
     ports: BTreeSet<u16>,
@@ -27,7 +27,7 @@ fn devices_of(placement: &Placement) -> impl Iterator<Item = (Name, Name)> {
 }
 
 impl Room {
-    pub(super) fn new(capacity: Resources, random: u32) -> Self {
+    pub(crate) fn new(capacity: Resources, random: u32) -> Self {
         let next_port = DYNAMIC_PORTS.start() + (random as usize % DYNAMIC_PORTS.len()) as u16;
         Room {
             capacity,
@@ -38,13 +38,13 @@ impl Room {
         }
     }
 
-    pub(super) fn fits(&self, assignment: &Assignment) -> bool {
+    pub(crate) fn fits(&self, assignment: &Assignment) -> bool {
         (self.used + assignment.group().resources()).fits_in(self.capacity)
             && !assignment.placement.ports.values().any(|port| self.ports.contains(port))
             && !devices_of(&assignment.placement).any(|device| self.devices.contains(&device))
     }
 
-    pub(super) fn load(&self) -> orch_core::Load {
+    pub(crate) fn load(&self) -> orch_core::Load {
         let mut load = orch_core::Load::from(self.used);
         for (kind, _) in &self.devices {
             *load.devices.entry(kind.clone()).or_default() += 1;
@@ -52,13 +52,13 @@ impl Room {
         load
     }
 
-    pub(super) fn occupy(&mut self, claim: &Claim) {
+    pub(crate) fn occupy(&mut self, claim: &Claim) {
         self.used += claim.group().resources();
         self.ports.extend(claim.progress.placement.ports.values());
         self.devices.extend(devices_of(&claim.progress.placement));
     }
 
-    pub(super) fn vacate(&mut self, claim: &Claim) {
+    pub(crate) fn vacate(&mut self, claim: &Claim) {
         self.used -= claim.group().resources();
         for port in claim.progress.placement.ports.values() {
             self.ports.remove(port);
@@ -69,12 +69,12 @@ impl Room {
     }
 
     /// A port of one of orch's own attempts is no obstacle: the scheduler knows of it.
-    pub(super) fn is_taken_outside(&self, port: u16, host: &impl Host) -> bool {
+    pub(crate) fn is_taken_outside(&self, port: u16, host: &impl Host) -> bool {
         !self.ports.contains(&port) && !host.port_is_free(port)
     }
 
     /// Up to `wanted` dynamic ports that nothing holds.
-    pub(super) fn free_ports(
+    pub(crate) fn free_ports(
         &mut self,
         wanted: usize,
         except: &[u16],

@@ -1,5 +1,7 @@
 //! Answers to invitations, and the watch on the obstacles that this host has named.
 
+pub(crate) mod room;
+
 use orch_core::{
     Millis, Obstacle, Report, Timestamp, model::limits::MAX_PORTS_PER_GROUP, protocol::feed::Invite,
 };

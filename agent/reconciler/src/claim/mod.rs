@@ -1,5 +1,8 @@
 //! What an agent remembers of an attempt: enough to go on with it when no server answers.
 
+pub(crate) mod saves;
+pub(crate) mod unclaimed;
+
 use std::sync::Arc;
 
 use orch_core::{

@@ -14,9 +14,10 @@ use orch_core::{
     spec::{Folder, NetworkMode, OnChange, Probe, TaskFiles, TaskSpec, credentials, variables},
 };
 
-use super::{Claim, Host, Reconciler, Settings, injection, launch::launch_with};
-use crate::run::{
-    INSTANCE_DIR_INSIDE, Launch, RunId, SECRETS_DIR_INSIDE, TASK_DIR_INSIDE, folder_of,
+use super::{injection, launch_with};
+use crate::{
+    Claim, Host, Reconciler, Settings,
+    run::{INSTANCE_DIR_INSIDE, Launch, RunId, SECRETS_DIR_INSIDE, TASK_DIR_INSIDE, folder_of},
 };
 
 /// Well over what Linux lets a process be given.
@@ -77,7 +78,7 @@ impl Claim {
         self.spec.origin.as_ref()?.input.payload.as_ref()
     }
 
-    pub(super) fn meta(&self) -> impl Iterator<Item = (&String, &String)> {
+    pub(crate) fn meta(&self) -> impl Iterator<Item = (&String, &String)> {
         self.spec.origin.iter().flat_map(|origin| &origin.input.meta)
     }
 }
@@ -128,7 +129,7 @@ fn seen_by(task: &TaskSpec, task_dir: &Path, folder: Folder) -> PathBuf {
 }
 
 impl Variables {
-    pub(super) fn of(id: RunId, claim: &Claim, settings: &Settings, task_dir: &Path) -> Self {
+    pub(crate) fn of(id: RunId, claim: &Claim, settings: &Settings, task_dir: &Path) -> Self {
         let (placement, group) = (&claim.progress.placement, claim.group());
         let (name, task) = group.tasks.iter().nth(id.task as usize).expect("a run has a task");
         let folder = |folder| seen_by(task, task_dir, folder).to_string_lossy().into_owned();
@@ -171,7 +172,7 @@ impl Variables {
         self.own.keys().any(|name| name.starts_with("secret."))
     }
 
-    pub(super) fn get(&self, name: &str) -> Option<String> {
+    pub(crate) fn get(&self, name: &str) -> Option<String> {
         self.own.get(name).or_else(|| self.of_host.get(name)).cloned()
     }
 

@@ -8,25 +8,28 @@ use std::collections::BTreeSet;
 
 use orch_core::{AttemptId, AttemptStatus, InstanceState, Timestamp};
 
-use super::{Action, Reconciler, attempt::Attempt};
-use crate::run::{RunEnd, RunId, Traces};
+use crate::{
+    Action, Reconciler,
+    attempt::Attempt,
+    run::{RunEnd, RunId, Traces},
+};
 
 /// The newest are offered to a leader that has given the host up.
 const MAX_IN_HELLO: usize = 4096;
 
 #[derive(Default)]
-pub(super) struct Unclaimed {
-    pub(super) traces: Traces,
+pub(crate) struct Unclaimed {
+    pub(crate) traces: Traces,
     stopping: BTreeSet<RunId>,
 }
 
 impl Unclaimed {
-    pub(super) fn is_stopping_any(&self) -> bool {
+    pub(crate) fn is_stopping_any(&self) -> bool {
         !self.stopping.is_empty()
     }
 
     /// Those that are worth taking back. Their true status follows once the slice has their spec.
-    pub(super) fn for_hello(&self) -> impl Iterator<Item = (AttemptId, AttemptStatus)> {
+    pub(crate) fn for_hello(&self) -> impl Iterator<Item = (AttemptId, AttemptStatus)> {
         let sound = self.traces.iter().rev().filter(|(_, tasks)| {
             let mut own = tasks.values().filter(|trace| trace.was_stopped != Some(true));
             own.any(|trace| trace.is_alive || trace.end == Some(RunEnd::Exited { code: 0 }))
@@ -38,7 +41,7 @@ impl Unclaimed {
 
 impl Reconciler {
     /// Needs a slice that is current.
-    pub(super) fn settle_unclaimed(&mut self, now: Timestamp) {
+    pub(crate) fn settle_unclaimed(&mut self, now: Timestamp) {
         for (id, traces) in std::mem::take(&mut self.unclaimed.traces) {
             if let Some(assignment) = self.slice.assignments.get(&id) {
                 self.take_over(Attempt::rebuilt(assignment, &traces, self.settings.boot, now));
@@ -54,7 +57,7 @@ impl Reconciler {
         }
     }
 
-    pub(super) fn unclaimed_run_ended(&mut self, run: RunId) {
+    pub(crate) fn unclaimed_run_ended(&mut self, run: RunId) {
         if self.unclaimed.stopping.remove(&run) {
             self.forget_if_gone(run.attempt);
             self.dirty.append(&mut self.crowded_out);

@@ -1,0 +1,181 @@
+//! The state as snapshots store it, apart from its form in memory.
+//!
+//! A change to a type in memory does not compile until it is answered here. Where the two forms are
+//! to differ, give the stored field a `getter` and the stored type a `From`, and old snapshots need
+//! no migration.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use imbl::{OrdMap, OrdSet};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::{access::secrets::Secrets, *};
+use crate::{metrics::Counters, spec::JobSpec, *};
+
+/// Names the serialized form of [`State`]. Once retention has removed a log's beginning, a snapshot
+/// is the only way to its state, so a new field needs a default, and a new layout a migration.
+pub const LAYOUT: u32 = 1;
+
+macro_rules! stored_as {
+    ($($in_memory:ident => $stored:ident,)+) => {$(
+        impl Serialize for $in_memory {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                $stored::serialize(self, serializer)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $in_memory {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                $stored::deserialize(deserializer)
+            }
+        }
+    )+};
+}
+
+stored_as! {
+    State => StoredState,
+    Job => StoredJob,
+    JobVersion => StoredJobVersion,
+    Attempt => StoredAttempt,
+    Host => StoredHost,
+    Offer => StoredOffer,
+}
+
+/// An unknown field in a snapshot is passed over: until the format rises, it can only be an index.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "State")]
+struct StoredState {
+    next_seq: Seq,
+    time: Timestamp,
+    #[serde(default, skip_serializing_if = "SetBacks::is_empty")]
+    set_backs: SetBacks,
+    generation: Generation,
+    epoch: u64,
+    leader: Option<Name>,
+    format: FormatVersion,
+    servers: OrdMap<Name, FormatVersion>,
+    jobs: OrdMap<JobKey, Arc<Job>>,
+    #[serde(default)]
+    retired: Retired,
+    hosts: OrdMap<Name, Arc<Host>>,
+    offers: OrdMap<Seq, Arc<Offer>>,
+    attempts: OrdMap<Seq, Arc<Attempt>>,
+    queues: OrdMap<Name, Arc<QueueSpec>>,
+    #[serde(default)]
+    namespaces: OrdMap<Name, Arc<NamespaceGrants>>,
+    requests: OrdMap<Hash, RememberedRequest>,
+    access: Access,
+    runs: Runs,
+    watches: Watches,
+    secrets: Secrets,
+    claims: OrdMap<JobKey, VolumeClaim>,
+    #[serde(default)]
+    volumes: Volumes,
+    #[serde(default)]
+    inventory: Inventory,
+    rewind: Option<Arc<Rewind>>,
+    #[serde(default)]
+    counters: Arc<Counters>,
+    adopted: OrdMap<AttemptId, Seq>,
+    providers: OrdSet<Provider>,
+    slots: OrdSet<Slot>,
+    census: OrdMap<Presence, u32>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Job")]
+struct StoredJob {
+    key: JobKey,
+    id: Seq,
+    versions: Vec<JobVersion>,
+    phase: JobPhase,
+    phase_seq: Seq,
+    phase_time: Timestamp,
+    message: Option<String>,
+    purge: bool,
+    blocked: BTreeMap<Name, String>,
+    offers: Vec<Seq>,
+    load: Load,
+    tally: Tally,
+    group_tallies: Vec<(Name, GroupTally)>,
+    life: Life,
+    changed_seq: Seq,
+    trouble: Option<Arc<Trouble>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "JobVersion")]
+struct StoredJobVersion {
+    number: u32,
+    spec_hash: Hash,
+    spec: Arc<JobSpec>,
+    seq: Seq,
+    time: Timestamp,
+    rollout: Option<Arc<Rollout>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Attempt")]
+struct StoredAttempt {
+    id: AttemptId,
+    seq: Seq,
+    job: JobKey,
+    version: u32,
+    group: Name,
+    index: u32,
+    host: Name,
+    resources: Resources,
+    ports: Ports,
+    devices: Vec<DeviceGrant>,
+    failures: u32,
+    eviction: Option<EvictionReason>,
+    superseded: bool,
+    discarded: bool,
+    moving: Option<MoveStage>,
+    placed_time: Timestamp,
+    health_time: Timestamp,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    renewal_seq: Option<Seq>,
+    revision: u32,
+    status: AttemptStatus,
+    updated_seq: Seq,
+    updated_time: Timestamp,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Host")]
+struct StoredHost {
+    name: Name,
+    ordinal: u32,
+    info: Arc<HostInfo>,
+    marks: Arc<HostMarks>,
+    state: HostState,
+    state_seq: Seq,
+    state_time: Timestamp,
+    cordoned: bool,
+    drain: Option<Drain>,
+    obstacles: BTreeSet<Obstacle>,
+    used: Resources,
+    held: Resources,
+    promised: Load,
+    lasting: Load,
+    ports: OrdSet<u16>,
+    devices: OrdSet<(Name, Name)>,
+    attempts: OrdSet<Seq>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Offer")]
+struct StoredOffer {
+    id: Seq,
+    job: JobKey,
+    version: u32,
+    #[serde(default)]
+    opened: Timestamp,
+    deadline: Timestamp,
+    invitations: Vec<Invitation>,
+    answers: Vec<Option<Answer>>,
+}

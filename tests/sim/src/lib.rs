@@ -8,28 +8,16 @@
 //! `convergence` what must then be true in the end, or in `promises` what must hold of each decision.
 
 mod agent;
-mod clients;
-mod clocks;
 mod convergence;
 mod faults;
-mod leadership;
-mod lease;
-mod lives;
-mod machine;
 mod messages;
 mod names;
 #[cfg(test)]
 mod outages;
-mod pipelines;
 mod places;
 mod promises;
-mod rollbacks;
 mod server;
-mod sessions;
-mod store;
 mod timeline;
-mod triggers;
-mod volumes;
 mod workload;
 
 use std::{
@@ -42,6 +30,7 @@ use std::{
 use orch_core::{Command, Hash, Millis};
 
 use self::{messages::Happening, timeline::Timeline};
+use crate::workload::{clients, lifecycle, pipelines, triggers, volumes};
 
 const STORM: Millis = Millis::seconds(60);
 /// Longer than any message can be late.
@@ -279,7 +268,7 @@ impl World {
         commands.extend((time.rng.u32(..10) == 0).then(|| workload::secret_command(state, time)));
         commands.extend((time.rng.u32(..3) == 0).then(|| workload::operator_command(hosts, time)));
         let meddles = self.meddling && time.rng.bool();
-        commands.extend(meddles.then(|| lives::command(state, hosts, time)));
+        commands.extend(meddles.then(|| lifecycle::command(state, hosts, time)));
         let automates = self.automated && time.rng.bool();
         commands.extend(automates.then(|| triggers::command(state, time)));
         commands.extend(self.stateful.then(|| volumes::command(state, time)));

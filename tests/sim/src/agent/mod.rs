@@ -1,5 +1,6 @@
 //! An agent around the real [`Reconciler`], on a simulated [`Machine`].
 
+pub(crate) mod machine;
 mod runs;
 
 use std::{
@@ -21,10 +22,10 @@ use orch_reconciler::{
 
 use super::{
     Checked,
-    machine::Machine,
+    agent::machine::Machine,
     messages::{Ask, Happening, HostInput, OwnInput, Peer, ServerInput, UPGRADED},
     names::name,
-    rollbacks::Memory,
+    server::rollbacks::Memory,
     timeline::{Alarm, Timeline},
     workload::is_sick_probe,
 };
@@ -33,11 +34,11 @@ const HEARTBEAT_EVERY_MS: u64 = 2000;
 /// How long a silent session lasts before the agent gives it up.
 const PATIENCE_MS: u64 = 5000;
 
-pub(super) struct Host {
+pub(crate) struct Host {
     pub id: usize,
     pub name: Name,
     pub machine: Machine,
-    pub(super) memory: Memory,
+    pub(crate) memory: Memory,
     servers: usize,
     agent: Option<Agent>,
     booted_at: Timestamp,
@@ -64,7 +65,7 @@ struct Agent {
 }
 
 impl Host {
-    pub(super) fn new(id: usize, servers: usize, time: &mut Timeline) -> Host {
+    pub(crate) fn new(id: usize, servers: usize, time: &mut Timeline) -> Host {
         let mut machine = Machine::default();
         machine.resize(time);
         let joins_within = time.pick(&[100, 100, 30_000]);
@@ -84,25 +85,25 @@ impl Host {
         }
     }
 
-    pub(super) fn crash_agent(&mut self, time: &mut Timeline) {
+    pub(crate) fn crash_agent(&mut self, time: &mut Timeline) {
         let longest = time.pick(&[10, 3000, 25_000]);
         self.kill_agent_for(time.rng.u64(..=longest), time);
     }
 
-    pub(super) fn kill_agent_for(&mut self, millis: u64, time: &mut Timeline) {
+    pub(crate) fn kill_agent_for(&mut self, millis: u64, time: &mut Timeline) {
         if self.agent.take().is_some() {
             self.machine.journal.crash(time);
             time.after(millis, Happening::Host(self.id, HostInput::StartAgent));
         }
     }
 
-    pub(super) fn lose_claims(&mut self, time: &mut Timeline) {
+    pub(crate) fn lose_claims(&mut self, time: &mut Timeline) {
         self.crash_agent(time);
         self.machine.lose_journal(time);
     }
 
     /// The host may come back with another size.
-    pub(super) fn reboot(&mut self, time: &mut Timeline) {
+    pub(crate) fn reboot(&mut self, time: &mut Timeline) {
         self.crash_agent(time);
         self.machine.lose_power(time);
         (self.boot, self.booted_at) = (self.boot + 1, time.now());
@@ -111,30 +112,30 @@ impl Host {
         }
     }
 
-    pub(super) fn break_session(&mut self, time: &mut Timeline) {
+    pub(crate) fn break_session(&mut self, time: &mut Timeline) {
         if let Some(session) = self.agent.as_ref().and_then(|agent| agent.session) {
             time.after(0, Happening::Host(self.id, HostInput::Closed { session }));
         }
     }
 
     /// Nothing gets through for a while, and the agent is slow to notice.
-    pub(super) fn cut_off(&mut self, time: &mut Timeline) {
+    pub(crate) fn cut_off(&mut self, time: &mut Timeline) {
         self.cut_off_for(time.rng.u64(PATIENCE_MS + 1..30_000), time);
     }
 
-    pub(super) fn cut_off_for(&mut self, millis: u64, time: &mut Timeline) {
+    pub(crate) fn cut_off_for(&mut self, millis: u64, time: &mut Timeline) {
         self.cut_off_until = self.cut_off_until.max(time.now() + Millis(millis));
         if let Some(session) = self.agent.as_ref().and_then(|agent| agent.session) {
             time.after(PATIENCE_MS, Happening::Host(self.id, HostInput::Closed { session }));
         }
     }
 
-    pub(super) fn is_connected(&self, time: &Timeline) -> bool {
+    pub(crate) fn is_connected(&self, time: &Timeline) -> bool {
         self.agent.as_ref().is_some_and(|agent| agent.session.is_some()) && !self.is_cut_off(time)
     }
 
     /// Whether the agent that ordered a launch still lives, and has not ordered a stop.
-    pub(super) fn still_wants(&self, life: u64, run: RunId) -> bool {
+    pub(crate) fn still_wants(&self, life: u64, run: RunId) -> bool {
         self.agent.as_ref().is_some_and(|agent| agent.life == life && !agent.doomed.contains(&run))
     }
 
@@ -147,7 +148,7 @@ impl Host {
         Timestamp(time.now().since(self.booted_at).0)
     }
 
-    pub(super) fn handle(&mut self, input: HostInput, time: &mut Timeline) -> Checked {
+    pub(crate) fn handle(&mut self, input: HostInput, time: &mut Timeline) -> Checked {
         let (clock, cut_off) = (self.clock(time), self.is_cut_off(time));
         match (input, &mut self.agent) {
             (HostInput::StartAgent, _) => self.start_agent(time),
@@ -239,7 +240,7 @@ impl Host {
         time.soon(agent.own(self.id, OwnInput::Connect));
     }
 
-    pub(super) fn is_sidecar(&self, attempt: AttemptId, task: usize) -> bool {
+    pub(crate) fn is_sidecar(&self, attempt: AttemptId, task: usize) -> bool {
         self.sidecars.contains(&(attempt, task))
     }
 
@@ -364,7 +365,7 @@ impl Host {
         }
     }
 
-    pub(super) fn report(&mut self, mut reports: Vec<Report>, time: &mut Timeline) {
+    pub(crate) fn report(&mut self, mut reports: Vec<Report>, time: &mut Timeline) {
         reports.retain(|_| !time.mishap("lost report", 15));
         if !reports.is_empty() {
             self.send_maybe_twice(|peer| Ask::Reports(peer, reports.clone()), time);

@@ -6,11 +6,17 @@ mod jobs;
 use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
-    Fact, HostState, InstanceState, JobKey, JobPhase, Millis, State, Timestamp, spec::Hook,
-    spec::JobKind, state::Attempt,
+    Fact, HostState, InstanceState, JobKey, JobPhase, Millis, State, Timestamp,
+    spec::{Hook, JobKind},
+    state::Attempt,
 };
 
-use super::{Checked, World, agent, ensure, machine::Process, triggers::TICK, workload::is_sick};
+use super::{
+    Checked, World,
+    agent::{self, machine::Process},
+    ensure,
+    workload::{is_sick, triggers::TICK},
+};
 
 /// For what a drain's deadline has evicted to end.
 const LONGEST_STOP: Millis = Millis::seconds(25);

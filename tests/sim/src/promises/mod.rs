@@ -12,7 +12,7 @@ use orch_core::{
 };
 
 pub(super) use self::{results::does_the_same_work, runs::has_room};
-use super::{Checked, ensure, store::Store};
+use super::{Checked, ensure, server::store::Store};
 
 pub(super) fn check(store: &Store) -> Checked {
     let (mut ticks, mut watches) = (runs::Ticks::default(), watches::Ledger::default());

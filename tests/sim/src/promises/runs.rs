@@ -7,7 +7,7 @@ use orch_core::{
     spec::{JobSpec, Overlap},
 };
 
-use crate::{Checked, ensure, triggers::TICK};
+use crate::{Checked, ensure, workload::triggers::TICK};
 
 #[derive(Default)]
 pub(super) struct Ticks {

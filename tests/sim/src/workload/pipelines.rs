@@ -7,14 +7,14 @@ use orch_core::{
     spec::{JobKind, JobSpec},
 };
 
-use super::{
+use super::BATCH_PROGRAM;
+use crate::{
     names::{JOBS, name},
     timeline::Timeline,
-    workload::BATCH_PROGRAM,
 };
 
 /// The first stage, and one that depends on it. They differ little from one time to the next.
-pub(super) fn stages(time: &mut Timeline) -> [Command; 2] {
+pub(crate) fn stages(time: &mut Timeline) -> [Command; 2] {
     let again = time.rng.u32(..4) == 0;
     [0, 1].map(|stage| {
         let is_service = stage == 1 && time.rng.u32(..3) == 0;
@@ -40,7 +40,7 @@ pub(super) fn stages(time: &mut Timeline) -> [Command; 2] {
     })
 }
 
-pub(super) fn alter_no_result(spec: &mut JobSpec, time: &mut Timeline) {
+pub(crate) fn alter_no_result(spec: &mut JobSpec, time: &mut Timeline) {
     let is_batch = spec.kind == JobKind::Batch;
     for group in spec.groups.values_mut().filter(|_| is_batch) {
         group.time_limit_ms = time.pick(&[None, Some(Millis(3000)), Some(Millis(9000))]);

@@ -13,7 +13,7 @@ use orch_replica::{Effect, Message, Now, Term, in_doubt};
 use crate::{
     Checked,
     messages::{Ask, Happening, Peer, Reply, ServerInput, UPGRADED},
-    store::{Store, check_invariants},
+    server::store::{Store, check_invariants},
     timeline::{Alarm, Timeline},
 };
 
@@ -21,7 +21,7 @@ use crate::{
 const MAX_STEPS_IN_A_ROW: u32 = 10_000;
 
 /// Who waits for a reply, through which server.
-pub(super) struct Asker(usize, Waiting);
+pub(crate) struct Asker(usize, Waiting);
 
 enum Waiting {
     Client(usize),
@@ -31,9 +31,9 @@ enum Waiting {
 }
 
 /// The same for a lease, with the time at which the heartbeat was sent.
-pub(super) struct Tenant(usize, Peer, Timestamp);
+pub(crate) struct Tenant(usize, Peer, Timestamp);
 
-pub(super) struct Leadership {
+pub(crate) struct Leadership {
     pub id: u64,
     pub term: Term<Asker, Tenant>,
     server: usize,
@@ -45,12 +45,12 @@ pub(super) struct Leadership {
 }
 
 impl Leadership {
-    pub(super) fn new(server: usize, term: Term<Asker, Tenant>, time: &mut Timeline) -> Self {
+    pub(crate) fn new(server: usize, term: Term<Asker, Tenant>, time: &mut Timeline) -> Self {
         let (inbox, checked, rested, alarm) = Default::default();
         Leadership { id: time.fresh_id(), term, server, inbox, checked, rested, alarm }
     }
 
-    pub(super) fn enqueue(&mut self, from: usize, ask: Ask) {
+    pub(crate) fn enqueue(&mut self, from: usize, ask: Ask) {
         let of_host =
             |host: &Name, command| Request { actor: Actor::host(host), key: None, command };
         match ask {
@@ -85,7 +85,7 @@ impl Leadership {
         }
     }
 
-    pub(super) fn drive(&mut self, now: Now, store: &Store, time: &mut Timeline) -> Checked {
+    pub(crate) fn drive(&mut self, now: Now, store: &Store, time: &mut Timeline) -> Checked {
         self.carry_out(now, store, time)?;
         while self.term.has_room()
             && let Some(message) = self.inbox.pop_front()

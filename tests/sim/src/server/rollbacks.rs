@@ -13,15 +13,15 @@ use orch_core::{
 };
 use orch_projections::views::log_loss::{Loss, RecordEnd, Records};
 
-use super::{
+use super::store::Store;
+use crate::{
     World,
     messages::{ClientInput, Happening, ServerInput},
-    store::Store,
     timeline::Timeline,
 };
 
 impl World {
-    pub(super) fn roll_back_to(&mut self, records: usize) {
+    pub(crate) fn roll_back_to(&mut self, records: usize) {
         let time = &mut self.time;
         time.count("rollback");
         time.note(|| format!("! the log goes back to {records} records"));
@@ -37,14 +37,14 @@ impl World {
 }
 
 /// The part of the log that one server has.
-pub(super) struct Prefix<'a> {
+pub(crate) struct Prefix<'a> {
     pub store: &'a Store,
     pub records: usize,
     pub state: &'a State,
 }
 
 impl Prefix<'_> {
-    pub(super) fn receipt(&self) -> Option<Receipt> {
+    pub(crate) fn receipt(&self) -> Option<Receipt> {
         let (records, generation) = (self.count(), self.state.generation());
         let RecordEnd { time, hash, .. } = self.end_after(records)?;
         Some(Receipt { generation, records, time, hash, mac: 0 })
@@ -74,14 +74,14 @@ impl Records for Prefix<'_> {
 }
 
 /// A session from its hello to its first update.
-pub(super) struct Greeting {
+pub(crate) struct Greeting {
     hello: Hello,
     /// Once the host has joined.
     loss: Option<Option<Loss>>,
     asked_in: Option<Generation>,
 }
 
-pub(super) enum Step {
+pub(crate) enum Step {
     /// The next one follows the leader's reply.
     Decide(Command),
     Ask(Question),
@@ -90,11 +90,11 @@ pub(super) enum Step {
 }
 
 impl Greeting {
-    pub(super) fn new(hello: &Hello) -> Self {
+    pub(crate) fn new(hello: &Hello) -> Self {
         Greeting { hello: hello.clone(), loss: None, asked_in: None }
     }
 
-    pub(super) fn next(&mut self, copy: &Prefix, time: &mut Timeline) -> Step {
+    pub(crate) fn next(&mut self, copy: &Prefix, time: &mut Timeline) -> Step {
         let (state, host) = (copy.state, &self.hello.host);
         let now = time.now().max(state.time());
         if self.loss.is_none() {
@@ -123,7 +123,7 @@ impl Greeting {
     }
 
     /// For the host's whole answer.
-    pub(super) fn commands(&self, page: Vec<Recollection>, volumes: &[Report]) -> Vec<Command> {
+    pub(crate) fn commands(&self, page: Vec<Recollection>, volumes: &[Report]) -> Vec<Command> {
         let (host, lost_from) = (&self.hello.host, self.lost_from());
         let volumes =
             volumes.iter().map(|it| Command::Report { host: host.clone(), report: it.clone() });
@@ -135,7 +135,7 @@ impl Greeting {
 
 /// What an agent keeps on disk for a log that forgets.
 #[derive(Default)]
-pub(super) struct Memory {
+pub(crate) struct Memory {
     pub receipt: Option<Receipt>,
     pub ended: Vec<Recollection>,
     pub volumes: Vec<Report>,
@@ -143,7 +143,7 @@ pub(super) struct Memory {
 
 impl Memory {
     /// Oldest attempts first.
-    pub(super) fn answer(
+    pub(crate) fn answer(
         &self,
         question: &Question,
         claimed: Vec<Recollection>,

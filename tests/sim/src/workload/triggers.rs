@@ -7,13 +7,13 @@ use orch_core::{
     spec::{CatchUp, JobKind, JobSpec, Overlap, Parameters, RunInput, Schedule},
 };
 
-use super::{
+use super::BATCH_PROGRAM;
+use crate::{
     names::{JOBS, name},
     timeline::Timeline,
-    workload::BATCH_PROGRAM,
 };
 
-pub(super) const TICK: Millis = Millis::seconds(10);
+pub(crate) const TICK: Millis = Millis::seconds(10);
 const SCHEDULED: &str = "cron";
 const PARAMETERIZED: &str = "form";
 
@@ -21,7 +21,7 @@ fn key(job: &str) -> JobKey {
     JobKey { namespace: Name::DEFAULT, name: name(job) }
 }
 
-pub(super) fn command(state: &State, time: &mut Timeline) -> Command {
+pub(crate) fn command(state: &State, time: &mut Timeline) -> Command {
     let job = key(time.pick(&[SCHEDULED, PARAMETERIZED]));
     let watch = WatchKey { namespace: Name::DEFAULT, name: name(time.pick(&["v", "w"])) };
     match time.rng.u32(..10) {
@@ -74,7 +74,7 @@ fn watch_spec(time: &mut Timeline) -> WatchSpec {
 }
 
 /// A schedule never falls silent by itself.
-pub(super) fn disable_schedule(state: &State) -> Option<Command> {
+pub(crate) fn disable_schedule(state: &State) -> Option<Command> {
     state.runs().of(&key(SCHEDULED))?.schedule.as_ref()?;
     let mut spec = JobSpec::clone(state.job(&key(SCHEDULED))?.spec());
     spec.schedule.as_mut()?.disabled = true;
@@ -83,12 +83,12 @@ pub(super) fn disable_schedule(state: &State) -> Option<Command> {
 
 /// Reports an outcome for each committed entry of an outbox. Reports can be late and repeated.
 #[derive(Default)]
-pub(super) struct Courier {
+pub(crate) struct Courier {
     delivered: BTreeSet<(Seq, Seq)>,
 }
 
 impl Courier {
-    pub(super) fn deliver(&mut self, state: &State, time: &mut Timeline) -> Vec<Command> {
+    pub(crate) fn deliver(&mut self, state: &State, time: &mut Timeline) -> Vec<Command> {
         let due = state.watches().for_delivery();
         let due = due.filter_map(|watch| Some((watch.id, watch.next_action()?.0.seq)));
         let report = |(watch, event)| {

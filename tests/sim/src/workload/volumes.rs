@@ -20,12 +20,12 @@ use orch_reconciler::{
     volumes::{Logged, Marking, OnDisk, VolumeAction, compare, labelled, may_have},
 };
 
-use super::{
-    Checked, World, ensure, lives,
+use super::{MISSING_PROGRAM, lifecycle};
+use crate::{
+    Checked, World, ensure,
     messages::{Happening, HostInput, OwnInput},
     names::name,
     timeline::Timeline,
-    workload::MISSING_PROGRAM,
 };
 
 const JOB: &str = "db";
@@ -36,7 +36,7 @@ const LOOK_EVERY_MS: u64 = 500;
 type Place = (usize, VolumeFolder);
 
 #[derive(Default)]
-pub(super) struct Disks {
+pub(crate) struct Disks {
     marks: BTreeMap<usize, OnDisk>,
     /// As on a disk that is not mounted.
     hidden: BTreeMap<Place, Marking>,
@@ -52,7 +52,7 @@ enum Start {
 }
 
 /// Most submissions keep the volume's name, and the others change the group, the volume or its kind.
-pub(super) fn command(state: &State, time: &mut Timeline) -> Command {
+pub(crate) fn command(state: &State, time: &mut Timeline) -> Command {
     let job = JobKey { namespace: Name::DEFAULT, name: name(JOB) };
     let other = time.pick(&NAMES).to_owned();
     let own = state.job(&job).and_then(|job| VolumeName::of_job(job.spec()).pop_first());
@@ -80,7 +80,7 @@ fn spec(volume: &str, time: &mut Timeline) -> Arc<JobSpec> {
     let mut spec = JobSpec::of_one_task(group, JobKind::Service, command);
     for group in spec.groups.values_mut() {
         group.count = time.pick(&[1, 2, 3]);
-        group.life.update = lives::strategy(JobKind::Service, time);
+        group.life.update = lifecycle::strategy(JobKind::Service, time);
         group.volumes.insert(volume.clone(), of.as_ref().map_or(Volume::Job, |_| Volume::Instance));
         let mount =
             VolumeMount { volume: volume.clone(), destination: "data".into(), read_only: false };
@@ -100,7 +100,7 @@ fn mounted_by(state: &State, attempt: &Attempt) -> Option<VolumeName> {
 }
 
 impl World {
-    pub(super) fn tend_volumes(&mut self) -> Checked {
+    pub(crate) fn tend_volumes(&mut self) -> Checked {
         self.time.after(LOOK_EVERY_MS, Happening::Volumes);
         self.upset_disks();
         for id in 0..self.hosts.len() {
@@ -178,7 +178,7 @@ impl World {
     }
 
     /// Holds a launch back until its volume is there, as the stage that prepares files does.
-    pub(super) fn prepare(
+    pub(crate) fn prepare(
         &mut self,
         id: usize,
         mut input: HostInput,
@@ -270,7 +270,7 @@ impl World {
     }
 
     /// The log tells the truth about the disks.
-    pub(super) fn check_disks(&self) -> Checked {
+    pub(crate) fn check_disks(&self) -> Checked {
         ensure(self.disks.hidden.is_empty(), || "a volume has yet to come back".into())?;
         self.hosts.iter().try_for_each(|host| {
             let logged = logged_on(self.servers.store.state(), &host.name).into_values();

@@ -8,9 +8,9 @@ use orch_core::{
 };
 use orch_replica::{Delivery, Feeds};
 
-use super::{
+use super::rollbacks::{Greeting, Prefix, Step};
+use crate::{
     messages::{Ask, Happening, HostInput, Peer},
-    rollbacks::{Greeting, Prefix, Step},
     timeline::Timeline,
 };
 
@@ -24,18 +24,18 @@ struct Session {
     last_delivery: Timestamp,
 }
 
-pub(super) struct Sessions {
+pub(crate) struct Sessions {
     open: BTreeMap<Name, Session>,
     feeds: Feeds,
 }
 
 impl Sessions {
-    pub(super) fn new(state: State) -> Self {
+    pub(crate) fn new(state: State) -> Self {
         Sessions { open: BTreeMap::new(), feeds: Feeds::new(state) }
     }
 
     /// Even a stale hello takes the host's session on this server.
-    pub(super) fn open(&mut self, peer: &Peer, hello: &Hello, time: &mut Timeline) {
+    pub(crate) fn open(&mut self, peer: &Peer, hello: &Hello, time: &mut Timeline) {
         let session = Session {
             peer: peer.clone(),
             greeting: Greeting::new(hello),
@@ -48,12 +48,12 @@ impl Sessions {
         }
     }
 
-    pub(super) fn has_ended(&self, peer: &Peer) -> bool {
+    pub(crate) fn has_ended(&self, peer: &Peer) -> bool {
         self.open.get(&peer.name).is_none_or(|own| own.peer.session != peer.session)
     }
 
     /// False if the session is welcomed, and so its heartbeat can go to the leader.
-    pub(super) fn hold_heartbeat(&mut self, peer: &Peer, sent: Timestamp) -> bool {
+    pub(crate) fn hold_heartbeat(&mut self, peer: &Peer, sent: Timestamp) -> bool {
         let waiting = self.of(peer).filter(|session| !session.welcomed);
         waiting.map(|session| session.early_heartbeat = Some(sent)).is_some()
     }
@@ -62,17 +62,17 @@ impl Sessions {
         self.open.get_mut(&peer.name).filter(|own| own.peer.session == peer.session)
     }
 
-    pub(super) fn close_all(&mut self, time: &mut Timeline) {
+    pub(crate) fn close_all(&mut self, time: &mut Timeline) {
         std::mem::take(&mut self.open).values().for_each(|session| hang_up(&session.peer, time));
     }
 
-    pub(super) fn has_welcomed_any(&self) -> bool {
+    pub(crate) fn has_welcomed_any(&self) -> bool {
         self.open.values().any(|session| session.welcomed)
     }
 
     /// Takes the next step towards the first update, and gives what the leader is to be asked. In
     /// the end that is the heartbeat that was held.
-    pub(super) fn welcome(
+    pub(crate) fn welcome(
         &mut self,
         peer: &Peer,
         copy: &Prefix,
@@ -103,7 +103,7 @@ impl Sessions {
         session.early_heartbeat.map(|sent| Ask::Heartbeat(peer.clone(), sent))
     }
 
-    pub(super) fn recalled(
+    pub(crate) fn recalled(
         &mut self,
         peer: &Peer,
         page: Vec<Recollection>,
@@ -113,7 +113,7 @@ impl Sessions {
     }
 
     /// It does not wait for the copy, so it can overtake any update.
-    pub(super) fn grant(
+    pub(crate) fn grant(
         &mut self,
         peer: &Peer,
         sent: Timestamp,
@@ -125,7 +125,7 @@ impl Sessions {
         }
     }
 
-    pub(super) fn deliver(&mut self, events: &[Event], copy: &Prefix, time: &mut Timeline) {
+    pub(crate) fn deliver(&mut self, events: &[Event], copy: &Prefix, time: &mut Timeline) {
         let Delivery { ends_all, ends, updates } = self.feeds.advance(events, copy.state);
         let has_ended =
             |host: &Name, it: &mut Session| it.welcomed && (ends_all || ends.contains(host));
@@ -149,6 +149,6 @@ impl Session {
     }
 }
 
-pub(super) fn hang_up(peer: &Peer, time: &mut Timeline) {
+pub(crate) fn hang_up(peer: &Peer, time: &mut Timeline) {
     time.soon(Happening::Host(peer.host, HostInput::Closed { session: peer.session }));
 }

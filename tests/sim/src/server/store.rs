@@ -11,14 +11,14 @@ use orch_projections::{
 use orch_record::{Head, StoredRecord};
 use serde::de::IgnoredAny;
 
-use super::{Checked, ensure, timeline::Timeline};
+use crate::{Checked, ensure, timeline::Timeline};
 
 #[derive(Default)]
-pub(super) struct Store {
+pub(crate) struct Store {
     records: Vec<StoredRecord>,
     /// Each record's part of `events`.
     spans: Vec<Range<usize>>,
-    pub(super) rollbacks: u64,
+    pub(crate) rollbacks: u64,
     events: Vec<Event>,
     /// When each event's record was sealed, on its leader's clock.
     appended: Vec<Timestamp>,
@@ -26,37 +26,37 @@ pub(super) struct Store {
     /// With the number of records that it covers.
     snapshot: Option<(usize, Vec<u8>)>,
     /// Each record with the state that its leader had, if they are to be kept.
-    pub(super) batches: Option<Vec<Batch>>,
+    pub(crate) batches: Option<Vec<Batch>>,
 }
 
 impl Store {
-    pub(super) fn state(&self) -> &State {
+    pub(crate) fn state(&self) -> &State {
         &self.state
     }
 
-    pub(super) fn events(&self) -> &[Event] {
+    pub(crate) fn events(&self) -> &[Event] {
         &self.events
     }
 
     /// An event was decided between its record's time and this one.
-    pub(super) fn appended_at(&self, seq: Seq) -> Timestamp {
+    pub(crate) fn appended_at(&self, seq: Seq) -> Timestamp {
         self.appended[seq as usize]
     }
 
-    pub(super) fn records(&self) -> usize {
+    pub(crate) fn records(&self) -> usize {
         self.records.len()
     }
 
-    pub(super) fn head(&self) -> Head {
+    pub(crate) fn head(&self) -> Head {
         self.records.last().map(StoredRecord::head).unwrap_or_default()
     }
 
-    pub(super) fn record(&self, number: usize) -> Option<(Timestamp, &[Event])> {
+    pub(crate) fn record(&self, number: usize) -> Option<(Timestamp, &[Event])> {
         Some((self.records.get(number)?.head().time, &self.events[self.spans[number].clone()]))
     }
 
     /// What a leader whose clock shows `wall` makes of this log's time.
-    pub(super) fn set_back(&self, wall: Timestamp) -> Option<ClockSetBack> {
+    pub(crate) fn set_back(&self, wall: Timestamp) -> Option<ClockSetBack> {
         let doubt = Doubt { from: self.state.time(), wall, lasted: Millis(0), installed: wall };
         doubt.arises(&self.state).then_some(())?;
         let seq = |number: usize| self.spans[number].start;
@@ -71,12 +71,12 @@ impl Store {
         doubt.resolve(&Ahead { seq, time, before, begins_term, terms: Vec::new() })
     }
 
-    pub(super) fn end_of(&self, record: usize) -> Option<RecordEnd> {
+    pub(crate) fn end_of(&self, record: usize) -> Option<RecordEnd> {
         let Head { next_seq, time, hash, .. } = self.records.get(record)?.head();
         Some(RecordEnd { next_seq, time, hash: u64::from_be_bytes(*hash.0.first_chunk()?) })
     }
 
-    pub(super) fn roll_back_to(&mut self, records: usize) {
+    pub(crate) fn roll_back_to(&mut self, records: usize) {
         let events = self.spans.get(records).map_or(self.events.len(), |span| span.start);
         self.records.truncate(records);
         self.spans.truncate(records);
@@ -88,7 +88,7 @@ impl Store {
     }
 
     /// False if the record does not follow the head, as in every real log.
-    pub(super) fn append(
+    pub(crate) fn append(
         &mut self,
         record: StoredRecord,
         batch: &Batch,
@@ -136,7 +136,7 @@ impl Store {
     }
 
     /// The state as a restarted server finds it.
-    pub(super) fn recover(&self) -> Checked<State> {
+    pub(crate) fn recover(&self) -> Checked<State> {
         match &self.snapshot {
             Some((covered, bytes)) => {
                 self.fold(rmp_serde::from_slice(bytes).map_err(text)?, *covered, |_, _, _| Ok(()))
@@ -165,7 +165,7 @@ impl Store {
 
     /// Shows each event with the state before it. Both this replay from 0 and a snapshot plus its
     /// suffix must give the live state.
-    pub(super) fn replay(
+    pub(crate) fn replay(
         &self,
         judge: impl FnMut(&State, Timestamp, &Event) -> Checked,
     ) -> Checked {
@@ -179,7 +179,7 @@ impl Store {
     }
 }
 
-pub(super) fn check_invariants(state: &State) -> Checked {
+pub(crate) fn check_invariants(state: &State) -> Checked {
     let broken = invariants::check(state);
     ensure(broken.is_empty(), || {
         format!("before event {}: {}", state.next_seq(), broken.join("; "))

@@ -11,9 +11,9 @@ use orch_reconciler::{
     run::{Launch, RunEnd, RunId, Trace, Traces},
 };
 
-use super::{Checked, ensure, timeline::Timeline};
+use crate::{Checked, ensure, timeline::Timeline};
 
-pub(super) struct Process {
+pub(crate) struct Process {
     pub pid: u32,
     pub kill_timeout_ms: u64,
     pub leased: bool,
@@ -24,7 +24,7 @@ pub(super) struct Process {
 }
 
 #[derive(Default)]
-pub(super) struct Machine {
+pub(crate) struct Machine {
     pub capacity: Resources,
     pub outside_ports: Vec<RangeInclusive<u16>>,
     pub disk_full: bool,
@@ -48,7 +48,7 @@ pub(super) struct Machine {
 }
 
 impl Machine {
-    pub(super) fn resize(&mut self, time: &mut Timeline) {
+    pub(crate) fn resize(&mut self, time: &mut Timeline) {
         self.capacity = Resources {
             cpu_millis: time.pick(&[1000, 2000, 4000]),
             memory_bytes: time.pick(&[2, 4]) << 30,
@@ -56,20 +56,20 @@ impl Machine {
         };
     }
 
-    pub(super) fn running(&self) -> impl Iterator<Item = (RunId, &Process)> {
+    pub(crate) fn running(&self) -> impl Iterator<Item = (RunId, &Process)> {
         self.running.iter().map(|(run, process)| (*run, process))
     }
 
-    pub(super) fn process(&self, run: RunId) -> Option<&Process> {
+    pub(crate) fn process(&self, run: RunId) -> Option<&Process> {
         self.running.get(&run)
     }
 
-    pub(super) fn recorded_end(&self, run: RunId) -> RunEnd {
+    pub(crate) fn recorded_end(&self, run: RunId) -> RunEnd {
         self.ends.get(&run).cloned().unwrap_or(RunEnd::NeverLaunched)
     }
 
     /// What the run files show of the attempts that are not known to be over.
-    pub(super) fn traces(&self) -> Traces {
+    pub(crate) fn traces(&self) -> Traces {
         let mut traces = Traces::new();
         // In order, so that each task is left with its last run.
         for run in self.ends.keys().chain(self.running.keys()) {
@@ -89,7 +89,7 @@ impl Machine {
     }
 
     /// Leaves none of the claims, or those that the last agent started with.
-    pub(super) fn lose_journal(&mut self, time: &mut Timeline) {
+    pub(crate) fn lose_journal(&mut self, time: &mut Timeline) {
         self.unjournaled.extend(self.ever_started.iter().map(|run| run.attempt));
         self.journal.unsynced.clear();
         self.journal.synced = std::mem::take(&mut self.journal.older_copy);
@@ -97,12 +97,12 @@ impl Machine {
         self.journal.synced.retain(|id, _| !is_gone && !self.past.contains(id));
     }
 
-    pub(super) fn has_succeeded(&self, attempt: AttemptId, task: u32) -> bool {
+    pub(crate) fn has_succeeded(&self, attempt: AttemptId, task: u32) -> bool {
         self.succeeded.contains(&(attempt, task))
     }
 
     /// Refuses nothing, unlike the real driver: a start that should not happen fails the run.
-    pub(super) fn start(&mut self, launch: &Launch, resources: Resources, pid: u32) -> Checked {
+    pub(crate) fn start(&mut self, launch: &Launch, resources: Resources, pid: u32) -> Checked {
         let id = launch.id;
         ensure(self.ever_started.insert(id), || format!("{id:?} started twice"))?;
         ensure(self.journal.synced.contains_key(&id.attempt), || format!("{id:?} has no claim"))?;
@@ -129,18 +129,18 @@ impl Machine {
     }
 
     /// The supervisor found no lease.
-    pub(super) fn refuse(&mut self, run: RunId) {
+    pub(crate) fn refuse(&mut self, run: RunId) {
         self.ends.insert(run, RunEnd::LeaseEnded);
     }
 
     /// The runs that their supervisors kill at this time.
-    pub(super) fn past_the_lease(&self, now: Timestamp) -> Vec<RunId> {
+    pub(crate) fn past_the_lease(&self, now: Timestamp) -> Vec<RunId> {
         let lapsed = self.running().filter(|(_, process)| process.leased && self.lease_end <= now);
         lapsed.map(|(run, _)| run).collect()
     }
 
     /// False if the run was not running.
-    pub(super) fn end(&mut self, run: RunId, end: &RunEnd) -> bool {
+    pub(crate) fn end(&mut self, run: RunId, end: &RunEnd) -> bool {
         let was_running = self.running.remove(&run).is_some();
         if was_running {
             if *end == (RunEnd::Exited { code: 0 }) {
@@ -152,7 +152,7 @@ impl Machine {
     }
 
     /// Kills everything. Supervisors do not sync, so any of their records may be lost.
-    pub(super) fn lose_power(&mut self, time: &mut Timeline) {
+    pub(crate) fn lose_power(&mut self, time: &mut Timeline) {
         self.lease_end = Timestamp::default();
         let killed = std::mem::take(&mut self.running).into_keys();
         self.ends.extend(killed.map(|run| (run, RunEnd::HostRestarted)));
@@ -183,7 +183,7 @@ impl orch_reconciler::Host for Machine {
 }
 
 #[derive(Default)]
-pub(super) struct Journal {
+pub(crate) struct Journal {
     synced: BTreeMap<AttemptId, Claim>,
     /// Those being written, written without a sync, or failed. A later sync takes them all.
     unsynced: Vec<Batch>,
@@ -191,18 +191,18 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub(super) fn write(&mut self, batch: Batch) {
+    pub(crate) fn write(&mut self, batch: Batch) {
         self.unsynced.push(batch);
     }
 
-    pub(super) fn finish_write(&mut self) {
+    pub(crate) fn finish_write(&mut self) {
         if self.unsynced.last().is_some_and(|batch| batch.sync) {
             self.sync();
         }
     }
 
     /// Only some first part of what was not synced survives.
-    pub(super) fn crash(&mut self, time: &mut Timeline) {
+    pub(crate) fn crash(&mut self, time: &mut Timeline) {
         self.unsynced.truncate(time.rng.usize(..=self.unsynced.len()));
         self.sync();
     }
@@ -214,13 +214,13 @@ impl Journal {
         }
     }
 
-    pub(super) fn open(&mut self) -> Vec<Claim> {
+    pub(crate) fn open(&mut self) -> Vec<Claim> {
         self.older_copy = self.synced.clone();
         self.synced.values().cloned().collect()
     }
 
     /// The attempts that it would hold after a sync.
-    pub(super) fn attempts(&self) -> BTreeSet<AttemptId> {
+    pub(crate) fn attempts(&self) -> BTreeSet<AttemptId> {
         let mut attempts: BTreeSet<_> = self.synced.keys().copied().collect();
         for batch in &self.unsynced {
             attempts.extend(batch.saved.iter().map(Claim::id));

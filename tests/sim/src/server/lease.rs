@@ -14,14 +14,14 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(super) struct LeaseKey {
+pub(crate) struct LeaseKey {
     lease: Lease,
     /// The server that its entry names.
     pub holder: Option<usize>,
 }
 
 impl LeaseKey {
-    pub(super) fn serve(&mut self, server: usize, request: Request) -> Answer {
+    pub(crate) fn serve(&mut self, server: usize, request: Request) -> Answer {
         match request {
             Request::Read => Answer::Read(self.lease.clone()),
             Request::Write { after, .. } if after != self.lease.revision => Answer::Failed,
@@ -34,7 +34,7 @@ impl LeaseKey {
     }
 }
 
-pub(super) struct Caller {
+pub(crate) struct Caller {
     pub election: Election,
     pub server: usize,
     /// Names the call that is due or under way, so that any other is passed over.
@@ -42,7 +42,7 @@ pub(super) struct Caller {
 }
 
 impl Caller {
-    pub(super) fn schedule(&mut self, time: &mut Timeline) {
+    pub(crate) fn schedule(&mut self, time: &mut Timeline) {
         self.call = time.fresh_id();
         if let Some(due) = self.election.due() {
             let input = ServerInput::LeaseDue { call: self.call };
@@ -50,7 +50,7 @@ impl Caller {
         }
     }
 
-    pub(super) fn send(&self, key: &mut LeaseKey, is_cut_off: bool, time: &mut Timeline) {
+    pub(crate) fn send(&self, key: &mut LeaseKey, is_cut_off: bool, time: &mut Timeline) {
         let (sent, call, server) = (uptime(time), self.call, self.server);
         let answered =
             |answer| Happening::Server(server, ServerInput::LeaseAnswer { call, sent, answer });
@@ -64,6 +64,6 @@ impl Caller {
     }
 }
 
-pub(super) fn uptime(time: &Timeline) -> Duration {
+pub(crate) fn uptime(time: &Timeline) -> Duration {
     Duration::from_millis(time.now().0)
 }

@@ -8,7 +8,7 @@ use orch_core::{
     },
 };
 
-use super::{
+use crate::{
     names::{JOBS, name},
     timeline::Timeline,
 };
@@ -24,7 +24,7 @@ const ACTIONS: [Action; 7] = [
 ];
 
 /// A job depends only on one that is earlier in the alphabet, so there is no cycle.
-pub(super) fn of_job(job: &Name, kind: JobKind, time: &mut Timeline) -> JobLife {
+pub(crate) fn of_job(job: &Name, kind: JobKind, time: &mut Timeline) -> JobLife {
     let other = name(time.pick(&JOBS));
     JobLife {
         policies: policies(time),
@@ -35,7 +35,7 @@ pub(super) fn of_job(job: &Name, kind: JobKind, time: &mut Timeline) -> JobLife 
     }
 }
 
-pub(super) fn of_group(group: &str, kind: JobKind, time: &mut Timeline) -> GroupLife {
+pub(crate) fn of_group(group: &str, kind: JobKind, time: &mut Timeline) -> GroupLife {
     let is_batch = kind == JobKind::Batch;
     let until = if is_batch && time.rng.bool() { Until::Succeeded } else { Until::Healthy };
     let on_main = GroupDependency { groups: vec![name("main")], any: false, until };
@@ -50,7 +50,7 @@ pub(super) fn of_group(group: &str, kind: JobKind, time: &mut Timeline) -> Group
     }
 }
 
-pub(super) fn strategy(kind: JobKind, time: &mut Timeline) -> UpdateStrategy {
+pub(crate) fn strategy(kind: JobKind, time: &mut Timeline) -> UpdateStrategy {
     UpdateStrategy {
         max_parallel: time.pick(&[0, 1, 1, 2]),
         min_healthy_ms: Millis(time.pick(&[0, 1000])),
@@ -73,7 +73,7 @@ fn policies(time: &mut Timeline) -> Vec<Policy> {
     vec![Policy { on: vec![on], exit_codes, action: time.pick(&ACTIONS), timeout_ms }]
 }
 
-pub(super) fn command(state: &State, hosts: usize, time: &mut Timeline) -> Command {
+pub(crate) fn command(state: &State, hosts: usize, time: &mut Timeline) -> Command {
     let jobs: Vec<JobKey> = state.jobs().map(|job| job.key.clone()).collect();
     let absent = || JobKey { namespace: Name::DEFAULT, name: name("p") };
     let (job, group) = (time.rng.choice(jobs).unwrap_or_else(absent), Some(name("main")));

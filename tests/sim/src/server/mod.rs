@@ -1,6 +1,13 @@
 //! Servers over one log. Each follows the log into its own copy, serves agents and clients from
 //! that copy, and forwards what they ask to whichever holds the leader's lease.
 
+pub(crate) mod clocks;
+pub(crate) mod leadership;
+pub(crate) mod lease;
+pub(crate) mod rollbacks;
+pub(crate) mod sessions;
+pub(crate) mod store;
+
 use std::collections::VecDeque;
 
 use orch_core::{Generation, Seq, State, Timestamp};
@@ -9,17 +16,18 @@ use orch_record::Fold;
 use orch_replica::{Beginning, Election, Now, Term, election::Role};
 
 use super::{
-    Checked,
-    clocks::WallClock,
-    ensure,
+    Checked, ensure,
     messages::{Ask, ClientInput, Happening, Reply, ServerInput, UPGRADED},
     names::server_name,
-    rollbacks::Prefix,
-    sessions::{Sessions, hang_up},
-    store::Store,
+    server::{
+        clocks::WallClock,
+        rollbacks::Prefix,
+        sessions::{Sessions, hang_up},
+        store::Store,
+    },
     timeline::Timeline,
 };
-use crate::{
+use crate::server::{
     leadership::Leadership,
     lease::{Caller, LeaseKey, uptime},
 };
@@ -27,7 +35,7 @@ use crate::{
 const TICK_MS: u64 = 1000;
 
 /// What the servers share, which in a real cluster is NATS.
-pub(super) struct Servers {
+pub(crate) struct Servers {
     pub store: Store,
     pub all: Vec<Server>,
     pub settings: Settings,
@@ -35,7 +43,7 @@ pub(super) struct Servers {
 }
 
 #[derive(Default)]
-pub(super) struct Server {
+pub(crate) struct Server {
     pub frozen_until: Timestamp,
     /// From the log, and so from the other servers. Agents and clients still reach it.
     pub cut_off_until: Timestamp,
@@ -56,7 +64,7 @@ struct Process {
 }
 
 impl Servers {
-    pub(super) fn new(count: usize, time: &mut Timeline) -> Servers {
+    pub(crate) fn new(count: usize, time: &mut Timeline) -> Servers {
         (0..count).for_each(|id| time.within(1000, Happening::Server(id, ServerInput::Start)));
         let max_finished_jobs = time.pick(&[1, 100]);
         Servers {
@@ -73,13 +81,13 @@ impl Servers {
     }
 
     /// The leader more often than not.
-    pub(super) fn victim(&self, time: &mut Timeline) -> usize {
+    pub(crate) fn victim(&self, time: &mut Timeline) -> usize {
         let any = time.rng.usize(..self.all.len());
         self.key.holder.filter(|_| time.rng.bool()).unwrap_or(any)
     }
 
     /// Loses all that is pending. The append in flight may still reach the log.
-    pub(super) fn crash(&mut self, id: usize, time: &mut Timeline) {
+    pub(crate) fn crash(&mut self, id: usize, time: &mut Timeline) {
         if let Some(mut process) = self.all[id].process.take() {
             process.sessions.close_all(time);
             let downtime = time.pick(&[10, 2000, 20_000]);
@@ -87,7 +95,7 @@ impl Servers {
         }
     }
 
-    pub(super) fn check_one_digest(&self) -> Checked {
+    pub(crate) fn check_one_digest(&self) -> Checked {
         let digest = self.store.state().digest();
         self.all.iter().enumerate().try_for_each(|(id, server)| {
             let agrees = server.process.as_ref().is_some_and(|own| own.copy.digest() == digest);
@@ -95,7 +103,7 @@ impl Servers {
         })
     }
 
-    pub(super) fn handle(&mut self, id: usize, input: ServerInput, time: &mut Timeline) -> Checked {
+    pub(crate) fn handle(&mut self, id: usize, input: ServerInput, time: &mut Timeline) -> Checked {
         let Server { frozen_until, cut_off_until, process, .. } = &mut self.all[id];
         let cut_off = time.now() < *cut_off_until;
         match (input, process) {

@@ -4,34 +4,34 @@ use std::collections::BTreeMap;
 
 use orch_core::{Actor, Command, Outcome, Refusal, RefusalKind, Request, Seq};
 
-use super::{
+use crate::{
     Checked, ensure,
     messages::{Ask, ClientInput, Happening, ServerInput},
-    store::Store,
+    server::store::Store,
     timeline::Timeline,
 };
 
 const RETRY_AFTER_MS: u64 = 1000;
 
-pub(super) struct Clients {
+pub(crate) struct Clients {
     servers: usize,
     /// Each with all the answers that it got.
     calls: Vec<(Request, Vec<Result<Outcome, Refusal>>)>,
 }
 
 impl Clients {
-    pub(super) fn new(servers: usize) -> Clients {
+    pub(crate) fn new(servers: usize) -> Clients {
         Clients { servers, calls: Vec::new() }
     }
 
-    pub(super) fn send(&mut self, command: Command, time: &mut Timeline) {
+    pub(crate) fn send(&mut self, command: Command, time: &mut Timeline) {
         let id = self.calls.len();
         let request = Request { actor: Actor::user("sim"), key: Some(id.to_string()), command };
         self.calls.push((request, Vec::new()));
         self.handle(ClientInput::Retry(id), time);
     }
 
-    pub(super) fn handle(&mut self, input: ClientInput, time: &mut Timeline) {
+    pub(crate) fn handle(&mut self, input: ClientInput, time: &mut Timeline) {
         match input {
             ClientInput::Reply(id, result) => self.calls[id].1.push(result),
             ClientInput::Retry(id) if self.calls[id].1.is_empty() => {
@@ -49,18 +49,18 @@ impl Clients {
     }
 
     /// What was acknowledged from here on is lost with the log's end.
-    pub(super) fn forget_from(&mut self, lost: Seq) {
+    pub(crate) fn forget_from(&mut self, lost: Seq) {
         for outcome in self.calls.iter_mut().flat_map(|(_, answers)| answers).flatten() {
             outcome.seq.take_if(|seq| *seq >= lost);
         }
     }
 
-    pub(super) fn all_answered(&self) -> bool {
+    pub(crate) fn all_answered(&self) -> bool {
         self.calls.iter().all(|(_, answers)| !answers.is_empty())
     }
 
     /// Every acknowledged command is in the log where it was said to be, and none is there twice.
-    pub(super) fn check_acknowledged(&self, store: &Store) -> Checked {
+    pub(crate) fn check_acknowledged(&self, store: &Store) -> Checked {
         let mut logged = BTreeMap::new();
         for (seq, event) in (0..).zip(store.events()) {
             if let Some(first) = event.request.and_then(|stamp| logged.insert(stamp.key, seq)) {

@@ -1,5 +1,11 @@
 //! What users ask for. There are few names, ports and cores, so that commands and jobs collide.
 
+pub(crate) mod clients;
+pub(crate) mod lifecycle;
+pub(crate) mod pipelines;
+pub(crate) mod triggers;
+pub(crate) mod volumes;
+
 use std::sync::Arc;
 
 use orch_core::{
@@ -14,32 +20,30 @@ use orch_core::{
 };
 
 use super::{
-    lives,
     names::{JOBS, name},
-    pipelines,
     timeline::Timeline,
 };
 
 /// The check that never passes.
 const SICK_PROBE: &str = "sick";
 /// The last is also a dynamic port.
-pub(super) const STATIC_PORTS: [u16; 3] = [80, 443, 20_000];
+pub(crate) const STATIC_PORTS: [u16; 3] = [80, 443, 20_000];
 /// The one command that cannot be started.
-pub(super) const MISSING_PROGRAM: &str = "missing";
+pub(crate) const MISSING_PROGRAM: &str = "missing";
 /// The one that runs to an end by itself.
-pub(super) const BATCH_PROGRAM: &str = "work";
+pub(crate) const BATCH_PROGRAM: &str = "work";
 /// Ends within a second.
-pub(super) const HOOK_PROGRAM: &str = "hook";
+pub(crate) const HOOK_PROGRAM: &str = "hook";
 
-pub(super) fn is_sick(group: &GroupSpec) -> bool {
+pub(crate) fn is_sick(group: &GroupSpec) -> bool {
     group.checks.iter().any(|check| is_sick_probe(&check.probe))
 }
 
-pub(super) fn is_sick_probe(probe: &Probe) -> bool {
+pub(crate) fn is_sick_probe(probe: &Probe) -> bool {
     matches!(probe, Probe::Command(command) if command == &[SICK_PROBE])
 }
 
-pub(super) fn command(state: &State, time: &mut Timeline) -> Command {
+pub(crate) fn command(state: &State, time: &mut Timeline) -> Command {
     let job = JobKey { namespace: Name::DEFAULT, name: name(time.pick(&JOBS)) };
     let current = state.job(&job).map(|job| JobSpec::clone(job.spec()));
     let mut spec = match (time.rng.u32(..10), current) {
@@ -58,7 +62,7 @@ pub(super) fn command(state: &State, time: &mut Timeline) -> Command {
             let groups = names.iter().map(|text| (name(text), group(text, kind, time))).collect();
             JobSpec {
                 scheduling: scheduling(state, &job, time),
-                life: lives::of_job(&job.name, kind, time),
+                life: lifecycle::of_job(&job.name, kind, time),
                 namespace: job.namespace,
                 name: job.name,
                 kind,
@@ -79,7 +83,7 @@ pub(super) fn command(state: &State, time: &mut Timeline) -> Command {
 }
 
 /// A new version of a small service, which at times never gets healthy.
-pub(super) fn release(time: &mut Timeline) -> Command {
+pub(crate) fn release(time: &mut Timeline) -> Command {
     let mut spec = JobSpec::of_one_task(name("main"), JobKind::Service, vec!["serve".into()]);
     for group in spec.groups.values_mut() {
         let version = time.fresh_id().to_string();
@@ -88,7 +92,7 @@ pub(super) fn release(time: &mut Timeline) -> Command {
         let check = Check::native(Probe::Command(vec![probe.into()]));
         group.checks.push(Check { task: Some(name("main")), failures: 1, ..check });
         group.count = time.pick(&[2, 3, 3, 3]);
-        group.life = lives::of_group("main", JobKind::Service, time);
+        group.life = lifecycle::of_group("main", JobKind::Service, time);
         group.when_cut_off =
             time.pick(&[WhenCutOff::KeepRunning, WhenCutOff::KeepRunning, WhenCutOff::Stop]);
     }
@@ -131,7 +135,7 @@ fn rules(time: &mut Timeline) -> HostRules {
 
 /// Tokens, grants and credentials gate nothing here. They are for the fold, the digest and snapshots.
 /// A version that is not the next one is refused, as when two users set a secret at once.
-pub(super) fn secret_command(state: &State, time: &mut Timeline) -> Command {
+pub(crate) fn secret_command(state: &State, time: &mut Timeline) -> Command {
     let (namespace, secret) = (Name::DEFAULT, name(time.pick(&["x", "y"])));
     let version = state.next_secret_version(&namespace, &secret);
     let stored_as = Hash::of(&time.fresh_id().to_le_bytes());
@@ -141,7 +145,7 @@ pub(super) fn secret_command(state: &State, time: &mut Timeline) -> Command {
     }
 }
 
-pub(super) fn access_command(time: &mut Timeline) -> Command {
+pub(crate) fn access_command(time: &mut Timeline) -> Command {
     let who = name(time.pick(&["x", "y"]));
     let secret_hash = Hash::of(&time.fresh_id().to_le_bytes());
     let grant = Grant::of(TokenRole::Read);
@@ -161,7 +165,7 @@ pub(super) fn access_command(time: &mut Timeline) -> Command {
 }
 
 /// What an operator does to queues and hosts.
-pub(super) fn operator_command(hosts: usize, time: &mut Timeline) -> Command {
+pub(crate) fn operator_command(hosts: usize, time: &mut Timeline) -> Command {
     let host = name(&format!("h{}", time.rng.usize(..hosts)));
     let (mut add, mut remove_taints) = (HostMarks::default(), Vec::new());
     match time.rng.u32(..12) {
@@ -185,7 +189,7 @@ pub(super) fn operator_command(hosts: usize, time: &mut Timeline) -> Command {
 }
 
 /// Three of these fill a record.
-pub(super) fn burst(state: &State, time: &mut Timeline) -> Vec<Command> {
+pub(crate) fn burst(state: &State, time: &mut Timeline) -> Vec<Command> {
     let mut commands: Vec<_> = (0..8).map(|_| command(state, time)).collect();
     for command in &mut commands {
         if let Command::SubmitJob { spec, .. } = command
@@ -229,7 +233,7 @@ fn group(which: &str, kind: JobKind, time: &mut Timeline) -> GroupSpec {
         restart: time.pick(&[RestartPolicy::native(kind), limited]),
         min_available: time.pick(&[0, 0, 0, 2, 3]),
         rules: rules(time),
-        life: lives::of_group(which, kind, time),
+        life: lifecycle::of_group(which, kind, time),
         launch_deadline_ms: time.pick(&[None, None, Some(Millis::seconds(3))]),
         when_cut_off: time.pick(&[WhenCutOff::KeepRunning, WhenCutOff::Stop]),
         ..GroupSpec::default()

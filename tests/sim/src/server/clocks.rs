@@ -5,24 +5,24 @@ use std::time::Duration;
 use orch_core::{Millis, Timestamp};
 use orch_projections::clock::Reading;
 
-use super::timeline::Timeline;
+use crate::timeline::Timeline;
 
 const AHEAD: Millis = Millis::seconds(400 * 24 * 3600);
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct WallClock {
+pub(crate) struct WallClock {
     wrong_until: Timestamp,
     /// Or else it has lost its time.
     is_ahead: bool,
 }
 
 impl WallClock {
-    pub(super) fn go_wrong(&mut self, time: &mut Timeline) {
+    pub(crate) fn go_wrong(&mut self, time: &mut Timeline) {
         self.wrong_until = time.now() + Millis(time.rng.u64(..20_000));
         self.is_ahead = time.rng.u32(..3) > 0;
     }
 
-    pub(super) fn read(self, time: &Timeline) -> Reading {
+    pub(crate) fn read(self, time: &Timeline) -> Reading {
         let now = time.now();
         let wall = match (now < self.wrong_until, self.is_ahead) {
             (false, _) => now,

@@ -5,6 +5,7 @@ use std::ops::Range;
 const QUOTES: [char; 3] = ['"', '\'', '`'];
 /// A user name this long, without a password, is a token.
 const MIN_TOKEN_AS_USER: usize = 20;
+pub(super) const CURL_LOGIN_OPTIONS: [&str; 2] = ["-u", "--user"];
 /// How far a search goes that nothing else would end.
 const MAX_LOGIN_BYTES: usize = 512;
 
@@ -38,6 +39,7 @@ pub(super) fn in_text(text: &str, by_line: bool) -> Vec<Range<usize>> {
     let mut found: Vec<_> = in_urls(text).collect();
     found.extend(in_data_sources(text));
     found.extend(after_names(text));
+    found.extend(curl_logins(text));
     found.extend(assigned(text, by_line));
     found.extend(authorizations(text));
     // What a shell or a template fills in is not here.
@@ -78,6 +80,20 @@ fn in_data_sources(text: &str) -> impl Iterator<Item = Range<usize>> {
         let login = near.rsplit(|c: char| c.is_whitespace() || c == '"').next()?;
         let (_, password) = login.rsplit("://").next()?.split_once(':')?;
         Some(end - password.len()..end)
+    })
+}
+
+/// Other programs take a user and a group in that form.
+fn curl_logins(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let from = text.find("curl ").unwrap_or(text.len());
+    let options = CURL_LOGIN_OPTIONS.iter().flat_map(move |it| text[from..].match_indices(it));
+    options.filter_map(move |(at, option)| {
+        let (before, end) = (&text[..from + at], from + at + option.len());
+        let rest = text[end..].strip_prefix(' ').filter(|_| before.ends_with(' '))?;
+        let quote = rest.chars().next().filter(|c| QUOTES.contains(c));
+        let ends = |c| quote.map_or(ends_a_word(c), |quote| c == quote);
+        let login = run_from(text, end + 1 + usize::from(quote.is_some()), ends);
+        Some(login.start + text[login.clone()].find(':')? + 1..login.end)
     })
 }
 

@@ -234,6 +234,14 @@ impl Extractor {
     }
 
     fn command(&mut self, words: &mut [String]) {
+        if words.first().is_some_and(|program| program.rsplit('/').next() == Some("curl")) {
+            for at in 1..words.len() {
+                let is_login = find::CURL_LOGIN_OPTIONS.contains(&words[at - 1].as_str());
+                let colon = words[at].find(':').filter(|_| is_login);
+                let password = colon.map(|colon| colon + 1..words[at].len());
+                self.take(&mut words[at], password.into_iter().collect());
+            }
+        }
         let mut is_credential = false;
         for word in words {
             let follows = std::mem::replace(&mut is_credential, find::takes_a_credential(word));

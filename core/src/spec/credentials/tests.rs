@@ -36,6 +36,7 @@ fn credentials_are_found_inside_other_text() {
         ("--password=a b&c", &["a b&c"]),
         ("curl -H 'Authorization: Bearer t' x", &["Bearer t"]),
         ("pg://me:a/b+c=@db/x pg://me:it's@db/x", &["a/b+c=", "it's"]),
+        ("docker run -u 1:2 x; curl -u me:pw x; curl --user 'me:a b' -u me:$PW", &["a b", "pw"]),
         ("me:pw@tcp(db:3306)/shop", &["pw"]),
         ("run --db-password pw --api-key 'a b' --token-ttl 5 --key k --token -v", &["a b", "pw"]),
         ("curl -H 'X-Api-Key: k' -d '{\"password\":\"p\"}' secret-store:8200", &["k", "p"]),
@@ -61,6 +62,15 @@ fn a_whole_argument_is_a_credential_after_its_option_or_as_a_copy() {
         Vec::from_iter(command.iter().map(|it| it.contains(REFERENCE))),
         [false, false, true, true, false]
     );
+}
+
+#[test]
+fn a_login_is_found_among_the_arguments_of_curl_alone() {
+    let taken = |program: &str| {
+        taken_from(job(|it| it.command = [program, "-u", "me:pw"].map(Into::into).into()))
+    };
+    assert_eq!(taken("/usr/bin/curl"), ["pw"]);
+    assert_eq!(taken("docker"), [""; 0]);
 }
 
 #[test]

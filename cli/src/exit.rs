@@ -2,7 +2,7 @@
 
 use std::{fmt, io, path::Path, process, thread};
 
-use orch_client::ClientError;
+use orch_client::{ClientError, files::FileError, joining::JoinError};
 use rustix::{
     event::{PollFd, PollFlags, poll},
     fs::{FileType, fstat},
@@ -54,7 +54,7 @@ pub(crate) fn report(error: &anyhow::Error, data_dir: Option<&Path>) -> Exit {
         return Exit::DONE;
     }
     render::error(with_causes(error));
-    match error.downcast_ref() {
+    match error.chain().find_map(|cause| cause.downcast_ref()) {
         Some(ClientError::NoServer { .. }) => {
             let folder = data_dir.map(|dir| shell_word(&dir.to_string_lossy()));
             let option = folder.map(|folder| format!(" --data-dir {folder}")).unwrap_or_default();
@@ -70,7 +70,10 @@ pub(crate) fn report(error: &anyhow::Error, data_dir: Option<&Path>) -> Exit {
         }
         _ => {}
     }
-    error.downcast_ref::<Coded>().map_or(Exit::FAILED, |coded| coded.0)
+    let is_usage = matches!(error.downcast_ref(), Some(FileError::Invalid(_)))
+        || matches!(error.downcast_ref(), Some(JoinError::NoToken | JoinError::OtherCluster(_)));
+    let usual = if is_usage { Exit::USAGE } else { Exit::FAILED };
+    error.downcast_ref::<Coded>().map_or(usual, |coded| coded.0)
 }
 
 /// Some errors already quote their cause, which is then not said twice.

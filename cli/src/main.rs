@@ -5,7 +5,6 @@ mod exit;
 mod follow;
 mod input;
 mod render;
-mod submit;
 
 use std::process::ExitCode;
 

@@ -14,6 +14,7 @@ pub mod views;
 
 pub use commands::{CarriedOver, Withdrawals};
 pub use dry_run::{
+    host_model::HostModel,
     plan::{Consequences, FieldChange, Preview, Supposition},
     rebalance::{Move, Rebalance},
     submissions::{Turn, rehearse},

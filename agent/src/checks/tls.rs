@@ -22,7 +22,7 @@ use tokio_rustls::{
     },
 };
 
-static VERIFYING: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
+pub(crate) static VERIFYING: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     finish(builder().with_root_certificates(roots).with_no_client_auth())

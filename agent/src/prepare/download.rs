@@ -1,28 +1,18 @@
 //! Fetches a URL into a file, and checks its hash on the way.
 
-use std::{collections::BTreeMap, path::Path, time::Duration};
+use std::{collections::BTreeMap, error::Error, path::Path, time::Duration};
 
-use bytes::Bytes;
-use http::{
-    HeaderName, HeaderValue, Request, Response, StatusCode,
-    header::{HOST, LOCATION, USER_AGENT},
-};
-use http_body_util::{BodyExt, Empty};
-use hyper::body::Incoming;
-use hyper_util::rt::TokioIo;
+use http::{HeaderMap, StatusCode, header::LOCATION};
 use md5::{Digest, Md5};
 use orch_core::{
     format_bytes,
-    spec::{Checksum, HashAlgorithm, ProbeTls},
+    spec::{Checksum, HashAlgorithm},
 };
+use reqwest::{Client, Response, redirect::Policy};
 use ring::digest;
-use tokio::{
-    io::{AsyncRead, AsyncWrite, AsyncWriteExt},
-    net::TcpStream,
-    time::timeout,
-};
-use tokio_util::task::AbortOnDropHandle;
-use url::{Position, Url};
+use tokio::io::AsyncWriteExt;
+use tokio_rustls::rustls;
+use url::Url;
 
 const MAX_BYTES: u64 = 16 << 30;
 const MAX_REDIRECTS: usize = 10;
@@ -35,23 +25,18 @@ pub(super) enum Failure {
     Lasting(String),
 }
 
-/// With what drives its connection.
-type Reply = (Response<Incoming>, AbortOnDropHandle<()>);
-
 pub(super) async fn download(
     url: &Url,
     headers: &BTreeMap<String, String>,
     checksum: Option<&Checksum>,
     to: &Path,
 ) -> Result<(), Failure> {
-    let (reply, _connection) = follow(url, headers).await?;
+    let mut reply = follow(url, headers).await?;
     let unwritable = |error| Failure::Lasting(format!("cannot store it: {error}"));
     let mut file = tokio::fs::File::create(to).await.map_err(unwritable)?;
     let mut hasher = checksum.map(|wanted| Hasher::new(wanted.algorithm));
-    let (mut body, mut size) = (reply.into_body(), 0);
-    while let Some(frame) = timeout(PATIENCE, body.frame()).await.map_err(silence)? {
-        let frame = frame.map_err(|error| Failure::Passing(format!("it broke off: {error}")))?;
-        let Ok(bytes) = frame.into_data() else { continue };
+    let mut size = 0;
+    while let Some(bytes) = reply.chunk().await.map_err(|it| failure("it broke off", it))? {
         size += bytes.len() as u64;
         if size > MAX_BYTES {
             return Err(Failure::Lasting(format!("it is over {}", format_bytes(MAX_BYTES))));
@@ -68,19 +53,29 @@ pub(super) async fn download(
     }
 }
 
-/// The headers may hold credentials, so they go to the first URL's origin alone.
-async fn follow(first: &Url, headers: &BTreeMap<String, String>) -> Result<Reply, Failure> {
+/// The headers may hold credentials, so they go to the first URL's origin alone. reqwest's own
+/// redirects would hold back only the standard ones.
+async fn follow(first: &Url, headers: &BTreeMap<String, String>) -> Result<Response, Failure> {
+    let client = client().map_err(|it| failure("cannot make a client", it))?;
+    let mut own = HeaderMap::new();
+    for (name, value) in headers {
+        let header = name.parse::<http::HeaderName>().ok().zip(value.try_into().ok());
+        own.extend([
+            header.ok_or_else(|| Failure::Lasting(format!("header {name:?} cannot be sent")))?
+        ]);
+    }
     let mut url = first.clone();
     for _ in 0..=MAX_REDIRECTS {
-        let headers = Some(headers).filter(|_| url.origin() == first.origin());
-        let request = request(&url, headers.into_iter().flatten())?;
-        let (reply, connection) =
-            timeout(PATIENCE, send(&url, request)).await.map_err(silence)??;
+        let headers = if url.origin() == first.origin() { own.clone() } else { HeaderMap::new() };
+        let unreachable = format!("cannot connect to {}", url.host_str().unwrap_or_default());
+        let reply = client.get(url.clone()).headers(headers).send().await.map_err(|error| {
+            failure(if error.is_connect() { &unreachable } else { "no HTTP reply" }, error)
+        })?;
         let location =
             reply.headers().get(LOCATION).and_then(|to| url.join(to.to_str().ok()?).ok());
         let why = format!("the server answered {}", reply.status());
         match (reply.status(), location) {
-            (StatusCode::OK, _) => return Ok((reply, connection)),
+            (StatusCode::OK, _) => return Ok(reply),
             (status, Some(next)) if status.is_redirection() => {
                 if ![url.scheme(), "https"].contains(&next.scheme()) {
                     return Err(Failure::Lasting(format!("it redirects to {}:", next.scheme())));
@@ -96,52 +91,35 @@ async fn follow(first: &Url, headers: &BTreeMap<String, String>) -> Result<Reply
     Err(Failure::Lasting(format!("it redirects over {MAX_REDIRECTS} times")))
 }
 
-fn request<'a>(
-    url: &Url,
-    headers: impl Iterator<Item = (&'a String, &'a String)>,
-) -> Result<Request<Empty<Bytes>>, Failure> {
-    let mut request = Request::get(&url[Position::BeforePath..Position::AfterQuery])
-        .header(HOST, &url[Position::BeforeHost..Position::AfterPort])
-        .header(USER_AGENT, "orch")
-        .body(Empty::new())
-        .map_err(|error| Failure::Lasting(format!("cannot form the request: {error}")))?;
-    for (name, value) in headers {
-        let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-        let (name, value) =
-            header.ok_or_else(|| Failure::Lasting(format!("header {name:?} cannot be sent")))?;
-        request.headers_mut().insert(name, value);
+fn client() -> reqwest::Result<Client> {
+    Client::builder()
+        .tls_backend_preconfigured(rustls::ClientConfig::clone(&crate::checks::tls::VERIFYING))
+        .user_agent("orch")
+        .no_proxy()
+        .redirect(Policy::none())
+        .connect_timeout(PATIENCE)
+        .read_timeout(PATIENCE)
+        .build()
+}
+
+/// Gives the innermost cause alone, since reqwest's own message quotes the URL and its query.
+fn failure(what: &str, error: reqwest::Error) -> Failure {
+    if error.is_timeout() {
+        return Failure::Passing(format!("the server was silent for {}s", PATIENCE.as_secs()));
     }
-    Ok(request)
-}
-
-async fn send(url: &Url, request: Request<Empty<Bytes>>) -> Result<Reply, Failure> {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let unreachable = |error| Failure::Passing(format!("cannot connect to {host}: {error}"));
-    let port = url.port_or_known_default().unwrap_or_default();
-    let stream = TcpStream::connect((host, port)).await.map_err(unreachable)?;
-    if url.scheme() != "https" {
-        return exchange(stream, request).await;
+    let error = error.without_url();
+    let mut cause: &(dyn Error + 'static) = &error;
+    // An `io::Error` leaves what it wraps out of its sources.
+    while let Some(inner) = match cause.downcast_ref::<std::io::Error>() {
+        Some(wrapper) => wrapper.get_ref().map(|it| it as &(dyn Error + 'static)),
+        None => cause.source(),
+    } {
+        cause = inner;
     }
-    let address = stream.peer_addr().map_err(unreachable)?.ip();
-    let settings = ProbeTls { server_name: Some(host.into()), skip_verify: false };
-    let stream = crate::checks::tls::connect(stream, address, &settings).await;
-    exchange(stream.map_err(Failure::Lasting)?, request).await
-}
-
-async fn exchange(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    request: Request<Empty<Bytes>>,
-) -> Result<Reply, Failure> {
-    let broken = |error: hyper::Error| Failure::Passing(format!("no HTTP reply: {error}"));
-    let handshake = hyper::client::conn::http1::handshake(TokioIo::new(stream));
-    let (mut sender, connection) = handshake.await.map_err(broken)?;
-    // Its errors reach the reply or the body.
-    let connection = AbortOnDropHandle::new(tokio::spawn(async { drop(connection.await) }));
-    Ok((sender.send_request(request).await.map_err(broken)?, connection))
-}
-
-fn silence(_: tokio::time::error::Elapsed) -> Failure {
-    Failure::Passing(format!("the server was silent for {}s", PATIENCE.as_secs()))
+    match cause.is::<rustls::Error>() {
+        true => Failure::Lasting(format!("TLS failed: {cause}")),
+        false => Failure::Passing(format!("{what}: {cause}")),
+    }
 }
 
 enum Hasher {

@@ -6,16 +6,18 @@ use std::{
 use anyhow::Result;
 use clap::Args;
 use orch_agent::AgentConfig;
+use orch_agent::{Connector, Session};
+use orch_client::joining::{JoinError, Joiner};
 use orch_core::{
     Dimension, Name, format_bytes, format_cores,
     model::limits::{MAX_CPU_MILLIS, MAX_SIZE_BYTES},
     spec::Taint,
 };
+use orch_core::{Refusal, RefusalKind};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    commands::joining::Remote,
     exit::usage,
     input::args::{Globals, key_value},
 };
@@ -101,8 +103,9 @@ impl Agent {
             agent.stop_unknown_tasks();
         }
         let (fatal, mut failure) = mpsc::channel(1);
-        let connector = Remote::new(&dir, name, &servers, token, fatal);
-        let connector = connector.inspect_err(|_| orch_agent::forget_unused_name(&dir))?;
+        let joiner = Joiner::new(&dir, name, &servers, token);
+        let joiner = joiner.inspect_err(|_| orch_agent::forget_unused_name(&dir))?;
+        let connector = Remote { joiner, dir: dir.clone(), fatal };
         let mut running = std::pin::pin!(agent.run(connector, shutdown.clone()));
         tokio::select! {
             ended = &mut running => Ok(ended?),
@@ -174,4 +177,28 @@ fn host_memory(text: &str) -> Result<u64, String> {
 
 fn at_most(amount: u64, limit: u64, format: fn(u64) -> String) -> Result<u64, String> {
     if amount <= limit { Ok(amount) } else { Err(format!("it can be at most {}", format(limit))) }
+}
+
+struct Remote {
+    joiner: Joiner,
+    dir: PathBuf,
+    /// For a failure that waiting cannot cure.
+    fatal: mpsc::Sender<anyhow::Error>,
+}
+
+impl Connector for Remote {
+    fn learn_servers(&mut self, addresses: Vec<String>) {
+        self.joiner.learn_servers(addresses);
+    }
+
+    async fn connect(&mut self) -> Result<Session, Refusal> {
+        match self.joiner.open_session(orch_agent::last_receipt(&self.dir)).await {
+            Ok((to_server, from_server)) => Ok(Session { to_server, from_server }),
+            Err(JoinError::Passing(why)) => Err(Refusal::new(RefusalKind::Unavailable, why)),
+            Err(error) => {
+                let _ = self.fatal.send(error.into()).await;
+                std::future::pending().await
+            }
+        }
+    }
 }

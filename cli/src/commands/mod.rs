@@ -9,7 +9,6 @@ pub(crate) mod exec;
 pub(crate) mod host;
 pub(crate) mod inventory;
 pub(crate) mod job;
-pub(crate) mod joining;
 pub(crate) mod keygen;
 pub(crate) mod logs;
 pub(crate) mod manual;

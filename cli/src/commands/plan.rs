@@ -3,13 +3,13 @@ use std::{collections::BTreeMap, path::PathBuf};
 use anyhow::{Context, Result};
 use clap::Args;
 use orch_api::SubmitJob;
+use orch_client::files;
 use orch_core::Name;
 
 use crate::{
     exit::Exit,
     input::{args::Globals, job_files},
     render::{self, scheduling},
-    submit::{order, prerequisites},
 };
 
 const EXAMPLES: &str = "\
@@ -46,13 +46,13 @@ impl Plan {
         if self.namespace.is_none() {
             job_files::move_to_own_namespace(&mut contents, &client).await;
         }
-        prerequisites::describe(&contents).for_each(|it| render::note(format!("A run {it}.")));
+        files::describe(&contents).for_each(|it| render::note(format!("A run {it}.")));
         let mut new_queues: Vec<&Name> = contents.queues.iter().map(|(name, _)| name).collect();
         if !new_queues.is_empty() {
             let existing = client.queues().await?;
             new_queues.retain(|name| existing.iter().all(|queue| queue.name != **name));
         }
-        let turns = order::turns(&client, &contents, self.again).await?.into_iter();
+        let turns = files::turns(&client, &contents, self.again).await?.into_iter();
         let stale: BTreeMap<_, _> = turns.filter_map(|it| Some((it.job, it.stale_for?))).collect();
         for (position, mut spec) in contents.jobs.into_iter().enumerate() {
             let key = spec.key();

@@ -1,9 +1,9 @@
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use orch_api::{HostSummary, JobSummary, Position};
-use orch_core::{Gap, Hash, Seq, State, Timestamp, metrics::Exposition, state::SetBacks};
+use orch_core::{Gap, Hash, Seq, Timestamp, metrics::Exposition, state::SetBacks};
 use orch_log::Piece;
-use orch_record::{Head, LogError};
+use orch_record::{Fold, Head, LogError};
 use serde::Serialize;
 use serde_json::json;
 
@@ -60,7 +60,7 @@ impl Replay {
         let history = History::open(globals)?;
         self.check_range(history.events)?;
         self.check_is_kept(&history.start.head)?;
-        let (state, from, gaps) = self.fold(history)?;
+        let (Fold { state, counters, .. }, from, gaps) = self.fold(history)?;
         let seq = state.last_seq().context("the log has no events")?;
         let Some(from) = from.filter(|from| *from <= seq) else {
             let (from, time) = (self.from, state.time());
@@ -70,7 +70,7 @@ impl Replay {
         if self.metrics {
             gaps.iter().for_each(crate::render::warn);
             let mut page = Exposition::default();
-            orch_projections::write_metrics(&mut page, &state);
+            orch_projections::write_metrics(&mut page, &state, &counters);
             let page = page.finish();
             return globals.print(&json!({"seq": seq, "metrics": page}), || page.clone());
         }
@@ -115,7 +115,7 @@ impl Replay {
 
     /// The state at `--to`, and the `seq` that `--from` stands for. The state before `--from` is
     /// folded from the oldest event kept, since a snapshot is only a cache and proves nothing.
-    fn fold(&self, history: History) -> Result<(State, Option<Seq>, Vec<Gap>)> {
+    fn fold(&self, history: History) -> Result<(Fold, Option<Seq>, Vec<Gap>)> {
         let last = match self.to {
             Some(Position::Seq(seq)) => seq,
             _ => history.events - 1,
@@ -164,7 +164,7 @@ impl Replay {
             entry.fold_into(&mut fold)?;
             progress.step(after.next_seq, last + 1);
         }
-        Ok((fold.state, from, gaps))
+        Ok((fold, from, gaps))
     }
 
     /// No state is known inside a gap.

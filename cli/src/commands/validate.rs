@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use orch_client::files;
 use orch_core::spec::{JobSpec, submission_order};
 use serde_json::{Value, json};
 
@@ -12,7 +13,6 @@ use crate::{
         job_files::{self, JobFile},
     },
     render::{self, PipeClosed, counted, escape},
-    submit::prerequisites,
 };
 
 const EXAMPLES: &str = "\
@@ -53,7 +53,7 @@ impl Validate {
 
 fn print_jobs(file: &JobFile) -> Result<()> {
     let Ok(contents) = &file.contents else { return Ok(()) };
-    for step in prerequisites::describe(contents) {
+    for step in files::describe(contents) {
         render::print_line(format!("{}: {}", file.name, escape(&step)))?;
     }
     contents.jobs.iter().try_for_each(|job| {

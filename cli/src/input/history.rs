@@ -296,7 +296,7 @@ impl Entry {
             (Piece::Record(stored), Some(decoded)) if fold.has_state() => {
                 stored.follows(&fold.head)?;
                 let record = decoded?;
-                record.events.iter().try_for_each(|event| fold.state.apply(record.time, event))?;
+                record.events.iter().try_for_each(|event| fold.apply(record.time, event))?;
                 fold.head = stored.head();
                 Ok(())
             }

@@ -1,6 +1,5 @@
 //! Reads job files into orch's model, and says where a bad one is wrong.
 
-mod convert;
 mod cron;
 mod fleet;
 mod import;
@@ -9,19 +8,17 @@ mod native;
 mod nomad;
 mod problem;
 pub mod read;
-mod schema;
 mod volcano;
 
-pub use convert::{Native, to_native};
 pub use fleet::unit_template;
 use import::Remarks;
 pub use import::{Contents, FileSecret, Include, Options, SshKeyPair, UnitGoal};
 pub use inventory::{Listing, read_inventory, read_machines, read_reply};
+pub use native::{Native, schema, to_native};
 use orch_core::spec::JobSpec;
 use problem::{Fault, Faults};
 pub use problem::{Problem, Problems};
 pub use read::units::{parse_cores, parse_duration, parse_size};
-pub use schema::schema;
 
 use crate::read::{text, yaml};
 

@@ -41,6 +41,11 @@ impl Histogram {
         self.sum_micros = self.sum_micros.saturating_add(micros);
     }
 
+    pub(super) fn add(&mut self, other: &Histogram) {
+        self.counts.iter_mut().zip(other.counts).for_each(|(own, count)| *own += count);
+        self.sum_micros = self.sum_micros.saturating_add(other.sum_micros);
+    }
+
     pub fn count(&self) -> u64 {
         self.counts.iter().sum()
     }

@@ -30,6 +30,12 @@ pub struct Recollection {
     pub attempts: Vec<(Placement, AttemptStatus)>,
 }
 
+impl Recollection {
+    pub fn stored_bytes(&self) -> usize {
+        crate::model::stored::stored_bytes(self)
+    }
+}
+
 impl Question {
     /// Whether the attempt was placed in the part of history that the log has lost.
     pub fn has_forgotten(&self, id: AttemptId) -> bool {

@@ -32,7 +32,6 @@ impl State {
         })?;
         self.track_runs(&event.fact);
         self.track_restart(event);
-        Arc::make_mut(&mut self.counters).count(&event.fact);
         if let Some(stamp) = event.request {
             self.requests
                 .insert(stamp.key, RememberedRequest { seq, fingerprint: stamp.fingerprint });

@@ -8,7 +8,6 @@ mod access;
 pub(crate) mod apply;
 mod attempt;
 mod clock;
-pub(crate) mod counters;
 pub(crate) mod digest;
 mod host;
 pub(crate) mod index;
@@ -44,7 +43,7 @@ pub use job::{
 pub use offer::{Answer, Offer};
 pub use restore::Rewind;
 use serde::{Deserialize, Serialize};
-pub use snapshot::LAYOUT;
+pub use snapshot::{LAYOUT, Snapshot};
 pub use volume::{
     Volumes,
     claims::{GroupHomes, VolumeClaim},
@@ -85,7 +84,6 @@ pub struct State {
     pub(crate) volumes: Volumes,
     pub(crate) inventory: Inventory,
     pub(crate) rewind: Option<Arc<Rewind>>,
-    pub(crate) counters: Arc<crate::metrics::Counters>,
     /// An index of the `attempts` that come from an earlier generation's lost end.
     pub(crate) adopted: OrdMap<AttemptId, Seq>,
     /// An index of `jobs` by their services.
@@ -215,7 +213,7 @@ impl State {
         job: &Job,
         group: &Name,
         index: u32,
-    ) -> impl Iterator<Item = &'a Arc<Attempt>> + use<'a> {
+    ) -> impl DoubleEndedIterator<Item = &'a Arc<Attempt>> + use<'a> {
         let range =
             Slot(job.id, group.clone(), index, 0)..Slot(job.id, group.clone(), index, Seq::MAX);
         self.slots.range(range).map(|slot| &self.attempts[&slot.3])
@@ -224,10 +222,6 @@ impl State {
     /// The attempts on a host that have not ended.
     pub fn attempts_on<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a Arc<Attempt>> {
         host.attempts.iter().map(|seq| &self.attempts[seq])
-    }
-
-    pub fn counters(&self) -> &crate::metrics::Counters {
-        &self.counters
     }
 
     pub fn access(&self) -> &Access {

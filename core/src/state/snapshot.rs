@@ -36,7 +36,6 @@ macro_rules! stored_as {
 }
 
 stored_as! {
-    State => StoredState,
     Job => StoredJob,
     JobVersion => StoredJobVersion,
     Attempt => StoredAttempt,
@@ -44,10 +43,10 @@ stored_as! {
     Offer => StoredOffer,
 }
 
-/// An unknown field in a snapshot is passed over: until the format rises, it can only be an index.
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "State")]
-struct StoredState {
+/// A state, and the counters up to it. An unknown field is passed over: until the format rises,
+/// it can only be an index.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
     next_seq: Seq,
     time: Timestamp,
     #[serde(default, skip_serializing_if = "SetBacks::is_empty")]
@@ -83,6 +82,27 @@ struct StoredState {
     providers: OrdSet<Provider>,
     slots: OrdSet<Slot>,
     census: OrdMap<Presence, u32>,
+}
+
+macro_rules! copied {
+    ($($field:ident)+) => {
+        impl Snapshot {
+            pub fn of(state: &State, counters: &Arc<Counters>) -> Self {
+                let State { $($field),+ } = state.clone();
+                Snapshot { $($field),+, counters: counters.clone() }
+            }
+
+            pub fn open(self) -> (State, Arc<Counters>) {
+                let Snapshot { $($field),+, counters } = self;
+                (State { $($field),+ }, counters)
+            }
+        }
+    };
+}
+
+copied! {
+    next_seq time set_backs generation epoch leader format servers jobs retired hosts offers attempts queues
+    namespaces requests access runs watches secrets claims volumes inventory rewind adopted providers slots census
 }
 
 #[derive(Serialize, Deserialize)]

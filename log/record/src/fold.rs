@@ -1,21 +1,31 @@
-use orch_core::{Seq, State};
+use std::sync::Arc;
+
+use orch_core::{ApplyError, Event, Seq, State, Timestamp, metrics::Counters};
 
 use crate::{Head, LogError, Record, StoredRecord};
 
-/// A state and the head it was folded to. After [`LogError::Apply`] it is not to be used.
+/// A state, its counters and the head that they were folded to. After [`LogError::Apply`] it is not
+/// to be used.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Fold {
     pub head: Head,
     pub state: State,
+    pub counters: Arc<Counters>,
 }
 
 impl Fold {
+    /// Leaves the head as it is.
+    pub fn apply(&mut self, time: Timestamp, event: &Event) -> Result<(), ApplyError> {
+        Arc::make_mut(&mut self.counters).observe(&self.state, time, &event.fact);
+        self.state.apply(time, event)
+    }
+
     /// Checks the chain and applies the record's events.
     pub fn push(&mut self, stored: &StoredRecord) -> Result<Record, LogError> {
         stored.follows(&self.head)?;
         let record = stored.decode()?;
         for event in &record.events {
-            self.state.apply(record.time, event)?;
+            self.apply(record.time, event)?;
         }
         self.head = stored.head();
         Ok(record)
@@ -35,7 +45,7 @@ impl Fold {
             return outcome;
         }
         for event in &events[..wanted] {
-            self.state.apply(after.time, event)?;
+            self.apply(after.time, event)?;
             self.head.next_seq += 1;
             self.head.time = after.time;
         }

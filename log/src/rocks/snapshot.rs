@@ -10,6 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use orch_core::state::Snapshot;
 use orch_core::{Seq, state::LAYOUT};
 use orch_record::{Fold, Head, LogError};
 
@@ -137,7 +138,7 @@ impl RocksLog {
         Ok(value.map_or(0, u64::from_be_bytes))
     }
 
-    fn check_snapshot(&self, Fold { head, state }: &Fold) -> Result<(), String> {
+    fn check_snapshot(&self, Fold { head, state, .. }: &Fold) -> Result<(), String> {
         let in_chain = head.records <= self.last().records
             && self.head_at(head.records).map_err(|error| error.to_string())? == *head;
         if in_chain && state.next_seq() == head.next_seq {
@@ -156,8 +157,9 @@ pub fn decode_snapshot(bytes: &[u8]) -> Result<Fold, String> {
         return Err("it does not match its checksum".into());
     }
     let body = zstd::decode_all(body).map_err(|error| error.to_string())?;
-    let (head, state) = rmp_serde::from_slice(&body).map_err(|error| error.to_string())?;
-    let fold = Fold { head, state };
+    let (head, snapshot) = rmp_serde::from_slice(&body).map_err(|error| error.to_string())?;
+    let (state, counters) = Snapshot::open(snapshot);
+    let fold = Fold { head, state, counters };
     if fold.state.format() > orch_core::FormatVersion::NEWEST {
         return Err("it was written by a newer orch".into());
     }
@@ -231,15 +233,17 @@ impl Write for Hashing<'_> {
     }
 }
 
-fn write_file(path: &Path, Fold { head, state }: &Fold) -> io::Result<()> {
+fn write_file(path: &Path, Fold { head, state, counters }: &Fold) -> io::Result<()> {
     let mut file = File::create(path)?;
     file.write_all(&[first_line().as_bytes(), &[0; 32]].concat())?;
     let compressed = zstd::Encoder::new(Hashing(&file, blake3::Hasher::new()), COMPRESSION_LEVEL)?;
     let mut body = BufWriter::with_capacity(1 << 16, compressed);
-    rmp_serde::encode::write_named(&mut body, &(head, state)).map_err(|error| match error {
-        rmp_serde::encode::Error::InvalidValueWrite(cause) => cause.into(),
-        other => io::Error::other(other),
-    })?;
+    rmp_serde::encode::write_named(&mut body, &(head, Snapshot::of(state, counters))).map_err(
+        |error| match error {
+            rmp_serde::encode::Error::InvalidValueWrite(cause) => cause.into(),
+            other => io::Error::other(other),
+        },
+    )?;
     let Hashing(_, hasher) = body.into_inner()?.finish()?;
     file.write_all_at(hasher.finalize().as_bytes(), first_line().len() as u64)?;
     file.sync_all()

@@ -4,8 +4,7 @@
 //! sent. A rival waits for the longer [`TAKEN_AFTER`] from after it first saw that renewal, and its
 //! write succeeds only if there has been no other since.
 //!
-//! One call is under way at a time: once it is [due](Election::due), send the
-//! [request](Election::request), and hand in the [answer](Election::answered). Times are uptimes.
+//! One call is under way at a time. Times are uptimes.
 
 use std::time::Duration;
 
@@ -21,7 +20,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(150);
 /// After an outage, the holder gets as long again to find its way back, up to this.
 const MAX_OUTAGE_ALLOWANCE: Duration = Duration::from_secs(3);
 /// After a term or a campaign that failed, so that another server gets its turn.
-pub const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(300);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(300);
 /// A call that takes longer has failed, though a write may still be stored.
 pub const CALL_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -59,7 +58,7 @@ pub enum Answer {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub(crate) enum Role {
     Watching,
     /// The lease is free. A server that is fit to lead [takes](Election::take) it.
     Candidate,
@@ -70,7 +69,7 @@ pub enum Role {
     Releasing,
 }
 
-pub struct Election {
+pub(crate) struct Election {
     own: Entry,
     role: Role,
     tenure: Tenure,
@@ -88,7 +87,7 @@ pub struct Election {
 }
 
 impl Election {
-    pub fn new(id: u64, name: Name, host_timeout: Millis) -> Self {
+    pub(crate) fn new(id: u64, name: Name, host_timeout: Millis) -> Self {
         Election {
             own: Entry { holder: Some(id), name, host_grace: host_timeout },
             role: Role::Watching,
@@ -103,29 +102,29 @@ impl Election {
         }
     }
 
-    pub fn role(&self) -> Role {
+    pub(crate) fn role(&self) -> Role {
         self.role
     }
 
-    pub fn tenure(&self) -> Tenure {
+    pub(crate) fn tenure(&self) -> Tenure {
         self.tenure
     }
 
-    pub fn lease(&self) -> &Lease {
+    pub(crate) fn lease(&self) -> &Lease {
         &self.lease
     }
 
     /// For how long former leaders' leases to hosts may still run.
-    pub fn inherited_grace(&self, now: Duration) -> Millis {
+    pub(crate) fn inherited_grace(&self, now: Duration) -> Millis {
         Millis(self.promised_until.saturating_sub(now).as_millis() as u64)
     }
 
     /// None while it waits to be told whether to take the lease.
-    pub fn due(&self) -> Option<Duration> {
+    pub(crate) fn due(&self) -> Option<Duration> {
         (self.role != Role::Candidate).then_some(self.due)
     }
 
-    pub fn request(&self, now: Duration) -> Request {
+    pub(crate) fn request(&self, now: Duration) -> Request {
         if self.is_unsure || matches!(self.role, Role::Watching | Role::Candidate) {
             return Request::Read;
         }
@@ -135,7 +134,7 @@ impl Election {
         Request::Write { after: self.lease.revision, entry }
     }
 
-    pub fn answered(&mut self, sent: Duration, answer: Answer, now: Duration) {
+    pub(crate) fn answered(&mut self, sent: Duration, answer: Answer, now: Duration) {
         let was_read = std::mem::take(&mut self.is_unsure);
         match (self.role, answer) {
             (Role::Watching, answer) => self.watched(sent, answer, now),
@@ -182,7 +181,7 @@ impl Election {
     }
 
     /// For a [candidate](Role::Candidate).
-    pub fn take(&mut self, now: Duration) {
+    pub(crate) fn take(&mut self, now: Duration) {
         if self.role == Role::Candidate {
             let grace = self.lease.entry.as_ref().map_or(Duration::ZERO, |it| it.host_grace.into());
             (self.role, self.due, self.promised_until) = (Role::Taking, now, now + grace);
@@ -191,9 +190,9 @@ impl Election {
 
     /// Ends the tenure, releases a lease that it holds, and goes back to watching. The answer to a
     /// call that is under way must not be handed in.
-    pub fn resign(&mut self, now: Duration) {
+    pub(crate) fn resign(&mut self, now: Duration) {
         match self.role {
-            Role::Watching => {}
+            Role::Releasing => {}
             Role::Holding => {
                 self.tenure.end();
                 (self.role, self.due) = (Role::Releasing, now);

@@ -7,12 +7,13 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
 use orch_core::{
-    Actor, ClockSetBack, Command, Event, FormatVersion, Generation, Millis, Name, Outcome, Refusal,
-    Report, Request, Timestamp,
+    Actor, ClockSetBack, Command, FormatVersion, Generation, Millis, Name, Outcome, Refusal,
+    Request, Timestamp, metrics::Counters,
 };
 use orch_projections::{
     Batch, Leader, Settings,
@@ -20,7 +21,7 @@ use orch_projections::{
 };
 use orch_record::{Fold, Head, LogError, StoredRecord};
 
-use crate::{Tenure, group_commit::GroupCommit, unavailable};
+use crate::{Effect, Message, Tenure, Ticket, group_commit::GroupCommit, unavailable};
 
 /// Replies that wait for the next record. Refusals add no events, so the record's size is no bound.
 const MAX_HELD_REPLIES: usize = 8192;
@@ -30,51 +31,23 @@ const LAPSED_LOOK_EVERY: Duration = Duration::from_millis(50);
 const DOUBT_EVERY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug)]
-pub struct Now {
+pub(crate) struct Now {
     pub clocks: Reading,
     pub tenure: Tenure,
 }
 
-/// `R` and `L` stand for whoever waits for a reply or a lease.
-pub enum Message<R, L> {
-    /// Answered once all that was decided up to it is committed.
-    Command(Request, R),
-    /// A session's `JoinHost`, and an uptime no later than the session's start.
-    Hello(Request, Duration, R),
-    /// Not answered: the agent sees in its feed what was taken.
-    Reports(Name, Vec<Report>),
-    Heartbeat(Name, L),
-}
-
-/// To be carried out in order.
-pub enum Effect<R, L> {
-    /// Then call [`Term::committed`], or if it fails, [`Term::abandon`].
-    Append(StoredRecord),
-    /// Show these events to readers and agents. `after` includes them.
-    Publish {
-        events: Vec<Event>,
-        after: Box<Fold>,
-        took: Duration,
-    },
-    Reply(R, Result<Outcome, Refusal>),
-    /// The length of the host's lease; none if the host has to join again.
-    Lease(L, Result<Option<Millis>, Refusal>),
-    RefusedReport(Name, Refusal),
-}
-
-pub struct Beginning<'a> {
+pub(crate) struct Beginning<'a> {
     /// Caught up after the lease was taken. If anyone has written since, the first append fails.
     pub committed: Fold,
     pub server: Name,
-    /// Random, and used if the log is new.
     pub generation: Generation,
     pub settings: &'a Settings,
     pub set_back: Option<ClockSetBack>,
     /// No host is lost within this.
     pub host_grace: Millis,
     pub has_rivals: bool,
-    /// This server has heard neither a leader nor a host, so the log may have gone back unnoticed.
     pub is_cold: bool,
+    pub ticket: Ticket,
 }
 
 type Held<R> = Vec<(R, Result<Outcome, Refusal>)>;
@@ -87,6 +60,8 @@ struct InFlight<R> {
 }
 
 pub struct Term<R, L> {
+    ticket: Ticket,
+    counters: Arc<Counters>,
     leader: Leader,
     clock: Clock,
     /// Of the committed log.
@@ -110,13 +85,14 @@ pub struct Term<R, L> {
     effects: VecDeque<Effect<R, L>>,
 }
 
-pub fn in_doubt() -> Refusal {
+fn in_doubt() -> Refusal {
     unavailable("the leader cannot renew its lease in NATS")
 }
 
 impl<R, L> Term<R, L> {
-    pub fn begin(beginning: Beginning, now: Now) -> Self {
-        let Beginning { committed: Fold { head, state }, settings, set_back, .. } = beginning;
+    pub(crate) fn begin(beginning: Beginning, now: Now) -> Self {
+        let Beginning { committed: Fold { head, state, counters }, settings, set_back, .. } =
+            beginning;
         let Reading { wall, uptime } = now.clocks;
         let time = if set_back.is_some() { wall } else { wall.max(state.time()) };
         let doubted = (uptime, state.format());
@@ -133,6 +109,8 @@ impl<R, L> Term<R, L> {
             leader.call_the_roll();
         }
         Term {
+            ticket: beginning.ticket,
+            counters,
             leader,
             clock: Clock::not_before(time, now.clocks),
             head,
@@ -164,30 +142,30 @@ impl<R, L> Term<R, L> {
         self.in_flight.as_ref().map(|it| &it.batch)
     }
 
-    pub fn next_effect(&mut self) -> Option<Effect<R, L>> {
+    pub(crate) fn next_effect(&mut self) -> Option<Effect<R, L>> {
         self.effects.pop_front()
     }
 
     /// The log's time.
-    pub fn time(&mut self, now: Now) -> Timestamp {
+    pub(crate) fn time(&mut self, now: Now) -> Timestamp {
         self.clock.now(now.clocks)
     }
 
-    pub fn is_clock_stepped(&self) -> bool {
+    pub(crate) fn is_clock_stepped(&self) -> bool {
         self.clock.is_stepped()
     }
 
     /// For how long its clock has run undisturbed.
-    pub fn lasted(&self, now: Now) -> Duration {
+    pub(crate) fn lasted(&self, now: Now) -> Duration {
         if self.is_clock_stepped() { Duration::ZERO } else { now.clocks.uptime - self.began }
     }
 
     /// Whether it can [take](Self::take) a message.
-    pub fn has_room(&self) -> bool {
+    pub(crate) fn has_room(&self) -> bool {
         !self.is_ending && !self.leader.is_full() && self.replies.len() < MAX_HELD_REPLIES
     }
 
-    pub fn take(&mut self, message: Message<R, L>, now: Now) {
+    pub(crate) fn take(&mut self, message: Message<R, L>, now: Now) {
         let time = self.time(now);
         match message {
             Message::Command(request, reply) => {
@@ -249,7 +227,7 @@ impl<R, L> Term<R, L> {
     }
 
     /// True if they may have more to do.
-    pub fn run_controllers(&mut self, max_steps: usize, now: Now) -> bool {
+    pub(crate) fn run_controllers(&mut self, max_steps: usize, now: Now) -> bool {
         let time = self.time(now);
         !self.is_ending
             && self.is_sure(now)
@@ -258,7 +236,11 @@ impl<R, L> Term<R, L> {
 
     /// Ends the term if the log needs a time that does not follow from this one's. `is_set_back`
     /// judges the log's time against the wall's, given how long the term has lasted.
-    pub fn check_clock(&mut self, now: Now, is_set_back: impl FnOnce(Timestamp, Duration) -> bool) {
+    pub(crate) fn check_clock(
+        &mut self,
+        now: Now,
+        is_set_back: impl FnOnce(Timestamp, Duration) -> bool,
+    ) {
         let (time, (at, format)) = (self.time(now), self.doubted);
         let (uptime, newest) = (now.clocks.uptime, self.leader.state().format());
         self.is_ending |= self.clock.is_stepped();
@@ -272,21 +254,21 @@ impl<R, L> Term<R, L> {
     }
 
     /// From here on it only commits what has been decided.
-    pub fn end(&mut self) {
+    pub(crate) fn end(&mut self) {
         self.is_ending = true;
     }
 
-    pub fn is_ending(&self) -> bool {
-        self.is_ending
+    pub(crate) fn ticket(&self) -> Ticket {
+        self.ticket
     }
 
     /// After a [flush](Self::flush).
-    pub fn is_over(&self) -> bool {
+    pub(crate) fn is_over(&self) -> bool {
         self.is_ending && self.in_flight.is_none()
     }
 
     /// Appends what has been decided, unless it has to wait.
-    pub fn flush(&mut self, now: Now) -> Result<(), LogError> {
+    pub(crate) fn flush(&mut self, now: Now) -> Result<(), LogError> {
         let (has_room, waiting, uptime) = (self.has_room(), self.replies.len(), now.clocks.uptime);
         self.group_commit.take_if(|it| !has_room || !it.goes_on(waiting, uptime));
         if self.group_commit.is_some() || self.in_flight.is_some() {
@@ -303,30 +285,33 @@ impl<R, L> Term<R, L> {
             StoredRecord::seal(&self.head, batch.state.epoch(), batch.time, &batch.events)?;
         let replies = std::mem::take(&mut self.replies);
         self.in_flight = Some(InFlight { batch, head: record.head(), sent: uptime, replies });
-        self.effects.push_back(Effect::Append(record));
+        self.effects.push_back(Effect::Append(self.ticket, record));
         Ok(())
     }
 
     /// The append in flight is durable.
-    pub fn committed(&mut self, now: Now) {
+    pub(crate) fn committed(&mut self, now: Now) {
         let Some(InFlight { batch, head, sent, replies }) = self.in_flight.take() else { return };
         let (uptime, took) = (now.clocks.uptime, now.clocks.uptime - sent);
         (self.head, self.committed_format, self.is_established) =
             (head, batch.state.format(), true);
         self.group_commit = GroupCommit::after(took, replies.len(), self.replies.len(), uptime);
-        let after = Box::new(Fold { head, state: batch.state });
+        Arc::make_mut(&mut self.counters).add(&batch.counted);
+        let after = Box::new(Fold { head, state: batch.state, counters: self.counters.clone() });
         self.effects.push_back(Effect::Publish { events: batch.events, after, took });
         self.effects.extend(replies.into_iter().map(|(to, it)| Effect::Reply(to, it)));
     }
 
-    /// Discards all that is pending, and gives those who still wait for a reply.
-    pub fn abandon(self) -> impl Iterator<Item = R> {
-        let in_flight = self.in_flight.into_iter().flat_map(|it| it.replies);
-        in_flight.chain(self.replies).map(|(to, _)| to)
+    /// Its last effects. Those who still wait for a reply are refused.
+    pub(crate) fn abandon(self, refusal: &Refusal) -> impl Iterator<Item = Effect<R, L>> {
+        let waiting = self.in_flight.into_iter().flat_map(|it| it.replies).chain(self.replies);
+        self.effects
+            .into_iter()
+            .chain(waiting.map(|(to, _)| Effect::Reply(to, Err(refusal.clone()))))
     }
 
     /// When it has something to do if no message comes, and while it [has room](Self::has_room).
-    pub fn wake_in(&mut self, now: Now) -> Duration {
+    pub(crate) fn wake_in(&mut self, now: Now) -> Duration {
         let wait = match self.is_sure(now) {
             true => self.leader.next_wake().since(self.time(now)).into(),
             false => LAPSED_LOOK_EVERY,

@@ -1,165 +1,90 @@
-//! A leader on a fork of the state, among hosts that do at once whatever they are asked.
-//!
-//! Its clock moves only when told to. No host is lost unasked, and batch work never ends.
+//! Hosts that bid for all that they are offered, start what they are given and stop what is
+//! evicted. Dry runs, scenarios and benchmarks all use these.
 
-use std::{ops::RangeInclusive, sync::Arc};
+use std::{iter::Cycle, ops::RangeInclusive};
 
 use orch_core::{
-    Actor, AttemptId, AttemptStatus, Command, Fact, InstanceState, JobKey, Millis, Name, Outcome,
-    Refusal, Report, Request, State, TaskStatus, Timestamp,
+    AttemptStatus, Fact, InstanceState, Name, Report, Seq, State, TaskStatus,
     state::{Attempt, Offer},
 };
 
-use crate::{Leader, Settings, controllers::rollouts::proven_at};
-
-/// Steps and reports in a fork's life, beside those that a new leader spends on reading the state.
-const MAX_MOVES: usize = 100_000;
 /// Any will do, since nothing binds them.
 const PORTS: RangeInclusive<u16> = 20_000..=32_000;
 
-pub(crate) struct Fork {
-    leader: Leader,
-    now: Timestamp,
-    moves_left: usize,
-    /// Attempts whose host has yet to start or stop them.
-    due: Vec<AttemptId>,
+pub struct HostModel {
     /// Goes round, so that open bids share no port.
-    ports: std::iter::Cycle<RangeInclusive<u16>>,
+    ports: Cycle<RangeInclusive<u16>>,
 }
 
-impl Fork {
-    pub(crate) fn of(state: &State, settings: &Settings, now: Timestamp) -> Self {
-        let server = state.leader().cloned().unwrap_or(Name::DEFAULT);
-        let due = state.attempts().filter(|attempt| next_state(attempt).is_some());
-        Fork {
-            leader: Leader::new(state.clone(), server, state.generation(), settings, now),
-            now,
-            moves_left: MAX_MOVES + 8 * (state.jobs().len() + state.hosts().len()),
-            due: due.map(|attempt| attempt.id).collect(),
-            ports: PORTS.cycle(),
-        }
+impl Default for HostModel {
+    fn default() -> Self {
+        HostModel { ports: PORTS.cycle() }
+    }
+}
+
+impl HostModel {
+    /// What hosts say to the event `seq`, which `state` includes.
+    pub fn answers(&mut self, state: &State, seq: Seq, fact: &Fact) -> Vec<(Name, Report)> {
+        let id = match fact {
+            Fact::JobOffered(_) => {
+                return state.offer(seq).map_or(Vec::new(), |it| self.bids(state, it, |_| true));
+            }
+            Fact::JobScheduled(it) => it.attempt,
+            Fact::JobEvicted(it) => it.attempt,
+            _ => return Vec::new(),
+        };
+        Vec::from_iter(state.attempt(id).and_then(|it| HostModel::report_on(state, it)))
     }
 
-    pub(crate) fn state(&self) -> &State {
-        self.leader.state()
-    }
-
-    pub(crate) fn decide(&mut self, request: Request) -> Result<Outcome, Refusal> {
-        self.leader.decide(request, self.now)
-    }
-
-    pub(crate) fn now(&self) -> Timestamp {
-        self.now
-    }
-
-    pub(crate) fn lose(&mut self, host: Name) {
-        self.leader.declare_lost(host);
-    }
-
-    pub(crate) fn skip_to(&mut self, time: Timestamp) {
-        self.now = self.now.max(time);
-        self.leader.spare_hosts(self.now, Millis(0));
-    }
-
-    /// When the job's rollout or move next has an instance that has been healthy for long enough.
-    pub(crate) fn next_proof(&self, job: &JobKey) -> Option<Timestamp> {
-        let job = self.state().job(job)?;
-        let is_moving = |attempt: &Arc<Attempt>| attempt.is_live() && attempt.moving.is_some();
-        if !job.rollout().is_some_and(|rollout| rollout.state.is_under_way())
-            && !self.state().attempts_of_job(job).any(is_moving)
-        {
-            return None;
-        }
-        let proofs = self.state().attempts_of_job(job).filter_map(|attempt| {
-            proven_at(attempt, &job.spec().groups.get(&attempt.group)?.life.update)
+    /// Of the hosts that have yet to answer.
+    pub fn bids(
+        &mut self,
+        state: &State,
+        offer: &Offer,
+        takes_part: impl Fn(&Name) -> bool,
+    ) -> Vec<(Name, Report)> {
+        let asked = offer.entries().filter(|(to, answer)| answer.is_none() && takes_part(&to.host));
+        let bids = asked.filter_map(|(to, _)| {
+            let (host, job) = (state.host(&to.host)?, state.job(&offer.job)?);
+            let group = job.version(offer.version)?.spec.groups.get(&to.group)?;
+            let free = self.ports.by_ref().take(PORTS.len()).filter(|port| {
+                !host.has_assigned(*port) && !group.static_ports().any(|own| own == *port)
+            });
+            let ports = free.take(group.dynamic_ports() * to.count as usize).collect();
+            let (offer, group, count) = (offer.id, to.group.clone(), to.count);
+            Some((to.host.clone(), Report::Bid { offer, group, count, ports, penalty: 0 }))
         });
-        proofs.filter(|time| *time > self.now).min()
+        bids.collect()
     }
 
-    /// Plays on until nothing more happens, and shows each fact. False if it ran out of moves.
-    pub(crate) fn settle(&mut self, mut see: impl FnMut(Fact)) -> bool {
-        while self.moves_left > 0 {
-            self.moves_left -= 1;
-            if self.leader.step(self.now) || self.seal(&mut see) {
-                continue;
-            }
-            // A forecast without one of the controllers would be a wrong one.
-            if let Some(paused) = self.leader.paused().next() {
-                panic!("the controller {} failed: {}", paused.controller, paused.problem);
-            }
-            let reports = self.reports();
-            if reports.is_empty() {
-                return true;
-            }
-            self.moves_left = self.moves_left.saturating_sub(reports.len());
-            for (host, report) in reports {
-                if self.leader.is_full() {
-                    self.seal(&mut see);
-                }
-                let (actor, command) = (Actor::host(&host), Command::Report { host, report });
-                // Only a lost host is refused, and nothing waits for one.
-                let _ = self.decide(Request { actor, key: None, command });
-            }
-        }
-        self.seal(&mut see);
-        false
+    /// None if its host has nothing to do for it.
+    pub fn next_state(attempt: &Attempt) -> Option<InstanceState> {
+        let wanted = if attempt.eviction.is_some() {
+            InstanceState::Stopped
+        } else {
+            InstanceState::Running
+        };
+        (attempt.is_live() && attempt.status.state != wanted).then_some(wanted)
     }
 
-    fn seal(&mut self, see: &mut impl FnMut(Fact)) -> bool {
-        let Some(batch) = self.leader.seal() else { return false };
-        for event in batch.events {
-            match &event.fact {
-                Fact::JobScheduled(scheduled) => self.due.push(scheduled.attempt),
-                Fact::JobEvicted(evicted) => self.due.push(evicted.attempt),
-                _ => {}
-            }
-            see(event.fact);
-        }
-        true
+    pub fn report_on(state: &State, attempt: &Attempt) -> Option<(Name, Report)> {
+        let status = HostModel::status(state, attempt, HostModel::next_state(attempt)?);
+        Some(HostModel::report(attempt, status))
     }
 
-    fn reports(&mut self) -> Vec<(Name, Report)> {
-        let state = self.leader.state();
-        let attempts = self.due.drain(..).filter_map(|id| state.attempt(id));
-        let mut reports: Vec<_> = attempts.filter_map(|attempt| status(state, attempt)).collect();
-        for offer in state.offers() {
-            reports.extend(bids(state, offer, &mut self.ports));
-        }
-        reports
+    /// With all of its tasks in that state.
+    pub fn status(state: &State, attempt: &Attempt, reached: InstanceState) -> AttemptStatus {
+        let version = state.job(&attempt.job).and_then(|job| job.version(attempt.version));
+        let tasks =
+            version.and_then(|it| it.spec.groups.get(&attempt.group)).map(|it| it.tasks.len());
+        let exit_code = (reached == InstanceState::Succeeded).then_some(0);
+        let task = TaskStatus { state: reached, exit_code, ..TaskStatus::default() };
+        let tasks = vec![task; tasks.unwrap_or(0)];
+        AttemptStatus { state: reached, exit_code, tasks, ..AttemptStatus::default() }
     }
-}
 
-fn next_state(attempt: &Attempt) -> Option<InstanceState> {
-    let wanted =
-        if attempt.eviction.is_some() { InstanceState::Stopped } else { InstanceState::Running };
-    (attempt.is_live() && attempt.status.state != wanted).then_some(wanted)
-}
-
-fn status(state: &State, attempt: &Attempt) -> Option<(Name, Report)> {
-    let next = next_state(attempt)?;
-    let group =
-        state.job(&attempt.job)?.version(attempt.version)?.spec.groups.get(&attempt.group)?;
-    let tasks = vec![TaskStatus { state: next, ..TaskStatus::default() }; group.tasks.len()];
-    let status = AttemptStatus { state: next, tasks, ..AttemptStatus::default() };
-    let report = Report::Status { attempt: attempt.id, revision: attempt.revision + 1, status };
-    Some((attempt.host.clone(), report))
-}
-
-fn bids(
-    state: &State,
-    offer: &Offer,
-    ports: &mut impl Iterator<Item = u16>,
-) -> Vec<(Name, Report)> {
-    let unanswered = offer.entries().filter(|(_, answer)| answer.is_none());
-    let bids = unanswered.filter_map(|(to, _)| {
-        let host = state.host(&to.host)?;
-        let group = state.job(&offer.job)?.version(offer.version)?.spec.groups.get(&to.group)?;
-        let free = ports.by_ref().take(PORTS.len()).filter(|port| {
-            !host.has_assigned(*port) && !group.static_ports().any(|own| own == *port)
-        });
-        let ports = free.take(group.dynamic_ports() * to.count as usize).collect();
-        let (offer, group, count) = (offer.id, to.group.clone(), to.count);
-        Some((to.host.clone(), Report::Bid { offer, group, count, ports, penalty: 0 }))
-    });
-    bids.collect()
+    pub fn report(attempt: &Attempt, status: AttemptStatus) -> (Name, Report) {
+        let revision = attempt.revision + 1;
+        (attempt.host.clone(), Report::Status { attempt: attempt.id, revision, status })
+    }
 }

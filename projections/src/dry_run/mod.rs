@@ -1,5 +1,6 @@
 //! What the real controllers would decide, found on a fork of the state.
 
+mod fork;
 pub(crate) mod host_model;
 pub(crate) mod plan;
 pub(crate) mod rebalance;

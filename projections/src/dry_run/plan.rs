@@ -13,7 +13,7 @@ pub use crate::dry_run::{
 };
 use crate::{
     Explainer, Settings, Wait,
-    dry_run::{host_model::Fork, spec_diff},
+    dry_run::{fork::Fork, spec_diff},
 };
 
 /// How many turns of a rollout are played.

@@ -12,7 +12,7 @@ use orch_core::{
     state::{Attempt, Host, Job},
 };
 
-use crate::{Settings, dry_run::host_model::Fork, scheduler::filter::Filter};
+use crate::{Settings, dry_run::fork::Fork, scheduler::filter::Filter};
 
 /// Trials that come to nothing. Each costs a new fork, and so a pass over the state.
 const MAX_SETBACKS: usize = 100;

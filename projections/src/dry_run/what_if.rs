@@ -10,7 +10,7 @@ use orch_core::{
 };
 
 use super::{
-    host_model::Fork,
+    fork::Fork,
     plan::{Changes, waits_of},
 };
 use crate::{Explainer, Settings, Wait};

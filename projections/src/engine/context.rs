@@ -3,6 +3,7 @@
 use orch_core::{
     Actor, Command, Event, Fact, FormatVersion, Name, Outcome, Refusal, Request, RequestStamp, Seq,
     State, Timestamp,
+    metrics::Counters,
     model::limits::{MAX_DECISION_BYTES, MAX_RECORD_BYTES},
 };
 
@@ -26,6 +27,8 @@ pub struct Batch {
     pub time: Timestamp,
     pub events: Vec<Event>,
     pub state: State,
+    /// Of these events alone.
+    pub counted: Counters,
 }
 
 /// The committed state plus every pending event. Each event is applied as it is emitted, so the
@@ -35,6 +38,7 @@ pub struct Context {
     /// Without the pending events.
     sealed: State,
     events: Vec<Event>,
+    counted: Counters,
     bytes: usize,
     /// Never goes back.
     now: Timestamp,
@@ -59,6 +63,7 @@ impl Context {
             sealed: state.clone(),
             state,
             events: Vec::new(),
+            counted: Counters::default(),
             bytes: 0,
             stamp: None,
             admission: None,
@@ -86,7 +91,9 @@ impl Context {
         let time = self.state.time();
         self.events.truncate(kept);
         (self.state, self.stamp) = (self.sealed.clone(), None);
+        self.counted = Counters::default();
         for event in &self.events {
+            self.counted.observe(&self.state, time, &event.fact);
             self.state.apply(time, event).expect("it has been applied before");
         }
         self.bytes = self.events.iter().map(Event::stored_bytes).sum();
@@ -144,6 +151,7 @@ impl Context {
         let event =
             Event { cause, actor: actor.clone(), request: self.stamp.take(), fact: fact.into() };
         assert_readable(&event.fact, event.fact.since(), self.state.format());
+        self.counted.observe(&self.state, time, &event.fact);
         // No replay could get past it. The leader catches this, and discards the whole decision.
         if let Err(error) = self.state.apply(time, &event) {
             panic!("the leader decided an impossible event: {error}: {event:?}");
@@ -163,7 +171,8 @@ impl Context {
             return None;
         }
         self.sealed = self.state.clone();
-        Some(Batch { time: self.state.time(), events, state: self.state.clone() })
+        let counted = std::mem::take(&mut self.counted);
+        Some(Batch { time: self.state.time(), events, state: self.state.clone(), counted })
     }
 }
 

@@ -61,6 +61,11 @@ impl Leader {
         self.context.state()
     }
 
+    /// The latest time that it has been given.
+    pub fn now(&self) -> Timestamp {
+        self.context.now()
+    }
+
     /// Whether the next record has no room for another command.
     pub fn is_full(&self) -> bool {
         self.context.is_full()

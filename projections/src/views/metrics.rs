@@ -5,16 +5,16 @@
 
 use orch_core::{
     EvictionReason, Fact, HostState, InstanceState, JobPhase, Load, Obstacle, State,
-    metrics::{Counts, Exposition},
+    metrics::{Counters, Counts, Exposition},
 };
 
 use crate::{Explainer, QueueShare};
 
 /// It costs a pass over the state.
-pub fn write_metrics(page: &mut Exposition, state: &State) {
-    write_events(page, state);
-    write_auctions(page, state);
-    write_jobs(page, state);
+pub fn write_metrics(page: &mut Exposition, state: &State, counters: &Counters) {
+    write_events(page, state, counters);
+    write_auctions(page, state, counters);
+    write_jobs(page, state, counters);
     write_hosts(page, state);
     write_queues(page, state);
 }
@@ -29,8 +29,8 @@ fn tally(words: impl Iterator<Item = &'static str>) -> Counts {
     counts
 }
 
-fn write_events(page: &mut Exposition, state: &State) {
-    let events = &state.counters().events;
+fn write_events(page: &mut Exposition, state: &State, counters: &Counters) {
+    let events = &counters.events;
     page.counter("events_total", "Events in the log, by kind.").by(
         "kind",
         all(Fact::KINDS),
@@ -40,8 +40,7 @@ fn write_events(page: &mut Exposition, state: &State) {
         .is_thousandths(state.time().0);
 }
 
-fn write_auctions(page: &mut Exposition, state: &State) {
-    let counters = state.counters();
+fn write_auctions(page: &mut Exposition, state: &State, counters: &Counters) {
     for (name, kind, help) in [
         ("offers_total", "job_offered", "Waves of instances offered to hosts."),
         ("bids_total", "job_bid", "Bids from hosts."),
@@ -74,8 +73,7 @@ fn write_auctions(page: &mut Exposition, state: &State) {
     durations.into_iter().for_each(|(name, help, histogram)| page.histogram(name, help, histogram));
 }
 
-fn write_jobs(page: &mut Exposition, state: &State) {
-    let counters = state.counters();
+fn write_jobs(page: &mut Exposition, state: &State, counters: &Counters) {
     let phases = tally(state.jobs().map(|job| job.phase.as_str()));
     page.gauge("jobs", "Jobs in the live state, by phase.").by(
         "phase",

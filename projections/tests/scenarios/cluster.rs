@@ -7,7 +7,7 @@ use orch_core::{
     state::{Attempt, invariants},
     *,
 };
-use orch_projections::{Leader, Settings};
+use orch_projections::{HostModel, Leader, Settings};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::transcript;
@@ -30,7 +30,8 @@ pub(crate) struct Cluster {
     pub manual: BTreeSet<Name>,
     /// Pieces of work that the controllers have done.
     pub steps: u64,
-    next_port: u16,
+    hosts: HostModel,
+    pub counters: metrics::Counters,
 }
 
 pub(crate) fn name(text: &str) -> Name {
@@ -104,7 +105,8 @@ impl Cluster {
             silent,
             manual,
             steps: 0,
-            next_port: 20000,
+            hosts: HostModel::default(),
+            counters: Default::default(),
         };
         hosts.iter().for_each(|(host, cores)| cluster.join(host, host_info(*cores, &[])));
         cluster.settle();
@@ -247,10 +249,11 @@ impl Cluster {
                 assert!(bytes < limits::MAX_RECORD_BYTES, "a record of {bytes} bytes");
                 assert_eq!(invariants::check(&batch.state), Vec::<String>::new());
                 let before = self.log.len();
+                self.counters.add(&batch.counted);
                 self.log.extend_from_slice(&batch.events);
                 if before < ALWAYS_READ_BACK_EVENTS || before.ilog2() < self.log.len().ilog2() {
                     assert_reads_back(&batch.events);
-                    assert_reads_back(&batch.state);
+                    assert_reads_back(&state::Snapshot::of(&batch.state, &Default::default()));
                 }
             }
             let reports = self.reports();
@@ -275,45 +278,21 @@ impl Cluster {
         }
     }
 
-    /// A willing host bids for all it is offered, starts what it is given and stops what is evicted.
     fn reports(&mut self) -> Vec<(Name, Report)> {
         let state = self.leader.state();
         let is_willing = |host: &Name| !self.silent.contains(host) && !self.manual.contains(host);
         let mut reports = Vec::new();
         for offer in state.offers() {
-            for (to, _) in
-                offer.entries().filter(|(to, answer)| answer.is_none() && is_willing(&to.host))
-            {
-                let spec = &state.job(&offer.job).unwrap().version(offer.version).unwrap().spec;
-                let first = self.next_port;
-                self.next_port += to.count as u16 * spec.groups[&to.group].dynamic_ports() as u16;
-                let ports = (first..self.next_port).collect();
-                reports.push((
-                    to.host.clone(),
-                    Report::Bid {
-                        offer: offer.id,
-                        group: to.group.clone(),
-                        count: to.count,
-                        ports,
-                        penalty: 0,
-                    },
-                ));
-            }
+            reports.extend(self.hosts.bids(state, offer, is_willing));
         }
-        for attempt in
-            state.attempts().filter(|attempt| attempt.is_live() && is_willing(&attempt.host))
-        {
-            let next = match (attempt.eviction, attempt.status.state) {
-                (Some(_), _) => InstanceState::Stopped,
-                (None, InstanceState::Pending) => InstanceState::Running,
-                _ => continue,
-            };
-            let report = Report::Status {
-                attempt: attempt.id,
-                revision: attempt.revision + 1,
-                status: AttemptStatus { unhealthy: is_sick(state, attempt), ..status(next, None) },
-            };
-            reports.push((attempt.host.clone(), report));
+        // What a scenario has set a status for stays as it is.
+        let is_due =
+            |it: &Attempt| it.eviction.is_some() || it.status.state == InstanceState::Pending;
+        for attempt in state.attempts().filter(|it| is_willing(&it.host) && is_due(it)) {
+            reports.extend(HostModel::next_state(attempt).map(|next| {
+                let unhealthy = is_sick(state, attempt);
+                HostModel::report(attempt, AttemptStatus { unhealthy, ..status(next, None) })
+            }));
         }
         reports
     }

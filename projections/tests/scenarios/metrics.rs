@@ -7,7 +7,7 @@ use crate::cluster::{Cluster, host_info, name};
 #[track_caller]
 fn expect_lines(cluster: &Cluster, lines: &[&str]) {
     let mut page = Exposition::default();
-    orch_projections::write_metrics(&mut page, cluster.state());
+    orch_projections::write_metrics(&mut page, cluster.state(), &cluster.counters);
     let page = page.finish();
     for line in lines {
         assert!(page.lines().any(|found| found == *line), "no {line} in\n{page}");

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use orch_core::{spec::JobSpec, *};
-use orch_projections::{Leader, Settings};
+use orch_projections::{HostModel, Leader, Settings};
 use serde_json::{Map, Value};
 
 use crate::figure::processor_time;
@@ -66,8 +66,9 @@ fn new_service_ms(crashing: u32, waiting: u32) -> Result<f64> {
         let (state, began) = (cluster.leader.state().clone(), processor_time());
         let attempts = state.attempts_of_job(state.job(&looping).context("no crash loop")?);
         for attempt in attempts.filter(|attempt| attempt.is_live()) {
-            let report = status(attempt.id, attempt.revision + 1, InstanceState::Failed);
-            cluster.decide(Command::Report { host: attempt.host.clone(), report })?;
+            let failed = HostModel::status(&state, attempt, InstanceState::Failed);
+            let (host, report) = HostModel::report(attempt, failed);
+            cluster.decide(Command::Report { host, report })?;
         }
         let key = cluster.submit(&service)?;
         cluster.settle()?;
@@ -87,13 +88,10 @@ pub(crate) fn named_job(name: &str, fields: &str) -> Result<JobSpec> {
     jobs.pop().context("no job")
 }
 
-fn status(attempt: AttemptId, revision: u32, state: InstanceState) -> Report {
-    Report::Status { attempt, revision, status: AttemptStatus { state, ..Default::default() } }
-}
-
 struct Cluster {
     leader: Leader,
     now: Timestamp,
+    hosts: HostModel,
     /// What the hosts have yet to say.
     reports: Vec<(Name, Report)>,
     /// Kept as a server keeps it, since a state that is shared costs more to change.
@@ -104,7 +102,13 @@ impl Cluster {
     fn filled(hosts: u32) -> Result<Self> {
         let (now, settings) = (Timestamp(1_800_000_000_000), Settings::default());
         let leader = Leader::new(State::default(), Name::DEFAULT, Generation(1), &settings, now);
-        let mut cluster = Cluster { leader, now, reports: Vec::new(), committed: State::default() };
+        let mut cluster = Cluster {
+            leader,
+            now,
+            hosts: HostModel::default(),
+            reports: Vec::new(),
+            committed: State::default(),
+        };
         for number in 0..hosts {
             let info = Arc::new(HostInfo {
                 capacity: Resources {
@@ -191,19 +195,7 @@ impl Cluster {
     fn commit(&mut self) -> bool {
         let Some(batch) = self.leader.seal() else { return false };
         for (seq, event) in (self.committed.next_seq()..).zip(batch.events) {
-            match event.fact {
-                Fact::JobOffered(it) => self.reports.extend(it.invitations.into_iter().map(|to| {
-                    let (group, count, ports) = (to.group, to.count, Vec::new());
-                    (to.host, Report::Bid { offer: seq, group, count, ports, penalty: 0 })
-                })),
-                Fact::JobScheduled(it) => {
-                    self.reports.push((it.host, status(it.attempt, 1, InstanceState::Running)));
-                }
-                Fact::JobEvicted(it) => {
-                    self.reports.push((it.host, status(it.attempt, 2, InstanceState::Stopped)));
-                }
-                _ => {}
-            }
+            self.reports.extend(self.hosts.answers(&batch.state, seq, &event.fact));
         }
         self.committed = batch.state;
         true

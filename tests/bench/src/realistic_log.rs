@@ -6,12 +6,12 @@ use std::{collections::VecDeque, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use orch_core::{
-    Actor, AttemptStatus, Command, Event, Fact, Generation, HostInfo, InstanceState, JobKey,
-    Millis, Name, Report, Request, State, TaskStatus, Timestamp, spec::JobKind,
+    Actor, Command, Fact, Generation, HostInfo, InstanceState, JobKey, Millis, Name, Report,
+    Request, State, Timestamp, spec::JobKind,
 };
 use orch_harness::is_interrupted;
 use orch_log::RocksLog;
-use orch_projections::{Leader, Settings};
+use orch_projections::{HostModel, Leader, Settings};
 use orch_record::StoredRecord;
 use orch_server::ClusterKey;
 
@@ -29,6 +29,7 @@ pub(crate) struct Writer {
     log: Option<RocksLog>,
     now: Timestamp,
     hosts: Vec<Name>,
+    model: HostModel,
     /// What the hosts will say next.
     reports: VecDeque<(Name, Report)>,
     services: VecDeque<JobKey>,
@@ -46,6 +47,7 @@ impl Writer {
             log: None,
             now,
             hosts: Vec::new(),
+            model: HostModel::default(),
             reports: VecDeque::new(),
             services: VecDeque::new(),
             jobs: 0,
@@ -131,36 +133,17 @@ impl Writer {
         let record = StoredRecord::seal(&head, batch.state.epoch(), batch.time, &batch.events)?;
         log.append_copies(&[record])?;
         for (seq, event) in (head.next_seq..).zip(&batch.events) {
-            self.reports.extend(answers(&batch.state, seq, event));
+            self.reports.extend(self.model.answers(&batch.state, seq, &event.fact));
+            self.reports.extend(success(&batch.state, &event.fact));
         }
         Ok(())
     }
 }
 
-/// Every host bids for all that it is offered, and every task starts and succeeds.
-fn answers(state: &State, seq: u64, event: &Event) -> Vec<(Name, Report)> {
-    let is_batch = |job| state.job(job).is_some_and(|job| job.spec().kind == JobKind::Batch);
-    let (host, attempt, revision, reached) = match &event.fact {
-        Fact::JobOffered(offer) => {
-            let bids = offer.invitations.iter().map(|to| {
-                let (group, count) = (to.group.clone(), to.count);
-                (
-                    to.host.clone(),
-                    Report::Bid { offer: seq, group, count, ports: vec![], penalty: 0 },
-                )
-            });
-            return bids.collect();
-        }
-        Fact::JobScheduled(it) => (&it.host, it.attempt, 1, InstanceState::Running),
-        Fact::JobStateUpdated(it) if !it.status.state.has_ended() && is_batch(&it.job) => {
-            (&it.host, it.attempt, 2, InstanceState::Succeeded)
-        }
-        Fact::JobEvicted(it) => (&it.host, it.attempt, 2, InstanceState::Stopped),
-        _ => return Vec::new(),
-    };
-    let exit_code = reached.has_ended().then_some(0);
-    let pid = exit_code.is_none().then_some(seq as u32);
-    let tasks = vec![TaskStatus { state: reached, pid, exit_code, ..TaskStatus::default() }];
-    let status = AttemptStatus { state: reached, exit_code, tasks, ..AttemptStatus::default() };
-    vec![(host.clone(), Report::Status { attempt, revision, status })]
+/// Batch work succeeds as soon as it runs.
+fn success(state: &State, fact: &Fact) -> Option<(Name, Report)> {
+    let Fact::JobStateUpdated(updated) = fact else { return None };
+    state.job(&updated.job).filter(|job| job.spec().kind == JobKind::Batch)?;
+    let attempt = state.attempt(updated.attempt).filter(|it| it.is_live())?;
+    Some(HostModel::report(attempt, HostModel::status(state, attempt, InstanceState::Succeeded)))
 }

@@ -27,10 +27,10 @@ use std::{
     thread,
 };
 
-use orch_core::{Command, Hash, Millis};
+use orch_core::{Command, FormatVersion, Hash, Millis};
 
 use self::{messages::Happening, timeline::Timeline};
-use crate::workload::{clients, lifecycle, pipelines, triggers, volumes};
+use crate::workload::{clients, inventory, lifecycle, pipelines, triggers, volumes};
 
 const STORM: Millis = Millis::seconds(60);
 /// Longer than any message can be late.
@@ -59,6 +59,11 @@ pub fn simulate(seed: u64, with_transcript: bool) -> Run {
         world.stateful = true;
         world.time.after(0, Happening::Volumes);
     }
+    if seed % 10 == 1 {
+        world.time.after(0, Happening::Inventory);
+    }
+    world.is_upgraded_later = seed % 50 == 4;
+    world.breaks_a_gang = seed % 20 == 6;
     let result = catch_unwind(AssertUnwindSafe(|| world.run())).unwrap_or_else(|panic| {
         let literal = || panic.downcast_ref::<&str>().map(|text| text.to_string());
         let text = panic.downcast_ref::<String>().cloned().or_else(literal);
@@ -128,6 +133,10 @@ struct World {
     /// Users also run a service that has a volume.
     stateful: bool,
     disks: volumes::Disks,
+    source: Option<inventory::Source>,
+    /// The servers are upgraded in the calm, but for one that never comes back.
+    is_upgraded_later: bool,
+    breaks_a_gang: bool,
 }
 
 impl World {
@@ -159,10 +168,18 @@ impl World {
             courier,
             stateful: false,
             disks: volumes::Disks::default(),
+            source: None,
+            is_upgraded_later: false,
+            breaks_a_gang: false,
         }
     }
 
     fn run(&mut self) -> Checked<Hash> {
+        if self.is_upgraded_later {
+            let (server, understands) = (names::name("gone"), FormatVersion::NEWEST);
+            self.servers.settings.understands = understands;
+            self.clients.send(Command::JoinServer { server, understands }, &mut self.time);
+        }
         let part = Millis(STORM.0 / (self.rollbacks + 1));
         for _ in 0..self.rollbacks {
             self.run_for(part)?;
@@ -182,9 +199,19 @@ impl World {
                 self.clients.send(command, &mut self.time);
             }
         }
+        if self.is_upgraded_later {
+            let settings = &mut self.servers.settings;
+            // With fewer keys than before, since no client still repeats an old command.
+            (settings.understands, settings.max_remembered_requests) = (messages::UPGRADED, 16);
+            (0..self.servers.all.len()).for_each(|id| self.servers.crash(id, &mut self.time));
+            self.run_for(AFTERMATH)?;
+        }
         for host in &self.hosts {
             let uncordon = Command::CordonHost { host: host.name.clone(), cordoned: false };
             self.clients.send(uncordon, &mut self.time);
+        }
+        if self.breaks_a_gang {
+            self.break_a_gang()?;
         }
         self.settle()
     }
@@ -249,6 +276,7 @@ impl World {
             }
             Happening::Client(input) => self.clients.handle(input, time),
             Happening::Volumes => self.tend_volumes()?,
+            Happening::Inventory => self.poll_inventory(),
             Happening::Work if time.is_stormy() => self.work(),
             Happening::Fault if time.is_stormy() => faults::strike(self),
             Happening::Work | Happening::Fault => {}

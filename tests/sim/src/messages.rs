@@ -1,9 +1,7 @@
 //! All that can happen to a server, a host or a client.
 
-use std::time::Duration;
-
 use orch_core::{
-    Command, FormatVersion, Millis, Name, Outcome, Refusal, Report, Request, Seq, Timestamp,
+    FormatVersion, Millis, Name, Outcome, Refusal, Report, Request, Seq, Timestamp,
     protocol::{
         feed::FeedUpdate,
         restore_sync::{Question, Recollection},
@@ -16,7 +14,9 @@ use orch_reconciler::{
     run::{Launch, RunEnd, RunEvent, RunId},
 };
 use orch_record::StoredRecord;
-use orch_replica::election;
+use orch_replica::{Ticket, election};
+
+use crate::server::replica::Input;
 
 /// Newer than any real one, so that runs raise the log's format.
 pub(super) const UPGRADED: FormatVersion = FormatVersion(FormatVersion::NEWEST.0 + 1);
@@ -28,6 +28,7 @@ pub(super) enum Happening {
     Work,
     Fault,
     Volumes,
+    Inventory,
 }
 
 pub(super) enum ServerInput {
@@ -37,27 +38,25 @@ pub(super) enum ServerInput {
     },
     Wake,
     Follow,
-    LeaseDue {
-        call: u64,
-    },
-    LeaseAnswer {
-        call: u64,
-        sent: Duration,
-        answer: election::Answer,
+    /// For the replica of this life alone.
+    Answer {
+        life: u64,
+        input: Input,
     },
     /// It reaches NATS after its sender has given up on it.
     LateLeaseCall(election::Request),
     /// An append reaches the log, whatever has become of its sender.
     Append {
-        term: u64,
+        life: u64,
+        ticket: Ticket,
         record: StoredRecord,
         batch: Box<Batch>,
         /// On the leader's clock.
         sealed: Timestamp,
     },
-    Appended {
-        term: u64,
-        committed: bool,
+    CatchUp {
+        life: u64,
+        ticket: Ticket,
     },
     Ask(Ask),
     Forwarded {
@@ -75,7 +74,7 @@ pub(super) enum Ask {
     /// With the volumes on its disk.
     Recalled(Peer, Vec<Recollection>, Vec<Report>),
     /// From a server, for a session that has yet to get its first update.
-    Greet(Peer, Vec<Command>),
+    Greet(Peer, Vec<Request>),
     Heartbeat(Peer, Timestamp),
     Reports(Peer, Vec<Report>),
     Announce(Name),

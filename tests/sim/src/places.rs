@@ -22,7 +22,11 @@ pub(super) fn gets_along(state: &State, host: &Host, job: &Job) -> bool {
     };
     let targets = &job.spec().scheduling.run_with;
     targets.iter().all(|target| residents().any(|other| other.key.name == *target))
-        && !residents().any(|other| names(job, other) || names(other, job))
+        && !residents().any(|other| names(job, other) || names(other, job) || replaces(other, job))
+}
+
+fn replaces(job: &Job, other: &Job) -> bool {
+    job.spec().scheduling.replaces.iter().any(|name| **name == *other.key.name)
 }
 
 /// How many more of the group's instances the host could take.
@@ -33,6 +37,9 @@ pub(super) fn on(state: &State, host: &Host, job: &Job, name: &str, group: &Grou
     let is_distinct = !group.rules.distinct.is_empty();
     if !(qualifies(host, group, TaintEffect::NoSchedule) && gets_along(state, host, job))
         || ports.any(|port| group.static_ports().any(|own| own == *port))
+        // One that has lost its place itself keeps away from those that it would replace.
+        || (state.attempts_of_job(job).any(|it| it.eviction.is_some())
+            && here().filter_map(|it| state.job(&it.job)).any(|other| replaces(job, other)))
         || (is_distinct && here().any(|other| is_own(other)))
     {
         return 0;

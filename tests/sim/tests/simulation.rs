@@ -11,25 +11,6 @@ fn the_cluster_stays_safe_converges_and_replays_under_faults() {
     let mut failures = Vec::new();
     let counts = simulate_many(0..SEEDS, |seed, problem| failures.push((seed, problem)));
     assert!(failures.is_empty(), "`simulate --seed SEED` has the transcripts of {failures:#?}");
-    // These runs forget no key or server, and have no job that replaces another.
-    // A gang is disbanded too seldom to count on it.
-    let unreached = [
-        "gang_broken",
-        "replaced",
-        "requests_forgotten",
-        "server_retired",
-        // The inventory has scenarios and property tests of its own.
-        "inventory_configured",
-        "inventory_enabled",
-        "inventory_unread",
-        "inventory_held",
-        "inventory_accepted",
-        "machines_changed",
-        "membership_changed",
-        "membership_checked",
-        "member_provisioned",
-        "host_enrolled",
-    ];
     let lists = [
         Fact::KINDS,
         InstanceState::WORDS,
@@ -48,8 +29,7 @@ fn the_cluster_stays_safe_converges_and_replays_under_faults() {
         "full record",
         "killed at the lease's end",
     ]);
-    let missed: Vec<_> =
-        words.filter(|word| !counts.contains_key(*word) && !unreached.contains(word)).collect();
+    let missed: Vec<_> = words.filter(|word| !counts.contains_key(*word)).collect();
     assert!(missed.is_empty(), "no run reached {missed:?}");
 }
 

@@ -206,11 +206,11 @@ impl Claims {
     pub(super) fn kill(&self, systemd: &mut Manager) -> io::Result<()> {
         for (name, _) in &self.0 {
             while !systemd.properties(name)?.is_at_rest() {
-                let _ = systemd.call("StopUnit", &[name, "replace"]);
+                let _ = systemd.call("StopUnit", &(name, "replace"));
                 let _ = systemd.kill(name, "all", libc::SIGKILL);
                 thread::sleep(CHECK_STOP_EVERY);
             }
-            let _unless_it_is_not_loaded = systemd.call("ResetFailedUnit", &[name]);
+            let _unless_it_is_not_loaded = systemd.call("ResetFailedUnit", &name);
         }
         Ok(())
     }

@@ -1,4 +1,7 @@
 //! A blocking connection to systemd.
+//!
+//! zbus makes and reads the messages. Its own connections need a thread, which each unit's shim
+//! would pay for.
 
 use std::{
     io::{self, Read, Write},
@@ -10,15 +13,20 @@ use std::{
 };
 
 use orch_core::spec::UnitState;
+use serde::Serialize;
 use serde_json::Value;
-
-use super::wire::{Call, FIXED_HEADER_BYTES, Message};
+use zbus::{
+    DynamicType, Message, Structure, Variant,
+    message::{PrimaryHeader, Type},
+};
 
 const SYSTEM_BUS: &str = "/run/dbus/system_bus_socket";
 /// systemd's own, for a host without a bus. Every unit's signals arrive on it.
 const DIRECT: &str = "/run/systemd/private";
 const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_GREETING_BYTES: usize = 512;
+/// The start of a message, which tells its length.
+const FIXED_HEADER_BYTES: usize = 16;
 
 const BUS: [&str; 3] = ["org.freedesktop.DBus", "/org/freedesktop/DBus", "org.freedesktop.DBus"];
 const SYSTEMD: &str = "org.freedesktop.systemd1";
@@ -29,7 +37,6 @@ const MANAGER: [&str; 3] =
 pub(super) struct Manager {
     socket: UnixStream,
     is_direct: bool,
-    serial: u32,
     /// The unit whose signals matter.
     watched: Option<String>,
     /// A signal has come since this was last taken.
@@ -95,16 +102,10 @@ impl Manager {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         let is_direct = path == DIRECT;
-        let mut manager = Manager {
-            socket,
-            is_direct,
-            serial: 0,
-            watched: None,
-            has_news: false,
-            job_results: Vec::new(),
-        };
+        let mut manager =
+            Manager { socket, is_direct, watched: None, has_news: false, job_results: Vec::new() };
         if !is_direct {
-            manager.exchange(BUS, "Hello", &[], None)?;
+            manager.exchange(BUS, "Hello", &())?;
         }
         Ok(manager)
     }
@@ -116,36 +117,40 @@ impl Manager {
             let path = self.path_of(unit)?;
             for rule in [format!("path='{path}'"), format!("member='JobRemoved',arg2='{unit}'")] {
                 let rule = format!("type='signal',sender='{SYSTEMD}',{rule}");
-                self.exchange(BUS, "AddMatch", &[&rule], None)?;
+                self.exchange(BUS, "AddMatch", &rule)?;
             }
-            self.call("RefUnit", &[unit])?;
+            self.call("RefUnit", &unit)?;
         }
-        self.call("Subscribe", &[]).map(drop)
+        self.call("Subscribe", &()).map(drop)
     }
 
-    pub(super) fn call(&mut self, method: &str, texts: &[&str]) -> io::Result<Value> {
-        self.exchange(MANAGER, method, texts, None)
+    pub(super) fn call(
+        &mut self,
+        method: &str,
+        arguments: &(impl Serialize + DynamicType),
+    ) -> io::Result<Value> {
+        self.exchange(MANAGER, method, arguments)
     }
 
     /// `whom` is `main` or `all`.
     pub(super) fn kill(&mut self, unit: &str, whom: &str, signal: i32) -> io::Result<()> {
-        self.exchange(MANAGER, "KillUnit", &[unit, whom], Some(signal)).map(drop)
+        self.call("KillUnit", &(unit, whom, signal)).map(drop)
     }
 
     pub(super) fn properties(&mut self, unit: &str) -> io::Result<Properties> {
         let object = [SYSTEMD, &self.path_of(unit)?, PROPERTIES];
-        self.exchange(object, "GetAll", &[""], None).map(Properties)
+        self.exchange(object, "GetAll", &"").map(Properties)
     }
 
     pub(super) fn is_shutting_down(&mut self) -> io::Result<bool> {
         let [_, path, interface] = MANAGER;
         let state =
-            self.exchange([SYSTEMD, path, PROPERTIES], "Get", &[interface, "SystemState"], None)?;
+            self.exchange([SYSTEMD, path, PROPERTIES], "Get", &(interface, "SystemState"))?;
         Ok(state == "stopping")
     }
 
     fn path_of(&mut self, unit: &str) -> io::Result<String> {
-        Ok(self.call("LoadUnit", &[unit])?.as_str().unwrap_or_default().into())
+        Ok(self.call("LoadUnit", &unit)?.as_str().unwrap_or_default().into())
     }
 
     /// Gives the first value of the answer.
@@ -153,18 +158,17 @@ impl Manager {
         &mut self,
         [destination, path, interface]: [&str; 3],
         member: &str,
-        texts: &[&str],
-        number: Option<i32>,
+        arguments: &(impl Serialize + DynamicType),
     ) -> io::Result<Value> {
-        self.serial = self.serial.checked_add(1).unwrap_or(1);
-        let call = Call { destination, path, interface, member, texts, number };
-        self.socket.write_all(&call.encode(self.serial))?;
+        let call = Message::method_call(path, member).destination(destination).interface(interface);
+        let call = call.build(arguments).map_err(malformed)?;
+        self.socket.write_all(call.data())?;
         loop {
-            let mut message = self.receive()?;
-            if message.answers == Some(self.serial.into()) {
-                let first = message.body.get_mut(0).map(Value::take).unwrap_or_default();
+            let message = self.receive()?;
+            if message.header().reply_serial() == Some(call.primary_header().serial_num()) {
+                let first = values_of(&message)?.get_mut(0).map(Value::take).unwrap_or_default();
                 let said = || io::Error::other(first.as_str().unwrap_or("systemd refuses"));
-                return if message.is_error { Err(said()) } else { Ok(first) };
+                return if message.message_type() == Type::Error { Err(said()) } else { Ok(first) };
             }
         }
     }
@@ -173,16 +177,53 @@ impl Manager {
     pub(super) fn receive(&mut self) -> io::Result<Message> {
         let mut bytes = vec![0; FIXED_HEADER_BYTES];
         self.socket.read_exact(&mut bytes)?;
-        bytes.resize(Message::length(&bytes).ok_or(io::ErrorKind::InvalidData)?, 0);
+        bytes.resize(PrimaryHeader::parse_with_len(&bytes).map_err(malformed)?.1, 0);
         self.socket.read_exact(&mut bytes[FIXED_HEADER_BYTES..])?;
-        let message = Message::decode(&bytes).ok_or(io::ErrorKind::InvalidData)?;
-        if message.member == "JobRemoved" && message.body[2].as_str() == self.watched.as_deref() {
-            let result = message.body[3].as_str().map(Into::into);
+        let message = Message::from_parts(bytes, &mut Vec::new()).map_err(malformed)?;
+        let is = |name: &str| message.header().member().is_some_and(|it| it.as_str() == name);
+        if is("JobRemoved")
+            && let job = values_of(&message)?
+            && job[2].as_str() == self.watched.as_deref()
+        {
+            let result = job[3].as_str().map(Into::into);
             self.job_results = self.job_results.pop().into_iter().chain(result).collect();
         }
         // Reading a unit can load it, which has signals of its own.
-        self.has_news |= message.member == "JobRemoved" || message.member == "PropertiesChanged";
+        self.has_news |= is("JobRemoved") || is("PropertiesChanged");
         Ok(message)
+    }
+}
+
+fn malformed(error: zbus::Error) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, error)
+}
+
+fn values_of(message: &Message) -> io::Result<Value> {
+    let body = message.body();
+    if body.is_empty() {
+        return Ok(Value::Null);
+    }
+    Ok(plain(&Variant::Structure(body.deserialize::<Structure>().map_err(malformed)?)))
+}
+
+/// In JSON's shapes: a structure is a list, and a variant is what it holds.
+fn plain(value: &Variant) -> Value {
+    match value {
+        Variant::Bool(it) => (*it).into(),
+        Variant::I32(it) => (*it).into(),
+        Variant::U32(it) => (*it).into(),
+        Variant::U64(it) => (*it).into(),
+        Variant::Str(it) => it.as_str().into(),
+        Variant::ObjectPath(it) => it.as_str().into(),
+        Variant::Variant(it) => plain(it),
+        Variant::Array(it) => it.inner().iter().map(plain).collect(),
+        Variant::Structure(it) => it.fields().iter().map(plain).collect(),
+        Variant::Dict(it) => it
+            .iter()
+            .filter_map(|(key, it)| Some((plain(key).as_str()?.to_owned(), plain(it))))
+            .collect(),
+        // No property that the driver reads has another type.
+        _ => Value::Null,
     }
 }
 

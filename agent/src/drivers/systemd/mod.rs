@@ -9,7 +9,6 @@ mod manager;
 mod result;
 mod run;
 mod shim;
-mod wire;
 
 use std::{
     collections::{HashMap, hash_map::Entry},

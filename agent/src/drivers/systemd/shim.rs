@@ -152,7 +152,7 @@ impl Shim {
         self.orders.files.write(claims)?;
         // A shim that was killed may have left them running.
         claims.kill(&mut systemd)?;
-        systemd.call("Reload", &[])?;
+        systemd.call("Reload", &())?;
         let (name, held) = (self.orders.name.clone(), self.orders.held);
         systemd.watch(&name)?;
         let loaded = systemd.properties(&name)?;
@@ -164,7 +164,7 @@ impl Shim {
         self.note(|notes| notes.waiting = held.then(|| HELD.into()));
         self.wait(None, Duration::ZERO)?;
         if !held && !self.is_over() {
-            systemd.call("StartUnit", &[&name, "replace"])?;
+            systemd.call("StartUnit", &(&name, "replace"))?;
         }
         Ok(Some(systemd))
     }
@@ -228,7 +228,7 @@ impl Shim {
     /// The unit goes first, so that it triggers no companion again.
     fn stop_all(&self, systemd: &mut Manager) -> io::Result<()> {
         for name in [&self.orders.name].into_iter().chain(&self.notes.all_names) {
-            match systemd.call("StopUnit", &[name, "replace"]) {
+            match systemd.call("StopUnit", &(name, "replace")) {
                 // One that is not loaded needs no stop, and one that refuses it gets none.
                 Err(error) if is_refusal(&error) => drop(systemd.kill(name, "all", libc::SIGKILL)),
                 other => drop(other?),
@@ -240,7 +240,7 @@ impl Shim {
     fn await_companions(&mut self, systemd: &mut Manager) -> io::Result<()> {
         let Notes { name: own, all_names, .. } = self.notes.clone();
         for name in all_names.iter().filter(|name| **name != own) {
-            let _ = systemd.call("StopUnit", &[name, "replace"]);
+            let _ = systemd.call("StopUnit", &(name, "replace"));
             while self.verdict.is_none() && !systemd.properties(name)?.is_at_rest() {
                 self.wait(None, LOOK_EVERY)?;
             }

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 use anyhow::{Context, Result};
 use clap::Args;
 use orch_api::{Instance, JobDetail, JobSummary, SubmissionTurn, SubmitJob, WhyQuery};
-use orch_client::Client;
+use orch_client::{Client, files};
 use orch_core::{
     JobKey, JobPhase, Name, Seq,
     spec::{GroupSpec, HOST_NAME, JobKind, JobSpec, Operator},
@@ -20,7 +20,6 @@ use crate::{
     exit::{self, Exit},
     input::{args::Globals, job_files},
     render::{self, PipeClosed, job_words},
-    submit::{order, prerequisites},
 };
 
 const EXAMPLES: &str = "\
@@ -89,7 +88,7 @@ impl Run {
         if self.if_version.is_some() && contents.jobs.len() > 1 {
             return Err(exit::usage("--if-version is about one job, and these files have several"));
         }
-        order::own_order(&contents.jobs)?;
+        files::own_order(&contents.jobs)?;
         let client = globals.client()?;
         if self.namespace.is_none() {
             job_files::move_to_own_namespace(&mut contents, &client).await;
@@ -125,8 +124,8 @@ impl Run {
         globals: &Globals,
     ) -> Result<Vec<Submitted>> {
         let again = self.again || self.files.is_empty();
-        let turns = order::turns(client, &contents, again).await?;
-        prerequisites::store(client, &contents).await?;
+        let turns = files::turns(client, &contents, again).await?;
+        files::store(client, &contents, &|it| render::note(format!("Set {it}."))).await?;
         let specs: Vec<_> = contents.jobs.into_iter().map(Arc::new).collect();
         let mut jobs: BTreeMap<usize, Submitted> = BTreeMap::new();
         for SubmissionTurn { position, after, stale_for, .. } in turns {

@@ -79,7 +79,7 @@ impl OlderBackup {
             Some(end) if end.state.origin() != new.state.origin() => {
                 Err(self.refusal("is a backup of another history"))
             }
-            Some(Fold { head, state })
+            Some(Fold { head, state, .. })
                 if self.ends_in_a_gap
                     && new.state.generation_reaches(state.generation(), head.next_seq) =>
             {

@@ -64,11 +64,18 @@ impl<'f> Reading<'f> {
         node: &Node,
         read: impl FnOnce(&mut Fields<'_, 'f>) -> T,
     ) -> Result<T, Fault> {
-        let entries = entries(node, "a map of `field: value`")?;
+        Ok(self.among(entries(node, "a map of `field: value`")?, read))
+    }
+
+    pub(crate) fn among<T>(
+        &mut self,
+        entries: &[Entry],
+        read: impl FnOnce(&mut Fields<'_, 'f>) -> T,
+    ) -> T {
         let mut fields = Fields { reading: self, entries, asked: Vec::new(), refused: Vec::new() };
         let value = read(&mut fields);
         fields.report_unknown();
-        Ok(value)
+        value
     }
 
     /// Reads a map whose keys the user names.
@@ -130,7 +137,7 @@ pub(crate) fn entries<'n>(node: &'n Node, wanted: &str) -> Result<&'n [Entry], F
 
 /// A map being read.
 pub(crate) struct Fields<'a, 'f> {
-    reading: &'a mut Reading<'f>,
+    pub(crate) reading: &'a mut Reading<'f>,
     entries: &'a [Entry],
     /// Each known field, and its path in the spec.
     asked: Vec<(&'static str, Path)>,
@@ -190,18 +197,13 @@ impl<'a, 'f> Fields<'a, 'f> {
         self.walk(name, |reading, node| reading.fields(node, read));
     }
 
-    /// Reads from this map what the long form keeps in an entry of `field`, named `name`.
-    pub(crate) fn inline<T>(
-        &mut self,
-        field: &str,
-        name: &Name,
-        read: impl FnOnce(&mut Self) -> T,
-    ) -> BTreeMap<Name, T> {
-        let depth = self.reading.path.len();
+    /// Until [`leave`](Self::leave), this map stands for the entry `name` of the long form's `field`.
+    pub(crate) fn enter(&mut self, field: &str, name: &Name) {
         self.reading.path.extend([field.to_owned(), name.to_string()]);
-        let value = read(self);
-        self.reading.path.truncate(depth);
-        [(name.clone(), value)].into()
+    }
+
+    pub(crate) fn leave(&mut self) {
+        self.reading.path.truncate(self.reading.path.len() - 2);
     }
 
     /// Reports a missing field, unless a slip for it is going to be.

@@ -23,7 +23,7 @@ schedule:
   start_deadline: 1h1m1s
   enabled: false
 parameters: {optional: {size: "7"}, payload: forbidden, max_concurrent: 1}
-policies: [{on: [evicted], action: restart_job, timeout: 5s}]
+policies: [{"on": [evicted], action: restart_job, timeout: 5s}]
 max_retry: 0
 min_success: 1
 ttl: 0s
@@ -44,7 +44,7 @@ groups:
     volumes: {data: instance, logs: {host: all, read_only: true}}
     services: [{name: a, port: ""}]
     checks: [{https: /up, method: HEAD, skip_verify: true, restart: {}}]
-    restart: {on: never}
+    restart: {"on": never}
     reschedule: {attempts: unlimited}
     tasks:
       main:
@@ -57,7 +57,7 @@ groups:
         resources: {cpu: 1.5, memory: 1000001kB, memory_max: unlimited, devices: {gpu: 1}}
         secrets: [key]
         mounts: [data:/data]
-        restart: {on: auto}
+        restart: {"on": auto}
   b:
     depends_on: {groups: [a], any: true, until: healthy}
     command: ["true"]

@@ -4,7 +4,6 @@ use imbl::OrdMap;
 
 use crate::{
     AttemptId, AttemptStatus, InstanceState, JobEvicted, JobScheduled, JobStateUpdated, Seq, State,
-    spec::JobKind,
     state::{
         Attempt, Job, Slot, Trouble,
         apply::{Applied, host_mut, job_mut, require},
@@ -46,13 +45,11 @@ impl State {
             updated_seq: self.next_seq,
             updated_time: self.time,
         };
-        let mut wanted_since = job.current().time.max(job.life.resumed_time);
         let slot = Slot::of(job.id, &attempt);
         let same_instance =
             |other: &&Slot| (other.0, &other.1, other.2) == (slot.0, &slot.1, slot.2);
         if let Some(previous) = self.slots.get_prev(&slot).filter(same_instance).cloned() {
             let earlier = &self.attempts[&previous.3];
-            wanted_since = wanted_since.max(earlier.updated_time);
             if earlier.is_live() {
                 let id = earlier.id;
                 attempt_mut(&mut self.attempts, previous.3, id)?.superseded = true;
@@ -66,10 +63,6 @@ impl State {
         job.drop_retired_results(&fact.group, Some(fact.index));
         job.changed_seq = self.next_seq;
         let host = host_mut(&mut self.hosts, &fact.host)?;
-        if job.spec().kind == JobKind::System {
-            wanted_since = wanted_since.max(host.state_time);
-        }
-        Arc::make_mut(&mut self.counters).placement_latency.observe(self.time.since(wanted_since));
         let entry = Entry {
             job,
             version: fact.version,
@@ -94,7 +87,6 @@ impl State {
         if attempt.status.renewal != fact.status.renewal {
             attempt.renewal_seq = fact.status.renewal.map(|_| self.next_seq);
         }
-        Arc::make_mut(&mut self.counters).count_update(attempt, &fact.status, self.time);
         attempt.revision = fact.revision;
         attempt.status = fact.status.clone();
         if health(attempt) != before {

@@ -42,7 +42,6 @@ impl State {
 
     pub(crate) fn job_offer_closed(&mut self, fact: &JobOfferClosed) -> Applied {
         let offer = self.offers.remove(&fact.offer).ok_or("the offer is not open")?;
-        Arc::make_mut(&mut self.counters).offer_duration.observe(self.time.since(offer.opened));
         self.book_offer(Change::Remove, &offer)
     }
 

@@ -3,14 +3,13 @@
 pub(crate) mod clock;
 pub(crate) mod clock_skew;
 pub(crate) mod cluster;
+pub(crate) mod driver;
 pub(crate) mod fair_queue;
 pub(crate) mod gauges;
-pub(crate) mod leadership;
 pub(crate) mod node;
 pub(crate) mod peers;
 pub(crate) mod prevalidation;
 pub(crate) mod refusals;
-pub(crate) mod restore_sync;
 pub(crate) mod server;
 pub(crate) mod session;
 pub(crate) mod sessions;

@@ -6,17 +6,21 @@ use std::{
 };
 
 use orch_core::{
-    Actor, Command, Millis, Name, Refusal, RefusalKind, Request,
-    protocol::session::{FromAgent, ToAgent},
+    Millis, Name, Refusal, RefusalKind, Report,
+    protocol::{
+        restore_sync::Recollection,
+        session::{FromAgent, ToAgent},
+    },
 };
+use orch_replica::{Greeting, greeting::Step};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::runtime::{
-    clock::uptime,
+    clock::{self, uptime},
     node::{LEADER_PATIENCE, Message, Node},
     refusals::unavailable,
-    restore_sync, witnesses,
+    witnesses,
 };
 
 /// In each direction.
@@ -93,22 +97,38 @@ async fn serve(
         Some(_) => return Err(out_of_order()),
         None => return Ok(()),
     };
-    let (host, is_own) = (hello.host.clone(), matches!(agent, Agent::Own));
+    let host = hello.host.clone();
     agent.may_speak_for(node, &host)?;
-    if !is_own {
-        witnesses::check_for_strange_tasks(node, &hello).await?;
-    }
-    let (info, attempts) = (hello.info.clone(), hello.attempts.clone());
-    let command = Command::JoinHost { host: host.clone(), info, attempts };
-    let request = Request { actor: Actor::host(&host), key: None, command };
-    node.ask_for_agent(|reply| Message::Hello(request, opened, reply)).await?;
-    let loss = witnesses::hear_host(node, &hello, is_own).await?;
-    let lost_from = loss.map(|loss| loss.from);
-    let generation =
-        restore_sync::hear_out(node, &host, lost_from, &mut from_agent, to_agent).await?;
-    // Without a receipt, the position may be one in a history that is lost.
-    let cursor = hello.cursor.filter(|_| hello.receipt.is_some() && loss.is_none());
-    let id = node.sessions.attach(&host, (generation, cursor), to_agent.clone(), ended.clone())?;
+    let is_proved = hello.receipt.is_some_and(|it| node.witnesses.notary.has_made(&it));
+    let mut greeting = Greeting::new(hello, matches!(agent, Agent::Own), is_proved);
+    let id = loop {
+        let state = node.committed().state.clone();
+        match greeting.next(&state, clock::now_in(&state))? {
+            Step::Examine(hello) => greeting.examined(witnesses::examine(node, hello).await?),
+            Step::Join(join) => {
+                node.ask_for_agent(|to| Message::Hello(join, opened, to)).await?;
+            }
+            Step::BeginGeneration(after) => {
+                witnesses::begin_generation(node, after, &format!("host {host}")).await?
+            }
+            Step::Ask(question) => {
+                to_agent.send(ToAgent::Recall(question)).await.map_err(|_| gone())?;
+                greeting.recalled(next_page(node, &host, &mut from_agent).await?)?
+            }
+            Step::Decide(request) => {
+                node.ask_for_agent(|to| Message::Command(request, to)).await?;
+            }
+            Step::Attach(generation, cursor) => {
+                break node.sessions.attach(
+                    &host,
+                    (generation, cursor),
+                    to_agent.clone(),
+                    ended.clone(),
+                )?;
+            }
+        }
+    };
+    drop(greeting);
     let _attached = Attached { node, host: host.clone(), id };
     let (watches, asked) = mpsc::channel(QUEUED_MESSAGES);
     let answering =
@@ -135,6 +155,29 @@ async fn serve(
         }
     }
     Ok(())
+}
+
+fn gone() -> Refusal {
+    unavailable("the agent has gone")
+}
+
+async fn next_page(
+    node: &Node,
+    host: &Name,
+    from_agent: &mut mpsc::Receiver<FromAgent>,
+) -> Result<Vec<Recollection>, Refusal> {
+    loop {
+        match from_agent.recv().await.ok_or_else(gone)? {
+            FromAgent::Recalled(page) => return Ok(page),
+            // Placing resumes with the last page, and must know by then where the data is.
+            FromAgent::Reports(mut reports) => {
+                reports.retain(|it| matches!(it, Report::Volume(_)));
+                node.tell_for_agent(Message::Reports(host.clone(), reports)).await?;
+            }
+            // An agent repeats whatever else it has to say.
+            _ => {}
+        }
+    }
 }
 
 /// Asks for as long as a failover takes, so that the session survives one. After that the agent is

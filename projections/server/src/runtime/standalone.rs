@@ -1,24 +1,21 @@
 //! A server without others, whose own database is the log.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::{Arc, OnceLock};
 
-use orch_core::Millis;
+use futures_util::{FutureExt, future::BoxFuture};
 use orch_log::NatsConfig;
-use orch_record::{Fold, LogError};
+use orch_record::{Fold, Log, LogError, StoredRecord};
+use orch_replica::{Fitness, election};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     ServerError,
     integrations::publisher,
     runtime::{
-        leadership,
-        node::{Inbox, Message, Node},
-        refusals::storage,
+        driver::{Backend, Driver, Replica},
+        node::{Inbox, Node},
     },
 };
-
-/// After a failed append, commands are refused for this long before the next try.
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 
 pub(crate) async fn run(
     node: Arc<Node>,
@@ -43,38 +40,51 @@ pub(crate) async fn run(
     }
 }
 
-/// On one machine nobody else can lead, so a term that fails is followed by another.
 async fn lead(node: Arc<Node>, mut inbox: Inbox, stop: CancellationToken) -> Result<(), LogError> {
-    let log = Arc::new(node.store.clone());
-    while let Err(error) = leadership::lead(&node, &log, &mut inbox, Millis(0), &stop).await {
-        node.upkeep.scrub.suspect(&error);
-        if node.problem.send_replace(Some(error.to_string())).is_none() {
-            tracing::error!("writes are refused, and running tasks are left alone: {error}");
-        }
-        let refusing = async {
-            while let Some(message) = inbox.next().await {
-                match message {
-                    Message::Command(_, reply) | Message::Hello(_, _, reply) => {
-                        drop(reply.send(Err(storage(error.clone()))))
-                    }
-                    // No host can be declared lost without a write.
-                    Message::Heartbeat(_, reply) => {
-                        drop(reply.send(Ok(Some(node.settings.host_lease()))))
-                    }
-                    Message::Reports(..) => {}
+    let own = Arc::new(OwnLog {
+        node: node.clone(),
+        stop: stop.child_token(),
+        unreadable: OnceLock::new(),
+    });
+    let replica = Replica::alone(node.name.clone(), node.settings.clone());
+    Driver::new(node, own.clone(), replica, &own.stop).lead(&mut inbox).await;
+    own.unreadable.get().cloned().map_or(Ok(()), Err)
+}
+
+struct OwnLog {
+    node: Arc<Node>,
+    stop: CancellationToken,
+    /// Why the server has to stop.
+    unreadable: OnceLock<LogError>,
+}
+
+impl Backend for OwnLog {
+    fn append(&self, record: StoredRecord) -> BoxFuture<'_, Result<(), LogError>> {
+        Box::pin(async move {
+            self.node.store.append(&record).await.inspect_err(|error| {
+                self.node.upkeep.scrub.suspect(error);
+                if self.node.problem.send_replace(Some(error.to_string())).is_none() {
+                    tracing::error!(
+                        "writes are refused, and running tasks are left alone: {error}"
+                    );
                 }
-            }
-        };
-        if stop
-            .run_until_cancelled(tokio::time::timeout(PAUSE_AFTER_FAILURE, refusing))
-            .await
-            .is_none()
-        {
-            break;
-        }
-        catch_up(&node)?;
+            })
+        })
     }
-    Ok(())
+
+    fn catch_up(&self) -> BoxFuture<'_, Fitness> {
+        let fitness = catch_up(&self.node).map(|()| Fitness::Fit).unwrap_or_else(|error| {
+            self.unreadable.get_or_init(|| error);
+            self.stop.cancel();
+            Fitness::Unfit
+        });
+        std::future::ready(fitness).boxed()
+    }
+
+    /// It has no rivals, and so no lease.
+    fn call_lease(&self, _: election::Request) -> BoxFuture<'_, election::Answer> {
+        std::future::ready(election::Answer::Failed).boxed()
+    }
 }
 
 /// A record whose sync failed may be in the log all the same.

@@ -22,7 +22,9 @@ impl SharedTenure {
     }
 
     pub(crate) fn set(&self, tenure: Tenure) {
-        self.tenure.send_replace(tenure);
+        if self.get() != tenure {
+            self.tenure.send_replace(tenure);
+        }
     }
 
     pub(crate) fn holds(&self) -> bool {

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use orch_core::{
-    Actor, Command, Fact, FormatVersion, Generation, Receipt, Refusal, RefusalKind, Request, Seq,
-    State, Timestamp, protocol::session::Hello,
+    Actor, Command, Fact, Generation, Receipt, Refusal, Request, Seq, State, Timestamp,
+    protocol::session::Hello,
 };
 use orch_log::RocksLog;
 use orch_projections::views::log_loss::{Loss, RecordEnd, Records, lost_from};
@@ -17,7 +17,6 @@ use tokio::sync::watch;
 use crate::{
     ClusterKey,
     runtime::{
-        clock,
         node::{Message, Node},
         refusals::stopping,
     },
@@ -33,13 +32,13 @@ impl Notary {
         Notary(key.derive("orch receipts, version 1"))
     }
 
-    pub(crate) fn receipt(&self, Fold { head, state }: &Fold) -> Receipt {
+    pub(crate) fn receipt(&self, Fold { head, state, .. }: &Fold) -> Receipt {
         let (generation, hash) = (state.generation(), start_of(&head.hash.0));
         let receipt = Receipt { generation, records: head.records, time: head.time, hash, mac: 0 };
         Receipt { mac: self.mac(&receipt), ..receipt }
     }
 
-    fn has_made(&self, receipt: &Receipt) -> bool {
+    pub(crate) fn has_made(&self, receipt: &Receipt) -> bool {
         self.mac(receipt) == receipt.mac
     }
 
@@ -131,45 +130,6 @@ pub(crate) async fn hear_stranger(node: &Node, receipt: Receipt, is_current: boo
     }
 }
 
-/// Before the host joins. Its slice would lack the tasks, and its agent would stop them.
-pub(crate) async fn check_for_strange_tasks(node: &Node, hello: &Hello) -> Result<(), Refusal> {
-    let (state, host) = (node.committed().state.clone(), &hello.host);
-    let is_proved = hello.receipt.is_some_and(|it| node.witnesses.notary.has_made(&it));
-    let runs_any = hello.attempts.iter().any(|(_, status)| !status.state.has_ended());
-    if is_proved || !runs_any || state.format() == FormatVersion::FIRST {
-        return Ok(());
-    }
-    match examine(node, hello).await? {
-        Some(loss) if loss.needs_new_generation(&state, host, clock::now_in(&state)) => {
-            Err(Refusal::new(
-                RefusalKind::Conflict,
-                format!(
-                    "host {host} runs tasks from a history that this log does not have, and they are \
-                 left alone. Restore that history's backup; or, to stop them and join this one, \
-                 start the agent once with --stop-unknown-tasks"
-                ),
-            ))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Once the host has joined, so that this server's copy is as new as any that it has heard from.
-/// After a loss, the log is in a generation in which the host will be asked what it has run.
-pub(crate) async fn hear_host(
-    node: &Node,
-    hello: &Hello,
-    is_own: bool,
-) -> Result<Option<Loss>, Refusal> {
-    let (loss, host) = (examine(node, hello).await?, &hello.host);
-    let state = node.committed().state.clone();
-    let loss = loss.filter(|loss| is_own || loss.is_believed(&state));
-    if loss.is_some_and(|loss| loss.needs_new_generation(&state, host, clock::now_in(&state))) {
-        begin_generation(node, state.generation(), &format!("host {host}")).await?;
-    }
-    Ok(loss)
-}
-
 pub(crate) async fn begin_generation(
     node: &Node,
     after: Generation,
@@ -186,9 +146,7 @@ pub(crate) async fn begin_generation(
     Ok(())
 }
 
-async fn examine(node: &Node, hello: &Hello) -> Result<Option<Loss>, Refusal> {
-    let receipt = hello.receipt.filter(|it| node.witnesses.notary.has_made(it));
-    let hello = Hello { receipt, ..hello.clone() };
+pub(crate) async fn examine(node: &Node, hello: Hello) -> Result<Option<Loss>, Refusal> {
     // A copy may have been behind when its server started.
     let started_with = node.cluster.is_none().then_some(node.witnesses.started_with);
     let log = Committed(node.store.clone(), node.committed());

@@ -40,7 +40,7 @@ pub(super) struct Identity {
 
 impl Identity {
     /// It keeps the revocations of the one that `data_dir` has.
-    pub(super) fn of(data_dir: &Path, key: &ClusterKey, Fold { head, state }: &Fold) -> Self {
+    pub(super) fn of(data_dir: &Path, key: &ClusterKey, Fold { head, state, .. }: &Fold) -> Self {
         Identity {
             cluster: key.id(),
             has_key: ClusterKey::read(&ClusterKey::path_in(data_dir)).is_ok_and(|own| own == *key),

@@ -26,7 +26,10 @@ impl Folder<'_> {
         let batch = leader.seal().expect("a term begins with an event");
         let record =
             StoredRecord::seal(&Head::default(), batch.state.epoch(), batch.time, &batch.events)?;
-        self.name_as_own(&key, &Fold { head: record.head(), state: batch.state })?;
+        self.name_as_own(
+            &key,
+            &Fold { head: record.head(), state: batch.state, counters: batch.counted.into() },
+        )?;
         store.append_blocking(&record)?;
         Ok(store.mark_as_restored()?)
     }

@@ -29,6 +29,8 @@ use crate::{
 pub(crate) struct Rollouts {
     dirty: BTreeSet<JobKey>,
     timers: Timers<JobKey>,
+    /// System jobs that are being rolled out. Their hosts decide what is left to do.
+    system_jobs: BTreeSet<JobKey>,
     /// The jobs whose rollouts wait for each job, until there is news of it.
     dependents: BTreeMap<JobKey, BTreeSet<JobKey>>,
 }
@@ -47,6 +49,9 @@ impl Projection for Rollouts {
     fn observe(&mut self, &Observed { state, fact, .. }: &Observed) {
         self.dirty
             .extend(fact.job().and_then(|key| self.dependents.remove(key)).unwrap_or_default());
+        if fact.job().is_none() && fact.host().is_some() {
+            self.dirty.append(&mut self.system_jobs);
+        }
         if !matches!(fact, Fact::JobBid(_) | Fact::JobOffered(_))
             && let Some(job) =
                 fact.job().and_then(|key| state.job(key)).filter(|job| is_under_way(job))
@@ -71,9 +76,11 @@ impl Controller for Rollouts {
             return false;
         };
         self.timers.cancel(&key);
+        self.system_jobs.remove(&key);
         let Some(job) = context.state().job(&key).filter(|job| is_under_way(job)).cloned() else {
             return true;
         };
+        self.system_jobs.extend((job.spec().kind == JobKind::System).then(|| key.clone()));
         for awaited in job.rollout().iter().flat_map(|rollout| &rollout.awaits) {
             let behind = dependencies::behind(context.state(), &job, awaited);
             for other in behind.into_iter().chain([key.sibling(awaited)]) {

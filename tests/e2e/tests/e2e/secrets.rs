@@ -24,7 +24,10 @@ pub(crate) fn holds(folder: &std::path::Path, text: &str) -> bool {
     let plain = files_under(folder).into_iter().filter(|path| path.is_file());
     // A snapshot is compressed, so its state is searched.
     let opened = |bytes: Vec<u8>| match decode_snapshot(&bytes) {
-        Ok(fold) => rmp_serde::to_vec_named(&fold.state).unwrap(),
+        Ok(fold) => {
+            rmp_serde::to_vec_named(&orch_core::state::Snapshot::of(&fold.state, &fold.counters))
+                .unwrap()
+        }
         Err(_) => bytes,
     };
     let mut contents = plain.flat_map(fs::read).map(opened);

@@ -53,6 +53,7 @@ struct Agent {
     life: u64,
     reconciler: Reconciler,
     session: Option<u64>,
+    recalled_in: Option<u64>,
     opened_at: Timestamp,
     server: usize,
     heard_at: Timestamp,
@@ -175,7 +176,11 @@ impl Host {
             (HostInput::Recall { session, question }, Some(agent))
                 if agent.has(session) && !cut_off =>
             {
-                let page = self.memory.answer(&question, agent.reconciler.recollections());
+                let mut page = self.memory.answer(&question, agent.reconciler.recollections());
+                // All fits in one page, and an empty one ends the answer.
+                if agent.recalled_in.replace(session) == Some(session) {
+                    page.clear();
+                }
                 let volumes = self.memory.volumes.clone();
                 self.send(|peer| Ask::Recalled(peer, page.clone(), volumes.clone()), time);
             }
@@ -228,6 +233,7 @@ impl Host {
                 self.machine.traces(),
             ),
             session: None,
+            recalled_in: None,
             opened_at: time.now(),
             server: 0,
             heard_at: time.now(),

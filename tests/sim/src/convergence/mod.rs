@@ -35,6 +35,8 @@ pub(super) fn check(world: &World) -> Checked {
     world.servers.check_one_digest()?;
     check_one_copy(world, |_| true)?;
     world.check_disks()?;
+    world.check_membership()?;
+    ensure(state.format() == world.servers.settings.understands, || "the format is old".into())?;
     let is_busy = state.watches().all().any(|it| it.deadline.is_some() || !it.outbox.is_empty());
     ensure(!is_busy, || "a watch has yet to expire or to act".into())?;
     for host in &world.hosts {

@@ -2,34 +2,32 @@
 //! that copy, and forwards what they ask to whichever holds the leader's lease.
 
 pub(crate) mod clocks;
-pub(crate) mod leadership;
 pub(crate) mod lease;
+pub(crate) mod replica;
 pub(crate) mod rollbacks;
 pub(crate) mod sessions;
 pub(crate) mod store;
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Duration};
 
-use orch_core::{Generation, Seq, State, Timestamp};
+use orch_core::{Generation, Seq, Timestamp};
 use orch_projections::Settings;
-use orch_record::Fold;
-use orch_replica::{Beginning, Election, Now, Term, election::Role};
+use orch_record::{Fold, LogError};
+use orch_replica::Fitness;
 
-use super::{
+use self::{
+    clocks::WallClock,
+    lease::LeaseKey,
+    replica::{Driver, Input, Surroundings},
+    rollbacks::Prefix,
+    sessions::{Sessions, hang_up},
+    store::Store,
+};
+use crate::{
     Checked, ensure,
     messages::{Ask, ClientInput, Happening, Reply, ServerInput, UPGRADED},
     names::server_name,
-    server::{
-        clocks::WallClock,
-        rollbacks::Prefix,
-        sessions::{Sessions, hang_up},
-        store::Store,
-    },
     timeline::Timeline,
-};
-use crate::server::{
-    leadership::Leadership,
-    lease::{Caller, LeaseKey, uptime},
 };
 
 const TICK_MS: u64 = 1000;
@@ -53,14 +51,12 @@ pub(crate) struct Server {
 
 struct Process {
     life: u64,
-    copy: State,
-    records: usize,
+    copy: Fold,
     sessions: Sessions,
     held: VecDeque<(Seq, Reply)>,
     announced: bool,
     has_heard_a_leader: bool,
-    caller: Caller,
-    leading: Option<Leadership>,
+    driver: Driver,
 }
 
 impl Servers {
@@ -98,7 +94,8 @@ impl Servers {
     pub(crate) fn check_one_digest(&self) -> Checked {
         let digest = self.store.state().digest();
         self.all.iter().enumerate().try_for_each(|(id, server)| {
-            let agrees = server.process.as_ref().is_some_and(|own| own.copy.digest() == digest);
+            let agrees =
+                server.process.as_ref().is_some_and(|own| own.copy.state.digest() == digest);
             ensure(agrees, || format!("server {id} does not have the log's digest"))
         })
     }
@@ -110,10 +107,12 @@ impl Servers {
             (input @ ServerInput::Append { .. }, _) if cut_off => {
                 time.at(*cut_off_until, Happening::Server(id, input));
             }
-            (ServerInput::Append { term, record, batch, sealed }, _) => {
+            (ServerInput::Append { life, ticket, record, batch, sealed }, _) => {
                 let committed = !time.mishap("failed append", 8)
                     && self.store.append(record, &batch, sealed, time)?;
-                time.soon(Happening::Server(id, ServerInput::Appended { term, committed }));
+                let failure = LogError::Missing { number: 0 };
+                let input = Input::Appended(ticket, committed.then_some(()).ok_or(failure));
+                time.soon(Happening::Server(id, ServerInput::Answer { life, input }));
                 for other in (0..self.all.len()).filter(|other| committed && *other != id) {
                     let lag = if time.mishap("lagging follower", 30) { 20_000 } else { 5 };
                     time.within(lag, Happening::Server(other, ServerInput::Follow));
@@ -147,76 +146,65 @@ impl Servers {
         cut_off: bool,
         time: &mut Timeline,
     ) -> Checked {
-        let has_a_leader = self.processes().any(|it| it.leading.is_some());
+        let has_a_leader = self.processes().any(|it| it.driver.replica.term().is_some());
         let Server { process: Some(process), wall, .. } = &mut self.all[id] else { return Ok(()) };
         let leader = self.key.holder.filter(|_| !cut_off);
         process.has_heard_a_leader |= !cut_off && has_a_leader;
-        let now = |process: &Process, time: &Timeline| Now {
-            clocks: wall.read(time),
-            tenure: process.caller.election.tenure(),
-        };
+        let mut answer = None;
         match input {
             ServerInput::Tick { life } if life == process.life => {
                 time.after(TICK_MS, Happening::Server(id, ServerInput::Tick { life }));
                 if !process.announced {
-                    process.forward(id, leader, Ask::Announce(server_name(id)), time);
+                    process.forward(
+                        (id, leader),
+                        &self.store,
+                        Ask::Announce(server_name(id)),
+                        time,
+                    );
                 }
                 if !cut_off && !time.is_stormy() {
                     process.follow(&self.store, time)?;
                 }
             }
-            ServerInput::LeaseDue { call } if call == process.caller.call => {
-                process.caller.send(&mut self.key, cut_off, time);
-                return Ok(());
-            }
-            ServerInput::LeaseAnswer { call, sent, answer } if call == process.caller.call => {
-                process.caller.election.answered(sent, answer, uptime(time));
-                process.caller.election.take(uptime(time));
-                process.caller.schedule(time);
-                let (now, role) = (now(process, time), process.caller.election.role());
-                match (role, &process.leading) {
-                    (Role::Holding, None) if cut_off => process.resign(time),
-                    (Role::Holding, None) => {
-                        process.lead(now, &self.store, &self.settings, time)?
-                    }
-                    (Role::Holding, Some(_)) => return self.check_one_tenure(time),
-                    _ => process.leading = None,
+            ServerInput::Answer { life, input } if life == process.life => {
+                if let Input::Appended(..) = input {
+                    process.follow(&self.store, time)?;
                 }
+                answer = Some(input);
+            }
+            ServerInput::CatchUp { life, ticket } if life == process.life => {
+                if !cut_off {
+                    process.follow(&self.store, time)?;
+                }
+                answer = Some(Input::CaughtUp(
+                    ticket,
+                    if cut_off { Fitness::Unfit } else { Fitness::Fit },
+                ));
             }
             ServerInput::Follow if cut_off => {
                 time.after(TICK_MS, Happening::Server(id, ServerInput::Follow))
             }
             ServerInput::Follow => process.follow(&self.store, time)?,
-            ServerInput::Appended { term, committed } => {
-                process.follow(&self.store, time)?;
-                let now = now(process, time);
-                match process.leading.as_mut().filter(|own| own.id == term) {
-                    Some(own) if committed => own.term.committed(now),
-                    Some(_) => process.resign(time),
-                    None => {}
-                }
-            }
-            ServerInput::Ask(ask) => process.forward(id, leader, ask, time),
-            ServerInput::Forwarded { from, ask } if from == id || !cut_off => {
-                process.leading.iter_mut().for_each(|own| own.enqueue(from, ask.clone()));
+            ServerInput::Ask(ask) => process.forward((id, leader), &self.store, ask, time),
+            ServerInput::Forwarded { from, ask }
+                if (from == id || !cut_off) && process.driver.replica.holds_the_lease() =>
+            {
+                process.driver.enqueue(from, ask)
             }
             ServerInput::Reply(seq, reply) => process.held.push_back((seq, reply)),
             _ => {}
         }
         process.pass_on_replies(id, &self.store, time);
-        let now = now(process, time);
-        if let Some(own) = &mut process.leading {
-            own.drive(now, &self.store, time)?;
-        }
-        // With a sound clock it keeps the lease, and begins another term.
-        if process
-            .leading
-            .take_if(|it| it.term.is_over())
-            .is_some_and(|it| it.term.is_clock_stepped())
-        {
-            process.resign(time);
-        }
-        Ok(())
+        let around = Surroundings {
+            clocks: wall.read(time),
+            copy: &process.copy,
+            store: &self.store,
+            is_cold: !process.has_heard_a_leader && !process.sessions.has_welcomed_any(),
+            is_cut_off: cut_off,
+            generation: Generation(time.rng.u32(..)),
+        };
+        process.driver.drive(answer, &around, &mut self.key, time)?;
+        self.check_one_tenure(time)
     }
 
     fn processes(&self) -> impl Iterator<Item = &Process> {
@@ -224,8 +212,8 @@ impl Servers {
     }
 
     fn check_one_tenure(&self, time: &Timeline) -> Checked {
-        let holding =
-            self.processes().filter_map(|it| it.caller.election.tenure().holds_at(uptime(time)));
+        let uptime = Duration::from_millis(time.now().0);
+        let holding = self.processes().filter_map(|it| it.driver.replica.tenure().holds_at(uptime));
         ensure(holding.count() <= 1, || "two servers have tenure at once".into())
     }
 }
@@ -239,103 +227,63 @@ impl Process {
     ) -> Checked<Process> {
         let life = time.fresh_id();
         time.after(0, Happening::Server(id, ServerInput::Tick { life }));
-        let election = Election::new(life, server_name(id), settings.host_timeout);
-        let mut caller = Caller { election, server: id, call: 0 };
-        caller.schedule(time);
-        let (held, announced, has_heard_a_leader, leading) = Default::default();
-        let (copy, records) = (store.recover()?, store.records());
-        let sessions = Sessions::new(copy.clone());
-        Ok(Process {
-            life,
-            copy,
-            records,
-            sessions,
-            held,
-            announced,
-            has_heard_a_leader,
-            caller,
-            leading,
-        })
-    }
-
-    fn lead(
-        &mut self,
-        now: Now,
-        store: &Store,
-        settings: &Settings,
-        time: &mut Timeline,
-    ) -> Checked {
-        self.follow(store, time)?;
-        if now.tenure.holds_at(now.clocks.uptime).is_none() {
-            self.resign(time);
-            return Ok(());
-        }
-        let beginning = Beginning {
-            committed: Fold { head: store.head(), state: self.copy.clone() },
-            server: server_name(self.caller.server),
-            generation: Generation(time.rng.u32(..)),
-            settings,
-            set_back: store.set_back(now.clocks.wall),
-            host_grace: self.caller.election.inherited_grace(now.clocks.uptime),
-            has_rivals: true,
-            is_cold: !self.has_heard_a_leader && !self.sessions.has_welcomed_any(),
-        };
-        self.leading = Some(Leadership::new(self.caller.server, Term::begin(beginning, now), time));
-        Ok(())
-    }
-
-    fn resign(&mut self, time: &mut Timeline) {
-        self.leading = None;
-        self.caller.election.resign(uptime(time));
-        self.caller.schedule(time);
+        let (held, announced, has_heard_a_leader) = Default::default();
+        let (copy, driver) = (store.recover()?, Driver::new(id, life, settings));
+        let sessions = Sessions::new(copy.state.clone());
+        Ok(Process { life, copy, sessions, held, announced, has_heard_a_leader, driver })
     }
 
     fn follow(&mut self, store: &Store, time: &mut Timeline) -> Checked {
-        while let Some((at, events)) = store.record(self.records) {
+        while let Some((head, events)) = store.record(self.copy.head.records as usize) {
             for event in events {
-                self.copy.apply(at, event).map_err(|error| error.to_string())?;
+                self.copy.apply(head.time, event).map_err(|error| error.to_string())?;
             }
-            self.records += 1;
-            let copy = Prefix { store, records: self.records, state: &self.copy };
-            self.sessions.deliver(events, &copy, time);
+            self.copy.head = head;
+            self.sessions.deliver(events, &Prefix { store, fold: &self.copy }, time);
         }
         Ok(())
     }
 
-    fn forward(&mut self, id: usize, leader: Option<usize>, ask: Ask, time: &mut Timeline) {
+    fn forward(
+        &mut self,
+        (id, leader): (usize, Option<usize>),
+        store: &Store,
+        ask: Ask,
+        time: &mut Timeline,
+    ) {
         if let Ask::Heartbeat(peer, _) | Ask::Reports(peer, _) = &ask
             && self.sessions.has_ended(peer)
         {
             return hang_up(peer, time);
         }
-        match &ask {
-            Ask::Hello(peer, hello) => self.sessions.open(peer, hello, time),
+        let copy = Prefix { store, fold: &self.copy };
+        let next = match &ask {
+            Ask::Hello(peer, hello) => self.sessions.open(peer, hello, &copy, time),
             Ask::Recalled(peer, page, volumes) => {
-                let greet = self.sessions.recalled(peer, page.clone(), volumes);
-                return greet.into_iter().for_each(|ask| self.forward(id, leader, ask, time));
+                self.sessions.recalled(peer, page, volumes, &copy, time)
             }
-            Ask::Heartbeat(peer, sent) if self.sessions.hold_heartbeat(peer, *sent) => return,
-            _ => {}
-        }
-        match (leader, &mut self.leading) {
-            (_, Some(term)) => term.enqueue(id, ask),
-            (Some(leader), None) => {
+            Ask::Heartbeat(peer, sent) if self.sessions.hold_heartbeat(peer, *sent) => None,
+            _ => Some(ask),
+        };
+        match (next, leader) {
+            (Some(ask), _) if self.driver.replica.holds_the_lease() => self.driver.enqueue(id, ask),
+            (Some(ask), Some(leader)) => {
                 time.soon(Happening::Server(leader, ServerInput::Forwarded { from: id, ask }));
             }
-            (None, None) => {}
+            _ => {}
         }
     }
 
     fn pass_on_replies(&mut self, server: usize, store: &Store, time: &mut Timeline) {
         for (seq, reply) in std::mem::take(&mut self.held) {
             match reply {
-                reply if seq > self.copy.next_seq() => self.held.push_back((seq, reply)),
+                reply if seq > self.copy.head.next_seq => self.held.push_back((seq, reply)),
                 Reply::Client(..) if time.mishap("lost acknowledgement", 60) => {}
                 Reply::Client(id, result) => {
                     time.soon(Happening::Client(ClientInput::Reply(id, result)));
                 }
                 Reply::Welcome(peer) => {
-                    let copy = Prefix { store, records: self.records, state: &self.copy };
+                    let copy = Prefix { store, fold: &self.copy };
                     if let Some(ask) = self.sessions.welcome(&peer, &copy, time) {
                         time.after(0, Happening::Server(server, ServerInput::Ask(ask)));
                     }

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use orch_core::{
-    Event, HostState, Millis, Name, Receipt, State, Timestamp,
+    Actor, Command, Event, Generation, Millis, Name, Receipt, Refusal, Report, Request, State,
+    Timestamp,
     protocol::{feed::FeedUpdate, restore_sync::Recollection, session::Hello},
 };
-use orch_replica::{Delivery, Feeds};
+use orch_projections::views::log_loss::Loss;
+use orch_replica::{Delivery, Feeds, Greeting, greeting::Step};
 
-use super::rollbacks::{Greeting, Prefix, Step};
+use super::rollbacks::Prefix;
 use crate::{
     messages::{Ask, Happening, HostInput, Peer},
     timeline::Timeline,
@@ -16,6 +18,7 @@ use crate::{
 
 struct Session {
     peer: Peer,
+    hello: Hello,
     greeting: Greeting,
     /// It has had its first update, and now gets each record's part.
     welcomed: bool,
@@ -35,10 +38,17 @@ impl Sessions {
     }
 
     /// Even a stale hello takes the host's session on this server.
-    pub(crate) fn open(&mut self, peer: &Peer, hello: &Hello, time: &mut Timeline) {
+    pub(crate) fn open(
+        &mut self,
+        peer: &Peer,
+        hello: &Hello,
+        copy: &Prefix,
+        time: &mut Timeline,
+    ) -> Option<Ask> {
         let session = Session {
             peer: peer.clone(),
-            greeting: Greeting::new(hello),
+            hello: hello.clone(),
+            greeting: Greeting::new(hello.clone(), false, true),
             welcomed: false,
             early_heartbeat: None,
             last_delivery: time.now(),
@@ -46,6 +56,7 @@ impl Sessions {
         if let Some(old) = self.open.insert(peer.name.clone(), session) {
             hang_up(&old.peer, time);
         }
+        self.welcome(peer, copy, time)
     }
 
     pub(crate) fn has_ended(&self, peer: &Peer) -> bool {
@@ -78,38 +89,32 @@ impl Sessions {
         copy: &Prefix,
         time: &mut Timeline,
     ) -> Option<Ask> {
-        let state = copy.state;
-        if state.host(&peer.name).is_none_or(|host| host.state == HostState::Lost) {
-            hang_up(peer, time);
-            return None;
-        }
-        let session = self.of(peer).filter(|session| !session.welcomed)?;
-        let cursor = match session.greeting.next(copy, time) {
-            Step::Attach(cursor) => cursor,
-            Step::Decide(command) => return Some(Ask::Greet(peer.clone(), vec![command])),
-            Step::Ask(question) => {
-                session.send(HostInput::Recall { session: peer.session, question }, time);
-                return None;
-            }
-            Step::HangUp => {
-                hang_up(peer, time);
-                return None;
-            }
-        };
-        let update = self.feeds.first_update(&peer.name, state.generation(), cursor).ok()?;
-        let session = self.of(peer)?;
-        session.welcomed = true;
-        session.push(update, copy.receipt(), time);
-        session.early_heartbeat.map(|sent| Ask::Heartbeat(peer.clone(), sent))
+        let session = self
+            .open
+            .get_mut(&peer.name)
+            .filter(|it| it.peer.session == peer.session && !it.welcomed)?;
+        session.greet(&self.feeds, copy, time).inspect_err(|_| hang_up(peer, time)).ok()?
     }
 
     pub(crate) fn recalled(
         &mut self,
         peer: &Peer,
-        page: Vec<Recollection>,
-        volumes: &[orch_core::Report],
+        page: &[Recollection],
+        volumes: &[Report],
+        copy: &Prefix,
+        time: &mut Timeline,
     ) -> Option<Ask> {
-        Some(Ask::Greet(peer.clone(), self.of(peer)?.greeting.commands(page, volumes)))
+        self.of(peer)?.greeting.recalled(page.into()).ok()?;
+        let report = |report: &Report| Request {
+            actor: Actor::host(&peer.name),
+            key: None,
+            command: Command::Report { host: peer.name.clone(), report: report.clone() },
+        };
+        let mut ask = self.welcome(peer, copy, time)?;
+        if let Ask::Greet(_, requests) = &mut ask {
+            requests.splice(..0, volumes.iter().map(report));
+        }
+        Some(ask)
     }
 
     /// It does not wait for the copy, so it can overtake any update.
@@ -126,7 +131,7 @@ impl Sessions {
     }
 
     pub(crate) fn deliver(&mut self, events: &[Event], copy: &Prefix, time: &mut Timeline) {
-        let Delivery { ends_all, ends, updates } = self.feeds.advance(events, copy.state);
+        let Delivery { ends_all, ends, updates } = self.feeds.advance(events, &copy.fold.state);
         let has_ended =
             |host: &Name, it: &mut Session| it.welcomed && (ends_all || ends.contains(host));
         self.open.extract_if(.., has_ended).for_each(|(_, old)| hang_up(&old.peer, time));
@@ -139,6 +144,39 @@ impl Sessions {
 }
 
 impl Session {
+    fn greet(
+        &mut self,
+        feeds: &Feeds,
+        copy: &Prefix,
+        time: &mut Timeline,
+    ) -> Result<Option<Ask>, Refusal> {
+        let (state, peer) = (&copy.fold.state, self.peer.clone());
+        Ok(match self.greeting.next(state, time.now().max(state.time()))? {
+            Step::Examine(hello) => {
+                self.greeting.examined(Loss::find(copy, &hello, None));
+                return self.greet(feeds, copy, time);
+            }
+            Step::Join(_) => Some(Ask::Hello(peer, self.hello.clone())),
+            Step::BeginGeneration(after) => {
+                time.count("loss found");
+                let command =
+                    Command::BeginGeneration { after, generation: Generation(time.rng.u32(..)) };
+                Some(Ask::Greet(peer, vec![Request { actor: Actor::LEADER, key: None, command }]))
+            }
+            Step::Ask(question) => {
+                self.send(HostInput::Recall { session: peer.session, question }, time);
+                None
+            }
+            Step::Decide(request) => Some(Ask::Greet(peer, vec![request])),
+            Step::Attach(generation, cursor) => {
+                let update = feeds.first_update(&peer.name, generation, cursor)?;
+                self.welcomed = true;
+                self.push(update, copy.receipt(), time);
+                self.early_heartbeat.map(|sent| Ask::Heartbeat(peer, sent))
+            }
+        })
+    }
+
     fn push(&mut self, update: FeedUpdate, receipt: Option<Receipt>, time: &mut Timeline) {
         let update = FeedUpdate { receipt, ..update };
         self.send(HostInput::Update { session: self.peer.session, update }, time);

@@ -1,14 +1,18 @@
 //! The log, as stored bytes, and the committed state that a follower would fold from it.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
-use orch_core::{ClockSetBack, Event, Fact, Millis, Seq, State, Timestamp, state::invariants};
+use orch_core::{
+    ClockSetBack, Event, Fact, Millis, Seq, State, Timestamp,
+    metrics::Counters,
+    state::{Snapshot, invariants},
+};
 use orch_projections::{
     Batch,
     clock::{Ahead, Doubt},
     views::log_loss::RecordEnd,
 };
-use orch_record::{Head, StoredRecord};
+use orch_record::{Fold, Head, StoredRecord};
 use serde::de::IgnoredAny;
 
 use crate::{Checked, ensure, timeline::Timeline};
@@ -23,6 +27,7 @@ pub(crate) struct Store {
     /// When each event's record was sealed, on its leader's clock.
     appended: Vec<Timestamp>,
     state: State,
+    counters: Arc<Counters>,
     /// With the number of records that it covers.
     snapshot: Option<(usize, Vec<u8>)>,
     /// Each record with the state that its leader had, if they are to be kept.
@@ -51,8 +56,8 @@ impl Store {
         self.records.last().map(StoredRecord::head).unwrap_or_default()
     }
 
-    pub(crate) fn record(&self, number: usize) -> Option<(Timestamp, &[Event])> {
-        Some((self.records.get(number)?.head().time, &self.events[self.spans[number].clone()]))
+    pub(crate) fn record(&self, number: usize) -> Option<(Head, &[Event])> {
+        Some((self.records.get(number)?.head(), &self.events[self.spans[number].clone()]))
     }
 
     /// What a leader whose clock shows `wall` makes of this log's time.
@@ -83,7 +88,8 @@ impl Store {
         self.events.truncate(events);
         self.appended.truncate(events);
         self.snapshot.take_if(|(covered, _)| *covered > records);
-        self.state = self.recover().expect("it has been folded before");
+        Fold { state: self.state, counters: self.counters, .. } =
+            self.recover().expect("it has been folded before");
         self.rollbacks += 1;
     }
 
@@ -126,41 +132,44 @@ impl Store {
             self.appended.push(sealed);
         }
         self.state = batch.state.clone();
+        Arc::make_mut(&mut self.counters).add(&batch.counted);
         self.batches.iter_mut().for_each(|batches| batches.push(batch.clone()));
         // Each record is as likely as any other to have the last snapshot.
         if time.rng.usize(..self.records.len()) == 0 {
-            let bytes = rmp_serde::to_vec_named(&self.state).map_err(text)?;
+            let bytes = rmp_serde::to_vec_named(&Snapshot::of(&self.state, &self.counters))
+                .map_err(text)?;
             self.snapshot = Some((self.records.len(), bytes));
         }
         Ok(true)
     }
 
     /// The state as a restarted server finds it.
-    pub(crate) fn recover(&self) -> Checked<State> {
-        match &self.snapshot {
-            Some((covered, bytes)) => {
-                self.fold(rmp_serde::from_slice(bytes).map_err(text)?, *covered, |_, _, _| Ok(()))
-            }
-            None => self.fold(State::default(), 0, |_, _, _| Ok(())),
+    pub(crate) fn recover(&self) -> Checked<Fold> {
+        let mut start = Fold::default();
+        if let Some((covered, bytes)) = &self.snapshot {
+            (start.state, start.counters) =
+                Snapshot::open(rmp_serde::from_slice(bytes).map_err(text)?);
+            start.head = self.records[covered - 1].head();
         }
+        self.fold(start, |_, _, _| Ok(()))
     }
 
     fn fold(
         &self,
-        mut state: State,
-        from_record: usize,
+        mut fold: Fold,
         mut judge: impl FnMut(&State, Timestamp, &Event) -> Checked,
-    ) -> Checked<State> {
-        for record in &self.records[from_record..] {
+    ) -> Checked<Fold> {
+        for record in &self.records[fold.head.records as usize..] {
             // The real reader would refuse the format to which these runs raise the log.
             let (IgnoredAny, events): (_, Vec<Event>) =
                 rmp_serde::from_slice(record.bytes()).map_err(text)?;
             for event in events {
-                judge(&state, record.head().time, &event)?;
-                state.apply(record.head().time, &event).map_err(text)?;
+                judge(&fold.state, record.head().time, &event)?;
+                fold.apply(record.head().time, &event).map_err(text)?;
             }
+            fold.head = record.head();
         }
-        Ok(state)
+        Ok(fold)
     }
 
     /// Shows each event with the state before it. Both this replay from 0 and a snapshot plus its
@@ -169,10 +178,12 @@ impl Store {
         &self,
         judge: impl FnMut(&State, Timestamp, &Event) -> Checked,
     ) -> Checked {
-        let replayed = self.fold(State::default(), 0, judge)?;
-        for (how, state) in [("replay from 0", replayed), ("snapshot plus suffix", self.recover()?)]
+        let replayed = self.fold(Fold::default(), judge)?;
+        for (how, Fold { state, counters, .. }) in
+            [("replay from 0", replayed), ("snapshot plus suffix", self.recover()?)]
         {
-            let same = state == self.state && state.digest() == self.state.digest();
+            let same = (&state, &counters) == (&self.state, &self.counters)
+                && state.digest() == self.state.digest();
             ensure(same, || format!("{how} differs from the live state"))?;
         }
         Ok(())

@@ -1,6 +1,8 @@
 //! What users ask for. There are few names, ports and cores, so that commands and jobs collide.
 
 pub(crate) mod clients;
+mod gangs;
+pub(crate) mod inventory;
 pub(crate) mod lifecycle;
 pub(crate) mod pipelines;
 pub(crate) mod triggers;
@@ -92,6 +94,10 @@ pub(crate) fn release(time: &mut Timeline) -> Command {
         let check = Check::native(Probe::Command(vec![probe.into()]));
         group.checks.push(Check { task: Some(name("main")), failures: 1, ..check });
         group.count = time.pick(&[2, 3, 3, 3]);
+        if time.rng.u32(..3) == 0 {
+            group.min_available = group.count;
+            group.tasks.values_mut().for_each(|task| task.resources.cpu_millis = 1000);
+        }
         group.life = lifecycle::of_group("main", JobKind::Service, time);
         group.when_cut_off =
             time.pick(&[WhenCutOff::KeepRunning, WhenCutOff::KeepRunning, WhenCutOff::Stop]);
@@ -100,13 +106,19 @@ pub(crate) fn release(time: &mut Timeline) -> Command {
     Command::submit(spec, false)
 }
 
-/// A job follows `p` and conflicts with `q`, if at all, so that no spec contradicts another.
+/// A job follows `p`, conflicts with `q` and replaces `t`, if at all, so that no spec contradicts
+/// another.
 fn scheduling(state: &State, job: &JobKey, time: &mut Timeline) -> Scheduling {
     let is_night = state.queue(&name("night")).is_some() && time.rng.bool();
     let mut at_times = |other| (&*job.name != other && time.rng.u32(..6) == 0).then_some(other);
     Scheduling {
         run_with: at_times("p").map(name).into_iter().collect(),
         conflicts: at_times("q").map(String::from).into_iter().collect(),
+        replaces: at_times("t")
+            .filter(|_| &*job.name == "s")
+            .map(String::from)
+            .into_iter()
+            .collect(),
         queue: if is_night { name("night") } else { Name::DEFAULT },
         priority: time.pick(&[20, 50, 50, 80]),
         ..Scheduling::default()

@@ -26,8 +26,9 @@ pub(crate) async fn scrape(
     Extension(current): Extension<IsCurrent>,
 ) -> Answer<Response> {
     off_thread(move || {
-        let (mut page, state) = (Exposition::default(), &node.committed().state);
-        orch_projections::write_metrics(&mut page, state);
+        let (mut page, fold) = (Exposition::default(), node.committed());
+        let state = &fold.state;
+        orch_projections::write_metrics(&mut page, state, &fold.counters);
         write_own(&mut page, &node, state, readiness(&node, current).is_ok());
         crate::runtime::clock_skew::write_metrics(&mut page, &node);
         crate::integrations::inventory::write_metrics(&mut page, &node, state);

@@ -26,7 +26,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{give, tell};
 use crate::{
-    integrations::webhooks::{Post, Url},
+    integrations::webhooks::{Post, unseal_url},
     runtime::{clock, node::Node},
 };
 
@@ -133,7 +133,7 @@ async fn try_once(node: &Node, state: State, call: &HookCall, token: &Token) -> 
     match target {
         HookTarget::Command(words) => run(&words, &input, timeout).await,
         HookTarget::Webhook(endpoint) => {
-            let (url, body) = (Url::unseal(&node.key, &endpoint.sealed)?, input.to_string().into());
+            let (url, body) = (unseal_url(&node.key, &endpoint.sealed)?, input.to_string().into());
             let post = Post { url, headers: Vec::new(), body, timeout: timeout.into() };
             let (status, _) = post.send(0).await?;
             if status.is_success() { Ok(()) } else { Err(format!("it answered {status}")) }

@@ -27,7 +27,7 @@ use tokio::{task::spawn_blocking, time::sleep};
 
 use super::{tell, view};
 use crate::{
-    integrations::webhooks::{Post, Url, seal_url},
+    integrations::webhooks::{Post, seal_url, unseal_url},
     runtime::{
         clock::{now, now_in},
         node::Node,
@@ -243,9 +243,9 @@ async fn read_file(path: &str) -> io::Result<Bytes> {
 }
 
 async fn query(node: &Node, at: &Endpoint, config: &InventoryConfig) -> Result<Bytes, String> {
-    let mut url = Url::unseal(&node.key, &at.sealed)?;
-    if url.path_and_query == "/" {
-        url.path_and_query = "/graphql".into();
+    let mut url = unseal_url(&node.key, &at.sealed)?;
+    if url.path() == "/" && url.query().is_none() {
+        url.set_path("/graphql");
     }
     let variables =
         json!({"having": parameters(&config.having), "notHaving": parameters(&config.not_having)});

@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::post::{Call, Failure};
 pub(crate) use self::{
     post::Post,
-    url::{Url, seal, seal_url},
+    url::{seal, seal_url, unseal_url},
 };
 use crate::runtime::node::Node;
 
@@ -100,7 +100,7 @@ impl Delivery {
 
     async fn try_once(&self, sealed: &Blob) -> Result<(), Failure> {
         let _slot = self.slots.acquire().await;
-        let url = Url::unseal(&self.node.key, sealed).map_err(Failure::Lasting)?;
+        let url = unseal_url(&self.node.key, sealed).map_err(Failure::Lasting)?;
         let (node, seq) = (self.node.clone(), self.event);
         let read = tokio::task::spawn_blocking(move || event_json(&node, seq)).await;
         let event =

@@ -1,23 +1,13 @@
 //! One POST to a URL that a user has named.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{error::Error, time::Duration};
 
-use axum::body::Body;
 use bytes::Bytes;
-use http::{Request, StatusCode, header};
-use hyper_util::rt::TokioIo;
+use http::{StatusCode, header};
 use orch_core::Seq;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-    sync::OnceCell,
-};
-use tokio_rustls::{
-    TlsConnector,
-    rustls::{ClientConfig, RootCertStore},
-};
-
-use super::url::Url;
+use reqwest::{Client, Url, redirect::Policy};
+use tokio::sync::OnceCell;
+use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -59,74 +49,58 @@ pub(crate) struct Post {
     pub timeout: Duration,
 }
 
-type Answered = Result<(StatusCode, Bytes), Failed>;
-
 impl Post {
     /// The answer's body may have `max_bytes`. With 0, it is not read.
-    pub(crate) async fn send(&self, max_bytes: usize) -> Result<(StatusCode, Bytes), String> {
-        match tokio::time::timeout(self.timeout, self.connect_and_send(max_bytes)).await {
-            Ok(answer) => answer.map_err(|error| error.to_string()),
-            Err(_) => Err(format!("no answer in {:?}", self.timeout)),
-        }
+    pub(crate) async fn send(self, max_bytes: usize) -> Result<(StatusCode, Bytes), String> {
+        let patience = self.timeout;
+        let answer = tokio::time::timeout(patience, self.exchange(max_bytes)).await;
+        answer.map_err(|_| format!("no answer in {patience:?}"))?.map_err(|error| {
+            let causes = std::iter::successors(Some(&*error as &dyn Error), |&it| it.source());
+            causes.last().map(ToString::to_string).unwrap_or_default()
+        })
     }
 
-    async fn connect_and_send(&self, max_bytes: usize) -> Answered {
-        let stream = TcpStream::connect((&*self.url.host, self.url.port)).await?;
-        if self.url.is_https {
-            let name = self.url.host.clone().try_into()?;
-            self.exchange(connector().await?.connect(name, stream).await?, max_bytes).await
-        } else {
-            self.exchange(stream, max_bytes).await
+    async fn exchange(self, max_bytes: usize) -> Result<(StatusCode, Bytes), Failed> {
+        let mut request =
+            client().await?.post(self.url).header(header::CONTENT_TYPE, "application/json");
+        for (name, value) in self.headers {
+            request = request.header(name, value);
         }
-    }
-
-    async fn exchange(
-        &self,
-        stream: impl AsyncRead + AsyncWrite + Unpin,
-        max_bytes: usize,
-    ) -> Answered {
-        let mut request = Request::post(&self.url.path_and_query)
-            .header(header::HOST, &self.url.authority)
-            .header(header::CONTENT_TYPE, "application/json")
-            .header(header::USER_AGENT, concat!("orch/", env!("CARGO_PKG_VERSION")));
-        for (name, value) in &self.headers {
-            request = request.header(*name, value);
+        let mut reply =
+            request.body(self.body).send().await.map_err(reqwest::Error::without_url)?;
+        let mut body = Vec::new();
+        while max_bytes > 0
+            && let Some(piece) = reply.chunk().await.map_err(reqwest::Error::without_url)?
+        {
+            body.extend(piece);
+            if body.len() > max_bytes {
+                let limit = orch_core::format_bytes(max_bytes as u64);
+                return Err(format!("its answer is larger than {limit}").into());
+            }
         }
-        if let Some(authorization) = &self.url.authorization {
-            request = request.header(header::AUTHORIZATION, authorization);
-        }
-        let request = request.body(Body::from(self.body.clone()))?;
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-        let mut answer = std::pin::pin!(async {
-            let (head, body) = sender.send_request(request).await?.into_parts();
-            let body = match max_bytes {
-                0 => Bytes::new(),
-                _ => axum::body::to_bytes(Body::new(body), max_bytes).await?,
-            };
-            Ok((head.status, body))
-        });
-        tokio::select! {
-            answer = &mut answer => answer,
-            _ = connection => answer.await,
-        }
+        Ok((reply.status(), body.into()))
     }
 }
 
-/// The system's roots are read when the first https webhook is called.
-async fn connector() -> Result<&'static TlsConnector, Failed> {
-    static CONNECTOR: OnceCell<TlsConnector> = OnceCell::const_new();
-    let load = || async {
+/// The system's roots are read at the first call.
+async fn client() -> Result<&'static Client, Failed> {
+    static CLIENT: OnceCell<Client> = OnceCell::const_new();
+    let make = || async {
         let found = tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await?;
         let mut roots = RootCertStore::empty();
-        if roots.add_parsable_certificates(found.certs).0 == 0 {
-            return Err("this server has no CA certificates; install ca-certificates".into());
-        }
-        let config = ClientConfig::builder_with_provider(orch_client::tls::provider())
+        roots.add_parsable_certificates(found.certs);
+        let tls = ClientConfig::builder_with_provider(orch_client::tls::provider())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_no_client_auth();
-        Ok(TlsConnector::from(Arc::new(config)))
+        let client = Client::builder()
+            .tls_backend_preconfigured(tls)
+            .user_agent(concat!("orch/", env!("CARGO_PKG_VERSION")))
+            .no_proxy()
+            .redirect(Policy::none())
+            // A connection that the other end has dropped meanwhile would cost a try.
+            .pool_max_idle_per_host(0);
+        Ok(client.build()?)
     };
-    CONNECTOR.get_or_try_init(load).await
+    CLIENT.get_or_try_init(make).await
 }

@@ -1,69 +1,34 @@
 //! A webhook's URL. Its password, path or query may be a secret, so the log holds it encrypted, and
 //! no message quotes it.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use http::Uri;
 use orch_core::{Blob, WatchAction, model::limits::MAX_URL_BYTES};
-use percent_encoding::percent_decode_str;
+use reqwest::Url;
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 
 use crate::ClusterKey;
 
-pub(crate) struct Url {
-    pub is_https: bool,
-    /// Without brackets.
-    pub host: String,
-    pub port: u16,
-    /// The host and port, as written.
-    pub authority: String,
-    pub path_and_query: String,
-    pub authorization: Option<String>,
+fn parse(text: &str) -> Result<Url, String> {
+    if text.len() > MAX_URL_BYTES {
+        return Err(format!("a webhook's URL can have at most {MAX_URL_BYTES} bytes"));
+    }
+    let malformed = |why: &dyn std::fmt::Display| format!("a webhook's URL is malformed: {why}");
+    // `Url` would mend what a browser's user has mistyped, and so call another address.
+    let written: http::Uri = text.parse().map_err(|why| malformed(&why))?;
+    if !matches!(written.scheme_str(), Some("http" | "https")) {
+        return Err("a webhook's URL starts with http:// or https:// and a host".into());
+    }
+    let url = Url::parse(text).ok().filter(|it| it.port() != Some(0));
+    url.ok_or_else(|| "a webhook's URL needs a host, and a port from 1 to 65535 if any".into())
 }
 
-impl Url {
-    fn parse(text: &str) -> Result<Url, String> {
-        if text.len() > MAX_URL_BYTES {
-            return Err(format!("a webhook's URL can have at most {MAX_URL_BYTES} bytes"));
-        }
-        let uri: Uri =
-            text.parse().map_err(|why| format!("a webhook's URL is malformed: {why}"))?;
-        let (Some(scheme @ ("http" | "https")), Some(written)) =
-            (uri.scheme_str(), uri.authority())
-        else {
-            return Err("a webhook's URL starts with http:// or https:// and a host".into());
-        };
-        let (user, authority) = written.as_str().rsplit_once('@').unwrap_or(("", written.as_str()));
-        let (is_https, host) = (scheme == "https", written.host());
-        let port = match authority.strip_prefix(host) {
-            Some("") => Some(if is_https { 443 } else { 80 }),
-            _ => written.port_u16(),
-        };
-        let port = port.filter(|port| *port != 0 && !host.is_empty());
-        let authorization = (!user.is_empty()).then(|| {
-            let colon = if user.contains(':') { "" } else { ":" };
-            let pair: Vec<u8> = percent_decode_str(user).chain(colon.bytes()).collect();
-            format!("Basic {}", BASE64_STANDARD.encode(pair))
-        });
-        let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-        Ok(Url {
-            is_https,
-            host: host.trim_matches(['[', ']']).into(),
-            port: port.ok_or("a webhook's URL needs a host, and a port from 1 to 65535 if any")?,
-            authority: authority.into(),
-            path_and_query: format!("{}{query}", uri.path()),
-            authorization,
-        })
-    }
-
-    pub(crate) fn unseal(key: &ClusterKey, sealed: &Blob) -> Result<Url, String> {
-        let open = || {
-            let (nonce, text) = sealed.0.split_first_chunk::<NONCE_LEN>()?;
-            let (nonce, mut text) = (Nonce::assume_unique_for_key(*nonce), text.to_vec());
-            let url = cipher(key).open_in_place(nonce, Aad::empty(), &mut text).ok()?;
-            String::from_utf8(url.to_vec()).ok()
-        };
-        Url::parse(&open().ok_or("its URL was encrypted with another cluster key")?)
-    }
+pub(crate) fn unseal_url(key: &ClusterKey, sealed: &Blob) -> Result<Url, String> {
+    let open = || {
+        let (nonce, text) = sealed.0.split_first_chunk::<NONCE_LEN>()?;
+        let (nonce, mut text) = (Nonce::assume_unique_for_key(*nonce), text.to_vec());
+        let url = cipher(key).open_in_place(nonce, Aad::empty(), &mut text).ok()?;
+        String::from_utf8(url.to_vec()).ok()
+    };
+    parse(&open().ok_or("its URL was encrypted with another cluster key")?)
 }
 
 pub(crate) fn seal(key: &ClusterKey, text: &str) -> Result<WatchAction, String> {
@@ -73,14 +38,14 @@ pub(crate) fn seal(key: &ClusterKey, text: &str) -> Result<WatchAction, String> 
 /// What may be shown of a URL, and all of it encrypted. The nonce is a keyed hash of the URL, so
 /// that a repeated request is the same command.
 pub(crate) fn seal_url(key: &ClusterKey, text: &str) -> Result<(String, Blob), String> {
-    let url = Url::parse(text)?;
+    let url = parse(text)?;
     let hash = blake3::keyed_hash(&key.derive("orch webhook nonces, version 1"), text.as_bytes());
     let nonce = *hash.as_bytes().first_chunk::<NONCE_LEN>().expect("a hash is longer");
     let mut sealed = text.as_bytes().to_vec();
     cipher(key)
         .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut sealed)
         .expect("a URL is short");
-    let shown = format!("{}://{}", if url.is_https { "https" } else { "http" }, url.authority);
+    let shown = url.origin().ascii_serialization();
     Ok((shown, Blob([&nonce[..], &sealed].concat().into())))
 }
 
@@ -99,10 +64,11 @@ mod tests {
         let action = seal(&key, "https://me:p%40ss@[::1]:8443?token=t").unwrap();
         let WatchAction::Webhook { shown, sealed } = action else { panic!("{action:?}") };
         assert_eq!(shown, "https://[::1]:8443");
-        let url = Url::unseal(&key, &sealed).unwrap();
-        assert_eq!((&*url.host, url.port, &*url.path_and_query), ("::1", 8443, "/?token=t"));
-        assert_eq!(url.authorization.unwrap(), "Basic bWU6cEBzcw==");
-        assert!(Url::unseal(&ClusterKey::generate(), &sealed).is_err());
+        assert_eq!(
+            unseal_url(&key, &sealed).unwrap().as_str(),
+            "https://me:p%40ss@[::1]:8443/?token=t"
+        );
+        assert!(unseal_url(&ClusterKey::generate(), &sealed).is_err());
     }
 
     #[test]
@@ -110,7 +76,7 @@ mod tests {
         for url in
             ["ftp://hidden/", "hidden", "http://hidden:99999/", "http://a/hidden b", "http://:1"]
         {
-            let why = Url::parse(url).err().unwrap_or_else(|| panic!("{url} was taken"));
+            let why = parse(url).err().unwrap_or_else(|| panic!("{url} was taken"));
             assert!(!why.contains("hidden"), "{why}");
         }
     }

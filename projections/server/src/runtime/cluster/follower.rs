@@ -138,6 +138,13 @@ impl Follower {
         }
     }
 
+    /// For a leader: to the stream, and then to the copy.
+    pub(super) async fn append(&self, record: StoredRecord) -> Result<(), LogError> {
+        self.stream.append(&record).await?;
+        let store = self.node.store.clone();
+        finished(tokio::task::spawn_blocking(move || store.append_copies(&[record]))).await
+    }
+
     pub(super) async fn trim(&self) -> Infallible {
         archives::trim(&self.node, &self.cluster.peers, &self.stream).await
     }
@@ -306,22 +313,5 @@ async fn finished<T>(work: tokio::task::JoinHandle<T>) -> T {
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down.
         Err(Err(_)) => std::future::pending().await,
-    }
-}
-
-/// What a leader writes to: the stream, and then the copy.
-impl Log for Follower {
-    async fn head(&self) -> Result<Head, LogError> {
-        self.stream.head().await
-    }
-
-    async fn append(&self, record: &StoredRecord) -> Result<(), LogError> {
-        self.stream.append(record).await?;
-        let (store, record) = (self.node.store.clone(), record.clone());
-        finished(tokio::task::spawn_blocking(move || store.append_copies(&[record]))).await
-    }
-
-    async fn read(&self, from: u64, max_bytes: usize) -> Result<Vec<StoredRecord>, LogError> {
-        self.stream.read(from, max_bytes).await
     }
 }

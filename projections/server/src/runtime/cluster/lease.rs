@@ -1,16 +1,11 @@
-//! Drives the pure [`Election`] with one key in a KV bucket.
+//! The leader's lease, as one key in a KV bucket.
 
 use async_nats::{
     Client,
     jetstream::{self, message::PublishMessage, stream},
 };
-use orch_replica::{
-    Election,
-    election::{Answer, CALL_PATIENCE, Entry, Lease, Request, Role},
-};
-use tokio::time::{sleep, timeout};
-
-use crate::runtime::{clock::uptime, tenure::SharedTenure};
+use orch_replica::election::{Answer, CALL_PATIENCE, Entry, Lease, Request};
+use tokio::time::timeout;
 
 const BUCKET_STREAM: &str = "KV_ORCH_LEASE";
 const KEY_SUBJECT: &str = "$KV.ORCH_LEASE.leader";
@@ -25,21 +20,12 @@ impl LeaseKey {
         LeaseKey { jetstream: jetstream::new(client), replicas }
     }
 
-    /// Makes the election's calls for as long as it has this role.
-    pub(super) async fn serve(&self, election: &mut Election, role: Role, tenure: &SharedTenure) {
-        tenure.set(election.tenure());
-        while let Some(due) = election.due().filter(|_| election.role() == role) {
-            sleep(due.saturating_sub(uptime())).await;
-            let sent = uptime();
-            let answer = match election.request(sent) {
-                Request::Read => self.read().await.map(Answer::Read),
-                Request::Write { after, entry } => {
-                    self.write(after, &entry).await.map(Answer::Written)
-                }
-            };
-            election.answered(sent, answer.unwrap_or(Answer::Failed), uptime());
-            tenure.set(election.tenure());
-        }
+    pub(super) async fn call(&self, request: Request) -> Answer {
+        let answer = match request {
+            Request::Read => self.read().await.map(Answer::Read),
+            Request::Write { after, entry } => self.write(after, &entry).await.map(Answer::Written),
+        };
+        answer.unwrap_or(Answer::Failed)
     }
 
     /// With one key, the stream's sequence is the key's revision. The check by subject, which KV

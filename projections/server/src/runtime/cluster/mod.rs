@@ -1,7 +1,4 @@
 //! A server among others, with the log in NATS JetStream. It follows, and leads when it can.
-//!
-//! The lease decides who tries, and the log fences: a leader catches up, checks that it still holds
-//! the lease, and only then appends its election, which fails if anyone has written since.
 
 mod answer;
 mod archives;
@@ -14,16 +11,15 @@ use std::{sync::Arc, time::Duration};
 
 use async_nats::Client;
 use follower::{Follower, Verdict};
+use futures_util::{FutureExt, future::BoxFuture};
 use lease::LeaseKey;
-use orch_core::{Actor, Command, Millis, Request};
+use orch_core::{Actor, Command, Request};
 use orch_log::{JetStreamLog, NatsConfig};
-use orch_replica::{
-    Election,
-    election::{PAUSE_AFTER_FAILURE, Role},
-};
+use orch_record::{LogError, StoredRecord};
+use orch_replica::{Fitness, election};
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, timeout},
+    time::{sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -32,7 +28,8 @@ use crate::{
     integrations::publisher,
     runtime::{
         clock::uptime,
-        clock_skew, leadership,
+        clock_skew,
+        driver::{Backend, Driver, Input, Replica},
         node::{Inbox, Node},
         peers::{Cluster, PULSE_EVERY, wire},
     },
@@ -41,9 +38,7 @@ use crate::{
 /// At shutdown, for each of: the last append, the release of the lease, the last answers.
 const PARTING_PATIENCE: Duration = Duration::from_millis(1500);
 
-/// A server whose clock is outvoted leaves a vacant lease to the others for this long. If they do
-/// not take it, it leads by their time, and offers it again at intervals.
-const OUTVOTED_WAITS: Duration = Duration::from_secs(8);
+/// A leader whose clock is outvoted leads by the others' time, and offers the lease at intervals.
 const OUTVOTED_LEADS: Duration = Duration::from_secs(60);
 
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(60);
@@ -79,17 +74,16 @@ pub(crate) async fn run(
         mending.clone(),
     ));
 
-    let election = Election::new(cluster.peers.id.0, node.name.clone(), node.settings.host_timeout);
-    let member = Member {
+    let member = Arc::new(Member {
         lease: LeaseKey::new(client.clone(), stream.replicas()),
-        follower: Arc::new(Follower::new(node.clone(), cluster.clone(), client.clone(), stream)),
+        follower: Follower::new(node.clone(), cluster.clone(), client.clone(), stream),
         node,
         cluster,
         mending,
         stop,
-    };
+    });
     tokio::select! {
-        () = member.take_turns(election, &mut inbox) => {}
+        () = member.take_turns(&mut inbox) => {}
         Ok(Err(refused)) = publishing => return Err(refused.into()),
     }
     member.cluster.answering.close();
@@ -104,7 +98,7 @@ async fn publish(
     own: Client,
     publish_to: Option<NatsConfig>,
     stop: CancellationToken,
-) -> Result<(), orch_record::LogError> {
+) -> Result<(), LogError> {
     let client = match publish_to {
         Some(nats) => nats.connect().await?,
         None => own,
@@ -142,78 +136,84 @@ async fn announce(node: Arc<Node>, cluster: Arc<Cluster>) {
 struct Member {
     node: Arc<Node>,
     cluster: Arc<Cluster>,
-    follower: Arc<Follower>,
+    follower: Follower,
     lease: LeaseKey,
     /// Why the copy is to be rebuilt, until it has been.
     mending: watch::Sender<Option<mend::Reason>>,
     stop: CancellationToken,
 }
 
+impl Backend for Member {
+    fn append(&self, record: StoredRecord) -> BoxFuture<'_, Result<(), LogError>> {
+        self.follower.append(record).boxed()
+    }
+
+    fn catch_up(&self) -> BoxFuture<'_, Fitness> {
+        let judge = |verdict| match verdict {
+            Verdict::Agrees if clock_skew::compare(&self.node) => Fitness::Outvoted,
+            Verdict::Agrees => Fitness::Fit,
+            _ => Fitness::Unfit,
+        };
+        self.follower.catch_up().map(judge).boxed()
+    }
+
+    fn call_lease(&self, request: election::Request) -> BoxFuture<'_, election::Answer> {
+        self.lease.call(request).boxed()
+    }
+}
+
 impl Member {
-    async fn take_turns(&self, mut election: Election, inbox: &mut Inbox) {
-        let tenure = &self.node.tenure;
+    async fn take_turns(self: &Arc<Self>, inbox: &mut Inbox) {
+        let Node { name, settings, .. } = &*self.node;
         // Long enough to hear how much history the other servers hold, and with none, the agents.
-        let mut pause = PULSE_EVERY * if self.node.committed().head.records > 0 { 2 } else { 3 };
-        while !self.stop.is_cancelled() {
+        let pause = PULSE_EVERY * if self.node.committed().head.records > 0 { 2 } else { 3 };
+        let id = self.cluster.peers.id.0;
+        let replica = Replica::among_rivals(id, name.clone(), settings.clone(), uptime() + pause);
+        let mut driver = Driver::new(self.node.clone(), self.clone(), replica, &self.stop);
+        while !driver.has_stopped() {
+            let has_won = tokio::select! {
+                () = driver.campaign() => true,
+                () = self.mending_is_due() => false,
+                never = self.follower.follow() => match never {},
+                never = forward::forward(&self.node, &self.cluster, inbox) => match never {},
+                () = self.parting_is_overdue() => return,
+            };
+            let reason = match has_won {
+                true => self.lead(&mut driver, inbox).await,
+                false => Some("its copy is to be mended"),
+            };
+            reason.into_iter().for_each(|reason| driver.handle(Input::Resign(reason)));
             let due = *self.mending.borrow();
             if let Some(reason) = due {
+                let _ = timeout(PARTING_PATIENCE, driver.release()).await;
                 tokio::select! {
                     () = self.follower.rebuild(reason) => drop(self.mending.send_replace(None)),
                     never = forward::forward(&self.node, &self.cluster, inbox) => match never {},
                 }
             }
-            tokio::select! {
-                () = self.mending_is_due() => continue,
-                () = self.campaign(&mut election, pause) => {}
-                never = self.follower.follow() => match never {},
-                never = forward::forward(&self.node, &self.cluster, inbox) => match never {},
-                () = self.stop.cancelled() => return,
-            }
-            let grace = election.inherited_grace(uptime());
-            let overdue = async {
-                self.stop.cancelled().await;
-                sleep(PARTING_PATIENCE).await;
-            };
-            let reason = tokio::select! {
-                reason = self.lead(inbox, grace) => reason,
-                () = self.lease.serve(&mut election, Role::Holding, tenure) => "the lease is lost".into(),
-                () = self.follower.audit() => "the log in NATS cannot be trusted".into(),
-                () = self.outvoted() => "its clock is far from the others'".into(),
-                () = self.mending_is_due() => "its copy is to be mended".into(),
-                never = self.follower.trim() => match never {},
-                () = overdue => "the server is stopping, and NATS does not answer".into(),
-            };
-            election.resign(uptime());
-            tenure.set(election.tenure());
-            tenure.elected.send_replace(false);
-            tracing::info!("no longer the leader: {reason}");
-            let releasing = self.lease.serve(&mut election, Role::Releasing, tenure);
-            let _ = timeout(PARTING_PATIENCE, releasing).await;
-            pause = PAUSE_AFTER_FAILURE;
         }
+    }
+
+    /// Gives the reason to resign, unless the replica has stepped down by itself.
+    async fn lead(&self, driver: &mut Driver, inbox: &mut Inbox) -> Option<&'static str> {
+        Some(tokio::select! {
+            biased;
+            () = driver.lead(inbox) => return None,
+            () = self.follower.audit() => "the log in NATS cannot be trusted",
+            () = self.outvoted() => "its clock is far from the others'",
+            () = self.mending_is_due() => "its copy is to be mended",
+            never = self.follower.trim() => match never {},
+            () = self.parting_is_overdue() => "the server is stopping, and NATS does not answer",
+        })
+    }
+
+    async fn parting_is_overdue(&self) {
+        self.stop.cancelled().await;
+        sleep(PARTING_PATIENCE).await;
     }
 
     async fn mending_is_due(&self) {
         drop(self.mending.subscribe().wait_for(Option::is_some).await);
-    }
-
-    /// Returns once this server holds the lease.
-    async fn campaign(&self, election: &mut Election, pause: Duration) {
-        let (tenure, not_before) = (&self.node.tenure, Instant::now() + pause);
-        let mut vacant = None;
-        while election.role() != Role::Holding {
-            election.resign(uptime());
-            self.lease.serve(election, Role::Watching, tenure).await;
-            tokio::time::sleep_until(not_before).await;
-            vacant.take_if(|(lease, _)| lease != election.lease());
-            let (_, since) = vacant.get_or_insert((election.lease().clone(), Instant::now()));
-            if self.follower.catch_up().await == Verdict::Agrees
-                && (!clock_skew::compare(&self.node) || since.elapsed() >= OUTVOTED_WAITS)
-            {
-                election.take(uptime());
-                self.lease.serve(election, Role::Taking, tenure).await;
-            }
-        }
     }
 
     /// A leader that is outvoted later takes over the others' time, and that step ends its term.
@@ -221,20 +221,6 @@ impl Member {
         sleep(OUTVOTED_LEADS).await;
         while !clock_skew::compare(&self.node) {
             sleep(PULSE_EVERY).await;
-        }
-    }
-
-    /// Gives the reason that the term ended.
-    async fn lead(&self, inbox: &mut Inbox, host_grace: Millis) -> String {
-        // The former leader may have written until the lease changed hands.
-        if self.follower.catch_up().await != Verdict::Agrees || !self.node.tenure.holds() {
-            return "it could not catch up in time".into();
-        }
-        tracing::info!("leading from epoch {}", self.node.committed().head.epoch + 1);
-        match leadership::lead(&self.node, &self.follower, inbox, host_grace, &self.stop).await {
-            Ok(()) if self.stop.is_cancelled() => "the server is stopping".into(),
-            Ok(()) => "its clock was set, or is far from the others'".into(),
-            Err(error) => error.to_string(),
         }
     }
 }

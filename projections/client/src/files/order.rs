@@ -1,27 +1,26 @@
 //! The order in which several jobs are submitted, so that each waits for the others' new runs.
 
-use anyhow::{Context, Result};
 use orch_api::{SubmissionTurn, Submissions, SubmitJob};
-use orch_client::Client;
 use orch_core::{
     Name,
     spec::{JobSpec, submission_order},
 };
 use orch_jobfile::Contents;
 
-use crate::exit;
+use super::{FileError, failed_to};
+use crate::Client;
 
-/// As far as the files alone tell. A cycle among them is bad usage.
-pub(crate) fn own_order(jobs: &[JobSpec]) -> Result<Vec<usize>> {
-    submission_order(&Vec::from_iter(jobs), |_| None).map_err(exit::usage)
+/// As far as the files alone tell. It fails for a cycle among them.
+pub fn own_order(jobs: &[JobSpec]) -> Result<Vec<usize>, FileError> {
+    submission_order(&Vec::from_iter(jobs), |_| None).map_err(FileError::Invalid)
 }
 
 /// Fails if the leader would refuse any of them. Nothing is changed.
-pub(crate) async fn turns(
+pub async fn turns(
     client: &Client,
     contents: &Contents,
     again: bool,
-) -> Result<Vec<SubmissionTurn>> {
+) -> Result<Vec<SubmissionTurn>, FileError> {
     let alone = |position: usize| {
         let job = contents.jobs[position].key();
         SubmissionTurn { job, position, after: Vec::new(), stale_for: None }
@@ -40,5 +39,5 @@ pub(crate) async fn turns(
     }
     let jobs = jobs.into_iter().map(|spec| SubmitJob::new(spec, again)).collect();
     let order = client.check_submissions(&Submissions { jobs }).await;
-    Ok(order.context("cannot submit these jobs, so none is submitted")?.jobs)
+    Ok(order.map_err(failed_to("submit these jobs, so none is submitted"))?.jobs)
 }

@@ -10,15 +10,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow};
-use orch_agent::{Connector, Session};
 use orch_api::Join;
-use orch_client::{Address, Client, ClientError, Token};
-use orch_core::{Name, Refusal, RefusalKind};
+use orch_core::{
+    Name, Receipt, RefusalKind,
+    protocol::session::{FromAgent, ToAgent},
+};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-use crate::exit::usage;
+use crate::{Address, Client, ClientError, Token};
 
 const FILE: &str = "credential.json";
 
@@ -33,7 +33,8 @@ struct Credential {
     servers: Vec<String>,
 }
 
-pub(crate) struct Remote {
+/// A host's way to its servers.
+pub struct Joiner {
     path: PathBuf,
     credential: Credential,
     /// Dropped with the first session: a host that is revoked while it runs stays out.
@@ -41,51 +42,59 @@ pub(crate) struct Remote {
     client: Client,
     /// On the command line. They are tried after the ones that it has learnt.
     given: Vec<Address>,
-    fatal: mpsc::Sender<anyhow::Error>,
 }
 
-enum Failure {
+#[derive(Debug, thiserror::Error)]
+pub enum JoinError {
+    /// The only one that waiting may cure.
+    #[error("{0}")]
     Passing(String),
-    Fatal(anyhow::Error),
+    #[error("this host has joined another cluster than the token's; to move it, remove {}", .0.display())]
+    OtherCluster(PathBuf),
+    #[error("give --token; `orch token create --role agent` makes one")]
+    NoToken,
+    #[error("cannot join as {0}")]
+    Refused(Name, #[source] ClientError),
+    #[error("{} is damaged; remove it, run `orch token revoke --host`, and join again", .0.display())]
+    Damaged(PathBuf),
+    #[error("cannot {} {}", .0, .1.display())]
+    Io(&'static str, PathBuf, #[source] io::Error),
 }
 
-impl Remote {
-    /// The caller holds the lock on `dir`. A failure that waiting cannot cure goes to `fatal`.
-    pub(crate) fn new(
+impl Joiner {
+    /// The caller holds the lock on `dir`.
+    pub fn new(
         dir: &Path,
         host: Name,
         servers: &[Address],
         join_token: Option<Token>,
-        fatal: mpsc::Sender<anyhow::Error>,
-    ) -> Result<Remote> {
+    ) -> Result<Joiner, JoinError> {
         let path = dir.join(FILE);
         let pin = join_token.as_ref().map(Token::pin);
         let is_other_cluster =
             |saved: &Credential| pin.is_some_and(|pin| pin != saved.secret.pin());
         let credential = match (Credential::load(&path)?, pin) {
             (Some(saved), _) if saved.joined && is_other_cluster(&saved) => {
-                return Err(usage(format!(
-                    "this host has joined another cluster than the token's; to move it, remove {}",
-                    path.display()
-                )));
+                return Err(JoinError::OtherCluster(path));
             }
             (Some(saved), _) if saved.host == host && !is_other_cluster(&saved) => saved,
             (_, Some(pin)) => {
                 Credential { host, secret: Token::generate(pin), joined: false, servers: vec![] }
             }
-            (_, None) => {
-                return Err(usage("give --token; `orch token create --role agent` makes one"));
-            }
+            (_, None) => return Err(JoinError::NoToken),
         };
         let client = credential.client(servers);
-        Ok(Remote { path, credential, join_token, client, given: servers.to_vec(), fatal })
+        Ok(Joiner { path, credential, join_token, client, given: servers.to_vec() })
     }
 
-    async fn open(&mut self) -> Result<Session, Failure> {
+    /// Joins first, if it has to. `receipt` is the last that the host was given.
+    pub async fn open_session(
+        &mut self,
+        receipt: Option<Receipt>,
+    ) -> Result<(mpsc::Sender<FromAgent>, mpsc::Receiver<ToAgent>), JoinError> {
         if !self.credential.joined {
             self.save()?;
         }
-        let receipt = self.path.parent().and_then(orch_agent::last_receipt);
         let opened = match self.client.open_session_showing(receipt).await {
             Err(error) if error.refusal() == Some(RefusalKind::Unauthenticated) => {
                 self.join().await?;
@@ -93,27 +102,27 @@ impl Remote {
             }
             opened => opened,
         };
-        let (to_server, from_server) = opened.map_err(|error| self.judge(error))?;
+        let session = opened.map_err(|error| self.judge(error))?;
         if !std::mem::replace(&mut self.credential.joined, true) {
             self.save()?;
             tracing::info!("joined as {}", self.credential.host);
         }
         self.join_token = None;
-        Ok(Session { to_server, from_server })
+        Ok(session)
     }
 
-    async fn join(&mut self) -> Result<(), Failure> {
+    async fn join(&mut self) -> Result<(), JoinError> {
         let Some(token) = self.join_token.clone() else {
             let advice = "the host's credential is revoked, or the server has lost the log that \
                           holds it; restore that, or start the agent again with a new token";
-            return Err(Failure::Passing(advice.into()));
+            return Err(JoinError::Passing(advice.into()));
         };
         if self.credential.joined {
             // The credential is kept from a server that knows neither: its log may yet come back.
             if let Err(error) = self.client.with_token(&token).authority().await {
                 return Err(match error.refusal() {
                     Some(RefusalKind::Unauthenticated) => self.cannot_join(error),
-                    _ => Failure::Passing(error.to_string()),
+                    _ => JoinError::Passing(error.to_string()),
                 });
             }
             tracing::warn!("the host's credential is revoked; joining again with the token");
@@ -134,29 +143,25 @@ impl Remote {
     }
 
     /// A host that has joined may have tasks to look after, so it never gives up.
-    fn judge(&self, error: ClientError) -> Failure {
+    fn judge(&self, error: ClientError) -> JoinError {
         let may_pass = error.is_transient() || error.refusal() == Some(RefusalKind::Storage);
         if may_pass || self.credential.joined {
-            Failure::Passing(error.to_string())
+            JoinError::Passing(error.to_string())
         } else {
             self.cannot_join(error)
         }
     }
 
-    fn cannot_join(&self, error: ClientError) -> Failure {
-        Failure::Fatal(anyhow!(error).context(format!("cannot join as {}", self.credential.host)))
+    fn cannot_join(&self, error: ClientError) -> JoinError {
+        JoinError::Refused(self.credential.host.clone(), error)
     }
 
-    fn save(&self) -> Result<(), Failure> {
+    fn save(&self) -> Result<(), JoinError> {
         let saved = self.credential.save(&self.path);
-        saved
-            .with_context(|| format!("cannot save {}", self.path.display()))
-            .map_err(Failure::Fatal)
+        saved.map_err(|cause| JoinError::Io("save", self.path.clone(), cause))
     }
-}
 
-impl Connector for Remote {
-    fn learn_servers(&mut self, addresses: Vec<String>) {
+    pub fn learn_servers(&mut self, addresses: Vec<String>) {
         if addresses == self.credential.servers {
             return;
         }
@@ -165,17 +170,6 @@ impl Connector for Remote {
         self.client = self.credential.client(&self.given);
         if let Err(error) = self.credential.save(&self.path) {
             tracing::warn!("cannot save the servers in {}: {error}", self.path.display());
-        }
-    }
-
-    async fn connect(&mut self) -> Result<Session, Refusal> {
-        match self.open().await {
-            Ok(session) => Ok(session),
-            Err(Failure::Passing(why)) => Err(Refusal::new(RefusalKind::Unavailable, why)),
-            Err(Failure::Fatal(error)) => {
-                let _ = self.fatal.send(error).await;
-                std::future::pending().await
-            }
         }
     }
 }
@@ -187,15 +181,12 @@ impl Credential {
         Client::remote(&learnt.iter().chain(others).cloned().collect::<Vec<_>>(), &self.secret)
     }
 
-    fn load(path: &Path) -> Result<Option<Self>> {
+    fn load(path: &Path) -> Result<Option<Self>, JoinError> {
         let bytes = match fs::read(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            bytes => bytes.with_context(|| format!("cannot read {}", path.display()))?,
+            bytes => bytes.map_err(|cause| JoinError::Io("read", path.into(), cause))?,
         };
-        serde_json::from_slice(&bytes).map(Some).map_err(|_| {
-            let fix = "remove it, run `orch token revoke --host`, and join again";
-            anyhow!("{} is damaged; {fix}", path.display())
-        })
+        serde_json::from_slice(&bytes).map(Some).map_err(|_| JoinError::Damaged(path.into()))
     }
 
     fn save(&self, path: &Path) -> io::Result<()> {

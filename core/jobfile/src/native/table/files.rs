@@ -1,0 +1,203 @@
+//! Secrets, templates, artifacts and volumes.
+
+use std::collections::BTreeMap;
+
+use orch_core::{
+    Millis, Name,
+    spec::{Artifact, OnChange, TaskFiles, Template, Unpack, Volume, VolumeMount},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    native::{
+        form::Form,
+        kinds::*,
+        record::{either, record},
+    },
+    problem::Fault,
+    read::{
+        scalars::{self, is_word, owned},
+        yaml,
+    },
+};
+
+const SCRIPT_TIMEOUT: Millis = Millis::seconds(5);
+const ON_CHANGE: &str = "restart, nothing, a signal or a script";
+const DESTINATION: &str = "Relative to the task's folder";
+
+pub(super) fn task_files(form: &mut Form, it: &mut TaskFiles) {
+    form.plain("secrets", secrets(), &mut it.secrets, "Secrets as files: names, or names by file");
+    form.plain("on_secret_change", on_change(), &mut it.on_secret_change, ON_CHANGE);
+    form.plain(
+        "mounts",
+        list(mount()),
+        &mut it.mounts,
+        "VOLUME:DESTINATION or VOLUME:DESTINATION:ro",
+    );
+    form.plain(
+        "nomad_folders",
+        flag(),
+        &mut it.nomad_folders,
+        "Give it Nomad's local, secrets and alloc",
+    );
+    form.plain(
+        "artifacts",
+        list(record(Artifact::default(), artifact).or_only("url")),
+        &mut it.artifacts,
+        "Fetched before it starts",
+    );
+    form.plain(
+        "templates",
+        list(record(Template::default(), template)),
+        &mut it.templates,
+        "Files that are rendered for it",
+    );
+}
+
+fn secrets() -> impl Kind<BTreeMap<String, Name>> {
+    let names_alone = around(
+        list(name()),
+        |names, reading, node| {
+            Ok(names.read(reading, node)?.into_iter().map(|it| (it.to_string(), it)).collect())
+        },
+        |_, files: &BTreeMap<String, Name>| {
+            let are_alike = files.iter().all(|(file, secret)| file == secret.as_str());
+            json!(are_alike.then(|| Vec::from_iter(files.keys())))
+        },
+        |it| it,
+    );
+    either(names_alone, map("a map of secrets by file", name()))
+}
+
+fn on_change() -> impl Kind<OnChange> {
+    let wanted = "`restart`, `nothing`, a signal such as SIGHUP, or `{script: COMMAND}`";
+    let short = kind(
+        move |_, node| match node {
+            _ if is_word(node, "restart") => Ok(OnChange::Restart),
+            _ if is_word(node, "nothing") => Ok(OnChange::Nothing),
+            _ => read_signal(node).map(OnChange::Signal).map_err(|_| node.expected(wanted)),
+        },
+        |it| match it {
+            OnChange::Signal(signal) => json!(signal),
+            OnChange::Script { .. } => Value::Null,
+            word => json!(word),
+        },
+        any_text,
+    );
+    let blank = OnChange::Script {
+        command: Vec::new(),
+        timeout_ms: SCRIPT_TIMEOUT,
+        restart_on_error: false,
+    };
+    let script = record(blank, |form, it| {
+        let OnChange::Script { command: words, timeout_ms, restart_on_error } = it else { return };
+        form.always("script", command(), words, "A command to run beside the task");
+        form.field("timeout", duration(), timeout_ms, SCRIPT_TIMEOUT, "For the script");
+        form.plain(
+            "restart_on_error",
+            flag(),
+            restart_on_error,
+            "Restart the task if the script fails",
+        );
+    });
+    either(short, script)
+}
+
+fn template(form: &mut Form, it: &mut Template) {
+    let delimiters = scalar(
+        |node| match &node.value {
+            yaml::Value::List(pair) if pair.len() == 2 => Ok((owned(&pair[0])?, owned(&pair[1])?)),
+            _ => Err(node.expected("two delimiters, such as `[\"[[\", \"]]\"]`")),
+        },
+        || json!({"type": "array", "items": any_text()}),
+    );
+    let octal = kind(
+        |_, node| {
+            let digits = scalars::text(node)?.trim_start_matches("0o");
+            u32::from_str_radix(digits, 8).map_err(|_| node.expected("octal digits, such as 644"))
+        },
+        |mode| format!("{mode:o}").into(),
+        any_text,
+    );
+    form.always("destination", text(), &mut it.destination, DESTINATION);
+    form.optional("source", text(), &mut it.source, "A file that holds the template instead");
+    form.optional("delimiters", delimiters, &mut it.delimiters, "In place of {{ and }}");
+    form.plain("env", flag(), &mut it.env, "Its lines join the environment");
+    form.optional("permissions", octal, &mut it.permissions, "Octal, such as 644");
+    form.plain("on_change", on_change(), &mut it.on_change, ON_CHANGE);
+    form.plain("splay", duration(), &mut it.splay_ms, "The longest random wait before on_change");
+    form.plain("secrets", texts(), &mut it.secrets, "Globs of further secrets that it may read");
+    form.plain("text", text(), &mut it.text, "The template");
+}
+
+fn artifact(form: &mut Form, it: &mut Artifact) {
+    form.always("url", text(), &mut it.url, "What to fetch");
+    form.plain("destination", text(), &mut it.destination, DESTINATION);
+    form.plain("as_file", flag(), &mut it.as_file, "The destination is the file's own path");
+    form.optional("checksum", text(), &mut it.checksum, "Such as sha256:HEX");
+    form.plain("unpack", word("format", Unpack::WORDS), &mut it.unpack, "The archive's format");
+    form.plain("headers", text_map(), &mut it.headers, "Of the request");
+}
+
+/// `FROM:TO[:ro]`, unless a part holds a colon.
+pub(super) fn pair(from: &str, to: &str, read_only: bool) -> Value {
+    let mode = if read_only { ":ro" } else { "" };
+    json!((!from.contains(':') && !to.contains(':')).then(|| format!("{from}:{to}{mode}")))
+}
+
+fn mount() -> impl Kind<VolumeMount> {
+    const WANTED: &str = "a volume and its destination, such as `data:/var/lib/data`";
+    let short = kind(
+        |_, node| {
+            let (volume, rest) =
+                scalars::text(node)?.split_once(':').ok_or_else(|| node.expected(WANTED))?;
+            let (destination, read_only) =
+                rest.strip_suffix(":ro").map_or((rest, false), |to| (to, true));
+            let volume = Name::new(volume).map_err(|error| Fault::new(node.at, error))?;
+            Ok(VolumeMount { volume, destination: destination.into(), read_only })
+        },
+        |it| pair(&it.volume, &it.destination, it.read_only),
+        any_text,
+    );
+    let blank = VolumeMount { volume: Name::DEFAULT, destination: String::new(), read_only: false };
+    let long = record(blank, |form, it| {
+        form.always("volume", name(), &mut it.volume, "One of the group's volumes");
+        form.always("destination", text(), &mut it.destination, DESTINATION);
+        form.plain("read_only", flag(), &mut it.read_only, "It cannot write there");
+        if !(form.has("volume") && form.has("destination")) {
+            form.fail(format!("expected {WANTED}, found a map"), None);
+        }
+    });
+    either(short, long)
+}
+
+pub(super) fn volume(own_name: &Name) -> impl Kind<Volume> + use<> {
+    const WANTED: &str = "`instance`, `job`, `host`, `{host: NAME}` or `{path: PATH}`";
+    let of_host = Volume::Host { name: own_name.clone(), read_only: false };
+    let words = [("instance", Volume::Instance), ("job", Volume::Job), ("host", of_host)];
+    let (read, written) = (words.clone(), words);
+    let short = kind(
+        move |_, node| {
+            let found = read.iter().find(|(word, _)| is_word(node, word));
+            found.map(|(_, it)| it.clone()).ok_or_else(|| node.expected(WANTED))
+        },
+        move |volume| json!(written.iter().find(|(_, it)| it == volume).map(|(word, _)| word)),
+        || json!({"enum": ["instance", "job", "host"]}),
+    );
+    let long = record(Volume::Instance, |form, it| {
+        let (mut host, mut read_only, mut path) = match it.clone() {
+            Volume::Host { name, read_only } => (Some(name), read_only, None),
+            Volume::Path(path) => (None, false, Some(path)),
+            _ => Default::default(),
+        };
+        form.optional("host", name(), &mut host, "A volume that the host declares");
+        form.plain("read_only", flag(), &mut read_only, "For a host's volume");
+        form.optional("path", text(), &mut path, "Any path on the host");
+        match (host, path) {
+            (Some(name), None) => *it = Volume::Host { name, read_only },
+            (None, Some(path)) if !form.has("read_only") => *it = Volume::Path(path),
+            _ => form.fail(format!("expected {WANTED}, found a map"), None),
+        }
+    });
+    either(short, long)
+}

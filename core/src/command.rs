@@ -34,6 +34,9 @@ pub enum Command {
         /// Of the jobs that it depends on, those that were submitted with it, just before.
         #[serde(default, skip_serializing_if = "crate::is_default")]
         after: Vec<Name>,
+        /// The groups to which its file gives no count. One that has been scaled keeps its own.
+        #[serde(default, skip_serializing_if = "crate::is_default")]
+        uncounted: Vec<Name>,
         /// A server has validated the spec and extracted its credentials. It stores those once the
         /// leader says that they are lacking, so that nothing is stored for a job that is refused.
         #[serde(default, skip_serializing_if = "crate::is_default")]
@@ -172,6 +175,7 @@ impl Command {
             if_version: None,
             if_finished: false,
             after: Vec::new(),
+            uncounted: Vec::new(),
             screened: false,
         }
     }
@@ -242,10 +246,26 @@ impl NewToken {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum JobOrder {
-    Act { action: crate::spec::Action, group: Option<Name>, index: Option<u32> },
-    Scale { group: Option<Name>, count: u32 },
+    Act {
+        action: crate::spec::Action,
+        group: Option<Name>,
+        index: Option<u32>,
+    },
+    Scale {
+        group: Option<Name>,
+        count: u32,
+    },
+    /// A service's instances are replaced in turns, and batch work at once.
+    Restart {
+        group: Option<Name>,
+        index: Option<u32>,
+    },
+    /// Runs a job again that has finished.
+    Start,
     Promote,
-    Revert { version: Option<u32> },
+    Revert {
+        version: Option<u32>,
+    },
 }
 
 /// What an agent tells the leader. One that is late or repeated changes nothing.

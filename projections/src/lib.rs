@@ -28,6 +28,7 @@ pub use engine::{
     settings::Settings,
 };
 pub use scheduler::{QueueShare, Wait, demand::Demand};
+pub use views::renewals;
 pub use views::{explain::Explainer, metrics::write_metrics};
 
 /// Cuts a message for an event, since it can quote users' rules at any length.

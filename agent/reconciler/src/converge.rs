@@ -27,6 +27,7 @@ impl Reconciler {
         let mut vacated = false;
         for id in claimed {
             vacated |= self.advance(id, now);
+            self.follow_preflight(id);
             self.order_probes(id, now, host);
             self.act(id, now, host);
         }
@@ -154,7 +155,9 @@ impl Reconciler {
                 }
             }
         }
+        let pre_stops = attempt.take_pre_stops();
         self.effects.actions.extend(attempt.take_stops().into_iter().map(Action::Stop));
+        pre_stops.into_iter().for_each(|run| self.order_pre_stop(run, host));
         if self.link == Link::Current {
             self.report(id, now);
         }

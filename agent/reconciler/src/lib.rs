@@ -12,6 +12,7 @@ mod converge;
 pub mod gpus;
 mod launch;
 mod lease;
+mod preflight;
 mod probes;
 pub mod run;
 #[cfg(test)]
@@ -107,6 +108,8 @@ pub enum Action {
         at: Timestamp,
     },
     Probe(ProbeOrder),
+    /// Begins to try this version for the attempt's replacement, in place of any other.
+    Preflight(AttemptId, Option<u32>),
     /// Nothing of the attempt runs, or ever will.
     Ended(AttemptId),
     /// The log has the attempt's end, so its folder is needed only for its output.
@@ -236,6 +239,7 @@ impl Reconciler {
                 }
                 FeedEvent::StateUpdated { attempt, .. }
                 | FeedEvent::TimeLimitChanged { attempt, .. }
+                | FeedEvent::PreflightChanged { attempt, .. }
                 | FeedEvent::Evicted { attempt } => {
                     self.dirty.insert(*attempt);
                 }
@@ -276,11 +280,13 @@ impl Reconciler {
     pub fn files_changed(&mut self, news: News, now: Timestamp) {
         let (News::Outdated(RunId { attempt: id, .. })
         | News::Stale(RunId { attempt: id, .. }, _)
+        | News::Preflight(id, _)
         | News::Turn(id, _)) = news;
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
         match news {
             News::Outdated(run) => attempt.run_outdated(run),
             News::Stale(run, why) => attempt.run_stale(run, why),
+            News::Preflight(_, news) => self.preflight_changed(id, news),
             News::Turn(_, number) => attempt.turn_granted(number, now),
         }
         self.dirty.insert(id);

@@ -7,6 +7,9 @@ use orch_core::{AttemptId, Millis, Name, Timestamp, spec::Probe};
 use super::{Action, Claim, Host, Reconciler, Settings, launch::launch};
 use crate::run::RunId;
 
+/// In place of a check's position: a task's `pre_stop` command is run as a probe is.
+const PRE_STOP: usize = usize::MAX;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ProbeId {
     pub attempt: AttemptId,
@@ -33,9 +36,31 @@ impl Reconciler {
     /// A failure says why, for people.
     pub fn probe_finished(&mut self, id: ProbeId, result: Result<(), String>, now: Timestamp) {
         if let Some(attempt) = self.attempts.get_mut(&id.attempt) {
-            attempt.probed(id, result, now);
+            match id.check {
+                PRE_STOP => attempt.pre_stop_ended(RunId {
+                    attempt: id.attempt,
+                    task: (id.serial >> 32) as u32,
+                    run: id.serial as u32,
+                }),
+                _ => attempt.probed(id, result, now),
+            }
             self.dirty.insert(id.attempt);
         }
+    }
+
+    pub(super) fn order_pre_stop(&mut self, run: RunId, host: &impl Host) {
+        let Some(claim) = self.claim(run.attempt) else { return };
+        let (task, serial) =
+            (claim.task(run.task as usize), u64::from(run.task) << 32 | u64::from(run.run));
+        let order = ProbeOrder {
+            id: ProbeId { attempt: run.attempt, check: PRE_STOP, serial },
+            probe: Probe::Command(expanded(&task.pre_stop, run, claim, &self.settings, host)),
+            run,
+            port: 0,
+            timeout: task.kill_timeout_ms,
+            namespace: claim.spec.namespace.clone(),
+        };
+        self.effects.actions.push(Action::Probe(order));
     }
 
     pub(super) fn order_probes(&mut self, id: AttemptId, now: Timestamp, host: &impl Host) {

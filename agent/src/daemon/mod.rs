@@ -247,8 +247,8 @@ impl Agent {
     }
 
     fn on_news(&mut self, mut news: News) {
-        if let News::Stale(id, Some(why)) = &mut news {
-            self.preparer.secrets_of(id.attempt).scrub(why);
+        if let Some((attempt, why)) = news.message_mut() {
+            self.preparer.secrets_of(attempt).scrub(why);
         }
         self.reconciler.files_changed(news, fingerprint::now());
     }
@@ -327,6 +327,14 @@ impl Agent {
                 Action::Probe(order) => {
                     let secrets = self.preparer.secrets_of(order.id.attempt);
                     self.prober.start(order, secrets, &self.machine.drivers);
+                }
+                Action::Preflight(attempt, version) => {
+                    let folder = self.preparer.next_preflight_folder();
+                    self.preparer.preflight(
+                        attempt,
+                        version,
+                        self.reconciler.preflight_recipes(attempt, &folder),
+                    );
                 }
                 Action::Reconnect => self.close_session(),
             }

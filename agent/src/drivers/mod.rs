@@ -21,7 +21,7 @@ use futures_util::future::BoxFuture;
 use orch_core::{
     AttemptId,
     protocol::query::Exec,
-    spec::{DriverKind, GroupSpec, TaskSpec},
+    spec::{Container, DriverKind, GroupSpec, TaskSpec},
 };
 use orch_reconciler::run::{Launch, Route, RunEnd, RunEvent, RunId, Traces};
 pub(crate) use systemd::{is_usable as has_systemd, run_unit_shim_if_asked};
@@ -31,6 +31,8 @@ use crate::{
     lock,
     supervisor::{Execution, Processes, Reload, Usage},
 };
+
+pub(crate) type Report = Box<dyn Fn(String) + Send + Sync>;
 
 pub trait Driver: Send + Sync {
     /// Never blocks. Gives any number of `Preparing`, then `Started` if it is seen running, then
@@ -69,6 +71,15 @@ pub trait Driver: Send + Sync {
     /// Replaces the routes out of a network of the task's own.
     fn route(&self, _id: RunId, _routes: Vec<Route>) -> BoxFuture<'static, io::Result<()>> {
         Box::pin(async { Err(io::ErrorKind::Unsupported.into()) })
+    }
+
+    /// Leaves the image on the host, as its pull policy says, and tells how that goes.
+    fn pull(
+        &self,
+        _container: Container,
+        _report: Report,
+    ) -> BoxFuture<'static, Result<(), String>> {
+        Box::pin(async { Ok(()) })
     }
 
     /// As far as it knows. Never blocks.
@@ -264,6 +275,14 @@ impl Driver for Drivers {
 
     fn route(&self, id: RunId, routes: Vec<Route>) -> BoxFuture<'static, io::Result<()>> {
         self.of(id).map_or_else(refusal, |driver| driver.route(id, routes))
+    }
+
+    fn pull(&self, container: Container, report: Report) -> BoxFuture<'static, Result<(), String>> {
+        // Without Docker here, the container runs on another host.
+        match self.by_kind.get(&DriverKind::Docker) {
+            Some(docker) => docker.pull(container, report),
+            None => Box::pin(async { Ok(()) }),
+        }
     }
 
     fn has_image(&self, image: &str) -> bool {

@@ -186,14 +186,19 @@ pub(crate) fn available_memory_bytes() -> Option<u64> {
 /// Whether a TCP server could have this port on every address. The probe never listens, so it takes
 /// no connection. Any error but "in use" is left for the task to meet and explain.
 pub(crate) fn port_is_free(port: u16) -> bool {
-    let probe = |family, any: IpAddr| {
-        let socket =
-            rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
-        sockopt::set_socket_reuseaddr(&socket, true)?;
-        rustix::net::bind(&socket, &SocketAddr::new(any, port))
+    let is_held = |family, any: IpAddr, kind| {
+        let probe = || {
+            let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
+            // For TCP this passes over closed connections. For UDP it would share a held port.
+            sockopt::set_socket_reuseaddr(&socket, kind == SocketType::STREAM)?;
+            rustix::net::bind(&socket, &SocketAddr::new(any, port))
+        };
+        probe() == Err(Errno::ADDRINUSE)
     };
-    probe(AddressFamily::INET, Ipv4Addr::UNSPECIFIED.into()) != Err(Errno::ADDRINUSE)
-        && probe(AddressFamily::INET6, Ipv6Addr::UNSPECIFIED.into()) != Err(Errno::ADDRINUSE)
+    [SocketType::STREAM, SocketType::DGRAM].into_iter().all(|kind| {
+        !is_held(AddressFamily::INET, Ipv4Addr::UNSPECIFIED.into(), kind)
+            && !is_held(AddressFamily::INET6, Ipv6Addr::UNSPECIFIED.into(), kind)
+    })
 }
 
 #[cfg(test)]

@@ -15,6 +15,7 @@ mod layout;
 mod memory;
 mod nomad;
 mod peers;
+mod preflight;
 mod render;
 mod secrets;
 mod unpack;
@@ -24,7 +25,7 @@ mod worker;
 
 use std::{
     collections::{BTreeSet, HashMap},
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -64,6 +65,8 @@ pub(crate) struct Preparer {
     drivers: Drivers,
     volumes: Arc<Volumes>,
     attempts: HashMap<AttemptId, Tended>,
+    preflight_folder: PathBuf,
+    preflights: u64,
     _volume_reports: AbortOnDropHandle<()>,
     /// Holds each watch once.
     session: Option<(mpsc::UnboundedSender<Watch>, AbortOnDropHandle<()>)>,
@@ -77,6 +80,7 @@ struct Tended {
     watched: BTreeSet<Input>,
     runs: HashMap<RunId, Run>,
     writers: TaskTracker,
+    preflight: Option<AbortOnDropHandle<()>>,
 }
 
 struct Run {
@@ -100,8 +104,12 @@ impl Preparer {
         let attempts = claimed.map(|claim| (claim.id(), Tended::new(claim, &volumes))).collect();
         let (to_self, messages) = mpsc::unbounded_channel();
         let reports = tokio::spawn(volume_reports::keep_in_step(volumes.clone()));
+        let preflight_folder = dir.join(preflight::FOLDER);
+        preflight::remove_all(&preflight_folder);
         Preparer {
             attempts,
+            preflight_folder,
+            preflights: 0,
             _volume_reports: AbortOnDropHandle::new(reports),
             session: None,
             drivers,
@@ -140,17 +148,8 @@ impl Preparer {
             .attempts
             .entry(id.attempt)
             .or_insert_with(|| Tended::new(&recipe.claim, &self.volumes));
-        let mut worker = Worker {
-            recipe: Arc::new(recipe),
-            volumes: self.volumes.clone(),
-            drivers: self.drivers.clone(),
-            to_preparer: self.to_self.clone(),
-            known: tended.known.clone(),
-            changes: tended.known.subscribe(),
-            inputs: BTreeSet::new(),
-            given: Default::default(),
-        };
-        let (has_started, in_use) = (started.clone(), tended.writers.token());
+        let (known, in_use) = (tended.known.clone(), tended.writers.token());
+        let (mut worker, has_started) = (self.worker(recipe, &known), started.clone());
         let ended = CancellationToken::new();
         let _ends_work = ended.clone().drop_guard();
         let work = tokio::spawn(async move {
@@ -168,10 +167,22 @@ impl Preparer {
                 worker.follow(&layout).await;
             }
         });
-        tended.runs.insert(
-            id,
-            Run { has_driver, started, _worker: AbortOnDropHandle::new(work), _ends_work },
-        );
+        let run = Run { has_driver, started, _worker: AbortOnDropHandle::new(work), _ends_work };
+        self.attempts.entry(id.attempt).and_modify(|tended| drop(tended.runs.insert(id, run)));
+    }
+
+    fn worker(&self, recipe: Recipe, known: &watch::Sender<Arc<Known>>) -> Worker {
+        Worker {
+            recipe: Arc::new(recipe),
+            volumes: self.volumes.clone(),
+            drivers: self.drivers.clone(),
+            to_preparer: self.to_self.clone(),
+            known: known.clone(),
+            changes: known.subscribe(),
+            inputs: BTreeSet::new(),
+            given: Default::default(),
+            preflight_of: None,
+        }
     }
 
     pub(crate) fn secrets_of(&self, id: AttemptId) -> AttemptSecrets {
@@ -324,6 +335,7 @@ impl Tended {
             watched: BTreeSet::new(),
             runs: HashMap::new(),
             writers: TaskTracker::new(),
+            preflight: None,
         }
     }
 }

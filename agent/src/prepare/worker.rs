@@ -7,14 +7,14 @@ use std::{
 };
 
 use orch_core::{
-    Timestamp,
+    Preflight, PreflightResult, Timestamp,
     gotemplate::Halt,
     protocol::subscription::Input,
     spec::{Folder, OnChange, Place},
 };
 use orch_reconciler::{
-    Recipe,
-    run::{Launch, Mount, RunEvent},
+    Recipe, Variables,
+    run::{Launch, Mount, News, RunEvent},
 };
 use tokio::{
     sync::{mpsc, watch},
@@ -45,6 +45,8 @@ pub(super) struct Worker {
     /// All that it has asked for.
     pub(super) inputs: BTreeSet<Input>,
     pub(super) given: Given,
+    /// The version, if the run is only tried.
+    pub(super) preflight_of: Option<u32>,
 }
 
 impl Worker {
@@ -80,15 +82,8 @@ impl Worker {
         let (task, files) = (recipe.task(), &recipe.task().files);
         self.given.time = Timestamp(UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64);
         let mounts = self.mounts(layout).await?;
-        let secrets = |recipe: &Recipe, _: &Layout, reader: &mut Reader| {
-            Ok(render::variables_with(recipe, &reader.secrets(recipe.task().secrets())?))
-        };
         if !files.artifacts.is_empty() {
-            let variables = self.wait_for(layout, secrets).await?;
-            for artifact in files.artifacts.iter().enumerate() {
-                let whose = (&recipe.claim.spec.namespace, layout);
-                artifacts::fetch(artifact, whose, &variables, |what| self.say(what)).await?;
-            }
+            self.fetch_artifacts(layout).await?;
             // One may have replaced a volume's link, and the task's data would then not be kept.
             self.mounts(layout).await?;
         }
@@ -123,6 +118,19 @@ impl Worker {
         .await
     }
 
+    /// Gives the variables with which it did so.
+    pub(super) async fn fetch_artifacts(
+        &mut self,
+        layout: &Arc<Layout>,
+    ) -> Result<Variables, String> {
+        let variables = self.wait_for(layout, secrets).await?;
+        for artifact in self.recipe.task().files.artifacts.iter().enumerate() {
+            let whose = (&self.recipe.claim.spec.namespace, layout);
+            artifacts::fetch(artifact, whose, &variables, self.sayer()).await?;
+        }
+        Ok(variables)
+    }
+
     async fn mounts(&mut self, layout: &Arc<Layout>) -> Result<Vec<Mount>, String> {
         if self.recipe.task().files.mounts.is_empty() {
             return Ok(Vec::new());
@@ -152,7 +160,7 @@ impl Worker {
                 Ok(done) => return Ok(done),
                 Err(Halt::Failed(why)) => return Err(why),
                 Err(waiting) if timeout(QUIET_WAIT, self.changes.changed()).await.is_err() => {
-                    self.say(waiting.to_string());
+                    self.sayer()(waiting.to_string());
                     let _ = self.changes.changed().await;
                 }
                 Err(_) => {}
@@ -203,8 +211,17 @@ impl Worker {
         let _ = self.to_preparer.send(message);
     }
 
-    fn say(&self, message: String) {
-        let _ = self.drivers.events().send(RunEvent::Preparing { id: self.recipe.id, message });
+    /// Tells why the run has yet to start.
+    pub(super) fn sayer(&self) -> impl Fn(String) + Send + Sync + use<> {
+        let (id, version) = (self.recipe.id, self.preflight_of);
+        let (events, to_preparer) = (self.drivers.events(), self.to_preparer.clone());
+        move |message| match version {
+            None => drop(events.send(RunEvent::Preparing { id, message })),
+            Some(version) => {
+                let news = Preflight { version, result: PreflightResult::Waiting(message) };
+                let _ = to_preparer.send(Message::News(News::Preflight(id.attempt, news)));
+            }
+        }
     }
 
     /// Whether anything can change under the run.
@@ -223,6 +240,10 @@ impl Worker {
             self.tell(Message::Wants(self.recipe.id.attempt, [Input::Turn].into()));
         }
     }
+}
+
+fn secrets(recipe: &Recipe, _: &Layout, reader: &mut Reader) -> Result<Variables, Halt> {
+    Ok(render::variables_with(recipe, &reader.secrets(recipe.task().secrets())?))
 }
 
 fn write_payload(recipe: &Recipe, layout: &Layout) -> Result<(), String> {

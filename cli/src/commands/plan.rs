@@ -1,4 +1,7 @@
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use anyhow::{Context, Result};
 use clap::Args;
@@ -54,7 +57,7 @@ impl Plan {
         }
         let turns = files::turns(&client, &contents, self.again).await?.into_iter();
         let stale: BTreeMap<_, _> = turns.filter_map(|it| Some((it.job, it.stale_for?))).collect();
-        for (position, mut spec) in contents.jobs.into_iter().enumerate() {
+        for (position, mut spec) in std::mem::take(&mut contents.jobs).into_iter().enumerate() {
             let key = spec.key();
             if new_queues.contains(&&spec.scheduling.queue) {
                 let queue = std::mem::replace(&mut spec.scheduling.queue, Name::DEFAULT);
@@ -63,7 +66,23 @@ impl Plan {
             if let Some(other) = stale.get(&key).filter(|_| !self.again) {
                 render::note(format!("All of {key} would run again, for the new run of {other}."));
             }
-            let submit = SubmitJob::new(spec, self.again || stale.contains_key(&key));
+            // A token that may not list secrets is told nothing of them.
+            if let Ok(stored) = client.secrets(&key.namespace).await {
+                let tasks = spec.groups.values().flat_map(|group| group.tasks.values());
+                let mut unset: BTreeSet<_> = tasks.flat_map(|task| task.secrets()).collect();
+                unset.retain(|name| {
+                    stored.iter().all(|it| it.name != *name)
+                        && contents.secrets.iter().all(|it| it.name != *name)
+                });
+                for name in unset {
+                    render::warn(format!("{key} would wait for secret {name}, which is not set"));
+                }
+            }
+            let uncounted = contents.uncounted_in(&spec);
+            let submit = SubmitJob {
+                uncounted,
+                ..SubmitJob::new(spec, self.again || stale.contains_key(&key))
+            };
             let plan = client.plan(&submit).await.with_context(|| format!("cannot plan {key}"))?;
             let gap = if position == 0 { "" } else { "\n" };
             globals.print(&plan, || format!("{gap}{}", scheduling::plan(&plan)))?;

@@ -1,7 +1,7 @@
 use anyhow::{Context, Result};
 use clap::Subcommand;
 use orch_api::{Amounts, ChangeQueue, HostSummary, StatusQuery};
-use orch_core::{Dimension, Load, Name};
+use orch_core::{Dimension, Load, Millis, Name};
 use serde_json::json;
 
 use crate::{
@@ -41,6 +41,12 @@ pub(crate) enum Queue {
         /// Whether other queues may evict what it uses beyond its share; true for a new queue
         #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
         reclaimable: Option<bool>,
+        /// How long its work runs before it may be preempted or reclaimed; 0s for a new queue
+        #[arg(long, value_name = "DURATION", value_parser = orch_jobfile::parse_duration)]
+        min_runtime: Option<Millis>,
+        /// Weigh it by its past use too, which counts half as much after this long; 0s to stop
+        #[arg(long, value_name = "DURATION", value_parser = orch_jobfile::parse_duration)]
+        half_life: Option<Millis>,
     },
     /// Let a closed queue take jobs again
     #[command(after_help = EXAMPLES)]
@@ -71,10 +77,18 @@ impl Queue {
                 shown["jobs"] = json!(jobs);
                 return globals.print(&shown, || scheduling::queue(&queue, &jobs));
             }
-            Queue::Set { queue, weight, cap, guarantee, reclaimable } => {
+            Queue::Set { queue, weight, cap, guarantee, reclaimable, min_runtime, half_life } => {
                 let (create, weight) = (true, weight.map(u32::from));
-                let change =
-                    ChangeQueue { create, weight, cap, guarantee, reclaimable, closed: None };
+                let change = ChangeQueue {
+                    create,
+                    weight,
+                    cap,
+                    guarantee,
+                    reclaimable,
+                    min_runtime_ms: min_runtime,
+                    half_life_ms: half_life,
+                    closed: None,
+                };
                 (queue, Some(change), "set")
             }
             Queue::Open { queue } => (queue, Some(closing(false)), "open"),

@@ -117,6 +117,7 @@ pub(crate) fn contents_or_report(files: Vec<JobFile>) -> Option<Contents> {
     for file in files {
         let contents = file.contents.ok()?;
         all.jobs.extend(contents.jobs);
+        all.uncounted.extend(contents.uncounted);
         all.queues.extend(contents.queues);
         all.secrets.extend(contents.secrets);
         all.ssh_keys.extend(contents.ssh_keys);

@@ -235,5 +235,11 @@ pub(crate) fn queue(queue: &Queue, jobs: &[JobSummary]) -> String {
         [] => "No jobs.\n".into(),
         _ => table(["JOB", "PRIORITY", "PHASE", "INSTANCES"], rows, Stream::Stdout.has_colour()),
     };
-    format!("{}\n{jobs}", queues(std::slice::from_ref(queue)))
+    let settings = [
+        ("Least running time", queue.min_runtime_ms),
+        ("Half-life of past use", queue.half_life_ms),
+    ];
+    let set = settings.into_iter().filter(|(_, time)| time.0 > 0);
+    let settings: String = set.map(|(what, time)| format!("{what}: {time}\n")).collect();
+    format!("{}{settings}\n{jobs}", queues(std::slice::from_ref(queue)))
 }

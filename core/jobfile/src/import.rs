@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, io};
 
-use orch_core::{Name, QueueSpec, protocol::subscription::Plaintext, spec::JobSpec};
+use orch_core::{JobKey, Name, QueueSpec, protocol::subscription::Plaintext, spec::JobSpec};
 
 use crate::{Problem, problem::Fault};
 
@@ -45,6 +45,8 @@ pub enum UnitGoal {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Contents {
     pub jobs: Vec<JobSpec>,
+    /// The groups to which the file gives no count.
+    pub uncounted: Vec<(JobKey, Name)>,
     /// To be set before the jobs are submitted.
     pub queues: Vec<(Name, QueueSpec)>,
     /// To be stored before the jobs are submitted, which only name them.
@@ -58,9 +60,18 @@ pub struct Contents {
 }
 
 impl Contents {
+    pub fn uncounted_in(&self, job: &JobSpec) -> Vec<Name> {
+        let own = self
+            .uncounted
+            .iter()
+            .filter(|(key, _)| (&key.namespace, &key.name) == (&job.namespace, &job.name));
+        own.map(|(_, group)| group.clone()).collect()
+    }
+
     /// Puts the jobs and their secrets in this namespace.
     pub fn move_to(&mut self, namespace: &Name) {
         let own = (self.jobs.iter_mut().map(|job| &mut job.namespace))
+            .chain(self.uncounted.iter_mut().map(|(job, _)| &mut job.namespace))
             .chain(self.secrets.iter_mut().map(|secret| &mut secret.namespace))
             .chain(self.ssh_keys.iter_mut().map(|pair| &mut pair.namespace));
         own.for_each(|own| own.clone_from(namespace));
@@ -87,6 +98,7 @@ pub struct FileSecret {
 #[derive(Default)]
 pub(crate) struct Remarks {
     pub(crate) warnings: Vec<Fault>,
+    pub(crate) uncounted: Vec<(JobKey, Name)>,
     /// The reader goes on as if these were not there. Each suggests what to do instead.
     pub(crate) unsupported: Vec<Fault>,
 }

@@ -16,6 +16,7 @@ pub use import::{Contents, FileSecret, Include, Options, SshKeyPair, UnitGoal};
 pub use inventory::{Listing, read_inventory, read_machines, read_reply};
 pub use native::{Native, schema, to_native};
 use orch_core::spec::JobSpec;
+use orch_core::spec::{JobKind, UpdateOrder};
 use problem::{Fault, Faults};
 pub use problem::{Problem, Problems};
 pub use read::units::{parse_cores, parse_duration, parse_size};
@@ -53,6 +54,7 @@ pub fn read_with(file_name: &str, bytes: &[u8], options: &Options) -> Result<Con
         faults.into_problems(file_name, &text).0
     };
     let (warnings, dropped) = (located(remarks.warnings), located(remarks.unsupported));
+    contents.uncounted.extend(remarks.uncounted);
     Ok(Contents { warnings, dropped, ..contents })
 }
 
@@ -64,17 +66,26 @@ fn any_format(
     remarks: &mut Remarks,
 ) -> Result<Contents, Fault> {
     if fleet::recognises(text) {
-        return fleet::read(file_name, text, options, faults, remarks);
+        return fleet::read(file_name, text, options, faults, remarks).map(stopping_first);
     }
     if nomad::is_hcl(text) {
-        return nomad::read_hcl(text, options, faults, remarks);
+        return nomad::read_hcl(text, options, faults, remarks).map(stopping_first);
     }
     let documents = yaml::parse(text, faults)?;
     if nomad::is_json(&documents) {
-        return Ok(nomad::read_json(&documents, faults, remarks));
+        return Ok(stopping_first(nomad::read_json(&documents, faults, remarks)));
     }
     if volcano::recognises(&documents) {
-        return Ok(volcano::read(&documents, faults, remarks));
+        return Ok(stopping_first(volcano::read(&documents, faults, remarks)));
     }
-    Ok(Contents { jobs: native::read(&documents, faults)?, ..Contents::default() })
+    native::read(&documents, faults)
+}
+
+/// In every other format, an update stops an instance before it starts the next.
+fn stopping_first(mut contents: Contents) -> Contents {
+    let services = contents.jobs.iter_mut().filter(|job| job.kind == JobKind::Service);
+    for group in services.flat_map(|job| job.groups.values_mut()).filter(|it| it.starts_first()) {
+        group.life.update.order = Some(UpdateOrder::StopFirst);
+    }
+    contents
 }

@@ -126,6 +126,9 @@ stored! {
         /// The jobs that it depends on and was submitted with.
         #[serde(default, skip_serializing_if = "is_default")]
         pub after: Vec<Name>,
+        /// The groups whose count comes from `orch job scale`.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub scaled: Vec<Name>,
         /// What a job that had retired need not run again.
         #[serde(default, skip_serializing_if = "is_default")]
         pub retired_results: Option<Arc<super::RetiredResults>>,
@@ -315,6 +318,7 @@ impl JobSubmitted {
             forget_versions: Vec::new(),
             keeps_results: false,
             after: Vec::new(),
+            scaled: Vec::new(),
             retired_results: None,
         }
     }

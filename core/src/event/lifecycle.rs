@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    AttemptId, JobKey, Name, Seq, Timestamp, is_default,
+    AttemptId, EvictionReason, FormatVersion, JobKey, Name, Seq, Timestamp, is_default,
     model::{stored::stored, string_enum::worded_enum},
     spec::Action,
 };
@@ -25,6 +25,9 @@ stored! {
         pub group: Name,
         #[serde(default, skip_serializing_if = "is_default")]
         pub index: Option<u32>,
+        /// Each live attempt runs on until its turn comes.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub in_turns: bool,
         /// The job's restarts by policy so far.
         pub retries: u32,
         #[serde(default, skip_serializing_if = "is_default")]
@@ -77,7 +80,7 @@ stored! {
         pub message: Option<String>,
     }
 
-    /// An attempt is to go to another host, and runs on until its replacement is healthy.
+    /// An attempt is to be replaced, and runs on until its replacement is ready.
     pub struct JobMoveChanged {
         pub job: JobKey,
         pub group: Name,
@@ -86,6 +89,9 @@ stored! {
         pub attempt: AttemptId,
         /// None when the move is called off.
         pub stage: Option<MoveStage>,
+        /// The version whose images and files its host is to try, before the attempt is stopped.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub preflight: Option<u32>,
     }
 
     /// The host is cordoned, and its work leaves. At the deadline, what is left is evicted.
@@ -130,5 +136,31 @@ worded_enum! {
         Requested = "requested",
         Rebalancing = "rebalancing",
         Draining = "draining",
+        /// Its rules, its host or its neighbours no longer let it stay.
+        Relocating = "relocating",
+        Updating = "updating",
+        /// `orch job restart` has chosen it, and it waits its turn.
+        RestartRequested = "restart_requested",
+        Restarting = "restarting",
+    }
+}
+
+impl MoveStage {
+    /// What its attempt is evicted for in the end.
+    pub fn reason(self) -> EvictionReason {
+        match self {
+            Self::Requested | Self::Rebalancing => EvictionReason::Rebalanced,
+            Self::Draining => EvictionReason::Drained,
+            Self::Relocating => EvictionReason::Disqualified,
+            Self::Updating => EvictionReason::Updated,
+            Self::RestartRequested | Self::Restarting => EvictionReason::Restarted,
+        }
+    }
+
+    pub fn since(self) -> FormatVersion {
+        match self {
+            Self::Requested | Self::Rebalancing | Self::Draining => FormatVersion::FIRST,
+            _ => FormatVersion::SECOND,
+        }
     }
 }

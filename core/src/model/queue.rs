@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Dimension, is_default};
+use crate::{Dimension, Millis, is_default};
 
 /// How the jobs in a queue share the cluster with other queues.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +18,12 @@ pub struct QueueSpec {
     pub guarantee: BTreeMap<Dimension, u64>,
     /// Whether other queues may evict what it uses beyond its share.
     pub reclaimable: bool,
+    /// Its work is neither preempted nor reclaimed before it has run this long.
+    #[serde(skip_serializing_if = "is_default")]
+    pub min_runtime_ms: Millis,
+    /// Its weight goes down with its past use, which counts half as much after this long. 0 for never.
+    #[serde(skip_serializing_if = "is_default")]
+    pub half_life_ms: Millis,
     /// It takes no new jobs.
     #[serde(skip_serializing_if = "is_default")]
     pub closed: bool,
@@ -29,6 +35,8 @@ impl QueueSpec {
         cap: BTreeMap::new(),
         guarantee: BTreeMap::new(),
         reclaimable: true,
+        min_runtime_ms: Millis(0),
+        half_life_ms: Millis(0),
         closed: false,
     };
 }

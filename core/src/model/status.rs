@@ -139,12 +139,40 @@ pub struct AttemptStatus {
     /// tells one such restart from the next.
     #[serde(skip_serializing_if = "is_default")]
     pub renewal: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub preflight: Option<Box<Preflight>>,
     /// Why it was returned.
     #[serde(skip_serializing_if = "is_default")]
     pub obstacle: Option<Obstacle>,
     /// In the order of the group's tasks. Empty until the attempt is claimed.
     #[serde(skip_serializing_if = "is_default")]
     pub tasks: Vec<TaskStatus>,
+}
+
+/// A host's try of all that an attempt's replacement needs before it can start.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Preflight {
+    pub version: u32,
+    pub result: PreflightResult,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PreflightResult {
+    Waiting(String),
+    /// The host tries again from time to time.
+    Failed(String),
+    Passed,
+}
+
+impl PreflightResult {
+    pub fn problem(&self) -> Option<&str> {
+        match self {
+            Self::Waiting(why) | Self::Failed(why) => Some(why),
+            Self::Passed => None,
+        }
+    }
 }
 
 impl AttemptStatus {

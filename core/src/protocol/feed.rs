@@ -64,6 +64,11 @@ pub enum FeedEvent {
         attempt: AttemptId,
         limit: Option<Millis>,
     },
+    /// The version to try for the attempt's replacement, with its spec. None calls that off.
+    PreflightChanged {
+        attempt: AttemptId,
+        version: Option<(u32, Hash)>,
+    },
     ObstacleRaised(Obstacle),
     ObstacleCleared(Obstacle),
 }
@@ -100,6 +105,7 @@ pub struct Assignment {
     pub spec: Arc<JobSpec>,
     pub evicted: bool,
     pub time_limit: Option<Millis>,
+    pub preflight: Option<(u32, Arc<JobSpec>)>,
     pub revision: u32,
     pub status: AttemptStatus,
 }
@@ -166,6 +172,7 @@ impl Slice {
                     spec: spec.clone(),
                     placement: placement.clone(),
                     evicted: false,
+                    preflight: None,
                     revision: 0,
                     status: AttemptStatus::default(),
                 };
@@ -187,6 +194,12 @@ impl Slice {
             FeedEvent::TimeLimitChanged { attempt, limit } => {
                 if let Some(assignment) = self.assignments.get_mut(attempt) {
                     assignment.time_limit = *limit;
+                }
+            }
+            FeedEvent::PreflightChanged { attempt, version } => {
+                if let Some(assignment) = self.assignments.get_mut(attempt) {
+                    assignment.preflight = version
+                        .and_then(|(number, hash)| Some((number, specs.get(&hash)?.clone())));
                 }
             }
             FeedEvent::ObstacleRaised(obstacle) => {

@@ -95,6 +95,7 @@ impl TaskSpec {
             resources: Default::default(),
             devices: BTreeMap::new(),
             limits: Default::default(),
+            pre_stop: Vec::new(),
             stop_signal: super::Signal::Term,
             kill_timeout_ms: Default::default(),
             output: super::OutputLimits { max_file_bytes: 0, max_files: 0 },

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{JobKind, JobSpec};
+use super::{GroupSpec, JobKind, JobSpec, TaskSpec, WhenCutOff};
 use crate::{Millis, Name, is_default, model::string_enum::worded_enum};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -156,6 +156,53 @@ pub struct UpdateStrategy {
     pub canary: u32,
     pub auto_promote: bool,
     pub auto_revert: bool,
+    /// See [`GroupSpec::starts_first`].
+    #[serde(skip_serializing_if = "is_default")]
+    pub order: Option<UpdateOrder>,
+    /// Canaries are listed under no service.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hides_canaries: bool,
+}
+
+worded_enum! {
+    pub enum UpdateOrder {
+        StartFirst = "start_first",
+        StopFirst = "stop_first",
+    }
+}
+
+impl GroupSpec {
+    /// Whether an instance's replacement is to be healthy before the instance is stopped.
+    pub fn starts_first(&self) -> bool {
+        let is_watched = !(self.checks.is_empty() && self.services.is_empty());
+        let order = self.life.update.order;
+        order.map_or(is_watched, |it| it == UpdateOrder::StartFirst) && !self.is_exclusive()
+    }
+
+    /// Whether it holds something that two attempts of one instance cannot share.
+    pub fn is_exclusive(&self) -> bool {
+        let holds_something = |task: &TaskSpec| {
+            !task.devices.is_empty()
+                || task
+                    .container
+                    .as_ref()
+                    .is_some_and(|it| !(it.host_devices.is_empty() && it.mounts.is_empty()))
+        };
+        self.when_cut_off == WhenCutOff::Stop
+            || self.static_ports().next().is_some()
+            || !self.volumes.is_empty()
+            || self.tasks.values().any(|task| holds_something(task) || task.unit.is_some())
+    }
+
+    /// Whether it needs an image, an artifact, a secret or a template, any of which may be lacking.
+    pub fn needs_preflight(&self) -> bool {
+        self.tasks.values().any(|task| {
+            task.container.is_some()
+                || !(task.files.artifacts.is_empty()
+                    && task.files.templates.is_empty()
+                    && task.secrets().is_empty())
+        })
+    }
 }
 
 impl Default for UpdateStrategy {
@@ -168,6 +215,8 @@ impl Default for UpdateStrategy {
             canary: 0,
             auto_promote: false,
             auto_revert: true,
+            order: None,
+            hides_canaries: false,
         }
     }
 }

@@ -178,6 +178,9 @@ pub struct TaskSpec {
     /// How many of each kind it gets for itself.
     #[serde(default, skip_serializing_if = "is_default")]
     pub devices: BTreeMap<Name, u32>,
+    /// Runs where the task does, before its stop signal, for at most the kill timeout.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pre_stop: Vec<String>,
     pub stop_signal: Signal,
     /// Between the stop signal and the kill.
     pub kill_timeout_ms: Millis,
@@ -277,6 +280,22 @@ impl JobSpec {
         self.scheduling.min_available.max(of_groups)
     }
 
+    /// The first thing in it that an orch of format 1 could not read.
+    pub fn beyond_format_1(&self) -> Option<&'static str> {
+        self.groups.values().find_map(|group| {
+            let (update, mut tasks) = (group.life.update, group.tasks.values());
+            let uses = [
+                (!group.network.unpublished.is_empty(), "a port that is not published"),
+                (update.order.is_some(), "an update's order"),
+                (update.hides_canaries, "hidden canaries"),
+                (group.services.iter().any(|it| !it.canary_tags.is_empty()), "canary tags"),
+                (tasks.clone().any(|it| !it.pre_stop.is_empty()), "a pre_stop command"),
+                (tasks.any(|it| it.role.wait_for_checks), "wait_for_checks"),
+            ];
+            uses.into_iter().find_map(|(is_used, what)| is_used.then_some(what))
+        })
+    }
+
     /// How many placements are sure to fit in one record, as an offer or as its award.
     pub fn largest_wave(&self) -> usize {
         const FIELD_BYTES: usize = 224;
@@ -360,6 +379,7 @@ impl TaskSpec {
             env: BTreeMap::new(),
             resources: Resources { cpu_millis: 100, memory_bytes: 128 << 20, disk_bytes: 0 },
             devices: BTreeMap::new(),
+            pre_stop: Vec::new(),
             stop_signal: Signal::Term,
             kill_timeout_ms: Millis::seconds(5),
             output: OutputLimits { max_file_bytes: 10 << 20, max_files: 10 },

@@ -14,6 +14,9 @@ pub struct TaskRole {
     /// A prestart or poststart task that runs for as long as the main tasks do.
     #[serde(skip_serializing_if = "is_default")]
     pub sidecar: bool,
+    /// The tasks that start after this sidecar wait until its checks pass.
+    #[serde(skip_serializing_if = "is_default")]
+    pub wait_for_checks: bool,
     /// A prestart task waits for those with a lower number.
     #[serde(skip_serializing_if = "is_default")]
     pub order: u32,

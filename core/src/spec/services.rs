@@ -17,6 +17,9 @@ pub struct Service {
     pub port: Option<Name>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tags: Vec<String>,
+    /// What a canary has in place of `tags`, unless it is empty.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub canary_tags: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub meta: BTreeMap<String, String>,
 }

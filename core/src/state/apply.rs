@@ -25,11 +25,13 @@ impl State {
         let seq = self.next_seq;
         self.time = time;
         self.show_to_watches(&event.fact);
+        let used = self.use_of(&event.fact);
         self.apply_fact(&event.fact).map_err(|problem| ApplyError {
             seq,
             kind: event.fact.kind(),
             problem,
         })?;
+        self.track_use(used, &event.fact);
         self.track_runs(&event.fact);
         self.track_restart(event);
         if let Some(stamp) = event.request {

@@ -33,6 +33,9 @@ impl View {
         if !life.after.is_empty() {
             self.put("after", &life.after);
         }
+        if !life.scaled.is_empty() {
+            self.put("scaled", &life.scaled);
+        }
         if let Some(results) = &life.retired_results {
             self.put("retired results", results);
         }
@@ -65,6 +68,9 @@ impl View {
             (attempt.id, instance, &attempt.host, &attempt.ports, attempt.failures),
         );
         self.put("devices", &attempt.devices);
+        if let Some(version) = attempt.preflight {
+            self.put("preflight", version);
+        }
         if let Some(seq) = attempt.renewal_seq {
             self.put("renewal", seq);
         }
@@ -136,6 +142,7 @@ impl State {
         for (name, queue) in &self.queues {
             view.put("queue", (name, queue));
         }
+        self.past_use.iter().for_each(|queue| view.put("past use", queue));
         self.namespaces.iter().for_each(|grants| view.put("namespace", grants));
         for secret in self.secrets() {
             view.put("secret", (&secret.current, secret.updated));

@@ -16,6 +16,7 @@ pub mod invariants;
 mod inventory;
 mod job;
 mod offer;
+mod queue;
 mod restore;
 pub mod services;
 mod snapshot;
@@ -41,6 +42,7 @@ pub use job::{
     runs::{Runs, Template},
 };
 pub use offer::{Answer, Offer};
+pub use queue::{PastUse, halved};
 pub use restore::Rewind;
 use serde::{Deserialize, Serialize};
 pub use snapshot::{LAYOUT, Snapshot};
@@ -74,6 +76,8 @@ pub struct State {
     /// Each instance's latest attempt, and earlier ones that have not ended.
     pub(crate) attempts: OrdMap<Seq, Arc<Attempt>>,
     pub(crate) queues: OrdMap<Name, Arc<QueueSpec>>,
+    /// Of the queues that have a half-life.
+    pub(crate) past_use: OrdMap<Name, PastUse>,
     pub(crate) namespaces: OrdMap<Name, Arc<crate::NamespaceGrants>>,
     pub(crate) requests: OrdMap<Hash, RememberedRequest>,
     pub(crate) access: Access,

@@ -11,7 +11,7 @@ use std::{
 use crate::{
     JobKey, Name, State,
     protocol::subscription::ServiceInstance,
-    spec::{Service, variables},
+    spec::{GroupSpec, JobKind, Service, variables},
     state::{Attempt, Host, Job, Provider},
 };
 
@@ -37,12 +37,21 @@ impl From<Listing> for ServiceInstance {
 
 /// The healthy instances of a service, by job, group and index.
 pub fn instances(state: &State, namespace: &Name, service: &Name) -> Vec<Listing> {
+    instances_where(state, namespace, service, Attempt::is_healthy)
+}
+
+pub fn instances_where(
+    state: &State,
+    namespace: &Name,
+    service: &Name,
+    is_listed: impl Fn(&Attempt) -> bool,
+) -> Vec<Listing> {
     let from = Provider(namespace.clone(), service.clone(), Name::MIN);
     let providers = state.providers.range(from..);
     let providers = providers.take_while(|it| (&it.0, &it.1) == (namespace, service));
     let jobs = providers
         .filter_map(|it| state.job(&JobKey { namespace: it.0.clone(), name: it.2.clone() }));
-    jobs.flat_map(|job| listings(state, job, service)).collect()
+    jobs.flat_map(|job| listings(state, job, service, &is_listed)).collect()
 }
 
 /// The namespace and name of each service that a job declares, in one namespace or in all.
@@ -68,10 +77,17 @@ pub fn tags_of(instances: &[Listing]) -> Vec<String> {
     tags.into_iter().cloned().collect()
 }
 
-fn listings(state: &State, job: &Job, name: &Name) -> Vec<Listing> {
+fn listings(
+    state: &State,
+    job: &Job,
+    name: &Name,
+    is_listed: &dyn Fn(&Attempt) -> bool,
+) -> Vec<Listing> {
     let mut offered = BTreeMap::new();
     let mut listings = Vec::new();
-    for attempt in state.attempts_of_job(job).filter(|attempt| attempt.is_healthy()) {
+    let is_hidden =
+        |it: &Attempt| canary_group(job, it).is_some_and(|it| it.life.update.hides_canaries);
+    for attempt in state.attempts_of_job(job).filter(|it| is_listed(it) && !is_hidden(it)) {
         let Some(host) = state.host(&attempt.host) else { continue };
         let services = offered
             .entry((attempt.version, &attempt.group))
@@ -79,6 +95,15 @@ fn listings(state: &State, job: &Job, name: &Name) -> Vec<Listing> {
         listings.extend(services.iter().map(|service| listing(job, attempt, host, service)));
     }
     listings
+}
+
+/// Its group, if the attempt is a canary.
+fn canary_group<'a>(job: &'a Job, attempt: &Attempt) -> Option<&'a GroupSpec> {
+    let group = job.spec().groups.get(&attempt.group)?;
+    (group.count..job.count_of(&attempt.group))
+        .contains(&attempt.index)
+        .then_some(group)
+        .filter(|_| job.spec().kind == JobKind::Service)
 }
 
 /// An attempt runs on through versions that change only its services, and takes on the newest.
@@ -115,11 +140,13 @@ pub(crate) fn variable(job: &Job, attempt: &Attempt, host: &Host, name: &str) ->
 fn listing(job: &Job, attempt: &Arc<Attempt>, host: &Host, service: &Service) -> Listing {
     let value_of = |name: &str| variable(job, attempt, host, name);
     let expand = |text: &String| variables::expand(text, value_of);
+    let is_canary = !service.canary_tags.is_empty() && canary_group(job, attempt).is_some();
+    let tags = if is_canary { &service.canary_tags } else { &service.tags };
     Listing {
         attempt: attempt.clone(),
         address: address_of(host).to_owned(),
         port: service.port.as_ref().and_then(|label| attempt.ports.get(label)).map_or(0, |it| *it),
-        tags: service.tags.iter().map(expand).collect(),
+        tags: tags.iter().map(expand).collect(),
         meta: service.meta.iter().map(|(key, value)| (key.clone(), expand(value))).collect(),
     }
 }

@@ -63,6 +63,8 @@ pub struct Snapshot {
     offers: OrdMap<Seq, Arc<Offer>>,
     attempts: OrdMap<Seq, Arc<Attempt>>,
     queues: OrdMap<Name, Arc<QueueSpec>>,
+    #[serde(default, skip_serializing_if = "OrdMap::is_empty")]
+    past_use: OrdMap<Name, PastUse>,
     #[serde(default)]
     namespaces: OrdMap<Name, Arc<NamespaceGrants>>,
     requests: OrdMap<Hash, RememberedRequest>,
@@ -102,7 +104,7 @@ macro_rules! copied {
 
 copied! {
     next_seq time set_backs generation epoch leader format servers jobs retired hosts offers attempts queues
-    namespaces requests access runs watches secrets claims volumes inventory rewind adopted providers slots census
+    past_use namespaces requests access runs watches secrets claims volumes inventory rewind adopted providers slots census
 }
 
 #[derive(Serialize, Deserialize)]
@@ -155,6 +157,8 @@ struct StoredAttempt {
     superseded: bool,
     discarded: bool,
     moving: Option<MoveStage>,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    preflight: Option<u32>,
     placed_time: Timestamp,
     health_time: Timestamp,
     #[serde(default, skip_serializing_if = "crate::is_default")]

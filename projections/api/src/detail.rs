@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
-    AttemptId, Hash, Name, Seq, State,
+    AttemptId, Hash, Millis, Name, Seq, State,
     spec::JobKind,
     state::{Attempt, Job, RuleChange},
 };
@@ -87,6 +87,9 @@ pub struct Group {
     /// 0 in a template, and in a system job, which has the instances that were placed.
     pub count: u32,
     pub tasks: Vec<Name>,
+    /// How long one of its instances may take to come up.
+    #[serde(default)]
+    pub progress_deadline_ms: Millis,
 }
 
 /// For each group: how many instances are wanted, and the indexes of those beyond them.
@@ -97,7 +100,14 @@ impl JobDetail {
         let is_system = job.spec().kind == JobKind::System;
         let groups = job.spec().groups.iter().map(|(name, group)| {
             let count = if is_system || job.spec().is_template() { 0 } else { group.count };
-            (name.clone(), Group { count, tasks: group.tasks.keys().cloned().collect() })
+            (
+                name.clone(),
+                Group {
+                    count,
+                    tasks: group.tasks.keys().cloned().collect(),
+                    progress_deadline_ms: group.life.update.progress_deadline_ms,
+                },
+            )
         });
         let mut detail = JobDetail {
             summary: JobSummary::of(job),

@@ -102,19 +102,31 @@ pub struct SubmitJob {
     /// for their new runs, and runs again if its own results are older than theirs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub after: Vec<Name>,
+    /// The groups that keep their count if it comes from a scale order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub uncounted: Vec<Name>,
 }
 
 impl SubmitJob {
     /// Without conditions.
     pub fn new(spec: impl Into<Arc<JobSpec>>, again: bool) -> Self {
         let spec = spec.into();
-        SubmitJob { spec, again, if_version: None, if_finished: false, after: Vec::new() }
+        SubmitJob {
+            spec,
+            again,
+            if_version: None,
+            if_finished: false,
+            after: Vec::new(),
+            uncounted: Vec::new(),
+        }
     }
 }
 
 impl From<SubmitJob> for orch_core::Command {
-    fn from(SubmitJob { spec, again, if_version, if_finished, after }: SubmitJob) -> Self {
-        Self::SubmitJob { spec, again, if_version, if_finished, after, screened: false }
+    fn from(
+        SubmitJob { spec, again, if_version, if_finished, after, uncounted }: SubmitJob,
+    ) -> Self {
+        Self::SubmitJob { spec, again, if_version, if_finished, after, uncounted, screened: false }
     }
 }
 

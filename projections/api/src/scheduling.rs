@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use orch_core::{Dimension, EvictionReason, HostMarks, InstanceState, JobKey, Name, Score, Seq};
+use orch_core::{
+    Dimension, EvictionReason, HostMarks, InstanceState, JobKey, Millis, Name, Score, Seq,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -198,6 +200,10 @@ pub struct Queue {
     pub cap: Amounts,
     pub guarantee: Amounts,
     pub reclaimable: bool,
+    #[serde(default)]
+    pub min_runtime_ms: Millis,
+    #[serde(default)]
+    pub half_life_ms: Millis,
     pub closed: bool,
     pub used: Amounts,
     pub waiting: Amounts,
@@ -214,6 +220,12 @@ pub struct ChangeQueue {
     pub cap: Option<Amounts>,
     pub guarantee: Option<Amounts>,
     pub reclaimable: Option<bool>,
+    /// 0 for none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_runtime_ms: Option<Millis>,
+    /// 0 for none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub half_life_ms: Option<Millis>,
     pub closed: Option<bool>,
 }
 

@@ -1,5 +1,6 @@
 //! The state as users see it. A server builds these from the live state, and `replay` from its own.
 
+use orch_core::MoveStage;
 use std::collections::BTreeMap;
 
 use orch_core::{
@@ -120,6 +121,9 @@ pub struct Instance {
     /// The job's current version would run something else, or does not allow its host.
     #[serde(default)]
     pub outdated: bool,
+    /// It is to be replaced, for a restart or because it no longer meets its rules.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replacing: bool,
     /// It has been told to stop.
     pub evicted: bool,
     /// The last event about the attempt.
@@ -233,6 +237,7 @@ impl Instance {
             attempt: None,
             version: None,
             outdated: false,
+            replacing: false,
             evicted: false,
             changed_seq: None,
             reason: None,
@@ -282,6 +287,13 @@ impl Instance {
             attempt: Some(attempt.id),
             version: Some(attempt.version),
             outdated: job.is_outdated(attempt),
+            replacing: attempt.is_staying()
+                && matches!(
+                    attempt.moving,
+                    Some(
+                        MoveStage::RestartRequested | MoveStage::Restarting | MoveStage::Relocating
+                    )
+                ),
             evicted: attempt.eviction.is_some(),
             changed_seq: Some(attempt.updated_seq),
             reason: status.reason,

@@ -92,11 +92,10 @@ pub(super) fn check_spec(state: &State, spec: &JobSpec) -> Result<(), Refusal> {
     if queue.closed && !is_in_it {
         return Err(conflict(format!("queue {name} is closed to new jobs")));
     }
-    let hides_ports = spec.groups.values().any(|group| !group.network.unpublished.is_empty());
-    if hides_ports && state.format() < FormatVersion::SECOND {
-        return Err(conflict(
-            "it has a port that is not published, which needs every server and host to be upgraded",
-        ));
+    if let Some(what) = spec.beyond_format_1().filter(|_| state.format() < FormatVersion::SECOND) {
+        return Err(conflict(format!(
+            "it has {what}, which needs every server and host to be upgraded"
+        )));
     }
     let is_template = |name: &&Name| {
         let other = state.job(&spec.key().sibling(name));

@@ -2,7 +2,9 @@ use std::sync::Arc;
 
 use orch_core::{
     Actor, FormatVersion, JobHeld, JobKey, JobPhase, JobPhaseChanged, JobPurged, JobStopRequested,
-    JobSubmitted, Name, Refusal, spec::JobSpec, state::Job,
+    JobSubmitted, Name, Refusal,
+    spec::{JobKind, JobSpec},
+    state::Job,
 };
 
 use super::{
@@ -17,18 +19,21 @@ pub(super) fn submit(
     actor: &Actor,
     spec: &Arc<JobSpec>,
     again: bool,
+    scaled: Option<&Name>,
 ) -> Result<(), Refusal> {
     spec.check()?;
-    submit_after(context, actor, spec, again, &[])
+    submit_after(context, actor, spec, again, &[], scaled)
 }
 
-/// The spec is valid. `after` names jobs that it depends on and was submitted with.
+/// The spec is valid. `after` names jobs that it depends on and was submitted with, and `scaled` the
+/// group that a scale order has changed.
 pub(super) fn submit_after(
     context: &mut Context,
     actor: &Actor,
     spec: &Arc<JobSpec>,
     again: bool,
     after: &[Name],
+    scaled: Option<&Name>,
 ) -> Result<(), Refusal> {
     admission::check_spec(context.state(), spec)?;
     if let Some(name) = after.iter().find(|name| !spec.life.depends_on.contains(name)) {
@@ -60,13 +65,16 @@ pub(super) fn submit_after(
     };
     // Whoever follows the run has asked for all of it.
     let is_cut_short = job.phase != JobPhase::Completed && spec.asks_less_than(job.spec());
-    let submitted = JobSubmitted {
+    let mut submitted = JobSubmitted {
         keeps_results: is_upgraded
             && matches!(effect, Effect::Keep | Effect::Reopen)
             && !is_cut_short,
         after: stored_after,
         ..next_version(context.state(), &job, spec)
     };
+    submitted
+        .scaled
+        .extend(scaled.filter(|_| is_upgraded && spec.kind == JobKind::Service).cloned());
     let cause = Some(context.emit(actor, None, submitted));
     let enter = |context: &mut Context, phase, afresh| {
         context.emit(

@@ -54,7 +54,8 @@ fn dispatch(
         volume_guard::check_purge(context.state(), job)?;
     }
     match command {
-        Command::SubmitJob { spec, again, if_version, if_finished, after, screened } => {
+        Command::SubmitJob { spec, again, if_version, if_finished, after, uncounted, screened } => {
+            let spec = &versions::with_scaled_counts(context.state(), spec, uncounted);
             context.state().check_grants(actor, spec)?;
             admission::check_version(context.state(), &spec.key(), *if_version)?;
             runs::check_origin(context.state(), spec)?;
@@ -66,7 +67,7 @@ fn dispatch(
                 true => admission::check_credentials(context.state(), spec, *again, after)?,
                 false => spec.check()?,
             }
-            jobs::submit_after(context, actor, spec, *again, after)
+            jobs::submit_after(context, actor, spec, *again, after, None)
         }
         Command::RememberJobs { jobs, as_of } => retired::remember(context, actor, jobs, *as_of),
         Command::SetSecret(set) => secrets::set(context, actor, set),

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use orch_core::{
-    Actor, AttemptId, HostDrainStarted, JobKey, JobOrder, Millis, MoveStage, Name, Refusal,
-    RefusalKind, RolloutState,
+    Actor, AttemptId, FormatVersion, HostDrainStarted, JobKey, JobOrder, JobPartRestarted,
+    JobPhase, Millis, MoveStage, Name, Refusal, RefusalKind,
     model::limits::MAX_DURATION_MS,
     spec::{Action, JobKind, JobSpec},
-    state::{Job, JobVersion},
+    state::Job,
 };
 
-use super::{conflict, hosts, invalid, jobs};
+use super::{conflict, hosts, invalid, jobs, versions};
 use crate::{
     controllers::{
         lifecycle::transitions::{Order, act},
@@ -30,10 +30,11 @@ pub(super) fn order(
     unprivileged: bool,
 ) -> Result<(), Refusal> {
     let job = context.state().job(key).cloned().ok_or_else(|| Refusal::no_such_job(key))?;
-    let resubmit = |context: &mut Context, spec: JobSpec| {
-        if !job.phase.is_active() && job.phase != orch_core::JobPhase::Suspended {
+    let resubmit = |context: &mut Context, spec: Arc<JobSpec>, scaled: Option<&Name>| {
+        let starts = *order == JobOrder::Start;
+        if !starts && !job.phase.is_active() && job.phase != JobPhase::Suspended {
             return Err(conflict(format!(
-                "cannot change {key}, which is {}; `orch run` starts it anew",
+                "cannot change {key}, which is {}; `orch job start` runs it anew",
                 job.phase
             )));
         }
@@ -46,19 +47,19 @@ pub(super) fn order(
         if !matches!(order, JobOrder::Scale { .. }) || spec.instances() > job.spec().instances() {
             context.state().check_grants(actor, &spec)?;
         }
-        jobs::submit(context, actor, &Arc::new(spec), false)
+        jobs::submit(context, actor, &spec, starts, scaled)
     };
     match order {
         JobOrder::Act { action, group, index } => {
             let is_partial = matches!(action, Action::RestartGroup | Action::RestartInstance);
             let group = is_partial.then(|| group_of(&job, group.as_ref())).transpose()?;
             if let (Some(group), Action::RestartInstance) = (group, action) {
-                let index = index.ok_or_else(|| invalid("say which instance to restart"))?;
-                if context.state().attempts_of_instance(&job, group, index).next().is_none() {
-                    return Err(conflict(format!(
-                        "{key}/{group}/{index} is not placed, so there is nothing to restart"
-                    )));
-                }
+                check_placed(
+                    context,
+                    &job,
+                    group,
+                    index.ok_or_else(|| invalid("say which instance to restart"))?,
+                )?;
             }
             act(
                 context,
@@ -68,16 +69,72 @@ pub(super) fn order(
                 Order { action: *action, group, index: *index, spends_retry: false, message: None },
             )
         }
+        JobOrder::Restart { group, index } => restart(context, actor, &job, group, *index),
+        JobOrder::Start if job.phase.is_active() => Ok(()),
+        JobOrder::Start if job.phase.is_finished() => resubmit(context, job.spec().clone(), None),
+        JobOrder::Start => {
+            let advice =
+                if job.phase == JobPhase::Suspended { "resume it" } else { "wait for that to end" };
+            Err(conflict(format!("cannot start {key}, which is {}: {advice}", job.phase)))
+        }
         JobOrder::Scale { .. } if job.spec().kind == JobKind::System => Err(conflict(format!(
             "cannot scale {key}: a system job has one instance on each host that meets its rules"
         ))),
         JobOrder::Scale { group, count } => {
             let (name, mut spec) = (group_of(&job, group.as_ref())?, JobSpec::clone(job.spec()));
             spec.groups.entry(name.clone()).and_modify(|group| group.count = *count);
-            resubmit(context, spec)
+            resubmit(context, Arc::new(spec), Some(name))
         }
         JobOrder::Promote => rollouts::promote(context, actor, &job),
-        JobOrder::Revert { version } => resubmit(context, earlier_spec(&job, *version)?),
+        JobOrder::Revert { version } => resubmit(context, earlier_spec(&job, *version)?, None),
+    }
+}
+
+fn restart(
+    context: &mut Context,
+    actor: &Actor,
+    job: &Job,
+    group: &Option<Name>,
+    index: Option<u32>,
+) -> Result<(), Refusal> {
+    let is_partial = group.is_some() || index.is_some();
+    let in_turns = job.spec().kind != JobKind::Batch
+        && job.phase.is_active()
+        && context.state().format() >= FormatVersion::SECOND;
+    if !in_turns {
+        let action = match index {
+            Some(_) => Action::RestartInstance,
+            None if is_partial => Action::RestartGroup,
+            None => Action::RestartJob,
+        };
+        return order(
+            context,
+            actor,
+            &job.key,
+            &JobOrder::Act { action, group: group.clone(), index },
+            false,
+        );
+    }
+    let only = is_partial.then(|| group_of(job, group.as_ref())).transpose()?;
+    only.zip(index).map_or(Ok(()), |(group, index)| check_placed(context, job, group, index))?;
+    for group in job.spec().groups.keys().filter(|it| only.is_none_or(|only| only == *it)) {
+        let (key, group, retries) = (job.key.clone(), group.clone(), job.life.retries);
+        context.emit(
+            actor,
+            None,
+            JobPartRestarted { job: key, group, index, in_turns, retries, message: None },
+        );
+    }
+    Ok(())
+}
+
+fn check_placed(context: &Context, job: &Job, group: &Name, index: u32) -> Result<(), Refusal> {
+    match context.state().attempts_of_instance(job, group, index).next() {
+        Some(_) => Ok(()),
+        None => Err(conflict(format!(
+            "{}/{group}/{index} is not placed, so there is nothing to restart",
+            job.key
+        ))),
     }
 }
 
@@ -97,13 +154,13 @@ fn group_of<'a>(job: &'a Job, name: Option<&Name>) -> Result<&'a Name, Refusal> 
     }
 }
 
-/// Without a number: the last healthy version if a rollout is unfinished, else the one before
-/// this, passing over one that has just failed.
-fn earlier_spec(job: &Job, version: Option<u32>) -> Result<JobSpec, Refusal> {
+/// Without a number: the last healthy version if a rollout is unfinished, else the last other
+/// code that was healthy.
+fn earlier_spec(job: &Job, version: Option<u32>) -> Result<Arc<JobSpec>, Refusal> {
     let unfinished = job.rollout().filter(|_| job.is_paced()).and_then(|rollout| rollout.fallback);
     let found = match version.or(unfinished) {
         Some(number) => job.version(number),
-        None => job.versions.iter().rfind(|version| is_worth_going_back_to(job, version)),
+        None => versions::last_healthy(job),
     };
     let kept: Vec<String> = job.versions.iter().map(|version| version.number.to_string()).collect();
     let any = || "earlier version that is sound and different".into();
@@ -114,18 +171,7 @@ fn earlier_spec(job: &Job, version: Option<u32>) -> Result<JobSpec, Refusal> {
             format!("{} has no {wanted} to go back to; it keeps {}", job.key, kept.join(", ")),
         )
     };
-    found.map(|version| JobSpec::clone(&version.spec)).ok_or_else(missing)
-}
-
-fn is_worth_going_back_to(job: &Job, version: &JobVersion) -> bool {
-    let alike = job.versions.iter().filter(|it| it.spec_hash == version.spec_hash);
-    let last_verdict = alike
-        .filter_map(JobVersion::rollout_state)
-        .rfind(|state| matches!(state, RolloutState::Succeeded | RolloutState::Failed));
-    let was_taken_over = version.rollout_state().is_some_and(RolloutState::is_under_way);
-    version.spec_hash != job.current().spec_hash
-        && last_verdict != Some(RolloutState::Failed)
-        && !was_taken_over
+    found.map(|version| versions::with_present_counts(job, &version.spec)).ok_or_else(missing)
 }
 
 /// Draining a host again sets a new deadline.

@@ -1,8 +1,9 @@
 use std::sync::Arc;
 
 use orch_core::{
-    Actor, Name, QueueDeleted, QueueSet, QueueSpec, Refusal, RefusalKind, State,
-    model::limits::{MAX_QUEUES, MAX_RULES, MAX_SIZE_BYTES},
+    Actor, FormatVersion, Millis, Name, QueueDeleted, QueueSet, QueueSpec, Refusal, RefusalKind,
+    State,
+    model::limits::{MAX_DURATION_MS, MAX_QUEUES, MAX_RULES, MAX_SIZE_BYTES},
 };
 
 use super::{conflict, invalid};
@@ -25,6 +26,18 @@ pub(super) fn set(
         return Err(invalid(format!(
             "a queue can limit at most {MAX_RULES} kinds of thing, and be guaranteed at most 1 PiB"
         )));
+    }
+    match spec.min_runtime_ms.max(spec.half_life_ms) {
+        Millis(0) => {}
+        Millis(longest) if longest > MAX_DURATION_MS => {
+            return Err(invalid(format!("a duration can be at most {}", Millis(MAX_DURATION_MS))));
+        }
+        _ if context.state().format() < FormatVersion::SECOND => {
+            return Err(conflict(
+                "min_runtime and half_life need every server and host to be upgraded",
+            ));
+        }
+        _ => {}
     }
     for (dimension, guarantee) in &spec.guarantee {
         if let Some(cap) = spec.cap.get(dimension).filter(|cap| *cap < guarantee) {

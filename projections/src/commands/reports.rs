@@ -92,7 +92,9 @@ fn awaited<'a>(
 }
 
 pub(super) fn check_status(status: &AttemptStatus) -> Result<(), Refusal> {
-    let message_bytes = status.message.as_ref().map_or(0, String::len);
+    let of_preflight = status.preflight.as_ref().and_then(|it| it.result.problem());
+    let message_bytes =
+        status.message.as_deref().into_iter().chain(of_preflight).map(str::len).max().unwrap_or(0);
     if message_bytes > MAX_MESSAGE_BYTES || status.tasks.len() > MAX_TASKS_PER_GROUP {
         return Err(invalid(format!(
             "a status can have at most {MAX_TASKS_PER_GROUP} tasks and a message of {MAX_MESSAGE_BYTES} bytes"

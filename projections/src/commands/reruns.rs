@@ -225,6 +225,7 @@ pub(super) fn discard<'a>(
             job: job.key.clone(),
             group: group.clone(),
             index: None,
+            in_turns: false,
             retries: job.life.retries,
             message: Some("its results, or those that it builds on, are out of date".into()),
         };

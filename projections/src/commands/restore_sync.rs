@@ -2,6 +2,7 @@
 //! stopped and nothing that has finished runs again. Hosts answer in any order, and may repeat
 //! themselves.
 
+use crate::controllers::rollouts;
 use std::sync::Arc;
 
 use orch_core::{
@@ -76,8 +77,20 @@ pub(super) fn take(
                 context.emit(actor, Some(attempt.updated_seq), updated);
             }
         }
+        roll_out_again(context, &spec.key());
     }
     Ok(())
+}
+
+/// An attempt of an old version that comes back serves on until its replacement has a place.
+fn roll_out_again(context: &mut Context, key: &orch_core::JobKey) {
+    let state = context.state();
+    let has_old =
+        |job: &Job| state.attempts_of_job(job).any(|it| it.is_staying() && job.is_outdated(it));
+    let job = state.job(key).filter(|job| job.phase.is_active() && !job.is_paced() && has_old(job));
+    if let Some(job) = job.cloned().filter(|_| !context.is_nearly_at_limit()) {
+        rollouts::begin(context, &Actor::LIFECYCLE, &job, None);
+    }
 }
 
 /// A log that grew before its loss was noticed may have given an ID a second time.
@@ -194,7 +207,7 @@ pub(super) fn submit_again(
     if context.state().queue(&spec.scheduling.queue).is_none() {
         queues::set(context, actor, &spec.scheduling.queue, &Arc::default())?;
     }
-    jobs::submit(context, actor, spec, again)
+    jobs::submit(context, actor, spec, again, None)
 }
 
 /// Submits the spec again if the log has lost that too.
@@ -232,7 +245,7 @@ fn version_for(
             .all(|other| other.version != current.number || other.id.seq > id.seq);
     submit_again(context, actor, spec, false).ok()?;
     if is_older {
-        jobs::submit(context, actor, &current.spec, false).ok()?;
+        jobs::submit(context, actor, &current.spec, false, None).ok()?;
     }
     number_in(context.state().job(&key)?)
 }

@@ -1,18 +1,25 @@
-//! Evicts placed work that has stopped qualifying for its host. The lifecycle then has it placed again.
+//! Finds placed work that has stopped qualifying for its host.
 //!
-//! What a service's own new rules displace stays until its rollout comes to it.
+//! It is evicted at once only for a `NoExecute` taint, a job that replaces it, the end of a job that
+//! it ran with, or a host that has shrunk. The rest is noted as misplaced, and stays until its
+//! replacement has a place.
 
+use orch_core::JobPhase;
 use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
-    Actor, EvictionReason, Fact, JobEvicted, JobKey, Load, Name, Seq, State,
+    Actor, AttemptId, EvictionReason, Fact, InstanceState, JobEvicted, JobKey, Load, Name, Seq,
+    State,
     state::{Attempt, Host, Job, RuleChange},
 };
 
 use crate::{
     Controller, Demand, Observed, Projection, Start,
     engine::context::Context,
-    scheduler::filter::{Filter, Misfit, Residents},
+    scheduler::{
+        demand::Misplaced,
+        filter::{Filter, Misfit, Residents},
+    },
 };
 
 #[derive(Default)]
@@ -24,7 +31,12 @@ pub(crate) struct Evictions {
     targets: BTreeMap<JobKey, Vec<JobKey>>,
     /// The same, as pairs of target and follower.
     followers: BTreeMap<JobKey, BTreeSet<JobKey>>,
+    /// What each host's last review found misplaced, and what each job's found beyond a limit.
+    unfit: BTreeMap<Name, Findings>,
+    crowded: BTreeMap<JobKey, Findings>,
 }
+
+type Findings = BTreeMap<(JobKey, AttemptId), Misfit>;
 
 impl Projection for Evictions {
     fn rebuild(&Start { state, .. }: &Start) -> Self {
@@ -40,14 +52,38 @@ impl Projection for Evictions {
     fn observe(&mut self, &Observed { state, seq, fact, .. }: &Observed) {
         let job = fact.job().and_then(|key| state.job(key));
         let is_followed = || fact.job().is_some_and(|key| self.followers.contains_key(key));
+        if let Some(key) = fact.job().filter(|key| self.crowded.contains_key(*key)) {
+            self.dirty_jobs.insert(key.clone(), Some(seq));
+        }
+        if matches!(
+            fact,
+            Fact::JobSubmitted(_) | Fact::JobStopRequested(_) | Fact::JobPhaseChanged(_)
+        ) {
+            let followers =
+                fact.job().and_then(|key| self.followers.get(key)).into_iter().flatten();
+            let places =
+                followers.filter_map(|key| state.job(key)).flat_map(|it| state.presences(it));
+            self.dirty_hosts.extend(places.map(|(_, host, _)| (host.clone(), Some(seq))));
+        }
         let host_matters = match fact {
+            Fact::JobScheduled(_) | Fact::JobEvicted(_) | Fact::JobStateUpdated(_)
+                if fact.host().is_some_and(|host| self.unfit.contains_key(host)) =>
+            {
+                true
+            }
             Fact::HostJoined(_) | Fact::HostMarked(_) => true,
             Fact::JobScheduled(_) => {
-                job.is_some_and(|job| !job.spec().scheduling.replaces.is_empty())
+                let is_follower = |job: &Job| !job.spec().scheduling.run_with.is_empty();
+                job.is_some_and(|job| {
+                    !job.spec().scheduling.replaces.is_empty() || is_follower(job)
+                })
             }
             Fact::JobEvicted(_) => is_followed(),
             Fact::JobStateUpdated(updated) => updated.status.state.has_ended() && is_followed(),
-            Fact::JobSubmitted(_) | Fact::JobRetired(_) | Fact::JobPurged(_) => {
+            Fact::JobSubmitted(_)
+            | Fact::JobRolloutChanged(_)
+            | Fact::JobRetired(_)
+            | Fact::JobPurged(_) => {
                 fact.job().into_iter().for_each(|key| self.note_targets(state, key));
                 if let Some(job) = job {
                     self.dirty_hosts
@@ -69,23 +105,42 @@ impl Controller for Evictions {
     }
 
     /// A review that fills the record starts again in the next; what it has evicted stays evicted.
-    fn step(&mut self, context: &mut Context, _: &mut Demand) -> bool {
-        let state = context.state();
-        if let Some((name, cause)) = self.dirty_hosts.pop_first() {
-            let evictions = state.host(&name).map(|host| self.review_host(state, host, cause));
-            if !emit_all(context, cause, evictions.unwrap_or_default()) {
-                self.dirty_hosts.insert(name, cause);
+    fn step(&mut self, context: &mut Context, demand: &mut Demand) -> bool {
+        if self.dirty_hosts.is_empty() && self.dirty_jobs.is_empty() {
+            return false;
+        }
+        let state = context.state().clone();
+        let (cause, old, new) = if let Some((name, cause)) = self.dirty_hosts.pop_first() {
+            let reviewed = state.host(&name).map(|host| self.review_host(&state, host, cause));
+            let (evictions, found) = reviewed.unwrap_or_default();
+            if !emit_all(context, cause, evictions) {
+                self.dirty_hosts.insert(name.clone(), cause);
             }
+            (cause, note(&mut self.unfit, name, &found), found)
         } else if let Some((key, cause)) = self.dirty_jobs.pop_first() {
-            let evictions = state.job(&key).map(|job| beyond_distinct_limits(state, job));
-            if !emit_all(context, cause, evictions.unwrap_or_default()) {
-                self.dirty_jobs.insert(key, cause);
-            }
+            let found =
+                state.job(&key).map(|job| beyond_distinct_limits(&state, job)).unwrap_or_default();
+            (cause, note(&mut self.crowded, key, &found), found)
         } else {
             return false;
+        };
+        for key @ (job, id) in old.keys().chain(new.keys()) {
+            let on_host = state.attempt(*id).and_then(|it| self.unfit.get(&it.host)?.get(key));
+            let misfit = on_host.or_else(|| self.crowded.get(job)?.get(key));
+            demand.set_misplaced(
+                job,
+                *id,
+                misfit.map(|it| Misplaced { message: describe(it), cause }),
+            );
         }
         true
     }
+}
+
+/// Gives what was noted before.
+fn note<K: Ord>(all: &mut BTreeMap<K, Findings>, key: K, found: &Findings) -> Findings {
+    if found.is_empty() { all.remove(&key) } else { all.insert(key, found.clone()) }
+        .unwrap_or_default()
 }
 
 impl Evictions {
@@ -113,33 +168,63 @@ impl Evictions {
     }
 
     /// The oldest attempts keep what room there is.
-    fn review_host(&mut self, state: &State, host: &Host, cause: Option<Seq>) -> Vec<JobEvicted> {
+    fn review_host(
+        &mut self,
+        state: &State,
+        host: &Host,
+        cause: Option<Seq>,
+    ) -> (Vec<JobEvicted>, Findings) {
         let mut residents = Residents::of(state, host);
         let mut verdicts: BTreeMap<(Seq, &Name), Verdict> = BTreeMap::new();
         let mut room = host.info.size();
-        let mut evictions = Vec::new();
+        let (mut evictions, mut found) = (Vec::new(), Findings::new());
         for attempt in state.attempts_on(host).filter(|attempt| attempt.is_staying()) {
             let Some(job) = state.job(&attempt.job) else { continue };
             let Some(group) = job.spec().groups.get(&attempt.group) else { continue };
             let verdict = verdicts.entry((job.id, &attempt.group)).or_insert_with(|| {
                 self.mark_if_distinct(job, cause);
-                if let Err(misfit) = residents.keep(job) {
-                    residents.note_leaving(&job.key);
+                let (filter, change) =
+                    (Filter::new(&group.rules), || RuleChange::in_rollout(job, &attempt.group));
+                if let Some(misfit) = residents.replacer_of(job) {
                     Verdict::Leaves(misfit, None)
-                } else if let Err(misfit) = Filter::new(&group.rules).keeps(host) {
-                    Verdict::Leaves(misfit, RuleChange::in_rollout(job, &attempt.group))
+                } else if let Err(misfit) = filter.keeps(host) {
+                    Verdict::Leaves(misfit, change())
+                } else if let Err(misfit) = residents.keep(job) {
+                    residents.note_misplaced(&job.key);
+                    Verdict::Leaves(misfit, None)
                 } else {
                     Verdict::Stays
                 }
             });
+            // What has yet to be started loses nothing.
+            let is_urgent = |misfit: &Misfit| {
+                matches!(misfit, Misfit::Tainted(_) | Misfit::ReplacedBy(_))
+                    || attempt.status.state == InstanceState::Pending
+                    || matches!(misfit, Misfit::Without(target) if has_outlived(state, job, attempt, target))
+            };
             match verdict.against(state, attempt) {
-                Some(misfit) => evictions.push(disqualified(attempt, misfit)),
-                None if still_fits(attempt, host, &room) => room.remove(&attempt.load(), 1),
-                None => evictions.push(attempt.evicted(EvictionReason::HostShrank)),
+                Some(misfit) if is_urgent(misfit) => evictions.push(disqualified(attempt, misfit)),
+                _ if !still_fits(attempt, host, &room) => {
+                    evictions.push(attempt.evicted(EvictionReason::HostShrank))
+                }
+                misfit => {
+                    room.remove(&attempt.load(), 1);
+                    found.extend(misfit.map(|it| ((job.key.clone(), attempt.id), it.clone())));
+                }
             }
         }
-        evictions
+        (evictions, found)
     }
+}
+
+/// Whether it was placed beside a job that is no longer meant to run. A mistyped name never was.
+fn has_outlived(state: &State, job: &Job, attempt: &Attempt, target: &Name) -> bool {
+    let placed = job.version(attempt.version);
+    let is_wanted = |it: &Job| {
+        (it.phase.is_active() || it.phase == JobPhase::Restarting) && it.spec().instances() > 0
+    };
+    placed.is_some_and(|it| it.spec.scheduling.run_with.contains(target))
+        && !state.job(&job.key.sibling(target)).is_some_and(|it| is_wanted(it))
 }
 
 /// How a group stands with a host.
@@ -165,12 +250,12 @@ fn still_fits(attempt: &Attempt, host: &Host, room: &Load) -> bool {
         && attempt.devices.iter().all(|device| has(&device.kind, &device.id))
 }
 
-fn beyond_distinct_limits(state: &State, job: &Job) -> Vec<JobEvicted> {
+fn beyond_distinct_limits(state: &State, job: &Job) -> Findings {
     let mut attempts: Vec<_> =
         state.attempts_of_job(job).filter(|attempt| attempt.is_staying()).collect();
     attempts.sort_by_key(|attempt| attempt.id);
     let mut counts = BTreeMap::new();
-    let mut evictions = Vec::new();
+    let mut found = Findings::new();
     for attempt in attempts {
         let (Some(group), Some(host)) =
             (job.spec().groups.get(&attempt.group), state.host(&attempt.host))
@@ -183,14 +268,20 @@ fn beyond_distinct_limits(state: &State, job: &Job) -> Vec<JobEvicted> {
             Some((rule, (!rule.whole_job).then_some(&attempt.group), value))
         });
         match keys.clone().find(|key| counts.get(key).is_some_and(|count| *count >= key.0.limit)) {
-            Some((rule, ..)) => evictions.push(disqualified(
-                attempt,
-                &Misfit::NotDistinct(rule.attribute.clone(), rule.limit),
-            )),
+            Some((rule, ..)) => {
+                found.insert(
+                    (job.key.clone(), attempt.id),
+                    Misfit::NotDistinct(rule.attribute.clone(), rule.limit),
+                );
+            }
             None => keys.for_each(|key| *counts.entry(key).or_insert(0) += 1),
         }
     }
-    evictions
+    found
+}
+
+fn describe(misfit: &Misfit) -> String {
+    crate::bounded(format!("the host {}", misfit.said_of(1)))
 }
 
 fn disqualified(attempt: &Attempt, misfit: &Misfit) -> JobEvicted {
@@ -198,10 +289,7 @@ fn disqualified(attempt: &Attempt, misfit: &Misfit) -> JobEvicted {
         Misfit::ReplacedBy(_) => EvictionReason::Replaced,
         _ => EvictionReason::Disqualified,
     };
-    JobEvicted {
-        message: Some(crate::bounded(format!("the host {}", misfit.said_of(1)))),
-        ..attempt.evicted(reason)
-    }
+    JobEvicted { message: Some(describe(misfit)), ..attempt.evicted(reason) }
 }
 
 /// False if the record filled up first.

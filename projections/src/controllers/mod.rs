@@ -9,6 +9,7 @@ pub(crate) mod gc;
 pub(crate) mod lifecycle;
 pub(crate) mod liveness;
 pub mod membership;
+pub(crate) mod replacements;
 pub(crate) mod restore_barrier;
 pub(crate) mod rollouts;
 pub(crate) mod token_expiry;

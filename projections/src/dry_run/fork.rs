@@ -26,7 +26,9 @@ pub(crate) struct Fork {
 impl Fork {
     pub(crate) fn of(state: &State, settings: &Settings, now: Timestamp) -> Self {
         let server = state.leader().cloned().unwrap_or(Name::DEFAULT);
-        let due = state.attempts().filter(|attempt| HostModel::next_state(attempt).is_some());
+        let due = state.attempts().filter(|attempt| {
+            HostModel::next_state(attempt).is_some() || attempt.preflight.is_some()
+        });
         Fork {
             leader: Leader::new(state.clone(), server, state.generation(), settings, now),
             now,
@@ -106,6 +108,7 @@ impl Fork {
         for event in batch.events {
             match &event.fact {
                 Fact::JobScheduled(scheduled) => self.due.push(scheduled.attempt),
+                Fact::JobMoveChanged(moved) => self.due.push(moved.attempt),
                 Fact::JobEvicted(evicted) => self.due.push(evicted.attempt),
                 _ => {}
             }

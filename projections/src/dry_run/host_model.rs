@@ -4,7 +4,8 @@
 use std::{iter::Cycle, ops::RangeInclusive};
 
 use orch_core::{
-    AttemptStatus, Fact, InstanceState, Name, Report, Seq, State, TaskStatus,
+    AttemptStatus, Fact, InstanceState, Name, Preflight, PreflightResult, Report, Seq, State,
+    TaskStatus,
     state::{Attempt, Offer},
 };
 
@@ -31,6 +32,7 @@ impl HostModel {
             }
             Fact::JobScheduled(it) => it.attempt,
             Fact::JobEvicted(it) => it.attempt,
+            Fact::JobMoveChanged(it) => it.attempt,
             _ => return Vec::new(),
         };
         Vec::from_iter(state.attempt(id).and_then(|it| HostModel::report_on(state, it)))
@@ -68,8 +70,18 @@ impl HostModel {
     }
 
     pub fn report_on(state: &State, attempt: &Attempt) -> Option<(Name, Report)> {
-        let status = HostModel::status(state, attempt, HostModel::next_state(attempt)?);
-        Some(HostModel::report(attempt, status))
+        let status =
+            HostModel::next_state(attempt).map(|next| HostModel::status(state, attempt, next));
+        Some(HostModel::report(attempt, status.or_else(|| HostModel::after_preflight(attempt))?))
+    }
+
+    /// None unless its host has a preflight to pass.
+    pub fn after_preflight(attempt: &Attempt) -> Option<AttemptStatus> {
+        let version = attempt
+            .preflight
+            .filter(|_| attempt.is_staying() && attempt.preflight_result().is_none())?;
+        let preflight = Some(Box::new(Preflight { version, result: PreflightResult::Passed }));
+        Some(AttemptStatus { preflight, ..attempt.status.clone() })
     }
 
     /// With all of its tasks in that state.

@@ -5,8 +5,8 @@ use crate::{
     controllers::{
         credentials::Credentials, cron::Cron, drains::Drains, evictions::Evictions,
         format_upgrade::FormatUpgrade, gc::Gc, lifecycle::Lifecycle, liveness::Liveness,
-        membership::Membership, restore_barrier::RestoreBarrier, rollouts::Rollouts,
-        token_expiry::TokenExpiry, watches::Watcher,
+        membership::Membership, replacements::Replacements, restore_barrier::RestoreBarrier,
+        rollouts::Rollouts, token_expiry::TokenExpiry, watches::Watcher,
     },
     scheduler::Scheduler,
 };
@@ -35,6 +35,7 @@ impl Default for Registry {
             .with::<Rollouts>()
             .with::<Drains>()
             .with::<Evictions>()
+            .with::<Replacements>()
             .with::<Scheduler>()
             .with::<Gc>()
             .with::<TokenExpiry>()

@@ -25,10 +25,6 @@ impl<K: Ord + Clone> Timers<K> {
         self.by_key.remove_entry(key).is_some_and(|(key, due)| self.by_time.remove(&(due, key)))
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.by_key.is_empty()
-    }
-
     pub(crate) fn keys(&self) -> impl Iterator<Item = &K> {
         self.by_key.keys()
     }

@@ -14,7 +14,9 @@ use orch_core::{
 };
 
 use super::{
-    trial::{Barriers, Need, Trial},
+    barriers::Barriers,
+    repairs,
+    trial::{Need, Trial},
     versions::{Part, parts},
     volume_affinity::instance_for,
     wants::Wants,
@@ -75,8 +77,11 @@ pub(super) fn close_if_settled(
     let (placed, mut wanted) = (placed.into_owned(), wanted.into_owned());
     let declined = offer.answers.iter().any(|answer| matches!(answer, Some(Answer::Declined(_))));
     let only_conflicts = awards.is_empty() && silent.is_empty() && !declined;
-    for award in awards {
-        if let Some(index) = take_instance(context.state(), &placed, &mut wanted, &award) {
+    let returns = take_returning(context.state(), &placed, &mut wanted, &awards);
+    for (award, own) in awards.into_iter().zip(returns) {
+        if let Some(index) =
+            own.or_else(|| take_instance(context.state(), &placed, &mut wanted, &award))
+        {
             demand.remove(&job.key, &award.group, index);
             schedule(context, &job, offer.version, index, award);
         }
@@ -208,6 +213,33 @@ fn assign_devices(trial: &Trial, need: &Need, host: &Host) -> Vec<DeviceGrant> {
         }
     }
     grants
+}
+
+/// For each award, the instance that returns to its host by it, if any. Volumes decide for themselves.
+fn take_returning(
+    state: &State,
+    job: &Job,
+    wanted: &mut Wanted,
+    awards: &[Award],
+) -> Vec<Option<u32>> {
+    let mut own: BTreeMap<(&Name, &Name), Vec<u32>> = BTreeMap::new();
+    for (group, waiting) in wanted
+        .iter()
+        .filter(|(group, _)| job.spec().groups.get(*group).is_some_and(|it| !it.claims_volumes()))
+    {
+        for attempt in repairs::returning(state, job, group, waiting) {
+            own.entry((&attempt.group, &attempt.host)).or_default().insert(0, attempt.index);
+        }
+    }
+    let indexes: Vec<_> =
+        awards.iter().map(|it| own.get_mut(&(&it.group, &it.host))?.pop()).collect();
+    for (award, index) in awards.iter().zip(&indexes) {
+        index
+            .zip(wanted.get_mut(&award.group))
+            .into_iter()
+            .for_each(|(index, all)| all.remove(index..index + 1));
+    }
+    indexes
 }
 
 /// The waiting instance that an award goes to.

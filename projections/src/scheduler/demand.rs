@@ -1,9 +1,9 @@
-//! The instances that are to be placed now. The lifecycle works them out from the state, and the
-//! scheduler places them.
+//! What is to be placed or replaced now. Controllers work it out from the state, and the scheduler
+//! finds the places.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use orch_core::{JobKey, Name};
+use orch_core::{AttemptId, JobEvicted, JobKey, Name, Seq};
 use rangemap::RangeSet;
 
 /// One job's waiting indexes by group. Ranges keep a batch of a million small.
@@ -13,11 +13,30 @@ pub(crate) fn how_many(indexes: &RangeSet<u32>) -> u32 {
     indexes.iter().map(|range| range.end - range.start).sum()
 }
 
+/// An eviction that waits until the replacement is sure of a place.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Swap {
+    pub eviction: JobEvicted,
+    pub cause: Seq,
+    /// Its replacement is wanted already, so it is to stop only if they cannot both have a place.
+    pub is_last_resort: bool,
+}
+
+/// Why an attempt no longer belongs on its host.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Misplaced {
+    pub message: String,
+    pub cause: Option<Seq>,
+}
+
 /// The one thing that controllers share beside the state. Only orch's own can look into it.
 #[derive(Default)]
 pub struct Demand {
     jobs: BTreeMap<JobKey, Wanted>,
+    swaps: BTreeMap<JobKey, Vec<Swap>>,
     changed: BTreeSet<JobKey>,
+    misplaced: BTreeMap<JobKey, BTreeMap<AttemptId, Misplaced>>,
+    newly_judged: BTreeSet<JobKey>,
 }
 
 impl Demand {
@@ -55,6 +74,52 @@ impl Demand {
             }
             self.changed.insert(job.clone());
         }
+    }
+
+    pub(crate) fn swaps(&self, job: &JobKey) -> &[Swap] {
+        self.swaps.get(job).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn set_swaps(&mut self, job: &JobKey, swaps: Vec<Swap>) {
+        if swaps != self.swaps(job) {
+            self.changed.insert(job.clone());
+            if swaps.is_empty() {
+                self.swaps.remove(job)
+            } else {
+                self.swaps.insert(job.clone(), swaps)
+            };
+        }
+    }
+
+    pub(crate) fn misplaced(&self, job: &JobKey) -> Option<&BTreeMap<AttemptId, Misplaced>> {
+        self.misplaced.get(job)
+    }
+
+    /// The first cause stands.
+    pub(crate) fn set_misplaced(
+        &mut self,
+        job: &JobKey,
+        attempt: AttemptId,
+        why: Option<Misplaced>,
+    ) {
+        let known = self.misplaced(job).and_then(|all| all.get(&attempt));
+        if known.map(|it| &it.message) == why.as_ref().map(|it| &it.message) {
+            return;
+        }
+        let all = self.misplaced.entry(job.clone()).or_default();
+        match why {
+            Some(why) => all.insert(attempt, why),
+            None => all.remove(&attempt),
+        };
+        if all.is_empty() {
+            self.misplaced.remove(job);
+        }
+        self.newly_judged.insert(job.clone());
+    }
+
+    /// The next job whose misplaced attempts have changed.
+    pub(crate) fn pop_newly_judged(&mut self) -> Option<JobKey> {
+        self.newly_judged.pop_first()
     }
 
     /// The next job that wants more than it did, or nothing more of some group.

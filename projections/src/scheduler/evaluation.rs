@@ -8,18 +8,19 @@ use orch_core::{
 };
 
 use super::{
-    Scheduler,
+    Scheduler, barriers,
     explain::{NO_HOSTS, why_not},
     gangs,
+    line::Size,
     planned::Planned,
     preempt::Victims,
+    repairs,
     reservations::Reservation,
     shares::dominant_share,
     trial::Trial,
     versions::{Part, parts},
-    waiting::{Awaits, Rank, Shape},
-    wake::REVIEW_EVERY,
-    wants::Wants,
+    waiting::{Awaits, Class, Rank},
+    wants::{Want, Wants},
     wave::{MAX_WAVE, Wave},
 };
 use crate::{
@@ -63,12 +64,32 @@ impl Replans {
 }
 
 impl Scheduler {
-    /// The emptiest queue goes first.
+    /// The emptiest queue goes first, but for a repair of at least that job's priority. A gang that
+    /// would take its queue over its share goes last, or it would be placed and reclaimed.
+    fn next_in_line(&self, state: &State, demand: &Demand) -> Option<Rank> {
+        let overshoots = |queue: &Name, rank: &Rank| {
+            let (job, wanted) = (state.job(&rank.job)?, demand.of(&rank.job)?);
+            let lack = Some(gangs::Lack::of(state, job, wanted))
+                .filter(|it| it.total > 1 && self.shares.queues().nth(1).is_some())?;
+            let least = Wants::of(state, job, wanted, &lack).least_load();
+            Some(!self.barriers.credits.get(queue).is_some_and(|credit| least.fits_in(credit)))
+        };
+        let order = |(queue, rank): &(&Name, &Rank)| {
+            (overshoots(queue, rank) == Some(true), self.shares.fullness(queue), (*rank).clone())
+        };
+        let (_, fairest) = self.waiting.heads().min_by_key(order)?;
+        let repairs = self
+            .waiting
+            .heads()
+            .filter(|(_, it)| !it.is_new_work && it.priority <= fairest.priority);
+        Some(repairs.min_by_key(order).map_or(fairest, |(_, repair)| repair).clone())
+    }
+
     pub(super) fn evaluate_next(&mut self, context: &mut Context, demand: &Demand) -> bool {
-        let first =
-            self.waiting.heads().min_by_key(|(queue, rank)| (self.shares.fullness(queue), *rank));
-        let Some(rank) = first.map(|(_, rank)| rank.clone()) else { return false };
+        let Some(rank) = self.next_in_line(context.state(), demand) else { return false };
         self.waiting.remove(&rank.job);
+        // Its turn ends where that of the next in its class begins, so that one has to be ready.
+        while self.choose_among_awake(context.state(), demand) {}
         let (Some(job), Some(wanted)) =
             (context.state().job(&rank.job).cloned(), demand.of(&rank.job))
         else {
@@ -98,7 +119,7 @@ impl Scheduler {
     /// closes, its pause is over or its attempt ends.
     fn evaluate(&mut self, context: &mut Context, part: &Part, rank: &Rank) -> bool {
         let (state, job, wanted) = (context.state(), &*part.job, &*part.wanted);
-        let wants = Wants::of(state, job, wanted, &part.lack);
+        let wants = Wants::of(state, job, wanted, &part.lack).with_held(state, job);
         let is_leaving =
             || state.attempts_of_job(job).any(|attempt| attempt.is_live() && !attempt.is_staying());
         // A gang's members count towards it only once it is settled which of them there are.
@@ -146,7 +167,7 @@ impl Scheduler {
                 }
                 if awaits_room {
                     self.starving.add(job, context.now());
-                    self.next_review.get_or_insert(context.now() + REVIEW_EVERY);
+                    self.review_soon();
                 } else {
                     self.starving.remove(&job.key);
                 }
@@ -156,59 +177,118 @@ impl Scheduler {
         }
     }
 
+    /// What is reserved for others of the queue is theirs, or victims would take it back.
+    pub(super) fn promised_before(&self, state: &State, job: &Job, wants: &Wants) -> Load {
+        let lasts_of = |want: &Want| {
+            job.spec().groups.get(want.group).map(|it| barriers::lasts(job, it, it.time_limit_ms))
+        };
+        let is_new_work =
+            self.barriers.kept.of(&job.key).is_none() && repairs_in(state, job, wants) == 0;
+        self.barriers.promised_before(
+            job,
+            wants.groups.iter().filter_map(lasts_of).max().filter(|_| is_new_work),
+        )
+    }
+
     /// A job that is blocked is put to sleep here too.
     fn judge(&mut self, state: &State, job: &Job, wants: &Wants, rank: &Rank) -> Verdict {
         self.hosts.prepare(job);
         let (hosts, queue) = (&self.hosts, &job.spec().scheduling.queue);
-        // What is being freed for others of the queue is theirs, or victims would take it back.
-        let coming = self.barriers.reservations.coming_to_queue_of(job);
-        let promised = self.barriers.reservations.coming_before(job);
+        let coming = self.barriers.reservations.in_queue_of(job, |it| it.after_evictions);
+        let promised = self.promised_before(state, job, wants);
         let allowance_if = |freed: &Load| self.shares.allowance_if(state, queue, &promised, freed);
         let allowance = allowance_if(&Load::default());
-        let most =
-            self.fair_turn(queue, rank, wants).min(MAX_WAVE).min(job.spec().largest_wave() as u32);
+        // New instances of a job that is being repaired wait their turn, and leave room for held ones.
+        let turn = match repairs_in(state, job, wants) {
+            _ if wants.groups.iter().any(|it| it.is_held) => 1,
+            0 => self.fair_turn(queue, rank, wants),
+            repairs => repairs,
+        };
+        let most = turn.min(MAX_WAVE).min(job.spec().largest_wave() as u32);
         let empty = Trial::new(state, &self.barriers, job).placing(wants.indexes());
-        let wave = Wave::plan(&empty, hosts, wants, &allowance, most);
+        let may_intrude = self.barriers.credits.contains_key(queue)
+            && self.barriers.reservations.all().next().is_some();
+        let considerate = may_intrude
+            .then(|| Wave::plan(&empty.clone().considerate(), hosts, wants, &allowance, most));
+        let wave = considerate
+            .filter(|it| it.is_usable)
+            .unwrap_or_else(|| Wave::plan(&empty, hosts, wants, &allowance, most));
         if wave.is_usable {
-            return Verdict::Offer(wave.invitations());
+            return Verdict::Offer(wave.invitations(wants));
         }
 
-        let (mut to_log, mut awaits_room, mut victims_may_help) = (Vec::new(), false, false);
-        let is_named = empty.is_named();
+        // A gang that one group alone keeps from fitting sleeps as that group.
+        let short_of = |want| {
+            let alone = Some(wants.only(want)).filter(|it| it.required > 0)?;
+            let tried =
+                (wants.groups.len() > 1).then(|| Wave::plan(&empty, hosts, &alone, &allowance, 1));
+            let wave = tried.as_ref().unwrap_or(&wave);
+            (!wave.is_usable).then_some((want.group, alone.required, wave.trial.picks.len() as u32))
+        };
+        let is_gang = wants.required > 1 || wants.groups.iter().any(|it| it.required > 0);
+        let culprit =
+            wants.groups.iter().filter(|_| is_gang && wants.can_be_met).find_map(short_of);
+        let is_special = empty.is_named()
+            || (is_gang && culprit.is_none())
+            || !wants.can_be_met
+            || job.standby().is_some()
+            || self.barriers.kept.of(&job.key).is_some();
+        let (mut to_log, mut awaits_room) = (Vec::new(), false);
         for (want, need) in
             wants.groups.iter().filter_map(|want| Some((want, wave.trial.need(want.group)?)))
         {
-            let awaits = if allowance.exceeded_after(&wave.trial.taken, &need.load).is_some() {
-                Awaits::Allowance
-            } else if hosts.pool(&need.group.rules).could_ever_take(&need.load) {
-                Awaits::Room
-            } else {
-                Awaits::Host
-            };
+            let is_limited = allowance.exceeded_after(&wave.trial.taken, &need.load).is_some();
+            let has_host = hosts.pool(&need.group.rules).could_ever_take(&need.load)
+                || !need.returning.is_empty();
+            let awaits = if is_limited || has_host { Awaits::Room } else { Awaits::Host };
             awaits_room |= awaits == Awaits::Room;
-            victims_may_help |= awaits != Awaits::Host;
-            let shape = Shape::of(job, &need, is_named);
-            if wants.order_matters(job) {
-                // Another arrangement may be stopped by something else than this one was.
-                for other in [Awaits::Room, Awaits::Allowance] {
-                    self.waiting.block(rank, want.group, other, shape.clone());
+            let mut known = &mut None;
+            let (count, placed) = culprit.map_or((1, 0), |(_, count, placed)| (count, placed));
+            let size =
+                Size { count: count.into(), lasts: need.lasts, ..Size::of(&need.load, &need.load) };
+            if culprit.is_none_or(|(group, ..)| group == want.group) {
+                let (class, mut total) = (
+                    Class::of(job, rank, &need, awaits, is_special || !need.returning.is_empty()),
+                    Load::default(),
+                );
+                total.add(&need.load, if is_special { want.count } else { count });
+                let failed = Size { count: u64::from(placed + 1).min(size.count), ..size };
+                let sleepers =
+                    self.waiting.block((rank, want.group), class, &total, [size, failed]);
+                sleepers.is_limited |= is_limited
+                    || !allowance.covers(&total)
+                    || (is_special && !allowance.covers(&wants.load()));
+                if wants.groups.len() == 1 {
+                    known = &mut sleepers.message;
                 }
             }
-            let known = self.waiting.block(rank, want.group, awaits, shape);
+            if !need.returning.is_empty() {
+                self.short_of_room.insert(job.key.clone());
+            }
             let logged = job.blocked.get(want.group);
-            if job.offers.is_empty() && logged.is_none_or(|message| message == NO_HOSTS) {
-                *known = known.take().or_else(|| {
-                    why_not(&wave.trial, &need, hosts, wants, want, &allowance).map(crate::bounded)
+            if !want.is_held
+                && job.offers.is_empty()
+                && logged.is_none_or(|message| message == NO_HOSTS)
+            {
+                *known = known.take().filter(|(of, _)| *of == size).or_else(|| {
+                    Some((
+                        size,
+                        crate::bounded(why_not(
+                            &wave.trial,
+                            &need,
+                            hosts,
+                            wants,
+                            want,
+                            &allowance,
+                        )?),
+                    ))
                 });
-                to_log.extend(
-                    known
-                        .clone()
-                        .filter(|message| Some(message) != logged)
-                        .map(|message| (want.group.clone(), message)),
-                );
+                let message =
+                    known.as_ref().map(|(_, message)| message).filter(|it| Some(*it) != logged);
+                to_log.extend(message.map(|message| (want.group.clone(), message.clone())));
             }
         }
-        let victims = victims_may_help
+        let victims = awaits_room
             .then(|| Victims::of(&empty, &self.shares, hosts.total(), &coming))
             .flatten();
         let preemption =
@@ -268,6 +348,7 @@ impl Scheduler {
             binds_up_to: if scheduling.replaces.is_empty() { scheduling.priority } else { u8::MAX },
             queue: scheduling.queue.clone(),
             after_evictions: true,
+            starts_by: None,
             hosts,
         };
         self.changes
@@ -282,4 +363,8 @@ fn cause(state: &State, job: &Job, wanted: &Wanted) -> Seq {
         state.attempts_of_instance(job, group, indexes.first()?.start).last()
     });
     last.map_or(job.current().seq, |attempt| attempt.updated_seq)
+}
+
+fn repairs_in(state: &State, job: &Job, wants: &Wants) -> u32 {
+    wants.indexes().map(|(group, indexes)| repairs::count(state, job, group, indexes)).sum()
 }

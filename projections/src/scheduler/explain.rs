@@ -24,8 +24,12 @@ pub(super) fn why_not(
     want: &Want,
     allowance: &Allowance,
 ) -> Option<String> {
-    let reason =
-        over_allowance(trial, need, allowance).or_else(|| misfits(trial, need, hosts, want));
+    let is_candidate = |host: &&Host| {
+        trial.job.spec().kind != JobKind::System
+            || (want.indexes.contains(&host.ordinal) && trial.neighbours(need, host) == 0)
+    };
+    let reason = over_allowance(trial, need, allowance)
+        .or_else(|| misfits(trial, need, hosts.all().filter(is_candidate)));
     let (gang, placed) = (wants.required, trial.picks.len());
     match reason {
         None if gang == 1 => Some("its gang lacks an instance of another group".into()),
@@ -53,14 +57,31 @@ fn over_allowance(trial: &Trial, need: &Need, allowance: &Allowance) -> Option<S
     ))
 }
 
-fn misfits(trial: &Trial, need: &Need, hosts: &HostIndex, want: &Want) -> Option<String> {
-    let is_candidate = |host: &&Host| {
-        trial.job.spec().kind != JobKind::System
-            || (want.indexes.contains(&host.ordinal) && trial.neighbours(need, host) == 0)
-    };
+/// Why a running instance's replacement has no place. It can have `only` one host, or any.
+pub(super) fn why_no_swap(
+    trial: &Trial,
+    need: &Need,
+    hosts: &HostIndex,
+    only: Option<&Host>,
+    allowance: &Allowance,
+) -> String {
+    let hosts = hosts.all().filter(|host| only.is_none_or(|only| only.ordinal == host.ordinal));
+    let reason = over_allowance(trial, need, allowance).or_else(|| misfits(trial, need, hosts));
+    let bound = if only.is_some() { ", and it cannot leave its host" } else { "" };
+    crate::bounded(format!(
+        "it runs on until its replacement has a place{bound}: {}",
+        reason.unwrap_or_default()
+    ))
+}
+
+fn misfits<'a>(
+    trial: &Trial,
+    need: &Need,
+    hosts: impl Iterator<Item = &'a Host>,
+) -> Option<String> {
     // How many hosts have each, and the most that one of them has free of what is short.
     let mut misfits: BTreeMap<Misfit, (usize, u64)> = BTreeMap::new();
-    for host in hosts.all().filter(is_candidate) {
+    for host in hosts {
         let misfit = trial.check(need, host).err()?;
         let free = if let Misfit::Short(dimension, _) = &misfit {
             trial.room_on(host).of(dimension)

@@ -7,9 +7,10 @@ use std::{
 };
 
 use orch_core::{
-    Dimension, EvictionReason, HostInfo, JobKey, Name, Obstacle, State,
-    spec::{Constraint, DriverKind, GroupSpec, HOST_NAME, HostRules, Taint, TaintEffect},
-    state::{Eligibility, Host, Job},
+    Dimension, EvictionReason, HostInfo, HostState, InstanceState, JobKey, MoveStage, Name,
+    Obstacle, State,
+    spec::{Constraint, DriverKind, GroupSpec, HOST_NAME, HostRules, JobKind, Taint, TaintEffect},
+    state::{Attempt, Eligibility, Host, Job},
 };
 
 /// Why an instance cannot go on a host.
@@ -114,28 +115,35 @@ impl Filter {
 
     pub(crate) fn admits(&self, host: &Host) -> Result<(), Misfit> {
         match host.state {
-            orch_core::HostState::Lost => Err(Misfit::Lost),
-            orch_core::HostState::Cordoned | orch_core::HostState::Draining => {
-                Err(Misfit::Cordoned)
-            }
-            orch_core::HostState::Ready => {
-                self.check(host, TaintEffect::NoSchedule)?;
-                self.check_volumes(host)?;
-                if self.needs_confining
-                    && host.info.attributes.contains_key(HostInfo::CANNOT_CONFINE)
-                {
-                    return Err(Misfit::CannotConfine);
-                }
-                let is_lacking = |name| !host.info.attributes.contains_key(name);
-                let lacking = self.drivers.iter().find(|it| it.attribute().is_some_and(is_lacking));
-                lacking.map_or(Ok(()), |kind| Err(Misfit::NoDriver(*kind)))
-            }
+            HostState::Cordoned | HostState::Draining => Err(Misfit::Cordoned),
+            _ => self.can_start_on(host, TaintEffect::NoSchedule),
         }
+    }
+
+    /// For an instance that [may return](may_return): what keeps new work off does not hold for it.
+    pub(crate) fn admits_back(&self, host: &Host) -> Result<(), Misfit> {
+        self.can_start_on(host, TaintEffect::NoExecute)
+    }
+
+    fn can_start_on(&self, host: &Host, weakest_taint: TaintEffect) -> Result<(), Misfit> {
+        if host.state == HostState::Lost {
+            return Err(Misfit::Lost);
+        }
+        self.check_constraints(host)?;
+        self.check_taints(host, weakest_taint)?;
+        self.check_volumes(host)?;
+        if self.needs_confining && host.info.attributes.contains_key(HostInfo::CANNOT_CONFINE) {
+            return Err(Misfit::CannotConfine);
+        }
+        let is_lacking = |name| !host.info.attributes.contains_key(name);
+        let lacking = self.drivers.iter().find(|it| it.attribute().is_some_and(is_lacking));
+        lacking.map_or(Ok(()), |kind| Err(Misfit::NoDriver(*kind)))
     }
 
     /// Whether what is there already may stay.
     pub(crate) fn keeps(&self, host: &Host) -> Result<(), Misfit> {
-        self.check(host, TaintEffect::NoExecute)
+        self.check_taints(host, TaintEffect::NoExecute)?;
+        self.check_constraints(host)
     }
 
     pub(crate) fn would_rather_avoid(&self, host: &Host) -> bool {
@@ -151,14 +159,16 @@ impl Filter {
         })
     }
 
-    fn check(&self, host: &Host, weakest_taint: TaintEffect) -> Result<(), Misfit> {
-        if let Some(constraint) = self.eligibility.unmet(host) {
-            return Err(match host.attribute(&constraint.attribute) {
-                Some(_) => Misfit::Fails(constraint.clone()),
-                None => Misfit::Lacks(constraint.attribute.clone()),
-            });
-        }
-        let taint = self.eligibility.untolerated(host, weakest_taint);
+    fn check_constraints(&self, host: &Host) -> Result<(), Misfit> {
+        let Some(constraint) = self.eligibility.unmet(host) else { return Ok(()) };
+        Err(match host.attribute(&constraint.attribute) {
+            Some(_) => Misfit::Fails(constraint.clone()),
+            None => Misfit::Lacks(constraint.attribute.clone()),
+        })
+    }
+
+    fn check_taints(&self, host: &Host, weakest: TaintEffect) -> Result<(), Misfit> {
+        let taint = self.eligibility.untolerated(host, weakest);
         taint.map_or(Ok(()), |taint| Err(Misfit::Tainted(taint.clone())))
     }
 }
@@ -170,6 +180,8 @@ struct Resident<'a> {
     job: &'a Arc<Job>,
     /// It has an attempt there that has not been told to stop.
     stays: bool,
+    /// It is to leave once it has another place, so no other has to leave for it.
+    is_misplaced: bool,
 }
 
 impl<'a> Residents<'a> {
@@ -177,8 +189,10 @@ impl<'a> Residents<'a> {
         let mut residents = BTreeMap::new();
         for attempt in state.attempts_on(host) {
             if let Some(job) = state.job(&attempt.job) {
-                residents.entry(&job.key).or_insert(Resident { job, stays: false }).stays |=
-                    attempt.is_staying();
+                residents
+                    .entry(&job.key)
+                    .or_insert(Resident { job, stays: false, is_misplaced: false })
+                    .stays |= attempt.is_staying();
             }
         }
         Residents(residents)
@@ -197,10 +211,15 @@ impl<'a> Residents<'a> {
         self.check(job, false)
     }
 
-    pub(crate) fn note_leaving(&mut self, job: &JobKey) {
-        if let Some(resident) = self.0.get_mut(job) {
-            resident.stays = false;
-        }
+    pub(crate) fn note_misplaced(&mut self, job: &JobKey) {
+        self.0.get_mut(job).into_iter().for_each(|resident| resident.is_misplaced = true);
+    }
+
+    pub(crate) fn replacer_of(&self, job: &Job) -> Option<Misfit> {
+        let mut others = self.0.values().filter(|other| other.stays && other.job.id != job.id);
+        others
+            .find(|other| replaces(other.job, job))
+            .map(|it| Misfit::ReplacedBy(it.job.key.name.clone()))
     }
 
     fn check(&self, job: &Job, is_newcomer: bool) -> Result<(), Misfit> {
@@ -215,12 +234,12 @@ impl<'a> Residents<'a> {
             .0
             .values()
             .filter(|other| other.job.key.namespace == job.key.namespace && other.job.id != job.id);
-        for Resident { job: other, stays } in others {
+        for Resident { job: other, stays, is_misplaced } in others {
             let (name, theirs) = (&other.key.name, &other.spec().scheduling);
             // Between residents, the one that declares the conflict leaves.
             let conflicts =
                 own.conflicts_with(name) || (is_newcomer && theirs.conflicts_with(&job.key.name));
-            if conflicts && (*stays || is_newcomer) {
+            if conflicts && ((*stays && !is_misplaced) || is_newcomer) {
                 return Err(Misfit::Conflicts(name.clone()));
             }
             if *stays && replaces(other, job) {
@@ -253,4 +272,32 @@ pub(crate) fn replaces(job: &Job, other: &Job) -> bool {
     job.key.namespace == other.key.namespace
         && job.spec().scheduling.replaces(&other.key.name)
         && !other.spec().scheduling.replaces(&job.key.name)
+}
+
+/// Whether an instance is updated or restarted, and so may have its host even if that is cordoned.
+pub(crate) fn may_return(job: &Job, latest: &Attempt, host: &Host) -> bool {
+    let reason = latest.eviction.or(latest.moving.map(MoveStage::reason));
+    let is_renewed = match reason {
+        Some(reason) => is_in_place(reason),
+        None if latest.is_live() => false,
+        None => {
+            latest.discarded
+                || job.is_outdated(latest)
+                || latest.status.state == InstanceState::Returned
+        }
+    };
+    is_renewed && takes_back(job, host)
+}
+
+pub(crate) fn is_in_place(reason: EvictionReason) -> bool {
+    matches!(reason, EvictionReason::Updated | EvictionReason::Restarted)
+}
+
+/// A draining host keeps its system jobs to the last.
+pub(crate) fn takes_back(job: &Job, host: &Host) -> bool {
+    match job.spec().kind {
+        JobKind::Batch => false,
+        JobKind::Service => host.drain.is_none(),
+        JobKind::System => true,
+    }
 }

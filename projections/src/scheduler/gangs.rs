@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use orch_core::{Actor, EvictionReason, JobEvicted, JobKey, Millis, Name, State, state::Job};
+use orch_core::{
+    Actor, EvictionReason, JobEvicted, JobKey, Millis, Name, State, spec::Until, state::Job,
+};
 
 use crate::{
+    controllers::lifecycle::held_groups,
     engine::context::Context,
     scheduler::demand::{Wanted, how_many},
 };
@@ -22,8 +25,23 @@ pub(super) struct Lack {
 }
 
 impl Lack {
-    /// `wanted` is all that waits. Every other instance counts towards the gang.
-    pub(super) fn of(job: &Job, wanted: &Wanted) -> Self {
+    /// `wanted` is all that waits. Every other instance counts towards the gang, and so does one that
+    /// runs on while it waits to move.
+    pub(super) fn of(state: &State, job: &Job, wanted: &Wanted) -> Self {
+        let lack = Lack::without(job, wanted);
+        if lack.total == 0 || job.tally.live() == 0 {
+            return lack;
+        }
+        let mut absent = wanted.clone();
+        for attempt in state.attempts_of_job(job).filter(|attempt| attempt.is_staying()) {
+            if let Some(indexes) = absent.get_mut(&attempt.group) {
+                indexes.remove(attempt.index..attempt.index + 1);
+            }
+        }
+        Lack::without(job, &absent)
+    }
+
+    fn without(job: &Job, wanted: &Wanted) -> Self {
         let (spec, mut lack, mut members) = (job.spec(), Lack::default(), 0u32);
         for (name, group) in spec.groups.iter().filter(|_| spec.gang_size() > 0) {
             let own = job.count_of(name).saturating_sub(wanted.get(name).map_or(0, how_many));
@@ -42,18 +60,9 @@ impl Lack {
     }
 }
 
-/// Whether a gang holds room while it is short. An instance that is to move is still a member.
+/// Whether a gang holds room while it is short.
 pub(super) fn is_broken(state: &State, job: &Job, wanted: &Wanted) -> bool {
-    if job.tally.live() == 0 || Lack::of(job, wanted).total == 0 {
-        return false;
-    }
-    let mut absent = wanted.clone();
-    for attempt in state.attempts_of_job(job).filter(|attempt| attempt.is_staying()) {
-        if let Some(indexes) = absent.get_mut(&attempt.group) {
-            indexes.remove(attempt.index..attempt.index + 1);
-        }
-    }
-    Lack::of(job, &absent).total > 0
+    job.tally.live() > 0 && Lack::of(state, job, wanted).total > 0
 }
 
 pub(super) fn disband(context: &mut Context, key: &JobKey) {
@@ -70,4 +79,22 @@ pub(super) fn disband(context: &mut Context, key: &JobKey) {
             context.emit(&Actor::SCHEDULER, None, eviction);
         }
     }
+}
+
+/// The groups that count towards a gang and wait for others of it to be healthy, with how many of each.
+pub(super) fn held_members<'a>(
+    state: &State,
+    job: &'a Job,
+) -> impl Iterator<Item = (&'a Name, u32)> {
+    let (spec, mut left) = (job.spec(), job.spec().gang_size());
+    let is_running = left > 0 && job.phase.is_active();
+    held_groups(state, job).take_while(move |_| is_running).filter_map(move |name| {
+        let group = &spec.groups[name];
+        // One that waits for others to succeed can have their room.
+        group.life.depends_on.as_ref().filter(|it| it.until == Until::Healthy)?;
+        let count =
+            group.count.min(spec.scheduling.min_available.min(left).max(group.min_available));
+        left = left.saturating_sub(count);
+        (count > 0).then_some((name, count))
+    })
 }

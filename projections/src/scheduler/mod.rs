@@ -3,9 +3,11 @@
 //! Events mark jobs and hosts. The fairest ready job is evaluated (`evaluation`), which offers a
 //! wave of its instances to the best hosts (`wave`). Once the bids settle the result, the award
 //! checks each placement against the state as it is by then (`award`). A job that fits nowhere
-//! makes room (`preempt`) or waits (`waiting`) for a change that could help it (`wake`).
+//! makes room (`preempt`) or waits (`waiting`) for a change that could help it (`wake`). What
+//! runs is stopped for its replacement only once a place is kept for that (`keeping`).
 
 mod award;
+mod barriers;
 mod choose;
 pub(crate) mod demand;
 mod evaluation;
@@ -14,10 +16,14 @@ mod explain;
 pub(crate) mod filter;
 mod gangs;
 mod hosts;
+mod keeping;
+mod line;
 mod planned;
 mod pool;
 mod preempt;
 mod questions;
+mod reasons;
+mod repairs;
 mod reservations;
 mod score;
 mod search;
@@ -38,16 +44,20 @@ use std::{
 };
 
 use orch_core::{
-    Actor, Fact, JobKey, JobUnblocked, Load, Millis, Name, Seq, State, Timestamp, state::Job,
+    Actor, Fact, InstanceState, JobEvicted, JobKey, JobPhase, JobPhaseChanged, JobUnblocked, Load,
+    Millis, Name, Seq, State, Timestamp,
+    spec::JobKind,
+    state::{Attempt, Job},
 };
 
 pub use self::questions::{QueueShare, Wait};
 use self::{
+    barriers::Barriers,
     gangs::Lack,
     hosts::HostIndex,
+    reasons::Reasons,
     shares::{Shares, dominant_share},
     starvation::Starving,
-    trial::Barriers,
     waiting::{Rank, Waiting},
     wake::Changes,
     wants::Wants,
@@ -56,7 +66,10 @@ use crate::{
     Controller, Observed, Projection, Signal, Start,
     controllers::lifecycle::Lifecycle,
     engine::{context::Context, timers::Timers},
-    scheduler::{demand::Demand, filter::names},
+    scheduler::{
+        demand::{Demand, Wanted},
+        filter::names,
+    },
 };
 
 /// Offers in a row that end in conflicts alone, before the job has to pause between them.
@@ -83,16 +96,25 @@ pub(crate) struct Scheduler {
     paused_jobs: Timers<JobKey>,
     /// Gangs that are short of members, until they have to let the rest go.
     broken_gangs: Timers<JobKey>,
+    /// Jobs that may have instances to keep room for.
+    shaken: BTreeSet<JobKey>,
+    /// Jobs that lack a place for such an instance, or for a swap. Each review tries them again.
+    short_of_room: BTreeSet<JobKey>,
+    /// When each attempt's least running time is over, by its host and its queue.
+    protections: Timers<(Name, Name, Seq)>,
+    reasons: Reasons,
+    /// It only answers questions, and has made no reservations.
+    is_survey: bool,
     /// Of the reservations, while any job waits for room.
     next_review: Option<Timestamp>,
 }
 
 impl Projection for Scheduler {
-    fn rebuild(&Start { state, settings, .. }: &Start) -> Self {
-        Scheduler {
+    fn rebuild(&Start { state, settings, now, .. }: &Start) -> Self {
+        let mut scheduler = Scheduler {
             offer_timeout: settings.offer_timeout,
             hosts: HostIndex::new(state),
-            barriers: Barriers::default(),
+            barriers: Barriers { now, ..Barriers::default() },
             shares: Shares::new(state),
             waiting: Waiting::default(),
             starving: Starving::default(),
@@ -105,18 +127,58 @@ impl Projection for Scheduler {
             conflicts: BTreeMap::new(),
             paused_jobs: Timers::default(),
             broken_gangs: Timers::default(),
+            shaken: state
+                .jobs()
+                .filter(|job| job.phase.is_active() || job.tally.live() > 0)
+                .map(|job| job.key.clone())
+                .collect(),
+            short_of_room: BTreeSet::new(),
+            protections: Timers::default(),
+            reasons: Reasons::default(),
+            is_survey: false,
             next_review: None,
+        };
+        scheduler.note_protections(state);
+        if state.jobs().any(|job| !job.blocked.is_empty()) {
+            scheduler.reasons.doubt_all(now);
         }
+        scheduler
     }
 
-    fn observe(&mut self, &Observed { state, fact, .. }: &Observed) {
+    fn observe(&mut self, &Observed { state, fact, now, .. }: &Observed) {
         self.changes.notice(state, fact);
+        if self.waiting.jobs().len() + self.short_of_room.len() > 0 {
+            self.reasons.notice(fact, now);
+        }
         if let Some(host) = fact.host().filter(|_| !matches!(fact, Fact::JobBid(_))) {
             self.hosts.mark_stale(host);
         }
         match fact {
             Fact::JobStateUpdated(updated) if updated.status.state.has_ended() => {
                 self.dirty_jobs.insert(updated.job.clone());
+                let lasts = |job: &Arc<Job>| {
+                    job.spec().kind != JobKind::Batch || job.spec().gang_size() > 0
+                };
+                if updated.status.state == InstanceState::Failed
+                    && state.job(&updated.job).is_some_and(lasts)
+                {
+                    self.shaken.insert(updated.job.clone());
+                }
+            }
+            Fact::JobEvicted(JobEvicted { job, .. })
+            | Fact::JobPhaseChanged(JobPhaseChanged { job, phase: JobPhase::Restarting, .. })
+                if state
+                    .job(job)
+                    .is_some_and(|it| it.phase.is_active() || it.phase == JobPhase::Restarting) =>
+            {
+                self.shaken.insert(job.clone());
+                self.dirty_jobs.insert(job.clone());
+            }
+            Fact::JobScheduled(scheduled) => {
+                state
+                    .attempt(scheduled.attempt)
+                    .into_iter()
+                    .for_each(|it| self.note_protection(state, it));
             }
             Fact::HostJoined(_) | Fact::HostMarked(_) => {
                 // Its attempts may have come back with it, or count towards another distinct value.
@@ -153,6 +215,7 @@ impl Projection for Scheduler {
             }
             Fact::QueueSet(_) | Fact::QueueDeleted(_) => {
                 self.shares.note_queues(state);
+                self.note_protections(state);
                 self.dirty_jobs.extend(self.waiting.jobs().cloned());
             }
             _ => {}
@@ -172,6 +235,7 @@ impl Controller for Scheduler {
     /// Evaluations come last, so that freed room goes to the first job in line, not the first noticed.
     fn step(&mut self, context: &mut Context, demand: &mut Demand) -> bool {
         let now = context.now();
+        self.barriers.now = now;
         if let Some(key) = demand.pop_changed() {
             // Its offers may be for a version or a demand that is gone.
             self.dirty_offers
@@ -190,16 +254,22 @@ impl Controller for Scheduler {
             gangs::disband(context, &key);
         } else {
             self.refresh(context.state());
-            return self.wake_step(context.state(), demand, now)
-                || self.evaluate_next(context, demand);
+            return self.wake_step(context.state(), demand)
+                || self.evaluate_next(context, demand)
+                || self.review_reasons(context, demand);
         }
         true
     }
 
     fn next_wake(&self, _: &Context) -> Option<Timestamp> {
         let timers = [&self.paused_jobs, &self.broken_gangs].map(Timers::next);
-        let others =
-            [self.offer_deadlines.next(), self.barriers.backed_off.next(), self.next_review];
+        let others = [
+            self.offer_deadlines.next(),
+            self.barriers.backed_off.next(),
+            self.next_review,
+            self.protections.next(),
+            self.reasons.due,
+        ];
         timers.into_iter().chain(others).flatten().min()
     }
 
@@ -219,7 +289,30 @@ impl Controller for Scheduler {
 impl Scheduler {
     fn refresh(&mut self, state: &State) {
         self.hosts.refresh(state);
-        self.shares.settle(state, self.hosts.total());
+        if self.shares.settle(state, self.hosts.total(), self.barriers.now) {
+            self.barriers.credits = self.shares.credits();
+        }
+    }
+
+    fn note_protections(&mut self, state: &State) {
+        if self.protections.next().is_some()
+            || state.queues().any(|(_, it)| it.min_runtime_ms > Millis(0))
+        {
+            self.protections = Timers::default();
+            state.attempts().for_each(|attempt| self.note_protection(state, attempt));
+        }
+    }
+
+    fn note_protection(&mut self, state: &State, attempt: &Attempt) {
+        let Some(job) = state.job(&attempt.job) else { return };
+        if let Some(until) =
+            preempt::protected_until(state, job, attempt).filter(|it| *it > self.barriers.now)
+        {
+            self.protections.set(
+                (attempt.host.clone(), job.spec().scheduling.queue.clone(), attempt.seq),
+                until,
+            );
+        }
     }
 
     /// Brings the books and the job's place in line up to date.
@@ -227,7 +320,14 @@ impl Scheduler {
         let job = context.state().job(key).cloned();
         let (job, wanted) = (job.as_deref(), demand.of(key));
         self.book(context.state(), demand, key);
-        for group in job.iter().flat_map(|job| job.blocked.keys()) {
+        let stuck = job.map_or(Vec::new(), |job| self.keep_room(context, demand, job));
+        if job.is_none() {
+            self.set_kept(key, None);
+            self.shaken.remove(key);
+            self.short_of_room.remove(key);
+        }
+        for group in job.iter().flat_map(|job| job.blocked.keys()).filter(|it| !stuck.contains(it))
+        {
             if wanted.is_none_or(|wanted| !wanted.contains_key(group)) {
                 context.emit(
                     &Actor::SCHEDULER,
@@ -236,10 +336,10 @@ impl Scheduler {
                 );
             }
         }
-        match job.filter(|_| wanted.is_some()) {
-            Some(job) => {
+        match job.zip(wanted) {
+            Some((job, wanted)) => {
                 self.hosts.refresh(context.state());
-                self.waiting.make_ready(job, self.rank(job));
+                self.waiting.make_ready(job, self.rank(context.state(), job, wanted));
             }
             None => {
                 self.waiting.remove(key);
@@ -270,10 +370,13 @@ impl Scheduler {
         }
     }
 
-    fn rank(&self, job: &Job) -> Rank {
+    fn rank(&self, state: &State, job: &Job, wanted: &Wanted) -> Rank {
         let share = dominant_share(&job.load, self.hosts.total());
         Rank {
             priority: Reverse(job.spec().scheduling.priority),
+            is_new_work: wanted
+                .iter()
+                .all(|(group, it)| repairs::count(state, job, group, it) == 0),
             share,
             id: job.id,
             job: job.key.clone(),
@@ -288,7 +391,7 @@ impl Scheduler {
     }
 
     fn release(&mut self, key: &JobKey) {
-        let promised = self.barriers.reservations.of(key).filter(|it| it.after_evictions);
+        let promised = self.barriers.reservations.of(key);
         self.changes.relieved_queues.extend(promised.map(|it| it.queue.clone()));
         for ordinal in self.barriers.reservations.set(key, None) {
             self.hosts.get(ordinal).into_iter().for_each(|host| self.changes.improve(&host.name));

@@ -18,6 +18,10 @@ impl Planned {
         self.freed_ports.extend(attempt.ports.values());
     }
 
+    pub(super) fn forget_freed(&mut self) {
+        (self.freed, self.freed_ports) = Default::default();
+    }
+
     pub(super) fn spare(&mut self, attempt: &Attempt) {
         self.freed.remove(&attempt.load(), 1);
         self.freed_ports.retain(|port| !attempt.ports.values().any(|own| own == port));

@@ -4,23 +4,25 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
 
 use orch_core::{
-    AttemptId, EvictionReason, JobEvicted, Load, Name, Score,
+    AttemptId, EvictionReason, JobEvicted, Load, Name, Score, State, Timestamp,
     state::{Attempt, Host, Job},
 };
 
 use super::{
     evictions,
     hosts::HostIndex,
+    keeping::is_swapped,
     planned::Planned,
     shares::{Allowance, Shares, dominant_share},
     trial::{Need, Trial},
     wants::{Want, Wants},
     wave::place_in_free_room,
 };
-use crate::scheduler::filter::{replaces, was_displaced};
+use crate::scheduler::filter::{is_in_place, replaces, was_displaced};
 
 /// A victim's priority is at least this much lower.
 const PRIORITY_GAP: u8 = 10;
@@ -67,8 +69,7 @@ impl<'a> Victims<'a> {
         let debtors = shares.debtors(trial.state, &own.queue).filter(|_| own.preempt);
         let debts: BTreeMap<_, _> =
             debtors.map(|(name, queue)| (name, queue.used.clone())).collect();
-        let outranks =
-            shares.lowest_priority_in(&own.queue).is_some_and(|it| outranks(trial.job, it));
+        let outranks = outranks_in_queue(trial.job, shares);
         let is_clearing = trial.hosts_being_cleared().next().is_some();
         let takes_only_excess = !debts.is_empty() && was_displaced(trial.state, trial.job);
         (outranks || is_clearing || !debts.is_empty() || !own.replaces.is_empty()).then_some(
@@ -76,8 +77,26 @@ impl<'a> Victims<'a> {
         )
     }
 
-    pub(super) fn can_reclaim(&self) -> bool {
-        !self.debts.is_empty() && !self.credit.is_zero()
+    /// The host's room without all that the job might evict there. None if that is nothing.
+    pub(super) fn most_room_on(&self, trial: &Trial, host: &Host) -> Option<Load> {
+        let own = &trial.job.spec().scheduling;
+        let may_go = |attempt: &&Arc<Attempt>| {
+            trial.state.job(&attempt.job).is_some_and(|job| {
+                let theirs = &job.spec().scheduling;
+                let is_due = match theirs.queue == own.queue {
+                    true => outranks(trial.job, theirs.priority),
+                    false => self.debts.contains_key(&theirs.queue) && !self.credit.is_zero(),
+                };
+                !attempt.is_staying()
+                    || replaces(trial.job, job)
+                    || (is_due && !is_protected(trial, job, attempt))
+            })
+        };
+        let (mut victims, mut room) =
+            (trial.state.attempts_on(host).filter(may_go).peekable(), host.free());
+        victims.peek()?;
+        victims.for_each(|victim| room.add(&victim.load(), 1));
+        Some(room)
     }
 
     fn right_to_evict(&self, trial: &Trial, need: &Need, other: &Job) -> Option<EvictionReason> {
@@ -128,10 +147,15 @@ impl<'a> Victims<'a> {
             trial.state.attempts_on(host).filter(|attempt| !self.chosen.contains_key(&attempt.id))
         {
             let Some(job) = trial.state.job(&attempt.job) else { continue };
-            if !attempt.is_staying() {
+            let comes_back = is_swapped(attempt) && attempt.eviction.is_some_and(is_in_place);
+            if comes_back && self.right_to_evict(trial, need, job).is_none() {
+                immune.push(job.as_ref());
+            } else if !attempt.is_staying() {
                 base.free_up(attempt);
                 leaving.push(attempt.as_ref());
-            } else if self.right_to_evict(trial, need, job).is_some() {
+            } else if self.right_to_evict(trial, need, job).is_some_and(|it| {
+                it == EvictionReason::Replaced || !is_protected(trial, job, attempt)
+            }) {
                 candidates.push(self.candidate(trial.job, job, attempt));
             } else {
                 immune.push(job.as_ref());
@@ -261,7 +285,9 @@ impl<'a> Victims<'a> {
         });
         let mut candidates = Vec::new();
         for job in lower {
-            let live = state.attempts_of_job(job).filter(|attempt| attempt.is_live());
+            let live = state
+                .attempts_of_job(job)
+                .filter(|it| it.is_live() && !is_protected(trial, job, it));
             candidates.extend(live.map(|attempt| self.candidate(newcomer, job, attempt)));
         }
         candidates.sort_by_key(|it| {
@@ -312,6 +338,20 @@ impl<'a> Victims<'a> {
             (evictions, trial.planned)
         })
     }
+}
+
+/// Until when the attempt is safe from preemption and reclaiming.
+pub(super) fn protected_until(state: &State, job: &Job, attempt: &Attempt) -> Option<Timestamp> {
+    let least = state.queue(&job.spec().scheduling.queue)?.min_runtime_ms;
+    (least.0 > 0 && attempt.is_staying()).then(|| attempt.placed_time + least)
+}
+
+fn is_protected(trial: &Trial, job: &Job, attempt: &Attempt) -> bool {
+    protected_until(trial.state, job, attempt).is_some_and(|until| trial.now() < until)
+}
+
+pub(super) fn outranks_in_queue(job: &Job, shares: &Shares) -> bool {
+    shares.lowest_priority_in(&job.spec().scheduling.queue).is_some_and(|it| outranks(job, it))
 }
 
 /// Whether `job` may evict work of this priority from its own queue.

@@ -1,19 +1,30 @@
-//! Room that is kept for a waiting job as it comes free: by its victims' leaving, or by batch work's
-//! ending. A reservation is only a hint in memory. A new leader makes it again.
+//! Room that is kept for a waiting job as it comes free: by its victims' leaving, by batch work's
+//! ending, or by its own instances' stopping. A reservation is only a hint in memory. A new leader makes it again.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use orch_core::{Invitation, JobKey, Load, Name, state::Job};
+use orch_core::{Invitation, JobKey, Load, Name, Timestamp, state::Job};
 
 use super::planned::Planned;
 
+#[derive(PartialEq, Eq)]
 pub(super) struct Reservation {
     /// It binds the jobs of this priority and below.
     pub binds_up_to: u8,
     pub queue: Name,
     /// It is for room that evictions free.
     pub after_evictions: bool,
+    /// By when time limits will have freed it. Work that ends before then may use it.
+    pub starts_by: Option<Timestamp>,
     pub hosts: BTreeMap<u32, Planned>,
+}
+
+impl Reservation {
+    pub(super) fn load(&self) -> Load {
+        let mut load = Load::default();
+        self.hosts.values().for_each(|planned| load.add(&planned.taken, 1));
+        load
+    }
 }
 
 #[derive(Default)]
@@ -40,37 +51,25 @@ impl Reservations {
         &'a self,
         job: &'a Job,
         host: u32,
-    ) -> impl Iterator<Item = (&'a JobKey, &'a Planned)> {
+    ) -> impl Iterator<Item = (&'a JobKey, &'a Reservation, &'a Planned)> {
         self.holders_on(host).filter(|holder| **holder != job.key).filter_map(move |holder| {
             let reservation = self.by_job.get(holder)?;
             let own = &job.spec().scheduling;
             // Or a victim of high priority would take back the room that was reclaimed from it.
             let is_rival = reservation.after_evictions && own.queue != reservation.queue;
-            (is_rival || own.priority <= reservation.binds_up_to)
-                .then_some((holder, reservation.hosts.get(&host)?))
+            (is_rival || own.priority <= reservation.binds_up_to).then_some((
+                holder,
+                reservation,
+                reservation.hosts.get(&host)?,
+            ))
         })
     }
 
-    /// What evictions are freeing for the other jobs of `job`'s queue.
-    pub(super) fn coming_to_queue_of(&self, job: &Job) -> Load {
-        self.coming(job, 0)
-    }
-
-    /// The part of that which is for jobs of at least its priority.
-    pub(super) fn coming_before(&self, job: &Job) -> Load {
-        self.coming(job, job.spec().scheduling.priority)
-    }
-
-    fn coming(&self, job: &Job, priority: u8) -> Load {
-        let queue = &job.spec().scheduling.queue;
-        let others = self
-            .all()
-            .filter(|(holder, it)| **holder != job.key && it.after_evictions && it.queue == *queue)
-            .filter(|(_, it)| it.binds_up_to >= priority);
-        let mut load = Load::default();
-        others
-            .flat_map(|(_, it)| it.hosts.values())
-            .for_each(|planned| load.add(&planned.taken, 1));
+    /// What the other jobs of `job`'s queue have reserved, of the reservations that count.
+    pub(super) fn in_queue_of(&self, job: &Job, counts: impl Fn(&Reservation) -> bool) -> Load {
+        let (queue, mut load) = (&job.spec().scheduling.queue, Load::default());
+        let others = self.all().filter(|(holder, it)| **holder != job.key && it.queue == *queue);
+        others.filter(|(_, it)| counts(it)).for_each(|(_, it)| load.add(&it.load(), 1));
         load
     }
 
@@ -83,10 +82,9 @@ impl Reservations {
         }
     }
 
-    /// Returns the hosts on which less is reserved than before.
-    pub(super) fn set(&mut self, job: &JobKey, reservation: Option<Reservation>) -> Vec<u32> {
-        let old = self.by_job.remove(job).map(|old| old.hosts).unwrap_or_default();
-        for host in old.keys() {
+    pub(super) fn take(&mut self, job: &JobKey) -> Option<Reservation> {
+        let old = self.by_job.remove(job)?;
+        for host in old.hosts.keys() {
             if self
                 .by_host
                 .get_mut(host)
@@ -95,6 +93,12 @@ impl Reservations {
                 self.by_host.remove(host);
             }
         }
+        Some(old)
+    }
+
+    /// Returns the hosts on which less is reserved than before.
+    pub(super) fn set(&mut self, job: &JobKey, reservation: Option<Reservation>) -> Vec<u32> {
+        let old = self.take(job).map(|old| old.hosts).unwrap_or_default();
         let kept = |host: &u32, was: &Planned| {
             reservation
                 .as_ref()
@@ -104,7 +108,9 @@ impl Reservations {
         let released =
             old.iter().filter(|(host, was)| !kept(host, was)).map(|(host, _)| *host).collect();
         if let Some(mut reservation) = reservation {
-            reservation.hosts.retain(|_, planned| !planned.taken.is_zero());
+            reservation.hosts.retain(|_, planned| !planned.instances.is_empty());
+            // Only a trial supposes anything gone, and it must not make two reservations differ.
+            reservation.hosts.values_mut().for_each(Planned::forget_freed);
             for host in reservation.hosts.keys() {
                 self.by_host.entry(*host).or_default().insert(job.clone());
             }

@@ -6,7 +6,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use orch_core::{Dimension, JobKey, Load, Name, QueueSpec, State, state::Job};
+use orch_core::{
+    Dimension, JobKey, Load, Name, QueueSpec, State, Timestamp,
+    state::{Job, halved},
+};
 
 /// The whole, in a share.
 const WHOLE: u128 = 1 << 40;
@@ -33,6 +36,8 @@ pub(super) struct QueueAccount {
     pub deserved: Load,
     /// How many of its jobs that use something have each priority.
     priorities: BTreeMap<u8, u32>,
+    /// Those jobs.
+    pub users: BTreeSet<JobKey>,
 }
 
 #[derive(Default)]
@@ -55,6 +60,18 @@ impl Allowance {
             left.saturating_sub(taken.of(dimension)).checked_div(each.of(dimension))
         });
         times.min().and_then(|times| times.try_into().ok()).unwrap_or(u32::MAX)
+    }
+
+    /// In the resources, and in the kinds of device that `like` has.
+    pub(super) fn most_of(&self, like: &Load) -> Load {
+        let (mut most, resources) =
+            (Load::default(), [Dimension::Cpu, Dimension::Memory, Dimension::Disk]);
+        for dimension in
+            resources.into_iter().chain(like.devices.keys().cloned().map(Dimension::Device))
+        {
+            most.set(dimension.clone(), self.0.get(&dimension).copied().unwrap_or(u64::MAX));
+        }
+        most
     }
 
     pub(super) fn covers(&self, load: &Load) -> bool {
@@ -102,6 +119,7 @@ impl Shares {
             if !old.used.is_zero() {
                 queue.priorities.entry(old.priority).and_modify(|jobs| *jobs -= 1);
                 queue.priorities.retain(|_, jobs| *jobs > 0);
+                queue.users.remove(key);
             }
             if queue.used.is_zero() && queue.waiting.is_zero() {
                 self.queues.remove(&old.queue);
@@ -115,6 +133,7 @@ impl Shares {
             queue.waiting.add(&waiting, 1);
             if !job.load.is_zero() {
                 *queue.priorities.entry(priority).or_default() += 1;
+                queue.users.insert(key.clone());
             }
             self.jobs.insert(
                 key.clone(),
@@ -129,11 +148,13 @@ impl Shares {
         old.filter(|old| !old.used.is_zero() && !kept(old)).map(|old| old.queue)
     }
 
-    /// Works out what each queue deserves, if anything has changed.
-    pub(super) fn settle(&mut self, state: &State, total: &Load) {
+    /// Works out what each queue deserves, if anything has changed. Says whether it has.
+    pub(super) fn settle(&mut self, state: &State, total: &Load, now: Timestamp) -> bool {
         if self.is_settled && self.total == *total {
-            return;
+            return false;
         }
+        let weight_of = |name| state.queue(name).unwrap_or(QueueSpec::DEFAULT).weight;
+        let all_weights: f64 = self.queues.keys().map(|name| f64::from(weight_of(name))).sum();
         (self.total, self.is_settled) = (total.clone(), true);
         let wanted = self
             .queues
@@ -147,7 +168,13 @@ impl Shares {
                 let asked = queue.used.of(&dimension).saturating_add(queue.waiting.of(&dimension));
                 let floor = spec.guarantee.get(&dimension).copied().unwrap_or(0);
                 let ceiling = asked.min(self.limit(spec, &dimension).unwrap_or(u64::MAX));
-                Claim { weight: spec.weight.into(), floor, ceiling: ceiling.max(floor) }
+                let fair = total.of(&dimension) as f64 * f64::from(spec.weight) / all_weights;
+                let used = state.past_use(name).map_or(fair, |past| past.average(&dimension, now));
+                Claim {
+                    weight: weight_after(spec.weight, used / fair.max(f64::MIN_POSITIVE)),
+                    floor,
+                    ceiling: ceiling.max(floor),
+                }
             };
             let claims: Vec<Claim> = self.queues.iter().map(claim).collect();
             let of_idle_queues = self
@@ -160,6 +187,33 @@ impl Shares {
                 .zip(parts)
                 .for_each(|(queue, part)| queue.deserved.set(dimension.clone(), part));
         }
+        true
+    }
+
+    /// Past use fades without an event.
+    pub(super) fn note_time(&mut self, state: &State) {
+        self.is_settled &= self.queues.keys().all(|name| state.past_use(name).is_none());
+    }
+
+    /// What each queue lacks of its share. One that is over it in anything has none.
+    pub(super) fn credits(&self) -> BTreeMap<Name, Load> {
+        let within = self
+            .queues
+            .iter()
+            .filter(|(_, it)| self.queues.len() > 1 && it.used.fits_in(&it.deserved));
+        let credits = within.map(|(name, queue)| {
+            let mut credit = queue.deserved.clone();
+            credit.remove(&queue.used, 1);
+            (name.clone(), credit)
+        });
+        credits.filter(|(_, credit)| !credit.is_zero()).collect()
+    }
+
+    /// What is not promised.
+    pub(super) fn free(&self) -> Load {
+        let mut free = self.total.clone();
+        self.queues.values().for_each(|queue| free.remove(&queue.used, 1));
+        free
     }
 
     fn limit(&self, queue: &QueueSpec, dimension: &Dimension) -> Option<u64> {
@@ -214,11 +268,8 @@ impl Shares {
 
     /// What is not promised, if the waiting work needs more than that.
     pub(super) fn scarce_room(&self) -> Option<Load> {
-        let (mut free, mut waiting) = (self.total.clone(), Load::default());
-        for queue in self.queues.values() {
-            free.remove(&queue.used, 1);
-            waiting.add(&queue.waiting, 1);
-        }
+        let (free, mut waiting) = (self.free(), Load::default());
+        self.queues.values().for_each(|queue| waiting.add(&queue.waiting, 1));
         (!waiting.fits_in(&free)).then_some(free)
     }
 
@@ -240,6 +291,12 @@ impl Shares {
     }
 }
 
+/// In 256ths. A queue that has used its part of the cluster keeps its weight, one that has used
+/// nothing has twice that, and each further part halves it.
+fn weight_after(weight: u32, parts_used: f64) -> u128 {
+    ((f64::from(weight) * 512.0 * halved(parts_used)).round() as u128).max(1)
+}
+
 struct Claim {
     weight: u128,
     floor: u64,
@@ -248,7 +305,7 @@ struct Claim {
 
 /// Raises one level for each unit of weight until `total` is given out.
 fn divide(total: u64, claims: &[Claim]) -> Vec<u64> {
-    const STEPS_PER_UNIT: u128 = 1 << 20;
+    const STEPS_PER_UNIT: u128 = 1 << 28;
     let parts = |level: u128| {
         claims.iter().map(move |claim| {
             (claim.weight * level / STEPS_PER_UNIT).clamp(claim.floor.into(), claim.ceiling.into())

@@ -1,21 +1,35 @@
 //! Keeps a stream of small jobs from starving a large one.
 //!
-//! The first job in line that would fit once batch work has ended gets a reservation on the hosts
-//! closest to that. Only one job has one at a time, so two gangs cannot each hold half. Small jobs
-//! backfill whatever is not reserved.
+//! The first job in each queue that would fit once batch work has ended gets a reservation on the
+//! hosts closest to that, and in the queue's allowance. No two are for the same room, so two gangs
+//! cannot each hold half. Other work backfills what is not reserved, and what it would leave in time.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use orch_core::{JobKey, Millis, Score, Seq, Timestamp, spec::JobKind, state::Job};
+use orch_core::{
+    JobKey, Load, Millis, Name, Score, Seq, State, Timestamp,
+    spec::JobKind,
+    state::{Attempt, Job},
+};
 
 use super::{
+    Scheduler,
+    barriers::{FOR_EVER, lasts},
+    gangs::Lack,
     hosts::HostIndex,
     planned::Planned,
+    reservations::Reservation,
     shares::{Allowance, dominant_share},
     trial::Trial,
     wants::Wants,
 };
+use crate::scheduler::demand::Demand;
 
+const REVIEW_EVERY: Millis = Millis::seconds(2);
+/// The jobs of a queue that one review looks at.
+const REVIEWED_JOBS: usize = 16;
+/// If none of those can have a reservation, the next ones are looked at for this long.
+const PASSED_OVER_FOR: Millis = Millis::seconds(60);
 /// After this long without a placement, a job's reservation binds jobs of lower priority.
 const BINDS_LOWER_AFTER: Millis = Millis::seconds(5);
 /// And after this long, those of its own.
@@ -23,43 +37,241 @@ const BINDS_EQUAL_AFTER: Millis = Millis::seconds(30);
 
 type Place = (Reverse<u8>, Seq);
 
-/// The jobs that wait for room, by priority and age, each with the time it was last served.
+struct Starved {
+    job: JobKey,
+    /// When it was last served.
+    since: Timestamp,
+    passed_over_until: Timestamp,
+}
+
+/// The jobs that wait for room, by queue, priority and age.
 #[derive(Default)]
 pub(super) struct Starving {
-    line: BTreeMap<Place, (JobKey, Timestamp)>,
-    places: BTreeMap<JobKey, Place>,
+    lines: BTreeMap<Name, BTreeMap<Place, Starved>>,
+    places: BTreeMap<JobKey, (Name, Place)>,
+    /// What the queues deserved at the last review.
+    deserved: BTreeMap<Name, Load>,
+    /// The state's length then.
+    reviewed_seq: Seq,
 }
 
 impl Starving {
-    pub(super) fn is_empty(&self) -> bool {
-        self.line.is_empty()
-    }
-
     pub(super) fn add(&mut self, job: &Job, now: Timestamp) {
-        let since = self.remove(&job.key).unwrap_or(now);
-        let place = (Reverse(job.spec().scheduling.priority), job.id);
-        self.line.insert(place, (job.key.clone(), since));
-        self.places.insert(job.key.clone(), place);
+        let new = || Starved { job: job.key.clone(), since: now, passed_over_until: now };
+        let (starved, own) = (self.take(&job.key).unwrap_or_else(new), &job.spec().scheduling);
+        let place = (Reverse(own.priority), job.id);
+        self.lines.entry(own.queue.clone()).or_default().insert(place, starved);
+        self.places.insert(job.key.clone(), (own.queue.clone(), place));
     }
 
-    pub(super) fn remove(&mut self, job: &JobKey) -> Option<Timestamp> {
-        self.line.remove(&self.places.remove(job)?).map(|(_, since)| since)
+    pub(super) fn remove(&mut self, job: &JobKey) {
+        self.take(job);
     }
 
-    /// Those that have waited long enough, each with the highest priority that it binds.
-    pub(super) fn overdue(&self, now: Timestamp) -> impl Iterator<Item = (&JobKey, u8)> {
-        self.line.iter().filter_map(move |((Reverse(priority), _), (job, since))| {
-            match now.since(*since) {
-                waited if waited >= BINDS_EQUAL_AFTER => Some((job, *priority)),
-                waited if waited >= BINDS_LOWER_AFTER => Some((job, priority - 1)),
+    fn take(&mut self, job: &JobKey) -> Option<Starved> {
+        let (queue, place) = self.places.remove(job)?;
+        let starved = self.lines.get_mut(&queue)?.remove(&place);
+        self.lines.retain(|_, line| !line.is_empty());
+        starved
+    }
+
+    /// Those of the first that have waited long enough, each with the highest priority that it binds.
+    fn overdue(&self, queue: &Name, now: Timestamp) -> Vec<(Place, JobKey, u8)> {
+        let line = self.lines.get(queue).into_iter().flatten();
+        let first = line.filter(|(_, it)| it.passed_over_until <= now).take(REVIEWED_JOBS);
+        let overdue =
+            first.filter_map(|(place @ (Reverse(priority), _), it)| match now.since(it.since) {
+                waited if waited >= BINDS_EQUAL_AFTER => Some((*place, it.job.clone(), *priority)),
+                waited if waited >= BINDS_LOWER_AFTER => {
+                    Some((*place, it.job.clone(), priority - 1))
+                }
                 _ => None,
-            }
-        })
+            });
+        overdue.collect()
     }
 }
 
+impl Scheduler {
+    pub(super) fn review_soon(&mut self) {
+        self.next_review.get_or_insert(self.barriers.now + REVIEW_EVERY);
+    }
+
+    pub(super) fn review_reservations(&mut self, state: &State, demand: &Demand) {
+        self.shares.note_time(state);
+        self.refresh(state);
+        let deserved = self.shares.queues().map(|(name, it)| (name.clone(), it.deserved.clone()));
+        if std::mem::replace(&mut self.starving.deserved, deserved.collect())
+            != self.starving.deserved
+        {
+            self.wake_for_queues(state, |_| true);
+        }
+        if std::mem::replace(&mut self.starving.reviewed_seq, state.next_seq()) != state.next_seq()
+            || self.barriers.backed_off.next().is_some()
+            || self.protections.next().is_some()
+        {
+            self.dirty_jobs.extend(self.short_of_room.iter().cloned());
+        }
+        let holders = self
+            .barriers
+            .reservations
+            .all()
+            .map(|(holder, it)| (holder.clone(), it.after_evictions));
+        let (preempting, starving): (Vec<_>, Vec<_>) = holders.partition(|(_, it)| *it);
+        self.dirty_jobs.extend(preempting.into_iter().map(|(holder, _)| holder));
+
+        // Taken away first, or they would stand in the way of a job that has come before them.
+        let mut old: BTreeMap<_, _> = starving
+            .into_iter()
+            .filter_map(|(holder, _)| {
+                Some((holder.clone(), self.barriers.reservations.take(&holder)?))
+            })
+            .collect();
+        let mut queues: Vec<_> = self
+            .starving
+            .lines
+            .iter()
+            .map(|(queue, line)| (line.keys().next().copied(), queue.clone()))
+            .collect();
+        queues.sort();
+        for (_, queue) in queues {
+            let Some((key, new)) = self.first_reservation_in(state, demand, &queue) else {
+                continue;
+            };
+            self.barriers.reservations.set(&key, Some(new));
+            if old.get(&key) == self.barriers.reservations.of(&key) {
+                old.remove(&key);
+            } else {
+                self.reasons.doubt(key, self.barriers.now);
+            }
+        }
+        for (holder, reservation) in old {
+            self.changes.loosened_hosts.extend(reservation.hosts.keys());
+            self.changes.relieved_queues.insert(reservation.queue);
+            self.reasons.doubt(holder, self.barriers.now);
+        }
+        for ordinal in std::mem::take(&mut self.changes.loosened_hosts) {
+            self.hosts.get(ordinal).into_iter().for_each(|host| self.changes.improve(&host.name));
+        }
+        if !(self.starving.lines.is_empty() && self.short_of_room.is_empty()) {
+            self.review_soon();
+        }
+    }
+
+    fn first_reservation_in(
+        &mut self,
+        state: &State,
+        demand: &Demand,
+        queue: &Name,
+    ) -> Option<(JobKey, Reservation)> {
+        let (now, overdue) = (self.barriers.now, self.starving.overdue(queue, self.barriers.now));
+        for (_, key, binds_up_to) in &overdue {
+            if self.barriers.reservations.of(key).is_none()
+                && let Some(it) = self.reservation_for(state, demand, key, *binds_up_to)
+            {
+                return Some((key.clone(), it));
+            }
+        }
+        let line = self.starving.lines.get_mut(queue).filter(|line| line.len() > REVIEWED_JOBS)?;
+        for (place, ..) in overdue {
+            line.entry(place).and_modify(|it| it.passed_over_until = now + PASSED_OVER_FOR);
+        }
+        None
+    }
+
+    fn reservation_for(
+        &mut self,
+        state: &State,
+        demand: &Demand,
+        key: &JobKey,
+        binds_up_to: u8,
+    ) -> Option<Reservation> {
+        let (job, wanted) = (state.job(key)?, demand.of(key)?);
+        self.hosts.prepare(job);
+        let queue = job.spec().scheduling.queue.clone();
+        let wants =
+            Wants::of(state, job, wanted, &Lack::of(state, job, wanted)).with_held(state, job);
+        let (account, mut ending) = (self.shares.queue(&queue)?, Load::default());
+        let users = account.users.iter().filter_map(|key| state.job(key));
+        let batch = users.filter(|it| it.spec().kind == JobKind::Batch);
+        batch.clone().for_each(|it| ending.add(&it.load, 1));
+
+        // Beyond its queue's share it would take another's, which would then reclaim it.
+        let mut then = account.used.clone();
+        then.remove(&ending, 1);
+        then.add(&wants.least_load(), 1);
+        let has_rivals = self.shares.queues().any(|(name, it)| {
+            *name != queue && (!it.used.is_zero() || self.starving.lines.contains_key(name))
+        });
+        if has_rivals
+            && !(account.used.fits_in(&account.deserved) && then.fits_in(&account.deserved))
+        {
+            return None;
+        }
+        let allowance_if =
+            |freed: &Load| self.shares.allowance_if(state, &queue, &Load::default(), freed);
+        let trial = Trial::new(state, &self.barriers, job).placing(wants.indexes()).considerate();
+        let hosts = room_to_reserve(trial, &self.hosts, &wants, &allowance_if(&ending))?;
+        let mut reservation = Reservation {
+            binds_up_to,
+            queue: queue.clone(),
+            after_evictions: false,
+            starts_by: None,
+            hosts,
+        };
+
+        let needed = reservation.load();
+        let of_queue = batch.flat_map(|it| state.attempts_of_job(it)).map(AsRef::as_ref);
+        let allowed = freed_by(state, of_queue, |freed| allowance_if(freed).covers(&needed));
+        let on_hosts = reservation.hosts.iter().filter(|(_, it)| !it.instances.is_empty()).map(
+            |(ordinal, planned)| {
+                let host = self.hosts.get(*ordinal)?;
+                freed_by(state, state.attempts_on(host).map(AsRef::as_ref), |freed| {
+                    let mut room = host.free();
+                    room.add(freed, 1);
+                    planned.taken.fits_in(&room)
+                        && (planned.ports.is_empty() || *freed == planned.freed)
+                })
+            },
+        );
+        let times: Option<Vec<_>> = on_hosts.chain([allowed]).collect();
+        reservation.starts_by =
+            times.and_then(|it| it.into_iter().max()).filter(|it| *it > self.barriers.now);
+        Some(reservation)
+    }
+}
+
+/// By when enough of these attempts will have reached their time limits. None if they never do.
+fn freed_by<'a>(
+    state: &State,
+    attempts: impl Iterator<Item = &'a Attempt>,
+    is_enough: impl Fn(&Load) -> bool,
+) -> Option<Timestamp> {
+    let (mut freed, mut time) = (Load::default(), Timestamp::default());
+    if is_enough(&freed) {
+        return Some(time);
+    }
+    let ends = attempts.filter(|it| it.is_live()).filter_map(|attempt| {
+        let job = state.job(&attempt.job)?;
+        let group = job.version(attempt.version)?.spec.groups.get(&attempt.group)?;
+        let lasts =
+            Some(lasts(job, group, job.time_limit_of(attempt))).filter(|it| *it != FOR_EVER)?;
+        // Its limit counts from its start, which was no later than this.
+        let started =
+            if attempt.restarts() == 0 { attempt.health_time } else { attempt.placed_time };
+        Some((started + lasts, attempt.load()))
+    });
+    let mut ends: Vec<_> = ends.collect();
+    ends.sort();
+    let is_reached = ends.into_iter().any(|(end, load)| {
+        freed.add(&load, 1);
+        time = end;
+        is_enough(&freed)
+    });
+    is_reached.then_some(time)
+}
+
 /// Where one instance, or what the gang lacks, would go if the batch work there had ended.
-pub(super) fn room_to_reserve<'a>(
+fn room_to_reserve<'a>(
     mut trial: Trial<'a>,
     hosts: &'a HostIndex,
     wants: &Wants<'a>,

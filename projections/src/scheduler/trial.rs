@@ -4,28 +4,21 @@
 use std::collections::BTreeMap;
 
 use orch_core::{
-    Invitation, JobKey, Load, Name, Obstacle, Resources, Score, Seq, State,
+    Invitation, JobKey, Load, Millis, Name, Obstacle, Resources, Score, State,
     spec::GroupSpec,
     state::{Attempt, Host, Job, Offer},
 };
 use rangemap::RangeSet;
 
-use super::{planned::Planned, reservations::Reservations, volume_affinity::Homes};
-use crate::{
-    engine::timers::Timers,
-    scheduler::filter::{Filter, Misfit, Residents, names, was_displaced},
+use super::{
+    barriers::{Barriers, FOR_EVER},
+    planned::Planned,
+    repairs,
+    reservations::Reservation,
+    volume_affinity::Homes,
+    waiting::Rank,
 };
-
-/// What keeps work off hosts beside the state.
-#[derive(Default)]
-pub(super) struct Barriers {
-    /// Hosts that left an offer unanswered, until they are asked again.
-    pub backed_off: Timers<Name>,
-    pub reservations: Reservations,
-    /// Jobs that conflict with others or replace them. While there is none, no host's residents
-    /// have to be looked at. Each has the `seq` of its version.
-    pub repelling: BTreeMap<JobKey, Seq>,
-}
+use crate::scheduler::filter::{Filter, Misfit, Residents, names, was_displaced};
 
 /// The job's instances for each value of an attribute.
 pub(super) type Counts<'a> = BTreeMap<&'a str, u32>;
@@ -37,6 +30,9 @@ pub(super) struct Need<'a> {
     pub group: &'a GroupSpec,
     pub load: Load,
     pub filter: Filter,
+    pub lasts: Millis,
+    /// How many of the waiting instances may return to each host.
+    pub returning: BTreeMap<&'a Name, u32>,
     homes: Option<Homes<'a>>,
     /// One for each of the group's rules of that kind.
     distinct: Vec<Counts<'a>>,
@@ -50,12 +46,29 @@ pub(super) struct Pick<'a> {
     pub score: Score,
 }
 
+/// How a job stands to the reservations of jobs that wait their turn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    NewWork,
+    /// It goes before those of its own priority.
+    Repair,
+    /// The room was its own, so it goes before all of them.
+    Owner,
+}
+
 #[derive(Clone)]
 pub(super) struct Trial<'a> {
     pub state: &'a State,
     pub job: &'a Job,
     barriers: &'a Barriers,
     was_displaced: bool,
+    pub standing: Standing,
+    /// It keeps out of other queues' reservations, even within its own queue's share.
+    is_considerate: bool,
+    /// By group and host, before any pick.
+    returning: BTreeMap<(&'a Name, &'a Name), u32>,
+    /// The job's own attempts that are supposed gone, likewise.
+    replaced: BTreeMap<(&'a Name, &'a Name), u32>,
     /// Of the groups that claim volumes, before any pick.
     homes: BTreeMap<&'a Name, Homes<'a>>,
     /// By ordinal.
@@ -72,6 +85,14 @@ impl<'a> Trial<'a> {
             job,
             barriers,
             was_displaced: !job.spec().scheduling.replaces.is_empty() && was_displaced(state, job),
+            standing: if barriers.kept.of(&job.key).is_some() {
+                Standing::Owner
+            } else {
+                Standing::NewWork
+            },
+            is_considerate: false,
+            returning: BTreeMap::new(),
+            replaced: BTreeMap::new(),
             homes: BTreeMap::new(),
             planned: BTreeMap::new(),
             picks: Vec::new(),
@@ -79,15 +100,41 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Holds the waiting instances to the hosts that have their volumes.
+    pub(super) fn considerate(self) -> Self {
+        Trial { is_considerate: true, ..self }
+    }
+
+    pub(super) fn with_standing(mut self, rank: &Rank) -> Self {
+        if !rank.is_new_work && self.standing == Standing::NewWork {
+            self.standing = Standing::Repair;
+        }
+        self
+    }
+
+    /// Holds the waiting instances to the hosts that have their volumes, and lets those return that may.
     pub(super) fn placing(
         mut self,
         waiting: impl Iterator<Item = (&'a Name, &'a RangeSet<u32>)>,
     ) -> Self {
-        let homes = waiting.filter_map(|(group, indexes)| {
-            Some((group, Homes::of(self.state, self.job, group, indexes)?))
-        });
-        self.homes = homes.collect();
+        for (group, indexes) in waiting {
+            self.homes
+                .extend(Homes::of(self.state, self.job, group, indexes).map(|it| (group, it)));
+            if self.standing == Standing::NewWork
+                && repairs::count(self.state, self.job, group, indexes) > 0
+            {
+                self.standing = Standing::Repair;
+            }
+            for attempt in repairs::returning(self.state, self.job, group, indexes) {
+                *self.returning.entry((group, &attempt.host)).or_default() += 1;
+            }
+        }
+        for offer in self.job.offers.iter().filter_map(|id| self.state.offer(*id)) {
+            for to in offer.first_choices() {
+                self.returning
+                    .entry((&to.group, &to.host))
+                    .and_modify(|it| *it = it.saturating_sub(to.count));
+            }
+        }
         self
     }
 
@@ -100,7 +147,19 @@ impl<'a> Trial<'a> {
             own.for_each(|pick| homes.place(&pick.host.name));
             homes
         });
+        let own = self.returning.iter().filter(|((group, _), _)| *group == name);
+        let mut returning: BTreeMap<_, _> = own.map(|((_, host), count)| (*host, *count)).collect();
+        for pick in self
+            .picks
+            .iter()
+            .take_while(|_| !self.returning.is_empty())
+            .filter(|it| it.group == name)
+        {
+            returning.entry(&pick.host.name).and_modify(|it| *it = it.saturating_sub(1));
+        }
         Some(Need {
+            returning,
+            lasts: super::barriers::lasts(self.job, group, group.time_limit_ms),
             homes,
             name,
             group,
@@ -122,7 +181,7 @@ impl<'a> Trial<'a> {
     fn count(&self, attribute: &str, only: Option<&Name>) -> Counts<'a> {
         let present = self.state.presences(self.job);
         let present = present.filter_map(|(group, host, count)| {
-            Some((group, self.state.host(host)?.as_ref(), count))
+            Some((group, self.state.host(host)?.as_ref(), count - self.replaced_on(group, host)))
         });
         let mut counts = Counts::new();
         for (group, host, count) in
@@ -137,6 +196,10 @@ impl<'a> Trial<'a> {
         counts
     }
 
+    fn replaced_on(&self, group: &Name, host: &Name) -> u32 {
+        self.replaced.get(&(group, host)).copied().unwrap_or(0)
+    }
+
     pub(super) fn check(&self, need: &Need, host: &Host) -> Result<(), Misfit> {
         self.check_rules(need, host)?;
         self.check_room(need, host, self.planned.get(&host.ordinal).unwrap_or(&Planned::default()))
@@ -144,7 +207,10 @@ impl<'a> Trial<'a> {
 
     /// All that no eviction can help.
     pub(super) fn check_rules(&self, need: &Need, host: &Host) -> Result<(), Misfit> {
-        need.filter.admits(host)?;
+        match need.returning.get(&host.name) {
+            Some(1..) => need.filter.admits_back(host)?,
+            _ => need.filter.admits(host)?,
+        }
         need.homes.iter().try_for_each(|homes| homes.admit(&host.name))?;
         if !self.barriers.repelling.is_empty() || !self.job.spec().scheduling.run_with.is_empty() {
             Residents::of(self.state, host).admit(self.job, self.was_displaced)?;
@@ -182,7 +248,17 @@ impl<'a> Trial<'a> {
         if let Some(port) = need.group.static_ports().find(is_taken) {
             return Err(Misfit::PortAssigned(port));
         }
-        for (holder, reserved) in self.barriers.reservations.against(self.job, host.ordinal) {
+        let is_within_credit = |credit: &Load| {
+            let mut all = self.taken.clone();
+            all.add(&need.load, 1);
+            all.fits_in(credit)
+        };
+        for (holder, reservation, reserved) in self.reserved_on(host) {
+            if need.lasts <= self.barriers.gap_before(reservation)
+                || self.credit_against(reservation).is_some_and(is_within_credit)
+            {
+                continue;
+            }
             room.remove(&reserved.taken, 1);
             if !need.load.fits_in(&room)
                 || need.group.static_ports().any(|port| reserved.ports.contains(&port))
@@ -191,6 +267,47 @@ impl<'a> Trial<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Those that bind the job unless it is short, or within its queue's share.
+    fn reserved_on(
+        &self,
+        host: &Host,
+    ) -> impl Iterator<Item = (&'a JobKey, &'a Reservation, &'a Planned)> + use<'a> {
+        let (standing, priority) = (self.standing, self.job.spec().scheduling.priority);
+        let binds = move |it: &Reservation| match standing {
+            Standing::NewWork => true,
+            Standing::Repair => it.after_evictions || it.binds_up_to > priority,
+            Standing::Owner => it.after_evictions,
+        };
+        let reserved = self.barriers.reservations.against(self.job, host.ordinal);
+        reserved
+            .filter(move |(_, it, _)| binds(it))
+            .chain(self.barriers.kept.against(self.job, host.ordinal))
+    }
+
+    fn credit_against(&self, it: &Reservation) -> Option<&'a Load> {
+        let queue = &self.job.spec().scheduling.queue;
+        let yields = !it.after_evictions && it.binds_up_to < u8::MAX && it.queue != *queue;
+        self.barriers.credits.get(queue).filter(|_| yields && !self.is_considerate)
+    }
+
+    /// Each room that an instance could find on the host without evictions, and for how long.
+    pub(super) fn openings(&self, host: &Host) -> impl Iterator<Item = (Load, Millis)> + use<> {
+        let (free, mut unreserved, mut gap, mut credit) =
+            (host.free(), host.free(), Millis(0), None);
+        for (_, reservation, reserved) in self.reserved_on(host) {
+            unreserved.remove(&reserved.taken, 1);
+            gap = gap.max(self.barriers.gap_before(reservation));
+            credit = credit.or(self.credit_against(reservation));
+        }
+        let deserved = credit.map(|credit| {
+            let (mut within, mut beyond) = (free.clone(), free.clone());
+            beyond.remove(credit, 1);
+            within.remove(&beyond, 1);
+            (within, FOR_EVER)
+        });
+        [(unreserved, FOR_EVER), (free, gap)].into_iter().chain(deserved)
     }
 
     /// An offer holds no ports, so without this a job's next wave would ask for them again.
@@ -236,6 +353,17 @@ impl<'a> Trial<'a> {
         }
     }
 
+    /// Supposes one of the job's own attempts gone, or takes that back.
+    pub(super) fn suppose_replaced(&mut self, attempt: &'a Attempt, is_gone: bool) {
+        let count = self.replaced.entry((&attempt.group, &attempt.host)).or_default();
+        *count = if is_gone { *count + 1 } else { *count - 1 };
+        if is_gone { self.suppose_gone(attempt) } else { self.suppose_staying(attempt) }
+    }
+
+    pub(super) fn now(&self) -> orch_core::Timestamp {
+        self.barriers.now
+    }
+
     pub(super) fn picks_of(&self, group: &Name) -> u32 {
         self.picks.iter().filter(|pick| pick.group == group).count() as u32
     }
@@ -252,6 +380,7 @@ impl<'a> Trial<'a> {
             0
         } else {
             self.state.presence(self.job, need.name, &host.name)
+                - self.replaced_on(need.name, &host.name)
         };
         present + picked.copied().unwrap_or(0)
     }
@@ -262,6 +391,7 @@ impl<'a> Trial<'a> {
         planned.ports.extend(need.group.static_ports());
         *planned.instances.entry(need.name.clone()).or_default() += 1;
         self.taken.add(&need.load, 1);
+        need.returning.entry(&host.name).and_modify(|it| *it = it.saturating_sub(1));
         need.homes.iter_mut().for_each(|homes| homes.place(&host.name));
         self.picks.push(Pick { group: need.name, host, score });
         let rules = &need.group.rules;

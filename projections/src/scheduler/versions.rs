@@ -25,7 +25,7 @@ pub(super) struct Part<'a> {
 
 /// None is empty. Old instances come before canaries.
 pub(super) fn parts<'a>(state: &State, job: &'a Job, wanted: &'a Wanted) -> Vec<Part<'a>> {
-    let lack = Lack::of(job, wanted);
+    let lack = Lack::of(state, job, wanted);
     let whole = |lack| vec![Part { job: Cow::Borrowed(job), wanted: Cow::Borrowed(wanted), lack }];
     let Some(standby) = job.standby() else { return whole(lack) };
     let can_be_met = |parts: &[Wanted; 2]| parts.iter().any(|part| lack.is_covered_by(part));
@@ -83,7 +83,7 @@ fn unreached(state: &State, job: &Job, group: &Name, waiting: &RangeSet<u32>) ->
 }
 
 /// The job with the tasks of `version`. Its counts and rules stay, since placed work is held to those.
-fn as_of(job: &Job, version: &JobVersion) -> Job {
+pub(super) fn as_of(job: &Job, version: &JobVersion) -> Job {
     let mut spec = JobSpec::clone(job.spec());
     for (name, group) in &mut spec.groups {
         if let Some(old) = version.spec.groups.get(name) {

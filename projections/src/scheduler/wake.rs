@@ -1,24 +1,18 @@
-//! Finds the blocked jobs that a change could help, and keeps the reservations current.
+//! Finds the blocked jobs that a change could help.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use orch_core::{Fact, JobKey, Load, Millis, Name, State, Timestamp, spec::JobKind, state::Host};
+use orch_core::{Fact, JobKey, Load, Name, State, spec::JobKind, state::Host};
 
 use super::{
     Scheduler,
-    gangs::Lack,
-    preempt::Victims,
-    reservations::Reservation,
-    starvation::room_to_reserve,
+    barriers::FOR_EVER,
+    line::Size,
+    preempt::{Victims, outranks_in_queue},
     trial::Trial,
-    waiting::{Awaits, Shape},
-    wants::Wants,
+    waiting::{Awaits, Opening},
 };
 use crate::scheduler::demand::Demand;
-
-pub(super) const REVIEW_EVERY: Millis = Millis::seconds(2);
-/// Starving jobs that one review tries to find a reservation for.
-const REVIEWED_JOBS: usize = 16;
 
 /// What has happened that blocked jobs have not been held against yet.
 #[derive(Default)]
@@ -32,8 +26,6 @@ pub(super) struct Changes {
     /// Hosts whose reservation has shrunk. They wait for the next review, so that two jobs cannot
     /// keep waking each other.
     pub loosened_hosts: BTreeSet<u32>,
-    /// What the queues deserved at the last review.
-    deserved: BTreeMap<Name, Load>,
 }
 
 impl Changes {
@@ -66,7 +58,8 @@ impl Changes {
 }
 
 impl Scheduler {
-    pub(super) fn wake_step(&mut self, state: &State, demand: &Demand, now: Timestamp) -> bool {
+    pub(super) fn wake_step(&mut self, state: &State, demand: &Demand) -> bool {
+        let now = self.barriers.now;
         if let Some(name) = self
             .changes
             .improved_hosts
@@ -77,69 +70,36 @@ impl Scheduler {
             state
                 .host(&name)
                 .into_iter()
-                .for_each(|host| self.wake_for_host(state, demand, host, is_altered));
+                .for_each(|host| self.wake_for_host(state, host, is_altered));
+        } else if let Some((host, queue, _)) = self.protections.pop_due(now) {
+            self.changes.improve(&host);
+            self.changes.relieved_queues.insert(queue);
         } else if let Some(queue) = self.changes.relieved_queues.pop_first() {
-            self.waiting.wake(Awaits::Allowance, |shape, _, _| shape.queue == queue);
-            self.wake_claimants(state, |name| *name == queue);
+            self.wake_for_queues(state, |name| *name == queue);
         } else if self.next_review.take_if(|due| *due <= now).is_some() {
-            self.review_reservations(state, demand, now);
+            self.review_reservations(state, demand);
         } else {
-            return false;
+            return self.choose_among_awake(state, demand);
         }
         true
     }
 
-    fn wake_for_host(&mut self, state: &State, demand: &Demand, host: &Host, is_altered: bool) {
-        let (barriers, shares, total) = (&self.barriers, &self.shares, self.hosts.total());
-        let free = host.free();
-        let helps = |shape: &Shape, key: &JobKey, group: &Name, supposing: Supposing| {
-            // With a standby version, what waits may need less than the current one does.
-            let Some(job) = state.job(key).filter(|job| job.standby().is_none()) else {
-                return true;
-            };
-            let trial = Trial::new(state, barriers, job);
-            let victims = (supposing == Supposing::Evictions)
-                .then(|| Victims::of(&trial, shares, total, &Load::default()))
-                .flatten();
-            let room = if supposing == Supposing::Empty || victims.is_some() {
-                &host.info.size()
-            } else {
-                &free
-            };
-            let wants_this_host = || {
-                job.spec().kind != JobKind::System
-                    || demand
-                        .of(key)
-                        .and_then(|wanted| wanted.get(group))
-                        .is_some_and(|hosts| hosts.contains(&host.ordinal))
-            };
-            let need = (shape.load.fits_in(room) && wants_this_host())
-                .then(|| trial.need(group))
-                .flatten();
-            need.is_some_and(|need| match supposing {
-                Supposing::Empty => need.filter.admits(host).is_ok(),
-                Supposing::Evictions => {
-                    trial.check(&need, host).is_ok()
-                        || victims.is_some_and(|victims| victims.on(&trial, &need, host).is_some())
-                }
-            })
-        };
-        self.waiting
-            .wake(Awaits::Room, |shape, key, group| helps(shape, key, group, Supposing::Evictions));
-        if is_altered {
-            // Jobs that were told that there is no host deserve a better reason.
-            let is_first = state.hosts().len() == 1;
-            self.waiting.wake(Awaits::Host, |shape, key, group| {
-                is_first || helps(shape, key, group, Supposing::Empty)
-            });
-            self.waiting.wake(Awaits::Allowance, |_, _, _| true);
-        }
-        // A holder may stand behind others of its shape, for whom its room is out of reach.
+    fn wake_for_host(&mut self, state: &State, host: &Host, is_altered: bool) {
+        // Jobs that were told that there is no host deserve a better reason.
+        let is_first = state.hosts().len() == 1;
+        self.waiting.wake(|class, sleepers| match class.awaits {
+            // A host adds to what a queue may use beside the others' guarantees.
+            _ if is_altered && (is_first || sleepers.is_limited) => {
+                Some(Opening::Anywhere(Size::ANY))
+            }
+            Awaits::Host if !is_altered => None,
+            _ => Some(Opening::Host(host.ordinal)),
+        });
+        // A holder may stand behind others of its class, for whom its room is out of reach.
+        let barriers = &self.barriers;
         let has_room = |holder: &&JobKey| {
-            let planned = barriers
-                .reservations
-                .of(holder)
-                .and_then(|reservation| reservation.hosts.get(&host.ordinal));
+            let planned =
+                barriers.reservations.of(holder).and_then(|it| it.hosts.get(&host.ordinal));
             let groups = planned.into_iter().flat_map(|planned| planned.instances.keys());
             let trial = state.job(holder).map(|job| Trial::new(state, barriers, job));
             trial.is_none_or(|trial| {
@@ -152,91 +112,86 @@ impl Scheduler {
             .extend(barriers.reservations.holders_on(host.ordinal).filter(has_room).cloned());
     }
 
-    /// Wakes the jobs of these queues that could now reclaim.
-    fn wake_claimants(&mut self, state: &State, of_queue: impl Fn(&Name) -> bool) {
-        let (barriers, shares, total) = (&self.barriers, &self.shares, self.hosts.total());
-        if shares.queues().nth(1).is_some() {
-            self.waiting.wake(Awaits::Room, |shape, key, _| {
-                let trial = state
-                    .job(key)
-                    .filter(|_| of_queue(&shape.queue))
-                    .map(|job| Trial::new(state, barriers, job));
-                let victims =
-                    trial.and_then(|trial| Victims::of(&trial, shares, total, &Load::default()));
-                victims.is_some_and(|victims| victims.can_reclaim())
-            });
-        }
-    }
-
-    fn review_reservations(&mut self, state: &State, demand: &Demand, now: Timestamp) {
-        let deserved: BTreeMap<Name, Load> = self
-            .shares
-            .queues()
-            .map(|(name, queue)| (name.clone(), queue.deserved.clone()))
-            .collect();
-        if std::mem::replace(&mut self.changes.deserved, deserved) != self.changes.deserved {
-            self.wake_claimants(state, |_| true);
-            self.waiting.wake(Awaits::Allowance, |_, _, _| true);
-        }
-        let holders = self
-            .barriers
+    /// Wakes the jobs of these queues that could now be allowed, or reclaim.
+    pub(super) fn wake_for_queues(&mut self, state: &State, of_queue: impl Fn(&Name) -> bool) {
+        let (barriers, shares) = (&self.barriers, &self.shares);
+        self.waiting.wake(|class, sleepers| {
+            let queue =
+                Some(&class.queue).filter(|it| class.awaits == Awaits::Room && of_queue(it))?;
+            if sleepers.is_limited {
+                return Some(Opening::Anywhere(Size::ANY));
+            }
+            let credit = barriers
+                .credits
+                .get(queue)
+                .filter(|_| shares.debtors(state, queue).next().is_some())?;
+            Some(Opening::Anywhere(Size::of(credit, &class.devices)))
+        });
+        let holders = barriers
             .reservations
             .all()
-            .map(|(holder, it)| (holder.clone(), it.after_evictions));
-        let (preempting, starving): (Vec<_>, Vec<_>) =
-            holders.partition(|(_, after_evictions)| *after_evictions);
-        self.dirty_jobs.extend(preempting.into_iter().map(|(holder, _)| holder));
-
-        // Taken away first, or they would stand in the way of a job that has come before them.
-        let mut loosened = std::mem::take(&mut self.changes.loosened_hosts);
-        for (holder, _) in starving {
-            loosened.extend(self.barriers.reservations.set(&holder, None));
-        }
-        let overdue = self
-            .starving
-            .overdue(now)
-            .filter(|(key, _)| self.barriers.reservations.of(key).is_none());
-        let overdue: Vec<(JobKey, u8)> =
-            overdue.take(REVIEWED_JOBS).map(|(key, binds)| (key.clone(), binds)).collect();
-        let first = overdue.into_iter().find_map(|(key, binds)| {
-            Some((self.reservation_for(state, demand, &key, binds)?, key))
-        });
-        if let Some((reservation, key)) = first {
-            self.barriers.reservations.set(&key, Some(reservation));
-        }
-        for host in loosened.into_iter().filter_map(|ordinal| self.hosts.get(ordinal)) {
-            self.changes.improve(&host.name);
-        }
-        self.next_review = (!self.starving.is_empty()).then_some(now + REVIEW_EVERY);
+            .filter(|(_, it)| !it.after_evictions && of_queue(&it.queue));
+        self.dirty_jobs.extend(holders.map(|(holder, _)| holder.clone()));
     }
 
-    fn reservation_for(
-        &mut self,
-        state: &State,
-        demand: &Demand,
-        key: &JobKey,
-        binds_up_to: u8,
-    ) -> Option<Reservation> {
-        let job = state.job(key)?;
-        let queue = job.spec().scheduling.queue.clone();
-        let is_over_its_share = self
-            .shares
-            .queue(&queue)
-            .is_some_and(|account| !account.used.fits_in(&account.deserved));
-        let wanted = demand.of(key).filter(|_| !is_over_its_share)?;
-        let wants = Wants::of(state, job, wanted, &Lack::of(job, wanted));
-        self.hosts.prepare(job);
-        let trial = Trial::new(state, &self.barriers, job);
-        let hosts =
-            room_to_reserve(trial, &self.hosts, &wants, &self.shares.allowance(state, &queue))?;
-        Some(Reservation { binds_up_to, queue, after_evictions: false, hosts })
+    /// One member stands for its class in all but size.
+    pub(super) fn choose_among_awake(&mut self, state: &State, demand: &Demand) -> bool {
+        let (barriers, shares, hosts) = (&self.barriers, &self.shares, &self.hosts);
+        self.waiting.decide(|class, sleepers| {
+            let (first, group) = sleepers.line.first(|_| true)?;
+            let Some(job) = state.job(&first.job) else { return Some(first.clone()) };
+            let trial = Trial::new(state, barriers, job).with_standing(first);
+            let victims = Victims::of(&trial, shares, hosts.total(), &Load::default());
+            let size_of = |load: &Load| Size::of(load, &class.devices);
+            let (mut openings, need) = (Vec::from_iter(sleepers.elsewhere), trial.need(group));
+            let wanted = demand.of(&job.key).and_then(|wanted| wanted.get(group));
+            for host in sleepers.hosts.iter().filter_map(|ordinal| hosts.get(*ordinal)) {
+                // With a standby version, what waits may need less than the current one does.
+                let Some(need) = need.as_ref().filter(|_| job.standby().is_none()) else {
+                    openings.push(Size::ANY);
+                    break;
+                };
+                if job.spec().kind == JobKind::System
+                    && !wanted.is_some_and(|it| it.contains(&host.ordinal))
+                {
+                    continue;
+                } else if class.awaits == Awaits::Host {
+                    openings.extend(
+                        need.filter.admits(host).is_ok().then(|| size_of(&host.info.size())),
+                    );
+                } else if trial.check_rules(need, host).is_ok() {
+                    openings.extend(
+                        trial.openings(host).map(|(room, lasts)| Size { lasts, ..size_of(&room) }),
+                    );
+                    openings.extend(
+                        victims
+                            .as_ref()
+                            .and_then(|it| it.most_room_on(&trial, host))
+                            .map(|it| size_of(&it)),
+                    );
+                }
+            }
+            let mut total = [Size::ANY; 2];
+            if class.awaits == Awaits::Room {
+                let allowance = shares.allowance(state, &class.queue);
+                let promised = barriers.promised_before(job, Some(FOR_EVER));
+                let is_limited = !shares
+                    .allowance_if(state, &class.queue, &promised, &Load::default())
+                    .covers(&sleepers.largest);
+                // It is told afresh by a look everywhere, and else must not be forgotten.
+                sleepers.is_limited =
+                    is_limited || (sleepers.is_limited && sleepers.elsewhere != Some(Size::ANY));
+                if job.standby().is_none() && !outranks_in_queue(job, shares) {
+                    total[0] = size_of(&allowance.most_of(&class.devices));
+                    total[1] = if victims.is_some() { Size::ANY } else { size_of(&shares.free()) };
+                }
+            }
+            let could_fit = |size: &Size| {
+                openings.iter().any(|room| size.fits_in(room))
+                    && total.iter().all(|total| size.adds_up_within(total))
+                    && !sleepers.too_large.iter().any(|failed| failed.fits_in(size))
+            };
+            sleepers.line.first(could_fit).map(|(rank, _)| rank.clone())
+        })
     }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Supposing {
-    /// That its possible victims were gone.
-    Evictions,
-    /// That the host were empty.
-    Empty,
 }

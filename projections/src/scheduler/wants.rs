@@ -1,6 +1,6 @@
 //! How much of a job is to be placed, and how much of that must be placed together.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use orch_core::{
     Load, Name, State,
@@ -10,7 +10,7 @@ use orch_core::{
 use rangemap::RangeSet;
 
 use super::{
-    gangs::Lack,
+    gangs::{self, Lack},
     trial::{Need, Trial},
 };
 use crate::scheduler::demand::{Wanted, how_many};
@@ -24,6 +24,8 @@ pub(super) struct Want<'a> {
     pub count: u32,
     /// How many of those the group lacks for its own minimum.
     pub required: u32,
+    /// Its group waits for others of the gang, so it needs room and no offer.
+    pub is_held: bool,
 }
 
 #[derive(Clone)]
@@ -33,7 +35,7 @@ pub(super) struct Wants<'a> {
     /// How many the gang lacks. Instances that run, have finished or are on offer count towards it.
     pub required: u32,
     /// False if the gang also lacks instances that are to run another version.
-    can_be_met: bool,
+    pub can_be_met: bool,
 }
 
 impl Want<'_> {
@@ -60,13 +62,50 @@ impl<'a> Wants<'a> {
             let on_offer = offered.get(name).copied().unwrap_or(0);
             let count = how_many(indexes).checked_sub(on_offer).filter(|count| *count > 0)?;
             let required = lack.groups.get(name).map_or(0, |it| it.saturating_sub(on_offer));
-            Some(Want { group: name, indexes, each, count, required: required.min(count) })
+            Some(Want {
+                group: name,
+                indexes,
+                each,
+                count,
+                required: required.min(count),
+                is_held: false,
+            })
         };
         let mut groups: Vec<Want> = wanted.iter().filter_map(want).collect();
         groups.sort_by(|a, b| b.each.cmp(&a.each));
         let of_groups = groups.iter().map(|want| want.required).sum();
         let required = lack.total.saturating_sub(offered.values().sum()).max(of_groups);
         Wants { groups, required, can_be_met: lack.is_covered_by(wanted) }
+    }
+
+    /// A gang starts only if the members that start later have room too.
+    pub(super) fn with_held(mut self, state: &State, job: &'a Job) -> Self {
+        static NONE: LazyLock<RangeSet<u32>> = LazyLock::new(RangeSet::new);
+        if job.spec().gang_size() == 0 || !job.load.is_zero() || self.groups.is_empty() {
+            return self;
+        }
+        for (group, count) in gangs::held_members(state, job) {
+            let each = job.spec().groups[group].load();
+            self.groups.push(Want {
+                group,
+                indexes: &NONE,
+                each,
+                count,
+                required: count,
+                is_held: true,
+            });
+            self.required = self.required.max(1) + count;
+        }
+        self.groups.sort_by(|a, b| b.each.cmp(&a.each));
+        self
+    }
+
+    /// One group, with as many as the gang cannot do without.
+    pub(super) fn only(&self, want: &Want<'a>) -> Self {
+        let others: u32 =
+            self.groups.iter().filter(|it| it.group != want.group).map(|it| it.count).sum();
+        let required = want.required.max(self.required.saturating_sub(others));
+        Wants { groups: vec![Want { required, ..want.clone() }], required, ..*self }
     }
 
     /// As if no instance needed another.

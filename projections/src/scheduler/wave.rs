@@ -57,7 +57,7 @@ impl<'a> Wave<'a> {
     }
 
     /// Sorted by host, then group.
-    pub(super) fn invitations(&self) -> Vec<Invitation> {
+    pub(super) fn invitations(&self, wants: &Wants) -> Vec<Invitation> {
         let invitation = |pick: &Pick, count, spare| Invitation {
             host: pick.host.name.clone(),
             group: pick.group.clone(),
@@ -77,7 +77,9 @@ impl<'a> Wave<'a> {
                 .entry((&pick.host.name, pick.group))
                 .or_insert_with(|| invitation(pick, *count, true));
         }
-        invitations.into_values().collect()
+        let is_held =
+            |to: &Invitation| wants.groups.iter().any(|it| it.is_held && *it.group == to.group);
+        invitations.into_values().filter(|to| !is_held(to)).collect()
     }
 }
 
@@ -102,6 +104,18 @@ pub(super) fn place_in_free_room<'a>(
             }
         }
         return Vec::new();
+    }
+    // An instance stays on a host that takes nothing new, or that has had its preflight.
+    let stays =
+        !need.returning.is_empty() && need.group.needs_preflight() && !need.group.starts_first();
+    for host in need.returning.clone().into_keys().filter_map(|name| trial.state.host(name)) {
+        while (stays || need.filter.admits(host).is_err())
+            && has_more(trial)
+            && need.returning[&host.name] > 0
+            && trial.check(need, host).is_ok()
+        {
+            trial.place(need, host, Score::default());
+        }
     }
     let indexes: Vec<u32> = indexes.take(RECALLED_INSTANCES).collect();
     if !trial.job.spec().scheduling.replaces.is_empty() {

@@ -20,6 +20,9 @@ pub fn whole(state: &State, host: &Name) -> FeedUpdate {
         add_placement(&mut update, state, attempt);
         let (id, revision, status) = (attempt.id, attempt.revision, attempt.status.clone());
         update.events.push(FeedEvent::StateUpdated { attempt: id, revision, status });
+        if attempt.preflight.is_some() {
+            add_preflight(&mut update, state, attempt);
+        }
         update.events.extend(attempt.eviction.map(|_| FeedEvent::Evicted { attempt: id }));
     }
     for offer in state.offers() {
@@ -125,6 +128,14 @@ impl Routed<'_> {
                     (updated.attempt, updated.revision, updated.status.clone());
                 self.push(&updated.host, FeedEvent::StateUpdated { attempt, revision, status });
             }
+            Fact::JobMoveChanged(it)
+                if it.preflight.is_some()
+                    || before.attempt(it.attempt).is_some_and(|it| it.preflight.is_some()) =>
+            {
+                if let Some(attempt) = after.attempt(it.attempt) {
+                    add_preflight(self.update(&it.host), after, attempt);
+                }
+            }
             Fact::JobEvicted(evicted) => {
                 self.push(&evicted.host, FeedEvent::Evicted { attempt: evicted.attempt })
             }
@@ -152,6 +163,13 @@ fn add_placement(update: &mut FeedUpdate, state: &State, attempt: &Attempt) {
     if job.time_limit_of(attempt) != own_limit {
         update.events.extend(time_limit(state, job, attempt));
     }
+}
+
+fn add_preflight(update: &mut FeedUpdate, state: &State, attempt: &Attempt) {
+    let version = attempt.preflight.and_then(|number| state.job(&attempt.job)?.version(number));
+    update.specs.extend(version.map(|it| (it.spec_hash, it.spec.clone())));
+    let version = version.map(|it| (it.number, it.spec_hash));
+    update.events.push(FeedEvent::PreflightChanged { attempt: attempt.id, version });
 }
 
 /// None while some agent may not understand it.

@@ -4,7 +4,7 @@ use orch_core::{JobKey, Name, State};
 
 use crate::{
     Controller, Projection, Settings, Start,
-    controllers::lifecycle::Lifecycle,
+    controllers::{evictions::Evictions, lifecycle::Lifecycle, replacements::Replacements},
     engine::context::Context,
     scheduler::{QueueShare, Scheduler, Wait, demand::Demand},
 };
@@ -22,9 +22,15 @@ impl Explainer {
             (Context::new(state.clone(), state.time()), Demand::default());
         let settings = Settings::default();
         let start = Start::of(state, &settings);
-        let mut lifecycle = Lifecycle::rebuild(&start);
-        while lifecycle.step(&mut context, &mut demand) {
-            context.seal();
+        let mut controllers: [&mut dyn Controller; 3] = [
+            &mut Lifecycle::rebuild(&start),
+            &mut Evictions::rebuild(&start),
+            &mut Replacements::rebuild(&start),
+        ];
+        for controller in &mut controllers {
+            while controller.step(&mut context, &mut demand) {
+                context.seal();
+            }
         }
         let mut scheduler = Scheduler::rebuild(&start);
         scheduler.survey(state, &demand);
@@ -32,9 +38,9 @@ impl Explainer {
     }
 
     pub fn waits(&mut self, job: &JobKey) -> Vec<Wait> {
-        let waiting = self.state.job(job).zip(self.demand.of(job));
-        waiting
-            .map_or_else(Vec::new, |(job, wanted)| self.scheduler.waits(&self.state, job, wanted))
+        self.state
+            .job(job)
+            .map_or_else(Vec::new, |job| self.scheduler.waits(&self.state, &self.demand, job))
     }
 
     pub fn queue(&self, name: &Name) -> QueueShare {

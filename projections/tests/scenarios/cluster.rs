@@ -294,6 +294,11 @@ impl Cluster {
                 HostModel::report(attempt, AttemptStatus { unhealthy, ..status(next, None) })
             }));
         }
+        for attempt in state.attempts().filter(|it| is_willing(&it.host) && !is_due(it)) {
+            reports.extend(
+                HostModel::after_preflight(attempt).map(|it| HostModel::report(attempt, it)),
+            );
+        }
         reports
     }
 

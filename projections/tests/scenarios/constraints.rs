@@ -84,9 +84,12 @@ fn distinct_property_limits_each_value_and_follows_the_labels() {
          host_marked a
          job_scheduled db/1 on b
          host_marked a
-         job_evicted db/1 from b: disqualified
+         job_move_changed db
          job_blocked db: 0 of 3 hosts fit: 2 are at the limit of 1 for each rack, 1 lacks label rack",
     );
+    cluster.label("c", "rack", "3");
+    cluster.pass_seconds(2);
+    assert_eq!(cluster.hosts_of("db"), "a c");
 }
 
 #[test]
@@ -94,11 +97,13 @@ fn work_moves_when_its_label_changes() {
     let mut cluster = Cluster::labelled(&["a disk=ssd", "b disk=ssd"]);
     cluster.submit("name: db, constraints: [disk = ssd]");
     cluster.label("a", "disk", "hdd");
+    cluster.pass_seconds(2);
     cluster.expect_decisions(
         "job_scheduled db/0 on a
          host_marked a
-         job_evicted db/0 from a: disqualified
-         job_scheduled db/0 on b",
+         job_move_changed db
+         job_scheduled db/0 on b
+         job_evicted db/0 from a: disqualified",
     );
 }
 

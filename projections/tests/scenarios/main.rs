@@ -1,5 +1,6 @@
 //! Short stories told to the real leader, each with the events that must come of it.
 
+mod availability;
 mod clocks;
 mod cluster;
 mod constraints;

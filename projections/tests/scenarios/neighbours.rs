@@ -14,7 +14,7 @@ fn a_follower_waits_for_its_target_and_moves_with_it() {
          job_scheduled proxy/0 on a
          host_marked a
          job_evicted web/0 from a: disqualified
-         job_evicted proxy/0 from a: disqualified
+         job_move_changed proxy
          job_blocked proxy: 0 of 2 hosts fit: 2 do not run web
          job_scheduled web/0 on b
          job_scheduled proxy/0 on b",
@@ -58,7 +58,10 @@ fn a_resident_that_declares_a_conflict_moves_away() {
     cluster.submit("name: db");
     cluster.skip();
     cluster.submit("name: db, conflicts: [web]");
-    cluster.expect_decisions("job_evicted db/0 from a: disqualified\n job_scheduled db/0 on b");
+    cluster.pass_seconds(2);
+    cluster.expect_decisions(
+        "job_move_changed db\n job_scheduled db/0 on b\n job_evicted db/0 from a: disqualified",
+    );
 }
 
 #[test]

@@ -50,16 +50,16 @@ fn rules_that_exclude_no_instance_start_no_rollout() {
 }
 
 #[test]
-fn a_mistyped_rule_costs_one_instance_or_none_with_a_canary_and_is_reverted() {
+fn a_mistyped_rule_costs_no_instance_and_is_reverted() {
     let rules = ["labels: {dsik: ssd}", "host: z", "distinct_property: [dsik]"];
     for (rule, command) in rules.into_iter().flat_map(|it| [(it, "x"), (it, "y")]) {
-        for (canary, least) in [(0, 2), (1, 3)] {
+        for canary in [0, 1] {
             let mut cluster = serving("command: [x]");
             let settings = format!("update: {{canary: {canary}, progress_deadline: 20s}}");
             update(&mut cluster, &format!("{rule}, command: [{command}], {settings}"));
             for _ in 0..19 {
                 cluster.pass_seconds(1);
-                assert_eq!(cluster.live("web"), least, "{rule}, {command}");
+                assert_eq!(cluster.live("web"), 3, "{rule}, {command}");
             }
             cluster.pass_seconds(5);
             assert_eq!((rollout(&cluster), cluster.live("web")), ((3, RolloutState::Succeeded), 3));
@@ -83,13 +83,14 @@ fn a_canary_holds_new_rules_back_until_it_is_promoted() {
 }
 
 #[test]
-fn a_host_that_breaks_the_last_healthy_rules_too_is_left_at_once() {
+fn a_host_that_breaks_the_last_healthy_rules_too_is_left_without_a_promotion() {
     let mut cluster = serving("priority: 50");
     update(&mut cluster, "labels: {disk: [hdd, ssd]}");
     update(&mut cluster, "labels: {disk: ssd}, update: {canary: 1}");
     cluster.pass_seconds(5);
     assert_eq!(cluster.evictions(), 0);
     cluster.label("a", "disk", "tape");
+    cluster.pass_seconds(2);
     assert_eq!(cluster.evictions(), 1);
     assert_eq!(&*cluster.attempt("web", 1).host, "b");
 }
@@ -104,11 +105,14 @@ fn a_toleration_that_is_dropped_waits_for_the_rollout_too() {
 }
 
 #[test]
-fn batch_and_system_jobs_leave_at_once() {
+fn batch_and_system_jobs_stay_while_their_rules_match_no_host() {
     for kind in ["kind: system", "kind: batch, count: 2, distinct_hosts: true"] {
         let mut cluster = Cluster::labelled(&["a", "b"]);
         cluster.submit(&format!("name: web, {kind}"));
         cluster.submit(&format!("name: web, {kind}, host: z"));
-        assert_eq!(cluster.evictions(), 2, "{kind}");
+        assert_eq!(cluster.evictions(), 0, "{kind}");
+        cluster.submit(&format!("name: web, {kind}, host: b"));
+        cluster.pass_seconds(2);
+        assert_eq!(cluster.evictions(), usize::from(kind == "kind: system"), "{kind}");
     }
 }

@@ -21,6 +21,7 @@ impl Cluster {
         for turn in rehearse(self.state(), &Settings::default(), &requests)? {
             let (spec, after) = (spec(jobs[turn.position]), turn.after);
             self.command(Command::SubmitJob {
+                uncounted: Vec::new(),
                 screened: false,
                 spec,
                 again,

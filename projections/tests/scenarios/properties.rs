@@ -185,7 +185,19 @@ impl Story {
             if let Fact::JobScheduled(it) = &event.fact {
                 let state = &self.replayed;
                 let (job, host) = (state.job(&it.job).unwrap(), state.host(&it.host).unwrap());
-                assert_eq!(Seating::of(state, |_| true).admits(job, &it.group, host), Ok(()));
+                let (seating, mut earlier) = (
+                    Seating::of(state, |_| true),
+                    state.attempts_of_instance(job, &it.group, it.index),
+                );
+                // A host that takes nothing new still takes its own instance back.
+                let is_back =
+                    job.spec().kind != JobKind::Batch && earlier.any(|old| old.host == it.host);
+                let verdict = if is_back {
+                    seating.keeps(job, &it.group, host)
+                } else {
+                    seating.admits(job, &it.group, host)
+                };
+                assert_eq!(verdict, Ok(()));
             }
             if let Fact::JobOffered(it) = &event.fact {
                 let (job, seating) =
@@ -228,6 +240,18 @@ impl Story {
             }
             let others = Seating::of(state, |other| other.id != attempt.id);
             let keeps = |job: &Job| others.keeps(job, &attempt.group, host);
+            // One that has nowhere to go stays, and the job says why. A taint expels it all the same.
+            let is_leaving = |it: &Attempt| {
+                it.moving.is_some() || state.job(&it.job).unwrap().blocked.contains_key(&it.group)
+            };
+            let is_excused = match keeps(job) {
+                Err("taint") => false,
+                Err("conflicts") => state.attempts_on(host).any(|it| is_leaving(it)),
+                _ => is_leaving(attempt),
+            };
+            if is_excused {
+                continue;
+            }
             if !under_earlier_rules(job, attempt, host).any(|then| keeps(&then).is_ok()) {
                 assert_eq!(keeps(job), Ok(()), "{attempt:?} stays");
             }

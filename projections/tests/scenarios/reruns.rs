@@ -253,6 +253,7 @@ fn a_submission_can_ask_for_a_name_whose_job_has_finished() {
         if_version: None,
         if_finished: true,
         after,
+        uncounted: Vec::new(),
         screened: false,
     };
     assert_eq!(cluster.request(None, other.clone()).unwrap_err().kind, RefusalKind::Conflict);

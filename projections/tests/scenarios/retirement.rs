@@ -65,6 +65,7 @@ fn it_keeps_its_version_until_it_is_purged() {
             if_version,
             if_finished: false,
             after: vec![],
+            uncounted: Vec::new(),
             screened: false,
         }
     };

@@ -84,7 +84,7 @@ fn a_version_that_cannot_be_placed_fails_by_its_progress_deadline() {
 }
 
 #[test]
-fn versions_on_top_of_a_bad_one_stop_no_further_instance() {
+fn versions_on_top_of_a_bad_one_stop_no_instance() {
     for bad in ["resources: {cpu: 8}", "host: z"] {
         for pause in [1, 30] {
             let mut cluster = serving("count: 4");
@@ -96,7 +96,7 @@ fn versions_on_top_of_a_bad_one_stop_no_further_instance() {
                 cluster.order("web", JobOrder::Scale { group: None, count }).unwrap();
             }
             cluster.submit(&format!("name: web, count: 4, host: y, {update}"));
-            assert_eq!(healthy(&cluster), 3, "{bad}");
+            assert_eq!(healthy(&cluster), 4, "{bad}");
             cluster.submit("name: web, count: 4, command: [fixed]");
             cluster.pass_seconds(10);
             let web = cluster.state().job(&job("web")).unwrap();

@@ -52,6 +52,7 @@ fn submit_screened(cluster: &mut Cluster, fields: &str) -> bool {
         if_version: None,
         if_finished: false,
         after,
+        uncounted: Vec::new(),
         screened: true,
     };
     let Err(refusal) = cluster.request(None, submit.clone()) else { return false };

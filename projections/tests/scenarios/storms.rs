@@ -37,6 +37,9 @@ fn a_move_stops_first_once_an_update_asks_for_at_most_one_copy() {
     cluster.submit("name: web");
     cluster.command(Command::DrainHost { host: name("a"), within: Millis::seconds(600) });
     cluster.submit("name: web, when_cut_off: stop, update: {canary: 1}");
+    assert_eq!(cluster.evictions(), 0, "it has nowhere to go");
+    cluster.manual.insert(name("a"));
+    cluster.join("b", host_info(8, &[]));
     assert_eq!(cluster.attempt("web", 0).eviction, Some(EvictionReason::Drained));
 }
 
@@ -127,6 +130,10 @@ fn an_at_most_one_version_does_not_start_beside_an_attempt_that_was_moving() {
     cluster.command(Command::DrainHost { host: name("a"), within: Millis::seconds(600) });
     assert_eq!(cluster.hosts_of("web"), "a b");
     cluster.submit("name: web, when_cut_off: stop");
+    for _ in 0..12 {
+        assert!(cluster.attempt("web", 0).version == 1 || cluster.live("web") == 1);
+        cluster.pass_seconds(1);
+    }
     assert_eq!((cluster.hosts_of("web"), cluster.attempt("web", 0).version), ("b".into(), 2));
 }
 

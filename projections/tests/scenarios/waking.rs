@@ -22,7 +22,7 @@ fn a_waiting_job_names_what_blocks_it_and_starts_when_that_is_freed() {
 }
 
 #[test]
-fn changes_that_cannot_help_a_waiting_job_add_no_event_about_it() {
+fn changes_that_cannot_help_a_waiting_job_only_bring_its_reason_up_to_date() {
     let mut cluster = Cluster::labelled(&["a"]);
     cluster.run("big", 16, "");
     cluster.skip();
@@ -30,7 +30,12 @@ fn changes_that_cannot_help_a_waiting_job_add_no_event_about_it() {
     cluster.label("a", "rack", "1");
     cluster.fail_over();
     cluster.pass_seconds(60);
-    cluster.expect("host_joined b\n host_marked a\n leader_elected");
+    cluster.expect(
+        "host_joined b
+         host_marked a
+         leader_elected
+         job_blocked big: 0 of 2 hosts fit: 2 have under 16 cores of cpu free (at most 8 cores)",
+    );
     cluster.join("c", host_info(16, &[]));
     cluster.expect_decisions("host_joined c\n job_scheduled big/0 on c");
 }
@@ -54,7 +59,8 @@ fn cost_beside_a_backlog(backlog: u32) -> (u64, usize) {
     let waiting = (0..backlog).zip(reasons.iter().cycle());
     cluster
         .at_once(waiting.map(|(number, reason)| submission(&format!("name: j{number}, {reason}"))));
-    cluster.pass_seconds(4);
+    // For the reasons to be looked at again, a few hundred a second, after the hosts have joined.
+    cluster.pass_seconds(15);
     let (steps, events) = (cluster.steps, cluster.log.len());
     (0..20).for_each(|index| cluster.exit("crash", index, 1));
     cluster.submit("name: web");

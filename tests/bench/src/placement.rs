@@ -26,6 +26,9 @@ pub(crate) struct Sizes {
     /// Jobs that fit nowhere, likewise.
     #[arg(long, default_value = "100000")]
     waiting: u32,
+    /// Waiting jobs of mixed sizes and gangs, beside which short tasks run.
+    #[arg(long, value_delimiter = ',', default_value = "500,50000")]
+    backlog: Vec<u32>,
 }
 
 pub(crate) fn measure(sizes: &Sizes) -> Result<Value> {
@@ -46,7 +49,45 @@ pub(crate) fn measure(sizes: &Sizes) -> Result<Value> {
         let what = format!("new service beside {waiting} waiting jobs, ms");
         figures.insert(what, new_service_ms(sizes.crashing, waiting)?.into());
     }
+    for &backlog in &sizes.backlog {
+        figures.insert(
+            format!("task beside {backlog} mixed jobs and gangs, µs"),
+            task_micros(backlog)?.into(),
+        );
+    }
     Ok(figures.into())
+}
+
+/// From submission to completion. No two neighbours in the backlog are of one size, and a third are gangs.
+fn task_micros(backlog: u32) -> Result<f64> {
+    const TASKS: u32 = 500;
+    let mut cluster = Cluster::filled(10)?;
+    for number in 0..backlog {
+        let (millis, mib) = (12_001 + number % 3989, 64 + number % 1009);
+        let gang = if number % 3 == 0 {
+            format!("count: {0}, min_available: {0},", 2 + number % 7)
+        } else {
+            String::new()
+        };
+        cluster.submit(&job(&format!(
+            "kind: batch, {gang} resources: {{cpu: {}, memory: {mib}MiB}}",
+            f64::from(millis) / 1000.0
+        ))?)?;
+    }
+    cluster.settle()?;
+    let (task, began) = (job("kind: batch, resources: {cpu: 1}")?, processor_time());
+    for _ in 0..TASKS {
+        let key = cluster.submit(&task)?;
+        cluster.settle()?;
+        ensure!(cluster.running(&key) == 1, "a task did not start");
+        let state = cluster.leader.state().clone();
+        for attempt in state.attempts_of_job(state.job(&key).context("no task")?) {
+            let done = HostModel::status(&state, attempt, InstanceState::Succeeded);
+            cluster.reports.push(HostModel::report(attempt, done));
+        }
+        cluster.settle()?;
+    }
+    Ok((processor_time() - began).as_secs_f64() * 1e6 / f64::from(TASKS))
 }
 
 /// The slowest of several, each submitted just as every crash loop fails again.

@@ -137,13 +137,18 @@ impl HostInput {
 }
 
 pub(super) enum OwnInput {
+    /// The host has tried what this version of the attempt needs.
+    Preflight(orch_core::AttemptId, u32),
     Wake,
     Connect,
     Written,
     Launch(Box<Launch>),
     Adopt(RunId),
     Run(RunEvent),
-    Probed { id: ProbeId, is_sick: bool },
+    Probed {
+        id: ProbeId,
+        is_sick: bool,
+    },
 }
 
 pub(super) enum ClientInput {

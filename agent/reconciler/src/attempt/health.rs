@@ -145,6 +145,13 @@ impl Attempt {
         }
     }
 
+    pub(super) fn passes_its_checks(&self, position: usize) -> bool {
+        let mut standings = self.claim.progress.checks.iter().enumerate();
+        standings.all(|(check, it)| {
+            *it == Standing::Passing || !self.subjects(check).contains(&position)
+        })
+    }
+
     /// Why the attempt should get no traffic, though it has not ended.
     pub(super) fn why_unhealthy(&self) -> Option<String> {
         if self.have_ended(TaskRole::is_main) {

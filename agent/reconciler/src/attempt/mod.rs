@@ -6,6 +6,7 @@ mod recovery;
 mod renewal;
 mod restart;
 mod status;
+mod stopping;
 mod time_limit;
 
 use orch_core::{
@@ -40,6 +41,9 @@ pub(super) struct Attempt {
     probes_sent: u64,
     /// What this agent has told the supervisors of a changed time limit.
     told_deadline: Option<Timestamp>,
+    /// The version that is being tried for its replacement, and how that goes.
+    pub(super) preflight_of: Option<u32>,
+    pub(super) preflight: Option<Box<orch_core::Preflight>>,
 }
 
 #[derive(Clone, Default)]
@@ -52,6 +56,7 @@ struct Run {
     process: Process,
     /// It may have been told to stop, so its exit is not its own.
     signalled: bool,
+    pre_stop: stopping::PreStop,
     stop_sent: bool,
 }
 
@@ -139,6 +144,8 @@ impl Attempt {
             probing: vec![None; progress.checks.len()],
             probes_sent: 0,
             told_deadline: None,
+            preflight_of: None,
+            preflight: None,
             has_launched: false,
             claim,
             runs,
@@ -246,20 +253,6 @@ impl Attempt {
     pub(super) fn launched(&mut self, id: RunId) {
         self.runs[id.task as usize].process = Process::Launching;
         self.has_launched = true;
-    }
-
-    /// The runs to stop now. One still being adopted waits, in case it has ended by itself.
-    pub(super) fn take_stops(&mut self) -> Vec<RunId> {
-        let alive = |run: &Run| matches!(run.process, Process::Launching | Process::Running(_));
-        let due = self.tasks().filter(|(id, _, run)| {
-            alive(run) && !run.stop_sent && self.must_stop(id.task as usize)
-        });
-        let stops: Vec<RunId> = due.map(|(id, ..)| id).collect();
-        for id in &stops {
-            let run = &mut self.runs[id.task as usize];
-            (run.signalled, run.stop_sent) = (true, true);
-        }
-        stops
     }
 
     /// The run with this ID, unless news of it is late or repeated.
@@ -398,7 +391,7 @@ pub(super) fn ended(
     AttemptStatus { state, reason, message: Some(cut(message)), ..Default::default() }
 }
 
-fn cut(mut message: String) -> String {
+pub(super) fn cut(mut message: String) -> String {
     message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
     message
 }

@@ -232,7 +232,9 @@ impl Attempt {
         };
         let is_ready = |other: usize| {
             self.phase(other) == Phase::Ended(InstanceState::Succeeded)
-                || (self.role(other).sidecar && self.is_running(other))
+                || (self.role(other).sidecar
+                    && self.is_running(other)
+                    && (!self.role(other).wait_for_checks || self.passes_its_checks(other)))
         };
         let awaited = self.those(goes_first).filter(|other| !is_ready(*other));
         awaited.min_by_key(|other| self.role(*other).order)

@@ -1,7 +1,7 @@
 //! Restarts of tasks whose secrets or templates have changed.
 //!
 //! A rotation reaches every instance at once, so a healthy one asks for a turn through its status.
-//! It keeps the turn until it is healthy again, and the group's others go on serving meanwhile.
+//! It keeps the turn until it is healthy again, however long that takes, so a bad value reaches no more.
 
 use orch_core::{Millis, Timestamp, model::limits::MAX_MESSAGE_BYTES};
 
@@ -62,7 +62,6 @@ impl Attempt {
             // It has nothing to lose, and the change may be what it lacks.
             Stage::Queued if self.why_unhealthy().is_some() => Some(restarting),
             Stage::Leaving { until } if until <= now => Some(restarting),
-            Stage::Restarting { until } if !is_due && until <= now => None,
             Stage::Restarting { until } if !is_due && serves => {
                 Some(Stage::Settling { until, healthy_at: now + update.min_healthy_ms })
             }
@@ -76,8 +75,8 @@ impl Attempt {
         self.set_stage(next);
         match next? {
             _ if next != Some(stage) => self.renew(now),
-            Stage::Queued => None,
-            Stage::Leaving { until } | Stage::Restarting { until } => Some(until),
+            Stage::Queued | Stage::Restarting { .. } => None,
+            Stage::Leaving { until } => Some(until),
             Stage::Settling { healthy_at, .. } => Some(healthy_at),
         }
     }

@@ -22,11 +22,29 @@ impl Attempt {
             Some(position) => (Starting, self.why_waiting(position), !self.probing.is_empty()),
             None => {
                 let why = self.why_leaving().or_else(|| self.why_unhealthy());
-                (Running, why.clone().or_else(|| self.why_behind()), why.is_some())
+                (
+                    Running,
+                    why.clone().or_else(|| self.why_behind()).or_else(|| self.why_not_replaced()),
+                    why.is_some(),
+                )
             }
         };
         let renewal = self.claim.progress.renewal.map(|renewal| renewal.number);
-        AttemptStatus { state, message: message.map(cut), unhealthy, renewal, ..Default::default() }
+        AttemptStatus {
+            state,
+            message: message.map(cut),
+            unhealthy,
+            renewal,
+            preflight: self.preflight.clone(),
+            ..Default::default()
+        }
+    }
+
+    fn why_not_replaced(&self) -> Option<String> {
+        Some(format!(
+            "its replacement is not ready: {}",
+            self.preflight.as_ref()?.result.problem()?
+        ))
     }
 
     pub(super) fn outcome(&self, tasks: &[TaskStatus]) -> AttemptStatus {

@@ -6,12 +6,13 @@ pub(crate) mod recipe;
 use std::collections::BTreeMap;
 
 use orch_core::{
-    DeviceGrant,
-    spec::{Container, TaskSpec, variables},
+    DeviceGrant, InstanceState,
+    spec::{Container, Hook, TaskSpec, variables},
 };
 
 use super::{Claim, Settings, Variables};
 use crate::{
+    claim::Phase,
     gpus::{CUDA_VARIABLE, is_gpu},
     run::{ContainerLaunch, Launch, RunId, output_limits},
 };
@@ -62,6 +63,9 @@ pub(super) fn launch_with(
         env.insert(variables::port_env_name(label), value(&format!("port.{label}")));
         env.insert(variables::host_port_env_name(label), port.to_string());
     }
+    if task.role.hook == Some(Hook::Poststop) {
+        env.extend(outcome_variables(claim));
+    }
     env.extend(device_variables(&placement.devices, id.task));
     if settings.gpus.is_some() {
         env.extend(gpu_variables(&placement.devices, id.task, task.container.as_deref()));
@@ -98,6 +102,26 @@ pub(super) fn launch_with(
         mounts: Vec::new(),
         container,
     }
+}
+
+/// How the work before a poststop task has ended.
+fn outcome_variables(claim: &Claim) -> impl Iterator<Item = (String, String)> {
+    let tasks = claim.group().tasks.values().zip(&claim.progress.tasks);
+    let work =
+        tasks.filter(|(task, _)| !task.role.sidecar && task.role.hook != Some(Hook::Poststop));
+    let has_leader = work.clone().any(|(task, _)| task.role.leader);
+    let mut deciding = work.filter(|(task, _)| task.role.leader || !has_leader).map(|(_, it)| it);
+    let cut_short = deciding.find(|it| it.phase != Phase::Ended(InstanceState::Succeeded));
+    let (outcome, code) = match (cut_short, &claim.progress.verdict) {
+        (None, _) => ("succeeded", Some(0)),
+        (Some(task), None) => ("stopped", task.exit_code),
+        (Some(task), Some(verdict)) => (
+            verdict.reason.map_or(verdict.state.as_str(), |it| it.as_str()),
+            verdict.exit_code.or(task.exit_code),
+        ),
+    };
+    let code = code.map(|code| ("ORCH_EXIT_CODE".into(), code.to_string()));
+    [("ORCH_OUTCOME".into(), outcome.into())].into_iter().chain(code)
 }
 
 fn user_name(namespace: &str) -> String {

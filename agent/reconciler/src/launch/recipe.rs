@@ -28,7 +28,7 @@ pub struct Recipe {
     pub claim: Claim,
     /// On the host.
     pub task_dir: PathBuf,
-    settings: Settings,
+    pub(crate) settings: Settings,
 }
 
 /// What `${...}` stands for in one run. All are replaced in one pass, so no value is read as a name.
@@ -232,7 +232,8 @@ impl Variables {
             OnChange::Script { command, .. } => Some(command),
             _ => None,
         });
-        let others = checks.chain(scripts).map(|command| command.iter().collect());
+        let others =
+            checks.chain(scripts).chain([&task.pre_stop]).map(|command| command.iter().collect());
         let mut commands =
             [entrypoint.chain(&task.command).collect::<Vec<_>>()].into_iter().chain(others);
         commands.find_map(|words| {

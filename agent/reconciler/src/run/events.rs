@@ -81,4 +81,22 @@ pub enum News {
     Stale(RunId, Option<String>),
     /// The attempt may make the restart that has this number.
     Turn(AttemptId, u32),
+    Preflight(AttemptId, orch_core::Preflight),
+}
+
+impl News {
+    /// What may quote one of the attempt's secrets.
+    pub fn message_mut(&mut self) -> Option<(AttemptId, &mut String)> {
+        use orch_core::{
+            Preflight,
+            PreflightResult::{Failed, Waiting},
+        };
+        match self {
+            News::Stale(RunId { attempt, .. }, Some(why))
+            | News::Preflight(attempt, Preflight { result: Waiting(why) | Failed(why), .. }) => {
+                Some((*attempt, why))
+            }
+            _ => None,
+        }
+    }
 }

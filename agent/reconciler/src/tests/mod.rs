@@ -224,7 +224,10 @@ impl Bench {
                     Action::SetDeadline { tasks, at, .. } => self.deadlines.push((tasks, at)),
                     Action::RenewLease(end) => self.lease_ends.push(end),
                     Action::Reconnect => self.reconnects += 1,
-                    Action::Ended(_) | Action::Released(_) | Action::Forgotten(_) => {}
+                    Action::Preflight(..)
+                    | Action::Ended(_)
+                    | Action::Released(_)
+                    | Action::Forgotten(_) => {}
                 }
             }
             let Some(batch) = effects.batch else { return };

@@ -6,7 +6,8 @@ use orch_core::{
 
 use super::*;
 
-const MAIN: TaskRole = TaskRole { hook: None, sidecar: false, order: 0, leader: false };
+const MAIN: TaskRole =
+    TaskRole { hook: None, sidecar: false, order: 0, leader: false, wait_for_checks: false };
 const PRESTART: TaskRole = TaskRole { hook: Some(Hook::Prestart), ..MAIN };
 const SIDECAR: TaskRole = TaskRole { sidecar: true, ..PRESTART };
 const POSTSTART: TaskRole = TaskRole { hook: Some(Hook::Poststart), ..MAIN };

@@ -33,7 +33,7 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use orch_core::{AttemptId, Hash, protocol::query::Exec};
+use orch_core::{AttemptId, Hash, protocol::query::Exec, spec::Container};
 use orch_reconciler::run::{ContainerLaunch, Launch, Route, RunEvent, RunId};
 use serde_json::{Value, json};
 pub(crate) use shim::run_container_shim_if_asked;
@@ -44,7 +44,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use self::engine::{Engine, EngineError, Reply, if_found};
-use super::Driver;
+use super::{Driver, Report};
 use crate::{
     lock,
     supervisor::{Execution, Processes, Reload, Usage},
@@ -243,6 +243,16 @@ impl Driver for Docker {
         Box::pin(async move {
             let routed = shared.route(id.attempt, &routes).await;
             routed.map_err(|error| io::Error::other(error.to_string()))
+        })
+    }
+
+    fn pull(&self, container: Container, report: Report) -> BoxFuture<'static, Result<(), String>> {
+        let shared = self.0.clone();
+        Box::pin(async move {
+            let (engine, config_file) = (&shared.engine, shared.config_file.as_deref());
+            let pull =
+                images::Pull { engine, container: &container, config_file, report: &*report };
+            pull.if_needed(true).await.map_err(|error| error.to_string())
         })
     }
 

@@ -12,6 +12,7 @@ use crate::{exit::Exit, input::args::Globals};
 pub(crate) const EXAMPLES: &str = "\
 Examples:
   orch job restart web --index 2           Replace one instance
+  orch job start web                       Run a stopped job again
   orch job suspend report                  Stop it for now; `orch job resume report` goes on
   orch job complete report                 End it as a success
   orch job scale web 8                     Run 8 instances

@@ -20,7 +20,7 @@ use crate::{
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Order {
-    /// Stop all of a job, a group or an instance at once, and place it anew
+    /// Replace the instances of a job or a group in turns, or one instance
     #[command(after_help = EXAMPLES)]
     Restart {
         #[command(flatten)]
@@ -31,7 +31,13 @@ pub(crate) enum Order {
         /// Only this instance
         #[arg(long, value_name = "N")]
         index: Option<u32>,
+        /// Stop them all at once, as is always done with batch work
+        #[arg(long)]
+        all_at_once: bool,
     },
+    /// Run a job again that has stopped, from its spec in the log
+    #[command(after_help = EXAMPLES)]
+    Start(Target),
     /// Stop a job's instances until it is resumed
     #[command(after_help = EXAMPLES)]
     Suspend(Target),
@@ -55,12 +61,12 @@ pub(crate) enum Order {
     /// Roll out the version that a job's canaries run
     #[command(after_help = EXAMPLES)]
     Promote(Target),
-    /// Submit an earlier version again
+    /// Submit an earlier version again, with the present counts
     #[command(after_help = EXAMPLES)]
     Revert {
         #[command(flatten)]
         target: Target,
-        /// As in `orch job history` [default: the last healthy or else the previous one]
+        /// As in `orch job history` [default: the last other code that ran healthy]
         version: Option<u32>,
     },
 }
@@ -78,7 +84,11 @@ impl Order {
     fn into_parts(self) -> (Target, JobOrder) {
         let act = |action| JobOrder::Act { action, group: None, index: None };
         match self {
-            Order::Restart { target, group, index } => {
+            Order::Start(target) => (target, JobOrder::Start),
+            Order::Restart { target, group, index, all_at_once: false } => {
+                (target, JobOrder::Restart { group, index })
+            }
+            Order::Restart { target, group, index, .. } => {
                 let action = match (&group, index) {
                     (_, Some(_)) => Action::RestartInstance,
                     (Some(_), None) => Action::RestartGroup,
@@ -120,7 +130,10 @@ impl Order {
         {
             let goal = match order {
                 JobOrder::Act { .. } | JobOrder::Promote => Goal::ordered(&job, seq),
-                JobOrder::Scale { .. } | JobOrder::Revert { .. } => Goal::submitted(&job, seq),
+                JobOrder::Restart { group, index } => Goal::restarted(&job, seq, (group, index)),
+                JobOrder::Start | JobOrder::Scale { .. } | JobOrder::Revert { .. } => {
+                    Goal::submitted(&job, seq)
+                }
             };
             return run::follow_service(&client, goal, globals).await;
         } else {

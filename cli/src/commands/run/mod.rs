@@ -1,5 +1,6 @@
 mod batch;
 mod inline;
+mod patience;
 mod service;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
@@ -126,7 +127,7 @@ impl Run {
         let again = self.again || self.files.is_empty();
         let turns = files::turns(client, &contents, again).await?;
         files::store(client, &contents, &|it| render::note(format!("Set {it}."))).await?;
-        let specs: Vec<_> = contents.jobs.into_iter().map(Arc::new).collect();
+        let specs: Vec<_> = contents.jobs.iter().cloned().map(Arc::new).collect();
         let mut jobs: BTreeMap<usize, Submitted> = BTreeMap::new();
         for SubmissionTurn { position, after, stale_for, .. } in turns {
             let spec = specs.get(position).context("the server named a job that was not sent")?;
@@ -134,6 +135,7 @@ impl Run {
                 if_version: self.if_version,
                 if_finished: self.inline.is_named(),
                 after,
+                uncounted: contents.uncounted_in(spec),
                 ..SubmitJob::new(spec.clone(), again)
             };
             let job = submit(client, submission, stale_for.filter(|_| !again)).await;

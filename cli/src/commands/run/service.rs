@@ -5,10 +5,12 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::Result;
 use orch_api::{Instance, JobDetail, JobSummary};
 use orch_client::Client;
-use orch_core::{AttemptId, InstanceState, JobKey, JobPhase, RolloutState, Seq, spec::JobKind};
+use orch_core::{
+    AttemptId, InstanceState, JobKey, JobPhase, Name, RolloutState, Seq, spec::JobKind,
+};
 use tokio::time::{Instant, timeout_at};
 
-use super::{WaitNotice, cause_of, purged};
+use super::{WaitNotice, cause_of, patience::Patience, purged};
 use crate::{
     exit::Exit,
     follow::JobWatch,
@@ -29,7 +31,11 @@ pub(crate) struct Goal {
     version: u32,
     /// The command's first event; none if it changed nothing.
     pub seq: Option<Seq>,
+    /// The group and the index to which a restart is held, if it is one.
+    restart: Option<Part>,
 }
+
+type Part = (Option<Name>, Option<u32>);
 
 impl Goal {
     /// After a command that makes a version. That may have been reverted by the time of the reply.
@@ -39,7 +45,23 @@ impl Goal {
     }
 
     pub(crate) fn ordered(job: &JobSummary, seq: Option<Seq>) -> Self {
-        Goal { key: job.key(), version: job.version, seq }
+        Goal { key: job.key(), version: job.version, seq, restart: None }
+    }
+
+    pub(crate) fn restarted(job: &JobSummary, seq: Option<Seq>, part: Part) -> Self {
+        Goal { restart: Some(part), ..Goal::ordered(job, seq) }
+    }
+
+    /// An instance that a restart has given up on.
+    fn passed_over<'a>(&self, job: &'a JobDetail) -> Option<&'a Instance> {
+        let (group, index) = self.restart.as_ref()?;
+        job.instances.iter().find(|it| {
+            group.as_ref().is_none_or(|group| *group == it.group)
+                && index.is_none_or(|index| index == it.index)
+                && it.attempt.is_some_and(|id| Some(id.seq) < self.seq)
+                && job.summary.phase.is_active()
+                && !(it.replacing || it.evicted || it.state.has_ended())
+        })
     }
 }
 
@@ -53,10 +75,22 @@ pub(super) async fn roll_out(
     let (mut notice, mut progress) = (WaitNotice::default(), Progress::of("instances running"));
     let (mut rollout, mut said) = (Rollout::new(goal.version, goal.seq), String::new());
     let mut job = watch.detail().await?.ok_or_else(|| purged(key))?;
+    let mut patience = Patience::default();
     let mut settled_at = (goal.seq.is_none()).then(Instant::now);
     loop {
         notice.consider(client, &job.summary).await;
-        let changed = match rollout.judge(&job) {
+        let verdict = match (goal.passed_over(&job), patience.check(&job)) {
+            (Some(left), _) => {
+                let name = views::instance_name(&key.name, left);
+                Verdict::Failed(format!(
+                    "the restart has halted, and {name} runs on as it was{}",
+                    patience.last_said()
+                ))
+            }
+            (_, Err(why)) => Verdict::Failed(why),
+            _ => rollout.judge(&job),
+        };
+        let changed = match verdict {
             Verdict::Failed(why) => {
                 render::error(why);
                 advise(&job.summary, goal);
@@ -75,7 +109,7 @@ pub(super) async fn roll_out(
                     job.summary.counts.wanted,
                     "".into(),
                 );
-                progress.or_tick(watch.detail()).await
+                patience.or_give_up(progress.or_tick(watch.detail())).await.flatten()
             }
             // The leader has seen each instance stay healthy.
             Verdict::AllUp if !said.is_empty() => break,
@@ -221,7 +255,8 @@ impl Rollout {
         }
         let wants_none = summary.kind == JobKind::Service && summary.counts.wanted == 0;
         let has_begun = summary.phase == JobPhase::Running || wants_none;
-        let all_up = job.instances.len() >= job.total && job.instances.iter().all(is_up);
+        let all_up = job.instances.len() >= job.total
+            && job.instances.iter().all(|it| is_up(it) && !(it.replacing && self.from > 0));
         if has_begun && all_up { Verdict::AllUp } else { Verdict::Waiting }
     }
 }
@@ -239,7 +274,7 @@ fn trouble_of(instance: &Instance, earlier: Earlier) -> Option<&'static str> {
 }
 
 /// The version does not tell: an attempt whose group did not change keeps its older one.
-fn is_up(instance: &Instance) -> bool {
+pub(super) fn is_up(instance: &Instance) -> bool {
     instance.state == InstanceState::Running && !instance.evicted && instance.healthy != Some(false)
 }
 

@@ -14,6 +14,7 @@ use serde_json::json;
 pub use self::convert::{Native, to_native};
 use self::kinds::Kind;
 use crate::{
+    Contents,
     problem::{Fault, Faults, Position},
     read::{
         fields::Reading,
@@ -30,12 +31,12 @@ pub fn schema() -> serde_json::Value {
     schema
 }
 
-pub(crate) fn read(documents: &[Node], faults: &mut Faults) -> Result<Vec<JobSpec>, Fault> {
+pub(crate) fn read(documents: &[Node], faults: &mut Faults) -> Result<Contents, Fault> {
     if documents.is_empty() {
         let fault = Fault::new(Position::START, "the file is empty");
         return Err(fault.suggest("a job needs at least a `name` and a `command`"));
     }
-    let (mut jobs, mut lines) = (Vec::new(), BTreeMap::new());
+    let (mut contents, mut lines) = (Contents::default(), BTreeMap::new());
     for document in documents {
         if faults.is_full() {
             break;
@@ -45,9 +46,20 @@ pub(crate) fn read(documents: &[Node], faults: &mut Faults) -> Result<Vec<JobSpe
             let message = format!("job {} is already defined on line {line}", job.key());
             faults.add(Fault::new(document.at, message));
         }
-        jobs.push(job);
+        let is_counted = |name: &str| {
+            let group = field(document, "groups").map_or(Some(document), |all| field(all, name));
+            group.and_then(|it| field(it, "count")).is_some()
+        };
+        let uncounted = job.groups.keys().filter(|name| !is_counted(name));
+        contents.uncounted.extend(uncounted.map(|name| (job.key(), name.clone())));
+        contents.jobs.push(job);
     }
-    Ok(jobs)
+    Ok(contents)
+}
+
+fn field<'a>(map: &'a Node, name: &str) -> Option<&'a Node> {
+    let Value::Map(entries) = &map.value else { return None };
+    entries.iter().find(|it| &*it.key == name).map(|it| &it.value).filter(|it| !it.is_null())
 }
 
 /// The job of one document, if it at least has a name. It is whole only if no fault was added.

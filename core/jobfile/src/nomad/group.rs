@@ -50,7 +50,7 @@ fn with_tasks(
         job,
         name: name.clone(),
         path: section.path().to_vec(),
-        spec: own_fields(&mut section, job),
+        spec: own_fields(&mut section, name, job),
         network: GroupNetwork::default(),
         meta: job.meta.clone().into_iter().chain(section.map("meta", text)).collect(),
         refused_volumes: BTreeSet::new(),
@@ -79,7 +79,7 @@ fn with_tasks(
     spec
 }
 
-fn own_fields(section: &mut Section, job: &Job) -> GroupSpec {
+fn own_fields(section: &mut Section, name: &Name, job: &Job) -> GroupSpec {
     let policies = job.policies.with_those_of(section, job.kind);
     let (update, reschedule) = (policies.update(job.kind), policies.reschedule(job.kind));
     let least = section.section("scaling").and_then(|mut scaling| {
@@ -94,8 +94,13 @@ fn own_fields(section: &mut Section, job: &Job) -> GroupSpec {
         scaling.abandon();
         least
     });
+    let count = section.get("count", whole);
+    if count.is_none() {
+        let key = orch_core::JobKey { namespace: job.namespace.clone(), name: job.name.clone() };
+        section.findings.borrow_mut().remarks.uncounted.push((key, name.clone()));
+    }
     let mut spec = GroupSpec {
-        count: section.get("count", whole).or(least).unwrap_or(1),
+        count: count.or(least).unwrap_or(1),
         rules: job.rules.clone(),
         life: GroupLife { update, reschedule, ..GroupLife::default() },
         restart: policies::restart(section, policies::default_restart(job.kind)),

@@ -72,6 +72,7 @@ fn read(jobs: Vec<Block>, faults: &mut Faults, remarks: &mut Remarks) -> Content
     found.into_iter().for_each(|fault| faults.add(fault));
     remarks.warnings.extend(noted.warnings);
     remarks.unsupported.extend(noted.unsupported);
+    remarks.uncounted.extend(noted.uncounted);
     // A spec with parts missing would have problems that only repeat the faults.
     let whole = first.as_ref().filter(|_| faults.is_empty());
     for SpecProblem { path, message } in whole.map(JobSpec::problems).unwrap_or_default() {

@@ -31,6 +31,8 @@ impl Policies {
             canary: 0,
             auto_promote: false,
             auto_revert: false,
+            order: None,
+            hides_canaries: false,
         };
         let (attempts, interval, delay, max_delay, growth) = match kind {
             JobKind::Batch => (1, 24 * HOUR, 5, 0, Growth::Constant),

@@ -33,6 +33,7 @@ pub(super) fn add(owner: &mut Section, task: Option<&Name>, scope: &Scope, group
             name: service_name(&mut section, task, scope, group),
             port: port.clone(),
             tags: scope.texts(&mut section, "tags"),
+            canary_tags: scope.texts(&mut section, "canary_tags"),
             meta: scope.map(&mut section, "meta"),
         };
         let offer = Offer {
@@ -55,7 +56,7 @@ pub(super) fn add(owner: &mut Section, task: Option<&Name>, scope: &Scope, group
             "orch has no service mesh; find the service with a template or DNS",
         );
         section.unsupported(&["address"], "a service is listed at its host's address");
-        section.unsupported(&["canary_tags", "canary_meta"], "canaries are listed like the rest");
+        section.unsupported(&["canary_meta"], "a canary has the service's `meta`");
         let for_consul = ["enable_tag_override", "tagged_addresses", "weights", "identity", "kind"];
         section.without_effect(&for_consul, "it is for Consul");
         group.spec.services.push(service);

@@ -27,5 +27,6 @@ pub(super) fn read(object: &Object) -> QueueSpec {
         guarantee: amounts(&spec.object("guarantee"), "resource"),
         reclaimable: spec.get("reclaimable").is_none() || spec.flag("reclaimable"),
         closed: matches!(state, Some("Closed" | "Closing")),
+        ..QueueSpec::default()
     }
 }

@@ -67,7 +67,10 @@ impl JobSpec {
         for group in self.groups.values_mut() {
             for task in group.tasks.values_mut() {
                 let arguments = task.command.iter_mut().skip(usize::from(task.container.is_none()));
-                arguments.chain(task.env.values_mut()).for_each(|it| extractor.copies(it, &copied));
+                arguments
+                    .chain(task.pre_stop.iter_mut().skip(1))
+                    .chain(task.env.values_mut())
+                    .for_each(|it| extractor.copies(it, &copied));
             }
             for check in &mut group.checks {
                 if let Probe::Command(command) = &mut check.probe {
@@ -150,7 +153,7 @@ impl TaskSpec {
 
     /// All that [`Extractor::task`] may change.
     fn texts(&self) -> impl Iterator<Item = &String> {
-        let TaskSpec { command, env, container, files, unit, .. } = self;
+        let TaskSpec { command, pre_stop, env, container, files, unit, .. } = self;
         let of_container = container.iter().flat_map(|it| {
             let login = it.login.iter().map(|login| &login.password);
             it.entrypoint.iter().flatten().chain(it.labels.values()).chain(login)
@@ -160,7 +163,7 @@ impl TaskSpec {
             OnChange::Script { command, .. } => command.as_slice(),
             _ => &[],
         });
-        (command.iter().chain(env.values()).chain(of_container).chain(scripts))
+        (command.iter().chain(pre_stop).chain(env.values()).chain(of_container).chain(scripts))
             .chain(files.artifacts.iter().flat_map(|it| it.headers.values().chain([&it.url])))
             .chain(files.templates.iter().map(|it| &it.text))
             .chain(unit.iter().flat_map(|it| it.companions.values().chain([&it.text])))
@@ -173,8 +176,12 @@ struct Extractor {
 }
 
 impl Extractor {
-    fn task(&mut self, TaskSpec { command, env, container, files, unit, .. }: &mut TaskSpec) {
+    fn task(
+        &mut self,
+        TaskSpec { command, pre_stop, env, container, files, unit, .. }: &mut TaskSpec,
+    ) {
         self.command(command);
+        self.command(pre_stop);
         env.iter_mut().for_each(|(name, value)| self.named(name, value));
         if let Some(container) = container {
             container.entrypoint.iter_mut().for_each(|it| self.command(it));

@@ -6,7 +6,10 @@ use super::Findings;
 use crate::{
     Name,
     model::limits::MAX_RULES,
-    spec::{Action, GroupSpec, JobKind, JobSpec, Policy, Trigger, Until, cycle_through},
+    spec::{
+        Action, GroupSpec, Hook, JobKind, JobSpec, Policy, Trigger, Until, UpdateOrder,
+        cycle_through,
+    },
 };
 
 const MAX_CANARIES: u32 = 1000;
@@ -36,6 +39,7 @@ pub(super) fn check(found: &mut Findings, spec: &JobSpec) {
             check_policies(found, &group.life.policies);
             check_replacing(found, spec.kind, group);
             check_dependency(found, spec, name, group);
+            check_awaited_sidecars(found, group);
         });
     }
 }
@@ -90,6 +94,16 @@ fn check_replacing(found: &mut Findings, kind: JobKind, group: &GroupSpec) {
             &["update", "canary"],
             "a system job has one instance on each host, so it has no room for canaries",
         );
+    } else if update.canary > 0
+        && !update.hides_canaries
+        && group.claims_volumes()
+        && !group.services.is_empty()
+    {
+        found.add(&["update", "canary"], "a canary would serve from an empty volume; leave out `canary`, or add `hide_canaries: true`");
+    } else if update.order == Some(UpdateOrder::StartFirst)
+        && (kind == JobKind::System || group.is_exclusive())
+    {
+        found.add(&["update", "order"], "two copies cannot run at once of a system job, or with a static port, a volume, a bind, a device, a unit or `when_cut_off: stop`");
     } else if update.canary > MAX_CANARIES {
         found.add(&["update", "canary"], format!("there can be at most {MAX_CANARIES} canaries"));
     }
@@ -116,6 +130,17 @@ fn check_dependency(found: &mut Findings, spec: &JobSpec, name: &Name, group: &G
         };
         if let Some(cycle) = cycle_through(name, next) {
             found.add(&at, format!("these groups wait for each other: {cycle}"));
+        }
+    }
+}
+
+fn check_awaited_sidecars(found: &mut Findings, group: &GroupSpec) {
+    for (name, task) in group.tasks.iter().filter(|(_, task)| task.role.wait_for_checks) {
+        let at = ["tasks", name, "wait_for_checks"];
+        if !task.role.sidecar || task.role.hook != Some(Hook::Prestart) {
+            found.add(&at, "only a sidecar that starts before the main tasks can be waited for");
+        } else if !group.checks.iter().any(|check| check.task.as_ref() == Some(name)) {
+            found.add(&at, format!("no check is about it; give one `task: {name}`"));
         }
     }
 }

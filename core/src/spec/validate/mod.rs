@@ -185,6 +185,12 @@ fn check_task(found: &mut Findings, group: &GroupSpec, task: &TaskSpec) {
     {
         found.add(&["command"], "a task needs a command, starting with the program to run");
     }
+    if task.pre_stop.first().is_some_and(String::is_empty) {
+        found.add(&["pre_stop"], "a command starts with the program to run");
+    }
+    for argument in &task.pre_stop {
+        check_text(found, &["pre_stop"], group, argument, 0);
+    }
     for (position, argument) in task.command.iter().enumerate() {
         check_text(found, &["command", &position.to_string()], group, argument, 0);
     }

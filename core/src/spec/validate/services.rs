@@ -35,6 +35,9 @@ pub(super) fn check(found: &mut Findings, job: &JobSpec, group_name: &Name, grou
             for (position, tag) in service.tags.iter().enumerate() {
                 check_listed_text(found, &["tags", &position.to_string()], group, tag);
             }
+            for (position, tag) in service.canary_tags.iter().enumerate() {
+                check_listed_text(found, &["canary_tags", &position.to_string()], group, tag);
+            }
             for (key, value) in &service.meta {
                 check_listed_text(found, &["meta", key], group, value);
             }

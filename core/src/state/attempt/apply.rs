@@ -37,6 +37,7 @@ impl State {
             superseded: false,
             discarded: false,
             moving: None,
+            preflight: None,
             placed_time: self.time,
             health_time: self.time,
             renewal_seq: None,

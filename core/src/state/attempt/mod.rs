@@ -2,8 +2,8 @@ pub(crate) mod apply;
 
 use crate::{
     AttemptId, AttemptStatus, DeviceGrant, EndReason, EvictionReason, InstanceState, JobEvicted,
-    JobKey, JobMoveChanged, JobStateUpdated, Load, MoveStage, Name, Ports, Resources, Seq,
-    Timestamp,
+    JobKey, JobMoveChanged, JobStateUpdated, Load, MoveStage, Name, Ports, PreflightResult,
+    Resources, Seq, Timestamp,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,6 +26,8 @@ pub struct Attempt {
     /// Its group or instance has been restarted, so its result no longer counts.
     pub discarded: bool,
     pub moving: Option<MoveStage>,
+    /// The version that its host is to try for its replacement.
+    pub preflight: Option<u32>,
     pub placed_time: Timestamp,
     /// When it last became healthy, stopped being so, or restarted a task while healthy.
     pub health_time: Timestamp,
@@ -69,7 +71,21 @@ impl Attempt {
     /// The fact that starts, queues or calls off its move.
     pub fn moved(&self, stage: Option<MoveStage>) -> JobMoveChanged {
         let (job, group, host) = (self.job.clone(), self.group.clone(), self.host.clone());
-        JobMoveChanged { job, group, index: self.index, host, attempt: self.id, stage }
+        JobMoveChanged {
+            job,
+            group,
+            index: self.index,
+            host,
+            attempt: self.id,
+            stage,
+            preflight: None,
+        }
+    }
+
+    /// What its host has said of the preflight that is asked for now.
+    pub fn preflight_result(&self) -> Option<&PreflightResult> {
+        let said = self.status.preflight.as_deref()?;
+        (Some(said.version) == self.preflight).then_some(&said.result)
     }
 
     pub fn load(&self) -> Load {

@@ -51,6 +51,7 @@ impl State {
             job.life.run_seq = self.next_seq;
         }
         job.life.after.clone_from(&fact.after);
+        job.life.scaled.clone_from(&fact.scaled);
         if fact.retired_results.is_some() {
             job.life.retired_results.clone_from(&fact.retired_results);
         }

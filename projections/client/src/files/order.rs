@@ -37,7 +37,13 @@ pub async fn turns(
     for spec in jobs.iter_mut().filter(|spec| is_declared(&spec.scheduling.queue)) {
         spec.scheduling.queue = Name::DEFAULT;
     }
-    let jobs = jobs.into_iter().map(|spec| SubmitJob::new(spec, again)).collect();
+    let jobs = jobs
+        .into_iter()
+        .map(|spec| SubmitJob {
+            uncounted: contents.uncounted_in(&spec),
+            ..SubmitJob::new(spec, again)
+        })
+        .collect();
     let order = client.check_submissions(&Submissions { jobs }).await;
     Ok(order.map_err(failed_to("submit these jobs, so none is submitted"))?.jobs)
 }

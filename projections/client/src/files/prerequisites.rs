@@ -22,6 +22,7 @@ pub async fn store(
             guarantee: Some(queue.guarantee.clone()),
             reclaimable: Some(queue.reclaimable),
             closed: queue.closed.then_some(true),
+            ..ChangeQueue::default()
         };
         let accepted = client.change_queue(name, &change).await;
         if accepted.map_err(failed_to(format!("set the queue {name}")))?.seq.is_some() {

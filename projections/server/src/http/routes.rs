@@ -148,7 +148,7 @@ fn of_scheduling() -> Vec<Route> {
     vec![
         post("/v1/jobs/{name}/order", Deployers, lifecycle::order).needs(Order).gives(
             json::<Accepted>(),
-            "Restart, suspend, resume, complete, scale, promote or revert",
+            "Start, restart, suspend, resume, complete, scale, promote or revert",
         ),
         get("/v1/jobs/{name}/history", NamespaceReaders, lifecycle::history)
             .gives(json::<JobHistory>(), "A job's versions"),

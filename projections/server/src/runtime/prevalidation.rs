@@ -48,6 +48,8 @@ pub(crate) fn screen(node: &Node, command: &mut Command) -> Result<Credentials, 
 
 fn as_format_1(spec: &JobSpec) -> JobSpec {
     let mut spec = spec.clone();
+    // At format 1 every update stops first.
+    spec.groups.values_mut().for_each(|group| group.life.update.order = None);
     let tasks = spec.groups.values_mut().flat_map(|group| group.tasks.values_mut());
     tasks.for_each(|task| task.limits.disk_bytes = None);
     spec

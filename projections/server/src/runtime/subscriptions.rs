@@ -2,6 +2,7 @@
 //!
 //! A host hears of a secret only while it has a live attempt whose spec may read it.
 
+use orch_projections::renewals;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use orch_core::{
@@ -16,7 +17,7 @@ use orch_core::{
 };
 use tokio::{sync::mpsc, time::sleep};
 
-use crate::runtime::node::Node;
+use crate::runtime::{clock, node::Node};
 
 const MAX_WATCHES: usize = 65_536;
 /// Instances of one service, so that an answer fits in a message.
@@ -80,6 +81,7 @@ pub(crate) async fn serve(
 impl Watches<'_> {
     /// True if the answer may change without a commit.
     async fn look(&mut self, state: &State, watch: Watch, told: Told) -> bool {
+        let (now, mut depends_on_time) = (clock::now_in(state), false);
         let found = match &watch {
             _ if self.told.len() >= MAX_WATCHES => {
                 let why = format!("a host can watch at most {MAX_WATCHES} things");
@@ -93,13 +95,19 @@ impl Watches<'_> {
                 let namespace = &attempt.job.namespace;
                 match input {
                     Input::Claim => claim(state, attempt),
-                    Input::Turn => Found::Turn(turn(state, attempt)),
+                    Input::Turn => {
+                        let turn = renewals::turn(state, attempt, now);
+                        depends_on_time = turn != attempt.status.renewal;
+                        Found::Turn(turn)
+                    }
                     Input::Peers => {
                         let Some(job) = state.job(&attempt.job) else { return false };
                         Found::Peers(instance_addresses::of_job(state, job))
                     }
                     Input::Service(name) => {
-                        let listed = services::instances(state, namespace, name).into_iter();
+                        let listed = renewals::instances_for(state, attempt, name, now).into_iter();
+                        depends_on_time =
+                            listed.as_slice().iter().any(|it| !it.attempt.is_healthy());
                         Found::Service(listed.take(MAX_LISTED).map(Into::into).collect())
                     }
                     Input::Services => Found::Services(services::names(state, namespace)),
@@ -133,7 +141,7 @@ impl Watches<'_> {
         if !matches!(&told, Told::Found(same) if *same == found) {
             self.tell(watch.clone(), found.clone()).await;
         }
-        let must_retry = matches!(found, Found::Unavailable(_));
+        let must_retry = depends_on_time || matches!(found, Found::Unavailable(_));
         // An attempt keeps its volumes to its end.
         let is_final = matches!(&found, Found::Claim { folders: Some(folders), .. }
             if folders.iter().all(|(_, folder)| folder.is_some()));
@@ -179,21 +187,9 @@ fn claim(state: &State, attempt: &Attempt) -> Found {
     }
 }
 
-/// Turns go in the order of the log, so every server gives the same ones, however far behind it is.
-fn turn(state: &State, attempt: &Attempt) -> Option<u32> {
-    let (own, job) = (attempt.renewal_seq?, state.job(&attempt.job)?);
-    let group = job.version(attempt.version)?.spec.groups.get(&attempt.group)?;
-    let at_once = match group.life.update.max_parallel {
-        0 => return attempt.status.renewal,
-        most => most.min(group.count.saturating_sub(1)).max(1),
-    };
-    let mut ahead = (state.attempts_of_group_from(job, &attempt.group, 0))
-        .filter(|other| other.is_live() && other.renewal_seq.is_some_and(|seq| seq < own));
-    attempt.status.renewal.filter(|_| ahead.nth(at_once as usize - 1).is_none())
-}
-
 fn may_read(state: &State, attempt: &Attempt, secret: &Name) -> bool {
-    let version = state.job(&attempt.job).and_then(|job| job.version(attempt.version));
-    let group = version.and_then(|version| version.spec.groups.get(&attempt.group));
-    group.is_some_and(|group| group.may_read_secret(secret))
+    let versions = [attempt.version].into_iter().chain(attempt.preflight);
+    let mut groups = versions
+        .filter_map(|it| state.job(&attempt.job)?.version(it)?.spec.groups.get(&attempt.group));
+    groups.any(|group| group.may_read_secret(secret))
 }

@@ -1,7 +1,7 @@
 //! What one instance needs, judged from its job and its latest attempt.
 
 use orch_core::{
-    EvictionReason, InstanceState, Millis, MoveStage, Seq, Timestamp,
+    EvictionReason, InstanceState, Millis, Seq, Timestamp,
     spec::{Growth, JobKind, Reschedule},
     state::{Attempt, Job},
 };
@@ -35,12 +35,12 @@ pub(super) fn eviction(job: &Job, attempt: &Attempt) -> Option<(EvictionReason, 
 }
 
 /// When the instance is to get its next attempt, if ever.
-pub(super) fn replacement_time(job: &Job, latest: &Attempt) -> Option<Timestamp> {
+pub(crate) fn replacement_time(job: &Job, latest: &Attempt) -> Option<Timestamp> {
     let at_once = Some(latest.updated_time);
     if latest.is_live() {
         at_once.filter(|_| {
             latest.is_staying()
-                && matches!(latest.moving, Some(MoveStage::Draining | MoveStage::Rebalancing))
+                && latest.moving.is_some_and(|stage| job.starts_first(latest, stage))
         })
     } else if latest.discarded {
         at_once.max(Some(latest.placed_time + least_wait(job.life.retries)))

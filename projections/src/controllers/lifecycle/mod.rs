@@ -12,13 +12,13 @@ pub(crate) mod transitions;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub(crate) use instance::{describe_failure, failures_so_far};
+pub(crate) use instance::{describe_failure, failures_so_far, replacement_time};
 use orch_core::{
     Actor, Fact, JobKey, JobPhase, Name, Seq, State, Timestamp,
     spec::JobKind,
-    state::{Attempt, Job},
+    state::{Attempt, Host, Job},
 };
-pub(crate) use order::awaits_jobs;
+pub(crate) use order::{awaits_jobs, held_groups};
 
 use self::{phase::Outlook, policies::Outcome};
 use crate::{
@@ -26,7 +26,7 @@ use crate::{
     engine::{context::Context, timers::Timers},
     scheduler::{
         demand::{Demand, Wanted},
-        filter::Filter,
+        filter::{Filter, may_return},
     },
 };
 
@@ -231,7 +231,9 @@ impl Lifecycle {
                 JobKind::System => {
                     let host =
                         self.host_names.get(&index).and_then(|name| context.state().host(name));
-                    host.is_some_and(|host| Filter::of(&job, spec).admits(host).is_ok())
+                    host.is_some_and(|host| {
+                        belongs_on(context.state(), &job, (group, &Filter::of(&job, spec)), host)
+                    })
                 }
                 _ => index < job.count_of(group) && !job.has_retired_result(group, index),
             });
@@ -306,6 +308,17 @@ impl Lifecycle {
     }
 }
 
+/// Whether a group of a system job is to have an instance there.
+fn belongs_on(state: &State, job: &Job, (group, filter): (&Name, &Filter), host: &Host) -> bool {
+    let returns = || {
+        state
+            .attempts_of_instance(job, group, host.ordinal)
+            .next_back()
+            .is_some_and(|it| may_return(job, it, host))
+    };
+    filter.admits(host).is_ok() || (filter.admits_back(host).is_ok() && returns())
+}
+
 fn all_instances(state: &State, job: &Job) -> Wanted {
     let groups = job
         .spec()
@@ -315,7 +328,7 @@ fn all_instances(state: &State, job: &Job) -> Wanted {
     let indexes = groups.map(|(name, group)| match job.spec().kind {
         JobKind::System => {
             let filter = Filter::of(job, group);
-            let hosts = state.hosts().filter(|host| filter.admits(host).is_ok());
+            let hosts = state.hosts().filter(|host| belongs_on(state, job, (name, &filter), host));
             (name.clone(), hosts.map(|host| host.ordinal..host.ordinal + 1).collect())
         }
         _ => {

@@ -33,7 +33,7 @@ pub(super) fn may_start(state: &State, job: &Job, group: &Name) -> bool {
         || if dependency.any { others.any(is_ready) } else { others.all(is_ready) }
 }
 
-pub(super) fn held_groups<'a>(state: &State, job: &'a Job) -> impl Iterator<Item = &'a Name> {
+pub(crate) fn held_groups<'a>(state: &State, job: &'a Job) -> impl Iterator<Item = &'a Name> {
     job.spec().groups.keys().filter(move |group| !may_start(state, job, group))
 }
 

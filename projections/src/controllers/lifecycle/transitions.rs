@@ -43,7 +43,7 @@ fn cell(phase: JobPhase, action: Action) -> Cell {
         (Completing | Completed, Complete)                       => Done,
         (Stopping | Completed | Stopped | Failed, Stop)          => Done,
         (Completing | Stopping,  _)                              => No("it is about to finish"),
-        (Completed | Stopped | Failed, _)                        => No("it has finished; `orch run --again` runs it anew"),
+        (Completed | Stopped | Failed, _)                        => No("it has finished; `orch job start` runs it anew"),
     }
 }
 
@@ -88,7 +88,14 @@ pub(crate) fn act(
         }
         (Cell::Partly, Some(group)) => {
             let index = index.filter(|_| action == Action::RestartInstance);
-            let part = JobPartRestarted { job: key, group: group.clone(), index, retries, message };
+            let part = JobPartRestarted {
+                job: key,
+                group: group.clone(),
+                index,
+                in_turns: false,
+                retries,
+                message,
+            };
             restart_part(context, actor, cause, job, part)
         }
         (cell, _) => {

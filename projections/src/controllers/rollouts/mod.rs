@@ -1,22 +1,24 @@
-//! Replaces a service's instances with those of its new version, a few at a time and only while
-//! the new ones prove healthy.
+//! Judges the replacing of a service's instances with those of its new version: it goes on only
+//! while the new ones prove healthy. The `replacements` controller gives them their turns.
 
 mod progress;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
-    Actor, EvictionReason, Fact, JobKey, JobRolloutChanged, Name, Refusal, RefusalKind, Rollout,
-    RolloutState, Seq, State, Timestamp,
+    Actor, Fact, JobKey, JobRolloutChanged, Name, Refusal, RefusalKind, Rollout, RolloutState, Seq,
+    State, Timestamp,
     spec::JobKind,
     state::{Job, RuleChange},
 };
-use progress::{Progress, is_old};
-pub(crate) use progress::{free_turns, proven_at};
+pub(crate) use progress::{CRASHES, Progress, free_turns, is_old, proven_at};
 
 use crate::{
     Controller, Observed, Projection, Start,
-    commands::{versions::add_version, volume_guard},
+    commands::{
+        versions::{add_version, with_present_counts},
+        volume_guard,
+    },
     controllers::lifecycle::{
         Lifecycle,
         dependencies::{self, Readiness},
@@ -110,7 +112,8 @@ pub(crate) fn begin(context: &mut Context, actor: &Actor, before: &Job, reverts:
     let fallback = match unfinished {
         _ if reverts.is_some() => None,
         Some(rollout) if rollout.reverts.is_none() => rollout.fallback,
-        _ => (before.healthy() > 0).then_some(before.current().number),
+        _ => Some(before.current().number)
+            .filter(|it| before.healthy() > 0 && *it < job.current().number),
     };
     let changed = groups_to_replace(context.state(), &job, fallback);
     if changed.is_empty() && !is_under_way(before) && reverts.is_none() {
@@ -248,7 +251,11 @@ fn review(context: &mut Context, demand: &Demand, job: &Job) -> Option<Timestamp
     for (name, strategy, progress) in &progress {
         let deadline = progress.deadline(job, record, name, strategy);
         let stalled = deadline.filter(|deadline| *deadline <= now).map(|_| {
-            let why = job.blocked.get(*name).map_or(String::new(), |why| format!(": {why}"));
+            let why = job
+                .blocked
+                .get(*name)
+                .or(progress.awaited.as_ref())
+                .map_or(String::new(), |why| format!(": {why}"));
             let within = strategy.progress_deadline_ms;
             (record.seq, format!("{}/{name} made no progress for {within}{why}", job.key.name))
         });
@@ -274,14 +281,6 @@ fn review(context: &mut Context, demand: &Demand, job: &Job) -> Option<Timestamp
         }
     } else if progress.iter().all(|(.., it)| it.is_through()) {
         return enter(context, RolloutState::Succeeded, job.changed_seq);
-    } else {
-        for (_, strategy, progress) in &progress {
-            for attempt in progress.next_to_replace(strategy) {
-                if !context.is_full() {
-                    context.emit(actor, Some(record.seq), attempt.evicted(EvictionReason::Updated));
-                }
-            }
-        }
     }
     next_due
 }
@@ -301,12 +300,10 @@ fn fail(
     // A version that gives the job more rights than its last submitter had is not brought back unasked.
     let fallback =
         rollout.fallback.filter(|_| auto_revert).and_then(|version| job.version(version));
-    let fallback =
-        fallback.filter(|it| volume_guard::check_spec(context.state(), &it.spec).is_ok());
-    if let Some(fallback) =
-        fallback.filter(|version| version.spec.unprivileged || !job.spec().unprivileged)
-    {
-        add_version(context, actor, Some(seq), job, &fallback.spec);
+    let fallback = fallback.map(|it| with_present_counts(job, &it.spec));
+    let fallback = fallback.filter(|it| volume_guard::check_spec(context.state(), it).is_ok());
+    if let Some(fallback) = fallback.filter(|spec| spec.unprivileged || !job.spec().unprivileged) {
+        add_version(context, actor, Some(seq), job, &fallback);
         begin(context, actor, job, Some(&failed));
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use orch_core::{
-    Name, RolloutState, Seq, State, Timestamp,
+    MoveStage, Name, PreflightResult, RolloutState, Seq, State, Timestamp,
     spec::UpdateStrategy,
     state::{Attempt, Job, RolloutRecord, RuleChange},
 };
@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// A new instance that has restarted this often without proving itself need not wait for its deadline.
-const CRASHES: u64 = 3;
+pub(crate) const CRASHES: u64 = 3;
 
 /// When an attempt will have been healthy for long enough to count, if it is healthy.
 pub(crate) fn proven_at(attempt: &Attempt, strategy: &UpdateStrategy) -> Option<Timestamp> {
@@ -30,7 +30,7 @@ pub(crate) fn free_turns(strategy: &UpdateStrategy, in_flight: u32) -> usize {
 }
 
 /// Whether the current version would run something else, or run it elsewhere.
-pub(super) fn is_old(
+pub(crate) fn is_old(
     state: &State,
     job: &Job,
     change: Option<&RuleChange>,
@@ -49,7 +49,7 @@ fn change_began(job: &Job) -> Seq {
 
 /// How one group stands.
 #[derive(Default)]
-pub(super) struct Progress {
+pub(crate) struct Progress {
     /// Instances of the old version that still run.
     old: Vec<Arc<Attempt>>,
     /// Instances that are between their old attempt and a proven new one.
@@ -60,10 +60,12 @@ pub(super) struct Progress {
     leap: Leap,
     pub next_due: Option<Timestamp>,
     pub failure: Option<(Seq, String)>,
+    /// What a replacement's preflight waits for.
+    pub awaited: Option<String>,
 }
 
 impl Progress {
-    pub(super) fn of(context: &Context, demand: &Demand, job: &Job, name: &Name) -> Self {
+    pub(crate) fn of(context: &Context, demand: &Demand, job: &Job, name: &Name) -> Self {
         let (state, now, leap) = (context.state(), context.now(), context.leap());
         let (strategy, started) = (&job.spec().groups[name].life.update, job.current().seq);
         let waiting = demand.of(&job.key).and_then(|wanted| wanted.get(name));
@@ -84,6 +86,7 @@ impl Progress {
             if attempt.superseded {
                 progress.is_unsettled |= is_old;
             } else if is_old && attempt.is_staying() {
+                progress.note_preflight(job, attempt);
                 progress.old.push(attempt.clone());
             } else if !(attempt.is_live() || (is_new && attempt.has_failed())) {
                 // What could not be placed before the change began does not hold it up.
@@ -115,20 +118,40 @@ impl Progress {
         let canary_is_blocked = rollout.state.is_unpromoted()
             && rollout.canaries.contains_key(group)
             && job.blocked.contains_key(group);
-        let is_waiting = self.in_flight > 0 || self.is_unsettled || canary_is_blocked;
+        let has_more = rollout.state == RolloutState::Rolling && !self.old.is_empty();
+        let is_waiting = has_more || self.in_flight > 0 || self.is_unsettled || canary_is_blocked;
         (is_waiting && rollout.state != RolloutState::Promotable).then(|| {
             self.leap.defer(record.time.max(self.last_proof) + strategy.progress_deadline_ms)
         })
     }
 
-    /// An instance that serves nobody costs nothing to replace.
-    pub(super) fn next_to_replace(
+    /// The instances that serve nobody, which cost nothing to replace, and then those whose turn it is.
+    pub(crate) fn next_to_replace(
         &self,
         strategy: &UpdateStrategy,
-    ) -> impl Iterator<Item = &Arc<Attempt>> {
-        let (serving, broken): (Vec<_>, Vec<_>) = self.old.iter().partition(|it| it.is_healthy());
-        let turns = free_turns(strategy, self.in_flight).saturating_sub(broken.len());
-        broken.into_iter().chain(serving.into_iter().take(turns))
+        leaves_anyway: impl Fn(&Attempt) -> bool,
+    ) -> [Vec<&Arc<Attempt>>; 2] {
+        let (mut serving, broken): (Vec<_>, Vec<_>) =
+            self.old.iter().partition(|it| it.is_healthy());
+        serving.retain(|it| !leaves_anyway(it));
+        serving.sort_by_key(|it| it.moving != Some(MoveStage::Updating) && it.preflight.is_none());
+        serving.truncate(free_turns(strategy, self.in_flight).saturating_sub(broken.len()));
+        [broken, serving]
+    }
+
+    fn note_preflight(&mut self, job: &Job, attempt: &Attempt) {
+        match attempt.preflight_result().filter(|_| attempt.preflight == Some(job.current().number))
+        {
+            Some(PreflightResult::Waiting(why)) => self.awaited = Some(why.clone()),
+            Some(PreflightResult::Failed(why)) => {
+                let message = format!(
+                    "{}/{}/{} could not start: {why}",
+                    job.key.name, attempt.group, attempt.index
+                );
+                self.failure.get_or_insert((attempt.updated_seq, message));
+            }
+            Some(PreflightResult::Passed) | None => {}
+        }
     }
 
     fn judge(

@@ -50,6 +50,6 @@ fn a_job_outlasts_its_grant_and_can_shrink_but_not_grow() {
     team.run(&["job", "scale", "web", "3"]).exits(1).says("--max-priority 70");
     team.ok(&["job", "scale", "web", "1"]);
     assert_eq!(team.wait_for_pids("web", 1), pids[..1]);
-    team.run(&["job", "revert", "web"]).exits(1).says("--max-priority 70");
+    team.run(&["job", "revert", "web"]).exits(1).says("no earlier version");
     server.remote(&server.token("admin", &[])).ok(&["job", "scale", "web", "3"]);
 }

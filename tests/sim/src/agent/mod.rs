@@ -9,7 +9,8 @@ use std::{
 };
 
 use orch_core::{
-    AttemptId, Hash, HostInfo, Millis, Name, Report, Resources, Timestamp,
+    AttemptId, Hash, HostInfo, Millis, Name, Preflight, PreflightResult, Report, Resources,
+    Timestamp,
     protocol::{
         feed::{FeedEvent, FeedUpdate},
         session::Hello,
@@ -17,7 +18,7 @@ use orch_core::{
 };
 use orch_reconciler::{
     Action, Reconciler, Settings,
-    run::{RunEnd, RunEvent, RunId},
+    run::{News, RunEnd, RunEvent, RunId},
 };
 
 use super::{
@@ -301,6 +302,11 @@ impl Host {
                 };
                 agent.tell(self.id, event, time);
             }
+            OwnInput::Preflight(id, version) => {
+                time.count("preflight");
+                let passed = Preflight { version, result: PreflightResult::Passed };
+                agent.reconciler.files_changed(News::Preflight(id, passed), clock);
+            }
             OwnInput::Probed { id, is_sick } => {
                 let fails = is_sick || time.mishap("failed probe", 100);
                 let result = if fails { Err("status 500".into()) } else { Ok(()) };
@@ -360,7 +366,10 @@ impl Host {
                     closed.into_iter().for_each(|it| time.after(0, Happening::Host(self.id, it)));
                 }
                 Action::Released(attempt) => drop(self.machine.past.insert(attempt)),
-                Action::Ended(_) | Action::Forgotten(_) => {}
+                Action::Preflight(id, Some(version)) => {
+                    time.soon(agent.own(self.id, OwnInput::Preflight(id, version)))
+                }
+                Action::Preflight(_, None) | Action::Ended(_) | Action::Forgotten(_) => {}
             }
         }
         stops.into_iter().for_each(|run| self.stop(run, time));

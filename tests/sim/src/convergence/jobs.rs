@@ -15,6 +15,8 @@ struct Instances {
     succeeded_in_gang: u32,
     /// They fit nowhere.
     waiting: usize,
+    /// They run where they no longer belong, for want of another place.
+    stranded: usize,
     /// The gang is short, so none of the job can start.
     is_short: bool,
 }
@@ -37,9 +39,10 @@ pub(super) fn check(state: &State, job: &Job) -> Checked {
     let mut all = Instances::default();
     // The only group with a minimum comes first.
     for (name, group) in job.spec().groups.iter().filter(|(name, _)| may_start(state, job, name)) {
-        let waited = all.waiting;
+        let waited = all.waiting + all.stranded;
         check_group(state, job, (name, group), &mut all)?;
-        let (waits, explained) = (all.waiting > waited, job.blocked.contains_key(name));
+        let (waits, explained) =
+            (all.waiting + all.stranded > waited, job.blocked.contains_key(name));
         ensure(waits == explained, || format!("{name} waits: {waits}; explained: {explained}"))?;
     }
     let live = job.tally.live() as usize;
@@ -174,6 +177,19 @@ fn counts(job: &Job, attempt: &Attempt) -> bool {
     is_current(job, attempt) && exists && !attempt.discarded && !is_forgiven
 }
 
+/// Its host no longer suits it, though no taint expels it, and no other host could take it.
+fn is_stranded(state: &State, job: &Job, group: &GroupSpec, attempt: &Attempt) -> bool {
+    let Some(own) = state.host(&attempt.host) else { return false };
+    let is_expelled = group.rules.tolerations.is_empty()
+        && own.marks.taints.iter().any(|taint| taint.effect == TaintEffect::NoExecute);
+    let suits = places::qualifies(own, group, TaintEffect::NoExecute)
+        && places::gets_along(state, own, job);
+    let is_bound = job.spec().kind == JobKind::System || group.claims_volumes();
+    let has_place = !is_bound
+        && state.hosts().any(|host| places::on(state, host, job, &attempt.group, group) > 0);
+    job.blocked.contains_key(&attempt.group) && !(is_expelled || suits || has_place)
+}
+
 fn check_running(state: &State, job: &Job, group: &GroupSpec, attempt: &Attempt) -> Checked {
     let what = format!("{}/{}", attempt.group, attempt.index);
     ensure(job.spec().kind != JobKind::Batch, || format!("{what} works on"))?;
@@ -214,6 +230,10 @@ fn check_group(
     let mut waiting = Vec::new();
     for index in 0..count {
         match state.attempts_of_instance(job, name, index).last() {
+            Some(live) if live.is_live() && is_stranded(state, job, group, live) => {
+                all.stranded += 1;
+                all.running += 1;
+            }
             Some(live) if live.is_live() => {
                 check_running(state, job, group, live)?;
                 all.running += 1;

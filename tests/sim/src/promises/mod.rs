@@ -1,6 +1,7 @@
 //! What controllers promise of each decision. The whole log is read again at the end of a run, and
 //! each event is judged against the state before it.
 
+mod availability;
 mod results;
 mod runs;
 mod watches;
@@ -16,10 +17,12 @@ use super::{Checked, ensure, server::store::Store};
 
 pub(super) fn check(store: &Store) -> Checked {
     let (mut ticks, mut watches) = (runs::Ticks::default(), watches::Ledger::default());
+    let mut debts = availability::Debts::default();
     store.replay(|before, stamped, event| {
         let now = store.appended_at(before.next_seq());
         decision(before, now, &event.fact)
             .and_then(|()| results::judge(before, &event.fact))
+            .and_then(|()| debts.judge(before, now, &event.fact))
             .and_then(|()| ticks.judge(before, now, &event.fact))
             .and_then(|()| watches.judge(before, (stamped, now), event))
             .or_else(|problem| ensure(is_recalled(event), || problem))
@@ -84,7 +87,11 @@ fn eviction(state: &State, now: Timestamp, job: &Job, evicted: &JobEvicted) -> C
     let attempt = state.attempt(evicted.attempt).ok_or("an unknown attempt is evicted")?;
     let Some(group) = job.spec().groups.get(&evicted.group) else { return Ok(()) };
     let peers = || state.attempts_of_job(job).filter(|other| other.group == evicted.group);
+    // A replacement that is called off leaves the instance with the copy that it had.
+    let is_called_off =
+        peers().any(|old| old.index == attempt.index && old.seq < attempt.seq && old.is_staying());
     match (evicted.reason, job.rollout().map(|rollout| rollout.state)) {
+        (EvictionReason::Updated, _) if is_called_off => Ok(()),
         (
             EvictionReason::Updated,
             Some(RolloutState::Canary | RolloutState::Promotable | RolloutState::Failed),

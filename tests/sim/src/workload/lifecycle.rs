@@ -1,5 +1,6 @@
 //! What users ask for after placement: policies, dependencies, rollouts, orders, drains and moves.
 
+use orch_core::spec::UpdateOrder;
 use orch_core::{
     Command, JobKey, JobOrder, Millis, Name, State,
     spec::{
@@ -59,6 +60,8 @@ pub(crate) fn strategy(kind: JobKind, time: &mut Timeline) -> UpdateStrategy {
         canary: if kind == JobKind::Service { time.pick(&[0, 0, 1, 2]) } else { 0 },
         auto_promote: time.rng.bool(),
         auto_revert: time.rng.u32(..4) > 0,
+        order: time.pick(&[None, Some(UpdateOrder::StopFirst)]),
+        hides_canaries: time.rng.bool(),
     }
 }
 
@@ -77,7 +80,7 @@ pub(crate) fn command(state: &State, hosts: usize, time: &mut Timeline) -> Comma
     let jobs: Vec<JobKey> = state.jobs().map(|job| job.key.clone()).collect();
     let absent = || JobKey { namespace: Name::DEFAULT, name: name("p") };
     let (job, group) = (time.rng.choice(jobs).unwrap_or_else(absent), Some(name("main")));
-    let order = match time.rng.u32(..14) {
+    let order = match time.rng.u32(..17) {
         0 | 1 => {
             let host = name(&format!("h{}", time.rng.usize(..hosts)));
             return Command::DrainHost { host, within: Millis::seconds(time.pick(&[3, 20, 3600])) };
@@ -90,6 +93,8 @@ pub(crate) fn command(state: &State, hosts: usize, time: &mut Timeline) -> Comma
         8 | 9 => JobOrder::Act { action: Action::Resume, group: None, index: None },
         10 => JobOrder::Scale { group, count: time.pick(&[1, 3, 4]) },
         11 => JobOrder::Revert { version: None },
+        12 | 13 => JobOrder::Restart { group: None, index: None },
+        14 => JobOrder::Start,
         _ => JobOrder::Promote,
     };
     Command::OrderJob { job, order, unprivileged: false }

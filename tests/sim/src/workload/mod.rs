@@ -183,7 +183,15 @@ pub(crate) fn operator_command(hosts: usize, time: &mut Timeline) -> Command {
     match time.rng.u32(..12) {
         0..=2 => {
             let cap = time.pick(&[None, Some((Dimension::Cpu, 1500))]).into_iter().collect();
-            let spec = QueueSpec { weight: time.pick(&[1, 3]), cap, ..QueueSpec::default() };
+            let (min_runtime_ms, half_life_ms) =
+                (Millis(time.pick(&[0, 5000])), Millis(time.pick(&[0, 20_000])));
+            let spec = QueueSpec {
+                weight: time.pick(&[1, 3]),
+                cap,
+                min_runtime_ms,
+                half_life_ms,
+                ..QueueSpec::default()
+            };
             let queue = name(time.pick(&["night", "night", "spare"]));
             return Command::SetQueue { queue, spec: Arc::new(spec) };
         }

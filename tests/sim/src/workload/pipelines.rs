@@ -35,6 +35,7 @@ pub(crate) fn stages(time: &mut Timeline) -> [Command; 2] {
             if_version: None,
             if_finished: false,
             after,
+            uncounted: Vec::new(),
             screened: false,
         }
     })

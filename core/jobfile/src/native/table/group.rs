@@ -257,6 +257,12 @@ fn service(ports: &BTreeMap<Name, Port>) -> impl Kind<Service> {
         }
         form.plain("tags", texts(), &mut it.tags, "Shown with each instance");
         form.plain(
+            "canary_tags",
+            texts(),
+            &mut it.canary_tags,
+            "Shown with a canary, in place of tags",
+        );
+        form.plain(
             "meta",
             map("a map, such as `{team: search}`", text()),
             &mut it.meta,

@@ -2,7 +2,7 @@
 
 use orch_core::spec::{
     Action, GroupDependency, Growth, JobKind, JobLife, Policy, Reschedule, RestartMode, RestartOn,
-    RestartPolicy, Trigger, Until, UpdateStrategy,
+    RestartPolicy, Trigger, Until, UpdateOrder, UpdateStrategy,
 };
 use serde_json::json;
 
@@ -187,6 +187,13 @@ pub(super) fn update(form: &mut Form, it: &mut UpdateStrategy) {
         whole(),
         &mut it.canary,
         "Extra instances of the new version, until it is promoted",
+    );
+    form.plain("hide_canaries", flag(), &mut it.hides_canaries, "List canaries under no service");
+    form.optional(
+        "order",
+        word("order", UpdateOrder::WORDS),
+        &mut it.order,
+        "Whether a replacement starts first",
     );
     form.plain("auto_promote", flag(), &mut it.auto_promote, "Go on once the canaries are healthy");
     form.field(

@@ -32,6 +32,12 @@ pub(super) fn task(form: &mut Form, it: &mut TaskSpec) {
     form.section("resources", "What it needs, and its limits", |form| resources(form, it, &usual));
     files::task_files(form, &mut it.files);
     form.optional("payload_file", text(), &mut it.payload_file, "Where a dispatch's payload goes");
+    form.plain(
+        "pre_stop",
+        command(),
+        &mut it.pre_stop,
+        "A command that runs before the stop signal",
+    );
     form.field(
         "stop_signal",
         signal(),
@@ -82,6 +88,12 @@ fn role(form: &mut Form, it: &mut TaskRole) {
         whole(),
         &mut it.order,
         "A prestart task waits for those with a lower number",
+    );
+    form.plain(
+        "wait_for_checks",
+        flag(),
+        &mut it.wait_for_checks,
+        "Later tasks wait until this sidecar's checks pass",
     );
     form.plain("leader", flag(), &mut it.leader, "Its end ends the other tasks");
 }

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use crate::{
     Event, Fact, HostDrainStarted, HostDrained, JobActionDelayed, JobHeld, JobMoveChanged,
-    JobPartRestarted, JobPhase, JobReleased, JobRolloutChanged, State,
+    JobPartRestarted, JobPhase, JobReleased, JobRolloutChanged, MoveStage, State,
     state::{
         Attempt, Drain, RolloutRecord, Slot,
         apply::{Applied, host_mut, job_mut, require},
@@ -57,8 +57,14 @@ impl State {
             .attempts_of_job(&job)
             .filter(|attempt| covers(&attempt.group, Some(attempt.index)));
         let ids: Vec<_> = attempts.map(|attempt| attempt.id).collect();
-        ids.into_iter()
-            .try_for_each(|id| self.change_attempt(id, |attempt| attempt.discarded = true))
+        let restart = |attempt: &mut Attempt| match fact.in_turns && attempt.is_live() {
+            true if attempt.is_staying() && !attempt.superseded => {
+                attempt.moving.get_or_insert(MoveStage::RestartRequested);
+            }
+            true => {}
+            false => attempt.discarded = true,
+        };
+        ids.into_iter().try_for_each(|id| self.change_attempt(id, restart))
     }
 
     pub(crate) fn job_action_delayed(&mut self, fact: &JobActionDelayed) -> Applied {
@@ -82,7 +88,9 @@ impl State {
     }
 
     pub(crate) fn job_move_changed(&mut self, fact: &JobMoveChanged) -> Applied {
-        self.change_attempt(fact.attempt, |attempt| attempt.moving = fact.stage)?;
+        self.change_attempt(fact.attempt, |it| {
+            (it.moving, it.preflight) = (fact.stage, fact.preflight)
+        })?;
         match self.attempt(fact.attempt).filter(|it| it.superseded && it.moving.is_none()).cloned()
         {
             Some(stays) => self.reinstate(&stays),

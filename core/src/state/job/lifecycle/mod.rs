@@ -6,8 +6,9 @@ use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DelayedAction, InstanceState, Name, RetiredResults, Rollout, RolloutState, Seq, Timestamp,
-    spec::{GroupSpec, JobKind},
+    DelayedAction, InstanceState, MoveStage, Name, RetiredResults, Rollout, RolloutState, Seq,
+    Timestamp,
+    spec::{GroupSpec, JobKind, WhenCutOff},
     state::{Attempt, Job, JobVersion},
 };
 
@@ -23,6 +24,9 @@ pub struct Life {
     /// Those of them that its current version was submitted with.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub after: Vec<Name>,
+    /// The groups whose count comes from `orch job scale`.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub scaled: Vec<Name>,
     /// They count as instances that have succeeded, until a restart covers them.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub retired_results: Option<Arc<RetiredResults>>,
@@ -151,6 +155,31 @@ impl Job {
         let version = self.version(rollout.fallback.filter(|_| is_halted && is_recent)?)?;
         let (old, new) = (&version.spec, self.spec());
         (old.kind == new.kind && (old.unprivileged || !new.unprivileged)).then_some(version)
+    }
+
+    /// The version that the attempt's replacement would run.
+    pub fn successor_of(&self, attempt: &Attempt) -> &JobVersion {
+        self.standby().filter(|_| self.is_outdated(attempt)).unwrap_or(self.current())
+    }
+
+    /// Whether, in a move at this stage, the replacement is placed while the attempt runs.
+    pub fn starts_first(&self, attempt: &Attempt, stage: MoveStage) -> bool {
+        let versions = [Some(self.current()), self.standby(), self.version(attempt.version)];
+        let mut groups =
+            versions.into_iter().flatten().filter_map(|it| it.spec.groups.get(&attempt.group));
+        let next = self.successor_of(attempt).spec.groups.get(&attempt.group);
+        self.spec().kind == JobKind::Service
+            && match stage {
+                MoveStage::Requested | MoveStage::RestartRequested => false,
+                MoveStage::Updating | MoveStage::Restarting => {
+                    next.is_some_and(GroupSpec::starts_first)
+                        && !groups.any(GroupSpec::is_exclusive)
+                }
+                // On another host, it shares nothing.
+                MoveStage::Rebalancing | MoveStage::Draining | MoveStage::Relocating => {
+                    groups.all(|it| it.when_cut_off != WhenCutOff::Stop)
+                }
+            }
     }
 
     /// Adds an attempt to the tallies, or takes it out of them.

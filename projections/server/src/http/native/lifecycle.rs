@@ -3,7 +3,7 @@
 use axum::Json;
 use orch_api::{
     Accepted, DrainQuery, DrainStatus, JobHistory, JobQuery, Leaver, MAX_MOVES, MoveAttempts,
-    PlannedMove, RebalancePlan, RebalanceQuery, StartDrain, Version,
+    PlannedMove, RebalancePlan, RebalanceQuery, StartDrain, SubmitJob, Version,
 };
 use orch_core::{
     Command, JobKey, JobOrder, Name, Refusal, RefusalKind, RolloutState, State,
@@ -32,9 +32,19 @@ pub(crate) async fn order(
     Body(order): Body<JobOrder>,
 ) -> Answer<Json<Accepted>> {
     let key = JobKey { namespace, name };
+    let starts = order == JobOrder::Start;
     let command = Command::OrderJob { job: key.clone(), order, unprivileged: false };
     match node.command(caller.request(command)?).await {
         Ok(outcome) => Ok(lookup::accepted(&node, &key, outcome)),
+        Err(refusal) if refusal == Refusal::no_such_job(&key) && starts => {
+            let (reader, asked) = (node.clone(), key.clone());
+            let spec = off_thread(move || {
+                lookup::retired(&reader, &asked)?;
+                let state = &lookup::last_seen(&reader, &asked, None)?.0.state;
+                state.job(&asked).map(|job| job.spec().clone()).ok_or(refusal)
+            });
+            super::jobs::submit(node, caller, Body(SubmitJob::new(spec.await?, true))).await
+        }
         Err(refusal) if refusal == Refusal::no_such_job(&key) => Err(absent(&node, &key).into()),
         Err(refusal) => Err(refusal.into()),
     }
@@ -45,7 +55,8 @@ fn absent(node: &Node, key: &JobKey) -> Refusal {
     match lookup::retired(node, key) {
         Ok(job) => {
             let phase = job.summary.phase;
-            let message = format!("{key} has {phase} and is retired; `orch run` starts it anew");
+            let message =
+                format!("{key} has {phase} and is retired; `orch job start` runs it anew");
             Refusal::new(RefusalKind::Conflict, message)
         }
         Err(refusal) => refusal,

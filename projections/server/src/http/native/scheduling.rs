@@ -56,6 +56,8 @@ pub(crate) async fn queues(
                 cap: spec.cap.clone(),
                 guarantee: spec.guarantee.clone(),
                 reclaimable: spec.reclaimable,
+                min_runtime_ms: spec.min_runtime_ms,
+                half_life_ms: spec.half_life_ms,
                 closed: spec.closed,
                 used: share.used.amounts().collect(),
                 waiting: share.waiting.amounts().collect(),
@@ -82,6 +84,8 @@ pub(crate) async fn change_queue(
         cap: change.cap.unwrap_or(old.cap),
         guarantee: change.guarantee.unwrap_or(old.guarantee),
         reclaimable: change.reclaimable.unwrap_or(old.reclaimable),
+        min_runtime_ms: change.min_runtime_ms.unwrap_or(old.min_runtime_ms),
+        half_life_ms: change.half_life_ms.unwrap_or(old.half_life_ms),
         closed: change.closed.unwrap_or(old.closed),
     };
     caller.give(&node, Command::SetQueue { queue, spec: spec.into() }).await

@@ -190,3 +190,72 @@ fn a_container_answers_through_a_rollout_a_rotation_and_the_death_of_its_agent()
     let inside = server.run(&["exec", "shop", "-t", "--", "sh", "-c", script]).exits(4);
     assert!(inside.stdout.contains("two welcome\r\n"), "{inside}");
 }
+
+const LONE: &str = r#"
+name: lone
+command: echo $PAGE > index.html; exec python3 -m http.server -b 127.0.0.1 ${port.http}
+env: {PAGE: "@PAGE@"}
+ports: {http: dynamic}
+services: [{tags: ["traefik.http.routers.lone.rule=Host(`lone.test`)"]}]
+checks: [{http: /, interval: 100ms, timeout: 1m}]
+update: {min_healthy_time: 1s}
+shutdown_delay: 3s
+"#;
+
+#[test]
+fn one_instance_answers_through_an_update_a_restart_two_slips_and_a_drain() {
+    if !cache_path(PROGRAM).exists() {
+        return skip("Traefik");
+    }
+    let server = ListeningServer::start_in(Sandbox::default(), &["server", "--host-timeout", "5m"]);
+    let _agents = ["one", "two"].map(|name| {
+        let host = server.sandbox.cli(name).remote(&server.url(), &server.token("agent", &[]));
+        let mut agent =
+            Daemon::new(&host, &["agent", "--name", name, "--address", "127.0.0.1", "--cpu", "4"]);
+        agent.spawn();
+        agent
+    });
+    let release = |page: &str, more: &str, flags: &[&str]| {
+        server.sandbox.write("lone.yaml", LONE.replace("@PAGE@", page) + more);
+        server.ok(&[&["run", "lone.yaml"], flags].concat());
+    };
+    let status = || server.json(&["status", "lone", "--no-usage"]);
+    let replaced = |change: &dyn Fn()| {
+        let before = server.wait_for_pids("lone", 1);
+        change();
+        wait_until("another process", || server.wait_for_pids("lone", 1) != before);
+    };
+    let traefik =
+        Traefik::start(&server, &server.token("read", &["--allow", "discovery"]), &["watch=true"]);
+    release("first", "", &[]);
+    traefik.wait_for_page("lone.test", "first");
+
+    let (address, (is_on, until_dropped)) = (traefik.address, std::sync::mpsc::channel::<()>());
+    let traffic = thread::spawn(move || {
+        let (mut pages, timed_out) = (Vec::new(), Err(std::sync::mpsc::RecvTimeoutError::Timeout));
+        while until_dropped.recv_timeout(Duration::from_millis(10)) == timed_out {
+            pages.push(Traefik::get(address, "lone.test"));
+        }
+        pages
+    });
+    replaced(&|| release("second", "", &[]));
+    replaced(&|| drop(server.ok(&["job", "restart", "lone"])));
+    for (page, more, cause) in
+        [("third", "labels: {teir: web}", "teir"), ("${secret.typo}", "", "typo")]
+    {
+        release(page, more, &["--detach"]);
+        wait_for("the cause of the wait", || {
+            let shown = server.ok(&["status", "lone"]);
+            if shown.contains(cause) { Ok(()) } else { Err(shown) }
+        });
+    }
+    release("second", "", &[]);
+    wait_until("one attempt", || status()["instances"].as_array().is_some_and(|it| it.len() == 1));
+    let host = status()["instances"][0]["host"].as_str().unwrap().to_owned();
+    replaced(&|| drop(server.ok(&["host", "drain", &host])));
+    drop(is_on);
+    let mut pages = traffic.join().unwrap();
+    pages.sort();
+    pages.dedup();
+    assert_eq!(pages, ["first", "second"].map(|page| Ok(page.to_owned())));
+}

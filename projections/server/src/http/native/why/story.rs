@@ -1,5 +1,6 @@
 //! Follows causes back to their roots, and tells what it finds from the beginning.
 
+use orch_core::MoveStage;
 use std::collections::BTreeMap;
 
 use orch_api::Step;
@@ -167,6 +168,13 @@ impl<'a, 't> Story<'a, 't> {
             }
             JobEvicted(it) => format!("was {}", evicted(it)),
             JobMoveChanged(it) => match it.stage {
+                _ if it.preflight.is_some() => {
+                    format!("{} was asked to try what its replacement needs", it.host)
+                }
+                Some(MoveStage::Updating) => "its replacement by a new version began".into(),
+                Some(MoveStage::RestartRequested | MoveStage::Restarting) => {
+                    format!("a restart was asked for{by}")
+                }
                 Some(_) => format!("a move off {} was asked for{by}", it.host),
                 None => "its move was called off".into(),
             },

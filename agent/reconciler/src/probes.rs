@@ -32,6 +32,12 @@ pub struct ProbeOrder {
     pub namespace: Name,
 }
 
+impl ProbeId {
+    pub fn is_pre_stop(&self) -> bool {
+        self.check == PRE_STOP
+    }
+}
+
 impl Reconciler {
     /// A failure says why, for people.
     pub fn probe_finished(&mut self, id: ProbeId, result: Result<(), String>, now: Timestamp) {

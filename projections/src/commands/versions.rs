@@ -79,7 +79,7 @@ pub(crate) fn with_present_counts(job: &Job, spec: &Arc<JobSpec>) -> Arc<JobSpec
     with_counts_of(job, spec, |_| true)
 }
 
-pub(super) fn with_scaled_counts(
+pub(crate) fn with_scaled_counts(
     state: &State,
     spec: &Arc<JobSpec>,
     uncounted: &[Name],

@@ -1,5 +1,6 @@
 //! What a submission would do, found by deciding it on a fork of the state.
 
+use crate::commands::versions::with_scaled_counts;
 use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
@@ -50,6 +51,11 @@ impl Preview {
         submission: Command,
     ) -> Result<Preview, Refusal> {
         let key = spec.key();
+        let uncounted = match &submission {
+            Command::SubmitJob { uncounted, .. } => &uncounted[..],
+            _ => &[],
+        };
+        let spec = &with_scaled_counts(state, &spec.clone().into(), uncounted);
         let mut fork = Fork::of(state, settings, now);
         // What would have happened anyway is not this job's doing.
         let was_settled = fork.settle(drop);

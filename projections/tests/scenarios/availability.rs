@@ -98,6 +98,15 @@ fn a_file_without_a_count_keeps_a_scaled_one() {
     if let Command::SubmitJob { uncounted, .. } = &mut submission {
         uncounted.push(name("web"));
     }
+    let (file, state) = (crate::cluster::spec("name: web, command: [y]"), cluster.state());
+    let plan = orch_projections::Preview::of(
+        state,
+        &Default::default(),
+        cluster.now,
+        &file,
+        submission.clone(),
+    );
+    assert_eq!(plan.unwrap().fields.len(), 1, "only the command changes");
     cluster.command(submission);
     assert_eq!(count(&cluster), 3);
     cluster.submit("name: web, command: [y], count: 1");

@@ -106,7 +106,7 @@ fn assign(script: &str) -> ToAgent {
         cursor: Cursor { generation: ATTEMPT.generation, next_seq: ATTEMPT.seq + 1 },
         specs: [(spec_hash, Arc::new(spec))].into(),
         events: vec![FeedEvent::Scheduled(placement)],
-        receipt: None,
+        ..FeedUpdate::default()
     })
 }
 

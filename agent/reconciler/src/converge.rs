@@ -122,7 +122,7 @@ impl Reconciler {
         let assigned = self.slice.assignments.contains_key(&id);
         // While a hello is out, the leader may yet take this end in place of `lost`.
         if attempt.has_ended() && !assigned && self.link == Link::Current {
-            self.effects.released.push(attempt.recollection());
+            self.effects.released.push(attempt.recollection(self.slice.format));
             self.attempts.remove(&id);
             self.saves.released.push(id);
             self.effects.actions.push(Action::Released(id));
@@ -168,7 +168,7 @@ impl Reconciler {
         let (Some(attempt), Some(logged)) = (attempt, self.slice.assignments.get(&id)) else {
             return;
         };
-        let status = attempt.status();
+        let status = attempt.status().in_format(self.slice.format);
         if status == logged.status {
             return;
         }

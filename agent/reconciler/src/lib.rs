@@ -42,7 +42,7 @@ use crate::{
     bidding::room,
     claim::{saves, unclaimed},
     gpus::Gpus,
-    run::{Launch, News, RunEvent, RunId, Traces},
+    run::{Launch, Measures, News, RunEvent, RunId, Traces},
 };
 
 /// A report that the slice has not shown by then is sent again.
@@ -205,13 +205,15 @@ impl Reconciler {
         self.link = Link::Opened;
         self.lease.session_opened(now);
         let wanted = self.attempts.iter().filter(|(_, attempt)| !attempt.is_orphan());
-        let wanted = wanted.map(|(id, attempt)| (*id, attempt.status()));
+        let wanted =
+            wanted.map(|(id, attempt)| (*id, attempt.status().in_format(self.slice.format)));
         (self.slice.cursor, wanted.chain(self.unclaimed.for_hello()).collect())
     }
 
     /// The claimed attempts that the log has not given up.
     pub fn recollections(&self) -> Vec<Recollection> {
-        self.attempts.values().filter(|it| !it.is_orphan()).map(Attempt::recollection).collect()
+        let wanted = self.attempts.values().filter(|it| !it.is_orphan());
+        wanted.map(|it| it.recollection(self.slice.format)).collect()
     }
 
     pub fn session_closed(&mut self) {
@@ -260,6 +262,11 @@ impl Reconciler {
         for sent in self.attempts.values_mut().filter_map(|attempt| attempt.sent.as_mut()) {
             sent.repeat_at = Timestamp::default();
         }
+    }
+
+    /// Just before the news of a run's start, and again before that of its end.
+    pub fn run_measured(&mut self, id: RunId, measures: Measures) {
+        self.attempts.get_mut(&id.attempt).into_iter().for_each(|it| it.run_measured(id, measures));
     }
 
     pub fn run_changed(&mut self, event: RunEvent, now: Timestamp) {

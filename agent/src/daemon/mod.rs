@@ -262,6 +262,10 @@ impl Agent {
         {
             self.preparer.secrets_of(id.attempt).scrub(message);
         }
+        if let RunEvent::Started { id, .. } | RunEvent::Ended { id, .. } = event {
+            let measures = self.machine.drivers.measures(id);
+            measures.into_iter().for_each(|it| self.reconciler.run_measured(id, it));
+        }
         self.pressure.run_changed(&event);
         if let RunEvent::Ended { id, end: RunEnd::SupervisorDied } = &event {
             doubt_output(&self.machine.processes.task_dir(id.attempt, id.task));

@@ -4,6 +4,7 @@
 //! to the same rotated files. Its events arrive on the one channel that [`Drivers::open`] gives.
 
 mod docker;
+mod measures;
 mod process;
 mod systemd;
 
@@ -23,7 +24,7 @@ use orch_core::{
     protocol::query::Exec,
     spec::{Container, DriverKind, GroupSpec, TaskSpec},
 };
-use orch_reconciler::run::{Launch, Route, RunEnd, RunEvent, RunId, Traces};
+use orch_reconciler::run::{Launch, Measures, Route, RunEnd, RunEvent, RunId, Traces};
 pub(crate) use systemd::{is_usable as has_systemd, run_unit_shim_if_asked};
 use tokio::sync::mpsc;
 
@@ -57,6 +58,9 @@ pub trait Driver: Send + Sync {
 
     /// `None` unless it runs.
     fn usage(&self, id: RunId) -> BoxFuture<'static, Option<Usage>>;
+
+    /// What has been noted of a run that has started or ended. Reads one small file.
+    fn measures(&self, id: RunId) -> Option<Measures>;
 
     /// What the run has written to a file system of its own, outside its folders.
     fn layer_bytes(&self, _id: RunId) -> BoxFuture<'static, u64> {
@@ -264,6 +268,10 @@ impl Driver for Drivers {
             Ok(driver) => driver.usage(id),
             Err(_) => Box::pin(async { None }),
         }
+    }
+
+    fn measures(&self, id: RunId) -> Option<Measures> {
+        self.of(id).ok()?.measures(id)
     }
 
     fn destination(&self, id: RunId, port: u16) -> BoxFuture<'static, Option<SocketAddr>> {

@@ -3,7 +3,7 @@
 use std::io;
 
 use futures_util::future::BoxFuture;
-use orch_reconciler::run::{Launch, RunId};
+use orch_reconciler::run::{Launch, Measures, RunId};
 
 use super::{Driver, Exec, Execution, Usage};
 use crate::supervisor::{Processes, Reload};
@@ -31,6 +31,10 @@ impl Driver for Processes {
 
     fn exec(&self, id: RunId, exec: Exec) -> BoxFuture<'static, io::Result<Execution>> {
         Box::pin(self.clone().exec_beside(id, exec, None))
+    }
+
+    fn measures(&self, id: RunId) -> Option<Measures> {
+        self.noted_measures(id)
     }
 
     fn usage(&self, id: RunId) -> BoxFuture<'static, Option<Usage>> {

@@ -171,6 +171,11 @@ pub(crate) fn now() -> Timestamp {
     Timestamp(time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000)
 }
 
+/// The host's date, which may be set at any time.
+pub(crate) fn date() -> Timestamp {
+    Timestamp(std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64)
+}
+
 pub(crate) fn random() -> u32 {
     use std::hash::{BuildHasher, RandomState};
     RandomState::new().hash_one(std::process::id()) as u32

@@ -1,13 +1,9 @@
 //! Prepares one run.
 
-use std::{
-    collections::BTreeSet,
-    sync::Arc,
-    time::{Duration, UNIX_EPOCH},
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use orch_core::{
-    Preflight, PreflightResult, Timestamp,
+    Preflight, PreflightResult,
     gotemplate::Halt,
     protocol::subscription::Input,
     spec::{Folder, OnChange, Place},
@@ -30,7 +26,7 @@ use super::{
     render::{self, Part},
     volumes::Volumes,
 };
-use crate::drivers::Drivers;
+use crate::{drivers::Drivers, host::fingerprint};
 
 /// A shorter wait for an answer is not worth an event.
 const QUIET_WAIT: Duration = Duration::from_millis(300);
@@ -80,7 +76,7 @@ impl Worker {
     pub(super) async fn prepare(&mut self, layout: &Arc<Layout>) -> Result<Launch, String> {
         let recipe = self.recipe.clone();
         let (task, files) = (recipe.task(), &recipe.task().files);
-        self.given.time = Timestamp(UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64);
+        self.given.time = fingerprint::date();
         let mounts = self.mounts(layout).await?;
         if !files.artifacts.is_empty() {
             self.fetch_artifacts(layout).await?;

@@ -103,13 +103,14 @@ impl Cgroup {
         Some(Cgroup { version, path: path.into(), controllers })
     }
 
-    /// The one in which a process's memory is counted.
-    pub(super) fn memory_of(pid: u32) -> Option<Cgroup> {
-        let trees = [(CgroupVersion::V1, "memory"), (CgroupVersion::V2, "")];
-        trees.into_iter().find_map(|(version, controller)| {
-            let path = of_process(&pid.to_string(), controller)?.into();
-            Some(Cgroup { version, path, controllers: vec![Controller::Memory] })
-        })
+    /// The one in which a controller counts a process, if its path holds `name`.
+    pub(super) fn of_process(pid: u32, controller: Controller, name: &str) -> Option<Cgroup> {
+        let trees = [(CgroupVersion::V1, controller.name()), (CgroupVersion::V2, "")];
+        let found = trees.into_iter().find_map(|(version, tree)| {
+            let path = of_process(&pid.to_string(), tree)?.into();
+            Some(Cgroup { version, path, controllers: vec![controller] })
+        });
+        found.filter(|it| it.path().to_string_lossy().contains(name))
     }
 
     /// Whether a run in this parent would leave a limit behind that the agent is under.

@@ -15,6 +15,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd};
 use super::{
     cgroup::{Cgroup, CgroupVersion},
     lease,
+    limits::Controller,
 };
 
 /// v1 rings just before it kills, and not at all when the whole host runs out.
@@ -30,13 +31,12 @@ pub(crate) fn kills_on_host() -> Option<u64> {
 }
 
 /// A cgroup that has the memory controller.
-pub(crate) struct MemoryCgroup(Cgroup);
+pub(crate) struct MemoryCgroup(pub(super) Cgroup);
 
 impl MemoryCgroup {
     /// That of a process, if its path holds `name`, so that it is not a wider one.
     pub(crate) fn of_process(pid: u32, name: &str) -> Option<Self> {
-        let found = Cgroup::memory_of(pid)?;
-        found.path().to_string_lossy().contains(name).then_some(MemoryCgroup(found))
+        Cgroup::of_process(pid, Controller::Memory, name).map(MemoryCgroup)
     }
 
     /// Where Docker makes a container's, with either of its drivers, unless it is told otherwise.

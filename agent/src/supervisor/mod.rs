@@ -5,6 +5,7 @@
 //! [`run_file`], from which a later agent takes over. The agent's side of a run is in [`watch`].
 
 mod account;
+mod accounting;
 mod cgroup;
 mod confinement;
 mod deadline;
@@ -41,6 +42,7 @@ use std::{
 };
 
 pub(crate) use account::numbers_of;
+pub(crate) use accounting::throttled_micros_of;
 use bytes::Bytes;
 pub use cgroup::CgroupVersion;
 pub use exec::Execution;
@@ -230,20 +232,6 @@ impl Processes {
         like: Option<u32>,
     ) -> io::Result<Execution> {
         exec::start(self.running(id)?.supervisor, exec, like).await
-    }
-
-    /// Blocks.
-    pub(crate) fn measure(&self, id: RunId) -> Option<Usage> {
-        let Running { supervisor, cgroups, .. } = self.running(id).ok()?;
-        let counted = (limits::cpu_micros(&cgroups), limits::memory_in_use(&cgroups));
-        if let (Some(cpu_micros), Some(memory_bytes)) = counted {
-            return Some(Usage { cpu_micros, memory_bytes });
-        }
-        let summed = procfs::usage_below(supervisor.pid()?)?;
-        Some(Usage {
-            cpu_micros: counted.0.unwrap_or(summed.cpu_micros),
-            memory_bytes: counted.1.unwrap_or(summed.memory_bytes),
-        })
     }
 
     /// Lets all leased runs go on for `remaining` from now.

@@ -302,6 +302,8 @@ pub struct Usage {
     /// CPU time since the run began.
     pub cpu_micros: u64,
     pub memory_bytes: u64,
+    /// How long its CPU limit has held it back. None if no cgroup counts that.
+    pub throttled_micros: Option<u64>,
 }
 
 /// What all descendants of `top` use, where no cgroup counts it.
@@ -321,7 +323,11 @@ fn usage(tops: Vec<Pid>, mut ticks: u64) -> Usage {
         ticks += stat.own_cpu_ticks + stat.reaped_cpu_ticks;
         pages += stat.resident_pages;
     }
-    Usage { cpu_micros: ticks * 1_000_000 / ticks_per_second, memory_bytes: pages * page_bytes }
+    Usage {
+        cpu_micros: ticks * 1_000_000 / ticks_per_second,
+        memory_bytes: pages * page_bytes,
+        throttled_micros: None,
+    }
 }
 
 pub(super) fn parse_pids(text: &str) -> impl Iterator<Item = Pid> {

@@ -14,7 +14,8 @@ use std::{
     path::Path,
 };
 
-use orch_reconciler::run::RunEnd;
+use orch_core::Timestamp;
+use orch_reconciler::run::{Measures, RunEnd};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -42,6 +43,8 @@ pub(super) enum Step {
         #[serde(default)]
         was_stopped: Option<bool>,
     },
+    /// Just before its end, and to the run file alone.
+    Measured(Measures),
     Ended(RunEnd),
 }
 
@@ -53,6 +56,9 @@ pub(super) struct Begun {
     /// In the other trees of v1.
     #[serde(default)]
     pub more_cgroups: Vec<Cgroup>,
+    /// The task is started next.
+    #[serde(default)]
+    pub at: Option<Timestamp>,
 }
 
 impl Begun {
@@ -83,6 +89,7 @@ pub(super) struct Record {
     pub begun: Option<Begun>,
     pub pid: Option<u32>,
     pub was_stopped: Option<bool>,
+    pub measures: Measures,
     pub end: Option<RunEnd>,
 }
 
@@ -110,6 +117,7 @@ pub(super) fn last_record(file: &File) -> io::Result<Option<Record>> {
             Step::Started { pid, was_stopped, .. } => {
                 (record.pid, record.was_stopped) = (Some(pid), was_stopped);
             }
+            Step::Measured(measures) => record.measures = measures,
             Step::Ended(end) => record.end = Some(end),
         }
     }
@@ -149,7 +157,7 @@ impl Writer {
         self.position += bytes.len() as u64;
         match step {
             Step::Begun(_) => self.file.set_permissions(Permissions::from_mode(USED_MODE)),
-            Step::Started { .. } | Step::Ended(_) => Ok(()),
+            Step::Started { .. } | Step::Measured(_) | Step::Ended(_) => Ok(()),
         }
     }
 

@@ -125,6 +125,7 @@ impl Watch<'_> {
                             self.report_start(pid, supervisor, orders.cgroups.clone());
                         }
                     }
+                    Step::Measured(_) => {}
                     Step::Ended(end) => return Ok(Some(end)),
                 }
             }

@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    FormatVersion, Load, Name, Resources, is_default,
+    FormatVersion, Load, Name, Resources, Timestamp, is_default,
     model::{stored::stored_bytes, string_enum::worded_enum},
     spec::Taint,
 };
@@ -179,6 +179,15 @@ impl AttemptStatus {
     pub fn is_healthy(&self) -> bool {
         self.state == InstanceState::Running && !self.unhealthy
     }
+
+    /// Without the measures that a log of this format cannot hold.
+    pub fn in_format(mut self, format: FormatVersion) -> Self {
+        for task in self.tasks.iter_mut().filter(|_| format < FormatVersion::SECOND) {
+            (task.started_at, task.ended_at) = (None, None);
+            (task.cpu_time_ms, task.peak_memory_bytes) = (None, None);
+        }
+        self
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -196,6 +205,18 @@ pub struct TaskStatus {
     /// If systemd runs it.
     #[serde(skip_serializing_if = "is_default")]
     pub unit: Option<crate::spec::UnitState>,
+    /// Of its latest run, by its host's clock.
+    #[serde(skip_serializing_if = "is_default")]
+    pub started_at: Option<Timestamp>,
+    /// Of its last run that ended, by its host's clock.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ended_at: Option<Timestamp>,
+    /// The sum for its runs that have ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cpu_time_ms: Option<u64>,
+    /// The highest of its runs that have ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub peak_memory_bytes: Option<u64>,
 }
 
 /// Something in the way that only a host's agent can see. It stands, for every job that it

@@ -11,8 +11,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AttemptId, AttemptStatus, DeviceGrant, Generation, Hash, Millis, Name, Obstacle, Ports,
-    Resources, Seq,
+    AttemptId, AttemptStatus, DeviceGrant, FormatVersion, Generation, Hash, Millis, Name, Obstacle,
+    Ports, Resources, Seq,
     spec::{GroupSpec, JobSpec},
 };
 
@@ -35,6 +35,9 @@ pub struct FeedUpdate {
     /// For the record that the cursor follows.
     #[serde(default)]
     pub receipt: Option<crate::Receipt>,
+    /// That of the log, which says what a report may hold.
+    #[serde(default)]
+    pub format: FormatVersion,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,6 +123,7 @@ impl Assignment {
 pub struct Slice {
     /// None until the first update.
     pub cursor: Option<Cursor>,
+    pub format: FormatVersion,
     /// Those that await an answer, by offer and group.
     pub invites: BTreeMap<(Seq, Name), Invite>,
     pub assignments: BTreeMap<AttemptId, Assignment>,
@@ -145,7 +149,7 @@ impl Slice {
         for event in &update.events {
             self.apply_event(event, &update.specs)?;
         }
-        self.cursor = Some(update.cursor);
+        (self.cursor, self.format) = (Some(update.cursor), update.format);
         Ok(())
     }
 

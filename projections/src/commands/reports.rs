@@ -67,11 +67,8 @@ pub(super) fn take(
                 && attempt.is_live()
                 && *revision > attempt.revision
             {
-                context.emit(
-                    actor,
-                    Some(attempt.updated_seq),
-                    attempt.updated(*revision, status.clone()),
-                );
+                let status = status.clone().in_format(state.format());
+                context.emit(actor, Some(attempt.updated_seq), attempt.updated(*revision, status));
             }
         }
     }

@@ -40,7 +40,7 @@ pub fn whole(state: &State, host: &Name) -> FeedUpdate {
 /// An update that only moves the cursor.
 pub fn unchanged(state: &State) -> FeedUpdate {
     let cursor = Cursor { generation: state.generation(), next_seq: state.next_seq() };
-    FeedUpdate { cursor, ..FeedUpdate::default() }
+    FeedUpdate { cursor, format: state.format(), ..FeedUpdate::default() }
 }
 
 /// What a record means to each host that it concerns. `before` and `after` are the states around it.

@@ -17,7 +17,7 @@ use orch_core::{
 use self::order::{is_poststop, is_work};
 pub(super) use self::recovery::without_record;
 use super::claim::{Claim, MemoryKill, Phase, Progress, Standing, StopOrder, TaskProgress};
-use crate::run::{RunEnd, RunId};
+use crate::run::{Measures, RunEnd, RunId};
 
 /// The exit code after SIGKILL.
 const KILLED: i32 = 137;
@@ -54,6 +54,7 @@ struct Run {
     stale: Option<String>,
     unit: Option<UnitState>,
     process: Process,
+    measures: Measures,
     /// It may have been told to stop, so its exit is not its own.
     signalled: bool,
     pre_stop: stopping::PreStop,
@@ -278,6 +279,10 @@ impl Attempt {
         }
     }
 
+    pub(super) fn run_measured(&mut self, id: RunId, measures: Measures) {
+        self.awaited(id).into_iter().for_each(|run| run.measures = measures);
+    }
+
     pub(super) fn run_started(&mut self, id: RunId, pid: u32) {
         if let Some(run) = self.awaited(id) {
             run.process = Process::Running(pid);
@@ -289,6 +294,10 @@ impl Attempt {
         let Some(run) = self.awaited(id).map(std::mem::take) else { return };
         let (position, signalled) = (id.task as usize, run.signalled);
         self.runs[position].unit = run.unit;
+        if !matches!(end, RunEnd::NeverLaunched | RunEnd::StartFailed { .. }) {
+            let earlier = &mut self.change().tasks[position].measures;
+            *earlier = Some(earlier.unwrap_or_default().followed_by(run.measures));
+        }
         self.change().tasks[position].out_of_memory = match end {
             RunEnd::OutOfMemory { limit, peak } => Some(MemoryKill { limit, peak }),
             _ => None,
@@ -338,6 +347,7 @@ impl Attempt {
                 )
             }
             RunEnd::TimedOut => {
+                self.change().tasks[position].exit_code = run.measures.exit_code;
                 self.task_timed_out(position);
                 InstanceState::Stopped
             }
@@ -380,7 +390,18 @@ fn task_status(task: &TaskProgress, run: &Run) -> TaskStatus {
         (_, Process::Running(pid)) => (InstanceState::Running, (pid != 0).then_some(pid)),
         _ => (InstanceState::Starting, None),
     };
-    TaskStatus { state, pid, exit_code: task.exit_code, restarts: task.run, unit: run.unit.clone() }
+    let ended = task.measures.unwrap_or_default();
+    TaskStatus {
+        state,
+        pid,
+        exit_code: task.exit_code,
+        restarts: task.run,
+        unit: run.unit.clone(),
+        started_at: run.measures.started_at.or(ended.started_at),
+        ended_at: ended.ended_at,
+        cpu_time_ms: ended.cpu_time_ms,
+        peak_memory_bytes: ended.peak_memory_bytes,
+    }
 }
 
 pub(super) fn ended(

@@ -9,7 +9,7 @@ use orch_core::{
 use super::{Attempt, Process, Saving, ended};
 use crate::{
     claim::{Claim, Phase, Standing, TaskProgress},
-    run::{RunEnd, RunId, Trace},
+    run::{Measures, RunEnd, RunId, Trace},
 };
 
 impl Attempt {
@@ -69,7 +69,15 @@ impl Attempt {
                 }
             };
             let (run, exit_code) = (logged.restarts, logged.exit_code);
-            TaskProgress { run, exit_code, phase, interval_start: now, ..Default::default() }
+            let measures = Some(Measures {
+                started_at: logged.started_at,
+                ended_at: logged.ended_at,
+                cpu_time_ms: logged.cpu_time_ms,
+                peak_memory_bytes: logged.peak_memory_bytes,
+                exit_code,
+            });
+            let interval_start = now;
+            TaskProgress { run, exit_code, phase, interval_start, measures, ..Default::default() }
         };
         let tasks = (0..assignment.group().tasks.len()).map(task).collect();
         let mut claim = Attempt::fresh(assignment, boot, tasks, verdict).claim;

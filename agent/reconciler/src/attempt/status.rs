@@ -1,16 +1,17 @@
 //! How the states of an attempt's tasks add up to its own.
 
 use orch_core::{
-    AttemptStatus, EndReason, InstanceState, TaskStatus, protocol::restore_sync::Recollection,
-    spec::TaskRole,
+    AttemptStatus, EndReason, FormatVersion, InstanceState, TaskStatus,
+    protocol::restore_sync::Recollection, spec::TaskRole,
 };
 
 use super::{Attempt, Saving, cut, order::is_work};
 use crate::claim::Phase;
 
 impl Attempt {
-    pub(crate) fn recollection(&self) -> Recollection {
-        let attempts = vec![(self.claim.progress.placement.clone(), self.status())];
+    pub(crate) fn recollection(&self, format: FormatVersion) -> Recollection {
+        let attempts =
+            vec![(self.claim.progress.placement.clone(), self.status().in_format(format))];
         Recollection { spec: self.claim.spec.clone(), attempts }
     }
 

@@ -13,7 +13,7 @@ use orch_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::run::NOBODY;
+use crate::run::{Measures, NOBODY};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
@@ -168,6 +168,9 @@ pub struct TaskProgress {
     /// If that is how its last run ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub out_of_memory: Option<MemoryKill>,
+    /// Of its runs that have ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub measures: Option<Measures>,
 }
 
 /// In bytes.

@@ -1,6 +1,6 @@
 //! What the reconciler is told of a run.
 
-use orch_core::{AttemptId, spec::UnitState};
+use orch_core::{AttemptId, Timestamp, spec::UnitState};
 use serde::{Deserialize, Serialize};
 
 use super::RunId;
@@ -70,6 +70,35 @@ pub enum RunEnd {
 impl RunEnd {
     pub fn cannot_start(message: impl Into<String>) -> Self {
         RunEnd::StartFailed { code: 126, message: message.into() }
+    }
+
+    pub fn exit_code(&self) -> Option<i32> {
+        if let RunEnd::Exited { code } = self { Some(*code) } else { None }
+    }
+}
+
+/// What a host has noted of a run so far. It is stored, so the next release must be able to read it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Measures {
+    /// These two are dates, and no times since boot.
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+    pub cpu_time_ms: Option<u64>,
+    pub peak_memory_bytes: Option<u64>,
+    /// The task's own, also if its [`RunEnd`] has none.
+    pub exit_code: Option<i32>,
+}
+
+impl Measures {
+    /// Those of a task whose next run has ended with these.
+    pub(crate) fn followed_by(self, run: Measures) -> Measures {
+        let used = [self.cpu_time_ms, run.cpu_time_ms].into_iter().flatten();
+        Measures {
+            cpu_time_ms: used.reduce(u64::saturating_add),
+            peak_memory_bytes: self.peak_memory_bytes.max(run.peak_memory_bytes),
+            ..run
+        }
     }
 }
 

@@ -10,6 +10,7 @@ mod config;
 mod engine;
 mod exec;
 mod images;
+mod meter;
 mod mishaps;
 mod pause_container;
 mod ports;
@@ -34,7 +35,7 @@ use std::{
 
 use futures_util::future::BoxFuture;
 use orch_core::{AttemptId, Hash, protocol::query::Exec, spec::Container};
-use orch_reconciler::run::{ContainerLaunch, Launch, Route, RunEvent, RunId};
+use orch_reconciler::run::{ContainerLaunch, Launch, Measures, Route, RunEvent, RunId};
 use serde_json::{Value, json};
 pub(crate) use shim::run_container_shim_if_asked;
 use tokio::{
@@ -218,6 +219,10 @@ impl Driver for Docker {
         Box::pin(async move { exec::start(engine, &name, exec).await })
     }
 
+    fn measures(&self, id: RunId) -> Option<Measures> {
+        super::measures::read(&self.0.processes.task_dir(id.attempt, id.task), id.run)
+    }
+
     fn usage(&self, id: RunId) -> BoxFuture<'static, Option<Usage>> {
         let (engine, name) = (self.0.engine.clone(), self.0.container_name(id));
         Box::pin(async move {
@@ -226,7 +231,9 @@ impl Driver for Docker {
             let (memory, parts) = (&stats["memory_stats"], &stats["memory_stats"]["stats"]);
             // As `docker stats` counts, under cgroup v1 and v2.
             let cache = parts["total_inactive_file"].as_u64().or(parts["inactive_file"].as_u64());
+            let throttled = stats["cpu_stats"]["throttling_data"]["throttled_time"].as_u64();
             Some(Usage {
+                throttled_micros: throttled.map(|nanos| nanos / 1000),
                 cpu_micros: stats["cpu_stats"]["cpu_usage"]["total_usage"].as_u64()? / 1000,
                 memory_bytes: memory["usage"].as_u64()?.saturating_sub(cache.unwrap_or(0)),
             })

@@ -33,6 +33,7 @@ use tokio::{
 use super::{
     backlog::Delivered,
     engine::{Engine, EngineError, Reply},
+    meter::Meter,
     mishaps::{Mishaps, out_of_memory},
     signals,
 };
@@ -120,6 +121,7 @@ pub(crate) fn run_container_shim_if_asked() {
 struct Shim {
     orders: Orders,
     mishaps: Mishaps,
+    meter: Meter,
     /// The container's first process, where this one can see it.
     first_process: OnceCell<OwnedFd>,
     /// Why it was killed, if not for a stop.
@@ -138,6 +140,7 @@ impl Shim {
         let shim = Shim {
             orders,
             mishaps: Mishaps::default(),
+            meter: Meter::default(),
             first_process: OnceCell::new(),
             verdict: Cell::new(None),
             has_all_output: Cell::new(true),
@@ -160,7 +163,7 @@ impl Shim {
         let end = match shim.lease_left() {
             Some(Duration::ZERO) => Some(RunEnd::LeaseEnded),
             _ => tokio::select! {
-                end = shim.start_and_follow() => match end {
+                end = shim.meter.during(&shim.orders.container, shim.start_and_follow()) => match end {
                     Some(end) => Some(shim.mishaps.explain(&shim.orders, end).await),
                     None => None,
                 },
@@ -173,6 +176,7 @@ impl Shim {
         }
         // Without a note, the agent takes the container for alive and removes it.
         let Some(end) = end.map(|end| shim.verdict.take().unwrap_or(end)) else { return Ok(0) };
+        shim.meter.note(&shim.orders, Some(&end));
         shim.note(&Note::Ended(end.clone())).map(|()| shim_code(&end))
     }
 
@@ -206,11 +210,13 @@ impl Shim {
         loop {
             let details = engine.get(&format!("/containers/{container}/json")).await;
             let state = details.as_ref().map_or(&Value::Null, |details| &details["State"]);
+            self.meter.observe(state);
             let is_running = state["Running"] == true;
             if is_running && !std::mem::replace(&mut has_started, true) {
                 let pid = state["Pid"].as_u64().unwrap_or(0) as u32;
                 let _ = process_in(container, pid).map(|found| self.first_process.set(found));
                 self.mishaps.started(container, pid);
+                self.meter.note(&self.orders, None);
                 let _ = self.note(&Note::Started { pid });
             }
             // A connection from before the start carries all output, even if it has exited already.

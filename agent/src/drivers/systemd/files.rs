@@ -22,12 +22,13 @@ pub(super) const UNITS: &str = "/run/systemd/system";
 const MARK: &str = "# Installed by orch, which removes it when its task ends.\n";
 const V1_MEMORY: &str = "/sys/fs/cgroup/memory";
 /// Under cgroup v1 systemd knows nothing of kills for memory, and removes their count with the
-/// unit's cgroup. So the unit's last command saves it. `$0` is the unit, `$1` the memory tree, and
-/// `$2` the file. In a container the tree may be mounted from part of the way down.
+/// unit's cgroup. So the unit's last command saves it, and its peak. `$0` is the unit, `$1` the memory
+/// tree, and `$2` and `$3` the files. In a container the tree may be mounted from part of the way down.
 const SAVE_KILLS: &str = r#"
     while IFS=: read -r _ tree own && [ "$tree" != memory ]; do :; done </proc/self/cgroup;
     case $own in *"$0") ;; *) exit 0 ;; esac;
     until [ -e "$1/$own" ] || [ "$own" = "${own#*/}" ]; do own=${own#*/}; done;
+    read -r peak <"$1/$own/memory.max_usage_in_bytes" && echo "$peak" >"$3";
     while read -r key count; do [ "$key" != oom_kill ] || echo "$count" >"$2"; done
     <"$1/$own/memory.oom_control""#;
 const CHECK_STOP_EVERY: Duration = Duration::from_millis(50);
@@ -66,8 +67,8 @@ impl UnitFiles {
             file.set_len(MARK.len() as u64)?;
             file.write_all_at(text.as_bytes(), MARK.len() as u64)?;
             if let Some(added) = added {
-                let [settings, environment, kills] = additions(name);
-                let _of_an_abandoned_unit = fs::remove_file(kills);
+                let [settings, environment, kills, peak] = additions(name);
+                let _of_an_abandoned_unit = [kills, peak].map(fs::remove_file);
                 settings.parent().map_or(Ok(()), fs::create_dir_all)?;
                 fs::write(settings, added)?;
                 let mut private = File::options();
@@ -79,14 +80,22 @@ impl UnitFiles {
     }
 }
 
-fn additions(name: &str) -> [PathBuf; 3] {
+fn additions(name: &str) -> [PathBuf; 4] {
     let folder = Path::new(UNITS).join(format!("{name}.d"));
-    ["orch.conf", "orch.env", "orch.kills"].map(|file| folder.join(file))
+    ["orch.conf", "orch.env", "orch.kills", "orch.peak"].map(|file| folder.join(file))
 }
 
 /// What [`SAVE_KILLS`] found when the unit last stopped.
 pub(super) fn saved_kills(name: &str) -> Option<u64> {
-    fs::read_to_string(&additions(name)[2]).ok()?.trim().parse().ok()
+    number_in(&additions(name)[2])
+}
+
+pub(super) fn saved_peak(name: &str) -> Option<u64> {
+    number_in(&additions(name)[3])
+}
+
+fn number_in(file: &Path) -> Option<u64> {
+    fs::read_to_string(file).ok()?.trim().parse().ok()
 }
 
 /// For between double quotes in an `EnvironmentFile=`.
@@ -143,9 +152,9 @@ fn drop_in(
     lines.extend(limits.cpu_millis.map(|it| format!("CPUQuota={}.{}%\n", it / 10, it % 10)));
     if Path::new(V1_MEMORY).join("memory.oom_control").exists() {
         let script = SAVE_KILLS.replace('$', "$$").replace("\n   ", "");
-        let arguments = format!("%n {V1_MEMORY} {UNITS}/%n.d/orch.kills");
-        lines +=
-            &format!("MemoryAccounting=yes\nExecStopPost=-+/bin/sh -c '{script}' {arguments}\n");
+        let arguments = format!("%n {V1_MEMORY} {UNITS}/%n.d/orch.kills {UNITS}/%n.d/orch.peak");
+        lines += "CPUAccounting=yes\nMemoryAccounting=yes\n";
+        lines += &format!("ExecStopPost=-+/bin/sh -c '{script}' {arguments}\n");
     }
     Ok(lines)
 }

@@ -41,6 +41,10 @@ impl Folder {
         Folder(task_dir.with_extension("unit"))
     }
 
+    pub(super) fn path(&self) -> &Path {
+        &self.0
+    }
+
     /// It does unless the task runs as a process.
     pub(super) fn exists(&self) -> bool {
         self.0.exists()

@@ -6,6 +6,7 @@
 mod files;
 mod folder;
 mod manager;
+mod meter;
 mod result;
 mod run;
 mod shim;
@@ -19,7 +20,7 @@ use std::{
 
 use futures_util::future::BoxFuture;
 use orch_core::protocol::query::Exec;
-use orch_reconciler::run::{Launch, RunEvent, RunId};
+use orch_reconciler::run::{Launch, Measures, RunEvent, RunId};
 pub(crate) use shim::run_unit_shim_if_asked;
 use tokio::{runtime::Handle, sync::mpsc};
 use tokio_util::sync::CancellationToken;
@@ -141,6 +142,13 @@ impl Driver for Systemd {
         }
     }
 
+    fn measures(&self, id: RunId) -> Option<Measures> {
+        match self.folder(id) {
+            folder if folder.exists() => super::measures::read(folder.path(), id.run),
+            _ => self.0.processes.measures(id),
+        }
+    }
+
     fn usage(&self, id: RunId) -> BoxFuture<'static, Option<Usage>> {
         if !self.folder(id).exists() {
             return self.0.processes.usage(id);
@@ -150,6 +158,7 @@ impl Driver for Systemd {
             let summed = || supervisor::usage_from(unit.main_pid()).unwrap_or_default();
             let cpu_micros = unit.number("CPUUsageNSec").map(|nanos| nanos / 1000);
             Ok(Usage {
+                throttled_micros: supervisor::throttled_micros_of(unit.main_pid(), name),
                 cpu_micros: cpu_micros.unwrap_or_else(|| summed().cpu_micros),
                 memory_bytes: unit.number("MemoryCurrent").unwrap_or_else(|| summed().memory_bytes),
             })

@@ -24,6 +24,7 @@ use super::{
     Folder, HELD, Notes,
     files::{Claims, UnitFiles},
     manager::{Manager, Properties, is_refusal},
+    meter::Meter,
     result::{end_of, memory_cgroup, out_of_memory},
 };
 use crate::{
@@ -81,6 +82,7 @@ pub(crate) fn run_unit_shim_if_asked() {
 struct Shim {
     orders: Orders,
     notes: Notes,
+    meter: Meter,
     signals: File,
     /// The named pipes of standard output and error.
     streams: [File; 2],
@@ -106,6 +108,7 @@ impl Shim {
         Ok(Shim {
             orders,
             notes,
+            meter: Meter::default(),
             signals,
             streams,
             must_stop: false,
@@ -124,6 +127,7 @@ impl Shim {
                 RunEnd::cannot_start(message)
             }
         };
+        self.meter.ended(&self.orders, &end);
         let _ = Manager::connect().and_then(|mut systemd| claims.kill(&mut systemd));
         claims.remove()?;
         while self.copy_output() {}
@@ -164,6 +168,7 @@ impl Shim {
         self.note(|notes| notes.waiting = held.then(|| HELD.into()));
         self.wait(None, Duration::ZERO)?;
         if !held && !self.is_over() {
+            self.meter.started(&self.orders);
             systemd.call("StartUnit", &(&name, "replace"))?;
         }
         Ok(Some(systemd))
@@ -215,6 +220,7 @@ impl Shim {
                     continue;
                 }
                 looked_at = Instant::now();
+                self.meter.sample();
                 if cgroup.as_ref().is_some_and(|cgroup| cgroup.kills() > Some(0)) {
                     (self.must_stop, self.memory_kill) = (true, Some(out_of_memory(&unit)));
                 }
@@ -252,6 +258,10 @@ impl Shim {
         let (state, pid) = (unit.state(), unit.main_pid());
         // A one-shot service does all its work while it is activating.
         let runs = state.active == "active" || (unit.text("Type") == "oneshot" && pid != 0);
+        if runs {
+            self.meter.started(&self.orders);
+        }
+        self.meter.observe(&self.orders.name, unit);
         self.note(|notes| {
             notes.pid = (runs || notes.pid.is_some()).then_some(pid);
             notes.state = Some(state);

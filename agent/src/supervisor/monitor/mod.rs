@@ -32,6 +32,7 @@ use rustix::{
 };
 
 use super::{
+    accounting,
     cgroup::Cgroup,
     exec_sessions::ExecSessions,
     folders::Folders,
@@ -46,6 +47,7 @@ use super::{
     task::{Orders, Task},
     tripwire::Tripwire,
 };
+use crate::host::fingerprint;
 
 /// Not SIGTERM, which a supervisor may get along with every other orch process.
 pub(super) const STOP: Signal = Signal::USR1;
@@ -121,7 +123,8 @@ fn begin(
     rustix::thread::set_name(c"orch-supervisor")?;
     let mut cgroups = orders.cgroups.iter().cloned();
     let (cgroup, more_cgroups) = (cgroups.next(), cgroups.collect());
-    let begun = Step::Begun(Begun { boot: orders.boot.clone(), supervisor, cgroup, more_cgroups });
+    let (boot, at) = (orders.boot.clone(), Some(fingerprint::date()));
+    let begun = Step::Begun(Begun { boot, supervisor, cgroup, more_cgroups, at });
     run_file.append(&begun)?;
     Ok(begun)
 }
@@ -276,6 +279,8 @@ impl<'a> Supervisor<'a> {
             }
             self.set_timer();
         }
+        let measures = accounting::of_ended_run(&self.orders.cgroups, self.end.as_ref());
+        let _ = run_file.append(&Step::Measured(measures));
         for stream in &mut self.streams {
             stream.drain(&mut self.buffer);
         }

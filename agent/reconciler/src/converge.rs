@@ -128,7 +128,7 @@ impl Reconciler {
             self.effects.actions.push(Action::Released(id));
             return;
         }
-        if let Some((tasks, at)) = attempt.take_deadline() {
+        for (at, tasks) in attempt.take_deadlines() {
             self.effects.actions.push(Action::SetDeadline { attempt: id, tasks, at });
         }
         match attempt.saving {

@@ -32,22 +32,15 @@ pub struct ProbeOrder {
     pub namespace: Name,
 }
 
-impl ProbeId {
-    pub fn is_pre_stop(&self) -> bool {
-        self.check == PRE_STOP
-    }
-}
-
 impl Reconciler {
     /// A failure says why, for people.
     pub fn probe_finished(&mut self, id: ProbeId, result: Result<(), String>, now: Timestamp) {
         if let Some(attempt) = self.attempts.get_mut(&id.attempt) {
             match id.check {
-                PRE_STOP => attempt.pre_stop_ended(RunId {
-                    attempt: id.attempt,
-                    task: (id.serial >> 32) as u32,
-                    run: id.serial as u32,
-                }),
+                PRE_STOP => {
+                    let (task, run) = ((id.serial >> 32) as u32, id.serial as u32);
+                    attempt.pre_stop_ended(RunId { attempt: id.attempt, task, run }, result);
+                }
                 _ => attempt.probed(id, result, now),
             }
             self.dirty.insert(id.attempt);

@@ -223,9 +223,6 @@ impl Agent {
                     let (id, mut result) = probed.ok_or(PartStopped("health checks"))?;
                     if let Err(why) = &mut result {
                         self.preparer.secrets_of(id.attempt).scrub(why);
-                        if id.is_pre_stop() {
-                            tracing::warn!("pre_stop of attempt {} failed: {why:?}", id.attempt);
-                        }
                     }
                     self.activity.checked(result.is_ok());
                     self.reconciler.probe_finished(id, result, fingerprint::now());

@@ -2,7 +2,7 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use orch_api::{EventsQuery, Instance, Position};
+use orch_api::{EventsQuery, Instance, Position, ended_unrun};
 use orch_client::{Client, ClientError};
 use orch_core::{AttemptId, EndReason, InstanceState, JobKey, Name, Seq, TaskStatus};
 use serde::Deserialize;
@@ -87,18 +87,6 @@ pub(super) fn never_ran(instance: &Instance) -> bool {
     ended_unrun(instance.state, instance.reason, tasks)
 }
 
-/// Each task is its state, its last exit code and its restarts.
-fn ended_unrun(
-    state: InstanceState,
-    reason: Option<EndReason>,
-    mut tasks: impl Iterator<Item = (InstanceState, Option<i32>, u32)>,
-) -> bool {
-    match state {
-        InstanceState::Returned => true,
-        InstanceState::Stopped => tasks.all(|(_, code, _)| code.is_none()),
-        _ if reason == Some(EndReason::StartFailed) => {
-            tasks.all(|(state, _, restarts)| state != InstanceState::Succeeded && restarts == 0)
-        }
-        _ => false,
-    }
+pub(crate) fn has_output(instance: &Instance) -> bool {
+    instance.attempt.is_some() && instance.state != InstanceState::Pending && !never_ran(instance)
 }

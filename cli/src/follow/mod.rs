@@ -10,6 +10,7 @@ mod watch;
 
 use std::time::{Duration, Instant};
 
+pub(crate) use attempts::has_output;
 pub(crate) use leavers::LeaverWatch;
 use orch_client::ClientError;
 pub(crate) use output::{OutputFollower, TaskFilter, print_output};

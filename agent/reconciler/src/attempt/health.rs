@@ -146,10 +146,7 @@ impl Attempt {
     }
 
     pub(super) fn passes_its_checks(&self, position: usize) -> bool {
-        let mut standings = self.claim.progress.checks.iter().enumerate();
-        standings.all(|(check, it)| {
-            *it == Standing::Passing || !self.subjects(check).contains(&position)
-        })
+        self.worst_check(|subjects| subjects.contains(&position)).is_none()
     }
 
     /// Why the attempt should get no traffic, though it has not ended.
@@ -157,12 +154,17 @@ impl Attempt {
         if self.have_ended(TaskRole::is_main) {
             return Some("its main tasks have ended".into());
         }
-        let (checks, progress) = (&self.claim.group().checks, &self.claim.progress);
-        if let Some(position) = progress.tasks.iter().position(|it| it.failed_check.is_some()) {
+        let tasks = &self.claim.progress.tasks;
+        if let Some(position) = tasks.iter().position(|it| it.failed_check.is_some()) {
             return Some(self.how_it_ended(position, 0));
         }
-        let standings = checks.iter().zip(&progress.checks).enumerate();
-        let in_force = standings.filter(|(check, _)| !self.subjects(*check).is_empty());
+        self.worst_check(|subjects| !subjects.is_empty())
+    }
+
+    /// What is wrong with the checks that are about such tasks. None if they all pass.
+    pub(super) fn worst_check(&self, counts: impl Fn(&[usize]) -> bool) -> Option<String> {
+        let standings = self.claim.group().checks.iter().zip(&self.claim.progress.checks);
+        let in_force = standings.enumerate().filter(|(check, _)| counts(&self.subjects(*check)));
         let (_, (check, standing)) = in_force.max_by_key(|(_, (_, standing))| *standing)?;
         match standing {
             Standing::Passing => None,

@@ -372,7 +372,7 @@ impl Attempt {
         let tasks: Vec<TaskStatus> =
             self.tasks().map(|(_, task, run)| task_status(task, run)).collect();
         let status = if self.has_ended() { self.outcome(&tasks) } else { self.live_status(&tasks) };
-        AttemptStatus { tasks, ..status }
+        AttemptStatus { tasks, message: self.with_failed_pre_stops(status.message), ..status }
     }
 }
 

@@ -129,13 +129,14 @@ impl Attempt {
         }
     }
 
-    /// How long a run that is launched now may take.
+    /// How long its supervisor gives a run that is launched now.
     pub(crate) fn time_left(&self, task: u32, now: Timestamp) -> Option<Millis> {
         let (limit, deadline) = match is_poststop(self.role(task as usize)) {
             true => (None, self.claim.progress.poststop_until),
             false => (self.claim.time_limit(), self.work_deadline()),
         };
-        deadline.map(|at| at.since(now)).or(limit)
+        let left = deadline.map(|at| at.since(now)).or(limit)?;
+        Some(Millis(left.0.saturating_add(self.pre_stop_time(task as usize).0)))
     }
 
     /// Notes the start of the first task, if anything depends on it.
@@ -174,7 +175,7 @@ impl Attempt {
             Phase::BackingOff { until, .. } if until <= now => {
                 let task = &mut self.change().tasks[position];
                 (task.run, task.phase) = (task.run + 1, Phase::Claimed { at: now });
-                task.failed_check = None;
+                (task.failed_check, task.failed_pre_stop) = (None, None);
             }
             Phase::Waiting if self.has_its_turn(position) => {
                 if is_poststop(self.role(position)) {

@@ -75,9 +75,12 @@ impl Attempt {
             (Phase::Waiting, _) if self.claim.group().hold => {
                 Some("it is held: its tasks start when its group's `hold` is taken off".into())
             }
-            (Phase::Waiting, _) => self
-                .awaited_prestart(position)
-                .map(|first| format!("waiting for prestart task {}", self.task_name(first))),
+            (Phase::Waiting, _) => self.awaited_prestart(position).map(|first| {
+                let is_checked = self.role(first).wait_for_checks && self.is_running(first);
+                let check = self.worst_check(|subjects| is_checked && subjects.contains(&first));
+                let because = check.map_or(String::new(), |why| format!(": {why}"));
+                format!("waiting for prestart task {}{because}", self.task_name(first))
+            }),
             _ if self.saving == Saving::Failed => {
                 Some(format!("task {name} cannot restart until the agent can write to its disk"))
             }

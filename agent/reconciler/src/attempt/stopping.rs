@@ -1,6 +1,6 @@
 //! Stopping a run: first its `pre_stop` command, if it has one, and then the signal.
 
-use super::{Attempt, Process};
+use super::{Attempt, KILLED, Process, cut};
 use crate::run::RunId;
 
 /// It is not in the claim, so an agent that restarts meanwhile runs the command again.
@@ -39,8 +39,22 @@ impl Attempt {
         due
     }
 
-    pub(crate) fn pre_stop_ended(&mut self, id: RunId) {
-        self.awaited(id).into_iter().for_each(|run| run.pre_stop = PreStop::Ended);
+    pub(crate) fn pre_stop_ended(&mut self, id: RunId, result: Result<(), String>) {
+        let Some(run) = self.awaited(id) else { return };
+        run.pre_stop = PreStop::Ended;
+        // A command that makes its task exit is killed along with it.
+        if let Some(why) = result.err().filter(|why| *why != format!("exit code {KILLED}")) {
+            self.change().tasks[id.task as usize].failed_pre_stop = Some(cut(why));
+        }
+    }
+
+    /// The message, followed by what went wrong with any `pre_stop` command.
+    pub(super) fn with_failed_pre_stops(&self, message: Option<String>) -> Option<String> {
+        let failures = self.claim.progress.tasks.iter().enumerate().filter_map(|(at, task)| {
+            let why = task.failed_pre_stop.as_ref()?;
+            Some(format!("the pre_stop command of task {} failed: {why}", self.task_name(at)))
+        });
+        message.into_iter().chain(failures).reduce(|all, next| all + "; " + &next).map(cut)
     }
 
     /// The runs to signal now.

@@ -1,5 +1,7 @@
 //! A time limit that changes while the attempt runs.
 
+use std::collections::BTreeMap;
+
 use orch_core::{Millis, Timestamp, model::limits::MAX_DURATION_MS};
 
 use super::{Attempt, order::is_poststop};
@@ -18,14 +20,25 @@ impl Attempt {
         progress.started_at = progress.started_at.or(claimed_at);
     }
 
-    /// The deadline to tell the supervisors of these tasks, if they may have another.
-    pub(crate) fn take_deadline(&mut self) -> Option<(Vec<u32>, Timestamp)> {
-        let progress = &self.claim.progress;
-        progress.time_limit.filter(|_| !self.has_ended())?;
-        let never = progress.started_at? + Millis(MAX_DURATION_MS);
-        let deadline = self.work_deadline().unwrap_or(never);
-        (self.told_deadline.replace(deadline) != Some(deadline)).then(|| {
-            (self.those(|role| !is_poststop(role)).map(|task| task as u32).collect(), deadline)
-        })
+    /// The deadlines to tell the supervisors, each with its tasks, if they may have others.
+    pub(crate) fn take_deadlines(&mut self) -> BTreeMap<Timestamp, Vec<u32>> {
+        let (progress, mut deadlines) = (&self.claim.progress, BTreeMap::<_, Vec<_>>::new());
+        let has_changed = progress.time_limit.is_some() && !self.has_ended();
+        let Some(started_at) = progress.started_at.filter(|_| has_changed) else {
+            return deadlines;
+        };
+        let deadline = self.work_deadline().unwrap_or(started_at + Millis(MAX_DURATION_MS));
+        if self.told_deadline.replace(deadline) != Some(deadline) {
+            for task in self.those(|role| !is_poststop(role)) {
+                deadlines.entry(deadline + self.pre_stop_time(task)).or_default().push(task as u32);
+            }
+        }
+        deadlines
+    }
+
+    /// Only the agent runs a `pre_stop` command, so a supervisor leaves it this long past a deadline.
+    pub(super) fn pre_stop_time(&self, position: usize) -> Millis {
+        let task = self.claim.task(position);
+        if task.pre_stop.is_empty() { Millis(0) } else { task.kill_timeout_ms }
     }
 }

@@ -168,6 +168,9 @@ pub struct TaskProgress {
     /// If that is how its last run ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub out_of_memory: Option<MemoryKill>,
+    /// Why the `pre_stop` command of its last run failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_pre_stop: Option<String>,
     /// Of its runs that have ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub measures: Option<Measures>,

@@ -5,10 +5,10 @@ use orch_api::{Instance, JobDetail};
 use orch_client::Client;
 use orch_core::{InstanceState, JobPhase, Seq};
 
-use super::{Submitted, WaitNotice, cause_of, purged};
+use super::{Submitted, WaitNotice, cause_of, patience::BatchPatience, purged};
 use crate::{
     exit::Exit,
-    follow::{Format, JobWatch, OutputFollower},
+    follow::{self, Format, JobWatch, OutputFollower},
     input::args::Globals,
     render::{self, job_words, progress::Progress, views},
 };
@@ -32,11 +32,18 @@ pub(super) async fn stream(
     };
     let mut watch = JobWatch::new(client, &key);
     let mut output = OutputFollower::of_run(client, &key, submitted.seq);
-    let mut notice = WaitNotice::default();
+    let (mut notice, mut patience) = (WaitNotice::default(), BatchPatience::of(&submitted.spec));
     let job = loop {
-        let job = output.until_change(&mut watch).await?.ok_or_else(|| purged(&key))?;
+        let job = match patience.or_give_up(output.until_change(&mut watch)).await {
+            Some(changed) => changed?,
+            None => watch.detail_now().await?,
+        };
+        let job = job.ok_or_else(|| purged(&key))?;
         submitted.check_run(&job.summary)?;
         notice.consider(client, &job.summary).await;
+        if let Err(why) = patience.check(client, &job.summary).await {
+            return Ok(give_up(job, why));
+        }
         let own = own_instance(submitted, &job).filter(|it| !is_being_replaced(it));
         if let Some(instance) = own.filter(|_| !ran_earlier) {
             output.include(std::slice::from_ref(instance), format).await?;
@@ -47,6 +54,12 @@ pub(super) async fn stream(
     };
     let exit = output.settle(|| task_outcome(&job, own_instance(submitted, &job))).await?;
     Ok((job, exit))
+}
+
+fn give_up(job: JobDetail, why: String) -> (JobDetail, Exit) {
+    render::error(why);
+    render::note(format!("It goes on waiting until: orch stop {}", job_words(&job.summary.key())));
+    (job, Exit::FAILED)
 }
 
 /// A later version may have added others beside it.
@@ -90,6 +103,7 @@ pub(super) async fn count(
     let key = submitted.spec.key();
     let mut watch = JobWatch::new(client, &key);
     let (mut notice, mut progress) = (WaitNotice::default(), Progress::of("instances"));
+    let mut patience = BatchPatience::of(&submitted.spec);
     let mut summary = submitted.summary.clone();
     let job = loop {
         submitted.check_run(&summary)?;
@@ -101,10 +115,16 @@ pub(super) async fn count(
             }
         }
         notice.consider(client, &summary).await;
+        if let Err(why) = patience.check(client, &summary).await {
+            drop(progress);
+            return Ok(give_up(watch.detail_now().await?.ok_or_else(|| purged(&key))?, why));
+        }
         let counts = summary.counts;
         let remark = format!("({} running, {} failed)", counts.running, counts.failed);
         progress.show((counts.succeeded + counts.failed).into(), counts.wanted, remark);
-        if let Some(changed) = progress.or_tick(watch.summary()).await {
+        if let Some(changed) =
+            patience.or_give_up(progress.or_tick(watch.summary())).await.flatten()
+        {
             summary = changed?.ok_or_else(|| purged(&key))?;
         }
     };
@@ -134,5 +154,7 @@ fn name_failures(job: &JobDetail) {
         0 => {}
         more => render::note(format!("  and {more} more; see: orch status {words}")),
     }
-    render::note(format!("See the output with: orch logs {words}"));
+    if job.instances.iter().any(follow::has_output) {
+        render::note(format!("See the output with: orch logs {words}"));
+    }
 }

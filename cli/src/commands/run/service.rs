@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{WaitNotice, cause_of, patience::Patience, purged};
 use crate::{
     exit::Exit,
-    follow::JobWatch,
+    follow::{self, JobWatch},
     input::{args::Globals, position::now},
     render::{self, job_words, progress::Progress, views},
 };
@@ -93,7 +93,7 @@ pub(super) async fn roll_out(
         let changed = match verdict {
             Verdict::Failed(why) => {
                 render::error(why);
-                advise(&job.summary, goal);
+                advise(&job, goal);
                 return Ok((job, Exit::FAILED));
             }
             Verdict::Promotable => break,
@@ -147,12 +147,14 @@ fn news_of(job: &JobSummary, up: u64) -> Option<String> {
     Some(format!("{key}: {up} of {wanted} instances are healthy at version {version}"))
 }
 
-fn advise(job: &JobSummary, goal: &Goal) {
-    let words = job_words(&goal.key);
+fn advise(detail: &JobDetail, goal: &Goal) {
+    let (job, words) = (&detail.summary, job_words(&goal.key));
     if job.version != goal.version || !job.phase.is_active() {
         return;
     }
-    render::note(format!("See its output with: orch logs {words}"));
+    if detail.instances.iter().any(|it| !it.outdated && follow::has_output(it)) {
+        render::note(format!("See its output with: orch logs {words}"));
+    }
     if job.rollout.as_ref().is_some_and(|rollout| rollout.state == RolloutState::Failed) {
         render::note(format!("The rollout has halted. Go back with: orch job revert {words}"));
     } else {

@@ -1,12 +1,12 @@
-//! Reaching into one task.
+//! A job's attempts, and reaching into one of their tasks.
 
 use std::{io, time::Duration};
 
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use orch_api::{
-    EXEC_PROTOCOL, ExecQuery, FromExec, MAX_EXEC_MESSAGE_BYTES, OutputOffset, OutputStartQuery,
-    ToExec,
+    AttemptList, AttemptsQuery, EXEC_PROTOCOL, ExecQuery, FromExec, MAX_EXEC_MESSAGE_BYTES,
+    OutputOffset, OutputStartQuery, ToExec,
 };
 use orch_core::{
     Name,
@@ -28,6 +28,15 @@ pub struct ExecReader(ReadHalf<TokioIo<Upgraded>>);
 pub struct ExecWriter(WriteHalf<TokioIo<Upgraded>>);
 
 impl Client {
+    /// One page.
+    pub async fn attempts(
+        &self,
+        job: &Name,
+        query: &AttemptsQuery,
+    ) -> Result<AttemptList, ClientError> {
+        self.read(&job_path(job, "/attempts"), query).await
+    }
+
     pub async fn output_start(
         &self,
         job: &Name,

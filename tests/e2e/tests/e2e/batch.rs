@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use orch_harness::Machine;
+use orch_harness::{Machine, Sandbox};
 use serde_json::json;
 
 use crate::{column, script_job};
@@ -91,4 +91,30 @@ fn every_task_of_every_group_runs_in_its_own_folder_and_knows_its_place() {
     let expected = ["map/0/read", "map/0/write", "map/1/read", "map/1/write", "reduce/0/sum"];
     assert_eq!(places, expected.map(|place| format!("etl/{place} {host}")));
     assert_eq!(BTreeSet::from_iter(machine.sandbox.lines("folders")).len(), 5);
+}
+
+#[test]
+fn a_job_that_no_host_could_take_is_told_from_one_that_waits_its_turn() {
+    let machine = Machine::up_in(Sandbox::default(), &["--cpu", "2"]);
+    machine.submit(&script_job("first", "batch", "exec sleep 900", "resources: {cpu: 2}"));
+    machine.wait_for_pids("first", 1);
+    for (name, more, fits_nowhere) in [
+        ("queued", "resources: {cpu: 2}", false),
+        ("large", "resources: {cpu: 3}", true),
+        ("wide", "resources: {cpu: 1}\ncount: 3\nmin_available: 3", true),
+        ("mistyped", "constraints: ['os.name = linucks']", true),
+    ] {
+        machine.submit(&script_job(name, "batch", "true", more));
+        machine.wait_for_job(name, "its wait", |job| job["blocked"] == true);
+        assert_eq!(
+            machine.json(&["why", name])["waiting"][0]["fits_nowhere"],
+            fits_nowhere,
+            "{name}"
+        );
+    }
+
+    let more = "resources: {cpu: 3}\nupdate: {progress_deadline: 200ms, min_healthy_time: 10ms}";
+    machine.sandbox.write("web.yaml", crate::idle_service("web", more));
+    let said = machine.run(&["run", "web.yaml"]).exits(1).says("made no progress").stderr;
+    assert!(!said.contains("orch logs"), "{said}");
 }

@@ -59,6 +59,39 @@ fn an_instance_is_listed_while_healthy_and_leaves_the_list_before_it_is_stopped(
 }
 
 #[test]
+fn a_canary_has_its_own_tags_or_is_hidden_until_it_is_promoted() {
+    let machine = Machine::up();
+    let tags = |name: &str, count| {
+        let mut tags: Vec<_> = (column(&wait_for_listed(&machine, &[name], count), "tags"))
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|tags| tags[0].as_str().unwrap().to_owned())
+            .collect();
+        tags.sort();
+        tags
+    };
+    let cases = [("tagged", false, &["live", "trial"][..]), ("hidden", true, &["live"])];
+    for (name, hides, meanwhile) in cases {
+        let file = |release| {
+            let more = format!(
+                "env: {{RELEASE: {release}}}\nshutdown_delay: 0\n\
+                 services: [{{port: '', tags: [live], canary_tags: [trial]}}]\n\
+                 update: {{canary: 1, hide_canaries: {hides}, min_healthy_time: 10ms}}"
+            );
+            idle_service(name, &more)
+        };
+        machine.submit(&file("old"));
+        assert_eq!(tags(name, 1), ["live"]);
+        machine.submit(&file("new"));
+        machine.wait_for_job(name, "its canary", |job| job["rollout"]["state"] == "promotable");
+        assert_eq!(tags(name, meanwhile.len()), meanwhile);
+        machine.ok(&["job", "promote", name]);
+        assert_eq!(tags(name, 1), ["live"]);
+    }
+}
+
+#[test]
 fn a_token_sees_the_services_of_its_own_namespace() {
     let server = ListeningServer::start_in(Sandbox::default(), &["up", "--cpu", "4"]);
     server.submit(&offering("theirs", ""));

@@ -1,4 +1,4 @@
-use orch_harness::{Machine, is_running, kill, parent_of, wait_until};
+use orch_harness::{Machine, Sandbox, is_running, kill, parent_of, wait_until};
 use serde_json::json;
 
 use crate::{column, idle_service, oversized_job, script_job};
@@ -94,4 +94,41 @@ fn a_purged_job_is_gone_and_its_events_stay() {
     wait_until("the job to be gone", || machine.run(&["status", "web"]).code == 1);
     assert!(!is_running(pids[0]));
     assert_eq!(machine.events(&["--job", "web"])[0]["kind"], "job_submitted");
+}
+
+#[test]
+fn a_pre_stop_command_comes_before_the_signal_and_its_failure_is_shown() {
+    let machine = Machine::up();
+    let script = "trap 'echo signal >> $S/$ORCH_JOB; exit' TERM; \
+        echo $$ > pid; echo up >> $S/$ORCH_JOB; sleep 900 & wait";
+    let submit = |name, kind, then: &str, more: &str| {
+        let command = json!(["sh", "-c", format!("echo pre_stop >> @SANDBOX@/$ORCH_JOB; {then}")]);
+        let more = format!("pre_stop: {command}\nkill_timeout: 10m\n{more}");
+        machine.submit(&script_job(name, kind, script, &more));
+        machine.sandbox.wait_for_lines(name, 1);
+    };
+    submit("late", "batch", "true", "time_limit: 2s");
+    submit("failing", "service", "exit 3", "");
+    submit("ending", "service", "kill $(cat pid); exec sleep 900", "");
+    let message = |job: serde_json::Value| job["instances"][0]["message"].clone();
+
+    let failure = "the pre_stop command of task failing failed: exit code 3";
+    assert_eq!(message(machine.stop_job("failing")), failure);
+    assert_eq!(message(machine.stop_job("ending")), json!(null));
+    assert_eq!(message(machine.wait_for_phase("late", "failed")), "timed out after 2s");
+    for name in ["late", "failing", "ending"] {
+        assert_eq!(machine.sandbox.lines(name), ["up", "pre_stop", "signal"], "{name}");
+    }
+}
+
+#[test]
+fn a_restart_of_a_gang_on_a_full_cordoned_host_returns_once_each_member_is_new() {
+    let machine = Machine::up_in(Sandbox::default(), &["--name", "a", "--cpu", "2"]);
+    let gang = "count: 2\nmin_available: 2\nresources: {cpu: 1}\nupdate: {min_healthy_time: 10ms}";
+    machine.submit(&idle_service("gang", gang));
+    let old = machine.wait_for_pids("gang", 2);
+    machine.ok(&["host", "cordon", "a"]);
+    let job = machine.json(&["job", "restart", "gang"]);
+    assert_eq!(column(&job["instances"], "state"), json!(["running", "running"]));
+    assert!(!old.into_iter().any(is_running));
 }

@@ -77,3 +77,41 @@ fn a_held_group_is_placed_and_starts_when_it_is_let_go() {
     machine.submit(&file(""));
     assert_eq!(machine.sandbox.wait_for_lines("runs", 1), ["up"]);
 }
+
+#[test]
+fn a_main_task_waits_for_its_sidecars_check_and_the_status_names_it() {
+    let machine = Machine::up();
+    let proxy = "hook: prestart, sidecar: true, wait_for_checks: true";
+    let tasks = task("proxy", "exec sleep 900", proxy) + &task("main", "", "");
+    let check = "name: ready, task: proxy, command: [test, -e, '@SANDBOX@/go'], interval: 50ms";
+    machine.submit(&format!(
+        "name: work\nkind: batch\nchecks: [{{{check}, timeout: 1m}}]\ntasks:\n{tasks}"
+    ));
+    let waiting = "waiting for prestart task proxy: check ready fails: exit code 1";
+    machine.wait_for_text(&["status", "work"], waiting);
+    assert_eq!(machine.sandbox.wait_for_lines("order", 1), ["proxy"]);
+    machine.sandbox.write("go", "");
+    machine.wait_for_phase("work", "completed");
+    assert_eq!(machine.sandbox.lines("order"), ["proxy", "main"]);
+}
+
+#[test]
+fn a_poststop_task_is_told_how_the_work_ended() {
+    let machine = Machine::up();
+    let tell = "echo $ORCH_OUTCOME $ORCH_EXIT_CODE > $S/$ORCH_JOB";
+    let cases = [
+        ("done", "true", "", "succeeded 0"),
+        ("broken", "exit 3", "", "failed 3"),
+        ("late", "exec sleep 900", "time_limit: 500ms", "timed_out 143"),
+        ("unwanted", "exec sleep 900", "", "stopped 143"),
+    ];
+    for (name, script, more, _) in cases {
+        let tasks = task("main", script, "") + &task("tell", tell, "hook: poststop");
+        machine.submit(&format!("name: {name}\nkind: batch\n{more}\ntasks:\n{tasks}"));
+    }
+    machine.wait_for_pids("unwanted", 1);
+    machine.stop_job("unwanted");
+    for (name, .., told) in cases {
+        assert_eq!(machine.sandbox.wait_for_lines(name, 1), [told]);
+    }
+}

@@ -8,7 +8,6 @@ use std::{
 
 use anyhow::{Context as _, Result};
 use clap::Args;
-use orch_api::StatusQuery;
 use orch_server::LoopbackPage;
 use serde_json::json;
 use tempfile::NamedTempFile;
@@ -20,6 +19,7 @@ Examples:
   orch ui                                  Open the page for this machine's server
   ORCH_TOKEN=$TOKEN orch ui --server s1,s2,s3
                                            Open it for a cluster, with that token's rights
+  orch ui --allow-changes                  Also stop, restart, scale and drain from it
   orch ui --no-open --port 7480            Print the link, as for `ssh -L 7480:127.0.0.1:7480`
 
 It runs until Ctrl-C. A link lets one browser in; the next is printed once it has been used.
@@ -35,15 +35,18 @@ pub(crate) struct Ui {
     /// Print the link, and start no browser
     #[arg(long)]
     no_open: bool,
+    /// Let the page stop, restart, scale, promote, revert, cordon and drain, if this command may
+    #[arg(long)]
+    allow_changes: bool,
 }
 
 impl Ui {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
         let client = globals.client()?;
         // A server or token that does not work is better reported here than in the browser.
-        client.status(&StatusQuery::default()).await?;
+        client.read_raw("/v1/status?limit=0").await?;
         let port = self.port.unwrap_or(0);
-        let page = LoopbackPage::bind(client, port).await;
+        let page = LoopbackPage::bind(client, port, self.allow_changes).await;
         let page = page.with_context(|| format!("cannot listen on 127.0.0.1:{port}"))?;
         let close = daemon::cancel_on_signal()?;
         let (mut is_first, mut launcher) = (true, None);

@@ -36,6 +36,7 @@ pub struct Browser {
     session: Option<String>,
     last_id: u64,
     faults: Vec<String>,
+    requests: Vec<String>,
     /// Chromium drops its requests whenever an address of the machine changes, as it does when
     /// another test starts a container. The page repeats its own, but not those for its files.
     lacks_a_file: bool,
@@ -63,6 +64,7 @@ impl Browser {
             session: None,
             last_id: 0,
             faults: vec![],
+            requests: vec![],
             lacks_a_file: false,
             _profile: profile,
         };
@@ -94,6 +96,9 @@ impl Browser {
             let details = &reply["params"];
             self.lacks_a_file |= details["errorText"] == NETWORK_CHANGED
                 && (details["type"] == "Document" || details["type"] == "Script");
+            if reply["method"] == "Network.requestWillBeSent" {
+                self.requests.extend(details["request"]["url"].as_str().map(str::to_owned));
+            }
             if reply["method"] == "Runtime.exceptionThrown"
                 || details["type"] == "error"
                 || details["entry"]["source"] == "security"
@@ -156,11 +161,12 @@ impl Browser {
         self.wait_for_texts(selector, |texts| texts.iter().any(|text| text.contains(part)));
     }
 
-    /// Waits for the first element that matches and has exactly this text.
+    /// Waits for the first element that matches, is not disabled, and has exactly this text.
     #[track_caller]
     pub fn click(&mut self, selector: &str, text: &str) {
         let all = format!("[...document.querySelectorAll({})]", json!(selector));
-        let script = format!("{all}.find((one) => one.textContent === {}).click()", json!(text));
+        let is_it = format!("(one) => one.textContent === {} && !one.disabled", json!(text));
+        let script = format!("{all}.find({is_it}).click()");
         wait_for(&format!("{text:?} in `{selector}`"), || self.evaluate(&script));
     }
 
@@ -174,6 +180,11 @@ impl Browser {
             json!(value)
         );
         wait_for(&format!("the field `{selector}`"), || self.evaluate(&script));
+    }
+
+    /// The URLs that the tab has asked for since this was last called.
+    pub fn take_requests(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.requests)
     }
 
     /// Exceptions, errors on the console, and breaches of the Content-Security-Policy so far.

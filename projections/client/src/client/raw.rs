@@ -1,8 +1,9 @@
-//! Reads on behalf of another program.
+//! Requests on behalf of another program.
 
 use bytes::Bytes;
 use http::{HeaderMap, Method};
 use http_body_util::Full;
+use orch_api::Accepted;
 use orch_core::{Refusal, RefusalKind};
 
 use super::Client;
@@ -28,5 +29,10 @@ impl Client {
         let request = request.map_err(|why| Refusal::new(RefusalKind::Invalid, why.to_string()))?;
         let (head, body) = self.send_to_any(&request).await?;
         Ok(RawReply { headers: head.headers, body })
+    }
+
+    /// A command, to a path and query that are already encoded.
+    pub async fn post_raw(&self, target: &str, body: Bytes) -> Result<Accepted, ClientError> {
+        self.post(target.into(), body).await
     }
 }

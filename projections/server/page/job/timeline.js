@@ -1,4 +1,5 @@
-// One lane for the job and one for each instance on the page, with the auctions that placed them.
+// One lane for the job and one for each instance on the page, with the auctions that placed them
+// and the failures that befell them.
 
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
@@ -14,13 +15,17 @@ const PATIENCE_MS = 400;
 const MAX_LANE_ATTEMPTS = 10;
 const MAX_LANE_STEPS = 12;
 const MAX_LANE_OFFERS = 100;
+const MAX_LANE_FAILURES = 20;
 const MAX_MARKED_ANSWERS = 3;
+const MAX_LISTED_FAILURES = 10;
 /** A pause's width is its length to this power, so that milliseconds still show beside days. */
 const PAUSE_POWER = 0.4;
 /** The last state takes at least this share of the width. */
 const MIN_TAIL = 0.1;
+/** The shares of the width that a failure's label takes, and that a span needs for its text. */
+const [LABEL_WIDTH, MIN_NAMED_SPAN] = [0.12, 0.035];
 const TICKS = 6;
-const ENDED = ["succeeded", "completed", "failed", "stopped", "lost", "returned"];
+const ENDED = ["succeeded", "completed", "failed", "stopped", "lost", "returned", "cancelled"];
 
 export async function timeline(moment, job, choices) {
   const { seq } = moment.status;
@@ -38,10 +43,13 @@ export async function timeline(moment, job, choices) {
 
   const upToNow = (entries) => entries.filter((entry) => entry.seq <= seq);
   const offers = upToNow([...past.offers.values()]);
+  const [failures, rollouts] = [upToNow(past.failures), upToNow(past.rollouts)];
+  const failuresOf = Map.groupBy(failures, (failure) => failure.attempt && instanceKey(failure));
   const lanes = [
     { title: "job", state: job.phase, marks: jobMarks(upToNow(past.phases), offers) },
-    ...job.instances.map((instance) => instanceLane(instance, past, upToNow)),
-  ];
+    job.version > 1 && { title: "versions", state: job.rollout?.state, marks: versionMarks(upToNow(past.submissions), rollouts, failuresOf.get(undefined)) },
+    ...job.instances.map((instance) => instanceLane(instance, past, upToNow, failuresOf.get(instanceKey(instance)))),
+  ].filter(Boolean);
   const chosen = lanes.find(({ instance }) => instance && isChosen(instance, choices));
   const offer = offers.find((offer) => offer.seq === Number(choices.offer)) ?? chosen?.offer ?? offers.at(-1);
   const scale = scaleOf(lanes, moment.now);
@@ -51,7 +59,10 @@ export async function timeline(moment, job, choices) {
     part.card("Timeline", [h("span.dim", remark), legend()],
       part.table("timeline", ["Instance", "State", axis(scale)], rows),
       part.pager(job.total)),
-    h("div.pair", explanation, (isWhole || offer) && auction(offer, offers, seq)),
+    h("div.pair", explanation,
+      h("div.stack",
+        failureList(chosen ? failuresOf.get(chosen.title) ?? [] : failures, chosen?.title),
+        (isWhole || offer) && auction(offer, offers, seq))),
   ];
 }
 
@@ -59,7 +70,55 @@ function isChosen(instance, { group, index }) {
   return instance.group === group && String(instance.index) === index;
 }
 
-// A mark is `{shape, tone, from, to, title, text, choices}`. A span without `to` lasts until now.
+function failureList(failures, instance) {
+  if (!failures.length) return null;
+  const entry = (failure) => {
+    const { seq, time, label, note, host, attempt, version } = failure;
+    const output = changed({ tab: "output", attempt, version: attempt ? null : version, task: null, stream: null, offset: null, only: attempt ? null : "failures" });
+    return h("li", part.when(time),
+      h("div",
+        h("p", part.badge("failed", label), " ", attempt && [part.name(instanceKey(failure)), h("span.dim", " on "), part.hostLink(host)], version && h("span.dim", ` v${version}`)),
+        note && h("p.dim", note)),
+      h("a", { href: output }, "output"),
+      part.seqLink(seq));
+  };
+  const count = failures.length > MAX_LISTED_FAILURES && h("span.dim", `The last ${MAX_LISTED_FAILURES} of ${format.number(failures.length)}`);
+  return part.card(["Failures", instance && [" of ", part.name(instance)]], count,
+    h("ol.failures", failures.slice(-MAX_LISTED_FAILURES).reverse().map(entry)));
+}
+
+// A mark is `{shape, tone, from, to, title, text, choices, track}`. A span without `to` lasts until now.
+
+function failureMarks(failures = []) {
+  return failures.slice(-MAX_LANE_FAILURES).map(({ seq, time, label, note, attempt }) => ({
+    shape: "failure",
+    tone: "bad",
+    from: time,
+    to: time,
+    title: `${label} at ${format.preciseClock(time)}${note ? `\n${note}` : ""}`,
+    text: label,
+    choices: { event: seq },
+    attempt,
+  }));
+}
+
+function versionMarks(submissions, rollouts, failures) {
+  const shown = submissions.slice(-MAX_LANE_ATTEMPTS);
+  const stages = shown.flatMap(({ seq, time, version, actor }, place) => {
+    // Before and after its rollout, a version is simply the current one.
+    const steps = [{ seq, time, state: "submitted" }, ...rollouts.filter((step) => step.version === version)];
+    return steps.map((step, at) => ({
+      shape: "span",
+      tone: part.isUnderWay(step) ? "busy" : step.state === "failed" ? "bad" : "done",
+      from: step.time,
+      to: steps[at + 1]?.time ?? shown[place + 1]?.time,
+      title: `Version ${version}, by ${actor}: ${step.state} at ${format.preciseClock(step.time)}${step.note ? `\n${step.note}` : ""}`,
+      text: `v${version}${part.isUnderWay(step) ? ` ${step.state}` : ""}`,
+      choices: { event: step.seq },
+    }));
+  });
+  return [...stages.filter(({ from, to }) => from !== to), ...failureMarks(failures)];
+}
 
 function spans(steps, title, choices, text) {
   return steps.slice(-MAX_LANE_STEPS).map(({ time, state, note }, place, shown) => {
@@ -87,16 +146,22 @@ function jobMarks(phases, offers) {
   return [...spans(phases, "The job", none), ...offers.slice(-MAX_LANE_OFFERS).map((offer) => offerMark(offer, none))];
 }
 
-function instanceLane(instance, past, upToNow) {
+function instanceLane(instance, past, upToNow, failures) {
   const { group, index, healthy, state } = instance;
   const attempts = (past.attempts.get(instanceKey(instance)) ?? [])
     .filter((attempt) => upToNow(attempt.steps).length)
     .slice(-MAX_LANE_ATTEMPTS);
-  const marks = attempts.flatMap(({ host, offer, steps }) => {
+  // An attempt that starts before the last has ended is drawn below it.
+  const [trackEnds, tracks] = [[], new Map()];
+  const marks = attempts.flatMap(({ id, host, version, offer, steps }) => {
     const choices = { group, index, offer: offer?.seq };
-    const life = spans(upToNow(steps), `On ${host}`, choices, host);
-    return offer ? [...life, ...auctionMarks(offer, host, choices)] : life;
+    const life = spans(upToNow(steps), `On ${host}`, choices, version > 1 ? `${host} v${version}` : host);
+    const track = [...trackEnds, 0].findIndex((end) => end <= steps[0].time);
+    trackEnds[track] = life.at(-1).to ?? Infinity;
+    tracks.set(id, track);
+    return [...life, ...(offer ? auctionMarks(offer, host, choices) : [])].map((mark) => ({ ...mark, track }));
   });
+  marks.push(...failureMarks(failures).map((mark) => ({ ...mark, track: tracks.get(mark.attempt) })));
   // Nothing has happened to it in the stretch that was read.
   if (!attempts.length && state === "running") {
     marks.push({ shape: "span", tone: "good", text: instance.host, title: `On ${instance.host}`, choices: { group, index } });
@@ -143,17 +208,28 @@ function axis(scale) {
 }
 
 function row({ title, state, marks, instance }, scale, isChosen) {
-  const draw = ({ shape, tone, from, to, title, text, choices }) => {
+  const failures = marks.filter(({ shape }) => shape === "failure");
+  // Before the mark, a label covers what has failed. After it, it would cover what comes next.
+  const labelOf = (mark) => {
+    const own = failures.filter(({ track }) => track === mark.track);
+    const [before, here, after] = [-1, 0, 1].map((step) => scale.get(own[own.indexOf(mark) + step]?.from));
+    if (here - (before ?? 0) > LABEL_WIDTH) return h("b.before", mark.text);
+    return after === undefined && here < 1 - LABEL_WIDTH && h("b", mark.text);
+  };
+  const draw = (mark) => {
+    const { shape, tone, from, to, title, text, choices, track = 0 } = mark;
     const [left, right] = [scale.get(from) ?? 0, scale.get(to) ?? 1];
     const isStretch = shape === "span" || shape === "auction";
-    const style = `left: ${part.percent(left)}${isStretch ? `; width: ${part.percent(right - left)}` : ""}`;
-    return h(`a.mark.${shape}`, { href: changed(choices), tabindex: -1, title, "data-tone": tone, style }, text);
+    const style = `--track: ${track}; left: ${part.percent(left)}${isStretch ? `; width: ${part.percent(right - left)}` : ""}`;
+    const label = shape === "failure" ? labelOf(mark) : right - left > MIN_NAMED_SPAN && text;
+    return h(`a.mark.${shape}`, { href: changed(choices), tabindex: -1, title, "data-tone": tone, style }, label);
   };
   const choose = changed({ group: instance?.group, index: instance?.index, offer: null });
+  const tracks = 1 + Math.max(0, ...marks.map(({ track = 0 }) => track));
   return h("tr", { "aria-selected": isChosen && "true" },
     h("td", part.name(title, choose)),
-    h("td", part.badge(state)),
-    h("td", h("div.lane", marks.map(draw))));
+    h("td", state && part.badge(state)),
+    h("td", h("div.lane", { style: `--tracks: ${tracks}` }, marks.map(draw))));
 }
 
 function legend() {
@@ -163,5 +239,5 @@ function legend() {
     entry("bid", "accent", "bid"),
     entry("span", "busy", "changing"),
     entry("span", "good", "running"),
-    entry("end", "bad", "failed or lost"));
+    entry("failure", "bad", "failure"));
 }

@@ -22,11 +22,11 @@ export async function why({ at }, { namespace, name, groups }, choices) {
   const sections = [
     ...answer.waiting.map(waiting),
     ...answer.under_way.map((text) => h("article", h("p", text))),
-    ...answer.placed.map(placed),
-    answer.story.length > 0 && h("article", h("h3", "The job"), story(answer.story)),
+    ...answer.placed.map((instance) => placed(instance, name)),
+    answer.story.length > 0 && h("article", h("h3", "The job"), part.story(answer.story, name)),
   ].filter(Boolean);
   const tools = group
-    ? h("a", { href: changed({ tab: "output", task: null }) }, "Its output")
+    ? h("a", { href: changed({ tab: "output", task: null, attempt: null }) }, "Its output")
     : more > 0 && h("span.dim", `Choose a lane for ${format.number(more)} more`);
   return part.card("Why", tools, h("div.why", sections.length ? sections : part.note("Nothing waits, and nothing is placed.")));
 }
@@ -38,16 +38,10 @@ function waiting({ group, instances, needs, reason }) {
     h("p.dim", `Each needs ${format.amounts(needs)}.`));
 }
 
-function placed(instance) {
+function placed(instance, job) {
   const { group, index, host, state, trouble, verdict } = instance;
   return h("article",
     h("h3", part.name(`${group}/${index}`), h("span.dim", "on"), part.hostLink(host), part.badge(state)),
     [trouble, verdict].filter(Boolean).map((text) => h("p", text)),
-    story(instance.story));
-}
-
-function story(steps) {
-  const step = ({ seq, time, text }) =>
-    h("li", h("span.dim", { title: format.dateAndClock(time) }, format.clock(time)), h("span", text), part.seqLink(seq));
-  return steps.length > 0 && h("ol.story", steps.map(step));
+    part.story(instance.story, job));
 }

@@ -1,4 +1,5 @@
-// Reads the HTTP API. The page gives no commands.
+// The HTTP API. The credential goes in a header that only this page's own code can add, so no other
+// site can make a request with it.
 
 import { queryOf } from "./route.js";
 
@@ -26,7 +27,7 @@ export const forgetToken = () => sessionStorage.removeItem(CREDENTIAL);
  * a cookie, since a browser sends those to every port of the machine.
  */
 export async function redeem(secret) {
-  const reply = await send("/ui/session", "POST", secret);
+  const reply = await send("/ui/session", { method: "POST" }, secret);
   localStorage.setItem(CREDENTIAL, await reply.text().catch(unreachable));
 }
 
@@ -34,22 +35,52 @@ function unreachable() {
   throw new Refusal({ kind: "unavailable", message: "cannot reach the server" });
 }
 
-async function send(url, method, credential) {
-  const headers = credential ? { Authorization: `Bearer ${credential}` } : {};
-  const reply = await fetch(url, { method, headers, cache: "no-store" }).catch(unreachable);
+const heldCredential = () => sessionStorage.getItem(CREDENTIAL) ?? localStorage.getItem(CREDENTIAL);
+
+async function send(url, request, credential = heldCredential()) {
+  const headers = { ...request.headers, ...(credential && { Authorization: `Bearer ${credential}` }) };
+  const reply = await fetch(url, { ...request, headers, cache: "no-store" }).catch(unreachable);
   if (reply.ok) return reply;
   const body = await reply.json().catch(() => null);
   const error = body?.error ?? { kind: "unavailable", message: `the server said ${reply.status}` };
   throw new Refusal(error, reply.headers.has("WWW-Authenticate"));
 }
 
-function get(path, query = {}) {
-  const credential = sessionStorage.getItem(CREDENTIAL) ?? localStorage.getItem(CREDENTIAL);
-  return send(`${path}?${queryOf(query)}`, "GET", credential);
+let readOnly = false;
+/** `orch ui` passes no change on, unless it was told to. */
+export const isReadOnly = () => readOnly;
+
+async function get(path, query = {}, signal = null) {
+  const reply = await send(`${path}?${queryOf(query)}`, { signal });
+  readOnly = reply.headers.has("orch-read-only");
+  return reply;
 }
 
-export async function getJson(path, query) {
+export async function getFresh(path, query) {
   return (await get(path, query)).json().catch(unreachable);
+}
+
+const answers = new Map();
+export const forgetAnswers = () => answers.clear();
+
+/** Asks once, and gives the same answer until something has happened. */
+export function getJson(path, query = {}) {
+  const url = `${path}?${queryOf(query)}`;
+  if (!answers.has(url)) answers.set(url, getFresh(path, query));
+  return answers.get(url);
+}
+
+/** For `catch`: null in place of a refusal of one of these kinds. */
+export const nullIf = (...kinds) => (refusal) => {
+  if (!kinds.includes(refusal.kind)) throw refusal;
+  return null;
+};
+
+/** A second try with the same `key` takes effect once. */
+export async function post({ path, query = {}, body }, key) {
+  const headers = { "Content-Type": "application/json", "Idempotency-Key": key };
+  const reply = await send(`${path}?${queryOf(query)}`, { method: "POST", headers, body: JSON.stringify(body) });
+  return reply.json().catch(unreachable);
 }
 
 export async function getBytes(path, query) {
@@ -57,21 +88,14 @@ export async function getBytes(path, query) {
   return { headers: reply.headers, bytes: new Uint8Array(await reply.arrayBuffer().catch(unreachable)) };
 }
 
-export function jobPath(name, suffix = "") {
-  // A browser would resolve these as steps of the path, however they are encoded.
-  const step = name === "." || name === ".." ? ` ${name}` : name;
-  return `/v1/jobs/${encodeURIComponent(step)}${suffix}`;
-}
-
-/** The last `seq` of the log, for next to no cost. */
-export async function lastSeq(known) {
-  const { headers } = await getBytes("/v1/events", { from: known + 1, limit: 0 });
-  return Number(headers.get("orch-seq"));
-}
+/** A browser would resolve dots as steps of the path, however they are encoded. */
+const step = (name) => encodeURIComponent(name === "." || name === ".." ? ` ${name}` : name);
+export const jobPath = (name, suffix = "") => `/v1/jobs/${step(name)}${suffix}`;
+export const hostPath = (name, suffix = "") => `/v1/hosts/${step(name)}${suffix}`;
 
 /** Yields events in batches, as they arrive. */
-export async function* eventBatches(query) {
-  const response = await get("/v1/events", { ...query, skip_gaps: true });
+export async function* eventBatches(query, signal) {
+  const response = await get("/v1/events", { ...query, skip_gaps: true }, signal);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
   try {

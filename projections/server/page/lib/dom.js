@@ -38,7 +38,7 @@ function patchElement(old, wanted) {
   }
   patch(old, [...wanted.childNodes]);
   // What the user is typing or dragging is newer than what was drawn.
-  if (old.matches("input:not(:focus), select")) old.value = value;
+  if (old.matches("input:not(:focus), select") && old.value !== value) old.value = value;
 }
 
 function setAttribute(element, name, value) {

@@ -31,6 +31,15 @@ export function duration(millis) {
   return `${Math.max(0, Math.floor(millis / size))}${unit}`;
 }
 
+/** In the largest unit that loses nothing. */
+function exactly(value, units) {
+  const [unit, size] = (value && units.find(([, size]) => value % size === 0)) || units.at(-1);
+  return `${value / size}${unit}`;
+}
+
+export const exactDuration = (millis) => exactly(millis, [...SPANS, ["ms", 1]]);
+export const exactBytes = (count) => exactly(count, SIZES.map((unit, power) => [unit, 1024 ** power]).reverse());
+
 /** In the browser's zone: 2026-12-25T10:00:00.123. */
 export function localTime(time) {
   const date = new Date(time);

@@ -2,16 +2,16 @@
 
 import { h } from "./dom.js";
 import * as format from "./format.js";
-import { changed, linkTo, route } from "./route.js";
+import { changed, jobLink, linkTo, route } from "./route.js";
 
 export const PAGE_ROWS = 50;
 const NEARLY_FULL = 0.9;
 
 const TONES = {
-  good: "running ready open bid",
+  good: "running ready open bid healthy leader",
   done: "succeeded completed",
   busy: "pending starting restarting suspending completing stopping draining cordoned unhealthy canary promotable rolling",
-  bad: "failed lost declined silent",
+  bad: "failed lost declined silent crashed preempted reclaimed",
 };
 const TONE_OF = new Map(
   Object.entries(TONES).flatMap(([tone, states]) => states.split(" ").map((state) => [state, tone])),
@@ -27,8 +27,27 @@ export const hostLink = (host) => host && name(host, linkTo("hosts", { host }));
 export const note = (...content) => h("p.note", content);
 export const percent = (share) => `${(share * 100).toFixed(3)}%`;
 
-/** Moves the page to an event. */
-export const seqLink = (seq) => h("a.seq", { href: changed({ at: seq }), title: "Go to this moment" }, `#${seq}`);
+/** Opens an event beside the view. */
+export const seqLink = (seq) =>
+  h("a.seq", { href: changed({ event: seq }), title: "What caused this, and what it caused" }, `#${seq}`);
+
+export const when = (time) => h("span.dim.when", { title: format.dateAndClock(time) }, format.clock(time));
+export const message = (text) => h("span.message", { title: text }, text);
+export const callout = (tone, ...content) => h("div.callout", { "data-tone": tone }, content);
+export const fact = (term, ...value) => h("div", h("dt", term), h("dd", value));
+export const namespaceChip = (namespace) => namespace !== "default" && chip(namespace);
+
+/** `list` is the view that leads here. */
+export function title(list, text) {
+  return h("h1", h("a.dim", { href: linkTo(list.toLowerCase()) }, list), h("span.dim", "/"), name(text));
+}
+
+/** Events as sentences. Those about a job other than `own` link to it. */
+export function story(steps, own) {
+  const step = ({ seq, time, text, namespace, job }) =>
+    h("li", when(time), h("span", text, job && job !== own && [" ", h("a.chip", { href: jobLink(namespace, job) }, job)]), seqLink(seq));
+  return steps.length > 0 && h("ol.story", steps.map(step));
+}
 
 export function age(time, now) {
   return h("span.dim", { title: format.dateAndClock(time) }, format.duration(now - Date.parse(time)));
@@ -69,11 +88,10 @@ export function table(kind, headings, rows, whenEmpty) {
   return h("div.scroller", h(`table.${kind}`, head, h("tbody", rows.map(row))));
 }
 
-/** Links that choose among `options`, the first of which holds unless another is chosen. */
-export function tabs(choice, options) {
-  const chosen = options.includes(route()[choice]) ? route()[choice] : options[0];
+/** Links that choose among `options`. `resets` are the choices that do not outlast that. */
+export function tabs(choice, options, chosen, resets = {}) {
   const tab = (option) =>
-    h("a", { href: changed({ [choice]: option }), "aria-current": option === chosen && "true" }, option);
+    h("a", { href: changed({ ...resets, [choice]: option }), "aria-current": option === chosen && "true" }, option);
   return h("nav.tabs", options.map(tab));
 }
 
@@ -89,20 +107,17 @@ export function select(choice, all, options) {
   return h("select", { "data-choice": choice, "aria-label": all }, [...new Set(["", ...options, chosen])].map(option));
 }
 
-export function matchesSearch(...texts) {
-  const wanted = (route().search ?? "").toLowerCase();
-  return (item) => !wanted || texts.some((of) => of(item).toLowerCase().includes(wanted));
-}
-
 /** Where the chosen page begins, or the last one if there are fewer. */
-export function pageOffset(total = Infinity) {
+function pageOffset(total = Infinity) {
   const page = Math.min(parseInt(route().page) || 1, Math.ceil(total / PAGE_ROWS));
   return Math.max(page - 1, 0) * PAGE_ROWS;
 }
 
-export function pageOf(items) {
-  const offset = pageOffset(items.length);
-  return items.slice(offset, offset + PAGE_ROWS);
+/** Reads the chosen page with `read({offset, limit})`, whose answer has a `total`. */
+export async function readPage(read, totalOf = (answer) => answer.total) {
+  const answer = await read({ offset: pageOffset(), limit: PAGE_ROWS });
+  const offset = pageOffset(totalOf(answer));
+  return offset === pageOffset() ? answer : read({ offset, limit: PAGE_ROWS });
 }
 
 export function button(text, title, href) {
@@ -124,7 +139,14 @@ export function pager(total) {
     turn("»", "Last page", last));
 }
 
+/** What follows the number of instances that run. More run than are wanted while some are replaced. */
+export function ofWanted(running, wanted) {
+  return running > wanted ? `running, ${format.number(wanted)} wanted` : `of ${format.number(wanted)} running`;
+}
+
+export const isUnderWay = (rollout) => ["canary", "promotable", "rolling"].includes(rollout?.state);
+
 /** A job's count, with the canaries of a rollout that is under way. */
 export function wantedOf({ counts, rollout }) {
-  return counts.wanted + (["canary", "promotable", "rolling"].includes(rollout?.state) ? rollout.canaries : 0);
+  return counts.wanted + (isUnderWay(rollout) ? rollout.canaries : 0);
 }

@@ -5,7 +5,7 @@ import { eventBatches } from "./api.js";
 
 const WIDEST_STRETCH = 20_000;
 /** How far back one search goes, in events of any kind. */
-const MAX_SEARCHED = 100_000;
+export const MAX_SEARCHED = 100_000;
 
 export class Recent {
   #found = null;
@@ -15,13 +15,13 @@ export class Recent {
   }
 
   /** Gives `{events, from}`: all that pass from `from` to `last`, oldest first. */
-  async upTo(filter, first, last) {
-    const key = JSON.stringify(filter);
+  async upTo(filter, first, last, depth = MAX_SEARCHED) {
+    const key = JSON.stringify([filter, depth]);
     const known = this.#found;
     const goesOn = known?.key === key && known.last <= last && last - known.last <= this.count * 10;
     let [events, from] = goesOn
       ? [known.events.concat(await this.#read(filter, known.last + 1, last)), known.from]
-      : await this.#search(filter, Math.max(first, last - MAX_SEARCHED), last);
+      : await this.#search(filter, Math.max(first, last - depth), last);
     if (events.length > this.count) {
       events = events.slice(-this.count);
       from = events[0].seq;

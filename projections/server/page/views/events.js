@@ -12,7 +12,7 @@ const NOT_DETAILS = new Set(
 );
 /** Offered as filters, along with any other kind that has been seen. */
 const kinds = new Set(
-  "job_submitted job_offered job_bid job_declined job_scheduled job_state_updated job_evicted job_blocked job_stopped host_joined host_lost leader_elected".split(" "),
+  "job_submitted job_offered job_bid job_declined job_scheduled job_state_updated job_evicted job_rollout_changed job_phase_changed job_blocked job_stopped host_joined host_lost leader_elected".split(" "),
 );
 
 const recent = new Recent(SHOWN_EVENTS);

@@ -1,26 +1,40 @@
 // What surrounds the views: the bar at the top, the theme, and signing in.
 
-import { forgetToken, hasToken, useToken } from "../lib/api.js";
+import { forgetToken, hasToken, isReadOnly, useToken } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { number } from "../lib/format.js";
+import { chip } from "../lib/parts.js";
 import { linkTo, route } from "../lib/route.js";
 
 const THEME = "orch.theme";
 
 const brand = () => [h("img", { src: "/ui/icon.svg", alt: "" }), "orch"];
 
-export function topBar({ status }) {
+export function topBar({ status, overview: { caller } }) {
   const { view } = route();
-  const current = ["hosts", "queues", "events"].includes(view) ? view : "jobs";
+  const current = ["services", "hosts", "queues", "events"].includes(view) ? view : "jobs";
   const link = (name, count) =>
     h("a", { href: linkTo(name), "aria-current": name === current && "page" }, name, count > 0 && h("small", number(count)));
   return [
     h("a.brand", { href: linkTo("jobs") }, brand()),
-    h("nav", link("jobs", status.jobs.length), link("hosts", status.hosts.length), link("queues"), link("events")),
-    h("span.dim.role", { title: "The role of the server that answers" }, status.role),
+    h("nav", link("jobs", status.total_jobs), link("services"), link("hosts", status.total_hosts), link("queues"), link("events")),
+    h("span.dim.caller", { title: "Whose rights the page has" }, chip(caller.actor)),
+    rights(caller),
     h("button.button", { id: "theme", title: "Light or dark", "aria-label": "Light or dark" }, h("i.half")),
     hasToken() && h("button.button", { id: "sign-out" }, "Sign out"),
   ];
+}
+
+function rights({ orders_jobs }) {
+  if (orders_jobs && !isReadOnly()) return null;
+  const title = orders_jobs ? "To act from the page, start it with: orch ui --allow-changes" : "This token may give no orders";
+  return h("span.dim.rights", { title }, "read-only");
+}
+
+/** What is wrong with the servers themselves. */
+export function problems({ problem, damage = [], paused = [] }) {
+  const halted = paused.map(({ name, problem }) => `the controller ${name} is paused: ${problem}`);
+  return [problem, damage[0], ...halted].filter(Boolean).map((text) => h("p", text));
 }
 
 export function signIn(refusal) {
@@ -62,6 +76,7 @@ export function listenToFrame() {
     }
   });
   document.addEventListener("submit", (event) => {
+    if (!event.target.matches(".sign-in")) return;
     event.preventDefault();
     useToken(event.target.elements.token.value.trim());
     location.reload();

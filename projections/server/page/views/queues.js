@@ -1,19 +1,18 @@
 import { getJson } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { amount, amounts, number, sum } from "../lib/format.js";
+import { amount, amounts, number } from "../lib/format.js";
 import * as part from "../lib/parts.js";
 import { linkTo } from "../lib/route.js";
 
 const RESOURCES = { cpu: "cpu_millis", memory: "memory_bytes" };
 
-export async function queues({ at, status }) {
-  const present = status.hosts.filter((host) => host.state !== "lost");
-  const capacity = (dimension) => sum(present, (host) => host.capacity[RESOURCES[dimension]]);
-  const { queues: all } = await getJson("/v1/queues", { at });
+export async function queues({ at, overview }) {
+  const capacity = (dimension) => overview.capacity[RESOURCES[dimension]];
+  const { queues, total } = await part.readPage((page) => getJson("/v1/queues", { at, ...page }));
   const headings = ["Queue", "State", "Weight", "CPU", "Memory", "Waits for", "Terms"];
-  const rows = part.pageOf(all).map((queue) => row(queue, capacity));
+  const rows = queues.map((queue) => row(queue, capacity));
   const key = h("span.dim", "Bars show each queue's use and share, within the whole cluster");
-  return part.card("Queues", key, part.table("queues", headings, rows, "There are no queues."), part.pager(all.length));
+  return part.card("Queues", key, part.table("queues", headings, rows, "There are no queues."), part.pager(total));
 }
 
 function row(queue, capacity) {
@@ -26,7 +25,7 @@ function row(queue, capacity) {
   };
   const term = (name) => amounts(queue[name]) && part.chip(`${name}: ${amounts(queue[name])}`);
   return [
-    part.name(queue.name, linkTo("jobs", { search: queue.name })),
+    part.name(queue.name, linkTo("jobs", { queue: queue.name })),
     part.badge(queue.closed ? "closed" : "open"),
     number(queue.weight),
     share("cpu"),

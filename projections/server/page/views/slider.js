@@ -3,43 +3,49 @@
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { button, percent } from "../lib/parts.js";
-import { Recent } from "../lib/recent.js";
+import { MAX_SEARCHED, Recent } from "../lib/recent.js";
 import { changed, choose } from "../lib/route.js";
 
 /** The kinds of event that are marked along it, with their tones. */
-const LANDMARKS = { job_submitted: "accent", host_lost: "bad", host_drain_started: "busy", leader_elected: "idle" };
+const LANDMARKS = { job_submitted: "accent", job_rollout_changed: "bad", host_lost: "bad", host_drain_started: "busy", leader_elected: "idle" };
 const MAX_LANDMARKS = 100;
+/** How far back they are looked for until the user turns to the slider, in events of any kind. */
+const GLANCE = 2000;
 /** Browsers refuse an address that changes too often. */
 const DRAG_STEP_MS = 120;
 
 const recent = new Recent(MAX_LANDMARKS);
-let [landmarks, searchedTo, isSearching] = [[], null, false];
+let [landmarks, searched, isSearching] = [[], null, false];
 /** Where the user has moved it, until the address says so too. */
 let dragged = null;
 
 /** The page does not wait for this search, which can be long. */
-async function findLandmarks({ status, head, redraw }) {
-  if (isSearching || searchedTo === head) return;
+async function findLandmarks({ status, head, isLive, redraw }) {
+  const isInUse = !isLive || document.querySelector("#history:is(:hover, :focus-within)");
+  const [last, depth] = [isLive ? status.seq : head, isInUse ? MAX_SEARCHED : GLANCE];
+  if (isSearching || (searched?.last === last && searched.depth >= depth)) return;
   isSearching = true;
   const kind = Object.keys(LANDMARKS).join();
   // The views report a server that fails.
-  const found = await recent.upTo({ kind }, status.first_seq, head).catch(() => null);
+  const found = await recent.upTo({ kind }, status.first_seq, last, depth).catch(() => null);
   isSearching = false;
   if (!found) return;
-  const isNews = found.events.at(-1)?.seq !== landmarks.at(-1)?.seq;
-  [landmarks, searchedTo] = [found.events, head];
-  if (isNews) redraw();
+  const marked = found.events.filter(({ kind, state }) => kind !== "job_rollout_changed" || state === "failed");
+  landmarks = [...landmarks.filter(({ seq }) => seq < found.from), ...marked].slice(-MAX_LANDMARKS);
+  searched = { last, depth };
+  redraw();
 }
 
 export function slider(moment) {
-  const { status: { seq, first_seq: first }, head, isLive, now } = moment;
+  const { status: { first_seq: first }, head, isLive, now } = moment;
+  const seq = isLive ? head : moment.status.seq;
   findLandmarks(moment);
   const place = (at) => percent((at - first) / Math.max(head - first, 1));
-  const landmark = ({ seq, kind, job, host, server, time }) =>
+  const landmark = ({ seq, kind, state, job, host, server, time }) =>
     h("a", {
       href: changed({ at: seq }),
       tabindex: -1,
-      title: `${format.dateAndClock(time)} ${format.words(kind)}: ${job ?? host ?? server}`,
+      title: `${format.dateAndClock(time)} ${state ? `rollout ${state}` : format.words(kind)}: ${job ?? host ?? server}`,
       "data-tone": LANDMARKS[kind],
       style: `left: ${place(seq)}`,
     });
@@ -63,7 +69,8 @@ export function settleSlider() {
   if (range && !dragged) range.value = range.defaultValue;
 }
 
-export function listenToSlider() {
+export function listenToSlider(redraw) {
+  for (const kind of ["pointerenter", "focusin"]) document.getElementById("history").addEventListener(kind, redraw);
   const follow = () => {
     choose({ ...dragged, before: null });
     dragged = null;

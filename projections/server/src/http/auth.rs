@@ -80,6 +80,10 @@ impl Gate {
         let secret_hash = bearer(request.headers())?.map(|token| token.secret_hash());
         let owner = match request.extensions().get() {
             _ if secret_hash.is_some() => None,
+            // Once the socket is forwarded to a port, any web site can make a browser send to it.
+            Some(Origin::Socket(_)) if request.headers().contains_key(header::ORIGIN) => {
+                return Err(unauthenticated("a web page needs a token, or `orch ui`"));
+            }
             Some(Origin::Socket(actor)) => Some(Identity::Owner(actor.clone())),
             _ => return Err(unauthenticated("give a token, as `Authorization: Bearer TOKEN`")),
         };

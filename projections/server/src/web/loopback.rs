@@ -1,4 +1,5 @@
-//! Shows the page on a loopback port, and reads for it with a client's rights.
+//! Shows the page on a loopback port, and asks for it with a client's rights: to read, and for
+//! changes only if those were allowed.
 //!
 //! Every local user can connect to such a port, and every web site can make a browser do so. So
 //! data takes a key, which a page gets for the secret in a link, and each link works once. The key
@@ -13,8 +14,8 @@ use std::{
 };
 
 use axum::{
-    Router,
-    body::Body,
+    Json, Router,
+    body::{Body, Bytes},
     extract::{Request, State},
     http::{HeaderMap, HeaderValue, Uri, header},
     middleware::{Next, from_fn, from_fn_with_state},
@@ -22,7 +23,7 @@ use axum::{
     routing::{get, post},
 };
 use futures_util::stream;
-use orch_api::{ENDED_HEADER, OFFSET_HEADER, SEQ_HEADER};
+use orch_api::{Accepted, ENDED_HEADER, JobQuery, OFFSET_HEADER, SEQ_HEADER};
 use orch_client::{Client, ClientError};
 use orch_core::{Hash, Refusal, RefusalKind};
 use tokio::{net::TcpListener, sync::watch, time::sleep};
@@ -31,7 +32,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     http::{
         Origin,
-        extract::{Answer, ApiError},
+        extract::{Answer, ApiError, Params},
         no_route,
         places::Places,
         serve_connection,
@@ -43,15 +44,35 @@ use crate::{
 const MAX_CONNECTIONS: usize = 256;
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 /// All that the page reads. Nothing else is passed on, whatever the client's rights.
-const ROUTES: [&str; 7] = [
+const READS: [&str; 17] = [
     "/v1/status",
+    "/v1/overview",
+    "/v1/overview/jobs",
+    "/v1/overview/services",
+    "/v1/hosts",
+    "/v1/hosts/{name}",
+    "/v1/hosts/{name}/drain",
+    "/v1/why",
     "/v1/events",
     "/v1/queues",
     "/v1/jobs/{name}",
     "/v1/jobs/{name}/why",
+    "/v1/jobs/{name}/history",
+    "/v1/jobs/{name}/definition",
+    "/v1/jobs/{name}/attempts",
     "/v1/jobs/{name}/output",
     "/v1/jobs/{name}/output/start",
 ];
+/// All that it can change. None of them brings new code to run, or deletes anything.
+const CHANGES: [&str; 5] = [
+    "/v1/jobs/{name}/stop",
+    "/v1/jobs/{name}/order",
+    "/v1/hosts/{name}/cordon",
+    "/v1/hosts/{name}/uncordon",
+    "/v1/hosts/{name}/drain",
+];
+/// Tells the page that it may change nothing, whatever the server says of the client's rights.
+const READ_ONLY_HEADER: &str = "orch-read-only";
 const PASSED_HEADERS: [&str; 4] = ["content-type", SEQ_HEADER, OFFSET_HEADER, ENDED_HEADER];
 
 /// What `orch ui` runs.
@@ -66,14 +87,15 @@ struct Door {
     /// Of the one link that works.
     secret: watch::Sender<String>,
     key: String,
+    allows_changes: bool,
 }
 
 impl LoopbackPage {
     /// With port 0, the system chooses one.
-    pub async fn bind(client: Client, port: u16) -> io::Result<Self> {
+    pub async fn bind(client: Client, port: u16, allows_changes: bool) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
         let (address, secret) = (listener.local_addr()?, watch::Sender::new(new_secret()));
-        let door = Arc::new(Door { client, address, secret, key: new_secret() });
+        let door = Arc::new(Door { client, address, secret, key: new_secret(), allows_changes });
         Ok(LoopbackPage { listener, door })
     }
 
@@ -112,9 +134,10 @@ impl LoopbackPage {
 }
 
 fn routes(door: &Arc<Door>) -> Router {
-    ROUTES
+    let reads = READS.iter().fold(Router::new(), |router, path| router.route(path, get(read)));
+    CHANGES
         .iter()
-        .fold(Router::new(), |router, path| router.route(path, get(pass_on)))
+        .fold(reads, |router, path| router.route(path, post(change)))
         .route("/ui/session", post(redeem))
         .fallback(no_route)
         .method_not_allowed_fallback(no_route)
@@ -174,16 +197,37 @@ async fn redeem(State(door): State<Arc<Door>>, headers: HeaderMap) -> Answer<Str
     Ok(door.key.clone())
 }
 
-async fn pass_on(State(door): State<Arc<Door>>, uri: Uri, headers: HeaderMap) -> Answer<Response> {
-    if !shows(&headers, &door.key) {
+/// The path and query of a request that shows the key.
+fn admit<'a>(door: &Door, uri: &'a Uri, headers: &HeaderMap) -> Answer<&'a str> {
+    if !shows(headers, &door.key) {
         return Err(unauthenticated("this browser has not been let in"));
     }
-    let target = uri.path_and_query().map_or("/", |target| target.as_str());
-    let reply = door.client.read_raw(target).await.map_err(|error| match error {
-        ClientError::Refused(refusal) => refusal,
-        failure => unavailable(failure.to_string()),
-    })?;
+    Ok(uri.path_and_query().map_or("/", |target| target.as_str()))
+}
+
+async fn change(
+    State(door): State<Arc<Door>>,
+    uri: Uri,
+    headers: HeaderMap,
+    query: Answer<Params<JobQuery>>,
+    body: Bytes,
+) -> Answer<Json<Accepted>> {
+    let target = admit(&door, &uri, &headers)?;
+    if !door.allows_changes {
+        let message = "this page only reads; `orch ui --allow-changes` opens one that may do more";
+        return Err(Refusal::new(RefusalKind::Forbidden, message).into());
+    }
+    // A namespace is all that it may name, so a stop cannot purge.
+    query?;
+    Ok(Json(door.client.post_raw(target, body).await.map_err(refusal)?))
+}
+
+async fn read(State(door): State<Arc<Door>>, uri: Uri, headers: HeaderMap) -> Answer<Response> {
+    let reply = door.client.read_raw(admit(&door, &uri, &headers)?).await.map_err(refusal)?;
     let mut passed = HeaderMap::new();
+    if !door.allows_changes {
+        passed.insert(READ_ONLY_HEADER, HeaderValue::from_static("true"));
+    }
     for name in PASSED_HEADERS {
         if let Some(value) = reply.headers.get(name) {
             passed.insert(name, value.clone());
@@ -193,6 +237,13 @@ async fn pass_on(State(door): State<Arc<Door>>, uri: Uri, headers: HeaderMap) ->
         Ok::<_, ClientError>(reply.chunk().await?.map(|chunk| (chunk, reply)))
     });
     Ok((passed, Body::from_stream(chunks)).into_response())
+}
+
+fn refusal(error: ClientError) -> Refusal {
+    match error {
+        ClientError::Refused(refusal) => refusal,
+        failure => unavailable(failure.to_string()),
+    }
 }
 
 fn unauthenticated(message: &str) -> ApiError {

@@ -4,7 +4,7 @@ pub(crate) mod loopback;
 
 use axum::{
     extract::Request,
-    http::{Method, header},
+    http::{HeaderName, Method, header},
     middleware::Next,
     response::{IntoResponse, Response},
 };
@@ -20,11 +20,13 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = files! {
     "icon.svg" "index.html" "main.js"
-    "job/auction.js" "job/job.js" "job/output.js" "job/past.js" "job/timeline.js" "job/why.js"
-    "lib/api.js" "lib/dom.js" "lib/format.js" "lib/parts.js" "lib/recent.js" "lib/route.js"
-    "style/base.css" "style/history.css" "style/parts.css"
-    "views/events.js" "views/frame.js" "views/hosts.js" "views/jobs.js" "views/queues.js"
-    "views/slider.js"
+    "job/auction.js" "job/instances.js" "job/job.js" "job/orders.js" "job/output.js" "job/past.js"
+    "job/spec.js" "job/timeline.js" "job/versions.js" "job/why.js"
+    "lib/api.js" "lib/dom.js" "lib/format.js" "lib/orders.js" "lib/parts.js" "lib/recent.js"
+    "lib/route.js" "lib/stream.js" "lib/usage.js"
+    "style/base.css" "style/history.css" "style/parts.css" "style/work.css"
+    "views/event.js" "views/events.js" "views/frame.js" "views/host.js" "views/hosts.js"
+    "views/jobs.js" "views/queues.js" "views/services.js" "views/slider.js" "views/totals.js"
 };
 
 /// Answers for the page's files, and passes every other request on.
@@ -43,6 +45,8 @@ pub(crate) async fn serve(request: Request, next: Next) -> Response {
         (header::CONTENT_TYPE, content_type),
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        // A site that opens the page in a window cannot steer it afterwards.
+        (HeaderName::from_static("cross-origin-opener-policy"), "same-origin"),
         (header::REFERRER_POLICY, "no-referrer"),
         // After an upgrade, old and new modules must not mix.
         (header::CACHE_CONTROL, "no-cache"),

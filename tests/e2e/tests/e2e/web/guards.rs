@@ -25,6 +25,46 @@ fn ask(address: &str, route: &str, bearer: &str, headers: &str) -> (u16, String)
     (head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned())
 }
 
+/// What a browser sends for other sites, in place of the page's own `Host`.
+fn foreign_to(own: &str) -> [String; 5] {
+    [
+        own.replace("127.0.0.1", "rebound.example"),
+        "Host: 127.0.0.1:1".into(),
+        "Accept: */*".into(),
+        format!("{own}\r\nOrigin: http://127.0.0.1:1"),
+        format!("{own}\r\nOrigin: null"),
+    ]
+}
+
+#[test]
+fn a_change_takes_the_key_the_page_itself_and_a_token_that_may() {
+    const STOP: &str = "POST /v1/jobs/web/stop";
+    let server = ListeningServer::start();
+    server.submit(&idle_service("web", ""));
+    for (role, outcome) in [("read", 403), ("deploy", 200)] {
+        let cli = server.remote(&server.token(role, &[]));
+        let ui = cli.spawn(&["ui", "--json", "--allow-changes"]);
+        let link = link(&ui, 0);
+        let (address, secret) = parts(&link);
+        let own = format!("Host: {address}");
+        let key = ask(address, "POST /ui/session", secret, &own).1;
+        let status = |route, bearer: &str, headers: &str| ask(address, route, bearer, headers).0;
+        for headers in foreign_to(&own) {
+            assert_eq!(status(STOP, &key, &headers), 403, "{headers}");
+        }
+        assert_eq!(status(STOP, "", &own), 401);
+        assert_eq!(status("GET /v1/jobs/web/stop", &key, &own), 404);
+        assert_eq!(status("POST /v1/jobs/web/stop?purge=true", &key, &own), 400);
+        assert_eq!(status("POST /v1/hosts/a/cordon", &key, &own), 403);
+        // As it would come to a socket that has been forwarded to a port.
+        let forwarded = server.api(STOP, &["-H", "Origin: http://127.0.0.1:1"]);
+        assert_eq!(forwarded.status, 401);
+        assert_eq!(server.job("web")["phase"], "pending");
+        assert_eq!(status(STOP, &key, &own), outcome);
+    }
+    server.wait_for_phase("web", "stopped");
+}
+
 #[test]
 fn a_link_works_once_and_only_for_the_page_itself() {
     let mut server = ListeningServer::start();
@@ -40,13 +80,7 @@ fn a_link_works_once_and_only_for_the_page_itself() {
     assert_eq!(status("GET /v1/status", secret, &own), 401);
     assert_eq!(status("POST /ui/session", "guess", &own), 401);
 
-    let foreign = [
-        own.replace("127.0.0.1", "rebound.example"),
-        "Host: 127.0.0.1:1".into(),
-        "Accept: */*".into(),
-        format!("{own}\r\nOrigin: http://127.0.0.1:1"),
-        format!("{own}\r\nOrigin: null"),
-    ];
+    let foreign = foreign_to(&own);
     for headers in &foreign {
         assert_eq!(status("POST /ui/session", secret, headers), 403, "{headers}");
     }
@@ -59,7 +93,9 @@ fn a_link_works_once_and_only_for_the_page_itself() {
     for headers in &foreign {
         assert_eq!(status("GET /v1/status", &key, headers), 403, "{headers}");
     }
-    for route in ["POST /v1/jobs/web/stop", "GET /v1/jobs/web/exec", "GET /v1/tokens"] {
+    let (code, body) = ask(address, "POST /v1/jobs/web/stop", &key, &own);
+    assert!(code == 403 && body.contains("--allow-changes"), "{code} {body}");
+    for route in ["POST /v1/jobs", "GET /v1/jobs/web/exec", "GET /v1/tokens"] {
         assert_eq!(status(route, &key, &own), 404, "{route}");
     }
     server.daemon.terminate();

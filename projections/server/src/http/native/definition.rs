@@ -1,0 +1,37 @@
+//! A job as a job file.
+
+use axum::Json;
+use orch_api::{Definition, DefinitionQuery};
+use orch_core::{JobKey, Refusal, RefusalKind, spec::JobSpec};
+
+use super::lookup;
+use crate::http::{
+    Shared,
+    access::Identity,
+    extract::{Answer, Named, Params},
+    off_thread,
+};
+
+pub(crate) async fn of_job(
+    node: Shared,
+    identity: Identity,
+    Named(name): Named,
+    Params(DefinitionQuery { namespace, version, at }): Params<DefinitionQuery>,
+) -> Answer<Json<Definition>> {
+    let key = JobKey { namespace, name };
+    off_thread(move || {
+        let state = &lookup::last_seen(&node, &key, at)?.0.state;
+        let job = state.job(&key).ok_or_else(|| Refusal::no_such_job(&key))?;
+        let version = version.unwrap_or(job.current().number);
+        let missing =
+            || Refusal::new(RefusalKind::NotFound, format!("{key} keeps no version {version}"));
+        let stored = &job.version(version).ok_or_else(missing)?.spec;
+        let mut shown = stored.clone();
+        identity.conceal(&mut shown);
+        // A server sets these two, so no file has them.
+        let written = JobSpec { unprivileged: false, origin: None, ..JobSpec::clone(&shown) };
+        let file = orch_jobfile::to_native(&written).ok().map(|native| native.yaml);
+        Ok(Json(Definition { version, file, hides_values: shown != *stored }))
+    })
+    .await
+}

@@ -94,6 +94,10 @@ pub enum Command {
     RevokeHost {
         host: Name,
     },
+    /// Takes a lost host off the lists.
+    RemoveHost {
+        host: Name,
+    },
     /// Given by a server, once it has stored the ciphertext.
     SetSecret(crate::SecretSet),
     DeleteSecret {
@@ -343,6 +347,10 @@ impl Refusal {
         let message = "the job names a secret that orch made of a credential and no longer has; \
                        submit the file that has the credential itself";
         Refusal::new(RefusalKind::Conflict, message)
+    }
+
+    pub fn no_such_host(host: &Name) -> Self {
+        Refusal::new(RefusalKind::NotFound, format!("there is no host named {host}"))
     }
 
     pub fn no_such_job(job: &JobKey) -> Self {

@@ -31,6 +31,14 @@ tests:
       - {series: 'orch_capacity_cpu_cores{job="orch-server", instance="s", state="ready"}', values: 100x70}
       - {series: 'orch_allocated_memory_bytes{job="orch-server", instance="s", state="ready"}', values: 50x70}
       - {series: 'orch_capacity_memory_bytes{job="orch-server", instance="s", state="ready"}', values: 100x70}
+      - {series: 'orch_job_wanted_instances{job="orch-server", instance="s", namespace="shop", job_name="web", group="g", kind="service"}', values: 3x70}
+      - {series: 'orch_job_healthy_instances{job="orch-server", instance="s", namespace="shop", job_name="web", group="g", kind="service"}', values: 3x59 2x10}
+      - {series: 'orch_job_restarts_total{job="orch-server", instance="s", namespace="shop", job_name="web", group="g", kind="service"}', values: 0x40 0+2x4 8x25}
+      - {series: 'orch_job_wanted_instances{job="orch-server", instance="s", namespace="shop", job_name="sweep", group="g", kind="batch"}', values: 1000x70}
+      - {series: 'orch_job_healthy_instances{job="orch-server", instance="s", namespace="shop", job_name="sweep", group="g", kind="batch"}', values: 20x70}
+      - {series: 'orch_job_restarts_total{job="orch-server", instance="s", namespace="shop", job_name="sweep", group="g", kind="batch"}', values: 0+1x70}
+      - {series: 'orch_schedule_success_due_timestamp_seconds{job="orch-server", instance="s", namespace="shop", job_name="hourly"}', values: 1800x70}
+      - {series: 'orch_jobs_without_series{job="orch-server", instance="s", class="batch"}', values: 900x70}
       - {series: 'orch_agent_connected{job="orch-agent", instance="a"}', values: 1x70}
       - {series: 'orch_agent_disk_full{job="orch-agent", instance="a"}', values: 0x70}
       - {series: 'orch_agent_journal_failures_total{job="orch-agent", instance="a"}', values: 0x70}
@@ -66,6 +74,11 @@ tests:
       - {series: 'orch_capacity_cpu_cores{job="orch-server", instance="s", state="ready"}', values: 100x70}
       - {series: 'orch_allocated_memory_bytes{job="orch-server", instance="s", state="ready"}', values: 99x70}
       - {series: 'orch_capacity_memory_bytes{job="orch-server", instance="s", state="ready"}', values: 100x70}
+      - {series: 'orch_job_wanted_instances{job="orch-server", instance="s", namespace="shop", job_name="web", group="g", kind="service"}', values: 3x70}
+      - {series: 'orch_job_healthy_instances{job="orch-server", instance="s", namespace="shop", job_name="web", group="g", kind="service"}', values: 2x70}
+      - {series: 'orch_job_restarts_total{job="orch-server", instance="s", namespace="shop", job_name="web", group="g", kind="service"}', values: 0+2x70}
+      - {series: 'orch_schedule_success_due_timestamp_seconds{job="orch-server", instance="s", namespace="shop", job_name="hourly"}', values: 120x70}
+      - {series: 'orch_jobs_without_series{job="orch-server", instance="s", class="lasting"}', values: 4x70}
       - {series: 'orch_agent_connected{job="orch-agent", instance="a"}', values: 0x70}
       - {series: 'orch_agent_disk_full{job="orch-agent", instance="a"}', values: 1x70}
       - {series: 'orch_agent_journal_failures_total{job="orch-agent", instance="a"}', values: 0+1x70}
@@ -92,6 +105,10 @@ tests:
           - {labels: '{alertname="OrchTasksCrashLooping"}', value: 1}
           - {labels: '{alertname="OrchCpuNearlyFull"}', value: 1}
           - {labels: '{alertname="OrchMemoryNearlyFull"}', value: 1}
+          - {labels: '{alertname="OrchServiceBelowCount"}', value: 1}
+          - {labels: '{alertname="OrchJobCrashLooping"}', value: 1}
+          - {labels: '{alertname="OrchScheduleNotSucceeding"}', value: 1}
+          - {labels: '{alertname="OrchJobsWithoutSeries"}', value: 1}
           - {labels: '{alertname="OrchAgentDown"}', value: 1}
           - {labels: '{alertname="OrchAgentDisconnected"}', value: 1}
           - {labels: '{alertname="OrchAgentDiskFull"}', value: 1}

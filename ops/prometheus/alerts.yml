@@ -123,6 +123,37 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "Over 95% of the ready hosts' memory is allocated."
+  - name: orch-jobs
+    rules:
+      - alert: OrchServiceBelowCount
+        expr: >-
+          max by (job, namespace, job_name, group) (orch_job_healthy_instances{kind!="batch"})
+          < max by (job, namespace, job_name, group) (orch_job_wanted_instances)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.job_name }} has too few healthy instances of {{ $labels.group }}; `orch why` tells the cause."
+      - alert: OrchJobCrashLooping
+        # The bar rises with the count, so that a large group's odd restarts are no loop.
+        expr: >-
+          max by (job, namespace, job_name, group) (increase(orch_job_restarts_total[15m]))
+          > clamp_min(max by (job, namespace, job_name, group) (orch_job_wanted_instances) / 10, 5)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} of {{ $labels.namespace }}/{{ $labels.job_name }} keeps restarting; `orch why` shows its last words."
+      - alert: OrchScheduleNotSucceeding
+        # The hour is for the run of that tick to finish.
+        expr: time() - max by (job, namespace, job_name) (orch_schedule_success_due_timestamp_seconds) > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "No run of {{ $labels.namespace }}/{{ $labels.job_name }} has completed for two ticks and an hour; `orch status` lists them."
+      - alert: OrchJobsWithoutSeries
+        expr: max by (job) (orch_jobs_without_series{class="lasting"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Some services or schedules have no series, and so raise no alert. Scrape each namespace apart."
   - name: orch-agents
     rules:
       - alert: OrchAgentDown

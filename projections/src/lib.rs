@@ -29,7 +29,13 @@ pub use engine::{
 };
 pub use scheduler::{QueueShare, Wait, demand::Demand};
 pub use views::renewals;
-pub use views::{explain::Explainer, metrics::write_metrics};
+pub use views::{
+    View,
+    explain::Explainer,
+    job_index::{JobCounts, JobIndex},
+    job_metrics::write_job_metrics,
+    metrics::{write_cluster_metrics, write_metrics, write_queue_metrics},
+};
 
 /// Cuts a message for an event, since it can quote users' rules at any length.
 fn bounded(mut message: String) -> String {

@@ -6,7 +6,7 @@ from itertools import groupby
 
 Figures = dict[str, float]
 
-ROWS = ("w1", "w2", "w3", "w4", "w5", "replay", "jetstream", "scale", "history")
+ROWS = ("w1", "w2", "w3", "w4", "w5", "replay", "jetstream", "scale", "history", "views")
 EXTRA_ROWS = ("placement",)
 PEERS = ("bare", "nomad", "hyperqueue", "kubernetes")
 
@@ -29,6 +29,7 @@ SIZES = {
     "scale_hosts": 10_000,
     "history_events": 10_000_000,
     "retain_mib": 32,
+    "viewed_jobs": 50_000,
 }
 # The same work in the same cluster, and less of it for the peers that take minutes.
 QUICK = {"nomad_tasks": 200, "peer_binpack_jobs": 40, "peer_spread_jobs": 20}
@@ -50,6 +51,7 @@ TINY = {
     "scale_hosts": 50,
     "history_events": 20_000,
     "retain_mib": 1,
+    "viewed_jobs": 50,
 }
 
 
@@ -141,5 +143,7 @@ def _runs_of(row: str, size: dict[str, int]) -> Iterator[Run]:
         case "history":
             events, retain = size["history_events"], size["retain_mib"]
             yield from on("rocksdb", row, events=events, retain_mib=retain)
+        case "views":
+            yield from on("rocksdb", row, jobs=size["viewed_jobs"])
         case "placement":
             yield from on("rocksdb", row)

@@ -53,7 +53,7 @@ def _capped(workload: str, orch: float, beside: dict[str, float], most: float) -
 
 def lines(results: dict[str, Figures]) -> list[Line]:
     """Those for which orch has a figure."""
-    parts = (_against_peers, _replay, _scale, _history)
+    parts = (_against_peers, _replay, _scale, _history, _views)
     return [line for part in parts for line in part(results)]
 
 
@@ -126,3 +126,17 @@ def _history(results: dict[str, Figures]) -> Iterator[Line]:
             {"a tenth": run[f"short_{figure}"]},
         )
         yield _judged(*row, "a tenth", "≤", FLAT) if is_judged else Line(*row)
+
+
+def _views(results: dict[str, Figures]) -> Iterator[Line]:
+    if not (run := results.get("views rocksdb")):
+        return
+    for what, figure in (
+        ("`why` of a waiting job", "why"),
+        ("`why` of a placed job", "why_placed"),
+        ("`queue list`", "queue_list"),
+        ("`/metrics`", "metrics"),
+        ("the page's first view", "first_view"),
+    ):
+        slowest = {"slowest": run[f"{figure}_most_ms"]}
+        yield _capped(f"Many jobs: {what}, p50 ms", run[f"{figure}_p50_ms"], slowest, 100)

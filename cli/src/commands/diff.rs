@@ -35,6 +35,7 @@ pub(crate) struct Diff {
 impl Diff {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
         let Diff { from, to, job, namespace } = self;
+        let namespace = crate::input::args::namespace_or_env(namespace);
         let diff = globals.client()?.diff(&DiffQuery { from, to, namespace, job }).await?;
         globals.print(&diff, || as_of::diff(&diff))
     }

@@ -1,32 +1,52 @@
 use anyhow::Result;
 use clap::Subcommand;
-use orch_api::MarkHost;
+use orch_api::{HostQuery, MarkHost, Position};
 use orch_core::{HostMarks, Name, spec::Taint};
 use serde_json::json;
 
 use super::drain;
 use crate::{
     exit::Exit,
-    input::args::{Globals, key_value},
+    input::{
+        args::{Globals, key_value},
+        position,
+    },
     render,
 };
 
 pub(crate) const EXAMPLES: &str = "\
 Examples:
   orch host list                           Every host, with what it runs and has room for
+  orch host show node7                     One host, with each instance on it
   orch host cordon node7                   Place nothing new there; what runs there stays
   orch host drain node7                    And move what runs there away
   orch host uncordon node7                 Place work there again
   orch host label node7 rack=r2 --remove ssd
   orch host taint node7 dedicated=db:NoExecute
                                            Move away all that does not tolerate it
-  orch host untaint node7 dedicated";
+  orch host untaint node7 dedicated
+  orch host remove node7                   Take it off the lists, once it is lost";
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Host {
     /// List hosts
     #[command(after_help = EXAMPLES)]
     List,
+    /// Show a host, and what runs on it
+    #[command(after_help = EXAMPLES)]
+    Show {
+        /// The host's name
+        host: Name,
+        /// As it was just after this event's seq, or at a time or an age such as '10m ago'
+        #[arg(long, value_name = "SEQ|TIME", value_parser = position::parse)]
+        at: Option<Position>,
+    },
+    /// Take a lost host off the lists, with its credential, labels and taints
+    #[command(after_help = EXAMPLES)]
+    Remove {
+        /// The host's name
+        host: Name,
+    },
     /// Place nothing new on a host
     #[command(after_help = EXAMPLES)]
     Cordon {
@@ -92,6 +112,17 @@ impl Host {
                 let blockers = drain::blockers(&client, &hosts, globals).await;
                 let text = || render::hosts::in_full(&hosts) + &blockers;
                 return globals.print(&json!({"hosts": hosts}), text);
+            }
+            Host::Show { host, at } => {
+                let host =
+                    client.host(&host, &HostQuery { at, namespace: None, usage: true }).await?;
+                let then = position::time_of(at, &client).await?;
+                return globals.print(&host, || render::hosts::detail(&host, then));
+            }
+            Host::Remove { host } => {
+                let seq = client.remove_host(&host).await?.seq;
+                let text = || format!("Removed host {}.\n", render::escape(&host));
+                return globals.print(&json!({"name": host, "seq": seq}), text);
             }
             Host::Drain(drain) => return drain.run(globals).await,
             Host::Label { host, labels, remove } => {

@@ -45,7 +45,7 @@ impl Rebalance {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
         let client = globals.client()?;
         let query = RebalanceQuery {
-            namespace: self.namespace,
+            namespace: crate::input::args::namespace_or_env(self.namespace),
             job: self.job,
             limit: self.max_moves.into(),
         };

@@ -82,7 +82,7 @@ impl Replay {
             digest: state.digest(),
             gaps,
             jobs: state.jobs().map(|job| JobSummary::of(job)).collect(),
-            hosts: state.hosts().map(|host| HostSummary::of(host)).collect(),
+            hosts: state.listed_hosts().map(|host| HostSummary::of(host)).collect(),
         };
         globals.print(&replayed, || describe(&replayed))
     }
@@ -180,7 +180,7 @@ impl Replay {
 
 fn describe(replayed: &Replayed) -> String {
     let Replayed { seq, time, from, digest, .. } = replayed;
-    let overview = views::overview(&replayed.jobs, &replayed.hosts, *time);
+    let overview = views::overview(&replayed.jobs, 0, &replayed.hosts, *time);
     let events = counted(replayed.events, "event");
     format!(
         "{overview}\nReplayed {events}, seq {from} to {seq} ({time}); the hash chain holds.\n\

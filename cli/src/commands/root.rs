@@ -58,7 +58,7 @@ pub(crate) enum Command {
     /// Act on a job that has been submitted
     #[command(subcommand, after_help = job::EXAMPLES)]
     Job(job::Job),
-    /// List hosts, and keep work off them
+    /// Show hosts, keep work off them, and remove them
     #[command(subcommand, after_help = host::EXAMPLES)]
     Host(host::Host),
     /// Choose the cluster's members from a machine inventory

@@ -47,7 +47,7 @@ pub(crate) enum Secret {
 
 #[derive(Debug, Args)]
 pub(crate) struct Within {
-    /// The namespace, whose jobs can all use the secret [default: the token's, or else default]
+    /// The namespace, whose jobs can all use the secret [default: $ORCH_NAMESPACE, the token's, or else default]
     #[arg(long, short, value_name = "NAME")]
     namespace: Option<Name>,
 }

@@ -29,7 +29,7 @@ pub(crate) enum Service {
 
 #[derive(Debug, Args)]
 pub(crate) struct Scope {
-    /// The namespace [default: the token's, or else default]
+    /// The namespace [default: $ORCH_NAMESPACE, the token's, or else default]
     #[arg(long, short, value_name = "NAME")]
     namespace: Option<Name>,
     /// Look in every namespace
@@ -44,7 +44,11 @@ impl Scope {
     fn query(self) -> ServicesQuery {
         let all = Name::new(ALL_NAMESPACES).ok().filter(|_| self.all_namespaces);
         let filter = self.tag.map(|tag| format!("Tags contains {}", Value::from(tag)));
-        ServicesQuery { namespace: all.or(self.namespace), filter, ..ServicesQuery::default() }
+        ServicesQuery {
+            namespace: crate::input::args::namespace_or_env(all.or(self.namespace)),
+            filter,
+            ..ServicesQuery::default()
+        }
     }
 }
 

@@ -1,12 +1,15 @@
 use anyhow::Result;
-use clap::Args;
+use clap::{
+    Args,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
 use orch_api::{DetailQuery, Position, Role, StatusQuery};
-use orch_core::{JobKey, Name};
+use orch_core::{InstanceState, JobKey, Name};
 
 use crate::{
     exit::Exit,
     input::{
-        args::{Globals, namespace_or_own},
+        args::{Globals, namespace_or_env, namespace_or_own},
         position::{self, now},
     },
     render::{
@@ -19,6 +22,7 @@ const EXAMPLES: &str = "\
 Examples:
   orch status                              All jobs and hosts
   orch status web                          One job's instances, with their ports and exit codes
+  orch status sweep --state failed         Only those that have failed
   orch status --at '10m ago'               All of it as it was then
   orch status --digest --json              With the digest that `orch replay` must arrive at";
 
@@ -31,6 +35,15 @@ pub(crate) struct Status {
     /// The job's namespace, or the only one to list
     #[arg(long, short, value_name = "NAME")]
     namespace: Option<Name>,
+    /// List every namespace, whatever $ORCH_NAMESPACE says
+    #[arg(long, short = 'A', conflicts_with_all = ["job", "namespace"])]
+    all_namespaces: bool,
+    /// Also list the runs of schedules and other templates, as --json always does
+    #[arg(long, conflicts_with = "job")]
+    runs: bool,
+    /// Only the job's instances in this state
+    #[arg(long, requires = "job", value_parser = PossibleValuesParser::new(InstanceState::WORDS).try_map(|word| word.parse::<InstanceState>()))]
+    state: Option<InstanceState>,
     /// Add the digest of the live state
     #[arg(long, conflicts_with = "job")]
     digest: bool,
@@ -51,7 +64,18 @@ pub(crate) struct Status {
 impl Status {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
         let client = globals.client()?;
-        let Status { job, namespace, digest, offset, limit, no_usage, at } = self;
+        let Status {
+            job,
+            namespace,
+            all_namespaces,
+            runs,
+            state,
+            digest,
+            offset,
+            limit,
+            no_usage,
+            at,
+        } = self;
         if let Some(name) = job {
             let namespace = namespace_or_own(namespace, &client).await;
             let key = JobKey { namespace: namespace.clone(), name };
@@ -62,22 +86,19 @@ impl Status {
                 offset,
                 limit,
                 usage: !no_usage,
+                state,
                 at,
                 ..DetailQuery::default()
             };
             let job =
                 did_you_mean::or_hint(&client, &key, client.job_part(&key.name, &query)).await?;
-            let then = match at {
-                Some(Position::Seq(_)) => {
-                    client.status(&StatusQuery { at, ..StatusQuery::default() }).await?.time
-                }
-                Some(Position::Time(time)) => time,
-                None => now(),
-            };
+            let then = position::time_of(at, &client).await?;
             let footing = at.map(|_| format!("\nAs it was at {then}\n")).unwrap_or_default();
             globals.print(&job, || views::job(&job, offset, then) + &footing)
         } else {
-            let status = client.status(&StatusQuery { at, namespace, digest }).await?;
+            let namespace = namespace_or_env(namespace).filter(|_| !all_namespaces);
+            let hide_runs = !runs && !globals.json;
+            let status = client.status(&StatusQuery { at, namespace, digest, hide_runs }).await?;
             if let Some(problem) = &status.problem {
                 render::warn(format!("the server cannot write: {problem}"));
             }
@@ -110,7 +131,10 @@ fn describe(status: &orch_api::Status, at: Option<Position>) -> String {
         Some(Position::Seq(_)) => (status.time, format!("As it was at {}", status.time)),
         None => (now(), format!("Server: {role}")),
     };
-    format!("{}\n{footing}{seq}\n{digest}", views::overview(&status.jobs, &status.hosts, then))
+    let overview = views::overview(&status.jobs, status.hidden_runs, &status.hosts, then);
+    let servers =
+        if at.is_none() { render::hosts::servers(&status.servers) } else { String::new() };
+    format!("{overview}{servers}\n{footing}{seq}\n{digest}")
 }
 
 #[cfg(test)]

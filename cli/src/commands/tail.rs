@@ -33,6 +33,7 @@ Examples:
   orch tail events                         The last few events, and then new ones
   orch tail events --job web --no-follow   A job's whole history; this needs no server
   orch tail events --from '10m ago' --kind host_lost,host_joined
+  orch tail events --from 03:10 --to 03:20 What happened between two times, in UTC
   orch tail events --from 0 --json         Every event, one JSON object a line";
 
 #[derive(Debug, Subcommand)]
@@ -48,6 +49,9 @@ pub(crate) struct Events {
     /// --no-follow]
     #[arg(long, value_name = "SEQ|TIME", value_parser = position::parse)]
     from: Option<Position>,
+    /// The last event, given in the same way; it implies --no-follow
+    #[arg(long, value_name = "SEQ|TIME", value_parser = position::parse)]
+    to: Option<Position>,
     /// Only events of jobs with this name
     #[arg(long, value_name = "NAME")]
     job: Option<Name>,
@@ -69,13 +73,17 @@ impl Events {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
         let mut query = EventsQuery {
             from: self.from,
-            namespace: self.namespace,
+            to: self.to,
+            namespace: crate::input::args::namespace_or_env(self.namespace),
             job: self.job,
             host: self.host,
             kind: (!self.kinds.is_empty()).then(|| self.kinds.join(",")),
-            follow: !self.no_follow,
+            follow: !self.no_follow && self.to.is_none(),
             ..EventsQuery::default()
         };
+        if query.is_backwards() {
+            return Err(exit::usage("--from is after --to"));
+        }
         let client = if query.follow { globals.client() } else { globals.client_now() }?;
         let mut printer =
             Printer { json: globals.json, unprinted: String::new(), last_seq: None, last: None };
@@ -236,8 +244,14 @@ fn from_folder(data_dir: &Path, query: &EventsQuery, printer: &mut Printer) -> R
         }
         let record = record?;
         for (seq, event) in (record.first_seq..).zip(&record.events) {
+            let time = set_backs.date(seq, record.time);
+            match query.to {
+                Some(Position::Seq(to)) if seq > to => return Ok(()),
+                Some(Position::Time(to)) if time > to => return Ok(()),
+                _ => {}
+            }
             if seq >= first_seq && query.matches(&event.fact) {
-                printer.print(&event.to_json(seq, set_backs.date(seq, record.time)))?;
+                printer.print(&event.to_json(seq, time))?;
             }
         }
     }

@@ -101,6 +101,10 @@ impl Create {
         let Create { role, name, namespace, ttl, privileged, jobs, actions, show_env } = self;
         let token = orch_client::Token::generate(client.authority().await?.pin);
         let (jobs, actions) = (jobs.into_iter().collect(), actions.into_iter().collect());
+        let namespace = match role {
+            TokenRole::Deploy | TokenRole::Read => crate::input::args::namespace_or_env(namespace),
+            TokenRole::Admin | TokenRole::Agent => namespace,
+        };
         let grant = Grant { role, namespace, privileged, jobs, actions, show_env };
         let new = NewToken { name, secret_hash: token.secret_hash(), grant, ttl_ms: ttl };
         client.create_token(&new).await?;

@@ -37,7 +37,7 @@ const ASK_EVERY: Duration = Duration::from_millis(100);
 pub(crate) struct Volume {
     #[command(subcommand)]
     action: Action,
-    /// The namespace [default: the token's, or else default]
+    /// The namespace [default: $ORCH_NAMESPACE, the token's, or else default]
     #[arg(long, short, global = true, value_name = "NAME")]
     namespace: Option<Name>,
 }

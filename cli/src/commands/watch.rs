@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::{
     exit::Exit,
     input::{
-        args::{Globals, key_value, namespace_or_own},
+        args::{Globals, key_value, namespace_or_env, namespace_or_own},
         position::now,
     },
     render::{escape, watches},
@@ -38,7 +38,7 @@ pub(crate) enum Watch {
     Remove {
         /// The watch's name
         name: Name,
-        /// The watch's namespace [default: the token's, or else default]
+        /// The watch's namespace [default: $ORCH_NAMESPACE, the token's, or else default]
         #[arg(long, short, value_name = "NAME")]
         namespace: Option<Name>,
     },
@@ -50,7 +50,7 @@ pub(crate) enum Watch {
 pub(crate) struct Add {
     /// The watch's name
     name: Name,
-    /// The watch's namespace, and the only one whose events match [default: the token's, or
+    /// The watch's namespace, and the only one whose events match [default: $ORCH_NAMESPACE, the token's, or
     /// else default and any event]
     #[arg(long, short, value_name = "NAME")]
     namespace: Option<Name>,
@@ -98,6 +98,7 @@ impl Watch {
         let client = globals.client()?;
         let (verb, key, accepted) = match self {
             Watch::List { namespace } => {
+                let namespace = namespace_or_env(namespace);
                 let listed = client.watches(&WatchesQuery { namespace }).await?;
                 let text = || watches::watches(&listed, now());
                 return globals.print(&json!({"watches": listed}), text);
@@ -135,7 +136,8 @@ impl Add {
             on_expiry: handler(self.else_webhook, self.else_dispatch),
             filter: EventFilter {
                 kinds: self.kind.into_iter().collect(),
-                namespace: self.namespace.or(self.job.is_some().then(|| own.clone())),
+                namespace: namespace_or_env(self.namespace)
+                    .or(self.job.is_some().then(|| own.clone())),
                 job: self.job,
                 host: self.host,
                 state: self.state,

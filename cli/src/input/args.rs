@@ -58,6 +58,7 @@ impl Globals {
 
     pub(crate) fn client_now(&self) -> Result<Client> {
         let servers = self.servers()?;
+        read_namespace().map_err(|why| usage(format!("ORCH_NAMESPACE: {why}")))?;
         match self.token()? {
             None if servers.is_empty() => Ok(Client::local(self.data_dir()?)),
             Some(token) if servers.is_empty() => {
@@ -101,10 +102,10 @@ fn default_data_dir(root: bool, xdg: Option<PathBuf>, home: Option<PathBuf>) -> 
 #[derive(Debug, Args)]
 pub(crate) struct JobArg {
     /// The job's name
-    job: Name,
-    /// The job's namespace [default: the token's, or else default]
+    pub job: Name,
+    /// The job's namespace [default: $ORCH_NAMESPACE, the token's, or else default]
     #[arg(long, short, value_name = "NAME")]
-    namespace: Option<Name>,
+    pub namespace: Option<Name>,
 }
 
 impl JobArg {
@@ -116,9 +117,22 @@ impl JobArg {
     }
 }
 
+/// `ORCH_NAMESPACE` is only a default, so unlike `--namespace` it leaves a job file its own.
+/// [`Globals::client`] refuses one that is no name.
+pub(crate) fn namespace_or_env(given: Option<Name>) -> Option<Name> {
+    given.or_else(|| read_namespace().ok()?)
+}
+
+fn read_namespace() -> Result<Option<Name>, String> {
+    let Some(text) = env::var_os("ORCH_NAMESPACE").filter(|it| !it.is_empty()) else {
+        return Ok(None);
+    };
+    Name::new(text.to_str().ok_or("it is not UTF-8")?).map(Some).map_err(|why| why.to_string())
+}
+
 /// If the server does not tell, the request that follows reports why, or tries again.
 pub(crate) async fn namespace_or_own(given: Option<Name>, client: &Client) -> Name {
-    match given {
+    match namespace_or_env(given) {
         Some(namespace) => namespace,
         None => client.namespace().await.unwrap_or(Name::DEFAULT),
     }

@@ -2,7 +2,8 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use orch_api::Position;
+use orch_api::{Position, StatusQuery};
+use orch_client::{Client, ClientError};
 use orch_core::Timestamp;
 
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
@@ -10,6 +11,20 @@ const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 pub(crate) fn now() -> Timestamp {
     let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     Timestamp(since_1970.as_millis() as u64)
+}
+
+/// Now, if there is no position.
+pub(crate) async fn time_of(
+    at: Option<Position>,
+    client: &Client,
+) -> Result<Timestamp, ClientError> {
+    Ok(match at {
+        Some(Position::Seq(_)) => {
+            client.status(&StatusQuery { at, ..Default::default() }).await?.time
+        }
+        Some(Position::Time(time)) => time,
+        None => now(),
+    })
 }
 
 pub(crate) fn parse(text: &str) -> Result<Position, String> {

@@ -1,10 +1,10 @@
 //! Hosts, laid out for people.
 
-use orch_api::HostSummary;
-use orch_core::{format_bytes, format_cores};
+use orch_api::{HostDetail, HostSummary, Role, ServerSummary};
+use orch_core::{HostState, Name, Timestamp, format_bytes, format_cores};
 
 use super::{
-    Stream, age, pairs,
+    Stream, age, counted, pairs,
     table::{Cell, table},
 };
 
@@ -18,6 +18,75 @@ pub(crate) fn in_full(hosts: &[HostSummary]) -> String {
 
 pub(super) fn in_brief(hosts: &[HostSummary]) -> String {
     host_table(hosts, brief_labels)
+}
+
+pub(crate) fn detail(host: &HostDetail, now: Timestamp) -> String {
+    let summary = &host.summary;
+    let mut text = in_full(std::slice::from_ref(summary));
+    if summary.state == HostState::Lost {
+        let heard = host.last_heard.map(|time| format!(", and last heard at {time}"));
+        text += &format!("\nLost at {}{}\n", summary.since, heard.unwrap_or_default());
+    }
+    let has_namespaces = host.work.iter().any(|it| it.namespace != Name::DEFAULT);
+    let rows = host.work.iter().map(|it| {
+        [
+            Cell::optional(has_namespaces.then_some(&it.namespace)),
+            Cell::plain(format!("{}/{}/{}", it.job, it.group, it.index)),
+            Cell::plain(it.kind),
+            Cell::state(it.state.as_str()),
+            Cell::plain(age(it.since, now)),
+            Cell::plain(it.version),
+            Cell::plain(format_cores(it.resources.cpu_millis)),
+            Cell::optional(it.usage.map(|usage| format_cores(usage.cpu_millis))),
+            Cell::plain(format_bytes(it.resources.memory_bytes)),
+            Cell::optional(it.usage.map(|usage| format_bytes(usage.memory_bytes))),
+            Cell::plain(pairs(&it.ports)),
+            Cell::optional((it.restarts > 0).then_some(it.restarts)),
+            Cell::optional(it.message.as_deref().or(it.evicted.then_some("told to stop"))),
+        ]
+    });
+    let titles = [
+        "NAMESPACE",
+        "INSTANCE",
+        "KIND",
+        "STATE",
+        "FOR",
+        "VERSION",
+        "CPU",
+        "CPU USED",
+        "MEMORY",
+        "MEMORY USED",
+        "PORTS",
+        "RESTARTS",
+        "MESSAGE",
+    ];
+    if !host.work.is_empty() {
+        text += &format!("\n{}", table(titles, rows, Stream::Stdout.has_colour()));
+    }
+    match summary.instances.saturating_sub(host.work.len()) {
+        0 if host.work.is_empty() => text + "\nNothing runs on it.\n",
+        0 => text,
+        more => format!(
+            "{text}\nNot listed: {} of other namespaces or jobs\n",
+            counted(more as u64, "instance")
+        ),
+    }
+}
+
+pub(crate) fn servers(servers: &[ServerSummary]) -> String {
+    let rows = servers.iter().map(|server| {
+        let role = match server.role {
+            Some(Role::Leader) => "leader",
+            Some(Role::Follower) => "follower",
+            None => "not heard",
+        };
+        let version = Cell::optional(server.version.as_ref());
+        [Cell::plain(&server.name), Cell::plain(role), version, Cell::plain(server.format)]
+    });
+    format!(
+        "\n{}",
+        table(["SERVER", "ROLE", "VERSION", "FORMAT"], rows, Stream::Stdout.has_colour())
+    )
 }
 
 /// An inventory gives each host a dozen long labels, which would push the rest off the screen.

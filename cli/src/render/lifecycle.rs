@@ -20,13 +20,14 @@ pub(crate) fn history(history: &JobHistory, with_diff: bool, now: Timestamp) -> 
         [
             Cell::plain(version.version),
             Cell::plain(age(version.time, now)),
+            Cell::optional(version.actor.as_ref()),
             Cell::plain(version.instances),
             Cell::state(rollout),
             Cell::plain(changed_fields(version)),
             Cell::optional(version.message.as_ref()),
         ]
     });
-    let titles = ["VERSION", "AGE", "INSTANCES", "ROLLOUT", "CHANGED", "MESSAGE"];
+    let titles = ["VERSION", "AGE", "BY", "INSTANCES", "ROLLOUT", "CHANGED", "MESSAGE"];
     let mut text = table(titles, rows, Stream::Stdout.has_colour());
     for version in history.versions.iter().filter(|it| with_diff && !it.diff.is_empty()) {
         text += &format!("\nVersion {}\n", version.version);

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use orch_api::{
-    Amounts, Candidate, Difference, JobSummary, Placed, Plan, PlannedAction, PlannedChange, Queue,
-    Step, Waiting, Why, format_score,
+    Amounts, Candidate, Difference, EventWhy, JobSummary, Placed, Plan, PlannedAction,
+    PlannedChange, Queue, Step, Task, Waiting, Why, format_score,
 };
 use orch_core::{JobKey, Millis, format_bytes, format_cores};
 use serde_json::Value;
@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{
     BAD, BUSY, GOOD, Stream, counted, line, rollout,
     table::{Cell, table},
-    views::counts,
+    views::{counts, roughly, run_time},
 };
 
 const SHOWN_CHANGES: usize = 50;
@@ -63,6 +63,30 @@ pub(crate) fn why(why: &Why) -> String {
     text
 }
 
+pub(crate) fn why_event(why: &EventWhy) -> String {
+    let part = |heading: &str, steps: &[Step], if_none: &str| match steps {
+        [] => format!("\n{if_none}\n"),
+        _ => format!("\n{heading}:\n{}", story(steps)),
+    };
+    let Step { seq, time, kind, text, .. } = &why.event;
+    let mut text = line(format!("Event {seq}, {kind} at {time}: {text}"));
+    text += &part("What led to it", &why.causes, "No earlier event led to it.");
+    text += &part("What it led to", &why.effects, "No later event was found that it led to.");
+    if !why.complete {
+        text += &format!("A limit ended the search for effects at seq {}.\n", why.searched_to);
+    }
+    text
+}
+
+/// What its host has measured of a task that has ended.
+fn measures(task: &Task) -> Option<String> {
+    let ran = run_time(task).filter(|_| task.state.has_ended())?;
+    let mut text = format!("  Task {} ran for {ran} from {}", task.name, task.started_at?);
+    text.extend(task.cpu_time_ms.map(|ms| format!("; processor time {}", roughly(ms))));
+    text.extend(task.peak_memory_bytes.map(|peak| format!("; peak memory {}", format_bytes(peak))));
+    Some(line(text))
+}
+
 pub(super) fn waiting(job: &str, wait: &Waiting, verb: &str) -> String {
     let needs: Vec<_> = wait.needs.iter().map(|(kind, amount)| kind.describe(*amount)).collect();
     let instances = counted(wait.instances.into(), "instance");
@@ -82,6 +106,7 @@ fn placed(job: &str, placed: &Placed, with_bids: bool) -> String {
     let mut text = format!("\n{}", line(format!("{job}/{group}/{index}: {state} on {host}")));
     text.extend(placed.trouble.iter().map(|trouble| line(format!("  {trouble}"))));
     text += &story(&placed.story);
+    text.extend(placed.tasks.iter().filter_map(measures));
     let Some(offer) = offer else { return text };
     let hosts = counted(*invited as u64, "host");
     text += &line(format!("  Offered to {hosts} at seq {offer}: {}", placed.verdict));

@@ -1,10 +1,10 @@
 //! Jobs and their instances, laid out for people.
 
-use orch_api::{HostSummary, Instance, JobDetail, JobSummary, TemplateDetail};
+use orch_api::{HostSummary, Instance, JobDetail, JobSummary, Task, TemplateDetail};
 use orch_core::{Millis, Name, Timestamp, format_bytes, format_cores, spec::JobKind};
 
 use super::{
-    BOLD, Stream, age, escape, hosts, job_words, line, paint, pairs, rollout, style_of,
+    BOLD, Stream, age, counted, escape, hosts, job_words, line, paint, pairs, rollout, style_of,
     table::{Cell, table},
 };
 
@@ -14,7 +14,12 @@ pub(crate) const SHOWN_INSTANCES: usize = 100;
 /// `2/3 running`, `7/10 succeeded, 2 running, 1 failed`.
 pub(crate) fn counts(job: &JobSummary) -> String {
     if job.is_template {
-        return "template".into();
+        let runs = job.runs.iter().flat_map(|it| {
+            [(it.live, "under way"), (it.waiting, "waiting"), (it.failed, "failed lately")]
+        });
+        let runs = runs.filter(|(count, _)| *count > 0);
+        return runs
+            .fold("template".into(), |text, (count, word)| format!("{text}, {count} {word}"));
     }
     let counts = job.counts;
     if counts.wanted == 0 && counts.running == 0 {
@@ -38,11 +43,22 @@ pub(crate) fn counts(job: &JobSummary) -> String {
 }
 
 /// Both tables of `status` and `replay`.
-pub(crate) fn overview(jobs: &[JobSummary], hosts: &[HostSummary], now: Timestamp) -> String {
+pub(crate) fn overview(
+    jobs: &[JobSummary],
+    hidden_runs: usize,
+    hosts: &[HostSummary],
+    now: Timestamp,
+) -> String {
     let colour = Stream::Stdout.has_colour();
     let jobs = if jobs.is_empty() { "No jobs.\n".into() } else { job_table(jobs, now, colour) };
-    let hosts = hosts::in_brief(hosts);
-    format!("{jobs}\n{hosts}")
+    let runs = match hidden_runs {
+        0 => String::new(),
+        count => format!(
+            "Not listed: {} of templates; see them with --runs\n",
+            counted(count as u64, "run")
+        ),
+    };
+    format!("{jobs}{runs}\n{}", hosts::in_brief(hosts))
 }
 
 fn job_table(jobs: &[JobSummary], now: Timestamp, colour: bool) -> String {
@@ -57,12 +73,16 @@ fn job_table(jobs: &[JobSummary], now: Timestamp, colour: bool) -> String {
             Cell::plain(job.version),
             Cell::plain(counts(job)),
             Cell::optional(rollout::notable(job)),
-            Cell::optional(job.message.as_ref()),
+            Cell::optional(job.message.clone().or_else(|| last_success(job, now))),
         ]
     });
     let titles =
         ["NAMESPACE", "JOB", "KIND", "PHASE", "FOR", "VERSION", "INSTANCES", "ROLLOUT", "MESSAGE"];
     table(titles, rows, colour)
+}
+
+fn last_success(job: &JobSummary, now: Timestamp) -> Option<String> {
+    Some(format!("a run last completed {} ago", age(job.runs?.last_success?, now)))
 }
 
 /// `offset` is how many instances come before those in `job`.
@@ -83,18 +103,31 @@ pub(crate) fn job(job: &JobDetail, offset: usize, now: Timestamp) -> String {
     }
     text += &rollout::standing(summary);
     if let Some(template) = &job.template {
+        text.extend(
+            summary
+                .runs
+                .and_then(|it| it.last_success)
+                .map(|time| line(format!("Last success: {time}"))),
+        );
         text += &runs(template, now, colour);
     }
     if !job.instances.is_empty() {
         text += &format!("\n{}", instance_table(job, colour));
     }
-    if job.instances.iter().flat_map(|it| &it.tasks).any(|task| task.usage.is_some()) {
+    if job.matching == Some(0) {
+        text += "\nNo instance is in that state.\n";
+    }
+    let mut tasks = job.instances.iter().flat_map(|it| &it.tasks);
+    if tasks.any(|task| task.usage.is_some() || task.ended_at.is_some()) {
         text += &format!("\n{}", usage_table(job, colour));
     }
     let next = offset.saturating_add(job.instances.len());
-    if next < job.total {
-        let (more, words) = (job.total - next, job_words(&summary.key()));
-        let hint = format!("{more} more; see them with: orch status --offset {next} {words}");
+    if let Some(more @ 1..) = job.matching.unwrap_or(job.total).checked_sub(next) {
+        let filtered = job.matching.and(job.instances.first());
+        let state = filtered.map(|it| format!("--state {} ", it.state)).unwrap_or_default();
+        let words = job_words(&summary.key());
+        let hint =
+            format!("{more} more; see them with: orch status {state}--offset {next} {words}");
         text += &line(hint);
     }
     text
@@ -161,16 +194,36 @@ fn instance_table(job: &JobDetail, colour: bool) -> String {
 fn usage_table(job: &JobDetail, colour: bool) -> String {
     let tasks = job.instances.iter().flat_map(|it| it.tasks.iter().map(move |task| (it, task)));
     let rows = tasks.filter_map(|(instance, task)| {
-        let usage = task.usage?;
-        Some([
-            Cell::plain(instance_name(&job.summary.name, instance)),
-            Cell::plain(&task.name),
-            Cell::plain(format_cores(usage.cpu_millis)),
-            Cell::plain(Millis::seconds(usage.cpu_time_ms / 1000)),
-            Cell::plain(format_bytes(usage.memory_bytes)),
-        ])
+        let (usage, has_ended) = (task.usage, task.state.has_ended());
+        let cpu_time_ms = usage.map(|it| it.cpu_time_ms).or(task.cpu_time_ms.filter(|_| has_ended));
+        (usage.is_some() || task.ended_at.is_some()).then(|| {
+            [
+                Cell::plain(instance_name(&job.summary.name, instance)),
+                Cell::plain(&task.name),
+                Cell::optional(usage.map(|it| format_cores(it.cpu_millis))),
+                Cell::optional(cpu_time_ms.map(roughly)),
+                Cell::optional(usage.map(|it| format_bytes(it.memory_bytes))),
+                Cell::optional(task.peak_memory_bytes.map(format_bytes)),
+                Cell::optional(task.started_at),
+                Cell::optional(run_time(task)),
+            ]
+        })
     });
-    table(["INSTANCE", "TASK", "CPU", "CPU TIME", "MEMORY"], rows, colour)
+    table(
+        ["INSTANCE", "TASK", "CPU", "CPU TIME", "MEMORY", "PEAK MEMORY", "STARTED", "RAN FOR"],
+        rows,
+        colour,
+    )
+}
+
+/// Of a task's latest run, if that has ended.
+pub(super) fn run_time(task: &Task) -> Option<Millis> {
+    let (start, end) = task.started_at.zip(task.ended_at).filter(|(start, end)| start <= end)?;
+    Some(roughly(end.since(start).0))
+}
+
+pub(super) fn roughly(ms: u64) -> Millis {
+    if ms < 10_000 { Millis(ms) } else { Millis::seconds(ms / 1000) }
 }
 
 #[cfg(test)]
@@ -198,6 +251,7 @@ mod tests {
             counts,
             retries: 0,
             rollout: None,
+            runs: None,
         }
     }
 

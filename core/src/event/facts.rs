@@ -77,6 +77,14 @@ stored! {
 
     pub struct HostLost {
         pub host: Name,
+        /// None if this leader never heard it.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub last_heard: Option<Timestamp>,
+    }
+
+    /// A lost host is no longer listed, until it joins again.
+    pub struct HostRemoved {
+        pub host: Name,
     }
 
     pub struct HostCordoned {

@@ -124,6 +124,7 @@ facts! {
     HostJoined = "host_joined", host: host;
     HostRecalled = "host_recalled", host: host;
     HostLost = "host_lost", host: host;
+    HostRemoved = "host_removed", host: host, since: 2;
     HostObstacleCleared = "host_obstacle_cleared", host: host;
     HostCordoned = "host_cordoned", host: host;
     HostMarked = "host_marked", host: host;

@@ -1,6 +1,9 @@
 //! Writes Prometheus's text format from integers, so that equal states give equal bytes.
 
-use std::{collections::BTreeSet, fmt};
+use std::{
+    collections::BTreeSet,
+    fmt::{self, Write},
+};
 
 use super::Histogram;
 use crate::{Dimension, Load};
@@ -92,7 +95,11 @@ impl Family<'_> {
 
     /// The same, in thousandths of the metric's unit.
     pub fn is_thousandths(mut self, value: u64) {
-        self.line("", &[], Decimal(value, 3));
+        self.sample_thousandths(&[], value);
+    }
+
+    pub fn sample_thousandths(&mut self, labels: &Labels, value: u64) {
+        self.line("", labels, Decimal(value, 3));
     }
 
     /// A sample for each value of one label.
@@ -110,13 +117,20 @@ impl Family<'_> {
     }
 
     fn line(&mut self, suffix: &str, labels: &Labels, value: Decimal) {
-        let pairs = labels.iter().map(|(name, text)| {
-            let text = text.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
-            format!("{name}=\"{text}\"")
-        });
-        let pairs = pairs.collect::<Vec<_>>().join(",");
-        let labels = if pairs.is_empty() { pairs } else { format!("{{{pairs}}}") };
-        *self.page += &format!("orch_{}{suffix}{labels} {value}\n", self.name);
+        self.page.extend(["orch_", self.name, suffix]);
+        for (position, (name, text)) in labels.iter().enumerate() {
+            self.page.extend([if position == 0 { "{" } else { "," }, name, "=\""]);
+            for letter in text.chars() {
+                match letter {
+                    '\\' | '"' => self.page.extend(['\\', letter]),
+                    '\n' => self.page.push_str(r"\n"),
+                    _ => self.page.push(letter),
+                }
+            }
+            self.page.push('"');
+        }
+        let end = if labels.is_empty() { "" } else { "}" };
+        writeln!(self.page, "{end} {value}").expect("a string takes any text");
     }
 }
 

@@ -123,6 +123,11 @@ impl Actor {
         Actor(format_smolstr!("host:{name}"))
     }
 
+    /// A user or a token, and not a host or a part of orch.
+    pub fn is_client(&self) -> bool {
+        self.0.starts_with("user:") || self.0.starts_with("token:")
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

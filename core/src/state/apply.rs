@@ -34,6 +34,7 @@ impl State {
         self.track_use(used, &event.fact);
         self.track_runs(&event.fact);
         self.track_restart(event);
+        self.track_turning_point(event);
         if let Some(stamp) = event.request {
             self.requests
                 .insert(stamp.key, RememberedRequest { seq, fingerprint: stamp.fingerprint });
@@ -82,6 +83,7 @@ impl State {
             }
             Fact::HostRecalled(fact) => self.host_recalled(&fact.host),
             Fact::HostLost(fact) => self.host_lost(fact),
+            Fact::HostRemoved(fact) => self.host_removed(fact),
             Fact::HostObstacleCleared(fact) => self.host_obstacle_cleared(fact),
             Fact::HostCordoned(fact) => self.host_cordoned(fact),
             Fact::HostMarked(fact) => self.host_marked(fact),

@@ -59,6 +59,9 @@ impl View {
             "marks",
             (&host.marks, host.cordoned, host.drain.map(|drain| (drain.seq, drain.deadline))),
         );
+        if host.removed {
+            self.put("removed", ());
+        }
     }
 
     fn put_attempt(&mut self, attempt: &Attempt) {

@@ -7,6 +7,7 @@
 mod access;
 pub(crate) mod apply;
 mod attempt;
+mod changes;
 mod clock;
 pub(crate) mod digest;
 mod host;
@@ -27,12 +28,14 @@ use std::{ops::Range, sync::Arc};
 
 pub use access::{Access, Holder, HostCredential, Token, secrets::Secret};
 pub use attempt::Attempt;
+pub use changes::Change;
 pub use clock::SetBacks;
 pub use host::{
     Host,
     eligibility::{Eligibility, RuleChange},
 };
 use imbl::{OrdMap, OrdSet};
+pub use index::bookmarks::Bookmarks;
 pub(crate) use index::providers::Provider;
 pub use inventory::{Hold, Inventory, Member};
 pub use job::{
@@ -167,12 +170,39 @@ impl State {
         self.jobs.values()
     }
 
+    /// Of one namespace, or of all.
+    pub fn jobs_in<'a>(
+        &'a self,
+        namespace: Option<&'a Name>,
+    ) -> impl Iterator<Item = &'a Arc<Job>> {
+        let first = JobKey { namespace: namespace.cloned().unwrap_or(Name::MIN), name: Name::MIN };
+        let jobs = self.jobs.range(first..).map(|(_, job)| job);
+        jobs.take_while(move |job| namespace.is_none_or(|only| job.key.namespace == *only))
+    }
+
+    /// With these jobs and hosts alone. It is not whole, and serves to rebuild a controller that is
+    /// to look at nothing else.
+    pub fn narrowed_to<'a>(
+        &self,
+        jobs: impl IntoIterator<Item = &'a JobKey>,
+        hosts: impl IntoIterator<Item = &'a Name>,
+    ) -> State {
+        let jobs = jobs.into_iter().filter_map(|key| Some((key.clone(), self.job(key)?.clone())));
+        let hosts = hosts.into_iter().filter_map(|it| Some((it.clone(), self.host(it)?.clone())));
+        State { jobs: jobs.collect(), hosts: hosts.collect(), ..self.clone() }
+    }
+
     pub fn host(&self, name: &str) -> Option<&Arc<Host>> {
         self.hosts.get(name)
     }
 
     pub fn hosts(&self) -> impl ExactSizeIterator<Item = &Arc<Host>> {
         self.hosts.values()
+    }
+
+    /// Without those that have been removed.
+    pub fn listed_hosts(&self) -> impl Iterator<Item = &Arc<Host>> {
+        self.hosts().filter(|host| !host.removed)
     }
 
     pub fn offer(&self, id: Seq) -> Option<&Arc<Offer>> {

@@ -167,6 +167,8 @@ struct StoredAttempt {
     status: AttemptStatus,
     updated_seq: Seq,
     updated_time: Timestamp,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    bookmarks: Bookmarks,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -180,6 +182,8 @@ struct StoredHost {
     state_seq: Seq,
     state_time: Timestamp,
     cordoned: bool,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    removed: bool,
     drain: Option<Drain>,
     obstacles: BTreeSet<Obstacle>,
     used: Resources,

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
-    AttemptId, Hash, Millis, Name, Seq, State,
+    AttemptId, Hash, InstanceState, Millis, Name, Seq, State,
     spec::JobKind,
     state::{Attempt, Job, RuleChange},
 };
@@ -30,6 +30,9 @@ pub struct DetailQuery {
     pub changed_from: Option<Seq>,
     /// Only the instance of which this is the latest attempt.
     pub attempt: Option<AttemptId>,
+    /// Only the instances in this state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<InstanceState>,
     /// Answer from the state just after this event, or at this time.
     pub at: Option<super::Position>,
     /// Ask the hosts what each running task uses.
@@ -45,6 +48,7 @@ impl Default for DetailQuery {
             limit: MAX_PAGE_INSTANCES,
             changed_from: None,
             attempt: None,
+            state: None,
             at: None,
             usage: false,
         }
@@ -75,6 +79,9 @@ pub struct JobDetail {
     /// How many instances the job has, on all pages and whatever the filters.
     #[serde(default)]
     pub total: usize,
+    /// How many of them are in the `state` that was asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub matching: Option<usize>,
     pub instances: Vec<Instance>,
     /// If it has a schedule or parameters.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -110,12 +117,13 @@ impl JobDetail {
             )
         });
         let mut detail = JobDetail {
-            summary: JobSummary::of(job),
+            summary: JobSummary::of(job).with_runs(state),
             spec_hash: job.current().spec_hash,
             first_seq: job.id,
             phase_seq: job.phase_seq,
             groups: groups.collect(),
             total: 0,
+            matching: None,
             instances: Vec::new(),
             template: super::TemplateDetail::of(state, job),
         };
@@ -125,7 +133,8 @@ impl JobDetail {
                 let count = detail.count_of(name);
                 // What an update has removed is shown only until it has ended.
                 let beyond = state.attempts_of_group_from(job, name, count);
-                let shown = beyond.filter(|attempt| is_system || attempt.is_live());
+                let is_listed = |host: &Name| state.host(host).is_some_and(|it| !it.removed);
+                let shown = beyond.filter(|it| it.is_live() || (is_system && is_listed(&it.host)));
                 (count, shown.map(|attempt| attempt.index).collect())
             });
         }
@@ -149,12 +158,19 @@ impl JobDetail {
                 ..Instance::unplaced(job.phase, group, index)
             },
         };
-        detail.instances = if query.is_filtered() {
-            let attempts = query.page(matching(state, job, query));
-            attempts.map(placed).collect()
+        let state_of =
+            |group: &Name, index| match state.attempts_of_instance(job, group, index).next_back() {
+                Some(attempt) => attempt.status.state,
+                None if job.has_retired_result(group, index) => InstanceState::Succeeded,
+                None => Instance::unplaced_state(job.phase),
+            };
+        if query.is_filtered() {
+            detail.instances = query.page(matching(state, job, query)).map(placed).collect();
         } else {
-            page_of_layout(&layout, query).into_iter().map(instance).collect()
-        };
+            let page;
+            (page, detail.matching) = page_of_layout(&layout, query, state_of);
+            detail.instances = page.into_iter().map(instance).collect();
+        }
         detail
     }
 
@@ -177,6 +193,7 @@ impl JobDetail {
             let has_changed = query.changed_from.is_none_or(|seq| seq <= self.summary.changed_seq);
             let matches = |instance: &Instance| {
                 has_changed
+                    && query.state.is_none_or(|state| instance.state == state)
                     && instance.attempt.is_some_and(|own| query.attempt.is_none_or(|id| own == id))
             };
             self.instances = query.page(placed.into_iter().filter(matches)).collect();
@@ -187,15 +204,20 @@ impl JobDetail {
         for beyond in placed.iter().filter(|placed| placed.index >= self.count_of(&placed.group)) {
             layout.entry(&beyond.group).or_default().1.insert(beyond.index);
         }
-        let instance = |(group, index): (&Name, u32)| match placed
-            .binary_search_by_key(&(group, index), |at| (&at.group, at.index))
-        {
-            Ok(found) => placed[found].clone(),
-            Err(_) => Instance::unplaced(self.summary.phase, group, index),
+        let phase = self.summary.phase;
+        let find = |group: &Name, index| {
+            let found = placed.binary_search_by_key(&(group, index), |at| (&at.group, at.index));
+            found.ok().map(|at| &placed[at])
         };
+        let instance = |(group, index): (&Name, u32)| {
+            find(group, index).cloned().unwrap_or_else(|| Instance::unplaced(phase, group, index))
+        };
+        let (page, matching) = page_of_layout(&layout, query, |group, index| {
+            find(group, index).map_or(Instance::unplaced_state(phase), |it| it.state)
+        });
         let total = size_of_layout(&layout);
-        let instances = page_of_layout(&layout, query).into_iter().map(instance).collect();
-        JobDetail { total, instances, ..self }
+        let instances = page.into_iter().map(instance).collect();
+        JobDetail { total, matching, instances, ..self }
     }
 
     /// Adds the instances of an earlier reading that this one, of changes alone, does not replace.
@@ -229,21 +251,37 @@ fn matching<'a>(
 ) -> impl Iterator<Item = &'a Attempt> {
     let named = query.attempt.and_then(|id| state.attempt(id)).filter(|one| one.job == job.key);
     let all = query.attempt.is_none().then(|| state.attempts_of_job(job));
-    let from = query.changed_from.unwrap_or(0);
+    let (from, only) = (query.changed_from.unwrap_or(0), query.state);
     let attempts = named.into_iter().chain(all.into_iter().flatten()).map(|attempt| &**attempt);
-    attempts.filter(move |attempt| !attempt.superseded && attempt.updated_seq >= from)
+    attempts.filter(move |attempt| {
+        !attempt.superseded
+            && attempt.updated_seq >= from
+            && only.is_none_or(|only| attempt.status.state == only)
+    })
 }
 
 fn size_of_layout(layout: &Layout) -> usize {
     layout.values().map(|(count, beyond)| *count as usize + beyond.len()).sum()
 }
 
-fn page_of_layout<'a>(layout: &Layout<'a>, query: &DetailQuery) -> Vec<(&'a Name, u32)> {
+/// Also gives how many instances are in the state that the query asks for, if it asks for one.
+fn page_of_layout<'a>(
+    layout: &Layout<'a>,
+    query: &DetailQuery,
+    state_of: impl Fn(&Name, u32) -> InstanceState,
+) -> (Vec<(&'a Name, u32)>, Option<usize>) {
+    if let Some(only) = query.state {
+        let all = layout.iter().flat_map(|(group, (count, beyond))| {
+            (0..*count).chain(beyond.iter().copied()).map(move |index| (*group, index))
+        });
+        let found: Vec<_> = all.filter(|(group, index)| state_of(group, *index) == only).collect();
+        return (query.page(found.iter().copied()).collect(), Some(found.len()));
+    }
     let (mut page, mut to_skip) = (Vec::new(), query.offset);
     for (group, (count, beyond)) in layout {
         let indexes = (0..*count).chain(beyond.iter().copied()).skip(to_skip);
         page.extend(indexes.take(query.limit - page.len()).map(|index| (*group, index)));
         to_skip = to_skip.saturating_sub(*count as usize + beyond.len());
     }
-    page
+    (page, None)
 }

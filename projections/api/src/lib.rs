@@ -7,11 +7,14 @@
 mod access;
 mod as_of;
 mod clocks;
+mod definition;
 mod detail;
+mod hosts;
 mod inventory;
 mod lifecycle;
 mod lists;
 mod namespaces;
+mod overview;
 mod pin;
 mod retired;
 mod runs;
@@ -30,7 +33,9 @@ use std::{fmt, str::FromStr, sync::Arc};
 pub use access::*;
 pub use as_of::*;
 pub use clocks::*;
+pub use definition::*;
 pub use detail::*;
+pub use hosts::*;
 pub use inventory::*;
 pub use lifecycle::*;
 pub use lists::*;
@@ -39,6 +44,7 @@ use orch_core::{
     AttemptId, Millis, Name, Refusal, Seq, Timestamp, protocol::session::OutputStream,
     spec::JobSpec,
 };
+pub use overview::*;
 pub use pin::Pin;
 pub use runs::*;
 pub use scheduling::*;
@@ -81,6 +87,9 @@ pub struct StatusQuery {
     /// Only this namespace's jobs, instead of all.
     pub namespace: Option<Name>,
     pub digest: bool,
+    /// Leave out the runs of templates. Each template sums up its own.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub hide_runs: bool,
     /// Answer from the state just after this event, or at this time.
     pub at: Option<Position>,
 }
@@ -110,15 +119,19 @@ pub struct SubmitJob {
 impl SubmitJob {
     /// Without conditions.
     pub fn new(spec: impl Into<Arc<JobSpec>>, again: bool) -> Self {
-        let spec = spec.into();
-        SubmitJob {
+        let orch_core::Command::SubmitJob {
             spec,
             again,
-            if_version: None,
-            if_finished: false,
-            after: Vec::new(),
-            uncounted: Vec::new(),
-        }
+            if_version,
+            if_finished,
+            after,
+            uncounted,
+            screened: _,
+        } = orch_core::Command::submit(spec.into(), again)
+        else {
+            unreachable!("it is a submission")
+        };
+        SubmitJob { spec, again, if_version, if_finished, after, uncounted }
     }
 }
 
@@ -193,6 +206,14 @@ pub struct EventsQuery {
 }
 
 impl EventsQuery {
+    pub fn is_backwards(&self) -> bool {
+        match (self.from, self.to) {
+            (Some(Position::Seq(from)), Some(Position::Seq(to))) => from > to,
+            (Some(Position::Time(from)), Some(Position::Time(to))) => from > to,
+            _ => false,
+        }
+    }
+
     /// Whether the filters let a fact through.
     pub fn matches(&self, fact: &orch_core::Fact) -> bool {
         let job = fact.job();

@@ -16,6 +16,15 @@ pub const MAX_MOVES: usize = 1000;
 const MAX_LISTED_LEAVERS: usize = 100;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HistoryQuery {
+    #[serde(default = "super::default_namespace")]
+    pub namespace: Name,
+    /// Answer from the state just after this event, or at this time.
+    pub at: Option<super::Position>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct JobHistory {
     #[serde(flatten)]
     pub job: JobKey,
@@ -29,6 +38,9 @@ pub struct Version {
     /// Of its submission.
     pub seq: Seq,
     pub time: Timestamp,
+    /// Who submitted it. None once the log no longer has that event.
+    #[serde(default)]
+    pub actor: Option<String>,
     pub spec_hash: Hash,
     pub spec: std::sync::Arc<orch_core::spec::JobSpec>,
     /// The latest earlier version with the same spec.

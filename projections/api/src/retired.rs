@@ -63,6 +63,7 @@ impl JobDetail {
             counts,
             retries: 0,
             rollout: None,
+            runs: None,
         };
         JobDetail {
             first_seq: summary.run_seq,
@@ -71,6 +72,7 @@ impl JobDetail {
             phase_seq: record.phase_seq,
             groups: Default::default(),
             total: 0,
+            matching: None,
             instances: Vec::new(),
             template: None,
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use orch_core::{
-    Blob, JobKey, Name, Seq, State, Timestamp,
+    Blob, JobKey, JobPhase, Name, Seq, State, Timestamp,
     spec::{Parameters, Schedule},
     state::Job,
 };
@@ -44,6 +44,32 @@ pub struct TemplateDetail {
     pub live: usize,
     /// The newest that have not finished, then the newest that have.
     pub children: Vec<JobSummary>,
+}
+
+/// A template's runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RunCounts {
+    /// Those that have not finished.
+    pub live: usize,
+    pub waiting: usize,
+    /// Those that have failed since the last that completed, as far as they have not retired.
+    pub failed: usize,
+    pub last_success: Option<Timestamp>,
+}
+
+impl RunCounts {
+    pub(super) fn of(state: &State, template: &JobKey) -> Option<Self> {
+        let runs = state.runs().of(template)?;
+        let newest = runs.finished.iter().rev();
+        let phases = newest.filter_map(|(_, name)| Some(state.job(&template.sibling(name))?.phase));
+        let lately = phases.take_while(|phase| *phase != JobPhase::Completed);
+        Some(RunCounts {
+            live: runs.live.len(),
+            waiting: runs.waiting.len(),
+            failed: lately.filter(|phase| *phase == JobPhase::Failed).count(),
+            last_success: runs.last_success,
+        })
+    }
 }
 
 impl TemplateDetail {

@@ -13,6 +13,7 @@ use super::JobSummary;
 
 /// The most instances in one explanation.
 pub const MAX_EXPLAINED_INSTANCES: usize = 100;
+pub const MAX_EFFECTS: usize = 5000;
 
 /// CPU is in thousandths of a core, memory and disk in bytes, and devices are counted.
 pub type Amounts = BTreeMap<Dimension, u64>;
@@ -48,7 +49,7 @@ impl Default for WhyQuery {
 pub struct Why {
     #[serde(flatten)]
     pub job: JobSummary,
-    /// Its latest submission and how it came to its phase, oldest first.
+    /// Its versions, its orders and how it came to its phase, oldest first.
     pub story: Vec<Step>,
     pub waiting: Vec<Waiting>,
     /// What is on offer, or being evicted for the job.
@@ -66,6 +67,39 @@ pub struct Step {
     pub time: orch_core::Timestamp,
     pub kind: String,
     pub text: String,
+    /// The event that led to it.
+    #[serde(default)]
+    pub cause: Option<Seq>,
+    /// Of the job that it is about, if the caller may see that.
+    #[serde(default)]
+    pub namespace: Option<Name>,
+    #[serde(default)]
+    pub job: Option<Name>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EventWhyQuery {
+    /// The event's `seq`.
+    pub event: Seq,
+    /// Show only this namespace's jobs.
+    pub namespace: Option<Name>,
+    /// The most effects to give: 100 by default, and [`MAX_EFFECTS`] at most.
+    #[schemars(range(max = MAX_EFFECTS))]
+    pub limit: Option<usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct EventWhy {
+    pub event: Step,
+    /// Its line of causes, oldest first. Offers and bids are left out.
+    pub causes: Vec<Step>,
+    /// What has it in its own line of causes, oldest first.
+    pub effects: Vec<Step>,
+    /// The last event that was looked at for effects.
+    pub searched_to: Seq,
+    /// False if a limit ended that search before the log's end.
+    pub complete: bool,
 }
 
 /// Instances of one group that have no place.
@@ -76,6 +110,9 @@ pub struct Waiting {
     /// For each of them.
     pub needs: Amounts,
     pub reason: String,
+    /// No host could take one even when empty, or its gang exceeds the cluster or its queue's cap.
+    #[serde(default)]
+    pub fits_nowhere: bool,
 }
 
 /// An instance's latest attempt, and how it came to its host.
@@ -85,6 +122,8 @@ pub struct Placed {
     pub index: u32,
     pub host: Name,
     pub state: InstanceState,
+    #[serde(default)]
+    pub tasks: Vec<super::Task>,
     /// Why it was evicted, or failed.
     pub trouble: Option<String>,
     /// Its last attempts and their causes, oldest first.

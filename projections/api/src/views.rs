@@ -40,11 +40,28 @@ pub struct Status {
     pub gaps: Vec<orch_core::Gap>,
     #[serde(default)]
     pub clocks: super::Clocks,
+    /// As they are now, also in an answer about the past.
+    #[serde(default)]
+    pub servers: Vec<ServerSummary>,
     pub jobs: Vec<JobSummary>,
     pub hosts: Vec<HostSummary>,
     /// On all pages.
     pub total_jobs: usize,
     pub total_hosts: usize,
+    /// How many runs `hide_runs` has left out.
+    #[serde(default)]
+    pub hidden_runs: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ServerSummary {
+    pub name: Name,
+    /// None if the server that answers does not hear it.
+    pub role: Option<Role>,
+    /// Its release, if it has told.
+    pub version: Option<String>,
+    /// The newest format of the log that it understands.
+    pub format: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -89,6 +106,9 @@ pub struct JobSummary {
     /// None unless this version had instances to replace.
     #[serde(default)]
     pub rollout: Option<RolloutSummary>,
+    /// Of a template, in a list of jobs and in its own status.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runs: Option<super::RunCounts>,
 }
 
 /// A job's instances.
@@ -142,6 +162,18 @@ pub struct Task {
     pub pid: Option<u32>,
     pub exit_code: Option<i32>,
     pub restarts: u32,
+    /// Of its latest run, by its host's clock.
+    #[serde(default)]
+    pub started_at: Option<Timestamp>,
+    /// Of its last run that ended, by its host's clock.
+    #[serde(default)]
+    pub ended_at: Option<Timestamp>,
+    /// The sum for its runs that have ended.
+    #[serde(default)]
+    pub cpu_time_ms: Option<u64>,
+    /// The highest of its runs that have ended.
+    #[serde(default)]
+    pub peak_memory_bytes: Option<u64>,
     /// If systemd runs it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unit: Option<orch_core::spec::UnitState>,
@@ -184,6 +216,11 @@ impl JobSummary {
         JobKey { namespace: self.namespace.clone(), name: self.name.clone() }
     }
 
+    pub fn with_runs(self, state: &orch_core::State) -> Self {
+        let runs = self.is_template.then(|| super::RunCounts::of(state, &self.key())).flatten();
+        JobSummary { runs, ..self }
+    }
+
     pub fn of(job: &Job) -> Self {
         let spec = job.spec();
         let wanted =
@@ -208,6 +245,7 @@ impl JobSummary {
             changed_seq: job.changed_seq,
             retries: job.life.retries,
             rollout: RolloutSummary::of(job),
+            runs: None,
             counts: Counts {
                 wanted: if spec.is_template() { 0 } else { wanted },
                 running: job.tally.of(InstanceState::Running),
@@ -222,16 +260,16 @@ impl JobSummary {
 }
 
 impl Instance {
+    pub(super) fn unplaced_state(phase: JobPhase) -> InstanceState {
+        if phase.is_finished() { InstanceState::Stopped } else { InstanceState::Pending }
+    }
+
     pub(super) fn unplaced(phase: JobPhase, group: &Name, index: u32) -> Self {
         Instance {
             group: group.clone(),
             index,
             host: None,
-            state: if phase.is_finished() {
-                InstanceState::Stopped
-            } else {
-                InstanceState::Pending
-            },
+            state: Instance::unplaced_state(phase),
             exit_code: None,
             healthy: None,
             attempt: None,
@@ -271,6 +309,10 @@ impl Instance {
                 pid: task.pid.filter(|_| !overtaken),
                 exit_code: task.exit_code,
                 restarts: task.restarts,
+                started_at: task.started_at,
+                ended_at: task.ended_at,
+                cpu_time_ms: task.cpu_time_ms,
+                peak_memory_bytes: task.peak_memory_bytes,
                 unit: task.unit.clone(),
                 usage: None,
             }

@@ -65,8 +65,6 @@ fn check_narrowing(state: &State, grant: &Grant) -> Result<(), Refusal> {
     } else if let Some(action) = actions.iter().find(|it| !role.actions().contains(it)) {
         let own: Vec<_> = role.actions().iter().map(|it| it.as_str()).collect();
         Err(invalid(format!("a {role} token has no action {action}; it has {}", own.join(", "))))
-    } else if actions.contains(&TokenAction::Metrics) && grant.namespace.is_some() {
-        Err(invalid("metrics are of the whole cluster, so their token takes no namespace"))
     } else if let Some(action) = actions.iter().find(|it| !jobs.is_empty() && is_not_by_job(**it)) {
         Err(invalid(format!("the action {action} cannot be held to some jobs")))
     } else if jobs.len() > MAX_RULES || jobs.iter().any(|it| Name::new(it).is_err()) {
@@ -174,7 +172,7 @@ pub(super) fn revoke_host(
         return Ok(());
     }
     if access.credential(host).is_none() && state.host(host).is_none() {
-        return Err(Refusal::new(RefusalKind::NotFound, format!("there is no host named {host}")));
+        return Err(Refusal::no_such_host(host));
     }
     context.emit(actor, None, HostRevoked { host: host.clone() });
     Ok(())

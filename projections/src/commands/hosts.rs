@@ -1,13 +1,14 @@
 use std::sync::Arc;
 
 use orch_core::{
-    Actor, AttemptId, AttemptStatus, EndReason, HostCordoned, HostInfo, HostJoined, HostMarked,
-    HostMarks, HostState, Name, Refusal, RefusalKind, State, format_bytes,
+    Actor, AttemptId, AttemptStatus, EndReason, FormatVersion, HostCordoned, HostInfo, HostJoined,
+    HostMarked, HostMarks, HostRemoved, HostRevoked, HostState, Name, Refusal, State, format_bytes,
     model::limits::{MAX_CPU_MILLIS, MAX_HOST_INFO_BYTES, MAX_SIZE_BYTES},
+    model::volume::VolumeStage,
     state::{Attempt, Host},
 };
 
-use super::{invalid, reports, servers};
+use super::{conflict, invalid, reports, servers};
 use crate::engine::context::Context;
 
 pub(super) fn join(
@@ -53,7 +54,8 @@ pub(super) fn join(
             && reports::check_status(status).is_ok()
             && is_still_wanted(context.state(), &attempt, status)
         {
-            context.emit(actor, cause, attempt.updated(attempt.revision + 1, status.clone()));
+            let status = status.clone().in_format(context.state().format());
+            context.emit(actor, cause, attempt.updated(attempt.revision + 1, status));
         }
     }
     Ok(())
@@ -78,8 +80,48 @@ fn is_still_wanted(state: &State, attempt: &Attempt, reported: &AttemptStatus) -
 }
 
 pub(super) fn find<'a>(state: &'a State, name: &Name) -> Result<&'a Arc<Host>, Refusal> {
-    state.host(name).ok_or_else(|| {
-        Refusal::new(RefusalKind::NotFound, format!("there is no host named {name}"))
+    state.host(name).filter(|host| !host.removed).ok_or_else(|| Refusal::no_such_host(name))
+}
+
+/// It leaves nothing that another machine of that name would inherit.
+pub(super) fn remove(context: &mut Context, actor: &Actor, name: &Name) -> Result<(), Refusal> {
+    let state = context.state();
+    let host = find(state, name)?.clone();
+    if let Some(why) = reason_to_keep(state, &host) {
+        return Err(conflict(format!("cannot remove host {name}: {why}")));
+    }
+    let cause = Some(context.emit(actor, None, HostRemoved { host: name.clone() }));
+    if !context.state().access().is_freed(name) {
+        context.emit(actor, cause, HostRevoked { host: name.clone() });
+    }
+    if host.cordoned {
+        context.emit(actor, cause, HostCordoned { host: name.clone(), cordoned: false });
+    }
+    if *host.marks != HostMarks::default() {
+        context.emit(actor, cause, HostMarked { host: name.clone(), marks: Arc::default() });
+    }
+    Ok(())
+}
+
+fn reason_to_keep(state: &State, host: &Host) -> Option<String> {
+    let mut volumes = state.volumes().all();
+    let volume = volumes.find(|it| it.host == host.name && it.stage != VolumeStage::Deleting);
+    Some(if state.format() < FormatVersion::SECOND {
+        "that needs every server and host to be upgraded".into()
+    } else if host.state != HostState::Lost {
+        format!("it is {}; drain it, stop its agent, and wait until it is lost", host.state)
+    } else if host.live_attempts() > 0 {
+        "its instances are just being declared lost; try again".into()
+    } else if let Some(enrolment) = state.inventory().enrolment(&host.name) {
+        let serial = &enrolment.serial;
+        format!("it stands for the inventory's member {serial}; retire that machine first")
+    } else {
+        let (volume, id) = (&volume?.label.name, volume?.id());
+        format!(
+            "it has the volume {volume} of the namespace {}; give that up with `orch volume \
+             delete {id}`",
+            volume.job.namespace
+        )
     })
 }
 

@@ -111,6 +111,7 @@ fn dispatch(
             access::admit_host(context, actor, host, *secret_hash)
         }
         Command::RevokeHost { host } => access::revoke_host(context, actor, host),
+        Command::RemoveHost { host } => hosts::remove(context, actor, host),
         Command::JoinHost { host, info, attempts } => {
             hosts::join(context, actor, host, info, attempts)
         }

@@ -1,6 +1,8 @@
 use std::sync::Arc;
 
-use orch_core::{Actor, FormatVersion, GrantChange, Name, NamespaceGrants, NamespaceSet, Refusal};
+use orch_core::{
+    Actor, FormatVersion, GrantChange, Name, NamespaceGrants, NamespaceSet, Refusal, RefusalKind,
+};
 
 use super::{conflict, invalid};
 use crate::engine::context::Context;
@@ -24,6 +26,9 @@ pub(super) fn grant(
         return Err(invalid("the highest priority goes from 1 to 100"));
     } else if queues.len() + host_volumes.len() + tolerations.len() + users.len() > MAX_GRANTS {
         return Err(invalid(format!("a namespace can have {MAX_GRANTS} grants")));
+    }
+    for queue in queues.difference(&old.queues) {
+        super::queues::find(state, queue, RefusalKind::NotFound)?;
     }
     let keys = tolerations.iter().filter(|key| *key != NamespaceGrants::ANY_TAINT);
     for key in keys {

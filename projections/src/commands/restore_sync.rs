@@ -54,6 +54,7 @@ pub(super) fn take(
             if context.is_nearly_at_limit() || reports::check_status(status).is_err() {
                 continue;
             }
+            let status = &status.clone().in_format(context.state().format());
             // A system job's instance has its host's number, which this log may have given anew.
             let own = context.state().host(host).filter(|_| spec.kind == JobKind::System);
             let index = own.map_or(placement.index, |host| host.ordinal);

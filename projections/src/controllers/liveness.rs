@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
-    Actor, AttemptStatus, EndReason, Fact, HostLost, HostState, InstanceState, Millis, Name,
-    Timestamp,
+    Actor, AttemptStatus, EndReason, Fact, FormatVersion, HostLost, HostState, InstanceState,
+    Millis, Name, Timestamp,
 };
 
 use crate::{Controller, Demand, Observed, Projection, Signal, Start, engine::context::Context};
@@ -22,7 +22,9 @@ const MASS_SILENCE_PATIENCE: u64 = 20;
 
 pub(crate) struct Liveness {
     timeout: Millis,
-    /// Every host that is not lost.
+    /// Every host that is not lost, with the time from which its silence counts.
+    silent_since: BTreeMap<Name, Timestamp>,
+    /// Those of them that this leader has heard.
     last_heard: BTreeMap<Name, Timestamp>,
     next_sweep: Timestamp,
     /// No host is lost before this.
@@ -38,7 +40,8 @@ impl Projection for Liveness {
             state.hosts().partition(|host| host.state == HostState::Lost);
         Liveness {
             timeout: settings.host_timeout,
-            last_heard: alive.iter().map(|host| (host.name.clone(), now)).collect(),
+            silent_since: alive.iter().map(|host| (host.name.clone(), now)).collect(),
+            last_heard: BTreeMap::new(),
             next_sweep: now,
             spared_until: now,
             overdue: BTreeSet::new(),
@@ -49,10 +52,12 @@ impl Projection for Liveness {
     fn observe(&mut self, &Observed { fact, now, .. }: &Observed) {
         match fact {
             Fact::HostJoined(joined) => {
+                self.silent_since.insert(joined.host.clone(), now);
                 self.last_heard.insert(joined.host.clone(), now);
                 self.to_clear.remove(&joined.host);
             }
             Fact::HostLost(lost) => {
+                self.silent_since.remove(&lost.host);
                 self.last_heard.remove(&lost.host);
                 self.to_clear.insert(lost.host.clone());
             }
@@ -71,7 +76,9 @@ impl Controller for Liveness {
             self.sweep(context.now());
         }
         if let Some(host) = self.overdue.pop_first() {
-            context.emit(&Actor::LIVENESS, None, HostLost { host });
+            let can_tell = context.state().format() >= FormatVersion::SECOND;
+            let last_heard = self.last_heard.get(&host).copied().filter(|_| can_tell);
+            context.emit(&Actor::LIVENESS, None, HostLost { host, last_heard });
         } else if let Some(host) = self.to_clear.pop_first() {
             if !lose_attempts(context, &host) {
                 self.to_clear.insert(host);
@@ -90,7 +97,10 @@ impl Controller for Liveness {
         match signal {
             Signal::Heartbeat(host) | Signal::Hello(host) => {
                 self.overdue.remove(host);
-                self.last_heard.get_mut(host).into_iter().for_each(|it| *it = context.now());
+                if let Some(since) = self.silent_since.get_mut(host) {
+                    *since = context.now();
+                    self.last_heard.insert(host.clone(), context.now());
+                }
             }
             Signal::Grace(at_least) => self.spare(context.now(), at_least),
             _ => {}
@@ -100,7 +110,7 @@ impl Controller for Liveness {
 
 impl Liveness {
     fn spare(&mut self, now: Timestamp, at_least: Millis) {
-        self.last_heard.values_mut().for_each(|heard| *heard = now);
+        self.silent_since.values_mut().for_each(|since| *since = now);
         self.overdue.clear();
         self.spared_until = self.spared_until.max(now + at_least);
     }
@@ -115,9 +125,9 @@ impl Liveness {
             return;
         }
         let silent_for =
-            |ms: u64| self.last_heard.iter().filter(move |(_, heard)| now.since(**heard).0 >= ms);
+            |ms: u64| self.silent_since.iter().filter(move |(_, since)| now.since(**since).0 >= ms);
         let silent = silent_for(self.timeout.0 / 2).count();
-        let en_masse = silent >= MASS_SILENCE_HOSTS && silent * 2 > self.last_heard.len();
+        let en_masse = silent >= MASS_SILENCE_HOSTS && silent * 2 > self.silent_since.len();
         let limit = self.timeout.0 * if en_masse { MASS_SILENCE_PATIENCE } else { 1 };
         self.overdue = silent_for(limit).map(|(host, _)| host.clone()).collect();
     }

@@ -135,7 +135,7 @@ impl Leader {
     }
 
     pub(crate) fn declare_lost(&mut self, host: Name) {
-        self.context.emit(&Actor::LIVENESS, None, orch_core::HostLost { host });
+        self.context.emit(&Actor::LIVENESS, None, orch_core::HostLost { host, last_heard: None });
         self.controllers.observe(&self.context);
     }
 

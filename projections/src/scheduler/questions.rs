@@ -1,10 +1,11 @@
 //! What the scheduler can say of a state without deciding anything.
 
-use orch_core::{Load, Name, State, state::Job};
+use orch_core::{JobKey, Load, Name, State, state::Job};
 
 use super::{
     Scheduler,
     explain::why_not,
+    hosts::HostIndex,
     trial::Trial,
     versions::{Part, parts},
     wants::{Want, Wants},
@@ -24,6 +25,8 @@ pub struct Wait {
     /// None if the state has a place for one. It is then about to be offered, or is held back by
     /// what only the leader knows: a reservation, or a host that does not answer.
     pub reason: Option<String>,
+    /// No host could take one even when empty, or its gang exceeds the cluster or its queue's cap.
+    pub fits_nowhere: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -34,14 +37,37 @@ pub struct QueueShare {
 }
 
 impl Scheduler {
-    /// Takes in every job, without evaluating any, for the questions below.
-    pub(crate) fn survey(&mut self, state: &State, demand: &Demand) {
-        self.is_survey = true;
-        for job in state.jobs() {
-            self.note_repelling(state, &job.key);
-            self.book(state, demand, &job.key);
+    /// Takes in a job as it now stands, without evaluating it, for the questions below.
+    pub(crate) fn survey_job(&mut self, state: &State, demand: &Demand, job: &JobKey) {
+        self.note_repelling(state, job);
+        self.book(state, demand, job);
+    }
+
+    /// Takes in the rest of a state, of which it last saw `old`.
+    pub(crate) fn survey(&mut self, state: &State, old: &State) {
+        (self.is_survey, self.barriers.now) = (true, state.time());
+        for change in state.hosts_changed_since(old) {
+            match change.new {
+                Some(host) if change.old.is_none_or(|old| old.ordinal == host.ordinal) => {
+                    self.hosts.mark_stale(&host.name);
+                }
+                _ => self.hosts = HostIndex::new(state),
+            }
         }
+        self.shares.note_queues(state);
         self.refresh(state);
+        self.changes = Default::default();
+    }
+
+    /// Only the leader knows which jobs have instances that are to come back, so this looks.
+    pub(crate) fn surveyed_waits(
+        &mut self,
+        state: &State,
+        demand: &Demand,
+        job: &Job,
+    ) -> Vec<Wait> {
+        self.shaken = [job.key.clone()].into();
+        self.waits(state, demand, job)
     }
 
     pub(crate) fn waits(&mut self, state: &State, demand: &Demand, job: &Job) -> Vec<Wait> {
@@ -70,7 +96,13 @@ impl Scheduler {
         for (group, (instances, reason)) in self.plan_keeping(state, demand, job).stuck {
             if waits.iter().all(|wait| wait.group != group) {
                 let each = job.spec().groups.get(&group).map(|it| it.load()).unwrap_or_default();
-                waits.push(Wait { group, instances, each, reason: Some(reason) });
+                waits.push(Wait {
+                    group,
+                    instances,
+                    each,
+                    reason: Some(reason),
+                    fits_nowhere: false,
+                });
             }
         }
         waits
@@ -90,6 +122,18 @@ impl Scheduler {
         let wave = Wave::plan(&empty, &self.hosts, &wants, &allowance, 1);
         let trial = if wave.is_usable { empty } else { wave.trial };
         let alone = if wave.is_usable { wants.without_gang() } else { wants.clone() };
+        let (least, queue) = (wants.least_load(), state.queue(&job.spec().scheduling.queue));
+        let mut caps = queue.into_iter().flat_map(|queue| &queue.cap);
+        let is_too_wide = !least.fits_in(self.hosts.total())
+            || caps.any(|(dimension, cap)| least.of(dimension) > *cap);
+        let is_too_large = |want: &Want| {
+            job.spec().groups.get(want.group).is_some_and(|group| {
+                let mut hosts = self.hosts.pool(&group.rules).members();
+                !hosts.any(|it| {
+                    self.hosts.get(it).is_some_and(|it| want.each.fits_in(&it.info.size()))
+                })
+            })
+        };
         let wait = |want: &Want| {
             let reason = trial
                 .need(want.group)
@@ -98,6 +142,7 @@ impl Scheduler {
                 group: want.group.clone(),
                 instances: want.count,
                 each: want.each.clone(),
+                fits_nowhere: reason.is_some() && (is_too_wide || is_too_large(want)),
                 reason,
             }
         };
@@ -105,10 +150,19 @@ impl Scheduler {
     }
 
     pub(crate) fn queue_share(&self, queue: &Name) -> QueueShare {
+        // A guarantee can be larger than the cluster.
+        let within_reach = |deserved: &Load| {
+            let mut load = Load::default();
+            for (dimension, amount) in deserved.amounts() {
+                let most = self.hosts.total().of(&dimension);
+                load.set(dimension, amount.min(most));
+            }
+            load
+        };
         self.shares.queue(queue).map_or_else(QueueShare::default, |account| QueueShare {
             used: account.used.clone(),
             waiting: account.waiting.clone(),
-            deserved: account.deserved.clone(),
+            deserved: within_reach(&account.deserved),
         })
     }
 }

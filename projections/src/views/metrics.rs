@@ -1,22 +1,30 @@
 //! The metrics that follow from the log alone. Every server, and a replay, gives the same text for
 //! the same state.
 //!
-//! No label names a job, a namespace or a host, so the number of series does not grow with them.
+//! No label here names a job, a namespace or a host, so the number of series does not grow with them.
 
 use orch_core::{
     EvictionReason, Fact, HostState, InstanceState, JobPhase, Load, Obstacle, State,
     metrics::{Counters, Counts, Exposition},
 };
 
-use crate::{Explainer, QueueShare};
+use crate::{Explainer, JobIndex, QueueShare, View, write_job_metrics};
 
 /// It costs a pass over the state.
 pub fn write_metrics(page: &mut Exposition, state: &State, counters: &Counters) {
-    write_events(page, state, counters);
-    write_auctions(page, state, counters);
-    write_jobs(page, state, counters);
-    write_hosts(page, state);
-    write_queues(page, state);
+    let mut index = JobIndex::default();
+    index.advance(state);
+    write_cluster_metrics(page, &index, counters);
+    write_queue_metrics(page, state, &Explainer::of(state));
+}
+
+/// All but the queues'.
+pub fn write_cluster_metrics(page: &mut Exposition, index: &JobIndex, counters: &Counters) {
+    write_events(page, &index.state, counters);
+    write_auctions(page, &index.state, counters);
+    write_jobs(page, index, counters);
+    write_job_metrics(page, index, None);
+    write_hosts(page, &index.state);
 }
 
 fn all(words: &'static [&'static str]) -> impl Iterator<Item = &'static str> {
@@ -73,18 +81,15 @@ fn write_auctions(page: &mut Exposition, state: &State, counters: &Counters) {
     durations.into_iter().for_each(|(name, help, histogram)| page.histogram(name, help, histogram));
 }
 
-fn write_jobs(page: &mut Exposition, state: &State, counters: &Counters) {
-    let phases = tally(state.jobs().map(|job| job.phase.as_str()));
+fn write_jobs(page: &mut Exposition, index: &JobIndex, counters: &Counters) {
+    let jobs = index.counts(None);
     page.gauge("jobs", "Jobs in the live state, by phase.").by(
         "phase",
         all(JobPhase::WORDS),
-        |phase| phases.of(phase),
+        |phase| phase.parse().map_or(0, |phase| jobs.of(phase) as u64),
     );
-    page.gauge("blocked_jobs", "Jobs with instances that cannot be placed.").is(state
-        .jobs()
-        .filter(|job| !job.blocked.is_empty())
-        .count()
-        as u64);
+    page.gauge("blocked_jobs", "Jobs with instances that cannot be placed.")
+        .is(jobs.blocked as u64);
     let finished =
         all(JobPhase::WORDS).filter(|word| word.parse().is_ok_and(JobPhase::is_finished));
     page.counter("jobs_finished_total", "Jobs that finished, by phase.").by(
@@ -95,12 +100,11 @@ fn write_jobs(page: &mut Exposition, state: &State, counters: &Counters) {
 
     let (ended, live): (Vec<_>, Vec<_>) = all(InstanceState::WORDS)
         .partition(|word| word.parse().is_ok_and(InstanceState::has_ended));
-    let states = tally(state.attempts().map(|attempt| attempt.status.state.as_str()));
-    page.gauge("attempts", "Attempts that have not ended, by state.")
-        .by("state", live, |word| states.of(word));
-    let unhealthy = state.attempts().filter(|it| it.is_staying() && it.status.unhealthy);
+    page.gauge("attempts", "Attempts that have not ended, by state.").by("state", live, |word| {
+        word.parse().map_or(0, |it: InstanceState| index.attempts[it as usize] as u64)
+    });
     page.gauge("unhealthy_attempts", "Attempts whose checks fail or have yet to pass.")
-        .is(unhealthy.count() as u64);
+        .is(index.unhealthy_attempts as u64);
     page.counter("attempts_ended_total", "Attempts that ended, by state.").by(
         "state",
         ended,
@@ -115,13 +119,13 @@ fn write_jobs(page: &mut Exposition, state: &State, counters: &Counters) {
 }
 
 fn write_hosts(page: &mut Exposition, state: &State) {
-    let states = tally(state.hosts().map(|host| host.state.as_str()));
+    let states = tally(state.listed_hosts().map(|host| host.state.as_str()));
     page.gauge("hosts", "Hosts, by state.").by("state", all(HostState::WORDS), |it| states.of(it));
     page.gauge("obstructed_hosts", "Hosts that have reported an obstacle, such as a full disk.")
-        .is(state.hosts().filter(|host| !host.obstacles.is_empty()).count() as u64);
+        .is(state.listed_hosts().filter(|host| !host.obstacles.is_empty()).count() as u64);
     let [mut capacity, mut allocated] =
         [(); 2].map(|()| vec![Load::default(); HostState::WORDS.len()]);
-    for host in state.hosts() {
+    for host in state.listed_hosts() {
         capacity[host.state as usize].add(&host.info.size(), 1);
         allocated[host.state as usize].add(&host.promised, 1);
     }
@@ -134,8 +138,7 @@ fn write_hosts(page: &mut Exposition, state: &State) {
     }
 }
 
-fn write_queues(page: &mut Exposition, state: &State) {
-    let survey = Explainer::of(state);
+pub fn write_queue_metrics(page: &mut Exposition, state: &State, survey: &Explainer) {
     let queues: Vec<_> =
         state.queues().map(|(name, spec)| (survey.queue(&name), spec.weight, name)).collect();
     let mut weights = page.gauge("queue_weight", "A queue's part of what is fought over.");

@@ -16,6 +16,7 @@ mod rig;
 mod stand_in;
 mod submits;
 mod throughput;
+mod views;
 
 use std::path::PathBuf;
 
@@ -78,6 +79,8 @@ enum Workload {
     Replay(replay::Sizes),
     /// Restart time, memory and disk use as the log grows
     History(history::Sizes),
+    /// `why`, `queue list`, `/metrics` and the page's first view, with many jobs
+    Views(views::Sizes),
     /// The leader's processor time for each placement, in this process
     Placement(placement::Sizes),
     /// A pass over inventories of 1,000 and 10,000 machines, in this process
@@ -104,6 +107,7 @@ fn main() -> Result<()> {
         Workload::W5(sizes) => submits::measure(&setting, &sizes),
         Workload::Replay(sizes) => replay::measure(&setting, &sizes),
         Workload::History(sizes) => history::measure(&setting, &sizes),
+        Workload::Views(sizes) => views::measure(&setting, &sizes),
         Workload::Placement(sizes) => placement::measure(&sizes),
         Workload::Inventory(sizes) => inventory::measure(&sizes),
         Workload::Load(plan) => load::measure(&plan),

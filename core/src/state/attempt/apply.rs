@@ -3,7 +3,8 @@ use std::sync::Arc;
 use imbl::OrdMap;
 
 use crate::{
-    AttemptId, AttemptStatus, InstanceState, JobEvicted, JobScheduled, JobStateUpdated, Seq, State,
+    AttemptId, AttemptStatus, EvictionReason, InstanceState, JobEvicted, JobScheduled,
+    JobStateUpdated, Seq, State,
     state::{
         Attempt, Job, Slot, Trouble,
         apply::{Applied, host_mut, job_mut, require},
@@ -21,7 +22,7 @@ impl State {
         self.note_claim(fact);
         let job = job_mut(&mut self.jobs, &fact.job)?;
         let spec = &job.version(fact.version).ok_or("the job has no such version")?.spec;
-        let attempt = Attempt {
+        let mut attempt = Attempt {
             id: fact.attempt,
             seq: self.next_seq,
             job: fact.job.clone(),
@@ -45,12 +46,15 @@ impl State {
             status: AttemptStatus::default(),
             updated_seq: self.next_seq,
             updated_time: self.time,
+            bookmarks: Default::default(),
         };
         let slot = Slot::of(job.id, &attempt);
         let same_instance =
             |other: &&Slot| (other.0, &other.1, other.2) == (slot.0, &slot.1, slot.2);
         if let Some(previous) = self.slots.get_prev(&slot).filter(same_instance).cloned() {
             let earlier = &self.attempts[&previous.3];
+            attempt.bookmarks = earlier.bookmarks.clone();
+            job.count_restarts(&fact.group, earlier.has_failed().into());
             if earlier.is_live() {
                 let id = earlier.id;
                 attempt_mut(&mut self.attempts, previous.3, id)?.superseded = true;
@@ -84,7 +88,7 @@ impl State {
         let was_live = attempt.is_live();
         job.count(attempt, false);
         let health = |attempt: &Attempt| attempt.is_healthy().then(|| attempt.restarts());
-        let before = health(attempt);
+        let (before, restarts) = (health(attempt), attempt.restarts());
         if attempt.status.renewal != fact.status.renewal {
             attempt.renewal_seq = fact.status.renewal.map(|_| self.next_seq);
         }
@@ -94,6 +98,11 @@ impl State {
             attempt.health_time = self.time;
         }
         (attempt.updated_seq, attempt.updated_time) = (self.next_seq, self.time);
+        let restarted = attempt.restarts().saturating_sub(restarts);
+        job.count_restarts(&attempt.group, restarted);
+        if restarted > 0 || attempt.has_failed() || attempt.status.state == InstanceState::Lost {
+            attempt.bookmarks.add(&[self.next_seq]);
+        }
         if was_live != attempt.is_live() {
             let host = host_mut(&mut self.hosts, &attempt.host)?;
             host.obstacles.extend(fact.status.obstacle.clone());
@@ -120,7 +129,14 @@ impl State {
     }
 
     pub(crate) fn job_evicted(&mut self, fact: &JobEvicted) -> Applied {
-        self.change_attempt(fact.attempt, |attempt| attempt.eviction = Some(fact.reason))
+        let seq = self.next_seq;
+        self.change_attempt(fact.attempt, |attempt| {
+            attempt.eviction = Some(fact.reason);
+            // The job's own story tells why it ends.
+            if fact.reason != EvictionReason::JobEnding {
+                attempt.bookmarks.add(&[seq]);
+            }
+        })
     }
 
     /// For a change that leaves it as live as it was.

@@ -38,6 +38,8 @@ pub struct Attempt {
     /// The last event about it.
     pub updated_seq: Seq,
     pub updated_time: Timestamp,
+    /// Its instance's restarts in place, failures, moves and evictions, also of earlier attempts.
+    pub bookmarks: super::Bookmarks,
 }
 
 impl Attempt {

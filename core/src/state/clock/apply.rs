@@ -66,9 +66,11 @@ impl State {
             shift.moment(&mut offer.opened);
             shift.deadline(offer.id, &mut offer.deadline);
         });
-        if !fact.keeps_ticks {
-            change_all(&mut self.runs.templates, |it| shift.moment(&mut it.ticked_until));
-        }
+        change_all(&mut self.runs.templates, |it| {
+            let ticked = (!fact.keeps_ticks).then_some(&mut it.ticked_until);
+            let times = [ticked, it.scheduled_since.as_mut(), it.last_success.as_mut()];
+            times.into_iter().flatten().for_each(|time| shift.moment(time));
+        });
         change_all(&mut self.watches.by_id, |watch| {
             // Each match renews the deadline of a watch for every event.
             let within = watch.spec.within_ms.unwrap_or(Millis(0));

@@ -1,10 +1,11 @@
 use std::sync::Arc;
 
 use crate::{
-    HostCordoned, HostJoined, HostLost, HostMarked, HostObstacleCleared, HostState, State,
+    HostCordoned, HostJoined, HostLost, HostMarked, HostObstacleCleared, HostRemoved, HostState,
+    State,
     state::{
         Host,
-        apply::{Applied, host_mut},
+        apply::{Applied, host_mut, require},
     },
 };
 
@@ -20,6 +21,7 @@ impl State {
                 state_seq: self.next_seq,
                 state_time: self.time,
                 cordoned: false,
+                removed: false,
                 drain: None,
                 obstacles: Default::default(),
                 used: Default::default(),
@@ -32,7 +34,7 @@ impl State {
             })
         });
         let host = Arc::make_mut(host);
-        host.info = fact.info.clone();
+        (host.info, host.removed) = (fact.info.clone(), false);
         (host.state, host.state_seq, host.state_time) =
             (state_when_heard(host), self.next_seq, self.time);
         Ok(())
@@ -42,6 +44,12 @@ impl State {
         let host = host_mut(&mut self.hosts, &fact.host)?;
         (host.state, host.state_seq, host.state_time) = (HostState::Lost, self.next_seq, self.time);
         Ok(())
+    }
+
+    pub(crate) fn host_removed(&mut self, fact: &HostRemoved) -> Applied {
+        let host = host_mut(&mut self.hosts, &fact.host)?;
+        host.removed = true;
+        require(host.state == HostState::Lost, "the host is not lost")
     }
 
     pub(crate) fn host_cordoned(&mut self, fact: &HostCordoned) -> Applied {

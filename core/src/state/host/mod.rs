@@ -22,6 +22,8 @@ pub struct Host {
     pub state_time: Timestamp,
     /// This outlasts its being lost.
     pub cordoned: bool,
+    /// It is lost, and off the lists. It keeps its ordinal, should it come back.
+    pub removed: bool,
     pub drain: Option<super::Drain>,
     pub obstacles: BTreeSet<Obstacle>,
     /// By live attempts.

@@ -37,6 +37,7 @@ impl State {
         let spec = spec.ok_or("its spec was never stored")?.clone();
         Provider::all_of(job).for_each(|provider| drop(self.providers.remove(&provider)));
         job.versions.retain(|version| !fact.forget_versions.contains(&version.number));
+        job.life.restarts.retain(|group, _| spec.groups.contains_key(group));
         job.versions.push(JobVersion {
             number: fact.version,
             spec_hash: fact.spec_hash,

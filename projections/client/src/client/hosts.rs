@@ -21,6 +21,14 @@ impl Client {
         self.read("/v1/hosts", &()).await.map(|page: HostList| page.hosts)
     }
 
+    pub async fn host(&self, host: &Name, query: &HostQuery) -> Result<HostDetail, ClientError> {
+        self.read(&path("hosts", host, ""), query).await
+    }
+
+    pub async fn remove_host(&self, host: &Name) -> Result<Accepted, ClientError> {
+        self.post(path("hosts", host, "/remove"), Bytes::new()).await
+    }
+
     pub async fn cordon(&self, host: &Name, cordoned: bool) -> Result<Accepted, ClientError> {
         let verb = if cordoned { "/cordon" } else { "/uncordon" };
         self.post(path("hosts", host, verb), Bytes::new()).await

@@ -10,6 +10,10 @@ impl Client {
         self.read(&job_path(job, "/why"), query).await
     }
 
+    pub async fn why_event(&self, query: &EventWhyQuery) -> Result<EventWhy, ClientError> {
+        self.read("/v1/why", query).await
+    }
+
     /// What submitting would do. Nothing is appended.
     pub async fn plan(&self, submit: &SubmitJob) -> Result<Plan, ClientError> {
         self.ask("/v1/plan", to_json(submit)).await

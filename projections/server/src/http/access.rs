@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::http::Uri;
 use orch_core::{
-    Actor, Command, Name, Refusal, RefusalKind, WatchAction, WatchSpec,
+    Actor, Command, JobKey, Name, Refusal, RefusalKind, WatchAction, WatchSpec,
     spec::JobSpec,
     state::{Grant, Holder, TokenAction, TokenRole},
 };
@@ -130,6 +130,12 @@ impl Identity {
     pub(crate) fn job_filter(&self) -> impl Fn(&str) -> bool + use<> {
         let filter = self.grant().map(Grant::job_filter);
         move |job| filter.as_ref().is_some_and(|reaches| reaches(job))
+    }
+
+    /// Says whether the caller reaches a job, and the job is in the namespace that a query names.
+    pub(crate) fn sight(&self, only: Option<Name>) -> impl Fn(&JobKey) -> bool + use<> {
+        let reaches = self.job_filter();
+        move |job| only.as_ref().is_none_or(|only| job.namespace == *only) && reaches(&job.name)
     }
 
     pub(crate) fn is_held_to_jobs(&self) -> bool {

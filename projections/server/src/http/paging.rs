@@ -38,6 +38,18 @@ impl Paging {
         }
     }
 
+    /// For a list whose length is known, so that nothing beyond the page is looked at.
+    pub(crate) fn page_of<E, T>(
+        self,
+        total: usize,
+        all: impl Iterator<Item = E>,
+        view: impl Fn(E) -> T,
+    ) -> Page<T> {
+        let left = total.saturating_sub(self.offset);
+        let shown = all.skip(self.offset).take(self.limit.map_or(left, |limit| limit.min(left)));
+        Page { items: shown.map(view).collect(), total }
+    }
+
     /// Only the entries on the page are shown to `view`.
     pub(crate) fn page<E, T>(
         self,

@@ -20,8 +20,9 @@ use super::{
         Needs, Scope,
     },
     native::{
-        agents, as_of, dry_run, exec, hosts, inventory, jobs, lifecycle, metrics, namespaces,
-        scheduling, secrets, status, store, streams, submissions, tasks, tokens, volumes, watches,
+        agents, as_of, attempts, definition, dry_run, exec, hosts, inventory, jobs, lifecycle, metrics,
+        namespaces, overview, scheduling, secrets, status, store, streams, submissions, tasks,
+        tokens, volumes, watches,
     },
     nomad::services,
     openapi::{self, Input, Inputs, Operation, outputs::*},
@@ -46,7 +47,7 @@ fn of_server() -> Vec<Route> {
         get("/v1/ping", Everyone, status::ping).gives(NOTHING, "Whether a leader is in reach"),
         get("/v1/health", Everyone, metrics::health).gives(NOTHING, "Whether the server runs"),
         get("/v1/ready", Everyone, metrics::ready).gives(NOTHING, "Whether it can take commands"),
-        get("/metrics", LogReaders, metrics::scrape)
+        get("/metrics", NamespaceReaders, metrics::scrape)
             .needs(Metrics)
             .gives(TEXT, "Metrics for Prometheus"),
         get("/v1/openapi.json", Everyone, document)
@@ -58,6 +59,15 @@ fn of_server() -> Vec<Route> {
         get("/v1/status", NamespaceReaders, status::status)
             .reaches(Scope::OwnJobs)
             .gives(json::<Status>(), "Jobs and hosts"),
+        get("/v1/overview", NamespaceReaders, overview::totals)
+            .reaches(Scope::OwnJobs)
+            .gives(json::<Overview>(), "Totals of jobs and hosts, and what the caller may do"),
+        get("/v1/overview/jobs", NamespaceReaders, overview::jobs)
+            .reaches(Scope::OwnJobs)
+            .gives(json::<JobList>(), "Search jobs; those in trouble come first"),
+        get("/v1/overview/services", NamespaceReaders, overview::services)
+            .needs(Discovery)
+            .gives(json::<ServiceList>(), "Declared services, with their healthy instances"),
         get("/v1/events", NamespaceReaders, streams::events)
             .reaches(Scope::OwnJobs)
             .gives(EVENTS, "Read or follow events"),
@@ -113,6 +123,11 @@ fn of_jobs() -> Vec<Route> {
 fn of_hosts() -> Vec<Route> {
     vec![
         get("/v1/hosts", Readers, hosts::list).gives(json::<HostList>(), "Hosts"),
+        get("/v1/hosts/{name}", NamespaceReaders, hosts::detail)
+            .reaches(Scope::OwnJobs)
+            .gives(json::<HostDetail>(), "A host, with what runs on it"),
+        post("/v1/hosts/{name}/remove", Admins, hosts::remove)
+            .gives(json::<Accepted>(), "Take a lost host off the lists"),
         post("/v1/hosts/{name}/cordon", Admins, hosts::cordon)
             .gives(json::<Accepted>(), "Keep new work off a host"),
         post("/v1/hosts/{name}/uncordon", Admins, hosts::uncordon)
@@ -150,10 +165,15 @@ fn of_scheduling() -> Vec<Route> {
             json::<Accepted>(),
             "Start, restart, suspend, resume, complete, scale, promote or revert",
         ),
+        get("/v1/jobs/{name}/definition", NamespaceReaders, definition::of_job)
+            .gives(json::<Definition>(), "A version of a job, as a job file"),
         get("/v1/jobs/{name}/history", NamespaceReaders, lifecycle::history)
             .gives(json::<JobHistory>(), "A job's versions"),
         get("/v1/jobs/{name}/why", NamespaceReaders, scheduling::why)
             .gives(json::<Why>(), "Why a job's instances are where they are, or wait"),
+        get("/v1/why", NamespaceReaders, scheduling::why_event)
+            .reaches(Scope::OwnJobs)
+            .gives(json::<EventWhy>(), "What caused an event, and what it caused"),
         post("/v1/plan", Deployers, dry_run::plan)
             .needs(Submit)
             .reaches(Scope::OwnJobs)
@@ -206,6 +226,8 @@ fn of_tasks() -> Vec<Route> {
         get("/v1/event/stream", NamespaceReaders, services::events)
             .needs(Discovery)
             .gives(NOMAD_EVENTS, "Follow services, as in Nomad"),
+        get("/v1/jobs/{name}/attempts", NamespaceReaders, attempts::list)
+            .gives(json::<AttemptList>(), "A job's attempts, newest first, also the replaced ones"),
         get("/v1/jobs/{name}/output/start", NamespaceReaders, tasks::output_start)
             .needs(Logs)
             .gives(

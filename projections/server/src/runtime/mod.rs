@@ -16,4 +16,5 @@ pub(crate) mod sessions;
 pub(crate) mod standalone;
 pub(crate) mod subscriptions;
 pub(crate) mod tenure;
+pub(crate) mod views;
 pub(crate) mod witnesses;

@@ -131,6 +131,7 @@ impl Server {
         };
         spawn_until(&stop, keep_secrets(node.clone()));
         spawn_until(&stop, crate::store::retired_records::restore_all(node.clone()));
+        spawn_until(&stop, super::views::keep_up(node.clone()));
         spawn_until(&stop, webhooks::deliver(node.clone()));
         spawn_until(&stop, inventory::keep(node.clone()));
         let scrubbing = store::scrub::run(node.clone(), data_dir.clone(), stop.clone());

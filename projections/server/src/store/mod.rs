@@ -2,6 +2,7 @@
 
 pub(crate) mod as_of;
 mod carry_over;
+pub(crate) mod ended_attempts;
 mod folder;
 pub(crate) mod identity;
 mod migrate;

@@ -32,6 +32,12 @@ impl History {
 
     /// Brings the table up to date with a record. `before` is the state before it.
     pub(crate) fn note(&self, before: &State, events: &[Event]) {
+        if let Err(error) = super::ended_attempts::note(&self.store, before, events) {
+            tracing::warn!(
+                "the list of ended attempts is out of date until the next snapshot: {error}"
+            );
+            self.failures.fetch_add(1, Ordering::Relaxed);
+        }
         for (seq, event) in (before.next_seq()..).zip(events) {
             let (job, row) = match &event.fact {
                 Fact::JobRetired(retired) => {

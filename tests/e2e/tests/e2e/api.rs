@@ -103,7 +103,8 @@ fn change_things(api: &mut Witness, host: &str) {
 fn read_things(api: &mut Witness) {
     let plain = "ping health ready openapi.json ca namespace status?digest=true&limit=9 \
         events?from=0&to=999 records store/base store/secrets rebalance diff?from=0 \
-        services service/{name} tokens jobs/{name}/history jobs/{name}/why";
+        services service/{name} tokens jobs/{name}/history jobs/{name}/why \
+        jobs/{name}/attempts jobs/{name}/definition overview overview/jobs overview/services";
     for path in plain.split_whitespace() {
         api.get(&format!("/v1/{path}"), "web");
     }
@@ -112,6 +113,10 @@ fn read_things(api: &mut Witness) {
         assert!(page[list][0].is_object() && page["total"] != 0, "{page}");
     }
     api.get("/metrics", "");
+    let placement = &api.orch.events(&["--kind", "job_scheduled"])[0];
+    api.get(&format!("/v1/why?event={}", placement["seq"]), "");
+    let host = api.get("/v1/hosts/{name}?usage=true", placement["host"].as_str().unwrap());
+    assert!(host["work"][0]["usage"]["memory_bytes"].is_u64(), "{host}");
     api.get("/v1/jobs/{name}", "report");
     api.get("/v1/jobs/{name}/why", "huge");
     let web = api.get("/v1/jobs/{name}?usage=true", "web");
@@ -190,6 +195,8 @@ fn real_requests_and_answers_fit_the_openapi_document() {
 
     let mut unchecked = orch_server::route_list();
     unchecked.retain(|route| !api.called.contains(route));
+    // It needs a lost host, and gives what every other command does. The incident's test calls it.
+    unchecked.retain(|route| route != "POST /v1/hosts/{name}/remove");
     // These do not end, or leave HTTP.
     let endless = ["jobs/{name}/watch", "event/stream", "jobs/{name}/exec", "agent/session"];
     assert_eq!(unchecked, endless.map(|path| format!("GET /v1/{path}")), "call a new route here");

@@ -18,6 +18,13 @@ fn value(page: &str, series: &str) -> f64 {
     found.unwrap_or_else(|| panic!("no {series} in\n{page}")).parse().unwrap()
 }
 
+/// The series of a service that has one group.
+fn group(metric: &str, job: &str) -> String {
+    format!(
+        r#"orch_job_{metric}{{namespace="default",job_name="{job}",group="{job}",kind="service"}}"#
+    )
+}
+
 fn scrape(server: &Cli) -> String {
     server.api("GET /metrics", &[]).ok().to_owned()
 }
@@ -70,10 +77,14 @@ fn metrics_tell_what_happened_and_come_out_the_same_from_a_replay_and_a_snapshot
         (r#"orch_allocated_cpu_cores{state="ready"}"#, 1.5),
         (r#"orch_allocated_devices{state="ready",kind="gpu"}"#, 1.0),
         (r#"orch_queue_used_cpu_cores{queue="default"}"#, 1.5),
+        (&group("wanted_instances", "web"), 2.0),
+        (&group("running_instances", "web"), 2.0),
+        (&group("healthy_instances", "huge"), 0.0),
         (r#"orch_queue_weight{queue="a\"b\\c"}"#, 3.0),
     ] {
         assert_eq!(value(&page, series), expected, "{series}");
     }
+    assert!(!page.contains("\"broken\""), "finished work has left a series: {page}");
     let live = scrape(&orch);
     assert!(value(&live, "orch_append_latency_seconds_count") > 0.0);
     assert!(value(&live, "orch_log_bytes") > 0.0);
@@ -151,6 +162,19 @@ fn prometheus_scrapes_all_that_the_rules_and_the_dashboard_name() {
     server.sandbox.write("inventory.yaml", inventory);
     server.ok(&["inventory", "apply", "inventory.yaml"]);
     prometheus.wait_for("orch_inventory_members == 2");
+
+    server.submit("{name: daily, kind: batch, command: ['true'], schedule: '0 3 * * *'}");
+    server.ok(&["job", "dispatch", "daily", "--detach"]);
+    server.submit(&idle_service("flaky", "update: {min_healthy_time: 10ms}"));
+    server.wait_for_pids("flaky", 1);
+    server.submit(&script_job("flaky", "service", "exit 1", "restart: {delay: 10ms}"));
+    prometheus.wait_for(r#"orch_job_rollout_state{job_name="flaky",state="reverted"}"#);
+    prometheus.wait_for(r#"orch_job_restarts_total{job_name="flaky"} >= 3"#);
+    prometheus.wait_for(r#"ALERTS{alertname="OrchServiceBelowCount",job_name="huge"}"#);
+    let [due, last] =
+        ["success_due", "last_success"].map(|it| format!("orch_schedule_{it}_timestamp_seconds"));
+    prometheus.wait_for(&format!("({due} - {last}) / 86400 > 1 <= 2"));
+    assert!(!scrape(&server).contains("daily/"), "a run has series of its own");
 
     let [rules, dashboard] = ["prometheus/alerts.yml", "grafana/orch.json"]
         .map(|file| fs::read_to_string(ops(file)).unwrap());

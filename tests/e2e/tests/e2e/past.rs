@@ -178,7 +178,7 @@ fn whatif_adds_hosts_submits_files_and_weighs_queues() {
 }
 
 #[test]
-fn why_leaves_out_the_first_submission_of_a_job_that_was_stopped_and_submitted_again() {
+fn why_tells_an_earlier_run_as_the_jobs_story_and_not_as_the_instances() {
     let orch = Machine::up();
     orch.submit(&idle_service("web", ""));
     orch.wait_for_pids("web", 1);
@@ -188,5 +188,7 @@ fn why_leaves_out_the_first_submission_of_a_job_that_was_stopped_and_submitted_a
     orch.submit(&idle_service("web", ""));
     orch.wait_for_pids("web", 1);
     let why = orch.ok(&["why", "web"]);
-    assert!(why.matches("submitted version").count() == 1 && !why.contains("The job:"), "{why}");
+    let (instance, job) = why.split_once("\nThe job:\n").unwrap();
+    assert_eq!(instance.matches("submitted version").count(), 1, "{why}");
+    assert!(job.contains("submitted version 1") && job.contains("asked for web to stop"), "{why}");
 }

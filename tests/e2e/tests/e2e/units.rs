@@ -28,6 +28,7 @@ fn units_are_loaded_started_adopted_and_removed_and_the_hosts_own_are_left_alone
     a_name_in_use_is_waited_for_and_a_unit_goes_with_its_keeper(&machine);
     work_that_was_stopped_from_outside_or_skipped_has_not_succeeded(&machine);
     a_unit_is_found_again_without_its_claim(&machine);
+    assert!(crate::output::measures::measure_a_unit(&machine)["cpu_time_ms"].as_u64() >= Some(190));
 
     let timer = "[Timer]\nOnActiveSec=10ms\nAccuracySec=1ms";
     let service = "[Service]\nType=oneshot\nExecStart=/bin/echo tock";
@@ -135,6 +136,8 @@ fn under_cgroup_v1_a_unit_that_has_lost_a_process_for_memory_has_failed() {
     let machine = SystemdMachine::boot_with_cgroup_v1("v1");
     machine.run("systemctl start orch");
     machine.eventually("orch status");
+    let measures = crate::output::measures::measure_a_unit(&machine);
+    assert!(measures["peak_memory_bytes"].as_u64() >= Some(30_000_000), "{measures}");
     let hog = "head -c 100000000 /dev/zero | tail | wc -l";
     for (name, script, end) in [
         ("brief", hog.into(), "out_of_memory"),

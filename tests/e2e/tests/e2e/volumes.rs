@@ -114,6 +114,13 @@ fn an_instance_waits_for_an_attempt_that_the_log_gave_up_to_leave_its_volume() {
     start(&server.sandbox, 1);
     agent.kill();
     server.wait_for_host("a", "lost");
+    wait_until("its volume to keep the host", || {
+        server
+            .run(&["host", "remove", "a"])
+            .exits(1)
+            .stderr
+            .contains("it has the volume db/db/data")
+    });
     server.ok(&["stop", "db", "--purge"]);
     server.submit(&db("data", ""));
     agent.spawn();

@@ -88,8 +88,10 @@ impl State {
     }
 
     pub(crate) fn job_move_changed(&mut self, fact: &JobMoveChanged) -> Applied {
+        let seq = self.next_seq;
         self.change_attempt(fact.attempt, |it| {
-            (it.moving, it.preflight) = (fact.stage, fact.preflight)
+            (it.moving, it.preflight) = (fact.stage, fact.preflight);
+            it.bookmarks.add(&[seq]);
         })?;
         match self.attempt(fact.attempt).filter(|it| it.superseded && it.moving.is_none()).cloned()
         {
@@ -105,13 +107,15 @@ impl State {
         let later: Vec<_> = attempts.filter(|it| it.seq > stays.seq).cloned().collect();
         require(later.iter().all(|it| !it.is_live()), "its replacement has not ended")?;
         let job = job_mut(&mut self.jobs, &stays.job)?;
+        let mut bookmarks = stays.bookmarks.clone();
         for replacement in later {
+            bookmarks.add(&[replacement.bookmarks.all(), &[replacement.updated_seq]].concat());
             job.count(&replacement, false);
             self.slots.remove(&Slot::of(job.id, &replacement));
             self.attempts.remove(&replacement.seq);
         }
         job.trouble.take_if(|it| (&it.group, it.index) == (&stays.group, stays.index));
-        self.change_attempt(stays.id, |attempt| attempt.superseded = false)
+        self.change_attempt(stays.id, |it| (it.superseded, it.bookmarks) = (false, bookmarks))
     }
 
     pub(crate) fn host_drain_started(&mut self, fact: &HostDrainStarted) -> Applied {

@@ -9,7 +9,7 @@ use crate::{
     DelayedAction, InstanceState, MoveStage, Name, RetiredResults, Rollout, RolloutState, Seq,
     Timestamp,
     spec::{GroupSpec, JobKind, WhenCutOff},
-    state::{Attempt, Job, JobVersion},
+    state::{Attempt, Bookmarks, Job, JobVersion},
 };
 
 /// Where a job stands with its policies, dependencies and rollout.
@@ -43,6 +43,13 @@ pub struct Life {
     pub blocked_since: BTreeMap<Name, Timestamp>,
     /// The last one.
     pub rollout: Option<Arc<RolloutRecord>>,
+    /// Its orders, its restarts by policy, and its rollouts that failed.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub bookmarks: Bookmarks,
+    /// By group: restarts in place, and attempts after a failed one. They only rise. No decision
+    /// rests on them, and the digest leaves them out.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub restarts: BTreeMap<Name, u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -180,6 +187,12 @@ impl Job {
                     groups.all(|it| it.when_cut_off != WhenCutOff::Stop)
                 }
             }
+    }
+
+    pub(crate) fn count_restarts(&mut self, group: &Name, more: u64) {
+        if more > 0 {
+            *self.life.restarts.entry(group.clone()).or_default() += more;
+        }
     }
 
     /// Adds an attempt to the tallies, or takes it out of them.

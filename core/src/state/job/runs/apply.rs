@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use crate::{
-    Fact, JobKey, JobRunDropped, JobRunRequested, JobTicksSkipped, State,
+    Fact, JobKey, JobPhase, JobRunDropped, JobRunRequested, JobTicksSkipped, State,
     state::{
         Runs, Template,
         apply::{Applied, require},
@@ -62,6 +62,8 @@ impl State {
         let template = self.runs.templates.entry(sibling(origin.template.clone())).or_default();
         let template = Arc::make_mut(template);
         template.waiting.remove(&origin.request);
+        let success = (job.phase == JobPhase::Completed).then_some(job.phase_time);
+        template.last_success = template.last_success.max(success);
         let list =
             if job.phase.is_finished() { &mut template.finished } else { &mut template.live };
         list.insert((job.id, key.name.clone()));
@@ -79,6 +81,7 @@ impl State {
             active.and_then(|job| job.spec().schedule.as_ref()).filter(|it| !it.disabled);
         if template.schedule.as_ref() != schedule {
             template.schedule = schedule.cloned();
+            template.scheduled_since = schedule.map(|_| self.time);
             template.ticked_until = template.ticked_until.max(self.time);
         }
         if job.is_none() {

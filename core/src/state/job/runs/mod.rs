@@ -26,6 +26,12 @@ pub struct Template {
     /// An index of its children in the state, with their `id`s.
     pub live: OrdSet<(Seq, Name)>,
     pub finished: OrdSet<(Seq, Name)>,
+    /// When the schedule came in force, and when a run last completed. No decision rests on these,
+    /// and the digest leaves them out.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub scheduled_since: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub last_success: Option<Timestamp>,
 }
 
 impl Runs {

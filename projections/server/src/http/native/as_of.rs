@@ -102,7 +102,7 @@ fn instances(
 }
 
 fn hosts(state: &State) -> BTreeMap<Named, HostStanding> {
-    let entries = state.hosts().map(|host| {
+    let entries = state.listed_hosts().map(|host| {
         let HostSummary { name, state, labels, taints, .. } = HostSummary::of(host);
         (Named { name }, HostStanding { state, labels, taints })
     });

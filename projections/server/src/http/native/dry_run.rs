@@ -124,7 +124,7 @@ fn hosts_to_lose(state: &State, asked: &WhatIf) -> Result<Vec<Name>, Refusal> {
     }
     for (key, value) in &asked.lose_labels {
         let named_before = hosts.len();
-        hosts.extend(state.hosts().filter(|host| {
+        hosts.extend(state.listed_hosts().filter(|host| {
             host.marks.labels.get(key).or(host.info.labels.get(key)) == Some(value)
         }));
         if hosts.len() == named_before {
@@ -140,7 +140,7 @@ fn hosts_to_add(state: &State, added: AddedHosts) -> Result<Vec<(Name, Arc<HostI
     if added.count > MAX_ADDED_HOSTS {
         return invalid(format!("at most {MAX_ADDED_HOSTS} hosts can be added"));
     }
-    let mut info = match (&added.like, state.hosts().next()) {
+    let mut info = match (&added.like, state.listed_hosts().next()) {
         (Some(name), _) => {
             let host = state.host(name).ok_or_else(|| not_found(format!("host named {name}")))?;
             let labels = host.info.labels.clone().into_iter().chain(host.marks.labels.clone());

@@ -127,7 +127,7 @@ pub(crate) async fn detail(
                 let mut detail = JobDetail::of(state, job, &query);
                 // A follower asks after every change, and has no use for it.
                 if query.changed_from.is_none() && query.attempt.is_none() {
-                    why::freshen(&mut detail, state, job);
+                    why::freshen(&node, &mut detail, (state, query.at), job);
                 }
                 detail
             }

@@ -2,8 +2,8 @@
 
 use axum::Json;
 use orch_api::{
-    Accepted, DrainQuery, DrainStatus, JobHistory, JobQuery, Leaver, MAX_MOVES, MoveAttempts,
-    PlannedMove, RebalancePlan, RebalanceQuery, StartDrain, SubmitJob, Version,
+    Accepted, DrainQuery, DrainStatus, HistoryQuery, JobHistory, JobQuery, Leaver, MAX_MOVES,
+    MoveAttempts, PlannedMove, RebalancePlan, RebalanceQuery, StartDrain, SubmitJob, Version,
 };
 use orch_core::{
     Command, JobKey, JobOrder, Name, Refusal, RefusalKind, RolloutState, State,
@@ -12,7 +12,7 @@ use orch_core::{
 };
 use orch_projections::{FieldChange, Move, Rebalance};
 
-use super::{dry_run::difference, lookup};
+use super::{dry_run::difference, lookup, why};
 use crate::{
     http::{
         Shared,
@@ -67,16 +67,20 @@ pub(crate) async fn history(
     node: Shared,
     identity: Identity,
     Named(name): Named,
-    Params(JobQuery { namespace }): Params<JobQuery>,
+    Params(HistoryQuery { namespace, at }): Params<HistoryQuery>,
 ) -> Answer<Json<JobHistory>> {
     let key = JobKey { namespace, name };
     off_thread(move || {
-        let state = &lookup::last_seen(&node, &key, None)?.0.state;
+        let state = &lookup::last_seen(&node, &key, at)?.0.state;
         let job = state.job(&key).ok_or_else(|| Refusal::no_such_job(&key))?;
         let mut shown = job.versions.clone();
         shown.iter_mut().for_each(|version| identity.conceal(&mut version.spec));
         let versions = shown.iter().enumerate().rev();
-        let versions = versions.map(|(at, it)| version(state, job, it, &shown[..at]));
+        let submissions = why::logged(&node.store, shown.iter().map(|version| version.seq))?;
+        let versions = versions.map(|(at, it)| Version {
+            actor: submissions.get(&it.seq).map(|event| event.actor.as_str().into()),
+            ..version(state, job, it, &shown[..at])
+        });
         Ok(Json(JobHistory { versions: versions.collect(), job: key }))
     })
     .await
@@ -94,6 +98,7 @@ fn version(state: &State, job: &Job, own: &JobVersion, earlier: &[JobVersion]) -
         version: own.number,
         seq: own.seq,
         time: own.time,
+        actor: None,
         spec_hash: own.spec_hash,
         spec: own.spec.clone(),
         same_as: earlier.iter().rfind(|it| it.spec_hash == own.spec_hash).map(|it| it.number),
@@ -120,9 +125,8 @@ pub(crate) async fn drain_status(
 ) -> Answer<Json<DrainStatus>> {
     off_thread(move || {
         let state = &node.committed().state;
-        let host = state.host(&name).ok_or_else(|| {
-            Refusal::new(RefusalKind::NotFound, format!("there is no host named {name}"))
-        })?;
+        let host = state.host(&name).filter(|host| !host.removed);
+        let host = host.ok_or_else(|| Refusal::no_such_host(&name))?;
         Ok(Json(DrainStatus::of(state, host, query.namespace.as_ref())))
     })
     .await

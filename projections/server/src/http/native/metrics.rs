@@ -7,31 +7,45 @@ use axum::{
 };
 use orch_api::Role;
 use orch_core::{
-    Refusal, Seq, State,
+    Name, Refusal, Seq, State,
     metrics::{self, Exposition},
 };
+use orch_projections::{write_cluster_metrics, write_job_metrics, write_queue_metrics};
 
 use crate::{
     http::{
         Shared,
         auth::{IsCurrent, out_of_touch},
-        extract::Answer,
+        extract::{Answer, Params},
         off_thread,
     },
     runtime::{gauges::Measured, node::Node, refusals::unavailable},
 };
 
+/// A scraper may add parameters of its own.
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+pub(crate) struct Scrape {
+    /// Give only the series of this namespace's jobs.
+    namespace: Option<Name>,
+}
+
 pub(crate) async fn scrape(
     node: Shared,
     Extension(current): Extension<IsCurrent>,
+    Params(Scrape { namespace }): Params<Scrape>,
 ) -> Answer<Response> {
     off_thread(move || {
         let (mut page, fold) = (Exposition::default(), node.committed());
         let state = &fold.state;
-        orch_projections::write_metrics(&mut page, state, &fold.counters);
-        write_own(&mut page, &node, state, readiness(&node, current).is_ok());
-        crate::runtime::clock_skew::write_metrics(&mut page, &node);
-        crate::integrations::inventory::write_metrics(&mut page, &node, state);
+        if let Some(only) = &namespace {
+            node.views.jobs(state, None, |it| write_job_metrics(&mut page, it, Some(only)));
+        } else {
+            node.views.jobs(state, None, |it| write_cluster_metrics(&mut page, it, &fold.counters));
+            node.views.explainer(state, None, |it| write_queue_metrics(&mut page, state, it));
+            write_own(&mut page, &node, state, readiness(&node, current).is_ok());
+            crate::runtime::clock_skew::write_metrics(&mut page, &node);
+            crate::integrations::inventory::write_metrics(&mut page, &node, state);
+        }
         Ok(([(CONTENT_TYPE, metrics::CONTENT_TYPE)], page.finish()).into_response())
     })
     .await

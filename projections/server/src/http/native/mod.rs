@@ -2,6 +2,8 @@
 
 pub(crate) mod agents;
 pub(crate) mod as_of;
+pub(crate) mod attempts;
+pub(crate) mod definition;
 pub(crate) mod dry_run;
 pub(crate) mod exec;
 pub(crate) mod hosts;
@@ -11,6 +13,7 @@ pub(crate) mod lifecycle;
 pub(crate) mod lookup;
 pub(crate) mod metrics;
 pub(crate) mod namespaces;
+pub(crate) mod overview;
 pub(crate) mod scheduling;
 pub(crate) mod secrets;
 pub(crate) mod status;

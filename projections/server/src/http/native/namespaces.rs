@@ -19,8 +19,8 @@ pub(crate) async fn list(
     off_thread(move || {
         let state = &node.committed().state;
         let of_tokens = state.access().tokens().flat_map(|token| &token.grant.namespace);
-        let of_jobs = state.jobs().map(|job| &job.key.namespace);
-        let all = || of_jobs.chain(of_tokens).chain(state.namespaces_with_grants());
+        let of_jobs = node.views.jobs(state, None, |it| Vec::from_iter(it.namespaces().cloned()));
+        let all = || of_jobs.iter().chain(of_tokens).chain(state.namespaces_with_grants());
         let names: BTreeSet<_> =
             namespace.as_ref().map_or_else(|| all().collect(), |it| [it].into());
         let page = paging.page(names, |name| {

@@ -2,15 +2,15 @@
 
 use axum::Json;
 use orch_api::{
-    Accepted, AtQuery, ChangeQueue, JobDetail, MAX_EXPLAINED_INSTANCES, MarkHost, Queue, QueueList,
-    Why, WhyQuery,
+    Accepted, AtQuery, ChangeQueue, EventWhy, EventWhyQuery, JobDetail, MAX_EFFECTS,
+    MAX_EXPLAINED_INSTANCES, MarkHost, Queue, QueueList, Why, WhyQuery,
 };
 use orch_core::{Command, JobKey, QueueSpec, Refusal, RefusalKind};
-use orch_projections::Explainer;
 
 use super::lookup;
 use crate::http::{
     Shared,
+    access::Identity,
     extract::{Answer, Body, Caller, Named, Params, invalid},
     native::why,
     off_thread,
@@ -19,6 +19,7 @@ use crate::http::{
 
 pub(crate) async fn why(
     node: Shared,
+    identity: Identity,
     Named(name): Named,
     Params(query): Params<WhyQuery>,
 ) -> Answer<Json<Why>> {
@@ -35,7 +36,25 @@ pub(crate) async fn why(
             let message = format!("job {key} has no group {group}");
             return Err(Refusal::new(RefusalKind::Invalid, message));
         }
-        why::explain(&node.store, state, detail, purged, &query).map(Json)
+        let sees = identity.sight(identity.namespace().cloned());
+        why::explain(&node, (state, job), &sees, detail, purged, &query).map(Json)
+    })
+    .await
+}
+
+pub(crate) async fn why_event(
+    node: Shared,
+    identity: Identity,
+    Params(EventWhyQuery { event, namespace, limit }): Params<EventWhyQuery>,
+) -> Answer<Json<EventWhy>> {
+    let limit = limit.unwrap_or(100);
+    if limit > MAX_EFFECTS {
+        return Err(invalid(format!("limit can be at most {MAX_EFFECTS}")));
+    }
+    off_thread(move || {
+        let sees_cluster = identity.namespace().is_none() && !identity.is_held_to_jobs();
+        let (state, sees) = (&node.committed().state, identity.sight(namespace));
+        why::explain_event(&node.store, state, (&sees, sees_cluster), event, limit).map(Json)
     })
     .await
 }
@@ -47,22 +66,21 @@ pub(crate) async fn queues(
 ) -> Answer<Json<QueueList>> {
     off_thread(move || {
         let state = &node.fold_at(at)?.state;
-        let survey = Explainer::of(state);
-        let page = paging.page(state.queues(), |(name, spec)| {
-            let share = survey.queue(&name);
-            Queue {
-                name,
-                weight: spec.weight,
-                cap: spec.cap.clone(),
-                guarantee: spec.guarantee.clone(),
-                reclaimable: spec.reclaimable,
-                min_runtime_ms: spec.min_runtime_ms,
-                half_life_ms: spec.half_life_ms,
-                closed: spec.closed,
-                used: share.used.amounts().collect(),
-                waiting: share.waiting.amounts().collect(),
-                deserved: share.deserved.amounts().collect(),
-            }
+        let queues = node.views.explainer(state, at, |explainer| {
+            Vec::from_iter(state.queues().map(|(name, spec)| (explainer.queue(&name), name, spec)))
+        });
+        let page = paging.page(queues, |(share, name, spec)| Queue {
+            name,
+            weight: spec.weight,
+            cap: spec.cap.clone(),
+            guarantee: spec.guarantee.clone(),
+            reclaimable: spec.reclaimable,
+            min_runtime_ms: spec.min_runtime_ms,
+            half_life_ms: spec.half_life_ms,
+            closed: spec.closed,
+            used: share.used.amounts().collect(),
+            waiting: share.waiting.amounts().collect(),
+            deserved: share.deserved.amounts().collect(),
         });
         Ok(Json(QueueList { queues: page.items, total: page.total }))
     })

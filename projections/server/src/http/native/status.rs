@@ -2,7 +2,12 @@ use axum::{
     Extension, Json,
     response::{IntoResponse, Response},
 };
-use orch_api::{HostSummary, JobSummary, PausedController, Status, StatusQuery};
+use orch_api::{
+    HostSummary, JobSummary, PausedController, Role, ServerSummary, Status, StatusQuery,
+};
+use orch_core::state::Job;
+
+use crate::runtime::node::Node;
 
 use crate::http::{
     Shared,
@@ -27,13 +32,21 @@ pub(crate) async fn status(
     off_thread(move || {
         let fold = node.fold_at(query.at)?;
         let state = &fold.state;
-        let jobs = state
-            .jobs()
-            .filter(|job| query.namespace.as_ref().is_none_or(|only| job.key.namespace == *only));
-        let reaches = identity.job_filter();
+        let (namespace, reaches) = (query.namespace.as_ref(), identity.job_filter());
+        let seen = || state.jobs_in(namespace).filter(|job| reaches(&job.key.name));
+        let is_run = |job: &Job| job.spec().origin.is_some();
+        let (all, runs) = match identity.is_held_to_jobs() || query.at.is_some() {
+            true => (seen().count(), seen().filter(|job| is_run(job)).count()),
+            false => {
+                let counts = node.views.jobs(state, None, |index| index.counts(namespace));
+                (counts.total(), counts.runs)
+            }
+        };
+        let hidden_runs = if query.hide_runs { runs } else { 0 };
+        let listed = seen().filter(|job| !(query.hide_runs && is_run(job)));
         let jobs =
-            paging.page(jobs.filter(|job| reaches(&job.key.name)), |job| JobSummary::of(job));
-        let hosts = paging.page(state.hosts(), |host| HostSummary::of(host));
+            paging.page_of(all - hidden_runs, listed, |job| JobSummary::of(job).with_runs(state));
+        let hosts = paging.page(state.listed_hosts(), |host| HostSummary::of(host));
         let status = Status {
             seq: state.last_seq(),
             time: node.store.date_of(&fold.head),
@@ -51,6 +64,8 @@ pub(crate) async fn status(
             })),
             damage: node.upkeep.scrub.damage.borrow().clone(),
             gaps: node.store.gaps().unwrap_or_default(),
+            servers: servers(&node),
+            hidden_runs,
             jobs: jobs.items,
             hosts: hosts.items,
             total_jobs: jobs.total,
@@ -59,4 +74,30 @@ pub(crate) async fn status(
         Ok(Json(status).into_response())
     })
     .await
+}
+
+/// This one, those that it hears, and the others that the log knows.
+fn servers(node: &Node) -> Vec<ServerSummary> {
+    let mut servers = vec![ServerSummary {
+        name: node.name.clone(),
+        role: Some(node.role()),
+        version: Some(env!("CARGO_PKG_VERSION").into()),
+        format: node.settings.understands.0,
+    }];
+    let Some(cluster) = &node.cluster else { return servers };
+    let others = cluster.peers.all().into_iter().filter(|peer| peer.id != cluster.peers.id);
+    servers.extend(others.map(|peer| ServerSummary {
+        name: peer.pulse.name,
+        role: Some(if peer.pulse.leads.is_some() { Role::Leader } else { Role::Follower }),
+        version: peer.pulse.version,
+        format: peer.pulse.understands.0,
+    }));
+    for (name, understands) in node.committed().state.servers() {
+        if servers.iter().all(|server| server.name != *name) {
+            let (name, format) = (name.clone(), understands.0);
+            servers.push(ServerSummary { name, role: None, version: None, format });
+        }
+    }
+    servers.sort_by(|one, other| one.name.cmp(&other.name));
+    servers
 }

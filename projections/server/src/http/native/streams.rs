@@ -20,7 +20,7 @@ use crate::{
     http::{
         Shared,
         access::Identity,
-        extract::{Answer, ApiError, Named, Params, invalid},
+        extract::{Answer, Named, Params, invalid},
         off_thread,
     },
     runtime::{node::Node, refusals::storage},
@@ -103,11 +103,9 @@ pub(crate) async fn events(
             Fact::KINDS.join(", ")
         )));
     }
-    match (query.from, query.to) {
-        (Some(Position::Seq(from)), Some(Position::Seq(to))) if from > to => Err(backwards()),
-        (Some(Position::Time(from)), Some(Position::Time(to))) if from > to => Err(backwards()),
-        _ => Ok(()),
-    }?;
+    if query.is_backwards() {
+        return Err(invalid("`from` is after `to`"));
+    }
     let head = node.committed().head;
     let oldest = || Ok::<_, Refusal>(Position::Seq(node.store.oldest().map_err(storage)?.next_seq));
     let (record, first_seq) = match query.from.map_or_else(oldest, Ok)? {
@@ -131,10 +129,6 @@ pub(crate) async fn events(
         Stretch::of(&store, records, (&query, &identity), first_seq)
     });
     Ok(streamed(LINES, head.next_seq, Body::from_stream(lines_up_to(limit, stretches))))
-}
-
-fn backwards() -> ApiError {
-    invalid("`from` is after `to`")
 }
 
 /// The lines of the events that some records have for a query.

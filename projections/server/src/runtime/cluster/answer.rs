@@ -77,6 +77,7 @@ impl Listener {
         let pulse = Pulse {
             name: self.node.name.clone(),
             understands: self.node.settings.understands,
+            version: Some(env!("CARGO_PKG_VERSION").into()),
             tick: peers.tick(),
             leads: self.node.tenure.leads().then_some(head.epoch),
             records,

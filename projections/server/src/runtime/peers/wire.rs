@@ -62,6 +62,9 @@ pub(crate) enum Content {
 pub(crate) struct Pulse {
     pub name: Name,
     pub understands: FormatVersion,
+    /// Its release.
+    #[serde(default)]
+    pub version: Option<String>,
     pub tick: Tick,
     /// Its epoch, while it leads.
     pub leads: Option<u64>,

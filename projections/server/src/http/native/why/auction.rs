@@ -1,6 +1,6 @@
 //! One offer as the log has it: who was invited, what each said, and why a host won.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, ops::ControlFlow};
 
 use orch_api::{Candidate, HostAnswer, format_score};
 use orch_core::{Fact, Invitation, Name, Refusal, Seq};
@@ -32,17 +32,20 @@ impl Auction {
         };
         let invitations = offered.invitations.clone();
         let (mut answers, mut silent) = (BTreeMap::new(), Vec::new());
-        let is_whole = trail.between(offer, award, budget_bytes, |fact| match fact {
-            Fact::JobBid(bid) if bid.offer == offer => {
-                let answer = HostAnswer::Bid { count: bid.count, penalty: bid.penalty };
-                answers.insert((bid.host, bid.group), answer);
+        let is_whole = trail.between(offer, award, budget_bytes, |_, _, event| {
+            match event.fact {
+                Fact::JobBid(bid) if bid.offer == offer => {
+                    let answer = HostAnswer::Bid { count: bid.count, penalty: bid.penalty };
+                    answers.insert((bid.host, bid.group), answer);
+                }
+                Fact::JobDeclined(declined) if declined.offer == offer => {
+                    let answer = HostAnswer::Declined { obstacle: declined.obstacle.to_string() };
+                    answers.insert((declined.host, declined.group), answer);
+                }
+                Fact::JobOfferClosed(closed) if closed.offer == offer => silent = closed.silent,
+                _ => {}
             }
-            Fact::JobDeclined(declined) if declined.offer == offer => {
-                let answer = HostAnswer::Declined { obstacle: declined.obstacle.to_string() };
-                answers.insert((declined.host, declined.group), answer);
-            }
-            Fact::JobOfferClosed(closed) if closed.offer == offer => silent = closed.silent,
-            _ => {}
+            ControlFlow::Continue(())
         })?;
         Ok(Auction { invitations, answers, silent, is_whole })
     }

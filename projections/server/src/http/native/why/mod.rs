@@ -2,21 +2,27 @@
 //! log.
 
 mod auction;
+mod event;
+mod sentence;
 mod story;
 mod trail;
 
 use std::collections::{BTreeMap, btree_map::Entry};
 
 use auction::Auction;
-use orch_api::{Instance, JobDetail, Placed, Waiting, Why, WhyQuery};
+pub(crate) use event::explain_event;
+use orch_api::{Instance, JobDetail, Placed, Position, Waiting, Why, WhyQuery};
 use orch_core::{
-    AttemptStatus, EvictionReason, Fact, InstanceState, JobEvicted, JobKey, Name, Refusal,
-    RefusalKind, Seq, State, spec::JobKind, state::Job,
+    AttemptStatus, Event, Fact, InstanceState, JobEvicted, Name, Refusal, RefusalKind, Seq, State,
+    spec::JobKind, state::Job,
 };
 use orch_log::RocksLog;
-use orch_projections::{Explainer, Wait};
+use orch_projections::Wait;
+use sentence::{Narrator, Sight};
 use story::Story;
 use trail::{Trail, unexpected};
+
+use crate::runtime::node::Node;
 
 /// Of the log, for the answers to all the offers in one explanation.
 const MAX_READ_BYTES: usize = 64 << 20;
@@ -24,30 +30,33 @@ const SHOWN_CANDIDATES: usize = 8;
 const NAMED_HOSTS: usize = 5;
 /// Leaving attempts whose eviction is looked up, to see whether it is for the job.
 const MAX_EVICTIONS: usize = 256;
-/// Up to this many jobs, hosts and attempts, a survey is cheap enough for every `status`.
+/// Up to this many hosts and attempts of the job, a fresh look is cheap enough for every `status`.
 const SMALL_STATE: usize = 5000;
 
 /// `detail` has all of the job's placed instances.
 pub(crate) fn explain(
-    store: &RocksLog,
-    state: &State,
+    node: &Node,
+    (state, job): (&State, &Job),
+    sees: Sight,
     detail: JobDetail,
     purged: Option<Seq>,
     query: &WhyQuery,
 ) -> Result<Why, Refusal> {
-    let JobDetail { summary, mut instances, first_seq, phase_seq, .. } = detail;
-    let (mut trail, kind, key) = (Trail::new(store), summary.kind, summary.key());
+    let JobDetail { summary, mut instances, phase_seq, .. } = detail;
+    let (mut trail, narrator) =
+        (Trail::new(&node.store), Narrator { state, sees, home: &job.key.namespace });
     // A job that runs needs no more explanation than its instances give.
     let ending = (!summary.phase.is_active()).then_some(phase_seq);
-    let submission = state.job(&key).map_or(first_seq, |job| job.current().seq);
-    let landmarks: Vec<_> = [purged, ending, Some(submission)].into_iter().flatten().collect();
-    let story = Story::of(&mut trail, &key).behind(&landmarks)?;
+    let versions = job.versions.iter().map(|version| version.seq);
+    let orders = job.life.bookmarks.all().iter().copied();
+    let landmarks: Vec<_> = versions.chain(orders).chain(ending).chain(purged).collect();
+    let story = Story::of(&mut trail, narrator).behind(&landmarks)?;
     let mut reader =
-        Reader { trail, kind, auctions: BTreeMap::new(), budget_bytes: MAX_READ_BYTES };
+        Reader { trail, narrator, job, auctions: BTreeMap::new(), budget_bytes: MAX_READ_BYTES };
     let is_asked = |group: &Name| query.group.as_ref().is_none_or(|asked| asked == group);
     let (mut waiting, mut under_way) = (Vec::new(), Vec::new());
-    if let Some(job) = state.job(&summary.key()).filter(|job| job.phase.is_active()) {
-        let waits = Explainer::of(state).waits(&job.key).into_iter();
+    if job.phase.is_active() {
+        let waits = node.views.explainer(state, query.at, |it| it.waits(&job.key)).into_iter();
         let explained = waits.filter(|wait| is_asked(&wait.group)).map(|mut wait| {
             wait.reason = wait.reason.or_else(|| job.blocked.get(&wait.group).cloned());
             self::waiting(wait, "there is room for it, and it is next to be offered")
@@ -55,7 +64,9 @@ pub(crate) fn explain(
         waiting = explained.collect();
         under_way = on_offer(state, job);
         if !waiting.is_empty() {
-            under_way.extend(reader.evictions_for(state, job)?);
+            let victims =
+                node.views.jobs(state, query.at, |it| it.victims().take(MAX_EVICTIONS).collect());
+            under_way.extend(reader.evictions_among(victims)?);
         }
     }
     instances.retain(|instance| {
@@ -65,9 +76,13 @@ pub(crate) fn explain(
     });
     instances.sort_by_key(|instance| {
         let has_failed = matches!(instance.state, InstanceState::Failed | InstanceState::Lost);
-        (!has_failed, !instance.evicted && instance.message.is_none())
+        let has_a_past = instance
+            .attempt
+            .and_then(|id| state.attempt(id))
+            .is_some_and(|it| !it.bookmarks.all().is_empty());
+        (!has_failed, !instance.evicted && instance.message.is_none(), !has_a_past)
     });
-    let placed = instances.iter().take(query.limit).map(|instance| reader.placed(&key, instance));
+    let placed = instances.iter().take(query.limit).map(|instance| reader.placed(instance));
     let placed = placed.filter_map(Result::transpose).collect::<Result<_, _>>()?;
     Ok(Why { job: summary, story, waiting, under_way, placed, total_placed: instances.len() })
 }
@@ -78,17 +93,25 @@ pub(crate) fn waiting(wait: Wait, otherwise: &str) -> Waiting {
         instances: wait.instances,
         needs: wait.each.amounts().collect(),
         reason: wait.reason.unwrap_or_else(|| otherwise.into()),
+        fits_nowhere: wait.fits_nowhere,
     }
 }
 
 /// Replaces the reasons that were logged when the job began to wait with those that hold now.
-pub(crate) fn freshen(detail: &mut JobDetail, state: &State, job: &Job) {
-    let size = state.jobs().len() + state.hosts().len() + state.attempts().len();
+pub(crate) fn freshen(
+    node: &Node,
+    detail: &mut JobDetail,
+    (state, at): (&State, Option<Position>),
+    job: &Job,
+) {
+    // The past has no view that is kept up.
+    let others = at.map_or(0, |_| state.jobs().len() + state.attempts().len());
+    let size = state.hosts().len() + job.tally.total() as usize + others;
     if job.blocked.is_empty() || job.message.is_some() || size > SMALL_STATE {
         return;
     }
     let mut reasons = job.blocked.clone();
-    for wait in Explainer::of(state).waits(&job.key) {
+    for wait in node.views.explainer(state, at, |it| it.waits(&job.key)) {
         if let Some((logged, fresh)) = reasons.get_mut(&wait.group).zip(wait.reason) {
             *logged = fresh;
         }
@@ -120,33 +143,28 @@ fn listed(mut names: Vec<String>) -> String {
 
 struct Reader<'a> {
     trail: Trail<'a>,
-    kind: JobKind,
+    narrator: Narrator<'a>,
+    job: &'a Job,
     auctions: BTreeMap<Seq, Auction>,
     budget_bytes: usize,
 }
 
 impl Reader<'_> {
     /// The victims go unnamed, since they may be of another namespace.
-    fn evictions_for(&mut self, state: &State, job: &Job) -> Result<Option<String>, Refusal> {
-        use EvictionReason::{Preempted, Reclaimed};
-        let leaving = state
-            .attempts()
-            .filter(|it| it.is_live() && matches!(it.eviction, Some(Preempted | Reclaimed)));
+    fn evictions_among(&mut self, victims: Vec<Seq>) -> Result<Option<String>, Refusal> {
         let mut hosts = Vec::new();
-        for attempt in leaving.take(MAX_EVICTIONS) {
-            let cause =
-                self.trail.eviction_before(attempt.updated_seq)?.and_then(|(_, cause)| cause);
-            if let Some(cause) = cause
-                && self.trail.event(cause)?.fact.job() == Some(&job.key)
+        for last in victims {
+            if let Some((eviction, Some(cause))) = self.trail.eviction_before(last)?
+                && self.trail.event(cause)?.fact.job() == Some(&self.job.key)
             {
-                hosts.push(attempt.host.to_string());
+                hosts.push(eviction.host.to_string());
             }
         }
         let count = hosts.len();
         Ok((count > 0).then(|| format!("{count} being evicted to make room, on {}", listed(hosts))))
     }
 
-    fn placed(&mut self, job: &JobKey, instance: &Instance) -> Result<Option<Placed>, Refusal> {
+    fn placed(&mut self, instance: &Instance) -> Result<Option<Placed>, Refusal> {
         let (Some(attempt), Some(host), Some(last)) =
             (instance.attempt, &instance.host, instance.changed_seq)
         else {
@@ -161,13 +179,18 @@ impl Reader<'_> {
         };
         let eviction = instance.evicted.then(|| unless_gone(self.trail.eviction_before(last)));
         let trouble = trouble(&status).map(|cause| format!("{}: {cause}", instance.state));
+        let story = match self.narrator.state.attempt(attempt) {
+            Some(latest) => Story::of(&mut self.trail, self.narrator).of_instance(latest)?,
+            None => Vec::new(),
+        };
         let mut placed = Placed {
             group: instance.group.clone(),
             index: instance.index,
             host: host.clone(),
             state: instance.state,
             trouble: eviction.transpose()?.flatten().map(|(it, _)| evicted(&it)).or(trouble),
-            story: Story::of(&mut self.trail, job).of_instance(last)?,
+            story,
+            tasks: instance.tasks.clone(),
             offer: None,
             verdict: "the log no longer has its offer".into(),
             candidates: Vec::new(),
@@ -194,13 +217,24 @@ impl Reader<'_> {
         let mut candidates = auction.candidates(&placed.group, &placed.host);
         (placed.invited, placed.verdict) = (candidates.len(), auction::verdict(&candidates));
         candidates.truncate(SHOWN_CANDIDATES);
-        if self.kind == JobKind::System {
+        if self.job.spec().kind == JobKind::System {
             placed.verdict = "a system job runs on every host that qualifies".into();
             candidates.truncate(1);
         }
         (placed.offer, placed.candidates) = (Some(offer), candidates);
         Ok(())
     }
+}
+
+/// Those of these events that the log still has.
+pub(crate) fn logged(
+    store: &RocksLog,
+    seqs: impl IntoIterator<Item = Seq>,
+) -> Result<BTreeMap<Seq, Event>, Refusal> {
+    let mut trail = Trail::new(store);
+    let events =
+        seqs.into_iter().map(|seq| unless_gone(trail.event(seq).map(|it| Some((seq, it.clone())))));
+    events.filter_map(Result::transpose).collect()
 }
 
 /// What retention has removed is left out of an explanation.

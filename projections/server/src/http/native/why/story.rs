@@ -1,21 +1,31 @@
 //! Follows causes back to their roots, and tells what it finds from the beginning.
 
-use orch_core::MoveStage;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use orch_api::Step;
-use orch_core::{Event, Fact, JobKey, Refusal, Seq};
+use orch_core::{
+    AttemptId, AttemptStatus, Event, Fact, InstanceState, JobScheduled, JobStateUpdated, Name,
+    Refusal, Seq, state::Attempt,
+};
 
-use super::{evicted, trail::Trail, trouble, unless_gone};
+use super::{
+    sentence::{Narrator, attempt_of, is_auction},
+    trail::Trail,
+    unless_gone,
+};
 
 /// An instance's earlier attempts are left out beyond this many.
 const MAX_ATTEMPTS: usize = 10;
 /// Of one line of causes. An attempt that restarts for ever has no shorter one.
-const MAX_CAUSES: usize = 256;
+pub(super) const MAX_CAUSES: usize = 256;
 
 pub(super) struct Story<'a, 't> {
     trail: &'a mut Trail<'t>,
-    job: &'a JobKey,
+    narrator: Narrator<'a>,
+    /// The latest attempt of the instance that is being told.
+    latest: Option<&'a Attempt>,
+    /// Its attempts that were to take over from a running one, and never did.
+    dropped: BTreeSet<AttemptId>,
     steps: BTreeMap<Seq, Step>,
 }
 
@@ -27,8 +37,8 @@ enum Root {
 }
 
 impl<'a, 't> Story<'a, 't> {
-    pub(super) fn of(trail: &'a mut Trail<'t>, job: &'a JobKey) -> Self {
-        Story { trail, job, steps: BTreeMap::new() }
+    pub(super) fn of(trail: &'a mut Trail<'t>, narrator: Narrator<'a>) -> Self {
+        Story { trail, narrator, latest: None, dropped: BTreeSet::new(), steps: BTreeMap::new() }
     }
 
     /// These events with their causes.
@@ -39,18 +49,31 @@ impl<'a, 't> Story<'a, 't> {
         Ok(self.steps.into_values().collect())
     }
 
-    /// An instance's attempts, from the last event of its latest.
-    pub(super) fn of_instance(mut self, last: Seq) -> Result<Vec<Step>, Refusal> {
-        unless_gone(self.attempts(last))?;
+    pub(super) fn of_instance(mut self, latest: &'a Attempt) -> Result<Vec<Step>, Refusal> {
+        self.latest = Some(latest);
+        let mut line = BTreeSet::from([latest.id]);
+        unless_gone(self.attempts(latest, &mut line))?;
+        for seq in latest.bookmarks.all() {
+            unless_gone(self.bookmark(*seq, &line))?;
+        }
         Ok(self.steps.into_values().collect())
     }
 
-    fn attempts(&mut self, last: Seq) -> Result<(), Refusal> {
-        let mut placed = self.placement_behind(last)?.0;
+    /// Goes from each attempt to the one that it replaces, and gathers them in `line`.
+    fn attempts(
+        &mut self,
+        latest: &Attempt,
+        line: &mut BTreeSet<AttemptId>,
+    ) -> Result<(), Refusal> {
+        let mut placed = self.placement_behind(latest.updated_seq)?.0;
+        if placed != Some(latest.seq) {
+            placed = self.trail.placement_of(latest.id)?.or(placed);
+        }
         for _ in 0..MAX_ATTEMPTS {
             let Some(seq) = placed else { break };
             let event = self.trail.event(seq)?.clone();
             let Fact::JobScheduled(scheduled) = &event.fact else { break };
+            line.insert(scheduled.attempt);
             let host = &scheduled.host;
             let Some(earlier) = scheduled.replaces else {
                 self.add(seq, format!("placed on {host}"))?;
@@ -60,15 +83,91 @@ impl<'a, 't> Story<'a, 't> {
             let from = self.trail.event(earlier)?.fact.host().cloned().filter(|from| from != host);
             let reason;
             (placed, reason) = self.placement_behind(earlier)?;
-            let what = from.map_or(format!("placed again on {host}"), |from| {
+            let mut text = from.map_or(format!("placed again on {host}"), |from| {
                 format!("moved from {from} to {host}")
             });
-            self.add(
-                seq,
-                reason.map_or(what.clone(), |reason| format!("{what}, because {reason}")),
-            )?;
+            if self.placement(placed)?.is_some_and(|it| it.version != scheduled.version) {
+                text += &format!(" with version {}", scheduled.version);
+            }
+            text.extend(reason.map(|reason| format!(", because {reason}")));
+            self.add(seq, text)?;
         }
         Ok(())
+    }
+
+    fn placement(&mut self, seq: Option<Seq>) -> Result<Option<JobScheduled>, Refusal> {
+        Ok(match seq.map(|seq| self.trail.event(seq)).transpose()? {
+            Some(Event { fact: Fact::JobScheduled(scheduled), .. }) => Some(scheduled.clone()),
+            _ => None,
+        })
+    }
+
+    fn bookmark(&mut self, seq: Seq, line: &BTreeSet<AttemptId>) -> Result<(), Refusal> {
+        let event = self.trail.event(seq)?.clone();
+        let Some((.., id)) = attempt_of(&event.fact) else { return Ok(()) };
+        let placed = self.trail.placement_of(id)?;
+        // One from before the line began is only too old to be in it.
+        let is_later = placed.is_some() && line.iter().any(|own| own.seq < id.seq);
+        if is_later && !line.contains(&id) && self.dropped.insert(id) {
+            placed.map(|placed| self.tell(placed)).transpose()?;
+        }
+        if let Fact::JobStateUpdated(update) = &event.fact {
+            self.restarts((seq, event.cause), update, placed)?;
+            if !update.status.state.has_ended() {
+                return Ok(());
+            }
+        }
+        self.follow(seq, true).map(drop)
+    }
+
+    /// Tells each task whose count of restarts this update raises.
+    fn restarts(
+        &mut self,
+        (seq, cause): (Seq, Option<Seq>),
+        update: &JobStateUpdated,
+        placed: Option<Seq>,
+    ) -> Result<(), Refusal> {
+        let before = match cause.map(|cause| self.trail.event(cause)).transpose()? {
+            Some(Event { fact: Fact::JobStateUpdated(it), .. }) if it.attempt == update.attempt => {
+                it.status.clone()
+            }
+            // It was lost with its host, which says nothing of its tasks.
+            _ if update.status.state == InstanceState::Lost => return Ok(()),
+            _ => AttemptStatus::default(),
+        };
+        let version = self.placement(placed)?.map(|it| it.version);
+        let spec = version.and_then(|it| self.narrator.state.job(&update.job)?.version(it));
+        let group = spec.and_then(|version| version.spec.groups.get(&update.group));
+        let names: Vec<&Name> = group.iter().flat_map(|group| group.tasks.keys()).collect();
+        let waiting = before.tasks.iter().position(|task| task.state == InstanceState::Starting);
+        let whose =
+            if self.dropped.contains(&update.attempt) { "in its replacement, " } else { "" };
+        let mut told: BTreeMap<Seq, Vec<String>> = BTreeMap::new();
+        for (position, task) in update.status.tasks.iter().enumerate() {
+            let earlier = before.tasks.get(position).cloned().unwrap_or_default();
+            let number = match task.restarts.saturating_sub(earlier.restarts) {
+                0 => continue,
+                1 => format!("restart {}", task.restarts),
+                _ => format!("restarts {} to {}", earlier.restarts + 1, task.restarts),
+            };
+            // While it backed off, its host said why: it may have run out of memory.
+            let said = before.message.as_ref().zip(earlier.exit_code).zip(cause);
+            let (at, text) = match said.filter(|_| waiting == Some(position)) {
+                Some(((said, code), cause)) if said.contains(&format!("code {code}")) => {
+                    (cause, said.clone())
+                }
+                Some(((said, code), cause)) => (cause, format!("{said}; exit code {code}")),
+                None => {
+                    let name =
+                        names.get(position).map_or("a task".into(), |it| format!("task {it}"));
+                    let code = task.exit_code.map(|code| format!(" exited with code {code} and"));
+                    (seq, format!("{name}{} was restarted", code.unwrap_or_default()))
+                }
+            };
+            let text = format!("{whose}{text} ({number} in place, on {})", update.host);
+            told.entry(at).or_default().push(text);
+        }
+        told.into_iter().try_for_each(|(at, texts)| self.add(at, texts.join("; ")))
     }
 
     /// Tells what led to a first placement. One offer serves many instances and names the cause of
@@ -87,11 +186,10 @@ impl<'a, 't> Story<'a, 't> {
     /// Tells how an attempt came to this event. Gives its `job_scheduled`, and the root cause.
     fn placement_behind(&mut self, last: Seq) -> Result<(Option<Seq>, Option<String>), Refusal> {
         let id = match &self.trail.event(last)?.fact {
-            Fact::JobStateUpdated(it) => it.attempt,
-            Fact::JobEvicted(it) => it.attempt,
-            Fact::JobMoveChanged(it) => it.attempt,
-            _ => return Ok((Some(last), None)),
+            Fact::JobScheduled(_) => None,
+            fact => attempt_of(fact).map(|(.., id)| id),
         };
+        let Some(id) = id else { return Ok((Some(last), None)) };
         Ok(match self.follow(last, true)? {
             Root::Placement(seq) => {
                 (Some(seq), self.steps.get(&last).map(|it| format!("it {}", it.text)))
@@ -103,19 +201,25 @@ impl<'a, 't> Story<'a, 't> {
     fn follow(&mut self, from: Seq, stop_at_placement: bool) -> Result<Root, Refusal> {
         let (mut seq, mut root, mut is_own) = (from, None, stop_at_placement);
         for _ in 0..MAX_CAUSES {
-            let event = self.trail.event(seq)?.clone();
-            if is_own && matches!(event.fact, Fact::JobScheduled(_)) {
-                return Ok(Root::Placement(seq));
-            }
-            let is_update = matches!(event.fact, Fact::JobStateUpdated(_));
-            if let Some(text) = self.sentence(&event, is_own, seq == from) {
-                root = Some(text.clone());
-                self.add(seq, text)?;
+            let Event { fact, cause, .. } = self.trail.event(seq)?;
+            let (cause, is_update) = (*cause, matches!(fact, Fact::JobStateUpdated(_)));
+            let is_machinery = match fact {
+                Fact::JobScheduled(_) if is_own => return Ok(Root::Placement(seq)),
+                Fact::JobScheduled(_) => true,
+                Fact::JobStateUpdated(it) => {
+                    seq != from
+                        && !it.status.state.has_ended()
+                        && (is_own || it.status.message.is_none())
+                }
+                fact => is_auction(fact),
+            };
+            if !is_machinery {
+                root = self.tell(seq)?.or(root);
             }
             is_own &= is_update;
             // How another attempt came to its host is that attempt's story.
             let is_anothers = is_update && !is_own;
-            match event.cause.filter(|cause| *cause < seq) {
+            match cause.filter(|cause| *cause < seq) {
                 Some(cause) if !is_anothers || self.is_about_a_host(cause)? => seq = cause,
                 _ => break,
             }
@@ -127,97 +231,22 @@ impl<'a, 't> Story<'a, 't> {
         Ok(self.trail.event(seq)?.fact.job().is_none())
     }
 
-    fn add(&mut self, seq: Seq, text: String) -> Result<(), Refusal> {
-        let (time, event) = self.trail.timed_event(seq)?;
-        self.steps.insert(seq, Step { seq, time, kind: event.fact.kind().into(), text });
-        Ok(())
+    /// Gives what it has told. The instance that the story is about goes unnamed.
+    fn tell(&mut self, seq: Seq) -> Result<Option<String>, Refusal> {
+        let event = self.trail.event(seq)?;
+        let own = self.latest.filter(|latest| event.fact.job() == Some(&latest.job));
+        let subject = own.zip(attempt_of(&event.fact)).and_then(|(latest, (group, index, id))| {
+            let subject = if self.dropped.contains(&id) { "its replacement " } else { "" };
+            ((group, index) == (&latest.group, latest.index)).then_some(subject)
+        });
+        let text = self.narrator.sentence(seq, event, subject);
+        text.clone().map(|text| self.add(seq, text)).transpose()?;
+        Ok(text)
     }
 
-    /// None for a step that is only machinery. `is_own`: it is of the attempt being told.
-    fn sentence(
-        &self,
-        Event { actor, fact, .. }: &Event,
-        is_own: bool,
-        is_last: bool,
-    ) -> Option<String> {
-        use Fact::*;
-        let job = fact.job().map(|job| &job.name).map_or(String::new(), ToString::to_string);
-        if fact.job().is_some_and(|other| other.namespace != self.job.namespace) {
-            return matches!(fact, JobSubmitted(_))
-                .then(|| "a job of another namespace was submitted".into());
-        }
-        let (who, detail) = (actor.as_str(), |it: &Option<String>| {
-            it.as_ref().map_or(String::new(), |it| format!(": {it}"))
-        });
-        let by = if who.starts_with("orch:") { String::new() } else { format!(", by {who}") };
-        Some(match fact {
-            JobOffered(_) | JobBid(_) | JobOfferClosed(_) | JobScheduled(_) => return None,
-            JobStateUpdated(it) if !is_last && !it.status.state.has_ended() => return None,
-            JobStateUpdated(it) => {
-                let whose = if is_own {
-                    String::new()
-                } else {
-                    format!("{job}/{}/{} ", it.group, it.index)
-                };
-                let (state, host) = (it.status.state, &it.host);
-                let verb = match state.as_str() {
-                    "lost" | "pending" | "starting" | "running" => format!("was {state}"),
-                    ended => ended.into(),
-                };
-                format!("{whose}{verb} on {host}{}", detail(&trouble(&it.status)))
-            }
-            JobEvicted(it) => format!("was {}", evicted(it)),
-            JobMoveChanged(it) => match it.stage {
-                _ if it.preflight.is_some() => {
-                    format!("{} was asked to try what its replacement needs", it.host)
-                }
-                Some(MoveStage::Updating) => "its replacement by a new version began".into(),
-                Some(MoveStage::RestartRequested | MoveStage::Restarting) => {
-                    format!("a restart was asked for{by}")
-                }
-                Some(_) => format!("a move off {} was asked for{by}", it.host),
-                None => "its move was called off".into(),
-            },
-            JobSubmitted(it) if who.starts_with("host:") => {
-                format!("{who} brought back version {} of {job} after a restore", it.version)
-            }
-            JobSubmitted(it) if it.keeps_results => {
-                format!("{who} submitted version {} of {job}, which alters no result", it.version)
-            }
-            JobSubmitted(it) => format!("{who} submitted version {} of {job}", it.version),
-            JobHeld(_) => format!("{job} waited again for the jobs that it depends on"),
-            JobRemembered(it) => {
-                format!("{job}, which had retired, was found to have {}", it.record.phase)
-            }
-            JobStopRequested(it) => format!("{who} asked for {job} to stop{}", detail(&it.message)),
-            JobStopped(_) => format!("{job} stopped"),
-            JobPurged(_) => format!("{job} was purged{by}"),
-            JobPhaseChanged(it) => format!("{job} became {}{by}{}", it.phase, detail(&it.message)),
-            JobPartRestarted(it) => {
-                format!("{job}/{} was restarted{by}{}", it.group, detail(&it.message))
-            }
-            JobRolloutChanged(it) => {
-                let rollout = &it.rollout;
-                format!(
-                    "the rollout of version {} became {}{by}{}",
-                    rollout.version,
-                    rollout.state,
-                    detail(&rollout.message)
-                )
-            }
-            JobRunRequested(it) => match it.tick {
-                Some(tick) => format!("{job} was due at {tick}"),
-                None => format!("{who} dispatched {job}"),
-            },
-            HostLost(it) => format!("host {} was lost", it.host),
-            HostMarked(it) => format!("{who} changed the labels or taints of host {}", it.host),
-            HostJoined(it) => format!("host {} joined", it.host),
-            HostDrainStarted(it) => format!("{who} began to drain host {}", it.host),
-            LeaderElected(_) => "the log was restored, and its host told of it".into(),
-            other => {
-                let subject = other.host().map_or(job, ToString::to_string);
-                format!("{} {subject}", other.kind().replace('_', " ")).trim_end().to_owned() + &by
-            }
-        })
+    fn add(&mut self, seq: Seq, text: String) -> Result<(), Refusal> {
+        let (time, event) = self.trail.timed_event(seq)?;
+        self.steps.insert(seq, self.narrator.step(seq, time, event, text));
+        Ok(())
     }
 }

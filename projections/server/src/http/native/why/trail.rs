@@ -1,6 +1,6 @@
 //! Reads single events by their `seq`, to follow causes back through the log.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::ControlFlow};
 
 use orch_core::{AttemptId, Event, Fact, JobEvicted, Refusal, RefusalKind, Seq, Timestamp};
 use orch_log::RocksLog;
@@ -10,6 +10,7 @@ use crate::runtime::refusals::storage;
 
 /// Decoded records that are kept at once.
 const KEPT_RECORDS: usize = 16;
+const PAGE_BYTES: usize = 32 * 1024;
 /// How many of an attempt's last updates are passed in search of its eviction.
 const MAX_UPDATES: usize = 128;
 
@@ -58,22 +59,33 @@ impl<'a> Trail<'a> {
         Some((self.store.date(seq, record.time), record.events.get((seq - first) as usize)?))
     }
 
-    /// Shows the facts from one `seq` to another. False if `budget_bytes` ran out first.
+    /// Shows the events of the records from one `seq` to another. False if `budget_bytes` ran out
+    /// first, or `see` has had enough.
     pub(super) fn between(
         &self,
         from: Seq,
         to: Seq,
         budget_bytes: &mut usize,
-        mut see: impl FnMut(Fact),
+        mut see: impl FnMut(Seq, Timestamp, Event) -> ControlFlow<()>,
     ) -> Result<bool, Refusal> {
         let [first, last] = [from, to].map(|seq| self.store.record_at_seq(seq).map_err(storage));
-        for number in first?..=last? {
-            if *budget_bytes == 0 {
+        let (mut next, last) = (first?, last?);
+        while next <= last {
+            let page = self.store.read_blocking(next, PAGE_BYTES).map_err(storage)?;
+            if *budget_bytes == 0 || page.is_empty() {
                 return Ok(false);
             }
-            for stored in self.store.read_blocking(number, 1).map_err(storage)? {
+            for stored in page.iter().take_while(|stored| stored.number() <= last) {
                 *budget_bytes = budget_bytes.saturating_sub(stored.bytes().len());
-                stored.decode().map_err(storage)?.events.into_iter().for_each(|it| see(it.fact));
+                let Record { first_seq, time, events, .. } = stored.decode().map_err(storage)?;
+                let mut events = (first_seq..).zip(events);
+                if events
+                    .try_for_each(|(seq, it)| see(seq, self.store.date(seq, time), it))
+                    .is_break()
+                {
+                    return Ok(false);
+                }
+                next += 1;
             }
         }
         Ok(true)

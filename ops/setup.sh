@@ -215,12 +215,14 @@ ensure_network_tools() {
     ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
 }
 
-# download_package NAME: unpacks it into ./package, through an apt with its own lists in ./lists.
+# download_package NAME...: unpacks them into ./package, through an apt with its own lists in ./lists.
 download_package() {
     local apt=(apt-get -qq -o "APT::Sandbox::User=$(id -un)" -o "Dir::Cache=$PWD/lists"
         -o "Dir::State::Lists=$PWD/lists" -o Acquire::Languages=none)
     "${apt[@]}" update >&2 || say "apt-get update failed; using the lists that it got"
-    "${apt[@]}" download "$1" >&2 && dpkg-deb --extract "$1"_*.deb package
+    "${apt[@]}" download "$@" >&2 || return
+    local name
+    for name; do dpkg-deb --extract "$name"_*.deb package || return; done
 }
 
 # Unpacked and not installed, since the package would replace the machine's own busybox.
@@ -242,6 +244,20 @@ download_faketime() (
 # Leaves the library that gives one process a wrong clock in $ORCH_CACHE/libfaketime.
 ensure_faketime() {
     fill_cache "$ORCH_CACHE/libfaketime" download_faketime || say "could not download libfaketime"
+}
+
+# Unpacked and not installed, since the package would start a service.
+download_rsyslog() (
+    mkdir -p "$1/lists/partial" && cd "$1" || exit
+    say "unpacking rsyslog into $ORCH_CACHE"
+    download_package rsyslog libestr0 libfastjson4 &&
+        mv package/usr/sbin/rsyslogd package/usr/lib/*/{rsyslog,lib*.so.*} . &&
+        rm -rf lists package ./*.deb && LD_LIBRARY_PATH=. ./rsyslogd -v >/dev/null
+)
+
+# Leaves a log shipper in $ORCH_CACHE/rsyslog.
+ensure_rsyslog() {
+    fill_cache "$ORCH_CACHE/rsyslog" download_rsyslog || say "could not download rsyslog"
 }
 
 # Leaves a static shell and tools for images at $ORCH_CACHE/busybox/busybox.

@@ -137,6 +137,7 @@ impl Running {
             memory_bytes: None,
             docker: None,
             metrics: None,
+            metrics_tasks: 0,
         };
         let ((door, sessions), shutdown) = (mpsc::channel(1), CancellationToken::new());
         let run = tokio::spawn(Agent::open(config).unwrap().run(Door(door), shutdown.clone()));

@@ -52,6 +52,7 @@ impl Reconciler {
         } else if self.room.fits(assignment) && !self.unclaimed.is_stopping_any() {
             let mut attempt = Attempt::claimed(assignment, self.settings.boot, now);
             attempt.claim.progress.has_own_user = !self.shares_volumes_with_nobody(assignment);
+            attempt.claim.progress.format = self.slice.format;
             self.room.occupy(&attempt.claim);
             attempt.holds_room = true;
             self.lease.attempts.extend(attempt.claim.is_leased().then_some(id));

@@ -205,8 +205,7 @@ impl Reconciler {
         self.link = Link::Opened;
         self.lease.session_opened(now);
         let wanted = self.attempts.iter().filter(|(_, attempt)| !attempt.is_orphan());
-        let wanted =
-            wanted.map(|(id, attempt)| (*id, attempt.status().in_format(self.slice.format)));
+        let wanted = wanted.map(|(id, attempt)| (*id, attempt.greeting(self.slice.format)));
         (self.slice.cursor, wanted.chain(self.unclaimed.for_hello()).collect())
     }
 
@@ -368,6 +367,11 @@ impl Reconciler {
     /// The runs of an attempt that have started and not ended.
     pub fn running(&self, id: AttemptId) -> Vec<RunId> {
         self.attempts.get(&id).into_iter().flat_map(Attempt::running).collect()
+    }
+
+    /// Every run that has started and not ended, those of the oldest attempts first.
+    pub fn all_running(&self) -> impl Iterator<Item = (RunId, &Claim)> {
+        self.attempts.values().flat_map(|it| it.running().map(|run| (run, &it.claim)))
     }
 
     /// Whether the attempt has ended here; none if it is over and forgotten, or never was here.

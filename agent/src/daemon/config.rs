@@ -33,4 +33,6 @@ pub struct AgentConfig {
     pub docker: Option<DockerSettings>,
     /// Where to serve metrics, to anyone who asks.
     pub metrics: Option<SocketAddr>,
+    /// How many running tasks get series of their own there, which name their jobs.
+    pub metrics_tasks: usize,
 }

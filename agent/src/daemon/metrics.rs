@@ -1,6 +1,6 @@
 //! Metrics, health and readiness, over plain HTTP at an address that the user names.
 //!
-//! Anyone who reaches it may ask, so it tells nothing of any job. Every answer comes from the
+//! Anyone who reaches it may ask, so it names jobs only if it is told to. Every answer comes from the
 //! agent's own loop, so a loop that is stuck shows as unhealthy.
 
 use std::{convert::Infallible, io, net::SocketAddr, time::Duration};
@@ -21,7 +21,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Agent;
+use super::{Agent, task_metrics::RunningTasks};
 
 /// More wait to be accepted.
 const MAX_CONNECTIONS: usize = 32;
@@ -66,6 +66,7 @@ pub(super) struct Vitals {
     attempts: Counts,
     queued_reports: usize,
     activity: Activity,
+    tasks: RunningTasks,
 }
 
 impl Agent {
@@ -80,6 +81,7 @@ impl Agent {
             attempts,
             queued_reports: self.reports.len(),
             activity: self.activity.clone(),
+            tasks: self.task_meter.running(&self.reconciler),
         }
     }
 }
@@ -145,7 +147,7 @@ async fn answer(request: Request<Incoming>, asking: Asking) -> http::Result<Resp
     let refuse = |why: &str| respond(StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n"));
     match (path, timeout(LOOP_PATIENCE, ask).await.ok().flatten()) {
         (_, None) => refuse("the agent's loop does not answer"),
-        ("/metrics", Some(vitals)) => respond(StatusCode::OK, vitals.page()),
+        ("/metrics", Some(vitals)) => respond(StatusCode::OK, vitals.page().await),
         ("/v1/ready", Some(vitals)) if !vitals.is_connected => refuse("no session with a server"),
         ("/v1/ready", Some(vitals)) if !vitals.disk_has_room => refuse("the disk is full"),
         _ => respond(StatusCode::OK, String::new()),
@@ -153,7 +155,7 @@ async fn answer(request: Request<Incoming>, asking: Asking) -> http::Result<Resp
 }
 
 impl Vitals {
-    fn page(&self) -> String {
+    async fn page(&self) -> String {
         use InstanceState::{Pending, Running, Starting};
         let (mut page, done) = (Exposition::default(), &self.activity);
         page.gauge("agent_info", "The host's name and its agent's release.")
@@ -185,6 +187,7 @@ impl Vitals {
             page.counter("agent_checks_total", "Health checks that it ran, by result.");
         checks.sample(&[("result", "passed")], done.passed_checks);
         checks.sample(&[("result", "failed")], done.failed_checks);
+        self.tasks.add_to(&mut page).await;
         page.finish()
     }
 }

@@ -10,6 +10,7 @@ mod output;
 mod pressure;
 mod questions;
 mod survey;
+mod task_metrics;
 
 use std::{collections::VecDeque, path::PathBuf, sync::Arc, time::Duration};
 
@@ -67,6 +68,7 @@ pub struct Agent {
     preparer: Preparer,
     pressure: Pressure,
     endpoint: Option<Endpoint>,
+    task_meter: task_metrics::TaskMeter,
     activity: Activity,
 }
 
@@ -163,6 +165,7 @@ impl Agent {
                 journal.claims(),
             ),
             pressure: Pressure::watch(&dir, drivers.clone(), folders.retention.clone()),
+            task_meter: task_metrics::TaskMeter::new(drivers.clone(), config.metrics_tasks),
             info: Arc::new(info),
             reconciler: Reconciler::new(settings, journal.claims().cloned(), traces),
             past,

@@ -1,4 +1,4 @@
-//! Where a run's files are. Paths are made of numbers alone, never of a user's names.
+//! Where a run's files are. These paths are made of numbers alone, never of a user's names.
 
 use std::{
     fs::{self, Permissions},
@@ -10,7 +10,7 @@ use std::{
 use orch_core::{AttemptId, protocol::session::OutputStream};
 use orch_reconciler::run::RunId;
 
-use super::if_found;
+use super::{if_found, output};
 
 /// A task's runs take turns at this many files, so endless restarts take no more room.
 pub(super) const RUN_FILES_PER_TASK: u32 = 8;
@@ -30,6 +30,11 @@ impl Folders {
 
     pub(super) fn lease(&self) -> PathBuf {
         self.root.join("lease")
+    }
+
+    /// See [`output::tree`].
+    pub(super) fn tree(&self) -> PathBuf {
+        self.root.with_file_name("logs")
     }
 
     pub(super) fn attempt(&self, attempt: AttemptId) -> PathBuf {
@@ -73,6 +78,7 @@ impl Folders {
     pub(super) fn remove_attempt(&self, attempt: AttemptId) -> io::Result<()> {
         // Moved aside first, so that no reader takes what is left of it for all that there was.
         let (folder, bin) = (self.attempt(attempt), self.root.join("removed"));
+        output::branch_of(&folder).iter().for_each(|it| output::tree::remove(self, it, attempt));
         match remove_folder(&bin).and_then(|()| fs::rename(&folder, &bin)) {
             Ok(()) => remove_folder(&bin),
             Err(_) => remove_folder(&folder),

@@ -70,6 +70,7 @@ use tokio::{
     runtime::Handle,
     sync::{Notify, Semaphore, mpsc},
 };
+use tokio_util::sync::CancellationToken;
 
 use self::{cgroup::Cgroup, folders::Folders, forker::Forker, limits::Parents, procfs::BootId};
 use crate::lock;
@@ -294,6 +295,11 @@ impl Processes {
     /// Deletes the folder of an attempt whose runs have all ended. Blocks.
     pub fn remove_attempt(&self, attempt: AttemptId) -> io::Result<()> {
         self.0.folders.remove_attempt(attempt)
+    }
+
+    /// Removes what log shippers still find of attempts that have no folder. Blocks.
+    pub(crate) fn sweep_output_tree(&self, closing: &CancellationToken) {
+        output::tree::sweep(&self.0.folders, closing);
     }
 
     pub fn attempts_on_disk(&self) -> io::Result<Vec<AttemptId>> {

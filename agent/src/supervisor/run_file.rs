@@ -59,6 +59,9 @@ pub(super) struct Begun {
     /// The task is started next.
     #[serde(default)]
     pub at: Option<Timestamp>,
+    /// Where log shippers find its output.
+    #[serde(default)]
+    pub branch: Option<String>,
 }
 
 impl Begun {

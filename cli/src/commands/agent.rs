@@ -30,6 +30,8 @@ const DOCKER_SOCKET: &str = "/var/run/docker.sock";
 /// Of one kind, on one host.
 const MAX_DEVICES: u32 = 1024;
 
+const METRICS_TASKS: usize = 1000;
+
 const EXAMPLES: &str = "\
 Examples:
   orch agent --server 10.0.0.1:7400 --token \"$TOKEN\"
@@ -88,6 +90,9 @@ pub(super) struct HostArgs {
     /// Serve this host's metrics and health over plain HTTP at this address, for anyone who asks
     #[arg(long, value_name = "IP:PORT")]
     metrics_listen: Option<std::net::SocketAddr>,
+    /// How many running tasks get metrics there, which name their jobs [default: 1000 on a loopback address, else 0]
+    #[arg(long, value_name = "N", requires = "metrics_listen")]
+    metrics_tasks: Option<usize>,
 }
 
 impl Agent {
@@ -127,6 +132,8 @@ impl HostArgs {
         for (kind, ids) in self.devices {
             devices.entry(kind).or_default().extend(ids);
         }
+        // The address takes no token, so the names of jobs leave the host only by choice.
+        let is_local = self.metrics_listen.is_some_and(|at| at.ip().is_loopback());
         AgentConfig {
             private: dir.parent().into_iter().map(Into::into).collect(),
             address: self.address,
@@ -140,6 +147,7 @@ impl HostArgs {
             memory_bytes: self.memory,
             keep_output: self.keep_output.into(),
             metrics: self.metrics_listen,
+            metrics_tasks: self.metrics_tasks.unwrap_or(if is_local { METRICS_TASKS } else { 0 }),
             docker: (!self.no_docker).then(|| orch_agent::DockerSettings::at(self.docker_socket)),
         }
     }

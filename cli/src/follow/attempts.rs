@@ -2,7 +2,7 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use orch_api::{EventsQuery, Instance, Position, ended_unrun};
+use orch_api::{AttemptSummary, EventsQuery, Instance, Position, ended_unrun};
 use orch_client::{Client, ClientError};
 use orch_core::{AttemptId, EndReason, InstanceState, JobKey, Name, Seq, TaskStatus};
 use serde::Deserialize;
@@ -82,11 +82,14 @@ pub(super) async fn has_run(client: &Client, job: &JobKey, attempt: AttemptId) -
     timeout(REPORT_PATIENCE, search).await.ok().flatten().unwrap_or(true)
 }
 
-pub(super) fn never_ran(instance: &Instance) -> bool {
+pub(crate) fn has_output(instance: &Instance) -> bool {
     let tasks = instance.tasks.iter().map(|it| (it.state, it.exit_code, it.restarts));
-    ended_unrun(instance.state, instance.reason, tasks)
+    instance.attempt.is_some()
+        && instance.state != InstanceState::Pending
+        && !ended_unrun(instance.state, instance.reason, tasks)
 }
 
-pub(crate) fn has_output(instance: &Instance) -> bool {
-    instance.attempt.is_some() && instance.state != InstanceState::Pending && !never_ran(instance)
+/// A driver may have said why it could not start a task.
+pub(super) fn is_worth_reading(attempt: &AttemptSummary) -> bool {
+    attempt.has_run || attempt.reason == Some(EndReason::StartFailed)
 }

@@ -1,6 +1,8 @@
 //! Following a job or the log for as long as it takes, across restarts of the server.
 
 mod attempts;
+mod earlier;
+mod last_words;
 mod leavers;
 mod output;
 mod reader;
@@ -11,6 +13,8 @@ mod watch;
 use std::time::{Duration, Instant};
 
 pub(crate) use attempts::has_output;
+pub(crate) use earlier::{Earlier, print_attempts};
+pub(crate) use last_words::{last_words, say_last_words};
 pub(crate) use leavers::LeaverWatch;
 use orch_client::ClientError;
 pub(crate) use output::{OutputFollower, TaskFilter, print_output};

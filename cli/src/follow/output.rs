@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use clap::Args;
-use orch_api::{Instance, JobDetail, Task};
+use orch_api::{AttemptSummary, Instance, JobDetail};
 use orch_client::Client;
 use orch_core::{
     AttemptId, InstanceState, JobKey, Name, Seq, Timestamp, protocol::session::OutputStream,
@@ -46,40 +46,42 @@ impl TaskFilter {
             && self.index.is_none_or(|index| index == instance.index)
     }
 
-    fn takes_task(&self, task: &Task) -> bool {
-        self.task.as_ref().is_none_or(|name| *name == task.name)
+    pub(crate) fn takes_task(&self, task: &Name) -> bool {
+        self.task.as_ref().is_none_or(|name| name == task)
     }
 
-    fn readers(&self, source: &Source, instance: &Instance, format: Format) -> Vec<Reader> {
-        let Some(attempt) = attempt_with_output(instance) else { return Vec::new() };
+    /// The instance's latest attempt, if that is wanted and may have output.
+    fn attempt_of(&self, instance: &Instance) -> Option<AttemptSummary> {
+        let attempt = self.takes_instance(instance).then(|| instance.clone());
+        AttemptSummary::of_instance(attempt?).filter(attempts::is_worth_reading)
+    }
+
+    pub(super) fn readers(
+        &self,
+        source: &Source,
+        of: &AttemptSummary,
+        format: Format,
+    ) -> Vec<Reader> {
         let mut readers = Vec::new();
-        for task in instance.tasks.iter().filter(|task| self.takes_task(task)) {
+        for task in of.tasks.iter().filter(|task| self.takes_task(&task.name)) {
             for stream in [OutputStream::Stdout, OutputStream::Stderr] {
-                if self.takes_instance(instance) && self.stream.is_none_or(|only| only == stream) {
+                if self.stream.is_none_or(|only| only == stream) {
                     let origin = Origin {
                         job: source.job.name.clone(),
-                        group: instance.group.clone(),
-                        index: instance.index,
+                        group: of.group.clone(),
+                        index: of.index,
+                        attempt: of.attempt,
                         task: task.name.clone(),
-                        is_only_task: instance.tasks.len() == 1,
+                        is_only_task: of.tasks.len() == 1,
                         stream,
                     };
                     let sink = Sink::new(origin, format);
-                    readers.push(Reader::new(source.clone(), attempt, self.tail, self.since, sink));
+                    readers.push(Reader::new(source.clone(), self.tail, self.since, sink));
                 }
             }
         }
         readers
     }
-}
-
-fn attempt_with_output(instance: &Instance) -> Option<AttemptId> {
-    let never_began = match instance.state {
-        InstanceState::Pending | InstanceState::Returned => true,
-        InstanceState::Stopped => instance.tasks.iter().all(|task| task.exit_code.is_none()),
-        _ => false,
-    };
-    instance.attempt.filter(|_| !never_began)
 }
 
 /// Prints what a job's tasks have written so far, one after the other. False if some could not be
@@ -92,9 +94,9 @@ pub(crate) async fn print_output(
 ) -> Result<bool> {
     let source = Source::new(client, job.summary.key());
     let mut complete = true;
-    for instance in &job.instances {
-        for reader in filter.readers(&source, instance, format) {
-            complete &= reader.print_so_far(instance).await?;
+    for attempt in job.instances.iter().filter_map(|instance| filter.attempt_of(instance)) {
+        for reader in filter.readers(&source, &attempt, format) {
+            complete &= reader.print_so_far(&attempt).await?;
         }
     }
     Ok(complete)
@@ -129,16 +131,16 @@ impl OutputFollower {
     pub(crate) async fn include(&mut self, instances: &[Instance], format: Format) -> Result<()> {
         let missed = self.missed(instances).await;
         for instance in missed.iter().chain(instances) {
-            if attempt_with_output(instance).is_none_or(|attempt| !self.followed.insert(attempt)) {
+            let is_new = instance.attempt.is_some_and(|id| !self.followed.contains(&id));
+            let Some(attempt) = is_new.then(|| self.filter.attempt_of(instance)).flatten() else {
                 continue;
-            }
+            };
+            self.followed.insert(attempt.attempt);
             // Without prefixes, two attempts' bytes must not mix.
             if instances.len() == 1 && matches!(format, Format::Raw | Format::RawToStderr) {
                 self.finish().await?;
             }
-            for reader in self.filter.readers(&self.source, instance, format) {
-                self.readers.spawn(reader.follow());
-            }
+            self.add(&attempt, format);
         }
         let pending = instances.iter().filter(|it| it.state == InstanceState::Pending);
         let first_pending = pending.filter_map(|it| Some(it.attempt?.seq)).min();
@@ -151,9 +153,17 @@ impl OutputFollower {
         Ok(())
     }
 
+    /// Starts on one attempt.
+    pub(crate) fn add(&mut self, attempt: &AttemptSummary, format: Format) {
+        for reader in self.filter.readers(&self.source, attempt, format) {
+            self.readers.spawn(reader.follow());
+        }
+    }
+
     /// The attempts that came and went between two readings of the job, oldest first.
     async fn missed(&mut self, instances: &[Instance]) -> Vec<Instance> {
-        let latest = instances.iter().filter_map(|instance| instance.attempt);
+        let wanted = instances.iter().filter(|instance| self.filter.takes_instance(instance));
+        let latest = wanted.filter_map(|instance| instance.attempt);
         let newest = latest.filter(|id| !self.followed.contains(id)).map(|id| id.seq).max();
         let Some((from, to)) = self.unseen_from.zip(newest).filter(|(from, to)| from < to) else {
             return Vec::new();

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use orch_api::{DetailQuery, Instance, OutputQuery, OutputStartQuery};
+use orch_api::{AttemptSummary, DetailQuery, Instance, OutputQuery, OutputStartQuery};
 use orch_client::{Client, ClientError};
 use orch_core::{
     AttemptId, InstanceState, JobKey, Millis, Timestamp, format_bytes,
@@ -58,16 +58,31 @@ pub(super) struct Reader {
 impl Reader {
     pub(super) fn new(
         source: Source,
-        attempt: AttemptId,
         tail: Option<u64>,
         since: Option<Timestamp>,
         sink: Sink,
     ) -> Self {
-        Reader { source, attempt, offset: 0, tail, since, sink, is_whole: true }
+        Reader {
+            source,
+            attempt: sink.origin.attempt,
+            offset: 0,
+            tail,
+            since,
+            sink,
+            is_whole: true,
+        }
+    }
+
+    /// Whether the host has the attempt's output. It transfers none.
+    pub(super) async fn is_kept(&self) -> Result<bool, ClientError> {
+        match self.read(u64::MAX, Millis(0)).await {
+            Err(error) if is_gone(&error) => Ok(false),
+            read => read.map(|_| true),
+        }
     }
 
     /// False if some is missing.
-    pub(super) async fn print_so_far(mut self, instance: &Instance) -> Result<bool> {
+    pub(super) async fn print_so_far(mut self, attempt: &AttemptSummary) -> Result<bool> {
         let (mut outage, mut bound) = (Outage::default(), None);
         loop {
             let next = async {
@@ -83,15 +98,15 @@ impl Reader {
                         bound = Some(self.offset_not_yet_written().await?);
                     }
                     if is_done || bound.is_some_and(|bound| self.offset >= bound) {
-                        if chunk.in_doubt && !attempts::never_ran(instance) {
+                        if chunk.in_doubt && attempt.has_run {
                             // That a lost task was cut off in mid-word is no news.
-                            let is_whole = self.is_whole && instance.state == InstanceState::Lost;
+                            let is_whole = self.is_whole && attempt.state == InstanceState::Lost;
                             return self.doubt().map(|()| is_whole);
                         }
                         return self.sink.finish_line().map(|()| self.is_whole);
                     }
                 }
-                Err(error) if is_gone(&error) && attempts::never_ran(instance) => return Ok(true),
+                Err(error) if is_gone(&error) && !attempt.has_run => return Ok(true),
                 // An agent needs a moment to come back after its server has.
                 Err(error) if error.is_transient() && outage.length() < POLL_INTERVAL => {
                     outage.pause().await;

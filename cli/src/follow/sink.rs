@@ -1,7 +1,7 @@
 //! Where one stream of a task's output goes, and in what form.
 
 use anyhow::Result;
-use orch_core::{Name, protocol::session::OutputStream};
+use orch_core::{AttemptId, Name, protocol::session::OutputStream};
 use serde_json::json;
 
 use crate::render::{Stream, escape};
@@ -17,6 +17,8 @@ pub(crate) enum Format {
     RawToStderr,
     /// Each line after `job/group/index`, and `/task` in a group of several.
     Prefixed,
+    /// The same, and then its attempt.
+    WithAttempt,
     /// An object for each line.
     Json,
 }
@@ -26,6 +28,7 @@ pub(super) struct Origin {
     pub job: Name,
     pub group: Name,
     pub index: u32,
+    pub attempt: AttemptId,
     pub task: Name,
     pub is_only_task: bool,
     pub stream: OutputStream,
@@ -52,7 +55,7 @@ impl Sink {
     pub(super) fn write(&mut self, bytes: &[u8]) -> Result<()> {
         match self.format {
             Format::Raw | Format::RawToStderr => self.target().write(bytes),
-            Format::Prefixed | Format::Json => self.target().write(&self.lines(bytes)),
+            _ => self.target().write(&self.lines(bytes)),
         }
     }
 
@@ -63,17 +66,19 @@ impl Sink {
 
     fn target(&self) -> Stream {
         match (self.format, self.origin.stream) {
-            (Format::Json, _) | (Format::Raw | Format::Prefixed, OutputStream::Stdout) => {
-                Stream::Stdout
-            }
+            (Format::RawToStderr, _) => Stream::Stderr,
+            (Format::Json, _) | (_, OutputStream::Stdout) => Stream::Stdout,
             _ => Stream::Stderr,
         }
     }
 
     /// The lines that `bytes` completes, formatted.
     fn lines(&mut self, bytes: &[u8]) -> Vec<u8> {
-        let Origin { group, index, task, stream, .. } = &self.origin;
-        let prefix = format!("{} | ", escape(&self.origin.label()));
+        let Origin { group, index, attempt, task, stream, .. } = &self.origin;
+        let prefix = match self.format {
+            Format::WithAttempt => format!("{} {attempt} | ", escape(&self.origin.label())),
+            _ => format!("{} | ", escape(&self.origin.label())),
+        };
         let mut formatted = Vec::new();
         for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
             let line = &mut self.unfinished_line;
@@ -85,6 +90,7 @@ impl Sink {
                 let line = String::from_utf8_lossy(line);
                 let object = json!({
                     "group": group, "index": index, "task": task, "stream": stream, "line": line,
+                    "attempt": attempt,
                 });
                 formatted.extend_from_slice(object.to_string().as_bytes());
             } else {
@@ -104,8 +110,11 @@ mod tests {
 
     fn sink(format: Format) -> Sink {
         let [job, group, task] = ["web", "api", "main"].map(|name| name.parse().unwrap());
-        let stream = OutputStream::Stderr;
-        Sink::new(Origin { job, group, index: 2, task, is_only_task: false, stream }, format)
+        let (stream, attempt) = (OutputStream::Stderr, "00000001-5".parse().unwrap());
+        Sink::new(
+            Origin { job, group, index: 2, attempt, task, is_only_task: false, stream },
+            format,
+        )
     }
 
     #[test]
@@ -121,7 +130,7 @@ mod tests {
         assert_eq!(sink.lines(b"\xc3"), b"");
         assert_eq!(
             String::from_utf8(sink.lines(b"\xa9\n")).unwrap(),
-            "{\"group\":\"api\",\"index\":2,\"task\":\"main\",\"stream\":\"stderr\",\"line\":\"é\"}\n"
+            "{\"group\":\"api\",\"index\":2,\"task\":\"main\",\"stream\":\"stderr\",\"line\":\"é\",\"attempt\":\"00000001-5\"}\n"
         );
     }
 

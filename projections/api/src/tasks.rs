@@ -90,7 +90,7 @@ pub struct AttemptSummary {
     pub exit_code: Option<i32>,
     pub reason: Option<EndReason>,
     pub message: Option<String>,
-    /// False if it is yet to start, or ended before any task ran. It then has no output.
+    /// False if it is yet to start, or ended before any task ran.
     pub has_run: bool,
     pub tasks: Vec<TaskSummary>,
 }
@@ -208,9 +208,9 @@ pub fn ended_unrun(
     match state {
         InstanceState::Returned => true,
         InstanceState::Stopped => tasks.all(|(_, code, _)| code.is_none()),
-        _ if reason == Some(EndReason::StartFailed) => {
-            tasks.all(|(state, _, restarts)| state != InstanceState::Succeeded && restarts == 0)
-        }
+        _ if reason == Some(EndReason::StartFailed) => tasks.all(|(state, code, restarts)| {
+            restarts == 0 && (state == InstanceState::Failed || code.is_none())
+        }),
         _ => false,
     }
 }

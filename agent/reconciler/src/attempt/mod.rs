@@ -121,6 +121,7 @@ impl Attempt {
             poststop_is_over: false,
             renewal: None,
             has_own_user: true,
+            format: Default::default(),
             checks: vec![Standing::Unknown; assignment.group().checks.len()],
         };
         let claim = Claim { spec: assignment.spec.clone(), progress };

@@ -9,9 +9,13 @@ use super::{Attempt, Saving, cut, order::is_work};
 use crate::claim::Phase;
 
 impl Attempt {
+    /// For a server whose log is not known yet, and was last seen at this format.
+    pub(crate) fn greeting(&self, format: FormatVersion) -> AttemptStatus {
+        self.status().in_format(format.max(self.claim.progress.format))
+    }
+
     pub(crate) fn recollection(&self, format: FormatVersion) -> Recollection {
-        let attempts =
-            vec![(self.claim.progress.placement.clone(), self.status().in_format(format))];
+        let attempts = vec![(self.claim.progress.placement.clone(), self.greeting(format))];
         Recollection { spec: self.claim.spec.clone(), attempts }
     }
 

@@ -7,6 +7,9 @@ use orch_core::{Millis, Timestamp, model::limits::MAX_DURATION_MS};
 use super::{Attempt, order::is_poststop};
 use crate::claim::TimeLimit;
 
+/// For the agent to see a `pre_stop` command run out of time before the task is signalled.
+const SLACK: Millis = Millis::seconds(1);
+
 impl Attempt {
     pub(crate) fn set_time_limit(&mut self, ms: Option<Millis>) {
         if ms == self.claim.time_limit() {
@@ -39,6 +42,6 @@ impl Attempt {
     /// Only the agent runs a `pre_stop` command, so a supervisor leaves it this long past a deadline.
     pub(super) fn pre_stop_time(&self, position: usize) -> Millis {
         let task = self.claim.task(position);
-        if task.pre_stop.is_empty() { Millis(0) } else { task.kill_timeout_ms }
+        if task.pre_stop.is_empty() { Millis(0) } else { Millis(task.kill_timeout_ms.0 + SLACK.0) }
     }
 }

@@ -6,7 +6,7 @@ pub(crate) mod unclaimed;
 use std::sync::Arc;
 
 use orch_core::{
-    AttemptId, AttemptStatus, Hash, InstanceState, Millis, Timestamp,
+    AttemptId, AttemptStatus, FormatVersion, Hash, InstanceState, Millis, Name, Timestamp,
     protocol::feed::Placement,
     spec::{GroupSpec, JobSpec, TaskSpec, WhenCutOff},
     user_id_of,
@@ -32,6 +32,10 @@ impl Claim {
 
     pub(super) fn task(&self, position: usize) -> &TaskSpec {
         self.group().tasks.values().nth(position).expect("a run belongs to a task")
+    }
+
+    pub fn task_name(&self, position: usize) -> &Name {
+        self.group().tasks.keys().nth(position).expect("a run belongs to a task")
     }
 
     /// Its namespace's own, unless it has privileges or runs as `nobody`.
@@ -95,6 +99,9 @@ pub struct Progress {
     /// Format 1 ran every unprivileged task as `nobody`, and its attempts keep their files' owner.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_own_user: bool,
+    /// That of the log when it was claimed, for a hello that goes out before any update has come.
+    #[serde(default)]
+    pub format: FormatVersion,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -14,7 +14,7 @@ use super::{Claim, Settings, Variables};
 use crate::{
     claim::Phase,
     gpus::{CUDA_VARIABLE, is_gpu},
-    run::{ContainerLaunch, Launch, RunId, output_limits},
+    run::{ContainerLaunch, Launch, OutputNames, RunId, output_limits},
 };
 
 /// The variables that every task also has in its environment.
@@ -84,6 +84,13 @@ pub(super) fn launch_with(
         stop_signal: task.stop_signal,
         kill_timeout: task.kill_timeout_ms,
         output: output_limits::limits_of(claim.spec.kind, task),
+        output_names: Some(Box::new(OutputNames {
+            job: claim.spec.key(),
+            group: placement.group.clone(),
+            index: placement.index,
+            task: claim.task_name(id.task as usize).clone(),
+            is_shared: task.files.nomad_folders,
+        })),
         leased: claim.is_leased(),
         time_limit: None,
         unprivileged: is_confined,

@@ -53,6 +53,7 @@ pub struct Launch {
     pub stop_signal: Signal,
     pub kill_timeout: Millis,
     pub output: OutputLimits,
+    pub output_names: Option<Box<OutputNames>>,
     /// Killed by its supervisor the moment the lease ends, even with the agent dead.
     pub leased: bool,
     /// Stopped by its supervisor this long after its start, even with the agent dead.
@@ -100,6 +101,7 @@ impl Launch {
             stop_signal: native.stop_signal,
             kill_timeout: native.kill_timeout_ms,
             output: native.output,
+            output_names: None,
             leased: false,
             time_limit: None,
             unprivileged: false,
@@ -137,6 +139,17 @@ impl Launch {
             (None, None) => DriverKind::Process,
         }
     }
+}
+
+/// What log shippers find a task's output by.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutputNames {
+    pub job: JobKey,
+    pub group: Name,
+    pub index: u32,
+    pub task: Name,
+    /// Its instance's other tasks may read it too, where Nomad has it.
+    pub is_shared: bool,
 }
 
 /// A folder or file of the host that a container or an isolated task sees.

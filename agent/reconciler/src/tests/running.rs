@@ -1,6 +1,7 @@
-use orch_core::{EndReason, InstanceState::*, model::limits::MAX_MESSAGE_BYTES};
+use orch_core::{EndReason, FormatVersion, InstanceState::*, model::limits::MAX_MESSAGE_BYTES};
 
 use super::*;
+use crate::run::Measures;
 
 #[test]
 fn nothing_starts_before_its_claim_is_synced_and_claims_share_a_sync() {
@@ -29,6 +30,22 @@ fn batch_work_reports_running_then_succeeded_and_is_released() {
     assert_eq!(bench.states(), [(1, Running), (2, Succeeded)]);
     assert!(bench.journal.is_empty());
     assert_eq!([1, 500].map(|seq| bench.reconciler.has_ended(id(seq))), [None, Some(false)]);
+}
+
+#[test]
+fn measures_are_told_only_to_a_log_that_can_hold_them_and_outlast_the_agent() {
+    for (format, told) in [(FormatVersion::FIRST, None), (FormatVersion::SECOND, Some(7))] {
+        let mut bench = Bench::new();
+        bench.update(FeedUpdate { format, ..assignment_of(1, job(JobKind::Batch)) });
+        let measures = Measures { cpu_time_ms: Some(7), ..Measures::default() };
+        bench.reconciler.run_measured(run(1, 0, 0), measures);
+        bench.exited(run(1, 0, 0), 0);
+        assert_eq!(bench.last_status().tasks[0].cpu_time_ms, told);
+
+        let settings = bench.reconciler.settings.clone();
+        let mut next = Reconciler::new(settings, bench.journal.into_values(), Default::default());
+        assert_eq!(next.session_opened(bench.now).1[0].1.tasks[0].cpu_time_ms, told);
+    }
 }
 
 #[test]

@@ -50,6 +50,7 @@ pub(in crate::daemon) struct Retention {
     rests_until: Instant,
     /// Those whose folders have gone since the last round.
     removed: Vec<AttemptId>,
+    has_swept: bool,
     closing: CancellationToken,
 }
 
@@ -65,6 +66,7 @@ impl Retention {
         Retention {
             dir: dir.into(),
             removed: Vec::new(),
+            has_swept: false,
             processes,
             past,
             list,
@@ -95,6 +97,9 @@ impl Retention {
         let mut removed = [std::mem::take(&mut self.removed), self.remove(old, now)].concat();
         if round.short_disk.is_some() && Instant::now() >= self.rests_until {
             removed.extend(self.make_room(&round.claimed, 0, now));
+        }
+        if !std::mem::replace(&mut self.has_swept, true) {
+            self.processes.sweep_output_tree(&self.closing);
         }
         removed
     }
@@ -189,9 +194,11 @@ fn age(folder: &Kept, now: Timestamp) -> Duration {
 }
 
 fn size_of(folder: &Path, closing: &CancellationToken) -> Size {
-    let mut size = Size::default();
+    let (mut size, mut linked) = (Size::default(), HashSet::new());
     walk(folder, |file| {
-        (size.bytes, size.files) = (size.bytes + file.blocks() * 512, size.files + 1);
+        if file.is_dir() || file.nlink() == 1 || linked.insert(file.ino()) {
+            (size.bytes, size.files) = (size.bytes + file.blocks() * 512, size.files + 1);
+        }
         !closing.is_cancelled()
     });
     size

@@ -67,6 +67,7 @@ impl Meter<'_> {
                 files.filter(|it| Some(it.dev()) == disk).map(|it| (it.ino(), (run.task, it))),
             );
         }
+        let shared_output = self.shared_output(claim);
         let mut size_of = |folder: &Path| {
             let mut bytes = 0;
             if !rustix::process::geteuid().is_root() {
@@ -74,7 +75,7 @@ impl Meter<'_> {
             }
             walk(folder, |file| {
                 open.remove(&file.ino());
-                bytes += self.size(file);
+                bytes += if shared_output.contains(&file.ino()) { 0 } else { self.size(file) };
                 true
             });
             bytes
@@ -95,7 +96,10 @@ impl Meter<'_> {
         for task in folders.iter().filter(|_| self.volumes.is_some()) {
             let streams = [OutputStream::Stdout, OutputStream::Stderr]
                 .map(|it| task.with_extension(it.as_str()));
-            used.lasting += streams.iter().map(|it| size_of(it).saturating_sub(usual)).sum::<u64>();
+            // Whole, though the names that shippers read are links to it.
+            let sizes = streams.iter().flat_map(fs::metadata).map(|it| it.blocks() * 512);
+            let beyond = sizes.map(|bytes| bytes.saturating_sub(usual)).sum::<u64>();
+            used.lasting += if self.counts_files { 0 } else { beyond };
         }
         // Only its namespace has that user, so nobody else is charged for these.
         let temporary = claim.namespace_user().and_then(|user| self.temporary.get(&user));
@@ -113,6 +117,17 @@ impl Meter<'_> {
         }
         layers.iter().for_each(|(task, bytes)| used.of_tasks[*task as usize] += bytes);
         used
+    }
+
+    /// The inodes of the output that the instance's folder shows too, where it does not count.
+    fn shared_output(&self, claim: &Claim) -> HashSet<u64> {
+        let sharing = claim.group().tasks.values().filter(|task| task.files.nomad_folders);
+        let Some(limit) = sharing.map(|task| task.output.max_file_bytes).max() else {
+            return HashSet::new();
+        };
+        let entries = fs::read_dir(self.processes.attempt_dir(claim.id())).into_iter().flatten();
+        let files = entries.flatten().flat_map(|entry| entry.metadata());
+        files.filter(|it| it.is_file() && it.len() <= limit).map(|it| it.ino()).collect()
     }
 
     pub(super) fn size(&self, file: &Metadata) -> u64 {

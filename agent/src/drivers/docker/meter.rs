@@ -79,7 +79,9 @@ impl Meter {
     /// At its start, and again with its end.
     pub(super) fn note(&self, orders: &Orders, end: Option<&RunEnd>) {
         let mut known = self.measures.get();
-        known.ended_at = end.map(|_| known.ended_at.unwrap_or_else(fingerprint::date));
+        // The engine notes a start so late that a brief run seems to end before it.
+        let ended_at = known.ended_at.or_else(|| Some(fingerprint::date())).max(known.started_at);
+        known.ended_at = end.and(ended_at);
         known.exit_code = end.and_then(RunEnd::exit_code);
         measures::write(&orders.notes, orders.run, known);
     }

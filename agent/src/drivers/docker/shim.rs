@@ -93,6 +93,7 @@ impl Orders {
             stop_signal: Signal::Usr1,
             kill_timeout: Millis(self.kill_timeout.0.saturating_add(BACKSTOP.0)),
             output: launch.output,
+            output_names: launch.output_names.clone(),
             time_limit: launch.time_limit,
             ..Launch::new(launch.id, command)
         })

@@ -62,6 +62,7 @@ impl Orders {
             stop_signal: Signal::Usr1,
             kill_timeout: BACKSTOP,
             output: launch.output,
+            output_names: launch.output_names.clone(),
             time_limit: launch.time_limit.filter(|_| !self.held),
             ..Launch::new(launch.id, vec!["/proc/self/exe".into(), FLAG.into(), self.name.clone()])
         })

@@ -124,7 +124,8 @@ fn begin(
     let mut cgroups = orders.cgroups.iter().cloned();
     let (cgroup, more_cgroups) = (cgroups.next(), cgroups.collect());
     let (boot, at) = (orders.boot.clone(), Some(fingerprint::date()));
-    let begun = Step::Begun(Begun { boot, supervisor, cgroup, more_cgroups, at });
+    let branch = orders.launch.output_names.as_deref().map(output::tree::branch);
+    let begun = Step::Begun(Begun { boot, supervisor, cgroup, more_cgroups, at, branch });
     run_file.append(&begun)?;
     Ok(begun)
 }
@@ -202,7 +203,9 @@ impl<'a> Supervisor<'a> {
         let mut open = |stream| -> io::Result<OwnedFd> {
             let (pipe, tasks_end) = pipe_with(PipeFlags::CLOEXEC)?;
             let files = output::Writer::new(folders.output(id.attempt, id.task, stream), limits);
-            streams.push(Stream { pipe, files: files.after(before.of(stream)), is_open: true });
+            let links = output::Links::of(&orders.launch, folders, stream);
+            let files = files.after(before.of(stream)).linked(links);
+            streams.push(Stream { pipe, files, is_open: true });
             Ok(tasks_end)
         };
         let output = [open(OutputStream::Stdout)?, open(OutputStream::Stderr)?];

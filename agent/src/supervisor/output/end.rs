@@ -85,6 +85,11 @@ fn run_files(folder: &Path) -> io::Result<Vec<(u32, PathBuf)>> {
     Ok(files)
 }
 
+/// Where in the [`tree`](super::tree) the attempt in this folder has its files.
+pub(in crate::supervisor) fn branch_of(folder: &Path) -> Option<String> {
+    run_files(folder).ok()?.iter().find_map(|(_, file)| Run::read(file).ok()?.begun?.branch)
+}
+
 /// Says that some of a task's output may not have reached its supervisor.
 pub(crate) fn doubt_output(task_dir: &Path) {
     let _ = File::create(task_dir.with_extension(DOUBT_EXTENSION));

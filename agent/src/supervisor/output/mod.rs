@@ -7,9 +7,11 @@
 //! away.
 
 mod end;
+mod links;
 mod start;
 pub(crate) mod surplus;
 mod times;
+pub(super) mod tree;
 
 use std::{
     collections::VecDeque,
@@ -22,7 +24,8 @@ use std::{
 
 use bytes::Bytes;
 pub(crate) use end::doubt_output;
-pub(super) use end::{Lengths, is_being_written, last_chunk};
+pub(super) use end::{Lengths, branch_of, is_being_written, last_chunk};
+pub(super) use links::Links;
 use orch_core::{Timestamp, protocol::session::OutputChunk, spec::OutputLimits};
 use orch_reconciler::run::output_limits;
 pub(super) use start::start;
@@ -36,6 +39,7 @@ const LOST_MODE: u32 = 0o400;
 pub(super) struct Writer {
     path: PathBuf,
     limits: OutputLimits,
+    links: Links,
     /// Opened by the first byte, so a silent task costs no files.
     files: Option<Files>,
     /// Bytes that could not be written, and that the offsets do not show yet.
@@ -59,13 +63,22 @@ struct Rotated {
 
 impl Writer {
     pub(super) fn new(path: PathBuf, limits: OutputLimits) -> Self {
-        Writer { path, limits, files: None, dropped: 0, is_silent: true }
+        Writer { path, limits, links: Links::default(), files: None, dropped: 0, is_silent: true }
     }
 
     /// Goes on at `length`, where the run before ended, whatever the files show.
     pub(super) fn after(mut self, length: u64) -> Self {
         if length > 0 {
             (self.is_silent, self.dropped) = (false, length.saturating_sub(self.shown_length()));
+        }
+        self
+    }
+
+    /// A sidecar counts on finding the first file, so that one is made at once.
+    pub(super) fn linked(mut self, links: Links) -> Self {
+        self.links = links;
+        if self.links.are_shared() {
+            let _ = self.make_room();
         }
         self
     }
@@ -121,14 +134,22 @@ impl Writer {
 
     /// After a failure, the next call starts from what is on disk.
     fn make_room(&mut self) -> io::Result<&mut Files> {
-        let mut files = self.files.take().map_or_else(|| Files::open(&self.path), Ok)?;
+        let mut files = match self.files.take() {
+            Some(files) => files,
+            None => Files::open(&self.path).inspect(|it| self.links.add(&self.path, &it.active))?,
+        };
         if self.dropped > 0 || files.active_bytes >= self.limits.max_file_bytes {
             files.rotate(&self.path)?;
+            self.links.add(&self.path, &files.active);
             if self.dropped > 0 {
                 files.skip(&self.path, self.dropped)?;
                 self.dropped = 0;
             }
-            files.prune(&self.path, self.limits.max_files.saturating_sub(1) as usize)?;
+            files.prune(
+                &self.path,
+                self.limits.max_files.saturating_sub(1) as usize,
+                &self.links,
+            )?;
             if self.limits.max_files == output_limits::UNCOUNTED {
                 surplus::leave_room(&self.path);
             }
@@ -178,12 +199,13 @@ impl Files {
     }
 
     /// Leaves `keep` rotated files that have contents, and the newest name whatever happens.
-    fn prune(&mut self, path: &Path, keep: usize) -> io::Result<()> {
+    fn prune(&mut self, path: &Path, keep: usize, links: &Links) -> io::Result<()> {
         let mut excess = self.rotated.iter().filter(|f| !f.is_empty).count().saturating_sub(keep);
         while excess > 0
             && let Some(oldest) = self.rotated.pop_front()
         {
             excess -= usize::from(!oldest.is_empty);
+            links.remove(&rotated_path(path, oldest.end));
             if self.rotated.is_empty() {
                 File::create(rotated_path(path, oldest.end))?;
                 self.rotated.push_back(Rotated { is_empty: true, ..oldest });

@@ -63,7 +63,13 @@ pub(crate) fn trim(stream: &Path, keep: usize, mut bytes: u64) -> io::Result<()>
     let file = File::options().write(true).open(&last)?;
     mark_as_lost(&last)?;
     file.set_len(0)?;
-    taken.iter().try_for_each(|path| if_found(fs::remove_file(path)).map(drop))
+    for path in taken {
+        // The names that shippers read would otherwise hold on to its room.
+        let file = File::options().write(true).open(&path);
+        if_found(fs::remove_file(path))?;
+        let _is_empty_if_read_only = file.and_then(|file| file.set_len(0));
+    }
+    Ok(())
 }
 
 fn files(stream: &Path) -> io::Result<Vec<(PathBuf, u64)>> {

@@ -133,6 +133,10 @@ pub(super) async fn count(
     if job.summary.phase != JobPhase::Completed {
         render::error(outcome);
         name_failures(&job);
+        follow::say_last_words(client, &job.summary, None).await;
+        if job.instances.iter().any(follow::has_output) {
+            render::note(format!("See the output with: orch logs {}", job_words(&key)));
+        }
         return Ok((job, Exit::FAILED));
     }
     if !globals.json {
@@ -153,8 +157,5 @@ fn name_failures(job: &JobDetail) {
     match failures.count() {
         0 => {}
         more => render::note(format!("  and {more} more; see: orch status {words}")),
-    }
-    if job.instances.iter().any(follow::has_output) {
-        render::note(format!("See the output with: orch logs {words}"));
     }
 }

@@ -93,6 +93,7 @@ pub(super) async fn roll_out(
         let changed = match verdict {
             Verdict::Failed(why) => {
                 render::error(why);
+                follow::say_last_words(client, &job.summary, goal.seq).await;
                 advise(&job, goal);
                 return Ok((job, Exit::FAILED));
             }
@@ -149,6 +150,9 @@ fn news_of(job: &JobSummary, up: u64) -> Option<String> {
 
 fn advise(detail: &JobDetail, goal: &Goal) {
     let (job, words) = (&detail.summary, job_words(&goal.key));
+    if job.rollout.as_ref().is_some_and(|it| it.reverts == Some(goal.version)) {
+        render::note(format!("See the output of each attempt with: orch logs --all {words}"));
+    }
     if job.version != goal.version || !job.phase.is_active() {
         return;
     }

@@ -1,5 +1,8 @@
 mod delivery;
+mod earlier;
+pub(crate) mod measures;
 mod retention;
+mod shipping;
 
 use std::{
     fs,

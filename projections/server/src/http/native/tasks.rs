@@ -9,11 +9,11 @@ use axum::{
 };
 use futures_util::{StreamExt, stream};
 use orch_api::{
-    ENDED_HEADER, IN_DOUBT_HEADER, JobDetail, LOST_HEADER, OFFSET_HEADER, OutputOffset,
-    OutputQuery, OutputStartQuery, Position,
+    AttemptsQuery, ENDED_HEADER, IN_DOUBT_HEADER, JobDetail, LOST_HEADER, OFFSET_HEADER,
+    OutputOffset, OutputQuery, OutputStartQuery,
 };
 use orch_core::{
-    AttemptId, Fact, InstanceState, JobKey, Millis, Name, Refusal, RefusalKind, State,
+    AttemptId, Fact, InstanceState, JobKey, Millis, Name, Refusal, RefusalKind,
     protocol::{
         query::{OutputStart, Question, Reply},
         session::OutputRead,
@@ -21,7 +21,7 @@ use orch_core::{
 };
 use tokio::time::sleep;
 
-use super::lookup;
+use super::{attempts, lookup};
 use crate::{
     http::{
         Shared,
@@ -96,8 +96,25 @@ async fn locate(node: &Arc<Node>, key: JobKey, id: AttemptId, task: Name) -> Ans
     }
 }
 
-/// An attempt leaves the state when the next is placed, and a slow reader is not done by then.
+/// An attempt leaves the state when the next is placed, and its output stays.
 fn locate_replaced(
+    node: &Node,
+    key: &JobKey,
+    id: AttemptId,
+    task: &Name,
+) -> Result<Option<(Name, u32)>, Refusal> {
+    if let Some(found) = locate_by_placement(node, key, id, task)? {
+        return Ok(Some(found));
+    }
+    let query = AttemptsQuery { attempt: Some(id), ..AttemptsQuery::default() };
+    let attempt = attempts::page(node, key, &query)?.attempts.pop();
+    Ok(attempt.and_then(|attempt| {
+        Some((attempt.host, attempt.tasks.iter().position(|it| it.name == *task)? as u32))
+    }))
+}
+
+/// Takes one record however many attempts have followed, but needs a version that the state has.
+fn locate_by_placement(
     node: &Node,
     key: &JobKey,
     id: AttemptId,
@@ -116,18 +133,11 @@ fn locate_replaced(
         Some(Fact::JobScheduled(placed)) if placed.attempt == id && placed.job == *key => placed,
         _ => return Ok(None),
     };
-    let spec_in = |state: &State| {
-        let version = state.job(key)?.version(placed.version)?;
-        (version.seq < id.seq).then(|| version.spec.clone())
-    };
-    let spec = match spec_in(&now.state) {
-        None => spec_in(&node.fold_at(Some(Position::Seq(id.seq)))?.state),
-        spec => spec,
-    };
-    let position = |spec: Arc<orch_core::spec::JobSpec>| {
-        spec.groups.get(&placed.group)?.tasks.keys().position(|name| name == task)
-    };
-    Ok(spec.and_then(position).map(|position| (placed.host.clone(), position as u32)))
+    let version = now.state.job(key).and_then(|job| job.version(placed.version));
+    let position = version.filter(|it| it.seq < id.seq).and_then(|version| {
+        version.spec.groups.get(&placed.group)?.tasks.keys().position(|name| name == task)
+    });
+    Ok(position.map(|position| (placed.host.clone(), position as u32)))
 }
 
 pub(crate) async fn add_usage(node: &Node, job: &mut JobDetail) {

@@ -125,8 +125,8 @@ fn a_damaged_run_file_is_never_taken_for_a_run_that_did_not_start() {
     host.ended();
     wait_until("the supervisor is done", || !is_running(supervisor));
     let whole = fs::read(run_file(&host)).unwrap();
-    // Three steps, each with its length and its checksum. The lengths of the output follow them.
-    let steps_end = (0..3).fold(0, |start, _| {
+    // Four steps, each with its length and its checksum. The lengths of the output follow them.
+    let steps_end = (0..4).fold(0, |start, _| {
         start + 12 + u32::from_le_bytes(*whole[start..].first_chunk().unwrap()) as usize
     });
     for length in 0..whole.len() {

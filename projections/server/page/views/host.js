@@ -39,7 +39,7 @@ export async function host(moment, name) {
     h("dl.card.facts.even",
       part.fact("CPU reserved", part.meter(host.used.cpu_millis, host.capacity.cpu_millis, cores)),
       part.fact("Memory reserved", part.meter(host.used.memory_bytes, host.capacity.memory_bytes, bytes)),
-      part.fact("In this state", part.age(host.since, moment.now)),
+      part.fact(host.state === "lost" ? "Lost for" : "Present for", part.age(host.since, moment.now)),
       part.fact("Labels, devices and taints", h("div.chips", marks(host)))),
     h("div.callouts", host.state === "lost" && part.callout("bad", lost)),
     part.card("What runs here", null, workTable(host, usage?.work ?? [], drain?.remaining ?? [], moment.now), part.pager(host.total)),

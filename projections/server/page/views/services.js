@@ -15,7 +15,7 @@ export async function services({ at, overview }, { namespace, search, service: c
     const distinct = (of) => [...new Set(instances.flatMap(of))];
     const cells = [
       h("div.titled", part.name(name, changed({ service: key(service) })), part.namespaceChip(namespace)),
-      !healthy ? part.badge("failed", "down") : unhealthy ? part.badge("unhealthy", "degraded") : part.badge("healthy"),
+      health(service),
       h("div.meter",
         h("span", number(healthy), h("span.dim", ` of ${number(healthy + unhealthy)} healthy`)),
         part.bar([["good", healthy], ["busy", unhealthy]], 1)),
@@ -28,6 +28,12 @@ export async function services({ at, overview }, { namespace, search, service: c
   const whenEmpty = search || namespace ? "No service matches." : "No job declares a service. A group does so under “services”.";
   const table = part.table("services", ["Service", "State", "Instances", "Jobs", "Tags"], list.services.map(row), whenEmpty);
   return [part.card("Services", tools, table, part.pager(list.total)), shown && endpoints(shown)];
+}
+
+/** The jobs of a service without instances may have been stopped on purpose. */
+function health({ healthy, unhealthy }) {
+  if (!unhealthy) return part.badge(healthy ? "healthy" : "no instances");
+  return healthy ? part.badge("unhealthy", "degraded") : part.badge("failed", "down");
 }
 
 function endpoints({ namespace, name, healthy, unhealthy, instances }) {

@@ -27,7 +27,7 @@ pub(crate) fn explain(Incident { server, .. }: &Incident) {
     page.mentions(".callout", "Version 2 failed, and was reverted");
     page.mentions(".lane .failure", "rollout failed");
     follow_failure(&mut page, "rollout failed", ".seq");
-    page.mentions("#event .causes", "token:ci submitted version 2 of shop");
+    page.mentions("#event .causes", "exited with code 3");
     page.mentions("#event .effects", "submitted version 3 of shop");
     follow_failure(&mut page, "exit 3", OUTPUT);
     page.mentions(".output", LAST_WORDS);

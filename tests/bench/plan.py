@@ -6,7 +6,18 @@ from itertools import groupby
 
 Figures = dict[str, float]
 
-ROWS = ("w1", "w2", "w3", "w4", "w5", "replay", "jetstream", "scale", "history", "views")
+ROWS = (
+    "w1",
+    "w2",
+    "w3",
+    "w4",
+    "w5",
+    "replay",
+    "jetstream",
+    "scale",
+    "history",
+    "views",
+)
 EXTRA_ROWS = ("placement",)
 PEERS = ("bare", "nomad", "hyperqueue", "kubernetes")
 

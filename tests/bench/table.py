@@ -138,5 +138,5 @@ def _views(results: dict[str, Figures]) -> Iterator[Line]:
         ("`/metrics`", "metrics"),
         ("the page's first view", "first_view"),
     ):
-        slowest = {"slowest": run[f"{figure}_most_ms"]}
-        yield _capped(f"Many jobs: {what}, p50 ms", run[f"{figure}_p50_ms"], slowest, 100)
+        median, slowest = run[f"{figure}_p50_ms"], run[f"{figure}_most_ms"]
+        yield _capped(f"Many jobs: {what}, slowest ms", slowest, {"p50": median}, 100)

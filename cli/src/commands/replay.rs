@@ -180,7 +180,7 @@ impl Replay {
 
 fn describe(replayed: &Replayed) -> String {
     let Replayed { seq, time, from, digest, .. } = replayed;
-    let overview = views::overview(&replayed.jobs, 0, &replayed.hosts, *time);
+    let overview = views::overview(&replayed.jobs, true, &replayed.hosts, *time);
     let events = counted(replayed.events, "event");
     format!(
         "{overview}\nReplayed {events}, seq {from} to {seq} ({time}); the hash chain holds.\n\

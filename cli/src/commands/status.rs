@@ -97,8 +97,7 @@ impl Status {
             globals.print(&job, || views::job(&job, offset, then) + &footing)
         } else {
             let namespace = namespace_or_env(namespace).filter(|_| !all_namespaces);
-            let hide_runs = !runs && !globals.json;
-            let status = client.status(&StatusQuery { at, namespace, digest, hide_runs }).await?;
+            let status = client.status(&StatusQuery { at, namespace, digest }).await?;
             if let Some(problem) = &status.problem {
                 render::warn(format!("the server cannot write: {problem}"));
             }
@@ -107,16 +106,16 @@ impl Status {
             }
             status.damage.iter().for_each(render::warn);
             if at.is_some() {
-                return globals.print(&status, || describe(&status, at));
+                return globals.print(&status, || describe(&status, runs, at));
             }
             let blockers = super::drain::blockers(&client, &status.hosts, globals).await;
             let clocks = render::clocks::describe(&status.clocks);
-            globals.print(&status, || describe(&status, None) + &clocks + &blockers)
+            globals.print(&status, || describe(&status, runs, None) + &clocks + &blockers)
         }
     }
 }
 
-fn describe(status: &orch_api::Status, at: Option<Position>) -> String {
+fn describe(status: &orch_api::Status, with_runs: bool, at: Option<Position>) -> String {
     let role = match (status.role, &status.leader) {
         (Role::Leader, _) => "leader".into(),
         (Role::Follower, Some(leader)) if status.problem.is_none() => {
@@ -131,7 +130,7 @@ fn describe(status: &orch_api::Status, at: Option<Position>) -> String {
         Some(Position::Seq(_)) => (status.time, format!("As it was at {}", status.time)),
         None => (now(), format!("Server: {role}")),
     };
-    let overview = views::overview(&status.jobs, status.hidden_runs, &status.hosts, then);
+    let overview = views::overview(&status.jobs, with_runs, &status.hosts, then);
     let servers =
         if at.is_none() { render::hosts::servers(&status.servers) } else { String::new() };
     format!("{overview}{servers}\n{footing}{seq}\n{digest}")
@@ -148,8 +147,8 @@ mod tests {
             "leader": "m2", "jobs": [], "hosts": [], "total_jobs": 0, "total_hosts": 0,
         }))
         .unwrap();
-        assert!(describe(&status, None).ends_with("Server: follower of m2, at seq 3\n"));
+        assert!(describe(&status, false, None).ends_with("Server: follower of m2, at seq 3\n"));
         status.problem = Some("waiting for NATS".into());
-        assert!(describe(&status, None).ends_with("Server: follower, at seq 3\n"));
+        assert!(describe(&status, false, None).ends_with("Server: follower, at seq 3\n"));
     }
 }

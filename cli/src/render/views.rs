@@ -1,7 +1,12 @@
 //! Jobs and their instances, laid out for people.
 
+use std::collections::BTreeSet;
+
 use orch_api::{HostSummary, Instance, JobDetail, JobSummary, Task, TemplateDetail};
-use orch_core::{Millis, Name, Timestamp, format_bytes, format_cores, spec::JobKind};
+use orch_core::{
+    Millis, Name, Timestamp, format_bytes, format_cores,
+    spec::{JobKind, is_run_name},
+};
 
 use super::{
     BOLD, Stream, age, counted, escape, hosts, job_words, line, paint, pairs, rollout, style_of,
@@ -45,13 +50,20 @@ pub(crate) fn counts(job: &JobSummary) -> String {
 /// Both tables of `status` and `replay`.
 pub(crate) fn overview(
     jobs: &[JobSummary],
-    hidden_runs: usize,
+    with_runs: bool,
     hosts: &[HostSummary],
     now: Timestamp,
 ) -> String {
+    let templates = jobs.iter().filter(|job| job.is_template && !with_runs);
+    let templates: BTreeSet<_> = templates.map(|it| (&it.namespace, it.name.as_str())).collect();
+    let is_summed_up = |job: &JobSummary| {
+        let parts = job.name.rsplit_once('/').filter(|_| is_run_name(&job.name));
+        parts.is_some_and(|(template, _)| templates.contains(&(&job.namespace, template)))
+    };
+    let (runs, jobs): (Vec<_>, Vec<_>) = jobs.iter().cloned().partition(is_summed_up);
     let colour = Stream::Stdout.has_colour();
-    let jobs = if jobs.is_empty() { "No jobs.\n".into() } else { job_table(jobs, now, colour) };
-    let runs = match hidden_runs {
+    let jobs = if jobs.is_empty() { "No jobs.\n".into() } else { job_table(&jobs, now, colour) };
+    let runs = match runs.len() {
         0 => String::new(),
         count => format!(
             "Not listed: {} of templates; see them with --runs\n",

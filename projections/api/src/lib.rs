@@ -87,9 +87,6 @@ pub struct StatusQuery {
     /// Only this namespace's jobs, instead of all.
     pub namespace: Option<Name>,
     pub digest: bool,
-    /// Leave out the runs of templates. Each template sums up its own.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub hide_runs: bool,
     /// Answer from the state just after this event, or at this time.
     pub at: Option<Position>,
 }

@@ -48,9 +48,6 @@ pub struct Status {
     /// On all pages.
     pub total_jobs: usize,
     pub total_hosts: usize,
-    /// How many runs `hide_runs` has left out.
-    #[serde(default)]
-    pub hidden_runs: usize,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -29,7 +29,6 @@ pub struct JobIndex {
 #[derive(Default)]
 pub(super) struct Namespace {
     counts: JobCounts,
-    troubled: BTreeSet<JobKey>,
     /// By [`JobIndex::rank`]. Templates' finished runs are left out.
     listed: [BTreeSet<JobKey>; RANKS],
     /// The jobs that can have series of their own, by [`Class`] and then by age.
@@ -46,10 +45,7 @@ pub(super) enum Class {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct JobCounts {
     phases: [usize; JobPhase::WORDS.len()],
-    /// Of templates.
-    pub runs: usize,
     pub blocked: usize,
-    pub troubled: usize,
     /// Instances of the jobs that have not finished: wanted, running, healthy, succeeded and failed.
     pub instances: [u64; 5],
 }
@@ -72,9 +68,7 @@ impl JobCounts {
 
     fn add(mut self, other: &JobCounts) -> Self {
         self.phases.iter_mut().zip(other.phases).for_each(|(own, other)| *own += other);
-        self.runs += other.runs;
         self.blocked += other.blocked;
-        self.troubled += other.troubled;
         self.instances.iter_mut().zip(other.instances).for_each(|(own, other)| *own += other);
         self
     }
@@ -88,14 +82,8 @@ impl JobCounts {
 
     fn count(&mut self, job: &Job, is_added: bool) {
         let (spec, tally) = (job.spec(), &job.tally);
-        for (count, applies) in [
-            (&mut self.phases[job.phase as usize], true),
-            (&mut self.runs, spec.origin.is_some()),
-            (&mut self.blocked, !job.blocked.is_empty()),
-            (&mut self.troubled, JobIndex::is_troubled(job)),
-        ] {
-            step(count, applies, is_added);
-        }
+        step(&mut self.phases[job.phase as usize], true, is_added);
+        step(&mut self.blocked, !job.blocked.is_empty(), is_added);
         if job.phase.is_finished() || spec.is_template() {
             return;
         }
@@ -134,18 +122,6 @@ impl JobIndex {
 
     pub fn namespaces(&self) -> impl Iterator<Item = &Name> {
         self.namespaces.keys()
-    }
-
-    /// In the order of their keys.
-    pub fn troubled<'a>(&'a self, namespace: Option<&'a Name>) -> impl Iterator<Item = &'a JobKey> {
-        self.within(namespace).flat_map(|it| &it.troubled)
-    }
-
-    pub fn is_troubled(job: &Job) -> bool {
-        job.phase == JobPhase::Failed
-            || !job.blocked.is_empty()
-            || job.trouble.is_some()
-            || job.rollout().is_some_and(|rollout| rollout.state == RolloutState::Failed)
     }
 
     /// How many jobs are listed, and their keys by rank.
@@ -197,15 +173,12 @@ impl JobIndex {
     fn count_job(&mut self, job: &Job, is_added: bool) {
         let namespace = self.namespaces.entry(job.key.namespace.clone()).or_default();
         namespace.counts.count(job, is_added);
-        let (listed, is_troubled) =
-            (&mut namespace.listed[Self::rank(job)], Self::is_troubled(job));
+        let listed = &mut namespace.listed[Self::rank(job)];
         let measured = class_of(job).map(|class| &mut namespace.measured[class as usize]);
         if is_added {
-            namespace.troubled.extend(is_troubled.then(|| job.key.clone()));
             listed.extend(Self::is_listed(job).then(|| job.key.clone()));
             measured.map(|jobs| jobs.insert(job.id, job.key.clone()));
         } else {
-            namespace.troubled.remove(&job.key);
             listed.remove(&job.key);
             measured.map(|jobs| jobs.remove(&job.id));
             if namespace.counts.total() == 0 {

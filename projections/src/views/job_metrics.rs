@@ -119,3 +119,47 @@ fn write_schedules(page: &mut Exposition, index: &JobIndex, templates: &[&Job]) 
         second_tick().iter().for_each(|time| family.sample_thousandths(&labels(job), time.0));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use orch_core::{Actor, Event, Fact, JobStopped, JobSubmitted, State, spec::JobSpec};
+
+    use super::*;
+    use crate::View;
+
+    fn apply(state: &mut State, fact: impl Into<Fact>) {
+        let event = Event { cause: None, actor: Actor::LEADER, request: None, fact: fact.into() };
+        state.apply(Timestamp(1), &event).unwrap();
+    }
+
+    #[test]
+    fn a_flood_of_jobs_adds_no_series_and_displaces_no_other_namespace() {
+        let (mut state, mut index) = (State::default(), JobIndex::default());
+        let model = JobSpec::of_one_task(Name::DEFAULT, JobKind::Batch, vec!["x".into()]);
+        let (hash, mut keys) = (model.hash(), Vec::new());
+        for (namespace, number) in (0..1200).map(|it| ("flood", it)).chain([("late", 0)]) {
+            let (namespace, name) =
+                (namespace.parse().unwrap(), format!("j{number}").parse().unwrap());
+            let spec = JobSpec { namespace, name, ..model.clone() };
+            keys.push(spec.key());
+            apply(&mut state, JobSubmitted::of(Arc::new(spec), hash, 1));
+        }
+        let mut scrape = |state: &State| {
+            let mut page = Exposition::default();
+            index.advance(state);
+            write_job_metrics(&mut page, &index, None);
+            page.finish()
+        };
+        let page = scrape(&state);
+        assert_eq!(page.matches("orch_job_wanted_instances{").count(), 1000);
+        assert!(page.contains("orch_jobs_without_series{class=\"batch\"} 201\n"));
+        assert!(
+            page.contains("\"late\"") && page.contains("\"j998\"") && !page.contains("\"j999\"")
+        );
+
+        keys.into_iter().for_each(|job| apply(&mut state, JobStopped { job }));
+        assert!(!scrape(&state).contains("job_name"));
+    }
+}

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use orch_api::SubmitJob;
 use orch_client::{Client, Token};
+use orch_core::spec::JobSpec;
 use serde_json::{Map, Value};
 use tokio::{task::JoinSet, time::sleep};
 
@@ -27,7 +28,7 @@ pub(crate) struct Sizes {
 }
 
 pub(crate) fn measure(setting: &Setting, sizes: &Sizes) -> Result<Value> {
-    let (rig, jobs) = (Rig::without_hosts(setting)?, sizes.jobs.get());
+    let (rig, jobs, models) = (Rig::without_hosts(setting)?, sizes.jobs.get(), models()?);
     let token: Token = rig.cli.token("agent", &[]).parse()?;
     let address = rig.url.as_ref().context("no address")?.parse().map_err(|it| anyhow!("{it}"))?;
     rig.run(async {
@@ -35,17 +36,22 @@ pub(crate) fn measure(setting: &Setting, sizes: &Sizes) -> Result<Value> {
         for number in 0..jobs.div_ceil(JOBS_FOR_EACH_HOST) {
             hosts.spawn(StandIn::join(&joiner, &token, number).await?.serve(|| ()));
         }
-        let submits = stream::iter(0..jobs).map(|number| submit(&rig.client, number));
+        let submits = stream::iter(0..jobs).map(|number| submit(&rig.client, &models, number));
         submits.buffer_unordered(SUBMITS_AT_ONCE).try_collect::<()>().await?;
-        ask(&rig.client, jobs).await
+        ask(&rig.client, &models, jobs).await
     })
 }
 
 /// Half are services, which makes as many series as there can be.
-async fn submit(client: &Client, number: u32) -> Result<()> {
-    let kind = if number.is_multiple_of(2) { "service" } else { "batch" };
-    let fields = format!("kind: {kind}, resources: {{cpu: 0.1, memory: 32MiB}}");
-    let spec = named_job(&format!("job-{number}"), &fields)?;
+fn models() -> Result<[JobSpec; 2]> {
+    let model =
+        |kind| named_job("job", &format!("kind: {kind}, resources: {{cpu: 0.1, memory: 32MiB}}"));
+    Ok([model("service")?, model("batch")?])
+}
+
+async fn submit(client: &Client, models: &[JobSpec; 2], number: u32) -> Result<()> {
+    let spec =
+        JobSpec { name: format!("job-{number}").parse()?, ..models[number as usize % 2].clone() };
     Ok(client.submit(&SubmitJob::new(spec, false)).await.map(drop)?)
 }
 
@@ -61,7 +67,7 @@ async fn rest(client: &Client) -> Result<u64> {
     }
 }
 
-async fn ask(client: &Client, jobs: u32) -> Result<Value> {
+async fn ask(client: &Client, models: &[JobSpec; 2], jobs: u32) -> Result<Value> {
     let recent =
         format!("/v1/events?from={}&kind=host_lost", rest(client).await?.saturating_sub(2000));
     let waiting = format!("/v1/jobs/job-{}/why", jobs - 1);
@@ -78,7 +84,7 @@ async fn ask(client: &Client, jobs: u32) -> Result<Value> {
         let mut samples = Vec::new();
         for number in numbers.by_ref().take(SAMPLES) {
             // So that no answer can be one that was kept.
-            submit(client, number).await?;
+            submit(client, models, number).await?;
             let start = Instant::now();
             for path in paths {
                 let mut reply = client.read_raw(path).await?;

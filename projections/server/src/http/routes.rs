@@ -20,9 +20,9 @@ use super::{
         Needs, Scope,
     },
     native::{
-        agents, as_of, attempts, definition, dry_run, exec, hosts, inventory, jobs, lifecycle, metrics,
-        namespaces, overview, scheduling, secrets, status, store, streams, submissions, tasks,
-        tokens, volumes, watches,
+        agents, as_of, attempts, definition, dry_run, exec, hosts, inventory, jobs, lifecycle,
+        metrics, namespaces, overview, scheduling, secrets, status, store, streams, submissions,
+        tasks, tokens, volumes, watches,
     },
     nomad::services,
     openapi::{self, Input, Inputs, Operation, outputs::*},

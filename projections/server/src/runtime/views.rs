@@ -2,7 +2,7 @@
 
 use std::{
     sync::{Arc, Mutex, PoisonError},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use orch_api::Position;
@@ -13,8 +13,9 @@ use crate::runtime::node::Node;
 
 /// A request takes in what has changed since the last one. That is not left to grow beyond this.
 const MAX_UNSEEN_EVENTS: u64 = 1000;
-/// Keeping up rests so many times as long as it has worked.
+/// Keeping up rests so many times as long as it has worked, within a limit.
 const REST: u32 = 9;
+const MAX_REST: Duration = Duration::from_millis(500);
 
 /// Each has its own lock, so that `status` never waits for the scheduler's code, or fails with it.
 /// They block, so they are for a thread that may.
@@ -74,6 +75,6 @@ pub(crate) async fn keep_up(node: Arc<Node>) {
             node.views.explainer(&fold.state, None, |_| ());
         };
         let _ = tokio::task::spawn_blocking(advance).await;
-        tokio::time::sleep(began.elapsed() * REST).await;
+        tokio::time::sleep(MAX_REST.min(began.elapsed() * REST)).await;
     }
 }

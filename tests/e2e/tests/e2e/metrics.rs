@@ -229,6 +229,11 @@ fn servers_agree_on_the_logs_metrics_and_are_not_ready_without_nats() {
         let is_so = of_log[0] == of_log[1] && lag == 0.0 && found == [1.0, 2.0, 2.0];
         is_so.then_some(()).ok_or(format!("{found:?}, and a lag of {lag}"))
     });
+    wait_for("both servers, with their versions", || {
+        let servers = cluster.servers[0].cli.json(&["status"])["servers"].take();
+        let versions = serde_json::json!(vec![env!("CARGO_PKG_VERSION"); 2]);
+        (super::column(&servers, "version") == versions).then_some(()).ok_or(servers)
+    });
     cluster.nats.iter_mut().for_each(|node| node.daemon.kill());
     for server in cluster.servers.iter().map(|server| &server.cli) {
         wait_until("the server to be unready", || server.api("GET /v1/ready", &[]).status == 503);

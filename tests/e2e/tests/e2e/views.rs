@@ -13,13 +13,18 @@ fn texts(story: &Value) -> String {
 fn why_keeps_restarts_and_orders_that_later_events_would_hide() {
     let orch = Machine::up();
     let twice = "n=$(cat $S/runs 2>/dev/null | wc -l); echo >> $S/runs
-        [ $n -ge 2 ] && exec sleep 900; exit $((41 + n))";
+        [ $n -ge 2 ] && exec sleep 900
+        while [ -d $S ] && [ ! -e $S/go$n ]; do sleep 0.05; done; exit $((41 + n))";
     let rules = "restart: {delay: 10ms}\nreschedule: {attempts: 0}";
     let update = "update: {order: start_first, min_healthy_time: 2s, auto_revert: false}";
     orch.submit(&script_job("web", "service", twice, &format!("{rules}\n{update}")));
-    orch.wait_for_job("web", "two restarts", |job| {
-        job["instances"][0]["tasks"][0]["restarts"] == 2 && job["counts"]["healthy"] == 1
-    });
+    for run in 0..2 {
+        orch.sandbox.write(&format!("go{run}"), "");
+        orch.wait_for_job("web", "a restart", |job| {
+            job["instances"][0]["tasks"][0]["restarts"] == run + 1 && job["counts"]["healthy"] == 1
+        });
+    }
+    orch.sandbox.wait_for_lines("runs", 3);
     orch.submit(&script_job(
         "web",
         "service",

@@ -5,7 +5,6 @@ use axum::{
 use orch_api::{
     HostSummary, JobSummary, PausedController, Role, ServerSummary, Status, StatusQuery,
 };
-use orch_core::state::Job;
 
 use crate::runtime::node::Node;
 
@@ -34,18 +33,13 @@ pub(crate) async fn status(
         let state = &fold.state;
         let (namespace, reaches) = (query.namespace.as_ref(), identity.job_filter());
         let seen = || state.jobs_in(namespace).filter(|job| reaches(&job.key.name));
-        let is_run = |job: &Job| job.spec().origin.is_some();
-        let (all, runs) = match identity.is_held_to_jobs() || query.at.is_some() {
-            true => (seen().count(), seen().filter(|job| is_run(job)).count()),
-            false => {
-                let counts = node.views.jobs(state, None, |index| index.counts(namespace));
-                (counts.total(), counts.runs)
-            }
+        let total = match namespace {
+            _ if identity.is_held_to_jobs() => seen().count(),
+            None => state.jobs().len(),
+            Some(_) if query.at.is_some() => seen().count(),
+            Some(_) => node.views.jobs(state, None, |index| index.counts(namespace).total()),
         };
-        let hidden_runs = if query.hide_runs { runs } else { 0 };
-        let listed = seen().filter(|job| !(query.hide_runs && is_run(job)));
-        let jobs =
-            paging.page_of(all - hidden_runs, listed, |job| JobSummary::of(job).with_runs(state));
+        let jobs = paging.page_of(total, seen(), |job| JobSummary::of(job).with_runs(state));
         let hosts = paging.page(state.listed_hosts(), |host| HostSummary::of(host));
         let status = Status {
             seq: state.last_seq(),
@@ -65,7 +59,6 @@ pub(crate) async fn status(
             damage: node.upkeep.scrub.damage.borrow().clone(),
             gaps: node.store.gaps().unwrap_or_default(),
             servers: servers(&node),
-            hidden_runs,
             jobs: jobs.items,
             hosts: hosts.items,
             total_jobs: jobs.total,

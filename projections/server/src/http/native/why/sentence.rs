@@ -79,7 +79,15 @@ impl Narrator<'_> {
                     "lost" | "pending" | "starting" | "running" => format!("was {state}"),
                     ended => ended.into(),
                 };
-                format!("{whose}{verb} on {host}{}", detail(&trouble(&it.status)))
+                // A busy host reports several changes at once, and the back-off goes unseen.
+                let restarted = it.status.tasks.iter().find(|task| task.restarts > 0);
+                let crash = restarted.filter(|_| !state.has_ended()).and_then(|task| {
+                    Some(format!(
+                        "restart {}, after a task exited with code {}",
+                        task.restarts, task.exit_code?
+                    ))
+                });
+                format!("{whose}{verb} on {host}{}", detail(&trouble(&it.status).or(crash)))
             }
             JobEvicted(it) => format!("{whose}was {}", evicted(it)),
             JobMoveChanged(it) => {

@@ -1,7 +1,7 @@
 //! The incident of docs/guides/incident.md, on real agents.
 
 use orch_harness::{Daemon, ListeningServer, Sandbox};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{AWAIT_GO, column, idle_service, script_job};
 
@@ -24,10 +24,12 @@ pub(crate) fn stage() -> Incident {
     let update = |time| format!("{shop}\nupdate: {{order: start_first, min_healthy_time: {time}}}");
     server.submit(&idle_service("shop", &update("10ms")));
     server.wait_for_pids("shop", 2);
-    assert!(column(&server.job("shop")["instances"], "host").to_string().contains("\"b\""));
+    assert_eq!(column(&server.job("shop")["instances"], "host"), json!(["a", "b"]));
 
     let ci = server.remote(&server.token("admin", &["--name", "ci"]));
-    let bad = format!("{AWAIT_GO}; echo '{LAST_WORDS}' >&2; exit 3");
+    // Only one instance crashes, so that the story is the same each time.
+    let others = "[ $ORCH_INDEX = 0 ] || exec sleep 900";
+    let bad = format!("{others}; {AWAIT_GO}; echo '{LAST_WORDS}' >&2; exit 3");
     ci.submit(&script_job("shop", "service", &bad, &update("4m")));
     let runs_it = |it: &Value| it["version"] == 2 && it["state"] == "running";
     let instances = |job: &Value| job["instances"].as_array().unwrap().clone();

@@ -16,7 +16,6 @@ pub use import::{Contents, FileSecret, Include, Options, SshKeyPair, UnitGoal};
 pub use inventory::{Listing, read_inventory, read_machines, read_reply};
 pub use native::{Native, schema, to_native};
 use orch_core::spec::JobSpec;
-use orch_core::spec::{JobKind, UpdateOrder};
 use problem::{Fault, Faults};
 pub use problem::{Problem, Problems};
 pub use read::units::{parse_cores, parse_duration, parse_size};
@@ -66,26 +65,17 @@ fn any_format(
     remarks: &mut Remarks,
 ) -> Result<Contents, Fault> {
     if fleet::recognises(text) {
-        return fleet::read(file_name, text, options, faults, remarks).map(stopping_first);
+        return fleet::read(file_name, text, options, faults, remarks);
     }
     if nomad::is_hcl(text) {
-        return nomad::read_hcl(text, options, faults, remarks).map(stopping_first);
+        return nomad::read_hcl(text, options, faults, remarks);
     }
     let documents = yaml::parse(text, faults)?;
     if nomad::is_json(&documents) {
-        return Ok(stopping_first(nomad::read_json(&documents, faults, remarks)));
+        return Ok(nomad::read_json(&documents, faults, remarks));
     }
     if volcano::recognises(&documents) {
-        return Ok(stopping_first(volcano::read(&documents, faults, remarks)));
+        return Ok(volcano::read(&documents, faults, remarks));
     }
     native::read(&documents, faults)
-}
-
-/// In every other format, an update stops an instance before it starts the next.
-fn stopping_first(mut contents: Contents) -> Contents {
-    let services = contents.jobs.iter_mut().filter(|job| job.kind == JobKind::Service);
-    for group in services.flat_map(|job| job.groups.values_mut()).filter(|it| it.starts_first()) {
-        group.life.update.order = Some(UpdateOrder::StopFirst);
-    }
-    contents
 }

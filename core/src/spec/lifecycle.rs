@@ -158,7 +158,7 @@ pub struct UpdateStrategy {
     pub auto_revert: bool,
     /// See [`GroupSpec::starts_first`].
     #[serde(skip_serializing_if = "is_default")]
-    pub order: Option<UpdateOrder>,
+    pub order: UpdateOrder,
     /// Canaries are listed under no service.
     #[serde(skip_serializing_if = "is_default")]
     pub hides_canaries: bool,
@@ -171,12 +171,17 @@ worded_enum! {
     }
 }
 
+/// What a spec that names no order has always meant. A native file has a default of its own.
+impl Default for UpdateOrder {
+    fn default() -> Self {
+        UpdateOrder::StopFirst
+    }
+}
+
 impl GroupSpec {
     /// Whether an instance's replacement is to be healthy before the instance is stopped.
     pub fn starts_first(&self) -> bool {
-        let is_watched = !(self.checks.is_empty() && self.services.is_empty());
-        let order = self.life.update.order;
-        order.map_or(is_watched, |it| it == UpdateOrder::StartFirst) && !self.is_exclusive()
+        self.life.update.order == UpdateOrder::StartFirst && !self.is_exclusive()
     }
 
     /// Whether it holds something that two attempts of one instance cannot share.
@@ -215,7 +220,7 @@ impl Default for UpdateStrategy {
             canary: 0,
             auto_promote: false,
             auto_revert: true,
-            order: None,
+            order: UpdateOrder::StopFirst,
             hides_canaries: false,
         }
     }

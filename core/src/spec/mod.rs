@@ -286,7 +286,7 @@ impl JobSpec {
             let (update, mut tasks) = (group.life.update, group.tasks.values());
             let uses = [
                 (!group.network.unpublished.is_empty(), "a port that is not published"),
-                (update.order.is_some(), "an update's order"),
+                (update.order == UpdateOrder::StartFirst, "an update's order"),
                 (update.hides_canaries, "hidden canaries"),
                 (group.services.iter().any(|it| !it.canary_tags.is_empty()), "canary tags"),
                 (tasks.clone().any(|it| !it.pre_stop.is_empty()), "a pre_stop command"),

@@ -253,6 +253,10 @@ impl<R, L> Term<R, L> {
         }
     }
 
+    pub fn is_ending(&self) -> bool {
+        self.is_ending
+    }
+
     /// From here on it only commits what has been decided.
     pub(crate) fn end(&mut self) {
         self.is_ending = true;

@@ -283,6 +283,9 @@ impl<R, L> Replica<R, L> {
         } else if term.is_clock_stepped() && self.election.is_some() {
             // Another server may have a better one.
             self.resign("its clock was set, or is far from the others'".into(), clocks.uptime);
+        } else if now.tenure.holds_at(clocks.uptime).is_none() {
+            // Its copy may have followed a rival meanwhile, whom a new term would depose.
+            self.resign("its lease has lapsed".into(), clocks.uptime);
         } else {
             let former = (term.time(now), term.lasted(now));
             self.abandon(&leader_changed());

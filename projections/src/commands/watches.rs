@@ -32,7 +32,8 @@ pub(super) fn add(
         watch: key.clone(),
         spec: spec.clone(),
         backlog: MAX_WATCH_BACKLOG,
-        deadline: spec.within_ms.map(|within| context.now() + within),
+        // A match counts from its record's time too, and must not bring the deadline nearer.
+        deadline: spec.within_ms.map(|within| context.record_time() + within),
         already: already_so(state, spec),
     };
     context.emit(actor, None, added);

@@ -71,7 +71,8 @@ impl Projection for Evictions {
             {
                 true
             }
-            Fact::HostJoined(_) | Fact::HostMarked(_) => true,
+            // What a host has told a log that went back was placed under other rules.
+            Fact::HostJoined(_) | Fact::HostMarked(_) | Fact::HostRecalled(_) => true,
             Fact::JobScheduled(_) => {
                 let is_follower = |job: &Job| !job.spec().scheduling.run_with.is_empty();
                 job.is_some_and(|job| {

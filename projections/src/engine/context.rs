@@ -121,6 +121,11 @@ impl Context {
         self.now
     }
 
+    /// The time that the next event gets. A record has one: that of its first event.
+    pub(crate) fn record_time(&self) -> Timestamp {
+        if self.events.is_empty() { self.now } else { self.state.time() }
+    }
+
     pub(crate) fn leap(&self) -> Leap {
         self.leap
     }
@@ -146,8 +151,7 @@ impl Context {
 
     pub(crate) fn emit(&mut self, actor: &Actor, cause: Option<Seq>, fact: impl Into<Fact>) -> Seq {
         let seq = self.state.next_seq();
-        // A record has one time: that of its first event.
-        let time = if self.events.is_empty() { self.now } else { self.state.time() };
+        let time = self.record_time();
         let event =
             Event { cause, actor: actor.clone(), request: self.stamp.take(), fact: fact.into() };
         assert_readable(&event.fact, event.fact.since(), self.state.format());

@@ -215,7 +215,8 @@ fn assign_devices(trial: &Trial, need: &Need, host: &Host) -> Vec<DeviceGrant> {
     grants
 }
 
-/// For each award, the instance that returns to its host by it, if any. Volumes decide for themselves.
+/// For each award, the instance that returns to its host by it, if any. Volumes decide for
+/// themselves, and a system job's instance has its host's number.
 fn take_returning(
     state: &State,
     job: &Job,
@@ -225,6 +226,7 @@ fn take_returning(
     let mut own: BTreeMap<(&Name, &Name), Vec<u32>> = BTreeMap::new();
     for (group, waiting) in wanted
         .iter()
+        .filter(|_| job.spec().kind != JobKind::System)
         .filter(|(group, _)| job.spec().groups.get(*group).is_some_and(|it| !it.claims_volumes()))
     {
         for attempt in repairs::returning(state, job, group, waiting) {

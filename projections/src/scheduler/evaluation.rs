@@ -126,7 +126,9 @@ impl Scheduler {
         let gang_is_unsettled = job.spec().gang_size() > 0
             && (!job.offers.is_empty() || (wants.required > 0 && is_leaving()));
         if wants.groups.is_empty() {
-            self.stop_waiting(&job.key);
+            if !self.is_cleared_for_an_offer(job) {
+                self.stop_waiting(&job.key);
+            }
             return false;
         }
         if gang_is_unsettled
@@ -175,6 +177,12 @@ impl Scheduler {
                 true
             }
         }
+    }
+
+    /// An offer holds no ports, so the reservation keeps them from its victims until the award.
+    fn is_cleared_for_an_offer(&self, job: &Job) -> bool {
+        !job.offers.is_empty()
+            && self.barriers.reservations.of(&job.key).is_some_and(|it| it.after_evictions)
     }
 
     /// What is reserved for others of the queue is theirs, or victims would take it back.
@@ -331,7 +339,7 @@ impl Scheduler {
             return self.paused_jobs.set(job.key.clone(), context.now() + RESTLESS_PAUSE);
         }
         let Some((evictions, hosts)) = preemption else {
-            if has_plan {
+            if has_plan && !self.is_cleared_for_an_offer(job) {
                 self.release(&job.key);
             }
             return;

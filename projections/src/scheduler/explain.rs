@@ -81,7 +81,7 @@ fn misfits<'a>(
 ) -> Option<String> {
     // How many hosts have each, and the most that one of them has free of what is short.
     let mut misfits: BTreeMap<Misfit, (usize, u64)> = BTreeMap::new();
-    for host in hosts {
+    for host in hosts.filter(|host| !host.removed) {
         let misfit = trial.check(need, host).err()?;
         let free = if let Misfit::Short(dimension, _) = &misfit {
             trial.room_on(host).of(dimension)

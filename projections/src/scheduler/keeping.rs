@@ -150,7 +150,9 @@ impl Scheduler {
         claims.extend(held.flat_map(|(group, count)| {
             (0..count).map(move |_| Claim { group, attempt: None, swap: None })
         }));
-        claims.extend(swaps.iter().filter_map(|swap| {
+        // A gang is placed whole or not at all, so while it is short no member could come back.
+        let is_whole = !demand.of(&job.key).is_some_and(|it| gangs::is_broken(state, job, it));
+        claims.extend(swaps.iter().filter(|_| is_whole).filter_map(|swap| {
             let attempt = state.attempt(swap.eviction.attempt).filter(|it| it.is_staying())?;
             Some(Claim { group: &attempt.group, attempt: Some(attempt), swap: Some(swap) })
         }));
@@ -207,7 +209,8 @@ impl Scheduler {
         }
         let live = claim.attempt.filter(|it| it.is_live());
         live.into_iter().for_each(|it| trial.suppose_replaced(it, true));
-        let placed = self.place(trial, job, claim, claim.swap.is_some());
+        let is_owed = claim.swap.is_some() || claim.attempt.is_some_and(is_swapped);
+        let placed = self.place(trial, job, claim, is_owed);
         live.filter(|_| placed.is_err())
             .into_iter()
             .for_each(|it| trial.suppose_replaced(it, false));
@@ -267,9 +270,11 @@ impl Scheduler {
                 .hosts
                 .all()
                 .filter(|host| only.is_none_or(|only| only.ordinal == host.ordinal));
-            if victims
-                .is_some_and(|victims| hosts.any(|host| victims.on(trial, &need, host).is_some()))
-            {
+            // What is free there is kept too, or new work would leave the victims' room too small.
+            let cleared =
+                victims.and_then(|it| hosts.find(|host| it.on(trial, &need, host).is_some()));
+            if let Some(host) = cleared {
+                trial.place(&mut need, host, Score::default());
                 return Ok(());
             }
         }

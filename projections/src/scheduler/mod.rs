@@ -44,8 +44,8 @@ use std::{
 };
 
 use orch_core::{
-    Actor, Fact, InstanceState, JobEvicted, JobKey, JobPhase, JobPhaseChanged, JobUnblocked, Load,
-    Millis, Name, Seq, State, Timestamp,
+    Actor, AttemptId, Fact, InstanceState, JobEvicted, JobKey, JobPhase, JobPhaseChanged,
+    JobUnblocked, Load, Millis, Name, Seq, State, Timestamp,
     spec::JobKind,
     state::{Attempt, Job},
 };
@@ -100,8 +100,8 @@ pub(crate) struct Scheduler {
     shaken: BTreeSet<JobKey>,
     /// Jobs that lack a place for such an instance, or for a swap. Each review tries them again.
     short_of_room: BTreeSet<JobKey>,
-    /// When each attempt's least running time is over, by its host and its queue.
-    protections: Timers<(Name, Name, Seq)>,
+    /// When each attempt's least running time is over, by its job. A gang has one for all.
+    protections: Timers<(JobKey, Option<AttemptId>)>,
     reasons: Reasons,
     /// It only answers questions, and has made no reservations.
     is_survey: bool,
@@ -173,6 +173,10 @@ impl Projection for Scheduler {
             {
                 self.shaken.insert(job.clone());
                 self.dirty_jobs.insert(job.clone());
+            }
+            // A gang that cannot be whole keeps no room.
+            Fact::JobBlocked(blocked) if self.barriers.kept.of(&blocked.job).is_some() => {
+                self.dirty_jobs.insert(blocked.job.clone());
             }
             Fact::JobScheduled(scheduled) => {
                 state
@@ -308,10 +312,8 @@ impl Scheduler {
         if let Some(until) =
             preempt::protected_until(state, job, attempt).filter(|it| *it > self.barriers.now)
         {
-            self.protections.set(
-                (attempt.host.clone(), job.spec().scheduling.queue.clone(), attempt.seq),
-                until,
-            );
+            let own = Some(attempt.id).filter(|_| job.spec().gang_size() == 0);
+            self.protections.set((job.key.clone(), own), until);
         }
     }
 

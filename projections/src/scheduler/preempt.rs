@@ -8,7 +8,7 @@ use std::{
 };
 
 use orch_core::{
-    AttemptId, EvictionReason, JobEvicted, Load, Name, Score, State, Timestamp,
+    AttemptId, Dimension, EvictionReason, JobEvicted, Load, Name, Score, State, Timestamp,
     state::{Attempt, Host, Job},
 };
 
@@ -331,19 +331,47 @@ impl<'a> Victims<'a> {
                 self.place(trial, need, hosts, want, left);
             }
         });
-        is_usable.then(|| {
+        (is_usable && !self.would_be_reclaimed(&trial)).then(|| {
             let chosen = self.chosen.into_values();
             let (evictions, trial) =
                 evictions::needed(&empty, trial, hosts, wants, chosen, &allowance_if);
             (evictions, trial.planned)
         })
     }
+
+    /// A job that has been reclaimed does not preempt its way beyond its queue's share again while
+    /// another queue waits. It would lose the room at once, and its victims would run only to be
+    /// preempted again.
+    fn would_be_reclaimed(&self, trial: &Trial) -> bool {
+        let (job, queue) = (trial.job, &trial.job.spec().scheduling.queue);
+        let Some(account) = self.shares.queue(queue) else { return false };
+        let (mut then, mut preempts) = (account.used.clone(), false);
+        for victim in self.chosen.values() {
+            if trial.state.job(&victim.job).is_some_and(|it| it.spec().scheduling.queue == *queue) {
+                then.remove(&victim.load(), 1);
+                preempts |= victim.is_staying();
+            }
+        }
+        then.add(&trial.taken, 1);
+        let grows_beyond = |(dimension, amount): (Dimension, u64)| {
+            amount > account.deserved.of(&dimension).max(account.used.of(&dimension))
+        };
+        preempts
+            && then.amounts().any(grows_beyond)
+            && self.shares.queues().any(|(name, it)| name != queue && !it.waiting.is_zero())
+            && (trial.state.attempts_of_job(job))
+                .any(|it| it.eviction == Some(EvictionReason::Reclaimed))
+    }
 }
 
-/// Until when the attempt is safe from preemption and reclaiming.
+/// Until when the attempt is safe from preemption and reclaiming. A gang may have to go as a whole,
+/// so it is safe for as long as its youngest member.
 pub(super) fn protected_until(state: &State, job: &Job, attempt: &Attempt) -> Option<Timestamp> {
     let least = state.queue(&job.spec().scheduling.queue)?.min_runtime_ms;
-    (least.0 > 0 && attempt.is_staying()).then(|| attempt.placed_time + least)
+    (least.0 > 0 && attempt.is_staying()).then_some(())?;
+    let members = state.attempts_of_job(job).take_while(|_| job.spec().gang_size() > 0);
+    let placed = members.filter(|it| it.is_staying()).map(|it| it.placed_time).max();
+    Some(placed.unwrap_or(attempt.placed_time) + least)
 }
 
 fn is_protected(trial: &Trial, job: &Job, attempt: &Attempt) -> bool {

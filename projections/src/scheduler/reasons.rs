@@ -29,6 +29,7 @@ impl Reasons {
             fact,
             HostJoined(_)
                 | HostLost(_)
+                | HostRemoved(_)
                 | HostCordoned(_)
                 | HostMarked(_)
                 | HostDrainStarted(_)

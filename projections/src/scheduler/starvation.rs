@@ -35,7 +35,9 @@ const BINDS_LOWER_AFTER: Millis = Millis::seconds(5);
 /// And after this long, those of its own.
 const BINDS_EQUAL_AFTER: Millis = Millis::seconds(30);
 
-type Place = (Reverse<u8>, Seq);
+/// By priority, then by when it was last served, then by age. By age alone, an old job with many small
+/// tasks would keep the queue's reservation from a wide one for as long as it had any left.
+type Place = (Reverse<u8>, Timestamp, Seq);
 
 struct Starved {
     job: JobKey,
@@ -44,7 +46,7 @@ struct Starved {
     passed_over_until: Timestamp,
 }
 
-/// The jobs that wait for room, by queue, priority and age.
+/// The jobs that wait for room, by queue.
 #[derive(Default)]
 pub(super) struct Starving {
     lines: BTreeMap<Name, BTreeMap<Place, Starved>>,
@@ -59,7 +61,7 @@ impl Starving {
     pub(super) fn add(&mut self, job: &Job, now: Timestamp) {
         let new = || Starved { job: job.key.clone(), since: now, passed_over_until: now };
         let (starved, own) = (self.take(&job.key).unwrap_or_else(new), &job.spec().scheduling);
-        let place = (Reverse(own.priority), job.id);
+        let place = (Reverse(own.priority), starved.since, job.id);
         self.lines.entry(own.queue.clone()).or_default().insert(place, starved);
         self.places.insert(job.key.clone(), (own.queue.clone(), place));
     }
@@ -80,7 +82,7 @@ impl Starving {
         let line = self.lines.get(queue).into_iter().flatten();
         let first = line.filter(|(_, it)| it.passed_over_until <= now).take(REVIEWED_JOBS);
         let overdue =
-            first.filter_map(|(place @ (Reverse(priority), _), it)| match now.since(it.since) {
+            first.filter_map(|(place @ (Reverse(priority), ..), it)| match now.since(it.since) {
                 waited if waited >= BINDS_EQUAL_AFTER => Some((*place, it.job.clone(), *priority)),
                 waited if waited >= BINDS_LOWER_AFTER => {
                     Some((*place, it.job.clone(), priority - 1))

@@ -71,9 +71,13 @@ impl Scheduler {
                 .host(&name)
                 .into_iter()
                 .for_each(|host| self.wake_for_host(state, host, is_altered));
-        } else if let Some((host, queue, _)) = self.protections.pop_due(now) {
-            self.changes.improve(&host);
-            self.changes.relieved_queues.insert(queue);
+        } else if let Some((key, own)) = self.protections.pop_due(now) {
+            let Some(job) = state.job(&key) else { return true };
+            match own {
+                Some(id) => state.attempt(id).iter().for_each(|it| self.changes.improve(&it.host)),
+                None => state.presences(job).for_each(|(_, host, _)| self.changes.improve(host)),
+            }
+            self.changes.relieved_queues.insert(job.spec().scheduling.queue.clone());
         } else if let Some(queue) = self.changes.relieved_queues.pop_first() {
             self.wake_for_queues(state, |name| *name == queue);
         } else if self.next_review.take_if(|due| *due <= now).is_some() {

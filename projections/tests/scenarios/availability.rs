@@ -1,9 +1,9 @@
 //! Running work keeps running and keeps its room, and waiting work gets its turn.
 
-use orch_core::{Command, JobOrder, Millis, QueueSpec};
+use orch_core::{AttemptStatus, Command, InstanceState, JobOrder, Millis, QueueSpec};
 
 use crate::{
-    cluster::{Cluster, job, name},
+    cluster::{Cluster, host_info, job, name, status},
     operator::cores,
 };
 
@@ -177,4 +177,81 @@ fn a_follower_outlasts_an_update_of_its_target_and_stops_with_it() {
     assert_eq!(cluster.attempt("announcer", 0).id, first);
     cluster.stop("web");
     assert_eq!(cluster.live("announcer"), 0);
+}
+
+#[test]
+fn an_older_job_of_many_small_tasks_does_not_keep_the_reservation_from_a_wide_one() {
+    let mut cluster = Cluster::of(&[("a", 2)]);
+    cluster.run("stream", 1, "kind: batch, count: 100");
+    cluster.run("wide", 2, "kind: batch");
+    for index in 0..6 {
+        cluster.pass_seconds(10);
+        if cluster.live("wide") == 0 {
+            cluster.exit("stream", index, 0);
+        }
+    }
+    assert_eq!([cluster.live("wide"), cluster.live("stream")], [1, 0]);
+}
+
+#[test]
+fn a_gang_has_the_least_running_time_of_its_youngest_member() {
+    let mut cluster = Cluster::of(&[("a", 1), ("b", 1)]);
+    cluster.queue("lab", QueueSpec { min_runtime_ms: Millis::seconds(30), ..QueueSpec::default() });
+    cluster.run("low", 1, "queue: lab, priority: 10, count: 2, min_available: 2");
+    cluster.pass_seconds(40);
+    cluster.exit("low", 1, 1);
+    cluster.pass_seconds(2);
+    cluster.run("high", 1, "kind: batch, queue: lab, priority: 90");
+    cluster.pass_seconds(25);
+    assert_eq!([cluster.live("low"), cluster.live("high")], [2, 0]);
+    cluster.pass_seconds(10);
+    assert_eq!(cluster.live("high"), 1);
+}
+
+#[test]
+fn a_gang_that_cannot_be_whole_after_an_update_keeps_no_room() {
+    let mut cluster = Cluster::of(&[("a", 1)]);
+    cluster.run("gang", 1, "kind: batch");
+    cluster.run("next", 1, "kind: batch");
+    cluster.run("gang", 1, "kind: batch, count: 2, min_available: 2, command: [y]");
+    cluster.pass_seconds(5);
+    assert_eq!([cluster.live("gang"), cluster.live("next")], [0, 1]);
+}
+
+#[test]
+fn an_update_stops_no_member_of_a_gang_that_is_short() {
+    let mut cluster = Cluster::of(&[("a", 1), ("b", 1)]);
+    let gang = "count: 2, min_available: 2, update: {max_parallel: 2}";
+    cluster.run("ring", 1, gang);
+    cluster.pass_seconds(2);
+    cluster.taint("b", "broken:NoExecute");
+    cluster.run("ring", 1, &format!("{gang}, command: [y]"));
+    cluster.pass_seconds(5);
+    assert_eq!((cluster.hosts_of("ring"), cluster.evictions()), ("a".into(), 1));
+}
+
+#[test]
+fn an_old_version_that_comes_back_with_its_host_serves_until_the_new_one_has_a_place() {
+    let mut cluster = Cluster::of(&[("a", 1)]);
+    cluster.run("web", 1, "");
+    let old = cluster.attempt("web", 0).id;
+    cluster.silent.insert(name("a"));
+    cluster.pass_seconds(30);
+    cluster.run("web", 9, "");
+    cluster.rejoin("a", host_info(1, &[]), vec![(old, status(InstanceState::Running, None))]);
+    cluster.pass_seconds(5);
+    assert!(cluster.state().attempt(old).unwrap().is_healthy());
+}
+
+#[test]
+fn a_sick_instance_leaves_a_draining_host_although_its_replacement_is_sick_too() {
+    let mut cluster = Cluster::of(&[("a", 1)]);
+    cluster.run("web", 1, "update: {healthy_deadline: 10s}");
+    let sick = || AttemptStatus { unhealthy: true, ..status(InstanceState::Running, None) };
+    cluster.set_status("web", 0, sick());
+    cluster.join("b", host_info(1, &[]));
+    cluster.command(Command::DrainHost { host: name("a"), within: Millis::seconds(600) });
+    cluster.set_status("web", 0, sick());
+    cluster.pass_seconds(15);
+    assert_eq!(cluster.hosts_of("web"), "b");
 }

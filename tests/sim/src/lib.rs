@@ -27,7 +27,7 @@ use std::{
     thread,
 };
 
-use orch_core::{Command, FormatVersion, Hash, Millis};
+use orch_core::{Command, FormatVersion, Hash, HostState, Millis, Timestamp};
 
 use self::{messages::Happening, timeline::Timeline};
 use crate::workload::{clients, inventory, lifecycle, pipelines, triggers, volumes};
@@ -64,6 +64,7 @@ pub fn simulate(seed: u64, with_transcript: bool) -> Run {
     }
     world.is_upgraded_later = seed % 50 == 4;
     world.breaks_a_gang = seed % 20 == 6;
+    world.has_a_wide_job = seed % 10 == 8;
     let result = catch_unwind(AssertUnwindSafe(|| world.run())).unwrap_or_else(|panic| {
         let literal = || panic.downcast_ref::<&str>().map(|text| text.to_string());
         let text = panic.downcast_ref::<String>().cloned().or_else(literal);
@@ -137,6 +138,7 @@ struct World {
     /// The servers are upgraded in the calm, but for one that never comes back.
     is_upgraded_later: bool,
     breaks_a_gang: bool,
+    has_a_wide_job: bool,
 }
 
 impl World {
@@ -171,6 +173,7 @@ impl World {
             source: None,
             is_upgraded_later: false,
             breaks_a_gang: false,
+            has_a_wide_job: false,
         }
     }
 
@@ -213,6 +216,10 @@ impl World {
         if self.breaks_a_gang {
             self.break_a_gang()?;
         }
+        if self.has_a_wide_job {
+            self.settle()?;
+            self.let_a_wide_job_wait()?;
+        }
         self.settle()
     }
 
@@ -220,27 +227,39 @@ impl World {
         self.run_for(AFTERMATH)?;
         let deadline = self.time.now() + CONVERGES_WITHIN;
         loop {
-            let before = self.servers.store.state().next_seq();
-            self.run_for(LOOK_EVERY)?;
-            let still = self.servers.store.state().next_seq() == before;
-            match convergence::check(self) {
-                Ok(()) if still => break,
-                _ if self.time.now() < deadline => {}
-                Ok(()) => return Err("events never stop".into()),
-                Err(problem) => return Err(format!("never converged: {problem}")),
+            self.converge_by(deadline)?;
+            let settled = self.servers.store.state().next_seq();
+            self.run_for(QUIET_FOR)?;
+            let state = self.servers.store.state();
+            // Past use fades, so the queues' shares may still be on their way to where they rest.
+            let fades = state.queues().any(|(_, it)| it.half_life_ms > Millis(0));
+            if state.next_seq() == settled {
+                break;
             }
+            ensure(fades && self.time.now() < deadline, || {
+                format!("event {settled} was appended after convergence")
+            })?;
         }
-        let settled = self.servers.store.state().next_seq();
-        self.run_for(QUIET_FOR)?;
         let store = &self.servers.store;
-        ensure(store.state().next_seq() == settled, || {
-            format!("event {settled} was appended after convergence")
-        })?;
         convergence::check(self)?;
         self.clients.check_acknowledged(store)?;
         ensure(store.state().time() <= self.time.now(), || "the log's time is ahead".into())?;
         promises::check(store)?;
         Ok(store.state().digest())
+    }
+
+    fn converge_by(&mut self, deadline: Timestamp) -> Checked {
+        loop {
+            let before = self.servers.store.state().next_seq();
+            self.run_for(LOOK_EVERY)?;
+            let still = self.servers.store.state().next_seq() == before;
+            match convergence::check(self) {
+                Ok(()) if still => return Ok(()),
+                _ if self.time.now() < deadline => {}
+                Ok(()) => return Err("events never stop".into()),
+                Err(problem) => return Err(format!("never converged: {problem}")),
+            }
+        }
     }
 
     fn run_for(&mut self, duration: Millis) -> Checked {
@@ -295,6 +314,9 @@ impl World {
         commands.extend((time.rng.u32(..10) == 0).then(|| workload::access_command(time)));
         commands.extend((time.rng.u32(..10) == 0).then(|| workload::secret_command(state, time)));
         commands.extend((time.rng.u32(..3) == 0).then(|| workload::operator_command(hosts, time)));
+        let lost =
+            state.hosts().find(|it| it.state == HostState::Lost && state.next_seq() % 3 == 0);
+        commands.extend(lost.map(|it| Command::RemoveHost { host: it.name.clone() }));
         let meddles = self.meddling && time.rng.bool();
         commands.extend(meddles.then(|| lifecycle::command(state, hosts, time)));
         let automates = self.automated && time.rng.bool();

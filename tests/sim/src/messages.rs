@@ -83,6 +83,8 @@ pub(super) enum Ask {
 pub(super) enum Reply {
     Client(usize, Result<Outcome, Refusal>),
     Welcome(Peer),
+    /// To a hello, or to a late copy of one.
+    Joined(Peer),
     Lease(Peer, Timestamp, Millis),
     Unknown(Peer),
     Announced,

@@ -16,13 +16,25 @@ pub(super) fn qualifies(host: &Host, group: &GroupSpec, weakest: TaintEffect) ->
 
 /// Whether the jobs on the host suit this one, and it suits them.
 pub(super) fn gets_along(state: &State, host: &Host, job: &Job) -> bool {
+    gets_along_with(state, host, job, |_| true)
+}
+
+/// The same, minding only the conflicts with those that `count`.
+pub(super) fn gets_along_with(
+    state: &State,
+    host: &Host,
+    job: &Job,
+    count: impl Fn(&Job) -> bool,
+) -> bool {
     let residents = || state.attempts_on(host).filter_map(|attempt| state.job(&attempt.job));
     let names = |job: &Job, other: &Job| {
         job.spec().scheduling.conflicts.iter().any(|name| **name == *other.key.name)
     };
     let targets = &job.spec().scheduling.run_with;
     targets.iter().all(|target| residents().any(|other| other.key.name == *target))
-        && !residents().any(|other| names(job, other) || names(other, job) || replaces(other, job))
+        && !residents().any(|other| {
+            (count(other) && (names(job, other) || names(other, job))) || replaces(other, job)
+        })
 }
 
 fn replaces(job: &Job, other: &Job) -> bool {

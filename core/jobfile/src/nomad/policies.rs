@@ -2,7 +2,7 @@
 
 use orch_core::{
     Millis,
-    spec::{Growth, JobKind, Reschedule, RestartPolicy, UpdateStrategy, WhenCutOff},
+    spec::{Growth, JobKind, Reschedule, RestartPolicy, UpdateOrder, UpdateStrategy, WhenCutOff},
 };
 
 use super::{
@@ -31,7 +31,7 @@ impl Policies {
             canary: 0,
             auto_promote: false,
             auto_revert: false,
-            order: None,
+            order: UpdateOrder::StopFirst,
             hides_canaries: false,
         };
         let (attempts, interval, delay, max_delay, growth) = match kind {

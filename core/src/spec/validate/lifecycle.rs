@@ -100,7 +100,7 @@ fn check_replacing(found: &mut Findings, kind: JobKind, group: &GroupSpec) {
         && !group.services.is_empty()
     {
         found.add(&["update", "canary"], "a canary would serve from an empty volume; leave out `canary`, or add `hide_canaries: true`");
-    } else if update.order == Some(UpdateOrder::StartFirst)
+    } else if update.order == UpdateOrder::StartFirst
         && (kind == JobKind::System || group.is_exclusive())
     {
         found.add(&["update", "order"], "two copies cannot run at once of a system job, or with a static port, a volume, a bind, a device, a unit or `when_cut_off: stop`");

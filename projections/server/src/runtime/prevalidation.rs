@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use orch_core::{
     Command, FormatVersion, Name, Refusal, State,
-    spec::{JobSpec, credentials::MAX_CREDENTIALS_PER_JOB},
+    spec::{JobSpec, UpdateOrder, credentials::MAX_CREDENTIALS_PER_JOB},
 };
 
 use crate::runtime::{node::Node, refusals::invalid};
@@ -49,7 +49,7 @@ pub(crate) fn screen(node: &Node, command: &mut Command) -> Result<Credentials, 
 fn as_format_1(spec: &JobSpec) -> JobSpec {
     let mut spec = spec.clone();
     // At format 1 every update stops first.
-    spec.groups.values_mut().for_each(|group| group.life.update.order = None);
+    spec.groups.values_mut().for_each(|group| group.life.update.order = UpdateOrder::StopFirst);
     let tasks = spec.groups.values_mut().flat_map(|group| group.tasks.values_mut());
     tasks.for_each(|task| task.limits.disk_bytes = None);
     spec

@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use instance::{describe_failure, failures_so_far, replacement_time};
 use orch_core::{
-    Actor, Fact, JobKey, JobPhase, Name, Seq, State, Timestamp,
+    Actor, EvictionReason, Fact, JobKey, JobPhase, Name, Seq, State, Timestamp,
     spec::JobKind,
     state::{Attempt, Host, Job},
 };
@@ -23,6 +23,7 @@ pub(crate) use order::{awaits_jobs, held_groups};
 use self::{phase::Outlook, policies::Outcome};
 use crate::{
     Controller, Observed, Projection, Start,
+    controllers::rollouts,
     engine::{context::Context, timers::Timers},
     scheduler::{
         demand::{Demand, Wanted},
@@ -247,6 +248,11 @@ impl Lifecycle {
     /// True if a policy has acted, so that the job is no longer as it was read.
     fn review_attempt(&mut self, context: &mut Context, job: &Job, attempt: &Attempt) -> bool {
         if let Some((reason, cause)) = instance::eviction(job, attempt) {
+            // One of an old version that comes back with its host serves on until it has its turn.
+            let serves = attempt.is_healthy() && !attempt.superseded;
+            if reason == EvictionReason::Updated && serves && rollouts::resume(context, job) {
+                return true;
+            }
             context.emit(&Actor::LIFECYCLE, Some(cause), attempt.evicted(reason));
         } else if job.phase.is_active() && !attempt.superseded {
             match policies::review_attempt(context, job, attempt) {

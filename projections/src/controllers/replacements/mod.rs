@@ -63,8 +63,11 @@ impl Projection for Replacements {
         self.dirty.extend(fact.job().filter(|_| matters).cloned());
         if fact.job().is_none() && fact.host().is_some() {
             self.dirty.extend(self.active.iter().cloned());
-            let leaving = draining().into_iter().flat_map(|host| state.attempts_on(host));
-            self.dirty.extend(leaving.map(|attempt| attempt.job.clone()));
+            // A lost host that joins again brings its attempts back.
+            let joined = fact.host().filter(|_| matches!(fact, Fact::HostJoined(_)));
+            let host = draining().or(joined.and_then(|name| state.host(name)));
+            let attempts = host.into_iter().flat_map(|host| state.attempts_on(host));
+            self.dirty.extend(attempts.map(|attempt| attempt.job.clone()));
         }
     }
 }

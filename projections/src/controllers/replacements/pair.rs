@@ -30,6 +30,14 @@ impl Plan<'_> {
             && self.must_leave(old).is_none()
         {
             self.give_up(instance, old, latest, stage);
+        } else if self.must_leave(old).is_some() && !old.is_healthy() {
+            // It has to leave and serves nobody, so it does not wait for ever for a healthy successor.
+            let deadline =
+                old.health_time.max(latest.placed_time) + self.strategy.healthy_deadline_ms;
+            match deadline <= self.now {
+                true => self.evict(latest.updated_seq, old, stage.reason()),
+                false => self.wake_at(Some(deadline)),
+            }
         }
     }
 

@@ -43,6 +43,8 @@ pub(super) struct Move<'a> {
     pub attempt: &'a Attempt,
     pub stage: MoveStage,
     pub cause: Seq,
+    /// Its rollout lets it be out of service now. A move may have begun under a larger `max_parallel`.
+    pub is_due_an_update: bool,
 }
 
 impl<'a> Plan<'a> {
@@ -106,6 +108,7 @@ impl<'a> Plan<'a> {
                 if is_surplus || (found.stage == MoveStage::Restarting && !latest.is_healthy()) {
                     plan.evict(found.cause, latest, found.stage.reason());
                 } else {
+                    plan.down.extend((!latest.is_healthy()).then_some(latest.health_time));
                     moves.push(found);
                 }
             } else if latest.is_staying() && (latest.moving.is_some() || latest.preflight.is_some())
@@ -160,7 +163,7 @@ impl<'a> Plan<'a> {
             (_, Some(Requested | Rebalancing)) => (Rebalancing, attempt.updated_seq),
             _ => return None,
         };
-        Some(Move { attempt, stage, cause })
+        Some(Move { attempt, stage, cause, is_due_an_update })
     }
 
     pub(super) fn is_proven(&self, attempt: &Attempt) -> bool {

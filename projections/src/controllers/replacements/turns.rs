@@ -25,10 +25,14 @@ impl Plan<'_> {
         let is_hopeless = free_turns(strategy, overdue.len() as u32) == 0;
         let next_deadline = to_come.into_iter().min();
         // A relocation may wait for ever, so it holds up no other kind of move.
-        moves.sort_by_key(|it| (it.stage == MoveStage::Relocating, !it.has_begun()));
+        moves.sort_by_key(|it| {
+            (it.stage == MoveStage::Relocating, !it.has_begun(), it.attempt.is_healthy())
+        });
         for it in moves {
             let stops_first = !self.starts_first(&it);
-            let taken = self.in_flight + if stops_first { self.down.len() as u32 } else { 0 };
+            // Stopping one that serves nobody takes nothing more out of service.
+            let minds_others = stops_first && it.attempt.is_healthy();
+            let taken = self.in_flight + if minds_others { self.down.len() as u32 } else { 0 };
             let keeps_its_turn =
                 it.has_begun() && (it.stage == MoveStage::Updating || !stops_first);
             let has_turn = keeps_its_turn || free_turns(strategy, taken) > 0;
@@ -56,7 +60,7 @@ impl Plan<'_> {
         it.stage.since() <= self.state.format() && self.job.starts_first(it.attempt, it.stage)
     }
 
-    fn take_turn(&mut self, it @ &Move { attempt, stage, cause }: &Move) {
+    fn take_turn(&mut self, it @ &Move { attempt, stage, cause, .. }: &Move) {
         let (is_upgraded, starts_first) =
             (self.state.format() >= FormatVersion::SECOND, self.starts_first(it));
         // A drain and a rollout show why an instance goes. The others need the mark for that.
@@ -66,8 +70,12 @@ impl Plan<'_> {
         let lacks_room = attempt.moving == mark
             && self.job.blocked.contains_key(&attempt.group)
             && !self.is_being_left;
-        let swaps = !starts_first
-            || (lacks_room && !matches!(stage, MoveStage::Draining | MoveStage::Rebalancing));
+        let may_stop_first = match stage {
+            MoveStage::Draining | MoveStage::Rebalancing => false,
+            MoveStage::Updating => it.is_due_an_update,
+            _ => !attempt.is_healthy() || free_turns(self.strategy, self.down.len() as u32) > 0,
+        };
+        let swaps = !starts_first || (lacks_room && may_stop_first);
         let next = self.job.successor_of(attempt);
         let needs_preflight =
             next.spec.groups.get(&attempt.group).is_some_and(|it| it.needs_preflight());

@@ -31,8 +31,8 @@ use crate::{
 pub(crate) struct Rollouts {
     dirty: BTreeSet<JobKey>,
     timers: Timers<JobKey>,
-    /// System jobs that are being rolled out. Their hosts decide what is left to do.
-    system_jobs: BTreeSet<JobKey>,
+    /// Rollouts of system jobs and of new rules. Hosts decide what is left of them to do.
+    bound_to_hosts: BTreeSet<JobKey>,
     /// The jobs whose rollouts wait for each job, until there is news of it.
     dependents: BTreeMap<JobKey, BTreeSet<JobKey>>,
 }
@@ -52,7 +52,7 @@ impl Projection for Rollouts {
         self.dirty
             .extend(fact.job().and_then(|key| self.dependents.remove(key)).unwrap_or_default());
         if fact.job().is_none() && fact.host().is_some() {
-            self.dirty.append(&mut self.system_jobs);
+            self.dirty.append(&mut self.bound_to_hosts);
         }
         if !matches!(fact, Fact::JobBid(_) | Fact::JobOffered(_))
             && let Some(job) =
@@ -78,11 +78,14 @@ impl Controller for Rollouts {
             return false;
         };
         self.timers.cancel(&key);
-        self.system_jobs.remove(&key);
+        self.bound_to_hosts.remove(&key);
         let Some(job) = context.state().job(&key).filter(|job| is_under_way(job)).cloned() else {
             return true;
         };
-        self.system_jobs.extend((job.spec().kind == JobKind::System).then(|| key.clone()));
+        let has_new_rules = |group| RuleChange::in_rollout(&job, group).is_some();
+        if job.spec().kind == JobKind::System || job.spec().groups.keys().any(has_new_rules) {
+            self.bound_to_hosts.insert(key.clone());
+        }
         for awaited in job.rollout().iter().flat_map(|rollout| &rollout.awaits) {
             let behind = dependencies::behind(context.state(), &job, awaited);
             for other in behind.into_iter().chain([key.sibling(awaited)]) {
@@ -159,6 +162,16 @@ pub(crate) fn begin(context: &mut Context, actor: &Actor, before: &Job, reverts:
         Some(job.current().seq),
         JobRolloutChanged { job: job.key.clone(), rollout },
     );
+}
+
+/// Starts a rollout for attempts of an old version that have turned up since the last one. False if
+/// there is nothing for it to do.
+pub(crate) fn resume(context: &mut Context, job: &Job) -> bool {
+    let before = context.state().next_seq();
+    if job.phase.is_active() && !job.is_paced() && !context.is_nearly_at_limit() {
+        begin(context, &Actor::LIFECYCLE, job, None);
+    }
+    context.state().next_seq() > before
 }
 
 fn groups_to_replace<'a>(state: &State, job: &'a Job, fallback: Option<u32>) -> BTreeSet<&'a Name> {

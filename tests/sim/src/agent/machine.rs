@@ -5,7 +5,7 @@ use std::{
     ops::RangeInclusive,
 };
 
-use orch_core::{AttemptId, Resources, Timestamp};
+use orch_core::{AttemptId, Resources, Timestamp, state::Attempt};
 use orch_reconciler::{
     Batch, Claim,
     run::{Launch, RunEnd, RunId, Trace, Traces},
@@ -45,6 +45,7 @@ pub(crate) struct Machine {
     /// The checker's own memory, which no fault touches.
     ever_started: BTreeSet<RunId>,
     succeeded: BTreeSet<(AttemptId, u32)>,
+    instances: BTreeMap<AttemptId, [String; 3]>,
 }
 
 impl Machine {
@@ -101,6 +102,13 @@ impl Machine {
         self.succeeded.contains(&(attempt, task))
     }
 
+    pub(crate) fn has_succeeded_under_another_id(&self, attempt: &Attempt) -> bool {
+        let instance =
+            [&*attempt.job.name, &*attempt.group, &attempt.index.to_string()].map(String::from);
+        let mut same = self.succeeded.iter().filter_map(|(id, _)| self.instances.get(id));
+        !self.instances.contains_key(&attempt.id) && same.any(|it| *it == instance)
+    }
+
     /// Refuses nothing, unlike the real driver: a start that should not happen fails the run.
     pub(crate) fn start(&mut self, launch: &Launch, resources: Resources, pid: u32) -> Checked {
         let id = launch.id;
@@ -122,6 +130,7 @@ impl Machine {
         let kill_timeout_ms = launch.kill_timeout.0;
         let instance = ["ORCH_JOB", "ORCH_GROUP", "ORCH_INDEX"].map(|key| launch.env[key].clone());
         let leased = launch.leased;
+        self.instances.insert(id.attempt, instance.clone());
         self.running
             .insert(id, Process { pid, kill_timeout_ms, leased, instance, resources, ports });
         let used: Resources = self.running.values().map(|process| process.resources).sum();

@@ -304,8 +304,14 @@ impl Host {
             }
             OwnInput::Preflight(id, version) => {
                 time.count("preflight");
-                let passed = Preflight { version, result: PreflightResult::Passed };
-                agent.reconciler.files_changed(News::Preflight(id, passed), clock);
+                let mut result = PreflightResult::Passed;
+                if time.mishap("failed preflight", 150) {
+                    result = PreflightResult::Failed("status 404".into());
+                    time.within(30_000, agent.own(self.id, OwnInput::Preflight(id, version)));
+                }
+                agent
+                    .reconciler
+                    .files_changed(News::Preflight(id, Preflight { version, result }), clock);
             }
             OwnInput::Probed { id, is_sick } => {
                 let fails = is_sick || time.mishap("failed probe", 100);

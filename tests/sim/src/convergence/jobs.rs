@@ -1,5 +1,7 @@
 //! Where a job that is meant to run must have come to rest.
 
+use std::sync::Arc;
+
 use orch_core::{
     InstanceState, JobPhase, Name, RolloutState, State,
     spec::{GroupSpec, JobKind, TaintEffect, Trigger, Until},
@@ -131,7 +133,8 @@ fn check_policies(state: &State, job: &Job) -> Checked {
     ensure(!is_overdue, || "its policy on pending has not acted".into())?;
     let mut failed = state
         .attempts_of_job(job)
-        .filter(|it| it.has_failed() && it.eviction.is_none() && !it.superseded && counts(job, it));
+        .filter(|it| it.has_failed() && it.eviction.is_none() && !it.superseded)
+        .filter(|it| counts(job, it) && !job.is_surplus(it));
     let is_missed =
         job.phase.is_active() && failed.any(|it| has_policy(&it.group, Trigger::TaskFailed));
     ensure(!is_missed, || "its policy on task_failed has not acted".into())
@@ -182,8 +185,12 @@ fn is_stranded(state: &State, job: &Job, group: &GroupSpec, attempt: &Attempt) -
     let Some(own) = state.host(&attempt.host) else { return false };
     let is_expelled = group.rules.tolerations.is_empty()
         && own.marks.taints.iter().any(|taint| taint.effect == TaintEffect::NoExecute);
+    let is_earlier_twin = |it: &Arc<Attempt>| {
+        (&it.job, &it.group) == (&attempt.job, &attempt.group) && it.id < attempt.id
+    };
     let suits = places::qualifies(own, group, TaintEffect::NoExecute)
-        && places::gets_along(state, own, job);
+        && places::gets_along(state, own, job)
+        && (group.rules.distinct.is_empty() || !state.attempts_on(own).any(is_earlier_twin));
     let is_bound = job.spec().kind == JobKind::System || group.claims_volumes();
     let has_place = !is_bound
         && state.hosts().any(|host| places::on(state, host, job, &attempt.group, group) > 0);
@@ -207,10 +214,12 @@ fn check_running(state: &State, job: &Job, group: &GroupSpec, attempt: &Attempt)
         .map_or(job.current().number, |it| attempt.version.max(it.fallback.unwrap_or(0)));
     let versions = job.versions.iter().filter(|version| version.number >= first);
     let groups: Vec<_> = versions.filter_map(|it| it.spec.groups.get(&attempt.group)).collect();
+    // Of two that conflict, one has to go, and stays only while it has no other place.
+    let is_leaving = |other: &Job| other.key != job.key && !other.blocked.is_empty();
     let belongs = |host: &Host| {
         (job.spec().kind != JobKind::System || host.ordinal == attempt.index)
             && groups.iter().any(|group| places::qualifies(host, group, TaintEffect::NoExecute))
-            && places::gets_along(state, host, job)
+            && places::gets_along_with(state, host, job, |other| !is_leaving(other))
     };
     ensure(state.host(&attempt.host).is_some_and(|host| belongs(host)), || {
         format!("{what} strayed")
@@ -229,7 +238,9 @@ fn check_group(
     let retries = group.life.reschedule.and_then(|policy| policy.attempts).unwrap_or(0);
     let mut waiting = Vec::new();
     for index in 0..count {
-        match state.attempts_of_instance(job, name, index).last() {
+        let copies = || state.attempts_of_instance(job, name, index);
+        // A replacement may have come and gone beside the attempt that is to move.
+        match copies().rfind(|it| it.is_live()).or(copies().last()) {
             Some(live) if live.is_live() && is_stranded(state, job, group, live) => {
                 all.stranded += 1;
                 all.running += 1;
@@ -264,7 +275,16 @@ fn check_group(
     });
     let hosts: Vec<_> =
         hosts.filter(|host| kind != JobKind::System || waiting.contains(&host.ordinal)).collect();
-    let waiting = if kind == JobKind::System { hosts.len() } else { waiting.len() };
+    // A system job's instance may come back to a host that takes nothing new.
+    let returns = |host: &&Arc<Host>| {
+        waiting.contains(&host.ordinal)
+            && state.attempts_of_instance(job, name, host.ordinal).next().is_some()
+            && places::qualifies(host, group, TaintEffect::NoExecute)
+            && !places::qualifies(host, group, TaintEffect::NoSchedule)
+    };
+    let returning = state.hosts().filter(returns).take_while(|_| job.blocked.contains_key(name));
+    let waiting =
+        if kind == JobKind::System { hosts.len() + returning.count() } else { waiting.len() };
     let lacking = u64::from((group.min_available + waiting as u32).saturating_sub(count));
     let room_for = |group: &GroupSpec| {
         let room: u64 = hosts.iter().map(|host| places::on(state, host, job, name, group)).sum();

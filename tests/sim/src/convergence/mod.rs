@@ -6,7 +6,7 @@ mod jobs;
 use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
-    Fact, HostState, InstanceState, JobKey, JobPhase, Millis, State, Timestamp,
+    Fact, HostState, InstanceState, JobKey, JobPhase, JobPhaseChanged, Millis, State, Timestamp,
     spec::{Hook, JobKind},
     state::Attempt,
 };
@@ -41,7 +41,8 @@ pub(super) fn check(world: &World) -> Checked {
     ensure(!is_busy, || "a watch has yet to expire or to act".into())?;
     for host in &world.hosts {
         ensure(host.is_connected(&world.time), || format!("{} has no session", host.name))?;
-        check_host(state, host).map_err(|problem| format!("host {}: {problem}", host.name))?;
+        check_host(state, host, world.servers.store.rollbacks > 0)
+            .map_err(|problem| format!("host {}: {problem}", host.name))?;
     }
     for (key, wish) in wishes(world) {
         let checked = match (wish, state.job(key)) {
@@ -96,15 +97,31 @@ pub(super) fn check_one_copy(world: &World, counts: impl Fn(&Process) -> bool) -
 /// The last word on each job, from a user or a policy.
 fn wishes(world: &World) -> BTreeMap<&JobKey, Wish> {
     let (mut wishes, suspended) = (BTreeMap::new(), Wish::Reach(JobPhase::Suspended));
+    let mut completing = BTreeSet::new();
     for event in world.servers.store.events() {
+        if let Fact::JobStopRequested(stop) = &event.fact {
+            completing.remove(&stop.job);
+        } else if let Fact::JobPhaseChanged(JobPhaseChanged { job, phase, .. }) = &event.fact {
+            if *phase == JobPhase::Completing {
+                completing.insert(job);
+            } else if completing.remove(job)
+                && !matches!(phase, JobPhase::Completed | JobPhase::Stopping)
+            {
+                wishes.insert(job, Wish::Run);
+            }
+        }
         let wish = match &event.fact {
             Fact::JobSubmitted(it) if wishes.get(&it.job) == Some(&suspended) => continue,
             Fact::JobSubmitted(it) if it.keeps_results => continue,
+            // It has done enough, and the phase that follows says if it is given more.
+            Fact::JobSubmitted(it) if completing.contains(&it.job) => continue,
             Fact::JobSubmitted(_) => Wish::Run,
             Fact::JobPhaseChanged(changed) => match changed.phase {
                 JobPhase::Suspending => suspended,
                 JobPhase::Completing => Wish::Reach(JobPhase::Completed),
                 JobPhase::Stopping => Wish::Reach(JobPhase::Failed),
+                // A host that has run it since shows that a log which went back lost its resumption.
+                JobPhase::Pending if event.actor.as_str().starts_with("host:") => Wish::Run,
                 JobPhase::Pending if event.request.is_some() || changed.retries == Some(0) => {
                     Wish::Run
                 }
@@ -121,7 +138,7 @@ fn wishes(world: &World) -> BTreeMap<&JobKey, Wish> {
 }
 
 /// The log tells the truth about the machine.
-fn check_host(state: &State, real: &agent::Host) -> Checked {
+fn check_host(state: &State, real: &agent::Host, has_gone_back: bool) -> Checked {
     let host = state.host(&real.name).ok_or("it never joined")?;
     let machine = &real.machine;
     ensure(host.state == HostState::Ready, || "it is lost".into())?;
@@ -147,6 +164,8 @@ fn check_host(state: &State, real: &agent::Host) -> Checked {
             machine.has_succeeded(attempt.id, task as u32)
                 || real.is_sidecar(attempt.id, task)
                 || is_cut_short(state, attempt, task)
+                // A log that went back takes a result under a new ID if it has used the old one.
+                || (has_gone_back && machine.has_succeeded_under_another_id(attempt))
         };
         let truthful = attempt.status.state != InstanceState::Succeeded
             || (0..attempt.status.tasks.len().max(1)).all(did);

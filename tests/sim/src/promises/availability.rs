@@ -1,9 +1,10 @@
 //! Running work keeps running and keeps its room, and has the least running time that it was promised.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use orch_core::{
-    EvictionReason, Fact, HostState, JobEvicted, JobKey, Millis, Name, State, Timestamp,
+    EvictionReason, Fact, FormatVersion, HostState, JobEvicted, JobKey, Millis, Name,
+    PreflightResult, State, Timestamp,
     spec::{JobKind, TaintEffect},
     state::{Attempt, Job},
 };
@@ -30,6 +31,7 @@ impl Debts {
                 let Some(attempt) = state.attempt(evicted.attempt) else { return Ok(()) };
                 if is_replaced_in_place(state, job, attempt, evicted) {
                     can_come_back(state, job, attempt, evicted)?;
+                    has_what_it_needs(state, job, attempt)?;
                     let debt =
                         Debt { index: attempt.index, priority: priority(job), overtaken_by: None };
                     self.0.insert((job.key.clone(), attempt.group.clone()), debt);
@@ -50,8 +52,9 @@ impl Debts {
             (Fact::JobBlocked(blocked), Some(job)) => {
                 let debt = self.0.get(&(job.key.clone(), blocked.group.clone()));
                 let is_leaving = state.attempts().any(|it| it.is_live() && !it.is_staying());
-                if let Some(other) =
-                    debt.and_then(|it| it.overtaken_by.as_ref()).filter(|_| !is_leaving)
+                if let Some(other) = debt
+                    .and_then(|it| it.overtaken_by.as_ref())
+                    .filter(|_| !is_leaving && lacks_only_room(state, job, &blocked.group))
                 {
                     return Err(format!("a replacement has lost its room to {other}"));
                 }
@@ -62,12 +65,25 @@ impl Debts {
             ) => {
                 self.0.retain(|(key, _), _| *key != job.key);
             }
+            (Fact::JobOfferClosed(closed), _) if !closed.silent.is_empty() => self.0.clear(),
             // Hosts and queues have changed, and the room with them.
             _ if fact.job().is_none() => self.0.clear(),
             _ => {}
         }
         Ok(())
     }
+}
+
+/// Some host meets its rules, runs what it runs with, and no host has declined anything.
+fn lacks_only_room(state: &State, job: &Job, name: &Name) -> bool {
+    let Some(group) = job.spec().groups.get(name) else { return false };
+    state.hosts().any(|host| {
+        let runs = |target: &Name| state.attempts_on(host).any(|it| it.job.name == *target);
+        let is_own = |it: &Arc<Attempt>| it.job == job.key && it.group == *name;
+        places::qualifies(host, group, TaintEffect::NoExecute)
+            && (group.rules.distinct.is_empty() || !state.attempts_on(host).any(is_own))
+            && job.spec().scheduling.run_with.iter().all(runs)
+    }) && state.hosts().all(|host| host.obstacles.is_empty())
 }
 
 fn priority(job: &Job) -> i64 {
@@ -81,16 +97,15 @@ fn is_replaced_in_place(state: &State, job: &Job, attempt: &Attempt, evicted: &J
         && job.spec().kind == JobKind::Service
         && attempt.is_healthy()
         && !job.is_surplus(attempt)
+        && !is_expelled(state, job, attempt)
         && !copies.any(|other| other.id != attempt.id && other.is_staying())
 }
 
 /// Some host meets the rules of what is to follow, and is large enough for it.
 fn can_come_back(state: &State, job: &Job, attempt: &Attempt, evicted: &JobEvicted) -> Checked {
-    let is_expelled = state.host(&attempt.host).is_none_or(|host| {
-        host.marks.taints.iter().any(|taint| taint.effect == TaintEffect::NoExecute)
-    });
-    let next = job.successor_of(attempt).spec.groups.get(&attempt.group);
-    let Some(next) = next.filter(|_| !is_expelled) else { return Ok(()) };
+    let Some(next) = job.successor_of(attempt).spec.groups.get(&attempt.group) else {
+        return Ok(());
+    };
     let has_place = state.hosts().any(|host| {
         let is_own = host.name == attempt.host;
         let weakest = if is_own { TaintEffect::NoExecute } else { TaintEffect::NoSchedule };
@@ -102,6 +117,33 @@ fn can_come_back(state: &State, job: &Job, attempt: &Attempt, evicted: &JobEvict
     ensure(has_place, || {
         format!("a healthy instance is {} with no place to come back to", evicted.reason)
     })
+}
+
+/// What is to follow has been seen to get its files.
+fn has_what_it_needs(state: &State, job: &Job, attempt: &Attempt) -> Checked {
+    let next = job.successor_of(attempt);
+    let mut tasks =
+        next.spec.groups.get(&attempt.group).into_iter().flat_map(|it| it.tasks.values());
+    let has_passed = attempt.preflight == Some(next.number)
+        && attempt.preflight_result() == Some(&PreflightResult::Passed);
+    let is_due = state.format() >= FormatVersion::SECOND;
+    ensure(!is_due || has_passed || tasks.all(|it| it.files.artifacts.is_empty()), || {
+        "a healthy instance is stopped before its replacement's artifact is known to be there"
+            .into()
+    })
+}
+
+/// Someone has asked for that: by a taint, or by stopping a job that it runs with.
+fn is_expelled(state: &State, job: &Job, attempt: &Attempt) -> bool {
+    let is_gone = |name| {
+        let target = state.job(&job.key.sibling(name));
+        !target.is_some_and(|it| it.phase.is_active() && it.spec().instances() > 0)
+    };
+    let placed = job.version(attempt.version).into_iter();
+    placed.flat_map(|it| &it.spec.scheduling.run_with).any(is_gone)
+        || state.host(&attempt.host).is_none_or(|host| {
+            host.marks.taints.iter().any(|taint| taint.effect == TaintEffect::NoExecute)
+        })
 }
 
 /// Work is not evicted for others within its queue's least running time.

@@ -2,12 +2,13 @@
 //! each event is judged against the state before it.
 
 mod availability;
+mod brakes;
 mod results;
 mod runs;
 mod watches;
 
 use orch_core::{
-    EvictionReason, Fact, JobEvicted, JobPhase, Name, RolloutState, State, Timestamp,
+    EvictionReason, Fact, JobEvicted, JobPhase, Millis, Name, RolloutState, State, Timestamp,
     spec::{JobKind, WhenCutOff},
     state::{Attempt, Job},
 };
@@ -17,12 +18,13 @@ use super::{Checked, ensure, server::store::Store};
 
 pub(super) fn check(store: &Store) -> Checked {
     let (mut ticks, mut watches) = (runs::Ticks::default(), watches::Ledger::default());
-    let mut debts = availability::Debts::default();
+    let (mut debts, mut brakes) = (availability::Debts::default(), brakes::Brakes::default());
     store.replay(|before, stamped, event| {
         let now = store.appended_at(before.next_seq());
         decision(before, now, &event.fact)
             .and_then(|()| results::judge(before, &event.fact))
             .and_then(|()| debts.judge(before, now, &event.fact))
+            .and_then(|()| brakes.judge(before, now, event))
             .and_then(|()| ticks.judge(before, now, &event.fact))
             .and_then(|()| watches.judge(before, (stamped, now), event))
             .or_else(|problem| ensure(is_recalled(event), || problem))
@@ -83,15 +85,19 @@ pub(super) fn are_ready(state: &State, job: &Job, dependencies: &[Name]) -> bool
     })
 }
 
+/// A replacement that is called off leaves the instance with the copy that it had.
+fn is_called_off(state: &State, job: &Job, attempt: &Attempt) -> bool {
+    let mut copies = state.attempts_of_instance(job, &attempt.group, attempt.index);
+    copies.any(|old| old.seq < attempt.seq && old.is_staying())
+}
+
 fn eviction(state: &State, now: Timestamp, job: &Job, evicted: &JobEvicted) -> Checked {
     let attempt = state.attempt(evicted.attempt).ok_or("an unknown attempt is evicted")?;
     let Some(group) = job.spec().groups.get(&evicted.group) else { return Ok(()) };
     let peers = || state.attempts_of_job(job).filter(|other| other.group == evicted.group);
-    // A replacement that is called off leaves the instance with the copy that it had.
-    let is_called_off =
-        peers().any(|old| old.index == attempt.index && old.seq < attempt.seq && old.is_staying());
+
     match (evicted.reason, job.rollout().map(|rollout| rollout.state)) {
-        (EvictionReason::Updated, _) if is_called_off => Ok(()),
+        (EvictionReason::Updated, _) if is_called_off(state, job, attempt) => Ok(()),
         (
             EvictionReason::Updated,
             Some(RolloutState::Canary | RolloutState::Promotable | RolloutState::Failed),
@@ -102,10 +108,15 @@ fn eviction(state: &State, now: Timestamp, job: &Job, evicted: &JobEvicted) -> C
                     && other.is_live()
                     && !other.superseded
                     && !job.is_surplus(other)
+                    && !is_called_off(state, job, other)
             };
             let leaving = peers().filter(|other| is_leaving(other)).count() as u32;
             let allowed = group.life.update.max_parallel;
-            ensure(allowed == 0 || leaving < allowed, || "a rollout exceeds max_parallel".into())
+            let is_replaced = peers()
+                .any(|new| new.index == attempt.index && new.seq > attempt.seq && new.is_healthy());
+            ensure(allowed == 0 || leaving < allowed || is_replaced, || {
+                "a rollout exceeds max_parallel".into()
+            })
         }
         (EvictionReason::Drained | EvictionReason::Rebalanced, _)
             if job.spec().kind == JobKind::Service
@@ -125,7 +136,8 @@ fn eviction(state: &State, now: Timestamp, job: &Job, evicted: &JobEvicted) -> C
         }
         (EvictionReason::LaunchDeadline, _) => {
             let deadline = job.version(attempt.version).and_then(|own| {
-                Some(attempt.placed_time + own.spec.groups[&attempt.group].launch_deadline_ms?)
+                let asked = own.spec.groups.get(&attempt.group)?.launch_deadline_ms;
+                Some(attempt.placed_time + asked.unwrap_or(Millis::seconds(300)))
             });
             let is_overdue = deadline.is_some_and(|deadline| deadline <= now);
             let runs = attempt.status.state == orch_core::InstanceState::Running;

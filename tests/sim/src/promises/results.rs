@@ -26,7 +26,9 @@ pub(super) fn judge(state: &State, fact: &Fact) -> Checked {
             let is_needless =
                 state.attempt(it.attempt).is_some_and(|it| does_the_same_work(job, it));
             let waits = job.rollout().is_some_and(|rollout| !rollout.awaits.is_empty());
-            ensure(!waits, || {
+            let is_called_off =
+                state.attempt(it.attempt).is_some_and(|it| super::is_called_off(state, job, it));
+            ensure(!waits || is_called_off, || {
                 "a rollout begins before the jobs that it waits for are ready".into()
             })?;
             ensure(gets_lease || !is_needless, || "work is stopped for a harmless change".into())

@@ -282,7 +282,8 @@ impl Process {
                 Reply::Client(id, result) => {
                     time.soon(Happening::Client(ClientInput::Reply(id, result)));
                 }
-                Reply::Welcome(peer) => {
+                Reply::Joined(peer) if !self.sessions.joins(&peer) => {}
+                Reply::Welcome(peer) | Reply::Joined(peer) => {
                     let copy = Prefix { store, fold: &self.copy };
                     if let Some(ask) = self.sessions.welcome(&peer, &copy, time) {
                         time.after(0, Happening::Server(server, ServerInput::Ask(ask)));

@@ -38,6 +38,7 @@ enum Waiting {
     Server,
     /// True for the last of its commands.
     Session(Peer, bool),
+    Hello(Peer),
 }
 
 /// The same for a lease, with the time at which the heartbeat was sent.
@@ -108,7 +109,7 @@ impl Driver {
                 let (host, info, attempts) = (hello.host, hello.info, hello.attempts);
                 let request = of_host(&peer.name, Command::JoinHost { host, info, attempts });
                 let opened = Duration::from_millis(peer.opened.0);
-                let asker = Asker(from, Waiting::Session(peer, true));
+                let asker = Asker(from, Waiting::Hello(peer));
                 self.inbox.push_back(Message::Hello(request, opened, asker));
             }
             Ask::Greet(peer, requests) => {
@@ -173,7 +174,8 @@ impl Driver {
             if let Some(paused) = term.leader().paused().next() {
                 return Err(format!("{} failed: {}", paused.controller, paused.problem));
             }
-            if !self.replica.has_room() || self.replica.tenure().holds_at(clocks.uptime).is_none() {
+            let has_tenure = self.replica.tenure().holds_at(clocks.uptime).is_some();
+            if !self.replica.has_room() || !has_tenure || term.is_ending() {
                 return Ok(());
             }
             if !has_more {
@@ -270,7 +272,8 @@ impl Driver {
 fn reply_to(waiting: Waiting, result: Result<Outcome, Refusal>) -> Checked<Option<Reply>> {
     Ok(match (waiting, result) {
         (Waiting::Session(peer, is_last), Ok(_)) => is_last.then_some(Reply::Welcome(peer)),
-        (Waiting::Session(peer, _), Err(refusal)) => {
+        (Waiting::Hello(peer), Ok(_)) => Some(Reply::Joined(peer)),
+        (Waiting::Session(peer, _) | Waiting::Hello(peer), Err(refusal)) => {
             check_valid(&peer.name, &refusal)?;
             Some(Reply::Unknown(peer))
         }

@@ -22,6 +22,7 @@ struct Session {
     greeting: Greeting,
     /// It has had its first update, and now gets each record's part.
     welcomed: bool,
+    has_joined: bool,
     /// When the last heartbeat that waits for the welcome was sent.
     early_heartbeat: Option<Timestamp>,
     last_delivery: Timestamp,
@@ -50,6 +51,7 @@ impl Sessions {
             hello: hello.clone(),
             greeting: Greeting::new(hello.clone(), false, true),
             welcomed: false,
+            has_joined: false,
             early_heartbeat: None,
             last_delivery: time.now(),
         };
@@ -67,6 +69,11 @@ impl Sessions {
     pub(crate) fn hold_heartbeat(&mut self, peer: &Peer, sent: Timestamp) -> bool {
         let waiting = self.of(peer).filter(|session| !session.welcomed);
         waiting.map(|session| session.early_heartbeat = Some(sent)).is_some()
+    }
+
+    /// True the first time. A real session hears only the answer to its own request.
+    pub(crate) fn joins(&mut self, peer: &Peer) -> bool {
+        self.of(peer).is_some_and(|it| !std::mem::replace(&mut it.has_joined, true))
     }
 
     fn of(&mut self, peer: &Peer) -> Option<&mut Session> {

@@ -1,11 +1,10 @@
 //! What users ask for after placement: policies, dependencies, rollouts, orders, drains and moves.
 
-use orch_core::spec::UpdateOrder;
 use orch_core::{
     Command, JobKey, JobOrder, Millis, Name, State,
     spec::{
         Action, GroupDependency, GroupLife, Growth, JobKind, JobLife, Policy, Reschedule, Trigger,
-        Until, UpdateStrategy,
+        Until, UpdateOrder, UpdateStrategy,
     },
 };
 
@@ -60,7 +59,7 @@ pub(crate) fn strategy(kind: JobKind, time: &mut Timeline) -> UpdateStrategy {
         canary: if kind == JobKind::Service { time.pick(&[0, 0, 1, 2]) } else { 0 },
         auto_promote: time.rng.bool(),
         auto_revert: time.rng.u32(..4) > 0,
-        order: time.pick(&[None, Some(UpdateOrder::StopFirst)]),
+        order: UpdateOrder::StopFirst,
         hides_canaries: time.rng.bool(),
     }
 }

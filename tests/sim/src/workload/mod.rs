@@ -7,6 +7,7 @@ pub(crate) mod lifecycle;
 pub(crate) mod pipelines;
 pub(crate) mod triggers;
 pub(crate) mod volumes;
+mod wide;
 
 use std::sync::Arc;
 
@@ -14,9 +15,9 @@ use orch_core::{
     Command, Dimension, GrantChange, Hash, HostMarks, JobKey, Millis, Name, NewToken, QueueSpec,
     Resources, SecretSet, State,
     spec::{
-        Check, CheckRestart, Constraint, Distinct, GroupSpec, HOST_NAME, Hook, HostRules, JobKind,
-        JobSpec, Operator, Port, Probe, RestartPolicy, Scheduling, Spread, Taint, TaintEffect,
-        TaskRole, TaskSpec, Toleration, WhenCutOff,
+        Artifact, Check, CheckRestart, Constraint, Distinct, GroupSpec, HOST_NAME, Hook, HostRules,
+        JobKind, JobSpec, Operator, Port, Probe, RestartPolicy, Scheduling, Spread, Taint,
+        TaintEffect, TaskRole, TaskSpec, Toleration, UpdateOrder, WhenCutOff,
     },
     state::{Grant, TokenRole},
 };
@@ -101,6 +102,10 @@ pub(crate) fn release(time: &mut Timeline) -> Command {
         group.life = lifecycle::of_group("main", JobKind::Service, time);
         group.when_cut_off =
             time.pick(&[WhenCutOff::KeepRunning, WhenCutOff::KeepRunning, WhenCutOff::Stop]);
+        let artifact = Artifact { url: "https://example.com/site".into(), ..Artifact::default() };
+        let artifacts = Vec::from_iter(time.rng.bool().then_some(artifact));
+        group.tasks.values_mut().for_each(|task| task.files.artifacts = artifacts.clone());
+        choose_order(group, JobKind::Service, time);
     }
     let spec = Arc::new(JobSpec { name: name(time.pick(&JOBS[2..])), ..spec });
     Command::submit(spec, false)
@@ -145,7 +150,6 @@ fn rules(time: &mut Timeline) -> HostRules {
     rules
 }
 
-/// Tokens, grants and credentials gate nothing here. They are for the fold, the digest and snapshots.
 /// A version that is not the next one is refused, as when two users set a secret at once.
 pub(crate) fn secret_command(state: &State, time: &mut Timeline) -> Command {
     let (namespace, secret) = (Name::DEFAULT, name(time.pick(&["x", "y"])));
@@ -157,6 +161,7 @@ pub(crate) fn secret_command(state: &State, time: &mut Timeline) -> Command {
     }
 }
 
+/// Tokens, grants and credentials gate nothing here. They are for the fold, the digest and snapshots.
 pub(crate) fn access_command(time: &mut Timeline) -> Command {
     let who = name(time.pick(&["x", "y"]));
     let secret_hash = Hash::of(&time.fresh_id().to_le_bytes());
@@ -259,7 +264,14 @@ fn group(which: &str, kind: JobKind, time: &mut Timeline) -> GroupSpec {
         ..GroupSpec::default()
     };
     add_hooks_and_limits(&mut group, kind, time);
+    choose_order(&mut group, kind, time);
     group
+}
+
+fn choose_order(group: &mut GroupSpec, kind: JobKind, time: &mut Timeline) {
+    if kind == JobKind::Service && !group.is_exclusive() && time.rng.bool() {
+        group.life.update.order = UpdateOrder::StartFirst;
+    }
 }
 
 fn add_hooks_and_limits(group: &mut GroupSpec, kind: JobKind, time: &mut Timeline) {

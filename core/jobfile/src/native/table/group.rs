@@ -7,7 +7,7 @@ use orch_core::{
     model::limits::MAX_INSTANCES_PER_JOB,
     spec::{
         GroupLife, GroupSpec, JobKind, Network, NetworkMode, Port, RestartPolicy, Service,
-        TaskSpec, WhenCutOff,
+        TaskSpec, UpdateOrder, WhenCutOff,
     },
 };
 use serde_json::Value;
@@ -51,7 +51,10 @@ pub(super) fn when_named(
 }
 
 pub(super) fn group(form: &mut Form, it: &mut GroupSpec, name: &Name, kind: JobKind) {
-    without_tasks(form, it, kind);
+    // Its default depends on the tasks, which are read later.
+    let mut order =
+        Some(it.life.update.order).filter(|own| *own != lifecycle::usual_order(it, kind));
+    without_tasks(form, it, &mut order, kind);
     let (restart, blank) = (it.restart, || TaskSpec::native(Vec::new()));
     let is_short = it.tasks.len() == 1 && it.tasks.get(name).is_some_and(|it| it.restart.is_none());
     let long = named("a map of tasks by name", |_| {
@@ -63,8 +66,9 @@ pub(super) fn group(form: &mut Form, it: &mut GroupSpec, name: &Name, kind: JobK
                 &mut it.restart,
                 "In place of its group's",
             );
-            let of_group =
-                Form::names_in(|form| without_tasks(form, &mut GroupSpec::default(), kind));
+            let of_group = Form::names_in(|form| {
+                without_tasks(form, &mut GroupSpec::default(), &mut None, kind)
+            });
             let misplaced = of_group.into_iter().filter(|it| *it != "restart");
             form.refuse(misplaced, "belongs to the group", "move it up, beside `tasks`");
         })
@@ -78,9 +82,15 @@ pub(super) fn group(form: &mut Form, it: &mut GroupSpec, name: &Name, kind: JobK
     } else {
         form.inline(("tasks", name), &mut it.tasks, blank(), task);
     }
+    it.life.update.order = order.unwrap_or_else(|| lifecycle::usual_order(it, kind));
 }
 
-fn without_tasks(form: &mut Form, it: &mut GroupSpec, kind: JobKind) {
+fn without_tasks(
+    form: &mut Form,
+    it: &mut GroupSpec,
+    order: &mut Option<UpdateOrder>,
+    kind: JobKind,
+) {
     let count = format!("a whole number from 0 to {MAX_INSTANCES_PER_JOB}");
     form.field("count", number(&count), &mut it.count, 1, "How many instances; 1 by default");
     form.plain("hold", flag(), &mut it.hold, "Place its instances, and start nothing");
@@ -119,7 +129,7 @@ fn without_tasks(form: &mut Form, it: &mut GroupSpec, kind: JobKind) {
         "How a failed instance is placed again",
     );
     form.section("update", "How a new version is rolled out", |form| {
-        lifecycle::update(form, &mut it.life.update)
+        lifecycle::update(form, &mut it.life.update, order)
     });
     form.plain(
         "when_cut_off",

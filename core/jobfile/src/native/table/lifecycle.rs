@@ -1,8 +1,8 @@
 //! Policies, restarts, rescheduling, rollouts and dependencies.
 
 use orch_core::spec::{
-    Action, GroupDependency, Growth, JobKind, JobLife, Policy, Reschedule, RestartMode, RestartOn,
-    RestartPolicy, Trigger, Until, UpdateOrder, UpdateStrategy,
+    Action, GroupDependency, GroupSpec, Growth, JobKind, JobLife, Policy, Reschedule, RestartMode,
+    RestartOn, RestartPolicy, Trigger, Until, UpdateOrder, UpdateStrategy,
 };
 use serde_json::json;
 
@@ -152,7 +152,16 @@ pub(super) fn reschedule(kind: JobKind) -> impl Kind<Reschedule> {
     })
 }
 
-pub(super) fn update(form: &mut Form, it: &mut UpdateStrategy) {
+/// A replacement starts first where something tells when it is ready, and two copies can run.
+pub(super) fn usual_order(group: &GroupSpec, kind: JobKind) -> UpdateOrder {
+    let is_watched = !(group.checks.is_empty() && group.services.is_empty());
+    match kind == JobKind::Service && is_watched && !group.is_exclusive() {
+        true => UpdateOrder::StartFirst,
+        false => UpdateOrder::StopFirst,
+    }
+}
+
+pub(super) fn update(form: &mut Form, it: &mut UpdateStrategy, order: &mut Option<UpdateOrder>) {
     let usual = UpdateStrategy::default();
     form.field(
         "max_parallel",
@@ -192,7 +201,7 @@ pub(super) fn update(form: &mut Form, it: &mut UpdateStrategy) {
     form.optional(
         "order",
         word("order", UpdateOrder::WORDS),
-        &mut it.order,
+        order,
         "Whether a replacement starts first",
     );
     form.plain("auto_promote", flag(), &mut it.auto_promote, "Go on once the canaries are healthy");

@@ -135,7 +135,7 @@ fn awaited_hosts<'a>(state: &State, offer: &'a Offer) -> BTreeSet<&'a Name> {
 
 /// The placements that still hold; none if they leave a gang short.
 fn check_bids<'a>(trial: Trial<'a>, wants: &Wants<'a>, offer: &'a Offer) -> Vec<Award> {
-    let mut trial = trial.placing(wants.indexes());
+    let mut trial = trial.placing(wants.indexes()).offered();
     let offered = offered_by_group(offer);
     let mut bids: Vec<Bid> = bids(offer).collect();
     bids.sort_by_key(|bid| {

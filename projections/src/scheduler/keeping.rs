@@ -209,8 +209,12 @@ impl Scheduler {
         }
         let live = claim.attempt.filter(|it| it.is_live());
         live.into_iter().for_each(|it| trial.suppose_replaced(it, true));
-        let is_owed = claim.swap.is_some() || claim.attempt.is_some_and(is_swapped);
-        let placed = self.place(trial, job, claim, is_owed);
+        let may_preempt = match claim.swap {
+            // The victims that are leaving for it now are promised to instances that wait already.
+            Some(_) => trial.hosts_being_cleared().next().is_none(),
+            None => claim.attempt.is_some_and(is_swapped),
+        };
+        let placed = self.place(trial, job, claim, may_preempt);
         live.filter(|_| placed.is_err())
             .into_iter()
             .for_each(|it| trial.suppose_replaced(it, false));

@@ -65,6 +65,8 @@ pub(super) struct Trial<'a> {
     pub standing: Standing,
     /// It keeps out of other queues' reservations, even within its own queue's share.
     is_considerate: bool,
+    /// Its offer has used up the part of its queue's share by which it may enter those.
+    was_offered: bool,
     /// By group and host, before any pick.
     returning: BTreeMap<(&'a Name, &'a Name), u32>,
     /// The job's own attempts that are supposed gone, likewise.
@@ -91,6 +93,7 @@ impl<'a> Trial<'a> {
                 Standing::NewWork
             },
             is_considerate: false,
+            was_offered: false,
             returning: BTreeMap::new(),
             replaced: BTreeMap::new(),
             homes: BTreeMap::new(),
@@ -102,6 +105,10 @@ impl<'a> Trial<'a> {
 
     pub(super) fn considerate(self) -> Self {
         Trial { is_considerate: true, ..self }
+    }
+
+    pub(super) fn offered(self) -> Self {
+        Trial { was_offered: true, ..self }
     }
 
     pub(super) fn with_standing(mut self, rank: &Rank) -> Self {
@@ -256,6 +263,7 @@ impl<'a> Trial<'a> {
         for (holder, reservation, reserved) in self.reserved_on(host) {
             if need.lasts <= self.barriers.gap_before(reservation)
                 || self.credit_against(reservation).is_some_and(is_within_credit)
+                || (self.was_offered && self.yields_to_credit(reservation))
             {
                 continue;
             }
@@ -286,10 +294,14 @@ impl<'a> Trial<'a> {
             .chain(self.barriers.kept.against(self.job, host.ordinal))
     }
 
-    fn credit_against(&self, it: &Reservation) -> Option<&'a Load> {
+    fn yields_to_credit(&self, it: &Reservation) -> bool {
         let queue = &self.job.spec().scheduling.queue;
-        let yields = !it.after_evictions && it.binds_up_to < u8::MAX && it.queue != *queue;
-        self.barriers.credits.get(queue).filter(|_| yields && !self.is_considerate)
+        !it.after_evictions && it.binds_up_to < u8::MAX && it.queue != *queue
+    }
+
+    fn credit_against(&self, it: &Reservation) -> Option<&'a Load> {
+        let credit = self.barriers.credits.get(&self.job.spec().scheduling.queue);
+        credit.filter(|_| self.yields_to_credit(it) && !self.is_considerate)
     }
 
     /// Each room that an instance could find on the host without evictions, and for how long.

@@ -255,3 +255,16 @@ fn a_sick_instance_leaves_a_draining_host_although_its_replacement_is_sick_too()
     cluster.pass_seconds(15);
     assert_eq!(cluster.hosts_of("web"), "b");
 }
+
+#[test]
+fn a_queue_takes_all_of_its_share_from_room_that_another_has_reserved() {
+    let mut cluster = Cluster::of(&[("a", 4)]);
+    cluster.queue("lab", QueueSpec::default());
+    cluster.run("long", 1, "kind: batch");
+    cluster.run("wide", 4, "kind: batch");
+    cluster.pass_seconds(40);
+    cluster.manual.insert(name("a"));
+    cluster.run("guest", 2, "kind: batch, queue: lab");
+    cluster.bid("a", "guest", 0);
+    assert_eq!(cluster.live("guest"), 1);
+}

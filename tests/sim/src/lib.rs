@@ -40,8 +40,8 @@ const CONVERGES_WITHIN: Millis = Millis::seconds(600);
 const LOOK_EVERY: Millis = Millis::seconds(5);
 /// Longer than any timeout, and than the scheduler's longest pause.
 const QUIET_FOR: Millis = Millis::seconds(70);
-/// More than this at one instant is a livelock.
-const MAX_HAPPENINGS_AT_ONCE: u32 = 10_000;
+/// More than this at one instant is a livelock, beside what has piled up, as for a frozen server.
+const MAX_HAPPENINGS_AT_ONCE: usize = 10_000;
 
 pub struct Run {
     /// The final state's digest, or what went wrong.
@@ -264,11 +264,13 @@ impl World {
 
     fn run_for(&mut self, duration: Millis) -> Checked {
         let until = self.time.now() + duration;
-        let (mut instant, mut at_once) = (self.time.now(), 0);
+        let (mut instant, mut left) = (None, 0);
         while let Some(happening) = self.time.next_before(until) {
-            at_once = if self.time.now() == instant { at_once + 1 } else { 0 };
-            instant = self.time.now();
-            ensure(at_once < MAX_HAPPENINGS_AT_ONCE, || "time stands still".into())?;
+            if instant.replace(self.time.now()) != Some(self.time.now()) {
+                left = MAX_HAPPENINGS_AT_ONCE + self.time.pending();
+            }
+            left -= 1;
+            ensure(left > 0, || "time stands still".into())?;
             self.happen(happening)?;
         }
         Ok(())

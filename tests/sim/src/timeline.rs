@@ -77,6 +77,10 @@ impl Timeline {
         self.rng.u64(0..=most)
     }
 
+    pub(super) fn pending(&self) -> usize {
+        self.queue.len()
+    }
+
     pub(super) fn cancel(&mut self, is_cancelled: impl Fn(&Happening) -> bool) {
         self.queue.retain(|_, happening| !is_cancelled(happening));
     }

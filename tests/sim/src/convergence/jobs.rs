@@ -293,7 +293,13 @@ fn check_group(
     // During a halted rollout, what waits may be of either version.
     let standby = job.standby().and_then(|version| version.spec.groups.get(name));
     let standby = standby.map(|old| GroupSpec { rules: group.rules.clone(), ..old.clone() });
-    let room = standby.map_or(u64::MAX, |old| room_for(&old)).min(room_for(group));
+    let fits_both = |host: &&&Arc<Host>| {
+        standby.iter().chain([group]).all(|it| places::on(state, host, job, name, it) > 0)
+    };
+    let room = match kind == JobKind::System && !hosts.iter().any(|host| fits_both(&host)) {
+        true => 0,
+        false => standby.as_ref().map_or(u64::MAX, room_for).min(room_for(group)),
+    };
     ensure(waiting == 0 || all.is_short || room < lacking.max(1), || {
         format!("{name} waits, and {room} of it would fit")
     })?;

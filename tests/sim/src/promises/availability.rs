@@ -65,6 +65,13 @@ impl Debts {
             ) => {
                 self.0.retain(|(key, _), _| *key != job.key);
             }
+            // The host that was kept may no longer run what its job runs with.
+            (Fact::JobStateUpdated(it), _) if it.status.state.has_ended() => {
+                self.0.retain(|(key, _), _| {
+                    let job = state.job(key);
+                    job.is_some_and(|job| !job.spec().scheduling.run_with.contains(&it.job.name))
+                });
+            }
             (Fact::JobOfferClosed(closed), _) if !closed.silent.is_empty() => self.0.clear(),
             // Hosts and queues have changed, and the room with them.
             _ if fact.job().is_none() => self.0.clear(),

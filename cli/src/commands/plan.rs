@@ -75,7 +75,9 @@ impl Plan {
                         && contents.secrets.iter().all(|it| it.name != *name)
                 });
                 for name in unset {
-                    render::warn(format!("{key} would wait for secret {name}, which is not set"));
+                    render::warn(format!(
+                        "{key} would wait for secret {name}, which is not set; what runs is not stopped until then"
+                    ));
                 }
             }
             let uncounted = contents.uncounted_in(&spec);

@@ -247,6 +247,7 @@ impl Story {
             let is_excused = match keeps(job) {
                 Err("taint") => false,
                 Err("conflicts") => state.attempts_on(host).any(|it| is_leaving(it)),
+                Err("distinct") => state.attempts_of_job(job).any(|it| is_leaving(it)),
                 _ => is_leaving(attempt),
             };
             if is_excused {

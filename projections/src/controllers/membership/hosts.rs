@@ -61,6 +61,7 @@ impl Hosts {
             Fact::HostJoined(_)
             | Fact::HostMarked(_)
             | Fact::HostCordoned(_)
+            | Fact::HostDrainStarted(_)
             | Fact::HostDrained(_) => self.dirty.extend(fact.host().cloned()),
             _ => {}
         }

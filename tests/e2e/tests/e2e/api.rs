@@ -179,6 +179,11 @@ fn real_requests_and_answers_fit_the_openapi_document() {
     orch.submit(&oversized_job("huge"));
     let host = orch.wait_for_phase("web", "running")["instances"][0]["host"].take();
     let document = orch.api("GET /v1/openapi.json", &[]).json();
+    let committed = include_str!("../../../../projections/api/openapi.json");
+    assert!(
+        serde_json::from_str::<Value>(committed).unwrap() == document,
+        "projections/api/openapi.json is stale; save what GET /v1/openapi.json gives, through `jq .`"
+    );
     let mut api = Witness { orch: &orch, document, cases: Vec::new(), called: BTreeSet::new() };
     change_things(&mut api, host.as_str().unwrap());
     orch.wait_for_pids("web", 2);

@@ -39,6 +39,7 @@ pub(crate) fn explain(Incident { server, .. }: &Incident) {
     // The host that was lost meanwhile, and what it ran until then.
     page.click(".tabs a", "timeline");
     follow_failure(&mut page, "host lost", ".seq");
+    page.mentions("#event .itself", "was lost on b");
     page.mentions("#event .causes", "host b was lost");
     page.evaluate("[...document.querySelectorAll('#event .causes .seq')].at(-1).click()").unwrap();
     page.mentions("#event .itself", "host_lost");

@@ -8,7 +8,7 @@ use orch_core::{Name, Seq};
 use crate::{
     exit::{Exit, usage},
     follow,
-    input::args::{Globals, JobArg, namespace_or_env},
+    input::args::{Globals, JobArg},
     render::{did_you_mean, scheduling},
 };
 
@@ -59,7 +59,8 @@ impl Why {
         }
         let Some(job) = job else {
             let event = event.ok_or_else(|| usage("give a job, or --event"))?;
-            let query = EventWhyQuery { event, namespace: namespace_or_env(namespace), limit };
+            // A seq names an event of any namespace, so ORCH_NAMESPACE has no say.
+            let query = EventWhyQuery { event, namespace, limit };
             let why = globals.client()?.why_event(&query).await?;
             return globals.print(&why, || scheduling::why_event(&why));
         };

@@ -107,7 +107,9 @@ pub(crate) async fn print_attempts(
 
 fn heading(job: &JobKey, of: &AttemptSummary) -> String {
     let AttemptSummary { attempt, version, group, index, host, state, .. } = of;
-    let why = of.message.as_ref().map_or(String::new(), |why| format!(": {why}"));
+    let crash = of.tasks.iter().filter(|task| task.has_crashed()).find_map(|task| task.exit_code);
+    let why = of.message.clone().or(crash.map(|code| format!("exit code {code}")));
+    let why = why.map_or(String::new(), |why| format!(": {why}"));
     format!(
         "{}/{group}/{index}, attempt {attempt} of version {version} on {host}, {state}{why}",
         job.name

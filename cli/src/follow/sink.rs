@@ -44,12 +44,14 @@ impl Origin {
 pub(super) struct Sink {
     pub origin: Origin,
     format: Format,
+    is_on_a_terminal: bool,
     unfinished_line: Vec<u8>,
 }
 
 impl Sink {
     pub(super) fn new(origin: Origin, format: Format) -> Self {
-        Sink { origin, format, unfinished_line: Vec::new() }
+        let sink = Sink { origin, format, is_on_a_terminal: false, unfinished_line: Vec::new() };
+        Sink { is_on_a_terminal: sink.target().is_terminal(), ..sink }
     }
 
     pub(super) fn write(&mut self, bytes: &[u8]) -> Result<()> {
@@ -95,13 +97,23 @@ impl Sink {
                 formatted.extend_from_slice(object.to_string().as_bytes());
             } else {
                 formatted.extend_from_slice(prefix.as_bytes());
-                formatted.extend_from_slice(line);
+                match self.is_on_a_terminal {
+                    true => formatted.extend_from_slice(plain(line).as_bytes()),
+                    false => formatted.extend_from_slice(line),
+                }
             }
             formatted.push(b'\n');
             line.clear();
         }
         formatted
     }
+}
+
+/// Without what could move the cursor over its prefix, and so pass for another task's line.
+fn plain(line: &[u8]) -> String {
+    let line = String::from_utf8_lossy(line);
+    let text = anstream::adapter::strip_str(line.trim_end_matches('\r')).to_string();
+    Vec::from_iter(text.split('\t').map(escape)).join("\t")
 }
 
 #[cfg(test)]
@@ -132,6 +144,13 @@ mod tests {
             String::from_utf8(sink.lines(b"\xa9\n")).unwrap(),
             "{\"group\":\"api\",\"index\":2,\"task\":\"main\",\"stream\":\"stderr\",\"line\":\"é\",\"attempt\":\"00000001-5\"}\n"
         );
+    }
+
+    #[test]
+    fn a_line_on_a_terminal_cannot_overwrite_its_prefix() {
+        let mut sink = Sink { is_on_a_terminal: true, ..sink(Format::Prefixed) };
+        let lines = sink.lines(b"\x1b]0;title\x07\x1b[31mred\x1b[0m\ta\rb\r\n");
+        assert_eq!(String::from_utf8(lines).unwrap(), "web/api/2/main | red\ta\\rb\n");
     }
 
     #[test]

@@ -70,6 +70,13 @@ impl Stream {
         CHOICES[self as usize] != ColorChoice::Never
     }
 
+    pub(crate) fn is_terminal(self) -> bool {
+        match self {
+            Stream::Stdout => io::IsTerminal::is_terminal(&io::stdout()),
+            Stream::Stderr => io::IsTerminal::is_terminal(&io::stderr()),
+        }
+    }
+
     /// Writes the bytes as they are, at once.
     pub(crate) fn write(self, bytes: &[u8]) -> Result<()> {
         let written = match self {

@@ -176,6 +176,11 @@ impl PreflightResult {
 }
 
 impl AttemptStatus {
+    /// A task has exited, and waits to be restarted in place.
+    pub fn is_backing_off(&self) -> bool {
+        self.tasks.iter().any(|it| it.state == InstanceState::Starting && it.exit_code.is_some())
+    }
+
     pub fn is_healthy(&self) -> bool {
         self.state == InstanceState::Running && !self.unhealthy
     }

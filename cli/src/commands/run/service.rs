@@ -73,7 +73,9 @@ pub(super) async fn roll_out(
     let key = &goal.key;
     let mut watch = JobWatch::new(client, key);
     let (mut notice, mut progress) = (WaitNotice::default(), Progress::of("instances running"));
-    let (mut rollout, mut said) = (Rollout::new(goal.version, goal.seq), String::new());
+    let is_restart = goal.restart.is_some();
+    let mut rollout = Rollout { is_restart, ..Rollout::new(goal.version, goal.seq) };
+    let mut said = String::new();
     let mut job = watch.detail().await?.ok_or_else(|| purged(key))?;
     let mut patience = Patience::default();
     let mut settled_at = (goal.seq.is_none()).then(Instant::now);
@@ -178,6 +180,8 @@ struct Rollout {
     version: u32,
     /// What happened before this event is not the command's doing.
     from: Seq,
+    /// Canaries that wait for their promotion are then not what the command waits for.
+    is_restart: bool,
     /// Restarts from before the rollout say nothing about it.
     first_seen: Option<BTreeMap<AttemptId, Earlier>>,
 }
@@ -190,7 +194,7 @@ struct Earlier {
 
 impl Rollout {
     fn new(version: u32, from: Option<Seq>) -> Self {
-        Rollout { version, from: from.unwrap_or(0), first_seen: None }
+        Rollout { version, from: from.unwrap_or(0), is_restart: false, first_seen: None }
     }
 
     fn judge(&mut self, job: &JobDetail) -> Verdict {
@@ -230,7 +234,9 @@ impl Rollout {
             }
             (_, phase) if !phase.is_active() => return Some(Verdict::Waiting),
             (rollout, _) => match rollout?.state {
-                RolloutState::Promotable => return Some(Verdict::Promotable),
+                RolloutState::Promotable => {
+                    return (!self.is_restart).then_some(Verdict::Promotable);
+                }
                 state if state.is_under_way() => return Some(Verdict::Waiting),
                 RolloutState::Failed if rollout?.seq >= self.from => {
                     format!("version {own} of {key} failed{}", because(&rollout?.message))

@@ -92,6 +92,9 @@ impl State {
         if attempt.status.renewal != fact.status.renewal {
             attempt.renewal_seq = fact.status.renewal.map(|_| self.next_seq);
         }
+        if fact.status.state.has_ended() {
+            bookmark_crash(attempt);
+        }
         attempt.revision = fact.revision;
         attempt.status = fact.status.clone();
         if health(attempt) != before {
@@ -131,6 +134,7 @@ impl State {
     pub(crate) fn job_evicted(&mut self, fact: &JobEvicted) -> Applied {
         let seq = self.next_seq;
         self.change_attempt(fact.attempt, |attempt| {
+            bookmark_crash(attempt);
             attempt.eviction = Some(fact.reason);
             // The job's own story tells why it ends.
             if fact.reason != EvictionReason::JobEnding {
@@ -154,6 +158,13 @@ impl State {
         job.count(attempt, true);
         job.changed_seq = self.next_seq;
         Ok(())
+    }
+}
+
+/// A crash is told with the restart that follows it, and this one will have none.
+fn bookmark_crash(attempt: &mut Attempt) {
+    if attempt.is_staying() && attempt.status.is_backing_off() {
+        attempt.bookmarks.add(&[attempt.updated_seq]);
     }
 }
 

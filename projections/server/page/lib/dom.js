@@ -48,4 +48,10 @@ function setAttribute(element, name, value) {
 }
 
 const isPresent = (value) => value != null && value !== false;
-const flatten = (children) => children.flat(Infinity).filter(isPresent);
+const flatten = (children) => children.flat(Infinity).filter(isPresent).map(inOrder);
+
+/** Spells out the characters that would reorder the text after them. */
+function inOrder(child) {
+  const spelled = (it) => `\\u{${it.codePointAt(0).toString(16)}}`;
+  return typeof child === "string" ? child.replace(/[\u202a-\u202e\u2066-\u2069]/g, spelled) : child;
+}

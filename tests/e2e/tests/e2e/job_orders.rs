@@ -94,3 +94,25 @@ fn a_deploy_token_orders_its_own_namespace_and_gains_no_privileges() {
     let history = deployer.json(&["job", "history", "web", "-n", "shop"]);
     assert_eq!(column(&history["versions"], "version"), json!([3, 2, 1]));
 }
+
+#[test]
+fn a_restart_beside_canaries_that_wait_returns_once_it_has_taken_effect() {
+    let machine = Machine::up();
+    let version = |it| idle_service("web", &format!("env: {{V: {it}}}\nupdate: {{canary: 1}}"));
+    machine.submit(&version("a"));
+    let first = machine.wait_for_pids("web", 1)[0];
+    machine.submit(&version("b"));
+    machine.wait_for_job("web", "its canary", |job| job["rollout"]["state"] == "promotable");
+    let restarted = machine.json(&["job", "restart", "web"]);
+    assert_eq!((is_running(first), &restarted["counts"]["healthy"]), (false, &json!(2)));
+}
+
+#[test]
+fn a_crash_stays_in_the_story_of_an_instance_that_is_stopped_before_it_restarts() {
+    let machine = Machine::up();
+    machine.submit("{name: web, command: exit 9, restart: {delay: 1h, max_delay: 1h}}");
+    machine.wait_for_text(&["status", "web"], "exited with code 9");
+    machine.stop_job("web");
+    let story = machine.ok(&["why", "web"]);
+    assert!(story.contains("exited with code 9"), "{story}");
+}

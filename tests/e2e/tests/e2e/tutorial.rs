@@ -19,7 +19,13 @@ fn each_command_ends_as_the_tutorial_says_and_the_cause_of_the_bad_deploy_is_fou
             printed += &output.exits(code.parse().unwrap()).stdout;
         }
     }
-    for shown in ["hello from instance 1", "as version 1", "exit code 3", "the hash chain holds"] {
+    for shown in [
+        "hello from instance 1",
+        "as version 1",
+        "exit code 3",
+        "because the rollout of version 2 became failed",
+        "the hash chain holds",
+    ] {
         assert!(TUTORIAL.contains(shown) && printed.contains(shown), "{shown} in\n{printed}");
     }
 }

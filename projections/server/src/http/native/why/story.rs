@@ -114,7 +114,11 @@ impl<'a, 't> Story<'a, 't> {
         if let Fact::JobStateUpdated(update) = &event.fact {
             self.restarts((seq, event.cause), update, placed)?;
             if !update.status.state.has_ended() {
-                return Ok(());
+                let crash =
+                    update.status.message.clone().filter(|_| update.status.is_backing_off());
+                let crash = crash.filter(|_| !self.steps.contains_key(&seq));
+                return crash
+                    .map_or(Ok(()), |said| self.add(seq, format!("{said}, on {}", update.host)));
             }
         }
         self.follow(seq, true).map(drop)
@@ -214,7 +218,10 @@ impl<'a, 't> Story<'a, 't> {
                 fact => is_auction(fact),
             };
             if !is_machinery {
-                root = self.tell(seq)?.or(root);
+                let told = self.tell(seq)?;
+                // How the instance itself was doing is told, and does not stand for the decision on it.
+                let is_a_symptom = is_update && root.is_some() && self.is_about_it(seq)?;
+                root = told.filter(|_| !is_a_symptom).or(root);
             }
             is_own &= is_update;
             // How another attempt came to its host is that attempt's story.
@@ -225,6 +232,13 @@ impl<'a, 't> Story<'a, 't> {
             }
         }
         Ok(Root::Told(root))
+    }
+
+    fn is_about_it(&mut self, seq: Seq) -> Result<bool, Refusal> {
+        let fact = &self.trail.event(seq)?.fact;
+        Ok(self.latest.zip(attempt_of(fact)).is_some_and(|(own, (group, index, _))| {
+            (fact.job(), group, index) == (Some(&own.job), &own.group, own.index)
+        }))
     }
 
     fn is_about_a_host(&mut self, seq: Seq) -> Result<bool, Refusal> {

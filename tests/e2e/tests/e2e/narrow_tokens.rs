@@ -97,6 +97,7 @@ fn a_read_token_sees_no_env_value_or_template_text_unless_it_is_made_to() {
         let texts = commands.map(|command| cli.json(command).to_string()).concat();
         let is_shown = format!("{:?}", cli.events(&[])).contains("inner-");
         assert_eq!(texts.contains("inner-"), is_shown, "{role} {flags:?}");
+        assert!(cli.ok(&["job", "history", "web", "--diff"]).contains("env.A"), "{role} {flags:?}");
         (is_shown, cli.run(&["replay", "--from", "0"]).code == 0)
     };
     assert_eq!(shown("read", &[]), (false, false));

@@ -86,13 +86,31 @@ pub(crate) async fn history(
     .await
 }
 
+/// Between two versions as the caller sees them. A value that is hidden in both may have changed too.
+fn changes(job: &Job, before: &JobVersion, own: &JobVersion) -> Vec<FieldChange> {
+    let mut changes = FieldChange::between(&before.spec, &own.spec);
+    let Some((old, new)) = job.version(before.number).zip(job.version(own.number)) else {
+        return changes;
+    };
+    if old.spec != before.spec || new.spec != own.spec {
+        let shown = serde_json::json!(own.spec);
+        for change in FieldChange::between(&old.spec, &new.spec) {
+            let value = change.path.iter().try_fold(&shown, |value, key| value.get(key));
+            if let Some(value) = value.filter(|_| changes.iter().all(|it| it.path != change.path)) {
+                changes.push(FieldChange { old: value.clone(), new: value.clone(), ..change });
+            }
+        }
+    }
+    changes
+}
+
 fn version(state: &State, job: &Job, own: &JobVersion, earlier: &[JobVersion]) -> Version {
     let rollout = own.rollout_state().map(|state| {
         let was_taken_over = state.is_under_way() && own.number != job.current().number;
         if was_taken_over { RolloutState::Cancelled } else { state }
     });
     let failed = own.rollout.as_ref().filter(|rollout| rollout.state == RolloutState::Failed);
-    let changes = earlier.last().map(|before| FieldChange::between(&before.spec, &own.spec));
+    let changes = earlier.last().map(|before| changes(job, before, own));
     let attempts = state.attempts_of_job(job);
     Version {
         version: own.number,

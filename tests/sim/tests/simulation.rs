@@ -21,7 +21,7 @@ fn the_cluster_stays_safe_converges_and_replays_under_faults() {
     let words = lists.into_iter().flatten().chain(&[
         "revert",
         "overrun",
-        "failed preflight",
+        "preflight",
         "wide job",
         "loss found",
         "retired results",

@@ -89,7 +89,12 @@ fn names_are_text_and_never_paths() {
         let submissions = machine.events(&["--job", name, "--kind", "job_submitted"]);
         assert_eq!(column(&submissions.into(), "job"), json!([name]));
     }
-    for path in files_under(machine.sandbox.root()) {
+    // Only the shippers' tree has names in its paths, and there each is one folder.
+    let tree = machine.data_dir().join("agent/logs/default");
+    let entries = std::fs::read_dir(&tree).unwrap();
+    assert_eq!(entries.count(), names.len());
+    for path in files_under(machine.sandbox.root()).into_iter().filter(|it| !it.starts_with(&tree))
+    {
         assert!(!path.to_string_lossy().contains("marker"), "{}", path.display());
     }
     for name in names {

@@ -338,6 +338,18 @@ ensure_nomad() {
     fill_cache "$ORCH_CACHE/nomad" download_nomad || say "micromamba could not install Nomad"
 }
 
+download_vault() {
+    say "installing conda-forge's vault with micromamba into $ORCH_CACHE"
+    micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge \
+        vault=1.21.4 >&2 && [[ -x $1/bin/vault ]]
+}
+
+# Leaves a server at $ORCH_CACHE/vault/bin/vault. Without micromamba its tests are skipped.
+ensure_vault() {
+    have micromamba || return 0
+    fill_cache "$ORCH_CACHE/vault" download_vault || say "micromamba could not install Vault"
+}
+
 # For the tests of the web page. Ubuntu has Chromium only as a snap, so there they are skipped.
 ensure_browser() {
     have chromium || ! grep --quiet '^ID=debian$' /etc/os-release || apt_install chromium

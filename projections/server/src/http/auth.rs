@@ -180,7 +180,7 @@ pub(crate) async fn authenticate(
     request.extensions_mut().insert(identity);
     request.extensions_mut().insert(validity.clone());
     // A command that was let in is answered, even if it revokes its own token.
-    if is_owner || request.method() == Method::POST {
+    if is_owner || !request.method().is_safe() {
         return Ok(next.run(request).await);
     }
     let response = tokio::select! {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::{
-    Json,
+    Extension, Json,
     body::Bytes,
     extract::{FromRequest, FromRequestParts, Path, Query, Request},
     http::{StatusCode, header, request::Parts},
@@ -45,7 +45,9 @@ impl IntoResponse for ApiError {
         // A stranger keeps no connection.
         let challenge = [(header::WWW_AUTHENTICATE, "Bearer"), (header::CONNECTION, "close")];
         let challenge = (status == StatusCode::UNAUTHORIZED).then_some(challenge);
-        (status, challenge, Json(ErrorBody { error: self.0 })).into_response()
+        // For the listeners that word errors in their own way.
+        let refusal = Extension(self.0.clone());
+        (status, challenge, refusal, Json(ErrorBody { error: self.0 })).into_response()
     }
 }
 

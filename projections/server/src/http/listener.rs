@@ -1,10 +1,10 @@
-//! The TLS port. A connection here has no rights but those of the token in each request.
+//! The ports. A connection here has no rights but those of the token in each request.
 
 use std::{collections::HashMap, convert::Infallible, io, net::IpAddr, sync::Arc, time::Duration};
 
 use axum::Router;
+use futures_util::future::join_all;
 use orch_client::{Address, tls::tune};
-use orch_core::Name;
 use rustix::process::{Resource, getrlimit};
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream, lookup_host},
@@ -13,9 +13,9 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::{Origin, places::Places, serve_connection};
+use super::{Origin, consul, nomad, places::Places, serve_connection};
 use crate::{
-    ClusterKey,
+    runtime::node::Node,
     security::tls::{Certificates, OwnCertificate},
 };
 
@@ -27,9 +27,13 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_CERTIFICATES: usize = 64;
 const WARN_EVERY: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Debug)]
+/// With no address, nothing listens on the network.
+#[derive(Clone, Debug, Default)]
 pub struct ListenConfig {
-    pub address: Address,
+    /// For orch's own API.
+    pub address: Option<Address>,
+    pub nomad: Option<Address>,
+    pub consul: Option<Address>,
     /// Shown to clients other than orch's own.
     pub certificate: Option<OwnCertificate>,
     /// From one IP address, in place of the default.
@@ -44,51 +48,104 @@ pub enum ListenError {
     Certificate(String),
 }
 
-pub(crate) struct Listener {
-    listener: TcpListener,
-    certificates: Certificates,
+#[derive(Clone, Copy, PartialEq)]
+enum Api {
+    Own,
+    Nomad,
+    Consul,
+}
+
+/// They share one limit on connections.
+pub(crate) struct Listeners {
+    all: Vec<Listener>,
     max_peer_connections: Option<usize>,
 }
 
+struct Listener {
+    api: Api,
+    listener: TcpListener,
+    /// None for plain HTTP.
+    certificates: Option<Certificates>,
+}
+
+impl Listeners {
+    pub(crate) async fn bind(config: &ListenConfig, node: &Node) -> Result<Self, ListenError> {
+        let ListenConfig { address, nomad, consul, certificate, max_peer_connections } = config;
+        let mut all = Vec::new();
+        for (api, address) in [(Api::Own, address), (Api::Nomad, nomad), (Api::Consul, consul)] {
+            if let Some(address) = address {
+                all.push(Listener::bind(api, address, certificate.as_ref(), node).await?);
+            }
+        }
+        Ok(Listeners { all, max_peer_connections: *max_peer_connections })
+    }
+
+    /// `own` has the routes of orch's own API.
+    pub(crate) async fn serve(
+        &self,
+        node: &Arc<Node>,
+        own: Router,
+        close: &CancellationToken,
+    ) -> Infallible {
+        // The rest is for the log's files and the socket, which must work during a flood.
+        let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let limit = MAX_CONNECTIONS.min(files / 4 * 3) as usize;
+        let per_peer = self.max_peer_connections.unwrap_or(MAX_PEER_CONNECTIONS.min(limit / 4 * 3));
+        let places = Places::new(limit, per_peer);
+        let serving = self.all.iter().map(|listener| {
+            let routes = match listener.api {
+                Api::Own => own.clone(),
+                Api::Nomad => nomad::routes(node.clone()),
+                Api::Consul => consul::routes(node.clone()),
+            };
+            listener.serve(routes, &places, close)
+        });
+        join_all(Vec::from_iter(serving)).await;
+        std::future::pending().await
+    }
+}
+
 impl Listener {
-    pub(crate) async fn bind(
-        config: &ListenConfig,
-        key: &ClusterKey,
-        server: &Name,
+    async fn bind(
+        api: Api,
+        address: &Address,
+        certificate: Option<&OwnCertificate>,
+        node: &Node,
     ) -> Result<Listener, ListenError> {
-        let ListenConfig { address, certificate, max_peer_connections } = config;
         let uname = rustix::system::uname();
-        let names = [&address.host, server.as_str(), &uname.nodename().to_string_lossy()];
-        let certificates = Certificates::new(key, &names, certificate.as_ref())
-            .map_err(ListenError::Certificate)?;
+        let names = [&address.host, node.name.as_str(), &uname.nodename().to_string_lossy()];
+        let certificates =
+            Certificates::new(&node.key, &names, certificate).map_err(ListenError::Certificate)?;
         let bind = async {
             let mut found = lookup_host((address.host.as_str(), address.port)).await?;
             let first = found.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
             let socket = if first.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
             socket.bind(first)?;
-            tracing::info!("listening on https://{}", socket.local_addr()?);
-            socket.listen(BACKLOG)
+            io::Result::Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
         };
-        let listener = bind.await.map_err(|cause| ListenError::Bind(address.clone(), cause))?;
-        Ok(Listener { listener, certificates, max_peer_connections: *max_peer_connections })
+        let (bound, listener) =
+            bind.await.map_err(|cause| ListenError::Bind(address.clone(), cause))?;
+        // Nomad's and Consul's clients expect plain HTTP, and here no token leaves the machine.
+        let is_plain = api != Api::Own && bound.ip().to_canonical().is_loopback();
+        let scheme = if is_plain { "http" } else { "https" };
+        match api {
+            Api::Own => tracing::info!("listening on {scheme}://{bound}"),
+            Api::Nomad => tracing::info!("Nomad's API is at {scheme}://{bound}"),
+            Api::Consul => tracing::info!("Consul's API is at {scheme}://{bound}"),
+        }
+        Ok(Listener { api, listener, certificates: (!is_plain).then_some(certificates) })
     }
 
-    /// Without a listener it does nothing, for ever.
-    pub(crate) async fn serve(
-        listener: Option<&Listener>,
+    async fn serve(
+        &self,
         routes: Router,
+        places: &Arc<Places>,
         close: &CancellationToken,
     ) -> Infallible {
-        let Some(this) = listener else { return std::future::pending().await };
-        // The rest is for the log's files and the socket, which must work during a flood.
-        let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let limit = MAX_CONNECTIONS.min(files / 4 * 3) as usize;
-        let per_peer = this.max_peer_connections.unwrap_or(MAX_PEER_CONNECTIONS.min(limit / 4 * 3));
-        let places = Places::new(limit, per_peer);
         let (mut acceptors, mut next_warning) = (HashMap::new(), Instant::now());
         loop {
-            let (stream, peer, acceptor) = match this.accept(&mut acceptors).await {
+            let (stream, peer, acceptor) = match self.accept(&mut acceptors).await {
                 Ok(accepted) => accepted,
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
@@ -107,12 +164,14 @@ impl Listener {
                 }
             };
             let (routes, close) = (routes.clone(), close.clone());
+            let origin = Origin::Network { _place: Arc::new(place) };
+            let Some(acceptor) = acceptor else {
+                serve_connection(stream, routes, origin, close);
+                continue;
+            };
             tokio::spawn(async move {
                 match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await {
-                    Ok(Ok(stream)) => {
-                        let origin = Origin::Network { _place: Arc::new(place) };
-                        serve_connection(stream, routes, origin, close)
-                    }
+                    Ok(Ok(stream)) => serve_connection(stream, routes, origin, close),
                     Ok(Err(error)) => tracing::debug!("a handshake failed: {error}"),
                     Err(_) => tracing::debug!("a handshake took too long"),
                 }
@@ -123,14 +182,15 @@ impl Listener {
     async fn accept(
         &self,
         acceptors: &mut HashMap<IpAddr, TlsAcceptor>,
-    ) -> io::Result<(TcpStream, IpAddr, TlsAcceptor)> {
+    ) -> io::Result<(TcpStream, IpAddr, Option<TlsAcceptor>)> {
         let (stream, peer) = self.listener.accept().await?;
         tune(&stream)?;
+        let Some(certificates) = &self.certificates else { return Ok((stream, peer.ip(), None)) };
         let address = stream.local_addr()?.ip();
         if acceptors.len() > MAX_CERTIFICATES {
             acceptors.clear();
         }
-        let made = acceptors.entry(address).or_insert_with(|| self.certificates.acceptor(address));
-        Ok((stream, peer.ip(), made.clone()))
+        let made = acceptors.entry(address).or_insert_with(|| certificates.acceptor(address));
+        Ok((stream, peer.ip(), Some(made.clone())))
     }
 }

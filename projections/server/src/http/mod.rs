@@ -2,6 +2,8 @@
 
 mod access;
 mod auth;
+mod compat;
+mod consul;
 pub(crate) mod extract;
 pub(crate) mod listener;
 pub(crate) mod native;

@@ -21,7 +21,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
     DnsConfig, ListenConfig, ServerError,
-    http::{self, listener::Listener, socket::Socket},
+    http::{self, listener::Listeners, socket::Socket},
     integrations::{dns::Dns, inventory, webhooks},
     runtime::{
         cluster,
@@ -60,8 +60,7 @@ pub struct ServerConfig {
     /// The same, counting the bytes of their specs.
     pub max_jobs_bytes: Option<u64>,
     pub retention: Retention,
-    /// Without it, nothing listens on the network.
-    pub listen: Option<ListenConfig>,
+    pub listen: ListenConfig,
     /// Where to answer DNS questions about services.
     pub dns: Option<DnsConfig>,
 }
@@ -70,7 +69,7 @@ impl ServerConfig {
     /// The files outside its data folder that give a server's rights to whoever reads them.
     pub fn key_files(&self) -> impl Iterator<Item = &PathBuf> {
         let nats = self.nats.iter().chain(&self.publish_to);
-        let certificate = self.listen.iter().flat_map(|it| &it.certificate);
+        let certificate = self.listen.certificate.iter();
         let of_nats = nats.flat_map(|it| [&it.credentials, &it.nkey, &it.key]).flatten();
         self.cluster_key.iter().chain(of_nats).chain(certificate.map(|it| &it.key))
     }
@@ -79,7 +78,7 @@ impl ServerConfig {
 pub struct Server {
     node: Arc<Node>,
     socket: Socket,
-    listener: Option<Listener>,
+    listeners: Listeners,
     stop: CancellationToken,
     leading: JoinHandle<Result<(), ServerError>>,
     snapshots: JoinHandle<()>,
@@ -106,10 +105,7 @@ impl Server {
     pub async fn start(config: ServerConfig) -> Result<Server, ServerError> {
         let (node, inbox) = open(&config).or_else(|error| mend_and_open(&config, error))?;
         let ServerConfig { data_dir, nats, publish_to, listen, dns, .. } = config;
-        let listener = match &listen {
-            Some(listen) => Some(Listener::bind(listen, &node.key, &node.name).await?),
-            None => None,
-        };
+        let listeners = Listeners::bind(&listen, &node).await?;
         let (mut commits, mut problem) = (node.commits(), node.problem.subscribe());
         let stop = CancellationToken::new();
         let guard = stop.clone().drop_guard();
@@ -149,7 +145,7 @@ impl Server {
         Ok(Server {
             node,
             socket,
-            listener,
+            listeners,
             stop,
             leading,
             snapshots,
@@ -168,7 +164,7 @@ impl Server {
         let connections = CancellationToken::new();
         let ended = tokio::select! {
             never = self.socket.serve(routes.clone(), &connections) => match never {},
-            never = Listener::serve(self.listener.as_ref(), routes, &connections) => match never {},
+            never = self.listeners.serve(&self.node, routes, &connections) => match never {},
             ended = &mut self.leading => ended,
             who = witnesses::until_against_a_new_history(&self.node), if self.node.cluster.is_none() => {
                 self.stop.cancel();
@@ -180,7 +176,7 @@ impl Server {
             }
         };
         self.stop.cancel();
-        drop((self.socket, self.listener));
+        drop((self.socket, self.listeners));
         self.snapshots.await?;
         self.identity.await?;
         connections.cancel();

@@ -15,30 +15,22 @@ use orch_core::{
     Name, State,
     state::services::{self, Listing},
 };
-use orch_record::Fold;
 use serde_json::{Value, json};
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep, timeout_at},
-};
+use tokio::time::Instant;
 
 use crate::{
     http::{
         Shared,
         auth::IsCurrent,
+        compat::blocking::{Blocking, Lookout},
         extract::{Answer, ApiError, Named, Params, invalid},
-        off_thread,
         openapi::{Input, Inputs},
         paging::Paging,
     },
-    runtime::{node::Node, refusals::stopping},
+    runtime::node::Node,
 };
 
-/// Commits that come closer together than this are looked at together.
-const LOOK_EVERY: Duration = Duration::from_millis(50);
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(10);
-const DEFAULT_WAIT: Duration = Duration::from_secs(300);
-const MAX_WAIT: Duration = Duration::from_secs(600);
 const DATACENTER_LABEL: &str = "datacenter";
 
 /// Which instances a caller wants to hear of.
@@ -117,65 +109,19 @@ fn registration(state: &State, service: &Name, listing: Listing) -> Registration
     }
 }
 
-/// One view of the state, again and again.
-struct Lookout<T> {
-    commits: watch::Receiver<Arc<Fold>>,
-    scope: Arc<Scope>,
-    view: fn(&Scope, &State) -> T,
-}
-
-impl<T: PartialEq + Send + 'static> Lookout<T> {
-    fn new(node: &Node, scope: Arc<Scope>, view: fn(&Scope, &State) -> T) -> Self {
-        Lookout { commits: node.commits(), scope, view }
-    }
-
-    /// With its index, which is the number of events.
-    async fn now(&mut self) -> Answer<(u64, T)> {
-        let fold = self.commits.borrow_and_update().clone();
-        let (scope, view) = (self.scope.clone(), self.view);
-        off_thread(move || Ok((fold.head.next_seq, view(&scope, &fold.state)))).await
-    }
-
-    /// Once it differs from `known`, or at the deadline.
-    async fn changed(&mut self, known: &T, deadline: Instant) -> Answer<(u64, T)> {
-        loop {
-            let Ok(commit) = timeout_at(deadline, self.commits.changed()).await else {
-                return self.now().await;
-            };
-            commit.map_err(|_| stopping())?;
-            sleep(LOOK_EVERY).await;
-            let seen = self.now().await?;
-            if seen.1 != *known || Instant::now() >= deadline {
-                return Ok(seen);
-            }
-        }
-    }
-
-    async fn answer<Shown: IntoResponse>(
-        mut self,
-        query: &ServicesQuery,
-        is_current: bool,
-        show: impl FnOnce(T) -> Shown,
-    ) -> Answer<Response> {
-        let wait = query.wait.as_deref().map_or(Ok(DEFAULT_WAIT), wait)?.min(MAX_WAIT);
-        let (mut index, mut view) = self.now().await?;
-        if query.index.is_some_and(|known| known >= index) {
-            (index, view) = self.changed(&view, Instant::now() + wait).await?;
-        }
-        let headers = [
-            ("x-nomad-index", index.to_string()),
-            ("x-nomad-lastcontact", "0".into()),
-            ("x-nomad-knownleader", is_current.to_string()),
-        ];
-        Ok((headers, show(view)).into_response())
-    }
-}
-
-fn wait(text: &str) -> Answer<Duration> {
-    let millis = [("ms", 1), ("s", 1000), ("m", 60_000)].into_iter().find_map(|(unit, millis)| {
-        Some(text.strip_suffix(unit)?.parse::<u64>().ok()?.saturating_mul(millis))
-    });
-    millis.map(Duration::from_millis).ok_or_else(|| invalid("write `wait` as 500ms, 30s or 5m"))
+async fn answer<T: PartialEq + Send + 'static, Shown: IntoResponse>(
+    node: &Node,
+    (query, is_current): (&ServicesQuery, bool),
+    view: impl Fn(&State) -> T + Send + Sync + 'static,
+    show: impl FnOnce(T) -> Shown,
+) -> Answer<Response> {
+    let (index, view) = Blocking::new(query.index, query.wait.as_deref())?.read(node, view).await?;
+    let headers = [
+        ("x-nomad-index", index.to_string()),
+        ("x-nomad-lastcontact", "0".into()),
+        ("x-nomad-knownleader", is_current.to_string()),
+    ];
+    Ok((headers, show(view)).into_response())
 }
 
 pub(crate) async fn list(
@@ -183,8 +129,8 @@ pub(crate) async fn list(
     Extension(IsCurrent(is_current)): Extension<IsCurrent>,
     Params(query): Params<ServicesQuery>,
 ) -> Answer<Response> {
-    let lookout = Lookout::new(&node, Scope::new(&query, None)?, Scope::summaries);
-    lookout.answer(&query, is_current, Json).await
+    let scope = Scope::new(&query, None)?;
+    answer(&node, (&query, is_current), move |state| scope.summaries(state), Json).await
 }
 
 /// A service that nobody offers has no instances, and is no error.
@@ -195,8 +141,9 @@ pub(crate) async fn instances(
     Named(name): Named,
     Params(query): Params<ServicesQuery>,
 ) -> Answer<Response> {
-    let lookout = Lookout::new(&node, Scope::new(&query, Some(vec![name]))?, Scope::registrations);
-    lookout.answer(&query, is_current, |all| paging.page(all, |it| it)).await
+    let scope = Scope::new(&query, Some(vec![name]))?;
+    let view = move |state: &State| scope.registrations(state);
+    answer(&node, (&query, is_current), view, |all| paging.page(all, |it| it)).await
 }
 
 /// A query in which `topic` may be repeated.
@@ -219,7 +166,7 @@ impl Input for Topics {
 
 /// Starts with every instance that is listed, whatever `index` says, so that none is missed.
 pub(crate) async fn events(node: Shared, Topics(scope): Topics) -> Answer<Response> {
-    let mut lookout = Lookout::new(&node, scope, Scope::registrations);
+    let mut lookout = Lookout::new(&node, move |state| scope.registrations(state));
     let first = lookout.now().await?;
     let lines = stream::unfold(
         (lookout, Vec::new(), Some(first)),

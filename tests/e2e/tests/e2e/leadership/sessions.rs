@@ -37,7 +37,7 @@ impl Local {
             host_timeout: Some(OWN_HOST_TIMEOUT),
             max_jobs: None,
             max_jobs_bytes: None,
-            listen: None,
+            listen: Default::default(),
         };
         let runtime = Runtime::new().unwrap();
         let server = runtime.block_on(Server::start(config)).unwrap();

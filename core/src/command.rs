@@ -76,6 +76,8 @@ pub enum Command {
         event: Seq,
         failure: Option<String>,
     },
+    /// From the leader's server, for the autoscaler. It yields no event by itself.
+    ReportLoad(Box<crate::LoadReport>),
     /// Each server of a cluster sends this when it starts, and every minute after.
     JoinServer {
         server: Name,
@@ -193,6 +195,7 @@ impl Command {
             | PurgeRetiredJob { job }
             | DispatchJob { job, .. }
             | OrderJob { job, .. } => Some(&job.namespace),
+            ReportLoad(load) => Some(&load.job.namespace),
             AddWatch { watch, .. } | RemoveWatch { watch, .. } => Some(&watch.namespace),
             SetSecret(crate::SecretSet { namespace, .. })
             | DeleteSecret { namespace, .. }

@@ -19,6 +19,7 @@ pub use model::{
     format::FormatVersion,
     gap::{Boundary, Gap},
     ids::{Actor, AttemptId, Generation, Hash, JobKey, Seq},
+    load_report::LoadReport,
     name::{Name, NameError},
     namespace::{GrantChange, NamespaceGrants, user_id_of},
     queue::QueueSpec,

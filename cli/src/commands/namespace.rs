@@ -40,6 +40,9 @@ pub(crate) enum Namespace {
         /// A user of the hosts that its tasks may run as, written as in a task's `user`
         #[arg(long = "user", value_name = "NAME")]
         users: Vec<String>,
+        /// Let its scaling rules query the servers' Prometheus, with all that it holds
+        #[arg(long)]
+        prometheus: bool,
         /// Take all its grants away first
         #[arg(long)]
         reset: bool,
@@ -49,8 +52,16 @@ pub(crate) enum Namespace {
 impl Namespace {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
         let client = globals.client()?;
-        let Namespace::Set { name, queues, max_priority, host_volumes, tolerations, users, reset } =
-            self
+        let Namespace::Set {
+            name,
+            queues,
+            max_priority,
+            host_volumes,
+            tolerations,
+            users,
+            prometheus,
+            reset,
+        } = self
         else {
             let namespaces = client.namespaces().await?;
             return globals.print(&json!({"namespaces": namespaces}), || {
@@ -64,6 +75,7 @@ impl Namespace {
             host_volumes: host_volumes.into_iter().collect(),
             tolerations: tolerations.into_iter().collect(),
             users: users.into_iter().collect(),
+            prometheus,
         };
         let seq = client.change_namespace(&name, &change).await?.seq;
         let said = if seq.is_some() { "are set" } else { "were so already" };

@@ -18,10 +18,20 @@ pub(crate) fn list(namespaces: &[NamespaceSummary]) -> String {
             joined(&it.host_volumes),
             joined(&it.tolerations),
             joined(&it.users),
+            joined(it.prometheus.then_some("yes")),
         ]
     });
     table(
-        ["NAMESPACE", "USER ID", "MAX PRIORITY", "QUEUES", "HOST VOLUMES", "TOLERATES", "USERS"],
+        [
+            "NAMESPACE",
+            "USER ID",
+            "MAX PRIORITY",
+            "QUEUES",
+            "HOST VOLUMES",
+            "TOLERATES",
+            "USERS",
+            "PROMETHEUS",
+        ],
         rows,
         Stream::Stdout.has_colour(),
     )

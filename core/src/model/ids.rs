@@ -109,6 +109,7 @@ impl Actor {
     pub const SCHEDULES: Actor = Actor(SmolStr::new_inline("orch:schedules"));
     pub const INVENTORY: Actor = Actor(SmolStr::new_inline("orch:inventory"));
     pub const RESTORE: Actor = Actor(SmolStr::new_inline("orch:restore"));
+    pub const AUTOSCALER: Actor = Actor(SmolStr::new_inline("orch:autoscaler"));
     pub const WATCHES: Actor = Actor(SmolStr::new_inline("orch:watches"));
 
     pub fn user(name: &str) -> Self {

@@ -9,6 +9,7 @@ pub(crate) mod ids;
 pub mod inventory;
 pub(crate) mod json_schema;
 pub mod limits;
+pub(crate) mod load_report;
 pub(crate) mod name;
 pub(crate) mod namespace;
 pub mod pattern;

@@ -21,6 +21,9 @@ pub struct NamespaceGrants {
     pub tolerations: BTreeSet<String>,
     /// As tasks write them in `user`.
     pub users: BTreeSet<String>,
+    /// Scaling rules may query the servers' Prometheus, which has every namespace's metrics.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub prometheus: bool,
 }
 
 /// The user and the group as which a namespace's unprivileged tasks run. It follows from the name
@@ -40,6 +43,7 @@ impl NamespaceGrants {
         host_volumes: BTreeSet::new(),
         tolerations: BTreeSet::new(),
         users: BTreeSet::new(),
+        prometheus: false,
     };
 
     /// What the spec needs beyond these, as options of `orch namespace set`.
@@ -48,6 +52,9 @@ impl NamespaceGrants {
         let mut lacking = BTreeSet::new();
         if *queue != Name::DEFAULT && !self.queues.contains(queue) {
             lacking.insert(format!("--queue {queue}"));
+        }
+        if spec.queries_prometheus() && !self.prometheus {
+            lacking.insert("--prometheus".into());
         }
         if priority > self.max_priority {
             lacking.insert(format!("--max-priority {priority}"));
@@ -86,6 +93,9 @@ pub struct GrantChange {
     pub host_volumes: BTreeSet<Name>,
     pub tolerations: BTreeSet<String>,
     pub users: BTreeSet<String>,
+    /// Scaling rules may query the servers' Prometheus, which has every namespace's metrics.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub prometheus: bool,
 }
 
 impl GrantChange {
@@ -97,6 +107,7 @@ impl GrantChange {
             host_volumes: &old.host_volumes | &self.host_volumes,
             tolerations: &old.tolerations | &self.tolerations,
             users: &old.users | &self.users,
+            prometheus: old.prometheus || self.prometheus,
         }
     }
 }
@@ -128,6 +139,15 @@ impl State {
         let mut lacking = grants.lacking_users(spec);
         if self.format() >= FormatVersion::SECOND {
             lacking.extend(grants.lacking(spec));
+        }
+        refuse(&spec.namespace, lacking)
+    }
+
+    /// For what orch does by itself for a deploy token's job, which may have outlasted a grant.
+    pub fn check_standing_grants(&self, spec: &JobSpec) -> Result<(), Refusal> {
+        let (grants, mut lacking) = (self.grants_of(&spec.namespace), BTreeSet::new());
+        if spec.unprivileged {
+            lacking.extend(grants.lacking_users(spec).into_iter().chain(grants.lacking(spec)));
         }
         refuse(&spec.namespace, lacking)
     }

@@ -38,6 +38,8 @@ pub struct GroupLife {
     pub update: UpdateStrategy,
     #[serde(skip_serializing_if = "is_default")]
     pub depends_on: Option<GroupDependency>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub scaling: Option<Box<super::Scaling>>,
 }
 
 impl Default for JobLife {
@@ -60,6 +62,7 @@ impl Default for GroupLife {
             reschedule: None,
             update: UpdateStrategy::default(),
             depends_on: None,
+            scaling: None,
         }
     }
 }

@@ -14,6 +14,7 @@ mod order;
 mod periodic;
 mod process;
 mod rules;
+mod scaling;
 mod services;
 mod shell;
 mod unit;
@@ -34,6 +35,7 @@ pub use order::*;
 pub use periodic::*;
 pub use process::Limits;
 pub use rules::*;
+pub use scaling::*;
 use serde::{Deserialize, Serialize};
 pub use services::Service;
 pub use shell::shell_script;
@@ -288,6 +290,7 @@ impl JobSpec {
                 (!group.network.unpublished.is_empty(), "a port that is not published"),
                 (update.order == UpdateOrder::StartFirst, "an update's order"),
                 (update.hides_canaries, "hidden canaries"),
+                (group.life.scaling.is_some(), "a scaling policy"),
                 (group.services.iter().any(|it| !it.canary_tags.is_empty()), "canary tags"),
                 (tasks.clone().any(|it| !it.pre_stop.is_empty()), "a pre_stop command"),
                 (tasks.any(|it| it.role.wait_for_checks), "wait_for_checks"),

@@ -126,6 +126,8 @@ impl State {
             Fact::JobMoveChanged(fact) => self.job_move_changed(fact),
             Fact::HostDrainStarted(fact) => self.host_drain_started(fact),
             Fact::HostDrained(fact) => self.host_drained(fact),
+            Fact::JobScaled(fact) => self.job_scaled(fact),
+            Fact::JobScalingHeld(fact) => self.job_scaling_held(fact),
             Fact::JobStopRequested(fact) => self.job_stop_requested(fact),
             Fact::JobStopped(fact) => self.job_stopped(fact),
             Fact::JobRetired(fact) => self.job_retired(fact),

@@ -36,6 +36,9 @@ impl View {
         if !life.scaled.is_empty() {
             self.put("scaled", &life.scaled);
         }
+        if !life.scaling.is_empty() {
+            self.put("scaling", &life.scaling);
+        }
         if let Some(results) = &life.retired_results {
             self.put("retired results", results);
         }

@@ -43,6 +43,7 @@ pub use job::{
     lifecycle::{Drain, GroupTally, Life, RolloutRecord},
     retired::Retired,
     runs::{Runs, Template},
+    scaling::{ScaledAt, ScalingRecord},
 };
 pub use offer::{Answer, Offer};
 pub use queue::{PastUse, halved};

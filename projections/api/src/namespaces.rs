@@ -27,6 +27,9 @@ pub struct NamespaceSummary {
     pub tolerations: BTreeSet<String>,
     /// Beside its own.
     pub users: BTreeSet<String>,
+    /// Whether its scaling rules may query Prometheus.
+    #[serde(default)]
+    pub prometheus: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -85,6 +85,8 @@ fn dispatch(
         Command::ReportDelivery { watch, event, failure } => {
             watches::report_delivery(context, *watch, *event, failure)
         }
+        // The leader hands it to the autoscaler.
+        Command::ReportLoad(_) => Ok(()),
         Command::OrderJob { job, order, unprivileged } => {
             orders::order(context, actor, job, order, *unprivileged)
         }

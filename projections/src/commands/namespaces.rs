@@ -19,7 +19,7 @@ pub(super) fn grant(
 ) -> Result<(), Refusal> {
     let (state, old) = (context.state(), context.state().grants_of(namespace));
     let grants = change.applied_to(old);
-    let NamespaceGrants { queues, max_priority, host_volumes, tolerations, users } = &grants;
+    let NamespaceGrants { queues, max_priority, host_volumes, tolerations, users, .. } = &grants;
     if state.format() < FormatVersion::SECOND {
         return Err(conflict("grants need every server and host to be upgraded"));
     } else if !(1..=100).contains(max_priority) {

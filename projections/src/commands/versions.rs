@@ -59,8 +59,9 @@ fn with_counts_of(job: &Job, spec: &Arc<JobSpec>, keeps: impl Fn(&Name) -> bool)
         for (name, present) in job.spec().groups.iter().filter(|(name, _)| keeps(name)) {
             if spec.groups.get(name).is_some_and(|group| group.count != present.count) {
                 Arc::make_mut(&mut spec).groups.entry(name.clone()).and_modify(|group| {
-                    (group.count, group.min_available) =
-                        (present.count, group.min_available.min(present.count));
+                    let scaling = group.life.scaling.as_ref();
+                    let count = scaling.map_or(present.count, |it| it.bound(present.count));
+                    (group.count, group.min_available) = (count, group.min_available.min(count));
                 });
             }
         }

@@ -1,5 +1,6 @@
 //! The projections that act. Each keeps only hints in memory, and rebuilds them from the state.
 
+pub(crate) mod autoscaler;
 pub(crate) mod credentials;
 pub(crate) mod cron;
 pub(crate) mod drains;

@@ -99,6 +99,7 @@ impl Leader {
         match &request.command {
             Command::JoinHost { host, .. } => self.signal(Signal::Hello(host)),
             Command::Recall { host, .. } => self.signal(Signal::Heartbeat(host)),
+            Command::ReportLoad(load) => self.signal(Signal::Load(load)),
             Command::JoinServer { server, .. } => self.signal(Signal::ServerHeard(server)),
             _ => {}
         }

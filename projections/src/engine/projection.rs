@@ -1,6 +1,6 @@
 //! The two contracts that everything beside the log keeps.
 
-use orch_core::{Fact, Millis, Name, Seq, State, Timestamp};
+use orch_core::{Fact, LoadReport, Millis, Name, Seq, State, Timestamp};
 
 use crate::{Context, Demand, Settings, clock::Leap};
 
@@ -85,6 +85,7 @@ pub enum Signal<'a> {
     /// The host's past has been compared with the log.
     Present(&'a Name),
     ServerHeard(&'a Name),
+    Load(&'a LoadReport),
     /// Hosts could not be heard until now, and none is to be lost for this long.
     Grace(Millis),
     /// Nobody has led for a while, so the log may have gone back unnoticed.

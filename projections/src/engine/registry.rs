@@ -3,10 +3,11 @@
 use crate::{
     Controller, Start,
     controllers::{
-        credentials::Credentials, cron::Cron, drains::Drains, evictions::Evictions,
-        format_upgrade::FormatUpgrade, gc::Gc, lifecycle::Lifecycle, liveness::Liveness,
-        membership::Membership, replacements::Replacements, restore_barrier::RestoreBarrier,
-        rollouts::Rollouts, token_expiry::TokenExpiry, watches::Watcher,
+        autoscaler::Autoscaler, credentials::Credentials, cron::Cron, drains::Drains,
+        evictions::Evictions, format_upgrade::FormatUpgrade, gc::Gc, lifecycle::Lifecycle,
+        liveness::Liveness, membership::Membership, replacements::Replacements,
+        restore_barrier::RestoreBarrier, rollouts::Rollouts, token_expiry::TokenExpiry,
+        watches::Watcher,
     },
     scheduler::Scheduler,
 };
@@ -37,6 +38,8 @@ impl Default for Registry {
             .with::<Evictions>()
             .with::<Replacements>()
             .with::<Scheduler>()
+            // It goes by whether the scheduler has found room.
+            .with::<Autoscaler>()
             .with::<Gc>()
             .with::<TokenExpiry>()
             .with::<Credentials>()

@@ -40,6 +40,7 @@ pub(super) fn check(found: &mut Findings, spec: &JobSpec) {
             check_replacing(found, spec.kind, group);
             check_dependency(found, spec, name, group);
             check_awaited_sidecars(found, group);
+            super::scaling::check(found, spec, group);
         });
     }
 }

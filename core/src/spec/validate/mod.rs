@@ -8,6 +8,7 @@ mod order;
 mod periodic;
 mod process;
 mod rules;
+mod scaling;
 mod services;
 mod unit;
 

@@ -95,6 +95,7 @@ impl Job {
             .into_iter()
             .chain(self.versions.iter_mut().map(|version| &mut version.time))
             .chain(life.blocked_since.values_mut())
+            .chain(life.scaling.values_mut().flat_map(|it| &mut it.last).map(|it| &mut it.time))
             .chain(life.rollout.as_mut().map(|record| &mut Arc::make_mut(record).time));
         moments.for_each(|time| shift.moment(time));
     }

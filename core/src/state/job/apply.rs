@@ -38,6 +38,10 @@ impl State {
         Provider::all_of(job).for_each(|provider| drop(self.providers.remove(&provider)));
         job.versions.retain(|version| !fact.forget_versions.contains(&version.number));
         job.life.restarts.retain(|group, _| spec.groups.contains_key(group));
+        job.life.scaling.retain(|group, _| {
+            let scaling = spec.groups.get(group).and_then(|it| it.life.scaling.as_ref());
+            scaling.is_some_and(|it| it.is_automatic())
+        });
         job.versions.push(JobVersion {
             number: fact.version,
             spec_hash: fact.spec_hash,

@@ -3,6 +3,7 @@ pub(crate) mod lifecycle;
 pub(crate) mod results;
 pub(crate) mod retired;
 pub(crate) mod runs;
+pub(crate) mod scaling;
 
 use std::{collections::BTreeMap, sync::Arc};
 

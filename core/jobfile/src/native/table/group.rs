@@ -92,7 +92,10 @@ fn without_tasks(
     kind: JobKind,
 ) {
     let count = format!("a whole number from 0 to {MAX_INSTANCES_PER_JOB}");
-    form.field("count", number(&count), &mut it.count, 1, "How many instances; 1 by default");
+    let about = "How its count follows its load";
+    form.optional("scaling", super::scaling::scaling(), &mut it.life.scaling, about);
+    let usual = it.life.scaling.as_ref().map_or(1, |it| it.bound(1));
+    form.field("count", number(&count), &mut it.count, usual, "How many instances; 1 by default");
     form.plain("hold", flag(), &mut it.hold, "Place its instances, and start nothing");
     rules::host_rules(form, &mut it.rules, false);
     ports_and_network(form, it);

@@ -8,6 +8,7 @@ mod group;
 mod lifecycle;
 mod periodic;
 mod rules;
+mod scaling;
 mod task;
 
 use orch_core::{

@@ -27,6 +27,9 @@ pub struct Life {
     /// The groups whose count comes from `orch job scale`.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub scaled: Vec<Name>,
+    /// Of the groups that have a scaling policy.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub scaling: BTreeMap<Name, super::scaling::ScalingRecord>,
     /// They count as instances that have succeeded, until a restart covers them.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub retired_results: Option<Arc<RetiredResults>>,

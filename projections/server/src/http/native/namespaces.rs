@@ -24,8 +24,14 @@ pub(crate) async fn list(
         let names: BTreeSet<_> =
             namespace.as_ref().map_or_else(|| all().collect(), |it| [it].into());
         let page = paging.page(names, |name| {
-            let NamespaceGrants { queues, max_priority, host_volumes, tolerations, users } =
-                state.grants_of(name).clone();
+            let NamespaceGrants {
+                queues,
+                max_priority,
+                host_volumes,
+                tolerations,
+                users,
+                prometheus,
+            } = state.grants_of(name).clone();
             let (name, user_id) = (name.clone(), user_id_of(name));
             NamespaceSummary {
                 name,
@@ -35,6 +41,7 @@ pub(crate) async fn list(
                 host_volumes,
                 tolerations,
                 users,
+                prometheus,
             }
         });
         Ok(Json(NamespaceList { namespaces: page.items, total: page.total }))

@@ -115,6 +115,16 @@ impl Narrator<'_> {
                 let news = self.news_of(it).unwrap_or_default();
                 format!("{who} submitted version {} of {job}{news}", it.version)
             }
+            JobScaled(it) => {
+                format!(
+                    "{job}/{} was scaled from {} to {}: {}",
+                    it.group, it.from, it.to, it.message
+                )
+            }
+            JobScalingHeld(it) if it.reason.is_some() => {
+                format!("the scaling of {job}/{} was held: {}", it.group, it.message)
+            }
+            JobScalingHeld(it) => format!("the scaling of {job}/{} went on", it.group),
             JobHeld(_) => format!("{job} waited again for the jobs that it depends on"),
             JobRemembered(it) => {
                 format!("{job}, which had retired, was found to have {}", it.record.phase)

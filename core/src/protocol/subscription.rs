@@ -6,7 +6,7 @@ use std::fmt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-pub use crate::model::service_instance::ServiceInstance;
+pub use crate::model::service_instance::{HostListing, ServiceInstance};
 use crate::{
     AttemptId, Generation, JobKey, Name, model::volume::VolumeFolder,
     state::instance_addresses::Peer,
@@ -34,6 +34,43 @@ pub enum Input {
     Turn,
     /// The instances of the attempt's job.
     Peers,
+    /// A service's instances, also those that are not healthy.
+    Registered(Name),
+    /// The services that have such an instance.
+    RegisteredServices,
+    /// The secrets whose names start so, of those that the attempt may read.
+    SecretNames(String),
+    Host(Name),
+    Hosts,
+    Vault(TaskOf),
+    Identity(TaskOf, Name),
+}
+
+/// A task of the attempt's group.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TaskOf {
+    pub task: Name,
+    /// The version whose preflight asks, if it is not for the attempt itself.
+    pub preflight: Option<u32>,
+}
+
+/// Where tasks log in.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VaultServer {
+    pub url: String,
+    /// As PEM, in place of the host's authorities.
+    pub authorities: Option<String>,
+    /// Where its JWT method is mounted.
+    pub auth_path: String,
+    pub role: Option<String>,
+    pub namespace: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VaultLogin {
+    /// With the task's own role and namespace.
+    pub server: VaultServer,
+    pub jwt: Plaintext,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +96,10 @@ pub enum Found {
     Unavailable(String),
     /// Why the attempt cannot start on this host. From format 2 on.
     Refused(String),
+    Names(Vec<Name>),
+    Hosts(Vec<HostListing>),
+    /// None if the server knows of no Vault.
+    Vault(Option<Box<VaultLogin>>),
 }
 
 /// A secret's value, which `Debug` does not show.
@@ -79,8 +120,13 @@ impl fmt::Display for Input {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Input::Secret(name) => write!(f, "secret {name}"),
-            Input::Service(name) => write!(f, "service {name}"),
-            Input::Services => f.write_str("the list of services"),
+            Input::Service(name) | Input::Registered(name) => write!(f, "service {name}"),
+            Input::Services | Input::RegisteredServices => f.write_str("the list of services"),
+            Input::SecretNames(prefix) => write!(f, "the list of secrets under {prefix:?}"),
+            Input::Host(name) => write!(f, "host {name}"),
+            Input::Hosts => f.write_str("the list of hosts"),
+            Input::Vault(_) => f.write_str("its login to Vault"),
+            Input::Identity(_, name) => write!(f, "its identity {name}"),
             Input::Claim => f.write_str("its volumes"),
             Input::Peers => f.write_str("the list of its job's instances"),
             Input::Turn => f.write_str("its turn to restart"),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{GroupSpec, Signal, TaskSpec, rules::glob, variables};
+use super::{GroupSpec, Identity, Signal, TaskSpec, Vault, rules::glob, variables};
 use crate::{Millis, Name, gotemplate::Parsed, is_default, model::string_enum::worded_enum};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +27,38 @@ pub struct TaskFiles {
     /// looked for there first. The instance's folder has `data`, `logs` and `tmp`.
     #[serde(skip_serializing_if = "is_default")]
     pub nomad_folders: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub vault: Option<Box<Vault>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub identities: BTreeMap<Name, Identity>,
+}
+
+impl TaskFiles {
+    /// All that may be done to the running task.
+    pub fn answers(&self) -> impl Iterator<Item = &OnChange> {
+        (self.templates.iter().map(|it| &it.on_change))
+            .chain([&self.on_secret_change])
+            .chain(self.vault.iter().map(|it| &it.on_change))
+            .chain(self.identities.values().map(|it| &it.on_change))
+    }
+
+    pub(super) fn answers_mut(&mut self) -> impl Iterator<Item = &mut OnChange> {
+        (self.templates.iter_mut().map(|it| &mut it.on_change))
+            .chain([&mut self.on_secret_change])
+            .chain(self.vault.iter_mut().map(|it| &mut it.on_change))
+            .chain(self.identities.values_mut().map(|it| &mut it.on_change))
+    }
+
+    pub(super) fn is_beyond_format_1(&self) -> bool {
+        let is_new = |it: &Template| {
+            it.once
+                || it.error_on_missing_key
+                || it.uid.or(it.gid).is_some()
+                || it.wait.is_some()
+                || !it.variables.is_empty()
+        };
+        self.vault.is_some() || !self.identities.is_empty() || self.templates.iter().any(is_new)
+    }
 }
 
 /// What is done to a running task once its files have changed.
@@ -74,6 +106,29 @@ pub struct Template {
     /// Globs of the secrets that it may read, beside those that `text` names in quotes.
     #[serde(skip_serializing_if = "is_default")]
     pub secrets: Vec<String>,
+    /// What its `env` function finds beside the task's environment.
+    #[serde(skip_serializing_if = "is_default")]
+    pub variables: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub error_on_missing_key: bool,
+    /// It is not rendered again while the task runs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub once: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub wait: Option<Quiescence>,
+    /// The file's owner, in place of the task's user.
+    #[serde(skip_serializing_if = "is_default")]
+    pub uid: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub gid: Option<u32>,
+}
+
+/// A changed result is written once it has stayed the same for `min_ms`, or after `max_ms`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Quiescence {
+    pub min_ms: Millis,
+    pub max_ms: Millis,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

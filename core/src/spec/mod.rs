@@ -8,6 +8,7 @@ mod container;
 pub mod credentials;
 mod cycles;
 mod files;
+mod identity;
 mod lifecycle;
 mod matcher;
 mod order;
@@ -29,6 +30,7 @@ pub use checks::*;
 pub use container::*;
 pub use cycles::{NAMED_JOBS, circle_problem, cycle_through, submission_order};
 pub use files::*;
+pub use identity::{Identity, Vault};
 pub use lifecycle::*;
 pub use matcher::Matcher;
 pub use order::*;
@@ -289,6 +291,10 @@ impl JobSpec {
             let uses = [
                 (!group.network.unpublished.is_empty(), "a port that is not published"),
                 (update.order == UpdateOrder::StartFirst, "an update's order"),
+                (
+                    tasks.clone().any(|it| it.files.is_beyond_format_1()),
+                    "Vault, identities or a new field of a template",
+                ),
                 (update.hides_canaries, "hidden canaries"),
                 (group.life.scaling.is_some(), "a scaling policy"),
                 (group.services.iter().any(|it| !it.canary_tags.is_empty()), "canary tags"),

@@ -10,8 +10,8 @@ use std::{
 
 use crate::{
     JobKey, Name, State,
-    protocol::subscription::ServiceInstance,
-    spec::{GroupSpec, JobKind, Service, variables},
+    model::service_instance::{HostListing, InstanceDetails, ServiceInstance},
+    spec::{DATACENTER, GroupSpec, JobKind, Service, variables},
     state::{Attempt, Host, Job, Provider},
 };
 
@@ -29,10 +29,38 @@ pub struct Listing {
     pub meta: BTreeMap<String, String>,
 }
 
-impl From<Listing> for ServiceInstance {
-    fn from(Listing { attempt, address, port, tags, .. }: Listing) -> Self {
-        ServiceInstance { attempt: attempt.id, host: attempt.host.clone(), address, port, tags }
+impl Listing {
+    /// As a template sees it.
+    pub fn described(self, state: &State, is_unhealthy: bool) -> ServiceInstance {
+        let Listing { attempt, address, port, tags, meta, .. } = self;
+        let host = state.host(&attempt.host).map(|it| host_listing(it)).unwrap_or_default();
+        let details =
+            InstanceDetails { job: attempt.job.name.to_string(), meta, is_unhealthy, host };
+        ServiceInstance {
+            attempt: attempt.id,
+            host: attempt.host.clone(),
+            address,
+            port,
+            tags,
+            details,
+        }
     }
+}
+
+pub fn host_listing(host: &Host) -> HostListing {
+    let labels = host.info.labels.iter().chain(&host.marks.labels);
+    HostListing {
+        name: host.name.to_string(),
+        address: address_of(host).into(),
+        datacenter: host.attribute(DATACENTER).unwrap_or_default().into(),
+        labels: labels.map(|(key, value)| (key.to_string(), value.clone())).collect(),
+    }
+}
+
+/// A service's instances from when they are placed until they are told to stop, healthy or not.
+/// Peers that need each other to become healthy find each other here.
+pub fn registered(state: &State, namespace: &Name, service: &Name) -> Vec<Listing> {
+    instances_where(state, namespace, service, Attempt::is_staying)
 }
 
 /// The healthy instances of a service, by job, group and index.
@@ -64,8 +92,16 @@ pub fn declared<'a>(state: &'a State, namespace: Option<&Name>) -> BTreeSet<(&'a
 
 /// A namespace's services that have a healthy instance, each with its instances' tags.
 pub fn names(state: &State, namespace: &Name) -> Vec<(Name, Vec<String>)> {
+    names_where(state, namespace, Attempt::is_healthy)
+}
+
+pub fn names_where(
+    state: &State,
+    namespace: &Name,
+    is_listed: fn(&Attempt) -> bool,
+) -> Vec<(Name, Vec<String>)> {
     let listed = declared(state, Some(namespace)).into_iter().filter_map(|(_, name)| {
-        let instances = instances(state, namespace, name);
+        let instances = instances_where(state, namespace, name, is_listed);
         (!instances.is_empty()).then(|| (name.clone(), tags_of(&instances)))
     });
     listed.collect()

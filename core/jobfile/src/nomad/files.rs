@@ -99,7 +99,7 @@ fn template(mut section: Section, task: &mut Task) -> Template {
         permissions: section.get("perms", permissions).filter(|bits| *bits != 0o644),
         on_change: on_change(&mut section, task),
         splay_ms: section.get("splay", duration).unwrap_or(DEFAULT_SPLAY),
-        secrets: Vec::new(),
+        ..Template::default()
     };
     for field in ["uid", "gid"] {
         if section.get(field, super::hcl::value::whole).is_some_and(|id| id >= 0) {

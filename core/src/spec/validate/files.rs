@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Findings, check_text, refuse_secrets};
+use super::{Findings, check_text, identity, refuse_secrets};
 use crate::{
     gotemplate::Parsed,
     spec::{
-        Artifact, Checksum, Folder, GroupSpec, JobSpec, OnChange, Place, TaskSpec, Template,
+        Artifact, Checksum, Folder, GroupSpec, JobSpec, OnChange, Place, TaskSpec, Template, Vault,
         Volume, rules::glob,
     },
 };
@@ -30,6 +30,12 @@ pub(super) fn check_files(found: &mut Findings, spec: &JobSpec, group: &GroupSpe
     }
     for (name, task) in &group.tasks {
         found.inside(&["tasks", name], |found| check_task(found, group, task));
+        for (position, template) in task.files.templates.iter().enumerate() {
+            if spec.unprivileged && template.uid.or(template.gid).is_some() {
+                let at = ["tasks", name, "templates", &position.to_string()];
+                found.add(&at, "an unprivileged job cannot give a file to another `uid` or `gid`");
+            }
+        }
     }
 }
 
@@ -40,6 +46,7 @@ fn check_task(found: &mut Findings, group: &GroupSpec, task: &TaskSpec) {
         ("templates", files.templates.len()),
         ("artifacts", files.artifacts.len()),
         ("mounts", files.mounts.len()),
+        ("identities", files.identities.len()),
     ];
     for (field, count) in counts {
         found.at_most(&[field], &format!("{field} in a task"), count, MAX_OF_A_KIND);
@@ -60,6 +67,22 @@ fn check_task(found: &mut Findings, group: &GroupSpec, task: &TaskSpec) {
     for file in files.secrets.keys() {
         let place = Place::parse(file).map(|place| Place { folder: Folder::Secrets, ..place });
         take(found, &["secrets", file], place);
+    }
+    if let Some(vault) = &files.vault {
+        if !vault.without_file {
+            take(
+                found,
+                &["vault"],
+                Ok(Place { folder: Folder::Secrets, path: Vault::TOKEN_FILE.into() }),
+            );
+        }
+        found.inside(&["vault"], |found| identity::check_vault(found, group, vault));
+    }
+    for (name, it) in &files.identities {
+        found.inside(&["identities", name], |found| {
+            it.file.iter().for_each(|file| take(found, &["file"], Place::parse(file)));
+            identity::check_identity(found, group, it);
+        });
     }
     for (position, template) in files.templates.iter().enumerate() {
         found.inside(&["templates", &position.to_string()], |found| {
@@ -93,7 +116,12 @@ fn check_task(found: &mut Findings, group: &GroupSpec, task: &TaskSpec) {
     }
 }
 
-fn check_on_change(found: &mut Findings, field: &str, group: &GroupSpec, on_change: &OnChange) {
+pub(super) fn check_on_change(
+    found: &mut Findings,
+    field: &str,
+    group: &GroupSpec,
+    on_change: &OnChange,
+) {
     let OnChange::Script { command, timeout_ms, .. } = on_change else { return };
     if command.first().is_none_or(String::is_empty) {
         found.add(&[field], "a script needs a command");
@@ -125,6 +153,21 @@ fn check_template(found: &mut Findings, group: &GroupSpec, template: &Template) 
     }
     for pattern in template.secrets.iter().filter(|pattern| glob(pattern).is_err()) {
         found.add(&["secrets"], format!("{pattern:?} is not a glob"));
+    }
+    for (name, value) in &template.variables {
+        check_text(found, &["variables", name], group, value, 0);
+        refuse_secrets(found, &["variables", name], value);
+    }
+    if let Some(wait) = template.wait {
+        found.duration(&["wait"], wait.max_ms);
+        if wait.min_ms > wait.max_ms {
+            found.add(&["wait"], "`min` cannot be longer than `max`");
+        }
+    }
+    for (field, number) in [("uid", template.uid), ("gid", template.gid)] {
+        if number == Some(u32::MAX) {
+            found.add(&[field], format!("`{field}` goes up to {}", u32::MAX - 1));
+        }
     }
     found.duration(&["splay"], template.splay_ms);
     check_on_change(found, "on_change", group, &template.on_change);

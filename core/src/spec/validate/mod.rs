@@ -3,6 +3,7 @@
 mod checks;
 mod container;
 mod files;
+mod identity;
 mod lifecycle;
 mod order;
 mod periodic;

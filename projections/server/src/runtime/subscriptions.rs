@@ -108,8 +108,33 @@ impl Watches<'_> {
                         let listed = renewals::instances_for(state, attempt, name, now).into_iter();
                         depends_on_time =
                             listed.as_slice().iter().any(|it| !it.attempt.is_healthy());
-                        Found::Service(listed.take(MAX_LISTED).map(Into::into).collect())
+                        Found::Service(
+                            listed.take(MAX_LISTED).map(|it| it.described(state, false)).collect(),
+                        )
                     }
+                    Input::Registered(name) => {
+                        let listed = services::registered(state, namespace, name).into_iter();
+                        let described = listed.take(MAX_LISTED).map(|it| {
+                            let is_unhealthy = !it.attempt.is_healthy();
+                            it.described(state, is_unhealthy)
+                        });
+                        Found::Service(described.collect())
+                    }
+                    Input::RegisteredServices => Found::Services(services::names_where(
+                        state,
+                        namespace,
+                        Attempt::is_staying,
+                    )),
+                    Input::Host(name) => {
+                        let host = state.host(name).filter(|it| !it.removed);
+                        Found::Hosts(
+                            host.into_iter().map(|it| services::host_listing(it)).collect(),
+                        )
+                    }
+                    Input::Hosts => Found::Hosts(
+                        state.listed_hosts().map(|it| services::host_listing(it)).collect(),
+                    ),
+                    Input::SecretNames(_) | Input::Vault(_) | Input::Identity(..) => return false,
                     Input::Services => Found::Services(services::names(state, namespace)),
                     Input::Secret(name)
                         if told == Told::Nothing && !may_read(state, attempt, name) =>

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use orch_core::{
     Millis, Name,
-    spec::{Artifact, OnChange, TaskFiles, Template, Unpack, Volume, VolumeMount},
+    spec::{
+        Artifact, Identity, OnChange, Quiescence, TaskFiles, Template, Unpack, Vault, Volume,
+        VolumeMount,
+    },
 };
 use serde_json::{Value, json};
 
@@ -22,6 +25,7 @@ use crate::{
 };
 
 const SCRIPT_TIMEOUT: Millis = Millis::seconds(5);
+const IDENTITY_TTL: Millis = Millis::seconds(3600);
 const ON_CHANGE: &str = "restart, nothing, a signal or a script";
 const DESTINATION: &str = "Relative to the task's folder";
 
@@ -51,6 +55,56 @@ pub(super) fn task_files(form: &mut Form, it: &mut TaskFiles) {
         list(record(Template::default(), template)),
         &mut it.templates,
         "Files that are rendered for it",
+    );
+    form.optional(
+        "vault",
+        record(Box::default(), |form, it: &mut Box<Vault>| vault(form, it)),
+        &mut it.vault,
+        "It logs in to Vault",
+    );
+    let usual =
+        Identity { ttl_ms: IDENTITY_TTL, on_change: OnChange::Nothing, ..Identity::default() };
+    form.plain(
+        "identities",
+        named("identities by name", move |_| record(usual.clone(), identity)),
+        &mut it.identities,
+        "JWTs that the cluster signs for it",
+    );
+}
+
+fn vault(form: &mut Form, it: &mut Vault) {
+    form.optional("role", text(), &mut it.role, "In place of the cluster's default");
+    form.optional("namespace", text(), &mut it.namespace, "A namespace of Vault");
+    form.plain("audience", texts(), &mut it.audience, "Of the JWT with which it logs in");
+    for (field, is_off, meaning) in [
+        ("env", &mut it.without_env, "Its token is in VAULT_TOKEN"),
+        ("file", &mut it.without_file, "Its token is in vault_token in its secrets folder"),
+        ("renew", &mut it.may_expire, "Its token is renewed, and replaced before it ends"),
+    ] {
+        let mut is_on = !*is_off;
+        form.field(field, flag(), &mut is_on, true, meaning);
+        *is_off = !is_on;
+    }
+    form.plain("on_change", on_change(), &mut it.on_change, ON_CHANGE);
+}
+
+fn identity(form: &mut Form, it: &mut Identity) {
+    form.always("audience", texts(), &mut it.audience, "Those for whom it is meant");
+    form.field("ttl", duration(), &mut it.ttl_ms, IDENTITY_TTL, "How long each one is valid");
+    form.optional("env", text(), &mut it.env, "The variable that holds it");
+    form.optional("file", text(), &mut it.file, "The file that holds it");
+    form.field("on_change", on_change(), &mut it.on_change, OnChange::Nothing, ON_CHANGE);
+}
+
+fn wait(form: &mut Form, it: &mut Quiescence) {
+    form.always("min", duration(), &mut it.min_ms, "A new result must stay the same this long");
+    let usual = Millis(it.min_ms.0.saturating_mul(4));
+    form.field(
+        "max",
+        duration(),
+        &mut it.max_ms,
+        usual,
+        "It is written after this long at the latest",
     );
 }
 
@@ -127,6 +181,22 @@ fn template(form: &mut Form, it: &mut Template) {
     form.plain("on_change", on_change(), &mut it.on_change, ON_CHANGE);
     form.plain("splay", duration(), &mut it.splay_ms, "The longest random wait before on_change");
     form.plain("secrets", texts(), &mut it.secrets, "Globs of further secrets that it may read");
+    form.optional(
+        "wait",
+        record(Quiescence::default(), wait).or_only("min"),
+        &mut it.wait,
+        "For changes to settle",
+    );
+    form.plain("once", flag(), &mut it.once, "It is not rendered again while the task runs");
+    form.optional("uid", whole(), &mut it.uid, "The file's owner");
+    form.optional("gid", whole(), &mut it.gid, "The file's group");
+    form.plain(
+        "error_on_missing_key",
+        flag(),
+        &mut it.error_on_missing_key,
+        "A map's missing key fails it",
+    );
+    form.plain("variables", text_map(), &mut it.variables, "More values for its env function");
     form.plain("text", text(), &mut it.text, "The template");
 }
 

@@ -298,6 +298,13 @@ impl Reconciler {
         self.dirty.insert(id);
     }
 
+    /// In place, and at no cost to its restart policy.
+    pub fn restart(&mut self, run: RunId, by: orch_core::Actor, now: Timestamp) {
+        let Some(attempt) = self.attempts.get_mut(&run.attempt) else { return };
+        attempt.restart_asked(run, by, now);
+        self.dirty.insert(run.attempt);
+    }
+
     /// The attempt has taken more of the host than it may, so it fails and gets no time to stop.
     pub fn overran(&mut self, id: AttemptId, reason: Option<EndReason>, message: String) {
         let Some(attempt) = self.attempts.get_mut(&id).filter(|it| !it.has_ended()) else { return };

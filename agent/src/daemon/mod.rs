@@ -398,7 +398,8 @@ impl Agent {
             }
             (LinkEvent::Ask { request, question }, Some(outbox)) => {
                 let (asked, drivers) = ((request, question), &self.machine.drivers);
-                self.questions.serve(asked, &self.reconciler, drivers, &outbox.to_server);
+                let reconciler = (&mut self.reconciler, fingerprint::now());
+                self.questions.serve(asked, reconciler, drivers, &outbox.to_server);
             }
             (_of_a_session_given_up, None) => {}
         }

@@ -23,7 +23,7 @@ const A_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 pub(super) type Owner = Option<(u32, u32)>;
 
 pub(super) struct Dir {
-    fd: OwnedFd,
+    pub(super) fd: OwnedFd,
     owner: Owner,
 }
 
@@ -60,7 +60,7 @@ impl Dir {
         }
     }
 
-    fn descend(&self, steps: &[&str], makes: bool) -> io::Result<Dir> {
+    pub(super) fn descend(&self, steps: &[&str], makes: bool) -> io::Result<Dir> {
         let start = Dir { fd: self.fd.try_clone()?, owner: self.owner };
         steps.iter().try_fold(start, |at, step| match makes {
             true => at.make(step, 0o755),

@@ -5,6 +5,7 @@
 //! finds the run either still being prepared or with its driver, and never in between.
 
 mod artifacts;
+mod browse;
 mod changes;
 mod claimed;
 mod download;
@@ -29,6 +30,7 @@ use std::{
     sync::Arc,
 };
 
+pub(crate) use browse::browse;
 pub(crate) use claimed::claimed_volumes;
 pub(crate) use given::wipe as wipe_secrets;
 use orch_core::{

@@ -67,6 +67,9 @@ pub(crate) struct Create {
     /// Let a token that may not submit see env values, template text and raw records
     #[arg(long)]
     show_env: bool,
+    /// Let it read secrets' values back through Nomad's and Consul's APIs
+    #[arg(long)]
+    show_secrets: bool,
 }
 
 #[derive(Debug, Args)]
@@ -98,14 +101,24 @@ impl Token {
 
 impl Create {
     async fn run(self, client: &Client, globals: &Globals) -> Result<Exit> {
-        let Create { role, name, namespace, ttl, privileged, jobs, actions, show_env } = self;
+        let Create {
+            role,
+            name,
+            namespace,
+            ttl,
+            privileged,
+            jobs,
+            actions,
+            show_env,
+            show_secrets,
+        } = self;
         let token = orch_client::Token::generate(client.authority().await?.pin);
         let (jobs, actions) = (jobs.into_iter().collect(), actions.into_iter().collect());
         let namespace = match role {
             TokenRole::Deploy | TokenRole::Read => crate::input::args::namespace_or_env(namespace),
             TokenRole::Admin | TokenRole::Agent => namespace,
         };
-        let grant = Grant { role, namespace, privileged, jobs, actions, show_env };
+        let grant = Grant { role, namespace, privileged, jobs, actions, show_env, show_secrets };
         let new = NewToken { name, secret_hash: token.secret_hash(), grant, ttl_ms: ttl };
         client.create_token(&new).await?;
         globals.print(&json!({"token": token, "name": new.name()}), || format!("{token}\n"))

@@ -47,6 +47,7 @@ fn rights(token: &TokenSummary) -> String {
     let mut parts = vec![token.role.to_string()];
     parts.extend(token.privileged.then(|| "privileged".into()));
     parts.extend(token.show_env.then(|| "shows env".into()));
+    parts.extend(token.show_secrets.then(|| "shows secrets".into()));
     let actions = token.actions.iter().map(|it| it.as_str()).collect::<Vec<_>>();
     parts.extend((!actions.is_empty()).then(|| format!("only {}", actions.join(" "))));
     let jobs = token.jobs.iter().map(String::as_str).collect::<Vec<_>>();

@@ -74,6 +74,9 @@ pub struct Grant {
     /// It sees `env` values and template text, even if it may not submit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub show_env: bool,
+    /// It may read secrets' values back, as an admin may.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub show_secrets: bool,
 }
 
 impl Grant {
@@ -87,6 +90,7 @@ impl Grant {
             jobs: BTreeSet::new(),
             actions: BTreeSet::new(),
             show_env,
+            show_secrets: false,
         }
     }
 

@@ -21,5 +21,6 @@ pub(crate) mod status;
 pub(crate) mod stored;
 pub(crate) mod string_enum;
 pub(crate) mod time;
+pub mod uuid;
 pub mod volume;
 pub(crate) mod watch;

@@ -1,12 +1,14 @@
 //! What a server asks of a host on a user's behalf. None of it enters the log.
 //!
-//! Each question has one reply and is safe to repeat, so it can pass through another server, and a
-//! command that runs beside a task outlasts the session in which it began.
+//! Each question has one reply, so it can pass through another server. All but a signal are safe to
+//! repeat, and so a command that runs beside a task outlasts the session in which it began.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, Hash, Millis, Timestamp, protocol::session::OutputStream};
+use crate::{
+    Actor, AttemptId, Hash, Millis, Timestamp, protocol::session::OutputStream, spec::Signal,
+};
 
 /// A host replies within this time, if only to say that nothing has happened.
 pub const LONGEST_WAIT: Millis = Millis::seconds(5);
@@ -20,6 +22,19 @@ pub enum Question {
     OutputStart(OutputStart),
     /// The server picks the ID, at random.
     Exec(Hash, ExecStep),
+    /// From format 2 on, as are the rest. A task is its position in its group.
+    Signal {
+        attempt: AttemptId,
+        tasks: Vec<u32>,
+        signal: Signal,
+    },
+    /// Restarts in place each of these tasks that has made no more than so many restarts.
+    Restart {
+        attempt: AttemptId,
+        tasks: Vec<(u32, u32)>,
+        by: Actor,
+    },
+    File(FileQuestion),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +44,9 @@ pub enum Reply {
     Usage(Vec<(AttemptId, u32, TaskUsage)>),
     Offset(u64),
     Output(Vec<ExecOutput>),
+    /// A file or a folder, and what is directly in it.
+    File(FileInfo, Vec<FileInfo>),
+    Bytes(Bytes),
     Done,
     /// Ask the same again.
     NotYet,
@@ -51,6 +69,26 @@ pub struct OutputStart {
     pub stream: OutputStream,
     pub tail: Option<u64>,
     pub since: Option<Timestamp>,
+}
+
+/// About something in an attempt's folders. No link is followed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileQuestion {
+    pub attempt: AttemptId,
+    /// None for the folder that its tasks share.
+    pub task: Option<u32>,
+    pub path: String,
+    /// Asks for some of its bytes from here, in place of a description.
+    pub offset: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileInfo {
+    pub name: String,
+    /// As `stat` gives it, with the file's type.
+    pub mode: u32,
+    pub bytes: u64,
+    pub modified: Timestamp,
 }
 
 /// Reads and writes are each numbered from 0, by which a host knows a repeated one.

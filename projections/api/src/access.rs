@@ -49,6 +49,8 @@ pub struct TokenSummary {
     pub actions: BTreeSet<TokenAction>,
     #[serde(default)]
     pub show_env: bool,
+    #[serde(default)]
+    pub show_secrets: bool,
     pub created: Timestamp,
     pub expires: Option<Timestamp>,
     pub secret_hash: Hash,
@@ -71,6 +73,7 @@ impl TokenSummary {
             jobs: token.grant.jobs.clone(),
             actions: token.grant.actions.clone(),
             show_env: token.grant.show_env,
+            show_secrets: token.grant.show_secrets,
             created: token.created,
             expires: token.expires,
             secret_hash: token.secret_hash,

@@ -58,7 +58,7 @@ fn completed(grant: &Grant) -> Result<Grant, Refusal> {
 
 fn check_narrowing(state: &State, grant: &Grant) -> Result<(), Refusal> {
     let Grant { role, jobs, actions, .. } = grant;
-    if !grant.is_narrowed() && !grant.show_env {
+    if !grant.is_narrowed() && !grant.show_env && !grant.show_secrets {
         Ok(())
     } else if role.actions().is_empty() {
         Err(invalid(format!("an {role} token cannot be narrowed; a deploy or read token can")))

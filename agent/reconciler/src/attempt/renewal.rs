@@ -3,7 +3,7 @@
 //! A rotation reaches every instance at once, so a healthy one asks for a turn through its status.
 //! It keeps the turn until it is healthy again, however long that takes, so a bad value reaches no more.
 
-use orch_core::{Millis, Timestamp, model::limits::MAX_MESSAGE_BYTES};
+use orch_core::{Actor, Millis, Timestamp, model::limits::MAX_MESSAGE_BYTES};
 
 use super::Attempt;
 use crate::{
@@ -17,10 +17,23 @@ impl Attempt {
             return;
         }
         let progress = self.change();
-        progress.tasks[id.task as usize].outdated = true;
+        let task = &mut progress.tasks[id.task as usize];
+        (task.outdated, task.restart_asked_by) = (true, None);
         // A restart lies between any two, so each has a number of its own.
         let number = progress.tasks.iter().map(|task| task.run).sum();
         progress.renewal.get_or_insert(Renewal { number, stage: Stage::Queued });
+    }
+
+    /// A user's restart waits for no turn.
+    pub(crate) fn restart_asked(&mut self, id: RunId, by: Actor, now: Timestamp) {
+        if self.awaited(id).is_none() {
+            return;
+        }
+        self.run_outdated(id);
+        self.change().tasks[id.task as usize].restart_asked_by = Some(by);
+        if let Some(renewal) = self.claim.progress.renewal {
+            self.turn_granted(renewal.number, now);
+        }
     }
 
     pub(crate) fn run_stale(&mut self, id: RunId, why: Option<String>) {
@@ -102,9 +115,11 @@ impl Attempt {
 
     /// Why it should get no traffic, from its turn until its tasks have stopped.
     pub(super) fn why_leaving(&self) -> Option<String> {
-        let is_due = self.claim.progress.tasks.iter().any(|task| task.outdated);
-        (is_due && self.stage() != Some(Stage::Queued))
-            .then(|| "it restarts because its secrets or templates have changed".into())
+        let due = self.claim.progress.tasks.iter().find(|task| task.outdated)?;
+        (self.stage() != Some(Stage::Queued)).then(|| match &due.restart_asked_by {
+            Some(by) => format!("it restarts at the request of {}", by.as_str()),
+            None => "it restarts because its secrets or templates have changed".into(),
+        })
     }
 
     pub(super) fn why_behind(&self) -> Option<String> {

@@ -172,6 +172,9 @@ pub struct TaskProgress {
     /// Its run started with secrets or templates that have changed since.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub outdated: bool,
+    /// It is outdated only in that this user has asked for its restart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restart_asked_by: Option<orch_core::Actor>,
     /// If that is how its last run ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub out_of_memory: Option<MemoryKill>,

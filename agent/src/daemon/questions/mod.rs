@@ -3,18 +3,25 @@
 mod exec;
 mod usage;
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, ready, try_join_all},
+};
 use orch_core::{
-    Refusal, RefusalKind,
+    Refusal, RefusalKind, Timestamp,
     protocol::{
         query::{ExecStep, OutputStart, Question, Reply},
         session::FromAgent,
     },
 };
-use orch_reconciler::Reconciler;
+use orch_reconciler::{Reconciler, run::RunId};
 use tokio::{sync::mpsc, task::JoinSet};
 
-use crate::{drivers::Drivers, supervisor::Processes};
+use crate::{
+    drivers::{Driver, Drivers},
+    prepare::browse,
+    supervisor::{Processes, Reload},
+};
 
 const MAX_OPEN_QUESTIONS: usize = 1024;
 
@@ -31,7 +38,7 @@ impl Questions {
     pub(super) fn serve(
         &mut self,
         (request, question): (u64, Question),
-        reconciler: &Reconciler,
+        (reconciler, now): (&mut Reconciler, Timestamp),
         drivers: &Drivers,
         to_server: &mpsc::Sender<FromAgent>,
     ) {
@@ -54,6 +61,28 @@ impl Questions {
                 self.commands.start(id, run, exec, drivers)
             }
             Question::Exec(id, step) => self.commands.go_on(id, step),
+            Question::Signal { attempt, tasks, signal } => {
+                let runs = reconciler.running(attempt).into_iter();
+                // The user has chosen the signal, so it may end a program.
+                let reload = Reload { signal, is_batch: false };
+                let runs = runs.filter(|run| tasks.contains(&run.task));
+                all_sent(runs.map(|run| drivers.signal(run, reload)).collect()).boxed()
+            }
+            Question::Restart { attempt, tasks, by } => {
+                let is_meant = |run: &RunId| {
+                    tasks.iter().any(|(task, restarts)| *task == run.task && run.run <= *restarts)
+                };
+                for run in reconciler.running(attempt).into_iter().filter(is_meant) {
+                    reconciler.restart(run, by.clone(), now);
+                }
+                ready(Ok(Reply::Done)).boxed()
+            }
+            Question::File(asked) => {
+                let folder = drivers.processes().task_dir(asked.attempt, asked.task.unwrap_or(0));
+                let found = tokio::task::spawn_blocking(move || browse(&folder, &asked));
+                let failed = |_| Refusal::new(RefusalKind::Unavailable, "the agent is stopping");
+                found.map(move |found| found.map_err(failed)?).boxed()
+            }
         };
         let to_server = to_server.clone();
         self.open.spawn(async move {
@@ -65,6 +94,15 @@ impl Questions {
         self.commands.end_abandoned();
         self.meter.forget_stale();
     }
+}
+
+async fn all_sent(signals: Vec<BoxFuture<'static, std::io::Result<()>>>) -> Result<Reply, Refusal> {
+    let message = match try_join_all(signals).await {
+        Ok(sent) if !sent.is_empty() => return Ok(Reply::Done),
+        Ok(_) => "the task does not run just now".into(),
+        Err(error) => format!("cannot send the signal: {error}"),
+    };
+    Err(Refusal::new(RefusalKind::Conflict, message))
 }
 
 async fn output_start(start: OutputStart, processes: Processes) -> Result<Reply, Refusal> {

@@ -154,6 +154,11 @@ impl Identity {
         self.grant().is_some_and(|grant| grant.role == TokenRole::Admin)
     }
 
+    /// Those of the namespaces that it reaches.
+    pub(crate) fn may_read_secrets(&self) -> bool {
+        self.grant().is_some_and(|grant| grant.role == TokenRole::Admin || grant.show_secrets)
+    }
+
     pub(crate) fn may_run_privileged(&self) -> bool {
         self.grant().is_some_and(|grant| grant.role == TokenRole::Admin || grant.privileged)
     }

@@ -122,11 +122,7 @@ impl Layout {
 
     /// Each folder at the path that the task is told.
     pub(super) fn mounts(&self, recipe: &Recipe) -> Vec<Mount> {
-        let mount = |folder| Mount {
-            source: self.path(folder),
-            target: recipe.sees(folder),
-            read_only: false,
-        };
+        let mount = |folder| Mount::new(self.path(folder), recipe.sees(folder), false);
         [Folder::Task, Folder::Secrets, Folder::Instance].map(mount).into()
     }
 }

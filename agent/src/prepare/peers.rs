@@ -109,7 +109,7 @@ impl Worker {
         let directory = self.write_hosts(layout, self.directory(&peers)).await?;
         launch.container.iter_mut().for_each(|it| it.routes.clone_from(&directory.routes));
         let source = layout.own("hosts");
-        launch.mounts.push(Mount { source, target: PATH.into(), read_only: false });
+        launch.mounts.push(Mount::new(source, PATH, false));
         Ok(())
     }
 

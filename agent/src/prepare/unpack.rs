@@ -76,6 +76,7 @@ pub(super) fn unpack(
             }
         }
         Unpack::Zip => output.zip(file),
+        other => Err(io::Error::other(format!("this agent cannot unpack {other}"))),
     }
 }
 

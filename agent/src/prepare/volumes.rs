@@ -117,7 +117,7 @@ impl Volumes {
                 source.clone()
             }
         };
-        Ok(Mount { source, target, read_only })
+        Ok(Mount { source, target, read_only, options: mount.options })
     }
 
     fn claimed(

@@ -240,7 +240,7 @@ fn account_for(launch: &Launch, unenforced: &mut Vec<String>) -> io::Result<Opti
 }
 
 fn with_own_folder(mounts: &[Mount], folder: &Path) -> Vec<Mount> {
-    let own = Mount { source: folder.into(), target: TASK_DIR_INSIDE.into(), read_only: false };
+    let own = Mount::new(folder, TASK_DIR_INSIDE, false);
     let others = mounts.iter().filter(|mount| mount.target != own.target).cloned();
     [own.clone()].into_iter().chain(others).collect()
 }

@@ -139,9 +139,8 @@ fn be_first_process(folder: &Path, root: &Root, report: &OwnedFd) -> ! {
 }
 
 fn build_root(folder: &Path, root: &Root) -> io::Result<()> {
-    let in_place = |path: &Path, read_only| {
-        path.exists().then(|| Mount { source: path.into(), target: path.into(), read_only })
-    };
+    let in_place =
+        |path: &Path, read_only| path.exists().then(|| Mount::new(path, path, read_only));
     let shown = SYSTEM.iter().chain(root.also_shown).map(Path::new);
     let mut all: Vec<_> = shown.filter_map(|path| in_place(path, true)).collect();
     let devices = DEVICES.iter().map(Path::new).chain(root.devices.iter().copied());
@@ -178,7 +177,7 @@ fn build_root(folder: &Path, root: &Root) -> io::Result<()> {
 }
 
 fn attach((mount, tree): (&Mount, Result<Tree, Errno>)) -> io::Result<()> {
-    let Mount { source, target, read_only } = mount;
+    let Mount { source, target, read_only, .. } = mount;
     let attached = make_room_for(target).and_then(|()| tree?.attach(target, *read_only));
     attached.map_err(|error| {
         let [source, target] = [source, target].map(|path| path.display());

@@ -120,11 +120,7 @@ fn a_task_runs_without_the_cgroups_for_its_limits() {
 fn an_isolated_task_sees_its_mounts_and_its_own_processes() {
     let (mut host, volume) = (Host::new(), tempfile::tempdir().unwrap());
     fs::write(volume.path().join("given"), "given\n").unwrap();
-    let mount = |target: &str, read_only| Mount {
-        source: volume.path().into(),
-        target: target.into(),
-        read_only,
-    };
+    let mount = |target: &str, read_only| Mount::new(volume.path(), target, read_only);
     let script = format!(
         "echo $$ $PWD /proc/[0-9]*; cat /data/ro/given; touch /data/rw/made /tmp/own mine; \
          for closed in /data/ro/no /etc/orch-test; do test -w ${{closed%/*}} && echo open; done; \

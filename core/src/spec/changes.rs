@@ -5,7 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Container, GroupSpec, JobKind, JobSpec, TaskSpec, WhenCutOff};
+use super::{
+    Container, ContainerMount, EngineOptions, GroupSpec, JobKind, JobSpec, TaskSpec, WhenCutOff,
+};
 use crate::Hash;
 
 /// A Nomad file's reader repeats a task's resources in these.
@@ -117,6 +119,21 @@ impl Container {
             shm_bytes: None,
             ulimits: BTreeMap::new(),
             labels: BTreeMap::new(),
+            ignores_image_signal: false,
+            mounts: self
+                .mounts
+                .iter()
+                .map(|it| ContainerMount { create: false, ..it.clone() })
+                .collect(),
+            engine: Box::new(EngineOptions {
+                oom_score_adj: None,
+                cpu_period_micros: None,
+                memory_reservation_bytes: None,
+                swap_bytes: None,
+                swappiness: None,
+                logging: None,
+                ..EngineOptions::clone(&self.engine)
+            }),
             ..self.clone()
         }
     }

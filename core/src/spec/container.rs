@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{GroupSpec, TaskSpec};
+use super::{EngineOptions, GroupSpec, MountOptions, TaskSpec};
 use crate::{Millis, Name, is_default, model::string_enum::worded_enum};
 
 worded_enum! {
@@ -61,6 +61,14 @@ pub struct Container {
     /// A pull that takes longer fails. Without it, only one that stalls does.
     #[serde(skip_serializing_if = "is_default")]
     pub pull_timeout_ms: Option<Millis>,
+    /// The job has asked for SIGTERM by name. Otherwise that gives way to the image's signal.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignores_image_signal: bool,
+    /// In place of the one that its instance shares.
+    #[serde(skip_serializing_if = "is_default")]
+    pub own_network: Option<Box<OwnNetwork>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub engine: Box<EngineOptions>,
 }
 
 worded_enum! {
@@ -89,6 +97,11 @@ pub struct ContainerMount {
     pub target: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub read_only: bool,
+    /// A source that is missing is made as a folder.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub create: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub options: MountOptions,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -137,6 +150,28 @@ pub struct Network {
     /// Addresses by name.
     #[serde(skip_serializing_if = "is_default")]
     pub extra_hosts: BTreeMap<String, String>,
+    /// A network that the host's engine already has, in place of the namespace's bridge.
+    #[serde(skip_serializing_if = "is_default")]
+    pub name: Option<String>,
+    /// On that network.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ipv4_address: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ipv6_address: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub mac_address: Option<String>,
+}
+
+/// The network of one container alone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct OwnNetwork {
+    /// The group's ports that lead into it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ports: BTreeSet<Name>,
+    /// Which port leads where, and whether peers are named, is for the group's to say.
+    #[serde(skip_serializing_if = "is_default")]
+    pub settings: Network,
 }
 
 worded_enum! {
@@ -175,6 +210,9 @@ impl Container {
             .chain(self.labels.values_mut())
             .chain(login)
             .chain(mounts)
+            .chain(self.sysctls.values_mut())
+            .chain(self.host_devices.iter_mut().flat_map(|it| [&mut it.source, &mut it.target]))
+            .chain(self.engine.texts_mut())
     }
 }
 
@@ -182,11 +220,18 @@ impl Network {
     /// The texts in which variables are replaced.
     pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
         let names = self.hostname.iter_mut().chain(&mut self.aliases).chain(&mut self.dns_search);
-        names.chain(&mut self.dns).chain(self.extra_hosts.values_mut())
+        let on_engine =
+            [&mut self.name, &mut self.ipv4_address, &mut self.ipv6_address, &mut self.mac_address];
+        let addresses = self.dns.iter_mut().chain(self.extra_hosts.values_mut());
+        names.chain(addresses).chain(on_engine.into_iter().flatten())
     }
 }
 
 impl TaskSpec {
+    pub fn own_network(&self) -> Option<&OwnNetwork> {
+        self.container.as_ref()?.own_network.as_deref()
+    }
+
     pub fn driver(&self) -> DriverKind {
         match (&self.container, &self.unit) {
             (Some(_), _) => DriverKind::Docker,
@@ -212,13 +257,32 @@ impl GroupSpec {
             .collect()
     }
 
+    /// The one that a task is on, if it is a container.
+    pub fn network_of_task<'a>(&'a self, task: &'a TaskSpec) -> &'a Network {
+        task.own_network().map_or(&self.network, |own| &own.settings)
+    }
+
+    /// The position of the task into whose own network the port leads.
+    pub fn owner_of_port(&self, label: &str) -> Option<usize> {
+        self.tasks
+            .values()
+            .position(|it| it.own_network().is_some_and(|it| it.ports.contains(label)))
+    }
+
+    pub fn network_of_port(&self, label: &str) -> &Network {
+        let owner = self.owner_of_port(label).and_then(|it| self.tasks.values().nth(it));
+        owner.map_or(&self.network, |task| self.network_of_task(task))
+    }
+
     /// The port in the instance's own network to which the host's port leads. Beside tasks that
     /// are not containers, a port without a map is theirs.
     pub fn port_inside(&self, label: &str, host_port: u16) -> Option<u16> {
-        if self.network.mode != NetworkMode::Bridge || self.network.unpublished.contains(label) {
+        let mode = self.network_of_port(label).mode;
+        if mode != NetworkMode::Bridge || self.network.unpublished.contains(label) {
             return None;
         }
         let all_are_containers = self.tasks.values().all(|task| task.container.is_some());
-        self.network.port_maps.get(label).copied().or(all_are_containers.then_some(host_port))
+        let is_inside = all_are_containers || self.owner_of_port(label).is_some();
+        self.network.port_maps.get(label).copied().or(is_inside.then_some(host_port))
     }
 }

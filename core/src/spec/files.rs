@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{GroupSpec, Identity, Signal, TaskSpec, Vault, rules::glob, variables};
-use crate::{Millis, Name, gotemplate::Parsed, is_default, model::string_enum::worded_enum};
+use super::{
+    Artifact, GroupSpec, Identity, MountOptions, Signal, TaskSpec, Vault, rules::glob, variables,
+};
+use crate::{Millis, Name, gotemplate::Parsed, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -131,38 +133,6 @@ pub struct Quiescence {
     pub max_ms: Millis,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Artifact {
-    pub url: String,
-    /// A [`Place`]: the folder that it goes into, or with `as_file` its own path.
-    #[serde(skip_serializing_if = "is_default")]
-    pub destination: String,
-    #[serde(skip_serializing_if = "is_default")]
-    pub as_file: bool,
-    /// `sha256:HEX`, or the same with sha512, sha1 or md5.
-    #[serde(skip_serializing_if = "is_default")]
-    pub checksum: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub unpack: Unpack,
-    #[serde(skip_serializing_if = "is_default")]
-    pub headers: BTreeMap<String, String>,
-}
-
-worded_enum! {
-    #[derive(Default)]
-    pub enum Unpack {
-        /// By the ending of the URL's path.
-        #[default]
-        Auto = "auto",
-        None = "none",
-        Tar = "tar",
-        TarGz = "tar.gz",
-        Zip = "zip",
-        Gz = "gz",
-    }
-}
-
 /// Where a group's volume comes from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -186,6 +156,8 @@ pub struct VolumeMount {
     pub destination: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub read_only: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub options: MountOptions,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -229,39 +201,6 @@ impl Template {
     }
 }
 
-/// An artifact's expected hash.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Checksum {
-    pub algorithm: HashAlgorithm,
-    /// In lower case.
-    pub hex: String,
-}
-
-worded_enum! {
-    pub enum HashAlgorithm {
-        Md5 = "md5",
-        Sha1 = "sha1",
-        Sha256 = "sha256",
-        Sha512 = "sha512",
-    }
-}
-
-impl Checksum {
-    /// Without a prefix, the length tells the algorithm.
-    pub fn parse(written: &str) -> Result<Checksum, String> {
-        use HashAlgorithm::*;
-        let (prefix, hex) = written.split_once(':').unwrap_or(("", written));
-        let fits = |(algorithm, digits): &(HashAlgorithm, usize)| {
-            ["", algorithm.as_str()].contains(&prefix)
-                && hex.len() == *digits
-                && hex.chars().all(|c| c.is_ascii_hexdigit())
-        };
-        let found = [(Md5, 32), (Sha1, 40), (Sha256, 64), (Sha512, 128)].into_iter().find(fits);
-        let wanted = "a checksum is `sha256:` and 64 hex digits, or likewise sha512, sha1 or md5";
-        Ok(Checksum { algorithm: found.ok_or(wanted)?.0, hex: hex.to_ascii_lowercase() })
-    }
-}
-
 impl VolumeMount {
     /// Where a plain process finds its link.
     pub fn place(&self) -> Result<Place, String> {
@@ -288,7 +227,9 @@ impl TaskSpec {
 
     /// The texts in which `${secret.NAME}` is replaced.
     fn texts_with_secrets(&self) -> impl Iterator<Item = &String> {
-        let headers = self.files.artifacts.iter().flat_map(|artifact| artifact.headers.values());
+        let headers = self.files.artifacts.iter().flat_map(Artifact::texts_with_secrets);
+        let options = self.container.iter().flat_map(|it| it.engine.driver_options());
+        let headers = headers.chain(options.map(|(_, value)| value));
         let login = self.container.iter().flat_map(|container| &container.login);
         self.env.values().chain(headers).chain(login.flat_map(|it| [&it.username, &it.password]))
     }

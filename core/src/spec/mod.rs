@@ -1,16 +1,19 @@
 //! A job as orch stores it. Every file format is read into these types, with that format's defaults
 //! already filled in: a `#[serde(default)]` here is part of the log's format and never changes.
 
+mod artifact;
 mod calendar;
 mod changes;
 mod checks;
 mod container;
 pub mod credentials;
 mod cycles;
+mod engine;
 mod files;
 mod identity;
 mod lifecycle;
 mod matcher;
+mod mount;
 mod order;
 mod periodic;
 mod process;
@@ -25,14 +28,17 @@ mod versions;
 
 use std::collections::BTreeMap;
 
+pub use artifact::*;
 pub use calendar::Calendar;
 pub use checks::*;
 pub use container::*;
 pub use cycles::{NAMED_JOBS, circle_problem, cycle_through, submission_order};
+pub use engine::*;
 pub use files::*;
 pub use identity::{Identity, Vault};
 pub use lifecycle::*;
 pub use matcher::Matcher;
+pub use mount::*;
 pub use order::*;
 pub use periodic::*;
 pub use process::Limits;
@@ -295,6 +301,7 @@ impl JobSpec {
                     tasks.clone().any(|it| it.files.is_beyond_format_1()),
                     "Vault, identities or a new field of a template",
                 ),
+                (group.has_newer_container_options(), "this option of a container or an artifact"),
                 (update.hides_canaries, "hidden canaries"),
                 (group.life.scaling.is_some(), "a scaling policy"),
                 (group.services.iter().any(|it| !it.canary_tags.is_empty()), "canary tags"),

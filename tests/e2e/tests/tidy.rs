@@ -16,7 +16,7 @@ const MAX_LOOSE_FILES: usize = 10;
 const SMALL_CRATE: usize = 25;
 
 /// Each crate, whether it is pure, and all of orch's crates that it may depend on.
-const CRATES: [(&str, bool, &str); 13] = [
+const CRATES: [(&str, bool, &str); 14] = [
     ("core", true, ""),
     ("jobfile", true, "core"),
     ("record", true, "core"),
@@ -24,10 +24,11 @@ const CRATES: [(&str, bool, &str); 13] = [
     ("replica", true, "core record projections"),
     ("reconciler", true, "core"),
     ("api", true, "core"),
-    ("log", false, "core record"),
+    ("trust", false, ""),
+    ("log", false, "core record trust"),
     ("client", false, "core api jobfile"),
-    ("server", false, "core api client jobfile log record projections replica"),
-    ("agent", false, "core reconciler"),
+    ("server", false, "core api client jobfile log record projections replica trust"),
+    ("agent", false, "core reconciler trust"),
     ("orch", false, "core api client jobfile log record projections server agent"),
     ("sim", false, "core jobfile record projections replica reconciler"),
 ];

@@ -155,7 +155,8 @@ impl Variables {
             ports.chain(outside.map(|(it, port)| (format!("host.port.{it}"), port.to_string())));
         let meta = claim.meta().map(|(key, value)| (format!("meta.{key}"), value.clone()));
         // A container's own address is for its driver to fill in, once it has a network.
-        let is_on_host = task.container.is_none() || group.network.mode == NetworkMode::Host;
+        let is_on_host =
+            task.container.is_none() || group.network_of_task(task).mode == NetworkMode::Host;
         let address = settings.variables.get("host.address").filter(|_| is_on_host);
         let address = address.map(|address| ("instance.address", address.clone()));
         let fixed = fixed.into_iter().chain(address).map(|(name, value)| (name.to_owned(), value));

@@ -9,7 +9,10 @@ use std::{
 use orch_core::{
     AttemptId, DeviceGrant, JobKey, Millis, Name,
     protocol::feed::Placement,
-    spec::{DriverKind, Folder, JobSpec, Limits, Network, OutputLimits, Signal, TaskSpec, Unit},
+    spec::{
+        DriverKind, Folder, JobSpec, Limits, MountOptions, Network, OutputLimits, Signal, TaskSpec,
+        Unit,
+    },
 };
 use serde::{Deserialize, Serialize};
 
@@ -158,6 +161,20 @@ pub struct Mount {
     pub source: PathBuf,
     pub target: PathBuf,
     pub read_only: bool,
+    /// For a container.
+    #[serde(skip)]
+    pub options: MountOptions,
+}
+
+impl Mount {
+    pub fn new(source: impl Into<PathBuf>, target: impl Into<PathBuf>, read_only: bool) -> Self {
+        Mount {
+            source: source.into(),
+            target: target.into(),
+            read_only,
+            options: MountOptions::default(),
+        }
+    }
 }
 
 /// What a container needs beyond the rest of its [`Launch`]. Variables are replaced already.
@@ -168,8 +185,9 @@ pub struct ContainerLaunch {
     pub index: u32,
     /// It has a `container`. Its command and environment are those of the launch.
     pub task: TaskSpec,
+    /// The instance's, or the task's own.
     pub network: Network,
-    /// Those of all the instance's containers.
+    /// Those of all the containers on that network.
     pub network_sysctls: BTreeMap<String, String>,
     /// The port inside, by the host's port.
     pub published: BTreeMap<u16, u16>,
@@ -184,11 +202,16 @@ impl ContainerLaunch {
         let group = job.groups.get(&placement.group)?;
         let task = group.tasks.values().nth(position as usize)?;
         task.container.as_ref()?;
+        let owner = task.own_network().map(|_| position as usize);
+        let network = group.network_of_task(task).clone();
         let published = (placement.ports.iter())
+            .filter(|(label, _)| group.owner_of_port(label) == owner)
             .filter_map(|(label, port)| Some((*port, group.port_inside(label, *port)?)));
         let mut task = task.clone();
         let mut network_sysctls = BTreeMap::new();
-        for container in group.tasks.values().filter_map(|task| task.container.as_ref()) {
+        let tasks = group.tasks.values().enumerate();
+        let beside = tasks.filter(|(other, it)| it.own_network().map(|_| *other) == owner);
+        for container in beside.filter_map(|(_, task)| task.container.as_ref()) {
             let sysctls = container.sysctls.clone().into_iter();
             network_sysctls.extend(sysctls.filter(|(name, _)| name.starts_with("net.")));
         }
@@ -198,7 +221,7 @@ impl ContainerLaunch {
             group: placement.group.clone(),
             index: placement.index,
             task,
-            network: group.network.clone(),
+            network,
             network_sysctls,
             published: published.collect(),
             routes: None,

@@ -87,11 +87,12 @@ impl<'a> Config<'a> {
 
     fn host_config(&self, task_dir: &Path) -> Reply<Value> {
         let container = self.container;
-        let mounts =
-            self.mounts(task_dir)?.into_iter().map(|Mount { source, target, read_only }| {
+        let mounts = self.mounts(task_dir)?.into_iter().map(
+            |Mount { source, target, read_only, .. }| {
                 let [source, target] = [source, target].map(|it| it.to_string_lossy().into_owned());
                 json!({"Type": "bind", "Source": source, "Target": target, "ReadOnly": read_only})
-            });
+            },
+        );
         let tmpfs = container.tmpfs.iter().map(|(path, bytes)| {
             json!({"Type": "tmpfs", "Target": path, "TmpfsOptions": {"SizeBytes": bytes, "Mode": 0o1777}})
         });
@@ -146,11 +147,7 @@ impl<'a> Config<'a> {
     fn mounts(&self, task_dir: &Path) -> Reply<Vec<Mount>> {
         let mut given = self.launch.mounts.clone();
         if !given.iter().any(|mount| mount.target == Path::new(TASK_DIR_INSIDE)) {
-            given.push(Mount {
-                source: task_dir.into(),
-                target: TASK_DIR_INSIDE.into(),
-                read_only: false,
-            });
+            given.push(Mount::new(task_dir, TASK_DIR_INSIDE, false));
         }
         let asked = self.container.mounts.iter().map(|mount| resolve(mount, &given));
         let asked = asked.collect::<Reply<Vec<_>>>()?;
@@ -166,7 +163,7 @@ fn resolve(mount: &ContainerMount, given: &[Mount]) -> Reply<Mount> {
     let mut own = given.iter().filter(|it| own.iter().any(|path| it.target == Path::new(path)));
     let Some((folder, rest)) = own.find_map(|it| Some((it, source.strip_prefix(&it.target).ok()?)))
     else {
-        return Ok(Mount { source, target, read_only });
+        return Ok(Mount::new(source, target, read_only));
     };
     let refused = |cause| EngineError::refused(format!("cannot mount {}: {cause}", mount.source));
     let real = |path: &Path| path.canonicalize().map_err(|error| refused(error.to_string()));
@@ -191,7 +188,7 @@ fn resolve(mount: &ContainerMount, given: &[Mount]) -> Reply<Mount> {
             return Err(refused("it leads out of the task's folders".into()));
         }
     }
-    Ok(Mount { source, target, read_only: read_only || folder.read_only })
+    Ok(Mount::new(source, target, read_only || folder.read_only))
 }
 
 /// The settings of the container that owns a network.

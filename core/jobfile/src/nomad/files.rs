@@ -53,6 +53,7 @@ pub(super) fn read(owner: &mut Section, task: &mut Task, group: &Group, is_conta
             volume,
             destination,
             read_only,
+            options: Default::default(),
         }));
     }
 }

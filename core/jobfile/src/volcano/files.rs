@@ -127,6 +127,7 @@ pub(super) fn bind(task: &mut TaskSpec, source: String, target: String, read_onl
         source,
         target,
         read_only,
+        ..ContainerMount::default()
     });
 }
 

@@ -142,6 +142,7 @@ impl Volumes {
                     task.files.mounts.push(VolumeMount {
                         volume: name,
                         destination: target,
+                        options: Default::default(),
                         read_only,
                     });
                 }
@@ -154,7 +155,12 @@ impl JobVolume {
     pub(super) fn mount(&self, group: &mut GroupSpec, task: &mut TaskSpec) {
         group.volumes.insert(self.name.clone(), self.volume.clone());
         let (volume, destination) = (self.name.clone(), self.path.clone());
-        task.files.mounts.push(VolumeMount { volume, destination, read_only: false });
+        task.files.mounts.push(VolumeMount {
+            volume,
+            destination,
+            read_only: false,
+            options: Default::default(),
+        });
     }
 }
 

@@ -92,6 +92,9 @@ impl JobSpec {
         for group in self.groups.values_mut() {
             for task in group.tasks.values_mut() {
                 let TaskSpec { env, files, unit, container, .. } = task;
+                let options = container.iter_mut().flat_map(|it| it.engine.driver_options_mut());
+                let keys = files.artifacts.iter_mut().flat_map(|it| it.keys_mut());
+                keys.chain(options.map(|(_, it)| it)).for_each(|text| *text = HIDDEN.into());
                 let headers = files.artifacts.iter_mut().flat_map(|it| it.headers.values_mut());
                 let templates = files.templates.iter_mut().map(|it| &mut it.text);
                 let login = container.iter_mut().flat_map(|it| &mut it.login);
@@ -156,7 +159,8 @@ impl TaskSpec {
         let TaskSpec { command, pre_stop, env, container, files, unit, .. } = self;
         let of_container = container.iter().flat_map(|it| {
             let login = it.login.iter().map(|login| &login.password);
-            it.entrypoint.iter().flatten().chain(it.labels.values()).chain(login)
+            let options = it.engine.driver_options().map(|(_, value)| value);
+            it.entrypoint.iter().flatten().chain(it.labels.values()).chain(login).chain(options)
         });
         let answers = files.templates.iter().map(|it| &it.on_change);
         let scripts = answers.chain([&files.on_secret_change]).flat_map(|answer| match answer {
@@ -164,7 +168,12 @@ impl TaskSpec {
             _ => &[],
         });
         (command.iter().chain(pre_stop).chain(env.values()).chain(of_container).chain(scripts))
-            .chain(files.artifacts.iter().flat_map(|it| it.headers.values().chain([&it.url])))
+            .chain(
+                files
+                    .artifacts
+                    .iter()
+                    .flat_map(|it| it.texts_with_secrets().chain([&it.url]).chain(&it.checksum)),
+            )
             .chain(files.templates.iter().map(|it| &it.text))
             .chain(unit.iter().flat_map(|it| it.companions.values().chain([&it.text])))
     }
@@ -187,9 +196,12 @@ impl Extractor {
             container.entrypoint.iter_mut().for_each(|it| self.command(it));
             container.labels.iter_mut().for_each(|(name, value)| self.named(name, value));
             container.login.iter_mut().for_each(|it| self.named("password", &mut it.password));
+            container.engine.driver_options_mut().for_each(|(name, it)| self.named(name, it));
         }
         for artifact in &mut files.artifacts {
             self.text(&mut artifact.url, false);
+            artifact.checksum.iter_mut().for_each(|it| self.text(it, false));
+            artifact.keys_mut().for_each(|it| self.named("password", it));
             artifact.headers.iter_mut().for_each(|(name, value)| self.named(name, value));
         }
         files.templates.iter_mut().for_each(|it| self.template(it));

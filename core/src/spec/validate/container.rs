@@ -2,7 +2,11 @@
 
 use std::net::IpAddr;
 
-use super::{Findings, check_text, refuse_secrets};
+use super::{
+    Findings, check_text,
+    engine::{check_engine_network, check_engine_options, check_own_ports},
+    refuse_secrets,
+};
 use crate::{
     model::limits::MAX_SIZE_BYTES,
     spec::{Container, GroupSpec, JobSpec, Network, NetworkMode, Ulimit, variables},
@@ -30,13 +34,20 @@ const ULIMITS: [&str; 15] = [
 
 pub(super) fn check_containers(found: &mut Findings, job: &JobSpec, group: &GroupSpec) {
     check_port_maps(found, group);
-    found.inside(&["network"], |found| check_network(found, job, group));
-    for (name, task) in &group.tasks {
+    found.inside(&["network"], |found| check_network(found, job, group, &group.network));
+    for (position, (name, task)) in group.tasks.iter().enumerate() {
         let Some(container) = &task.container else { continue };
         found.inside(&["tasks", name], |found| {
             check_image(found, group, container);
             check_paths(found, group, container);
-            check_settings(found, group, container);
+            check_settings(found, group, group.network_of_task(task), container);
+            check_engine_options(found, group, task, container);
+            found.inside(&["own_network"], |found| {
+                check_own_ports(found, group, position, task);
+                task.own_network()
+                    .iter()
+                    .for_each(|it| check_network(found, job, group, &it.settings));
+            });
             if task.workdir.as_ref().is_some_and(|path| !path.starts_with(['/', '$'])) {
                 found.add(&["workdir"], "a container's workdir is an absolute path");
             }
@@ -62,7 +73,8 @@ impl Container {
             ("host_pid", self.host_pid),
             ("ulimits", !self.ulimits.is_empty()),
         ];
-        asked.into_iter().filter_map(|(field, is_asked)| is_asked.then_some(field))
+        let asked = asked.into_iter().chain(self.engine.privileges());
+        asked.filter_map(|(field, is_asked)| is_asked.then_some(field))
     }
 }
 
@@ -77,7 +89,7 @@ fn check_port_maps(found: &mut Findings, group: &GroupSpec) {
             "`to` is a number from 1 to 65535"
         } else if group.images().is_empty() {
             "`to` leads into a container, and no task of the group has an `image`"
-        } else if group.network.mode != NetworkMode::Bridge {
+        } else if group.network_of_port(label).mode != NetworkMode::Bridge {
             "`to` needs the network mode bridge"
         } else {
             continue;
@@ -86,14 +98,14 @@ fn check_port_maps(found: &mut Findings, group: &GroupSpec) {
     }
 }
 
-fn check_network(found: &mut Findings, job: &JobSpec, group: &GroupSpec) {
-    let network = &group.network;
+fn check_network(found: &mut Findings, job: &JobSpec, group: &GroupSpec, network: &Network) {
     if group.images().is_empty() {
         if *network != (Network { port_maps: network.port_maps.clone(), ..Network::default() }) {
             found.add(&[], "`network` is for containers, and no task of the group has an `image`");
         }
         return;
     }
+    check_engine_network(found, job, group, network);
     if network.mode == NetworkMode::Host && job.unprivileged {
         found.add(&["mode"], "an unprivileged job cannot use the host's network");
     }
@@ -179,7 +191,12 @@ fn check_paths(found: &mut Findings, group: &GroupSpec, container: &Container) {
     }
 }
 
-fn check_settings(found: &mut Findings, group: &GroupSpec, container: &Container) {
+fn check_settings(
+    found: &mut Findings,
+    group: &GroupSpec,
+    network: &Network,
+    container: &Container,
+) {
     for argument in container.entrypoint.iter().flatten() {
         check_visible_text(found, &["entrypoint"], group, argument);
     }
@@ -197,7 +214,7 @@ fn check_settings(found: &mut Findings, group: &GroupSpec, container: &Container
         }
     }
     for name in container.sysctls.keys().filter(|name| name.starts_with("net.")) {
-        if group.network.mode == NetworkMode::Host {
+        if network.mode == NetworkMode::Host {
             found.add(&["sysctls", name], "a container cannot set this on the host's network");
         }
     }
@@ -213,16 +230,16 @@ fn check_settings(found: &mut Findings, group: &GroupSpec, container: &Container
 }
 
 /// For a text that shows outside the container.
-fn check_visible_text(found: &mut Findings, at: &[&str], group: &GroupSpec, text: &str) {
+pub(super) fn check_visible_text(found: &mut Findings, at: &[&str], group: &GroupSpec, text: &str) {
     check_text(found, at, group, text, 0);
     refuse_secrets(found, at, text);
 }
 
 /// With a letter for each variable.
-fn plain(text: &str) -> String {
+pub(super) fn plain(text: &str) -> String {
     variables::expand(text, |_| Some("x".into()))
 }
 
-fn is_made_of(text: &str, marks: &str) -> bool {
+pub(super) fn is_made_of(text: &str, marks: &str) -> bool {
     !text.is_empty() && plain(text).chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
 }

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::{Findings, check_text, identity, refuse_secrets};
+use super::{
+    Findings, artifact::check_artifact, check_text, engine::check_mount_options, identity,
+    refuse_secrets,
+};
 use crate::{
     gotemplate::Parsed,
     spec::{
-        Artifact, Checksum, Folder, GroupSpec, JobSpec, OnChange, Place, TaskSpec, Template, Vault,
-        Volume, rules::glob,
+        Folder, GroupSpec, JobSpec, OnChange, Place, TaskSpec, Template, Vault, Volume, rules::glob,
     },
 };
 
@@ -29,7 +31,7 @@ pub(super) fn check_files(found: &mut Findings, spec: &JobSpec, group: &GroupSpe
         }
     }
     for (name, task) in &group.tasks {
-        found.inside(&["tasks", name], |found| check_task(found, group, task));
+        found.inside(&["tasks", name], |found| check_task(found, spec, group, task));
         for (position, template) in task.files.templates.iter().enumerate() {
             if spec.unprivileged && template.uid.or(template.gid).is_some() {
                 let at = ["tasks", name, "templates", &position.to_string()];
@@ -39,7 +41,7 @@ pub(super) fn check_files(found: &mut Findings, spec: &JobSpec, group: &GroupSpe
     }
 }
 
-fn check_task(found: &mut Findings, group: &GroupSpec, task: &TaskSpec) {
+fn check_task(found: &mut Findings, spec: &JobSpec, group: &GroupSpec, task: &TaskSpec) {
     let files = &task.files;
     let counts = [
         ("secrets", files.secrets.len()),
@@ -97,12 +99,13 @@ fn check_task(found: &mut Findings, group: &GroupSpec, task: &TaskSpec) {
             } else if let Err(why) = Place::parse(&artifact.destination) {
                 found.add(&["destination"], why);
             }
-            check_artifact(found, group, artifact);
+            check_artifact(found, spec, group, artifact);
         });
     }
     for (position, mount) in files.mounts.iter().enumerate() {
         let at = ["mounts", &position.to_string()];
         take(found, &at, mount.place());
+        check_mount_options(found, &at, spec, task, mount.options);
         let volume = group.volumes.get(&mount.volume);
         let read_only =
             mount.read_only || matches!(volume, Some(Volume::Host { read_only: true, .. }));
@@ -171,18 +174,4 @@ fn check_template(found: &mut Findings, group: &GroupSpec, template: &Template) 
     }
     found.duration(&["splay"], template.splay_ms);
     check_on_change(found, "on_change", group, &template.on_change);
-}
-
-fn check_artifact(found: &mut Findings, group: &GroupSpec, artifact: &Artifact) {
-    if !["http://", "https://"].iter().any(|scheme| artifact.url.starts_with(scheme)) {
-        found.add(&["url"], "an artifact's URL starts with http:// or https://");
-    }
-    check_text(found, &["url"], group, &artifact.url, 0);
-    refuse_secrets(found, &["url"], &artifact.url);
-    if let Some(Err(why)) = artifact.checksum.as_deref().map(Checksum::parse) {
-        found.add(&["checksum"], why);
-    }
-    for (name, value) in &artifact.headers {
-        check_text(found, &["headers", name], group, value, 0);
-    }
 }

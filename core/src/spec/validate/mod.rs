@@ -1,7 +1,9 @@
 //! The rules that every spec obeys, whichever file or client it came from.
 
+mod artifact;
 mod checks;
 mod container;
+mod engine;
 mod files;
 mod identity;
 mod lifecycle;

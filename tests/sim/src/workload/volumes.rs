@@ -82,8 +82,12 @@ fn spec(volume: &str, time: &mut Timeline) -> Arc<JobSpec> {
         group.count = time.pick(&[1, 2, 3]);
         group.life.update = lifecycle::strategy(JobKind::Service, time);
         group.volumes.insert(volume.clone(), of.as_ref().map_or(Volume::Job, |_| Volume::Instance));
-        let mount =
-            VolumeMount { volume: volume.clone(), destination: "data".into(), read_only: false };
+        let mount = VolumeMount {
+            volume: volume.clone(),
+            destination: "data".into(),
+            read_only: false,
+            options: Default::default(),
+        };
         group.tasks.values_mut().for_each(|task| task.files.mounts.push(mount.clone()));
     }
     Arc::new(JobSpec { name: job.name, ..spec })

@@ -3,7 +3,7 @@
 use orch_core::spec::{Container, ContainerMount, HostDevice, PullPolicy, RegistryLogin, Ulimit};
 use serde_json::{Value, json};
 
-use super::files::pair;
+use super::{engine, files::pair};
 use crate::{
     native::{
         form::Form,
@@ -86,6 +86,13 @@ fn settings(form: &mut Form, it: &mut Container) {
     form.plain("host_pid", flag(), &mut it.host_pid, "It sees the host's processes");
     form.plain("read_only", flag(), &mut it.read_only, "Of the root file system");
     form.plain("init", flag(), &mut it.init, "The engine's init is the first process");
+    form.optional(
+        "own_network",
+        engine::own_network(),
+        &mut it.own_network,
+        "In place of the instance's",
+    );
+    engine::engine_options(form, &mut it.engine);
 }
 
 fn login(form: &mut Form, it: &mut RegistryLogin) {
@@ -102,15 +109,25 @@ fn bind() -> impl Kind<ContainerMount> {
                     [source, target, "ro"] => (source, target, true),
                     _ => return Err(node.expected("SOURCE:TARGET or SOURCE:TARGET:ro")),
                 };
-            Ok(ContainerMount { source: source.into(), target: target.into(), read_only })
+            Ok(ContainerMount {
+                source: source.into(),
+                target: target.into(),
+                read_only,
+                ..Default::default()
+            })
         },
-        |it| pair(&it.source, &it.target, it.read_only),
+        |it| match it.create || it.options != Default::default() {
+            true => Value::Null,
+            false => pair(&it.source, &it.target, it.read_only),
+        },
         any_text,
     );
     let long = record(ContainerMount::default(), |form, it| {
         form.always("source", text(), &mut it.source, "On the host");
         form.always("target", text(), &mut it.target, "In the container");
         form.plain("read_only", flag(), &mut it.read_only, "It cannot write there");
+        form.plain("create", flag(), &mut it.create, "A missing source is made as a folder");
+        engine::mount_options(form, &mut it.options);
     });
     either(short, long)
 }

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use orch_core::{
     Millis, Name,
     spec::{
-        Artifact, Identity, OnChange, Quiescence, TaskFiles, Template, Unpack, Vault, Volume,
-        VolumeMount,
+        Artifact, Identity, OnChange, Quiescence, TaskFiles, Template, Vault, Volume, VolumeMount,
     },
 };
 use serde_json::{Value, json};
 
+use super::{artifact::artifact, engine::mount_options};
 use crate::{
     native::{
         form::Form,
@@ -27,7 +27,7 @@ use crate::{
 const SCRIPT_TIMEOUT: Millis = Millis::seconds(5);
 const IDENTITY_TTL: Millis = Millis::seconds(3600);
 const ON_CHANGE: &str = "restart, nothing, a signal or a script";
-const DESTINATION: &str = "Relative to the task's folder";
+pub(super) const DESTINATION: &str = "Relative to the task's folder";
 
 pub(super) fn task_files(form: &mut Form, it: &mut TaskFiles) {
     form.plain("secrets", secrets(), &mut it.secrets, "Secrets as files: names, or names by file");
@@ -200,15 +200,6 @@ fn template(form: &mut Form, it: &mut Template) {
     form.plain("text", text(), &mut it.text, "The template");
 }
 
-fn artifact(form: &mut Form, it: &mut Artifact) {
-    form.always("url", text(), &mut it.url, "What to fetch");
-    form.plain("destination", text(), &mut it.destination, DESTINATION);
-    form.plain("as_file", flag(), &mut it.as_file, "The destination is the file's own path");
-    form.optional("checksum", text(), &mut it.checksum, "Such as sha256:HEX");
-    form.plain("unpack", word("format", Unpack::WORDS), &mut it.unpack, "The archive's format");
-    form.plain("headers", text_map(), &mut it.headers, "Of the request");
-}
-
 /// `FROM:TO[:ro]`, unless a part holds a colon.
 pub(super) fn pair(from: &str, to: &str, read_only: bool) -> Value {
     let mode = if read_only { ":ro" } else { "" };
@@ -224,16 +215,33 @@ fn mount() -> impl Kind<VolumeMount> {
             let (destination, read_only) =
                 rest.strip_suffix(":ro").map_or((rest, false), |to| (to, true));
             let volume = Name::new(volume).map_err(|error| Fault::new(node.at, error))?;
-            Ok(VolumeMount { volume, destination: destination.into(), read_only })
+            Ok(VolumeMount {
+                volume,
+                destination: destination.into(),
+                read_only,
+                options: Default::default(),
+            })
         },
-        |it| pair(&it.volume, &it.destination, it.read_only),
+        |it| {
+            if it.options == Default::default() {
+                pair(&it.volume, &it.destination, it.read_only)
+            } else {
+                Value::Null
+            }
+        },
         any_text,
     );
-    let blank = VolumeMount { volume: Name::DEFAULT, destination: String::new(), read_only: false };
+    let blank = VolumeMount {
+        volume: Name::DEFAULT,
+        destination: String::new(),
+        read_only: false,
+        options: Default::default(),
+    };
     let long = record(blank, |form, it| {
         form.always("volume", name(), &mut it.volume, "One of the group's volumes");
         form.always("destination", text(), &mut it.destination, DESTINATION);
         form.plain("read_only", flag(), &mut it.read_only, "It cannot write there");
+        mount_options(form, &mut it.options);
         if !(form.has("volume") && form.has("destination")) {
             form.fail(format!("expected {WANTED}, found a map"), None);
         }

@@ -6,8 +6,8 @@ use orch_core::{
     Millis, Name,
     model::limits::MAX_INSTANCES_PER_JOB,
     spec::{
-        GroupLife, GroupSpec, JobKind, Network, NetworkMode, Port, RestartPolicy, Service,
-        TaskSpec, UpdateOrder, WhenCutOff,
+        GroupLife, GroupSpec, JobKind, Network, Port, RestartPolicy, Service, TaskSpec,
+        UpdateOrder, WhenCutOff,
     },
 };
 use serde_json::Value;
@@ -225,14 +225,7 @@ fn ports_and_network(form: &mut Form, GroupSpec { ports, network, .. }: &mut Gro
 }
 
 fn shared_network(form: &mut Form, it: &mut Network) {
-    form.plain("mode", word("network mode", NetworkMode::WORDS), &mut it.mode, "bridge by default");
-    form.optional("hostname", text(), &mut it.hostname, "The containers' host name");
-    form.plain(
-        "aliases",
-        texts(),
-        &mut it.aliases,
-        "More names by which containers reach the instance",
-    );
+    super::engine::network(form, it);
     form.plain(
         "unpublished",
         set(name()),
@@ -245,10 +238,6 @@ fn shared_network(form: &mut Form, it: &mut Network) {
         &mut it.peers,
         "Whether the job's instances on other hosts are reached by name too",
     );
-    form.plain("dns", texts(), &mut it.dns, "Name servers");
-    form.plain("dns_search", texts(), &mut it.dns_search, "Search domains");
-    form.plain("dns_options", texts(), &mut it.dns_options, "Options of the resolver");
-    form.plain("extra_hosts", text_map(), &mut it.extra_hosts, "Addresses by name");
 }
 
 fn service(ports: &BTreeMap<Name, Port>) -> impl Kind<Service> {

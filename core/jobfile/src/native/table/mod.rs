@@ -1,8 +1,10 @@
 //! Every field of the native job file, once. A field of a group or a task works in the short forms
 //! too. Fields are written in this order, and a default can depend on the fields before it.
 
+mod artifact;
 mod checks;
 mod container;
+mod engine;
 mod files;
 mod group;
 mod lifecycle;

@@ -38,13 +38,13 @@ pub(super) fn task(form: &mut Form, it: &mut TaskSpec) {
         &mut it.pre_stop,
         "A command that runs before the stop signal",
     );
-    form.field(
-        "stop_signal",
-        signal(),
-        &mut it.stop_signal,
-        usual.stop_signal,
-        "SIGTERM by default",
-    );
+    let insists = it.container.as_ref().is_some_and(|it| it.ignores_image_signal);
+    let mut named = Some(it.stop_signal).filter(|it| insists || *it != usual.stop_signal);
+    form.optional("stop_signal", signal(), &mut named, "The image's, or else SIGTERM");
+    it.stop_signal = named.unwrap_or(usual.stop_signal);
+    if let Some(container) = &mut it.container {
+        container.ignores_image_signal = named == Some(usual.stop_signal);
+    }
     form.field(
         "kill_timeout",
         duration(),

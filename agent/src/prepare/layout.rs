@@ -10,7 +10,7 @@ use std::{
 use orch_core::spec::{Folder, Place};
 use orch_reconciler::{
     Recipe,
-    run::{LINKED_FILES, Mount, folder_of},
+    run::{LINKED_FILES, LOCAL_FOLDER, Mount, TASK_DIR_INSIDE, folder_of},
 };
 use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 
@@ -23,6 +23,8 @@ use crate::{drivers::Drivers, supervisor::numbers_of};
 /// For a folder that several users may share. The folder above it keeps all others out.
 pub(super) const SHARED_MODE: u32 = 0o777;
 const NOMADS_SHARED_FOLDERS: [&str; 3] = ["data", "logs", "tmp"];
+/// Beside the tasks' folders, so that `../alloc` leads to the instance's.
+const NOMADS_SHARED_NAME: &str = "alloc";
 
 pub(super) struct Layout {
     pub(super) task: PathBuf,
@@ -55,7 +57,7 @@ impl Layout {
         let (attempt, secrets) = (Dir::open(attempt, owner)?, layout.path(Folder::Secrets));
         let name_of =
             |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        attempt.make(&name_of(&layout.task), own(0o755))?;
+        let task = attempt.make(&name_of(&layout.task), own(0o755))?;
         attempt.make(&name_of(&layout.path(Folder::Instance)), SHARED_MODE)?;
         let is_first_run = secrets.symlink_metadata().is_err();
         let wants_memory =
@@ -76,6 +78,15 @@ impl Layout {
                 if layout.path(Folder::Instance).join(name).symlink_metadata().is_err() {
                     shared.make(name, SHARED_MODE)?;
                 }
+            }
+        }
+        if recipe.task().files.local_folder {
+            // It fails for a link, which a task could have left there to have its target mounted.
+            task.make(LOCAL_FOLDER, own(0o755))?;
+            if !recipe.task().is_enclosed() {
+                let _it_may_have_put_something_else_there = task.make("tmp", 0o755);
+                let shared = name_of(&layout.path(Folder::Instance));
+                attempt.link(NOMADS_SHARED_NAME, Path::new(&shared))?;
             }
         }
         Ok(layout)
@@ -123,7 +134,17 @@ impl Layout {
     /// Each folder at the path that the task is told.
     pub(super) fn mounts(&self, recipe: &Recipe) -> Vec<Mount> {
         let mount = |folder| Mount::new(self.path(folder), recipe.sees(folder), false);
-        [Folder::Task, Folder::Secrets, Folder::Instance].map(mount).into()
+        let mut all = Vec::from([Folder::Task, Folder::Secrets, Folder::Instance].map(mount));
+        if recipe.task().files.local_folder {
+            let link = self.task.with_file_name(NOMADS_SHARED_NAME);
+            let (source, target) = match recipe.task().is_enclosed() {
+                true => (self.task.join(LOCAL_FOLDER), TASK_DIR_INSIDE.into()),
+                false => (link.clone(), link),
+            };
+            all.retain(|mount| mount.target != target);
+            all.push(Mount { source, target, ..mount(Folder::Task) });
+        }
+        all
     }
 }
 

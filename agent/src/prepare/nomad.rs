@@ -8,7 +8,7 @@ use std::{
 };
 
 use orch_core::spec::Folder;
-use orch_reconciler::Recipe;
+use orch_reconciler::{Recipe, run::LOCAL_FOLDER};
 
 use super::layout::Layout;
 
@@ -19,21 +19,41 @@ pub(super) fn arrange(
     layout: &Layout,
     program: &str,
 ) -> io::Result<Option<PathBuf>> {
-    let (folder, seen) = (layout.open(Folder::Task)?, recipe.sees(Folder::Task));
-    let [secrets, shared] = [Folder::Secrets, Folder::Instance].map(|it| recipe.sees(it));
-    for (name, target) in [("local", Path::new(".")), ("secrets", &secrets), ("alloc", &shared)] {
+    let (folder, task) = (layout.open(Folder::Task)?, recipe.task());
+    let [seen, secrets, shared] =
+        [Folder::Task, Folder::Secrets, Folder::Instance].map(|it| recipe.sees(it));
+    let mut links = vec![(LOCAL_FOLDER, ".".into()), ("secrets", secrets), ("alloc", shared)];
+    let is_as_root = task.isolated && task.files.local_folder;
+    if is_as_root {
+        // In Nomad it starts at its root, so all that is there has a relative path too.
+        let mounted = task.files.mounts.iter().filter_map(|it| it.destination.strip_prefix('/'));
+        let names = mounted.filter_map(|path| path.split('/').find(|it| !it.is_empty()));
+        links.extend(names.chain(["tmp"]).map(|name| (name, Path::new("/").join(name))));
+    }
+    for (name, target) in links {
         if layout.task.join(name).symlink_metadata().is_err() {
-            folder.link(name, target)?;
+            folder.link(name, &target)?;
         }
     }
     let program = Path::new(program);
-    let starts = [&seen, Path::new("/local"), Path::new("local"), Path::new("./local")];
-    let own = starts.iter().find_map(|start| program.strip_prefix(start).ok()).unwrap_or(program);
-    let Ok(file) = folder.read(&own.to_string_lossy()) else { return Ok(None) };
+    let below = |starts: &[&str]| {
+        let mut starts = [seen.as_path()].into_iter().chain(starts.iter().map(Path::new));
+        starts.find_map(|it| program.strip_prefix(it).ok()).unwrap_or(program).to_owned()
+    };
+    let candidates = match task.files.local_folder {
+        true => {
+            let own = below(if is_as_root { &["/", "."] } else { &["."] });
+            vec![Path::new(LOCAL_FOLDER).join(&own), own]
+        }
+        false => vec![below(&["/local", "local", "./local"])],
+    };
+    let opened = |own: PathBuf| Some((folder.read(&own.to_string_lossy()).ok()?, own));
+    let Some((file, own)) = candidates.into_iter().find_map(opened) else { return Ok(None) };
     let found = file.metadata()?;
     // A hard link could be to a file that is not the task's.
     if found.nlink() == 1 {
         file.set_permissions(Permissions::from_mode(found.mode() & 0o777 | 0o111))?;
     }
-    Ok(Some(seen.join(own)))
+    let is_mounted = is_as_root && own.starts_with(LOCAL_FOLDER);
+    Ok(Some(if is_mounted { Path::new("/").join(own) } else { seen.join(own) }))
 }

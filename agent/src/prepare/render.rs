@@ -47,6 +47,11 @@ pub(super) fn parts(
     reader.env = recipe.launch(&variables).env;
     let mut parts = vec![secrets];
     let files = &recipe.task().files;
+    if files.nomad_folders {
+        reader.env.extend(variables.of_nomad_host());
+        let region = reader.env.get("NOMAD_REGION").cloned();
+        reader.env.extend(region.map(|region| ("node.region".into(), region)));
+    }
     for template in &files.templates {
         let mut template = template.clone();
         variables.restore(&mut template.text);

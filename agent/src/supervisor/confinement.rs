@@ -18,7 +18,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use orch_reconciler::run::{Launch, Mount, TASK_DIR_INSIDE};
+use orch_reconciler::run::{Launch, Mount, TASK_DIR_INSIDE, WHOLE_TASK_DIR_INSIDE};
 use rustix::{
     fs::{Mode, OFlags, chown, fchown, open},
     io::Errno,
@@ -241,6 +241,9 @@ fn account_for(launch: &Launch, unenforced: &mut Vec<String>) -> io::Result<Opti
 
 fn with_own_folder(mounts: &[Mount], folder: &Path) -> Vec<Mount> {
     let own = Mount::new(folder, TASK_DIR_INSIDE, false);
+    let is_whole =
+        |it: &&Mount| it.source == folder && it.target == Path::new(WHOLE_TASK_DIR_INSIDE);
+    let own = mounts.iter().find(is_whole).cloned().unwrap_or(own);
     let others = mounts.iter().filter(|mount| mount.target != own.target).cloned();
     [own.clone()].into_iter().chain(others).collect()
 }

@@ -18,7 +18,7 @@ use std::{
 
 use libc::{MS_MOVE, MS_NODEV, MS_NOEXEC, MS_NOSUID};
 use orch_core::{Name, user_id_of};
-use orch_reconciler::run::Mount;
+use orch_reconciler::run::{Mount, WHOLE_TASK_DIR_INSIDE};
 use rustix::{
     fs::{Mode, StatVfsMountFlags, statvfs},
     io::Errno,
@@ -173,7 +173,24 @@ fn build_root(folder: &Path, root: &Root) -> io::Result<()> {
     trees.by_ref().take(of_host).try_for_each(attach)?;
     root.hidden.iter().try_for_each(|path| hide(path))?;
     let _it_can_run_without_a_name = root.account.map(|it| it.list_through(Path::new("/")));
-    trees.try_for_each(attach)
+    trees.try_for_each(attach)?;
+    let whole = Path::new(WHOLE_TASK_DIR_INSIDE);
+    match root.mounts.iter().any(|it| it.source == folder && it.target == whole) {
+        true => link_from_root(whole),
+        false => Ok(()),
+    }
+}
+
+/// Nomad makes a task's folder its root, so what is there at the start has an absolute path too.
+fn link_from_root(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let at_root = Path::new("/").join(entry.file_name());
+        if at_root.symlink_metadata().is_err() {
+            symlink(entry.path(), at_root)?;
+        }
+    }
+    Ok(())
 }
 
 fn attach((mount, tree): (&Mount, Result<Tree, Errno>)) -> io::Result<()> {

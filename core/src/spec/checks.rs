@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Millis, Name, is_default};
+use crate::{Millis, Name, is_default, model::string_enum::worded_enum};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -24,6 +24,11 @@ pub struct Check {
     pub failures: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub restart: Option<CheckRestart>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub role: CheckRole,
+    /// Before the first probe.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub delay_ms: Millis,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +77,19 @@ pub struct ProbeTls {
     pub server_name: Option<String>,
 }
 
+worded_enum! {
+    #[derive(Default)]
+    pub enum CheckRole {
+        /// The instance is healthy only while it passes.
+        #[default]
+        Readiness = "readiness",
+        /// It only restarts, and says nothing of the instance's health.
+        Liveness = "liveness",
+        /// It ends once it has passed, and the other checks of its tasks wait for that.
+        Startup = "startup",
+    }
+}
+
 /// A task that keeps failing its check is restarted in place, under its restart policy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -94,6 +112,8 @@ impl Check {
             successes: 1,
             failures: 2,
             restart: None,
+            role: CheckRole::Readiness,
+            delay_ms: Millis(0),
         }
     }
 }

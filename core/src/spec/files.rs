@@ -29,6 +29,9 @@ pub struct TaskFiles {
     /// looked for there first. The instance's folder has `data`, `logs` and `tmp`.
     #[serde(skip_serializing_if = "is_default")]
     pub nomad_folders: bool,
+    /// `local` is a folder within the task's, as in Nomad. A container sees only that one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub local_folder: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub vault: Option<Box<Vault>>,
     #[serde(skip_serializing_if = "is_default")]

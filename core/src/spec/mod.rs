@@ -14,6 +14,7 @@ mod identity;
 mod lifecycle;
 mod matcher;
 mod mount;
+pub mod nomad_host;
 mod order;
 mod periodic;
 mod process;
@@ -303,6 +304,9 @@ impl JobSpec {
                 ),
                 (group.has_newer_container_options(), "this option of a container or an artifact"),
                 (update.hides_canaries, "hidden canaries"),
+                (tasks.clone().any(|it| it.files.local_folder), "a `local` folder"),
+                (group.checks.iter().any(|it| !is_default(&it.role)), "a check's role"),
+                (group.checks.iter().any(|it| it.delay_ms.0 > 0), "a check's delay"),
                 (group.life.scaling.is_some(), "a scaling policy"),
                 (group.services.iter().any(|it| !it.canary_tags.is_empty()), "canary tags"),
                 (tasks.clone().any(|it| !it.pre_stop.is_empty()), "a pre_stop command"),

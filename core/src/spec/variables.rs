@@ -3,6 +3,11 @@
 //! Only a dotted name under one of orch's own prefixes is a variable. `$X`, `${X}`, `${a.b}` and
 //! `$$` belong to the task, and reach it as written.
 
+/// Stands for `$`, where one would otherwise start a variable or hide the next.
+pub const DOLLAR: &str = "${text.dollar}";
+/// As in `${label.rack:-none}`, for a host that lacks the label or the attribute.
+const BEFORE_FALLBACK: &str = ":-";
+
 const PREFIXES: &[&str] = &[
     "attempt", "attr", "label", "meta", "port", "secret", "job", "group", "instance", "host",
     "task", "env",
@@ -23,13 +28,19 @@ pub(crate) const FIXED: &[&str] = &[
     "instance.dir",
     "host.address",
     "attempt.id",
+    "attempt.uuid",
+    "attempt.short_uuid",
 ];
 
 /// Replaces each variable with `value_of` its name. One without a value stays as written.
 pub fn expand(text: &str, mut value_of: impl FnMut(&str) -> Option<String>) -> String {
     let (mut expanded, mut done) = (String::with_capacity(text.len()), 0);
     for place in places_in(text) {
-        if let Some(value) = value_of(&text[place.start + "${".len()..place.end - "}".len()]) {
+        let value = match parts(&text[place.clone()]) {
+            None => Some("$".to_owned()),
+            Some((name, fallback)) => value_of(name).or_else(|| fallback.map(String::from)),
+        };
+        if let Some(value) = value {
             expanded.extend([&text[done..place.start], &value]);
             done = place.end;
         }
@@ -54,7 +65,49 @@ pub(super) fn places_in(text: &str) -> impl Iterator<Item = std::ops::Range<usiz
 
 /// The names of the variables in `text`.
 pub fn used_in(text: &str) -> Vec<String> {
-    places_in(text).map(|it| text[it.start + "${".len()..it.end - "}".len()].into()).collect()
+    places_in(text).filter_map(|place| Some(parts(&text[place])?.0.into())).collect()
+}
+
+/// A variable's name and its fallback. None for [`DOLLAR`].
+fn parts(written: &str) -> Option<(&str, Option<&str>)> {
+    let inside = &written["${".len()..written.len() - "}".len()];
+    let split = inside.split_once(BEFORE_FALLBACK).filter(|(name, _)| is_of_host(name));
+    (written != DOLLAR).then(|| split.map_or((inside, None), |(name, text)| (name, Some(text))))
+}
+
+fn is_of_host(name: &str) -> bool {
+    name.starts_with("label.") || name.starts_with("attr.")
+}
+
+/// What expands to exactly this text.
+pub fn literal(text: &str) -> String {
+    let mut written = String::with_capacity(text.len());
+    push_literal(&mut written, text);
+    written
+}
+
+/// Adds what expands to exactly `text`.
+pub fn push_literal(written: &mut String, text: &str) {
+    for (at, c) in text.char_indices() {
+        // After an odd number of dollars, the next one starts nothing.
+        match variable_at(&text[at..]).is_some() && !ends_in_lone_dollar(written) {
+            true => written.push_str(DOLLAR),
+            false => written.push(c),
+        }
+    }
+}
+
+/// Adds a text that has variables, so that a dollar before it does not hide the first.
+pub fn push_with_variables(written: &mut String, text: &str) {
+    if text.starts_with('$') && ends_in_lone_dollar(written) {
+        written.pop();
+        written.push_str(DOLLAR);
+    }
+    written.push_str(text);
+}
+
+fn ends_in_lone_dollar(written: &str) -> bool {
+    (written.len() - written.trim_end_matches('$').len()) % 2 == 1
 }
 
 /// `http-admin` gives `ORCH_PORT_HTTP_ADMIN`.
@@ -85,10 +138,17 @@ fn env_name(prefix: &str, label: &str) -> String {
 fn variable_at(text: &str) -> Option<&str> {
     let inside = text.strip_prefix("${")?;
     // Stopping at the next `$` keeps a text of many unclosed `${` linear.
-    let end = inside.find(['}', '$'])?;
+    let mut end = inside.find(['}', '$'])?;
+    // A fallback can be one `${...}`, which is taken as it is written.
+    let has_fallback = is_of_host(inside) && inside[..end].ends_with(BEFORE_FALLBACK);
+    if has_fallback && inside[end..].starts_with("${") {
+        end += 1 + inside[end + 1..].find(['}', '$'])?;
+        end += usize::from(inside[end..].starts_with('}'));
+    }
     let name = &inside[..end];
     let (prefix, _) = name.split_once('.')?;
-    (inside[end..].starts_with('}') && PREFIXES.contains(&prefix)).then_some(name)
+    let is_known = PREFIXES.contains(&prefix) || text.starts_with(DOLLAR);
+    (inside[end..].starts_with('}') && is_known).then_some(name)
 }
 
 #[cfg(test)]
@@ -103,5 +163,23 @@ mod tests {
             "$X ${X} $$ ${a.b} $${port.http} 80/${Y:-80} ${port.http"
         );
         assert_eq!(used_in(text), ["port.http", "port.http"]);
+    }
+
+    #[test]
+    fn a_fallback_stands_for_what_the_host_lacks() {
+        let text = "${label.a:-x} ${label.b:-x} [${attr.c:-}] ${label.b:-${meta.b}} ${env.B:-x}";
+        let expanded = expand(text, |name| (name == "label.a").then(|| "1".into()));
+        assert_eq!(expanded, "1 x [] ${meta.b} ${env.B:-x}");
+        assert_eq!(used_in(text), ["label.a", "label.b", "attr.c", "label.b", "env.B:-x"]);
+    }
+
+    #[test]
+    fn any_text_can_stand_before_a_variable() {
+        for text in ["", "$", "$$", "$$$", "${job.name}", "$${job.name}", "$$${job.name}$", DOLLAR]
+        {
+            let mut written = literal(text);
+            push_with_variables(&mut written, "${port.http}");
+            assert_eq!(expand(&written, |_| Some("80".into())), format!("{text}80"));
+        }
     }
 }

@@ -169,6 +169,8 @@ pub(crate) fn variable(job: &Job, attempt: &Attempt, host: &Host, name: &str) ->
         ("instance", "index") => Some(attempt.index.to_string()),
         ("instance", "number") => Some((attempt.index + 1).to_string()),
         ("attempt", "id") => Some(attempt.id.to_string()),
+        ("attempt", "uuid") => Some(attempt.id.uuid()),
+        ("attempt", "short_uuid") => Some(attempt.id.short_uuid()),
         _ => job.spec().group_variable(&attempt.group, name),
     }
 }

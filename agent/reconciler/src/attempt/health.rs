@@ -3,7 +3,10 @@
 //! Each check's standing is in the claim, so a restarted agent goes on from it and reports nothing
 //! new. Only the counts towards the next change are lost.
 
-use orch_core::{Millis, Timestamp, spec::TaskRole};
+use orch_core::{
+    Millis, Timestamp,
+    spec::{CheckRole, TaskRole},
+};
 
 use super::{Attempt, cut};
 use crate::{
@@ -56,17 +59,34 @@ impl Attempt {
         Some(RunId { attempt: self.claim.id(), task: first as u32, run: tasks[first].run })
     }
 
+    /// A startup check has its turn until it passes, and the others of its tasks from then on.
+    fn has_turn(&self, check: usize) -> bool {
+        let checks = &self.claim.group().checks;
+        let is_starting = |at: usize| {
+            checks[at].role == CheckRole::Startup
+                && self.claim.progress.checks[at] != Standing::Passing
+        };
+        let shares_a_task =
+            |at: usize| self.subjects(at).iter().any(|it| self.subjects(check).contains(it));
+        match checks[check].role {
+            CheckRole::Startup => is_starting(check),
+            _ => !(0..checks.len()).any(|at| is_starting(at) && shares_a_task(at)),
+        }
+    }
+
     pub(crate) fn take_probes(&mut self, now: Timestamp) -> Vec<(ProbeId, RunId)> {
         let mut due = Vec::new();
         for check in 0..self.probing.len() {
-            let Some(run) = self.probed_run(check) else {
+            let Some(run) = self.probed_run(check).filter(|_| self.has_turn(check)) else {
                 self.probing[check] = None;
                 continue;
             };
             let grace = self.claim.group().checks[check].restart.map(|it| it.grace_ms);
             let has_succeeded = self.claim.progress.checks[check] == Standing::Passing;
+            let delay = self.claim.group().checks[check].delay_ms;
             let probing = self.probing[check].get_or_insert(Probing {
                 since: now,
+                next_at: if has_succeeded { now } else { now + delay },
                 next_strike_at: now + grace.unwrap_or_default(),
                 has_succeeded,
                 ..Probing::default()
@@ -164,7 +184,9 @@ impl Attempt {
     /// What is wrong with the checks that are about such tasks. None if they all pass.
     pub(super) fn worst_check(&self, counts: impl Fn(&[usize]) -> bool) -> Option<String> {
         let standings = self.claim.group().checks.iter().zip(&self.claim.progress.checks);
-        let in_force = standings.enumerate().filter(|(check, _)| counts(&self.subjects(*check)));
+        let in_force = standings.enumerate().filter(|(at, (check, _))| {
+            check.role != CheckRole::Liveness && counts(&self.subjects(*at))
+        });
         let (_, (check, standing)) = in_force.max_by_key(|(_, (_, standing))| *standing)?;
         match standing {
             Standing::Passing => None,

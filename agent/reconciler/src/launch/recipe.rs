@@ -11,13 +11,19 @@ use std::{
 
 use orch_core::{
     Blob, Name, format_bytes,
-    spec::{Folder, NetworkMode, OnChange, Probe, TaskFiles, TaskSpec, credentials, variables},
+    spec::{
+        Folder, NetworkMode, OnChange, Probe, TaskFiles, TaskSpec, credentials, nomad_host,
+        variables,
+    },
 };
 
 use super::{injection, launch_with};
 use crate::{
     Claim, Host, Reconciler, Settings,
-    run::{INSTANCE_DIR_INSIDE, Launch, RunId, SECRETS_DIR_INSIDE, TASK_DIR_INSIDE, folder_of},
+    run::{
+        INSTANCE_DIR_INSIDE, Launch, RunId, SECRETS_DIR_INSIDE, TASK_DIR_INSIDE,
+        WHOLE_TASK_DIR_INSIDE, folder_of,
+    },
 };
 
 /// Well over what Linux lets a process be given.
@@ -122,6 +128,7 @@ impl Recipe {
 fn seen_by(task: &TaskSpec, task_dir: &Path, folder: Folder) -> PathBuf {
     match folder {
         _ if !task.is_enclosed() => folder_of(task_dir, folder),
+        Folder::Task if task.isolated && task.files.local_folder => WHOLE_TASK_DIR_INSIDE.into(),
         Folder::Task => TASK_DIR_INSIDE.into(),
         Folder::Secrets => SECRETS_DIR_INSIDE.into(),
         Folder::Instance => INSTANCE_DIR_INSIDE.into(),
@@ -141,6 +148,8 @@ impl Variables {
             ("instance.number", (placement.index + 1).to_string()),
             ("instance.dir", folder(Folder::Instance)),
             ("attempt.id", id.attempt.to_string()),
+            ("attempt.uuid", id.attempt.uuid()),
+            ("attempt.short_uuid", id.attempt.short_uuid()),
             ("host.name", settings.host.to_string()),
             ("task.name", name.to_string()),
             ("task.dir", folder(Folder::Task)),
@@ -167,6 +176,11 @@ impl Variables {
     pub fn with_secrets<'a>(mut self, secrets: impl Iterator<Item = (&'a Name, &'a str)>) -> Self {
         self.own.extend(secrets.map(|(name, value)| (format!("secret.{name}"), value.into())));
         self
+    }
+
+    /// What a Nomad template's `env` finds beside the environment.
+    pub fn of_nomad_host(&self) -> BTreeMap<String, String> {
+        nomad_host::values(&self.of_host)
     }
 
     pub fn has_secrets(&self) -> bool {

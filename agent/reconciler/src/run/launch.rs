@@ -23,6 +23,10 @@ use crate::gpus::GpuAccess;
 pub const TASK_DIR_INSIDE: &str = "/local";
 pub const SECRETS_DIR_INSIDE: &str = "/secrets";
 pub const INSTANCE_DIR_INSIDE: &str = "/alloc";
+/// In the folder of a task that has a `local_folder`. That one is then at [`TASK_DIR_INSIDE`].
+pub const LOCAL_FOLDER: &str = "local";
+/// Where such a task finds the whole of its folder, if it is isolated.
+pub const WHOLE_TASK_DIR_INSIDE: &str = "/task";
 
 /// The user of an unprivileged task that has no other.
 pub const NOBODY: u32 = 65_534;

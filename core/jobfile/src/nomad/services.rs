@@ -140,6 +140,8 @@ fn read_check(mut section: Section, offer: &Offer, group: &Group) -> Option<Chec
         successes,
         failures,
         restart,
+        role: Default::default(),
+        delay_ms: Millis(0),
     })
 }
 

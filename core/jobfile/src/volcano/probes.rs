@@ -2,7 +2,7 @@
 
 use orch_core::{
     Millis, Name,
-    spec::{Check, CheckRestart, GroupSpec, HttpProbe, Probe, ProbeTls, TaskSpec},
+    spec::{Check, CheckRestart, CheckRole, GroupSpec, HttpProbe, Probe, ProbeTls, TaskSpec},
 };
 
 use super::{
@@ -22,9 +22,11 @@ pub(super) fn read(
     group: &mut GroupSpec,
 ) {
     let named = ports::read(container, group);
-    // A liveness probe waits for as long as the startup probe may take.
-    let mut startup_ms = 0;
-    for field in ["startupProbe", "livenessProbe", "readinessProbe"] {
+    for (field, role) in [
+        ("startupProbe", CheckRole::Startup),
+        ("livenessProbe", CheckRole::Liveness),
+        ("readinessProbe", CheckRole::Readiness),
+    ] {
         let Some(spec) = container.present(field) else { continue };
         spec.no_effect(&["terminationGracePeriodSeconds"], "the pod's own is used");
         let setting = |field, default| spec.whole(field).filter(|it| *it > 0).unwrap_or(default);
@@ -33,8 +35,7 @@ pub(super) fn read(
             (seconds("periodSeconds", 10), seconds("timeoutSeconds", 1));
         let (successes, failures) =
             (setting("successThreshold", 1), setting("failureThreshold", 3));
-        let grace_ms = Millis(seconds("initialDelaySeconds", 0).0.max(startup_ms));
-        startup_ms = grace_ms.0.saturating_add(interval_ms.0.saturating_mul(failures.into()));
+        let delay_ms = seconds("initialDelaySeconds", 0);
         let Some(probe) = probe(&spec, &named, task, group) else { continue };
         group.checks.push(Check {
             name: Name::new(field.trim_end_matches("Probe")).ok(),
@@ -44,8 +45,10 @@ pub(super) fn read(
             timeout_ms,
             successes,
             failures,
-            restart: (field != "readinessProbe")
-                .then_some(CheckRestart { after: failures, grace_ms }),
+            restart: (role != CheckRole::Readiness)
+                .then_some(CheckRestart { after: failures, grace_ms: Millis(0) }),
+            role,
+            delay_ms,
         });
     }
 }

@@ -4,7 +4,7 @@ use super::{Findings, check_text, own_secrets};
 use crate::{
     Millis, Name,
     model::limits::MAX_CHECKS_PER_GROUP,
-    spec::{Check, GroupSpec, Hook, HttpProbe, Probe},
+    spec::{Check, CheckRole, GroupSpec, Hook, HttpProbe, Probe},
 };
 
 const SHORTEST_INTERVAL: Millis = Millis(10);
@@ -31,6 +31,10 @@ fn check_timing(found: &mut Findings, check: &Check) {
         if count == 0 {
             found.add(&[field], format!("{field} is at least 1"));
         }
+    }
+    found.duration(&["delay"], check.delay_ms);
+    if check.role == CheckRole::Liveness && check.restart.is_none() {
+        found.add(&["role"], "a liveness check only restarts its task, so it needs `restart`");
     }
     if let Some(restart) = check.restart {
         found.duration(&["restart", "grace"], restart.grace_ms);

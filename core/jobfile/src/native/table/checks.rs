@@ -2,7 +2,7 @@
 
 use orch_core::{
     Millis, Name,
-    spec::{Check, CheckRestart, HttpProbe, Probe, ProbeTls},
+    spec::{Check, CheckRestart, CheckRole, HttpProbe, Probe, ProbeTls},
 };
 
 use crate::{
@@ -26,6 +26,8 @@ pub(super) fn check(only_port: Option<Name>) -> impl Kind<Check> {
         form.field("timeout", duration(), &mut it.timeout_ms, usual.timeout_ms, "For one probe");
         form.field("successes", whole(), &mut it.successes, usual.successes, "In a row, to pass");
         form.field("failures", whole(), &mut it.failures, usual.failures, "In a row, to fail");
+        form.plain("delay", duration(), &mut it.delay_ms, "Before the first probe");
+        form.plain("role", word("role", CheckRole::WORDS), &mut it.role, "What its result is for");
         form.optional("restart", restart(), &mut it.restart, "Restart a task that keeps failing");
     })
 }

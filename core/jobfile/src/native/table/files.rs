@@ -44,6 +44,7 @@ pub(super) fn task_files(form: &mut Form, it: &mut TaskFiles) {
         &mut it.nomad_folders,
         "Give it Nomad's local, secrets and alloc",
     );
+    form.plain("local_folder", flag(), &mut it.local_folder, "Make `local` a folder of its own");
     form.plain(
         "artifacts",
         list(record(Artifact::default(), artifact).or_only("url")),

@@ -105,6 +105,9 @@ pub enum Command {
     DeleteSecret {
         namespace: Name,
         secret: Name,
+        /// Refuse unless this is its version.
+        #[serde(default, skip_serializing_if = "crate::is_default")]
+        if_version: Option<u32>,
     },
     OrderVolume {
         namespace: Name,

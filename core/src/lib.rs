@@ -21,7 +21,7 @@ pub use model::{
     ids::{Actor, AttemptId, Generation, Hash, JobKey, Seq},
     load_report::LoadReport,
     name::{Name, NameError},
-    namespace::{GrantChange, NamespaceGrants, user_id_of},
+    namespace::{About, GrantChange, NamespaceGrants, user_id_of},
     queue::QueueSpec,
     resource_vector::{Dimension, Load},
     resources::{Resources, format_bytes, format_cores},

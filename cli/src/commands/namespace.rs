@@ -69,6 +69,7 @@ impl Namespace {
             });
         };
         let change = GrantChange {
+            about: None,
             reset,
             queues: queues.into_iter().collect(),
             max_priority,

@@ -24,6 +24,17 @@ pub struct NamespaceGrants {
     /// Scaling rules may query the servers' Prometheus, which has every namespace's metrics.
     #[serde(skip_serializing_if = "crate::is_default")]
     pub prometheus: bool,
+    /// With this, it is listed even while it has no job, token or grant.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub about: Option<About>,
+}
+
+/// What a namespace is for. It grants nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct About {
+    pub description: String,
+    pub labels: std::collections::BTreeMap<String, String>,
 }
 
 /// The user and the group as which a namespace's unprivileged tasks run. It follows from the name
@@ -44,6 +55,7 @@ impl NamespaceGrants {
         tolerations: BTreeSet::new(),
         users: BTreeSet::new(),
         prometheus: false,
+        about: None,
     };
 
     /// What the spec needs beyond these, as options of `orch namespace set`.
@@ -96,6 +108,9 @@ pub struct GrantChange {
     /// Scaling rules may query the servers' Prometheus, which has every namespace's metrics.
     #[serde(skip_serializing_if = "crate::is_default")]
     pub prometheus: bool,
+    /// In place of what it had.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub about: Option<About>,
 }
 
 impl GrantChange {
@@ -108,6 +123,7 @@ impl GrantChange {
             tolerations: &old.tolerations | &self.tolerations,
             users: &old.users | &self.users,
             prometheus: old.prometheus || self.prometheus,
+            about: self.about.clone().or_else(|| old.about.clone()),
         }
     }
 }

@@ -80,6 +80,10 @@ pub struct JobSpec {
     /// Set by the leader on the children of a template.
     #[serde(default, skip_serializing_if = "is_default")]
     pub origin: Option<Box<Origin>>,
+    /// The job as a client of another API sent it, encrypted by a server, for that client to read
+    /// back. Nothing that runs depends on it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub source: Option<crate::Blob>,
 }
 
 worded_enum! {
@@ -264,6 +268,7 @@ impl JobSpec {
             schedule: None,
             parameters: None,
             origin: None,
+            source: None,
         }
     }
 

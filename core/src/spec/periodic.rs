@@ -126,6 +126,7 @@ impl JobSpec {
             parameters: None,
             unprivileged: self.unprivileged || origin.input.unprivileged,
             origin: Some(Box::new(origin)),
+            source: None,
             ..self.clone()
         };
         // The template has passed all the other rules, some of which take long to check.

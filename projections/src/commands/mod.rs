@@ -71,8 +71,8 @@ fn dispatch(
         }
         Command::RememberJobs { jobs, as_of } => retired::remember(context, actor, jobs, *as_of),
         Command::SetSecret(set) => secrets::set(context, actor, set),
-        Command::DeleteSecret { namespace, secret } => {
-            secrets::delete(context, actor, namespace, secret)
+        Command::DeleteSecret { namespace, secret, if_version } => {
+            secrets::delete(context, actor, namespace, secret, *if_version)
         }
         Command::OrderVolume { namespace, order } => {
             volumes::order(context, actor, namespace, order)

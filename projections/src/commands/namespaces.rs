@@ -9,6 +9,7 @@ use crate::engine::context::Context;
 
 const MAX_NAMESPACES: usize = 10_000;
 const MAX_GRANTS: usize = 1000;
+const MAX_ABOUT_BYTES: usize = 8 * 1024;
 
 /// It stops no job that has more than the new grants allow.
 pub(super) fn grant(
@@ -26,6 +27,13 @@ pub(super) fn grant(
         return Err(invalid("the highest priority goes from 1 to 100"));
     } else if queues.len() + host_volumes.len() + tolerations.len() + users.len() > MAX_GRANTS {
         return Err(invalid(format!("a namespace can have {MAX_GRANTS} grants")));
+    }
+    if let Some(about) = &grants.about {
+        let labels = about.labels.iter().map(|(key, value)| key.len() + value.len() + 2);
+        if about.description.len() + labels.sum::<usize>() > MAX_ABOUT_BYTES {
+            let what = "a namespace's description and labels";
+            return Err(invalid(format!("{what} can take at most {MAX_ABOUT_BYTES} bytes")));
+        }
     }
     for queue in queues.difference(&old.queues) {
         super::queues::find(state, queue, RefusalKind::NotFound)?;

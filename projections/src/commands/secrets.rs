@@ -25,10 +25,14 @@ pub(super) fn delete(
     actor: &Actor,
     namespace: &Name,
     secret: &Name,
+    if_version: Option<u32>,
 ) -> Result<(), Refusal> {
-    if context.state().secret(namespace, secret).is_none() {
+    let Some(found) = context.state().secret(namespace, secret) else {
         let message = format!("there is no secret named {secret} in the namespace {namespace}");
         return Err(Refusal::new(RefusalKind::NotFound, message));
+    };
+    if if_version.is_some_and(|version| version != found.current.version) {
+        return Err(conflict(format!("secret {secret} has been changed since")));
     }
     context.emit(
         actor,

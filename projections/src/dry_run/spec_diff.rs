@@ -31,6 +31,8 @@ impl FieldChange {
 
 /// The changes, and whether they are all of them.
 pub(crate) fn between(old: &JobSpec, new: &JobSpec) -> (Vec<FieldChange>, bool) {
+    // Its ciphertext would tell a reader nothing.
+    let [old, new] = &[old, new].map(|spec| JobSpec { source: None, ..spec.clone() });
     let [old_json, new_json] =
         [old, new].map(|spec| serde_json::to_value(spec).expect("a spec always encodes"));
     let mut walk = Walk { old, old_json: &old_json, changes: Vec::new() };

@@ -89,6 +89,7 @@ impl JobSpec {
 
     /// For a reader who may see what runs, and not what it is given.
     pub fn hide_values(&mut self) {
+        self.source = None;
         for group in self.groups.values_mut() {
             for task in group.tasks.values_mut() {
                 let TaskSpec { env, files, unit, container, .. } = task;

@@ -74,6 +74,7 @@ pub(crate) fn command(state: &State, time: &mut Timeline) -> Command {
                 schedule: None,
                 parameters: None,
                 origin: None,
+                source: None,
             }
         }
     };
@@ -156,7 +157,7 @@ pub(crate) fn secret_command(state: &State, time: &mut Timeline) -> Command {
     let version = state.next_secret_version(&namespace, &secret);
     let stored_as = Hash::of(&time.fresh_id().to_le_bytes());
     match time.rng.u32(..3) {
-        0 => Command::DeleteSecret { namespace, secret },
+        0 => Command::DeleteSecret { namespace, secret, if_version: None },
         _ => Command::SetSecret(SecretSet { namespace, secret, version, stored_as }),
     }
 }

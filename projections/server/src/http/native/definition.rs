@@ -26,9 +26,10 @@ pub(crate) async fn of_job(
         let missing =
             || Refusal::new(RefusalKind::NotFound, format!("{key} keeps no version {version}"));
         let stored = &job.version(version).ok_or_else(missing)?.spec;
+        let stored = &std::sync::Arc::new(JobSpec { source: None, ..JobSpec::clone(stored) });
         let mut shown = stored.clone();
         identity.conceal(&mut shown);
-        // A server sets these two, so no file has them.
+        // A server sets these, so no file has them.
         let written = JobSpec { unprivileged: false, origin: None, ..JobSpec::clone(&shown) };
         let file = orch_jobfile::to_native(&written).ok().map(|native| native.yaml);
         Ok(Json(Definition { version, file, hides_values: shown != *stored }))

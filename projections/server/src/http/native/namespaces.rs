@@ -31,6 +31,7 @@ pub(crate) async fn list(
                 tolerations,
                 users,
                 prometheus,
+                ..
             } = state.grants_of(name).clone();
             let (name, user_id) = (name.clone(), user_id_of(name));
             NamespaceSummary {

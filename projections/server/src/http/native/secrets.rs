@@ -1,4 +1,4 @@
-//! No route gives a secret's value back.
+//! No route of orch's own API gives a secret's value back.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -130,6 +130,16 @@ pub(crate) async fn delete(
     Named(secret): Named,
     Params(DeleteSecretQuery { namespace, force }): Params<DeleteSecretQuery>,
 ) -> Answer<Json<Accepted>> {
+    remove(&node, &caller, (namespace, secret), force, None).await
+}
+
+pub(crate) async fn remove(
+    node: &Arc<Node>,
+    caller: &Caller,
+    (namespace, secret): (Name, Name),
+    force: bool,
+    if_version: Option<u32>,
+) -> Answer<Json<Accepted>> {
     if !force {
         let (node, namespace, secret) = (node.clone(), namespace.clone(), secret.clone());
         node.catch_up_for_read().await;
@@ -137,8 +147,9 @@ pub(crate) async fn delete(
     }
     let stored_as = || Some(node.committed().state.secret(&namespace, &secret)?.current.stored_as);
     let before = stored_as();
-    let command = Command::DeleteSecret { namespace: namespace.clone(), secret: secret.clone() };
-    let accepted = caller.give(&node, command).await?;
+    let command =
+        Command::DeleteSecret { namespace: namespace.clone(), secret: secret.clone(), if_version };
+    let accepted = caller.give(node, command).await?;
     // A late retry must leave alone what has been set since.
     if let Some(old) = before.filter(|old| stored_as() != Some(*old)) {
         node.secrets.remove(old).await;

@@ -23,26 +23,6 @@ pub struct AttemptId {
     pub generation: Generation,
 }
 
-impl AttemptId {
-    /// For programs that expect one, as Nomad's do. It starts with a hash, since they tell attempts
-    /// apart by the first eight digits.
-    pub fn uuid(self) -> String {
-        let (hash, generation) = (self.short_uuid(), self.generation.0);
-        let (high, low) = (self.seq >> 48, self.seq & 0xffff_ffff_ffff);
-        format!("{hash}-{:04x}-{:04x}-{high:04x}-{low:012x}", generation >> 16, generation & 0xffff)
-    }
-
-    pub fn short_uuid(self) -> String {
-        format!("{:.8}", Hash::of(self.to_string().as_bytes()))
-    }
-
-    pub fn from_uuid(text: &str) -> Option<Self> {
-        let bits = u128::from_str_radix(&text.replace('-', ""), 16).ok()?;
-        let id = AttemptId { seq: bits as u64, generation: Generation((bits >> 64) as u32) };
-        (id.uuid() == text).then_some(id)
-    }
-}
-
 impl fmt::Display for AttemptId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:08x}-{}", self.generation.0, self.seq)

@@ -49,6 +49,10 @@ impl AttemptId {
         of_event(self.seq, self.generation.0)
     }
 
+    pub fn short_uuid(self) -> String {
+        self.uuid()[..8].into()
+    }
+
     pub fn from_uuid(uuid: &str) -> Option<Self> {
         event_of(uuid).map(|(seq, tag)| AttemptId { seq, generation: Generation(tag) })
     }

@@ -36,7 +36,7 @@ use orch_core::{
         restore_sync::Recollection,
     },
 };
-pub use probes::{ProbeId, ProbeOrder};
+pub use probes::{ProbeId, ProbeOrder, ProbeTarget};
 
 use crate::{
     bidding::room,

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use orch_core::{AttemptId, Millis, Name, Timestamp, spec::Probe};
+use orch_core::{
+    AttemptId, Millis, Name, Timestamp,
+    spec::{Check, Probe, network_attribute},
+};
 
-use super::{Action, Claim, Host, Reconciler, Settings, launch::launch};
+use super::{Action, Claim, Host, Reconciler, Settings, Variables, launch::launch};
 use crate::run::RunId;
 
 /// In place of a check's position: a task's `pre_stop` command is run as a probe is.
@@ -28,8 +31,32 @@ pub struct ProbeOrder {
     pub run: RunId,
     /// The number of the probe's port, if it has one.
     pub port: u16,
+    pub target: ProbeTarget,
     pub timeout: Millis,
     pub namespace: Name,
+}
+
+impl ProbeOrder {
+    /// The host name that the check gives, which a request and a certificate then have.
+    pub fn name(&self) -> Option<&str> {
+        match &self.target {
+            ProbeTarget::Named(name) if name.parse::<std::net::IpAddr>().is_err() => Some(name),
+            _ => None,
+        }
+    }
+}
+
+/// Where a probe's connection goes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ProbeTarget {
+    /// Wherever on the host a task may listen.
+    Host,
+    /// The host's address on the one network that the port is on.
+    Network(String),
+    /// The instance's own network if it has one, and this port there.
+    Inside(u16),
+    /// An address or a name that the check gives.
+    Named(String),
 }
 
 impl Reconciler {
@@ -56,6 +83,7 @@ impl Reconciler {
             probe: Probe::Command(expanded(&task.pre_stop, run, claim, &self.settings, host)),
             run,
             port: 0,
+            target: ProbeTarget::Host,
             timeout: task.kill_timeout_ms,
             namespace: claim.spec.namespace.clone(),
         };
@@ -68,28 +96,51 @@ impl Reconciler {
             let claim = &attempt.claim;
             let check = &claim.group().checks[id.check];
             let mut probe = check.probe.clone();
-            let label = match &mut probe {
-                Probe::Http(http) => Some(&http.port),
-                Probe::Tcp { port } => Some(&*port),
-                Probe::Command(command) => {
-                    *command = expanded(command, run, claim, &self.settings, host);
-                    None
-                }
-            };
-            let port = label.and_then(|label| claim.progress.placement.ports.get(label));
-            let (port, timeout) = (port.copied().unwrap_or(0), check.timeout_ms);
+            if let Probe::Command(command) = &mut probe {
+                *command = expanded(command, run, claim, &self.settings, host);
+            }
+            let (port, target) = destination(check, run, claim, &self.settings);
+            let timeout = check.timeout_ms;
             let namespace = claim.spec.namespace.clone();
             self.effects.actions.push(Action::Probe(ProbeOrder {
                 id,
                 probe,
                 run,
                 port,
+                target,
                 timeout,
                 namespace,
             }));
         }
         self.timers.extend(attempt.next_probe().map(|at| (at, id)));
     }
+}
+
+/// The port on the host, and where to find it.
+fn destination(
+    check: &Check,
+    run: RunId,
+    claim: &Claim,
+    settings: &Settings,
+) -> (u16, ProbeTarget) {
+    let Some(label) = check.probe.port() else { return (0, ProbeTarget::Host) };
+    let group = claim.group();
+    let assigned = claim.progress.placement.ports.get(label).copied();
+    let port = assigned.or_else(|| group.literal_port(label)).unwrap_or(0);
+    let on_network = |network: &Name| {
+        let address = settings.variables.get(&format!("attr.{}", network_attribute(network)));
+        address.cloned().map(ProbeTarget::Network)
+    };
+    let target = match check.address.as_deref() {
+        None => group.named_network_of(label).and_then(on_network).unwrap_or(ProbeTarget::Host),
+        Some(Check::INSIDE) => ProbeTarget::Inside(
+            assigned.and_then(|_| group.port_inside(label, port)).unwrap_or(port),
+        ),
+        Some(address) => {
+            ProbeTarget::Named(Variables::of(run, claim, settings, "".as_ref()).expand(address))
+        }
+    };
+    (port, target)
 }
 
 /// The command as the run's task would get it, were it the task's own.

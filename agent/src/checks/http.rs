@@ -7,7 +7,7 @@ use http::{
 };
 use http_body_util::Full;
 use hyper_util::rt::TokioIo;
-use orch_core::spec::HttpProbe;
+use orch_core::spec::{HttpProbe, ProbeTls};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -15,14 +15,25 @@ use tokio::{
 
 use super::{Outcome, tls};
 
-pub(super) async fn ask(stream: TcpStream, probe: &HttpProbe) -> Outcome {
+pub(super) async fn ask(stream: TcpStream, name: Option<&str>, probe: &HttpProbe) -> Outcome {
     let peer = stream.peer_addr().map_err(|error| format!("the connection broke: {error}"))?;
-    let request = request(probe, &peer.to_string());
+    let request = request(probe, &authority(peer, name));
     let request = request.map_err(|error| format!("cannot form the request: {error}"))?;
     match &probe.tls {
-        Some(settings) => exchange(tls::connect(stream, peer.ip(), settings).await?, request).await,
+        Some(settings) => {
+            exchange(tls::connect(stream, peer.ip(), &named(settings, name)).await?, request).await
+        }
         None => exchange(stream, request).await,
     }
+}
+
+pub(super) fn authority(peer: std::net::SocketAddr, name: Option<&str>) -> String {
+    name.map_or(peer.to_string(), |name| format!("{name}:{}", peer.port()))
+}
+
+pub(super) fn named(settings: &ProbeTls, name: Option<&str>) -> ProbeTls {
+    let server_name = settings.server_name.as_deref().or(name).map(str::to_owned);
+    ProbeTls { server_name, ..*settings }
 }
 
 fn request(probe: &HttpProbe, peer: &str) -> Result<Request<Full<Bytes>>, http::Error> {

@@ -1,9 +1,10 @@
 //! Carries out the probes that the reconciler orders.
 //!
-//! A probe contacts its instance's port on this host, and nothing else: no name is looked up, no
-//! proxy is used and no redirect is followed.
+//! A probe contacts its instance's port on this host, or the address that its check gives, and
+//! nothing else: no proxy is used and no redirect is followed.
 
 mod command;
+mod grpc;
 mod http;
 pub(crate) mod tls;
 
@@ -14,7 +15,7 @@ use std::{
 };
 
 use orch_core::spec::Probe;
-use orch_reconciler::{ProbeId, ProbeOrder};
+use orch_reconciler::{ProbeId, ProbeOrder, ProbeTarget};
 use tokio::{net::TcpStream, task::JoinSet};
 
 use crate::{
@@ -49,15 +50,12 @@ impl Prober {
         self.running.spawn(async move {
             let _turn = PROBES.take(&order.namespace).await;
             let probe = async {
-                match &secrets.restore_in(order.probe).await {
+                let reach = || reach(&order, &addresses, &drivers);
+                match &secrets.restore_in(order.probe.clone()).await {
                     Probe::Command(command) => command::run(&drivers, order.run, command).await,
-                    Probe::Tcp { .. } => match drivers.destination(order.run, order.port).await {
-                        Some(inside) => connect(&[inside.ip()], inside.port()).await.map(drop),
-                        None => connect(&addresses, order.port).await.map(drop),
-                    },
-                    Probe::Http(request) => {
-                        http::ask(connect(&addresses, order.port).await?, request).await
-                    }
+                    Probe::Tcp { .. } => reach().await.map(drop),
+                    Probe::Http(request) => http::ask(reach().await?, order.name(), request).await,
+                    Probe::Grpc(request) => grpc::ask(reach().await?, order.name(), request).await,
                 }
             };
             let outcome = tokio::time::timeout(order.timeout.into(), probe).await;
@@ -70,6 +68,27 @@ impl Prober {
         match self.running.join_next().await {
             Some(joined) => joined.ok(),
             None => std::future::pending().await,
+        }
+    }
+}
+
+async fn reach(order: &ProbeOrder, own: &[IpAddr], drivers: &Drivers) -> Result<TcpStream, String> {
+    // An engine's proxy accepts a connection whether or not anything listens behind it.
+    let passes_proxy = matches!(order.probe, Probe::Tcp { .. })
+        && matches!(order.target, ProbeTarget::Host | ProbeTarget::Network(_));
+    if passes_proxy && let Some(inside) = drivers.destination(order.run, order.port).await {
+        return connect(&[inside.ip()], inside.port()).await;
+    }
+    match &order.target {
+        ProbeTarget::Host => connect(own, order.port).await,
+        ProbeTarget::Inside(port) => match drivers.own_address(order.run).await {
+            Some(address) => connect(&[address], *port).await,
+            None => connect(own, order.port).await,
+        },
+        ProbeTarget::Network(name) | ProbeTarget::Named(name) => {
+            let found = tokio::net::lookup_host((name.as_str(), order.port)).await;
+            let found = found.map_err(|error| format!("cannot look {name} up: {error}"))?;
+            connect(&Vec::from_iter(found.map(|it| it.ip())), order.port).await
         }
     }
 }

@@ -38,11 +38,24 @@ pub(crate) async fn connect(
     address: IpAddr,
     settings: &ProbeTls,
 ) -> Result<TlsStream<TcpStream>, String> {
+    connect_for(stream, address, settings, None).await
+}
+
+/// Offers a protocol, as HTTP/2 over TLS requires.
+pub(super) async fn connect_for(
+    stream: TcpStream,
+    address: IpAddr,
+    settings: &ProbeTls,
+    protocol: Option<&str>,
+) -> Result<TlsStream<TcpStream>, String> {
     let name = match settings.server_name.clone() {
         Some(name) => name.try_into().map_err(|error| format!("bad server_name: {error}"))?,
         None => ServerName::from(address),
     };
-    let config = Arc::clone(if settings.skip_verify { &TRUSTING } else { &VERIFYING });
+    let mut config = Arc::clone(if settings.skip_verify { &TRUSTING } else { &VERIFYING });
+    if let Some(protocol) = protocol {
+        Arc::make_mut(&mut config).alpn_protocols = vec![protocol.into()];
+    }
     let connected = TlsConnector::from(config).connect(name, stream).await;
     connected.map_err(|error| format!("TLS failed: {error}"))
 }

@@ -72,6 +72,11 @@ pub trait Driver: Send + Sync {
         Box::pin(async { None })
     }
 
+    /// The task's address, if it has a network of its own.
+    fn own_address(&self, _id: RunId) -> BoxFuture<'static, Option<std::net::IpAddr>> {
+        Box::pin(async { None })
+    }
+
     /// Replaces the routes out of a network of the task's own.
     fn route(&self, _id: RunId, _routes: Vec<Route>) -> BoxFuture<'static, io::Result<()>> {
         Box::pin(async { Err(io::ErrorKind::Unsupported.into()) })
@@ -277,6 +282,13 @@ impl Driver for Drivers {
     fn destination(&self, id: RunId, port: u16) -> BoxFuture<'static, Option<SocketAddr>> {
         match self.of(id) {
             Ok(driver) => driver.destination(id, port),
+            Err(_) => Box::pin(async { None }),
+        }
+    }
+
+    fn own_address(&self, id: RunId) -> BoxFuture<'static, Option<std::net::IpAddr>> {
+        match self.of(id) {
+            Ok(driver) => driver.own_address(id),
             Err(_) => Box::pin(async { None }),
         }
     }

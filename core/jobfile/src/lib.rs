@@ -65,17 +65,24 @@ fn any_format(
     remarks: &mut Remarks,
 ) -> Result<Contents, Fault> {
     if fleet::recognises(text) {
-        return fleet::read(file_name, text, options, faults, remarks);
+        return fleet::read(file_name, text, options, faults, remarks).map(by_stage);
     }
     if nomad::is_hcl(text) {
-        return nomad::read_hcl(text, options, faults, remarks);
+        return nomad::read_hcl(text, options, faults, remarks).map(by_stage);
     }
     let documents = yaml::parse(text, faults)?;
     if nomad::is_json(&documents) {
-        return Ok(nomad::read_json(&documents, faults, remarks));
+        return Ok(by_stage(nomad::read_json(&documents, faults, remarks)));
     }
     if volcano::recognises(&documents) {
-        return Ok(volcano::read(&documents, faults, remarks));
+        return Ok(by_stage(volcano::read(&documents, faults, remarks)));
     }
     native::read(&documents, faults)
+}
+
+/// At home, none of the imported formats reserves room for tasks that never run together.
+fn by_stage(mut contents: Contents) -> Contents {
+    let groups = contents.jobs.iter_mut().flat_map(|job| job.groups.values_mut());
+    groups.for_each(|group| group.reserves_peak = group.has_stages());
+    contents
 }

@@ -66,6 +66,9 @@ stored! {
         /// By group. They are numbered on from its count.
         #[serde(default, skip_serializing_if = "is_default")]
         pub canaries: BTreeMap<Name, u32>,
+        /// A system job's canaries are no extra instances, but those with these indexes.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub canary_indexes: BTreeMap<Name, Vec<u32>>,
         /// It begins once these jobs, which were submitted with it, are ready.
         #[serde(default, skip_serializing_if = "is_default")]
         pub awaits: Vec<Name>,

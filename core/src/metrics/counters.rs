@@ -10,8 +10,7 @@ use smol_str::SmolStr;
 
 use super::Histogram;
 use crate::{
-    AttemptStatus, Fact, InstanceState, JobPhase, JobScheduled, State, Timestamp, spec::JobKind,
-    state::Attempt,
+    AttemptStatus, Fact, InstanceState, JobPhase, JobScheduled, State, Timestamp, state::Attempt,
 };
 
 /// Since the log's first event.
@@ -134,7 +133,7 @@ impl Counters {
 fn wanted_since(state: &State, placed: &JobScheduled) -> Option<Timestamp> {
     let job = state.job(&placed.job)?;
     let earlier = state.attempts_of_instance(job, &placed.group, placed.index).next_back();
-    let host = state.host(&placed.host).filter(|_| job.spec().kind == JobKind::System);
+    let host = state.host(&placed.host).filter(|_| job.spec().is_per_host());
     let others = [earlier.map(|it| it.updated_time), host.map(|it| it.state_time)];
     others.into_iter().flatten().chain([job.current().time, job.life.resumed_time]).max()
 }

@@ -25,6 +25,7 @@ impl JobSpec {
         let mut groups = self.groups.values().zip(other.groups.values());
         self.has_results()
             && other.has_results()
+            && !(self.is_per_host() || other.is_per_host())
             && (self.unprivileged, &self.origin) == (other.unprivileged, &other.origin)
             && self.groups.keys().eq(other.groups.keys())
             && groups.all(|(own, other)| own.yields_like(other))
@@ -33,7 +34,7 @@ impl JobSpec {
     /// Equal for jobs that [yield alike](Self::yields_like), may use the same hosts and depend on
     /// the same jobs and groups.
     pub fn work_hash(&self) -> Option<Hash> {
-        self.has_results().then(|| {
+        (self.has_results() && !self.is_per_host()).then(|| {
             let groups = self.groups.iter();
             let groups: BTreeMap<_, _> = groups
                 .map(|(name, it)| (name, (it.work(), &it.rules.constraints, &it.life.depends_on)))
@@ -83,6 +84,7 @@ impl GroupSpec {
             shutdown_delay_ms: Default::default(),
             poststop_timeout_ms: None,
             hold: false,
+            reserves_peak: false,
             launch_deadline_ms: None,
             tasks: self.tasks.iter().map(|(name, task)| (name.clone(), task.work())).collect(),
             ..self.clone()

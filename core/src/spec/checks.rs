@@ -13,6 +13,9 @@ pub struct Check {
     #[serde(default, skip_serializing_if = "is_default")]
     pub name: Option<Name>,
     pub probe: Probe,
+    /// Where the probe goes, in place of the host. See [`Check::INSIDE`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub address: Option<String>,
     /// Where a command runs, and what `restart` restarts. Without it: the main tasks.
     #[serde(default, skip_serializing_if = "is_default")]
     pub task: Option<Name>,
@@ -38,15 +41,19 @@ pub enum Probe {
     Http(HttpProbe),
     /// Succeeds if the port with this label takes a connection.
     Tcp { port: Name },
+    /// Succeeds if gRPC's health service answers `SERVING`.
+    Grpc(GrpcProbe),
     /// Succeeds on exit code 0.
     Command(Vec<String>),
 }
 
 impl Probe {
-    /// Its label.
+    /// Its label, or its number.
     pub fn port(&self) -> Option<&Name> {
         match self {
-            Probe::Http(HttpProbe { port, .. }) | Probe::Tcp { port } => Some(port),
+            Probe::Http(HttpProbe { port, .. })
+            | Probe::Grpc(GrpcProbe { port, .. })
+            | Probe::Tcp { port } => Some(port),
             Probe::Command(_) => None,
         }
     }
@@ -63,6 +70,17 @@ pub struct HttpProbe {
     pub headers: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub body: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tls: Option<ProbeTls>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GrpcProbe {
+    pub port: Name,
+    /// Empty for the whole server.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub service: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tls: Option<ProbeTls>,
 }
@@ -101,11 +119,15 @@ pub struct CheckRestart {
 }
 
 impl Check {
+    /// As an `address`: the probe goes into the instance's own network, to the port there.
+    pub const INSIDE: &str = "${instance.address}";
+
     /// A check with the native defaults.
     pub fn native(probe: Probe) -> Self {
         Check {
             name: None,
             probe,
+            address: None,
             task: None,
             interval_ms: Millis::seconds(5),
             timeout_ms: Millis::seconds(2),
@@ -131,6 +153,7 @@ impl fmt::Display for Check {
             (Some(name), _) => write!(f, "check {name}"),
             (None, Probe::Http(http)) => write!(f, "check {} {}", http.method, http.path),
             (None, Probe::Tcp { port }) => write!(f, "the check of port {port}"),
+            (None, Probe::Grpc(grpc)) => write!(f, "the gRPC check of port {}", grpc.port),
             (None, Probe::Command(_)) => f.write_str("the command check"),
         }
     }

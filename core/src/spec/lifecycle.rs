@@ -119,6 +119,9 @@ pub struct Reschedule {
     pub delay_ms: Millis,
     pub max_delay_ms: Millis,
     pub growth: Growth,
+    /// `interval` holds for batch work too, which may then be tried for ever.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub renews: bool,
 }
 
 worded_enum! {
@@ -139,6 +142,7 @@ impl Reschedule {
             delay_ms: Millis::seconds(1),
             max_delay_ms: Millis::seconds(300),
             growth: Growth::Exponential,
+            renews: false,
         }
     }
 }
@@ -155,8 +159,12 @@ pub struct UpdateStrategy {
     pub healthy_deadline_ms: Millis,
     /// Or if none has come to count for this long.
     pub progress_deadline_ms: Millis,
-    /// Extra instances of the new version that run beside the old until it is promoted.
+    /// Extra instances of the new version that run beside the old until it is promoted. In a system
+    /// job, the instances that are replaced before that.
     pub canary: u32,
+    /// In place of a system job's `canary`: this share of its instances, and at most `max_parallel`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub canary_percent: u8,
     pub auto_promote: bool,
     pub auto_revert: bool,
     /// See [`GroupSpec::starts_first`].
@@ -213,6 +221,19 @@ impl GroupSpec {
     }
 }
 
+impl UpdateStrategy {
+    pub fn has_canaries(&self) -> bool {
+        self.canary > 0 || self.canary_percent > 0
+    }
+
+    /// How many of a system job's old instances go first.
+    pub fn canaries_among(&self, instances: u32) -> u32 {
+        let share = (u64::from(instances) * u64::from(self.canary_percent)).div_ceil(100) as u32;
+        let most = if self.max_parallel == 0 { u32::MAX } else { self.max_parallel };
+        self.canary.max(share.min(most)).min(instances)
+    }
+}
+
 impl Default for UpdateStrategy {
     fn default() -> Self {
         UpdateStrategy {
@@ -221,6 +242,7 @@ impl Default for UpdateStrategy {
             healthy_deadline_ms: Millis::seconds(300),
             progress_deadline_ms: Millis::seconds(600),
             canary: 0,
+            canary_percent: 0,
             auto_promote: false,
             auto_revert: true,
             order: UpdateOrder::StopFirst,

@@ -17,11 +17,13 @@ mod mount;
 pub mod nomad_host;
 mod order;
 mod periodic;
+mod ports;
 mod process;
 mod rules;
 mod scaling;
 mod services;
 mod shell;
+mod stages;
 mod unit;
 mod validate;
 pub mod variables;
@@ -42,6 +44,7 @@ pub use matcher::Matcher;
 pub use mount::*;
 pub use order::*;
 pub use periodic::*;
+pub use ports::{DEFAULT_NETWORK, network_attribute};
 pub use process::Limits;
 pub use rules::*;
 pub use scaling::*;
@@ -112,6 +115,12 @@ pub struct GroupSpec {
     pub tasks: BTreeMap<Name, TaskSpec>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub ports: BTreeMap<Name, Port>,
+    /// By label, the host's network that a port is on. Any other port is on all its addresses.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub port_networks: BTreeMap<Name, Name>,
+    /// It reserves what its largest stage needs, and not the sum of its tasks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reserves_peak: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub network: Network,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -284,6 +293,11 @@ impl JobSpec {
         self.groups.values().flat_map(|group| group.tasks.values())
     }
 
+    /// Whether it has one instance on each host, whose index is that host's ordinal.
+    pub fn is_per_host(&self) -> bool {
+        self.kind == JobKind::System || self.scheduling.every_host
+    }
+
     /// The groups' counts together.
     pub fn instances(&self) -> u64 {
         self.groups.values().map(|group| u64::from(group.count)).sum()
@@ -309,6 +323,15 @@ impl JobSpec {
                 ),
                 (group.has_newer_container_options(), "this option of a container or an artifact"),
                 (update.hides_canaries, "hidden canaries"),
+                (self.scheduling.every_host, "every_host"),
+                (self.schedule.as_ref().is_some_and(|it| it.per_dispatch), "per_dispatch"),
+                (self.kind == JobKind::System && update.has_canaries(), "a system job's canaries"),
+                (group.reserves_peak, "room for its largest stage alone"),
+                (!group.port_networks.is_empty(), "a port on one network"),
+                (group.life.reschedule.is_some_and(|it| it.renews), "reschedule's `renews`"),
+                (group.has_own_addresses(), "an address or a port's number"),
+                (group.checks.iter().any(|it| matches!(it.probe, Probe::Grpc(_))), "a gRPC check"),
+                (group.services.iter().any(|it| !it.canary_meta.is_empty()), "canary meta"),
                 (tasks.clone().any(|it| it.files.local_folder), "a `local` folder"),
                 (group.checks.iter().any(|it| !is_default(&it.role)), "a check's role"),
                 (group.checks.iter().any(|it| it.delay_ms.0 > 0), "a check's delay"),
@@ -341,7 +364,7 @@ impl JobSpec {
 impl GroupSpec {
     /// What one instance needs.
     pub fn resources(&self) -> Resources {
-        self.tasks.values().map(|task| task.resources).sum()
+        if self.reserves_peak { self.peak_resources() } else { self.summed_resources() }
     }
 
     /// The same, with its devices.
@@ -363,6 +386,7 @@ impl GroupSpec {
                 count: other.count,
                 min_available: other.min_available,
                 launch_deadline_ms: other.launch_deadline_ms,
+                reserves_peak: other.reserves_peak,
                 rules,
                 life: other.life.clone(),
                 services: other.services.clone(),

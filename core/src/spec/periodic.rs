@@ -28,6 +28,9 @@ pub struct Schedule {
     pub start_deadline_ms: Option<Millis>,
     #[serde(skip_serializing_if = "is_default")]
     pub disabled: bool,
+    /// The job never ticks. Each dispatch makes a job that does, with that dispatch's input.
+    #[serde(skip_serializing_if = "is_default")]
+    pub per_dispatch: bool,
 }
 
 worded_enum! {
@@ -112,17 +115,28 @@ impl JobSpec {
         self.schedule.is_some() || self.parameters.is_some()
     }
 
+    /// The schedule by which the job itself ticks, if that is enabled.
+    pub fn own_schedule(&self) -> Option<&Schedule> {
+        self.schedule.as_deref().filter(|it| !it.per_dispatch)
+    }
+
     /// The job that a template submits for one run, or what is wrong with the run's input.
     pub fn child(&self, name: Name, mut origin: Origin) -> Result<JobSpec, String> {
         let none = Parameters { payload: PayloadRule::Forbidden, ..Parameters::default() };
         let parameters = self.parameters.as_deref().unwrap_or(&none);
         parameters.check(&origin.input)?;
+        // A dispatch has made this template, and its runs all get what that was given.
+        if let Some(dispatch) = &self.origin {
+            origin.input = dispatch.input.clone();
+            origin.watches.extend(&dispatch.watches);
+        }
+        let schedule = self.schedule.as_deref().filter(|it| it.per_dispatch);
         for (key, default) in &parameters.optional {
             origin.input.meta.entry(key.clone()).or_insert_with(|| default.clone());
         }
         let child = JobSpec {
             name,
-            schedule: None,
+            schedule: schedule.map(|it| Box::new(Schedule { per_dispatch: false, ..it.clone() })),
             parameters: None,
             unprivileged: self.unprivileged || origin.input.unprivileged,
             origin: Some(Box::new(origin)),

@@ -18,6 +18,9 @@ pub struct Scheduling {
     /// This many instances are placed together or not at all. 0 for a job that is no gang.
     #[serde(skip_serializing_if = "is_default")]
     pub min_available: u32,
+    /// A batch job runs once on each host that meets its rules.
+    #[serde(skip_serializing_if = "is_default")]
+    pub every_host: bool,
     /// Jobs of its namespace that must all run on an instance's host.
     #[serde(skip_serializing_if = "is_default")]
     pub run_with: Vec<Name>,
@@ -36,6 +39,7 @@ impl Default for Scheduling {
             priority: 50,
             preempt: true,
             min_available: 0,
+            every_host: false,
             run_with: Vec::new(),
             conflicts: Vec::new(),
             replaces: Vec::new(),
@@ -63,6 +67,9 @@ pub struct HostRules {
 pub const HOST_NAME: &str = "host.name";
 /// The attribute that holds its label `datacenter`, or else `dc1`.
 pub const DATACENTER: &str = "host.datacenter";
+/// The attribute that holds its label `pool`, or else `default`.
+pub const POOL: &str = "host.pool";
+pub const DEFAULT_POOL: &str = "default";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

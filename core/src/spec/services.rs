@@ -12,9 +12,12 @@ use crate::{Name, NameError, is_default};
 pub struct Service {
     /// It may use the variables that are the same for the whole group.
     pub name: String,
-    /// A label.
+    /// A label, or a number.
     #[serde(default, skip_serializing_if = "is_default")]
     pub port: Option<Name>,
+    /// In place of the host's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub address: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tags: Vec<String>,
     /// What a canary has in place of `tags`, unless it is empty.
@@ -22,6 +25,9 @@ pub struct Service {
     pub canary_tags: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub meta: BTreeMap<String, String>,
+    /// What a canary has in place of `meta`, unless it is empty.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub canary_meta: BTreeMap<String, String>,
 }
 
 impl Service {
@@ -32,10 +38,16 @@ impl Service {
 }
 
 impl JobSpec {
+    /// The template that it is a run of, or nothing.
+    pub fn parent(&self) -> &str {
+        self.origin.as_ref().map_or("", |origin| &origin.template)
+    }
+
     pub(crate) fn group_variable(&self, group: &Name, variable: &str) -> Option<String> {
         match variable {
             "job.name" => Some(self.name.to_string()),
             "job.namespace" => Some(self.namespace.to_string()),
+            "job.parent" => Some(self.parent().into()),
             "group.name" => Some(group.to_string()),
             _ => None,
         }

@@ -17,6 +17,7 @@ const PREFIXES: &[&str] = &[
 pub(crate) const FIXED: &[&str] = &[
     "job.name",
     "job.namespace",
+    "job.parent",
     "group.name",
     "instance.index",
     "instance.number",

@@ -115,8 +115,9 @@ struct Load {
 }
 
 fn add_instances(sum: &mut [u128; 3], group: &GroupSpec, count: u32) {
-    for task in group.tasks.values() {
-        for (sum, amount) in sum.iter_mut().zip(wide(task.resources)) {
+    let of_tasks = group.tasks.values().map(|task| task.resources).filter(|_| !group.reserves_peak);
+    for resources in of_tasks.chain(group.reserves_peak.then(|| group.resources())) {
+        for (sum, amount) in sum.iter_mut().zip(wide(resources)) {
             *sum += amount * u128::from(count);
         }
     }
@@ -136,7 +137,8 @@ fn loads(state: &State) -> BTreeMap<&Name, Load> {
             let load = loads.entry(&attempt.host).or_default();
             add_instances(&mut load.used, group, 1);
             load.promised_since_join |= attempt.seq > joined(&attempt.host);
-            load.ports.extend(attempt.ports.values());
+            // An attempt may have one number on several networks.
+            load.ports.extend(BTreeSet::from_iter(attempt.ports.values()));
             load.attempts.push(attempt.seq);
         }
     }

@@ -11,7 +11,7 @@ use std::{
 use crate::{
     JobKey, Name, State,
     model::service_instance::{HostListing, InstanceDetails, ServiceInstance},
-    spec::{DATACENTER, GroupSpec, JobKind, Service, variables},
+    spec::{DATACENTER, GroupSpec, JobKind, Service, network_attribute, variables},
     state::{Attempt, Host, Job, Provider},
 };
 
@@ -136,10 +136,11 @@ fn listings(
 /// Its group, if the attempt is a canary.
 fn canary_group<'a>(job: &'a Job, attempt: &Attempt) -> Option<&'a GroupSpec> {
     let group = job.spec().groups.get(&attempt.group)?;
-    (group.count..job.count_of(&attempt.group))
-        .contains(&attempt.index)
-        .then_some(group)
-        .filter(|_| job.spec().kind == JobKind::Service)
+    let is_canary = match job.spec().kind {
+        JobKind::Service => (group.count..job.count_of(&attempt.group)).contains(&attempt.index),
+        _ => job.is_canary_in_place(attempt) && !job.is_outdated(attempt),
+    };
+    is_canary.then_some(group)
 }
 
 /// An attempt runs on through versions that change only its services, and takes on the newest.
@@ -178,13 +179,21 @@ pub(crate) fn variable(job: &Job, attempt: &Attempt, host: &Host, name: &str) ->
 fn listing(job: &Job, attempt: &Arc<Attempt>, host: &Host, service: &Service) -> Listing {
     let value_of = |name: &str| variable(job, attempt, host, name);
     let expand = |text: &String| variables::expand(text, value_of);
-    let is_canary = !service.canary_tags.is_empty() && canary_group(job, attempt).is_some();
-    let tags = if is_canary { &service.canary_tags } else { &service.tags };
+    let is_canary = canary_group(job, attempt).is_some();
+    let Service { tags, canary_tags, meta, canary_meta, port, .. } = service;
+    let tags = if is_canary && !canary_tags.is_empty() { canary_tags } else { tags };
+    let meta = if is_canary && !canary_meta.is_empty() { canary_meta } else { meta };
+    let on_its_network = || {
+        let group = job.version(attempt.version)?.spec.groups.get(&attempt.group)?;
+        host.attribute(&network_attribute(group.named_network_of(port.as_ref()?)?))
+    };
+    let address = service.address.as_ref().map(expand).filter(|it| !it.is_empty());
+    let number = |port: &Name| attempt.ports.get(port).copied().or_else(|| port.parse().ok());
     Listing {
         attempt: attempt.clone(),
-        address: address_of(host).to_owned(),
-        port: service.port.as_ref().and_then(|label| attempt.ports.get(label)).map_or(0, |it| *it),
+        address: address.unwrap_or_else(|| on_its_network().unwrap_or(address_of(host)).to_owned()),
+        port: port.as_ref().and_then(number).unwrap_or(0),
         tags: tags.iter().map(expand).collect(),
-        meta: service.meta.iter().map(|(key, value)| (key.clone(), expand(value))).collect(),
+        meta: meta.iter().map(|(key, value)| (key.clone(), expand(value))).collect(),
     }
 }

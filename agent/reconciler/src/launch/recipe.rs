@@ -143,6 +143,7 @@ impl Variables {
         let fixed = [
             ("job.name", claim.spec.name.to_string()),
             ("job.namespace", claim.spec.namespace.to_string()),
+            ("job.parent", claim.spec.parent().into()),
             ("group.name", placement.group.to_string()),
             ("instance.index", placement.index.to_string()),
             ("instance.number", (placement.index + 1).to_string()),

@@ -42,8 +42,7 @@ pub(super) async fn watch(shared: Arc<Shared>) {
 }
 
 fn request(tenant: &Tenant) -> u64 {
-    let tasks = tenant.claim.group().tasks.values();
-    tasks.map(|task| task.resources.memory_bytes).sum()
+    tenant.claim.group().resources().memory_bytes
 }
 
 async fn in_use(shared: &Shared, tenant: &Tenant) -> u64 {

@@ -29,6 +29,7 @@ impl Policies {
             healthy_deadline_ms: Millis::seconds(5 * MINUTE),
             progress_deadline_ms: Millis::seconds(10 * MINUTE),
             canary: 0,
+            canary_percent: 0,
             auto_promote: false,
             auto_revert: false,
             order: UpdateOrder::StopFirst,
@@ -41,7 +42,8 @@ impl Policies {
         let [interval_ms, delay_ms, max_delay_ms] =
             [interval, delay, max_delay].map(Millis::seconds);
         let attempts = Some(attempts);
-        let reschedule = Reschedule { attempts, interval_ms, delay_ms, max_delay_ms, growth };
+        let reschedule =
+            Reschedule { attempts, interval_ms, delay_ms, max_delay_ms, growth, renews: false };
         Policies { update, reschedule, unlimited: kind != JobKind::Batch }
     }
 
@@ -57,7 +59,7 @@ impl Policies {
             }
         }
         if let Some(mut section) = owner.section("reschedule") {
-            let Reschedule { attempts, interval_ms, delay_ms, max_delay_ms, growth } =
+            let Reschedule { attempts, interval_ms, delay_ms, max_delay_ms, growth, .. } =
                 &mut self.reschedule;
             section.set("attempts", attempts, |value| whole(value).map(Some));
             section.set("interval", interval_ms, duration);

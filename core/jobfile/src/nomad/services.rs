@@ -35,6 +35,7 @@ pub(super) fn add(owner: &mut Section, task: Option<&Name>, scope: &Scope, group
             tags: scope.texts(&mut section, "tags"),
             canary_tags: scope.texts(&mut section, "canary_tags"),
             meta: scope.map(&mut section, "meta"),
+            ..Service::default()
         };
         let offer = Offer {
             owner: task,
@@ -134,6 +135,7 @@ fn read_check(mut section: Section, offer: &Offer, group: &Group) -> Option<Chec
     Some(Check {
         name,
         probe: probe?,
+        address: None,
         task,
         interval_ms: interval?,
         timeout_ms: timeout?,

@@ -38,6 +38,7 @@ pub(super) fn read(
         let delay_ms = seconds("initialDelaySeconds", 0);
         let Some(probe) = probe(&spec, &named, task, group) else { continue };
         group.checks.push(Check {
+            address: None,
             name: Name::new(field.trim_end_matches("Probe")).ok(),
             probe,
             task: name.cloned(),

@@ -134,7 +134,7 @@ impl Probe {
         match self {
             Probe::Http(it) => it.headers.values().chain([&it.path, &it.body]).collect(),
             Probe::Command(command) => command.iter().collect(),
-            Probe::Tcp { .. } => Vec::new(),
+            Probe::Tcp { .. } | Probe::Grpc(_) => Vec::new(),
         }
     }
 
@@ -145,7 +145,7 @@ impl Probe {
                 it.headers.values_mut().chain([&mut it.path, &mut it.body]).collect()
             }
             Probe::Command(command) => command.iter_mut().collect(),
-            Probe::Tcp { .. } => Vec::new(),
+            Probe::Tcp { .. } | Probe::Grpc(_) => Vec::new(),
         }
     }
 }
@@ -219,7 +219,7 @@ impl Extractor {
         match probe {
             Probe::Http(it) => it.headers.iter_mut().for_each(|(name, it)| self.named(name, it)),
             Probe::Command(command) => self.command(command),
-            Probe::Tcp { .. } => {}
+            Probe::Tcp { .. } | Probe::Grpc(_) => {}
         }
         probe.texts_mut().into_iter().for_each(|it| self.argument(it));
     }

@@ -4,10 +4,11 @@ use super::{Findings, check_text, own_secrets};
 use crate::{
     Millis, Name,
     model::limits::MAX_CHECKS_PER_GROUP,
-    spec::{Check, CheckRole, GroupSpec, Hook, HttpProbe, Probe},
+    spec::{Check, CheckRole, GroupSpec, Hook, HttpProbe, Probe, ProbeTls},
 };
 
 const SHORTEST_INTERVAL: Millis = Millis(10);
+const MAX_GRPC_SERVICE_BYTES: usize = 1024;
 
 pub(super) fn check_checks(found: &mut Findings, group: &GroupSpec) {
     found.at_most(&["checks"], "checks in a group", group.checks.len(), MAX_CHECKS_PER_GROUP);
@@ -63,13 +64,18 @@ fn check_task(found: &mut Findings, group: &GroupSpec, check: &Check) {
 
 fn check_probe(found: &mut Findings, group: &GroupSpec, probe: &Probe) {
     let mut check_port = |field, label: &Name| {
-        if !group.ports.contains_key(label) {
+        if !group.ports.contains_key(label) && group.literal_port(label).is_none() {
             let fix = format!("add `ports: {{{label}: dynamic}}`");
             found.add(&[field], format!("the group has no port {label}; {fix}"));
         }
     };
     match probe {
         Probe::Tcp { port } => check_port("tcp", port),
+        Probe::Grpc(grpc) => {
+            check_port("grpc", &grpc.port);
+            found.at_most(&["service"], "bytes", grpc.service.len(), MAX_GRPC_SERVICE_BYTES);
+            check_tls(found, grpc.tls.as_ref());
+        }
         Probe::Http(http) => {
             check_port("port", &http.port);
             check_request(found, http);
@@ -109,8 +115,12 @@ fn check_request(found: &mut Findings, http: &HttpProbe) {
             found.add(&["headers", name], "a header cannot hold a line break or control character");
         }
     }
+    check_tls(found, http.tls.as_ref());
+}
+
+fn check_tls(found: &mut Findings, tls: Option<&ProbeTls>) {
     let fits_name = |byte: u8| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte);
-    let server_name = http.tls.as_ref().and_then(|tls| tls.server_name.as_ref());
+    let server_name = tls.and_then(|tls| tls.server_name.as_ref());
     if server_name.is_some_and(|name| name.is_empty() || !name.bytes().all(fits_name)) {
         found.add(&["server_name"], "server_name is a host name such as web.example.com");
     }

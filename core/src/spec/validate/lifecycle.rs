@@ -18,7 +18,16 @@ pub(super) fn check(found: &mut Findings, spec: &JobSpec) {
     let life = &spec.life;
     check_policies(found, &life.policies);
     life.ttl_ms.into_iter().for_each(|ttl| found.duration(&["ttl"], ttl));
+    if spec.scheduling.every_host && spec.kind != JobKind::Batch {
+        found.add(
+            &["every_host"],
+            "every_host is for a batch job; a service there is `kind: system`",
+        );
+    }
     match life.min_success.map(u64::from) {
+        Some(_) if spec.scheduling.every_host => {
+            found.add(&["min_success"], "a job on every host has to succeed on all of them")
+        }
         Some(_) if spec.kind != JobKind::Batch => {
             found.add(&["min_success"], "only a batch job's instances succeed")
         }
@@ -90,12 +99,15 @@ fn check_replacing(found: &mut Findings, kind: JobKind, group: &GroupSpec) {
             &["update"],
             "min_healthy_time must be shorter than healthy_deadline and progress_deadline",
         );
-    } else if update.canary > 0 && kind == JobKind::System {
+    } else if update.canary_percent > 0 && (kind != JobKind::System || update.canary > 0) {
         found.add(
-            &["update", "canary"],
-            "a system job has one instance on each host, so it has no room for canaries",
+            &["update", "canary_percent"],
+            "canary_percent is for a system job, in place of canary",
         );
+    } else if update.canary_percent > 100 {
+        found.add(&["update", "canary_percent"], "canary_percent is at most 100");
     } else if update.canary > 0
+        && kind != JobKind::System
         && !update.hides_canaries
         && group.claims_volumes()
         && !group.services.is_empty()
@@ -120,6 +132,8 @@ fn check_dependency(found: &mut Findings, spec: &JobSpec, name: &Name, group: &G
     {
         let groups: Vec<&str> = spec.groups.keys().map(Name::as_str).collect();
         found.add(&at, format!("the job has no group {missing}; it has {}", groups.join(", ")));
+    } else if spec.scheduling.every_host {
+        found.add(&at, "the groups of a batch job on every host cannot wait for each other");
     } else if dependency.until == Until::Succeeded && spec.kind != JobKind::Batch {
         found.add(&at, "a service never succeeds; write `until: healthy`");
     } else {

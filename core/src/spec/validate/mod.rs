@@ -128,7 +128,7 @@ impl JobSpec {
                 files::check_files(found, self, group);
                 services::check(found, self, name, group);
                 container::check_containers(found, self, group);
-                check_group(found, self.kind, group);
+                check_group(found, self, group);
             });
             for (task_name, task) in &group.tasks {
                 found.inside(&["groups", name, "tasks", task_name], |found| {
@@ -141,9 +141,14 @@ impl JobSpec {
     }
 }
 
-fn check_group(found: &mut Findings, kind: JobKind, group: &GroupSpec) {
-    if kind == JobKind::System && group.count != 1 {
-        found.add(&["count"], "a system job runs one instance on every host, so it takes no count");
+fn check_group(found: &mut Findings, job: &JobSpec, group: &GroupSpec) {
+    let kind = job.kind;
+    if job.is_per_host() && group.count != 1 {
+        let what = if kind == JobKind::System { "a system job" } else { "this job" };
+        found.add(
+            &["count"],
+            format!("{what} runs one instance on every host, so it takes no count"),
+        );
     }
     if group.tasks.is_empty() {
         found.add(&["tasks"], "a group needs at least one task");
@@ -160,6 +165,18 @@ fn check_group(found: &mut Findings, kind: JobKind, group: &GroupSpec) {
 
 fn check_ports(found: &mut Findings, group: &GroupSpec) {
     found.at_most(&["ports"], "ports in a group", group.ports.len(), MAX_PORTS_PER_GROUP);
+    for (label, network) in &group.port_networks {
+        let is_plain = network.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        if !group.ports.contains_key(label) {
+            found
+                .add(&["ports", label], "`network` belongs to a port that the group does not have");
+        } else if !is_plain {
+            found.add(&["ports", label], "a network's name holds only letters, digits, -, _ and .");
+        }
+    }
+    for rule in group.missing_network_rules() {
+        found.add(&["ports"], format!("a port on that network needs the constraint `{rule}`"));
+    }
     let (mut numbers, mut env_names) = (BTreeMap::new(), BTreeMap::new());
     for (label, port) in &group.ports {
         let at = ["ports", label];
@@ -173,7 +190,13 @@ fn check_ports(found: &mut Findings, group: &GroupSpec) {
         match *port {
             Port::Static(0) => found.add(&at, "a port is a number from 1 to 65535, or dynamic"),
             Port::Static(number) => {
-                if let Some(other) = numbers.insert(number, label) {
+                let network = group.port_networks.get(label);
+                let rivals: &mut Vec<_> = numbers.entry(number).or_default();
+                let overlaps =
+                    |(_, own): &&(_, Option<_>)| own.zip(network).is_none_or(|(a, b)| a == b);
+                let other = rivals.iter().find(overlaps).map(|(other, _)| *other);
+                rivals.push((label, network));
+                if let Some(other) = other {
                     found.add(&at, format!("ports {other} and {label} both ask for {number}"));
                 }
             }

@@ -19,10 +19,13 @@ pub(super) fn check(found: &mut Findings, spec: &JobSpec) {
     }
     if let Some(schedule) = &spec.schedule {
         found.inside(&["schedule"], |found| check_schedule(found, schedule));
+        if schedule.per_dispatch && spec.parameters.is_none() {
+            found.add(&["schedule", "per_dispatch"], "per_dispatch needs `parameters`");
+        }
     }
     if let Some(parameters) = &spec.parameters {
         found.inside(&["parameters"], |found| {
-            check_parameters(found, parameters, spec.schedule.as_deref());
+            check_parameters(found, parameters, spec.own_schedule());
         });
     }
     for (name, group) in &spec.groups {
@@ -78,7 +81,7 @@ fn check_parameters(found: &mut Findings, parameters: &Parameters, schedule: Opt
     }
     let Some(schedule) = schedule else { return };
     if !parameters.required.is_empty() || parameters.payload == PayloadRule::Required {
-        found.add(&[], "a tick gives no keys and no payload, so a scheduled job can require none");
+        found.add(&[], "a tick gives no keys and no payload, so a scheduled job can require none; see `per_dispatch`");
     }
     if schedule.overlap != Overlap::Allow && parameters.max_concurrent.is_some_and(|cap| cap > 1) {
         let overlap = schedule.overlap;

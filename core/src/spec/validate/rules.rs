@@ -3,7 +3,7 @@
 use super::Findings;
 use crate::{
     model::limits::{MAX_DEVICES_PER_GROUP, MAX_NAME_BYTES, MAX_RULES},
-    spec::{Constraint, GroupSpec, JobKind, JobSpec, Matcher, Operator, rules::glob},
+    spec::{Constraint, GroupSpec, JobSpec, Matcher, Operator, rules::glob},
 };
 
 /// Of all the regular expressions in a job's rules, each of which is tried on every host.
@@ -37,7 +37,7 @@ pub(super) fn check_scheduling(found: &mut Findings, spec: &JobSpec) {
         found.add(&["priority"], "priority goes from 1 to 100");
     }
     let (gang, instances) = (spec.gang_size(), spec.instances());
-    if spec.kind == JobKind::System && gang > 0 {
+    if spec.is_per_host() && gang > 0 {
         found.add(&["min_available"], "a system job cannot be a gang");
     } else if u64::from(scheduling.min_available) > instances {
         let wanted = scheduling.min_available;

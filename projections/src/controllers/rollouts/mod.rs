@@ -153,6 +153,7 @@ pub(crate) fn begin(context: &mut Context, actor: &Actor, before: &Job, reverts:
         version: job.current().number,
         state: if canaries.is_empty() { RolloutState::Rolling } else { RolloutState::Canary },
         canaries,
+        canary_indexes: BTreeMap::new(),
         fallback,
         reverts: reverts.map(|failed| failed.version),
         message: reverts.and_then(|failed| failed.message.clone()),

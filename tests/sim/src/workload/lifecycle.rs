@@ -57,6 +57,7 @@ pub(crate) fn strategy(kind: JobKind, time: &mut Timeline) -> UpdateStrategy {
         healthy_deadline_ms: Millis::seconds(time.pick(&[6, 20])),
         progress_deadline_ms: Millis::seconds(30),
         canary: if kind == JobKind::Service { time.pick(&[0, 0, 1, 2]) } else { 0 },
+        canary_percent: 0,
         auto_promote: time.rng.bool(),
         auto_revert: time.rng.u32(..4) > 0,
         order: UpdateOrder::StopFirst,

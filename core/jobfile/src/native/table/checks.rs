@@ -2,7 +2,7 @@
 
 use orch_core::{
     Millis, Name,
-    spec::{Check, CheckRestart, CheckRole, HttpProbe, Probe, ProbeTls},
+    spec::{Check, CheckRestart, CheckRole, GrpcProbe, HttpProbe, Probe, ProbeTls},
 };
 
 use crate::{
@@ -15,6 +15,12 @@ pub(super) fn check(only_port: Option<Name>) -> impl Kind<Check> {
     record(usual.clone(), move |form, it| {
         form.optional("name", name(), &mut it.name, "For messages");
         probe(form, &mut it.probe, only_port.clone());
+        form.optional(
+            "address",
+            text(),
+            &mut it.address,
+            "Where the probe goes, if not to the host",
+        );
         form.optional("task", name(), &mut it.task, "Where a command runs, and what is restarted");
         form.field(
             "interval",
@@ -49,7 +55,12 @@ fn restart() -> impl Kind<CheckRestart> {
 fn probe(form: &mut Form, probe: &mut Probe, only_port: Option<Name>) {
     let (mut http, mut https, mut tcp, mut words) = (None, None, None, None);
     let (mut request, mut port) = (HttpProbe::get(Name::DEFAULT, "/".into()), None);
+    let (mut grpc, mut service, mut is_secure) = (None, String::new(), false);
     match probe.clone() {
+        Probe::Grpc(own) => {
+            (grpc, service, is_secure) = (Some(own.port), own.service, own.tls.is_some());
+            request.tls = own.tls;
+        }
         Probe::Tcp { port } => tcp = Some(port),
         Probe::Command(command) => words = Some(command),
         Probe::Http(own) => {
@@ -60,10 +71,16 @@ fn probe(form: &mut Form, probe: &mut Probe, only_port: Option<Name>) {
     form.optional("http", text(), &mut http, "A path to request");
     form.optional("https", text(), &mut https, "A path to request over TLS");
     form.optional("tcp", name(), &mut tcp, "The label of a port to connect to");
+    form.optional("grpc", name(), &mut grpc, "The label of a port with gRPC's health service");
     form.optional("command", command(), &mut words, "A command that must exit with 0");
-    let kinds =
-        Vec::from_iter(["http", "https", "tcp", "command"].into_iter().filter(|it| form.has(it)));
-    let is_request = !matches!(kinds[..], ["tcp" | "command"]);
+    let kinds = Vec::from_iter(
+        ["http", "https", "tcp", "grpc", "command"].into_iter().filter(|it| form.has(it)),
+    );
+    let is_request = !matches!(kinds[..], ["tcp" | "grpc" | "command"]);
+    form.only_if(form.has("grpc"), "is for gRPC checks", |form| {
+        form.plain("service", text(), &mut service, "The gRPC service to ask about");
+        form.plain("tls", flag(), &mut is_secure, "Whether gRPC goes over TLS");
+    });
     form.only_if(is_request, "is for http checks", |form| {
         let method = scalar(|node| Ok(scalars::text(node)?.to_ascii_uppercase()), any_text);
         form.field("port", some(name()), &mut port, only_port, "The label of the port to request");
@@ -76,13 +93,17 @@ fn probe(form: &mut Form, probe: &mut Probe, only_port: Option<Name>) {
         );
         form.plain("body", text(), &mut request.body, "Of the request");
     });
-    let (is_secure, mut tls) = (form.has("https"), request.tls.take().unwrap_or_default());
+    let (is_secure, mut tls) =
+        (is_secure || form.has("https"), request.tls.take().unwrap_or_default());
     form.only_if(is_secure, "is for https checks", |form| over_tls(form, &mut tls));
     if kinds.len() != 1 {
         form.fail(
-            "a check takes one of `http: PATH`, `https: PATH`, `tcp: PORT` and `command`",
+            "a check takes one of `http: PATH`, `https: PATH`, `tcp: PORT`, `grpc: PORT` and `command`",
             None,
         );
+    }
+    if let Some(port) = grpc {
+        return *probe = Probe::Grpc(GrpcProbe { port, service, tls: is_secure.then_some(tls) });
     }
     *probe = match (tcp, port) {
         (Some(port), _) => Probe::Tcp { port },

@@ -82,6 +82,15 @@ pub(super) fn group(form: &mut Form, it: &mut GroupSpec, name: &Name, kind: JobK
     } else {
         form.inline(("tasks", name), &mut it.tasks, blank(), task);
     }
+    let has_stages = it.has_stages();
+    form.field(
+        "reserve_peak",
+        flag(),
+        &mut it.reserves_peak,
+        has_stages,
+        "Reserve what the largest stage needs, and not the sum of the tasks",
+    );
+    it.require_networks();
     it.life.update.order = order.unwrap_or_else(|| lifecycle::usual_order(it, kind));
 }
 
@@ -173,20 +182,24 @@ fn only_port(ports: &BTreeMap<Name, Port>) -> Option<Name> {
     ports.keys().next().filter(|_| ports.len() == 1).cloned()
 }
 
-/// The host's port unless it is dynamic, and the port inside.
-type Mapping = (Option<u16>, Option<u16>);
+/// The host's port unless it is dynamic, the port inside, and the host's network.
+type Mapping = (Option<u16>, Option<u16>, Option<Name>);
 
 fn mapping() -> impl Kind<Mapping> {
     let host = || or_none("dynamic", number("`dynamic` or a port number from 1 to 65535"));
     let short = around(
         host(),
-        |host, reading, node| Ok((host.read(reading, node)?, None)),
-        |host, (port, to): &Mapping| if to.is_none() { host.write(port) } else { Value::Null },
+        |host, reading, node| Ok((host.read(reading, node)?, None, None)),
+        |host, mapping: &Mapping| match mapping {
+            (port, None, None) => host.write(port),
+            _ => Value::Null,
+        },
         |it| it,
     );
-    let long = record((None, None), move |form, (port, to): &mut Mapping| {
+    let long = record((None, None, None), move |form, (port, to, network): &mut Mapping| {
         form.plain("host", host(), port, "The host's port");
         form.optional("to", number("a port number from 1 to 65535"), to, "The port inside");
+        form.optional("network", name(), network, "The one of the host's networks that it is on");
     });
     around(
         either(short, long),
@@ -199,11 +212,12 @@ fn mapping() -> impl Kind<Mapping> {
     )
 }
 
-fn ports_and_network(form: &mut Form, GroupSpec { ports, network, .. }: &mut GroupSpec) {
+fn ports_and_network(form: &mut Form, group: &mut GroupSpec) {
+    let GroupSpec { ports, port_networks, network, .. } = group;
     let inside = std::mem::take(&mut network.port_maps);
     let with_inside = |(label, port): (&Name, &Port)| {
         let number = if let Port::Static(number) = port { Some(*number) } else { None };
-        (label.clone(), (number, inside.get(label).copied()))
+        (label.clone(), (number, inside.get(label).copied(), port_networks.get(label).cloned()))
     };
     let mut mapped: BTreeMap<_, _> = ports.iter().map(with_inside).collect();
     form.plain(
@@ -218,7 +232,8 @@ fn ports_and_network(form: &mut Form, GroupSpec { ports, network, .. }: &mut Gro
         network,
         "What the containers share",
     );
-    for (label, (number, to)) in mapped {
+    for (label, (number, to, on)) in mapped {
+        port_networks.extend(on.map(|on| (label.clone(), on)));
         network.port_maps.extend(to.map(|to| (label.clone(), to)));
         ports.insert(label, number.map_or(Port::Dynamic, Port::Static));
     }
@@ -251,12 +266,13 @@ fn service(ports: &BTreeMap<Name, Port>) -> impl Kind<Service> {
             |label: &Option<Name>| label.as_deref().unwrap_or_default().into(),
             any_text,
         );
-        let about = "A port's label, or \"\" for none";
+        let about = "A port's label, a number, or \"\" for none";
         form.always("name", text(), &mut it.name, "The job's name by default");
         match ports.len() {
             0 | 1 => form.field("port", label, &mut it.port, only_port(ports), about),
             _ => form.always("port", label, &mut it.port, about),
         }
+        form.optional("address", text(), &mut it.address, "In place of the host's");
         form.plain("tags", texts(), &mut it.tags, "Shown with each instance");
         form.plain(
             "canary_tags",
@@ -269,6 +285,12 @@ fn service(ports: &BTreeMap<Name, Port>) -> impl Kind<Service> {
             map("a map, such as `{team: search}`", text()),
             &mut it.meta,
             "Shown with each instance",
+        );
+        form.plain(
+            "canary_meta",
+            text_map(),
+            &mut it.canary_meta,
+            "Shown with a canary, in place of meta",
         );
         if ports.len() > 1 && !form.has("port") {
             form.fail("the group has several ports, so name this `port`", None);

@@ -149,6 +149,7 @@ pub(super) fn reschedule(kind: JobKind) -> impl Kind<Reschedule> {
             usual.growth,
             "How the wait grows",
         );
+        form.plain("renews", flag(), &mut it.renews, "`interval` holds for batch work too");
     })
 }
 
@@ -196,6 +197,12 @@ pub(super) fn update(form: &mut Form, it: &mut UpdateStrategy, order: &mut Optio
         whole(),
         &mut it.canary,
         "Extra instances of the new version, until it is promoted",
+    );
+    form.plain(
+        "canary_percent",
+        number("a percentage"),
+        &mut it.canary_percent,
+        "The share of a system job that is replaced first",
     );
     form.plain("hide_canaries", flag(), &mut it.hides_canaries, "List canaries under no service");
     form.optional(

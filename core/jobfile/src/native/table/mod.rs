@@ -80,6 +80,7 @@ fn scheduling(form: &mut Form, it: &mut Scheduling) {
         &mut it.min_available,
         "Instances that are placed together or not at all",
     );
+    form.plain("every_host", flag(), &mut it.every_host, "Run a batch job once on each host");
     form.plain("run_with", list(name()), &mut it.run_with, "Jobs that must run on the same host");
     form.plain("conflicts", texts(), &mut it.conflicts, "Globs of jobs that share no host with it");
     form.plain(

@@ -40,6 +40,12 @@ pub(super) fn schedule() -> impl Kind<Option<Box<Schedule>>> {
             &mut it.start_deadline_ms,
             "A run that is later than this is given up",
         );
+        form.plain(
+            "per_dispatch",
+            flag(),
+            &mut it.per_dispatch,
+            "Each dispatch starts a schedule of its own",
+        );
         let mut enabled = !it.disabled;
         form.field("enabled", flag(), &mut enabled, true, "Whether it ticks");
         it.disabled = !enabled;

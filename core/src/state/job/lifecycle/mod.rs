@@ -109,8 +109,19 @@ impl Job {
         let canaries = self
             .rollout()
             .filter(|rollout| rollout.state.is_under_way() && rollout.awaits.is_empty())
+            .filter(|_| !self.spec().is_per_host())
             .and_then(|rollout| rollout.canaries.get(group));
         self.spec().groups.get(group).map_or(0, |spec| spec.count + canaries.copied().unwrap_or(0))
+    }
+
+    /// The instances of a system job that get the new version before it is promoted, in order.
+    pub fn canaries_in_place(&self, group: &Name) -> &[u32] {
+        let rollout = self.rollout().filter(|it| it.state.is_unpromoted() && it.awaits.is_empty());
+        rollout.and_then(|it| it.canary_indexes.get(group)).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn is_canary_in_place(&self, attempt: &Attempt) -> bool {
+        self.canaries_in_place(&attempt.group).binary_search(&attempt.index).is_ok()
     }
 
     /// Whether the current version would run something else. A new count alone restarts nothing,
@@ -133,7 +144,8 @@ impl Job {
     /// None if the two cannot be compared.
     fn then_and_now(&self, version: u32, group: &Name) -> Option<(&GroupSpec, &GroupSpec)> {
         let (old, new) = (&self.version(version)?.spec, self.spec());
-        let is_alike = (old.unprivileged, old.kind) == (new.unprivileged, new.kind);
+        let is_alike = (old.unprivileged, old.kind, old.is_per_host())
+            == (new.unprivileged, new.kind, new.is_per_host());
         old.groups.get(group).zip(new.groups.get(group)).filter(|_| is_alike)
     }
 
@@ -142,7 +154,7 @@ impl Job {
         let Some(group) = self.spec().groups.get(&attempt.group) else { return true };
         let is_canary =
             || attempt.index < self.count_of(&attempt.group) && !self.is_outdated(attempt);
-        self.spec().kind != JobKind::System && attempt.index >= group.count && !is_canary()
+        !self.spec().is_per_host() && attempt.index >= group.count && !is_canary()
     }
 
     /// Whether its outdated attempts stay until a rollout comes to them.
@@ -169,7 +181,8 @@ impl Job {
 
     /// The version that the attempt's replacement would run.
     pub fn successor_of(&self, attempt: &Attempt) -> &JobVersion {
-        self.standby().filter(|_| self.is_outdated(attempt)).unwrap_or(self.current())
+        let stays_behind = || self.is_outdated(attempt) && !self.is_canary_in_place(attempt);
+        self.standby().filter(|_| stays_behind()).unwrap_or(self.current())
     }
 
     /// Whether, in a move at this stage, the replacement is placed while the attempt runs.

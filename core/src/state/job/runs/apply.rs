@@ -77,10 +77,9 @@ impl State {
         }
         let template = Arc::make_mut(self.runs.templates.entry(key.clone()).or_default());
         let active = job.filter(|job| job.phase.is_active());
-        let schedule =
-            active.and_then(|job| job.spec().schedule.as_ref()).filter(|it| !it.disabled);
-        if template.schedule.as_ref() != schedule {
-            template.schedule = schedule.cloned();
+        let schedule = active.and_then(|job| job.spec().own_schedule()).filter(|it| !it.disabled);
+        if template.schedule.as_deref() != schedule {
+            template.schedule = schedule.cloned().map(Box::new);
             template.scheduled_since = schedule.map(|_| self.time);
             template.ticked_until = template.ticked_until.max(self.time);
         }

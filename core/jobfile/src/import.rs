@@ -101,4 +101,6 @@ pub(crate) struct Remarks {
     pub(crate) uncounted: Vec<(JobKey, Name)>,
     /// The reader goes on as if these were not there. Each suggests what to do instead.
     pub(crate) unsupported: Vec<Fault>,
+    /// See [`crate::nomad_fields_of`].
+    pub(crate) fields: BTreeMap<String, bool>,
 }

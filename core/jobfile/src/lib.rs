@@ -15,6 +15,7 @@ use import::Remarks;
 pub use import::{Contents, FileSecret, Include, Options, SshKeyPair, UnitGoal};
 pub use inventory::{Listing, read_inventory, read_machines, read_reply};
 pub use native::{Native, schema, to_native};
+pub use nomad::{fields_of as nomad_fields_of, function_names as nomad_function_names};
 use orch_core::spec::JobSpec;
 use problem::{Fault, Faults};
 pub use problem::{Problem, Problems};

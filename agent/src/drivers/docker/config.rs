@@ -149,18 +149,25 @@ impl<'a> Config<'a> {
         if !given.iter().any(|mount| mount.target == Path::new(TASK_DIR_INSIDE)) {
             given.push(Mount::new(task_dir, TASK_DIR_INSIDE, false));
         }
-        let asked = self.container.mounts.iter().map(|mount| resolve(mount, &given));
+        let whole =
+            self.placed.task.files.local_folder.then(|| Mount::new(task_dir, task_dir, false));
+        let asked =
+            self.container.mounts.iter().map(|mount| resolve(mount, &given, whole.as_ref()));
         let asked = asked.collect::<Reply<Vec<_>>>()?;
         Ok([given, asked].concat())
     }
 }
 
-/// A source in /local, /secrets or /alloc means the folder of the host that appears there.
-fn resolve(mount: &ContainerMount, given: &[Mount]) -> Reply<Mount> {
+/// A source in /local, /secrets or /alloc means the folder of the host that appears there. `whole`
+/// is the task's folder at its own path, if /local is only a part of it.
+fn resolve(mount: &ContainerMount, given: &[Mount], whole: Option<&Mount>) -> Reply<Mount> {
     let (target, read_only) = (PathBuf::from(&mount.target), mount.read_only);
-    let source = Path::new(TASK_DIR_INSIDE).join(&mount.source);
+    let task_dir = whole.map_or(Path::new(TASK_DIR_INSIDE), |it| it.target.as_path());
+    let is_local = whole.is_some() && Path::new(&mount.source).starts_with(TASK_DIR_INSIDE);
+    let source = task_dir.join(&mount.source[usize::from(is_local)..]);
     let own = [TASK_DIR_INSIDE, SECRETS_DIR_INSIDE, INSTANCE_DIR_INSIDE];
-    let mut own = given.iter().filter(|it| own.iter().any(|path| it.target == Path::new(path)));
+    let own = given.iter().filter(|it| own.iter().any(|path| it.target == Path::new(path)));
+    let mut own = whole.into_iter().chain(own);
     let Some((folder, rest)) = own.find_map(|it| Some((it, source.strip_prefix(&it.target).ok()?)))
     else {
         return Ok(Mount::new(source, target, read_only));
@@ -169,11 +176,9 @@ fn resolve(mount: &ContainerMount, given: &[Mount]) -> Reply<Mount> {
     let real = |path: &Path| path.canonicalize().map_err(|error| refused(error.to_string()));
     let top = real(&folder.source)?;
     let linked = Path::new(SECRETS_DIR_INSIDE).join(LINKED_FILES).join(rest);
-    if folder.target == Path::new(TASK_DIR_INSIDE)
-        && fs::read_link(top.join(rest)).is_ok_and(|it| it == linked)
-    {
+    if folder.target == task_dir && fs::read_link(top.join(rest)).is_ok_and(|it| it == linked) {
         let source = linked.to_string_lossy().into_owned();
-        return resolve(&ContainerMount { source, ..mount.clone() }, given);
+        return resolve(&ContainerMount { source, ..mount.clone() }, given, whole);
     }
     let mut source = top.clone();
     for step in rest {

@@ -124,7 +124,7 @@ fn ulimit(value: &Value) -> Result<Ulimit, String> {
 fn mounts(config: &mut Section, task: &Task, container: &mut Container) {
     let bind = |source: &str, target: &str, read_only| {
         let source = if source.starts_with('/') { source.into() } else { files::place(source) };
-        let source = if source.is_empty() { "${task.dir}".into() } else { source };
+        let source = if source.is_empty() { ".".into() } else { source };
         ContainerMount { source, target: target.into(), read_only, ..Default::default() }
     };
     for volume in task.scope.texts(config, "volumes") {

@@ -20,7 +20,9 @@ const DEFAULT_SPLAY: Millis = Millis::seconds(5);
 const DEFAULT_SCRIPT_TIMEOUT: Millis = Millis::seconds(5);
 /// Nomad's folders, and orch's.
 const FOLDERS: [(&str, &str); 3] =
-    [("local", "${task.dir}"), ("secrets", "${task.secrets_dir}"), ("alloc", "${instance.dir}")];
+    [("", "${task.dir}"), ("secrets", "${task.secrets_dir}"), ("alloc", "${instance.dir}")];
+/// An exec task has the host's own, where Nomad gives it copies.
+const SYSTEM_FOLDERS: [&str; 7] = ["bin", "etc", "lib", "lib32", "lib64", "sbin", "usr"];
 
 pub(super) fn read(owner: &mut Section, task: &mut Task, group: &Group, is_container: bool) {
     for (position, mut section) in owner.sections("template").into_iter().enumerate() {
@@ -43,7 +45,7 @@ pub(super) fn read(owner: &mut Section, task: &mut Task, group: &Group, is_conta
         for (nomads, own) in FOLDERS {
             destination = destination.replace(own, &format!("/{nomads}"));
         }
-        if is_container {
+        if is_container || task.scope.driver == "exec" {
             destination = clean_path(&format!("/{destination}"));
         }
         let read_only = section.flag("read_only");
@@ -58,8 +60,7 @@ pub(super) fn read(owner: &mut Section, task: &mut Task, group: &Group, is_conta
     }
 }
 
-/// A path from the root of Nomad's task folder, as one of orch's places. Both `local/x` and `x` are
-/// `x` in the task's folder.
+/// A path from the root of Nomad's task folder, as one of orch's places.
 pub(super) fn place(path: &str) -> String {
     let path =
         FOLDERS.iter().fold(path.to_owned(), |path, (nomads, own)| path.replace(own, nomads));
@@ -67,7 +68,7 @@ pub(super) fn place(path: &str) -> String {
     let path = if path.starts_with("../alloc") { &path[3..] } else { &path };
     let (first, rest) = path.split_once('/').unwrap_or((path, ""));
     match FOLDERS.iter().find(|(nomads, _)| *nomads == first) {
-        _ if first == "local" || first == "." => rest.into(),
+        _ if first.is_empty() || first == "." => rest.into(),
         Some((_, own)) => format!("{own}/{rest}").trim_end_matches('/').into(),
         None => path.into(),
     }
@@ -75,6 +76,10 @@ pub(super) fn place(path: &str) -> String {
 
 fn fixed_place(section: &Section, field: &str, task: &Task, written: &str) -> String {
     let place = place(&task.scope.translate(section, written));
+    let is_system = SYSTEM_FOLDERS.iter().any(|it| place.split('/').next() == Some(*it));
+    if is_system && task.scope.driver == "exec" {
+        section.warn(field, format!("the task finds this at {place}, and not at /{place}"));
+    }
     let is_folder = |name: &String| FOLDERS.iter().any(|(_, own)| own.contains(name));
     if !variables::used_in(&place).iter().all(is_folder) {
         section.refuse(field, "a path that differs between instances", "use a fixed name");
@@ -110,13 +115,6 @@ fn template(mut section: Section, task: &mut Task) -> Template {
     section.without_effect(&["wait"], "`splay` alone delays a change");
     section.without_effect(&["vault_grace"], "Nomad ignores it too");
     section.unsupported(&["error_on_missing_key"], "test the field with `if`");
-    // In a template, `env` also reads the host's attributes and either spelling of a variable.
-    for piece in template.text.split("env ").skip(1) {
-        let name = piece.trim_start().strip_prefix('"').and_then(|it| it.split_once('"'));
-        let found =
-            name.and_then(|(name, _)| Some((name.into(), task.scope.value_of(&section, name)?)));
-        task.scope.env.extend(found);
-    }
     with_computed_secrets(template)
 }
 

@@ -21,13 +21,19 @@ use super::{
 pub(super) fn read(mut section: Section) -> JobSpec {
     let label = section.label_as_name();
     let id = section.get("id", name).unwrap_or(label);
-    if section.text("name").is_some_and(|name| name != *id) {
-        section.warn("name", format!("`name` has no effect: the job goes by its ID, {id}"));
+    let title = section.text("name").filter(|name| *name != *id);
+    if title.is_some() {
+        section
+            .warn("name", format!("`name` only sets NOMAD_JOB_NAME: the job goes by its ID, {id}"));
     }
     let kind = kind(&mut section);
     let meta = section.map("meta", text);
     let parameters = section.section("parameterized").map(|it| parameters(it, &meta));
+    let schedule = section.section("periodic").map(schedule).map(Box::new);
+    let has_runs = schedule.is_some() || parameters.is_some();
     let job = Job {
+        title: title.filter(|_| !has_runs),
+        has_runs,
         name: id,
         namespace: section.get("namespace", name).unwrap_or(Name::DEFAULT),
         kind,
@@ -44,7 +50,7 @@ pub(super) fn read(mut section: Section) -> JobSpec {
     let mut spec = JobSpec {
         namespace: job.namespace,
         scheduling: Scheduling { preempt: kind == JobKind::System, ..Scheduling::default() },
-        schedule: section.section("periodic").map(schedule).map(Box::new),
+        schedule,
         parameters: parameters.map(Box::new),
         groups,
         ..JobSpec::of_one_task(job.name, kind, Vec::new())

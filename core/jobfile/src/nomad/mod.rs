@@ -17,9 +17,10 @@ mod section;
 mod services;
 mod task;
 
-use std::cell::RefCell;
+use std::{cell::RefCell, collections::BTreeMap};
 
 use hcl::Block;
+pub use hcl::function_names;
 use orch_core::spec::{JobSpec, SpecProblem};
 use section::{Findings, Section};
 
@@ -32,6 +33,13 @@ use crate::{
 
 pub(crate) fn is_hcl(text: &str) -> bool {
     hcl::is_job_file(text)
+}
+
+/// Each field that could stand in the blocks of this file, as `BLOCK.FIELD`, and whether it does.
+pub fn fields_of(text: &str, options: &Options) -> BTreeMap<String, bool> {
+    let mut remarks = Remarks::default();
+    let _a_bad_file_has_fields_too = read_hcl(text, options, &mut Faults::default(), &mut remarks);
+    remarks.fields
 }
 
 pub(crate) fn is_json(documents: &[Node]) -> bool {
@@ -73,6 +81,7 @@ fn read(jobs: Vec<Block>, faults: &mut Faults, remarks: &mut Remarks) -> Content
     remarks.warnings.extend(noted.warnings);
     remarks.unsupported.extend(noted.unsupported);
     remarks.uncounted.extend(noted.uncounted);
+    remarks.fields = noted.fields;
     // A spec with parts missing would have problems that only repeat the faults.
     let whole = first.as_ref().filter(|_| faults.is_empty());
     for SpecProblem { path, message } in whole.map(JobSpec::problems).unwrap_or_default() {

@@ -23,6 +23,10 @@ pub(super) struct Job {
     pub(super) namespace: Name,
     pub(super) kind: JobKind,
     pub(super) region: String,
+    /// Its `name`, if that is not its ID. A run has its own ID for both.
+    pub(super) title: Option<String>,
+    /// It is periodic or parameterized.
+    pub(super) has_runs: bool,
     pub(super) meta: BTreeMap<String, String>,
     /// The keys that a dispatch sets.
     pub(super) parameters: Vec<String>,
@@ -58,25 +62,31 @@ impl Group<'_> {
         task: Option<&Name>,
         meta: &BTreeMap<String, String>,
     ) -> Scope {
-        let mut scope = Scope::default();
+        self.scope_from(Scope::default(), section, task, meta)
+    }
+
+    pub(super) fn scope_from(
+        &self,
+        mut scope: Scope,
+        section: &Section,
+        task: Option<&Name>,
+        meta: &BTreeMap<String, String>,
+    ) -> Scope {
         let of_instance = [
             ("JOB_ID", "${job.name}"),
-            ("JOB_NAME", "${job.name}"),
+            ("JOB_NAME", self.job.title.as_deref().unwrap_or("${job.name}")),
             ("NAMESPACE", "${job.namespace}"),
             ("REGION", &self.job.region),
             ("DC", &format!("${{attr.{DATACENTER}}}")),
             ("GROUP_NAME", &self.name),
-            ("ALLOC_ID", "${attempt.id}"),
-            ("SHORT_ALLOC_ID", "${attempt.id}"),
+            ("ALLOC_ID", "${attempt.uuid}"),
+            ("SHORT_ALLOC_ID", "${attempt.short_uuid}"),
             ("ALLOC_INDEX", "${instance.index}"),
             ("ALLOC_NAME", "${job.name}.${group.name}[${instance.index}]"),
         ];
         of_instance.into_iter().for_each(|(name, value)| scope.set(name, value));
         if let Some(task) = task {
             scope.set("TASK_NAME", task);
-            scope.set("TASK_DIR", "${task.dir}");
-            scope.set("SECRETS_DIR", "${task.secrets_dir}");
-            scope.set("ALLOC_DIR", "${instance.dir}");
         }
         self.network.add_variables(&mut scope, task);
         let before_meta = scope.clone();
@@ -88,7 +98,7 @@ impl Group<'_> {
         for key in self.job.parameters.iter().take(orch_core::model::limits::MAX_PARAMETERS) {
             scope.set_meta(key, &format!("${{meta.{key}}}"));
         }
-        if !self.job.parameters.is_empty() {
+        if self.job.has_runs {
             scope.set("JOB_PARENT_ID", &self.job.name);
         }
         scope
@@ -121,7 +131,7 @@ impl Task {
             if is_late || uses("env.") { Some(format!("${{env.{name}}}")) } else { known }
         };
         let translated = written.iter().enumerate().map(|(position, argument)| {
-            runtime::replace(argument, |name| {
+            runtime::translate(config, argument, |name| {
                 value_of(name, script == Some(entrypoint.len() + position))
             })
         });

@@ -4,34 +4,23 @@ use std::collections::BTreeMap;
 
 use orch_core::{
     model::limits::MAX_SPEC_BYTES,
-    spec::{DATACENTER, HOST_NAME},
+    spec::{
+        HOST_NAME,
+        nomad_host::{self, ATTRIBUTES},
+        variables,
+    },
 };
 
 use super::section::Section;
 
-/// Nomad's names for what an agent reports.
-const ATTRIBUTES: &[(&str, &str)] = &[
-    ("attr.cpu.arch", "cpu.go_arch"),
-    ("attr.cpu.numcores", "cpu.cores"),
-    ("attr.driver.docker", "driver.docker"),
-    ("attr.driver.exec", "driver.process"),
-    ("attr.driver.podman", "driver.docker"),
-    ("attr.driver.raw_exec", "driver.process"),
-    ("attr.kernel.arch", "cpu.arch"),
-    ("attr.kernel.name", "kernel.name"),
-    ("attr.kernel.version", "kernel.version"),
-    ("attr.memory.totalbytes", "memory.bytes"),
-    ("attr.os.name", "os.name"),
-    ("attr.os.version", "os.version"),
-    ("attr.unique.consul.name", HOST_NAME),
-    ("attr.unique.hostname", HOST_NAME),
-    ("attr.unique.network.ip-address", "host.address"),
-    ("node.class", "label.class"),
-    ("node.datacenter", DATACENTER),
-    ("node.pool", "label.pool"),
-    ("node.unique.id", HOST_NAME),
-    ("node.unique.name", HOST_NAME),
-];
+/// What a process has of its agent's environment.
+const INHERITED: [&str; 4] = ["PATH", "HOME", "LANG", "TZ"];
+/// In the names that start with these, Nomad puts `_` for what a shell could not read.
+const CLEANED: [&str; 5] =
+    ["NOMAD_ADDR_", "NOMAD_IP_", "NOMAD_PORT_", "NOMAD_HOST_PORT_", "NOMAD_META_"];
+/// Those that Nomad's client can call in a `config`.
+const CLIENT_FUNCTIONS: &str = "abs coalesce concat hasindex int jsondecode jsonencode length lower \
+                                max min reverse strlen substr upper";
 
 /// orch's attribute for `attr.*`, `meta.*` or `node.*`.
 pub(super) fn host_attribute(section: &Section, name: &str) -> Option<String> {
@@ -53,14 +42,25 @@ pub(super) fn host_attribute(section: &Section, name: &str) -> Option<String> {
 pub(super) struct Scope {
     /// The task's environment, with orch's variables in its values.
     pub(super) env: BTreeMap<String, String>,
+    pub(super) driver: String,
 }
 
 /// As Nomad spells it in an environment.
 fn variable_name(name: &str) -> String {
-    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_")
+    let is_cleaned = CLEANED.iter().any(|start| name.starts_with(start));
+    name.replace(|c: char| is_cleaned && !c.is_ascii_alphanumeric() && c != '.', "_")
 }
 
 impl Scope {
+    /// With what the task's driver and resources decide.
+    pub(super) fn of_task(driver: &str, limits: BTreeMap<String, String>) -> Self {
+        let mut scope = Scope { env: limits, driver: driver.into() };
+        scope.set("TASK_DIR", if driver == "raw_exec" { "${task.dir}/local" } else { "/local" });
+        scope.set("SECRETS_DIR", "${task.secrets_dir}");
+        scope.set("ALLOC_DIR", "${instance.dir}");
+        scope
+    }
+
     pub(super) fn set(&mut self, name: &str, value: impl ToString) {
         self.env.insert(variable_name(&format!("NOMAD_{name}")), value.to_string());
     }
@@ -77,16 +77,20 @@ impl Scope {
         if name == "node.region" {
             return self.env.get("NOMAD_REGION").cloned();
         }
+        if INHERITED.contains(&name) && self.driver.ends_with("exec") {
+            return Some(format!("${{env.{name}}}"));
+        }
+        let fallback = nomad_host::default_of(name).map_or(format!("${{{name}}}"), String::from);
         host_attribute(section, name).map(|own| match own.as_str() {
             HOST_NAME | "host.address" => format!("${{{own}}}"),
-            _ if own.starts_with("label.") => format!("${{{own}}}"),
+            _ if own.starts_with("label.") => format!("${{{own}:-{fallback}}}"),
             _ => format!("${{attr.{own}}}"),
         })
     }
 
     /// A name that means nothing to Nomad stays as it is, as it does there.
     pub(super) fn translate(&self, section: &Section, text: &str) -> String {
-        replace(text, |name| self.value_of(section, name))
+        translate(section, text, |name| self.value_of(section, name))
     }
 
     pub(super) fn text(&self, section: &mut Section, field: &'static str) -> Option<String> {
@@ -123,13 +127,61 @@ pub(super) fn bounded<T>(
     })
 }
 
-/// Replaces each `${name}` that has a value.
+/// Nomad's client reads each text of a `config` as an HCL template once more, and elsewhere only
+/// replaces names.
+pub(super) fn translate(
+    section: &Section,
+    text: &str,
+    value_of: impl Fn(&str) -> Option<String>,
+) -> String {
+    if !section.in_config {
+        return replace(text, value_of);
+    }
+    let value_of = |written: &str| {
+        let name = written.trim();
+        let is_call = |(start, _)| CLIENT_FUNCTIONS.split(' ').any(|it| it == start);
+        if name.split_once('(').is_some_and(is_call) {
+            section.refuse("", "a function of a run-time variable", "use an `env` template");
+        }
+        let name = name.replace("[\"", ".").replace("\"]", "");
+        let of_node = name.strip_prefix("node.").filter(|it| it.starts_with(['a', 'm']));
+        value_of(of_node.or(name.strip_prefix("env.")).unwrap_or(&name))
+    };
+    let mut translated = String::new();
+    for (position, piece) in text.replace("%%{", "%{").split("$${").enumerate() {
+        let (escaped, rest) = piece.split_at(match position {
+            0 => 0,
+            _ => piece.find("${").unwrap_or(piece.len()),
+        });
+        if position > 0 {
+            variables::push_literal(&mut translated, &format!("${{{escaped}"));
+        }
+        push_replaced(&mut translated, rest, value_of);
+    }
+    translated
+}
+
+/// Replaces each `${name}` that has a value. The rest reaches the task as it is written.
 pub(super) fn replace(text: &str, value_of: impl Fn(&str) -> Option<String>) -> String {
+    let mut replaced = String::new();
+    push_replaced(&mut replaced, text, value_of);
+    replaced
+}
+
+fn push_replaced(replaced: &mut String, text: &str, value_of: impl Fn(&str) -> Option<String>) {
     let mut pieces = text.split("${");
-    let first = pieces.next().unwrap_or_default().to_owned();
-    let replaced = pieces.map(|piece| {
-        let found = piece.split_once('}').and_then(|(name, rest)| Some(value_of(name)? + rest));
-        found.unwrap_or_else(|| format!("${{{piece}"))
-    });
-    bounded(std::iter::once(first).chain(replaced), String::len).collect()
+    variables::push_literal(replaced, pieces.next().unwrap_or_default());
+    for piece in pieces {
+        // The spec is refused for its size.
+        if replaced.len() > MAX_SPEC_BYTES {
+            return;
+        }
+        match piece.split_once('}').and_then(|(name, rest)| Some((value_of(name)?, rest))) {
+            Some((value, rest)) => {
+                variables::push_with_variables(replaced, &value);
+                variables::push_literal(replaced, rest);
+            }
+            None => variables::push_literal(replaced, &format!("${{{piece}")),
+        }
+    }
 }

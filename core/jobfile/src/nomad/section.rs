@@ -1,7 +1,11 @@
 //! The taking of fields from a block. Whatever is left in it once it has been read is reported, so
 //! no field can be ignored by oversight.
 
-use std::{cell::RefCell, collections::BTreeMap, str::FromStr};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    str::FromStr,
+};
 
 use orch_core::{Millis, Name};
 use serde_json::Value;
@@ -30,13 +34,18 @@ pub(super) struct Section<'f> {
     path: Vec<String>,
     /// The names that were asked for, and where those that were found stood.
     asked: BTreeMap<&'static str, Option<Position>>,
+    /// Those of them that are never accepted.
+    refused: BTreeSet<&'static str>,
+    /// It is a driver's `config`, or lies in one.
+    pub(super) in_config: bool,
     pub(super) findings: &'f RefCell<Findings>,
 }
 
 impl<'f> Section<'f> {
     pub(super) fn new(block: Block, path: Vec<String>, findings: &'f RefCell<Findings>) -> Self {
         findings.borrow_mut().places.entry(path.clone()).or_insert(block.at);
-        Section { block, path, asked: BTreeMap::new(), findings }
+        let (asked, refused) = Default::default();
+        Section { in_config: block.kind == "config", block, path, asked, refused, findings }
     }
 
     /// Says which part of the spec it becomes.
@@ -169,7 +178,10 @@ impl<'f> Section<'f> {
             self.asked.insert(name, Some(first.at));
         }
         let path = [&self.path[..], &[name.into()]].concat();
-        found.into_iter().map(|block| Section::new(block, path.clone(), self.findings)).collect()
+        let inner = found.into_iter().map(|block| Section::new(block, path.clone(), self.findings));
+        let mut inner: Vec<_> = inner.collect();
+        inner.iter_mut().for_each(|it| it.in_config |= self.in_config);
+        inner
     }
 
     pub(super) fn section(&mut self, name: &'static str) -> Option<Section<'f>> {
@@ -223,6 +235,7 @@ impl<'f> Section<'f> {
     }
 
     pub(super) fn unsupported(&mut self, names: &[&'static str], instead: &str) {
+        self.refused.extend(names);
         for name in names {
             if self.asks_for(name) {
                 self.refuse(name, &format!("`{name}`"), instead);
@@ -237,7 +250,10 @@ impl Drop for Section<'_> {
         let known: Vec<&str> = self.asked.keys().copied().collect();
         let fields = fields.iter().map(|field| (field.at, "field", &field.name));
         let left = fields.chain(blocks.iter().map(|block| (block.at, "block", &block.kind)));
-        let faults = &mut self.findings.borrow_mut().faults;
+        let Findings { faults, remarks, .. } = &mut *self.findings.borrow_mut();
+        for (name, seen) in self.asked.iter().filter(|(name, _)| !self.refused.contains(*name)) {
+            *remarks.fields.entry(format!("{kind}.{name}")).or_default() |= seen.is_some();
+        }
         for (at, what, name) in left {
             let fault = Fault::new(at, format!("unknown {what} {} in `{kind}`", quoted(name)));
             faults.push(match closest(name, &known) {

@@ -12,7 +12,7 @@ use super::{
     network::GroupNetwork,
     owners::{Group, Task},
     placement, policies,
-    runtime::{self, Scope},
+    runtime::Scope,
     section::{Section, duration, signal, whole, word},
     services,
 };
@@ -22,7 +22,7 @@ const MHZ_PER_CORE: u64 = 2000;
 const DEFAULT_MHZ: u32 = 100;
 const DEFAULT_MEMORY_MIB: u32 = 300;
 
-/// A task that has only its resources.
+/// A task that has only its resources, and the variables that tell of them.
 pub(super) fn resources(
     owner: &mut Section,
     task: &Name,
@@ -34,6 +34,12 @@ pub(super) fn resources(
     if let Some(mut section) = owner.section("resources") {
         (mhz, cores) = (section.positive("cpu"), section.positive("cores"));
         (memory, most) = (section.positive("memory"), section.get("memory_max", whole::<i32>));
+        if cores.is_some() {
+            section.warn(
+                "cores",
+                "the cores are set aside and not pinned, so NOMAD_CPU_CORES is unset",
+            );
+        }
         network.read(&mut section, Some(task), scope);
         for mut device in section.sections("device") {
             // `TYPE`, `VENDOR/TYPE` or `VENDOR/TYPE/MODEL`.
@@ -63,16 +69,25 @@ pub(super) fn resources(
         0 => Some(spec.resources.memory_bytes),
         most => u64::try_from(most).ok().map(|most| most << 20),
     };
+    let mhz = cores.map_or(mhz.unwrap_or(DEFAULT_MHZ).into(), |it| u64::from(it) * MHZ_PER_CORE);
+    let limits = [
+        ("NOMAD_CPU_LIMIT", Some(mhz.to_string())),
+        ("NOMAD_MEMORY_LIMIT", Some((spec.resources.memory_bytes >> 20).to_string())),
+        ("NOMAD_MEMORY_MAX_LIMIT", most.filter(|it| *it != 0).map(|it| it.to_string())),
+    ];
+    spec.env.extend(limits.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
     spec
 }
 
 pub(super) fn add(mut section: Section, name: &Name, spec: TaskSpec, group: &mut Group) {
     let meta = section.map("meta", text);
-    let scope = group.scope(&section, Some(name), &meta);
-    let mut task = Task { name: name.clone(), spec, scope };
     let driver = section.require("driver", text).unwrap_or_default();
+    let scope = Scope::of_task(&driver, spec.env.clone());
+    let scope = group.scope_from(scope, &section, Some(name), &meta);
+    let mut task = Task { name: name.clone(), spec, scope };
+    task.spec.files.local_folder = true;
     let is_container = matches!(driver.as_str(), "docker" | "podman");
-    task.read_env(&mut section, is_container);
+    task.read_env(&mut section);
     files::read(&mut section, &mut task, group, is_container);
     task.spec.user = section.text("user");
     task.spec.stop_signal = if is_container { Signal::Term } else { Signal::Int };
@@ -112,21 +127,8 @@ pub(super) fn add(mut section: Section, name: &Name, spec: TaskSpec, group: &mut
 }
 
 impl Task {
-    fn read_env(&mut self, section: &mut Section, is_container: bool) {
-        let TaskSpec { resources, limits, .. } = &self.spec;
-        self.scope.set("CPU_LIMIT", resources.cpu_millis * MHZ_PER_CORE / 1000);
-        self.scope.set("MEMORY_LIMIT", resources.memory_bytes >> 20);
-        if let Some(most) = limits.memory_bytes.filter(|most| *most != resources.memory_bytes) {
-            self.scope.set("MEMORY_MAX_LIMIT", most >> 20);
-        }
-        let value_of = |section: &Section, name: &str| match name {
-            "PATH" | "HOME" if !is_container => Some(format!("${{env.{name}}}")),
-            _ => self.scope.value_of(section, name),
-        };
-        let written = section.map("env", text).into_iter();
-        let own = written
-            .map(|(name, value)| (name, runtime::replace(&value, |it| value_of(section, it))));
-        let own: Vec<_> = runtime::bounded(own, |(_, value)| value.len()).collect();
+    fn read_env(&mut self, section: &mut Section) {
+        let own = self.scope.map(section, "env");
         self.scope.env.extend(own);
     }
 

@@ -23,6 +23,12 @@ const MISSING: [&str; 6] =
 /// What reading a file or compiling a pattern counts for, as work.
 const SLOW_CALL_BYTES: usize = 16 << 10;
 
+/// All that a file can call.
+pub fn function_names() -> impl Iterator<Item = &'static str> {
+    let lazy = ["try", "can", "convert", "uuidv4"];
+    FUNCTIONS.iter().map(|(name, ..)| *name).chain(OF_PATHS).chain(lazy)
+}
+
 impl Evaluator<'_> {
     pub(super) fn call(
         &mut self,

@@ -13,6 +13,7 @@ pub(super) mod value;
 mod variables;
 
 pub(super) use block::{Block, Field};
+pub use calls::function_names;
 use cursor::Cursor;
 use evaluate::{At, Evaluator, Outcome};
 pub(super) use formats::{from_node, in_query};

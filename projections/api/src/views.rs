@@ -220,8 +220,7 @@ impl JobSummary {
 
     pub fn of(job: &Job) -> Self {
         let spec = job.spec();
-        let wanted =
-            if spec.kind == JobKind::System { job.tally.live().into() } else { spec.instances() };
+        let wanted = job.wanted();
         let trouble = || {
             let Trouble { group, index, message } = job.trouble.as_deref()?;
             Some(format!("{}/{group}/{index}: {message}", job.key.name))

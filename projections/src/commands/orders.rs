@@ -77,8 +77,8 @@ pub(super) fn order(
                 if job.phase == JobPhase::Suspended { "resume it" } else { "wait for that to end" };
             Err(conflict(format!("cannot start {key}, which is {}: {advice}", job.phase)))
         }
-        JobOrder::Scale { .. } if job.spec().kind == JobKind::System => Err(conflict(format!(
-            "cannot scale {key}: a system job has one instance on each host that meets its rules"
+        JobOrder::Scale { .. } if job.spec().is_per_host() => Err(conflict(format!(
+            "cannot scale {key}: it has one instance on each host that meets its rules"
         ))),
         JobOrder::Scale { group, count } => {
             let (name, mut spec) = (group_of(&job, group.as_ref())?, JobSpec::clone(job.spec()));

@@ -54,6 +54,9 @@ pub(super) fn effect(
                 "{key} is a {was} job; stop it before you submit it as a {wanted} job"
             )));
         }
+        _ if job.spec().is_per_host() != spec.is_per_host() => {
+            return Err(conflict(format!("stop {key} before you change its `every_host`")));
+        }
         _ => Some(if is_harmless { Keep } else { Update }),
     };
     // Results from before and after a dependency's new run must not make up one run.

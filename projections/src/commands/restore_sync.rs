@@ -56,7 +56,7 @@ pub(super) fn take(
             }
             let status = &status.clone().in_format(context.state().format());
             // A system job's instance has its host's number, which this log may have given anew.
-            let own = context.state().host(host).filter(|_| spec.kind == JobKind::System);
+            let own = context.state().host(host).filter(|_| spec.is_per_host());
             let index = own.map_or(placement.index, |host| host.ordinal);
             let placement = &Placement { index, ..placement.clone() };
             let id = placement.attempt;
@@ -190,7 +190,10 @@ fn has_room(state: &State, host: &Name, spec: &JobSpec, placement: &Placement) -
     spec.problems().is_empty()
         && group.load().fits_in(&host.free())
         && placement.devices.iter().all(|device| is_free(&device.kind, &device.id))
-        && ports.len() == group.ports.len()
+        && placement.ports.len() == group.ports.len()
+        && ports.len()
+            == std::collections::BTreeSet::from_iter(group.static_ports()).len()
+                + group.dynamic_ports()
         && !ports.into_iter().any(|port| host.has_assigned(*port))
 }
 

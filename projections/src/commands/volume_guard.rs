@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use orch_core::{
     Actor, FormatVersion, JobKey, Name, Refusal, State,
     model::volume::VolumeName,
-    spec::{JobKind, JobSpec, Volume, VolumeMount},
+    spec::{JobSpec, Volume, VolumeMount},
     state::Job,
 };
 
@@ -36,7 +36,7 @@ pub(crate) fn check_spec(state: &State, spec: &JobSpec) -> Result<(), Refusal> {
 
 /// A system job's instances have their hosts' numbers, which those of another kind may not reach.
 fn renumbered(state: &State, job: &Job, spec: &JobSpec) -> Option<String> {
-    if job.spec().kind != JobKind::System || spec.kind == JobKind::System {
+    if !job.spec().is_per_host() || spec.is_per_host() {
         return None;
     }
     VolumeName::of_job(spec).iter().find_map(|name| {

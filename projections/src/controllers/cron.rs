@@ -174,7 +174,7 @@ fn queue_trouble(state: &State, spec: &JobSpec) -> Option<String> {
 }
 
 fn overlap(spec: &JobSpec) -> Overlap {
-    spec.schedule.as_ref().map_or(Overlap::Allow, |schedule| schedule.overlap)
+    spec.own_schedule().map_or(Overlap::Allow, |schedule| schedule.overlap)
 }
 
 fn max_live(spec: &JobSpec) -> usize {

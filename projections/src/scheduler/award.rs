@@ -9,7 +9,7 @@ use std::{
 use orch_core::{
     Actor, AttemptId, DeviceGrant, HostState, Invitation, JobOfferClosed, JobScheduled, Name,
     Ports, Seq, State,
-    spec::{JobKind, Port},
+    spec::Port,
     state::{Answer, Host, Job, Offer},
 };
 
@@ -150,7 +150,7 @@ fn check_bids<'a>(trial: Trial<'a>, wants: &Wants<'a>, offer: &'a Offer) -> Vec<
         for bid in bids.iter().filter(|bid| bid.invitation.group == *want.group) {
             let Some(host) = trial.state.host(&bid.invitation.host) else { continue };
             let is_wanted_there =
-                trial.job.spec().kind != JobKind::System || want.indexes.contains(&host.ordinal);
+                !trial.job.spec().is_per_host() || want.indexes.contains(&host.ordinal);
             let mut free_ports = bid.ports.iter().copied();
             for _ in 0..bid.count {
                 if awards.len() == most || !is_wanted_there || trial.check(&need, host).is_err() {
@@ -226,7 +226,7 @@ fn take_returning(
     let mut own: BTreeMap<(&Name, &Name), Vec<u32>> = BTreeMap::new();
     for (group, waiting) in wanted
         .iter()
-        .filter(|_| job.spec().kind != JobKind::System)
+        .filter(|_| !job.spec().is_per_host())
         .filter(|(group, _)| job.spec().groups.get(*group).is_some_and(|it| !it.claims_volumes()))
     {
         for attempt in repairs::returning(state, job, group, waiting) {
@@ -247,9 +247,9 @@ fn take_returning(
 /// The waiting instance that an award goes to.
 fn take_instance(state: &State, job: &Job, wanted: &mut Wanted, award: &Award) -> Option<u32> {
     let waiting = wanted.get_mut(&award.group)?;
-    let index = match job.spec().kind {
-        JobKind::System => award.ordinal,
-        _ => instance_for(state, job, &award.group, waiting, &award.host)?,
+    let index = match job.spec().is_per_host() {
+        true => award.ordinal,
+        false => instance_for(state, job, &award.group, waiting, &award.host)?,
     };
     waiting.remove(index..index + 1);
     Some(index)

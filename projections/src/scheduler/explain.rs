@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use orch_core::{spec::JobKind, state::Host};
+use orch_core::state::Host;
 
 use super::{
     hosts::HostIndex,
@@ -25,7 +25,7 @@ pub(super) fn why_not(
     allowance: &Allowance,
 ) -> Option<String> {
     let is_candidate = |host: &&Host| {
-        trial.job.spec().kind != JobKind::System
+        !trial.job.spec().is_per_host()
             || (want.indexes.contains(&host.ordinal) && trial.neighbours(need, host) == 0)
     };
     let reason = over_allowance(trial, need, allowance)

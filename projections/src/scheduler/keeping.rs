@@ -248,7 +248,7 @@ impl Scheduler {
             &freed,
         );
         let only: Option<&Host> = match own {
-            Some((_, host)) if job.spec().kind == JobKind::System => Some(host),
+            Some((_, host)) if job.spec().is_per_host() => Some(host),
             Some((attempt, _)) if need.group.claims_volumes() => state
                 .homes(job, claim.group)
                 .of(attempt.index)

@@ -279,7 +279,7 @@ fn room_to_reserve<'a>(
     wants: &Wants<'a>,
     allowance: &Allowance,
 ) -> Option<BTreeMap<u32, Planned>> {
-    let is_system = trial.job.spec().kind == JobKind::System;
+    let is_system = trial.job.spec().is_per_host();
     let is_usable = wants.fill(&mut trial, 1, |trial, need, want, count| {
         let goal = trial.picks.len()
             + count.min(allowance.instances_after(&trial.taken, &need.load)) as usize;

@@ -7,7 +7,7 @@ use std::{borrow::Cow, sync::Arc};
 
 use orch_core::{
     Name, State,
-    spec::{GroupSpec, JobKind, JobSpec},
+    spec::{GroupSpec, JobSpec},
     state::{Job, JobVersion},
 };
 use rangemap::RangeSet;
@@ -65,10 +65,10 @@ fn split(
 
 fn without_canaries(job: &Job, group: &Name, waiting: &RangeSet<u32>) -> RangeSet<u32> {
     let mut indexes = waiting.clone();
-    if let Some(spec) = job.spec().groups.get(group).filter(|_| job.spec().kind != JobKind::System)
-    {
+    if let Some(spec) = job.spec().groups.get(group).filter(|_| !job.spec().is_per_host()) {
         indexes.remove(spec.count..u32::MAX);
     }
+    job.canaries_in_place(group).iter().for_each(|index| indexes.remove(*index..index + 1));
     indexes
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use orch_core::{Name, State, spec::JobKind, state::Job};
+use orch_core::{Name, State, state::Job};
 use rangemap::RangeSet;
 
 use crate::scheduler::filter::Misfit;
@@ -25,7 +25,7 @@ impl<'a> Homes<'a> {
         waiting: &RangeSet<u32>,
     ) -> Option<Self> {
         let spec = job.spec();
-        spec.groups.get(group).filter(|it| it.claims_volumes() && spec.kind != JobKind::System)?;
+        spec.groups.get(group).filter(|it| it.claims_volumes() && !spec.is_per_host())?;
         let mut homes = Homes { bound: BTreeMap::new(), free: 0 };
         let known = state.homes(job, group);
         for index in waiting.iter().flat_map(Clone::clone) {

@@ -13,7 +13,7 @@ use std::{
 
 use orch_core::{
     JobKey, Load, Name, Seq,
-    spec::{DriverKind, HostRules, JobKind},
+    spec::{DriverKind, HostRules},
     state::Job,
 };
 
@@ -71,7 +71,7 @@ impl Class {
     ) -> Class {
         let (spec, rules) = (job.spec(), &need.group.rules);
         let is_its_own = is_special
-            || spec.kind == JobKind::System
+            || spec.is_per_host()
             || !need.group.volumes.is_empty()
             || !spec.scheduling.run_with.is_empty()
             || !(rules.distinct.is_empty() || job.load.is_zero())

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use orch_core::{Fact, JobKey, Load, Name, State, spec::JobKind, state::Host};
+use orch_core::{Fact, JobKey, Load, Name, State, state::Host};
 
 use super::{
     Scheduler,
@@ -155,8 +155,7 @@ impl Scheduler {
                     openings.push(Size::ANY);
                     break;
                 };
-                if job.spec().kind == JobKind::System
-                    && !wanted.is_some_and(|it| it.contains(&host.ordinal))
+                if job.spec().is_per_host() && !wanted.is_some_and(|it| it.contains(&host.ordinal))
                 {
                     continue;
                 } else if class.awaits == Awaits::Host {

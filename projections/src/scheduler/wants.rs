@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use orch_core::{
     Load, Name, State,
-    spec::{GroupSpec, JobKind},
+    spec::GroupSpec,
     state::{Host, Job},
 };
 use rangemap::RangeSet;
@@ -41,7 +41,7 @@ pub(super) struct Wants<'a> {
 impl Want<'_> {
     /// A system job has one instance for each host.
     pub(super) fn may_go_on(&self, trial: &Trial, need: &Need, host: &Host) -> bool {
-        trial.job.spec().kind != JobKind::System
+        !trial.job.spec().is_per_host()
             || (self.indexes.contains(&host.ordinal) && trial.neighbours(need, host) == 0)
     }
 }

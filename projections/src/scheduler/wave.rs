@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use orch_core::{Invitation, Name, Score, spec::JobKind};
+use orch_core::{Invitation, Name, Score};
 
 use super::{
     choose::{Chooser, RECALLED_INSTANCES},
@@ -94,7 +94,7 @@ pub(super) fn place_in_free_room<'a>(
     let before = trial.picks.len();
     let has_more = |trial: &Trial| trial.picks.len() - before < count as usize;
     let indexes = want.indexes.iter().flat_map(Clone::clone);
-    if trial.job.spec().kind == JobKind::System {
+    if trial.job.spec().is_per_host() {
         for host in indexes.filter_map(|ordinal| hosts.get(ordinal)) {
             if has_more(trial)
                 && trial.neighbours(need, host) == 0

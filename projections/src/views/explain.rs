@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use orch_core::{JobKey, Name, State, Timestamp, spec::JobKind, state::Job};
+use orch_core::{JobKey, Name, State, Timestamp, state::Job};
 
 use crate::{
     Controller, Projection, Settings, Start, View,
@@ -47,7 +47,7 @@ impl View for Explainer {
                 Some(due) => self.back_offs.set(key.clone(), due),
                 None => drop(self.back_offs.cancel(&key)),
             }
-            match job.is_some_and(|job| job.spec().kind == JobKind::System) {
+            match job.is_some_and(|job| job.spec().is_per_host()) {
                 true => self.system_jobs.insert(key),
                 false => self.system_jobs.remove(&key),
             };

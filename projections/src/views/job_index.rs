@@ -88,7 +88,7 @@ impl JobCounts {
             return;
         }
         let own = [
-            if spec.kind == JobKind::System { tally.live().into() } else { spec.instances() },
+            job.wanted(),
             tally.of(InstanceState::Running).into(),
             job.healthy().into(),
             tally.of(InstanceState::Succeeded).into(),

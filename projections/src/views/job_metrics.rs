@@ -65,7 +65,7 @@ fn write_groups(page: &mut Exposition, index: &JobIndex, jobs: &[&Job]) {
             job.phase.is_active() || matches!(job.phase, JobPhase::Restarting | JobPhase::Failed);
         let wanted = match kind {
             _ if !is_meant_to_run => 0,
-            JobKind::System => counts.placed as u64,
+            _ if job.spec().is_per_host() => counts.placed as u64,
             _ => job.spec().groups[group].count.into(),
         };
         let restarts = job.life.restarts.get(group).copied().unwrap_or(0);

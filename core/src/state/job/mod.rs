@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Hash, InstanceState, JobKey, JobPhase, JobPhaseChanged, Load, Name, Rollout, RolloutState, Seq,
-    Timestamp, spec::JobSpec,
+    Timestamp,
+    spec::{JobKind, JobSpec},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,6 +87,17 @@ impl Job {
 
     pub fn spec(&self) -> &Arc<JobSpec> {
         &self.current().spec
+    }
+
+    /// How many instances it is to have. On every host, that is known only once they are placed.
+    pub fn wanted(&self) -> u64 {
+        match self.spec().kind {
+            JobKind::System => self.tally.live().into(),
+            _ if self.spec().is_per_host() => {
+                self.group_tallies.iter().map(|(_, it)| u64::from(it.attempts)).sum()
+            }
+            _ => self.spec().instances(),
+        }
     }
 
     pub fn version(&self, number: u32) -> Option<&JobVersion> {

@@ -88,10 +88,11 @@ pub(crate) fn failures_so_far(job: &Job, latest: &Attempt) -> u32 {
     if is_forgiven(job, latest) {
         return 0;
     }
-    let interval = reschedule(job, latest).interval_ms.max(SHORTEST_LASTING);
+    let policy = reschedule(job, latest);
+    let interval = policy.interval_ms.max(SHORTEST_LASTING);
     let lasted = latest.updated_time.since(latest.placed_time) >= interval;
     // Batch work that always fails late would otherwise be retried for ever.
-    let starts_afresh = lasted && job.spec().kind != JobKind::Batch;
+    let starts_afresh = lasted && (policy.renews || job.spec().kind != JobKind::Batch);
     (if starts_afresh { 0 } else { latest.failures }).saturating_add(latest.has_failed().into())
 }
 

@@ -15,7 +15,6 @@ use std::collections::{BTreeMap, BTreeSet};
 pub(crate) use instance::{describe_failure, failures_so_far, replacement_time};
 use orch_core::{
     Actor, EvictionReason, Fact, JobKey, JobPhase, Name, Seq, State, Timestamp,
-    spec::JobKind,
     state::{Attempt, Host, Job},
 };
 pub(crate) use order::{awaits_jobs, held_groups};
@@ -147,8 +146,9 @@ impl Lifecycle {
         let Some(host) = state.host(name) else { return };
         self.host_names.insert(host.ordinal, name.clone());
         for job in self.system_jobs.iter().filter_map(|key| state.job(key)) {
-            // One without attempts may have lost its last host, or gained its first.
-            if job.tally.total() == 0 {
+            // One without attempts may have lost its last host, or gained its first. Batch work may
+            // have waited for this host alone.
+            if job.tally.total() == 0 || job.spec().scheduling.every_host {
                 self.dirty_phases.entry(job.key.clone()).or_default();
             }
             let groups = job.spec().groups.keys();
@@ -192,7 +192,7 @@ impl Lifecycle {
             }
         }
         let Some(job) = active else { return };
-        if job.spec().kind == JobKind::System {
+        if job.spec().is_per_host() {
             self.system_jobs.insert(key.clone());
         }
         let held_groups: Vec<Name> = order::held_groups(state, job).cloned().collect();
@@ -228,15 +228,15 @@ impl Lifecycle {
         }
         let exists = job.phase.is_active()
             && !self.held_groups(key).contains(group)
-            && job.spec().groups.get(group).is_some_and(|spec| match job.spec().kind {
-                JobKind::System => {
+            && job.spec().groups.get(group).is_some_and(|spec| match job.spec().is_per_host() {
+                true => {
                     let host =
                         self.host_names.get(&index).and_then(|name| context.state().host(name));
                     host.is_some_and(|host| {
                         belongs_on(context.state(), &job, (group, &Filter::of(&job, spec)), host)
                     })
                 }
-                _ => index < job.count_of(group) && !job.has_retired_result(group, index),
+                false => index < job.count_of(group) && !job.has_retired_result(group, index),
             });
         if exists && latest.is_none_or(|attempt| self.is_due(context.now(), &job, &attempt)) {
             demand.add(key, group, index);
@@ -331,13 +331,13 @@ fn all_instances(state: &State, job: &Job) -> Wanted {
         .groups
         .iter()
         .filter(|(name, _)| job.count_of(name) > 0 && order::may_start(state, job, name));
-    let indexes = groups.map(|(name, group)| match job.spec().kind {
-        JobKind::System => {
+    let indexes = groups.map(|(name, group)| match job.spec().is_per_host() {
+        true => {
             let filter = Filter::of(job, group);
             let hosts = state.hosts().filter(|host| belongs_on(state, job, (name, &filter), host));
             (name.clone(), hosts.map(|host| host.ordinal..host.ordinal + 1).collect())
         }
-        _ => {
+        false => {
             let all = 0..job.count_of(name);
             let left = job.retired_indexes(name).map(|done| done.gaps(&all).collect());
             (name.clone(), left.unwrap_or_else(|| std::iter::once(all).collect()))

@@ -93,12 +93,12 @@ fn while_active(state: &State, job: &Job, outlook: Outlook) -> Next {
         _ if spec.is_template() || (spec.kind == JobKind::Service && spec.instances() == 0) => {
             Some((Running, None))
         }
+        _ if spec.is_per_host() && is_over && lacks_hosts(state, job) => {
+            Some((Pending, Some("no ready host meets its rules".into())))
+        }
         JobKind::Batch | JobKind::Service if is_over => Some(Results::of(state, job).verdict(job)),
         JobKind::Batch if spec.life.min_success.is_some_and(has_enough) => {
             Some((Completing, Some("min_success is reached".into())))
-        }
-        JobKind::System if is_over && job.tally.total() == 0 => {
-            Some((Pending, Some("no ready host meets its rules".into())))
         }
         _ if job.phase == Pending && has_started(job, outlook) => Some((Running, None)),
         JobKind::Service | JobKind::System
@@ -107,6 +107,14 @@ fn while_active(state: &State, job: &Job, outlook: Outlook) -> Next {
             Some((Pending, None))
         }
         _ => None,
+    }
+}
+
+/// Of a job on every host that has nothing to run and nothing to place.
+fn lacks_hosts(state: &State, job: &Job) -> bool {
+    match job.spec().kind {
+        JobKind::Batch => !state.attempts_of_job(job).any(|attempt| job.counts(attempt)),
+        _ => job.tally.total() == 0,
     }
 }
 
@@ -125,6 +133,8 @@ fn has_started(job: &Job, outlook: Outlook) -> bool {
 
 /// How the job's present instances have ended.
 struct Results<'a> {
+    /// Of a job on every host, those that were ever placed.
+    all: u64,
     succeeded: u64,
     failed: Vec<&'a Attempt>,
     groups_reach_their_minimum: bool,
@@ -137,7 +147,12 @@ impl<'a> Results<'a> {
         let (succeeded, others): (Vec<&Attempt>, _) =
             present.partition(|attempt| attempt.status.state == InstanceState::Succeeded);
         let mut groups = job.spec().groups.iter().filter(|(_, group)| group.min_available > 0);
+        let placed = || succeeded.iter().chain(&others).map(|it| (&it.group, it.index));
         Results {
+            all: match job.spec().is_per_host() {
+                true => std::collections::BTreeSet::from_iter(placed()).len() as u64,
+                false => job.spec().instances(),
+            },
             groups_reach_their_minimum: groups.all(|(name, group)| {
                 let own = succeeded.iter().filter(|attempt| attempt.group == *name).count() as u32;
                 own + job.retired_successes_of(name) >= group.min_available
@@ -149,7 +164,7 @@ impl<'a> Results<'a> {
 
     /// Unless it says otherwise by `min_success` or by being a gang, all of a job must succeed.
     fn verdict(&self, job: &Job) -> (JobPhase, Option<String>) {
-        let (spec, all) = (job.spec(), job.spec().instances());
+        let (spec, all) = (job.spec(), self.all);
         let is_enough = match (spec.life.min_success, spec.gang_size()) {
             (Some(least), _) => self.succeeded >= least.into(),
             (None, 0) => self.succeeded >= all,

@@ -55,9 +55,11 @@ impl<'a> Plan<'a> {
         (name, group): (&Name, &'a GroupSpec),
     ) -> Self {
         let state = context.state();
-        let is_rolling = job
-            .rollout()
-            .is_some_and(|it| it.state == RolloutState::Rolling && it.awaits.is_empty());
+        let canaries_only = !job.canaries_in_place(name).is_empty();
+        let is_rolling = canaries_only
+            || job
+                .rollout()
+                .is_some_and(|it| it.state == RolloutState::Rolling && it.awaits.is_empty());
         let mut plan = Plan {
             facts: Vec::new(),
             swaps: Vec::new(),
@@ -75,8 +77,11 @@ impl<'a> Plan<'a> {
             is_being_left: false,
             halts_restarts: None,
         };
-        let progress =
-            if is_rolling { Progress::of(context, demand, job, name) } else { Progress::default() };
+        let progress = match (is_rolling, canaries_only) {
+            (false, _) => Progress::default(),
+            (true, false) => Progress::of(context, demand, job, name),
+            (true, true) => Progress::of(context, demand, job, name).of_canaries(job),
+        };
         let [broken, due] =
             progress.next_to_replace(plan.strategy, |it| plan.must_leave(it).is_some());
         broken
@@ -145,7 +150,11 @@ impl<'a> Plan<'a> {
 
     /// Whether a rollout is on its way to it.
     pub(super) fn awaits_update(&self, attempt: &Attempt) -> bool {
-        self.rolling.is_some() && is_old(&self.state, self.job, self.rule_change.as_ref(), attempt)
+        let is_held_back = !self.job.canaries_in_place(&attempt.group).is_empty()
+            && !self.job.is_canary_in_place(attempt);
+        self.rolling.is_some()
+            && !is_held_back
+            && is_old(&self.state, self.job, self.rule_change.as_ref(), attempt)
     }
 
     fn move_of<'m>(&self, attempt: &'m Attempt, is_due_an_update: bool) -> Option<Move<'m>> {

@@ -1,6 +1,7 @@
 //! Judges the replacing of a service's instances with those of its new version: it goes on only
 //! while the new ones prove healthy. The `replacements` controller gives them their turns.
 
+mod canaries;
 mod progress;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -136,7 +137,7 @@ pub(crate) fn begin(context: &mut Context, actor: &Actor, before: &Job, reverts:
         .iter()
         .filter(|(name, _)| changed.contains(name) && !is_promoted(name) && reverts.is_none());
     let canaries: BTreeMap<Name, u32> = groups
-        .map(|(name, group)| (name.clone(), group.life.update.canary))
+        .map(|(name, group)| (name.clone(), canaries::count(context.state(), &job, name, group)))
         .filter(|(_, count)| *count > 0)
         .collect();
     // A version that takes over from a rollout that waits has to wait too.
@@ -152,8 +153,8 @@ pub(crate) fn begin(context: &mut Context, actor: &Actor, before: &Job, reverts:
         awaits,
         version: job.current().number,
         state: if canaries.is_empty() { RolloutState::Rolling } else { RolloutState::Canary },
+        canary_indexes: canaries::first_choice(context.state(), &job, before, &canaries),
         canaries,
-        canary_indexes: BTreeMap::new(),
         fallback,
         reverts: reverts.map(|failed| failed.version),
         message: reverts.and_then(|failed| failed.message.clone()),
@@ -212,7 +213,8 @@ fn unproven_canaries(state: &State, job: &Job, rollout: &Rollout, now: Timestamp
     let groups =
         rollout.canaries.keys().filter_map(|name| Some((name, job.spec().groups.get(name)?)));
     let canaries = groups.flat_map(|(name, group)| {
-        (group.count..job.count_of(name)).map(move |index| (name, group, index))
+        let in_place = job.canaries_in_place(name).iter().copied();
+        (group.count..job.count_of(name)).chain(in_place).map(move |index| (name, group, index))
     });
     let is_unproven = |(name, group, index): &(&Name, &orch_core::spec::GroupSpec, u32)| {
         let latest = state
@@ -255,6 +257,11 @@ fn review(context: &mut Context, demand: &Demand, job: &Job) -> Option<Timestamp
                 fail(context, job, rollout, reverts, record.seq, why);
             }
         }
+        return None;
+    }
+    if let Some(canary_indexes) = canaries::new_choice(context.state(), demand, job, rollout) {
+        let next = Rollout { canary_indexes, ..rollout.clone() };
+        change(context, actor, Some(job.changed_seq), job, next);
         return None;
     }
     let progress: Vec<_> = groups

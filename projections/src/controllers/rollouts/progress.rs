@@ -101,6 +101,12 @@ impl Progress {
         if is_touched { progress } else { Progress::default() }
     }
 
+    /// Before a system job's new version is promoted, only its canaries are replaced.
+    pub(crate) fn of_canaries(mut self, job: &Job) -> Self {
+        self.old.retain(|attempt| job.is_canary_in_place(attempt));
+        self
+    }
+
     pub(super) fn is_through(&self) -> bool {
         self.old.is_empty() && self.in_flight == 0 && !self.is_unsettled
     }
@@ -118,7 +124,10 @@ impl Progress {
         let canary_is_blocked = rollout.state.is_unpromoted()
             && rollout.canaries.contains_key(group)
             && job.blocked.contains_key(group);
-        let has_more = rollout.state == RolloutState::Rolling && !self.old.is_empty();
+        let is_due = |it: &Arc<Attempt>| {
+            rollout.state == RolloutState::Rolling || job.is_canary_in_place(it)
+        };
+        let has_more = self.old.iter().any(is_due);
         let is_waiting = has_more || self.in_flight > 0 || self.is_unsettled || canary_is_blocked;
         (is_waiting && rollout.state != RolloutState::Promotable).then(|| {
             self.leap.defer(record.time.max(self.last_proof) + strategy.progress_deadline_ms)

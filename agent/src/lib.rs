@@ -21,7 +21,7 @@ pub use daemon::{
 };
 pub use drivers::DockerSettings;
 pub use error::AgentError;
-pub use host::fingerprint::host_name;
+pub use host::{fingerprint::host_name, networks::HostNetwork};
 pub use journal::receipts::{has_past, last_receipt};
 pub use prepare::HostVolume;
 

@@ -124,6 +124,7 @@ struct Running {
 impl Running {
     fn start(dir: &Path) -> Running {
         let config = AgentConfig {
+            networks: Vec::new(),
             private: Vec::new(),
             keep_output: std::time::Duration::MAX,
             address: None,

@@ -19,6 +19,8 @@ pub struct AgentConfig {
     pub labels: BTreeMap<String, String>,
     /// Where its tasks are reached, in place of the machine's first address.
     pub address: Option<IpAddr>,
+    /// Those to which a job may keep a port.
+    pub networks: Vec<crate::HostNetwork>,
     pub taints: BTreeSet<Taint>,
     /// IDs by kind.
     pub devices: BTreeMap<Name, BTreeSet<Name>>,

@@ -13,6 +13,7 @@ use rustix::{
     time::ClockId,
 };
 
+use super::networks::{self, Assigned};
 use crate::AgentConfig;
 
 /// The only variables of the agent's that a task inherits. The rest may hold its credentials.
@@ -61,6 +62,8 @@ pub(crate) fn host_info(config: &AgentConfig) -> io::Result<HostInfo> {
         ("driver.process", "true".to_owned()),
     ];
     let known = attributes.into_iter().filter(|(_, value)| !value.is_empty());
+    let own = known.clone().find(|(name, _)| *name == "host.address");
+    let networks = networks::attributes(&config.networks, own.and_then(|(_, it)| it.parse().ok()));
     Ok(HostInfo {
         understands: FormatVersion::NEWEST,
         capacity: Resources {
@@ -72,6 +75,7 @@ pub(crate) fn host_info(config: &AgentConfig) -> io::Result<HostInfo> {
                 .min(orch_core::model::limits::MAX_SIZE_BYTES),
         },
         attributes: (known.map(|(name, value)| (name.to_owned(), value)))
+            .chain(networks)
             .chain(config.volumes.iter().map(crate::HostVolume::attribute))
             .collect(),
         labels: config.labels.clone(),
@@ -106,46 +110,13 @@ fn release_field<'a>(release: &'a str, name: &str) -> Option<&'a str> {
 
 /// Those that another machine could reach: IPv4 first, then in the order of the interfaces.
 fn addresses() -> Vec<IpAddr> {
-    let mut list = std::ptr::null_mut();
-    // SAFETY: `list` is a valid place for the result.
-    if unsafe { libc::getifaddrs(&mut list) } != 0 {
-        return Vec::new();
-    }
-    // SAFETY: each entry is null or valid until `freeifaddrs`.
-    let entry_at = |entry: *mut libc::ifaddrs| unsafe { entry.as_ref() };
-    let entries = std::iter::successors(entry_at(list), |entry| entry_at(entry.ifa_next));
-    let mut found: Vec<IpAddr> = entries.filter_map(reachable_address).collect();
-    // SAFETY: the list came from `getifaddrs`, and nothing refers to it any more.
-    unsafe { libc::freeifaddrs(list) };
+    let is_reachable =
+        |it: &Assigned| !it.is_loopback && !is_docker_network(it.interface.as_bytes());
+    let mut found =
+        Vec::from_iter(networks::assigned().into_iter().filter(is_reachable).map(|it| it.address));
     found.sort_by_key(IpAddr::is_ipv6);
     found.truncate(MAX_ADDRESSES);
     found
-}
-
-fn reachable_address(entry: &libc::ifaddrs) -> Option<IpAddr> {
-    if entry.ifa_flags & (libc::IFF_UP | libc::IFF_LOOPBACK) as u32 != libc::IFF_UP as u32 {
-        return None;
-    }
-    // SAFETY: every entry has a name, which ends in a NUL.
-    if is_docker_network(unsafe { std::ffi::CStr::from_ptr(entry.ifa_name) }.to_bytes()) {
-        return None;
-    }
-    // SAFETY: `ifa_addr` is null, or points at the structure that its family names.
-    unsafe {
-        match i32::from(entry.ifa_addr.as_ref()?.sa_family) {
-            libc::AF_INET => {
-                let socket = entry.ifa_addr.cast::<libc::sockaddr_in>().read_unaligned();
-                let address = Ipv4Addr::from(u32::from_be(socket.sin_addr.s_addr));
-                (!address.is_link_local()).then_some(address.into())
-            }
-            libc::AF_INET6 => {
-                let socket = entry.ifa_addr.cast::<libc::sockaddr_in6>().read_unaligned();
-                let address = Ipv6Addr::from(socket.sin6_addr.s6_addr);
-                (!address.is_unicast_link_local()).then_some(address.into())
-            }
-            _ => None,
-        }
-    }
 }
 
 /// These bridges come and go with jobs, and lead nowhere outside the machine.

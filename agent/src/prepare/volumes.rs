@@ -11,7 +11,7 @@ use orch_core::{
     Name,
     gotemplate::Halt,
     model::volume::{VolumeFolder, VolumeLabel, VolumeName},
-    spec::{JobKind, Place, Volume, VolumeMount},
+    spec::{Place, Volume, VolumeMount},
 };
 use orch_reconciler::{
     Recipe,
@@ -167,7 +167,7 @@ impl Volumes {
         let mut on_disk = self.on_disk();
         let Some((logged, _)) = self.situation.borrow().session.clone() else { return Ok(()) };
         let on_disk = on_disk.get_or_insert_with(|| self.folders.scan());
-        let (maker, is_system) = (recipe.id.attempt, recipe.claim.spec.kind == JobKind::System);
+        let (maker, is_system) = (recipe.id.attempt, recipe.claim.spec.is_per_host());
         if !may_have((&logged, on_disk), &label, maker, is_system) {
             let folder = VolumeFolder::new(maker, &label.name, label.index);
             self.folders.make(&folder, label.clone(), layout.owner).map_err(failed)?;

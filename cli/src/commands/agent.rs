@@ -69,6 +69,9 @@ pub(super) struct HostArgs {
     /// Devices to hand out, as in gpu=2 (numbered from 0) or gpu=1,3; may be repeated
     #[arg(long = "device", value_name = "KIND=COUNT|ID,ID", value_parser = devices)]
     devices: Vec<(Name, BTreeSet<Name>)>,
+    /// A network to which jobs may keep a port: an interface, a range or an address; may be repeated
+    #[arg(long = "network", value_name = "NAME=INTERFACE|CIDR")]
+    networks: Vec<orch_agent::HostNetwork>,
     /// A folder that jobs may mount by this name; may be repeated
     #[arg(long = "volume", value_name = "NAME=PATH[:ro]")]
     volumes: Vec<orch_agent::HostVolume>,
@@ -142,6 +145,7 @@ impl HostArgs {
             labels,
             taints,
             devices,
+            networks: self.networks,
             volumes: self.volumes,
             cpu_millis: self.cpu,
             memory_bytes: self.memory,

@@ -57,7 +57,8 @@ fn print_jobs(file: &JobFile) -> Result<()> {
         render::print_line(format!("{}: {}", file.name, escape(&step)))?;
     }
     contents.jobs.iter().try_for_each(|job| {
-        let (key, instances) = (job.key(), counted(job.instances(), "instance"));
+        let each = if job.scheduling.every_host { " on each host" } else { "" };
+        let (key, instances) = (job.key(), counted(job.instances(), "instance") + each);
         render::print_line(format!("{}: {key} is valid ({}, {instances})", file.name, job.kind))
     })
 }

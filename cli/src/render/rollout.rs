@@ -33,7 +33,7 @@ pub(crate) fn describe(job: &JobSummary) -> Option<String> {
 /// How many instances its rollout wants beyond the job's count.
 pub(super) fn canaries(job: &JobSummary) -> u32 {
     use RolloutState::{Canary, Promotable, Rolling};
-    let rollout = job.rollout.as_ref();
+    let rollout = job.rollout.as_ref().filter(|_| job.kind == orch_core::spec::JobKind::Service);
     rollout
         .filter(|it| matches!(it.state, Canary | Promotable | Rolling))
         .map_or(0, |it| it.canaries)

@@ -93,6 +93,9 @@ pub struct JobDetail {
 pub struct Group {
     /// 0 in a template, and in a system job, which has the instances that were placed.
     pub count: u32,
+    /// It is of a batch job that runs on every host, and its `count` is 0 too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub every_host: bool,
     pub tasks: Vec<Name>,
     /// How long one of its instances may take to come up.
     #[serde(default)]
@@ -104,13 +107,14 @@ type Layout<'a> = BTreeMap<&'a Name, (u32, BTreeSet<u32>)>;
 
 impl JobDetail {
     pub fn of(state: &State, job: &Job, query: &DetailQuery) -> Self {
-        let is_system = job.spec().kind == JobKind::System;
+        let is_system = job.spec().is_per_host();
         let groups = job.spec().groups.iter().map(|(name, group)| {
             let count = if is_system || job.spec().is_template() { 0 } else { group.count };
             (
                 name.clone(),
                 Group {
                     count,
+                    every_host: job.spec().scheduling.every_host,
                     tasks: group.tasks.keys().cloned().collect(),
                     progress_deadline_ms: group.life.update.progress_deadline_ms,
                 },
@@ -232,6 +236,7 @@ impl JobDetail {
         let mut instances = std::mem::take(&mut self.instances);
         instances.retain(|instance| {
             self.summary.kind == JobKind::System
+                || self.groups.get(&instance.group).is_some_and(|group| group.every_host)
                 || !instance.state.has_ended()
                 || instance.index < self.count_of(&instance.group)
         });

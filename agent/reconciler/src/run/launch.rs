@@ -10,8 +10,8 @@ use orch_core::{
     AttemptId, DeviceGrant, JobKey, Millis, Name,
     protocol::feed::Placement,
     spec::{
-        DriverKind, Folder, JobSpec, Limits, MountOptions, Network, OutputLimits, Signal, TaskSpec,
-        Unit,
+        DEFAULT_NETWORK, DriverKind, Folder, JobSpec, Limits, MountOptions, Network, OutputLimits,
+        Signal, TaskSpec, Unit, network_attribute,
     },
 };
 use serde::{Deserialize, Serialize};
@@ -193,8 +193,7 @@ pub struct ContainerLaunch {
     pub network: Network,
     /// Those of all the containers on that network.
     pub network_sysctls: BTreeMap<String, String>,
-    /// The port inside, by the host's port.
-    pub published: BTreeMap<u16, u16>,
+    pub published: Vec<Published>,
     /// None unless it is to reach a bridge on another host.
     pub routes: Option<Vec<Route>>,
     pub grants: Vec<DeviceGrant>,
@@ -210,7 +209,11 @@ impl ContainerLaunch {
         let network = group.network_of_task(task).clone();
         let published = (placement.ports.iter())
             .filter(|(label, _)| group.owner_of_port(label) == owner)
-            .filter_map(|(label, port)| Some((*port, group.port_inside(label, *port)?)));
+            .filter_map(|(label, port)| Some((label, *port, group.port_inside(label, *port)?)))
+            .flat_map(|(label, on_host, inside)| {
+                let addresses = Published::addresses(group.port_networks.get(label));
+                addresses.into_iter().map(move |address| Published { address, on_host, inside })
+            });
         let mut task = task.clone();
         let mut network_sysctls = BTreeMap::new();
         let tasks = group.tasks.values().enumerate();
@@ -236,7 +239,30 @@ impl ContainerLaunch {
     /// The texts that may name variables, the registry's password among them.
     pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
         let of_container = self.task.container.iter_mut().flat_map(|it| it.texts_mut());
-        of_container.chain(self.network.texts_mut())
+        let addresses = self.published.iter_mut().map(|port| &mut port.address);
+        of_container.chain(self.network.texts_mut()).chain(addresses)
+    }
+}
+
+/// A port of the host that leads into a container's network.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Published {
+    /// Empty for all of the host's.
+    pub address: String,
+    pub on_host: u16,
+    pub inside: u16,
+}
+
+impl Published {
+    /// A host that has lost a network keeps its ports to itself. Checks come from there too.
+    fn addresses(network: Option<&Name>) -> Vec<String> {
+        let on =
+            |network: &str, or: &str| format!("${{attr.{}:-{or}}}", network_attribute(network));
+        match network.map(Name::as_str) {
+            None => vec![String::new()],
+            Some(DEFAULT_NETWORK) => vec![on(DEFAULT_NETWORK, ""), Ipv4Addr::LOCALHOST.to_string()],
+            Some(named) => vec![on(named, "127.0.0.1")],
+        }
     }
 }
 

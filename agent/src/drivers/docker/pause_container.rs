@@ -4,7 +4,7 @@
 
 use hyper::Method;
 use orch_core::{AttemptId, Hash, spec::NetworkMode, state::instance_addresses};
-use orch_reconciler::run::{ContainerLaunch, NOBODY};
+use orch_reconciler::run::{ContainerLaunch, NOBODY, Published};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -96,11 +96,19 @@ impl Shared {
             return config;
         }
         let (mut exposed, mut bindings) = (Map::new(), Map::new());
-        for (on_host, inside) in &launch.published {
+        let is_everywhere = |port: u16| {
+            launch.published.iter().any(|it| it.on_host == port && it.address.is_empty())
+        };
+        let needed = launch
+            .published
+            .iter()
+            .filter(|it| it.address.is_empty() || !is_everywhere(it.on_host));
+        for Published { address, on_host, inside } in std::collections::BTreeSet::from_iter(needed)
+        {
             for port in ["tcp", "udp"].map(|protocol| format!("{inside}/{protocol}")) {
                 exposed.insert(port.clone(), json!({}));
                 if let Value::Array(to) = bindings.entry(port).or_insert_with(|| json!([])) {
-                    to.push(json!({"HostPort": on_host.to_string()}));
+                    to.push(json!({"HostIp": address, "HostPort": on_host.to_string()}));
                 }
             }
         }

@@ -203,7 +203,7 @@ impl Submitted {
 
     fn is_one_batch_task(&self) -> bool {
         let tasks = self.spec.groups.values().map(|group| group.tasks.len() * group.count as usize);
-        self.spec.kind == JobKind::Batch && tasks.sum::<usize>() == 1
+        self.spec.kind == JobKind::Batch && !self.spec.is_per_host() && tasks.sum::<usize>() == 1
     }
 
     fn news(&self) -> String {

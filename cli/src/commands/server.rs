@@ -42,6 +42,9 @@ pub(crate) struct Server {
     /// The domain of those names, as in web.service.orch
     #[arg(long, value_name = "DOMAIN", default_value = "orch", requires = "dns")]
     dns_domain: orch_server::Domain,
+    /// The Prometheus that scaling rules query; give all servers the same
+    #[arg(long, value_name = "URL", env = "ORCH_PROMETHEUS", hide_env_values = true)]
+    prometheus: Option<orch_server::Prometheus>,
     /// The key that all servers of a cluster share; `orch keygen` prints one
     #[arg(long, value_name = "FILE")]
     cluster_key: Option<PathBuf>,
@@ -89,6 +92,7 @@ impl Server {
             max_jobs_bytes: self.max_jobs_size,
             retention: self.retention.limits(),
             listen: self.listen.config(),
+            prometheus: self.prometheus,
             dns: self
                 .dns
                 .map(|address| orch_server::DnsConfig { address, domain: self.dns_domain }),

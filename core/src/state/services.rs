@@ -74,12 +74,20 @@ pub fn instances_where(
     service: &Name,
     is_listed: impl Fn(&Attempt) -> bool,
 ) -> Vec<Listing> {
+    let jobs = providers(state, namespace, service);
+    jobs.flat_map(|job| listings(state, job, service, &is_listed)).collect()
+}
+
+/// The jobs that declare a service.
+pub fn providers<'a>(
+    state: &'a State,
+    namespace: &Name,
+    service: &Name,
+) -> impl Iterator<Item = &'a Arc<Job>> {
     let from = Provider(namespace.clone(), service.clone(), Name::MIN);
     let providers = state.providers.range(from..);
-    let providers = providers.take_while(|it| (&it.0, &it.1) == (namespace, service));
-    let jobs = providers
-        .filter_map(|it| state.job(&JobKey { namespace: it.0.clone(), name: it.2.clone() }));
-    jobs.flat_map(|job| listings(state, job, service, &is_listed)).collect()
+    let providers = providers.take_while(move |it| (&it.0, &it.1) == (namespace, service));
+    providers.filter_map(|it| state.job(&JobKey { namespace: it.0.clone(), name: it.2.clone() }))
 }
 
 /// The namespace and name of each service that a job declares, in one namespace or in all.

@@ -13,7 +13,10 @@ pub use http::{
     listener::{ListenConfig, ListenError},
     routes::route_list,
 };
-pub use integrations::dns::{DnsConfig, Domain};
+pub use integrations::{
+    dns::{DnsConfig, Domain},
+    load::Prometheus,
+};
 pub use runtime::server::{LocalAgents, Server, ServerConfig};
 pub use security::{
     cluster_key::{ClusterKey, ClusterKeyError},

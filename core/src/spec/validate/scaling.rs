@@ -28,13 +28,10 @@ pub(super) fn check(found: &mut Findings, job: &JobSpec, group: &GroupSpec) {
         found.add(&["count"], format!("the count is {count}, and `scaling` allows {min} to {max}"));
     }
     found.inside(&["scaling"], |found| {
-        let is_usage = |rule: &ScalingRule| matches!(rule.metric, Metric::Usage { .. });
         if job.kind == JobKind::Batch && !scaling.rules.is_empty() {
             found.add(&[], "only a service's count can follow its load");
         } else if scaling.is_automatic() && min < group.min_available {
             found.add(&["min"], "min cannot be less than the group's min_available");
-        } else if scaling.is_automatic() && group.count == 0 && scaling.rules.iter().all(is_usage) {
-            found.add(&[], "without an instance there is no use to measure; begin with one");
         }
         let times = [
             ("interval", Some(scaling.interval_ms)),

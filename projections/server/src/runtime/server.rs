@@ -22,7 +22,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::{
     DnsConfig, ListenConfig, ServerError,
     http::{self, listener::Listeners, socket::Socket},
-    integrations::{dns::Dns, inventory, webhooks},
+    integrations::{dns::Dns, inventory, load, webhooks},
     runtime::{
         cluster,
         node::{Inbox, Node},
@@ -63,6 +63,8 @@ pub struct ServerConfig {
     pub listen: ListenConfig,
     /// Where to answer DNS questions about services.
     pub dns: Option<DnsConfig>,
+    /// What scaling rules query.
+    pub prometheus: Option<load::Prometheus>,
 }
 
 impl ServerConfig {
@@ -104,7 +106,7 @@ impl Server {
     /// is up, the server still starts, and answers reads.
     pub async fn start(config: ServerConfig) -> Result<Server, ServerError> {
         let (node, inbox) = open(&config).or_else(|error| mend_and_open(&config, error))?;
-        let ServerConfig { data_dir, nats, publish_to, listen, dns, .. } = config;
+        let ServerConfig { data_dir, nats, publish_to, listen, dns, prometheus, .. } = config;
         let listeners = Listeners::bind(&listen, &node).await?;
         let (mut commits, mut problem) = (node.commits(), node.problem.subscribe());
         let stop = CancellationToken::new();
@@ -130,6 +132,7 @@ impl Server {
         spawn_until(&stop, super::views::keep_up(node.clone()));
         spawn_until(&stop, webhooks::deliver(node.clone()));
         spawn_until(&stop, inventory::keep(node.clone()));
+        spawn_until(&stop, load::measure(node.clone(), prometheus));
         let scrubbing = store::scrub::run(node.clone(), data_dir.clone(), stop.clone());
         let saving = keep_snapshots(node.clone(), stop.clone());
         let snapshots = tokio::spawn(async { tokio::join!(scrubbing, saving).0 });

@@ -33,6 +33,9 @@ pub(super) fn wanted(scaling: &Scaling, count: u32, load: &LoadReport) -> Result
         }
     }
     let Wanted { count: asked, mut why } = most.ok_or("it has no rules")?;
+    // Without an instance there is no use to measure, so only a query could bring one back.
+    let can_wake = scaling.rules.iter().any(|it| matches!(it.metric, Metric::Query { .. }));
+    let asked = if can_wake { asked } else { asked.max(count.min(1)) };
     if asked != scaling.bound(asked) {
         let (bound, limit) =
             if asked > scaling.max { ("max", scaling.max) } else { ("min", scaling.min) };

@@ -1,6 +1,7 @@
 //! Answers DNS questions about services from this server's copy of the state. It never recurses or
 //! forwards.
 
+mod consul;
 mod zone;
 
 use std::{

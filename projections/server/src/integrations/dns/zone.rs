@@ -14,6 +14,8 @@ use simple_dns::{
     rdata::{OPT, RData, SOA, SRV},
 };
 
+use super::consul;
+
 const HEADER_BYTES: usize = 12;
 const PLAIN_UDP_BYTES: u16 = 512;
 /// What passes any path without fragments.
@@ -62,7 +64,17 @@ pub(super) struct Zone {
 }
 
 /// With a port of 0 where there is none.
-type Targets = BTreeSet<(IpAddr, u16)>;
+pub(super) type Targets = BTreeSet<(IpAddr, u16)>;
+
+/// What a name stands for.
+struct Found<'a> {
+    domain: &'a str,
+    is_the_domain: bool,
+    /// What follows an address in the target of an SRV record.
+    address_suffix: String,
+    /// None if there is no such name, nor any below it.
+    targets: Option<Targets>,
+}
 
 impl Zone {
     pub(super) fn new(domain: Domain) -> Self {
@@ -103,29 +115,56 @@ impl Zone {
         let labels = question.qname.as_bytes().map(|it| String::from_utf8_lossy(it));
         let labels: Vec<String> = labels.map(|label| label.to_ascii_lowercase()).collect();
         let labels: Vec<&str> = labels.iter().map(String::as_str).collect();
-        let domain: Vec<&str> = self.domain.0.split('.').collect();
         let is_served = matches!(question.qclass, QCLASS::ANY | QCLASS::CLASS(CLASS::IN))
             && matches!(question.qtype, QTYPE::ANY | QTYPE::TYPE(_));
-        let Some(labels) = labels.strip_suffix(&domain[..]).filter(|_| is_served) else {
+        let Some(found) = self.find(state, &labels).filter(|_| is_served) else {
             return RCODE::Refused;
         };
         if !self.is_loaded.load(Ordering::Relaxed) {
             return RCODE::ServerFailure;
         }
         reply.set_flags(PacketFlag::AUTHORITATIVE_ANSWER);
-        let targets = targets(state, labels);
-        if let Some(targets) = &targets {
-            self.add_records(reply, question, targets);
+        if let Some(targets) = &found.targets {
+            self.add_records(reply, question, targets, &found.address_suffix);
         }
-        if labels.is_empty() && question.qtype == TYPE::SOA.into() {
-            reply.answers.push(self.authority(state));
+        if found.is_the_domain && question.qtype == TYPE::SOA.into() {
+            reply.answers.push(authority(state, found.domain));
         } else if reply.answers.is_empty() {
-            reply.name_servers.push(self.authority(state));
+            reply.name_servers.push(authority(state, found.domain));
         }
-        if targets.is_some() { RCODE::NoError } else { RCODE::NameError }
+        if found.targets.is_some() { RCODE::NoError } else { RCODE::NameError }
     }
 
-    fn add_records<'a>(&self, reply: &mut Packet<'a>, question: &Question<'a>, targets: &Targets) {
+    /// None for a name outside both domains. Where they are one, orch's own meaning goes first.
+    fn find(&self, state: &State, labels: &[&str]) -> Option<Found<'_>> {
+        let domain = &*self.domain.0;
+        let own = labels.strip_suffix(&Vec::from_iter(domain.split('.'))[..]).map(|labels| Found {
+            domain,
+            is_the_domain: labels.is_empty(),
+            address_suffix: format!("addr.{domain}"),
+            targets: targets(state, labels),
+        });
+        let has_targets = |it: &Found| it.targets.as_ref().is_some_and(|it| !it.is_empty());
+        if own.as_ref().is_some_and(|it| domain != consul::DOMAIN || has_targets(it)) {
+            return own;
+        }
+        let labels = labels.strip_suffix(&[consul::DOMAIN])?;
+        let consuls = Found {
+            domain: consul::DOMAIN,
+            is_the_domain: labels.is_empty(),
+            address_suffix: consul::address_suffix(state, labels),
+            targets: consul::targets(state, labels),
+        };
+        own.filter(|_| consuls.targets.is_none()).or(Some(consuls))
+    }
+
+    fn add_records<'a>(
+        &self,
+        reply: &mut Packet<'a>,
+        question: &Question<'a>,
+        targets: &Targets,
+        address_suffix: &str,
+    ) {
         let wants_ports = question.qtype == TYPE::SRV.into();
         let mut targets = Vec::from_iter(targets.iter().copied());
         if wants_ports {
@@ -143,7 +182,7 @@ impl Zone {
                 reply.answers.extend(record.match_qtype(question.qtype).then_some(record));
                 continue;
             }
-            let target = self.name(&format!("{}.addr.", in_hex(address)));
+            let target = name_under(address_suffix, &format!("{}.", in_hex(address)));
             if described.insert(address) {
                 reply.additional_records.push(address_record(target.clone(), address));
             }
@@ -151,24 +190,24 @@ impl Zone {
             reply.answers.push(ResourceRecord::new(name, CLASS::IN, TTL, data));
         }
     }
+}
 
-    /// Tells resolvers not to cache an absence either.
-    fn authority(&self, state: &State) -> ResourceRecord<'static> {
-        let data = RData::SOA(SOA {
-            mname: self.name("ns."),
-            rname: self.name("hostmaster."),
-            serial: state.next_seq() as u32,
-            refresh: 3600,
-            retry: 600,
-            expire: 86_400,
-            minimum: TTL,
-        });
-        ResourceRecord::new(self.name(""), CLASS::IN, TTL, data)
-    }
+/// Tells resolvers not to cache an absence either.
+fn authority(state: &State, domain: &str) -> ResourceRecord<'static> {
+    let data = RData::SOA(SOA {
+        mname: name_under(domain, "ns."),
+        rname: name_under(domain, "hostmaster."),
+        serial: state.next_seq() as u32,
+        refresh: 3600,
+        retry: 600,
+        expire: 86_400,
+        minimum: TTL,
+    });
+    ResourceRecord::new(name_under(domain, ""), CLASS::IN, TTL, data)
+}
 
-    fn name(&self, prefix: &str) -> Name<'static> {
-        Name::new_unchecked(&format!("{prefix}{}", self.domain.0)).into_owned()
-    }
+fn name_under(domain: &str, prefix: &str) -> Name<'static> {
+    Name::new_unchecked(&format!("{prefix}{domain}")).into_owned()
 }
 
 fn parse(query: &[u8]) -> Result<Packet<'_>, RCODE> {
@@ -241,7 +280,7 @@ fn in_hex(address: IpAddr) -> String {
     }
 }
 
-fn from_hex(hex: &str) -> Option<IpAddr> {
+pub(super) fn from_hex(hex: &str) -> Option<IpAddr> {
     let bits = u128::from_str_radix(hex, 16).ok()?;
     let forms = [Ipv4Addr::from_bits(bits as u32).into(), Ipv6Addr::from_bits(bits).into()];
     forms.into_iter().find(|address| in_hex(*address) == hex)
@@ -260,7 +299,7 @@ mod tests {
     fn an_answer_too_large_for_udp_is_marked_as_truncated() {
         let (zone, mut reply) = (Zone::new("orch".parse().unwrap()), Packet::new_reply(1));
         let targets = (0..1000).map(|host| (Ipv6Addr::from_bits(host).into(), 80)).collect();
-        zone.add_records(&mut reply, &question(), &targets);
+        zone.add_records(&mut reply, &question(), &targets, "addr.orch");
         let [udp, tcp] = [PLAIN_UDP_BYTES, u16::MAX].map(|it| fitted(reply.clone(), it).unwrap());
         assert!(udp.len() <= PLAIN_UDP_BYTES.into());
         let [udp, tcp] = [&udp, &tcp].map(|bytes| Packet::parse(bytes).unwrap());

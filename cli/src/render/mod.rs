@@ -15,6 +15,7 @@ pub(crate) mod lifecycle;
 pub(crate) mod namespaces;
 pub(crate) mod progress;
 pub(crate) mod rollout;
+mod scaling;
 pub(crate) mod scheduling;
 pub(crate) mod services;
 mod table;

@@ -114,6 +114,7 @@ pub(crate) fn job(job: &JobDetail, offset: usize, now: Timestamp) -> String {
         text += &line(message);
     }
     text += &rollout::standing(summary);
+    text += &super::scaling::standing(job, now);
     if let Some(template) = &job.template {
         text.extend(
             summary

@@ -100,6 +100,8 @@ pub struct Group {
     /// How long one of its instances may take to come up.
     #[serde(default)]
     pub progress_deadline_ms: Millis,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scaling: Option<super::GroupScaling>,
 }
 
 /// For each group: how many instances are wanted, and the indexes of those beyond them.
@@ -117,6 +119,7 @@ impl JobDetail {
                     every_host: job.spec().scheduling.every_host,
                     tasks: group.tasks.keys().cloned().collect(),
                     progress_deadline_ms: group.life.update.progress_deadline_ms,
+                    scaling: super::GroupScaling::of(job, name),
                 },
             )
         });

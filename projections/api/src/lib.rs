@@ -18,6 +18,7 @@ mod overview;
 mod pin;
 mod retired;
 mod runs;
+mod scaling;
 mod scheduling;
 mod secrets;
 mod services;
@@ -47,6 +48,7 @@ use orch_core::{
 pub use overview::*;
 pub use pin::Pin;
 pub use runs::*;
+pub use scaling::*;
 pub use scheduling::*;
 use schemars::JsonSchema;
 pub use secrets::*;

@@ -1,5 +1,6 @@
 //! Short stories told to the real leader, each with the events that must come of it.
 
+mod autoscaling;
 mod availability;
 mod clocks;
 mod cluster;

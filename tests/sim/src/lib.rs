@@ -324,6 +324,9 @@ impl World {
         let automates = self.automated && time.rng.bool();
         commands.extend(automates.then(|| triggers::command(state, time)));
         commands.extend(self.stateful.then(|| volumes::command(state, time)));
+        if self.meddling && self.releasing {
+            commands.extend(workload::scaling::commands(state, time));
+        }
         if self.bulky && time.rng.u32(..8) == 0 {
             commands.extend(workload::burst(state, time));
         }

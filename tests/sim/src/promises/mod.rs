@@ -5,6 +5,7 @@ mod availability;
 mod brakes;
 mod results;
 mod runs;
+mod scaling;
 mod watches;
 
 use orch_core::{
@@ -25,6 +26,7 @@ pub(super) fn check(store: &Store) -> Checked {
             .and_then(|()| results::judge(before, &event.fact))
             .and_then(|()| debts.judge(before, now, &event.fact))
             .and_then(|()| brakes.judge(before, now, event))
+            .and_then(|()| scaling::judge(before, now, event))
             .and_then(|()| ticks.judge(before, now, &event.fact))
             .and_then(|()| watches.judge(before, (stamped, now), event))
             .or_else(|problem| ensure(is_recalled(event), || problem))

@@ -5,6 +5,7 @@ mod gangs;
 pub(crate) mod inventory;
 pub(crate) mod lifecycle;
 pub(crate) mod pipelines;
+pub(crate) mod scaling;
 pub(crate) mod triggers;
 pub(crate) mod volumes;
 mod wide;

@@ -27,7 +27,7 @@ impl Includes {
         Includes { tree: repository.unwrap_or(&folder).into(), folder, allowed: allowed.into() }
     }
 
-    pub(crate) fn open(&self, written: &str) -> io::Result<File> {
+    fn allowed_path(&self, written: &str) -> io::Result<PathBuf> {
         let path = self.folder.join(written);
         // Of one that is missing, what exists is judged, so that nothing is learnt of the outside.
         let nearest = path.ancestors().find_map(|it| it.canonicalize().ok()).unwrap_or_default();
@@ -41,6 +41,23 @@ impl Includes {
                  with --allow-read"
             )));
         }
+        Ok(path)
+    }
+
+    /// The plain files and the folders in one, each with whether it is a folder.
+    pub(crate) fn list(&self, written: &str) -> io::Result<Vec<(String, bool)>> {
+        let entries = fs::read_dir(self.allowed_path(written)?)?.collect::<io::Result<Vec<_>>>()?;
+        let described = entries.into_iter().filter_map(|entry| {
+            let (name, found) =
+                (entry.file_name().into_string().ok()?, fs::metadata(entry.path()).ok()?);
+            (name != ".git" && (found.is_file() || found.is_dir()))
+                .then_some((name, found.is_dir()))
+        });
+        Ok(described.collect())
+    }
+
+    pub(crate) fn open(&self, written: &str) -> io::Result<File> {
+        let path = self.allowed_path(written)?;
         // A pipe would never answer.
         match fs::metadata(&path)?.is_file() {
             true => File::open(path),

@@ -264,8 +264,12 @@ fn parse(
     })?;
     let includes = Includes::of(path, &flags.readable);
     let include = |included: &str| includes.open(included).and_then(bounded);
+    let (list_folder, mut random) = (|folder: &str| includes.list(folder), [0; 16]);
+    let filled = rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty());
     let options = Options {
         include: Some(&include),
+        list_folder: Some(&list_folder),
+        random: filled.ok().map(|_| u128::from_ne_bytes(random)),
         variables: flags.variables.clone(),
         variable_files: flags.variable_files.clone(),
         environment: std::env::vars_os()

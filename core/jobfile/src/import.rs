@@ -9,6 +9,9 @@ use crate::{Problem, problem::Fault};
 /// Reads a file that a job file names, by a path relative to the job file.
 pub type Include<'a> = dyn Fn(&str) -> io::Result<Vec<u8>> + 'a;
 
+/// Gives the names in a folder, each with whether it is a folder too.
+pub type ListFolder<'a> = dyn Fn(&str) -> io::Result<Vec<(String, bool)>> + 'a;
+
 /// What the command line adds to a file.
 #[derive(Default)]
 pub struct Options<'a> {
@@ -25,6 +28,9 @@ pub struct Options<'a> {
     pub home_folder: Option<String>,
     /// Without it, a file that includes another is refused.
     pub include: Option<&'a Include<'a>>,
+    pub list_folder: Option<&'a ListFolder<'a>>,
+    /// For `uuidv4` and `bcrypt`, which without it give the same value on every reading.
+    pub random: Option<u128>,
     /// A fleet unit's name, in place of its file's.
     pub unit_name: Option<String>,
     pub unit_goal: UnitGoal,

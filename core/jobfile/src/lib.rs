@@ -2,6 +2,7 @@
 
 mod cron;
 mod fleet;
+mod foreign;
 mod import;
 mod inventory;
 mod native;
@@ -12,7 +13,7 @@ mod volcano;
 
 pub use fleet::unit_template;
 use import::Remarks;
-pub use import::{Contents, FileSecret, Include, Options, SshKeyPair, UnitGoal};
+pub use import::{Contents, FileSecret, Include, ListFolder, Options, SshKeyPair, UnitGoal};
 pub use inventory::{Listing, read_inventory, read_machines, read_reply};
 pub use native::{Native, schema, to_native};
 pub use nomad::{fields_of as nomad_fields_of, function_names as nomad_function_names};
@@ -75,6 +76,7 @@ fn any_format(
     if nomad::is_json(&documents) {
         return Ok(by_stage(nomad::read_json(&documents, faults, remarks)));
     }
+    foreign::refuse(&documents)?;
     if volcano::recognises(&documents) {
         return Ok(by_stage(volcano::read(&documents, faults, remarks)));
     }

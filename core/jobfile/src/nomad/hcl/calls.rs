@@ -6,6 +6,7 @@ use base64::prelude::*;
 use serde_json::Value;
 
 use super::{
+    crypto,
     evaluate::{At, Evaluator, Outcome, Stop},
     functions::{self, FUNCTIONS},
     syntax::Expr,
@@ -17,11 +18,9 @@ use crate::{
 };
 
 const OF_PATHS: [&str; 5] = ["file", "filebase64", "fileexists", "abspath", "pathexpand"];
-/// Nomad has these.
-const MISSING: [&str; 6] =
-    ["bcrypt", "cidrsubnets", "csvdecode", "fileset", "formatdate", "rsadecrypt"];
+const SPECIAL: [&str; 6] = ["try", "can", "convert", "uuidv4", "bcrypt", "fileset"];
 /// What reading a file or compiling a pattern counts for, as work.
-const SLOW_CALL_BYTES: usize = 16 << 10;
+pub(super) const SLOW_CALL_BYTES: usize = 16 << 10;
 
 /// All that a file can call.
 pub fn function_names() -> impl Iterator<Item = &'static str> {
@@ -54,7 +53,13 @@ impl Evaluator<'_> {
             ("convert", [value, kind]) => {
                 self.value(value).and_then(|it| self.convert(it, kind, at))
             }
-            ("uuidv4", []) => Ok(self.next_uuid(at)),
+            ("uuidv4", []) => Ok(self.next_random(name, at).into()),
+            ("bcrypt", [password]) => self.bcrypt(password, None, at),
+            ("bcrypt", [password, cost]) => self.bcrypt(password, Some(cost), at),
+            ("fileset", [root, pattern]) => {
+                let (root, pattern) = (self.text(root)?, self.text(pattern)?);
+                self.fileset(&root, &pattern, at)
+            }
             (_, [path]) if OF_PATHS.contains(&name) => {
                 self.text(path).and_then(|path| self.of_path(name, &path, at))
             }
@@ -70,6 +75,9 @@ impl Evaluator<'_> {
         };
         if ["regex_replace", "range", "setproduct"].contains(&name) {
             self.spend(SLOW_CALL_BYTES, at)?;
+        }
+        if name == "rsadecrypt" {
+            self.spend(MAX_FILE_BYTES, at)?;
         }
         let mut arguments = given.iter().map(|it| self.value(it)).collect::<Outcome<Vec<_>>>()?;
         if let Some(last) = arguments.pop_if(|_| spread) {
@@ -87,12 +95,31 @@ impl Evaluator<'_> {
         }
     }
 
-    /// The same file must give the same spec, or each `orch run` would replace the job.
-    fn next_uuid(&mut self, at: Position) -> Value {
-        let warning = Fault::new(at, "uuidv4 gives this job the same value on every reading");
-        self.warnings.push(warning.suggest("use a secret for what must not be guessed"));
-        self.seed = functions::uuid(b"", &self.seed, 4);
-        self.seed.clone().into()
+    /// A UUID.
+    fn next_random(&mut self, name: &str, at: Position) -> String {
+        if self.options.random.is_none() {
+            let warning =
+                Fault::new(at, format!("{name} gives the same value on every reading here"));
+            self.warnings.push(warning.suggest("use a secret for what must not be guessed"));
+        }
+        // One value must not give the next away.
+        self.seed = functions::uuid(b"seed", &self.seed, 4);
+        functions::uuid(b"value", &self.seed, 4)
+    }
+
+    fn bcrypt(&mut self, password: &Expr, cost: Option<&Expr>, at: Position) -> Outcome {
+        const USUAL_COST: u32 = 10;
+        const MAX_COST: i64 = 12;
+        let password = self.text(password)?;
+        let cost = match cost.map(|it| value::whole(&self.value(it)?).at(at)).transpose()? {
+            Some(cost @ 4..=MAX_COST) => cost as u32,
+            Some(4..) => return Err(format!("bcrypt's cost is at most {MAX_COST}")).at(at),
+            _ => USUAL_COST,
+        };
+        self.spend(2048 << cost, at)?;
+        let salt = u128::from_str_radix(&self.next_random("bcrypt", at).replace('-', ""), 16);
+        let hashed = crypto::hash_password(&password, cost, salt.unwrap_or(0).to_be_bytes());
+        hashed.map_err(|why| format!("in bcrypt, {why}")).at(at)
     }
 
     fn of_path(&mut self, name: &str, path: &str, at: Position) -> Outcome {
@@ -131,14 +158,11 @@ impl Evaluator<'_> {
 }
 
 fn unknown(name: &str, at: Position) -> Fault {
-    if MISSING.contains(&name) {
-        let fault = Fault::new(at, format!("the function {name} is not supported"));
-        return fault.suggest("compute the value outside, and pass it with --var");
-    }
-    if OF_PATHS.contains(&name) || ["try", "can", "convert", "uuidv4"].contains(&name) {
+    if OF_PATHS.contains(&name) || SPECIAL.contains(&name) {
         return Fault::new(at, format!("{name} cannot take this many arguments"));
     }
-    let known: Vec<&str> = FUNCTIONS.iter().map(|(name, ..)| *name).chain(OF_PATHS).collect();
+    let known: Vec<&str> =
+        FUNCTIONS.iter().map(|(name, ..)| *name).chain(OF_PATHS).chain(SPECIAL).collect();
     let fault = Fault::new(at, format!("unknown function {}", quoted(name)));
     match closest(name, &known) {
         Some(close) => fault.suggest(format!("did you mean `{close}`?")),

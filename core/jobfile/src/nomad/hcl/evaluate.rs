@@ -55,7 +55,9 @@ pub(super) struct Evaluator<'f> {
     pub(super) warnings: &'f mut Vec<Fault>,
     /// By `var.NAME` and `local.NAME`.
     pub(super) slots: BTreeMap<String, Slot<'f>>,
-    /// What the next `uuidv4` is made from.
+    /// The declared type of each variable, and the expression of each local.
+    pub(super) sources: BTreeMap<String, &'f Expr>,
+    /// What the next random value is made from.
     pub(super) seed: String,
     /// The names that loops bind, innermost last.
     pub(super) scope: Vec<(String, Value)>,
@@ -69,8 +71,9 @@ impl<'f> Evaluator<'f> {
         faults: &'f mut Faults,
         warnings: &'f mut Vec<Fault>,
     ) -> Self {
-        let (slots, seed, scope, work_bytes, depth) = Default::default();
-        Evaluator { options, faults, warnings, slots, seed, scope, work_bytes, depth }
+        let (slots, sources, scope, work_bytes, depth) = Default::default();
+        let seed = options.random.map(|it| it.to_string()).unwrap_or_default();
+        Evaluator { options, faults, warnings, slots, sources, seed, scope, work_bytes, depth }
     }
 
     pub(super) fn report<T>(&mut self, outcome: Outcome<T>) -> Option<T> {
@@ -103,7 +106,7 @@ impl<'f> Evaluator<'f> {
         self.spend(bytes, at).map(|()| value)
     }
 
-    fn deeper<T>(
+    pub(super) fn deeper<T>(
         &mut self,
         at: Position,
         work: impl FnOnce(&mut Self) -> Outcome<T>,
@@ -129,7 +132,16 @@ impl<'f> Evaluator<'f> {
     }
 
     pub(super) fn text(&mut self, expr: &Expr) -> Outcome<String> {
-        value::text(&self.value(expr)?).at(expr.at)
+        let value = self.value(expr)?;
+        self.mind_digits(&value, expr.at);
+        value::text(&value).at(expr.at)
+    }
+
+    pub(super) fn mind_digits(&mut self, value: &Value, at: Position) {
+        if value.is_f64() && value.as_f64().is_some_and(|it| value::shortened(it).is_none()) {
+            let warning = Fault::new(at, "this fraction has 16 digits, and 155 in Nomad");
+            self.warnings.push(warning.suggest("round it with `floor` or `format`"));
+        }
     }
 
     fn unpaid(&mut self, expr: &Expr) -> Outcome {
@@ -151,9 +163,10 @@ impl<'f> Evaluator<'f> {
                 value::operate("-", &0.into(), &self.value(inner)?).at(expr.at)
             }
             Form::Operations(first, rest) => self.operations(first, rest),
-            Form::Conditional([condition, then, otherwise]) => self
-                .flag(condition)
-                .and_then(|holds| self.value(if holds { then } else { otherwise })),
+            Form::Conditional([condition, then, otherwise]) => match self.flag(condition)? {
+                true => self.chosen(then, otherwise),
+                false => self.chosen(otherwise, then),
+            },
             Form::For(comprehension) => self.comprehension(comprehension),
         }
     }
@@ -222,17 +235,22 @@ impl<'f> Evaluator<'f> {
         match step {
             Step::Field(name) => self.pay_for(name.as_str().into(), at),
             Step::Index(index) => self.value(index),
-            Step::Each => Err("expected a name before `*`".to_owned()).at(at),
+            Step::Each | Step::EachField => Err("expected a name before `*`".to_owned()).at(at),
         }
     }
 
     fn follow(&mut self, mut value: &Value, steps: &[Step], at: Position) -> Outcome {
         for (position, step) in steps.iter().enumerate() {
-            if matches!(step, Step::Each) {
+            if matches!(step, Step::Each | Step::EachField) {
                 let items = value::list(value).unwrap_or(std::slice::from_ref(value));
                 let rest = &steps[position + 1..];
-                let each = |item| self.deeper(at, |this| this.follow(item, rest, at));
-                return items.iter().filter(|_| !value.is_null()).map(each).collect();
+                let is_inside =
+                    |it: &&Step| matches!((step, it), (Step::Each, _) | (_, Step::Field(_)));
+                let (inside, after) = rest.split_at(rest.iter().take_while(is_inside).count());
+                let each = |item| self.deeper(at, |this| this.follow(item, inside, at));
+                let all =
+                    items.iter().filter(|_| !value.is_null()).map(each).collect::<Outcome>()?;
+                return self.deeper(at, |this| this.follow(&all, after, at));
             }
             value = value::item(value, &self.key(step, at)?).at(at)?;
         }
@@ -245,7 +263,7 @@ impl<'f> Evaluator<'f> {
         mut visit: impl FnMut(&mut Self) -> Outcome<()>,
     ) -> Outcome<()> {
         let (outer, at) = (self.scope.len(), over.collection.at);
-        for (key, item) in value::entries(self.value(&over.collection)?).at(at)? {
+        for (key, item) in self.entries(&over.collection)? {
             self.spend(over.item.len() + over.key.as_ref().map_or(0, String::len), at)?;
             self.scope.extend(over.key.clone().map(|name| (name, key)));
             self.scope.push((over.item.clone(), item));

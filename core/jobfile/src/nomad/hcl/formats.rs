@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::value::{entries, fitting, flag, number, parse_number, text, whole};
+use super::value::{entries, fitting, flag, from_float, number, parse_number, text, whole};
 use crate::{problem::Faults, read::yaml};
 
 pub(super) fn format(pattern: &str, arguments: &[Value]) -> Result<String, String> {
@@ -45,16 +45,20 @@ fn field(written: &str, verb: char, value: &Value) -> Result<String, String> {
         'q' => json(&text(value)?.into()),
         't' => flag(value)?.to_string(),
         'd' => whole(value)?.to_string(),
-        'b' => format!("{:b}", whole(value)?),
-        'o' => format!("{:o}", whole(value)?),
-        'x' => format!("{:x}", whole(value)?),
-        'X' => format!("{:X}", whole(value)?),
+        'b' => format!("{}{:b}", sign(value)?, whole(value)?.unsigned_abs()),
+        'o' => format!("{}{:o}", sign(value)?, whole(value)?.unsigned_abs()),
+        'x' => format!("{}{:x}", sign(value)?, whole(value)?.unsigned_abs()),
+        'X' => format!("{}{:X}", sign(value)?, whole(value)?.unsigned_abs()),
+        'e' => scientific(number(value)?, precision.or(Some(6))),
+        'E' => scientific(number(value)?, precision.or(Some(6))).to_uppercase(),
+        'G' => compact(number(value)?, precision).to_uppercase(),
         'f' => format!("{:.*}", precision.unwrap_or(6), number(value)?),
-        'g' => number(value)?.to_string(),
+        'g' => compact(number(value)?, precision),
         _ => return Err(format!("%{verb} is not supported")),
     };
-    if flags.contains('+') && "dfg".contains(verb) && !shown.starts_with('-') {
-        shown.insert(0, '+');
+    let plus = ['+', ' '].into_iter().find(|it| flags.contains(*it));
+    if let Some(plus) = plus.filter(|_| !"vsqt".contains(verb) && !shown.starts_with('-')) {
+        shown.insert(0, plus);
     }
     let missing = width.saturating_sub(shown.chars().count());
     let (at, fill) = match (flags.contains('-'), flags.contains('0')) {
@@ -64,6 +68,28 @@ fn field(written: &str, verb: char, value: &Value) -> Result<String, String> {
     };
     shown.insert_str(at, &fill.repeat(missing));
     Ok(shown)
+}
+
+fn sign(value: &Value) -> Result<&'static str, String> {
+    Ok(if whole(value)? < 0 { "-" } else { "" })
+}
+
+/// With a sign and at least two digits in the exponent.
+fn scientific(number: f64, precision: Option<usize>) -> String {
+    let shown = precision.map_or(format!("{number:e}"), |digits| format!("{number:.digits$e}"));
+    let (digits, exponent) = shown.split_once('e').unwrap_or_default();
+    format!("{digits}e{:+03}", exponent.parse::<i32>().unwrap_or(0))
+}
+
+/// `%g`, whose precision counts all digits.
+fn compact(number: f64, precision: Option<usize>) -> String {
+    let rounded = |digits: usize| scientific(number, Some(digits.max(1) - 1)).parse().ok();
+    let number = precision.and_then(rounded).unwrap_or(number);
+    let limit = 10_f64.powi(precision.map_or(21, |digits| digits.max(1) as i32));
+    match number == 0.0 || (1e-4..limit).contains(&number.abs()) {
+        true => number.to_string(),
+        false => scientific(number, None),
+    }
 }
 
 pub(super) fn format_list(arguments: &[Value]) -> Result<Value, String> {
@@ -87,9 +113,47 @@ pub(super) fn format_list(arguments: &[Value]) -> Result<Value, String> {
 
 /// As Go writes it: keys in order, and nothing that means something in HTML.
 pub(super) fn json(value: &Value) -> String {
-    let mut sorted = value.clone();
-    sorted.sort_all_objects();
-    sorted.to_string().replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026")
+    match value {
+        Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(json)).join(",")),
+        Value::Object(fields) => {
+            let sorted = std::collections::BTreeMap::from_iter(fields);
+            let field =
+                |(name, it): (&String, _)| format!("{}:{}", json(&name.as_str().into()), json(it));
+            format!("{{{}}}", Vec::from_iter(sorted.into_iter().map(field)).join(","))
+        }
+        Value::String(_) => ['<', '>', '&', '\u{2028}', '\u{2029}']
+            .into_iter()
+            .fold(value.to_string(), |all, c| all.replace(c, &format!("\\u{:04x}", u32::from(c)))),
+        _ => text(value).unwrap_or_else(|_| value.to_string()),
+    }
+}
+
+pub(super) fn from_json(text: &str) -> Result<Value, String> {
+    fn in_one_form(value: Value) -> Value {
+        match value {
+            Value::Array(items) => items.into_iter().map(in_one_form).collect(),
+            Value::Object(fields) => {
+                fields.into_iter().map(|(name, it)| (name, in_one_form(it))).collect()
+            }
+            _ if value.is_f64() => number(&value).and_then(from_float).unwrap_or(value),
+            _ => value,
+        }
+    }
+    serde_json::from_str(text).map(in_one_form).map_err(|why| why.to_string())
+}
+
+/// One map for each row under the header.
+pub(super) fn from_csv(text: &str) -> Result<Value, String> {
+    let mut reader = csv::Reader::from_reader(text.as_bytes());
+    let names = reader.headers().map_err(|why| why.to_string())?.clone();
+    if names.is_empty() || std::collections::BTreeSet::from_iter(&names).len() < names.len() {
+        return Err("the first line must give each column a name of its own".into());
+    }
+    let row = |(before, row): (usize, csv::Result<csv::StringRecord>)| {
+        fitting(before * names.as_slice().len())?;
+        Ok(names.iter().zip(&row.map_err(|why| why.to_string())?).collect::<Value>())
+    };
+    reader.records().enumerate().map(row).collect()
 }
 
 pub(super) fn yaml(value: &Value) -> String {
@@ -98,15 +162,18 @@ pub(super) fn yaml(value: &Value) -> String {
 
 fn yaml_lines(value: &Value) -> Vec<String> {
     let inside = |value: &Value| entries(value.clone()).ok().filter(|all| !all.is_empty());
-    let Some(all) = inside(value) else { return vec![value.to_string()] };
+    let Some(all) = inside(value) else { return yaml_scalar(value) };
     let mut lines = Vec::new();
     for (key, item) in all {
         let inner = yaml_lines(&item).into_iter();
+        let below = if item.is_string() { "" } else { "  " };
         if value.is_array() {
-            let margins = std::iter::once("- ").chain(std::iter::repeat("  "));
+            let margins = std::iter::once("- ").chain(std::iter::repeat(below));
             lines.extend(margins.zip(inner).map(|(margin, line)| format!("{margin}{line}")));
         } else if inside(&item).is_none() {
-            lines.push(format!("{key}: {item}"));
+            let margins =
+                std::iter::once(format!("{key}: ")).chain(std::iter::repeat(String::new()));
+            lines.extend(margins.zip(inner).map(|(margin, line)| margin + &line));
         } else {
             lines.push(format!("{key}:"));
             let margin = if item.is_array() { "" } else { "  " };
@@ -114,6 +181,22 @@ fn yaml_lines(value: &Value) -> Vec<String> {
         }
     }
     lines
+}
+
+/// A text of several plain lines is a block.
+fn yaml_scalar(value: &Value) -> Vec<String> {
+    let is_plain =
+        |line: &str| !line.is_empty() && !line.ends_with(' ') && !line.contains(char::is_control);
+    let whole =
+        value.as_str().filter(|it| it.contains('\n') && !it.starts_with(' ')).unwrap_or_default();
+    let (header, body) = whole.strip_suffix('\n').map_or(("|-", whole), |body| ("|", body));
+    match body.split('\n').all(is_plain) {
+        true => [header.into()]
+            .into_iter()
+            .chain(body.split('\n').map(|it| format!("  {it}")))
+            .collect(),
+        false => vec![value.to_string()],
+    }
 }
 
 pub(super) fn from_yaml(text: &str) -> Result<Value, String> {
@@ -129,15 +212,30 @@ pub(super) fn from_yaml(text: &str) -> Result<Value, String> {
 pub(in crate::nomad) fn from_node(node: &yaml::Node) -> Value {
     match &node.value {
         _ if node.is_null() || node.is_blank() => Value::Null,
-        yaml::Value::Scalar { text, plain: true } => match text.parse::<bool>() {
-            Ok(flag) => flag.into(),
-            Err(_) => parse_number(text).unwrap_or_else(|_| (**text).into()),
-        },
+        yaml::Value::Scalar { text, plain: true } => from_plain(text),
         yaml::Value::Scalar { text, .. } => (**text).into(),
         yaml::Value::List(items) => items.iter().map(from_node).collect(),
         yaml::Value::Map(fields) => {
             fields.iter().map(|it| (&*it.key, from_node(&it.value))).collect()
         }
+    }
+}
+
+/// By the rules of YAML 1.1.
+fn from_plain(text: &str) -> Value {
+    let is_among = |words: &str| words.split(' ').any(|word| word == text);
+    let in_base = |prefix, base| i64::from_str_radix(text.strip_prefix(prefix)?, base).ok();
+    let date = text.parse::<jiff::civil::Date>().ok().filter(|it| it.to_string() == text);
+    if is_among("true True TRUE y Y yes Yes YES on On ON") {
+        true.into()
+    } else if is_among("false False FALSE n N no No NO off Off OFF") {
+        false.into()
+    } else if let Some(number) = in_base("0x", 16).or(in_base("0o", 8)) {
+        number.into()
+    } else if let Some(date) = date {
+        format!("{date}T00:00:00Z").into()
+    } else {
+        parse_number(text).unwrap_or_else(|_| text.into())
     }
 }
 

@@ -1,15 +1,17 @@
 //! Nomad's functions of values. One whose result can dwarf its arguments checks the size first.
 
-use std::{collections::BTreeSet, net::Ipv4Addr, ops::RangeInclusive};
+use std::{collections::BTreeSet, ops::RangeInclusive};
 
 use base64::prelude::*;
 use md5::{Digest, Md5};
 use orch_core::model::pattern::Pattern;
 use ring::digest::{self, SHA1_FOR_LEGACY_USE_ONLY as SHA1, SHA256, SHA512};
 use serde_json::{Map, Value};
+use unicode_segmentation::UnicodeSegmentation;
 
 use super::{
-    formats,
+    cidr, crypto, dates, formats,
+    types::unified,
     value::{
         TOO_LARGE, as_set, entries, expected, fitting, from_float, item, list, map, number, text,
         texts, whole,
@@ -22,7 +24,7 @@ const MAX_REGEX_BYTES: usize = 64 << 10;
 const MAX_REGEX_WORK: usize = 16 << 20;
 const ANY: usize = usize::MAX;
 
-type Answer = Result<Value, String>;
+pub(super) type Answer = Result<Value, String>;
 type Function = (&'static str, RangeInclusive<usize>, fn(&[Value]) -> Answer);
 
 pub(super) static FUNCTIONS: &[Function] = &[
@@ -34,12 +36,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     ("signum", 1..=1, |a| Ok(whole(&a[0])?.signum().into())),
     ("max", 1..=ANY, |a| from_float(numbers(a)?.into_iter().fold(f64::MIN, f64::max))),
     ("min", 1..=ANY, |a| from_float(numbers(a)?.into_iter().fold(f64::MAX, f64::min))),
-    ("parseint", 2..=2, |a| {
-        let base =
-            whole(&a[1]).ok().filter(|it| (2..=36).contains(it)).ok_or("a base is 2 to 36")?;
-        let parsed = i64::from_str_radix(&text(&a[0])?, base as u32);
-        parsed.map(Value::from).map_err(|_| expected("digits of that base", &a[0]))
-    }),
+    ("parseint", 2..=2, parse_whole),
     ("chomp", 1..=1, |a| Ok(text(&a[0])?.trim_end_matches(['\r', '\n']).into())),
     ("format", 1..=ANY, |a| formats::format(&text(&a[0])?, &a[1..]).map(Value::from)),
     ("formatlist", 1..=ANY, formats::format_list),
@@ -48,13 +45,16 @@ pub(super) static FUNCTIONS: &[Function] = &[
         join(text(&a[1])?.split('\n'), &format!("\n{margin}"))
     }),
     ("join", 2..=ANY, |a| join(texts(&concat(&a[1..])?)?.iter().map(|it| &**it), &text(&a[0])?)),
-    ("lower", 1..=1, |a| Ok(text(&a[0])?.to_lowercase().into())),
-    ("upper", 1..=1, |a| Ok(text(&a[0])?.to_uppercase().into())),
+    ("lower", 1..=1, |a| Ok(recased(&text(&a[0])?, char::to_lowercase).into())),
+    ("upper", 1..=1, |a| Ok(recased(&text(&a[0])?, char::to_uppercase).into())),
     ("title", 1..=1, |a| {
         let text = text(&a[0])?;
         let words = text.split_inclusive(|c: char| !c.is_alphanumeric() && c != '_');
         let halves = words.map(|word| word.split_at(word.ceil_char_boundary(1)));
-        Ok(halves.map(|(first, rest)| first.to_uppercase() + rest).collect::<String>().into())
+        Ok(halves
+            .map(|(first, rest)| recased(first, char::to_uppercase) + rest)
+            .collect::<String>()
+            .into())
     }),
     ("replace", 3..=3, |a| join(text(&a[0])?.split(&text(&a[1])?), &text(&a[2])?)),
     ("regex_replace", 3..=3, regex_replace),
@@ -62,13 +62,14 @@ pub(super) static FUNCTIONS: &[Function] = &[
         let (separator, text) = (text(&a[0])?, text(&a[1])?);
         Ok(text.split(&separator).filter(|it| !(separator.is_empty() && it.is_empty())).collect())
     }),
-    ("strlen", 1..=1, |a| Ok(text(&a[0])?.chars().count().into())),
+    ("strlen", 1..=1, |a| Ok(text(&a[0])?.graphemes(true).count().into())),
     ("strrev", 1..=1, reverse),
     ("substr", 3..=3, |a| {
         let (text, offset) = (text(&a[0])?, whole(&a[1])?);
-        let start = if offset < 0 { (text.chars().count() as i64 + offset).max(0) } else { offset };
+        let start =
+            if offset < 0 { (text.graphemes(true).count() as i64 + offset).max(0) } else { offset };
         let length = usize::try_from(whole(&a[2])?).unwrap_or(ANY);
-        Ok(text.chars().skip(start as usize).take(length).collect::<String>().into())
+        Ok(text.graphemes(true).skip(start as usize).take(length).collect::<String>().into())
     }),
     ("trim", 2..=2, |a| {
         let cut: BTreeSet<char> = text(&a[1])?.chars().collect();
@@ -87,7 +88,9 @@ pub(super) static FUNCTIONS: &[Function] = &[
         let size = Some(count(&a[1])?).filter(|size| *size > 0).unwrap_or(ANY);
         Ok(list(&a[0])?.chunks(size).collect())
     }),
-    ("coalesce", 1..=ANY, |a| Ok(a.iter().find(|it| !it.is_null()).ok_or("all are null")?.clone())),
+    ("coalesce", 1..=ANY, |a| {
+        Ok(unified(a).into_iter().find(|it| !it.is_null()).ok_or("all are null")?)
+    }),
     ("coalescelist", 1..=ANY, |a| {
         let is_filled = |it: &&Value| list(it).is_ok_and(|it| !it.is_empty());
         Ok(a.iter().find(is_filled).ok_or("all are empty")?.clone())
@@ -99,7 +102,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     ("contains", 2..=2, |a| Ok(list(&a[0])?.contains(&a[1]).into())),
     ("distinct", 1..=1, |a| {
         let mut seen = BTreeSet::new();
-        Ok(list(&a[0])?.iter().filter(|it| seen.insert(formats::json(it))).cloned().collect())
+        Ok(unified(list(&a[0])?).into_iter().filter(|it| seen.insert(formats::json(it))).collect())
     }),
     ("element", 2..=2, |a| {
         let items = list(&a[0])?;
@@ -132,7 +135,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
         Ok(as_set(common))
     }),
     ("setproduct", 2..=16, product),
-    ("setunion", 1..=ANY, |a| Ok(as_set(list(&concat(a)?)?.to_vec()))),
+    ("setunion", 1..=ANY, |a| Ok(as_set(unified(list(&concat(a)?)?)))),
     ("slice", 3..=3, |a| {
         Ok(list(&a[0])?.get(count(&a[1])?..count(&a[2])?).ok_or("that is outside the list")?.into())
     }),
@@ -154,7 +157,8 @@ pub(super) static FUNCTIONS: &[Function] = &[
             .into())
     }),
     ("jsonencode", 1..=1, |a| Ok(formats::json(&a[0]).into())),
-    ("jsondecode", 1..=1, |a| serde_json::from_str(&text(&a[0])?).map_err(|why| why.to_string())),
+    ("jsondecode", 1..=1, |a| formats::from_json(&text(&a[0])?)),
+    ("csvdecode", 1..=1, |a| formats::from_csv(&text(&a[0])?)),
     ("yamlencode", 1..=1, |a| Ok(formats::yaml(&a[0]).into())),
     ("yamldecode", 1..=1, |a| formats::from_yaml(&text(&a[0])?)),
     ("urlencode", 1..=1, |a| Ok(formats::in_query(&text(&a[0])?).into())),
@@ -163,35 +167,47 @@ pub(super) static FUNCTIONS: &[Function] = &[
     ("sha256", 1..=1, |a| hashed(&SHA256, &a[0])),
     ("sha512", 1..=1, |a| hashed(&SHA512, &a[0])),
     ("uuidv5", 2..=2, uuid_v5),
-    ("timeadd", 2..=2, |a| {
-        let time: jiff::Timestamp =
-            text(&a[0])?.parse().map_err(|_| "that is not an RFC 3339 time")?;
-        let span: jiff::SignedDuration = text(&a[1])?.parse().map_err(|_| "that is no duration")?;
-        Ok(time.checked_add(span).map_err(|_| "that is out of range")?.to_string().into())
+    ("rsadecrypt", 2..=2, crypto::decrypt),
+    ("timeadd", 2..=2, dates::add),
+    ("formatdate", 2..=2, dates::format),
+    ("basename", 1..=1, |a| {
+        let path = text(&a[0])?;
+        let last = path.rsplit('/').find(|part| !part.is_empty());
+        Ok(last.unwrap_or(if path.is_empty() { "." } else { "/" }).into())
     }),
-    ("basename", 1..=1, |a| Ok(clean_path(&text(&a[0])?).rsplit('/').next().into())),
     ("dirname", 1..=1, |a| {
         let path = text(&a[0])?;
         Ok(clean_path(&path[..path.rfind('/').map_or(0, |slash| slash + 1)]).into())
     }),
-    ("cidrnetmask", 1..=1, |a| Ok(address((1 << 32) - (1 << network(&a[0])?.1)).into())),
-    ("cidrhost", 2..=2, |a| {
-        let ((start, free_bits), host) = (network(&a[0])?, whole(&a[1])?);
-        Ok(address(
-            start + below(if host < 0 { host + (1 << free_bits) } else { host }, free_bits)?,
-        )
-        .into())
-    }),
-    ("cidrsubnet", 3..=3, |a| {
-        let ((start, free_bits), more) = (network(&a[0])?, count(&a[1])?);
-        let left = free_bits.checked_sub(more).ok_or("the prefix has no room")?;
-        let subnet = address(start + (below(whole(&a[2])?, more)? << left));
-        Ok(format!("{subnet}/{}", 32 - left).into())
-    }),
+    ("cidrnetmask", 1..=1, cidr::netmask),
+    ("cidrhost", 2..=2, cidr::host),
+    ("cidrsubnet", 3..=3, cidr::subnet),
+    ("cidrsubnets", 1..=ANY, cidr::subnets),
 ];
 
 fn count(value: &Value) -> Result<usize, String> {
     usize::try_from(whole(value)?).map_err(|_| expected("0 or more", value))
+}
+
+/// As in Go, a letter never becomes two.
+fn recased<I: ExactSizeIterator<Item = char>>(text: &str, recase: fn(char) -> I) -> String {
+    let one = |c| Some(recase(c)).filter(|it| it.len() == 1).and_then(|mut it| it.next());
+    text.chars().map(|c| one(c).unwrap_or(c)).collect()
+}
+
+/// Above base 36, capitals are the digits after `z`.
+fn parse_whole(arguments: &[Value]) -> Answer {
+    let base = whole(&arguments[1]).ok().filter(|it| (2..=62).contains(it));
+    let (base, written) = (base.ok_or("a base is 2 to 62")?, text(&arguments[0])?);
+    let sign = if written.starts_with('-') { -1 } else { 1 };
+    let digits = written.strip_prefix(['-', '+']).unwrap_or(&written);
+    let parsed = digits.chars().try_fold(0_i64, |sum, c| {
+        let digit =
+            i64::from(c.to_digit(36)?) + 26 * i64::from(base > 36 && c.is_ascii_uppercase());
+        sum.checked_mul(base)?.checked_add(sign * digit).filter(|_| digit < base)
+    });
+    let parsed = parsed.filter(|_| !digits.is_empty());
+    parsed.map(Value::from).ok_or_else(|| expected("digits of that base", &arguments[0]))
 }
 
 fn numbers(values: &[Value]) -> Result<Vec<f64>, String> {
@@ -215,7 +231,7 @@ fn flatten(items: &[Value]) -> Vec<Value> {
 fn reverse(arguments: &[Value]) -> Answer {
     match &arguments[0] {
         Value::Array(items) => Ok(items.iter().rev().cloned().collect()),
-        other => Ok(text(other)?.chars().rev().collect::<String>().into()),
+        other => Ok(text(other)?.graphemes(true).rev().collect::<String>().into()),
     }
 }
 
@@ -299,23 +315,4 @@ pub(in crate::nomad) fn clean_path(path: &str) -> String {
         (false, path) if path.is_empty() => ".".into(),
         (false, path) => path,
     }
-}
-
-/// Its first address, and the bits after its prefix.
-fn network(value: &Value) -> Result<(u64, usize), String> {
-    let parsed = value.as_str().and_then(|written| {
-        let (address, length) = written.split_once('/')?;
-        let free_bits = 32usize.checked_sub(length.parse().ok()?)?;
-        let address = u64::from(address.parse::<Ipv4Addr>().ok()?.to_bits());
-        Some((address >> free_bits << free_bits, free_bits))
-    });
-    parsed.ok_or_else(|| expected("an IPv4 prefix such as 10.0.0.0/16", value))
-}
-
-fn below(number: i64, bits: usize) -> Result<u64, String> {
-    u64::try_from(number).ok().filter(|it| *it < 1 << bits).ok_or("the prefix has no room".into())
-}
-
-fn address(bits: u64) -> String {
-    Ipv4Addr::from_bits(bits as u32).to_string()
 }

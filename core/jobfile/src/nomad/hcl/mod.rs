@@ -2,13 +2,18 @@
 
 mod block;
 mod calls;
+mod cidr;
+mod crypto;
 mod cursor;
+mod dates;
 mod evaluate;
+mod fileset;
 mod formats;
 mod functions;
 mod parse;
 mod strings;
 mod syntax;
+mod types;
 pub(super) mod value;
 mod variables;
 
@@ -55,7 +60,7 @@ pub(super) fn jobs(
     let mut evaluator = Evaluator::new(options, faults, warnings);
     evaluator.declare(&file);
     let jobs = file.blocks.iter().filter(|block| block.kind == "job").map(|job| {
-        evaluator.seed = job.labels.concat();
+        evaluator.seed += &job.labels.concat();
         evaluator.block("job", job.labels.clone(), &job.body, job.at)
     });
     Ok(jobs.collect())
@@ -71,6 +76,7 @@ impl Evaluator<'_> {
         for syntax::Attribute { at, name, value } in &body.attributes {
             let outcome = self.spend(ITEM_BYTES + name.len(), *at).and_then(|()| self.value(value));
             let value = self.report(outcome);
+            value.iter().for_each(|value| self.mind_digits(value, *at));
             if value.as_ref().is_none_or(|value| !value.is_null()) {
                 block.fields.push(Field { at: *at, name: name.clone(), value });
             }
@@ -113,7 +119,7 @@ impl Evaluator<'_> {
         let iterator = body.attribute("iterator").map_or(Some(kind.as_str()), |it| it.word());
         let iterator = iterator.ok_or("`iterator` is a name without quotes".to_owned()).at(*at)?;
         let mut blocks = Vec::new();
-        for (key, item) in value::entries(self.value(collection)?).at(collection.at)? {
+        for (key, item) in self.entries(collection)? {
             self.spend(ITEM_BYTES + iterator.len(), *at)?;
             self.scope.push((iterator.into(), json!({"key": key, "value": item})));
             let labels =

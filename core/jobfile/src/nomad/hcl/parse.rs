@@ -130,8 +130,10 @@ fn unary(cursor: &mut Cursor) -> Result<Expr, Fault> {
 fn steps(cursor: &mut Cursor) -> Result<Vec<Step>, Fault> {
     let mut steps = Vec::new();
     loop {
-        if cursor.eat("[*]") || cursor.eat(".*") {
+        if cursor.eat("[*]") {
             steps.push(Step::Each);
+        } else if cursor.eat(".*") {
+            steps.push(Step::EachField);
         } else if cursor.eat("[") {
             steps.push(Step::Index(enclosed(cursor, "]")?));
         } else if !cursor.rest.starts_with("...") && cursor.eat(".") {

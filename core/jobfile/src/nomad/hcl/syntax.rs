@@ -61,6 +61,8 @@ pub(super) enum Step {
     Index(Expr),
     /// `[*]`: the steps after it apply to each item.
     Each,
+    /// `.*`: only the fields after it do.
+    EachField,
 }
 
 /// `for key, item in collection`.

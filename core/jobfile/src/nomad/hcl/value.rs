@@ -24,6 +24,7 @@ pub(in crate::nomad) fn expected(wanted: &str, found: &Value) -> String {
 pub(in crate::nomad) fn text(value: &Value) -> Result<String, String> {
     match value {
         Value::String(text) => Ok(text.clone()),
+        Value::Number(it) if it.is_f64() => Ok(number(value)?.to_string()),
         Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
         _ => Err(expected("text", value)),
     }
@@ -76,6 +77,12 @@ pub(super) fn from_float(number: f64) -> Result<Value, String> {
     Ok(if is_whole { (number as i64).into() } else { number.into() })
 }
 
+/// The short decimal that a number is, but for the error of a few roundings.
+pub(super) fn shortened(number: f64) -> Option<f64> {
+    let short: f64 = format!("{number:.11e}").parse().ok()?;
+    ((short - number).abs() <= number.abs() * 8.0 * f64::EPSILON).then_some(short)
+}
+
 /// Each item with its index, or each field with its name in the order of the names.
 pub(super) fn entries(collection: Value) -> Result<Vec<(Value, Value)>, String> {
     match collection {
@@ -99,7 +106,10 @@ pub(super) fn item<'v>(collection: &'v Value, key: &Value) -> Result<&'v Value, 
 
 /// Without repeats, and in order.
 pub(super) fn as_set(mut items: Vec<Value>) -> Value {
-    items.sort_by_cached_key(|it| (it.as_i64(), text(it).unwrap_or_else(|_| it.to_string())));
+    items.sort_by_cached_key(|it| text(it).unwrap_or_else(|_| it.to_string()));
+    if items.iter().all(Value::is_number) {
+        items.sort_by(|a, b| a.as_f64().unwrap_or(0.0).total_cmp(&b.as_f64().unwrap_or(0.0)));
+    }
     items.dedup();
     items.into()
 }
@@ -126,7 +136,19 @@ pub(super) fn operate(operator: &str, left: &Value, right: &Value) -> Result<Val
         "||" => return Ok((flag(left)? || flag(right)?).into()),
         _ => {}
     }
+    let exact = left.as_i64().zip(right.as_i64()).and_then(|(left, right)| match operator {
+        "+" => left.checked_add(right),
+        "-" => left.checked_sub(right),
+        "*" => left.checked_mul(right),
+        "%" => left.checked_rem(right),
+        _ => None,
+    });
+    if let Some(exact) = exact {
+        return Ok(exact.into());
+    }
     let (left, right) = (number(left)?, number(right)?);
+    // Nomad reckons with 512 bits, so to it 0.1 + 0.2 is 0.3.
+    let from_float = |result: f64| from_float(shortened(result).unwrap_or(result));
     match operator {
         "<" => Ok((left < right).into()),
         "<=" => Ok((left <= right).into()),

@@ -35,6 +35,8 @@ impl<'f> Evaluator<'f> {
             self.faults.add(Fault::new(Position::START, message).suggest(fix));
         }
         for declaration in &declarations {
+            self.sources
+                .extend(declaration.kind.map(|it| (format!("var.{}", declaration.name), it)));
             let outcome = self.variable(declaration, &from_files);
             let slot = self.report(outcome).unwrap_or(Slot::Broken);
             self.add_slot(format!("var.{}", declaration.name), slot, declaration.at);
@@ -52,6 +54,7 @@ impl<'f> Evaluator<'f> {
         }
         for block in file.blocks.iter().filter(|block| block.kind == "locals") {
             for local in &block.body.attributes {
+                self.sources.insert(format!("local.{}", local.name), &local.value);
                 self.add_slot(
                     format!("local.{}", local.name),
                     Slot::Waiting(&local.value),

@@ -338,6 +338,30 @@ ensure_nomad() {
     fill_cache "$ORCH_CACHE/nomad" download_nomad || say "micromamba could not install Nomad"
 }
 
+download_consul() {
+    say "installing conda-forge's consul with micromamba into $ORCH_CACHE"
+    micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge \
+        consul=1.7.3 >&2 && [[ -x $1/bin/consul ]]
+}
+
+# Leaves a server at $ORCH_CACHE/consul/bin/consul.
+ensure_consul() {
+    have micromamba || return 0
+    fill_cache "$ORCH_CACHE/consul" download_consul || say "micromamba could not install Consul"
+}
+
+download_postgres() {
+    say "installing conda-forge's postgresql with micromamba into $ORCH_CACHE"
+    micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge \
+        postgresql=17 >&2 && [[ -x $1/bin/postgres ]]
+}
+
+# Leaves a database and its clients in $ORCH_CACHE/postgres/bin.
+ensure_postgres() {
+    have micromamba || die "install micromamba, then run this again"
+    fill_cache "$ORCH_CACHE/postgres" download_postgres || die "micromamba could not install Postgres"
+}
+
 download_vault() {
     say "installing conda-forge's vault with micromamba into $ORCH_CACHE"
     micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge \

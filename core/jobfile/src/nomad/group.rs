@@ -82,27 +82,16 @@ fn with_tasks(
 fn own_fields(section: &mut Section, name: &Name, job: &Job) -> GroupSpec {
     let policies = job.policies.with_those_of(section, job.kind);
     let (update, reschedule) = (policies.update(job.kind), policies.reschedule(job.kind));
-    let least = section.section("scaling").and_then(|mut scaling| {
-        let least = scaling.get("min", whole);
-        if scaling.section("policy").map(Section::abandon).is_some()
-            && scaling.get("enabled", flag) != Some(false)
-        {
-            scaling.refuse("", "a `scaling` policy", "set the count with `orch job scale`");
-        } else {
-            scaling.warn("", "`scaling` has no effect: `orch job scale` takes any count");
-        }
-        scaling.abandon();
-        least
-    });
     let count = section.get("count", whole);
+    let scaling = super::scaling::read(section, job.kind, count);
     if count.is_none() {
         let key = orch_core::JobKey { namespace: job.namespace.clone(), name: job.name.clone() };
         section.findings.borrow_mut().remarks.uncounted.push((key, name.clone()));
     }
     let mut spec = GroupSpec {
-        count: count.or(least).unwrap_or(1),
+        count: count.or(scaling.as_ref().map(|it| it.min)).unwrap_or(1),
         rules: job.rules.clone(),
-        life: GroupLife { update, reschedule, ..GroupLife::default() },
+        life: GroupLife { update, reschedule, scaling, ..GroupLife::default() },
         restart: policies::restart(section, policies::default_restart(job.kind)),
         when_cut_off: policies::when_cut_off(section),
         shutdown_delay_ms: section.get("shutdown_delay", duration).unwrap_or_default(),

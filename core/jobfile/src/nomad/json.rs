@@ -71,8 +71,8 @@ const LABELS: [(&str, &str); 7] = [
     ("target", "Value"),
 ];
 /// Maps whose keys are the user's or the driver's.
-const VERBATIM: [&str; 7] =
-    ["config", "env", "meta", "canary_meta", "header", "headers", "options"];
+const VERBATIM: [&str; 8] =
+    ["policy", "config", "env", "meta", "canary_meta", "header", "headers", "options"];
 /// What a Nomad server records about a job, and which asks for nothing.
 const BOOKKEEPING: &str = "CreateIndex DispatchIdempotencyToken Dispatched JobModifyIndex Kind \
     ModifyIndex NomadTokenID ParentID SpecType Stable Status StatusDescription SubmitTime Version \

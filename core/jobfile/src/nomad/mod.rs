@@ -13,6 +13,7 @@ mod owners;
 mod placement;
 mod policies;
 mod runtime;
+mod scaling;
 mod section;
 mod services;
 mod task;

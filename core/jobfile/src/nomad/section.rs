@@ -184,6 +184,27 @@ impl<'f> Section<'f> {
         inner
     }
 
+    /// Each with its label. As a value, such a block is a map from its label to its fields.
+    pub(super) fn labelled(&mut self, name: &'static str) -> Vec<(String, Section<'f>)> {
+        let mut found = Vec::new();
+        for mut outer in self.sections(name) {
+            let is_blocks = |it: &Value| it.is_array() || it.is_object();
+            let fields = &outer.block.fields;
+            if fields.is_empty() || !fields.iter().all(|it| it.value.iter().all(is_blocks)) {
+                found.push((outer.label().unwrap_or_default(), outer));
+                continue;
+            }
+            for Field { at, name: label, value } in std::mem::take(&mut outer.block.fields) {
+                let blocks = Block::of_value(at, name, value.unwrap_or_default());
+                for block in blocks.map_err(|why| outer.fault("", why)).unwrap_or_default() {
+                    let inner = Section::new(block, outer.path.clone(), self.findings);
+                    found.push((label.clone(), inner));
+                }
+            }
+        }
+        found
+    }
+
     pub(super) fn section(&mut self, name: &'static str) -> Option<Section<'f>> {
         let mut found = self.sections(name).into_iter();
         let first = found.next();

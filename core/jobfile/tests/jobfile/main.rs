@@ -9,6 +9,7 @@ mod problems;
 mod properties;
 mod rules;
 mod running;
+mod scaling;
 mod schema;
 mod units;
 

@@ -47,6 +47,7 @@ fn dispatch(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Run(run) => on_this_thread(run.run(globals)),
         Command::Validate(validate) => validate.run(globals),
         Command::Convert(convert) => convert.run(globals),
+        Command::Import(import) => on_this_thread(import.run(globals)),
         Command::Schema(schema) => schema.run(globals),
         Command::Status(status) => on_this_thread(status.run(globals)),
         Command::Plan(plan) => on_this_thread(plan.run(globals)),

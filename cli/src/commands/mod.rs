@@ -7,6 +7,7 @@ pub(crate) mod diff;
 pub(crate) mod drain;
 pub(crate) mod exec;
 pub(crate) mod host;
+pub(crate) mod import;
 pub(crate) mod inventory;
 pub(crate) mod job;
 pub(crate) mod keygen;

@@ -47,6 +47,9 @@ pub(crate) enum Command {
     Run(run::Run),
     Validate(validate::Validate),
     Convert(convert::Convert),
+    /// Turn what another orchestrator runs into files
+    #[command(subcommand, after_help = import::EXAMPLES)]
+    Import(import::Import),
     Schema(schema::Schema),
     Plan(plan::Plan),
     Status(status::Status),

@@ -70,7 +70,7 @@ impl Parsed {
     }
 
     /// The secrets that it names in quotes.
-    pub(crate) fn secrets(&self) -> impl Iterator<Item = &str> {
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
         self.secrets.iter().map(String::as_str)
     }
 

@@ -29,7 +29,7 @@ const CRATES: [(&str, bool, &str); 14] = [
     ("client", false, "core api jobfile"),
     ("server", false, "core api client jobfile log record projections replica trust"),
     ("agent", false, "core reconciler trust"),
-    ("orch", false, "core api client jobfile log record projections server agent"),
+    ("orch", false, "core api client jobfile log record projections server agent trust"),
     ("sim", false, "core jobfile record projections replica reconciler"),
 ];
 

@@ -30,8 +30,8 @@ const MAX_WAIT: Duration = Duration::from_secs(600);
 /// A query's `index` and `wait`.
 #[derive(Clone, Copy)]
 pub(crate) struct Blocking {
-    known: Option<u64>,
-    wait: Duration,
+    pub known: Option<u64>,
+    pub wait: Duration,
 }
 
 impl Blocking {

@@ -61,12 +61,13 @@ fn read_policy(mut policy: Section, scaling: &mut Scaling) {
         let (group, rule) = (check.text("group"), rule(&mut check));
         let first = group.map(|name| *groups.entry(name).or_insert(rules.len()));
         match (first.and_then(|position| rules.get_mut(position)), rule) {
-            (Some(Some(first)), Some(rule)) if !join(first, &rule) => {
-                let what = "a `group` of checks other than thresholds on one query";
-                check.refuse("group", what, "leave `group` out");
-                rules.push(None);
+            (Some(Some(first)), Some(rule)) => {
+                if !join(first, &rule) {
+                    let what = "a `group` of checks other than thresholds on one query";
+                    check.refuse("group", what, "leave `group` out");
+                    rules.push(None);
+                }
             }
-            (Some(_), Some(_)) => {}
             (_, rule) => rules.push(rule),
         }
     }

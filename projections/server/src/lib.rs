@@ -10,6 +10,7 @@ mod web;
 
 pub use error::ServerError;
 pub use http::{
+    consul::consul_route_list,
     listener::{ListenConfig, ListenError},
     routes::route_list,
 };

@@ -3,7 +3,7 @@
 mod access;
 mod auth;
 mod compat;
-mod consul;
+pub(crate) mod consul;
 pub(crate) mod extract;
 pub(crate) mod listener;
 pub(crate) mod native;

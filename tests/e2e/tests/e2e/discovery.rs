@@ -138,7 +138,7 @@ fn nomads_routes_wait_for_a_change_and_refuse_what_they_do_not_know() {
     }
 }
 
-fn dig(server: SocketAddr, question: &str) -> String {
+pub(crate) fn dig(server: SocketAddr, question: &str) -> String {
     let mut dig = Command::new("dig");
     dig.args(["-r", "+time=30", &format!("@{}", server.ip()), "-p", &server.port().to_string()]);
     printed_by(dig.args(question.split(' '))).unwrap().trim().to_owned()

@@ -2,6 +2,7 @@
 
 mod agent_folder;
 mod api;
+mod autoscaling;
 mod backups;
 mod bad_input;
 mod batch;
@@ -9,6 +10,7 @@ mod checks;
 mod clocks;
 mod cluster;
 mod command_line;
+mod consul;
 mod containers;
 mod crashes;
 mod credentials;
@@ -23,6 +25,7 @@ mod frozen;
 mod gone_back;
 mod grants;
 mod history;
+mod import;
 mod incident;
 mod inventory;
 mod job_orders;

@@ -124,7 +124,7 @@ fn client(server: &ListeningServer, token: &Token) -> Client {
     Client::remote(&[server.url().parse().unwrap()], token)
 }
 
-fn credential_for(server: &ListeningServer, host: &str) -> Token {
+pub(crate) fn credential_for(server: &ListeningServer, host: &str) -> Token {
     let token: Token = server.token("agent", &[]).parse().unwrap();
     let credential = Token::generate(token.pin());
     let join = Join { host: host.parse().unwrap(), secret_hash: credential.secret_hash() };

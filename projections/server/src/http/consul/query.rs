@@ -1,0 +1,158 @@
+//! What Consul's queries have in common. As there, an unknown parameter is passed over.
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    extract::{FromRequestParts, Path},
+    http::{StatusCode, header, request::Parts},
+    response::{IntoResponse, Response},
+};
+use orch_core::{
+    Name, State,
+    state::{Host, services::host_listing},
+};
+use serde_json::Value;
+
+use crate::{
+    http::{
+        access::Identity,
+        auth::{IsCurrent, out_of_touch},
+        compat::{blocking::Blocking, filter::Filter},
+        extract::{Answer, ApiError, Params, invalid},
+    },
+    integrations::catalog::{Entry, Selection},
+    runtime::node::Node,
+};
+
+pub(super) struct Query {
+    /// What follows the route in the path.
+    pub name: String,
+    /// With no service, and no tags.
+    pub selection: Selection,
+    pub identity: Identity,
+    pub is_current: bool,
+    parameters: Vec<(String, String)>,
+    filter: Option<Filter>,
+    blocking: Blocking,
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Query {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
+        let name = Option::<Path<String>>::from_request_parts(parts, state).await;
+        let mut query = Query {
+            name: name.map_err(|why| invalid(why.body_text()))?.map(|it| it.0).unwrap_or_default(),
+            selection: Selection::default(),
+            identity: Identity::from_request_parts(parts, state).await?,
+            is_current: parts.extensions.get().is_none_or(|it: &IsCurrent| it.0),
+            parameters: Params::from_request_parts(parts, state).await?.0,
+            filter: None,
+            blocking: Blocking::from_request_parts(parts, state).await?,
+        };
+        let in_header = parts.headers.get("x-consul-namespace").and_then(|it| it.to_str().ok());
+        query.selection.namespace = query.namespace(query.text("ns").or(in_header))?;
+        query.selection.datacenter = query.text("dc").map(str::to_owned);
+        query.filter = query.text("filter").map(Filter::parse).transpose().map_err(invalid)?;
+        for name in ["partition", "peer", "sameness-group"] {
+            if query.text(name).is_some_and(|it| (name, it) != ("partition", "default")) {
+                return Err(invalid(format!("orch does not support `{name}`")));
+            }
+        }
+        if query.has("consistent") && !query.is_current {
+            return Err(out_of_touch().into());
+        }
+        Ok(query)
+    }
+}
+
+impl Query {
+    pub(super) fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        self.parameters.iter().filter(move |(own, _)| own == name).map(|(_, value)| &**value)
+    }
+
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.all(name).next().is_some()
+    }
+
+    /// None if it is empty, too.
+    pub(super) fn text<'a>(&'a self, name: &'a str) -> Option<&'a str> {
+        self.all(name).next().filter(|it| !it.is_empty())
+    }
+
+    fn namespace(&self, named: Option<&str>) -> Answer<Option<Name>> {
+        let named = named.filter(|it| !["", "*"].contains(it)).map(Name::new).transpose();
+        match (named.map_err(|why| invalid(why.to_string()))?, self.identity.namespace()) {
+            (Some(named), Some(own)) if named != *own => {
+                Err(self.identity.may_not(&format!("reach the namespace {named}")).into())
+            }
+            (named, own) => Ok(named.or(own.cloned())),
+        }
+    }
+
+    /// Narrows it to the service in the path, and to the tags that it names.
+    pub(super) fn of_service(mut self) -> Self {
+        self.selection.service = Some(self.name.clone());
+        self.selection.tags = self.all("tag").filter(|it| !it.is_empty()).map(Into::into).collect();
+        self
+    }
+
+    /// None for a datacenter that is not there, as with the next.
+    pub(super) fn hosts<'a>(&self, state: &'a State) -> Option<Vec<&'a Host>> {
+        let is_wanted = self.selection.hosts(state)?;
+        let hosts = state.listed_hosts().map(AsRef::as_ref);
+        Some(hosts.filter(|host| is_wanted(host) && self.has_meta(host)).collect())
+    }
+
+    pub(super) fn entries<'a>(&self, state: &'a State) -> Option<Vec<Entry<'a>>> {
+        let mut entries = self.selection.entries(state)?;
+        entries.retain(|it| self.has_meta(it.host));
+        Some(entries)
+    }
+
+    fn has_meta(&self, host: &Host) -> bool {
+        self.all("node-meta").all(|pair| {
+            let (key, value) = pair.split_once(':').unwrap_or((pair, ""));
+            host_listing(host).labels.get(key).is_some_and(|own| own == value)
+        })
+    }
+
+    pub(super) fn passes(&self, item: &Value) -> bool {
+        self.filter.as_ref().is_none_or(|filter| filter.matches(item))
+    }
+
+    pub(super) fn list(&self, items: impl IntoIterator<Item = Value>) -> Value {
+        items.into_iter().filter(|it| self.passes(it)).collect()
+    }
+
+    /// Waits if the query asks for that, and gives the view with the headers of an answer.
+    pub(super) async fn read<T: PartialEq + Send + 'static>(
+        self: &Arc<Self>,
+        node: &Node,
+        view: impl Fn(&Query, &State) -> Option<T> + Send + Sync + 'static,
+    ) -> Result<([(&'static str, String); 3], T), Box<Response>> {
+        let query = self.clone();
+        let read = self.blocking.read(node, move |state| view(&query, state)).await;
+        let (index, view) = read.map_err(IntoResponse::into_response)?;
+        let headers = [
+            ("x-consul-index", index.max(1).to_string()),
+            ("x-consul-knownleader", self.is_current.to_string()),
+            ("x-consul-lastcontact", "0".into()),
+        ];
+        let plain = [(header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+        let lost = (StatusCode::INTERNAL_SERVER_ERROR, plain, "No path to datacenter");
+        Ok((headers, view.ok_or_else(|| lost.into_response())?))
+    }
+
+    pub(super) async fn answer(
+        self,
+        node: &Node,
+        view: impl Fn(&Query, &State) -> Option<Value> + Send + Sync + 'static,
+    ) -> Response {
+        match Arc::new(self).read(node, view).await {
+            Ok((headers, view)) => (headers, Json(view)).into_response(),
+            Err(refusal) => *refusal,
+        }
+    }
+}

@@ -69,7 +69,7 @@ impl Expression {
             Expression::Test(path, _) if item.get(&path[0]).is_none() => {
                 Err(format!("the filter names {:?}, which is no field here", path[0]))
             }
-            Expression::Test(path, test) => Ok(test.passes(at(item, path))),
+            Expression::Test(path, test) => Ok(test.passes_at(item, path)),
         }
     }
 
@@ -78,14 +78,17 @@ impl Expression {
     }
 }
 
-fn at<'a>(item: &'a Value, path: &[String]) -> &'a Value {
-    path.iter().fold(item, |value, step| match step.parse::<usize>() {
-        Ok(index) if value.is_array() => &value[index],
-        _ => &value[step],
-    })
-}
-
 impl Test {
+    /// A field of a list is that of any of its items, as in `Checks.Status`.
+    fn passes_at(&self, value: &Value, path: &[String]) -> bool {
+        let [step, rest @ ..] = path else { return self.passes(value) };
+        match (value, step.parse::<usize>()) {
+            (Value::Array(_), Ok(index)) => self.passes_at(&value[index], rest),
+            (Value::Array(items), _) => items.iter().any(|it| self.passes_at(it, path)),
+            _ => self.passes_at(&value[step], rest),
+        }
+    }
+
     fn passes(&self, value: &Value) -> bool {
         let equals = |value: &Value, wanted: &str| match value {
             Value::String(text) => text == wanted,

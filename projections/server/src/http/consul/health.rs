@@ -4,7 +4,10 @@ use axum::response::Response;
 use orch_core::{State, state::Host};
 use serde_json::{Value, json};
 
-use super::{query::Query, shapes};
+use super::{
+    query::{Query, Viewed},
+    shapes,
+};
 use crate::{
     http::{
         Shared,
@@ -27,14 +30,14 @@ pub(super) async fn service(node: Shared, query: Query) -> Answer<Response> {
         })
     };
     let view = move |query: &Query, state: &State| {
-        Some(query.list(query.entries(state)?.iter().filter_map(shown)))
+        query.list(query.entries(state)?.iter().filter_map(shown))
     };
     Ok(query.of_service().answer(&node, view).await)
 }
 
 pub(super) async fn checks(node: Shared, query: Query) -> Response {
     let view = |query: &Query, state: &State| {
-        Some(query.list(query.entries(state)?.iter().flat_map(shapes::service_checks)))
+        query.list(query.entries(state)?.iter().flat_map(shapes::service_checks))
     };
     query.of_service().answer(&node, view).await
 }
@@ -42,7 +45,7 @@ pub(super) async fn checks(node: Shared, query: Query) -> Response {
 pub(super) async fn node(node: Shared, query: Query) -> Response {
     let view = |query: &Query, state: &State| {
         let is_named = |host: &Host| host.name.eq_ignore_ascii_case(&query.name);
-        Some(query.list(checks_on(query, state, is_named)?))
+        query.list(checks_on(query, state, is_named)?)
     };
     query.answer(&node, view).await
 }
@@ -50,7 +53,7 @@ pub(super) async fn node(node: Shared, query: Query) -> Response {
 pub(super) async fn state(node: Shared, query: Query) -> Response {
     let view = |query: &Query, state: &State| {
         let all = checks_on(query, state, |_| true)?.into_iter();
-        Some(query.list(all.filter(|it| query.name == "any" || it["Status"] == query.name)))
+        query.list(all.filter(|it| query.name == "any" || it["Status"] == query.name))
     };
     query.answer(&node, view).await
 }
@@ -60,13 +63,11 @@ fn checks_on(
     query: &Query,
     state: &State,
     is_wanted: impl Fn(&Host) -> bool,
-) -> Option<Vec<Value>> {
+) -> Viewed<Vec<Value>> {
     let hosts = query.hosts(state)?.into_iter().filter(|it| is_wanted(it));
     let entries = query.entries(state)?.into_iter().filter(|it| is_wanted(it.host));
-    Some(
-        hosts
-            .map(shapes::node_check)
-            .chain(entries.flat_map(|it| shapes::service_checks(&it)))
-            .collect(),
-    )
+    Ok(hosts
+        .map(shapes::node_check)
+        .chain(entries.flat_map(|it| shapes::service_checks(&it)))
+        .collect())
 }

@@ -8,13 +8,14 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
-use orch_core::{Name, SecretSet, State, format_bytes, spec::credentials};
+use orch_core::{Name, SecretSet, State, format_bytes, spec::credentials, state::TokenAction};
 use serde_json::{Value, json};
 
-use super::query::Query;
+use super::query::{Query, Unanswerable};
 use crate::{
     http::{
         Shared,
+        access::{Needs, Scope},
         extract::{Answer, invalid},
     },
     runtime::node::Node,
@@ -25,13 +26,17 @@ const MAX_BYTES: usize = 32 << 20;
 
 pub(super) async fn read(node: Shared, query: Query) -> Answer<Response> {
     let (lists_keys, recurses) = (query.has("keys"), query.has("recurse"));
-    if !lists_keys && !query.identity.may_read_secrets() {
-        return Err(query.identity.may_not("read secrets' values without --show-secrets").into());
+    let refusal = check_rights(&query, lists_keys).err();
+    // As in Consul. Fabio watches a prefix, and has no other use for a right to secrets.
+    let is_hidden = refusal.is_some() && recurses && !lists_keys;
+    if let Some(refusal) = refusal.filter(|_| !is_hidden) {
+        return Err(refusal);
     } else if query.name.is_empty() && !lists_keys && !recurses {
         return Err(invalid("Missing key name"));
     }
     let view = move |query: &Query, state: &State| {
-        query.selection.hosts(state).map(|_| matching(query, state, lists_keys || recurses))
+        drop(query.selection.hosts(state).ok_or(Unanswerable::NoDatacenter)?);
+        Ok(if is_hidden { Vec::new() } else { matching(query, state, lists_keys || recurses) })
     };
     let query = Arc::new(query);
     let (headers, found) = match query.read(&node, view).await {
@@ -52,7 +57,17 @@ pub(super) async fn read(node: Shared, query: Query) -> Answer<Response> {
         }
         _ => Json(entries(&node, &found).await?).into_response(),
     };
-    Ok((headers, [(header::CACHE_CONTROL, "no-store")], body).into_response())
+    let filtered = is_hidden.then_some([("x-consul-results-filtered-by-acls", "true")]);
+    Ok((headers, filtered, [(header::CACHE_CONTROL, "no-store")], body).into_response())
+}
+
+fn check_rights(Query { identity, .. }: &Query, lists_keys: bool) -> Answer<()> {
+    let needs = Needs { action: Some(TokenAction::Secrets), scope: Scope::AllJobs };
+    identity.check_needs(needs, None)?;
+    match lists_keys || identity.may_read_secrets() {
+        true => Ok(()),
+        false => Err(identity.may_not("read secrets' values without --show-secrets").into()),
+    }
 }
 
 /// Without what a server has taken out of jobs, which nobody has put there as a key.

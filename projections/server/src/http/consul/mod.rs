@@ -17,7 +17,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{MethodRouter, get},
 };
-use orch_core::state::TokenAction::{self, Discovery, Secrets};
+use orch_core::state::TokenAction::{self, Discovery};
 
 use super::{
     access::{Callers, Identity, Needs, Scope},
@@ -27,7 +27,8 @@ use super::{
 };
 use crate::runtime::node::Node;
 
-/// Each is read with GET, by a token that has the action. Without one, any token will do.
+/// Each is read with GET, by a token that has the action. Without one, the rest is up to
+/// the handler.
 fn table() -> Vec<(&'static str, Option<TokenAction>, MethodRouter<Arc<Node>>)> {
     vec![
         ("/v1/agent/self", None, get(agent::itself)),
@@ -43,8 +44,8 @@ fn table() -> Vec<(&'static str, Option<TokenAction>, MethodRouter<Arc<Node>>)> 
         ("/v1/health/checks/{*name}", Some(Discovery), get(health::checks)),
         ("/v1/health/service/{*name}", Some(Discovery), get(health::service)),
         ("/v1/health/state/{*name}", Some(Discovery), get(health::state)),
-        ("/v1/kv/", Some(Secrets), get(kv::read)),
-        ("/v1/kv/{*name}", Some(Secrets), get(kv::read)),
+        ("/v1/kv/", None, get(kv::read)),
+        ("/v1/kv/{*name}", None, get(kv::read)),
     ]
 }
 

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use axum::{
     Json,
     extract::{FromRequestParts, Path},
-    http::{StatusCode, header, request::Parts},
+    http::{StatusCode, request::Parts},
     response::{IntoResponse, Response},
 };
 use orch_core::{
     Name, State,
     state::{Host, services::host_listing},
 };
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
@@ -24,6 +25,25 @@ use crate::{
     integrations::catalog::{Entry, Selection},
     runtime::node::Node,
 };
+
+pub(super) type Viewed<T = Value> = Result<T, Unanswerable>;
+
+#[derive(PartialEq)]
+pub(super) enum Unanswerable {
+    NoDatacenter,
+    BadFilter(String),
+}
+
+impl IntoResponse for Unanswerable {
+    fn into_response(self) -> Response {
+        match self {
+            Self::BadFilter(why) => invalid(why).into_response(),
+            Self::NoDatacenter => {
+                (StatusCode::INTERNAL_SERVER_ERROR, "No path to datacenter").into_response()
+            }
+        }
+    }
+}
 
 pub(super) struct Query {
     /// What follows the route in the path.
@@ -98,17 +118,16 @@ impl Query {
         self
     }
 
-    /// None for a datacenter that is not there, as with the next.
-    pub(super) fn hosts<'a>(&self, state: &'a State) -> Option<Vec<&'a Host>> {
-        let is_wanted = self.selection.hosts(state)?;
+    pub(super) fn hosts<'a>(&self, state: &'a State) -> Viewed<Vec<&'a Host>> {
+        let is_wanted = self.selection.hosts(state).ok_or(Unanswerable::NoDatacenter)?;
         let hosts = state.listed_hosts().map(AsRef::as_ref);
-        Some(hosts.filter(|host| is_wanted(host) && self.has_meta(host)).collect())
+        Ok(hosts.filter(|host| is_wanted(host) && self.has_meta(host)).collect())
     }
 
-    pub(super) fn entries<'a>(&self, state: &'a State) -> Option<Vec<Entry<'a>>> {
-        let mut entries = self.selection.entries(state)?;
+    pub(super) fn entries<'a>(&self, state: &'a State) -> Viewed<Vec<Entry<'a>>> {
+        let mut entries = self.selection.entries(state).ok_or(Unanswerable::NoDatacenter)?;
         entries.retain(|it| self.has_meta(it.host));
-        Some(entries)
+        Ok(entries)
     }
 
     fn has_meta(&self, host: &Host) -> bool {
@@ -118,19 +137,22 @@ impl Query {
         })
     }
 
-    pub(super) fn passes(&self, item: &Value) -> bool {
-        self.filter.as_ref().is_none_or(|filter| filter.matches(item))
+    pub(super) fn passes(&self, item: impl FnOnce() -> Value) -> Viewed<bool> {
+        let passes = self.filter.as_ref().map_or(Ok(true), |filter| filter.try_matches(&item()));
+        passes.map_err(Unanswerable::BadFilter)
     }
 
-    pub(super) fn list(&self, items: impl IntoIterator<Item = Value>) -> Value {
-        items.into_iter().filter(|it| self.passes(it)).collect()
+    /// Those that pass its filter.
+    pub(super) fn list(&self, items: impl IntoIterator<Item = Value>) -> Viewed<Vec<Value>> {
+        let kept = items.into_iter().map(|it| Ok(self.passes(|| it.clone())?.then_some(it)));
+        kept.filter_map(Result::transpose).collect()
     }
 
     /// Waits if the query asks for that, and gives the view with the headers of an answer.
     pub(super) async fn read<T: PartialEq + Send + 'static>(
         self: &Arc<Self>,
         node: &Node,
-        view: impl Fn(&Query, &State) -> Option<T> + Send + Sync + 'static,
+        view: impl Fn(&Query, &State) -> Viewed<T> + Send + Sync + 'static,
     ) -> Result<([(&'static str, String); 3], T), Box<Response>> {
         let query = self.clone();
         let read = self.blocking.read(node, move |state| view(&query, state)).await;
@@ -140,15 +162,13 @@ impl Query {
             ("x-consul-knownleader", self.is_current.to_string()),
             ("x-consul-lastcontact", "0".into()),
         ];
-        let plain = [(header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
-        let lost = (StatusCode::INTERNAL_SERVER_ERROR, plain, "No path to datacenter");
-        Ok((headers, view.ok_or_else(|| lost.into_response())?))
+        Ok((headers, view.map_err(IntoResponse::into_response)?))
     }
 
-    pub(super) async fn answer(
+    pub(super) async fn answer<T: PartialEq + Serialize + Send + 'static>(
         self,
         node: &Node,
-        view: impl Fn(&Query, &State) -> Option<Value> + Send + Sync + 'static,
+        view: impl Fn(&Query, &State) -> Viewed<T> + Send + Sync + 'static,
     ) -> Response {
         match Arc::new(self).read(node, view).await {
             Ok((headers, view)) => (headers, Json(view)).into_response(),

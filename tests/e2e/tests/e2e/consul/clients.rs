@@ -177,3 +177,34 @@ fn prometheus_finds_its_targets_through_consul() {
         assert_eq!(found, ["web", "dc1", "a", "r1", "search", ",metrics,"]);
     }
 }
+
+/// The requests are those of Fabio's source, and the token has no right to secrets.
+#[test]
+fn fabio_finds_its_routes_and_no_overrides() {
+    let orch = Orch::up(&[]);
+    orch.submit(&site("web", "[urlprefix-/web]", ""));
+    orch.set_secret("fabio/config", "route del web");
+    orch.wait_for_list("health/service/web?passing", 1);
+    let token = orch.token("read", &["--allow", "discovery"]);
+    let get = |path: &str| orch.call(&format!("GET /v1/{path}"), &token);
+    assert_eq!(get("agent/self").json()["Config"]["Datacenter"], "dc1");
+    let (checks, listed) =
+        (get("health/state/any?consistent="), get("catalog/service/web?consistent="));
+    let (check, listed) = (&checks.json()[1], &listed.json()[0]);
+    assert_eq!(
+        (&check["Status"], &check["ServiceTags"]),
+        (&json!("passing"), &json!(["urlprefix-/web"]))
+    );
+    assert_eq!((&check["Node"], &check["ServiceID"]), (&listed["Node"], &listed["ServiceID"]));
+    let url =
+        format!("http://{}:{}/", listed["ServiceAddress"].as_str().unwrap(), listed["ServicePort"]);
+    assert_eq!(curl(&[&url]).ok(), "web 0\n");
+    let overrides = get("kv/fabio/config?consistent=&recurse=");
+    assert_eq!(
+        (overrides.status, overrides.header("x-consul-results-filtered-by-acls")),
+        (404, Some("true"))
+    );
+    for header in ["x-consul-index", "x-consul-lastcontact", "x-consul-knownleader"] {
+        assert!(checks.header(header).and(overrides.header(header)).is_some(), "{header}");
+    }
+}

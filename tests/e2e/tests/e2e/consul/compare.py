@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import consul
+import consul  # type: ignore[import-untyped]
 
 ORCH, TOKEN, REAL, INSTANCES, KEYS = sys.argv[1:]
 # What each makes up for itself, or the text that a probe got.

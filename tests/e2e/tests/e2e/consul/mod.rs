@@ -137,6 +137,7 @@ fn what_is_not_supported_or_not_understood_is_never_an_empty_answer() {
         ("GET /v1/catalog/services?index=soon", 400, "`index`"),
         ("GET /v1/catalog/services?index=1&wait=soon", 400, "`wait`"),
         ("GET /v1/catalog/services?filter=%28", 400, ""),
+        ("GET /v1/catalog/nodes?filter=Nmae%3D%3Da", 400, "Nmae"),
         ("GET /v1/health/service/web?passing=perhaps", 400, "passing"),
         ("GET /v1/kv/", 400, "Missing key name"),
     ] {

@@ -71,9 +71,11 @@ fn every_route_of_consuls_lets_in_exactly_those_whom_it_should() {
         for (who, token) in &callers {
             let reply = orch.call(&format!("GET {path}"), token);
             let is_allowed = allowed.split(' ').any(|one| one == *who);
+            let is_hidden = rest.ends_with("?recurse") && ANY.split(' ').any(|one| one == *who);
+            let refused = if is_hidden { 404 } else { 403 };
             assert_eq!(
                 reply.status,
-                if is_allowed { 200 } else { 403 },
+                if is_allowed { 200 } else { refused },
                 "{path} by {who}: {reply:?}"
             );
             let shows_value = ["hunter2", "aHVudGVyMg"].iter().any(|it| reply.body.contains(it));

@@ -13,13 +13,12 @@ use rustix::{
     time::ClockId,
 };
 
-use super::networks::{self, Assigned};
+use super::networks;
 use crate::AgentConfig;
 
 /// The only variables of the agent's that a task inherits. The rest may hold its credentials.
 const INHERITED_VARIABLES: [&str; 4] = ["PATH", "HOME", "LANG", "TZ"];
 const FALLBACK_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const MAX_ADDRESSES: usize = 16;
 /// Only root can read it.
 const SERIAL_FILE: &str = "/sys/class/dmi/id/product_serial";
 
@@ -39,7 +38,8 @@ pub(crate) fn host_info(config: &AgentConfig) -> io::Result<HostInfo> {
     let release = fs::read_to_string("/etc/os-release")
         .or_else(|_| fs::read_to_string("/usr/lib/os-release"))
         .unwrap_or_default();
-    let addresses: Vec<String> = addresses().iter().map(IpAddr::to_string).collect();
+    let addresses: Vec<String> =
+        super::addresses::reachable().iter().map(IpAddr::to_string).collect();
     let first_address = addresses.first().map_or("127.0.0.1", String::as_str);
     let attributes = [
         ("os.name", release_field(&release, "ID").unwrap_or("linux").to_owned()),
@@ -106,23 +106,6 @@ fn go_architecture() -> &'static str {
 fn release_field<'a>(release: &'a str, name: &str) -> Option<&'a str> {
     let value = release.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='))?;
     Some(value.trim_matches(['"', '\'']))
-}
-
-/// Those that another machine could reach: IPv4 first, then in the order of the interfaces.
-fn addresses() -> Vec<IpAddr> {
-    let is_reachable =
-        |it: &Assigned| !it.is_loopback && !is_docker_network(it.interface.as_bytes());
-    let mut found =
-        Vec::from_iter(networks::assigned().into_iter().filter(is_reachable).map(|it| it.address));
-    found.sort_by_key(IpAddr::is_ipv6);
-    found.truncate(MAX_ADDRESSES);
-    found
-}
-
-/// These bridges come and go with jobs, and lead nowhere outside the machine.
-fn is_docker_network(interface: &[u8]) -> bool {
-    let id = interface.strip_prefix(b"br-");
-    id.is_some_and(|id| id.len() == 12 && id.iter().all(u8::is_ascii_hexdigit))
 }
 
 pub(crate) fn base_env() -> BTreeMap<String, String> {

@@ -1,5 +1,6 @@
 //! What the agent finds out about its machine.
 
+mod addresses;
 pub(crate) mod disk;
 pub(crate) mod fingerprint;
 pub(crate) mod gpus;

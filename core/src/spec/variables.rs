@@ -50,7 +50,7 @@ pub fn expand(text: &str, mut value_of: impl FnMut(&str) -> Option<String>) -> S
 }
 
 /// Where each variable is, from its `$` to its `}`.
-pub(super) fn places_in(text: &str) -> impl Iterator<Item = std::ops::Range<usize>> {
+pub fn places_in(text: &str) -> impl Iterator<Item = std::ops::Range<usize>> {
     let mut from = 0;
     std::iter::from_fn(move || {
         loop {

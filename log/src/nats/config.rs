@@ -4,7 +4,13 @@ use std::{
     time::Duration,
 };
 
-use async_nats::{Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use async_nats::{
+    Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerAddr,
+    rustls::{
+        ClientConfig,
+        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    },
+};
 use orch_record::LogError;
 use percent_encoding::percent_decode_str;
 
@@ -42,7 +48,13 @@ impl NatsConfig {
     pub async fn connect(&self) -> Result<Client, LogError> {
         let (servers, login) = self.servers()?;
         let client = until_available(|| async {
-            let connected = self.options(login.clone())?.connect(servers.as_slice()).await;
+            let mut connected = self.options(login.clone())?.connect(servers.as_slice()).await;
+            if connected.as_ref().is_err_and(|it| it.to_string().contains("CaUsedAsEndEntity"))
+                && let Some(ca) = &self.ca
+            {
+                let options = self.options(login.clone())?.tls_client_config(self.self_signed(ca)?);
+                connected = options.connect(servers.as_slice()).await;
+            }
             connected.map_err(|error| self.explain(&error))
         })
         .await?;
@@ -112,6 +124,25 @@ impl NatsConfig {
             (None, None) => Ok(options),
             _ => Err(LogError::nats("a client certificate and its key go together")),
         }
+    }
+
+    /// For a server whose own certificate is in `ca`. The client's usual settings refuse it, and are
+    /// kept for other servers because they read renewed files at each connection.
+    fn self_signed(&self, ca: &Path) -> Result<ClientConfig, LogError> {
+        let certificates = |path: &Path| {
+            let all = CertificateDer::pem_file_iter(path)
+                .and_then(Iterator::collect::<Result<Vec<_>, _>>);
+            all.map_err(|error| io_error(path, error))
+        };
+        let config = orch_trust::trusting(certificates(ca)?);
+        let Some((cert, key)) = self.cert.as_ref().zip(self.key.as_ref()) else {
+            return Ok(config.with_no_client_auth());
+        };
+        let secret =
+            PrivateKeyDer::from_pem_file(key).map_err(|_| io_error(key, "it holds no key"))?;
+        config
+            .with_client_auth_cert(certificates(cert)?, secret)
+            .map_err(|error| io_error(key, error))
     }
 
     fn explain(&self, error: &ConnectError) -> LogError {

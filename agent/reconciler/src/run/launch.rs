@@ -240,7 +240,10 @@ impl ContainerLaunch {
     pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
         let of_container = self.task.container.iter_mut().flat_map(|it| it.texts_mut());
         let addresses = self.published.iter_mut().map(|port| &mut port.address);
-        of_container.chain(self.network.texts_mut()).chain(addresses)
+        of_container
+            .chain(self.network.texts_mut())
+            .chain(addresses)
+            .chain(self.network_sysctls.values_mut())
     }
 }
 

@@ -1,25 +1,20 @@
 //! A launch, in the words of the engine's `POST /containers/create`.
 
-use std::{
-    fs::{self, Permissions},
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-};
+use std::{fs, path::Path};
 
 use orch_core::{
-    spec::{Container, ContainerMount, NetworkMode},
+    spec::{Container, NetworkMode},
     state::instance_addresses::instance_name,
 };
-use orch_reconciler::run::{
-    ContainerLaunch, INSTANCE_DIR_INSIDE, LINKED_FILES, Launch, Mount, SECRETS_DIR_INSIDE,
-    TASK_DIR_INSIDE,
-};
+use orch_reconciler::run::{ContainerLaunch, Launch};
 use serde_json::{Value, json};
 
 use super::engine::{EngineError, Reply};
 use crate::supervisor::numbers_of;
 
 const CPU_PERIOD_MICROS: u64 = 100_000;
+/// The kernel takes no smaller one.
+const LEAST_QUOTA_MICROS: u64 = 1000;
 
 pub(super) struct Config<'a> {
     pub launch: &'a Launch,
@@ -33,8 +28,15 @@ impl<'a> Config<'a> {
         let placed = launch.container.as_deref();
         let found = placed.and_then(|placed| Some((placed, placed.task.container.as_deref()?)));
         let (placed, container) = found.ok_or_else(|| EngineError::refused("it has no image"))?;
-        let host_network = (placed.network.mode == NetworkMode::Host).then_some("network");
-        match container.privileges().chain(host_network).find(|_| launch.unprivileged) {
+        let of_network = placed.network.privileges().map(|_| "network");
+        let of_mounts =
+            launch.mounts.iter().filter(|it| it.options.reaches_host()).map(|_| "mounts");
+        match container
+            .privileges()
+            .chain(of_network)
+            .chain(of_mounts)
+            .find(|_| launch.unprivileged)
+        {
             Some(it) => {
                 Err(EngineError::refused(format!("an unprivileged job cannot have this `{it}`")))
             }
@@ -64,7 +66,8 @@ impl<'a> Config<'a> {
             "User": launch.user,
             "WorkingDir": launch.workdir,
             "Labels": container.labels,
-            "StopSignal": launch.stop_signal,
+            "Tty": container.engine.tty,
+            "OpenStdin": container.engine.interactive,
             "Healthcheck": {"Test": ["NONE"]},
             "HostConfig": self.host_config(task_dir)?,
         });
@@ -74,6 +77,9 @@ impl<'a> Config<'a> {
         body["HostConfig"]["NetworkMode"] = mode.into();
         if pause_container.is_none() {
             merge(&mut body, name_resolution(placed));
+        }
+        if container.engine.host_uts {
+            body["Hostname"] = Value::Null;
         }
         if launch.unprivileged {
             let confined = json!({"CapDrop": ["ALL"], "SecurityOpt": ["no-new-privileges"]});
@@ -86,18 +92,9 @@ impl<'a> Config<'a> {
     }
 
     fn host_config(&self, task_dir: &Path) -> Reply<Value> {
-        let container = self.container;
-        let mounts = self.mounts(task_dir)?.into_iter().map(
-            |Mount { source, target, read_only, .. }| {
-                let [source, target] = [source, target].map(|it| it.to_string_lossy().into_owned());
-                json!({"Type": "bind", "Source": source, "Target": target, "ReadOnly": read_only})
-            },
-        );
-        let tmpfs = container.tmpfs.iter().map(|(path, bytes)| {
-            json!({"Type": "tmpfs", "Target": path, "TmpfsOptions": {"SizeBytes": bytes, "Mode": 0o1777}})
-        });
+        let (container, engine) = (self.container, &self.container.engine);
+        let security = engine.security_opt.iter().map(|it| security_option(it));
         let mut config = json!({
-            "Mounts": mounts.chain(tmpfs).collect::<Value>(),
             "ShmSize": container.shm_bytes,
             "Sysctls": container.sysctls,
             "CapAdd": container.cap_add,
@@ -105,25 +102,36 @@ impl<'a> Config<'a> {
             "Privileged": container.privileged,
             "PidMode": if container.host_pid { "host" } else { "" },
             "ReadonlyRootfs": container.read_only,
+            "IpcMode": engine.host_ipc.then_some("host"),
+            "UTSMode": engine.host_uts.then_some("host"),
+            "UsernsMode": engine.userns,
+            "CgroupnsMode": engine.cgroupns,
             "Init": container.init,
-            "LogConfig": super::backlog::log_config(),
+            "Runtime": engine.runtime,
+            "GroupAdd": engine.group_add,
+            "SecurityOpt": security.collect::<Reply<Vec<_>>>()?,
+            "StorageOpt": engine.storage_opt,
         });
+        merge(&mut config, self.mounts(task_dir)?);
         merge(&mut config, self.devices());
         Ok(config)
     }
 
     fn limits(&self) -> Value {
-        let limits = self.launch.limits;
+        let (limits, engine) = (self.launch.limits, &self.container.engine);
+        let period = engine.cpu_period_micros.map_or(CPU_PERIOD_MICROS, u64::from);
         let ulimits = (self.container.ulimits.iter())
             .map(|(name, limit)| json!({"Name": name, "Soft": limit.soft, "Hard": limit.hard}));
         json!({
             "Memory": limits.memory_bytes,
             // Memory and swap together.
-            "MemorySwap": limits.memory_bytes,
+            "MemorySwap": limits.memory_bytes.map(|it| it + engine.swap_bytes.unwrap_or(0)),
+            "MemorySwappiness": engine.swappiness,
+            "MemoryReservation": engine.memory_reservation_bytes,
             "CpuShares": self.launch.cpu_shares(),
-            "OomScoreAdj": self.launch.oom_score_adj,
-            "CpuPeriod": limits.cpu_millis.map(|_| CPU_PERIOD_MICROS),
-            "CpuQuota": limits.cpu_millis.map(|millis| millis * CPU_PERIOD_MICROS / 1000),
+            "OomScoreAdj": engine.oom_score_adj.unwrap_or(self.launch.oom_score_adj.into()),
+            "CpuPeriod": limits.cpu_millis.map(|_| period),
+            "CpuQuota": limits.cpu_millis.map(|millis| (millis * period / 1000).max(LEAST_QUOTA_MICROS)),
             "PidsLimit": limits.pids,
             "Ulimits": ulimits.collect::<Value>(),
         })
@@ -143,57 +151,19 @@ impl<'a> Config<'a> {
             .then(|| json!([{"Driver": "nvidia", "DeviceIDs": gpus, "Capabilities": [["gpu"]]}]));
         json!({"Devices": asked.chain(granted).collect::<Value>(), "DeviceRequests": requests})
     }
-
-    fn mounts(&self, task_dir: &Path) -> Reply<Vec<Mount>> {
-        let mut given = self.launch.mounts.clone();
-        if !given.iter().any(|mount| mount.target == Path::new(TASK_DIR_INSIDE)) {
-            given.push(Mount::new(task_dir, TASK_DIR_INSIDE, false));
-        }
-        let whole =
-            self.placed.task.files.local_folder.then(|| Mount::new(task_dir, task_dir, false));
-        let asked =
-            self.container.mounts.iter().map(|mount| resolve(mount, &given, whole.as_ref()));
-        let asked = asked.collect::<Reply<Vec<_>>>()?;
-        Ok([given, asked].concat())
-    }
 }
 
-/// A source in /local, /secrets or /alloc means the folder of the host that appears there. `whole`
-/// is the task's folder at its own path, if /local is only a part of it.
-fn resolve(mount: &ContainerMount, given: &[Mount], whole: Option<&Mount>) -> Reply<Mount> {
-    let (target, read_only) = (PathBuf::from(&mount.target), mount.read_only);
-    let task_dir = whole.map_or(Path::new(TASK_DIR_INSIDE), |it| it.target.as_path());
-    let is_local = whole.is_some() && Path::new(&mount.source).starts_with(TASK_DIR_INSIDE);
-    let source = task_dir.join(&mount.source[usize::from(is_local)..]);
-    let own = [TASK_DIR_INSIDE, SECRETS_DIR_INSIDE, INSTANCE_DIR_INSIDE];
-    let own = given.iter().filter(|it| own.iter().any(|path| it.target == Path::new(path)));
-    let mut own = whole.into_iter().chain(own);
-    let Some((folder, rest)) = own.find_map(|it| Some((it, source.strip_prefix(&it.target).ok()?)))
-    else {
-        return Ok(Mount::new(source, target, read_only));
-    };
-    let refused = |cause| EngineError::refused(format!("cannot mount {}: {cause}", mount.source));
-    let real = |path: &Path| path.canonicalize().map_err(|error| refused(error.to_string()));
-    let top = real(&folder.source)?;
-    let linked = Path::new(SECRETS_DIR_INSIDE).join(LINKED_FILES).join(rest);
-    if folder.target == task_dir && fs::read_link(top.join(rest)).is_ok_and(|it| it == linked) {
-        let source = linked.to_string_lossy().into_owned();
-        return resolve(&ContainerMount { source, ..mount.clone() }, given, whole);
-    }
-    let mut source = top.clone();
-    for step in rest {
-        source.push(step);
-        // The instance's tasks share what is made here, whichever users they run as.
-        if folder.target == Path::new(INSTANCE_DIR_INSIDE) && fs::create_dir(&source).is_ok() {
-            let opened = fs::set_permissions(&source, Permissions::from_mode(0o777));
-            opened.map_err(|error| refused(error.to_string()))?;
+/// The engine wants a seccomp profile itself, where its command line takes the file's path.
+fn security_option(option: &str) -> Reply<String> {
+    match option.split_once(['=', ':']) {
+        Some(("seccomp", path))
+            if !["unconfined", "builtin"].contains(&path) && !path.starts_with('{') =>
+        {
+            let profile = fs::read_to_string(path).map(|text| format!("seccomp={text}"));
+            profile.map_err(|error| EngineError::refused(format!("cannot read {path}: {error}")))
         }
-        source = real(&source)?;
-        if !source.starts_with(&top) {
-            return Err(refused("it leads out of the task's folders".into()));
-        }
+        _ => Ok(option.into()),
     }
-    Ok(Mount::new(source, target, read_only || folder.read_only))
 }
 
 /// The settings of the container that owns a network.

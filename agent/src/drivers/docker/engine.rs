@@ -3,11 +3,16 @@
 //! Paths carry no version, so each engine answers in its own. All that is used here has been the
 //! same since API 1.41.
 
-use std::{io, path::PathBuf, time::Duration};
+use std::{error::Error, io, path::PathBuf, time::Duration};
 
 use bytes::{Buf, Bytes, BytesMut};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::{Method, Request, Response, StatusCode, body::Incoming, upgrade::Upgraded};
+use futures_util::TryStreamExt;
+use http_body_util::{BodyExt, Full, Limited, StreamBody};
+use hyper::{
+    Method, Request, Response, StatusCode,
+    body::{Body, Frame, Incoming},
+    upgrade::Upgraded,
+};
 use hyper_util::rt::TokioIo;
 use orch_core::protocol::session::OutputStream;
 use serde::{Deserialize, Serialize};
@@ -17,6 +22,7 @@ use tokio::{
     net::UnixStream,
     time::timeout,
 };
+use tokio_util::io::ReaderStream;
 
 /// An engine that is silent for this long counts as down.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -92,7 +98,7 @@ impl Engine {
     }
 
     pub(super) async fn signal(&self, container: &str, signal: &str) -> Reply<()> {
-        let path = format!("/containers/{container}/kill?signal={signal}");
+        let path = with_query(&format!("/containers/{container}/kill"), &[("signal", signal)]);
         self.post(&path, &Value::Null).await.map(drop)
     }
 
@@ -104,8 +110,26 @@ impl Engine {
         headers: &[(&str, &str)],
         body: Bytes,
     ) -> Reply<Lines> {
-        let body = self.send(method, path, headers, body).await?.into_body();
+        let body = self.send(method, path, headers, Full::new(body)).await?.into_body();
         Ok(Lines { body, buffer: BytesMut::new() })
+    }
+
+    /// The same, for a request that carries an archive.
+    pub(super) async fn upload(&self, path: &str, archive: tokio::fs::File) -> Reply<Lines> {
+        let body =
+            StreamBody::new(ReaderStream::with_capacity(archive, 1 << 18).map_ok(Frame::data));
+        let headers = [("content-type", "application/x-tar")];
+        let body = self.send(Method::POST, path, &headers, body).await?.into_body();
+        Ok(Lines { body, buffer: BytesMut::new() })
+    }
+
+    /// Podman speaks Docker's API, with a few differences.
+    pub(super) async fn is_podman(&self) -> Reply<bool> {
+        match self.send(Method::GET, "/_ping", &[], encode(&Value::Null)).await {
+            Ok(reply) => Ok(reply.headers().contains_key("libpod-api-version")),
+            Err(EngineError::Refused { .. }) => Ok(false),
+            Err(down) => Err(down),
+        }
     }
 
     /// For a request after which the connection carries a process's input and output.
@@ -128,11 +152,11 @@ impl Engine {
         method: Method,
         path: &str,
         headers: &[(&str, &str)],
-        body: Bytes,
+        body: impl Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>> + Send> + Send + 'static,
     ) -> Reply<Response<Incoming>> {
         let request = Request::builder().method(method).uri(path).header("host", "docker");
         let request = headers.iter().fold(request, |it, (name, value)| it.header(*name, *value));
-        let request = request.body(Full::new(body)).map_err(EngineError::refused)?;
+        let request = request.body(body).map_err(EngineError::refused)?;
         let socket = UnixStream::connect(&self.socket).await;
         let socket = socket
             .map_err(|error| EngineError::Down(format!("{}: {error}", self.socket.display())))?;
@@ -156,8 +180,8 @@ impl Engine {
 
 const JSON: (&str, &str) = ("content-type", "application/json");
 
-fn encode(body: &Value) -> Bytes {
-    if body.is_null() { Bytes::new() } else { body.to_string().into() }
+fn encode(body: &Value) -> Full<Bytes> {
+    if body.is_null() { Full::default() } else { body.to_string().into() }
 }
 
 async fn collect(response: Response<Incoming>) -> Reply<Bytes> {

@@ -1,35 +1,53 @@
-//! Images' names, registry logins and pulls.
+//! Images' names and pulls.
 
 use std::{
     collections::BTreeMap,
-    fs,
     path::Path,
     time::{Duration, Instant},
 };
 
-use base64::{
-    Engine as _,
-    engine::general_purpose::{STANDARD, URL_SAFE},
-};
+use base64::{Engine as _, engine::general_purpose::URL_SAFE};
 use bytes::Bytes;
 use hyper::Method;
 use orch_core::{
     format_bytes,
-    spec::{Container, PullPolicy},
+    spec::{Container, Place, PullPolicy},
 };
+use orch_reconciler::run::folder_of;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::engine::{Engine, EngineError, Reply, if_found, with_query};
+use super::{
+    engine::{Engine, EngineError, Reply, if_found, with_query},
+    logins,
+};
 
-const DEFAULT_REGISTRY: &str = "docker.io";
+pub(super) const DEFAULT_REGISTRY: &str = "docker.io";
 /// Each report is an event in the log.
 const REPORT_PROGRESS_EVERY: Duration = Duration::from_secs(15);
 const STALLED_AFTER: Duration = Duration::from_secs(300);
 const PULL_TRIES: u32 = 3;
 /// What registries say when asking again is no use.
-const FINAL_ANSWERS: [&str; 6] =
-    ["not found", "unknown", "denied", "unauthorized", "no basic auth", "invalid reference"];
+const FINAL_ANSWERS: [&str; 9] = [
+    "not found",
+    "manifest unknown",
+    "name unknown",
+    "no matching manifest",
+    "denied",
+    "forbidden",
+    "unauthorized",
+    "no basic auth",
+    "invalid reference",
+];
+
+/// The engine's status and its first words do not tell: with containerd's image store, any failure
+/// of a registry is "unknown".
+fn is_final(message: &str) -> bool {
+    let message = message.to_lowercase();
+    // An image's name may hold any of the words.
+    let words = Vec::from_iter(message.split(' ').filter(|word| !word.contains('/'))).join(" ");
+    FINAL_ANSWERS.iter().any(|it| words.contains(it))
+}
 
 fn registry_of(image: &str) -> &str {
     let first = image.split_once('/').map(|(first, _)| first);
@@ -50,27 +68,12 @@ pub(super) fn listed_name(image: &str) -> String {
     }
 }
 
-/// The job's login, or else the one that `docker login` stored for the image's registry.
-fn credentials(container: &Container, config_file: Option<&Path>) -> Option<Value> {
-    let registry = registry_of(&container.image);
-    if let Some(login) = &container.login {
-        return Some(json!({"username": login.username, "password": login.password}));
-    }
-    let config: Value = serde_json::from_slice(&fs::read(config_file?).ok()?).ok()?;
-    let (_, entry) = config["auths"].as_object()?.iter().find(|(address, _)| {
-        let host = address.rsplit("://").next().and_then(|rest| rest.split('/').next());
-        host == Some(registry) || (registry == DEFAULT_REGISTRY && host == Some("index.docker.io"))
-    })?;
-    let pair = String::from_utf8(STANDARD.decode(entry["auth"].as_str()?).ok()?).ok()?;
-    let (username, password) = pair.split_once(':')?;
-    let token = entry["identitytoken"].as_str().unwrap_or_default();
-    Some(json!({"username": username, "password": password, "identitytoken": token}))
-}
-
 pub(super) struct Pull<'a> {
     pub engine: &'a Engine,
     pub container: &'a Container,
     pub config_file: Option<&'a Path>,
+    /// Where an archive to load is. None while the task has no folder.
+    pub task_dir: Option<&'a Path>,
     pub report: &'a (dyn Fn(String) + Sync),
 }
 
@@ -86,40 +89,66 @@ impl Pull<'_> {
         if is_here && !(*pull == PullPolicy::Always && is_first_run) {
             return Ok(());
         }
+        if let Some(archive) = &self.container.engine.load {
+            return self.load(archive).await;
+        }
         if *pull == PullPolicy::Never {
             let message = format!("image {image} is not on this host, and `pull` is never");
             return Err(EngineError::refused(message));
         }
         (self.report)(format!("pulling {image}"));
         let limit = pull_timeout_ms.map_or(Duration::MAX, Duration::from);
-        let pulled = timeout(limit, self.with_retries()).await;
+        let login = logins::of(self.container, registry_of(image), self.config_file).await;
+        let without = login.as_ref().err().map(|why| format!(" (it had no login, as {why})"));
+        let login = login.ok().flatten().unwrap_or_else(|| json!({}));
+        let pulled = timeout(limit, self.with_retries(&login)).await;
         match pulled.unwrap_or_else(|_| Err(EngineError::refused("its pull_timeout has passed"))) {
-            Err(EngineError::Refused { message, .. }) => {
-                Err(EngineError::refused(format!("cannot pull {image}: {message}")))
-            }
+            Err(EngineError::Refused { message, .. }) => Err(EngineError::refused(format!(
+                "cannot pull {image}: {message}{}",
+                without.unwrap_or_default()
+            ))),
             other => other,
         }
     }
 
-    async fn with_retries(&self) -> Reply<()> {
+    async fn load(&self, archive: &str) -> Reply<()> {
+        let (Some(task_dir), image) = (self.task_dir, &self.container.image) else { return Ok(()) };
+        let refused = |why| EngineError::refused(format!("cannot load {archive}: {why}"));
+        (self.report)(format!("loading {image}"));
+        let place = Place::parse(archive).map_err(refused)?;
+        let file = tokio::fs::File::open(folder_of(task_dir, place.folder).join(place.path)).await;
+        let file = file.map_err(|error| refused(error.to_string()))?;
+        let load = async {
+            let mut lines = self.engine.upload("/images/load?quiet=true", file).await?;
+            while lines.next().await?.is_some() {}
+            if_found(self.engine.get(&format!("/images/{image}/json")).await)
+        };
+        match load.await {
+            Ok(Some(_)) => Ok(()),
+            Ok(None) => Err(refused(format!("it has no image {image}"))),
+            Err(EngineError::Refused { message, .. }) => Err(refused(message)),
+            Err(down) => Err(down),
+        }
+    }
+
+    async fn with_retries(&self, login: &Value) -> Reply<()> {
         for tried in 1..PULL_TRIES {
-            match self.once().await {
-                Err(EngineError::Refused { message, .. })
-                    if !FINAL_ANSWERS.iter().any(|it| message.to_lowercase().contains(it)) =>
-                {
+            match self.once(login).await {
+                Err(EngineError::Refused { message, .. }) if !is_final(&message) => {
                     (self.report)(format!("pulling {} again: {message}", self.container.image));
                     sleep(Duration::from_secs(2) * tried).await;
                 }
                 other => return other,
             }
         }
-        self.once().await
+        self.once(login).await
     }
 
-    async fn once(&self) -> Reply<()> {
+    async fn once(&self, login: &Value) -> Reply<()> {
         let image = &self.container.image;
-        let path = with_query("/images/create", &[("fromImage", &listed_name(image))]);
-        let login = credentials(self.container, self.config_file).unwrap_or_else(|| json!({}));
+        let platform = self.container.engine.platform.as_deref().unwrap_or_default();
+        let query = [("fromImage", &*listed_name(image)), ("platform", platform)];
+        let path = with_query("/images/create", &query);
         let login = URL_SAFE.encode(login.to_string());
         let headers = [("x-registry-auth", login.as_str())];
         let mut lines = self.engine.lines(Method::POST, &path, &headers, Bytes::new()).await?;
@@ -143,6 +172,17 @@ impl Pull<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_an_answer_that_would_be_the_same_is_final() {
+        let resolve = "failed to resolve reference \"r.test/denied:1\"";
+        let status = "unexpected status from HEAD request to https://r.test/v2/denied/manifests/1";
+        for passing in ["500 Internal Server Error", "429 Too Many Requests"] {
+            assert!(!is_final(&format!("unknown: {resolve}: {status}: {passing}")));
+        }
+        assert!(is_final(&format!("unknown: {resolve}: {status}: 403 Forbidden")));
+        assert!(is_final(&format!("{resolve}: r.test/denied:1: not found")));
+    }
 
     #[test]
     fn an_image_is_named_as_the_engine_lists_it() {

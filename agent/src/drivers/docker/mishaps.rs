@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     drivers::systemd::is_host_stopping,
-    supervisor::{MemoryCgroup, kills_on_host, os_signal},
+    supervisor::{MemoryCgroup, kills_on_host},
 };
 
 /// Under cgroup v1 the engine hears nothing when the whole host runs out of memory.
@@ -101,8 +101,8 @@ impl Mishaps {
         let query = [("since", "1"), ("until", until.unwrap_or_default()), ("filters", &filters)];
         let path = with_query("/events", &query);
         let mut events = orders.engine.lines(Method::GET, &path, &[], Bytes::new()).await?;
-        let stops =
-            [libc::SIGTERM, os_signal(orders.stop_signal).as_raw()].map(|it| it.to_string());
+        let stops = [libc::SIGTERM, orders.stop_signal.number().unwrap_or(libc::SIGTERM)]
+            .map(|it| it.to_string());
         while let Some(event) = events.next().await? {
             if event["Action"] == "kill" {
                 let signal = &event["Actor"]["Attributes"]["signal"];

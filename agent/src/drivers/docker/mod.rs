@@ -10,8 +10,10 @@ mod config;
 mod engine;
 mod exec;
 mod images;
+mod logins;
 mod meter;
 mod mishaps;
+mod mounts;
 mod pause_container;
 mod ports;
 mod routes;
@@ -71,7 +73,11 @@ impl DockerSettings {
     pub fn at(socket: PathBuf) -> Self {
         let in_home = || Some(env::home_dir()?.join(".docker"));
         let folder = env::var_os("DOCKER_CONFIG").map(PathBuf::from).or_else(in_home);
-        DockerSettings { socket, config_file: folder.map(|folder| folder.join("config.json")) }
+        let of_podman = env::var_os("REGISTRY_AUTH_FILE").map(PathBuf::from);
+        DockerSettings {
+            socket,
+            config_file: of_podman.or(folder.map(|it| it.join("config.json"))),
+        }
     }
 
     /// Whether the engine is in the agent's mount namespace.
@@ -245,6 +251,11 @@ impl Driver for Docker {
         Box::pin(async move { shared.destination(id.attempt, port).await })
     }
 
+    fn own_address(&self, id: RunId) -> BoxFuture<'static, Option<std::net::IpAddr>> {
+        let shared = self.0.clone();
+        Box::pin(async move { shared.own_address(id).await })
+    }
+
     fn route(&self, id: RunId, routes: Vec<Route>) -> BoxFuture<'static, io::Result<()>> {
         let shared = self.0.clone();
         Box::pin(async move {
@@ -257,8 +268,13 @@ impl Driver for Docker {
         let shared = self.0.clone();
         Box::pin(async move {
             let (engine, config_file) = (&shared.engine, shared.config_file.as_deref());
-            let pull =
-                images::Pull { engine, container: &container, config_file, report: &*report };
+            let pull = images::Pull {
+                engine,
+                container: &container,
+                config_file,
+                task_dir: None,
+                report: &*report,
+            };
             pull.if_needed(true).await.map_err(|error| error.to_string())
         })
     }
@@ -285,6 +301,11 @@ impl Shared {
 
     fn pause_container_name(&self, attempt: AttemptId) -> String {
         format!("orch-{}-{attempt}", self.identity)
+    }
+
+    /// Of a task that has a network of its own.
+    fn own_pause_container_name(&self, id: RunId) -> String {
+        format!("{}.{}.network", self.pause_container_name(id.attempt), id.task)
     }
 
     fn own_labels(&self) -> Value {

@@ -3,8 +3,12 @@
 //! Its image is one tiny program that sleeps. The agent writes it, so nothing has to be pulled.
 
 use hyper::Method;
-use orch_core::{AttemptId, Hash, spec::NetworkMode, state::instance_addresses};
-use orch_reconciler::run::{ContainerLaunch, NOBODY, Published};
+use orch_core::{
+    AttemptId, Hash,
+    spec::{Network, NetworkMode},
+    state::instance_addresses,
+};
+use orch_reconciler::run::{ContainerLaunch, NOBODY, Published, RunId};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -20,23 +24,30 @@ impl Shared {
         format!("orch-holder:{}", self.identity)
     }
 
-    /// Gives the name of the attempt's pause container, once it runs.
+    /// Gives the name of the run's pause container, once that runs.
     pub(super) async fn ensure_pause_container(
         &self,
-        attempt: AttemptId,
+        id: RunId,
         launch: &ContainerLaunch,
     ) -> Reply<String> {
-        let name = self.pause_container_name(attempt);
+        let name = match launch.task.own_network() {
+            Some(_) => self.own_pause_container_name(id),
+            None => self.pause_container_name(id.attempt),
+        };
         if self.own_container(&name).await?.is_none() {
             let namespace = Hash::of(launch.job.namespace.as_bytes());
-            let network = format!("orch-{}-{namespace:.12}", self.identity);
+            let named = launch.network.name.clone();
+            let network =
+                named.unwrap_or_else(|| format!("orch-{}-{namespace:.12}", self.identity));
             let making = self.making.lock().await;
             self.ensure_image().await?;
-            if launch.network.mode == NetworkMode::Bridge {
+            if launch.network.name.is_some() {
+                self.check_network(&network).await?;
+            } else if launch.network.mode == NetworkMode::Bridge {
                 self.ensure_network(&network).await?;
             }
             drop(making);
-            let config = self.pause_container_config(attempt, launch, &network);
+            let config = self.pause_container_config(id.attempt, launch, &network);
             self.engine.post(&format!("/containers/create?name={name}"), &config).await?;
         }
         self.engine.post(&format!("/containers/{name}/start"), &Value::Null).await?;
@@ -115,14 +126,40 @@ impl Shared {
         let job = &launch.job.name;
         let mut aliases =
             instance_addresses::names(job, &launch.group, launch.index, &launch.network);
-        aliases.push(instance_addresses::dns_label(job));
+        let Network { ipv4_address, ipv6_address, mac_address, hostname, .. } = &launch.network;
+        match (launch.task.own_network(), &launch.network.name) {
+            // The instance's names stand for the network that it shares.
+            (Some(_), _) => {
+                aliases = launch.network.aliases.iter().chain(hostname).cloned().collect()
+            }
+            // The job's name may be someone else's there.
+            (None, Some(_)) => {}
+            (None, None) => aliases.push(instance_addresses::dns_label(job)),
+        }
+        let fixed = (ipv4_address.is_some() || ipv6_address.is_some())
+            .then(|| json!({"IPv4Address": ipv4_address, "IPv6Address": ipv6_address}));
+        // The engine's own bridge has no names.
+        let aliases = (network != "bridge").then_some(aliases);
+        let endpoint = json!({"Aliases": aliases, "IPAMConfig": fixed, "MacAddress": mac_address});
         let bridged = json!({
+            // Before API 1.44 it stood here.
+            "MacAddress": mac_address,
             "ExposedPorts": exposed,
             "HostConfig": {"NetworkMode": network, "PortBindings": bindings},
-            "NetworkingConfig": {"EndpointsConfig": {network: {"Aliases": aliases}}},
+            "NetworkingConfig": {"EndpointsConfig": {network: endpoint}},
         });
         merge(&mut config, bridged);
         config
+    }
+
+    async fn check_network(&self, name: &str) -> Reply<()> {
+        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+        match is_plain && if_found(self.engine.get(&format!("/networks/{name}")).await)?.is_some() {
+            true => Ok(()),
+            false => Err(EngineError::refused(format!(
+                "this host's engine has no network {name:?}; make it with `docker network create`"
+            ))),
+        }
     }
 
     async fn ensure_network(&self, name: &str) -> Reply<()> {

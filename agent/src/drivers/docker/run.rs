@@ -11,6 +11,7 @@ use std::{
 
 use orch_core::spec::NetworkMode;
 use orch_reconciler::run::{Launch, RunEnd, RunEvent, RunId};
+use serde_json::{Value, json};
 use tokio::{
     sync::mpsc,
     time::{sleep, timeout},
@@ -19,10 +20,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     RETRY_AFTER, Shared,
-    config::Config,
-    engine::{EngineError, Reply},
+    backlog::Output,
+    config::{Config, merge},
+    engine::{EngineError, Reply, with_query},
     images::Pull,
     shim::{Note, Orders, last_note},
+    signals::StopSignal,
 };
 use crate::{drivers::kept_end, lock};
 
@@ -165,6 +168,7 @@ impl Run {
             engine: &shared.engine,
             container: config.container,
             config_file: shared.config_file.as_deref(),
+            task_dir: Some(&self.task_dir()),
             report: &|message| self.report(message),
         };
         // Only this step is cut short: what the others make must exist before it can be removed.
@@ -172,7 +176,11 @@ impl Run {
         pulled.ok_or_else(|| EngineError::refused("it was stopped"))??;
         let unprepared = |error| EngineError::refused(format!("cannot prepare the task: {error}"));
         self.open_task_dir().map_err(unprepared)?;
-        let container = self.create(&config).await.map_err(|error| match error {
+        let image = shared.engine.get(&format!("/images/{}/json", config.container.image)).await?;
+        let signal = StopSignal::of(launch, config.container, &image);
+        let output = Output::of(config.container, shared.engine.is_podman().await?);
+        let more = json!({"StopSignal": signal.name(), "HostConfig": {"LogConfig": output.log_config(config.container)}});
+        let container = self.create(&config, more).await.map_err(|error| match error {
             EngineError::Refused { message, .. } => {
                 EngineError::refused(format!("cannot create the container: {message}"))
             }
@@ -183,7 +191,8 @@ impl Run {
             container,
             notes: self.notes(),
             run: self.id.run,
-            stop_signal: launch.stop_signal,
+            stop_signal: signal,
+            output,
             kill_timeout: launch.kill_timeout,
             lease_in: launch.leased.then(|| shared.root.clone()),
         };
@@ -199,7 +208,7 @@ impl Run {
     }
 
     /// Gives the container's ID.
-    async fn create(&self, config: &Config<'_>) -> Reply<String> {
+    async fn create(&self, config: &Config<'_>, more: Value) -> Reply<String> {
         let (shared, attempt) = (&self.shared, self.id.attempt);
         let turn = lock(&shared.attempts).entry(attempt).or_default().clone();
         let mut destinations = turn.lock().await;
@@ -209,20 +218,23 @@ impl Run {
         let _not_swept = shared.sweeping.read().await;
         let pause_container = match config.placed.network.mode {
             NetworkMode::Host => None,
-            _ => Some(shared.ensure_pause_container(attempt, config.placed).await?),
+            _ => Some(shared.ensure_pause_container(self.id, config.placed).await?),
         };
         if let Some(routes) = &config.placed.routes {
             shared.route(attempt, routes).await?;
         }
         let labels = shared.labels(attempt, config.placed);
         let mut body = config.body(labels, &self.task_dir(), pause_container.as_deref())?;
+        merge(&mut body, more);
         if let Some(pause_container) = &pause_container {
             shared.fill_in_address(pause_container, &mut body).await?;
         }
         let name = shared.container_name(self.id);
         // An earlier agent may have got this far. Only a shim starts it, and there was none.
         shared.remove_own_container(&name).await?;
-        let made = shared.engine.post(&format!("/containers/create?name={name}"), &body).await?;
+        let platform = config.container.engine.platform.as_deref().unwrap_or_default();
+        let path = with_query("/containers/create", &[("name", &name), ("platform", platform)]);
+        let made = shared.engine.post(&path, &body).await?;
         Ok(made["Id"].as_str().unwrap_or(&name).to_owned())
     }
 }

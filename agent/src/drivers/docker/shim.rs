@@ -31,11 +31,11 @@ use tokio::{
 };
 
 use super::{
-    backlog::Delivered,
+    backlog::{Delivered, Output},
     engine::{Engine, EngineError, Reply},
     meter::Meter,
     mishaps::{Mishaps, out_of_memory},
-    signals,
+    signals::{self, StopSignal},
 };
 use crate::{
     drivers::shim_code,
@@ -57,7 +57,8 @@ pub(super) struct Orders {
     pub container: String,
     pub notes: PathBuf,
     pub run: u32,
-    pub stop_signal: Signal,
+    pub stop_signal: StopSignal,
+    pub output: Output,
     pub kill_timeout: Millis,
     /// The tasks folder, if the run is leased.
     pub lease_in: Option<PathBuf>,
@@ -204,7 +205,7 @@ impl Shim {
             Err(EngineError::Down(_)) => output = None,
             Ok(_) => {}
         }
-        let (mut delivered, mut has_started) = (Delivered::default(), false);
+        let (mut delivered, mut has_started) = (Delivered::of(self.orders.output), false);
         self.has_all_output.set(false);
         // Whether a connection has carried the output up to now.
         let mut was_connected = false;
@@ -226,7 +227,7 @@ impl Shim {
                 continue;
             }
             let backlog = match &details {
-                Ok(_) if is_running => delivered.follow_log(engine, container).await,
+                Ok(_) if is_running => delivered.follow_log(engine, container, was_connected).await,
                 Ok(details) => match delivered.finish(engine, details, was_connected).await {
                     Err(down @ EngineError::Down(_)) => Err(down),
                     whole => {
@@ -273,7 +274,7 @@ impl Shim {
         let code = &self.mishaps.shell_code;
         let signal = async {
             // It is refused until the container has started.
-            while signals::stop(engine, container, *stop_signal, code).await.is_err() {
+            while signals::stop(engine, container, stop_signal, code).await.is_err() {
                 sleep(RETRY_AFTER).await;
             }
             std::future::pending::<()>().await;

@@ -3,7 +3,9 @@
 
 use std::{cell::Cell, io};
 
-use orch_core::spec::Signal;
+use orch_core::spec::{Container, Signal};
+use orch_reconciler::run::Launch;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -11,7 +13,56 @@ use super::{
     engine::{Engine, EngineError, Reply},
     shim::process_in,
 };
-use crate::supervisor::{Delivery, Identity, Reload, ShellStop, shell_reload};
+use crate::supervisor::{Delivery, Identity, Reload, ShellStop, os_signal, shell_reload};
+
+/// As the C library and the engine count, which keep the kernel's first two for threads.
+const REAL_TIME: (i32, i32) = (34, 64);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(super) enum StopSignal {
+    Known(Signal),
+    /// One of an image's that no job could name, such as systemd's `SIGRTMIN+3`.
+    Other(String),
+}
+
+impl StopSignal {
+    /// The job's, or else that of the `image` as the engine describes it.
+    pub(super) fn of(launch: &Launch, container: &Container, image: &Value) -> Self {
+        let is_named = launch.stop_signal != Signal::Term || container.ignores_image_signal;
+        let written =
+            image["Config"]["StopSignal"].as_str().filter(|it| !is_named && !it.is_empty());
+        let Some(written) = written.map(str::to_uppercase) else {
+            return StopSignal::Known(launch.stop_signal);
+        };
+        let mut known = Signal::WORDS.iter().filter_map(|word| word.parse::<Signal>().ok());
+        let is_it = |it: &Signal| {
+            it.as_str()[3..] == *written.trim_start_matches("SIG")
+                || written.parse() == Ok(os_signal(*it).as_raw())
+        };
+        known.find(is_it).map_or(StopSignal::Other(written), StopSignal::Known)
+    }
+
+    pub(super) fn name(&self) -> &str {
+        match self {
+            StopSignal::Known(signal) => signal.as_str(),
+            StopSignal::Other(name) => name,
+        }
+    }
+
+    pub(super) fn number(&self) -> Option<i32> {
+        let after = |start: &str| self.name().trim_start_matches("SIG").strip_prefix(start);
+        let offset = |rest: &str| {
+            if rest.is_empty() { Some(0) } else { rest.parse::<i8>().ok().map(i32::from) }
+        };
+        match (self, after("RTMIN"), after("RTMAX")) {
+            (StopSignal::Known(signal), ..) => Some(os_signal(*signal).as_raw()),
+            (_, Some(rest), _) => Some(REAL_TIME.0 + offset(rest)?),
+            (_, _, Some(rest)) => Some(REAL_TIME.1 + offset(rest)?),
+            (StopSignal::Other(name), ..) => name.parse().ok(),
+        }
+    }
+}
 
 /// A running container whose processes can be seen from here.
 struct Inside<'a> {
@@ -76,9 +127,12 @@ pub(super) async fn reload(engine: &Engine, container: &str, reload: Reload) -> 
 pub(super) async fn stop(
     engine: &Engine,
     container: &str,
-    signal: Signal,
+    signal: &StopSignal,
     code: &Cell<Option<i32>>,
 ) -> Reply<()> {
+    let &StopSignal::Known(signal) = signal else {
+        return engine.signal(container, signal.name()).await;
+    };
     let inside = Inside::of(engine, container).await?;
     let behind_shell =
         inside.and_then(|it| Some((ShellStop::begin(it.command, it.first.pid()?, signal)?, it)));

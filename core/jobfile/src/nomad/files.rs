@@ -2,19 +2,18 @@
 
 use orch_core::{
     Millis,
-    spec::{Artifact, OnChange, Template, Unpack, VolumeMount, variables},
+    spec::{OnChange, Template, VolumeMount, variables},
 };
 use serde_json::Value;
 
 use super::{
     hcl::{
-        clean_path, in_query,
+        clean_path,
         value::{expected, text},
     },
     owners::{Group, Task},
     section::{Section, duration, name, signal},
 };
-use crate::problem::quoted;
 
 const DEFAULT_SPLAY: Millis = Millis::seconds(5);
 const DEFAULT_SCRIPT_TIMEOUT: Millis = Millis::seconds(5);
@@ -33,7 +32,7 @@ pub(super) fn read(owner: &mut Section, task: &mut Task, group: &Group, is_conta
     for mut section in owner.sections("artifact") {
         let position = task.spec.files.artifacts.len().to_string();
         section.becomes(owner.path(), &["artifacts", &position]);
-        let artifact = artifact(section, task, group, &position);
+        let artifact = super::artifact::read(section, task, group, &position);
         task.spec.files.artifacts.extend(artifact);
     }
     for mut section in owner.sections("volume_mount") {
@@ -49,13 +48,12 @@ pub(super) fn read(owner: &mut Section, task: &mut Task, group: &Group, is_conta
             destination = clean_path(&format!("/{destination}"));
         }
         let read_only = section.flag("read_only");
-        private_only(&mut section, "propagation_mode");
-        section.unsupported(&["selinux_label"], "label the folder on the host");
+        let options = super::docker::mounts::of_volume(&mut section);
         task.spec.files.mounts.extend(volume.map(|volume| VolumeMount {
             volume,
             destination,
             read_only,
-            options: Default::default(),
+            options,
         }));
     }
 }
@@ -74,7 +72,7 @@ pub(super) fn place(path: &str) -> String {
     }
 }
 
-fn fixed_place(section: &Section, field: &str, task: &Task, written: &str) -> String {
+pub(super) fn fixed_place(section: &Section, field: &str, task: &Task, written: &str) -> String {
     let place = place(&task.scope.translate(section, written));
     let is_system = SYSTEM_FOLDERS.iter().any(|it| place.split('/').next() == Some(*it));
     if is_system && task.scope.driver == "exec" {
@@ -154,76 +152,4 @@ fn on_change(section: &mut Section, task: &Task) -> OnChange {
     };
     section.without_effect(&["change_signal"], "`change_mode` is not `signal`");
     if section.flag("once") { OnChange::Nothing } else { chosen.unwrap_or_default() }
-}
-
-fn artifact(mut section: Section, task: &Task, group: &Group, position: &str) -> Option<Artifact> {
-    let source = section.require("source", text).map(|it| task.scope.translate(&section, &it));
-    let destination = section.text("destination").unwrap_or_default();
-    let mut artifact = Artifact {
-        destination: fixed_place(&section, "destination", task, &destination),
-        as_file: section.choice("mode", &["any", "file", "dir"]) == "file",
-        headers: task.scope.map(&mut section, "headers"),
-        ..Artifact::default()
-    };
-    let mut options = task.scope.map(&mut section, "options");
-    section.unsupported(&["insecure"], "add the server's CA to the hosts");
-    section.without_effect(&["chown"], "the files are the task's user's");
-    let source = source?;
-    let authority = source.split('/').nth(2).unwrap_or_default();
-    if !source.starts_with("http://") && !source.starts_with("https://") {
-        section.refuse("source", "an artifact from Git, S3 or the like", "give an https:// URL");
-        return None;
-    } else if authority.contains('@') {
-        section.refuse("source", "a password in a URL", "send it in an `Authorization` header");
-        return None;
-    }
-    // These two are for the downloader wherever they stand, and the rest are for the server.
-    let (address, query) = source.split_once('?').unwrap_or((&source, ""));
-    let mut kept = Vec::new();
-    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        match pair.split_once('=') {
-            Some((name @ ("checksum" | "archive"), value)) => {
-                drop(options.insert(name.into(), value.into()))
-            }
-            _ => kept.push(pair.to_owned()),
-        }
-    }
-    artifact.checksum = options.remove("checksum");
-    artifact.unpack = options.remove("archive").map_or(Unpack::Auto, |it| unpack(&section, &it));
-    kept.extend(
-        options.iter().map(|(name, value)| format!("{}={}", in_query(name), in_query(value))),
-    );
-    artifact.url =
-        if kept.is_empty() { address.into() } else { format!("{address}?{}", kept.join("&")) };
-    let is_packed_otherwise =
-        [".xz", ".txz", ".bz2", ".tbz2", ".zst", ".tzst"].iter().any(|it| address.ends_with(it));
-    if artifact.unpack == Unpack::Auto && is_packed_otherwise {
-        unpack(&section, address.rsplit('.').next().unwrap_or_default());
-    }
-    for (name, value) in &mut artifact.headers {
-        let name = name.to_lowercase();
-        if ["auth", "token", "key", "secret", "cookie"].iter().any(|word| name.contains(word)) {
-            let purpose = format!("artifact-{position}-{name}");
-            *value = task.keep_secret(&section, group, &purpose, std::mem::take(value));
-        }
-    }
-    Some(artifact)
-}
-
-fn unpack(section: &Section, written: &str) -> Unpack {
-    match written {
-        "false" => Unpack::None,
-        "tgz" => Unpack::TarGz,
-        _ => written.parse().unwrap_or_else(|_| {
-            let instead = "use tar, tar.gz, zip or gz, or `archive = false` and a prestart task";
-            section.refuse("options", &format!("unpacking {}", quoted(written)), instead);
-            Unpack::None
-        }),
-    }
-}
-
-pub(super) fn private_only(mount: &mut Section, field: &'static str) {
-    if mount.text(field).is_some_and(|mode| mode != "private" && mode != "rprivate") {
-        mount.refuse(field, "mount propagation", "mount everything before the task starts");
-    }
 }

@@ -1,6 +1,7 @@
 //! Nomad's job files. HCL and the API's JSON both become [`hcl::Block`]s, which one reader maps
 //! onto a spec with Nomad's defaults.
 
+mod artifact;
 mod docker;
 mod files;
 mod foreign;

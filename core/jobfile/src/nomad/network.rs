@@ -1,6 +1,6 @@
 //! A group's ports and network, from its `network` block and from those in its tasks' `resources`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use orch_core::{
     Name,
@@ -9,6 +9,7 @@ use orch_core::{
 };
 
 use super::{
+    docker::networks,
     runtime::Scope,
     section::{Section, whole},
 };
@@ -27,9 +28,9 @@ struct Declared {
 pub(super) struct GroupNetwork {
     declared: Vec<Declared>,
     pub(super) settings: Network,
-    is_bridged: bool,
+    pub(super) is_bridged: bool,
     /// What each container asked for.
-    pub(super) modes: Vec<NetworkMode>,
+    pub(super) containers: Vec<networks::Asked>,
     /// The ports that containers list.
     pub(super) published: BTreeSet<Name>,
 }
@@ -88,6 +89,12 @@ impl GroupNetwork {
         self.declared.iter().filter(move |it| it.task.is_none() || it.task.as_ref() == task)
     }
 
+    /// Those in the task's own `resources`.
+    pub(super) fn labels_of(&self, task: &Name) -> BTreeSet<Name> {
+        let own = self.declared.iter().filter(|it| it.task.as_ref() == Some(task));
+        own.map(|it| it.own_label.clone()).collect()
+    }
+
     /// The spec's label for a port that is written as its label or its number.
     pub(super) fn find(
         &self,
@@ -138,18 +145,21 @@ impl GroupNetwork {
         let containers = group.tasks.values().filter(|task| task.container.is_some()).count();
         let has_processes = containers < group.tasks.len();
         group.ports = self.declared.iter().map(|it| (it.own_label.clone(), it.port)).collect();
-        if let Some(mode) = self.modes.iter().find(|mode| **mode != NetworkMode::Bridge) {
-            self.settings.mode = *mode;
-            if self.modes.iter().any(|other| other != mode) {
-                let instead = "a group's containers share one network, so use two groups";
-                section.refuse("", "more than one `network_mode` in a group", instead);
-            }
-        }
+        let is_unmapped = |it: &&Declared| {
+            let has_number = it.port != Port::Dynamic || it.to.is_some();
+            has_processes && !has_number && !self.settings.port_maps.contains_key(&it.own_label)
+        };
+        let unmapped =
+            self.declared.iter().filter(is_unmapped).map(|it| it.own_label.clone()).collect();
+        let has_own_networks = networks::arrange(&mut self, section, &mut group.tasks, &unmapped);
         if self.is_bridged && has_processes {
             section
                 .warn("network", "`bridge` is for containers: other tasks use the host's network");
         }
-        let can_map = containers > 0 && self.settings.mode == NetworkMode::Bridge;
+        group.network.mode = self.settings.mode;
+        let can_map = |label: &Name| {
+            containers > 0 && group.network_of_port(label).mode == NetworkMode::Bridge
+        };
         // Without a bridge of the group's own, Docker publishes what a task lists or declares.
         let is_reached = |label: &Name| {
             let is_checked = group.checks.iter().any(|check| check.probe.port() == Some(label));
@@ -159,17 +169,18 @@ impl GroupNetwork {
             it.task.is_some()
                 || self.published.contains(&it.own_label)
                 || self.settings.port_maps.contains_key(&it.own_label)
-                || is_reached(&it.own_label)
+                || (!has_own_networks && is_reached(&it.own_label))
         };
-        if can_map && !self.is_bridged && !has_processes {
-            let unlisted = self.declared.iter().filter(|it| !is_listed(it));
+        if !self.is_bridged && !has_processes {
+            let unlisted =
+                self.declared.iter().filter(|it| can_map(&it.own_label) && !is_listed(it));
             self.settings.unpublished = unlisted.map(|it| it.own_label.clone()).collect();
         }
-        let mut maps =
-            if can_map { std::mem::take(&mut self.settings.port_maps) } else { BTreeMap::new() };
+        let mut maps = std::mem::take(&mut self.settings.port_maps);
+        maps.retain(|label, _| can_map(label));
         for Declared { own_label: label, port, to, .. } in &self.declared {
             let is_published = self.published.contains(label);
-            let is_inside = can_map && (is_published || self.is_bridged || !has_processes);
+            let is_inside = can_map(label) && (is_published || self.is_bridged || !has_processes);
             match (*to, *port) {
                 (Some(to), _) if is_inside => drop(maps.insert(label.clone(), to)),
                 (Some(to), Port::Static(number)) if to == number => {}
@@ -186,7 +197,8 @@ impl GroupNetwork {
                 ),
                 (None, _)
                     if !(is_inside && is_published && has_processes)
-                        || maps.contains_key(label) => {}
+                        || maps.contains_key(label)
+                        || group.owner_of_port(label).is_some() => {}
                 (None, Port::Static(number)) => drop(maps.insert(label.clone(), number)),
                 (None, Port::Dynamic) => {
                     let what =

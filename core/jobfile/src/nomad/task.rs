@@ -116,8 +116,9 @@ pub(super) fn add(mut section: Section, name: &Name, spec: TaskSpec, group: &mut
             return section.sections("service").into_iter().for_each(Section::abandon);
         }
     }
-    if driver == "podman" {
-        section.warn("driver", "a podman task runs on the host's Docker engine");
+    if let Some(container) = &mut task.spec.container {
+        container.ignores_image_signal =
+            section.had("kill_signal") && task.spec.stop_signal == Signal::Term;
     }
     task.spec.env = task.scope.env.clone();
     if group.spec.tasks.insert(name.clone(), task.spec).is_some() {

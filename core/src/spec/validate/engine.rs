@@ -141,7 +141,8 @@ pub(super) fn check_engine_network(
         let is_byte = |it: &str| it.len() == 2 && u8::from_str_radix(it, 16).is_ok();
         text.split(':').count() == 6 && text.split(':').all(is_byte)
     };
-    let fields: [(_, _, &dyn Fn(&str) -> bool, _); 4] = [
+    type Test<'a> = &'a dyn Fn(&str) -> bool;
+    let fields: [(_, _, Test, _); 4] = [
         ("name", &it.name, &|it| is_made_of(it, "-._"), "a network's name"),
         ("ipv4_address", &it.ipv4_address, &|it| it.parse::<Ipv4Addr>().is_ok(), "an IPv4 address"),
         ("ipv6_address", &it.ipv6_address, &|it| it.parse::<Ipv6Addr>().is_ok(), "an IPv6 address"),

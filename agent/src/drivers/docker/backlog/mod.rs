@@ -8,28 +8,65 @@ mod place;
 
 use std::{
     io::{self, Write},
-    time::{SystemTime, UNIX_EPOCH},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use bytes::Bytes;
 use hyper::{Method, upgrade::Upgraded};
 use hyper_util::rt::TokioIo;
-use orch_core::{Timestamp, protocol::session::OutputStream};
+use orch_core::{
+    Timestamp,
+    protocol::session::OutputStream,
+    spec::{Container, EngineOptions},
+};
 use place::{Entry, LOG_FILE_BYTES, LOG_FILES, PIECE_BYTES, Search, Trail, When};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::{io::AsyncReadExt, time::timeout};
 
 use super::engine::{Engine, EngineError, Lines, Reply, next_frame};
 
-/// Unlike `json-file`, this driver keeps bytes that are not UTF-8.
-pub(super) fn log_config() -> Value {
-    let [size, files] = [LOG_FILE_BYTES, LOG_FILES].map(|number| number.to_string());
-    let options =
-        json!({"max-size": size, "max-file": files, "compress": "false", "mode": "blocking"});
-    json!({"Type": "local", "Config": options})
+/// How long after the end of its output a container may still count as running.
+const END_PATIENCE: Duration = Duration::from_secs(10);
+
+/// How a container's output comes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) enum Output {
+    /// In the pieces of [`next_frame`], and in a log that is known to hold the very same bytes.
+    #[default]
+    Logged,
+    /// In those pieces alone.
+    Attached,
+    /// As it is, through a terminal.
+    Terminal,
+}
+
+impl Output {
+    pub(super) fn of(container: &Container, is_podman: bool) -> Self {
+        match &*container.engine {
+            EngineOptions { tty: true, .. } => Output::Terminal,
+            EngineOptions { logging: None, .. } if !is_podman => Output::Logged,
+            _ => Output::Attached,
+        }
+    }
+
+    pub(super) fn log_config(self, container: &Container) -> Value {
+        match (&container.engine.logging, self) {
+            (Some(logging), _) => json!({"Type": logging.driver, "Config": logging.options}),
+            (None, Output::Logged) => {
+                let [size, files] = [LOG_FILE_BYTES, LOG_FILES].map(|number| number.to_string());
+                let options = json!({"max-size": size, "max-file": files, "compress": "false", "mode": "blocking"});
+                // Unlike `json-file`, this driver keeps bytes that are not UTF-8.
+                json!({"Type": "local", "Config": options})
+            }
+            (None, _) => json!({"Type": "none"}),
+        }
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Delivered {
+    output: Output,
     trails: [Trail; 2],
     has_used_log: bool,
     /// Whether each stream ends in a line break that the log left out, if there was one.
@@ -38,9 +75,20 @@ pub(super) struct Delivered {
 }
 
 impl Delivered {
+    pub(super) fn of(output: Output) -> Self {
+        Delivered { output, ..Delivered::default() }
+    }
+
     /// False if the connection was seen to break, and not to end.
     pub(super) async fn copy(&mut self, attached: TokioIo<Upgraded>) -> bool {
         let mut attached = tokio::io::BufReader::new(attached);
+        while self.output == Output::Terminal {
+            let mut bytes = [0; 8192];
+            match attached.read(&mut bytes).await {
+                Ok(count @ 1..) => self.write(OutputStream::Stdout, &bytes[..count], None),
+                end => return end.is_ok(),
+            }
+        }
         loop {
             match next_frame(&mut attached).await {
                 Ok(Some((stream, bytes))) => self.write(stream, &bytes, None),
@@ -49,9 +97,21 @@ impl Delivered {
         }
     }
 
-    /// Returns when the container has ended.
-    pub(super) async fn follow_log(&mut self, engine: &Engine, container: &str) -> Reply<()> {
-        self.copy_log(engine, container, true).await
+    /// Returns when the container has ended. Without a log it is refused, unless that end is what
+    /// has closed the connection.
+    pub(super) async fn follow_log(
+        &mut self,
+        engine: &Engine,
+        container: &str,
+        was_connected: bool,
+    ) -> Reply<()> {
+        if self.output == Output::Logged {
+            return self.copy_log(engine, container, true).await;
+        }
+        let path = format!("/containers/{container}/wait");
+        let patience = if was_connected { END_PATIENCE } else { Duration::ZERO };
+        let ended = timeout(patience, engine.post(&path, &Value::Null)).await;
+        ended.map_err(|_| EngineError::refused("it has no log"))?.map(drop)
     }
 
     /// For a container that has ended, with or without the shim there. False unless all of its
@@ -63,7 +123,11 @@ impl Delivered {
         was_connected: bool,
     ) -> Reply<bool> {
         let (container, state) = (details["Id"].as_str().unwrap_or_default(), &details["State"]);
-        if state["Status"] != "created"
+        if self.output != Output::Logged {
+            if !was_connected && state["Status"] != "created" {
+                self.doubt();
+            }
+        } else if state["Status"] != "created"
             && (self.has_used_log || !was_connected || self.is_behind(engine, container).await?)
         {
             self.copy_log(engine, container, false).await?;

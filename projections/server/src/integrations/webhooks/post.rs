@@ -7,7 +7,6 @@ use http::{StatusCode, header};
 use orch_core::Seq;
 use reqwest::{Client, Url, redirect::Policy};
 use tokio::sync::OnceCell;
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -87,12 +86,7 @@ async fn client() -> Result<&'static Client, Failed> {
     static CLIENT: OnceCell<Client> = OnceCell::const_new();
     let make = || async {
         let found = tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await?;
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(found.certs);
-        let tls = ClientConfig::builder_with_provider(orch_client::tls::provider())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+        let tls = orch_trust::trusting(found.certs).with_no_client_auth();
         let client = Client::builder()
             .tls_backend_preconfigured(tls)
             .user_agent(concat!("orch/", env!("CARGO_PKG_VERSION")))

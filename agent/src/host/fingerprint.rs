@@ -32,6 +32,7 @@ pub fn host_name() -> Name {
 pub(crate) fn host_info(config: &AgentConfig) -> io::Result<HostInfo> {
     let uname = rustix::system::uname();
     let cores = std::thread::available_parallelism()?.get() as u64;
+    let cpu_millis = config.cpu_millis.unwrap_or(cores * 1000);
     let system = rustix::system::sysinfo();
     let memory_bytes = (u128::from(system.totalram) * u128::from(system.mem_unit)) as u64;
     let disk = rustix::fs::statvfs(&config.dir)?;
@@ -50,6 +51,7 @@ pub(crate) fn host_info(config: &AgentConfig) -> io::Result<HostInfo> {
         ("kernel.name", "linux".to_owned()),
         (DATACENTER, config.labels.get("datacenter").map_or("dc1", String::as_str).to_owned()),
         ("cpu.cores", cores.to_string()),
+        ("cpu.mhz", (cpu_millis * orch_core::spec::nomad_host::MHZ_PER_CORE / 1000).to_string()),
         ("memory.bytes", memory_bytes.to_string()),
         ("host.serial", fs::read_to_string(SERIAL_FILE).unwrap_or_default().trim().to_owned()),
         ("host.name", config.name.to_string()),
@@ -67,7 +69,7 @@ pub(crate) fn host_info(config: &AgentConfig) -> io::Result<HostInfo> {
     Ok(HostInfo {
         understands: FormatVersion::NEWEST,
         capacity: Resources {
-            cpu_millis: config.cpu_millis.unwrap_or(cores * 1000),
+            cpu_millis,
             memory_bytes: config.memory_bytes.unwrap_or(memory_bytes),
             disk_bytes: disk
                 .f_blocks

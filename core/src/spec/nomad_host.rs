@@ -4,10 +4,15 @@ use std::collections::BTreeMap;
 
 use super::{DATACENTER, HOST_NAME};
 
+/// What a core counts for, on every host.
+pub const MHZ_PER_CORE: u64 = 2000;
+
 /// Nomad's names, and orch's attributes.
 pub const ATTRIBUTES: &[(&str, &str)] = &[
     ("attr.cpu.arch", "cpu.go_arch"),
     ("attr.cpu.numcores", "cpu.cores"),
+    ("attr.cpu.totalcompute", "cpu.mhz"),
+    ("attr.cpu.usablecompute", "cpu.mhz"),
     ("attr.driver.docker", "driver.docker"),
     ("attr.driver.exec", "driver.process"),
     ("attr.driver.podman", "driver.docker"),

@@ -2,9 +2,7 @@
 
 use std::collections::VecDeque;
 
-use orch_core::{
-    JobPhase, Name, RolloutState, Timestamp, metrics::Exposition, spec::JobKind, state::Job,
-};
+use orch_core::{JobPhase, Name, RolloutState, Timestamp, metrics::Exposition, state::Job};
 
 use super::job_index::{Class, JobIndex};
 
@@ -137,7 +135,8 @@ mod tests {
     #[test]
     fn a_flood_of_jobs_adds_no_series_and_displaces_no_other_namespace() {
         let (mut state, mut index) = (State::default(), JobIndex::default());
-        let model = JobSpec::of_one_task(Name::DEFAULT, JobKind::Batch, vec!["x".into()]);
+        let model =
+            JobSpec::of_one_task(Name::DEFAULT, orch_core::spec::JobKind::Batch, vec!["x".into()]);
         let (hash, mut keys) = (model.hash(), Vec::new());
         for (namespace, number) in (0..1200).map(|it| ("flood", it)).chain([("late", 0)]) {
             let (namespace, name) =

@@ -257,12 +257,18 @@ pub struct Published {
 }
 
 impl Published {
+    /// The attribute of a host that names networks: a port that names none stays off them.
+    pub const USUAL_ADDRESS: &str = "host.published_address";
+
     /// A host that has lost a network keeps its ports to itself. Checks come from there too.
     fn addresses(network: Option<&Name>) -> Vec<String> {
         let on =
             |network: &str, or: &str| format!("${{attr.{}:-{or}}}", network_attribute(network));
         match network.map(Name::as_str) {
-            None => vec![String::new()],
+            None => vec![
+                format!("${{attr.{}:-}}", Self::USUAL_ADDRESS),
+                Ipv4Addr::LOCALHOST.to_string(),
+            ],
             Some(DEFAULT_NETWORK) => vec![on(DEFAULT_NETWORK, ""), Ipv4Addr::LOCALHOST.to_string()],
             Some(named) => vec![on(named, "127.0.0.1")],
         }

@@ -64,9 +64,8 @@ fn with_tasks(
         task.becomes(&group.path, &["tasks", name]);
         demands.push(task::resources(task, name, &mut group.network, &before_ports));
     }
-    let mut longest_delay = Millis(0);
-    for ((name, mut task), demand) in tasks.into_iter().zip(demands) {
-        longest_delay = longest_delay.max(task.get("shutdown_delay", duration).unwrap_or_default());
+    let longest_delay = longest_delay(&mut tasks);
+    for ((name, task), demand) in tasks.into_iter().zip(demands) {
         task::add(task, &name, demand, &mut group);
     }
     let scope = group.scope(&section, None, &BTreeMap::new());
@@ -75,13 +74,28 @@ fn with_tasks(
     spec.shutdown_delay_ms.0 = spec.shutdown_delay_ms.0.saturating_add(longest_delay.0);
     let disk_bytes = disk_bytes(&mut section);
     spec.tasks.values_mut().take(1).for_each(|first| first.resources.disk_bytes = disk_bytes);
+    let host_networks = network.host_networks();
     network.finish(&section, &mut spec);
+    host_networks.apply(&mut spec);
     spec
+}
+
+/// All of an instance's tasks wait for one delay.
+fn longest_delay(tasks: &mut [(Name, Section)]) -> Millis {
+    let delay =
+        |(_, task): &mut (_, Section)| task.get("shutdown_delay", duration).unwrap_or_default();
+    let delays: Vec<Millis> = tasks.iter_mut().map(delay).collect();
+    let longest = delays.iter().copied().max().unwrap_or_default();
+    let slowest = tasks.iter().zip(&delays).find(|(_, own)| **own == longest);
+    if let Some(((_, task), _)) = slowest.filter(|_| delays.iter().any(|own| *own < longest)) {
+        task.warn("shutdown_delay", "the group's other tasks wait this long too");
+    }
+    longest
 }
 
 fn own_fields(section: &mut Section, name: &Name, job: &Job) -> GroupSpec {
     let policies = job.policies.with_those_of(section, job.kind);
-    let (update, reschedule) = (policies.update(job.kind), policies.reschedule(job.kind));
+    let (update, reschedule) = (policies.update(job.kind), policies.reschedule());
     let count = section.get("count", whole);
     let scaling = super::scaling::read(section, job.kind, count);
     if count.is_none() {
@@ -99,6 +113,9 @@ fn own_fields(section: &mut Section, name: &Name, job: &Job) -> GroupSpec {
     };
     if job.kind == JobKind::Batch {
         spec.time_limit_ms = section.get("max_run_duration", duration).filter(|it| it.0 > 0);
+    }
+    if job.kind == JobKind::Service {
+        policies.mind_drains(section, spec.count);
     }
     placement::add(section, &mut spec.rules, false);
     section.unsupported(&["vault", "secret"], INSTEAD_OF_VAULT);

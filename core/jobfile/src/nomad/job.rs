@@ -26,10 +26,12 @@ pub(super) fn read(mut section: Section) -> JobSpec {
         section
             .warn("name", format!("`name` only sets NOMAD_JOB_NAME: the job goes by its ID, {id}"));
     }
-    let kind = kind(&mut section);
+    let (kind, every_host) = kind(&mut section);
     let meta = section.map("meta", text);
     let parameters = section.section("parameterized").map(|it| parameters(it, &meta));
-    let schedule = section.section("periodic").map(schedule).map(Box::new);
+    let per_dispatch = parameters.is_some();
+    let schedule = section.section("periodic").map(schedule);
+    let schedule = schedule.map(|it| Box::new(Schedule { per_dispatch, ..it }));
     let has_runs = schedule.is_some() || parameters.is_some();
     let job = Job {
         title: title.filter(|_| !has_runs),
@@ -41,7 +43,7 @@ pub(super) fn read(mut section: Section) -> JobSpec {
         meta,
         parameters: parameters.iter().flat_map(Parameters::keys).cloned().collect(),
         rules: placement::of_job(&mut section),
-        policies: Policies::defaults(kind).with_those_of(&mut section, kind),
+        policies: Policies::defaults(kind, every_host).with_those_of(&mut section, kind),
     };
     if job.region != "global" {
         section.warn("region", "`region` only sets NOMAD_REGION: the job runs where it is sent");
@@ -49,16 +51,21 @@ pub(super) fn read(mut section: Section) -> JobSpec {
     let groups = groups(&mut section, &job);
     let mut spec = JobSpec {
         namespace: job.namespace,
-        scheduling: Scheduling { preempt: kind == JobKind::System, ..Scheduling::default() },
+        scheduling: Scheduling {
+            preempt: kind == JobKind::System,
+            every_host,
+            ..Scheduling::default()
+        },
         schedule,
         parameters: parameters.map(Box::new),
         groups,
         ..JobSpec::of_one_task(job.name, kind, Vec::new())
     };
     section.set("priority", &mut spec.scheduling.priority, whole);
-    if section.flag("all_at_once") && kind != JobKind::System {
-        spec.scheduling.min_available = spec.instances().try_into().unwrap_or(u32::MAX);
-    }
+    section.without_effect(
+        &["all_at_once"],
+        "it is for Nomad's schedulers that race, and makes no gang",
+    );
     section.unsupported(&["vault", "secret"], INSTEAD_OF_VAULT);
     section.unsupported(&["multiregion"], "run the job on each cluster");
     section.unsupported(&["stop", "payload"], "use `orch stop` or `orch job dispatch`");
@@ -68,16 +75,12 @@ pub(super) fn read(mut section: Section) -> JobSpec {
     spec
 }
 
-fn kind(section: &mut Section) -> JobKind {
+/// With whether it is a batch job on every host.
+fn kind(section: &mut Section) -> (JobKind, bool) {
     match section.choice("type", &["service", "batch", "system", "sysbatch"]) {
-        "service" => JobKind::Service,
-        "system" => JobKind::System,
-        "batch" => JobKind::Batch,
-        _ => {
-            let instead = "use a batch job with a `count` and a `distinct_hosts` constraint";
-            section.refuse("type", "a `sysbatch` job", instead);
-            JobKind::Batch
-        }
+        "service" => (JobKind::Service, false),
+        "system" => (JobKind::System, false),
+        other => (JobKind::Batch, other == "sysbatch"),
     }
 }
 

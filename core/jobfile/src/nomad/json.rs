@@ -18,6 +18,7 @@ const RENAMED: &[(&str, &str)] = &[
     ("EmbeddedTmpl", "data"),
     ("Envvars", "env"),
     ("ErrMissingKey", "error_on_missing_key"),
+    ("GRPCUseTLS", "grpc_use_tls"),
     ("GetterHeaders", "headers"),
     ("GetterInsecure", "insecure"),
     ("GetterMode", "mode"),
@@ -88,8 +89,9 @@ pub(super) fn job_in(document: &Node) -> Option<&Node> {
 pub(super) fn block(kind: &str, node: &Node) -> Block {
     let mut found = Block::new(node.at, kind, Vec::new());
     let label = LABELS.iter().find(|(labelled, _)| *labelled == kind).map(|(_, field)| *field);
-    for Entry { key, at, value: node } in entries(node) {
-        if is_empty(node) || BOOKKEEPING.split(' ').any(|it| it == &**key) {
+    let own = node;
+    for Entry { key, at, value: node } in entries(own) {
+        if is_empty(node) || is_the_servers(kind, own, key, node) {
             continue;
         }
         let name = hcl_name(key);
@@ -117,6 +119,29 @@ pub(super) fn block(kind: &str, node: &Node) -> Block {
         found.labels.extend(name.and_then(|it| Some(it.value.as_ref()?.as_str()?.to_owned())));
     }
     found
+}
+
+/// Whether a field of `owner`, which is a block of that kind, is one that a server has put there.
+fn is_the_servers(kind: &str, owner: &Node, key: &str, value: &Node) -> bool {
+    let says = |map: &Node, field: &str, wanted: &str| {
+        entries(map).iter().any(|it| &*it.key == field && scalar(&it.value) == Some(wanted))
+    };
+    match (kind, key) {
+        ("service", "Namespace") => true,
+        ("check", "Name") => scalar(value).is_some_and(|it| it.starts_with("service: \"")),
+        // Each group has the whole policy by then, and this is a part of it padded with zeroes.
+        ("job", "Update") => says(value, "HealthyDeadline", "0"),
+        ("job", "ParameterizedJob") => says(owner, "Dispatched", "true"),
+        ("task", "Identity") => says(value, "Env", "false") && says(value, "File", "false"),
+        _ => BOOKKEEPING.split(' ').any(|it| it == key),
+    }
+}
+
+fn scalar(node: &Node) -> Option<&str> {
+    match &node.value {
+        Value::Scalar { text, .. } => Some(text),
+        _ => None,
+    }
 }
 
 fn entries(node: &Node) -> &[Entry] {

@@ -13,6 +13,7 @@ mod network;
 mod owners;
 mod placement;
 mod policies;
+mod ports;
 mod runtime;
 mod scaling;
 mod section;

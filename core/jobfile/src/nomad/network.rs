@@ -10,6 +10,7 @@ use orch_core::{
 
 use super::{
     docker::networks,
+    ports::{self, HostNetworks},
     runtime::Scope,
     section::{Section, whole},
 };
@@ -22,6 +23,8 @@ struct Declared {
     own_label: Name,
     port: Port,
     to: Option<u16>,
+    /// Unless it is the default one.
+    host_network: Option<Name>,
 }
 
 #[derive(Default)]
@@ -61,10 +64,7 @@ impl GroupNetwork {
         let label = section.label_as_name();
         let number = section.get("static", whole).filter(|number| *number > 0);
         let to = section.get("to", |value| if *value == -1 { Ok(0) } else { whole(value) });
-        if section.text("host_network").is_some_and(|name| name != "default") {
-            let instead = "ports open on all of a host's addresses, so limit them with a firewall";
-            section.refuse("host_network", "`host_network`", instead);
-        }
+        let host_network = ports::host_network(&mut section);
         section.unsupported(&["ignore_collision"], "give each instance a port of its own");
         if self.declared.len() == MAX_PORTS_PER_GROUP {
             return section
@@ -82,6 +82,7 @@ impl GroupNetwork {
             task: task.cloned(),
             port: number.map_or(Port::Dynamic, Port::Static),
             to: to.filter(|number| *number > 0),
+            host_network,
         });
     }
 
@@ -93,6 +94,39 @@ impl GroupNetwork {
     pub(super) fn labels_of(&self, task: &Name) -> BTreeSet<Name> {
         let own = self.declared.iter().filter(|it| it.task.as_ref() == Some(task));
         own.map(|it| it.own_label.clone()).collect()
+    }
+
+    /// Whether the tasks that have been read so far have no network of their own.
+    pub(super) fn is_on_host(&self) -> bool {
+        !self.is_bridged && self.containers.iter().all(networks::Asked::is_on_host)
+    }
+
+    pub(super) fn host_networks(&self) -> HostNetworks {
+        let named = self
+            .declared
+            .iter()
+            .filter_map(|it| Some((it.own_label.clone(), it.host_network.clone()?)));
+        HostNetworks { named: named.collect(), is_bridged: self.is_bridged }
+    }
+
+    /// What a service or a check means by a port: a label of the spec, or a number. In the
+    /// instance's own network a number is no port of the host's, whatever is declared.
+    pub(super) fn label_or_number(
+        &self,
+        section: &Section,
+        written: &str,
+        task: Option<&Name>,
+        is_inside: bool,
+    ) -> Option<Name> {
+        let is_label = self.visible_to(task).any(|it| *it.label == *written);
+        let Some(number) = written.parse::<u16>().ok().filter(|it| *it > 0 && !is_label) else {
+            return self.find(section, "port", written, task);
+        };
+        let fixed = self
+            .visible_to(task)
+            .find(|it| it.port == Port::Static(number) && it.host_network.is_none());
+        let label = fixed.filter(|_| !is_inside).map(|it| it.own_label.clone());
+        label.or_else(|| Name::new(&number.to_string()).ok())
     }
 
     /// The spec's label for a port that is written as its label or its number.
@@ -123,7 +157,7 @@ impl GroupNetwork {
     }
 
     pub(super) fn add_variables(&self, scope: &mut Scope, task: Option<&Name>) {
-        for Declared { label, task: owner, own_label, to, .. } in &self.declared {
+        for Declared { label, task: owner, own_label, to, host_network, .. } in &self.declared {
             let label = match owner {
                 Some(other) if Some(other) != task => format!("{other}_{label}"),
                 _ => label.to_string(),
@@ -133,9 +167,10 @@ impl GroupNetwork {
             scope.set(&format!("PORT_{label}"), &inside);
             scope.set(&format!("ALLOC_PORT_{label}"), &inside);
             scope.set(&format!("HOST_PORT_{label}"), &outside);
+            let address = ports::address_on(host_network.as_ref());
             for prefix in ["", "HOST_"] {
-                scope.set(&format!("{prefix}IP_{label}"), "${host.address}");
-                scope.set(&format!("{prefix}ADDR_{label}"), format!("${{host.address}}:{outside}"));
+                scope.set(&format!("{prefix}IP_{label}"), &address);
+                scope.set(&format!("{prefix}ADDR_{label}"), format!("{address}:{outside}"));
             }
         }
     }
@@ -162,7 +197,10 @@ impl GroupNetwork {
         };
         // Without a bridge of the group's own, Docker publishes what a task lists or declares.
         let is_reached = |label: &Name| {
-            let is_checked = group.checks.iter().any(|check| check.probe.port() == Some(label));
+            let is_checked = group
+                .checks
+                .iter()
+                .any(|it| it.probe.port() == Some(label) && it.address.is_none());
             is_checked || group.services.iter().any(|it| it.port.as_ref() == Some(label))
         };
         let is_listed = |it: &&Declared| {

@@ -99,7 +99,7 @@ impl Group<'_> {
             scope.set_meta(key, &format!("${{meta.{key}}}"));
         }
         if self.job.has_runs {
-            scope.set("JOB_PARENT_ID", &self.job.name);
+            scope.set("JOB_PARENT_ID", "${job.parent}");
         }
         scope
     }
@@ -123,6 +123,12 @@ impl Task {
             };
             // The shell reads these from the environment, and so does not run them as code.
             if in_script && (uses("meta.") || uses("secret.")) {
+                config.warn(
+                    "args",
+                    format!(
+                        "the shell reads {name} from its environment, so it is not run as code"
+                    ),
+                );
                 return Some(format!("${{{}}}", name.replace('-', "_")));
             }
             let may_change =

@@ -1,7 +1,8 @@
 //! Datacenters, constraints, affinities and spreads.
 
 use orch_core::spec::{
-    Affinity, Constraint, DATACENTER, Distinct, HOST_NAME, HostRules, Operator, Spread,
+    Affinity, Constraint, DATACENTER, DEFAULT_POOL, Distinct, HOST_NAME, HostRules, Operator, POOL,
+    Spread,
 };
 
 use super::{
@@ -32,8 +33,9 @@ pub(super) fn of_job(job: &mut Section) -> HostRules {
             format!("^({})$", patterns.collect::<Vec<_>>().join("|")),
         );
     }
-    if let Some(pool) = job.text("node_pool").filter(|pool| pool != "default" && pool != "all") {
-        require("label.pool", Operator::Equal, pool);
+    let pool = job.text("node_pool").unwrap_or(DEFAULT_POOL.into());
+    if pool != "all" {
+        require(POOL, Operator::Equal, pool);
     }
     add(job, &mut rules, true);
     rules
@@ -69,6 +71,9 @@ fn constraint(section: &mut Section, rules: &mut HostRules, whole_job: bool) {
     }
     if let Some(attribute) = section.text("distinct_property") {
         (written.operator, written.attribute) = ("distinct_property".into(), attribute);
+    }
+    if written.asks_for_nomads_own() {
+        return;
     }
     let distinct = match (written.operator.as_str(), written.value.as_str()) {
         ("distinct_hosts", "false") => None,
@@ -111,6 +116,24 @@ impl Written {
         written
     }
 
+    /// Whether it asks for a part of Nomad or of its companions, which orch does not need. A server
+    /// adds such constraints to each job that it stores.
+    fn asks_for_nomads_own(&self) -> bool {
+        let name = self.attribute.strip_prefix("${attr.").and_then(|it| it.strip_suffix('}'));
+        let is_own = |name: &str| {
+            let is_of = |whose: &&str| name.starts_with(*whose) && name.ends_with(".version");
+            ["nomad.service_discovery", "os.signals"].contains(&name)
+                || name.starts_with("plugins.cni.version.")
+                || ["nomad.", "consul.", "vault.", "plugins.secrets."].iter().any(is_of)
+        };
+        let is_lower_bound = match self.operator.as_str() {
+            "semver" | "version" => self.value.starts_with('>') && !self.value.contains(','),
+            "=" => self.value == "true",
+            other => ["set_contains", "is_set"].contains(&other),
+        };
+        name.is_some_and(is_own) && is_lower_bound
+    }
+
     fn comparison(mut self, section: &Section) -> Option<Constraint> {
         let Some(operator) = Operator::from_any_spelling(&self.operator) else {
             section.fault("operator", format!("unknown operator {}", quoted(&self.operator)));
@@ -126,6 +149,12 @@ impl Written {
             return None;
         }
         let attribute = attribute(section, &self.attribute)?;
+        // To Nomad a host without a class has the empty one.
+        let operator = match (operator, attribute == "label.class" && self.value.is_empty()) {
+            (Operator::Equal, true) => Operator::IsNotSet,
+            (Operator::NotEqual, true) => Operator::IsSet,
+            _ => operator,
+        };
         let value = match operator {
             Operator::IsSet | Operator::IsNotSet => String::new(),
             _ if attribute.starts_with("driver.") && self.value == "1" => "true".into(),
@@ -137,7 +166,10 @@ impl Written {
 
 fn attribute(section: &Section, written: &str) -> Option<String> {
     let name = written.strip_prefix("${").and_then(|it| it.strip_suffix('}'));
-    let found = name.and_then(|name| runtime::host_attribute(section, name));
+    let found = name.and_then(|name| match name {
+        "node.pool" => Some(POOL.into()),
+        _ => runtime::host_attribute(section, name),
+    });
     // An empty one that was written could not be computed, which has been reported.
     if found.is_none() && !(written.is_empty() && section.had("attribute")) {
         let wanted = "an `attribute` such as \"${attr.kernel.name}\" or \"${meta.rack}\"";

@@ -19,10 +19,14 @@ pub(super) struct Policies {
     update: UpdateStrategy,
     reschedule: Reschedule,
     unlimited: bool,
+    /// It is a system or a sysbatch job.
+    is_per_host: bool,
+    /// `migrate`'s `max_parallel`.
+    drained_at_once: u32,
 }
 
 impl Policies {
-    pub(super) fn defaults(kind: JobKind) -> Self {
+    pub(super) fn defaults(kind: JobKind, every_host: bool) -> Self {
         let update = UpdateStrategy {
             max_parallel: 1,
             min_healthy_ms: Millis::seconds(10),
@@ -42,9 +46,22 @@ impl Policies {
         let [interval_ms, delay_ms, max_delay_ms] =
             [interval, delay, max_delay].map(Millis::seconds);
         let attempts = Some(attempts);
-        let reschedule =
-            Reschedule { attempts, interval_ms, delay_ms, max_delay_ms, growth, renews: false };
-        Policies { update, reschedule, unlimited: kind != JobKind::Batch }
+        let reschedule = Reschedule {
+            attempts,
+            interval_ms,
+            delay_ms,
+            max_delay_ms,
+            growth,
+            renews: kind == JobKind::Batch,
+        };
+        let is_per_host = every_host || kind == JobKind::System;
+        Policies {
+            update,
+            reschedule,
+            unlimited: kind != JobKind::Batch,
+            is_per_host,
+            drained_at_once: 1,
+        }
     }
 
     pub(super) fn with_those_of(mut self, owner: &mut Section, kind: JobKind) -> Self {
@@ -52,9 +69,13 @@ impl Policies {
             self.read_update(&mut section, kind);
         }
         if let Some(mut section) = owner.section("migrate") {
-            let mut asked = self.update;
+            let usual = Policies::defaults(kind, false).update;
+            let mut asked = usual;
             pace(&mut section, &mut asked);
-            if asked != self.update {
+            self.drained_at_once = asked.max_parallel;
+            let pace_of =
+                |it: UpdateStrategy| (it.max_parallel, it.min_healthy_ms, it.healthy_deadline_ms);
+            if asked != usual && pace_of(asked) != pace_of(self.update) {
                 section.warn("", "`migrate` has no effect: a drain goes at the pace of `update`");
             }
         }
@@ -67,8 +88,13 @@ impl Policies {
             section.set("max_delay", max_delay_ms, duration);
             section.set("delay_function", growth, word);
             section.set("unlimited", &mut self.unlimited, flag);
-            if kind == JobKind::System {
-                section.warn("", "`reschedule` has no effect: a system job stays on each host");
+            if self.is_per_host {
+                if *attempts != Some(0) || (section.had("unlimited") && self.unlimited) {
+                    section.warn("", "`reschedule` has no effect: the job stays on each host");
+                }
+            } else if !self.unlimited && section.had("attempts") && *attempts > Some(1) {
+                let how = "`attempts` count failures in a row, and start anew after an attempt that lasts `interval`";
+                section.warn("attempts", how);
             } else if self.unlimited && *attempts != Some(0) {
                 section.fault("attempts", "`attempts` needs `unlimited = false` beside it");
             }
@@ -86,27 +112,41 @@ impl Policies {
         let stagger = section.get("stagger", duration).map_or(0, |stagger| stagger.0);
         if kind == JobKind::Batch && update.max_parallel > 0 {
             section.warn("", "`update` has no effect: a batch job is replaced at once");
-        } else if kind == JobKind::System && update.canary > 0 {
-            section.refuse("canary", "`canary` in a system job", "use `max_parallel = 1`");
-            update.canary = 0;
         } else if ![0, 30_000].contains(&stagger) {
             section.warn("stagger", "`stagger` has no effect: `min_healthy_time` sets the pace");
         }
     }
 
     pub(super) fn update(&self, kind: JobKind) -> UpdateStrategy {
-        match (kind, self.update.progress_deadline_ms) {
+        let mut update = self.update;
+        if kind == JobKind::System {
+            // There it is a percentage.
+            update.canary_percent =
+                std::mem::take(&mut update.canary).try_into().unwrap_or(u8::MAX);
+        }
+        match (kind, update.progress_deadline_ms) {
             (JobKind::Batch, _) => UpdateStrategy::default(),
             // The first instance that misses its deadline fails the rollout.
-            (_, Millis(0)) => UpdateStrategy {
-                progress_deadline_ms: self.update.healthy_deadline_ms,
-                ..self.update
-            },
-            _ => self.update,
+            (_, Millis(0)) => {
+                UpdateStrategy { progress_deadline_ms: self.update.healthy_deadline_ms, ..update }
+            }
+            _ => update,
         }
     }
 
-    pub(super) fn reschedule(&self, kind: JobKind) -> Option<Reschedule> {
+    /// Nomad's drains have a pace of their own, also where no `migrate` block stands.
+    pub(super) fn mind_drains(&self, group: &Section, count: u32) {
+        let at_once =
+            if self.update.max_parallel == 0 { count } else { self.update.max_parallel.min(count) };
+        if at_once > self.drained_at_once.max(1) {
+            group.warn(
+                "count",
+                format!("a drain moves {at_once} instances at a time, as an update does"),
+            );
+        }
+    }
+
+    pub(super) fn reschedule(&self) -> Option<Reschedule> {
         let mut policy = self.reschedule;
         policy.max_delay_ms = match (policy.growth, policy.max_delay_ms) {
             (Growth::Constant, _) => policy.delay_ms,
@@ -116,7 +156,7 @@ impl Policies {
         if self.unlimited {
             (policy.attempts, policy.interval_ms) = (None, policy.max_delay_ms);
         }
-        (kind != JobKind::System).then_some(policy)
+        (!self.is_per_host).then_some(policy)
     }
 }
 

@@ -2,14 +2,14 @@
 
 use orch_core::{
     Millis, Name,
-    spec::{Check, CheckRestart, HttpProbe, Probe, ProbeTls, Service, variables},
+    spec::{Check, CheckRestart, GrpcProbe, HttpProbe, Probe, ProbeTls, Service, variables},
 };
 
 use super::{
     hcl::value::{text, texts},
     owners::Group,
     runtime::{self, Scope},
-    section::{Section, duration, name, whole},
+    section::{Section, duration, name},
 };
 
 const DEFAULT_RESTART: CheckRestart = CheckRestart { after: 0, grace_ms: Millis::seconds(1) };
@@ -19,7 +19,9 @@ struct Offer<'a> {
     /// The task in which the service stands.
     owner: Option<&'a Name>,
     task: Option<Name>,
-    port: Option<Name>,
+    /// As it is written.
+    port: Option<String>,
+    address: Option<String>,
     restart: CheckRestart,
     scope: &'a Scope,
 }
@@ -27,20 +29,31 @@ struct Offer<'a> {
 pub(super) fn add(owner: &mut Section, task: Option<&Name>, scope: &Scope, group: &mut Group) {
     for mut section in owner.sections("service") {
         section.becomes(&group.path, &["services", &group.spec.services.len().to_string()]);
-        let port =
-            section.text("port").and_then(|it| group.network.find(&section, "port", &it, task));
+        let (written, is_inside) = (scope.text(&mut section, "port"), is_inside(&mut section));
+        let port = written.as_ref().and_then(|it| match is_inside && !group.network.is_on_host() {
+            true => group.network.find(&section, "port", it, task),
+            false => group.network.label_or_number(&section, it, task, false),
+        });
+        if is_inside && !group.network.is_on_host() {
+            section.warn(
+                "address_mode",
+                "the service is listed at its host's address and port, which lead to it",
+            );
+        }
         let service = Service {
             name: service_name(&mut section, task, scope, group),
-            port: port.clone(),
+            port,
+            address: scope.text(&mut section, "address"),
             tags: scope.texts(&mut section, "tags"),
             canary_tags: scope.texts(&mut section, "canary_tags"),
             meta: scope.map(&mut section, "meta"),
-            ..Service::default()
+            canary_meta: scope.map(&mut section, "canary_meta"),
         };
         let offer = Offer {
             owner: task,
             task: section.get("task", name).or(task.cloned()),
-            port,
+            port: written,
+            address: service.address.clone(),
             restart: restart(&mut section, DEFAULT_RESTART),
             scope,
         };
@@ -51,16 +64,17 @@ pub(super) fn add(owner: &mut Section, task: Option<&Name>, scope: &Scope, group
         }
         section.choice("provider", &["consul", "nomad"]);
         section.text("cluster");
-        common_fields(&mut section);
+        on_update(&mut section);
         section.unsupported(
             &["connect"],
             "orch has no service mesh; find the service with a template or DNS",
         );
-        section.unsupported(&["address"], "a service is listed at its host's address");
-        section.unsupported(&["canary_meta"], "a canary has the service's `meta`");
         let for_consul = ["enable_tag_override", "tagged_addresses", "weights", "identity", "kind"];
         section.without_effect(&for_consul, "it is for Consul");
-        group.spec.services.push(service);
+        // Two tasks may each declare it.
+        if !group.spec.services.contains(&service) {
+            group.spec.services.push(service);
+        }
     }
 }
 
@@ -70,11 +84,12 @@ fn service_name(
     scope: &Scope,
     group: &Group,
 ) -> String {
-    let base = [Some(&group.job.name), Some(&group.name), task].into_iter().flatten();
-    let base = base.map(Name::as_str).collect::<Vec<_>>().join("-");
+    let job = group.job.title.as_deref().unwrap_or(&group.job.name);
+    let base = [Some(job), Some(&group.name), task.map(Name::as_str)].into_iter().flatten();
+    let base = base.collect::<Vec<_>>().join("-");
     let Some(written) = section.text("name") else { return base };
     runtime::replace(&written, |name| match name {
-        "JOB" => Some(group.job.name.to_string()),
+        "JOB" => Some(job.into()),
         "TASKGROUP" => Some(group.name.to_string()),
         "TASK" => task.map(Name::to_string),
         "BASE" => Some(base.clone()),
@@ -82,24 +97,29 @@ fn service_name(
     })
 }
 
-/// Those that a service and a check both have.
-fn common_fields(section: &mut Section) {
-    if !["auto", "host"].contains(
-        &section.choice("address_mode", &["auto", "host", "driver", "alloc", "alloc_ipv6"]),
-    ) {
-        section.warn(
-            "address_mode",
-            "`address_mode` has no effect: the host's address and port are used",
-        );
-    }
-    if section.choice("on_update", &["require_healthy", "ignore_warnings", "ignore"]) == "ignore" {
-        section.refuse("on_update", "`on_update = \"ignore\"`", "a rollout waits for every check");
+/// Whether a service or a check asks for the address of the instance's own network.
+fn is_inside(section: &mut Section) -> bool {
+    let mode = section.choice("address_mode", &["auto", "host", "driver", "alloc", "alloc_ipv6"]);
+    !["auto", "host"].contains(&mode)
+}
+
+fn on_update(section: &mut Section) {
+    match section.choice("on_update", &["require_healthy", "ignore_warnings", "ignore"]) {
+        "ignore" => section.refuse(
+            "on_update",
+            "`on_update = \"ignore\"`",
+            "a rollout waits for every check",
+        ),
+        "ignore_warnings" => {
+            section.warn("on_update", "a check that Consul would call a warning fails")
+        }
+        _ => {}
     }
 }
 
 fn restart(owner: &mut Section, mut restart: CheckRestart) -> CheckRestart {
     if let Some(mut section) = owner.section("check_restart") {
-        section.set("limit", &mut restart.after, whole);
+        restart.after = section.positive("limit").unwrap_or(restart.after);
         section.set("grace", &mut restart.grace_ms, duration);
         section.without_effect(&["ignore_warnings"], "a check only passes or fails");
     }
@@ -108,16 +128,13 @@ fn restart(owner: &mut Section, mut restart: CheckRestart) -> CheckRestart {
 
 fn read_check(mut section: Section, offer: &Offer, group: &Group) -> Option<Check> {
     let kind = section.require("type", text).unwrap_or_default().to_lowercase();
-    if kind == "grpc" {
-        section.refuse(
-            "type",
-            "a gRPC check",
-            "use a tcp check, or a script with grpc_health_probe",
-        );
-        section.abandon();
-        return None;
-    }
-    let probe = probe(&mut section, &kind, offer, group);
+    let address = match is_inside(&mut section) {
+        true => Some(Check::INSIDE.to_owned()),
+        false => offer.address.clone().filter(|_| !section.had("address_mode")),
+    };
+    let port =
+        port_of_check(&mut section, &kind, address.as_deref() == Some(Check::INSIDE), offer, group);
+    let probe = probe(&mut section, &kind, port, offer);
     let restart = Some(restart(&mut section, offer.restart)).filter(|it| it.after > 0);
     let stays = |task: &Name| {
         group.spec.tasks.get(task).is_none_or(|it| it.role.is_main() || it.role.sidecar)
@@ -127,15 +144,14 @@ fn read_check(mut section: Section, offer: &Offer, group: &Group) -> Option<Chec
     let [interval, timeout] = ["interval", "timeout"].map(|field| section.require(field, duration));
     let counts = ["success_before_passing", "failures_before_critical"];
     let [successes, failures] = counts.map(|field| section.positive(field).unwrap_or(1));
-    common_fields(&mut section);
+    on_update(&mut section);
     section.unsupported(&["expose"], "it is for Consul Connect; give the check a port of its own");
-    let for_consul =
-        ["initial_status", "failures_before_warning", "notes", "grpc_service", "grpc_use_tls"];
+    let for_consul = ["initial_status", "failures_before_warning", "notes"];
     section.without_effect(&for_consul, "it is for Consul");
     Some(Check {
         name,
         probe: probe?,
-        address: None,
+        address: address.filter(|_| kind != "script"),
         task,
         interval_ms: interval?,
         timeout_ms: timeout?,
@@ -147,19 +163,24 @@ fn read_check(mut section: Section, offer: &Offer, group: &Group) -> Option<Chec
     })
 }
 
-fn probe(section: &mut Section, kind: &str, offer: &Offer, group: &Group) -> Option<Probe> {
-    let port = match section.text("port") {
-        Some(written) => group.network.find(section, "port", &written, offer.owner),
-        None if offer.port.is_none() && kind != "script" && !section.had("port") => {
-            section.refuse(
-                "",
-                "a check without a labelled port",
-                "give it or its service a `port`",
-            );
+fn port_of_check(
+    section: &mut Section,
+    kind: &str,
+    is_inside: bool,
+    offer: &Offer,
+    group: &Group,
+) -> Option<Name> {
+    match offer.scope.text(section, "port").or(offer.port.clone()) {
+        _ if kind == "script" => None,
+        Some(written) => group.network.label_or_number(section, &written, offer.owner, is_inside),
+        None => {
+            section.fault("", "this check needs a `port`, of its own or of its service");
             None
         }
-        None => offer.port.clone(),
-    };
+    }
+}
+
+fn probe(section: &mut Section, kind: &str, port: Option<Name>, offer: &Offer) -> Option<Probe> {
     let program = offer.scope.text(section, "command");
     let command = program.into_iter().chain(offer.scope.texts(section, "args")).collect();
     let path = offer.scope.text(section, "path").unwrap_or_default();
@@ -174,7 +195,13 @@ fn probe(section: &mut Section, kind: &str, offer: &Offer, group: &Group) -> Opt
         skip_verify: section.flag("tls_skip_verify"),
         server_name: section.text("tls_server_name"),
     };
-    let tls = (section.choice("protocol", &["http", "https"]) == "https").then_some(tls);
+    let is_https = section.choice("protocol", &["http", "https"]) == "https";
+    let tls = section
+        .flag("grpc_use_tls")
+        .then_some(tls.clone())
+        .filter(|_| kind == "grpc")
+        .or((is_https && kind == "http").then_some(tls));
+    let service = offer.scope.text(section, "grpc_service").unwrap_or_default();
     if headers.values().chain([&path]).any(|text| !variables::used_in(text).is_empty()) {
         section.refuse("", "a run-time variable in a check's path or header", "use a script check");
         return None;
@@ -182,6 +209,7 @@ fn probe(section: &mut Section, kind: &str, offer: &Offer, group: &Group) -> Opt
     match kind {
         "script" => Some(Probe::Command(command)),
         "tcp" => Some(Probe::Tcp { port: port? }),
+        "grpc" => Some(Probe::Grpc(GrpcProbe { port: port?, service, tls })),
         "http" => {
             let path = if path.starts_with('/') { path } else { format!("/{path}") };
             Some(Probe::Http(HttpProbe { port: port?, path, method, headers, body, tls }))

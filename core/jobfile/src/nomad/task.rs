@@ -2,7 +2,7 @@
 
 use orch_core::{
     Name, Resources,
-    spec::{Signal, TaskRole, TaskSpec},
+    spec::{Signal, TaskRole, TaskSpec, nomad_host::MHZ_PER_CORE},
 };
 
 use super::{
@@ -18,7 +18,6 @@ use super::{
 };
 use crate::problem::quoted;
 
-const MHZ_PER_CORE: u64 = 2000;
 const DEFAULT_MHZ: u32 = 100;
 const DEFAULT_MEMORY_MIB: u32 = 300;
 
@@ -121,6 +120,16 @@ pub(super) fn add(mut section: Section, name: &Name, spec: TaskSpec, group: &mut
             section.had("kill_signal") && task.spec.stop_signal == Signal::Term;
     }
     task.spec.env = task.scope.env.clone();
+    let templates = task.spec.files.templates.iter().map(|it| &it.text);
+    let mut texts = task.spec.command.iter().chain(task.spec.env.values()).chain(templates);
+    let ways =
+        ["alloc/logs", "${instance.dir}/logs", "NOMAD_ALLOC_DIR/logs", "NOMAD_ALLOC_DIR\" }}/logs"];
+    if texts.any(|text| ways.iter().any(|way| text.contains(way))) {
+        section.warn(
+            "",
+            "a file in alloc/logs ends at exactly `max_file_size`, so a line can span two",
+        );
+    }
     if group.spec.tasks.insert(name.clone(), task.spec).is_some() {
         section.fault("", format!("the group has two tasks named {name}"));
     }

@@ -27,6 +27,12 @@ pub(in crate::nomad) struct Asked {
     own: OwnNetwork,
 }
 
+impl Asked {
+    pub(in crate::nomad) fn is_on_host(&self) -> bool {
+        self.own.settings.mode == NetworkMode::Host
+    }
+}
+
 #[derive(PartialEq)]
 enum Joins {
     /// The group's, if that has one.

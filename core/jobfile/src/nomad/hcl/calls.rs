@@ -24,8 +24,7 @@ pub(super) const SLOW_CALL_BYTES: usize = 16 << 10;
 
 /// All that a file can call.
 pub fn function_names() -> impl Iterator<Item = &'static str> {
-    let lazy = ["try", "can", "convert", "uuidv4"];
-    FUNCTIONS.iter().map(|(name, ..)| *name).chain(OF_PATHS).chain(lazy)
+    FUNCTIONS.iter().map(|(name, ..)| *name).chain(OF_PATHS).chain(SPECIAL)
 }
 
 impl Evaluator<'_> {
@@ -161,8 +160,7 @@ fn unknown(name: &str, at: Position) -> Fault {
     if OF_PATHS.contains(&name) || SPECIAL.contains(&name) {
         return Fault::new(at, format!("{name} cannot take this many arguments"));
     }
-    let known: Vec<&str> =
-        FUNCTIONS.iter().map(|(name, ..)| *name).chain(OF_PATHS).chain(SPECIAL).collect();
+    let known: Vec<&str> = function_names().collect();
     let fault = Fault::new(at, format!("unknown function {}", quoted(name)));
     match closest(name, &known) {
         Some(close) => fault.suggest(format!("did you mean `{close}`?")),

@@ -10,9 +10,13 @@ const LOCAL_BRIDGES: [&str; 9] =
     ["docker", "podman", "cni", "nomad", "virbr", "lxcbr", "lxdbr", "incusbr", "veth"];
 
 pub(super) fn reachable() -> Vec<IpAddr> {
+    in_order(networks::assigned(), interface_of_default_route().as_deref())
+}
+
+pub(super) fn interface_of_default_route() -> Option<String> {
     let [v4, v6] = ["route", "ipv6_route"].map(|it| fs::read_to_string(format!("/proc/net/{it}")));
     let (v4, v6) = (v4.unwrap_or_default(), v6.unwrap_or_default());
-    in_order(networks::assigned(), default_interface(&v4, &v6))
+    default_interface(&v4, &v6).map(String::from)
 }
 
 fn in_order(mut all: Vec<Assigned>, default: Option<&str>) -> Vec<IpAddr> {
@@ -73,6 +77,8 @@ mod tests {
             let all = all.map(|(name, number)| Assigned {
                 interface: name.into(),
                 address: [10, 0, 0, number].into(),
+                prefix_bits: 24,
+                flags: 0,
                 is_loopback: false,
             });
             let found = in_order(all.into(), default_interface(v4, v6));

@@ -7,10 +7,21 @@ use std::{
 };
 
 use ipnet::IpNet;
-use orch_core::spec::{DEFAULT_NETWORK, network_attribute};
+use orch_core::{
+    gotemplate::Interface,
+    spec::{DEFAULT_NETWORK, network_attribute},
+};
 
 /// Linux's limit.
 const MAX_INTERFACE_BYTES: usize = 15;
+
+const FLAGS: [(i32, &str); 5] = [
+    (libc::IFF_UP, "up"),
+    (libc::IFF_BROADCAST, "broadcast"),
+    (libc::IFF_LOOPBACK, "loopback"),
+    (libc::IFF_POINTOPOINT, "point-to-point"),
+    (libc::IFF_MULTICAST, "multicast"),
+];
 
 /// Written `NAME=INTERFACE`, `NAME=CIDR` or `NAME=ADDRESS`.
 #[derive(Clone, Debug)]
@@ -29,6 +40,8 @@ enum Selector {
 pub(super) struct Assigned {
     pub(super) interface: String,
     pub(super) address: IpAddr,
+    pub(super) prefix_bits: u32,
+    pub(super) flags: u32,
     pub(super) is_loopback: bool,
 }
 
@@ -91,6 +104,19 @@ pub(super) fn attributes(networks: &[HostNetwork], own: Option<IpAddr>) -> Vec<(
     all.map(|(name, address)| (network_attribute(name), address.to_string())).collect()
 }
 
+/// As a template's `sockaddr` sees them.
+pub(crate) fn interfaces() -> Vec<Interface> {
+    let default = super::addresses::interface_of_default_route();
+    let described = assigned().into_iter().map(|it| Interface {
+        has_default_route: default.as_ref() == Some(&it.interface),
+        flags: FLAGS.iter().filter(|(bit, _)| it.flags & *bit as u32 != 0).map(|it| it.1).collect(),
+        name: it.interface,
+        address: it.address,
+        prefix_bits: it.prefix_bits,
+    });
+    described.collect()
+}
+
 /// In the order of the interfaces.
 pub(super) fn assigned() -> Vec<Assigned> {
     let mut list = std::ptr::null_mut();
@@ -107,6 +133,8 @@ pub(super) fn assigned() -> Vec<Assigned> {
             // SAFETY: every entry has a name, which ends in a NUL.
             interface: unsafe { CStr::from_ptr(entry.ifa_name) }.to_string_lossy().into_owned(),
             address: address_of(entry)?,
+            prefix_bits: prefix_bits(entry),
+            flags: entry.ifa_flags,
             is_loopback: entry.ifa_flags & libc::IFF_LOOPBACK as u32 != 0,
         })
     });
@@ -114,6 +142,14 @@ pub(super) fn assigned() -> Vec<Assigned> {
     // SAFETY: the list came from `getifaddrs`, and nothing refers to it any more.
     unsafe { libc::freeifaddrs(list) };
     found
+}
+
+fn prefix_bits(entry: &libc::ifaddrs) -> u32 {
+    match address_of(&libc::ifaddrs { ifa_addr: entry.ifa_netmask, ..*entry }) {
+        Some(IpAddr::V4(mask)) => mask.to_bits().count_ones(),
+        Some(IpAddr::V6(mask)) => mask.to_bits().count_ones(),
+        None => 0,
+    }
 }
 
 fn address_of(entry: &libc::ifaddrs) -> Option<IpAddr> {

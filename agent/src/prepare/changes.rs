@@ -9,10 +9,17 @@ use orch_core::{
     protocol::query::Exec,
     spec::{JobKind, OnChange},
 };
-use orch_reconciler::run::News;
-use tokio::time::{sleep, timeout};
+use orch_reconciler::{Recipe, run::News};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Message, blocking, layout::Layout, render, worker::Worker};
+use super::{
+    Message, blocking,
+    known::Reader,
+    layout::Layout,
+    render::{self, Part},
+    tokens,
+    worker::Worker,
+};
 use crate::{drivers::Driver, host::fingerprint, supervisor::Reload};
 
 /// Changes that come closer together are answered together.
@@ -49,11 +56,37 @@ impl Worker {
         written: &mut Vec<Hash>,
         refused: &mut Option<String>,
     ) -> Result<(), String> {
-        let parts = self.attempt(layout, render::parts).await.map_err(|halt| halt.to_string())?;
-        self.note_secret_files(&parts);
-        written.resize(parts.len(), Hash([0; 32]));
-        self.given.hashes.resize(parts.len(), Hash([0; 32]));
-        let changed = parts.into_iter().enumerate().filter(|(at, part)| part.hash != written[*at]);
+        match self.settled(layout, written).await {
+            Ok(parts) => {
+                self.note_secret_files(&parts);
+                self.replace(layout, (0, parts), written, refused).await
+            }
+            // A template that cannot be rendered must not let a token expire.
+            Err(why) => {
+                let only_tokens = |recipe: &Recipe, layout: &Layout, reader: &mut Reader| {
+                    tokens::parts(&recipe.task().files, layout, reader)
+                };
+                if let Ok(tokens) = self.attempt(layout, only_tokens).await {
+                    let first = 1 + self.recipe.task().files.templates.len();
+                    self.replace(layout, (first, tokens), written, refused).await?;
+                }
+                Err(why)
+            }
+        }
+    }
+
+    /// Writes those that have changed of the parts from position `first` on, and tells the task.
+    async fn replace(
+        &mut self,
+        layout: &Arc<Layout>,
+        (first, parts): (usize, Vec<Part>),
+        written: &mut Vec<Hash>,
+        refused: &mut Option<String>,
+    ) -> Result<(), String> {
+        written.resize(first + parts.len(), Hash([0; 32]));
+        self.given.hashes.resize(first + parts.len(), Hash([0; 32]));
+        let changed =
+            (first..).zip(parts).filter(|(at, part)| !part.once && part.hash != written[*at]);
         let (changed, layout): (Vec<_>, _) = (changed.collect(), layout.clone());
         let Some(splay) = changed.iter().map(|(_, part)| part.splay).max() else { return Ok(()) };
         let changed = blocking(move || {
@@ -79,6 +112,34 @@ impl Worker {
             changed.iter().for_each(|(position, part)| self.given.hashes[*position] = part.hash);
         }
         Ok(())
+    }
+
+    /// Renders until the parts that have changed have stayed the same for their `wait`.
+    async fn settled(
+        &mut self,
+        layout: &Arc<Layout>,
+        written: &[Hash],
+    ) -> Result<Vec<Part>, String> {
+        let (start, mut last, mut since) = (Instant::now(), Vec::new(), Instant::now());
+        loop {
+            let parts =
+                self.attempt(layout, render::parts).await.map_err(|halt| halt.to_string())?;
+            let changed =
+                parts.iter().zip(written).filter(|(part, hash)| !part.once && part.hash != **hash);
+            let (hashes, waits): (Vec<_>, Vec<_>) =
+                changed.map(|(it, _)| (it.hash, it.wait)).unzip();
+            if std::mem::replace(&mut last, hashes) != last {
+                since = Instant::now();
+            }
+            let ends = waits
+                .iter()
+                .flatten()
+                .map(|it| (since + it.min_ms.into()).min(start + it.max_ms.into()));
+            let Some(end) = ends.max().filter(|end| *end > Instant::now()) else {
+                return Ok(parts);
+            };
+            let _either_way_it_looks_again = timeout_at(end, self.changes.changed()).await;
+        }
     }
 
     /// Says whether the task is to restart.

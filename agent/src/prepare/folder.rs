@@ -22,6 +22,20 @@ const A_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 /// The user and the group that get what is made.
 pub(super) type Owner = Option<(u32, u32)>;
 
+/// Who may use a file. Without a `uid` or `gid`, it has the folder's [`Owner`].
+#[derive(Clone, Copy)]
+pub(super) struct Access {
+    pub(super) mode: u32,
+    pub(super) uid: Option<u32>,
+    pub(super) gid: Option<u32>,
+}
+
+impl From<u32> for Access {
+    fn from(mode: u32) -> Access {
+        Access { mode, uid: None, gid: None }
+    }
+}
+
 pub(super) struct Dir {
     pub(super) fd: OwnedFd,
     owner: Owner,
@@ -82,13 +96,25 @@ impl Dir {
     }
 
     /// Replaces the file in one step, so that no reader sees a part. Gives its size.
-    pub(super) fn write(&self, path: &str, mut content: impl Read, mode: u32) -> io::Result<u64> {
+    pub(super) fn write(&self, path: &str, content: impl Read, mode: u32) -> io::Result<u64> {
+        self.write_with(path, content, mode.into())
+    }
+
+    pub(super) fn write_with(
+        &self,
+        path: &str,
+        mut content: impl Read,
+        access: Access,
+    ) -> io::Result<u64> {
         let (parent, name) = self.parent(path, true)?;
         let draft = draft_name();
         let new = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let mut file = File::from(fs::openat(&parent.fd, &draft, new, Mode::RUSR | Mode::WUSR)?);
         let written = io::copy(&mut content, &mut file).and_then(|size| {
-            self.hand_over(&file, mode)?;
+            self.hand_over(&file, access.mode)?;
+            if access.uid.or(access.gid).is_some() {
+                std::os::unix::fs::fchown(&file, access.uid, access.gid)?;
+            }
             fs::renameat(&parent.fd, &draft, &parent.fd, name)?;
             Ok(size)
         });

@@ -32,6 +32,7 @@ pub(super) struct Given {
     pub(super) inputs: Vec<(Input, Found)>,
     /// The destinations of templates that hold secrets.
     pub(super) secret_files: BTreeSet<String>,
+    pub(super) vault: super::vault::Session,
 }
 
 impl Given {

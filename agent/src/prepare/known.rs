@@ -8,11 +8,14 @@ use std::{
 use bytes::Bytes;
 use orch_core::{
     AttemptId, Generation, Name, Timestamp,
-    gotemplate::{Halt, Sources},
+    gotemplate::{Halt, Interface, Sources, VaultQuery},
     model::volume::VolumeFolder,
-    protocol::subscription::{Found, Input, ServiceInstance},
+    protocol::subscription::{Found, Input, TaskOf, VaultLogin},
     state::instance_addresses::Peer,
 };
+use orch_reconciler::Recipe;
+
+use super::{given::Given, vault::Session};
 
 /// Secrets and services that one task may read.
 const MAX_INPUTS: usize = 512;
@@ -30,6 +33,8 @@ pub(super) struct Known {
     values: BTreeMap<Input, Found>,
     /// Why there is no newer answer. The last value stays.
     problems: BTreeMap<Input, String>,
+    /// What each task holds from Vault.
+    pub(super) sessions: BTreeMap<TaskOf, Session>,
 }
 
 impl Known {
@@ -40,6 +45,12 @@ impl Known {
             Found::Claim { .. } | Found::Refused(_)
                 if self.folders().is_some() && !self.lacks_a_volume() => {}
             Found::Claim { id: None, .. } => {}
+            // orch's own secrets must not take the place of Vault's under a running task.
+            Found::Vault(None)
+                if matches!(self.values.get(&input), Some(Found::Vault(Some(_)))) =>
+            {
+                self.problems.insert(input, "the server that answers has no --vault".into());
+            }
             found => {
                 self.problems.remove(&input);
                 self.values.insert(input, found);
@@ -56,8 +67,11 @@ impl Known {
     }
 
     /// Takes what an earlier agent knew, unless there is newer.
-    pub(super) fn recall(&mut self, values: &[(Input, Found)]) {
-        for (input, found) in values {
+    pub(super) fn recall(&mut self, task: TaskOf, given: &Given) {
+        if given.vault.token.is_some() {
+            self.sessions.entry(task).or_insert_with(|| given.vault.clone());
+        }
+        for (input, found) in &given.inputs {
             self.values.entry(input.clone()).or_insert_with(|| found.clone());
         }
     }
@@ -68,15 +82,29 @@ impl Known {
     }
 
     pub(super) fn problem_with(&self, inputs: &BTreeSet<Input>) -> Option<String> {
-        let (input, why) = self.problems.iter().find(|(input, _)| inputs.contains(input))?;
-        Some(format!("{input}: {why}"))
+        let of_server = self.problems.iter().find(|(input, _)| inputs.contains(input));
+        let own = self
+            .sessions
+            .iter()
+            .filter(|(task, _)| inputs.contains(&Input::Vault((*task).clone())));
+        let of_vault = own.filter_map(|(_, session)| session.problem());
+        of_vault.chain(of_server.map(|(input, why)| format!("{input}: {why}"))).next()
+    }
+
+    pub(super) fn login_of(&self, task: &TaskOf) -> Option<&VaultLogin> {
+        match self.values.get(&Input::Vault(task.clone()))? {
+            Found::Vault(login) => login.as_deref(),
+            _ => None,
+        }
     }
 
     pub(super) fn secret_values(&self) -> impl Iterator<Item = &[u8]> {
-        self.values.values().filter_map(|found| match found {
+        let own = self.values.values().filter_map(|found| match found {
             Found::Secret(Some(value)) => Some(&*value.0),
+            Found::Vault(Some(login)) => Some(&*login.jwt.0),
             _ => None,
-        })
+        });
+        own.chain(self.sessions.values().flat_map(Session::secret_values))
     }
 
     pub(super) fn text_of(&self, secret: &Name) -> Option<&str> {
@@ -108,7 +136,12 @@ impl Known {
 /// Reads from what is known, and notes what was asked for.
 pub(super) struct Reader {
     pub(super) known: Arc<Known>,
+    recipe: Arc<Recipe>,
+    task: TaskOf,
     pub(super) used: BTreeSet<Input>,
+    pub(super) queries: BTreeSet<VaultQuery>,
+    /// If so, the task needs no other queries.
+    pub(super) has_rendered_all: bool,
     pub(super) env: BTreeMap<String, String>,
     pub(super) now: Timestamp,
     /// How often a secret has been read.
@@ -116,8 +149,24 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub(super) fn new(known: Arc<Known>, now: Timestamp) -> Self {
-        Reader { known, used: BTreeSet::new(), env: BTreeMap::new(), now, secret_reads: 0 }
+    pub(super) fn new(
+        known: Arc<Known>,
+        recipe: Arc<Recipe>,
+        task: TaskOf,
+        now: Timestamp,
+    ) -> Self {
+        let (used, queries, env) = Default::default();
+        Reader {
+            known,
+            recipe,
+            task,
+            used,
+            queries,
+            has_rendered_all: false,
+            env,
+            now,
+            secret_reads: 0,
+        }
     }
 
     fn read<T>(&mut self, input: Input, take: impl Fn(&Found) -> Option<T>) -> Result<T, Halt> {
@@ -130,6 +179,39 @@ impl Reader {
         });
         self.used.insert(input);
         value
+    }
+
+    fn secret(&mut self, name: &Name) -> Result<Option<Vec<u8>>, Halt> {
+        self.secret_reads += 1;
+        self.read(Input::Secret(name.clone()), |found| match found {
+            Found::Secret(value) => Some(value.as_ref().map(|value| value.0.to_vec())),
+            _ => None,
+        })
+    }
+
+    pub(super) fn identity(&mut self, name: &Name) -> Result<String, Halt> {
+        self.read(Input::Identity(self.task.clone(), name.clone()), |found| match found {
+            Found::Secret(Some(jwt)) => String::from_utf8(jwt.0.to_vec()).ok(),
+            _ => None,
+        })
+    }
+
+    /// None if the task has no Vault.
+    pub(super) fn vault_token(&mut self) -> Result<Option<String>, Halt> {
+        let has_vault = |found: &Found| Some(matches!(found, Found::Vault(Some(_))));
+        if self.recipe.task().files.vault.is_none()
+            || !self.read(Input::Vault(self.task.clone()), has_vault)?
+        {
+            return Ok(None);
+        }
+        let token = self.known.sessions.get(&self.task).and_then(|it| it.token.as_ref());
+        token.map(|it| Some(it.value.clone())).ok_or_else(|| self.waiting_for_vault(None))
+    }
+
+    fn waiting_for_vault(&self, query: Option<&VaultQuery>) -> Halt {
+        let why = self.known.sessions.get(&self.task).and_then(|it| it.problem_with(query));
+        let what = query.map_or("its Vault token".into(), ToString::to_string);
+        Halt::Waiting(what + &why.map(|why| format!(": {why}")).unwrap_or_default())
     }
 
     /// Asks for all of them before it waits for any.
@@ -172,26 +254,34 @@ impl Sources for Reader {
         self.env.get(name).map(String::as_str).filter(|value| !is_unset(value))
     }
 
-    fn secret(&mut self, name: &Name) -> Result<Option<Vec<u8>>, Halt> {
+    fn read(&mut self, input: Input) -> Result<Found, Halt> {
+        self.secret_reads += usize::from(matches!(input, Input::Secret(_)));
+        Reader::read(self, input, |found| Some(found.clone()))
+    }
+
+    fn vault(&mut self, query: VaultQuery) -> Result<Option<serde_json::Value>, Halt> {
+        if self.vault_token()?.is_none() {
+            return Ok(None);
+        } else if self.queries.len() >= MAX_INPUTS && !self.queries.contains(&query) {
+            return Err(Halt::Failed(format!("a task can read {MAX_INPUTS} secrets from Vault")));
+        }
         self.secret_reads += 1;
-        self.read(Input::Secret(name.clone()), |found| match found {
-            Found::Secret(value) => Some(value.as_ref().map(|value| value.0.to_vec())),
-            _ => None,
-        })
+        let answer = self.known.sessions.get(&self.task).and_then(|it| it.answer(&query));
+        let answer = answer.cloned().ok_or_else(|| self.waiting_for_vault(Some(&query)));
+        self.queries.insert(query);
+        answer.map(Some)
     }
 
-    fn service(&mut self, name: &Name) -> Result<Vec<ServiceInstance>, Halt> {
-        self.read(Input::Service(name.clone()), |found| match found {
-            Found::Service(instances) => Some(instances.clone()),
-            _ => None,
-        })
+    fn interfaces(&self) -> Vec<Interface> {
+        crate::host::networks::interfaces()
     }
 
-    fn services(&mut self) -> Result<Vec<(Name, Vec<String>)>, Halt> {
-        self.read(Input::Services, |found| match found {
-            Found::Services(names) => Some(names.clone()),
-            _ => None,
-        })
+    fn namespace(&self) -> &Name {
+        &self.recipe.claim.spec.namespace
+    }
+
+    fn host(&self) -> &Name {
+        self.recipe.host()
     }
 
     fn now(&self) -> Timestamp {

@@ -15,7 +15,7 @@ use orch_reconciler::{
 use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 
 use super::{
-    folder::{Dir, Owner},
+    folder::{Access, Dir, Owner},
     memory,
 };
 use crate::{drivers::Drivers, supervisor::numbers_of};
@@ -104,8 +104,14 @@ impl Layout {
         Dir::open(&self.path(folder), self.owner)
     }
 
-    pub(super) fn write(&self, place: &Place, content: &[u8], mode: u32) -> Result<(), String> {
-        let written = self.open(place.folder).and_then(|top| top.write(&place.path, content, mode));
+    pub(super) fn write(
+        &self,
+        place: &Place,
+        content: &[u8],
+        access: Access,
+    ) -> Result<(), String> {
+        let written =
+            self.open(place.folder).and_then(|top| top.write_with(&place.path, content, access));
         written.map(drop).map_err(|error| format!("cannot write {}: {error}", place.path))
     }
 
@@ -114,14 +120,14 @@ impl Layout {
         &self,
         place: &Place,
         content: &[u8],
-        mode: u32,
+        access: Access,
     ) -> Result<(), String> {
         let Some(seen) = self.memory.as_ref().filter(|_| place.folder == Folder::Task) else {
-            return self.write(place, content, mode);
+            return self.write(place, content, access);
         };
         let kept =
             Place { folder: Folder::Secrets, path: format!("{LINKED_FILES}/{}", place.path) };
-        self.write(&kept, content, mode)?;
+        self.write(&kept, content, access)?;
         let linked =
             self.open(Folder::Task).and_then(|top| top.link(&place.path, &seen.join(kept.path)));
         linked.map_err(|error| format!("cannot write {}: {error}", place.path))

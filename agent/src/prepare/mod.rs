@@ -19,7 +19,9 @@ mod peers;
 mod preflight;
 mod render;
 mod secrets;
+mod tokens;
 mod unpack;
+mod vault;
 mod volume_reports;
 mod volumes;
 mod worker;
@@ -80,6 +82,7 @@ struct Tended {
     tasks: u32,
     known: watch::Sender<Arc<Known>>,
     watched: BTreeSet<Input>,
+    keepers: Arc<vault::Keepers>,
     runs: HashMap<RunId, Run>,
     writers: TaskTracker,
     preflight: Option<AbortOnDropHandle<()>>,
@@ -175,6 +178,11 @@ impl Preparer {
 
     fn worker(&self, recipe: Recipe, known: &watch::Sender<Arc<Known>>) -> Worker {
         Worker {
+            keepers: self
+                .attempts
+                .get(&recipe.id.attempt)
+                .map(|it| it.keepers.clone())
+                .unwrap_or_default(),
             recipe: Arc::new(recipe),
             volumes: self.volumes.clone(),
             drivers: self.drivers.clone(),
@@ -218,7 +226,11 @@ impl Preparer {
         let Some(tended) = self.attempts.remove(&id) else { return };
         let folders = (0..tended.tasks).map(|task| self.drivers.processes().task_dir(id, task));
         let folders: Vec<_> = folders.collect();
+        let known = tended.known.borrow().clone();
         let wipe = move || {
+            // An earlier agent may have kept the token of a task that has ended since.
+            let kept = folders.iter().map(|folder| given::Given::read(folder).vault);
+            vault::revoke(known.sessions.values().cloned().chain(kept).filter_map(|it| it.token));
             for error in folders.iter().filter_map(|folder| given::wipe(folder).err()) {
                 tracing::warn!("cannot remove the secrets of attempt {id}: {error}");
             }
@@ -335,6 +347,7 @@ impl Tended {
             tasks: claim.group().tasks.len() as u32,
             known,
             watched: BTreeSet::new(),
+            keepers: Arc::default(),
             runs: HashMap::new(),
             writers: TaskTracker::new(),
             preflight: None,

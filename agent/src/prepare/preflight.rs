@@ -37,7 +37,11 @@ impl Preparer {
         // A secret that was refused may be allowed now.
         let (known, watched) = (tended.known.clone(), tended.watched.clone());
         watched.into_iter().for_each(|input| self.ask(Watch::Input(id, input)));
-        let worker = |recipe| Worker { preflight_of: Some(version), ..self.worker(recipe, &known) };
+        let worker = |recipe| Worker {
+            preflight_of: Some(version),
+            keepers: Default::default(),
+            ..self.worker(recipe, &known)
+        };
         let (mut workers, to_self) =
             (Vec::from_iter(recipes.into_iter().map(worker)), self.to_self.clone());
         let work = tokio::spawn(async move {
@@ -64,8 +68,8 @@ async fn try_all(workers: &mut [Worker], Scratch(_, writers): &Scratch) -> Resul
     for worker in workers {
         let layout = worker.begin(writers.token(), ended.clone()).await?;
         let variables = worker.fetch_artifacts(&layout).await?;
-        worker.wait_for(&layout, render::parts).await?;
-        let launch = worker.recipe.launch(&variables);
+        let parts = worker.wait_for(&layout, render::parts).await?;
+        let launch = worker.recipe.launch(&render::with_env(variables, &parts));
         if let Some(container) = launch.container.and_then(|it| it.task.container) {
             worker.drivers.pull(*container, Box::new(worker.sayer())).await?;
         }

@@ -9,26 +9,47 @@ use std::{
 use bytes::Bytes;
 use orch_core::{
     Hash, Millis, Name,
-    gotemplate::{self, EnvSyntax, Halt, Parsed},
-    spec::{Folder, OnChange, Place, TaskFiles, TaskSpec, Template, variables},
+    gotemplate::{self, Dialect, Halt, Options, Parsed},
+    spec::{Folder, OnChange, Place, Quiescence, TaskFiles, TaskSpec, Template, variables},
 };
 use orch_reconciler::{Recipe, Variables};
 
-use super::{known::Reader, layout::Layout};
+use super::{folder::Access, known::Reader, layout::Layout, tokens};
 
-/// The task's secrets, or one template: what changes as one, and has one answer to a change.
+/// The task's secrets, one template or one token: what changes as one, and has one answer to a change.
 pub(super) struct Part {
     pub(super) hash: Hash,
-    pub(super) files: Vec<(Place, Bytes, u32)>,
+    pub(super) files: Vec<(Place, Bytes, Access)>,
     pub(super) env: Vec<(String, String)>,
     pub(super) holds_secrets: bool,
     /// Its file has a secret's value, and not just the chance of one.
-    stays_in_memory: bool,
+    pub(super) stays_in_memory: bool,
+    /// Its variables come before the task's own.
+    pub(super) is_token: bool,
     pub(super) on_change: OnChange,
     pub(super) splay: Millis,
+    pub(super) wait: Option<Quiescence>,
+    /// A running task keeps it as it is.
+    pub(super) once: bool,
 }
 
 impl Part {
+    /// With no file or variable yet.
+    pub(super) fn of_secrets(hash: Hash, on_change: &OnChange) -> Part {
+        Part {
+            hash,
+            files: Vec::new(),
+            env: Vec::new(),
+            holds_secrets: true,
+            stays_in_memory: true,
+            is_token: false,
+            on_change: on_change.clone(),
+            splay: Millis(0),
+            wait: None,
+            once: false,
+        }
+    }
+
     pub(super) fn write(&self, layout: &Layout) -> Result<(), String> {
         let write = if self.stays_in_memory { Layout::write_secret } else { Layout::write };
         self.files
@@ -37,13 +58,16 @@ impl Part {
     }
 }
 
-/// The secrets come first, then the templates in their order.
+/// The secrets come first, then the templates in their order, then the tokens.
 pub(super) fn parts(
     recipe: &Recipe,
     layout: &Layout,
     reader: &mut Reader,
 ) -> Result<Vec<Part>, Halt> {
-    let (secrets, variables) = secrets(recipe, layout, reader)?;
+    let (secrets, tokens) =
+        (secrets(recipe, layout, reader), tokens::parts(&recipe.task().files, layout, reader));
+    let ((secrets, variables), tokens) = (secrets?, tokens?);
+    let variables = with_env(variables, &tokens);
     reader.env = recipe.launch(&variables).env;
     let mut parts = vec![secrets];
     let files = &recipe.task().files;
@@ -55,21 +79,28 @@ pub(super) fn parts(
     for template in &files.templates {
         let mut template = template.clone();
         variables.restore(&mut template.text);
+        let part = rendered(&template, recipe.task(), layout, reader);
         let part =
-            rendered(&template, recipe.task(), layout, reader).map_err(|halt| match halt {
-                Halt::Failed(why) => {
-                    Halt::Failed(format!("template {}: {why}", template.destination))
-                }
-                waiting => waiting,
-            })?;
+            part.map_err(|halt| halt.within(format!("template {}", template.destination)))?;
         reader.env.extend(part.env.iter().cloned());
         parts.push(part);
     }
+    parts.extend(tokens);
+    reader.has_rendered_all = true;
     // A template can pass a secret on through the environment.
     let env_has_secrets = variables.has_secrets()
         || parts.iter().any(|part| part.holds_secrets && !part.env.is_empty());
     parts.iter_mut().for_each(|part| part.holds_secrets |= env_has_secrets);
     Ok(parts)
+}
+
+/// With what these parts put in the environment.
+pub(super) fn with_env(mut variables: Variables, parts: &[Part]) -> Variables {
+    for part in parts {
+        let env = if part.is_token { &mut variables.tokens } else { &mut variables.templated };
+        env.extend(part.env.iter().cloned());
+    }
+    variables
 }
 
 /// The task's variables, with those of these secrets that are text.
@@ -99,17 +130,12 @@ fn secrets(
     }
     let file = |(path, name): (&String, &Name)| {
         let place = Place { folder: Folder::Secrets, ..Place::parse(path).map_err(Halt::Failed)? };
-        Ok((place, values[name].clone(), layout.secret_mode()))
+        Ok((place, values[name].clone(), layout.secret_mode().into()))
     };
     let hashes: Vec<u8> = values.values().flat_map(|value| Hash::of(value).0).collect();
     let part = Part {
-        hash: Hash::of(&hashes),
         files: files.secrets.iter().map(file).collect::<Result<_, Halt>>()?,
-        env: Vec::new(),
-        holds_secrets: true,
-        stays_in_memory: false,
-        on_change: files.on_secret_change.clone(),
-        splay: Millis(0),
+        ..Part::of_secrets(Hash::of(&hashes), &files.on_secret_change)
     };
     values.retain(|name, _| in_env.contains(name));
     Ok((part, variables_with(recipe, &values)))
@@ -130,12 +156,17 @@ fn rendered(
     };
     let reads_before = reader.secret_reads;
     let parsed = Parsed::new(&source, template.delimiters()).map_err(Halt::Failed)?;
-    let syntax = if files.nomad_folders { EnvSyntax::Nomad } else { EnvSyntax::Native };
+    let dialect = if files.nomad_folders { Dialect::Nomad } else { Dialect::Native };
+    let options = Options { dialect, error_on_missing_key: template.error_on_missing_key };
     let (text, env) = match template.env {
-        true => parsed.render_env(reader, syntax)?,
-        false => (parsed.render(reader)?, Vec::new()),
+        true => parsed.render_env(reader, options)?,
+        false => (parsed.render(reader, options)?, Vec::new()),
     };
-    let mode = template.permissions.unwrap_or(0o644);
+    let mode = Access {
+        mode: template.permissions.unwrap_or(0o644),
+        uid: template.uid,
+        gid: template.gid,
+    };
     let is_in_text = |value| str::from_utf8(value).is_ok_and(|it| text.contains(it));
     let holds_secrets =
         reader.secret_reads > reads_before || reader.known.secret_values().any(is_in_text);
@@ -150,7 +181,10 @@ fn rendered(
         holds_secrets,
         stays_in_memory: holds_secrets && !is_program,
         on_change: template.on_change.clone(),
+        is_token: false,
         splay: template.splay_ms,
+        wait: template.wait,
+        once: template.once,
     })
 }
 

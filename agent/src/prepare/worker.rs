@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use orch_core::{
     Preflight, PreflightResult,
     gotemplate::Halt,
-    protocol::subscription::Input,
+    protocol::subscription::{Input, TaskOf},
     spec::{Folder, OnChange, Place},
 };
 use orch_reconciler::{
@@ -24,6 +24,7 @@ use super::{
     known::{Known, Reader},
     layout::Layout,
     render::{self, Part},
+    vault::{Keepers, Wanted},
     volumes::Volumes,
 };
 use crate::{drivers::Drivers, host::fingerprint};
@@ -41,6 +42,7 @@ pub(super) struct Worker {
     /// All that it has asked for.
     pub(super) inputs: BTreeSet<Input>,
     pub(super) given: Given,
+    pub(super) keepers: Arc<Keepers>,
     /// The version, if the run is only tried.
     pub(super) preflight_of: Option<u32>,
 }
@@ -59,7 +61,10 @@ impl Worker {
             Ok((Arc::new(layout), Given::read(&recipe.task_dir)))
         })
         .await?;
-        self.known.send_modify(|known| Arc::make_mut(known).recall(&given.inputs));
+        self.known.send_modify(|known| Arc::make_mut(known).recall(self.task_of(), &given));
+        if given.vault.token.is_some() {
+            self.ask_vault(Wanted { queries: BTreeSet::new(), is_all: false });
+        }
         self.ask(given.inputs.iter().map(|(input, _)| input.clone()).collect());
         self.given = given;
         Ok(layout)
@@ -88,11 +93,8 @@ impl Worker {
             Ok((secrets(recipe, layout, reader)?, render::parts(recipe, layout, reader)?))
         };
         let (variables, parts) = self.wait_for(layout, all).await?;
-        let mut launch = recipe.launch(&variables);
-        launch.env.extend(parts.iter().flat_map(|part| part.env.clone()));
-        launch.command =
-            task.command.iter().map(|it| variables.expand_in(&launch.env, it)).collect();
-        variables.refusal(&recipe.claim, recipe.id, &launch.env).map_or(Ok(()), Err)?;
+        let mut launch = recipe.launch(&render::with_env(variables, &parts));
+        launch.refusal.take().map_or(Ok(()), Err)?;
         if task.is_enclosed() || launch.unprivileged || launch.user.is_some() {
             launch.mounts.extend(layout.mounts(&recipe).into_iter().chain(mounts));
         }
@@ -170,12 +172,26 @@ impl Worker {
         layout: &Arc<Layout>,
         step: impl FnOnce(&Recipe, &Layout, &mut Reader) -> Result<T, Halt> + Send + 'static,
     ) -> Result<T, Halt> {
-        let mut reader = Reader::new(self.changes.borrow_and_update().clone(), self.given.time);
+        let known = self.changes.borrow_and_update().clone();
+        let mut reader = Reader::new(known, self.recipe.clone(), self.task_of(), self.given.time);
         let (recipe, layout) = (self.recipe.clone(), layout.clone());
-        let tried = blocking(move || Ok((step(&recipe, &layout, &mut reader), reader.used)));
-        let (result, used) = tried.await.map_err(Halt::Failed)?;
-        self.ask(used);
+        let tried = blocking(move || Ok((step(&recipe, &layout, &mut reader), reader)));
+        let (result, reader) = tried.await.map_err(Halt::Failed)?;
+        if reader.used.contains(&Input::Vault(self.task_of())) {
+            self.ask_vault(Wanted { queries: reader.queries, is_all: reader.has_rendered_all });
+        }
+        self.ask(reader.used);
         result
+    }
+
+    pub(super) fn task_of(&self) -> TaskOf {
+        let task = self.recipe.claim.task_name(self.recipe.id.task as usize).clone();
+        TaskOf { task, preflight: self.preflight_of }
+    }
+
+    fn ask_vault(&self, wanted: Wanted) {
+        let may_expire = self.recipe.task().files.vault.as_ref().is_some_and(|it| it.may_expire);
+        self.keepers.want(&self.task_of(), may_expire, &self.known, wanted);
     }
 
     fn ask(&mut self, mut inputs: BTreeSet<Input>) {
@@ -190,10 +206,14 @@ impl Worker {
         let templates = self.recipe.task().files.templates.iter().zip(&parts[1..]);
         let holding = templates.filter(|(_, part)| part.holds_secrets);
         self.given.secret_files.extend(holding.map(|(template, _)| template.destination.clone()));
+        let identities = self.recipe.task().files.identities.values();
+        self.given.secret_files.extend(identities.filter_map(|it| it.file.clone()));
     }
 
     pub(super) async fn save(&mut self, layout: &Arc<Layout>) -> Result<(), String> {
         self.given.inputs = self.known.borrow().values_of(&self.inputs);
+        self.given.vault =
+            self.known.borrow().sessions.get(&self.task_of()).cloned().unwrap_or_default();
         if self.inputs.is_empty() && self.recipe.task().files.templates.is_empty() {
             return Ok(());
         }
@@ -227,12 +247,10 @@ impl Worker {
 
     /// A restart takes a turn, which must be heard of also by an agent that did not ask for it.
     pub(super) fn watch_turns(&self) {
-        let files = &self.recipe.task().files;
-        let answers = files.templates.iter().map(|template| &template.on_change);
         let may_restart = |answer: &OnChange| {
             matches!(answer, OnChange::Restart | OnChange::Script { restart_on_error: true, .. })
         };
-        if answers.chain([&files.on_secret_change]).any(may_restart) {
+        if self.recipe.task().files.answers().any(may_restart) {
             self.tell(Message::Wants(self.recipe.id.attempt, [Input::Turn].into()));
         }
     }
@@ -245,5 +263,5 @@ fn secrets(recipe: &Recipe, _: &Layout, reader: &mut Reader) -> Result<Variables
 fn write_payload(recipe: &Recipe, layout: &Layout) -> Result<(), String> {
     let Some(payload) = recipe.claim.payload() else { return Ok(()) };
     let path = recipe.task().payload_file.clone().unwrap_or_else(|| "payload".into());
-    layout.write(&Place { folder: Folder::Task, path }, &payload.0, 0o644)
+    layout.write(&Place { folder: Folder::Task, path }, &payload.0, 0o644.into())
 }

@@ -65,6 +65,8 @@ pub(crate) struct Server {
     retention: super::store::compact::RetentionArgs,
     #[command(flatten)]
     nats: NatsArgs,
+    #[command(flatten)]
+    vault: crate::input::vault::VaultArgs,
 }
 
 impl Server {
@@ -92,6 +94,7 @@ impl Server {
             max_jobs_bytes: self.max_jobs_size,
             retention: self.retention.limits(),
             listen: self.listen.config(),
+            vault: self.vault.config(),
             prometheus: self.prometheus,
             dns: self
                 .dns

@@ -7,6 +7,7 @@ pub(crate) mod job_files;
 pub(crate) mod listen;
 pub(crate) mod nats;
 pub(crate) mod position;
+pub(crate) mod vault;
 
 use std::io::{self, Read};
 

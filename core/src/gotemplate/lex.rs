@@ -1,10 +1,12 @@
 //! Cuts a template into text and actions, and actions into tokens.
 
-use serde_json::Value;
+use super::value::Value;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Token {
     Word(String),
+    /// A function without arguments, and the fields that follow it.
+    Chain(String, Vec<String>),
     Literal(Value),
     /// `$name.A.B`, or without a name `.A.B`.
     Path(Option<String>, Vec<String>),
@@ -20,6 +22,20 @@ pub(super) enum Token {
 pub(super) enum Piece {
     Text { line: usize, text: String },
     Action { line: usize, tokens: Vec<Token> },
+}
+
+const KEYWORDS: [&str; 3] = ["if", "range", "with"];
+
+/// As Go writes one, in any base.
+pub(super) fn integer(written: &str) -> Option<i64> {
+    let (sign, digits) = written.split_at(usize::from(written.starts_with(['-', '+'])));
+    let digits = digits.to_lowercase();
+    let bases = [("0x", 16), ("0o", 8), ("0b", 2), ("0", 8), ("", 10)];
+    let (digits, base) = bases.into_iter().find_map(|(prefix, base)| {
+        let rest = digits.strip_prefix(prefix)?;
+        rest.starts_with(|c: char| c.is_ascii_alphanumeric()).then_some((rest, base))
+    })?;
+    i64::from_str_radix(&format!("{sign}{digits}"), base).ok()
 }
 
 fn is_space(c: char) -> bool {
@@ -106,46 +122,72 @@ impl<'a> Lexer<'a> {
             _ if self.eat(":=") => Token::Declare,
             _ if self.eat("=") => Token::Assign,
             _ if self.eat("$") => Token::Path(Some(self.word()), self.fields()),
-            _ if self.eat("`") => Token::Literal(self.take_until("`")?.into()),
-            _ if self.eat("\"") => Token::Literal(self.quoted()?.into()),
+            _ if self.eat("`") => Token::Literal(self.take_until("`")?.replace('\r', "").into()),
+            _ if self.eat("\"") => Token::Literal(self.quoted('"')?.into()),
+            _ if self.eat("'") => match self.quoted('\'')?.chars().collect::<Vec<_>>()[..] {
+                [one] => Token::Literal(Value::Int(one as i64)),
+                _ => return Err("single quotes hold one character".into()),
+            },
+            '.' if self.0[1..].starts_with(|c: char| c.is_ascii_digit()) => self.number()?,
             '.' => Token::Path(None, self.fields()),
-            '0'..='9' | '-' => {
-                let digits = self.take_while(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
-                let number = digits.parse().map_err(|_| format!("{digits} is not a number"))?;
-                Token::Literal(Value::Number(number))
-            }
+            '0'..='9' | '-' | '+' => self.number()?,
             first if first.is_alphabetic() => match self.word().as_str() {
                 "true" => Token::Literal(true.into()),
                 "false" => Token::Literal(false.into()),
-                "nil" => Token::Literal(Value::Null),
+                "nil" => Token::Literal(Value::Nil),
+                "scratch" if self.eat(".") => Token::Word(format!("scratch.{}", self.word())),
+                word if self.0.starts_with('.') && !KEYWORDS.contains(&word) => {
+                    Token::Chain(word.into(), self.fields())
+                }
                 word => Token::Word(word.into()),
             },
             other => return Err(format!("unexpected {other:?}")),
         })
     }
 
-    fn quoted(&mut self) -> Result<String, String> {
-        let (mut text, mut chars) = (String::new(), self.0.chars());
+    fn number(&mut self) -> Result<Token, String> {
+        let written = self.take_while(|c| c.is_ascii_alphanumeric() || "._-+".contains(c));
+        let digits = written.replace('_', "");
+        let float = || digits.parse().ok().filter(|it: &f64| it.is_finite()).map(Value::Float);
+        let number = integer(&digits).map(Value::Int).or_else(float);
+        Ok(Token::Literal(number.ok_or(format!("{written} is not a number"))?))
+    }
+
+    fn quoted(&mut self, quote: char) -> Result<String, String> {
+        let (mut bytes, mut chars) = (Vec::new(), self.0.chars());
         loop {
-            text.push(match chars.next() {
-                None | Some('\n') => return Err("a closing \" is missing".into()),
-                Some('"') => break,
-                Some('\\') => match chars.next() {
-                    Some('n') => '\n',
-                    Some('t') => '\t',
-                    Some('r') => '\r',
-                    Some(plain @ ('"' | '\\')) => plain,
-                    Some('u') => {
-                        let digits: String = chars.by_ref().take(4).collect();
-                        let code = u32::from_str_radix(&digits, 16).ok();
-                        code.and_then(char::from_u32).ok_or("\\u needs four hex digits")?
+            let c = match chars.next() {
+                None | Some('\n') => return Err(format!("a closing {quote} is missing")),
+                Some(c) if c == quote => break,
+                Some('\\') => {
+                    let (mut digits, kind) = (chars.clone(), chars.next().unwrap_or_default());
+                    let (count, base) = match kind {
+                        '0'..='7' => (3, 8),
+                        'x' => (2, 16),
+                        'u' => (4, 16),
+                        'U' => (8, 16),
+                        _ => {
+                            let at = "ntrabfv\\\"'".find(kind).ok_or("unknown escape in quotes")?;
+                            bytes.push(b"\n\t\r\x07\x08\x0c\x0b\\\"'"[at]);
+                            continue;
+                        }
+                    };
+                    let written: String =
+                        digits.by_ref().skip(usize::from(base == 16)).take(count).collect();
+                    let code = u32::from_str_radix(&written, base)
+                        .map_err(|_| "an escape lacks digits")?;
+                    chars = digits;
+                    if count < 4 {
+                        bytes.push(u8::try_from(code).map_err(|_| "an escape is out of range")?);
+                        continue;
                     }
-                    _ => return Err("unknown escape in quotes".into()),
-                },
+                    char::from_u32(code).ok_or("an escape is out of range")?
+                }
                 Some(plain) => plain,
-            });
+            };
+            bytes.extend(c.encode_utf8(&mut [0; 4]).bytes());
         }
         self.0 = chars.as_str();
-        Ok(text)
+        String::from_utf8(bytes).map_err(|_| "what is in quotes is not UTF-8 text".into())
     }
 }

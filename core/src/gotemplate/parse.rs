@@ -1,14 +1,13 @@
 //! Builds the tree, and checks functions, their numbers of arguments and variables.
 
-use std::{collections::BTreeSet, iter::Peekable, vec::IntoIter};
-
-use serde_json::Value;
+use std::{collections::BTreeMap, iter::Peekable, vec::IntoIter};
 
 use super::{
-    Parsed,
-    functions::{self, Function},
+    Parsed, Reads,
+    functions::{self, Function, Kind},
     lex::{Piece, Token},
-    lookups::READERS_OF_SECRETS,
+    lookups,
+    value::Value,
 };
 
 const MAX_DEPTH: usize = 48;
@@ -16,9 +15,19 @@ const MAX_VARIABLES: usize = 256;
 
 #[derive(Debug)]
 pub(super) enum Node {
-    Text { line: usize, text: String },
+    Text {
+        line: usize,
+        text: String,
+    },
     Print(Action),
-    Block { kind: Block, head: Action, body: Vec<Node>, otherwise: Vec<Node> },
+    Block {
+        kind: Block,
+        head: Action,
+        body: Vec<Node>,
+        otherwise: Vec<Node>,
+    },
+    /// Of one that is defined under this name, with the value of its dot.
+    Template(String, Action),
     Break,
     Continue,
 }
@@ -62,8 +71,11 @@ struct Parser {
     line: usize,
     variables: Vec<String>,
     loops: usize,
-    secrets: BTreeSet<String>,
-    computes_secret_names: bool,
+    reads: Reads,
+    defined: BTreeMap<String, Vec<Node>>,
+    /// The line on which each template is first used.
+    used: BTreeMap<String, usize>,
+    reads_a_node: bool,
 }
 
 pub(super) fn parse(pieces: Vec<Piece>) -> Result<Parsed, String> {
@@ -72,16 +84,21 @@ pub(super) fn parse(pieces: Vec<Piece>) -> Result<Parsed, String> {
         line: 1,
         variables: vec![String::new()],
         loops: 0,
-        secrets: BTreeSet::new(),
-        computes_secret_names: false,
+        reads: Reads::default(),
+        defined: BTreeMap::new(),
+        used: BTreeMap::new(),
+        reads_a_node: false,
     };
     let nodes = parser.nodes(0).and_then(|(nodes, ending)| match ending {
         Ending::Input => Ok(nodes),
         _ => Err("there is no `if`, `with` or `range` to end here".into()),
     });
-    let Parser { line, secrets, computes_secret_names, .. } = parser;
+    let Parser { line, reads, defined, used, .. } = parser;
     let nodes = nodes.map_err(|why| format!("line {line}: {why}"))?;
-    Ok(Parsed { nodes, secrets, computes_secret_names })
+    if let Some((name, line)) = used.iter().find(|(name, _)| !defined.contains_key(*name)) {
+        return Err(format!("line {line}: no template {name:?} is defined"));
+    }
+    Ok(Parsed { nodes, defined, reads })
 }
 
 fn deeper(depth: usize) -> Result<usize, String> {
@@ -99,6 +116,13 @@ fn eat_word(tokens: &mut Tokens, word: &str) -> bool {
 
 fn finished(tokens: &mut Tokens) -> Result<(), String> {
     tokens.peek().map_or(Ok(()), |_| Err("there is more in this action than it can take".into()))
+}
+
+fn template_name(tokens: &mut Tokens) -> Result<String, String> {
+    match tokens.next() {
+        Some(Token::Literal(Value::Text(name))) => Ok(name.to_string()),
+        _ => Err("a template's name stands in quotes".into()),
+    }
 }
 
 impl Parser {
@@ -123,6 +147,15 @@ impl Parser {
                 break Ending::Else(tokens.clone());
             } else if let Some(kind) = block_kind(tokens) {
                 nodes.push(self.block(kind, tokens, deeper(depth)?)?);
+            } else if depth == 0 && eat_word(tokens, "define") {
+                let name = template_name(tokens)?;
+                self.define(name, deeper(depth)?)?;
+            } else if eat_word(tokens, "template") {
+                nodes.push(self.template(template_name(tokens)?, tokens)?);
+            } else if eat_word(tokens, "block") {
+                let name = template_name(tokens)?;
+                nodes.push(self.template(name.clone(), tokens)?);
+                self.define(name, deeper(depth)?)?;
             } else if self.loops > 0 && eat_word(tokens, "break") {
                 nodes.push(Node::Break);
             } else if self.loops > 0 && eat_word(tokens, "continue") {
@@ -134,6 +167,28 @@ impl Parser {
         };
         self.variables.truncate(outer);
         Ok((nodes, ending))
+    }
+
+    /// Its body sees none of the variables and loops around it.
+    fn define(&mut self, name: String, depth: usize) -> Result<(), String> {
+        let (line, loops) = (self.line, std::mem::take(&mut self.loops));
+        let variables = std::mem::replace(&mut self.variables, vec![String::new()]);
+        let (body, Ending::End) = self.nodes(depth)? else {
+            return Err(format!("the template of line {line} needs an `end`"));
+        };
+        (self.variables, self.loops) = (variables, loops);
+        self.defined.insert(name, body);
+        Ok(())
+    }
+
+    fn template(&mut self, name: String, tokens: &mut Tokens) -> Result<Node, String> {
+        self.used.entry(name.clone()).or_insert(self.line);
+        let value = match tokens.peek() {
+            None => Term::Literal(Value::Nil),
+            Some(_) => self.pipeline(tokens, 0)?,
+        };
+        let action = Action { line: self.line, variables: Vec::new(), declares: false, value };
+        Ok(Node::Template(name, action))
     }
 
     fn block(&mut self, kind: Block, tokens: &mut Tokens, depth: usize) -> Result<Node, String> {
@@ -218,6 +273,7 @@ impl Parser {
         let (term, fields) = match tokens.next() {
             Some(Token::Literal(value)) => return Ok(Term::Literal(value)),
             Some(Token::Word(name)) => return self.call(&name, Vec::new()),
+            Some(Token::Chain(name, fields)) => (self.call(&name, Vec::new())?, fields),
             Some(Token::Path(None, fields)) => (Term::Dot, fields),
             Some(Token::Path(Some(name), fields)) => {
                 self.declared(&name)?;
@@ -229,18 +285,37 @@ impl Parser {
             },
             _ => return Err("a value is missing".into()),
         };
+        if self.reads_a_node && fields.iter().any(|field| field == "Services") {
+            return Err("a node's Services are not supported; use `services` and `service`".into());
+        }
         Ok(if fields.is_empty() { term } else { Term::Fields(Box::new(term), fields) })
     }
 
     fn call(&mut self, name: &str, arguments: Vec<Term>) -> Result<Term, String> {
-        let function = functions::find(name).ok_or_else(|| format!("unknown function {name}"))?;
+        let function = functions::find(name)?;
         if !function.arguments.contains(&arguments.len()) {
             return Err(format!("{name} cannot take {} arguments", arguments.len()));
         }
-        match arguments.first() {
-            _ if !READERS_OF_SECRETS.contains(&name) => {}
-            Some(Term::Literal(Value::String(secret))) => drop(self.secrets.insert(secret.clone())),
-            _ => self.computes_secret_names = true,
+        let written = match arguments.first() {
+            Some(Term::Literal(Value::Text(written))) => Some(&**written),
+            Some(_) => None,
+            None => Some(""),
+        };
+        let reads = &mut self.reads;
+        match (function.kind, written) {
+            (Kind::Secret | Kind::VaultSecret, Some(it)) => {
+                reads.secrets.extend(lookups::spellings(it))
+            }
+            (Kind::Prefix | Kind::VaultPrefix, Some(it)) => {
+                // A slash at the end keeps other folders that start alike out of its reach.
+                reads.prefixes.extend(lookups::spellings(it).into_iter().take(2));
+            }
+            (Kind::Secret | Kind::Prefix, None) => reads.computes_secret_names = true,
+            (Kind::VaultSecret | Kind::VaultPrefix, None) => reads.computes_vault_paths = true,
+            (_, Some(it)) if name == "sockaddr" && arguments.len() == 1 => {
+                lookups::sockaddr::check(it).map_err(|why| format!("sockaddr: {why}"))?;
+            }
+            _ => self.reads_a_node |= name == "node",
         }
         Ok(Term::Call(function, arguments))
     }

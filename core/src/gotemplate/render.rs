@@ -1,17 +1,18 @@
 //! Walks the tree. Every value that is made is paid for from one budget, so no template can spin or
 //! fill the agent's memory.
 
-use serde_json::Value;
-
 use super::{
-    Halt, MAX_BYTES, Sources, functions,
+    Dialect, Halt, MAX_BYTES, Options, Parsed, Sources,
+    functions::{self, Context, Function, Kind},
     parse::{Action, Block, Node, Term},
     trace::{Span, Trace},
-    value::{self, is_true},
+    value::{self, Entries, STEP_BYTES, Value, is_true},
 };
 
 const MAX_WORK_BYTES: usize = 128 << 20;
 const MAX_VALUE_DEPTH: u32 = 128;
+/// Of blocks and of templates that use each other.
+const MAX_DEPTH: usize = 100;
 
 #[derive(PartialEq)]
 enum Flow {
@@ -23,7 +24,10 @@ enum Flow {
 type Traced = (Value, Trace);
 
 struct Renderer<'a> {
-    sources: &'a mut dyn Sources,
+    parsed: &'a Parsed,
+    context: Context<'a>,
+    options: Options,
+    depth: usize,
     variables: Vec<(String, Traced)>,
     output: String,
     /// The output again, with its lines in the template, if that is asked for.
@@ -32,25 +36,32 @@ struct Renderer<'a> {
     line: usize,
 }
 
-pub(super) fn render(
-    nodes: &[Node],
-    sources: &mut dyn Sources,
-    spans: Option<&mut Vec<(usize, Span)>>,
+pub(super) fn render<'a>(
+    parsed: &'a Parsed,
+    sources: &'a mut dyn Sources,
+    options: Options,
+    spans: Option<&'a mut Vec<(usize, Span)>>,
 ) -> Result<String, Halt> {
-    let (variables, output) = (vec![Default::default()], String::new());
-    let mut renderer =
-        Renderer { sources, variables, output, spans, work_left: MAX_WORK_BYTES, line: 1 };
-    match renderer.nodes(nodes, &Traced::default()) {
+    let mut renderer = Renderer {
+        parsed,
+        context: Context { sources, dialect: options.dialect, scratch: Entries::new() },
+        options,
+        depth: 0,
+        variables: vec![Default::default()],
+        output: String::new(),
+        spans,
+        work_left: MAX_WORK_BYTES,
+        line: 1,
+    };
+    match renderer.nodes(&parsed.nodes, &Traced::default()) {
         Ok(_) => Ok(renderer.output),
-        Err(Halt::Failed(why)) => Err(Halt::Failed(format!("line {}: {why}", renderer.line))),
-        Err(waiting) => Err(waiting),
+        Err(halt) => Err(halt.within(format!("line {}", renderer.line))),
     }
 }
 
 impl Renderer<'_> {
     fn pay_for(&mut self, value: &Value) -> Result<(), Halt> {
-        let weight = value::weight(value, MAX_VALUE_DEPTH).ok_or("a value nests too deep")?;
-        self.pay(weight)
+        value::weigh(value, MAX_VALUE_DEPTH, &mut self.work_left)
     }
 
     fn pay(&mut self, weight: usize) -> Result<(), Halt> {
@@ -63,7 +74,7 @@ impl Renderer<'_> {
             return Err("the result can be at most 1 MiB".into());
         }
         self.output.push_str(text);
-        self.pay_for(&Value::Null)
+        self.pay(STEP_BYTES)
     }
 
     fn note(&mut self, spans: impl Iterator<Item = (usize, Span)>) -> Result<(), Halt> {
@@ -87,6 +98,7 @@ impl Renderer<'_> {
                     match action.variables.first() {
                         Some(name) => self.set(action, name, value),
                         None => {
+                            self.pay_for(&value.0)?;
                             self.write(&value::text(&value.0))?;
                             let spans = std::iter::once_with(|| value.1.spans(&value.0)).flatten();
                             self.note(spans.map(|span| (action.line, span)))?;
@@ -95,17 +107,34 @@ impl Renderer<'_> {
                 }
                 Node::Block { kind, head, body, otherwise } => {
                     let outer = self.variables.len();
-                    let flow = self.block(*kind, head, (body, otherwise), dot)?;
+                    let flow = self.deeper(|it| it.block(*kind, head, (body, otherwise), dot))?;
                     self.variables.truncate(outer);
                     if flow != Flow::Next {
                         return Ok(flow);
                     }
+                }
+                Node::Template(name, action) => {
+                    let (dot, parsed) = (self.action(action, dot)?, self.parsed);
+                    let own = vec![(String::new(), dot.clone())];
+                    let outer = std::mem::replace(&mut self.variables, own);
+                    self.deeper(|it| it.nodes(&parsed.defined[name], &dot))?;
+                    self.variables = outer;
                 }
                 Node::Break => return Ok(Flow::Break),
                 Node::Continue => return Ok(Flow::Continue),
             }
         }
         Ok(Flow::Next)
+    }
+
+    fn deeper(&mut self, walk: impl FnOnce(&mut Self) -> Result<Flow, Halt>) -> Result<Flow, Halt> {
+        if self.depth == MAX_DEPTH {
+            return Err("its templates nest too deep".into());
+        }
+        self.depth += 1;
+        let flow = walk(self);
+        self.depth -= 1;
+        flow
     }
 
     fn block(
@@ -126,16 +155,19 @@ impl Renderer<'_> {
             };
         }
         let items: Box<dyn Iterator<Item = (Value, Value)>> = match value {
-            Value::Array(items) => Box::new((0..).map(Value::from).zip(items.iter().cloned())),
-            Value::Object(map) => {
-                Box::new(value::sorted(map).map(|(key, item)| (key.as_str().into(), item.clone())))
+            Value::List(items) => Box::new((0_i64..).map(Value::from).zip(items.iter().cloned())),
+            Value::Map(map) => {
+                Box::new(map.entries.iter().map(|(key, item)| (key.as_str().into(), item.clone())))
             }
-            Value::Number(_) => Box::new((0..value::whole(value)?).map(|n| (n.into(), n.into()))),
+            Value::Int(_) | Value::Float(_) => {
+                Box::new((0..value::whole(value)?).map(|n| (n.into(), n.into())))
+            }
             _ => return Err("range needs a list, a map or a number".into()),
         };
         let outer = self.variables.len();
         for (key, item) in items {
-            self.pay_for(&item)?;
+            self.pay(STEP_BYTES)?;
+            self.pay_for(&key)?;
             self.variables.truncate(outer);
             let (key, item) = ((key, trace.part()), (item, trace.part()));
             for (name, value) in head.variables.iter().rev().zip([&item, &key]) {
@@ -170,33 +202,54 @@ impl Renderer<'_> {
                 found.map(|(_, value)| passed_on(value)).unwrap_or_default()
             }
             Term::Fields(of, fields) => {
-                let (of, trace) = self.term(of, dot)?;
-                (fields.iter().try_fold(of, |of, name| value::field(of, name))?, trace.part())
-            }
-            Term::Call(function, terms) => {
-                let (mut arguments, mut traces) = (Vec::new(), Vec::new());
-                for term in terms {
-                    let (argument, trace) = self.term(term, dot)?;
-                    let decides = function.name == if is_true(&argument) { "or" } else { "and" };
-                    arguments.push(argument);
-                    traces.push(trace);
-                    if decides {
-                        break;
+                let (mut value, trace) = self.term(of, dot)?;
+                for name in fields {
+                    let is_computed = value::is_computed(&value, name);
+                    value = value::field(&value, name, self.options)?;
+                    if is_computed {
+                        self.pay_for(&value)?;
                     }
                 }
-                self.pay(functions::work(function.name, &arguments, self.work_left))?;
-                let result =
-                    (function.call)(&arguments, self.sources).map_err(|halt| match halt {
-                        Halt::Failed(why) => Halt::Failed(format!("{}: {why}", function.name)),
-                        waiting => waiting,
-                    })?;
-                let follow = |_| Trace::of_call(function.name, &arguments, &traces, &result);
-                let trace = self.spans.as_ref().map(follow).unwrap_or_default();
-                (result, trace)
+                (value, trace.part())
             }
+            Term::Call(function, terms) => self.call(function, terms, dot)?,
         };
-        self.pay_for(&value)?;
-        self.pay(trace.weight())?;
+        self.pay(STEP_BYTES + trace.weight())?;
         Ok((value, trace))
+    }
+
+    fn call(&mut self, function: &Function, terms: &[Term], dot: &Traced) -> Result<Traced, Halt> {
+        let (mut arguments, mut traces) = (Vec::new(), Vec::new());
+        // These look at no more of a list or a map than they give.
+        let is_shallow = ["len", "index", "and", "or", "not"].contains(&function.name);
+        for term in terms {
+            let (argument, trace) = self.term(term, dot)?;
+            if !is_shallow || (function.name == "index" && !arguments.is_empty()) {
+                self.pay_for(&argument)?;
+            }
+            let decides = function.name == if is_true(&argument) { "or" } else { "and" };
+            arguments.push(argument);
+            traces.push(trace);
+            if decides {
+                break;
+            }
+        }
+        let is_strict = self.options.dialect == Dialect::Nomad && function.kind == Kind::OnText;
+        if is_strict && arguments.contains(&Value::Nil) {
+            return Err(Halt::from("its argument is missing").within(function.name));
+        }
+        self.pay(functions::text::work(function.name, &arguments, self.work_left))?;
+        // Setting a key may copy the map.
+        if function.name.starts_with("scratch.MapSet") {
+            let held = self.context.scratch.get(&value::text(&arguments[0]));
+            let size = held.and_then(|it| value::entries(it).ok()).map_or(0, Entries::len);
+            self.pay(size * size_of::<Value>())?;
+        }
+        let result = (function.call)(&arguments, &mut self.context);
+        let result = result.map_err(|halt| halt.within(function.name))?;
+        self.pay_for(&result)?;
+        let follow = |_| Trace::of_call(function, &arguments, &traces, &result);
+        let trace = self.spans.as_ref().map(follow).unwrap_or_default();
+        Ok((result, trace))
     }
 }

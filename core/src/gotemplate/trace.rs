@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
-use serde_json::Value;
-
 use super::{
-    functions::{self, Printed},
-    value::text,
+    functions::{
+        self, Function, Kind,
+        printf::{self, Printed},
+    },
+    value::{Value, text},
 };
 
 /// Who decides what a value holds.
@@ -87,27 +88,38 @@ impl Trace {
         }
     }
 
-    pub(super) fn of_call(name: &str, values: &[Value], traces: &[Trace], result: &Value) -> Trace {
+    pub(super) fn of_call(
+        function: &Function,
+        values: &[Value],
+        traces: &[Trace],
+        result: &Value,
+    ) -> Trace {
+        let name = function.name;
+        match function.kind {
+            _ if name == "keyOrDefault" => {
+                return Trace::from(traces[1].origin.max(Origin::Secret));
+            }
+            Kind::Outside => return Trace::from(Origin::Other),
+            Kind::Pure | Kind::OnText => {}
+            _ => return Trace::from(Origin::Secret),
+        }
         let Some(last) = traces.len().checked_sub(1) else { return Trace::from(Origin::Other) };
         let origin = match name {
-            "secret" | "key" | "nomadVar" => return Trace::from(Origin::Secret),
-            "keyOrDefault" => return Trace::from(traces[1].origin.max(Origin::Secret)),
-            "env" | "envOrDefault" | "service" | "nomadService" => {
-                return Trace::from(Origin::Other);
-            }
             "and" | "or" => return traces[last].passed_on(),
-            "default" => return traces[usize::from(super::value::is_true(&values[1]))].passed_on(),
+            "default" | "sprig_default" => {
+                return traces[if *result == values[last] { last } else { 0 }].passed_on();
+            }
             "index" => return traces[0].part(),
             _ if traces.iter().all(|it| it.origin == Origin::Author) => Origin::Author,
             "print" | "println" | "printf" => Origin::Other,
             _ if traces[..last].iter().all(|it| it.origin == Origin::Author) => traces[last].origin,
             _ => Origin::Other,
         };
-        let Value::String(result) = result else { return Trace::from(origin) };
+        let Value::Text(result) = result else { return Trace::from(origin) };
         let spans = spans_of_call(name, values, traces, result);
         // A function that is followed wrongly must cost no byte of its result.
         let adds_up =
-            |spans: &Vec<Span>| spans.iter().map(Span::text).collect::<String>() == *result;
+            |spans: &Vec<Span>| spans.iter().map(Span::text).collect::<String>() == **result;
         Trace { origin, is_literal: false, spans: spans.filter(adds_up).map(Into::into) }
     }
 }
@@ -121,14 +133,22 @@ fn spans_of_call(
     let (subject, trace) = (values.last()?, traces.last()?);
     let each = || traces.iter().zip(values).map(|(trace, value)| trace.spans(value));
     match name {
-        "toJSON" | "toJSONPretty" => Some(vec![Span::json(result)?]),
+        _ if name.contains("JSON") || name.contains("Json") => {
+            Some(vec![Span::json(result).filter(|_| name.contains("to"))?])
+        }
+        "sprig_quote" => Some(vec![Span::Json { quoted: result.into(), plain: text(subject) }])
+            .filter(|_| values.len() == 1),
+        "sprig_squote" => {
+            let quote = || vec![Span::Written("'".into())];
+            Some([quote(), trace.passed_on().spans(subject), quote()].concat())
+        }
         "print" => Some(each().flatten().collect()),
         "println" => {
             let mut spans = each().collect::<Vec<_>>().join(&Span::Written(" ".into()));
             spans.push(Span::Written("\n".into()));
             Some(spans)
         }
-        "printf" if traces[0].origin == Origin::Author => printf(values, traces),
+        "printf" if traces[0].origin == Origin::Author => of_printf(values, traces),
         _ if text(subject) == result => Some(trace.spans.as_ref()?.to_vec()),
         _ if matches!(trace.spans.as_deref(), Some([Span::Json { .. }])) => {
             Some(vec![Span::json(result)?])
@@ -140,13 +160,15 @@ fn spans_of_call(
     }
 }
 
-fn printf(values: &[Value], traces: &[Trace]) -> Option<Vec<Span>> {
+fn of_printf(values: &[Value], traces: &[Trace]) -> Option<Vec<Span>> {
     let mut spans = Vec::new();
-    let printed = functions::print_pieces(&text(&values[0]), &values[1..], |piece| {
+    let printed = printf::pieces(&text(&values[0]), &values[1..], |piece| {
         match piece {
             Printed::Format(written) => spans.push(Span::Written(written.into())),
-            Printed::Argument(at, verb, printed) => match Span::json(printed) {
-                Some(json) if verb == 'q' => spans.push(json),
+            Printed::Argument(at, verb, printed) => match verb {
+                'q' if printed.starts_with('"') && printed.ends_with('"') => {
+                    spans.push(Span::Json { quoted: printed.into(), plain: text(&values[at + 1]) });
+                }
                 _ if text(&values[at + 1]) == printed => {
                     spans.extend(traces[at + 1].passed_on().spans(&values[at + 1]));
                 }
@@ -166,7 +188,8 @@ fn escaped(name: &str, values: &[Value], subject: &Trace) -> Option<Vec<Span>> {
         _ if replacement.contains('\\') => Span::Escape(replacement),
         _ => return None,
     };
-    let regex = (name != "replaceAll").then(|| functions::regex(&values[0])).transpose().ok()?;
+    let regex =
+        (name != "replaceAll").then(|| functions::text::regex(&values[0])).transpose().ok()?;
     let mut spans = Vec::new();
     for span in subject.passed_on().spans(&values[2]) {
         let Span::Value(whole, _) = &span else {

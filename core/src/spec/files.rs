@@ -4,10 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Artifact, GroupSpec, Identity, MountOptions, Signal, TaskSpec, Vault, rules::glob, variables,
-};
-use crate::{Millis, Name, gotemplate::Parsed, is_default};
+use super::{Artifact, GroupSpec, Identity, MountOptions, Signal, TaskSpec, Vault, variables};
+use crate::{Millis, Name, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -56,11 +54,7 @@ impl TaskFiles {
 
     pub(super) fn is_beyond_format_1(&self) -> bool {
         let is_new = |it: &Template| {
-            it.once
-                || it.error_on_missing_key
-                || it.uid.or(it.gid).is_some()
-                || it.wait.is_some()
-                || !it.variables.is_empty()
+            it.once || it.error_on_missing_key || it.uid.or(it.gid).is_some() || it.wait.is_some()
         };
         self.vault.is_some() || !self.identities.is_empty() || self.templates.iter().any(is_new)
     }
@@ -111,9 +105,6 @@ pub struct Template {
     /// Globs of the secrets that it may read, beside those that `text` names in quotes.
     #[serde(skip_serializing_if = "is_default")]
     pub secrets: Vec<String>,
-    /// What its `env` function finds beside the task's environment.
-    #[serde(skip_serializing_if = "is_default")]
-    pub variables: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "is_default")]
     pub error_on_missing_key: bool,
     /// It is not rendered again while the task runs.
@@ -245,25 +236,9 @@ impl TaskSpec {
             .chain(self.extracted_secrets())
             .collect()
     }
-
-    /// Whether its host may be given this secret.
-    pub fn may_read_secret(&self, name: &Name) -> bool {
-        let allows = |template: &Template| {
-            template.secrets.iter().any(|it| glob(it).is_ok_and(|it| it.matches(name)))
-                || Parsed::new(&template.text, template.delimiters())
-                    .is_ok_and(|parsed| parsed.secrets().any(|named| named == name.as_str()))
-        };
-        self.secrets().contains(name) || self.files.templates.iter().any(allows)
-    }
 }
 
 impl GroupSpec {
-    /// Whether the host of one of its instances may be given this secret.
-    pub fn may_read_secret(&self, name: &Name) -> bool {
-        self.tasks.values().any(|task| task.may_read_secret(name))
-            || self.extracted_secrets().contains(name)
-    }
-
     /// The volumes that a host must have declared, each with whether a task may write to it.
     pub fn host_volumes(&self) -> impl Iterator<Item = (&Name, bool)> {
         self.volumes.iter().filter_map(|(own, volume)| {

@@ -22,6 +22,7 @@ pub use runtime::server::{LocalAgents, Server, ServerConfig};
 pub use security::{
     cluster_key::{ClusterKey, ClusterKeyError},
     tls::OwnCertificate,
+    workload_identity::VaultConfig,
 };
 pub use store::{
     Checked, Folder, FolderError, Migrated, Repair, Restore, Restored, StoreError, compact_folder,

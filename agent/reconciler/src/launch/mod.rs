@@ -44,9 +44,7 @@ pub(super) fn launch_with(
 ) -> Launch {
     let (placement, task) = (&claim.progress.placement, claim.task(id.task as usize));
     let mut container = ContainerLaunch::of(&claim.spec, placement, id.task);
-    let expand = |text: &String| values.expand(text);
     let value = |name: &str| values.get(name).unwrap_or_default();
-    container.iter_mut().flat_map(|it| it.texts_mut()).for_each(|text| *text = expand(text));
     let mut env = if container.is_some() { BTreeMap::new() } else { settings.base_env.clone() };
     if task.user.is_some() {
         env.remove("HOME");
@@ -54,6 +52,7 @@ pub(super) fn launch_with(
     if claim.spec.unprivileged || task.isolated {
         env.insert("HOME".into(), value("task.dir"));
     }
+    env.extend(values.tokens.clone());
     let own = task.env.iter().map(|(name, value)| (name.clone(), values.expand_in(&env, value)));
     env.extend(own.collect::<Vec<_>>());
     let folders = claim.needs_preparing().then_some(FOLDERS_IN_ENV).into_iter().flatten();
@@ -70,7 +69,10 @@ pub(super) fn launch_with(
     if settings.gpus.is_some() {
         env.extend(gpu_variables(&placement.devices, id.task, task.container.as_deref()));
     }
-    let command = task.command.iter().map(|text| values.expand_in(&env, text)).collect();
+    env.extend(values.templated.clone());
+    let expand = |text: &String| values.expand_in(&env, text);
+    container.iter_mut().flat_map(|it| it.texts_mut()).for_each(|text| *text = expand(text));
+    let command = task.command.iter().map(expand).collect();
     let workdir = task.workdir.as_ref().map(expand);
     let own_gpus = placement.devices.iter().filter(|it| it.task == id.task && is_gpu(&it.kind));
     let mut unit = task.unit.as_ref().map(|unit| Box::new(unit.of_instance(placement.index)));

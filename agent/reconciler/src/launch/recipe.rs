@@ -41,6 +41,10 @@ pub struct Recipe {
 pub struct Variables {
     own: BTreeMap<String, String>,
     of_host: Arc<BTreeMap<String, String>>,
+    /// The task's tokens, which its own `env` may use or replace.
+    pub tokens: BTreeMap<String, String>,
+    /// What its templates set, which replaces anything.
+    pub templated: BTreeMap<String, String>,
     /// The bytes of all the values that have been put in.
     spent: AtomicUsize,
 }
@@ -103,6 +107,8 @@ impl Recipe {
     pub fn may_have_secrets(&self) -> bool {
         let task = self.task();
         !(task.files.templates.is_empty()
+            && task.files.vault.is_none()
+            && task.files.identities.is_empty()
             && task.secrets().is_empty()
             && self.extracted_secrets().is_empty())
     }
@@ -171,7 +177,14 @@ impl Variables {
         let address = address.map(|address| ("instance.address", address.clone()));
         let fixed = fixed.into_iter().chain(address).map(|(name, value)| (name.to_owned(), value));
         let own = fixed.chain(ports).chain(meta).collect();
-        Variables { own, of_host: settings.variables.clone(), spent: AtomicUsize::new(0) }
+        let (tokens, templated) = Default::default();
+        Variables {
+            own,
+            tokens,
+            templated,
+            of_host: settings.variables.clone(),
+            spent: AtomicUsize::new(0),
+        }
     }
 
     pub fn with_secrets<'a>(mut self, secrets: impl Iterator<Item = (&'a Name, &'a str)>) -> Self {
@@ -244,7 +257,7 @@ impl Variables {
             Probe::Command(command) => Some(command),
             _ => None,
         });
-        let scripts = task.files.templates.iter().filter_map(|it| match &it.on_change {
+        let scripts = task.files.answers().filter_map(|answer| match answer {
             OnChange::Script { command, .. } => Some(command),
             _ => None,
         });

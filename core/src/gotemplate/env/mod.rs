@@ -1,21 +1,13 @@
 //! Reads a rendered template as lines of `NAME=value`.
 //!
-//! Only what the author wrote is syntax. What was put in is never looked into, so it arrives whole
-//! and ends no quote, value or line. A message never quotes any of it.
+//! Only what the author wrote is syntax. What was put in is never looked into, so it ends no
+//! quote, value or line. A message never quotes any of it.
 
 use super::{
+    Dialect,
     trace::{Origin, Span},
     value::NO_VALUE,
 };
-
-/// How the author's own text reads outside quotes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum EnvSyntax {
-    /// Quotes count only in a value that starts with one, and a comment follows a space.
-    Native,
-    /// Quotes count anywhere, and every `#` outside them starts a comment.
-    Nomad,
-}
 
 pub type Variables = Vec<(String, String)>;
 
@@ -31,13 +23,13 @@ const BYTE_ORDER_MARK: char = '\u{feff}';
 const NOT_A_PAIR: &str = "it is not NAME=value";
 
 /// Each span comes with its line in the template.
-pub(super) fn read(spans: &[(usize, Span)], syntax: EnvSyntax) -> Result<Variables, String> {
-    read_lines(spans, Reading { syntax, is_loaded: false })
+pub(super) fn read(spans: &[(usize, Span)], dialect: Dialect) -> Result<Variables, String> {
+    read_lines(spans, Reading { dialect, is_loaded: false })
 }
 
 #[derive(Clone, Copy)]
 struct Reading {
-    syntax: EnvSyntax,
+    dialect: Dialect,
     /// The lines are a secret's, whose writer may never have thought of comments.
     is_loaded: bool,
 }
@@ -100,7 +92,7 @@ fn read_line(tokens: &[Token], reading: Reading) -> Result<Variables, String> {
             let (name, value) = (name(trimmed(&line[..at]))?, value(&line[at + 1..], reading)?);
             let is_missing = |it: &Token| matches!(it, Put(span) if span.text() == NO_VALUE);
             // In Nomad it is that text, which its files may count on.
-            if reading.syntax == EnvSyntax::Native
+            if reading.dialect == Dialect::Native
                 && value.contains(NO_VALUE)
                 && line.iter().any(is_missing)
             {
@@ -131,9 +123,25 @@ fn name(tokens: &[Token]) -> Result<String, &'static str> {
     is_name.then(|| name.into()).ok_or(NOT_A_PAIR)
 }
 
+/// Nomad reads a value that is put in as syntax too, so its users store one with the line break or
+/// the quotes that they wrote around it. Only such a frame is taken off; nothing inside it is lost.
+fn unframed(secret: &str) -> Option<String> {
+    let line = Some(secret.trim()).filter(|it| !it.contains(['\n', '\r']))?;
+    let single = line.strip_prefix('\'').and_then(|it| it.strip_suffix('\''));
+    let single = single.filter(|inside| !inside.contains('\'')).map(String::from);
+    single.or_else(|| serde_json::from_str(line).ok()).or(Some(line.into()))
+}
+
+/// In a native file, quotes count only in a value that starts with one, and a comment follows a
+/// space. In Nomad's, quotes count anywhere, and every `#` outside them starts a comment.
 fn value(tokens: &[Token], reading: Reading) -> Result<String, &'static str> {
+    if let (Dialect::Nomad, [Put(Span::Value(secret, Origin::Secret))]) =
+        (reading.dialect, trimmed(tokens))
+    {
+        return Ok(unframed(secret).unwrap_or_else(|| secret.clone()));
+    }
     let start = tokens.iter().position(|it| !it.is_blank()).unwrap_or(tokens.len());
-    let is_nomads = reading.syntax == EnvSyntax::Nomad;
+    let is_nomads = reading.dialect == Dialect::Nomad;
     let first = tokens.get(start);
     let has_quotes =
         is_nomads || matches!(first, Some(Written('"' | '\'') | Put(Span::Json { .. })));

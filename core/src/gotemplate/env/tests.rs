@@ -1,41 +1,19 @@
-use super::EnvSyntax::{self, Native, Nomad};
-use crate::{
-    Name, Timestamp,
-    gotemplate::{Halt, Parsed, Sources},
-    protocol::subscription::ServiceInstance,
+use crate::gotemplate::{
+    Dialect::{self, Native, Nomad},
+    Options, Parsed,
+    tests::Fixed,
 };
 
-/// Every secret and every variable has this value.
-struct Given<'a>(&'a str);
-
-impl Sources for Given<'_> {
-    fn env(&self, _: &str) -> Option<&str> {
-        Some(self.0)
-    }
-
-    fn secret(&mut self, _: &Name) -> Result<Option<Vec<u8>>, Halt> {
-        Ok(Some(self.0.into()))
-    }
-
-    fn service(&mut self, _: &Name) -> Result<Vec<ServiceInstance>, Halt> {
-        Ok(Vec::new())
-    }
-
-    fn services(&mut self) -> Result<Vec<(Name, Vec<String>)>, Halt> {
-        Ok(Vec::new())
-    }
-
-    fn now(&self) -> Timestamp {
-        Timestamp(0)
-    }
+fn options(dialect: Dialect) -> Options {
+    Options { dialect, ..Options::default() }
 }
 
 /// As `NAME=value|NAME=value`, or else the message.
-fn read(template: &str, value: &str, syntax: EnvSyntax) -> String {
+fn read(template: &str, value: &str, dialect: Dialect) -> String {
     let parsed = Parsed::new(template, ("{{", "}}")).unwrap();
-    match parsed.render_env(&mut Given(value), syntax) {
+    match parsed.render_env(&mut Fixed::all(value), options(dialect)) {
         Ok((text, variables)) => {
-            assert_eq!(Ok(text), parsed.render(&mut Given(value)));
+            assert_eq!(Ok(text), parsed.render(&mut Fixed::all(value), options(dialect)));
             let pairs = variables.iter().map(|(name, value)| format!("{name}={value}"));
             pairs.collect::<Vec<_>>().join("|")
         }
@@ -47,7 +25,9 @@ fn read(template: &str, value: &str, syntax: EnvSyntax) -> String {
 fn every_value_arrives_whole_wherever_it_is_put() {
     let pieces = ["", "a", " ", "\t", "\n", "\r", "#", "'", "\"", "\\", "\\n", "$", "B=", "é"];
     let lines = [
-        (r#"A={{ secret "s" }}"#, "@"),
+        (r#"A=x{{ secret "s" }}"#, "x@"),
+        (r#"A={{ env "V" | sprig_quote }}"#, "@"),
+        (r#"A={{ env "V" | sprig_squote }}"#, "@"),
         (r#"export A = {{ env "V" }} # note"#, "@"),
         (r#"A=u:{{ key "s" }}/x{{ env "V" }}"#, "u:@/x@"),
         (r#"A='<{{ env "V" }}>'"#, "<@>"),
@@ -69,9 +49,9 @@ fn every_value_arrives_whole_wherever_it_is_put() {
         for value in [format!("{first}{second}"), format!("{first}B=x{second}")] {
             for (line, expected) in lines {
                 let expected = format!("Y=0|A={}|Z=1", expected.replace('@', &value));
-                for syntax in [Native, Nomad] {
+                for dialect in [Native, Nomad] {
                     let template = format!("Y=0\n{line}\nZ=1");
-                    assert_eq!(read(&template, &value, syntax), expected, "{line} with {value:?}");
+                    assert_eq!(read(&template, &value, dialect), expected, "{line} with {value:?}");
                 }
             }
         }
@@ -96,6 +76,8 @@ fn any_value_in_any_template_sets_what_its_author_wrote_and_nothing_else() {
             let (mut written, mut meant) = (String::new(), String::new());
             for _ in 0..rng.usize(1..5) {
                 let own = rng.choice(["", "", "x", "a=b", "://u:"]).unwrap();
+                // Nomad takes the frame off a secret that stands alone.
+                let own = if quote.is_empty() && written.is_empty() { "x" } else { own };
                 written += &format!("{own}{{{{ {} }}}}", rng.choice(sources).unwrap());
                 meant += &format!("{own}{value}");
             }
@@ -105,8 +87,9 @@ fn any_value_in_any_template_sets_what_its_author_wrote_and_nothing_else() {
             expected.push((format!("V{line}"), meant));
         }
         let parsed = Parsed::new(&template, ("{{", "}}")).unwrap();
-        for syntax in [Native, Nomad] {
-            let read = parsed.render_env(&mut Given(&value), syntax).map(|(_, it)| it);
+        for dialect in [Native, Nomad] {
+            let read =
+                parsed.render_env(&mut Fixed::all(&value), options(dialect)).map(|(_, it)| it);
             assert_eq!(read.as_ref(), Ok(&expected), "seed {seed}: {template} with {value:?}");
         }
     }
@@ -138,7 +121,7 @@ fn the_authors_own_lines_read_as_their_format_says() {
 #[test]
 fn names_can_be_put_in_and_cannot_bring_a_value_along() {
     let template = "{{ range $k, $v := nomadVar \"s\" }}\n{{ $k | toUpper }}={{ $v }}\n{{ end }}";
-    assert_eq!(read(template, r#"{"a": "1\nC=3", "b": " #"}"#, Nomad), "A=1\nC=3|B= #");
+    assert_eq!(read(template, r#"{"a": "1\nC=3", "b": " #"}"#, Nomad), "A=1\nC=3|B=#");
     for name in ["a=1", "a\\nb", "#a", "export a"] {
         let said = read(template, &format!(r#"{{"{name}": "1"}}"#), Nomad);
         assert!(said.starts_with("line 2: a name that is put in"), "{name}: {said}");
@@ -160,6 +143,7 @@ fn a_secret_alone_on_a_line_is_a_file_and_nothing_else_is() {
         r#"{{ env "V" }}"#,
         r#"{{ $v := env "V" }}{{ printf "%s\n" $v }}"#,
         r#"{{ printf (env "V") }}"#,
+        r#"{{ scratch.Set "k" (env "V") }}{{ "\n" }}{{ scratch.Get "k" }}"#,
         r#"{{ range env "V" | split "\n" }}{{ println . }}{{ end }}"#,
         r#"{{ keyOrDefault "s" (env "V") }}"#,
         r#"{{ key "s" | replaceAll "1" (env "V") }}"#,
@@ -194,6 +178,21 @@ fn a_missing_field_fails_a_native_template() {
     let with = |line: &str| format!("{{{{ with nomadVar \"s\" }}}}{line}{{{{ end }}}}");
     let secret = r#"{"password": "p"}"#;
     assert!(read(&with("A={{ .pasword }}"), secret, Native).contains("is missing"));
-    assert_eq!(read(&with("A={{ .pasword }}"), secret, Nomad), "A=<no value>");
+    assert_eq!(read(&with("A={{ .pasword }}"), secret, Nomad), "A=");
     assert_eq!(read(&with(r#"A={{ .port | default "80" }} # {{ .x }}"#), secret, Native), "A=80");
+}
+
+#[test]
+fn a_lone_secret_loses_its_frame_in_a_nomad_file_and_nothing_else() {
+    for (value, nomad) in [
+        ("v\n", "v"),
+        ("'a b'", "a b"),
+        (r#""a\nb""#, "a\nb"),
+        (r#"p"a's#s\n"#, r#"p"a's#s\n"#),
+        ("'a'b'", "'a'b'"),
+        ("1\nB=2\n", "1\nB=2\n"),
+    ] {
+        assert_eq!(read(r#"A={{ key "s" }}"#, value, Nomad), format!("A={nomad}"));
+        assert_eq!(read(r#"A={{ key "s" }}"#, value, Native), format!("A={value}"));
+    }
 }

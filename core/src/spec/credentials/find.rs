@@ -47,6 +47,20 @@ pub(super) fn in_text(text: &str, by_line: bool) -> Vec<Range<usize>> {
     found
 }
 
+/// The values of the lines `NAME=value` that have one of these names.
+pub(super) fn set_by_lines(text: &str, names: &[String]) -> impl Iterator<Item = Range<usize>> {
+    let mut end = 0;
+    text.split_inclusive('\n').filter_map(move |line| {
+        end += line.len();
+        let (name, value) = line.split_once('=')?;
+        let name = name.rsplit(|c| !is_in_name(c) && c != ' ').next()?.split_whitespace().last()?;
+        names
+            .iter()
+            .any(|it| it == name)
+            .then(|| end - value.len()..end - value.len() + value.trim_end().len())
+    })
+}
+
 fn run_from(text: &str, start: usize, ends: impl Fn(char) -> bool) -> Range<usize> {
     start..text[start..].find(ends).map_or(text.len(), |length| start + length)
 }

@@ -163,8 +163,7 @@ impl TaskSpec {
             let options = it.engine.driver_options().map(|(_, value)| value);
             it.entrypoint.iter().flatten().chain(it.labels.values()).chain(login).chain(options)
         });
-        let answers = files.templates.iter().map(|it| &it.on_change);
-        let scripts = answers.chain([&files.on_secret_change]).flat_map(|answer| match answer {
+        let scripts = files.answers().flat_map(|answer| match answer {
             OnChange::Script { command, .. } => command.as_slice(),
             _ => &[],
         });
@@ -192,7 +191,14 @@ impl Extractor {
     ) {
         self.command(command);
         self.command(pre_stop);
-        env.iter_mut().for_each(|(name, value)| self.named(name, value));
+        // A variable that a registry's password is made of is a credential, whatever its name.
+        let logins = container.iter().flat_map(|it| &it.login);
+        let used = logins.flat_map(|login| variables::used_in(&login.password));
+        let in_password: Vec<String> =
+            used.filter_map(|it| it.strip_prefix("env.").map(String::from)).collect();
+        for (name, value) in env {
+            self.named(if in_password.contains(name) { "password" } else { name }, value);
+        }
         if let Some(container) = container {
             container.entrypoint.iter_mut().for_each(|it| self.command(it));
             container.labels.iter_mut().for_each(|(name, value)| self.named(name, value));
@@ -205,9 +211,8 @@ impl Extractor {
             artifact.keys_mut().for_each(|it| self.named("password", it));
             artifact.headers.iter_mut().for_each(|(name, value)| self.named(name, value));
         }
-        files.templates.iter_mut().for_each(|it| self.template(it));
-        let answers = files.templates.iter_mut().map(|it| &mut it.on_change);
-        for answer in answers.chain([&mut files.on_secret_change]) {
+        files.templates.iter_mut().for_each(|it| self.template(it, &in_password));
+        for answer in files.answers_mut() {
             if let OnChange::Script { command, .. } = answer {
                 self.command(command);
             }
@@ -225,12 +230,11 @@ impl Extractor {
     }
 
     /// The server has to be able to tell which secrets the template reads.
-    fn template(&mut self, template: &mut Template) {
-        let named = |it: &Template| {
-            let parsed = Parsed::new(&it.text, it.delimiters()).ok()?;
-            Some(parsed.secrets().map(String::from).collect::<Vec<_>>())
-        };
+    fn template(&mut self, template: &mut Template, credentials: &[String]) {
+        let named =
+            |it: &Template| Parsed::new(&it.text, it.delimiters()).ok().map(|parsed| parsed.reads);
         let mut places = find::in_text(&template.text, template.env);
+        places.extend(find::set_by_lines(&template.text, credentials).filter(|_| template.env));
         let (left, right) = template.delimiters();
         places
             .retain(|it| ![left, right].iter().any(|end| template.text[it.clone()].contains(end)));

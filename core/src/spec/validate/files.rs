@@ -89,7 +89,7 @@ fn check_task(found: &mut Findings, spec: &JobSpec, group: &GroupSpec, task: &Ta
     for (position, template) in files.templates.iter().enumerate() {
         found.inside(&["templates", &position.to_string()], |found| {
             take(found, &["destination"], Place::parse(&template.destination));
-            check_template(found, group, template);
+            check_template(found, group, template, files.vault.is_some());
         });
     }
     for (position, artifact) in files.artifacts.iter().enumerate() {
@@ -136,7 +136,10 @@ pub(super) fn check_on_change(
     found.duration(&[field, "timeout"], *timeout_ms);
 }
 
-fn check_template(found: &mut Findings, group: &GroupSpec, template: &Template) {
+fn check_template(found: &mut Findings, group: &GroupSpec, template: &Template, has_vault: bool) {
+    let computes_names = |Parsed { reads, .. }: &Parsed| {
+        reads.computes_secret_names || (reads.computes_vault_paths && !has_vault)
+    };
     match (&template.source, Parsed::new(&template.text, template.delimiters())) {
         (Some(_), _) if !template.text.is_empty() => {
             found.add(&["source"], "a template has `text` or `source`, not both");
@@ -145,7 +148,7 @@ fn check_template(found: &mut Findings, group: &GroupSpec, template: &Template) 
         (Some(source), _) => {
             Place::parse(source).err().into_iter().for_each(|why| found.add(&["source"], why));
         }
-        (None, Ok(parsed)) if parsed.computes_secret_names() && template.secrets.is_empty() => {
+        (None, Ok(parsed)) if computes_names(&parsed) && template.secrets.is_empty() => {
             let fix = "list those that it may read under `secrets`";
             found.add(&["text"], format!("the template computes the name of a secret; {fix}"));
         }
@@ -156,10 +159,6 @@ fn check_template(found: &mut Findings, group: &GroupSpec, template: &Template) 
     }
     for pattern in template.secrets.iter().filter(|pattern| glob(pattern).is_err()) {
         found.add(&["secrets"], format!("{pattern:?} is not a glob"));
-    }
-    for (name, value) in &template.variables {
-        check_text(found, &["variables", name], group, value, 0);
-        refuse_secrets(found, &["variables", name], value);
     }
     if let Some(wait) = template.wait {
         found.duration(&["wait"], wait.max_ms);

@@ -26,6 +26,19 @@ impl State {
         from_own.take_while(move |((own, _), _)| own == namespace).map(|(_, secret)| secret)
     }
 
+    /// The names that start so, in their order.
+    pub fn secrets_under<'a>(
+        &'a self,
+        namespace: &'a Name,
+        prefix: &'a str,
+    ) -> impl Iterator<Item = &'a Name> {
+        let first = Name::new(prefix.trim_end()).unwrap_or(Name::MIN);
+        let from_first = self.secrets.range((namespace.clone(), first)..).map(|(key, _)| key);
+        let own = from_first.take_while(move |(own, _)| own == namespace).map(|(_, name)| name);
+        own.skip_while(move |name| name.as_str() < prefix)
+            .take_while(move |name| name.starts_with(prefix))
+    }
+
     pub fn next_secret_version(&self, namespace: &Name, name: &Name) -> u32 {
         self.secret(namespace, name).map_or(1, |secret| secret.current.version.wrapping_add(1))
     }

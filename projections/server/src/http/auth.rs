@@ -28,6 +28,11 @@ use super::{
 };
 use crate::runtime::{clock, node::Node, refusals::unavailable, witnesses};
 
+/// How `{"` is encoded.
+const JWT_START: &str = "eyJ";
+/// Longer than any blocking query. Then the task has to show its identity again.
+const TASKS_REQUEST_LASTS: std::time::Duration = std::time::Duration::from_secs(900);
+
 pub(crate) struct Gate {
     node: Arc<Node>,
     /// For each secret that has been shown here and is not revoked.
@@ -77,6 +82,10 @@ impl Gate {
     }
 
     async fn identify(&self, request: &mut Request) -> Result<(Identity, Validity), Refusal> {
+        if let Some(jwt) = presented(request.headers())?.filter(|it| it.starts_with(JWT_START)) {
+            let jwt = jwt.to_owned();
+            return self.identify_task(&jwt, request).await;
+        }
         let secret_hash = bearer(request.headers())?.map(|token| token.secret_hash());
         let owner = match request.extensions().get() {
             _ if secret_hash.is_some() => None,
@@ -110,6 +119,28 @@ impl Gate {
         let unknown = "the token has been revoked, or was not made by this cluster";
         let is_sure = is_current && *self.node.has_caught_up.borrow();
         Err(if is_sure { unauthenticated(unknown) } else { out_of_touch() })
+    }
+
+    async fn identify_task(
+        &self,
+        jwt: &str,
+        request: &mut Request,
+    ) -> Result<(Identity, Validity), Refusal> {
+        let is_current = self.node.catch_up_for_read().await;
+        request.extensions_mut().insert(IsCurrent(is_current));
+        let state = &self.node.committed().state;
+        let token =
+            self.node.signer.as_token(state, jwt, clock::now_in(state)).ok_or_else(|| {
+                match is_current {
+                    true => {
+                        unauthenticated("the JWT is not a running task's identity for this API")
+                    }
+                    false => out_of_touch(),
+                }
+            })?;
+        let validity =
+            Validity { expires: Some(Instant::now() + TASKS_REQUEST_LASTS), ..Validity::default() };
+        Ok((Identity::Bearer(Holder::Token(token.into())), validity))
     }
 
     fn look_up(&self, secret_hash: Hash) -> Option<Result<(Identity, Validity), Refusal>> {
@@ -154,13 +185,16 @@ async fn end_what_is_revoked(
 
 fn bearer(headers: &HeaderMap) -> Result<Option<Token>, Refusal> {
     let parse = |token: &str| token.parse().map_err(|error| unauthenticated(format!("{error}")));
+    presented(headers)?.map(parse).transpose()
+}
+
+fn presented(headers: &HeaderMap) -> Result<Option<&str>, Refusal> {
     let Some(value) = headers.get(header::AUTHORIZATION) else {
         // Where Nomad's clients put it.
-        let token = headers.get("x-nomad-token");
-        return token.map(|token| parse(token.to_str().unwrap_or_default())).transpose();
+        return Ok(headers.get("x-nomad-token").map(|token| token.to_str().unwrap_or_default()));
     };
     match value.to_str().ok().and_then(|value| value.split_once(' ')) {
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => parse(token).map(Some),
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(Some(token)),
         _ => Err(unauthenticated("write the header as `Authorization: Bearer TOKEN`")),
     }
 }

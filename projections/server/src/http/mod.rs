@@ -5,6 +5,7 @@ mod auth;
 mod compat;
 pub(crate) mod consul;
 pub(crate) mod extract;
+mod jwks;
 pub(crate) mod listener;
 pub(crate) mod native;
 pub(crate) mod nomad;
@@ -63,6 +64,7 @@ pub(crate) fn routes(node: Arc<Node>) -> Router {
         .method_not_allowed_fallback(no_route)
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(from_fn_with_state(auth::Gate::new(node.clone()), auth::authenticate))
+        .layer(from_fn_with_state(node.clone(), jwks::serve))
         .layer(from_fn(web::serve))
         .with_state(node)
 }

@@ -30,7 +30,7 @@ use crate::{
         views::Views,
         witnesses::Witnesses,
     },
-    security::secrets::SecretStore,
+    security::{secrets::SecretStore, workload_identity::Signer},
     store::{as_of::Past, identity::IdentityFile, upkeep::Upkeep},
 };
 
@@ -89,6 +89,7 @@ pub(crate) struct Node {
     pub views: Views,
     pub sessions: Sessions,
     pub secrets: SecretStore,
+    pub signer: Signer,
     pub inventory: InventoryNotes,
     pub tenure: SharedTenure,
     pub witnesses: Witnesses,
@@ -123,6 +124,7 @@ impl Node {
         let node = Node {
             sessions: Sessions::new(&fold, witnesses.notary),
             witnesses,
+            signer: Signer::new(&key),
             identity,
             has_caught_up: watch::Sender::new(cluster.is_none() || store.is_copy()),
             name,

@@ -63,6 +63,8 @@ pub struct ServerConfig {
     pub listen: ListenConfig,
     /// Where to answer DNS questions about services.
     pub dns: Option<DnsConfig>,
+    /// Where tasks log in.
+    pub vault: Option<crate::VaultConfig>,
     /// What scaling rules query.
     pub prometheus: Option<load::Prometheus>,
 }
@@ -226,6 +228,9 @@ fn open(config: &ServerConfig) -> Result<(Arc<Node>, Inbox), ServerError> {
     let secrets = SecretStore::new(data_dir, &key, !is_alone);
     let parts = (key, secrets, IdentityFile::of(data_dir));
     let (node, inbox) = Node::new(name, settings, parts, cluster, store, upkeep, fold);
+    if let Some(vault) = &config.vault {
+        node.signer.vault.get_or_init(|| vault.clone());
+    }
     if let Some(sign) = folder.sign_of_use(config.agent_has_past).filter(|_| !is_alone) {
         let who = || format!("this server's data folder has been used ({sign})");
         node.witnesses.show_past(who, None);

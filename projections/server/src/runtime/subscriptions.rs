@@ -13,9 +13,13 @@ use orch_core::{
         session::ToAgent,
         subscription::{Found, Input, Watch},
     },
+    spec::{ReadableSecrets, credentials},
     state::{Attempt, Volumes, instance_addresses, services},
 };
-use tokio::{sync::mpsc, time::sleep};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep, sleep_until},
+};
 
 use crate::runtime::{clock, node::Node};
 
@@ -30,7 +34,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 #[derive(PartialEq)]
 enum Told {
     Nothing,
-    /// By where it is stored, so that no value stays in memory.
+    /// By where it is stored or by its hash, so that no value stays in memory.
     Secret(Hash),
     Found(Found),
 }
@@ -42,6 +46,8 @@ struct Watches<'a> {
     told: BTreeMap<Watch, Told>,
     /// As of the last update.
     volumes: Option<Volumes>,
+    /// When the first of the identities that were told is to be replaced.
+    next_token: Option<Instant>,
 }
 
 /// Runs until the session ends. With nothing watched, only commits about volumes cost it anything.
@@ -52,7 +58,8 @@ pub(crate) async fn serve(
     to_agent: mpsc::Sender<ToAgent>,
 ) {
     let (node, host, to_agent) = (&*node, &host, &to_agent);
-    let mut watches = Watches { node, host, to_agent, told: BTreeMap::new(), volumes: None };
+    let mut watches =
+        Watches { node, host, to_agent, told: BTreeMap::new(), volumes: None, next_token: None };
     let (mut commits, mut is_due, mut must_retry) = (node.commits(), true, false);
     let mut volume_changes = node.sessions.volume_changes();
     let mut pause = std::pin::pin!(sleep(Duration::ZERO));
@@ -65,7 +72,10 @@ pub(crate) async fn serve(
             Ok(()) = commits.changed(), if !is_due && !watches.told.is_empty() => is_due = true,
             Ok(()) = volume_changes.changed(), if !is_due => is_due = true,
             () = sleep(RETRY_AFTER), if must_retry && !is_due => is_due = true,
+            () = sleep_until(watches.next_token.unwrap_or_else(Instant::now)),
+                if watches.next_token.is_some() && !is_due => is_due = true,
             () = &mut pause, if is_due => {
+                watches.next_token = None;
                 (is_due, must_retry) = (false, false);
                 let state = node.sessions.state();
                 for (watch, told) in std::mem::take(&mut watches.told) {
@@ -134,7 +144,44 @@ impl Watches<'_> {
                     Input::Hosts => Found::Hosts(
                         state.listed_hosts().map(|it| services::host_listing(it)).collect(),
                     ),
-                    Input::SecretNames(_) | Input::Vault(_) | Input::Identity(..) => return false,
+                    Input::SecretNames(prefix) => {
+                        let all = state.secrets_under(namespace, prefix);
+                        let all: Vec<&Name> =
+                            all.filter(|it| !credentials::is_extracted(it)).collect();
+                        let same = Told::Secret(Hash::of(format!("{all:?}").as_bytes()));
+                        if told != same {
+                            let readable = readable(state, attempt);
+                            let own = all
+                                .into_iter()
+                                .filter(|name| readable.iter().any(|it| it.allows(name)));
+                            self.tell(watch.clone(), Found::Names(own.cloned().collect())).await;
+                        }
+                        self.told.insert(watch, same);
+                        return false;
+                    }
+                    Input::Vault(task) | Input::Identity(task, _) => {
+                        let name =
+                            if let Input::Identity(_, name) = input { Some(name) } else { None };
+                        match self.node.signer.draft((state, attempt), task, name, now) {
+                            // Only an answer that is asked for again could differ.
+                            Err(found) => {
+                                self.tell(watch, found).await;
+                                return false;
+                            }
+                            Ok(unsigned) => {
+                                let replaced = unsigned
+                                    .replaced
+                                    .map(|at| Instant::now() + at.since(now).into());
+                                self.next_token = self.next_token.into_iter().chain(replaced).min();
+                                let same = Told::Secret(unsigned.hash());
+                                if told != same {
+                                    self.tell(watch.clone(), self.node.signer.sign(unsigned)).await;
+                                }
+                                self.told.insert(watch, same);
+                                return false;
+                            }
+                        }
+                    }
                     Input::Services => Found::Services(services::names(state, namespace)),
                     Input::Secret(name)
                         if told == Told::Nothing && !may_read(state, attempt, name) =>
@@ -212,9 +259,14 @@ fn claim(state: &State, attempt: &Attempt) -> Found {
     }
 }
 
-fn may_read(state: &State, attempt: &Attempt, secret: &Name) -> bool {
+/// By the attempt's own version, and by that of its preflight.
+fn readable(state: &State, attempt: &Attempt) -> Vec<ReadableSecrets> {
     let versions = [attempt.version].into_iter().chain(attempt.preflight);
-    let mut groups = versions
+    let groups = versions
         .filter_map(|it| state.job(&attempt.job)?.version(it)?.spec.groups.get(&attempt.group));
-    groups.any(|group| group.may_read_secret(secret))
+    groups.map(|group| group.readable_secrets()).collect()
+}
+
+fn may_read(state: &State, attempt: &Attempt, secret: &Name) -> bool {
+    readable(state, attempt).iter().any(|it| it.allows(secret))
 }

@@ -4,3 +4,4 @@ pub(crate) mod cluster_key;
 pub(crate) mod random;
 pub(crate) mod secrets;
 pub(crate) mod tls;
+pub(crate) mod workload_identity;

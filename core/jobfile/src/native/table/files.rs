@@ -63,11 +63,14 @@ pub(super) fn task_files(form: &mut Form, it: &mut TaskFiles) {
         &mut it.vault,
         "It logs in to Vault",
     );
-    let usual =
-        Identity { ttl_ms: IDENTITY_TTL, on_change: OnChange::Nothing, ..Identity::default() };
+    let usual = |_: &Name| Identity {
+        ttl_ms: IDENTITY_TTL,
+        on_change: OnChange::Nothing,
+        ..Identity::default()
+    };
     form.plain(
         "identities",
-        named("identities by name", move |_| record(usual.clone(), identity)),
+        named("identities by name", move |name| record(usual(name), identity)),
         &mut it.identities,
         "JWTs that the cluster signs for it",
     );
@@ -197,7 +200,6 @@ fn template(form: &mut Form, it: &mut Template) {
         &mut it.error_on_missing_key,
         "A map's missing key fails it",
     );
-    form.plain("variables", text_map(), &mut it.variables, "More values for its env function");
     form.plain("text", text(), &mut it.text, "The template");
 }
 

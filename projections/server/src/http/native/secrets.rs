@@ -158,7 +158,8 @@ pub(crate) async fn remove(
 }
 
 fn check_unused(state: &State, namespace: &Name, secret: &Name) -> Result<(), Refusal> {
-    let reads = |spec: &JobSpec| spec.groups.values().any(|group| group.may_read_secret(secret));
+    let reads =
+        |spec: &JobSpec| spec.groups.values().any(|group| group.readable_secrets().needs(secret));
     let is_user = |job: &&Arc<Job>| {
         let running = state.attempts_of_job(job).filter(|it| it.is_live()).map(|it| it.version);
         let versions = BTreeSet::from_iter(running.chain([job.current().number]));

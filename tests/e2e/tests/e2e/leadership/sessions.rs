@@ -27,6 +27,7 @@ impl Local {
     fn join(servers: &Servers) -> Self {
         let config = ServerConfig {
             dns: None,
+            vault: None,
             prometheus: None,
             data_dir: servers.sandbox.root().join("local"),
             name: "local".parse().unwrap(),

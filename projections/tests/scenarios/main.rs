@@ -5,6 +5,7 @@ mod availability;
 mod clocks;
 mod cluster;
 mod constraints;
+mod every_host;
 mod failing_controller;
 mod gangs;
 mod gone_back;

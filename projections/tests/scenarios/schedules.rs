@@ -198,3 +198,25 @@ fn a_bad_dispatch_is_refused_with_its_cause_and_changes_nothing() {
     }
     cluster.expect("");
 }
+
+#[test]
+fn each_dispatch_starts_a_schedule_whose_runs_get_its_input() {
+    let mut cluster = Cluster::of(&[("a", 64)]);
+    let schedule = "{cron: '* * * * *', overlap: skip, per_dispatch: true}";
+    cluster.submit(&format!(
+        "name: c, kind: batch, schedule: {schedule}, parameters: {{required: [store]}}"
+    ));
+    cluster.pass_seconds(130);
+    assert_eq!(cluster.ticks(), []);
+    for store in ["north", "south"] {
+        cluster.command(dispatch("c", &[("store", store)]));
+    }
+    cluster.go_without_a_leader(60);
+    let store_of = |schedule: &String| {
+        let [run] = &cluster.runs(schedule)[..] else { panic!("{schedule} has not one run") };
+        let spec = cluster.state().job(&job(run)).unwrap().spec();
+        assert_eq!((spec.parent(), cluster.live(run)), (schedule.as_str(), 1));
+        spec.origin.as_ref().unwrap().input.meta["store"].clone()
+    };
+    assert_eq!(Vec::from_iter(cluster.runs("c").iter().map(store_of)), ["north", "south"]);
+}

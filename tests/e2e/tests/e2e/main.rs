@@ -1,5 +1,6 @@
 //! Tests of the built `orch` binary. They share one executable, which is linked once.
 
+mod addresses;
 mod agent_folder;
 mod api;
 mod autoscaling;

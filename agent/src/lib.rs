@@ -7,6 +7,7 @@ mod checks;
 mod daemon;
 pub mod drivers;
 mod error;
+mod grpc;
 mod host;
 mod journal;
 mod prepare;

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use orch_core::{
-    Millis, Refusal, Timestamp,
+    AttemptId, Millis, Refusal, Timestamp,
     protocol::{
         feed::FeedUpdate,
         query::Question,
         session::{FromAgent, Hello, OutputRead, ToAgent},
+        storage::{DiskPiece, VolumeDuties},
         subscription::{Found, Watch},
     },
 };
@@ -48,6 +49,8 @@ pub(super) enum LinkEvent {
     Update(FeedUpdate),
     Found(Watch, Found),
     Volumes(orch_core::model::volume::VolumeUpdate),
+    NamedVolume(Box<VolumeDuties>),
+    Disk { attempt: AttemptId, offset: u64, piece: DiskPiece },
     Lease { sent: Timestamp, duration: Millis },
     ReadOutput { request: u64, read: OutputRead },
     Ask { request: u64, question: Question },
@@ -125,6 +128,10 @@ impl Link {
                 }
                 Some(ToAgent::Found { watch, found }) => LinkEvent::Found(watch, found),
                 Some(ToAgent::Volumes(update)) => LinkEvent::Volumes(update),
+                Some(ToAgent::NamedVolume(duties)) => LinkEvent::NamedVolume(duties),
+                Some(ToAgent::Disk { attempt, offset, piece }) => {
+                    LinkEvent::Disk { attempt, offset, piece }
+                }
                 Some(ToAgent::Recall(question)) => LinkEvent::Recall(question),
                 Some(ToAgent::Ask { request, question }) => LinkEvent::Ask { request, question },
                 Some(ToAgent::Update(update)) => LinkEvent::Update(update),

@@ -37,7 +37,7 @@ use crate::{
     drivers::{Driver, DriverSettings, Drivers},
     host::{disk::Disk, fingerprint, gpus},
     journal::{Journal, Past, Writer, receipts::Receipts},
-    prepare::Preparer,
+    prepare::{Preparer, Storage},
     supervisor::{Processes, can_confine, doubt_output},
 };
 
@@ -66,6 +66,8 @@ pub struct Agent {
     questions: questions::Questions,
     prober: Prober,
     preparer: Preparer,
+    storage: Arc<Storage>,
+    _upkeep: AbortOnDropHandle<()>,
     pressure: Pressure,
     endpoint: Option<Endpoint>,
     task_meter: task_metrics::TaskMeter,
@@ -155,12 +157,16 @@ impl Agent {
         let folders =
             Folders::find((&dir, settings.boot), &processes, &claimed, config.keep_output)
                 .map_err(&unusable)?;
+        let alive = traces.iter().filter(|(_, tasks)| tasks.values().any(|it| it.is_alive));
+        let (storage, _upkeep) =
+            Storage::open(&dir, alive.map(|(id, _)| *id).chain(claimed).collect());
+        storage.set_attributes(&mut info.attributes);
         Ok(Agent {
             name: config.name.clone(),
             prober: Prober::new(info.attributes.get("host.address").and_then(|it| it.parse().ok())),
             preparer: Preparer::open(
                 &dir,
-                config.volumes.clone(),
+                (config.volumes.clone(), storage.clone()),
                 drivers.clone(),
                 journal.claims(),
             ),
@@ -168,6 +174,8 @@ impl Agent {
             task_meter: task_metrics::TaskMeter::new(drivers.clone(), config.metrics_tasks),
             info: Arc::new(info),
             reconciler: Reconciler::new(settings, journal.claims().cloned(), traces),
+            storage,
+            _upkeep,
             past,
             receipts: Receipts::in_folder(&dir),
             hides_past: false,
@@ -237,6 +245,7 @@ impl Agent {
                 },
                 () = async { tokio::time::sleep(wake.unwrap_or_default()).await }, if wake.is_some() => {}
                 Some(reply) = Endpoint::asked(&mut self.endpoint) => drop(reply.send(self.vitals())),
+                () = self.storage.attributes_changed() => self.follow_drivers(),
                 _ = tidy.tick() => self.tidy(),
             }
             // All that is waiting joins this step, and so shares its sync and its message.
@@ -396,6 +405,10 @@ impl Agent {
             (LinkEvent::Volumes(update), Some(outbox)) => {
                 self.preparer.volumes_updated(update, &outbox.to_server);
             }
+            (LinkEvent::NamedVolume(duties), Some(_)) => self.storage.duties_changed(*duties),
+            (LinkEvent::Disk { attempt, offset, piece }, Some(_)) => {
+                self.storage.disk_read(attempt, offset, piece)
+            }
             (LinkEvent::Ask { request, question }, Some(outbox)) => {
                 let (asked, drivers) = ((request, question), &self.machine.drivers);
                 let reconciler = (&mut self.reconciler, fingerprint::now());
@@ -418,6 +431,7 @@ impl Agent {
     fn follow_drivers(&mut self) {
         let mut attributes = self.info.attributes.clone();
         self.machine.drivers.set_attributes(&mut attributes);
+        self.storage.set_attributes(&mut attributes);
         if attributes != self.info.attributes {
             Arc::make_mut(&mut self.info).attributes = attributes;
             self.close_session();

@@ -42,6 +42,7 @@ impl Agent {
     /// Clears up after an attempt that had no claim.
     pub(super) fn forget_unclaimed(&mut self, attempt: AttemptId) {
         self.machine.drivers.attempt_ended(attempt);
+        self.storage.attempt_ended(attempt);
         let first = self.machine.processes.task_dir(attempt, 0);
         let entries = first.parent().into_iter().flat_map(fs::read_dir).flatten().flatten();
         for entry in entries {

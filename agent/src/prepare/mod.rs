@@ -19,6 +19,9 @@ mod peers;
 mod preflight;
 mod render;
 mod secrets;
+mod sticky;
+mod storage;
+mod stored;
 mod tokens;
 mod unpack;
 mod vault;
@@ -48,6 +51,8 @@ use orch_reconciler::{
     run::{Launch, News, RunEnd, RunEvent, RunId},
 };
 pub(crate) use secrets::AttemptSecrets;
+pub(crate) use sticky::read_disk;
+pub(crate) use storage::Storage;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
@@ -100,11 +105,11 @@ impl Preparer {
     /// `claimed` is what an earlier agent left in `dir`.
     pub(crate) fn open<'a>(
         dir: &Path,
-        declared: Vec<HostVolume>,
+        (declared, storage): (Vec<HostVolume>, Arc<Storage>),
         drivers: Drivers,
         claimed: impl IntoIterator<Item = &'a Claim>,
     ) -> Self {
-        let volumes = Arc::new(Volumes::new(dir.join(claimed::FOLDER), declared));
+        let volumes = Arc::new(Volumes::new(dir.join(claimed::FOLDER), declared, storage));
         let claimed = claimed.into_iter().filter(|claim| claim.needs_preparing());
         let attempts = claimed.map(|claim| (claim.id(), Tended::new(claim, &volumes))).collect();
         let (to_self, messages) = mpsc::unbounded_channel();
@@ -149,6 +154,8 @@ impl Preparer {
 
     fn tend(&mut self, recipe: Recipe, plain: Option<Launch>) {
         let (id, has_driver, started) = (recipe.id, plain.is_none(), Arc::new(Notify::new()));
+        self.volumes.storage.attempt_began(id.attempt);
+        self.volumes.storage.expect_plugin(&recipe);
         let tended = self
             .attempts
             .entry(id.attempt)
@@ -212,6 +219,7 @@ impl Preparer {
     }
 
     pub(crate) fn run_changed(&mut self, event: &RunEvent) {
+        self.volumes.storage.run_changed(event, &self.drivers);
         match event {
             RunEvent::Started { id, .. } => {
                 self.run(*id).iter().for_each(|it| it.started.notify_one())
@@ -223,6 +231,7 @@ impl Preparer {
 
     /// Removes the attempt's secrets.
     pub(crate) fn attempt_ended(&mut self, id: AttemptId) {
+        self.volumes.storage.attempt_ended(id);
         let Some(tended) = self.attempts.remove(&id) else { return };
         let folders = (0..tended.tasks).map(|task| self.drivers.processes().task_dir(id, task));
         let folders: Vec<_> = folders.collect();
@@ -272,6 +281,7 @@ impl Preparer {
         if self.session.is_some() {
             return;
         }
+        self.volumes.storage.session_opened(to_server);
         let ((watches, mut queue), to_server) = (mpsc::unbounded_channel(), to_server.clone());
         let sending = tokio::spawn(async move {
             while let Some(watch) = queue.recv().await {
@@ -298,6 +308,7 @@ impl Preparer {
     }
 
     pub(crate) fn session_closed(&mut self) {
+        self.volumes.storage.session_closed();
         self.volumes.situation.send_modify(|it| it.session = None);
         let stale = self.attempts.values().filter(|tended| !tended.watched.is_empty()).count();
         if self.session.take().is_some() && stale > 0 {

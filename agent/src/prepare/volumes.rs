@@ -1,17 +1,18 @@
 //! Volumes: those that the operator declares, and those that jobs claim.
 
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
     str::FromStr,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use orch_core::{
     Name,
     gotemplate::Halt,
     model::volume::{VolumeFolder, VolumeLabel, VolumeName},
-    spec::{Place, Volume, VolumeMount},
+    spec::{Place, Volume, VolumeMount, VolumeRequest},
 };
 use orch_reconciler::{
     Recipe,
@@ -24,6 +25,7 @@ use super::{
     claimed::Folders,
     known::{Reader, Whereabouts},
     layout::Layout,
+    storage::Storage,
     volume_reports::Situation,
 };
 
@@ -57,15 +59,16 @@ impl HostVolume {
 pub(super) struct Volumes {
     declared: Vec<HostVolume>,
     pub(super) folders: Folders,
+    pub(super) storage: Arc<Storage>,
     pub(super) situation: watch::Sender<Situation>,
     /// None until it is next scanned. It is held while a volume is made or discarded.
     on_disk: Mutex<Option<OnDisk>>,
 }
 
 impl Volumes {
-    pub(super) fn new(root: PathBuf, declared: Vec<HostVolume>) -> Self {
+    pub(super) fn new(root: PathBuf, declared: Vec<HostVolume>, storage: Arc<Storage>) -> Self {
         let (situation, on_disk) = Default::default();
-        Volumes { declared, folders: Folders(root), situation, on_disk }
+        Volumes { declared, folders: Folders(root), storage, situation, on_disk }
     }
 
     pub(super) fn on_disk(&self) -> MutexGuard<'_, Option<OnDisk>> {
@@ -81,20 +84,30 @@ impl Volumes {
         self.situation.send_modify(|_| {});
     }
 
+    pub(super) fn declared_for(
+        &self,
+        request: &VolumeRequest,
+        recipe: &Recipe,
+    ) -> Option<&HostVolume> {
+        let name = request.name_for(recipe.claim.progress.placement.index);
+        self.declared.iter().rfind(|it| request.or_declared && it.name == name)
+    }
+
     /// Makes the volume if it is new. A plain process also gets its link. Blocks.
     pub(super) fn mount(
         &self,
-        mount: &VolumeMount,
+        (mount, stored): (&VolumeMount, &BTreeMap<Name, PathBuf>),
         (recipe, layout): (&Recipe, &Layout),
         reader: &mut Reader,
     ) -> Result<Mount, Halt> {
         let lacking = |what: &str| Halt::Failed(format!("this host has no {what}"));
         let (source, read_only) = match recipe.claim.group().volumes.get(&mount.volume) {
             Some(Volume::Path(path)) => (path.into(), false),
-            Some(Volume::Host { name, read_only }) => {
-                let declared = self.declared.iter().rfind(|it| it.name == *name);
-                let declared = declared.ok_or_else(|| lacking(&format!("volume {name}")))?;
-                (declared.path.clone(), *read_only || declared.read_only)
+            Some(volume @ (Volume::Host { .. } | Volume::Named(_) | Volume::Nfs { .. })) => {
+                let declared = volume.request().and_then(|it| self.declared_for(&it, recipe));
+                let path = declared.map(|it| &it.path).or(stored.get(&mount.volume));
+                let path = path.ok_or_else(|| lacking("such volume"))?;
+                (path.clone(), volume.is_read_only() || declared.is_some_and(|it| it.read_only))
             }
             Some(Volume::Instance | Volume::Job) | None => {
                 let group = &recipe.claim.progress.placement.group;

@@ -82,6 +82,7 @@ impl Worker {
         let recipe = self.recipe.clone();
         let (task, files) = (recipe.task(), &recipe.task().files);
         self.given.time = fingerprint::date();
+        self.carry_disk().await?;
         let mounts = self.mounts(layout).await?;
         if !files.artifacts.is_empty() {
             self.fetch_artifacts(layout).await?;
@@ -102,8 +103,11 @@ impl Worker {
         self.given.hashes = parts.iter().map(|part| part.hash).collect();
         self.note_secret_files(&parts);
         self.save(layout).await?;
-        let (recipe, layout) = (recipe.clone(), layout.clone());
+        let (recipe, layout, storage) =
+            (recipe.clone(), layout.clone(), self.volumes.storage.clone());
         blocking(move || {
+            let as_plugin = storage.prepare_plugin(&recipe, &mut launch);
+            as_plugin.map_err(|error| format!("cannot make its plugin's folders: {error}"))?;
             parts.iter().try_for_each(|part| part.write(&layout))?;
             let is_nomads = recipe.task().files.nomad_folders && launch.container.is_none();
             if let Some(program) = launch.command.first_mut().filter(|_| is_nomads) {
@@ -133,10 +137,11 @@ impl Worker {
         if self.recipe.task().files.mounts.is_empty() {
             return Ok(Vec::new());
         }
-        let volumes = self.volumes.clone();
+        let (volumes, stored) = (self.volumes.clone(), self.stored_volumes().await?);
         let mount_all = move |recipe: &Recipe, layout: &Layout, reader: &mut Reader| {
             let mounts = recipe.task().files.mounts.iter().map(|mount| {
-                volumes.mount(mount, (recipe, layout), reader).map_err(|halt| match halt {
+                volumes.mount((mount, &stored), (recipe, layout), reader).map_err(|halt| match halt
+                {
                     Halt::Failed(why) => Halt::Failed(format!("volume {}: {why}", mount.volume)),
                     waiting => waiting,
                 })

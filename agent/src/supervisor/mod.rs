@@ -52,7 +52,7 @@ pub(crate) use isolation::{can_confine, try_if_asked as try_isolation_if_asked};
 pub(crate) use lease::remaining as lease_remaining;
 pub(crate) use memory::Memory;
 pub(crate) use memory_kills::{MemoryCgroup, kills_on_host};
-pub(crate) use mounts::{mount_memory, unmount};
+pub(crate) use mounts::{mount_memory, share_mounts, unmount};
 use orch_core::{
     AttemptId,
     protocol::{

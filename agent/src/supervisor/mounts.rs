@@ -49,6 +49,14 @@ pub(crate) fn mount_memory(at: &Path) -> Result<(), Errno> {
     mount(c"tmpfs", at, libc::MS_NOSUID | libc::MS_NODEV, c"mode=700,size=128m,nr_inodes=8k")
 }
 
+/// Lets what a container mounts below `at` show on the host.
+pub(crate) fn share_mounts(at: &Path) -> Result<(), Errno> {
+    if !crate::host::disk::mounts_in(at).iter().any(|it| it.as_os_str().is_empty()) {
+        mount(&c_path(at)?, at, libc::MS_BIND | libc::MS_REC, c"")?;
+    }
+    mount(c"none", at, libc::MS_SHARED | libc::MS_REC, c"")
+}
+
 pub(crate) fn unmount(at: &Path) -> Result<(), Errno> {
     let at = c_path(at)?;
     // SAFETY: the string outlives the call.

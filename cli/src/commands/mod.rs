@@ -13,6 +13,7 @@ pub(crate) mod job;
 pub(crate) mod keygen;
 pub(crate) mod logs;
 pub(crate) mod manual;
+mod named_volume;
 pub(crate) mod namespace;
 pub(crate) mod plan;
 pub(crate) mod queue;

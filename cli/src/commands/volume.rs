@@ -2,12 +2,13 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Result, bail};
 use clap::Subcommand;
-use orch_api::{RenameVolume, VolumeState, VolumeSummary};
+use orch_api::{DetachVolume, RenameVolume, VolumeState, VolumeSummary};
 use orch_client::Client;
 use orch_core::{Name, model::volume::VolumeName};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
+use super::named_volume::{self, Definition};
 use crate::{
     exit::{Exit, usage},
     input::{
@@ -19,19 +20,24 @@ use crate::{
 
 pub(crate) const EXAMPLES: &str = "\
 Examples:
+  orch volume create pgdata                     A named volume that is a folder on one host
+  orch volume create sets --nfs filer:/sets     One that is an NFS export
+  orch volume create db --plugin ebs --size 50GiB
+  orch volume create db.hcl                     From one of Nomad's volume files
   orch volume list                              Each volume, with its host and whether it is in use
   orch volume rename db/db/data db/main/data    Keep the data when the group db becomes main
   orch volume create db/main/data               Or let that group start empty
   orch volume delete 3fa1c2d0e4b7               One volume and its data, by its ID
   orch volume delete --job db                   All that a job has left
 
-A name is JOB/GROUP/VOLUME for an `instance` volume, and JOB/VOLUME for a `job` volume.";
+Any other name is of a volume that a job claims: JOB/GROUP/VOLUME for an `instance` volume,
+and JOB/VOLUME for a `job` volume.";
 
 /// For hosts to confirm a deletion. It goes on without a client.
 const PATIENCE: Duration = Duration::from_secs(5);
 const ASK_EVERY: Duration = Duration::from_millis(100);
 
-/// List, create, rename and delete the volumes that jobs claim
+/// List, create, rename and delete volumes
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Volume {
@@ -51,9 +57,24 @@ enum Action {
         #[arg(long)]
         job: Option<Name>,
     },
-    /// Let a job start on a new, empty volume although it has data in another
+    /// Create a named volume, or let a job start on a new, empty one although it has data in another
+    #[command(after_help = EXAMPLES, visible_alias = "register")]
+    Create {
+        /// A name, one of Nomad's volume files (- for standard input), or JOB/GROUP/VOLUME
+        name: String,
+        #[command(flatten)]
+        definition: Box<Definition>,
+        /// Return once the request is in the log
+        #[arg(long, short)]
+        detach: bool,
+    },
+    /// Take a named volume from a host that is off, so that another can have it
     #[command(after_help = EXAMPLES)]
-    Create { name: String },
+    Detach {
+        volume: Name,
+        /// If it still writes to the volume, the data may be damaged
+        host: Name,
+    },
     /// Give volumes that are not in use to another name, group or job, with their data
     #[command(after_help = EXAMPLES)]
     Rename {
@@ -73,6 +94,9 @@ enum Action {
         /// All those of this job, and of its runs
         #[arg(long)]
         job: Option<Name>,
+        /// Remove only a named volume's name, and leave its storage
+        #[arg(long, conflicts_with = "job")]
+        keep_data: bool,
         /// Return once the request is in the log
         #[arg(long, short)]
         detach: bool,
@@ -81,21 +105,53 @@ enum Action {
 
 impl Volume {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
+        let is_claimed = |name: &str| name.contains('/') && !named_volume::is_file(name);
+        let action = match self.action {
+            Action::Create { name, definition, detach }
+                if !(is_claimed(&name) && definition.is_empty()) =>
+            {
+                return named_volume::create(globals, (&name, *definition), self.namespace, detach)
+                    .await;
+            }
+            other => other,
+        };
         let client = globals.client()?;
         let namespace = namespace_or_own(self.namespace, &client).await;
         let check = |name: &str| VolumeName::parse(&namespace, name).map_err(usage);
-        let (seq, name, said) = match self.action {
+        let (seq, name, said) = match action {
             Action::List { job } => {
                 let listed = client.volumes(&namespace, job.as_ref()).await?;
-                return globals
-                    .print(&json!({"volumes": listed}), || volumes::list(&listed, now()));
+                let mut named = client.named_volumes(&namespace).await?;
+                named.retain(|it| {
+                    job.as_ref().is_none_or(|job| it.uses.iter().any(|it| it.job == *job))
+                });
+                let json = json!({"volumes": listed, "named": named});
+                return globals.print(&json, || volumes::list(&listed, &named, now()));
             }
-            Action::Delete { volumes, job, detach } => {
+            Action::Delete { volumes, job, keep_data, detach } => {
+                let named = client.named_volumes(&namespace).await?;
+                let named: Vec<_> = named
+                    .iter()
+                    .filter(|it| volumes.iter().any(|word| **word == *it.name))
+                    .collect();
+                let other = volumes.iter().find(|word| !named.iter().any(|it| ***word == *it.name));
+                if let Some(word) = other.filter(|_| keep_data || !named.is_empty()) {
+                    bail!("there is no named volume {word:?}, so none is deleted");
+                } else if !named.is_empty() {
+                    return named_volume::delete(globals, &client, &named, (keep_data, detach))
+                        .await;
+                }
                 let listed = client.volumes(&namespace, job.as_ref()).await?;
                 let chosen = choose(listed, &volumes, job.as_ref())?;
                 return delete(globals, (&client, &namespace), &chosen, detach).await;
             }
-            Action::Create { name } => {
+            Action::Detach { volume, host } => {
+                let said = format!("{volume} is taken from {host}.");
+                let seq =
+                    client.detach_volume(&namespace, &volume, &DetachVolume { host }).await?.seq;
+                (seq, volume.to_string(), said)
+            }
+            Action::Create { name, .. } => {
                 check(&name)?;
                 let seq = client.create_volume(&namespace, &name).await?.seq;
                 let said = match seq {

@@ -1,17 +1,75 @@
-//! Claimed volumes, laid out for people.
+//! Volumes, laid out for people.
 
-use orch_api::{VolumeState, VolumeSummary};
-use orch_core::{Name, Timestamp};
+use orch_api::{NamedVolumeSummary, VolumeState, VolumeSummary};
+use orch_core::{
+    Name, Timestamp,
+    model::named_volume::{NamedStage, Storage, UseStage},
+};
 
 use super::{
     BAD, Stream, age, escape,
     table::{Cell, table},
 };
 
-pub(crate) fn list(listed: &[VolumeSummary], now: Timestamp) -> String {
-    if listed.is_empty() {
-        return "No volumes.\n".into();
+pub(crate) fn list(
+    claimed: &[VolumeSummary],
+    named: &[NamedVolumeSummary],
+    now: Timestamp,
+) -> String {
+    match (claimed, named) {
+        ([], []) => "No volumes.\n".into(),
+        (_, []) => list_claimed(claimed, now),
+        ([], _) => list_named(named, now),
+        _ => format!("{}\n{}", list_named(named, now), list_claimed(claimed, now)),
     }
+}
+
+pub(crate) fn storage_of(volume: &NamedVolumeSummary) -> String {
+    match &volume.spec.storage {
+        Storage::Folder { host, path } => {
+            format!(
+                "{} on {}",
+                path.as_deref().unwrap_or("a folder"),
+                host.as_deref().unwrap_or("-")
+            )
+        }
+        Storage::Nfs(export) => export.source(),
+        Storage::Csi(csi) => format!(
+            "{} of the plugin {}",
+            volume.external_id.as_deref().unwrap_or("a volume"),
+            csi.plugin
+        ),
+    }
+}
+
+fn list_named(listed: &[NamedVolumeSummary], now: Timestamp) -> String {
+    const SHOWN_USES: usize = 3;
+    let rows = listed.iter().map(|it| {
+        let shown = it.uses.iter().take(SHOWN_USES).map(|held| match held.state {
+            UseStage::Granted => format!("{} on {}", held.job, held.host),
+            stage => format!("{} on {} ({stage})", held.job, held.host),
+        });
+        let more = it.uses.len().checked_sub(SHOWN_USES).filter(|it| *it > 0);
+        let users: Vec<_> = shown.chain(more.map(|more| format!("{more} more"))).collect();
+        [
+            Cell::plain(&it.name),
+            Cell::plain(storage_of(it)),
+            match it.state {
+                NamedStage::Ready if !users.is_empty() => Cell::plain("in use"),
+                state => Cell::plain(state),
+            },
+            Cell::optional((!users.is_empty()).then(|| users.join(", "))),
+            Cell::plain(age(it.created, now)),
+        ]
+    });
+    let problems =
+        listed.iter().filter_map(|it| Some(format!("{}: {}", it.name, it.problem.as_ref()?)));
+    let problems: String = problems.map(|line| format!("{}\n", escape(&line))).collect();
+    table(["NAME", "STORAGE", "STATE", "USED BY", "AGE"], rows, Stream::Stdout.has_colour())
+        + &problems
+}
+
+fn list_claimed(listed: &[VolumeSummary], now: Timestamp) -> String {
     let rows = listed.iter().map(|it| {
         [
             Cell::plain(&it.id),

@@ -147,6 +147,10 @@ facts! {
     VolumeMissed = "volume_missed", job: job, host: host, since: 2;
     VolumeDeleteRequested = "volume_delete_requested", job: job, host: host, since: 2;
     VolumeDeleted = "volume_deleted", job: job, host: host, since: 2;
+    VolumeSet = "volume_set", since: 2;
+    VolumeStatusChanged = "volume_status_changed", since: 2;
+    VolumeUseChanged = "volume_use_changed", job: job, host: host, since: 2;
+    VolumeRemoved = "volume_removed", since: 2;
 
     JobSubmitted = "job_submitted", job: job;
     JobPhaseChanged = "job_phase_changed", job: job;

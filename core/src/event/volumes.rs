@@ -1,8 +1,11 @@
-//! The facts about claimed volumes. One without a group is the whole job's.
+//! The facts about volumes. A claimed one without a group is the whole job's.
+
+use std::sync::Arc;
 
 use crate::{
-    JobKey, Name,
+    AttemptId, Fact, JobKey, Name,
     model::{
+        named_volume::{VolumeKey, VolumeSpec, VolumeStatus, VolumeUse},
         stored::stored,
         volume::{VolumeFolder, VolumeLabel, VolumeName},
     },
@@ -62,6 +65,50 @@ stored! {
         pub job: JobKey,
         pub host: Name,
         pub folder: VolumeFolder,
+    }
+}
+
+stored! {
+    /// A named volume is created, or its definition changes.
+    pub struct VolumeSet {
+        pub namespace: Name,
+        pub volume: Name,
+        pub spec: Arc<VolumeSpec>,
+        pub status: VolumeStatus,
+    }
+
+    /// The stage `deleting` is the only thing for which a named volume's data is deleted.
+    pub struct VolumeStatusChanged {
+        pub namespace: Name,
+        pub volume: Name,
+        pub status: VolumeStatus,
+    }
+
+    pub struct VolumeUseChanged {
+        pub job: JobKey,
+        pub host: Name,
+        pub volume: Name,
+        pub attempt: AttemptId,
+        pub held: Box<VolumeUse>,
+    }
+
+    /// The name is free again.
+    pub struct VolumeRemoved {
+        pub namespace: Name,
+        pub volume: Name,
+    }
+}
+
+impl Fact {
+    pub fn named_volume(&self) -> Option<VolumeKey> {
+        let (namespace, name) = match self {
+            Fact::VolumeSet(VolumeSet { namespace, volume, .. })
+            | Fact::VolumeStatusChanged(VolumeStatusChanged { namespace, volume, .. })
+            | Fact::VolumeRemoved(VolumeRemoved { namespace, volume }) => (namespace, volume),
+            Fact::VolumeUseChanged(it) => (&it.job.namespace, &it.volume),
+            _ => return None,
+        };
+        Some(VolumeKey { namespace: namespace.clone(), name: name.clone() })
     }
 }
 

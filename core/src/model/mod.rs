@@ -11,6 +11,7 @@ pub(crate) mod json_schema;
 pub mod limits;
 pub(crate) mod load_report;
 pub(crate) mod name;
+pub mod named_volume;
 pub(crate) mod namespace;
 pub mod pattern;
 pub(crate) mod queue;

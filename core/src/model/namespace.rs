@@ -74,6 +74,7 @@ impl NamespaceGrants {
         for group in spec.groups.values() {
             let named = group.volumes.values().filter_map(|volume| match volume {
                 Volume::Host { name, .. } => Some(name),
+                Volume::Named(request) if request.or_declared => Some(&request.name),
                 _ => None,
             });
             let volumes = named.filter(|name| !self.host_volumes.contains(*name));

@@ -6,8 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     AttemptId, Hash, JobKey, Name, Seq, Timestamp,
-    model::string_enum::worded_enum,
-    spec::{JobSpec, Volume},
+    model::{
+        named_volume::{VolumeKey, VolumeSpec},
+        string_enum::worded_enum,
+    },
+    protocol::storage::StorageReport,
+    spec::{Constraint, JobSpec, Volume},
 };
 
 pub const MAX_VOLUMES_PER_HOST: usize = 100_000;
@@ -62,9 +66,33 @@ worded_enum! {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum VolumeOrder {
-    Create { name: String },
-    Rename { volume: String, to: String, index: Option<u32> },
-    Delete { volume: String },
+    Create {
+        name: String,
+    },
+    Rename {
+        volume: String,
+        to: String,
+        index: Option<u32>,
+    },
+    Delete {
+        volume: String,
+    },
+    /// Creates a named volume, or changes how it is used. A new folder's host meets `constraints`.
+    Set {
+        name: Name,
+        spec: Arc<VolumeSpec>,
+        constraints: Vec<Constraint>,
+    },
+    /// Removes a named volume. Unless `keep_data`, storage that orch has made goes with it.
+    Remove {
+        name: Name,
+        keep_data: bool,
+    },
+    /// The user vouches that the host no longer writes to this named volume.
+    Detach {
+        name: Name,
+        host: Name,
+    },
 }
 
 /// Where a host's disk differs from what the log says of it.
@@ -76,6 +104,7 @@ pub enum VolumeReport {
     FoundUnlabelled(VolumeFolder, JobKey),
     Missing(VolumeFolder),
     Deleted(VolumeFolder),
+    Named(VolumeKey, StorageReport),
 }
 
 /// What the log says of a host's volumes: all in a session's first, and then the changes.
@@ -83,6 +112,12 @@ pub enum VolumeReport {
 pub struct VolumeUpdate {
     pub changed: Vec<Arc<ClaimedVolume>>,
     pub gone: Vec<VolumeFolder>,
+}
+
+impl VolumeOrder {
+    pub fn is_about_a_named_volume(&self) -> bool {
+        matches!(self, Self::Set { .. } | Self::Remove { .. } | Self::Detach { .. })
+    }
 }
 
 impl VolumeName {
@@ -102,7 +137,7 @@ impl VolumeName {
         let group = match spec.groups.get(group)?.volumes.get(volume)? {
             Volume::Instance => Some(group.clone()),
             Volume::Job => None,
-            Volume::Host { .. } | Volume::Path(_) => return None,
+            _ => return None,
         };
         Some(VolumeName { job: spec.key(), group, volume: volume.clone() })
     }

@@ -5,4 +5,5 @@ pub mod query;
 pub(crate) mod receipt;
 pub mod restore_sync;
 pub mod session;
+pub mod storage;
 pub mod subscription;

@@ -22,6 +22,8 @@ pub enum Question {
     OutputStart(OutputStart),
     /// The server picks the ID, at random.
     Exec(Hash, ExecStep),
+    /// A piece of an ended attempt's files, from this offset.
+    Disk(crate::protocol::storage::DiskHolder, u64),
     /// From format 2 on, as are the rest. A task is its position in its group.
     Signal {
         attempt: AttemptId,
@@ -47,6 +49,7 @@ pub enum Reply {
     /// A file or a folder, and what is directly in it.
     File(FileInfo, Vec<FileInfo>),
     Bytes(Bytes),
+    Disk(crate::protocol::storage::DiskPiece),
     Done,
     /// Ask the same again.
     NotYet,

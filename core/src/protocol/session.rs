@@ -29,6 +29,11 @@ pub enum FromAgent {
     Watch(crate::protocol::subscription::Watch),
     /// The next page of the answer to [`ToAgent::Recall`], or nothing at its end.
     Recalled(Vec<crate::protocol::restore_sync::Recollection>),
+    /// For an attempt with a sticky disk. Answered once, by [`ToAgent::Disk`].
+    ReadDisk {
+        attempt: AttemptId,
+        offset: u64,
+    },
     /// The answer to [`ToAgent::ReadOutput`].
     Output {
         request: u64,
@@ -78,6 +83,12 @@ pub enum ToAgent {
     },
     /// From format 2 on. It is never ahead of the session's answers about attempts' volumes.
     Volumes(crate::model::volume::VolumeUpdate),
+    NamedVolume(Box<crate::protocol::storage::VolumeDuties>),
+    Disk {
+        attempt: AttemptId,
+        offset: u64,
+        piece: crate::protocol::storage::DiskPiece,
+    },
     /// Where the control plane's servers listen, at the start and after each change.
     Servers(Vec<String>),
     /// Only before the first update.

@@ -27,6 +27,8 @@ pub struct TaskFiles {
     /// looked for there first. The instance's folder has `data`, `logs` and `tmp`.
     #[serde(skip_serializing_if = "is_default")]
     pub nomad_folders: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub csi_plugin: Option<Box<super::CsiPlugin>>,
     /// `local` is a folder within the task's, as in Nomad. A container sees only that one.
     #[serde(skip_serializing_if = "is_default")]
     pub local_folder: bool,
@@ -139,6 +141,10 @@ pub enum Volume {
     Job,
     /// Any absolute path on the host. Not for unprivileged jobs.
     Path(String),
+    /// One that `orch volume create` has made in the job's namespace.
+    Named(Box<super::VolumeRequest>),
+    /// Mounted for each attempt. Not for unprivileged jobs.
+    Nfs { export: Box<super::NfsExport>, read_only: bool },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

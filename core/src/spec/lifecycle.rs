@@ -207,6 +207,8 @@ impl GroupSpec {
         self.when_cut_off == WhenCutOff::Stop
             || self.static_ports().next().is_some()
             || !self.volumes.is_empty()
+            || self.sticky_disk != super::StickyDisk::No
+            || self.csi_plugins().next().is_some()
             || self.tasks.values().any(|task| holds_something(task) || task.unit.is_some())
     }
 

@@ -25,6 +25,7 @@ mod scaling;
 mod services;
 mod shell;
 mod stages;
+mod storage;
 mod unit;
 mod validate;
 pub mod variables;
@@ -53,6 +54,7 @@ pub use scaling::*;
 use serde::{Deserialize, Serialize};
 pub use services::Service;
 pub use shell::shell_script;
+pub use storage::*;
 pub use unit::{Unit, UnitState};
 pub use validate::SpecProblem;
 
@@ -131,6 +133,8 @@ pub struct GroupSpec {
     pub when_cut_off: WhenCutOff,
     #[serde(default, skip_serializing_if = "is_default")]
     pub volumes: BTreeMap<Name, Volume>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sticky_disk: StickyDisk,
     #[serde(default, skip_serializing_if = "is_default")]
     pub checks: Vec<Check>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -324,6 +328,7 @@ impl JobSpec {
                     "Vault, identities or a new field of a template",
                 ),
                 (group.has_newer_container_options(), "this option of a container or an artifact"),
+                (group.has_storage_of_format_2(), "a named volume, NFS, CSI or a sticky disk"),
                 (update.hides_canaries, "hidden canaries"),
                 (self.scheduling.every_host, "every_host"),
                 (self.schedule.as_ref().is_some_and(|it| it.per_dispatch), "per_dispatch"),

@@ -33,6 +33,7 @@ impl State {
         })?;
         self.track_use(used, &event.fact);
         self.track_runs(&event.fact);
+        self.track_disks(&event.fact);
         self.track_restart(event);
         self.track_turning_point(event);
         if let Some(stamp) = event.request {
@@ -102,6 +103,10 @@ impl State {
             | Fact::VolumeMissed(_)
             | Fact::VolumeDeleteRequested(_)
             | Fact::VolumeDeleted(_) => self.apply_to_volumes(fact),
+            Fact::VolumeSet(_)
+            | Fact::VolumeStatusChanged(_)
+            | Fact::VolumeUseChanged(_)
+            | Fact::VolumeRemoved(_) => self.apply_to_named_volumes(fact),
             Fact::QueueSet(fact) => {
                 self.queues.insert(fact.queue.clone(), fact.spec.clone());
                 Ok(())

@@ -158,6 +158,8 @@ impl State {
         }
         self.volumes.all().for_each(|volume| view.put("volume", volume));
         self.volumes.created().iter().for_each(|created| view.put("created volume", created));
+        self.volumes.all_named().for_each(|volume| view.put("named volume", volume));
+        self.volumes.disks.iter().for_each(|disks| view.put("sticky disks", disks));
         for (key, template) in self.runs.templates() {
             view.put("template", (key, template.ticked_until, &template.waiting));
         }

@@ -53,6 +53,7 @@ pub use snapshot::{LAYOUT, Snapshot};
 pub use volume::{
     Volumes,
     claims::{GroupHomes, VolumeClaim},
+    named::NamedVolume,
 };
 pub(crate) use watch::{Listening, Subject};
 pub use watch::{Watch, WatchStage, Watches};

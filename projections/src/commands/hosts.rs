@@ -76,7 +76,8 @@ fn is_still_wanted(state: &State, attempt: &Attempt, reported: &AttemptStatus) -
     attempt.status.reason == Some(EndReason::HostLost)
         && attempt.eviction.is_none()
         && job.phase.is_active()
-        && (reported.state.has_ended() || (has_room && !state.is_losing_a_volume(attempt)))
+        && (reported.state.has_ended()
+            || (has_room && !state.is_losing_a_volume(attempt) && !state.was_fenced(attempt)))
 }
 
 pub(super) fn find<'a>(state: &'a State, name: &Name) -> Result<&'a Arc<Host>, Refusal> {
@@ -115,6 +116,12 @@ fn reason_to_keep(state: &State, host: &Host) -> Option<String> {
     } else if let Some(enrolment) = state.inventory().enrolment(&host.name) {
         let serial = &enrolment.serial;
         format!("it stands for the inventory's member {serial}; retire that machine first")
+    } else if let Some(named) = state.volumes().all_named().find(|it| it.is_on(&host.name)) {
+        let (name, namespace) = (&named.key.name, &named.key.namespace);
+        format!(
+            "it has the volume {name} of the namespace {namespace}; use `orch volume detach`, or \
+             for a folder `orch volume delete --keep-data`"
+        )
     } else {
         let (volume, id) = (&volume?.label.name, volume?.id());
         format!(

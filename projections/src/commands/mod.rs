@@ -7,6 +7,7 @@ pub(crate) mod admission_limits;
 mod hosts;
 pub(crate) mod inventory;
 mod jobs;
+mod named_volumes;
 mod namespaces;
 mod orders;
 mod queues;

@@ -94,6 +94,8 @@ fn covered(
             Volume::Host { .. } | Volume::Path(_) if job.tally.total() == 0 => return None,
             Volume::Host { name, .. } => format!("the host volume {name}"),
             Volume::Path(path) => format!("the host's {path}"),
+            Volume::Named(request) => format!("the volume {}", request.name),
+            Volume::Nfs { export, .. } => export.source(),
             Volume::Instance | Volume::Job => {
                 let old = VolumeName::of(before, group, &old.volume)?;
                 with_data.iter().find(|own| own.answers_to(&old))?.to_string()

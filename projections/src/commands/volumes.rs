@@ -5,10 +5,11 @@ use std::{collections::BTreeSet, sync::Arc};
 use orch_core::{
     Actor, EvictionReason, FormatVersion, HostState, JobKey, Name, Refusal, RefusalKind, Seq,
     State, VolumeCreated, VolumeDeleteRequested, VolumeDeleted, VolumeFound, VolumeMissed,
-    VolumeRenamed, VolumeWithdrawn, model::volume::*,
+    VolumeRenamed, VolumeWithdrawn,
+    model::{named_volume::VolumeKey, volume::*},
 };
 
-use super::{conflict, invalid};
+use super::{conflict, invalid, named_volumes};
 use crate::engine::context::Context;
 
 /// By one command, so that its events fit in a record.
@@ -26,7 +27,17 @@ pub(super) fn order(
         return Err(conflict("volumes can be changed once every server and host is upgraded"));
     }
     let parse = |text| VolumeName::parse(namespace, text).map_err(invalid);
+    let key = |name: &Name| VolumeKey { namespace: namespace.clone(), name: name.clone() };
     match order {
+        VolumeOrder::Set { name, spec, constraints } => {
+            named_volumes::set(context, actor, key(name), (spec, constraints))
+        }
+        VolumeOrder::Remove { name, keep_data } => {
+            named_volumes::remove(context, actor, key(name), *keep_data)
+        }
+        VolumeOrder::Detach { name, host } => {
+            named_volumes::detach(context, actor, key(name), host)
+        }
         VolumeOrder::Create { name } => create(context, actor, parse(name)?),
         VolumeOrder::Delete { volume } => delete(context, actor, namespace, volume),
         VolumeOrder::Rename { volume, to, index } => {
@@ -173,13 +184,15 @@ pub(super) fn take(context: &mut Context, actor: &Actor, host: &Name, report: &V
     if state.format() < FormatVersion::SECOND {
         return;
     }
-    let (Found(folder, _) | FoundUnlabelled(folder, _) | Missing(folder) | Deleted(folder)) =
-        report;
+    let folder = match report {
+        Found(folder, _) | FoundUnlabelled(folder, _) | Missing(folder) | Deleted(folder) => folder,
+        Named(key, report) => return named_volumes::take(context, actor, host, (key, report)),
+    };
     let Some(known) = state.volumes().get(host, folder).cloned() else {
         let label = match report {
             Found(_, label) => Some(label.clone()),
             FoundUnlabelled(_, job) => folder.label(job, &names_in(state, job)),
-            Missing(_) | Deleted(_) => None,
+            Missing(_) | Deleted(_) | Named(..) => None,
         };
         if let Some(label) = label.filter(|_| state.volumes().has_room_on(host)) {
             context.emit(actor, None, VolumeFound::new(host, folder, label));

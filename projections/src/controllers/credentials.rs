@@ -1,9 +1,10 @@
-//! Deletes each secret that was made of a credential, once no job in the state names it.
+//! Deletes each secret that was made of a credential, once no job or volume in the state names it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
     Actor, Fact, JobKey, Millis, Name, SecretDeleted, State, Timestamp,
+    model::named_volume::{VolumeKey, secrets_namespace},
     spec::credentials::is_extracted,
 };
 
@@ -22,6 +23,7 @@ type Secret = (Name, Name);
 pub(crate) struct Credentials {
     /// Those that a job's kept versions name, if any.
     of_jobs: BTreeMap<JobKey, BTreeSet<Name>>,
+    of_volumes: BTreeMap<VolumeKey, Name>,
     users: BTreeMap<Secret, usize>,
     unused: Timers<Secret>,
 }
@@ -30,6 +32,7 @@ impl Projection for Credentials {
     fn rebuild(&Start { state, now, .. }: &Start) -> Self {
         let mut credentials = Credentials::default();
         state.jobs().for_each(|job| credentials.count(state, &job.key, now));
+        state.volumes().all_named().for_each(|it| credentials.count_volume(state, &it.key, now));
         for set in state.secrets().map(|secret| &secret.current) {
             credentials.review((set.namespace.clone(), set.secret.clone()), now);
         }
@@ -43,6 +46,9 @@ impl Projection for Credentials {
             }
             (Fact::JobSubmitted(_) | Fact::JobRetired(_) | Fact::JobPurged(_), Some(job)) => {
                 self.count(state, job, now);
+            }
+            (Fact::VolumeSet(_) | Fact::VolumeRemoved(_), _) => {
+                fact.named_volume().iter().for_each(|key| self.count_volume(state, key, now));
             }
             _ => {}
         }
@@ -80,6 +86,20 @@ impl Credentials {
             self.review(secret, now);
         }
         self.of_jobs.extend((!new.is_empty()).then(|| (job.clone(), new)));
+    }
+
+    /// No two volumes share a secret.
+    fn count_volume(&mut self, state: &State, key: &VolumeKey, now: Timestamp) {
+        if let Some(old) = self.of_volumes.remove(key) {
+            self.users.remove(&(secrets_namespace(), old.clone()));
+            self.review((secrets_namespace(), old), now);
+        }
+        if let Some(new) = state.volumes().by_key(key).and_then(|it| it.spec.csi()?.secret.clone())
+        {
+            self.of_volumes.insert(key.clone(), new.clone());
+            self.users.insert((secrets_namespace(), new.clone()), 1);
+            self.review((secrets_namespace(), new), now);
+        }
     }
 
     fn review(&mut self, secret: Secret, now: Timestamp) {

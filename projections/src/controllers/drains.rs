@@ -1,16 +1,21 @@
 //! Sees a drain to its end. The `replacements` controller moves the host's services. Batch work may
 //! finish, and system jobs leave last. At the deadline, whatever is left is evicted.
+//! A CSI plugin stays until the host has unmounted its volumes, since nothing else can do that.
 
 use std::collections::BTreeSet;
 
 use orch_core::{
-    Actor, EvictionReason, Fact, HostDrained, Name, Timestamp, spec::JobKind, state::Attempt,
+    Actor, EvictionReason, Fact, HostDrained, Millis, Name, State, Timestamp,
+    model::named_volume::UseStage, spec::JobKind, state::Attempt,
 };
 
 use crate::{
     Controller, Demand, Observed, Projection, Start,
     engine::{context::Context, timers::Timers},
 };
+
+/// How long a plugin may stay past the deadline.
+const PLUGIN_GRACE: Millis = Millis::seconds(120);
 
 #[derive(Default)]
 pub(crate) struct Drains {
@@ -73,7 +78,12 @@ impl Drains {
         let only_system_is_left =
             attempts.iter().all(|attempt| kind(attempt) == Some(JobKind::System));
         // A host that is past its deadline stays among the timers, which is how it is known to drain.
-        self.deadlines.set(name, if is_late { Timestamp(u64::MAX) } else { deadline });
+        let grace = Some(deadline + PLUGIN_GRACE).filter(|end| *end > context.now());
+        let is_spared = |attempt: &Attempt| grace.is_some() && has_volumes_mounted(state, attempt);
+        let (spared, attempts): (Vec<_>, Vec<_>) =
+            attempts.into_iter().partition(|it| is_spared(it));
+        let later = grace.filter(|_| !spared.is_empty()).unwrap_or(Timestamp(u64::MAX));
+        self.deadlines.set(name, if is_late { later } else { deadline });
         for attempt in attempts
             .iter()
             .filter(|attempt| attempt.is_staying() && (is_late || only_system_is_left))
@@ -87,4 +97,16 @@ impl Drains {
             }
         }
     }
+}
+
+fn has_volumes_mounted(state: &State, attempt: &Attempt) -> bool {
+    let plugins = state.group_of_attempt(attempt).into_iter().flat_map(|group| group.csi_plugins());
+    plugins.filter(|plugin| plugin.serves_node()).any(|plugin| {
+        let all = state.volumes().all_named();
+        let own = all.filter(|it| it.spec.csi().is_some_and(|csi| csi.plugin == plugin.id));
+        let mut uses = own.flat_map(|volume| volume.uses());
+        uses.any(|(_, it)| {
+            it.host == attempt.host && matches!(it.stage, UseStage::Granted | UseStage::Unmounting)
+        })
+    })
 }

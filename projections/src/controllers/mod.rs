@@ -14,4 +14,5 @@ pub(crate) mod replacements;
 pub(crate) mod restore_barrier;
 pub(crate) mod rollouts;
 pub(crate) mod token_expiry;
+pub(crate) mod volumes;
 pub(crate) mod watches;

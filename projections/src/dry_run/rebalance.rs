@@ -40,7 +40,7 @@ impl Rebalance {
     ) -> Self {
         let jobs = state.jobs().filter(|job| is_chosen(&job.key) && is_at_rest(state, job));
         let groups = jobs.flat_map(|job| {
-            let movable = job.spec().groups.iter().filter(|(_, group)| !group.claims_volumes());
+            let movable = job.spec().groups.iter().filter(|(_, group)| group.is_free_to_move());
             movable.map(move |(name, group)| (&job.key, name, group))
         });
         let (mut moves, mut setbacks) = (Vec::new(), 0);
@@ -86,7 +86,7 @@ fn next_to_move(
     name: &Name,
     group: &GroupSpec,
 ) -> Option<Arc<Attempt>> {
-    let job = state.job(key).filter(|_| !group.claims_volumes())?;
+    let job = state.job(key).filter(|_| group.is_free_to_move())?;
     let mut layout = Layout::of(state, job, name, group);
     let movable = state.attempts_of_job(job).filter(|attempt| {
         attempt.group == *name && attempt.is_healthy() && attempt.id.seq < real.next_seq()
@@ -98,7 +98,7 @@ fn next_to_move(
         })
         .min_by_key(|(change, attempt, _)| (*change, attempt.index))?;
     layout.count(from, -1);
-    let (filter, to_return) = (Filter::of(job, group), layout.change(from, 1));
+    let (filter, to_return) = (Filter::of(state, job, group), layout.change(from, 1));
     let is_better = |host: &Arc<Host>| {
         host.state == HostState::Ready
             && layout.change(host, 1) < to_return

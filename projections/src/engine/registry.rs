@@ -7,7 +7,7 @@ use crate::{
         evictions::Evictions, format_upgrade::FormatUpgrade, gc::Gc, lifecycle::Lifecycle,
         liveness::Liveness, membership::Membership, replacements::Replacements,
         restore_barrier::RestoreBarrier, rollouts::Rollouts, token_expiry::TokenExpiry,
-        watches::Watcher,
+        volumes::Volumes, watches::Watcher,
     },
     scheduler::Scheduler,
 };
@@ -34,6 +34,7 @@ impl Default for Registry {
             .with::<Watcher>()
             .with::<Lifecycle>()
             .with::<Rollouts>()
+            .with::<Volumes>()
             .with::<Drains>()
             .with::<Evictions>()
             .with::<Replacements>()

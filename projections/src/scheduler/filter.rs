@@ -9,6 +9,7 @@ use std::{
 use orch_core::{
     Dimension, EvictionReason, HostInfo, HostState, InstanceState, JobKey, MoveStage, Name,
     Obstacle, State,
+    model::named_volume::NFS_ATTRIBUTE,
     spec::{Constraint, DriverKind, GroupSpec, HOST_NAME, HostRules, JobKind, Taint, TaintEffect},
     state::{Attempt, Eligibility, Host, Job},
 };
@@ -24,7 +25,10 @@ pub(crate) enum Misfit {
     Tainted(Taint),
     /// A host volume, and whether it has to be writable.
     NoVolume(Name, bool),
+    NoNfs,
     VolumesElsewhere(Name),
+    /// A named volume, and why it cannot be had.
+    Volume(Name, String),
     Without(Name),
     Conflicts(Name),
     ReplacedBy(Name),
@@ -60,6 +64,8 @@ impl Misfit {
             Misfit::NoVolume(name, false) => format!("lack{s} volume {name}"),
             Misfit::NoVolume(name, true) => format!("lack{s} a writable volume {name}"),
             Misfit::VolumesElsewhere(home) => format!("{is} not {home}, which has its volumes"),
+            Misfit::Volume(name, why) => format!("cannot have volume {name} ({why})"),
+            Misfit::NoNfs => "cannot mount NFS, for want of root or mount.nfs".into(),
             Misfit::Without(job) => format!("{does} not run {job}"),
             Misfit::Conflicts(job) => format!("run{s} {job}, which conflicts"),
             Misfit::ReplacedBy(job) => format!("run{s} {job}, which replaces it"),
@@ -91,16 +97,35 @@ pub(crate) struct Filter {
     /// Needed to start. What runs stays through a driver's outage.
     drivers: BTreeSet<DriverKind>,
     volumes: Vec<(Name, bool)>,
+    /// The named volumes that are folders, each with its host.
+    folders: Vec<(Name, Name)>,
+    needs_nfs: bool,
     /// It has unprivileged tasks that are not containers.
     needs_confining: bool,
 }
 
 impl Filter {
-    pub(crate) fn of(job: &Job, group: &GroupSpec) -> Self {
+    pub(crate) fn of(state: &State, job: &Job, group: &GroupSpec) -> Self {
         let needs_confining =
             job.spec().unprivileged && group.tasks.values().any(|task| task.container.is_none());
-        let volumes = group.host_volumes().map(|(name, writes)| (name.clone(), writes)).collect();
-        Filter { drivers: group.drivers(), volumes, needs_confining, ..Filter::new(&group.rules) }
+        let named = |name: &Name| state.volumes().by_name(&job.key.namespace, name);
+        let declared = group.host_volumes().filter(|(name, _)| named(name).is_none());
+        let volumes = declared.map(|(name, writes)| (name.clone(), writes)).collect();
+        let shared =
+            group.volume_requests().filter(|it| !it.per_instance && job.spec().is_per_host());
+        let folders = shared
+            .filter_map(|it| Some((it.name.clone(), named(&it.name)?.spec.home()?.clone())))
+            .collect();
+        let needs_nfs =
+            group.volumes.values().any(|it| matches!(it, orch_core::spec::Volume::Nfs { .. }));
+        Filter {
+            drivers: group.drivers(),
+            volumes,
+            folders,
+            needs_nfs,
+            needs_confining,
+            ..Filter::new(&group.rules)
+        }
     }
 
     /// Admits every host that a group with these rules could have.
@@ -109,6 +134,8 @@ impl Filter {
             eligibility: Eligibility::new(rules),
             drivers: BTreeSet::new(),
             volumes: Vec::new(),
+            folders: Vec::new(),
+            needs_nfs: false,
             needs_confining: false,
         }
     }
@@ -151,6 +178,11 @@ impl Filter {
     }
 
     fn check_volumes(&self, host: &Host) -> Result<(), Misfit> {
+        if self.needs_nfs && !host.info.attributes.contains_key(NFS_ATTRIBUTE) {
+            return Err(Misfit::NoNfs);
+        } else if let Some((name, _)) = self.folders.iter().find(|(_, home)| *home != host.name) {
+            return Err(Misfit::NoVolume(name.clone(), false));
+        }
         self.volumes.iter().try_for_each(|(name, writes)| {
             match host.info.attributes.get(&orch_core::spec::Volume::attribute(name)) {
                 Some(access) if access == "rw" || !writes => Ok(()),

@@ -230,6 +230,7 @@ impl Scheduler {
     ) -> Result<(), String> {
         let (state, queue) = (trial.state, &job.spec().scheduling.queue);
         let mut need = trial.need(claim.group).ok_or_else(String::new)?;
+        trial.bookings.expect(state, trial.job, claim.group, claim.attempt.map(|it| it.index));
         let own = claim.attempt.and_then(|it| Some((it, state.host(&it.host)?.as_ref())));
         if let Some((attempt, host)) = own
             && claim.swap.map_or_else(

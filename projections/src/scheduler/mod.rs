@@ -8,6 +8,7 @@
 
 mod award;
 mod barriers;
+mod bookings;
 mod choose;
 pub(crate) mod demand;
 mod evaluation;
@@ -152,6 +153,11 @@ impl Projection for Scheduler {
         }
         if let Some(host) = fact.host().filter(|_| !matches!(fact, Fact::JobBid(_))) {
             self.hosts.mark_stale(host);
+        }
+        if bookings::may_free_a_volume(state, fact) {
+            let waiting = self.waiting.jobs().chain(&self.short_of_room);
+            self.dirty_jobs
+                .extend(waiting.filter(|key| bookings::has_volumes(state, key)).cloned());
         }
         match fact {
             Fact::JobStateUpdated(updated) if updated.status.state.has_ended() => {

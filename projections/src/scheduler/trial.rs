@@ -12,6 +12,7 @@ use rangemap::RangeSet;
 
 use super::{
     barriers::{Barriers, FOR_EVER},
+    bookings::Bookings,
     planned::Planned,
     repairs,
     reservations::Reservation,
@@ -73,6 +74,7 @@ pub(super) struct Trial<'a> {
     replaced: BTreeMap<(&'a Name, &'a Name), u32>,
     /// Of the groups that claim volumes, before any pick.
     homes: BTreeMap<&'a Name, Homes<'a>>,
+    pub bookings: Bookings<'a>,
     /// By ordinal.
     pub planned: BTreeMap<u32, Planned>,
     pub picks: Vec<Pick<'a>>,
@@ -97,6 +99,7 @@ impl<'a> Trial<'a> {
             returning: BTreeMap::new(),
             replaced: BTreeMap::new(),
             homes: BTreeMap::new(),
+            bookings: Bookings::default(),
             planned: BTreeMap::new(),
             picks: Vec::new(),
             taken: Load::default(),
@@ -126,6 +129,7 @@ impl<'a> Trial<'a> {
         for (group, indexes) in waiting {
             self.homes
                 .extend(Homes::of(self.state, self.job, group, indexes).map(|it| (group, it)));
+            self.bookings.wait_for(self.state, self.job, group, indexes);
             if self.standing == Standing::NewWork
                 && repairs::count(self.state, self.job, group, indexes) > 0
             {
@@ -171,7 +175,7 @@ impl<'a> Trial<'a> {
             name,
             group,
             load: group.load(),
-            filter: Filter::of(self.job, group),
+            filter: Filter::of(self.state, self.job, group),
             distinct: rules
                 .distinct
                 .iter()
@@ -219,6 +223,7 @@ impl<'a> Trial<'a> {
             _ => need.filter.admits(host)?,
         }
         need.homes.iter().try_for_each(|homes| homes.admit(&host.name))?;
+        self.bookings.admit(need.name, host)?;
         if !self.barriers.repelling.is_empty() || !self.job.spec().scheduling.run_with.is_empty() {
             Residents::of(self.state, host).admit(self.job, self.was_displaced)?;
         }
@@ -405,6 +410,7 @@ impl<'a> Trial<'a> {
         self.taken.add(&need.load, 1);
         need.returning.entry(&host.name).and_modify(|it| *it = it.saturating_sub(1));
         need.homes.iter_mut().for_each(|homes| homes.place(&host.name));
+        self.bookings.place(need.name, host);
         self.picks.push(Pick { group: need.name, host, score });
         let rules = &need.group.rules;
         let distinct = rules.distinct.iter().map(|rule| &rule.attribute).zip(&mut need.distinct);

@@ -73,7 +73,10 @@ pub(super) fn instance_for(
 ) -> Option<u32> {
     let indexes = || waiting.iter().flat_map(Clone::clone);
     if !job.spec().groups.get(group)?.claims_volumes() {
-        return indexes().next();
+        return match super::bookings::Seeker::of(state, job, group) {
+            Some(seeker) => seeker.instance_for(waiting, state.host(host)?),
+            None => indexes().next(),
+        };
     }
     let homes = state.homes(job, group);
     let home = |index: &u32| homes.of(*index);

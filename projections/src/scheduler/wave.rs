@@ -105,6 +105,11 @@ pub(super) fn place_in_free_room<'a>(
         }
         return Vec::new();
     }
+    for host in trial.bookings.disks(need.name) {
+        if has_more(trial) && trial.check(need, host).is_ok() {
+            trial.place(need, host, Score { total: 1000, affinity: 1000, ..Score::default() });
+        }
+    }
     // An instance stays on a host that takes nothing new, or that has had its preflight.
     let stays =
         !need.returning.is_empty() && need.group.needs_preflight() && !need.group.starts_first();

@@ -79,6 +79,7 @@ impl Claim {
         };
         let tasks = &self.group().tasks;
         tasks.len() > 1
+            || self.group().sticky_disk != Default::default()
             || self.payload().is_some()
             || tasks.values().any(needs_more)
             || !self.group().extracted_secrets().is_empty()

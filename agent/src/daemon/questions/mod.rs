@@ -53,6 +53,13 @@ impl Questions {
                 let runs = attempts.into_iter().flat_map(|id| reconciler.running(id));
                 self.meter.read(runs.collect(), drivers)
             }
+            Question::Disk(holder, _) if !reconciler.running(holder.attempt).is_empty() => {
+                ready(Ok(Reply::NotYet)).boxed()
+            }
+            Question::Disk(holder, offset) => {
+                let read = crate::prepare::read_disk(drivers.processes().clone(), holder, offset);
+                read.map(|it| it.map_err(|why| Refusal::new(RefusalKind::Storage, why))).boxed()
+            }
             Question::OutputStart(start) => {
                 output_start(start, drivers.processes().clone()).boxed()
             }

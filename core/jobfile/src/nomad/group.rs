@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use orch_core::{
     Millis, Name,
     model::limits::MAX_TASKS_PER_GROUP,
-    spec::{GroupLife, GroupSpec, JobKind, Volume},
+    spec::{GroupLife, GroupSpec, JobKind},
 };
 
 use super::{
@@ -20,8 +20,6 @@ use super::{
     section::{Section, duration, name, whole},
     services, task,
 };
-
-const DEFAULT_DISK_MIB: u32 = 300;
 
 pub(super) fn read(mut section: Section, name: &Name, job: &Job) -> GroupSpec {
     let tasks =
@@ -72,7 +70,8 @@ fn with_tasks(
     services::add(&mut section, None, &scope, &mut group);
     let Group { mut spec, network, .. } = group;
     spec.shutdown_delay_ms.0 = spec.shutdown_delay_ms.0.saturating_add(longest_delay.0);
-    let disk_bytes = disk_bytes(&mut section);
+    let (disk_bytes, sticky_disk) = super::volumes::ephemeral_disk(&mut section);
+    spec.sticky_disk = sticky_disk;
     spec.tasks.values_mut().take(1).for_each(|first| first.resources.disk_bytes = disk_bytes);
     let host_networks = network.host_networks();
     network.finish(&section, &mut spec);
@@ -121,37 +120,4 @@ fn own_fields(section: &mut Section, name: &Name, job: &Job) -> GroupSpec {
     section.unsupported(&["vault", "secret"], INSTEAD_OF_VAULT);
     no_consul(section);
     spec
-}
-
-fn disk_bytes(group: &mut Section) -> u64 {
-    let mut size = DEFAULT_DISK_MIB;
-    if let Some(mut disk) = group.section("ephemeral_disk") {
-        disk.set("size", &mut size, whole);
-        disk.unsupported(&["sticky", "migrate"], "keep the data in a host volume");
-    }
-    u64::from(size) << 20
-}
-
-impl Group<'_> {
-    fn add_volume(&mut self, mut section: Section) {
-        let label = section.label_as_name();
-        section.becomes(&self.path, &["volumes", &label]);
-        if section.choice("type", &["host", "csi"]) == "csi" {
-            section.refuse("type", "a CSI volume", "mount it on the hosts, and use a host volume");
-            self.refused_volumes.insert(label);
-            return section.abandon();
-        }
-        let read_only = section.flag("read_only");
-        let volume = section.require("source", name).map(|name| Volume::Host { name, read_only });
-        section.unsupported(
-            &["per_alloc", "sticky"],
-            "use `volumes: {data: instance}` in a native file",
-        );
-        let for_storage = ["access_mode", "attachment_mode", "mount_options"];
-        section.without_effect(&for_storage, "a host volume is a folder that all may mount");
-        match volume {
-            Some(volume) => drop(self.spec.volumes.insert(label, volume)),
-            None => drop(self.refused_volumes.insert(label)),
-        }
-    }
 }

@@ -19,6 +19,8 @@ mod scaling;
 mod section;
 mod services;
 mod task;
+mod volume_file;
+mod volumes;
 
 use std::{cell::RefCell, collections::BTreeMap};
 
@@ -26,6 +28,7 @@ use hcl::Block;
 pub use hcl::function_names;
 use orch_core::spec::{JobSpec, SpecProblem};
 use section::{Findings, Section};
+pub use volume_file::{VolumeFile, read_volume};
 
 use crate::{
     Contents, Options,

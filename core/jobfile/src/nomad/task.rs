@@ -93,7 +93,7 @@ pub(super) fn add(mut section: Section, name: &Name, spec: TaskSpec, group: &mut
     task.read_life(&mut section, group);
     placement::add(&mut section, &mut group.spec.rules, false);
     section.unsupported(&["vault", "secret"], INSTEAD_OF_VAULT);
-    section.unsupported(&["csi_plugin"], "mount the storage on the hosts, and use a host volume");
+    task.spec.files.csi_plugin = super::volumes::csi_plugin(&mut section);
     section.unsupported(&["scaling", "schedule"], "use `orch job scale`, `suspend` and `resume`");
     section.without_effect(&["action"], "run the command with `orch exec`");
     section.without_effect(&["identity"], "a task gets no token");

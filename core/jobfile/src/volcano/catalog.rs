@@ -3,7 +3,11 @@
 use std::{cell::Cell, collections::BTreeMap};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use orch_core::{Name, format_bytes, protocol::subscription::Plaintext, spec::RegistryLogin};
+use orch_core::{
+    Name, format_bytes,
+    protocol::subscription::Plaintext,
+    spec::{RegistryLogin, Volume, VolumeRequest},
+};
 use serde_json::Value as Json;
 
 use super::{
@@ -28,7 +32,7 @@ type Named<T> = BTreeMap<(Name, Name), T>;
 pub(super) struct Catalog {
     config_maps: Named<ConfigMap>,
     secrets: Named<Secret>,
-    claims: Named<()>,
+    claims: Named<Volume>,
     priorities: BTreeMap<Name, u8>,
     default_priority: Option<u8>,
 }
@@ -159,12 +163,12 @@ impl Catalog {
     }
 
     pub(super) fn add_claim(&mut self, header: Header, object: &Object) {
-        read_claim(&object.object("spec"));
-        self.claims.insert((header.namespace, header.name), ());
+        let volume = read_claim(&object.object("spec"), &header.name).unwrap_or(Volume::Job);
+        self.claims.insert((header.namespace, header.name), volume);
     }
 
-    pub(super) fn has_claim(&self, namespace: &Name, name: &Name) -> bool {
-        self.claims.contains_key(&(namespace.clone(), name.clone()))
+    pub(super) fn claim(&self, namespace: &Name, name: &Name) -> Option<&Volume> {
+        self.claims.get(&(namespace.clone(), name.clone()))
     }
 
     pub(super) fn default_priority(&self) -> Option<u8> {
@@ -317,21 +321,21 @@ pub(super) fn registry_of(image: &str) -> &str {
 }
 
 /// Reads the spec of a claim, which is a folder on each host that the job uses.
-pub(super) fn read_claim(claim: &Object) {
-    if claim.texts("accessModes").iter().any(|mode| mode.ends_with("Many")) {
-        claim
-            .notes
-            .warn(claim.place("accessModes"), "only instances on the same host share a claim");
-    }
-    claim.no_effect(
-        &["resources", "storageClassName", "volumeAttributesClassName"],
-        "a claim is a folder on its host, of any size",
-    );
+/// A claim that hosts share, or that is bound to a volume, is a named volume. None for any other.
+pub(super) fn read_claim(claim: &Object, name: &Name) -> Option<Volume> {
+    let is_shared = claim.texts("accessModes").iter().any(|mode| mode.ends_with("Many"));
+    let named = claim.read("volumeName", scalars::name).or(is_shared.then(|| name.clone()));
+    let why = match &named {
+        Some(name) => format!("the claim is the volume that `orch volume create {name}` makes"),
+        None => "a claim is a folder on its host, of any size".into(),
+    };
+    claim.no_effect(&["resources", "storageClassName", "volumeAttributesClassName"], &why);
     if claim.text("volumeMode").is_some_and(|mode| mode != "Filesystem") {
         claim.unsupported(&["volumeMode"], "mount the device as a `hostPath`");
     }
     claim.unsupported(
-        &["volumeName", "selector", "dataSource", "dataSourceRef"],
-        "remove the claim, and declare a host volume of its name on the agents",
+        &["selector", "dataSource", "dataSourceRef"],
+        "make the volume with `orch volume create`, and give it as `volumeName`",
     );
+    named.map(|name| Volume::Named(Box::new(VolumeRequest::of(name))))
 }

@@ -91,7 +91,7 @@ fn add(
         catalog,
         kind: job.kind,
         plugins: Plugins::read(header, &spec, &peers, job.schedule.as_deref(), all),
-        job_volumes: volumes::of_job(&spec, &header.namespace, catalog),
+        job_volumes: volumes::of_job(&spec, header, catalog),
         peers: &peers,
         places,
     };

@@ -258,9 +258,9 @@ fn claims_are_the_jobs_own_or_the_hosts() {
 
 #[test]
 fn all_that_is_unsupported_comes_in_one_pass_and_can_be_skipped() {
-    let pod = "volumes: [{name: v, nfs: {server: s, path: /}}]";
+    let pod = "volumes: [{name: v, rbd: {image: s}}]";
     let text = file("plugins: {hcclrank: []}", pod, "volumeMounts: [{name: v, mountPath: /v}]");
-    let refused = ["5: the plugin `hcclrank` is not supported", "12: `nfs` is not supported"];
+    let refused = ["5: the plugin `hcclrank` is not supported", "12: `rbd` is not supported"];
     assert_eq!(problems(&text), refused);
     let options = Options { skip_unsupported: true, ..Options::default() };
     let read = read_with("f", text.as_bytes(), &options).unwrap();

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use orch_core::{
     Name,
-    spec::{GroupSpec, TaskSpec, Volume, VolumeMount},
+    spec::{GroupSpec, NfsExport, TaskSpec, Volume, VolumeMount, VolumeRequest},
 };
 
 use super::{
+    Header,
     catalog::{Catalog, Store, read_claim},
     files::{File, bind, files, inner_path, mode, mount_files, projected},
     object::{Object, items, peek, peek_text},
@@ -18,8 +19,7 @@ use crate::{
     read::{scalars, yaml::Node},
 };
 
-const NETWORK_STORAGE: [&str; 21] = [
-    "nfs",
+const NETWORK_STORAGE: [&str; 20] = [
     "csi",
     "cephfs",
     "rbd",
@@ -58,6 +58,8 @@ enum Source {
     /// With its size, or 0.
     Memory(u64),
     Stored(Name, Volume),
+    /// A folder of the host, which is made if it is missing.
+    Folder(String),
     /// It has been reported.
     Dropped,
 }
@@ -122,22 +124,30 @@ impl Volumes {
                         read_only,
                     );
                 }
+                Some(Source::Folder(path)) => {
+                    bind(task, below(path, part.as_deref()), target, read_only);
+                    let mounts = &mut task.container.get_or_insert_default().mounts;
+                    mounts.last_mut().into_iter().for_each(|it| it.create = true);
+                }
                 Some(Source::Memory(bytes)) => {
                     task.container.get_or_insert_default().tmpfs.insert(target, *bytes);
                 }
                 Some(Source::Stored(name, volume)) => {
                     let (name, volume) = match (volume, part) {
                         (Volume::Path(path), Some(part)) => {
-                            let name = Name::new(&format!("{name}/{part}")).unwrap_or(name.clone());
-                            (name, Volume::Path(format!("{}/{part}", path.trim_end_matches('/'))))
+                            (part_name(name, &part), Volume::Path(below(path, Some(&part))))
+                        }
+                        (Volume::Nfs { export, read_only }, Some(part)) => {
+                            let path = below(&export.path, Some(&part));
+                            let export = Box::new(NfsExport { path, ..(**export).clone() });
+                            (part_name(name, &part), Volume::Nfs { export, read_only: *read_only })
                         }
                         _ => {
                             mount.unsupported(&["subPath"], "mount the whole of a claim");
                             (name.clone(), volume.clone())
                         }
                     };
-                    let read_only =
-                        read_only || matches!(volume, Volume::Host { read_only: true, .. });
+                    let read_only = read_only || volume.is_read_only();
                     group.volumes.insert(name.clone(), volume);
                     task.files.mounts.push(VolumeMount {
                         volume: name,
@@ -149,6 +159,16 @@ impl Volumes {
             }
         }
     }
+}
+
+fn below(path: &str, part: Option<&str>) -> String {
+    part.map_or(path.into(), |part| format!("{}/{part}", path.trim_end_matches('/')))
+}
+
+fn part_name(volume: &Name, part: &str) -> Name {
+    let whole = format!("{volume}/{part}");
+    let short = || Name::new(&format!("{:.32}", orch_core::Hash::of(whole.as_bytes())));
+    Name::new(&whole).or_else(|_| short()).unwrap_or(volume.clone())
 }
 
 impl JobVolume {
@@ -164,7 +184,11 @@ impl JobVolume {
     }
 }
 
-pub(super) fn of_job(job: &Object, namespace: &Name, catalog: &Catalog) -> Vec<JobVolume> {
+pub(super) fn of_job(
+    job: &Object,
+    Header { namespace, name: owner, .. }: &Header,
+    catalog: &Catalog,
+) -> Vec<JobVolume> {
     const MAX_JOB_VOLUMES: usize = 64;
     if job.items("volumes").len() > MAX_JOB_VOLUMES {
         job.fault("volumes", format!("a job can have at most {MAX_JOB_VOLUMES} `volumes`"));
@@ -176,8 +200,10 @@ pub(super) fn of_job(job: &Object, namespace: &Name, catalog: &Catalog) -> Vec<J
         );
         let (name, volume) = match (spec.present("volumeClaim"), named) {
             (Some(claim), named) => {
-                read_claim(&claim);
-                (named.or_else(|| format!("claim-{position}").parse().ok())?, Volume::Job)
+                let own = Name::new(&format!("{owner}-claim-{position}")).unwrap_or(owner.clone());
+                let volume =
+                    read_claim(&claim, named.as_ref().unwrap_or(&own)).unwrap_or(Volume::Job);
+                (named.or_else(|| format!("claim-{position}").parse().ok())?, volume)
             }
             (None, Some(name)) => (name.clone(), claimed(name, false, namespace, catalog)),
             (None, None) => {
@@ -190,9 +216,15 @@ pub(super) fn of_job(job: &Object, namespace: &Name, catalog: &Catalog) -> Vec<J
     job.objects("volumes").take(MAX_JOB_VOLUMES).enumerate().filter_map(read).collect()
 }
 
-/// A claim that the file does not make is the hosts' volume of that name.
+/// A claim that the file does not make is the named volume, or the hosts' volume, of that name.
 fn claimed(name: Name, read_only: bool, namespace: &Name, catalog: &Catalog) -> Volume {
-    if catalog.has_claim(namespace, &name) { Volume::Job } else { Volume::Host { name, read_only } }
+    match catalog.claim(namespace, &name).cloned() {
+        Some(Volume::Named(request)) => {
+            Volume::Named(Box::new(VolumeRequest { read_only, ..*request }))
+        }
+        Some(volume) => volume,
+        None => Volume::Host { name, read_only },
+    }
 }
 
 fn source(
@@ -202,7 +234,10 @@ fn source(
     namespace: &Name,
     catalog: &Catalog,
 ) -> Source {
-    volume.unsupported(&NETWORK_STORAGE, "mount it on the hosts, and use a `hostPath`");
+    volume.unsupported(
+        &NETWORK_STORAGE,
+        "make it with `orch volume create`, and name it as a `persistentVolumeClaim`",
+    );
     volume.unsupported(&["gitRepo"], "clone it into an `emptyDir` in an init container");
     volume.unsupported(&["downwardAPI"], "pass the fields as variables, with `fieldRef`");
     let is_dropped = NETWORK_STORAGE
@@ -227,6 +262,7 @@ fn source(
         volume.present("projected").map(|spec| Source::Files(projected(&spec, namespace, catalog))),
         volume.present("emptyDir").map(|spec| empty_dir(&spec, name, pod)),
         volume.present("hostPath").map(|spec| host_path(&spec, name)),
+        volume.present("nfs").map(|spec| nfs(&spec, name)),
         volume.present("persistentVolumeClaim").map(|spec| {
             let read_only = spec.flag("readOnly");
             spec.required("claimName", scalars::name).map_or(Source::Dropped, |claim| {
@@ -236,7 +272,10 @@ fn source(
         volume.present("ephemeral").map(|spec| {
             let template = spec.object("volumeClaimTemplate");
             template.skip(&["metadata"]);
-            read_claim(&template.object("spec"));
+            // Only its own pod has it, so it does not matter whether hosts could share it.
+            let spec = template.object("spec");
+            spec.unsupported(&["volumeName"], "name the volume as a `persistentVolumeClaim`");
+            read_claim(&spec, name);
             Source::Stored(name.clone(), Volume::Instance)
         }),
     ];
@@ -248,12 +287,28 @@ fn source(
     source
 }
 
+fn nfs(spec: &Object, name: &Name) -> Source {
+    let read_only = spec.flag("readOnly");
+    let (server, path) =
+        (spec.required("server", scalars::text), spec.required("path", scalars::text));
+    let Some((server, path)) = server.zip(path) else { return Source::Dropped };
+    let server = server.trim_matches(['[', ']']).into();
+    let export = NfsExport { server, path: path.into(), mount_flags: Vec::new() };
+    Source::Stored(name.clone(), Volume::Nfs { export: Box::new(export), read_only })
+}
+
 fn host_path(spec: &Object, name: &Name) -> Source {
-    if spec.word("type", &HOST_PATH_TYPES).is_some_and(|kind| kind.ends_with("OrCreate")) {
-        spec.notes.warn(spec.place("type"), "orch makes no path on a host, so this must exist");
+    let is_set = spec.text("type").is_some_and(|it| !it.is_empty());
+    let kind = is_set.then(|| spec.word("type", &HOST_PATH_TYPES)).flatten();
+    if kind == Some("FileOrCreate") {
+        spec.notes.warn(spec.place("type"), "orch makes no file on a host, so this must exist");
     }
-    let path = spec.required("path", scalars::text).unwrap_or("/");
-    Source::Stored(name.clone(), Volume::Path(path.into()))
+    match (spec.required("path", scalars::text).unwrap_or("/"), kind) {
+        (path, None | Some("DirectoryOrCreate")) if path.starts_with('/') => {
+            Source::Folder(path.into())
+        }
+        (path, _) => Source::Stored(name.clone(), Volume::Path(path.into())),
+    }
 }
 
 fn empty_dir(spec: &Object, name: &Name, pod: &Object) -> Source {

@@ -33,6 +33,12 @@ pub fn is_extracted(secret: &str) -> bool {
     hash.is_some_and(|hash| hash.bytes().all(|digit| digit.is_ascii_hexdigit()))
 }
 
+/// Of the secret that holds this value. `key` must be secret.
+pub fn name_for(key: &[u8; 32], value: &str) -> Name {
+    let hash = Hash(*blake3::keyed_hash(key, value.as_bytes()).as_bytes());
+    Name::new(&format!("{PREFIX}{hash:.HASH_DIGITS$}")).expect("it is plain")
+}
+
 fn references(text: &str) -> impl Iterator<Item = (Range<usize>, Name)> {
     text.match_indices(REFERENCE).filter_map(|(start, _)| {
         let whole = start..start + REFERENCE.len() + HASH_DIGITS + 1;
@@ -324,8 +330,7 @@ impl Extractor {
     }
 
     fn name_for(&mut self, value: &str) -> Name {
-        let hash = Hash(*blake3::keyed_hash(&self.key, value.as_bytes()).as_bytes());
-        let name = Name::new(&format!("{PREFIX}{hash:.HASH_DIGITS$}")).expect("it is plain");
+        let name = name_for(&self.key, value);
         self.values.insert(name.clone(), value.into());
         name
     }

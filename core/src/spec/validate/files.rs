@@ -107,8 +107,7 @@ fn check_task(found: &mut Findings, spec: &JobSpec, group: &GroupSpec, task: &Ta
         take(found, &at, mount.place());
         check_mount_options(found, &at, spec, task, mount.options);
         let volume = group.volumes.get(&mount.volume);
-        let read_only =
-            mount.read_only || matches!(volume, Some(Volume::Host { read_only: true, .. }));
+        let read_only = mount.read_only || volume.is_some_and(Volume::is_read_only);
         if read_only && !task.is_enclosed() {
             found.add(&at, "a read-only mount takes an `image` or `isolated: true`");
         }

@@ -13,6 +13,7 @@ mod process;
 mod rules;
 mod scaling;
 mod services;
+mod storage;
 mod unit;
 
 use std::{
@@ -126,6 +127,7 @@ impl JobSpec {
         for (name, group) in &self.groups {
             found.inside(&["groups", name], |found| {
                 files::check_files(found, self, group);
+                storage::check(found, self, group);
                 services::check(found, self, name, group);
                 container::check_containers(found, self, group);
                 check_group(found, self, group);

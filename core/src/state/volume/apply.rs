@@ -65,6 +65,10 @@ impl Volumes {
             change(&mut volume.time);
             self.put(volume);
         }
+        for (key, mut volume) in self.by_name.clone() {
+            change(&mut Arc::make_mut(&mut volume).created);
+            self.by_name.insert(key, volume);
+        }
         for (name, mut time) in created {
             change(&mut time);
             self.created.insert(name, time);

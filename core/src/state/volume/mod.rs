@@ -2,6 +2,8 @@
 
 pub(crate) mod apply;
 pub(crate) mod claims;
+mod disks;
+pub(crate) mod named;
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -12,8 +14,8 @@ use super::{Attempt, Job};
 use crate::{
     FormatVersion, InstanceState, JobKey, Name, Seq, State, Timestamp, VolumeFound,
     gotemplate::Halt,
-    model::volume::*,
-    spec::{JobKind, JobSpec},
+    model::{named_volume::VolumeKey, volume::*},
+    spec::JobSpec,
 };
 
 /// The volumes of one name, by index and age.
@@ -26,6 +28,10 @@ pub struct Volumes {
     pub(crate) of_jobs: OrdMap<JobKey, OrdMap<VolumeName, Named>>,
     /// Names that users have created, until a host has a volume of that name.
     pub(crate) created: OrdMap<VolumeName, Timestamp>,
+    #[serde(default)]
+    pub(crate) by_name: OrdMap<VolumeKey, Arc<named::NamedVolume>>,
+    #[serde(default)]
+    pub(crate) disks: OrdMap<JobKey, disks::Disks>,
 }
 
 impl Volumes {
@@ -81,7 +87,7 @@ impl Volumes {
 
     /// A quick way to tell that no host's volumes have changed from one state to another.
     pub fn is_shared_with(&self, other: &Volumes) -> bool {
-        self.on_hosts.ptr_eq(&other.on_hosts)
+        self.on_hosts.ptr_eq(&other.on_hosts) && self.by_name.ptr_eq(&other.by_name)
     }
 
     /// What has changed on a host since `earlier`. Quick while nothing has.
@@ -102,7 +108,7 @@ impl Volumes {
 
 /// The index that a volume must have, if any.
 fn index_for(spec: &JobSpec, name: &VolumeName, index: u32) -> Option<u32> {
-    (name.group.is_some() && spec.kind != JobKind::System).then_some(index)
+    (name.group.is_some() && !spec.is_per_host()).then_some(index)
 }
 
 impl State {

@@ -236,6 +236,12 @@ impl Identity {
                 Some((TokenRole::Deploy, _)),
                 Command::StopJob { job, .. } | Command::PurgeRetiredJob { job },
             ) => self.check_namespace(&job.namespace)?,
+            // These reach hosts' paths, other machines, and storage that namespaces share.
+            (Some((TokenRole::Deploy, false)), Command::OrderVolume { order, .. })
+                if order.is_about_a_named_volume() =>
+            {
+                return Err(self.may_not("create, delete or detach a named volume"));
+            }
             (
                 Some((TokenRole::Deploy, _)),
                 Command::SetSecret(orch_core::SecretSet { namespace, .. })

@@ -21,8 +21,8 @@ use super::{
     },
     native::{
         agents, as_of, attempts, definition, dry_run, exec, hosts, inventory, jobs, lifecycle,
-        metrics, namespaces, overview, scheduling, secrets, status, store, streams, submissions,
-        tasks, tokens, volumes, watches,
+        metrics, named_volumes, namespaces, overview, scheduling, secrets, status, store, streams,
+        submissions, tasks, tokens, volumes, watches,
     },
     nomad::services,
     openapi::{self, Input, Inputs, Operation, outputs::*},
@@ -206,6 +206,19 @@ fn of_tasks() -> Vec<Route> {
         post("/v1/secrets/{name}/delete", Deployers, secrets::delete)
             .needs(Secrets)
             .gives(json::<Accepted>(), "Delete a secret"),
+        get("/v1/named-volumes", NamespaceReaders, named_volumes::list).gives(
+            json::<NamedVolumeList>(),
+            "The named volumes, with the attempts that hold them",
+        ),
+        post("/v1/named-volumes/{name}", Deployers, named_volumes::set)
+            .needs(Order)
+            .gives(json::<Accepted>(), "Create a named volume, or change how it is used"),
+        post("/v1/named-volumes/{name}/delete", Deployers, named_volumes::remove)
+            .needs(Order)
+            .gives(json::<Accepted>(), "Delete a named volume"),
+        post("/v1/named-volumes/{name}/detach", Deployers, named_volumes::detach)
+            .needs(Order)
+            .gives(json::<Accepted>(), "Take a named volume from a host that cannot give it up"),
         get("/v1/volumes", NamespaceReaders, volumes::list)
             .gives(json::<VolumeList>(), "The volumes that jobs have claimed"),
         post("/v1/volumes", Deployers, volumes::create)

@@ -14,6 +14,7 @@ pub(crate) mod server;
 pub(crate) mod session;
 pub(crate) mod sessions;
 pub(crate) mod standalone;
+mod storage;
 pub(crate) mod subscriptions;
 pub(crate) mod tenure;
 pub(crate) mod views;

@@ -137,8 +137,12 @@ async fn serve(
     let telling = crate::integrations::inventory::tell_of_servers(node.clone(), to_agent.clone());
     let _telling = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(telling));
 
+    let mut disk_reads = super::storage::DiskReads::default();
     while let Some(message) = from_agent.recv().await {
         match message {
+            FromAgent::ReadDisk { attempt, offset } => {
+                disk_reads.serve((node, &host), (attempt, offset), &to_agent)
+            }
             FromAgent::Hello(_) | FromAgent::Recalled(_) => return Err(out_of_order()),
             FromAgent::Reports(reports) => {
                 node.tell_for_agent(Message::Reports(host.clone(), reports)).await?

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use orch_core::{
     FormatVersion, Hash, Name, State,
     gotemplate::Halt,
-    model::volume::VolumeUpdate,
+    model::{named_volume::VolumeKey, volume::VolumeUpdate},
     protocol::{
         session::ToAgent,
         subscription::{Found, Input, Watch},
@@ -46,6 +46,8 @@ struct Watches<'a> {
     told: BTreeMap<Watch, Told>,
     /// As of the last update.
     volumes: Option<Volumes>,
+    named_volumes: Volumes,
+    untold: std::collections::BTreeSet<VolumeKey>,
     /// When the first of the identities that were told is to be replaced.
     next_token: Option<Instant>,
 }
@@ -58,8 +60,16 @@ pub(crate) async fn serve(
     to_agent: mpsc::Sender<ToAgent>,
 ) {
     let (node, host, to_agent) = (&*node, &host, &to_agent);
-    let mut watches =
-        Watches { node, host, to_agent, told: BTreeMap::new(), volumes: None, next_token: None };
+    let mut watches = Watches {
+        node,
+        host,
+        to_agent,
+        told: BTreeMap::new(),
+        volumes: None,
+        named_volumes: Volumes::default(),
+        untold: Default::default(),
+        next_token: None,
+    };
     let (mut commits, mut is_due, mut must_retry) = (node.commits(), true, false);
     let mut volume_changes = node.sessions.volume_changes();
     let mut pause = std::pin::pin!(sleep(Duration::ZERO));
@@ -81,6 +91,7 @@ pub(crate) async fn serve(
                 for (watch, told) in std::mem::take(&mut watches.told) {
                     must_retry |= watches.look(&state, watch, told).await;
                 }
+                must_retry |= watches.tell_of_named_volumes(&state).await;
                 watches.tell_of_volumes(&state).await;
                 pause.set(sleep(LOOK_EVERY));
             }
@@ -221,6 +232,22 @@ impl Watches<'_> {
             self.told.insert(watch, Told::Found(found));
         }
         must_retry
+    }
+
+    /// True if some have to be told again, since their secrets could not be read.
+    async fn tell_of_named_volumes(&mut self, state: &State) -> bool {
+        let earlier = std::mem::replace(&mut self.named_volumes, state.volumes().clone());
+        for duties in
+            super::storage::changed_duties(self.node, self.host, (state, &earlier), &self.untold)
+                .await
+        {
+            match duties.secrets {
+                Ok(_) => self.untold.remove(&duties.key),
+                Err(_) => self.untold.insert(duties.key.clone()),
+            };
+            self.send(ToAgent::NamedVolume(Box::new(duties))).await;
+        }
+        !self.untold.is_empty()
     }
 
     async fn tell_of_volumes(&mut self, state: &State) {

@@ -69,9 +69,13 @@ impl Projection for Lifecycle {
         }
     }
 
-    fn observe(&mut self, &Observed { seq, fact, .. }: &Observed) {
+    fn observe(&mut self, &Observed { state, seq, fact, .. }: &Observed) {
         use Fact::*;
         let Some(job) = fact.job() else {
+            if let (VolumeSet(_) | VolumeRemoved(_), Some(key)) = (fact, fact.named_volume()) {
+                let jobs = state.jobs_in(Some(&key.namespace)).filter(|it| it.spec().is_per_host());
+                self.dirty_jobs.extend(jobs.map(|job| job.key.clone()));
+            }
             if matches!(
                 fact,
                 HostJoined(_) | HostLost(_) | HostCordoned(_) | HostMarked(_) | HostDrainStarted(_)
@@ -233,7 +237,12 @@ impl Lifecycle {
                     let host =
                         self.host_names.get(&index).and_then(|name| context.state().host(name));
                     host.is_some_and(|host| {
-                        belongs_on(context.state(), &job, (group, &Filter::of(&job, spec)), host)
+                        belongs_on(
+                            context.state(),
+                            &job,
+                            (group, &Filter::of(context.state(), &job, spec)),
+                            host,
+                        )
                     })
                 }
                 false => index < job.count_of(group) && !job.has_retired_result(group, index),
@@ -333,7 +342,7 @@ fn all_instances(state: &State, job: &Job) -> Wanted {
         .filter(|(name, _)| job.count_of(name) > 0 && order::may_start(state, job, name));
     let indexes = groups.map(|(name, group)| match job.spec().is_per_host() {
         true => {
-            let filter = Filter::of(job, group);
+            let filter = Filter::of(state, job, group);
             let hosts = state.hosts().filter(|host| belongs_on(state, job, (name, &filter), host));
             (name.clone(), hosts.map(|host| host.ordinal..host.ordinal + 1).collect())
         }

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 
 use orch_core::{
     Millis, Name,
-    spec::{
-        Artifact, Identity, OnChange, Quiescence, TaskFiles, Template, Vault, Volume, VolumeMount,
-    },
+    spec::{Artifact, Identity, OnChange, Quiescence, TaskFiles, Template, Vault, VolumeMount},
 };
 use serde_json::{Value, json};
 
@@ -31,6 +29,12 @@ pub(super) const DESTINATION: &str = "Relative to the task's folder";
 
 pub(super) fn task_files(form: &mut Form, it: &mut TaskFiles) {
     form.plain("secrets", secrets(), &mut it.secrets, "Secrets as files: names, or names by file");
+    form.optional(
+        "csi_plugin",
+        super::storage::csi_plugin(),
+        &mut it.csi_plugin,
+        "It serves a CSI plugin",
+    );
     form.plain("on_secret_change", on_change(), &mut it.on_secret_change, ON_CHANGE);
     form.plain(
         "mounts",
@@ -247,37 +251,6 @@ fn mount() -> impl Kind<VolumeMount> {
         mount_options(form, &mut it.options);
         if !(form.has("volume") && form.has("destination")) {
             form.fail(format!("expected {WANTED}, found a map"), None);
-        }
-    });
-    either(short, long)
-}
-
-pub(super) fn volume(own_name: &Name) -> impl Kind<Volume> + use<> {
-    const WANTED: &str = "`instance`, `job`, `host`, `{host: NAME}` or `{path: PATH}`";
-    let of_host = Volume::Host { name: own_name.clone(), read_only: false };
-    let words = [("instance", Volume::Instance), ("job", Volume::Job), ("host", of_host)];
-    let (read, written) = (words.clone(), words);
-    let short = kind(
-        move |_, node| {
-            let found = read.iter().find(|(word, _)| is_word(node, word));
-            found.map(|(_, it)| it.clone()).ok_or_else(|| node.expected(WANTED))
-        },
-        move |volume| json!(written.iter().find(|(_, it)| it == volume).map(|(word, _)| word)),
-        || json!({"enum": ["instance", "job", "host"]}),
-    );
-    let long = record(Volume::Instance, |form, it| {
-        let (mut host, mut read_only, mut path) = match it.clone() {
-            Volume::Host { name, read_only } => (Some(name), read_only, None),
-            Volume::Path(path) => (None, false, Some(path)),
-            _ => Default::default(),
-        };
-        form.optional("host", name(), &mut host, "A volume that the host declares");
-        form.plain("read_only", flag(), &mut read_only, "For a host's volume");
-        form.optional("path", text(), &mut path, "Any path on the host");
-        match (host, path) {
-            (Some(name), None) => *it = Volume::Host { name, read_only },
-            (None, Some(path)) if !form.has("read_only") => *it = Volume::Path(path),
-            _ => form.fail(format!("expected {WANTED}, found a map"), None),
         }
     });
     either(short, long)

@@ -6,7 +6,7 @@ use orch_core::{
     Millis, Name,
     model::limits::MAX_INSTANCES_PER_JOB,
     spec::{
-        GroupLife, GroupSpec, JobKind, Network, Port, RestartPolicy, Service, TaskSpec,
+        GroupLife, GroupSpec, JobKind, Network, Port, RestartPolicy, Service, StickyDisk, TaskSpec,
         UpdateOrder, WhenCutOff,
     },
 };
@@ -110,9 +110,15 @@ fn without_tasks(
     ports_and_network(form, it);
     form.plain(
         "volumes",
-        named("a map of volumes, such as `{data: instance}`", files::volume),
+        named("a map of volumes, such as `{data: instance}`", super::storage::volume),
         &mut it.volumes,
         "Volumes by name",
+    );
+    form.plain(
+        "sticky_disk",
+        word("choice", StickyDisk::WORDS),
+        &mut it.sticky_disk,
+        "Whether its folders outlast an attempt",
     );
     form.plain(
         "services",

@@ -11,6 +11,7 @@ mod lifecycle;
 mod periodic;
 mod rules;
 mod scaling;
+mod storage;
 mod task;
 
 use orch_core::{

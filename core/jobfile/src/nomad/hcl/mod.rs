@@ -66,6 +66,17 @@ pub(super) fn jobs(
     Ok(jobs.collect())
 }
 
+/// A file that is all one block, as a volume's is.
+pub(super) fn body(kind: &str, text: &str, faults: &mut Faults) -> Result<Block, Fault> {
+    let (file, options, mut warnings) = (parse::file(text)?, Options::default(), Vec::new());
+    Ok(Evaluator::new(&options, faults, &mut warnings).block(
+        kind,
+        Vec::new(),
+        &file,
+        Position::START,
+    ))
+}
+
 impl Evaluator<'_> {
     fn block(&mut self, kind: &str, labels: Vec<String>, body: &Body, at: Position) -> Block {
         let mut block = Block::new(at, kind, labels);

@@ -200,7 +200,7 @@ impl Job {
                 }
                 // On another host, it shares nothing.
                 MoveStage::Rebalancing | MoveStage::Draining | MoveStage::Relocating => {
-                    groups.all(|it| it.when_cut_off != WhenCutOff::Stop)
+                    groups.all(|it| it.when_cut_off != WhenCutOff::Stop && !it.hands_over_data())
                 }
             }
     }

@@ -12,6 +12,7 @@ pub(crate) mod jobs;
 pub(crate) mod lifecycle;
 pub(crate) mod lookup;
 pub(crate) mod metrics;
+pub(crate) mod named_volumes;
 pub(crate) mod namespaces;
 pub(crate) mod overview;
 pub(crate) mod scheduling;

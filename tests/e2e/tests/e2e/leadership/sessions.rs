@@ -69,7 +69,7 @@ impl Session {
         loop {
             match self.1.blocking_recv().expect("a session says why it ends") {
                 ToAgent::Refused(refusal) => return Err(refusal),
-                ToAgent::Volumes(_) => {}
+                ToAgent::Volumes(_) | ToAgent::NamedVolume(_) => {}
                 answer => return Ok(answer),
             }
         }

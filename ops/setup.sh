@@ -278,6 +278,39 @@ ensure_registry() {
     fill_cache "$ORCH_CACHE/registry" download_registry || die "could not download docker-registry"
 }
 
+# Unpacked and not installed, since the packages would add services and a network to the machine.
+download_podman() (
+    mkdir -p "$1/lists/partial" && cd "$1" || exit
+    say "unpacking podman into $ORCH_CACHE"
+    local libraries
+    mapfile -t libraries < <(apt-cache depends podman | grep --only-matching --extended-regexp 'lib(gpgme|subid)[0-9a-z]*')
+    download_package podman conmon containernetworking-plugins golang-github-containers-common "${libraries[@]}" &&
+        mv package/usr/bin/{podman,conmon} package/usr/lib/cni package/usr/lib/*/lib*.so.* . &&
+        mv package/etc/containers/policy.json . &&
+        rm -rf lists package ./*.deb && LD_LIBRARY_PATH=. ./podman --version >/dev/null
+)
+
+# Leaves what ops/test-podman starts in $ORCH_CACHE/podman.
+ensure_podman() {
+    fill_cache "$ORCH_CACHE/podman" download_podman || say "could not download podman"
+}
+
+download_minio() {
+    say "installing conda-forge's minio-server with micromamba into $ORCH_CACHE"
+    micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge \
+        minio-server >&2 && [[ -x $1/bin/minio ]]
+}
+
+# Leaves an object store at $ORCH_CACHE/minio/bin/minio. Without micromamba its test is skipped.
+ensure_artifact_sources() {
+    have git || apt_install git
+    have xz || apt_install xz-utils
+    have bzip2 || apt_install bzip2
+    have zstd || apt_install zstd
+    have micromamba || return 0
+    fill_cache "$ORCH_CACHE/minio" download_minio || say "micromamba could not install MinIO"
+}
+
 # Unpacked and not installed, since the package would start a service. Newer releases of Debian
 # have promtool in a package of its own.
 download_prometheus() (
@@ -410,6 +443,7 @@ ensure_compose() {
 # For the tests of clusters and of ops/. Those that lack root or Docker say that they are skipped.
 ensure_cluster_tools() {
     ensure_discovery_tools
+    ensure_artifact_sources
     if ((EUID == 0)); then
         ensure_network_tools
         ensure_nomad
@@ -418,7 +452,7 @@ ensure_cluster_tools() {
     ensure_compose
     ensure_busybox
     ensure_registry
-    if ((EUID == 0)); then ensure_systemd_root; fi
+    if ((EUID == 0)); then ensure_systemd_root && ensure_podman; fi
 }
 
 # The folder that cargo builds in, whether a variable or a configuration file chose it.

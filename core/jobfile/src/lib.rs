@@ -16,7 +16,7 @@ use import::Remarks;
 pub use import::{Contents, FileSecret, Include, ListFolder, Options, SshKeyPair, UnitGoal};
 pub use inventory::{Listing, read_inventory, read_machines, read_reply};
 pub use native::{Native, schema, to_native};
-pub use nomad::{VolumeFile, read_volume};
+pub use nomad::{HclBlock, VolumeFile, read_nomad_hcl, read_volume};
 pub use nomad::{fields_of as nomad_fields_of, function_names as nomad_function_names};
 use orch_core::spec::JobSpec;
 use problem::{Fault, Faults};

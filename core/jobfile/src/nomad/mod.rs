@@ -2,6 +2,7 @@
 //! onto a spec with Nomad's defaults.
 
 mod artifact;
+mod blocks;
 mod docker;
 mod files;
 mod foreign;
@@ -24,6 +25,7 @@ mod volumes;
 
 use std::{cell::RefCell, collections::BTreeMap};
 
+pub use blocks::{HclBlock, read_nomad_hcl};
 use hcl::Block;
 pub use hcl::function_names;
 use orch_core::spec::{JobSpec, SpecProblem};

@@ -47,6 +47,11 @@ fn references(text: &str) -> impl Iterator<Item = (Range<usize>, Name)> {
     })
 }
 
+/// The secrets that stand in a text for its credentials.
+pub fn named_in(text: &str) -> impl Iterator<Item = Name> {
+    references(text).map(|(_, name)| name)
+}
+
 /// The text as it was submitted. None if a value is not known.
 pub fn restored<'a>(text: &str, value_of: impl Fn(&Name) -> Option<&'a str>) -> Option<String> {
     let (mut whole, mut done) = (String::new(), 0);
@@ -121,7 +126,7 @@ impl JobSpec {
 }
 
 fn names_in<'a>(texts: impl Iterator<Item = &'a String>) -> BTreeSet<Name> {
-    texts.flat_map(|text| references(text)).map(|(_, name)| name).collect()
+    texts.flat_map(|text| named_in(text)).collect()
 }
 
 impl GroupSpec {

@@ -176,7 +176,7 @@ impl Identity {
         self.grant()?.namespace.as_ref()
     }
 
-    fn check_namespace(&self, wanted: &str) -> Result<(), Refusal> {
+    pub(crate) fn check_namespace(&self, wanted: &str) -> Result<(), Refusal> {
         match self.namespace() {
             Some(own) if **own != *wanted => {
                 Err(self.may_not(&format!("reach the namespace {wanted}")))

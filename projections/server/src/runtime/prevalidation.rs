@@ -23,8 +23,7 @@ pub(crate) fn screen(node: &Node, command: &mut Command) -> Result<Credentials, 
         return Ok(Credentials::new());
     }
     let mut screened = JobSpec::clone(spec);
-    let credentials =
-        screened.extract_credentials(&node.key.derive("orch credential names, version 1"));
+    let credentials = screened.extract_credentials(&credentials_key(node));
     if credentials.is_empty() {
         return Ok(credentials);
     }
@@ -44,6 +43,10 @@ pub(crate) fn screen(node: &Node, command: &mut Command) -> Result<Credentials, 
     screened.check()?;
     *spec = Arc::new(screened);
     Ok(credentials)
+}
+
+pub(crate) fn credentials_key(node: &Node) -> [u8; 32] {
+    node.key.derive("orch credential names, version 1")
 }
 
 fn as_format_1(spec: &JobSpec) -> JobSpec {

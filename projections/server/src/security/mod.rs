@@ -2,6 +2,7 @@
 
 pub(crate) mod cluster_key;
 pub(crate) mod random;
+pub(crate) mod sealing;
 pub(crate) mod secrets;
 pub(crate) mod tls;
 pub(crate) mod workload_identity;

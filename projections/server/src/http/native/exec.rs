@@ -8,7 +8,6 @@ use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
-use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use orch_api::{EXEC_PROTOCOL, ExecQuery, FromExec, MAX_EXEC_MESSAGE_BYTES, ToExec};
 use orch_client::frames;
@@ -63,14 +62,14 @@ pub(crate) async fn open(
     }
     let actor = identity.actor();
     tracing::info!("{} runs a command in task {} of {key} on {host}", actor.as_str(), query.task);
-    let id = Hash(random::bytes());
-    let command = Command { node: node.0, host, attempt, task, id };
+    let command = Command::new(node.0, host, attempt, task);
     let origin = request.extensions().get::<Origin>().cloned();
     let upgrade = hyper::upgrade::on(&mut request);
     tokio::spawn(async move {
         let _still_counts_as_a_connection = origin;
         let cut_off = close.run_until_cancelled(validity.ended());
-        command.serve(upgrade, async { cut_off.await.unwrap_or_else(stopping) }).await;
+        let Ok(stream) = upgrade.await else { return };
+        command.serve(TokioIo::new(stream), async { cut_off.await.unwrap_or_else(stopping) }).await;
     });
     let headers = [(header::CONNECTION, "upgrade"), (header::UPGRADE, EXEC_PROTOCOL)];
     Ok((StatusCode::SWITCHING_PROTOCOLS, headers).into_response())
@@ -82,7 +81,7 @@ fn is_unprivileged(node: &Node, id: AttemptId) -> bool {
     version.is_some_and(|version| version.spec.unprivileged)
 }
 
-struct Command {
+pub(crate) struct Command {
     node: Arc<Node>,
     host: Name,
     attempt: AttemptId,
@@ -91,9 +90,16 @@ struct Command {
 }
 
 impl Command {
-    async fn serve(&self, upgrade: OnUpgrade, cut_off: impl Future<Output = Refusal>) {
-        let Ok(stream) = upgrade.await else { return };
-        let (mut reader, mut writer) = tokio::io::split(TokioIo::new(stream));
+    pub(crate) fn new(node: Arc<Node>, host: Name, attempt: AttemptId, task: u32) -> Self {
+        Command { node, host, attempt, task, id: Hash(random::bytes()) }
+    }
+
+    pub(crate) async fn serve(
+        &self,
+        stream: impl AsyncRead + AsyncWrite,
+        cut_off: impl Future<Output = Refusal>,
+    ) {
+        let (mut reader, mut writer) = tokio::io::split(stream);
         let mut is_mid_message = false;
         let ended = tokio::select! {
             biased;

@@ -35,7 +35,24 @@ const RESERVE_RETRY_DELAY: Duration = Duration::from_millis(50);
 pub(crate) async fn submit(
     node: Shared,
     caller: Caller,
-    Body(submission): Body<SubmitJob>,
+    Body(mut submission): Body<SubmitJob>,
+) -> Answer<Json<Accepted>> {
+    // A spec that was read from here and then changed is no longer what its source says.
+    if submission.spec.source.is_some() {
+        let (fold, spec) = (node.committed(), &mut submission.spec);
+        let mut kept = fold.state.job(&spec.key()).into_iter().flat_map(|job| &job.versions);
+        if kept.all(|version| version.spec != *spec) {
+            std::sync::Arc::make_mut(spec).source = None;
+        }
+    }
+    submit_whole(node, caller, submission).await
+}
+
+/// For a spec whose source, if it has one, is known to be its own.
+pub(crate) async fn submit_whole(
+    node: Shared,
+    caller: Caller,
+    submission: SubmitJob,
 ) -> Answer<Json<Accepted>> {
     let (key, named) = (submission.spec.key(), submission.spec.life.depends_on.clone());
     let (mut request, screener) = (caller.request(submission.into())?, node.clone());

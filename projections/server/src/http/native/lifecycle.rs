@@ -43,7 +43,7 @@ pub(crate) async fn order(
                 let state = &lookup::last_seen(&reader, &asked, None)?.0.state;
                 state.job(&asked).map(|job| job.spec().clone()).ok_or(refusal)
             });
-            super::jobs::submit(node, caller, Body(SubmitJob::new(spec.await?, true))).await
+            super::jobs::submit_whole(node, caller, SubmitJob::new(spec.await?, true)).await
         }
         Err(refusal) if refusal == Refusal::no_such_job(&key) => Err(absent(&node, &key).into()),
         Err(refusal) => Err(refusal.into()),

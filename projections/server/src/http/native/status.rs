@@ -70,7 +70,7 @@ pub(crate) async fn status(
 }
 
 /// This one, those that it hears, and the others that the log knows.
-fn servers(node: &Node) -> Vec<ServerSummary> {
+pub(crate) fn servers(node: &Node) -> Vec<ServerSummary> {
     let mut servers = vec![ServerSummary {
         name: node.name.clone(),
         role: Some(node.role()),

@@ -87,7 +87,7 @@ impl Scope {
     }
 }
 
-fn registration(state: &State, service: &Name, listing: Listing) -> Registration {
+pub(super) fn registration(state: &State, service: &Name, listing: Listing) -> Registration {
     let Listing { attempt, address, port, tags, meta } = listing;
     let datacenter = state.host(&attempt.host).and_then(|host| host.attribute(DATACENTER_LABEL));
     Registration {

@@ -3,9 +3,8 @@
 
 use orch_core::{Blob, WatchAction, model::limits::MAX_URL_BYTES};
 use reqwest::Url;
-use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 
-use crate::ClusterKey;
+use crate::{ClusterKey, security::sealing::Sealer};
 
 fn parse(text: &str) -> Result<Url, String> {
     if text.len() > MAX_URL_BYTES {
@@ -22,12 +21,7 @@ fn parse(text: &str) -> Result<Url, String> {
 }
 
 pub(crate) fn unseal_url(key: &ClusterKey, sealed: &Blob) -> Result<Url, String> {
-    let open = || {
-        let (nonce, text) = sealed.0.split_first_chunk::<NONCE_LEN>()?;
-        let (nonce, mut text) = (Nonce::assume_unique_for_key(*nonce), text.to_vec());
-        let url = cipher(key).open_in_place(nonce, Aad::empty(), &mut text).ok()?;
-        String::from_utf8(url.to_vec()).ok()
-    };
+    let open = || String::from_utf8(sealer(key).open(sealed, &[])?).ok();
     parse(&open().ok_or("its URL was encrypted with another cluster key")?)
 }
 
@@ -35,23 +29,14 @@ pub(crate) fn seal(key: &ClusterKey, text: &str) -> Result<WatchAction, String> 
     seal_url(key, text).map(|(shown, sealed)| WatchAction::Webhook { shown, sealed })
 }
 
-/// What may be shown of a URL, and all of it encrypted. The nonce is a keyed hash of the URL, so
-/// that a repeated request is the same command.
+/// What may be shown of a URL, and all of it encrypted.
 pub(crate) fn seal_url(key: &ClusterKey, text: &str) -> Result<(String, Blob), String> {
-    let url = parse(text)?;
-    let hash = blake3::keyed_hash(&key.derive("orch webhook nonces, version 1"), text.as_bytes());
-    let nonce = *hash.as_bytes().first_chunk::<NONCE_LEN>().expect("a hash is longer");
-    let mut sealed = text.as_bytes().to_vec();
-    cipher(key)
-        .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut sealed)
-        .expect("a URL is short");
-    let shown = url.origin().ascii_serialization();
-    Ok((shown, Blob([&nonce[..], &sealed].concat().into())))
+    let shown = parse(text)?.origin().ascii_serialization();
+    Ok((shown, sealer(key).seal(text.as_bytes(), &[])))
 }
 
-fn cipher(key: &ClusterKey) -> LessSafeKey {
-    let key = UnboundKey::new(&CHACHA20_POLY1305, &key.derive("orch webhook URLs, version 1"));
-    LessSafeKey::new(key.expect("the key has 32 bytes"))
+fn sealer(key: &ClusterKey) -> Sealer {
+    Sealer::new(key, "orch webhook URLs, version 1", "orch webhook nonces, version 1")
 }
 
 #[cfg(test)]

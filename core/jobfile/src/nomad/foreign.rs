@@ -2,7 +2,7 @@
 
 use super::section::Section;
 
-pub(super) const INSTEAD_OF_VAULT: &str = "store the values with `orch secret set`; a template reads them with `secret`, `key` or `nomadVar`";
+pub(super) const INSTEAD_OF_SECRET: &str = "read it in a template with `env = true`";
 
 pub(super) fn no_consul(owner: &mut Section) {
     if let Some(mut consul) = owner.section("consul") {

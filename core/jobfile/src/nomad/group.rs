@@ -9,7 +9,7 @@ use orch_core::{
 };
 
 use super::{
-    foreign::{INSTEAD_OF_VAULT, no_consul},
+    foreign::{INSTEAD_OF_SECRET, no_consul},
     hcl::{
         Block,
         value::{flag, text},
@@ -50,6 +50,7 @@ fn with_tasks(
         path: section.path().to_vec(),
         spec: own_fields(&mut section, name, job),
         network: GroupNetwork::default(),
+        vault: super::vault::block(&mut section).or_else(|| job.vault.clone()),
         meta: job.meta.clone().into_iter().chain(section.map("meta", text)).collect(),
         refused_volumes: BTreeSet::new(),
     };
@@ -117,7 +118,7 @@ fn own_fields(section: &mut Section, name: &Name, job: &Job) -> GroupSpec {
         policies.mind_drains(section, spec.count);
     }
     placement::add(section, &mut spec.rules, false);
-    section.unsupported(&["vault", "secret"], INSTEAD_OF_VAULT);
+    section.unsupported(&["secret"], INSTEAD_OF_SECRET);
     no_consul(section);
     spec
 }

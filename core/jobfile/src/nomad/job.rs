@@ -9,7 +9,7 @@ use orch_core::{
 };
 
 use super::{
-    foreign::INSTEAD_OF_VAULT,
+    foreign::INSTEAD_OF_SECRET,
     group,
     hcl::value::{flag, text},
     owners::Job,
@@ -36,6 +36,8 @@ pub(super) fn read(mut section: Section) -> JobSpec {
     let job = Job {
         title: title.filter(|_| !has_runs),
         has_runs,
+        vault: super::vault::block(&mut section),
+        vault_namespace: section.text("vault_namespace"),
         name: id,
         namespace: section.get("namespace", name).unwrap_or(Name::DEFAULT),
         kind,
@@ -66,12 +68,13 @@ pub(super) fn read(mut section: Section) -> JobSpec {
         &["all_at_once"],
         "it is for Nomad's schedulers that race, and makes no gang",
     );
-    section.unsupported(&["vault", "secret"], INSTEAD_OF_VAULT);
+    section.unsupported(&["secret"], INSTEAD_OF_SECRET);
     section.unsupported(&["multiregion"], "run the job on each cluster");
     section.unsupported(&["stop", "payload"], "use `orch stop` or `orch job dispatch`");
     section.without_effect(&["ui"], "it is for Nomad's web page");
-    let tokens = ["consul_token", "vault_token", "consul_namespace", "vault_namespace"];
-    section.without_effect(&tokens, "orch contacts neither Consul nor Vault");
+    let tokens = ["consul_token", "vault_token", "consul_namespace"];
+    section
+        .without_effect(&tokens, "orch contacts no Consul, and a task logs in to Vault by itself");
     spec
 }
 

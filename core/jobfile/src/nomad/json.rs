@@ -8,6 +8,7 @@ const RENAMED: &[(&str, &str)] = &[
     ("Actions", "action"),
     ("Affinities", "affinity"),
     ("Artifacts", "artifact"),
+    ("Audience", "aud"),
     ("CSIPluginConfig", "csi_plugin"),
     ("Checks", "check"),
     ("Constraints", "constraint"),

@@ -20,6 +20,8 @@ mod scaling;
 mod section;
 mod services;
 mod task;
+mod templates;
+mod vault;
 mod volume_file;
 mod volumes;
 

@@ -6,7 +6,7 @@ use orch_core::{
     Hash, Name,
     model::limits::MAX_NAME_BYTES,
     protocol::subscription::Plaintext,
-    spec::{DATACENTER, GroupSpec, HostRules, JobKind, TaskSpec, shell_script, variables},
+    spec::{DATACENTER, GroupSpec, HostRules, JobKind, TaskSpec, Vault, shell_script, variables},
 };
 
 use super::{
@@ -32,6 +32,8 @@ pub(super) struct Job {
     pub(super) parameters: Vec<String>,
     pub(super) rules: HostRules,
     pub(super) policies: Policies,
+    pub(super) vault: Option<Vault>,
+    pub(super) vault_namespace: Option<String>,
 }
 
 /// A group while its tasks are read.
@@ -42,6 +44,8 @@ pub(super) struct Group<'j> {
     pub(super) path: Vec<String>,
     pub(super) spec: GroupSpec,
     pub(super) network: GroupNetwork,
+    /// For the tasks that have none of their own.
+    pub(super) vault: Option<Vault>,
     pub(super) meta: BTreeMap<String, String>,
     /// Their mounts are left out with them.
     pub(super) refused_volumes: BTreeSet<Name>,
@@ -115,7 +119,6 @@ impl Task {
     ) {
         let written: Vec<String> = program.into_iter().chain(config.texts("args")).collect();
         let script = shell_script(entrypoint.iter().chain(&written));
-        let templates_set_env = self.spec.files.templates.iter().any(|template| template.env);
         let value_of = |name: &str, in_script: bool| {
             let known = self.scope.value_of(config, name);
             let uses = |prefix| {
@@ -131,9 +134,7 @@ impl Task {
                 );
                 return Some(format!("${{{}}}", name.replace('-', "_")));
             }
-            let may_change =
-                templates_set_env && !name.starts_with("NOMAD_") && !name.contains('.');
-            let is_late = may_change && (known.is_some() || !in_script);
+            let is_late = self.scope.is_late(config, name) && (known.is_some() || !in_script);
             if is_late || uses("env.") { Some(format!("${{env.{name}}}")) } else { known }
         };
         let translated = written.iter().enumerate().map(|(position, argument)| {

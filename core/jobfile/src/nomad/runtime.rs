@@ -1,6 +1,6 @@
 //! Nomad's run-time `${...}` names and `NOMAD_*` variables, in terms of orch's own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
     model::limits::MAX_SPEC_BYTES,
@@ -43,6 +43,13 @@ pub(super) struct Scope {
     /// The task's environment, with orch's variables in its values.
     pub(super) env: BTreeMap<String, String>,
     pub(super) driver: String,
+    /// The variables that hold the task's tokens.
+    pub(super) tokens: BTreeSet<String>,
+    /// They may set any variable, and are seen to set those in `templated`.
+    pub(super) has_env_templates: bool,
+    pub(super) templated: BTreeSet<String>,
+    /// A server lists those, and knows nothing of what only the task's host learns.
+    pub(super) is_for_services: bool,
 }
 
 /// As Nomad spells it in an environment.
@@ -54,7 +61,7 @@ fn variable_name(name: &str) -> String {
 impl Scope {
     /// With what the task's driver and resources decide.
     pub(super) fn of_task(driver: &str, limits: BTreeMap<String, String>) -> Self {
-        let mut scope = Scope { env: limits, driver: driver.into() };
+        let mut scope = Scope { env: limits, driver: driver.into(), ..Scope::default() };
         scope.set("TASK_DIR", if driver == "raw_exec" { "${task.dir}/local" } else { "/local" });
         scope.set("SECRETS_DIR", "${task.secrets_dir}");
         scope.set("ALLOC_DIR", "${instance.dir}");
@@ -88,9 +95,28 @@ impl Scope {
         })
     }
 
+    /// Whether the variable's value is known only once the task's host has prepared it.
+    pub(super) fn is_late(&self, section: &Section, name: &str) -> bool {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
+        let may_be_templated = !name.is_empty()
+            && name.chars().all(is_plain)
+            && (!name.starts_with("NOMAD_") || self.templated.contains(name));
+        self.tokens.contains(name)
+            || (section.in_config && self.has_env_templates && may_be_templated)
+    }
+
     /// A name that means nothing to Nomad stays as it is, as it does there.
     pub(super) fn translate(&self, section: &Section, text: &str) -> String {
-        translate(section, text, |name| self.value_of(section, name))
+        translate(section, text, |name| {
+            if self.is_for_services && self.templated.contains(name) {
+                let what = format!("${{{name}}} from a template, in a service");
+                section.refuse("", &what, "give the value as an HCL variable");
+            }
+            match self.is_late(section, name) && !self.is_for_services {
+                true => Some(format!("${{env.{name}}}")),
+                false => self.value_of(section, name),
+            }
+        })
     }
 
     pub(super) fn text(&self, section: &mut Section, field: &'static str) -> Option<String> {

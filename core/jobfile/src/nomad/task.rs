@@ -7,14 +7,14 @@ use orch_core::{
 
 use super::{
     docker, files,
-    foreign::{INSTEAD_OF_VAULT, no_consul},
+    foreign::{INSTEAD_OF_SECRET, no_consul},
     hcl::value::text,
     network::GroupNetwork,
     owners::{Group, Task},
     placement, policies,
     runtime::Scope,
     section::{Section, duration, signal, whole, word},
-    services,
+    services, vault,
 };
 use crate::problem::quoted;
 
@@ -86,17 +86,17 @@ pub(super) fn add(mut section: Section, name: &Name, spec: TaskSpec, group: &mut
     let mut task = Task { name: name.clone(), spec, scope };
     task.spec.files.local_folder = true;
     let is_container = matches!(driver.as_str(), "docker" | "podman");
+    vault::read(&mut section, &mut task, group);
     task.read_env(&mut section);
     files::read(&mut section, &mut task, group, is_container);
     task.spec.user = section.text("user");
     task.spec.stop_signal = if is_container { Signal::Term } else { Signal::Int };
     task.read_life(&mut section, group);
     placement::add(&mut section, &mut group.spec.rules, false);
-    section.unsupported(&["vault", "secret"], INSTEAD_OF_VAULT);
+    section.unsupported(&["secret"], INSTEAD_OF_SECRET);
     task.spec.files.csi_plugin = super::volumes::csi_plugin(&mut section);
     section.unsupported(&["scaling", "schedule"], "use `orch job scale`, `suspend` and `resume`");
     section.without_effect(&["action"], "run the command with `orch exec`");
-    section.without_effect(&["identity"], "a task gets no token");
     section.without_effect(&["kind"], "it is for Consul Connect");
     no_consul(&mut section);
     let config = section.section("config");
@@ -120,6 +120,8 @@ pub(super) fn add(mut section: Section, name: &Name, spec: TaskSpec, group: &mut
             section.had("kill_signal") && task.spec.stop_signal == Signal::Term;
     }
     task.spec.env = task.scope.env.clone();
+    vault::refuse_task_api(&section, &task.spec);
+    task.scope.is_for_services = true;
     let templates = task.spec.files.templates.iter().map(|it| &it.text);
     let mut texts = task.spec.command.iter().chain(task.spec.env.values()).chain(templates);
     let ways =

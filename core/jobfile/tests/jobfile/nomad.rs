@@ -101,9 +101,9 @@ fn expressions_have_hcls_values() {
 #[test]
 fn all_causes_are_named_in_one_pass() {
     let text = SAMPLE.replace("  default = { http = 80, admin = 81 }", "");
-    let found = problems(text.replace("resources { cpu = 501 }", "vault {}\nusr = \"x\""));
+    let found = problems(text.replace("resources { cpu = 501 }", "secret \"s\" {}\nusr = \"x\""));
     assert_eq!(found[0].split(';').next(), Some("2:1: variable `ports` has no value"));
-    assert!(found[1].starts_with("35:7: `vault` is not supported"), "{found:?}");
+    assert!(found[1].starts_with("35:7: `secret` is not supported"), "{found:?}");
     assert_eq!(found[2..], ["36:1: unknown field `usr` in `task`; did you mean `user`?"]);
 }
 

@@ -10,7 +10,8 @@ use super::{compat, no_route};
 use crate::runtime::node::Node;
 
 pub(crate) fn routes(node: Arc<Node>) -> Router {
-    compat::guarded(Router::new().fallback(no_route), node, token)
+    let keys = axum::middleware::from_fn_with_state(node.clone(), super::jwks::serve);
+    compat::guarded(Router::new().fallback(no_route), node, token).layer(keys)
 }
 
 fn token(request: &Request) -> Option<String> {

@@ -1,6 +1,7 @@
 //! fleet's unit files. Each is a job of one task that has the unit's name.
 
 mod checks;
+mod differences;
 mod name;
 mod placement;
 mod process;
@@ -21,7 +22,7 @@ use orch_core::{
 use self::{
     name::UnitName,
     placement::Placement,
-    syntax::{FLEET, UnitFile},
+    syntax::{Directive, FLEET, UnitFile},
 };
 use crate::{
     Contents, Options, UnitGoal,
@@ -103,6 +104,7 @@ pub(crate) fn read(
     if faults.is_empty() {
         trace(&job, &placement, faults);
     }
+    warnings.extend(differences::of(&file, &job));
     Ok(Contents { jobs: vec![job], ..Contents::default() })
 }
 
@@ -116,10 +118,12 @@ fn remains(file: &UnitFile) -> bool {
 
 /// Such a unit fails if it reaches its host before the other one, and must then be tried again.
 fn needs_another_job(file: &UnitFile) -> bool {
-    let lists = process::REQUIREMENTS.iter().flat_map(|key| file.all("Unit", key));
-    let mut services = lists
-        .flat_map(|it| it.value.split_whitespace())
-        .filter_map(|it| it.strip_suffix(".service"));
+    process::REQUIREMENTS.iter().flat_map(|key| file.all("Unit", key)).any(names_another_job)
+}
+
+fn names_another_job(requirement: &Directive) -> bool {
+    let mut services =
+        requirement.value.split_whitespace().filter_map(|it| it.strip_suffix(".service"));
     services.any(|service| !HOSTS_OWN.contains(&service))
 }
 

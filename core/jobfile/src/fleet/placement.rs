@@ -113,12 +113,16 @@ impl Placement {
                 "MachineOf" => {
                     add_once(run_with, Name::new(&word).map_err(|why| fault(why.to_string()))?)
                 }
-                "Conflicts" => add_once(conflicts, word),
+                "Conflicts" => {
+                    word.split_whitespace().for_each(|it| add_once(conflicts, it.into()))
+                }
                 "Replaces" => add_once(replaces, word),
                 "Global" => {
                     let wanted =
                         || fault(format!("expected true or false, found {}", quoted(&word)));
-                    self.global = syntax::flag(&word).ok_or_else(wanted)?;
+                    // To systemd `y` is true, and to fleet it is false.
+                    let flag = syntax::flag(&word).filter(|_| !word.eq_ignore_ascii_case("y"));
+                    self.global = flag.ok_or_else(wanted)?;
                 }
                 _ if word.contains(',') => {
                     let comma = fault(format!("{} holds a comma", quoted(&word)));

@@ -156,6 +156,8 @@ impl Catalog {
         let value = object.required("value", integer).unwrap_or(0);
         let digits = value.unsigned_abs().checked_ilog10().map_or(0, |power| power as i32 + 1);
         let priority = (50 + 5 * digits * value.signum()).clamp(1, 100) as u8;
+        let message = format!("this is priority {priority}, as is any value with as many digits");
+        object.notes.warn(object.place("value"), message);
         if object.flag("globalDefault") {
             self.default_priority = Some(priority);
         }

@@ -1,6 +1,6 @@
 //! A container, as a task.
 
-use orch_core::spec::{Container, GroupSpec, PullPolicy, RestartOn, TaskRole, TaskSpec};
+use orch_core::spec::{Container, GroupSpec, PullPolicy, RestartOn, TaskRole, TaskSpec, variables};
 
 use super::{
     catalog::registry_of,
@@ -23,14 +23,14 @@ pub(super) fn add(spec: &Object, role: TaskRole, pod: &Pod, group: &mut GroupSpe
     spec.no_effect(&["terminationMessagePath", "terminationMessagePolicy"], "see `orch logs`");
     spec.no_effect(&["stdin", "stdinOnce", "tty"], "a task has no terminal; see `orch exec`");
     spec.no_effect(&["resizePolicy"], "new resources replace an instance");
-    spec.unsupported(&["lifecycle"], "do it in the command, with `trap` for a `preStop`");
     spec.unsupported(&["volumeDevices"], "mount the device as a `hostPath`, with `privileged`");
     spec.unsupported(&["restartPolicyRules"], "use a policy with an `exitCode`");
 
     let mut task =
         TaskSpec { role, kill_timeout_ms: pod.kill_timeout_ms, ..TaskSpec::native(Vec::new()) };
     read_restart_policy(spec, group, &mut task);
-    task.workdir = spec.text("workingDir").map(Into::into);
+    task.workdir = spec.text("workingDir").map(variables::literal);
+    read_lifecycle(&spec.object("lifecycle"), &mut task);
     resources::read(&spec.object("resources"), &mut task);
     let mut container = image(spec, pod);
     let security = spec.object("securityContext");
@@ -48,15 +48,32 @@ pub(super) fn add(spec: &Object, role: TaskRole, pod: &Pod, group: &mut GroupSpe
     task.command = arguments;
     task.container = Some(Box::new(container));
     pod.volumes.mount(spec, group, &mut task);
-    pod.scope.job_volumes.iter().for_each(|volume| volume.mount(group, &mut task));
+    pod.scope
+        .job_volumes
+        .iter()
+        .filter(|_| role.is_main())
+        .for_each(|volume| volume.mount(group, &mut task));
     pod.scope.plugins.add_files(spec, &mut task);
     let name = spec.notes.name(spec.place("name"), &name);
+    if spec.get("readinessProbe").is_some() && pod.scope.plugins.hides_unready_pods {
+        let message = "the pod's name resolves before it is ready; use `dependsOn` to wait for it";
+        spec.notes.warn(spec.place("readinessProbe"), message);
+    }
     probes::read(spec, name.as_ref(), &task, group);
     if let Some(name) = name
         && group.tasks.insert(name.clone(), task).is_some()
     {
         spec.fault("name", format!("the pod has a container {} already", quoted(&name)));
     }
+}
+
+fn read_lifecycle(lifecycle: &Object, task: &mut TaskSpec) {
+    lifecycle.unsupported(&["postStart"], "do it in the command");
+    lifecycle.unsupported(&["stopSignal"], "give the image a `STOPSIGNAL`");
+    let before_stop = lifecycle.object("preStop");
+    before_stop.unsupported(&["httpGet", "tcpSocket", "sleep"], "use `exec`");
+    let command = before_stop.object("exec").texts("command");
+    task.pre_stop = command.into_iter().map(variables::literal).collect();
 }
 
 /// An init container that always restarts is a sidecar.
@@ -83,6 +100,7 @@ fn image(spec: &Object, pod: &Pod) -> Container {
         },
         login: pod.logins.iter().find_map(|logins| logins.get(registry_of(image))).cloned(),
         host_pid: pod.host_pid,
+        engine: Box::new(pod.engine.clone()),
         sysctls: pod.sysctls.clone(),
         ..Container::of(image)
     }
@@ -95,9 +113,7 @@ fn read_privileges(security: &Object, container: &mut Container) {
     [container.cap_add, container.cap_drop] = ["add", "drop"]
         .map(|field| capabilities.texts(field).into_iter().map(Into::into).collect());
     if security.read("allowPrivilegeEscalation", scalars::flag) == Some(false) {
-        let (at, what) =
-            (security.place("allowPrivilegeEscalation"), "`allowPrivilegeEscalation: false`");
-        security.notes.unsupported(at, what, "drop `ALL` capabilities, or use a deploy token");
+        container.engine.security_opt.push("no-new-privileges".into());
     }
     if security.text("procMount").is_some_and(|mount| mount != "Default") {
         security.unsupported(&["procMount"], "use `privileged`");

@@ -49,7 +49,7 @@ pub(super) fn read(container: &Object, pod: &Pod, task: &mut TaskSpec) {
 
 fn as_value(item: Item) -> String {
     match item {
-        Item::Text(text) => text,
+        Item::Text(text) => variables::literal(&text),
         Item::Secret(name) => format!("${{secret.{name}}}"),
     }
 }
@@ -86,6 +86,16 @@ fn field(reference: &Object, name: &str, pod: &Pod, task: &mut TaskSpec) -> Opti
         (_, Some(key)) => Some((key, pod.peer.annotations.get(key))),
         _ => None,
     };
+    let names_the_run = path == "metadata.name" || path.ends_with("['volcano.sh/job-name']");
+    if names_the_run && pod.scope.is_scheduled {
+        reference.notes.warn(at, "every run has the CronJob's own name here, without the time");
+    }
+    let has_others = pod.scope.peers.iter().map(|it| u64::from(it.replicas)).sum::<u64>() > 1;
+    if path.starts_with("status.podIP") && has_others && !pod.peer.is_on_host_network {
+        let message =
+            "only pods on the same host reach this address; to span hosts, set `hostNetwork`";
+        reference.notes.warn(at, message);
+    }
     let value = match (path, described) {
         (_, Some((_, Some(value)))) => value,
         // A device plugin writes the devices that it granted there.
@@ -148,27 +158,30 @@ pub(super) fn expand(
     text: &str,
     env: &BTreeMap<String, String>,
 ) -> String {
-    let (mut expanded, mut rest) = (String::new(), text);
+    // `plain` is what has been read since the last value, which may have orch's variables.
+    let (mut expanded, mut plain, mut rest) = (String::new(), String::new(), text);
     while let Some((before, after)) = rest.split_once('$') {
-        expanded += before;
+        plain += before;
         let reference = after.strip_prefix('(').and_then(|inside| {
             let end = inside.bytes().take(MAX_REFERENCE_BYTES).position(|byte| byte == b')')?;
             Some((&inside[..end], &inside[end + 1..]))
         });
         rest = match reference.map(|(name, after)| (name, env.get(name), after)) {
             Some((_, Some(value), after)) if notes.has_room(at, value.len()) => {
-                expanded += value;
+                variables::push_literal(&mut expanded, &std::mem::take(&mut plain));
+                variables::push_with_variables(&mut expanded, value);
                 after
             }
             Some((name, _, after)) => {
-                expanded += &format!("$({name})");
+                plain += &format!("$({name})");
                 after
             }
             None => {
-                expanded.push('$');
+                plain.push('$');
                 after.strip_prefix('$').unwrap_or(after)
             }
         };
     }
-    expanded + rest
+    variables::push_literal(&mut expanded, &(plain + rest));
+    expanded
 }

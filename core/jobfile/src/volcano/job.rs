@@ -90,6 +90,7 @@ fn add(
         namespace: &header.namespace,
         catalog,
         kind: job.kind,
+        is_scheduled: job.schedule.is_some(),
         plugins: Plugins::read(header, &spec, &peers, job.schedule.as_deref(), all),
         job_volumes: volumes::of_job(&spec, header, catalog),
         peers: &peers,
@@ -107,6 +108,7 @@ fn add(
     }
     let priority = catalog.priority(&spec).or(pod_priority).or(catalog.default_priority());
     job.scheduling.priority = priority.unwrap_or(job.scheduling.priority);
+    policies::limit_exit_codes(&mut job, spec.notes, places);
     set_gang(&mut job, spec.whole("minAvailable").unwrap_or(0));
     drop(spec);
     // After a fault the spec holds stand-ins, whose problems would only confuse.

@@ -18,6 +18,14 @@ use crate::{
 /// What references, ConfigMaps and lists of hosts may expand to in one file.
 const MAX_EXPANDED_BYTES: usize = 16 << 20;
 
+/// Labels and annotations that ask another program in the cluster to change a job.
+const FOR_CONTROLLERS: [(&str, &str); 4] = [
+    ("k8s.v1.cni.cncf.io/networks", "adds a second network"),
+    ("ring-controller.atlas", "writes the table of ranks into hccl.json"),
+    ("sidecar.istio.io/inject", "adds a proxy"),
+    ("vault.hashicorp.com/agent-inject", "adds Vault's agent"),
+];
+
 /// What has been found in a file.
 #[derive(Default)]
 pub(super) struct Notes {
@@ -257,6 +265,14 @@ pub(super) fn peek_text<'n>(node: &'n Node, path: &[&str]) -> Option<&'n str> {
 
 /// Reads the fields of `metadata` that only describe an object, or that a cluster has added.
 pub(super) fn skip_description(metadata: &Object) {
+    for field in ["labels", "annotations"] {
+        let written = metadata.get(field).and_then(|it| entries(it, "").ok()).unwrap_or_default();
+        for Entry { key, at, .. } in written {
+            if let Some((_, lacking)) = FOR_CONTROLLERS.iter().find(|(known, _)| *known == &**key) {
+                metadata.notes.warn(*at, format!("`{key}` has no effect: nothing {lacking}"));
+            }
+        }
+    }
     metadata.skip(&["name", "namespace", "labels", "annotations", "generateName", "uid"]);
     metadata.skip(&["creationTimestamp", "generation", "resourceVersion", "selfLink"]);
     metadata.skip(&["managedFields", "ownerReferences", "finalizers"]);

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use orch_core::spec::variables;
+
 use super::{
     Header,
     object::{peek, peek_text},
@@ -41,7 +43,8 @@ impl Peer {
             let written = written.and_then(|node| entries(node, "").ok()).unwrap_or_default();
             let written =
                 written.iter().filter_map(|it| Some((&*it.key, scalars::text(&it.value).ok()?)));
-            written.chain(added).map(|(key, value)| (key.into(), value.into())).collect()
+            let written = written.map(|(key, value)| (key.into(), variables::literal(value)));
+            written.chain(added.map(|(key, value)| (key.into(), value.into()))).collect()
         };
         Peer {
             replicas: peek(task, &["replicas"]).and_then(|it| scalars::whole(it).ok()).unwrap_or(0),

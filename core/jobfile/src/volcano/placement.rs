@@ -197,6 +197,10 @@ fn pod_term<'p>(term: &Object, peers: &'p [Peer]) -> (String, Vec<&'p str>) {
         selector.pairs("matchLabels").into_iter().map(|(key, value)| (key, "In", vec![value]));
     let tests: Vec<_> =
         labels.chain(selector.objects("matchExpressions").filter_map(expression)).collect();
+    let names_the_job = |test: &(&str, &str, _)| test.0 == "volcano.sh/job-name" && test.1 == "In";
+    if selector.is_written && !tests.iter().any(names_the_job) {
+        term.notes.warn(selector.at, "this selects among the job's own pods, and sees no others");
+    }
     let is_matched = |peer: &&Peer| {
         let label = |key: &str| peer.labels.get(key).map(String::as_str);
         selector.is_written

@@ -6,8 +6,8 @@ use orch_core::{
     Millis,
     model::limits::MAX_TASKS_PER_GROUP,
     spec::{
-        GroupSpec, Hook, JobKind, Network, NetworkMode, RegistryLogin, RestartOn, RestartPolicy,
-        TaskRole,
+        EngineOptions, GroupSpec, Hook, JobKind, Network, NetworkMode, RegistryLogin, RestartOn,
+        RestartPolicy, TaskRole,
     },
 };
 
@@ -15,7 +15,7 @@ use super::{
     container,
     identity::Identity,
     object::Object,
-    peers::Peer,
+    peers::{INDEX, Peer},
     placement, resources,
     scope::{Pod, RESTARTS, Scope},
     volumes::Volumes,
@@ -37,6 +37,9 @@ pub(super) fn read(spec: &Object, peer: &Peer, scope: &Scope) -> GroupSpec {
         time_limit_ms: spec.seconds("activeDeadlineSeconds"),
         ..GroupSpec::default()
     };
+    if !peer.is_on_host_network {
+        group.network.hostname = Some(peer.hostname(INDEX));
+    }
     scope.plugins.name_instances(peer, &mut group);
     let security = spec.object("securityContext");
     let pod = Pod {
@@ -47,6 +50,11 @@ pub(super) fn read(spec: &Object, peer: &Peer, scope: &Scope) -> GroupSpec {
         sysctls: sysctls(&security),
         logins: logins(spec, scope),
         host_pid: spec.flag("hostPID"),
+        engine: EngineOptions {
+            host_ipc: spec.flag("hostIPC"),
+            group_add: security.texts("supplementalGroups").into_iter().map(Into::into).collect(),
+            ..EngineOptions::default()
+        },
         kill_timeout_ms: spec
             .seconds("terminationGracePeriodSeconds")
             .unwrap_or(Millis::seconds(30)),
@@ -94,7 +102,6 @@ fn read_foreign_fields(spec: &Object) {
     if spec.get("hostUsers").is_some() && !spec.flag("hostUsers") {
         spec.notes.unsupported(spec.place("hostUsers"), "a user namespace", "set `runAsUser`");
     }
-    spec.unsupported(&["hostIPC"], "for shared memory, mount a Memory `emptyDir` at /dev/shm");
     spec.unsupported(&["shareProcessNamespace"], "run the processes in one container");
     spec.unsupported(&["runtimeClassName"], "the host's default runtime is used; remove it");
     spec.unsupported(&["readinessGates", "schedulingGates"], "use `dependsOn` or a probe");
@@ -148,10 +155,7 @@ fn network(spec: &Object) -> Network {
 }
 
 fn sysctls(security: &Object) -> BTreeMap<String, String> {
-    security.unsupported(
-        &["fsGroup", "supplementalGroups"],
-        "set `runAsGroup` to the group that owns the files",
-    );
+    security.unsupported(&["fsGroup"], "set `runAsGroup` to the group that owns the files");
     security.no_effect(
         &["fsGroupChangePolicy", "supplementalGroupsPolicy", "seLinuxChangePolicy"],
         "orch changes no volume's owner or label",

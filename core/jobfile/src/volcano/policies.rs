@@ -1,10 +1,11 @@
 //! What a job does when something happens to its pods.
 
-use orch_core::spec::{Action, Policy, Trigger};
+use orch_core::spec::{Action, GroupSpec, JobSpec, Policy, RestartOn, Trigger};
 
 use super::{
     catalog::integer,
-    object::{Object, word},
+    object::{Notes, Object, word},
+    scope::Places,
 };
 use crate::read::{scalars, yaml::Node};
 
@@ -31,6 +32,38 @@ const ACTIONS: [&str; 8] = [
 
 pub(super) fn read(owner: &Object) -> Vec<Policy> {
     owner.objects("policies").filter_map(|policy| read_one(&policy)).collect()
+}
+
+/// Volcano sees an exit code only once a pod has failed, which one that restarts never does.
+pub(super) fn limit_exit_codes(job: &mut JobSpec, notes: &Notes, places: &Places) {
+    let has_code = |policy: &Policy| !policy.exit_codes.is_empty();
+    let restarts = |group: &GroupSpec| group.restart.on != Some(RestartOn::Never);
+    let shared = &mut job.life.policies;
+    let hands_down = shared.iter().any(has_code) && job.groups.values().any(restarts);
+    for (name, group) in &mut job.groups {
+        let is_own = group.life.policies.iter().any(has_code);
+        if !is_own && !shared.iter().any(has_code) {
+            continue;
+        }
+        let path = ["groups", name.as_str(), "policies"].map(String::from);
+        let at = places.nearest(if is_own { &path } else { &path[2..] });
+        let warn = |message: String| at.into_iter().for_each(|at| notes.warn(at, &message));
+        // Those of the job are tried after a task's own, so their order stays.
+        group.life.policies.extend(shared.iter().filter(|_| hands_down).cloned());
+        if restarts(group) {
+            group.life.policies.retain(|policy| !has_code(policy));
+            warn(format!(
+                "`exitCode` has no effect on task {name}: its pods restart, and never fail"
+            ));
+        } else if group.tasks.len() > 1 {
+            warn(format!(
+                "`exitCode` looks at every container of task {name}, and not only the first"
+            ));
+        }
+    }
+    if hands_down {
+        shared.clear();
+    }
 }
 
 fn read_one(policy: &Object) -> Option<Policy> {

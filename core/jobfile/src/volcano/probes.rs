@@ -2,7 +2,9 @@
 
 use orch_core::{
     Millis, Name,
-    spec::{Check, CheckRestart, CheckRole, GroupSpec, HttpProbe, Probe, ProbeTls, TaskSpec},
+    spec::{
+        Check, CheckRestart, CheckRole, GroupSpec, GrpcProbe, HttpProbe, Probe, ProbeTls, TaskSpec,
+    },
 };
 
 use super::{
@@ -62,10 +64,9 @@ fn probe(
 ) -> Option<Probe> {
     let handlers = ["exec", "httpGet", "tcpSocket", "grpc"];
     if handlers.iter().filter(|handler| spec.get(handler).is_some()).count() != 1 {
-        spec.fault("", "a probe has one of `exec`, `httpGet` and `tcpSocket`");
+        spec.fault("", "a probe has one of `exec`, `httpGet`, `tcpSocket` and `grpc`");
         return None;
     }
-    spec.unsupported(&["grpc"], "use `tcpSocket`, or `exec` with grpc_health_probe");
     let mut port_of = |handler: &Object| {
         handler.unsupported(&["host"], "a probe goes to its own instance; use `exec` for another");
         let inside = handler.required("port", |node| match scalars::text(node)? {
@@ -82,6 +83,10 @@ fn probe(
     }
     if let Some(tcp) = spec.present("tcpSocket") {
         return Some(Probe::Tcp { port: port_of(&tcp)? });
+    }
+    if let Some(grpc) = spec.present("grpc") {
+        let service = grpc.text("service").unwrap_or_default().into();
+        return Some(Probe::Grpc(GrpcProbe { port: port_of(&grpc)?, service, tls: None }));
     }
     let http = spec.present("httpGet")?;
     let header = |header: Object| {

@@ -68,6 +68,13 @@ pub(super) fn read(resources: &Object, task: &mut TaskSpec) {
         let message = "`ephemeral-storage` is set aside, and its limit is not enforced";
         resources.notes.warn(resources.place("limits"), message);
     }
+    let is_unset = |kind| !requests.contains_key(kind) && !limits.contains_key(kind);
+    let unset = [(&Dimension::Cpu, "0.1 cores"), (&Dimension::Memory, "128 MiB")];
+    let unset: Vec<_> = unset.into_iter().filter(|it| is_unset(it.0)).map(|it| it.1).collect();
+    if task.role.is_main() && !unset.is_empty() {
+        let amounts = unset.join(" and ");
+        resources.notes.warn(resources.at, format!("without a request, orch sets aside {amounts}"));
+    }
     let limit =
         |dimension, least: u64| Some(least.max(*limits.get(&dimension).filter(|it| **it > 0)?));
     task.limits.cpu_millis = limit(Dimension::Cpu, LEAST_CPU_LIMIT_MILLIS);

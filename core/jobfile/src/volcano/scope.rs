@@ -4,7 +4,7 @@ use std::{cell::RefCell, collections::BTreeMap};
 
 use orch_core::{
     Millis, Name,
-    spec::{JobKind, RegistryLogin, RestartMode, RestartPolicy},
+    spec::{EngineOptions, JobKind, RegistryLogin, RestartMode, RestartPolicy},
 };
 
 use super::{
@@ -33,6 +33,7 @@ pub(super) struct Scope<'a> {
     pub(super) namespace: &'a Name,
     pub(super) catalog: &'a Catalog,
     pub(super) kind: JobKind,
+    pub(super) is_scheduled: bool,
     pub(super) peers: &'a [Peer],
     pub(super) plugins: Plugins,
     pub(super) job_volumes: Vec<JobVolume>,
@@ -48,6 +49,7 @@ pub(super) struct Pod<'a> {
     pub(super) sysctls: BTreeMap<String, String>,
     pub(super) logins: Vec<&'a BTreeMap<String, RegistryLogin>>,
     pub(super) host_pid: bool,
+    pub(super) engine: EngineOptions,
     pub(super) kill_timeout_ms: Millis,
     pub(super) service_account: &'a str,
 }

@@ -216,14 +216,15 @@ fn references_are_replaced_as_kubernetes_does() {
 }
 
 #[test]
-fn probes_become_checks_and_liveness_waits_for_startup() {
+fn probes_become_checks() {
     let container = "ports: [{name: web, containerPort: 80}]
           startupProbe: {exec: {command: [ok]}, failureThreshold: 6}
           livenessProbe: {tcpSocket: {port: 80}}
           readinessProbe: {httpGet: {port: web, path: ready}}";
     let group = group("", container);
-    let graces: Vec<_> = group.checks.iter().map(|it| Some(it.restart?.grace_ms.0)).collect();
-    assert_eq!(graces, [Some(0), Some(60_000), None]);
+    let roles = group.checks.iter().map(|it| (it.role.as_str(), it.restart.map(|it| it.after)));
+    let wanted = [("startup", Some(6)), ("liveness", Some(3)), ("readiness", None)];
+    assert_eq!(roles.collect::<Vec<_>>(), wanted);
     assert_eq!(group.network.port_maps.values().collect::<Vec<_>>(), [&80]);
 }
 

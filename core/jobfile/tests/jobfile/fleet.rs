@@ -114,9 +114,8 @@ fn a_timer_brings_its_service_and_goes_where_that_would() {
     let job = read("dump@2.timer", timer, &options).jobs.remove(0);
     assert_eq!(task(&job).unit.as_ref().unwrap().companions["dump@2.service"], IDLE);
     assert_eq!(job.scheduling.run_with, ["db@2.service".parse().unwrap()]);
-    assert!(
-        read("other.timer", timer, &options).warnings[0].message.contains("the host must have it")
-    );
+    let warnings = read("other.timer", timer, &options).warnings;
+    assert!(warnings.iter().any(|it| it.message.contains("the host must have it")));
 }
 
 #[test]

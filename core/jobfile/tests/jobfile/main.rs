@@ -4,6 +4,7 @@ mod cron;
 mod fleet;
 mod forms;
 mod hcl;
+mod home;
 mod inventory;
 mod nomad;
 mod nomad_meaning;

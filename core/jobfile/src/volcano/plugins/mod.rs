@@ -39,6 +39,8 @@ pub(super) struct Plugins {
     by_task: BTreeMap<String, Addition>,
     names_instances: bool,
     has_several_pods: bool,
+    /// In Volcano a pod's name would resolve only while it is ready.
+    pub(super) hides_unready_pods: bool,
 }
 
 /// What the frameworks add to one task's pods.
@@ -50,6 +52,8 @@ struct Addition {
     waiting_task: Option<TaskSpec>,
     /// Those at which the plugins tell other pods to call.
     ports: BTreeSet<u16>,
+    /// A name that they all have.
+    service: Option<String>,
 }
 
 impl Plugins {
@@ -84,11 +88,14 @@ impl Plugins {
                 peers.iter().map(|peer| u64::from(peer.replicas)).sum::<u64>() > 1;
             let dynamic = OPEN_MORE_PORTS.iter().find_map(|plugin| chosen.get(plugin));
             warn_of_networks(flags, dynamic, peers, notes);
-            if schedule.is_some_and(|schedule| schedule.overlap == Overlap::Allow) {
-                notes.warn(
-                    flags.at,
-                    "runs that overlap share their pods' names; set `concurrencyPolicy`",
-                );
+            plugins.hides_unready_pods =
+                plugins.has_several_pods && flags.get("publish-not-ready-addresses") != "true";
+            if let Some(schedule) = schedule {
+                let fix = match schedule.overlap {
+                    Overlap::Allow => "; set `concurrencyPolicy`, so that no two share a name",
+                    _ => "",
+                };
+                notes.warn(flags.at, format!("pods are named after the CronJob, not its run{fix}"));
             }
         }
         if let Some(flags) = chosen.get("ssh") {
@@ -99,6 +106,9 @@ impl Plugins {
             for flags in chosen.values() {
                 notes.ok(frameworks::add(flags, peer, peers, addition));
                 addition.ports.extend(frameworks::ports(flags, peer));
+                if flags.plugin == "ray" && flags.get("head") == peer.name {
+                    addition.service = Some(format!("{}-head-svc", job.name));
+                }
             }
         }
         plugins
@@ -131,21 +141,23 @@ impl Plugins {
         }
         let network = &mut group.network;
         network.peers = self.has_several_pods || peer.is_on_host_network;
-        if !peer.is_on_host_network {
-            network.hostname = Some(peer.hostname(INDEX));
-        }
         let endings = [
             "",
             ".${job.namespace}",
             ".${job.namespace}.svc",
             ".${job.namespace}.svc.cluster.local",
         ];
-        network.aliases = endings.map(|ending| peer.domain_name(INDEX) + ending).into();
+        let service = self.by_task.get(&peer.name).and_then(|it| it.service.clone());
+        let names = [peer.domain_name(INDEX)].into_iter().chain(service);
+        network.aliases =
+            names.flat_map(|name| endings.map(|ending| name.clone() + ending)).collect();
     }
 
     pub(super) fn add_env(&self, container: &Object, peer: &Peer, task: &mut TaskSpec) {
-        let env =
-            self.env.iter().chain(self.by_task.get(&peer.name).into_iter().flat_map(|it| &it.env));
+        // Of the frameworks, only mpi tells init containers too.
+        let own = self.by_task.get(&peer.name).into_iter().flat_map(|it| &it.env);
+        let is_main = task.role.is_main();
+        let env = self.env.iter().chain(own.filter(|(name, _)| is_main || *name == "MPI_HOST"));
         let env = env.take_while(|(name, value)| {
             container.notes.has_room(container.at, name.len() + value.len())
         });
@@ -187,6 +199,13 @@ fn warn_of_networks(svc: &Flags, dynamic: Option<&Flags>, peers: &[Peer], notes:
             "{plugin} calls ports that it picks at random; to span hosts, its pods need `hostNetwork: true`"
         );
         notes.warn(*at, message);
+    } else if pods(false) > 1 {
+        let message = "a pod on another host is reached only at a `containerPort` or a plugin's port; \
+                       for any other, the pods need `hostNetwork: true`";
+        notes.warn(svc.at, message);
+    }
+    if pods(false) > 1 && svc.get("disable-network-policy") != "true" {
+        notes.warn(svc.at, "there is no network policy: other jobs can reach the pods' ports too");
     }
 }
 

@@ -11,6 +11,7 @@ use orch_core::{
     gotemplate::Interface,
     spec::{DEFAULT_NETWORK, network_attribute},
 };
+use orch_reconciler::run::Published;
 
 /// Linux's limit.
 const MAX_INTERFACE_BYTES: usize = 15;
@@ -101,7 +102,9 @@ pub(super) fn attributes(networks: &[HostNetwork], own: Option<IpAddr>) -> Vec<(
         Some((name.as_str(), address?))
     });
     let all = named.chain(own.map(|own| (DEFAULT_NETWORK, own)));
-    all.map(|(name, address)| (network_attribute(name), address.to_string())).collect()
+    let all = all.map(|(name, address)| (network_attribute(name), address.to_string()));
+    let usual = own.filter(|_| !networks.is_empty());
+    all.chain(usual.map(|own| (Published::USUAL_ADDRESS.into(), own.to_string()))).collect()
 }
 
 /// As a template's `sockaddr` sees them.

@@ -36,6 +36,7 @@ mod metrics;
 mod migration;
 mod narrow_tokens;
 mod nomad;
+mod nomad_forms;
 mod output;
 mod overload;
 mod past;

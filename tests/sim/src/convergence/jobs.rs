@@ -36,6 +36,9 @@ pub(super) fn check(state: &State, job: &Job) -> Checked {
     if !job.life.released && !job.spec().life.depends_on.is_empty() {
         return check_held(state, job);
     }
+    if job.spec().scheduling.every_host && job.phase.is_finished() {
+        return check_swept(state, job);
+    }
     check_rollout(state, job)?;
     check_policies(state, job)?;
     let mut all = Instances::default();
@@ -53,6 +56,11 @@ pub(super) fn check(state: &State, job: &Job) -> Checked {
     check_phase(
         job,
         match (job.spec().kind, &all) {
+            // It has not ended, so it has had no host yet.
+            (JobKind::Batch, Instances { waiting: 0, .. }) if job.spec().is_per_host() => {
+                ensure(all.succeeded == 0, || "it has run on every host, and goes on".into())?;
+                &[JobPhase::Pending]
+            }
             (JobKind::Batch, Instances { waiting: 0, .. }) if is_success(job, &all) => {
                 &[JobPhase::Completed]
             }
@@ -64,6 +72,17 @@ pub(super) fn check(state: &State, job: &Job) -> Checked {
             _ => &[JobPhase::Pending, JobPhase::Running],
         },
     )
+}
+
+/// A job on every host completes only if it has succeeded wherever it was placed.
+fn check_swept(state: &State, job: &Job) -> Checked {
+    let placed = state.attempts_of_job(job).filter(|it| !it.superseded && job.counts(it));
+    let ends: Vec<_> = placed.map(|it| it.status.state).collect();
+    let is_whole = !ends.is_empty() && ends.iter().all(|it| *it == InstanceState::Succeeded);
+    let has_policies = job.spec().groups.keys().any(|it| job.spec().policies_of(it).count() > 0);
+    ensure(job.phase != JobPhase::Completed || is_whole || has_policies, || {
+        format!("it has completed with {ends:?}")
+    })
 }
 
 fn check_phase(job: &Job, right: &[JobPhase]) -> Checked {
@@ -232,9 +251,8 @@ fn check_group(
     (name, group): (&Name, &GroupSpec),
     all: &mut Instances,
 ) -> Checked {
-    let kind = job.spec().kind;
-    let count =
-        if kind == JobKind::System { state.hosts().len() as u32 } else { job.count_of(name) };
+    let (kind, is_per_host) = (job.spec().kind, job.spec().is_per_host());
+    let count = if is_per_host { state.hosts().len() as u32 } else { job.count_of(name) };
     let retries = group.life.reschedule.and_then(|policy| policy.attempts).unwrap_or(0);
     let mut waiting = Vec::new();
     for index in 0..count {
@@ -274,7 +292,7 @@ fn check_group(
         !group.claims_volumes() || bound.iter().any(|home| home.is_none_or(|it| *it == host.name))
     });
     let hosts: Vec<_> =
-        hosts.filter(|host| kind != JobKind::System || waiting.contains(&host.ordinal)).collect();
+        hosts.filter(|host| !is_per_host || waiting.contains(&host.ordinal)).collect();
     // A system job's instance may come back to a host that takes nothing new.
     let returns = |host: &&Arc<Host>| {
         waiting.contains(&host.ordinal)
@@ -283,8 +301,7 @@ fn check_group(
             && !places::qualifies(host, group, TaintEffect::NoSchedule)
     };
     let returning = state.hosts().filter(returns).take_while(|_| job.blocked.contains_key(name));
-    let waiting =
-        if kind == JobKind::System { hosts.len() + returning.count() } else { waiting.len() };
+    let waiting = if is_per_host { hosts.len() + returning.count() } else { waiting.len() };
     let lacking = u64::from((group.min_available + waiting as u32).saturating_sub(count));
     let room_for = |group: &GroupSpec| {
         let room: u64 = hosts.iter().map(|host| places::on(state, host, job, name, group)).sum();
@@ -296,7 +313,7 @@ fn check_group(
     let fits_both = |host: &&&Arc<Host>| {
         standby.iter().chain([group]).all(|it| places::on(state, host, job, name, it) > 0)
     };
-    let room = match kind == JobKind::System && !hosts.iter().any(|host| fits_both(&host)) {
+    let room = match is_per_host && !hosts.iter().any(|host| fits_both(&host)) {
         true => 0,
         false => standby.as_ref().map_or(u64::MAX, room_for).min(room_for(group)),
     };

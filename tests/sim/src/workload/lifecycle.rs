@@ -56,7 +56,7 @@ pub(crate) fn strategy(kind: JobKind, time: &mut Timeline) -> UpdateStrategy {
         min_healthy_ms: Millis(time.pick(&[0, 1000])),
         healthy_deadline_ms: Millis::seconds(time.pick(&[6, 20])),
         progress_deadline_ms: Millis::seconds(30),
-        canary: if kind == JobKind::Service { time.pick(&[0, 0, 1, 2]) } else { 0 },
+        canary: if kind == JobKind::Batch { 0 } else { time.pick(&[0, 0, 1, 2]) },
         canary_percent: 0,
         auto_promote: time.rng.bool(),
         auto_revert: time.rng.u32(..4) > 0,

@@ -56,7 +56,11 @@ pub(crate) fn command(state: &State, time: &mut Timeline) -> Command {
         (2, Some(unchanged)) => unchanged,
         (3, Some(mut current)) => {
             pipelines::alter_no_result(&mut current, time);
-            JobSpec { scheduling: scheduling(state, &job, time), ..current }
+            let every_host = current.scheduling.every_host;
+            JobSpec {
+                scheduling: Scheduling { every_host, ..scheduling(state, &job, time) },
+                ..current
+            }
         }
         (4..=7, Some(current)) => updated(current, time),
         _ => {
@@ -64,8 +68,9 @@ pub(crate) fn command(state: &State, time: &mut Timeline) -> Command {
                 time.pick(&[JobKind::Service, JobKind::Batch, JobKind::Batch, JobKind::System]);
             let names = &["main", "side"][..time.pick(&[1, 1, 2])];
             let groups = names.iter().map(|text| (name(text), group(text, kind, time))).collect();
+            let every_host = kind == JobKind::Batch && time.rng.u32(..6) == 0;
             JobSpec {
-                scheduling: scheduling(state, &job, time),
+                scheduling: Scheduling { every_host, ..scheduling(state, &job, time) },
                 life: lifecycle::of_job(&job.name, kind, time),
                 namespace: job.namespace,
                 name: job.name,
@@ -79,8 +84,12 @@ pub(crate) fn command(state: &State, time: &mut Timeline) -> Command {
             }
         }
     };
+    let is_per_host = spec.is_per_host();
     for (name, group) in &mut spec.groups {
-        let may_be_gang = spec.kind != JobKind::System && &**name == "main";
+        if spec.scheduling.every_host {
+            (group.count, group.life.depends_on, spec.life.min_success) = (1, None, None);
+        }
+        let may_be_gang = !is_per_host && &**name == "main";
         group.min_available = group.min_available.min(if may_be_gang { group.count } else { 0 });
     }
     spec.life.min_success = spec.life.min_success.filter(|it| u64::from(*it) <= spec.instances());
@@ -288,6 +297,7 @@ fn add_hooks_and_limits(group: &mut GroupSpec, kind: JobKind, time: &mut Timelin
         task.role = TaskRole { hook: Some(hook), sidecar, ..TaskRole::default() };
         group.tasks.insert(name(text), task);
     }
+    group.reserves_peak = group.has_stages();
     if kind == JobKind::Batch {
         group.time_limit_ms = time.pick(&[None, None, Some(Millis(3000))]);
     } else if time.rng.u32(..3) == 0 {

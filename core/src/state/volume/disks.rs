@@ -38,7 +38,7 @@ impl State {
         let holder = self.disk_of(&attempt.job, &attempt.group, attempt.index);
         let is_sticky = group.sticky_disk != StickyDisk::No;
         let failed_to_start = attempt.status.reason == Some(crate::EndReason::StartFailed);
-        let has_started = |task| match attempt.status.tasks.get(task) {
+        let has_started = |task: usize| match attempt.status.tasks.get(task) {
             Some(it) if it.exit_code.is_some() => it.started_at.is_some() && !failed_to_start,
             _ => has_run(attempt, task) && !failed_to_start,
         };

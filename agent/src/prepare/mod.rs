@@ -8,7 +8,6 @@ mod artifacts;
 mod browse;
 mod changes;
 mod claimed;
-mod download;
 mod folder;
 mod given;
 mod known;
@@ -23,7 +22,6 @@ mod sticky;
 mod storage;
 mod stored;
 mod tokens;
-mod unpack;
 mod vault;
 mod volume_reports;
 mod volumes;
@@ -73,6 +71,7 @@ enum Message {
 pub(crate) struct Preparer {
     drivers: Drivers,
     volumes: Arc<Volumes>,
+    artifact_cache: Arc<artifacts::Cache>,
     attempts: HashMap<AttemptId, Tended>,
     preflight_folder: PathBuf,
     preflights: u64,
@@ -118,6 +117,7 @@ impl Preparer {
         preflight::remove_all(&preflight_folder);
         Preparer {
             attempts,
+            artifact_cache: artifacts::Cache::open(dir),
             preflight_folder,
             preflights: 0,
             _volume_reports: AbortOnDropHandle::new(reports),
@@ -192,6 +192,7 @@ impl Preparer {
                 .unwrap_or_default(),
             recipe: Arc::new(recipe),
             volumes: self.volumes.clone(),
+            artifact_cache: self.artifact_cache.clone(),
             drivers: self.drivers.clone(),
             to_preparer: self.to_self.clone(),
             known: known.clone(),

@@ -35,6 +35,7 @@ const QUIET_WAIT: Duration = Duration::from_millis(300);
 pub(super) struct Worker {
     pub(super) recipe: Arc<Recipe>,
     pub(super) volumes: Arc<Volumes>,
+    pub(super) artifact_cache: Arc<artifacts::Cache>,
     pub(super) drivers: Drivers,
     pub(super) to_preparer: mpsc::UnboundedSender<Message>,
     pub(super) known: watch::Sender<Arc<Known>>,
@@ -126,9 +127,14 @@ impl Worker {
         layout: &Arc<Layout>,
     ) -> Result<Variables, String> {
         let variables = self.wait_for(layout, secrets).await?;
-        for artifact in self.recipe.task().files.artifacts.iter().enumerate() {
-            let whose = (&self.recipe.claim.spec.namespace, layout);
-            artifacts::fetch(artifact, whose, &variables, self.sayer()).await?;
+        for (position, artifact) in self.recipe.task().files.artifacts.iter().enumerate() {
+            let fetch = artifacts::Fetch {
+                claim: &self.recipe.claim,
+                layout,
+                cache: &self.artifact_cache,
+                is_preflight: self.preflight_of.is_some(),
+            };
+            fetch.once(position, artifacts::expanded(artifact, &variables), self.sayer()).await?;
         }
         Ok(variables)
     }

@@ -1,6 +1,8 @@
 //! Containers on the machine's Docker engine. What all drivers share is in the agent's contract suite.
 
 mod engine;
+mod options;
+mod podman;
 mod registry;
 
 use std::net::{Ipv4Addr, TcpListener};
@@ -144,7 +146,21 @@ fn a_deploy_tokens_container_runs_as_nobody_and_gets_nothing_of_the_host() {
     let user = orch_core::user_id_of(&orch_core::Name::DEFAULT);
     assert_eq!(shown, format!("{user}\nCapBnd:\t0000000000000000\nNoNewPrivs:\t1\n"));
     let bind = format!("binds: ['{}:/given']", machine.sandbox.root().display());
-    for more in ["privileged: true", "network: host", &bind] {
+    for more in [
+        "privileged: true",
+        "network: host",
+        &bind,
+        "own_network: host",
+        "network: {name: other}",
+        "engine_volumes: ['other:/data']",
+        "group_add: [0]",
+        "host_ipc: true",
+        "load: image.tar",
+        "runtime: other",
+        "security_opt: [seccomp=unconfined]",
+        "logging: journald",
+        "volumes: {data: instance}\nmounts: [{volume: data, destination: /data, propagation: rshared}]",
+    ] {
         machine.sandbox.write("job.yaml", format!("name: more\nimage: '{image}'\n{more}"));
         let refused = deployer.run(&["run", "--detach", "job.yaml"]);
         assert_ne!(refused.says("unprivileged").code, 0);

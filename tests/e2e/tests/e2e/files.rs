@@ -30,7 +30,7 @@ print(plain.server_port, file=open("../port", "w"), flush=True)
 plain.serve_forever()
 "#;
 
-fn shell(sandbox: &Sandbox, script: &str) -> String {
+pub(super) fn shell(sandbox: &Sandbox, script: &str) -> String {
     let mut shell = Command::new("sh");
     shell.args(["-ec", script]).current_dir(sandbox.root());
     printed_by(&mut shell).unwrap().trim().to_owned()
@@ -43,9 +43,9 @@ fn with_web_server() -> (Machine, String) {
         &sandbox,
         "mkdir -p www app/bin out; echo 'echo ran' > app/bin/run; chmod +x app/bin/run
          printf '{{ env \"ORCH_JOB\" }}\\n' > www/conf.tpl; echo packed | gzip > www/note.gz
-         ln -s $PWD/out link; tar cf www/link.tar link; echo > www/data
+         ln -s $PWD/out link; echo > out/a; tar cf www/link.tar link link/a; echo > www/data
          openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost \
-           -addext subjectAltName=DNS:localhost -addext basicConstraints=critical,CA:FALSE \
+           -addext subjectAltName=DNS:localhost \
            -keyout tls.key -out tls.pem",
     );
     sandbox.write("serve.py", SERVER);
@@ -80,7 +80,7 @@ templates: [{{source: conf.tpl, destination: conf}}]"
     for (name, artifact, why) in [
         ("sum", format!("{{url: '{url}/app.zip', checksum: 'sha256:{sha256}'}}"), "wrong checksum"),
         ("gone", format!("{url}/nothing"), "404 Not Found"),
-        ("link", format!("{url}/link.tar"), "leads out of its folder"),
+        ("link", format!("{url}/link.tar"), "is a link or a file, and not a folder"),
         ("junk", format!("{{url: '{url}/conf.tpl', unpack: zip}}"), "cannot unpack it"),
     ] {
         machine.submit(&script_job(name, "batch", "true", &format!("artifacts: [{artifact}]")));

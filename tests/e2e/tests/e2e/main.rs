@@ -3,6 +3,7 @@
 mod addresses;
 mod agent_folder;
 mod api;
+mod artifacts;
 mod autoscaling;
 mod backups;
 mod bad_input;

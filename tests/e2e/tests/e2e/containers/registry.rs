@@ -3,7 +3,8 @@
 use std::{fs, net::TcpStream, process::Command};
 
 use orch_harness::{
-    Daemon, Machine, docker, has_docker, nats::cached, printed_by, skip, unused_address, wait_for,
+    Daemon, Machine, Sandbox, docker, has_docker, nats::cached, printed_by, skip, unused_address,
+    wait_for,
 };
 use serde_json::json;
 
@@ -46,7 +47,12 @@ fn an_image_is_pulled_with_a_login_and_a_failed_pull_says_why() {
     if !has_docker() {
         return skip("Docker");
     }
-    let machine = Machine::up();
+    let sandbox = Sandbox::default();
+    let path = format!("{}:{}", sandbox.root().display(), std::env::var("PATH").unwrap());
+    let daemon = Daemon::new(&sandbox.cli("data"), &["up", "--cpu", "16", "--memory", "64GiB"])
+        .prepared("up", move |command| _ = command.env("PATH", &path));
+    let mut machine = Machine { daemon, sandbox };
+    machine.start();
     machine.submit(&idle_service("process", ""));
     let bystander = machine.wait_for_pids("process", 1);
     let (_registry, address) = start_registry(&machine);
@@ -82,5 +88,20 @@ fn an_image_is_pulled_with_a_login_and_a_failed_pull_says_why() {
     fs::rename(logins, machine.sandbox.root().join(".docker")).unwrap();
     run("stored", "app:1", "pull: always");
     assert_eq!(output_of(&machine, "stored"), "pulled\n");
+
+    let helped = json!({"credsStore": "absent", "credHelpers": {&address: "test"}});
+    machine.sandbox.write(".docker/config.json", helped.to_string());
+    run("unhelped", "app:1", "pull: always");
+    machine.wait_for_phase("unhelped", "failed");
+    wait_for_reason(&machine, "unhelped", "docker-credential-test cannot be run");
+    let answer = json!({"Username": "tester", "Secret": "open-sesame"});
+    machine.sandbox.write(
+        "helper",
+        format!("#!/bin/sh\n[ \"$1 $(cat)\" = 'get {address}' ] && echo '{answer}'"),
+    );
+    let paths = ["helper", "docker-credential-test"].map(|it| machine.sandbox.root().join(it));
+    printed_by(Command::new("install").args(paths)).unwrap();
+    run("helped", "app:1", "pull: always");
+    assert_eq!(output_of(&machine, "helped"), "pulled\n");
     assert_eq!(machine.wait_for_pids("process", 1), bystander);
 }

@@ -1,6 +1,6 @@
 use orch_core::{
     InstanceState::*,
-    spec::{Check, CheckRestart, Probe},
+    spec::{Check, CheckRestart, CheckRole, Probe},
 };
 
 use super::*;
@@ -125,4 +125,30 @@ fn failures_past_the_grace_restart_the_task_though_the_agent_restarts_too() {
 fn a_command_gets_its_tasks_variables() {
     let (bench, _) = checked(|check| check.probe = Probe::Command(vec!["${port.http}".into()]));
     assert_eq!(bench.probes[0].probe, Probe::Command(vec!["80".into()]));
+}
+
+#[test]
+fn a_startup_check_ends_with_its_pass_and_the_others_wait_for_that() {
+    let mut spec = with_port(job(JobKind::Service), 80);
+    let ready = Check { delay_ms: Millis(700), ..Check::native(Probe::Tcp { port: name("http") }) };
+    let startup = Check { role: CheckRole::Startup, delay_ms: Millis(300), ..ready.clone() };
+    spec.groups.get_mut("web").unwrap().checks = vec![ready, startup];
+    let mut bench = Bench::new();
+    bench.assign(1, spec);
+    bench.started(run(1, 0, 0));
+    bench.log_last_status();
+    assert_eq!([Err("no"), Ok(())].map(|result| bench.answer(result)), [300, 30]);
+    assert_eq!(bench.health().last(), Some(&false));
+    assert_eq!([Ok(()); 3].map(|result| bench.answer(result)), [700, 5000, 5000]);
+    assert_eq!(bench.health().last(), Some(&true));
+}
+
+#[test]
+fn a_liveness_check_says_nothing_of_health() {
+    let restart = Some(CheckRestart { after: 9, grace_ms: Millis(0) });
+    let (mut bench, _) = checked(|it| (it.role, it.restart) = (CheckRole::Liveness, restart));
+    for result in [Ok(()), Err("no"), Err("no"), Err("no")] {
+        bench.answer(result);
+    }
+    assert_eq!(bench.health(), [true]);
 }

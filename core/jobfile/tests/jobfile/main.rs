@@ -1,6 +1,7 @@
 mod convert;
 mod corpus;
 mod cron;
+mod differential;
 mod fleet;
 mod forms;
 mod hcl;

@@ -17,6 +17,7 @@ mod containers;
 mod crashes;
 mod credentials;
 mod deployment;
+mod differential;
 mod discovery;
 mod exec;
 mod files;

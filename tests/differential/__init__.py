@@ -1,0 +1,1 @@
+"""Runs the same job files on Nomad and on orch. ops/differential starts it."""

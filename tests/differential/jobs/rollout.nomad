@@ -1,0 +1,36 @@
+variable "release" {}
+variable "scratch" {}
+
+job "rollout" {
+  update {
+    max_parallel      = 1
+    min_healthy_time  = "1s"
+    healthy_deadline  = "2m"
+    progress_deadline = "3m"
+    health_check      = "checks"
+    auto_revert       = true
+  }
+  dynamic "group" {
+    for_each = { replaced = 0, canaried = 1 }
+    labels   = [group.key]
+    content {
+      update {
+        canary       = group.value
+        auto_promote = group.value > 0
+      }
+      task "t" {
+        driver = "raw_exec"
+        config {
+          command = "sh"
+          args = ["-c", <<-EOT
+            note() { echo "${var.release} $NOMAD_ALLOC_INDEX $1" >> ${var.scratch}/${group.key}; }
+            trap 'if [ ${var.release} = 1 ]; then note stops; echo >> ${var.scratch}/started; fi; exit 0' INT
+            note starts; echo >> ${var.scratch}/started
+            while :; do sleep 0.1; done
+          EOT
+          ]
+        }
+      }
+    }
+  }
+}

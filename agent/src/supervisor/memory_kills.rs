@@ -44,8 +44,12 @@ impl MemoryCgroup {
         let trees =
             [(CgroupVersion::V1, "/sys/fs/cgroup/memory"), (CgroupVersion::V2, "/sys/fs/cgroup")];
         let places = trees.into_iter().flat_map(|(version, tree)| {
-            [format!("{tree}/docker/{id}"), format!("{tree}/system.slice/docker-{id}.scope")]
-                .map(|path| Cgroup { version, path: path.into(), controllers: Vec::new() })
+            let of_docker = [format!("docker/{id}"), format!("system.slice/docker-{id}.scope")];
+            let of_podman =
+                [format!("libpod_parent/libpod-{id}"), format!("machine.slice/libpod-{id}.scope")];
+            (of_docker.into_iter().chain(of_podman))
+                .map(move |path| format!("{tree}/{path}"))
+                .map(move |path| Cgroup { version, path: path.into(), controllers: Vec::new() })
         });
         places.map(MemoryCgroup).find(|it| it.kills().is_some())
     }

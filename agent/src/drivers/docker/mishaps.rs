@@ -96,15 +96,20 @@ impl Mishaps {
 
     /// Past events come first. Without `until`, says whether it ended over a kill for memory.
     async fn follow_events(&self, orders: &Orders, until: Option<&str>) -> Reply<bool> {
-        let filters = json!({"container": [orders.container], "event": ["oom", "kill"]});
+        let filters = json!({"container": [orders.container], "event": ["oom", "kill", "stop"]});
         let filters = filters.to_string();
-        let query = [("since", "1"), ("until", until.unwrap_or_default()), ("filters", &filters)];
+        // Podman gives past events up to a time only if it is told not to stream.
+        let stream = ("stream", if until.is_some() { "false" } else { "true" });
+        let query =
+            [("since", "1"), ("until", until.unwrap_or_default()), ("filters", &filters), stream];
         let path = with_query("/events", &query);
         let mut events = orders.engine.lines(Method::GET, &path, &[], Bytes::new()).await?;
         let stops = [libc::SIGTERM, orders.stop_signal.number().unwrap_or(libc::SIGTERM)]
             .map(|it| it.to_string());
         while let Some(event) = events.next().await? {
-            if event["Action"] == "kill" {
+            if event["Action"] == "stop" {
+                self.was_signalled.set(true);
+            } else if event["Action"] == "kill" {
                 let signal = &event["Actor"]["Attributes"]["signal"];
                 self.was_signalled.update(|was| was || stops.iter().any(|stop| signal == stop));
             } else if until.is_some() {

@@ -178,9 +178,11 @@ impl Shared {
         // This is a line of a Dockerfile, where these characters have meanings.
         let is_special = |c: char| c.is_control() || "\"\\$".contains(c);
         let folder = self.root.to_string_lossy().replace(is_special, "?");
-        let label = format!("LABEL {AGENT_LABEL}={} {FOLDER_LABEL}=\"{folder}\"", self.identity);
-        let path =
-            with_query("/images/create", &[("fromSrc", "-"), ("repo", &name), ("changes", &label)]);
+        // Podman takes one label from each.
+        let agent = format!("LABEL {AGENT_LABEL}={}", self.identity);
+        let folder = format!("LABEL {FOLDER_LABEL}=\"{folder}\"");
+        let query = [("fromSrc", "-"), ("repo", &name), ("changes", &agent), ("changes", &folder)];
+        let path = with_query("/images/create", &query);
         let headers = [("content-type", "application/x-tar")];
         let mut lines = self.engine.lines(Method::POST, &path, &headers, archive()?.into()).await?;
         while lines.next().await?.is_some() {}

@@ -115,7 +115,8 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 fn names(images: &Value) -> BTreeSet<String> {
     let names =
         items(images).flat_map(|it| items(&it["RepoTags"]).chain(items(&it["RepoDigests"])));
-    names.filter_map(Value::as_str).map(str::to_owned).collect()
+    // Podman lists them with their registry.
+    names.filter_map(Value::as_str).map(super::images::listed_name).collect()
 }
 
 fn id_of(item: &Value) -> &str {

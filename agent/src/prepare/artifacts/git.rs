@@ -206,7 +206,7 @@ impl Git {
         let depth =
             if is_part && source.depth == 0 && reference.is_none() { 1 } else { source.depth };
         let depth = (depth > 0).then(|| format!("--depth={depth}"));
-        let is_named = |it: &&str| !(it.len() >= 7 && is_hex(it)) && !it.starts_with("refs/");
+        let is_named = |it: &&str| !(it.starts_with("refs/") || (it.len() >= 7 && is_hex(it)));
         let branch = reference
             .filter(|it| depth.is_some() && is_named(it))
             .map(|it| format!("--branch={it}"));

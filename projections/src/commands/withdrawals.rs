@@ -239,7 +239,7 @@ impl Withdrawals {
         for ((namespace, name), set) in self.secrets {
             if redo.changes(|context| match set {
                 Some(set) => drop(context.emit(ACTOR, None, set)),
-                None => drop(secrets::delete(context, ACTOR, &namespace, &name)),
+                None => drop(secrets::delete(context, ACTOR, &namespace, &name, None)),
             }) {
                 done.changed_secrets.push(format!("{namespace}/{name}"));
             }

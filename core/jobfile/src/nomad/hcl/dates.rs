@@ -1,6 +1,6 @@
 //! The functions of times, which are RFC 3339 texts and keep their offsets.
 
-use jiff::{SignedDuration, Timestamp, Zoned, fmt::temporal::Pieces, tz::TimeZone};
+use jiff::{SignedDuration, Timestamp, ZonedDateTime, fmt::temporal::Pieces, tz::TimeZone};
 use serde_json::Value;
 
 use super::{
@@ -32,10 +32,10 @@ const VERBS: [(&str, &str); 20] = [
     ("s", "%-S"),
 ];
 
-fn time(value: &Value) -> Result<Zoned, String> {
+fn time(value: &Value) -> Result<ZonedDateTime, String> {
     let parsed = value.as_str().and_then(|written| {
         let offset = Pieces::parse(written).ok()?.to_numeric_offset()?;
-        Some(written.parse::<Timestamp>().ok()?.to_zoned(TimeZone::fixed(offset)))
+        Some(written.parse::<Timestamp>().ok()?.to_zoned_datetime(TimeZone::fixed(offset)))
     });
     parsed.ok_or_else(|| expected("a time such as 2026-01-31T12:00:00Z", value))
 }
@@ -72,7 +72,7 @@ pub(super) fn format(arguments: &[Value]) -> Answer {
     if is_quoted { Err("a quote is not closed".into()) } else { Ok(result.into()) }
 }
 
-fn field(time: &Zoned, verb: &str) -> Result<String, String> {
+fn field(time: &ZonedDateTime, verb: &str) -> Result<String, String> {
     let directive = match (verb, time.offset().is_zero()) {
         ("Z", true) => "Z",
         ("ZZZ", true) => "UTC",

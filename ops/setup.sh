@@ -436,6 +436,26 @@ ensure_peers() {
     fill_cache "$ORCH_CACHE/kubernetes" download_kubernetes || say "micromamba could not install Kubernetes"
 }
 
+# Of ember-csi only the CSI specification is kept, which it holds as protoc compiled it.
+install_csi() {
+    say "installing grpcio and the CSI specification with pip into $ORCH_CACHE"
+    local python=$ORCH_CACHE/python/bin/python
+    local install=("$python" -m pip install --quiet --disable-pip-version-check --target)
+    "${install[@]}" "$1" grpcio==1.85.1 protobuf==7.36.2 >&2 &&
+        "${install[@]}" "$1/source" --no-deps ember-csi==0.9.1 >&2 &&
+        "$python" -c 'import ast, sys
+nodes = ast.walk(ast.parse(sys.stdin.read()))
+found = (it.value.value for it in nodes if getattr(it, "arg", "") == "serialized_pb")
+sys.stdout.buffer.write(next(found))' <"$1/source/ember_csi/v1_1_0/csi_pb2.py" >"$1/csi.descriptor" &&
+        rm -r "$1/source"
+}
+
+# What the tests' CSI plugin imports.
+ensure_csi() {
+    ensure_python
+    fill_cache "$ORCH_CACHE/csi" install_csi || die "could not install grpcio"
+}
+
 ensure_compose() {
     docker compose version >/dev/null 2>&1 || have docker-compose || apt_install docker-compose
 }

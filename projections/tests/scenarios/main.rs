@@ -13,6 +13,7 @@ mod hosts;
 mod inventory;
 mod jobs;
 mod metrics;
+mod named_volumes;
 mod neighbours;
 mod new_rules;
 mod occupancy;

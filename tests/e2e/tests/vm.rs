@@ -203,3 +203,39 @@ fn work_comes_back_after_a_reboot_and_a_power_cut_and_nothing_acknowledged_is_lo
     let on_disk = "find /var/lib/orch -xdev -type f -exec grep -l hush-value {} + || true";
     assert_eq!(vm.run(on_disk), "");
 }
+
+#[test]
+#[ignore = "ops/vm-test runs it"]
+fn nfs_exports_are_mounted_for_their_attempts_and_their_data_is_never_deleted() {
+    let mut vm = Vm::boot();
+    vm.run(
+        "mkdir -m 777 /srv/share; mkdir -p /etc/exports.d; systemctl start nfs-server; \
+         echo '/srv/share 127.0.0.1(rw,no_root_squash,no_subtree_check)' > /etc/exports.d/t.exports; \
+         exportfs -r; echo Y > /proc/fs/nfsd/v4_end_grace || true",
+    );
+    vm.start_orch();
+    vm.run("orch volume create share --nfs 127.0.0.1:/srv/share --mount-flag noatime");
+    let job = |name: &str, kind: &str, volume: Value, script: &str| json!({"name": name, "kind": kind, "command": script, "volumes": {"v": volume}, "mounts": ["v:data"]});
+    let script = "stat -f -c %T data/ >> data/seen; exec sleep 900";
+    vm.submit(job("db", "service", json!({"named": "share"}), script));
+    vm.eventually("grep -x nfs /srv/share/seen");
+    let mounts = "grep -F 127.0.0.1:/srv/share /proc/mounts";
+    assert!(vm.run(mounts).contains("noatime"));
+
+    // The mount outlasts the agent, which must also find it again.
+    vm.run("systemctl restart orch");
+    vm.eventually("orch exec db -- cat data/seen");
+    let export = json!({"nfs": "127.0.0.1:/srv/share", "read_only": true});
+    let mut reader = job("reader", "batch", export, "grep nfs /data/seen && ! touch /data/new");
+    (reader["isolated"], reader["mounts"]) = (true.into(), json!(["v:/data"]));
+    vm.submit(reader);
+    vm.await_status("reader", "\"phase\":\"completed\"");
+    vm.submit(job("typo", "batch", json!({"nfs": "127.0.0.1:/srv/other"}), "true"));
+    vm.await_status("typo", "\"phase\":\"failed\"");
+    assert!(vm.run("orch status typo").contains("cannot mount 127.0.0.1:/srv/other"));
+
+    vm.run("orch stop db --purge");
+    vm.eventually(&format!("! {mounts}"));
+    assert!(vm.eventually("orch volume delete share").contains("left its storage"));
+    assert_eq!(vm.run("ls /srv/share; cat /srv/share/seen"), "seen\nnfs\n");
+}

@@ -59,6 +59,10 @@ pub fn simulate(seed: u64, with_transcript: bool) -> Run {
         world.stateful = true;
         world.time.after(0, Happening::Volumes);
     }
+    if seed % 8 == 5 {
+        world.storages.are_used = true;
+        world.time.after(0, Happening::Storages);
+    }
     if seed % 10 == 1 {
         world.time.after(0, Happening::Inventory);
     }
@@ -134,6 +138,7 @@ struct World {
     /// Users also run a service that has a volume.
     stateful: bool,
     disks: volumes::Disks,
+    storages: workload::named_volumes::Storages,
     source: Option<inventory::Source>,
     /// The servers are upgraded in the calm, but for one that never comes back.
     is_upgraded_later: bool,
@@ -170,6 +175,7 @@ impl World {
             courier,
             stateful: false,
             disks: volumes::Disks::default(),
+            storages: Default::default(),
             source: None,
             is_upgraded_later: false,
             breaks_a_gang: false,
@@ -297,6 +303,7 @@ impl World {
             }
             Happening::Client(input) => self.clients.handle(input, time),
             Happening::Volumes => self.tend_volumes()?,
+            Happening::Storages => self.tend_storages()?,
             Happening::Inventory => self.poll_inventory(),
             Happening::Work if time.is_stormy() => self.work(),
             Happening::Fault if time.is_stormy() => faults::strike(self),
@@ -324,6 +331,8 @@ impl World {
         let automates = self.automated && time.rng.bool();
         commands.extend(automates.then(|| triggers::command(state, time)));
         commands.extend(self.stateful.then(|| volumes::command(state, time)));
+        commands
+            .extend(self.storages.are_used.then(|| workload::named_volumes::command(state, time)));
         if self.meddling && self.releasing {
             commands.extend(workload::scaling::commands(state, time));
         }

@@ -28,6 +28,7 @@ pub(super) enum Happening {
     Work,
     Fault,
     Volumes,
+    Storages,
     Inventory,
 }
 

@@ -27,6 +27,8 @@ fn the_cluster_stays_safe_converges_and_replays_under_faults() {
         "retired results",
         "changed time limit",
         "start on a volume",
+        "start on a named volume",
+        "fenced writer",
         "fenced append",
         "full record",
         "killed at the lease's end",

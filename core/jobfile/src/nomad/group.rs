@@ -10,14 +10,11 @@ use orch_core::{
 
 use super::{
     foreign::{INSTEAD_OF_SECRET, no_consul},
-    hcl::{
-        Block,
-        value::{flag, text},
-    },
+    hcl::{Block, value::text},
     network::GroupNetwork,
     owners::{Group, Job},
     placement, policies,
-    section::{Section, duration, name, whole},
+    section::{Section, duration, whole},
     services, task,
 };
 

@@ -16,6 +16,7 @@ mod running;
 mod scaling;
 mod schema;
 mod units;
+mod volumes;
 
 use orch_core::spec::{JobSpec, TaskSpec};
 

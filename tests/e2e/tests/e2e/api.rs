@@ -89,6 +89,12 @@ fn change_things(api: &mut Witness, host: &str) {
     api.post("/v1/queues/{name}", "lab", json!({"create": true, "cap": {"cpu": 1000}}));
     api.post("/v1/namespaces/{name}", "lab", json!({"queues": ["lab"], "max_priority": 70}));
     api.post("/v1/secrets/{name}", "key", json!({"value_base64": "aGk="}));
+    let capabilities = json!([{"access": "single-node-writer"}]);
+    let folder = json!({"spec": {"storage": {"folder": {}}, "capabilities": capabilities}});
+    for name in ["kept", "gone"] {
+        api.post("/v1/named-volumes/{name}", name, folder.clone());
+    }
+    api.post("/v1/named-volumes/{name}/delete", "gone", json!({"keep_data": true}));
     api.post("/v1/volumes", "", json!({"name": "db/spare"}));
     let handler = json!({"dispatch": {"job": "report", "meta": {"day": "2"}}});
     let filter = json!({"kinds": ["host_lost"]});

@@ -36,6 +36,7 @@ mod leadership;
 mod limits;
 mod metrics;
 mod migration;
+mod named_volumes;
 mod narrow_tokens;
 mod nomad;
 mod nomad_forms;

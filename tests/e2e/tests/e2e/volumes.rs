@@ -43,7 +43,7 @@ fn a_purge_keeps_a_volume_and_only_a_command_that_names_it_deletes_it() {
 
     machine.ok(&["stop", "db", "--purge"]);
     machine.run(&["volume", "delete", "data"]).exits(1).says("did you mean \"db/db/data\"");
-    machine.run(&["volume", "create", "data"]).exits(2).says("JOB/GROUP/VOLUME");
+    machine.run(&["volume", "create", "db//data"]).exits(2).says("JOB/GROUP/VOLUME");
     machine.ok(&["volume", "delete", "db/db/data"]);
     wait_for_list(&machine, "name", json!([]));
     let root = folder.ancestors().nth(2).unwrap();

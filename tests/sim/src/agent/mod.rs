@@ -278,6 +278,7 @@ impl Host {
                 let info = Arc::new(HostInfo {
                     capacity: self.machine.capacity,
                     understands: UPGRADED,
+                    attributes: crate::workload::named_volumes::attributes(&self.name),
                     devices: [(name("gpu"), ["0", "1"].map(name).into())].into(),
                     ..Default::default()
                 });

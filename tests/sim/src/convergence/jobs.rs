@@ -8,7 +8,7 @@ use orch_core::{
     state::{Attempt, Host, Job},
 };
 
-use crate::{Checked, ensure, places, promises};
+use crate::{Checked, ensure, places, promises, workload::named_volumes::is_within_reach};
 
 #[derive(Default)]
 struct Instances {
@@ -212,7 +212,10 @@ fn is_stranded(state: &State, job: &Job, group: &GroupSpec, attempt: &Attempt) -
         && (group.rules.distinct.is_empty() || !state.attempts_on(own).any(is_earlier_twin));
     let is_bound = job.spec().kind == JobKind::System || group.claims_volumes();
     let has_place = !is_bound
-        && state.hosts().any(|host| places::on(state, host, job, &attempt.group, group) > 0);
+        && state.hosts().any(|host| {
+            places::on(state, host, job, &attempt.group, group) > 0
+                && is_within_reach(state, job, group, host)
+        });
     job.blocked.contains_key(&attempt.group) && !(is_expelled || suits || has_place)
 }
 
@@ -284,6 +287,7 @@ fn check_group(
     }
     let hosts =
         state.hosts().filter(|host| places::qualifies(host, group, TaintEffect::NoSchedule));
+    let hosts = hosts.filter(|host| is_within_reach(state, job, group, host));
     let homes = state.homes(job, name);
     // An instance without a home goes to a host that has the job's data and none of its instances.
     let mut vacant = homes.vacant().into_iter();

@@ -35,6 +35,7 @@ pub(super) fn check(world: &World) -> Checked {
     world.servers.check_one_digest()?;
     check_one_copy(world, |_| true)?;
     world.check_disks()?;
+    world.check_storages()?;
     world.check_membership()?;
     ensure(state.format() == world.servers.settings.understands, || "the format is old".into())?;
     let is_busy = state.watches().all().any(|it| it.deadline.is_some() || !it.outbox.is_empty());

@@ -4,6 +4,7 @@ pub(crate) mod clients;
 mod gangs;
 pub(crate) mod inventory;
 pub(crate) mod lifecycle;
+pub(crate) mod named_volumes;
 pub(crate) mod pipelines;
 pub(crate) mod scaling;
 pub(crate) mod triggers;

@@ -190,6 +190,13 @@ impl World {
         if let (HostInput::Recall { .. }, Some(disk)) = (&input, self.disks.marks.get(&id)) {
             self.hosts[id].memory.volumes = labelled(disk);
         }
+        if let HostInput::Own { life, input: OwnInput::Launch(launch) } = &input
+            && self.hosts[id].still_wants(*life, launch.id)
+            && !self.has_storage(id, launch)?
+        {
+            self.time.after(LOOK_EVERY_MS, Happening::Host(id, input));
+            return Ok(None);
+        }
         if let HostInput::Own { life, input: OwnInput::Launch(launch) } = &mut input
             && launch.env["ORCH_JOB"] == JOB
             && self.hosts[id].still_wants(*life, launch.id)

@@ -12,7 +12,7 @@ use orch_core::{
 };
 use serde_json::Value;
 
-use super::{checks, files, lifecycle, rules, task::task};
+use super::{checks, lifecycle, rules, task::task};
 use crate::{
     native::{
         form::Form,

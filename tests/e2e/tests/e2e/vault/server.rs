@@ -82,8 +82,7 @@ impl Stage {
         let usual = json!({
             "role_type": "jwt",
             "bound_audiences": ["vault.io"],
-            "user_claim": "/nomad_job_id",
-            "user_claim_json_pointer": true,
+            "user_claim": "sub",
             "claim_mappings": {"nomad_namespace": "nomad_namespace", "nomad_job_id": "nomad_job_id"},
             "token_policies": ["workloads"],
         });

@@ -2,6 +2,7 @@
 //! is worded, and blocking queries.
 
 pub(crate) mod blocking;
+pub(crate) mod filter;
 
 use std::sync::Arc;
 

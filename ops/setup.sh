@@ -386,10 +386,10 @@ ensure_consul() {
 download_postgres() {
     say "installing conda-forge's postgresql with micromamba into $ORCH_CACHE"
     micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge \
-        postgresql=17 >&2 && [[ -x $1/bin/postgres ]]
+        --relocate-prefix /opt/postgres postgresql=17 >&2 && [[ -x $1/bin/postgres ]]
 }
 
-# Leaves a database and its clients in $ORCH_CACHE/postgres/bin.
+# Leaves a database and its clients in $ORCH_CACHE/postgres, which a task mounts at /opt/postgres.
 ensure_postgres() {
     have micromamba || die "install micromamba, then run this again"
     fill_cache "$ORCH_CACHE/postgres" download_postgres || die "micromamba could not install Postgres"

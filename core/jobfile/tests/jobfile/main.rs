@@ -1,3 +1,4 @@
+mod containers;
 mod convert;
 mod corpus;
 mod cron;

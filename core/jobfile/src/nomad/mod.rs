@@ -17,6 +17,7 @@ mod policies;
 mod ports;
 mod runtime;
 mod scaling;
+mod script;
 mod section;
 mod services;
 mod task;

@@ -1,6 +1,9 @@
 //! The job, group and task that are being read, as the readers of their blocks need them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use orch_core::{
     Hash, Name,
@@ -119,6 +122,7 @@ impl Task {
     ) {
         let written: Vec<String> = program.into_iter().chain(config.texts("args")).collect();
         let script = shell_script(entrypoint.iter().chain(&written));
+        let left_to_shell = RefCell::new(self.scope.templated.clone());
         let value_of = |name: &str, in_script: bool| {
             let known = self.scope.value_of(config, name);
             let uses = |prefix| {
@@ -132,15 +136,16 @@ impl Task {
                         "the shell reads {name} from its environment, so it is not run as code"
                     ),
                 );
+                left_to_shell.borrow_mut().insert(name.replace('-', "_"));
                 return Some(format!("${{{}}}", name.replace('-', "_")));
             }
             let is_late = self.scope.is_late(config, name) && (known.is_some() || !in_script);
             if is_late || uses("env.") { Some(format!("${{env.{name}}}")) } else { known }
         };
         let translated = written.iter().enumerate().map(|(position, argument)| {
-            runtime::translate(config, argument, |name| {
-                value_of(name, script == Some(entrypoint.len() + position))
-            })
+            let in_script = script == Some(entrypoint.len() + position);
+            let text = runtime::translate(config, argument, |name| value_of(name, in_script));
+            if in_script { super::script::unquoted(&text, &left_to_shell.borrow()) } else { text }
         });
         self.spec.command = runtime::bounded(translated, String::len).collect();
     }

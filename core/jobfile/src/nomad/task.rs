@@ -163,7 +163,8 @@ impl Task {
             logs.without_effect(&["disabled", "enabled"], "output is always kept");
         }
         if let Some(mut payload) = section.section("dispatch_payload") {
-            spec.payload_file = payload.text("file").map(|file| format!("local/{file}"));
+            spec.payload_file =
+                payload.text("file").map(|file| files::place(&format!("local/{file}")));
         }
     }
 

@@ -59,7 +59,10 @@ fn a_job_is_mapped_and_its_password_stays_out() {
         (group.count, group.network.port_maps["admin"], task.resources.cpu_millis),
         (3, 81, 251)
     );
-    assert_eq!(task.command, ["${host.address}:${host.port.http}", "007", "${label.rack}"]);
+    assert_eq!(
+        task.command,
+        ["${host.address}:${host.port.http}", "007", "${label.rack:-${meta.rack}}"]
+    );
     assert_eq!(task.files.templates[0].destination, "${task.secrets_dir}/conf");
     assert_eq!(task.files.templates[0].text, "admin;http;\n  {{ env \"NOMAD_DC\" }}\n");
     assert_eq!(read.secrets[0].value.0, "hunter2");
@@ -130,6 +133,23 @@ fn a_shell_reads_a_dispatchs_meta_from_its_environment() {
         let batch = "type = \"batch\"\nparameterized {\nmeta_required = [\"x\"]\n}";
         let job = job(format!("job \"j\" {{\n{batch}\n{task}\n}}"));
         assert_eq!(job.groups["t"].tasks["t"].command.last().unwrap(), "echo ${NOMAD_META_x}");
+    }
+}
+
+#[test]
+fn a_shell_reads_a_dispatchs_meta_in_any_quotes() {
+    for (script, written) in [
+        ("a '<X>' \"X\" X", "a '<'\"X\"'>' \"X\" X"),
+        ("a \"it's X\" \\' X # it's\nX", "a \"it's X\" \\' X # it's\nX"),
+        ("a \"$(b 'X') 'X'\"", "a \"$(b ''\"X\"'') 'X'\""),
+        ("a <<E\nit's X\nE\nb 'X'", "a <<E\nit's X\nE\nb ''\"X\"''"),
+    ] {
+        let [script, written] = [script, written].map(|it| it.replace('X', "${NOMAD_META_x}"));
+        let config = format!("config {{\ncommand = \"sh\"\nargs = [\"-c\", {script:?}]\n}}");
+        let batch = "type = \"batch\"\nparameterized {\nmeta_required = [\"x\"]\n}";
+        let task = format!("task \"t\" {{\ndriver = \"exec\"\n{config}\n}}");
+        let job = job(format!("job \"j\" {{\n{batch}\n{task}\n}}"));
+        assert_eq!(job.groups["t"].tasks["t"].command[2], written);
     }
 }
 

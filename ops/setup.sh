@@ -441,7 +441,7 @@ install_csi() {
     say "installing grpcio and the CSI specification with pip into $ORCH_CACHE"
     local python=$ORCH_CACHE/python/bin/python
     local install=("$python" -m pip install --quiet --disable-pip-version-check --target)
-    "${install[@]}" "$1" grpcio==1.85.1 protobuf==7.36.2 >&2 &&
+    "${install[@]}" "$1" grpcio==1.86.0 protobuf==7.36.2 >&2 &&
         "${install[@]}" "$1/source" --no-deps ember-csi==0.9.1 >&2 &&
         "$python" -c 'import ast, sys
 nodes = ast.walk(ast.parse(sys.stdin.read()))

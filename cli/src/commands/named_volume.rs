@@ -164,7 +164,7 @@ pub(crate) async fn create(
             return Err(usage("a volume's file takes no further options"));
         }
         None => {
-            let name = Name::new(word).map_err(usage)?;
+            let name = Name::new(word).map_err(|why| usage(why.to_string()))?;
             let request = definition.into_request(&namespace, &name)?;
             (name, request)
         }

@@ -125,7 +125,7 @@ impl Volumes {
                     );
                 }
                 Some(Source::Folder(path)) => {
-                    bind(task, below(path, part.as_deref()), target, read_only);
+                    bind(task, below(path, part), target, read_only);
                     let mounts = &mut task.container.get_or_insert_default().mounts;
                     mounts.last_mut().into_iter().for_each(|it| it.create = true);
                 }
@@ -135,12 +135,12 @@ impl Volumes {
                 Some(Source::Stored(name, volume)) => {
                     let (name, volume) = match (volume, part) {
                         (Volume::Path(path), Some(part)) => {
-                            (part_name(name, &part), Volume::Path(below(path, Some(&part))))
+                            (part_name(name, part), Volume::Path(below(path, Some(part))))
                         }
                         (Volume::Nfs { export, read_only }, Some(part)) => {
-                            let path = below(&export.path, Some(&part));
+                            let path = below(&export.path, Some(part));
                             let export = Box::new(NfsExport { path, ..(**export).clone() });
-                            (part_name(name, &part), Volume::Nfs { export, read_only: *read_only })
+                            (part_name(name, part), Volume::Nfs { export, read_only: *read_only })
                         }
                         _ => {
                             mount.unsupported(&["subPath"], "mount the whole of a claim");

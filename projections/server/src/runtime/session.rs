@@ -141,7 +141,7 @@ async fn serve(
     while let Some(message) = from_agent.recv().await {
         match message {
             FromAgent::ReadDisk { attempt, offset } => {
-                disk_reads.serve((node, &host), (attempt, offset), &to_agent)
+                disk_reads.serve((node, &host), (attempt, offset), to_agent)
             }
             FromAgent::Hello(_) | FromAgent::Recalled(_) => return Err(out_of_order()),
             FromAgent::Reports(reports) => {

@@ -95,6 +95,7 @@ fn change_things(api: &mut Witness, host: &str) {
         api.post("/v1/named-volumes/{name}", name, folder.clone());
     }
     api.post("/v1/named-volumes/{name}/delete", "gone", json!({"keep_data": true}));
+    api.get("/v1/named-volumes", "");
     api.post("/v1/volumes", "", json!({"name": "db/spare"}));
     let handler = json!({"dispatch": {"job": "report", "meta": {"day": "2"}}});
     let filter = json!({"kinds": ["host_lost"]});
@@ -208,6 +209,8 @@ fn real_requests_and_answers_fit_the_openapi_document() {
     unchecked.retain(|route| !api.called.contains(route));
     // It needs a lost host, and gives what every other command does. The incident's test calls it.
     unchecked.retain(|route| route != "POST /v1/hosts/{name}/remove");
+    // Likewise, and the tests of CSI call it.
+    unchecked.retain(|route| route != "POST /v1/named-volumes/{name}/detach");
     // These do not end, or leave HTTP.
     let endless = ["jobs/{name}/watch", "event/stream", "jobs/{name}/exec", "agent/session"];
     assert_eq!(unchecked, endless.map(|path| format!("GET /v1/{path}")), "call a new route here");

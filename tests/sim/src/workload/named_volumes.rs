@@ -130,7 +130,7 @@ impl World {
 
     fn do_duties(&mut self, id: usize) -> Checked {
         let (store, host, mut reports) = (&self.servers.store, &mut self.hosts[id], Vec::new());
-        let (state, Storages { attached, mounted }) = (store.state(), &mut self.storages);
+        let (state, Storages { attached, mounted, .. }) = (store.state(), &mut self.storages);
         let is_running =
             |attempt: &AttemptId| host.machine.running().any(|(run, _)| run.attempt == *attempt);
         mounted.retain(|attempt, (at, volume)| {

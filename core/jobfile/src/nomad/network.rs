@@ -65,6 +65,14 @@ impl GroupNetwork {
         let number = section.get("static", whole).filter(|number| *number > 0);
         let to = section.get("to", |value| if *value == -1 { Ok(0) } else { whole(value) });
         let host_network = ports::host_network(&mut section);
+        if let Some(number) = number.filter(|_| host_network.is_some()) {
+            section.warn(
+                "host_network",
+                format!(
+                    "no other instance on the host can have port {number}, even on another network"
+                ),
+            );
+        }
         section.unsupported(&["ignore_collision"], "give each instance a port of its own");
         if self.declared.len() == MAX_PORTS_PER_GROUP {
             return section

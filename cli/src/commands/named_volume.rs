@@ -141,8 +141,11 @@ fn read(path: &str) -> Result<VolumeFile> {
     };
     let mut bytes = Vec::new();
     source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(cannot)?;
-    let file = read_volume(path, &bytes)?;
-    file.warnings.iter().for_each(|warning| crate::render::warn(&warning.to_string()));
+    let file = read_volume(path, &bytes).map_err(|problems| {
+        problems.to_string().lines().for_each(crate::render::note);
+        usage(format!("{path} does not define a volume"))
+    })?;
+    file.warnings.iter().for_each(|warning| crate::render::warn(warning));
     Ok(file)
 }
 

@@ -27,9 +27,11 @@ use super::{
 };
 use crate::runtime::node::Node;
 
+type Route = (&'static str, Option<TokenAction>, MethodRouter<Arc<Node>>);
+
 /// Each is read with GET, by a token that has the action. Without one, the rest is up to
 /// the handler.
-fn table() -> Vec<(&'static str, Option<TokenAction>, MethodRouter<Arc<Node>>)> {
+fn table() -> Vec<Route> {
     vec![
         ("/v1/agent/self", None, get(agent::itself)),
         ("/v1/status/leader", None, get(agent::leader)),

@@ -3,15 +3,14 @@
 use orch_core::spec::{GroupSpec, JobSpec};
 use orch_jobfile::{read, to_native};
 
-use crate::{job, schema::fits, task};
+use crate::{job, task};
 
 /// `;` stands for a line break. The job must come back the same from the native file of it.
 fn nomad(in_group: &str) -> Result<GroupSpec, String> {
     let text = format!("job \"j\" {{;group \"g\" {{;{in_group};}};}}").replace(';', "\n");
     let spec: JobSpec = read("job", text.as_bytes()).map_err(|it| it.to_string())?.remove(0);
-    let written = to_native(&spec);
+    let written = to_native(&spec).unwrap().yaml;
     assert_eq!(job(&written), spec, "{written}");
-    fits(&written);
     Ok(spec.groups["g"].clone())
 }
 

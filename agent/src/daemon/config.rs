@@ -17,7 +17,7 @@ pub struct AgentConfig {
     pub private: Vec<PathBuf>,
     pub name: Name,
     pub labels: BTreeMap<String, String>,
-    /// Where its tasks are reached, in place of the machine's first address.
+    /// Where its tasks are reached, in place of the address on the machine's default route.
     pub address: Option<IpAddr>,
     /// Those to which a job may keep a port.
     pub networks: Vec<crate::HostNetwork>,

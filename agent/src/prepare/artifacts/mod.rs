@@ -20,6 +20,7 @@ use orch_core::{
 };
 use orch_reconciler::{Claim, Variables};
 use percent_encoding::percent_decode_str;
+use url::{Position, Url};
 
 use self::{
     cache::Note,
@@ -161,10 +162,12 @@ impl Fetch<'_> {
 }
 
 /// Without a login, and without a query, which may be a signature.
-fn shown(url: &str) -> &str {
-    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
-    let rest = rest.split(['?', '#']).next().unwrap_or_default();
-    rest.rsplit('@').next().unwrap_or_default()
+fn shown(url: &str) -> String {
+    match Url::parse(url) {
+        Ok(url) => url[Position::BeforeHost..Position::AfterPath].into(),
+        Err(_) if url.contains("://") => "at a broken URL".into(),
+        Err(_) => url.rsplit('@').next().unwrap_or_default().into(),
+    }
 }
 
 /// The end of a URL's path, as a file is called.

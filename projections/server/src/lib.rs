@@ -12,6 +12,7 @@ pub use error::ServerError;
 pub use http::{
     consul::consul_route_list,
     listener::{ListenConfig, ListenError},
+    nomad::routes::nomad_route_list,
     routes::route_list,
 };
 pub use integrations::{

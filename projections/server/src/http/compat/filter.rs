@@ -46,10 +46,6 @@ impl Filter {
         if parser.0.is_empty() { Ok(Filter(expression)) } else { Err(parser.expected("its end")) }
     }
 
-    pub(crate) fn matches(&self, item: &Value) -> bool {
-        self.try_matches(item) == Ok(true)
-    }
-
     /// It fails on a field that the item lacks, so that a slip does not pass for an empty list.
     pub(crate) fn try_matches(&self, item: &Value) -> Result<bool, String> {
         self.0.holds(item)

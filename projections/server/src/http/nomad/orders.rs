@@ -1,0 +1,151 @@
+//! What is asked of a job that is there already.
+
+use std::time::Duration;
+
+use axum::response::Response;
+use orch_api::{Dispatch, JobQuery, StopQuery};
+use orch_core::{Blob, JobKey, JobOrder, Name, Seq};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use super::{
+    call::{Call, conflict, not_found, unsupported},
+    form::{field, is_zero},
+    registration::{evaluated, submit},
+    view::{Derived, deployment::Deployment, index},
+};
+use crate::http::{
+    extract::{Answer, Body, Named, Params, invalid},
+    native,
+};
+
+/// A run is submitted at once, unless it has to wait for others to end.
+const RUN_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Gives its first event.
+pub(super) async fn order(call: &mut Call, job: &JobKey, order: JobOrder) -> Answer<Option<Seq>> {
+    let (name, query) = (Named(job.name.clone()), JobQuery { namespace: job.namespace.clone() });
+    let (node, caller) = (call.shared(), call.extract().await?);
+    Ok(native::lifecycle::order(node, caller, name, Params(query), Body(order)).await?.seq)
+}
+
+pub(super) fn refuse_haste(call: &Call) -> Answer<()> {
+    match call.flag("no_shutdown_delay")? {
+        true => Err(unsupported("no_shutdown_delay", "leave it out")),
+        false => Ok(()),
+    }
+}
+
+pub(super) async fn stop(mut call: Call) -> Answer<Response> {
+    refuse_haste(&call)?;
+    let (key, purge) = (call.job()?, call.flag("purge")?);
+    // As in Nomad, a job that is not there is as good as stopped.
+    if !call.node.committed().state.knows(&key) {
+        return call.done(json!({"EvalID": "", "EvalCreateIndex": 0, "JobModifyIndex": 0}));
+    }
+    let (name, query) =
+        (Named(key.name.clone()), StopQuery { namespace: call.own_namespace(), purge });
+    let stopped = native::jobs::stop(call.shared(), call.extract().await?, name, Params(query));
+    let seq = stopped.await?.seq;
+    call.done(evaluated(&call, &key, seq).unwrap_or_else(|_| json!({"EvalID": ""})))
+}
+
+/// Unlike `orch job revert`, it brings the version's counts back too.
+pub(super) async fn revert(mut call: Call) -> Answer<Response> {
+    let (key, number) = (call.job()?, call.given::<u32>("JobVersion")?);
+    let (prior, fold) = (call.given::<Option<u32>>("EnforcePriorVersion")?, call.node.committed());
+    let job = call.viewer().job(&fold.state, &key)?;
+    let current = job.current().number - 1;
+    if let Some(prior) = prior.filter(|prior| *prior != current) {
+        let why = format!("Current job has version {current}; enforcing version {prior}");
+        return Err(conflict(why).into());
+    } else if number == current {
+        return Err(invalid("can't revert to current version"));
+    }
+    let version = job.version(number.saturating_add(1));
+    let spec = &version.ok_or_else(|| not_found(&format!("{key} at version {number}")))?.spec;
+    if !spec.unprivileged && !call.identity.may_run_privileged() {
+        return Err(call.identity.may_not("go back to a version that has privileges").into());
+    }
+    let seq = submit(&mut call, spec.clone(), Some(current + 1)).await?;
+    call.done(evaluated(&call, &key, seq)?)
+}
+
+/// orch needs no prompting to place a job, so this only tells how it stands.
+pub(super) async fn evaluate(call: Call) -> Answer<Response> {
+    if !is_zero(field(field(&call.body, "EvalOptions"), "ForceReschedule")) {
+        return Err(unsupported("ForceReschedule", "stop the allocation, which replaces it"));
+    }
+    let (key, fold) = (call.job()?, call.node.committed());
+    if call.viewer().job(&fold.state, &key)?.spec().is_template() {
+        return Err(invalid("can't evaluate a periodic or parameterized job"));
+    }
+    call.done(evaluated(&call, &key, None)?)
+}
+
+pub(super) async fn dispatch(mut call: Call) -> Answer<Response> {
+    for option in ["IdPrefixTemplate", "Priority"] {
+        if !is_zero(field(&call.body, option)) {
+            return Err(unsupported(&format!("a dispatch's {option}"), "leave it out"));
+        }
+    }
+    let (key, fold) = (call.job()?, call.node.committed());
+    if call.viewer().job(&fold.state, &key)?.spec().parameters.is_none() {
+        return Err(invalid(format!("Specified job {:?} is not a parameterized job", call.id)));
+    }
+    let asked = Dispatch {
+        meta: call.given("Meta")?,
+        payload: Some(call.given::<Blob>("Payload")?).filter(|it| !it.0.is_empty()),
+        idempotency_key: call.param("idempotency_token").map(String::from),
+    };
+    let answer = run(&mut call, &key, asked).await?;
+    call.done(answer)
+}
+
+pub(super) async fn force(mut call: Call) -> Answer<Response> {
+    let (key, fold) = (call.job()?, call.node.committed());
+    let spec = call.viewer().job(&fold.state, &key)?.spec();
+    if spec.schedule.is_none() || spec.parameters.is_some() {
+        return Err(invalid("can't force launch non-periodic job"));
+    }
+    let asked = Dispatch { meta: Default::default(), payload: None, idempotency_key: None };
+    let answer = run(&mut call, &key, asked).await?;
+    call.done(answer)
+}
+
+async fn run(call: &mut Call, template: &JobKey, asked: Dispatch) -> Answer<Value> {
+    let (name, query) = (template.name.clone(), JobQuery { namespace: call.own_namespace() });
+    let (node, caller) = (call.shared(), call.extract().await?);
+    let run = native::watches::dispatch(node, caller, Named(name), Params(query), Body(asked));
+    let (run, mut commits) = (run.await?.0, call.node.commits());
+    let key = template.sibling(&run.name);
+    drop(timeout(RUN_PATIENCE, commits.wait_for(|fold| fold.state.knows(&key))).await);
+    let child = call.node.committed().state.job(&key).cloned();
+    let seq = child.filter(|it| !it.spec().is_template()).map(|it| it.id);
+    Ok(json!({
+        "DispatchedJobID": run.name,
+        "EvalID": seq.map(|seq| Derived::Evaluation.id(seq)).unwrap_or_default(),
+        "EvalCreateIndex": seq.map_or(0, index),
+        "JobCreateIndex": index(seq.unwrap_or(run.seq)),
+    }))
+}
+
+pub(super) async fn promote(mut call: Call) -> Answer<Response> {
+    let (id, groups) = (call.id.clone(), call.given::<Vec<Name>>("Groups")?);
+    let is_for_all: bool = call.given("All")?;
+    let found = call.look(move |viewer, state| {
+        let Deployment { job, version } = Deployment::find(viewer, state, &id)?;
+        let rollout = job.rollout().filter(|it| it.version == version.number);
+        let rollout =
+            rollout.ok_or_else(|| conflict("the deployment has no canaries to promote"))?;
+        Ok((job.key.clone(), rollout.canaries.keys().all(|it| groups.contains(it))))
+    });
+    let (key, names_all) = found.await?;
+    if !is_for_all && !names_all {
+        return Err(unsupported("promoting some groups alone", "promote them all"));
+    }
+    let seq = order(&mut call, &key, JobOrder::Promote).await?;
+    let mut answer = evaluated(&call, &key, seq)?;
+    answer["DeploymentModifyIndex"] = answer["Index"].clone();
+    call.done(answer)
+}

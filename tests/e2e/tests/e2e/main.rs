@@ -39,6 +39,8 @@ mod migration;
 mod named_volumes;
 mod narrow_tokens;
 mod nomad;
+#[cfg(clippy)]
+mod nomad_api;
 mod nomad_forms;
 mod output;
 mod overload;

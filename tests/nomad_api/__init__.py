@@ -1,0 +1,1 @@
+"""Nomad's own clients, against a real Nomad and against orch."""

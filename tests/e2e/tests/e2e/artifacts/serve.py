@@ -49,9 +49,17 @@ class Handler(http.server.BaseHTTPRequestHandler):
             "CONTENT_TYPE": self.headers.get("Content-Type", ""),
         }
         sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        ran = subprocess.run(["git", "http-backend"], input=sent, env=variables, capture_output=True)
+        ran = subprocess.run(
+            ["git", "http-backend"],
+            input=sent,
+            env=variables,
+            capture_output=True,
+            check=True,
+        )
         head, _, body = ran.stdout.partition(b"\r\n\r\n")
-        self.answer(200, body, *(line.split(": ", 1) for line in head.decode().splitlines()))
+        self.answer(
+            200, body, *(line.split(": ", 1) for line in head.decode().splitlines())
+        )
 
 
 server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)

@@ -57,7 +57,7 @@ pub(crate) struct Agent {
 
 #[derive(Debug, Args)]
 pub(super) struct HostArgs {
-    /// The IP address at which others reach this host's tasks [default: the machine's first]
+    /// The IP address at which others reach this host's tasks [default: that of the default route]
     #[arg(long, value_name = "IP")]
     address: Option<std::net::IpAddr>,
     /// A label for this host; may be repeated

@@ -4,6 +4,9 @@
 //! released. So the access modes hold whatever the scheduler places. A use is released when its host
 //! has unmounted the volume. One on a lost host is ended only if that is sure to keep the host from
 //! writing, and only for an attempt that waits: until then the host may come back and go on.
+//!
+//! A log that went back may have forgotten a grant. So an attempt of an earlier generation counts as
+//! having the volume, whatever the stage of its use.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -53,7 +56,10 @@ impl Projection for Volumes {
                     self.note(state, state.attempts_of_job(job));
                 }
             }
-            Fact::HostJoined(_) | Fact::HostLost(_) | Fact::LeaderElected(_) => {
+            Fact::HostJoined(_)
+            | Fact::HostLost(_)
+            | Fact::HostRecalled(_)
+            | Fact::LeaderElected(_) => {
                 let is_busy =
                     |it: &NamedVolume| !it.uses.is_empty() || it.status.stage != NamedStage::Ready;
                 self.volumes.extend(all().filter(|it| is_busy(it)).map(|it| it.key.clone()));
@@ -117,16 +123,38 @@ fn review(context: &mut Context, volume: &NamedVolume) {
         held.is_open() && !is_live(*id) && !state.is_out_of_reach(held)
     };
     if let Some((id, held)) = volume.uses().find(is_over) {
-        return match held.stage {
-            UseStage::Granted => change_use(
+        if held.stage != UseStage::Granted && id.generation == state.generation() {
+            return let_go(context, ACTOR, volume, id);
+        }
+        let node = Some(held.node.as_str())
+            .filter(|it| !it.is_empty())
+            .or(node_of(state, volume, &held.host));
+        let held = VolumeUse {
+            stage: UseStage::Unmounting,
+            node: node.unwrap_or_default().into(),
+            ..held.clone()
+        };
+        return change_use(context, ACTOR, &volume.key, id, held);
+    }
+    // The host has been given the volume again since the backup.
+    let restored_at = state.rewind().map_or(0, |rewind| rewind.seq);
+    for (id, (_, held)) in volume
+        .uses
+        .iter()
+        .filter(|(_, (seq, held))| *seq < restored_at && held.stage == UseStage::Detaching)
+    {
+        let is_newer = |(other, it): (AttemptId, &VolumeUse)| {
+            it.host == held.host && it.is_open() && state.has_adopted(other)
+        };
+        if volume.uses().any(is_newer) {
+            return change_use(
                 context,
                 ACTOR,
                 &volume.key,
-                id,
-                VolumeUse { stage: UseStage::Unmounting, ..held.clone() },
-            ),
-            _ => let_go(context, ACTOR, volume, id),
-        };
+                *id,
+                VolumeUse { stage: UseStage::Released, ..held.clone() },
+            );
+        }
     }
     for (id, held) in volume.uses().filter(|(_, held)| held.stage == UseStage::Waiting) {
         let before = context.state().next_seq();
@@ -149,11 +177,7 @@ fn serve(context: &mut Context, volume: &NamedVolume, id: AttemptId, wanted: &Vo
     let state = &context.state().clone();
     let blockers: Vec<_> = volume.in_the_way_of(wanted).collect();
     if blockers.is_empty() {
-        let node = volume
-            .spec
-            .csi()
-            .map(|csi| state.host(&wanted.host)?.plugin_says(&csi.plugin, PluginAttribute::Node));
-        let Some(node) = node.unwrap_or(Some("")) else { return };
+        let Some(node) = node_of(state, volume, &wanted.host) else { return };
         let stage = if volume.attaches() { UseStage::Attaching } else { UseStage::Granted };
         let held = VolumeUse { stage, node: node.into(), ..wanted.clone() };
         return change_use(context, ACTOR, &volume.key, id, held);
@@ -173,8 +197,23 @@ fn serve(context: &mut Context, volume: &NamedVolume, id: AttemptId, wanted: &Vo
     }
 }
 
+/// Empty for a volume without a plugin.
+fn node_of<'a>(state: &'a State, volume: &NamedVolume, host: &Name) -> Option<&'a str> {
+    let Some(csi) = volume.spec.csi() else { return Some("") };
+    state.host(host)?.plugin_says(&csi.plugin, PluginAttribute::Node)
+}
+
 fn worker_for(state: &State, volume: &NamedVolume) -> Option<Name> {
     let Some(csi) = volume.spec.csi() else { return volume.spec.home().cloned() };
+    let is_unheard = |host: &Name| {
+        let is_there = state.host(host).is_some_and(|it| it.state != HostState::Lost);
+        is_there && !state.has_recalled(host)
+    };
+    let restored_at = state.rewind().map_or(0, |rewind| rewind.seq);
+    let mut restored = volume.uses.values().filter(|(seq, _)| *seq < restored_at);
+    if restored.any(|(_, held)| held.stage == UseStage::Detaching && is_unheard(&held.host)) {
+        return None;
+    }
     let can = |host: &Host| {
         host.state != HostState::Lost
             && host.plugin_says(&csi.plugin, PluginAttribute::Controller).is_some()
@@ -185,24 +224,32 @@ fn worker_for(state: &State, volume: &NamedVolume) -> Option<Name> {
 
 /// Ends the uses on a host without its word.
 pub(crate) fn fence(context: &mut Context, actor: &Actor, volume: &NamedVolume, host: &Name) {
-    let stage = if volume.attaches() { UseStage::Detaching } else { UseStage::Released };
     let may_be_mounted =
         |it: &VolumeUse| matches!(it.stage, UseStage::Granted | UseStage::Unmounting);
     for (id, held) in volume.uses().filter(|(_, held)| held.host == *host && may_be_mounted(held)) {
-        change_use(context, actor, &volume.key, id, VolumeUse { stage, ..held.clone() });
+        change_use(context, actor, &volume.key, id, ended(held, volume.attaches()));
     }
 }
 
 /// For a use that is not mounted. The last on its host has the volume detached from there.
 pub(crate) fn let_go(context: &mut Context, actor: &Actor, volume: &NamedVolume, id: AttemptId) {
     let Some((_, held)) = volume.uses.get(&id) else { return };
-    let needs_it = |(other, it): (AttemptId, &VolumeUse)| {
-        other != id && it.host == held.host && it.stage != UseStage::Waiting
+    let generation = context.state().generation();
+    let may_have_it = |id: AttemptId, it: &VolumeUse| {
+        it.stage != UseStage::Waiting || id.generation != generation
     };
-    let is_last =
-        volume.attaches() && held.stage != UseStage::Waiting && !volume.uses().any(needs_it);
-    let stage = if is_last { UseStage::Detaching } else { UseStage::Released };
-    change_use(context, actor, &volume.key, id, VolumeUse { stage, ..held.clone() });
+    let needs_it = |(other, it): (AttemptId, &VolumeUse)| {
+        other != id && it.host == held.host && may_have_it(other, it)
+    };
+    let is_last = volume.attaches() && !volume.uses().any(needs_it);
+    change_use(context, actor, &volume.key, id, ended(held, is_last));
+}
+
+/// Without a node's name, a plugin would detach the volume from every host.
+fn ended(held: &VolumeUse, detaches: bool) -> VolumeUse {
+    let stage =
+        if detaches && !held.node.is_empty() { UseStage::Detaching } else { UseStage::Released };
+    VolumeUse { stage, ..held.clone() }
 }
 
 pub(crate) fn change_use(

@@ -2,12 +2,16 @@ use std::sync::Arc;
 
 use orch_core::{
     model::{named_volume::*, volume::*},
-    protocol::storage::{Chore, ChoreResult, StorageReport},
+    protocol::{
+        feed::Placement,
+        restore_sync::Recollection,
+        storage::{Chore, ChoreResult, StorageReport},
+    },
     spec::{AccessMode, NfsExport},
     *,
 };
 
-use crate::cluster::{Cluster, host_info, job, name, status};
+use crate::cluster::{Cluster, host_info, job, name, spec, status};
 
 const DB: &str = "name: db, volumes: {data: named}, mounts: ['data:data']";
 
@@ -255,4 +259,40 @@ fn sticky_instances_go_back_to_their_own_hosts() {
     cluster.submit("name: filler, resources: {cpu: 1}");
     cluster.submit(&format!("{db}, command: [newer]"));
     assert_eq!(hosts(&cluster), before);
+}
+
+#[test]
+fn a_restored_log_does_not_detach_a_volume_from_under_an_attempt_that_it_had_forgotten() {
+    for rounds_before_the_backup in [0, 1] {
+        let (mut cluster, old) = running(true);
+        cluster.stop("db");
+        (0..rounds_before_the_backup).for_each(|_| work(&mut cluster));
+        cluster
+            .command(Command::BeginGeneration { after: Generation(1), generation: Generation(7) });
+        if rounds_before_the_backup == 1 {
+            assert_eq!(volume_of(&cluster, "data").status.worker, None);
+        }
+        let (spec, attempt) = (spec(DB), AttemptId { seq: 1000, ..old.id });
+        let (ports, devices) = Default::default();
+        let placement = Placement {
+            attempt,
+            spec_hash: spec.hash(),
+            group: name("db"),
+            index: 0,
+            ports,
+            devices,
+        };
+        let ran = Recollection {
+            spec,
+            attempts: vec![(placement, status(InstanceState::Running, None))],
+        };
+        for page in [vec![ran], vec![]] {
+            cluster.command(Command::Recall { host: old.host.clone(), page, lost_from: None });
+        }
+        for _ in 0..3 {
+            assert!(!stages(&cluster).contains(&"detaching"));
+            work(&mut cluster);
+        }
+        assert_eq!(stages(&cluster), ["granted"]);
+    }
 }

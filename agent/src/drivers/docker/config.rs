@@ -68,7 +68,6 @@ impl<'a> Config<'a> {
             "Labels": container.labels,
             "Tty": container.engine.tty,
             "OpenStdin": container.engine.interactive,
-            "Healthcheck": {"Test": ["NONE"]},
             "HostConfig": self.host_config(task_dir)?,
         });
         merge(&mut body, json!({"Labels": labels, "HostConfig": self.limits()}));

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    path::Path,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
@@ -11,9 +11,8 @@ use bytes::Bytes;
 use hyper::Method;
 use orch_core::{
     format_bytes,
-    spec::{Container, Place, PullPolicy},
+    spec::{Container, PullPolicy},
 };
-use orch_reconciler::run::folder_of;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
@@ -73,7 +72,7 @@ pub(super) struct Pull<'a> {
     pub container: &'a Container,
     pub config_file: Option<&'a Path>,
     /// Where an archive to load is. None while the task has no folder.
-    pub task_dir: Option<&'a Path>,
+    pub archive: Option<Reply<PathBuf>>,
     pub report: &'a (dyn Fn(String) + Sync),
 }
 
@@ -111,13 +110,12 @@ impl Pull<'_> {
         }
     }
 
-    async fn load(&self, archive: &str) -> Reply<()> {
-        let (Some(task_dir), image) = (self.task_dir, &self.container.image) else { return Ok(()) };
-        let refused = |why| EngineError::refused(format!("cannot load {archive}: {why}"));
+    async fn load(&self, name: &str) -> Reply<()> {
+        let (Some(archive), image) = (&self.archive, &self.container.image) else { return Ok(()) };
+        let path = archive.as_ref().map_err(EngineError::refused)?;
+        let refused = |why| EngineError::refused(format!("cannot load {name}: {why}"));
         (self.report)(format!("loading {image}"));
-        let place = Place::parse(archive).map_err(refused)?;
-        let file = tokio::fs::File::open(folder_of(task_dir, place.folder).join(place.path)).await;
-        let file = file.map_err(|error| refused(error.to_string()))?;
+        let file = tokio::fs::File::open(path).await.map_err(|error| refused(error.to_string()))?;
         let load = async {
             let mut lines = self.engine.upload("/images/load?quiet=true", file).await?;
             while lines.next().await?.is_some() {}

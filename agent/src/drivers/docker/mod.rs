@@ -272,7 +272,7 @@ impl Driver for Docker {
                 engine,
                 container: &container,
                 config_file,
-                task_dir: None,
+                archive: None,
                 report: &*report,
             };
             pull.if_needed(true).await.map_err(|error| error.to_string())

@@ -60,17 +60,32 @@ impl Config<'_> {
 
     /// Each with whether a missing source is to be made.
     fn binds(&self, task_dir: &Path) -> Reply<Vec<(Mount, bool)>> {
+        let asked = self.container.mounts.iter().map(|mount| {
+            let found = self.on_host(mount, task_dir)?;
+            Ok((Mount { options: mount.options, ..found }, mount.create))
+        });
+        self.given(task_dir).into_iter().map(|it| Ok((it, false))).chain(asked).collect()
+    }
+
+    /// Where the host has the archive that holds the image, if there is to be one.
+    pub(super) fn archive(&self, task_dir: &Path) -> Option<Reply<PathBuf>> {
+        let source = self.container.engine.load.clone()?;
+        let found = self.on_host(&ContainerMount { source, ..ContainerMount::default() }, task_dir);
+        Some(found.map(|it| it.source))
+    }
+
+    fn given(&self, task_dir: &Path) -> Vec<Mount> {
         let mut given = self.launch.mounts.clone();
         if !given.iter().any(|mount| mount.target == Path::new(TASK_DIR_INSIDE)) {
             given.push(Mount::new(task_dir, TASK_DIR_INSIDE, false));
         }
+        given
+    }
+
+    fn on_host(&self, mount: &ContainerMount, task_dir: &Path) -> Reply<Mount> {
         let whole =
             self.placed.task.files.local_folder.then(|| Mount::new(task_dir, task_dir, false));
-        let asked = self.container.mounts.iter().map(|mount| {
-            let found = resolve(mount, &given, whole.as_ref())?;
-            Ok((Mount { options: mount.options, ..found }, mount.create))
-        });
-        given.iter().map(|it| Ok((it.clone(), false))).chain(asked).collect()
+        resolve(mount, &self.given(task_dir), whole.as_ref())
     }
 }
 
@@ -100,7 +115,7 @@ fn resolve(mount: &ContainerMount, given: &[Mount], whole: Option<&Mount>) -> Re
     else {
         return Ok(Mount::new(source, target, read_only));
     };
-    let refused = |cause| EngineError::refused(format!("cannot mount {}: {cause}", mount.source));
+    let refused = |cause| EngineError::refused(format!("cannot use {}: {cause}", mount.source));
     let real = |path: &Path| path.canonicalize().map_err(|error| refused(error.to_string()));
     let top = real(&folder.source)?;
     let linked = Path::new(SECRETS_DIR_INSIDE).join(LINKED_FILES).join(rest);

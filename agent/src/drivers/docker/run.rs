@@ -168,7 +168,7 @@ impl Run {
             engine: &shared.engine,
             container: config.container,
             config_file: shared.config_file.as_deref(),
-            task_dir: Some(&self.task_dir()),
+            archive: config.archive(&self.task_dir()),
             report: &|message| self.report(message),
         };
         // Only this step is cut short: what the others make must exist before it can be removed.
@@ -179,7 +179,12 @@ impl Run {
         let image = shared.engine.get(&format!("/images/{}/json", config.container.image)).await?;
         let signal = StopSignal::of(launch, config.container, &image);
         let output = Output::of(config.container, shared.engine.is_podman().await?);
-        let more = json!({"StopSignal": signal.name(), "HostConfig": {"LogConfig": output.log_config(config.container)}});
+        let more = json!({
+            "StopSignal": signal.name(),
+            // Podman would start a timer even for a check that is switched off.
+            "Healthcheck": image["Config"].get("Healthcheck").map(|_| json!({"Test": ["NONE"]})),
+            "HostConfig": {"LogConfig": output.log_config(config.container)},
+        });
         let container = self.create(&config, more).await.map_err(|error| match error {
             EngineError::Refused { message, .. } => {
                 EngineError::refused(format!("cannot create the container: {message}"))

@@ -133,7 +133,7 @@ fn a_containers_mount_shows_on_the_host_if_its_bind_is_shared() {
         );
         let bind = format!("{{source: '@SANDBOX@/disk', target: /d, propagation: {propagation}}}");
         let job = format!(
-            "name: {propagation}\nkind: batch\nimage: '@IMAGE@'\nnetwork: host\nprivileged: true"
+            "name: {propagation}\nkind: batch\nimage: '@IMAGE@'\nnetwork: host\ncap_add: [SYS_ADMIN]\nsecurity_opt: [apparmor=unconfined]"
         );
         submit(&machine, &format!("{job}\ncommand: {script}\nbinds: [{bind}]"));
         output_of(&machine, propagation);

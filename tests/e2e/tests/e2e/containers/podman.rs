@@ -62,7 +62,34 @@ tasks:
     machine.wait_for_job("web", "health", |job| job["instances"][0]["healthy"] == true);
     machine.wait_for_text(&["logs", "web"], "at 10.");
     let port = &machine.job("web")["instances"][0]["ports"]["http"];
-    assert!(podman(&["ps"]).contains(&format!(":{port}->80/tcp")));
+    // The host's network is the one that this Podman was given.
+    let ask =
+        format!("printf 'GET /passwd HTTP/1.0\\r\\n\\r\\n' | nc 127.0.0.1 {port} | grep -o guest");
+    submit(
+        &machine,
+        &format!("name: ask\nkind: batch\nimage: '@IMAGE@'\nnetwork: host\ncommand: {ask}"),
+    );
+    assert_eq!(output_of(&machine, "ask"), "guest\n");
+
+    let hog =
+        "command: [dd, if=/dev/zero, of=/dev/null, bs=256M, count=1]\nresources: {memory: 16MiB}";
+    submit(&machine, &format!("name: hog\nkind: batch\nimage: '@IMAGE@'\nnetwork: host\n{hog}"));
+    assert_eq!(machine.wait_for_phase("hog", "failed")["instances"][0]["reason"], "out_of_memory");
+
+    let script = "trap 'exit 0' TERM; echo up; sleep 900 & wait";
+    submit(
+        &machine,
+        &format!("name: cut\nkind: batch\nimage: '@IMAGE@'\nnetwork: host\ncommand: {script}"),
+    );
+    machine.wait_for_text(&["logs", "cut"], "up");
+    podman(&[
+        "stop",
+        "-t",
+        "30",
+        podman(&["ps", "--quiet", "--filter", "label=orch.job=cut"]).trim(),
+    ]);
+    assert_eq!(machine.wait_for_end("cut")["phase"], "failed");
+
     machine.stop_job("web");
     machine.run(&["logs", "web"]).exits(0).says("stopped");
     for listing in [["ps", "--all"], ["network", "ls"], ["image", "ls"]] {

@@ -47,6 +47,7 @@ fn with_tasks(
         path: section.path().to_vec(),
         spec: own_fields(&mut section, name, job),
         network: GroupNetwork::default(),
+        scopes: BTreeMap::new(),
         vault: super::vault::block(&mut section).or_else(|| job.vault.clone()),
         meta: job.meta.clone().into_iter().chain(section.map("meta", text)).collect(),
         refused_volumes: BTreeSet::new(),

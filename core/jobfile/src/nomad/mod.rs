@@ -2,6 +2,7 @@
 //! onto a spec with Nomad's defaults.
 
 mod artifact;
+mod beside;
 mod blocks;
 mod docker;
 mod files;

@@ -47,6 +47,8 @@ pub(super) struct Group<'j> {
     pub(super) path: Vec<String>,
     pub(super) spec: GroupSpec,
     pub(super) network: GroupNetwork,
+    /// Of the tasks that have been read.
+    pub(super) scopes: BTreeMap<Name, Scope>,
     /// For the tasks that have none of their own.
     pub(super) vault: Option<Vault>,
     pub(super) meta: BTreeMap<String, String>,

@@ -134,12 +134,17 @@ fn read_check(mut section: Section, offer: &Offer, group: &Group) -> Option<Chec
     };
     let port =
         port_of_check(&mut section, &kind, address.as_deref() == Some(Check::INSIDE), offer, group);
-    let probe = probe(&mut section, &kind, port, offer);
+    let task = section.get("task", name).or(offer.task.clone());
+    // A script has the variables of its task, also in a group's service.
+    let (program, of_task) =
+        (section.text("command"), task.as_ref().and_then(|it| group.scopes.get(it)));
+    let command = super::beside::command(of_task.unwrap_or(offer.scope), &mut section, program);
+    let probe = probe(&mut section, &kind, (port, command), offer);
     let restart = Some(restart(&mut section, offer.restart)).filter(|it| it.after > 0);
     let stays = |task: &Name| {
         group.spec.tasks.get(task).is_none_or(|it| it.role.is_main() || it.role.sidecar)
     };
-    let task = section.get("task", name).or(offer.task.clone()).filter(stays);
+    let task = task.filter(stays);
     let name = section.text("name").and_then(|name| Name::new(name.trim()).ok());
     let [interval, timeout] = ["interval", "timeout"].map(|field| section.require(field, duration));
     let counts = ["success_before_passing", "failures_before_critical"];
@@ -180,9 +185,12 @@ fn port_of_check(
     }
 }
 
-fn probe(section: &mut Section, kind: &str, port: Option<Name>, offer: &Offer) -> Option<Probe> {
-    let program = offer.scope.text(section, "command");
-    let command = program.into_iter().chain(offer.scope.texts(section, "args")).collect();
+fn probe(
+    section: &mut Section,
+    kind: &str,
+    (port, command): (Option<Name>, Vec<String>),
+    offer: &Offer,
+) -> Option<Probe> {
     let path = offer.scope.text(section, "path").unwrap_or_default();
     let method = section.text("method").map_or("GET".into(), |it| it.to_ascii_uppercase());
     let headers = section.map("header", |value| texts(value).map(|all| all.join(", ")));

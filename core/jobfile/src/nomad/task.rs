@@ -136,6 +136,7 @@ pub(super) fn add(mut section: Section, name: &Name, spec: TaskSpec, group: &mut
         section.fault("", format!("the group has two tasks named {name}"));
     }
     services::add(&mut section, Some(name), &task.scope, group);
+    group.scopes.insert(name.clone(), task.scope);
 }
 
 impl Task {

@@ -17,14 +17,21 @@ const DEFAULT_SPLAY: Millis = Millis::seconds(5);
 const DEFAULT_SCRIPT_TIMEOUT: Millis = Millis::seconds(5);
 
 pub(super) fn read(owner: &mut Section, task: &mut Task) {
+    // A template's script may use the variables of any.
+    let mut all = Vec::new();
     for (position, mut section) in owner.sections("template").into_iter().enumerate() {
         section.becomes(owner.path(), &["templates", &position.to_string()]);
-        let template = template(section, task);
+        let template = template(&mut section, task);
         if template.env {
             task.scope.has_env_templates = true;
             task.scope.templated.extend(assigned_names(&template.text).map(String::from));
         }
-        task.spec.files.templates.push(template);
+        all.push((section, template));
+    }
+    for (mut section, template) in all {
+        let on_change = on_change(&mut section, task);
+        let on_change = if template.once { OnChange::Nothing } else { on_change };
+        task.spec.files.templates.push(Template { on_change, ..template });
     }
 }
 
@@ -35,7 +42,7 @@ fn assigned_names(text: &str) -> impl Iterator<Item = &str> {
     starts.filter_map(|start| start.rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_').next())
 }
 
-fn template(mut section: Section, task: &Task) -> Template {
+fn template(section: &mut Section, task: &Task) -> Template {
     let destination = section.require("destination", text).unwrap_or_default();
     let source = section.text("source");
     if source.as_ref().is_some_and(|path| path.starts_with('/')) {
@@ -46,19 +53,18 @@ fn template(mut section: Section, task: &Task) -> Template {
     let right = section.text("right_delimiter").unwrap_or("}}".into());
     // Nomad spells "not set" as -1.
     let [uid, gid] = ["uid", "gid"].map(|it| section.get(it, whole::<i32>)?.try_into().ok());
-    let (on_change, once) = (on_change(&mut section, task), section.flag("once"));
     let template = Template {
         text: section.text("data").unwrap_or_default(),
-        source: source.map(|path| fixed_place(&section, "source", task, &path)),
-        destination: fixed_place(&section, "destination", task, &destination),
+        source: source.map(|path| fixed_place(section, "source", task, &path)),
+        destination: fixed_place(section, "destination", task, &destination),
         delimiters: (left != "{{" || right != "}}").then_some((left, right)),
         env: section.flag("env"),
         permissions: section.get("perms", permissions).filter(|bits| *bits != 0o644),
-        on_change: if once { OnChange::Nothing } else { on_change },
+        on_change: OnChange::Nothing,
         splay_ms: section.get("splay", duration).unwrap_or(DEFAULT_SPLAY),
         secrets: Vec::new(),
         error_on_missing_key: section.flag("error_on_missing_key"),
-        once,
+        once: section.flag("once"),
         wait: section.section("wait").and_then(wait),
         uid,
         gid,
@@ -90,9 +96,9 @@ fn permissions(value: &Value) -> Result<u32, String> {
 fn on_change(section: &mut Section, task: &Task) -> OnChange {
     let mode = section.choice("change_mode", &["restart", "noop", "signal", "script"]);
     let script = section.section("change_script").map(|mut script| {
-        let program = script.require("command", text).map(|it| task.scope.translate(&script, &it));
+        let program = script.require("command", text);
         OnChange::Script {
-            command: program.into_iter().chain(task.scope.texts(&mut script, "args")).collect(),
+            command: super::beside::command(&task.scope, &mut script, program),
             timeout_ms: script.get("timeout", duration).unwrap_or(DEFAULT_SCRIPT_TIMEOUT),
             restart_on_error: script.flag("fail_on_error"),
         }

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use orch_harness::{Machine, files_under};
+use orch_harness::{Machine, files_under, wait_until};
 
 use crate::{script_job, secrets::holds};
 
@@ -99,12 +99,24 @@ fn a_templates_file_gets_its_owner_and_a_missing_key_can_be_an_error() {
 fn a_variable_of_a_template_reaches_the_config_and_a_password_made_of_one_stays_out_of_the_log() {
     let mut machine = Machine::up();
     let vars = template("secrets/e", "WHO=ann\nWORD=hush-hush\nWHERE=/usr", "env = true");
-    let job = nomad_job("web", "", "pwd > @SANDBOX@/seen; exec sleep 900", &vars);
+    let check = r#"service {
+          name = "web"
+          check {
+            type = "script"
+            command = "touch"
+            args = ["@SANDBOX@/by ${WHO} $'${NOMAD_TASK_NAME}"]
+            interval = "1s"
+            timeout = "9s"
+          }
+        }"#;
+    let job =
+        nomad_job("web", "", "pwd > @SANDBOX@/seen; exec sleep 900", &format!("{vars}{check}"));
     run(
         &machine,
-        &job.replace("command =", "work_dir = \"${WHERE}\"\ncommand =").replace("hush", "x"),
+        &job.replacen("command =", "work_dir = \"${WHERE}\"\ncommand =", 1).replace("hush", "x"),
     );
     assert_eq!(machine.sandbox.wait_for_lines("seen", 1), ["/usr"]);
+    wait_until("the check to run", || machine.sandbox.root().join("by ann $'t").exists());
 
     let login = "image = \"registry.invalid/${WHO}:1\"\nauth {\nusername = \"${WHO}\"\npassword = \"${WORD}\"\n}\ncommand =";
     let of_no_host = "constraint {\nattribute = \"${meta.none}\"\nvalue = \"x\"\n}";
@@ -114,7 +126,7 @@ fn a_variable_of_a_template_reaches_the_config_and_a_password_made_of_one_stays_
             .replace("raw_exec", "docker")
             .replace("command =", login),
     );
-    let logged = machine.ok(&["replay", "--from", "0", "--json"]);
+    let logged = machine.ok(&["tail", "events", "--from", "0", "--no-follow", "--json"]);
     assert!(
         logged.contains("${env.WORD}") && logged.contains("WHO=ann") && !logged.contains("hush")
     );

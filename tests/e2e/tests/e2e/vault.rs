@@ -91,7 +91,8 @@ fn a_nomad_job_reads_what_its_claims_allow_and_its_token_ends_with_it() {
     wait_for_reason(&stage, "web", "could not be found");
     stage.stop_job("web");
     wait_until("the tokens of the failures to be revoked", || stage.tokens() == 0);
-    let logged = stage.ok(&["replay", "--from", "0", "--json"]) + &stage.orch.daemon.log();
+    let logged = stage.ok(&["tail", "events", "--from", "0", "--no-follow", "--json"])
+        + &stage.orch.daemon.log();
     assert!(!["hush", "hvs.", "eyJ"].iter().any(|it| logged.contains(it)));
     stage.orch.daemon.terminate();
     assert!(!holds(&stage.data_dir().join("log"), "hush"));

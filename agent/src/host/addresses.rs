@@ -19,6 +19,12 @@ pub(super) fn interface_of_default_route() -> Option<String> {
     default_interface(&v4, &v6).map(String::from)
 }
 
+/// At which containers reach the host.
+pub(super) fn of_docker() -> Option<String> {
+    let is_it = |it: &Assigned| it.interface == "docker0" && it.address.is_ipv4();
+    networks::assigned().into_iter().find(is_it).map(|it| it.address.to_string())
+}
+
 fn in_order(mut all: Vec<Assigned>, default: Option<&str>) -> Vec<IpAddr> {
     all.retain(|it| !it.is_loopback && !is_made_for_jobs(&it.interface));
     all.sort_by_key(|it| {

@@ -61,6 +61,7 @@ pub(crate) fn host_info(config: &AgentConfig) -> io::Result<HostInfo> {
             fs::read_to_string("/etc/machine-id").unwrap_or_default().trim().into(),
         ),
         ("host.addresses", addresses.join(",")),
+        ("driver.docker.bridge_ip", super::addresses::of_docker().unwrap_or_default()),
         ("driver.process", "true".to_owned()),
     ];
     let known = attributes.into_iter().filter(|(_, value)| !value.is_empty());

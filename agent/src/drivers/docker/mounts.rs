@@ -26,7 +26,8 @@ impl Config<'_> {
             let is_missing = create && !source.exists();
             let [source, target] = [source, target].map(|it| it.to_string_lossy().into_owned());
             if !is_missing && options.relabel.is_none() {
-                let mut bind = json!({"Type": "bind", "Source": source, "Target": target, "ReadOnly": read_only});
+                let mut bind = json!({"Type": "bind", "Source": source, "Target": target});
+                bind["ReadOnly"] = read_only.into();
                 // Unless it is told, the engine picks what a source with its own folder in it needs.
                 if options.propagation != Default::default() {
                     bind["BindOptions"] = json!({"Propagation": options.propagation});
@@ -36,7 +37,7 @@ impl Config<'_> {
                 let why = "a path with a colon cannot be made or relabelled";
                 return Err(EngineError::refused(format!("cannot mount {source}: {why}")));
             } else {
-                // Only in this form does the engine make a source, with its own rights, or relabel it.
+                // Only in this form does the engine make a source, or relabel it.
                 let propagation = Some(options.propagation).filter(|it| *it != Default::default());
                 let words = [
                     Some(if read_only { "ro" } else { "rw" }),

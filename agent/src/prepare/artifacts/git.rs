@@ -266,7 +266,10 @@ impl Git {
             }
             child.wait().await
         };
-        let status = tokio::select! { status = finish => status.map_err(unrun)?, over = self.until_over_limits() => return Err(over) };
+        let status = tokio::select! {
+            status = finish => status.map_err(unrun)?,
+            over = self.until_over_limits() => return Err(over),
+        };
         group.0 = None;
         if status.success() {
             return Ok(());

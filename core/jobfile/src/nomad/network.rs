@@ -98,6 +98,10 @@ impl GroupNetwork {
         self.declared.iter().filter(move |it| it.task.is_none() || it.task.as_ref() == task)
     }
 
+    pub(super) fn has(&self, label: &str, task: &Name) -> bool {
+        self.visible_to(Some(task)).any(|it| *it.label == *label)
+    }
+
     /// Those in the task's own `resources`.
     pub(super) fn labels_of(&self, task: &Name) -> BTreeSet<Name> {
         let own = self.declared.iter().filter(|it| it.task.as_ref() == Some(task));

@@ -132,6 +132,9 @@ fn containers_share_a_network_only_where_they_do_in_nomad() {
             other == lists || one == lists || !mode.is_empty()
         );
     }
+    let unknown = container("x", "docker", lists, "");
+    assert!(nomad(&format!("network {{ mode = \"bridge\" }};{unknown}")).is_ok());
+    assert!(nomad(&unknown).unwrap_err().contains("has a port"));
     let process = r#"task "p" {;driver = "raw_exec";config { command = "x" };};"#;
     let ports = r#"network {;port "a" {};port "b" {};};"#;
     let group = nomad(&[ports, process, &container("x", "docker", lists, "")].concat()).unwrap();

@@ -55,7 +55,12 @@ impl Output {
             (Some(logging), _) => json!({"Type": logging.driver, "Config": logging.options}),
             (None, Output::Logged) => {
                 let [size, files] = [LOG_FILE_BYTES, LOG_FILES].map(|number| number.to_string());
-                let options = json!({"max-size": size, "max-file": files, "compress": "false", "mode": "blocking"});
+                let options = json!({
+                    "max-size": size,
+                    "max-file": files,
+                    "compress": "false",
+                    "mode": "blocking",
+                });
                 // Unlike `json-file`, this driver keeps bytes that are not UTF-8.
                 json!({"Type": "local", "Config": options})
             }

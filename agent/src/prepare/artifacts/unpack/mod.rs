@@ -267,7 +267,8 @@ impl Output<'_> {
     }
 
     /// An absolute target is one of the task's own files, such as its interpreter, and the agent
-    /// follows no link. In any other, `..` may only come first: after a link, it could climb any distance.
+    /// follows no link. In any other, `..` may only come first: after a link, it could climb any
+    /// distance.
     fn link(&self, path: &str, target: &str) -> io::Result<()> {
         let mut rest = target.split('/').filter(|step| !matches!(*step, "" | "."));
         let climbs = rest.clone().take_while(|step| *step == "..").count();

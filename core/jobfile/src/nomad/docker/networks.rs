@@ -41,7 +41,7 @@ enum Joins {
     Task(String),
 }
 
-pub(super) fn read(config: &mut Section, task: &Task, group: &mut GroupNetwork) {
+pub(super) fn read(config: &mut Section, task: &mut Task, group: &mut GroupNetwork) {
     let scope = &task.scope;
     let mut settings = Network {
         hostname: scope.text(config, "hostname"),
@@ -82,18 +82,43 @@ pub(super) fn read(config: &mut Section, task: &Task, group: &mut GroupNetwork) 
             _ => config.fault("extra_hosts", format!("{} is not NAME:ADDRESS", quoted(&line))),
         }
     }
-    let mut ports = group.labels_of(&task.name);
-    for label in config.texts("ports") {
-        ports.extend(group.find(config, "ports", &label, Some(&task.name)));
-    }
-    for (label, inside) in config.map("port_map", whole) {
-        let label = group.find(config, "port_map", &label, Some(&task.name));
-        ports.extend(label.clone());
-        group.settings.port_maps.extend(label.map(|label| (label, inside)));
-    }
+    let is_joined = matches!(joins, Joins::Task(_)) || (group.is_bridged && joins == Joins::Unsaid);
+    let ports = ports(config, task, group, is_joined);
     group.published.extend(ports.iter().cloned());
     let own = OwnNetwork { ports, settings };
     group.containers.push(Asked { task: task.name.clone(), joins, own });
+}
+
+/// Those that lead into the container. A label that no port has is an error only where Nomad would
+/// look it up.
+fn ports(
+    config: &mut Section,
+    task: &mut Task,
+    group: &mut GroupNetwork,
+    is_joined: bool,
+) -> BTreeSet<Name> {
+    let mut ports = group.labels_of(&task.name);
+    let has_own = !ports.is_empty();
+    for label in config.texts("ports") {
+        match is_joined && !group.has(&label, &task.name) {
+            true => config
+                .warn("ports", format!("{} has no effect: no port has that label", quoted(&label))),
+            false => ports.extend(group.find(config, "ports", &label, Some(&task.name))),
+        }
+    }
+    for (label, inside) in config.map("port_map", whole) {
+        if has_own && !group.has(&label, &task.name) {
+            config.warn(
+                "port_map",
+                format!("no port has the label {}, so this only sets a variable", quoted(&label)),
+            );
+            task.scope.set(&format!("PORT_{label}"), inside);
+        } else if let Some(label) = group.find(config, "port_map", &label, Some(&task.name)) {
+            ports.insert(label.clone());
+            group.settings.port_maps.insert(label, inside);
+        }
+    }
+    ports
 }
 
 fn mode(config: &mut Section, task: &Task, settings: &mut Network) -> Joins {

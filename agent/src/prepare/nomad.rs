@@ -1,7 +1,7 @@
 //! A process's folder as a task written for Nomad expects it.
 
 use std::{
-    fs::Permissions,
+    fs::{File, Permissions},
     io,
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
@@ -13,7 +13,7 @@ use orch_reconciler::{Recipe, run::LOCAL_FOLDER};
 use super::layout::Layout;
 
 /// Makes the links `local`, `secrets` and `alloc`. Gives the program's path if it is a file in the
-/// task's folder, which is then made executable. Blocks.
+/// task's folder. One that is there or in the instance's is made executable. Blocks.
 pub(super) fn arrange(
     recipe: &Recipe,
     layout: &Layout,
@@ -48,12 +48,23 @@ pub(super) fn arrange(
         false => vec![below(&["/local", "local", "./local"])],
     };
     let opened = |own: PathBuf| Some((folder.read(&own.to_string_lossy()).ok()?, own));
-    let Some((file, own)) = candidates.into_iter().find_map(opened) else { return Ok(None) };
-    let found = file.metadata()?;
-    // A hard link could be to a file that is not the task's.
-    if found.nlink() == 1 {
-        file.set_permissions(Permissions::from_mode(found.mode() & 0o777 | 0o111))?;
-    }
+    let Some((file, own)) = candidates.into_iter().find_map(opened) else {
+        let starts = [&recipe.sees(Folder::Instance), Path::new("../alloc"), Path::new("alloc")];
+        let own = starts.iter().find_map(|it| program.strip_prefix(it).ok());
+        let shared = layout.open(Folder::Instance)?;
+        let file = own.and_then(|own| shared.read(&own.to_string_lossy()).ok());
+        return file.as_ref().map_or(Ok(()), make_executable).map(|()| None);
+    };
+    make_executable(&file)?;
     let is_mounted = is_as_root && own.starts_with(LOCAL_FOLDER);
     Ok(Some(if is_mounted { Path::new("/").join(own) } else { seen.join(own) }))
+}
+
+fn make_executable(file: &File) -> io::Result<()> {
+    let found = file.metadata()?;
+    // A hard link could be to a file that is not the task's.
+    match found.nlink() {
+        1 => file.set_permissions(Permissions::from_mode(found.mode() & 0o777 | 0o111)),
+        _ => Ok(()),
+    }
 }

@@ -18,7 +18,7 @@ use std::{
 
 use libc::{MS_MOVE, MS_NODEV, MS_NOEXEC, MS_NOSUID};
 use orch_core::{Name, user_id_of};
-use orch_reconciler::run::{Mount, WHOLE_TASK_DIR_INSIDE};
+use orch_reconciler::run::{LOCAL_FOLDER, Mount, TASK_DIR_INSIDE, WHOLE_TASK_DIR_INSIDE};
 use rustix::{
     fs::{Mode, StatVfsMountFlags, statvfs},
     io::Errno,
@@ -190,7 +190,8 @@ fn link_from_root(folder: &Path) -> io::Result<()> {
             symlink(entry.path(), at_root)?;
         }
     }
-    Ok(())
+    // With the volumes that are mounted in it.
+    Tree::of(Path::new(TASK_DIR_INSIDE))?.attach(&folder.join(LOCAL_FOLDER), false)
 }
 
 fn attach((mount, tree): (&Mount, Result<Tree, Errno>)) -> io::Result<()> {

@@ -2,6 +2,14 @@
 //!
 //! A line that already means the same is left as it is, so that its job keeps its hash.
 
+use jiff::tz::TimeZoneDatabase;
+use orch_core::{Timestamp, spec::Schedule};
+
+pub(crate) const IN_A_GAP: &str =
+    "a time that is skipped when the clocks go forward runs as they do, and is not left out";
+/// The start of 2026, in seconds, and enough changes of the clocks for each to fall on every date.
+const CHANGES: (i64, usize) = (1_767_225_600, 56);
+
 /// What a line of seven fields has at each position.
 const MONTH: usize = 4;
 const WEEKDAY: usize = 5;
@@ -36,6 +44,24 @@ pub(crate) fn from_nomad(line: &str) -> Respelled {
         }
     }
     Respelled { line: respell(line, fields), warnings }
+}
+
+/// Whether orch would make up for a tick at a time that its zone skips. Nomad and Volcano do not.
+pub(crate) fn ticks_in_a_gap(schedule: &Schedule) -> bool {
+    let find = || {
+        let zone = TimeZoneDatabase::bundled().get(schedule.time_zone.as_deref()?).ok()?;
+        let on_the_wall = Schedule { time_zone: None, ..schedule.clone() }.calendar().ok()?;
+        let zoned = schedule.calendar().ok()?;
+        let at = |second: i64| Timestamp(second as u64 * 1000);
+        let changes = zone.following(jiff::Timestamp::from_second(CHANGES.0).ok()?);
+        Some(changes.take(CHANGES.1).any(|change| {
+            let second = change.timestamp().as_second();
+            let shown = second + i64::from(change.offset().seconds());
+            zoned.next(at(second - 1)) == Some(at(second))
+                && on_the_wall.next(at(shown - 1)) != Some(at(shown))
+        }))
+    };
+    find().unwrap_or(false)
 }
 
 pub(crate) fn from_volcano(line: &str) -> String {

@@ -69,6 +69,8 @@ pub const HOST_NAME: &str = "host.name";
 pub const DATACENTER: &str = "host.datacenter";
 /// The attribute that holds its label `pool`, or else `default`.
 pub const POOL: &str = "host.pool";
+/// The attribute that holds its label `class`, or else an empty text.
+pub const CLASS: &str = "host.class";
 pub const DEFAULT_POOL: &str = "default";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

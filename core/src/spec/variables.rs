@@ -5,7 +5,7 @@
 
 /// Stands for `$`, where one would otherwise start a variable or hide the next.
 pub const DOLLAR: &str = "${text.dollar}";
-/// As in `${label.rack:-none}`, for a host that lacks the label or the attribute.
+/// As in `${label.rack:-none}`, for a host whose label or attribute is missing or empty.
 const BEFORE_FALLBACK: &str = ":-";
 
 const PREFIXES: &[&str] = &[
@@ -39,7 +39,10 @@ pub fn expand(text: &str, mut value_of: impl FnMut(&str) -> Option<String>) -> S
     for place in places_in(text) {
         let value = match parts(&text[place.clone()]) {
             None => Some("$".to_owned()),
-            Some((name, fallback)) => value_of(name).or_else(|| fallback.map(String::from)),
+            Some((name, None)) => value_of(name),
+            Some((name, Some(text))) => {
+                Some(value_of(name).filter(|it| !it.is_empty()).unwrap_or_else(|| text.into()))
+            }
         };
         if let Some(value) = value {
             expanded.extend([&text[done..place.start], &value]);

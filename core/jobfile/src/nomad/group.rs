@@ -49,7 +49,7 @@ fn with_tasks(
         network: GroupNetwork::default(),
         scopes: BTreeMap::new(),
         vault: super::vault::block(&mut section).or_else(|| job.vault.clone()),
-        meta: job.meta.clone().into_iter().chain(section.map("meta", text)).collect(),
+        meta: section.map("meta", text),
         refused_volumes: BTreeSet::new(),
     };
     section.sections("volume").into_iter().for_each(|volume| group.add_volume(volume));

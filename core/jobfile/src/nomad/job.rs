@@ -127,13 +127,17 @@ fn schedule(mut section: Section) -> Schedule {
             cron.push(respelled.line);
         }
     }
-    Schedule {
+    let schedule = Schedule {
         cron,
         time_zone: section.text("time_zone").filter(|zone| zone != "UTC"),
         overlap: if section.flag("prohibit_overlap") { Overlap::Skip } else { Overlap::Allow },
         disabled: section.get("enabled", flag) == Some(false),
         ..Schedule::default()
+    };
+    if crate::cron::ticks_in_a_gap(&schedule) {
+        section.warn("time_zone", crate::cron::IN_A_GAP);
     }
+    schedule
 }
 
 fn parameters(mut section: Section, meta: &BTreeMap<String, String>) -> Parameters {

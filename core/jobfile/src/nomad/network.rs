@@ -177,10 +177,17 @@ impl GroupNetwork {
             let inside = to.map_or(format!("${{port.{own_label}}}"), |to| to.to_string());
             let outside = format!("${{host.port.{own_label}}}");
             scope.set(&format!("PORT_{label}"), &inside);
-            scope.set(&format!("ALLOC_PORT_{label}"), &inside);
-            scope.set(&format!("HOST_PORT_{label}"), &outside);
             let address = ports::address_on(host_network.as_ref());
-            for prefix in ["", "HOST_"] {
+            // A port in a task's `resources` has fewer names, and fewer still in other tasks.
+            if owner.is_none() {
+                scope.set(&format!("ALLOC_PORT_{label}"), &inside);
+            } else if owner.as_ref() == task {
+                scope.set(&format!("IPv4_{label}"), &address);
+            }
+            if owner.is_none() || owner.as_ref() == task {
+                scope.set(&format!("HOST_PORT_{label}"), &outside);
+            }
+            for prefix in ["", "HOST_"].into_iter().filter(|it| it.is_empty() || owner.is_none()) {
                 scope.set(&format!("{prefix}IP_{label}"), &address);
                 scope.set(&format!("{prefix}ADDR_{label}"), format!("{address}:{outside}"));
             }

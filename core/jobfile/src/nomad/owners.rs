@@ -99,12 +99,20 @@ impl Group<'_> {
         }
         self.network.add_variables(&mut scope, task);
         let before_meta = scope.clone();
-        let all = self.meta.iter().filter(|(key, _)| !meta.contains_key(*key)).chain(meta);
-        let all = all.map(|(key, value)| (key, before_meta.translate(section, value)));
+        let all: BTreeMap<_, _> = self.job.meta.iter().chain(&self.meta).chain(meta).collect();
+        let all = all.into_iter().map(|(key, value)| (key, before_meta.translate(section, value)));
         for (key, value) in runtime::bounded(all, |(key, value)| key.len() + value.len()) {
             scope.set_meta(key, &value);
         }
-        for key in self.job.parameters.iter().take(orch_core::model::limits::MAX_PARAMETERS) {
+        // A dispatch changes only the job's own.
+        let is_the_jobs = |key: &&String| !self.meta.contains_key(*key) && !meta.contains_key(*key);
+        for key in self
+            .job
+            .parameters
+            .iter()
+            .filter(is_the_jobs)
+            .take(orch_core::model::limits::MAX_PARAMETERS)
+        {
             scope.set_meta(key, &format!("${{meta.{key}}}"));
         }
         if self.job.has_runs {
@@ -142,6 +150,9 @@ impl Task {
                 return Some(format!("${{{}}}", name.replace('-', "_")));
             }
             let is_late = self.scope.is_late(config, name) && (known.is_some() || !in_script);
+            if known.is_none() && !is_late && !in_script {
+                runtime::warn_of_unset(config, name);
+            }
             if is_late || uses("env.") { Some(format!("${{env.{name}}}")) } else { known }
         };
         let translated = written.iter().enumerate().map(|(position, argument)| {

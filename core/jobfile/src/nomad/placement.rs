@@ -1,8 +1,8 @@
 //! Datacenters, constraints, affinities and spreads.
 
 use orch_core::spec::{
-    Affinity, Constraint, DATACENTER, DEFAULT_POOL, Distinct, HOST_NAME, HostRules, Operator, POOL,
-    Spread,
+    Affinity, CLASS, Constraint, DATACENTER, DEFAULT_POOL, Distinct, HOST_NAME, HostRules,
+    Operator, POOL, Spread,
 };
 
 use super::{
@@ -155,6 +155,9 @@ impl Written {
             (Operator::NotEqual, true) => Operator::IsSet,
             _ => operator,
         };
+        let may_hold_of_none = self.attribute == "${node.class}"
+            && !matches!(self.operator.as_str(), "=" | "==" | "is" | "!=" | "not");
+        let attribute = if may_hold_of_none { CLASS.into() } else { attribute };
         let value = match operator {
             Operator::IsSet | Operator::IsNotSet => String::new(),
             _ if attribute.starts_with("driver.") && self.value == "1" => "true".into(),

@@ -107,6 +107,11 @@ impl Policies {
         pace(section, update);
         section.set("progress_deadline", &mut update.progress_deadline_ms, duration);
         section.set("canary", &mut update.canary, whole);
+        if kind == JobKind::Service && section.had("canary") && update.canary > 0 {
+            let message =
+                "a canary has an index after the group's last, and is replaced once it is promoted";
+            section.warn("canary", message);
+        }
         section.set("auto_promote", &mut update.auto_promote, flag);
         section.set("auto_revert", &mut update.auto_revert, flag);
         let stagger = section.get("stagger", duration).map_or(0, |stagger| stagger.0);

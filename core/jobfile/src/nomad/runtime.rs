@@ -88,6 +88,9 @@ impl Scope {
         if INHERITED.contains(&name) && self.driver.ends_with("exec") {
             return Some(format!("${{env.{name}}}"));
         }
+        if name.starts_with("attr.driver.") && name.ends_with("exec") {
+            return Some("1".into());
+        }
         let fallback = nomad_host::default_of(name).map_or(format!("${{{name}}}"), String::from);
         host_attribute(section, name).map(|own| match own.as_str() {
             HOST_NAME | "host.address" => format!("${{{own}}}"),
@@ -115,7 +118,10 @@ impl Scope {
             }
             match self.is_late(section, name) && !self.is_for_services {
                 true => Some(format!("${{env.{name}}}")),
-                false => self.value_of(section, name),
+                false => self.value_of(section, name).or_else(|| {
+                    warn_of_unset(section, name);
+                    None
+                }),
             }
         })
     }
@@ -138,6 +144,14 @@ impl Scope {
         let translated =
             written.into_iter().map(|(key, text)| (key, self.translate(section, &text)));
         bounded(translated, |(_, text)| text.len()).collect()
+    }
+}
+
+/// In a `config` Nomad takes it from its own environment, or else fails the task.
+pub(super) fn warn_of_unset(section: &Section, name: &str) {
+    if section.in_config && !name.is_empty() {
+        let name = crate::problem::quoted(name);
+        section.warn("", format!("the task has no variable {name}, so it stays as it is written"));
     }
 }
 

@@ -149,7 +149,10 @@ impl Task {
         let spec = &mut self.spec;
         spec.restart = Some(policies::restart(section, group.spec.restart))
             .filter(|it| *it != group.spec.restart);
-        section.set("kill_signal", &mut spec.stop_signal, signal);
+        let unless_empty =
+            |it: &serde_json::Value| if *it == "" { Ok(None) } else { signal(it).map(Some) };
+        let chosen = section.get("kill_signal", unless_empty).flatten();
+        spec.stop_signal = chosen.unwrap_or(spec.stop_signal);
         section.set("kill_timeout", &mut spec.kill_timeout_ms, duration);
         if let Some(mut lifecycle) = section.section("lifecycle") {
             let (hook, sidecar) = (lifecycle.require("hook", word), lifecycle.flag("sidecar"));

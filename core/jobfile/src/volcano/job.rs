@@ -59,6 +59,9 @@ pub(super) fn read_cron_job(
         disabled: spec.flag("suspend"),
         ..Schedule::default()
     };
+    if crate::cron::ticks_in_a_gap(&schedule) {
+        spec.notes.warn(spec.place("timeZone"), crate::cron::IN_A_GAP);
+    }
     let template = spec.object("jobTemplate");
     skip_description(&template.object("metadata"));
     add(header, template.object("spec"), Some(schedule), catalog, &places, all);

@@ -7,7 +7,7 @@ use imbl::OrdSet;
 
 use crate::{
     HostInfo, HostMarks, HostState, Load, Name, Obstacle, Resources, Seq, Timestamp,
-    spec::{DATACENTER, DEFAULT_POOL, HOST_NAME, POOL, Taint},
+    spec::{CLASS, DATACENTER, DEFAULT_POOL, HOST_NAME, POOL, Taint},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,6 +73,9 @@ impl Host {
             return Some(&self.name);
         }
         let label = |key: &str| self.marks.labels.get(key).or_else(|| self.info.labels.get(key));
+        if name == CLASS {
+            return Some(label("class").map_or("", String::as_str));
+        }
         if name == POOL {
             return Some(label("pool").map_or(DEFAULT_POOL, String::as_str));
         }

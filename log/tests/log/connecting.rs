@@ -141,6 +141,20 @@ async fn tls_verifies_both_sides_and_is_never_skipped() {
     assert_refused(&NatsConfig { urls: plain.urls(), ..sound }, "does not offer it").await;
 }
 
+#[tokio::test]
+async fn a_self_signed_certificate_is_taken_if_it_is_the_one_that_is_trusted() {
+    let (folder, key) = (TempDir::new().unwrap(), rcgen::KeyPair::generate().unwrap());
+    let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let cert = file(&folder, "cert", params.self_signed(&key).unwrap().pem());
+    let key = file(&folder, "key", key.serialize_pem());
+    let settings =
+        format!("tls {{ cert_file: {}, key_file: {}, timeout: 30 }}", json!(cert), json!(key));
+    let (nats, [other, ..]) = (Nats::start_with(1, &settings), certificates(&folder, "theirs"));
+    assert_works(&NatsConfig { ca: cert, ..config(&nats) }).await;
+    assert_refused(&NatsConfig { ca: other, ..config(&nats) }, "UnknownIssuer").await;
+}
+
 /// Only a current server is at hand, so a relay rewrites the version in its greeting.
 #[tokio::test]
 async fn a_server_that_is_too_old_is_refused() {

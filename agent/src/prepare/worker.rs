@@ -130,6 +130,7 @@ impl Worker {
         for (position, artifact) in self.recipe.task().files.artifacts.iter().enumerate() {
             let fetch = artifacts::Fetch {
                 claim: &self.recipe.claim,
+                task: self.recipe.task(),
                 layout,
                 cache: &self.artifact_cache,
                 is_preflight: self.preflight_of.is_some(),

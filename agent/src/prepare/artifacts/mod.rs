@@ -16,7 +16,7 @@ use std::{fs, io, path::Path, sync::Arc, time::Duration};
 pub(super) use cache::Cache;
 use orch_core::{
     Hash,
-    spec::{Artifact, Checksum, Place, Unpack},
+    spec::{Artifact, Checksum, Place, TaskSpec, Unpack},
 };
 use orch_reconciler::{Claim, Variables};
 use percent_encoding::percent_decode_str;
@@ -36,6 +36,7 @@ const PAUSES_BETWEEN_TRIES: [Duration; 3] =
 
 pub(super) struct Fetch<'a> {
     pub claim: &'a Claim,
+    pub task: &'a TaskSpec,
     pub layout: &'a Arc<Layout>,
     pub cache: &'a Arc<Cache>,
     pub is_preflight: bool,
@@ -96,10 +97,13 @@ impl Fetch<'_> {
                 }
             }
         };
-        let layout = self.layout.clone();
+        // A lone file may well be the task's program. Nomad makes only that one executable.
+        let is_nomads = self.task.files.local_folder;
+        let (layout, mode) = (self.layout.clone(), if is_nomads { 0o644 } else { 0o755 });
         let placed = blocking(move || {
             let placed = fetched.and_then(|is_tree| {
-                let placed = place(&artifact, is_tree, &layout).and_then(|()| fs::write(done, ""));
+                let placed =
+                    place(&artifact, is_tree, mode, &layout).and_then(|()| fs::write(done, ""));
                 placed.map_err(|error| format!("cannot unpack it: {error}"))
             });
             let _ = fs::remove_file(file);
@@ -178,7 +182,7 @@ fn name_in(url: &str) -> String {
     percent_decode_str(path).decode_utf8_lossy().rsplit('/').next().unwrap_or_default().to_owned()
 }
 
-fn place(artifact: &Artifact, is_tree: bool, layout: &Layout) -> io::Result<()> {
+fn place(artifact: &Artifact, is_tree: bool, mode: u32, layout: &Layout) -> io::Result<()> {
     let (file, ended) = (fs::File::open(layout.own("download"))?, layout.ended.clone());
     let file = Download { file, is_whole: artifact.checksum.is_some(), ended };
     let place = Place::parse(&artifact.destination).map_err(io::Error::other)?;
@@ -200,13 +204,18 @@ fn place(artifact: &Artifact, is_tree: bool, layout: &Layout) -> io::Result<()> 
         ));
     }
     if artifact.as_file {
-        return unpack::unpack(file, format, &top, Wanted { subdir, file: Some(&place.path) });
+        return unpack::unpack(
+            file,
+            format,
+            &top,
+            Wanted { subdir, file: Some(&place.path), mode },
+        );
     }
     let bare = name
         .strip_suffix(&format!(".{format}"))
         .filter(|_| format != Unpack::None)
         .unwrap_or(&name);
     let name = artifact.name.as_deref().unwrap_or(if bare.is_empty() { "artifact" } else { bare });
-    let wanted = Wanted { subdir, file: (!format.is_archive()).then_some(name) };
+    let wanted = Wanted { subdir, file: (!format.is_archive()).then_some(name), mode };
     unpack::unpack(file, format, &top.folder(&place.path)?, wanted)
 }

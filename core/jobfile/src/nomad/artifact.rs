@@ -38,15 +38,17 @@ pub(super) fn read(
     let (address, query) = source.split_once('?').unwrap_or((&source, ""));
     let (getter, url, subdir) = locate(address);
     (artifact.url, artifact.subdir) = (url, subdir);
+    // Nomad sends the query in the order of its names, and an option goes before what stands there.
     let mut kept = Vec::new();
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+        let decoded =
+            |it: &str| percent_decode_str(&it.replace('+', " ")).decode_utf8_lossy().into_owned();
         let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-        if getter != "http" || OWN_OPTIONS.contains(&name) {
-            let value =
-                percent_decode_str(&value.replace('+', " ")).decode_utf8_lossy().into_owned();
-            options.entry(name.into()).or_insert(value);
-        } else if !options.contains_key(name) {
-            kept.push(pair.to_owned());
+        let (name, value) = (decoded(name), decoded(value));
+        if getter != "http" || OWN_OPTIONS.contains(&name.as_str()) {
+            options.entry(name).or_insert(value);
+        } else if !options.contains_key(&name) {
+            kept.push((name, value));
         }
     }
     options.retain(|name, value| {
@@ -60,12 +62,18 @@ pub(super) fn read(
     };
     match getter {
         "http" => {
-            kept.extend(
-                options
-                    .iter()
-                    .map(|(name, value)| format!("{}={}", in_query(name), encoded(value))),
+            kept.extend(options);
+            kept.sort_by(|(one, _), (other, _)| one.cmp(other));
+            let pairs =
+                kept.iter().map(|(name, value)| match variables::used_in(name).is_empty() {
+                    true => format!("{}={}", in_query(name), encoded(value)),
+                    // A variable may hold a whole query.
+                    false if value.is_empty() => name.clone(),
+                    false => format!("{name}={}", encoded(value)),
+                });
+            artifact.url.extend(
+                (!kept.is_empty()).then(|| format!("?{}", Vec::from_iter(pairs).join("&"))),
             );
-            artifact.url.extend((!kept.is_empty()).then(|| format!("?{}", kept.join("&"))));
         }
         "git" => git(&mut artifact, options, keep),
         "s3" => {

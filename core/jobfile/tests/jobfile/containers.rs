@@ -171,9 +171,9 @@ fn an_artifacts_source_is_read_as_go_getter_reads_it() {
             "url: 'http://store/b/k.txz', unpack: tar.xz, s3: {region: r}",
         ),
         (
-            "https://host/a?x=1&archive=tgz",
+            "https://host/a?z=1&archive=tgz",
             "options { y = \"${node.unique.name} z\" }",
-            "url: 'https://host/a?x=1&y=${host.name}+z', unpack: tar.gz",
+            "url: 'https://host/a?y=${host.name}+z&z=1', unpack: tar.gz",
         ),
         (
             "https://host/a.zip?archive=0&filename=b",

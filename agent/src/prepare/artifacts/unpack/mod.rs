@@ -30,8 +30,6 @@ const MAX_XZ_MEMORY_KIB: u32 = 130 << 10;
 /// Linux opens no longer one.
 const MAX_PATH_BYTES: usize = 4095;
 const MAX_LINK_BYTES: u64 = 4096;
-/// A lone file may well be the task's program.
-const LONE_FILE_MODE: u32 = 0o755;
 
 pub(super) struct Download {
     pub file: File,
@@ -48,6 +46,8 @@ pub(super) struct Wanted<'a> {
     pub subdir: Option<&'a str>,
     /// It is one file, which gets this path.
     pub file: Option<&'a str>,
+    /// Of a file that comes in no archive.
+    pub mode: u32,
 }
 
 pub(super) fn unpack(
@@ -151,7 +151,7 @@ impl<R: Seek> Seek for Watched<'_, R> {
 impl Output<'_> {
     fn stream(&mut self, format: Unpack, content: impl Read) -> io::Result<()> {
         match self.wanted.file {
-            Some(path) if !format.is_archive() => self.file(path, content, LONE_FILE_MODE),
+            Some(path) if !format.is_archive() => self.file(path, content, self.wanted.mode),
             _ => self.tar(content),
         }
     }

@@ -27,6 +27,8 @@ impl Default for Registry {
     fn default() -> Self {
         Registry(Vec::new())
             .with::<Liveness>()
+            // After a restore, it has to call off the backup's chores before a host takes them up.
+            .with::<Volumes>()
             .with::<RestoreBarrier>()
             // A member's host has its taints before any work can be offered to it.
             .with::<Membership>()
@@ -34,7 +36,6 @@ impl Default for Registry {
             .with::<Watcher>()
             .with::<Lifecycle>()
             .with::<Rollouts>()
-            .with::<Volumes>()
             .with::<Drains>()
             .with::<Evictions>()
             .with::<Replacements>()

@@ -209,7 +209,7 @@ fn nomads_files_run_a_plugin_in_containers_whose_mounts_reach_another_container(
                     image      = "{image}"
                     command    = {python:?}
                     args       = ["/store/plugin.py", "/store", "n", "attach", "stage"]
-                    privileged = {}
+                    cap_add    = {}
                     volumes    = {binds}
                   }}
                   csi_plugin {{
@@ -220,7 +220,7 @@ fn nomads_files_run_a_plugin_in_containers_whose_mounts_reach_another_container(
                 }}
               }}
             }}"#,
-            role == "node"
+            json!(Vec::from_iter((role == "node").then_some("sys_admin")))
         );
         sandbox.write("plugin.nomad", job);
         machine.ok(&["run", "--detach", "plugin.nomad"]);

@@ -20,7 +20,7 @@ use super::{
 
 pub(super) fn read(mut section: Section) -> JobSpec {
     let label = section.label_as_name();
-    let id = section.get("id", name).unwrap_or(label);
+    let id = section.get("id", name).unwrap_or(label.clone());
     let title = section.text("name").filter(|name| *name != *id);
     if title.is_some() {
         section
@@ -34,7 +34,9 @@ pub(super) fn read(mut section: Section) -> JobSpec {
     let schedule = schedule.map(|it| Box::new(Schedule { per_dispatch, ..it }));
     let has_runs = schedule.is_some() || parameters.is_some();
     let job = Job {
-        title: title.filter(|_| !has_runs),
+        title: title
+            .or((!section.had("name") && label != id).then(|| label.to_string()))
+            .filter(|_| !has_runs),
         has_runs,
         vault: super::vault::block(&mut section),
         vault_namespace: section.text("vault_namespace"),

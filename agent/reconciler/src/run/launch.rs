@@ -187,6 +187,7 @@ pub struct ContainerLaunch {
     pub job: JobKey,
     pub group: Name,
     pub index: u32,
+    pub is_batch: bool,
     /// It has a `container`. Its command and environment are those of the launch.
     pub task: TaskSpec,
     /// The instance's, or the task's own.
@@ -227,6 +228,7 @@ impl ContainerLaunch {
             job: job.key(),
             group: placement.group.clone(),
             index: placement.index,
+            is_batch: job.kind == orch_core::spec::JobKind::Batch,
             task,
             network,
             network_sysctls,

@@ -98,10 +98,7 @@ impl Mishaps {
     async fn follow_events(&self, orders: &Orders, until: Option<&str>) -> Reply<bool> {
         let filters = json!({"container": [orders.container], "event": ["oom", "kill", "stop"]});
         let filters = filters.to_string();
-        // Podman gives past events up to a time only if it is told not to stream.
-        let stream = ("stream", if until.is_some() { "false" } else { "true" });
-        let query =
-            [("since", "1"), ("until", until.unwrap_or_default()), ("filters", &filters), stream];
+        let query = [("since", "1"), ("until", until.unwrap_or_default()), ("filters", &filters)];
         let path = with_query("/events", &query);
         let mut events = orders.engine.lines(Method::GET, &path, &[], Bytes::new()).await?;
         let stops = [libc::SIGTERM, orders.stop_signal.number().unwrap_or(libc::SIGTERM)]

@@ -178,9 +178,15 @@ impl Run {
         self.open_task_dir().map_err(unprepared)?;
         let image = shared.engine.get(&format!("/images/{}/json", config.container.image)).await?;
         let signal = StopSignal::of(launch, config.container, &image);
-        let output = Output::of(config.container, shared.engine.is_podman().await?);
+        let is_podman = shared.engine.is_podman().await?;
+        let output = Output::of(config.container, is_podman);
+        // The shim names its own signal, so this one is for a stop from outside. Podman may keep no
+        // trace of that, and batch work that ended well on it would pass for done.
+        let from_outside =
+            if is_podman && config.placed.is_batch { "SIGKILL" } else { signal.name() };
         let more = json!({
-            "StopSignal": signal.name(),
+            "StopSignal": from_outside,
+            "StopTimeout": is_podman.then(|| launch.kill_timeout.0.div_ceil(1000)),
             // Podman would start a timer even for a check that is switched off.
             "Healthcheck": image["Config"].get("Healthcheck").map(|_| json!({"Test": ["NONE"]})),
             "HostConfig": {"LogConfig": output.log_config(config.container)},

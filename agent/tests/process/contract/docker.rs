@@ -51,6 +51,7 @@ impl Fixture for Docker {
             index: 0,
             task: task.clone(),
             // The quickest to make. The end-to-end tests cover the others.
+            is_batch: false,
             network: Network { mode: NetworkMode::Host, ..Network::default() },
             network_sysctls: Default::default(),
             published: Default::default(),

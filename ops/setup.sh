@@ -383,6 +383,18 @@ ensure_consul() {
     fill_cache "$ORCH_CACHE/consul" download_consul || say "micromamba could not install Consul"
 }
 
+download_full_prometheus() {
+    say "installing conda-forge's prometheus with micromamba into $ORCH_CACHE"
+    micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge \
+        prometheus=2.34.0 >&2 && [[ -x $1/bin/prometheus ]]
+}
+
+# Leaves one in $ORCH_CACHE/prometheus-full/bin. Debian's is built without discovery through Consul.
+ensure_full_prometheus() {
+    have micromamba || return 0
+    fill_cache "$ORCH_CACHE/prometheus-full" download_full_prometheus || say "micromamba could not install Prometheus"
+}
+
 download_postgres() {
     say "installing conda-forge's postgresql with micromamba into $ORCH_CACHE"
     micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge \

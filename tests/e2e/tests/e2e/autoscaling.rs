@@ -75,7 +75,15 @@ fn a_query_needs_a_grant_and_a_prometheus_and_holds_the_count_while_it_has_no_va
     server.sandbox.write("prometheus.yml", "{}");
     let listen = format!("--web.listen-address={address}");
     let cli = server.sandbox.cli("prometheus").of_program(cached("prometheus/prometheus"));
-    let mut prometheus = Daemon::new(&cli, &["--web.route-prefix=/under", &listen]);
+    let mut prometheus = Daemon::new(
+        &cli,
+        &[
+            "--config.file=prometheus.yml",
+            "--storage.tsdb.path=tsdb",
+            "--web.route-prefix=/under",
+            &listen,
+        ],
+    );
     prometheus.spawn();
     team.submit(&file(
         "range",

@@ -153,6 +153,10 @@ fn traefik_routes_through_its_consul_catalog_provider_and_follows_changes() {
 
 #[test]
 fn prometheus_finds_its_targets_through_consul() {
+    const PROGRAM: &str = "prometheus-full/bin/prometheus";
+    if !cache_path(PROGRAM).exists() {
+        return skip("conda-forge's Prometheus");
+    }
     let (orch, address) = (Orch::up(&["--label", "rack=r1"]), unused_address());
     orch.submit(&site("web", "[metrics]", "count: 2\nnamespace: shop"));
     orch.submit(&offering("other", "other", ""));
@@ -161,8 +165,12 @@ fn prometheus_finds_its_targets_through_consul() {
     let discovery = json!({"server": orch.api, "token": token, "tags": ["metrics"]});
     let scrape = json!({"job_name": "found", "consul_sd_configs": [discovery]});
     orch.sandbox.write("prometheus.yml", json!({"scrape_configs": [scrape]}).to_string());
-    let args = ["--config.file=prometheus.yml", &format!("--web.listen-address={address}")];
-    let _prometheus = spawn(&orch, "prometheus/prometheus", &args);
+    let args = [
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=tsdb",
+        &format!("--web.listen-address={address}"),
+    ];
+    let _prometheus = spawn(&orch, PROGRAM, &args);
     let targets = wait_for("two targets", || {
         let reply = curl(&[&format!("http://{address}/api/v1/targets")]);
         let answer: Value = serde_json::from_str(&reply.body).unwrap_or_default();

@@ -91,7 +91,10 @@ def answer(call: Callable[[Any], Any], client: Any) -> Any:
 
 def connect(address: str, token: str | None) -> Any:
     host, port = address.split(":")
-    return consul.Consul(host=host, port=int(port), token=token)
+    client = consul.Consul(host=host, port=int(port))
+    # Given as `token`, it would not be sent with the calls that Consul answers to anyone.
+    client.http.session.headers["X-Consul-Token"] = token
+    return client
 
 
 def main() -> None:

@@ -155,7 +155,7 @@ fn a_name_is_shared_by_all_namespaces_but_a_deploy_token_cannot_join_anothers() 
     shop.submit(&offering("first", "{name: api, tags: [shop]}", ""));
     lab.submit(&offering("second", "{name: API, tags: [lab]}", ""));
     for (cli, job) in [(&shop, "first"), (&lab, "second")] {
-        cli.wait_for_job(job, "health", |job| job["instances"][0]["healthy"] == true);
+        cli.wait_for_job(job, "health", |job| job["counts"]["healthy"] == 1);
     }
     assert_eq!(whose(), json!([["shop"]]));
     assert_eq!(dns::dig(&orch, "+short api.service.consul SRV").lines().count(), 1);

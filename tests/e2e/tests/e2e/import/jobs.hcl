@@ -187,6 +187,9 @@ job "staged" {
 
 job "workers" {
   group "workers" {
+    update {
+      max_parallel = 0
+    }
     scaling {
       min = 1
       max = 4

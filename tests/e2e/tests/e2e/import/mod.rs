@@ -73,7 +73,8 @@ impl Nomad {
             let job = self.put("jobs/parse", json!({"JobHCL": file}));
             self.put("jobs", json!({"Job": job}));
         }
-        self.put("job/workers/scale", json!({"Count": 3, "Target": {"Group": "workers"}}));
+        let three = json!({"Count": 3, "Target": {"Group": "workers"}});
+        self.put("job/workers/scale", three);
         self.put("job/resize/dispatch", json!({"Meta": {"width": "1"}}));
         self.call("DELETE", "job/retired", &json!({})).ok();
     }

@@ -73,6 +73,7 @@ fn any_format(
     if nomad::is_hcl(text) {
         return nomad::read_hcl(text, options, faults, remarks).map(by_stage);
     }
+    nomad::refuse_volume_file(text)?;
     let documents = yaml::parse(text, faults)?;
     if nomad::is_json(&documents) {
         return Ok(by_stage(nomad::read_json(&documents, faults, remarks)));

@@ -34,6 +34,7 @@ use hcl::Block;
 pub use hcl::function_names;
 use orch_core::spec::{JobSpec, SpecProblem};
 use section::{Findings, Section};
+pub(crate) use volume_file::refuse_volume_file;
 pub use volume_file::{VolumeFile, read_volume};
 
 use crate::{

@@ -53,6 +53,19 @@ pub fn read_volume(file_name: &str, bytes: &[u8]) -> Result<VolumeFile, Problems
     Ok(VolumeFile { warnings: faults.into_problems(file_name, &text).0, ..volume })
 }
 
+/// For a file that was given as a job's.
+pub(crate) fn refuse_volume_file(text: &str) -> Result<(), Fault> {
+    let says_so = |line: &str| {
+        let field = line.split_once('=').map(|(name, value)| (name.trim_end(), value.trim()));
+        matches!(field, Some(("type", "\"csi\"" | "\"host\"")))
+    };
+    let fault = || Fault::new(Position::START, "this is one of Nomad's volume files, and no job");
+    match text.lines().any(says_so) {
+        true => Err(fault().suggest("give it to `orch volume create`")),
+        false => Ok(()),
+    }
+}
+
 fn parse(text: &str, faults: &mut Faults) -> Result<Block, Fault> {
     if !text.trim_start().starts_with('{') {
         return hcl::body("volume", text, faults);

@@ -112,6 +112,8 @@ fn a_volume_file_creates_or_registers_and_keeps_its_secrets_apart() {
     assert!(read.spec.capabilities[0].block && !format!("{read:?}").contains("hush"));
     assert_eq!((read.secrets.secrets["key"].as_str(), read.secrets.mount_flags.len()), ("hush", 1));
 
+    assert!(group(&file).unwrap_err().contains("orch volume create"));
+
     let registered =
         read_volume("v.hcl", format!("{file}\nexternal_id = \"vol-1\"").as_bytes()).unwrap();
     assert!(!registered.spec.owns_storage());

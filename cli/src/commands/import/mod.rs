@@ -7,8 +7,9 @@ mod survey;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Subcommand;
+use tokio::signal::unix::{SignalKind, signal};
 
 use self::{api::Connection, folder::Folder};
 use crate::{exit::Exit, input::args::Globals, render};
@@ -42,8 +43,15 @@ impl Import {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
         let Import::Nomad { folder, namespace, skip_values, connection } = self;
         let nomad = connection.open().await?;
+        let (mut interrupt, mut terminate) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let folder = Folder::begin(&folder)?;
-        let report = survey::take(&nomad, &folder, namespace.as_deref(), skip_values).await?;
+        // A folder that is not finished goes, with the secrets in it.
+        let report = tokio::select! {
+            report = survey::take(&nomad, &folder, namespace.as_deref(), skip_values) => report?,
+            _ = interrupt.recv() => bail!("interrupted; nothing was written"),
+            _ = terminate.recv() => bail!("terminated; nothing was written"),
+        };
         folder.write("report.json", serde_json::to_string_pretty(&report)? + "\n")?;
         folder.write("load.sh", report.load_script())?;
         folder.finish()?;

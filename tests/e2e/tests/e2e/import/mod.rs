@@ -197,6 +197,12 @@ fn an_import_says_what_its_token_could_not_read() {
     orch.run(&["import", "nomad", "none", "--address", "nomad:4646"])
         .exits(2)
         .says("http://HOST:4646");
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = format!("--address=http://{}", silent.local_addr().unwrap());
+    let mut stalled = orch.spawn(&["import", "nomad", "none", &address]);
+    let _request = silent.accept().unwrap();
+    stalled.signal(rustix::process::Signal::INT);
+    stalled.finish().exits(1).says("nothing was written");
     let is_left = |path: &std::path::PathBuf| {
         path.ends_with("none") || path.to_string_lossy().contains(".orch-import")
     };

@@ -36,6 +36,9 @@ pub(crate) fn event_line(event: &Value, colour: bool) -> String {
     for (name, value) in
         details.map(|(name, value)| (name.as_str(), value)).chain(user.map(|user| ("by", user)))
     {
+        // Of a volume's use, only the stage changes from one event to the next.
+        let (name, value) =
+            value.get("stage").filter(|_| name == "held").map_or((name, value), |it| ("stage", it));
         let text = detail(value);
         let style = if matches!(name, "state" | "phase") { style_of(&text) } else { PLAIN };
         line += &format!(" {}={}", escape(name), paint(&escape(&text), style, colour));

@@ -39,7 +39,6 @@ mod migration;
 mod named_volumes;
 mod narrow_tokens;
 mod nomad;
-#[cfg(clippy)]
 mod nomad_api;
 mod nomad_forms;
 mod output;

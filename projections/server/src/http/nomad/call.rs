@@ -223,6 +223,10 @@ pub(super) struct Listing {
 }
 
 impl Listing {
+    pub(super) fn in_one_page(self) -> Self {
+        Listing { per_page: usize::MAX, from: None, ..self }
+    }
+
     /// Each item comes after the key that it is sorted by. The filter sees it `whole`.
     pub(super) fn page_of<T>(
         &self,

@@ -41,10 +41,13 @@ pub(super) fn registrations(state: &State, namespace: Option<&Name>) -> Vec<Valu
 }
 
 pub(super) async fn list(call: Call) -> Answer<Response> {
-    let listing = call.listing()?;
+    let listing = call.listing()?.in_one_page();
     call.read(move |viewer, state| {
-        let found =
-            listing.page(registrations(state, viewer.namespace.as_ref()), "ID", by("ID"))?;
+        let found = listing.page(
+            registrations(state, viewer.namespace.as_ref()),
+            "ServiceName",
+            by("ID"),
+        )?;
         let mut tags = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
         for own in super::form::items(&found.body) {
             let services = tags.entry(own["Namespace"].as_str()).or_default();
@@ -72,7 +75,8 @@ pub(super) async fn instances(call: Call) -> Answer<Response> {
     });
     let choice: Option<(usize, String)> = choice.transpose()?;
     call.read(move |_, state| {
-        let mut found = listing.page(of_service(state, &namespace, &service), "ID", by("ID"))?;
+        let mut found =
+            listing.page(of_service(state, &namespace, &service), "ServiceName", by("ID"))?;
         if let Some(((count, key), all)) = choice.as_ref().zip(found.body.as_array_mut()) {
             all.sort_by_cached_key(|it| Hash::of(format!("{key}{}", it["ID"]).as_bytes()));
             all.truncate(*count);

@@ -39,15 +39,21 @@ pub(super) fn refuse_haste(call: &Call) -> Answer<()> {
 pub(super) async fn stop(mut call: Call) -> Answer<Response> {
     refuse_haste(&call)?;
     let (key, purge) = (call.job()?, call.flag("purge")?);
+    let (fold, mut seq) = (call.node.committed(), None);
     // As in Nomad, a job that is not there is as good as stopped.
-    if !call.node.committed().state.knows(&key) {
-        return call.done(json!({"EvalID": "", "EvalCreateIndex": 0, "JobModifyIndex": 0}));
+    if fold.state.knows(&key) {
+        let (name, namespace) = (Named(key.name.clone()), key.namespace.clone());
+        let (node, caller) = (call.shared(), call.extract().await?);
+        seq = native::jobs::stop(node, caller, name, Params(StopQuery { namespace, purge }))
+            .await?
+            .seq;
     }
-    let (name, query) =
-        (Named(key.name.clone()), StopQuery { namespace: call.own_namespace(), purge });
-    let stopped = native::jobs::stop(call.shared(), call.extract().await?, name, Params(query));
-    let seq = stopped.await?.seq;
-    call.done(evaluated(&call, &key, seq).unwrap_or_else(|_| json!({"EvalID": ""})))
+    match fold.state.job(&key).filter(|job| !job.spec().is_template()) {
+        Some(job) if seq.is_some() || call.node.committed().state.job(&job.key).is_some() => {
+            call.done(evaluated(&call, &key, seq)?)
+        }
+        _ => call.done(json!({"EvalID": "", "EvalCreateIndex": 0, "JobModifyIndex": 0})),
+    }
 }
 
 /// Unlike `orch job revert`, it brings the version's counts back too.

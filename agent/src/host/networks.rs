@@ -103,6 +103,8 @@ pub(super) fn attributes(networks: &[HostNetwork], own: Option<IpAddr>) -> Vec<(
     });
     let all = named.chain(own.map(|own| (DEFAULT_NETWORK, own)));
     let all = all.map(|(name, address)| (network_attribute(name), address.to_string()));
+    let bridge = Selector::Interface("docker0".into()).address_among(&assigned);
+    let all = all.chain(bridge.map(|it| ("driver.docker.bridge_ip".into(), it.to_string())));
     let usual = own.filter(|_| !networks.is_empty());
     all.chain(usual.map(|own| (Published::USUAL_ADDRESS.into(), own.to_string()))).collect()
 }

@@ -195,7 +195,10 @@ impl Variables {
 
     /// What a Nomad template's `env` finds beside the environment.
     pub fn of_nomad_host(&self) -> BTreeMap<String, String> {
-        nomad_host::values(&self.of_host)
+        let mut values = nomad_host::values(&self.of_host);
+        let bridge = self.of_host.get_key_value("attr.driver.docker.bridge_ip");
+        values.extend(bridge.map(|(name, address)| (name.clone(), address.clone())));
+        values
     }
 
     pub fn has_secrets(&self) -> bool {

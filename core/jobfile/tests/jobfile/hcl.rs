@@ -98,3 +98,20 @@ fn costly_calls_are_refused_at_once() {
         assert!(found.contains(cause), "{found}");
     }
 }
+
+#[test]
+fn a_path_starts_in_the_working_folder_and_else_beside_the_job_file() {
+    let include = |path: &str| match path {
+        "/work/both" | "both" | "beside" => Ok(path.into()),
+        _ => Err(io::ErrorKind::NotFound.into()),
+    };
+    let options = Options {
+        include: Some(&include),
+        working_folder: Some("/work".into()),
+        ..Options::default()
+    };
+    let config = "config {\ncommand = file(\"both\")\nargs = [file(\"beside\")]\n}";
+    let file = format!("job \"j\" {{\ntask \"t\" {{\ndriver = \"exec\"\n{config}\n}}\n}}");
+    let read = read_with("j.nomad", file.as_bytes(), &options).unwrap();
+    assert_eq!(read.jobs[0].groups["t"].tasks["t"].command, ["/work/both", "beside"]);
+}

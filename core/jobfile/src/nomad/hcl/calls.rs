@@ -121,6 +121,12 @@ impl Evaluator<'_> {
         hashed.map_err(|why| format!("in bcrypt, {why}")).at(at)
     }
 
+    /// Where Nomad's command looks for a relative path. The job file's own folder comes second.
+    pub(super) fn in_working_folder(&self, path: &str) -> Option<String> {
+        let folder = self.options.working_folder.as_ref().filter(|_| !path.starts_with('/'))?;
+        Some(format!("{folder}/{path}"))
+    }
+
     fn of_path(&mut self, name: &str, path: &str, at: Position) -> Outcome {
         let within = |folder: &Option<String>, rest: &str| match folder {
             Some(folder) => functions::clean_path(&format!("{folder}/{rest}")),
@@ -138,7 +144,9 @@ impl Evaluator<'_> {
             let message = format!("the included file {} cannot be read from here", quoted(path));
             return Err(self.abort(Fault::new(at, message)));
         };
-        let read = include(&expanded);
+        let from_working_folder =
+            self.in_working_folder(&expanded).and_then(|it| include(&it).ok());
+        let read = from_working_folder.map_or_else(|| include(&expanded), Ok);
         self.spend(read.as_ref().map_or(0, Vec::len), at)?;
         let value = match (name, read) {
             ("fileexists", Ok(_)) => Ok(true.into()),

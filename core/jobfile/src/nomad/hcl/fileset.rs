@@ -23,6 +23,8 @@ impl Evaluator<'_> {
             let message = format!("the folder {} cannot be read from here", quoted(root));
             return Err(self.abort(Fault::new(at, message)));
         };
+        let from_working_folder = self.in_working_folder(root).filter(|it| list(it).is_ok());
+        let root = from_working_folder.as_deref().unwrap_or(root);
         let (mut patterns, mut found) = (vec![pattern.to_owned()], BTreeSet::new());
         while let Some(pattern) = patterns.pop() {
             self.spend(SLOW_CALL_BYTES / 16 + pattern.len(), at)?;

@@ -62,6 +62,12 @@ job "front" {
       }
     }
 
+    service {
+      name    = "outside"
+      address = "shop.example"
+      port    = 443
+    }
+
     task "migrate" {
       driver = "docker"
       lifecycle { hook = "prestart" }
@@ -98,9 +104,7 @@ job "front" {
         change_signal = "sighup"
       }
       service {
-        name    = "${TASK}-outside"
-        address = "shop.example"
-        port    = 443
+        name = "${TASK}-ready"
         check {
           type     = "script"
           command  = "/ready"

@@ -1,10 +1,10 @@
 //! Commands to a job that is there already, and drains.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use orch_core::{
     Actor, AttemptId, FormatVersion, HostDrainStarted, JobKey, JobOrder, JobPartRestarted,
-    JobPhase, Millis, MoveStage, Name, Refusal, RefusalKind,
+    JobPhase, Millis, MoveStage, Name, Refusal, RefusalKind, State,
     model::limits::MAX_DURATION_MS,
     spec::{Action, JobKind, JobSpec},
     state::Job,
@@ -17,6 +17,7 @@ use crate::{
         rollouts,
     },
     engine::context::Context,
+    scheduler::filter::{Filter, takes_back},
 };
 
 /// In one command.
@@ -60,6 +61,10 @@ pub(super) fn order(
                     group,
                     index.ok_or_else(|| invalid("say which instance to restart"))?,
                 )?;
+            }
+            if is_partial || *action == Action::RestartJob {
+                let index = index.filter(|_| *action == Action::RestartInstance);
+                check_can_come_back(context.state(), &job, group, index)?;
             }
             act(
                 context,
@@ -124,6 +129,44 @@ fn restart(
             None,
             JobPartRestarted { job: key, group, index, in_turns, retries, message: None },
         );
+    }
+    Ok(())
+}
+
+/// What restarts at once is placed like new work, which a cordon or a taint may keep off its host.
+fn check_can_come_back(
+    state: &State,
+    job: &Job,
+    group: Option<&Name>,
+    index: Option<u32>,
+) -> Result<(), Refusal> {
+    let covered = state.attempts_of_job(job).filter(|it| {
+        it.is_staying()
+            && group.is_none_or(|group| it.group == *group)
+            && index.is_none_or(|index| it.index == index)
+    });
+    let mut can_move = BTreeMap::new();
+    for attempt in covered.take_while(|_| job.phase.is_active()) {
+        let spec = job.spec().groups.get(&attempt.group);
+        let Some((spec, host)) = spec.zip(state.host(&attempt.host)) else { continue };
+        let filter = Filter::of(job, spec);
+        let is_shut_out = filter.admits(host).is_err() && filter.admits_back(host).is_ok();
+        let has_another = || {
+            job.spec().kind != JobKind::System
+                && !spec.claims_volumes()
+                && state.hosts().any(|it| filter.admits(it).is_ok())
+        };
+        if is_shut_out
+            && !(group.is_some() && takes_back(job, host))
+            && !*can_move.entry(&attempt.group).or_insert_with(has_another)
+        {
+            let in_turns =
+                if takes_back(job, host) { ", or restart without --all-at-once" } else { "" };
+            return Err(conflict(format!(
+                "cannot restart {}/{}/{}: host {} takes no new work, and it can go to no other; uncordon or untaint the host{in_turns}",
+                job.key, attempt.group, attempt.index, host.name
+            )));
+        }
     }
     Ok(())
 }

@@ -27,10 +27,14 @@ use crate::{
     scheduler::demand::{Demand, Wanted},
 };
 
+/// How many ports a bid that is only supposed has.
+const ANY_PORTS: u16 = 256;
+
 pub(super) struct Closed {
     pub silent: Vec<Name>,
-    /// Nothing was placed although hosts were willing.
-    pub only_conflicts: bool,
+    /// It was still wanted, and every host that mattered has bid.
+    pub was_welcome: bool,
+    pub awards: Vec<Award>,
 }
 
 struct Bid<'a> {
@@ -41,52 +45,89 @@ struct Bid<'a> {
     penalty: u16,
 }
 
-struct Award {
+#[derive(Clone)]
+pub(super) struct Award {
     bid: Seq,
-    group: Name,
-    host: Name,
+    pub group: Name,
+    pub host: Name,
     ordinal: u32,
     ports: Ports,
     devices: Vec<DeviceGrant>,
 }
 
-pub(super) fn close_if_settled(
+/// Whether no answer that is still to come could change the result.
+pub(super) fn is_settled(context: &Context, demand: &Demand, offer: &Offer) -> bool {
+    let state = context.state();
+    context.now() >= offer.deadline
+        || awaited_hosts(state, offer).is_empty()
+        || state.job(&offer.job).is_none_or(|job| part_for(state, job, demand, offer).is_none())
+}
+
+pub(super) fn close(
     context: &mut Context,
-    demand: &mut Demand,
+    demand: &Demand,
     barriers: &Barriers,
     offer: &Offer,
-) -> Option<Closed> {
-    let job = context.state().job(&offer.job)?.clone();
-    let is_wanted = part_for(context.state(), &job, demand, offer).is_some();
-    let awaited = if is_wanted { awaited_hosts(context.state(), offer) } else { BTreeSet::new() };
-    if !awaited.is_empty() && context.now() < offer.deadline {
-        return None;
-    }
+) -> Closed {
+    let state = context.state();
+    let is_wanted =
+        state.job(&offer.job).is_some_and(|job| part_for(state, job, demand, offer).is_some());
+    let awaited = if is_wanted { awaited_hosts(state, offer) } else { BTreeSet::new() };
     let silent: Vec<Name> = awaited.into_iter().cloned().collect();
     let closed = JobOfferClosed { job: offer.job.clone(), offer: offer.id, silent: silent.clone() };
     context.emit(&Actor::SCHEDULER, Some(offer.id), closed);
-    if !is_wanted {
-        return Some(Closed { silent, only_conflicts: false });
-    }
 
     // Closing has let go of what the offer held.
-    let job = context.state().job(&offer.job)?.clone();
-    let Part { job: placed, wanted, lack } = part_for(context.state(), &job, demand, offer)?;
-    let wants = Wants::of(context.state(), &placed, &wanted, &lack);
-    let awards = check_bids(Trial::new(context.state(), barriers, &placed), &wants, offer);
-    let (placed, mut wanted) = (placed.into_owned(), wanted.into_owned());
+    let state = context.state();
+    let part = state.job(&offer.job).and_then(|job| part_for(state, job, demand, offer));
+    let awards = part.map_or_else(Vec::new, |Part { job, wanted, lack }| {
+        let wants = Wants::of(state, &job, &wanted, &lack);
+        check_bids(Trial::new(state, barriers, &job), &wants, offer)
+    });
     let declined = offer.answers.iter().any(|answer| matches!(answer, Some(Answer::Declined(_))));
-    let only_conflicts = awards.is_empty() && silent.is_empty() && !declined;
-    let returns = take_returning(context.state(), &placed, &mut wanted, &awards);
-    for (award, own) in awards.into_iter().zip(returns) {
-        if let Some(index) =
-            own.or_else(|| take_instance(context.state(), &placed, &mut wanted, &award))
-        {
-            demand.remove(&job.key, &award.group, index);
-            schedule(context, &job, offer.version, index, award);
-        }
+    Closed { was_welcome: is_wanted && silent.is_empty() && !declined, silent, awards }
+}
+
+/// The offer as it would be if each first choice had bid in full.
+pub(super) fn as_if_welcome(offer: &Offer) -> Offer {
+    let bid = |to: &Invitation| {
+        let ports = (u16::MAX - ANY_PORTS..u16::MAX).collect();
+        (!to.spare).then_some(Answer::Bid { seq: offer.id, count: to.count, ports, penalty: 0 })
+    };
+    let mut offer = offer.clone();
+    for (to, answer) in offer.invitations.iter().zip(&mut offer.answers) {
+        *answer = answer.take().or_else(|| bid(to));
     }
-    Some(Closed { silent, only_conflicts })
+    offer
+}
+
+/// Whether these awards of a closed offer make up what its gang lacks.
+pub(super) fn is_whole(state: &State, demand: &Demand, offer: &Offer, awards: &[Award]) -> bool {
+    let part = state.job(&offer.job).and_then(|job| part_for(state, job, demand, offer));
+    part.is_some_and(|it| meets(&Wants::of(state, &it.job, &it.wanted, &it.lack), awards))
+}
+
+fn meets(wants: &Wants, awards: &[Award]) -> bool {
+    wants.is_met_by(|group| awards.iter().filter(|award| award.group == *group).count() as u32)
+}
+
+/// Makes the attempts. Gives each award's attempt, unless no instance could take it.
+pub(super) fn grant(
+    context: &mut Context,
+    demand: &mut Demand,
+    offer: &Offer,
+    awards: &[Award],
+) -> Vec<Option<AttemptId>> {
+    let Some(job) = context.state().job(&offer.job).cloned() else { return Vec::new() };
+    let Some(part) = part_for(context.state(), &job, demand, offer) else { return Vec::new() };
+    let (placed, mut wanted) = (part.job.into_owned(), part.wanted.into_owned());
+    let returns = take_returning(context.state(), &placed, &mut wanted, awards);
+    let granted = awards.iter().zip(returns).map(|(award, own)| {
+        let index = own.or_else(|| take_instance(context.state(), &placed, &mut wanted, award))?;
+        demand.remove(&job.key, &award.group, index);
+        Some(schedule(context, &job, offer.version, index, award.clone()))
+    });
+    granted.collect()
 }
 
 /// What still waits for the version that was offered.
@@ -172,9 +213,7 @@ fn check_bids<'a>(trial: Trial<'a>, wants: &Wants<'a>, offer: &'a Offer) -> Vec<
             }
         }
     }
-    let is_whole =
-        wants.is_met_by(|group| awards.iter().filter(|award| award.group == *group).count() as u32);
-    if is_whole { awards } else { Vec::new() }
+    if meets(wants, &awards) { awards } else { Vec::new() }
 }
 
 fn assign_ports(
@@ -255,10 +294,11 @@ fn take_instance(state: &State, job: &Job, wanted: &mut Wanted, award: &Award) -
     Some(index)
 }
 
-fn schedule(context: &mut Context, job: &Job, version: u32, index: u32, award: Award) {
+fn schedule(context: &mut Context, job: &Job, version: u32, index: u32, award: Award) -> AttemptId {
     let Award { bid, group, host, ports, devices, .. } = award;
     let state = context.state();
     let previous = state.attempts_of_instance(job, &group, index).last();
+    let attempt = AttemptId { seq: state.next_seq(), generation: state.generation() };
     let scheduled = JobScheduled {
         job: job.key.clone(),
         replaces: previous.map(|previous| previous.updated_seq),
@@ -266,10 +306,11 @@ fn schedule(context: &mut Context, job: &Job, version: u32, index: u32, award: A
         group,
         index,
         host,
-        attempt: AttemptId { seq: state.next_seq(), generation: state.generation() },
+        attempt,
         version,
         ports,
         devices,
     };
     context.emit(&Actor::SCHEDULER, Some(bid), scheduled);
+    attempt
 }

@@ -1,6 +1,6 @@
 //! What keeps work off hosts beside the state.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
     JobKey, Load, Millis, Name, Seq, Timestamp,
@@ -28,6 +28,8 @@ pub(super) struct Barriers {
     /// Jobs that conflict with others or replace them. While there is none, no host's residents
     /// have to be looked at. Each has the `seq` of its version.
     pub repelling: BTreeMap<JobKey, Seq>,
+    /// Waiting jobs that have lost an award to another queue, and so count as reclaimed.
+    pub outranked: BTreeSet<JobKey>,
 }
 
 impl Barriers {

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use orch_core::{AttemptId, JobEvicted, JobKey, Name, Seq};
+use orch_core::{AttemptId, JobEvicted, JobKey, Name, Seq, Timestamp};
 use rangemap::RangeSet;
 
 /// One job's waiting indexes by group. Ranges keep a batch of a million small.
@@ -37,6 +37,8 @@ pub struct Demand {
     changed: BTreeSet<JobKey>,
     misplaced: BTreeMap<JobKey, BTreeMap<AttemptId, Misplaced>>,
     newly_judged: BTreeSet<JobKey>,
+    /// When jobs will want more, as an instance's back-off ends.
+    upcoming: BTreeSet<(Timestamp, JobKey)>,
 }
 
 impl Demand {
@@ -74,6 +76,26 @@ impl Demand {
             }
             self.changed.insert(job.clone());
         }
+    }
+
+    /// What these jobs want now, for a trial on paper.
+    pub(crate) fn narrowed_to<'a>(&self, jobs: impl Iterator<Item = &'a JobKey>) -> Demand {
+        let jobs = jobs.filter_map(|job| Some((job.clone(), self.of(job)?.clone()))).collect();
+        Demand { jobs, ..Demand::default() }
+    }
+
+    pub(crate) fn expect_more(&mut self, job: &JobKey, due: Timestamp) {
+        self.upcoming.insert((due, job.clone()));
+    }
+
+    pub(crate) fn forget_expected(&mut self, now: Timestamp) {
+        while self.upcoming.first().is_some_and(|(due, _)| *due <= now) {
+            self.upcoming.pop_first();
+        }
+    }
+
+    pub(crate) fn expected_by(&self, by: Timestamp) -> impl Iterator<Item = &(Timestamp, JobKey)> {
+        self.upcoming.iter().take_while(move |(due, _)| *due <= by)
     }
 
     pub(crate) fn swaps(&self, job: &JobKey) -> &[Swap] {

@@ -344,6 +344,17 @@ impl Scheduler {
             }
             return;
         };
+        self.clear_room(context, job, cause, evictions, hosts);
+    }
+
+    pub(super) fn clear_room(
+        &mut self,
+        context: &mut Context,
+        job: &Job,
+        cause: Option<Seq>,
+        evictions: Vec<JobEvicted>,
+        hosts: BTreeMap<u32, Planned>,
+    ) {
         // What does not fit in this record is found again at the next review.
         for eviction in evictions {
             if !context.is_nearly_at_limit() {
@@ -366,7 +377,7 @@ impl Scheduler {
 }
 
 /// The event that made the first waiting instance wait.
-fn cause(state: &State, job: &Job, wanted: &Wanted) -> Seq {
+pub(super) fn cause(state: &State, job: &Job, wanted: &Wanted) -> Seq {
     let last = wanted.iter().next().and_then(|(group, indexes)| {
         state.attempts_of_instance(job, group, indexes.first()?.start).last()
     });

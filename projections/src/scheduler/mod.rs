@@ -2,9 +2,10 @@
 //!
 //! Events mark jobs and hosts. The fairest ready job is evaluated (`evaluation`), which offers a
 //! wave of its instances to the best hosts (`wave`). Once the bids settle the result, the award
-//! checks each placement against the state as it is by then (`award`). A job that fits nowhere
-//! makes room (`preempt`) or waits (`waiting`) for a change that could help it (`wake`). What
-//! runs is stopped for its replacement only once a place is kept for that (`keeping`).
+//! checks each placement against the state as it is by then (`offers`, `award`), and leaves out
+//! what another job would evict at once (`rivals`). A job that fits nowhere makes room (`preempt`)
+//! or waits (`waiting`) for a change that could help it (`wake`). What runs is stopped for its
+//! replacement only once a place is kept for that (`keeping`).
 
 mod award;
 mod barriers;
@@ -19,6 +20,7 @@ mod gangs;
 mod hosts;
 mod keeping;
 mod line;
+mod offers;
 mod planned;
 mod pool;
 mod preempt;
@@ -26,6 +28,7 @@ mod questions;
 mod reasons;
 mod repairs;
 mod reservations;
+mod rivals;
 mod score;
 mod search;
 mod shares;
@@ -73,11 +76,6 @@ use crate::{
     },
 };
 
-/// Offers in a row that end in conflicts alone, before the job has to pause between them.
-const PROMPT_RETRIES: u32 = 3;
-const FIRST_BACK_OFF: Millis = Millis::seconds(1);
-const MAX_BACK_OFF: Millis = Millis::seconds(60);
-
 pub(crate) struct Scheduler {
     offer_timeout: Millis,
     hosts: HostIndex,
@@ -90,6 +88,8 @@ pub(crate) struct Scheduler {
     dirty_offers: BTreeSet<Seq>,
     replans: evaluation::Replans,
     offer_deadlines: Timers<Seq>,
+    /// Offers whose bids are in, and whose room another job may have a better right to.
+    contests: BTreeMap<Seq, offers::Contest>,
     /// Offers in a row that a host left unanswered.
     silences: BTreeMap<Name, u32>,
     /// Offers in a row that ended in conflicts alone.
@@ -124,6 +124,7 @@ impl Projection for Scheduler {
             replans: evaluation::Replans::default(),
             dirty_offers: state.offers().map(|offer| offer.id).collect(),
             offer_deadlines: Timers::default(),
+            contests: BTreeMap::new(),
             silences: BTreeMap::new(),
             conflicts: BTreeMap::new(),
             paused_jobs: Timers::default(),
@@ -210,6 +211,7 @@ impl Projection for Scheduler {
             // One that is still followed here was closed by a host's recall, which frees its room.
             Fact::JobOfferClosed(closed)
                 if self.offer_deadlines.cancel(&closed.offer)
+                    | self.contests.remove(&closed.offer).is_some()
                     | self.dirty_offers.remove(&closed.offer) =>
             {
                 self.dirty_jobs.insert(closed.job.clone());
@@ -266,6 +268,7 @@ impl Controller for Scheduler {
             self.refresh(context.state());
             return self.wake_step(context.state(), demand)
                 || self.evaluate_next(context, demand)
+                || self.decide_contest(context, demand)
                 || self.review_reasons(context, demand);
         }
         true
@@ -352,6 +355,7 @@ impl Scheduler {
             None => {
                 self.waiting.remove(key);
                 self.conflicts.remove(key);
+                self.barriers.outranked.remove(key);
                 self.stop_waiting(key);
             }
         }
@@ -404,37 +408,5 @@ impl Scheduler {
         for ordinal in self.barriers.reservations.set(key, None) {
             self.hosts.get(ordinal).into_iter().for_each(|host| self.changes.improve(&host.name));
         }
-    }
-
-    fn review_offer(&mut self, context: &mut Context, demand: &mut Demand, id: Seq) {
-        let Some(offer) = context.state().offer(id).cloned() else { return };
-        let Some(closed) = award::close_if_settled(context, demand, &self.barriers, &offer) else {
-            return self.offer_deadlines.set(id, offer.deadline);
-        };
-        self.offer_deadlines.cancel(&id);
-        for invitation in offer.first_choices() {
-            self.hosts.mark_stale(&invitation.host);
-            self.changes.improve(&invitation.host);
-        }
-        for host in closed.silent {
-            let silences = self.silences.entry(host.clone()).or_default();
-            self.barriers
-                .backed_off
-                .set(host, context.now() + FIRST_BACK_OFF.doubled(*silences, MAX_BACK_OFF));
-            *silences += 1;
-        }
-        if closed.only_conflicts {
-            let conflicts = self.conflicts.entry(offer.job.clone()).or_default();
-            *conflicts += 1;
-            if let Some(beyond) = conflicts.checked_sub(PROMPT_RETRIES) {
-                self.paused_jobs.set(
-                    offer.job.clone(),
-                    context.now() + FIRST_BACK_OFF.doubled(beyond, MAX_BACK_OFF),
-                );
-            }
-        } else {
-            self.conflicts.remove(&offer.job);
-        }
-        self.dirty_jobs.insert(offer.job.clone());
     }
 }

@@ -71,7 +71,8 @@ impl<'a> Victims<'a> {
             debtors.map(|(name, queue)| (name, queue.used.clone())).collect();
         let outranks = outranks_in_queue(trial.job, shares);
         let is_clearing = trial.hosts_being_cleared().next().is_some();
-        let takes_only_excess = !debts.is_empty() && was_displaced(trial.state, trial.job);
+        let takes_only_excess =
+            !debts.is_empty() && (trial.was_outranked() || was_displaced(trial.state, trial.job));
         (outranks || is_clearing || !debts.is_empty() || !own.replaces.is_empty()).then_some(
             Victims { shares, total, debts, credit, takes_only_excess, chosen: BTreeMap::new() },
         )
@@ -359,8 +360,9 @@ impl<'a> Victims<'a> {
         preempts
             && then.amounts().any(grows_beyond)
             && self.shares.queues().any(|(name, it)| name != queue && !it.waiting.is_zero())
-            && (trial.state.attempts_of_job(job))
-                .any(|it| it.eviction == Some(EvictionReason::Reclaimed))
+            && (trial.was_outranked()
+                || (trial.state.attempts_of_job(job))
+                    .any(|it| it.eviction == Some(EvictionReason::Reclaimed)))
     }
 }
 
@@ -383,7 +385,7 @@ pub(super) fn outranks_in_queue(job: &Job, shares: &Shares) -> bool {
 }
 
 /// Whether `job` may evict work of this priority from its own queue.
-fn outranks(job: &Job, priority: u8) -> bool {
+pub(super) fn outranks(job: &Job, priority: u8) -> bool {
     let own = &job.spec().scheduling;
     own.preempt && priority + PRIORITY_GAP <= own.priority
 }

@@ -1,11 +1,12 @@
 //! What the scheduler can say of a state without deciding anything.
 
-use orch_core::{JobKey, Load, Name, State, state::Job};
+use orch_core::{JobKey, Load, Name, State, Timestamp, state::Job};
 
 use super::{
     Scheduler,
     explain::why_not,
     hosts::HostIndex,
+    preempt::{outranks, protected_until},
     trial::Trial,
     versions::{Part, parts},
     wants::{Want, Wants},
@@ -67,7 +68,33 @@ impl Scheduler {
         job: &Job,
     ) -> Vec<Wait> {
         self.shaken = [job.key.clone()].into();
-        self.waits(state, demand, job)
+        let mut waits = self.waits(state, demand, job);
+        if let Some((queue, until)) = self.spared_until(state, job) {
+            let reasons =
+                waits.iter_mut().filter(|it| !it.fits_nowhere).filter_map(|it| it.reason.as_mut());
+            reasons.for_each(|it| *it += &format!("; the min_runtime of queue {queue} protects work that it may evict, until {until}"));
+        }
+        waits
+    }
+
+    /// When the first attempt that the job has a right to evict has had its least running time.
+    fn spared_until<'a>(&'a self, state: &'a State, job: &'a Job) -> Option<(&'a Name, Timestamp)> {
+        let own = &job.spec().scheduling;
+        let may_reclaim = own.preempt && self.barriers.credits.contains_key(&own.queue);
+        let debtors = self.shares.debtors(state, &own.queue).filter(|_| may_reclaim);
+        let queues = debtors.chain(self.shares.queue(&own.queue).map(|it| (&own.queue, it)));
+        let protecting =
+            queues.filter(|(name, _)| state.queue(name).is_some_and(|it| it.min_runtime_ms.0 > 0));
+        let users = protecting.flat_map(|(_, it)| it.users.iter().filter_map(|key| state.job(key)));
+        let ends = users.filter_map(|other| {
+            let theirs = &other.spec().scheduling;
+            (theirs.queue != own.queue || outranks(job, theirs.priority)).then_some(())?;
+            let alike = if other.spec().gang_size() > 0 { 1 } else { usize::MAX };
+            let attempts = state.attempts_of_job(other).filter(|it| it.is_staying()).take(alike);
+            let ends = attempts.filter_map(|it| protected_until(state, other, it));
+            Some((ends.filter(|it| *it > self.barriers.now).min()?, &theirs.queue))
+        });
+        ends.min().map(|(until, queue)| (queue, until))
     }
 
     pub(crate) fn waits(&mut self, state: &State, demand: &Demand, job: &Job) -> Vec<Wait> {

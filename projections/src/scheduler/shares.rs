@@ -29,6 +29,14 @@ struct JobAccount {
     waiting: Load,
 }
 
+impl JobAccount {
+    fn asks(&self) -> (&Name, Load) {
+        let mut load = self.used.clone();
+        load.add(&self.waiting, 1);
+        (&self.queue, load)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct QueueAccount {
     pub used: Load,
@@ -48,7 +56,10 @@ pub(super) struct Shares {
     total: Load,
     /// The guarantees of all queues.
     guaranteed: Load,
+    /// Nothing that the shares depend on has changed, but for the past use that fades.
     is_settled: bool,
+    /// Some queue has changed in what it uses.
+    is_stirred: bool,
 }
 
 /// What a queue may still take, where it has a limit.
@@ -109,7 +120,7 @@ impl Shares {
         job: Option<&Job>,
         waiting: Load,
     ) -> Option<Name> {
-        self.is_settled = false;
+        self.is_stirred = true;
         let old = self.jobs.remove(key);
         if let Some(old) = &old
             && let Some(queue) = self.queues.get_mut(&old.queue)
@@ -120,9 +131,6 @@ impl Shares {
                 queue.priorities.entry(old.priority).and_modify(|jobs| *jobs -= 1);
                 queue.priorities.retain(|_, jobs| *jobs > 0);
                 queue.users.remove(key);
-            }
-            if queue.used.is_zero() && queue.waiting.is_zero() {
-                self.queues.remove(&old.queue);
             }
         }
         if let Some(job) = job.filter(|job| !(job.load.is_zero() && waiting.is_zero())) {
@@ -140,6 +148,16 @@ impl Shares {
                 JobAccount { queue: name, priority, used: job.load.clone(), waiting },
             );
         }
+        if let Some(old) = &old
+            && self
+                .queues
+                .get(&old.queue)
+                .is_some_and(|it| it.used.is_zero() && it.waiting.is_zero())
+        {
+            self.queues.remove(&old.queue);
+        }
+        self.is_settled &=
+            old.as_ref().map(JobAccount::asks) == self.jobs.get(key).map(JobAccount::asks);
         let kept = |old: &JobAccount| {
             self.jobs
                 .get(key)
@@ -148,10 +166,19 @@ impl Shares {
         old.filter(|old| !old.used.is_zero() && !kept(old)).map(|old| old.queue)
     }
 
-    /// Works out what each queue deserves, if anything has changed. Says whether it has.
+    /// Books what a job uses, and takes the rest of what it asked for to be waiting.
+    pub(super) fn note_use(&mut self, job: &Job) -> Option<Name> {
+        let mut waiting = self.jobs.get(&job.key).map(|it| it.asks().1).unwrap_or_default();
+        waiting.remove(&job.load, 1);
+        self.note_job(&job.key, Some(job), waiting)
+    }
+
+    /// Works out what each queue deserves, once any asks for more or less. Time alone changes no
+    /// share, so a cluster in which nothing happens stays as it is. Says whether credits may differ.
     pub(super) fn settle(&mut self, state: &State, total: &Load, now: Timestamp) -> bool {
+        let is_stirred = std::mem::take(&mut self.is_stirred);
         if self.is_settled && self.total == *total {
-            return false;
+            return is_stirred;
         }
         let weight_of = |name| state.queue(name).unwrap_or(QueueSpec::DEFAULT).weight;
         let all_weights: f64 = self.queues.keys().map(|name| f64::from(weight_of(name))).sum();
@@ -188,11 +215,6 @@ impl Shares {
                 .for_each(|(queue, part)| queue.deserved.set(dimension.clone(), part));
         }
         true
-    }
-
-    /// Past use fades without an event.
-    pub(super) fn note_time(&mut self, state: &State) {
-        self.is_settled &= self.queues.keys().all(|name| state.past_use(name).is_none());
     }
 
     /// What each queue lacks of its share. One that is over it in anything has none.
@@ -275,6 +297,22 @@ impl Shares {
 
     pub(super) fn lowest_priority_in(&self, name: &Name) -> Option<u8> {
         self.queues.get(name)?.priorities.keys().next().copied()
+    }
+
+    pub(super) fn highest_priority_in(&self, name: &Name) -> Option<u8> {
+        self.queues.get(name)?.priorities.keys().next_back().copied()
+    }
+
+    /// The queues within their share to which this one may have to give something back.
+    pub(super) fn creditors<'a>(
+        &'a self,
+        state: &State,
+        of: &Name,
+    ) -> impl Iterator<Item = &'a Name> + use<'a> {
+        let owes = self.queues.get(of).is_some_and(|it| !it.used.fits_in(&it.deserved))
+            && state.queue(of).is_none_or(|spec| spec.reclaimable);
+        let queues = self.queues.iter().take_while(move |_| owes);
+        queues.filter(|(_, it)| it.used.fits_in(&it.deserved)).map(|(name, _)| name)
     }
 
     /// The other queues that use more than they deserve, and may be made to give it back.

@@ -77,6 +77,16 @@ impl Starving {
         starved
     }
 
+    /// The queue's jobs of a higher priority than this, in their order.
+    pub(super) fn above<'a>(
+        &'a self,
+        queue: &Name,
+        priority: u8,
+    ) -> impl Iterator<Item = &'a JobKey> + use<'a> {
+        let line = self.lines.get(queue).into_iter().flatten();
+        line.take_while(move |((Reverse(own), ..), _)| *own > priority).map(|(_, it)| &it.job)
+    }
+
     /// Those of the first that have waited long enough, each with the highest priority that it binds.
     fn overdue(&self, queue: &Name, now: Timestamp) -> Vec<(Place, JobKey, u8)> {
         let line = self.lines.get(queue).into_iter().flatten();
@@ -99,7 +109,6 @@ impl Scheduler {
     }
 
     pub(super) fn review_reservations(&mut self, state: &State, demand: &Demand) {
-        self.shares.note_time(state);
         self.refresh(state);
         let deserved = self.shares.queues().map(|(name, it)| (name.clone(), it.deserved.clone()));
         if std::mem::replace(&mut self.starving.deserved, deserved.collect())

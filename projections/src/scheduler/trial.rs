@@ -377,6 +377,10 @@ impl<'a> Trial<'a> {
         if is_gone { self.suppose_gone(attempt) } else { self.suppose_staying(attempt) }
     }
 
+    pub(super) fn was_outranked(&self) -> bool {
+        self.barriers.outranked.contains(&self.job.key)
+    }
+
     pub(super) fn now(&self) -> orch_core::Timestamp {
         self.barriers.now
     }

@@ -1,6 +1,6 @@
 //! Running work keeps running and keeps its room, and waiting work gets its turn.
 
-use orch_core::{AttemptStatus, Command, InstanceState, JobOrder, Millis, QueueSpec};
+use orch_core::{AttemptStatus, Command, InstanceState, JobOrder, Millis, QueueSpec, spec::Action};
 
 use crate::{
     cluster::{Cluster, host_info, job, name, status},
@@ -121,6 +121,8 @@ fn work_has_its_least_running_time_before_it_is_preempted() {
     cluster.run("high", 1, "kind: batch, queue: lab, priority: 90");
     cluster.pass_seconds(29);
     assert_eq!([cluster.live("low"), cluster.live("high")], [1, 0]);
+    let why = orch_projections::Explainer::of(cluster.state()).waits(&job("high")).remove(0).reason;
+    assert!(why.unwrap().contains("the min_runtime of queue lab protects"));
     cluster.pass_seconds(2);
     assert_eq!([cluster.live("low"), cluster.live("high")], [0, 1]);
 }
@@ -267,4 +269,64 @@ fn a_queue_takes_all_of_its_share_from_room_that_another_has_reserved() {
     cluster.run("guest", 2, "kind: batch, queue: lab");
     cluster.bid("a", "guest", 0);
     assert_eq!(cluster.live("guest"), 1);
+}
+
+#[test]
+fn room_on_offer_goes_to_a_job_that_would_evict_it_at_once() {
+    for right in ["priority: 90", "queue: other"] {
+        let mut cluster = Cluster::of(&[("a", 2)]);
+        cluster.queue("other", QueueSpec::default());
+        cluster.manual.insert(name("a"));
+        cluster.run("first", 1, "kind: batch, count: 2");
+        cluster.run("entitled", 1, &format!("kind: batch, {right}"));
+        cluster.let_hosts_answer();
+        let outcome = (cluster.live("first"), cluster.live("entitled"), cluster.evictions());
+        assert_eq!(outcome, (1, 1, 0), "{right}");
+    }
+}
+
+#[test]
+fn a_gang_that_would_be_evicted_at_once_is_not_placed() {
+    let mut cluster = Cluster::of(&[("a", 2)]);
+    cluster.manual.insert(name("a"));
+    cluster.run("gang", 1, "kind: batch, count: 2, min_available: 2");
+    cluster.run("urgent", 1, "kind: batch, priority: 90");
+    cluster.let_hosts_answer();
+    assert_eq!((cluster.live("gang"), cluster.live("urgent"), cluster.evictions()), (0, 1, 0));
+    cluster.exit("urgent", 0, 0);
+    assert_eq!(cluster.live("gang"), 2);
+}
+
+#[test]
+fn past_use_that_fades_moves_nothing_by_itself() {
+    let mut cluster = Cluster::of(&[("a", 8)]);
+    let remembering = QueueSpec { half_life_ms: Millis::seconds(20), ..QueueSpec::default() };
+    ["busy", "idle"].into_iter().for_each(|queue| cluster.queue(queue, remembering.clone()));
+    cluster.run("old", 1, "count: 8, queue: busy");
+    cluster.pass_seconds(100);
+    cluster.run("new", 1, "count: 8, queue: idle");
+    let evicted = cluster.evictions();
+    cluster.pass_seconds(200);
+    assert_eq!(cluster.evictions(), evicted);
+    assert!(cluster.live("new") > 4);
+}
+
+#[test]
+fn a_restart_at_once_does_not_strand_work_on_a_cordoned_host() {
+    let restart = || Command::OrderJob {
+        job: job("web"),
+        order: JobOrder::Act { action: Action::RestartJob, group: None, index: None },
+        unprivileged: false,
+    };
+    for kind in ["service", "batch"] {
+        let mut cluster = Cluster::of(&[("a", 2)]);
+        cluster.run("web", 1, &format!("kind: {kind}"));
+        cluster.cordon("a", true);
+        let refusal = cluster.request(None, restart()).unwrap_err();
+        assert!(refusal.message.contains("host a takes no new work"), "{}", refusal.message);
+        cluster.join("b", host_info(2, &[]));
+        cluster.command(restart());
+        cluster.pass_seconds(15);
+        assert_eq!(cluster.attempt("web", 0).host, name("b"), "{kind}");
+    }
 }

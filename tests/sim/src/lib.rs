@@ -231,22 +231,13 @@ impl World {
 
     fn settle(&mut self) -> Checked<Hash> {
         self.run_for(AFTERMATH)?;
-        let deadline = self.time.now() + CONVERGES_WITHIN;
-        loop {
-            self.converge_by(deadline)?;
-            let settled = self.servers.store.state().next_seq();
-            self.run_for(QUIET_FOR)?;
-            let state = self.servers.store.state();
-            // Past use fades, so the queues' shares may still be on their way to where they rest.
-            let fades = state.queues().any(|(_, it)| it.half_life_ms > Millis(0));
-            if state.next_seq() == settled {
-                break;
-            }
-            ensure(fades && self.time.now() < deadline, || {
-                format!("event {settled} was appended after convergence")
-            })?;
-        }
+        self.converge_by(self.time.now() + CONVERGES_WITHIN)?;
+        let settled = self.servers.store.state().next_seq();
+        self.run_for(QUIET_FOR)?;
         let store = &self.servers.store;
+        ensure(store.state().next_seq() == settled, || {
+            format!("event {settled} was appended after convergence")
+        })?;
         convergence::check(self)?;
         self.clients.check_acknowledged(store)?;
         ensure(store.state().time() <= self.time.now(), || "the log's time is ahead".into())?;

@@ -122,6 +122,7 @@ impl Controller for Lifecycle {
     /// Phases come last, because they are judged on the demand.
     fn step(&mut self, context: &mut Context, demand: &mut Demand) -> bool {
         let now = context.now();
+        demand.forget_expected(now);
         if let Some(host) = self.dirty_hosts.pop_first() {
             self.review_host(context.state(), &host);
         } else if let Some(job) = self.dirty_jobs.pop_first() {
@@ -175,7 +176,7 @@ impl Lifecycle {
             if let Some(indexes) =
                 wanted.get_mut(&attempt.group).filter(|indexes| indexes.contains(&attempt.index))
                 && !attempt.superseded
-                && !self.is_due(context.now(), &job, attempt)
+                && !self.is_due(context.now(), demand, &job, attempt)
             {
                 indexes.remove(attempt.index..attempt.index + 1);
             }
@@ -247,7 +248,8 @@ impl Lifecycle {
                 }
                 false => index < job.count_of(group) && !job.has_retired_result(group, index),
             });
-        if exists && latest.is_none_or(|attempt| self.is_due(context.now(), &job, &attempt)) {
+        if exists && latest.is_none_or(|attempt| self.is_due(context.now(), demand, &job, &attempt))
+        {
             demand.add(key, group, index);
         } else {
             demand.remove(key, group, index);
@@ -276,12 +278,13 @@ impl Lifecycle {
     }
 
     /// Whether the instance needs a new attempt now. If it will later, this sets a timer.
-    fn is_due(&mut self, now: Timestamp, job: &Job, latest: &Attempt) -> bool {
+    fn is_due(&mut self, now: Timestamp, demand: &mut Demand, job: &Job, latest: &Attempt) -> bool {
         let Some(due) = instance::replacement_time(job, latest) else { return false };
         if due > now {
             let instance = (latest.group.clone(), latest.index);
             self.notes.entry(job.key.clone()).or_default().backing_off.insert(instance.clone());
             self.instance_timers.set((job.key.clone(), instance), due);
+            demand.expect_more(&job.key, due);
         }
         due <= now
     }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
-    Actor, Event, EvictionReason, Fact, InstanceState, JobKey, JobScheduled, Millis, MoveStage,
-    Seq, State, Timestamp,
-    spec::Reschedule,
+    Actor, Event, EvictionReason, Fact, JobEvicted, JobKey, JobScheduled, JobStateUpdated, Millis,
+    MoveStage, Name, Seq, State, Timestamp,
+    spec::{Reschedule, Until},
     state::{Attempt, Job},
 };
 
@@ -17,12 +17,10 @@ const AT_ONCE: Millis = Millis(1000);
 pub(super) struct Brakes {
     /// The last event that may have given the scheduler a reason to change its mind.
     news: Seq,
-    /// The last offer of each job for which room has been cleared, by evictions or a reservation.
+    /// The last offer of each job.
     offered: BTreeMap<JobKey, Seq>,
-    /// Those that have yet to get that offer, with nothing unforeseen since.
-    cleared_for: BTreeSet<JobKey>,
-    /// Those that have lost such room at once, since then. A job with a better right may come once.
-    undone: BTreeMap<JobKey, Seq>,
+    /// Hosts that have left an offer unanswered, and have not been heard of since.
+    unheard: BTreeSet<Name>,
 }
 
 impl Brakes {
@@ -33,36 +31,26 @@ impl Brakes {
             Fact::JobScheduled(it) => {
                 state.jobs().any(|other| other.spec().scheduling.run_with.contains(&it.job.name))
             }
-            Fact::JobStateUpdated(it) => it.status.state.has_ended(),
+            Fact::JobStateUpdated(it) => {
+                it.status.state.has_ended() || lets_a_group_start(state, it)
+            }
             _ => event.actor != Actor::SCHEDULER,
         };
         self.news = if is_news { state.next_seq() } else { self.news };
-        let is_a_surprise = match &event.fact {
-            Fact::JobStateUpdated(it) => {
-                matches!(it.status.state, InstanceState::Lost | InstanceState::Failed)
-            }
-            fact => event.request.is_some() || fact.job().is_none(),
-        };
-        if is_a_surprise {
-            self.cleared_for.clear();
-            self.undone.clear();
+        match &event.fact {
+            Fact::JobOfferClosed(it) => self.unheard.extend(it.silent.iter().cloned()),
+            Fact::JobBid(it) => drop(self.unheard.remove(&it.host)),
+            _ => {}
         }
         let Some(job) = event.fact.job().and_then(|key| state.job(key)) else { return Ok(()) };
         match &event.fact {
-            Fact::JobBlocked(it) if it.message.contains("room is being reserved") => {
-                self.cleared_for.insert(job.key.clone());
-            }
-            Fact::JobOffered(_) if self.cleared_for.remove(&job.key) => {
-                self.offered.insert(job.key.clone(), state.next_seq());
-            }
-            Fact::JobOffered(_) => drop(self.offered.remove(&job.key)),
+            Fact::JobOffered(_) => drop(self.offered.insert(job.key.clone(), state.next_seq())),
             Fact::JobScheduled(placed) => backs_off(state, now, job, placed)?,
             Fact::JobEvicted(evicted) => match (state.attempt(evicted.attempt), evicted.reason) {
                 (Some(it), EvictionReason::Restarted) => has_its_turn(state, job, it)?,
-                (Some(it), EvictionReason::Preempted | EvictionReason::Reclaimed) => {
-                    let mut said = evicted.message.iter();
-                    let newcomer = said.find_map(|it| it.strip_prefix("to make room for "));
-                    self.cleared_for.extend(newcomer.map(|it| job.key.sibling(&name(it))));
+                (Some(it), EvictionReason::Preempted | EvictionReason::Reclaimed)
+                    if !self.may_have_gained_a_host(state, evicted) =>
+                {
                     self.keeps_its_room(now, it)?
                 }
                 _ => {}
@@ -72,16 +60,33 @@ impl Brakes {
         Ok(())
     }
 
-    fn keeps_its_room(&mut self, now: Timestamp, attempt: &Attempt) -> Checked {
-        let offered = self.offered.get(&attempt.job).copied();
-        let undone = offered.filter(|offer| {
-            (self.news..attempt.seq).contains(offer) && now < attempt.placed_time + AT_ONCE
-        });
-        let earlier = undone.and_then(|offer| self.undone.insert(attempt.job.clone(), offer));
-        ensure(earlier.is_none() || earlier == undone, || {
-            "room is cleared for it again, and again it is evicted at once".into()
-        })
+    /// A silent host's return is news that leaves no event. It can lead to evictions on other
+    /// hosts only for a gang, or for room under a cap.
+    fn may_have_gained_a_host(&self, state: &State, evicted: &JobEvicted) -> bool {
+        let newcomer = evicted.message.as_ref().and_then(|it| it.strip_prefix("to make room for "));
+        let newcomer = newcomer.and_then(|it| state.job(&evicted.job.sibling(&name(it))));
+        !self.unheard.is_empty()
+            && newcomer.map(|it| it.spec()).is_some_and(|spec| {
+                spec.gang_size() > 1
+                    || state.queue(&spec.scheduling.queue).is_some_and(|it| !it.cap.is_empty())
+            })
     }
+
+    fn keeps_its_room(&self, now: Timestamp, attempt: &Attempt) -> Checked {
+        let offer = self.offered.get(&attempt.job);
+        let is_undone = offer.is_some_and(|it| (self.news..attempt.seq).contains(it))
+            && now < attempt.placed_time + AT_ONCE;
+        ensure(!is_undone, || "it is placed and evicted at once, though nothing has changed".into())
+    }
+}
+
+/// Whether an attempt turns healthy that another group of its job waits for. That group is new work.
+fn lets_a_group_start(state: &State, updated: &JobStateUpdated) -> bool {
+    let groups = state.job(&updated.job).into_iter().flat_map(|job| job.spec().groups.values());
+    let mut awaited = groups.filter_map(|group| group.life.depends_on.as_ref());
+    !updated.status.unhealthy
+        && state.attempt(updated.attempt).is_some_and(|it| !it.is_healthy())
+        && awaited.any(|it| it.until == Until::Healthy && it.groups.contains(&updated.group))
 }
 
 fn backs_off(state: &State, now: Timestamp, job: &Job, placed: &JobScheduled) -> Checked {

@@ -152,7 +152,7 @@ fn check_can_come_back(
         let filter = Filter::of(job, spec);
         let is_shut_out = filter.admits(host).is_err() && filter.admits_back(host).is_ok();
         let has_another = || {
-            job.spec().kind != JobKind::System
+            !job.spec().is_per_host()
                 && !spec.claims_volumes()
                 && state.hosts().any(|it| filter.admits(it).is_ok())
         };

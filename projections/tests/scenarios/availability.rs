@@ -330,3 +330,23 @@ fn a_restart_at_once_does_not_strand_work_on_a_cordoned_host() {
         assert_eq!(cluster.attempt("web", 0).host, name("b"), "{kind}");
     }
 }
+
+#[test]
+fn a_job_that_needs_the_room_of_two_offers_gets_both() {
+    let mut cluster = Cluster::of(&[("a", 2)]);
+    cluster.manual.insert(name("a"));
+    ["one", "two"].into_iter().for_each(|it| cluster.run(it, 1, "kind: batch"));
+    cluster.run("urgent", 2, "kind: batch, priority: 90");
+    cluster.let_hosts_answer();
+    assert_eq!((cluster.live("urgent"), cluster.evictions()), (1, 0));
+}
+
+#[test]
+fn room_is_not_given_away_just_before_a_back_off_ends() {
+    let mut cluster = Cluster::of(&[("a", 1)]);
+    cluster.run("urgent", 1, "kind: batch, priority: 90, reschedule: {attempts: 1, delay: 1s}");
+    cluster.run("queued", 1, "kind: batch");
+    cluster.exit("urgent", 0, 1);
+    cluster.pass_seconds(2);
+    assert_eq!((cluster.live("urgent"), cluster.live("queued"), cluster.evictions()), (1, 0, 0));
+}

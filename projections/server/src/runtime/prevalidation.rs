@@ -34,15 +34,20 @@ pub(crate) fn screen(node: &Node, command: &mut Command) -> Result<Credentials, 
         *spec = Arc::new(same);
         return Ok(Credentials::new());
     }
-    if credentials.len() > MAX_CREDENTIALS_PER_JOB {
-        let (count, most) = (credentials.len(), MAX_CREDENTIALS_PER_JOB);
+    check_count(&credentials)?;
+    screened.check()?;
+    *spec = Arc::new(screened);
+    Ok(credentials)
+}
+
+pub(crate) fn check_count(credentials: &Credentials) -> Result<(), Refusal> {
+    let (count, most) = (credentials.len(), MAX_CREDENTIALS_PER_JOB);
+    if count > most {
         return Err(invalid(format!(
             "a job can hold {most} credentials, and this one has {count}"
         )));
     }
-    screened.check()?;
-    *spec = Arc::new(screened);
-    Ok(credentials)
+    Ok(())
 }
 
 pub(crate) fn credentials_key(node: &Node) -> [u8; 32] {

@@ -202,6 +202,10 @@ pub(super) async fn dispatch(
         true => Value::Null,
         false => Body::from_request(Request::from_parts(parts.clone(), body), &()).await?.0,
     };
+    // Only orch's own POSTs are all commands, which need no fresh state here.
+    if parts.method == Method::POST {
+        node.catch_up_for_read().await;
+    }
     let (held_to, id) = (identity.namespace().cloned(), id.into_owned());
     let call = Call { node: node.0, identity, id, namespace, query, parts, body };
     pools::on_behalf_of(held_to, handler(call)).await

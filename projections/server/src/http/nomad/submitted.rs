@@ -20,7 +20,10 @@ use super::{
 };
 use crate::{
     http::extract::Answer,
-    runtime::{prevalidation::credentials_key, refusals::invalid},
+    runtime::{
+        prevalidation::{check_count, credentials_key},
+        refusals::invalid,
+    },
 };
 
 /// A request's job, with only the fields that are set.
@@ -114,6 +117,7 @@ impl Sent {
         self.warnings.extend(spec_of(&self.job).map(|(_, warnings)| warnings).unwrap_or_default());
 
         let credentials = spec.clone().extract_credentials(&credentials_key(&viewer.node));
+        check_count(&credentials)?;
         source::conceal(&mut whole, &credentials);
         source::conceal(&mut submission, &credentials);
         if state.format() >= FormatVersion::SECOND {

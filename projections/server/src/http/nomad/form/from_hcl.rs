@@ -10,28 +10,46 @@ const SHORT_FORMS: [&str; 6] =
     ["version", "semver", "regexp", "set_contains", "set_contains_all", "set_contains_any"];
 
 pub(crate) fn job(mut block: HclBlock) -> Result<Value, String> {
-    let mut of_kind = |kind: &str, object| {
-        let own = block.blocks.extract_if(.., |it| it.kind == kind);
-        own.map(|it| converted(object, it)).collect::<Result<Vec<_>, _>>()
-    };
-    let (tasks, secrets) = (of_kind("task", "Task")?, of_kind("secret", "Secret")?);
-    let vault = of_kind("vault", "Vault")?.pop();
-    let label = block.labels.pop();
+    let tasks = taken(&mut block, "task", "Task")?;
+    let (for_tasks, label) = (ForTasks::of(&mut block)?, block.labels.pop());
     let mut job = converted("Job", block)?;
     inherit(&mut job, &json!({"ID": label, "Name": label}));
     let lone = tasks.into_iter().map(|task| json!({"Name": task["Name"], "Tasks": [task]}));
     job["TaskGroups"] = lone.chain(items(&job["TaskGroups"]).iter().cloned()).collect();
-    for task in items_mut(&mut job, "TaskGroups").flat_map(|it| items_mut(it, "Tasks")) {
-        if task["Vault"].is_null() {
-            task["Vault"] = vault.clone().into();
-        }
-        task["Secrets"] = items(&task["Secrets"]).iter().chain(&secrets).cloned().collect();
-    }
+    items_mut(&mut job, "TaskGroups").for_each(|group| for_tasks.hand_to(group));
     Ok(Checked::of(&job)?.job)
+}
+
+fn taken(block: &mut HclBlock, kind: &str, object: &str) -> Result<Vec<Value>, String> {
+    block.blocks.extract_if(.., |it| it.kind == kind).map(|it| converted(object, it)).collect()
+}
+
+/// What HCL lets a job or a group say, and the API has only on tasks.
+struct ForTasks {
+    vault: Option<Value>,
+    secrets: Vec<Value>,
+}
+
+impl ForTasks {
+    fn of(block: &mut HclBlock) -> Result<Self, String> {
+        let vault = taken(block, "vault", "Vault")?.pop();
+        Ok(ForTasks { vault, secrets: taken(block, "secret", "Secret")? })
+    }
+
+    fn hand_to(&self, group: &mut Value) {
+        for task in items_mut(group, "Tasks").filter(|it| it.is_object()) {
+            if task["Vault"].is_null() {
+                task["Vault"] = self.vault.clone().into();
+            }
+            task["Secrets"] =
+                items(&task["Secrets"]).iter().chain(&self.secrets).cloned().collect();
+        }
+    }
 }
 
 fn converted(object: &str, mut block: HclBlock) -> Result<Value, String> {
     let (fields, mut found) = (fields_of(object), json!({}));
+    let for_tasks = (object == "Group").then(|| ForTasks::of(&mut block)).transpose()?;
     let at = format!("line {}: the {} block", block.line, block.kind);
     let named = |name: &str| {
         let field = fields.iter().find(|it| it.is_in_hcl(name));
@@ -66,7 +84,8 @@ fn converted(object: &str, mut block: HclBlock) -> Result<Value, String> {
             Kind::List(object) => push(own, converted(object, inner)?),
             Kind::Named(object) => {
                 let name = inner.labels.concat();
-                own[name] = converted(object, inner)?;
+                let earlier = std::mem::replace(own, json!({name: converted(object, inner)?}));
+                inherit(own, &earlier);
             }
             Kind::Map | Kind::Headers | Kind::Any => {
                 let earlier = std::mem::replace(own, verbatim(inner));
@@ -77,6 +96,7 @@ fn converted(object: &str, mut block: HclBlock) -> Result<Value, String> {
         }
     }
     sort_out(object, &mut found);
+    for_tasks.iter().for_each(|it| it.hand_to(&mut found));
     Ok(found)
 }
 
@@ -98,6 +118,7 @@ fn sort_out(object: &str, found: &mut Value) {
 }
 
 fn spell_out(fields: &mut Map<String, Value>) {
+    fields.entry("operator").or_insert("=".into());
     for operator in SHORT_FORMS {
         if let Some(value) = fields.shift_remove(operator) {
             fields.extend([("operator".into(), operator.into()), ("value".into(), value)]);

@@ -43,7 +43,9 @@ pub(crate) fn definition(viewer: &Viewer, state: &State, spec: &JobSpec) -> Valu
     set_counts(&mut shown, spec);
     if let Some(origin) = &spec.origin {
         (shown["ID"], shown["Name"]) = (json!(spec.name), json!(spec.name));
-        shown["Periodic"] = Value::Null;
+        if spec.schedule.is_none() {
+            shown["Periodic"] = Value::Null;
+        }
         for (key, value) in origin.input.meta.iter().filter(|(_, value)| !value.is_empty()) {
             shown["Meta"][key] = value.as_str().into();
         }

@@ -24,6 +24,14 @@ pub(crate) fn screen(node: &Node, command: &mut Command) -> Result<Credentials, 
     }
     let mut screened = JobSpec::clone(spec);
     let credentials = screened.extract_credentials(&credentials_key(node));
+    // The same job without its source is no new version.
+    if let Some(running) = state.job(&spec.key()).map(|job| job.spec())
+        && running.source.is_some()
+        && screened == (JobSpec { source: None, ..JobSpec::clone(running) })
+    {
+        *spec = running.clone();
+        return Ok(credentials);
+    }
     if credentials.is_empty() {
         return Ok(credentials);
     }

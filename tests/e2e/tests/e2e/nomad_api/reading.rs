@@ -124,7 +124,9 @@ fn a_spec_that_is_changed_through_orchs_own_api_is_no_longer_shown_as_its_source
     let submit =
         |spec: &Value| orch.api("POST /v1/jobs", &["-d", &json!({"spec": spec}).to_string()]);
     submit(&spec).ok();
-    assert_eq!(orch.get("job/web")["Meta"], web["Meta"]);
+    orch.submit(&json!({"Job": web}).to_string());
+    let unchanged = orch.get("job/web");
+    assert_eq!([&unchanged["Meta"], &unchanged["Version"]], [&web["Meta"], &json!(0)]);
     spec["groups"]["app"]["tasks"]["main"]["command"] = json!(["sleep", "901"]);
     submit(&spec).ok();
     assert_eq!(orch.get("job/web")["TaskGroups"][0]["Tasks"][0]["Config"]["args"], json!(["901"]));

@@ -82,7 +82,8 @@ pub(super) fn parts(
         let part = rendered(&template, recipe.task(), layout, reader);
         let part =
             part.map_err(|halt| halt.within(format!("template {}", template.destination)))?;
-        reader.env.extend(part.env.iter().cloned());
+        // In Nomad, no template sees what another sets.
+        reader.env.extend(part.env.iter().filter(|_| !files.local_folder).cloned());
         parts.push(part);
     }
     parts.extend(tokens);

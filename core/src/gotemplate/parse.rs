@@ -11,6 +11,8 @@ use super::{
 };
 
 const MAX_DEPTH: usize = 48;
+/// Of patterns and pipelines in quotes, which take time. Any more are found when it is rendered.
+const MAX_CHECKS: usize = 32;
 const MAX_VARIABLES: usize = 256;
 
 #[derive(Debug)]
@@ -76,6 +78,7 @@ struct Parser {
     /// The line on which each template is first used.
     used: BTreeMap<String, usize>,
     reads_a_node: bool,
+    checks: usize,
 }
 
 pub(super) fn parse(pieces: Vec<Piece>) -> Result<Parsed, String> {
@@ -88,6 +91,7 @@ pub(super) fn parse(pieces: Vec<Piece>) -> Result<Parsed, String> {
         defined: BTreeMap::new(),
         used: BTreeMap::new(),
         reads_a_node: false,
+        checks: 0,
     };
     let nodes = parser.nodes(0).and_then(|(nodes, ending)| match ending {
         Ending::Input => Ok(nodes),
@@ -312,8 +316,15 @@ impl Parser {
             }
             (Kind::Secret | Kind::Prefix, None) => reads.computes_secret_names = true,
             (Kind::VaultSecret | Kind::VaultPrefix, None) => reads.computes_vault_paths = true,
-            (_, Some(it)) if name == "sockaddr" && arguments.len() == 1 => {
-                lookups::sockaddr::check(it).map_err(|why| format!("sockaddr: {why}"))?;
+            (_, Some(it))
+                if name == "sockaddr" && arguments.len() == 1 && self.checks < MAX_CHECKS =>
+            {
+                self.checks += 1;
+                lookups::sockaddr::check(it).map_err(|why| format!("{name}: {why}"))?;
+            }
+            (_, Some(it)) if name.contains("regex") && self.checks < MAX_CHECKS => {
+                self.checks += 1;
+                functions::text::regex(&it.into()).map_err(|why| format!("{name}: {why}"))?;
             }
             _ => self.reads_a_node |= name == "node",
         }

@@ -196,6 +196,24 @@ fn faults_name_their_line_and_never_a_value() {
     }
 }
 
+/// Each function, given values of every type.
+#[test]
+fn no_call_panics() {
+    let values = r#""";"é%";"%[9]d%.3";"app";"a: [";"-";0;-1;-9223372036854775808;9223372036854775807;1e300;nil;true;(service "web");(nomadVar "db");(tree "app");(sprig_list 1 "a" nil)"#;
+    let (values, mut rng) = (Vec::from_iter(values.split(';')), fastrand::Rng::with_seed(1));
+    let mut results = 0;
+    for name in function_names() {
+        for count in (0..40).map(|round| round % 4) {
+            let arguments: Vec<&str> =
+                (0..count).map(|_| values[rng.usize(..values.len())]).collect();
+            let text = format!("A={{{{ {name} {} }}}}", arguments.join(" "));
+            let Ok(parsed) = Parsed::new(&text, ("{{", "}}")) else { continue };
+            results += usize::from(parsed.render_env(&mut Fixed::default(), NOMAD).is_ok());
+        }
+    }
+    assert!(results > 500, "{results}");
+}
+
 #[test]
 fn the_language_is_gos() {
     let table = r#"
@@ -207,6 +225,8 @@ fn the_language_is_gos() {
         {{printf "%+d|%5.1f|%-3s|%.1s|%#x|%X|%04d|%[1]d" 1 2.26 "a" "bc" 255 "j" -5}} => +1|  2.3|a  |b|0xff|6A|-005|1
         {{urlquery "a b/é&"}} {{html "<'>"}} {{js "'<"}} => a+b%2F%C3%A9%26 &lt;&#39;&gt; \'\u003C
         {{timestamp "Mon Jan _2 3:04PM 06 Z07:00"}} => Fri Jan  2 12:00AM 70 Z
+        {{printf "%d %s" "a"}} {{printf "%s" "a" 1}} {{toUpper "àß"}} {{sprig_int "0x10"}} => %!d(string=a) %!s(MISSING) a%!(EXTRA int=1) Àß 16
+        {{if false}}{{regexMatch `\pL` "a"}}{{end}} => !a class such as
         {{file "x"}} => !`source` of a template
     "#;
     check(table, false, NOMAD);

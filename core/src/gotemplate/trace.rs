@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::{
+    Dialect,
     functions::{
         self, Function, Kind,
         printf::{self, Printed},
@@ -162,7 +163,7 @@ fn spans_of_call(
 
 fn of_printf(values: &[Value], traces: &[Trace]) -> Option<Vec<Span>> {
     let mut spans = Vec::new();
-    let printed = printf::pieces(&text(&values[0]), &values[1..], |piece| {
+    let printed = printf::pieces(&text(&values[0]), &values[1..], Dialect::Native, |piece| {
         match piece {
             Printed::Format(written) => spans.push(Span::Written(written.into())),
             Printed::Argument(at, verb, printed) => match verb {

@@ -31,7 +31,8 @@ impl ReadableSecrets {
     }
 
     pub fn allows(&self, name: &str) -> bool {
-        let is_listed = || self.prefixes.iter().any(|prefix| name.starts_with(prefix));
+        let mut starts = (0..=name.len()).filter_map(|length| name.get(..length));
+        let mut is_listed = || starts.any(|start| self.prefixes.contains(start));
         self.needs(name) || (is_listed() && !credentials::is_extracted(name))
     }
 }

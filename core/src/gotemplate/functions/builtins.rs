@@ -39,7 +39,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     function("println", 0..=MANY, |a, _| {
         Ok(format!("{}\n", text(&join(a.iter().map(shown), " ")?)).into())
     }),
-    function("printf", 1..=MANY, |a, _| printf::printf(&text(&a[0]), &a[1..])),
+    function("printf", 1..=MANY, |a, it| printf::printf(&text(&a[0]), &a[1..], it.dialect)),
     function("urlquery", 0..=MANY, |a, _| escape(a, in_query)),
     function("html", 0..=MANY, |a, _| escape(a, in_html)),
     function("js", 0..=MANY, |a, _| escape(a, in_script)),

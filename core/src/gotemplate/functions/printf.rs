@@ -2,7 +2,7 @@
 
 use super::push;
 use crate::gotemplate::{
-    Halt,
+    Dialect, Halt,
     value::{Value, shortest, shown, whole, with_gos_exponent},
 };
 
@@ -12,20 +12,25 @@ pub(in crate::gotemplate) enum Printed<'a> {
     Argument(usize, char, &'a str),
 }
 
-pub(super) fn printf(format: &str, arguments: &[Value]) -> Result<Value, Halt> {
+pub(super) fn printf(format: &str, arguments: &[Value], dialect: Dialect) -> Result<Value, Halt> {
     let mut printed = String::new();
-    pieces(format, arguments, |(Printed::Format(piece) | Printed::Argument(_, _, piece))| {
-        push(&mut printed, piece)
-    })?;
+    pieces(
+        format,
+        arguments,
+        dialect,
+        |(Printed::Format(piece) | Printed::Argument(_, _, piece))| push(&mut printed, piece),
+    )?;
     Ok(printed.into())
 }
 
+/// Go prints what is wrong with the arguments in their place, where a native template fails.
 pub(in crate::gotemplate) fn pieces(
     format: &str,
     arguments: &[Value],
+    dialect: Dialect,
     mut take: impl FnMut(Printed) -> Result<(), Halt>,
 ) -> Result<(), Halt> {
-    let (mut rest, mut next) = (format, 0);
+    let (mut rest, mut next, is_gos) = (format, 0, dialect == Dialect::Nomad);
     while let Some((before, after)) = rest.split_once('%') {
         take(Printed::Format(before))?;
         let at = after.find(|c: char| !c.is_ascii_digit() && !"-+#. ".contains(c));
@@ -37,6 +42,17 @@ pub(in crate::gotemplate) fn pieces(
         let mut chars = after.chars();
         match chars.next().unwrap_or_default() {
             '%' => take(Printed::Format("%"))?,
+            verb if is_gos && next >= arguments.len() => {
+                take(Printed::Format(&format!("%!{verb}(MISSING)")))?
+            }
+            verb if is_gos && "dobcfeg".contains(verb) && arguments[next].as_float().is_none() => {
+                take(Printed::Argument(
+                    next,
+                    verb,
+                    &format!("%!{verb}({})", typed(&arguments[next])),
+                ))?;
+                next += 1;
+            }
             verb => {
                 let argument = arguments.get(next).ok_or("an argument is missing")?;
                 take(Printed::Argument(next, verb, &formatted(verb, flags, argument)?))?;
@@ -45,7 +61,23 @@ pub(in crate::gotemplate) fn pieces(
         }
         rest = chars.as_str();
     }
-    take(Printed::Format(rest))
+    take(Printed::Format(rest))?;
+    if is_gos && next < arguments.len() && !format.contains("%[") {
+        let extra: Vec<String> = arguments[next..].iter().map(typed).collect();
+        take(Printed::Argument(next, 'v', &format!("%!(EXTRA {})", extra.join(", "))))?;
+    }
+    Ok(())
+}
+
+fn typed(value: &Value) -> String {
+    let kind = match value.plain() {
+        Value::Nil => "",
+        Value::Bool(_) => "bool=",
+        Value::Int(_) => "int=",
+        Value::Float(_) => "float64=",
+        _ => "string=",
+    };
+    format!("{kind}{}", shown(value))
 }
 
 fn formatted(verb: char, written: &str, value: &Value) -> Result<String, Halt> {

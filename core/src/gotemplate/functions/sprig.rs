@@ -29,8 +29,8 @@ pub(super) static FUNCTIONS: &[Function] = &[
     function("sprig_quote", 0..=MANY, |a, _| join(present(a).map(|it| quoted(&it)), " ")),
     function("sprig_squote", 0..=MANY, |a, _| join(present(a).map(|it| format!("'{it}'")), " ")),
     function("sprig_cat", 0..=MANY, |a, _| join(present(a), " ")),
-    function("sprig_upper", 1..=1, |a, _| Ok(text(&a[0]).to_uppercase().into())),
-    function("sprig_lower", 1..=1, |a, _| Ok(text(&a[0]).to_lowercase().into())),
+    function("sprig_upper", 1..=1, |a, _| Ok(on::recased(&a[0], char::to_uppercase))),
+    function("sprig_lower", 1..=1, |a, _| Ok(on::recased(&a[0], char::to_lowercase))),
     function("sprig_title", 1..=1, |a, _| Ok(on::title(&text(&a[0]), "_").into())),
     function("sprig_trim", 1..=1, |a, _| Ok(text(&a[0]).trim().into())),
     function("sprig_trimAll", 2..=2, |a, _| on::trim(a)),
@@ -86,7 +86,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     function("sprig_fromJson", 1..=1, |a, _| {
         Ok(json::parse(&text(&a[0]), true).unwrap_or_default())
     }),
-    function("sprig_atoi", 1..=1, |a, _| Ok(number(&a[0]).into())),
+    function("sprig_atoi", 1..=1, |a, _| Ok(Value::Int(text(&a[0]).parse().unwrap_or(0)))),
     function("sprig_int", 1..=1, |a, _| Ok(number(&a[0]).into())),
     function("sprig_int64", 1..=1, |a, _| Ok(number(&a[0]).into())),
     function("sprig_add1", 1..=1, |a, _| fold(&[a[0].clone(), Value::Int(1)], i64::checked_add)),
@@ -163,7 +163,7 @@ fn number(value: &Value) -> i64 {
     match value {
         Value::Float(number) => *number as i64,
         Value::Bool(flag) => i64::from(*flag),
-        _ => text(value).parse().unwrap_or(0),
+        _ => crate::gotemplate::lex::integer(&text(value)).unwrap_or(0),
     }
 }
 

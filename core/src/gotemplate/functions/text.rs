@@ -46,8 +46,8 @@ pub(super) static FUNCTIONS: &[Function] = &[
         let indented = |line: &str| format!("{}{line}", if line.is_empty() { "" } else { &margin });
         join(text(&a[1]).split('\n').map(indented), "\n")
     }),
-    on_text("toLower", 1..=1, |a, _| Ok(text(&a[0]).to_lowercase().into())),
-    on_text("toUpper", 1..=1, |a, _| Ok(text(&a[0]).to_uppercase().into())),
+    on_text("toLower", 1..=1, |a, _| Ok(recased(&a[0], char::to_lowercase))),
+    on_text("toUpper", 1..=1, |a, _| Ok(recased(&a[0], char::to_uppercase))),
     on_text("toTitle", 1..=1, |a, _| Ok(title(&text(&a[0]), "_'").into())),
     on_text("trim", 2..=2, |a, _| trim(a)),
     on_text("trimSpace", 1..=1, |a, _| Ok(text(&a[0]).trim().into())),
@@ -120,6 +120,17 @@ pub(super) fn margin(width: &Value) -> Result<String, Halt> {
     }
 }
 
+/// As in Go, a letter that would become several stays as it is.
+pub(super) fn recased<I: ExactSizeIterator<Item = char>>(
+    value: &Value,
+    case: fn(char) -> I,
+) -> Value {
+    let one = |c: char| {
+        Some(case(c)).filter(|it| it.len() == 1).and_then(|mut it| it.next()).unwrap_or(c)
+    };
+    text(value).chars().map(one).collect::<String>().into()
+}
+
 /// `joiners` part no words.
 pub(super) fn title(text: &str, joiners: &str) -> String {
     let (mut titled, mut is_in_word) = (String::new(), false);
@@ -156,12 +167,14 @@ pub(super) fn parse_int(value: &Value) -> Result<i64, Halt> {
 
 pub(in crate::gotemplate) fn regex(pattern: &Value) -> Result<Regex, Halt> {
     let built = Pattern::new(&text(pattern), MAX_REGEX_BYTES).map(|it| it.regex);
-    built.map_err(|_| "that is not a regular expression, or too large a one".into())
+    built.map_err(|_| {
+        "that is not a regular expression, is too large, or has a class such as \\pL".into()
+    })
 }
 
 /// What a call costs beyond its values. It stops counting once that is over `limit`.
 pub(in crate::gotemplate) fn work(name: &str, arguments: &[Value], limit: usize) -> usize {
-    const INTERFACES_WORK: usize = 1 << 20;
+    const INTERFACES_WORK: usize = 1 << 18;
     let pattern = || Pattern::new(&text(&arguments[0]), MAX_REGEX_BYTES);
     let for_all = |at: usize| {
         pattern()

@@ -50,6 +50,8 @@ struct Watches<'a> {
     untold: std::collections::BTreeSet<VolumeKey>,
     /// When the first of the identities that were told is to be replaced.
     next_token: Option<Instant>,
+    /// No secret has changed since every list of them was last looked at.
+    has_same_secrets: bool,
 }
 
 /// Runs until the session ends. With nothing watched, only commits about volumes cost it anything.
@@ -69,7 +71,9 @@ pub(crate) async fn serve(
         named_volumes: Volumes::default(),
         untold: Default::default(),
         next_token: None,
+        has_same_secrets: false,
     };
+    let mut last_look = None;
     let (mut commits, mut is_due, mut must_retry) = (node.commits(), true, false);
     let mut volume_changes = node.sessions.volume_changes();
     let mut pause = std::pin::pin!(sleep(Duration::ZERO));
@@ -77,6 +81,7 @@ pub(crate) async fn serve(
         tokio::select! {
             watch = asked.recv() => {
                 let Some(watch) = watch else { return };
+                (last_look, watches.has_same_secrets) = (None, false);
                 must_retry |= watches.look(&node.sessions.state(), watch, Told::Nothing).await;
             }
             Ok(()) = commits.changed(), if !is_due && !watches.told.is_empty() => is_due = true,
@@ -88,6 +93,10 @@ pub(crate) async fn serve(
                 watches.next_token = None;
                 (is_due, must_retry) = (false, false);
                 let state = node.sessions.state();
+                let lists_secrets = |it: &Watch| matches!(it, Watch::Input(_, Input::SecretNames(_)));
+                let this_look = watches.told.keys().any(lists_secrets).then(|| state.clone());
+                let last = std::mem::replace(&mut last_look, this_look);
+                watches.has_same_secrets = last.is_some_and(|it| state.has_same_secrets(&it));
                 for (watch, told) in std::mem::take(&mut watches.told) {
                     must_retry |= watches.look(&state, watch, told).await;
                 }
@@ -155,6 +164,10 @@ impl Watches<'_> {
                     Input::Hosts => Found::Hosts(
                         state.listed_hosts().map(|it| services::host_listing(it)).collect(),
                     ),
+                    Input::SecretNames(_) if self.has_same_secrets => {
+                        self.told.insert(watch, told);
+                        return false;
+                    }
                     Input::SecretNames(prefix) => {
                         let all = state.secrets_under(namespace, prefix);
                         let all: Vec<&Name> =

@@ -135,7 +135,8 @@ impl Signer {
         let name = name.map_or(LOGIN_NAME, Name::as_str);
         let subject =
             format!("{region}:{}:{job_id}:{}:{}:{name}", job.namespace, attempt.group, of.task);
-        let (start, period) = (attempt.placed_time.min(now), ttl.0 / 2);
+        let (start, period) =
+            (Timestamp(attempt.placed_time.min(now).0 / 1000 * 1000), ttl.0 / 2000 * 1000);
         let issued = start + Millis(now.since(start).0.checked_div(period).unwrap_or(0) * period);
         let id = Hash::of(format!("{subject} {} {}", attempt.id.uuid(), issued.0).as_bytes());
         let own = [
@@ -149,7 +150,7 @@ impl Signer {
             ("nomad_allocation_id", json!(attempt.id.uuid())),
             ("nomad_task", json!(of.task)),
         ];
-        let expiry = (period > 0).then(|| ("exp", json!((issued + ttl).0.div_ceil(1000))));
+        let expiry = (period > 0).then(|| ("exp", json!((issued + ttl).0 / 1000)));
         own.into_iter().chain(expiry).for_each(|(claim, value)| claims[claim] = value);
         Ok(Unsigned { claims, server, replaced: (period > 0).then(|| issued + Millis(period)) })
     }

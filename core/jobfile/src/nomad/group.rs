@@ -68,6 +68,10 @@ fn with_tasks(
     let scope = group.scope(&section, None, &BTreeMap::new());
     services::add(&mut section, None, &scope, &mut group);
     let Group { mut spec, network, .. } = group;
+    if spec.services.len() > 1 && !spec.checks.is_empty() {
+        section
+            .warn("service", "one check that fails makes all of this group's services unhealthy");
+    }
     spec.shutdown_delay_ms.0 = spec.shutdown_delay_ms.0.saturating_add(longest_delay.0);
     let (disk_bytes, sticky_disk) = super::volumes::ephemeral_disk(&mut section);
     spec.sticky_disk = sticky_disk;

@@ -83,6 +83,14 @@ impl Scope {
         if let Some(value) = self.env.get(name).or_else(|| self.env.get(&variable_name(name))) {
             return Some(value.clone());
         }
+        // In a bridge. The address is known too late for the environment that templates read.
+        for (start, has_port) in [("NOMAD_ALLOC_IP_", false), ("NOMAD_ALLOC_ADDR_", true)] {
+            if let Some(label) = name.strip_prefix(start) {
+                let port = self.env.get(&format!("NOMAD_ALLOC_PORT_{label}"))?;
+                let port = if has_port { format!(":{port}") } else { String::new() };
+                return Some(format!("${{instance.address}}{port}"));
+            }
+        }
         if name == "node.region" {
             return self.env.get("NOMAD_REGION").cloned();
         }

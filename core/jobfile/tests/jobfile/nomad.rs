@@ -153,6 +153,16 @@ fn a_shell_reads_a_dispatchs_meta_in_any_quotes() {
     }
 }
 
+#[test]
+fn a_bridged_container_is_told_its_own_address() {
+    let network = "network {\nmode = \"bridge\"\nport \"db\" { to = 80 }\n}";
+    let config = "config {\nimage = \"i\"\nargs = [NOMAD_ALLOC_IP_db, NOMAD_ALLOC_ADDR_db]\n}";
+    let task = format!("task \"t\" {{\ndriver = \"docker\"\n{config}\n}}");
+    let job = job(format!("job \"j\" {{\ngroup \"g\" {{\n{network}\n{task}\n}}\n}}"));
+    let command = &job.groups["g"].tasks["t"].command;
+    assert_eq!(command, &["${instance.address}", "${instance.address}:80"]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 500,

@@ -1,7 +1,7 @@
 //! Datacenters, constraints, affinities and spreads.
 
 use orch_core::spec::{
-    Affinity, CLASS, Constraint, DATACENTER, DEFAULT_POOL, Distinct, HOST_NAME, HostRules,
+    Affinity, CLASS, Constraint, DATACENTER, DEFAULT_POOL, Distinct, HOST_NAME, HostRules, Matcher,
     Operator, POOL, Spread,
 };
 
@@ -149,22 +149,37 @@ impl Written {
             return None;
         }
         let attribute = attribute(section, &self.attribute)?;
-        // To Nomad a host without a class has the empty one.
-        let operator = match (operator, attribute == "label.class" && self.value.is_empty()) {
-            (Operator::Equal, true) => Operator::IsNotSet,
-            (Operator::NotEqual, true) => Operator::IsSet,
-            _ => operator,
-        };
-        let may_hold_of_none = self.attribute == "${node.class}"
-            && !matches!(self.operator.as_str(), "=" | "==" | "is" | "!=" | "not");
-        let attribute = if may_hold_of_none { CLASS.into() } else { attribute };
         let value = match operator {
             Operator::IsSet | Operator::IsNotSet => String::new(),
             _ if attribute.starts_with("driver.") && self.value == "1" => "true".into(),
             _ => self.value,
         };
-        Some(Constraint { attribute, operator, value })
+        let constraint = Constraint { attribute, operator, value };
+        if constraint.attribute == "label.class" {
+            of_class(section, constraint)
+        } else {
+            Some(constraint)
+        }
     }
+}
+
+/// To Nomad a host without a class has the empty one. None if every host passes.
+fn of_class(section: &Section, constraint: Constraint) -> Option<Constraint> {
+    let operator = match (constraint.operator, constraint.value.as_str()) {
+        (Operator::IsSet, _) => return None,
+        (Operator::Equal, "") | (Operator::Regexp, "^$") => Operator::IsNotSet,
+        (Operator::NotEqual, "") => Operator::IsSet,
+        _ => {
+            if Matcher::new(&constraint).is_ok_and(|it| it.accepts(Some("")) != it.accepts(None)) {
+                section.warn(
+                    "",
+                    "to Nomad a host without a class has the empty one, and here it has none",
+                );
+            }
+            return Some(constraint);
+        }
+    };
+    Some(Constraint { operator, value: String::new(), ..constraint })
 }
 
 fn attribute(section: &Section, written: &str) -> Option<String> {

@@ -123,7 +123,11 @@ impl<'f> Evaluator<'f> {
     }
 
     pub(super) fn value(&mut self, expr: &Expr) -> Outcome {
-        let value = self.deeper(expr.at, |this| this.unpaid(expr))?;
+        let mut value = self.deeper(expr.at, |this| this.unpaid(expr))?;
+        // Every text of HCL's is in Unicode's composed form.
+        if let Some(text) = value.as_str().filter(|text| !text.is_ascii()) {
+            value = icu_normalizer::ComposingNormalizerBorrowed::new_nfc().normalize(text).into();
+        }
         self.pay_for(value, expr.at)
     }
 

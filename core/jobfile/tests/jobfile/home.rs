@@ -59,18 +59,10 @@ fn an_exit_code_counts_only_for_pods_that_can_fail() {
 }
 
 #[test]
-fn init_containers_get_neither_the_jobs_volumes_nor_a_rank() {
-    let fields = "plugins: {pytorch: []}, volumes: [{mountPath: /d, volumeClaimName: d}],";
-    let job = volcano(fields, &[&pod("master", "initContainers: [{name: i, image: a}],", "")]);
-    let has = |name: &str| {
-        let task = &job.groups["master"].tasks[name];
-        (
-            task.env.contains_key("RANK"),
-            task.files.mounts.len(),
-            task.env.contains_key("VC_MASTER_NUM"),
-        )
-    };
-    assert_eq!([has("i"), has("c")], [(false, 0, true), (true, 1, true)]);
+fn init_containers_do_not_get_the_jobs_volumes() {
+    let fields = "volumes: [{mountPath: /d, volumeClaimName: d}],";
+    let job = volcano(fields, &[&pod("t", "initContainers: [{name: i, image: a}],", "")]);
+    assert_eq!(["i", "c"].map(|it| job.groups["t"].tasks[it].files.mounts.len()), [0, 1]);
 }
 
 #[test]

@@ -99,7 +99,7 @@ job "look" {
     }
     config {
       command = "sh"
-      args    = ["-c", "echo alloc/* $(cat rack)"]
+      args    = ["-c", "echo alloc/* $(cat local/rack)"]
     }
   }
 }"#;

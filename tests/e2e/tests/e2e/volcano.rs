@@ -180,7 +180,8 @@ fn a_folders_queue_and_secrets_are_stored_once_and_stay_out_of_the_log() {
     let machine = Machine::up();
     let folder = machine.sandbox.root().join("jobs");
     std::fs::create_dir(&folder).unwrap();
-    let unplaceable = "nodeSelector: {pool: none}\n        hostIPC: true\n        restartPolicy:";
+    let unplaceable =
+        "nodeSelector: {pool: none}\n        runtimeClassName: x\n        restartPolicy:";
     machine.sandbox.write(
         "jobs/ring.yaml",
         GANG.replace("@IMAGE@", "app:1").replace("restartPolicy:", unplaceable),
@@ -189,7 +190,7 @@ fn a_folders_queue_and_secrets_are_stored_once_and_stay_out_of_the_log() {
     let folder = folder.to_str().unwrap();
 
     let before = machine.seq();
-    machine.run(&["run", "--detach", folder]).exits(2).says("`hostIPC` is not supported");
+    machine.run(&["run", "--detach", folder]).exits(2).says("`runtimeClassName` is not supported");
     machine.run(&["plan", "--skip-unsupported", folder]).exits(0).says("A run sets the queue lab");
     assert_eq!(machine.seq(), before);
 

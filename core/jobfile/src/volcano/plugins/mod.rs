@@ -154,10 +154,8 @@ impl Plugins {
     }
 
     pub(super) fn add_env(&self, container: &Object, peer: &Peer, task: &mut TaskSpec) {
-        // Of the frameworks, only mpi tells init containers too.
-        let own = self.by_task.get(&peer.name).into_iter().flat_map(|it| &it.env);
-        let is_main = task.role.is_main();
-        let env = self.env.iter().chain(own.filter(|(name, _)| is_main || *name == "MPI_HOST"));
+        let env =
+            self.env.iter().chain(self.by_task.get(&peer.name).into_iter().flat_map(|it| &it.env));
         let env = env.take_while(|(name, value)| {
             container.notes.has_room(container.at, name.len() + value.len())
         });

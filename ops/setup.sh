@@ -283,8 +283,9 @@ download_podman() (
     mkdir -p "$1/lists/partial" && cd "$1" || exit
     say "unpacking podman into $ORCH_CACHE"
     local libraries
-    mapfile -t libraries < <(apt-cache depends podman | grep --only-matching --extended-regexp 'lib(gpgme|subid)[0-9a-z]*')
-    download_package podman conmon containernetworking-plugins golang-github-containers-common "${libraries[@]}" &&
+    download_package podman conmon containernetworking-plugins golang-github-containers-common || exit
+    mapfile -t libraries < <(dpkg-deb --field podman_*.deb Depends | grep -oE 'lib(gpgme|subid)[0-9a-z]*')
+    download_package "${libraries[@]}" &&
         mv package/usr/bin/{podman,conmon} package/usr/lib/cni package/usr/lib/*/lib*.so.* . &&
         mv package/etc/containers/policy.json . &&
         rm -rf lists package ./*.deb && LD_LIBRARY_PATH=. ./podman --version >/dev/null

@@ -40,7 +40,7 @@ pub(super) async fn wanted(artifact: &Artifact) -> Result<Option<Checksum>, Fail
 /// In what `sha256sum` prints, in either of its forms, or in a file with one hash alone.
 fn find(list: &str, url: &str) -> Option<Checksum> {
     let url = percent_encoding::percent_decode_str(url).decode_utf8_lossy();
-    let entries = list.lines().map(str::trim).filter_map(|line| {
+    let entries = list.trim_start_matches('\u{feff}').lines().map(str::trim).filter_map(|line| {
         let tagged = line
             .rsplit_once(") = ")
             .and_then(|(start, hex)| Some((hex, start.split_once(" (")?.1)));

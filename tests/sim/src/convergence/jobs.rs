@@ -195,7 +195,8 @@ fn is_current(job: &Job, attempt: &Attempt) -> bool {
 fn counts(job: &Job, attempt: &Attempt) -> bool {
     let is_forgiven = attempt.has_failed() && attempt.updated_seq < job.life.resumed_seq;
     let count = job.spec().groups.get(&attempt.group).map_or(0, |group| group.count);
-    let exists = attempt.index < count || job.spec().kind != JobKind::Batch;
+    let exists =
+        attempt.index < count || job.spec().kind != JobKind::Batch || job.spec().is_per_host();
     is_current(job, attempt) && exists && !attempt.discarded && !is_forgiven
 }
 

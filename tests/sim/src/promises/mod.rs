@@ -100,6 +100,10 @@ fn eviction(state: &State, now: Timestamp, job: &Job, evicted: &JobEvicted) -> C
 
     match (evicted.reason, job.rollout().map(|rollout| rollout.state)) {
         (EvictionReason::Updated, _) if is_called_off(state, job, attempt) => Ok(()),
+        (EvictionReason::Updated, _) if job.is_canary_in_place(attempt) => {
+            let (named, most) = (job.canaries_in_place(&evicted.group), group.life.update.canary);
+            ensure(named.len() <= most as usize, || format!("{named:?} are over {most} canaries"))
+        }
         (
             EvictionReason::Updated,
             Some(RolloutState::Canary | RolloutState::Promotable | RolloutState::Failed),

@@ -1,6 +1,9 @@
 use std::collections::BTreeMap;
 
-use orch_core::{Load, Name, state::Attempt};
+use orch_core::{
+    Load, Name,
+    state::{Attempt, Host},
+};
 
 /// What a trial has put on one host, and supposes to be gone from it.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -26,4 +29,15 @@ impl Planned {
         self.freed.remove(&attempt.load(), 1);
         self.freed_ports.retain(|port| !attempt.ports.values().any(|own| own == port));
     }
+}
+
+pub(super) fn room_on(host: &Host, planned: &Planned) -> Load {
+    let (mut room, mut promised) = (host.info.size(), host.promised.clone());
+    promised.remove(&planned.freed, 1);
+    promised.add(&planned.taken, 1);
+    if !promised.fits_in(&room) {
+        return Load::default();
+    }
+    room.remove(&promised, 1);
+    room
 }

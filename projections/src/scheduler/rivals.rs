@@ -70,7 +70,11 @@ impl Scheduler {
         let offers = state.offers().take(if may_be_on_offer { CONSIDERED_OFFERS } else { 0 });
         let paused = self.paused_jobs.keys().take(CONSIDERED_JOBS);
         let expected = demand.expected_by(self.barriers.now + SOON).map(|(_, it)| it);
-        let keys = above.chain(owed).chain(offers.map(|it| &it.job)).chain(paused);
+        let keys = above
+            .chain(owed)
+            .chain(offers.map(|it| &it.job))
+            .chain(paused)
+            .chain(self.waiting.jobs().take(CONSIDERED_JOBS));
         let known = keys.filter_map(|key| state.job(key)).filter(|it| has_right(it));
         // Until these have had their turn, their queues' shares are not known either.
         let ready = self.waiting.heads().map(|(_, rank)| &rank.job);
@@ -150,8 +154,14 @@ impl Scheduler {
         let own = award::grant(&mut context, &mut demand, offer, awards);
         let mut others = BTreeMap::new();
         for other in open {
+            let mut tried = Context::new(context.state().clone(), context.now());
             let closed =
-                award::close(&mut context, &demand, &self.barriers, &award::as_if_welcome(other));
+                award::close(&mut tried, &demand, &self.barriers, &award::as_if_welcome(other));
+            // One that would fall short holds its room until it closes, which rivals will see.
+            if closed.awards.len() < other.first_choices().map(|to| to.count as usize).sum() {
+                continue;
+            }
+            context = tried;
             let attempts = award::grant(&mut context, &mut demand, other, &closed.awards);
             others.extend(attempts.into_iter().flatten().map(|it| (it, other.id)));
             hosts.extend(other.invitations.iter().map(|to| to.host.clone()));

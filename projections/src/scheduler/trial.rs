@@ -13,7 +13,7 @@ use rangemap::RangeSet;
 use super::{
     barriers::{Barriers, FOR_EVER},
     bookings::Bookings,
-    planned::Planned,
+    planned::{Planned, room_on},
     repairs,
     reservations::Reservation,
     volume_affinity::Homes,
@@ -430,17 +430,6 @@ impl<'a> Trial<'a> {
 fn first_choices_on<'a>(offer: &'a Offer, host: &Host) -> impl Iterator<Item = &'a Invitation> {
     let first = offer.invitations.partition_point(|to| to.host < host.name);
     offer.invitations[first..].iter().take_while(|to| to.host == host.name).filter(|to| !to.spare)
-}
-
-fn room_on(host: &Host, planned: &Planned) -> Load {
-    let (mut room, mut promised) = (host.info.size(), host.promised.clone());
-    promised.remove(&planned.freed, 1);
-    promised.add(&planned.taken, 1);
-    if !promised.fits_in(&room) {
-        return Load::default();
-    }
-    room.remove(&promised, 1);
-    room
 }
 
 fn hinders(obstacle: &Obstacle, group: &GroupSpec) -> bool {

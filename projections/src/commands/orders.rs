@@ -149,7 +149,7 @@ fn check_can_come_back(
     for attempt in covered.take_while(|_| job.phase.is_active()) {
         let spec = job.spec().groups.get(&attempt.group);
         let Some((spec, host)) = spec.zip(state.host(&attempt.host)) else { continue };
-        let filter = Filter::of(job, spec);
+        let filter = Filter::of(state, job, spec);
         let is_shut_out = filter.admits(host).is_err() && filter.admits_back(host).is_ok();
         let has_another = || {
             !job.spec().is_per_host()

@@ -102,15 +102,14 @@ fn the_cache_spares_downloads_and_never_gives_what_is_stale_or_damaged() {
     let (machine, address) = (&site.machine, &site.address);
     let sum = shell(&machine.sandbox, "sha256sum < www/summed | cut -d' ' -f1");
     let summed = format!("source = \"http://@AT@/summed?checksum={sum}\"");
-    let blocks =
-        [&summed, r#"source = "http://@AT@/tagged?tagged""#, r#"source = "http://@AT@/plain""#];
+    let blocks = [&summed, r#"source = "http://@AT@/tagged""#, r#"source = "http://@AT@/plain""#];
     let run =
         |name| site.run(name, &blocks, "cd local; cat summed tagged plain; echo mine > summed");
     assert_eq!([run("a"), run("b")], ["old\nold\nold\n"; 2]);
     shell(&machine.sandbox, "echo new | tee www/tagged www/plain");
     assert_eq!(run("c"), "old\nnew\nnew\n");
     assert_eq!(site.answers_for("/summed"), ["200"]);
-    assert_eq!(site.answers_for("/tagged?tagged"), ["200", "304", "200"]);
+    assert_eq!(site.answers_for("/tagged"), ["200", "304", "200"]);
     shell(
         &machine.sandbox,
         "find data/agent/artifacts -type f ! -name '*.json' -exec truncate -s 1 {} +",

@@ -32,7 +32,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         tag = f'"{hashlib.sha256(body).hexdigest()}"'
         if self.headers["If-None-Match"] == tag:
             return self.answer(304)
-        self.answer(200, body, *([["ETag", tag]] if url.query == "tagged" else []))
+        self.answer(200, body, *([["ETag", tag]] if url.path == "/tagged" else []))
 
     do_POST = do_GET
 

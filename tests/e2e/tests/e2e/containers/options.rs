@@ -248,5 +248,5 @@ fn an_image_is_loaded_from_an_archive_in_the_tasks_folder() {
         &format!("name: j\nkind: batch\nnetwork: host\ntasks: {{copy: {copy}, main: {main}}}"),
     );
     machine.wait_for_phase("j", "completed");
-    machine.run(&["logs", "j"]).says("loaded");
+    assert!(machine.ok(&["logs", "j"]).ends_with("| loaded\n"));
 }

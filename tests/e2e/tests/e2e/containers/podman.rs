@@ -91,7 +91,7 @@ tasks:
     assert_eq!(machine.wait_for_end("cut")["phase"], "failed");
 
     machine.stop_job("web");
-    machine.run(&["logs", "web"]).exits(0).says("stopped");
+    assert!(machine.ok(&["logs", "web"]).ends_with("| stopped\n"));
     for listing in [["ps", "--all"], ["network", "ls"], ["image", "ls"]] {
         let own = [&listing[..], &["--quiet", "--filter", "label=orch.agent"]].concat();
         wait_until("nothing is left", || podman(&own).is_empty());

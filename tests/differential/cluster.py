@@ -20,10 +20,16 @@ class Host:
 
 # Every task runs on the first. The others join for the cases about placement.
 HOSTS = [
-    Host("a", "dc1", "", "", dict(rack="r1", size="10", version="1.2.3", tags="x,y")),
-    Host("b", "dc2", "big", "", dict(rack="r2", size="9", version="1.10.0-beta1")),
-    Host("c", "dc1", "big", "gpu", dict(size="100", version="2.0", tags="y, z")),
-    Host("d", "eu-1", "", "", dict(rack="r1", size="9.5", version="v1.9")),
+    Host(
+        "a",
+        "dc1",
+        "",
+        "",
+        {"rack": "r1", "size": "10", "version": "1.2.3", "tags": "x,y"},
+    ),
+    Host("b", "dc2", "big", "", {"rack": "r2", "size": "9", "version": "1.10.0-beta1"}),
+    Host("c", "dc1", "big", "gpu", {"size": "100", "version": "2.0", "tags": "y, z"}),
+    Host("d", "eu-1", "", "", {"rack": "r1", "size": "9.5", "version": "v1.9"}),
 ]
 
 
@@ -89,7 +95,8 @@ class Cluster(ABC):
     def tasks(self, job: str) -> list[Task]: ...
 
     @abstractmethod
-    def output(self, job: str, task: Task) -> str: ...
+    def outputs(self, job: str) -> dict[Task, str]:
+        """What each task has written to standard output."""
 
     @abstractmethod
     def set_variable(self, path: str, items: Mapping[str, str]) -> None: ...

@@ -61,7 +61,9 @@ def request(
 
 
 def docker(*arguments: str) -> str:
-    return subprocess.check_output(["docker", *arguments], text=True, stderr=subprocess.DEVNULL)
+    return subprocess.check_output(
+        ["docker", *arguments], text=True, stderr=subprocess.DEVNULL
+    )
 
 
 def inspect(container: str) -> Any:

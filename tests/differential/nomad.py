@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import shutil
 import subprocess
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -22,7 +23,10 @@ plugin "docker" {
   config {
     endpoint         = "unix://%s"
     allow_privileged = true
-    allow_caps       = ["all"]
+    allow_caps = [
+      "audit_write", "chown", "dac_override", "fowner", "fsetid", "kill", "mknod", "net_admin",
+      "net_bind_service", "setfcap", "setgid", "setpcap", "setuid", "sys_chroot",
+    ]
     volumes { enabled = true }
     gc {
       image     = false
@@ -39,8 +43,12 @@ class Nomad(Cluster):
     def __init__(self, setup: Setup) -> None:
         routes = Path("/proc/net/route").read_text().splitlines()[1:]
         if routes or os.getpid() > 9:
-            raise SystemExit("Nomad runs only in namespaces of its own; use ops/differential")
+            raise SystemExit(
+                "Nomad runs only in namespaces of its own; use ops/differential"
+            )
         subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+        # With two addresses, a client would have each port twice.
+        Path("/proc/sys/net/ipv6/conf/lo/disable_ipv6").write_text("1")
         self._setup, self._lab = setup, setup.lab
         self._port, self._rpc, self._consul = free_port(), free_port(), free_port()
         self._start_consul()
@@ -57,7 +65,9 @@ class Nomad(Cluster):
 
     def _start_consul(self) -> None:
         program = CACHE / "consul/bin/consul"
-        flags = f"-dev -bind={LOOPBACK} -http-port={self._consul} -log-level=warn"
+        flags = (
+            f"-dev -node=a -bind={LOOPBACK} -http-port={self._consul} -log-level=warn"
+        )
         self._lab.start("consul", program, "agent", *flags.split())
         until("Consul", lambda: request(self._consul, "PUT", "/v1/kv/~", b""))
         request(self._consul, "DELETE", "/v1/kv/~")
@@ -82,7 +92,11 @@ class Nomad(Cluster):
                 "client_auto_join": False,
             },
             "vault": (
-                {"enabled": True, "address": vault.address, "default_identity": identity}
+                {
+                    "enabled": True,
+                    "address": vault.address,
+                    "default_identity": identity,
+                }
                 if vault
                 else {"enabled": False}
             ),
@@ -93,7 +107,9 @@ class Nomad(Cluster):
             self._lab.write(f"{name}.json", json.dumps(config)),
             self._lab.write("plugins.hcl", PLUGINS % engine),
         ]
-        return self._lab.start(name, PROGRAM, "agent", *(f"-config={it}" for it in files))
+        return self._lab.start(
+            name, PROGRAM, "agent", *(f"-config={it}" for it in files)
+        )
 
     def _client(self, host: Host) -> subprocess.Popen[bytes]:
         client = {
@@ -105,6 +121,7 @@ class Nomad(Cluster):
             "node_pool": host.pool or "default",
             "meta": host.meta,
             "network_interface": "lo",
+            "host_network": [{"own": [{"cidr": f"{LOOPBACK}/32"}]}],
             "cpu_total_compute": 200_000,
             "memory_total_mb": 100_000,
             "disk_total_mb": 100_000,
@@ -114,7 +131,8 @@ class Nomad(Cluster):
             "gc_inode_usage_threshold": 100,
             "chroot_env": self._chroot(),
             "host_volume": [
-                {name: [{"path": str(path)}]} for name, path in self._setup.volumes.items()
+                {name: [{"path": str(path)}]}
+                for name, path in self._setup.volumes.items()
             ],
             "options": {
                 "fingerprint.denylist": NO_FINGERPRINTS,
@@ -126,17 +144,20 @@ class Nomad(Cluster):
 
     def _chroot(self) -> dict[str, str]:
         """By default it copies all of /usr for each exec task."""
-        tools, busybox = self._lab.folder / "bin", CACHE / "busybox/busybox"
-        if not tools.exists():
-            tools.mkdir()
-            subprocess.run(["cp", busybox, tools], check=True)
-            for name in subprocess.check_output([busybox, "--list"], text=True).split():
-                if name != "busybox":
-                    (tools / name).symlink_to("busybox")
-        patterns = [f"lib*/{way}{it}" for it in LIBRARIES.split() for way in ("", "*/")]
-        files = [it for pattern in patterns for it in Path("/").glob(pattern)]
-        files += [Path("/etc/passwd"), Path("/etc/group")]
-        return {str(tools): "/bin"} | {str(it.resolve()): str(it) for it in files}
+        root, busybox = self._lab.folder / "root", CACHE / "busybox/busybox"
+        if not root.exists():
+            (root / "bin").mkdir(parents=True)
+            shutil.copy(busybox, root / "bin")
+            names = subprocess.check_output([busybox, "--list"], text=True).split()
+            for name in set(names) - {"busybox"}:
+                (root / "bin" / name).symlink_to("busybox")
+            patterns = [
+                f"lib*/{way}{it}" for it in LIBRARIES.split() for way in ("", "*/")
+            ]
+            files = [it for pattern in patterns for it in Path("/").glob(pattern)]
+            copy = ["cp", "--dereference", "--parents", "/etc/passwd", "/etc/group"]
+            subprocess.run([*copy, *files, root], check=True)
+        return {str(it): f"/{it.name}" for it in root.iterdir()}
 
     def _await_clients(self) -> None:
         def are_ready() -> bool:
@@ -157,7 +178,15 @@ class Nomad(Cluster):
     def _parse(self, file: Path, variables: Mapping[str, str]) -> Any:
         env = {f"NOMAD_VAR_{name}": value for name, value in variables.items()}
         # Its `file()` starts at the working folder.
-        command = ["env", f"--chdir={file.parent}", PROGRAM, "job", "run", "-output", file]
+        command = [
+            "env",
+            f"--chdir={file.parent}",
+            PROGRAM,
+            "job",
+            "run",
+            "-output",
+            file,
+        ]
         return json.loads(self._lab.run(command, env))
 
     def add_hosts(self) -> None:
@@ -168,7 +197,9 @@ class Nomad(Cluster):
             client.kill()
 
     def run(self, file: Path, variables: Mapping[str, str]) -> None:
-        if evaluation := self._send("POST", "jobs", self._parse(file, variables))["EvalID"]:
+        if evaluation := self._send("POST", "jobs", self._parse(file, variables))[
+            "EvalID"
+        ]:
             self._await_evaluation(evaluation)
 
     def _await_evaluation(self, name: str) -> None:
@@ -194,7 +225,10 @@ class Nomad(Cluster):
                 return " ".join(texts).replace("+00:00", "Z")
 
     def dispatch(self, job: str, meta: Mapping[str, str], payload: str) -> str:
-        body = {"Meta": dict(meta), "Payload": base64.b64encode(payload.encode()).decode()}
+        body = {
+            "Meta": dict(meta),
+            "Payload": base64.b64encode(payload.encode()).decode(),
+        }
         return str(self._send("POST", f"job/{job}/dispatch", body)["DispatchedJobID"])
 
     def force(self, job: str) -> str:
@@ -206,14 +240,18 @@ class Nomad(Cluster):
             self._await_evaluation(evaluation)
 
     def _latest(self, job: str) -> list[Any]:
-        placed = sorted(self._of_job(job, "allocations"), key=lambda it: it["CreateIndex"])
+        placed = sorted(
+            self._of_job(job, "allocations"), key=lambda it: it["CreateIndex"]
+        )
         return list({it["Name"]: it for it in placed}.values())
 
     def outcome(self, job: str) -> str | None:
         latest = self._latest(job)
         states = {it["ClientStatus"] for it in latest}
         is_dead = self._of_job(job, "").get("Status") == "dead"
-        waits = any(it["Status"] == "pending" for it in self._of_job(job, "evaluations"))
+        waits = any(
+            it["Status"] == "pending" for it in self._of_job(job, "evaluations")
+        )
         if not is_dead or waits or not states <= {"complete", "failed"}:
             return None
         tasks = [task for it in latest for task in (it["TaskStates"] or {}).values()]
@@ -222,9 +260,14 @@ class Nomad(Cluster):
         return "failed" if "failed" in states else "succeeded"
 
     def why(self, job: str) -> str:
-        tasks = [t for it in self._latest(job) for t in (it["TaskStates"] or {}).values()]
+        tasks = [
+            t for it in self._latest(job) for t in (it["TaskStates"] or {}).values()
+        ]
         events = [it["DisplayMessage"] for task in tasks for it in task["Events"] or []]
         blocked = [it.get("FailedTGAllocs") for it in self._of_job(job, "evaluations")]
+        for placed in self._latest(job):
+            files = self._logs(placed["ID"]).glob("*.stderr.0")
+            events += [it.read_text(errors="replace")[-400:] for it in files]
         return "; ".join(dict.fromkeys(events)) or str(blocked)
 
     def tasks(self, job: str) -> list[Task]:
@@ -239,13 +282,20 @@ class Nomad(Cluster):
                 found.append(Task(placed["ID"], group, index, name, code, restarts))
         return found
 
-    def output(self, job: str, task: Task) -> str:
+    def _logs(self, attempt: str) -> Path:
+        return self._lab.folder / f"{HOSTS[0].name}-tasks" / attempt / "alloc/logs"
+
+    def outputs(self, job: str) -> dict[Task, str]:
+        return {task: self._output(task) for task in self.tasks(job)}
+
+    def _output(self, task: Task) -> str:
         # Nomad misses the output of a container that ends at once.
         name = f"name={task.name}-{task.attempt}"
-        if self._setup.has_containers and (found := docker("ps", "-aq", "--filter", name)):
+        if self._setup.has_containers and (
+            found := docker("ps", "-aq", "--filter", name)
+        ):
             return docker("logs", found.strip())
-        logs = self._lab.folder / f"{HOSTS[0].name}-tasks" / task.attempt / "alloc/logs"
-        files = sorted(logs.glob(f"{task.name}.stdout.*"))
+        files = sorted(self._logs(task.attempt).glob(f"{task.name}.stdout.*"))
         return b"".join(it.read_bytes() for it in files).decode(errors="replace")
 
     def set_variable(self, path: str, items: Mapping[str, str]) -> None:

@@ -17,7 +17,10 @@ class Orch(Cluster):
     def __init__(self, setup: Setup) -> None:
         self._setup, self._lab = setup, setup.lab
         self._program = Path(os.environ["ORCH"]).resolve()
-        self._folder, self._address = setup.lab.folder / "a", f"{LOOPBACK}:{free_port()}"
+        self._folder, self._address = (
+            setup.lab.folder / "a",
+            f"{LOOPBACK}:{free_port()}",
+        )
         flags, keys_port = ["--listen", self._address], free_port()
         if setup.vault:
             flags += ["--vault", setup.vault.address]
@@ -28,10 +31,15 @@ class Orch(Cluster):
             setup.vault.trust(keys_port)
 
     def _flags(self, host: Host) -> list[str]:
-        labels = {"datacenter": host.datacenter, "class": host.node_class, "pool": host.pool}
+        labels = {
+            "datacenter": host.datacenter,
+            "class": host.node_class,
+            "pool": host.pool,
+        }
         return [
             *("--name", host.name, "--data-dir", str(self._lab.folder / host.name)),
             *("--address", LOOPBACK, "--cpu", "100", "--memory", "100000MiB"),
+            f"--network=own={LOOPBACK}/32",
             *(f"--label={key}={it}" for key, it in (labels | host.meta).items() if it),
             *(f"--volume={name}={path}" for name, path in self._setup.volumes.items()),
             *([] if self._setup.has_containers else ["--no-docker"]),
@@ -81,7 +89,9 @@ class Orch(Cluster):
     def dispatch(self, job: str, meta: Mapping[str, str], payload: str) -> str:
         flags = [f"--meta={key}={value}" for key, value in meta.items()]
         flags += ["--payload", "-"] if payload else []
-        return str(self._json("job", "dispatch", job, "-d", *flags, stdin=payload)["name"])
+        return str(
+            self._json("job", "dispatch", job, "-d", *flags, stdin=payload)["name"]
+        )
 
     def force(self, job: str) -> str:
         return self.dispatch(job, {}, "")
@@ -95,6 +105,9 @@ class Orch(Cluster):
     def why(self, job: str) -> str:
         status = self._job(job)
         messages = [it.get("message") for it in [status, *status["instances"]]]
+        with contextlib.suppress(Refused):
+            lines = self._ask("logs", job, "--stream=stderr", "--tail=3", "--json")
+            messages.append(lines[-600:])
         return "; ".join(dict.fromkeys(filter(None, messages)))
 
     def tasks(self, job: str) -> list[Task]:
@@ -104,16 +117,25 @@ class Orch(Cluster):
                 instance["group"],
                 instance["index"],
                 task["name"],
-                task.get("exit_code"),
+                task.get("exit_code") if task.get("started_at") else None,
                 task["restarts"],
             )
             for instance in self._job(job)["instances"]
             for task in instance["tasks"]
         ]
 
-    def output(self, job: str, task: Task) -> str:
-        name = f"--group={task.group}", f"--index={task.index}", f"--task={task.name}"
-        return self._ask("logs", job, *name, "--stream=stdout")
+    def outputs(self, job: str) -> dict[Task, str]:
+        tasks = self.tasks(job)
+        printed = self._ask("logs", job, "--stream=stdout", "--json") if tasks else ""
+        lines = [json.loads(it) for it in printed.split("\n") if it]
+        return {
+            task: "".join(
+                f"{it['line']}\n"
+                for it in lines
+                if (it["attempt"], it["task"]) == (task.attempt, task.name)
+            )
+            for task in tasks
+        }
 
     def set_variable(self, path: str, items: Mapping[str, str]) -> None:
         self.set_key(path, json.dumps(dict(items)))

@@ -14,7 +14,9 @@ _numbers = itertools.count()
 
 
 class Probing:
-    def __init__(self, case: Case, cluster: Cluster, lab: Lab, variables: Answers) -> None:
+    def __init__(
+        self, case: Case, cluster: Cluster, lab: Lab, variables: Answers
+    ) -> None:
         self._case, self._cluster, self._lab = case, cluster, lab
         self._variables = variables
         # Why each one failed.
@@ -23,9 +25,11 @@ class Probing:
     def answers(self) -> Answers:
         """A probe that is marked with `!` is expected to fail, and so is asked alone."""
         probes, size = self._case.read_probes(), self._case.pack
-        others = [it for it in probes if not it.startswith("! ")]
+        known = [it for it, answer in self._case.differs.items() if answer == FAILS]
+        alone = [it for it in probes if it.startswith("! ") or it in known]
+        others = [it for it in probes if it not in alone]
         packs = [others[at : at + size] for at in range(0, len(others), size)]
-        packs += [[it] for it in probes if it.startswith("! ")]
+        packs += [[it] for it in alone]
         found = {key: it for pack in packs for key, it in self._ask(pack).items()}
         return {probe: found[probe] for probe in probes}
 
@@ -57,14 +61,17 @@ class Probing:
             return [cluster.next_launch(file, job)]
         if case.ask == "hosts":
             hosts = cluster.place(file, job)
-            own = ([h for g in hosts if g.endswith(f"{n:03}") for h in hosts[g]] for n in range(len(probes)))
+            own = (
+                [h for g in hosts if g.endswith(f"{n:03}") for h in hosts[g]]
+                for n in range(len(probes))
+            )
             return [" ".join(sorted(it)) for it in own]
         cluster.run(file, self._variables)
         if until(f"the end of {job}", lambda: cluster.outcome(job)) == "failed":
             raise Refused(cluster.why(job))
 
         def whole_output() -> str | None:
-            output = "".join(cluster.output(job, it) for it in cluster.tasks(job))
+            output = "".join(cluster.outputs(job).values())
             return output if output.endswith("@end\n") else None
 
         output = until(f"the output of {job}", whole_output)

@@ -19,7 +19,9 @@ CHANGING = {
 class Story:
     """Each public method but `answers` is a step."""
 
-    def __init__(self, case: Case, cluster: Cluster, setup: Setup, variables: Answers) -> None:
+    def __init__(
+        self, case: Case, cluster: Cluster, setup: Setup, variables: Answers
+    ) -> None:
         self._case, self._cluster, self._setup = case, cluster, setup
         self._scratch = setup.lab.shared_folder(f"scratch/{case.name}")
         self._variables = variables | {"scratch": str(self._scratch)}
@@ -37,9 +39,11 @@ class Story:
         except TimeoutError as error:
             self.reasons["outcome"] = f"{error}; {self._cluster.why(self._job)}"
             self._found["outcome"] = "stuck"
-        for task in self._cluster.tasks(self._job):
-            self._found[f"{task} ends"] = f"{task.exit_code} after {task.restarts} restarts"
-            self._add_lines(str(task), self._cluster.output(self._job, task))
+        for task, output in self._cluster.outputs(self._job).items():
+            self._found[f"{task} ends"] = (
+                f"{task.exit_code} after {task.restarts} restarts"
+            )
+            self._add_lines(str(task), output)
         for file in filter(Path.is_file, self._scratch.iterdir()):
             self._found[f"file {file.name}"] = file.read_text()
         return self._without_chance()
@@ -69,6 +73,9 @@ class Story:
 
         until(f"the file {name}", is_long_enough)
 
+    def await_text(self, name: str, text: str) -> None:
+        until(f"{text} in {name}", lambda: text in (self._scratch / name).read_text())
+
     def touch(self, name: str) -> None:
         (self._scratch / name).touch()
 
@@ -93,7 +100,9 @@ class Story:
         until(f"the stop of {self._job}", lambda: self._cluster.outcome(self._job))
 
     def end(self) -> None:
-        ended = until(f"the end of {self._job}", lambda: self._cluster.outcome(self._job))
+        ended = until(
+            f"the end of {self._job}", lambda: self._cluster.outcome(self._job)
+        )
         self._found["outcome"] = ended
         self.reasons["outcome"] = self._cluster.why(self._job)
 
@@ -102,7 +111,9 @@ class Story:
         for line in output.splitlines():
             name, _, value = line.partition("=")
             key = f"{task} {name}"
-            self._found[key] = f"{self._found[key]} | {value}" if key in self._found else value
+            self._found[key] = (
+                f"{self._found[key]} | {value}" if key in self._found else value
+            )
 
     def _without_chance(self) -> Answers:
         """Values that were equal get the same number."""
@@ -111,7 +122,9 @@ class Story:
 
         def plain(text: str) -> str:
             text = text.replace(str(self._scratch), "<scratch>")
-            text = re.sub(folder + r"[^\s:,\"]*?(/local\b|(?=[\s:,\"]|$))", r"<folder>\1", text)
+            text = re.sub(
+                folder + r"[^\s:,\"]*?(/local\b|(?=[\s:,\"]|$))", r"<folder>\1", text
+            )
             for name, value in self._variables.items():
                 text = text.replace(value, f"<{name}>")
             for kind, pattern in CHANGING.items():
@@ -122,7 +135,9 @@ class Story:
                 text = text.replace(whole[:8], f"<start of id {number}>")
             return text
 
-        kept = (it for it in self._found.items() if not re.search(self._case.ignore, it[0]))
+        kept = (
+            it for it in self._found.items() if not re.search(self._case.ignore, it[0])
+        )
         return {key: plain(text) for key, text in sorted(kept)}
 
 

@@ -8,7 +8,10 @@ from typing import Any
 from .lab import CACHE, LOOPBACK, Lab, free_port, request, until
 
 ROLE = "workloads"
-POLICY = 'path "secret/*" { capabilities = ["read", "list"] }'
+POLICY = """
+path "secret/*" { capabilities = ["read", "list"] }
+path "pki/issue/*" { capabilities = ["update"] }
+"""
 
 
 class Vault:
@@ -58,3 +61,11 @@ class Vault:
     def put(self, path: str, items: Mapping[str, str]) -> None:
         body = {"data": dict(items)}
         until("the store", lambda: self._send("POST", f"secret/data/{path}", body))
+
+    def issue_certificates(self) -> None:
+        """At pki/issue/any."""
+        self._send("POST", "sys/mounts/pki", {"type": "pki"})
+        root = {"common_name": "root", "key_type": "ec", "ttl": "48h"}
+        self._send("POST", "pki/root/generate/internal", root)
+        role = {"allow_any_name": True, "key_type": "ec", "ttl": "1h"}
+        self._send("POST", "pki/roles/any", role)

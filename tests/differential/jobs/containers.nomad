@@ -114,6 +114,49 @@ job "containers" {
       }
     }
   }
+  group "open" {
+    restart { attempts = 0 }
+    network {
+      mode = "host"
+      port "http" {
+        to           = 80
+        host_network = "own"
+      }
+      dns {
+        searches = ["group.test"]
+        options  = ["ndots:2"]
+        servers  = ["127.0.0.7"]
+      }
+    }
+    task "open" {
+      driver = "docker"
+      template {
+        destination = "local/look"
+        data        = file("containers.sh")
+      }
+      config {
+        image                     = var.image
+        args                      = ["sh", "/local/look"]
+        ports                     = ["http"]
+        labels                    = { case = var.scratch, task = "open" }
+        mounts                    = [{ type = "bind", source = var.scratch, target = "/scratch", readonly = false }]
+        runtime                   = "runc"
+        pid_mode                  = "host"
+        ipc_mode                  = "host"
+        userns_mode               = "host"
+        cgroupns                  = "host"
+        interactive               = true
+        cpu_cfs_period            = 50000
+        auth_soft_fail            = true
+        container_exists_attempts = 2
+        healthchecks { disable = true }
+        logging {
+          type = "json-file"
+          config { max-size = "1m" }
+        }
+      }
+    }
+  }
   group "closed" {
     restart { attempts = 0 }
     task "closed" {

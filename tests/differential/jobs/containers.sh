@@ -2,13 +2,13 @@
 echo "arguments=$*"
 echo "folder=$(pwd)"
 echo "user=$(id -u):$(id -G)"
-echo "first process is init=$(grep -c init /proc/1/comm)"
+echo "is the first process=$(test $$ = 1 && echo yes)"
 echo "capabilities=$(grep CapBnd /proc/self/status | cut -f2)"
 echo "new privileges=$(grep NoNewPrivs /proc/self/status | cut -f2)"
-echo "shared memory=$(df -k /dev/shm | awk 'END { print $2 }')"
 echo "root is writable=$(grep -c '^[^ ]* / [^ ]* rw' /proc/mounts)"
 echo "port=$NOMAD_PORT_http $NOMAD_HOST_PORT_http"
 if [ "$NOMAD_TASK_NAME" = tuned ]; then
+    echo "shared memory=$(df -k /dev/shm | awk 'END { print $2 }')"
     echo "hostname=$(hostname)"
     echo "files=$(ulimit -Sn) $(ulimit -Hn)"
     echo "backlog=$(cat /proc/sys/net/core/somaxconn)"
@@ -21,6 +21,7 @@ if [ "$NOMAD_TASK_NAME" = tuned ]; then
         echo "$path=$(cat $path) $(touch $path 2>/dev/null && echo rw || echo ro)"
     done
 fi
+if [ "$NOMAD_TASK_NAME" = open ]; then echo "search=$(grep -E '^(search|options)' /etc/resolv.conf | sort | xargs)"; fi
 if [ "$NOMAD_TASK_NAME" = closed ]; then echo "links=$(ls /sys/class/net | xargs)"; fi
 (umask 0 && echo >>/scratch/ready)
 until [ -e /scratch/done ]; do sleep 0.1; done

@@ -1,6 +1,7 @@
 variable "scratch" {}
 
 job "services" {
+  migrate { max_parallel = 1 }
   meta { tier = "gold" }
   group "offers" {
     network {
@@ -19,7 +20,12 @@ job "services" {
       address_mode = "host"
       canary_tags  = ["canary"]
       meta { key = "value" }
+      canary_meta { key = "canary" }
+      check_restart { limit = 0 }
       check {
+        address_mode = "host"
+        on_update    = "require_healthy"
+
         type     = "tcp"
         interval = "1s"
         timeout  = "1s"
@@ -34,6 +40,7 @@ job "services" {
     service {
       provider = "nomad"
       name     = "services-portless"
+      task     = "t"
     }
     task "t" {
       driver = "raw_exec"
@@ -50,6 +57,12 @@ job "services" {
     }
   }
   group "asks" {
+    migrate {
+      health_check     = "checks"
+      min_healthy_time = "10s"
+      healthy_deadline = "5m"
+    }
+    disconnect { stop_on_client_after = "1h" }
     task "t" {
       driver = "raw_exec"
       template {

@@ -3,6 +3,25 @@ variable "image" {}
 job "volumes" {
   type = "batch"
   reschedule { attempts = 0 }
+  group "each" {
+    count = 2
+    volume "own" {
+      type      = "host"
+      source    = "each"
+      per_alloc = true
+    }
+    task "t" {
+      driver = "exec"
+      volume_mount {
+        volume      = "own"
+        destination = "/own"
+      }
+      config {
+        command = "ls"
+        args    = ["/own"]
+      }
+    }
+  }
   dynamic "group" {
     for_each = ["exec", "docker"]
     labels   = [group.value]

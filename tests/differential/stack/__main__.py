@@ -72,7 +72,11 @@ def main() -> None:
             try:
                 use(cluster, lab, volumes["backups"])
             except TimeoutError as error:
-                sys.exit("\n".join([str(error), *(f"{it}: {cluster.why(it)}" for it in JOBS)]))
+                sys.exit(
+                    "\n".join(
+                        [str(error), *(f"{it}: {cluster.why(it)}" for it in JOBS)]
+                    )
+                )
 
 
 main()

@@ -19,7 +19,9 @@ class Notes(BaseHTTPRequestHandler):
     def _answer(self, query: str, *flags: str) -> None:
         command = [sys.argv[1], "-qAtw", "--set=ON_ERROR_STOP=1", *flags]
         script = (TABLE + query).encode()
-        done = subprocess.run(command, input=script, stdout=subprocess.PIPE, check=False)
+        done = subprocess.run(
+            command, input=script, stdout=subprocess.PIPE, check=False
+        )
         self.send_response(503 if done.returncode else 200)
         self.end_headers()
         self.wfile.write(done.stdout)

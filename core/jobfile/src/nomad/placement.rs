@@ -155,31 +155,15 @@ impl Written {
             _ => self.value,
         };
         let constraint = Constraint { attribute, operator, value };
-        if constraint.attribute == "label.class" {
-            of_class(section, constraint)
-        } else {
-            Some(constraint)
+        // To Nomad a host without a class has the empty one.
+        let tells_them_apart = |it: Matcher| it.accepts(Some("")) != it.accepts(None);
+        match self.attribute == "${node.class}"
+            && Matcher::new(&constraint).is_ok_and(tells_them_apart)
+        {
+            true => Some(Constraint { attribute: CLASS.into(), ..constraint }),
+            false => Some(constraint),
         }
     }
-}
-
-/// To Nomad a host without a class has the empty one. None if every host passes.
-fn of_class(section: &Section, constraint: Constraint) -> Option<Constraint> {
-    let operator = match (constraint.operator, constraint.value.as_str()) {
-        (Operator::IsSet, _) => return None,
-        (Operator::Equal, "") | (Operator::Regexp, "^$") => Operator::IsNotSet,
-        (Operator::NotEqual, "") => Operator::IsSet,
-        _ => {
-            if Matcher::new(&constraint).is_ok_and(|it| it.accepts(Some("")) != it.accepts(None)) {
-                section.warn(
-                    "",
-                    "to Nomad a host without a class has the empty one, and here it has none",
-                );
-            }
-            return Some(constraint);
-        }
-    };
-    Some(Constraint { operator, value: String::new(), ..constraint })
 }
 
 fn attribute(section: &Section, written: &str) -> Option<String> {

@@ -30,7 +30,6 @@ pub(super) fn host_attribute(section: &Section, name: &str) -> Option<String> {
     match name.split_once('.')? {
         ("meta", key) => Some(format!("label.{key}")),
         ("attr", key @ "driver.docker.bridge_ip") => Some(key.into()),
-        ("attr", key @ "driver.docker.bridge_ip") => Some(key.into()),
         ("attr", key) => {
             section.warn("", format!("no agent reports {name}, so it is read from a label {key}"));
             Some(format!("label.{key}"))

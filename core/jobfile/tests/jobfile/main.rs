@@ -17,6 +17,7 @@ mod running;
 mod scaling;
 mod schema;
 mod units;
+mod vault;
 mod volumes;
 
 use orch_core::spec::{JobSpec, TaskSpec};

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use orch_harness::Machine;
+use orch_harness::{ListeningServer, Machine, Sandbox, skip};
 
 const SERVICE: &str = r#"
 variable "greeting" { type = string }
@@ -107,4 +107,26 @@ job "look" {
     machine.wait_for_phase("look", "completed");
     assert_eq!(machine.ok(&["logs", "look"]), "alloc/data alloc/logs alloc/tmp none\n");
     machine.run(&["logs", "look/look/0"]).exits(1).says("look --group look --index 0");
+}
+
+#[test]
+fn a_teams_task_has_nomads_folders_and_cannot_make_local_lead_elsewhere() {
+    if !rustix::process::geteuid().is_root() {
+        return skip("root");
+    }
+    let server = ListeningServer::start_in(Sandbox::default(), &["up"]);
+    let team = server.remote(&server.token("deploy", &["--namespace", "default"]));
+    // In an exec task `local` is a mount, which cannot be moved.
+    for (driver, runs, why) in [("raw_exec", 1, "is a link or a file"), ("exec", 2, "code 3")] {
+        let script = "touch ../alloc/data/x local/x tmp/x && echo ran; \
+                      mv local old 2>/dev/null && ln -s /etc local; exit 3";
+        let policies = "reschedule { attempts = 0 }\nrestart {\nattempts = 1\ndelay = \"1ms\"\n}";
+        let config = format!("config {{\ncommand = \"sh\"\nargs = [\"-c\", \"{script}\"]\n}}");
+        let task = format!("task \"t\" {{\ndriver = \"{driver}\"\n{config}\n}}");
+        let group = format!("group \"g\" {{\n{policies}\n{task}\n}}");
+        team.submit(&format!("job \"{driver}\" {{\ntype = \"batch\"\n{group}\n}}"));
+        let job = team.wait_for_phase(driver, "failed");
+        assert!(job["instances"][0]["message"].as_str().unwrap().contains(why), "{job}");
+        assert_eq!(team.ok(&["logs", driver]), "ran\n".repeat(runs));
+    }
 }

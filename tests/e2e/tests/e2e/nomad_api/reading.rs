@@ -99,7 +99,7 @@ fn the_event_stream_tells_each_topic_and_goes_on_from_an_index() {
 #[test]
 fn a_native_job_is_shown_and_loses_nothing_when_it_is_sent_back() {
     let orch = Orch::up();
-    orch.submit(&idle_service("web", "count: 2\ntime_limit: 1h\nresources: {cpu: 0.5}"));
+    orch.submit(&idle_service("web", "count: 2\npre_stop: [\"true\"]\nresources: {cpu: 0.5}"));
     orch.wait_for("job/web/deployment", "/Status", "successful");
     let mut shown = orch.get("job/web");
     let (group, hash) = (&shown["TaskGroups"][0], orch.job("web")["spec_hash"].clone());

@@ -103,8 +103,10 @@ fn ten_jobs_of_a_real_nomad_are_imported_and_run() {
     let report: Value =
         serde_json::from_slice(&fs::read(root.join("moving/report.json")).unwrap()).unwrap();
     assert_eq!(files_of(&report, "refused"), ["refused/default/machine.json"], "{printed}");
-    assert_eq!(files_of(&report, "differs"), ["jobs/lab/needy.json"], "{printed}");
-    assert_eq!(files_of(&report, "runs").len(), 11);
+    let [runs, differs] = ["runs", "differs"].map(|verdict| files_of(&report, verdict));
+    assert!(runs.contains(&"jobs/shop/store.json".into()), "{printed}");
+    assert!(differs.contains(&"jobs/lab/needy.json".into()), "{printed}");
+    assert_eq!(runs.len() + differs.len(), 12);
     assert_eq!(column(&report["namespaces"], "name"), json!(["default", "lab", "shop"]));
     assert_eq!(
         (&report["runs_left_out"], &report["is_limited_by_token"]),

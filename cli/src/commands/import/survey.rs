@@ -178,7 +178,10 @@ fn job(
     let (kind, status) = (text("Type"), text("Status"));
     let is_active = found.get("Stop") != Some(&true.into()) && status != "dead";
     found.retain(|field, _| !RECORDED.split(' ').any(|it| it == field));
-    let content = format!("{:#}\n", json!({"Job": found}));
+    let mut document = json!({"Job": found});
+    // Nomad writes a driver's settings in another order each time.
+    document.sort_all_objects();
+    let content = format!("{document:#}\n");
     let (verdict, notes) =
         match orch_jobfile::read_with("job", content.as_bytes(), &Default::default()) {
             Ok(contents) => match differences(&contents, stored) {

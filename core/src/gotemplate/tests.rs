@@ -82,7 +82,9 @@ impl Sources for Fixed<'_> {
     fn vault(&mut self, query: VaultQuery) -> Result<Option<serde_json::Value>, Halt> {
         let data = match query {
             VaultQuery::Read(path) => json!({"data": {"path": path, "port": 1_000_000}}),
-            VaultQuery::Write(_, data) => json!({"certificate": data["cn"], "private_key": "K"}),
+            VaultQuery::Write(_, data) => {
+                json!({"certificate": data.get("cn"), "private_key": "K"})
+            }
             VaultQuery::List(_) => json!({"keys": ["b", "a/"]}),
         };
         Ok(self.has_vault.then(|| json!({"data": data, "lease_duration": 60})))

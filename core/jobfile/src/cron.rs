@@ -7,8 +7,10 @@ use orch_core::{Timestamp, spec::Schedule};
 
 pub(crate) const IN_A_GAP: &str =
     "a time that is skipped when the clocks go forward runs as they do, and is not left out";
-/// The start of 2026, in seconds, and enough changes of the clocks for each to fall on every date.
-const CHANGES: (i64, usize) = (1_767_225_600, 56);
+/// The start of 2026, in seconds.
+const A_YEARS_START: i64 = 1_767_225_600;
+/// A schedule with more is refused.
+const MOST_LINES: usize = 16;
 
 /// What a line of seven fields has at each position.
 const MONTH: usize = 4;
@@ -46,15 +48,31 @@ pub(crate) fn from_nomad(line: &str) -> Respelled {
     Respelled { line: respell(line, fields), warnings }
 }
 
-/// Whether orch would make up for a tick at a time that its zone skips. Nomad and Volcano do not.
+/// The line for every date, since looking for a rare one takes long. Plain weekdays are kept.
+fn on_any_date(line: &str) -> String {
+    let fields: Vec<&str> = line.split_whitespace().collect();
+    let (time, date) =
+        fields.split_at(fields.len().saturating_sub(if fields.len() == 7 { 4 } else { 3 }));
+    match date {
+        ["*" | "?", _, weekday, ..] if !weekday.contains(['#', 'L', 'l']) => {
+            format!("{} * * {weekday}", time.join(" "))
+        }
+        [_, _, _, ..] => format!("{} * * *", time.join(" ")),
+        _ => line.into(),
+    }
+}
+
+/// Whether orch could make up for a tick at a time that its zone skips. Nomad and Volcano do not.
 pub(crate) fn ticks_in_a_gap(schedule: &Schedule) -> bool {
     let find = || {
         let zone = TimeZoneDatabase::bundled().get(schedule.time_zone.as_deref()?).ok()?;
-        let on_the_wall = Schedule { time_zone: None, ..schedule.clone() }.calendar().ok()?;
-        let zoned = schedule.calendar().ok()?;
+        let cron = schedule.cron.iter().take(MOST_LINES).map(|it| on_any_date(it)).collect();
+        let daily = Schedule { cron, time_zone: schedule.time_zone.clone(), ..Schedule::default() };
+        let zoned = daily.calendar().ok()?;
+        let on_the_wall = Schedule { time_zone: None, ..daily }.calendar().ok()?;
         let at = |second: i64| Timestamp(second as u64 * 1000);
-        let changes = zone.following(jiff::Timestamp::from_second(CHANGES.0).ok()?);
-        Some(changes.take(CHANGES.1).any(|change| {
+        let changes = zone.following(jiff::Timestamp::from_second(A_YEARS_START).ok()?);
+        Some(changes.take(2).any(|change| {
             let second = change.timestamp().as_second();
             let shown = second + i64::from(change.offset().seconds());
             zoned.next(at(second - 1)) == Some(at(second))

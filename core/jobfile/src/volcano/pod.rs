@@ -16,7 +16,7 @@ use super::{
     identity::Identity,
     object::Object,
     peers::{INDEX, Peer},
-    placement, resources,
+    placement,
     scope::{Pod, RESTARTS, Scope},
     volumes::Volumes,
 };
@@ -74,7 +74,6 @@ pub(super) fn read(spec: &Object, peer: &Peer, scope: &Scope) -> GroupSpec {
         container::add(&spec.notes.object(node), role, &pod, &mut group);
     }
     scope.plugins.add_waiting_task(peer, &mut group);
-    resources::overlap_init_containers(&mut group);
     group
 }
 

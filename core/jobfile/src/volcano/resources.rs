@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use orch_core::{
-    Dimension, Name,
-    spec::{GroupSpec, TaskSpec},
-};
+use orch_core::{Dimension, Name, spec::TaskSpec};
 
 use super::object::Object;
 use crate::{
@@ -92,23 +89,4 @@ pub(super) fn read(resources: &Object, task: &mut TaskSpec) {
     }
     devices.retain(|_, count| *count > 0);
     task.devices = devices;
-}
-
-/// An instance sets aside the sum of its tasks. Init containers run alone, so each keeps only what
-/// it needs beyond that.
-pub(super) fn overlap_init_containers(group: &mut GroupSpec) {
-    let runs_alone = |task: &TaskSpec| !task.role.is_main() && !task.role.sidecar;
-    let lasting = group.tasks.values().filter(|task| !runs_alone(task));
-    let mut held: orch_core::Resources = lasting.map(|task| task.resources).sum();
-    for task in group.tasks.values_mut().filter(|task| runs_alone(task)) {
-        let own = &mut task.resources;
-        for (own, held, least) in [
-            (&mut own.cpu_millis, &mut held.cpu_millis, 1),
-            (&mut own.memory_bytes, &mut held.memory_bytes, LEAST_MEMORY_BYTES),
-            (&mut own.disk_bytes, &mut held.disk_bytes, 0),
-        ] {
-            *own = own.saturating_sub(*held).max(least);
-            *held = held.saturating_add(*own);
-        }
-    }
 }

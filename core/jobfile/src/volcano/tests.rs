@@ -96,7 +96,7 @@ spec: {weight: 3, reclaimable: false, capability: {cpu: 8, nvidia.com/gpu: 4}, g
 
 #[test]
 fn a_job_keeps_volcanos_defaults_and_policies() {
-    let job = &contents(TRAINING).jobs[0];
+    let job = &contents(&TRAINING.replace("OnFailure", "Never")).jobs[0];
     let (master, worker) = (&job.groups["master"], &job.groups["gpu-worker"]);
     assert_eq!((job.kind, job.gang_size(), worker.min_available), (JobKind::Batch, 3, 2));
     assert_eq!((job.scheduling.priority, job.scheduling.preempt), (70, false));

@@ -23,6 +23,22 @@ fn assert_ticks(job: &JobSpec, expected: &str, line: &str) {
 }
 
 #[test]
+fn only_a_time_that_the_clocks_skip_gets_a_warning() {
+    for (line, warnings) in [
+        ("30 2 * * *", 1),
+        ("0 30 2 1 * * *", 1),
+        ("30 2 * * MON", 0),
+        ("0 3 * * *", 0),
+        ("@hourly", 0),
+    ] {
+        let zoned = nomad(line).replace("{ crons", "{\ntime_zone = \"Europe/Berlin\"\ncrons");
+        let file = zoned.replace("\"] }", "\"]\n}");
+        let read = orch_jobfile::read_with("j", file.as_bytes(), &Options::default()).unwrap();
+        assert_eq!(read.warnings.len(), warnings, "{line}");
+    }
+}
+
+#[test]
 fn a_nomad_line_ticks_as_in_nomad() {
     for (line, ticks) in [
         ("30 2 * * *", "2027-01-01T02:30:00 2027-01-02T02:30:00"),

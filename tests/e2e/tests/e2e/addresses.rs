@@ -1,8 +1,8 @@
 //! Where ports, services and checks are: a host's networks, numbers, and gRPC.
 
-use std::net::{Ipv4Addr, TcpStream};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 
-use orch_harness::{Machine, Sandbox, has_docker, nats::cache_path, skip, unused_address};
+use orch_harness::{Machine, Sandbox, has_docker, nats::cache_path, skip};
 use serde_json::Value;
 
 use crate::script_job;
@@ -111,7 +111,8 @@ fn a_containers_port_opens_on_its_network_alone_and_a_check_can_go_inside() {
     if !has_docker() {
         return skip("Docker");
     }
-    let (machine, both) = (with_a_network(), unused_address().port());
+    let machine = with_a_network();
+    let both = TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0)).unwrap().local_addr().unwrap().port();
     machine.submit(&format!(
         "name: web
 image: {}

@@ -74,14 +74,13 @@ fn metric(form: &mut Form, it: &mut Metric) {
     };
     form.optional("metric", word("metric", UsageMetric::WORDS), &mut of, "What its instances use");
     form.optional("query", text(), &mut query, "A Prometheus query that gives one series");
-    form.only_if(!form.has("query"), "is for `metric`, and not for a query", |form| {
-        let about = "How the instances' use becomes one number";
-        form.plain("across", word("choice", Aggregate::WORDS), &mut across, about);
-    });
-    form.only_if(form.has("query"), "is for a `query`", |form| {
-        form.plain("window", duration(), &mut window_ms, "Gives a point for each of its seconds");
-        form.plain("offset", duration(), &mut offset_ms, "How far back the query looks");
-    });
+    let about = "How the instances' use becomes one number";
+    form.plain("across", word("choice", Aggregate::WORDS), &mut across, about);
+    form.plain("window", duration(), &mut window_ms, "Gives a point for each of its seconds");
+    form.plain("offset", duration(), &mut offset_ms, "How far back the query looks");
+    for (field, owner) in [("across", "metric"), ("window", "query"), ("offset", "query")] {
+        belongs_to(form, field, owner);
+    }
     match (of, query) {
         (Some(of), None) => *it = Metric::Usage { of, across },
         (None, Some(query)) => *it = Metric::Query { query, window_ms, offset_ms },
@@ -99,10 +98,9 @@ fn strategy(form: &mut Form, it: &mut Strategy) {
         Strategy::Steps(own) => steps = Some(own),
     }
     form.optional("target", real(), &mut target, "The value at which to keep the metric");
-    form.only_if(form.has("target"), "is for a `target`", |form| {
-        let about = "The fraction of the target by which the metric may miss it";
-        form.field("tolerance", real(), &mut tolerance, Scaling::TOLERANCE, about);
-    });
+    let about = "The fraction of the target by which the metric may miss it";
+    form.field("tolerance", real(), &mut tolerance, Scaling::TOLERANCE, about);
+    belongs_to(form, "tolerance", "target");
     form.optional("per_instance", real(), &mut share, "How much of the metric an instance takes");
     form.plain("pass_through", flag(), &mut passes, "The metric is the count");
     form.optional("steps", list(step()), &mut steps, "Changes of the count by the metric's range");
@@ -140,6 +138,12 @@ fn step() -> impl Kind<ScalingStep> {
         ];
         only(form, &mut it.change, given, "a step needs one of `add`, `percent` and `set`");
     })
+}
+
+fn belongs_to(form: &mut Form, field: &str, owner: &str) {
+    if form.has(field) && !form.has(owner) {
+        form.fail(format!("`{field}` is for a `{owner}`"), Some("leave it out"));
+    }
 }
 
 fn only<T>(form: &mut Form, place: &mut T, given: impl IntoIterator<Item = Option<T>>, why: &str) {

@@ -129,7 +129,8 @@ pub(super) fn service_checks(entry: &Entry) -> Vec<Value> {
             "Type": match check.probe {
                 Probe::Http(_) => "http",
                 Probe::Command(_) => "script",
-                _ => "tcp",
+                Probe::Tcp { .. } => "tcp",
+                Probe::Grpc(_) => "grpc",
             },
             "Definition": {},
             "CreateIndex": attempt.seq,

@@ -209,16 +209,22 @@ fn work_comes_back_after_a_reboot_and_a_power_cut_and_nothing_acknowledged_is_lo
 fn nfs_exports_are_mounted_for_their_attempts_and_their_data_is_never_deleted() {
     let mut vm = Vm::boot();
     vm.run(
-        "mkdir -m 777 /srv/share; mkdir -p /etc/exports.d; systemctl start nfs-server; \
+        "mkdir -m 777 /srv/share; mkdir -p /etc/exports.d /etc/nfs.conf.d; \
+         printf '[nfsd]\\ngrace-time=10\\nlease-time=10\\n' > /etc/nfs.conf.d/short.conf; \
          echo '/srv/share 127.0.0.1(rw,no_root_squash,no_subtree_check)' > /etc/exports.d/t.exports; \
-         exportfs -r; echo Y > /proc/fs/nfsd/v4_end_grace || true",
+         systemctl restart nfs-server",
     );
+    // A server that has just started lets no file be opened until its grace time is over.
+    vm.eventually("mount -t nfs 127.0.0.1:/srv/share /mnt");
+    vm.run("touch /mnt/probe && rm /mnt/probe && umount /mnt");
     vm.start_orch();
     vm.run("orch volume create share --nfs 127.0.0.1:/srv/share --mount-flag noatime");
     let job = |name: &str, kind: &str, volume: Value, script: &str| json!({"name": name, "kind": kind, "command": script, "volumes": {"v": volume}, "mounts": ["v:data"]});
     let script = "stat -f -c %T data/ >> data/seen; exec sleep 900";
     vm.submit(job("db", "service", json!({"named": "share"}), script));
-    vm.eventually("grep -x nfs /srv/share/seen");
+    vm.eventually(
+        "grep -x nfs /srv/share/seen || { orch status db; grep nfs /proc/mounts; false; }",
+    );
     let mounts = "grep -F 127.0.0.1:/srv/share /proc/mounts";
     assert!(vm.run(mounts).contains("noatime"));
 

@@ -135,7 +135,8 @@ fn eviction(state: &State, now: Timestamp, job: &Job, evicted: &JobEvicted) -> C
             // Its own version may allow one copy only, or the one that a halted rollout puts back.
             let versions = job.standby().into_iter().chain(job.version(attempt.version));
             let mut groups = versions.filter_map(|it| it.spec.groups.get(&attempt.group));
-            let stops_first = groups.any(|old| old.when_cut_off == WhenCutOff::Stop);
+            let stops_first = group.hands_over_data()
+                || groups.any(|old| old.when_cut_off == WhenCutOff::Stop || old.hands_over_data());
             ensure(is_replaced || is_late || stops_first || !attempt.is_healthy(), || {
                 "a move stops an instance before its replacement is healthy".into()
             })

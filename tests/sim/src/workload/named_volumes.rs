@@ -30,6 +30,7 @@ const JOBS: [&str; 2] = ["pg", "ledger"];
 /// The plugin attaches the first, and so can fence it. The last is a folder.
 const VOLUMES: [&str; 3] = ["disk", "share", "folder"];
 const LOOK_EVERY_MS: u64 = 300;
+const SILENCE_MS: u64 = 40_000;
 
 #[derive(Default)]
 pub(crate) struct Storages {
@@ -50,7 +51,10 @@ pub(crate) fn attributes(host: &Name) -> BTreeMap<String, String> {
 pub(crate) fn command(state: &State, time: &mut Timeline) -> Command {
     let job = JobKey { namespace: Name::DEFAULT, name: name(time.pick(&JOBS)) };
     let volume = name(time.pick(&[VOLUMES[0], VOLUMES[0], VOLUMES[1], VOLUMES[2]]));
-    let order = match time.rng.u32(..8) {
+    // The first commands put a writer on the volume that can be fenced.
+    let is_early = JOBS.iter().all(|it| state.job(&job.sibling(&name(it))).is_none());
+    let volume = if is_early { name(VOLUMES[0]) } else { volume };
+    let order = match if is_early { 0 } else { time.rng.u32(..8) } {
         _ if state.volumes().by_name(&Name::DEFAULT, &volume).is_none() => VolumeOrder::Set {
             spec: Arc::new(definition(&volume)),
             name: volume,
@@ -125,7 +129,22 @@ impl World {
             (0..self.hosts.len()).filter(|id| self.hosts[*id].is_connected(&self.time)),
         );
         connected.into_iter().try_for_each(|id| self.do_duties(id))?;
+        self.silence_a_writer();
         self.check_writers(None)
+    }
+
+    /// For long enough to be declared lost. Its task runs on meanwhile.
+    fn silence_a_writer(&mut self) {
+        let writers = Vec::from_iter(self.storages.mounted.values().map(|(id, _)| *id));
+        let is_calm = self.hosts.iter().all(|host| host.is_connected(&self.time));
+        if self.time.is_stormy()
+            && is_calm
+            && self.time.rng.u32(..10) == 0
+            && let Some(id) = self.time.rng.choice(writers)
+        {
+            self.time.note(|| format!("! silent writer on {}", self.hosts[id].name));
+            self.hosts[id].cut_off_for(SILENCE_MS, &mut self.time);
+        }
     }
 
     fn do_duties(&mut self, id: usize) -> Checked {

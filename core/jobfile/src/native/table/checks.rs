@@ -77,10 +77,14 @@ fn probe(form: &mut Form, probe: &mut Probe, only_port: Option<Name>) {
         ["http", "https", "tcp", "grpc", "command"].into_iter().filter(|it| form.has(it)),
     );
     let is_request = !matches!(kinds[..], ["tcp" | "grpc" | "command"]);
-    form.only_if(form.has("grpc"), "is for gRPC checks", |form| {
-        form.plain("service", text(), &mut service, "The gRPC service to ask about");
-        form.plain("tls", flag(), &mut is_secure, "Whether gRPC goes over TLS");
-    });
+    form.plain("service", text(), &mut service, "The gRPC service to ask about");
+    form.plain("tls", flag(), &mut is_secure, "Whether gRPC goes over TLS");
+    if !form.has("grpc") && (form.has("service") || form.has("tls")) {
+        form.fail(
+            "`service` and `tls` are for gRPC checks",
+            Some("for HTTP over TLS, write `https`"),
+        );
+    }
     form.only_if(is_request, "is for http checks", |form| {
         let method = scalar(|node| Ok(scalars::text(node)?.to_ascii_uppercase()), any_text);
         form.field("port", some(name()), &mut port, only_port, "The label of the port to request");

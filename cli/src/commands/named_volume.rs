@@ -145,7 +145,7 @@ fn read(path: &str) -> Result<VolumeFile> {
         problems.to_string().lines().for_each(crate::render::note);
         usage(format!("{path} does not define a volume"))
     })?;
-    file.warnings.iter().for_each(|warning| crate::render::warn(warning));
+    file.warnings.iter().for_each(crate::render::warn);
     Ok(file)
 }
 

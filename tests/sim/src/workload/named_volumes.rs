@@ -30,11 +30,13 @@ const JOBS: [&str; 2] = ["pg", "ledger"];
 /// The plugin attaches the first, and so can fence it. The last is a folder.
 const VOLUMES: [&str; 3] = ["disk", "share", "folder"];
 const LOOK_EVERY_MS: u64 = 300;
-const SILENCE_MS: u64 = 40_000;
+const SILENCE_MS: u64 = 22_000;
+const LAST_SILENCE_AT_LOOK: u32 = 20;
 
 #[derive(Default)]
 pub(crate) struct Storages {
     pub(crate) are_used: bool,
+    calm_looks: u32,
     /// The hosts to which the first volume is attached.
     attached: BTreeSet<String>,
     /// With the host's number.
@@ -133,15 +135,14 @@ impl World {
         self.check_writers(None)
     }
 
-    /// For long enough to be declared lost. Its task runs on meanwhile.
+    /// Its task runs on meanwhile. Each election gives a host a full timeout again, so this is also
+    /// done once just after the storm.
     fn silence_a_writer(&mut self) {
+        self.storages.calm_looks += u32::from(!self.time.is_stormy());
         let writers = Vec::from_iter(self.storages.mounted.values().map(|(id, _)| *id));
-        let is_calm = self.hosts.iter().all(|host| host.is_connected(&self.time));
-        if self.time.is_stormy()
-            && is_calm
-            && self.time.rng.u32(..10) == 0
-            && let Some(id) = self.time.rng.choice(writers)
-        {
+        let is_due = self.storages.calm_looks == LAST_SILENCE_AT_LOOK
+            || (self.time.is_stormy() && self.time.rng.u32(..150) == 0);
+        if is_due && let Some(id) = self.time.rng.choice(writers) {
             self.time.note(|| format!("! silent writer on {}", self.hosts[id].name));
             self.hosts[id].cut_off_for(SILENCE_MS, &mut self.time);
         }

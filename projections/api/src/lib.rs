@@ -13,7 +13,6 @@ mod hosts;
 mod inventory;
 mod lifecycle;
 mod lists;
-mod named_volumes;
 mod namespaces;
 mod overview;
 mod pin;
@@ -41,7 +40,6 @@ pub use hosts::*;
 pub use inventory::*;
 pub use lifecycle::*;
 pub use lists::*;
-pub use named_volumes::*;
 pub use namespaces::*;
 use orch_core::{
     AttemptId, Millis, Name, Refusal, Seq, Timestamp, protocol::session::OutputStream,

@@ -36,7 +36,7 @@ const CRATES: [(&str, bool, &str); 14] = [
 /// None of these does I/O or reads a clock, with the features that the workspace gives it.
 const PURE_LIBRARIES: &str = "base64 blake3 bytes croner csv encoding_rs glob imbl jiff md-5 rangemap \
     regex-lite ring rmp-serde saphyr-parser schemars serde serde-saphyr serde_json smol_str strsim \
-    percent-encoding thiserror";
+    percent-encoding thiserror bcrypt icu_normalizer ipnet rsa unicode-segmentation";
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()

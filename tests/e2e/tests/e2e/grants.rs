@@ -32,7 +32,7 @@ fn a_deploy_token_gets_what_its_namespace_is_granted_and_nothing_else() {
     }
     let granted = json!({
         "name": "lab", "queues": ["fast"], "max_priority": 51, "host_volumes": ["certs"],
-        "tolerations": ["*", "gpu"], "users": ["daemon"],
+        "tolerations": ["*", "gpu"], "users": ["daemon"], "prometheus": false,
         "user_id": orch_core::user_id_of(&"lab".parse().unwrap()),
     });
     assert_eq!(lab.json(&["namespace", "list"])["namespaces"], json!([granted]));

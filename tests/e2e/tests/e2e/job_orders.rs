@@ -43,7 +43,7 @@ fn a_senseless_order_names_its_cause_and_changes_nothing() {
         ("suspend done", "cannot suspend done, which is completed: it has finished"),
         ("scale done 2", "cannot change done, which is completed"),
         ("restart gone", "gone has completed and is retired"),
-        ("scale logs 2", "a system job has one instance on each host"),
+        ("scale logs 2", "it has one instance on each host"),
         ("scale web 2 --group db", "web has no group db; it has web"),
         ("scale web 2000000", "1000000"),
         ("restart web --index 7", "web/web/7 is not placed"),

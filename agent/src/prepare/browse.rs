@@ -11,7 +11,7 @@ use orch_core::{
     protocol::query::{FileInfo, FileQuestion, Reply},
     spec::Folder,
 };
-use orch_reconciler::run::folder_of;
+use orch_reconciler::run::{LINKED_FILES, folder_of};
 use rustix::fs::{self, AtFlags, FileType};
 
 use super::folder::{Dir, steps};
@@ -35,6 +35,9 @@ pub(crate) fn browse(task_dir: &Path, asked: &FileQuestion) -> Result<Reply, Ref
 }
 
 fn read(top: &Dir, path: &str, offset: u64) -> io::Result<Reply> {
+    if is_kept_with_secrets(top, path) {
+        return Err(io::Error::other("it is withheld, since its template reads a secret"));
+    }
     let (mut file, mut bytes) = (top.read(path)?, Vec::new());
     if file.metadata()?.nlink() > 1 {
         return Err(io::Error::other("it has another name too, so it may not be the task's own"));
@@ -42,6 +45,19 @@ fn read(top: &Dir, path: &str, offset: u64) -> io::Result<Reply> {
     file.seek(SeekFrom::Start(offset))?;
     file.take(CHUNK_BYTES).read_to_end(&mut bytes)?;
     Ok(Reply::Bytes(bytes.into()))
+}
+
+/// Such a file is a link into the task's secrets folder.
+fn is_kept_with_secrets(top: &Dir, path: &str) -> bool {
+    let target = || {
+        let steps = steps(path).ok()?;
+        let (name, way) = steps.split_last()?;
+        fs::readlinkat(&top.descend(way, false).ok()?.fd, *name, Vec::new())
+            .ok()?
+            .into_string()
+            .ok()
+    };
+    target().is_some_and(|it| Path::new(&it).ends_with(Path::new(LINKED_FILES).join(path)))
 }
 
 fn describe(top: &Dir, path: &str) -> io::Result<Reply> {

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     call::Call,
+    region::REGION,
     view::{
         date,
         node::{self, NOMAD_VERSION},
@@ -17,7 +18,6 @@ use crate::{
     runtime::refusals::unavailable,
 };
 
-const REGION: &str = "global";
 const DATACENTER: &str = "dc1";
 
 /// Servers reach each other through NATS, and know only each other's names.

@@ -18,6 +18,7 @@ mod namespaces;
 mod nodes;
 mod orders;
 mod plan;
+mod region;
 mod registration;
 pub(crate) mod routes;
 mod scaling;

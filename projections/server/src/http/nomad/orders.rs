@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::response::Response;
-use orch_api::{Dispatch, JobQuery, StopQuery};
+use orch_api::{Dispatch, Dispatched, JobQuery, StopQuery};
 use orch_core::{Blob, JobKey, JobOrder, Name, Seq};
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -104,7 +104,7 @@ pub(super) async fn dispatch(mut call: Call) -> Answer<Response> {
         payload: Some(call.given::<Blob>("Payload")?).filter(|it| !it.0.is_empty()),
         idempotency_key: call.param("idempotency_token").map(String::from),
     };
-    let answer = run(&mut call, &key, asked).await?;
+    let (_, answer) = run(&mut call, &key, asked).await?;
     call.done(answer)
 }
 
@@ -115,11 +115,23 @@ pub(super) async fn force(mut call: Call) -> Answer<Response> {
         return Err(invalid("can't force launch non-periodic job"));
     }
     let asked = Dispatch { meta: Default::default(), payload: None, idempotency_key: None };
-    let answer = run(&mut call, &key, asked).await?;
+    let (run, mut answer) = run(&mut call, &key, asked).await?;
+    // `nomad` follows an evaluation in any case, so a run that waits has its request for one.
+    if answer["EvalID"] == "" {
+        let state = &call.node.committed().state;
+        let waits = state.runs().of(&key).is_some_and(|it| it.waiting.contains_key(&run.seq));
+        if !waits && !state.knows(&key.sibling(&run.name)) {
+            let why =
+                format!("{} was dropped before it began; see `orch why {}`", run.name, key.name);
+            return Err(conflict(why).into());
+        }
+        answer["EvalID"] = Derived::Evaluation.id(run.seq).into();
+        answer["EvalCreateIndex"] = index(run.seq).into();
+    }
     call.done(answer)
 }
 
-async fn run(call: &mut Call, template: &JobKey, asked: Dispatch) -> Answer<Value> {
+async fn run(call: &mut Call, template: &JobKey, asked: Dispatch) -> Answer<(Dispatched, Value)> {
     let (name, query) = (template.name.clone(), JobQuery { namespace: call.own_namespace() });
     let (node, caller) = (call.shared(), call.extract().await?);
     let run = native::watches::dispatch(node, caller, Named(name), Params(query), Body(asked));
@@ -128,12 +140,13 @@ async fn run(call: &mut Call, template: &JobKey, asked: Dispatch) -> Answer<Valu
     drop(timeout(RUN_PATIENCE, commits.wait_for(|fold| fold.state.knows(&key))).await);
     let child = call.node.committed().state.job(&key).cloned();
     let seq = child.filter(|it| !it.spec().is_template()).map(|it| it.id);
-    Ok(json!({
+    let answer = json!({
         "DispatchedJobID": run.name,
         "EvalID": seq.map(|seq| Derived::Evaluation.id(seq)).unwrap_or_default(),
         "EvalCreateIndex": seq.map_or(0, index),
         "JobCreateIndex": index(seq.unwrap_or(run.seq)),
-    }))
+    });
+    Ok((run, answer))
 }
 
 pub(super) async fn promote(mut call: Call) -> Answer<Response> {

@@ -22,7 +22,7 @@ use super::{
     allocations,
     call::{Call, name},
     cluster, deployments, discovery, events, exec, files, jobs, logs, namespaces, nodes, orders,
-    plan, registration, scaling, search, variables,
+    plan, region, registration, scaling, search, variables,
 };
 use crate::http::{
     Shared,
@@ -181,11 +181,12 @@ pub(super) async fn dispatch(
     let mut routes = TABLE.iter().filter(|route| route.method == method);
     let found = routes.find_map(|route| Some((route, id_in(route.path, path)?)));
     let found = found.filter(|_| UNSUPPORTED.iter().all(|it| id_in(it, path).is_none()));
+    let plain = [(header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
     let asked = format!("{} {}", parts.method, parts.uri.path());
-    let Some((Route { rights: (callers, action, scope), handler, .. }, id)) = found else {
+    let Some((Route { rights: (callers, action, scope), handler, path: route, .. }, id)) = found
+    else {
         // Clients take 404 for "there is none", and go on.
         let message = format!("orch does not support {asked} of Nomad's API");
-        let plain = [(header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
         return Ok((StatusCode::NOT_IMPLEMENTED, plain, message).into_response());
     };
     if !identity.is_among(*callers) {
@@ -208,6 +209,11 @@ pub(super) async fn dispatch(
     }
     let (held_to, id) = (identity.namespace().cloned(), id.into_owned());
     let call = Call { node: node.0, identity, id, namespace, query, parts, body };
+    if let Some(other) = region::foreign(&call, route) {
+        // Nomad's status and first words.
+        let message = format!("No path to region {other:?}: this cluster is {:?}", region::REGION);
+        return Ok((StatusCode::INTERNAL_SERVER_ERROR, plain, message).into_response());
+    }
     pools::on_behalf_of(held_to, handler(call)).await
 }
 

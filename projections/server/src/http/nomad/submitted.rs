@@ -13,7 +13,13 @@ use serde_json::{Value, json};
 
 use super::{
     call::{Call, name},
-    form::{Checked, defaults::completed, field, from_spec::MARK, is_zero, items, items_mut, take},
+    form::{
+        Checked,
+        defaults::{completed, inherit},
+        field,
+        from_spec::MARK,
+        is_zero, items, items_mut, take,
+    },
     routes,
     source::{self, Source},
     view::{Viewer, job},
@@ -97,10 +103,16 @@ impl Sent {
     ) -> Result<Submitted, Refusal> {
         let running = viewer.job(state, &self.key).ok();
         let shown = running.map(|it| job::definition(viewer, state, it.spec())).unwrap_or_default();
+        let is_service = self.job["Type"].as_str().is_none_or(|it| it == "service");
+        let scaled = running.filter(|_| is_service).map_or(&[][..], |it| &it.life.scaled);
         for group in items_mut(&mut self.job, "TaskGroups") {
             let Some(old) = namesake(&shown["TaskGroups"], group) else { continue };
             if preserves_counts {
                 group["Count"] = old["Count"].clone();
+            } else if group["Count"].is_null()
+                && scaled.iter().any(|it| group["Name"] == it.as_str())
+            {
+                keep_count(group, old["Count"].as_u64().unwrap_or(1));
             }
             for task in items_mut(group, "Tasks").filter(|_| preserves_resources) {
                 if let Some(old) = namesake(&old["Tasks"], task) {
@@ -132,6 +144,17 @@ impl Sent {
         }
         Ok(Submitted { spec: spec.into(), job: whole, warnings: listed(&self.warnings) })
     }
+}
+
+/// As `orch run` does, within the group's new bounds.
+fn keep_count(group: &mut Value, mut count: u64) {
+    if let Some(scaling) = group.get_mut("Scaling") {
+        // It would otherwise default to the count.
+        inherit(scaling, &json!({"Min": 1}));
+        let [min, max] = ["Min", "Max"].map(|it| scaling[it].as_u64());
+        count = count.min(max.unwrap_or(count)).max(min.unwrap_or(0));
+    }
+    group["Count"] = count.into();
 }
 
 fn namesake<'a>(list: &'a Value, item: &Value) -> Option<&'a Value> {

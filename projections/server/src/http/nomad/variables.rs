@@ -50,10 +50,31 @@ async fn whole(call: &Call, secret: &Secret) -> Result<Value, Refusal> {
     let text = str::from_utf8(&value.0).map_err(|_| conflict("its value is not UTF-8 text"))?;
     let fields = serde_json::from_str::<Map<_, _>>(text);
     let fields = fields.unwrap_or_else(|_| Map::from_iter([("value".into(), text.into())]));
-    let as_text = |it: Value| if it.is_string() { it } else { it.to_string().into() };
     let mut shown = metadata(secret);
-    shown["Items"] = fields.into_iter().map(|(key, value)| (key, as_text(value))).collect();
+    shown["Items"] = fields.into_iter().map(|(key, value)| (key, as_text(&value))).collect();
     Ok(shown)
+}
+
+fn as_text(field: &Value) -> String {
+    field.as_str().map_or_else(|| field.to_string(), String::from)
+}
+
+/// The secret that [`whole`] shows as these items. Jobs read its very bytes, so it keeps as much of
+/// the form of the `old` one as it can.
+fn secret_of(items: &BTreeMap<String, String>, old: Option<Plaintext>) -> Plaintext {
+    let object = |bytes: &[u8]| serde_json::from_slice::<Map<String, Value>>(bytes).ok();
+    let before = old.as_ref().and_then(|it| object(&it.0));
+    let field = |(key, text): (&String, &String)| {
+        let same = before.as_ref().and_then(|it| it.get(key)).filter(|it| as_text(it) == *text);
+        (key.clone(), same.cloned().unwrap_or_else(|| text.as_str().into()))
+    };
+    let fields = Map::from_iter(items.iter().map(field));
+    let alone = items.get("value").filter(|it| items.len() == 1 && object(it.as_bytes()).is_none());
+    match (old, alone) {
+        (Some(old), _) if before.as_ref() == Some(&fields) => old,
+        (_, Some(text)) if before.is_none() => Plaintext(text.clone().into()),
+        _ => Plaintext(Value::from(fields).to_string().into()),
+    }
 }
 
 pub(super) fn all<'a>(viewer: &'a Viewer, state: &'a State) -> impl Iterator<Item = &'a Secret> {
@@ -133,7 +154,12 @@ async fn or_conflicting(call: &Call, key: &(Name, Name), refusal: Refusal) -> An
 
 pub(super) async fn write(mut call: Call) -> Answer<Response> {
     let (key, items) = (path(&call)?, call.given::<BTreeMap<String, String>>("Items")?);
-    let value = Plaintext(json!(items).to_string().into());
+    let old = match current(&call, &key) {
+        // One whose value is lost can still be replaced.
+        Some(secret) => call.node.secrets.get(&secret.current).await.ok(),
+        None => None,
+    };
+    let value = secret_of(&items, old);
     if items.is_empty() {
         return Err(invalid("variable missing required Items object"));
     } else if value.0.len() > Plaintext::MAX_BYTES {

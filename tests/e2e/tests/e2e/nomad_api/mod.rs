@@ -4,6 +4,7 @@ mod reading;
 mod tasks;
 mod tokens;
 mod tools;
+mod writing;
 
 use std::{net::SocketAddr, ops::Deref, process::Command};
 

@@ -1,5 +1,6 @@
 //! What only an allocation's host can give or do.
 
+use orch_harness::skip;
 use serde_json::{Value, json};
 
 use super::{Orch, job, text};
@@ -31,6 +32,23 @@ fn a_tasks_files_are_read_without_following_a_link_or_entering_its_secrets() {
         assert!([400, 403].contains(&refused.status), "{path}: {refused:?}");
     }
     assert_eq!(read("main/local/nothing").status, 404);
+}
+
+#[test]
+fn a_template_that_reads_a_secret_is_said_to_be_withheld() {
+    let orch = Orch::up();
+    orch.call("PUT var/db", json!({"Items": {"word": "hunter2"}})).ok();
+    let mut web = job("web", "service", "exec sleep 900");
+    let template = "{{ with nomadVar \"db\" }}{{ .word }}{{ end }}";
+    web["TaskGroups"][0]["Tasks"][0]["Templates"] =
+        json!([{"DestPath": "local/conf", "EmbeddedTmpl": template}]);
+    orch.register(&web);
+    let file = format!("{}?path=main/local/conf", orch.running("web"));
+    if !text(&orch.get(&format!("client/fs/stat/{file}"))["FileMode"]).starts_with('L') {
+        return skip("the right to mount");
+    }
+    let refused = orch.call(&format!("GET client/fs/cat/{file}"), Value::Null);
+    assert!(refused.status == 400 && refused.body.contains("it is withheld"), "{refused:?}");
 }
 
 #[test]

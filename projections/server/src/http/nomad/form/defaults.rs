@@ -84,7 +84,7 @@ fn complete_group(group: &mut Value, job: &str) {
 }
 
 /// Gives an object the fields that it lacks, also within its objects.
-pub(super) fn inherit(own: &mut Value, from: &Value) {
+pub(crate) fn inherit(own: &mut Value, from: &Value) {
     let (Some(own), Some(from)) = (own.as_object_mut(), from.as_object()) else { return };
     for (name, value) in from.iter().filter(|(_, value)| !value.is_null()) {
         match own.entry(name).or_insert(Value::Null) {

@@ -53,6 +53,7 @@ pub(super) fn job_of_event(
                 Fact::JobSubmitted(_) => REGISTER,
                 Fact::JobRolloutChanged(_) => PROMOTION,
                 Fact::JobPartRestarted(_) => "alloc-stop",
+                Fact::JobRunRequested(_) => "periodic-job",
                 _ => DEREGISTER,
             };
             (fact.job()?.clone(), trigger)

@@ -41,7 +41,7 @@ impl AttemptSecrets {
     }
 }
 
-pub(super) fn scrubbed<'a>(message: &str, values: impl Iterator<Item = &'a [u8]>) -> String {
+pub(crate) fn scrubbed<'a>(message: &str, values: impl Iterator<Item = &'a [u8]>) -> String {
     let message = &message[..message.floor_char_boundary(2 * MAX_MESSAGE_BYTES)];
     let (bytes, mut is_secret) = (message.as_bytes(), vec![false; message.len()]);
     for value in values.map(<[u8]>::trim_ascii).filter(|value| value.len() >= MIN_BYTES) {

@@ -16,6 +16,7 @@ mod mishaps;
 mod mounts;
 mod pause_container;
 mod ports;
+mod refusal;
 mod routes;
 mod run;
 mod shim;

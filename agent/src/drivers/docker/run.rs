@@ -24,6 +24,7 @@ use super::{
     config::{Config, merge},
     engine::{EngineError, Reply, with_query},
     images::Pull,
+    refusal,
     shim::{Note, Orders, last_note},
     signals::StopSignal,
 };
@@ -119,6 +120,10 @@ impl Run {
         let name = self.shared.container_name(self.id);
         let (end, may_run) = match (last_note(&self.notes(), self.id), of_shim) {
             (_, end @ RunEnd::NeverLaunched) => return end,
+            (Some(Note::Ended(RunEnd::StartFailed { code, mut message })), _) => {
+                refusal::restore(&self.shared.engine, &name, &mut message).await;
+                (RunEnd::StartFailed { code, message }, false)
+            }
             (Some(Note::Ended(noted)), of_shim) => (kept_end(noted, of_shim), false),
             (_, end @ RunEnd::HostRestarted) => (end, false),
             // The shim itself could not start. Any other exit of its says nothing of the container.

@@ -35,6 +35,7 @@ use super::{
     engine::{Engine, EngineError, Reply},
     meter::Meter,
     mishaps::{Mishaps, out_of_memory},
+    refusal::{self, start_failed},
     signals::{self, StopSignal},
 };
 use crate::{
@@ -200,7 +201,9 @@ impl Shim {
         };
         let path = format!("/containers/{container}/start");
         match self.mishaps.during_start(container, engine.post(&path, &Value::Null)).await {
-            Err(error @ EngineError::Refused { .. }) => return Some(start_failed(&error)),
+            Err(error @ EngineError::Refused { .. }) => {
+                return Some(refusal::for_notes(engine, container, &error).await);
+            }
             // It may have started all the same.
             Err(EngineError::Down(_)) => output = None,
             Ok(_) => {}
@@ -313,15 +316,4 @@ fn end_of(details: &Value) -> RunEnd {
     } else {
         RunEnd::Exited { code }
     }
-}
-
-fn start_failed(error: &EngineError) -> RunEnd {
-    let said = error.to_string();
-    // The runtime's layers each put their own words before the cause.
-    let cause = said.rsplit("container process: ").next().unwrap_or(&said);
-    let cause = cause.trim_end_matches(": unknown");
-    let is_missing = cause.starts_with("exec: ")
-        && (cause.contains("not found") || cause.contains("no such file"));
-    let message = format!("cannot start the container: {cause}");
-    RunEnd::StartFailed { code: if is_missing { 127 } else { 126 }, message }
 }

@@ -47,7 +47,7 @@ use super::{
     task::{Orders, Task},
     tripwire::Tripwire,
 };
-use crate::host::fingerprint;
+use crate::{host::fingerprint, prepare::scrubbed};
 
 /// Not SIGTERM, which a supervisor may get along with every other orch process.
 pub(super) const STOP: Signal = Signal::USR1;
@@ -77,6 +77,15 @@ pub(super) fn get_ready() -> io::Result<Identity> {
     Ok(supervisor)
 }
 
+/// A failure quotes the program's name, and any variable that was filled into that may be a secret.
+fn without_secrets(mut end: RunEnd, launch: &Launch) -> RunEnd {
+    if let (RunEnd::StartFailed { message, .. }, Some(name)) = (&mut end, launch.command.first()) {
+        let filled_in = launch.env.values().filter(|value| name.contains(value.trim()));
+        *message = scrubbed(message, filled_in.map(String::as_bytes));
+    }
+    end
+}
+
 pub(super) fn run(ready: io::Result<Identity>, locked_run_file: File, mut agent: UnixStream) {
     let mut bytes = Vec::with_capacity(4096);
     let orders = agent.read_to_end(&mut bytes).ok().and_then(|_| frame::take(&mut &bytes[..]));
@@ -97,10 +106,10 @@ pub(super) fn run(ready: io::Result<Identity>, locked_run_file: File, mut agent:
                 Err(end) => (end, Lengths::default()),
             };
             orders.cgroups.iter().for_each(Cgroup::destroy);
-            let end = Step::Ended(end);
+            let kept = Step::Ended(without_secrets(end.clone(), &orders.launch));
             // If this fails and the agent is away too, the result is reported as unknown.
-            let _ = run_file.append(&end).and_then(|()| run_file.append_lengths(lengths));
-            end
+            let _ = run_file.append(&kept).and_then(|()| run_file.append_lengths(lengths));
+            Step::Ended(end)
         }
         Err(error) => Step::Ended(RunEnd::cannot_start(format!("cannot record the run: {error}"))),
     };

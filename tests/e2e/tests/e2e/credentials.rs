@@ -100,8 +100,26 @@ fn no_failure_message_quotes_a_secret() {
         log.contains("<hidden>") && !log.contains("hush") && !machine.daemon.log().contains("hush"),
         "{log}"
     );
+    assert!(!holds(&machine.data_dir().join("agent"), "hush"));
     machine.sandbox.write("job.yaml", idle_service("web", "workdir: '${secret.key}'"));
     machine.run(&["run", "job.yaml"]).exits(2).says("others could see");
+}
+
+#[test]
+fn a_container_that_cannot_start_leaves_no_secret_on_disk() {
+    if !has_docker() {
+        return skip("Docker");
+    }
+    let machine = Machine::up();
+    machine.set_secret("key", "hush \"hush-value");
+    let (image, env) = (machine.sandbox.image(), "kind: batch\nenv: {P: '${secret.key}'}");
+    for (name, program) in [("secret", "${env.P}"), ("plain", "no-such-program")] {
+        machine.submit(&format!("name: {name}\nimage: {image}\n{env}\ncommand: ['{program}']"));
+        assert_eq!(machine.wait_for_end(name)["phase"], "failed");
+    }
+    let log = log_of(&machine);
+    assert!(log.contains(r#"exec: \"no-such-program\""#) && log.contains("<hidden>"), "{log}");
+    assert!(!log.contains("hush") && !holds(&machine.data_dir().join("agent"), "hush"));
 }
 
 #[test]

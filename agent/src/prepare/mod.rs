@@ -8,6 +8,7 @@ mod artifacts;
 mod browse;
 mod changes;
 mod claimed;
+mod cloned;
 mod folder;
 mod given;
 mod known;
@@ -49,6 +50,7 @@ use orch_reconciler::{
     run::{Launch, News, RunEnd, RunEvent, RunId},
 };
 pub(crate) use secrets::AttemptSecrets;
+pub(crate) use secrets::scrubbed;
 pub(crate) use sticky::read_disk;
 pub(crate) use storage::Storage;
 use tokio::sync::{Notify, mpsc, watch};

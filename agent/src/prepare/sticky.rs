@@ -1,7 +1,8 @@
 //! Carries an instance's files from the attempt that last ran to the next, before any task starts.
 //!
 //! They are copied, so an attempt that fails to start loses nothing. They go as a tar archive that
-//! holds each task's folder under a hash of its name, and the instance's `data`.
+//! holds each task's folder under a hash of its name, the instance's `data`, and notes of what was
+//! [`cloned`].
 
 use std::{
     fs::{self, File},
@@ -18,12 +19,12 @@ use orch_core::{
         session::OutputChunk,
         storage::{DiskHolder, DiskPiece},
     },
-    spec::{Folder, StickyDisk},
+    spec::{Folder, StickyDisk, TaskSpec},
 };
 use orch_reconciler::run::folder_of;
 use tokio::time::{sleep, timeout};
 
-use super::{blocking, worker::Worker};
+use super::{blocking, cloned, worker::Worker};
 use crate::supervisor::{Processes, remove_folder};
 
 // These lie beside the folders of an attempt's tasks.
@@ -72,10 +73,11 @@ impl Worker {
         let only_local = group.tasks.values().map(|task| task.files.local_folder).chain([false]);
         let folders = folders(processes, id, group.tasks.keys()).into_iter().zip(only_local);
         let folders: Vec<_> = folders.map(|((name, path), only)| (name, path, only)).collect();
+        let tasks: Vec<_> = group.tasks.values().cloned().collect();
         let finish = move || {
             let _turn = turn;
             if has_any {
-                unpack(&incoming, &unpacked, &folders)?;
+                unpack(&incoming, &unpacked, &folders, &tasks)?;
             }
             let _ = fs::remove_file(incoming);
             fs::write(done, "")
@@ -188,15 +190,33 @@ fn pack(processes: &Processes, holder: &DiskHolder, into: File) -> io::Result<bo
             archive.append_path_with_name(&path, &name)?;
         }
     }
+    let all = folders(processes, holder.attempt, holder.tasks.iter());
+    for (name, task) in all.iter().take(holder.tasks.len()) {
+        let (notes, mut header) = (cloned::untouched(task)?, tar::Header::new_gnu());
+        header.set_size(notes.len() as u64);
+        header.set_mode(0o600);
+        header.set_uid(0);
+        header.set_gid(0);
+        let name = Path::new(name).with_extension(cloned::EXTENSION);
+        archive.append_data(&mut header, name, notes.as_bytes())?;
+    }
     archive.into_inner()?.flush().map(|()| has_any)
 }
 
 /// No task has run yet, so nothing can change the folders meanwhile. Blocks.
-fn unpack(archive: &Path, scratch: &Path, folders: &[(String, PathBuf, bool)]) -> io::Result<()> {
+fn unpack(
+    archive: &Path,
+    scratch: &Path,
+    folders: &[(String, PathBuf, bool)],
+    tasks: &[TaskSpec],
+) -> io::Result<()> {
     remove_folder(scratch)?;
     let mut archive = tar::Archive::new(io::BufReader::new(File::open(archive)?));
     archive.set_preserve_ownerships(rustix::process::geteuid().is_root());
     archive.unpack(scratch)?;
+    for ((name, ..), task) in folders.iter().zip(tasks) {
+        cloned::discard(scratch, name, task)?;
+    }
     for (name, to, is_only_local) in folders {
         let from = scratch.join(name);
         if !from.symlink_metadata().is_ok_and(|it| it.is_dir()) {

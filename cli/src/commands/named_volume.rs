@@ -145,7 +145,9 @@ fn read(path: &str) -> Result<VolumeFile> {
         problems.to_string().lines().for_each(crate::render::note);
         usage(format!("{path} does not define a volume"))
     })?;
-    file.warnings.iter().for_each(crate::render::warn);
+    for warning in &file.warnings {
+        crate::render::warn(warning.to_string().lines().next().unwrap_or_default());
+    }
     Ok(file)
 }
 

@@ -34,7 +34,7 @@ pub(super) fn set(
     if let Storage::Folder { host, .. } = &mut Arc::make_mut(&mut spec).storage {
         *host = Some(match (host.as_ref(), old.and_then(|it| it.spec.home())) {
             (Some(host), _) => hosts::find(state, host)?.name.clone(),
-            (None, Some(home)) => home.clone(),
+            (None, Some(home)) => keep_host(state, name, home, constraints)?,
             (None, None) => choose_host(state, constraints)?,
         });
     }
@@ -111,8 +111,7 @@ fn is_twin(other: &NamedVolume, spec: &VolumeSpec) -> bool {
         }
 }
 
-/// The one with the fewest folders, and then the most disk.
-fn choose_host(state: &State, constraints: &[Constraint]) -> Result<Name, Refusal> {
+fn rules_of(constraints: &[Constraint]) -> Result<Eligibility, Refusal> {
     if constraints.len() > MAX_CONSTRAINTS {
         return Err(invalid(format!("a volume can have {MAX_CONSTRAINTS} constraints")));
     }
@@ -121,7 +120,30 @@ fn choose_host(state: &State, constraints: &[Constraint]) -> Result<Name, Refusa
         .try_for_each(|it| orch_core::spec::Matcher::new(it).map(drop))
         .map_err(invalid)?;
     let rules = HostRules { constraints: constraints.to_vec(), ..HostRules::default() };
-    let rules = Eligibility::new(&rules);
+    Ok(Eligibility::new(&rules))
+}
+
+/// A folder never moves.
+fn keep_host(
+    state: &State,
+    name: &Name,
+    home: &Name,
+    constraints: &[Constraint],
+) -> Result<Name, Refusal> {
+    let rules = rules_of(constraints)?;
+    match state.host(home).and_then(|host| rules.unmet(host)) {
+        None => Ok(home.clone()),
+        Some(unmet) => Err(conflict(format!(
+            "{name} exists on {home}, which does not meet the constraint on {}; a name has one \
+             folder, so choose another name",
+            unmet.attribute
+        ))),
+    }
+}
+
+/// The one with the fewest folders, and then the most disk.
+fn choose_host(state: &State, constraints: &[Constraint]) -> Result<Name, Refusal> {
+    let rules = rules_of(constraints)?;
     let mut folders = std::collections::BTreeMap::<&Name, u32>::new();
     for home in state.volumes().all_named().filter_map(|it| it.spec.home()) {
         *folders.entry(home).or_default() += 1;

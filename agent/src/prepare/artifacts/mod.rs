@@ -16,7 +16,7 @@ use std::{fs, io, path::Path, sync::Arc, time::Duration};
 pub(super) use cache::Cache;
 use orch_core::{
     Hash,
-    spec::{Artifact, Checksum, Place, TaskSpec, Unpack},
+    spec::{Artifact, Checksum, Place, StickyDisk, TaskSpec, Unpack},
 };
 use orch_reconciler::{Claim, Variables};
 use percent_encoding::percent_decode_str;
@@ -27,7 +27,7 @@ use self::{
     download::{Failure, Request},
     unpack::{Download, Wanted},
 };
-use super::{blocking, layout::Layout};
+use super::{blocking, cloned, layout::Layout};
 use crate::daemon::fair_share::Turns;
 
 static DOWNLOADS: Turns = Turns::new(8);
@@ -100,10 +100,16 @@ impl Fetch<'_> {
         // A lone file may well be the task's program. Nomad makes only that one executable.
         let is_nomads = self.task.files.local_folder;
         let (layout, mode) = (self.layout.clone(), if is_nomads { 0o644 } else { 0o755 });
+        let is_carried = self.claim.group().sticky_disk != StickyDisk::No;
+        let is_noted = is_carried && artifact.git.is_some() && !artifact.as_file;
         let placed = blocking(move || {
             let placed = fetched.and_then(|is_tree| {
-                let placed =
-                    place(&artifact, is_tree, mode, &layout).and_then(|()| fs::write(done, ""));
+                let placed = place(&artifact, is_tree, mode, &layout).and_then(|made| {
+                    if is_noted {
+                        cloned::note(&layout.task, &artifact.destination, made)?;
+                    }
+                    fs::write(done, "")
+                });
                 placed.map_err(|error| format!("cannot unpack it: {error}"))
             });
             let _ = fs::remove_file(file);
@@ -182,7 +188,12 @@ fn name_in(url: &str) -> String {
     percent_decode_str(path).decode_utf8_lossy().rsplit('/').next().unwrap_or_default().to_owned()
 }
 
-fn place(artifact: &Artifact, is_tree: bool, mode: u32, layout: &Layout) -> io::Result<()> {
+fn place(
+    artifact: &Artifact,
+    is_tree: bool,
+    mode: u32,
+    layout: &Layout,
+) -> io::Result<Vec<String>> {
     let (file, ended) = (fs::File::open(layout.own("download"))?, layout.ended.clone());
     let file = Download { file, is_whole: artifact.checksum.is_some(), ended };
     let place = Place::parse(&artifact.destination).map_err(io::Error::other)?;

@@ -11,11 +11,13 @@ use super::{
     owners::{Group, Task},
     section::Section,
 };
+use crate::problem::quoted;
 
 /// An address that starts with one of these names a repository, and then a folder in it.
 const FORGES: [&str; 3] = ["github.com/", "gitlab.com/", "bitbucket.org/"];
 /// These are for the downloader wherever they stand. The rest are for the server.
 const OWN_OPTIONS: [&str; 3] = ["checksum", "archive", "filename"];
+const GIT_OPTIONS: [&str; 3] = ["ref", "depth", "sshkey"];
 
 pub(super) fn read(
     mut section: Section,
@@ -50,6 +52,13 @@ pub(super) fn read(
         } else if !options.contains_key(&name) {
             kept.push((name, value));
         }
+    }
+    let is_known = |name: &str| GIT_OPTIONS.contains(&name) || OWN_OPTIONS.contains(&name);
+    for name in options.keys().filter(|name| getter == "git" && !is_known(name)) {
+        let field = if query.contains(name.as_str()) { "source" } else { "options" };
+        let known = GIT_OPTIONS.join(", ");
+        section
+            .fault(field, format!("a Git source has no option {}; it takes {known}", quoted(name)));
     }
     options.retain(|name, value| {
         !value.is_empty() || (getter == "http" && !OWN_OPTIONS.contains(&name.as_str()))

@@ -33,6 +33,9 @@ pub(super) fn read(owner: &mut Section, task: &mut Task, group: &Group, is_conta
         }
         if is_container || task.scope.driver == "exec" {
             destination = clean_path(&format!("/{destination}"));
+        } else if task.scope.driver == "raw_exec" && destination.starts_with('/') {
+            let instead = "Nomad mounts no volume for this driver; use exec, or a relative path";
+            section.refuse("destination", "an absolute `volume_mount` under raw_exec", instead);
         }
         let read_only = section.flag("read_only");
         let options = super::docker::mounts::of_volume(&mut section);

@@ -219,6 +219,7 @@ fn probe(
         "tcp" => Some(Probe::Tcp { port: port? }),
         "grpc" => Some(Probe::Grpc(GrpcProbe { port: port?, service, tls })),
         "http" => {
+            section.warn("path", "a redirect passes this check, and is not followed");
             let path = if path.starts_with('/') { path } else { format!("/{path}") };
             Some(Probe::Http(HttpProbe { port: port?, path, method, headers, body, tls }))
         }

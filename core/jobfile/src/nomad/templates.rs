@@ -2,6 +2,7 @@
 
 use orch_core::{
     Millis,
+    gotemplate::{Parsed, Reads},
     spec::{OnChange, Quiescence, Signal, Template},
 };
 use serde_json::Value;
@@ -15,6 +16,8 @@ use super::{
 
 const DEFAULT_SPLAY: Millis = Millis::seconds(5);
 const DEFAULT_SCRIPT_TIMEOUT: Millis = Millis::seconds(5);
+const LINKED: &str = "a file that holds a secret or a key is a link into the task's secrets folder, \
+    so copy it with `cp -L`, or render it into alloc/ for other tasks";
 
 pub(super) fn read(owner: &mut Section, task: &mut Task) {
     // A template's script may use the variables of any.
@@ -70,7 +73,15 @@ fn template(section: &mut Section, task: &Task) -> Template {
         gid,
     };
     section.without_effect(&["vault_grace"], "Nomad ignores it too");
+    // The other folders' places start with a variable.
+    if !template.destination.starts_with("${") && reads_secrets(&template) {
+        section.warn("destination", LINKED);
+    }
     with_computed_secrets(template)
+}
+
+fn reads_secrets(template: &Template) -> bool {
+    Parsed::new(&template.text, template.delimiters()).is_ok_and(|it| it.reads != Reads::default())
 }
 
 fn wait(mut section: Section) -> Option<Quiescence> {
@@ -81,7 +92,7 @@ fn wait(mut section: Section) -> Option<Quiescence> {
 
 /// A Nomad template may read any key, and one whose keys cannot be seen here keeps that right.
 fn with_computed_secrets(template: Template) -> Template {
-    let parsed = orch_core::gotemplate::Parsed::new(&template.text, template.delimiters());
+    let parsed = Parsed::new(&template.text, template.delimiters());
     match template.source.is_some() || parsed.is_ok_and(|parsed| parsed.computes_secret_names()) {
         true => Template { secrets: vec!["*".into()], ..template },
         false => template,

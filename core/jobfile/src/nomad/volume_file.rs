@@ -67,10 +67,20 @@ pub(crate) fn refuse_volume_file(text: &str) -> Result<(), Fault> {
 }
 
 fn parse(text: &str, faults: &mut Faults) -> Result<Block, Fault> {
-    if !text.trim_start().starts_with('{') {
+    let starts_job = |line: &str| line.starts_with("job ") && hcl::is_job_file(line);
+    let a_job = || {
+        Fault::new(Position::START, "this is a job file, and no volume's")
+            .suggest("give it to `orch run`")
+    };
+    if text.lines().any(starts_job) {
+        return Err(a_job());
+    } else if !text.trim_start().starts_with('{') {
         return hcl::body("volume", text, faults);
     }
     let documents = yaml::parse(text, faults)?;
+    if super::is_json(&documents) {
+        return Err(a_job());
+    }
     let whole = documents.first().map_or(Value::Null, hcl::from_node);
     let block = Block::of_value(Position::START, "volume", whole).ok().and_then(|mut it| it.pop());
     block.ok_or_else(|| Fault::new(Position::START, "expected a volume's fields"))

@@ -188,6 +188,7 @@ fn an_artifacts_source_is_read_as_go_getter_reads_it() {
     }
     for (source, why) in [
         ("hg::https://host/a", "an artifact from `hg`"),
+        ("git::https://host/a.git?reff=v1", "a Git source has no option"),
         ("/srv/file", "is a URL"),
         ("git::file:///srv/repository", "a repository's URL starts with"),
         ("https://host/a.zip//../b", "without `..`"),

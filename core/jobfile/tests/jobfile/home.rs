@@ -163,3 +163,44 @@ fn fleets_options_are_read_as_fleet_reads_them() {
     assert_eq!(job.scheduling.conflicts, ["b*", "c*"]);
     assert!(crate::problems(unit("Global=y"))[0].starts_with("4:1: expected true or false"));
 }
+
+#[test]
+fn a_linked_template_and_an_http_check_are_named() {
+    let job = r#"job "j" {
+  group "g" {
+    network {
+      port "p" {}
+    }
+    service {
+      port = "p"
+      check {
+        type = "http"
+        path = "/" # redirect
+        interval = "5s"
+        timeout = "1s"
+      }
+    }
+    task "t" {
+      driver = "docker"
+      config { image = "i" }
+      template {
+        destination = "local/a" # a link
+        data = "{{ with nomadVar \"nomad/jobs/j\" }}{{ .pw }}{{ end }}"
+      }
+      template {
+        destination = "${NOMAD_TASK_DIR}/b" # a link
+        data = "{{ with secret \"kv/data/j\" }}{{ .Data.data.pw }}{{ end }}"
+      }
+      template {
+        destination = "secrets/c"
+        data = "{{ key \"k\" }}"
+      }
+      template {
+        destination = "local/d"
+        data = "{{ env \"HOME\" }}"
+      }
+    }
+  }
+}"#;
+    assert_warns("j.nomad", job);
+}

@@ -128,6 +128,8 @@ fn a_volume_file_creates_or_registers_and_keeps_its_secrets_apart() {
     );
     for (bad, why) in [
         (String::new(), "needs `type`"),
+        ("variable \"v\" {}\njob \"j\" {\n}".into(), "this is a job file"),
+        (r#"{"Job": {"ID": "j", "TaskGroups": []}}"#.into(), "this is a job file"),
         (file.replace("20G", "1G"), "above the most"),
         (file.replace("20G", "lots"), "a size such as"),
         (file.replace("plugin_id", "plugin"), "needs `plugin_id`"),
@@ -135,4 +137,18 @@ fn a_volume_file_creates_or_registers_and_keeps_its_secrets_apart() {
         let said = read_volume("v.hcl", bad.as_bytes()).unwrap_err().to_string();
         assert!(said.contains(why), "{said}");
     }
+}
+
+#[test]
+fn a_raw_exec_task_mounts_no_volume_at_a_path_of_the_host() {
+    let job = |driver: &str, destination: &str| {
+        let text = format!(
+            r#"job "j" {{; group "g" {{; volume "v" {{; type = "host"; source = "v"; }}
+            task "t" {{; driver = "{driver}"; config {{ command = "x" }}
+            volume_mount {{; volume = "v"; destination = "{destination}"; }}; }}; }}; }}"#
+        );
+        group(&text.replace(';', "\n"))
+    };
+    assert!(job("raw_exec", "/srv").unwrap_err().contains("under raw_exec is not supported"));
+    assert!(job("raw_exec", "srv").is_ok() && job("exec", "/srv").is_ok());
 }

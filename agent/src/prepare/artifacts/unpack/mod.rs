@@ -50,12 +50,13 @@ pub(super) struct Wanted<'a> {
     pub mode: u32,
 }
 
+/// Gives the paths of the files and links that it has made.
 pub(super) fn unpack(
     Download { file, is_whole, ended }: Download,
     format: Unpack,
     into: &Dir,
     wanted: Wanted,
-) -> io::Result<()> {
+) -> io::Result<Vec<String>> {
     let mut output = Output {
         into,
         wanted,
@@ -63,6 +64,7 @@ pub(super) fn unpack(
         bytes_left: MAX_UNPACKED_BYTES,
         entries: 0,
         files: 0,
+        made: Vec::new(),
         is_whole,
     };
     let file = Cancellable(BufReader::new(file), ended);
@@ -90,7 +92,7 @@ pub(super) fn unpack(
         Wanted { file: Some(_), .. } if output.files == 0 => {
             Err(io::Error::other("it has no file"))
         }
-        _ => Ok(()),
+        _ => Ok(output.made),
     }
 }
 
@@ -102,6 +104,7 @@ struct Output<'a> {
     bytes_left: u64,
     entries: usize,
     files: usize,
+    made: Vec<String>,
     is_whole: bool,
 }
 
@@ -263,13 +266,14 @@ impl Output<'_> {
             return Err(io::Error::other(format!("it unpacks to over {most}")));
         };
         (self.bytes_left, self.files) = (left, self.files + 1);
+        self.made.push(path.into());
         Ok(())
     }
 
     /// An absolute target is one of the task's own files, such as its interpreter, and the agent
     /// follows no link. In any other, `..` may only come first: after a link, it could climb any
     /// distance.
-    fn link(&self, path: &str, target: &str) -> io::Result<()> {
+    fn link(&mut self, path: &str, target: &str) -> io::Result<()> {
         let mut rest = target.split('/').filter(|step| !matches!(*step, "" | "."));
         let climbs = rest.clone().take_while(|step| *step == "..").count();
         let climbs_later = rest.by_ref().skip(climbs).any(|step| step == "..");
@@ -278,6 +282,7 @@ impl Output<'_> {
                 "its link to {target:?} leads out of its folder"
             )));
         }
+        self.made.push(path.into());
         self.into.link(path, Path::new(target))
     }
 }

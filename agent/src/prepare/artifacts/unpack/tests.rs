@@ -46,7 +46,7 @@ fn unpacked(entries: &[(EntryType, &str, &str)]) -> (tempfile::TempDir, io::Resu
     let mut file = archive.into_inner().unwrap();
     file.rewind().unwrap();
     let inner = Dir::open(root.path(), None).unwrap().folder("inner").unwrap();
-    let result = unpack(download(file, false), Unpack::Tar, &inner, Wanted::default());
+    let result = unpack(download(file, false), Unpack::Tar, &inner, Wanted::default()).map(drop);
     (root, result)
 }
 

@@ -185,6 +185,34 @@ fn a_repository_is_cloned_at_its_ref_and_its_login_stays_secret() {
 }
 
 #[test]
+fn a_new_ref_on_a_sticky_disk_drops_the_old_refs_files_and_none_of_the_tasks() {
+    let site = Site::with(
+        "export GIT_CONFIG_GLOBAL=/dev/null; save() { git add -A; git -c user.name=a -c user.email=a@a commit -qm a; git tag $1; }
+         git init -q -b main repos/app.git; cd repos/app.git; mkdir old mixed shape
+         touch kept edited old/a mixed/a shape/a; ln -s kept link; save v1
+         git rm -qr edited old mixed shape link; touch shape; save v2",
+    );
+    let script = "for it in repo ${instance.dir}/data/repo; do (cd $it; \
+                  [ -e mixed/own ] || { touch mixed/own; echo mine > edited; }; \
+                  echo $(find * | sort) >> $S/seen); done; exec sleep 900";
+    let clones = |tag: &str| {
+        let url = format!("http://ann:open%20sesame@{}/app.git", site.address);
+        let clone = |to| format!("{{url: '{url}', git: {{ref: {tag}}}, destination: '{to}'}}");
+        format!("artifacts: [{}, {}]", clone("repo"), clone("${instance.dir}/data/repo"))
+    };
+    let first = "edited kept link mixed mixed/a mixed/own old old/a shape shape/a";
+    let second = "edited kept mixed mixed/own shape";
+    // Without a new clone, the last one stays.
+    let versions = [(clones("v1"), first), (clones("v2"), second), (String::new(), second)];
+    for (number, (artifacts, files)) in versions.into_iter().enumerate() {
+        let more = format!("sticky_disk: stay\n{artifacts}");
+        site.machine.submit(&script_job("web", "service", script, &more));
+        let seen = site.machine.sandbox.wait_for_lines("seen", 2 * number + 2);
+        assert_eq!(seen[2 * number..], [files; 2]);
+    }
+}
+
+#[test]
 fn objects_and_their_folders_come_from_an_object_store() {
     if !cached("minio/bin/minio").exists() {
         return skip("MinIO");

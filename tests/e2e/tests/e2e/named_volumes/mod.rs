@@ -41,6 +41,16 @@ fn a_folder_draws_its_jobs_to_its_host_and_goes_only_by_a_command_that_names_it(
     assert_eq!(start(&server.sandbox, 1), ("x".into(), "b".into()));
     assert!(server.ok(&["volume", "create", "data"]).contains("exists already"));
     server.run(&["volume", "create", "data", "--host", "a"]).exits(1).says("other storage");
+    let create_on = |host: &str| {
+        let rule = format!("attribute = \"${{node.unique.name}}\"\nvalue = \"{host}\"");
+        let fields = "type = \"host\"\nname = \"data\"\ncapacity_min = \"1GiB\"";
+        server.sandbox.write("data.hcl", format!("{fields}\nconstraint {{\n{rule}\n}}"));
+        server.run(&["volume", "create", "data.hcl"])
+    };
+    let refused =
+        create_on("a").exits(1).says("data exists on b, which does not meet").says("warning: ");
+    assert!(!refused.stderr.contains("\\n"), "{refused}");
+    create_on("b").exits(0);
     server.run(&["volume", "delete", "data"]).exits(1).says("stop db first");
     server.ok(&["stop", "db", "--purge"]);
 

@@ -38,7 +38,7 @@ pub(crate) struct Cli {
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     Up(Box<up::Up>),
-    Server(server::Server),
+    Server(Box<server::Server>),
     Agent(agent::Agent),
     Keygen(keygen::Keygen),
     /// Make, list and revoke tokens

@@ -18,6 +18,8 @@ const DEFAULT_SPLAY: Millis = Millis::seconds(5);
 const DEFAULT_SCRIPT_TIMEOUT: Millis = Millis::seconds(5);
 const LINKED: &str = "a file that holds a secret or a key is a link into the task's secrets folder, \
     so copy it with `cp -L`, or render it into alloc/ for other tasks";
+const VERBATIM: &str = "a secret or a key keeps the `#`, quotes and backslashes inside it, which Nomad \
+    would read as syntax";
 
 pub(super) fn read(owner: &mut Section, task: &mut Task) {
     // A template's script may use the variables of any.
@@ -76,6 +78,9 @@ fn template(section: &mut Section, task: &Task) -> Template {
     // The other folders' places start with a variable.
     if !template.destination.starts_with("${") && reads_secrets(&template) {
         section.warn("destination", LINKED);
+    }
+    if template.env && reads_secrets(&template) {
+        section.warn("env", VERBATIM);
     }
     with_computed_secrets(template)
 }

@@ -17,7 +17,8 @@ const DEFAULT: &str = "default";
 /// The identity with which a task logs in, and the audience that `--vault-audience` starts with.
 const LOGIN: (&str, &str) = ("vault_default", "vault.io");
 const WITHOUT_VAULT: &str = "`vault` uses the Vault that the servers' --vault names; if they have \
-    none, templates read orch's own secrets of the same names, and the task gets no token";
+    none, templates read orch's own secrets of the same names, and the task gets no token. \
+    A token and its leases are revoked when the task ends";
 
 /// That of a job, a group or a task. The innermost holds, whole.
 pub(super) fn block(owner: &mut Section) -> Option<Vault> {

@@ -193,6 +193,7 @@ fn a_linked_template_and_an_http_check_are_named() {
       }
       template {
         destination = "secrets/c"
+        env = true # as syntax
         data = "{{ key \"k\" }}"
       }
       template {

@@ -8,7 +8,7 @@ use std::{
     process::{self, Command},
     sync::{
         Arc,
-        atomic::{AtomicU8, Ordering},
+        atomic::{AtomicUsize, Ordering},
     },
 };
 
@@ -32,9 +32,9 @@ pub struct Loopback;
 
 impl Site for Loopback {
     fn add(&self, _name: &str) -> Ipv4Addr {
-        static USED: AtomicU8 = AtomicU8::new(0);
+        static USED: AtomicUsize = AtomicUsize::new(0);
         let [.., high, low] = process::id().to_be_bytes();
-        Ipv4Addr::new(127, 1 + USED.fetch_add(1, Ordering::Relaxed) % 250, high, low)
+        Ipv4Addr::new(127, 1 + (USED.fetch_add(1, Ordering::Relaxed) % 250) as u8, high, low)
     }
 
     fn enter(&self, _name: &str, _command: &mut Command) {}

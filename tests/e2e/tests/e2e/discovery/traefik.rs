@@ -119,7 +119,7 @@ templates:
 services: [{tags: ["traefik.http.routers.shop.rule=Host(`shop.test`)"]}]
 checks: [{http: /, interval: 100ms, timeout: 1m}]
 update: {min_healthy_time: 1s}
-shutdown_delay: 3s
+shutdown_delay: 6s
 "#;
 
 #[test]
@@ -199,7 +199,7 @@ ports: {http: dynamic}
 services: [{tags: ["traefik.http.routers.lone.rule=Host(`lone.test`)"]}]
 checks: [{http: /, interval: 100ms, timeout: 1m}]
 update: {min_healthy_time: 1s}
-shutdown_delay: 3s
+shutdown_delay: 6s
 "#;
 
 #[test]

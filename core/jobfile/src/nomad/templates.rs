@@ -79,7 +79,8 @@ fn template(section: &mut Section, task: &Task) -> Template {
     if !template.destination.starts_with("${") && reads_secrets(&template) {
         section.warn("destination", LINKED);
     }
-    if template.env && reads_secrets(&template) {
+    // Quoted by `toJSON`, a value is the same in Nomad.
+    if template.env && reads_secrets(&template) && !template.text.contains("toJSON") {
         section.warn("env", VERBATIM);
     }
     with_computed_secrets(template)

@@ -17,6 +17,18 @@ pub struct Request {
     /// The client's idempotency key. An agent needs none: its reports can be repeated.
     pub key: Option<String>,
     pub command: Command,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub premise: Premise,
+}
+
+/// What a client acts on. It needs format 2.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Premise {
+    /// The event that made it give the command.
+    pub cause: Option<Seq>,
+    /// Refuse unless this is the version of the command's job; 0 stands for no job.
+    pub if_version: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -365,9 +377,17 @@ impl Refusal {
 }
 
 impl Request {
+    /// Without a key or a premise.
+    pub fn new(actor: Actor, command: Command) -> Self {
+        Request { actor, key: None, command, premise: Premise::default() }
+    }
+
     pub fn stamp(&self) -> Option<RequestStamp> {
         let key = self.key.as_ref()?;
-        let command = rmp_serde::to_vec_named(&self.command).expect("a command always encodes");
+        let mut command = rmp_serde::to_vec_named(&self.command).expect("a command always encodes");
+        if self.premise != Premise::default() {
+            command.extend(rmp_serde::to_vec_named(&self.premise).expect("numbers always encode"));
+        }
         let [a, b, c, d, ..] = Hash::of(&command).0;
         Some(RequestStamp {
             key: Hash::of(format!("{}\n{key}", self.actor.as_str()).as_bytes()),

@@ -11,7 +11,8 @@ pub mod spec;
 pub mod state;
 
 pub use command::{
-    Command, InventoryCommand, JobOrder, NewToken, Outcome, Refusal, RefusalKind, Report, Request,
+    Command, InventoryCommand, JobOrder, NewToken, Outcome, Premise, Refusal, RefusalKind, Report,
+    Request,
 };
 pub use event::*;
 pub use model::{

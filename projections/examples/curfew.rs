@@ -87,7 +87,7 @@ fn main() {
     let name = "web".parse().expect("it is a name");
     let spec = JobSpec::of_one_task(name, JobKind::Service, vec!["serve".into()]);
     let command = Command::submit(Arc::new(spec), false);
-    leader.decide(Request { actor: Actor::LEADER, key: None, command }, now).expect("it is valid");
+    leader.decide(Request::new(Actor::LEADER, command), now).expect("it is valid");
 
     while now <= Timestamp(0) + HOUR {
         while leader.step(now) {}

@@ -12,7 +12,7 @@ mod engine;
 mod scheduler;
 pub mod views;
 
-pub use commands::{CarriedOver, Withdrawals};
+pub use commands::{CarriedOver, Withdrawals, check_premise};
 pub use dry_run::{
     host_model::HostModel,
     plan::{Consequences, FieldChange, Preview, Supposition},

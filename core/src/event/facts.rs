@@ -14,6 +14,7 @@ stored! {
     /// Opens every log, and every leader's term.
     pub struct LeaderElected {
         pub server: Name,
+        /// Rises with each term.
         pub epoch: u64,
         pub generation: Generation,
     }
@@ -39,6 +40,7 @@ stored! {
         pub before: Seq,
     }
 
+    /// A token is made. Only the hash of its secret is kept.
     pub struct TokenCreated {
         pub token: Name,
         pub secret_hash: Hash,
@@ -47,6 +49,7 @@ stored! {
         pub expires: Option<Timestamp>,
     }
 
+    /// A token no longer holds.
     pub struct TokenRevoked {
         pub token: Name,
     }
@@ -75,6 +78,7 @@ stored! {
         pub host: Name,
     }
 
+    /// The host has been silent for too long. Each of its attempts is then reported lost.
     pub struct HostLost {
         pub host: Name,
         /// None if this leader never heard it.
@@ -87,31 +91,37 @@ stored! {
         pub host: Name,
     }
 
+    /// The host takes no new work, or takes it again.
     pub struct HostCordoned {
         pub host: Name,
         /// False when it is uncordoned.
         pub cordoned: bool,
     }
 
+    /// The labels and taints that the API has given a host, in place of the earlier ones.
     pub struct HostMarked {
         pub host: Name,
         pub marks: Arc<HostMarks>,
     }
 
+    /// A queue is made or changed.
     pub struct QueueSet {
         pub queue: Name,
         pub spec: Arc<QueueSpec>,
     }
 
+    /// A namespace's grants, in place of the earlier ones.
     pub struct NamespaceSet {
         pub namespace: Name,
         pub grants: Arc<crate::NamespaceGrants>,
     }
 
+    /// A queue is deleted.
     pub struct QueueDeleted {
         pub queue: Name,
     }
 
+    /// What made the host decline work is gone.
     pub struct HostObstacleCleared {
         pub host: Name,
         pub obstacle: Obstacle,
@@ -142,6 +152,7 @@ stored! {
         pub retired_results: Option<Arc<super::RetiredResults>>,
     }
 
+    /// A job enters a phase. A stop has events of its own, which have a `phase` too.
     pub struct JobPhaseChanged {
         pub job: JobKey,
         pub phase: JobPhase,
@@ -199,6 +210,7 @@ stored! {
         pub group: Name,
     }
 
+    /// Hosts are invited to bid for instances. The offer is known by the `seq` of this event.
     pub struct JobOffered {
         pub job: JobKey,
         pub version: u32,
@@ -220,7 +232,7 @@ stored! {
 
     /// How well a host suits an instance, in thousandths. The total is the mean of the parts
     /// that apply.
-    #[derive(Copy, Default, schemars::JsonSchema)]
+    #[derive(Copy, Default)]
     #[serde(default)]
     pub struct Score {
         pub total: i16,
@@ -238,6 +250,7 @@ stored! {
         pub spread: i16,
     }
 
+    /// A host is willing to run instances that it was offered.
     pub struct JobBid {
         pub job: JobKey,
         pub offer: Seq,
@@ -253,6 +266,7 @@ stored! {
         pub penalty: u16,
     }
 
+    /// A host cannot run what it was offered.
     pub struct JobDeclined {
         pub job: JobKey,
         pub offer: Seq,
@@ -290,6 +304,7 @@ stored! {
         pub failures: u32,
     }
 
+    /// An attempt's whole status, in place of the earlier one.
     pub struct JobStateUpdated {
         pub job: JobKey,
         pub group: Name,

@@ -45,12 +45,14 @@ worded_enum! {
 }
 
 stored! {
+    /// The inventory is declared, or its declaration changes.
     pub struct InventoryConfigured {
         /// Of the template. It rises when the template changes.
         pub revision: u32,
         pub config: Arc<InventoryConfig>,
     }
 
+    /// orch follows the inventory again, or no longer.
     pub struct InventoryEnabled {
         /// False when it is disabled.
         pub enabled: bool,

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::{Event, Seq, Timestamp};
+use crate::{Event, Fact, HostState, InstanceState, JobPhase, Seq, Standing, State, Timestamp};
 
 impl Event {
     /// The fixed fields come first and are always there, null where they do not apply. The fact's
@@ -26,7 +26,42 @@ impl Event {
                 _ => drop(flat.insert(name, value)),
             }
         }
+        match self.standing() {
+            Some(Standing::Job(phase)) => flat.insert("phase".into(), json!(phase)),
+            Some(Standing::Host(state)) => flat.insert("state".into(), json!(state)),
+            Some(Standing::Attempt(state)) => flat.insert("state".into(), json!(state)),
+            None => None,
+        };
         Value::Object(flat)
+    }
+
+    /// The `phase` or `state` that the fact has no field for.
+    fn standing(&self) -> Option<Standing> {
+        self.leaves.or(match &self.fact {
+            Fact::JobSubmitted(it) if it.version == 1 => Some(Standing::Job(JobPhase::Pending)),
+            Fact::JobStopRequested(_) => Some(Standing::Job(JobPhase::Stopping)),
+            Fact::JobStopped(_) => Some(Standing::Job(JobPhase::Stopped)),
+            Fact::JobScheduled(_) => Some(Standing::Attempt(InstanceState::Pending)),
+            Fact::HostLost(_) => Some(Standing::Host(HostState::Lost)),
+            _ => None,
+        })
+    }
+}
+
+impl State {
+    /// [`Event::leaves`], for the fact that was applied last.
+    pub fn left_by(&self, fact: &Fact) -> Option<Standing> {
+        match fact {
+            Fact::JobSubmitted(it) => Some(Standing::Job(self.job(&it.job)?.phase)),
+            Fact::HostJoined(_)
+            | Fact::HostCordoned(_)
+            | Fact::HostDrainStarted(_)
+            | Fact::HostDrained(_) => {
+                let host = self.hosts.get(fact.host()?).filter(|host| !host.removed)?;
+                Some(Standing::Host(host.state))
+            }
+            _ => None,
+        }
     }
 }
 
@@ -54,8 +89,7 @@ mod tests {
             ports: vec![],
             penalty: 0,
         };
-        let event =
-            Event { cause: Some(11), actor: Actor::host(&host), request: None, fact: fact.into() };
+        let event = Event { cause: Some(11), ..Event::new(Actor::host(&host), fact) };
         assert_eq!(
             event.to_json(12, "2026-12-25T10:00:00.123Z".parse().unwrap()).to_string(),
             r#"{"seq":12,"time":"2026-12-25T10:00:00.123Z","kind":"job_bid","cause":11,"actor":"host:a","namespace":"default","job":"web","host":"a","offer":11,"group":"web","count":1}"#

@@ -54,6 +54,7 @@ stored! {
         pub message: String,
     }
 
+    /// A version's rollout enters a state.
     pub struct JobRolloutChanged {
         pub job: JobKey,
         pub rollout: Rollout,

@@ -28,7 +28,8 @@ pub use volumes::*;
 pub use watches::*;
 
 use crate::{
-    Actor, FormatVersion, Hash, JobKey, Name, Seq, is_default, model::stored::stored_bytes,
+    Actor, FormatVersion, Hash, HostState, InstanceState, JobKey, JobPhase, Name, Seq, is_default,
+    model::stored::stored_bytes,
 };
 
 /// A fact and its origin. Its `seq` and time come from the record that holds it.
@@ -43,6 +44,22 @@ pub struct Event {
     #[serde(default, skip_serializing_if = "is_default")]
     pub request: Option<RequestStamp>,
     pub fact: Fact,
+    /// The cause is one that the command's sender has named. From format 2 on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prompted: bool,
+    /// For subscribers, where the fact alone does not tell. The fold has no use for it. From
+    /// format 2 on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub leaves: Option<Standing>,
+}
+
+/// How an event leaves the job, host or attempt that it is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    Job(JobPhase),
+    Host(HostState),
+    Attempt(InstanceState),
 }
 
 /// Lets a retry be recognised.
@@ -56,6 +73,18 @@ pub struct RequestStamp {
 }
 
 impl Event {
+    /// One that nothing has caused.
+    pub fn new(actor: Actor, fact: impl Into<Fact>) -> Self {
+        Event {
+            cause: None,
+            actor,
+            request: None,
+            fact: fact.into(),
+            prompted: false,
+            leaves: None,
+        }
+    }
+
     /// The bytes that this event takes in a record.
     pub fn stored_bytes(&self) -> usize {
         stored_bytes(self)
@@ -67,7 +96,7 @@ impl Event {
 macro_rules! facts {
     ($($variant:ident = $kind:literal $(, job: $job:ident)? $(, host: $host:ident)?
         $(, since: $since:literal)?;)+) => {
-        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
         pub enum Fact {
             $(#[serde(rename = $kind)] $variant($variant),)+
         }

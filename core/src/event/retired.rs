@@ -37,6 +37,7 @@ stored! {
         pub failed: u32,
         /// The instances that succeeded, as far as they are known. Some may be beyond the count.
         #[serde(default, skip_serializing_if = "is_default")]
+        #[schemars(with = "Vec<[u32; 2]>")]
         pub indexes: RangeSet<u32>,
     }
 
@@ -44,6 +45,8 @@ stored! {
     pub struct RetiredResults {
         /// The first placement of the run that they belong to.
         pub begun_seq: Seq,
+        /// Ranges of indexes, each without its end.
+        #[schemars(with = "BTreeMap<Name, Vec<[u32; 2]>>")]
         pub groups: BTreeMap<Name, RangeSet<u32>>,
     }
 

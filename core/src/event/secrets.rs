@@ -3,6 +3,7 @@
 use crate::{Hash, Name, model::stored::stored};
 
 stored! {
+    /// A secret has a new version. No event holds its value.
     pub struct SecretSet {
         pub namespace: Name,
         pub secret: Name,
@@ -11,6 +12,7 @@ stored! {
         pub stored_as: Hash,
     }
 
+    /// A secret is deleted.
     pub struct SecretDeleted {
         pub namespace: Name,
         pub secret: Name,

@@ -48,6 +48,7 @@ stored! {
         pub renames: u32,
     }
 
+    /// A volume's folder is no longer on its host.
     pub struct VolumeMissed {
         pub job: JobKey,
         pub host: Name,
@@ -61,6 +62,7 @@ stored! {
         pub folder: VolumeFolder,
     }
 
+    /// The host has deleted a volume's folder.
     pub struct VolumeDeleted {
         pub job: JobKey,
         pub host: Name,
@@ -84,6 +86,7 @@ stored! {
         pub status: VolumeStatus,
     }
 
+    /// An attempt's hold on a named volume changes.
     pub struct VolumeUseChanged {
         pub job: JobKey,
         pub host: Name,

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
-use crate::{Actor, AttemptId, Blob, Dimension, Hash, Millis, Name, Timestamp, spec::JobSpec};
+use crate::{Actor, AttemptId, Blob, Dimension, Hash, Millis, Name, Timestamp};
 
 macro_rules! schemas {
     ($($name:ident: $schema:tt)+) => {$(
@@ -26,10 +26,6 @@ schemas! {
     Blob: {"type": "string", "contentEncoding": "base64"}
     Dimension: {"type": "string", "description": "`cpu`, `memory`, `disk` or a kind of device."}
     Hash: {"type": "string", "pattern": "^[0-9a-f]{64}$"}
-    JobSpec: {
-        "type": "object",
-        "description": "A job in its stored form: the `spec` of a `job_submitted` event."
-    }
     Millis: {"type": "integer", "minimum": 0, "description": "A duration in milliseconds."}
     Name: {"type": "string", "minLength": 1}
     Timestamp: {"type": "string", "format": "date-time"}

@@ -31,21 +31,19 @@ pub struct VolumeKey {
 }
 
 stored! {
-    #[derive(JsonSchema)]
     pub struct VolumeSpec {
         pub storage: Storage,
         /// The ways in which it can be used.
         pub capabilities: Vec<Capability>,
     }
 
-    #[derive(Copy, JsonSchema)]
+    #[derive(Copy)]
     pub struct Capability {
         pub access: AccessMode,
         #[serde(default, skip_serializing_if = "is_default")]
         pub block: bool,
     }
 
-    #[derive(JsonSchema)]
     #[serde(rename_all = "snake_case")]
     pub enum Storage {
         Folder {
@@ -58,7 +56,6 @@ stored! {
         Csi(Box<CsiVolume>),
     }
 
-    #[derive(JsonSchema)]
     pub struct CsiVolume {
         pub plugin: Name,
         pub origin: CsiOrigin,
@@ -76,7 +73,6 @@ stored! {
         pub secret: Option<Name>,
     }
 
-    #[derive(JsonSchema)]
     #[serde(rename_all = "snake_case")]
     pub enum CsiOrigin {
         /// The plugin's ID of storage that exists, and that orch never deletes.
@@ -84,7 +80,7 @@ stored! {
         New(NewStorage),
     }
 
-    #[derive(Default, JsonSchema)]
+    #[derive(Default)]
     #[serde(default)]
     pub struct NewStorage {
         /// The same name gives the same storage.

@@ -11,7 +11,7 @@ use crate::{
     state::TokenRole,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NamespaceGrants {
     pub queues: BTreeSet<Name>,

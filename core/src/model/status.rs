@@ -5,6 +5,7 @@ use std::{
     fmt,
 };
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -120,7 +121,7 @@ worded_enum! {
 }
 
 /// All that an agent says about an attempt. Each report replaces the last.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AttemptStatus {
     pub state: InstanceState,
@@ -150,14 +151,14 @@ pub struct AttemptStatus {
 }
 
 /// A host's try of all that an attempt's replacement needs before it can start.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Preflight {
     pub version: u32,
     pub result: PreflightResult,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PreflightResult {
     Waiting(String),
@@ -195,7 +196,7 @@ impl AttemptStatus {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TaskStatus {
     pub state: InstanceState,
@@ -226,7 +227,7 @@ pub struct TaskStatus {
 
 /// Something in the way that only a host's agent can see. It stands, for every job that it
 /// concerns, until the agent reports that it has cleared.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Obstacle {
     PortInUse(u16),
@@ -257,7 +258,7 @@ impl fmt::Display for Obstacle {
 }
 
 /// What an agent says of its host when it joins.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct HostInfo {
     pub capacity: Resources,
@@ -295,7 +296,7 @@ impl HostInfo {
 }
 
 /// Labels and taints given to a host through the API. They add to its agent's own.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct HostMarks {
     pub labels: BTreeMap<String, String>,
@@ -303,7 +304,7 @@ pub struct HostMarks {
 }
 
 /// One device, given to one task.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DeviceGrant {
     /// The task's position in its group.

@@ -8,6 +8,7 @@ use serde::Serialize;
 macro_rules! stored {
     ($($item:item)+) => {$(
         #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+        #[derive(schemars::JsonSchema)]
         #[serde(deny_unknown_fields)]
         $item
     )+};

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Artifact, GroupSpec, Identity, MountOptions, Signal, TaskSpec, Vault, variables};
 use crate::{Millis, Name, is_default};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TaskFiles {
     /// The secret that each file in the task's secrets folder holds.
@@ -63,7 +64,7 @@ impl TaskFiles {
 }
 
 /// What is done to a running task once its files have changed.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum OnChange {
     /// It spends none of the task's restarts.
@@ -80,7 +81,7 @@ pub enum OnChange {
     Nothing,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Template {
     #[serde(skip_serializing_if = "is_default")]
@@ -122,7 +123,9 @@ pub struct Template {
 }
 
 /// A changed result is written once it has stayed the same for `min_ms`, or after `max_ms`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(deny_unknown_fields)]
 pub struct Quiescence {
     pub min_ms: Millis,
@@ -130,7 +133,7 @@ pub struct Quiescence {
 }
 
 /// Where a group's volume comes from.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Volume {
     /// Declared by the host's operator under this name.
@@ -147,7 +150,7 @@ pub enum Volume {
     Nfs { export: Box<super::NfsExport>, read_only: bool },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct VolumeMount {
     pub volume: Name,

@@ -1,12 +1,13 @@
 //! How a task proves who it is: tokens that the cluster signs for it, and its login to Vault.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::OnChange;
 use crate::{Millis, is_default};
 
 /// The task logs in to the cluster's Vault, from which its templates' `secret` then reads.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Vault {
     /// In place of the cluster's default.
@@ -40,7 +41,7 @@ impl Vault {
 }
 
 /// A JWT that names the task, for whoever trusts the cluster's keys.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Identity {
     pub audience: Vec<String>,

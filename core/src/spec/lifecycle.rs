@@ -1,11 +1,12 @@
 //! What happens to a job after placement. Changing any of it restarts nothing.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{GroupSpec, JobKind, JobSpec, TaskSpec, WhenCutOff};
 use crate::{Millis, Name, is_default, model::string_enum::worded_enum};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct JobLife {
     /// Tried after the group's own.
@@ -24,7 +25,7 @@ pub struct JobLife {
     pub depends_on: Vec<Name>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct GroupLife {
     #[serde(skip_serializing_if = "is_default")]
@@ -67,7 +68,7 @@ impl Default for GroupLife {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Policy {
     #[serde(default, skip_serializing_if = "is_default")]
@@ -109,7 +110,7 @@ worded_enum! {
 }
 
 /// How an instance whose attempt has failed gets another, preferably on another host.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Reschedule {
     /// In a row; none for no limit.
@@ -148,7 +149,7 @@ impl Reschedule {
 }
 
 /// How a service's instances are replaced, by a new version or on another host.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct UpdateStrategy {
     /// 0 for all at once.
@@ -253,7 +254,7 @@ impl Default for UpdateStrategy {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GroupDependency {
     pub groups: Vec<Name>,

@@ -52,6 +52,7 @@ pub use process::Limits;
 pub use readable_secrets::ReadableSecrets;
 pub use rules::*;
 pub use scaling::*;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use services::Service;
 pub use shell::shell_script;
@@ -67,7 +68,8 @@ use crate::{
     },
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A job in its stored form: the `spec` of a `job_submitted` event.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct JobSpec {
     pub namespace: Name,
@@ -105,7 +107,7 @@ worded_enum! {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GroupSpec {
     /// Always 1 in a system job, where it is for each host.
@@ -169,7 +171,7 @@ worded_enum! {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Port {
     Dynamic,
@@ -177,7 +179,7 @@ pub enum Port {
 }
 
 /// How the agent restarts a task in place.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RestartPolicy {
     /// Restarts allowed for each task, unless `unlimited`.
@@ -196,7 +198,7 @@ pub struct RestartPolicy {
     pub on: Option<RestartOn>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TaskSpec {
     /// The program and its arguments. No shell is involved.
@@ -256,7 +258,7 @@ worded_enum! {
 }
 
 /// Rotation of standard output and of standard error, each on its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OutputLimits {
     pub max_file_bytes: u64,

@@ -1,12 +1,13 @@
 //! When an instance's tasks start, restart and stop.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{GroupSpec, JobKind, RestartPolicy, TaskSpec};
 use crate::{Millis, is_default, model::string_enum::worded_enum};
 
 /// A task's part in its instance. The default is a main task.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TaskRole {
     #[serde(skip_serializing_if = "is_default")]

@@ -1,12 +1,13 @@
 //! Who a task runs as, and what it is held to.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::TaskSpec;
 use crate::is_default;
 
 /// What a task cannot pass. Its `resources` only say what is set aside for it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     /// Above this it is killed.

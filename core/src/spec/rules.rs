@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Name, is_default, model::string_enum::worded_enum};
 
 /// How a job competes for hosts. Changing any of it restarts nothing that still qualifies.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Scheduling {
     pub queue: Name,
@@ -48,7 +49,9 @@ impl Default for Scheduling {
 }
 
 /// Which hosts a group may use, and which it prefers.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(default, deny_unknown_fields)]
 pub struct HostRules {
     #[serde(skip_serializing_if = "is_default")]
@@ -73,7 +76,7 @@ pub const POOL: &str = "host.pool";
 pub const CLASS: &str = "host.class";
 pub const DEFAULT_POOL: &str = "default";
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Constraint {
     /// See [`Host::attribute`](crate::state::Host::attribute).
@@ -124,7 +127,7 @@ impl fmt::Display for Constraint {
 }
 
 /// At most `limit` instances on the hosts that share a value of the attribute.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Distinct {
     pub attribute: String,
@@ -134,7 +137,7 @@ pub struct Distinct {
     pub whole_job: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Affinity {
     pub constraint: Constraint,
@@ -142,7 +145,7 @@ pub struct Affinity {
     pub weight: i8,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Spread {
     pub attribute: String,
@@ -163,9 +166,7 @@ worded_enum! {
 }
 
 /// Keeps the groups that do not tolerate it off a host. Written `key=value:Effect`.
-#[derive(
-    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
-)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Taint {
     pub key: Name,
@@ -175,7 +176,9 @@ pub struct Taint {
 }
 
 /// Matches the taints that agree with the parts it has. Written like a taint, or `*` for all.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(default, deny_unknown_fields)]
 pub struct Toleration {
     pub key: Option<Name>,

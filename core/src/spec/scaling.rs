@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::JobSpec;
@@ -101,7 +102,7 @@ worded_enum! {
 }
 
 /// A real number that can be compared for equality, as the rest of a spec can.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Number(pub f64);
 

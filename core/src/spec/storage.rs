@@ -24,7 +24,7 @@ worded_enum! {
 }
 
 /// A group's use of a named volume.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct VolumeRequest {
     pub name: Name,
@@ -66,7 +66,7 @@ pub struct NfsExport {
 }
 
 /// Makes a task the server of a CSI plugin on its host.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CsiPlugin {
     pub id: Name,

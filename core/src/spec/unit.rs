@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::is_default;
@@ -10,7 +11,7 @@ use crate::is_default;
 const MAX_UNIT_NAME_BYTES: usize = 255;
 const UNIT_TYPES: [&str; 4] = ["service", "timer", "socket", "path"];
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Unit {
     /// Such as `web.service`, `web@8080.service` or `backup.timer`. A template, `web@.service`,
@@ -24,7 +25,7 @@ pub struct Unit {
 }
 
 /// A unit's states, in systemd's words.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct UnitState {
     pub load: String,

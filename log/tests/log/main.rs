@@ -28,7 +28,7 @@ use orch_log::RocksLog;
 use orch_record::{Fold, Head, LogError, StoredRecord};
 
 fn event(fact: impl Into<Fact>) -> Event {
-    Event { cause: None, actor: Actor::LEADER, request: None, fact: fact.into() }
+    Event::new(Actor::LEADER, fact)
 }
 
 /// An event that any state accepts at `seq`, and that changes it.

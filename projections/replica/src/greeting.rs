@@ -75,7 +75,7 @@ impl Greeting {
     }
 
     fn request(&self, command: Command) -> Request {
-        Request { actor: Actor::host(&self.hello.host), key: None, command }
+        Request::new(Actor::host(&self.hello.host), command)
     }
 
     /// `state` is the server's copy, which includes all that the steps so far have decided.

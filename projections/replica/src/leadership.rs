@@ -182,7 +182,7 @@ impl<R, L> Term<R, L> {
                         break;
                     }
                     let command = Command::Report { host: host.clone(), report };
-                    let request = Request { actor: Actor::host(&host), key: None, command };
+                    let request = Request::new(Actor::host(&host), command);
                     if let Err(refusal) = self.leader.decide(request, time) {
                         self.effects.push_back(Effect::RefusedReport(host.clone(), refusal));
                     }

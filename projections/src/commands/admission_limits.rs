@@ -119,6 +119,6 @@ fn size_of_job(job: &Job) -> u64 {
 }
 
 fn size_in_log(fact: impl Into<Fact>) -> u64 {
-    let event = Event { cause: None, actor: Actor::LEADER, request: None, fact: fact.into() };
+    let event = Event::new(Actor::LEADER, fact);
     event.stored_bytes() as u64
 }

@@ -10,6 +10,7 @@ mod jobs;
 mod named_volumes;
 mod namespaces;
 mod orders;
+mod premise;
 mod queues;
 mod reports;
 pub(crate) mod reruns;
@@ -25,6 +26,7 @@ mod watches;
 mod withdrawals;
 
 use orch_core::{Command, Outcome, Refusal, RefusalKind, Request};
+pub use premise::check as check_premise;
 pub use withdrawals::{CarriedOver, Withdrawals};
 
 use crate::engine::context::Context;
@@ -41,9 +43,10 @@ pub(crate) fn decide(context: &mut Context, request: &Request) -> Result<Outcome
         };
     }
     let first = context.state().next_seq();
-    context.set_stamp(stamp);
+    premise::check(context.state(), request)?;
+    context.set_request(stamp, request.premise.cause);
     let decided = dispatch(context, request);
-    context.set_stamp(None);
+    context.set_request(None, None);
     decided.map(|()| Outcome { seq: (context.state().next_seq() > first).then_some(first) })
 }
 

@@ -96,7 +96,7 @@ impl Fork {
                 }
                 let (actor, command) = (Actor::host(&host), Command::Report { host, report });
                 // Only a lost host is refused, and nothing waits for one.
-                let _ = self.decide(Request { actor, key: None, command });
+                let _ = self.decide(Request::new(actor, command));
             }
         }
         self.seal(&mut see);

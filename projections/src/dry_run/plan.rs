@@ -60,7 +60,7 @@ impl Preview {
         // What would have happened anyway is not this job's doing.
         let was_settled = fork.settle(drop);
         let settled = fork.state().clone();
-        let request = Request { actor: Actor::LEADER, key: None, command: submission };
+        let request = Request::new(Actor::LEADER, submission);
         let next_version = fork.decide(request)?.seq.map(|_| fork.state().version_of(&key));
         let kept = next_version.map_or(0, |_| succeeded(fork.state(), &key));
 

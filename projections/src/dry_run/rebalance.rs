@@ -111,7 +111,7 @@ fn next_to_move(
 /// Where the instance lands, if that is a gain.
 fn try_move(fork: &mut Fork, attempt: &Attempt, group: &GroupSpec) -> Option<Name> {
     let command = Command::MoveAttempts { attempts: vec![attempt.id] };
-    fork.decide(Request { actor: Actor::LEADER, key: None, command }).ok()?;
+    fork.decide(Request::new(Actor::LEADER, command)).ok()?;
     let mut has_preempted = false;
     let mut see = |fact| {
         use EvictionReason::{Preempted, Reclaimed, Replaced};

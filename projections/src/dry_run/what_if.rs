@@ -64,7 +64,7 @@ impl Consequences {
         let order = order.map_err(|cycle| Refusal::new(RefusalKind::Invalid, cycle))?;
         let jobs = order.into_iter().map(|at| Command::submit(submit[at].clone(), true));
         for command in joins.chain(weights).chain(jobs) {
-            fork.decide(Request { actor: Actor::LEADER, key: None, command })?;
+            fork.decide(Request::new(Actor::LEADER, command))?;
         }
         let (changes, is_settled) = Changes::play(&mut fork, &settled, settings, &submitted);
         let (waits, has_all_waits) = new_waits(&settled, fork.state());

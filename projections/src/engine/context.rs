@@ -44,6 +44,8 @@ pub struct Context {
     now: Timestamp,
     leap: Leap,
     stamp: Option<RequestStamp>,
+    /// The cause that the sender of the command in hand has named.
+    prompt: Option<Seq>,
     /// Only a leader's context admits jobs, so no other pays for counting them.
     admission: Option<AdmissionLimits>,
 }
@@ -66,6 +68,7 @@ impl Context {
             counted: Counters::default(),
             bytes: 0,
             stamp: None,
+            prompt: None,
             admission: None,
         }
     }
@@ -82,7 +85,7 @@ impl Context {
 
     /// Decides a command at once, as if this actor had sent it.
     pub fn command(&mut self, actor: Actor, command: Command) -> Result<Outcome, Refusal> {
-        commands::decide(self, &Request { actor, key: None, command })
+        commands::decide(self, &Request::new(actor, command))
     }
 
     /// Keeps only this many pending events. A failed event may have half changed the state, so
@@ -90,7 +93,7 @@ impl Context {
     pub(super) fn discard_from(&mut self, kept: usize) {
         let time = self.state.time();
         self.events.truncate(kept);
-        (self.state, self.stamp) = (self.sealed.clone(), None);
+        (self.state, self.stamp, self.prompt) = (self.sealed.clone(), None, None);
         self.counted = Counters::default();
         for event in &self.events {
             self.counted.observe(&self.state, time, &event.fact);
@@ -144,21 +147,28 @@ impl Context {
         self.bytes >= MAX_DECISION_BYTES
     }
 
-    /// Marks the next event as the answer to a request.
-    pub(crate) fn set_stamp(&mut self, stamp: Option<RequestStamp>) {
-        self.stamp = stamp;
+    /// Marks the next event as the answer to a request, and gives those without a cause this one.
+    pub(crate) fn set_request(&mut self, stamp: Option<RequestStamp>, cause: Option<Seq>) {
+        (self.stamp, self.prompt) = (stamp, cause);
     }
 
     pub(crate) fn emit(&mut self, actor: &Actor, cause: Option<Seq>, fact: impl Into<Fact>) -> Seq {
         let seq = self.state.next_seq();
         let time = self.record_time();
-        let event =
-            Event { cause, actor: actor.clone(), request: self.stamp.take(), fact: fact.into() };
+        let mut event = Event {
+            cause: cause.or(self.prompt),
+            prompted: cause.is_none() && self.prompt.is_some(),
+            request: self.stamp.take(),
+            ..Event::new(actor.clone(), fact)
+        };
         assert_readable(&event.fact, event.fact.since(), self.state.format());
         self.counted.observe(&self.state, time, &event.fact);
         // No replay could get past it. The leader catches this, and discards the whole decision.
         if let Err(error) = self.state.apply(time, &event) {
             panic!("the leader decided an impossible event: {error}: {event:?}");
+        }
+        if self.state.format() >= FormatVersion::SECOND {
+            event.leaves = self.state.left_by(&event.fact);
         }
         if let Some(admission) = &mut self.admission {
             admission.notice(&self.state, seq, &event.fact);

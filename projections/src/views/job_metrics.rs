@@ -128,7 +128,7 @@ mod tests {
     use crate::View;
 
     fn apply(state: &mut State, fact: impl Into<Fact>) {
-        let event = Event { cause: None, actor: Actor::LEADER, request: None, fact: fact.into() };
+        let event = Event::new(Actor::LEADER, fact);
         state.apply(Timestamp(1), &event).unwrap();
     }
 

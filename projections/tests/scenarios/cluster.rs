@@ -123,7 +123,8 @@ impl Cluster {
         key: Option<&str>,
         command: Command,
     ) -> Result<Outcome, Refusal> {
-        let request = Request { actor: Actor::user("test"), key: key.map(str::to_owned), command };
+        let request =
+            Request { key: key.map(str::to_owned), ..Request::new(Actor::user("test"), command) };
         let outcome = self.leader.decide(request, self.now);
         self.settle();
         outcome
@@ -139,7 +140,7 @@ impl Cluster {
             if self.leader.is_full() {
                 self.settle();
             }
-            let request = Request { actor: Actor::user("test"), key: None, command };
+            let request = Request::new(Actor::user("test"), command);
             self.leader.decide(request, self.now).unwrap();
         }
         self.settle();
@@ -266,11 +267,7 @@ impl Cluster {
                 return;
             }
             for (host, report) in reports {
-                let request = Request {
-                    actor: Actor::host(&host),
-                    key: None,
-                    command: Command::Report { host, report },
-                };
+                let request = Request::new(Actor::host(&host), Command::Report { host, report });
                 if !self.leader.is_full() {
                     self.leader.decide(request, self.now).unwrap();
                 }

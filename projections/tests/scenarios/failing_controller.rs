@@ -63,7 +63,7 @@ fn name(text: &str) -> Name {
 }
 
 fn decide(leader: &mut Leader, command: Command, now: Timestamp) {
-    leader.decide(Request { actor: Actor::LEADER, key: None, command }, now).unwrap();
+    leader.decide(Request::new(Actor::LEADER, command), now).unwrap();
     while leader.step(now) {}
 }
 

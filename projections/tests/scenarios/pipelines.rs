@@ -12,11 +12,8 @@ const MAIL: &str = "name: mail, kind: batch, depends_on: sum";
 
 impl Cluster {
     fn try_together(&mut self, jobs: &[&str], again: bool) -> Result<(), Refusal> {
-        let request = |fields: &&str| Request {
-            actor: Actor::user("test"),
-            key: None,
-            command: Command::submit(spec(fields), again),
-        };
+        let request =
+            |fields: &&str| Request::new(Actor::user("test"), Command::submit(spec(fields), again));
         let requests: Vec<_> = jobs.iter().map(request).collect();
         for turn in rehearse(self.state(), &Settings::default(), &requests)? {
             let (spec, after) = (spec(jobs[turn.position]), turn.after);

@@ -50,7 +50,7 @@ fn a_ttl_that_ends_before_its_record_is_sealed_does_not_spin_the_leader() {
     let mut leader = Leader::new(State::default(), name("server"), Generation(1), &settings, now);
     let stop = Command::StopJob { job: job("brief"), purge: false };
     for command in [submission("name: brief, kind: batch, ttl: 0s"), stop] {
-        leader.decide(Request { actor: Actor::user("test"), key: None, command }, now).unwrap();
+        leader.decide(Request::new(Actor::user("test"), command), now).unwrap();
     }
     while leader.step(now) {}
     assert!(leader.next_wake() > now);

@@ -210,7 +210,7 @@ impl Cluster {
         if self.leader.is_full() {
             self.commit();
         }
-        self.leader.decide(Request { actor: Actor::LEADER, key: None, command }, self.now)?;
+        self.leader.decide(Request::new(Actor::LEADER, command), self.now)?;
         Ok(())
     }
 

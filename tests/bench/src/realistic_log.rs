@@ -122,7 +122,7 @@ impl Writer {
         if self.leader.is_full() {
             self.commit()?;
         }
-        self.leader.decide(Request { actor, key, command }, self.now)?;
+        self.leader.decide(Request { key, ..Request::new(actor, command) }, self.now)?;
         Ok(())
     }
 

@@ -189,7 +189,7 @@ mod tests {
 
     fn record(epoch: u64, fact: Value) -> Record {
         let fact = serde_json::from_value(fact).unwrap();
-        let events = vec![Event { cause: None, actor: Actor::LEADER, request: None, fact }];
+        let events = vec![Event::new(Actor::LEADER, fact)];
         let (time, parent) = (Timestamp(0), Hash::default());
         Record { number: 0, epoch, first_seq: 0, time, parent, events }
     }

@@ -70,6 +70,7 @@ stored! {
         pub sealed: Blob,
     }
 
+    #[schemars(rename = "InventoryHook")]
     pub struct Hook {
         pub target: HookTarget,
         pub timeout: Millis,

@@ -140,7 +140,10 @@ impl Caller {
     /// Refuses a command that the caller may not give.
     pub(crate) fn request(&self, command: Command) -> Result<orch_core::Request, Refusal> {
         let command = self.identity.permit(command)?;
-        Ok(orch_core::Request { actor: self.identity.actor(), key: self.key.clone(), command })
+        Ok(orch_core::Request {
+            key: self.key.clone(),
+            ..orch_core::Request::new(self.identity.actor(), command)
+        })
     }
 
     /// For a command that is about no job.

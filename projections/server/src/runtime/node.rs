@@ -348,7 +348,7 @@ mod tests {
         // None while it waits for the leader, of which there is none here.
         let answer = || {
             let command = Command::DeleteQueue { queue: Name::DEFAULT };
-            node.command(Request { actor: Actor::LEADER, key: None, command }).now_or_never()
+            node.command(Request::new(Actor::LEADER, command)).now_or_never()
         };
 
         assert!((0..QUEUED_COMMANDS).all(|_| answer().is_none()));

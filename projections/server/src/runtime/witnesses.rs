@@ -136,7 +136,7 @@ pub(crate) async fn begin_generation(
     witness: &str,
 ) -> Result<(), Refusal> {
     let command = Command::BeginGeneration { after, generation: random_generation() };
-    let request = Request { actor: Actor::LEADER, key: None, command };
+    let request = Request::new(Actor::LEADER, command);
     if node.ask_for_agent(|reply| Message::Command(request, reply)).await?.seq.is_some() {
         tracing::warn!(
             "the log has gone back: {witness} has seen events that it lacks. It goes on as after a \

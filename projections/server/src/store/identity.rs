@@ -144,7 +144,7 @@ async fn revoke_again(node: &Node) {
         // On a copy that is behind, the name could by now be another's.
         if node.catch_up_for_read().await
             && let Some(command) = first_revived()
-            && node.command(Request { actor: Actor::RESTORE, key: None, command }).await.is_ok()
+            && node.command(Request::new(Actor::RESTORE, command)).await.is_ok()
         {
             tracing::warn!("the log had lost a revocation, which is made again");
         } else {

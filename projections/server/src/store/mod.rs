@@ -79,7 +79,7 @@ pub(crate) fn turning_record(store: &RocksLog, server: Name) -> Option<StoredRec
 
 fn election_after(head: &Head, server: Name, generation: Generation) -> StoredRecord {
     let elected = LeaderElected { server, epoch: head.epoch + 1, generation };
-    let event = Event { cause: None, actor: Actor::LEADER, request: None, fact: elected.into() };
+    let event = Event::new(Actor::LEADER, elected);
     let time = clock::now().max(head.time);
     StoredRecord::seal(head, head.epoch + 1, time, &[event]).expect("it is small")
 }

@@ -28,7 +28,7 @@ pub(crate) async fn restore(node: &Node, keys: Vec<JobKey>) -> Result<(), Refusa
     }
     if !jobs.is_empty() {
         let command = Command::RememberJobs { jobs, as_of: fold.state.next_seq() };
-        node.command(Request { actor: Actor::LEADER, key: None, command }).await?;
+        node.command(Request::new(Actor::LEADER, command)).await?;
     }
     Ok(())
 }

@@ -66,7 +66,7 @@ fn write_digests_and_future(made: &Path) -> Result<()> {
     }
     fs::write(made.join("digests"), digests)?;
     let fact = FormatRaised { version: FUTURE_FORMAT }.into();
-    let event = Event { cause: None, actor: Actor::LEADER, request: None, fact };
+    let event = Event::new(Actor::LEADER, fact);
     let record = StoredRecord::seal(&fold.head, fold.head.epoch, fold.head.time, &[event])?;
     Ok(fs::write(made.join("format_raised.record"), record.bytes())?)
 }

@@ -74,7 +74,7 @@ impl<'a> Story<'a> {
             _ => {
                 let (fact, cause) = (from_value(self.tagged(line)?)?, self.fold.state.last_seq());
                 self.leader = None;
-                self.commit(&[Event { cause, actor: self.actor.clone(), request: None, fact }])?;
+                self.commit(&[Event { cause, ..Event::new(self.actor.clone(), fact) }])?;
             }
         }
         Ok(())
@@ -87,7 +87,7 @@ impl<'a> Story<'a> {
         let leader = self.leader.get_or_insert_with(|| {
             Leader::new(state, server, Generation(1), &Settings::default(), now)
         });
-        leader.decide(Request { actor: self.actor.clone(), key, command }, now)?;
+        leader.decide(Request { key, ..Request::new(self.actor.clone(), command) }, now)?;
         while leader.step(now) {}
         leader.seal().map_or(Ok(()), |batch| self.commit(&batch.events))
     }

@@ -94,15 +94,14 @@ impl Driver {
     }
 
     pub(crate) fn enqueue(&mut self, from: usize, ask: Ask) {
-        let of_host =
-            |host: &Name, command| Request { actor: Actor::host(host), key: None, command };
+        let of_host = |host: &Name, command| Request::new(Actor::host(host), command);
         match ask {
             Ask::Request(id, request) => {
                 self.inbox.push_back(Message::Command(request, Asker(from, Waiting::Client(id))))
             }
             Ask::Announce(server) => {
                 let command = Command::JoinServer { server, understands: UPGRADED };
-                let request = Request { actor: Actor::LEADER, key: None, command };
+                let request = Request::new(Actor::LEADER, command);
                 self.inbox.push_back(Message::Command(request, Asker(from, Waiting::Server)));
             }
             Ask::Hello(peer, hello) => {

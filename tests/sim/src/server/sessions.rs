@@ -112,10 +112,11 @@ impl Sessions {
         time: &mut Timeline,
     ) -> Option<Ask> {
         self.of(peer)?.greeting.recalled(page.into()).ok()?;
-        let report = |report: &Report| Request {
-            actor: Actor::host(&peer.name),
-            key: None,
-            command: Command::Report { host: peer.name.clone(), report: report.clone() },
+        let report = |report: &Report| {
+            Request::new(
+                Actor::host(&peer.name),
+                Command::Report { host: peer.name.clone(), report: report.clone() },
+            )
         };
         let mut ask = self.welcome(peer, copy, time)?;
         if let Ask::Greet(_, requests) = &mut ask {
@@ -168,7 +169,7 @@ impl Session {
                 time.count("loss found");
                 let command =
                     Command::BeginGeneration { after, generation: Generation(time.rng.u32(..)) };
-                Some(Ask::Greet(peer, vec![Request { actor: Actor::LEADER, key: None, command }]))
+                Some(Ask::Greet(peer, vec![Request::new(Actor::LEADER, command)]))
             }
             Step::Ask(question) => {
                 self.send(HostInput::Recall { session: peer.session, question }, time);

@@ -26,7 +26,8 @@ impl Clients {
 
     pub(crate) fn send(&mut self, command: Command, time: &mut Timeline) {
         let id = self.calls.len();
-        let request = Request { actor: Actor::user("sim"), key: Some(id.to_string()), command };
+        let request =
+            Request { key: Some(id.to_string()), ..Request::new(Actor::user("sim"), command) };
         self.calls.push((request, Vec::new()));
         self.handle(ClientInput::Retry(id), time);
     }

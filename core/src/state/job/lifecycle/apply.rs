@@ -21,10 +21,10 @@ impl State {
         Ok(())
     }
 
-    /// A restart that nothing has caused was ordered. If it is of all the job, it begins a run.
+    /// A restart that nothing in orch has caused was ordered. If it is of all the job, it begins a run.
     pub(crate) fn track_restart(&mut self, event: &Event) {
         let key = match &event.fact {
-            _ if event.cause.is_some() => return,
+            _ if event.cause.is_some() && !event.prompted => return,
             Fact::JobPhaseChanged(it) if it.phase == JobPhase::Restarting => &it.job,
             Fact::JobPartRestarted(it) => match self.jobs.get(&it.job).map(|job| job.spec()) {
                 Some(spec) if spec.groups.len() == 1 && it.index.is_none() => &it.job,

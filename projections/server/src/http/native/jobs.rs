@@ -71,9 +71,7 @@ pub(crate) async fn submit_whole(
     let outcome = match node.command(request.clone()).await {
         Err(refusal) if refusal == Refusal::lacks_credentials() => {
             for (name, value) in credentials {
-                let set = |new| {
-                    Ok(Request { command: Command::SetSecret(new), key: None, ..request.clone() })
-                };
+                let set = |new| Ok(Request::new(request.actor.clone(), Command::SetSecret(new)));
                 secrets::store(&node, (&key.namespace, &name), &Plaintext(value.into()), set)
                     .await?;
             }

@@ -57,13 +57,7 @@ pub(crate) async fn set(
     let order = VolumeOrder::Set { name, spec: Arc::new(spec), constraints };
     let request = caller.request(Command::OrderVolume { namespace, order })?;
     if let Some(secret) = &secret {
-        let set = |new| {
-            Ok(Request {
-                actor: request.actor.clone(),
-                key: None,
-                command: Command::SetSecret(new),
-            })
-        };
+        let set = |new| Ok(Request::new(request.actor.clone(), Command::SetSecret(new)));
         super::secrets::store(&node, (&secrets_namespace(), secret), &Plaintext(value.into()), set)
             .await?;
     }

@@ -53,7 +53,7 @@ pub(crate) async fn tell_of_servers(node: Arc<Node>, to_agent: mpsc::Sender<ToAg
 }
 
 async fn give(node: &Node, command: Command) -> Result<Outcome, Refusal> {
-    node.command(Request { actor: Actor::INVENTORY, key: None, command }).await
+    node.command(Request::new(Actor::INVENTORY, command)).await
 }
 
 async fn tell(node: &Node, command: InventoryCommand) -> Result<Outcome, Refusal> {

@@ -83,7 +83,7 @@ impl Meter {
             let Some(load) = self.report(&samples).await else { continue };
             let command = Command::ReportLoad(Box::new(load));
             // The next report takes the place of one that is lost.
-            drop(self.node.command(Request { actor: Actor::AUTOSCALER, key: None, command }).await);
+            drop(self.node.command(Request::new(Actor::AUTOSCALER, command)).await);
         }
     }
 

@@ -68,7 +68,7 @@ impl Delivery {
     async fn run(self, sealed: Blob) {
         let failure = self.call_until_settled(&sealed).await.err();
         let command = Command::ReportDelivery { watch: self.watch, event: self.event, failure };
-        let request = Request { actor: Actor::WATCHES, key: None, command };
+        let request = Request::new(Actor::WATCHES, command);
         while self.node.command(request.clone()).await.is_err() {
             sleep(PAUSE.into()).await;
         }

@@ -128,7 +128,7 @@ async fn announce(node: Arc<Node>, cluster: Arc<Cluster>) {
         let own = node.settings.understands;
         let understands = cluster.peers.understood_by(&node.name).map_or(own, |all| all.min(own));
         let command = Command::JoinServer { server: node.name.clone(), understands };
-        let told = node.command(Request { actor: Actor::LEADER, key: None, command }).await;
+        let told = node.command(Request::new(Actor::LEADER, command)).await;
         sleep(if told.is_ok() { ANNOUNCE_EVERY } else { PULSE_EVERY }).await;
     }
 }

@@ -27,7 +27,11 @@ pub use engine::{
     runner::Paused,
     settings::Settings,
 };
-pub use scheduler::{QueueShare, Wait, demand::Demand};
+pub use scheduler::{
+    QueueShare, Wait,
+    demand::Demand,
+    policy::{Placement, Policy},
+};
 pub use views::renewals;
 pub use views::{
     View,

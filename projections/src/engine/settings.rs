@@ -1,6 +1,6 @@
 use orch_core::{FormatVersion, Millis};
 
-use crate::Registry;
+use crate::{Policy, Registry};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -23,6 +23,7 @@ pub struct Settings {
     /// The newest format that this server may raise the log to.
     pub understands: FormatVersion,
     pub controllers: Registry,
+    pub policy: Policy,
 }
 
 impl Default for Settings {
@@ -38,6 +39,7 @@ impl Default for Settings {
             max_remembered_requests: 100_000,
             understands: FormatVersion::NEWEST,
             controllers: Registry::default(),
+            policy: Policy::default(),
         }
     }
 }

@@ -8,7 +8,10 @@ use orch_core::{
     state::Job,
 };
 
-use super::reservations::{Reservation, Reservations};
+use super::{
+    policy::Policy,
+    reservations::{Reservation, Reservations},
+};
 use crate::engine::timers::Timers;
 
 /// The time of work that has no limit.
@@ -17,6 +20,7 @@ pub(super) const FOR_EVER: Millis = Millis(u64::MAX);
 #[derive(Default)]
 pub(super) struct Barriers {
     pub now: Timestamp,
+    pub policy: Policy,
     /// Hosts that left an offer unanswered, until they are asked again.
     pub backed_off: Timers<Name>,
     /// For jobs that wait for others to leave.

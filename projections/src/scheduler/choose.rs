@@ -9,6 +9,7 @@ use orch_core::{InstanceState, JobKey, Name, Score, state::Host};
 
 use super::{
     hosts::HostIndex,
+    policy::Placement,
     pool::Traits,
     score,
     trial::{Need, Pick, Trial},
@@ -57,8 +58,12 @@ impl<'a> Chooser<'a> {
             let kinds: Vec<&Traits> = buckets.iter().map(|bucket| &bucket.traits).collect();
             let mut ranked: Vec<_> = buckets.iter().zip(score::spreads(need, &kinds)).collect();
             ranked.sort_by_key(|(bucket, spread)| Reverse(score::promise(&bucket.traits, *spread)));
+            let placement = trial.barriers.policy.placement;
             let lanes = ranked.into_iter().map(move |(bucket, _)| {
-                let roomy = bucket.with_room_for(resources);
+                let roomy: Box<dyn Iterator<Item = u32>> = match placement {
+                    Placement::Pack => Box::new(bucket.with_room_for(resources)),
+                    Placement::Spread => Box::new(bucket.roomiest_for(resources)),
+                };
                 Lane::new(&bucket.traits, roomy.filter_map(|ordinal| hosts.get(ordinal)))
             });
             let mut chooser = Chooser::of_lanes(trial, need, Vec::new(), indexes);

@@ -22,6 +22,7 @@ mod keeping;
 mod line;
 mod offers;
 mod planned;
+pub(crate) mod policy;
 mod pool;
 mod preempt;
 mod questions;
@@ -115,7 +116,7 @@ impl Projection for Scheduler {
         let mut scheduler = Scheduler {
             offer_timeout: settings.offer_timeout,
             hosts: HostIndex::new(state),
-            barriers: Barriers { now, ..Barriers::default() },
+            barriers: Barriers { now, policy: settings.policy, ..Barriers::default() },
             shares: Shares::new(state),
             waiting: Waiting::default(),
             starving: Starving::default(),
@@ -149,6 +150,7 @@ impl Projection for Scheduler {
 
     fn observe(&mut self, &Observed { state, fact, now, .. }: &Observed) {
         self.changes.notice(state, fact);
+        self.resume_reviews(now);
         if self.waiting.jobs().len() + self.short_of_room.len() > 0 {
             self.reasons.notice(fact, now);
         }
@@ -279,7 +281,7 @@ impl Controller for Scheduler {
         let others = [
             self.offer_deadlines.next(),
             self.barriers.backed_off.next(),
-            self.next_review,
+            self.review_due(),
             self.protections.next(),
             self.reasons.due,
         ];
@@ -328,6 +330,7 @@ impl Scheduler {
 
     /// Brings the books and the job's place in line up to date.
     fn review_job(&mut self, context: &mut Context, demand: &Demand, key: &JobKey) {
+        self.resume_reviews(context.now());
         let job = context.state().job(key).cloned();
         let (job, wanted) = (job.as_deref(), demand.of(key));
         self.book(context.state(), demand, key);

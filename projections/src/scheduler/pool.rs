@@ -150,6 +150,12 @@ impl Pool {
 }
 
 impl Bucket {
+    /// As [`Self::with_room_for`], from the other end.
+    pub(super) fn roomiest_for(&self, need: Resources) -> impl Iterator<Item = u32> + '_ {
+        let with_cpu = self.by_room.range((need.cpu_millis, 0, None, 0)..).rev();
+        with_cpu.filter(move |key| key.1 >= need.memory_bytes).map(|key| key.3)
+    }
+
     /// The ordinals of the hosts with this much CPU and memory free, tightest fit first.
     pub(super) fn with_room_for(&self, need: Resources) -> impl Iterator<Item = u32> + '_ {
         let from_cpu = move |cpu: u64| {

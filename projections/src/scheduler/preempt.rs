@@ -66,10 +66,11 @@ impl<'a> Victims<'a> {
         if !account.used.fits_in(&account.deserved) {
             credit = Load::default();
         }
-        let debtors = shares.debtors(trial.state, &own.queue).filter(|_| own.preempt);
+        let may_preempt = own.preempt && trial.barriers.policy.preemption;
+        let debtors = shares.debtors(trial.state, &own.queue).filter(|_| may_preempt);
         let debts: BTreeMap<_, _> =
             debtors.map(|(name, queue)| (name, queue.used.clone())).collect();
-        let outranks = outranks_in_queue(trial.job, shares);
+        let outranks = may_preempt && outranks_in_queue(trial.job, shares);
         let is_clearing = trial.hosts_being_cleared().next().is_some();
         let takes_only_excess =
             !debts.is_empty() && (trial.was_outranked() || was_displaced(trial.state, trial.job));
@@ -111,7 +112,8 @@ impl<'a> Victims<'a> {
         {
             None
         } else if theirs.queue == own.queue {
-            outranks(trial.job, theirs.priority).then_some(EvictionReason::Preempted)
+            (trial.barriers.policy.preemption && outranks(trial.job, theirs.priority))
+                .then_some(EvictionReason::Preempted)
         } else {
             (self.debts.contains_key(&theirs.queue) && claimed.fits_in(&self.credit))
                 .then_some(EvictionReason::Reclaimed)

@@ -3,6 +3,7 @@
 use orch_core::{Score, spec::Spread, state::Host};
 
 use super::{
+    policy::Placement,
     pool::Traits,
     trial::{Counts, Need, Trial},
 };
@@ -22,6 +23,10 @@ pub(super) fn of_host(
     let fullness = 20.0
         - slack(left.cpu_millis, size.cpu_millis)
         - slack(left.memory_bytes, size.memory_bytes);
+    let fullness = match trial.barriers.policy.placement {
+        Placement::Pack => fullness,
+        Placement::Spread => 18.0 - fullness,
+    };
     let crowding = match u64::from(trial.neighbours(need, host)) {
         0 => 0,
         neighbours => {

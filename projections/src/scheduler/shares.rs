@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{
     Dimension, JobKey, Load, Name, QueueSpec, State, Timestamp,
+    spec::JobKind,
     state::{Job, halved},
 };
 
@@ -25,6 +26,7 @@ pub(super) fn dominant_share(load: &Load, whole: &Load) -> u64 {
 struct JobAccount {
     queue: Name,
     priority: u8,
+    is_batch: bool,
     used: Load,
     waiting: Load,
 }
@@ -40,6 +42,8 @@ impl JobAccount {
 #[derive(Default)]
 pub(super) struct QueueAccount {
     pub used: Load,
+    /// The part of that which ends by itself.
+    pub ending: Load,
     pub waiting: Load,
     pub deserved: Load,
     /// How many of its jobs that use something have each priority.
@@ -126,6 +130,7 @@ impl Shares {
             && let Some(queue) = self.queues.get_mut(&old.queue)
         {
             queue.used.remove(&old.used, 1);
+            queue.ending.remove(&old.used, old.is_batch.into());
             queue.waiting.remove(&old.waiting, 1);
             if !old.used.is_zero() {
                 queue.priorities.entry(old.priority).and_modify(|jobs| *jobs -= 1);
@@ -137,7 +142,9 @@ impl Shares {
             let (name, priority) =
                 (job.spec().scheduling.queue.clone(), job.spec().scheduling.priority);
             let queue = self.queues.entry(name.clone()).or_default();
+            let is_batch = job.spec().kind == JobKind::Batch;
             queue.used.add(&job.load, 1);
+            queue.ending.add(&job.load, is_batch.into());
             queue.waiting.add(&waiting, 1);
             if !job.load.is_zero() {
                 *queue.priorities.entry(priority).or_default() += 1;
@@ -145,7 +152,7 @@ impl Shares {
             }
             self.jobs.insert(
                 key.clone(),
-                JobAccount { queue: name, priority, used: job.load.clone(), waiting },
+                JobAccount { queue: name, priority, is_batch, used: job.load.clone(), waiting },
             );
         }
         if let Some(old) = &old

@@ -4,7 +4,10 @@
 //! hosts closest to that, and in the queue's allowance. No two are for the same room, so two gangs
 //! cannot each hold half. Other work backfills what is not reserved, and what it would leave in time.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BinaryHeap},
+};
 
 use orch_core::{
     JobKey, Load, Millis, Name, Score, Seq, State, Timestamp,
@@ -55,6 +58,8 @@ pub(super) struct Starving {
     deserved: BTreeMap<Name, Load>,
     /// The state's length then.
     reviewed_seq: Seq,
+    /// Unless something happens, a review before this would find what the last one did.
+    quiet_until: Option<Timestamp>,
 }
 
 impl Starving {
@@ -101,14 +106,47 @@ impl Starving {
             });
         overdue.collect()
     }
+
+    /// When time alone next changes who is overdue.
+    fn next_change(&self, now: Timestamp) -> Option<Timestamp> {
+        let times = self.lines.values().flat_map(|line| {
+            let mut reviewed = 0;
+            let first = line.values().take_while(move |it| {
+                reviewed += usize::from(it.passed_over_until <= now);
+                reviewed <= REVIEWED_JOBS
+            });
+            first.flat_map(|it| {
+                [it.passed_over_until, it.since + BINDS_LOWER_AFTER, it.since + BINDS_EQUAL_AFTER]
+            })
+        });
+        times.filter(|it| *it > now).min()
+    }
 }
 
 impl Scheduler {
     pub(super) fn review_soon(&mut self) {
+        self.resume_reviews(self.barriers.now);
         self.next_review.get_or_insert(self.barriers.now + REVIEW_EVERY);
     }
 
+    /// Passes over the reviews that would change nothing, which in a simulated week are most.
+    pub(super) fn review_due(&self) -> Option<Timestamp> {
+        let due = self.next_review?;
+        let quiet = self.starving.quiet_until.map_or(0, |until| until.since(due).0);
+        Some(due + Millis(quiet.checked_next_multiple_of(REVIEW_EVERY.0)?))
+    }
+
+    /// Something has happened, so the next review in their usual beat takes place.
+    pub(super) fn resume_reviews(&mut self, now: Timestamp) {
+        if let Some(until) = self.starving.quiet_until {
+            self.starving.quiet_until = Some(until.min(now));
+            self.next_review = self.review_due();
+            self.starving.quiet_until = None;
+        }
+    }
+
     pub(super) fn review_reservations(&mut self, state: &State, demand: &Demand) {
+        (self.next_review, self.starving.quiet_until) = (None, None);
         self.refresh(state);
         let deserved = self.shares.queues().map(|(name, it)| (name.clone(), it.deserved.clone()));
         if std::mem::replace(&mut self.starving.deserved, deserved.collect())
@@ -128,6 +166,9 @@ impl Scheduler {
             .all()
             .map(|(holder, it)| (holder.clone(), it.after_evictions));
         let (preempting, starving): (Vec<_>, Vec<_>) = holders.partition(|(_, it)| *it);
+        let mut is_quiet = preempting.is_empty()
+            && self.short_of_room.is_empty()
+            && self.barriers.backed_off.next().is_none();
         self.dirty_jobs.extend(preempting.into_iter().map(|(holder, _)| holder));
 
         // Taken away first, or they would stand in the way of a job that has come before them.
@@ -146,6 +187,8 @@ impl Scheduler {
         queues.sort();
         for (_, queue) in queues {
             let Some((key, new)) = self.first_reservation_in(state, demand, &queue) else {
+                // Those that it has passed over make way for others.
+                is_quiet &= self.starving.lines[&queue].len() <= REVIEWED_JOBS;
                 continue;
             };
             self.barriers.reservations.set(&key, Some(new));
@@ -165,6 +208,11 @@ impl Scheduler {
         }
         if !(self.starving.lines.is_empty() && self.short_of_room.is_empty()) {
             self.review_soon();
+        }
+        if is_quiet {
+            let starts = self.barriers.reservations.all().filter_map(|(_, it)| it.starts_by);
+            let change = starts.chain(self.starving.next_change(self.barriers.now)).min();
+            self.starving.quiet_until = Some(change.unwrap_or(Timestamp(u64::MAX)));
         }
     }
 
@@ -201,14 +249,13 @@ impl Scheduler {
         let queue = job.spec().scheduling.queue.clone();
         let wants =
             Wants::of(state, job, wanted, &Lack::of(state, job, wanted)).with_held(state, job);
-        let (account, mut ending) = (self.shares.queue(&queue)?, Load::default());
+        let account = self.shares.queue(&queue)?;
         let users = account.users.iter().filter_map(|key| state.job(key));
         let batch = users.filter(|it| it.spec().kind == JobKind::Batch);
-        batch.clone().for_each(|it| ending.add(&it.load, 1));
 
         // Beyond its queue's share it would take another's, which would then reclaim it.
         let mut then = account.used.clone();
-        then.remove(&ending, 1);
+        then.remove(&account.ending, 1);
         then.add(&wants.least_load(), 1);
         let has_rivals = self.shares.queues().any(|(name, it)| {
             *name != queue && (!it.used.is_zero() || self.starving.lines.contains_key(name))
@@ -221,7 +268,7 @@ impl Scheduler {
         let allowance_if =
             |freed: &Load| self.shares.allowance_if(state, &queue, &Load::default(), freed);
         let trial = Trial::new(state, &self.barriers, job).placing(wants.indexes()).considerate();
-        let hosts = room_to_reserve(trial, &self.hosts, &wants, &allowance_if(&ending))?;
+        let hosts = room_to_reserve(trial, &self.hosts, &wants, &allowance_if(&account.ending))?;
         let mut reservation = Reservation {
             binds_up_to,
             queue: queue.clone(),
@@ -230,6 +277,9 @@ impl Scheduler {
             hosts,
         };
 
+        if !self.barriers.policy.backfill {
+            return Some(reservation);
+        }
         let needed = reservation.load();
         let of_queue = batch.flat_map(|it| state.attempts_of_job(it)).map(AsRef::as_ref);
         let allowed = freed_by(state, of_queue, |freed| allowance_if(freed).covers(&needed));
@@ -296,16 +346,15 @@ fn room_to_reserve<'a>(
             .pool(&need.group.rules)
             .members()
             .filter(|ordinal| !is_system || want.indexes.contains(ordinal));
-        let mut members: Vec<_> = members.filter_map(|ordinal| hosts.get(ordinal)).collect();
-        members.sort_by_cached_key(|host| {
+        let members = members.filter_map(|ordinal| hosts.get(ordinal)).map(|host| {
             let mut lacking = need.load.clone();
             lacking.remove(&host.free(), 1);
-            (dominant_share(&lacking, &need.load), &host.name)
+            Reverse((dominant_share(&lacking, &need.load), &host.name, host.ordinal))
         });
-        for host in members {
-            if trial.picks.len() == goal {
-                break;
-            }
+        let mut closest: BinaryHeap<_> = members.collect();
+        while trial.picks.len() < goal
+            && let Some(host) = closest.pop().and_then(|Reverse((.., ordinal))| hosts.get(ordinal))
+        {
             let planned = trial.planned.entry(host.ordinal).or_default();
             planned.freed = host.promised.clone();
             planned.freed.remove(&host.lasting, 1);

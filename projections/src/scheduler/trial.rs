@@ -61,7 +61,7 @@ pub(super) enum Standing {
 pub(super) struct Trial<'a> {
     pub state: &'a State,
     pub job: &'a Job,
-    barriers: &'a Barriers,
+    pub barriers: &'a Barriers,
     was_displaced: bool,
     pub standing: Standing,
     /// It keeps out of other queues' reservations, even within its own queue's share.

@@ -80,7 +80,7 @@ impl Scheduler {
             self.changes.relieved_queues.insert(job.spec().scheduling.queue.clone());
         } else if let Some(queue) = self.changes.relieved_queues.pop_first() {
             self.wake_for_queues(state, |name| *name == queue);
-        } else if self.next_review.take_if(|due| *due <= now).is_some() {
+        } else if self.review_due().is_some_and(|due| due <= now) {
             self.review_reservations(state, demand);
         } else {
             return self.choose_among_awake(state, demand);

@@ -99,8 +99,15 @@ fn assign(script: &str) -> ToAgent {
     let command = ["sh", "-c", script].map(String::from).into();
     let spec = JobSpec::of_one_task(name("job"), JobKind::Batch, command);
     let (spec_hash, group, ports) = (spec.hash(), name("job"), BTreeMap::new());
-    let placement =
-        Placement { attempt: ATTEMPT, spec_hash, group, index: 0, ports, devices: vec![] };
+    let placement = Placement {
+        attempt: ATTEMPT,
+        spec_hash,
+        group,
+        index: 0,
+        ports,
+        devices: vec![],
+        address: None,
+    };
     ToAgent::Update(FeedUpdate {
         reset: true,
         cursor: Cursor { generation: ATTEMPT.generation, next_seq: ATTEMPT.seq + 1 },

@@ -14,8 +14,15 @@ fn id(seq: u64) -> AttemptId {
 fn claim(seq: u64) -> Claim {
     let spec = JobSpec::of_one_task(Name::DEFAULT, JobKind::Service, vec!["serve".into()]);
     let (attempt, spec_hash, (ports, devices)) = (id(seq), spec.hash(), Default::default());
-    let placement =
-        Placement { attempt, spec_hash, group: Name::DEFAULT, index: 3, ports, devices };
+    let placement = Placement {
+        attempt,
+        spec_hash,
+        group: Name::DEFAULT,
+        index: 3,
+        ports,
+        devices,
+        address: None,
+    };
     let progress = serde_json::json!({"placement": placement, "boot": spec_hash, "tasks": []});
     Claim { spec: spec.into(), progress: serde_json::from_value::<Progress>(progress).unwrap() }
 }

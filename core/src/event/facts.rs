@@ -296,6 +296,9 @@ stored! {
         pub ports: Ports,
         #[serde(default, skip_serializing_if = "is_default")]
         pub devices: Vec<DeviceGrant>,
+        /// On its group's overlay network.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub address: Option<std::net::Ipv4Addr>,
         /// The last event so far about the instance's attempt before this one.
         #[serde(default, skip_serializing_if = "is_default")]
         pub replaces: Option<Seq>,

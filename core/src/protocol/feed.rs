@@ -99,6 +99,9 @@ pub struct Placement {
     pub ports: Ports,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub devices: Vec<DeviceGrant>,
+    /// On its group's overlay network.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<std::net::Ipv4Addr>,
 }
 
 /// A live attempt, as the log has it.

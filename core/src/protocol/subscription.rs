@@ -44,6 +44,10 @@ pub enum Input {
     Hosts,
     Vault(TaskOf),
     Identity(TaskOf, Name),
+    /// Who is on the attempt's overlay network.
+    Overlay,
+    /// Those of this kind that the attempt's job holds.
+    Devices(Name),
 }
 
 /// A task of the attempt's group.
@@ -100,6 +104,8 @@ pub enum Found {
     Hosts(Vec<HostListing>),
     /// None if the server knows of no Vault.
     Vault(Option<Box<VaultLogin>>),
+    Overlay(Vec<crate::state::overlay::Member>),
+    Devices(Vec<crate::state::job_devices::DeviceHolder>),
 }
 
 /// A secret's value, which `Debug` does not show.
@@ -129,6 +135,8 @@ impl fmt::Display for Input {
             Input::Identity(_, name) => write!(f, "its identity {name}"),
             Input::Claim => f.write_str("its volumes"),
             Input::Peers => f.write_str("the list of its job's instances"),
+            Input::Overlay => f.write_str("its overlay network"),
+            Input::Devices(kind) => write!(f, "its job's devices of kind {kind}"),
             Input::Turn => f.write_str("its turn to restart"),
         }
     }

@@ -142,6 +142,9 @@ pub struct Network {
     /// Its containers reach the job's instances by name on any host, and not only on their bridge.
     #[serde(skip_serializing_if = "is_default")]
     pub peers: bool,
+    /// The instance has an address at which others reach it from any host, on any port.
+    #[serde(skip_serializing_if = "is_default")]
+    pub overlay: Option<Overlay>,
     #[serde(skip_serializing_if = "is_default")]
     pub dns: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -183,6 +186,14 @@ worded_enum! {
         Host = "host",
         /// Loopback alone.
         None = "none",
+    }
+}
+
+worded_enum! {
+    /// Whose instances share an overlay network.
+    pub enum Overlay {
+        Job = "job",
+        Namespace = "namespace",
     }
 }
 

@@ -17,6 +17,7 @@ impl JobSpec {
                 ),
                 (group.has_newer_container_options(), "this option of a container or an artifact"),
                 (group.has_storage_of_format_2(), "a named volume, NFS, CSI or a sticky disk"),
+                (group.network.overlay.is_some(), "an overlay network"),
                 (update.hides_canaries, "hidden canaries"),
                 (self.scheduling.every_host, "every_host"),
                 (self.schedule.as_ref().is_some_and(|it| it.per_dispatch), "per_dispatch"),

@@ -74,6 +74,9 @@ impl View {
             (attempt.id, instance, &attempt.host, &attempt.ports, attempt.failures),
         );
         self.put("devices", &attempt.devices);
+        if let Some(address) = attempt.address {
+            self.put("address", address);
+        }
         if let Some(version) = attempt.preflight {
             self.put("preflight", version);
         }

@@ -50,17 +50,23 @@ fn peer(state: &State, job: &Job, attempt: &Attempt) -> Option<Peer> {
         return None;
     }
     let host = state.host(&attempt.host)?;
-    let names = names(&job.key.name, &attempt.group, attempt.index, &group.network);
-    let value_of = |name: &str| services::variable(job, attempt, host, name);
     let ports = attempt.ports.iter();
     let published = ports.filter_map(|(label, it)| Some((group.port_inside(label, *it)?, *it)));
     Some(Peer {
         number: position as u32 * MAX_PER_GROUP + attempt.index,
-        names: names.iter().map(|name| variables::expand(name, value_of)).collect(),
+        names: names_of(job, attempt, host)?,
         host: host.name.clone(),
         address: services::address_of(host).to_owned(),
         published: (group.network.mode == NetworkMode::Bridge).then(|| published.collect()),
     })
+}
+
+/// With the variables in them replaced.
+pub(crate) fn names_of(job: &Job, attempt: &Attempt, host: &super::Host) -> Option<Vec<String>> {
+    let group = job.version(attempt.version)?.spec.groups.get(&attempt.group)?;
+    let names = names(&job.key.name, &attempt.group, attempt.index, &group.network);
+    let value_of = |name: &str| services::variable(job, attempt, host, name);
+    Some(names.iter().map(|name| variables::expand(name, value_of)).collect())
 }
 
 /// Those that stand for this instance alone, and its aliases.

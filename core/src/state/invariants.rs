@@ -18,6 +18,7 @@ pub fn check(state: &State) -> Vec<String> {
     check_jobs(state, &mut broken);
     check_hosts(state, &mut broken);
     check_devices(state, &mut broken);
+    check_addresses(state, &mut broken);
     check_census(state, &mut broken);
     check_inventory(state, &mut broken);
     check_volumes(state, &mut broken);
@@ -198,6 +199,24 @@ fn check_devices(state: &State, broken: &mut Vec<String>) {
                 ));
             }
         }
+    }
+}
+
+fn check_addresses(state: &State, broken: &mut Vec<String>) {
+    let mut holders = BTreeMap::new();
+    for attempt in state.attempts().filter(|attempt| attempt.is_live()) {
+        let needs_one = group_of(state, attempt).is_some_and(|it| it.network.overlay.is_some());
+        if needs_one != attempt.address.is_some() {
+            broken.push(format!("attempt {}'s address does not match its network", attempt.id));
+        }
+        if let Some(address) = attempt.address
+            && holders.insert(address, attempt.seq).is_some()
+        {
+            broken.push(format!("the address {address} is held twice"));
+        }
+    }
+    if !state.overlays.holders.iter().eq(&holders) {
+        broken.push("the index of addresses differs from the attempts".into());
     }
 }
 

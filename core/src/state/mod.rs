@@ -16,7 +16,9 @@ pub mod instance_addresses;
 pub mod invariants;
 mod inventory;
 mod job;
+pub mod job_devices;
 mod offer;
+pub mod overlay;
 mod queue;
 mod restore;
 pub mod services;
@@ -101,6 +103,7 @@ pub struct State {
     pub(crate) slots: OrdSet<Slot>,
     /// An index of live attempts and first choices: how many each group has on each host.
     pub(crate) census: OrdMap<Presence, u32>,
+    pub(crate) overlays: overlay::Overlays,
 }
 
 /// A job's `id`, a group and a host.

@@ -84,6 +84,8 @@ pub struct Snapshot {
     providers: OrdSet<Provider>,
     slots: OrdSet<Slot>,
     census: OrdMap<Presence, u32>,
+    #[serde(default, skip_serializing_if = "overlay::Overlays::is_empty")]
+    overlays: overlay::Overlays,
 }
 
 macro_rules! copied {
@@ -104,7 +106,7 @@ macro_rules! copied {
 
 copied! {
     next_seq time set_backs generation epoch leader format servers jobs retired hosts offers attempts queues
-    past_use namespaces requests access runs watches secrets claims volumes inventory rewind adopted providers slots census
+    past_use namespaces requests access runs watches secrets claims volumes inventory rewind adopted providers slots census overlays
 }
 
 #[derive(Serialize, Deserialize)]
@@ -152,6 +154,8 @@ struct StoredAttempt {
     resources: Resources,
     ports: Ports,
     devices: Vec<DeviceGrant>,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    address: Option<std::net::Ipv4Addr>,
     failures: u32,
     eviction: Option<EvictionReason>,
     superseded: bool,

@@ -72,6 +72,7 @@ fn is_still_wanted(state: &State, attempt: &Attempt, reported: &AttemptStatus) -
             .devices
             .iter()
             .all(|device| host.unassigned_devices(&device.kind).any(|id| *id == device.id))
+        && !attempt.address.is_some_and(|it| state.overlays().is_held(it))
         && !attempt.ports.values().any(|port| host.has_assigned(*port));
     attempt.status.reason == Some(EndReason::HostLost)
         && attempt.eviction.is_none()

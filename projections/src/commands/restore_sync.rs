@@ -157,6 +157,7 @@ impl Lost<'_> {
             version,
             ports: placement.ports.clone(),
             devices: placement.devices.clone(),
+            address: placement.address,
             replaces: earlier.map(|it| it.updated_seq),
             failures: earlier.map_or(0, |it| it.failures + u32::from(it.has_failed())),
         };
@@ -188,6 +189,10 @@ fn has_room(state: &State, host: &Name, spec: &JobSpec, placement: &Placement) -
     let is_free = |kind, id| host.unassigned_devices(kind).any(|free| free == id);
     let ports: std::collections::BTreeSet<_> = placement.ports.values().collect();
     spec.problems().is_empty()
+        && placement.address.is_some() == group.network.overlay.is_some()
+        && placement.address.is_none_or(|it| {
+            orch_core::state::overlay::is_in_range(it) && !state.overlays().is_held(it)
+        })
         && group.load().fits_in(&host.free())
         && placement.devices.iter().all(|device| is_free(&device.kind, &device.id))
         && placement.ports.len() == group.ports.len()

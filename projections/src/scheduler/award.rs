@@ -188,6 +188,11 @@ fn check_bids<'a>(trial: Trial<'a>, wants: &Wants<'a>, offer: &'a Offer) -> Vec<
         let Some(mut need) = trial.need(want.group) else { continue };
         let most =
             awards.len() + want.count.min(offered.get(want.group).copied().unwrap_or(0)) as usize;
+        let spec = trial.job.spec().groups.get(want.group);
+        let most = match spec.and_then(|it| it.network.overlay) {
+            Some(_) => most.min(trial.state.overlays().free_count().max(awards.len())),
+            None => most,
+        };
         for bid in bids.iter().filter(|bid| bid.invitation.group == *want.group) {
             let Some(host) = trial.state.host(&bid.invitation.host) else { continue };
             let is_wanted_there =
@@ -299,8 +304,11 @@ fn schedule(context: &mut Context, job: &Job, version: u32, index: u32, award: A
     let state = context.state();
     let previous = state.attempts_of_instance(job, &group, index).last();
     let attempt = AttemptId { seq: state.next_seq(), generation: state.generation() };
+    let spec = job.version(version).and_then(|it| it.spec.groups.get(&group));
+    let overlay = spec.and_then(|it| it.network.overlay);
     let scheduled = JobScheduled {
         job: job.key.clone(),
+        address: overlay.and_then(|_| state.overlays().free_address(attempt)),
         replaces: previous.map(|previous| previous.updated_seq),
         failures: previous.map_or(0, |previous| failures_so_far(job, previous)),
         group,

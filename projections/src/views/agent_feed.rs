@@ -158,6 +158,7 @@ fn add_placement(update: &mut FeedUpdate, state: &State, attempt: &Attempt) {
         index: attempt.index,
         ports: attempt.ports.clone(),
         devices: attempt.devices.clone(),
+        address: attempt.address,
     }));
     let own_limit = version.spec.groups.get(&attempt.group).and_then(|group| group.time_limit_ms);
     if job.time_limit_of(attempt) != own_limit {

@@ -11,6 +11,7 @@ use crate::cluster::{Cluster, job, name, spec, status};
 fn ran(fields: &str, seq: Seq, state: InstanceState) -> Recollection {
     let spec = spec(fields);
     let placement = Placement {
+        address: None,
         attempt: AttemptId { seq, generation: Generation(1) },
         spec_hash: spec.hash(),
         group: spec.groups.keys().next().unwrap().clone(),

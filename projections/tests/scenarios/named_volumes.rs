@@ -275,6 +275,7 @@ fn a_restored_log_does_not_detach_a_volume_from_under_an_attempt_that_it_had_for
         let (spec, attempt) = (spec(DB), AttemptId { seq: 1000, ..old.id });
         let (ports, devices) = Default::default();
         let placement = Placement {
+            address: None,
             attempt,
             spec_hash: spec.hash(),
             group: name("db"),

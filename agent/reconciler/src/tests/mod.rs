@@ -117,6 +117,7 @@ fn with_second_task(mut spec: JobSpec) -> JobSpec {
 fn assignment_of(seq: Seq, spec: JobSpec) -> FeedUpdate {
     let ports = spec.groups["web"].static_ports().map(|port| (name("http"), port)).collect();
     let placement = Placement {
+        address: None,
         attempt: id(seq),
         spec_hash: spec.hash(),
         group: name("web"),

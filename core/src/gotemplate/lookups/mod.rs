@@ -1,5 +1,6 @@
 //! The functions that read the environment, secrets, Vault, services and hosts.
 
+mod devices;
 mod secrets;
 mod services;
 pub(super) mod sockaddr;
@@ -59,6 +60,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     of_kind(Outside, "node", 0..=1, services::node),
     of_kind(Outside, "nodes", 0..=1, services::nodes),
     of_kind(Outside, "datacenters", 0..=1, services::datacenters),
+    of_kind(Outside, "jobDevices", 1..=1, devices::of_job),
     of_kind(Outside, "sockaddr", 1..=MANY, |a, it| {
         let written: Vec<String> = a.iter().map(text).collect();
         Ok(sockaddr::evaluate(&written.join(" "), &it.sources.interfaces())?.into())

@@ -106,6 +106,7 @@ fn check_network(found: &mut Findings, job: &JobSpec, group: &GroupSpec, network
         return;
     }
     check_engine_network(found, job, group, network);
+    super::overlay::check(found, job, group, network);
     if network.mode == NetworkMode::Host && job.unprivileged {
         found.add(&["mode"], "an unprivileged job cannot use the host's network");
     }

@@ -8,6 +8,7 @@ mod files;
 mod identity;
 mod lifecycle;
 mod order;
+mod overlay;
 mod periodic;
 mod process;
 mod rules;

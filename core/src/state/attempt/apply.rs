@@ -33,6 +33,7 @@ impl State {
             resources: spec.groups.get(&fact.group).ok_or("the job has no such group")?.resources(),
             ports: fact.ports.clone(),
             devices: fact.devices.clone(),
+            address: fact.address,
             failures: fact.failures,
             eviction: None,
             superseded: false,
@@ -64,6 +65,7 @@ impl State {
                 self.slots.remove(&previous);
             }
         }
+        self.overlays.track(job, &attempt)?;
         job.count(&attempt, true);
         job.drop_retired_results(&fact.group, Some(fact.index));
         job.changed_seq = self.next_seq;
@@ -107,6 +109,7 @@ impl State {
             attempt.bookmarks.add(&[self.next_seq]);
         }
         if was_live != attempt.is_live() {
+            self.overlays.track(job, attempt)?;
             let host = host_mut(&mut self.hosts, &attempt.host)?;
             host.obstacles.extend(fact.status.obstacle.clone());
             // An attempt comes back to life when a lost host returns with it still running.

@@ -19,6 +19,8 @@ pub struct Attempt {
     pub resources: Resources,
     pub ports: Ports,
     pub devices: Vec<DeviceGrant>,
+    /// On its group's overlay network. It is held while the attempt lives.
+    pub address: Option<std::net::Ipv4Addr>,
     pub failures: u32,
     pub eviction: Option<EvictionReason>,
     /// A later attempt of the instance exists.

@@ -134,6 +134,14 @@ impl Watches<'_> {
                         let Some(job) = state.job(&attempt.job) else { return false };
                         Found::Peers(instance_addresses::of_job(state, job))
                     }
+                    Input::Overlay => {
+                        let key = self.node.key.derive("orch overlay networks, version 1");
+                        Found::Overlay(state.overlay_of(attempt, &key))
+                    }
+                    Input::Devices(kind) => {
+                        let Some(job) = state.job(&attempt.job) else { return false };
+                        Found::Devices(orch_core::state::job_devices::of_job(state, job, kind))
+                    }
                     Input::Service(name) => {
                         let listed = renewals::instances_for(state, attempt, name, now).into_iter();
                         depends_on_time =

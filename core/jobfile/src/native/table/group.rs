@@ -253,6 +253,12 @@ fn shared_network(form: &mut Form, it: &mut Network) {
         &mut it.unpublished,
         "The labels of ports that lead into no container",
     );
+    form.optional(
+        "overlay",
+        word("overlay", orch_core::spec::Overlay::WORDS),
+        &mut it.overlay,
+        "Whose instances reach each other on any port, from any host",
+    );
     form.plain(
         "peers",
         flag(),

@@ -94,6 +94,13 @@ pub enum Command {
     JoinServer {
         server: Name,
         understands: FormatVersion,
+        #[serde(default, skip_serializing_if = "crate::is_default")]
+        exchange_key: Option<Hash>,
+    },
+    /// Given by a server. `after` is the fingerprint of the last rotation that it knows of.
+    RotateKey {
+        rotated: crate::KeyRotated,
+        after: Option<Hash>,
     },
     Inventory(InventoryCommand),
     CreateToken(Box<NewToken>),

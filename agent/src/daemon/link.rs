@@ -41,6 +41,9 @@ pub trait Connector: Send + 'static {
 
     /// The addresses of the control plane's servers, for the sessions to come.
     fn learn_servers(&mut self, _addresses: Vec<String>) {}
+
+    /// The public key of the CA that has taken the place of the one that it trusts.
+    fn learn_pin(&mut self, _pin: orch_core::Hash) {}
 }
 
 pub(super) enum LinkEvent {
@@ -124,6 +127,10 @@ impl Link {
                 Some(ToAgent::Refused(refusal)) => return refusal.message,
                 Some(ToAgent::Servers(addresses)) => {
                     connector.learn_servers(addresses);
+                    continue;
+                }
+                Some(ToAgent::Pin(pin)) => {
+                    connector.learn_pin(pin);
                     continue;
                 }
                 Some(ToAgent::Found { watch, found }) => LinkEvent::Found(watch, found),

@@ -118,7 +118,16 @@ impl Create {
             TokenRole::Deploy | TokenRole::Read => crate::input::args::namespace_or_env(namespace),
             TokenRole::Admin | TokenRole::Agent => namespace,
         };
-        let grant = Grant { role, namespace, privileged, jobs, actions, show_env, show_secrets };
+        let grant = Grant {
+            role,
+            namespace,
+            privileged,
+            jobs,
+            actions,
+            show_env,
+            show_secrets,
+            nats_password_hash: None,
+        };
         let new = NewToken { name, secret_hash: token.secret_hash(), grant, ttl_ms: ttl };
         client.create_token(&new).await?;
         globals.print(&json!({"token": token, "name": new.name()}), || format!("{token}\n"))

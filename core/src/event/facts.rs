@@ -23,6 +23,9 @@ stored! {
     pub struct ServerJoined {
         pub server: Name,
         pub understands: FormatVersion,
+        /// The X25519 public key to which a new cluster key is encrypted for it.
+        #[serde(default, skip_serializing_if = "crate::is_default")]
+        pub exchange_key: Option<Hash>,
     }
 
     /// A server that has long been silent no longer holds the format back.

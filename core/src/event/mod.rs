@@ -7,6 +7,7 @@ mod clock;
 mod facts;
 mod inventory;
 mod json;
+mod keys;
 mod lifecycle;
 mod retired;
 mod runs;
@@ -18,6 +19,7 @@ mod watches;
 pub use clock::*;
 pub use facts::*;
 pub use inventory::*;
+pub use keys::*;
 pub use lifecycle::*;
 pub use retired::*;
 pub use runs::*;
@@ -146,6 +148,7 @@ facts! {
     FormatRaised = "format_raised";
     ClockSetBack = "clock_set_back", since: 2;
 
+    KeyRotated = "key_rotated", since: 2;
     TokenCreated = "token_created";
     TokenRevoked = "token_revoked";
     TokenExpired = "token_expired", since: 2;

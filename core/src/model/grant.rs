@@ -77,6 +77,9 @@ pub struct Grant {
     /// It may read secrets' values back, as an admin may.
     #[serde(default, skip_serializing_if = "is_default")]
     pub show_secrets: bool,
+    /// It has an account in the NATS that orch runs, and this is the bcrypt hash of its password.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub nats_password_hash: Option<String>,
 }
 
 impl Grant {
@@ -91,6 +94,7 @@ impl Grant {
             actions: BTreeSet::new(),
             show_env,
             show_secrets: false,
+            nats_password_hash: None,
         }
     }
 

@@ -55,3 +55,6 @@ pub fn has_room(total: u64, limit: u64, own: impl Iterator<Item = u64>) -> bool 
     });
     total < limit || (total / 2 < limit && sums.all(|sum| sum < limit / 100))
 }
+
+/// Tokens with an account in NATS. The leader writes each one's events to a stream of its own.
+pub const MAX_SUBSCRIBERS: usize = 64;

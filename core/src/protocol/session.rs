@@ -91,6 +91,8 @@ pub enum ToAgent {
     },
     /// Where the control plane's servers listen, at the start and after each change.
     Servers(Vec<String>),
+    /// The public key of the cluster's CA, once the cluster key has been rotated.
+    Pin(crate::Hash),
     /// Only before the first update.
     Recall(crate::protocol::restore_sync::Question),
     /// The session ends for this reason.

@@ -62,9 +62,15 @@ impl State {
             }
             Fact::ServerJoined(joined) => {
                 self.servers.insert(joined.server.clone(), joined.understands);
+                self.access.note_exchange_key(&joined.server, joined.exchange_key);
+                Ok(())
+            }
+            Fact::KeyRotated(rotated) => {
+                self.access.last_rotation = Some(Arc::new(rotated.clone()));
                 Ok(())
             }
             Fact::ServerRetired(retired) => {
+                self.access.note_exchange_key(&retired.server, None);
                 require(self.servers.remove(&retired.server).is_some(), "there is no such server")
             }
             Fact::FormatRaised(raised) => {

@@ -148,6 +148,8 @@ impl State {
         for (host, credential) in &self.access.hosts {
             view.put("credential", (host, credential.map(|held| (held.secret_hash, held.created))));
         }
+        self.access.exchange_keys().for_each(|key| view.put("exchange key", key));
+        self.access.last_rotation.iter().for_each(|rotated| view.put("rotation", rotated));
         for (name, queue) in &self.queues {
             view.put("queue", (name, queue));
         }

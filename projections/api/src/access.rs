@@ -51,6 +51,9 @@ pub struct TokenSummary {
     pub show_env: bool,
     #[serde(default)]
     pub show_secrets: bool,
+    /// It has an account in the NATS that orch runs.
+    #[serde(default)]
+    pub nats: bool,
     pub created: Timestamp,
     pub expires: Option<Timestamp>,
     pub secret_hash: Hash,
@@ -74,6 +77,7 @@ impl TokenSummary {
             actions: token.grant.actions.clone(),
             show_env: token.grant.show_env,
             show_secrets: token.grant.show_secrets,
+            nats: token.grant.nats_password_hash.is_some(),
             created: token.created,
             expires: token.expires,
             secret_hash: token.secret_hash,

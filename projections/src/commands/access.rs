@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use orch_core::{
     Actor, FormatVersion, Hash, HostAdmitted, HostRevoked, Millis, Name, NewToken, Refusal,
     RefusalKind, State, TokenCreated, TokenRevoked,
-    model::limits::{MAX_CREDENTIALS, MAX_DURATION_MS, MAX_RULES},
+    model::limits::{MAX_CREDENTIALS, MAX_DURATION_MS, MAX_RULES, MAX_SUBSCRIBERS},
     state::{Grant, TokenAction, TokenRole},
     user_id_of,
 };
@@ -21,6 +21,7 @@ pub(super) fn create_token(
     let grant = completed(&new.grant)?;
     check_narrowing(context.state(), &grant)?;
     check_user_id(context.state(), &grant)?;
+    check_subscriber(context, &grant)?;
     if new.ttl_ms.is_some_and(|Millis(ttl)| !(1..=MAX_DURATION_MS).contains(&ttl)) {
         return Err(invalid("a token's lifetime must be above zero and at most ten years"));
     }
@@ -71,6 +72,28 @@ fn check_narrowing(state: &State, grant: &Grant) -> Result<(), Refusal> {
         Err(invalid(format!("a token can be held to {MAX_RULES} jobs, each a name or a glob")))
     } else if state.format() < FormatVersion::SECOND {
         Err(conflict("such a token needs every server and host to be upgraded"))
+    } else {
+        Ok(())
+    }
+}
+
+fn check_subscriber(context: &Context, grant: &Grant) -> Result<(), Refusal> {
+    let Some(hash) = &grant.nats_password_hash else { return Ok(()) };
+    // NATS checks it at each login, so a higher cost would only be a way to keep NATS busy.
+    let is_bcrypt = hash.strip_prefix("$2a$04$").is_some_and(|rest| {
+        rest.len() == 53 && rest.bytes().all(|it| it.is_ascii_alphanumeric() || b"./".contains(&it))
+    });
+    let subscribers = context.state().access().tokens().filter(|token| {
+        token.grant.nats_password_hash.is_some() && !token.has_expired(context.now())
+    });
+    if !matches!(grant.role, TokenRole::Read | TokenRole::Deploy) || !grant.sees_jobs() {
+        Err(invalid("only a read or deploy token that sees jobs can have an account in NATS"))
+    } else if !is_bcrypt {
+        Err(invalid("nats_password_hash must be a bcrypt hash that starts with $2a$04$"))
+    } else if context.state().format() < FormatVersion::SECOND {
+        Err(conflict("such a token needs every server and host to be upgraded"))
+    } else if subscribers.count() >= MAX_SUBSCRIBERS {
+        Err(conflict(format!("{MAX_SUBSCRIBERS} tokens can have accounts in NATS; revoke one")))
     } else {
         Ok(())
     }

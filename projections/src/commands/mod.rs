@@ -7,6 +7,7 @@ pub(crate) mod admission_limits;
 mod hosts;
 pub(crate) mod inventory;
 mod jobs;
+mod keys;
 mod named_volumes;
 mod namespaces;
 mod orders;
@@ -107,9 +108,10 @@ fn dispatch(
         }
         Command::StopJob { job, purge } => jobs::stop(context, actor, job, *purge),
         Command::PurgeRetiredJob { job } => jobs::purge_retired(context, actor, job),
-        Command::JoinServer { server, understands } => {
-            servers::join(context, actor, server, *understands)
+        Command::JoinServer { server, understands, exchange_key } => {
+            servers::join(context, actor, server, *understands, *exchange_key)
         }
+        Command::RotateKey { rotated, after } => keys::rotate(context, actor, rotated, *after),
         Command::Inventory(command) => inventory::decide(context, actor, command),
         Command::CreateToken(token) => access::create_token(context, actor, token),
         Command::RevokeToken { token } => access::revoke_token(context, actor, token),

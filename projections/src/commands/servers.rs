@@ -1,4 +1,4 @@
-use orch_core::{Actor, FormatVersion, Name, Refusal, ServerJoined, State};
+use orch_core::{Actor, FormatVersion, Hash, Name, Refusal, ServerJoined, State};
 
 use super::conflict;
 use crate::engine::context::Context;
@@ -8,10 +8,20 @@ pub(super) fn join(
     actor: &Actor,
     server: &Name,
     understands: FormatVersion,
+    exchange_key: Option<Hash>,
 ) -> Result<(), Refusal> {
     check_understands(context.state(), &format!("server {server}"), understands)?;
-    if !context.state().servers().any(|known| known == (server, understands)) {
-        context.emit(actor, None, ServerJoined { server: server.clone(), understands });
+    let state = context.state();
+    let exchange_key = exchange_key.filter(|_| state.format() >= FormatVersion::SECOND);
+    let known_key = state.access().exchange_keys().find(|(name, _)| *name == server);
+    if !state.servers().any(|known| known == (server, understands))
+        || known_key.map(|(_, key)| key) != exchange_key
+    {
+        context.emit(
+            actor,
+            None,
+            ServerJoined { server: server.clone(), understands, exchange_key },
+        );
     }
     Ok(())
 }

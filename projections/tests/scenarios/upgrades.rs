@@ -20,7 +20,7 @@ fn half_upgraded(hosts: &[&str]) -> Cluster {
 }
 
 fn server(cluster: &mut Cluster, of: &str, understands: FormatVersion) -> Result<Outcome, Refusal> {
-    cluster.request(None, Command::JoinServer { server: name(of), understands })
+    cluster.request(None, Command::JoinServer { server: name(of), understands, exchange_key: None })
 }
 
 fn host(cluster: &mut Cluster, of: &str, understands: FormatVersion) -> Result<Outcome, Refusal> {

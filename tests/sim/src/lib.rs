@@ -187,7 +187,10 @@ impl World {
         if self.is_upgraded_later {
             let (server, understands) = (names::name("gone"), FormatVersion::NEWEST);
             self.servers.settings.understands = understands;
-            self.clients.send(Command::JoinServer { server, understands }, &mut self.time);
+            self.clients.send(
+                Command::JoinServer { server, understands, exchange_key: None },
+                &mut self.time,
+            );
         }
         let part = Millis(STORM.0 / (self.rollbacks + 1));
         for _ in 0..self.rollbacks {

@@ -61,6 +61,13 @@ impl Access {
         }
     }
 
+    pub(crate) fn note_exchange_key(&mut self, server: &Name, key: Option<Hash>) {
+        match key {
+            Some(key) => self.exchange_keys.insert(server.clone(), key),
+            None => self.exchange_keys.remove(server),
+        };
+    }
+
     fn add_holder(&mut self, secret_hash: Hash, holder: Holder) -> Applied {
         require(self.holders.insert(secret_hash, holder).is_none(), "the secret is in use")
     }

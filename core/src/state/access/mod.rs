@@ -8,7 +8,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Hash, Name, Timestamp, model::grant::Grant};
+use crate::{Hash, KeyRotated, Name, Timestamp, model::grant::Grant};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Token {
@@ -49,6 +49,10 @@ pub struct Access {
     /// An index of both.
     pub(crate) holders: OrdMap<Hash, Holder>,
     pub(crate) revocations: u64,
+    #[serde(default, skip_serializing_if = "OrdMap::is_empty")]
+    pub(crate) exchange_keys: OrdMap<Name, Hash>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) last_rotation: Option<Arc<KeyRotated>>,
 }
 
 impl Access {
@@ -80,6 +84,15 @@ impl Access {
     /// Whether another machine may take this host's name.
     pub fn is_freed(&self, host: &str) -> bool {
         self.hosts.get(host) == Some(&None)
+    }
+
+    /// The servers that get the next cluster key, and the public key of each.
+    pub fn exchange_keys(&self) -> impl Iterator<Item = (&Name, Hash)> {
+        self.exchange_keys.iter().map(|(server, key)| (server, *key))
+    }
+
+    pub fn last_rotation(&self) -> Option<&Arc<KeyRotated>> {
+        self.last_rotation.as_ref()
     }
 
     /// How many there have been, so that a reader notices one without a search.

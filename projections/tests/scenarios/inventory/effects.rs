@@ -86,7 +86,11 @@ fn a_server_is_stopped_only_once_a_majority_of_the_new_control_plane_serves() {
         let done = MemberProvisioned { call: Arc::new(call), failure: None, forget: false };
         site.tell(InventoryCommand::ReportHook(done));
         let understands = FormatVersion::NEWEST;
-        site.cluster.command(Command::JoinServer { server: name(serial), understands });
+        site.cluster.command(Command::JoinServer {
+            server: name(serial),
+            understands,
+            exchange_key: None,
+        });
     };
     ["a1", "b1"].into_iter().for_each(|serial| provision(&mut site, serial));
     site.set("b1", Retiring);

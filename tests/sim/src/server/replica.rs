@@ -100,7 +100,8 @@ impl Driver {
                 self.inbox.push_back(Message::Command(request, Asker(from, Waiting::Client(id))))
             }
             Ask::Announce(server) => {
-                let command = Command::JoinServer { server, understands: UPGRADED };
+                let command =
+                    Command::JoinServer { server, understands: UPGRADED, exchange_key: None };
                 let request = Request::new(Actor::LEADER, command);
                 self.inbox.push_back(Message::Command(request, Asker(from, Waiting::Server)));
             }

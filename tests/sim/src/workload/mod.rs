@@ -188,6 +188,17 @@ pub(crate) fn access_command(time: &mut Timeline) -> Command {
             let change = GrantChange { queues: [name("night")].into(), ..GrantChange::default() };
             Command::GrantNamespace { namespace: who, change: change.into() }
         }
+        2 if ttl_ms.is_some() && who.as_str() == "x" => {
+            let (cluster, former, envelopes) = Default::default();
+            let rotated = orch_core::KeyRotated {
+                cluster,
+                number: 1,
+                fingerprint: secret_hash,
+                former,
+                envelopes,
+            };
+            Command::RotateKey { rotated, after: None }
+        }
         2 => Command::AdmitHost { host: who, secret_hash },
         _ => Command::RevokeHost { host: who },
     }

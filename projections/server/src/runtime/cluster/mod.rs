@@ -127,7 +127,8 @@ async fn announce(node: Arc<Node>, cluster: Arc<Cluster>) {
         // The log knows servers by name, so those that share one speak for the oldest of them.
         let own = node.settings.understands;
         let understands = cluster.peers.understood_by(&node.name).map_or(own, |all| all.min(own));
-        let command = Command::JoinServer { server: node.name.clone(), understands };
+        let command =
+            Command::JoinServer { server: node.name.clone(), understands, exchange_key: None };
         let told = node.command(Request::new(Actor::LEADER, command)).await;
         sleep(if told.is_ok() { ANNOUNCE_EVERY } else { PULSE_EVERY }).await;
     }

@@ -102,6 +102,17 @@ pub enum Command {
         rotated: crate::KeyRotated,
         after: Option<Hash>,
     },
+    /// Makes a server a member, or changes its address. It replaces a namesake at the same address.
+    AdmitServer {
+        member: Box<crate::ClusterMember>,
+        /// From a server that has had no others: it takes the place of any that its log names.
+        founder: Option<Box<crate::ClusterMember>>,
+    },
+    RemoveServer {
+        server: Name,
+        /// Those that are in touch. They must be most of the members that remain.
+        live: Vec<Name>,
+    },
     Inventory(InventoryCommand),
     CreateToken(Box<NewToken>),
     RevokeToken {

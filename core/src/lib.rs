@@ -17,6 +17,7 @@ pub use command::{
 pub use event::*;
 pub use model::{
     blob::Blob,
+    cluster_member::{ClusterMember, MAX_CLUSTER_MEMBERS},
     format::FormatVersion,
     gap::{Boundary, Gap},
     ids::{Actor, AttemptId, Generation, Hash, JobKey, Seq},

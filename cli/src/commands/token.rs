@@ -13,9 +13,13 @@ use crate::{
     render::access,
 };
 
+/// Whoever has one can get the cluster key, and a server needs it only to join.
+const SERVER_TOKEN_LASTS: Millis = Millis::seconds(24 * 3600);
+
 pub(crate) const EXAMPLES: &str = "\
 Examples:
   orch token create --role agent --ttl 1h  For hosts to join with
+  orch token create --role server          For servers to join with; it gives out the cluster key
   orch token create --role deploy --name ci --namespace shop
   orch token create --role deploy --namespace shop --job 'web*' --allow order,logs
   orch token create --role read --allow metrics
@@ -42,7 +46,7 @@ pub(crate) enum Token {
 
 #[derive(Debug, Args)]
 pub(crate) struct Create {
-    /// What it may do: admin, deploy, read or agent
+    /// What it may do: admin, deploy, read, agent or server
     #[arg(long)]
     role: TokenRole,
     /// Its name in lists and events [default: its role and a number]
@@ -51,7 +55,7 @@ pub(crate) struct Create {
     /// The only namespace that a deploy or read token reaches [default for deploy: default]
     #[arg(long, short, value_name = "NAME")]
     namespace: Option<Name>,
-    /// How long it lasts, such as 90m or 30d [default: until it is revoked]
+    /// How long it lasts, such as 90m or 30d [default: until it is revoked; for a server, 1d]
     #[arg(long, value_name = "DURATION", value_parser = orch_jobfile::parse_duration)]
     ttl: Option<Millis>,
     /// Let a deploy token's tasks run with their agent's rights, which may be root's
@@ -116,7 +120,7 @@ impl Create {
         let (jobs, actions) = (jobs.into_iter().collect(), actions.into_iter().collect());
         let namespace = match role {
             TokenRole::Deploy | TokenRole::Read => crate::input::args::namespace_or_env(namespace),
-            TokenRole::Admin | TokenRole::Agent => namespace,
+            TokenRole::Admin | TokenRole::Agent | TokenRole::Server => namespace,
         };
         let grant = Grant {
             role,
@@ -128,6 +132,7 @@ impl Create {
             show_secrets,
             nats_password_hash: None,
         };
+        let ttl = ttl.or((role == TokenRole::Server).then_some(SERVER_TOKEN_LASTS));
         let new = NewToken { name, secret_hash: token.secret_hash(), grant, ttl_ms: ttl };
         client.create_token(&new).await?;
         globals.print(&json!({"token": token, "name": new.name()}), || format!("{token}\n"))

@@ -33,6 +33,16 @@ stored! {
         pub server: Name,
     }
 
+    /// A server is a member of the cluster whose NATS orch runs, or has a new address.
+    pub struct ServerAdmitted {
+        pub member: crate::ClusterMember,
+    }
+
+    /// A server has been taken out of the cluster.
+    pub struct ServerRemoved {
+        pub server: Name,
+    }
+
     /// Events of this version may follow.
     pub struct FormatRaised {
         pub version: FormatVersion,

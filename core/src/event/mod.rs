@@ -145,6 +145,8 @@ facts! {
     RequestsForgotten = "requests_forgotten";
     ServerJoined = "server_joined";
     ServerRetired = "server_retired";
+    ServerAdmitted = "server_admitted", since: 2;
+    ServerRemoved = "server_removed", since: 2;
     FormatRaised = "format_raised";
     ClockSetBack = "clock_set_back", since: 2;
 

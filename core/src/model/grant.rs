@@ -20,6 +20,8 @@ worded_enum! {
         Read = "read",
         /// Lets hosts join.
         Agent = "agent",
+        /// Lets servers join, and so gives out the cluster key.
+        Server = "server",
     }
 }
 
@@ -49,7 +51,7 @@ impl TokenRole {
         match self {
             TokenRole::Deploy => &[Submit, Order, Logs, Exec, Secrets, Discovery],
             TokenRole::Read => &[Logs, Metrics, Discovery],
-            TokenRole::Admin | TokenRole::Agent => &[],
+            TokenRole::Admin | TokenRole::Agent | TokenRole::Server => &[],
         }
     }
 }

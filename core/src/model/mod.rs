@@ -2,6 +2,7 @@
 
 pub mod bisect;
 pub(crate) mod blob;
+pub(crate) mod cluster_member;
 pub(crate) mod format;
 pub(crate) mod gap;
 pub(crate) mod grant;

@@ -73,6 +73,15 @@ impl State {
                 self.access.note_exchange_key(&retired.server, None);
                 require(self.servers.remove(&retired.server).is_some(), "there is no such server")
             }
+            Fact::ServerAdmitted(admitted) => {
+                self.members.insert(admitted.member.name.clone(), admitted.member.clone());
+                Ok(())
+            }
+            Fact::ServerRemoved(removed) => {
+                let was_known = self.servers.remove(&removed.server).is_some();
+                let was_member = self.members.remove(&removed.server).is_some();
+                require(was_known || was_member, "there is no such server")
+            }
             Fact::FormatRaised(raised) => {
                 require(raised.version > self.format, "the format does not rise")?;
                 self.format = raised.version;

@@ -127,6 +127,7 @@ impl State {
         for server in self.servers() {
             view.put("server", server);
         }
+        self.members().for_each(|member| view.put("cluster member", member));
         self.jobs().for_each(|job| view.put_job(job));
         self.retired.records.iter().for_each(|record| view.put("retired", record));
         if self.retired.forgotten_before > 0 {

@@ -76,6 +76,7 @@ pub struct State {
     pub(crate) leader: Option<Name>,
     pub(crate) format: FormatVersion,
     pub(crate) servers: OrdMap<Name, FormatVersion>,
+    pub(crate) members: OrdMap<Name, crate::ClusterMember>,
     pub(crate) jobs: OrdMap<JobKey, Arc<Job>>,
     pub(crate) retired: Retired,
     pub(crate) hosts: OrdMap<Name, Arc<Host>>,
@@ -160,6 +161,11 @@ impl State {
     /// No event of a later version may be written.
     pub fn format(&self) -> FormatVersion {
         self.format
+    }
+
+    /// The servers of a cluster whose NATS orch runs, by name.
+    pub fn members(&self) -> impl ExactSizeIterator<Item = &crate::ClusterMember> {
+        self.members.values()
     }
 
     /// A cluster's servers, each with the newest format that it understands.

@@ -56,6 +56,8 @@ pub struct Snapshot {
     leader: Option<Name>,
     format: FormatVersion,
     servers: OrdMap<Name, FormatVersion>,
+    #[serde(default, skip_serializing_if = "OrdMap::is_empty")]
+    members: OrdMap<Name, crate::ClusterMember>,
     jobs: OrdMap<JobKey, Arc<Job>>,
     #[serde(default)]
     retired: Retired,
@@ -105,7 +107,8 @@ macro_rules! copied {
 }
 
 copied! {
-    next_seq time set_backs generation epoch leader format servers jobs retired hosts offers attempts queues
+    next_seq time set_backs generation epoch leader format servers members
+    jobs retired hosts offers attempts queues
     past_use namespaces requests access runs watches secrets claims volumes inventory rewind adopted providers slots census overlays
 }
 

@@ -7,6 +7,7 @@
 mod access;
 mod as_of;
 mod clocks;
+mod cluster;
 mod definition;
 mod detail;
 mod hosts;
@@ -35,6 +36,7 @@ use std::{fmt, str::FromStr, sync::Arc};
 pub use access::*;
 pub use as_of::*;
 pub use clocks::*;
+pub use cluster::*;
 pub use definition::*;
 pub use detail::*;
 pub use hosts::*;

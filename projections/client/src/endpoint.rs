@@ -26,7 +26,7 @@ use tokio::{
 use tokio_rustls::rustls::ClientConfig;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::{Address, ClientError, tls};
+use crate::{Address, ClientError, client::PATIENCE_AMONG_SEVERAL, tls};
 
 const MAX_IDLE_CONNECTIONS: usize = 64;
 /// For TCP and TLS together.
@@ -86,6 +86,17 @@ impl Watchdog {
 impl Endpoint {
     pub(crate) fn new(place: Place) -> Arc<Self> {
         Arc::new(Endpoint { place, idle: Mutex::default(), watchdog: Mutex::default() })
+    }
+
+    pub(crate) fn is_at(&self, wanted: &Address) -> bool {
+        matches!(&self.place, Place::Remote { address, .. } if address == wanted)
+    }
+
+    /// Another server of the same cluster.
+    pub(crate) fn sibling(&self, address: Address) -> Option<Arc<Self>> {
+        let Place::Remote { tls, ping, .. } = &self.place else { return None };
+        let ping = Ping { patience: PATIENCE_AMONG_SEVERAL, is_choosy: true, ..Ping::clone(ping) };
+        Some(Endpoint::new(Place::Remote { address, tls: tls.clone(), ping: Box::new(ping) }))
     }
 
     pub(crate) async fn connect(&self) -> Result<Connection, ClientError> {
@@ -172,7 +183,7 @@ impl Endpoint {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, Mutex, OnceLock,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
@@ -17,7 +17,8 @@ use tokio::{task::JoinSet, time::timeout};
 
 use crate::{
     ClientError,
-    endpoint::{Connection, Endpoint, Watchdog},
+    endpoint::{Connection, Endpoint, Watchdog, lock},
+    known_servers::KnownServers,
 };
 
 /// Of a reply that is read whole. A status with as many jobs as a server takes is well under it.
@@ -29,8 +30,9 @@ const HEAD_START: Duration = Duration::from_millis(300);
 
 #[derive(Debug)]
 pub(crate) struct Transport {
-    /// At least one.
-    endpoints: Vec<Arc<Endpoint>>,
+    /// At least one. None is ever taken out, so a server keeps its number.
+    endpoints: Mutex<Vec<Arc<Endpoint>>>,
+    known: OnceLock<KnownServers>,
     preferred: AtomicUsize,
 }
 
@@ -46,11 +48,33 @@ pub(crate) struct Body {
 
 impl Transport {
     pub(crate) fn new(endpoints: Vec<Arc<Endpoint>>) -> Arc<Self> {
-        Arc::new(Transport { endpoints, preferred: AtomicUsize::new(0) })
+        let (endpoints, preferred) = (Mutex::new(endpoints), AtomicUsize::new(0));
+        Arc::new(Transport { endpoints, known: OnceLock::new(), preferred })
+    }
+
+    pub(crate) fn learn_servers(&self, known: KnownServers) {
+        self.add(self.known.get_or_init(|| known));
+    }
+
+    /// A given server is replaced too, since it was given up less readily while it was the only one.
+    fn add(&self, known: &KnownServers) {
+        let mut endpoints = lock(&self.endpoints);
+        for address in known.addresses() {
+            let place = endpoints.iter().position(|it| it.is_at(&address));
+            match (place, endpoints[0].sibling(address)) {
+                (Some(place), Some(endpoint)) => endpoints[place] = endpoint,
+                (None, Some(endpoint)) => endpoints.push(endpoint),
+                (_, None) => {}
+            }
+        }
+    }
+
+    fn endpoint(&self, server: usize) -> Arc<Endpoint> {
+        lock(&self.endpoints)[server].clone()
     }
 
     pub(crate) fn servers(&self) -> usize {
-        self.endpoints.len()
+        lock(&self.endpoints).len()
     }
 
     /// Makes the next request start with another server than this one.
@@ -58,7 +82,7 @@ impl Transport {
         let next = (server + 1) % self.servers();
         if next != server && self.preferred.compare_exchange(server, next, Relaxed, Relaxed).is_ok()
         {
-            self.endpoints[server].close_idle();
+            self.endpoint(server).close_idle();
         }
     }
 
@@ -69,7 +93,7 @@ impl Transport {
         request: &Request<Full<Bytes>>,
     ) -> Result<(Parts, Body), ClientError> {
         let (server, mut broken) = (self.preferred.load(Relaxed), None);
-        if let Some(kept) = self.endpoints[server].take_idle().await {
+        if let Some(kept) = self.endpoint(server).take_idle().await {
             match self.send_on(server, kept, request).await {
                 Err(error @ ClientError::Broken(_)) => broken = Some(error),
                 reply => return reply,
@@ -87,7 +111,7 @@ impl Transport {
         mut connection: Connection,
         request: &Request<Full<Bytes>>,
     ) -> Result<(Parts, Body), ClientError> {
-        let watchdog = self.endpoints[server].watchdog();
+        let watchdog = self.endpoint(server).watchdog();
         let exchange = async {
             let reply = timeout(REPLY_TIMEOUT, connection.send_request(request.clone())).await;
             reply.map_err(|_| ClientError::Silent(REPLY_TIMEOUT))?.map_err(ClientError::broken)
@@ -96,6 +120,12 @@ impl Transport {
         let (head, incoming) = reply.inspect_err(|_| self.pass_over(server))?.into_parts();
         if head.status == StatusCode::SERVICE_UNAVAILABLE {
             self.pass_over(server);
+        }
+        let listed = head.headers.get(orch_api::SERVERS_HEADER).and_then(|it| it.to_str().ok());
+        if let Some((known, list)) = self.known.get().zip(listed)
+            && known.note(list)
+        {
+            self.add(known);
         }
         let connection = Some(connection);
         Ok((head, Body { incoming, connection, watchdog, transport: self.clone(), server }))
@@ -107,7 +137,7 @@ impl Transport {
         let (mut trying, mut errors) = (JoinSet::new(), Vec::new());
         loop {
             if let Some(server) = untried.next() {
-                let endpoint = self.endpoints[server].clone();
+                let endpoint = self.endpoint(server);
                 trying.spawn(async move { Ok((server, endpoint.connect().await?)) });
             }
             match timeout(HEAD_START, trying.join_next()).await {
@@ -140,7 +170,7 @@ impl Body {
         let chunk = Watchdog::guard(self.watchdog.as_deref(), next).await;
         let chunk = chunk.inspect_err(|_| self.transport.pass_over(self.server))?;
         if let Some(connection) = self.connection.take_if(|_| chunk.is_none()) {
-            self.transport.endpoints[self.server].keep(connection);
+            self.transport.endpoint(self.server).keep(connection);
         }
         Ok(chunk)
     }

@@ -46,6 +46,9 @@ fn completed(grant: &Grant) -> Result<Grant, Refusal> {
         return Err(invalid("only a deploy token can be made privileged"));
     }
     let namespace = match (role, &grant.namespace) {
+        (TokenRole::Server, _) if *grant != Grant::of(role) => {
+            return Err(invalid("a server token cannot be narrowed; a deploy or read token can"));
+        }
         (TokenRole::Admin | TokenRole::Agent, Some(_)) => {
             return Err(invalid(format!(
                 "an {role} token cannot be held to a namespace; a deploy or read token can"
@@ -59,9 +62,10 @@ fn completed(grant: &Grant) -> Result<Grant, Refusal> {
 
 fn check_narrowing(state: &State, grant: &Grant) -> Result<(), Refusal> {
     let Grant { role, jobs, actions, .. } = grant;
-    if !grant.is_narrowed() && !grant.show_env && !grant.show_secrets {
+    if *role != TokenRole::Server && !grant.is_narrowed() && !grant.show_env && !grant.show_secrets
+    {
         Ok(())
-    } else if role.actions().is_empty() {
+    } else if matches!(role, TokenRole::Admin | TokenRole::Agent) {
         Err(invalid(format!("an {role} token cannot be narrowed; a deploy or read token can")))
     } else if let Some(action) = actions.iter().find(|it| !role.actions().contains(it)) {
         let own: Vec<_> = role.actions().iter().map(|it| it.as_str()).collect();

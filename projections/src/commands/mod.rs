@@ -112,6 +112,10 @@ fn dispatch(
             servers::join(context, actor, server, *understands, *exchange_key)
         }
         Command::RotateKey { rotated, after } => keys::rotate(context, actor, rotated, *after),
+        Command::AdmitServer { member, founder } => {
+            servers::admit(context, actor, member, founder.as_deref())
+        }
+        Command::RemoveServer { server, live } => servers::remove(context, actor, server, live),
         Command::Inventory(command) => inventory::decide(context, actor, command),
         Command::CreateToken(token) => access::create_token(context, actor, token),
         Command::RevokeToken { token } => access::revoke_token(context, actor, token),

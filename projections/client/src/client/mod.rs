@@ -2,6 +2,7 @@
 
 mod access;
 mod as_of;
+mod cluster;
 mod hosts;
 mod inventory;
 mod jobs;
@@ -30,6 +31,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     Address, ClientError, Token,
     endpoint::{Endpoint, Ping, Place},
+    known_servers::KnownServers,
     streams::Pieces,
     tls, token,
     transport::{Body, Transport},
@@ -41,7 +43,7 @@ const RETRY_TIME: Duration = Duration::from_secs(15);
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(20);
 const MAX_RETRY_DELAY: Duration = Duration::from_millis(500);
 /// How long a server may leave a ping unanswered when there are others to turn to.
-const PATIENCE_AMONG_SEVERAL: Duration = Duration::from_secs(2);
+pub(crate) const PATIENCE_AMONG_SEVERAL: Duration = Duration::from_secs(2);
 const PATIENCE_WITH_ONE: Duration = Duration::from_secs(10);
 
 /// A handle on a cluster. Clones share their connections.
@@ -81,6 +83,12 @@ impl Client {
             Endpoint::new(Place::Remote { address, tls: tls.clone(), ping: ping.clone() })
         });
         Client { transport: Transport::new(endpoints.collect()), authorization, last_session: None }
+    }
+
+    /// Makes it turn to any server that one of the given ones names, now or in an earlier run.
+    pub fn learning_servers(self, file: Option<PathBuf>) -> Self {
+        self.transport.learn_servers(KnownServers::in_file(file));
+        self
     }
 
     /// The same servers and connections, with the rights of another token of their cluster.

@@ -16,6 +16,7 @@ pub use command::{
 };
 pub use event::*;
 pub use model::{
+    amounts::Amounts,
     blob::Blob,
     cluster_member::{ClusterMember, MAX_CLUSTER_MEMBERS},
     format::FormatVersion,

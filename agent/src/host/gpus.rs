@@ -69,7 +69,7 @@ mod tests {
         let ids = ["0", "GPU-1", "MIG-7"].map(|id| Name::new(id).unwrap());
         let gpus = among(ids.iter(), &nvidias(listing.path()));
         let denied = |ids: &[Name]| {
-            let grant = |id: &Name| DeviceGrant { task: 0, kind: Name::DEFAULT, id: id.clone() };
+            let grant = |id: &Name| DeviceGrant::whole(0, Name::GPU, id.clone());
             let access = gpus.access(Vec::from_iter(ids.iter().map(grant)).iter());
             Vec::from_iter(access.denied.iter().map(|file| file.minor))
         };

@@ -195,7 +195,7 @@ mod tests {
             memory_bytes: Some(4096),
             cpu_millis: Some(1500),
             pids: Some(7),
-            disk_bytes: None,
+            ..Limits::default()
         };
 
         assert_eq!(apply(&limits, &cgroups), [""; 0]);

@@ -66,8 +66,13 @@ fn a_wrong_user_or_workdir_is_named() {
     assert!(failure(&mut host, launch).contains("the workdir /no/such"));
 }
 
-const SMALL: Limits =
-    Limits { memory_bytes: Some(16 << 20), cpu_millis: None, pids: None, disk_bytes: None };
+const SMALL: Limits = Limits {
+    memory_bytes: Some(16 << 20),
+    cpu_millis: None,
+    pids: None,
+    disk_bytes: None,
+    pins_cores: false,
+};
 
 /// The folders of the process's cgroups that differ from this one's.
 fn cgroups_of(pid: u32) -> Vec<String> {

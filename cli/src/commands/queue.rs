@@ -136,9 +136,13 @@ fn amounts(text: &str) -> Result<Amounts, String> {
         let amount = match dimension {
             Dimension::Cpu => orch_jobfile::parse_cores(&amount)?,
             Dimension::Memory | Dimension::Disk => orch_jobfile::parse_size(&amount)?,
-            Dimension::Device(_) => amount.parse().map_err(|_| {
-                format!("{kind} is not cpu, memory or disk, so it takes a count of devices")
-            })?,
+            Dimension::Device(_) => amount
+                .parse::<f64>()
+                .ok()
+                .and_then(|_| orch_jobfile::parse_cores(&amount).ok())
+                .ok_or_else(|| {
+                    format!("{kind} is not cpu, memory or disk, so it takes a count of devices")
+                })?,
         };
         if amounts.insert(dimension, amount).is_some() {
             return Err(format!("{kind} is given twice"));

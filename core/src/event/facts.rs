@@ -241,6 +241,9 @@ stored! {
         #[serde(default, skip_serializing_if = "is_default")]
         pub spare: bool,
         pub score: Score,
+        /// The GPUs that are held for a first choice, one instance after another.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub gpus: Vec<DeviceGrant>,
     }
 
     /// How well a host suits an instance, in thousandths. The total is the mean of the parts
@@ -251,6 +254,9 @@ stored! {
         pub total: i16,
         /// How full the host would be.
         pub packing: i16,
+        /// On a host with GPUs: how much less of them the usual work would be unable to use.
+        #[serde(skip_serializing_if = "is_default")]
+        pub fragmentation: i16,
         /// For the group's other instances there.
         #[serde(skip_serializing_if = "is_default")]
         pub crowding: i16,

@@ -65,13 +65,17 @@ impl Exposition {
                 family.line("", labels, Decimal(load.of(&dimension), places));
             }
         }
-        let kinds: BTreeSet<_> = rows.iter().flat_map(|(_, load)| load.devices.keys()).collect();
+        let kinds: BTreeSet<_> =
+            rows.iter().flat_map(|(_, load)| load.device_millis.keys()).collect();
         let name = format!("{prefix}_devices");
         let mut family = self.gauge(&name, &format!("{help}: devices, by kind."));
         for kind in kinds.into_iter().take(MAX_DEVICE_KINDS) {
             for (labels, load) in rows {
-                if let Some(count) = load.devices.get(kind) {
-                    family.sample(&[&labels[..], &[("kind", kind.as_str())]].concat(), *count);
+                if let Some(millis) = load.device_millis.get(kind) {
+                    family.sample_thousandths(
+                        &[&labels[..], &[("kind", kind.as_str())]].concat(),
+                        *millis,
+                    );
                 }
             }
         }

@@ -1,10 +1,12 @@
 //! The values that specs, commands, events and the state are made of.
 
+pub(crate) mod amounts;
 pub mod bisect;
 pub(crate) mod blob;
 pub(crate) mod cluster_member;
 pub(crate) mod format;
 pub(crate) mod gap;
+pub mod gpu;
 pub(crate) mod grant;
 pub(crate) mod ids;
 pub mod inventory;

@@ -28,6 +28,8 @@ pub enum NameError {
 impl Name {
     /// The namespace or queue of a job that names none.
     pub const DEFAULT: Name = Name(SmolStr::new_inline("default"));
+    /// The kind of device that can be shared.
+    pub const GPU: Name = Name(SmolStr::new_inline("gpu"));
     /// Sorts before every valid name, to start a range. It cannot be decoded, so never store it.
     pub const MIN: Name = Name(SmolStr::new_inline(""));
 

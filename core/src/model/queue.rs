@@ -1,9 +1,7 @@
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Dimension, Millis, is_default};
+use crate::{Amounts, Millis, is_default};
 
 /// How the jobs in a queue share the cluster with other queues.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -13,10 +11,10 @@ pub struct QueueSpec {
     pub weight: u32,
     /// The most that its jobs may use.
     #[serde(skip_serializing_if = "is_default")]
-    pub cap: BTreeMap<Dimension, u64>,
+    pub cap: Amounts,
     /// Kept free of other queues, even while it is idle.
     #[serde(skip_serializing_if = "is_default")]
-    pub guarantee: BTreeMap<Dimension, u64>,
+    pub guarantee: Amounts,
     /// Whether other queues may evict what it uses beyond its share.
     pub reclaimable: bool,
     /// Its work is neither preempted nor reclaimed before it has run this long.
@@ -33,8 +31,8 @@ pub struct QueueSpec {
 impl QueueSpec {
     pub const DEFAULT: &QueueSpec = &QueueSpec {
         weight: 1,
-        cap: BTreeMap::new(),
-        guarantee: BTreeMap::new(),
+        cap: Amounts::new(),
+        guarantee: Amounts::new(),
         reclaimable: true,
         min_runtime_ms: Millis(0),
         half_life_ms: Millis(0),

@@ -2,7 +2,8 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, Resources, format_bytes, format_cores};
+use super::gpu::{self, counted_as};
+use crate::{DeviceGrant, Name, Resources, format_bytes, format_cores};
 
 /// A kind of thing that instances take up.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -12,6 +13,7 @@ pub enum Dimension {
     Cpu,
     Memory,
     Disk,
+    /// In thousandths of a device.
     Device(Name),
 }
 
@@ -19,11 +21,33 @@ pub enum Dimension {
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Load {
     pub resources: Resources,
-    /// By kind. No count is 0.
-    pub devices: BTreeMap<Name, u64>,
+    /// Thousandths of a device, by kind. None is 0.
+    #[serde(rename = "devices", with = "super::amounts::of_devices")]
+    pub device_millis: BTreeMap<Name, u64>,
 }
 
 impl Load {
+    /// What an instance holds that has been given these devices.
+    pub fn with_grants<'a>(
+        resources: Resources,
+        grants: impl IntoIterator<Item = &'a DeviceGrant>,
+    ) -> Load {
+        let mut load = Load::from(resources);
+        grants.into_iter().for_each(|it| load.add_devices(&it.kind, it.millis().into()));
+        load
+    }
+
+    pub fn add_devices(&mut self, kind: &Name, millis: u64) {
+        if millis > 0 {
+            *self.device_millis.entry(counted_as(kind).clone()).or_default() += millis;
+        }
+    }
+
+    /// In thousandths of a GPU.
+    pub fn gpu_millis(&self) -> u64 {
+        self.of(&gpu::DIMENSION)
+    }
+
     pub fn is_zero(&self) -> bool {
         self.amounts().next().is_none()
     }
@@ -33,7 +57,9 @@ impl Load {
             Dimension::Cpu => self.resources.cpu_millis,
             Dimension::Memory => self.resources.memory_bytes,
             Dimension::Disk => self.resources.disk_bytes,
-            Dimension::Device(kind) => self.devices.get(kind).copied().unwrap_or(0),
+            Dimension::Device(kind) => {
+                self.device_millis.get(counted_as(kind)).copied().unwrap_or(0)
+            }
         }
     }
 
@@ -42,8 +68,12 @@ impl Load {
             Dimension::Cpu => self.resources.cpu_millis = amount,
             Dimension::Memory => self.resources.memory_bytes = amount,
             Dimension::Disk => self.resources.disk_bytes = amount,
-            Dimension::Device(kind) if amount == 0 => drop(self.devices.remove(&kind)),
-            Dimension::Device(kind) => drop(self.devices.insert(kind, amount)),
+            Dimension::Device(kind) if amount == 0 => {
+                drop(self.device_millis.remove(counted_as(&kind)))
+            }
+            Dimension::Device(kind) => {
+                drop(self.device_millis.insert(counted_as(&kind).clone(), amount))
+            }
         }
     }
 
@@ -52,21 +82,23 @@ impl Load {
         let resources = [Dimension::Cpu, Dimension::Memory, Dimension::Disk]
             .into_iter()
             .zip(self.resources.amounts());
-        let devices =
-            self.devices.iter().map(|(kind, count)| (Dimension::Device(kind.clone()), *count));
+        let devices = self
+            .device_millis
+            .iter()
+            .map(|(kind, count)| (Dimension::Device(kind.clone()), *count));
         resources.filter(|(_, amount)| *amount > 0).chain(devices)
     }
 
     pub fn add(&mut self, other: &Load, times: u32) {
         self.resources += other.resources * times;
-        for (kind, count) in other.devices.iter().filter(|_| times > 0) {
-            *self.devices.entry(kind.clone()).or_default() += count * u64::from(times);
+        for (kind, count) in other.device_millis.iter().filter(|_| times > 0) {
+            *self.device_millis.entry(kind.clone()).or_default() += count * u64::from(times);
         }
     }
 
     pub fn remove(&mut self, other: &Load, times: u32) {
         self.resources -= other.resources * times;
-        for (kind, count) in &other.devices {
+        for (kind, count) in &other.device_millis {
             let dimension = Dimension::Device(kind.clone());
             let left = self.of(&dimension).saturating_sub(count * u64::from(times));
             self.set(dimension, left);
@@ -88,7 +120,7 @@ impl Load {
 
 impl From<Resources> for Load {
     fn from(resources: Resources) -> Load {
-        Load { resources, devices: BTreeMap::new() }
+        Load { resources, device_millis: BTreeMap::new() }
     }
 }
 
@@ -96,7 +128,7 @@ impl Dimension {
     /// As in `2 cores of cpu`, `4 GiB of memory` or `1 gpu`.
     pub fn describe(&self, amount: u64) -> String {
         match self {
-            Dimension::Device(kind) => format!("{amount} {kind}"),
+            Dimension::Device(kind) => format!("{} {kind}", self.format(amount)),
             _ => format!("{} of {self}", self.format(amount)),
         }
     }
@@ -107,7 +139,7 @@ impl Dimension {
             Dimension::Cpu if amount == 1000 => "1 core".into(),
             Dimension::Cpu => format!("{} cores", format_cores(amount)),
             Dimension::Memory | Dimension::Disk => format_bytes(amount),
-            Dimension::Device(_) => amount.to_string(),
+            Dimension::Device(_) => format_cores(amount),
         }
     }
 }

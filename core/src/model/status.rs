@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     FormatVersion, Load, Name, Resources, Timestamp, is_default,
-    model::{stored::stored_bytes, string_enum::worded_enum},
+    model::{gpu, stored::stored_bytes, string_enum::worded_enum},
     spec::Taint,
 };
 
@@ -287,11 +287,27 @@ impl HostInfo {
 
     /// Its capacity, with its devices.
     pub fn size(&self) -> Load {
-        let devices = self.devices.iter().filter(|(_, ids)| !ids.is_empty());
-        Load {
-            resources: self.capacity,
-            devices: devices.map(|(kind, ids)| (kind.clone(), ids.len() as u64)).collect(),
+        let mut size = Load::from(self.capacity);
+        for (kind, ids) in &self.devices {
+            // One that is offered under both of a GPU's names is one device.
+            let known = self
+                .devices
+                .get(gpu::counted_as(kind))
+                .filter(|_| kind.as_str() == gpu::KUBERNETES_KIND);
+            let count = known.map_or(ids.len(), |known| ids.difference(known).count());
+            size.add_devices(kind, count as u64 * u64::from(gpu::WHOLE));
         }
+        size
+    }
+
+    /// The IDs of the devices that a task gets which asks for this kind.
+    pub fn devices_of<'a>(&'a self, kind: &str) -> impl Iterator<Item = &'a Name> + use<'a> {
+        let is_gpu = gpu::is_gpu(kind);
+        let own = self.devices.get(if is_gpu { "gpu" } else { kind });
+        let others =
+            self.devices.get(gpu::KUBERNETES_KIND).filter(|_| is_gpu).into_iter().flatten();
+        let others = others.filter(move |id| own.is_none_or(|own| !own.contains(*id)));
+        own.into_iter().flatten().chain(others)
     }
 }
 
@@ -303,7 +319,7 @@ pub struct HostMarks {
     pub taints: BTreeSet<Taint>,
 }
 
-/// One device, given to one task.
+/// One device, or a share of one, given to one task.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DeviceGrant {
@@ -311,6 +327,23 @@ pub struct DeviceGrant {
     pub task: u32,
     pub kind: Name,
     pub id: Name,
+    /// Thousandths of the device. Absent for the whole of it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub share_millis: Option<u32>,
+}
+
+impl DeviceGrant {
+    pub fn whole(task: u32, kind: Name, id: Name) -> Self {
+        DeviceGrant { task, kind, id, share_millis: None }
+    }
+
+    pub fn millis(&self) -> u32 {
+        self.share_millis.unwrap_or(gpu::WHOLE)
+    }
+
+    pub fn is_gpu(&self) -> bool {
+        gpu::is_gpu(&self.kind)
+    }
 }
 
 /// Port numbers by label.

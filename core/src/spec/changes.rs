@@ -98,6 +98,7 @@ impl TaskSpec {
             container: self.container.as_deref().map(|it| Box::new(it.work())),
             resources: Default::default(),
             devices: BTreeMap::new(),
+            gpu: Default::default(),
             limits: Default::default(),
             pre_stop: Vec::new(),
             stop_signal: super::Signal::Term,

@@ -11,6 +11,7 @@ mod cycles;
 mod engine;
 mod files;
 mod formats;
+mod gpu;
 mod identity;
 mod lifecycle;
 mod matcher;
@@ -41,6 +42,7 @@ pub use container::*;
 pub use cycles::{NAMED_JOBS, circle_problem, cycle_through, submission_order};
 pub use engine::*;
 pub use files::*;
+pub use gpu::GpuRequest;
 pub use identity::{Identity, Vault};
 pub use lifecycle::*;
 pub use matcher::Matcher;
@@ -63,6 +65,7 @@ pub use validate::SpecProblem;
 use crate::{
     Hash, JobKey, Load, Millis, Name, Resources, is_default,
     model::{
+        gpu::{WHOLE, is_gpu},
         limits::{MAX_DECISION_BYTES, MAX_NAME_BYTES},
         string_enum::worded_enum,
     },
@@ -211,6 +214,8 @@ pub struct TaskSpec {
     /// How many of each kind it gets for itself.
     #[serde(default, skip_serializing_if = "is_default")]
     pub devices: BTreeMap<Name, u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gpu: GpuRequest,
     /// Runs where the task does, before its stop signal, for at most the kill timeout.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pre_stop: Vec<String>,
@@ -324,8 +329,11 @@ impl JobSpec {
         const FIELD_BYTES: usize = 224;
         let group_bytes = self.groups.iter().map(|(name, group)| {
             let ports: usize = group.ports.keys().map(|label| label.len() + 8).sum();
-            let devices = group.load().devices.values().sum::<u64>() as usize;
-            name.len() + ports + devices * (24 + 2 * MAX_NAME_BYTES)
+            let of_task = |task: &TaskSpec| {
+                let each = 24 + 2 * MAX_NAME_BYTES + task.gpu.share_millis.map_or(0, |_| 16);
+                task.devices.values().map(|count| *count as usize * each).sum::<usize>()
+            };
+            name.len() + ports + group.tasks.values().map(of_task).sum::<usize>()
         });
         let names = self.namespace.len() + self.name.len() + MAX_NAME_BYTES;
         MAX_DECISION_BYTES * 9 / 10 / (FIELD_BYTES + names + group_bytes.max().unwrap_or(0))
@@ -342,13 +350,14 @@ impl GroupSpec {
         if self.reserves_peak { self.peak_resources() } else { self.summed_resources() }
     }
 
-    /// The same, with its devices.
+    /// The same, with its devices. A share that goes by memory counts as the least that it can be.
     pub fn load(&self) -> Load {
         let mut load = Load::from(self.resources());
-        for (kind, count) in
-            self.tasks.values().flat_map(|task| &task.devices).filter(|(_, count)| **count > 0)
-        {
-            *load.devices.entry(kind.clone()).or_default() += u64::from(*count);
+        for task in self.tasks.values() {
+            for (kind, count) in &task.devices {
+                let each = if is_gpu(kind) { task.gpu.least_millis() } else { WHOLE };
+                load.add_devices(kind, u64::from(*count) * u64::from(each));
+            }
         }
         load
     }
@@ -403,6 +412,7 @@ impl TaskSpec {
             env: BTreeMap::new(),
             resources: Resources { cpu_millis: 100, memory_bytes: 128 << 20, disk_bytes: 0 },
             devices: BTreeMap::new(),
+            gpu: GpuRequest::default(),
             pre_stop: Vec::new(),
             stop_signal: Signal::Term,
             kill_timeout_ms: Millis::seconds(5),

@@ -22,6 +22,9 @@ pub struct Limits {
     /// With more than this in its folders, it is killed.
     #[serde(skip_serializing_if = "is_default")]
     pub disk_bytes: Option<u64>,
+    /// It runs on as many cores as it asks for and on no others, near its GPUs if it has any.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pins_cores: bool,
 }
 
 impl TaskSpec {

@@ -31,6 +31,27 @@ pub struct Scheduling {
     /// Globs of jobs that leave a host when it arrives.
     #[serde(skip_serializing_if = "is_default")]
     pub replaces: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub topology: Topology,
+}
+
+/// Keeps a job's instances on hosts that share the value of a label or attribute: one domain.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Topology {
+    /// It waits until one domain of this has room.
+    #[serde(skip_serializing_if = "is_default")]
+    pub require: Option<String>,
+    /// It gets one domain of the first of these that has room, so the narrowest comes first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub prefer: Vec<String>,
+}
+
+impl Topology {
+    /// In the order in which they are tried.
+    pub fn levels(&self) -> impl Iterator<Item = &String> + Clone {
+        self.prefer.iter().chain(&self.require)
+    }
 }
 
 impl Default for Scheduling {
@@ -44,6 +65,7 @@ impl Default for Scheduling {
             run_with: Vec::new(),
             conflicts: Vec::new(),
             replaces: Vec::new(),
+            topology: Topology::default(),
         }
     }
 }

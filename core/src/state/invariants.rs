@@ -184,7 +184,7 @@ fn check_hosts(state: &State, broken: &mut Vec<String>) {
 }
 
 fn check_devices(state: &State, broken: &mut Vec<String>) {
-    let mut assigned = BTreeSet::new();
+    let (mut assigned, mut shared) = (BTreeMap::new(), BTreeMap::new());
     for attempt in state.attempts().filter(|attempt| attempt.is_live()) {
         let tasks = group_of(state, attempt).into_iter().flat_map(|group| group.tasks.values());
         let asked: u32 = tasks.flat_map(|task| task.devices.values()).sum();
@@ -192,13 +192,30 @@ fn check_devices(state: &State, broken: &mut Vec<String>) {
             broken.push(format!("attempt {} has other devices than its tasks ask for", attempt.id));
         }
         for device in &attempt.devices {
-            if !assigned.insert((&attempt.host, &device.kind, &device.id)) {
+            let millis = u64::from(device.share_millis.unwrap_or(1000));
+            let sum = assigned.entry((&attempt.host, &device.kind, &device.id)).or_insert(0);
+            *sum += millis;
+            if *sum > 1000 {
                 broken.push(format!(
-                    "{} {} is assigned twice on host {}",
+                    "more than the whole of {} {} is assigned on host {}",
                     device.kind, device.id, attempt.host
                 ));
             }
+            if device.share_millis.is_some() {
+                *shared.entry((&attempt.host, &device.id)).or_insert(0) += millis;
+            }
         }
+    }
+    for to in state.offers().flat_map(|offer| offer.first_choices()) {
+        for gpu in &to.gpus {
+            *shared.entry((&to.host, &gpu.id)).or_insert(0) += u64::from(gpu.millis());
+        }
+    }
+    let indexed = state.hosts().flat_map(|host| {
+        host.gpu_shares.iter().map(|(id, millis)| ((&host.name, id), u64::from(*millis)))
+    });
+    if !indexed.eq(shared) {
+        broken.push("the index of GPUs' shares differs from the attempts and offers".into());
     }
 }
 

@@ -199,6 +199,8 @@ struct StoredHost {
     lasting: Load,
     ports: OrdSet<u16>,
     devices: OrdSet<(Name, Name)>,
+    #[serde(default, skip_serializing_if = "OrdMap::is_empty")]
+    gpu_shares: OrdMap<Name, u32>,
     attempts: OrdSet<Seq>,
 }
 

@@ -1,10 +1,7 @@
 //! Explanations, plans, queues and the marks on hosts.
 
-use std::collections::BTreeMap;
-
-use orch_core::{
-    Dimension, EvictionReason, HostMarks, InstanceState, JobKey, Millis, Name, Score, Seq,
-};
+pub use orch_core::Amounts;
+use orch_core::{EvictionReason, HostMarks, InstanceState, JobKey, Millis, Name, Score, Seq};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -14,9 +11,6 @@ use super::JobSummary;
 /// The most instances in one explanation.
 pub const MAX_EXPLAINED_INSTANCES: usize = 100;
 pub const MAX_EFFECTS: usize = 5000;
-
-/// CPU is in thousandths of a core, memory and disk in bytes, and devices are counted.
-pub type Amounts = BTreeMap<Dimension, u64>;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -284,10 +278,11 @@ pub fn format_score(thousandths: impl Into<f64>) -> String {
 
 impl Candidate {
     /// The parts of its score, by name.
-    pub fn parts(&self) -> [(&'static str, i16); 5] {
-        let Score { packing, crowding, aversion, affinity, spread, .. } = self.score;
+    pub fn parts(&self) -> [(&'static str, i16); 6] {
+        let Score { packing, fragmentation, crowding, aversion, affinity, spread, .. } = self.score;
         [
             ("packing", packing),
+            ("fragmentation", fragmentation),
             ("crowding", crowding),
             ("aversion", aversion),
             ("affinity", affinity),

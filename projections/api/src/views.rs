@@ -204,8 +204,11 @@ pub struct HostSummary {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Devices {
     pub ids: Vec<Name>,
-    /// How many of them tasks have.
+    /// How many of them tasks have, whole or in part.
     pub used: usize,
+    /// By ID, the thousandths that are taken of those that are shared.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub share_millis: BTreeMap<Name, u32>,
 }
 
 impl JobSummary {
@@ -345,8 +348,13 @@ impl Instance {
 impl HostSummary {
     pub fn of(host: &Host) -> Self {
         let devices = |(kind, ids): (&Name, &std::collections::BTreeSet<Name>)| {
-            let used = ids.len() - host.unassigned_devices(kind).count();
-            (kind.clone(), Devices { ids: ids.iter().cloned().collect(), used })
+            let taken = ids.iter().map(|id| (id, host.promised_of(kind, id))).filter(|it| it.1 > 0);
+            let shared = taken.clone().filter(|it| it.1 < orch_core::model::gpu::WHOLE);
+            let share_millis = shared.map(|(id, millis)| (id.clone(), millis)).collect();
+            (
+                kind.clone(),
+                Devices { ids: ids.iter().cloned().collect(), used: taken.count(), share_millis },
+            )
         };
         HostSummary {
             name: host.name.clone(),

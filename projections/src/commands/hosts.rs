@@ -68,10 +68,7 @@ fn is_still_wanted(state: &State, attempt: &Attempt, reported: &AttemptStatus) -
         return false;
     };
     let has_room = attempt.load().fits_in(&host.free())
-        && attempt
-            .devices
-            .iter()
-            .all(|device| host.unassigned_devices(&device.kind).any(|id| *id == device.id))
+        && host.can_grant(&attempt.devices)
         && !attempt.address.is_some_and(|it| state.overlays().is_held(it))
         && !attempt.ports.values().any(|port| host.has_assigned(*port));
     attempt.status.reason == Some(EndReason::HostLost)

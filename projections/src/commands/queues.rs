@@ -27,6 +27,11 @@ pub(super) fn set(
             "a queue can limit at most {MAX_RULES} kinds of thing, and be guaranteed at most 1 PiB"
         )));
     }
+    if (spec.cap.has_part_of_a_device() || spec.guarantee.has_part_of_a_device())
+        && context.state().format() < FormatVersion::SECOND
+    {
+        return Err(conflict("a part of a device needs every server and host to be upgraded"));
+    }
     match spec.min_runtime_ms.max(spec.half_life_ms) {
         Millis(0) => {}
         Millis(longest) if longest > MAX_DURATION_MS => {
@@ -39,7 +44,7 @@ pub(super) fn set(
         }
         _ => {}
     }
-    for (dimension, guarantee) in &spec.guarantee {
+    for (dimension, guarantee) in spec.guarantee.iter() {
         if let Some(cap) = spec.cap.get(dimension).filter(|cap| *cap < guarantee) {
             let (guarantee, cap) = (dimension.describe(*guarantee), dimension.format(*cap));
             return Err(invalid(format!("a guarantee of {guarantee} is above the cap of {cap}")));

@@ -186,7 +186,6 @@ fn has_room(state: &State, host: &Name, spec: &JobSpec, placement: &Placement) -
     let (Some(host), Some(group)) = (state.host(host), spec.groups.get(&placement.group)) else {
         return false;
     };
-    let is_free = |kind, id| host.unassigned_devices(kind).any(|free| free == id);
     let ports: std::collections::BTreeSet<_> = placement.ports.values().collect();
     spec.problems().is_empty()
         && placement.address.is_some() == group.network.overlay.is_some()
@@ -194,7 +193,7 @@ fn has_room(state: &State, host: &Name, spec: &JobSpec, placement: &Placement) -
             orch_core::state::overlay::is_in_range(it) && !state.overlays().is_held(it)
         })
         && group.load().fits_in(&host.free())
-        && placement.devices.iter().all(|device| is_free(&device.kind, &device.id))
+        && host.can_grant(&placement.devices)
         && placement.ports.len() == group.ports.len()
         && ports.len()
             == std::collections::BTreeSet::from_iter(group.static_ports()).len()

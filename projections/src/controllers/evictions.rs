@@ -246,9 +246,7 @@ impl Verdict {
 }
 
 fn still_fits(attempt: &Attempt, host: &Host, room: &Load) -> bool {
-    let has = |kind, id| host.info.devices.get(kind).is_some_and(|ids| ids.contains(id));
-    attempt.load().fits_in(room)
-        && attempt.devices.iter().all(|device| has(&device.kind, &device.id))
+    attempt.load().fits_in(room) && attempt.devices.iter().all(|device| host.has_device(device))
 }
 
 fn beyond_distinct_limits(state: &State, job: &Job) -> Findings {

@@ -245,15 +245,17 @@ fn assign_ports(
 
 /// The host has enough of them, or the check would have failed.
 fn assign_devices(trial: &Trial, need: &Need, host: &Host) -> Vec<DeviceGrant> {
-    let planned = trial.planned.get(&host.ordinal).map(|planned| planned.taken.devices.clone());
+    let planned =
+        trial.planned.get(&host.ordinal).map(|planned| planned.taken.device_millis.clone());
     let mut given = planned.unwrap_or_default();
     let mut grants = Vec::new();
     for (task, spec) in (0..).zip(need.group.tasks.values()) {
         for (kind, count) in &spec.devices {
-            let given = given.entry(kind.clone()).or_default();
-            let ids = host.unassigned_devices(kind).skip(*given as usize).take(*count as usize);
-            grants.extend(ids.map(|id| DeviceGrant { task, kind: kind.clone(), id: id.clone() }));
-            *given += u64::from(*count);
+            let given = given.entry(orch_core::model::gpu::counted_as(kind).clone()).or_default();
+            let ids =
+                host.unassigned_devices(kind).skip(*given as usize / 1000).take(*count as usize);
+            grants.extend(ids.map(|id| DeviceGrant::whole(task, kind.clone(), id.clone())));
+            *given += u64::from(*count) * 1000;
         }
     }
     grants

@@ -25,7 +25,10 @@ impl Size {
 
     /// Any number of `load`, for any time. Only the kinds of device that `like` has count.
     pub(super) fn of(load: &Load, like: &Load) -> Size {
-        let devices = like.devices.keys().map(|kind| load.devices.get(kind).copied().unwrap_or(0));
+        let devices = like
+            .device_millis
+            .keys()
+            .map(|kind| load.device_millis.get(kind).copied().unwrap_or(0));
         let mut amounts = load.resources.amounts().into_iter().chain(devices);
         Size { each: std::array::from_fn(|_| amounts.next().unwrap_or(0)), ..Size::ANY }
     }

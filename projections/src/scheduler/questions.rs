@@ -150,7 +150,7 @@ impl Scheduler {
         let trial = if wave.is_usable { empty } else { wave.trial };
         let alone = if wave.is_usable { wants.without_gang() } else { wants.clone() };
         let (least, queue) = (wants.least_load(), state.queue(&job.spec().scheduling.queue));
-        let mut caps = queue.into_iter().flat_map(|queue| &queue.cap);
+        let mut caps = queue.into_iter().flat_map(|queue| queue.cap.iter());
         let is_too_wide = !least.fits_in(self.hosts.total())
             || caps.any(|(dimension, cap)| least.of(dimension) > *cap);
         let is_too_large = |want: &Want| {

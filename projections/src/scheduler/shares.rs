@@ -82,7 +82,7 @@ impl Allowance {
         let (mut most, resources) =
             (Load::default(), [Dimension::Cpu, Dimension::Memory, Dimension::Disk]);
         for dimension in
-            resources.into_iter().chain(like.devices.keys().cloned().map(Dimension::Device))
+            resources.into_iter().chain(like.device_millis.keys().cloned().map(Dimension::Device))
         {
             most.set(dimension.clone(), self.0.get(&dimension).copied().unwrap_or(u64::MAX));
         }
@@ -110,7 +110,7 @@ impl Shares {
 
     pub(super) fn note_queues(&mut self, state: &State) {
         self.guaranteed = Load::default();
-        for (dimension, amount) in state.queues().flat_map(|(_, queue)| &queue.guarantee) {
+        for (dimension, amount) in state.queues().flat_map(|(_, queue)| queue.guarantee.iter()) {
             self.guaranteed
                 .set(dimension.clone(), self.guaranteed.of(dimension).saturating_add(*amount));
         }

@@ -75,15 +75,15 @@ impl Class {
             || !need.group.volumes.is_empty()
             || !spec.scheduling.run_with.is_empty()
             || !(rules.distinct.is_empty() || job.load.is_zero())
-            || need.load.devices.len() > 2;
-        let devices = need.load.devices.keys().map(|kind| (kind.clone(), 1)).collect();
+            || need.load.device_millis.len() > 2;
+        let device_millis = need.load.device_millis.keys().map(|kind| (kind.clone(), 1)).collect();
         let has_process = need.group.tasks.values().any(|task| task.container.is_none());
         Class {
             awaits,
             queue: spec.scheduling.queue.clone(),
             owner: is_its_own.then(|| (job.id, need.name.clone())),
             standing: (spec.scheduling.priority, spec.scheduling.preempt, rank.is_new_work),
-            devices: Load { devices, ..Load::default() },
+            devices: Load { device_millis, ..Load::default() },
             static_ports: need.group.static_ports().collect(),
             has_dynamic_ports: need.group.dynamic_ports() > 0,
             drivers: (need.group.drivers(), spec.unprivileged, has_process),

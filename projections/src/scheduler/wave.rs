@@ -64,6 +64,7 @@ impl<'a> Wave<'a> {
             count,
             spare,
             score: pick.score,
+            gpus: Vec::new(),
         };
         let mut invitations: BTreeMap<(&Name, &Name), Invitation> = BTreeMap::new();
         for pick in &self.trial.picks {

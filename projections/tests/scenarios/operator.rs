@@ -10,8 +10,8 @@ pub(crate) fn submission(fields: &str) -> Command {
     Command::submit(spec(fields), false)
 }
 
-pub(crate) fn cores(count: u64) -> std::collections::BTreeMap<Dimension, u64> {
-    [(Dimension::Cpu, count * 1000)].into()
+pub(crate) fn cores(count: u64) -> orch_core::Amounts {
+    [(Dimension::Cpu, count * 1000)].into_iter().collect()
 }
 
 impl Cluster {

@@ -1,9 +1,13 @@
 //! The capacity, ports and devices that this host's attempts really hold, whatever the log thinks.
 
-use std::{collections::BTreeSet, ops::RangeInclusive};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+};
 
 use orch_core::{
     Name, Resources,
+    model::gpu::{WHOLE, counted_as},
     protocol::feed::{Assignment, Placement},
 };
 
@@ -16,14 +20,18 @@ pub(crate) struct Room {
     capacity: Resources,
     used: Resources,
     ports: BTreeSet<u16>,
-    /// By kind and ID.
-    devices: BTreeSet<(Name, Name)>,
+    /// The thousandths that are held, by kind and ID.
+    devices: BTreeMap<(Name, Name), u32>,
     /// Where the search for dynamic ports goes on, so that open bids do not share any.
     next_port: u16,
 }
 
-fn devices_of(placement: &Placement) -> impl Iterator<Item = (Name, Name)> {
-    placement.devices.iter().map(|device| (device.kind.clone(), device.id.clone()))
+fn devices_of(placement: &Placement) -> BTreeMap<(Name, Name), u32> {
+    let mut millis = BTreeMap::new();
+    for it in &placement.devices {
+        *millis.entry((counted_as(&it.kind).clone(), it.id.clone())).or_default() += it.millis();
+    }
+    millis
 }
 
 impl Room {
@@ -33,7 +41,7 @@ impl Room {
             capacity,
             used: Resources::default(),
             ports: BTreeSet::new(),
-            devices: BTreeSet::new(),
+            devices: BTreeMap::new(),
             next_port,
         }
     }
@@ -41,13 +49,15 @@ impl Room {
     pub(crate) fn fits(&self, assignment: &Assignment) -> bool {
         (self.used + assignment.group().resources()).fits_in(self.capacity)
             && !assignment.placement.ports.values().any(|port| self.ports.contains(port))
-            && !devices_of(&assignment.placement).any(|device| self.devices.contains(&device))
+            && devices_of(&assignment.placement)
+                .iter()
+                .all(|(device, millis)| self.devices.get(device).unwrap_or(&0) + millis <= WHOLE)
     }
 
     pub(crate) fn load(&self) -> orch_core::Load {
         let mut load = orch_core::Load::from(self.used);
-        for (kind, _) in &self.devices {
-            *load.devices.entry(kind.clone()).or_default() += 1;
+        for ((kind, _), millis) in &self.devices {
+            load.add_devices(kind, (*millis).into());
         }
         load
     }
@@ -55,7 +65,9 @@ impl Room {
     pub(crate) fn occupy(&mut self, claim: &Claim) {
         self.used += claim.group().resources();
         self.ports.extend(claim.progress.placement.ports.values());
-        self.devices.extend(devices_of(&claim.progress.placement));
+        for (device, millis) in devices_of(&claim.progress.placement) {
+            *self.devices.entry(device).or_default() += millis;
+        }
     }
 
     pub(crate) fn vacate(&mut self, claim: &Claim) {
@@ -63,8 +75,8 @@ impl Room {
         for port in claim.progress.placement.ports.values() {
             self.ports.remove(port);
         }
-        for device in devices_of(&claim.progress.placement) {
-            self.devices.remove(&device);
+        for (device, millis) in devices_of(&claim.progress.placement) {
+            self.devices.entry(device).and_modify(|held| *held = held.saturating_sub(millis));
         }
     }
 

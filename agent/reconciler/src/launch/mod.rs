@@ -183,11 +183,7 @@ mod tests {
 
     #[test]
     fn a_containers_gpus_count_from_zero() {
-        let grant = |id: &str| DeviceGrant {
-            task: 0,
-            kind: "gpu".parse().unwrap(),
-            id: id.parse().unwrap(),
-        };
+        let grant = |id: &str| DeviceGrant::whole(0, orch_core::Name::GPU, id.parse().unwrap());
         let seen = |task, container: Option<&Container>| {
             let all = gpu_variables(&[grant("2"), grant("5")], task, container).collect::<Vec<_>>();
             all.into_iter().map(|(_, value)| value).collect::<Vec<_>>()

@@ -128,7 +128,7 @@ fn new_work_waits_for_the_device_of_an_orphan() {
     let with_gpu = |seq| {
         let mut update = assignment_of(seq, job(JobKind::Service));
         if let FeedEvent::Scheduled(placement) = &mut update.events[0] {
-            let grant = orch_core::DeviceGrant { task: 0, kind: name("gpu"), id: name("0") };
+            let grant = orch_core::DeviceGrant::whole(0, name("gpu"), name("0"));
             placement.devices.push(grant);
         }
         update

@@ -1,11 +1,21 @@
 //! Volcano's Queue.
 
-use orch_core::QueueSpec;
+use std::collections::BTreeMap;
+
+use orch_core::{Amounts, Dimension, QueueSpec};
 
 use super::{
     object::{Object, peek_text},
     resources::amounts,
 };
+
+fn in_thousandths(amounts: BTreeMap<Dimension, u64>) -> Amounts {
+    let scaled = amounts.into_iter().map(|(dimension, amount)| match dimension {
+        Dimension::Device(_) => (dimension, amount.saturating_mul(1000)),
+        _ => (dimension, amount),
+    });
+    scaled.collect()
+}
 
 pub(super) fn read(object: &Object) -> QueueSpec {
     let spec = object.object("spec");
@@ -23,8 +33,8 @@ pub(super) fn read(object: &Object) -> QueueSpec {
     let state = object.get("status").and_then(|status| peek_text(status, &["state"]));
     QueueSpec {
         weight: spec.whole("weight").unwrap_or(1),
-        cap: amounts(&spec, "capability"),
-        guarantee: amounts(&spec.object("guarantee"), "resource"),
+        cap: in_thousandths(amounts(&spec, "capability")),
+        guarantee: in_thousandths(amounts(&spec.object("guarantee"), "resource")),
         reclaimable: spec.get("reclaimable").is_none() || spec.flag("reclaimable"),
         closed: matches!(state, Some("Closed" | "Closing")),
         ..QueueSpec::default()

@@ -35,6 +35,7 @@ prop_compose! {
             resources: Resources { cpu_millis, memory_bytes, disk_bytes },
             limits: orch_core::spec::Limits { memory_bytes: Some(memory_bytes), disk_bytes: Some(disk_bytes).filter(|it| *it > 0), ..Default::default() },
             devices: Default::default(),
+            gpu: Default::default(),
             stop_signal: signal.parse().unwrap(),
             kill_timeout_ms: Millis(timeout),
             output: OutputLimits { max_file_bytes, max_files },

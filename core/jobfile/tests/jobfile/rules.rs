@@ -32,7 +32,7 @@ fn host_rules_and_devices_are_read() {
     assert!(rules.tolerations[0].covers(&"team=db".parse().unwrap()));
     assert_eq!((rules.distinct[0].limit, rules.affinities[0].weight), (2, -20));
     assert_eq!(rules.spreads[0].targets["r1"], 70);
-    assert_eq!((group.load().devices["gpu"], group.load().devices["fpga"]), (2, 1));
+    assert_eq!((group.load().gpu_millis(), group.load().device_millis["fpga"]), (2000, 1000));
 }
 
 #[test]

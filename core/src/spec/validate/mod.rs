@@ -5,6 +5,7 @@ mod checks;
 mod container;
 mod engine;
 mod files;
+mod gpu;
 mod identity;
 mod lifecycle;
 mod order;
@@ -251,6 +252,7 @@ fn check_task(found: &mut Findings, group: &GroupSpec, task: &TaskSpec) {
             format!("{kind} is not a device; write it beside `devices`"),
         );
     }
+    gpu::check(found, task);
     found.duration(&["kill_timeout"], task.kill_timeout_ms);
     if !(1024..=MAX_SIZE_BYTES).contains(&task.output.max_file_bytes) {
         found.add(&["output", "max_file_size"], format!("max_file_size goes from 1 KiB to {most}"));

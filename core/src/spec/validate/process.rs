@@ -48,6 +48,12 @@ fn check_limits(found: &mut Findings, task: &TaskSpec) {
         let message = format!("cpu_max is in cores, from {least} to {most}");
         found.add(&["resources", "cpu_max"], message);
     }
+    if limits.pins_cores && !resources.cpu_millis.is_multiple_of(1000) {
+        found.add(
+            &["resources", "pin_cores"],
+            "only whole cores can be pinned; give `cpu` a whole number",
+        );
+    }
     if limits.pids.is_some_and(|limit| !(1..=MAX_PIDS).contains(&limit)) {
         found.add(&["resources", "pids"], format!("pids goes from 1 to {MAX_PIDS}"));
     }

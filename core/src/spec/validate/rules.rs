@@ -8,6 +8,7 @@ use crate::{
 
 /// Of all the regular expressions in a job's rules, each of which is tried on every host.
 const MAX_REGEX_STATES: usize = 64 * 1024;
+const MAX_TOPOLOGY_LEVELS: usize = 8;
 /// Looking for a contradiction is a courtesy, and not worth more steps than this.
 const MAX_CONTRADICTION_WORK: usize = 64 * 1024;
 
@@ -16,7 +17,8 @@ pub(super) fn check_patterns(found: &mut Findings, spec: &JobSpec) -> bool {
     let mut states = 0;
     for (name, group) in &spec.groups {
         let preferred = group.rules.affinities.iter().map(|it| &it.constraint);
-        let all = group.rules.constraints.iter().chain(preferred);
+        let on_gpus = group.tasks.values().flat_map(|task| &task.gpu.constraints);
+        let all = group.rules.constraints.iter().chain(preferred).chain(on_gpus);
         for pattern in all.filter(|it| it.operator == Operator::Regexp) {
             // One that does not compile has taken as long, and is reported with its rule.
             states += Matcher::new(pattern).map_or(MAX_REGEX_STATES / 16, |it| it.states());
@@ -64,6 +66,13 @@ pub(super) fn check_scheduling(found: &mut Findings, spec: &JobSpec) {
                 found.add(&[field], format!("{pattern:?} is not a glob: {}", error.msg));
             }
         }
+    }
+    let levels = scheduling.topology.levels();
+    found.at_most(&["topology"], "labels", levels.clone().count(), MAX_TOPOLOGY_LEVELS);
+    if levels.clone().any(|it| it.is_empty() || it.len() > MAX_NAME_BYTES) {
+        found.add(&["topology"], "topology takes the names of hosts' labels, such as rack");
+    } else if spec.is_per_host() && levels.count() > 0 {
+        found.add(&["topology"], "a job that runs on every host cannot keep to one domain");
     }
     found.at_most(&["run_with"], "jobs to run with", scheduling.run_with.len(), MAX_RULES);
     for target in scheduling.run_with.iter().take(MAX_RULES) {

@@ -93,11 +93,7 @@ impl Attempt {
     }
 
     pub fn load(&self) -> Load {
-        let mut load = Load::from(self.resources);
-        for device in &self.devices {
-            *load.devices.entry(device.kind.clone()).or_default() += 1;
-        }
-        load
+        Load::with_grants(self.resources, &self.devices)
     }
 
     /// The fact that gives it a new status.

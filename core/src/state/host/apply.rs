@@ -30,6 +30,7 @@ impl State {
                 lasting: Default::default(),
                 ports: Default::default(),
                 devices: Default::default(),
+                gpu_shares: Default::default(),
                 attempts: Default::default(),
             })
         });

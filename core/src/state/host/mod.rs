@@ -3,10 +3,11 @@ pub(crate) mod eligibility;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use imbl::OrdSet;
+use imbl::{OrdMap, OrdSet};
 
 use crate::{
-    HostInfo, HostMarks, HostState, Load, Name, Obstacle, Resources, Seq, Timestamp,
+    DeviceGrant, HostInfo, HostMarks, HostState, Load, Name, Obstacle, Resources, Seq, Timestamp,
+    model::gpu,
     spec::{CLASS, DATACENTER, DEFAULT_POOL, HOST_NAME, POOL, Taint},
 };
 
@@ -35,8 +36,10 @@ pub struct Host {
     /// The part of that which does not end by itself: all but batch work.
     pub lasting: Load,
     pub(crate) ports: OrdSet<u16>,
-    /// By kind and ID.
+    /// Those that live attempts have whole, by kind and ID.
     pub(crate) devices: OrdSet<(Name, Name)>,
+    /// By ID, the thousandths of GPUs that live attempts have as shares, and that offers hold.
+    pub(crate) gpu_shares: OrdMap<Name, u32>,
     pub(crate) attempts: OrdSet<Seq>,
 }
 
@@ -56,10 +59,49 @@ impl Host {
         self.ports.contains(&port)
     }
 
-    /// The IDs of the devices of a kind that no live attempt has.
+    /// The IDs of the devices of a kind of which nothing is promised.
     pub fn unassigned_devices<'a>(&'a self, kind: &'a Name) -> impl Iterator<Item = &'a Name> {
-        let ids = self.info.devices.get(kind).into_iter().flatten();
-        ids.filter(move |id| !self.devices.contains(&(kind.clone(), (*id).clone())))
+        self.info.devices_of(kind).filter(move |id| self.promised_of(kind, id) == 0)
+    }
+
+    /// The thousandths of a device that live attempts have and offers hold.
+    pub fn promised_of(&self, kind: &Name, id: &Name) -> u32 {
+        let is_whole = |kind: &Name| self.devices.contains(&(kind.clone(), id.clone()));
+        if !gpu::is_gpu(kind) {
+            return gpu::WHOLE * u32::from(is_whole(kind));
+        }
+        let other_kind = self.devices.get_max().map(|it| &it.0).filter(|it| **it != Name::GPU);
+        let is_whole = is_whole(&Name::GPU)
+            || other_kind
+                .is_some_and(|_| Name::new(gpu::KUBERNETES_KIND).is_ok_and(|it| is_whole(&it)));
+        gpu::WHOLE * u32::from(is_whole) + self.gpu_shares.get(id).copied().unwrap_or(0)
+    }
+
+    pub fn has_device(&self, grant: &DeviceGrant) -> bool {
+        self.info.devices_of(&grant.kind).any(|id| *id == grant.id)
+    }
+
+    /// Whether it has these devices, with as much of each free.
+    pub fn can_grant(&self, grants: &[DeviceGrant]) -> bool {
+        grants.iter().all(|grant| {
+            let kind = gpu::counted_as(&grant.kind);
+            let same =
+                grants.iter().filter(|it| it.id == grant.id && gpu::counted_as(&it.kind) == kind);
+            let all = same
+                .fold(self.promised_of(kind, &grant.id), |sum, it| sum.saturating_add(it.millis()));
+            self.has_device(grant) && all <= gpu::WHOLE
+        })
+    }
+
+    /// What the host says of one of its GPUs, or else of them all.
+    pub fn gpu_attribute<'a>(&'a self, id: &'a Name, field: &str) -> Option<&'a str> {
+        let own = self.attribute(&gpu::attribute(id, field));
+        own.or_else(|| self.attribute(&format!("gpu.{field}")))
+            .or_else(|| (field == "id").then_some(id.as_str()))
+    }
+
+    pub fn gpu_memory_bytes(&self, id: &Name) -> Option<u64> {
+        self.gpu_attribute(id, gpu::MEMORY_MIB)?.parse::<u64>().ok()?.checked_mul(1 << 20)
     }
 
     pub fn live_attempts(&self) -> usize {

@@ -60,7 +60,7 @@ impl State {
                 host,
                 census: &mut self.census,
             };
-            entry.book_hold(change, invitation.count)?;
+            entry.book_hold(change, invitation.count, &invitation.gpus)?;
         }
         Ok(())
     }

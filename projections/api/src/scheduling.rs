@@ -1,5 +1,7 @@
 //! Explanations, plans, queues and the marks on hosts.
 
+use std::collections::BTreeMap;
+
 pub use orch_core::Amounts;
 use orch_core::{EvictionReason, HostMarks, InstanceState, JobKey, Millis, Name, Score, Seq};
 use schemars::JsonSchema;

@@ -109,12 +109,14 @@ impl Cli {
         self.json(&["status", name, "--no-usage"])
     }
 
-    /// The job's status, once `holds` is true of it.
+    /// The job's status, once `holds` is true of it. The job need not be there yet, as after a
+    /// restore, when a host has still to tell of it.
     #[track_caller]
     pub fn wait_for_job(&self, name: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
         wait_for(&format!("job {name}: {what}"), || {
-            let job = self.job(name);
-            if holds(&job) { Ok(job) } else { Err(job) }
+            let status = self.run(&["status", name, "--no-usage", "--json"]);
+            let job = (status.code == 0).then(|| status.json());
+            job.filter(&holds).ok_or(status)
         })
     }
 

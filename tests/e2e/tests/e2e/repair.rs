@@ -144,7 +144,6 @@ fn a_log_of_which_nothing_can_be_proved_takes_in_what_runs_and_keeps_its_revocat
     assert_eq!((&repair["seq"], &repair["lost_end"]), (&Value::Null, &json!(true)));
     orch.ok(&["store", "verify"]);
     orch.start();
-    wait_until("the task to be taken in", || orch.run(&["status", "kept"]).code == 0);
     assert_eq!(orch.wait_for_pids("kept", 1), pids);
     assert!(!orch.ok(&["token", "list"]).contains("leaked"));
 }

@@ -11,6 +11,7 @@ pub(crate) mod raw;
 mod scheduling;
 mod services;
 mod store;
+mod tables;
 pub(crate) mod tasks;
 mod volumes;
 mod watches;

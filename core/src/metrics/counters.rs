@@ -130,7 +130,8 @@ impl Counters {
     }
 }
 
-fn wanted_since(state: &State, placed: &JobScheduled) -> Option<Timestamp> {
+/// When the instance came to need this place. `state` is the one before its `job_scheduled`.
+pub fn wanted_since(state: &State, placed: &JobScheduled) -> Option<Timestamp> {
     let job = state.job(&placed.job)?;
     let earlier = state.attempts_of_instance(job, &placed.group, placed.index).next_back();
     let host = state.host(&placed.host).filter(|_| job.spec().is_per_host());

@@ -4,6 +4,6 @@ mod counters;
 mod exposition;
 mod histogram;
 
-pub use counters::{Counters, Counts};
+pub use counters::{Counters, Counts, wanted_since};
 pub use exposition::{CONTENT_TYPE, Exposition, Family};
 pub use histogram::Histogram;

@@ -1,4 +1,7 @@
-use orch_core::{Actor, FormatVersion, Hash, Name, Refusal, ServerJoined, State};
+use orch_core::{
+    Actor, ClusterMember, FormatVersion, Hash, MAX_CLUSTER_MEMBERS, Name, Refusal, RefusalKind,
+    ServerAdmitted, ServerJoined, ServerRemoved, ServerRetired, State,
+};
 
 use super::conflict;
 use crate::engine::context::Context;

@@ -17,6 +17,7 @@ use std::{
 };
 
 pub use docker::DockerSettings;
+pub(crate) use docker::check_host_for_overlays;
 pub(crate) use docker::run_container_shim_if_asked;
 use futures_util::future::BoxFuture;
 use orch_core::{
@@ -24,7 +25,7 @@ use orch_core::{
     protocol::query::Exec,
     spec::{Container, DriverKind, GroupSpec, TaskSpec},
 };
-use orch_reconciler::run::{Launch, Measures, Route, RunEnd, RunEvent, RunId, Traces};
+use orch_reconciler::run::{Launch, Measures, Membership, Route, RunEnd, RunEvent, RunId, Traces};
 pub(crate) use systemd::{is_usable as has_systemd, run_unit_shim_if_asked};
 use tokio::sync::mpsc;
 
@@ -79,6 +80,11 @@ pub trait Driver: Send + Sync {
 
     /// Replaces the routes out of a network of the task's own.
     fn route(&self, _id: RunId, _routes: Vec<Route>) -> BoxFuture<'static, io::Result<()>> {
+        Box::pin(async { Err(io::ErrorKind::Unsupported.into()) })
+    }
+
+    /// Replaces the members that the task's instance reaches on its overlay network.
+    fn update_overlay(&self, _id: RunId, _to: Membership) -> BoxFuture<'static, io::Result<()>> {
         Box::pin(async { Err(io::ErrorKind::Unsupported.into()) })
     }
 
@@ -295,6 +301,10 @@ impl Driver for Drivers {
 
     fn route(&self, id: RunId, routes: Vec<Route>) -> BoxFuture<'static, io::Result<()>> {
         self.of(id).map_or_else(refusal, |driver| driver.route(id, routes))
+    }
+
+    fn update_overlay(&self, id: RunId, to: Membership) -> BoxFuture<'static, io::Result<()>> {
+        self.of(id).map_or_else(refusal, |driver| driver.update_overlay(id, to))
     }
 
     fn pull(&self, container: Container, report: Report) -> BoxFuture<'static, Result<(), String>> {

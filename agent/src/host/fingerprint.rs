@@ -79,6 +79,7 @@ pub(crate) fn host_info(config: &AgentConfig) -> io::Result<HostInfo> {
         },
         attributes: (known.map(|(name, value)| (name.to_owned(), value)))
             .chain(networks)
+            .chain(super::npus::attributes(&config.devices))
             .chain(config.volumes.iter().map(crate::HostVolume::attribute))
             .collect(),
         labels: config.labels.clone(),

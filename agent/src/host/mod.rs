@@ -5,3 +5,4 @@ pub(crate) mod disk;
 pub(crate) mod fingerprint;
 pub(crate) mod gpus;
 pub(crate) mod networks;
+mod npus;

@@ -31,10 +31,11 @@ impl Worker {
     pub(super) async fn follow(&mut self, layout: &Arc<Layout>) {
         // Ahead of `given` while a restart is due: only the next run has been given those.
         let mut written = self.given.hashes.clone();
-        let (mut reported, mut refused, mut peers) = (None, None, None);
+        let (mut reported, mut refused, mut peers, mut overlay) = (None, None, None, None);
         loop {
             let refreshed = self.refresh(layout, &mut written, &mut refused).await;
             let refreshed = refreshed.and(self.refresh_peers(layout, &mut peers).await);
+            let refreshed = refreshed.and(self.refresh_overlay(layout, &mut overlay).await);
             let failure = refreshed.and(self.save(layout).await).err();
             let unavailable = self.known.borrow().problem_with(&self.inputs);
             let problem = failure.clone().or(unavailable).or(refused.clone());

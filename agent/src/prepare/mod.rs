@@ -15,6 +15,7 @@ mod known;
 mod layout;
 mod memory;
 mod nomad;
+mod overlay;
 mod peers;
 mod preflight;
 mod render;

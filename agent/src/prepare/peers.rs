@@ -54,13 +54,19 @@ impl Directory {
                 (_, Ok(address)) => address,
                 (_, Err(_)) => continue,
             };
-            let mut names: Vec<&str> = Vec::new();
-            for name in peer.names.iter().filter(|name| is_host_name(name)) {
-                names.extend((!names.contains(&name.as_str())).then_some(name.as_str()));
-            }
-            directory.lines += &format!("{address}\t{}\n", names.join(" "));
+            directory.add(address, &peer.names);
         }
         directory
+    }
+
+    pub(super) fn add(&mut self, address: IpAddr, all: &[String]) {
+        let mut names: Vec<&str> = Vec::new();
+        for name in all.iter().filter(|name| is_host_name(name)) {
+            names.extend((!names.contains(&name.as_str())).then_some(name.as_str()));
+        }
+        if !names.is_empty() {
+            self.lines += &format!("{address}\t{}\n", names.join(" "));
+        }
     }
 
     /// In place, since a container keeps the file that was mounted. Blocks.
@@ -80,6 +86,10 @@ impl Directory {
         file.write_all_at(text.as_bytes(), 0)?;
         file.set_len(size as u64)
     }
+}
+
+pub(super) fn mount(layout: &Layout) -> Mount {
+    Mount::new(layout.own("hosts"), PATH, false)
 }
 
 /// A name may hold a host's label, which can be any text.
@@ -108,8 +118,7 @@ impl Worker {
         let peers = self.wait_for(layout, read).await?;
         let directory = self.write_hosts(layout, self.directory(&peers)).await?;
         launch.container.iter_mut().for_each(|it| it.routes.clone_from(&directory.routes));
-        let source = layout.own("hosts");
-        launch.mounts.push(Mount::new(source, PATH, false));
+        launch.mounts.push(mount(layout));
         Ok(())
     }
 
@@ -133,7 +142,7 @@ impl Worker {
         Ok(())
     }
 
-    async fn write_hosts(
+    pub(super) async fn write_hosts(
         &self,
         layout: &Arc<Layout>,
         directory: Directory,

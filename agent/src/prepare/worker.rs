@@ -101,6 +101,7 @@ impl Worker {
             launch.mounts.extend(layout.mounts(&recipe).into_iter().chain(mounts));
         }
         self.prepare_peers(layout, &mut launch).await?;
+        self.prepare_overlay(layout, &mut launch).await?;
         self.given.hashes = parts.iter().map(|part| part.hash).collect();
         self.note_secret_files(&parts);
         self.save(layout).await?;
@@ -206,7 +207,7 @@ impl Worker {
         self.keepers.want(&self.task_of(), may_expire, &self.known, wanted);
     }
 
-    fn ask(&mut self, mut inputs: BTreeSet<Input>) {
+    pub(super) fn ask(&mut self, mut inputs: BTreeSet<Input>) {
         inputs.retain(|input| !self.inputs.contains(input));
         if !inputs.is_empty() {
             self.inputs.extend(inputs.iter().cloned());

@@ -39,7 +39,7 @@ pub struct Member {
     pub address: Ipv4Addr,
     /// A secret of the network: an attempt takes no frame that lacks it.
     pub mac: [u8; 6],
-    /// Empty while another attempt of its instance answers to them.
+    /// To all but itself, none while another attempt of its instance answers to them.
     pub names: Vec<String>,
     pub host: Name,
     pub host_address: String,
@@ -131,7 +131,8 @@ impl State {
         let member = |attempt: &Attempt| {
             let (job, host) = (self.job(&attempt.job)?, self.host(&attempt.host)?);
             let mut names = Vec::new();
-            if named[&(&attempt.job, &attempt.group, attempt.index)].id == attempt.id {
+            let holder = named[&(&attempt.job, &attempt.group, attempt.index)];
+            if [holder.id, own.id].contains(&attempt.id) {
                 names = instance_addresses::names_of(job, attempt, host)?;
                 names.push(instance_addresses::dns_label(&job.key.name));
             }

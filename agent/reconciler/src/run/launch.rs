@@ -13,6 +13,7 @@ use orch_core::{
         DEFAULT_NETWORK, DriverKind, Folder, JobSpec, Limits, MountOptions, Network, OutputLimits,
         Signal, TaskSpec, Unit, network_attribute,
     },
+    state::overlay::Member,
 };
 use serde::{Deserialize, Serialize};
 
@@ -197,6 +198,8 @@ pub struct ContainerLaunch {
     pub published: Vec<Published>,
     /// None unless it is to reach a bridge on another host.
     pub routes: Option<Vec<Route>>,
+    /// None too if the host cannot make the overlay, and all its members are there.
+    pub overlay: Option<Membership>,
     pub grants: Vec<DeviceGrant>,
 }
 
@@ -234,6 +237,7 @@ impl ContainerLaunch {
             network_sysctls,
             published: published.collect(),
             routes: None,
+            overlay: None,
             grants: placement.devices.iter().filter(|it| it.task == position).cloned().collect(),
         }))
     }
@@ -275,6 +279,15 @@ impl Published {
             Some(named) => vec![on(named, "127.0.0.1")],
         }
     }
+}
+
+/// An instance's place on its overlay network.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Membership {
+    pub own: Member,
+    pub others: Vec<Member>,
+    /// Those that the agent's checks call.
+    pub checked_ports: Vec<u16>,
 }
 
 /// A port of an instance on another host, and where that host publishes it.

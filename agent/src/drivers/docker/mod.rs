@@ -14,6 +14,8 @@ mod logins;
 mod meter;
 mod mishaps;
 mod mounts;
+mod netns;
+mod overlay;
 mod pause_container;
 mod ports;
 mod refusal;
@@ -38,7 +40,8 @@ use std::{
 
 use futures_util::future::BoxFuture;
 use orch_core::{AttemptId, Hash, protocol::query::Exec, spec::Container};
-use orch_reconciler::run::{ContainerLaunch, Launch, Measures, Route, RunEvent, RunId};
+use orch_reconciler::run::{ContainerLaunch, Launch, Measures, Membership, Route, RunEvent, RunId};
+pub(crate) use overlay::check_host as check_host_for_overlays;
 use serde_json::{Value, json};
 pub(crate) use shim::run_container_shim_if_asked;
 use tokio::{
@@ -262,6 +265,14 @@ impl Driver for Docker {
         Box::pin(async move {
             let routed = shared.route(id.attempt, &routes).await;
             routed.map_err(|error| io::Error::other(error.to_string()))
+        })
+    }
+
+    fn update_overlay(&self, id: RunId, to: Membership) -> BoxFuture<'static, io::Result<()>> {
+        let shared = self.0.clone();
+        Box::pin(async move {
+            let updated = shared.update_overlay(id.attempt, &to).await;
+            updated.map_err(|error| io::Error::other(error.to_string()))
         })
     }
 

@@ -5,10 +5,10 @@
 use hyper::Method;
 use orch_core::{
     AttemptId, Hash,
-    spec::{Network, NetworkMode},
+    spec::{Network, NetworkMode, Overlay},
     state::instance_addresses,
 };
-use orch_reconciler::run::{ContainerLaunch, NOBODY, Published, RunId};
+use orch_reconciler::run::{ContainerLaunch, Membership, NOBODY, Published, RunId};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -58,6 +58,7 @@ impl Shared {
     pub(super) async fn fill_in_address(
         &self,
         pause_container: &str,
+        overlay: Option<&Membership>,
         body: &mut Value,
     ) -> Reply<()> {
         const NAME: &str = "instance.address";
@@ -71,7 +72,9 @@ impl Shared {
             return Ok(());
         }
         let found = self.engine.get(&format!("/containers/{pause_container}/json")).await?;
-        let address = super::ports::address_of(&found).unwrap_or("127.0.0.1");
+        let on_overlay = overlay.map(|it| it.own.address.to_string());
+        let address = on_overlay.as_deref().or(super::ports::address_of(&found));
+        let address = address.unwrap_or("127.0.0.1");
         for text in texts {
             let value_of = |name: &str| (name == NAME).then(|| address.to_owned());
             *text = orch_core::spec::variables::expand(text.as_str().unwrap_or_default(), value_of)
@@ -88,6 +91,9 @@ impl Shared {
     ) -> Value {
         let mut labels = self.labels(attempt, launch);
         labels[NETWORK_LABEL] = network.into();
+        if let Some(membership) = &launch.overlay {
+            labels[super::overlay::OVERLAY_LABEL] = membership.own.address.to_string().into();
+        }
         let mut config = json!({
             "Image": self.pause_container_image(),
             "Cmd": ["/hold"],
@@ -138,8 +144,9 @@ impl Shared {
         }
         let fixed = (ipv4_address.is_some() || ipv6_address.is_some())
             .then(|| json!({"IPv4Address": ipv4_address, "IPv6Address": ipv6_address}));
-        // The engine's own bridge has no names.
-        let aliases = (network != "bridge").then_some(aliases);
+        // The engine's own bridge has no names, and a job's overlay is closed to the bridge.
+        let is_closed = launch.overlay.is_some() && launch.network.overlay == Some(Overlay::Job);
+        let aliases = (network != "bridge" && !is_closed).then_some(aliases);
         let endpoint = json!({"Aliases": aliases, "IPAMConfig": fixed, "MacAddress": mac_address});
         let bridged = json!({
             // Before API 1.44 it stood here.

@@ -239,11 +239,15 @@ impl Run {
         if let Some(routes) = &config.placed.routes {
             shared.route(attempt, routes).await?;
         }
+        let overlay = config.placed.overlay.as_ref();
+        if let Some((pause_container, membership)) = pause_container.as_ref().zip(overlay) {
+            shared.join_overlay(pause_container, config.placed, membership).await?;
+        }
         let labels = shared.labels(attempt, config.placed);
         let mut body = config.body(labels, &self.task_dir(), pause_container.as_deref())?;
         merge(&mut body, more);
         if let Some(pause_container) = &pause_container {
-            shared.fill_in_address(pause_container, &mut body).await?;
+            shared.fill_in_address(pause_container, overlay, &mut body).await?;
         }
         let name = shared.container_name(self.id);
         // An earlier agent may have got this far. Only a shim starts it, and there was none.

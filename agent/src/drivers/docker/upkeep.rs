@@ -87,6 +87,9 @@ impl Shared {
             };
             if attempt.is_some_and(|id| is_named_for(id) && !lock(&self.attempts).contains_key(&id))
             {
+                if container["Labels"][super::overlay::OVERLAY_LABEL].is_string() {
+                    self.leave_overlay(id_of(container)).await;
+                }
                 outcome = outcome.and(self.engine.remove_container(id_of(container)).await);
             }
         }

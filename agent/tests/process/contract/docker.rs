@@ -56,6 +56,7 @@ impl Fixture for Docker {
             network_sysctls: Default::default(),
             published: Default::default(),
             routes: None,
+            overlay: None,
             grants: Vec::new(),
         }));
     }

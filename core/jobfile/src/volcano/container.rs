@@ -44,6 +44,7 @@ pub(super) fn add(spec: &Object, role: TaskRole, pod: &Pod, group: &mut GroupSpe
     };
     let (command, arguments) = (expanded("command"), expanded("args"));
     let command = pod.scope.plugins.command(pod.peer, &name).unwrap_or(command);
+    refuse_kubernetes_clients(spec, &command);
     container.entrypoint = Some(command).filter(|command| !command.is_empty());
     task.command = arguments;
     task.container = Some(Box::new(container));
@@ -64,6 +65,17 @@ pub(super) fn add(spec: &Object, role: TaskRole, pod: &Pod, group: &mut GroupSpe
         && group.tasks.insert(name.clone(), task).is_some()
     {
         spec.fault("name", format!("the pod has a container {} already", quoted(&name)));
+    }
+}
+
+/// PaddlePaddle's launcher finds the job's pods through Kubernetes' API, and would wait for ever.
+fn refuse_kubernetes_clients(spec: &Object, command: &[String]) {
+    if command.first().is_some_and(|program| program.rsplit('/').next() == Some("paddle_k8s")) {
+        spec.notes.unsupported(
+            spec.place("command"),
+            "`paddle_k8s`, which asks Kubernetes' API for the job's pods,",
+            "add the svc plugin, and start the trainer with the hosts in /etc/volcano/TASK.host",
+        );
     }
 }
 

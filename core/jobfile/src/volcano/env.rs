@@ -90,10 +90,11 @@ fn field(reference: &Object, name: &str, pod: &Pod, task: &mut TaskSpec) -> Opti
     if names_the_run && pod.scope.is_scheduled {
         reference.notes.warn(at, "every run has the CronJob's own name here, without the time");
     }
-    let has_others = pod.scope.peers.iter().map(|it| u64::from(it.replicas)).sum::<u64>() > 1;
-    if path.starts_with("status.podIP") && has_others && !pod.peer.is_on_host_network {
+    let is_mixed =
+        !pod.peer.is_on_host_network && pod.scope.peers.iter().any(|it| it.is_on_host_network);
+    if path.starts_with("status.podIP") && is_mixed {
         let message =
-            "only pods on the same host reach this address; to span hosts, set `hostNetwork`";
+            "only pods on the same host reach this; give all tasks `hostNetwork`, or none";
         reference.notes.warn(at, message);
     }
     let value = match (path, described) {

@@ -12,7 +12,7 @@ use super::{
     object::{Object, skip_description},
     peers::Peer,
     plugins::Plugins,
-    pod, policies,
+    pod, policies, rank_table,
     scope::{Places, Scope},
     volumes,
 };
@@ -25,7 +25,7 @@ use crate::{
 const DEFAULT_MAX_RETRY: u32 = 3;
 
 pub(super) fn read_job(header: &Header, object: &Object, catalog: &Catalog, all: &mut Contents) {
-    add(header, object.object("spec"), None, catalog, &Places::default(), all);
+    add(header, object, None, catalog, &Places::default(), all);
 }
 
 pub(super) fn read_cron_job(
@@ -64,17 +64,18 @@ pub(super) fn read_cron_job(
     }
     let template = spec.object("jobTemplate");
     skip_description(&template.object("metadata"));
-    add(header, template.object("spec"), Some(schedule), catalog, &places, all);
+    add(header, &template, Some(schedule), catalog, &places, all);
 }
 
 fn add(
     header: &Header,
-    spec: Object,
+    object: &Object,
     schedule: Option<Schedule>,
     catalog: &Catalog,
     places: &Places,
     all: &mut Contents,
 ) {
+    let spec = object.object("spec");
     let (notes, faults_before) = (spec.notes, spec.notes.fault_count());
     let tasks = spec.items("tasks");
     if !(1..=MAX_GROUPS_PER_JOB).contains(&tasks.len()) {
@@ -108,6 +109,10 @@ fn add(
         if job.groups.insert(name, group).is_some() {
             task.fault("name", format!("there is a task {} already", quoted(&peer.name)));
         }
+    }
+    if rank_table::is_asked_for(object) {
+        let names: Vec<&str> = peers.iter().map(|peer| peer.name.as_str()).collect();
+        rank_table::fill_in(&mut job, tasks, &names);
     }
     let priority = catalog.priority(&spec).or(pod_priority).or(catalog.default_priority());
     job.scheduling.priority = priority.unwrap_or(job.scheduling.priority);

@@ -15,6 +15,7 @@ mod policies;
 mod ports;
 mod probes;
 mod queue;
+mod rank_table;
 mod resources;
 mod scope;
 #[cfg(test)]

@@ -21,7 +21,7 @@ const MAX_EXPANDED_BYTES: usize = 16 << 20;
 /// Labels and annotations that ask another program in the cluster to change a job.
 const FOR_CONTROLLERS: [(&str, &str); 4] = [
     ("k8s.v1.cni.cncf.io/networks", "adds a second network"),
-    ("ring-controller.atlas", "writes the table of ranks into hccl.json"),
+    ("fault-scheduling", "watches the NPUs for faults"),
     ("sidecar.istio.io/inject", "adds a proxy"),
     ("vault.hashicorp.com/agent-inject", "adds Vault's agent"),
 ];
@@ -257,6 +257,10 @@ pub(super) fn peek<'n>(node: &'n Node, path: &[&str]) -> Option<&'n Node> {
         let entry = entries(node, "").ok()?.iter().find(|entry| *entry.key == **step)?;
         Some(&entry.value).filter(|value| !value.is_null())
     })
+}
+
+pub(super) fn peek_items<'n>(node: &'n Node, path: &[&str]) -> &'n [Node] {
+    peek(node, path).and_then(|list| items(list).ok()).unwrap_or_default()
 }
 
 pub(super) fn peek_text<'n>(node: &'n Node, path: &[&str]) -> Option<&'n str> {

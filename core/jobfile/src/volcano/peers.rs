@@ -6,7 +6,7 @@ use orch_core::spec::variables;
 
 use super::{
     Header,
-    object::{peek, peek_text},
+    object::{peek, peek_items, peek_text},
 };
 use crate::read::{fields::entries, scalars, yaml::Node};
 
@@ -21,6 +21,8 @@ pub(super) struct Peer {
     pub(super) annotations: BTreeMap<String, String>,
     pub(super) restarts_always: bool,
     pub(super) is_on_host_network: bool,
+    /// It is told `status.podIP`, which it may pass on.
+    pub(super) knows_own_address: bool,
     job: String,
     hostname: Option<String>,
     subdomain: Option<String>,
@@ -46,7 +48,12 @@ impl Peer {
             let written = written.map(|(key, value)| (key.into(), variables::literal(value)));
             written.chain(added.map(|(key, value)| (key.into(), value.into()))).collect()
         };
+        let containers = ["initContainers", "containers"].into_iter();
+        let containers = containers.flat_map(|it| peek_items(task, &["template", "spec", it]));
+        let mut fields = (containers.flat_map(|it| peek_items(it, &["env"])))
+            .filter_map(|it| peek_text(it, &["valueFrom", "fieldRef", "fieldPath"]));
         Peer {
+            knows_own_address: fields.any(|path| path.starts_with("status.podIP")),
             replicas: peek(task, &["replicas"]).and_then(|it| scalars::whole(it).ok()).unwrap_or(0),
             labels: described("labels"),
             annotations: described("annotations"),

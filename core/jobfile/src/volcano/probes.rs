@@ -40,7 +40,8 @@ pub(super) fn read(
         let delay_ms = seconds("initialDelaySeconds", 0);
         let Some(probe) = probe(&spec, &named, task, group) else { continue };
         group.checks.push(Check {
-            address: None,
+            // A port that is published would be open to other namespaces.
+            address: probe.port().and(group.network.overlay).map(|_| Check::INSIDE.into()),
             name: Name::new(field.trim_end_matches("Probe")).ok(),
             probe,
             task: name.cloned(),
@@ -75,7 +76,10 @@ fn probe(
                 Fault::new(node.at, format!("the container has no port {}", quoted(text)))
             }),
         });
-        Some(publish(group, inside?, None))
+        match group.network.overlay {
+            Some(_) => Name::new(&inside?.to_string()).ok(),
+            None => Some(publish(group, inside?, None)),
+        }
     };
     if let Some(exec) = spec.present("exec") {
         let expand = |text| env::expand(spec.notes, exec.at, text, &task.env);

@@ -325,16 +325,34 @@ proptest! {
 }
 
 #[test]
-fn pods_that_call_each_other_publish_the_ports_that_the_file_names() {
+fn pods_that_call_each_other_share_an_overlay_and_publish_nothing() {
+    use orch_core::spec::Overlay;
     let ports = "command: [torchrun]\n          ports: [{containerPort: 80}]";
     let text = TRAINING.replace("command: [torchrun]", ports);
-    let inside = |text: &str, task: &str| -> Vec<u16> {
-        let group = contents(text).jobs[0].groups[task].clone();
-        assert!(group.network.peers && !group.network.aliases.is_empty());
-        group.static_ports().chain(group.network.port_maps.values().copied()).collect()
+    let network = |text: &str| {
+        let group = contents(text).jobs[0].groups["master"].clone();
+        assert!(!group.network.aliases.is_empty());
+        (group.network.overlay, group.network.peers, group.ports.len())
     };
-    assert_eq!(inside(&text, "master"), [22, 29500, 80]);
-    assert_eq!(inside(&text, "gpu-worker"), [22, 80]);
+    assert_eq!(network(&text), (Some(Overlay::Job), false, 0));
     let on_host = text.replace("restartPolicy:", "hostNetwork: true\n        restartPolicy:");
-    assert_eq!(inside(&on_host, "master"), [80]);
+    assert_eq!(network(&on_host), (None, true, 1));
+}
+
+#[test]
+fn only_pods_that_learn_of_each_other_get_an_overlay() {
+    use orch_core::spec::Overlay;
+    let overlay = |plugins: &str, replicas: u32, env: &str| {
+        let pod = format!("{{containers: [{{name: c, image: a, env: [{env}]}}]}}");
+        let task = format!("{{name: t, replicas: {replicas}, template: {{spec: {pod}}}}}");
+        let header = "apiVersion: batch.volcano.sh/v1alpha1\nkind: Job\nmetadata: {name: j}";
+        let text = format!("{header}\nspec: {{plugins: {{{plugins}}}, tasks: [{task}]}}");
+        contents(&text).jobs[0].groups["t"].network.overlay
+    };
+    let own_address = "{name: IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}";
+    assert_eq!(overlay("", 2, ""), None);
+    assert_eq!(overlay("svc: []", 1, ""), None);
+    assert_eq!(overlay("svc: []", 2, own_address), Some(Overlay::Job));
+    assert_eq!(overlay("svc: [--disable-network-policy]", 2, ""), Some(Overlay::Namespace));
+    assert_eq!(overlay("", 2, own_address), Some(Overlay::Namespace));
 }

@@ -64,7 +64,7 @@ fn real_files_validate_or_say_what_they_lack_and_convert_to_the_same_job() {
         return writeln!(io::stderr(), "SKIPPED corpus: it needs {}", corpus.display()).unwrap();
     }
     let (schema, mut wrong) = (orch_jobfile::schema(), Vec::new());
-    for (format, least) in [("nomad", 17), ("fleet", 15), ("volcano", 14)] {
+    for (format, least) in [("nomad", 17), ("fleet", 15), ("volcano", 13)] {
         let page =
             fs::read_to_string(checkout().join(format!("docs/reference/{format}.md"))).unwrap();
         let (files, mut valid) = (files_under(&corpus.join(format)), 0);

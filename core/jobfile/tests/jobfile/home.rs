@@ -104,12 +104,12 @@ apiVersion: batch.volcano.sh/v1alpha1
 kind: CronJob
 metadata:
   name: j
-  labels: {ring-controller.atlas: a} # hccl.json
+  labels: {fault-scheduling: force} # for faults
 spec:
   schedule: '@daily'
   jobTemplate:
     spec:
-      plugins: {svc: []} # named after the CronJob # no network policy # only at a `containerPort`
+      plugins: {svc: []} # named after the CronJob
       policies: [{exitCode: 3, action: AbortJob}] # no effect on task t
       tasks:
       - name: t
@@ -129,7 +129,7 @@ spec:
               readinessProbe: {exec: {command: [ok]}} # before it is ready
               env:
               - {name: A, valueFrom: {fieldRef: {fieldPath: metadata.name}}} # CronJob's own name
-              - {name: B, valueFrom: {fieldRef: {fieldPath: status.podIP}}} # on the same host",
+              - {name: B, valueFrom: {fieldRef: {fieldPath: status.podIP}}}",
     );
 }
 

@@ -10,7 +10,7 @@ use orch_core::{
     format_bytes,
     model::limits::MAX_ARGUMENT_BYTES,
     protocol::subscription::Plaintext,
-    spec::{GroupSpec, Overlap, Schedule, TaskSpec},
+    spec::{GroupSpec, Overlap, Overlay, Schedule, TaskSpec},
 };
 
 use super::{
@@ -27,8 +27,6 @@ use crate::{
 };
 
 const FRAMEWORKS: [&str; 4] = ["pytorch", "mpi", "tensorflow", "ray"];
-/// Their processes go on to call each other at their own addresses, on ports chosen at random.
-const OPEN_MORE_PORTS: [&str; 3] = ["pytorch", "mpi", "ray"];
 
 #[derive(Default)]
 pub(super) struct Plugins {
@@ -39,6 +37,8 @@ pub(super) struct Plugins {
     by_task: BTreeMap<String, Addition>,
     names_instances: bool,
     has_several_pods: bool,
+    /// None if a pod is on its host's network, from where it could not reach one.
+    overlay: Option<Overlay>,
     /// In Volcano a pod's name would resolve only while it is ready.
     pub(super) hides_unready_pods: bool,
 }
@@ -73,7 +73,8 @@ impl Plugins {
                 chosen.extend(Flags::defaults(needed, at).map(|flags| (needed, flags)));
             }
         }
-        let mut plugins = Plugins::default();
+        let overlay = overlay(chosen.get("svc"), peers, notes);
+        let mut plugins = Plugins { overlay, ..Plugins::default() };
         if chosen.remove("env").is_some() {
             plugins
                 .env
@@ -86,8 +87,6 @@ impl Plugins {
             plugins.add_svc(flags, peers);
             plugins.has_several_pods =
                 peers.iter().map(|peer| u64::from(peer.replicas)).sum::<u64>() > 1;
-            let dynamic = OPEN_MORE_PORTS.iter().find_map(|plugin| chosen.get(plugin));
-            warn_of_networks(flags, dynamic, peers, notes);
             plugins.hides_unready_pods =
                 plugins.has_several_pods && flags.get("publish-not-ready-addresses") != "true";
             if let Some(schedule) = schedule {
@@ -131,16 +130,18 @@ impl Plugins {
     }
 
     pub(super) fn name_instances(&self, peer: &Peer, group: &mut GroupSpec) {
+        group.network.overlay = self.overlay.filter(|_| !peer.is_on_host_network);
         if !self.names_instances {
             return;
         }
-        if self.has_several_pods && !peer.is_on_host_network {
+        if self.has_several_pods && self.overlay.is_none() && !peer.is_on_host_network {
             for port in self.by_task.get(&peer.name).into_iter().flat_map(|it| &it.ports) {
                 publish(group, *port, None);
             }
         }
         let network = &mut group.network;
-        network.peers = self.has_several_pods || peer.is_on_host_network;
+        network.peers =
+            peer.is_on_host_network || (self.has_several_pods && self.overlay.is_none());
         let endings = [
             "",
             ".${job.namespace}",
@@ -184,27 +185,21 @@ impl Plugins {
     }
 }
 
-/// `dynamic` is a plugin whose processes call ports that no file names.
-fn warn_of_networks(svc: &Flags, dynamic: Option<&Flags>, peers: &[Peer], notes: &Notes) {
+/// For pods that learn of each other. The svc plugin's policy lets in the job's own pods alone.
+fn overlay(svc: Option<&Flags>, peers: &[Peer], notes: &Notes) -> Option<Overlay> {
     let pods = |on_host| -> u64 {
         let chosen = peers.iter().filter(|peer| peer.is_on_host_network == on_host);
         chosen.map(|peer| u64::from(peer.replicas)).sum()
     };
-    if pods(true) > 0 && pods(false) > 0 {
-        notes.warn(svc.at, "pods with `hostNetwork` reach the others only at a `hostPort`");
-    } else if let Some(Flags { plugin, at, .. }) = dynamic.filter(|_| pods(false) > 1) {
-        let message = format!(
-            "{plugin} calls ports that it picks at random; to span hosts, its pods need `hostNetwork: true`"
-        );
-        notes.warn(*at, message);
-    } else if pods(false) > 1 {
-        let message = "a pod on another host is reached only at a `containerPort` or a plugin's port; \
-                       for any other, the pods need `hostNetwork: true`";
-        notes.warn(svc.at, message);
+    if let Some(svc) = svc.filter(|_| pods(true) > 0 && pods(false) > 0) {
+        let (what, instead) =
+            ("`hostNetwork` for only some of the pods", "set it for all, or none");
+        notes.unsupported(svc.at, what, instead);
     }
-    if pods(false) > 1 && svc.get("disable-network-policy") != "true" {
-        notes.warn(svc.at, "there is no network policy: other jobs can reach the pods' ports too");
-    }
+    let has_policy = svc.is_some_and(|it| it.get("disable-network-policy") != "true");
+    let is_needed = svc.is_some() || peers.iter().any(|peer| peer.knows_own_address);
+    let overlay = if has_policy { Overlay::Job } else { Overlay::Namespace };
+    (is_needed && pods(true) == 0 && pods(false) > 1).then_some(overlay)
 }
 
 /// Whether the pods' names can be listed.

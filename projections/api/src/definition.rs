@@ -1,6 +1,8 @@
 //! A job as a job file.
 
-use orch_core::Name;
+use std::sync::Arc;
+
+use orch_core::{Hash, Name, spec::JobSpec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -18,8 +20,11 @@ pub struct DefinitionQuery {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Definition {
     pub version: u32,
+    pub spec_hash: Hash,
+    /// As `POST /v1/jobs` takes it.
+    pub spec: Arc<JobSpec>,
     /// In the native format, without defaults. Null if no such file would mean the same job.
     pub file: Option<String>,
-    /// The file lacks values that the caller may not see, so it is not one to submit.
+    /// The spec and the file lack values that the caller may not see, so they are not to be submitted.
     pub hides_values: bool,
 }

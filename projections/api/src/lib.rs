@@ -10,8 +10,10 @@ mod clocks;
 mod cluster;
 mod definition;
 mod detail;
+mod event_schema;
 mod hosts;
 mod inventory;
+mod job_file;
 mod keys;
 mod lifecycle;
 mod lists;
@@ -24,6 +26,7 @@ mod scaling;
 mod scheduling;
 mod secrets;
 mod services;
+mod snapshot;
 mod sql;
 mod store;
 mod submissions;
@@ -41,8 +44,10 @@ pub use clocks::*;
 pub use cluster::*;
 pub use definition::*;
 pub use detail::*;
+pub use event_schema::*;
 pub use hosts::*;
 pub use inventory::*;
+pub use job_file::*;
 pub use keys::*;
 pub use lifecycle::*;
 pub use lists::*;
@@ -60,6 +65,7 @@ use schemars::JsonSchema;
 pub use secrets::*;
 use serde::{Deserialize, Serialize};
 pub use services::*;
+pub use snapshot::*;
 pub use sql::*;
 pub use store::*;
 pub use submissions::*;
@@ -73,6 +79,10 @@ pub use watches::*;
 pub const SOCKET_FILE: &str = "orch.sock";
 /// On a POST. A retry with the same key takes effect once.
 pub const IDEMPOTENCY_HEADER: &str = "idempotency-key";
+/// On a command: the `seq` of the event that made the client give it.
+pub const CAUSE_HEADER: &str = "orch-cause";
+/// On a command about a job: refuse unless this is its version; 0 stands for no job.
+pub const IF_VERSION_HEADER: &str = "orch-if-version";
 /// The offset of the first byte of a chunk of output.
 pub const OFFSET_HEADER: &str = "orch-offset";
 /// `true` if no output will follow this chunk.

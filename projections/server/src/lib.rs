@@ -13,7 +13,7 @@ pub use http::{
     consul::consul_route_list,
     listener::{ListenConfig, ListenError},
     nomad::routes::nomad_route_list,
-    routes::route_list,
+    routes::{openapi_document, route_list},
 };
 pub use integrations::{
     dns::{DnsConfig, Domain},

@@ -1,10 +1,12 @@
 //! What is done for job files before their jobs are submitted: find their [`turns`], then
 //! [`store`] what they declare, and then submit each job in its turn.
 
+mod destination;
 mod key_pair;
 mod order;
 mod prerequisites;
 
+pub use destination::Destination;
 pub use order::{own_order, turns};
 pub use prerequisites::{describe, store};
 

@@ -7,8 +7,7 @@ use orch_core::{
 };
 use orch_jobfile::Contents;
 
-use super::{FileError, failed_to};
-use crate::Client;
+use super::{Destination, FileError, failed_to};
 
 /// As far as the files alone tell. It fails for a cycle among them.
 pub fn own_order(jobs: &[JobSpec]) -> Result<Vec<usize>, FileError> {
@@ -17,7 +16,7 @@ pub fn own_order(jobs: &[JobSpec]) -> Result<Vec<usize>, FileError> {
 
 /// Fails if the leader would refuse any of them. Nothing is changed.
 pub async fn turns(
-    client: &Client,
+    client: &impl Destination,
     contents: &Contents,
     again: bool,
 ) -> Result<Vec<SubmissionTurn>, FileError> {

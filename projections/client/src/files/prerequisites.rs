@@ -4,13 +4,12 @@ use orch_api::ChangeQueue;
 use orch_core::Name;
 use orch_jobfile::{Contents, SshKeyPair};
 
-use super::{FileError, failed_to, key_pair::SshKey};
-use crate::Client;
+use super::{Destination, FileError, failed_to, key_pair::SshKey};
 
 /// Doing it again changes nothing, so a run that failed half-way can be repeated. `changed` is
 /// told of each change, such as "the queue night".
 pub async fn store(
-    client: &Client,
+    client: &impl Destination,
     contents: &Contents,
     changed: &impl Fn(String),
 ) -> Result<(), FileError> {
@@ -49,12 +48,13 @@ pub fn describe(contents: &Contents) -> impl Iterator<Item = String> {
 
 /// A pair that is there is kept, since running instances trust it.
 async fn ensure_key_pair(
-    client: &Client,
+    client: &impl Destination,
     pair: &SshKeyPair,
     changed: &impl Fn(String),
 ) -> Result<(), FileError> {
-    let stored = client.secrets(&pair.namespace).await.map_err(failed_to("list the secrets"))?;
-    let is_stored = |name: &Name| stored.iter().any(|secret| secret.name == *name);
+    let stored =
+        client.secret_names(&pair.namespace).await.map_err(failed_to("list the secrets"))?;
+    let is_stored = |name: &Name| stored.contains(name);
     let SshKeyPair { namespace, private, public, .. } = pair;
     if is_stored(private) {
         return is_stored(public).then_some(()).ok_or_else(|| FileError::KeyPair(format!(
@@ -69,7 +69,7 @@ async fn ensure_key_pair(
 }
 
 async fn set_secret(
-    client: &Client,
+    client: &impl Destination,
     namespace: &Name,
     name: &Name,
     value: &[u8],

@@ -24,7 +24,7 @@ use super::{
     Origin,
     access::{Callers, Identity, Needs, Scope},
     extract::{Answer, Named},
-    pools,
+    pools, premise,
 };
 use crate::runtime::{clock, node::Node, refusals::unavailable, witnesses};
 
@@ -210,6 +210,11 @@ pub(crate) async fn authenticate(
     next: Next,
 ) -> Answer<Response> {
     let (identity, validity) = gate.identify(&mut request).await?;
+    if request.method() == Method::POST {
+        let premise = premise::read(request.headers())?;
+        premise::check(&gate.node, &identity, premise).await?;
+        request.extensions_mut().insert(premise);
+    }
     let is_owner = matches!(identity, Identity::Owner(_));
     request.extensions_mut().insert(identity);
     request.extensions_mut().insert(validity.clone());

@@ -10,7 +10,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use orch_api::{Accepted, ErrorBody, IDEMPOTENCY_HEADER};
-use orch_core::{Command, Name, Refusal, RefusalKind, format_bytes};
+use orch_core::{Command, Name, Premise, Refusal, RefusalKind, format_bytes};
 use serde::de::DeserializeOwned;
 
 use super::access::Identity;
@@ -91,21 +91,25 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Answer<Self> {
-        let read = tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, state)).await;
-        let bytes =
-            read.map_err(|_| invalid("the request's body came too slowly"))?.map_err(|error| {
-                match error.status() {
-                    StatusCode::PAYLOAD_TOO_LARGE => invalid(format!(
-                        "a request can have at most {}",
-                        format_bytes(MAX_BODY_BYTES as u64)
-                    )),
-                    _ => invalid(error.body_text()),
-                }
-            })?;
-        serde_json::from_slice(&bytes)
-            .map(Body)
-            .map_err(|error| invalid(format!("bad request body: {error}")))
+        parse_body(&whole_body(request, state).await?).map(Body)
     }
+}
+
+pub(crate) async fn whole_body<S: Send + Sync>(request: Request, state: &S) -> Answer<Bytes> {
+    let read = tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, state)).await;
+    read.map_err(|_| invalid("the request's body came too slowly"))?.map_err(|error| {
+        match error.status() {
+            StatusCode::PAYLOAD_TOO_LARGE => invalid(format!(
+                "a request can have at most {}",
+                format_bytes(MAX_BODY_BYTES as u64)
+            )),
+            _ => invalid(error.body_text()),
+        }
+    })
+}
+
+pub(crate) fn parse_body<T: DeserializeOwned>(bytes: &[u8]) -> Answer<T> {
+    serde_json::from_slice(bytes).map_err(|error| invalid(format!("bad request body: {error}")))
 }
 
 /// A JSON body that may be much larger than others.
@@ -130,20 +134,20 @@ impl<S: Sync> FromRequestParts<S> for Identity {
     }
 }
 
-/// Who asks, and their idempotency key.
+/// Who asks, with their idempotency key and what they act on.
+#[derive(Clone)]
 pub(crate) struct Caller {
-    identity: Identity,
-    key: Option<String>,
+    pub identity: Identity,
+    pub key: Option<String>,
+    pub premise: Premise,
 }
 
 impl Caller {
     /// Refuses a command that the caller may not give.
     pub(crate) fn request(&self, command: Command) -> Result<orch_core::Request, Refusal> {
         let command = self.identity.permit(command)?;
-        Ok(orch_core::Request {
-            key: self.key.clone(),
-            ..orch_core::Request::new(self.identity.actor(), command)
-        })
+        let (actor, key) = (self.identity.actor(), self.key.clone());
+        Ok(orch_core::Request { actor, key, command, premise: self.premise })
     }
 
     /// For a command that is about no job.
@@ -164,6 +168,7 @@ impl<S: Sync> FromRequestParts<S> for Caller {
                 Err(invalid(format!("an idempotency key is 1 to {MAX_KEY_BYTES} ASCII characters")))
             }
         });
-        Ok(Caller { identity, key: key.transpose()? })
+        let premise = parts.extensions.get().copied().unwrap_or_default();
+        Ok(Caller { identity, key: key.transpose()?, premise })
     }
 }

@@ -13,6 +13,7 @@ mod openapi;
 mod paging;
 pub(crate) mod places;
 mod pools;
+mod premise;
 pub(crate) mod routes;
 pub(crate) mod socket;
 mod stall;

@@ -20,9 +20,9 @@ use super::{
         Needs, Scope,
     },
     native::{
-        agents, as_of, attempts, definition, dry_run, exec, hosts, inventory, jobs, lifecycle,
-        metrics, named_volumes, namespaces, overview, scheduling, secrets, status, store, streams,
-        submissions, tasks, tokens, volumes, watches,
+        agents, as_of, attempts, definition, dry_run, exec, hosts, inventory, job_files, jobs,
+        lifecycle, metrics, named_volumes, namespaces, overview, scheduling, secrets, snapshot,
+        status, store, streams, submissions, tasks, tokens, volumes, watches,
     },
     nomad::services,
     openapi::{self, Input, Inputs, Operation, outputs::*},
@@ -71,6 +71,9 @@ fn of_server() -> Vec<Route> {
         get("/v1/events", NamespaceReaders, streams::events)
             .reaches(Scope::OwnJobs)
             .gives(EVENTS, "Read or follow events"),
+        get("/v1/snapshot", NamespaceReaders, snapshot::take)
+            .reaches(Scope::OwnJobs)
+            .gives(json::<StateSnapshot>(), "The state from which to follow events, and its seq"),
         get("/v1/records", LogReaders, streams::records)
             .reaches(Scope::RawLog)
             .gives(RECORDS, "The log as it is stored"),
@@ -86,10 +89,10 @@ fn of_server() -> Vec<Route> {
 
 fn of_jobs() -> Vec<Route> {
     vec![
-        post("/v1/jobs", Deployers, jobs::submit)
+        post("/v1/jobs", Deployers, job_files::submit)
             .needs(Submit)
             .reaches(Scope::OwnJobs)
-            .gives(json::<Accepted>(), "Submit a job"),
+            .gives(json::<Submitted>(), "Submit a job, or the jobs of a file"),
         post("/v1/submissions/check", Deployers, submissions::check)
             .needs(Submit)
             .reaches(Scope::OwnJobs)
@@ -166,7 +169,7 @@ fn of_scheduling() -> Vec<Route> {
             "Start, restart, suspend, resume, complete, scale, promote or revert",
         ),
         get("/v1/jobs/{name}/definition", NamespaceReaders, definition::of_job)
-            .gives(json::<Definition>(), "A version of a job, as a job file"),
+            .gives(json::<Definition>(), "A version of a job, as a spec and as a job file"),
         get("/v1/jobs/{name}/history", NamespaceReaders, lifecycle::history)
             .gives(json::<JobHistory>(), "A job's versions"),
         get("/v1/jobs/{name}/why", NamespaceReaders, scheduling::why)
@@ -269,8 +272,12 @@ fn of_access() -> Vec<Route> {
 }
 
 async fn document() -> impl IntoResponse {
-    static JSON: LazyLock<String> = LazyLock::new(|| openapi::text(operations()));
+    static JSON: LazyLock<String> = LazyLock::new(|| openapi_document().to_string());
     ([(CONTENT_TYPE, "application/json")], JSON.as_str())
+}
+
+pub fn openapi_document() -> serde_json::Value {
+    orch_api::without_links(openapi::document(operations()))
 }
 
 fn operations() -> impl Iterator<Item = Operation> {

@@ -4,5 +4,6 @@ pub(crate) mod catalog;
 pub(crate) mod dns;
 pub(crate) mod inventory;
 pub(crate) mod load;
+pub(crate) mod nats_api;
 pub(crate) mod publisher;
 pub(crate) mod webhooks;

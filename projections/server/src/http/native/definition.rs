@@ -25,14 +25,16 @@ pub(crate) async fn of_job(
         let version = version.unwrap_or(job.current().number);
         let missing =
             || Refusal::new(RefusalKind::NotFound, format!("{key} keeps no version {version}"));
-        let stored = &job.version(version).ok_or_else(missing)?.spec;
+        let kept = job.version(version).ok_or_else(missing)?;
+        let (spec_hash, stored) = (kept.spec_hash, &kept.spec);
         let stored = &std::sync::Arc::new(JobSpec { source: None, ..JobSpec::clone(stored) });
         let mut shown = stored.clone();
         identity.conceal(&mut shown);
         // A server sets these, so no file has them.
         let written = JobSpec { unprivileged: false, origin: None, ..JobSpec::clone(&shown) };
         let file = orch_jobfile::to_native(&written).ok().map(|native| native.yaml);
-        Ok(Json(Definition { version, file, hides_values: shown != *stored }))
+        let hides_values = shown != *stored;
+        Ok(Json(Definition { version, spec_hash, spec: shown, file, hides_values }))
     })
     .await
 }

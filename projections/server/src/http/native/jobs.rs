@@ -20,7 +20,7 @@ use super::{
 use crate::{
     http::{
         Shared,
-        extract::{Answer, Body, Caller, Named, Params, invalid},
+        extract::{Answer, Caller, Named, Params, invalid},
         native::why,
         off_thread,
     },
@@ -35,7 +35,7 @@ const RESERVE_RETRY_DELAY: Duration = Duration::from_millis(50);
 pub(crate) async fn submit(
     node: Shared,
     caller: Caller,
-    Body(mut submission): Body<SubmitJob>,
+    mut submission: SubmitJob,
 ) -> Answer<Json<Accepted>> {
     // A spec that was read from here and then changed is no longer what its source says.
     if submission.spec.source.is_some() {

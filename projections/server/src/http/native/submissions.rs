@@ -41,7 +41,7 @@ pub(crate) async fn check(
     .await
 }
 
-pub(crate) struct Set(Submissions);
+pub(crate) struct Set(pub Submissions);
 
 impl<S: Send + Sync> FromRequest<S> for Set {
     type Rejection = ApiError;

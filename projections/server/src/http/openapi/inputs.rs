@@ -4,7 +4,7 @@ use axum::{
     Extension,
     extract::{Request, State},
 };
-use orch_api::IDEMPOTENCY_HEADER;
+use orch_api::{CAUSE_HEADER, IDEMPOTENCY_HEADER, IF_VERSION_HEADER};
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 
@@ -18,6 +18,8 @@ pub(crate) struct Inputs<'a> {
     pub(crate) generator: &'a mut SchemaGenerator,
     pub(crate) parameters: Vec<Value>,
     pub(crate) body: Option<Value>,
+    /// Describes a file that can be sent in place of the body.
+    pub(crate) file: Option<&'static str>,
 }
 
 /// An argument of a handler, or all of them. Those that a caller does not give describe nothing.
@@ -82,12 +84,16 @@ impl Input for Named {
 
 impl Input for Caller {
     fn describe(inputs: &mut Inputs) {
-        inputs.parameters.push(json!({
-            "name": IDEMPOTENCY_HEADER,
-            "in": "header",
-            "description": "A retry with the same key takes effect once.",
-            "schema": {"type": "string"},
-        }));
+        for (name, kind, description) in [
+            (IDEMPOTENCY_HEADER, "string", "A retry with the same key takes effect once."),
+            (CAUSE_HEADER, "integer", "The event that made the client give the command."),
+            (IF_VERSION_HEADER, "integer", "For a command about a job: the version it must have."),
+        ] {
+            let schema = json!({"type": kind});
+            inputs.parameters.push(
+                json!({"name": name, "in": "header", "description": description, "schema": schema}),
+            );
+        }
     }
 }
 

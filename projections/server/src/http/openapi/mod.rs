@@ -25,12 +25,7 @@ pub(crate) struct Operation {
     pub gives: Output,
 }
 
-pub(crate) fn text(routes: impl Iterator<Item = Operation>) -> String {
-    // Descriptions are the types' doc comments, whose links lead nowhere outside rustdoc.
-    document(routes).to_string().replace("[`", "`").replace("`]", "`")
-}
-
-fn document(routes: impl Iterator<Item = Operation>) -> Value {
+pub(crate) fn document(routes: impl Iterator<Item = Operation>) -> Value {
     let settings = SchemaSettings::draft2020_12()
         .with(|settings| settings.definitions_path = "/components/schemas".into());
     let mut taken = settings.clone().for_deserialize().into_generator();
@@ -59,7 +54,7 @@ fn document(routes: impl Iterator<Item = Operation>) -> Value {
 }
 
 fn operation(route: &Operation, taken: &mut SchemaGenerator, given: &mut SchemaGenerator) -> Value {
-    let mut inputs = Inputs { generator: taken, parameters: Vec::new(), body: None };
+    let mut inputs = Inputs { generator: taken, parameters: Vec::new(), body: None, file: None };
     (route.takes)(&mut inputs);
     let path = route.path.trim_start_matches("/v1").replace(['{', '}'], "");
     let action = route.needs.action.map(|it| format!(" A narrowed token needs the action `{it}`."));
@@ -76,6 +71,10 @@ fn operation(route: &Operation, taken: &mut SchemaGenerator, given: &mut SchemaG
     if let Some(schema) = inputs.body {
         operation["requestBody"] =
             json!({"required": true, "content": {"application/json": {"schema": schema}}});
+    }
+    if let Some(description) = inputs.file {
+        operation["requestBody"]["content"]["application/octet-stream"] =
+            json!({"schema": {"type": "string", "format": "binary", "description": description}});
     }
     operation
 }

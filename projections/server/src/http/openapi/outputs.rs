@@ -1,9 +1,9 @@
 //! What a route gives when it succeeds.
 
 use orch_api::{
-    ENDED_HEADER, ErrorBody, IN_DOUBT_HEADER, LOST_HEADER, OFFSET_HEADER, SEQ_HEADER, TOTAL_HEADER,
+    ENDED_HEADER, ErrorBody, FlatEvent, IN_DOUBT_HEADER, LOST_HEADER, OFFSET_HEADER, SEQ_HEADER,
+    TOTAL_HEADER,
 };
-use orch_core::{Actor, Fact, Name, Seq, Timestamp};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
@@ -111,24 +111,7 @@ impl Output {
     }
 }
 
-/// The fixed fields of `Event::to_json`.
 fn event_line(generator: &mut SchemaGenerator) -> Schema {
-    let name = generator.subschema_for::<Option<Name>>();
-    let event = json!({
-        "title": "Event",
-        "description": "Each kind adds fields of its own.",
-        "type": "object",
-        "required": ["seq", "time", "kind", "cause", "actor", "namespace", "job", "host"],
-        "properties": {
-            "seq": generator.subschema_for::<Seq>(),
-            "time": generator.subschema_for::<Timestamp>(),
-            "kind": {"type": "string", "enum": Fact::KINDS},
-            "cause": generator.subschema_for::<Option<Seq>>(),
-            "actor": generator.subschema_for::<Actor>(),
-            "namespace": name,
-            "job": name,
-            "host": name,
-        },
-    });
+    let event = generator.subschema_for::<FlatEvent>();
     json_schema!({"oneOf": [event, generator.subschema_for::<ErrorBody>()]})
 }

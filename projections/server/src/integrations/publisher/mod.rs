@@ -39,9 +39,10 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 const FIRST_WARNING: Duration = Duration::from_secs(2);
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
-/// Publishes while this server leads, until `stop`.
-pub(crate) async fn publish_events(client: Client, node: &Node, stop: CancellationToken) {
+/// Publishes while this server leads, and takes commands all along, until `stop`.
+pub(crate) async fn publish_events(client: Client, node: &Arc<Node>, stop: CancellationToken) {
     let mut leading = node.tenure.elected.subscribe();
+    let commands = super::nats_api::serve(node.clone(), client.clone());
     let stream = NatsStream::new(client, STREAM);
     let terms = async {
         while leading.wait_for(|leading| *leading).await.is_ok() {
@@ -63,7 +64,7 @@ pub(crate) async fn publish_events(client: Client, node: &Node, stop: Cancellati
             node.gauges.publishing_from(None);
         }
     };
-    stop.run_until_cancelled(terms).await;
+    stop.run_until_cancelled(async { tokio::join!(terms, commands) }).await;
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -63,7 +63,7 @@ impl Cli {
     }
 
     /// A path that no other command has.
-    pub(super) fn new_file(&self, extension: &str) -> PathBuf {
+    pub(crate) fn new_file(&self, extension: &str) -> PathBuf {
         static FILES: AtomicU64 = AtomicU64::new(0);
         let number = FILES.fetch_add(1, Ordering::Relaxed);
         self.root.join(OUTPUT_FOLDER).join(format!("{number}.{extension}"))

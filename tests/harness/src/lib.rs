@@ -8,6 +8,7 @@ mod browser;
 mod cli;
 mod clock;
 mod cluster;
+pub mod contract;
 mod curl;
 mod daemon;
 mod docker;

@@ -8,13 +8,14 @@ use std::{
 
 use tempfile::TempDir;
 
-use super::{Cli, docker, leftovers::Leftovers, process::tail, wait_for};
+use super::{Cli, contract, docker, leftovers::Leftovers, process::tail, wait_for};
 
 /// Holds what commands have printed. Files that end in `.daemon` are shown after a failure.
 pub(super) const OUTPUT_FOLDER: &str = "printed";
 const INSTALLED: &str = "installed-orch";
 
-/// A temporary folder. Dropping it ends every process that was started from it, however indirectly.
+/// A temporary folder. Dropping it ends every process that was started from it, however indirectly,
+/// and validates the events of the logs in it.
 pub struct Sandbox {
     root: PathBuf,
     leftovers: Leftovers,
@@ -109,12 +110,16 @@ impl Drop for Sandbox {
                 eprintln!("--- the end of {}\n{}", log.display(), tail(&log));
             }
         }
+        // Benchmarks are optimised, and their logs are long.
+        let is_checked = cfg!(debug_assertions) && !thread::panicking() && !super::is_interrupted();
+        let misfits = if is_checked { contract::misfits_under(&self.root) } else { Vec::new() };
         // Agents mount memory for their tasks' secrets, beside the disks that the test has made.
         let table = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
         let points = table.lines().rev().filter_map(|line| line.split(' ').nth(1));
         for folder in points.filter(|point| Path::new(point).starts_with(&self.root)) {
             let _ = Command::new("umount").arg("--lazy").arg(folder).status();
         }
+        assert!(misfits.is_empty(), "events do not fit their schema: {misfits:#?}");
     }
 }
 

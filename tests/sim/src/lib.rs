@@ -28,6 +28,7 @@ use std::{
 };
 
 use orch_core::{Command, FormatVersion, Hash, HostState, Millis, Timestamp};
+use orch_record::StoredRecord;
 
 use self::{messages::Happening, timeline::Timeline};
 use crate::workload::{clients, inventory, lifecycle, pipelines, triggers, volumes};
@@ -50,6 +51,8 @@ pub struct Run {
     pub counts: BTreeMap<&'static str, u64>,
     /// Empty unless asked for.
     pub transcript: Vec<String>,
+    /// The log at its end.
+    pub records: Vec<StoredRecord>,
 }
 
 pub fn simulate(seed: u64, with_transcript: bool) -> Run {
@@ -75,7 +78,7 @@ pub fn simulate(seed: u64, with_transcript: bool) -> Run {
         Err(format!("panicked: {}", text.unwrap_or_default()))
     });
     let (counts, transcript) = world.time.into_records();
-    Run { result, counts, transcript }
+    Run { result, counts, transcript, records: world.servers.store.into_records() }
 }
 
 /// The records of a run, each with the state that was live after it.
@@ -88,9 +91,11 @@ pub fn history(seed: u64) -> Vec<orch_projections::Batch> {
     world.servers.store.batches.unwrap_or_default()
 }
 
-/// Runs the seeds on every core, and adds up their counts. Each failure is told as it is found.
+/// Runs the seeds on every core, and adds up their counts. `inspect` may fault a run's log. Each
+/// failure is told as it is found.
 pub fn simulate_many(
     seeds: impl Iterator<Item = u64> + Send,
+    inspect: impl Fn(&[StoredRecord]) -> Result<(), String> + Sync,
     failed: impl FnMut(u64, String) + Send,
 ) -> BTreeMap<&'static str, u64> {
     const SOUND: &str = "a run's panic is caught";
@@ -99,9 +104,10 @@ pub fn simulate_many(
     let work = || {
         while let Some(seed) = next() {
             let run = simulate(seed, false);
+            let result = run.result.and_then(|_| inspect(&run.records));
             let (counts, failed) = &mut *totals.lock().expect(SOUND);
             run.counts.into_iter().for_each(|(it, count)| *counts.entry(it).or_default() += count);
-            if let Err(problem) = run.result {
+            if let Err(problem) = result {
                 failed(seed, problem);
             }
         }

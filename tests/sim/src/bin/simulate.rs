@@ -52,10 +52,14 @@ fn run_one(seed: u64) -> Verdict {
 
 fn run_many(seeds: Range<u64>) -> Verdict {
     let (all, mut failures) = (seeds.end - seeds.start, 0u64);
-    let counts = simulate_many(seeds, |seed, problem| {
-        failures += 1;
-        print(&format!("seed {seed}: {problem}"));
-    });
+    let counts = simulate_many(
+        seeds,
+        |_| Ok(()),
+        |seed, problem| {
+            failures += 1;
+            print(&format!("seed {seed}: {problem}"));
+        },
+    );
     if failures > 0 {
         return Err(format!("{failures} of {all} seeds failed; --seed S prints a transcript"));
     }

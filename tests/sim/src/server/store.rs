@@ -172,6 +172,10 @@ impl Store {
         Ok(fold)
     }
 
+    pub(crate) fn into_records(self) -> Vec<StoredRecord> {
+        self.records
+    }
+
     /// Shows each event with the state before it. Both this replay from 0 and a snapshot plus its
     /// suffix must give the live state.
     pub(crate) fn replay(

@@ -19,6 +19,7 @@ mod new_rules;
 mod occupancy;
 mod offers;
 mod operator;
+mod overlays;
 mod phases;
 mod pipelines;
 mod policies;

@@ -275,10 +275,12 @@ impl Host {
                 agent.server = time.rng.usize(..self.servers);
                 (agent.last_message, agent.heard_at) = (time.now(), time.now());
                 let (cursor, attempts) = agent.reconciler.session_opened(clock);
+                let mut attributes = crate::workload::named_volumes::attributes(&self.name);
+                attributes.insert("driver.docker".into(), "true".into());
                 let info = Arc::new(HostInfo {
                     capacity: self.machine.capacity,
                     understands: UPGRADED,
-                    attributes: crate::workload::named_volumes::attributes(&self.name),
+                    attributes,
                     devices: [(name("gpu"), ["0", "1"].map(name).into())].into(),
                     ..Default::default()
                 });

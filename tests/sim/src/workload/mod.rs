@@ -5,6 +5,7 @@ mod gangs;
 pub(crate) mod inventory;
 pub(crate) mod lifecycle;
 pub(crate) mod named_volumes;
+mod overlays;
 pub(crate) mod pipelines;
 pub(crate) mod scaling;
 pub(crate) mod triggers;
@@ -94,6 +95,7 @@ pub(crate) fn command(state: &State, time: &mut Timeline) -> Command {
         group.min_available = group.min_available.min(if may_be_gang { group.count } else { 0 });
     }
     spec.life.min_success = spec.life.min_success.filter(|it| u64::from(*it) <= spec.instances());
+    overlays::connect(&mut spec);
     Command::submit(Arc::new(spec), time.rng.bool())
 }
 

@@ -107,6 +107,7 @@ fn assign(script: &str) -> ToAgent {
         ports,
         devices: vec![],
         address: None,
+        item: vec![],
     };
     ToAgent::Update(FeedUpdate {
         reset: true,

@@ -58,6 +58,15 @@ pub enum Command {
         job: JobKey,
         purge: bool,
     },
+    /// Ahead of the submission that names the list. A page that is there changes nothing.
+    StoreItems {
+        job: JobKey,
+        page: crate::spec::ItemPage,
+    },
+    /// Runs what had not succeeded of a job that has retired. A server finds the spec in history.
+    RetryRetiredJob {
+        spec: Arc<JobSpec>,
+    },
     /// Purges a job that history still finds but the live state no longer holds.
     PurgeRetiredJob {
         job: JobKey,
@@ -223,8 +232,9 @@ impl Command {
     pub fn namespace(&self) -> Option<&Name> {
         use Command::*;
         match self {
-            SubmitJob { spec, .. } => Some(&spec.namespace),
+            SubmitJob { spec, .. } | RetryRetiredJob { spec } => Some(&spec.namespace),
             StopJob { job, .. }
+            | StoreItems { job, .. }
             | PurgeRetiredJob { job }
             | DispatchJob { job, .. }
             | OrderJob { job, .. } => Some(&job.namespace),
@@ -302,6 +312,8 @@ pub enum JobOrder {
     },
     /// Runs a job again that has finished.
     Start,
+    /// Runs the instances of a batch job again that have not succeeded.
+    Retry(crate::spec::Retry),
     Promote,
     Revert {
         version: Option<u32>,

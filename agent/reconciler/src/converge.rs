@@ -99,7 +99,7 @@ impl Reconciler {
         if self.slice.cursor.is_some() && !attempt.has_ended() {
             match self.slice.assignments.get(&id) {
                 None => attempt.order_stop(StopOrder::Orphaned),
-                Some(assignment) if assignment.evicted => attempt.evict(now),
+                Some(assignment) if assignment.evicted => attempt.evict(now, assignment.warned),
                 Some(assignment) => {
                     attempt.lose_vanished(&assignment.status, now);
                     attempt.set_time_limit(assignment.time_limit);
@@ -156,6 +156,8 @@ impl Reconciler {
                 }
             }
         }
+        let warnings = attempt.take_warnings().into_iter();
+        self.effects.actions.extend(warnings.map(|(run, signal)| Action::Warn(run, signal)));
         let pre_stops = attempt.take_pre_stops();
         self.effects.actions.extend(attempt.take_stops().into_iter().map(Action::Stop));
         pre_stops.into_iter().for_each(|run| self.order_pre_stop(run, host));

@@ -99,6 +99,8 @@ pub enum Action {
     Launch(Launch),
     Adopt(RunId),
     Stop(RunId),
+    /// A stop is near.
+    Warn(RunId, orch_core::spec::Signal),
     /// At once, with no stop signal. A `Stop` follows.
     Kill(RunId),
     /// These tasks' runs are stopped at this time, whatever limit they were launched with.

@@ -312,6 +312,7 @@ impl Agent {
                     self.preparer.adopt(run, self.reconciler.recipe(run, &self.machine));
                 }
                 Action::Stop(run) => self.preparer.stop(run),
+                Action::Warn(run, signal) => self.machine.drivers.warn(run, signal),
                 Action::Kill(run) => drop(tokio::spawn(self.machine.drivers.kill(run))),
                 Action::Ended(attempt) => {
                     self.pressure.left(attempt);

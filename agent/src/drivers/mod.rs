@@ -132,6 +132,16 @@ pub struct Drivers {
 }
 
 impl Drivers {
+    /// Tells a batch task that a stop is near. The stop comes whether or not it hears.
+    pub(crate) fn warn(&self, id: RunId, signal: orch_core::spec::Signal) {
+        let sent = self.signal(id, Reload { signal, is_batch: true });
+        tokio::spawn(async move {
+            if let Err(error) = sent.await {
+                tracing::warn!("cannot send {signal} to attempt {}: {error}", id.attempt);
+            }
+        });
+    }
+
     /// `root` is the agent's own tasks folder, and `claimed` what an earlier agent may have left
     /// running. Needs a tokio runtime.
     pub fn open<'a>(

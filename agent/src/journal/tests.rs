@@ -22,6 +22,7 @@ fn claim(seq: u64) -> Claim {
         ports,
         devices,
         address: None,
+        item: vec![],
     };
     let progress = serde_json::json!({"placement": placement, "boot": spec_hash, "tasks": []});
     Claim { spec: spec.into(), progress: serde_json::from_value::<Progress>(progress).unwrap() }

@@ -44,6 +44,7 @@ impl Known {
             // An attempt keeps its volumes to its end.
             Found::Claim { .. } | Found::Refused(_)
                 if self.folders().is_some() && !self.lacks_a_volume() => {}
+            Found::Ranks(..) if self.values.contains_key(&input) => {}
             Found::Claim { id: None, .. } => {}
             // orch's own secrets must not take the place of Vault's under a running task.
             Found::Vault(None)

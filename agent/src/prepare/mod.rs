@@ -18,6 +18,7 @@ mod nomad;
 mod overlay;
 mod peers;
 mod preflight;
+mod ranks;
 mod render;
 mod secrets;
 mod sticky;

@@ -95,7 +95,11 @@ impl Worker {
             Ok((secrets(recipe, layout, reader)?, render::parts(recipe, layout, reader)?))
         };
         let (variables, parts) = self.wait_for(layout, all).await?;
-        let mut launch = recipe.launch(&render::with_env(variables, &parts));
+        let mut variables = render::with_env(variables, &parts);
+        if recipe.claim.spec.life.ranks {
+            variables.tokens.extend(self.wait_for(layout, super::ranks::prepare).await?);
+        }
+        let mut launch = recipe.launch(&variables);
         launch.refusal.take().map_or(Ok(()), Err)?;
         if task.is_enclosed() || launch.unprivileged || launch.user.is_some() {
             launch.mounts.extend(layout.mounts(&recipe).into_iter().chain(mounts));
@@ -255,7 +259,7 @@ impl Worker {
 
     /// Whether anything can change under the run.
     pub(super) fn has_inputs(&self) -> bool {
-        self.inputs.iter().any(|input| *input != Input::Claim)
+        self.inputs.iter().any(|input| !matches!(input, Input::Claim | Input::Ranks))
     }
 
     /// A restart takes a turn, which must be heard of also by an agent that did not ask for it.

@@ -143,6 +143,10 @@ impl Confinement {
         Ok(Confinement { view, folder: mounts[0].target.clone(), ..self })
     }
 
+    pub(super) fn folder_descriptor(&self) -> Option<i32> {
+        matches!(self.view, View::ByDescriptor).then_some(FOLDER_DESCRIPTOR)
+    }
+
     pub(super) fn has_own_devices(&self) -> bool {
         matches!(self.view, View::Joined(_))
     }
@@ -253,6 +257,7 @@ fn reword(launch: &mut Launch, from: &Path, to: &str) {
     let from = from.to_string_lossy();
     let is_in_name = |c: char| c.is_alphanumeric() || "._-".contains(c);
     let texts = launch.command.iter_mut().chain(launch.env.values_mut()).chain(&mut launch.workdir);
+    let texts = texts.chain(&mut launch.redirects.stdout).chain(&mut launch.redirects.stderr);
     for text in texts {
         let places: Vec<usize> = text.match_indices(&*from).map(|(at, _)| at).collect();
         for (at, end) in places.into_iter().rev().map(|at| (at, at + from.len())) {

@@ -23,6 +23,7 @@ mod monitor;
 mod mounts;
 mod output;
 mod procfs;
+mod redirect;
 mod run_file;
 mod shell;
 mod signals;

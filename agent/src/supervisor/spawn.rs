@@ -5,7 +5,7 @@ use std::{
     fs::File,
     io::{self, Read},
     mem::MaybeUninit,
-    os::fd::BorrowedFd,
+    os::fd::{AsRawFd, BorrowedFd, RawFd},
     ptr,
 };
 
@@ -24,7 +24,8 @@ use rustix::{
 use super::{
     cgroup::Entrance,
     confinement::Confinement,
-    syscalls::{fork, fork_into, last_errno, vfork},
+    redirect::Redirect,
+    syscalls::{close_all_but, fork, fork_into, last_errno, vfork},
 };
 
 /// For a task whose environment has no `PATH`.
@@ -39,6 +40,9 @@ pub(super) struct Program<'a> {
     arguments: CStrings,
     env: CStrings,
     workdir: Option<&'a str>,
+    /// For standard output and standard error.
+    redirects: [Option<Redirect>; 2],
+    redirect_paths: &'a orch_core::spec::Redirects,
     open_files: Option<u64>,
     oom_score_adj: Option<String>,
     /// Nothing would hold a leased task to its lease without the supervisor.
@@ -62,6 +66,8 @@ enum Stage {
     JoinCgroup,
     Prepare,
     EnterWorkdir,
+    OpenStdout,
+    OpenStderr,
     Execute,
 }
 
@@ -89,6 +95,8 @@ impl<'a> Program<'a> {
             arguments: CStrings::new(to_c_strings(launch.command.iter().cloned())?),
             env: CStrings::new(to_c_strings(env)?),
             workdir: launch.workdir.as_deref(),
+            redirects: Redirect::both(launch)?,
+            redirect_paths: &launch.redirects,
             open_files,
             oom_score_adj: (launch.oom_score_adj > 0).then(|| launch.oom_score_adj.to_string()),
             dies_with_supervisor: launch.leased,
@@ -101,7 +109,7 @@ impl<'a> Program<'a> {
         let cannot_prepare = |errno| self.explain(Stage::Prepare as i32, errno);
         let (failures, report) = pipe_with(PipeFlags::CLOEXEC).map_err(cannot_prepare)?;
         let child = |to_join: &[Entrance]| {
-            let (stage, errno) = self.become_task(stdio, to_join);
+            let (stage, errno) = self.become_task(stdio, to_join, report.as_raw_fd());
             let _ = rustix::io::write(&report, &[stage as u8, errno.raw_os_error() as u8]);
             126
         };
@@ -140,15 +148,31 @@ impl<'a> Program<'a> {
     }
 
     /// Returns only on failure.
-    fn become_task(&self, stdio: &Stdio<'_>, to_join: &[Entrance]) -> (Stage, Errno) {
+    fn become_task(
+        &self,
+        stdio: &Stdio<'_>,
+        to_join: &[Entrance],
+        report: RawFd,
+    ) -> (Stage, Errno) {
         if let Err(errno) = to_join.iter().try_for_each(join) {
             return (Stage::JoinCgroup, errno);
         }
         if let Err(errno) = self.prepare(stdio) {
             return (Stage::Prepare, errno);
         }
+        // A path through /proc/self/fd would lead to what the supervisor has open.
+        if !self.confinement.changes_nothing() {
+            close_all_but(report, self.confinement.folder_descriptor());
+        }
         if let Some(Err(errno)) = self.workdir.map(chdir) {
             return (Stage::EnterWorkdir, errno);
+        }
+        let [stdout, stderr] = &self.redirects;
+        if let Some(Err(errno)) = stdout.as_ref().map(|it| it.open().and_then(dup2_stdout)) {
+            return (Stage::OpenStdout, errno);
+        }
+        if let Some(Err(errno)) = stderr.as_ref().map(|it| it.open().and_then(dup2_stderr)) {
+            return (Stage::OpenStderr, errno);
         }
         let mut most_telling = Errno::NOENT;
         for candidate in &self.candidates {
@@ -212,6 +236,15 @@ impl<'a> Program<'a> {
                 let workdir = self.workdir.unwrap_or_default();
                 (126, format!("cannot enter the workdir {workdir:.200}: {errno}"))
             }
+            _ if stage != Stage::Execute as i32 => {
+                let (paths, is_stdout) = (self.redirect_paths, stage == Stage::OpenStdout as i32);
+                let path = if is_stdout { &paths.stdout } else { &paths.stderr };
+                let path = path.as_deref().unwrap_or_default();
+                match errno {
+                    Errno::NXIO => (126, format!("cannot write to {path:.200}: it is not a file")),
+                    _ => (126, format!("cannot write to {path:.200}: {errno}")),
+                }
+            }
             Errno::NOENT if self.name.starts_with('/') => (127, NOT_FOUND.to_owned()),
             Errno::NOENT if self.name.contains('/') => {
                 (127, format!("{NOT_FOUND}; a task starts in its own folder, so give a full path"))
@@ -238,7 +271,9 @@ impl CStrings {
     }
 }
 
-fn to_c_strings(strings: impl IntoIterator<Item = String>) -> Result<Vec<CString>, RunEnd> {
+pub(super) fn to_c_strings(
+    strings: impl IntoIterator<Item = String>,
+) -> Result<Vec<CString>, RunEnd> {
     let converted: Result<_, _> = strings.into_iter().map(CString::new).collect();
     converted.map_err(|_| RunEnd::cannot_start("the command or its environment holds a NUL byte"))
 }

@@ -113,3 +113,21 @@ pub(super) fn set_child_disposition(disposition: libc::sighandler_t) {
     // SAFETY: the callers pass SIG_IGN or SIG_DFL, never a function.
     unsafe { libc::signal(libc::SIGCHLD, disposition) };
 }
+
+/// In a process that is about to execute. Standard input, output and error stay too.
+pub(super) fn close_all_but(one: i32, other: Option<i32>) {
+    /// Before Linux 5.9 they are closed one by one, and a supervisor has only a few.
+    const HIGHEST_GUESS: i32 = 1024;
+    let other = other.unwrap_or(one);
+    let (low, high) = (one.min(other), one.max(other));
+    for (first, last) in [(3, low - 1), (low + 1, high - 1), (high + 1, i32::MAX)] {
+        // SAFETY: the process uses none of these descriptors again, and runs no destructor.
+        unsafe {
+            if first <= last && libc::syscall(libc::SYS_close_range, first, last, 0) != 0 {
+                for descriptor in first..=last.min(HIGHEST_GUESS) {
+                    libc::close(descriptor);
+                }
+            }
+        }
+    }
+}

@@ -113,6 +113,7 @@ impl<'a> Task<'a> {
         // If memory runs out, the kernel is to kill the command and not the task.
         let mut launch =
             Launch { command: request.command, oom_score_adj: 1000, ..Launch::clone(&self.launch) };
+        launch.redirects = Default::default();
         let borrowed = request.like.map(Confinement::like).transpose().map_err(failed)?;
         if let Some(pid) = request.like {
             let env = fs::read(format!("/proc/{pid}/environ")).map_err(failed)?;

@@ -248,6 +248,7 @@ mod tests {
 
     fn summary(name: &str, kind: JobKind, counts: Counts) -> JobSummary {
         JobSummary {
+            labels: Default::default(),
             is_template: false,
             namespace: Name::DEFAULT,
             name: name.parse().unwrap(),

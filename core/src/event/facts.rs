@@ -154,6 +154,9 @@ stored! {
         /// The job's run goes on, since the version alters no result and asks for no less.
         #[serde(default, skip_serializing_if = "is_default")]
         pub keeps_results: bool,
+        /// It is a retry: the failures so far no longer count.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub forgives_failures: bool,
         /// The jobs that it depends on and was submitted with.
         #[serde(default, skip_serializing_if = "is_default")]
         pub after: Vec<Name>,
@@ -362,6 +365,7 @@ impl JobSubmitted {
             spec: Some(spec),
             forget_versions: Vec::new(),
             keeps_results: false,
+            forgives_failures: false,
             after: Vec::new(),
             scaled: Vec::new(),
             retired_results: None,

@@ -6,6 +6,7 @@
 mod clock;
 mod facts;
 mod inventory;
+mod items;
 mod json;
 mod keys;
 mod lifecycle;
@@ -19,6 +20,7 @@ mod watches;
 pub use clock::*;
 pub use facts::*;
 pub use inventory::*;
+pub use items::*;
 pub use keys::*;
 pub use lifecycle::*;
 pub use retired::*;
@@ -186,6 +188,7 @@ facts! {
     VolumeUseChanged = "volume_use_changed", job: job, host: host, since: 2;
     VolumeRemoved = "volume_removed", since: 2;
 
+    JobItemsStored = "job_items_stored", job: job, since: 2;
     JobSubmitted = "job_submitted", job: job;
     JobPhaseChanged = "job_phase_changed", job: job;
     JobReleased = "job_released", job: job;

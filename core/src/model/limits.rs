@@ -44,6 +44,18 @@ pub const MAX_WATCH_BACKLOG: u32 = 1000;
 pub const MAX_URL_BYTES: usize = 2048;
 /// Secrets in a cluster.
 pub const MAX_SECRETS: usize = 100_000;
+/// The values of one item together, each with a byte after it.
+pub const MAX_ITEM_BYTES: usize = 32 * 1024;
+pub const MAX_ITEM_COLUMNS: usize = 256;
+pub const MAX_ITEM_PAGE_BYTES: usize = 256 * 1024;
+/// An item is found by going through its page.
+pub const MAX_ITEM_PAGE_ROWS: usize = 2048;
+/// One list of items.
+pub const MAX_ITEM_LIST_BYTES: u64 = 256 << 20;
+/// Those of all the jobs in the live state.
+pub const MAX_STORED_ITEM_BYTES: u64 = 1 << 30;
+/// Of a gang whose tasks are told of each other. Their addresses must fit in one variable.
+pub const MAX_RANKS: u64 = 2048;
 
 /// Whether a namespace may add to something of which the cluster has a limit. So that none can take
 /// all of it from the others, one that holds under a hundredth has room up to twice the limit.

@@ -109,6 +109,14 @@ worded_enum! {
     }
 }
 
+impl EvictionReason {
+    /// Whether work that is still wanted has to give way, and so may ask for a warning.
+    pub fn interrupts(self) -> bool {
+        use EvictionReason::*;
+        !matches!(self, JobEnding | Updated | ScaledDown | LaunchDeadline | Restarted)
+    }
+}
+
 worded_enum! {
     pub enum HostState {
         Ready = "ready",

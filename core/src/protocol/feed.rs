@@ -62,6 +62,10 @@ pub enum FeedEvent {
     Evicted {
         attempt: AttemptId,
     },
+    /// The eviction that follows is one of which the attempt's group asks to be warned.
+    Warned {
+        attempt: AttemptId,
+    },
     /// It takes the place of the one in the attempt's spec.
     TimeLimitChanged {
         attempt: AttemptId,
@@ -99,6 +103,9 @@ pub struct Placement {
     pub ports: Ports,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub devices: Vec<DeviceGrant>,
+    /// The instance's row, if its group has items.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub item: Vec<String>,
     /// On its group's overlay network.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub address: Option<std::net::Ipv4Addr>,
@@ -110,6 +117,7 @@ pub struct Assignment {
     pub placement: Placement,
     pub spec: Arc<JobSpec>,
     pub evicted: bool,
+    pub warned: bool,
     pub time_limit: Option<Millis>,
     pub preflight: Option<(u32, Arc<JobSpec>)>,
     pub revision: u32,
@@ -179,6 +187,7 @@ impl Slice {
                     spec: spec.clone(),
                     placement: placement.clone(),
                     evicted: false,
+                    warned: false,
                     preflight: None,
                     revision: 0,
                     status: AttemptStatus::default(),
@@ -196,6 +205,11 @@ impl Slice {
             FeedEvent::Evicted { attempt } => {
                 if let Some(assignment) = self.assignments.get_mut(attempt) {
                     assignment.evicted = true;
+                }
+            }
+            FeedEvent::Warned { attempt } => {
+                if let Some(assignment) = self.assignments.get_mut(attempt) {
+                    assignment.warned = true;
                 }
             }
             FeedEvent::TimeLimitChanged { attempt, limit } => {

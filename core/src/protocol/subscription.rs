@@ -44,6 +44,8 @@ pub enum Input {
     Hosts,
     Vault(TaskOf),
     Identity(TaskOf, Name),
+    /// The members of the attempt's gang. It is answered once.
+    Ranks,
     /// Who is on the attempt's overlay network.
     Overlay,
     /// Those of this kind that the attempt's job holds.
@@ -104,6 +106,8 @@ pub enum Found {
     Hosts(Vec<HostListing>),
     /// None if the server knows of no Vault.
     Vault(Option<Box<VaultLogin>>),
+    /// With the key by which they know each other.
+    Ranks(Vec<crate::state::Rank>, Plaintext),
     Overlay(Vec<crate::state::overlay::Member>),
     Devices(Vec<crate::state::job_devices::DeviceHolder>),
 }
@@ -137,6 +141,7 @@ impl fmt::Display for Input {
             Input::Peers => f.write_str("the list of its job's instances"),
             Input::Overlay => f.write_str("its overlay network"),
             Input::Devices(kind) => write!(f, "its job's devices of kind {kind}"),
+            Input::Ranks => f.write_str("the list of its gang's ranks"),
             Input::Turn => f.write_str("its turn to restart"),
         }
     }

@@ -5,14 +5,45 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     Container, ContainerMount, EngineOptions, GroupSpec, JobKind, JobSpec, TaskSpec, WhenCutOff,
 };
-use crate::Hash;
+use crate::{Hash, Millis};
 
 /// A Nomad file's reader repeats a task's resources in these.
 const RESOURCE_VARIABLES: [&str; 3] =
     ["NOMAD_CPU_LIMIT", "NOMAD_MEMORY_LIMIT", "NOMAD_MEMORY_MAX_LIMIT"];
+
+/// What the instances of a retry get in place of what they had.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
+#[serde(default, deny_unknown_fields)]
+pub struct Retry {
+    /// For each main task.
+    pub memory_bytes: Option<u64>,
+    pub time_limit_ms: Option<Millis>,
+}
+
+impl Retry {
+    pub fn applied_to(self, spec: &JobSpec) -> JobSpec {
+        let mut changed = spec.clone();
+        for group in changed.groups.values_mut() {
+            group.time_limit_ms = self.time_limit_ms.or(group.time_limit_ms);
+            let Some(bytes) = self.memory_bytes else { continue };
+            for task in group.tasks.values_mut().filter(|task| task.role.is_main()) {
+                let was = std::mem::replace(&mut task.resources.memory_bytes, bytes);
+                // A limit above the request was chosen apart from it, and is only raised.
+                let limit = |limit: u64| if limit > was { limit.max(bytes) } else { bytes };
+                task.limits.memory_bytes = task.limits.memory_bytes.map(limit);
+            }
+        }
+        changed.source.take_if(|_| self != Retry::default());
+        changed
+    }
+}
 
 impl JobSpec {
     /// A batch job with instances of its own.
@@ -81,6 +112,7 @@ impl GroupSpec {
             checks: Vec::new(),
             services: Vec::new(),
             time_limit_ms: None,
+            warning: None,
             shutdown_delay_ms: Default::default(),
             poststop_timeout_ms: None,
             hold: false,

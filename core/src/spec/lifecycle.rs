@@ -1,9 +1,11 @@
 //! What happens to a job after placement. Changing any of it restarts nothing.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{GroupSpec, JobKind, JobSpec, TaskSpec, WhenCutOff};
+use super::{GroupSpec, JobKind, JobSpec, Signal, TaskSpec, WhenCutOff};
 use crate::{Millis, Name, is_default, model::string_enum::worded_enum};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -23,6 +25,54 @@ pub struct JobLife {
     /// Jobs of its namespace that must first complete or, if they are services, be healthy.
     #[serde(skip_serializing_if = "is_default")]
     pub depends_on: Vec<Name>,
+    /// For those of them of which it asks something else.
+    #[serde(skip_serializing_if = "is_default")]
+    pub conditions: BTreeMap<Name, JobCondition>,
+    /// A gang fails once one of its instances has failed for good.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fails_together: bool,
+    /// A gang's tasks are told their ranks, and where the others are.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ranks: bool,
+}
+
+worded_enum! {
+    /// What a job waits for of one that it depends on.
+    #[derive(Default)]
+    pub enum JobCondition {
+        /// It has completed or, if it is a service, is healthy.
+        #[default]
+        Ready = "ready",
+        /// It has completed, failed or been stopped.
+        Ended = "ended",
+        /// Each instance waits for the success of the one with its index.
+        SameIndex = "same_index",
+    }
+}
+
+impl JobLife {
+    /// In place of the dependencies that it had.
+    pub fn depend_on(&mut self, jobs: Vec<(Name, JobCondition)>) {
+        self.depends_on = jobs.iter().map(|(job, _)| job.clone()).collect();
+        self.conditions = jobs.into_iter().filter(|(_, it)| *it != JobCondition::Ready).collect();
+    }
+
+    pub fn condition_on(&self, job: &Name) -> JobCondition {
+        self.conditions.get(job).copied().unwrap_or_default()
+    }
+
+    /// The jobs that it follows instance by instance.
+    pub fn followed(&self) -> impl Iterator<Item = &Name> {
+        self.conditions.iter().filter(|(_, it)| **it == JobCondition::SameIndex).map(|(job, _)| job)
+    }
+}
+
+/// A signal to a group's main tasks, ahead of a stop for their time limit or an eviction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Warning {
+    pub signal: Signal,
+    pub before_ms: Millis,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -51,6 +101,9 @@ impl Default for JobLife {
             min_success: None,
             ttl_ms: None,
             depends_on: Vec::new(),
+            conditions: BTreeMap::new(),
+            fails_together: false,
+            ranks: false,
         }
     }
 }
@@ -274,6 +327,21 @@ worded_enum! {
 }
 
 impl JobSpec {
+    /// What a native file's `fail_together` is by default: true for a gang that needs every member.
+    pub fn needs_every_rank(&self) -> bool {
+        let size = u64::from(self.gang_size());
+        self.is_batch_gang() && size >= self.instances() && self.life.min_success.is_none()
+    }
+
+    /// The same for `ranks`.
+    pub fn can_have_ranks(&self) -> bool {
+        self.is_batch_gang() && self.instances() <= crate::model::limits::MAX_RANKS
+    }
+
+    fn is_batch_gang(&self) -> bool {
+        self.kind == JobKind::Batch && !self.is_per_host() && self.gang_size() > 0
+    }
+
     /// The policies that hold for a group, in the order that they are tried.
     pub fn policies_of<'a>(&'a self, group: &Name) -> impl Iterator<Item = &'a Policy> + use<'a> {
         self.groups

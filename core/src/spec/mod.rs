@@ -13,6 +13,7 @@ mod files;
 mod formats;
 mod gpu;
 mod identity;
+mod items;
 mod lifecycle;
 mod matcher;
 mod mount;
@@ -37,6 +38,7 @@ use std::collections::BTreeMap;
 
 pub use artifact::*;
 pub use calendar::Calendar;
+pub use changes::Retry;
 pub use checks::*;
 pub use container::*;
 pub use cycles::{NAMED_JOBS, circle_problem, cycle_through, submission_order};
@@ -44,13 +46,14 @@ pub use engine::*;
 pub use files::*;
 pub use gpu::GpuRequest;
 pub use identity::{Identity, Vault};
+pub use items::*;
 pub use lifecycle::*;
 pub use matcher::Matcher;
 pub use mount::*;
 pub use order::*;
 pub use periodic::*;
 pub use ports::{DEFAULT_NETWORK, network_attribute};
-pub use process::Limits;
+pub use process::{Limits, Redirects};
 pub use readable_secrets::ReadableSecrets;
 pub use rules::*;
 pub use scaling::*;
@@ -78,6 +81,9 @@ pub struct JobSpec {
     pub namespace: Name,
     pub name: Name,
     pub kind: JobKind,
+    /// For finding it. Nothing that runs depends on them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub scheduling: Scheduling,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -148,6 +154,10 @@ pub struct GroupSpec {
     /// An attempt that has run this long, restarts included, is stopped and fails.
     #[serde(default, skip_serializing_if = "is_default")]
     pub time_limit_ms: Option<Millis>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub warning: Option<Warning>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub items: Option<Box<Items>>,
     /// Between an eviction and the stop signal.
     #[serde(default, skip_serializing_if = "is_default")]
     pub shutdown_delay_ms: Millis,
@@ -223,6 +233,8 @@ pub struct TaskSpec {
     /// Between the stop signal and the kill.
     pub kill_timeout_ms: Millis,
     pub output: OutputLimits,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub redirects: Redirects,
     /// Where in its folder a dispatch's payload goes, if not to `payload`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub payload_file: Option<String>,
@@ -284,6 +296,7 @@ impl JobSpec {
             namespace: Name::DEFAULT,
             name: name.clone(),
             kind,
+            labels: BTreeMap::new(),
             scheduling: Scheduling::default(),
             life: JobLife::default(),
             groups: [(name, group)].into(),
@@ -417,6 +430,7 @@ impl TaskSpec {
             stop_signal: Signal::Term,
             kill_timeout_ms: Millis::seconds(5),
             output: OutputLimits { max_file_bytes: 10 << 20, max_files: 10 },
+            redirects: Redirects::default(),
             limits: Limits::default(),
             user: None,
             workdir: None,

@@ -27,6 +27,16 @@ pub struct Limits {
     pub pins_cores: bool,
 }
 
+/// Files that take a process's output in orch's place. The task opens them, with its own rights.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Redirects {
+    #[serde(skip_serializing_if = "is_default")]
+    pub stdout: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub stderr: Option<String>,
+}
+
 impl TaskSpec {
     /// The user that an unprivileged task asks for, in place of its namespace's own. To write
     /// `nobody` is to ask for no one in particular.

@@ -19,6 +19,9 @@ pub struct Scheduling {
     /// This many instances are placed together or not at all. 0 for a job that is no gang.
     #[serde(skip_serializing_if = "is_default")]
     pub min_available: u32,
+    /// At most this many instances are placed at a time. 0 for no limit.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_parallel: u32,
     /// A batch job runs once on each host that meets its rules.
     #[serde(skip_serializing_if = "is_default")]
     pub every_host: bool,
@@ -61,6 +64,7 @@ impl Default for Scheduling {
             priority: 50,
             preempt: true,
             min_available: 0,
+            max_parallel: 0,
             every_host: false,
             run_with: Vec::new(),
             conflicts: Vec::new(),

@@ -19,6 +19,7 @@ pub(crate) const FIXED: &[&str] = &[
     "job.namespace",
     "job.parent",
     "group.name",
+    "group.count",
     "instance.index",
     "instance.number",
     "instance.address",
@@ -132,6 +133,21 @@ pub fn device_env_name(kind: &str) -> String {
 /// `batch-size` gives `ORCH_META_BATCH_SIZE`.
 pub fn meta_env_name(key: &str) -> String {
     env_name("ORCH_META_", key)
+}
+
+/// `learning rate` gives `ORCH_ITEM_LEARNING_RATE`.
+pub fn item_env_name(column: &str) -> String {
+    env_name("ORCH_ITEM_", column)
+}
+
+/// `gang` gives `ORCH_LEADER_PORT_GANG`.
+pub fn leader_port_env_name(label: &str) -> String {
+    env_name("ORCH_LEADER_PORT_", label)
+}
+
+/// `gang` gives `ORCH_PEER_PORTS_GANG`.
+pub fn peer_ports_env_name(label: &str) -> String {
+    env_name("ORCH_PEER_PORTS_", label)
 }
 
 fn env_name(prefix: &str, label: &str) -> String {

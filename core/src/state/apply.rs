@@ -137,6 +137,7 @@ impl State {
             Fact::QueueDeleted(fact) => {
                 require(self.queues.remove(&fact.queue).is_some(), "there is no such queue")
             }
+            Fact::JobItemsStored(fact) => self.job_items_stored(fact),
             Fact::JobSubmitted(fact) => self.job_submitted(fact),
             Fact::JobPhaseChanged(fact) => self.job_phase_changed(fact),
             Fact::JobReleased(fact) => self.job_released(fact),

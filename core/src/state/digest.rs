@@ -133,6 +133,7 @@ impl State {
         if self.retired.forgotten_before > 0 {
             view.put("forgotten", self.retired.forgotten_before);
         }
+        self.item_lists().for_each(|list| view.put("items", list));
         self.hosts().for_each(|host| view.put_host(host));
         for offer in self.offers() {
             view.put("offer", (offer.id, &offer.job, offer.version, offer.deadline));

@@ -42,7 +42,9 @@ pub(crate) use index::providers::Provider;
 pub use inventory::{Hold, Inventory, Member};
 pub use job::{
     Job, JobVersion, Tally, Trouble,
+    items::ItemList,
     lifecycle::{Drain, GroupTally, Life, RolloutRecord},
+    ranks::Rank,
     retired::Retired,
     runs::{Runs, Template},
     scaling::{ScaledAt, ScalingRecord},
@@ -79,6 +81,7 @@ pub struct State {
     pub(crate) members: OrdMap<Name, crate::ClusterMember>,
     pub(crate) jobs: OrdMap<JobKey, Arc<Job>>,
     pub(crate) retired: Retired,
+    pub(crate) item_lists: job::items::ItemLists,
     pub(crate) hosts: OrdMap<Name, Arc<Host>>,
     pub(crate) offers: OrdMap<Seq, Arc<Offer>>,
     /// Each instance's latest attempt, and earlier ones that have not ended.

@@ -61,6 +61,8 @@ pub struct Snapshot {
     jobs: OrdMap<JobKey, Arc<Job>>,
     #[serde(default)]
     retired: Retired,
+    #[serde(default, skip_serializing_if = "OrdMap::is_empty")]
+    item_lists: job::items::ItemLists,
     hosts: OrdMap<Name, Arc<Host>>,
     offers: OrdMap<Seq, Arc<Offer>>,
     attempts: OrdMap<Seq, Arc<Attempt>>,
@@ -108,7 +110,7 @@ macro_rules! copied {
 
 copied! {
     next_seq time set_backs generation epoch leader format servers members
-    jobs retired hosts offers attempts queues
+    jobs retired item_lists hosts offers attempts queues
     past_use namespaces requests access runs watches secrets claims volumes inventory rewind adopted providers slots census overlays
 }
 

@@ -11,7 +11,7 @@ use orch_core::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Instance, JobSummary};
+use super::{Failures, Instance, JobSummary};
 
 /// The most instances in one reply.
 pub const MAX_PAGE_INSTANCES: usize = 5000;
@@ -38,6 +38,9 @@ pub struct DetailQuery {
     /// Ask the hosts what each running task uses.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub usage: bool,
+    /// Add the failures of all instances, by their cause.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub failures: bool,
 }
 
 impl Default for DetailQuery {
@@ -51,6 +54,7 @@ impl Default for DetailQuery {
             state: None,
             at: None,
             usage: false,
+            failures: false,
         }
     }
 }
@@ -83,6 +87,9 @@ pub struct JobDetail {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub matching: Option<usize>,
     pub instances: Vec<Instance>,
+    /// If they were asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<Failures>,
     /// If it has a schedule or parameters.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub template: Option<super::TemplateDetail>,
@@ -132,6 +139,7 @@ impl JobDetail {
             total: 0,
             matching: None,
             instances: Vec::new(),
+            failures: Vec::new(),
             template: super::TemplateDetail::of(state, job),
         };
         let mut layout = Layout::new();
@@ -178,6 +186,20 @@ impl JobDetail {
             (page, detail.matching) = page_of_layout(&layout, query, state_of);
             detail.instances = page.into_iter().map(instance).collect();
         }
+        if query.failures {
+            let ended = state.attempts_of_job(job).filter(|it| !it.is_live() && job.counts(it));
+            let others = ended.filter(|it| it.status.state != InstanceState::Succeeded);
+            detail.failures = Failures::among(others.map(|it| Instance::of(job, it)));
+        }
+        // A follower reads every instance, and history keeps all that it is given.
+        let is_sparing = query.changed_from.is_some();
+        let listed = detail.instances.iter_mut().filter(|it| !is_sparing || it.has_failed());
+        for instance in listed.chain(detail.failures.iter_mut().flat_map(|it| &mut it.examples)) {
+            let version = instance.version.unwrap_or(job.current().number);
+            instance.item = job.items_of(version, &instance.group).and_then(|items| {
+                Some(items.line_of(&state.item(&job.key, items, instance.index)?))
+            });
+        }
         detail
     }
 
@@ -196,6 +218,9 @@ impl JobDetail {
     /// A page of what [`JobDetail::of_placed`] gave, in which every attempt counts as changed last.
     pub fn page(mut self, query: &DetailQuery) -> Self {
         let placed = std::mem::take(&mut self.instances);
+        if query.failures {
+            self.failures = Failures::among(placed.iter().filter(|it| !it.outdated).cloned());
+        }
         if query.is_filtered() {
             let has_changed = query.changed_from.is_none_or(|seq| seq <= self.summary.changed_seq);
             let matches = |instance: &Instance| {

@@ -50,6 +50,7 @@ impl JobDetail {
             namespace: key.namespace.clone(),
             name: key.name.clone(),
             kind: record.kind,
+            labels: Default::default(),
             is_template: false,
             queue: super::default_queue(),
             priority: super::default_priority(),
@@ -74,6 +75,7 @@ impl JobDetail {
             total: 0,
             matching: None,
             instances: Vec::new(),
+            failures: Vec::new(),
             template: None,
         }
     }

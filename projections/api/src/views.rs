@@ -73,6 +73,8 @@ pub struct JobSummary {
     pub namespace: Name,
     pub name: Name,
     pub kind: JobKind,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
     /// It has a schedule or parameters, and no instances.
     #[serde(default)]
     pub is_template: bool,
@@ -126,6 +128,9 @@ pub struct Counts {
 pub struct Instance {
     pub group: Name,
     pub index: u32,
+    /// Its `ORCH_ITEM`, in a sweep.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<String>,
     pub host: Option<Name>,
     pub state: InstanceState,
     pub exit_code: Option<i32>,
@@ -232,6 +237,7 @@ impl JobSummary {
             namespace: job.key.namespace.clone(),
             name: job.key.name.clone(),
             kind: spec.kind,
+            labels: spec.labels.clone(),
             is_template: spec.is_template(),
             queue: spec.scheduling.queue.clone(),
             priority: spec.scheduling.priority,
@@ -267,6 +273,7 @@ impl Instance {
         Instance {
             group: group.clone(),
             index,
+            item: None,
             host: None,
             state: Instance::unplaced_state(phase),
             exit_code: None,
@@ -319,6 +326,7 @@ impl Instance {
         Instance {
             group: attempt.group.clone(),
             index: attempt.index,
+            item: None,
             host: Some(attempt.host.clone()),
             state: status.state,
             exit_code: status.exit_code,

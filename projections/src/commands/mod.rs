@@ -6,6 +6,7 @@ mod admission;
 pub(crate) mod admission_limits;
 mod hosts;
 pub(crate) mod inventory;
+mod items;
 mod jobs;
 mod keys;
 mod named_volumes;
@@ -17,6 +18,7 @@ mod reports;
 pub(crate) mod reruns;
 mod restore_sync;
 mod retired;
+mod retry;
 mod runs;
 mod secrets;
 mod servers;
@@ -69,11 +71,16 @@ fn dispatch(
             }
             admission::check_room(context, spec, *again, after)?;
             match screened {
-                true => admission::check_credentials(context.state(), spec, *again, after)?,
+                true => {
+                    items::check_stored(context.state(), spec)?;
+                    admission::check_credentials(context.state(), spec, *again, after)?
+                }
                 false => spec.check()?,
             }
             jobs::submit_after(context, actor, spec, *again, after, None)
         }
+        Command::StoreItems { job, page } => items::store(context, actor, job, page),
+        Command::RetryRetiredJob { spec } => retry::retry_retired(context, actor, spec),
         Command::RememberJobs { jobs, as_of } => retired::remember(context, actor, jobs, *as_of),
         Command::SetSecret(set) => secrets::set(context, actor, set),
         Command::DeleteSecret { namespace, secret, if_version } => {

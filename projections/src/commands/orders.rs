@@ -10,7 +10,7 @@ use orch_core::{
     state::Job,
 };
 
-use super::{conflict, hosts, invalid, jobs, versions};
+use super::{conflict, hosts, invalid, jobs, retry, versions};
 use crate::{
     controllers::{
         lifecycle::transitions::{Order, act},
@@ -39,11 +39,7 @@ pub(super) fn order(
                 job.phase
             )));
         }
-        if unprivileged && !spec.unprivileged {
-            let message =
-                format!("that version of {key} runs with privileges that this token does not have");
-            return Err(Refusal::new(RefusalKind::Forbidden, message));
-        }
+        check_privileges(&spec, unprivileged)?;
         // A job that has outlasted a grant can still shrink.
         if !matches!(order, JobOrder::Scale { .. }) || spec.instances() > job.spec().instances() {
             context.state().check_grants(actor, &spec)?;
@@ -90,9 +86,23 @@ pub(super) fn order(
             spec.groups.entry(name.clone()).and_modify(|group| group.count = *count);
             resubmit(context, Arc::new(spec), Some(name))
         }
+        JobOrder::Retry(changes) => {
+            check_privileges(job.spec(), unprivileged)?;
+            retry::retry(context, actor, &job, &Arc::new(changes.applied_to(job.spec())))
+        }
         JobOrder::Promote => rollouts::promote(context, actor, &job),
         JobOrder::Revert { version } => resubmit(context, earlier_spec(&job, *version)?, None),
     }
+}
+
+fn check_privileges(spec: &JobSpec, unprivileged: bool) -> Result<(), Refusal> {
+    if unprivileged && !spec.unprivileged {
+        let key = spec.key();
+        let message =
+            format!("that version of {key} runs with privileges that this token does not have");
+        return Err(Refusal::new(RefusalKind::Forbidden, message));
+    }
+    Ok(())
 }
 
 fn restart(

@@ -19,7 +19,7 @@ pub fn check(state: &State, Request { command, premise, .. }: &Request) -> Resul
     }
     let job = match command {
         _ if premise.if_version.is_none() => return Ok(()),
-        Command::SubmitJob { spec, .. } => &spec.key(),
+        Command::SubmitJob { spec, .. } | Command::RetryRetiredJob { spec } => &spec.key(),
         Command::StopJob { job, .. }
         | Command::PurgeRetiredJob { job }
         | Command::DispatchJob { job, .. }

@@ -48,7 +48,10 @@ pub(super) fn effect(
         Completing | Completed if is_harmless && stays_completed(&state.record_of(job), spec) => {
             Some(Keep)
         }
-        _ if is_over => Some(if is_harmless { Reopen } else { Afresh }),
+        // The ranks that are to run need those that had succeeded.
+        _ if is_over => {
+            Some(if is_harmless && !spec.life.fails_together { Reopen } else { Afresh })
+        }
         _ if was != wanted => {
             return Err(conflict(format!(
                 "{key} is a {was} job; stop it before you submit it as a {wanted} job"

@@ -49,13 +49,23 @@ pub(super) fn resubmit(
         return Ok(Some(JobRemembered { job: afresh.job, record: Arc::new(record) }.into()));
     } else if is_stale(&spec.life.depends_on) {
         return Ok(Some(afresh.into()));
-    } else if record.groups.iter().any(|it| it.succeeded_of(it.count) < it.succeeded) {
+    }
+    keeping_results(record, spec, afresh).map(|submitted| Some(submitted.into()))
+}
+
+/// `spec` yields alike.
+pub(super) fn keeping_results(
+    record: &JobRecord,
+    spec: &JobSpec,
+    afresh: JobSubmitted,
+) -> Result<JobSubmitted, Refusal> {
+    if record.groups.iter().any(|it| it.succeeded_of(it.count) < it.succeeded) {
         return Err(conflict(format!(
             "{} has retired, and its successes were too scattered to be kept; --again runs all of it",
             afresh.job
         )));
     }
-    Ok(Some(JobSubmitted { retired_results: results(record, spec), ..afresh }.into()))
+    Ok(JobSubmitted { retired_results: results(record, spec), ..afresh })
 }
 
 /// Those that stand under `spec`, which yields alike.

@@ -118,9 +118,10 @@ impl Gc {
 
     fn is_awaited(&self, state: &State, job: &JobKey) -> bool {
         let dependents = self.dependents.get(job).into_iter().flatten();
+        let follows = |it: &Job| it.spec().life.followed().any(|name| *name == job.name);
         dependents
             .filter_map(|key| state.job(key))
-            .any(|it| it.phase.is_active() && awaits_jobs(it))
+            .any(|it| it.phase.is_active() && (awaits_jobs(it) || follows(it)))
     }
 
     fn forget(&mut self, key: &JobKey) {
@@ -135,7 +136,10 @@ impl Gc {
 
     fn add_if_finished(&mut self, job: &Job) {
         if job.phase.is_finished() {
-            let attempts = job.tally.total().into();
+            // A sweep that was stopped early still holds all its items.
+            let groups = job.spec().groups.values();
+            let items: u64 = groups.filter_map(|it| Some(u64::from(it.items.as_ref()?.rows))).sum();
+            let attempts = items.max(job.tally.total().into());
             self.finished.insert(job.phase_seq, (job.key.clone(), attempts));
             self.finished_at.insert(job.key.clone(), job.phase_seq);
             self.attempts += attempts;

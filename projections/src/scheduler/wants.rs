@@ -72,6 +72,14 @@ impl<'a> Wants<'a> {
             })
         };
         let mut groups: Vec<Want> = wanted.iter().filter_map(want).collect();
+        if let most @ 1.. = job.spec().scheduling.max_parallel {
+            let mut left = most.saturating_sub(job.tally.live() + offered.values().sum::<u32>());
+            groups.retain_mut(|want| {
+                want.count = want.count.min(left);
+                left -= want.count;
+                want.count > 0
+            });
+        }
         groups.sort_by(|a, b| b.each.cmp(&a.each));
         let of_groups = groups.iter().map(|want| want.required).sum();
         let required = lack.total.saturating_sub(offered.values().sum()).max(of_groups);

@@ -23,6 +23,7 @@ pub fn whole(state: &State, host: &Name) -> FeedUpdate {
         if attempt.preflight.is_some() {
             add_preflight(&mut update, state, attempt);
         }
+        update.events.extend(warning(state, attempt));
         update.events.extend(attempt.eviction.map(|_| FeedEvent::Evicted { attempt: id }));
     }
     for offer in state.offers() {
@@ -137,6 +138,8 @@ impl Routed<'_> {
                 }
             }
             Fact::JobEvicted(evicted) => {
+                let warned = after.attempt(evicted.attempt).and_then(|it| warning(after, it));
+                self.update(&evicted.host).events.extend(warned);
                 self.push(&evicted.host, FeedEvent::Evicted { attempt: evicted.attempt })
             }
             Fact::HostObstacleCleared(cleared) => {
@@ -151,6 +154,8 @@ fn add_placement(update: &mut FeedUpdate, state: &State, attempt: &Attempt) {
     let Some(job) = state.job(&attempt.job) else { return };
     let Some(version) = job.version(attempt.version) else { return };
     update.specs.entry(version.spec_hash).or_insert_with(|| version.spec.clone());
+    let items = job.items_of(attempt.version, &attempt.group);
+    let item = items.and_then(|items| state.item(&job.key, items, attempt.index));
     update.events.push(FeedEvent::Scheduled(Placement {
         attempt: attempt.id,
         spec_hash: version.spec_hash,
@@ -158,12 +163,19 @@ fn add_placement(update: &mut FeedUpdate, state: &State, attempt: &Attempt) {
         index: attempt.index,
         ports: attempt.ports.clone(),
         devices: attempt.devices.clone(),
+        item: item.unwrap_or_default(),
         address: attempt.address,
     }));
     let own_limit = version.spec.groups.get(&attempt.group).and_then(|group| group.time_limit_ms);
     if job.time_limit_of(attempt) != own_limit {
         update.events.extend(time_limit(state, job, attempt));
     }
+}
+
+fn warning(state: &State, attempt: &Attempt) -> Option<FeedEvent> {
+    attempt.eviction.filter(|reason| reason.interrupts())?;
+    let spec = &state.job(&attempt.job)?.version(attempt.version)?.spec;
+    spec.groups.get(&attempt.group)?.warning.map(|_| FeedEvent::Warned { attempt: attempt.id })
 }
 
 fn add_preflight(update: &mut FeedUpdate, state: &State, attempt: &Attempt) {

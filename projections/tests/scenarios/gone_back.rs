@@ -12,7 +12,7 @@ fn ran(fields: &str, seq: Seq, state: InstanceState) -> Recollection {
     let spec = spec(fields);
     let placement = Placement {
         address: None,
-        attempt: AttemptId { seq, generation: Generation(1) },
+        attempt: AttemptId { seq, generation: Generation(1), item: vec![] },
         spec_hash: spec.hash(),
         group: spec.groups.keys().next().unwrap().clone(),
         index: 0,

@@ -282,6 +282,7 @@ fn a_restored_log_does_not_detach_a_volume_from_under_an_attempt_that_it_had_for
             index: 0,
             ports,
             devices,
+            item: vec![],
         };
         let ran = Recollection {
             spec,

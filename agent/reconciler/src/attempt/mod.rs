@@ -8,6 +8,7 @@ mod restart;
 mod status;
 mod stopping;
 mod time_limit;
+mod warning;
 
 use orch_core::{
     AttemptStatus, EndReason, Hash, InstanceState, Obstacle, TaskStatus, Timestamp,
@@ -59,6 +60,7 @@ struct Run {
     signalled: bool,
     pre_stop: stopping::PreStop,
     stop_sent: bool,
+    is_owed_a_warning: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -117,6 +119,8 @@ impl Attempt {
             started_at: None,
             time_limit: None,
             stop_at: None,
+            is_warned_of_eviction: false,
+            warned_of: None,
             poststop_until: None,
             poststop_is_over: false,
             renewal: None,
@@ -315,7 +319,7 @@ impl Attempt {
                 }
                 let goes_on = match self.claim.progress.tasks[position].failed_check {
                     Some(_) => !self.is_ending(),
-                    None => !signalled,
+                    None => !signalled && !self.has_made_way(position),
                 };
                 if goes_on && !self.is_being_left(position) {
                     return self.restart_or_end(position, code, now);

@@ -52,12 +52,14 @@ impl Attempt {
     }
 
     /// An eviction waits out the shutdown delay, for as long as there is something to serve.
-    pub(crate) fn evict(&mut self, now: Timestamp) {
-        let delay = self.claim.group().shutdown_delay_ms;
+    pub(crate) fn evict(&mut self, now: Timestamp, is_warned: bool) {
+        let notice = self.claim.group().warning.filter(|_| is_warned).map(|it| it.before_ms);
+        let delay = self.claim.group().shutdown_delay_ms.max(notice.unwrap_or_default());
         if delay == Millis(0) {
             self.order_stop(StopOrder::Evicted);
         } else if self.claim.progress.stop_at.is_none() {
             self.change().stop_at = Some(now + delay);
+            self.change().is_warned_of_eviction = notice.is_some();
         }
     }
 
@@ -70,13 +72,14 @@ impl Attempt {
         self.keep_deadlines(now);
         // One task's move can make way for another's.
         while (0..self.runs.len()).any(|position| self.move_on(position, now)) {}
-        let renewal = self.renew(now);
+        let (renewal, warning) = (self.renew(now), self.warn(now));
         let progress = &self.claim.progress;
         let restarts = progress.tasks.iter().filter_map(|task| match task.phase {
             Phase::BackingOff { until, .. } => Some(until),
             _ => None,
         });
-        let deadlines = [progress.stop_at, self.work_deadline(), progress.poststop_until, renewal];
+        let deadlines =
+            [progress.stop_at, self.work_deadline(), progress.poststop_until, renewal, warning];
         let times = restarts.chain(deadlines.into_iter().flatten());
         times.filter(|at| *at > now && !self.has_ended()).min()
     }

@@ -15,7 +15,9 @@ impl Attempt {
     }
 
     pub(crate) fn recollection(&self, format: FormatVersion) -> Recollection {
-        let attempts = vec![(self.claim.progress.placement.clone(), self.greeting(format))];
+        let mut placement = self.claim.progress.placement.clone();
+        placement.item.clear();
+        let attempts = vec![(placement, self.greeting(format))];
         Recollection { spec: self.claim.spec.clone(), attempts }
     }
 

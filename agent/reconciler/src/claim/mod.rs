@@ -87,6 +87,12 @@ pub struct Progress {
     /// The end of the shutdown delay after an eviction.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop_at: Option<Timestamp>,
+    /// That delay is also the time that its group's `warning` asks for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_warned_of_eviction: bool,
+    /// The stop that its tasks were last warned of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warned_of: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub poststop_until: Option<Timestamp>,
     #[serde(default)]

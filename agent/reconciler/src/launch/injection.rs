@@ -1,11 +1,11 @@
-//! Keeps a dispatch's values from becoming code.
+//! Keeps the values of a dispatch or an item from becoming code.
 //!
 //! Any argument may be a script to the program that gets it, and orch cannot tell which. So a value
 //! is put among the author's text only if no language could read it as more than a word.
 
 use std::collections::BTreeSet;
 
-use orch_core::spec::{shell_script, variables};
+use orch_core::spec::{ITEM_VARIABLE, shell_script, variables};
 
 /// Why the command cannot be given these `values`, if it cannot. `value_of` looks up a variable.
 pub(crate) fn check<'a>(
@@ -28,9 +28,13 @@ pub(crate) fn check<'a>(
         value_of(name).is_some_and(|it| active.iter().any(|own| it.contains(*own)))
     };
     embedded.iter().find(carries_one).map_or(Ok(()), |name| {
+        let (whose, example) = match name.strip_prefix("env.") {
+            Some(variable) if variable.starts_with(ITEM_VARIABLE) => ("an item", variable),
+            _ => ("a dispatch", "ORCH_META_KEY"),
+        };
         Err(format!(
-            "${{{name}}} holds a dispatch's value that could be read as code where it is put; make \
-             it a whole argument, or read it from the environment, as in \"$ORCH_META_KEY\""
+            "${{{name}}} holds {whose}'s value that could be read as code where it is put; make \
+             it a whole argument, or read it from the environment, as in \"${example}\""
         ))
     })
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use orch_core::{
     DeviceGrant, InstanceState,
-    spec::{Container, Hook, TaskSpec, variables},
+    spec::{Container, Hook, Redirects, TaskSpec, variables},
 };
 
 use super::{Claim, Settings, Variables};
@@ -18,10 +18,11 @@ use crate::{
 };
 
 /// The variables that every task also has in its environment.
-const IN_ENV: [(&str, &str); 7] = [
+const IN_ENV: [(&str, &str); 8] = [
     ("job.name", "ORCH_JOB"),
     ("job.namespace", "ORCH_NAMESPACE"),
     ("group.name", "ORCH_GROUP"),
+    ("group.count", "ORCH_COUNT"),
     ("instance.index", "ORCH_INDEX"),
     ("host.name", "ORCH_HOST"),
     ("task.name", "ORCH_TASK"),
@@ -53,6 +54,7 @@ pub(super) fn launch_with(
         env.insert("HOME".into(), value("task.dir"));
     }
     env.extend(values.tokens.clone());
+    env.extend(claim.item_variables());
     let own = task.env.iter().map(|(name, value)| (name.clone(), values.expand_in(&env, value)));
     env.extend(own.collect::<Vec<_>>());
     let folders = claim.needs_preparing().then_some(FOLDERS_IN_ENV).into_iter().flatten();
@@ -74,6 +76,9 @@ pub(super) fn launch_with(
     container.iter_mut().flat_map(|it| it.texts_mut()).for_each(|text| *text = expand(text));
     let command = task.command.iter().map(expand).collect();
     let workdir = task.workdir.as_ref().map(expand);
+    let Redirects { stdout, stderr } = &task.redirects;
+    let redirects =
+        Redirects { stdout: stdout.as_ref().map(expand), stderr: stderr.as_ref().map(expand) };
     let own_gpus = placement.devices.iter().filter(|it| it.task == id.task && is_gpu(&it.kind));
     let mut unit = task.unit.as_ref().map(|unit| Box::new(unit.of_instance(placement.index)));
     unit.iter_mut().flat_map(|it| it.texts_mut()).for_each(|text| values.restore(text));
@@ -104,6 +109,7 @@ pub(super) fn launch_with(
         oom_score_adj: oom_score_adj(task, settings.memory_bytes),
         gpus: settings.gpus.as_ref().map(|gpus| gpus.access(own_gpus)).unwrap_or_default(),
         workdir,
+        redirects,
         limits: task.limits,
         isolated: task.isolated,
         unit,

@@ -71,7 +71,13 @@ impl Claim {
                 .any(|it| text.contains(it))
         };
         let needs_more = |task: &TaskSpec| {
-            let mut texts = task.command.iter().chain(task.env.values()).chain(&task.workdir);
+            let mut texts = task
+                .command
+                .iter()
+                .chain(task.env.values())
+                .chain(&task.workdir)
+                .chain(&task.redirects.stdout)
+                .chain(&task.redirects.stderr);
             task.is_enclosed()
                 || task.files != TaskFiles::default()
                 || texts.any(names_more)
@@ -81,12 +87,18 @@ impl Claim {
         tasks.len() > 1
             || self.group().sticky_disk != Default::default()
             || self.payload().is_some()
+            || self.spec.life.ranks
             || tasks.values().any(needs_more)
             || !self.group().extracted_secrets().is_empty()
     }
 
     pub fn payload(&self) -> Option<&Blob> {
         self.spec.origin.as_ref()?.input.payload.as_ref()
+    }
+
+    pub(crate) fn item_variables(&self) -> Vec<(String, String)> {
+        let items = self.group().items.as_ref();
+        items.map(|items| items.variables(&self.progress.placement.item)).unwrap_or_default()
     }
 
     pub(crate) fn meta(&self) -> impl Iterator<Item = (&String, &String)> {
@@ -152,6 +164,7 @@ impl Variables {
             ("job.namespace", claim.spec.namespace.to_string()),
             ("job.parent", claim.spec.parent().into()),
             ("group.name", placement.group.to_string()),
+            ("group.count", group.count.to_string()),
             ("instance.index", placement.index.to_string()),
             ("instance.number", (placement.index + 1).to_string()),
             ("instance.dir", folder(Folder::Instance)),
@@ -255,6 +268,10 @@ impl Variables {
             let limit = format_bytes(MAX_EXPANDED_BYTES as u64);
             return Some(format!("its variables stand for over {limit} together"));
         }
+        if claim.group().items.is_some() && claim.progress.placement.item.is_empty() {
+            return Some("the log has lost its item in a restore; submit the sweep again".into());
+        }
+        let item = claim.item_variables();
         let task = claim.task(id.task as usize);
         let entrypoint = task.container.iter().flat_map(|it| it.entrypoint.iter().flatten());
         let checks = claim.group().checks.iter().filter_map(|check| match &check.probe {
@@ -270,7 +287,7 @@ impl Variables {
         let mut commands =
             [entrypoint.chain(&task.command).collect::<Vec<_>>()].into_iter().chain(others);
         commands.find_map(|words| {
-            let values = claim.meta().map(|(_, value)| value);
+            let values = claim.meta().map(|(_, value)| value).chain(item.iter().map(|it| &it.1));
             injection::check(&words, values, |name| self.get_in(env, name)).err()
         })
     }

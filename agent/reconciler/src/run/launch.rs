@@ -11,7 +11,7 @@ use orch_core::{
     protocol::feed::Placement,
     spec::{
         DEFAULT_NETWORK, DriverKind, Folder, JobSpec, Limits, MountOptions, Network, OutputLimits,
-        Signal, TaskSpec, Unit, network_attribute,
+        Redirects, Signal, TaskSpec, Unit, network_attribute,
     },
     state::overlay::Member,
 };
@@ -82,6 +82,8 @@ pub struct Launch {
     pub user: Option<String>,
     /// Where it starts, if not in its own folder.
     pub workdir: Option<String>,
+    #[serde(default)]
+    pub redirects: Redirects,
     pub limits: Limits,
     /// It has its own PID and mount namespaces.
     pub isolated: bool,
@@ -120,6 +122,7 @@ impl Launch {
             gpus: GpuAccess::default(),
             user: None,
             workdir: None,
+            redirects: Redirects::default(),
             limits: Limits::default(),
             isolated: false,
             unit: None,

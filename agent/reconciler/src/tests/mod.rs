@@ -69,6 +69,7 @@ struct Bench {
     reports: Vec<Report>,
     lease_ends: Vec<Timestamp>,
     deadlines: Vec<(Vec<u32>, Timestamp)>,
+    warnings: Vec<RunId>,
     reconnects: u32,
 }
 
@@ -124,6 +125,7 @@ fn assignment_of(seq: Seq, spec: JobSpec) -> FeedUpdate {
         index: 3,
         ports,
         devices: vec![],
+        item: vec![],
     };
     FeedUpdate {
         specs: [(spec.hash(), Arc::new(spec))].into(),
@@ -148,6 +150,7 @@ impl Bench {
             reports: Vec::new(),
             lease_ends: Vec::new(),
             deadlines: Vec::new(),
+            warnings: Vec::new(),
             reconnects: 0,
         };
         bench.connect(FeedUpdate::default());
@@ -222,6 +225,7 @@ impl Bench {
                     Action::Adopt(run) => self.adoptions.push(run),
                     Action::Probe(order) => self.probes.push(order),
                     Action::Stop(run) | Action::Kill(run) => self.stops.push(run),
+                    Action::Warn(run, _) => self.warnings.push(run),
                     Action::SetDeadline { tasks, at, .. } => self.deadlines.push((tasks, at)),
                     Action::RenewLease(end) => self.lease_ends.push(end),
                     Action::Reconnect => self.reconnects += 1,

@@ -131,9 +131,10 @@ impl Order {
             let goal = match order {
                 JobOrder::Act { .. } | JobOrder::Promote => Goal::ordered(&job, seq),
                 JobOrder::Restart { group, index } => Goal::restarted(&job, seq, (group, index)),
-                JobOrder::Start | JobOrder::Scale { .. } | JobOrder::Revert { .. } => {
-                    Goal::submitted(&job, seq)
-                }
+                JobOrder::Retry(_)
+                | JobOrder::Start
+                | JobOrder::Scale { .. }
+                | JobOrder::Revert { .. } => Goal::submitted(&job, seq),
             };
             return run::follow_service(&client, goal, globals).await;
         } else {

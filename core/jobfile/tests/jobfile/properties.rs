@@ -68,7 +68,7 @@ prop_compose! {
         kind in sample::select(&[JobKind::Service, JobKind::Batch][..]),
         groups in btree_map(name(), group(), 1..3),
     ) -> JobSpec {
-        JobSpec { namespace, name, kind, scheduling: Default::default(), life: Default::default(), groups, unprivileged: false, schedule: None, parameters: None, origin: None, source: None }
+        JobSpec { namespace, name, kind, labels: Default::default(), scheduling: Default::default(), life: Default::default(), groups, unprivileged: false, schedule: None, parameters: None, origin: None, source: None }
     }
 }
 

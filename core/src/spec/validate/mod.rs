@@ -16,6 +16,7 @@ mod rules;
 mod scaling;
 mod services;
 mod storage;
+mod sweeps;
 mod unit;
 
 use std::{
@@ -126,6 +127,7 @@ impl JobSpec {
         found.meta_keys = self.meta_keys();
         periodic::check(&mut found, self);
         lifecycle::check(&mut found, self);
+        sweeps::check(&mut found, self);
         for (name, group) in &self.groups {
             found.inside(&["groups", name], |found| {
                 files::check_files(found, self, group);

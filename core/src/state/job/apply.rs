@@ -36,6 +36,7 @@ impl State {
         let spec = fact.spec.as_ref().or_else(|| Some(&remembered()?.spec));
         let spec = spec.ok_or("its spec was never stored")?.clone();
         Provider::all_of(job).for_each(|provider| drop(self.providers.remove(&provider)));
+        let item_lists = job.item_lists().collect();
         job.versions.retain(|version| !fact.forget_versions.contains(&version.number));
         job.life.restarts.retain(|group, _| spec.groups.contains_key(group));
         job.life.scaling.retain(|group, _| {
@@ -67,6 +68,10 @@ impl State {
         if job.phase.is_finished() {
             job.life.released = false;
         }
+        if fact.forgives_failures {
+            (job.life.resumed_seq, job.life.resumed_time) = (self.next_seq, self.time);
+        }
+        self.release_item_lists(&fact.job, item_lists);
         Ok(())
     }
 
@@ -107,6 +112,7 @@ impl State {
     pub(crate) fn remove_job(&mut self, key: &JobKey) -> Applied {
         self.remove_attempts(key)?;
         let job = self.jobs.remove(key);
+        self.release_item_lists(key, job.iter().flat_map(|job| job.item_lists()).collect());
         for provider in job.iter().flat_map(|job| Provider::all_of(job)) {
             self.providers.remove(&provider);
         }

@@ -1,5 +1,7 @@
 pub(crate) mod apply;
+pub(crate) mod items;
 pub(crate) mod lifecycle;
+pub(crate) mod ranks;
 pub(crate) mod results;
 pub(crate) mod retired;
 pub(crate) mod runs;

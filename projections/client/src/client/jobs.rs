@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use orch_api::*;
-use orch_core::{JobKey, Name, protocol::session::OutputChunk};
+use orch_core::{JobKey, Name, protocol::session::OutputChunk, spec::ItemPage};
 
 use super::{Client, job_path, parsed_header, to_json, with_query};
 use crate::{ClientError, Lines};
@@ -14,6 +14,15 @@ impl Client {
 
     pub async fn submit(&self, submit: &SubmitJob) -> Result<Accepted, ClientError> {
         self.post("/v1/jobs".into(), to_json(submit)).await
+    }
+
+    pub async fn store_items(
+        &self,
+        job: &JobKey,
+        page: &ItemPage,
+    ) -> Result<Accepted, ClientError> {
+        let query = JobQuery { namespace: job.namespace.clone() };
+        self.post(with_query(&job_path(&job.name, "/items"), &query), to_json(page)).await
     }
 
     /// The order in which to submit these, if none would be refused. Nothing is appended.

@@ -234,8 +234,16 @@ impl Identity {
             }
             (
                 Some((TokenRole::Deploy, _)),
-                Command::StopJob { job, .. } | Command::PurgeRetiredJob { job },
+                Command::StopJob { job, .. }
+                | Command::PurgeRetiredJob { job }
+                | Command::StoreItems { job, .. },
             ) => self.check_namespace(&job.namespace)?,
+            (Some((TokenRole::Deploy, privileged)), Command::RetryRetiredJob { spec }) => {
+                self.check_namespace(&spec.namespace)?;
+                if !(privileged || spec.unprivileged) {
+                    return Err(self.may_not(&format!("retry {}, a privileged job", spec.key())));
+                }
+            }
             // These reach hosts' paths, other machines, and storage that namespaces share.
             (Some((TokenRole::Deploy, false)), Command::OrderVolume { order, .. })
                 if order.is_about_a_named_volume() =>

@@ -107,6 +107,9 @@ fn of_jobs() -> Vec<Route> {
         get("/v1/jobs/{name}/output", NamespaceReaders, tasks::output)
             .needs(Logs)
             .gives(TASK_OUTPUT, "Up to 256 KiB of a task's output"),
+        post("/v1/jobs/{name}/items", Deployers, jobs::store_items)
+            .needs(Submit)
+            .gives(json::<Accepted>(), "Store a page of a sweep's items, ahead of its submission"),
         post("/v1/jobs/{name}/stop", Deployers, jobs::stop)
             .needs(Order)
             .gives(json::<Accepted>(), "Stop or purge a job"),
@@ -166,7 +169,7 @@ fn of_scheduling() -> Vec<Route> {
     vec![
         post("/v1/jobs/{name}/order", Deployers, lifecycle::order).needs(Order).gives(
             json::<Accepted>(),
-            "Start, restart, suspend, resume, complete, scale, promote or revert",
+            "Start, retry, restart, suspend, resume, complete, scale, promote or revert",
         ),
         get("/v1/jobs/{name}/definition", NamespaceReaders, definition::of_job)
             .gives(json::<Definition>(), "A version of a job, as a spec and as a job file"),

@@ -68,6 +68,7 @@ fn as_format_1(spec: &JobSpec) -> JobSpec {
     spec.groups.values_mut().for_each(|group| group.life.update.order = UpdateOrder::StopFirst);
     let tasks = spec.groups.values_mut().flat_map(|group| group.tasks.values_mut());
     tasks.for_each(|task| task.limits.disk_bytes = None);
+    (spec.life.fails_together, spec.life.ranks) = (false, false);
     spec
 }
 

@@ -11,10 +11,10 @@ use orch_core::{
     model::{named_volume::VolumeKey, volume::VolumeUpdate},
     protocol::{
         session::ToAgent,
-        subscription::{Found, Input, Watch},
+        subscription::{Found, Input, Plaintext, Watch},
     },
     spec::{ReadableSecrets, credentials},
-    state::{Attempt, Volumes, instance_addresses, services},
+    state::{Attempt, Job, Volumes, instance_addresses, services},
 };
 use tokio::{
     sync::mpsc,
@@ -129,6 +129,12 @@ impl Watches<'_> {
                         let turn = renewals::turn(state, attempt, now);
                         depends_on_time = turn != attempt.status.renewal;
                         Found::Turn(turn)
+                    }
+                    Input::Ranks => {
+                        let Some(job) = state.job(&attempt.job) else { return false };
+                        let ranks = Found::Ranks(state.ranks_of(job), gang_key(self.node, job));
+                        self.tell(watch, ranks).await;
+                        return false;
                     }
                     Input::Peers => {
                         let Some(job) = state.job(&attempt.job) else { return false };
@@ -295,6 +301,13 @@ impl Watches<'_> {
         }
         let _ = self.to_agent.send(message).await;
     }
+}
+
+/// Every server gives the same, and another for each job.
+fn gang_key(node: &Node, job: &Job) -> Plaintext {
+    let key = node.key.derive("orch gang keys, version 1");
+    let whose = format!("{}\n{}\n{}", job.key.namespace, job.key.name, job.id);
+    Plaintext(Hash::of(&[&key[..], whose.as_bytes()].concat()).to_string().into())
 }
 
 fn claim(state: &State, attempt: &Attempt) -> Found {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use orch_core::{
     JobKey, JobPhase, Name, RolloutState, Seq, State,
-    spec::{JobKind, JobSpec},
+    spec::{JobCondition, JobKind, JobSpec},
     state::Job,
 };
 
@@ -40,7 +40,9 @@ fn readiness_of(state: &State, job: &Job, name: &Name) -> Readiness {
         let why = why.map_or(String::new(), |why| format!(": {why}"));
         Readiness::Never(bounded(format!("it depends on {name}, {how}{why}")))
     };
+    let condition = job.spec().life.condition_on(name);
     let finished = |phase, why| match phase {
+        _ if condition != JobCondition::Ready => Readiness::Ready,
         JobPhase::Completed => Readiness::Ready,
         phase => never(&format!("which has {phase}"), why),
     };
@@ -48,10 +50,18 @@ fn readiness_of(state: &State, job: &Job, name: &Name) -> Readiness {
         let record = state.retired().get(&key);
         return record.map_or_else(|| waiting("be submitted"), |it| finished(it.phase, None));
     };
-    if other.phase.is_finished() {
+    let has_indexes = other.spec().has_results() && !other.spec().is_per_host();
+    if condition == JobCondition::SameIndex {
+        return match has_indexes {
+            true => Readiness::Ready,
+            false => never("which has no numbered instances that succeed", None),
+        };
+    } else if other.phase.is_finished() {
         return finished(other.phase, other.message.as_ref());
     } else if other.spec().is_template() {
         return never(IS_A_TEMPLATE, None);
+    } else if condition == JobCondition::Ended {
+        return waiting("end");
     } else if other.spec().kind == JobKind::Batch {
         return waiting("complete");
     }
@@ -107,6 +117,7 @@ pub(crate) fn is_being_renewed(state: &State, job: &Job) -> bool {
         .life
         .depends_on
         .iter()
+        .filter(|name| job.spec().life.condition_on(name) != JobCondition::SameIndex)
         .filter_map(|name| state.job(&job.key.sibling(name)))
         .any(|other| other.spec().has_results() && !other.phase.is_finished())
 }
@@ -123,9 +134,23 @@ pub(crate) fn stale_for<'a>(state: &State, spec: &JobSpec, names: &'a [Name]) ->
         None => state.retired().get(&key)?.begun_seq,
     }?;
     names.iter().filter(|name| spec.life.depends_on.contains(name)).find(|name| {
-        result_of(state, &key.sibling(name))
-            .is_some_and(|(phase, since)| phase != JobPhase::Completed || since > begun)
+        let other = key.sibling(name);
+        result_of(state, &other).is_some_and(|(phase, since)| match spec.life.condition_on(name) {
+            JobCondition::Ready => phase != JobPhase::Completed || since > begun,
+            JobCondition::Ended => !phase.is_finished() || since > begun,
+            // The two run side by side, so it counts when that one's run began.
+            JobCondition::SameIndex => run_start(state, &other) > Some(begun),
+        })
     })
+}
+
+fn run_start(state: &State, key: &JobKey) -> Option<Seq> {
+    match state.job(key) {
+        Some(job) => {
+            Some(job.life.retired_results.as_ref().map_or(job.run_seq(), |it| it.begun_seq))
+        }
+        None => state.retired().get(key)?.begun_seq,
+    }
 }
 
 /// A batch job's phase, and the event that brought it.

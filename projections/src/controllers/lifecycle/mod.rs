@@ -8,6 +8,7 @@ mod instance;
 mod order;
 mod phase;
 mod policies;
+mod same_index;
 pub(crate) mod transitions;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -101,10 +102,12 @@ impl Projection for Lifecycle {
                 None
             }
             JobRemembered(_) => None,
+            JobRetired(_) | JobPurged(_) => return self.mark_followers(state, job, None),
             _ => return,
         };
         self.dirty_instances
             .extend(instance.map(|(group, index)| (job.clone(), (group.clone(), index))));
+        self.mark_followers(state, job, instance.map(|(_, index)| index));
         self.dirty_phases.insert(job.clone(), Some(seq));
         for dependent in self.dependents.get(job).into_iter().flatten() {
             self.dirty_phases.insert(dependent.clone(), Some(seq));
@@ -147,6 +150,20 @@ impl Controller for Lifecycle {
 }
 
 impl Lifecycle {
+    /// For news of one instance, or else of the whole job.
+    fn mark_followers(&mut self, state: &State, key: &JobKey, index: Option<u32>) {
+        let dependents = self.dependents.get(key).into_iter().flatten();
+        for job in dependents.filter_map(|it| state.job(it)) {
+            match index {
+                _ if job.spec().life.followed().all(|name| *name != key.name) => {}
+                None => drop(self.dirty_jobs.insert(job.key.clone())),
+                Some(index) => self.dirty_instances.extend(
+                    job.spec().groups.keys().map(|group| (job.key.clone(), (group.clone(), index))),
+                ),
+            }
+        }
+    }
+
     fn review_host(&mut self, state: &State, name: &Name) {
         let Some(host) = state.host(name) else { return };
         self.host_names.insert(host.ordinal, name.clone());
@@ -246,7 +263,11 @@ impl Lifecycle {
                         )
                     })
                 }
-                false => index < job.count_of(group) && !job.has_retired_result(group, index),
+                false => {
+                    index < job.count_of(group)
+                        && !job.has_retired_result(group, index)
+                        && same_index::may_start(context.state(), &job, index)
+                }
             });
         if exists && latest.is_none_or(|attempt| self.is_due(context.now(), demand, &job, &attempt))
         {
@@ -338,6 +359,7 @@ fn belongs_on(state: &State, job: &Job, (group, filter): (&Name, &Filter), host:
 }
 
 fn all_instances(state: &State, job: &Job) -> Wanted {
+    let held = same_index::held(state, job);
     let groups = job
         .spec()
         .groups
@@ -350,9 +372,9 @@ fn all_instances(state: &State, job: &Job) -> Wanted {
             (name.clone(), hosts.map(|host| host.ordinal..host.ordinal + 1).collect())
         }
         false => {
-            let all = 0..job.count_of(name);
-            let left = job.retired_indexes(name).map(|done| done.gaps(&all).collect());
-            (name.clone(), left.unwrap_or_else(|| std::iter::once(all).collect()))
+            let mut others = held.clone();
+            others.extend(job.retired_indexes(name).into_iter().flat_map(|it| it.iter().cloned()));
+            (name.clone(), others.gaps(&(0..job.count_of(name))).collect())
         }
     });
     indexes.collect()

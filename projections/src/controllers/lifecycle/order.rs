@@ -54,6 +54,8 @@ pub(super) fn watched_jobs(state: &State, job: &Job) -> Vec<JobKey> {
     let named = &job.spec().life.depends_on;
     let behind = named.iter().flat_map(|name| dependencies::behind(state, job, name));
     // Also with an offer open, which may close without a placement.
-    let is_watching = awaits_jobs(job) || (job.life.released && job.phase == JobPhase::Pending);
+    let is_watching = awaits_jobs(job)
+        || job.spec().life.followed().next().is_some()
+        || (job.life.released && job.phase == JobPhase::Pending);
     named.iter().map(|name| job.key.sibling(name)).chain(behind).filter(|_| is_watching).collect()
 }

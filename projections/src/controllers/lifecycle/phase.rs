@@ -7,7 +7,7 @@ use orch_core::{
     state::{Attempt, Job},
 };
 
-use super::{instance::describe_failure, order};
+use super::{instance::describe_failure, order, same_index};
 use crate::{
     controllers::lifecycle::dependencies::{self, Readiness},
     engine::context::Context,
@@ -83,8 +83,10 @@ fn once_idle(job: &Job) -> Next {
 fn while_active(state: &State, job: &Job, outlook: Outlook) -> Next {
     use JobPhase::*;
     let spec = job.spec();
-    let is_over =
+    let is_at_rest =
         is_idle(job) && !outlook.has_demand && !outlook.has_back_off && job.life.delayed.is_empty();
+    let awaited = is_at_rest.then(|| same_index::awaited(state, job)).flatten();
+    let is_over = is_at_rest && awaited.is_none();
     let has_enough = |least: u32| {
         job.tally.of(InstanceState::Succeeded) + job.retired_successes() >= least
             && Results::of(state, job).succeeded >= least.into()
@@ -101,6 +103,9 @@ fn while_active(state: &State, job: &Job, outlook: Outlook) -> Next {
             Some((Completing, Some("min_success is reached".into())))
         }
         _ if job.phase == Pending && has_started(job, outlook) => Some((Running, None)),
+        JobKind::Batch if job.phase == Pending => {
+            awaited.map(|other| (Pending, Some(format!("it waits for the instances of {other}"))))
+        }
         JobKind::Service | JobKind::System
             if job.phase == Running && is_idle(job) && !job.blocked.is_empty() =>
         {

@@ -11,7 +11,7 @@ use orch_core::{
 };
 
 use super::{
-    instance::describe_failure,
+    instance::{describe_failure, replacement_time},
     transitions::{Order, act},
 };
 use crate::engine::context::Context;
@@ -38,7 +38,8 @@ pub(super) enum Outcome {
 }
 
 pub(super) fn review_attempt(context: &mut Context, job: &Job, latest: &Attempt) -> Outcome {
-    if job.spec().policies_of(&latest.group).next().is_none() && job.life.delayed.is_empty() {
+    let has_policies = job.spec().policies_of(&latest.group).next().is_some();
+    if !has_policies && !job.spec().life.fails_together && job.life.delayed.is_empty() {
         return Outcome::Nothing;
     }
     let (group, index) = (&latest.group, Some(latest.index));
@@ -53,7 +54,17 @@ pub(super) fn review_attempt(context: &mut Context, job: &Job, latest: &Attempt)
         context.emit(&Actor::LIFECYCLE, Some(latest.updated_seq), called_off);
         return Outcome::Acted;
     }
-    occasion_of(job, latest).map_or(Outcome::Nothing, |occasion| apply(context, job, occasion))
+    let Some(occasion) = occasion_of(job, latest) else { return Outcome::Nothing };
+    let ends_its_gang = job.spec().life.fails_together
+        && occasion.trigger == Trigger::TaskFailed
+        && !job.spec().policies_of(group).any(|policy| matches(policy, &occasion))
+        && replacement_time(job, latest).is_none();
+    if !ends_its_gang {
+        return apply(context, job, occasion);
+    }
+    let (group, message) = (Some(group), Some(occasion.message));
+    let order = Order { action: Action::Fail, group, index, spends_retry: false, message };
+    carry_out(context, job, occasion.seq, order)
 }
 
 fn occasion_of<'a>(job: &Job, attempt: &'a Attempt) -> Option<Occasion<'a>> {

@@ -363,6 +363,8 @@ impl Host {
                     self.machine.lease_end = self.booted_at + Millis(end.0);
                     time.at(self.machine.lease_end, Happening::Host(self.id, HostInput::LeaseDue));
                 }
+                // Its programs ignore the signal.
+                Action::Warn(..) => {}
                 Action::SetDeadline { attempt, tasks, at } => {
                     time.count("changed time limit");
                     let at = self.booted_at + Millis(at.0);

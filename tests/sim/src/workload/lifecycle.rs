@@ -32,6 +32,7 @@ pub(crate) fn of_job(job: &Name, kind: JobKind, time: &mut Timeline) -> JobLife 
         min_success: (kind == JobKind::Batch && time.rng.u32(..6) == 0).then_some(2),
         ttl_ms: (time.rng.u32(..8) == 0).then_some(Millis::seconds(4)),
         depends_on: (other < *job && time.rng.u32(..3) == 0).then_some(other).into_iter().collect(),
+        ..JobLife::default()
     }
 }
 

@@ -171,6 +171,12 @@ fn without_tasks(
         "A batch attempt that runs longer fails",
     );
     form.optional(
+        "warning",
+        lifecycle::warning(),
+        &mut it.warning,
+        "A signal ahead of the time limit or a preemption",
+    );
+    form.optional(
         "poststop_timeout",
         duration(),
         &mut it.poststop_timeout_ms,

@@ -1,8 +1,12 @@
 //! Policies, restarts, rescheduling, rollouts and dependencies.
 
-use orch_core::spec::{
-    Action, GroupDependency, GroupSpec, Growth, JobKind, JobLife, Policy, Reschedule, RestartMode,
-    RestartOn, RestartPolicy, Trigger, Until, UpdateOrder, UpdateStrategy,
+use orch_core::{
+    Millis, Name,
+    spec::{
+        Action, GroupDependency, GroupSpec, Growth, JobCondition, JobKind, JobLife, JobSpec,
+        Policy, Reschedule, RestartMode, RestartOn, RestartPolicy, Signal, Trigger, Until,
+        UpdateOrder, UpdateStrategy, Warning,
+    },
 };
 use serde_json::json;
 
@@ -32,12 +36,35 @@ pub(super) fn of_job(form: &mut Form, it: &mut JobLife) {
         &mut it.ttl_ms,
         "How long it stays listed once it has finished",
     );
-    form.plain(
-        "depends_on",
-        list(name()),
-        &mut it.depends_on,
-        "Jobs that must first complete or be healthy",
-    );
+    let named = record((Name::DEFAULT, JobCondition::Ready), |form, (job, until)| {
+        form.always("job", name(), job, "Its name");
+        form.plain("until", word("condition", JobCondition::WORDS), until, "What is waited for");
+        if !form.has("job") {
+            form.fail("a dependency needs a `job`", Some("as in `{job: load, until: ended}`"));
+        }
+    });
+    let with_condition = |job: &Name| (job.clone(), it.condition_on(job));
+    let mut all: Vec<_> = it.depends_on.iter().map(with_condition).collect();
+    let about = "Jobs that must first complete or be healthy";
+    form.plain("depends_on", list(named.or_only("job")), &mut all, about);
+    it.depend_on(all);
+}
+
+/// Their defaults depend on the groups.
+pub(super) fn of_gang(form: &mut Form, job: &mut JobSpec) {
+    let (together, ranks) = (job.needs_every_rank(), job.can_have_ranks());
+    let about = "A gang fails once one of its instances has";
+    form.field("fail_together", flag(), &mut job.life.fails_together, together, about);
+    let about = "A gang's tasks are told where the others are";
+    form.field("ranks", flag(), &mut job.life.ranks, ranks, about);
+}
+
+pub(super) fn warning() -> impl Kind<Warning> {
+    let fields = record(Warning { signal: Signal::Usr1, before_ms: Millis(0) }, |form, it| {
+        form.field("signal", signal(), &mut it.signal, Signal::Usr1, "SIGUSR1 by default");
+        form.always("before", duration(), &mut it.before_ms, "How long before the stop");
+    });
+    fields.or_only("before")
 }
 
 pub(super) fn policies(form: &mut Form, policies: &mut Vec<Policy>) {

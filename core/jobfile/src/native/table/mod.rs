@@ -41,6 +41,12 @@ pub(super) fn job() -> Record<'static, (JobSpec, bool)> {
             "A service by default",
         );
         scheduling(form, &mut job.scheduling);
+        form.plain(
+            "job_labels",
+            text_map(),
+            &mut job.labels,
+            "For `--label`, such as `{study: a}`",
+        );
         form.plain("schedule", periodic::schedule(), &mut job.schedule, "When a batch job runs");
         form.optional(
             "parameters",
@@ -50,6 +56,7 @@ pub(super) fn job() -> Record<'static, (JobSpec, bool)> {
         );
         lifecycle::of_job(form, &mut job.life);
         groups(form, job);
+        lifecycle::of_gang(form, job);
         form.while_reading(|fields| {
             // A place for anchors, as in Compose files.
             fields.allow_prefix("x-");
@@ -80,6 +87,12 @@ fn scheduling(form: &mut Form, it: &mut Scheduling) {
         whole(),
         &mut it.min_available,
         "Instances that are placed together or not at all",
+    );
+    form.plain(
+        "max_parallel",
+        whole(),
+        &mut it.max_parallel,
+        "The most instances that run at once",
     );
     form.plain("every_host", flag(), &mut it.every_host, "Run a batch job once on each host");
     form.plain("run_with", list(name()), &mut it.run_with, "Jobs that must run on the same host");

@@ -22,6 +22,8 @@ pub(super) fn task(form: &mut Form, it: &mut TaskSpec) {
     form.optional("unit", record(Unit::default(), unit), &mut it.unit, "Run it as a systemd unit");
     form.optional("user", text(), &mut it.user, "USER or USER:GROUP");
     form.optional("workdir", text(), &mut it.workdir, "Where it starts");
+    form.optional("stdout", text(), &mut it.redirects.stdout, "A file for its standard output");
+    form.optional("stderr", text(), &mut it.redirects.stderr, "A file for its standard error");
     form.plain("isolated", flag(), &mut it.isolated, "In namespaces of its own");
     form.plain(
         "env",

@@ -84,6 +84,16 @@ pub(crate) async fn submit_whole(
     Ok(accepted(&node, &key, outcome))
 }
 
+pub(crate) async fn store_items(
+    node: Shared,
+    caller: Caller,
+    Named(name): Named,
+    Params(orch_api::JobQuery { namespace }): Params<orch_api::JobQuery>,
+    Body(page): Body<orch_core::spec::ItemPage>,
+) -> Answer<Json<Accepted>> {
+    caller.give(&node, Command::StoreItems { job: JobKey { namespace, name }, page }).await
+}
+
 pub(crate) async fn stop(
     node: Shared,
     caller: Caller,

@@ -1,13 +1,15 @@
 //! Orders to jobs, their versions, drains and rebalancing.
 
+use std::sync::Arc;
+
 use axum::Json;
 use orch_api::{
     Accepted, DrainQuery, DrainStatus, HistoryQuery, JobHistory, JobQuery, Leaver, MAX_MOVES,
     MoveAttempts, PlannedMove, RebalancePlan, RebalanceQuery, StartDrain, SubmitJob, Version,
 };
 use orch_core::{
-    Command, JobKey, JobOrder, Name, Refusal, RefusalKind, RolloutState, State,
-    spec::JobKind,
+    Command, JobKey, JobOrder, Name, Refusal, RefusalKind, Request, RolloutState, State,
+    spec::{JobKind, JobSpec},
     state::{Job, JobVersion},
 };
 use orch_projections::{FieldChange, Move, Rebalance};
@@ -22,6 +24,7 @@ use crate::{
         pools::on_a_fork,
     },
     runtime::node::Node,
+    store::retired_records,
 };
 
 pub(crate) async fn order(
@@ -33,21 +36,41 @@ pub(crate) async fn order(
 ) -> Answer<Json<Accepted>> {
     let key = JobKey { namespace, name };
     let starts = order == JobOrder::Start;
+    let retry = if let JobOrder::Retry(retry) = order { Some(retry) } else { None };
     let command = Command::OrderJob { job: key.clone(), order, unprivileged: false };
     match node.command(caller.request(command)?).await {
         Ok(outcome) => Ok(lookup::accepted(&node, &key, outcome)),
-        Err(refusal) if refusal == Refusal::no_such_job(&key) && starts => {
-            let (reader, asked) = (node.clone(), key.clone());
-            let spec = off_thread(move || {
-                lookup::retired(&reader, &asked)?;
-                let state = &lookup::last_seen(&reader, &asked, None)?.0.state;
-                state.job(&asked).map(|job| job.spec().clone()).ok_or(refusal)
-            });
-            super::jobs::submit_whole(node, caller, SubmitJob::new(spec.await?, true)).await
+        Err(refusal) if refusal == Refusal::no_such_job(&key) && (starts || retry.is_some()) => {
+            let spec = bring_back(&node, &caller, &key).await?;
+            let Some(retry) = retry else {
+                return super::jobs::submit_whole(node, caller, SubmitJob::new(spec, true)).await;
+            };
+            retired_records::restore(&node, vec![key.clone()]).await?;
+            let command = Command::RetryRetiredJob { spec: retry.applied_to(&spec).into() };
+            Ok(lookup::accepted(&node, &key, node.command(caller.request(command)?).await?))
         }
         Err(refusal) if refusal == Refusal::no_such_job(&key) => Err(absent(&node, &key).into()),
         Err(refusal) => Err(refusal.into()),
     }
+}
+
+/// A retired job's spec, from history. Its items are stored again.
+async fn bring_back(node: &Arc<Node>, caller: &Caller, key: &JobKey) -> Answer<Arc<JobSpec>> {
+    let (reader, asked) = (node.clone(), key.clone());
+    let (spec, pages) = off_thread(move || {
+        lookup::retired(&reader, &asked)?;
+        let state = &lookup::last_seen(&reader, &asked, None)?.0.state;
+        let spec = state.job(&asked).ok_or_else(|| Refusal::no_such_job(&asked))?.spec();
+        let items = spec.groups.values().filter_map(|group| group.items.as_ref());
+        let lists = items.filter_map(|items| state.item_list(&asked, items.list));
+        Ok((spec.clone(), lists.flat_map(|list| list.pages().cloned()).collect::<Vec<_>>()))
+    })
+    .await?;
+    for page in pages {
+        let request = caller.request(Command::StoreItems { job: key.clone(), page })?;
+        node.command(Request::new(request.actor, request.command)).await?;
+    }
+    Ok(spec)
 }
 
 /// Why a job is not in the live state.

@@ -9,6 +9,7 @@ use std::{
 use orch_core::{
     Actor, AttemptId, DeviceGrant, HostState, Invitation, JobOfferClosed, JobScheduled, Name,
     Ports, Seq, State,
+    model::gpu::{WHOLE, is_gpu},
     spec::Port,
     state::{Answer, Host, Job, Offer},
 };
@@ -198,13 +199,16 @@ fn check_bids<'a>(trial: Trial<'a>, wants: &Wants<'a>, offer: &'a Offer) -> Vec<
             let is_wanted_there =
                 !trial.job.spec().is_per_host() || want.indexes.contains(&host.ordinal);
             let mut free_ports = bid.ports.iter().copied();
+            let mut held = bid.invitation.gpus.chunks(need.gpus.count().max(1));
             for _ in 0..bid.count {
                 if awards.len() == most || !is_wanted_there || trial.check(&need, host).is_err() {
                     break;
                 }
                 let Some(ports) = assign_ports(&trial, &need, host, &mut free_ports) else { break };
-                let devices = assign_devices(&trial, &need, host);
-                trial.place(&mut need, host, bid.invitation.score);
+                let gpus = trial.gpus_for(&need, host, held.next().unwrap_or_default());
+                let mut devices = [assign_devices(&trial, &need, host), gpus.clone()].concat();
+                devices.sort_by(|a, b| (a.task, &a.kind, &a.id).cmp(&(b.task, &b.kind, &b.id)));
+                trial.place_with(&mut need, host, bid.invitation.score, gpus);
                 trial.planned.entry(host.ordinal).or_default().ports.extend(ports.values());
                 let (group, name) = (want.group.clone(), host.name.clone());
                 awards.push(Award {
@@ -243,19 +247,21 @@ fn assign_ports(
     Some(ports)
 }
 
-/// The host has enough of them, or the check would have failed.
+/// Those other than GPUs. The host has enough of them, or the check would have failed.
 fn assign_devices(trial: &Trial, need: &Need, host: &Host) -> Vec<DeviceGrant> {
     let planned =
         trial.planned.get(&host.ordinal).map(|planned| planned.taken.device_millis.clone());
     let mut given = planned.unwrap_or_default();
     let mut grants = Vec::new();
     for (task, spec) in (0..).zip(need.group.tasks.values()) {
-        for (kind, count) in &spec.devices {
-            let given = given.entry(orch_core::model::gpu::counted_as(kind).clone()).or_default();
-            let ids =
-                host.unassigned_devices(kind).skip(*given as usize / 1000).take(*count as usize);
+        for (kind, count) in spec.devices.iter().filter(|(kind, _)| !is_gpu(kind)) {
+            let given = given.entry(kind.clone()).or_default();
+            let ids = host
+                .unassigned_devices(kind)
+                .skip((*given / u64::from(WHOLE)) as usize)
+                .take(*count as usize);
             grants.extend(ids.map(|id| DeviceGrant::whole(task, kind.clone(), id.clone())));
-            *given += u64::from(*count) * 1000;
+            *given += u64::from(*count * WHOLE);
         }
     }
     grants

@@ -9,6 +9,7 @@ use orch_core::{
 };
 
 use super::{
+    gpus::mix::Mix,
     policy::Policy,
     reservations::{Reservation, Reservations},
 };
@@ -21,6 +22,8 @@ pub(super) const FOR_EVER: Millis = Millis(u64::MAX);
 pub(super) struct Barriers {
     pub now: Timestamp,
     pub policy: Policy,
+    /// What GPUs are kept useful for.
+    pub mix: Mix,
     /// Hosts that left an offer unanswered, until they are asked again.
     pub backed_off: Timers<Name>,
     /// For jobs that wait for others to leave.

@@ -8,6 +8,7 @@ use std::{
 use orch_core::{InstanceState, JobKey, Name, Score, state::Host};
 
 use super::{
+    gpus::ranking::Estimator,
     hosts::HostIndex,
     policy::Placement,
     pool::Traits,
@@ -18,6 +19,8 @@ use crate::scheduler::filter::replaces;
 
 /// How many of a bucket's tightest hosts are compared, not counting those with a mark against them.
 const COMPARED: usize = 16;
+/// Hosts with GPUs come in the order of an estimate of their score, so fewer will do.
+const COMPARED_WITH_GPUS: usize = 3;
 /// Buckets that are searched that far. More than these share the effort.
 const FULL_LANES: usize = 4;
 /// Buckets that are compared before the first pick. Each pick opens one more.
@@ -53,14 +56,22 @@ impl<'a> Chooser<'a> {
         indexes: &[u32],
     ) -> Self {
         let Some(target) = trial.job.spec().scheduling.run_with.first() else {
+            if let Some(domain) = &trial.domain {
+                return Chooser::among(trial, need, hosts, domain.hosts.clone(), indexes);
+            }
             let resources = need.load.resources;
             let buckets = hosts.pool(&need.group.rules).buckets();
             let kinds: Vec<&Traits> = buckets.iter().map(|bucket| &bucket.traits).collect();
             let mut ranked: Vec<_> = buckets.iter().zip(score::spreads(need, &kinds)).collect();
             ranked.sort_by_key(|(bucket, spread)| Reverse(score::promise(&bucket.traits, *spread)));
+            ranked.retain(|(bucket, _)| bucket.traits.has_gpus || need.gpus.is_empty());
+            let estimator = Estimator::new(trial, need);
             let placement = trial.barriers.policy.placement;
             let lanes = ranked.into_iter().map(move |(bucket, _)| {
                 let roomy: Box<dyn Iterator<Item = u32>> = match placement {
+                    Placement::Pack if bucket.traits.has_gpus => Box::new(
+                        hosts.gpus.rank(estimator.clone(), bucket.with_room_for(resources)),
+                    ),
                     Placement::Pack => Box::new(bucket.with_room_for(resources)),
                     Placement::Spread => Box::new(bucket.roomiest_for(resources)),
                 };
@@ -172,6 +183,8 @@ impl<'a> Lane<'a> {
         compared: usize,
         failed_on: &BTreeSet<&Name>,
     ) -> bool {
+        let compared =
+            if self.traits.has_gpus { compared.min(COMPARED_WITH_GPUS) } else { compared };
         loop {
             while self.unmarked < compared && self.scored.len() < COMPARED + PASSED {
                 let Some(host) = self.source.next() else { break };
@@ -181,7 +194,7 @@ impl<'a> Lane<'a> {
                 None => return false,
                 // A pick on another host can use up the limit for a value that they share.
                 Some((host, _))
-                    if !need.group.rules.distinct.is_empty()
+                    if (!need.group.rules.distinct.is_empty() || need.domain.is_some())
                         && trial.check(need, host).is_err() =>
                 {
                     self.pop()

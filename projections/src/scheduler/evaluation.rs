@@ -240,12 +240,13 @@ impl Scheduler {
             || (is_gang && culprit.is_none())
             || !wants.can_be_met
             || job.standby().is_some()
+            || job.spec().scheduling.topology.require.is_some()
             || self.barriers.kept.of(&job.key).is_some();
         let (mut to_log, mut awaits_room) = (Vec::new(), false);
         for (want, need) in
             wants.groups.iter().filter_map(|want| Some((want, wave.trial.need(want.group)?)))
         {
-            let is_limited = allowance.exceeded_after(&wave.trial.taken, &need.load).is_some();
+            let is_limited = allowance.exceeded_after(&wave.trial.taken, &need.charge).is_some();
             let has_host = hosts.pool(&need.group.rules).could_ever_take(&need.load)
                 || !need.returning.is_empty();
             let awaits = if is_limited || has_host { Awaits::Room } else { Awaits::Host };
@@ -259,7 +260,7 @@ impl Scheduler {
                     Class::of(job, rank, &need, awaits, is_special || !need.returning.is_empty()),
                     Load::default(),
                 );
-                total.add(&need.load, if is_special { want.count } else { count });
+                total.add(&need.charge, if is_special { want.count } else { count });
                 let failed = Size { count: u64::from(placed + 1).min(size.count), ..size };
                 let sleepers =
                     self.waiting.block((rank, want.group), class, &total, [size, failed]);

@@ -44,7 +44,7 @@ pub(super) fn why_not(
 }
 
 fn over_allowance(trial: &Trial, need: &Need, allowance: &Allowance) -> Option<String> {
-    let (dimension, left) = allowance.exceeded_after(&trial.taken, &need.load)?;
+    let (dimension, left) = allowance.exceeded_after(&trial.taken, &need.charge)?;
     let name = &trial.job.spec().scheduling.queue;
     let limit = match trial.state.queue(name).and_then(|queue| queue.cap.get(dimension)) {
         Some(cap) => format!("its cap is {}", dimension.format(*cap)),
@@ -53,7 +53,7 @@ fn over_allowance(trial: &Trial, need: &Need, allowance: &Allowance) -> Option<S
     let left = dimension.format(left.saturating_sub(trial.taken.of(dimension)));
     Some(format!(
         "it needs {}, and queue {name} has {left} left: {limit}",
-        dimension.describe(need.load.of(dimension))
+        dimension.describe(need.charge.of(dimension))
     ))
 }
 

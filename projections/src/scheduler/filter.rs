@@ -36,6 +36,11 @@ pub(crate) enum Misfit {
     NotDistinct(String, u32),
     /// What is short, and how much of it is needed.
     Short(Dimension, u64),
+    /// Each with what is needed, in words.
+    NoSuchGpus(String),
+    GpusTaken(String),
+    /// The attribute of the job's topology.
+    OtherDomain(String),
     PortAssigned(u16),
     Obstacle(Obstacle),
     /// For whom.
@@ -78,6 +83,9 @@ impl Misfit {
             Misfit::Short(dimension, need) => {
                 format!("{has} under {} free", dimension.describe(*need))
             }
+            Misfit::NoSuchGpus(need) => format!("{does} not have {need}"),
+            Misfit::GpusTaken(need) => format!("{does} not have {need} free"),
+            Misfit::OtherDomain(attribute) => format!("{is} in another {attribute}"),
             Misfit::PortAssigned(port) => format!("{has} port {port} assigned"),
             Misfit::Obstacle(obstacle) => format!("declined because {obstacle}"),
             Misfit::Reserved(job) => format!("{is} keeping room for {job}"),

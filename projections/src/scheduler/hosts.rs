@@ -11,7 +11,7 @@ use orch_core::{
     state::{Host, Job},
 };
 
-use super::pool::Pool;
+use super::{gpus::ranking::GpuRooms, pool::Pool};
 
 /// Beside those of the job being evaluated. The longest unused goes first.
 const KEPT_POOLS: usize = 32;
@@ -31,6 +31,7 @@ pub(super) struct HostIndex {
     total: Load,
     /// Hosts that a former leader's victims have yet to leave, by ordinal.
     being_left: BTreeSet<u32>,
+    pub gpus: GpuRooms,
 }
 
 impl HostIndex {
@@ -57,6 +58,7 @@ impl HostIndex {
             {
                 self.being_left.remove(&host.ordinal);
             }
+            self.gpus.update(host, self.hosts[position].as_ref().map(|(old, _)| old.as_ref()));
             self.tick += 1;
             if let Some((old, changed)) = self.hosts[position].replace((host.clone(), self.tick)) {
                 self.changes.remove(&changed);

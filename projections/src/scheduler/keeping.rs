@@ -82,6 +82,7 @@ impl Scheduler {
         for planned in hosts.values_mut() {
             // What is still running holds its own room.
             planned.taken.remove(&planned.freed, 1);
+            planned.taken_gpus.remove(&planned.freed_gpus);
             planned.forget_freed();
         }
         hosts.retain(|_, planned| !planned.instances.is_empty());
@@ -257,7 +258,7 @@ impl Scheduler {
                 .map(AsRef::as_ref),
             _ => None,
         };
-        if allowance.instances_after(&trial.taken, &need.load) > 0 {
+        if allowance.instances_after(&trial.taken, &need.charge) > 0 {
             let first = only.or(own.map(|(_, host)| host));
             if let Some(host) = first.filter(|host| trial.check(&need, host).is_ok()) {
                 trial.place(&mut need, host, Score::default());

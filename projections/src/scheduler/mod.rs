@@ -17,9 +17,11 @@ mod evictions;
 mod explain;
 pub(crate) mod filter;
 mod gangs;
+mod gpus;
 mod hosts;
 mod keeping;
 mod line;
+mod need;
 mod offers;
 mod planned;
 pub(crate) mod policy;
@@ -34,6 +36,7 @@ mod score;
 mod search;
 mod shares;
 mod starvation;
+mod topology;
 mod trial;
 mod versions;
 mod volume_affinity;
@@ -116,7 +119,12 @@ impl Projection for Scheduler {
         let mut scheduler = Scheduler {
             offer_timeout: settings.offer_timeout,
             hosts: HostIndex::new(state),
-            barriers: Barriers { now, policy: settings.policy, ..Barriers::default() },
+            barriers: Barriers {
+                now,
+                policy: settings.policy,
+                mix: gpus::mix::Mix::of(state),
+                ..Barriers::default()
+            },
             shares: Shares::new(state),
             waiting: Waiting::default(),
             starving: Starving::default(),
@@ -186,6 +194,9 @@ impl Projection for Scheduler {
             // A gang that cannot be whole keeps no room.
             Fact::JobBlocked(blocked) if self.barriers.kept.of(&blocked.job).is_some() => {
                 self.dirty_jobs.insert(blocked.job.clone());
+            }
+            Fact::JobSubmitted(submitted) => {
+                state.job(&submitted.job).into_iter().for_each(|job| self.barriers.mix.note(job));
             }
             Fact::JobScheduled(scheduled) => {
                 state
@@ -304,6 +315,7 @@ impl Controller for Scheduler {
 impl Scheduler {
     fn refresh(&mut self, state: &State) {
         self.hosts.refresh(state);
+        self.barriers.mix.sizes.extend(&self.hosts.gpus.sizes);
         if self.shares.settle(state, self.hosts.total(), self.barriers.now) {
             self.barriers.credits = self.shares.credits();
         }

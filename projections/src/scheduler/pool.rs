@@ -23,6 +23,7 @@ pub(super) struct Traits {
     /// In thousandths.
     pub affinity: i16,
     pub is_avoided: bool,
+    pub has_gpus: bool,
     /// One for each spread.
     pub values: Vec<Option<String>>,
 }
@@ -117,6 +118,7 @@ impl Pool {
         let traits = Traits {
             affinity: (matched * 1000 / all.max(1)) as i16,
             is_avoided: self.filter.would_rather_avoid(host),
+            has_gpus: super::gpus::ranking::has_gpus(host),
             values: self
                 .spread_attributes
                 .iter()

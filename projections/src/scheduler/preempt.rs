@@ -104,7 +104,7 @@ impl<'a> Victims<'a> {
     fn right_to_evict(&self, trial: &Trial, need: &Need, other: &Job) -> Option<EvictionReason> {
         let (own, theirs) = (&trial.job.spec().scheduling, &other.spec().scheduling);
         let mut claimed = trial.taken.clone();
-        claimed.add(&need.load, 1);
+        claimed.add(&need.charge, 1);
         if replaces(trial.job, other) {
             Some(EvictionReason::Replaced)
         } else if other.key.namespace == trial.job.key.namespace
@@ -315,6 +315,17 @@ impl<'a> Victims<'a> {
     /// The evictions, and the room that they make. `allowance_if` says what the job's queue may
     /// take once it has let go of something.
     pub(super) fn plan(
+        self,
+        empty: Trial<'a>,
+        hosts: &'a HostIndex,
+        wants: &Wants<'a>,
+        allowance_if: impl Fn(&Load) -> Allowance,
+    ) -> Option<(Vec<JobEvicted>, BTreeMap<u32, Planned>)> {
+        super::topology::choices(empty, hosts, wants)
+            .find_map(|trial| self.clone().plan_within(trial, hosts, wants, &allowance_if))
+    }
+
+    fn plan_within(
         mut self,
         empty: Trial<'a>,
         hosts: &'a HostIndex,
@@ -326,8 +337,10 @@ impl<'a> Victims<'a> {
         let allowance = allowance_if(&freed);
         let most = if wants.required > 0 { wants.required } else { MAX_INSTANCES };
         let is_usable = wants.fill(&mut trial, most, |trial, need, want, count| {
-            let (count, before) =
-                (count.min(allowance.instances_after(&trial.taken, &need.load)), trial.picks.len());
+            let (count, before) = (
+                count.min(allowance.instances_after(&trial.taken, &need.charge)),
+                trial.picks.len(),
+            );
             place_in_free_room(trial, need, hosts, want, count);
             let left = count - (trial.picks.len() - before) as u32;
             if left > 0 {

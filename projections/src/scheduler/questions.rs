@@ -155,9 +155,12 @@ impl Scheduler {
             || caps.any(|(dimension, cap)| least.of(dimension) > *cap);
         let is_too_large = |want: &Want| {
             job.spec().groups.get(want.group).is_some_and(|group| {
+                let gpus = super::gpus::GpuNeed::of(group);
                 let mut hosts = self.hosts.pool(&group.rules).members();
                 !hosts.any(|it| {
-                    self.hosts.get(it).is_some_and(|it| want.each.fits_in(&it.info.size()))
+                    self.hosts
+                        .get(it)
+                        .is_some_and(|it| want.each.fits_in(&it.info.size()) && gpus.suits(it))
                 })
             })
         };

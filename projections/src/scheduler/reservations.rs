@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use orch_core::{Invitation, JobKey, Load, Name, Timestamp, state::Job};
 
-use super::planned::Planned;
+use super::{gpus::GpuUse, planned::Planned};
 
 #[derive(PartialEq, Eq)]
 pub(super) struct Reservation {
@@ -79,6 +79,8 @@ impl Reservations {
         let planned = self.by_job.get_mut(&job.key).and_then(|it| it.hosts.get_mut(&host));
         if let Some((planned, group)) = planned.zip(job.spec().groups.get(&to.group)) {
             planned.taken.remove(&group.load(), to.count);
+            planned.taken_gpus.remove(&GpuUse::of(&to.gpus));
+            planned.taken_gpus.limit_to(planned.taken.gpu_millis());
         }
     }
 

@@ -1,6 +1,10 @@
 //! How well a host suits an instance. The parts and their mean are Nomad's, in thousandths.
 
-use orch_core::{Score, spec::Spread, state::Host};
+use orch_core::{
+    Score,
+    spec::{JobKind, Spread},
+    state::Host,
+};
 
 use super::{
     policy::Placement,
@@ -29,6 +33,8 @@ pub(super) fn of_host(
     };
     let crowding = match u64::from(trial.neighbours(need, host)) {
         0 => 0,
+        // Batch work gains nothing from being apart that is worth a GPU broken into.
+        _ if !need.gpus.is_empty() && trial.job.spec().kind == JobKind::Batch => 0,
         neighbours => {
             -(((neighbours + 1) * 1000).div_ceil(need.group.count.max(1).into()).min(1000) as i16)
         }
@@ -40,7 +46,12 @@ pub(super) fn of_host(
         affinity: traits.affinity,
         ..Score::default()
     };
-    with_spread(need, score, 0)
+    let is_frugal = traits.has_gpus && trial.barriers.policy.placement == Placement::Pack;
+    with_spread(
+        need,
+        if is_frugal { trial.with_fragmentation(need, host, score) } else { score },
+        0,
+    )
 }
 
 /// What a kind of host adds to the score of each host of that kind.
@@ -52,7 +63,12 @@ pub(super) fn promise(traits: &Traits, spread: i16) -> i16 {
 /// dilutes a bad score. Otherwise a host could lose for matching an affinity, or win for a mark.
 pub(super) fn with_spread(need: &Need, score: Score, spread: i16) -> Score {
     let rules = &need.group.rules;
-    let sum = score.packing + score.crowding + score.aversion + score.affinity + spread;
+    let sum = score.packing
+        + score.fragmentation
+        + score.crowding
+        + score.aversion
+        + score.affinity
+        + spread;
     let parts = 1 + i16::from(!rules.affinities.is_empty()) + i16::from(!rules.spreads.is_empty());
     let marks = i16::from(score.crowding != 0) + i16::from(score.aversion != 0);
     Score { total: (sum / parts).min(sum / (parts + marks)), spread, ..score }

@@ -76,7 +76,7 @@ impl<'a> Search<'a, '_> {
         let is_enough = has_minimum && trial.picks.len() as u32 >= self.wants.required;
         if is_enough
             || placed == self.candidates[group].1
-            || self.allowance.exceeded_after(&trial.taken, &need.load).is_some()
+            || self.allowance.exceeded_after(&trial.taken, &need.charge).is_some()
         {
             return None;
         }

@@ -19,10 +19,12 @@ use super::{
     Scheduler,
     barriers::{FOR_EVER, lasts},
     gangs::Lack,
+    gpus::GpuUse,
     hosts::HostIndex,
     planned::Planned,
     reservations::Reservation,
     shares::{Allowance, dominant_share},
+    topology,
     trial::Trial,
     wants::Wants,
 };
@@ -268,7 +270,9 @@ impl Scheduler {
         let allowance_if =
             |freed: &Load| self.shares.allowance_if(state, &queue, &Load::default(), freed);
         let trial = Trial::new(state, &self.barriers, job).placing(wants.indexes()).considerate();
-        let hosts = room_to_reserve(trial, &self.hosts, &wants, &allowance_if(&account.ending))?;
+        let allowance = allowance_if(&account.ending);
+        let hosts = topology::choices(trial, &self.hosts, &wants)
+            .find_map(|trial| room_to_reserve(trial, &self.hosts, &wants, &allowance))?;
         let mut reservation = Reservation {
             binds_up_to,
             queue: queue.clone(),
@@ -341,7 +345,7 @@ fn room_to_reserve<'a>(
     let is_system = trial.job.spec().is_per_host();
     let is_usable = wants.fill(&mut trial, 1, |trial, need, want, count| {
         let goal = trial.picks.len()
-            + count.min(allowance.instances_after(&trial.taken, &need.load)) as usize;
+            + count.min(allowance.instances_after(&trial.taken, &need.charge)) as usize;
         let members = hosts
             .pool(&need.group.rules)
             .members()
@@ -358,6 +362,14 @@ fn room_to_reserve<'a>(
             let planned = trial.planned.entry(host.ordinal).or_default();
             planned.freed = host.promised.clone();
             planned.freed.remove(&host.lasting, 1);
+            if planned.freed.gpu_millis() > 0 {
+                let lasts = |it: &&std::sync::Arc<Attempt>| {
+                    trial.state.job(&it.job).is_some_and(|job| job.spec().kind != JobKind::Batch)
+                };
+                let lasting = trial.state.attempts_on(host).filter(lasts);
+                planned.freed_gpus = GpuUse::on(host);
+                planned.freed_gpus.remove(&GpuUse::of(lasting.flat_map(|it| &it.devices)));
+            }
             while trial.picks.len() < goal && trial.check(need, host).is_ok() {
                 trial.place(need, host, Score::default());
             }

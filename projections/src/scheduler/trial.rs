@@ -1,44 +1,28 @@
 //! Placing one job's instances on paper. Evaluations, awards, preemption, wake-ups and explanations
 //! all ask [`Trial::check`], so they cannot disagree.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, rc::Rc};
 
 use orch_core::{
-    Invitation, JobKey, Load, Millis, Name, Obstacle, Resources, Score, State,
+    DeviceGrant, Invitation, JobKey, Load, Millis, Name, Obstacle, Resources, Score, State,
     spec::GroupSpec,
     state::{Attempt, Host, Job, Offer},
 };
 use rangemap::RangeSet;
 
+pub(super) use super::need::{Counts, Need};
 use super::{
     barriers::{Barriers, FOR_EVER},
     bookings::Bookings,
+    gpus::Slots,
     planned::{Planned, room_on},
     repairs,
     reservations::Reservation,
+    topology::Domain,
     volume_affinity::Homes,
     waiting::Rank,
 };
-use crate::scheduler::filter::{Filter, Misfit, Residents, names, was_displaced};
-
-/// The job's instances for each value of an attribute.
-pub(super) type Counts<'a> = BTreeMap<&'a str, u32>;
-
-/// What one instance of a group needs.
-#[derive(Clone)]
-pub(super) struct Need<'a> {
-    pub name: &'a Name,
-    pub group: &'a GroupSpec,
-    pub load: Load,
-    pub filter: Filter,
-    pub lasts: Millis,
-    /// How many of the waiting instances may return to each host.
-    pub returning: BTreeMap<&'a Name, u32>,
-    homes: Option<Homes<'a>>,
-    /// One for each of the group's rules of that kind.
-    distinct: Vec<Counts<'a>>,
-    pub spreads: Vec<Counts<'a>>,
-}
+use crate::scheduler::filter::{Misfit, Residents, names, was_displaced};
 
 #[derive(Clone, Copy)]
 pub(super) struct Pick<'a> {
@@ -69,15 +53,19 @@ pub(super) struct Trial<'a> {
     /// Its offer has used up the part of its queue's share by which it may enter those.
     was_offered: bool,
     /// By group and host, before any pick.
-    returning: BTreeMap<(&'a Name, &'a Name), u32>,
+    pub returning: BTreeMap<(&'a Name, &'a Name), u32>,
     /// The job's own attempts that are supposed gone, likewise.
     replaced: BTreeMap<(&'a Name, &'a Name), u32>,
     /// Of the groups that claim volumes, before any pick.
-    homes: BTreeMap<&'a Name, Homes<'a>>,
+    pub homes: BTreeMap<&'a Name, Homes<'a>>,
     pub bookings: Bookings<'a>,
     /// By ordinal.
     pub planned: BTreeMap<u32, Planned>,
     pub picks: Vec<Pick<'a>>,
+    /// Of each pick that has any, with its group and host.
+    pub gpus: Vec<(&'a Name, &'a Name, Vec<DeviceGrant>)>,
+    /// The only hosts that it looks at.
+    pub domain: Option<Rc<Domain<'a>>>,
     /// Of all the picks.
     pub taken: Load,
 }
@@ -102,12 +90,18 @@ impl<'a> Trial<'a> {
             bookings: Bookings::default(),
             planned: BTreeMap::new(),
             picks: Vec::new(),
+            gpus: Vec::new(),
+            domain: None,
             taken: Load::default(),
         }
     }
 
     pub(super) fn considerate(self) -> Self {
         Trial { is_considerate: true, ..self }
+    }
+
+    pub(super) fn within(self, domain: Option<Rc<Domain<'a>>>) -> Self {
+        Trial { domain, ..self }
     }
 
     pub(super) fn offered(self) -> Self {
@@ -149,65 +143,7 @@ impl<'a> Trial<'a> {
         self
     }
 
-    /// It counts the picks so far, and must be the one that further picks of its group go through.
-    pub(super) fn need(&self, group: &Name) -> Option<Need<'a>> {
-        let (name, group) = self.job.spec().groups.get_key_value(group)?;
-        let rules = &group.rules;
-        let homes = self.homes.get(name).cloned().map(|mut homes| {
-            let own = self.picks.iter().filter(|pick| pick.group == name);
-            own.for_each(|pick| homes.place(&pick.host.name));
-            homes
-        });
-        let own = self.returning.iter().filter(|((group, _), _)| *group == name);
-        let mut returning: BTreeMap<_, _> = own.map(|((_, host), count)| (*host, *count)).collect();
-        for pick in self
-            .picks
-            .iter()
-            .take_while(|_| !self.returning.is_empty())
-            .filter(|it| it.group == name)
-        {
-            returning.entry(&pick.host.name).and_modify(|it| *it = it.saturating_sub(1));
-        }
-        Some(Need {
-            returning,
-            lasts: super::barriers::lasts(self.job, group, group.time_limit_ms),
-            homes,
-            name,
-            group,
-            load: group.load(),
-            filter: Filter::of(self.state, self.job, group),
-            distinct: rules
-                .distinct
-                .iter()
-                .map(|rule| self.count(&rule.attribute, (!rule.whole_job).then_some(name)))
-                .collect(),
-            spreads: rules
-                .spreads
-                .iter()
-                .map(|spread| self.count(&spread.attribute, Some(name)))
-                .collect(),
-        })
-    }
-
-    fn count(&self, attribute: &str, only: Option<&Name>) -> Counts<'a> {
-        let present = self.state.presences(self.job);
-        let present = present.filter_map(|(group, host, count)| {
-            Some((group, self.state.host(host)?.as_ref(), count - self.replaced_on(group, host)))
-        });
-        let mut counts = Counts::new();
-        for (group, host, count) in
-            present.chain(self.picks.iter().map(|pick| (pick.group, pick.host, 1)))
-        {
-            if let Some(value) =
-                host.attribute(attribute).filter(|_| only.is_none_or(|only| only == group))
-            {
-                *counts.entry(value).or_default() += count;
-            }
-        }
-        counts
-    }
-
-    fn replaced_on(&self, group: &Name, host: &Name) -> u32 {
+    pub(super) fn replaced_on(&self, group: &Name, host: &Name) -> u32 {
         self.replaced.get(&(group, host)).copied().unwrap_or(0)
     }
 
@@ -221,6 +157,12 @@ impl<'a> Trial<'a> {
         match need.returning.get(&host.name) {
             Some(1..) => need.filter.admits_back(host)?,
             _ => need.filter.admits(host)?,
+        }
+        need.check_domain(host)?;
+        if let Some(domain) = self.domain.as_ref().filter(|it| !it.hosts.contains(&host.name)) {
+            return Err(Misfit::OtherDomain(domain.attribute.into()));
+        } else if !need.gpus.suits(host) {
+            return Err(Misfit::NoSuchGpus(need.gpus.describe()));
         }
         need.homes.iter().try_for_each(|homes| homes.admit(&host.name))?;
         self.bookings.admit(need.name, host)?;
@@ -252,6 +194,12 @@ impl<'a> Trial<'a> {
         {
             return Err(Misfit::Short(dimension, amount));
         }
+        let mut slots = (!need.gpus.is_empty()).then(|| Slots::of(host, planned));
+        let has_gpus =
+            |slots: &Option<Slots>| slots.clone().is_none_or(|it| need.gpus.fits(host, it));
+        if !has_gpus(&slots) {
+            return Err(Misfit::GpusTaken(need.gpus.describe()));
+        }
         let is_taken = |port: &u16| {
             planned.ports.contains(port)
                 || (host.has_assigned(*port) && !planned.freed_ports.contains(port))
@@ -260,26 +208,36 @@ impl<'a> Trial<'a> {
         if let Some(port) = need.group.static_ports().find(is_taken) {
             return Err(Misfit::PortAssigned(port));
         }
-        let is_within_credit = |credit: &Load| {
-            let mut all = self.taken.clone();
-            all.add(&need.load, 1);
-            all.fits_in(credit)
-        };
-        for (holder, reservation, reserved) in self.reserved_on(host) {
-            if need.lasts <= self.barriers.gap_before(reservation)
-                || self.credit_against(reservation).is_some_and(is_within_credit)
-                || (self.was_offered && self.yields_to_credit(reservation))
-            {
-                continue;
-            }
+        for (holder, reserved) in self.binding_on(need, host) {
             room.remove(&reserved.taken, 1);
+            slots.iter_mut().for_each(|it| it.remove(&reserved.taken_gpus));
             if !need.load.fits_in(&room)
+                || !has_gpus(&slots)
                 || need.group.static_ports().any(|port| reserved.ports.contains(&port))
             {
                 return Err(Misfit::Reserved(holder.as_told_to(&self.job.key)));
             }
         }
         Ok(())
+    }
+
+    /// The room on the host that one more instance has to leave alone, and for whom.
+    pub(super) fn binding_on(
+        &self,
+        need: &Need,
+        host: &Host,
+    ) -> impl Iterator<Item = (&'a JobKey, &'a Planned)> {
+        let is_within_credit = move |credit: &Load| {
+            let mut all = self.taken.clone();
+            all.add(&need.charge, 1);
+            all.fits_in(credit)
+        };
+        let binding = self.reserved_on(host).filter(move |(_, reservation, _)| {
+            !(need.lasts <= self.barriers.gap_before(reservation)
+                || self.credit_against(reservation).is_some_and(is_within_credit)
+                || (self.was_offered && self.yields_to_credit(reservation)))
+        });
+        binding.map(|(holder, _, reserved)| (holder, reserved))
     }
 
     /// Those that bind the job unless it is short, or within its queue's share.
@@ -407,19 +365,40 @@ impl<'a> Trial<'a> {
     }
 
     pub(super) fn place(&mut self, need: &mut Need<'a>, host: &'a Host, score: Score) {
-        let planned = self.planned.entry(host.ordinal).or_default();
-        planned.taken.add(&need.load, 1);
+        let gpus = self.gpus_for(need, host, &[]);
+        self.place_with(need, host, score, gpus);
+    }
+
+    pub(super) fn place_with(
+        &mut self,
+        need: &mut Need<'a>,
+        host: &'a Host,
+        score: Score,
+        gpus: Vec<DeviceGrant>,
+    ) {
+        let (planned, mut load) =
+            (self.planned.entry(host.ordinal).or_default(), need.load.clone());
+        if !gpus.is_empty() {
+            load.set(
+                orch_core::model::gpu::DIMENSION,
+                gpus.iter().map(|it| u64::from(it.millis())).sum(),
+            );
+            planned.taken_gpus.add(&gpus);
+            self.gpus.push((need.name, &host.name, gpus));
+        }
+        planned.taken.add(&load, 1);
         planned.ports.extend(need.group.static_ports());
         *planned.instances.entry(need.name.clone()).or_default() += 1;
-        self.taken.add(&need.load, 1);
+        self.taken.add(&load, 1);
         need.returning.entry(&host.name).and_modify(|it| *it = it.saturating_sub(1));
         need.homes.iter_mut().for_each(|homes| homes.place(&host.name));
         self.bookings.place(need.name, host);
         self.picks.push(Pick { group: need.name, host, score });
         let rules = &need.group.rules;
-        let distinct = rules.distinct.iter().map(|rule| &rule.attribute).zip(&mut need.distinct);
-        let spreads = rules.spreads.iter().map(|spread| &spread.attribute).zip(&mut need.spreads);
-        for (attribute, counts) in distinct.chain(spreads) {
+        let distinct = rules.distinct.iter().map(|rule| &*rule.attribute).zip(&mut need.distinct);
+        let spreads = rules.spreads.iter().map(|spread| &*spread.attribute).zip(&mut need.spreads);
+        let domain = need.domain.as_mut().map(|(attribute, counts)| (*attribute, counts));
+        for (attribute, counts) in distinct.chain(spreads).chain(domain) {
             if let Some(value) = host.attribute(attribute) {
                 *counts.entry(value).or_default() += 1;
             }

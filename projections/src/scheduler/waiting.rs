@@ -13,7 +13,7 @@ use std::{
 
 use orch_core::{
     JobKey, Load, Name, Seq,
-    spec::{DriverKind, HostRules},
+    spec::{DriverKind, GpuRequest, HostRules},
     state::Job,
 };
 
@@ -54,6 +54,8 @@ pub(super) struct Class {
     standing: (u8, bool, bool),
     /// One of each kind of device that they need.
     pub devices: Load,
+    /// Empty unless where their GPUs fit depends on more than their size.
+    pub gpus: Vec<(u32, GpuRequest)>,
     static_ports: Vec<u16>,
     has_dynamic_ports: bool,
     drivers: (BTreeSet<DriverKind>, bool, bool),
@@ -84,6 +86,7 @@ impl Class {
             owner: is_its_own.then(|| (job.id, need.name.clone())),
             standing: (spec.scheduling.priority, spec.scheduling.preempt, rank.is_new_work),
             devices: Load { device_millis, ..Load::default() },
+            gpus: need.gpus.shape(),
             static_ports: need.group.static_ports().collect(),
             has_dynamic_ports: need.group.dynamic_ports() > 0,
             drivers: (need.group.drivers(), spec.unprivileged, has_process),

@@ -163,9 +163,14 @@ impl Scheduler {
                         need.filter.admits(host).is_ok().then(|| size_of(&host.info.size())),
                     );
                 } else if trial.check_rules(need, host).is_ok() {
-                    openings.extend(
-                        trial.openings(host).map(|(room, lasts)| Size { lasts, ..size_of(&room) }),
-                    );
+                    openings.extend(trial.openings(host).map(|(room, lasts)| {
+                        let room = if class.gpus.is_empty() {
+                            hosts.gpus.narrow(host, room)
+                        } else {
+                            room
+                        };
+                        Size { lasts, ..size_of(&room) }
+                    }));
                     openings.extend(
                         victims
                             .as_ref()

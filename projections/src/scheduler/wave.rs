@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use orch_core::{Invitation, Name, Score};
+use orch_core::{FormatVersion, Invitation, Name, Score};
 
 use super::{
     choose::{Chooser, RECALLED_INSTANCES},
     hosts::HostIndex,
     search,
     shares::Allowance,
+    topology,
     trial::{Need, Pick, Trial},
     wants::{Want, Wants},
 };
@@ -31,6 +32,18 @@ impl<'a> Wave<'a> {
         allowance: &Allowance,
         most: u32,
     ) -> Self {
+        topology::plan(empty, hosts, wants, most, |empty| {
+            Wave::plan_within(empty, hosts, wants, allowance, most)
+        })
+    }
+
+    fn plan_within(
+        empty: &Trial<'a>,
+        hosts: &'a HostIndex,
+        wants: &Wants<'a>,
+        allowance: &Allowance,
+        most: u32,
+    ) -> Self {
         let attempt = |wants: &Wants<'a>| {
             let (mut trial, mut spares) = (empty.clone(), Vec::new());
             let is_usable = wants.fill(&mut trial, most, |trial, need, want, count| {
@@ -39,7 +52,7 @@ impl<'a> Wave<'a> {
                     need,
                     hosts,
                     want,
-                    count.min(allowance.instances_after(&trial.taken, &need.load)),
+                    count.min(allowance.instances_after(&trial.taken, &need.charge)),
                 ));
             });
             Wave { trial, is_usable, spares }
@@ -58,12 +71,14 @@ impl<'a> Wave<'a> {
 
     /// Sorted by host, then group.
     pub(super) fn invitations(&self, wants: &Wants) -> Vec<Invitation> {
+        // Format 1 has whole GPUs only, for which a count is enough.
+        let knows_gpus = self.trial.state.format() >= FormatVersion::SECOND;
         let invitation = |pick: &Pick, count, spare| Invitation {
             host: pick.host.name.clone(),
             group: pick.group.clone(),
             count,
             spare,
-            score: pick.score,
+            score: if knows_gpus { pick.score } else { Score { fragmentation: 0, ..pick.score } },
             gpus: Vec::new(),
         };
         let mut invitations: BTreeMap<(&Name, &Name), Invitation> = BTreeMap::new();
@@ -72,6 +87,9 @@ impl<'a> Wave<'a> {
                 .entry((&pick.host.name, pick.group))
                 .or_insert_with(|| invitation(pick, 0, false))
                 .count += 1;
+        }
+        for (group, host, gpus) in self.trial.gpus.iter().filter(|_| knows_gpus) {
+            invitations.entry((host, group)).and_modify(|to| to.gpus.extend_from_slice(gpus));
         }
         for (pick, count) in &self.spares {
             invitations

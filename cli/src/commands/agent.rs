@@ -203,6 +203,10 @@ impl Connector for Remote {
         self.joiner.learn_servers(addresses);
     }
 
+    fn learn_pin(&mut self, pin: orch_core::Hash) {
+        self.joiner.learn_pin(orch_api::Pin::new(pin.0));
+    }
+
     async fn connect(&mut self) -> Result<Session, Refusal> {
         match self.joiner.open_session(orch_agent::last_receipt(&self.dir)).await {
             Ok((to_server, from_server)) => Ok(Session { to_server, from_server }),

@@ -79,6 +79,7 @@ impl State {
             }
             Fact::ServerRemoved(removed) => {
                 self.access.note_exchange_key(&removed.server, None);
+                self.access.note_exchange_key(&removed.server, None);
                 let was_known = self.servers.remove(&removed.server).is_some();
                 let was_member = self.members.remove(&removed.server).is_some();
                 require(was_known || was_member, "there is no such server")

@@ -12,7 +12,7 @@ mod reading;
 mod settings;
 
 use std::{
-    sync::{Arc, Mutex, Once},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -55,7 +55,6 @@ struct Position {
 impl JetStreamLog {
     /// Waits for JetStream, and creates the stream or checks that it is safe and this cluster's.
     pub async fn open(client: Client, cluster_id: Hash) -> Result<Self, LogError> {
-        static REMINDER: Once = Once::new();
         settings::check_max_payload(client.max_payload())?;
         let stream = NatsStream::new(client, STREAM);
         let info = until_available(|| stream.ensure(settings::for_cluster(cluster_id))).await?;
@@ -64,13 +63,14 @@ impl JetStreamLog {
         if replicas < 3 && stream.client().server_info().cluster.is_some() {
             tracing::warn!("stream {STREAM} will not survive losing a node; give it 3 replicas");
         }
-        REMINDER.call_once(|| {
-            tracing::warn!(
-                "NATS does not tell clients how it syncs: unless every node has `sync_interval: \
-                 always`, a power cut can lose acknowledged commands"
-            );
-        });
+        tokio::spawn(crate::nats::check_syncing(stream.client().clone()));
         Ok(JetStreamLog { stream, replicas, known: Arc::default() })
+    }
+
+    /// Makes it note there when JetStream has no room for a record.
+    pub fn telling(mut self, room: crate::Room) -> Self {
+        self.stream.room = room;
+        self
     }
 
     /// How many NATS nodes kept the stream when it was opened.
@@ -129,6 +129,8 @@ impl JetStreamLog {
         headers.insert(NATS_EXPECTED_LAST_SEQUENCE, after.sequence.to_string());
         headers.insert(RECORD_HEADER, record.number().to_string());
         let published = self.stream.publish(SUBJECT.into(), headers, record.bytes().clone()).await;
+        // Without a known position, the stream's leader has just answered a read.
+        self.stream.room.note_write(&published, known.is_none());
         *unpoisoned(self.known.lock()) = match published {
             Ok(Published::At(sequence)) => Some(Position { sequence, head: record.head() }),
             _ => None,

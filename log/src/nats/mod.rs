@@ -1,13 +1,17 @@
 //! Reaching NATS, and speaking to one JetStream stream.
 
 mod config;
+mod room;
 mod stream;
+mod syncing;
 
 use std::time::Duration;
 
 pub use config::NatsConfig;
 use orch_record::LogError;
+pub use room::Room;
 pub use stream::{NatsMessage, NatsStream, Published, StreamInfo};
+pub(crate) use syncing::check_syncing;
 use tokio::time::{Instant, sleep};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);

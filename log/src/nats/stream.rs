@@ -14,6 +14,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::room::{self, Room};
 use crate::unpoisoned;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -40,6 +41,7 @@ pub struct NatsStream {
     client: Client,
     name: &'static str,
     silent_since: Arc<Mutex<Option<Instant>>>,
+    pub(crate) room: Room,
 }
 
 #[derive(Debug, Deserialize)]
@@ -97,7 +99,7 @@ struct Refusal {
 
 impl NatsStream {
     pub fn new(client: Client, name: &'static str) -> Self {
-        NatsStream { client, name, silent_since: Arc::default() }
+        NatsStream { client, name, silent_since: Arc::default(), room: Room::default() }
     }
 
     pub fn client(&self) -> &Client {
@@ -243,7 +245,9 @@ impl NatsStream {
         let unreadable = |error| self.unavailable(format!("its answer is unreadable ({error})"));
         let Outcome { error } = serde_json::from_slice(&reply).map_err(unreadable)?;
         match &error {
-            Some(refusal) if refusal.code == 503 => self.note_silence().await,
+            Some(refusal) if refusal.code == 503 && !room::is_lacking(&refusal.description) => {
+                self.note_silence().await
+            }
             _ => *unpoisoned(self.silent_since.lock()) = None,
         }
         match error {
@@ -267,6 +271,10 @@ impl NatsStream {
     fn explain(&self, Refusal { code, err_code, description }: Refusal) -> LogError {
         let refused = || LogError::nats(format!("stream {}: {description}", self.name));
         match err_code {
+            _ if room::is_lacking(&description) => {
+                self.room.note(&description);
+                self.unavailable(room::explain(&description))
+            }
             // A cluster that is starting may say this of a stream that it has.
             NO_STREAM => {
                 self.unavailable("it does not exist; if it was lost, see docs/concepts/log.md")

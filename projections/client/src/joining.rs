@@ -10,7 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use orch_api::Join;
+use orch_api::{Join, Pin};
 use orch_core::{
     Name, Receipt, RefusalKind,
     protocol::session::{FromAgent, ToAgent},
@@ -31,6 +31,9 @@ struct Credential {
     /// The control plane, as a server last told of it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     servers: Vec<String>,
+    /// The pin that it joined with, once a rotation has replaced that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    first_pin: Option<Pin>,
 }
 
 /// A host's way to its servers.
@@ -42,6 +45,9 @@ pub struct Joiner {
     client: Client,
     /// On the command line. They are tried after the ones that it has learnt.
     given: Vec<Address>,
+    /// The token has another pin than the credential. Only a server can tell whether that is of
+    /// another cluster, or a rotation of the key lies between them.
+    is_in_doubt: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -71,20 +77,27 @@ impl Joiner {
     ) -> Result<Joiner, JoinError> {
         let path = dir.join(FILE);
         let pin = join_token.as_ref().map(Token::pin);
-        let is_other_cluster =
-            |saved: &Credential| pin.is_some_and(|pin| pin != saved.secret.pin());
+        let is_unknown = |saved: &Credential| {
+            pin.is_some_and(|pin| pin != saved.secret.pin() && Some(pin) != saved.first_pin)
+        };
         let credential = match (Credential::load(&path)?, pin) {
-            (Some(saved), _) if saved.joined && is_other_cluster(&saved) => {
+            (Some(saved), _) if saved.host == host && (saved.joined || !is_unknown(&saved)) => {
+                saved
+            }
+            (Some(saved), _) if saved.joined && is_unknown(&saved) => {
                 return Err(JoinError::OtherCluster(path));
             }
-            (Some(saved), _) if saved.host == host && !is_other_cluster(&saved) => saved,
-            (_, Some(pin)) => {
-                Credential { host, secret: Token::generate(pin), joined: false, servers: vec![] }
-            }
+            (_, Some(pin)) => Credential {
+                host,
+                secret: Token::generate(pin),
+                joined: false,
+                servers: vec![],
+                first_pin: None,
+            },
             (_, None) => return Err(JoinError::NoToken),
         };
-        let client = credential.client(servers);
-        Ok(Joiner { path, credential, join_token, client, given: servers.to_vec() })
+        let (client, is_in_doubt) = (credential.client(servers), is_unknown(&credential));
+        Ok(Joiner { path, credential, join_token, client, given: servers.to_vec(), is_in_doubt })
     }
 
     /// Joins first, if it has to. `receipt` is the last that the host was given.
@@ -92,6 +105,7 @@ impl Joiner {
         &mut self,
         receipt: Option<Receipt>,
     ) -> Result<(mpsc::Sender<FromAgent>, mpsc::Receiver<ToAgent>), JoinError> {
+        self.settle_doubt().await?;
         if !self.credential.joined {
             self.save()?;
         }
@@ -111,6 +125,29 @@ impl Joiner {
         Ok(session)
     }
 
+    /// The two are of one cluster if a given server satisfies both pins.
+    async fn settle_doubt(&mut self) -> Result<(), JoinError> {
+        let Some(token) = self.join_token.as_ref().filter(|_| self.is_in_doubt) else {
+            return Ok(());
+        };
+        for pin in [self.credential.secret.pin(), token.pin()] {
+            match Client::remote(&self.given, &Token::generate(pin)).authority().await {
+                Err(error) if error.is_transient() && error.is_unheard() => {
+                    return Err(JoinError::Passing(error.to_string()));
+                }
+                Err(error) if error.is_unheard() => {
+                    return Err(JoinError::OtherCluster(self.path.clone()));
+                }
+                Err(error) if error.refusal().is_none() => {
+                    return Err(JoinError::Passing(error.to_string()));
+                }
+                _ => {}
+            }
+        }
+        self.is_in_doubt = false;
+        Ok(())
+    }
+
     async fn join(&mut self) -> Result<(), JoinError> {
         let Some(token) = self.join_token.clone() else {
             let advice = "the host's credential is revoked, or the server has lost the log that \
@@ -128,7 +165,7 @@ impl Joiner {
             tracing::warn!("the host's credential is revoked; joining again with the token");
             // It may have been revoked because it leaked.
             (self.credential.secret, self.credential.joined) =
-                (Token::generate(token.pin()), false);
+                (Token::generate(self.credential.secret.pin()), false);
             self.client = self.client.with_token(&self.credential.secret);
             self.save()?;
         }
@@ -159,6 +196,20 @@ impl Joiner {
     fn save(&self) -> Result<(), JoinError> {
         let saved = self.credential.save(&self.path);
         saved.map_err(|cause| JoinError::Io("save", self.path.clone(), cause))
+    }
+
+    /// From then on, whoever has an earlier cluster key cannot pose as a server to this host.
+    pub fn learn_pin(&mut self, pin: Pin) {
+        let Credential { secret, first_pin, .. } = &mut self.credential;
+        if pin != secret.pin() {
+            tracing::info!("the cluster has a new CA");
+            first_pin.get_or_insert(secret.pin());
+            *secret = secret.with_pin(pin);
+            self.client = self.credential.client(&self.given);
+        }
+        if let Err(error) = self.credential.save(&self.path) {
+            tracing::warn!("cannot save the new CA in {}: {error}", self.path.display());
+        }
     }
 
     pub fn learn_servers(&mut self, addresses: Vec<String>) {

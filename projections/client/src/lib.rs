@@ -14,6 +14,7 @@ mod token;
 mod transport;
 
 pub use address::Address;
+pub use client::keys::HANDOVER_PATH;
 pub use client::{
     Client,
     raw::RawReply,

@@ -34,6 +34,25 @@ impl Token {
         self.pin
     }
 
+    /// The same token, for the CA that a rotation of the cluster key has brought.
+    pub fn with_pin(&self, pin: Pin) -> Self {
+        Token { pin, secret: self.secret }
+    }
+
+    /// For its account in NATS. It does not give the token away.
+    pub fn nats_password(&self) -> String {
+        // NATS's clients write it into a URL, so it has only letters and digits.
+        Hash(blake3::derive_key("orch NATS password of a token, version 1", &self.secret.0))
+            .to_string()
+    }
+
+    /// The password has 256 random bits, so the least cost is enough.
+    pub fn nats_password_hash(&self) -> String {
+        let salt = *random().0.first_chunk().expect("a hash is longer");
+        let hashed = bcrypt::hash_with_salt(self.nats_password(), 4, salt).expect("4 is a cost");
+        hashed.format_for_version(bcrypt::Version::TwoA)
+    }
+
     /// What the log holds. The secret has 256 random bits, so a fast hash is enough.
     pub fn secret_hash(&self) -> Hash {
         Hash::of(&self.secret.0)

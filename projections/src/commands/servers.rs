@@ -15,7 +15,10 @@ pub(super) fn join(
 ) -> Result<(), Refusal> {
     check_understands(context.state(), &format!("server {server}"), understands)?;
     let state = context.state();
-    let exchange_key = exchange_key.filter(|_| state.format() >= FormatVersion::SECOND);
+    // A server that has been removed may still be running.
+    let is_outside = state.members().len() > 0 && !state.counts_as_server(server);
+    let exchange_key =
+        exchange_key.filter(|_| state.format() >= FormatVersion::SECOND && !is_outside);
     let known_key = state.access().exchange_keys().find(|(name, _)| *name == server);
     if !state.servers().any(|known| known == (server, understands))
         || known_key.map(|(_, key)| key) != exchange_key

@@ -68,8 +68,8 @@ impl Migrate {
     fn key(&self, data_dir: &Path) -> Result<(ClusterKey, PathBuf)> {
         let own = ClusterKey::path_in(data_dir);
         let path = key_file(self.cluster_key.as_deref(), data_dir)?;
-        let key = ClusterKey::read(&path)?;
-        if own.exists() && ClusterKey::read(&own)? != key {
+        let key = ClusterKey::read_latest(&path, data_dir)?;
+        if own.exists() && !key.includes(&ClusterKey::read(&own)?) {
             return Err(usage(format!(
                 "{} is not the key that this log's tokens and CA were made with; use \
                  --cluster-key {}, and give that file to the other servers",

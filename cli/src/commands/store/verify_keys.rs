@@ -35,9 +35,12 @@ pub(super) fn check(
     // It has its key in memory, and needs the file at its next start.
     let folder = folder.or(key_file.map(|_| Folder { data_dir: Path::new(""), key_file }));
     if let Some(folder) = folder
-        && folder.key_if_at_hand()?.is_some_and(|key| key.id() != sealed.cluster)
+        && let Some(key) = folder.key_if_at_hand()?
     {
-        return Err(FolderError::OtherKey(folder.key_path()).into());
+        if key.id() != sealed.cluster {
+            return Err(FolderError::OtherKey(folder.key_path()).into());
+        }
+        key.check_is_current(&fold.state, &folder.key_path())?;
     }
     Ok(Some(Checked { secrets: sealed.secrets.len(), key_checked: true }))
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Hash, KeyRotated, Name, Timestamp, model::grant::Grant};
+use crate::{Hash, KeyRotated, Name, State, Timestamp, model::grant::Grant};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Token {
@@ -98,5 +98,13 @@ impl Access {
     /// How many there have been, so that a reader notices one without a search.
     pub fn revocations(&self) -> u64 {
         self.revocations
+    }
+}
+
+impl State {
+    /// Whether a server of this name may be given the next cluster key.
+    pub fn counts_as_server(&self, name: &Name) -> bool {
+        self.members.contains_key(name)
+            || self.members.is_empty() && self.servers.contains_key(name)
     }
 }

@@ -6,6 +6,7 @@ mod cluster;
 mod hosts;
 mod inventory;
 mod jobs;
+pub(crate) mod keys;
 mod lifecycle;
 pub(crate) mod raw;
 mod scheduling;
@@ -23,7 +24,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, header, response:
 use http_body_util::Full;
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
-use orch_api::{Accepted, ErrorBody, IDEMPOTENCY_HEADER, JobQuery, SEQ_HEADER};
+use orch_api::{ErrorBody, IDEMPOTENCY_HEADER, JobQuery, SEQ_HEADER};
 use orch_core::Name;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Serialize, de::DeserializeOwned};
@@ -137,7 +138,11 @@ impl Client {
         self.send_to_any(&request.expect("names are encoded")).await
     }
 
-    async fn post(&self, target: String, body: Bytes) -> Result<Accepted, ClientError> {
+    async fn post<T: DeserializeOwned>(
+        &self,
+        target: String,
+        body: Bytes,
+    ) -> Result<T, ClientError> {
         let request = self
             .request(Method::POST, target)
             .header(header::CONTENT_TYPE, "application/json")

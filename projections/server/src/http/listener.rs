@@ -16,7 +16,10 @@ use tokio_util::sync::CancellationToken;
 use super::{Origin, consul, nomad, places::Places, serve_connection};
 use crate::{
     runtime::node::Node,
-    security::tls::{Certificates, OwnCertificate},
+    security::{
+        keyring::Keyring,
+        tls::{Certificates, OwnCertificate},
+    },
 };
 
 const BACKLOG: u32 = 4096;
@@ -66,6 +69,7 @@ struct Listener {
     listener: TcpListener,
     /// None for plain HTTP.
     certificates: Option<Certificates>,
+    keys: Keyring,
 }
 
 impl Listeners {
@@ -115,7 +119,7 @@ impl Listener {
         let uname = rustix::system::uname();
         let names = [&address.host, node.name.as_str(), &uname.nodename().to_string_lossy()];
         let certificates =
-            Certificates::new(&node.key, &names, certificate).map_err(ListenError::Certificate)?;
+            Certificates::new(&names, certificate).map_err(ListenError::Certificate)?;
         let bind = async {
             let mut found = lookup_host((address.host.as_str(), address.port)).await?;
             let first = found.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
@@ -134,7 +138,12 @@ impl Listener {
             Api::Nomad => tracing::info!("Nomad's API is at {scheme}://{bound}"),
             Api::Consul => tracing::info!("Consul's API is at {scheme}://{bound}"),
         }
-        Ok(Listener { api, listener, certificates: (!is_plain).then_some(certificates) })
+        Ok(Listener {
+            api,
+            listener,
+            certificates: (!is_plain).then_some(certificates),
+            keys: node.keys.clone(),
+        })
     }
 
     async fn serve(
@@ -181,7 +190,7 @@ impl Listener {
 
     async fn accept(
         &self,
-        acceptors: &mut HashMap<IpAddr, TlsAcceptor>,
+        acceptors: &mut HashMap<(u32, IpAddr), TlsAcceptor>,
     ) -> io::Result<(TcpStream, IpAddr, Option<TlsAcceptor>)> {
         let (stream, peer) = self.listener.accept().await?;
         tune(&stream)?;
@@ -190,7 +199,10 @@ impl Listener {
         if acceptors.len() > MAX_CERTIFICATES {
             acceptors.clear();
         }
-        let made = acceptors.entry(address).or_insert_with(|| certificates.acceptor(address));
+        let key = self.keys.current();
+        let made = acceptors
+            .entry((key.number(), address))
+            .or_insert_with(|| certificates.acceptor(&key, address));
         Ok((stream, peer.ip(), Some(made.clone())))
     }
 }

@@ -5,6 +5,7 @@ mod auth;
 mod compat;
 pub(crate) mod consul;
 pub(crate) mod extract;
+mod handover;
 mod jwks;
 pub(crate) mod listener;
 pub(crate) mod native;
@@ -66,6 +67,7 @@ pub(crate) fn routes(node: Arc<Node>) -> Router {
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(from_fn_with_state(auth::Gate::new(node.clone()), auth::authenticate))
         .layer(from_fn_with_state(node.clone(), jwks::serve))
+        .layer(from_fn_with_state(node.clone(), handover::serve))
         .layer(from_fn(web::serve))
         .with_state(node)
 }

@@ -267,6 +267,10 @@ fn of_access() -> Vec<Route> {
             .gives(json::<Accepted>(), "Create a token from the hash of its secret"),
         post("/v1/tokens/{name}/revoke", Admins, tokens::revoke)
             .gives(json::<Accepted>(), "Revoke a token"),
+        post("/v1/cluster/rotate-key", Admins, tokens::rotate_key).gives(
+            json::<RotatedKey>(),
+            "Replace the cluster key, and all that is derived from it",
+        ),
         post("/v1/agent/join", Joiners, agents::join)
             .gives(json::<Accepted>(), "Exchange an agent token for a host's credential"),
         get("/v1/agent/session", Hosts, agents::session)

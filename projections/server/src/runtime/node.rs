@@ -30,7 +30,7 @@ use crate::{
         views::Views,
         witnesses::Witnesses,
     },
-    security::{secrets::SecretStore, workload_identity::Signer},
+    security::{keyring::Keyring, secrets::SecretStore, workload_identity::Signer},
     store::{as_of::Past, identity::IdentityFile, upkeep::Upkeep},
 };
 
@@ -82,7 +82,7 @@ pub(crate) struct InventoryNotes {
 pub(crate) struct Node {
     pub name: Name,
     pub settings: Settings,
-    pub key: ClusterKey,
+    pub keys: Keyring,
     pub store: RocksLog,
     pub upkeep: Upkeep,
     pub past: Past,
@@ -112,7 +112,7 @@ impl Node {
     pub(crate) fn new(
         name: Name,
         settings: Settings,
-        (key, secrets, identity): (ClusterKey, SecretStore, IdentityFile),
+        (keys, secrets, identity): (Keyring, SecretStore, IdentityFile),
         cluster: Option<Arc<Cluster>>,
         store: RocksLog,
         upkeep: Upkeep,
@@ -120,16 +120,16 @@ impl Node {
     ) -> (Arc<Node>, Inbox) {
         let users = Arc::new(FairQueue::new(QUEUED_COMMANDS));
         let (agents, from_agents) = mpsc::channel(QUEUED_AGENT_MESSAGES);
-        let witnesses = Witnesses::new(&key, &fold.head);
+        let witnesses = Witnesses::new(&keys, &fold.head);
         let node = Node {
-            sessions: Sessions::new(&fold, witnesses.notary),
+            sessions: Sessions::new(&fold, witnesses.notary.clone()),
             witnesses,
-            signer: Signer::new(&key),
+            signer: Signer::new(&keys),
             identity,
             has_caught_up: watch::Sender::new(cluster.is_none() || store.is_copy()),
             name,
             settings,
-            key,
+            keys,
             secrets,
             inventory: Default::default(),
             tenure: SharedTenure::new(cluster.is_some()),
@@ -146,6 +146,11 @@ impl Node {
             agents,
         };
         (Arc::new(node), Inbox { users, agents: from_agents })
+    }
+
+    /// A rotation replaces it, so nothing that is derived from it may be kept for long.
+    pub(crate) fn key(&self) -> ClusterKey {
+        self.keys.current()
     }
 
     pub(crate) fn committed(&self) -> Arc<Fold> {
@@ -166,6 +171,8 @@ impl Node {
 
     /// Shows a committed record to readers and agents. `after` is the fold that includes it.
     pub(crate) fn publish(&self, events: &[Event], after: Fold) {
+        // `rotation::keep` stops a server for which this fails.
+        let _ = self.keys.follow(&after.state);
         self.store.date_by(after.state.set_backs());
         self.upkeep.history.note(&self.committed().state, events);
         self.identity.notice(&self.committed().state, events);
@@ -175,6 +182,7 @@ impl Node {
 
     /// Shows a fold that is further on than the next record.
     pub(crate) fn leap_to(&self, fold: Fold) {
+        let _ = self.keys.follow(&fold.state);
         self.store.date_by(fold.state.set_backs());
         self.sessions.start_over(&fold);
         self.committed.send_replace(Arc::new(fold));
@@ -331,7 +339,8 @@ mod tests {
 
     #[tokio::test]
     async fn past_a_full_queue_users_are_refused_at_once_and_hosts_are_heard_first() {
-        let (dir, key) = (tempfile::tempdir().unwrap(), ClusterKey::generate());
+        let dir = tempfile::tempdir().unwrap();
+        let key = Keyring::new(ClusterKey::generate(), dir.path(), None);
         let store = RocksLog::open(dir.path()).unwrap();
         let upkeep = Upkeep::new(store.clone(), Default::default());
         let keys =

@@ -8,7 +8,10 @@ use orch_core::{
     spec::{JobSpec, UpdateOrder, credentials::MAX_CREDENTIALS_PER_JOB},
 };
 
-use crate::runtime::{node::Node, refusals::invalid};
+use crate::{
+    ClusterKey,
+    runtime::{node::Node, refusals::invalid},
+};
 
 /// Values by the names of the secrets that they are to be stored as.
 pub(crate) type Credentials = BTreeMap<Name, String>;
@@ -23,7 +26,7 @@ pub(crate) fn screen(node: &Node, command: &mut Command) -> Result<Credentials, 
         return Ok(Credentials::new());
     }
     let mut screened = JobSpec::clone(spec);
-    let credentials = screened.extract_credentials(&credentials_key(node));
+    let credentials = screened.extract_credentials(&credentials_key(&key_for(node, state, spec)));
     // The same job without its source is no new version.
     if let Some(running) = state.job(&spec.key()).map(|job| job.spec())
         && running.source.is_some()
@@ -58,8 +61,30 @@ pub(crate) fn check_count(credentials: &Credentials) -> Result<(), Refusal> {
     Ok(())
 }
 
-pub(crate) fn credentials_key(node: &Node) -> [u8; 32] {
-    node.key.derive("orch credential names, version 1")
+pub(crate) fn credentials_key(key: &ClusterKey) -> [u8; 32] {
+    key.derive("orch credential names, version 1")
+}
+
+/// The key that names a job's credentials. While they are those that it had before a rotation, it
+/// is the key of that time: under other names the job would restart, or run again.
+pub(crate) fn key_for(node: &Node, state: &State, spec: &JobSpec) -> ClusterKey {
+    let key = node.key();
+    if key.number() == 0 {
+        return key;
+    }
+    let in_use = state.job(&spec.key()).map(|job| job.spec().extracted_secrets());
+    for former in key.recent().filter(|_| state.knows(&spec.key())) {
+        let mut screened = spec.clone();
+        let names = screened.extract_credentials(&credentials_key(&former));
+        if names.is_empty() {
+            break;
+        }
+        let are_in_use = in_use.iter().any(|used| names.keys().all(|name| used.contains(name)));
+        if are_in_use || has(state, &screened) {
+            return former;
+        }
+    }
+    key
 }
 
 fn as_format_1(spec: &JobSpec) -> JobSpec {
@@ -72,7 +97,8 @@ fn as_format_1(spec: &JobSpec) -> JobSpec {
     spec
 }
 
-fn has(state: &State, spec: &JobSpec) -> bool {
+/// Whether the job has this very spec, or had it when it was retired.
+pub(crate) fn has(state: &State, spec: &JobSpec) -> bool {
     let live = state.job(&spec.key()).map(|job| job.current().spec_hash);
     let known = live.or_else(|| Some(state.retired().get(&spec.key())?.spec_hash));
     known.is_some_and(|hash| hash == spec.hash())

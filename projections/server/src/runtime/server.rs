@@ -30,7 +30,11 @@ use crate::{
         session::{self, Agent},
         standalone, witnesses,
     },
-    security::secrets::{self, SecretStore},
+    security::{
+        keyring::Keyring,
+        rotation,
+        secrets::{self, SecretStore},
+    },
     store::{
         self, Folder,
         identity::{self, IdentityFile},
@@ -171,6 +175,10 @@ impl Server {
             never = self.socket.serve(routes.clone(), &connections) => match never {},
             never = self.listeners.serve(&self.node, routes, &connections) => match never {},
             ended = &mut self.leading => ended,
+            replaced = rotation::keep(&self.node) => {
+                self.stop.cancel();
+                self.leading.await.map(|_| Err(replaced.into()))
+            }
             who = witnesses::until_against_a_new_history(&self.node), if self.node.cluster.is_none() => {
                 self.stop.cancel();
                 self.leading.await.map(|_| Err(ServerError::HasPast(who)))
@@ -208,8 +216,10 @@ fn open(config: &ServerConfig) -> Result<(Arc<Node>, Inbox), ServerError> {
     let (mut fold, saved) = upkeep.recover()?;
     let is_empty = fold.head.records == 0;
     let has_gone_back = is_alone && !is_empty && folder.check_log(&store, &fold)?;
+    let keys = Keyring::new(key, data_dir, folder.key_file);
+    keys.follow(&fold.state)?;
     if !is_empty && (is_alone || store.is_copy()) {
-        folder.check_key(&key, &fold.state)?;
+        folder.check_key(&keys.current(), &fold.state)?;
     }
     store.keep_reserve();
     if has_gone_back {
@@ -224,9 +234,9 @@ fn open(config: &ServerConfig) -> Result<(Arc<Node>, Inbox), ServerError> {
     settings.host_timeout = config.host_timeout.unwrap_or(settings.host_timeout);
     settings.max_jobs = config.max_jobs.unwrap_or(settings.max_jobs);
     settings.max_jobs_bytes = config.max_jobs_bytes.unwrap_or(settings.max_jobs_bytes);
-    let cluster = (!is_alone).then(|| Cluster::new(&key));
-    let secrets = SecretStore::new(data_dir, &key, !is_alone);
-    let parts = (key, secrets, IdentityFile::of(data_dir));
+    let cluster = (!is_alone).then(|| Cluster::new(&keys));
+    let secrets = SecretStore::new(data_dir, &keys, !is_alone);
+    let parts = (keys, secrets, IdentityFile::of(data_dir));
     let (node, inbox) = Node::new(name, settings, parts, cluster, store, upkeep, fold);
     if let Some(vault) = &config.vault {
         node.signer.vault.get_or_init(|| vault.clone());

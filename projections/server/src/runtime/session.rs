@@ -136,6 +136,8 @@ async fn serve(
     let _answering = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(answering));
     let telling = crate::integrations::inventory::tell_of_servers(node.clone(), to_agent.clone());
     let _telling = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(telling));
+    let pinning = crate::security::rotation::tell_of_pin(node.clone(), to_agent.clone());
+    let _pinning = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(pinning));
 
     let mut disk_reads = super::storage::DiskReads::default();
     while let Some(message) = from_agent.recv().await {

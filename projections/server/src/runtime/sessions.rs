@@ -55,8 +55,8 @@ impl Sessions {
     pub(crate) fn new(fold: &Fold, notary: Notary) -> Self {
         Sessions(Mutex::new(Inner {
             feeds: Feeds::new(fold.state.clone()),
-            notary,
             receipt: notary.receipt(fold),
+            notary,
             open: HashMap::new(),
             next_id: 0,
             volume_changes: watch::Sender::default(),

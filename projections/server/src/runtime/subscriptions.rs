@@ -141,7 +141,7 @@ impl Watches<'_> {
                         Found::Peers(instance_addresses::of_job(state, job))
                     }
                     Input::Overlay => {
-                        let key = self.node.key.derive("orch overlay networks, version 1");
+                        let key = self.node.key().derive("orch overlay networks, version 1");
                         Found::Overlay(state.overlay_of(attempt, &key))
                     }
                     Input::Devices(kind) => {
@@ -305,7 +305,7 @@ impl Watches<'_> {
 
 /// Every server gives the same, and another for each job.
 fn gang_key(node: &Node, job: &Job) -> Plaintext {
-    let key = node.key.derive("orch gang keys, version 1");
+    let key = node.key().derive("orch gang keys, version 1");
     let whose = format!("{}\n{}\n{}", job.key.namespace, job.key.name, job.id);
     Plaintext(Hash::of(&[&key[..], whose.as_bytes()].concat()).to_string().into())
 }

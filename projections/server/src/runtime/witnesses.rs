@@ -15,23 +15,19 @@ use orch_record::{Fold, Head};
 use tokio::sync::watch;
 
 use crate::{
-    ClusterKey,
     runtime::{
         node::{Message, Node},
         refusals::stopping,
     },
+    security::keyring::Keyring,
     store::{fact_at, random_generation},
 };
 
 /// Makes and checks receipts.
-#[derive(Clone, Copy)]
-pub(crate) struct Notary([u8; 32]);
+#[derive(Clone)]
+pub(crate) struct Notary(Keyring);
 
 impl Notary {
-    pub(crate) fn new(key: &ClusterKey) -> Self {
-        Notary(key.derive("orch receipts, version 1"))
-    }
-
     pub(crate) fn receipt(&self, Fold { head, state, .. }: &Fold) -> Receipt {
         let (generation, hash) = (state.generation(), start_of(&head.hash.0));
         let receipt = Receipt { generation, records: head.records, time: head.time, hash, mac: 0 };
@@ -44,7 +40,8 @@ impl Notary {
 
     fn mac(&self, it: &Receipt) -> u64 {
         let fields = [it.generation.0.into(), it.records, it.time.0, it.hash].map(u64::to_be_bytes);
-        start_of(blake3::keyed_hash(&self.0, fields.as_flattened()).as_bytes())
+        let key = self.0.current().derive("orch receipts, version 1");
+        start_of(blake3::keyed_hash(&key, fields.as_flattened()).as_bytes())
     }
 }
 
@@ -69,8 +66,8 @@ struct Shown {
 }
 
 impl Witnesses {
-    pub(crate) fn new(key: &ClusterKey, head: &Head) -> Self {
-        let (notary, started_with) = (Notary::new(key), head.next_seq);
+    pub(crate) fn new(keys: &Keyring, head: &Head) -> Self {
+        let (notary, started_with) = (Notary(keys.clone()), head.next_seq);
         Witnesses { notary, started_with, oldest: Default::default() }
     }
 

@@ -1,4 +1,6 @@
 //! The one secret that a cluster's servers share. Every other key of theirs is derived from it.
+//!
+//! A rotation adds a key, and the earlier ones are kept, only to read what was written under them.
 
 use std::{
     fmt,
@@ -6,18 +8,25 @@ use std::{
     io::{self, Read, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
+    str::FromStr,
+    sync::Arc,
 };
 
-use orch_core::Hash;
+use orch_core::{Hash, KeyRotated, State};
 
 use crate::security::random;
 
 const PREFIX: &str = "orchkey_";
-/// Enough for a key and the blank lines around it, and an end to a file such as `/dev/zero`.
-const MAX_FILE_BYTES: u64 = 1024;
+/// The earlier keys travel in one event.
+pub(crate) const MAX_KEYS: usize = 4096;
+/// How many earlier keys a token, a host or a server can be behind, and still follow.
+pub(crate) const MAX_KEYS_BEHIND: usize = 32;
+/// Enough for the keys and blank lines around them, and an end to a file such as `/dev/zero`.
+const MAX_FILE_BYTES: u64 = MAX_KEYS as u64 * 80;
 
+/// Every key that the cluster has had, oldest first. The last is in use.
 #[derive(Clone, PartialEq, Eq)]
-pub struct ClusterKey([u8; 32]);
+pub struct ClusterKey(Arc<[[u8; 32]]>);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClusterKeyError {
@@ -25,13 +34,19 @@ pub enum ClusterKeyError {
     Io { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("{} does not hold a cluster key; `orch keygen` prints one", .0.display())]
     Malformed(PathBuf),
+    #[error(
+        "the cluster key {} has been replaced by `orch cluster rotate-key`. Give the new one, \
+         which is the same file on any server that took part",
+        .0.display()
+    )]
+    Replaced(PathBuf),
 }
 
 impl ClusterKey {
     pub(crate) const FILE: &str = "cluster.key";
 
     pub fn generate() -> Self {
-        ClusterKey(random::bytes())
+        ClusterKey([random::bytes()].into())
     }
 
     pub fn read(path: &Path) -> Result<Self, ClusterKeyError> {
@@ -39,10 +54,14 @@ impl ClusterKey {
         File::open(path)
             .and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut text))
             .map_err(|cause| ClusterKeyError::Io { action: "read", path: path.into(), cause })?;
-        let hex = text.trim_ascii().strip_prefix(PREFIX.as_bytes());
-        hex.and_then(|hex| blake3::Hash::from_hex(hex).ok())
-            .map(|key| ClusterKey(key.into()))
-            .ok_or_else(|| ClusterKeyError::Malformed(path.into()))
+        String::from_utf8_lossy(&text).parse().map_err(|_| ClusterKeyError::Malformed(path.into()))
+    }
+
+    /// A server that may not write to the file that it is given keeps later keys in its data folder.
+    pub fn read_latest(path: &Path, data_dir: &Path) -> Result<Self, ClusterKeyError> {
+        let given = Self::read(path)?;
+        let own = Self::read(&Self::path_in(data_dir)).ok();
+        Ok(own.filter(|own| own.includes(&given)).unwrap_or(given))
     }
 
     /// Where a one-machine server keeps its key.
@@ -61,33 +80,107 @@ impl ClusterKey {
         Ok(key)
     }
 
-    /// A crash leaves the whole key or none.
     pub(crate) fn save(&self, data_dir: &Path) -> io::Result<()> {
-        let unfinished = data_dir.join(format!("{}.new", Self::FILE));
+        self.save_as(&Self::path_in(data_dir), "")
+    }
+
+    /// A crash leaves the whole key or the file as it was. Servers that share a file give different
+    /// names as `writer`.
+    pub(crate) fn save_as(&self, path: &Path, writer: &str) -> io::Result<()> {
+        let unfinished = path.with_added_extension(format!("new{writer}"));
         let _ = fs::remove_file(&unfinished);
         let mut file =
             File::options().write(true).create_new(true).mode(0o600).open(&unfinished)?;
-        writeln!(file, "{self}")?;
-        file.sync_all()?;
-        fs::rename(unfinished, Self::path_in(data_dir))?;
-        File::open(data_dir)?.sync_all()
+        writeln!(file, "{self}")
+            .and_then(|()| file.sync_all())
+            .and_then(|()| fs::rename(&unfinished, path))
+            .inspect_err(|_| drop(fs::remove_file(&unfinished)))?;
+        File::open(path.parent().unwrap_or(path))?.sync_all()
     }
 
     /// A key for one purpose, which tells nothing of the others. A context never changes.
     pub(crate) fn derive(&self, context: &str) -> [u8; 32] {
-        blake3::derive_key(context, &self.0)
+        blake3::derive_key(context, self.newest())
     }
 
-    /// Tells one cluster from another, and is no secret.
+    /// The same under each key, newest first.
+    pub(crate) fn derive_each(&self, context: &'static str) -> impl Iterator<Item = [u8; 32]> {
+        self.0.iter().rev().map(move |key| blake3::derive_key(context, key))
+    }
+
+    /// The same under the first key, for what must never change and need not be secret.
+    pub(crate) fn derive_from_first(&self, context: &str) -> [u8; 32] {
+        blake3::derive_key(context, &self.0[0])
+    }
+
+    /// Tells one cluster from another, and is no secret. A rotation leaves it as it is.
     pub fn id(&self) -> Hash {
-        Hash(self.derive("orch cluster id, version 1"))
+        Hash(self.derive_from_first("orch cluster id, version 1"))
+    }
+
+    /// How many rotations there have been.
+    pub(crate) fn number(&self) -> u32 {
+        self.0.len() as u32 - 1
+    }
+
+    /// As it was before each of the last rotations, newest first.
+    pub(crate) fn recent(&self) -> impl Iterator<Item = ClusterKey> {
+        (1..self.0.len()).rev().take(MAX_KEYS_BEHIND).map(|end| ClusterKey(self.0[..end].into()))
+    }
+
+    /// Whether it is `other`, or came from it by rotations.
+    pub fn includes(&self, other: &ClusterKey) -> bool {
+        self.0.starts_with(&other.0)
+    }
+
+    /// A key of another cluster, as after `orch store reset key`, is not concerned.
+    pub(crate) fn lacks(&self, rotated: &KeyRotated) -> bool {
+        let own = self.0.get(rotated.number as usize).map(fingerprint);
+        own != Some(rotated.fingerprint) && rotated.cluster == self.id()
+    }
+
+    /// `path` is where it was read.
+    pub fn check_is_current(&self, state: &State, path: &Path) -> Result<(), ClusterKeyError> {
+        match state.access().last_rotation().is_some_and(|rotated| self.lacks(rotated)) {
+            true => Err(ClusterKeyError::Replaced(path.into())),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) fn of_keys(former: &[[u8; 32]], newest: [u8; 32]) -> Self {
+        ClusterKey(former.iter().copied().chain([newest]).collect())
+    }
+
+    pub(super) fn keys(&self) -> &[[u8; 32]] {
+        &self.0
+    }
+
+    fn newest(&self) -> &[u8; 32] {
+        self.0.last().expect("there is always a key")
     }
 }
 
-/// The secret itself, as it stands in a key file.
+pub(super) fn fingerprint(key: &[u8; 32]) -> Hash {
+    Hash(blake3::derive_key("orch key fingerprint, version 1", key))
+}
+
+impl FromStr for ClusterKey {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let key =
+            |line: &str| Some(blake3::Hash::from_hex(line.strip_prefix(PREFIX)?).ok()?.into());
+        let lines = text.trim_start_matches('\u{feff}').split_ascii_whitespace();
+        let keys: Option<Arc<[[u8; 32]]>> = lines.map(key).collect();
+        keys.filter(|keys| !keys.is_empty()).map(ClusterKey).ok_or("it is not a cluster key")
+    }
+}
+
+/// The secret itself, as it stands in a key file: one line for each key.
 impl fmt::Display for ClusterKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{PREFIX}{}", Hash(self.0))
+        let lines: Vec<_> = self.0.iter().map(|key| format!("{PREFIX}{}", Hash(*key))).collect();
+        f.write_str(&lines.join("\n"))
     }
 }
 

@@ -41,12 +41,23 @@ pub struct OwnCertificate {
 fn ca(key: &ClusterKey) -> CertifiedIssuer<'static, KeyPair> {
     let pkcs8 = [&ED25519_PKCS8[..], &key.derive("orch cluster CA, version 1")].concat();
     let key = KeyPair::from_pkcs8_der_and_sign_algo(&pkcs8.into(), &PKCS_ED25519);
+    CertifiedIssuer::self_signed(ca_params(), key.expect("any 32 bytes are an Ed25519 key"))
+        .expect("the CA's fields are fixed")
+}
+
+fn ca_params() -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name = common_name(CA_NAME);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    CertifiedIssuer::self_signed(params, key.expect("any 32 bytes are an Ed25519 key"))
-        .expect("the CA's fields are fixed")
+    params
+}
+
+/// The CA's key as each of the last CAs certifies it, for the clients that still pin one of those.
+fn endorsements(key: &ClusterKey) -> Vec<CertificateDer<'static>> {
+    let current = ca(key);
+    let endorse = |former| ca_params().signed_by(current.key(), &ca(&former));
+    key.recent().map(|former| endorse(former).expect("the CA's fields are fixed").into()).collect()
 }
 
 pub(crate) fn authority(key: &ClusterKey) -> Authority {
@@ -62,7 +73,6 @@ fn common_name(text: &str) -> DistinguishedName {
 }
 
 pub(crate) struct Certificates {
-    ca: CertifiedIssuer<'static, KeyPair>,
     names: BTreeSet<String>,
     own: Option<Arc<CertifiedKey>>,
     provider: Arc<CryptoProvider>,
@@ -70,16 +80,11 @@ pub(crate) struct Certificates {
 
 impl Certificates {
     /// Those of `names` that cannot stand in a certificate are left out.
-    pub(crate) fn new(
-        key: &ClusterKey,
-        names: &[&str],
-        own: Option<&OwnCertificate>,
-    ) -> Result<Self, String> {
+    pub(crate) fn new(names: &[&str], own: Option<&OwnCertificate>) -> Result<Self, String> {
         let provider = tls::provider();
         let names = names.iter().chain(&LOOPBACK_NAMES).chain(&[SERVER_NAME]);
         let names = names.filter(|name| ServerName::try_from(**name).is_ok());
         Ok(Certificates {
-            ca: ca(key),
             names: names.map(|name| name.to_string()).collect(),
             own: own.map(|own| own.load(&provider)).transpose()?.map(Arc::new),
             provider,
@@ -88,7 +93,7 @@ impl Certificates {
 
     /// For connections to one of this machine's addresses, which the certificate names too. It
     /// never expires: its key dies with the process, and no client's clock has to be right.
-    pub(crate) fn acceptor(&self, address: IpAddr) -> TlsAcceptor {
+    pub(crate) fn acceptor(&self, cluster_key: &ClusterKey, address: IpAddr) -> TlsAcceptor {
         let mut names = self.names.clone();
         names.insert(address.to_canonical().to_string());
         let mut params = CertificateParams::new(Vec::from_iter(names)).expect("names are checked");
@@ -97,10 +102,13 @@ impl Certificates {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate().expect("Linux has had getrandom since 3.17");
-        let certificate = params.signed_by(&key, &self.ca).expect("the fields are checked");
+        let certificate = params.signed_by(&key, &ca(cluster_key)).expect("the fields are checked");
         let made = CertifiedKey::from_der(vec![certificate.into()], key.into(), &self.provider);
-        let choice =
-            Choice { made: Arc::new(made.expect("the key is its own")), own: self.own.clone() };
+        let made = made.expect("the key is its own");
+        let mut pinned = made.clone();
+        pinned.cert.extend(endorsements(cluster_key));
+        let other = self.own.clone().unwrap_or_else(|| Arc::new(made));
+        let choice = Choice { pinned: Arc::new(pinned), other };
         let mut config = ServerConfig::builder_with_provider(self.provider.clone())
             .with_safe_default_protocol_versions()
             .expect("ring has every version")
@@ -137,14 +145,14 @@ impl OwnCertificate {
 /// A client with a pin asks for [`SERVER_NAME`], so it keeps working beside the user's certificate.
 #[derive(Debug)]
 struct Choice {
-    made: Arc<CertifiedKey>,
-    own: Option<Arc<CertifiedKey>>,
+    pinned: Arc<CertifiedKey>,
+    other: Arc<CertifiedKey>,
 }
 
 impl ResolvesServerCert for Choice {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let own = self.own.as_ref().filter(|_| hello.server_name() != Some(SERVER_NAME));
-        Some(own.unwrap_or(&self.made).clone())
+        let has_pin = hello.server_name() == Some(SERVER_NAME);
+        Some(if has_pin { &self.pinned } else { &self.other }.clone())
     }
 }
 

@@ -15,7 +15,7 @@ use orch_core::{
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use serde_json::{Value, json};
 
-use crate::ClusterKey;
+use crate::security::keyring::Keyring;
 
 /// It is needed only for a login, and a host that is cut off soon loses the means for one.
 const LOGIN_TTL: Millis = Millis::seconds(600);
@@ -43,8 +43,7 @@ impl VaultConfig {
 }
 
 pub(crate) struct Signer {
-    pair: Ed25519KeyPair,
-    key_id: String,
+    keys: Keyring,
     /// Set before the first session, if at all.
     pub(crate) vault: OnceLock<VaultConfig>,
 }
@@ -52,6 +51,8 @@ pub(crate) struct Signer {
 /// A token before it is signed.
 pub(crate) struct Unsigned {
     claims: Value,
+    /// Of the cluster key, since a rotation replaces every token.
+    key_number: u32,
     /// For a login.
     server: Option<VaultServer>,
     /// When the next one follows, if it expires.
@@ -60,7 +61,7 @@ pub(crate) struct Unsigned {
 
 impl Unsigned {
     pub(crate) fn hash(&self) -> Hash {
-        Hash::of(self.claims.to_string().as_bytes())
+        Hash::of(format!("{} {}", self.key_number, self.claims).as_bytes())
     }
 }
 
@@ -78,18 +79,24 @@ fn task_of<'a>(
 }
 
 impl Signer {
-    pub(crate) fn new(key: &ClusterKey) -> Signer {
-        let seed = key.derive("orch workload identity, version 1");
+    pub(crate) fn new(keys: &Keyring) -> Signer {
+        Signer { keys: keys.clone(), vault: OnceLock::new() }
+    }
+
+    /// With its ID.
+    fn pair(&self) -> (Ed25519KeyPair, String) {
+        let seed = self.keys.current().derive("orch workload identity, version 1");
         let pair = Ed25519KeyPair::from_seed_unchecked(&seed).expect("any 32 bytes are a seed");
         let key_id = format!("{:.32}", Hash::of(pair.public_key().as_ref()));
-        Signer { pair, key_id, vault: OnceLock::new() }
+        (pair, key_id)
     }
 
     /// As RFC 8037 has it.
     pub(crate) fn key_set(&self) -> Value {
-        let public = BASE64.encode(self.pair.public_key());
+        let (pair, key_id) = self.pair();
+        let public = BASE64.encode(pair.public_key());
         json!({"keys": [
-            {"use": "sig", "kty": "OKP", "crv": "Ed25519", "alg": "EdDSA", "kid": self.key_id, "x": public},
+            {"use": "sig", "kty": "OKP", "crv": "Ed25519", "alg": "EdDSA", "kid": key_id, "x": public},
         ]})
     }
 
@@ -152,13 +159,15 @@ impl Signer {
         ];
         let expiry = (period > 0).then(|| ("exp", json!((issued + ttl).0 / 1000)));
         own.into_iter().chain(expiry).for_each(|(claim, value)| claims[claim] = value);
-        Ok(Unsigned { claims, server, replaced: (period > 0).then(|| issued + Millis(period)) })
+        let replaced = (period > 0).then(|| issued + Millis(period));
+        Ok(Unsigned { claims, key_number: self.keys.current().number(), server, replaced })
     }
 
     pub(crate) fn sign(&self, Unsigned { claims, server, .. }: Unsigned) -> Found {
-        let header = json!({"alg": "EdDSA", "kid": self.key_id, "typ": "JWT"});
+        let (pair, key_id) = self.pair();
+        let header = json!({"alg": "EdDSA", "kid": key_id, "typ": "JWT"});
         let signed = [header, claims].map(|part| BASE64.encode(part.to_string())).join(".");
-        let signature = BASE64.encode(self.pair.sign(signed.as_bytes()));
+        let signature = BASE64.encode(pair.sign(signed.as_bytes()));
         let jwt = Plaintext(format!("{signed}.{signature}").into());
         match server {
             Some(server) => Found::Vault(Some(Box::new(VaultLogin { server, jwt }))),
@@ -187,7 +196,7 @@ impl Signer {
     /// The attempt of which this is an identity for the API, if it has not expired.
     fn attempt_of(&self, jwt: &str, now: Timestamp) -> Option<AttemptId> {
         let (signed, signature) = jwt.rsplit_once('.')?;
-        let key = UnparsedPublicKey::new(&ED25519, self.pair.public_key());
+        let key = UnparsedPublicKey::new(&ED25519, *self.pair().0.public_key());
         key.verify(signed.as_bytes(), &BASE64.decode(signature).ok()?).ok()?;
         let claims: Value =
             serde_json::from_slice(&BASE64.decode(signed.split_once('.')?.1).ok()?).ok()?;

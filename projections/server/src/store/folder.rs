@@ -122,14 +122,14 @@ impl Folder<'_> {
     pub(crate) fn open_key(&self, log: &RocksLog) -> Result<ClusterKey, FolderError> {
         match self.key_file {
             _ if log.last().records > 0 => self.read_key(),
-            Some(path) => Ok(ClusterKey::read(path)?),
+            Some(path) => Ok(ClusterKey::read_latest(path, self.data_dir)?),
             None => Ok(ClusterKey::load_or_create(self.data_dir)?),
         }
     }
 
     /// The key of a folder that has been used.
     pub fn read_key(&self) -> Result<ClusterKey, FolderError> {
-        ClusterKey::read(&self.key_path()).map_err(|error| match error {
+        ClusterKey::read_latest(&self.key_path(), self.data_dir).map_err(|error| match error {
             ClusterKeyError::Malformed(path) => FolderError::DamagedKey(path),
             ClusterKeyError::Io { path, cause, .. }
                 if cause.kind() == std::io::ErrorKind::NotFound =>
@@ -142,6 +142,7 @@ impl Folder<'_> {
 
     /// Where no identity names the key, its secrets do.
     pub fn check_key(&self, key: &ClusterKey, state: &State) -> Result<(), FolderError> {
+        key.check_is_current(state, &self.key_path())?;
         let fits = match Identity::read(self.data_dir) {
             Some(identity) => identity.cluster == key.id(),
             None => !secrets::are_under_another_key(self.data_dir, key, state),

@@ -117,7 +117,7 @@ pub(crate) async fn note(node: &Arc<Node>) {
         let IdentityFile { data_dir, revoked, saving } = &node.identity;
         let _one_at_a_time = lock(saving);
         let (fold, revoked) = (node.committed(), lock(revoked).clone());
-        let identity = Identity { revoked, ..Identity::of(data_dir, &node.key, &fold) };
+        let identity = Identity { revoked, ..Identity::of(data_dir, &node.key(), &fold) };
         if fold.head.records > 0
             && (node.cluster.is_none() || node.store.is_copy())
             && let Err(error) = identity.save(data_dir)

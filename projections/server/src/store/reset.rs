@@ -43,7 +43,7 @@ impl Folder<'_> {
             Ok(key) if self.check_key(&key, &fold.state).is_ok() => {
                 return Err(StoreError::NotLost(path));
             }
-            Ok(key) => key,
+            Ok(key) => key.check_is_current(&fold.state, &path).map(|()| key)?,
             Err(FolderError::NoKey(_)) if self.key_file.is_none() => {
                 ClusterKey::load_or_create(self.data_dir)?
             }

@@ -35,6 +35,7 @@ pub struct Restore {
     backup: BackupReader,
     data_dir: PathBuf,
     key: ClusterKey,
+    key_file: PathBuf,
     overwrite: bool,
 }
 
@@ -63,7 +64,8 @@ impl Restore {
         key_file: &Path,
         overwrite: bool,
     ) -> Result<Self, StoreError> {
-        let (backup, key) = (BackupReader::open(backup)?, ClusterKey::read(key_file)?);
+        let (backup, key) =
+            (BackupReader::open(backup)?, ClusterKey::read_latest(key_file, data_dir)?);
         if backup.header().cluster != key.id() {
             return Err(StoreError::OtherCluster(key_file.into()));
         }
@@ -80,7 +82,7 @@ impl Restore {
         if !overwrite && !holds_none() {
             return Err(StoreError::Occupied(data_dir.display().to_string()));
         }
-        Ok(Restore { backup, data_dir: data_dir.into(), key, overwrite })
+        Ok(Restore { backup, data_dir: data_dir.into(), key, key_file: key_file.into(), overwrite })
     }
 
     pub fn key(&self) -> &ClusterKey {
@@ -119,6 +121,7 @@ impl Restore {
         stop: &CancellationToken,
     ) -> Result<Restored, StoreError> {
         let backed_up = self.build(staging, stop)?;
+        self.key.check_is_current(&backed_up.state, &self.key_file)?;
         let store = RocksLog::open(staging)?;
         let mut newer = Comparison::with(&store, &backed_up);
         newer.read_folder(&self.data_dir);

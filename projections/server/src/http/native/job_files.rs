@@ -74,7 +74,7 @@ async fn read(
     let variables = variables.collect::<Answer<Vec<_>>>()?;
     // A retry must read as the same job, whatever the file draws at random.
     let seed = caller.key.as_ref().map_or_else(random::bytes, |key| {
-        let own = node.key.derive("orch job files' random values, version 1");
+        let own = node.key().derive("orch job files' random values, version 1");
         Hash::of(&[&own[..], caller.identity.actor().as_str().as_bytes(), key.as_bytes()].concat())
             .0
     });

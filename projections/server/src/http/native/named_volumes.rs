@@ -42,9 +42,14 @@ pub(crate) async fn set(
     Body(SetVolume { mut spec, hidden, constraints }): Body<SetVolume>,
 ) -> Answer<Json<Accepted>> {
     let value = serde_json::to_string(&hidden).map_err(|error| invalid(error.to_string()))?;
-    let key = node.key.derive("orch names of volumes' secrets, version 1");
-    let secret = (hidden != VolumeSecrets::default())
-        .then(|| credentials::name_for(&key, &format!("{namespace}\n{name}\n{value}")));
+    let secret = (hidden != VolumeSecrets::default()).then(|| {
+        let (key, text) = (node.key(), format!("{namespace}\n{name}\n{value}"));
+        let context = "orch names of volumes' secrets, version 1";
+        // The same secrets keep their name through a rotation of the key.
+        let mut names = key.derive_each(context).map(|key| credentials::name_for(&key, &text));
+        let stored = names.find(|it| node.committed().state.secret(&namespace, it).is_some());
+        stored.unwrap_or_else(|| credentials::name_for(&key.derive(context), &text))
+    });
     match &mut spec.storage {
         _ if value.len() > MAX_VOLUME_BYTES => {
             return Err(invalid("a volume's secrets can take 16 KiB"));

@@ -46,7 +46,7 @@ pub(crate) async fn secrets(node: Shared) -> Answer<Json<SealedSecrets>> {
                 let secrets = sealed?
                     .into_iter()
                     .map(|(id, sealed)| SealedSecret { id, sealed: Blob(sealed) });
-                let (cluster, events) = (node.key.id(), fold.head.next_seq);
+                let (cluster, events) = (node.key().id(), fold.head.next_seq);
                 return Ok(Json(SealedSecrets { cluster, events, secrets: secrets.collect() }));
             }
         }

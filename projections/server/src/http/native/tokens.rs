@@ -2,7 +2,9 @@ use axum::{
     Json,
     response::{IntoResponse, Response},
 };
-use orch_api::{Accepted, Authority, CredentialSummary, JobQuery, TokenSummary, Tokens};
+use orch_api::{
+    Accepted, Authority, CredentialSummary, JobQuery, RotatedKey, TokenSummary, Tokens,
+};
 use orch_core::{Command, NewToken};
 
 use crate::http::{
@@ -13,7 +15,11 @@ use crate::http::{
 };
 
 pub(crate) async fn authority(node: Shared) -> Json<Authority> {
-    Json(crate::security::tls::authority(&node.key))
+    Json(crate::security::tls::authority(&node.key()))
+}
+
+pub(crate) async fn rotate_key(node: Shared, caller: Caller) -> Answer<Json<RotatedKey>> {
+    Ok(Json(crate::security::rotation::rotate(&node, |command| caller.request(command)).await?))
 }
 
 /// The gate has put the token's own namespace in the query.

@@ -61,7 +61,7 @@ pub(crate) async fn add(
 ) -> Answer<Json<Accepted>> {
     let NewWatch { name, filter, every, on_match, within_ms, on_expiry } = new;
     let [on_match, on_expiry] =
-        [on_match, on_expiry].map(|handler| handler.map(|it| action(&node.key, it)).transpose());
+        [on_match, on_expiry].map(|handler| handler.map(|it| action(&node.key(), it)).transpose());
     let spec = WatchSpec { filter, every, on_match: on_match?, within_ms, on_expiry: on_expiry? };
     let watch = WatchKey { namespace, name };
     caller.give(&node, Command::AddWatch { watch, spec: spec.into() }).await

@@ -109,7 +109,7 @@ pub(super) async fn submission(call: Call) -> Answer<Response> {
     let key = call.job()?;
     read_revealing(call, "", move |viewer, state| {
         let version = viewer.job(state, &key)?.version(number.saturating_add(1));
-        let source = version.and_then(|it| Source::of(&viewer.node.key, &it.spec));
+        let source = version.and_then(|it| Source::of(&viewer.node.key(), &it.spec));
         let kept = source.map(|it| it.submission).filter(Value::is_object);
         let mut shown = kept.ok_or_else(|| not_found("job source"))?;
         // Terraform would take the references for a change that it has to undo.

@@ -25,9 +25,10 @@ use super::{
     view::{Viewer, job},
 };
 use crate::{
+    ClusterKey,
     http::extract::Answer,
     runtime::{
-        prevalidation::{check_count, credentials_key},
+        prevalidation::{check_count, credentials_key, has, key_for},
         refusals::invalid,
     },
 };
@@ -128,12 +129,28 @@ impl Sent {
         let (mut spec, _) = spec_of(&whole)?;
         self.warnings.extend(spec_of(&self.job).map(|(_, warnings)| warnings).unwrap_or_default());
 
-        let credentials = spec.clone().extract_credentials(&credentials_key(&viewer.node));
+        // Its source is part of the spec, and a retired job that seemed changed would run again.
+        let is_retired_under = |key: &ClusterKey| {
+            let (mut spec, mut whole, mut submission) =
+                (spec.clone(), whole.clone(), submission.clone());
+            let credentials = spec.extract_credentials(&credentials_key(key));
+            source::conceal(&mut whole, &credentials);
+            source::conceal(&mut submission, &credentials);
+            spec.source =
+                Some(Source { job: uncounted(&whole), submission }.sealed(key, &self.key));
+            has(state, &spec)
+        };
+        let (current, is_retired) =
+            (viewer.node.key(), running.is_none() && state.knows(&self.key));
+        let former = current.recent().filter(|_| is_retired).find(is_retired_under);
+        let naming = former.clone().unwrap_or_else(|| key_for(&viewer.node, state, &spec));
+        let credentials = spec.clone().extract_credentials(&credentials_key(&naming));
         check_count(&credentials)?;
         source::conceal(&mut whole, &credentials);
         source::conceal(&mut submission, &credentials);
         if state.format() >= FormatVersion::SECOND {
-            let (key, source) = (&viewer.node.key, Source { job: uncounted(&whole), submission });
+            let (key, source) =
+                (&former.unwrap_or(current), Source { job: uncounted(&whole), submission });
             // A file that has changed only in its comments makes no new version.
             let is_same = |it: &&JobVersion| {
                 Source::of(key, &it.spec).is_some_and(|old| old.job == source.job)

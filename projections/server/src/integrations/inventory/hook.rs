@@ -44,7 +44,6 @@ const PAUSE: Duration = Duration::from_millis(200);
 pub(super) async fn provision(node: &Arc<Node>) {
     let (mut commits, mut elected) = (node.commits(), node.tenure.elected.subscribe());
     let slots = Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE));
-    let pin = crate::security::tls::authority(&node.key).pin;
     let mut under_way: BTreeMap<Name, AbortOnDropHandle<()>> = BTreeMap::new();
     loop {
         let leads = *elected.borrow_and_update();
@@ -55,6 +54,7 @@ pub(super) async fn provision(node: &Arc<Node>) {
             let due = tokio::task::spawn_blocking(move || due_serials(&inventory)).await;
             for serial in due.unwrap_or_default() {
                 under_way.entry(serial.clone()).or_insert_with(|| {
+                    let pin = crate::security::tls::authority(&node.key()).pin;
                     let calls = settle(node.clone(), slots.clone(), serial, Token::generate(pin));
                     AbortOnDropHandle::new(tokio::spawn(calls))
                 });
@@ -133,7 +133,8 @@ async fn try_once(node: &Node, state: State, call: &HookCall, token: &Token) -> 
     match target {
         HookTarget::Command(words) => run(&words, &input, timeout).await,
         HookTarget::Webhook(endpoint) => {
-            let (url, body) = (unseal_url(&node.key, &endpoint.sealed)?, input.to_string().into());
+            let (url, body) =
+                (unseal_url(&node.key(), &endpoint.sealed)?, input.to_string().into());
             let post = Post { url, headers: Vec::new(), body, timeout: timeout.into() };
             let (status, _) = post.send(0).await?;
             if status.is_success() { Ok(()) } else { Err(format!("it answered {status}")) }

@@ -174,7 +174,7 @@ async fn prepared(
     file: &Option<Bytes>,
 ) -> Result<Arc<InventoryConfig>, Refusal> {
     let seal = |endpoint: &mut Endpoint, what: &str| {
-        let sealed = seal_url(&node.key, &endpoint.url);
+        let sealed = seal_url(&node.key(), &endpoint.url);
         let sealed = sealed.map_err(|why| invalid(why.replace("a webhook", what)))?;
         (endpoint.url, endpoint.sealed) = sealed;
         Ok::<_, Refusal>(())
@@ -243,7 +243,7 @@ async fn read_file(path: &str) -> io::Result<Bytes> {
 }
 
 async fn query(node: &Node, at: &Endpoint, config: &InventoryConfig) -> Result<Bytes, String> {
-    let mut url = unseal_url(&node.key, &at.sealed)?;
+    let mut url = unseal_url(&node.key(), &at.sealed)?;
     if url.path() == "/" && url.query().is_none() {
         url.set_path("/graphql");
     }

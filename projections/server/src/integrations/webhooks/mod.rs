@@ -100,7 +100,7 @@ impl Delivery {
 
     async fn try_once(&self, sealed: &Blob) -> Result<(), Failure> {
         let _slot = self.slots.acquire().await;
-        let url = unseal_url(&self.node.key, sealed).map_err(Failure::Lasting)?;
+        let url = unseal_url(&self.node.key(), sealed).map_err(Failure::Lasting)?;
         let (node, seq) = (self.node.clone(), self.event);
         let read = tokio::task::spawn_blocking(move || event_json(&node, seq)).await;
         let event =

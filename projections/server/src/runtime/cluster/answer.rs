@@ -1,13 +1,14 @@
 //! Listens to the other servers, answers their calls, and sends this server's pulse.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     convert::Infallible,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use async_nats::Subscriber;
+use bytes::Bytes;
 use futures_util::{StreamExt, future::join_all, stream::Select};
 use orch_core::{Name, Outcome, Refusal, Report};
 use tokio::{
@@ -20,7 +21,7 @@ use crate::runtime::{
     clock::uptime_at,
     node::{LEADER_PATIENCE, Message, Node},
     peers::{
-        Cluster, PULSE_EVERY,
+        Cluster, Opened, PULSE_EVERY,
         wire::{Answer, Call, Content, Envelope, Pulse, ServerId, Tick},
     },
     refusals::unavailable,
@@ -28,6 +29,8 @@ use crate::runtime::{
 
 /// Calls of each sort that are being answered. More are refused.
 const MAX_OPEN_CALLS: usize = 8192;
+/// Messages under an unknown key that are kept, since this server may be about to learn it.
+const MAX_UNOPENED_BYTES: usize = 4 << 20;
 const WARN_EVERY: Duration = Duration::from_secs(60);
 
 struct Listener {
@@ -38,6 +41,8 @@ struct Listener {
     agent_slots: Arc<Semaphore>,
     /// The server through which each host was last heard, and when.
     routes: HashMap<Name, (ServerId, Instant)>,
+    unopened: VecDeque<(Instant, Bytes, String)>,
+    unopened_bytes: usize,
     warned: Option<Instant>,
 }
 
@@ -48,8 +53,18 @@ pub(super) async fn listen(
 ) -> Infallible {
     let slots = || Arc::new(Semaphore::new(MAX_OPEN_CALLS));
     let mut elected = node.tenure.elected.subscribe();
+    let mut keys = node.keys.subscribe();
     let (user_slots, agent_slots, routes) = (slots(), slots(), HashMap::new());
-    let mut listener = Listener { node, cluster, user_slots, agent_slots, routes, warned: None };
+    let mut listener = Listener {
+        node,
+        cluster,
+        user_slots,
+        agent_slots,
+        routes,
+        unopened: VecDeque::new(),
+        unopened_bytes: 0,
+        warned: None,
+    };
     let mut pulses = interval(PULSE_EVERY);
     pulses.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -58,12 +73,16 @@ pub(super) async fn listen(
                 listener.pulse().await;
                 crate::runtime::clock_skew::compare(&listener.node);
                 listener.spare_hosts_of_silent_servers();
+                listener.give_up_on_unopened();
             }
             _ = elected.changed() => listener.pulse().await,
-            Some(message) = messages.next() => match listener.cluster.peers.open(&message.payload) {
-                Ok(envelope) => listener.take(envelope).await,
-                Err(problem) => listener.warn(&problem),
-            },
+            _ = keys.changed() => {
+                listener.unopened_bytes = 0;
+                for (_, sealed, _) in std::mem::take(&mut listener.unopened) {
+                    listener.hear(sealed).await;
+                }
+            }
+            Some(message) = messages.next() => listener.hear(message.payload).await,
         }
     }
 }
@@ -86,8 +105,39 @@ impl Listener {
             has_problem: self.node.problem.borrow().is_some(),
             history: (head.records > 0 && is_copy).then(|| (fold.state.origin(), head.time)),
             paused: if self.node.tenure.leads() { self.node.paused() } else { Vec::new() },
+            exchange_key: self.node.keys.exchange_key().ok(),
+            key: crate::security::rotation::settled(&self.node),
+            lacks_room: self.cluster.room.lack(),
         };
         let _ = peers.send(None, Content::Pulse(pulse)).await;
+    }
+
+    async fn hear(&mut self, sealed: Bytes) {
+        match self.cluster.peers.open(&sealed) {
+            Ok(Opened::Current(envelope)) => self.take(envelope).await,
+            // It may be unable to read the event: the stream is trimmed, and it is not answered.
+            Ok(Opened::Former(Envelope { from, content: Content::Pulse(_), .. }, key)) => {
+                if let Some(rotated) = self.node.committed().state.access().last_rotation() {
+                    let handover = Content::Handover(orch_core::KeyRotated::clone(rotated));
+                    let _ = self.cluster.peers.send_under(&key, Some(from), handover).await;
+                }
+            }
+            Ok(Opened::Former(..)) => self.warn("it was made with a key that has been replaced"),
+            Err(problem) if self.unopened_bytes < MAX_UNOPENED_BYTES => {
+                self.unopened_bytes += sealed.len() + problem.len();
+                self.unopened.push_back((Instant::now(), sealed, problem));
+            }
+            Err(problem) => self.warn(&problem),
+        }
+    }
+
+    fn give_up_on_unopened(&mut self) {
+        while let Some((_, sealed, problem)) =
+            self.unopened.pop_front_if(|(came, ..)| came.elapsed() > LEADER_PATIENCE / 2)
+        {
+            self.unopened_bytes -= sealed.len() + problem.len();
+            self.warn(&problem);
+        }
     }
 
     fn warn(&mut self, problem: &str) {
@@ -121,6 +171,11 @@ impl Listener {
                 }
                 if peers.note(from, pulse) {
                     self.pulse().await;
+                }
+            }
+            Content::Handover(rotated) => {
+                if !self.node.keys.take(&rotated) {
+                    self.warn("the cluster key has been replaced; copy it from another server");
                 }
             }
             Content::Answer { number, answer } => peers.take_answer(number, answer),

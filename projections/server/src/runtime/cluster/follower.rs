@@ -261,7 +261,11 @@ impl Follower {
             // Another server may well do better.
             Err(trouble) => Some(unavailable(trouble.to_string())),
         };
-        self.node.set_problem(fault.as_ref().map(|fault| fault.message.clone()));
+        let lack_of_room = || {
+            let mut others = self.cluster.peers.all().into_iter();
+            self.cluster.room.lack().or_else(|| others.find_map(|it| it.pulse.lacks_room))
+        };
+        self.node.set_problem(fault.as_ref().map(|it| it.message.clone()).or_else(lack_of_room));
         self.cluster.fault.send_replace(fault);
         if found.is_ok() { Verdict::Agrees } else { Verdict::Faulty }
     }

@@ -4,6 +4,7 @@ use async_nats::{
     Client,
     jetstream::{self, message::PublishMessage, stream},
 };
+use orch_log::Room;
 use orch_replica::election::{Answer, CALL_PATIENCE, Entry, Lease, Request};
 use tokio::time::timeout;
 
@@ -13,11 +14,12 @@ const KEY_SUBJECT: &str = "$KV.ORCH_LEASE.leader";
 pub(super) struct LeaseKey {
     jetstream: jetstream::Context,
     replicas: usize,
+    room: Room,
 }
 
 impl LeaseKey {
-    pub(super) fn new(client: Client, replicas: usize) -> Self {
-        LeaseKey { jetstream: jetstream::new(client), replicas }
+    pub(super) fn new(client: Client, replicas: usize, room: Room) -> Self {
+        LeaseKey { jetstream: jetstream::new(client), replicas, room }
     }
 
     pub(super) async fn call(&self, request: Request) -> Answer {
@@ -34,7 +36,8 @@ impl LeaseKey {
         let json = serde_json::to_vec(entry).expect("an entry always encodes");
         let message = PublishMessage::build().payload(json.into()).expected_last_sequence(after);
         attempt("write", async {
-            Ok(self.jetstream.send_publish(KEY_SUBJECT, message).await?.await?.sequence)
+            let stored = self.jetstream.send_publish(KEY_SUBJECT, message).await?.await;
+            Ok(stored.inspect_err(|error| self.room.note(&error.to_string()))?.sequence)
         })
         .await
     }
@@ -56,7 +59,8 @@ impl LeaseKey {
                 JetStream(cause) if cause.code() == 404 => {}
                 _ => return Err(error.into()),
             }
-            let bucket = self.jetstream.get_or_create_stream(self.bucket()).await?;
+            let bucket = self.jetstream.get_or_create_stream(self.bucket()).await;
+            let bucket = bucket.inspect_err(|error| self.room.note(&error.to_string()))?;
             match &bucket.cached_info().state {
                 state if state.messages == 0 => {
                     Ok(Lease { revision: state.last_sequence, entry: None })

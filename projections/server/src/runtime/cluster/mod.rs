@@ -57,6 +57,7 @@ pub(crate) async fn run(
         never = forward::forward(&node, &cluster, &mut inbox) => match never {},
         () = stop.cancelled() => return Ok(()),
     };
+    let stream = stream.telling(cluster.room.clone());
     let subscribe = |to| client.subscribe(wire::subject(to));
     let (own, all) = tokio::try_join!(subscribe(Some(cluster.peers.id)), subscribe(None))?;
     cluster.peers.use_client(client.clone());
@@ -75,7 +76,7 @@ pub(crate) async fn run(
     ));
 
     let member = Arc::new(Member {
-        lease: LeaseKey::new(client.clone(), stream.replicas()),
+        lease: LeaseKey::new(client.clone(), stream.replicas(), cluster.room.clone()),
         follower: Follower::new(node.clone(), cluster.clone(), client.clone(), stream),
         node,
         cluster,
@@ -116,7 +117,7 @@ fn spawn_child<T: Send + 'static>(
 async fn join(node: &Node, nats: &NatsConfig) -> Result<(Client, JetStreamLog), ServerError> {
     node.problem.send_replace(Some("this server is waiting for NATS".into()));
     let client = nats.connect().await?;
-    let stream = JetStreamLog::open(client.clone(), node.key.id()).await?;
+    let stream = JetStreamLog::open(client.clone(), node.key().id()).await?;
     Ok((client, stream))
 }
 
@@ -127,8 +128,10 @@ async fn announce(node: Arc<Node>, cluster: Arc<Cluster>) {
         // The log knows servers by name, so those that share one speak for the oldest of them.
         let own = node.settings.understands;
         let understands = cluster.peers.understood_by(&node.name).map_or(own, |all| all.min(own));
-        let command =
-            Command::JoinServer { server: node.name.clone(), understands, exchange_key: None };
+        let namesakes = cluster.peers.all().into_iter().filter(|it| it.pulse.name == node.name);
+        let exchange_key = namesakes.filter_map(|it| it.pulse.exchange_key);
+        let exchange_key = exchange_key.chain(node.keys.exchange_key().ok()).min();
+        let command = Command::JoinServer { server: node.name.clone(), understands, exchange_key };
         let told = node.command(Request::new(Actor::LEADER, command)).await;
         sleep(if told.is_ok() { ANNOUNCE_EVERY } else { PULSE_EVERY }).await;
     }

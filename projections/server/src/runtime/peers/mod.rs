@@ -16,7 +16,7 @@ use orch_core::{
     },
 };
 use orch_record::Fold;
-pub(crate) use roster::{PULSE_EVERY, Peer, Peers};
+pub(crate) use roster::{Opened, PULSE_EVERY, Peer, Peers};
 use tokio::{
     sync::{Mutex, Notify, Semaphore, watch},
     time::{sleep, timeout},
@@ -25,11 +25,11 @@ use tokio_util::task::TaskTracker;
 use wire::{Answer, Call};
 
 use crate::{
-    ClusterKey,
     runtime::{
         refusals::unavailable,
         sessions::{OUTPUT_PATIENCE, not_connected},
     },
+    security::keyring::Keyring,
 };
 
 /// Commands, and apart from them hellos, that are on their way to the leader. More wait.
@@ -58,12 +58,13 @@ pub(crate) struct Cluster {
     pub command_slots: Arc<Semaphore>,
     pub hello_slots: Arc<Semaphore>,
     pub answering: TaskTracker,
+    pub room: orch_log::Room,
 }
 
 impl Cluster {
-    pub(crate) fn new(key: &ClusterKey) -> Arc<Self> {
+    pub(crate) fn new(keys: &Keyring) -> Arc<Self> {
         Arc::new(Cluster {
-            peers: Peers::new(key),
+            peers: Peers::new(keys),
             fault: watch::Sender::new(None),
             shares_history: watch::Sender::new(false),
             is_lagging: Notify::new(),
@@ -72,6 +73,7 @@ impl Cluster {
             command_slots: Arc::new(Semaphore::new(MAX_FORWARDED)),
             hello_slots: Arc::new(Semaphore::new(MAX_FORWARDED)),
             answering: TaskTracker::new(),
+            room: Default::default(),
         })
     }
 

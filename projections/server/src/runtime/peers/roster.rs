@@ -18,7 +18,7 @@ use orch_core::{FormatVersion, Name, Refusal, RefusalKind, format_bytes};
 use tokio::sync::{oneshot, watch};
 
 use super::wire::{self, Answer, Call, Content, Envelope, Pulse, ServerId, Tick};
-use crate::{ClusterKey, runtime::refusals::unavailable};
+use crate::{ClusterKey, runtime::refusals::unavailable, security::keyring::Keyring};
 
 pub(crate) const PULSE_EVERY: Duration = Duration::from_millis(500);
 /// A server that has been silent for this long is forgotten.
@@ -26,7 +26,7 @@ const GONE_AFTER: Duration = Duration::from_secs(2);
 
 pub(crate) struct Peers {
     pub id: ServerId,
-    key: [u8; 32],
+    keys: Keyring,
     started: Instant,
     client: OnceLock<Client>,
     known: watch::Sender<BTreeMap<ServerId, Peer>>,
@@ -59,6 +59,17 @@ impl Peer {
     }
 }
 
+/// What a message turns out to be.
+pub(crate) enum Opened {
+    Current(Envelope),
+    /// Its sender has missed a rotation, and is believed in nothing.
+    Former(Envelope, ClusterKey),
+}
+
+fn mac_key(key: &ClusterKey) -> [u8; 32] {
+    key.derive("orch messages between servers")
+}
+
 fn ticks_between(from: Instant, to: Instant) -> Tick {
     to.duration_since(from).as_micros() as Tick - from.duration_since(to).as_micros() as Tick
 }
@@ -78,11 +89,11 @@ impl Drop for Waiting<'_> {
 }
 
 impl Peers {
-    pub(crate) fn new(key: &ClusterKey) -> Self {
+    pub(crate) fn new(keys: &Keyring) -> Self {
         use std::hash::BuildHasher;
         Peers {
             id: ServerId(std::hash::RandomState::new().hash_one(std::process::id())),
-            key: key.derive("orch messages between servers"),
+            keys: keys.clone(),
             started: Instant::now(),
             client: OnceLock::new(),
             known: watch::Sender::default(),
@@ -181,18 +192,36 @@ impl Peers {
 
     /// Nothing is queued while NATS is away, to turn up long after.
     pub(crate) async fn send(&self, to: Option<ServerId>, content: Content) -> Result<(), Refusal> {
+        self.send_under(&self.keys.current(), to, content).await
+    }
+
+    pub(crate) async fn send_under(
+        &self,
+        key: &ClusterKey,
+        to: Option<ServerId>,
+        content: Content,
+    ) -> Result<(), Refusal> {
         let client = self.client.get().filter(|nats| nats.connection_state() == State::Connected);
         let client = client.ok_or_else(|| unavailable("this server cannot reach NATS"))?;
-        let sealed = Envelope { from: self.id, to, content }.seal(&self.key);
+        let sealed = Envelope { from: self.id, to, content }.seal(&mac_key(key));
         let sent = client.publish(wire::subject(to), sealed).await;
         sent.map_err(|error| unavailable(format!("cannot send through NATS: {error}")))
     }
 
-    pub(crate) fn open(&self, sealed: &[u8]) -> Result<Envelope, String> {
-        match Envelope::open(sealed, &self.key)? {
+    pub(crate) fn open(&self, sealed: &[u8]) -> Result<Opened, String> {
+        let open = |key: &ClusterKey| match Envelope::open(sealed, &mac_key(key))? {
             envelope if envelope.to.is_none_or(|to| to == self.id) => Ok(envelope),
-            _ => Err("it is meant for another server".into()),
-        }
+            _ => Err("it is meant for another server".to_owned()),
+        };
+        let key = self.keys.current();
+        open(&key).map(Opened::Current).or_else(|problem| {
+            let found = key.recent().find_map(|former| Some((open(&former).ok()?, former)));
+            let (envelope, former) = found.ok_or(problem)?;
+            Ok(match former.number() + 1 == key.number() && self.keys.is_in_grace() {
+                true => Opened::Current(envelope),
+                false => Opened::Former(envelope, former),
+            })
+        })
     }
 
     /// Sends the call once, and waits for as long as the caller does. An error means that it was

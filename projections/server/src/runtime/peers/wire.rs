@@ -41,6 +41,8 @@ pub(crate) struct Envelope {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Content {
     Pulse(Pulse),
+    /// The last rotation, for a server that has missed it, under the key that it still has.
+    Handover(orch_core::KeyRotated),
     /// `sent` is on the clock of the server that is called, which drops a late or replayed call.
     Call {
         number: u64,
@@ -83,6 +85,14 @@ pub(crate) struct Pulse {
     pub history: Option<(orch_core::Generation, orch_core::Timestamp)>,
     #[serde(default)]
     pub paused: Vec<orch_api::PausedController>,
+    #[serde(default)]
+    pub exchange_key: Option<orch_core::Hash>,
+    /// The number of the cluster key that it has saved, and encrypted its secrets with.
+    #[serde(default)]
+    pub key: u32,
+    /// What JetStream has just refused it for lack of room.
+    #[serde(default)]
+    pub lacks_room: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -13,16 +13,18 @@ use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundK
 
 use crate::ClusterKey;
 
-pub(super) struct Cipher([u8; 32]);
+const CONTEXT: &str = "orch secrets, version 1";
+
+pub(super) struct Cipher(ClusterKey);
 
 impl Cipher {
     pub(super) fn new(key: &ClusterKey) -> Self {
-        Cipher(key.derive("orch secrets, version 1"))
+        Cipher(key.clone())
     }
 
     /// `stored_as` is random and never used again, so each key seals once and needs no nonce.
-    fn parts(&self, secret: &SecretSet) -> (LessSafeKey, Nonce, Aad<Vec<u8>>) {
-        let key = blake3::keyed_hash(&self.0, &secret.stored_as.0);
+    fn parts(key: &[u8; 32], secret: &SecretSet) -> (LessSafeKey, Nonce, Aad<Vec<u8>>) {
+        let key = blake3::keyed_hash(key, &secret.stored_as.0);
         let key = UnboundKey::new(&CHACHA20_POLY1305, key.as_bytes()).expect("it has 32 bytes");
         let bound_to = rmp_serde::to_vec(&(&secret.namespace, &secret.secret, secret.version));
         let bound_to = Aad::from(bound_to.expect("names always encode"));
@@ -30,15 +32,19 @@ impl Cipher {
     }
 
     pub(super) fn seal(&self, secret: &SecretSet, value: &Plaintext) -> Bytes {
-        let ((key, nonce, bound_to), mut bytes) = (self.parts(secret), value.0.to_vec());
+        let (key, nonce, bound_to) = Self::parts(&self.0.derive(CONTEXT), secret);
+        let mut bytes = value.0.to_vec();
         key.seal_in_place_append_tag(nonce, bound_to, &mut bytes).expect("a secret is small");
         bytes.into()
     }
 
+    /// Under any key so far: it may come from a backup, or a rotation may be under way.
     pub(super) fn open(&self, secret: &SecretSet, sealed: &[u8]) -> Option<Plaintext> {
-        let ((key, nonce, bound_to), mut bytes) = (self.parts(secret), sealed.to_vec());
-        let value = key.open_in_place(nonce, bound_to, &mut bytes).ok()?;
-        Some(Plaintext(Bytes::copy_from_slice(value)))
+        self.0.derive_each(CONTEXT).find_map(|key| {
+            let ((key, nonce, bound_to), mut bytes) = (Self::parts(&key, secret), sealed.to_vec());
+            let value = key.open_in_place(nonce, bound_to, &mut bytes).ok()?;
+            Some(Plaintext(Bytes::copy_from_slice(value)))
+        })
     }
 }
 
@@ -64,18 +70,30 @@ impl Files {
         tokio::task::spawn_blocking(move || files.write_blocking(id, &sealed)).await?
     }
 
+    /// A crash leaves the old ciphertext or the new.
+    pub(super) async fn replace(&self, id: Hash, sealed: Bytes) -> io::Result<()> {
+        let files = self.clone();
+        let replace = move || {
+            let unfinished = files.0.join("unfinished");
+            files.write_at(&unfinished, &sealed)?;
+            fs::rename(unfinished, files.path(id))?;
+            File::open(&files.0)?.sync_all()
+        };
+        tokio::task::spawn_blocking(replace).await?
+    }
+
     pub(super) fn write_blocking(&self, id: Hash, sealed: &[u8]) -> io::Result<()> {
+        self.write_at(&self.path(id), sealed)?;
+        self.0.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
+    }
+
+    fn write_at(&self, path: &Path, sealed: &[u8]) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
-        let mut file = File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .mode(0o600)
-            .open(self.path(id))?;
+        let mut file =
+            File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
         file.write_all(sealed)?;
         file.set_len(sealed.len() as u64)?;
-        file.sync_all()?;
-        self.0.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
+        file.sync_all()
     }
 
     pub(super) async fn remove(&self, id: Hash) {

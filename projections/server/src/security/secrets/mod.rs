@@ -11,7 +11,10 @@ mod sweep;
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::Path,
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{
+        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
+        atomic::{AtomicU32, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -27,7 +30,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{ClusterKey, runtime::refusals::unavailable};
+use crate::{ClusterKey, runtime::refusals::unavailable, security::keyring::Keyring};
 
 /// In the data folder.
 pub(crate) const FOLDER: &str = "secrets";
@@ -35,7 +38,9 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 const PURGE_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct SecretStore {
-    cipher: Cipher,
+    keys: Keyring,
+    /// The number of the key under which all of them were last seen to be stored.
+    sealed_under: AtomicU32,
     files: Files,
     /// In a cluster, once NATS has been reached.
     bucket: OnceLock<Bucket>,
@@ -45,11 +50,11 @@ pub(crate) struct SecretStore {
 }
 
 impl SecretStore {
-    pub(crate) fn new(data_dir: &Path, key: &ClusterKey, is_shared: bool) -> Self {
-        let (cipher, files) = (Cipher::new(key), Files::of(data_dir));
+    pub(crate) fn new(data_dir: &Path, keys: &Keyring, is_shared: bool) -> Self {
         SecretStore {
-            cipher,
-            files,
+            keys: keys.clone(),
+            sealed_under: AtomicU32::new(0),
+            files: Files::of(data_dir),
             bucket: OnceLock::new(),
             is_shared,
             stored_here: Mutex::default(),
@@ -58,6 +63,14 @@ impl SecretStore {
 
     pub(crate) fn share_through(&self, client: async_nats::Client, replicas: usize) {
         let _ = self.bucket.set(Bucket::new(client, replicas));
+    }
+
+    fn cipher(&self) -> Cipher {
+        Cipher::new(&self.keys.current())
+    }
+
+    pub(crate) fn sealed_under(&self) -> u32 {
+        self.sealed_under.load(Ordering::Relaxed)
     }
 
     fn stored_here(&self) -> MutexGuard<'_, BTreeMap<Hash, Instant>> {
@@ -72,7 +85,7 @@ impl SecretStore {
     }
 
     pub(crate) async fn put(&self, secret: &SecretSet, value: &Plaintext) -> Result<(), Refusal> {
-        let sealed = self.cipher.seal(secret, value);
+        let sealed = self.cipher().seal(secret, value);
         self.stored_here().insert(secret.stored_as, Instant::now());
         if let Some(bucket) = self.bucket()? {
             bucket.put(secret.stored_as, sealed.clone()).await.map_err(from_nats)?;
@@ -84,7 +97,7 @@ impl SecretStore {
 
     pub(crate) async fn get(&self, secret: &SecretSet) -> Result<Plaintext, Refusal> {
         let own = self.files.read(secret.stored_as).await.ok();
-        if let Some(value) = own.and_then(|sealed| self.cipher.open(secret, &sealed)) {
+        if let Some(value) = own.and_then(|sealed| self.cipher().open(secret, &sealed)) {
             return Ok(value);
         }
         let damaged = || {
@@ -93,7 +106,7 @@ impl SecretStore {
         };
         let bucket = self.bucket()?.ok_or_else(damaged)?;
         let sealed = bucket.get(secret.stored_as).await.map_err(from_nats)?;
-        let value = self.cipher.open(secret, &sealed).ok_or_else(damaged)?;
+        let value = self.cipher().open(secret, &sealed).ok_or_else(damaged)?;
         if let Err(error) = self.files.write(secret.stored_as, sealed).await {
             tracing::warn!("cannot keep a copy of secret {}: {error}", secret.secret);
         }
@@ -105,9 +118,29 @@ impl SecretStore {
         let mut all = Vec::new();
         for secret in state.secrets().map(|secret| &secret.current) {
             let value = self.get(secret).await.map_err(|why| unreadable(secret, why))?;
-            all.push((secret.stored_as, self.cipher.seal(secret, &value)));
+            all.push((secret.stored_as, self.cipher().seal(secret, &value)));
         }
         Ok(all)
+    }
+
+    /// Replaces ciphertext of an earlier key, here and in NATS. Its name and version stay, so no
+    /// task notices, and every server makes the same bytes. False if it is to be tried again.
+    async fn seal_again(&self, secret: &SecretSet) -> bool {
+        let id = secret.stored_as;
+        let sealed = match self.get(secret).await {
+            Ok(value) => self.cipher().seal(secret, &value),
+            Err(refusal) => return refusal.kind == RefusalKind::Storage && !self.is_shared,
+        };
+        let is_here = self.files.read(id).await.is_ok_and(|own| own == sealed)
+            || self.files.replace(id, sealed.clone()).await.is_ok();
+        is_here
+            && match self.bucket() {
+                Ok(Some(bucket)) => {
+                    bucket.get(id).await.is_ok_and(|shared| shared == sealed)
+                        || bucket.put(id, sealed).await.is_ok()
+                }
+                other => other.is_ok(),
+            }
     }
 
     /// False if NATS may still have it.
@@ -155,8 +188,12 @@ pub(crate) async fn keep(
 
 async fn follow(store: &SecretStore, mut commits: watch::Receiver<Arc<Fold>>) {
     let (mut known, mut copied) = (BTreeSet::new(), BTreeSet::new());
+    let (mut keys, mut number) = (store.keys.subscribe(), 0);
     loop {
         let state = commits.borrow_and_update().state.clone();
+        if std::mem::replace(&mut number, keys.borrow_and_update().number()) != number {
+            copied.clear();
+        }
         let named = named_by(&state);
         known.extend(&named);
         copied.retain(|id| named.contains(id));
@@ -167,13 +204,20 @@ async fn follow(store: &SecretStore, mut commits: watch::Receiver<Arc<Fold>>) {
         }
         for secret in state.secrets().map(|secret| &secret.current) {
             if !copied.contains(&secret.stored_as)
-                && (!store.is_shared || store.get(secret).await.is_ok())
+                && match number {
+                    0 => !store.is_shared || store.get(secret).await.is_ok(),
+                    _ => store.seal_again(secret).await,
+                }
             {
                 copied.insert(secret.stored_as);
             }
         }
         let is_behind = known.len() > named.len() || copied.len() < named.len();
+        if !is_behind {
+            store.sealed_under.store(number, Ordering::Relaxed);
+        }
         tokio::select! {
+            _ = keys.changed() => {}
             _ = commits.wait_for(|fold| !fold.state.has_same_secrets(&state)) => {}
             () = sleep(RETRY_AFTER), if is_behind => {}
         }

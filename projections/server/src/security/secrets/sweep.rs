@@ -60,8 +60,9 @@ impl Sweeper {
         let Some(bucket) = bucket else { return Ok(()) };
         for secret in fold.state.secrets().filter(|it| !shared.contains(&it.current.stored_as)) {
             if let Ok(sealed) = store.files.read(secret.current.stored_as).await
-                && store.cipher.open(&secret.current, &sealed).is_some()
+                && let Some(value) = store.cipher().open(&secret.current, &sealed)
             {
+                let sealed = store.cipher().seal(&secret.current, &value);
                 bucket.put(secret.current.stored_as, sealed).await?;
             }
         }

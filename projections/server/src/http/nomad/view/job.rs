@@ -74,7 +74,7 @@ fn as_sent(viewer: &Viewer, state: &State, spec: &JobSpec) -> Option<Value> {
         }
         None => spec,
     };
-    viewer.sees_sources().then(|| Source::of(&viewer.node.key, spec))?.map(|source| source.job)
+    viewer.sees_sources().then(|| Source::of(&viewer.node.key(), spec))?.map(|source| source.job)
 }
 
 /// Whether it is `Stable` takes work to find, and is for the caller to add.

@@ -65,6 +65,7 @@ fn dispatch(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Ui(ui) => on_this_thread(ui.run(globals)),
         Command::Completions(completions) => completions.run(Cli::command()),
         Command::Manual(manual) => manual.run(Cli::command()),
+        Command::Simulate(simulate) => simulate.run(globals),
         Command::Replay(replay) => replay.run(globals),
         Command::Store(store) => store.run(globals),
     }

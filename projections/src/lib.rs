@@ -17,6 +17,7 @@ pub use dry_run::{
     host_model::HostModel,
     plan::{Consequences, FieldChange, Preview, Supposition},
     rebalance::{Move, Rebalance},
+    simulate::{Figures, Measured, Past, Scenario, Simulation, Timeline, TracedRun, Workload},
     submissions::{Turn, rehearse},
 };
 pub use engine::{

@@ -25,6 +25,7 @@ pub(crate) mod schema;
 pub(crate) mod secret;
 pub(crate) mod server;
 pub(crate) mod service;
+pub(crate) mod simulate;
 pub(crate) mod status;
 pub(crate) mod stop;
 pub(crate) mod store;

@@ -122,7 +122,7 @@ fn warn_of_excess(guarantee: &Amounts, hosts: &[HostSummary]) {
     }
 }
 
-fn amounts(text: &str) -> Result<Amounts, String> {
+pub(super) fn amounts(text: &str) -> Result<Amounts, String> {
     let mut amounts = Amounts::new();
     for pair in text.split(',').filter(|_| text != "none") {
         let (kind, amount) = key_value(pair.trim())?;

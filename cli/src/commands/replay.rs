@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    exit::{Exit, usage},
+    exit::Exit,
     input::{
         args::Globals,
         history::{History, gap_lines},
@@ -58,7 +58,7 @@ struct Replayed {
 impl Replay {
     pub(crate) fn run(self, globals: &Globals) -> Result<Exit> {
         let history = History::open(globals)?;
-        self.check_range(history.events)?;
+        history.check_range(self.from, self.to)?;
         self.check_is_kept(&history.start.head)?;
         let (Fold { state, counters, .. }, from, gaps) = self.fold(history)?;
         let seq = state.last_seq().context("the log has no events")?;
@@ -85,23 +85,6 @@ impl Replay {
             hosts: state.listed_hosts().map(|host| HostSummary::of(host)).collect(),
         };
         globals.print(&replayed, || describe(&replayed))
-    }
-
-    fn check_range(&self, events: u64) -> Result<()> {
-        let last = events.checked_sub(1).context("the log has no events")?;
-        for (option, position) in [("--from", Some(self.from)), ("--to", self.to)] {
-            if let Some(Position::Seq(seq)) = position
-                && seq > last
-            {
-                bail!("{option} {seq} is past the end of the log, whose last event is seq {last}");
-            }
-        }
-        let is_backwards = match (self.from, self.to) {
-            (Position::Seq(from), Some(Position::Seq(to))) => from > to,
-            (Position::Time(from), Some(Position::Time(to))) => from > to,
-            _ => false,
-        };
-        if is_backwards { Err(usage("--from is after --to")) } else { Ok(()) }
     }
 
     fn check_is_kept(&self, start: &Head) -> Result<(), LogError> {

@@ -91,6 +91,7 @@ pub(crate) enum Command {
     Ui(ui::Ui),
     Diff(diff::Diff),
     Whatif(whatif::Whatif),
+    Simulate(simulate::Simulate),
     /// Look after the stored log
     #[command(subcommand, after_help = store::EXAMPLES)]
     Store(store::Store),

@@ -2,7 +2,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use anyhow::Result;
 use clap::{ArgGroup, Args};
-use orch_api::{AddedHosts, MAX_ADDED_HOSTS, Position};
+use orch_api::{AddedHosts, MAX_ADDED_HOSTS, Position, WhatIf};
 use orch_core::Name;
 
 use crate::{
@@ -26,16 +26,28 @@ Nothing is appended or started.";
 
 /// Show what would happen if hosts, jobs or queues changed
 #[derive(Debug, Args)]
-#[command(after_help = EXAMPLES, group(ArgGroup::new("change").required(true).multiple(true)))]
+#[command(after_help = EXAMPLES, group(ArgGroup::new("change").args(CHANGES).required(true).multiple(true)))]
 pub(crate) struct Whatif {
+    #[command(flatten)]
+    changes: Changes,
+    /// Fork the state at this event's seq, time, or age such as '10m ago' [default: now]
+    #[arg(long, value_name = "SEQ|TIME", value_parser = position::parse)]
+    at: Option<Position>,
+}
+
+/// Each of these is a change by itself.
+const CHANGES: [&str; 5] = ["lose_host", "lose_label", "add_hosts", "weights", "submit"];
+
+#[derive(Debug, Args)]
+pub(super) struct Changes {
     /// Lose this host
-    #[arg(long, value_name = "NAME", group = "change", value_delimiter = ',')]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
     lose_host: Vec<Name>,
     /// Lose every host with this label
-    #[arg(long, value_name = "K=V", group = "change", value_parser = key_value)]
+    #[arg(long, value_name = "K=V", value_parser = key_value)]
     lose_label: Vec<(String, String)>,
     /// Add this many hosts
-    #[arg(long, value_name = "N", group = "change")]
+    #[arg(long, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_ADDED_HOSTS)))]
     add_hosts: Option<u32>,
     /// The added hosts are like this one [default: the first by name, less its labels and taints]
@@ -51,22 +63,28 @@ pub(crate) struct Whatif {
     #[arg(long = "label", value_name = "K=V", requires = "add_hosts", value_parser = key_value)]
     labels: Vec<(String, String)>,
     /// Give a queue this weight
-    #[arg(long = "weight", value_name = "QUEUE=N", group = "change", value_parser = weight)]
+    #[arg(long = "weight", value_name = "QUEUE=N", value_parser = weight)]
     weights: Vec<(Name, u32)>,
     /// Submit this job file
-    #[arg(long, value_name = "FILE", group = "change")]
+    #[arg(long, value_name = "FILE")]
     submit: Vec<PathBuf>,
-    /// Fork the state at this event's seq, time, or age such as '10m ago' [default: now]
-    #[arg(long, value_name = "SEQ|TIME", value_parser = position::parse)]
-    at: Option<Position>,
     #[command(flatten)]
     reading: job_files::ReadFlags,
 }
 
 impl Whatif {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
+        let Some(changes) = self.changes.read() else { return Ok(Exit::USAGE) };
+        let forecast = globals.client()?.what_if(&WhatIf { at: self.at, ..changes }).await?;
+        globals.print(&forecast, || as_of::forecast(&forecast))
+    }
+}
+
+impl Changes {
+    /// None if a job file is bad, which it has reported.
+    pub(super) fn read(self) -> Option<WhatIf> {
         let files = job_files::read_all(&self.submit, None, &self.reading);
-        let Some(contents) = job_files::contents_or_report(files) else { return Ok(Exit::USAGE) };
+        let contents = job_files::contents_or_report(files)?;
         let added = |count| AddedHosts {
             count,
             like: self.like,
@@ -74,16 +92,14 @@ impl Whatif {
             memory_bytes: self.memory,
             labels: self.labels.into_iter().collect(),
         };
-        let what_if = orch_api::WhatIf {
-            at: self.at,
+        Some(WhatIf {
+            at: None,
             lose_hosts: self.lose_host,
             lose_labels: self.lose_label,
             add_hosts: self.add_hosts.map(added),
             weights: self.weights.into_iter().collect(),
             submit: contents.jobs.into_iter().map(Arc::new).collect(),
-        };
-        let forecast = globals.client()?.what_if(&what_if).await?;
-        globals.print(&forecast, || as_of::forecast(&forecast))
+        })
     }
 }
 

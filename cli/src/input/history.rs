@@ -8,16 +8,16 @@ use std::{
     thread, vec,
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
-use orch_api::{BaseQuery, RecordsQuery};
+use orch_api::{BaseQuery, Position, RecordsQuery};
 use orch_client::{Client, ClientError, Records};
 use orch_core::{Gap, Seq, state::SetBacks};
 use orch_log::{Piece, RocksLog, decode_snapshot};
 use orch_record::{Fold, LogError, Record, StoredRecord};
 use tokio::runtime::Runtime;
 
-use crate::input::args::Globals;
+use crate::{exit::usage, input::args::Globals};
 
 const BATCH_BYTES: usize = 256 * 1024;
 const MAX_BATCHES_AHEAD: usize = 4;
@@ -97,6 +97,23 @@ impl History {
             first,
             source: Source::Folder(log),
         })
+    }
+
+    pub(crate) fn check_range(&self, from: Position, to: Option<Position>) -> Result<()> {
+        let last = self.events.checked_sub(1).context("the log has no events")?;
+        for (option, position) in [("--from", Some(from)), ("--to", to)] {
+            if let Some(Position::Seq(seq)) = position
+                && seq > last
+            {
+                bail!("{option} {seq} is past the end of the log, whose last event is seq {last}");
+            }
+        }
+        let is_backwards = match (from, to) {
+            (Position::Seq(from), Some(Position::Seq(to))) => from > to,
+            (Position::Time(from), Some(Position::Time(to))) => from > to,
+            _ => false,
+        };
+        if is_backwards { Err(usage("--from is after --to")) } else { Ok(()) }
     }
 
     pub(crate) fn set_backs(&self) -> Result<SetBacks> {

@@ -8,6 +8,7 @@ pub(crate) mod listen;
 pub(crate) mod nats;
 pub(crate) mod position;
 pub(crate) mod vault;
+pub(crate) mod workload;
 
 use std::io::{self, Read};
 

@@ -18,6 +18,7 @@ pub(crate) mod rollout;
 mod scaling;
 pub(crate) mod scheduling;
 pub(crate) mod services;
+pub(crate) mod simulation;
 mod table;
 mod text;
 pub(crate) mod views;

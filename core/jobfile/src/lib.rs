@@ -9,6 +9,7 @@ mod native;
 mod nomad;
 mod problem;
 pub mod read;
+mod trace;
 mod volcano;
 
 pub use fleet::unit_template;
@@ -22,6 +23,7 @@ use orch_core::spec::JobSpec;
 use problem::{Fault, Faults};
 pub use problem::{Problem, Problems};
 pub use read::units::{parse_cores, parse_duration, parse_size};
+pub use trace::{MAX_TRACE_BYTES, Trace, TraceJob, read_trace, read_trace_hosts};
 
 use crate::read::{text, yaml};
 

@@ -12,6 +12,7 @@ pub use error::ServerError;
 pub use http::{
     consul::consul_route_list,
     listener::{ListenConfig, ListenError},
+    native::dry_run::supposition,
     nomad::routes::nomad_route_list,
     routes::{openapi_document, route_list},
 };

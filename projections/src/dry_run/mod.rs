@@ -4,6 +4,7 @@ mod fork;
 pub(crate) mod host_model;
 pub(crate) mod plan;
 pub(crate) mod rebalance;
+pub(crate) mod simulate;
 pub(crate) mod spec_diff;
 pub(crate) mod submissions;
 pub(crate) mod what_if;

@@ -27,6 +27,16 @@ pub struct Supposition {
     pub submit: Vec<Arc<JobSpec>>,
 }
 
+impl Supposition {
+    /// Each job after those that it names.
+    pub(super) fn submissions(&self) -> Result<Vec<&Arc<JobSpec>>, Refusal> {
+        let specs = Vec::from_iter(self.submit.iter().map(AsRef::as_ref));
+        let order = submission_order(&specs, |_| None);
+        let order = order.map_err(|cycle| Refusal::new(RefusalKind::Invalid, cycle))?;
+        Ok(order.into_iter().map(|at| &self.submit[at]).collect())
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Consequences {
     pub starts: Vec<JobScheduled>,
@@ -47,6 +57,8 @@ impl Consequences {
         now: Timestamp,
         supposition: Supposition,
     ) -> Result<Self, Refusal> {
+        let jobs = supposition.submissions()?.into_iter();
+        let jobs = Vec::from_iter(jobs.map(|spec| Command::submit(spec.clone(), true)));
         let Supposition { lose, add, queues, submit } = supposition;
         let mut fork = Fork::of(state, settings, now);
         let was_settled = fork.settle(drop);
@@ -60,9 +72,6 @@ impl Consequences {
             add.into_iter().map(|(host, info)| Command::JoinHost { host, info, attempts: vec![] });
         let weights =
             queues.into_iter().map(|(queue, spec)| Command::SetQueue { queue, spec: spec.into() });
-        let order = submission_order(&Vec::from_iter(submit.iter().map(AsRef::as_ref)), |_| None);
-        let order = order.map_err(|cycle| Refusal::new(RefusalKind::Invalid, cycle))?;
-        let jobs = order.into_iter().map(|at| Command::submit(submit[at].clone(), true));
         for command in joins.chain(weights).chain(jobs) {
             fork.decide(Request::new(Actor::LEADER, command))?;
         }

@@ -140,6 +140,16 @@ impl Leader {
         self.controllers.observe(&self.context);
     }
 
+    /// For a simulation: a fact from another history. It is left out if it cannot happen in this one.
+    pub(crate) fn impose(&mut self, fact: orch_core::Fact, now: Timestamp) {
+        self.context.advance_to(now);
+        let event = orch_core::Event::new(Actor::LEADER, fact);
+        if self.state().clone().apply(self.context.record_time(), &event).is_ok() {
+            self.context.emit(&event.actor, None, event.fact);
+            self.controllers.observe(&self.context);
+        }
+    }
+
     /// Does one bounded piece of the controllers' work. False if there is none, or no room.
     pub fn step(&mut self, now: Timestamp) -> bool {
         self.context.advance_to(now);

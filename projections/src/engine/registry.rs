@@ -62,6 +62,11 @@ impl Registry {
         self
     }
 
+    pub(crate) fn without<C: Controller>(mut self) -> Self {
+        self.0.retain(|it| it.name != C::name());
+        self
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
         self.0.iter().map(|it| it.name)
     }

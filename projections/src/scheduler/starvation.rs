@@ -190,7 +190,8 @@ impl Scheduler {
         for (_, queue) in queues {
             let Some((key, new)) = self.first_reservation_in(state, demand, &queue) else {
                 // Those that it has passed over make way for others.
-                is_quiet &= self.starving.lines[&queue].len() <= REVIEWED_JOBS;
+                is_quiet &= self.starving.lines[&queue].len() <= REVIEWED_JOBS
+                    || self.starving.overdue(&queue, self.barriers.now).is_empty();
                 continue;
             };
             self.barriers.reservations.set(&key, Some(new));

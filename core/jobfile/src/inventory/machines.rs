@@ -14,6 +14,7 @@ use orch_core::{
 };
 
 use super::{Listing, dates, json, table};
+use crate::read::table::plain;
 use crate::{problem::quoted, read::text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,10 +46,6 @@ pub(super) const NAMES: [(Field, &[&str]); 11] = [
     (Field::Duration, &["duration"]),
     (Field::Since, &["timestamp", "since"]),
 ];
-
-pub(super) fn plain(name: &str) -> String {
-    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
-}
 
 impl Field {
     pub(super) fn named(name: &str) -> Option<Field> {

@@ -1,24 +1,18 @@
 //! A CSV as a spreadsheet saves it. The header is the first line that names a serial and a role.
 
-use csv::{ReaderBuilder, StringRecord, Trim};
+use csv::StringRecord;
 
-use super::machines::{Field, NAMES, Row, plain};
-use crate::problem::quoted;
-
-const SEPARATORS: [u8; 4] = *b",;\t|";
-const MAX_TITLE_LINES: usize = 50;
+use super::machines::{Field, NAMES, Row};
+use crate::{
+    problem::quoted,
+    read::table::{Lines, MAX_TITLE_LINES, SEPARATORS, plain, records, unwrapped},
+};
 
 enum Column {
     Field(Field),
     /// Any other that has a name.
     Label(String),
     Unnamed,
-}
-
-fn records(text: &str, separator: u8) -> impl Iterator<Item = csv::Result<StringRecord>> {
-    let mut reader = ReaderBuilder::new();
-    reader.delimiter(separator).has_headers(false).flexible(true).trim(Trim::All);
-    reader.from_reader(text.as_bytes()).into_records()
 }
 
 fn is_header(record: &StringRecord) -> bool {
@@ -34,15 +28,12 @@ pub(super) fn rows(text: &str) -> Result<Vec<Row>, String> {
     let (separator, titles, header) =
         found.ok_or("it is neither JSON nor a CSV whose header names a `serial` and a `role`")?;
     let columns = columns(&header)?;
-    let (mut rows, mut counted) = (Vec::new(), (0, 1));
+    let (mut rows, mut lines) = (Vec::new(), Lines::default());
     let mut rest = records(text, separator).skip(titles + 1).peekable();
     while let Some(record) = rest.next() {
         let record = record.map_err(|why| why.to_string())?;
-        let offset = record.position().map_or(0, |at| at.byte() as usize);
-        // The reader's own position lies before the empty lines that it skips.
-        let start = text.len() - text[offset..].trim_start_matches('\n').len();
-        counted = (start, counted.1 + text[counted.0..start].matches('\n').count());
-        let place = format!("line {}", counted.1);
+        let place = format!("line {}", lines.of(&record, text));
+        let start = lines.offset;
         // It would swallow the machines below, and they would be taken for gone.
         let is_long = || record.iter().any(|cell| cell.contains('\n'));
         if rest.peek().is_none() && is_long() && text[start..].matches('"').count() % 2 == 1 {
@@ -107,12 +98,4 @@ fn row(place: String, columns: &[Column], record: &StringRecord) -> Result<Row, 
         }
     }
     Ok(row)
-}
-
-/// `="007"` and `'007` keep a spreadsheet from dropping the zeros. Quotes also stay on a cell that
-/// has a space before it.
-fn unwrapped(cell: &str) -> &str {
-    let quoted = cell.strip_prefix('=').unwrap_or(cell).strip_prefix('"');
-    let forced = cell.strip_prefix('\'').filter(|rest| rest.starts_with(char::is_numeric));
-    quoted.and_then(|rest| rest.strip_suffix('"')).or(forced).unwrap_or(cell)
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod fields;
 pub(crate) mod scalars;
+pub(crate) mod table;
 pub(crate) mod text;
 pub(crate) mod units;
 pub(crate) mod yaml;

@@ -74,16 +74,8 @@ pub(crate) async fn plan(
 pub(crate) async fn what_if(node: Shared, Body(asked): Body<WhatIf>) -> Answer<Json<Forecast>> {
     on_a_fork(move || {
         let state = &node.fold_at(asked.at)?.state;
-        let supposition = Supposition {
-            lose: hosts_to_lose(state, &asked)?,
-            add: asked.add_hosts.map_or(Ok(Vec::new()), |added| hosts_to_add(state, added))?,
-            queues: asked
-                .weights
-                .into_iter()
-                .map(|it| weighted(state, it))
-                .collect::<Result<_, _>>()?,
-            submit: asked.submit,
-        };
+        let mut supposition = supposition(state, asked)?;
+        supposition.lose.retain(|it| state.host(it).is_some_and(|it| it.state != HostState::Lost));
         let lost_hosts = supposition.lose.clone();
         let added_hosts = supposition.add.iter().map(|(name, _)| name.clone()).collect();
         let Consequences { starts, stops, lost, waits, is_complete } =
@@ -109,6 +101,20 @@ pub(crate) async fn what_if(node: Shared, Body(asked): Body<WhatIf>) -> Answer<J
     .await
 }
 
+/// Finds the hosts and queues that the changes name.
+pub fn supposition(state: &State, asked: WhatIf) -> Result<Supposition, Refusal> {
+    Ok(Supposition {
+        lose: hosts_to_lose(state, &asked)?,
+        add: asked.add_hosts.map_or(Ok(Vec::new()), |added| hosts_to_add(state, added))?,
+        queues: asked
+            .weights
+            .into_iter()
+            .map(|it| weighted(state, it))
+            .collect::<Result<_, _>>()?,
+        submit: asked.submit,
+    })
+}
+
 pub(crate) fn difference(FieldChange { path, old, new, restarts }: FieldChange) -> Difference {
     Difference { path, old, new, restarts }
 }
@@ -131,8 +137,7 @@ fn hosts_to_lose(state: &State, asked: &WhatIf) -> Result<Vec<Name>, Refusal> {
             return Err(not_found(format!("host with the label {key}={value}")));
         }
     }
-    let standing = hosts.into_iter().filter(|host| host.state != HostState::Lost);
-    Ok(BTreeSet::from_iter(standing.map(|host| host.name.clone())).into_iter().collect())
+    Ok(BTreeSet::from_iter(hosts.into_iter().map(|host| host.name.clone())).into_iter().collect())
 }
 
 fn hosts_to_add(state: &State, added: AddedHosts) -> Result<Vec<(Name, Arc<HostInfo>)>, Refusal> {

@@ -18,16 +18,34 @@ use crate::{
         tail::Tail,
     },
     exit::Exit,
-    input::args::Globals,
+    input::{args::Globals, contexts},
 };
 
 fn main() -> ExitCode {
     orch_agent::run_helper_if_asked();
-    let Cli { command, data_dir, server, token, json } = Cli::parse();
-    let globals = Globals { data_dir, server, token, json };
-    let exit = dispatch(command, &globals)
+    let Cli { command, data_dir, server, token, context, json } = Cli::parse();
+    let mut globals = Globals { data_dir, server, token, json };
+    let exit = in_context(command, &mut globals, context)
         .unwrap_or_else(|error| exit::report(&error, globals.data_dir.as_deref()));
     ExitCode::from(exit.0)
+}
+
+fn in_context(command: Command, globals: &mut Globals, flag: Option<String>) -> Result<Exit> {
+    let context = match flag {
+        flag if command.takes_a_context() => contexts::apply(globals, flag)?,
+        Some(name) if name != contexts::LOCAL => {
+            return Err(exit::usage("this command works on this machine, and takes no --context"));
+        }
+        _ => None,
+    };
+    let exit = dispatch(command, globals)?;
+    if let Some(name) = context {
+        // The next command tries again.
+        let _ = on_this_thread(async {
+            contexts::follow_pin(globals, &name).await.map(|()| Exit::DONE)
+        });
+    }
+    Ok(exit)
 }
 
 fn dispatch(command: Command, globals: &Globals) -> Result<Exit> {
@@ -38,6 +56,7 @@ fn dispatch(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Secret(secret) => on_this_thread(secret.run(globals)),
         Command::Volume(volume) => on_this_thread(volume.run(globals)),
         Command::Token(token) => on_this_thread(token.run(globals)),
+        Command::Context(context) => on_this_thread(context.run(globals)),
         Command::Job(job) => on_this_thread(job.run(globals)),
         Command::Watch(watch) => on_this_thread(watch.run(globals)),
         Command::Host(host) => on_this_thread(host.run(globals)),

@@ -30,6 +30,9 @@ pub(crate) struct Cli {
     /// The token for them, from `orch token create`
     #[arg(long, global = true, env = "ORCH_TOKEN", hide_env_values = true, display_order = 100)]
     pub token: Option<String>,
+    /// Use this cluster from `orch context`, or `local` [default: $ORCH_CONTEXT, or the current one]
+    #[arg(long, global = true, value_name = "NAME", display_order = 100)]
+    pub context: Option<String>,
     /// Print JSON, and nothing else, on standard output
     #[arg(long, global = true, display_order = 101)]
     pub json: bool,
@@ -44,6 +47,9 @@ pub(crate) enum Command {
     /// Make, list and revoke tokens
     #[command(subcommand, after_help = token::EXAMPLES)]
     Token(token::Token),
+    /// Remember clusters and their tokens by name
+    #[command(subcommand, after_help = context::EXAMPLES)]
+    Context(context::Context),
     Run(run::Run),
     Validate(validate::Validate),
     Convert(convert::Convert),
@@ -97,6 +103,27 @@ pub(crate) enum Command {
     Store(store::Store),
     Completions(manual::Completions),
     Manual(manual::Manual),
+}
+
+impl Command {
+    /// A daemon, or what works on this machine's files, must not be sent to a remembered cluster.
+    pub(crate) fn takes_a_context(&self) -> bool {
+        use {Command::*, store::Store as Of};
+        !matches!(
+            self,
+            Up(_)
+                | Server(_)
+                | Agent(_)
+                | Keygen(_)
+                | Context(_)
+                | Validate(_)
+                | Convert(_)
+                | Schema(_)
+                | Completions(_)
+                | Manual(_)
+                | Store(Of::Repair(_) | Of::Restore(_) | Of::Migrate(_) | Of::Reset(_))
+        )
+    }
 }
 
 #[cfg(test)]

@@ -42,6 +42,9 @@ pub(crate) enum Token {
     /// Print the cluster's CA certificate as PEM
     #[command(after_help = EXAMPLES)]
     Ca,
+    /// Print the token in use, made to trust only the CA that `orch cluster rotate-key` brought
+    #[command(after_help = EXAMPLES)]
+    Refresh,
 }
 
 #[derive(Debug, Args)]
@@ -94,6 +97,11 @@ impl Token {
             Token::List => {
                 let tokens = client.tokens().await?;
                 globals.print(&tokens, || access::tokens(&tokens, now()))
+            }
+            Token::Refresh => {
+                let token = globals.token()?.ok_or_else(|| usage("give a token in ORCH_TOKEN"))?;
+                let token = token.with_pin(client.authority().await?.pin);
+                globals.print(&json!({"token": token}), || format!("{token}\n"))
             }
             Token::Ca => {
                 let authority = client.authority().await?;

@@ -1,6 +1,7 @@
 //! Reading what a user names, which may have no end.
 
 pub(crate) mod args;
+pub(crate) mod contexts;
 pub(crate) mod history;
 pub(crate) mod includes;
 pub(crate) mod job_files;

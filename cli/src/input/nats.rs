@@ -18,7 +18,7 @@ pub(crate) struct NatsArgs {
     #[arg(long, value_name = "FILE")]
     nats_nkey: Option<PathBuf>,
     /// The CA of NATS's certificates, if the system does not trust it; makes TLS compulsory
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", env = "ORCH_NATS_CA")]
     nats_ca: Option<PathBuf>,
     /// A client certificate for NATS
     #[arg(long, value_name = "FILE", requires = "nats_key")]

@@ -43,11 +43,21 @@ pub(crate) fn tokens(listed: &Tokens, now: Timestamp) -> String {
     table(titles, tokens.chain(hosts), Stream::Stdout.has_colour())
 }
 
+/// Each context's name, and its servers unless it is this machine's.
+pub(crate) fn contexts(listed: &[(&str, Option<&str>)], current: &str) -> String {
+    let rows = listed.iter().map(|(name, server)| {
+        let mark = if *name == current { "*" } else { "" };
+        [mark, name, server.unwrap_or("this machine")].map(Cell::plain)
+    });
+    table(["CURRENT", "CONTEXT", "SERVER"], rows, Stream::Stdout.has_colour())
+}
+
 fn rights(token: &TokenSummary) -> String {
     let mut parts = vec![token.role.to_string()];
     parts.extend(token.privileged.then(|| "privileged".into()));
     parts.extend(token.show_env.then(|| "shows env".into()));
     parts.extend(token.show_secrets.then(|| "shows secrets".into()));
+    parts.extend(token.nats.then(|| "in NATS".into()));
     let actions = token.actions.iter().map(|it| it.as_str()).collect::<Vec<_>>();
     parts.extend((!actions.is_empty()).then(|| format!("only {}", actions.join(" "))));
     let jobs = token.jobs.iter().map(String::as_str).collect::<Vec<_>>();

@@ -141,7 +141,8 @@ impl Watches<'_> {
                         Found::Peers(instance_addresses::of_job(state, job))
                     }
                     Input::Overlay => {
-                        let key = self.node.key().derive("orch overlay networks, version 1");
+                        let key =
+                            self.node.key().derive_from_first("orch overlay networks, version 1");
                         Found::Overlay(state.overlay_of(attempt, &key))
                     }
                     Input::Devices(kind) => {

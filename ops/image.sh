@@ -67,6 +67,7 @@ make_systemd_image() (
     tar --extract --file "$ORCH_CACHE/systemd/root.tar" --directory "$root"
     add_orch "$root" "$2"
     add_program "$root" ops/nats/configure
+    add_program "$root" "$(command -v openssl)"
     cp ops/systemd/*.service "$root/etc/systemd/system"
     import_image "$root" "$1"
 )

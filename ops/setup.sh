@@ -197,6 +197,7 @@ ensure_python() {
 
 # Leaves the server that the tests start at $ORCH_CACHE/nats/nats-server.
 ensure_nats() {
+    have openssl || apt_install openssl
     local fill=download_nats
     if ! nats_is_current "$ORCH_CACHE/nats/nats-server"; then
         if nats_is_current nats-server; then fill=copy_nats; fi

@@ -11,14 +11,15 @@ x-member: &member
 x-nats: &nats
   <<: *member
   command: nats-server --config /etc/orch/nats.conf
-  environment: {NATS_STORE: '"/data"'}
+  environment: {NATS_STORE: '"/data"', NATS_PEM: '"/run/secrets/nats.pem"'}
   stop_signal: SIGINT
 
 x-server: &server
   <<: *member
   command: orch server --listen 0.0.0.0:7400 --cluster-key /run/secrets/cluster.key
   env_file: ["${ORCH_SECRETS}/server.env"]
-  secrets: [cluster.key]
+  environment: {ORCH_NATS_CA: /run/secrets/nats-ca.pem}
+  secrets: [cluster.key, nats-ca.pem]
 
 x-agent: &agent
   <<: *member
@@ -27,9 +28,21 @@ x-agent: &agent
   init: true
 
 services:
-  nats-1: {<<: *nats, env_file: ["${ORCH_SECRETS}/nats-1.env"], volumes: ["nats-1:/data"]}
-  nats-2: {<<: *nats, env_file: ["${ORCH_SECRETS}/nats-2.env"], volumes: ["nats-2:/data"]}
-  nats-3: {<<: *nats, env_file: ["${ORCH_SECRETS}/nats-3.env"], volumes: ["nats-3:/data"]}
+  nats-1:
+    <<: *nats
+    env_file: ["${ORCH_SECRETS}/nats-1.env"]
+    secrets: [{source: nats-1.pem, target: nats.pem}]
+    volumes: ["nats-1:/data"]
+  nats-2:
+    <<: *nats
+    env_file: ["${ORCH_SECRETS}/nats-2.env"]
+    secrets: [{source: nats-2.pem, target: nats.pem}]
+    volumes: ["nats-2:/data"]
+  nats-3:
+    <<: *nats
+    env_file: ["${ORCH_SECRETS}/nats-3.env"]
+    secrets: [{source: nats-3.pem, target: nats.pem}]
+    volumes: ["nats-3:/data"]
   server-1: {<<: *server, hostname: server-1, volumes: ["server-1:/var/lib/orch"]}
   server-2: {<<: *server, hostname: server-2, volumes: ["server-2:/var/lib/orch"]}
   server-3: {<<: *server, hostname: server-3, volumes: ["server-3:/var/lib/orch"]}
@@ -39,6 +52,10 @@ services:
 
 secrets:
   cluster.key: {file: "${ORCH_SECRETS}/cluster.key"}
+  nats-ca.pem: {file: "${ORCH_SECRETS}/nats-ca.pem"}
+  nats-1.pem: {file: "${ORCH_SECRETS}/nats-1.pem"}
+  nats-2.pem: {file: "${ORCH_SECRETS}/nats-2.pem"}
+  nats-3.pem: {file: "${ORCH_SECRETS}/nats-3.pem"}
 
 networks:
   default: {internal: true}

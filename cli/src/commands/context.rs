@@ -21,7 +21,7 @@ Examples:
   orch context list                        The clusters that are remembered, without their tokens
   orch context use lab                     Use another from now on
   orch context use local                   Use this machine's server again
-  orch status --context prod               Use one for one command, as ORCH_CONTEXT does";
+  orch --context prod status               Use one for one command, as ORCH_CONTEXT does";
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Context {

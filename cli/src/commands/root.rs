@@ -31,7 +31,8 @@ pub(crate) struct Cli {
     #[arg(long, global = true, env = "ORCH_TOKEN", hide_env_values = true, display_order = 100)]
     pub token: Option<String>,
     /// Use this cluster from `orch context`, or `local` [default: $ORCH_CONTEXT, or the current one]
-    #[arg(long, global = true, value_name = "NAME", display_order = 100)]
+    // Not global: `orch volume create` has a `--context` of its own.
+    #[arg(long, value_name = "NAME", display_order = 100)]
     pub context: Option<String>,
     /// Print JSON, and nothing else, on standard output
     #[arg(long, global = true, display_order = 101)]

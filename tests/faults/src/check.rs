@@ -166,7 +166,7 @@ fn published(cluster: &Cluster, records: &[Record]) -> Vec<String> {
     let events = records.iter().flat_map(|record| record.events.iter().map(|e| (e, record.time)));
     let logged: Vec<Value> =
         (0..).zip(events).map(|(seq, (event, time))| event.to_json(seq, time)).collect();
-    let subscriber = Streams::connect(&cluster.subscriber_urls());
+    let subscriber = cluster.as_subscriber();
     let messages = wait_for("the last event to be published", || {
         let messages = subscriber.messages("ORCH_EVENTS")?;
         let parsed = messages.iter().map(|message| serde_json::from_slice(message));

@@ -24,7 +24,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use orch_harness::{
-    Cluster, Sandbox, Streams, Witness, interrupt_on_signals, is_interrupted, wait_for, wait_until,
+    Cluster, Sandbox, Witness, interrupt_on_signals, is_interrupted, wait_for, wait_until,
 };
 
 use crate::{
@@ -106,7 +106,7 @@ fn try_out(options: &Options, cluster: &mut Cluster, network: &Network) -> Resul
 
     let load = Load::start(cluster, &witness)?;
     let plan = Plan::draw(options.seed, options.faults.into());
-    let log = Streams::connect(&cluster.log_urls());
+    let log = cluster.as_orch();
     let observers = cluster.servers.iter().map(|server| server.cli.clone()).collect();
     let start = Instant::now();
     let Cluster { agents, servers, nats, .. } = cluster;

@@ -12,7 +12,7 @@ use std::{
     },
 };
 
-use super::{Cli, Daemon, Sandbox, daemon::ROOM, nats::cached, ops, wait_for};
+use super::{Cli, Daemon, Sandbox, Streams, daemon::ROOM, nats::cached, ops, wait_for};
 
 // Below the ports that Linux hands out, and not those of a NATS or orch that the machine runs.
 const NATS_PORT: u16 = 24222;
@@ -88,7 +88,9 @@ impl Cluster {
             let address = cluster.site.add(&name);
             let listen = format!("{address}:{SERVER_PORT}");
             let args = ["server", "--name", &name, "--listen", &listen, "--host-timeout", timeout];
-            let args = [&args[..], &["--cluster-key", "cluster.key"]].concat();
+            // The release of format 1 takes the CA only as a flag.
+            let keys = ["--cluster-key", "cluster.key", "--nats-ca", "settings/nats-ca.pem"];
+            let args = [&args[..], &keys].concat();
             let (cli, variables) = (cluster.sandbox.cli(&name), cluster.settings("server.env"));
             cluster.servers.push(cluster.spawn(&name, address, cli, &args, variables));
         }
@@ -168,18 +170,22 @@ impl Cluster {
     }
 
     /// How orch reaches the log's account.
-    pub fn log_urls(&self) -> String {
-        self.settings("server.env")["ORCH_NATS"].clone()
+    pub fn as_orch(&self) -> Streams {
+        self.connect(&self.settings("server.env")["ORCH_NATS"])
     }
 
-    pub fn subscriber_urls(&self) -> String {
-        self.settings("subscriber.env")["NATS_URL"].clone()
+    pub fn as_subscriber(&self) -> Streams {
+        self.connect(&self.settings("subscriber.env")["NATS_URL"])
     }
 
     /// How NATS's operator reaches the node at this position.
-    pub fn system_url(&self, node: usize) -> String {
+    pub fn as_operator(&self, node: usize) -> Streams {
         let password = &self.settings("nats-1.env")["NATS_SYSTEM_PASSWORD"];
-        format!("nats://system:{password}@{}:{NATS_PORT}", self.nats[node].address)
+        self.connect(&format!("tls://system:{password}@{}:{NATS_PORT}", self.nats[node].address))
+    }
+
+    fn connect(&self, urls: &str) -> Streams {
+        Streams::connect_trusting(urls, Some(self.settings_folder().join("nats-ca.pem")))
     }
 
     fn settings_folder(&self) -> PathBuf {

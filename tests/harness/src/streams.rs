@@ -1,6 +1,6 @@
 //! Looks at JetStream directly, past orch.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use async_nats::jetstream;
@@ -21,10 +21,14 @@ pub struct Streams {
 
 impl Streams {
     pub fn connect(urls: &str) -> Self {
+        Streams::connect_trusting(urls, None)
+    }
+
+    pub fn connect_trusting(urls: &str, ca: Option<PathBuf>) -> Self {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(1).enable_all().build().unwrap();
         let urls = urls.split(',').map(str::to_owned).collect();
-        let config = NatsConfig { urls, ..NatsConfig::default() };
+        let config = NatsConfig { urls, ca, ..NatsConfig::default() };
         let client = runtime.block_on(config.connect()).unwrap();
         Streams { client, runtime }
     }

@@ -24,8 +24,7 @@ fn nats_syncs_always_and_lets_nobody_drop_the_log_and_subscribers_only_read() {
     let cluster = Cluster::on_loopback(1, "15s");
     let cli = cluster.cli();
     cluster.token("read");
-    let (orch, subscriber) =
-        (Streams::connect(&cluster.log_urls()), Streams::connect(&cluster.subscriber_urls()));
+    let (orch, subscriber) = (cluster.as_orch(), cluster.as_subscriber());
     wait_for("three replicas of the log", || orch.leader_of_whole("ORCH_LOG"));
     wait_for("the stream of events", || subscriber.leader_of_whole("ORCH_EVENTS"));
     let before = orch.messages("ORCH_LOG").unwrap();
@@ -55,10 +54,12 @@ fn nats_syncs_always_and_lets_nobody_drop_the_log_and_subscribers_only_read() {
     assert!(subscriber.info("ORCH_LOG").is_err());
 
     for node in 0..cluster.nats.len() {
-        let operator = Streams::connect(&cluster.system_url(node));
+        let operator = cluster.as_operator(node);
         let subject = format!("$SYS.REQ.SERVER.{}.VARZ", operator.client.server_info().server_id);
         let settings = wait_for("a node's settings", || operator.ask(subject.clone()));
         assert_eq!(settings["data"]["jetstream"]["config"]["sync_always"], true, "{settings}");
+        assert_eq!(settings["data"]["tls_required"], true, "{settings}");
+        assert_eq!(settings["data"]["cluster"]["tls_verify"], true, "{settings}");
     }
 }
 
@@ -130,7 +131,7 @@ fn the_compose_cluster_starts_with_one_command_and_runs_jobs() {
     }
 }
 
-/// The units on one machine, which then grows as docs/guides/cluster.md says.
+/// The units on one machine, which then grows as docs/guides/own-nats.md says.
 #[test]
 fn the_units_run_under_systemd_and_their_restarts_leave_tasks_running() {
     if !has_docker() || !rustix::process::geteuid().is_root() {
@@ -180,9 +181,10 @@ fn the_units_run_under_systemd_and_their_restarts_leave_tasks_running() {
 const START_NATS: &str = r#"
     configure /root/secrets 127.0.0.1 127.0.0.2 127.0.0.3
     cp /root/secrets/nats-1.env /etc/orch/nats.env
+    cp /root/secrets/nats-1.pem /etc/orch/nats.pem
     for node in 2 3; do
-        cp /root/secrets/nats-$node.env /etc/orch
-        sed "s/nats.env/nats-$node.env/; s/orch-nats/&-$node/" \
+        cp /root/secrets/nats-$node.{env,pem} /etc/orch
+        sed "s/nats.env/nats-$node.env/; s,orch/nats.pem,orch/nats-$node.pem,; s/orch-nats/&-$node/" \
             /etc/systemd/system/orch-nats.service >/etc/systemd/system/orch-nats-$node.service
     done
     systemctl daemon-reload

@@ -22,7 +22,7 @@ pub use nomad::{fields_of as nomad_fields_of, function_names as nomad_function_n
 use orch_core::spec::JobSpec;
 use problem::{Fault, Faults};
 pub use problem::{Problem, Problems};
-pub use read::units::{parse_cores, parse_duration, parse_size};
+pub use read::units::{parse_cores, parse_duration, parse_gpus, parse_size};
 pub use trace::{MAX_TRACE_BYTES, Trace, TraceJob, read_trace, read_trace_hosts};
 
 use crate::read::{text, yaml};

@@ -156,11 +156,15 @@ pub(super) fn size() -> impl Kind<u64> {
 }
 
 pub(super) fn cores() -> impl Kind<u64> {
+    thousandths(scalars::cores)
+}
+
+pub(super) fn thousandths(read: impl Fn(&Node) -> Result<u64, Fault>) -> impl Kind<u64> {
     let write = |&millis: &u64| {
         let text = format_cores(millis);
         text.parse().map_or(Value::String(text), Value::Number)
     };
-    kind(|_, node| scalars::cores(node), write, || amount(["0.25", "2"]))
+    kind(move |_, node| read(node), write, || amount(["0.25", "2"]))
 }
 
 /// A list of arguments, or a line for the shell.

@@ -59,7 +59,13 @@ fn with_tasks(
     let mut demands = Vec::new();
     for (name, task) in &mut tasks {
         task.becomes(&group.path, &["tasks", name]);
-        demands.push(task::resources(task, name, &mut group.network, &before_ports));
+        demands.push(task::resources(
+            task,
+            name,
+            &mut group.network,
+            &mut group.spec.rules,
+            &before_ports,
+        ));
     }
     let longest_delay = longest_delay(&mut tasks);
     for ((name, task), demand) in tasks.into_iter().zip(demands) {

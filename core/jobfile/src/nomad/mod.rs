@@ -4,6 +4,7 @@
 mod artifact;
 mod beside;
 mod blocks;
+mod devices;
 mod docker;
 mod files;
 mod foreign;

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::problem::quoted;
 
-const DEFAULT_WEIGHT: u8 = 50;
+pub(super) const DEFAULT_WEIGHT: u8 = 50;
 /// `version = ">= 1.2"` is short for that operator with that value.
 const SHORT_FORMS: [&str; 6] =
     ["version", "semver", "regexp", "set_contains", "set_contains_all", "set_contains_any"];
@@ -95,14 +95,14 @@ fn constraint(section: &mut Section, rules: &mut HostRules, whole_job: bool) {
     }));
 }
 
-struct Written {
+pub(super) struct Written {
     attribute: String,
     operator: String,
     value: String,
 }
 
 impl Written {
-    fn in_section(section: &mut Section) -> Self {
+    pub(super) fn in_section(section: &mut Section) -> Self {
         let mut written = Written {
             attribute: section.text("attribute").unwrap_or_default(),
             operator: section.text("operator").unwrap_or("=".into()),
@@ -134,7 +134,16 @@ impl Written {
         name.is_some_and(is_own) && is_lower_bound
     }
 
-    fn comparison(mut self, section: &Section) -> Option<Constraint> {
+    fn comparison(self, section: &Section) -> Option<Constraint> {
+        self.compared(section, |written| attribute(section, written))
+    }
+
+    /// `attribute` gives orch's name for one that was written.
+    pub(super) fn compared(
+        mut self,
+        section: &Section,
+        attribute: impl Fn(&str) -> Option<String>,
+    ) -> Option<Constraint> {
         let Some(operator) = Operator::from_any_spelling(&self.operator) else {
             section.fault("operator", format!("unknown operator {}", quoted(&self.operator)));
             return None;
@@ -148,7 +157,7 @@ impl Written {
             section.refuse("value", "comparing with an attribute", "put a fixed text in `value`");
             return None;
         }
-        let attribute = attribute(section, &self.attribute)?;
+        let attribute = attribute(&self.attribute)?;
         let value = match operator {
             Operator::IsSet | Operator::IsNotSet => String::new(),
             _ if attribute.starts_with("driver.") && self.value == "1" => "true".into(),

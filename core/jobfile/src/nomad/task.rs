@@ -2,7 +2,7 @@
 
 use orch_core::{
     Name, Resources,
-    spec::{Signal, TaskRole, TaskSpec, nomad_host::MHZ_PER_CORE},
+    spec::{HostRules, Signal, TaskRole, TaskSpec, nomad_host::MHZ_PER_CORE},
 };
 
 use super::{
@@ -26,6 +26,7 @@ pub(super) fn resources(
     owner: &mut Section,
     task: &Name,
     network: &mut GroupNetwork,
+    rules: &mut HostRules,
     scope: &Scope,
 ) -> TaskSpec {
     let mut spec = TaskSpec::native(Vec::new());
@@ -33,31 +34,20 @@ pub(super) fn resources(
     if let Some(mut section) = owner.section("resources") {
         (mhz, cores) = (section.positive("cpu"), section.positive("cores"));
         (memory, most) = (section.positive("memory"), section.get("memory_max", whole::<i32>));
-        if cores.is_some() {
-            section.warn(
-                "cores",
-                "the cores are set aside and not pinned, so NOMAD_CPU_CORES is unset",
-            );
-        }
         network.read(&mut section, Some(task), scope);
-        for mut device in section.sections("device") {
-            // `TYPE`, `VENDOR/TYPE` or `VENDOR/TYPE/MODEL`.
-            let written = device.label_as_name();
-            let mut parts = written.split('/');
-            let kind =
-                parts.nth(1).and_then(|kind| Name::new(kind).ok()).unwrap_or(written.clone());
-            let instead = "label the hosts, and put a `constraint` on the group";
-            if parts.next().is_some() {
-                device.refuse("", "a device's model", instead);
-            }
-            device.unsupported(&["constraint", "affinity"], instead);
-            spec.devices.insert(kind, device.get("count", whole).unwrap_or(1));
-            spec.devices.retain(|_, count| *count > 0);
+        for device in section.sections("device") {
+            super::devices::read(device, &mut spec, rules);
         }
         section.without_effect(&["disk", "iops"], "Nomad ignores it too");
         section.without_effect(&["secrets"], "the secrets folder has no size of its own");
-        section.unsupported(&["numa"], "start the command through numactl");
+        if let Some(mut numa) = section.section("numa") {
+            if numa.choice("affinity", &["none", "prefer", "require"]) == "require" {
+                numa.refuse("affinity", "requiring one NUMA node", "write \"prefer\"");
+            }
+            numa.without_effect(&["devices"], "pinned cores are near the task's GPUs in any case");
+        }
     }
+    spec.limits.pins_cores = cores.is_some();
     let from_mhz = (u64::from(mhz.unwrap_or(DEFAULT_MHZ)) * 1000).div_ceil(MHZ_PER_CORE);
     spec.resources = Resources {
         cpu_millis: cores.map_or(from_mhz, |cores| u64::from(cores) * 1000),
@@ -70,6 +60,7 @@ pub(super) fn resources(
     };
     let mhz = cores.map_or(mhz.unwrap_or(DEFAULT_MHZ).into(), |it| u64::from(it) * MHZ_PER_CORE);
     let limits = [
+        ("NOMAD_CPU_CORES", cores.map(|_| "${env.ORCH_CORES}".into())),
         ("NOMAD_CPU_LIMIT", Some(mhz.to_string())),
         ("NOMAD_MEMORY_LIMIT", Some((spec.resources.memory_bytes >> 20).to_string())),
         ("NOMAD_MEMORY_MAX_LIMIT", most.filter(|it| *it != 0).map(|it| it.to_string())),

@@ -53,6 +53,10 @@ pub(crate) fn cores(node: &Node) -> Result<u64, Fault> {
     amount(node, "a number of cores such as 0.25", units::parse_cores)
 }
 
+pub(crate) fn gpus(node: &Node) -> Result<u64, Fault> {
+    amount(node, "a number of GPUs such as 0.25", units::parse_gpus)
+}
+
 pub(crate) fn size(node: &Node) -> Result<u64, Fault> {
     amount(node, "a size such as 64MiB", units::parse_size)
 }

@@ -16,6 +16,15 @@ pub fn parse_cores(text: &str) -> Result<u64, String> {
     amount.exactly(number, scale, "0.001 cores")
 }
 
+/// Thousandths of a GPU, from `0.25` or `2`.
+pub fn parse_gpus(text: &str) -> Result<u64, String> {
+    let amount = Amount { text, kind: "a number of GPUs", examples: "0.25, 1 or 8" };
+    match amount.single()? {
+        (number, "") => amount.exactly(number, 1000, "0.001 of a GPU"),
+        _ => Err(amount.unreadable()),
+    }
+}
+
 /// Bytes, from `64MiB` or `64Mi` (powers of 1024), or `64MB` or `64M` (powers of 1000).
 pub fn parse_size(text: &str) -> Result<u64, String> {
     let amount = Amount { text, kind: "a size", examples: "64MiB, 1.5GiB or 500MB" };

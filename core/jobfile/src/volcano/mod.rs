@@ -4,6 +4,7 @@ mod catalog;
 mod container;
 mod env;
 mod files;
+mod gpus;
 mod identity;
 mod job;
 mod object;

@@ -1,16 +1,23 @@
 //! Volcano's Queue.
 
-use std::collections::BTreeMap;
-
 use orch_core::{Amounts, Dimension, QueueSpec};
 
 use super::{
+    gpus,
     object::{Object, peek_text},
     resources::amounts,
 };
 
-fn in_thousandths(amounts: BTreeMap<Dimension, u64>) -> Amounts {
-    let scaled = amounts.into_iter().map(|(dimension, amount)| match dimension {
+fn queue_amounts(object: &Object, field: &'static str) -> Amounts {
+    let scaled = amounts(object, field).into_iter().map(|(dimension, amount)| match &dimension {
+        Dimension::Device(kind) if gpus::OF_SHARES.contains(&kind.as_str()) => {
+            let instead = "use `nvidia.com/gpu`, towards which shares count";
+            object.notes.unsupported(object.place(field), &format!("a queue's `{kind}`"), instead);
+            (dimension, amount)
+        }
+        Dimension::Device(kind) if kind.as_str() == gpus::NUMBER => {
+            (orch_core::model::gpu::DIMENSION, amount.saturating_mul(1000))
+        }
         Dimension::Device(_) => (dimension, amount.saturating_mul(1000)),
         _ => (dimension, amount),
     });
@@ -33,8 +40,8 @@ pub(super) fn read(object: &Object) -> QueueSpec {
     let state = object.get("status").and_then(|status| peek_text(status, &["state"]));
     QueueSpec {
         weight: spec.whole("weight").unwrap_or(1),
-        cap: in_thousandths(amounts(&spec, "capability")),
-        guarantee: in_thousandths(amounts(&spec.object("guarantee"), "resource")),
+        cap: queue_amounts(&spec, "capability"),
+        guarantee: queue_amounts(&spec.object("guarantee"), "resource"),
         reclaimable: spec.get("reclaimable").is_none() || spec.flag("reclaimable"),
         closed: matches!(state, Some("Closed" | "Closing")),
         ..QueueSpec::default()

@@ -89,4 +89,5 @@ pub(super) fn read(resources: &Object, task: &mut TaskSpec) {
     }
     devices.retain(|_, count| *count > 0);
     task.devices = devices;
+    super::gpus::read(resources, task);
 }

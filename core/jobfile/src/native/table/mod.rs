@@ -4,6 +4,7 @@
 mod artifact;
 mod checks;
 mod container;
+mod devices;
 mod engine;
 mod files;
 mod group;
@@ -95,6 +96,16 @@ fn scheduling(form: &mut Form, it: &mut Scheduling) {
         "The most instances that run at once",
     );
     form.plain("every_host", flag(), &mut it.every_host, "Run a batch job once on each host");
+    form.section("topology", "Keep its instances in one rack, switch or the like", |form| {
+        let topology = &mut it.topology;
+        form.optional(
+            "require",
+            text(),
+            &mut topology.require,
+            "A label whose value they all share",
+        );
+        form.plain("prefer", texts(), &mut topology.prefer, "Labels to try, the narrowest first");
+    });
     form.plain("run_with", list(name()), &mut it.run_with, "Jobs that must run on the same host");
     form.plain("conflicts", texts(), &mut it.conflicts, "Globs of jobs that share no host with it");
     form.plain(

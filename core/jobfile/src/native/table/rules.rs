@@ -44,16 +44,7 @@ pub(super) fn of_all_groups(form: &mut Form, groups: &mut BTreeMap<Name, GroupSp
 }
 
 pub(super) fn host_rules(form: &mut Form, it: &mut HostRules, whole_job: bool) {
-    let constraint = record(BLANK, |form, it| {
-        in_fields(form, it);
-        needs_attribute(form);
-    });
-    form.plain(
-        "constraints",
-        list(either(in_words(), constraint)),
-        &mut it.constraints,
-        "Such as `cpu.cores >= 4`",
-    );
+    form.plain("constraints", list(constraint()), &mut it.constraints, "Such as `cpu.cores >= 4`");
     let hosts =
         kind(|it, node| one_of(it, HOST_NAME.into(), node), |_| Value::Null, || texts().schema());
     it.constraints.extend(form.alias("host", hosts, "One of these hosts"));
@@ -79,6 +70,14 @@ pub(super) fn host_rules(form: &mut Form, it: &mut HostRules, whole_job: bool) {
         &mut it.spreads,
         "Attributes over whose values it spreads",
     );
+}
+
+pub(super) fn constraint() -> impl Kind<Constraint> {
+    let fields = record(BLANK, |form, it| {
+        in_fields(form, it);
+        needs_attribute(form);
+    });
+    either(in_words(), fields)
 }
 
 fn attribute(form: &mut Form, place: &mut String) {

@@ -1,9 +1,6 @@
 //! A task, its resources and its systemd unit.
 
-use orch_core::{
-    Name,
-    spec::{Hook, TaskRole, TaskSpec, Unit},
-};
+use orch_core::spec::{Hook, TaskRole, TaskSpec, Unit};
 
 use super::{container, files};
 use crate::native::{form::Form, kinds::*, record::record};
@@ -100,11 +97,8 @@ fn role(form: &mut Form, it: &mut TaskRole) {
     form.plain("leader", flag(), &mut it.leader, "Its end ends the other tasks");
 }
 
-fn resources(
-    form: &mut Form,
-    TaskSpec { resources, limits, devices, .. }: &mut TaskSpec,
-    usual: &TaskSpec,
-) {
+fn resources(form: &mut Form, it: &mut TaskSpec, usual: &TaskSpec) {
+    let TaskSpec { resources, limits, .. } = it;
     let (usual, limit) = (usual.resources, || or_none("unlimited", size()));
     form.field("cpu", cores(), &mut resources.cpu_millis, usual.cpu_millis, "Cores set aside");
     form.optional("cpu_max", cores(), &mut limits.cpu_millis, "Cores at which it is throttled");
@@ -136,17 +130,12 @@ fn resources(
     );
     form.optional("pids", whole(), &mut limits.pids, "Processes and threads together");
     form.plain(
-        "devices",
-        named("counts by kind, such as `{gpu: 1}`", |_| whole()),
-        devices,
-        "Counts by kind",
+        "pin_cores",
+        flag(),
+        &mut limits.pins_cores,
+        "Keep it to cores of its own, near its GPUs",
     );
-    devices.extend(Name::new("gpu").ok().zip(form.alias(
-        "gpu",
-        whole(),
-        "Short for devices: {gpu: N}",
-    )));
-    devices.retain(|_, count| *count > 0);
+    super::devices::devices(form, it);
 }
 
 fn unit(form: &mut Form, it: &mut Unit) {

@@ -138,6 +138,7 @@ impl Running {
             address: None,
             taints: Default::default(),
             devices: Default::default(),
+            finds_gpus: false,
             volumes: Vec::new(),
             dir: dir.join("agent"),
             name: name("a"),

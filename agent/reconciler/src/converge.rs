@@ -53,6 +53,7 @@ impl Reconciler {
             let mut attempt = Attempt::claimed(assignment, self.settings.boot, now);
             attempt.claim.progress.has_own_user = !self.shares_volumes_with_nobody(assignment);
             attempt.claim.progress.format = self.slice.format;
+            attempt.claim.progress.cores = self.room.cores_for(assignment, host);
             self.room.occupy(&attempt.claim);
             attempt.holds_room = true;
             self.lease.attempts.extend(attempt.claim.is_leased().then_some(id));

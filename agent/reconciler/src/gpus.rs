@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use orch_core::{DeviceGrant, Name};
+use orch_core::{DeviceGrant, Name, model::gpu};
 use serde::{Deserialize, Serialize};
 
 pub const CUDA_VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
@@ -15,7 +15,7 @@ const SHARED_FILES: [&str; 4] =
 
 /// The kinds of device that CUDA is told of.
 pub fn is_gpu(kind: &str) -> bool {
-    ["gpu", "nvidia.com/gpu"].contains(&kind)
+    gpu::is_gpu(kind) || kind.starts_with(gpu::MIG_KIND_PREFIX)
 }
 
 /// A character device.

@@ -59,6 +59,10 @@ pub trait Host {
     fn has_image(&self, _image: &str) -> bool {
         true
     }
+    /// All that a task can be pinned to, with those nearest to these GPUs first.
+    fn cores_near(&self, _gpus: &[&Name]) -> Vec<u32> {
+        Vec::new()
+    }
     /// Whether an attempt that has no claim has left traces of having run.
     fn has_traces_of(&self, attempt: AttemptId) -> bool;
     fn task_dir(&self, attempt: AttemptId, task: u32) -> String;

@@ -24,6 +24,8 @@ pub struct AgentConfig {
     pub taints: BTreeSet<Taint>,
     /// IDs by kind.
     pub devices: BTreeMap<Name, BTreeSet<Name>>,
+    /// Whether it asks NVIDIA's driver for GPUs.
+    pub finds_gpus: bool,
     /// Folders that jobs may mount.
     pub volumes: Vec<HostVolume>,
     /// What to offer, in place of all that the machine has.

@@ -5,6 +5,7 @@ pub(crate) mod fair_share;
 mod folders;
 pub(crate) mod identity;
 mod link;
+mod machine;
 mod metrics;
 mod output;
 mod pressure;
@@ -12,19 +13,20 @@ mod questions;
 mod survey;
 mod task_metrics;
 
-use std::{collections::VecDeque, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use folders::Folders;
 pub use link::{Connector, Session};
 use link::{LinkEvent, Outbox};
+use machine::Machine;
 use metrics::{Activity, Endpoint};
 use orch_core::{
-    AttemptId, HostInfo, Name, Report,
+    HostInfo, Name, Report,
     model::limits::MAX_HOST_INFO_BYTES,
     protocol::session::{FromAgent, Hello},
 };
 use orch_reconciler::{
-    Action, Claim, Host, Reconciler, Settings,
+    Action, Claim, Reconciler, Settings,
     run::{News, RunEnd, RunEvent},
 };
 use pressure::{Overrun, Pressure};
@@ -35,7 +37,7 @@ use crate::{
     AgentConfig, AgentError,
     checks::Prober,
     drivers::{Driver, DriverSettings, Drivers},
-    host::{disk::Disk, fingerprint, gpus},
+    host::{fingerprint, gpus::HostGpus},
     journal::{Journal, Past, Writer, receipts::Receipts},
     prepare::{Preparer, Storage},
     supervisor::{Processes, can_confine, doubt_output},
@@ -74,39 +76,6 @@ pub struct Agent {
     activity: Activity,
 }
 
-struct Machine {
-    dir: PathBuf,
-    processes: Processes,
-    drivers: Drivers,
-    folders: Folders,
-}
-
-impl Host for Machine {
-    fn port_is_free(&self, port: u16) -> bool {
-        fingerprint::port_is_free(port)
-    }
-
-    fn disk_has_room(&self) -> bool {
-        Disk::of(&self.dir).is_some_and(Disk::has_room)
-    }
-
-    fn available_memory_bytes(&self) -> Option<u64> {
-        fingerprint::available_memory_bytes()
-    }
-
-    fn has_image(&self, image: &str) -> bool {
-        self.drivers.has_image(image)
-    }
-
-    fn has_traces_of(&self, attempt: AttemptId) -> bool {
-        self.folders.contains(attempt)
-    }
-
-    fn task_dir(&self, attempt: AttemptId, task: u32) -> String {
-        self.processes.task_dir(attempt, task).to_string_lossy().into_owned()
-    }
-}
-
 impl Agent {
     /// Locks the folder and reads its journal. Call it inside a Tokio runtime.
     pub fn open(config: AgentConfig) -> Result<Agent, AgentError> {
@@ -117,6 +86,12 @@ impl Agent {
         let endpoint = config.metrics.map(bind).transpose()?;
         crate::daemon::identity::remember(&dir, &config.name)?;
         let mut info = fingerprint::host_info(&config).map_err(AgentError::Inspect)?;
+        let boot = fingerprint::boot().map_err(AgentError::Inspect)?;
+        let gpus = if config.finds_gpus {
+            HostGpus::find(&dir, boot, &mut info)
+        } else {
+            HostGpus::default()
+        };
         if info.stored_bytes() > MAX_HOST_INFO_BYTES {
             return Err(AgentError::LabelsTooLarge(info.stored_bytes()));
         }
@@ -137,10 +112,10 @@ impl Agent {
             capacity: info.capacity,
             base_env: fingerprint::base_env(),
             variables: Arc::new(fingerprint::variables(&info)),
-            gpus: gpus::find(&info.devices).map(Arc::new),
+            gpus: gpus.files(&info).map(Arc::new),
             memory_bytes: opened.0.memory().map_or(info.capacity.memory_bytes, |it| it.total),
             private: private.filter_map(|path| path.canonicalize().ok()).collect(),
-            boot: fingerprint::boot().map_err(AgentError::Inspect)?,
+            boot,
             random: fingerprint::random(),
         };
         let traces = survey::traces(&opened.0, &mut journal, &past).map_err(&unusable)?;
@@ -161,6 +136,8 @@ impl Agent {
         let (storage, _upkeep) =
             Storage::open(&dir, alive.map(|(id, _)| *id).chain(claimed).collect());
         storage.set_attributes(&mut info.attributes);
+        let mut info = Arc::new(info);
+        gpus.withdraw_failed(&mut info);
         Ok(Agent {
             name: config.name.clone(),
             prober: Prober::new(info.attributes.get("host.address").and_then(|it| it.parse().ok())),
@@ -172,14 +149,14 @@ impl Agent {
             ),
             pressure: Pressure::watch(&dir, drivers.clone(), folders.retention.clone()),
             task_meter: task_metrics::TaskMeter::new(drivers.clone(), config.metrics_tasks),
-            info: Arc::new(info),
+            info,
             reconciler: Reconciler::new(settings, journal.claims().cloned(), traces),
             storage,
             _upkeep,
             past,
             receipts: Receipts::in_folder(&dir),
             hides_past: false,
-            machine: Machine { dir, processes, drivers, folders },
+            machine: Machine { dir, processes, drivers, folders, gpus },
             journal: Writer::start(journal).map_err(&unusable)?,
             runs,
             outbox: None,
@@ -441,6 +418,9 @@ impl Agent {
 
     fn tidy(&mut self) {
         self.follow_drivers();
+        if self.machine.gpus.withdraw_failed(&mut self.info) {
+            self.close_session();
+        }
         self.reads.forget_unwatched();
         self.questions.tidy();
         self.machine.folders.tidy(&self.reconciler, self.reads.being_read());

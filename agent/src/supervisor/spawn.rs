@@ -19,6 +19,7 @@ use rustix::{
         set_parent_process_death_signal, setrlimit, setsid, waitpid,
     },
     stdio::{dup2_stderr, dup2_stdin, dup2_stdout},
+    thread::{CpuSet, sched_setaffinity},
 };
 
 use super::{
@@ -45,6 +46,7 @@ pub(super) struct Program<'a> {
     redirect_paths: &'a orch_core::spec::Redirects,
     open_files: Option<u64>,
     oom_score_adj: Option<String>,
+    cores: Option<CpuSet>,
     /// Nothing would hold a leased task to its lease without the supervisor.
     dies_with_supervisor: bool,
     confinement: &'a Confinement,
@@ -99,6 +101,11 @@ impl<'a> Program<'a> {
             redirect_paths: &launch.redirects,
             open_files,
             oom_score_adj: (launch.oom_score_adj > 0).then(|| launch.oom_score_adj.to_string()),
+            cores: (!launch.cores.is_empty()).then(|| {
+                let mut cores = CpuSet::new();
+                launch.cores.iter().for_each(|core| cores.set(*core as usize));
+                cores
+            }),
             dies_with_supervisor: launch.leased,
             confinement,
         })
@@ -189,6 +196,7 @@ impl<'a> Program<'a> {
         let [stdin, stdout, stderr] = stdio.streams;
         setsid()?;
         stdin.filter(|_| stdio.is_terminal).map_or(Ok(()), ioctl_tiocsctty)?;
+        self.cores.as_ref().map_or(Ok(()), |cores| sched_setaffinity(None, cores))?;
         // While it is root, so that the task cannot lower it again.
         if let Some(score) = &self.oom_score_adj {
             let file = open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty());

@@ -90,6 +90,9 @@ pub(super) struct HostArgs {
     /// Take no containers, and leave the Docker engine alone
     #[arg(long)]
     no_docker: bool,
+    /// Do not look for NVIDIA GPUs; offer only those that --device names
+    #[arg(long)]
+    no_gpus: bool,
     /// Serve this host's metrics and health over plain HTTP at this address, for anyone who asks
     #[arg(long, value_name = "IP:PORT")]
     metrics_listen: Option<std::net::SocketAddr>,
@@ -145,6 +148,7 @@ impl HostArgs {
             labels,
             taints,
             devices,
+            finds_gpus: !self.no_gpus,
             networks: self.networks,
             volumes: self.volumes,
             cpu_millis: self.cpu,

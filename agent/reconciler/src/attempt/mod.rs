@@ -119,6 +119,7 @@ impl Attempt {
             started_at: None,
             time_limit: None,
             stop_at: None,
+            cores: Vec::new(),
             is_warned_of_eviction: false,
             warned_of: None,
             poststop_until: None,

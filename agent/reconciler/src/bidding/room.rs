@@ -9,6 +9,7 @@ use orch_core::{
     Name, Resources,
     model::gpu::{WHOLE, counted_as},
     protocol::feed::{Assignment, Placement},
+    spec::TaskSpec,
 };
 
 use crate::{Claim, Host};
@@ -22,6 +23,8 @@ pub(crate) struct Room {
     ports: BTreeSet<u16>,
     /// The thousandths that are held, by kind and ID.
     devices: BTreeMap<(Name, Name), u32>,
+    /// How many tasks are pinned to each core.
+    pinned: BTreeMap<u32, u32>,
     /// Where the search for dynamic ports goes on, so that open bids do not share any.
     next_port: u16,
 }
@@ -42,6 +45,7 @@ impl Room {
             used: Resources::default(),
             ports: BTreeSet::new(),
             devices: BTreeMap::new(),
+            pinned: BTreeMap::new(),
             next_port,
         }
     }
@@ -62,7 +66,33 @@ impl Room {
         load
     }
 
+    /// By task. Two tasks get one core only if the host offers more cores than it has.
+    pub(crate) fn cores_for(&self, assignment: &Assignment, host: &impl Host) -> Vec<Vec<u32>> {
+        let tasks = assignment.group().tasks.values();
+        if !tasks.clone().any(|task| task.limits.pins_cores) {
+            return Vec::new();
+        }
+        let mut pinned = self.pinned.clone();
+        let of_task = |(position, task): (u32, &TaskSpec)| {
+            let own = assignment.placement.devices.iter().filter(|it| it.task == position);
+            let mut cores = host.cores_near(&Vec::from_iter(own.map(|it| &it.id)));
+            cores.sort_by_key(|core| pinned.get(core).copied().unwrap_or(0));
+            cores.truncate(if task.limits.pins_cores {
+                task.resources.cpu_millis as usize / 1000
+            } else {
+                0
+            });
+            cores.sort_unstable();
+            cores.iter().for_each(|core| *pinned.entry(*core).or_default() += 1);
+            cores
+        };
+        (0..).zip(tasks).map(of_task).collect()
+    }
+
     pub(crate) fn occupy(&mut self, claim: &Claim) {
+        for core in claim.progress.cores.iter().flatten() {
+            *self.pinned.entry(*core).or_default() += 1;
+        }
         self.used += claim.group().resources();
         self.ports.extend(claim.progress.placement.ports.values());
         for (device, millis) in devices_of(&claim.progress.placement) {
@@ -71,6 +101,9 @@ impl Room {
     }
 
     pub(crate) fn vacate(&mut self, claim: &Claim) {
+        for core in claim.progress.cores.iter().flatten() {
+            self.pinned.entry(*core).and_modify(|tasks| *tasks = tasks.saturating_sub(1));
+        }
         self.used -= claim.group().resources();
         for port in claim.progress.placement.ports.values() {
             self.ports.remove(port);

@@ -105,6 +105,9 @@ pub struct Progress {
     /// Format 1 ran every unprivileged task as `nobody`, and its attempts keep their files' owner.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_own_user: bool,
+    /// Those of each task that is pinned, by its position.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cores: Vec<Vec<u32>>,
     /// That of the log when it was claimed, for a hello that goes out before any update has come.
     #[serde(default)]
     pub format: FormatVersion,

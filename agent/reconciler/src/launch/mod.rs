@@ -54,6 +54,11 @@ pub(super) fn launch_with(
         env.insert("HOME".into(), value("task.dir"));
     }
     env.extend(values.tokens.clone());
+    let cores = claim.progress.cores.get(id.task as usize).cloned().unwrap_or_default();
+    env.extend(crate::run::core_list(&cores).map(|list| ("ORCH_CORES".into(), list)));
+    let shares = placement.devices.iter().filter(|it| it.task == id.task && it.is_gpu());
+    let share = shares.map(DeviceGrant::millis).min();
+    env.extend(share.map(|it| ("ORCH_GPU_SHARE".into(), orch_core::format_cores(it.into()))));
     env.extend(claim.item_variables());
     let own = task.env.iter().map(|(name, value)| (name.clone(), values.expand_in(&env, value)));
     env.extend(own.collect::<Vec<_>>());
@@ -108,6 +113,7 @@ pub(super) fn launch_with(
         cpu_millis: task.resources.cpu_millis,
         oom_score_adj: oom_score_adj(task, settings.memory_bytes),
         gpus: settings.gpus.as_ref().map(|gpus| gpus.access(own_gpus)).unwrap_or_default(),
+        cores,
         workdir,
         redirects,
         limits: task.limits,

@@ -78,6 +78,9 @@ pub struct Launch {
     /// Added to its processes' scores when the kernel looks for one to kill.
     pub oom_score_adj: u16,
     pub gpus: GpuAccess,
+    /// Those that it is pinned to. Empty for any.
+    #[serde(default)]
+    pub cores: Vec<u32>,
     /// `USER` or `USER:GROUP`, each a name or a number.
     pub user: Option<String>,
     /// Where it starts, if not in its own folder.
@@ -100,6 +103,11 @@ pub struct Launch {
     pub container: Option<Box<ContainerLaunch>>,
 }
 
+/// As in `2,3`. None for no cores.
+pub fn core_list(cores: &[u32]) -> Option<String> {
+    (!cores.is_empty()).then(|| Vec::from_iter(cores.iter().map(u32::to_string)).join(","))
+}
+
 impl Launch {
     /// A process with an empty environment, no limits and the native defaults.
     pub fn new(id: RunId, command: Vec<String>) -> Self {
@@ -120,6 +128,7 @@ impl Launch {
             cpu_millis: 0,
             oom_score_adj: 0,
             gpus: GpuAccess::default(),
+            cores: Vec::new(),
             user: None,
             workdir: None,
             redirects: Redirects::default(),

@@ -131,6 +131,7 @@ impl<'a> Config<'a> {
             "OomScoreAdj": engine.oom_score_adj.unwrap_or(self.launch.oom_score_adj.into()),
             "CpuPeriod": limits.cpu_millis.map(|_| period),
             "CpuQuota": limits.cpu_millis.map(|millis| (millis * period / 1000).max(LEAST_QUOTA_MICROS)),
+            "CpusetCpus": orch_reconciler::run::core_list(&self.launch.cores),
             "PidsLimit": limits.pids,
             "Ulimits": ulimits.collect::<Value>(),
         })
@@ -144,7 +145,9 @@ impl<'a> Config<'a> {
         let (paths, others): (Vec<_>, Vec<_>) =
             self.placed.grants.iter().partition(|grant| grant.id.starts_with("/dev/"));
         let granted = paths.iter().map(|grant| device(&grant.id, &grant.id, "rw"));
-        let gpus = others.iter().filter(|grant| grant.kind.ends_with("gpu"));
+        let gpus = others.iter().filter(|grant| {
+            grant.kind.ends_with("gpu") || orch_reconciler::gpus::is_gpu(&grant.kind)
+        });
         let gpus: Vec<_> = gpus.map(|grant| &grant.id).collect();
         let requests = (!gpus.is_empty() && Path::new("/dev/nvidiactl").exists())
             .then(|| json!([{"Driver": "nvidia", "DeviceIDs": gpus, "Capabilities": [["gpu"]]}]));

@@ -140,6 +140,7 @@ fn drop_in(
                 .and_then(|it| unless_set(&["CPUWeight", "CPUShares"], it.to_string())),
         ),
         ("OOMScoreAdjust", unless_set(&["OOMScoreAdjust"], launch.oom_score_adj.to_string())),
+        ("CPUAffinity", orch_reconciler::run::core_list(&launch.cores)),
         ("TasksMax", limits.pids.map(|count| count.to_string())),
     ];
     let mut lines = String::from("[Service]\n");

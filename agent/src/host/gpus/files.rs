@@ -14,10 +14,21 @@ use orch_reconciler::gpus::{DeviceFile, Gpus, is_gpu};
 const NVIDIA_LISTING: &str = "/proc/driver/nvidia/gpus";
 const NVIDIA_MAJOR: u32 = 195;
 
-pub(crate) fn find(offered: &BTreeMap<Name, BTreeSet<Name>>) -> Option<Gpus> {
+/// `minors` are those that the driver has told.
+pub(super) fn find(
+    offered: &BTreeMap<Name, BTreeSet<Name>>,
+    minors: impl Iterator<Item = (Name, u32)>,
+) -> Option<Gpus> {
     let mut offered = offered.iter().filter(|(kind, _)| is_gpu(kind)).peekable();
     offered.peek()?;
-    Some(among(offered.flat_map(|(_, ids)| ids), &nvidias(Path::new(NVIDIA_LISTING))))
+    let mut gpus = among(offered.flat_map(|(_, ids)| ids), &nvidias(Path::new(NVIDIA_LISTING)));
+    gpus.by_id.extend(minors.map(|(id, minor)| (id, nvidia_file(minor))));
+    gpus.all.extend(gpus.by_id.values().cloned());
+    Some(gpus)
+}
+
+fn nvidia_file(minor: u32) -> DeviceFile {
+    DeviceFile { path: format!("/dev/nvidia{minor}").into(), major: NVIDIA_MAJOR, minor }
 }
 
 fn among<'a>(ids: impl Iterator<Item = &'a Name>, listed: &[(String, DeviceFile)]) -> Gpus {
@@ -45,8 +56,7 @@ fn nvidias(listing: &Path) -> Vec<(String, DeviceFile)> {
         let text = fs::read_to_string(folder.join("information")).ok()?;
         let field = |name| text.lines().find_map(|line| Some(line.strip_prefix(name)?.trim()));
         let minor = field("Device Minor:")?.parse().ok()?;
-        let path = format!("/dev/nvidia{minor}").into();
-        Some((field("GPU UUID:")?.into(), DeviceFile { path, major: NVIDIA_MAJOR, minor }))
+        Some((field("GPU UUID:")?.into(), nvidia_file(minor)))
     };
     BTreeSet::from_iter(folders).into_iter().filter_map(read).collect()
 }

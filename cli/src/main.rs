@@ -81,6 +81,8 @@ fn dispatch(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Tail(Tail::Events(events)) => on_this_thread(events.run(globals)),
         Command::Diff(diff) => on_this_thread(diff.run(globals)),
         Command::Whatif(whatif) => on_this_thread(whatif.run(globals)),
+        Command::Sql(sql) => on_this_thread(sql.run(globals)),
+        Command::Usage(usage) => on_this_thread(usage.run(globals)),
         Command::Ui(ui) => on_this_thread(ui.run(globals)),
         Command::Completions(completions) => completions.run(Cli::command()),
         Command::Manual(manual) => manual.run(Cli::command()),

@@ -95,6 +95,8 @@ pub(crate) enum Command {
     #[command(subcommand, after_help = tail::EXAMPLES)]
     Tail(tail::Tail),
     Replay(replay::Replay),
+    Sql(sql::Sql),
+    Usage(usage::Usage),
     Ui(ui::Ui),
     Diff(diff::Diff),
     Whatif(whatif::Whatif),

@@ -38,8 +38,18 @@ pub(super) fn table<const N: usize>(
 ) -> String {
     let rows: Vec<_> =
         [titles.map(|title| Cell::new(title, BOLD))].into_iter().chain(rows).collect();
-    let columns: Vec<(usize, usize)> = (0..N)
-        .filter(|column| rows[1..].iter().any(|row| !row[*column].text.is_empty()))
+    let is_used = |column: &usize| rows[1..].iter().any(|row| !row[*column].text.is_empty());
+    aligned(&rows, (0..N).filter(is_used), colour)
+}
+
+/// These columns of the rows.
+pub(super) fn aligned(
+    rows: &[impl AsRef<[Cell]>],
+    columns: impl Iterator<Item = usize>,
+    colour: bool,
+) -> String {
+    let rows = Vec::from_iter(rows.iter().map(AsRef::as_ref));
+    let columns: Vec<(usize, usize)> = columns
         .map(|column| (column, rows.iter().map(|row| row[column].text.width()).max().unwrap_or(0)))
         .collect();
     let mut text = String::new();

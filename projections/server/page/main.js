@@ -11,11 +11,12 @@ import { events } from "./views/events.js";
 import { listenToFrame, problems, signIn, topBar } from "./views/frame.js";
 import { hosts } from "./views/hosts.js";
 import { jobs } from "./views/jobs.js";
+import { listenToQueries, sql } from "./views/query.js";
 import { queues } from "./views/queues.js";
 import { services } from "./views/services.js";
 import { listenToSlider, settleSlider, slider } from "./views/slider.js";
 
-const VIEWS = new Map(Object.entries({ jobs, job, services, hosts, queues, events }));
+const VIEWS = new Map(Object.entries({ jobs, job, services, hosts, queues, events, sql }));
 /** Ages move on at this pace, from the answers that the page already has. */
 const TICK_MS = 1000;
 /** Between two drawings for events, the page rests this long, or this many times as long as it took to draw. */
@@ -175,5 +176,6 @@ listenToOrders(refresh);
 window.addEventListener("hashchange", followAddress);
 listenToFrame();
 listenToSlider(redraw);
+listenToQueries(redraw);
 await followAddress();
 setInterval(tick, TICK_MS);

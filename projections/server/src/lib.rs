@@ -6,6 +6,7 @@ mod integrations;
 mod runtime;
 mod security;
 mod store;
+mod tables;
 mod web;
 
 pub use error::ServerError;

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// How often a server archives.
-const ARCHIVE_EVENTS: u64 = 200_000;
+pub(crate) const ARCHIVE_EVENTS: u64 = 200_000;
 const RESTARTS: usize = 3;
 const SETTLE: Duration = Duration::from_secs(1);
 const MIB: f64 = (1 << 20) as f64;
@@ -73,7 +73,7 @@ fn costs(sandbox: &Sandbox, original: &Path, retain_mib: u64) -> Result<[(&'stat
     ])
 }
 
-fn size_mib(folder: &Path) -> f64 {
+pub(crate) fn size_mib(folder: &Path) -> f64 {
     let files = files_under(folder).into_iter().filter_map(|path| path.metadata().ok());
     files.filter(fs::Metadata::is_file).map(|file| file.len()).sum::<u64>() as f64 / MIB
 }

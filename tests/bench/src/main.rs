@@ -15,6 +15,7 @@ mod replay;
 mod rig;
 mod stand_in;
 mod submits;
+mod tables;
 mod throughput;
 mod views;
 
@@ -81,6 +82,10 @@ enum Workload {
     History(history::Sizes),
     /// `why`, `queue list`, `/metrics` and the page's first view, with many jobs
     Views(views::Sizes),
+    /// `usage` over a long log
+    Usage(tables::UsageSizes),
+    /// Task throughput with the SQL tables and without
+    Tables(tables::CostSizes),
     /// The leader's processor time for each placement, in this process
     Placement(placement::Sizes),
     /// A pass over inventories of 1,000 and 10,000 machines, in this process
@@ -108,6 +113,8 @@ fn main() -> Result<()> {
         Workload::Replay(sizes) => replay::measure(&setting, &sizes),
         Workload::History(sizes) => history::measure(&setting, &sizes),
         Workload::Views(sizes) => views::measure(&setting, &sizes),
+        Workload::Usage(sizes) => tables::measure_usage(&setting, &sizes),
+        Workload::Tables(sizes) => tables::measure_cost(&setting, &sizes),
         Workload::Placement(sizes) => placement::measure(&sizes),
         Workload::Inventory(sizes) => inventory::measure(&sizes),
         Workload::Load(plan) => load::measure(&plan),

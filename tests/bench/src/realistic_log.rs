@@ -35,12 +35,21 @@ pub(crate) struct Writer {
     services: VecDeque<JobKey>,
     jobs: usize,
     has_keys: bool,
+    /// Batch tasks end with what they have used.
+    measures: bool,
 }
 
 impl Writer {
     /// With idempotency keys, the state grows until it holds as many as it may.
     pub(crate) fn new(has_keys: bool) -> Result<Self> {
-        let now = Timestamp(1_800_000_000_000);
+        Self::starting_at(Timestamp(1_800_000_000_000), has_keys)
+    }
+
+    pub(crate) fn measuring_from(now: Timestamp) -> Result<Self> {
+        Ok(Writer { measures: true, ..Self::starting_at(now, false)? })
+    }
+
+    fn starting_at(now: Timestamp, has_keys: bool) -> Result<Self> {
         let settings = Settings::default();
         let mut writer = Writer {
             leader: Leader::new(State::default(), "bench".parse()?, Generation(1), &settings, now),
@@ -52,6 +61,7 @@ impl Writer {
             services: VecDeque::new(),
             jobs: 0,
             has_keys,
+            measures: false,
         };
         let info = Arc::new(HostInfo {
             capacity: TASK * SLOTS_PER_HOST,
@@ -134,16 +144,20 @@ impl Writer {
         log.append_copies(&[record])?;
         for (seq, event) in (head.next_seq..).zip(&batch.events) {
             self.reports.extend(self.model.answers(&batch.state, seq, &event.fact));
-            self.reports.extend(success(&batch.state, &event.fact));
+            self.reports.extend(success(&batch.state, &event.fact, self.measures));
         }
         Ok(())
     }
 }
 
 /// Batch work succeeds as soon as it runs.
-fn success(state: &State, fact: &Fact) -> Option<(Name, Report)> {
+fn success(state: &State, fact: &Fact, measures: bool) -> Option<(Name, Report)> {
     let Fact::JobStateUpdated(updated) = fact else { return None };
     state.job(&updated.job).filter(|job| job.spec().kind == JobKind::Batch)?;
     let attempt = state.attempt(updated.attempt).filter(|it| it.is_live())?;
-    Some(HostModel::report(attempt, HostModel::status(state, attempt, InstanceState::Succeeded)))
+    let mut status = HostModel::status(state, attempt, InstanceState::Succeeded);
+    for task in status.tasks.iter_mut().filter(|_| measures) {
+        (task.cpu_time_ms, task.peak_memory_bytes) = (Some(5), Some(TASK.memory_bytes / 2));
+    }
+    Some(HostModel::report(attempt, status))
 }

@@ -12,12 +12,12 @@ const brand = () => [h("img", { src: "/ui/icon.svg", alt: "" }), "orch"];
 
 export function topBar({ status, overview: { caller } }) {
   const { view } = route();
-  const current = ["services", "hosts", "queues", "events"].includes(view) ? view : "jobs";
+  const current = ["services", "hosts", "queues", "events", "sql"].includes(view) ? view : "jobs";
   const link = (name, count) =>
-    h("a", { href: linkTo(name), "aria-current": name === current && "page" }, name, count > 0 && h("small", number(count)));
+    h("a", { href: linkTo(name), "aria-current": name === current && "page" }, name === "sql" ? "SQL" : name, count > 0 && h("small", number(count)));
   return [
     h("a.brand", { href: linkTo("jobs") }, brand()),
-    h("nav", link("jobs", status.total_jobs), link("services"), link("hosts", status.total_hosts), link("queues"), link("events")),
+    h("nav", link("jobs", status.total_jobs), link("services"), link("hosts", status.total_hosts), link("queues"), link("events"), link("sql")),
     h("span.dim.caller", { title: "Whose rights the page has" }, chip(caller.actor)),
     rights(caller),
     h("button.button", { id: "theme", title: "Light or dark", "aria-label": "Light or dark" }, h("i.half")),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::http::Uri;
 use orch_core::{
-    Actor, Command, JobKey, Name, Refusal, RefusalKind, WatchAction, WatchSpec,
+    Actor, Command, Fact, JobKey, Name, Refusal, RefusalKind, WatchAction, WatchSpec,
     spec::JobSpec,
     state::{Grant, Holder, TokenAction, TokenRole},
 };
@@ -146,6 +146,13 @@ impl Identity {
     pub(crate) fn conceal(&self, spec: &mut Arc<JobSpec>) {
         if !self.grant().is_some_and(Grant::sees_env) {
             Arc::make_mut(spec).hide_values();
+        }
+    }
+
+    /// The same for an event.
+    pub(crate) fn conceal_in(&self, fact: &mut Fact) {
+        if let Fact::JobSubmitted(submitted) = fact {
+            submitted.spec.iter_mut().for_each(|spec| self.conceal(spec));
         }
     }
 

@@ -17,6 +17,8 @@ use crate::runtime::refusals::stopping;
 static READERS: Pool = Pool::of(16);
 /// Apart from the readers, so that these can keep nobody from a status.
 static FORECASTERS: Pool = Pool::of(2);
+/// For callers' own SQL, which can take as long and as much memory as its limits allow.
+static QUERIERS: Pool = Pool::of(2);
 
 tokio::task_local! {
     static NAMESPACE: Option<Name>;
@@ -62,6 +64,12 @@ pub(crate) async fn on_a_fork<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
 ) -> Result<T, ApiError> {
     run_in(&FORECASTERS, work).await
+}
+
+pub(crate) async fn as_a_query<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
+) -> Result<T, ApiError> {
+    run_in(&QUERIERS, work).await
 }
 
 async fn run_in<T: Send + 'static>(

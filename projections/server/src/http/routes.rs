@@ -22,7 +22,7 @@ use super::{
     native::{
         agents, as_of, attempts, definition, dry_run, exec, hosts, inventory, job_files, jobs,
         lifecycle, metrics, named_volumes, namespaces, overview, scheduling, secrets, snapshot,
-        status, store, streams, submissions, tasks, tokens, volumes, watches,
+        status, store, streams, submissions, tables, tasks, tokens, volumes, watches,
     },
     nomad::services,
     openapi::{self, Input, Inputs, Operation, outputs::*},
@@ -74,6 +74,12 @@ fn of_server() -> Vec<Route> {
         get("/v1/snapshot", NamespaceReaders, snapshot::take)
             .reaches(Scope::OwnJobs)
             .gives(json::<StateSnapshot>(), "The state from which to follow events, and its seq"),
+        get("/v1/sql", NamespaceReaders, tables::sql)
+            .reaches(Scope::OwnJobs)
+            .gives(json::<SqlResult>(), "Query the history with SQL"),
+        get("/v1/usage", NamespaceReaders, tables::usage)
+            .reaches(Scope::OwnJobs)
+            .gives(json::<UsageReport>(), "What was reserved and used in a period"),
         get("/v1/records", LogReaders, streams::records)
             .reaches(Scope::RawLog)
             .gives(RECORDS, "The log as it is stored"),

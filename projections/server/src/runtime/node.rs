@@ -32,6 +32,7 @@ use crate::{
     },
     security::{keyring::Keyring, secrets::SecretStore, workload_identity::Signer},
     store::{as_of::Past, identity::IdentityFile, upkeep::Upkeep},
+    tables::Tables,
 };
 
 /// How long anything waits for a cluster's leader. It spans a failover.
@@ -86,6 +87,7 @@ pub(crate) struct Node {
     pub store: RocksLog,
     pub upkeep: Upkeep,
     pub past: Past,
+    pub tables: Tables,
     pub views: Views,
     pub sessions: Sessions,
     pub secrets: SecretStore,
@@ -112,7 +114,7 @@ impl Node {
     pub(crate) fn new(
         name: Name,
         settings: Settings,
-        (keys, secrets, identity): (Keyring, SecretStore, IdentityFile),
+        (keys, secrets, identity, tables): (Keyring, SecretStore, IdentityFile, Tables),
         cluster: Option<Arc<Cluster>>,
         store: RocksLog,
         upkeep: Upkeep,
@@ -137,6 +139,7 @@ impl Node {
             store,
             upkeep,
             past: Default::default(),
+            tables,
             views: Default::default(),
             gauges: Arc::default(),
             problem: watch::Sender::new(None),
@@ -343,8 +346,12 @@ mod tests {
         let key = Keyring::new(ClusterKey::generate(), dir.path(), None);
         let store = RocksLog::open(dir.path()).unwrap();
         let upkeep = Upkeep::new(store.clone(), Default::default());
-        let keys =
-            (key.clone(), SecretStore::new(dir.path(), &key, false), IdentityFile::of(dir.path()));
+        let keys = (
+            key.clone(),
+            SecretStore::new(dir.path(), &key, false),
+            IdentityFile::of(dir.path()),
+            Tables::of(dir.path()),
+        );
         let (node, mut inbox) = Node::new(
             Name::DEFAULT,
             Settings::default(),

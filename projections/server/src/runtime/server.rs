@@ -40,6 +40,7 @@ use crate::{
         identity::{self, IdentityFile},
         upkeep::Upkeep,
     },
+    tables::{self, Tables},
 };
 
 /// On a quiet log, how often its records' age is held against the retention limit.
@@ -141,7 +142,8 @@ impl Server {
         spawn_until(&stop, load::measure(node.clone(), prometheus));
         let scrubbing = store::scrub::run(node.clone(), data_dir.clone(), stop.clone());
         let saving = keep_snapshots(node.clone(), stop.clone());
-        let snapshots = tokio::spawn(async { tokio::join!(scrubbing, saving).0 });
+        let tabulating = tables::keep(node.clone(), stop.clone());
+        let snapshots = tokio::spawn(async { tokio::join!(scrubbing, saving, tabulating).0 });
         tokio::select! {
             _ = commits.changed() => {}
             _ = problem.changed() => {}
@@ -236,7 +238,7 @@ fn open(config: &ServerConfig) -> Result<(Arc<Node>, Inbox), ServerError> {
     settings.max_jobs_bytes = config.max_jobs_bytes.unwrap_or(settings.max_jobs_bytes);
     let cluster = (!is_alone).then(|| Cluster::new(&keys));
     let secrets = SecretStore::new(data_dir, &keys, !is_alone);
-    let parts = (keys, secrets, IdentityFile::of(data_dir));
+    let parts = (keys, secrets, IdentityFile::of(data_dir), Tables::of(data_dir));
     let (node, inbox) = Node::new(name, settings, parts, cluster, store, upkeep, fold);
     if let Some(vault) = &config.vault {
         node.signer.vault.get_or_init(|| vault.clone());

@@ -55,6 +55,7 @@ const READS: [&str; 17] = [
     "/v1/why",
     "/v1/events",
     "/v1/queues",
+    "/v1/sql",
     "/v1/jobs/{name}",
     "/v1/jobs/{name}/why",
     "/v1/jobs/{name}/history",

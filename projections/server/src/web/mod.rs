@@ -26,7 +26,8 @@ const FILES: &[(&str, &str)] = files! {
     "lib/route.js" "lib/stream.js" "lib/usage.js"
     "style/base.css" "style/history.css" "style/parts.css" "style/work.css"
     "views/event.js" "views/events.js" "views/frame.js" "views/host.js" "views/hosts.js"
-    "views/jobs.js" "views/queues.js" "views/services.js" "views/slider.js" "views/totals.js"
+    "views/jobs.js" "views/query.js" "views/queues.js" "views/services.js" "views/slider.js"
+    "views/totals.js"
 };
 
 /// Answers for the page's files, and passes every other request on.

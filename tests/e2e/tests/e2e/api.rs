@@ -119,6 +119,8 @@ fn read_things(api: &mut Witness) {
         let page = api.get(&format!("/v1/{list}"), "");
         assert!(page[list][0].is_object() && page["total"] != 0, "{page}");
     }
+    api.get("/v1/sql?query=SELECT+*+FROM+attempts", "");
+    api.get("/v1/usage?by=user,queue,job", "");
     api.get("/metrics", "");
     let placement = &api.orch.events(&["--kind", "job_scheduled"])[0];
     api.get(&format!("/v1/why?event={}", placement["seq"]), "");

@@ -58,6 +58,7 @@ mod scheduling;
 mod secrets;
 mod security;
 mod services;
+mod sql;
 mod stopping;
 mod storage;
 mod subscribers;

@@ -29,6 +29,8 @@ const ALLOWED: &[(&str, &str)] = &[
     ("GET /v1/overview/jobs", TOKENS),
     ("GET /v1/overview/services", TOKENS),
     ("GET /v1/events", TOKENS),
+    ("GET /v1/sql", TOKENS),
+    ("GET /v1/usage", TOKENS),
     ("GET /v1/why", TOKENS),
     ("GET /v1/records", "admin"),
     ("GET /v1/store/base", "admin"),

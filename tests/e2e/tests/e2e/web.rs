@@ -3,6 +3,7 @@
 mod guards;
 pub(crate) mod incident;
 mod orders;
+mod query;
 
 use orch_harness::{
     Browser, Cli, ListeningServer, Machine, Process, Sandbox, wait_for, wait_until,

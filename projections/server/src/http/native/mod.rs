@@ -23,6 +23,7 @@ pub(crate) mod status;
 pub(crate) mod store;
 pub(crate) mod streams;
 pub(crate) mod submissions;
+pub(crate) mod tables;
 pub(crate) mod tasks;
 pub(crate) mod tokens;
 pub(crate) mod volumes;

@@ -162,9 +162,7 @@ impl Stretch {
                 let record = record.decode().map_err(storage)?;
                 for (seq, mut event) in (record.first_seq..).zip(record.events) {
                     if (first_seq..=last_seq).contains(&seq) && is_shown(&event.fact) {
-                        if let Fact::JobSubmitted(submitted) = &mut event.fact {
-                            submitted.spec.iter_mut().for_each(|spec| identity.conceal(spec));
-                        }
+                        identity.conceal_in(&mut event.fact);
                         push_line(&mut stretch.lines, &event.to_json(seq, time));
                         stretch.ends.push(stretch.lines.len());
                     }

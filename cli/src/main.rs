@@ -58,6 +58,7 @@ fn dispatch(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Token(token) => on_this_thread(token.run(globals)),
         Command::Context(context) => on_this_thread(context.run(globals)),
         Command::Job(job) => on_this_thread(job.run(globals)),
+        Command::Gang(gang) => on_this_thread(gang.run()),
         Command::Watch(watch) => on_this_thread(watch.run(globals)),
         Command::Host(host) => on_this_thread(host.run(globals)),
         Command::Inventory(inventory) => on_this_thread(inventory.run(globals)),

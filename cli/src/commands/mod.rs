@@ -7,6 +7,7 @@ pub(crate) mod daemon;
 pub(crate) mod diff;
 pub(crate) mod drain;
 pub(crate) mod exec;
+pub(crate) mod gang;
 pub(crate) mod host;
 pub(crate) mod import;
 pub(crate) mod inventory;

@@ -51,7 +51,7 @@ pub(crate) enum Command {
     /// Remember clusters and their tokens by name
     #[command(subcommand, after_help = context::EXAMPLES)]
     Context(context::Context),
-    Run(run::Run),
+    Run(Box<run::Run>),
     Validate(validate::Validate),
     Convert(convert::Convert),
     /// Turn what another orchestrator runs into files
@@ -68,6 +68,9 @@ pub(crate) enum Command {
     /// Act on a job that has been submitted
     #[command(subcommand, after_help = job::EXAMPLES)]
     Job(job::Job),
+    /// Inside a gang's tasks: start processes in each other, for mpirun
+    #[command(subcommand, after_help = gang::EXAMPLES)]
+    Gang(gang::Gang),
     /// Show hosts, keep work off them, and remove them
     #[command(subcommand, after_help = host::EXAMPLES)]
     Host(host::Host),

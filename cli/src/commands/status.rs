@@ -9,8 +9,9 @@ use orch_core::{InstanceState, JobKey, Name};
 use crate::{
     exit::Exit,
     input::{
-        args::{Globals, namespace_or_env, namespace_or_own},
+        args::{Globals, key_value, namespace_or_env, namespace_or_own},
         position::{self, now},
+        selection::{Field, Outcomes, has_labels},
     },
     render::{
         self, did_you_mean,
@@ -23,6 +24,8 @@ Examples:
   orch status                              All jobs and hosts
   orch status web                          One job's instances, with their ports and exit codes
   orch status sweep --state failed         Only those that have failed
+  orch status sweep --print phase          One word, for a script
+  orch status --label study=a --print name The names of the jobs with this label
   orch status --at '10m ago'               All of it as it was then
   orch status --digest --json              With the digest that `orch replay` must arrive at";
 
@@ -30,8 +33,14 @@ Examples:
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Status {
-    /// Show this job alone
-    job: Option<Name>,
+    /// Show these jobs, each with its instances
+    job: Vec<Name>,
+    /// List only the jobs that have this label; may be repeated
+    #[arg(long, short, value_name = "K=V", value_parser = key_value, conflicts_with = "job")]
+    label: Vec<(String, String)>,
+    /// Print only this of each job
+    #[arg(long, value_name = "FIELD", conflicts_with = "json")]
+    print: Option<Field>,
     /// The job's namespace, or the only one to list
     #[arg(long, short, value_name = "NAME")]
     namespace: Option<Name>,
@@ -66,6 +75,8 @@ impl Status {
         let client = globals.client()?;
         let Status {
             job,
+            label,
+            print,
             namespace,
             all_namespaces,
             runs,
@@ -76,28 +87,46 @@ impl Status {
             no_usage,
             at,
         } = self;
-        if let Some(name) = job {
+        if !job.is_empty() {
             let namespace = namespace_or_own(namespace, &client).await;
-            let key = JobKey { namespace: namespace.clone(), name };
             let offset = offset.unwrap_or(0);
             let limit = limit.unwrap_or(if globals.json { usize::MAX } else { SHOWN_INSTANCES });
             let query = DetailQuery {
-                namespace,
+                namespace: namespace.clone(),
                 offset,
-                limit,
-                usage: !no_usage,
+                limit: if print.is_some() { 0 } else { limit },
+                usage: !no_usage && print.is_none(),
                 state,
                 at,
                 ..DetailQuery::default()
             };
-            let job =
-                did_you_mean::or_hint(&client, &key, client.job_part(&key.name, &query)).await?;
-            let then = position::time_of(at, &client).await?;
-            let footing = at.map(|_| format!("\nAs it was at {then}\n")).unwrap_or_default();
-            globals.print(&job, || views::job(&job, offset, then) + &footing)
+            let (mut outcomes, mut gap) = (Outcomes::default(), "");
+            for name in job {
+                let key = JobKey { namespace: namespace.clone(), name };
+                let read = did_you_mean::or_hint(&client, &key, client.job_part(&key.name, &query));
+                let Some(job) = outcomes.note(read.await)? else { continue };
+                if let Some(field) = print {
+                    outcomes.note(field.print(&key.name, job.summary.phase))?;
+                    continue;
+                }
+                let then = position::time_of(at, &client).await?;
+                let footing = at.map(|_| format!("\nAs it was at {then}\n")).unwrap_or_default();
+                globals
+                    .print(&job, || format!("{gap}{}{footing}", views::job(&job, offset, then)))?;
+                gap = "\n";
+            }
+            Ok(outcomes.exit())
         } else {
             let namespace = namespace_or_env(namespace).filter(|_| !all_namespaces);
-            let status = client.status(&StatusQuery { at, namespace, digest }).await?;
+            let mut status = client.status(&StatusQuery { at, namespace, digest }).await?;
+            if !label.is_empty() {
+                status.jobs.retain(|job| has_labels(job, &label));
+                status.total_jobs = status.jobs.len();
+            }
+            if let Some(field) = print {
+                status.jobs.iter().try_for_each(|job| field.print(&job.name, job.phase))?;
+                return Ok(Exit::DONE);
+            }
             if let Some(problem) = &status.problem {
                 render::warn(format!("the server cannot write: {problem}"));
             }

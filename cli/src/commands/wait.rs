@@ -15,7 +15,10 @@ use crate::{
     commands::run,
     exit::{Exit, timed_out},
     follow::JobWatch,
-    input::args::{Globals, JobArg},
+    input::{
+        args::Globals,
+        selection::{Field, Outcomes, Selection},
+    },
     render::{did_you_mean, escape},
 };
 
@@ -26,14 +29,15 @@ const EXAMPLES: &str = "\
 Examples:
   orch wait report --for completed         Exit 0 when it has, and 1 if it fails or is stopped
   orch wait web --for running --timeout 30s
-                                           Exit 124 if that takes longer";
+                                           Exit 124 if that takes longer
+  orch wait --label study=a                All jobs with this label; exit 1 if any fails";
 
-/// Wait until a job reaches a phase
+/// Wait until jobs reach a phase
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Wait {
     #[command(flatten)]
-    job: JobArg,
+    jobs: Selection,
     /// The phase to wait for
     #[arg(long = "for", value_name = "PHASE", default_value = "completed")]
     #[arg(value_parser = PossibleValuesParser::new(JobPhase::WORDS).try_map(|word| word.parse::<JobPhase>()))]
@@ -41,13 +45,31 @@ pub(crate) struct Wait {
     /// Give up after this long, such as 30s or 5m [default: never]
     #[arg(long, value_name = "DURATION", value_parser = orch_jobfile::parse_duration)]
     timeout: Option<Millis>,
+    /// Print only this of each job
+    #[arg(long, value_name = "FIELD", conflicts_with = "json")]
+    print: Option<Field>,
 }
 
 impl Wait {
     pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
-        let ((client, key), wanted) = (self.job.resolve(globals).await?, self.wanted);
-        let job = self.until_settled(&client, &key).await?;
-        let name = escape(&key.to_string()).into_owned();
+        let (client, keys) = self.jobs.resolve(globals).await?;
+        let (started, mut outcomes) = (Instant::now(), Outcomes::default());
+        for key in &keys {
+            let job = self.until_settled(&client, key, started).await;
+            outcomes.note(job.and_then(|job| self.tell(key, job, globals)))?;
+        }
+        Ok(outcomes.exit())
+    }
+
+    fn tell(&self, key: &JobKey, job: Option<JobSummary>, globals: &Globals) -> Result<Exit> {
+        let (name, wanted) = (escape(&key.to_string()).into_owned(), self.wanted);
+        if let Some(field) = self.print {
+            let phase = job.as_ref().map_or(JobPhase::Stopped, |job| job.phase);
+            let printed = field.print(&key.name, phase);
+            if has_reached(phase, wanted) {
+                return printed.map(|()| Exit::DONE);
+            }
+        }
         match job {
             Some(job) if has_reached(job.phase, wanted) => {
                 globals.print(&job, || format!("{name} is {}\n", job.phase))
@@ -63,14 +85,20 @@ impl Wait {
         }
     }
 
-    async fn until_settled(&self, client: &Client, key: &JobKey) -> Result<Option<JobSummary>> {
-        let (started, wanted) = (Instant::now(), self.wanted);
+    async fn until_settled(
+        &self,
+        client: &Client,
+        key: &JobKey,
+        started: Instant,
+    ) -> Result<Option<JobSummary>> {
+        let wanted = self.wanted;
         let limit = self.timeout.unwrap_or(Millis(u64::MAX));
         let first_look = async {
             let mut watch = did_you_mean::or_hint(client, key, JobWatch::open(client, key)).await?;
             anyhow::Ok((watch.summary().await?, watch))
         };
-        let first_look = within(started, FIRST_LOOK_TIME.max(limit.into()), first_look).await;
+        let for_a_look = (started.elapsed() + FIRST_LOOK_TIME).max(limit.into());
+        let first_look = within(started, for_a_look, first_look).await;
         let silent = || timed_out(format!("the server did not answer in {limit}"));
         let (mut latest, mut watch) = first_look.ok_or_else(silent)??;
         // Another run's end says nothing of the one that was there.

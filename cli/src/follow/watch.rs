@@ -107,6 +107,19 @@ impl JobWatch {
         }
     }
 
+    /// The job without its instances, of which there may be a million.
+    pub(crate) async fn outline_now(&mut self) -> Result<Option<JobDetail>, ClientError> {
+        let namespace = self.job.namespace.clone();
+        let query = DetailQuery { namespace, limit: 0, ..DetailQuery::default() };
+        loop {
+            match self.client.job_part(&self.job.name, &query).await {
+                Err(error) if is_gone(&error) => return Ok(None),
+                Err(error) => self.outage.sit_out(error).await?,
+                Ok(job) => return Ok(Some(job)),
+            }
+        }
+    }
+
     /// The job with the instances that were placed. It fails at once if there is no server.
     pub(crate) async fn read(&mut self) -> Result<JobDetail, ClientError> {
         let from = self.known.as_ref().map_or(0, |known| known.summary.changed_seq + 1);

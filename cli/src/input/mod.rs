@@ -8,6 +8,7 @@ pub(crate) mod job_files;
 pub(crate) mod listen;
 pub(crate) mod nats;
 pub(crate) mod position;
+pub(crate) mod selection;
 pub(crate) mod vault;
 pub(crate) mod workload;
 
@@ -18,4 +19,13 @@ pub(crate) fn up_to(limit: usize, source: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+/// The same for a file that a user has named, where `-` is standard input.
+pub(crate) fn file_up_to(limit: usize, path: &std::path::Path) -> anyhow::Result<Vec<u8>> {
+    let read = match path.as_os_str() == "-" {
+        true => up_to(limit, io::stdin()),
+        false => std::fs::File::open(path).and_then(|file| up_to(limit, file)),
+    };
+    read.map_err(|error| crate::exit::usage(format!("cannot read {}: {error}", path.display())))
 }

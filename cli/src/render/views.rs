@@ -175,6 +175,13 @@ pub(crate) fn instance_name(job: &Name, instance: &Instance) -> String {
     format!("{job}/{}/{}", instance.group, instance.index)
 }
 
+/// The start of an item.
+pub(crate) fn brief(item: &str) -> String {
+    const CHARS: usize = 60;
+    let rest = if item.chars().nth(CHARS).is_some() { "…" } else { "" };
+    format!("{item:.CHARS$}{rest}")
+}
+
 fn instance_table(job: &JobDetail, colour: bool) -> String {
     let rows = job.instances.iter().map(|instance| {
         let restarts: u32 = instance.tasks.iter().map(|task| task.restarts).sum();
@@ -186,6 +193,7 @@ fn instance_table(job: &JobDetail, colour: bool) -> String {
             .or(is_stopping.then_some("told to stop"));
         [
             Cell::plain(instance_name(&job.summary.name, instance)),
+            Cell::optional(instance.item.as_deref().map(brief)),
             Cell::state(instance.state.as_str()),
             Cell::optional(instance.healthy.map(|it| if it { "healthy" } else { "unhealthy" })),
             Cell::optional(instance.host.as_ref()),
@@ -198,8 +206,8 @@ fn instance_table(job: &JobDetail, colour: bool) -> String {
         ]
     });
     let titles = [
-        "INSTANCE", "STATE", "HEALTH", "HOST", "VERSION", "PID", "PORTS", "RESTARTS", "EXIT",
-        "MESSAGE",
+        "INSTANCE", "ITEM", "STATE", "HEALTH", "HOST", "VERSION", "PID", "PORTS", "RESTARTS",
+        "EXIT", "MESSAGE",
     ];
     table(titles, rows, colour)
 }

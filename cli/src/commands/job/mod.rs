@@ -13,6 +13,7 @@ pub(crate) const EXAMPLES: &str = "\
 Examples:
   orch job restart web --index 2           Replace one instance
   orch job start web                       Run a stopped job again
+  orch job retry sweep --memory 4GiB       Run its failed instances again, with more memory
   orch job suspend report                  Stop it for now; `orch job resume report` goes on
   orch job complete report                 End it as a success
   orch job scale web 8                     Run 8 instances

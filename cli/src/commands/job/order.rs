@@ -5,8 +5,8 @@ use clap::{Args, Subcommand};
 use orch_api::JobSummary;
 use orch_client::Client;
 use orch_core::{
-    JobOrder, JobPhase, Name, Seq,
-    spec::{Action, JobKind},
+    JobOrder, JobPhase, Millis, Name, Seq,
+    spec::{Action, JobKind, Retry},
 };
 
 use super::EXAMPLES;
@@ -38,6 +38,18 @@ pub(crate) enum Order {
     /// Run a job again that has stopped, from its spec in the log
     #[command(after_help = EXAMPLES)]
     Start(Target),
+    /// Run a batch job's failed instances again, and keep what has succeeded
+    #[command(after_help = EXAMPLES)]
+    Retry {
+        #[command(flatten)]
+        target: Target,
+        /// Give each main task this much memory
+        #[arg(long, value_name = "SIZE", value_parser = orch_jobfile::parse_size)]
+        memory: Option<u64>,
+        /// Give each instance this much time
+        #[arg(long, value_name = "DURATION", value_parser = orch_jobfile::parse_duration)]
+        time_limit: Option<Millis>,
+    },
     /// Stop a job's instances until it is resumed
     #[command(after_help = EXAMPLES)]
     Suspend(Target),
@@ -85,6 +97,9 @@ impl Order {
         let act = |action| JobOrder::Act { action, group: None, index: None };
         match self {
             Order::Start(target) => (target, JobOrder::Start),
+            Order::Retry { target, memory, time_limit } => {
+                (target, JobOrder::Retry(Retry { memory_bytes: memory, time_limit_ms: time_limit }))
+            }
             Order::Restart { target, group, index, all_at_once: false } => {
                 (target, JobOrder::Restart { group, index })
             }
@@ -111,7 +126,9 @@ impl Order {
         let accepted = did_you_mean::or_hint(&client, &key, client.order_job(&key, &order)).await?;
         let (seq, mut job) = (accepted.seq, accepted.job.ok_or_else(|| run::purged(&key))?);
         if seq.is_none() {
-            render::note(format!("{key}: nothing changed"));
+            let why =
+                if matches!(order, JobOrder::Retry(_)) { "; no instance has failed" } else { "" };
+            render::note(format!("{key}: nothing changed{why}"));
         }
         if target.detach {
             return print(globals, seq, job);

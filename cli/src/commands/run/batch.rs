@@ -1,9 +1,9 @@
 //! Following a batch job to its end.
 
 use anyhow::Result;
-use orch_api::{Instance, JobDetail};
+use orch_api::{DetailQuery, Instance, JobDetail, JobSummary};
 use orch_client::Client;
-use orch_core::{InstanceState, JobPhase, Seq};
+use orch_core::{EndReason, InstanceState, JobPhase, Seq};
 
 use super::{Submitted, WaitNotice, cause_of, patience::BatchPatience, purged};
 use crate::{
@@ -12,8 +12,6 @@ use crate::{
     input::args::Globals,
     render::{self, job_words, progress::Progress, views},
 };
-
-const MAX_NAMED_FAILURES: usize = 10;
 
 /// For a job of one task: its output and its exit code become this process's.
 pub(super) async fn stream(
@@ -108,7 +106,7 @@ pub(super) async fn count(
     let job = loop {
         submitted.check_run(&summary)?;
         if summary.phase.is_finished() {
-            let job = watch.detail_now().await?.ok_or_else(|| purged(&key))?;
+            let job = watch.outline_now().await?.ok_or_else(|| purged(&key))?;
             submitted.check_run(&job.summary)?;
             if job.summary.phase.is_finished() {
                 break job;
@@ -117,7 +115,7 @@ pub(super) async fn count(
         notice.consider(client, &summary).await;
         if let Err(why) = patience.check(client, &summary).await {
             drop(progress);
-            return Ok(give_up(watch.detail_now().await?.ok_or_else(|| purged(&key))?, why));
+            return Ok(give_up(watch.outline_now().await?.ok_or_else(|| purged(&key))?, why));
         }
         let counts = summary.counts;
         let remark = format!("({} running, {} failed)", counts.running, counts.failed);
@@ -132,30 +130,53 @@ pub(super) async fn count(
     let outcome = format!("{key} {}: {}", job.summary.phase, views::counts(&job.summary));
     if job.summary.phase != JobPhase::Completed {
         render::error(outcome);
-        name_failures(&job);
-        follow::say_last_words(client, &job.summary, None).await;
-        if job.instances.iter().any(follow::has_output) {
-            render::note(format!("See the output with: orch logs {}", job_words(&key)));
-        }
+        sum_up_failures(client, &job.summary).await;
         return Ok((job, Exit::FAILED));
     }
     if !globals.json {
         render::print_line(outcome)?;
-        render::note(format!("See the output with: orch logs {}", job_words(&key)));
+        if submitted.spec.tasks().any(|task| task.redirects.stdout.is_none()) {
+            render::note(format!("See the output with: orch logs {}", job_words(&key)));
+        }
     }
     Ok((job, Exit::DONE))
 }
 
-fn name_failures(job: &JobDetail) {
-    let mut failures = (job.instances.iter())
-        .filter(|instance| matches!(instance.state, InstanceState::Failed | InstanceState::Lost));
-    for instance in failures.by_ref().take(MAX_NAMED_FAILURES) {
-        let name = views::instance_name(&job.summary.name, instance);
-        render::note(format!("  {name}: {}", cause_of(instance)));
+/// Says why instances failed, with a few of each cause, and how to run them again.
+async fn sum_up_failures(client: &Client, job: &JobSummary) {
+    let (namespace, words) = (job.namespace.clone(), job_words(&job.key()));
+    let query = DetailQuery { namespace, limit: 0, failures: true, ..DetailQuery::default() };
+    // The outcome has been told, so a server that cannot tell more is not worth a word.
+    let detail = client.job_part(&job.name, &query).await;
+    let failures = detail.map(|it| it.failures).unwrap_or_default();
+    for alike in &failures {
+        let cause = match (alike.reason, alike.exit_code) {
+            (Some(reason), _) => reason.as_str().replace('_', " "),
+            (None, Some(code)) => format!("exit code {code}"),
+            (None, None) => "another cause".into(),
+        };
+        let host = alike.host.as_ref().filter(|_| alike.count > 1);
+        let host = host.map(|host| format!(", all on {host}")).unwrap_or_default();
+        render::note(format!("  {} failed with {cause}{host}:", alike.count));
+        for instance in &alike.examples {
+            let name = views::instance_name(&job.name, instance);
+            let item = instance.item.as_ref().map(|it| format!(" ({})", views::brief(it)));
+            render::note(format!("    {name}{}: {}", item.unwrap_or_default(), cause_of(instance)));
+        }
+        if let more @ 1.. = (alike.count as usize).saturating_sub(alike.examples.len()) {
+            render::note(format!("    and {more} more; see: orch status --state failed {words}"));
+        }
     }
-    let words = job_words(&job.summary.key());
-    match failures.count() {
-        0 => {}
-        more => render::note(format!("  and {more} more; see: orch status {words}")),
+    follow::say_last_words(client, job, None).await;
+    let examples = || failures.iter().flat_map(|alike| &alike.examples);
+    if job.counts.succeeded > 0 || examples().any(follow::has_output) {
+        render::note(format!("See the output with: orch logs {words}"));
+    }
+    let lacks =
+        [(EndReason::OutOfMemory, " --memory SIZE"), (EndReason::TimedOut, " --time-limit D")];
+    let lacked = lacks.iter().filter(|(reason, _)| examples().any(|it| it.reason == Some(*reason)));
+    let more: String = lacked.map(|(_, option)| *option).collect();
+    if !failures.is_empty() {
+        render::note(format!("Run what failed again with: orch job retry{more} {words}"));
     }
 }

@@ -7,11 +7,12 @@ use clap::Args;
 use orch_core::{
     Hash, Name,
     model::limits::MAX_INSTANCES_PER_JOB,
-    spec::{Container, JobKind, JobSpec},
+    spec::{Container, ItemPage, JobKind, JobSpec},
 };
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::{exit::usage, input::args::key_value};
+use super::{caller::FromCaller, sweep::Sweep};
+use crate::exit::usage;
 
 /// Short enough for an instance's name to fit its column in `tail events`.
 const MAX_STEM_CHARS: usize = 8;
@@ -41,9 +42,10 @@ pub(super) struct InlineJob {
     /// The command's priority, from 1 to 100 [default: 50]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=100))]
     priority: Option<u8>,
-    /// An environment variable for the command; may be repeated
-    #[arg(long, short, value_name = "K=V", value_parser = key_value)]
-    env: Vec<(String, String)>,
+    #[command(flatten)]
+    sweep: Sweep,
+    #[command(flatten)]
+    caller: FromCaller,
     /// A program and its arguments; no shell is involved
     #[arg(last = true)]
     command: Vec<String>,
@@ -55,11 +57,23 @@ impl InlineJob {
         self.name.is_some()
     }
 
-    /// `is_local` tells whether the server is on this machine.
-    pub(super) fn spec(&self, namespace: Option<&Name>, is_local: bool) -> Result<JobSpec> {
-        let name = self.name.clone().map_or_else(|| fresh_name(&self.command), Ok)?;
+    /// `is_local` tells whether the server is on this machine. Also gives the pages of its items.
+    pub(super) fn spec(
+        &self,
+        namespace: Option<&Name>,
+        is_local: bool,
+    ) -> Result<(JobSpec, Vec<ItemPage>)> {
+        let script = self.caller.script.as_ref();
+        if script.is_some_and(|it| it.as_os_str() == "-") && script == self.sweep.each.as_ref() {
+            return Err(usage("only one of --script and --each can read standard input"));
+        }
+        let stem =
+            script.and_then(|it| it.file_stem()).map(|it| [it.to_string_lossy().into_owned()]);
+        let program = stem.as_ref().map_or(&self.command[..], |it| it);
+        let name = self.name.clone().map_or_else(|| fresh_name(program), Ok)?;
         let mut command = self.command.clone();
-        if let Some(program) = command.first_mut().filter(|_| is_local && self.image.is_none())
+        if let Some(program) =
+            command.first_mut().filter(|_| is_local && self.image.is_none() && script.is_none())
             && let Some(path) = found_from_here(program)
         {
             *program = path;
@@ -77,12 +91,15 @@ impl InlineJob {
                 resources.memory_bytes = self.memory.unwrap_or(resources.memory_bytes);
                 task.limits.memory_bytes = self.memory;
                 task.container = self.image.as_ref().map(|image| Box::new(Container::of(image)));
-                task.env.extend(self.env.iter().cloned());
             }
+        }
+        let pages = self.sweep.shape(&mut spec)?;
+        for group in spec.groups.values_mut() {
+            group.tasks.values_mut().try_for_each(|task| self.caller.give(task, group.count))?;
         }
         let problems: Vec<String> =
             spec.problems().into_iter().map(|problem| problem.message).collect();
-        if problems.is_empty() { Ok(spec) } else { Err(usage(problems.join("; "))) }
+        if problems.is_empty() { Ok((spec, pages)) } else { Err(usage(problems.join("; "))) }
     }
 }
 

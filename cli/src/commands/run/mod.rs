@@ -1,7 +1,9 @@
 mod batch;
+mod caller;
 mod inline;
 mod patience;
 mod service;
+mod sweep;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
@@ -11,7 +13,7 @@ use orch_api::{Instance, JobDetail, JobSummary, SubmissionTurn, SubmitJob, WhyQu
 use orch_client::{Client, files};
 use orch_core::{
     JobKey, JobPhase, Name, Seq,
-    spec::{GroupSpec, HOST_NAME, JobKind, JobSpec, Operator},
+    spec::{GroupSpec, HOST_NAME, ItemPage, JobKind, JobSpec, Operator},
 };
 use orch_jobfile::Contents;
 use serde::Serialize;
@@ -19,7 +21,7 @@ pub(crate) use service::Goal;
 
 use crate::{
     exit::{self, Exit},
-    input::{args::Globals, job_files},
+    input::{args::Globals, job_files, selection::Field},
     render::{self, PipeClosed, job_words},
 };
 
@@ -30,9 +32,10 @@ Examples:
   orch run -- sh -c 'echo hi; exit 7'      Print hi and exit with 7
   orch run --image alpine -- uname -a      Run in a container
   orch run --count 100 --cpu 0.5 -- sh -c 'render $ORCH_INDEX'
+  orch run --each runs.csv --here --stdout 'out/{index}.txt' --max-parallel 20 --script fit.sh
 
-A task starts in an empty folder of its own. A program such as ./build.sh is found from here if the
-server is on this machine; give other files by their full paths.
+Without --here, a task starts in an empty folder of its own. A program such as ./build.sh is found
+from here if the server is on this machine; give other files by their full paths.
 
 Ctrl-C stops following, and leaves the job running.";
 
@@ -44,12 +47,15 @@ Ctrl-C stops following, and leaves the job running.";
 )]
 pub(crate) struct Run {
     /// Job files, folders of them, or - for standard input
-    #[arg(value_name = "FILE", required_unless_present_any = ["command", "image"])]
-    #[arg(conflicts_with_all = ["command", "name", "count", "image", "cpu", "memory", "env", "queue", "priority"])]
+    #[arg(value_name = "FILE", required_unless_present_any = ["command", "image", "script"])]
+    #[arg(conflicts_with_all = ["command", "name", "count", "image", "cpu", "memory", "queue", "priority"])]
     files: Vec<PathBuf>,
     /// Return once the job is in the log, instead of following it
     #[arg(long, short)]
     detach: bool,
+    /// Detach, and print only this of each job
+    #[arg(long, value_name = "FIELD", conflicts_with = "json")]
+    print: Option<Field>,
     /// Run a batch job again although it has completed
     #[arg(long)]
     again: bool,
@@ -84,8 +90,9 @@ pub(crate) struct Printed<T> {
 }
 
 impl Run {
-    pub(crate) async fn run(self, globals: &Globals) -> Result<Exit> {
-        let Some(mut contents) = self.contents(globals)? else { return Ok(Exit::USAGE) };
+    pub(crate) async fn run(mut self, globals: &Globals) -> Result<Exit> {
+        self.detach |= self.print.is_some();
+        let Some((mut contents, pages)) = self.contents(globals)? else { return Ok(Exit::USAGE) };
         if self.if_version.is_some() && contents.jobs.len() > 1 {
             return Err(exit::usage("--if-version is about one job, and these files have several"));
         }
@@ -94,10 +101,10 @@ impl Run {
         if self.namespace.is_none() {
             job_files::move_to_own_namespace(&mut contents, &client).await;
         }
-        let jobs = self.submit_all(&client, contents, globals).await?;
+        let jobs = self.submit_all(&client, contents, &pages, globals).await?;
         if self.detach {
             // Printing waits until all are in, so that a closed pipe cannot leave some out.
-            jobs.iter().try_for_each(|job| print_detached(job, globals))?;
+            jobs.iter().try_for_each(|job| self.print_detached(job, globals))?;
             return Ok(Exit::DONE);
         }
         exit::on_interrupt(farewell(&jobs))?;
@@ -117,11 +124,17 @@ impl Run {
         Ok(exit)
     }
 
-    /// They come back in the files' order.
+    fn print_detached(&self, job: &Submitted, globals: &Globals) -> Result<()> {
+        let only = |field: Field| field.print(&job.summary.name, job.summary.phase);
+        self.print.map_or_else(|| print_detached(job, globals), only)
+    }
+
+    /// They come back in the files' order. `pages` are the items of a command's job.
     async fn submit_all(
         &self,
         client: &Client,
         contents: Contents,
+        pages: &[ItemPage],
         globals: &Globals,
     ) -> Result<Vec<Submitted>> {
         let again = self.again || self.files.is_empty();
@@ -131,6 +144,10 @@ impl Run {
         let mut jobs: BTreeMap<usize, Submitted> = BTreeMap::new();
         for SubmissionTurn { position, after, stale_for, .. } in turns {
             let spec = specs.get(position).context("the server named a job that was not sent")?;
+            for page in pages {
+                let stored = client.store_items(&spec.key(), page).await;
+                stored.with_context(|| format!("cannot store the items of {}", spec.key()))?;
+            }
             let submission = SubmitJob {
                 if_version: self.if_version,
                 if_finished: self.inline.is_named(),
@@ -141,7 +158,7 @@ impl Run {
             let job = submit(client, submission, stale_for.filter(|_| !again)).await;
             if job.is_err() && !jobs.is_empty() {
                 let unannounced = jobs.values().filter(|_| self.detach);
-                unannounced.for_each(|job| drop(print_detached(job, globals)));
+                unannounced.for_each(|job| drop(self.print_detached(job, globals)));
                 let (done, all) = (jobs.len(), specs.len());
                 render::note(format!(
                     "Only {done} of the {all} jobs are submitted. The same command submits the rest."
@@ -156,14 +173,15 @@ impl Run {
     }
 
     /// None if some file is bad, which has then been reported.
-    fn contents(&self, globals: &Globals) -> Result<Option<Contents>> {
+    fn contents(&self, globals: &Globals) -> Result<Option<(Contents, Vec<ItemPage>)>> {
         if self.files.is_empty() {
             let mut contents = Contents::default();
-            contents.jobs.push(self.inline.spec(self.namespace.as_ref(), globals.is_local())?);
-            return Ok(Some(contents));
+            let (spec, pages) = self.inline.spec(self.namespace.as_ref(), globals.is_local())?;
+            contents.jobs.push(spec);
+            return Ok(Some((contents, pages)));
         }
         let files = job_files::read_all(&self.files, self.namespace.as_ref(), &self.reading);
-        Ok(job_files::contents_or_report(files))
+        Ok(job_files::contents_or_report(files).map(|contents| (contents, Vec::new())))
     }
 }
 

@@ -68,11 +68,9 @@ impl Load {
             Dimension::Cpu => self.resources.cpu_millis = amount,
             Dimension::Memory => self.resources.memory_bytes = amount,
             Dimension::Disk => self.resources.disk_bytes = amount,
-            Dimension::Device(kind) if amount == 0 => {
-                drop(self.device_millis.remove(counted_as(&kind)))
-            }
             Dimension::Device(kind) => {
-                drop(self.device_millis.insert(counted_as(&kind).clone(), amount))
+                self.device_millis.remove(counted_as(&kind));
+                self.add_devices(&kind, amount);
             }
         }
     }

@@ -13,8 +13,8 @@ use super::{
 use crate::{Hash, Millis};
 
 /// A Nomad file's reader repeats a task's resources in these.
-const RESOURCE_VARIABLES: [&str; 3] =
-    ["NOMAD_CPU_LIMIT", "NOMAD_MEMORY_LIMIT", "NOMAD_MEMORY_MAX_LIMIT"];
+const RESOURCE_VARIABLES: [&str; 4] =
+    ["NOMAD_CPU_CORES", "NOMAD_CPU_LIMIT", "NOMAD_MEMORY_LIMIT", "NOMAD_MEMORY_MAX_LIMIT"];
 
 /// What the instances of a retry get in place of what they had.
 #[derive(

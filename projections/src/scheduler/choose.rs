@@ -69,9 +69,9 @@ impl<'a> Chooser<'a> {
             let placement = trial.barriers.policy.placement;
             let lanes = ranked.into_iter().map(move |(bucket, _)| {
                 let roomy: Box<dyn Iterator<Item = u32>> = match placement {
-                    Placement::Pack if bucket.traits.has_gpus => Box::new(
-                        hosts.gpus.rank(estimator.clone(), bucket.with_room_for(resources)),
-                    ),
+                    Placement::Pack if bucket.traits.has_gpus => {
+                        Box::new(hosts.gpus.rank(&estimator, bucket))
+                    }
                     Placement::Pack => Box::new(bucket.with_room_for(resources)),
                     Placement::Spread => Box::new(bucket.roomiest_for(resources)),
                 };

@@ -109,7 +109,7 @@ impl HostGpus {
                 info.attributes.insert(attribute, why.clone());
                 let kinds =
                     info.devices.iter_mut().filter(|(kind, _)| orch_reconciler::gpus::is_gpu(kind));
-                kinds.for_each(|(_, ids)| drop(ids.remove(id)));
+                kinds.for_each(|(_, ids)| ids.retain(|it| it != id));
                 has_changed = true;
             }
         }

@@ -16,7 +16,7 @@ use orch_core::{
 };
 
 use super::{GpuNeed, Slots, mix::Waste};
-use crate::scheduler::{need::Need, planned::Planned, trial::Trial};
+use crate::scheduler::{need::Need, planned::Planned, pool::Bucket, trial::Trial};
 
 /// The models and sizes of memory among a host's GPUs.
 type Models = BTreeSet<(Option<String>, Option<u64>)>;
@@ -91,15 +91,15 @@ impl GpuRooms {
         room
     }
 
-    /// Leaves out only hosts on which the instance cannot fit. Equals stay in the order given.
+    /// Leaves out only hosts on which the instance cannot fit. Among equals the tightest is first.
     pub(in crate::scheduler) fn rank(
         &self,
-        waste: Estimator,
-        ordinals: impl Iterator<Item = u32>,
+        waste: &Estimator,
+        bucket: &Bucket,
     ) -> impl Iterator<Item = u32> + use<> {
         let each: Vec<_> = self.models.iter().map(|it| waste.gpus.least_on(it)).collect();
         let mut ranked = Vec::new();
-        for (position, ordinal) in (0_u32..).zip(ordinals) {
+        for (position, ordinal) in (0_u32..).zip(bucket.with_room_for(waste.resources)) {
             let room = &self.rooms[ordinal as usize];
             if let Some(added) = each[room.models].and_then(|each| waste.added(room, each)) {
                 ranked.push(Reverse((added.round() as i32, position, ordinal)));
@@ -119,7 +119,6 @@ impl GpuNeed<'_> {
 }
 
 /// What one instance would waste.
-#[derive(Clone)]
 pub(in crate::scheduler) struct Estimator<'a> {
     waste: &'a Waste,
     gpus: GpuNeed<'a>,

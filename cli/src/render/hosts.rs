@@ -1,7 +1,7 @@
 //! Hosts, laid out for people.
 
 use orch_api::{HostDetail, HostSummary, Role, ServerSummary};
-use orch_core::{HostState, Name, Timestamp, format_bytes, format_cores};
+use orch_core::{HostState, Name, Timestamp, format_bytes, format_cores, model::gpu};
 
 use super::{
     Stream, age, counted, pairs,
@@ -27,6 +27,7 @@ pub(crate) fn detail(host: &HostDetail, now: Timestamp) -> String {
         let heard = host.last_heard.map(|time| format!(", and last heard at {time}"));
         text += &format!("\nLost at {}{}\n", summary.since, heard.unwrap_or_default());
     }
+    text += &gpus(summary);
     let has_namespaces = host.work.iter().any(|it| it.namespace != Name::DEFAULT);
     let rows = host.work.iter().map(|it| {
         [
@@ -71,6 +72,42 @@ pub(crate) fn detail(host: &HostDetail, now: Timestamp) -> String {
             counted(more as u64, "instance")
         ),
     }
+}
+
+/// A table of those that it offers or has withdrawn, if it says anything of them.
+fn gpus(host: &HostSummary) -> String {
+    let get = |name: &str| host.attributes.get(name).or_else(|| host.labels.get(name));
+    let said =
+        |id: &str, field| get(&gpu::attribute(id, field)).or_else(|| get(&format!("gpu.{field}")));
+    let kinds = host
+        .devices
+        .iter()
+        .filter(|(kind, _)| gpu::is_gpu(kind) || kind.starts_with(gpu::MIG_KIND_PREFIX));
+    let offered =
+        kinds.flat_map(|(_, of)| of.ids.iter().map(|id| (id.as_str(), of.share_millis.get(id))));
+    let rows = offered.chain(failed_gpus(host).map(|id| (id, None))).map(|(id, shared)| {
+        let mib = said(id, gpu::MEMORY_MIB).and_then(|it| it.parse::<u64>().ok());
+        [
+            Cell::plain(id),
+            Cell::optional(said(id, gpu::MODEL)),
+            Cell::optional(mib.map(|it| format_bytes(it.saturating_mul(1 << 20)))),
+            Cell::optional(shared.map(|it| format_cores((*it).into()))),
+            Cell::optional(said(id, gpu::NUMA_NODE)),
+            Cell::optional(said(id, gpu::INDEX)),
+            Cell::optional(said(id, gpu::LINKS)),
+            Cell::optional(said(id, gpu::FAILURE)),
+        ]
+    });
+    let titles = ["GPU", "MODEL", "MEMORY", "SHARED", "NUMA", "INDEX", "LINKS", "FAILURE"];
+    match Vec::from_iter(rows) {
+        rows if rows.is_empty() => String::new(),
+        rows => format!("\n{}", table(titles, rows.into_iter(), Stream::Stdout.has_colour())),
+    }
+}
+
+fn failed_gpus(host: &HostSummary) -> impl Iterator<Item = &str> {
+    let names = host.attributes.keys();
+    names.filter_map(|it| it.strip_prefix("gpu.")?.strip_suffix(gpu::FAILURE)?.strip_suffix('.'))
 }
 
 pub(crate) fn servers(servers: &[ServerSummary]) -> String {
@@ -123,7 +160,12 @@ fn host_table(hosts: &[HostSummary], labels: fn(&Labels) -> String) -> String {
             Cell::plain(labels(&host.labels)),
             Cell::plain(host.taints.join(",")),
             Cell::plain(
-                drain.into_iter().chain(host.obstacles.clone()).collect::<Vec<_>>().join("; "),
+                drain
+                    .into_iter()
+                    .chain(host.obstacles.clone())
+                    .chain(failed_gpus(host).map(|id| format!("GPU {id} has failed")))
+                    .collect::<Vec<_>>()
+                    .join("; "),
             ),
         ]
     });

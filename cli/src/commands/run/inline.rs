@@ -36,6 +36,8 @@ pub(super) struct InlineJob {
     /// Memory for each instance of the command [default: 128MiB]
     #[arg(long, value_name = "SIZE", value_parser = orch_jobfile::parse_size)]
     memory: Option<u64>,
+    #[command(flatten)]
+    gpus: super::gpus::GpuArgs,
     /// The command's queue [default: default]
     #[arg(long, value_name = "NAME")]
     queue: Option<Name>,
@@ -90,6 +92,7 @@ impl InlineJob {
                 resources.cpu_millis = self.cpu.unwrap_or(resources.cpu_millis);
                 resources.memory_bytes = self.memory.unwrap_or(resources.memory_bytes);
                 task.limits.memory_bytes = self.memory;
+                self.gpus.apply(task).map_err(usage)?;
                 task.container = self.image.as_ref().map(|image| Box::new(Container::of(image)));
             }
         }

@@ -1,5 +1,6 @@
 mod batch;
 mod caller;
+mod gpus;
 mod inline;
 mod patience;
 mod service;

@@ -3,6 +3,7 @@
 
 mod figure;
 mod footprint;
+mod gpus;
 mod history;
 mod inventory;
 mod launch;
@@ -88,6 +89,8 @@ enum Workload {
     Tables(tables::CostSizes),
     /// The leader's processor time for each placement, in this process
     Placement(placement::Sizes),
+    /// How much of a cluster's GPUs a trace's tasks get, and what a placement costs
+    Gpus(gpus::Experiment),
     /// A pass over inventories of 1,000 and 10,000 machines, in this process
     Inventory(inventory::Sizes),
     /// W5's load generator, for a server on this machine's loopback
@@ -116,6 +119,7 @@ fn main() -> Result<()> {
         Workload::Usage(sizes) => tables::measure_usage(&setting, &sizes),
         Workload::Tables(sizes) => tables::measure_cost(&setting, &sizes),
         Workload::Placement(sizes) => placement::measure(&sizes),
+        Workload::Gpus(experiment) => gpus::measure(&setting, &experiment),
         Workload::Inventory(sizes) => inventory::measure(&sizes),
         Workload::Load(plan) => load::measure(&plan),
     }?;

@@ -129,7 +129,7 @@ pub(crate) fn named_job(name: &str, fields: &str) -> Result<JobSpec> {
     jobs.pop().context("no job")
 }
 
-struct Cluster {
+pub(crate) struct Cluster {
     leader: Leader,
     now: Timestamp,
     hosts: HostModel,
@@ -140,16 +140,20 @@ struct Cluster {
 }
 
 impl Cluster {
-    fn filled(hosts: u32) -> Result<Self> {
+    pub(crate) fn empty() -> Self {
         let (now, settings) = (Timestamp(1_800_000_000_000), Settings::default());
         let leader = Leader::new(State::default(), Name::DEFAULT, Generation(1), &settings, now);
-        let mut cluster = Cluster {
+        Cluster {
             leader,
             now,
             hosts: HostModel::default(),
             reports: Vec::new(),
             committed: State::default(),
-        };
+        }
+    }
+
+    fn filled(hosts: u32) -> Result<Self> {
+        let mut cluster = Cluster::empty();
         for number in 0..hosts {
             let info = Arc::new(HostInfo {
                 capacity: Resources {
@@ -194,7 +198,7 @@ impl Cluster {
     }
 
     /// Under a new name.
-    fn submit(&mut self, spec: &JobSpec) -> Result<JobKey> {
+    pub(crate) fn submit(&mut self, spec: &JobSpec) -> Result<JobKey> {
         let name = Name::new(&format!("job-{}", self.leader.state().next_seq()))?;
         let spec = Arc::new(JobSpec { name, ..spec.clone() });
         let key = spec.key();
@@ -202,11 +206,11 @@ impl Cluster {
         Ok(key)
     }
 
-    fn running(&self, job: &JobKey) -> u32 {
+    pub(crate) fn running(&self, job: &JobKey) -> u32 {
         self.leader.state().job(job).map_or(0, |job| job.tally.of(InstanceState::Running))
     }
 
-    fn decide(&mut self, command: Command) -> Result<()> {
+    pub(crate) fn decide(&mut self, command: Command) -> Result<()> {
         if self.leader.is_full() {
             self.commit();
         }
@@ -220,7 +224,7 @@ impl Cluster {
         self.settle()
     }
 
-    fn settle(&mut self) -> Result<()> {
+    pub(crate) fn settle(&mut self) -> Result<()> {
         loop {
             while self.leader.step(self.now) {}
             if !self.commit() && self.reports.is_empty() {

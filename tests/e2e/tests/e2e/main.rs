@@ -14,6 +14,7 @@ mod cluster;
 mod command_line;
 mod consul;
 mod containers;
+mod contract;
 mod crashes;
 mod credentials;
 mod deployment;

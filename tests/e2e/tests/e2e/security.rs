@@ -29,6 +29,7 @@ const ALLOWED: &[(&str, &str)] = &[
     ("GET /v1/overview/jobs", TOKENS),
     ("GET /v1/overview/services", TOKENS),
     ("GET /v1/events", TOKENS),
+    ("GET /v1/snapshot", TOKENS),
     ("GET /v1/sql", TOKENS),
     ("GET /v1/usage", TOKENS),
     ("GET /v1/why", TOKENS),

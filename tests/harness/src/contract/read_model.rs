@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs, path::Path, process::Command};
 
 use serde_json::{Value, json};
 
-use crate::{Cli, nats::cached, ops, printed_by};
+use crate::{Cli, nats::cached, ops};
 
 /// Whose instances are compared one by one, which takes a command for each.
 const JOBS_IN_DETAIL: usize = 12;
@@ -18,7 +18,9 @@ pub fn read_model_disagreements(orch: &Cli, snapshot: Option<&Path>) -> Vec<Stri
     fs::write(&file, String::from_iter(events.map(|event| format!("{event}\n")))).unwrap();
     let mut python = Command::new(cached("python/bin/python"));
     python.arg(ops("read_model.py")).args(snapshot).stdin(fs::File::open(file).unwrap());
-    let model: Value = serde_json::from_str(&printed_by(&mut python).unwrap()).unwrap();
+    let output = python.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let model: Value = serde_json::from_slice(&output.stdout).unwrap();
 
     let (mut shown, mut modelled) = (BTreeSet::new(), BTreeSet::new());
     let rows = |table: &Value| table.as_array().unwrap().clone();

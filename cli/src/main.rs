@@ -55,6 +55,7 @@ fn dispatch(command: Command, globals: &Globals) -> Result<Exit> {
         Command::Agent(agent) => daemon::run(|shutdown| agent.run(globals, shutdown)),
         Command::Secret(secret) => on_this_thread(secret.run(globals)),
         Command::Volume(volume) => on_this_thread(volume.run(globals)),
+        Command::Cluster(cluster) => on_this_thread(cluster.run(globals)),
         Command::Token(token) => on_this_thread(token.run(globals)),
         Command::Context(context) => on_this_thread(context.run(globals)),
         Command::Job(job) => on_this_thread(job.run(globals)),

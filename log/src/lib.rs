@@ -13,7 +13,9 @@ use std::sync::{LockResult, PoisonError};
 pub use backup::{BackupHeader, BackupReader, BackupWriter};
 use io_error::io_error;
 pub use jetstream::JetStreamLog;
-pub use nats::{NatsConfig, NatsMessage, NatsStream, Published, Room, StreamInfo};
+pub use nats::{
+    NatsConfig, NatsMessage, NatsStream, Published, Room, StreamInfo, check_nats_version,
+};
 pub use piece::Piece;
 pub use rocks::{Derive, Filling, Repaired, Retention, RocksLog, decode_snapshot};
 

@@ -195,11 +195,11 @@ fn at_most(amount: u64, limit: u64, format: fn(u64) -> String) -> Result<u64, St
     if amount <= limit { Ok(amount) } else { Err(format!("it can be at most {}", format(limit))) }
 }
 
-struct Remote {
-    joiner: Joiner,
-    dir: PathBuf,
+pub(super) struct Remote {
+    pub joiner: Joiner,
+    pub dir: PathBuf,
     /// For a failure that waiting cannot cure.
-    fatal: mpsc::Sender<anyhow::Error>,
+    pub fatal: mpsc::Sender<anyhow::Error>,
 }
 
 impl Connector for Remote {

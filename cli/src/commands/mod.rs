@@ -1,6 +1,7 @@
 //! One module for each command: its arguments, its help, and what it does.
 
 pub(crate) mod agent;
+pub(crate) mod cluster;
 pub(crate) mod context;
 pub(crate) mod convert;
 pub(crate) mod daemon;

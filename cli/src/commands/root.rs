@@ -45,6 +45,9 @@ pub(crate) enum Command {
     Server(Box<server::Server>),
     Agent(agent::Agent),
     Keygen(keygen::Keygen),
+    /// Show, remove and recover the cluster's servers
+    #[command(subcommand, after_help = cluster::EXAMPLES)]
+    Cluster(cluster::Cluster),
     /// Make, list and revoke tokens
     #[command(subcommand, after_help = token::EXAMPLES)]
     Token(token::Token),
@@ -115,6 +118,9 @@ impl Command {
     /// A daemon, or what works on this machine's files, must not be sent to a remembered cluster.
     pub(crate) fn takes_a_context(&self) -> bool {
         use {Command::*, store::Store as Of};
+        if let Cluster(cluster) = self {
+            return !cluster.is_local();
+        }
         !matches!(
             self,
             Up(_)

@@ -2,8 +2,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use orch_client::Address;
 use orch_core::{Millis, Name, format_bytes, model::limits::MAX_SPEC_BYTES};
-use orch_server::ServerConfig;
+use orch_server::{Join, ServerConfig, Supervisor};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -23,9 +24,11 @@ const EXAMPLES: &str = "\
 Examples:
   orch server                              Keep the log and schedule, but run no tasks here
   orch server --listen 0.0.0.0:7400        Let hosts join, and remote commands in
+  orch server --listen m2:7400 --join m1 --token \"$TOKEN\"
+                                           Join m1's cluster; `orch token create --role server`
   orch server --data-dir /srv/orch         Keep the log in that folder
   orch server --nats nats://n1,nats://n2,nats://n3 --cluster-key cluster.key
-                                           Be one of a cluster's servers";
+                                           Keep the log in a NATS of your own";
 
 /// Start a server without an agent
 #[derive(Debug, Args)]
@@ -36,6 +39,10 @@ pub(crate) struct Server {
     pub(super) name: Option<Name>,
     #[command(flatten)]
     listen: ListenArgs,
+    /// Join the cluster of the server at this address, with a --token of the role server
+    #[arg(long, value_name = "URL[,URL]", value_delimiter = ',', requires = "listen")]
+    #[arg(conflicts_with_all = ["nats", "cluster_key"])]
+    join: Vec<Address>,
     /// Answer DNS questions about services at this address, over UDP and TCP, for anyone who asks
     #[arg(long, value_name = "IP:PORT")]
     dns: Option<std::net::SocketAddr>,
@@ -72,8 +79,13 @@ pub(crate) struct Server {
 impl Server {
     pub(crate) async fn run(self, globals: &Globals, shutdown: CancellationToken) -> Result<()> {
         listen::allow_many_connections();
-        let server = orch_server::Server::start(self.config(globals)?).await?;
-        Ok(server.run(shutdown).await?)
+        let join = self.join(globals)?;
+        Ok(Supervisor::start(self.config(globals)?, join, false, shutdown).await?.ended().await?)
+    }
+
+    pub(super) fn join(&self, globals: &Globals) -> Result<Option<Join>> {
+        let join = || Ok(Join { servers: self.join.clone(), token: globals.token()? });
+        (!self.join.is_empty()).then(join).transpose()
     }
 
     pub(super) fn config(self, globals: &Globals) -> Result<ServerConfig> {

@@ -64,7 +64,9 @@ impl Globals {
             Some(token) if servers.is_empty() => {
                 Ok(Client::local(self.data_dir()?).with_token(&token))
             }
-            Some(token) => Ok(Client::remote(&servers, &token)),
+            Some(token) => {
+                Ok(Client::remote(&servers, &token).learning_servers(known_servers(&token)))
+            }
             None => {
                 Err(usage("--server needs --token or ORCH_TOKEN; `orch token create` makes one"))
             }
@@ -83,6 +85,13 @@ impl Globals {
             _ => Ok(Exit::DONE),
         }
     }
+}
+
+/// Where the addresses of a token's cluster are kept between commands.
+fn known_servers(token: &Token) -> Option<PathBuf> {
+    let xdg = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+    let cache = xdg.or_else(|| Some(env::home_dir()?.join(".cache")))?;
+    Some(cache.join("orch/servers").join(orch_core::Hash(*token.pin().public_key()).to_string()))
 }
 
 /// An empty variable counts as unset.

@@ -5,6 +5,7 @@
 pub(crate) mod access;
 pub(crate) mod as_of;
 pub(crate) mod clocks;
+pub(crate) mod cluster;
 mod descriptor;
 pub(crate) mod did_you_mean;
 pub(crate) mod event_line;

@@ -194,7 +194,8 @@ fn pem_file(path: &Path) -> Result<PathBuf, LogError> {
     is_pem.then(|| path.to_owned()).ok_or_else(|| io_error(path, "it is no PEM file"))
 }
 
-fn check_version(version: &str) -> Result<(), LogError> {
+/// Refuses a release that cannot keep a log safely.
+pub fn check_version(version: &str) -> Result<(), LogError> {
     let numbers =
         version.trim_start_matches('v').split(['.', '-']).map_while(|n| n.parse::<u64>().ok());
     if numbers.ge(OLDEST_VERSION) {

@@ -7,7 +7,7 @@ mod syncing;
 
 use std::time::Duration;
 
-pub use config::NatsConfig;
+pub use config::{NatsConfig, check_version as check_nats_version};
 use orch_record::LogError;
 pub use room::Room;
 pub use stream::{NatsMessage, NatsStream, Published, StreamInfo};

@@ -31,6 +31,25 @@ pub enum ServerError {
         "--nats needs --cluster-key FILE, the same on every server; `orch keygen` prints a key"
     )]
     NoClusterKey,
+    #[error(transparent)]
+    Join(#[from] crate::JoinError),
+    #[error(transparent)]
+    Seat(#[from] crate::SeatError),
+    #[error(transparent)]
+    Refused(#[from] orch_core::Refusal),
+    #[error(
+        "this server was joined to its cluster with --join, and orch runs its NATS; drop --nats"
+    )]
+    HasOwnNats,
+    #[error("this server is {0} in its cluster; give it that --name")]
+    OtherName(orch_core::Name),
+    #[error(
+        "this server has been removed from its cluster. To join again, give --join and a new token \
+         from `orch token create --role server`"
+    )]
+    Removed,
+    #[error("cannot start threads: {0}")]
+    Threads(io::Error),
     #[error("cannot listen to the other servers in NATS: {0}")]
     Subscribe(#[from] async_nats::SubscribeError),
     #[error("the leader crashed: {0}")]

@@ -3,6 +3,8 @@
 mod error;
 mod http;
 mod integrations;
+mod membership;
+mod nats;
 mod runtime;
 mod security;
 mod store;
@@ -21,7 +23,15 @@ pub use integrations::{
     dns::{DnsConfig, Domain},
     load::Prometheus,
 };
-pub use runtime::server::{LocalAgents, Server, ServerConfig};
+pub use membership::{
+    joining::{Join, JoinError},
+    recovery::recover_folder,
+    seat::SeatError,
+};
+pub use runtime::{
+    server::{LocalAgents, Server, ServerConfig},
+    supervisor::{AgentsWay, Supervisor},
+};
 pub use security::{
     cluster_key::{ClusterKey, ClusterKeyError},
     tls::OwnCertificate,

@@ -26,6 +26,8 @@ pub(crate) enum Callers {
     Admins,
     /// Agent and admin tokens.
     Joiners,
+    /// Server and admin tokens.
+    NewServers,
     /// Hosts' own credentials.
     Hosts,
 }
@@ -91,6 +93,7 @@ impl Identity {
             Callers::Deployers => matches!(role, Admin | Deploy),
             Callers::Admins => *role == Admin,
             Callers::Joiners => matches!(role, Admin | Agent),
+            Callers::NewServers => matches!(role, Admin | Server),
             Callers::Hosts => false,
         }
     }
@@ -231,6 +234,7 @@ impl Identity {
         match (self.grant().map(|grant| (grant.role, grant.privileged)), &mut command) {
             (Some((TokenRole::Admin, _)), _) => {}
             (Some((TokenRole::Agent, _)), Command::AdmitHost { .. }) => {}
+            (Some((TokenRole::Server, _)), Command::AdmitServer { .. }) => {}
             (Some((TokenRole::Deploy, privileged)), Command::SubmitJob { spec, .. }) => {
                 self.check_namespace(&spec.namespace)?;
                 self.check_job(&spec.name)?;

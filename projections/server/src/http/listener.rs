@@ -7,14 +7,15 @@ use futures_util::future::join_all;
 use orch_client::{Address, tls::tune};
 use rustix::process::{Resource, getrlimit};
 use tokio::{
-    net::{TcpListener, TcpSocket, TcpStream, lookup_host},
+    net::{TcpListener, TcpStream},
     time::{Instant, sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::{Origin, consul, nomad, places::Places, serve_connection};
+use super::{Origin, consul, nomad, places::Places, ports::Api, serve_connection};
 use crate::{
+    membership::Site,
     runtime::node::Node,
     security::{
         keyring::Keyring,
@@ -22,7 +23,6 @@ use crate::{
     },
 };
 
-const BACKLOG: u32 = 4096;
 const MAX_CONNECTIONS: u64 = 65_536;
 const MAX_PEER_CONNECTIONS: usize = 2048;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -49,13 +49,6 @@ pub enum ListenError {
     Bind(Address, io::Error),
     #[error("{0}")]
     Certificate(String),
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Api {
-    Own,
-    Nomad,
-    Consul,
 }
 
 /// They share one limit on connections.
@@ -120,16 +113,10 @@ impl Listener {
         let names = [&address.host, node.name.as_str(), &uname.nodename().to_string_lossy()];
         let certificates =
             Certificates::new(&names, certificate).map_err(ListenError::Certificate)?;
-        let bind = async {
-            let mut found = lookup_host((address.host.as_str(), address.port)).await?;
-            let first = found.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
-            let socket = if first.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            socket.set_reuseaddr(true)?;
-            socket.bind(first)?;
-            io::Result::Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
-        };
-        let (bound, listener) =
-            bind.await.map_err(|cause| ListenError::Bind(address.clone(), cause))?;
+        let (bound, listener) = node.membership.lasting.ports.bind(api, address).await?;
+        if api == Api::Own {
+            node.membership.settle_at(Site::new(address, bound));
+        }
         // Nomad's and Consul's clients expect plain HTTP, and here no token leaves the machine.
         let is_plain = api != Api::Own && bound.ip().to_canonical().is_loopback();
         let scheme = if is_plain { "http" } else { "https" };

@@ -14,6 +14,7 @@ mod openapi;
 mod paging;
 pub(crate) mod places;
 mod pools;
+pub(crate) mod ports;
 mod premise;
 pub(crate) mod routes;
 pub(crate) mod socket;
@@ -65,7 +66,9 @@ pub(crate) fn routes(node: Arc<Node>) -> Router {
         .fallback(no_route)
         .method_not_allowed_fallback(no_route)
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(from_fn_with_state(node.clone(), native::cluster::name_servers))
         .layer(from_fn_with_state(auth::Gate::new(node.clone()), auth::authenticate))
+        .layer(from_fn_with_state(node.clone(), native::cluster::tell_standing))
         .layer(from_fn_with_state(node.clone(), jwks::serve))
         .layer(from_fn_with_state(node.clone(), handover::serve))
         .layer(from_fn(web::serve))

@@ -20,9 +20,9 @@ use super::{
         Needs, Scope,
     },
     native::{
-        agents, as_of, attempts, definition, dry_run, exec, hosts, inventory, job_files, jobs,
-        lifecycle, metrics, named_volumes, namespaces, overview, scheduling, secrets, snapshot,
-        status, store, streams, submissions, tables, tasks, tokens, volumes, watches,
+        agents, as_of, attempts, cluster, definition, dry_run, exec, hosts, inventory, job_files,
+        jobs, lifecycle, metrics, named_volumes, namespaces, overview, scheduling, secrets,
+        snapshot, status, store, streams, submissions, tables, tasks, tokens, volumes, watches,
     },
     nomad::services,
     openapi::{self, Input, Inputs, Operation, outputs::*},
@@ -53,6 +53,15 @@ fn of_server() -> Vec<Route> {
         get("/v1/openapi.json", Everyone, document)
             .gives(json::<serde_json::Value>(), "This document"),
         get("/v1/ca", Everyone, tokens::authority).gives(json::<Authority>(), "The cluster's CA"),
+        get("/v1/cluster", Readers, cluster::status)
+            .reaches(Scope::Nothing)
+            .gives(json::<ClusterStatus>(), "The servers, and how many machines can be lost"),
+        post("/v1/cluster/servers", NewServers, cluster::join)
+            .gives(json::<JoinedCluster>(), "Let a server in, and give it the cluster key"),
+        post("/v1/cluster/servers/{name}/remove", Admins, cluster::remove)
+            .gives(json::<Accepted>(), "Take a server out"),
+        post("/v1/cluster/recover", Admins, cluster::recover)
+            .gives(json::<Recovered>(), "Go on from this server's copy; only through its socket"),
         get("/v1/namespace", NamespaceReaders, tokens::namespace)
             .reaches(Scope::Nothing)
             .gives(json::<JobQuery>(), "The namespace of a request that names none"),

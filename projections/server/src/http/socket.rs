@@ -6,6 +6,7 @@ use std::{
     io,
     os::{fd::AsRawFd, unix::fs::PermissionsExt},
     path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
     time::Duration,
 };
 
@@ -22,8 +23,32 @@ pub(crate) struct Socket {
     path: PathBuf,
 }
 
-impl Socket {
-    pub(crate) fn bind(data_dir: &Path) -> io::Result<Socket> {
+/// It stays open while the server starts again.
+#[derive(Default)]
+pub(crate) struct KeptSocket(Mutex<Option<Bound>>);
+
+struct Bound {
+    listener: std::os::unix::net::UnixListener,
+    path: PathBuf,
+}
+
+impl KeptSocket {
+    pub(crate) fn open(&self, data_dir: &Path) -> io::Result<Socket> {
+        let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let Bound { listener, path } = match &mut *kept {
+            Some(bound) => bound,
+            none => none.insert(Bound::new(data_dir)?),
+        };
+        Ok(Socket { listener: listener.try_clone()?.try_into()?, path: path.clone() })
+    }
+
+    pub(crate) fn close(&self) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+}
+
+impl Bound {
+    fn new(data_dir: &Path) -> io::Result<Self> {
         let path = data_dir.join(SOCKET_FILE);
         let _ = fs::remove_file(&path);
         let socket = UnixSocket::new_stream()?;
@@ -31,9 +56,11 @@ impl Socket {
         let folder = File::open(data_dir)?;
         socket.bind(format!("/proc/self/fd/{}/{SOCKET_FILE}", folder.as_raw_fd()))?;
         fs::set_permissions(&path, Permissions::from_mode(0o600))?;
-        Ok(Socket { listener: socket.listen(BACKLOG)?, path })
+        Ok(Bound { listener: socket.listen(BACKLOG)?.into_std()?, path })
     }
+}
 
+impl Socket {
     pub(crate) async fn serve(&self, routes: Router, close: &CancellationToken) -> Infallible {
         tracing::info!("ready; the socket is {}", self.path.display());
         let mut last_user: Option<(u32, Actor)> = None;
@@ -60,7 +87,7 @@ impl Socket {
     }
 }
 
-impl Drop for Socket {
+impl Drop for Bound {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
     }

@@ -16,6 +16,7 @@ pub(crate) mod sessions;
 pub(crate) mod standalone;
 mod storage;
 pub(crate) mod subscriptions;
+pub(crate) mod supervisor;
 pub(crate) mod tenure;
 pub(crate) mod views;
 pub(crate) mod witnesses;

@@ -20,6 +20,7 @@ use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
 use crate::{
     ClusterKey,
+    membership::Membership,
     runtime::{
         fair_queue::FairQueue,
         gauges::Gauges,
@@ -99,6 +100,7 @@ pub(crate) struct Node {
     /// False while a new copy holds only a beginning of the log, which may lack revocations.
     pub has_caught_up: watch::Sender<bool>,
     pub gauges: Arc<Gauges>,
+    pub membership: Membership,
     /// None on one machine.
     pub cluster: Option<Arc<Cluster>>,
     /// Why the log cannot be written, while it cannot.
@@ -114,7 +116,13 @@ impl Node {
     pub(crate) fn new(
         name: Name,
         settings: Settings,
-        (keys, secrets, identity, tables): (Keyring, SecretStore, IdentityFile, Tables),
+        (keys, secrets, identity, tables, membership): (
+            Keyring,
+            SecretStore,
+            IdentityFile,
+            Tables,
+            Membership,
+        ),
         cluster: Option<Arc<Cluster>>,
         store: RocksLog,
         upkeep: Upkeep,
@@ -128,6 +136,7 @@ impl Node {
             witnesses,
             signer: Signer::new(&keys),
             identity,
+            membership,
             has_caught_up: watch::Sender::new(cluster.is_none() || store.is_copy()),
             name,
             settings,
@@ -351,6 +360,7 @@ mod tests {
             SecretStore::new(dir.path(), &key, false),
             IdentityFile::of(dir.path()),
             Tables::of(dir.path()),
+            Membership::new(dir.path(), None, ClusterKey::generate(), Arc::default()),
         );
         let (node, mut inbox) = Node::new(
             Name::DEFAULT,

@@ -16,19 +16,23 @@ use orch_core::{
 use orch_log::{NatsConfig, Retention, RocksLog};
 use orch_projections::Settings;
 use orch_record::LogError;
-use tokio::{sync::mpsc, task::JoinHandle};
+use tokio::{runtime::Handle, sync::mpsc, task::JoinHandle};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
     DnsConfig, ListenConfig, ServerError,
     http::{self, listener::Listeners, socket::Socket},
     integrations::{dns::Dns, inventory, load, webhooks},
+    membership::{self, Membership, Next, seat::Seat},
+    nats,
     runtime::{
         cluster,
         node::{Inbox, Node},
         peers::Cluster,
         session::{self, Agent},
-        standalone, witnesses,
+        standalone,
+        supervisor::Lasting,
+        witnesses,
     },
     security::{
         keyring::Keyring,
@@ -45,7 +49,10 @@ use crate::{
 
 /// On a quiet log, how often its records' age is held against the retention limit.
 const LOOK_AT_AGE_EVERY: Duration = Duration::from_secs(600);
+/// Before a server starts again, for the requests that it has taken.
+const LAST_ANSWERS: Duration = Duration::from_millis(100);
 
+#[derive(Clone)]
 pub struct ServerConfig {
     pub data_dir: PathBuf,
     /// Stands in `leader_elected`.
@@ -85,6 +92,7 @@ impl ServerConfig {
 }
 
 pub struct Server {
+    runtime: Handle,
     node: Arc<Node>,
     socket: Socket,
     listeners: Listeners,
@@ -98,12 +106,14 @@ pub struct Server {
 /// Opens sessions for an agent in the server's own process.
 #[derive(Clone)]
 pub struct LocalAgents {
+    runtime: Handle,
     node: Arc<Node>,
     stop: CancellationToken,
 }
 
 impl LocalAgents {
     pub fn open_session(&self) -> (mpsc::Sender<FromAgent>, mpsc::Receiver<ToAgent>) {
+        let _ends_with_the_server = self.runtime.enter();
         session::open(self.node.clone(), Agent::Own, &self.stop)
     }
 }
@@ -112,9 +122,25 @@ impl Server {
     /// Opens and folds the log, and on one machine takes the lead. On a full disk, or before NATS
     /// is up, the server still starts, and answers reads.
     pub async fn start(config: ServerConfig) -> Result<Server, ServerError> {
-        let (node, inbox) = open(&config).or_else(|error| mend_and_open(&config, error))?;
+        Self::start_in(config, None, Arc::default()).await
+    }
+
+    pub(super) async fn start_in(
+        mut config: ServerConfig,
+        seat: Option<Seat>,
+        lasting: Arc<Lasting>,
+    ) -> Result<Server, ServerError> {
+        seat.iter().try_for_each(|seat| seat.complete(&mut config))?;
+        let open = || open(&config, seat.clone(), lasting.clone());
+        let is_shared = seat.is_some() || config.nats.is_some();
+        let (node, inbox) =
+            open().or_else(|error| mend(&config, is_shared, error).and_then(|()| open()))?;
         let ServerConfig { data_dir, nats, publish_to, listen, dns, prometheus, .. } = config;
         let listeners = Listeners::bind(&listen, &node).await?;
+        if nats::is_wanted(&node) {
+            let configured = tokio::task::block_in_place(|| nats::configure(&node));
+            configured.map_err(failed_to("set up NATS in", &data_dir))?;
+        }
         let (mut commits, mut problem) = (node.commits(), node.problem.subscribe());
         let stop = CancellationToken::new();
         let guard = stop.clone().drop_guard();
@@ -123,8 +149,8 @@ impl Server {
             let dns = dns.map_err(|cause| ServerError::Dns(config.address, cause))?;
             spawn_until(&stop, dns.serve(node.clone()));
         }
-        let leading = match node.cluster.clone().zip(nats) {
-            Some((cluster, nats)) => tokio::spawn(cluster::run(
+        let leading = match node.cluster.clone() {
+            Some(cluster) => tokio::spawn(cluster::run(
                 node.clone(),
                 cluster,
                 nats,
@@ -134,6 +160,8 @@ impl Server {
             )),
             None => tokio::spawn(standalone::run(node.clone(), inbox, publish_to, stop.clone())),
         };
+        spawn_until(&stop, nats::keep(node.clone()));
+        spawn_until(&stop, membership::keep(node.clone()));
         spawn_until(&stop, keep_secrets(node.clone()));
         spawn_until(&stop, crate::store::retired_records::restore_all(node.clone()));
         spawn_until(&stop, super::views::keep_up(node.clone()));
@@ -151,9 +179,12 @@ impl Server {
         identity::note(&node).await;
         let identity = tokio::spawn(identity::keep(node.clone(), stop.clone()));
         // The log's lock is held by now, so a socket left here belongs to no live server.
-        let socket =
-            Socket::bind(&data_dir).map_err(failed_to("listen on a socket in", &data_dir))?;
+        let socket = lasting
+            .socket
+            .open(&data_dir)
+            .map_err(failed_to("listen on a socket in", &data_dir))?;
         Ok(Server {
+            runtime: Handle::current(),
             node,
             socket,
             listeners,
@@ -166,11 +197,24 @@ impl Server {
     }
 
     pub fn local_agents(&self) -> LocalAgents {
-        LocalAgents { node: self.node.clone(), stop: self.stop.clone() }
+        LocalAgents {
+            runtime: self.runtime.clone(),
+            node: self.node.clone(),
+            stop: self.stop.clone(),
+        }
     }
 
     /// Serves until `shutdown`, then commits what was decided and saves a snapshot.
-    pub async fn run(mut self, shutdown: CancellationToken) -> Result<(), ServerError> {
+    pub async fn run(self, shutdown: CancellationToken) -> Result<(), ServerError> {
+        self.run_until_next(shutdown).await.map(drop)
+    }
+
+    /// It also stops when it has to start again, and then says what is to be done first.
+    pub(super) async fn run_until_next(
+        mut self,
+        shutdown: CancellationToken,
+    ) -> Result<Option<Next>, ServerError> {
+        let membership = &self.node.membership;
         let routes = http::routes(self.node.clone());
         let connections = CancellationToken::new();
         let ended = tokio::select! {
@@ -185,6 +229,10 @@ impl Server {
                 self.stop.cancel();
                 self.leading.await.map(|_| Err(ServerError::HasPast(who)))
             }
+            () = membership.ending.cancelled() => {
+                self.stop.cancel();
+                self.leading.await
+            }
             () = shutdown.cancelled() => {
                 self.stop.cancel();
                 self.leading.await
@@ -192,28 +240,41 @@ impl Server {
         };
         self.stop.cancel();
         drop((self.socket, self.listeners));
+        let next = membership.take_next().filter(|_| !shutdown.is_cancelled());
+        match next {
+            Some(_) => tokio::time::sleep(LAST_ANSWERS).await,
+            None => membership.lasting.stop_listening(),
+        }
         self.snapshots.await?;
         self.identity.await?;
         connections.cancel();
-        ended?
+        ended?.map(|()| next)
     }
 }
 
 /// Takes the data folder, and folds its log.
-fn open(config: &ServerConfig) -> Result<(Arc<Node>, Inbox), ServerError> {
-    let (data_dir, name, is_alone) = (&config.data_dir, config.name.clone(), config.nats.is_none());
+fn open(
+    config: &ServerConfig,
+    seat: Option<Seat>,
+    lasting: Arc<Lasting>,
+) -> Result<(Arc<Node>, Inbox), ServerError> {
+    let (data_dir, name, is_alone) =
+        (&config.data_dir, config.name.clone(), config.nats.is_none() && seat.is_none());
     let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(data_dir);
     created.map_err(failed_to("create the data folder", data_dir))?;
     let folder = Folder { data_dir, key_file: config.cluster_key.as_deref() };
     let store = match folder.key_file {
         _ if is_alone => folder.open_log(config.agent_has_past)?,
-        Some(_) => RocksLog::open(data_dir)?,
-        None => return Err(ServerError::NoClusterKey),
+        None if seat.is_none() => return Err(ServerError::NoClusterKey),
+        _ => RocksLog::open(data_dir)?,
     };
     if is_alone && store.is_copy() {
         return Err(LogError::IsCopy { path: data_dir.clone() }.into());
     }
-    let key = folder.open_key(&store)?;
+    if seat.as_ref().is_some_and(|it| it.roster.home.keeper == name) && store.last().records > 0 {
+        store.mark_as_copy()?;
+    }
+    let key = if seat.is_some() { folder.read_key()? } else { folder.open_key(&store)? };
     let upkeep = Upkeep::new(store.clone(), config.retention);
     let (mut fold, saved) = upkeep.recover()?;
     let is_empty = fold.head.records == 0;
@@ -238,7 +299,8 @@ fn open(config: &ServerConfig) -> Result<(Arc<Node>, Inbox), ServerError> {
     settings.max_jobs_bytes = config.max_jobs_bytes.unwrap_or(settings.max_jobs_bytes);
     let cluster = (!is_alone).then(|| Cluster::new(&keys));
     let secrets = SecretStore::new(data_dir, &keys, !is_alone);
-    let parts = (keys, secrets, IdentityFile::of(data_dir), Tables::of(data_dir));
+    let membership = Membership::new(data_dir, seat, keys.current(), lasting);
+    let parts = (keys, secrets, IdentityFile::of(data_dir), Tables::of(data_dir), membership);
     let (node, inbox) = Node::new(name, settings, parts, cluster, store, upkeep, fold);
     if let Some(vault) = &config.vault {
         node.signer.vault.get_or_init(|| vault.clone());
@@ -251,11 +313,8 @@ fn open(config: &ServerConfig) -> Result<(Arc<Node>, Inbox), ServerError> {
 }
 
 /// A cluster's copy can get back whatever a repair leaves out.
-fn mend_and_open(
-    config: &ServerConfig,
-    error: ServerError,
-) -> Result<(Arc<Node>, Inbox), ServerError> {
-    let is_copy = config.nats.is_some() && RocksLog::holds_a_copy(&config.data_dir);
+fn mend(config: &ServerConfig, is_shared: bool, error: ServerError) -> Result<(), ServerError> {
+    let is_copy = is_shared && RocksLog::holds_a_copy(&config.data_dir);
     if !is_copy || !matches!(&error, ServerError::Log(error) if error.is_damage()) {
         return Err(error);
     }
@@ -265,7 +324,7 @@ fn mend_and_open(
             tracing::warn!(
                 "mended this server's copy ({damage}); the damaged files are in {aside}"
             );
-            open(config)
+            Ok(())
         }
         Ok(None) => Err(error),
         Err(failure) => {

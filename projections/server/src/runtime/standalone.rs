@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     ServerError,
     integrations::publisher,
+    nats::{self, User},
     runtime::{
         driver::{Backend, Driver, Replica},
         node::{Inbox, Node},
@@ -24,8 +25,10 @@ pub(crate) async fn run(
     stop: CancellationToken,
 ) -> Result<(), ServerError> {
     let publishing = async {
-        let Some(nats) = publish_to else { return Ok(()) };
-        let client = nats.connect().await?;
+        let client = match publish_to {
+            Some(nats) => nats.connect().await?,
+            None => nats::connect(&node, User::Publisher).await,
+        };
         publisher::publish_events(client, &node, stop.clone()).await;
         Ok(())
     };

@@ -29,7 +29,7 @@ use crate::ClusterKey;
 
 /// What PKCS #8 puts before the seed of an Ed25519 key (RFC 8410).
 const ED25519_PKCS8: [u8; 16] = [0x30, 46, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 34, 4, 32];
-const LOOPBACK_NAMES: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
+pub(crate) const LOOPBACK_NAMES: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
 /// The user's own certificate chain and its key, both PEM.
 #[derive(Clone, Debug)]
@@ -38,11 +38,15 @@ pub struct OwnCertificate {
     pub key: PathBuf,
 }
 
-fn ca(key: &ClusterKey) -> CertifiedIssuer<'static, KeyPair> {
-    let pkcs8 = [&ED25519_PKCS8[..], &key.derive("orch cluster CA, version 1")].concat();
+pub(crate) fn key_pair(seed: [u8; 32]) -> KeyPair {
+    let pkcs8 = [&ED25519_PKCS8[..], &seed].concat();
     let key = KeyPair::from_pkcs8_der_and_sign_algo(&pkcs8.into(), &PKCS_ED25519);
-    CertifiedIssuer::self_signed(ca_params(), key.expect("any 32 bytes are an Ed25519 key"))
-        .expect("the CA's fields are fixed")
+    key.expect("any 32 bytes are an Ed25519 key")
+}
+
+pub(crate) fn ca(key: &ClusterKey) -> CertifiedIssuer<'static, KeyPair> {
+    let key = key_pair(key.derive("orch cluster CA, version 1"));
+    CertifiedIssuer::self_signed(ca_params(), key).expect("the CA's fields are fixed")
 }
 
 fn ca_params() -> CertificateParams {
@@ -66,7 +70,7 @@ pub(crate) fn authority(key: &ClusterKey) -> Authority {
     Authority { pin: Pin::new(public_key), pem: ca.pem() }
 }
 
-fn common_name(text: &str) -> DistinguishedName {
+pub(crate) fn common_name(text: &str) -> DistinguishedName {
     let mut name = DistinguishedName::new();
     name.push(DnType::CommonName, text);
     name

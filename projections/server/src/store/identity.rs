@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{ClusterKey, runtime::node::Node};
 
-pub(super) const FILE: &str = "identity";
+pub(crate) const FILE: &str = "identity";
 /// The oldest make room.
 const MAX_REVOKED: usize = 4096;
 const RETRY_AFTER: Duration = Duration::from_millis(200);

@@ -7,6 +7,7 @@ mod folder;
 pub(crate) mod identity;
 mod migrate;
 mod repair;
+mod replace_file;
 mod reset;
 mod restore;
 pub(crate) mod retired_jobs;
@@ -24,6 +25,7 @@ use orch_log::RocksLog;
 use orch_record::{Head, LogError, StoredRecord};
 pub(crate) use repair::derive;
 pub use repair::{Repair, repair};
+pub(crate) use replace_file::replace_file;
 pub use restore::{Restore, Restored};
 pub use upkeep::compact_folder;
 
@@ -77,7 +79,7 @@ pub(crate) fn turning_record(store: &RocksLog, server: Name) -> Option<StoredRec
     store.is_just_restored().then(|| election_after(&store.last(), server, random_generation()))
 }
 
-fn election_after(head: &Head, server: Name, generation: Generation) -> StoredRecord {
+pub(crate) fn election_after(head: &Head, server: Name, generation: Generation) -> StoredRecord {
     let elected = LeaderElected { server, epoch: head.epoch + 1, generation };
     let event = Event::new(Actor::LEADER, elected);
     let time = clock::now().max(head.time);

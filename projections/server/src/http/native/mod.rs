@@ -3,6 +3,7 @@
 pub(crate) mod agents;
 pub(crate) mod as_of;
 pub(crate) mod attempts;
+pub(crate) mod cluster;
 pub(crate) mod definition;
 pub(crate) mod dry_run;
 pub(crate) mod exec;

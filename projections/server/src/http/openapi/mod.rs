@@ -87,6 +87,7 @@ fn who(callers: Callers) -> &'static str {
         Callers::LogReaders => "admin tokens, and read tokens that are held to no namespace",
         Callers::Deployers => "admin and deploy tokens, within the token's namespace",
         Callers::Admins => "admin tokens",
+        Callers::NewServers => "admin and server tokens",
         Callers::Joiners => "admin and agent tokens",
         Callers::Hosts => "a host's own credential",
     }

@@ -28,9 +28,14 @@ async fn track_servers(node: &Node) {
     loop {
         let committed = commits.borrow_and_update().clone();
         let state = &committed.state;
-        let now = Some((state.inventory().changed_seq, state.servers().count(), state.epoch()));
-        if std::mem::replace(&mut seen, now) != now {
-            let addresses = server_addresses(state, true);
+        let members = node.membership.addresses_at(state);
+        let counts = (state.inventory().changed_seq, state.servers().count(), state.epoch());
+        let now = Some((counts, members.clone()));
+        if seen != now {
+            seen = now;
+            let mut addresses = server_addresses(state, true);
+            addresses.retain(|address| !members.contains(address));
+            addresses.extend(members);
             let replace =
                 |known: &mut Vec<String>| std::mem::replace(known, addresses.clone()) != addresses;
             node.inventory.servers.send_if_modified(replace);

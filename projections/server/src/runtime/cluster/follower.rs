@@ -33,7 +33,8 @@ const READ_BYTES: usize = 4 << 20;
 const RECORDS_A_WRITE: usize = 64;
 
 const HOW_TO_RESTORE: &str = "stop the server with the longest copy, and run `orch store migrate \
-    --nats URL --cluster-key FILE` on its data folder (see docs/guides/cluster.md)";
+    --nats URL --cluster-key FILE` on its data folder, or if orch runs NATS, run `orch cluster \
+    recover` there (see docs/guides/cluster.md)";
 
 #[derive(Debug, thiserror::Error)]
 enum Trouble {

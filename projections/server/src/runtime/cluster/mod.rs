@@ -26,6 +26,8 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use crate::{
     ServerError,
     integrations::publisher,
+    membership::moves,
+    nats::{self, User},
     runtime::{
         clock::uptime,
         clock_skew,
@@ -43,17 +45,19 @@ const OUTVOTED_LEADS: Duration = Duration::from_secs(60);
 
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(60);
 
+/// Without `nats`, the log is in the NATS that orch runs.
+///
 /// Runs until `stop`. It fails only on what waiting cannot mend, such as the wrong cluster key.
 pub(crate) async fn run(
     node: Arc<Node>,
     cluster: Arc<Cluster>,
-    nats: NatsConfig,
+    nats: Option<NatsConfig>,
     publish_to: Option<NatsConfig>,
     mut inbox: Inbox,
     stop: CancellationToken,
 ) -> Result<(), ServerError> {
     let (client, stream) = tokio::select! {
-        joined = join(&node, &nats) => joined?,
+        joined = join(&node, nats.as_ref()) => joined?,
         never = forward::forward(&node, &cluster, &mut inbox) => match never {},
         () = stop.cancelled() => return Ok(()),
     };
@@ -102,6 +106,7 @@ async fn publish(
 ) -> Result<(), LogError> {
     let client = match publish_to {
         Some(nats) => nats.connect().await?,
+        None if node.membership.home.is_some() => nats::connect(&node, User::Publisher).await,
         None => own,
     };
     publisher::publish_events(client, &node, stop).await;
@@ -114,8 +119,15 @@ fn spawn_child<T: Send + 'static>(
     AbortOnDropHandle::new(tokio::spawn(work))
 }
 
-async fn join(node: &Node, nats: &NatsConfig) -> Result<(Client, JetStreamLog), ServerError> {
+async fn join(
+    node: &Node,
+    nats: Option<&NatsConfig>,
+) -> Result<(Client, JetStreamLog), ServerError> {
     node.problem.send_replace(Some("this server is waiting for NATS".into()));
+    let Some(nats) = nats else {
+        let home = node.membership.home.as_ref().expect("a cluster has a NATS of either sort");
+        return Ok(moves::arrive(node, home).await);
+    };
     let client = nats.connect().await?;
     let stream = JetStreamLog::open(client.clone(), node.key().id()).await?;
     Ok((client, stream))
@@ -132,6 +144,9 @@ async fn announce(node: Arc<Node>, cluster: Arc<Cluster>) {
         let exchange_key = namesakes.filter_map(|it| it.pulse.exchange_key);
         let exchange_key = exchange_key.chain(node.keys.exchange_key().ok()).min();
         let command = Command::JoinServer { server: node.name.clone(), understands, exchange_key };
+        if node.membership.is_removed(&node.committed().state) {
+            return;
+        }
         let told = node.command(Request::new(Actor::LEADER, command)).await;
         sleep(if told.is_ok() { ANNOUNCE_EVERY } else { PULSE_EVERY }).await;
     }
@@ -154,6 +169,7 @@ impl Backend for Member {
 
     fn catch_up(&self) -> BoxFuture<'_, Fitness> {
         let judge = |verdict| match verdict {
+            _ if !self.may_lead() => Fitness::Unfit,
             Verdict::Agrees if clock_skew::compare(&self.node) => Fitness::Outvoted,
             Verdict::Agrees => Fitness::Fit,
             _ => Fitness::Unfit,
@@ -162,7 +178,12 @@ impl Backend for Member {
     }
 
     fn call_lease(&self, request: election::Request) -> BoxFuture<'_, election::Answer> {
-        self.lease.call(request).boxed()
+        match request {
+            election::Request::Read if !self.may_lead() => {
+                std::future::ready(election::Answer::Failed).boxed()
+            }
+            request => self.lease.call(request).boxed(),
+        }
     }
 }
 
@@ -204,11 +225,22 @@ impl Member {
             biased;
             () = driver.lead(inbox) => return None,
             () = self.follower.audit() => "the log in NATS cannot be trusted",
+            () = self.barred() => "it has been removed from the cluster",
             () = self.outvoted() => "its clock is far from the others'",
             () = self.mending_is_due() => "its copy is to be mended",
             never = self.follower.trim() => match never {},
             () = self.parting_is_overdue() => "the server is stopping, and NATS does not answer",
         })
+    }
+
+    fn may_lead(&self) -> bool {
+        self.node.membership.may_lead(&self.node.committed().state)
+    }
+
+    async fn barred(&self) {
+        while self.may_lead() {
+            sleep(PULSE_EVERY).await;
+        }
     }
 
     async fn parting_is_overdue(&self) {

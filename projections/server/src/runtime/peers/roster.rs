@@ -108,6 +108,10 @@ impl Peers {
         let _ = self.client.set(client);
     }
 
+    pub(crate) fn client(&self) -> Option<&Client> {
+        self.client.get()
+    }
+
     fn waiting(&self) -> MutexGuard<'_, HashMap<u64, oneshot::Sender<Bytes>>> {
         self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }

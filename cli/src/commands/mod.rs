@@ -33,6 +33,7 @@ pub(crate) mod sql;
 pub(crate) mod status;
 pub(crate) mod stop;
 pub(crate) mod store;
+mod subscriber_files;
 pub(crate) mod tail;
 pub(crate) mod token;
 pub(crate) mod ui;

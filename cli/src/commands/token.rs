@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use orch_client::Client;
@@ -7,6 +9,7 @@ use orch_core::{
 };
 use serde_json::json;
 
+use super::subscriber_files::SubscriberFiles;
 use crate::{
     exit::{Exit, usage},
     input::{args::Globals, position::now},
@@ -23,6 +26,8 @@ Examples:
   orch token create --role deploy --name ci --namespace shop
   orch token create --role deploy --namespace shop --job 'web*' --allow order,logs
   orch token create --role read --allow metrics
+  orch token create --role read --namespace shop --nats-dir feed
+                                           For a program that reads the shop's events from NATS
   orch token list                          Tokens and hosts' credentials, without their secrets
   orch token revoke ci                     End a token, and all that it has open
   orch token revoke --host node7           End a host's credential, and free its name
@@ -77,6 +82,9 @@ pub(crate) struct Create {
     /// Let it read secrets' values back through Nomad's and Consul's APIs
     #[arg(long)]
     show_secrets: bool,
+    /// Give it an account in orch's NATS, and write nats.env and ca.pem for that to this folder
+    #[arg(long, value_name = "DIR")]
+    nats_dir: Option<PathBuf>,
 }
 
 #[derive(Debug, Args)]
@@ -123,6 +131,7 @@ impl Create {
             actions,
             show_env,
             show_secrets,
+            nats_dir,
         } = self;
         let token = orch_client::Token::generate(client.authority().await?.pin);
         let (jobs, actions) = (jobs.into_iter().collect(), actions.into_iter().collect());
@@ -138,12 +147,21 @@ impl Create {
             actions,
             show_env,
             show_secrets,
-            nats_password_hash: None,
+            nats_password_hash: nats_dir.is_some().then(|| token.nats_password_hash()),
         };
         let ttl = ttl.or((role == TokenRole::Server).then_some(SERVER_TOKEN_LASTS));
         let new = NewToken { name, secret_hash: token.secret_hash(), grant, ttl_ms: ttl };
+        let files = match nats_dir {
+            Some(folder) => Some(SubscriberFiles::prepare(&folder, client, &token).await?),
+            None => None,
+        };
         client.create_token(&new).await?;
-        globals.print(&json!({"token": token, "name": new.name()}), || format!("{token}\n"))
+        let mut made = json!({"token": token, "name": new.name()});
+        if let Some(variables) = files.map(SubscriberFiles::finish).transpose()? {
+            crate::render::note(format!("NATS_URL and NATS_CA are in {}.", variables.display()));
+            made["nats_env"] = variables.to_string_lossy().into();
+        }
+        globals.print(&made, || format!("{token}\n"))
     }
 }
 

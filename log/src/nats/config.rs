@@ -1,11 +1,12 @@
 use std::{
     fmt, fs,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
 use async_nats::{
-    Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerAddr,
+    Auth, Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerAddr,
     rustls::{
         ClientConfig,
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
@@ -43,16 +44,33 @@ pub struct NatsConfig {
 /// What stands before the `@` of a URL: a user and a password, or a token alone.
 type Login = (String, Option<String>);
 
+type LoginSource = Arc<dyn Fn() -> (String, String) + Send + Sync>;
+
 impl NatsConfig {
     /// Waits for a NATS that is not up yet. The client reconnects for ever, to these URLs alone.
     pub async fn connect(&self) -> Result<Client, LogError> {
+        self.connect_with(None).await
+    }
+
+    /// The same, for a user and a password that change: it asks for them at each connection.
+    pub async fn connect_as(
+        &self,
+        login: impl Fn() -> (String, String) + Send + Sync + 'static,
+    ) -> Result<Client, LogError> {
+        self.connect_with(Some(Arc::new(login))).await
+    }
+
+    async fn connect_with(&self, source: Option<LoginSource>) -> Result<Client, LogError> {
         let (servers, login) = self.servers()?;
         let client = until_available(|| async {
-            let mut connected = self.options(login.clone())?.connect(servers.as_slice()).await;
+            let mut connected =
+                self.options(login.clone(), source.clone())?.connect(servers.as_slice()).await;
             if connected.as_ref().is_err_and(|it| it.to_string().contains("CaUsedAsEndEntity"))
                 && let Some(ca) = &self.ca
             {
-                let options = self.options(login.clone())?.tls_client_config(self.self_signed(ca)?);
+                let options = self
+                    .options(login.clone(), source.clone())?
+                    .tls_client_config(self.self_signed(ca)?);
                 connected = options.connect(servers.as_slice()).await;
             }
             connected.map_err(|error| self.explain(&error))
@@ -89,8 +107,20 @@ impl NatsConfig {
         Ok((servers, login))
     }
 
-    fn options(&self, login: Option<Login>) -> Result<ConnectOptions, LogError> {
-        let mut options = ConnectOptions::new()
+    fn options(
+        &self,
+        login: Option<Login>,
+        source: Option<LoginSource>,
+    ) -> Result<ConnectOptions, LogError> {
+        let asking = |source: LoginSource| {
+            ConnectOptions::with_auth_callback(move |_nonce| {
+                let (mut auth, (user, password)) = (Auth::new(), source());
+                (auth.username, auth.password) = (Some(user), Some(password));
+                std::future::ready(Ok(auth))
+            })
+        };
+        let mut options = source
+            .map_or_else(ConnectOptions::new, asking)
             .name("orch")
             .ignore_discovered_servers()
             .event_callback(|event| async move { report(&event) })

@@ -22,4 +22,4 @@ pub use client::{
 };
 pub use error::ClientError;
 pub use streams::{Lines, Records};
-pub use token::{MalformedToken, Token};
+pub use token::{MalformedToken, Token, nats_user};

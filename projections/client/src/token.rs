@@ -59,6 +59,11 @@ impl Token {
     }
 }
 
+/// The name under which the token with this hash logs in to NATS.
+pub fn nats_user(secret_hash: Hash) -> String {
+    format!("t{secret_hash:.24}")
+}
+
 pub(crate) fn random() -> Hash {
     let mut bits = Hash::default();
     rustix::io::retry_on_intr(|| getrandom(&mut bits.0[..], GetRandomFlags::empty()))

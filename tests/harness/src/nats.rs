@@ -84,6 +84,16 @@ impl Nats {
         nats
     }
 
+    /// Starts what was prepared, but with NATS's own default for syncing.
+    pub fn start_without_syncing(mut self) -> Nats {
+        for node in 0..self.nodes.len() {
+            let file = self.file(node, "conf");
+            fs::write(&file, read(&file).replace(", sync_interval: always", "")).unwrap();
+            self.restart(node);
+        }
+        self
+    }
+
     pub fn urls(&self) -> Vec<String> {
         self.nodes.iter().map(|node| format!("nats://127.0.0.1:{}", node.client.number)).collect()
     }

@@ -141,6 +141,13 @@ impl Identity {
         move |job| only.as_ref().is_none_or(|only| job.namespace == *only) && reaches(&job.name)
     }
 
+    /// Says whether the caller may see an event.
+    pub(crate) fn event_filter(&self) -> impl Fn(&Fact) -> bool + use<> {
+        let sees = self.sight(self.namespace().cloned());
+        let sees_others = self.namespace().is_none() && !self.is_held_to_jobs();
+        move |fact| fact.job().map_or(sees_others, &sees)
+    }
+
     pub(crate) fn is_held_to_jobs(&self) -> bool {
         self.grant().is_some_and(|grant| !grant.jobs.is_empty())
     }

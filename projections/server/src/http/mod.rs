@@ -1,6 +1,6 @@
 //! The HTTP API. [`routes`] lists its routes, and `orch_api` has its types.
 
-mod access;
+pub(crate) mod access;
 mod auth;
 mod compat;
 pub(crate) mod consul;

@@ -149,11 +149,8 @@ impl Stretch {
         first_seq: Seq,
     ) -> Result<Self, Refusal> {
         let last_seq = if let Some(Position::Seq(to)) = query.to { to } else { Seq::MAX };
-        let (mut stretch, reaches) = (Stretch::default(), identity.job_filter());
-        let is_shown = |fact: &Fact| {
-            query.matches(fact)
-                && fact.job().map_or(!identity.is_held_to_jobs(), |job| reaches(&job.name))
-        };
+        let (mut stretch, sees) = (Stretch::default(), identity.event_filter());
+        let is_shown = |fact: &Fact| query.matches(fact) && sees(fact);
         for record in records {
             let (next_seq, time) = (record.head().next_seq, store.date_of(&record.head()));
             let is_late = matches!(query.to, Some(Position::Time(to)) if time > to);

@@ -15,7 +15,10 @@ use async_nats::{Client, header::NATS_EXPECTED_LAST_SEQUENCE};
 use message::{
     GENERATION_HEADER, Message, RECORD_HASH_HEADER, SEQ_HEADER, Source, generation_text,
 };
-use orch_core::{Generation, Seq};
+use orch_core::{
+    Generation, Seq,
+    state::{Holder, Token},
+};
 use orch_log::{NatsMessage, NatsStream, Published, RocksLog};
 use orch_record::{Fold, LogError};
 use serde_json::json;
@@ -25,11 +28,16 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::runtime::{gauges::Gauges, node::Node, witnesses};
+use crate::{
+    http::access::Identity,
+    runtime::{gauges::Gauges, node::Node, witnesses},
+};
 
-const STREAM: &str = "ORCH_EVENTS";
+pub(crate) const STREAM: &str = "ORCH_EVENTS";
 /// The oldest events make room. An operator may change it in NATS.
 const MAX_STREAM_BYTES: u64 = 512 << 20;
+/// The same for a token's own stream. NATS sets that much aside for each.
+const MAX_TOKENS_STREAM_BYTES: u64 = 128 << 20;
 /// NATS takes at most 1,000.
 const MAX_BATCH_MESSAGES: usize = 500;
 const PAGE_BYTES: usize = 128 << 10;
@@ -41,18 +49,26 @@ const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
 /// Publishes while this server leads, and takes commands all along, until `stop`.
 pub(crate) async fn publish_events(client: Client, node: &Arc<Node>, stop: CancellationToken) {
+    stop.run_until_cancelled(publish_for(client, node, None)).await;
+}
+
+/// With a token, only what that may see.
+pub(crate) async fn publish_for(client: Client, node: &Arc<Node>, token: Option<Arc<Token>>) {
+    let reader = token.map(|token| Identity::Bearer(Holder::Token(token)));
+    let gauges = if reader.is_some() { Arc::default() } else { node.gauges.clone() };
     let mut leading = node.tenure.elected.subscribe();
     let commands = super::nats_api::serve(node.clone(), client.clone());
     let stream = NatsStream::new(client, STREAM);
     let terms = async {
         while leading.wait_for(|leading| *leading).await.is_ok() {
             // Until the stream tells where it ends, this term's events at least are behind.
-            node.gauges.publishing_from(node.committed().state.last_seq());
+            gauges.publishing_from(node.committed().state.last_seq());
             let publisher = Publisher {
                 stream: stream.clone(),
                 store: node.store.clone(),
                 commits: node.commits(),
-                gauges: node.gauges.clone(),
+                gauges: gauges.clone(),
+                reader: reader.clone(),
                 is_alone: node.cluster.is_none(),
                 has_published: false,
                 warn_at: None,
@@ -61,10 +77,10 @@ pub(crate) async fn publish_events(client: Client, node: &Arc<Node>, stop: Cance
                 () = async { drop(leading.wait_for(|leading| !leading).await) } => {}
                 never = publisher.run(node) => match never {},
             }
-            node.gauges.publishing_from(None);
+            gauges.publishing_from(None);
         }
     };
-    stop.run_until_cancelled(async { tokio::join!(terms, commands) }).await;
+    tokio::join!(terms, commands);
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -92,6 +108,7 @@ struct Publisher {
     store: RocksLog,
     commits: watch::Receiver<Arc<Fold>>,
     gauges: Arc<Gauges>,
+    reader: Option<Identity>,
     is_alone: bool,
     has_published: bool,
     /// None while all is well.
@@ -108,9 +125,10 @@ impl Publisher {
     async fn run(mut self, node: &Node) -> Infallible {
         loop {
             let Err(trouble) = self.keep_up().await;
-            if let Trouble::WentBack(generation) = trouble {
+            // What lies in a token's account is no witness against the log.
+            if let (Trouble::WentBack(generation), None) = (&trouble, &self.reader) {
                 // In the same generation, subscribers would take the new events for repeats.
-                let _ = witnesses::begin_generation(node, generation, STREAM).await;
+                let _ = witnesses::begin_generation(node, *generation, STREAM).await;
             }
             let now = Instant::now();
             if now >= *self.warn_at.get_or_insert(now + FIRST_WARNING) {
@@ -133,20 +151,21 @@ impl Publisher {
                 sleep(GATHER_FOR).await;
                 gathered = self.commits.borrow().head.next_seq;
             }
-            let mut messages = match self.messages_from(cursor.next_seq, generation).await {
-                Err(Trouble::Log(LogError::Gap(gap))) => {
-                    tracing::warn!("some events cannot be published: {gap}");
-                    cursor.next_seq = gap.next.seq;
-                    continue;
-                }
-                messages => messages?,
-            };
+            let (mut messages, next_seq) =
+                match self.messages_from(cursor.next_seq, generation).await {
+                    Err(Trouble::Log(LogError::Gap(gap))) => {
+                        tracing::warn!("some events cannot be published: {gap}");
+                        cursor.next_seq = gap.next.seq;
+                        continue;
+                    }
+                    messages => messages?,
+                };
             while !messages.is_empty() {
                 let count = messages.len().min(cursor.batch_limit);
                 cursor.last_sequence = self.send(messages.drain(..count), &cursor).await?;
-                cursor.next_seq += count as u64;
                 (self.has_published, self.warn_at) = (true, None);
             }
+            cursor.next_seq = next_seq;
         }
     }
 
@@ -163,7 +182,7 @@ impl Publisher {
             "storage": "file",
             "retention": "limits",
             "discard": "old",
-            "max_bytes": MAX_STREAM_BYTES,
+            "max_bytes": if self.reader.is_some() { MAX_TOKENS_STREAM_BYTES } else { MAX_STREAM_BYTES },
         });
         if self.stream.client().is_server_compatible(2, 12, 0) {
             config["allow_atomic"] = true.into();
@@ -178,7 +197,7 @@ impl Publisher {
             None => 0,
         };
         let oldest = self.with_store(RocksLog::oldest).await?.next_seq;
-        if (1..oldest).contains(&next_seq) {
+        if (1..oldest).contains(&next_seq) && self.reader.is_none() {
             tracing::warn!(
                 "events {next_seq} to {} expired before they were published",
                 oldest - 1
@@ -214,23 +233,29 @@ impl Publisher {
         }
     }
 
-    /// A page of the log.
+    /// A page of the log, and the `seq` after it.
     async fn messages_from(
         &self,
         from: Seq,
         generation: Generation,
-    ) -> Result<Vec<Message>, Trouble> {
+    ) -> Result<(Vec<Message>, Seq), Trouble> {
         let max_payload = self.stream.client().max_payload();
+        let reader = self.reader.clone();
         self.with_store(move |store| {
-            let mut messages = Vec::new();
+            let (mut messages, mut next_seq) = (Vec::new(), from);
+            let sees = reader.as_ref().map(Identity::event_filter);
             for stored in store.read_blocking(store.record_at_seq(from)?, PAGE_BYTES)? {
                 let (record, record_hash) = (stored.decode()?, stored.head().hash);
                 let source = Source { generation, record_hash, time: record.time, max_payload };
-                let events =
-                    (record.first_seq..).zip(&record.events).filter(|(seq, _)| *seq >= from);
-                messages.extend(events.map(|(seq, event)| source.message(seq, event)));
+                for (seq, mut event) in (record.first_seq..).zip(record.events) {
+                    if seq >= from && sees.iter().all(|sees| sees(&event.fact)) {
+                        reader.iter().for_each(|reader| reader.conceal_in(&mut event.fact));
+                        messages.push(source.message(seq, &event));
+                    }
+                }
+                next_seq = stored.head().next_seq;
             }
-            Ok(messages)
+            Ok((messages, next_seq))
         })
         .await
     }

@@ -2,6 +2,7 @@
 
 mod recover;
 mod remove;
+mod rotate_key;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -12,6 +13,7 @@ pub(crate) const EXAMPLES: &str = "\
 Examples:
   orch cluster status                      The servers, and how many machines can be lost
   orch cluster remove m3                   Take a server out, alive or dead
+  orch cluster rotate-key                  Replace the cluster key while work runs
   orch cluster recover                     Go on from this server, after losing most for good";
 
 #[derive(Debug, Subcommand)]
@@ -21,6 +23,7 @@ pub(crate) enum Cluster {
     Status,
     Remove(remove::Remove),
     Recover(recover::Recover),
+    RotateKey(rotate_key::RotateKey),
 }
 
 impl Cluster {
@@ -32,6 +35,7 @@ impl Cluster {
             }
             Cluster::Remove(remove) => remove.run(globals).await,
             Cluster::Recover(recover) => recover.run(globals).await,
+            Cluster::RotateKey(rotate) => rotate.run(globals).await,
         }
     }
 

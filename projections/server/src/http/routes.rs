@@ -282,6 +282,8 @@ fn of_access() -> Vec<Route> {
             .gives(json::<Accepted>(), "Create a token from the hash of its secret"),
         post("/v1/tokens/{name}/revoke", Admins, tokens::revoke)
             .gives(json::<Accepted>(), "Revoke a token"),
+        get("/v1/nats", Admins, tokens::nats)
+            .gives(json::<NatsAddresses>(), "Where a token with an account in NATS connects"),
         post("/v1/cluster/rotate-key", Admins, tokens::rotate_key).gives(
             json::<RotatedKey>(),
             "Replace the cluster key, and all that is derived from it",

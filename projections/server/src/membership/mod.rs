@@ -26,18 +26,21 @@ use orch_api::{LogHome, Roster};
 use orch_client::Address;
 use orch_core::{Actor, ClusterMember, Command, Name, Request, State};
 use seat::Seat;
-use tokio::{sync::Notify, time::sleep};
+use tokio::{
+    sync::{Notify, watch},
+    time::sleep,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     ClusterKey, nats,
     runtime::{node::Node, supervisor::Lasting},
-    security::{random, rotation},
+    security::random,
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
-/// After a rotation, for the other servers to read it from the log.
-const OLD_KEY_LASTS: Duration = Duration::from_secs(3);
+/// In NATS, so that the other servers can still read the event that has the new one.
+const OLD_KEY_LASTS: Duration = Duration::from_secs(1);
 
 /// Where this server listens.
 #[derive(Clone)]
@@ -89,8 +92,9 @@ pub(crate) struct Membership {
     pub data_dir: PathBuf,
     /// As of this server's start. None unless it has joined a cluster, or been joined.
     pub home: Option<LogHome>,
-    /// As of this server's start too: NATS and its clients change keys together, in a restart.
-    pub nats_key: ClusterKey,
+    /// The key that NATS is set up for. It follows the cluster key after a moment.
+    pub nats_key: watch::Sender<ClusterKey>,
+    pub feeders: nats::subscribers::Feeders,
     pub lasting: Arc<Lasting>,
     /// The roster has changed.
     pub changed: Notify,
@@ -113,7 +117,8 @@ impl Membership {
         Membership {
             data_dir: data_dir.into(),
             home: seat.as_ref().map(|seat| seat.roster.home.clone()),
-            nats_key,
+            nats_key: watch::Sender::new(nats_key),
+            feeders: Default::default(),
             lasting,
             changed: Notify::new(),
             ending: CancellationToken::new(),
@@ -246,13 +251,16 @@ pub(crate) async fn keep(node: Arc<Node>) {
     );
 }
 
+/// NATS reads its new settings, and drops the clients and nodes that logged in under the old key.
 async fn follow_key(node: &Node) {
-    drop(node.keys.subscribe().wait_for(|key| *key != node.membership.nats_key).await);
-    sleep(OLD_KEY_LASTS).await;
-    while !nats::is_wanted(node) || rotation::settled(node) < node.key().number() {
-        sleep(LOOK_EVERY).await;
+    let (mut keys, membership) = (node.keys.subscribe(), &node.membership);
+    while keys.wait_for(|key| *key != *membership.nats_key.borrow()).await.is_ok() {
+        if membership.home.is_some() {
+            sleep(OLD_KEY_LASTS).await;
+        }
+        membership.nats_key.send_replace(node.key());
+        membership.changed.notify_one();
     }
-    node.membership.end(Next::Restart);
 }
 
 fn adopt(node: &Node, roster: Roster) {

@@ -18,13 +18,13 @@ use tokio::{
 
 use super::status;
 use crate::{
+    integrations::publisher::STREAM as EVENTS_STREAM,
     nats::{self, User},
     runtime::node::Node,
 };
 
 /// Those without which nothing is written.
 const VITAL_STREAMS: [&str; 3] = ["ORCH_LOG", "KV_ORCH_LEASE", "KV_ORCH_SECRETS"];
-const EVENTS_STREAM: &str = "ORCH_EVENTS";
 /// NATS allows no more.
 const MAX_REPLICAS: usize = 5;
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -214,6 +214,8 @@ async fn adjust(node: &Node) -> Option<()> {
     let events = client(node, &clients.events, User::Publisher).await?;
     let streams =
         VITAL_STREAMS.map(|name| (log, name)).into_iter().chain([(events, EVENTS_STREAM)]);
+    let feeders = node.membership.feeders.clients();
+    let streams = streams.chain(feeders.iter().map(|client| (client, EVENTS_STREAM)));
     let adjusted = streams.map(|(client, name)| async move {
         let Stream { mut config, .. } = stream(client, name).await?;
         let replicas = config["num_replicas"].as_u64()? as usize;

@@ -17,6 +17,8 @@ pub(crate) enum User {
     System,
     /// Another node.
     Route,
+    /// The servers, in the account of the token with this hash.
+    Feeder(Hash),
 }
 
 impl User {
@@ -28,29 +30,26 @@ impl User {
             User::Publisher => "publisher",
             User::System => "system",
             User::Route => "route",
+            User::Feeder(token) => &format!("feeder-{}", orch_client::nats_user(token)),
         };
         let password = key.derive(&format!("orch NATS password of {role}, version 1"));
         (format!("{role}-{home}"), Hash(password).to_string())
     }
 }
 
-/// Whether a server without others runs NATS.
-pub(super) fn is_wanted_alone(state: &State) -> bool {
-    state.access().tokens().any(|token| token.grant.nats_password_hash.is_some())
-}
-
-pub(super) fn render(key: &ClusterKey, _state: &State, home: u64) -> String {
+pub(super) fn render(key: &ClusterKey, state: &State, home: u64) -> String {
     let users = |user: User| {
         let (name, password) = user.login(key, home);
         format!("users: [{{user: {name:?}, password: {password:?}}}]")
     };
     let [log, events, system] = [User::Log, User::Publisher, User::System].map(users);
+    let subscribers = super::subscribers::render(key, state, home);
     format!(
         r#"accounts {{
   LOG {{jetstream: enabled, {log}, imports: [{{service: {{account: SYS, subject: {SETTINGS:?}}}, to: "orch.nats.settings"}}]}}
   EVENTS {{jetstream: enabled, {events}}}
   SYS {{{system}, exports: [{{service: {SETTINGS:?}, response_type: stream, accounts: [LOG]}}]}}
-}}
+{subscribers}}}
 system_account: SYS
 "#
     )

@@ -6,6 +6,7 @@ mod certificates;
 mod config;
 pub(crate) mod ports;
 pub(crate) mod process;
+pub(crate) mod subscribers;
 
 use std::{
     io,
@@ -41,7 +42,7 @@ pub(crate) fn store_of(data_dir: &Path, home: u64) -> PathBuf {
 pub(crate) fn is_wanted(node: &Node) -> bool {
     node.membership.home.is_some()
         || node.membership.lasting.nats.is_started()
-        || (node.cluster.is_none() && accounts::is_wanted_alone(&node.committed().state))
+        || (node.cluster.is_none() && subscribers::all(&node.committed().state).next().is_some())
 }
 
 /// Brings the files and the process up to date. It writes to the disk, and may wait for NATS to stop.
@@ -61,7 +62,7 @@ pub(crate) fn configure(node: &Node) -> io::Result<()> {
     let mut peers = membership.others();
     peers.push(own.clone());
     let state = &node.committed().state;
-    let key = &membership.nats_key;
+    let key = &membership.nats_key.borrow().clone();
     let made = certificates::make(key, [own.host.clone(), ip.to_string()]);
     let settings = config::render(key, state, &launch, &own, &peers);
     let mut has_changed = false;
@@ -115,7 +116,7 @@ fn nodes(node: &Node) -> Vec<ClusterMember> {
 }
 
 /// A server uses its own node if it has one, so that it loses NATS only with its machine.
-pub(crate) fn client_config(node: &Node, (user, password): (String, String)) -> NatsConfig {
+fn client_config(node: &Node, (user, password): (String, String)) -> NatsConfig {
     let membership = &node.membership;
     let keeper = membership.home.as_ref().filter(|it| !it.is_replicated && it.keeper != node.name);
     let place = match keeper {
@@ -131,7 +132,10 @@ pub(crate) fn client_config(node: &Node, (user, password): (String, String)) -> 
 }
 
 pub(crate) fn config_for(node: &Node, user: User) -> NatsConfig {
-    client_config(node, user.login(&node.membership.nats_key, node.membership.home_number()))
+    client_config(
+        node,
+        user.login(&node.membership.nats_key.borrow(), node.membership.home_number()),
+    )
 }
 
 /// For as long as it takes: a refusal only means that the node has yet to read its new settings.
@@ -139,7 +143,9 @@ pub(crate) async fn connect(node: &Node, user: User) -> async_nats::Client {
     let (mut commits, mut last_problem) = (node.commits(), None);
     loop {
         if node.membership.home.is_some() || node.membership.lasting.nats.is_started() {
-            match config_for(node, user).connect().await {
+            let (key, home) = (node.membership.nats_key.subscribe(), node.membership.home_number());
+            let login = move || user.login(&key.borrow(), home);
+            match config_for(node, user).connect_as(login).await {
                 Ok(client) => return client,
                 Err(error) if last_problem.as_ref() == Some(&error) => {}
                 Err(error) => tracing::warn!("waiting for NATS: {}", last_problem.insert(error)),

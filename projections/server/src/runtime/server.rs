@@ -161,6 +161,7 @@ impl Server {
             None => tokio::spawn(standalone::run(node.clone(), inbox, publish_to, stop.clone())),
         };
         spawn_until(&stop, nats::keep(node.clone()));
+        spawn_until(&stop, nats::subscribers::keep(node.clone()));
         spawn_until(&stop, membership::keep(node.clone()));
         spawn_until(&stop, keep_secrets(node.clone()));
         spawn_until(&stop, crate::store::retired_records::restore_all(node.clone()));

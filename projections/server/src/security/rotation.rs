@@ -54,9 +54,10 @@ pub(crate) async fn keep(node: &Node) -> ClusterKeyError {
     }
 }
 
-/// The number of the key that this server has saved, and encrypted its secrets with.
+/// The number of the key that this server has saved, and uses for its secrets and its NATS.
 pub(crate) fn settled(node: &Node) -> u32 {
-    node.keys.saved().map_or(0, |(number, _)| number).min(node.secrets.sealed_under())
+    let saved = node.keys.saved().map_or(0, |(number, _)| number);
+    saved.min(node.secrets.sealed_under()).min(node.membership.nats_key.borrow().number())
 }
 
 /// For the length of one agent's session.

@@ -1,6 +1,7 @@
 //! Several servers on one real NATS: who leads, and what the others do meanwhile.
 
 mod archives;
+mod keys;
 mod losses;
 mod mending;
 mod servers;

@@ -33,6 +33,7 @@ mod import;
 mod incident;
 mod inventory;
 mod job_orders;
+mod keys;
 mod leadership;
 mod limits;
 mod metrics;

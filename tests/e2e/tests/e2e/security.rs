@@ -96,6 +96,8 @@ const ALLOWED: &[(&str, &str)] = &[
     ("GET /v1/tokens", "admin"),
     ("POST /v1/tokens", "admin"),
     ("POST /v1/tokens/{name}/revoke", "admin"),
+    ("GET /v1/nats", "admin"),
+    ("POST /v1/cluster/rotate-key", "admin"),
     ("POST /v1/agent/join", "admin agent"),
     ("GET /v1/agent/session", "host"),
 ];

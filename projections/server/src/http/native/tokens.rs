@@ -3,15 +3,19 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use orch_api::{
-    Accepted, Authority, CredentialSummary, JobQuery, RotatedKey, TokenSummary, Tokens,
+    Accepted, Authority, CredentialSummary, JobQuery, NatsAddresses, RotatedKey, TokenSummary,
+    Tokens,
 };
 use orch_core::{Command, NewToken};
 
-use crate::http::{
-    Shared,
-    extract::{Answer, Body, Caller, Named, Params},
-    off_thread,
-    paging::Paging,
+use crate::{
+    http::{
+        Shared,
+        extract::{Answer, Body, Caller, Named, Params},
+        off_thread,
+        paging::Paging,
+    },
+    nats::subscribers,
 };
 
 pub(crate) async fn authority(node: Shared) -> Json<Authority> {
@@ -46,7 +50,19 @@ pub(crate) async fn create(
     caller: Caller,
     Body(token): Body<NewToken>,
 ) -> Answer<Json<Accepted>> {
-    caller.give(&node, Command::CreateToken(Box::new(token))).await
+    let subscriber = token.grant.nats_password_hash.is_some().then_some(token.secret_hash);
+    if subscriber.is_some() {
+        drop(nats(node.clone()).await?);
+    }
+    let accepted = caller.give(&node, Command::CreateToken(Box::new(token))).await?;
+    if let Some(secret_hash) = subscriber {
+        subscribers::until_ready(&node, secret_hash).await;
+    }
+    Ok(accepted)
+}
+
+pub(crate) async fn nats(node: Shared) -> Answer<Json<NatsAddresses>> {
+    off_thread(move || subscribers::addresses(&node).map(Json)).await
 }
 
 pub(crate) async fn revoke(

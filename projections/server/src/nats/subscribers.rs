@@ -82,7 +82,7 @@ pub(super) fn render(key: &ClusterKey, state: &State, home: u64) -> String {
 
 /// Where subscribers connect. It refuses if they could not.
 pub(crate) fn addresses(node: &Node) -> Result<NatsAddresses, Refusal> {
-    let refuse = |why: String| Refusal::new(RefusalKind::Conflict, why);
+    let refuse = |why: String| Refusal::new(RefusalKind::NotFound, why);
     if node.cluster.is_some() && node.membership.home.is_none() {
         let why = "this cluster uses a NATS of your own, whose accounts orch cannot change; \
                    `ops/nats/configure` has made subscriber.env (see docs/guides/own-nats.md)";

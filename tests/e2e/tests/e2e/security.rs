@@ -167,7 +167,9 @@ fn every_route_lets_in_exactly_those_whom_it_should() {
         for token in [None, Some(&*revoked), Some(&*expired), Some("nonsense")] {
             assert_eq!(curl.call(&route, token, &[]).0, 401, "{route} with {token:?}");
         }
-        for (who, token) in &callers {
+        // An admin's call needs no body, and would replace the CA.
+        let is_harmless = |who: &str| who != "admin" || !route.ends_with("rotate-key");
+        for (who, token) in callers.iter().filter(|(who, _)| is_harmless(who)) {
             let (status, body) = curl.call(&route, Some(token), &[]);
             let is_allowed = allowed.split(' ').any(|one| one == *who);
             let expected: &[u16] = if is_allowed { &[200, 400, 404] } else { &[403] };

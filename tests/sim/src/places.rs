@@ -57,13 +57,29 @@ pub(super) fn on(state: &State, host: &Host, job: &Job, name: &str, group: &Grou
         return 0;
     }
     let free = here().fold(host.info.capacity, |free, other| free - other.resources);
-    let gpus = host.info.devices.values().map(|ids| ids.len() as u64).sum::<u64>();
-    let free_gpus = gpus - here().map(|other| other.devices.len() as u64).sum::<u64>();
-    let own_gpus = group.tasks.values().flat_map(|task| task.devices.values()).sum::<u32>();
     let amounts = free.amounts().into_iter().zip(group.resources().amounts());
-    let times = amounts.chain([(free_gpus, own_gpus.into())]);
     let most = if is_distinct || group.static_ports().next().is_some() { 1 } else { u64::MAX };
-    times.filter_map(|(free, each)| free.checked_div(each)).fold(most, u64::min)
+    let most = most.min(on_gpus(state, host, group));
+    amounts.filter_map(|(free, each)| free.checked_div(each)).fold(most, u64::min)
+}
+
+/// How many fit on the host's GPUs, with each instance's largest share first and in the tightest place.
+fn on_gpus(state: &State, host: &Host, group: &GroupSpec) -> u64 {
+    let asking = group.tasks.values().filter(|task| !task.devices.is_empty());
+    let mut shares: Vec<u32> = asking.map(|task| task.gpu.share_millis.unwrap_or(1000)).collect();
+    if shares.is_empty() {
+        return u64::MAX;
+    }
+    shares.sort_unstable();
+    let left = |id: &orch_core::Name| {
+        let grants = state.attempts_on(host).flat_map(|it| &it.devices).filter(|it| it.id == *id);
+        grants.fold(1000_u32, |left, it| left.saturating_sub(it.share_millis.unwrap_or(1000)))
+    };
+    let mut free: Vec<u32> = host.info.devices.values().flatten().map(left).collect();
+    let mut place = |share: &u32| {
+        free.iter_mut().filter(|it| **it >= *share).min().map(|it| *it -= share).is_some()
+    };
+    (0..).take_while(|_| shares.iter().rev().all(&mut place)).count() as u64
 }
 
 /// How many more of them the cap of the job's queue allows.

@@ -21,6 +21,8 @@ pub(crate) struct Process {
     pub instance: [String; 3],
     resources: Resources,
     ports: Vec<u16>,
+    /// The GPU that it is told to use, and how many thousandths of it.
+    gpu: Option<(String, u32)>,
 }
 
 #[derive(Default)]
@@ -131,8 +133,18 @@ impl Machine {
         let instance = ["ORCH_JOB", "ORCH_GROUP", "ORCH_INDEX"].map(|key| launch.env[key].clone());
         let leased = launch.leased;
         self.instances.insert(id.attempt, instance.clone());
+        let share = launch.env.get("ORCH_GPU_SHARE").and_then(|it| it.parse::<f64>().ok());
+        let millis = share.map(|it| (it * 1000.0).round() as u32);
+        let gpu = launch.env.get("ORCH_DEVICE_GPU").cloned().zip(millis);
+        if let Some((own, millis)) = &gpu {
+            let others = self.running.values().filter_map(|it| it.gpu.as_ref());
+            let used: u32 = others.filter(|it| it.0 == *own).map(|it| it.1).sum();
+            ensure(used + millis <= 1000, || {
+                format!("{id:?} takes GPU {own} past the whole of it")
+            })?;
+        }
         self.running
-            .insert(id, Process { pid, kill_timeout_ms, leased, instance, resources, ports });
+            .insert(id, Process { pid, kill_timeout_ms, leased, instance, resources, ports, gpu });
         let used: Resources = self.running.values().map(|process| process.resources).sum();
         ensure(used.fits_in(self.capacity), || format!("{id:?} takes its host past its capacity"))
     }

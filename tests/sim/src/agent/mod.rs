@@ -281,7 +281,12 @@ impl Host {
                     capacity: self.machine.capacity,
                     understands: UPGRADED,
                     attributes,
-                    devices: [(name("gpu"), ["0", "1"].map(name).into())].into(),
+                    devices: self
+                        .id
+                        .is_multiple_of(2)
+                        .then(|| (name("gpu"), ["0", "1"].map(name).into()))
+                        .into_iter()
+                        .collect(),
                     ..Default::default()
                 });
                 let receipt = self.memory.receipt;

@@ -332,13 +332,19 @@ fn task(kind: JobKind, time: &mut Timeline) -> TaskSpec {
         JobKind::Batch => BATCH_PROGRAM,
         JobKind::Service | JobKind::System => "serve",
     };
+    let (gpus, share_millis) = match time.rng.u32(..16) {
+        0 => (1, None),
+        1..=4 => (1, Some(time.pick(&[250, 300, 500, 700]))),
+        _ => (0, None),
+    };
     TaskSpec {
         resources: Resources {
             cpu_millis: time.pick(&[100, 250, 500, 1000]),
             memory_bytes: time.pick(&[64, 256, 1024]) << 20,
             disk_bytes: time.pick(&[0, 0, 1 << 30]),
         },
-        devices: (time.rng.u32(..8) == 0).then(|| (name("gpu"), 1)).into_iter().collect(),
+        devices: (gpus > 0).then_some((Name::GPU, gpus)).into_iter().collect(),
+        gpu: orch_core::spec::GpuRequest { share_millis, ..Default::default() },
         kill_timeout_ms: Millis(time.pick(&[10, 5000])),
         ..TaskSpec::native(vec![program.into()])
     }

@@ -5,6 +5,7 @@ mod cron;
 mod differential;
 mod fleet;
 mod forms;
+mod gpus;
 mod hcl;
 mod home;
 mod inventory;

@@ -27,6 +27,7 @@ mod fleet;
 mod folders;
 mod frozen;
 mod gone_back;
+mod gpus;
 mod grants;
 mod history;
 mod import;

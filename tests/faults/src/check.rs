@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use orch_core::{Fact, JobPhase, Seq};
-use orch_harness::{Cluster, Start, Streams, Witness, wait_for};
+use orch_harness::{Member, Start, Streams, Witness, wait_for};
 use orch_record::{Fold, Record, StoredRecord};
 use serde_json::Value;
 
@@ -14,22 +14,20 @@ const VIOLATIONS_SHOWN: usize = 10;
 
 /// Prints each verdict, and returns the number of violations.
 pub(crate) fn all(
-    cluster: &Cluster,
+    servers: &[Member],
     witness: &Witness,
-    log: &Streams,
+    (read_log, events): (impl Fn() -> Result<Vec<Vec<u8>>>, &Streams),
     ledger: &Ledger,
 ) -> Result<usize> {
     let (views, stored) = wait_for("the cluster to come to rest", || {
-        at_rest(cluster, witness)?;
-        let stored = log.messages("ORCH_LOG").map_err(|error| error.to_string())?;
+        at_rest(servers, witness)?;
+        let stored = read_log().map_err(|error| error.to_string())?;
         let last = StoredRecord::from_bytes(stored.last().unwrap().clone().into()).unwrap();
-        let views = at_rest(cluster, witness)?;
+        let views = at_rest(servers, witness)?;
         let is_at_end = |view: &Value| view["seq"] == last.head().next_seq - 1;
         views.iter().all(is_at_end).then_some((views, stored)).ok_or("new records".to_owned())
     });
-    let mut fold = Fold::default();
-    let push = |bytes: Vec<u8>| fold.push(&StoredRecord::from_bytes(bytes.into())?);
-    let records = stored.into_iter().map(push).collect::<Result<Vec<_>, _>>()?;
+    let (fold, records) = fold(stored)?;
     let starts = witness.starts();
     let count = |kind| facts(&records).filter(|(_, fact)| fact.kind() == kind).count();
     println!(
@@ -53,7 +51,7 @@ pub(crate) fn all(
         ("no write from a deposed leader", epochs(&records)),
         ("one digest on all servers, that of the stream", digests(&views, &fold)),
         ("one copy of each instance after healing", copies.into_iter().flatten().collect()),
-        ("the events on NATS are the log's, without a gap", published(cluster, &records)),
+        ("the events on NATS are the log's, without a gap", published(events, &records)),
     ];
     for (claim, violations) in &verdicts {
         println!("{:<6} {claim}", if violations.is_empty() { "ok" } else { "FAILED" });
@@ -62,12 +60,23 @@ pub(crate) fn all(
     Ok(verdicts.iter().map(|(_, violations)| violations.len()).sum())
 }
 
+pub(crate) fn lost_commands(stored: Vec<Vec<u8>>, ledger: &Ledger) -> Result<Vec<String>> {
+    Ok(commands(&fold(stored)?.1, ledger))
+}
+
+fn fold(stored: Vec<Vec<u8>>) -> Result<(Fold, Vec<Record>)> {
+    let mut fold = Fold::default();
+    let push = |bytes: Vec<u8>| fold.push(&StoredRecord::from_bytes(bytes.into())?);
+    let records = stored.into_iter().map(push).collect::<Result<Vec<_>, _>>()?;
+    Ok((fold, records))
+}
+
 /// Each server's status, once it shows nothing more to do.
-fn at_rest(cluster: &Cluster, witness: &Witness) -> Result<Vec<Value>, String> {
+fn at_rest(servers: &[Member], witness: &Witness) -> Result<Vec<Value>, String> {
     witness.one_of_each(KEEP_RUNNING, INSTANCES)?;
     witness.one_of_each(AT_MOST_ONE, INSTANCES)?;
     let mut views = Vec::new();
-    for server in &cluster.servers {
+    for server in servers {
         let output = server.cli.run(&["status", "--digest", "--json"]);
         let view = (output.code == 0).then(|| output.json()).ok_or_else(|| output.to_string())?;
         let jobs = view["jobs"].as_array().unwrap().iter();
@@ -162,11 +171,10 @@ fn digests(views: &[Value], fold: &Fold) -> Vec<String> {
     others.map(|view| format!("a server has {}, and the stream {digest}", view["digest"])).collect()
 }
 
-fn published(cluster: &Cluster, records: &[Record]) -> Vec<String> {
+fn published(subscriber: &Streams, records: &[Record]) -> Vec<String> {
     let events = records.iter().flat_map(|record| record.events.iter().map(|e| (e, record.time)));
     let logged: Vec<Value> =
         (0..).zip(events).map(|(seq, (event, time))| event.to_json(seq, time)).collect();
-    let subscriber = cluster.as_subscriber();
     let messages = wait_for("the last event to be published", || {
         let messages = subscriber.messages("ORCH_EVENTS")?;
         let parsed = messages.iter().map(|message| serde_json::from_slice(message));

@@ -12,7 +12,7 @@ use anyhow::Result;
 use orch_api::SubmitJob;
 use orch_client::{Client, ClientError};
 use orch_core::Seq;
-use orch_harness::{Cluster, Member, Witness, wait_until};
+use orch_harness::{Member, Witness, wait_until};
 use tokio::{
     runtime::{Builder, Runtime},
     task::JoinHandle,
@@ -47,18 +47,24 @@ struct Shared {
 }
 
 impl Load {
-    /// One client stays with each server whatever happens to it, and one fails over among all.
-    pub(crate) fn start(cluster: &Cluster, witness: &Witness) -> Result<Self> {
+    /// A client for each list of URLs. One that `learns` also turns to the servers that it hears of.
+    pub(crate) fn start(
+        lists: &[String],
+        token: &str,
+        witness: &Witness,
+        learns: bool,
+    ) -> Result<Self> {
         let shared = Arc::new(Shared {
             witness: witness.clone(),
             next_job: AtomicU64::new(0),
             is_over: AtomicBool::new(false),
             ledger: Mutex::default(),
         });
-        let token = cluster.token("admin");
+        let token = token.to_owned();
         let mut load = Load { shared, token, clients: Vec::new(), runtime: runtime()? };
-        for urls in cluster.servers.iter().map(Member::url).chain([cluster.urls_from(0)]) {
-            let (shared, client) = (load.shared.clone(), load.client(&urls));
+        for urls in lists {
+            let (shared, client) = (load.shared.clone(), load.client(urls));
+            let client = if learns { client.learning_servers(None) } else { client };
             load.clients.push(load.runtime.spawn(async move {
                 while !shared.is_over.load(Ordering::Relaxed) {
                     shared.submit(&client).await;

@@ -1,12 +1,15 @@
 //! The fault run: real NATS nodes, servers and agents, each in a network namespace, are killed,
 //! frozen and cut off under steady submissions. A checker then judges what is left.
 
+mod capture;
 mod check;
 mod control;
 mod hosts;
+mod joined;
 mod load;
 mod network;
 mod plan;
+mod tour;
 
 use std::{
     fs,
@@ -24,15 +27,17 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use orch_harness::{
-    Cluster, Sandbox, Witness, interrupt_on_signals, is_interrupted, wait_for, wait_until,
+    Cli, Cluster, JoinedCluster, Member, Sandbox, Witness, interrupt_on_signals, is_interrupted,
+    wait_for, wait_until,
 };
 
 use crate::{
     control::{ControlPlane, Pause},
     hosts::Hosts,
+    joined::Machines,
     load::Load,
     network::Network,
-    plan::Plan,
+    plan::{CONTROL_FAULTS, MACHINE_FAULTS, Plan, Step},
 };
 
 const SERVERS: usize = 3;
@@ -47,7 +52,13 @@ const INSTANCES: u32 = 5;
 /// Take 3 NATS nodes, 3 servers and 5 agents through faults, and check what is left
 #[derive(Parser)]
 struct Options {
-    /// How many faults; 16 have every kind once
+    /// Make the cluster with --join, and add joins, removals and rotations of the key
+    #[arg(long)]
+    joined: bool,
+    /// In place of faults: join three machines, lose each, replace one, and search their traffic
+    #[arg(long, conflicts_with_all = ["joined", "faults", "seed"])]
+    tour: bool,
+    /// How many faults; 16 have every kind once, or 18 with --joined
     #[arg(long, value_name = "N", default_value_t = 100)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=5000))]
     faults: u16,
@@ -81,54 +92,121 @@ fn run(options: &Options) -> Result<()> {
     let network = Arc::new(Network::enter_new().context("making a network namespace takes root")?);
     let _signals = interrupt_on_signals()?;
     let timeout = format!("{}s", HOST_TIMEOUT.as_secs());
-    let mut cluster = Cluster::start(Sandbox::default(), network.clone(), SERVERS, &timeout);
-    let outcome =
-        panic::catch_unwind(AssertUnwindSafe(|| try_out(options, &mut cluster, &network)));
+    let (sandbox, site) = (Sandbox::default(), network.clone());
+    let (outcome, sandbox) = if options.joined || options.tour {
+        let command = if options.tour { &["up", "--no-docker"][..] } else { &["server"] };
+        let command = [command, &["--host-timeout", &timeout]].concat();
+        let mut cluster = JoinedCluster::start(sandbox, site, &command);
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| match options.tour {
+            true => tour::run(&mut cluster, &network),
+            false => try_joined(options, &mut cluster, &network),
+        }));
+        (outcome, cluster.sandbox)
+    } else {
+        let mut cluster = Cluster::start(sandbox, site, SERVERS, &timeout);
+        let outcome =
+            panic::catch_unwind(AssertUnwindSafe(|| try_out(options, &mut cluster, &network)));
+        (outcome, cluster.sandbox)
+    };
     if let Some(folder) = &options.logs {
         fs::create_dir_all(folder)?;
-        for log in cluster.sandbox.daemon_logs() {
-            fs::copy(&log, folder.join(log.file_name().expect("it has an extension")))?;
+        for log in sandbox.daemon_logs() {
+            let name = log.file_stem().expect("it has an extension");
+            fs::copy(&log, folder.join(name).with_extension("daemon"))?;
+            let of_nats = sandbox.root().join(name).join("nats/nats.log");
+            let _only_servers_have_one =
+                fs::copy(of_nats, folder.join(name).with_extension("nats"));
         }
     }
     outcome.unwrap_or_else(|panic| panic::resume_unwind(panic))
 }
 
-fn try_out(options: &Options, cluster: &mut Cluster, network: &Network) -> Result<()> {
-    (0..AGENTS).for_each(|number| cluster.add_agent(&cluster.urls_from(number % SERVERS)));
-    let witness = Witness::in_folder(cluster.sandbox.root());
+fn start_services(cli: &Cli, sandbox: &Sandbox) -> Witness {
+    let witness = Witness::in_folder(sandbox.root());
     // A restart in place would look like a second start of the attempt.
     let shape = format!("count: {INSTANCES}\nrestart: {{attempts: 0}}");
-    cluster.cli().submit(&witness.keep_running(KEEP_RUNNING, &shape));
-    cluster.cli().submit(&witness.at_most_one(AT_MOST_ONE, &shape));
+    cli.submit(&witness.keep_running(KEEP_RUNNING, &shape));
+    cli.submit(&witness.at_most_one(AT_MOST_ONE, &shape));
     for service in [KEEP_RUNNING, AT_MOST_ONE] {
         wait_for("the services to start", || witness.one_of_each(service, INSTANCES));
     }
+    witness
+}
 
-    let load = Load::start(cluster, &witness)?;
-    let plan = Plan::draw(options.seed, options.faults.into());
+/// Hosts suffer their faults while the control plane suffers its own.
+fn go_through<Fault: Sync, T>(
+    options: &Options,
+    plan: &Plan<Fault>,
+    mut hosts: Hosts,
+    mut suffer: impl FnMut(&Step<Fault>) -> T,
+) -> Vec<T> {
+    let (needs_calm, start) = (hosts.needs_calm, hosts.start);
+    let results = thread::scope(|scope| {
+        scope.spawn(|| plan.hosts.iter().for_each(|step| hosts.suffer(step)));
+        let suffer = |step| {
+            wait_until("a host to be lost", || !needs_calm.load(Ordering::Relaxed));
+            suffer(step)
+        };
+        plan.control.iter().map(suffer).collect()
+    });
+    let (faults, seed, took) = (options.faults, options.seed, start.elapsed().as_secs());
+    println!("{faults} faults in {took} s, with seed {seed}");
+    results
+}
+
+fn try_out(options: &Options, cluster: &mut Cluster, network: &Network) -> Result<()> {
+    (0..AGENTS).for_each(|number| cluster.add_agent(&cluster.urls_from(number % SERVERS)));
+    let witness = start_services(&cluster.cli(), &cluster.sandbox);
+    // One client stays with each server whatever happens to it, and one fails over among all.
+    let lists =
+        Vec::from_iter(cluster.servers.iter().map(Member::url).chain([cluster.urls_from(0)]));
+    let load = Load::start(&lists, &cluster.token("admin"), &witness, false)?;
+    let plan = Plan::draw(options.seed, options.faults.into(), CONTROL_FAULTS);
     let log = cluster.as_orch();
     let observers = cluster.servers.iter().map(|server| server.cli.clone()).collect();
     let start = Instant::now();
     let Cluster { agents, servers, nats, .. } = cluster;
     let mut control = ControlPlane { servers, nats, network, load: &load, log: &log, start };
     let needs_calm = &AtomicBool::new(false);
-    let mut hosts = Hosts { agents, observers, network, witness: &witness, needs_calm, start };
-    // Hosts suffer their faults while the control plane suffers its own.
-    let pauses: Vec<Pause> = thread::scope(|scope| {
-        scope.spawn(|| plan.hosts.iter().for_each(|step| hosts.suffer(step)));
-        let suffer = |step| {
-            wait_until("a host to be lost", || !needs_calm.load(Ordering::Relaxed));
-            control.suffer(step)
-        };
-        plan.control.iter().filter_map(suffer).collect()
-    });
-    let (faults, seed, took) = (options.faults, options.seed, start.elapsed().as_secs());
-    println!("{faults} faults in {took} s, with seed {seed}");
+    let hosts = Hosts { agents, observers, network, witness: &witness, needs_calm, start };
+    let pauses = go_through(options, &plan, hosts, |step| control.suffer(step));
 
-    let violations = check::all(cluster, &witness, &log, &load.finish())?;
-    let slowest = report(&pauses);
+    let streams = (|| log.messages("ORCH_LOG"), &cluster.as_subscriber());
+    let violations = check::all(&cluster.servers, &witness, streams, &load.finish())?;
+    let slowest = report(&Vec::from_iter(pauses.into_iter().flatten()));
     ensure!(violations == 0, "the checker found {violations} violations");
     ensure!(options.untimed || slowest <= RESUME_TARGET, "writes took {slowest:.2?} to resume");
+    println!("passed");
+    Ok(())
+}
+
+/// Agents and clients are told of the first server alone, and work runs before the others join.
+fn try_joined(options: &Options, cluster: &mut JoinedCluster, network: &Network) -> Result<()> {
+    (0..AGENTS).for_each(|_| cluster.add_agent(0));
+    let witness = start_services(&cluster.cli(), &cluster.sandbox);
+    let (url, token) = (cluster.servers[0].url(), cluster.cli().token("admin", &[]));
+    let load = Load::start(&[url.clone(), url.clone()], &token, &witness, true)?;
+    (1..SERVERS).for_each(|_| cluster.join());
+    cluster.wait_until_whole();
+    let observer = cluster.cli().remote(&url, &token);
+    observer.ok(&["status"]);
+
+    let plan = Plan::draw(options.seed, options.faults.into(), MACHINE_FAULTS);
+    let (mut agents, start) = (std::mem::take(&mut cluster.agents), Instant::now());
+    let (observers, needs_calm) = (vec![observer.clone()], &AtomicBool::new(false));
+    let hosts =
+        Hosts { agents: &mut agents, observers, network, witness: &witness, needs_calm, start };
+    let mut machines = Machines { cluster, network, load: &load, start };
+    go_through(options, &plan, hosts, |step| {
+        machines.suffer(step);
+        // It has to hear of new servers before all those that it knows are gone.
+        observer.eventually(&["status"]);
+    });
+
+    cluster.wait_until_whole();
+    let streams = (|| cluster.records(), &cluster.nats_as("publisher"));
+    let violations = check::all(&cluster.servers, &witness, streams, &load.finish())?;
+    ensure!(violations == 0, "the checker found {violations} violations");
     println!("passed");
     Ok(())
 }

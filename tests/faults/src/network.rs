@@ -5,19 +5,19 @@
 
 use std::{
     collections::BTreeMap,
-    fs::File,
+    fs::{self, File},
     io,
     net::Ipv4Addr,
     os::{
         fd::{AsFd, AsRawFd},
-        unix::process::CommandExt,
+        unix::{fs::MetadataExt, process::CommandExt},
     },
     process::{self, Command},
     sync::{Arc, Mutex},
     thread,
 };
 
-use orch_harness::{Member, Site};
+use orch_harness::{Member, Site, all_pids, is_running, kill, wait_until};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 
 /// The run's own address, which no partition cuts off: its clients reach every member.
@@ -44,6 +44,19 @@ impl Network {
     pub(crate) fn cut(&self, member: &Member, from: &[Member]) {
         let addresses: Vec<_> = from.iter().map(|other| other.address.to_string()).collect();
         self.drop_packets(member, &format!("{{ {} }}", addresses.join(", ")));
+    }
+
+    /// Kills all that runs in a member's namespace, with no last word reaching the others.
+    pub(crate) fn power_off(&self, member: &mut Member) {
+        let namespace = self.namespaces.lock().unwrap()[&member.name].metadata().unwrap().ino();
+        let is_inside = |pid: &u32| {
+            let its = fs::metadata(format!("/proc/{pid}/ns/net"));
+            its.is_ok_and(|its| its.ino() == namespace) && is_running(*pid)
+        };
+        self.isolate(member);
+        member.daemon.kill();
+        wait_until("the machine to be off", || all_pids().filter(is_inside).map(kill).count() == 0);
+        self.heal(member);
     }
 
     pub(crate) fn heal(&self, member: &Member) {

@@ -23,6 +23,29 @@ pub(crate) enum ControlFault {
     IsolateNatsLeader,
 }
 
+/// In place of those, for a cluster that was made with `--join`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MachineFault {
+    /// The whole machine, which then comes back.
+    LoseLeader,
+    LoseAny,
+    /// Its NATS node goes on.
+    FreezeLeader,
+    IsolateLeader,
+    IsolateAny,
+    KillNats,
+    /// It joins again under the same name.
+    LoseDisk,
+    /// It is removed while it is dead, and another joins.
+    Replace,
+    JoinTwo,
+    /// While it runs.
+    RemoveLeader,
+    RemoveAny,
+    RotateKey,
+    RotateKeyWithOneAway,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum HostFault {
     KillAgent,
@@ -34,7 +57,7 @@ pub(crate) enum HostFault {
     KillAgentUntilLost,
 }
 
-const CONTROL_FAULTS: [ControlFault; 11] = {
+pub(crate) const CONTROL_FAULTS: [ControlFault; 11] = {
     use ControlFault::*;
     [
         KillLeader,
@@ -51,6 +74,25 @@ const CONTROL_FAULTS: [ControlFault; 11] = {
     ]
 };
 
+pub(crate) const MACHINE_FAULTS: [MachineFault; 13] = {
+    use MachineFault::*;
+    [
+        LoseLeader,
+        LoseAny,
+        FreezeLeader,
+        IsolateLeader,
+        IsolateAny,
+        KillNats,
+        LoseDisk,
+        Replace,
+        JoinTwo,
+        RemoveLeader,
+        RemoveAny,
+        RotateKey,
+        RotateKeyWithOneAway,
+    ]
+};
+
 const HOST_FAULTS: [HostFault; 5] = {
     use HostFault::*;
     [KillAgent, FreezeAgent, IsolateBriefly, IsolateUntilLost, KillAgentUntilLost]
@@ -64,17 +106,17 @@ pub(crate) struct Step<Fault> {
     pub(crate) lasts: Duration,
 }
 
-pub(crate) struct Plan {
-    pub(crate) control: Vec<Step<ControlFault>>,
+pub(crate) struct Plan<Fault> {
+    pub(crate) control: Vec<Step<Fault>>,
     pub(crate) hosts: Vec<Step<HostFault>>,
 }
 
-impl Plan {
-    pub(crate) fn draw(seed: u64, faults: usize) -> Self {
+impl<Fault: Copy> Plan<Fault> {
+    pub(crate) fn draw<const N: usize>(seed: u64, faults: usize, kinds: [Fault; N]) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let on_hosts = faults * HOST_FAULTS.len() / (HOST_FAULTS.len() + CONTROL_FAULTS.len());
+        let on_hosts = faults * HOST_FAULTS.len() / (HOST_FAULTS.len() + N);
         Plan {
-            control: deal(&mut rng, CONTROL_FAULTS, faults - on_hosts),
+            control: deal(&mut rng, kinds, faults - on_hosts),
             hosts: deal(&mut rng, HOST_FAULTS, on_hosts),
         }
     }

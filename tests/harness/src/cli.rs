@@ -47,6 +47,13 @@ impl Cli {
         Cli { variables, ..self.clone() }
     }
 
+    /// The same, with `nats-server` on its `PATH`.
+    pub fn with_nats(&self) -> Self {
+        let folder = crate::nats::cached("nats/nats-server").with_file_name("");
+        let path = ("PATH", format!("{}:{}", folder.display(), env::var("PATH").unwrap()));
+        Cli { variables: [&self.variables[..], &[path]].concat(), ..self.clone() }
+    }
+
     pub fn data_dir(&self) -> &Path {
         &self.data_dir
     }

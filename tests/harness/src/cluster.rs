@@ -17,7 +17,7 @@ use super::{Cli, Daemon, Sandbox, Streams, daemon::ROOM, nats::cached, ops, wait
 // Below the ports that Linux hands out, and not those of a NATS or orch that the machine runs.
 const NATS_PORT: u16 = 24222;
 const ROUTE_PORT: u16 = 26222;
-const SERVER_PORT: u16 = 27400;
+pub(super) const SERVER_PORT: u16 = 27400;
 const SETTINGS_FOLDER: &str = "settings";
 
 /// Where a cluster's members run, each at an address of its own.
@@ -49,6 +49,22 @@ pub struct Member {
 }
 
 impl Member {
+    pub(super) fn spawn(
+        site: &Arc<dyn Site>,
+        name: &str,
+        address: Ipv4Addr,
+        cli: Cli,
+        args: &[&str],
+        variables: BTreeMap<String, String>,
+    ) -> Member {
+        let (site, member) = (site.clone(), name.to_owned());
+        let mut daemon = Daemon::new(&cli, args).prepared(name, move |command| {
+            site.enter(&member, command.envs(&variables));
+        });
+        daemon.spawn();
+        Member { name: name.to_owned(), address, daemon, cli }
+    }
+
     /// Where a server takes TLS connections.
     pub fn listens_at(&self) -> SocketAddr {
         (self.address, SERVER_PORT).into()
@@ -92,7 +108,14 @@ impl Cluster {
             let keys = ["--cluster-key", "cluster.key", "--nats-ca", "settings/nats-ca.pem"];
             let args = [&args[..], &keys].concat();
             let (cli, variables) = (cluster.sandbox.cli(&name), cluster.settings("server.env"));
-            cluster.servers.push(cluster.spawn(&name, address, cli, &args, variables));
+            cluster.servers.push(Member::spawn(
+                &cluster.site,
+                &name,
+                address,
+                cli,
+                &args,
+                variables,
+            ));
         }
         cluster.leader();
         cluster
@@ -111,7 +134,7 @@ impl Cluster {
             variables.insert("NATS_STORE".into(), format!("{:?}", cli.data_dir()));
             let config = ops("nats/nats.conf");
             let args = ["--config", config.to_str().unwrap()];
-            self.nats.push(self.spawn(name, address, cli, &args, variables));
+            self.nats.push(Member::spawn(&self.site, name, address, cli, &args, variables));
         }
     }
 
@@ -123,24 +146,8 @@ impl Cluster {
         let args = ["agent", "--name", &name, "--server", urls, "--token", &token];
         let args = [&args[..], &ROOM].concat();
         let (address, cli) = (self.site.add(&name), self.sandbox.cli(&name));
-        self.agents.push(self.spawn(&name, address, cli, &args, BTreeMap::new()));
+        self.agents.push(Member::spawn(&self.site, &name, address, cli, &args, BTreeMap::new()));
         self.wait_for_host(&name, "ready");
-    }
-
-    fn spawn(
-        &self,
-        name: &str,
-        address: Ipv4Addr,
-        cli: Cli,
-        args: &[&str],
-        variables: BTreeMap<String, String>,
-    ) -> Member {
-        let (site, member) = (self.site.clone(), name.to_owned());
-        let mut daemon = Daemon::new(&cli, args).prepared(name, move |command| {
-            site.enter(&member, command.envs(&variables));
-        });
-        daemon.spawn();
-        Member { name: name.to_owned(), address, daemon, cli }
     }
 
     /// Of all servers, starting with the one at this position.

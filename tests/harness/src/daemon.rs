@@ -77,6 +77,10 @@ impl Daemon {
         self.process.as_mut().expect("the daemon was started").signal(signal);
     }
 
+    pub fn args(&self) -> &[String] {
+        &self.args
+    }
+
     pub fn log(&self) -> String {
         std::fs::read_to_string(&self.log).unwrap()
     }

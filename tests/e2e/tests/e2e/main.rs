@@ -34,6 +34,7 @@ mod import;
 mod incident;
 mod inventory;
 mod job_orders;
+mod joining;
 mod keys;
 mod leadership;
 mod limits;

@@ -154,6 +154,15 @@ debian_mirror() {
         grep --max-count 1 . || echo http://deb.debian.org/debian
 }
 
+# nats_licence PACKAGE UNPACKED
+# The notice names the Apache License by a path that other systems lack.
+nats_licence() {
+    cat "$2/usr/share/doc/nats-server/copyright" &&
+        printf '\nThis is Debian'"'"'s build. Each of these source packages has its own notice:\n' &&
+        dpkg-deb --field "$1" Package Version Built-Using Static-Built-Using &&
+        cat /usr/share/common-licenses/Apache-2.0
+}
+
 # Unpacks the server from Debian sid, through an apt that has its own lists and checks signatures.
 # Stable releases have older ones. It installs nothing.
 download_nats() (
@@ -174,6 +183,7 @@ download_nats() (
         -o "Dir::Etc::Preferences=$work/empty/none" -o "Dir::Etc::PreferencesParts=$work/empty")
     "${apt[@]}" update >&2 && "${apt[@]}" download nats-server/sid >&2 &&
         dpkg-deb --extract nats-server_*.deb server && mv server/usr/sbin/nats-server "$1" &&
+        nats_licence nats-server_*.deb server >"$1/copyright" &&
         cd "$1" && rm -rf "$work" && nats_is_current ./nats-server
 )
 

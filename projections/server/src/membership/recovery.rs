@@ -46,6 +46,17 @@ pub async fn recover_folder(folder: Folder<'_>) -> Result<Recovered, ServerError
     Ok(outcome(&seat, &kept))
 }
 
+/// The stream would otherwise undo a restore. The other servers have to join again.
+pub(crate) async fn after_restore(data_dir: &Path) -> Result<(), ServerError> {
+    let is_restored = || RocksLog::open_existing(data_dir).is_ok_and(|log| log.is_just_restored());
+    let is_member = Seat::read(data_dir)?.is_some_and(|seat| !seat.is_removed());
+    if is_member && !RocksLog::holds_a_copy(data_dir) && is_restored() {
+        tracing::warn!("the log has been restored, and this is now the cluster's only server");
+        moves::carry_out(data_dir, Move::Recover(Vec::new())).await?;
+    }
+    Ok(())
+}
+
 fn records_in(data_dir: &Path) -> Result<u64, ServerError> {
     Ok(RocksLog::open_existing(data_dir)?.last().records)
 }

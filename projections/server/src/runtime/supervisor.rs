@@ -22,7 +22,7 @@ use crate::{
     membership::{
         Next,
         joining::{self, Join},
-        moves,
+        moves, recovery,
         seat::Seat,
     },
     nats::{self, process::NatsProcess},
@@ -157,6 +157,7 @@ impl Runs {
     }
 
     async fn take_seat(&self) -> Result<Option<Seat>, ServerError> {
+        recovery::after_restore(&self.config.data_dir).await?;
         let seat = Seat::read(&self.config.data_dir)?;
         let is_new = |join: &&Join| match (&seat, &join.token) {
             (None, _) => true,

@@ -10,7 +10,7 @@ use crate::ClientError;
 impl Client {
     pub async fn dispatch(&self, job: &JobKey, run: &Dispatch) -> Result<Dispatched, ClientError> {
         let target = within(&job.namespace, &job_path(&job.name, "/dispatch"));
-        let seq = self.post(target, to_json(run)).await?.seq;
+        let seq = self.post::<Accepted>(target, to_json(run)).await?.seq;
         let seq = seq.ok_or_else(|| ClientError::bad_reply("a dispatch came without its seq"))?;
         Ok(Dispatched {
             seq,

@@ -247,6 +247,7 @@ impl Reconciler {
                 FeedEvent::StateUpdated { attempt, .. }
                 | FeedEvent::TimeLimitChanged { attempt, .. }
                 | FeedEvent::PreflightChanged { attempt, .. }
+                | FeedEvent::Warned { attempt }
                 | FeedEvent::Evicted { attempt } => {
                     self.dirty.insert(*attempt);
                 }

@@ -12,12 +12,13 @@ fn ran(fields: &str, seq: Seq, state: InstanceState) -> Recollection {
     let spec = spec(fields);
     let placement = Placement {
         address: None,
-        attempt: AttemptId { seq, generation: Generation(1), item: vec![] },
+        attempt: AttemptId { seq, generation: Generation(1) },
         spec_hash: spec.hash(),
         group: spec.groups.keys().next().unwrap().clone(),
         index: 0,
         ports: Default::default(),
         devices: vec![],
+        item: vec![],
     };
     Recollection { spec, attempts: vec![(placement, status(state, None))] }
 }

@@ -77,6 +77,7 @@ pub(crate) fn command(state: &State, time: &mut Timeline) -> Command {
                 namespace: job.namespace,
                 name: job.name,
                 kind,
+                labels: Default::default(),
                 groups,
                 unprivileged: false,
                 schedule: None,

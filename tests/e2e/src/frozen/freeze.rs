@@ -65,7 +65,7 @@ fn write_digests_and_future(made: &Path) -> Result<()> {
         digests += &format!("{} {}\n", fold.head.next_seq - 1, fold.state.digest());
     }
     fs::write(made.join("digests"), digests)?;
-    let fact = FormatRaised { version: FUTURE_FORMAT }.into();
+    let fact = FormatRaised { version: FUTURE_FORMAT };
     let event = Event::new(Actor::LEADER, fact);
     let record = StoredRecord::seal(&fold.head, fold.head.epoch, fold.head.time, &[event])?;
     Ok(fs::write(made.join("format_raised.record"), record.bytes())?)

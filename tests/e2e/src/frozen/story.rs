@@ -72,7 +72,10 @@ impl<'a> Story<'a> {
             }
             "snapshot" => self.write()?.save_snapshot(&self.fold)?,
             _ => {
-                let (fact, cause) = (from_value(self.tagged(line)?)?, self.fold.state.last_seq());
+                let (fact, cause) = (
+                    from_value::<orch_core::Fact>(self.tagged(line)?)?,
+                    self.fold.state.last_seq(),
+                );
                 self.leader = None;
                 self.commit(&[Event { cause, ..Event::new(self.actor.clone(), fact) }])?;
             }

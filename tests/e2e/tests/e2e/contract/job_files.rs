@@ -110,7 +110,7 @@ fn a_bad_file_is_refused_with_its_place_and_changes_nothing() {
 fn what_a_file_declares_beside_its_jobs_takes_the_callers_rights() {
     let orch = Machine::up();
     let bearer = |flags: &[&str]| format!("Authorization: Bearer {}", orch.token("deploy", flags));
-    let (narrow, lab) = (bearer(&["--action", "submit"]), bearer(&["--namespace", "lab"]));
+    let (narrow, lab) = (bearer(&["--allow", "submit"]), bearer(&["--namespace", "lab"]));
     assert_refused(post(&orch, "", WITH_A_SECRET, &[&narrow]), 403, "secrets");
     let queue = "apiVersion: scheduling.volcano.sh/v1beta1\nkind: Queue\nmetadata: {name: q}\nspec: {weight: 2}";
     assert_refused(post(&orch, "", queue, &[&lab]), 403, "queue");

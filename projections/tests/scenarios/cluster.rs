@@ -22,6 +22,8 @@ pub(crate) struct Cluster {
     pub now: Timestamp,
     /// Every committed event.
     pub log: Vec<Event>,
+    /// The time of each.
+    pub times: Vec<Timestamp>,
     /// How much of the log earlier expectations have covered.
     seen: usize,
     /// Hosts that send nothing at all.
@@ -101,6 +103,7 @@ impl Cluster {
             settings,
             now,
             log: vec![],
+            times: vec![],
             seen: 0,
             silent,
             manual,
@@ -252,6 +255,7 @@ impl Cluster {
                 let before = self.log.len();
                 self.counters.add(&batch.counted);
                 self.log.extend_from_slice(&batch.events);
+                self.times.resize(self.log.len(), batch.time);
                 if before < ALWAYS_READ_BACK_EVENTS || before.ilog2() < self.log.len().ilog2() {
                     assert_reads_back(&batch.events);
                     assert_reads_back(&state::Snapshot::of(&batch.state, &Default::default()));

@@ -36,6 +36,7 @@ mod rollouts;
 mod schedules;
 mod scoring;
 mod sharing;
+mod simulation;
 mod storms;
 mod topology;
 mod transcript;

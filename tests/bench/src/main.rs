@@ -14,6 +14,7 @@ mod placing;
 mod realistic_log;
 mod replay;
 mod rig;
+mod simulation;
 mod stand_in;
 mod submits;
 mod tables;
@@ -93,6 +94,8 @@ enum Workload {
     Gpus(gpus::Experiment),
     /// A pass over inventories of 1,000 and 10,000 machines, in this process
     Inventory(inventory::Sizes),
+    /// `orch simulate` on a week of a large cluster's work
+    Simulate(simulation::Sizes),
     /// W5's load generator, for a server on this machine's loopback
     Load(load::Plan),
 }
@@ -121,6 +124,7 @@ fn main() -> Result<()> {
         Workload::Placement(sizes) => placement::measure(&sizes),
         Workload::Gpus(experiment) => gpus::measure(&setting, &experiment),
         Workload::Inventory(sizes) => inventory::measure(&sizes),
+        Workload::Simulate(sizes) => simulation::measure(&setting, &sizes),
         Workload::Load(plan) => load::measure(&plan),
     }?;
     println!("{figures}");

@@ -17,6 +17,7 @@ mod rules;
 mod running;
 mod scaling;
 mod schema;
+mod traces;
 mod units;
 mod vault;
 mod volumes;

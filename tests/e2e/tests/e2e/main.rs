@@ -62,6 +62,7 @@ mod scheduling;
 mod secrets;
 mod security;
 mod services;
+mod simulate;
 mod sql;
 mod stopping;
 mod storage;

@@ -87,11 +87,31 @@ impl<K: Ord + Clone> Line<K> {
 
     /// What `passes` a size must pass every smaller one.
     pub(super) fn first(&self, passes: impl Fn(&Size) -> bool) -> Option<&K> {
+        self.first_entry(passes).map(|(key, _)| key)
+    }
+
+    /// Goes on from the first that passes to ever shorter ones, while `yields` lets the one in
+    /// hand give way to the next.
+    pub(super) fn shortest(
+        &self,
+        passes: impl Fn(&Size) -> bool,
+        yields: impl Fn(&K, &K) -> bool,
+    ) -> Option<&K> {
+        let mut found = self.first_entry(&passes)?;
+        while let Some(next) = self.first_entry(|size| size.lasts < found.1.lasts && passes(size))
+            && yields(found.0, next.0)
+        {
+            found = next;
+        }
+        Some(found.0)
+    }
+
+    fn first_entry(&self, passes: impl Fn(&Size) -> bool) -> Option<(&K, &Size)> {
         let mut node = Some(&self.root).filter(|root| root.least.iter().any(&passes))?;
         while !node.children.is_empty() {
             node = node.children.iter().find(|child| child.least.iter().any(&passes))?;
         }
-        node.first.as_ref()
+        node.first.as_ref().zip(node.least.first())
     }
 }
 

@@ -173,6 +173,9 @@ impl Projection for Scheduler {
         match fact {
             Fact::JobStateUpdated(updated) if updated.status.state.has_ended() => {
                 self.dirty_jobs.insert(updated.job.clone());
+                if let Some(host) = state.host(&updated.host) {
+                    self.barriers.reservations.note_end_on(host.ordinal);
+                }
                 let lasts = |job: &Arc<Job>| {
                     job.spec().kind != JobKind::Batch || job.spec().gang_size() > 0
                 };

@@ -17,9 +17,18 @@ pub(super) struct Planned {
     pub freed: Load,
     pub freed_gpus: GpuUse,
     pub freed_ports: Vec<u16>,
+    /// In a reservation: what time limits will have freed by its start.
+    pub coming: Load,
 }
 
 impl Planned {
+    /// What has to come out of the room that is free now.
+    pub(super) fn kept_free(&self) -> Load {
+        let mut kept = self.taken.clone();
+        kept.remove(&self.coming, 1);
+        kept
+    }
+
     pub(super) fn free_up(&mut self, attempt: &Attempt) {
         self.freed.add(&attempt.load(), 1);
         self.freed_gpus.add(&attempt.devices);

@@ -84,6 +84,20 @@ impl Reservations {
         }
     }
 
+    /// What was coming may now be free, and must not count twice. The next review counts again.
+    pub(super) fn note_end_on(&mut self, host: u32) {
+        for holder in self.by_host.get(&host).into_iter().flatten() {
+            let planned = self.by_job.get_mut(holder).and_then(|it| it.hosts.get_mut(&host));
+            planned.into_iter().for_each(|it| it.coming = Load::default());
+        }
+    }
+
+    /// The job that the queue's other work backfills around.
+    pub(super) fn timed_holder_in(&self, queue: &Name) -> Option<&JobKey> {
+        let timed = self.all().find(|(_, it)| it.starts_by.is_some() && it.queue == *queue);
+        timed.map(|(holder, _)| holder)
+    }
+
     pub(super) fn take(&mut self, job: &JobKey) -> Option<Reservation> {
         let old = self.by_job.remove(job)?;
         for host in old.hosts.keys() {

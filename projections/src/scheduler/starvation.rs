@@ -302,8 +302,33 @@ impl Scheduler {
         let times: Option<Vec<_>> = on_hosts.chain([allowed]).collect();
         reservation.starts_by =
             times.and_then(|it| it.into_iter().max()).filter(|it| *it > self.barriers.now);
+        self.count_what_is_coming(state, &mut reservation);
         Some(reservation)
     }
+
+    /// Any work may have the free room that the reserved job will not need. Only a host's first
+    /// reservation counts on what is coming there.
+    fn count_what_is_coming(&self, state: &State, reservation: &mut Reservation) {
+        let Some(start) = reservation.starts_by else { return };
+        for (ordinal, planned) in &mut reservation.hosts {
+            let is_first = self.barriers.reservations.holders_on(*ordinal).next().is_none();
+            let host =
+                self.hosts.get(*ordinal).filter(|_| is_first && !planned.instances.is_empty());
+            let attempts = host.into_iter().flat_map(|host| state.attempts_on(host));
+            let in_time = attempts.filter(|it| end_of(state, it).is_some_and(|end| end <= start));
+            in_time.for_each(|it| planned.coming.add(&it.load(), 1));
+        }
+    }
+}
+
+/// When its time limit frees a live attempt's room, if it has one.
+fn end_of(state: &State, attempt: &Attempt) -> Option<Timestamp> {
+    let job = state.job(&attempt.job).filter(|_| attempt.is_live())?;
+    let group = job.version(attempt.version)?.spec.groups.get(&attempt.group)?;
+    let lasts = Some(lasts(job, group, job.time_limit_of(attempt))).filter(|it| *it != FOR_EVER)?;
+    // Its limit counts from its start, which was no later than this.
+    let started = if attempt.restarts() == 0 { attempt.health_time } else { attempt.placed_time };
+    Some(started + lasts)
 }
 
 /// By when enough of these attempts will have reached their time limits. None if they never do.
@@ -316,17 +341,8 @@ fn freed_by<'a>(
     if is_enough(&freed) {
         return Some(time);
     }
-    let ends = attempts.filter(|it| it.is_live()).filter_map(|attempt| {
-        let job = state.job(&attempt.job)?;
-        let group = job.version(attempt.version)?.spec.groups.get(&attempt.group)?;
-        let lasts =
-            Some(lasts(job, group, job.time_limit_of(attempt))).filter(|it| *it != FOR_EVER)?;
-        // Its limit counts from its start, which was no later than this.
-        let started =
-            if attempt.restarts() == 0 { attempt.health_time } else { attempt.placed_time };
-        Some((started + lasts, attempt.load()))
-    });
-    let mut ends: Vec<_> = ends.collect();
+    let mut ends: Vec<_> =
+        attempts.filter_map(|it| Some((end_of(state, it)?, it.load()))).collect();
     ends.sort();
     let is_reached = ends.into_iter().any(|(end, load)| {
         freed.add(&load, 1);

@@ -209,7 +209,7 @@ impl<'a> Trial<'a> {
             return Err(Misfit::PortAssigned(port));
         }
         for (holder, reserved) in self.binding_on(need, host) {
-            room.remove(&reserved.taken, 1);
+            room.remove(&reserved.kept_free(), 1);
             slots.iter_mut().for_each(|it| it.remove(&reserved.taken_gpus));
             if !need.load.fits_in(&room)
                 || !has_gpus(&slots)
@@ -272,7 +272,7 @@ impl<'a> Trial<'a> {
         let (free, mut unreserved, mut gap, mut credit) =
             (host.free(), host.free(), Millis(0), None);
         for (_, reservation, reserved) in self.reserved_on(host) {
-            unreserved.remove(&reserved.taken, 1);
+            unreserved.remove(&reserved.kept_free(), 1);
             gap = gap.max(self.barriers.gap_before(reservation));
             credit = credit.or(self.credit_against(reservation));
         }

@@ -199,7 +199,14 @@ impl Scheduler {
                     && total.iter().all(|total| size.adds_up_within(total))
                     && !sleepers.too_large.iter().any(|failed| failed.fits_in(size))
             };
-            sleepers.line.first(could_fit).map(|(rank, _)| rank.clone())
+            // Backfill takes the shortest first. The line keeps its order in who is reserved for.
+            let next = match barriers.reservations.timed_holder_in(&class.queue) {
+                Some(holder) => sleepers.line.shortest(could_fit, |(own, _), (other, _)| {
+                    own.job != *holder && other.share <= own.share
+                }),
+                None => sleepers.line.first(could_fit),
+            };
+            next.map(|(rank, _)| rank.clone())
         })
     }
 }

@@ -153,6 +153,32 @@ fn only_work_that_ends_in_time_uses_reserved_room() {
 }
 
 #[test]
+fn any_work_may_have_the_room_that_a_reserved_job_will_not_need() {
+    let mut cluster = Cluster::of(&[("a", 8)]);
+    cluster.run("long", 4, "kind: batch, time_limit: 1h");
+    cluster.run("wide", 6, "kind: batch");
+    cluster.pass_seconds(40);
+    cluster.run("endless", 1, "kind: batch, count: 9");
+    cluster.pass_seconds(4);
+    assert_eq!(cluster.live("endless"), 2);
+    cluster.exit("long", 0, 0);
+    assert_eq!([cluster.live("wide"), cluster.live("endless")], [1, 2]);
+}
+
+#[test]
+fn the_shortest_work_backfills_first() {
+    let mut cluster = Cluster::of(&[("a", 2)]);
+    cluster.run("long", 1, "kind: batch, time_limit: 1h");
+    cluster.run("early", 1, "kind: batch, time_limit: 10m");
+    cluster.run("wide", 2, "kind: batch");
+    cluster.pass_seconds(40);
+    cluster.run("slow", 1, "kind: batch, time_limit: 30m");
+    cluster.run("quick", 1, "kind: batch, time_limit: 1m");
+    cluster.exit("early", 0, 0);
+    assert_eq!(["slow", "quick"].map(|it| cluster.live(it)), [0, 1]);
+}
+
+#[test]
 fn a_queue_that_has_had_the_cluster_to_itself_gives_way() {
     let mut cluster = Cluster::of(&[("a", 8)]);
     let remembering = QueueSpec { half_life_ms: Millis::seconds(3600), ..QueueSpec::default() };

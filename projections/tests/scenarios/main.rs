@@ -38,6 +38,7 @@ mod scoring;
 mod sharing;
 mod simulation;
 mod storms;
+mod sweeps;
 mod topology;
 mod transcript;
 mod upgrades;

@@ -71,6 +71,7 @@ pub fn simulate(seed: u64, with_transcript: bool) -> Run {
     }
     world.is_upgraded_later = seed % 50 == 4;
     world.breaks_a_gang = seed % 20 == 6;
+    world.has_sweeps = seed % 5 == 2;
     world.has_a_wide_job = seed % 10 == 8;
     let result = catch_unwind(AssertUnwindSafe(|| world.run())).unwrap_or_else(|panic| {
         let literal = || panic.downcast_ref::<&str>().map(|text| text.to_string());
@@ -149,6 +150,7 @@ struct World {
     /// The servers are upgraded in the calm, but for one that never comes back.
     is_upgraded_later: bool,
     breaks_a_gang: bool,
+    has_sweeps: bool,
     has_a_wide_job: bool,
 }
 
@@ -185,6 +187,7 @@ impl World {
             source: None,
             is_upgraded_later: false,
             breaks_a_gang: false,
+            has_sweeps: false,
             has_a_wide_job: false,
         }
     }
@@ -335,6 +338,9 @@ impl World {
             .extend(self.storages.are_used.then(|| workload::named_volumes::command(state, time)));
         if self.meddling && self.releasing {
             commands.extend(workload::scaling::commands(state, time));
+        }
+        if self.has_sweeps {
+            commands.extend(workload::sweeps::commands(time));
         }
         if self.bulky && time.rng.u32(..8) == 0 {
             commands.extend(workload::burst(state, time));

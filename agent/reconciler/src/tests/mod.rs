@@ -5,6 +5,7 @@ mod order;
 mod recovery;
 mod running;
 mod unclaimed;
+mod warning;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

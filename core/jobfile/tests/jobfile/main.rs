@@ -9,6 +9,7 @@ mod gpus;
 mod hcl;
 mod home;
 mod inventory;
+mod items;
 mod nomad;
 mod nomad_meaning;
 mod problems;

@@ -154,7 +154,7 @@ impl Identity {
 
     /// Makes a spec what the caller may see of it.
     pub(crate) fn conceal(&self, spec: &mut Arc<JobSpec>) {
-        if !self.grant().is_some_and(Grant::sees_env) {
+        if !self.sees_env() {
             Arc::make_mut(spec).hide_values();
         }
     }
@@ -163,7 +163,18 @@ impl Identity {
     pub(crate) fn conceal_in(&self, fact: &mut Fact) {
         if let Fact::JobSubmitted(submitted) = fact {
             submitted.spec.iter_mut().for_each(|spec| self.conceal(spec));
+        } else if let Fact::JobItemsStored(stored) = fact {
+            let sees = self.sight(self.namespace().cloned());
+            stored.forget.retain(|(job, _)| sees(job));
+            if !self.sees_env() {
+                stored.page.values = Default::default();
+            }
         }
+    }
+
+    /// A sweep's items count as part of it.
+    pub(crate) fn sees_env(&self) -> bool {
+        self.grant().is_some_and(Grant::sees_env)
     }
 
     /// Whether the caller's own tasks could run as root.

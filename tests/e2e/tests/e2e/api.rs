@@ -86,6 +86,8 @@ fn change_things(api: &mut Witness, host: &str) {
     api.post("/v1/submissions/check", "", json!({"jobs": [{"spec": spec}]}));
     api.post("/v1/whatif", "", json!({"lose_hosts": [host], "add_hosts": {"count": 1}}));
     api.post("/v1/jobs/{name}/dispatch", "report", json!({"meta": {"day": "1"}}));
+    let page = json!({"list": "0".repeat(64), "first": 0, "width": 1, "values": "YQA="});
+    api.post("/v1/jobs/{name}/items", "sweep", page);
     api.post("/v1/queues/{name}", "lab", json!({"create": true, "cap": {"cpu": 1000}}));
     api.post("/v1/namespaces/{name}", "lab", json!({"queues": ["lab"], "max_priority": 70}));
     api.post("/v1/secrets/{name}", "key", json!({"value_base64": "aGk="}));

@@ -48,6 +48,7 @@ const ALLOWED: &[(&str, &str)] = &[
     ("GET /v1/jobs/{name}/watch", TOKENS),
     ("GET /v1/jobs/{name}/output", TOKENS),
     ("POST /v1/jobs/{name}/stop", "admin deploy"),
+    ("POST /v1/jobs/{name}/items", "admin deploy"),
     ("POST /v1/jobs/{name}/dispatch", "admin deploy"),
     ("GET /v1/watches", TOKENS),
     ("POST /v1/watches", "admin deploy"),

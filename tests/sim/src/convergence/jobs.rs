@@ -39,6 +39,15 @@ pub(super) fn check(state: &State, job: &Job) -> Checked {
     if job.spec().scheduling.every_host && job.phase.is_finished() {
         return check_swept(state, job);
     }
+    let has_failures = state
+        .attempts_of_job(job)
+        .any(|it| it.has_failed() && counts(job, it) && it.eviction.is_none());
+    if job.spec().life.fails_together && has_failures {
+        return check_phase(job, &[JobPhase::Failed]);
+    }
+    if job.spec().life.followed().next().is_some() {
+        return check_follower(state, job);
+    }
     check_rollout(state, job)?;
     check_policies(state, job)?;
     let mut all = Instances::default();
@@ -72,6 +81,29 @@ pub(super) fn check(state: &State, job: &Job) -> Checked {
             _ => &[JobPhase::Pending, JobPhase::Running],
         },
     )
+}
+
+/// It rests only if each instance has its result, fits nowhere, or waits for a job that may go on.
+fn check_follower(state: &State, job: &Job) -> Checked {
+    let (group, spec) = job.spec().groups.iter().next().ok_or("it has no group")?;
+    let result = |index| {
+        let latest = state.attempts_of_instance(job, group, index).last();
+        let ended =
+            latest.filter(|it| counts(job, it)).map(|it| (it.status.state, it.has_failed()));
+        let succeeded = ended.is_some_and(|(end, _)| end == InstanceState::Succeeded);
+        (succeeded || job.has_retired_result(group, index), ended.is_some_and(|it| it.1))
+    };
+    let open: Vec<u32> = (0..spec.count).filter(|it| result(*it) == (false, false)).collect();
+    if job.phase.is_finished() {
+        let is_whole = (0..spec.count).all(|index| result(index).0);
+        return check_phase(job, &[if is_whole { JobPhase::Completed } else { JobPhase::Failed }]);
+    }
+    let mut others = job.spec().life.followed().map(|name| job.key.sibling(name));
+    let may_go_on =
+        others.any(|it| state.job(&it).map_or(!state.knows(&it), |it| !it.phase.is_finished()));
+    let is_free = open.iter().any(|index| promises::is_let_through(state, job, *index));
+    let has_cause = if is_free { !job.blocked.is_empty() } else { may_go_on && !open.is_empty() };
+    ensure(has_cause && job.tally.live() == 0, || format!("it rests with {open:?} still to run"))
 }
 
 /// A job on every host completes only if it has succeeded wherever it was placed.

@@ -6,6 +6,7 @@ mod brakes;
 mod results;
 mod runs;
 mod scaling;
+mod sweeps;
 mod watches;
 
 use orch_core::{
@@ -14,7 +15,7 @@ use orch_core::{
     state::{Attempt, Job},
 };
 
-pub(super) use self::{results::does_the_same_work, runs::has_room};
+pub(super) use self::{results::does_the_same_work, runs::has_room, sweeps::is_let_through};
 use super::{Checked, ensure, server::store::Store};
 
 pub(super) fn check(store: &Store) -> Checked {
@@ -24,6 +25,7 @@ pub(super) fn check(store: &Store) -> Checked {
         let now = store.appended_at(before.next_seq());
         decision(before, now, &event.fact)
             .and_then(|()| results::judge(before, &event.fact))
+            .and_then(|()| sweeps::judge(before, &event.fact))
             .and_then(|()| debts.judge(before, now, &event.fact))
             .and_then(|()| brakes.judge(before, now, event))
             .and_then(|()| scaling::judge(before, now, event))
@@ -71,7 +73,8 @@ pub(super) fn are_ready(state: &State, job: &Job, dependencies: &[Name]) -> bool
             job.life.after.contains(name)
                 && other.rollout().is_some_and(|it| it.state.is_under_way())
         };
-        state.retired().get(&key).is_some_and(|record| record.phase == JobPhase::Completed)
+        sweeps::meets_its_condition(state, job, name)
+            || state.retired().get(&key).is_some_and(|record| record.phase == JobPhase::Completed)
             || state.job(&key).is_some_and(|other| {
                 let attempts = || state.attempts_of_job(other);
                 let healthy =

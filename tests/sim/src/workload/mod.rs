@@ -8,6 +8,7 @@ pub(crate) mod named_volumes;
 mod overlays;
 pub(crate) mod pipelines;
 pub(crate) mod scaling;
+pub(crate) mod sweeps;
 pub(crate) mod triggers;
 pub(crate) mod volumes;
 mod wide;

@@ -137,6 +137,7 @@ pub(crate) async fn even_on_a_full_disk(node: &Node, stop: Request) -> Result<Ou
 
 pub(crate) async fn detail(
     node: Shared,
+    identity: crate::http::access::Identity,
     Named(name): Named,
     Params(query): Params<DetailQuery>,
 ) -> Answer<Response> {
@@ -166,6 +167,10 @@ pub(crate) async fn detail(
         Ok(detail)
     })
     .await?;
+    if !identity.sees_env() {
+        let examples = detail.failures.iter_mut().flat_map(|alike| &mut alike.examples);
+        detail.instances.iter_mut().chain(examples).for_each(|instance| instance.item = None);
+    }
     if wants_usage {
         tasks::add_usage(&asker, &mut detail).await;
     }

@@ -6,10 +6,12 @@ use axum::{
     Json,
     response::{IntoResponse, Response},
 };
-use orch_api::{Accepted, DetailQuery, JobDetail, MAX_PAGE_INSTANCES, StopQuery, SubmitJob};
+use orch_api::{
+    Accepted, DetailQuery, JobDetail, JobQuery, MAX_PAGE_INSTANCES, StopQuery, SubmitJob,
+};
 use orch_core::{
     Command, JobKey, Outcome, Refusal, RefusalKind, Request, model::limits::MAX_RULES,
-    protocol::subscription::Plaintext,
+    protocol::subscription::Plaintext, spec::ItemPage,
 };
 use tokio::time::{Instant, sleep};
 
@@ -20,7 +22,8 @@ use super::{
 use crate::{
     http::{
         Shared,
-        extract::{Answer, Caller, Named, Params, invalid},
+        access::Identity,
+        extract::{Answer, Body, Caller, Named, Params, invalid},
         native::why,
         off_thread,
     },
@@ -88,8 +91,8 @@ pub(crate) async fn store_items(
     node: Shared,
     caller: Caller,
     Named(name): Named,
-    Params(orch_api::JobQuery { namespace }): Params<orch_api::JobQuery>,
-    Body(page): Body<orch_core::spec::ItemPage>,
+    Params(JobQuery { namespace }): Params<JobQuery>,
+    Body(page): Body<ItemPage>,
 ) -> Answer<Json<Accepted>> {
     caller.give(&node, Command::StoreItems { job: JobKey { namespace, name }, page }).await
 }
@@ -137,7 +140,7 @@ pub(crate) async fn even_on_a_full_disk(node: &Node, stop: Request) -> Result<Ou
 
 pub(crate) async fn detail(
     node: Shared,
-    identity: crate::http::access::Identity,
+    identity: Identity,
     Named(name): Named,
     Params(query): Params<DetailQuery>,
 ) -> Answer<Response> {

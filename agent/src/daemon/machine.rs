@@ -7,7 +7,7 @@ use orch_reconciler::Host;
 
 use super::folders::Folders;
 use crate::{
-    drivers::Drivers,
+    drivers::{Driver, Drivers},
     host::{cores, disk::Disk, fingerprint, gpus::HostGpus},
     supervisor::Processes,
 };

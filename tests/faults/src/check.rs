@@ -196,7 +196,7 @@ mod tests {
     use super::*;
 
     fn record(epoch: u64, fact: Value) -> Record {
-        let fact = serde_json::from_value(fact).unwrap();
+        let fact: Fact = serde_json::from_value(fact).unwrap();
         let events = vec![Event::new(Actor::LEADER, fact)];
         let (time, parent) = (Timestamp(0), Hash::default());
         Record { number: 0, epoch, first_seq: 0, time, parent, events }

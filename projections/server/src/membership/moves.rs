@@ -180,13 +180,9 @@ async fn open_stream(
     if home.keeper != node.name || !is_whole {
         return Ok(None);
     }
-    let (data_dir, fold) = (&node.membership.data_dir, node.committed());
-    let shared = secrets::migrate_secrets(
-        data_dir,
-        (&node.key(), &fold.state),
-        client.clone(),
-        stream.replicas(),
-    );
+    let (data_dir, fold, key) = (&node.membership.data_dir, node.committed(), node.key());
+    let shared =
+        secrets::migrate_secrets(data_dir, (&key, &fold.state), client.clone(), stream.replicas());
     shared.await.map_err(|refusal| refusal.message)?;
     for last in node.store.read(records.saturating_sub(1), 0).await.map_err(said)? {
         stream.begin_after(last.start()).await.map_err(said)?;

@@ -3,7 +3,7 @@
 use axum::{
     Extension, Json,
     extract::Request,
-    http::{HeaderValue, header::AUTHORIZATION},
+    http::{HeaderMap, HeaderValue, header::AUTHORIZATION},
     middleware::Next,
     response::{IntoResponse, Response},
 };
@@ -54,12 +54,13 @@ pub(crate) async fn recover(
 
 /// Stands before authentication, which needs the log that the asking server may be looking for.
 pub(crate) async fn tell_standing(node: Shared, request: Request, next: Next) -> Response {
-    let is_a_server = || {
-        let shown = request.headers().get(AUTHORIZATION)?.to_str().ok()?.strip_prefix("Bearer ")?;
+    let is_a_server = |headers: &HeaderMap| {
+        let shown = headers.get(AUTHORIZATION)?.to_str().ok()?.strip_prefix("Bearer ")?;
         let shown = shown.parse::<Token>().ok()?.secret_hash();
         (shown == gossip::credential(&node.key()).secret_hash()).then_some(())
     };
-    let is_asked = request.uri().path() == STANDING_PATH && is_a_server().is_some();
+    let is_asked =
+        request.uri().path() == STANDING_PATH && is_a_server(request.headers()).is_some();
     match is_asked.then(|| gossip::standing(&node)).flatten() {
         Some(standing) => Json(standing).into_response(),
         None => next.run(request).await,

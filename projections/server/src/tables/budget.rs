@@ -58,8 +58,9 @@ pub(super) fn install() {
             Some(Allocator { malloc, realloc, free: methods.xFree?, size: methods.xSize? })
         };
         OWN.get_or_init(|| own().expect("SQLite has not been started"));
-        (methods.xMalloc, methods.xRealloc, methods.xFree) =
-            (Some(malloc), Some(realloc), Some(free));
+        methods.xMalloc = Some(malloc);
+        methods.xRealloc = Some(realloc);
+        methods.xFree = Some(free);
         ffi::sqlite3_config(ffi::SQLITE_CONFIG_MALLOC, &raw mut methods);
         // Its own counting takes a lock for each allocation.
         ffi::sqlite3_config(ffi::SQLITE_CONFIG_MEMSTATUS, 0 as c_int);

@@ -44,7 +44,7 @@ use crate::{
 const MAX_CONNECTIONS: usize = 256;
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 /// All that the page reads. Nothing else is passed on, whatever the client's rights.
-const READS: [&str; 17] = [
+const READS: [&str; 18] = [
     "/v1/status",
     "/v1/overview",
     "/v1/overview/jobs",

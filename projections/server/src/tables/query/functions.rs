@@ -13,7 +13,7 @@ use rusqlite::{
     Connection, Error, Result,
     functions::{Context, FunctionFlags},
     params_from_iter,
-    types::{ToSqlOutput, Value},
+    types::Value,
 };
 
 use crate::{runtime::clock, tables::Sight};
@@ -135,7 +135,7 @@ fn guard_the_quadratic(
                 return Err(failed(format!("the arguments of {name} are too long")));
             }
             let empty = empty.lock().unwrap_or_else(PoisonError::into_inner);
-            let given = (0..arguments).map(|place| ToSqlOutput::Borrowed(call.get_raw(place)));
+            let given = (0..arguments).map(|place| call.get_raw(place));
             let mut select = empty.prepare_cached(&select)?;
             select.query_row(params_from_iter(given), |row| row.get::<_, Value>(0))
         };

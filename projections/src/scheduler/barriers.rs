@@ -8,6 +8,7 @@ use orch_core::{
     state::Job,
 };
 
+use super::bookings::KeptVolumes;
 use super::{
     gpus::mix::Mix,
     policy::Policy,
@@ -30,6 +31,7 @@ pub(super) struct Barriers {
     pub reservations: Reservations,
     /// For a job's own instances that are to come back, or to join their gang.
     pub kept: Reservations,
+    pub kept_volumes: BTreeMap<JobKey, KeptVolumes>,
     /// What each queue lacks of its share. No reservation keeps that from it.
     pub credits: BTreeMap<Name, Load>,
     /// Jobs that conflict with others or replace them. While there is none, no host's residents

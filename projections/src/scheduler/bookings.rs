@@ -14,8 +14,16 @@ use super::{filter::Misfit, wave::MAX_WAVE};
 
 type Booked<'a> = Vec<(&'a NamedVolume, VolumeUse)>;
 
+/// The volumes that a job's instances are to have when they come back, by name.
+#[derive(PartialEq, Eq)]
+pub(super) struct KeptVolumes {
+    /// It binds the jobs of this priority and below.
+    pub binds_up_to: u8,
+    pub uses: Vec<(Name, VolumeUse)>,
+}
+
 /// What a trial's picks would hold.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Bookings<'a> {
     /// The instances that are yet to be placed, of the groups to which it matters which is which.
     waiting: BTreeMap<&'a Name, (Seeker<'a>, Vec<u32>)>,
@@ -32,6 +40,30 @@ pub(super) struct Seeker<'a> {
 }
 
 impl<'a> Bookings<'a> {
+    /// It starts with what is kept for other jobs.
+    pub(super) fn new(state: &'a State, job: &Job, kept: &BTreeMap<JobKey, KeptVolumes>) -> Self {
+        let (namespace, spec) = (&job.key.namespace, job.spec());
+        let has_volumes = || spec.groups.values().any(|it| !it.volumes.is_empty());
+        let binding = kept.iter().take_while(|_| has_volumes()).filter(|(holder, it)| {
+            holder.namespace == *namespace
+                && **holder != job.key
+                && it.binds_up_to >= spec.scheduling.priority
+        });
+        let booked = binding.flat_map(|(_, it)| &it.uses).filter_map(|(name, held)| {
+            Some((state.volumes().by_name(namespace, name)?.as_ref(), held.clone()))
+        });
+        Bookings { waiting: BTreeMap::new(), booked: booked.collect() }
+    }
+
+    /// What the job's picks would hold.
+    pub(super) fn of<'b>(
+        &'b self,
+        job: &'b JobKey,
+    ) -> impl Iterator<Item = (Name, VolumeUse)> + 'b {
+        let own = self.booked.iter().filter(move |(_, held)| held.job == *job);
+        own.map(|(volume, held)| (volume.key.name.clone(), held.clone()))
+    }
+
     /// Those that the job's open offers are for count as placed.
     pub(super) fn wait_for(
         &mut self,
@@ -201,10 +233,13 @@ impl<'a> Seeker<'a> {
         }
         match booked
             .iter()
-            .any(|(it, held)| it.key == volume.key && held.excludes(&wanted, &volume.spec))
+            .find(|(it, held)| it.key == volume.key && held.excludes(&wanted, &volume.spec))
         {
-            true => Err("another of the job's instances has it".into()),
-            false => Ok(Some((volume, wanted))),
+            Some((_, held)) if held.job == self.job.key => {
+                Err("another of the job's instances has it".into())
+            }
+            Some((_, held)) => Err(format!("{} has it on {}", held.job.name, held.host)),
+            None => Ok(Some((volume, wanted))),
         }
     }
 

@@ -6,12 +6,14 @@ use std::collections::BTreeMap;
 
 use orch_core::{
     Actor, EvictionReason, JobBlocked, JobPhase, Load, Name, Score, State,
+    model::named_volume::VolumeUse,
     spec::JobKind,
     state::{Attempt, Host, Job},
 };
 
 use super::{
     Scheduler,
+    bookings::{self, KeptVolumes},
     choose::Chooser,
     explain::why_no_swap,
     filter::{is_in_place, may_return, takes_back},
@@ -38,6 +40,7 @@ pub(super) struct Keeping<'a> {
     /// For each group with others: how many, and why the first cannot.
     pub stuck: BTreeMap<Name, (u32, String)>,
     hosts: BTreeMap<u32, Planned>,
+    volumes: Vec<(Name, VolumeUse)>,
     /// Some of it is stopped of orch's own accord, so no other work may take its room.
     is_owed: bool,
     /// Some of it has no place now, and may get one.
@@ -68,7 +71,7 @@ impl Scheduler {
         demand: &Demand,
         job: &Job,
     ) -> Vec<Name> {
-        let Keeping { swaps, stuck, mut hosts, is_owed, is_short, is_shaken } =
+        let Keeping { swaps, stuck, mut hosts, volumes, is_owed, is_short, is_shaken } =
             self.plan_keeping(context.state(), demand, job);
         if !is_shaken {
             self.shaken.remove(&job.key);
@@ -96,6 +99,11 @@ impl Scheduler {
             hosts,
         };
         self.set_kept(&job.key, Some(kept).filter(|it| !it.hosts.is_empty()));
+        // An offer holds no volumes, so they stay kept until its award.
+        if job.offers.is_empty() || !volumes.is_empty() {
+            let kept = Some(KeptVolumes { binds_up_to, uses: volumes });
+            self.set_kept_volumes(context.state(), &job.key, kept.filter(|it| !it.uses.is_empty()));
+        }
         // What does not fit in this record is found again in the next.
         for swap in swaps {
             if !context.is_full() {
@@ -127,6 +135,25 @@ impl Scheduler {
         }
     }
 
+    pub(super) fn set_kept_volumes(
+        &mut self,
+        state: &State,
+        job: &orch_core::JobKey,
+        kept: Option<KeptVolumes>,
+    ) {
+        let old = self.barriers.kept_volumes.remove(job);
+        let is_still_kept = |name| kept.iter().flat_map(|it| &it.uses).any(|(own, _)| own == name);
+        if old.iter().flat_map(|it| &it.uses).any(|(name, _)| !is_still_kept(name)) {
+            self.wake_for_volumes(state);
+        }
+        self.barriers.kept_volumes.extend(kept.map(|it| (job.clone(), it)));
+    }
+
+    pub(super) fn wake_for_volumes(&mut self, state: &State) {
+        let waiting = self.waiting.jobs().chain(&self.short_of_room);
+        self.dirty_jobs.extend(waiting.filter(|key| bookings::has_volumes(state, key)).cloned());
+    }
+
     pub(super) fn plan_keeping<'a>(
         &mut self,
         state: &State,
@@ -147,6 +174,18 @@ impl Scheduler {
         let is_served =
             !job.offers.is_empty() || (job.spec().gang_size() > 0 && !job.blocked.is_empty());
         claims.retain(|it| !(is_served && it.attempt.is_some_and(is_waiting)));
+        // Nor does what can start only after a group that fits nowhere.
+        let fits_nowhere = |group: &Name| {
+            job.blocked.contains_key(group)
+                && demand.of(&job.key).is_some_and(|all| all.contains_key(group))
+                && !state.attempts_of_job(job).any(|it| it.group == *group && it.is_staying())
+        };
+        claims.retain(|it| {
+            let awaited =
+                job.spec().groups.get(it.group).and_then(|it| it.life.depends_on.as_ref());
+            it.attempt.is_some_and(is_waiting)
+                || !awaited.is_some_and(|it| it.groups.iter().any(fits_nowhere))
+        });
         let held = gangs::held_members(state, job).filter(|_| !job.load.is_zero());
         claims.extend(held.flat_map(|(group, count)| {
             (0..count).map(move |_| Claim { group, attempt: None, swap: None })
@@ -187,6 +226,7 @@ impl Scheduler {
                     (Err(_), None) => keeping.is_short = true,
                 }
             }
+            keeping.volumes.extend(trial.bookings.of(&job.key));
             keeping.hosts = trial.planned;
         }
         made.sort();

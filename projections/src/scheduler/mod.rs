@@ -166,9 +166,7 @@ impl Projection for Scheduler {
             self.hosts.mark_stale(host);
         }
         if bookings::may_free_a_volume(state, fact) {
-            let waiting = self.waiting.jobs().chain(&self.short_of_room);
-            self.dirty_jobs
-                .extend(waiting.filter(|key| bookings::has_volumes(state, key)).cloned());
+            self.wake_for_volumes(state);
         }
         match fact {
             Fact::JobStateUpdated(updated) if updated.status.state.has_ended() => {
@@ -352,6 +350,7 @@ impl Scheduler {
         let stuck = job.map_or(Vec::new(), |job| self.keep_room(context, demand, job));
         if job.is_none() {
             self.set_kept(key, None);
+            self.set_kept_volumes(context.state(), key, None);
             self.shaken.remove(key);
             self.short_of_room.remove(key);
         }

@@ -103,12 +103,14 @@ impl Scheduler {
         awards: &mut Vec<Award>,
     ) {
         while !awards.is_empty() && !rivals.is_empty() {
-            let paper = self.award_on_paper(context, demand, offer, awards, rivals);
-            let Some((rival, mut claim)) =
-                self.foresee_claim(context.state(), &paper, rivals, awards)
-            else {
-                return;
-            };
+            // A rival may act while the other offers are still open, or once they have closed.
+            let has_others = context.state().offers().len() > 0;
+            let mut outlooks = [0, CONSIDERED_JOBS].into_iter().filter(|it| *it == 0 || has_others);
+            let found = outlooks.find_map(|others| {
+                let paper = self.award_on_paper(context, demand, offer, awards, rivals, others);
+                Some((self.foresee_claim(context.state(), &paper, rivals, awards)?, paper))
+            });
+            let Some(((rival, mut claim), paper)) = found else { return };
             let evicted: BTreeSet<_> = claim.evictions.iter().map(|it| it.attempt).collect();
             let mut own = paper.own.iter();
             awards
@@ -134,7 +136,8 @@ impl Scheduler {
         }
     }
 
-    /// A rival may need the room of several offers. Those on the same hosts count first.
+    /// A rival may need the room of several offers, so up to `others` more are closed too. Those on
+    /// the same hosts count first.
     fn award_on_paper(
         &self,
         real: &Context,
@@ -142,11 +145,12 @@ impl Scheduler {
         offer: &Offer,
         awards: &[Award],
         rivals: &[JobKey],
+        others: usize,
     ) -> Paper {
         let mut hosts: BTreeSet<Name> = awards.iter().map(|it| it.host.clone()).collect();
         let mut open: Vec<_> = real.state().offers().take(CONSIDERED_OFFERS).collect();
         open.sort_by_cached_key(|it| !it.first_choices().any(|to| hosts.contains(&to.host)));
-        open.truncate(CONSIDERED_JOBS);
+        open.truncate(others);
         let jobs: BTreeSet<JobKey> =
             open.iter().map(|it| &it.job).chain([&offer.job]).cloned().collect();
         let mut demand = demand.narrowed_to(jobs.iter().chain(rivals));
@@ -154,14 +158,8 @@ impl Scheduler {
         let own = award::grant(&mut context, &mut demand, offer, awards);
         let mut others = BTreeMap::new();
         for other in open {
-            let mut tried = Context::new(context.state().clone(), context.now());
-            let closed =
-                award::close(&mut tried, &demand, &self.barriers, &award::as_if_welcome(other));
-            // One that would fall short holds its room until it closes, which rivals will see.
-            if closed.awards.len() < other.first_choices().map(|to| to.count as usize).sum() {
-                continue;
-            }
-            context = tried;
+            let welcome = award::as_if_welcome(other);
+            let closed = award::close(&mut context, &demand, &self.barriers, &welcome);
             let attempts = award::grant(&mut context, &mut demand, other, &closed.awards);
             others.extend(attempts.into_iter().flatten().map(|it| (it, other.id)));
             hosts.extend(other.invitations.iter().map(|to| to.host.clone()));

@@ -87,7 +87,7 @@ impl<'a> Trial<'a> {
             returning: BTreeMap::new(),
             replaced: BTreeMap::new(),
             homes: BTreeMap::new(),
-            bookings: Bookings::default(),
+            bookings: Bookings::new(state, job, &barriers.kept_volumes),
             planned: BTreeMap::new(),
             picks: Vec::new(),
             gpus: Vec::new(),

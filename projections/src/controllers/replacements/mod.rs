@@ -49,6 +49,14 @@ impl Projection for Replacements {
             Fact::JobMoveChanged(_) | Fact::JobPartRestarted(_) | Fact::JobRolloutChanged(_) => {
                 true
             }
+            // After a restore, a host may tell of an attempt of an old version.
+            Fact::JobScheduled(placed)
+                if state
+                    .job(&placed.job)
+                    .is_some_and(|it| it.current().number != placed.version) =>
+            {
+                true
+            }
             // An attempt that comes back with its lost host brings its move along.
             Fact::JobStateUpdated(updated)
                 if draining().is_some()

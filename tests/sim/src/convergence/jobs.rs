@@ -247,7 +247,7 @@ fn is_stranded(state: &State, job: &Job, group: &GroupSpec, attempt: &Attempt) -
     let has_place = !is_bound
         && state.hosts().any(|host| {
             places::on(state, host, job, &attempt.group, group) > 0
-                && is_within_reach(state, job, group, host)
+                && is_within_reach(state, Some(job), group, host)
         });
     job.blocked.contains_key(&attempt.group) && !(is_expelled || suits || has_place)
 }
@@ -320,7 +320,7 @@ fn check_group(
     }
     let hosts =
         state.hosts().filter(|host| places::qualifies(host, group, TaintEffect::NoSchedule));
-    let hosts = hosts.filter(|host| is_within_reach(state, job, group, host));
+    let hosts = hosts.filter(|host| is_within_reach(state, None, group, host));
     let homes = state.homes(job, name);
     // An instance without a home goes to a host that has the job's data and none of its instances.
     let mut vacant = homes.vacant().into_iter();

@@ -150,7 +150,9 @@ fn check_host(state: &State, real: &agent::Host, has_gone_back: bool) -> Checked
     for attempt in state.attempts_on(host) {
         let version = state.job(&attempt.job).and_then(|job| job.version(attempt.version));
         let is_well = !version.is_some_and(|it| is_sick(&it.spec.groups[&attempt.group]));
-        let settled = attempt.is_staying() && attempt.is_healthy() == is_well;
+        let is_unprobed =
+            attempt.status.message.as_ref().is_some_and(|it| it.contains("yet to pass"));
+        let settled = attempt.is_staying() && attempt.is_healthy() == is_well && !is_unprobed;
         ensure(settled, || format!("attempt {} is {}", attempt.id, attempt.status.state))?;
         let tasks = attempt.status.tasks.iter().filter(|task| task.state == InstanceState::Running);
         logged.extend(tasks.map(|task| (attempt.id, task.pid)));

@@ -115,10 +115,17 @@ fn volume_of(group: &GroupSpec) -> Option<&Name> {
         .find_map(|it| if let Volume::Named(it) = it { Some(&it.name) } else { None })
 }
 
-/// At rest: whether the group's volume, if it has one, is there for it on this host.
-pub(crate) fn is_within_reach(state: &State, job: &Job, group: &GroupSpec, host: &Host) -> bool {
+/// At rest: whether the group's volume, if it has one, is there for it on this host, once the
+/// attempts of `leaving` have let go of it.
+pub(crate) fn is_within_reach(
+    state: &State,
+    leaving: Option<&Job>,
+    group: &GroupSpec,
+    host: &Host,
+) -> bool {
     let Some(wanted) = volume_of(group) else { return true };
-    let mut others = state.attempts().filter(|it| it.is_live() && it.job != job.key);
+    let mut others =
+        state.attempts().filter(|it| it.is_live() && Some(&it.job) != leaving.map(|it| &it.key));
     let volume = state.volumes().by_name(&Name::DEFAULT, wanted);
     volume.is_some_and(|it| it.spec.home().is_none_or(|home| *home == host.name))
         && !others.any(|it| state.group_of_attempt(it).and_then(volume_of) == Some(wanted))

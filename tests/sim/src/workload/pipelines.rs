@@ -26,7 +26,14 @@ pub(crate) fn stages(time: &mut Timeline) -> [Command; 2] {
         spec.life.depends_on = JOBS[..stage].iter().copied().map(name).collect();
         spec.life.ttl_ms = (stage == 0).then_some(Millis::seconds(1));
         let count = time.pick(&[1, 1, 2, 3]);
-        spec.groups.values_mut().for_each(|group| group.count = count);
+        for group in spec.groups.values_mut() {
+            group.count = count;
+            // With the default of ten minutes, a rollout and its revert outlast a run.
+            if is_service {
+                group.life.update.healthy_deadline_ms = Millis::seconds(20);
+                group.life.update.progress_deadline_ms = Millis::seconds(30);
+            }
+        }
         alter_no_result(&mut spec, time);
         let (after, spec) = (spec.life.depends_on.clone(), Arc::new(spec));
         Command::SubmitJob {

@@ -108,6 +108,7 @@ impl NatsStream {
 
     /// Creates the stream unless it exists. It gets one replica only from a server that says it is
     /// no part of a cluster, and so never from a cluster that is still forming.
+    /// A number of replicas in `config` is kept.
     pub async fn ensure(&self, mut config: Value) -> Result<StreamInfo, LogError> {
         if !self.client.server_info().jetstream && self.client.server_info().cluster.is_none() {
             return Err(LogError::nats("JetStream is off; start nats-server with --jetstream"));
@@ -117,7 +118,9 @@ impl NatsStream {
             answer => return answer.map_err(|refusal| self.explain(refusal)),
         }
         config["name"] = self.name.into();
-        config["num_replicas"] = CLUSTER_REPLICAS.into();
+        if config["num_replicas"].is_null() {
+            config["num_replicas"] = CLUSTER_REPLICAS.into();
+        }
         let mut answer = self.api("CREATE", &config).await?;
         if answer.as_ref().is_err_and(|refusal| refusal.err_code == NOT_CLUSTERED) {
             config["num_replicas"] = 1.into();

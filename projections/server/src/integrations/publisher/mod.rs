@@ -187,6 +187,10 @@ impl Publisher {
         if self.stream.client().is_server_compatible(2, 12, 0) {
             config["allow_atomic"] = true.into();
         }
+        if self.reader.is_some() {
+            // So it can be made while a node is down. The leader adds replicas as nodes allow.
+            config["num_replicas"] = 1.into();
+        }
         let info = self.stream.ensure(config).await?;
         if info.config["retention"] != "limits" || info.config["max_age"] != 0 {
             return Err(Trouble::Forgetful);

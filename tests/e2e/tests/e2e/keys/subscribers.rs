@@ -1,13 +1,15 @@
-use std::{collections::BTreeMap, os::unix::fs::PermissionsExt};
+use std::{collections::BTreeMap, os::unix::fs::PermissionsExt, sync::Arc};
 
 use async_nats::connection::State;
-use orch_harness::{Cli, Machine, Sandbox, Streams, nats::cached, wait_for, wait_until};
+use orch_harness::{
+    Cli, Daemon, JoinedCluster, Loopback, Machine, Sandbox, Streams, wait_for, wait_until,
+};
 use serde_json::{Value, json};
 
 use crate::script_job;
 
 /// Makes a token with an account, and connects with what the command wrote.
-pub(crate) fn subscriber(cli: &Cli, sandbox: &Sandbox, name: &str, flags: &[&str]) -> Streams {
+fn subscriber(cli: &Cli, sandbox: &Sandbox, name: &str, flags: &[&str]) -> Streams {
     cli.token("read", &[&["--name", name, "--nats-dir", name], flags].concat());
     let file = format!("{name}/nats.env");
     assert_eq!(sandbox.root().join(&file).metadata().unwrap().permissions().mode() & 0o777, 0o600);
@@ -16,7 +18,7 @@ pub(crate) fn subscriber(cli: &Cli, sandbox: &Sandbox, name: &str, flags: &[&str
     Streams::connect_trusting(variables["NATS_URL"], Some(variables["NATS_CA"].into()))
 }
 
-pub(crate) fn events_of(subscriber: &Streams) -> anyhow::Result<Vec<Value>> {
+fn events_of(subscriber: &Streams) -> anyhow::Result<Vec<Value>> {
     let messages = subscriber.messages("ORCH_EVENTS")?;
     Ok(messages.iter().filter_map(|message| serde_json::from_slice(message).ok()).collect())
 }
@@ -24,11 +26,7 @@ pub(crate) fn events_of(subscriber: &Streams) -> anyhow::Result<Vec<Value>> {
 #[test]
 fn on_one_machine_each_subscriber_has_its_own_view_and_consumers_until_it_is_revoked() {
     let sandbox = Sandbox::default();
-    let mut daemon =
-        orch_harness::Daemon::new(&sandbox.cli("data"), &["up"]).prepared("up", |command| {
-            let path = std::env::var("PATH").unwrap_or_default();
-            command.env("PATH", format!("{}:{path}", cached("nats").display()));
-        });
+    let mut daemon = Daemon::new(&sandbox.cli("data").with_nats(), &["up"]);
     daemon.start(1);
     let mut machine = Machine { daemon, sandbox };
     let all = subscriber(&machine, &machine.sandbox, "all", &["--show-env"]);
@@ -81,4 +79,33 @@ fn on_one_machine_each_subscriber_has_its_own_view_and_consumers_until_it_is_rev
     machine.crash_and_restart();
     wait_until("every event once", || events_of(&all).is_ok_and(|got| got == machine.events(&[])));
     assert!(audit(&all).is_ok());
+}
+
+#[test]
+fn a_joined_server_that_was_down_catches_up_with_a_new_key_and_a_new_subscriber() {
+    let command = ["server", "--host-timeout", "5m"];
+    let mut cluster = JoinedCluster::start(Sandbox::default(), Arc::new(Loopback), &command);
+    cluster.join();
+    cluster.join();
+    cluster.wait_until_whole();
+    let (m1, old) = (cluster.cli(), cluster.nats_as("orch"));
+    m1.set_secret("word", "hush");
+    cluster.servers[2].daemon.terminate();
+    m1.eventually(&["queue", "set", "before"]);
+
+    let rotated: Value =
+        serde_json::from_str(&m1.eventually(&["cluster", "rotate-key", "--json"])).unwrap();
+    assert_eq!(rotated["waiting"], json!(["m3"]));
+    wait_until("the old login to end", || old.client.connection_state() != State::Connected);
+    m1.eventually(&["queue", "set", "after"]);
+    let feed = subscriber(&m1, &cluster.sandbox, "feed", &["--show-env"]);
+
+    cluster.servers[2].daemon.spawn();
+    cluster.wait_until_whole();
+    wait_for("three replicas", || feed.leader_of_whole("ORCH_EVENTS"));
+    wait_until("every event once", || events_of(&feed).is_ok_and(|got| got == m1.events(&[])));
+    let key_of =
+        |at: usize| std::fs::read(cluster.servers[at].cli.data_dir().join("cluster.key")).unwrap();
+    assert_eq!(key_of(2), key_of(0));
+    assert!(old.info("ORCH_LOG").is_err());
 }

@@ -18,7 +18,8 @@ impl Cluster {
     }
 
     fn ask(&mut self, job: &str, resources: &str, fields: &str) {
-        self.submit(&format!("name: {job}, kind: batch, resources: {{{resources}}}, {fields}"));
+        let fields = format!("name: {job}, kind: batch, resources: {{{resources}}}, {fields}");
+        self.submit(fields.trim_end_matches(", "));
     }
 
     /// Of the job's live attempts, as in `a/0:250 a/1:1000`.

@@ -188,7 +188,7 @@ fn waits(viewer: &Viewer, state: &State, job: &Job) -> Vec<Waiting> {
     }
     for (group, reason) in &job.blocked {
         if waits.iter().all(|it| it.group != *group) {
-            let (group, reason, needs) = (group.clone(), reason.clone(), BTreeMap::new());
+            let (group, reason, needs) = (group.clone(), reason.clone(), Default::default());
             waits.push(Waiting { group, instances: 1, needs, reason, fits_nowhere: false });
         }
     }

@@ -1,9 +1,9 @@
 //! What keeps work off hosts beside the state.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use orch_core::{
-    JobKey, Load, Millis, Name, Seq, Timestamp,
+    EvictionReason, JobKey, Load, Millis, Name, Seq, Timestamp,
     spec::{GroupSpec, JobKind},
     state::Job,
 };
@@ -37,8 +37,8 @@ pub(super) struct Barriers {
     /// Jobs that conflict with others or replace them. While there is none, no host's residents
     /// have to be looked at. Each has the `seq` of its version.
     pub repelling: BTreeMap<JobKey, Seq>,
-    /// Waiting jobs that have lost an award to another queue, and so count as reclaimed.
-    pub outranked: BTreeSet<JobKey>,
+    /// Waiting jobs that have lost an award to a rival, and so count as evicted for that reason.
+    pub outranked: BTreeMap<JobKey, EvictionReason>,
 }
 
 impl Barriers {

@@ -125,9 +125,10 @@ impl Scheduler {
                 let other = paper.others.get(&attempt).and_then(|id| context.state().offer(*id));
                 other.cloned().into_iter().for_each(|other| self.withdraw(context, &other));
                 self.release(&job);
-                self.barriers
-                    .outranked
-                    .extend((reason == EvictionReason::Reclaimed).then_some(job));
+                let known = self.barriers.outranked.entry(job).or_insert(reason);
+                if reason == EvictionReason::Reclaimed {
+                    *known = reason;
+                }
             }
             if let Some(job) = context.state().job(&rival).cloned() {
                 self.clear_room(context, &job, Some(claim.cause), claim.evictions, claim.hosts);

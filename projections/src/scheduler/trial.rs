@@ -76,7 +76,8 @@ impl<'a> Trial<'a> {
             state,
             job,
             barriers,
-            was_displaced: !job.spec().scheduling.replaces.is_empty() && was_displaced(state, job),
+            was_displaced: !job.spec().scheduling.replaces.is_empty()
+                && (barriers.outranked.contains_key(&job.key) || was_displaced(state, job)),
             standing: if barriers.kept.of(&job.key).is_some() {
                 Standing::Owner
             } else {
@@ -336,7 +337,7 @@ impl<'a> Trial<'a> {
     }
 
     pub(super) fn was_outranked(&self) -> bool {
-        self.barriers.outranked.contains(&self.job.key)
+        self.barriers.outranked.get(&self.job.key) == Some(&orch_core::EvictionReason::Reclaimed)
     }
 
     pub(super) fn now(&self) -> orch_core::Timestamp {

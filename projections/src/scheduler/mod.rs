@@ -197,6 +197,7 @@ impl Projection for Scheduler {
                 self.dirty_jobs.insert(blocked.job.clone());
             }
             Fact::JobSubmitted(submitted) => {
+                self.barriers.outranked.remove(&submitted.job);
                 state.job(&submitted.job).into_iter().for_each(|job| self.barriers.mix.note(job));
             }
             Fact::JobScheduled(scheduled) => {
@@ -221,7 +222,6 @@ impl Projection for Scheduler {
                 self.dirty_offers.insert(bid.offer);
                 self.silences.remove(&bid.host);
             }
-            Fact::JobSubmitted(it) => drop(self.barriers.outranked.remove(&it.job)),
             Fact::JobDeclined(declined) => drop(self.dirty_offers.insert(declined.offer)),
             // One that is still followed here was closed by a host's recall, which frees its room.
             Fact::JobOfferClosed(closed)

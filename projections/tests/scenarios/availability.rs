@@ -376,3 +376,16 @@ fn room_is_not_given_away_just_before_a_back_off_ends() {
     cluster.pass_seconds(2);
     assert_eq!((cluster.live("urgent"), cluster.live("queued"), cluster.evictions()), (1, 0, 0));
 }
+
+#[test]
+fn a_ring_of_jobs_that_outrank_and_replace_each_other_comes_to_rest() {
+    let mut cluster = Cluster::of(&[("a", 2)]);
+    cluster.run("high", 2, "priority: 80");
+    cluster.run("middle", 2, "priority: 50");
+    cluster.run("low", 2, "priority: 20, replaces: [high]");
+    cluster.pass_seconds(30);
+    let evicted = cluster.evictions();
+    cluster.pass_seconds(130);
+    assert_eq!(cluster.evictions(), evicted);
+    assert_eq!(["high", "middle", "low"].map(|it| cluster.live(it)), [1, 0, 0]);
+}

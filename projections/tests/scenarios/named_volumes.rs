@@ -298,3 +298,19 @@ fn a_restored_log_does_not_detach_a_volume_from_under_an_attempt_that_it_had_for
         assert_eq!(stages(&cluster), ["granted"]);
     }
 }
+
+#[test]
+fn a_volume_that_a_replacement_is_to_have_is_kept_for_it() {
+    let mut cluster = cluster();
+    cluster.submit("name: db");
+    cluster.pass_seconds(20);
+    create(&mut cluster, "data", Provisioned::default());
+    cluster.manual.insert(cluster.attempt("db", 0).host.clone());
+    cluster.submit(DB);
+    assert!(cluster.attempt("db", 0).eviction.is_some());
+    cluster.submit(&DB.replace("db", "other"));
+    assert_waits(&cluster, "other", "db has it on");
+    cluster.let_hosts_answer();
+    assert_eq!((cluster.live("db"), cluster.attempt("db", 0).version), (1, 2));
+    assert_eq!(cluster.live("other"), 0);
+}

@@ -244,9 +244,12 @@ fn is_stranded(state: &State, job: &Job, group: &GroupSpec, attempt: &Attempt) -
         && places::gets_along(state, own, job)
         && (group.rules.distinct.is_empty() || !state.attempts_on(own).any(is_earlier_twin));
     let is_bound = job.spec().kind == JobKind::System || group.claims_volumes();
+    // During a halted rollout, what would follow it is of the older version, and of that size.
+    let next = job.successor_of(attempt).spec.groups.get(&attempt.group).unwrap_or(group);
+    let next = GroupSpec { rules: group.rules.clone(), ..next.clone() };
     let has_place = !is_bound
         && state.hosts().any(|host| {
-            places::on(state, host, job, &attempt.group, group) > 0
+            places::on(state, host, job, &attempt.group, &next) > 0
                 && is_within_reach(state, Some(job), group, host)
         });
     job.blocked.contains_key(&attempt.group) && !(is_expelled || suits || has_place)

@@ -43,6 +43,7 @@ pub(crate) fn all(
         starts.iter().filter(|start| start.job == AT_MOST_ONE).count(),
     );
     let copies = [KEEP_RUNNING, AT_MOST_ONE].map(|job| witness.one_of_each(job, INSTANCES).err());
+    let modelled = orch_harness::contract::read_model_disagreements(&servers[0].cli, None);
     let verdicts = [
         ("no acknowledged command lost or taken twice", commands(&records, ledger)),
         ("every job in the log ran and completed", completions(&records, &starts)),
@@ -52,6 +53,7 @@ pub(crate) fn all(
         ("one digest on all servers, that of the stream", digests(&views, &fold)),
         ("one copy of each instance after healing", copies.into_iter().flatten().collect()),
         ("the events on NATS are the log's, without a gap", published(events, &records)),
+        ("the manual's read model agrees with the status", modelled),
     ];
     for (claim, violations) in &verdicts {
         println!("{:<6} {claim}", if violations.is_empty() { "ok" } else { "FAILED" });

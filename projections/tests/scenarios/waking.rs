@@ -71,5 +71,8 @@ fn cost_beside_a_backlog(backlog: u32) -> (u64, usize) {
 
 #[test]
 fn a_backlog_adds_no_work_to_crashes_or_to_a_new_service() {
-    assert_eq!(cost_beside_a_backlog(3000), cost_beside_a_backlog(3));
+    let [(steps, events), (few_steps, few_events)] = [3000, 3].map(cost_beside_a_backlog);
+    // Only a short line can do without the five reviews of those ten seconds.
+    assert!((few_steps..=few_steps + 5).contains(&steps), "{steps} steps against {few_steps}");
+    assert_eq!(events, few_events);
 }

@@ -91,5 +91,6 @@ fn the_documented_columns_and_examples_are_true() {
         assert!(section.unwrap().contains(&format!("`{name}`")), "{table}.{name}");
     }
     let examples = page.split("```sql\n").skip(1).map(|it| it.split("```").next().unwrap());
-    assert!(examples.map(|query| orch.ok(&["sql", "--", query])).count() > 2);
+    assert!(examples.clone().count() > 2);
+    examples.for_each(|query| drop(orch.ok(&["sql", query])));
 }

@@ -62,6 +62,10 @@ def type_of(schema: Schema) -> str:
         return ", ".join(f"`{word}`" for word in words)
     if isinstance(schema["type"], list):
         return " or ".join(type_of(schema | {"type": it}) for it in schema["type"])
+    if schema["type"] == "null":
+        return "null"
+    if "prefixItems" in schema:
+        return f"[{', '.join(map(type_of, schema['prefixItems']))}]"
     if schema["type"] == "array":
         return f"list of {type_of(schema['items'])}"
     if schema["type"] != "object":

@@ -2,6 +2,7 @@
 
 mod inputs;
 pub(crate) mod outputs;
+mod portable;
 
 use axum::http::Method;
 pub(crate) use inputs::{Input, Inputs};
@@ -39,7 +40,7 @@ pub(crate) fn document(routes: impl Iterator<Item = Operation>) -> Value {
     // A type that goes both ways is described as it is taken, which also admits all that is given.
     let mut schemas = given.take_definitions(true);
     schemas.extend(taken.take_definitions(true));
-    schemas.sort_keys();
+    let schemas = portable::components(schemas);
     json!({
         "openapi": "3.1.0",
         "info": {"title": "orch", "version": env!("CARGO_PKG_VERSION"), "description": ABOUT},

@@ -101,7 +101,8 @@ impl Output {
     pub(crate) fn response(&self, generator: &mut SchemaGenerator) -> Value {
         let mut response = json!({"description": self.description});
         if let Some((media_type, schema)) = self.content {
-            response["content"] = json!({media_type: {"schema": schema(generator)}});
+            let schema = super::portable::without_booleans(schema(generator));
+            response["content"] = json!({media_type: {"schema": schema}});
         }
         for (name, kind, description) in self.headers {
             response["headers"][name] =

@@ -13,8 +13,9 @@ use std::{
 
 use rusqlite::ffi;
 
-/// SQLite looks at the time only between rows. Within one, work on large values allocates.
-const LARGE_BYTES: i64 = 64 << 10;
+/// SQLite looks at the time mostly between rows. Planning and work on large values allocate, so
+/// the time is also looked at whenever the memory in use passes a multiple of this.
+const STRIDE_BYTES: i64 = 64 << 10;
 
 thread_local! {
     static LEFT: Cell<Option<(i64, Instant)>> = const { Cell::new(None) };
@@ -70,7 +71,8 @@ pub(super) fn install() {
 /// False if that is more than is left. A negative amount is given back.
 fn spend(bytes: i64) -> bool {
     let Some((left, deadline)) = LEFT.get() else { return true };
-    let is_allowed = bytes <= left && (bytes < LARGE_BYTES || Instant::now() < deadline);
+    let passes_a_stride = (left - bytes) / STRIDE_BYTES < left / STRIDE_BYTES;
+    let is_allowed = bytes <= left && !(passes_a_stride && Instant::now() >= deadline);
     if is_allowed {
         LEFT.set(Some((left - bytes, deadline)));
     }

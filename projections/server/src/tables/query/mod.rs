@@ -5,7 +5,7 @@ mod functions;
 mod results;
 
 use std::{
-    ptr,
+    ptr, thread,
     time::{Duration, Instant},
 };
 
@@ -25,6 +25,8 @@ use crate::runtime::refusals::invalid;
 const MAX_MEMORY_BYTES: u64 = 512 << 20;
 /// Of one value or row. The largest event fits, with every character escaped.
 const MAX_VALUE_BYTES: i32 = 8 << 20;
+/// SQLite recurses as deep as a query nests. Only the pages that it touches take memory.
+const STACK_BYTES: usize = 64 << 20;
 const ONLY_READS: &str = "a query must be one SELECT, which reads only the tables that \
     `SELECT * FROM columns` lists";
 
@@ -38,6 +40,19 @@ pub(crate) struct Limits {
 
 /// Gives an [`orch_api::SqlResult`] as JSON.
 pub(crate) fn run(
+    reader: Reader,
+    log: &RocksLog,
+    caller: (&Sight, &Limits),
+    query: &str,
+) -> Result<Vec<u8>, Failure> {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().name("query".into()).stack_size(STACK_BYTES);
+        let running = thread.spawn_scoped(scope, || run_here(reader, log, caller, query))?;
+        running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn run_here(
     Reader { mut connection, next_seq, .. }: Reader,
     log: &RocksLog,
     (sight, limits): (&Sight, &Limits),
@@ -95,12 +110,7 @@ fn confine(db: &mut Connection) -> rusqlite::Result<()> {
     db.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)?;
     db.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
     db.set_limit(Limit::SQLITE_LIMIT_FUNCTION_ARG, 127)?;
-    // Deeper ones would take much of the thread's stack.
-    db.set_limit(Limit::SQLITE_LIMIT_EXPR_DEPTH, 200)?;
-    db.set_limit(Limit::SQLITE_LIMIT_PARSER_DEPTH, 250)?;
-    db.set_limit(Limit::SQLITE_LIMIT_COMPOUND_SELECT, 200)?;
-    db.set_limit(Limit::SQLITE_LIMIT_CTES, 100)?;
-    // Some virtual tables show the file's pages.
+    // Some virtual tables would show the file's pages.
     let mut kept = [c"json_each".as_ptr(), c"json_tree".as_ptr(), ptr::null()];
     // SAFETY: the connection is open, and the list of names ends with a null pointer.
     unsafe { ffi::sqlite3_drop_modules(db.handle(), kept.as_mut_ptr()) };

@@ -60,6 +60,12 @@ fn a_query_ends_at_its_limits_and_the_server_goes_on() {
     refuses(&server, "SELECT zeroblob(100000000)", "at most 8 MiB");
     refuses(&server, "SELECT instr(zeroblob(4000000), zeroblob(2000000) || 'a')", "too long");
     refuses(&server, &format!("SELECT {}1{}", "(".repeat(5000), ")".repeat(5000)), "refused");
+    let nested = |n| {
+        format!(",c{n} AS(SELECT*FROM{} c{}{})", "(SELECT*FROM".repeat(25), n - 1, ")".repeat(25))
+    };
+    let deep =
+        format!("WITH c0 AS(SELECT 7){}SELECT*FROM c40", String::from_iter((1..=40).map(nested)));
+    assert_eq!(values(&server, &deep), json!([[7]]));
     assert_eq!(values(&server, "SELECT min(seq) FROM events"), json!([[0]]));
 }
 

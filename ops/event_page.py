@@ -14,7 +14,8 @@ These are the events as `orch tail events --json`, `GET /v1/events`, webhooks an
 [subscribers](../guides/subscribing.md) get them. `orch schema events` prints the same as a JSON Schema.
 A later release may add kinds and fields.
 
-Every event begins with these fields. A field that is marked with `?` below is left out when it has its default.
+Every event begins with these fields. A field that is marked with `?` below is left out when it has its default, or when
+the event is older than the field.
 
 | Field | Type | Meaning |
 |---|---|---|

@@ -24,7 +24,7 @@ from orch_client.types import File
 for module in pkgutil.walk_packages(orch_client.__path__, "orch_client."):
     importlib.import_module(module.name)
 transport = httpx.HTTPTransport(uds="data/orch.sock")
-client = Client("http://localhost", httpx_args={"transport": transport, "timeout": 60})
+client = Client("http://localhost", httpx_args={"transport": transport})
 
 
 def wait_for(phase: str) -> None:

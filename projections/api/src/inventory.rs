@@ -15,7 +15,6 @@ type Object = serde_json::Map<String, serde_json::Value>;
 #[serde(deny_unknown_fields)]
 pub struct DeclareInventory {
     /// As in an `inventory_configured` event. A plan may leave it out, for the one in force.
-    #[schemars(with = "Option<Object>")]
     pub config: Option<InventoryConfig>,
     /// The content of a source that is a file.
     pub file: Option<Blob>,

@@ -103,6 +103,11 @@ impl Output {
         if let Some((media_type, schema)) = self.content {
             let schema = super::portable::without_booleans(schema(generator));
             response["content"] = json!({media_type: {"schema": schema}});
+            // A generated client that knows no such lines would have no way to the answer.
+            if media_type == LINES {
+                response["content"]["application/octet-stream"] =
+                    json!({"schema": {"type": "string", "format": "binary"}});
+            }
         }
         for (name, kind, description) in self.headers {
             response["headers"][name] =

@@ -53,6 +53,6 @@ wait_for("stopped")
 assert [job.phase for job in get_snapshot.sync(client=client).jobs] == ["stopped"]
 assert get_status.sync(client=client).hosts[0].state == "ready"
 
-for event in map(json.loads, get_events.sync_detailed(client=client).content.splitlines()):
+for event in map(json.loads, get_events.sync(client=client).payload):
     model = getattr(models, event["kind"].title().replace("_", "") + "Event")
     assert model.from_dict(event).seq == event["seq"]

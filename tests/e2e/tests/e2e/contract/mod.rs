@@ -125,10 +125,7 @@ fn any_versions_spec_can_be_had_also_after_a_purge() {
 fn openapi_python_client_makes_a_client_that_works() {
     let (orch, folder) = (Machine::up(), cached("openapi-client"));
     orch.sandbox.write("openapi.json", orch.ok(&["schema", "openapi"]));
-    orch.sandbox.write(
-        "config.yml",
-        "post_hooks: []\ncontent_type_overrides: {application/x-ndjson: text/plain}",
-    );
+    orch.sandbox.write("config.yml", "post_hooks: []");
     let python = || {
         let mut python = Command::new(folder.join("bin/python"));
         python.current_dir(orch.sandbox.root());

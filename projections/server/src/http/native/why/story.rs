@@ -204,8 +204,11 @@ impl<'a, 't> Story<'a, 't> {
 
     fn follow(&mut self, from: Seq, stop_at_placement: bool) -> Result<Root, Refusal> {
         let (mut seq, mut root, mut is_own) = (from, None, stop_at_placement);
+        // What led a client to its command is told, and the command stays the reason.
+        let mut is_settled = false;
         for _ in 0..MAX_CAUSES {
-            let Event { fact, cause, .. } = self.trail.event(seq)?;
+            let Event { fact, cause, prompted, .. } = self.trail.event(seq)?;
+            let is_a_command = *prompted;
             let (cause, is_update) = (*cause, matches!(fact, Fact::JobStateUpdated(_)));
             let is_machinery = match fact {
                 Fact::JobScheduled(_) if is_own => return Ok(Root::Placement(seq)),
@@ -221,8 +224,9 @@ impl<'a, 't> Story<'a, 't> {
                 let told = self.tell(seq)?;
                 // How the instance itself was doing is told, and does not stand for the decision on it.
                 let is_a_symptom = is_update && root.is_some() && self.is_about_it(seq)?;
-                root = told.filter(|_| !is_a_symptom).or(root);
+                root = told.filter(|_| !is_a_symptom && !is_settled).or(root);
             }
+            is_settled |= is_a_command;
             is_own &= is_update;
             // How another attempt came to its host is that attempt's story.
             let is_anothers = is_update && !is_own;

@@ -157,7 +157,10 @@ async fn sum_up_failures(client: &Client, job: &JobSummary) {
         };
         let host = alike.host.as_ref().filter(|_| alike.count > 1);
         let host = host.map(|host| format!(", all on {host}")).unwrap_or_default();
-        render::note(format!("  {} failed with {cause}{host}:", alike.count));
+        render::note(format!(
+            "  {cause} ({}{host}):",
+            render::counted(alike.count.into(), "instance")
+        ));
         for instance in &alike.examples {
             let name = views::instance_name(&job.name, instance);
             let item = instance.item.as_ref().map(|it| format!(" ({})", views::brief(it)));

@@ -21,7 +21,7 @@ fn each_row_runs_here_with_its_own_file_and_only_what_failed_runs_again() {
         echo "$ORCH_ITEM_NAME|$ORCH_ITEM_SEED|$ORCH_COUNT"; echo oops >&2
         [ "$ORCH_ITEM_NAME" != bad ] || [ -e fixed ] || exit 3"#;
     let flags = "--name fit --each runs.csv --here --max-parallel 1 --stdout out/{index}/o --stderr out/{index}/o";
-    let failed = run(&machine, flags, line).exits(1).says("1 failed with exit code 3");
+    let failed = run(&machine, flags, line).exits(1).says("exit code 3 (1 instance)");
     failed.says("fit/main/1 (bad,1)").says("orch job retry fit");
     assert_eq!(machine.sandbox.lines("out/0/o"), ["$(touch x) ${job.name}|007|3", "oops"]);
     machine.sandbox.write("fixed", "");
@@ -144,7 +144,7 @@ fn a_gangs_ranks_know_each_other_and_start_commands_in_each_other() {
     assert_eq!(first.strip_prefix("0/2"), Some(second.strip_prefix("1/2").unwrap()));
     assert_eq!(first.split([' ', ',']).count(), 6, "{first}");
     let failed = run(&machine, "--gang --count 2", "[ $ORCH_RANK = 0 ] && exec sleep 900; exit 3");
-    failed.exits(1).says("main/1: exit code 3");
+    failed.exits(1).says("main/1: task main exited with code 3");
 }
 
 #[test]

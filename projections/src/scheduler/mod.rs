@@ -357,7 +357,10 @@ impl Scheduler {
         }
         for group in job.iter().flat_map(|job| job.blocked.keys()).filter(|it| !stuck.contains(it))
         {
-            if wanted.is_none_or(|wanted| !wanted.contains_key(group)) {
+            let is_at_its_limit = job.is_some_and(|it| {
+                (1..=it.tally.live()).contains(&it.spec().scheduling.max_parallel)
+            });
+            if is_at_its_limit || wanted.is_none_or(|wanted| !wanted.contains_key(group)) {
                 context.emit(
                     &Actor::SCHEDULER,
                     None,

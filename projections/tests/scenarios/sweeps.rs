@@ -51,6 +51,16 @@ fn a_million_instances_take_their_turns_within_the_limit() {
 }
 
 #[test]
+fn a_sweep_that_reaches_its_limit_is_no_longer_blocked() {
+    let mut cluster = Cluster::of(&[("a", 1)]);
+    let is_blocked = |it: &Cluster| !it.state().job(&job("sweep")).unwrap().blocked.is_empty();
+    cluster.submit(&format!("{SWEEP}, max_parallel: 2, resources: {{cpu: 1}}"));
+    assert!(is_blocked(&cluster));
+    cluster.join("b", crate::cluster::host_info(4, &[]));
+    assert!(!is_blocked(&cluster));
+}
+
+#[test]
 fn pages_are_stored_in_order_reach_their_instances_and_leave_with_their_job() {
     let mut cluster = Cluster::of(&[("a", 4)]);
     assert_eq!(cluster.store(2, "c\0"), Err(RefusalKind::Conflict));

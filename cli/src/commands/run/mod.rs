@@ -360,7 +360,8 @@ struct WaitNotice {
 
 impl WaitNotice {
     /// How an agent words the waits that do not end by themselves: for a secret, and for Docker.
-    const NEEDS_SOMEONE: [&str; 2] = [", which is not set", "waiting, because"];
+    /// The last is the leader's, for a dependency that may be mistyped.
+    const NEEDS_SOMEONE: [&str; 3] = [", which is not set", "waiting, because", " to be submitted"];
 
     async fn consider(&mut self, client: &Client, job: &JobSummary) {
         let Some(message) = job.message.as_ref().filter(|_| !self.said) else { return };

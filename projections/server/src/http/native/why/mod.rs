@@ -63,6 +63,7 @@ pub(crate) fn explain(
         });
         waiting = explained.collect();
         under_way = on_offer(state, job);
+        under_way.extend(held_back(job));
         if !waiting.is_empty() {
             let victims =
                 node.views.jobs(state, query.at, |it| it.victims().take(MAX_EVICTIONS).collect());
@@ -130,6 +131,22 @@ fn on_offer(state: &State, job: &Job) -> Vec<String> {
         format!("{count} on offer to {hosts}; bids are due by {}", offer.deadline)
     });
     sentences.collect()
+}
+
+/// Why instances that are still to run ask for no room.
+fn held_back(job: &Job) -> Option<String> {
+    let (spec, live) = (job.spec(), job.tally.live());
+    let rest = spec.instances().checked_sub((job.tally.total() + job.retired_successes()).into());
+    let rest = rest.filter(|rest| *rest > 0)?;
+    if (1..=live).contains(&spec.scheduling.max_parallel) {
+        return Some(format!(
+            "{live} placed, which is all that max_parallel allows; {rest} to follow"
+        ));
+    }
+    let followed: Vec<String> = spec.life.followed().map(ToString::to_string).collect();
+    (!followed.is_empty()).then(|| {
+        format!("{rest} to follow, each once its index has succeeded in {}", listed(followed))
+    })
 }
 
 fn listed(mut names: Vec<String>) -> String {

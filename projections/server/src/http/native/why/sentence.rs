@@ -108,6 +108,9 @@ impl Narrator<'_> {
             JobSubmitted(it) if who.starts_with("host:") => {
                 format!("{who} brought back version {} of {job} after a restore", it.version)
             }
+            JobSubmitted(it) if it.forgives_failures => {
+                format!("{who} retried what had failed of {job}, as version {}", it.version)
+            }
             JobSubmitted(it) if it.keeps_results => {
                 format!("{who} submitted version {} of {job}, which alters no result", it.version)
             }

@@ -45,12 +45,15 @@ pub(crate) fn of_log(globals: &Globals, from: Position, to: Option<Position>) ->
     history.check_range(from, to)?;
     let (events, set_backs, kept) = (history.events, history.set_backs()?, history.start.head);
     let is_cut = kept.next_seq > 0 && order(from, kept.next_seq - 1, kept.time).is_ge();
+    // Once the period has begun, `past` has the state and `fold` only the head.
     let (mut fold, mut past) = (history.start.clone(), None::<Past>);
     let (mut is_over, mut progress) = (false, Progress::of("events"));
     'log: for entry in history.entries() {
         let entry = entry?;
         let (stored, record) = match (&entry.piece, &entry.decoded) {
-            (Piece::Record(stored), Some(Ok(record))) if fold.has_state() => (stored, record),
+            (Piece::Record(stored), Some(Ok(record))) if past.is_some() || fold.has_state() => {
+                (stored, record)
+            }
             (Piece::Gap(gap), _) if past.is_some() && !gap.is_lost_end() => {
                 let first = gap.first.seq;
                 if is_over || matches!(to, Some(Position::Seq(to)) if to < first) {

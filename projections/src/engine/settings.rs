@@ -24,6 +24,8 @@ pub struct Settings {
     pub understands: FormatVersion,
     pub controllers: Registry,
     pub policy: Policy,
+    /// The log says why each job waits. That takes a pass over the hosts, which a simulation saves.
+    pub explains_waits: bool,
 }
 
 impl Default for Settings {
@@ -40,6 +42,7 @@ impl Default for Settings {
             understands: FormatVersion::NEWEST,
             controllers: Registry::default(),
             policy: Policy::default(),
+            explains_waits: true,
         }
     }
 }

@@ -280,6 +280,9 @@ impl Scheduler {
                 && logged.is_none_or(|message| message == NO_HOSTS)
             {
                 *known = known.take().filter(|(of, _)| *of == size).or_else(|| {
+                    if !self.reasons.are_wanted {
+                        return Some((size, String::new()));
+                    }
                     Some((
                         size,
                         crate::bounded(why_not(

@@ -145,7 +145,7 @@ impl Projection for Scheduler {
                 .collect(),
             short_of_room: BTreeSet::new(),
             protections: Timers::default(),
-            reasons: Reasons::default(),
+            reasons: Reasons::new(settings.explains_waits),
             is_survey: false,
             next_review: None,
         };

@@ -4,7 +4,8 @@
 //! Choosing a host then costs the number of buckets, not of hosts.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, BinaryHeap},
     ops::Bound,
     sync::Arc,
 };
@@ -15,6 +16,7 @@ use orch_core::{
     state::Host,
 };
 
+use super::{hosts::HostIndex, shares::dominant_share};
 use crate::scheduler::filter::Filter;
 
 /// All that the rules see of a host.
@@ -143,6 +145,38 @@ impl Pool {
     /// The members' ordinals.
     pub(super) fn members(&self) -> impl Iterator<Item = u32> + '_ {
         self.buckets.iter().flat_map(|bucket| &bucket.by_room).map(|key| key.3)
+    }
+
+    /// The members by the largest part of `load` that they lack, then by name. A host lacks at least
+    /// its part of the CPU, so those with little of that free are looked at only when it comes to them.
+    pub(super) fn closest_to<'a>(
+        &'a self,
+        load: Load,
+        hosts: &'a HostIndex,
+    ) -> impl Iterator<Item = &'a Host> {
+        let roomiest = self.buckets.iter().map(|bucket| bucket.by_room.iter().rev().peekable());
+        let (mut unseen, mut seen) =
+            (Vec::from_iter(roomiest), BinaryHeap::<Reverse<(u64, &Name, u32)>>::new());
+        std::iter::from_fn(move || {
+            let lack = |free: &Load| {
+                let mut lacking = load.clone();
+                lacking.remove(free, 1);
+                dominant_share(&lacking, &load)
+            };
+            let least_lack = |key: &RoomKey| {
+                let cpu_millis = load.resources.cpu_millis.saturating_sub(key.0);
+                dominant_share(&Resources { cpu_millis, ..Resources::default() }.into(), &load)
+            };
+            for bucket in &mut unseen {
+                while let Some(key) = bucket.next_if(|key| {
+                    seen.peek().is_none_or(|Reverse((best, ..))| least_lack(key) <= *best)
+                }) {
+                    let host = hosts.get(key.3);
+                    seen.extend(host.map(|it| Reverse((lack(&it.free()), &it.name, it.ordinal))));
+                }
+            }
+            seen.pop().and_then(|Reverse((.., ordinal))| hosts.get(ordinal))
+        })
     }
 
     /// False if no member could take this even when empty.

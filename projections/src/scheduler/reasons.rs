@@ -20,9 +20,14 @@ pub(super) struct Reasons {
     doubted: BTreeSet<JobKey>,
     doubts_all: bool,
     pub due: Option<Timestamp>,
+    pub are_wanted: bool,
 }
 
 impl Reasons {
+    pub(super) fn new(are_wanted: bool) -> Self {
+        Reasons { are_wanted, ..Reasons::default() }
+    }
+
     pub(super) fn notice(&mut self, fact: &Fact, now: Timestamp) {
         use Fact::*;
         if matches!(
@@ -42,12 +47,16 @@ impl Reasons {
 
     pub(super) fn doubt_all(&mut self, now: Timestamp) {
         self.doubts_all = true;
-        self.due.get_or_insert(now + DELAY);
+        self.look_soon(now);
     }
 
     pub(super) fn doubt(&mut self, job: JobKey, now: Timestamp) {
-        self.doubted.insert(job);
-        self.due.get_or_insert(now + DELAY);
+        self.doubted.extend(self.are_wanted.then_some(job));
+        self.look_soon(now);
+    }
+
+    fn look_soon(&mut self, now: Timestamp) {
+        self.due = self.due.or(self.are_wanted.then_some(now + DELAY));
     }
 }
 

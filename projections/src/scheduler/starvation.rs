@@ -4,10 +4,7 @@
 //! hosts closest to that, and in the queue's allowance. No two are for the same room, so two gangs
 //! cannot each hold half. Other work backfills what is not reserved, and what it would leave in time.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BinaryHeap},
-};
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use orch_core::{
     JobKey, Load, Millis, Name, Score, Seq, State, Timestamp,
@@ -23,7 +20,7 @@ use super::{
     hosts::HostIndex,
     planned::Planned,
     reservations::Reservation,
-    shares::{Allowance, dominant_share},
+    shares::Allowance,
     topology,
     trial::Trial,
     wants::Wants,
@@ -363,18 +360,10 @@ fn room_to_reserve<'a>(
     let is_usable = wants.fill(&mut trial, 1, |trial, need, want, count| {
         let goal = trial.picks.len()
             + count.min(allowance.instances_after(&trial.taken, &need.charge)) as usize;
-        let members = hosts
-            .pool(&need.group.rules)
-            .members()
-            .filter(|ordinal| !is_system || want.indexes.contains(ordinal));
-        let members = members.filter_map(|ordinal| hosts.get(ordinal)).map(|host| {
-            let mut lacking = need.load.clone();
-            lacking.remove(&host.free(), 1);
-            Reverse((dominant_share(&lacking, &need.load), &host.name, host.ordinal))
-        });
-        let mut closest: BinaryHeap<_> = members.collect();
+        let closest = hosts.pool(&need.group.rules).closest_to(need.load.clone(), hosts);
+        let mut closest = closest.filter(|host| !is_system || want.indexes.contains(&host.ordinal));
         while trial.picks.len() < goal
-            && let Some(host) = closest.pop().and_then(|Reverse((.., ordinal))| hosts.get(ordinal))
+            && let Some(host) = closest.next()
         {
             let planned = trial.planned.entry(host.ordinal).or_default();
             planned.freed = host.promised.clone();

@@ -45,9 +45,10 @@ pub(super) fn read(
     let ignored = table.others().filter(|it| Some(it.0) != queues).map(|it| quoted(it.1));
     let ignored = Vec::from_iter(ignored);
     if !ignored.is_empty() {
-        trace
-            .cases
-            .insert(format!("The columns {} are ignored", ignored.join(", ")), ignored.len());
+        trace.cases.insert(
+            format!("Columns that are not known are ignored: {}", ignored.join(", ")),
+            ignored.len(),
+        );
     }
     table.for_each(|row| {
         if row.get(JOB_ID, |id| Ok(id.contains('.') && table.has(PROCESSORS)))? == Some(true) {

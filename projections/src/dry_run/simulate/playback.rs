@@ -76,6 +76,7 @@ fn settings(scenario: &Scenario) -> Settings {
         max_jobs_bytes: UNLIMITED,
         controllers,
         policy: scenario.policy,
+        explains_waits: false,
         ..Settings::default()
     }
 }

@@ -36,8 +36,10 @@ fn start_tracing() -> Result<()> {
         _ => LevelFilter::INFO,
     };
     // The NATS client reports each try to reconnect, and at `trace` what it sends.
-    let targets =
-        Targets::new().with_default(level).with_target("async_nats", level.min(LevelFilter::WARN));
+    let targets = Targets::new()
+        .with_default(level)
+        .with_target("async_nats", level.min(LevelFilter::WARN))
+        .with_target("async_nats::connector", LevelFilter::OFF);
     let lines = tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_max_level(level)

@@ -24,7 +24,8 @@ use crate::{
 };
 
 /// Those without which nothing is written.
-const VITAL_STREAMS: [&str; 3] = ["ORCH_LOG", "KV_ORCH_LEASE", "KV_ORCH_SECRETS"];
+const VITAL_STREAMS: [&str; 3] = ["ORCH_LOG", "KV_ORCH_LEASE", SECRETS_STREAM];
+const SECRETS_STREAM: &str = "KV_ORCH_SECRETS";
 /// NATS allows no more.
 const MAX_REPLICAS: usize = 5;
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -169,7 +170,11 @@ pub(super) async fn look(node: &Node) -> Option<Groups> {
     let log = node.cluster.as_ref()?.peers.client()?;
     let is_replicated = node.membership.home.as_ref().is_some_and(|home| home.is_replicated);
     let meta = async { if is_replicated { meta_group(node).await.map(Some) } else { Some(None) } };
-    let (meta, streams) = tokio::join!(meta, join_all(VITAL_STREAMS.map(|it| stream(log, it))));
+    // In a NATS that orch does not run, their bucket is made with the first secret.
+    let has_secrets = node.committed().state.secrets().len() > 0;
+    let names = VITAL_STREAMS.into_iter().filter(|name| has_secrets || *name != SECRETS_STREAM);
+    let streams = Vec::from_iter(names.map(|name| stream(log, name)));
+    let (meta, streams) = tokio::join!(meta, join_all(streams));
     let groups = Groups { meta: meta?, streams: streams.into_iter().collect::<Option<_>>()? };
     let are_led = groups.all().all(|group| !group.leader.is_empty());
     are_led.then_some(groups)

@@ -111,38 +111,33 @@ struct Runs {
 
 impl Runs {
     fn repeat(self) -> Result<(), ServerError> {
-        let mut next = Ok(Some(Next::Restart));
-        while let Ok(Some(step)) = next {
-            next = Builder::new_multi_thread()
-                .enable_all()
-                .build()
-                .map_err(ServerError::Threads)
-                .and_then(|runtime| {
-                    let next = runtime.block_on(self.run(step));
-                    runtime.shutdown_timeout(END_GRACE);
-                    next
-                });
-        }
+        let ended = loop {
+            match on_own_runtime(self.run()) {
+                Ok(Some(Next::Restart)) => {}
+                Ok(Some(Next::Move(what))) => self.move_log(what),
+                ended => break ended,
+            }
+        };
         self.lasting.stop_listening();
         self.lasting.nats.stop();
-        next.map(drop)
+        ended.map(drop)
+    }
+
+    fn move_log(&self, what: moves::Move) {
+        let data_dir = &self.config.data_dir;
+        match on_own_runtime(moves::carry_out(data_dir, what)) {
+            Ok(Some(old_home)) => {
+                self.lasting.nats.stop();
+                drop(std::fs::remove_dir_all(nats::store_of(data_dir, old_home)));
+            }
+            Ok(None) => {}
+            Err(error) => tracing::error!("cannot move the log, which stays where it is: {error}"),
+        }
     }
 
     /// None if it is the last.
-    async fn run(&self, step: Next) -> Result<Option<Next>, ServerError> {
+    async fn run(&self) -> Result<Option<Next>, ServerError> {
         let Runs { config, lasting, shutdown, .. } = self;
-        if let Next::Move(what) = step {
-            match moves::carry_out(&config.data_dir, what).await {
-                Ok(Some(old_home)) => {
-                    lasting.nats.stop();
-                    drop(std::fs::remove_dir_all(nats::store_of(&config.data_dir, old_home)));
-                }
-                Ok(None) => {}
-                Err(error) => {
-                    tracing::error!("cannot move the log, which stays where it is: {error}")
-                }
-            }
-        }
         let Some(seat) = shutdown.run_until_cancelled(self.take_seat()).await.transpose()? else {
             return Ok(None);
         };
@@ -181,4 +176,12 @@ impl Runs {
         self.way.send_replace(AgentsWay::Remote { servers, token });
         Ok(())
     }
+}
+
+/// Whatever `work` has spawned ends with it.
+fn on_own_runtime<T>(work: impl Future<Output = Result<T, ServerError>>) -> Result<T, ServerError> {
+    let runtime = Builder::new_multi_thread().enable_all().build().map_err(ServerError::Threads)?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_timeout(END_GRACE);
+    result
 }

@@ -259,6 +259,15 @@ impl Follower {
                 }
                 Some(Refusal::new(RefusalKind::Storage, behind.to_string()))
             }
+            // A server that has just started has yet to hear of those who have it.
+            Err(Trouble::Log(LogError::Missing { .. })) if since.elapsed() < BEHIND_AFTER => {
+                *behind_since = Some(since);
+                return Verdict::Unknown;
+            }
+            Err(missing @ Trouble::Log(LogError::Missing { .. })) => {
+                *behind_since = Some(since);
+                Some(unavailable(missing.to_string()))
+            }
             // Another server may well do better.
             Err(trouble) => Some(unavailable(trouble.to_string())),
         };

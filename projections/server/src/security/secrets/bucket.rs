@@ -27,7 +27,7 @@ impl Bucket {
         Bucket { jetstream, replicas }
     }
 
-    async fn stream(&self) -> Result<stream::Stream, Error> {
+    pub(super) async fn stream(&self) -> Result<stream::Stream, Error> {
         let config = stream::Config {
             name: STREAM.into(),
             description: Some("orch's secrets, encrypted".into()),

@@ -278,6 +278,7 @@ pub(crate) async fn migrate_secrets(
     replicas: usize,
 ) -> Result<Vec<String>, Refusal> {
     let (bucket, mut missing) = (Bucket::new(client, replicas), Vec::new());
+    bucket.stream().await.map_err(from_nats)?;
     for secret in state.secrets().map(|secret| &secret.current) {
         match read_sealed(data_dir, Some(key), secret) {
             Ok((id, sealed)) => bucket.put(id, sealed).await.map_err(from_nats)?,

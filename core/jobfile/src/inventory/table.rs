@@ -33,10 +33,8 @@ pub(super) fn rows(text: &str) -> Result<Vec<Row>, String> {
     while let Some(record) = rest.next() {
         let record = record.map_err(|why| why.to_string())?;
         let place = format!("line {}", lines.of(&record, text));
-        let start = lines.offset;
         // It would swallow the machines below, and they would be taken for gone.
-        let is_long = || record.iter().any(|cell| cell.contains('\n'));
-        if rest.peek().is_none() && is_long() && text[start..].matches('"').count() % 2 == 1 {
+        if rest.peek().is_none() && lines.is_unclosed(&record, text) {
             return Err(format!("{place}: a quotation mark is not closed"));
         }
         let is_comment = record.get(0).is_some_and(|first| first.starts_with("# "));

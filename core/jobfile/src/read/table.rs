@@ -32,7 +32,7 @@ pub(crate) fn unwrapped(cell: &str) -> &str {
 #[derive(Default)]
 pub(crate) struct Lines {
     /// Where the last record started.
-    pub(crate) offset: usize,
+    offset: usize,
     before: usize,
 }
 
@@ -44,5 +44,11 @@ impl Lines {
         self.before += text[self.offset..start].matches('\n').count();
         self.offset = start;
         self.before + 1
+    }
+
+    /// Whether the text's last record, which it has just found, has swallowed the rows below.
+    pub(crate) fn is_unclosed(&self, record: &StringRecord, text: &str) -> bool {
+        record.iter().any(|cell| cell.contains('\n'))
+            && text[self.offset..].matches('"').count() % 2 == 1
     }
 }

@@ -6,9 +6,12 @@ use orch_core::{HostInfo, Name, Resources, model::gpu};
 
 use super::{
     cells,
-    table::{COUNT, CPU, CPU_MILLIS, Column, GPU, GPU_MODEL, Row, SIZES, Table},
+    table::{
+        COUNT, CPU, CPU_MILLIS, Column, GPU, GPU_MODEL, MEMORY, MEMORY_GIB, MEMORY_MIB, Row, SIZES,
+        Table,
+    },
 };
-use crate::problem::quoted;
+use crate::{problem::quoted, read::table::plain};
 
 const NAME: Column = &["name", "host", "hostname", "node", "sn"];
 const MAX_HOSTS: u64 = 100_000;
@@ -20,6 +23,17 @@ pub fn read_trace_hosts(bytes: &[u8]) -> Result<Vec<(Name, Arc<HostInfo>)>, Stri
     let text = super::decode(bytes)?;
     let table = Table::find(&text, &[CPU, CPU_MILLIS], &[&SIZES[..], &[NAME]].concat())?;
     let table = table.ok_or("it is not a CSV whose header names a `cpu`")?;
+    // As a label, it would leave the hosts with all the memory that they could want.
+    let is_meant = |name: &&str| {
+        let name = plain(name);
+        (name.contains("mem") && !name.contains("gpu")) || strsim::osa_distance(&name, "memory") < 2
+    };
+    if let Some(name) = table.others().map(|it| it.1).find(is_meant)
+        && ![MEMORY, MEMORY_MIB, MEMORY_GIB].into_iter().any(|it| table.has(it))
+    {
+        let fix = "call it `memory` and give units, or `memory_mib` or `memory_gib`";
+        return Err(format!("is the column {} the hosts' memory? {fix}", quoted(name)));
+    }
     let (mut hosts, mut names) = (Vec::new(), BTreeSet::new());
     table.for_each(|row| {
         let mut info = size(row)?;

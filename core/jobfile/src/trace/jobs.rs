@@ -9,12 +9,13 @@ use super::{
 use crate::problem::quoted;
 
 const NAME: Column = &["name", "job"];
-const SUBMIT: Column = &["submit", "submitted", "submit_time", "arrival", "creation_time"];
+const SUBMIT: Column =
+    &["submit", "submitted", "submit_time", "submit_s", "arrival", "creation_time"];
 const START: Column = &["start", "started", "start_time", "scheduled_time"];
 const END: Column = &["end", "ended", "end_time", "deletion_time"];
-const WAIT: Column = &["wait", "wait_time"];
-const RUN_TIME: Column = &["run_time", "duration", "elapsed"];
-const TIME_LIMIT: Column = &["time_limit"];
+const WAIT: Column = &["wait", "wait_time", "wait_s"];
+const RUN_TIME: Column = &["run_time", "run_time_s", "duration", "duration_s", "elapsed"];
+const TIME_LIMIT: Column = &["time_limit", "time_limit_s"];
 const GPU_MILLIS: Column = &["gpu_milli"];
 const QUEUE: Column = &["queue"];
 const PRIORITY: Column = &["priority"];

@@ -85,13 +85,20 @@ impl<'a> Table<'a> {
         mut take: impl FnMut(&Row) -> Result<(), String>,
     ) -> Result<(), String> {
         let (text, mut lines) = (self.text, Lines::default());
-        for record in records(text, self.separator).skip(self.titles + 1) {
+        let mut rest = records(text, self.separator).skip(self.titles + 1).peekable();
+        while let Some(record) = rest.next() {
             let record = record.map_err(|why| why.to_string())?;
-            let is_comment = record.get(0).is_some_and(|first| first.starts_with('#'));
-            if !(is_comment || record.iter().all(str::is_empty) || record == self.header) {
-                let row = Row { line: lines.of(&record, text), table: self, record };
+            let line = lines.of(&record, text);
+            if rest.peek().is_none() && lines.is_unclosed(&record, text) {
+                return Err(format!("line {line}: a quotation mark is not closed"));
+            }
+            let is_remark = record.iter().find(|it| !it.is_empty()).is_none_or(|first| {
+                first.starts_with("# ") || ["total", "totals", "sum"].contains(&&*plain(first))
+            });
+            if !is_remark && record != self.header {
+                let row = Row { line, table: self, record };
                 let taken = row.check_width().and_then(|()| take(&row));
-                taken.map_err(|why| format!("line {}: {why}", row.line))?;
+                taken.map_err(|why| format!("line {line}: {why}"))?;
             }
         }
         Ok(())
@@ -100,17 +107,10 @@ impl<'a> Table<'a> {
 
 impl Row<'_> {
     fn check_width(&self) -> Result<(), String> {
-        let Table { header, places, .. } = self.table;
-        if let Some(extra) = self.record.iter().skip(header.len()).find(|it| !it.is_empty()) {
-            return Err(format!("{} stands beyond the header's last column", quoted(extra)));
+        match self.record.iter().skip(self.table.header.len()).find(|it| !it.is_empty()) {
+            Some(extra) => Err(format!("{} stands beyond the header's last column", quoted(extra))),
+            None => Ok(()),
         }
-        // A quotation mark that is left open swallows the rows below.
-        let is_long = self.record.iter().next_back().is_some_and(|it| it.contains('\n'));
-        let is_short = places.iter().any(|it| it.1 >= self.record.len());
-        if is_long && is_short {
-            return Err("a quotation mark is not closed".into());
-        }
-        Ok(())
     }
 
     pub(super) fn at(&self, place: usize) -> Option<&str> {
@@ -129,12 +129,12 @@ impl Row<'_> {
     }
 }
 
-pub(super) const CPU: Column = &["cpu", "cpus", "cores"];
+pub(super) const CPU: Column = &["cpu", "cpus", "cores", "cpu_cores"];
 pub(super) const CPU_MILLIS: Column = &["cpu_milli", "cpu_millis"];
 pub(super) const MEMORY: Column = &["memory", "mem"];
 pub(super) const MEMORY_MIB: Column = &["memory_mib", "mem_mib"];
 pub(super) const MEMORY_GIB: Column = &["memory_gib", "mem_gib"];
-pub(super) const GPU: Column = &["gpu", "gpus", "num_gpu"];
+pub(super) const GPU: Column = &["gpu", "gpus", "num_gpu", "gpu_count"];
 pub(super) const GPU_MODEL: Column = &["gpu_model", "gpu_spec", "model"];
 pub(super) const COUNT: Column = &["count"];
 /// What jobs and hosts have alike.

@@ -87,6 +87,7 @@ fn a_bad_trace_is_refused_with_its_line_and_cause() {
         ("submit,run_time,gpu\n0,1,1.5", "cannot span GPUs"),
         ("submit,run_time,count\n0,1,99999999999", "at most"),
         ("submit,run_time\n0,1,5", "beyond the header"),
+        ("submit,run_time,note\n0,1,\"a\n1,1,b\n", "line 2: a quotation mark is not closed"),
         ("1 0 0 5 1 -1 -1", "line 1: it has 7 fields"),
     ] {
         let told = read_trace(text.as_bytes(), None).unwrap_err();
@@ -96,14 +97,17 @@ fn a_bad_trace_is_refused_with_its_line_and_cause() {
 
 #[test]
 fn hosts_are_counted_named_and_labelled() {
-    let text = "name,count,cpu,memory,gpu,model,rack\nbig,2,8,16GiB,4,A100,r1\nlone,,0.5,,,,\n";
+    let text = "name,count,cpu,memory,gpu,model,rack\nbig,2,8,16GiB,4,A100,r1\nlone,,0.5,,,,\nTotal,3,8.5\n";
     let hosts = read_trace_hosts(text.as_bytes()).unwrap();
     assert_eq!(Vec::from_iter(hosts.iter().map(|it| it.0.as_str())), ["big-1", "big-2", "lone"]);
     let big = &hosts[1].1;
     assert_eq!((big.capacity.memory_bytes, big.size().gpu_millis()), (16 << 30, 4000));
     assert_eq!([&big.labels["gpu.model"], &big.labels["rack"]], ["A100", "r1"]);
-    for (text, problem) in [("name,cpu\na,1\na,2", "comes twice"), ("count,cpu\n1e9,1", "at most")]
-    {
+    for (text, problem) in [
+        ("name,cpu\na,1\na,2", "comes twice"),
+        ("count,cpu\n1e9,1", "at most"),
+        ("cpu,RealMemory\n1,64000", "the hosts' memory?"),
+    ] {
         assert!(read_trace_hosts(text.as_bytes()).unwrap_err().contains(problem), "{text}");
     }
 }

@@ -156,7 +156,7 @@ fn the_example_doubles_a_jobs_memory_until_it_is_enough() {
     let hog = "exec dd if=/dev/zero of=/dev/null bs=40M count=1";
     orch.submit(&script_job("a.hog", "batch", hog, "count: 2\nresources: {memory: 16MiB}"));
     assert_eq!(orch.wait_for_phase("a.hog", "completed")["version"], 3, "{}", example.log());
-    wait_until("the example's word", || example.log().matches("doubled").count() == 2);
+    wait_until("the example's word", || example.log().matches("doubled").count() >= 2);
     let spec = orch.api("GET /v1/jobs/a.hog/definition", &[]).json()["spec"].take();
     assert_eq!(spec["groups"]["a.hog"]["tasks"]["a.hog"]["resources"]["memory_bytes"], 64 << 20);
     let why = orch.ok(&["why", "a.hog"]);

@@ -52,9 +52,13 @@ impl<'a> Rows<'a> {
 
     /// The record's rows in `events` alone.
     pub(super) fn list(&self, record: &Record) -> Done {
-        for (seq, Event { cause, actor, fact, .. }) in (record.first_seq..).zip(&record.events) {
+        for (seq, event) in (record.first_seq..).zip(&record.events) {
+            let Event { cause, actor, fact, .. } = event;
             let (time, host) = (self.at(seq, record.time).time.0, fact.host().map(|it| &**it));
             let (namespace, job) = fact.job().map(names).unzip();
+            // Some that are about no job, such as a secret's, name a namespace all the same.
+            let flat = job.is_none().then(|| event.to_json(seq, record.time));
+            let namespace = namespace.or_else(|| flat.as_ref()?["namespace"].as_str());
             let (kind, actor) = (fact.kind(), actor.as_str());
             let row = params![seq, time, kind, cause, actor, namespace, job, host, record.number];
             EVENTS.put(self.db, row)?;

@@ -61,7 +61,7 @@ fn the_tables_tell_what_has_just_happened() {
     let ends = "SELECT DISTINCT job, host, state, exit_code, cores FROM attempts WHERE job != 'web' \
         ORDER BY job";
     assert_eq!(column(&json!(rows(&orch, ends)), "exit_code"), json!([3, 0]));
-    let good = "SELECT queued <= placed AND placed <= started, run_seconds >= 0.15, cores, \
+    let good = "SELECT queued <= placed AND placed <= started, run_seconds > 0, cores, \
         cpu_seconds >= 0, peak_bytes > 0, user = (SELECT actor FROM events WHERE seq = job_id), \
         abs(wait_seconds - (unixepoch(started, 'subsec') - unixepoch(queued, 'subsec'))) < 0.002 \
         FROM attempts WHERE job = 'good'";

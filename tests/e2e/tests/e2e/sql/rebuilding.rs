@@ -2,9 +2,12 @@
 
 use std::fs;
 
+use orch_api::{SqlQuery, UsageQuery};
+use orch_client::Client;
 use orch_core::FormatVersion;
 use orch_e2e::frozen::{copy_files, folder_of};
-use orch_harness::{Cli, Daemon, Machine, Sandbox, files_ending_in};
+use orch_harness::{Cli, Daemon, ListeningServer, Machine, Sandbox, files_ending_in, wait_for};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{assert_events_are_those_of_the_log, rows, values};
@@ -13,27 +16,43 @@ use crate::{idle_service, oversized_job, repair::flip_a_bit, script_job};
 const TABLES: [&str; 8] =
     ["events", "jobs", "versions", "attempts", "hosts", "offers", "bids", "rollouts"];
 
-/// Every table, and the usage until a time that has passed. Only events are added by a start.
-fn dump(cli: &Cli, last: &Value) -> Value {
-    let only = |table| {
-        if table == "events" { format!("WHERE seq <= {}", last["seq"]) } else { String::new() }
+/// The tables as far as this event, and the usage until then.
+fn dump(cli: &Cli, tables: &[&str], last: &Value) -> Value {
+    let client = Client::local(cli.data_dir());
+    let dump = async {
+        let mut all = Vec::new();
+        for table in tables {
+            let only =
+                if *table == "events" { format!("seq <= {}", last["seq"]) } else { "1".into() };
+            let query = format!("SELECT * FROM {table} WHERE {only}");
+            let query = SqlQuery { query, namespace: None, timeout_ms: None };
+            all.push(client.sql(&query, |_| {}).await.unwrap().rows);
+        }
+        let until = last["time"].as_str().unwrap().parse().ok();
+        let query = UsageQuery { until, by: Some("user,job".into()), ..UsageQuery::default() };
+        let usage = client.usage(&query, |_| {}).await.unwrap();
+        let reserved =
+            usage.rows.iter().map(|it| (&it.user, &it.job, it.attempts, it.core_seconds));
+        json!([all, Vec::from_iter(reserved)])
     };
-    let all = |table| json!(rows(cli, &format!("SELECT * FROM {table} {}", only(table))));
-    let usage = cli.json(&["usage", "--by", "user,job", "--until", last["time"].as_str().unwrap()]);
-    json!([TABLES.map(all), usage])
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(dump)
 }
 
 fn last_event(cli: &Cli) -> Value {
     rows(cli, "SELECT seq, time FROM events ORDER BY seq DESC LIMIT 1").remove(0)
 }
 
-/// The server has no other news meanwhile.
 #[track_caller]
 fn assert_equal_to_a_rebuild(cli: &Cli) {
-    let last = last_event(cli);
-    let kept = dump(cli, &last);
-    fs::remove_dir_all(cli.data_dir().join("tables")).unwrap();
-    assert_eq!(dump(cli, &last), kept);
+    let (kept, rebuilt) = wait_for("the log to be still", || {
+        let last = last_event(cli);
+        let kept = dump(cli, &TABLES, &last);
+        // The background may be adding a file to it just now.
+        fs::remove_dir_all(cli.data_dir().join("tables")).map_err(|error| error.to_string())?;
+        let rebuilt = dump(cli, &TABLES, &last);
+        if last_event(cli) == last { Ok((kept, rebuilt)) } else { Err(last.to_string()) }
+    });
+    assert_eq!(kept, rebuilt);
     assert!(cli.data_dir().join("tables").exists());
 }
 
@@ -88,6 +107,30 @@ fn after_a_crash_archiving_a_restore_and_a_repair() {
 }
 
 #[test]
+fn an_attempt_that_was_lost_and_came_back_counts_once() {
+    let server = ListeningServer::start_in(Sandbox::default(), &["server", "--host-timeout", "3s"]);
+    let mut agent = server.join("a");
+    server.submit(&idle_service("web", "resources: {cpu: 1}"));
+    server.wait_for_pids("web", 1);
+    let first = "SELECT state, ended IS NULL AS runs, started FROM attempts ORDER BY seq LIMIT 1";
+    let before = rows(&server, first).remove(0);
+    agent.signal(Signal::STOP);
+    server.wait_for_text(&["sql", first], "lost");
+    assert_eq!(values(&server, first), json!([["lost", 0, before["started"]]]));
+    assert_equal_to_a_rebuild(&server);
+    agent.signal(Signal::CONT);
+    server.wait_for_text(&["sql", first], "running");
+    server.stop_job("web");
+    let ran =
+        rows(&server, "SELECT count(started) AS n, sum(run_seconds) AS seconds FROM attempts");
+    let used = server.json(&["usage"])["rows"][0].take();
+    assert_eq!(used["attempts"], ran[0]["n"]);
+    let [counted, ran] = [&used["core_seconds"], &ran[0]["seconds"]].map(|it| it.as_f64().unwrap());
+    assert!((counted - ran).abs() < 1e-6 && ran > 2.0, "{counted} and {ran}");
+    assert_equal_to_a_rebuild(&server);
+}
+
+#[test]
 fn rows_leave_with_their_events() {
     let mut orch = Machine::up();
     work(&orch, "old");
@@ -114,6 +157,7 @@ fn a_harmed_file_is_made_again() {
     orch.ok(&["run", "--name", "findable", "--", "true"]);
     orch.wait_for_end("findable");
     let (last, file) = (last_event(&orch), orch.data_dir().join("tables/tables.sqlite"));
+    let dump = |cli: &Cli, last: &Value| dump(cli, &TABLES[..4], last);
     let whole = dump(&orch, &last);
     let misspell = || {
         let mut bytes = fs::read(&file).unwrap();

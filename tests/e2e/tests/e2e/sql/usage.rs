@@ -23,14 +23,13 @@ fn a_period_counts_exactly_the_part_of_each_run_that_lies_in_it() {
     ci.submit(&script_job(
         "once",
         "batch",
-        "sleep 0.5",
+        "sleep 1",
         "resources: {cpu: 2, memory: 2GiB, gpu: 0.25}",
     ));
     server.submit(&idle_service("web", "resources: {cpu: 0.5}"));
     server.wait_for_pids("web", 1);
     server.ok(&["wait", "once"]);
-    let [once, web] = ["once", "web"]
-        .map(|job| rows(&server, &format!("SELECT * FROM attempts WHERE job = '{job}'")).remove(0));
+    let once = rows(&server, "SELECT * FROM attempts WHERE job = 'once'").remove(0);
     let of_job = |job: &str, period: &[&str]| {
         let mut report = server.json(&[&["usage", "--by", "user,queue,job"], period].concat());
         let row = report["rows"].as_array().unwrap().iter().find(|row| row["job"] == job).cloned();
@@ -45,14 +44,18 @@ fn a_period_counts_exactly_the_part_of_each_run_that_lies_in_it() {
     assert_eq!(number(&whole["core_seconds"]), 2.0 * number(&once["run_seconds"]));
     assert_eq!(whole["cpu_seconds"], once["cpu_seconds"]);
     let (started, ended) = (time(&once["started"]), time(&once["ended"]));
-    let part = between("once", started + Millis(100), started + Millis(300)).unwrap();
+    let part = between("once", started + Millis(10), started + Millis(210)).unwrap();
     let reserved = ["core_seconds", "gpu_seconds", "gib_seconds"].map(|it| number(&part[it]));
     assert_eq!(reserved, [0.4, 0.05, 0.4]);
     assert_eq!(between("once", Timestamp(0), started), None);
     assert_eq!(between("once", ended, ended + Millis(5)), None);
 
-    let (running, until) = of_job("web", &[]);
-    let (running, ran) = (running.unwrap(), time(&until).since(time(&web["started"])));
+    let (running, until) = wait_for("its host to measure it", || match of_job("web", &[]) {
+        (Some(row), until) if !row["memory_efficiency"].is_null() => Ok((row, until)),
+        (row, _) => Err(json!(row)),
+    });
+    let web = rows(&server, "SELECT * FROM attempts WHERE job = 'web'").remove(0);
+    let ran = time(&until).since(time(&web["started"]));
     assert_eq!(number(&running["core_seconds"]), ran.0 as f64 / 2000.0);
     assert!(web["ended"].is_null() && number(&running["memory_efficiency"]) > 0.0, "{running}");
     server.run(&["usage", "--by", "host"]).exits(2);
@@ -95,7 +98,8 @@ fn a_job_that_asks_for_far_too_much_is_told_what_would_do() {
 
     let resources = format!("resources: {{cpu: 0.1, memory: {}MiB}}", suggested as u64 >> 20);
     server.submit(&script_job("greedy", "batch", "sleep 0.3", &resources));
-    server.ok(&["job", "restart", "greedy"]);
+    server.ok(&["wait", "greedy"]);
+    server.ok(&["job", "start", "greedy"]);
     server.ok(&["wait", "greedy"]);
     assert_eq!(column(&server.json(&["usage"])["oversized"], "job"), json!(["nightly"]));
 }

@@ -25,6 +25,8 @@ use crate::{
 const SAVE_AGAIN_AFTER: Duration = Duration::from_secs(5);
 /// For the servers that are up to save the key and encrypt their secrets again.
 const SETTLE_PATIENCE: Duration = Duration::from_secs(30);
+/// A server is silent for a moment while NATS takes the new key. After this long, it is down.
+const SILENCE_PATIENCE: Duration = Duration::from_secs(5);
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 /// Saves each new key. It ends only if the log has a key that this server was not given.
@@ -129,14 +131,23 @@ async fn report(
 ) -> Result<RotatedKey, Refusal> {
     let (key, deadline) = (node.key(), Instant::now() + SETTLE_PATIENCE);
     let state = node.committed().state.clone();
-    let mut done = BTreeSet::new();
-    while (!done.is_superset(&were_up) || node.cluster.is_some() && node.keys.is_in_grace())
-        && Instant::now() < deadline
-    {
+    let (mut done, mut last_heard) = (BTreeSet::new(), Instant::now());
+    loop {
+        let others = members_up(node, &state).into_iter().map(|pulse| (pulse.name, pulse.key));
+        for (name, number) in others.chain([(node.name.clone(), settled(node))]) {
+            if number >= key.number() {
+                done.insert(name);
+            } else if !done.contains(&name) {
+                last_heard = Instant::now();
+            }
+        }
+        let has_all = done.is_superset(&were_up) || last_heard.elapsed() > SILENCE_PATIENCE;
+        if has_all && !(node.cluster.is_some() && node.keys.is_in_grace())
+            || Instant::now() > deadline
+        {
+            break;
+        }
         sleep(LOOK_EVERY).await;
-        let others = members_up(node, &state).into_iter().filter(|it| it.key >= key.number());
-        done.extend(others.map(|pulse| pulse.name));
-        done.extend((settled(node) >= key.number()).then(|| node.name.clone()));
     }
     let saved = node.keys.saved().filter(|(number, _)| *number >= key.number());
     let (_, key_file) = saved.ok_or_else(|| {

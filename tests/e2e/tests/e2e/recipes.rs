@@ -9,8 +9,9 @@ use orch_harness::{ListeningServer, binary, ops};
 fn follow(guide: &str, heading: &str) -> ListeningServer {
     let server = ListeningServer::start();
     let clients = env::var("ORCH_RECIPE_CLIENTS").expect("ops/test-recipes sets it");
-    let _agents =
-        ["a", "b"].map(|name| server.join_with(name, &["--cpu", "1", "--memory", "4GiB"]));
+    let _agents = ["a", "b"].map(|name| {
+        server.join_with(name, &["--cpu", "1", "--memory", "4GiB", "--address", "127.0.0.1"])
+    });
     let page = fs::read_to_string(ops("../docs/guides").join(guide)).unwrap();
     let section = page.split("\n## ").find(|it| it.starts_with(heading)).unwrap();
     let mut script = String::new();
@@ -27,7 +28,7 @@ fn follow(guide: &str, heading: &str) -> ListeningServer {
     let path = format!("{}:{clients}/bin:/usr/bin:/bin", binary().parent().unwrap().display());
     let output = shell.command(&["600", "sh", "-ec", &script]).env("PATH", path).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    server.sandbox.write("printed", output.stdout);
+    server.sandbox.write("said", output.stdout);
     let placed = server.events(&["--kind", "job_scheduled"]);
     let hosts = BTreeSet::from_iter(placed.iter().filter_map(|event| event["host"].as_str()));
     assert_eq!(hosts, ["a", "b"].into());
@@ -45,7 +46,7 @@ fn snakemake() {
 #[ignore = "ops/test-recipes runs it"]
 fn dask_jobqueue() {
     let server = follow("sweeps.md", "Dask");
-    assert_eq!(server.sandbox.lines("printed"), ["328350"]);
+    assert_eq!(server.sandbox.lines("said"), ["328350"]);
     server.ok(&["wait", "-n", "lab", "--label", "tool=dask", "--for", "stopped"]);
 }
 

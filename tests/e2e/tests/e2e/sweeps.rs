@@ -129,7 +129,7 @@ fn a_task_is_warned_before_its_time_limit() {
 
 #[test]
 fn a_gangs_ranks_know_each_other_and_start_commands_in_each_other() {
-    let machine = Machine::up();
+    let machine = Machine::up_in(Sandbox::default(), &["--address", "127.0.0.1"]);
     let orch = binary().display().to_string();
     let line = format!(
         r#"echo $ORCH_RANK/$ORCH_RANKS $ORCH_LEADER_PORT_GANG $ORCH_PEERS $(cat $ORCH_HOSTFILE) > seen$ORCH_INDEX

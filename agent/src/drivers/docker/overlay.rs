@@ -33,6 +33,9 @@ pub(super) const OVERLAY_LABEL: &str = "orch.overlay";
 const PORT: u16 = 7400;
 /// Of IPv4, UDP, VXLAN and Ethernet.
 const HEADER_BYTES: u64 = 50;
+/// Loopback's broadcast address. To any other address of its own the kernel takes a short cut that
+/// keeps the sender's route on the packet, and the receiver's namespace then drops it.
+const THIS_HOST: Ipv4Addr = Ipv4Addr::new(127, 255, 255, 255);
 /// The device's alias, once all is in place.
 const JOINED: &str = "orch-overlay";
 /// The kernel frees a VXLAN ID some time after its namespace's last process has ended.
@@ -223,7 +226,7 @@ async fn list_members(
     let mut unreachable = None;
     for member in others {
         let host = match member.host_address.parse() {
-            _ if member.host == own.host => Ipv4Addr::LOCALHOST,
+            _ if member.host == own.host => THIS_HOST,
             Ok(address) => address,
             Err(_) => {
                 unreachable = Some(&member.host);

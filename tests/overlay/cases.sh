@@ -44,11 +44,11 @@ case_any_port() {
     eventually expect mesh-right-0 left "${GET[@]}" mesh-right-0.mesh:5123/who
     eventually expect mesh-left-0 right "${GET[@]}" mesh-left-0:5123/who
     left ping -c 1 -s 8000 mesh-right-0 >/dev/null
-    local address
-    address=$(left hostname -i)
-    orch tail events --json --kind job_scheduled --no-follow | grep "\"$address\"" >/dev/null ||
-        fail "$address is not in the log"
-    expect "$address/15" left sh -c "ip -o -4 address | awk '\$2 != \"lo\" { print \$4 }'"
+    local own
+    own=$(left hostname -i)
+    orch tail events --json --kind job_scheduled --no-follow | grep "\"$own\"" >/dev/null ||
+        fail "$own is not in the log"
+    expect "$own/15" left sh -c "ip -o -4 address | awk '\$2 != \"lo\" { print \$4 }'"
     # Out to the switch, and in at a published port.
     left ping -c 1 "$SWITCH" >/dev/null
     expect mesh-right-0 curl --silent --noproxy '*' "${ADDRESS[b]}:8080/who"

@@ -58,7 +58,7 @@ END
     on "$1" docker import --change 'ENV PATH=/usr/sbin:/usr/bin' "$ORCH_CACHE/mpi/root.tar" mpi:test >/dev/null
 }
 
-is_ready() { [[ $(orch host list --json | grep --count '"ready"') == 2 ]]; }
+is_ready() { [[ $(orch status --json | grep --only-matching '"state": *"ready"' | wc --lines) == 2 ]]; }
 
 start_hosts() {
     trap stop_hosts EXIT
@@ -88,7 +88,7 @@ END
 stop_hosts() {
     local status=$?
     set +e
-    if ((status != 0)); then tail --lines 15 "$WORK"/*.log >&2; fi
+    if ((status != 0)); then tail --lines 15 "$WORK"/{agent,server}*.log >&2; fi
     stop_jobs
     kill "${AGENT[@]}" "${ENGINES[@]}"
     wait "${AGENT[@]}" "${ENGINES[@]}"

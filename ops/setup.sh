@@ -496,7 +496,7 @@ ensure_cluster_tools() {
     ensure_compose
     ensure_busybox
     ensure_registry
-    if ((EUID == 0)); then ensure_systemd_root && ensure_podman; fi
+    if ((EUID == 0)); then ensure_systemd_root; fi
 }
 
 # The folder that cargo builds in, whether a variable or a configuration file chose it.

@@ -111,6 +111,7 @@ impl Drop for Compose {
 }
 
 #[test]
+#[ignore = "ops/test-clients runs it"]
 fn the_compose_cluster_starts_with_one_command_and_runs_jobs() {
     if !has_docker() {
         return skip("Docker");

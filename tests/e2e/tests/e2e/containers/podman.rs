@@ -10,6 +10,7 @@ use orch_harness::{
 use super::{output_of, submit};
 
 #[test]
+#[ignore = "ops/test-clients runs it"]
 fn podman_runs_containers_with_their_ports_output_and_signals() {
     if !has_docker() || !rustix::process::geteuid().is_root() || !cached("podman").exists() {
         return skip("root, Docker and Podman");

@@ -123,6 +123,7 @@ shutdown_delay: 6s
 "#;
 
 #[test]
+#[ignore = "ops/test-clients runs it"]
 fn a_container_answers_through_a_rollout_a_rotation_and_the_death_of_its_agent() {
     if !has_docker() || !cache_path(PROGRAM).exists() {
         return skip("Docker and Traefik");
@@ -203,6 +204,7 @@ shutdown_delay: 6s
 "#;
 
 #[test]
+#[ignore = "ops/test-clients runs it"]
 fn one_instance_answers_through_an_update_a_restart_two_slips_and_a_drain() {
     if !cache_path(PROGRAM).exists() {
         return skip("Traefik");

@@ -1,6 +1,9 @@
 //! Faults of a cluster that was made with `--join`, where a server and its NATS node are one machine.
 
-use std::{fs, time::Instant};
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
 use orch_harness::{JoinedCluster, kill, leader_among, wait_for, wait_until};
 use rustix::process::Signal;
@@ -14,6 +17,7 @@ use crate::{
 
 const FEWEST_SERVERS: usize = 3;
 const MOST_SERVERS: usize = 5;
+const CRASHES_A_JOIN: usize = 4;
 
 pub(crate) struct Machines<'a> {
     pub(crate) cluster: &'a mut JoinedCluster,
@@ -67,6 +71,13 @@ impl Machines<'_> {
                 self.remove(at);
                 (count - 1..FEWEST_SERVERS).for_each(|_| self.cluster.join());
             }
+            Regrow => {
+                for last in (1..count).rev() {
+                    self.remove(last);
+                    self.cluster.wait_until_whole();
+                }
+                grow_through_crashes(self.cluster, step.pick as u64);
+            }
             RotateKey => self.rotate_key(at),
             RotateKeyWithOneAway => {
                 self.power_off(at, step);
@@ -107,5 +118,22 @@ impl Machines<'_> {
                 fs::read_to_string(server.cli.data_dir().join("nats/nats.conf")).unwrap();
             before.iter().all(|(_, password)| !settings.contains(password))
         });
+    }
+}
+
+/// From one server to three. Half of the crashes are of the one that moves the log.
+pub(crate) fn grow_through_crashes(cluster: &mut JoinedCluster, seed: u64) {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    for count in 2..=FEWEST_SERVERS {
+        cluster.join();
+        for _ in 0..CRASHES_A_JOIN {
+            let most_ms = 1 << rng.u32(8..13);
+            hold(Duration::from_millis(rng.u64(..most_ms)));
+            let daemon =
+                &mut cluster.servers[if rng.bool() { 0 } else { rng.usize(1..count) }].daemon;
+            daemon.kill();
+            daemon.spawn();
+        }
+        cluster.wait_until_whole();
     }
 }

@@ -58,7 +58,7 @@ struct Options {
     /// In place of faults: join three machines, lose each, replace one, and search their traffic
     #[arg(long, conflicts_with_all = ["joined", "faults", "seed"])]
     tour: bool,
-    /// How many faults; 16 have every kind once, or 18 with --joined
+    /// How many faults; 16 have every kind once, or 19 with --joined
     #[arg(long, value_name = "N", default_value_t = 100)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=5000))]
     faults: u16,
@@ -186,7 +186,7 @@ fn try_joined(options: &Options, cluster: &mut JoinedCluster, network: &Network)
     let witness = start_services(&cluster.cli(), &cluster.sandbox);
     let (url, token) = (cluster.servers[0].url(), cluster.cli().token("admin", &[]));
     let load = Load::start(&[url.clone(), url.clone()], &token, &witness, true)?;
-    (1..SERVERS).for_each(|_| cluster.join());
+    joined::grow_through_crashes(cluster, options.seed);
     cluster.wait_until_whole();
     let observer = cluster.cli().remote(&url, &token);
     observer.ok(&["status"]);

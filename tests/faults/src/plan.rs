@@ -44,6 +44,8 @@ pub(crate) enum MachineFault {
     RemoveAny,
     RotateKey,
     RotateKeyWithOneAway,
+    /// All but one are removed. Two join, and servers crash while the log moves.
+    Regrow,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +76,7 @@ pub(crate) const CONTROL_FAULTS: [ControlFault; 11] = {
     ]
 };
 
-pub(crate) const MACHINE_FAULTS: [MachineFault; 13] = {
+pub(crate) const MACHINE_FAULTS: [MachineFault; 14] = {
     use MachineFault::*;
     [
         LoseLeader,
@@ -90,6 +92,7 @@ pub(crate) const MACHINE_FAULTS: [MachineFault; 13] = {
         RemoveAny,
         RotateKey,
         RotateKeyWithOneAway,
+        Regrow,
     ]
 };
 

@@ -8,7 +8,7 @@ use std::{path::Path, time::Duration};
 
 use async_nats::Client;
 use orch_api::{LogHome, Roster};
-use orch_core::{Actor, ClusterMember, Event, Seq, ServerAdmitted, ServerRemoved};
+use orch_core::{Actor, ClusterMember, Event, Name, Seq, ServerAdmitted, ServerRemoved};
 use orch_log::{JetStreamLog, NatsConfig, RocksLog};
 use orch_record::{Fold, Log, LogError, StoredRecord};
 use tokio::time::{sleep, timeout};
@@ -25,6 +25,7 @@ use crate::{
 /// From this many on, one can be lost.
 const ENOUGH_TO_REPLICATE: usize = 3;
 const FENCE_PATIENCE: Duration = Duration::from_secs(10);
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(10);
 const PAGE_BYTES: usize = 1 << 20;
 
 pub(crate) enum Move {
@@ -40,8 +41,23 @@ pub(super) async fn watch(node: &Node) {
     loop {
         sleep(LOOK_EVERY).await;
         if let Some(due) = due(node) {
+            if matches!(due, Move::Gather) {
+                drop(timeout(HANDOVER_PATIENCE, until_agents_are_free(node)).await);
+            }
             return node.membership.end(Next::Move(due));
         }
+    }
+}
+
+/// A server that is leaving needs the old NATS to arrange for its agent to stay.
+async fn until_agents_are_free(node: &Node) {
+    let is_waiting = |name: &Name| {
+        let state = &node.committed().state;
+        let is_free = state.access().is_freed(name) || state.access().credential(name).is_some();
+        *name != node.name && state.host(name).is_some() && !is_free
+    };
+    while node.cluster.iter().flat_map(|it| it.peers.all()).any(|it| is_waiting(&it.pulse.name)) {
+        sleep(LOOK_EVERY).await;
     }
 }
 
@@ -78,7 +94,11 @@ pub(crate) async fn carry_out(data_dir: &Path, what: Move) -> Result<Option<u64>
             fenced.map_err(|_| LogError::Unavailable { problem: "it did not answer".into() })??
         }
         // No other copy can have a record that this one lacks, so its own log is the one to end.
-        Move::Gather => store.append_blocking(&last_record(&store, own)?)?,
+        Move::Gather if store.fold_to(Seq::MAX)?.state.members().len() == 1 => {
+            store.append_blocking(&last_record(&store, own)?)?
+        }
+        // One has joined at the last moment.
+        Move::Gather => return Ok(None),
         Move::Recover(kept) => begin_anew(&store, own, &kept)?,
     }
     let Fold { head, state, .. } = store.fold_to(Seq::MAX)?;

@@ -8,7 +8,7 @@ use std::{fs, num::NonZeroUsize, path::PathBuf, sync::Arc, time::Duration};
 use anyhow::{Context, Result, anyhow, ensure};
 use orch_api::SubmitJob;
 use orch_core::{
-    Command, HostInfo, HostState, Name, Resources, format_cores,
+    Command, FormatVersion, HostInfo, HostState, Name, Resources, format_cores,
     spec::{JobKind, JobSpec},
 };
 use orch_harness::Daemon;
@@ -129,6 +129,8 @@ pub(crate) fn measure(setting: &Setting, experiment: &Experiment) -> Result<Valu
 fn in_process(hosts: &Hosts, arrivals: &[Task]) -> Result<(u64, f64)> {
     let mut cluster = Cluster::empty();
     for (host, info) in hosts.iter().cloned() {
+        let info =
+            Arc::new(HostInfo { understands: FormatVersion::NEWEST, ..HostInfo::clone(&info) });
         cluster.decide(Command::JoinHost { host, info, attempts: Vec::new() })?;
     }
     cluster.settle()?;

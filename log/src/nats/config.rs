@@ -49,28 +49,36 @@ type LoginSource = Arc<dyn Fn() -> (String, String) + Send + Sync>;
 impl NatsConfig {
     /// Waits for a NATS that is not up yet. The client reconnects for ever, to these URLs alone.
     pub async fn connect(&self) -> Result<Client, LogError> {
-        self.connect_with(None).await
+        self.connect_with(None, None).await
     }
 
     /// The same, for a user and a password that change: it asks for them at each connection.
+    /// A client that is dropped while it has no connection tries on, unless `reconnects` ends that.
     pub async fn connect_as(
         &self,
         login: impl Fn() -> (String, String) + Send + Sync + 'static,
+        reconnects: Option<usize>,
     ) -> Result<Client, LogError> {
-        self.connect_with(Some(Arc::new(login))).await
+        self.connect_with(Some(Arc::new(login)), reconnects).await
     }
 
-    async fn connect_with(&self, source: Option<LoginSource>) -> Result<Client, LogError> {
+    async fn connect_with(
+        &self,
+        source: Option<LoginSource>,
+        reconnects: Option<usize>,
+    ) -> Result<Client, LogError> {
         let (servers, login) = self.servers()?;
+        let options = || {
+            Ok::<_, LogError>(
+                self.options(login.clone(), source.clone())?.max_reconnects(reconnects),
+            )
+        };
         let client = until_available(|| async {
-            let mut connected =
-                self.options(login.clone(), source.clone())?.connect(servers.as_slice()).await;
+            let mut connected = options()?.connect(servers.as_slice()).await;
             if connected.as_ref().is_err_and(|it| it.to_string().contains("CaUsedAsEndEntity"))
                 && let Some(ca) = &self.ca
             {
-                let options = self
-                    .options(login.clone(), source.clone())?
-                    .tls_client_config(self.self_signed(ca)?);
+                let options = options()?.tls_client_config(self.self_signed(ca)?);
                 connected = options.connect(servers.as_slice()).await;
             }
             connected.map_err(|error| self.explain(&error))

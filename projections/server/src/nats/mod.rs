@@ -141,13 +141,15 @@ pub(crate) fn config_for(node: &Node, user: User) -> NatsConfig {
 /// For as long as it takes: a refusal only means that the node has yet to read its new settings.
 pub(crate) async fn connect(node: &Node, user: User) -> async_nats::Client {
     let (mut commits, mut last_problem) = (node.commits(), None);
+    // Its account is always new to NATS at first, and may be gone at any time.
+    let is_feeder = matches!(user, User::Feeder(_));
     loop {
         if node.membership.home.is_some() || node.membership.lasting.nats.is_started() {
             let (key, home) = (node.membership.nats_key.subscribe(), node.membership.home_number());
             let login = move || user.login(&key.borrow(), home);
-            match config_for(node, user).connect_as(login).await {
+            match config_for(node, user).connect_as(login, is_feeder.then_some(1)).await {
                 Ok(client) => return client,
-                Err(error) if last_problem.as_ref() == Some(&error) => {}
+                Err(error) if is_feeder || last_problem.as_ref() == Some(&error) => {}
                 Err(error) => tracing::warn!("waiting for NATS: {}", last_problem.insert(error)),
             }
         } else if !is_wanted(node) {

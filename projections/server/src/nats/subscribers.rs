@@ -6,7 +6,7 @@
 
 use std::{collections::BTreeMap, fs, sync::Arc, time::Duration};
 
-use async_nats::Client;
+use async_nats::{Client, connection};
 use orch_api::NatsAddresses;
 use orch_core::{Hash, Refusal, RefusalKind, State, state::Token};
 use orch_log::NatsStream;
@@ -121,17 +121,30 @@ async fn feed_all(node: &Arc<Node>) {
         feeds.retain(|secret_hash, _| wanted.contains_key(secret_hash));
         clients.send_modify(|all| all.retain(|secret_hash, _| wanted.contains_key(secret_hash)));
         for (secret_hash, token) in wanted {
-            let node = node.clone();
-            let feed = async move {
-                let client = connect(&node, User::Feeder(secret_hash)).await;
-                let clients = &node.membership.feeders.0;
-                clients.send_modify(|all| drop(all.insert(secret_hash, client.clone())));
-                publisher::publish_for(client, &node, Some(token)).await
-            };
-            feeds.entry(secret_hash).or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(feed)));
+            feeds
+                .entry(secret_hash)
+                .or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(feed(node.clone(), token))));
         }
         sleep(LOOK_EVERY).await;
         let _ = commits.changed().await;
+    }
+}
+
+async fn feed(node: Arc<Node>, token: Arc<Token>) {
+    loop {
+        let client = connect(&node, User::Feeder(token.secret_hash)).await;
+        let clients = &node.membership.feeders.0;
+        clients.send_modify(|all| drop(all.insert(token.secret_hash, client.clone())));
+        let lost = async {
+            while client.connection_state() == connection::State::Connected {
+                sleep(LOOK_EVERY).await;
+            }
+        };
+        tokio::select! {
+            () = publisher::publish_for(client.clone(), &node, Some(token.clone())) => {}
+            () = lost => {}
+        }
+        sleep(LOOK_EVERY).await;
     }
 }
 

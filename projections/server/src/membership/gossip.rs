@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use async_nats::connection::State;
 use futures_util::future::join_all;
 use orch_api::Standing;
 use orch_client::{Client, Token};
@@ -65,8 +66,13 @@ pub(super) async fn keep(node: &Node) {
         .await;
         let next = Instant::now() + ASK_EVERY;
         sleep(LOOK_EVERY).await;
-        while status::has_leader(node) && Instant::now() < next {
+        while seems_well(node) && Instant::now() < next {
             sleep(LOOK_EVERY).await;
         }
     }
+}
+
+fn seems_well(node: &Node) -> bool {
+    let client = node.cluster.as_ref().and_then(|cluster| cluster.peers.client());
+    client.is_some_and(|it| it.connection_state() == State::Connected) && status::has_leader(node)
 }

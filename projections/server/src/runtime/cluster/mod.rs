@@ -182,7 +182,7 @@ impl Backend for Member {
             election::Request::Read if !self.may_lead() => {
                 std::future::ready(election::Answer::Failed).boxed()
             }
-            request => self.lease.call(request).boxed(),
+            request => self.lease.call(request).map(|answer| self.free_if_new(answer)).boxed(),
         }
     }
 }
@@ -235,6 +235,22 @@ impl Member {
 
     fn may_lead(&self) -> bool {
         self.node.membership.may_lead(&self.node.committed().state)
+    }
+
+    /// An empty bucket is otherwise waited out, since it may have been lost under a leader.
+    fn free_if_new(&self, answer: election::Answer) -> election::Answer {
+        let Node { membership, name, settings, .. } = &*self.node;
+        let records = self.node.committed().head.records;
+        let has_had_no_rival =
+            membership.home.as_ref().is_some_and(|it| !it.is_replicated || it.records == records);
+        match answer {
+            election::Answer::Read(lease) if lease.revision == 0 && has_had_no_rival => {
+                let (name, host_grace) = (name.clone(), settings.host_timeout);
+                let entry = Some(election::Entry { holder: None, name, host_grace });
+                election::Answer::Read(election::Lease { entry, ..lease })
+            }
+            answer => answer,
+        }
     }
 
     async fn barred(&self) {

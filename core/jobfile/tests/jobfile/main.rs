@@ -12,6 +12,7 @@ mod inventory;
 mod items;
 mod nomad;
 mod nomad_meaning;
+mod overlays;
 mod problems;
 mod properties;
 mod rules;

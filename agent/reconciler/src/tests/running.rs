@@ -61,7 +61,7 @@ fn a_task_gets_its_variables() {
     let env: Vec<_> = launch.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
     assert_eq!(
         env.join(" "),
-        "ME=web-3@a ORCH_GROUP=web ORCH_HOST=a ORCH_HOST_PORT_HTTP=80 \
+        "ME=web-3@a ORCH_COUNT=1 ORCH_GROUP=web ORCH_HOST=a ORCH_HOST_PORT_HTTP=80 \
          ORCH_INDEX=3 ORCH_JOB=web ORCH_NAMESPACE=default \
          ORCH_PORT_HTTP=80 ORCH_TASK=web ORCH_TASK_DIR=/tasks/1/0 PATH=/bin"
     );

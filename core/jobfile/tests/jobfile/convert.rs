@@ -85,6 +85,19 @@ fn a_tidy_file_is_written_again_as_it_is() {
 }
 
 #[test]
+fn the_fields_of_sweeps_and_gangs_are_written_again() {
+    for fields in [
+        "max_parallel: 2, job_labels: {a: b}, warning: 1m, stdout: o, stderr: e",
+        "depends_on: [x, {job: y, until: ended}, {job: z, until: same_index}]",
+        "count: 2, min_available: 2, fail_together: false, ranks: false",
+        "count: 3, min_available: 2, fail_together: true, warning: {signal: INT, before: 1s}",
+    ] {
+        let spec = job(format!("{{name: a, kind: batch, command: [ls], {fields}}}"));
+        assert_eq!(job(to_native(&spec).unwrap().yaml), spec, "{fields}");
+    }
+}
+
+#[test]
 fn defaults_and_needless_nesting_are_left_out() {
     let long = "name: a\nkind: service\ngroups: {a: {count: 1, tasks: {a: {command: [ls], kill_timeout: 5s}}}}";
     assert_eq!(to_native(&job(long)).unwrap().yaml, "name: a\ncommand: [ls]\n");

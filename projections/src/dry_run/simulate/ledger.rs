@@ -39,7 +39,6 @@ pub(super) struct Run {
     pub is_batch: bool,
     pub opened: Timestamp,
     pub evictions: u64,
-    pub bidding: Mean,
 }
 
 /// How an attempt ended by itself.
@@ -60,7 +59,8 @@ pub(super) struct Task {
     pub waited: Millis,
     /// When its last attempt ended, and after how long.
     pub ended: Option<(Timestamp, Millis)>,
-    pub launch: Option<Millis>,
+    /// When it was last placed, and how long it then took to run.
+    pub launch: Option<(Timestamp, Millis)>,
     pub outcomes: Vec<Outcome>,
     /// The longest that an attempt ran without reaching its end.
     pub longest_cut: Millis,
@@ -100,6 +100,8 @@ pub(super) struct Ledger {
     pub bidding: Mean,
     pub launching: Mean,
     pub stopping: Mean,
+    /// The first of those, by the time of the offer.
+    pub round_trips: BTreeMap<Timestamp, Mean>,
     /// Each job's latest run.
     pub current: BTreeMap<JobKey, RunId>,
     live: BTreeMap<AttemptId, Live>,
@@ -141,8 +143,7 @@ impl Ledger {
 
     pub(super) fn open(&mut self, run: RunId, spec: &JobSpec, opened: Timestamp) {
         let (queue, is_batch) = (spec.scheduling.queue.clone(), spec.kind == JobKind::Batch);
-        self.runs
-            .insert(run, Run { queue, is_batch, opened, evictions: 0, bidding: Mean::default() });
+        self.runs.insert(run, Run { queue, is_batch, opened, evictions: 0 });
     }
 
     /// `job` is as the submission has left it, and `new` the run that it begins, if any.
@@ -189,11 +190,10 @@ impl Ledger {
                 self.offers.entry(bid.offer).and_modify(|it| it.1 = Some(time));
             }
             Fact::JobOfferClosed(closed) => {
-                let run = run().and_then(|run| self.runs.get_mut(&run));
                 let Some((opened, last_bid)) = self.offers.remove(&closed.offer) else { return };
                 let answered = if closed.silent.is_empty() { last_bid } else { Some(time) };
-                if let Some((run, answered)) = run.zip(answered) {
-                    run.bidding.add(answered.since(opened));
+                if let Some(answered) = answered {
+                    self.round_trips.entry(opened).or_default().add(answered.since(opened));
                     self.bidding.add(answered.since(opened));
                 }
             }
@@ -272,7 +272,8 @@ impl Ledger {
             // A short task may have ended before its host could tell of its start.
             let started = Timestamp(time.0.saturating_sub(run_time(status).0)).max(live.placed);
             (live.started, live.held_since) = (Some(started), Some(started));
-            (task.has_started, task.launch) = (true, Some(started.since(live.placed)));
+            (task.has_started, task.launch) =
+                (true, Some((live.placed, started.since(live.placed))));
             self.launching.add(started.since(live.placed));
             if let Some(since) = task.waiting_since.take() {
                 task.waited.0 += started.since(since).0;
@@ -286,7 +287,8 @@ impl Ledger {
         let held = live.held_since.take();
         self.holds.extend(held.map(|from| Hold { run, from, to: time, load: live.load.clone() }));
         task.live_attempts -= 1;
-        let is_own_end = matches!(status.state, Succeeded | Failed) && live.evicted.is_none();
+        let is_own_end =
+            status.state == Succeeded || (status.state == Failed && live.evicted.is_none());
         if is_own_end {
             let AttemptStatus { state, exit_code, reason, .. } = *status;
             task.outcomes.push(Outcome { ran, state, exit_code, reason });

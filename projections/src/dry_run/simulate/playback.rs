@@ -119,7 +119,8 @@ impl<'a> Playback<'a> {
             self.plan_end(attempt, attempt.health_time);
             self.plan(self.now, Due::Start(attempt.id));
         } else {
-            let launch = self.timings.launching(self.ledger.task_of(attempt.id));
+            let launch =
+                self.timings.launching(self.ledger.task_of(attempt.id), attempt.placed_time);
             self.plan(attempt.placed_time + launch, Due::Start(attempt.id));
         }
     }
@@ -214,14 +215,13 @@ impl<'a> Playback<'a> {
         for (seq, event) in (first..).zip(&batch.events) {
             self.ledger.observe(&batch.state, seq, self.now, &event.fact);
             let (delay, due) = match &event.fact {
-                Fact::JobOffered(it) => {
-                    let delay = self.timings.bidding(self.ledger.current.get(&it.job));
-                    (delay.min(self.offer_timeout), Due::Bids(seq))
+                Fact::JobOffered(_) => {
+                    (self.timings.round_trip(self.now).min(self.offer_timeout), Due::Bids(seq))
                 }
-                Fact::JobScheduled(it) => (
-                    self.timings.launching(self.ledger.task_of(it.attempt)),
-                    Due::Start(it.attempt),
-                ),
+                Fact::JobScheduled(it) => {
+                    let task = self.ledger.task_of(it.attempt);
+                    (self.timings.launching(task, self.now), Due::Start(it.attempt))
+                }
                 Fact::JobMoveChanged(it) => (Millis(0), Due::Preflight(it.attempt)),
                 Fact::JobEvicted(it) => (self.timings.stopping(), Due::Stop(it.attempt)),
                 fact if finishes(fact) => {
@@ -284,7 +284,8 @@ impl<'a> Playback<'a> {
                 HostModel::report(&attempt, HostModel::after_preflight(&attempt)?)
             }
             Due::End(id, Outcome { state, exit_code, reason, .. }) => {
-                let attempt = self.staying(id)?;
+                // One that has been evicted may still end before its host stops it.
+                let attempt = self.leader.state().attempt(id).filter(|it| it.is_live())?.clone();
                 self.timings.use_outcome(self.ledger.task_of(id)?);
                 let mut status =
                     AttemptStatus { exit_code, reason, ..self.status(&attempt, state) };

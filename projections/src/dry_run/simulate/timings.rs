@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use orch_core::{InstanceState, Millis, Name};
+use orch_core::{InstanceState, Millis, Name, Timestamp};
 
 use super::{
     ledger::{Mean, Outcome, RunId, Task, TaskKey, tasks_of},
@@ -45,16 +45,28 @@ impl<'a> Timings<'a> {
         }
     }
 
-    pub(super) fn bidding(&self, run: Option<&RunId>) -> Millis {
-        let logged = &self.workload.logged;
-        let own = run.and_then(|run| logged.runs.get(run)?.bidding.get());
-        own.or(logged.bidding.get()).unwrap_or_default()
+    /// A busy cluster answers more slowly, so this is what the offer nearest in time took. After the
+    /// last, the log's offers come round again.
+    pub(super) fn round_trip(&self, time: Timestamp) -> Millis {
+        let all = &self.workload.logged.round_trips;
+        let Some((first, last)) = all.keys().next().zip(all.keys().next_back()) else {
+            return Millis(0);
+        };
+        let time = *first + Millis(time.since(*first).0 % (last.since(*first).0 + 1));
+        let around = all.range(..time).next_back().into_iter().chain(all.range(time..).next());
+        let nearest = around.min_by_key(|(other, _)| other.0.abs_diff(time.0));
+        nearest.and_then(|(_, mean)| mean.get()).unwrap_or_default()
     }
 
-    pub(super) fn launching(&self, task: Option<&TaskKey>) -> Millis {
+    /// The task's own part, such as a download, and a round trip at the pace of that time.
+    pub(super) fn launching(&self, task: Option<&TaskKey>, placed: Timestamp) -> Millis {
         let logged = &self.workload.logged;
-        let own = task.and_then(|task| logged.tasks.get(task)?.launch);
-        own.or(logged.launching.get()).unwrap_or_default()
+        match task.and_then(|task| logged.tasks.get(task)?.launch) {
+            Some((then, took)) => {
+                Millis((took.0 + self.round_trip(placed).0).saturating_sub(self.round_trip(then).0))
+            }
+            None => logged.launching.get().unwrap_or_default(),
+        }
     }
 
     pub(super) fn stopping(&self) -> Millis {

@@ -92,7 +92,7 @@ fn mixed_jobs() -> Vec<(Duration, String)> {
             rng.choice([0.5, 1.0, 1.0, 2.0, 4.0]).unwrap(),
             rng.choice([64, 256]).unwrap(),
         );
-        let script = format!("exec sleep {}.$((ORCH_INDEX % 10))", rng.u32(1..5));
+        let script = format!("exec sleep {}.$((ORCH_INDEX % 10))", rng.u32(5..15));
         let job = script_job(&format!("job-{}", jobs.len()), "batch", &script, &more);
         jobs.push((Duration::from_millis(u64::from(tasks) * 30), job));
         tasks += count;
@@ -103,7 +103,7 @@ fn mixed_jobs() -> Vec<(Duration, String)> {
 /// Runs them for real, and gives what `orch simulate` says with each list of changes.
 fn really_run<const N: usize>(hosts: usize, changes: [&[&str]; N]) -> [Value; N] {
     let server = ListeningServer::start();
-    let room = ["--cpu", "16", "--memory", "8GiB"];
+    let room = ["--cpu", "48", "--memory", "16GiB"];
     let _agents = Vec::from_iter((0..hosts).map(|at| server.join_with(&format!("h{at}"), &room)));
     server.ok(&["queue", "set", "lab", "--weight", "2"]);
     let (jobs, start) = (mixed_jobs(), Instant::now());

@@ -82,6 +82,7 @@ fn on_one_machine_each_subscriber_has_its_own_view_and_consumers_until_it_is_rev
 }
 
 #[test]
+#[ignore = "ops/test-rotation runs it"]
 fn a_joined_server_that_was_down_catches_up_with_a_new_key_and_a_new_subscriber() {
     let command = ["server", "--host-timeout", "5m"];
     let mut cluster = JoinedCluster::start(Sandbox::default(), Arc::new(Loopback), &command);

@@ -65,6 +65,10 @@ impl Row<'_> {
         self.record.iter().map(|cell| self.value(cell)).collect()
     }
 
+    fn is_for_excel(&self) -> bool {
+        self.text.trim_start_matches('"').starts_with("sep=")
+    }
+
     fn filled(&self) -> usize {
         self.record.iter().filter(|cell| !cell.trim().is_empty()).count()
     }
@@ -77,10 +81,14 @@ fn from_header(text: &str, separator: u8) -> impl Iterator<Item = Row<'_>> {
     let is_above = |at: &usize| {
         let (row, below) = (&start[*at], &start[at + 1..]);
         let is_apart = below.first().is_some_and(|it| it.filled() == 0 || it.line > row.line + 1);
+        // In a file with an empty line after every row, a gap sets nothing apart.
+        let is_a_table = |pair: &[Row]| {
+            pair[0].filled() > 1 && pair[1].record.len() > 1 && pair[1].line == pair[0].line + 1
+        };
         let is_remark = is_apart || row.text.starts_with('#');
         row.filled() == 0
-            || row.text.trim_start_matches('"').starts_with("sep=")
-            || (row.filled() == 1 && is_remark && below.iter().any(|it| it.filled() > 1))
+            || row.is_for_excel()
+            || (row.filled() == 1 && is_remark && below.windows(2).any(is_a_table))
     };
     let above = (0..start.len()).take_while(is_above).count();
     rows(text, separator).skip(above).filter(|row| row.filled() > 0)
@@ -102,9 +110,13 @@ pub(super) fn read(
     pages: &mut Pages,
 ) -> Result<(Vec<String>, Vec<Flaw>), Flaw> {
     let separator = if tabs && text.contains('\t') { b'\t' } else { separator_of(text) };
+    let first = rows(text, separator).find(|row| row.filled() > 0 && !row.is_for_excel());
     let mut rows = from_header(text, separator).peekable();
     let Some(header) = rows.next() else { return Ok(Default::default()) };
     let names = names_in(&header)?;
+    let title = first.filter(|row| row.line < header.line).map(|row| {
+        (row.line, format!("this is skipped as a title, and the header is line {}", header.line))
+    });
     let named = || names.iter().enumerate().filter(|(_, name)| !name.is_empty());
     // pandas and R write their rows' numbers under no name.
     let has_row_names = names[0].is_empty() && names[1..].iter().all(|name| !name.is_empty());
@@ -155,7 +167,7 @@ pub(super) fn read(
         pages.push(row.line, &item)?;
     }
     let columns = named().map(|(_, name)| (*name).to_owned()).collect();
-    Ok((columns, short_row.into_iter().chain(decimal_comma).collect()))
+    Ok((columns, [title, short_row, decimal_comma].into_iter().flatten().collect()))
 }
 
 /// One for each cell, and so some may be empty.

@@ -26,7 +26,7 @@ fn values_stay_text() {
     ];
     assert_eq!(values("in.csv", table), expected);
     assert_eq!(values("in.tsv", "a\tb\n1,2\t{\"k\": 1}\n")[0][..2], ["1,2", "{\"k\": 1}"]);
-    assert_eq!(values("in.csv", "path\n\na;b\n"), [["a;b", "a;b"]]);
+    assert_eq!(values("in.csv", "path\r\r\na;b\r\r\nc;d\r\r\n"), [["a;b"; 2], ["c;d"; 2]]);
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn a_query_ends_at_its_limits_and_the_server_goes_on() {
     };
     let deep =
         format!("WITH c0 AS(SELECT 7){}SELECT*FROM c40", String::from_iter((1..=40).map(nested)));
-    assert_eq!(values(&server, &deep), json!([[7]]));
+    refuses(&server, &deep, "nested too deep");
     assert_eq!(values(&server, "SELECT min(seq) FROM events"), json!([[0]]));
 }
 

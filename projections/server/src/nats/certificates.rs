@@ -13,10 +13,18 @@ pub(super) struct Certificates {
     pub ca: String,
     pub certificate: String,
     pub key: String,
+    made_for: (ClusterKey, [String; 2]),
+}
+
+impl Certificates {
+    pub(super) fn are_for(&self, key: &ClusterKey, names: &[String; 2]) -> bool {
+        self.made_for.0 == *key && self.made_for.1 == *names
+    }
 }
 
 /// A node shows it to clients and to other nodes, which accept no certificate of the API's.
 pub(super) fn make(key: &ClusterKey, names: [String; 2]) -> Certificates {
+    let made_for = (key.clone(), names.clone());
     let own = tls::key_pair(key.derive("orch NATS node, version 1"));
     let names = names.into_iter().chain(tls::LOOPBACK_NAMES.map(String::from));
     let names = BTreeSet::from_iter(names.filter(|it| ServerName::try_from(it.as_str()).is_ok()));
@@ -28,5 +36,5 @@ pub(super) fn make(key: &ClusterKey, names: [String; 2]) -> Certificates {
     params.use_authority_key_identifier_extension = true;
     let ca = tls::ca(key);
     let certificate = params.signed_by(&own, &ca).expect("the fields are checked").pem();
-    Certificates { ca: ca.pem(), certificate, key: own.serialize_pem() }
+    Certificates { ca: ca.pem(), certificate, key: own.serialize_pem(), made_for }
 }

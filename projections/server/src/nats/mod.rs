@@ -49,7 +49,7 @@ pub(crate) fn is_wanted(node: &Node) -> bool {
 pub(crate) fn configure(node: &Node) -> io::Result<()> {
     let (membership, folder) = (&node.membership, folder(node));
     let process = &membership.lasting.nats;
-    let _one_at_a_time = process.configuring();
+    let mut made = process.configuring();
     let own = membership.own(&node.name)?;
     let (home, ip) = (membership.home_number(), membership.site().ip);
     let has_node =
@@ -63,14 +63,16 @@ pub(crate) fn configure(node: &Node) -> io::Result<()> {
     peers.push(own.clone());
     let state = &node.committed().state;
     let key = &membership.nats_key.borrow().clone();
-    let made = certificates::make(key, [own.host.clone(), ip.to_string()]);
+    let names = [own.host.clone(), ip.to_string()];
+    made.take_if(|it| !it.are_for(key, &names));
+    let made = made.get_or_insert_with(|| certificates::make(key, names));
     let settings = config::render(key, state, &launch, &own, &peers);
     let mut has_changed = false;
     for (name, text) in [
-        (CA_FILE, made.ca),
-        (config::CERTIFICATE_FILE, made.certificate),
-        (config::KEY_FILE, made.key),
-        (config::FILE, settings),
+        (CA_FILE, &made.ca),
+        (config::CERTIFICATE_FILE, &made.certificate),
+        (config::KEY_FILE, &made.key),
+        (config::FILE, &settings),
     ] {
         has_changed |= replace_file(&folder.join(name), text.as_bytes())?;
     }

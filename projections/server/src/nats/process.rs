@@ -21,7 +21,7 @@ use rustix::{
     process::{Pid, Signal, getpid, getppid, kill_process, set_parent_process_death_signal},
 };
 
-use super::config;
+use super::{certificates::Certificates, config};
 
 const PROGRAM: &str = "nats-server";
 const MISSING: &str = "there is no nats-server beside orch or on the PATH. orch's release archive \
@@ -47,7 +47,8 @@ pub(super) struct Launch {
 #[derive(Default)]
 pub(crate) struct NatsProcess {
     running: Mutex<Option<Running>>,
-    configuring: Mutex<()>,
+    /// Held while the files are written.
+    configuring: Mutex<Option<Certificates>>,
     problem: Arc<Mutex<Option<String>>>,
 }
 
@@ -60,7 +61,7 @@ struct Running {
 }
 
 impl NatsProcess {
-    pub(super) fn configuring(&self) -> MutexGuard<'_, ()> {
+    pub(super) fn configuring(&self) -> MutexGuard<'_, Option<Certificates>> {
         lock(&self.configuring)
     }
 

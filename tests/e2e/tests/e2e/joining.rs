@@ -85,7 +85,7 @@ fn the_second_of_two_servers_recovers_from_its_copy_and_the_first_stays_out() {
     let status = m2.wait_for_cluster("the loss", |it| it["available"] == false);
     assert!(status["advice"].as_str().unwrap().contains("orch cluster recover"));
     assert_eq!(m2.json(&["cluster", "recover"]), json!({"kept": ["m2"], "removed": ["m1"]}));
-    assert_eq!(m2.ok(&["run", "--host", "m2", "--", "echo", "back"]), "back\n");
+    start_idle(&m2, "after", "m2");
     assert!(m2.ok(&["queue", "list"]).contains("before"));
     assert_eq!(m2.wait_for_pids("idle", 1), pids);
 

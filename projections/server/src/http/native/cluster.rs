@@ -56,8 +56,7 @@ pub(crate) async fn recover(
 pub(crate) async fn tell_standing(node: Shared, request: Request, next: Next) -> Response {
     let is_a_server = |headers: &HeaderMap| {
         let shown = headers.get(AUTHORIZATION)?.to_str().ok()?.strip_prefix("Bearer ")?;
-        let shown = shown.parse::<Token>().ok()?.secret_hash();
-        (shown == gossip::credential(&node.key()).secret_hash()).then_some(())
+        shown.parse::<Token>().ok().filter(|token| gossip::is_a_servers(token, &node.key()))
     };
     let is_asked =
         request.uri().path() == STANDING_PATH && is_a_server(request.headers()).is_some();

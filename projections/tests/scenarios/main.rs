@@ -35,6 +35,7 @@ mod retirement;
 mod rollouts;
 mod schedules;
 mod scoring;
+mod servers;
 mod sharing;
 mod simulation;
 mod storms;

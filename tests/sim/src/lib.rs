@@ -329,6 +329,7 @@ impl World {
         let lost =
             state.hosts().find(|it| it.state == HostState::Lost && state.next_seq() % 3 == 0);
         commands.extend(lost.map(|it| Command::RemoveHost { host: it.name.clone() }));
+        commands.extend(workload::members::command(state));
         let meddles = self.meddling && time.rng.bool();
         commands.extend(meddles.then(|| lifecycle::command(state, hosts, time)));
         let automates = self.automated && time.rng.bool();

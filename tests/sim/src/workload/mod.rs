@@ -4,6 +4,7 @@ pub(crate) mod clients;
 mod gangs;
 pub(crate) mod inventory;
 pub(crate) mod lifecycle;
+pub(crate) mod members;
 pub(crate) mod named_volumes;
 mod overlays;
 pub(crate) mod pipelines;

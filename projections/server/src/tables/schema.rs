@@ -13,7 +13,7 @@ use self::Column::*;
 /// No query may hold this text, and SQLite has no other way to spell a name.
 pub(super) const PRIVATE: &str = "orch$";
 /// Raise it when the same log is to give other rows.
-const REVISION: u32 = 1;
+const REVISION: u32 = 2;
 
 /// The attempts that have no span yet, since they have not ended or may come back.
 pub(super) const UNSETTLED: &str = "(closed IS NULL OR state = 'lost')";

@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 
+use bytes::Bytes;
 use orch_core::{Seq, Timestamp};
 use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
@@ -31,7 +32,7 @@ pub(super) struct Owner<'a> {
     pub gpu_millis: u64,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy)]
 pub(super) struct Span {
     pub started: Timestamp,
     pub ended: Timestamp,
@@ -39,6 +40,26 @@ pub(super) struct Span {
     pub peak_bytes: Option<u64>,
     /// It may have ended before it needed all that it would.
     pub has_failed: bool,
+}
+
+const NOT_MEASURED: u64 = u64::MAX;
+const SPAN_BYTES: usize = 4 * 8 + 1;
+
+/// Of a fixed width, which reads many times as fast as MessagePack.
+impl Span {
+    fn pack(&self) -> impl Iterator<Item = u8> {
+        let used = [self.cpu_ms, self.peak_bytes].map(|it| it.unwrap_or(NOT_MEASURED));
+        let numbers = [self.started.0, self.ended.0].into_iter().chain(used);
+        numbers.flat_map(u64::to_le_bytes).chain([self.has_failed.into()])
+    }
+
+    fn unpack(bytes: &[u8; SPAN_BYTES]) -> Self {
+        let (numbers, rest) = bytes.as_chunks::<8>();
+        let number = |place: usize| u64::from_le_bytes(numbers[place]);
+        let used = |place| Some(number(place)).filter(|it| *it != NOT_MEASURED);
+        let (started, ended) = (Timestamp(number(0)), Timestamp(number(1)));
+        Span { started, ended, cpu_ms: used(2), peak_bytes: used(3), has_failed: rest[0] != 0 }
+    }
 }
 
 /// `closed` is the last event that any of them comes from.
@@ -50,7 +71,9 @@ pub(super) fn append(
     let spans = || series.iter().flat_map(|(_, spans)| spans);
     let first = spans().map(|it| it.started.0).min();
     let Some(last) = spans().map(|it| it.ended.0).max() else { return Ok(()) };
-    let packed = rmp_serde::to_vec(series).expect("spans always encode");
+    let pack = |spans: &[Span]| Bytes::from_iter(spans.iter().flat_map(Span::pack));
+    let series = Vec::from_iter(series.iter().map(|(owner, spans)| (owner, pack(spans))));
+    let packed = rmp_serde::to_vec(&series).expect("spans always encode");
     let mut insert = db.prepare_cached("INSERT INTO orch$spans VALUES (?, ?, ?, ?)")?;
     insert.execute(params![closed, first, last, packed]).map(drop)
 }
@@ -62,12 +85,16 @@ pub(super) fn each(
     mut see: impl FnMut(&Owner, &[Span]),
 ) -> Result<(), Failure> {
     let mut select = db.prepare("SELECT series FROM orch$spans WHERE last >= ? AND first <= ?")?;
-    let mut rows = select.query([since.0, until.0])?;
+    let (mut rows, mut spans) = (select.query([since.0, until.0])?, Vec::new());
     while let Some(row) = rows.next()? {
         let packed = row.get_ref(0)?.as_blob().unwrap_or_default();
-        let series: Vec<(Owner, Vec<Span>)> =
+        let series: Vec<(Owner, &[u8])> =
             rmp_serde::from_slice(packed).map_err(|error| Failure::Damaged(error.to_string()))?;
-        series.iter().for_each(|(owner, spans)| see(owner, spans));
+        for (owner, packed) in &series {
+            spans.clear();
+            spans.extend(packed.as_chunks().0.iter().map(Span::unpack));
+            see(owner, &spans);
+        }
     }
     Ok(())
 }

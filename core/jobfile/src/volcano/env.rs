@@ -18,6 +18,8 @@ use crate::{
 
 /// A longer text in `$(...)` is a shell's command, and no variable.
 const MAX_REFERENCE_BYTES: usize = 256;
+/// Ascend's device plugin sets it, and its runtime passes in the NPUs that it lists.
+const NPU_VARIABLE: &str = "ASCEND_VISIBLE_DEVICES";
 
 pub(super) fn read(container: &Object, pod: &Pod, task: &mut TaskSpec) {
     let (catalog, namespace) = (pod.scope.catalog, pod.scope.namespace);
@@ -30,8 +32,10 @@ pub(super) fn read(container: &Object, pod: &Pod, task: &mut TaskSpec) {
             task.env.extend(items.map(|(key, item)| (format!("{prefix}{key}"), as_value(item))));
         }
     }
+    let mut lists_npus = false;
     for variable in container.objects("env") {
         let name = variable.required("name", scalars::text).unwrap_or_default();
+        lists_npus |= name == NPU_VARIABLE;
         let value = match (variable.text("value"), variable.present("valueFrom")) {
             (written, None) => {
                 Some(expand(variable.notes, variable.at, written.unwrap_or_default(), &task.env))
@@ -45,6 +49,21 @@ pub(super) fn read(container: &Object, pod: &Pod, task: &mut TaskSpec) {
         };
         task.env.extend(value.map(|value| (name.to_owned(), value)));
     }
+    let npus = task.devices.keys().find(|kind| kind.starts_with("huawei.com/Ascend")).cloned();
+    if let Some(kind) = npus.filter(|_| !lists_npus && !task.env.contains_key(NPU_VARIABLE)) {
+        list_devices(NPU_VARIABLE, &kind, task);
+    }
+}
+
+/// Gives the variable the IDs of the task's devices of this kind.
+fn list_devices(name: &str, kind: &str, task: &mut TaskSpec) {
+    task.files.templates.push(Template {
+        text: format!("{name}={{{{ env \"{}\" }}}}\n", variables::device_env_name(kind)),
+        destination: format!("devices-{}.env", task.files.templates.len()),
+        env: true,
+        on_change: OnChange::Nothing,
+        ..Template::default()
+    });
 }
 
 fn as_value(item: Item) -> String {
@@ -101,13 +120,7 @@ fn field(reference: &Object, name: &str, pod: &Pod, task: &mut TaskSpec) -> Opti
         (_, Some((_, Some(value)))) => value,
         // A device plugin writes the devices that it granted there.
         (_, Some((kind, None))) if task.devices.contains_key(kind) => {
-            task.files.templates.push(Template {
-                text: format!("{name}={{{{ env \"{}\" }}}}\n", variables::device_env_name(kind)),
-                destination: format!("devices-{}.env", task.files.templates.len()),
-                env: true,
-                on_change: OnChange::Nothing,
-                ..Template::default()
-            });
+            list_devices(name, kind, task);
             return None;
         }
         (_, Some((key, None))) => {

@@ -46,7 +46,9 @@ fn a_probed_port_of_a_pod_on_an_overlay_is_not_published() {
 fn only_the_labelled_jobs_own_config_map_becomes_its_rank_table() {
     let is_written = |text: &str| {
         let group = job(text).groups["train"].clone();
-        let is_written = group.tasks["train"].files.templates[0].text.contains("jobDevices");
+        let templates = &group.tasks["train"].files.templates;
+        assert!(templates.iter().any(|it| it.text.starts_with("ASCEND_VISIBLE_DEVICES=")));
+        let is_written = templates.iter().any(|it| it.text.contains("jobDevices"));
         assert_eq!(group.rules.constraints.len(), usize::from(is_written));
         is_written
     };

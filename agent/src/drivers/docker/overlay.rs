@@ -224,9 +224,13 @@ async fn list_members(
     }
     let (mut tunnels, mut macs, mut addresses) = (String::new(), BTreeSet::new(), BTreeSet::new());
     let mut unreachable = None;
+    // Several agents may share a machine.
+    let interfaces = crate::host::networks::interfaces();
+    let is_local = |to: Ipv4Addr| to.is_loopback() || interfaces.iter().any(|it| it.address == to);
     for member in others {
         let host = match member.host_address.parse() {
             _ if member.host == own.host => THIS_HOST,
+            Ok(address) if is_local(address) => THIS_HOST,
             Ok(address) => address,
             Err(_) => {
                 unreachable = Some(&member.host);

@@ -20,7 +20,7 @@ fn admit(cluster: &mut Cluster, member: Box<ClusterMember>) -> String {
 }
 
 fn with_members(names: &str) -> Cluster {
-    let mut cluster = Cluster::new(&[]);
+    let mut cluster = Cluster::of(&[]);
     names.split(' ').for_each(|it| drop(admit(&mut cluster, member(it, 1, it))));
     cluster
 }

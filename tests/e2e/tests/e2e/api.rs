@@ -194,6 +194,7 @@ fn real_requests_and_answers_fit_the_openapi_document() {
     change_things(&mut api, host.as_str().unwrap());
     orch.wait_for_pids("web", 2);
     read_things(&mut api);
+    api.get("/v1/cluster", "");
     use_an_inventory(&mut api);
     remove_things(&mut api, host.as_str().unwrap());
 
@@ -210,6 +211,10 @@ fn real_requests_and_answers_fit_the_openapi_document() {
     unchecked.retain(|route| route != "POST /v1/hosts/{name}/remove");
     // Likewise, and the tests of CSI call it.
     unchecked.retain(|route| route != "POST /v1/named-volumes/{name}/detach");
+    // They need other servers. The tests of joining call them.
+    let of_servers = ["servers", "servers/{name}/remove", "recover"];
+    unchecked
+        .retain(|route| !of_servers.iter().any(|it| *route == format!("POST /v1/cluster/{it}")));
     // These do not end, or leave HTTP.
     let endless = ["jobs/{name}/watch", "event/stream", "jobs/{name}/exec", "agent/session"];
     assert_eq!(unchecked, endless.map(|path| format!("GET /v1/{path}")), "call a new route here");

@@ -198,6 +198,8 @@ fn real_requests_and_answers_fit_the_openapi_document() {
     use_an_inventory(&mut api);
     remove_things(&mut api, host.as_str().unwrap());
 
+    api.post("/v1/cluster/rotate-key", "", Value::Null);
+
     // That the validator can object at all.
     let status = json!({"$ref": "#/components/schemas/Status"});
     api.cases.push(json!(["wrong", status, {"role": "king"}]));
@@ -215,6 +217,8 @@ fn real_requests_and_answers_fit_the_openapi_document() {
     let of_servers = ["servers", "servers/{name}/remove", "recover"];
     unchecked
         .retain(|route| !of_servers.iter().any(|it| *route == format!("POST /v1/cluster/{it}")));
+    // It needs nats-server. The tests of subscribers' credentials call it.
+    unchecked.retain(|route| route != "GET /v1/nats");
     // These do not end, or leave HTTP.
     let endless = ["jobs/{name}/watch", "event/stream", "jobs/{name}/exec", "agent/session"];
     assert_eq!(unchecked, endless.map(|path| format!("GET /v1/{path}")), "call a new route here");

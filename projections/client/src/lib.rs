@@ -7,7 +7,6 @@ mod error;
 pub mod files;
 pub mod frames;
 pub mod joining;
-mod known_servers;
 mod streams;
 pub mod tls;
 mod token;

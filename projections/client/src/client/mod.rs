@@ -33,10 +33,9 @@ use tokio::time::{Instant, sleep};
 use crate::{
     Address, ClientError, Token,
     endpoint::{Endpoint, Ping, Place},
-    known_servers::KnownServers,
     streams::Pieces,
     tls, token,
-    transport::{Body, Transport},
+    transport::{Body, KnownServers, Transport},
 };
 
 const MAX_REFUSAL_BYTES: u64 = 4 << 20;

@@ -1,5 +1,7 @@
 //! Chooses the server for each request: the one that last worked, or else the first to answer.
 
+mod known_servers;
+
 use std::{
     sync::{
         Arc, Mutex, OnceLock,
@@ -12,13 +14,13 @@ use bytes::Bytes;
 use http::{Request, StatusCode, response::Parts};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body as _, Incoming};
+pub(crate) use known_servers::KnownServers;
 use orch_core::format_bytes;
 use tokio::{task::JoinSet, time::timeout};
 
 use crate::{
     ClientError,
     endpoint::{Connection, Endpoint, Watchdog, lock},
-    known_servers::KnownServers,
 };
 
 /// Of a reply that is read whole. A status with as many jobs as a server takes is well under it.

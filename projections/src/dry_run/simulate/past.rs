@@ -21,6 +21,7 @@ pub struct Past {
     workload: Workload,
     last_submission: Option<Seq>,
     elections: usize,
+    unanswered: usize,
 }
 
 impl Past {
@@ -30,7 +31,16 @@ impl Past {
         let ledger = Ledger::starting(&state, from, false);
         let (start, runs) = (state.clone(), ledger.runs.len());
         let workload = Workload { start, from, runs, ..Workload::default() };
-        Past { state, set_backs, time: from, ledger, workload, last_submission: None, elections: 0 }
+        Past {
+            state,
+            set_backs,
+            time: from,
+            ledger,
+            workload,
+            last_submission: None,
+            elections: 0,
+            unanswered: 0,
+        }
     }
 
     /// After the period's end, an event only tells how its work went on.
@@ -53,6 +63,10 @@ impl Past {
             }
             Fact::LeaderElected(_) => {
                 self.elections += usize::from(is_within && seq > 0);
+                None
+            }
+            Fact::JobOfferClosed(closed) => {
+                self.unanswered += usize::from(is_within && !closed.silent.is_empty());
                 None
             }
             Fact::HostJoined(it) => Some(Input::Join(it.host.clone(), it.info.clone())),
@@ -99,7 +113,7 @@ impl Past {
     pub fn into_workload(mut self) -> Workload {
         self.end();
         self.ledger.close(self.time);
-        let Past { ledger, mut workload, elections, .. } = self;
+        let Past { ledger, mut workload, elections, unanswered, .. } = self;
         let [bids, starts, stops] = [ledger.bidding, ledger.launching, ledger.stopping]
             .map(|it| it.get().unwrap_or_default());
         workload.assumptions.push(format!(
@@ -112,6 +126,7 @@ impl Past {
         workload.assumptions.extend(noted([
             (services, "Services are healthy until they are stopped, and scale as they did".into()),
             (waiting, "Tasks that still waited at the end are in neither side's waits".into()),
+            (unanswered, "Offers that timed out back no host off, so waits are too short".into()),
             (elections, "No time is lost to a restart of the server or an election".into()),
         ]));
         Workload { logged: ledger, ..workload }

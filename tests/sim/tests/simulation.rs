@@ -32,6 +32,7 @@ fn the_cluster_stays_safe_converges_and_replays_under_faults() {
         "loss found",
         "retired results",
         "changed time limit",
+        "overlay address",
         "start on a volume",
         "start on a named volume",
         "fenced writer",

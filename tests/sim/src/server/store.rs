@@ -120,6 +120,7 @@ impl Store {
                 Fact::JobSubmitted(it) if it.retired_results.is_some() => {
                     time.count("retired results")
                 }
+                Fact::JobScheduled(it) if it.address.is_some() => time.count("overlay address"),
                 Fact::JobStateUpdated(updated) => time.count(updated.status.state.as_str()),
                 Fact::JobEvicted(evicted) => time.count(evicted.reason.as_str()),
                 Fact::JobRolloutChanged(it) if it.rollout.reverts.is_some() => time.count("revert"),

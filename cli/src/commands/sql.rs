@@ -75,12 +75,5 @@ fn read_query() -> Result<String> {
     // Enough for the longest query in any encoding, and for a longer one to be refused.
     let (mut bytes, most) = (Vec::new(), 8 * SqlQuery::MAX_BYTES as u64);
     io::stdin().take(most).read_to_end(&mut bytes).context("cannot read standard input")?;
-    // A byte order mark makes this read UTF-16.
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) if !text.contains('\0') => {
-            // SQLite ends a comment only at a line feed.
-            Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
-        }
-        _ => Err(usage("the query is not UTF-8 or UTF-16 text; save it as UTF-8")),
-    }
+    orch_jobfile::decode("standard input", &bytes).map_err(|problems| usage(problems.to_string()))
 }

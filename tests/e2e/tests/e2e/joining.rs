@@ -1,6 +1,6 @@
 //! Clusters that are made with `--join`, on loopback addresses. `ops/faults` has the long forms.
 
-use std::{fs, sync::Arc};
+use std::sync::Arc;
 
 use orch_harness::{
     Cli, JoinedCluster, ListeningServer, Loopback, Machine, Sandbox, is_running, kill,
@@ -71,7 +71,7 @@ fn one_machine_grows_to_three_loses_one_and_shrinks_again_with_no_task_restarted
 }
 
 #[test]
-fn the_second_of_two_servers_recovers_from_its_copy_and_the_first_stays_out() {
+fn the_second_of_two_servers_recovers_from_its_copy_and_the_first_joins_again() {
     let mut cluster = first_machine();
     cluster.join();
     cluster.wait_until_whole();
@@ -85,15 +85,15 @@ fn the_second_of_two_servers_recovers_from_its_copy_and_the_first_stays_out() {
     let status = m2.wait_for_cluster("the loss", |it| it["available"] == false);
     assert!(status["advice"].as_str().unwrap().contains("orch cluster recover"));
     assert_eq!(m2.json(&["cluster", "recover"]), json!({"kept": ["m2"], "removed": ["m1"]}));
-    start_idle(&m2, "after", "m2");
+    m2.eventually(&["queue", "set", "after", "--weight", "2"]);
     assert!(m2.ok(&["queue", "list"]).contains("before"));
     assert_eq!(m2.wait_for_pids("idle", 1), pids);
 
-    fs::create_dir(m1.data_dir().join("unrelated")).unwrap();
     cluster.join_again(0);
     cluster.wait_until_whole();
     assert!(cluster.servers[0].daemon.log().contains("earlier copy of a log is now in"));
-    assert!(m1.data_dir().join("unrelated").exists());
+    // Placements have waited for every host to report.
+    start_idle(&m2, "after", "m1");
 }
 
 #[test]

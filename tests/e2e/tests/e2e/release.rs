@@ -36,7 +36,7 @@ fn the_archive_and_the_package_hold_an_orch_that_runs_a_job_and_all_that_goes_wi
         assert!(nats.starts_with("nats-server: v2."), "{nats}");
         let licence =
             sandbox.lines(&format!("{folder}/share/doc/orch/nats-server.LICENSE")).concat();
-        assert!(licence.contains("NATS Authors") && licence.contains("TERMS AND CONDITIONS"));
+        assert!(licence.contains("NATS authors") && licence.contains("TERMS AND CONDITIONS"));
         run(Command::new("bash").arg("-n").arg(share.join("bash-completion/completions/orch")));
         let cli =
             sandbox.cli(&format!("{folder}-data")).of_program(root.join(folder).join("bin/orch"));

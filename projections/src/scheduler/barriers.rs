@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use orch_core::{
-    EvictionReason, JobKey, Load, Millis, Name, Seq, Timestamp,
+    JobKey, Load, Millis, Name, Seq, Timestamp,
     spec::{GroupSpec, JobKind},
     state::Job,
 };
@@ -37,8 +37,16 @@ pub(super) struct Barriers {
     /// Jobs that conflict with others or replace them. While there is none, no host's residents
     /// have to be looked at. Each has the `seq` of its version.
     pub repelling: BTreeMap<JobKey, Seq>,
-    /// Waiting jobs that have lost an award to a rival, and so count as evicted for that reason.
-    pub outranked: BTreeMap<JobKey, EvictionReason>,
+    /// Waiting jobs that have lost an award to a rival.
+    pub outranked: BTreeMap<JobKey, Outranked>,
+}
+
+#[derive(Default)]
+pub(super) struct Outranked {
+    /// It then counts as reclaimed.
+    pub by_another_queue: bool,
+    /// It had evicted others for that room. It then counts as displaced, which ends a ring of jobs.
+    pub after_evictions: bool,
 }
 
 impl Barriers {

@@ -116,6 +116,10 @@ impl Scheduler {
             award::close(context, demand, &self.barriers, offer);
         self.note_closed(offer);
         for host in silent {
+            // One stall leaves all of a host's offers unanswered, and counts once.
+            if self.barriers.backed_off.is_set(&host) {
+                continue;
+            }
             let silences = self.silences.entry(host.clone()).or_default();
             self.barriers
                 .backed_off

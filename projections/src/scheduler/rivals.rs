@@ -124,11 +124,12 @@ impl Scheduler {
             for JobEvicted { job, attempt, reason, .. } in supposed {
                 let other = paper.others.get(&attempt).and_then(|id| context.state().offer(*id));
                 other.cloned().into_iter().for_each(|other| self.withdraw(context, &other));
+                let reserved = self.barriers.reservations.of(&job);
+                let had_evicted = reserved.is_some_and(|it| it.after_evictions);
                 self.release(&job);
-                let known = self.barriers.outranked.entry(job).or_insert(reason);
-                if reason == EvictionReason::Reclaimed {
-                    *known = reason;
-                }
+                let outranked = self.barriers.outranked.entry(job).or_default();
+                outranked.by_another_queue |= reason == EvictionReason::Reclaimed;
+                outranked.after_evictions |= had_evicted;
             }
             if let Some(job) = context.state().job(&rival).cloned() {
                 self.clear_room(context, &job, Some(claim.cause), claim.evictions, claim.hosts);

@@ -77,7 +77,8 @@ impl<'a> Trial<'a> {
             job,
             barriers,
             was_displaced: !job.spec().scheduling.replaces.is_empty()
-                && (barriers.outranked.contains_key(&job.key) || was_displaced(state, job)),
+                && (barriers.outranked.get(&job.key).is_some_and(|it| it.after_evictions)
+                    || was_displaced(state, job)),
             standing: if barriers.kept.of(&job.key).is_some() {
                 Standing::Owner
             } else {
@@ -337,7 +338,7 @@ impl<'a> Trial<'a> {
     }
 
     pub(super) fn was_outranked(&self) -> bool {
-        self.barriers.outranked.get(&self.job.key) == Some(&orch_core::EvictionReason::Reclaimed)
+        self.barriers.outranked.get(&self.job.key).is_some_and(|it| it.by_another_queue)
     }
 
     pub(super) fn now(&self) -> orch_core::Timestamp {

@@ -130,3 +130,15 @@ fn freed_room_goes_to_the_job_that_has_waited_longest() {
          job_scheduled second/0 on a",
     );
 }
+
+#[test]
+fn one_stall_backs_a_host_off_once_however_many_offers_it_missed() {
+    let mut cluster = Cluster::of(&[("a", 8)]);
+    cluster.manual.insert(name("a"));
+    let jobs = ["p", "q", "r", "s", "t", "u", "v", "w"];
+    jobs.iter().for_each(|job| cluster.run(job, 1, ""));
+    cluster.pass_seconds(2);
+    cluster.let_hosts_answer();
+    cluster.pass_seconds(2);
+    assert_eq!(jobs.map(|job| cluster.live(job)), [1; 8]);
+}

@@ -73,6 +73,10 @@ impl Projection for Lifecycle {
     fn observe(&mut self, &Observed { state, seq, fact, .. }: &Observed) {
         use Fact::*;
         let Some(job) = fact.job() else {
+            if matches!(fact, JobsForgotten(_)) {
+                let gone = self.dependents.keys().filter(|key| !state.knows(key)).cloned();
+                Vec::from_iter(gone).iter().for_each(|key| self.mark_followers(state, key, None));
+            }
             if let (VolumeSet(_) | VolumeRemoved(_), Some(key)) = (fact, fact.named_volume()) {
                 let jobs = state.jobs_in(Some(&key.namespace)).filter(|it| it.spec().is_per_host());
                 self.dirty_jobs.extend(jobs.map(|job| job.key.clone()));

@@ -109,6 +109,14 @@ case_replacement() {
     expect "$before" container a default mesh left
 }
 
+# Without an overlay, `peers` leads to the published port alone.
+case_stand_ins() {
+    sed 's/overlay: job/peers: true/; s/host: 8080, //' tests/overlay/mesh.yaml >"$WORK/peers.yaml"
+    submit peers mesh "$WORK/peers.yaml"
+    eventually expect mesh-right-0 inside a peers mesh left "${GET[@]}" mesh-right-0:80/who
+    if inside a peers mesh left "${GET[@]}" mesh-right-0:5123/who 2>/dev/null; then fail "5123 is open"; fi
+}
+
 case_rank_table() {
     submit default ranks tests/overlay/ranks.yaml
     orch wait ranks --timeout 5m >/dev/null || fail "$(orch status ranks)"

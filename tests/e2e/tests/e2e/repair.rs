@@ -4,7 +4,7 @@ mod every_file;
 
 use std::{fs, path::Path};
 
-use orch_harness::{Cli, Daemon, Machine, files_ending_in, is_running, wait_for, wait_until};
+use orch_harness::{Cli, Daemon, Machine, files_ending_in, is_running, wait_for};
 use serde_json::{Value, json};
 
 use crate::{column, idle_service, oversized_job, script_job};

@@ -26,7 +26,10 @@ pub(super) fn retry(
     let state = context.state();
     check(state, actor, spec)?;
     let results = || state.attempts_of_job(job).filter(|it| job.counts(it) && !it.superseded);
+    // An earlier retry may have asked for a size that no host has.
+    let amends_a_retry = job.spec() != spec && state.attempts_of_job(job).any(|it| it.has_failed());
     match job.phase {
+        Pending | Running | Suspended if amends_a_retry => {}
         Failed | Stopped if spec.life.fails_together => {
             return jobs::submit(context, actor, spec, true, None);
         }

@@ -108,6 +108,16 @@ fn a_retry_runs_the_failed_alone_while_the_job_runs_and_after_it() {
 }
 
 #[test]
+fn a_retry_that_asked_for_too_much_can_be_corrected() {
+    let mut cluster = Cluster::of(&[("a", 4)]);
+    cluster.submit(SWEEP);
+    (0..3).for_each(|index| cluster.exit("sweep", index, i32::from(index == 1)));
+    let with = |bytes| Retry { memory_bytes: Some(bytes), ..Retry::default() };
+    assert_eq!(cluster.retry("sweep", with(1 << 50)).unwrap(), "");
+    assert_eq!(cluster.retry("sweep", with(1 << 28)).unwrap(), "+sweep/1");
+}
+
+#[test]
 fn a_retry_of_a_retired_job_keeps_its_successes() {
     let settings = Settings { max_finished_jobs: 0, ..Settings::default() };
     let mut cluster = Cluster::with_settings(settings, &[("a", 4)]);

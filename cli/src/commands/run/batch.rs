@@ -149,6 +149,9 @@ async fn sum_up_failures(client: &Client, job: &JobSummary) {
     // The outcome has been told, so a server that cannot tell more is not worth a word.
     let detail = client.job_part(&job.name, &query).await;
     let failures = detail.map(|it| it.failures).unwrap_or_default();
+    if let Some(why) = job.message.as_ref().filter(|_| failures.is_empty()) {
+        render::note(format!("  {why}"));
+    }
     for alike in &failures {
         let cause = match (alike.reason, alike.exit_code) {
             (Some(reason), _) => reason.as_str().replace('_', " "),

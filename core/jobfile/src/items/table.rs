@@ -117,6 +117,16 @@ pub(super) fn read(
     let title = first.filter(|row| row.line < header.line).map(|row| {
         (row.line, format!("this is skipped as a title, and the header is line {}", header.line))
     });
+    let below = rows.peek().and_then(|row| row.values().ok()).unwrap_or_default();
+    let mut cells = names.iter().enumerate();
+    if let Some((_, name)) = cells.find(|(at, name)| is_a_value(name, below.get(*at).copied())) {
+        let message = "the first row must name the columns, and it has the value";
+        let advice = "add a header, or give a plain list a name that ends in .txt";
+        return Err((header.line, format!("{message} {}; {advice}", quoted(name))));
+    }
+    let doubt = names.iter().find(|name| is_number(name)).map(|name| {
+        (header.line, format!("this is taken as the header and no item, though it has {name}"))
+    });
     let named = || names.iter().enumerate().filter(|(_, name)| !name.is_empty());
     // pandas and R write their rows' numbers under no name.
     let has_row_names = names[0].is_empty() && names[1..].iter().all(|name| !name.is_empty());
@@ -167,7 +177,7 @@ pub(super) fn read(
         pages.push(row.line, &item)?;
     }
     let columns = named().map(|(_, name)| (*name).to_owned()).collect();
-    Ok((columns, [title, short_row, decimal_comma].into_iter().flatten().collect()))
+    Ok((columns, [title, doubt, short_row, decimal_comma].into_iter().flatten().collect()))
 }
 
 /// One for each cell, and so some may be empty.
@@ -193,6 +203,15 @@ fn names_in<'a>(header: &'a Row) -> Result<Vec<&'a str>, Flaw> {
         }
     }
     Ok(names)
+}
+
+/// Whether a cell of the header is a path, a fraction, or a file's name like the one below it.
+fn is_a_value(cell: &str, below: Option<&str>) -> bool {
+    let ending = cell.rfind('.').map(|dot| &cell[dot..]).filter(|it| it.len() > 1);
+    ["/", "./", "../", "~/"].iter().any(|start| cell.starts_with(start))
+        || cell.contains("://")
+        || (is_number(cell) && cell.contains(['.', ',']))
+        || ending.zip(below).is_some_and(|(ending, below)| below != cell && below.ends_with(ending))
 }
 
 fn is_number(text: &str) -> bool {

@@ -77,6 +77,18 @@ fn check_items(found: &mut Findings, may_have_them: bool, group: &GroupSpec) {
             );
         }
     }
+    for (task_name, task) in &group.tasks {
+        let used = task.command.iter().flat_map(|word| variables::used_in(word));
+        for name in used.filter_map(|it| Some(it.strip_prefix("env.")?.to_owned())) {
+            let is_set = names.contains_key(&name) || task.env.contains_key(&name);
+            if name.starts_with("ORCH_ITEM_") && !is_set {
+                let known = Vec::from_iter(names.keys().map(String::as_str).chain(["ORCH_ITEM"]));
+                let message =
+                    format!("no column gives {name}; the items give {}", known.join(", "));
+                found.add(&["tasks", task_name, "command"], message);
+            }
+        }
+    }
 }
 
 fn check_warning(found: &mut Findings, kind: JobKind, group: &GroupSpec) {

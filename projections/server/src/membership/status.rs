@@ -39,8 +39,9 @@ pub(crate) async fn of(node: &Node) -> ClusterStatus {
         let problem = node.membership.lasting.nats.problem().or(node.problem.borrow().clone());
         let way_out = match node.membership.home {
             Some(_) => {
-                "Bring back the servers that are down. If most are gone for good, run `orch \
-                 cluster recover` on one that is left."
+                "If a server has just joined or left, the log is moving, so ask again shortly. \
+                 Otherwise bring back the servers that are down. If most are gone for good, run \
+                 `orch cluster recover` on one that is left."
             }
             None => "Bring back NATS and the servers that are down.",
         };

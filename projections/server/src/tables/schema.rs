@@ -146,7 +146,10 @@ impl Column {
     fn shown(self) -> Option<String> {
         match self {
             Integer(name) | Real(name) | Text(name) => Some(name.into()),
-            Time(name) => Some(format!("orch$time({name}) COLLATE instant AS {name}")),
+            // The cast makes SQLite compare a number with it as text, and so by the collation.
+            Time(name) => {
+                Some(format!("CAST(orch$time({name}) AS TEXT) COLLATE instant AS {name}"))
+            }
             Derived(name, _, expression) => Some(format!("{expression} AS {name}")),
             Hidden(_) => None,
         }

@@ -185,8 +185,16 @@ impl<'a> Results<'a> {
                     first.group, first.index
                 ))
             }
-            None => (!is_enough)
-                .then(|| format!("only {} of {all} instances could run", self.succeeded)),
+            None => (!is_enough).then(|| {
+                let followed = spec.life.followed().next();
+                let why = followed
+                    .map(|it| format!("; the rest follow instances of {it} that did not succeed"));
+                format!(
+                    "only {} of {all} instances could run{}",
+                    self.succeeded,
+                    why.unwrap_or_default()
+                )
+            }),
         };
         (if is_enough { JobPhase::Completed } else { JobPhase::Failed }, message)
     }

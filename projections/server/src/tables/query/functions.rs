@@ -30,6 +30,9 @@ const QUADRATIC: [(&str, usize); 9] = [
 /// About a second's work at the worst.
 const MAX_LENGTHS_PRODUCT: usize = 1 << 28;
 
+/// Within the years that have four digits.
+const MAX_EPOCH_SECONDS: f64 = 2.5e11;
+
 /// They load code, handle pointers, or cannot be kept to a time limit.
 pub(super) fn is_barred(function: &str) -> bool {
     let barred = ["load_extension", "fts", "rtree", "json_patch", "jsonb_patch"];
@@ -42,14 +45,13 @@ pub(super) fn add(
     sight: &Sight,
     is_over: impl Fn() -> bool + Clone + Send + 'static,
 ) -> Result<()> {
-    db.create_collation("instant", |one, other| instant(one).cmp(&instant(other)))?;
+    let now = clock::now();
+    db.create_collation("instant", move |one, other| instant(one, now).cmp(&instant(other, now)))?;
     db.create_scalar_function("orch$time", 1, PURE, |call| {
         Ok(call.get::<Option<u64>>(0)?.map(|it| Timestamp(it).to_string()))
     })?;
-    let now = clock::now();
     db.create_scalar_function("ago", 1, PURE, move |call| {
-        let age = orch_jobfile::parse_duration(&call.get::<String>(0)?).map_err(failed)?;
-        Ok(Timestamp(now.0.saturating_sub(age.0)).to_string())
+        Ok(ago(&call.get::<String>(0)?, now)?.to_string())
     })?;
     let own = sight.clone();
     db.create_scalar_function("orch$sees", 2, PURE, move |call| {
@@ -75,13 +77,22 @@ fn failed(why: impl ToString) -> Error {
     Error::UserFunctionError(why.to_string().into())
 }
 
-/// A time as the tables write it, so that one in another form, such as `datetime()` gives, compares
-/// as the moment that it is.
-fn instant(text: &str) -> Cow<'_, str> {
+fn ago(age: &str, now: Timestamp) -> Result<Timestamp> {
+    let age = orch_jobfile::parse_duration(age.trim_end_matches(" ago")).map_err(failed)?;
+    Ok(Timestamp(now.0.saturating_sub(age.0)))
+}
+
+/// A time as the tables write it, so that one in another form, such as `datetime()` or `unixepoch()`
+/// gives, compares as the moment that it is.
+fn instant(text: &str, now: Timestamp) -> Cow<'_, str> {
     if is_written_time(text) {
         return text.into();
     }
     let time = ["", "Z", "T00:00Z"].iter().find_map(|end| format!("{text}{end}").parse().ok());
+    let seconds = || text.parse::<f64>().ok().filter(|it| (0.0..MAX_EPOCH_SECONDS).contains(it));
+    let time = time
+        .or_else(|| seconds().map(|it| Timestamp((it * 1000.0).round() as u64)))
+        .or_else(|| ago(text.strip_suffix(" ago")?, now).ok());
     time.map_or(text.into(), |time: Timestamp| time.to_string().into())
 }
 

@@ -78,6 +78,9 @@ fn the_tables_tell_what_has_just_happened() {
     let first = "SELECT time > datetime('now', '+1 minute'), time > ago('1h'), time > date('now', \
         '-1 day') FROM events WHERE seq = 0";
     assert_eq!(values(&orch, first), json!([[0, 1, 1]]));
+    let other_forms = "SELECT time > unixepoch() + 3600, time > unixepoch() - 3600, \
+        time > '7d ago', time > ago('7d ago') FROM events WHERE seq = 0";
+    assert_eq!(values(&orch, other_forms), json!([[0, 1, 1, 1]]));
 }
 
 #[test]

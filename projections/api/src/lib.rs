@@ -4,76 +4,31 @@
 //! A refusal is an [`ErrorBody`] with a 4xx or 5xx status. A stream of lines that fails midway ends
 //! with one as its last line.
 
-mod access;
-mod as_of;
-mod clocks;
 mod cluster;
-mod definition;
-mod detail;
-mod event_schema;
-mod hosts;
-mod inventory;
-mod job_file;
-mod keys;
-mod lifecycle;
+mod history;
+mod jobs;
 mod lists;
-mod namespaces;
 mod overview;
-mod pin;
-mod retired;
-mod runs;
-mod scaling;
-mod scheduling;
-mod secrets;
+mod security;
 mod services;
-mod snapshot;
-mod sql;
-mod store;
-mod submissions;
-mod tasks;
-mod usage;
 mod views;
-mod volumes;
-mod watches;
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-pub use access::*;
-pub use as_of::*;
-pub use clocks::*;
 pub use cluster::*;
-pub use definition::*;
-pub use detail::*;
-pub use event_schema::*;
-pub use hosts::*;
-pub use inventory::*;
-pub use job_file::*;
-pub use keys::*;
-pub use lifecycle::*;
+pub use history::*;
+pub use jobs::*;
 pub use lists::*;
-pub use namespaces::*;
 use orch_core::{
     AttemptId, Millis, Name, Refusal, Seq, Timestamp, protocol::session::OutputStream,
     spec::JobSpec,
 };
 pub use overview::*;
-pub use pin::Pin;
-pub use runs::*;
-pub use scaling::*;
-pub use scheduling::*;
 use schemars::JsonSchema;
-pub use secrets::*;
+pub use security::*;
 use serde::{Deserialize, Serialize};
 pub use services::*;
-pub use snapshot::*;
-pub use sql::*;
-pub use store::*;
-pub use submissions::*;
-pub use tasks::*;
-pub use usage::*;
 pub use views::*;
-pub use volumes::*;
-pub use watches::*;
 
 /// In a server's data folder.
 pub const SOCKET_FILE: &str = "orch.sock";

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{scheduling::Queue, secrets::SecretSummary, views::HostSummary, watches::WatchSummary};
+use crate::{HostSummary, Queue, SecretSummary, WatchSummary};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HostList {

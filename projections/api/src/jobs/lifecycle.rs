@@ -8,7 +8,7 @@ use orch_core::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Difference;
+use crate::Difference;
 
 /// In one rebalance.
 pub const MAX_MOVES: usize = 1000;
@@ -18,10 +18,10 @@ const MAX_LISTED_LEAVERS: usize = 100;
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HistoryQuery {
-    #[serde(default = "super::default_namespace")]
+    #[serde(default = "crate::default_namespace")]
     pub namespace: Name,
     /// Answer from the state just after this event, or at this time.
-    pub at: Option<super::Position>,
+    pub at: Option<crate::Position>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SecretQuery {
-    #[serde(default = "super::default_namespace")]
+    #[serde(default = "crate::default_namespace")]
     pub namespace: Name,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DeleteSecretQuery {
-    #[serde(default = "super::default_namespace")]
+    #[serde(default = "crate::default_namespace")]
     pub namespace: Name,
     /// Delete it even if a job that has not finished uses it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

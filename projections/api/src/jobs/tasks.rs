@@ -151,7 +151,7 @@ impl AttemptSummary {
     }
 
     /// None for an instance that was never placed.
-    pub fn of_instance(instance: super::Instance) -> Option<Self> {
+    pub fn of_instance(instance: crate::Instance) -> Option<Self> {
         let ends = instance.tasks.iter().map(|it| (it.state, it.exit_code, it.restarts));
         let has_run = instance.state != InstanceState::Pending
             && !ended_unrun(instance.state, instance.reason, ends);
@@ -218,7 +218,7 @@ pub fn ended_unrun(
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ExecQuery {
-    #[serde(default = "super::default_namespace")]
+    #[serde(default = "crate::default_namespace")]
     pub namespace: Name,
     pub attempt: AttemptId,
     pub task: Name,
@@ -246,7 +246,7 @@ pub enum FromExec {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OutputStartQuery {
-    #[serde(default = "super::default_namespace")]
+    #[serde(default = "crate::default_namespace")]
     pub namespace: Name,
     pub attempt: AttemptId,
     pub task: Name,

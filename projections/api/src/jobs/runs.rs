@@ -10,7 +10,7 @@ use orch_core::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::JobSummary;
+use crate::JobSummary;
 
 /// Of those that have not finished, and of those that have.
 const SHOWN_CHILDREN: usize = 20;
@@ -58,7 +58,7 @@ pub struct RunCounts {
 }
 
 impl RunCounts {
-    pub(super) fn of(state: &State, template: &JobKey) -> Option<Self> {
+    pub(crate) fn of(state: &State, template: &JobKey) -> Option<Self> {
         let runs = state.runs().of(template)?;
         let newest = runs.finished.iter().rev();
         let phases = newest.filter_map(|(_, name)| Some(state.job(&template.sibling(name))?.phase));
@@ -73,7 +73,7 @@ impl RunCounts {
 }
 
 impl TemplateDetail {
-    pub(super) fn of(state: &State, job: &Job) -> Option<Self> {
+    pub(crate) fn of(state: &State, job: &Job) -> Option<Self> {
         let runs = state.runs().of(&job.key).filter(|_| job.spec().is_template())?;
         let calendar = runs.schedule.as_ref().and_then(|schedule| schedule.calendar().ok());
         let newest = [&runs.live, &runs.finished].map(|all| all.iter().rev().take(SHOWN_CHILDREN));

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::JobSummary;
+use crate::JobSummary;
 
 /// The most instances in one explanation.
 pub const MAX_EXPLAINED_INSTANCES: usize = 100;
@@ -25,7 +25,7 @@ pub struct WhyQuery {
     #[schemars(range(max = MAX_EXPLAINED_INSTANCES))]
     pub limit: usize,
     /// Answer from the state just after this event, or at this time.
-    pub at: Option<super::Position>,
+    pub at: Option<crate::Position>,
 }
 
 impl Default for WhyQuery {
@@ -119,7 +119,7 @@ pub struct Placed {
     pub host: Name,
     pub state: InstanceState,
     #[serde(default)]
-    pub tasks: Vec<super::Task>,
+    pub tasks: Vec<crate::Task>,
     /// Why it was evicted, or failed.
     pub trouble: Option<String>,
     /// Its last attempts and their causes, oldest first.

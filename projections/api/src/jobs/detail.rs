@@ -11,7 +11,7 @@ use orch_core::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Instance, JobSummary};
+use crate::{Instance, JobSummary};
 
 /// The most instances in one reply.
 pub const MAX_PAGE_INSTANCES: usize = 5000;
@@ -37,7 +37,7 @@ pub struct DetailQuery {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<InstanceState>,
     /// Answer from the state just after this event, or at this time.
-    pub at: Option<super::Position>,
+    pub at: Option<crate::Position>,
     /// Ask the hosts what each running task uses.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub usage: bool,
@@ -95,7 +95,7 @@ pub struct JobDetail {
     pub failures: Vec<Failures>,
     /// If it has a schedule or parameters.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub template: Option<super::TemplateDetail>,
+    pub template: Option<crate::TemplateDetail>,
 }
 
 /// A group of the job's current version.
@@ -111,7 +111,7 @@ pub struct Group {
     #[serde(default)]
     pub progress_deadline_ms: Millis,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub scaling: Option<super::GroupScaling>,
+    pub scaling: Option<crate::GroupScaling>,
 }
 
 /// For each group: how many instances are wanted, and the indexes of those beyond them.
@@ -129,7 +129,7 @@ impl JobDetail {
                     every_host: job.spec().scheduling.every_host,
                     tasks: group.tasks.keys().cloned().collect(),
                     progress_deadline_ms: group.life.update.progress_deadline_ms,
-                    scaling: super::GroupScaling::of(job, name),
+                    scaling: crate::GroupScaling::of(job, name),
                 },
             )
         });
@@ -143,7 +143,7 @@ impl JobDetail {
             matching: None,
             instances: Vec::new(),
             failures: Vec::new(),
-            template: super::TemplateDetail::of(state, job),
+            template: crate::TemplateDetail::of(state, job),
         };
         let mut layout = Layout::new();
         for name in job.versions.iter().flat_map(|version| version.spec.groups.keys()) {

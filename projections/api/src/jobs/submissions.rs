@@ -4,7 +4,7 @@ use orch_core::{JobKey, Name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::SubmitJob;
+use crate::SubmitJob;
 
 /// Of the request that checks them.
 pub const MAX_SUBMISSIONS_BYTES: usize = 64 << 20;

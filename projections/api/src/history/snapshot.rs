@@ -12,7 +12,7 @@ pub struct SnapshotQuery {
     /// Only this namespace's jobs and attempts, instead of all.
     pub namespace: Option<Name>,
     /// Answer from the state just after this event, or at this time.
-    pub at: Option<super::Position>,
+    pub at: Option<crate::Position>,
 }
 
 /// Jobs, attempts and hosts as they stood after one event.

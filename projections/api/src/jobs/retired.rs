@@ -2,7 +2,7 @@
 
 use orch_core::{GroupRecord, InstanceState, JobKey, JobRecord};
 
-use super::{Counts, JobDetail, JobSummary};
+use crate::{Counts, JobDetail, JobSummary};
 
 impl JobDetail {
     /// For a finished job, with the instances that were placed.
@@ -52,8 +52,8 @@ impl JobDetail {
             kind: record.kind,
             labels: Default::default(),
             is_template: false,
-            queue: super::default_queue(),
-            priority: super::default_priority(),
+            queue: crate::default_queue(),
+            priority: crate::default_priority(),
             phase: record.phase,
             version: record.version,
             run_seq: record.begun_seq.unwrap_or(record.phase_seq),

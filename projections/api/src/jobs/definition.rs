@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DefinitionQuery {
-    #[serde(default = "super::default_namespace")]
+    #[serde(default = "crate::default_namespace")]
     pub namespace: Name,
     /// One of those in its history, instead of the current one.
     pub version: Option<u32>,
     /// Answer from the state just after this event, or at this time.
-    pub at: Option<super::Position>,
+    pub at: Option<crate::Position>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

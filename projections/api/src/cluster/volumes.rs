@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct VolumeQuery {
-    #[serde(default = "super::default_namespace")]
+    #[serde(default = "crate::default_namespace")]
     pub namespace: Name,
     /// Only those of this job, and of its runs.
     pub job: Option<Name>,

@@ -6,7 +6,7 @@ use orch_core::{HostState, InstanceState, JobKey, JobPhase, Name, Seq, Timestamp
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{PlannedAction, PlannedChange, Position, Waiting};
+use crate::{PlannedAction, PlannedChange, Position, Waiting};
 
 /// The most hosts that a what-if adds.
 pub const MAX_ADDED_HOSTS: u32 = 10_000;
@@ -94,8 +94,8 @@ pub struct HostStanding {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct QueueStanding {
     pub weight: u32,
-    pub cap: super::Amounts,
-    pub guarantee: super::Amounts,
+    pub cap: crate::Amounts,
+    pub guarantee: crate::Amounts,
     pub closed: bool,
 }
 

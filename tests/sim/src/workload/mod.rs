@@ -241,16 +241,19 @@ pub(crate) fn operator_command(hosts: usize, time: &mut Timeline) -> Command {
     Command::MarkHost { host, add, remove_labels: Vec::new(), remove_taints }
 }
 
-/// Three of these fill a record.
+/// Commands among which are eight large submissions. Three of those fill a record.
 pub(crate) fn burst(state: &State, time: &mut Timeline) -> Vec<Command> {
-    let mut commands: Vec<_> = (0..8).map(|_| command(state, time)).collect();
-    for command in &mut commands {
-        if let Command::SubmitJob { spec, .. } = command
+    let (mut commands, mut large) = (Vec::new(), 0);
+    while large < 8 {
+        let mut command = command(state, time);
+        if let Command::SubmitJob { spec, .. } = &mut command
             && let Some(group) = Arc::make_mut(spec).groups.get_mut("main")
-            && let Some(task) = group.tasks.get_mut("first")
+            && let Some(task) = group.tasks.values_mut().next()
         {
             task.env.insert("BALLAST".into(), "x".repeat(time.rng.usize(90_000..100_000)));
+            large += 1;
         }
+        commands.push(command);
     }
     commands
 }
